@@ -1,0 +1,107 @@
+"""dynops.stft against its peers: `python -m benchmarks.stft_speed [GROUP ...]`."""
+
+import statistics
+import sys
+from typing import NamedTuple
+
+import numpy as np
+import scipy.signal
+import torch
+
+import dynops
+from benchmarks.stft_peers import Contender, peers
+from benchmarks.timing import race
+
+AGREEMENT = {4: 1e-6, 8: 1e-14}  # relative RMS difference, by the size of a real part
+FEW_FAULTS = 10
+
+
+class Case(NamedTuple):
+    shape: tuple[int, int]
+    n_fft: int
+    hop: int
+    dtype: str = "float32"
+    return_complex: bool = True
+
+    def __str__(self) -> str:
+        notes = [self.dtype] * (self.dtype != "float32") + ["as real"] * (not self.return_complex)
+        return " ".join([f"{list(self.shape)} {self.n_fft}/{self.hop}", *notes])
+
+
+GROUPS = {
+    "headline": [
+        Case((16, 160_000), 400, 160, return_complex=False),
+        Case((1, 480_000), 400, 160),
+        Case((32, 16_000), 512, 128),
+        Case((8, 220_500), 1024, 256),
+        Case((4, 441_000), 2048, 512),
+        Case((2, 441_000), 4096, 1024),
+        Case((8, 110_250), 1024, 256, "float64"),
+        Case((8, 80_000), 512, 128, "complex64"),
+    ],
+    "speech": [
+        Case((16, length), 400, 160, return_complex=False)
+        for length in (100_000, 130_000, 190_000, 230_000)
+    ],
+    "tiny": [Case((1, 1600), 400, 160)],
+    "others": [
+        Case((8, 80_000), 64, 16),
+        Case((8, 110_250), 441, 110),
+        Case((8, 160_000), 401, 160),
+        Case((8, 160_000), 1009, 256),
+        Case((4, 240_000), 1200, 300),
+        Case((2, 441_000), 8192, 2048),
+        Case((2, 441_000), 16384, 4096),
+        Case((1, 1_000_000), 65536, 16384),
+        Case((1, 4_000_000), 1 << 20, 1 << 19),
+    ],
+}
+
+
+def contenders(case: Case, threads: int) -> dict[str, Contender]:
+    """Ours, the peers and the floor. Every peer's result is checked against ours."""
+    parts = np.random.default_rng(0).uniform(-10, 10, (2, *case.shape))
+    x = (parts[0] + 1j * parts[1] if "complex" in case.dtype else parts[0]).astype(case.dtype)
+    window = scipy.signal.get_window("hann", case.n_fft).astype(x.real.dtype)
+
+    def ours() -> np.ndarray:
+        return dynops.stft(
+            x, case.n_fft, case.hop, window=window, return_complex=case.return_complex
+        )
+
+    result, others = ours(), peers(x, window, case.hop, case.return_complex, threads)
+    for name, peer in others.items():
+        difference = np.linalg.norm(np.asarray(peer()) - result) / np.linalg.norm(result)
+        if not difference < AGREEMENT[window.itemsize]:
+            raise SystemExit(f"{case}: dynops and {name} differ by {difference:.1e}")
+
+    # A copy that moves as many bytes as the signal and the result hold together.
+    source = torch.ones((x.nbytes + result.nbytes) // 8)
+    target = torch.empty_like(source)
+    return {"dynops": ours, **others, "copy": lambda: target.copy_(source)}
+
+
+def main(groups: list[str]) -> None:
+    threads = dynops.get_num_threads()
+    torch.set_num_threads(threads)
+    columns = ["dynops", "torch", "librosa", "scipy", "pyfftw", "ducc0", "copy"]
+    for group in groups:
+        print(f"\n{group}: milliseconds on {threads} threads; * takes page faults\n")
+        print("| Case |", " | ".join(columns), "| Fastest peer / dynops |")
+        print("|---|" + "--:|" * (len(columns) + 1))
+        ratios = []
+        for case in GROUPS[group]:
+            timings = race(contenders(case, threads))
+            fastest = min(t.seconds for n, t in timings.items() if n not in ("dynops", "copy"))
+            ratios.append(fastest / timings["dynops"].seconds)
+            cells = {
+                name: f"{1e3 * t.seconds:.3g}{'*' * (t.page_faults > FEW_FAULTS)}"
+                for name, t in timings.items()
+            }
+            row = " | ".join(cells.get(name, "") for name in columns)
+            print(f"| {case} | {row} | {ratios[-1]:.2f} |", flush=True)
+        print(f"\ngeometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(GROUPS))

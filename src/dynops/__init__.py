@@ -1,0 +1,42 @@
+"""Dynamic-shape math operators, compiled to vector code for the CPU they run on.
+
+The names here are the public interface. Each is imported on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from dynops.api.planning import plan as plan
+    from dynops.api.stft import stft as stft
+    from dynops.core.errors import Error as Error
+    from dynops.core.operator import Operator as Operator
+    from dynops.core.spec import Spec as Spec
+    from dynops.core.tables import set_table_budget as set_table_budget
+    from dynops.runtime.plan import Plan as Plan
+    from dynops.runtime.threads import get_num_threads as get_num_threads
+    from dynops.runtime.threads import set_num_threads as set_num_threads
+else:
+    _HOMES = {
+        "Error": "core.errors",
+        "Operator": "core.operator",
+        "Plan": "runtime.plan",
+        "Spec": "core.spec",
+        "get_num_threads": "runtime.threads",
+        "plan": "api.planning",
+        "set_num_threads": "runtime.threads",
+        "set_table_budget": "core.tables",
+        "stft": "api.stft",
+    }
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'dynops' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"dynops.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

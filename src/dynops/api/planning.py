@@ -1,0 +1,119 @@
+"""Phase one as users see it, and the one-call form that is built on it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dynops.api.registry import find_operator
+from dynops.core import tables
+from dynops.core.errors import Error
+from dynops.core.lru import Lru
+from dynops.core.operator import Operator
+from dynops.core.prototype import Operand
+from dynops.core.spec import Spec, spec_of
+from dynops.runtime.arrays import as_array, like
+from dynops.runtime.plan import Plan, as_outs
+from dynops.runtime.threads import checked_count, get_num_threads
+
+PLAN_CACHE_ENTRIES = 256
+
+
+def plan(
+    operator: str | Operator,
+    /,
+    *inputs: Any,
+    out: Any = None,
+    threads: int | None = None,
+    **attributes: Any,
+) -> Plan:
+    """Check a call, choose its tiles and compile what it needs. Nothing is computed yet.
+
+    Inputs go by position, as arrays or `Spec`s; attributes go by keyword. `out` (a `Spec` or an
+    array) fixes the layout of the result. Without it, `run` accepts the layout in `plan.outputs`,
+    which is the fastest, and C order. `threads` defaults to `get_num_threads()`.
+    """
+    return _make_plan(find_operator(operator), inputs, attributes, out, threads, also_c_order=True)
+
+
+def _make_plan(
+    operator: Operator,
+    inputs: Sequence[Any],
+    attributes: dict[str, Any],
+    out: Any,
+    threads: int | None,
+    *,
+    also_c_order: bool = False,
+) -> Plan:
+    prototype, name = operator.prototype, operator.name
+    arguments = prototype.bind(inputs, attributes)
+    for operand in prototype.inputs:
+        if not _is_absent_or_preset(operand, arguments[operand.name]):
+            arguments[operand.name] = _as_spec(arguments[operand.name], name, operand.name)
+    outs = [] if out is None else as_outs(name, out, len(prototype.outputs))
+    out_specs = [_as_spec(value, name, "out", written=True) for value in outs]
+    threads = get_num_threads() if threads is None else checked_count(f"{name}: threads", threads)
+    return Plan(operator, arguments, out_specs, threads, also_c_order=also_c_order)
+
+
+def _is_absent_or_preset(operand: Operand, value: Any) -> bool:
+    return value is None or (isinstance(value, str) and bool(operand.presets))
+
+
+def _as_spec(value: Any, operator: str, name: str, *, written: bool = False) -> Spec:
+    if isinstance(value, Spec):
+        return value
+    return spec_of(as_array(value, operator, name, written=written))
+
+
+class _PlanCache:
+    """Recent plans. None may keep alive a table that the table budget has let go."""
+
+    def __init__(self) -> None:
+        self.plans: Lru[Plan] = Lru(PLAN_CACHE_ENTRIES)
+        self.table_drops = 0
+        tables.drop_listeners.append(self._on_table_drop)
+
+    def _on_table_drop(self) -> None:
+        self.table_drops += 1
+        self.plans.clear()
+
+
+CACHE = _PlanCache()
+
+
+def call(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], out: Any) -> Any:
+    """Look up or make the plan for these arguments, and run it."""
+    prototype, name, threads = operator.prototype, operator.name, get_num_threads()
+    # 400.0 == 400 and 1 == True, but only one of each is valid: so the key holds types too.
+    key = [operator, threads, *attributes.values(), *map(type, attributes.values())]
+    arrays = []
+    try:
+        for operand, value in zip(prototype.inputs, inputs, strict=True):
+            if _is_absent_or_preset(operand, value):
+                key.append(value)
+            else:
+                value = as_array(value, name, operand.name)
+                key.append((value.shape, value.dtype, value.strides))
+            arrays.append(value)
+        for value in () if out is None else as_outs(name, out, len(prototype.outputs)):
+            value = as_array(value, name, "out", written=True)
+            key.append((value.shape, value.dtype, value.strides))
+    except Error:
+        prototype.bind(inputs, attributes)  # a missing argument is reported before all else
+        raise
+
+    try:
+        found = CACHE.plans.get(tuple(key))
+    except TypeError:  # an unhashable attribute, such as a 0-d array: phase one will judge it
+        found = _make_plan(operator, arrays, attributes, out, threads)
+    if found is None:
+        drops = CACHE.table_drops
+        found = _make_plan(operator, arrays, attributes, out, threads)
+        if CACHE.table_drops == drops:
+            CACHE.plans.put(tuple(key), found)
+
+    result = found.run(*arrays, out=out)
+    if out is not None:
+        return result
+    if isinstance(result, tuple):
+        return tuple(like(inputs[0], array) for array in result)
+    return like(inputs[0], result)

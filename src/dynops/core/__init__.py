@@ -1,0 +1,1 @@
+"""The vocabulary that every layer shares: specs, prototypes, tilings, devices and errors."""

@@ -1,0 +1,52 @@
+"""Every error that dynops raises, each with a status code and a matching built-in base."""
+
+from decimal import Decimal
+
+
+class Error(Exception):
+    """The root of all dynops errors. `status` says which kind of failure it was."""
+
+    status: int = 561000
+
+
+class MissingArgumentError(Error, TypeError):
+    """A required input or attribute is absent or None."""
+
+    status = 161001
+
+
+class InvalidTypeError(Error, TypeError):
+    """An argument has the wrong dtype or Python type."""
+
+    status = 161002
+
+
+class InvalidValueError(Error, ValueError):
+    """An argument has the wrong layout, shape or value."""
+
+    status = 161002
+
+
+class FileError(Error, OSError):
+    """A file cannot be read or written."""
+
+    status = 161002
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """A request needs more memory than there is."""
+
+    status = 361001
+
+
+class CompileError(Error, RuntimeError):
+    """A kernel cannot be compiled or loaded."""
+
+
+def show_bytes(nbytes: int) -> str:
+    """A size as people read it, for messages: `1.5 MiB`."""
+    units = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+    power = min(max(nbytes.bit_length() - 1, 0) // 10, len(units) - 1)
+    if power == 0:
+        return f"{nbytes} B"
+    return f"{Decimal(nbytes) / 1024**power:.1f} {units[power]}"  # too large for a float, at worst

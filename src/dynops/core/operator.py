@@ -1,0 +1,64 @@
+"""`Operator`: the one record that says everything about an operator."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from dynops.core.device import Device
+from dynops.core.dtypes import Array
+from dynops.core.errors import Error
+from dynops.core.prototype import Call, Prototype
+from dynops.core.spec import Spec
+from dynops.core.tiling import Tiling
+
+
+class Cost(NamedTuple):
+    """The nominal arithmetic of a call, and the bytes that it cannot avoid moving."""
+
+    flops: int
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Case:
+    """A sample call. Specs stand for arrays of random data."""
+
+    inputs: tuple[Spec | str | None, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A call that phase one must refuse, with words that the message must hold."""
+
+    case: Case
+    error: type[Error]
+    words: str
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """prototype -> infer -> tiling -> kernels, with a reference and cases to hold them to.
+
+    infer:      the outputs of a call, in the layout that is fastest to write. It raises on the
+                rules that join several arguments.
+    tiling:     a pure function of the call, the outputs as they will be laid out, and the device.
+    kernels:    compiles what a tiling needs; gives each step's kernel with its constant arguments.
+    reference:  plain NumPy in float64, from the call and its input arrays by name.
+    """
+
+    prototype: Prototype
+    infer: Callable[[Call], tuple[Spec, ...]]
+    tiling: Callable[[Call, tuple[Spec, ...], Device], Tiling]
+    kernels: Callable[[Any], Sequence[Any]]
+    reference: Callable[[Call, Mapping[str, Array]], tuple[Array, ...]]
+    cost: Callable[[Call], Cost]
+    cases: tuple[Case, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.prototype.name
+
+    def __repr__(self) -> str:
+        return f"<Operator {self.name}>"

@@ -1,0 +1,169 @@
+"""`Prototype`: what an operator accepts, and the checks that follow from that alone."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
+from dynops.core.spec import Spec, may_overlap_itself
+
+
+@dataclass(frozen=True)
+class Operand:
+    """An input or output. An input with `presets` may be given as one of those names instead."""
+
+    name: str
+    dtypes: tuple[str, ...]
+    min_rank: int = 0
+    max_rank: int | None = None
+    required: bool = True
+    presets: tuple[str, ...] = ()
+    dtype_hint: str = ""  # the way out, when the dtype is refused
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """A scalar setting. None stands for the default."""
+
+    name: str
+    type: type[int | bool | str]
+    default: int | bool | str | None = None
+    required: bool = False
+    minimum: int | None = None
+    choices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Call:
+    """Arguments that passed a prototype. An input given by name is found among the attributes."""
+
+    inputs: Mapping[str, Spec]  # those that are present
+    attributes: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Prototype:
+    name: str
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    attributes: tuple[Attribute, ...] = ()
+
+    def bind(self, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """Give every argument its name. This is the first check: none may be missing."""
+        names = [operand.name for operand in self.inputs]
+        given = {**keywords, **dict(zip(names, inputs, strict=False))}
+        declared: list[Operand | Attribute] = [*self.inputs, *self.attributes]
+        for item in declared:
+            if item.required and given.get(item.name) is None:
+                raise MissingArgumentError(f"{self.name}: {item.name} is required, but missing.")
+        if len(inputs) > len(names):
+            raise InvalidTypeError(
+                f"{self.name}: got {len(inputs)} inputs, but takes only {', '.join(names)}. "
+                "Pass attributes by keyword."
+            )
+        known = [item.name for item in declared]
+        for name in keywords:
+            if name in names[: len(inputs)]:
+                raise InvalidTypeError(f"{self.name}: {name} is given by position and by keyword.")
+            if name not in known:
+                raise InvalidTypeError(
+                    f"{self.name}: there is no argument {name!r}. Use {_either(known)}."
+                )
+        return {name: given.get(name) for name in known}
+
+    def check(self, arguments: Mapping[str, Any], outs: Sequence[Spec] = ()) -> Call:
+        """Check bound arguments, with arrays as specs: dtype, format, shape, then attributes."""
+        given = [(o, arguments[o.name]) for o in self.inputs]
+        inputs = [(o, spec) for o, spec in given if isinstance(spec, Spec)]
+        outputs = list(zip(self.outputs, outs, strict=False))
+        for operand, spec in inputs + outputs:
+            self._check_dtype(operand, spec)
+        for operand, spec in outputs:
+            self._check_format(operand, spec)
+        for operand, spec in inputs:
+            self._check_rank(operand, spec)
+        presets = [
+            Attribute(o.name, str, choices=o.presets) for o, name in given if isinstance(name, str)
+        ]
+        attributes = {
+            a.name: self._check_attribute(a, arguments[a.name])
+            for a in (*self.attributes, *presets)
+        }
+        specs = {operand.name: spec for operand, spec in inputs}
+        return Call(MappingProxyType(specs), MappingProxyType(attributes))
+
+    def _check_dtype(self, operand: Operand, spec: Spec) -> None:
+        if spec.dtype.name not in operand.dtypes:
+            raise InvalidTypeError(
+                f"{self.name}: {operand.name} has dtype {spec.dtype}, but must be "
+                f"{_either(operand.dtypes)}. {operand.dtype_hint}".rstrip()
+            )
+
+    def _check_format(self, operand: Operand, spec: Spec) -> None:
+        if may_overlap_itself(spec):
+            raise InvalidValueError(
+                f"{self.name}: the elements of {operand.name} overlap in memory (shape "
+                f"{spec.shape}, strides {spec.strides} in bytes). Pass an array that is not "
+                "broadcast or expanded."
+            )
+
+    def _check_rank(self, operand: Operand, spec: Spec) -> None:
+        if spec.ndim < operand.min_rank:
+            rule = f"at least {operand.min_rank}-D"
+        elif operand.max_rank is not None and spec.ndim > operand.max_rank:
+            rule = f"at most {operand.max_rank}-D"
+        else:
+            return
+        if operand.min_rank == operand.max_rank:
+            rule = f"{operand.min_rank}-D"
+        raise InvalidValueError(
+            f"{self.name}: {operand.name} has shape {spec.shape}, but must be {rule}."
+        )
+
+    def _check_attribute(self, attribute: Attribute, value: Any) -> Any:
+        if value is None:
+            return attribute.default
+        culprit = f"{self.name}: {attribute.name}={value!r}"
+        try:
+            value = _CONVERTERS[attribute.type](value)
+        except TypeError:
+            kind = {int: "an integer", bool: "True or False", str: "a string"}[attribute.type]
+            raise InvalidTypeError(f"{culprit} must be {kind}.") from None
+        if attribute.minimum is not None and value < attribute.minimum:
+            way_out = "" if attribute.required else " For the default, leave it out or pass None."
+            raise InvalidValueError(f"{culprit} must be at least {attribute.minimum}.{way_out}")
+        if attribute.choices and value not in attribute.choices:
+            raise InvalidValueError(f"{culprit} must be {_either(map(repr, attribute.choices))}.")
+        return value
+
+
+def _to_int(value: Any) -> int:
+    if isinstance(value, bool):
+        raise TypeError
+    return operator.index(value)
+
+
+def _to_bool(value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError
+    return bool(value)
+
+
+def _to_str(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError
+    return value
+
+
+_CONVERTERS = {int: _to_int, bool: _to_bool, str: _to_str}
+
+
+def _either(words: Iterable[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} or {last}" if others else last

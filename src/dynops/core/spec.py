@@ -1,0 +1,115 @@
+"""`Spec`: what a plan knows about an array."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dynops.core.dtypes import Array, DType, as_dtype
+from dynops.core.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError, show_bytes
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Spec:
+    """An array without its data: shape, dtype and strides.
+
+    Strides count bytes, as NumPy's do. Left out, they are those of C order. Two specs are
+    equal when they address the same elements, so the stride of an axis of length 1 is ignored.
+    """
+
+    shape: tuple[int, ...]
+    dtype: DType
+    strides: tuple[int, ...]
+
+    def __init__(
+        self, shape: int | Sequence[int], dtype: Any, strides: Sequence[int] | None = None
+    ) -> None:
+        shape, dtype = _integers("shape", shape), as_dtype(dtype)
+        if any(length < 0 for length in shape):
+            raise InvalidValueError(f"Spec: shape={shape} has a negative length.")
+        dense = c_strides(shape, dtype.itemsize)
+        given = dense if strides is None else _integers("strides", strides)
+        if len(given) != len(shape):
+            raise InvalidValueError(
+                f"Spec: strides={given} needs one entry for each axis of shape={shape}."
+            )
+        used = [length > 1 and 0 not in shape for length in shape]
+        canonical = tuple(g if u else d for g, d, u in zip(given, dense, used, strict=True))
+        object.__setattr__(self, "shape", shape)
+        object.__setattr__(self, "dtype", dtype)
+        object.__setattr__(self, "strides", canonical)
+
+    def __repr__(self) -> str:
+        dense = self.strides == c_strides(self.shape, self.dtype.itemsize)
+        strides = "" if dense else f", strides={self.strides}"
+        return f"Spec({self.shape}, {str(self.dtype)!r}{strides})"
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def empty(self) -> Array:
+        """A new, uninitialised NumPy array with this shape, dtype and these strides."""
+        low, high = extent(self)
+        return np.ndarray(self.shape, self.dtype, allocate(high - low), -low, self.strides)
+
+
+def allocate(nbytes: int) -> Array:
+    """Uninitialised bytes."""
+    try:
+        return np.empty(nbytes, np.uint8)
+    except (MemoryError, ValueError):
+        raise OutOfMemoryError(f"{show_bytes(nbytes)} of memory cannot be allocated.") from None
+
+
+def spec_of(array: Array) -> Spec:
+    return Spec(array.shape, array.dtype, array.strides)
+
+
+def c_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def extent(spec: Spec) -> tuple[int, int]:
+    """The half-open range of bytes that the array spans, from the address of its first element."""
+    low, high = 0, spec.dtype.itemsize
+    for length, stride in zip(spec.shape, spec.strides, strict=True):
+        if length == 0:
+            return 0, 0
+        if stride < 0:
+            low += (length - 1) * stride
+        else:
+            high += (length - 1) * stride
+    return low, high
+
+
+def may_overlap_itself(spec: Spec) -> bool:
+    """False when each axis steps over all the finer ones, as in any slice or transpose."""
+    if spec.size == 0:
+        return False
+    reach = spec.dtype.itemsize
+    for stride, length in sorted(zip(map(abs, spec.strides), spec.shape, strict=True)):
+        if length > 1 and stride < reach:
+            return True
+        reach += (length - 1) * stride
+    return False
+
+
+def _integers(name: str, values: Any) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, values if np.iterable(values) else (values,)))
+    except TypeError:
+        raise InvalidTypeError(f"Spec: {name}={values!r} must hold integers.") from None

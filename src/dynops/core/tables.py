@@ -1,0 +1,59 @@
+"""Constant tables (twiddles, windows, permutations), shared by all plans within a byte budget."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import ParamSpec
+
+from dynops.core import limits
+from dynops.core.dtypes import Array
+from dynops.core.errors import InvalidTypeError, InvalidValueError
+from dynops.core.lru import Lru
+
+P = ParamSpec("P")
+
+# A plan keeps its tables alive. Whoever caches plans listens here, and lets them go.
+drop_listeners: list[Callable[[], None]] = []
+
+
+def default_budget() -> int:
+    return min(8 << 30, limits.usable_memory() // 8)
+
+
+def _announce_drop() -> None:
+    for listener in drop_listeners:
+        listener()
+
+
+TABLES: Lru[Array] = Lru(default_budget(), lambda array: array.nbytes, _announce_drop)
+
+
+def set_table_budget(nbytes: int | None) -> None:
+    """Bound the memory that cached tables take. None restores the default.
+
+    The default is the lesser of 8 GiB and an eighth of memory. A table above half the budget is
+    built for the plan that needs it and not kept.
+    """
+    try:
+        budget = default_budget() if nbytes is None else operator.index(nbytes)
+    except TypeError:
+        raise InvalidTypeError(f"set_table_budget: nbytes={nbytes!r} must be an integer.") from None
+    if budget < 0:
+        raise InvalidValueError(f"set_table_budget: nbytes={nbytes} must be at least 0.")
+    TABLES.resize(budget)
+
+
+def table(build: Callable[P, Array]) -> Callable[P, Array]:
+    """Cache the read-only result of a function of hashable arguments."""
+
+    @functools.wraps(build)
+    def cached(*args: P.args, **kwargs: P.kwargs) -> Array:
+        key = (build, args, tuple(kwargs.items()))
+        array = TABLES.get(key)
+        if array is None:
+            array = build(*args, **kwargs)
+            array.flags.writeable = False
+            array = TABLES.put(key, array)
+        return array
+
+    return cached

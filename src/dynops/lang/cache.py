@@ -1,0 +1,88 @@
+"""The compile cache on disk: one file of object code for each kernel.
+
+A file is a SHA-256 of its name and code, then the code. It is renamed into place, so racing
+writers are harmless, and one that fails its checksum is compiled again.
+"""
+
+import hashlib
+import os
+import stat
+import warnings
+from pathlib import Path
+
+from dynops.core.errors import FileError
+from dynops.core.files import PARTIAL_SUFFIX, replacing
+
+FORMAT_VERSION = 1
+SUFFIX = ".kernel"
+CHECKSUM_BYTES = 32
+
+_warned: set[Path] = set()
+
+
+def folder() -> Path:
+    root = os.environ.get("DYNOPS_CACHE_DIR")
+    if not root:
+        import platformdirs
+
+        root = platformdirs.user_cache_dir("dynops")
+    return Path(os.path.expanduser(root)) / f"kernels-v{FORMAT_VERSION}"
+
+
+def read(name: str) -> bytes | None:
+    place = folder()
+    try:
+        with open(place / f"{name}{SUFFIX}", "rb") as file:
+            if not (_is_private(place.stat()) and _is_private(os.fstat(file.fileno()))):
+                return None
+            checksum, code = file.read(CHECKSUM_BYTES), file.read()
+    except OSError:
+        return None
+    return code if checksum == _checksum(name, code) else None
+
+
+def write(name: str, code: bytes) -> None:
+    """Store code if possible; if not, warn once."""
+    place = folder()
+    try:
+        place.mkdir(mode=0o755, parents=True, exist_ok=True)
+        if not _is_private(place.stat()):
+            raise PermissionError(0, "other users can write to it")
+        with replacing(place / f"{name}{SUFFIX}", mode=0o644) as file:
+            file.write(_checksum(name, code) + code)
+    except OSError as error:
+        if place not in _warned:
+            _warned.add(place)
+            warnings.warn(
+                f"dynops cannot keep compiled kernels in {place} ({error.strerror}), so each "
+                "process will compile them again. Set DYNOPS_CACHE_DIR to a folder of your own.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+
+def entries() -> list[Path]:
+    return sorted(folder().glob(f"*{SUFFIX}"))
+
+
+def clear() -> int:
+    """Delete our files and nothing else. Returns how many kernels there were."""
+    kernels = entries()
+    for path in (*kernels, *folder().glob(f".*{PARTIAL_SUFFIX}")):
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise FileError(f"cannot delete {path}: {error.strerror}.") from None
+    return len(kernels)
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Whoever can write the cache can run code in this process: only we and root may."""
+    if not hasattr(os, "geteuid"):
+        return True
+    shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return status.st_uid in (0, os.geteuid()) and not shared

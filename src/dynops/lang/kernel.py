@@ -1,0 +1,105 @@
+"""`@kernel`: a family of C functions, one for each choice of compile-time constants."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import logging
+import threading
+import time
+import types
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from dynops.core.device import Target, host_target
+from dynops.core.forking import hold_across_fork
+from dynops.lang import backend, cache
+from dynops.lang.fingerprint import fingerprint
+from dynops.lang.pointers import Kind, parse_kind
+
+log = logging.getLogger("dynops.compile")
+
+_COMPILING = hold_across_fork(threading.RLock())
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A compiled kernel. Other kernels call it by `address`; Python calls `function`."""
+
+    label: str
+    address: int
+    function: Callable[..., None]  # takes integers and addresses, and releases the GIL
+
+
+class Kernel:
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function = function
+        code = function.__code__
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        self._parameters, self._constants = names[: code.co_argcount], names[code.co_argcount :]
+        self._routines: dict[tuple[Any, ...], Routine] = {}
+
+    def compile(self, **constants: Any) -> Routine:
+        """The routine for these constants: from memory, from the disk cache, or compiled now."""
+        values = self._in_order(constants)
+        if values not in self._routines:
+            with _COMPILING:
+                if values not in self._routines:
+                    self._routines[values] = self._load(values)
+        return self._routines[values]
+
+    def assembly(self, target: Target | None = None, **constants: Any) -> str:
+        """The machine code as text, to read while tuning."""
+        target = target or host_target()
+        with _COMPILING:
+            module = self._module(self._in_order(constants), target)
+            return str(backend.target_machine(target).emit_assembly(module))
+
+    def _in_order(self, constants: dict[str, Any]) -> tuple[Any, ...]:
+        if constants.keys() != set(self._constants):
+            raise TypeError(f"{self.function.__name__} needs the constants {self._constants}")
+        return tuple(constants[name] for name in self._constants)
+
+    @functools.cached_property
+    def _kinds(self) -> list[Kind]:
+        hints = typing.get_type_hints(self.function)
+        return [parse_kind(hints[name]) for name in self._parameters]
+
+    def _load(self, constants: tuple[Any, ...]) -> Routine:
+        target = host_target()
+        label = f"{self.function.__name__}({', '.join(map(str, constants))})"
+        digest = fingerprint(self.function, self._kinds, constants, target)
+        name = f"{self.function.__name__}-{digest[:32]}"
+        code = cache.read(name)
+        if code is None:
+            log.info("compiling %s", label)
+            start = time.perf_counter()
+            code = backend.target_machine(target).emit_object(self._module(constants, target))
+            log.debug("compiled %s in %.2f s", label, time.perf_counter() - start)
+            cache.write(name, code)
+        address = backend.load(code)
+        prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(self._parameters))
+        return Routine(label, address, prototype(address))
+
+    def _module(self, constants: tuple[Any, ...], target: Target) -> Any:
+        from dynops.lang.frontend import build_module
+
+        module = build_module(self._positional, self._kinds, constants, target, backend.ENTRY)
+        backend.optimise(module, target)
+        return module
+
+    @functools.cached_property
+    def _positional(self) -> Callable[..., None]:
+        """The function without the `*` in its signature, which Numba does not support."""
+        source = self.function
+        code = source.__code__.replace(
+            co_argcount=len(self._parameters) + len(self._constants), co_kwonlyargcount=0
+        )
+        return types.FunctionType(code, source.__globals__, closure=source.__closure__)
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    """Positional parameters are integers, pointers and records; keyword-only ones are constants."""
+    return Kernel(function)

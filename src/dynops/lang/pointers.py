@@ -1,0 +1,172 @@
+"""Memory as kernels see it: pointers, and records whose fields are 64-bit words."""
+
+from __future__ import annotations
+
+import functools
+import typing
+from dataclasses import dataclass
+from typing import Any, Generic, NewType, TypeAlias, TypeVar
+
+import numpy as np
+from llvmlite import ir
+
+from dynops.core.dtypes import DType
+from dynops.lang.functions import generator
+from dynops.lang.values import INT32, INT64, Value, emit, lift, llvm_type
+
+T = TypeVar("T")
+R = TypeVar("R", bound="Record")
+
+WORD = 8  # bytes
+ADDRESS = ir.IntType(8).as_pointer()
+
+Byte = NewType("Byte", int)
+Int32 = NewType("Int32", int)
+_SCALARS: dict[Any, DType] = {
+    int: INT64,
+    Int32: INT32,
+    Byte: np.dtype(np.uint8),
+    float: np.dtype(np.float64),
+}
+
+
+@dataclass(frozen=True)
+class PointerTo:
+    element: Kind
+
+
+class RecordClass(type):
+    """The type of record classes, by which the compiler knows them as constants."""
+
+
+Kind: TypeAlias = DType | PointerTo | RecordClass
+
+
+class Pointer(Generic[T]):
+    """The address of an array of T, aligned or not. `p + n` and `p[n]` count elements."""
+
+    def __init__(self, address: ir.Value, element: Kind) -> None:
+        self.ir = address
+        self.element = element
+
+    def __add__(self, count: int) -> Pointer[T]:
+        size = self.element.itemsize if isinstance(self.element, np.dtype) else WORD
+        return Pointer(emit().gep(self.ir, [lift(count * size, INT64).ir]), self.element)
+
+    def __getitem__(self, index: int) -> T:
+        stored = load((self + index).ir, storage_type(self.element))
+        return typing.cast(T, symbol(stored, self.element))
+
+    def __setitem__(self, index: int, value: T) -> None:
+        if isinstance(self.element, np.dtype):
+            store((self + index).ir, lift(value, self.element).ir)
+        elif kind_of(value) == self.element:
+            store((self + index).ir, value.ir)  # type: ignore[attr-defined]
+        else:
+            raise TypeError(f"cannot store {kind_of(value)} where {self.element} belongs")
+
+
+Bytes: TypeAlias = Pointer[Byte]
+
+
+class Record(metaclass=RecordClass):
+    """A struct, declared by annotations and passed by address. The host fills it with `pack`.
+
+    Kernels only read it, so the compiler may keep a field in a register or reload it at will.
+    """
+
+    def __init__(self, address: ir.Value) -> None:
+        self.__dict__["ir"] = address
+
+    if not typing.TYPE_CHECKING:  # which then sees the declared fields alone
+
+        def __getattr__(self, name):
+            value = field(self, name)[0]
+            if not isinstance(self, Mutable):
+                value.ir.set_metadata("invariant.load", emit().module.add_metadata([]))
+            return value
+
+        def __setattr__(self, name, value):
+            if not isinstance(self, Mutable):
+                raise TypeError(f"{type(self).__name__} is read-only; derive it from Mutable")
+            field(self, name)[0] = value
+
+
+class Mutable(Record):
+    """A record that kernels may also write."""
+
+
+def parse_kind(annotation: Any) -> Kind:
+    if isinstance(annotation, RecordClass):
+        return annotation
+    if typing.get_origin(annotation) is Pointer:
+        return PointerTo(parse_kind(*typing.get_args(annotation)))
+    return _SCALARS[annotation]
+
+
+@functools.cache
+def fields(record: RecordClass) -> dict[str, Kind]:
+    """In memory order: inherited fields first."""
+    return {name: parse_kind(hint) for name, hint in typing.get_type_hints(record).items()}
+
+
+def field(record: Any, name: str) -> Pointer[Any]:
+    """The address of one field."""
+    declared = fields(type(record))
+    if name not in declared:
+        raise AttributeError(f"{type(record).__name__} has no field {name!r}")
+    word: Pointer[int] = Pointer(record.ir, INT64) + list(declared).index(name)
+    return Pointer(word.ir, declared[name])
+
+
+def storage_type(kind: Kind) -> ir.Type:
+    return llvm_type(kind) if isinstance(kind, np.dtype) else ADDRESS
+
+
+def symbol(value: ir.Value, kind: Kind) -> Any:
+    """Wrap an LLVM value in the class that gives it its operators."""
+    if isinstance(kind, RecordClass):
+        return kind(value)
+    return Pointer(value, kind.element) if isinstance(kind, PointerTo) else Value(value, kind)
+
+
+def kind_of(value: Any) -> Kind:
+    if isinstance(value, Record):
+        return type(value)
+    return PointerTo(value.element) if isinstance(value, Pointer) else np.dtype(value.dtype)
+
+
+def load(address: ir.Value, type_: ir.Type) -> ir.Value:
+    return emit().load(emit().bitcast(address, type_.as_pointer()), align=1)
+
+
+def store(address: ir.Value, value: ir.Value) -> None:
+    emit().store(value, emit().bitcast(address, value.type.as_pointer()), align=1)
+
+
+@generator
+def address_of(pointer: Any) -> int:
+    """A pointer or record as a number; 0 if it is null."""
+    return typing.cast(int, Value(emit().ptrtoint(pointer.ir, llvm_type(INT64)), INT64))
+
+
+@generator
+def record_at(record: type[R], address: int) -> R:
+    return record(emit().inttoptr(lift(address, INT64).ir, ADDRESS))
+
+
+def _stack_words(count: int) -> ir.Value:
+    with emit().goto_entry_block():  # allocated once, even when asked for in a loop
+        return emit().bitcast(emit().alloca(ir.ArrayType(llvm_type(INT64), count)), ADDRESS)
+
+
+@generator
+def local_record(record: type[R]) -> R:
+    """An uninitialised record that lasts until the calling function returns."""
+    return record(_stack_words(len(fields(record))))
+
+
+@generator
+def local_pointers(count: int) -> Pointer[Bytes]:
+    """A constant number of uninitialised pointers that last until the calling function returns."""
+    return Pointer(_stack_words(count), parse_kind(Bytes))

@@ -1,0 +1,180 @@
+"""The vector layer. Any number of lanes compiles on any target; a register's worth is fastest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dynops.core.dtypes import DType
+from dynops.lang import pointers
+from dynops.lang.functions import Static, generator
+from dynops.lang.pointers import Bytes
+from dynops.lang.values import TARGET, Value, emit, lift, llvm_type, shuffle, unify
+
+# Shuffles that stay inside a 128-bit granule of a register are the cheap ones, on every target.
+GRANULE_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Vector(Static):
+    """A vector type. Memory is addressed in bytes and need not be aligned."""
+
+    dtype: DType
+    lanes: int
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}x{self.lanes}"
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.lanes * self.itemsize
+
+    @property
+    def granule(self) -> int:
+        """Lanes in a granule."""
+        return min(self.lanes, GRANULE_BYTES // self.itemsize)
+
+    @property
+    def pairs(self) -> int:
+        """Pairs of lanes in a granule."""
+        return self.granule // 2
+
+    def with_lanes(self, lanes: int) -> Vector:
+        return Vector(self.dtype, lanes)
+
+    def splat(self, number: Any) -> Value:
+        return lift(number, self.dtype, self.lanes)
+
+    def load(self, address: Bytes) -> Value:
+        return Value(pointers.load(address.ir, llvm_type(self.dtype, self.lanes)), self.dtype)
+
+    def broadcast(self, address: Bytes) -> Value:
+        """One number from memory, in every lane."""
+        return self.splat(Value(pointers.load(address.ir, llvm_type(self.dtype)), self.dtype))
+
+    def load_from(self, address: Bytes, stored: DType) -> Value:
+        """Load numbers stored as any float dtype, in either byte order, and convert them."""
+        bits = Vector(np.dtype(f"u{stored.itemsize}"), self.lanes).load(address)
+        if not stored.isnative:
+            bits = bits.call("llvm.bswap")
+        if stored.name == "bfloat16":  # the top half of a float32
+            value = (bits.astype(np.uint32) << 16).view(np.float32)
+        elif stored.name == "float16" and not TARGET.get().converts_float16:
+            value = _widen_float16(bits)
+        else:
+            value = bits.view(stored.name)
+        return value.astype(self.dtype)
+
+
+def _widen_float16(half_bits: Value) -> Value:
+    """float16 to float32 by hand: without F16C, LLVM would call a helper that may not exist."""
+    bits = half_bits.astype(np.uint32)
+    sign, magnitude = (bits & 0x8000) << 16, bits & 0x7FFF
+    subnormal = (magnitude.view(np.int32).astype(np.float32) * 2.0**-24).view(np.uint32)
+    shifted = magnitude << 13
+    normal = shifted + ((127 - 15) << 23)  # rebias the exponent
+    inf_or_nan = shifted | 0x7F80_0000
+    result = select(magnitude < 0x0400, subnormal, select(magnitude < 0x7C00, normal, inf_or_nan))
+    return Value.view(result | sign, np.float32)
+
+
+@generator
+def store(address: Bytes, value: Value) -> None:
+    pointers.store(address.ir, value.ir)
+
+
+@generator
+def fma(a: Any, b: Any, c: Any) -> Value:
+    """`a * b + c`: rounded once where the target has the instruction, else twice."""
+    x, y, z = unify(a, b, c)
+    return x.call("llvm.fma", y, z) if TARGET.get().has_fma else x * y + z
+
+
+@generator
+def select(mask: Value, if_true: Any, if_false: Any) -> Value:
+    a, b = unify(if_true, if_false)
+    if mask.lanes:
+        a, b = lift(a, a.dtype, mask.lanes), lift(b, b.dtype, mask.lanes)
+    return Value(emit().select(mask.ir, a.ir, b.ir), a.dtype)
+
+
+def _lanes(value: Value) -> int:
+    if value.lanes is None:
+        raise TypeError("expected a vector, got a scalar")
+    return value.lanes
+
+
+@generator
+def take(value: Value, start: int, count: int) -> Value:
+    """Consecutive lanes, wrapping round: so it can also repeat a short vector."""
+    return shuffle(value, value, [(start + i) % _lanes(value) for i in range(count)])
+
+
+@generator
+def reverse(value: Value) -> Value:
+    return shuffle(value, value, range(_lanes(value))[::-1])
+
+
+@generator
+def concatenate(values: Sequence[Value]) -> Value:
+    """Join a power-of-two number of equal vectors."""
+    if len(values) == 1:
+        return values[0]
+    half = len(values) // 2
+    low, high = concatenate(values[:half]), concatenate(values[half:])
+    return shuffle(low, high, range(2 * _lanes(low)))
+
+
+@generator
+def interleave(a: Value, b: Value) -> Value:
+    """a0 b0 a1 b1 ..., in a vector of twice the lanes."""
+    lanes = _lanes(a)
+    return shuffle(a, b, [lane + side for lane in range(lanes) for side in (0, lanes)])
+
+
+@generator
+def deinterleave(value: Value) -> tuple[Value, Value]:
+    """The even lanes and the odd lanes."""
+    lanes = _lanes(value)
+    return shuffle(value, value, range(0, lanes, 2)), shuffle(value, value, range(1, lanes, 2))
+
+
+@generator
+def transpose(rows: Sequence[Value]) -> tuple[Value, ...]:
+    """Transpose n vectors in blocks of n x n lanes; n is a power of two that divides the lanes.
+
+    With n = lanes that is the whole square; with a granule's worth, only cheap shuffles are used.
+    """
+    count, lanes = len(rows), _lanes(rows[0])
+    granule = min(count, GRANULE_BYTES // rows[0].dtype.itemsize)
+    result = list(rows)
+    for first in range(0, count, granule):
+        result[first : first + granule] = _zip_rounds(rows[first : first + granule], lanes, 1)
+    for first in range(granule):
+        result[first::granule] = _zip_rounds(result[first::granule], lanes, granule)
+    return tuple(result)
+
+
+def _zip_rounds(rows: Sequence[Value], lanes: int, unit: int) -> list[Value]:
+    """Transpose n x n blocks of `unit`-lane items: log2(n) rounds of zipping row i with i + n/2."""
+    half = len(rows) // 2
+
+    def picks(first_item: int) -> list[int]:
+        return [
+            side + block + item * unit + lane
+            for block in range(0, lanes, len(rows) * unit)
+            for item in range(first_item, first_item + half)
+            for side in (0, lanes)
+            for lane in range(unit)
+        ]
+
+    for _ in range(half.bit_length()):
+        rows = [shuffle(rows[i], rows[i + half], picks(f)) for i in range(half) for f in (0, half)]
+    return list(rows)

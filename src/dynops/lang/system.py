@@ -1,0 +1,99 @@
+"""What kernels need besides arithmetic: calls, atomics, prefetch and the floating-point mode."""
+
+from typing import Any, cast
+
+from llvmlite import ir
+
+from dynops.lang.functions import generator
+from dynops.lang.pointers import Bytes, Pointer, Record, field, load, local_pointers, store
+from dynops.lang.values import BOOL, INT32, INT64, TARGET, Value, emit, intrinsic, lift, llvm_type
+
+VOID = ir.VoidType()
+WORD_TYPE = llvm_type(INT64)
+
+# Round to nearest, keep subnormals, trap on nothing.
+DEFAULT_MXCSR = 0x1F80
+DEFAULT_FPCR = 0
+
+
+def _word(value: Any) -> ir.Value:
+    return value.ir if isinstance(value, Pointer | Record) else lift(value, INT64).ir
+
+
+def _integer(value: ir.Value) -> int:
+    return cast(int, Value(value, INT64))
+
+
+@generator
+def call(routine: int, *arguments: Any) -> None:
+    """Call the C function at an address, with integers, pointers and records."""
+    words = [_word(argument) for argument in arguments]
+    signature = ir.FunctionType(VOID, [word.type for word in words])
+    emit().call(emit().inttoptr(_word(routine), signature.as_pointer()), words)
+
+
+def _shared_word(record: Record, name: str) -> ir.Value:
+    return emit().bitcast(field(record, name).ir, WORD_TYPE.as_pointer())
+
+
+@generator
+def atomic_load(record: Record, name: str) -> int:
+    return _integer(emit().load_atomic(_shared_word(record, name), "acquire", align=8))
+
+
+@generator
+def atomic_store(record: Record, name: str, value: int) -> None:
+    emit().store_atomic(_word(value), _shared_word(record, name), "release", align=8)
+
+
+@generator
+def atomic_add(record: Record, name: str, value: int) -> int:
+    """Returns the old value."""
+    return _integer(emit().atomic_rmw("add", _shared_word(record, name), _word(value), "acq_rel"))
+
+
+@generator
+def compare_and_swap(record: Record, name: str, expected: int, value: int) -> bool:
+    address = _shared_word(record, name)
+    outcome = emit().cmpxchg(address, _word(expected), _word(value), "acq_rel", "acquire")
+    return cast(bool, Value(emit().extract_value(outcome, 1), BOOL))
+
+
+@generator
+def pause() -> None:
+    """Idle for some tens of cycles, in a spin loop."""
+    if TARGET.get().is_x86:
+        intrinsic("llvm.x86.sse2.pause", VOID)
+    else:
+        intrinsic("llvm.aarch64.isb", VOID, lift(15, INT32).ir)  # `yield` takes no time at all
+
+
+@generator
+def prefetch(address: Bytes) -> None:
+    """Start loading a cache line into L2. Any address is safe."""
+    for_reading, keep_in_l2, as_data = (lift(flag, INT32).ir for flag in (0, 2, 1))
+    intrinsic("llvm.prefetch.p0", VOID, address.ir, for_reading, keep_in_l2, as_data)
+
+
+@generator
+def set_float_mode(mode: int) -> None:
+    if TARGET.get().is_x86:
+        slot = local_pointers(1).ir
+        store(slot, lift(mode, INT32).ir)
+        intrinsic("llvm.x86.sse.ldmxcsr", VOID, slot)
+    else:
+        intrinsic("llvm.aarch64.set.fpcr", VOID, _word(mode))
+
+
+@generator
+def enter_default_float_mode() -> int:
+    """Returns the thread's previous mode, for `set_float_mode`."""
+    if TARGET.get().is_x86:
+        slot = local_pointers(1).ir
+        intrinsic("llvm.x86.sse.stmxcsr", VOID, slot)
+        previous = Value(load(slot, llvm_type(INT32)), INT32).astype(INT64).ir
+        set_float_mode(DEFAULT_MXCSR)
+    else:
+        previous = intrinsic("llvm.aarch64.get.fpcr", WORD_TYPE)
+        set_float_mode(DEFAULT_FPCR)
+    return _integer(previous)

@@ -1,0 +1,88 @@
+"""Straight-line code for a small DFT of any length.
+
+Inputs are asked for just before their first use and outputs are handed over as soon as they are
+ready, which keeps few values live. Every input is read before the first output is produced, so a
+butterfly can work in place.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from dynops.ops.fourier.complexes import Complex
+from dynops.ops.fourier.radices import prime_factors
+from dynops.ops.fourier.roots import unit_roots
+
+Inputs = Callable[[int], Complex]
+Outputs = Iterator[tuple[int, Complex]]
+
+
+def dft(n: int, x: Inputs) -> Outputs:
+    """Yields (k, X[k]) for every k, in the order in which they are computed."""
+    primes = prime_factors(n)
+    if n == 2:
+        a, b = x(0), x(1)
+        return iter([(0, a + b), (1, a - b)])
+    if len(primes) == 1:
+        return _odd_prime(n, x)
+    power = primes[0] ** primes.count(primes[0])
+    if power < n:
+        return _good_thomas(n // power, power, x)
+    outer = primes[0] ** (len(primes) // 2)
+    return _cooley_tukey(n // outer, outer, x)
+
+
+def _root(k: int, n: int) -> complex:
+    return complex(unit_roots(np.array(k), n))
+
+
+def _odd_prime(n: int, x: Inputs) -> Outputs:
+    """Inputs j and n - j share a cosine and have opposite sines, which halves the products."""
+    sums, differences = {}, {}
+    for j in range(1, n // 2 + 1):
+        a, b = x(j), x(n - j)
+        sums[j], differences[j] = a + b, (a - b).times_minus_i()
+    first = x(0)
+    yield 0, sum(sums.values(), first)
+    for k in sums:
+        cosines, sines = first, differences[1].scaled(-_root(k, n).imag)
+        for j in sums:
+            cosines = cosines.plus_scaled(sums[j], _root(j * k, n).real)
+            if j > 1:
+                sines = sines.plus_scaled(differences[j], -_root(j * k, n).imag)
+        yield k, cosines + sines
+        yield n - k, cosines - sines
+
+
+def _good_thomas(inner: int, outer: int, x: Inputs) -> Outputs:
+    """Coprime lengths need no twiddles between them: the Chinese remainder theorem does it."""
+    n = inner * outer
+    columns = [_column(inner, x, n, start=j * inner, step=outer) for j in range(outer)]
+    index = {(k % inner, k % outer): k for k in range(n)}
+    for low in range(inner):
+        for high, value in dft(outer, [column[low] for column in columns].__getitem__):
+            yield index[low, high], value
+
+
+def _cooley_tukey(inner: int, outer: int, x: Inputs) -> Outputs:
+    n = inner * outer
+    columns = [_column(inner, x, n, start=j, step=outer) for j in range(outer)]
+    for low in range(inner):
+        row = [_rotate(column[low], j * low, n) for j, column in enumerate(columns)]
+        for high, value in dft(outer, row.__getitem__):
+            yield low + inner * high, value
+
+
+def _column(length: int, x: Inputs, n: int, start: int, step: int) -> dict[int, Complex]:
+    return dict(dft(length, lambda j: x((start + j * step) % n)))
+
+
+def _rotate(z: Complex, k: int, n: int) -> Complex:
+    """Multiply by a constant root of unity. Quarter turns are free."""
+    if 8 * k % n:
+        return z * _root(k, n)
+    quarters, eighth = divmod(8 * k // n, 2)
+    for _ in range(quarters):
+        z = z.times_minus_i()
+    return (z + z.times_minus_i()).scaled(math.sqrt(0.5)) if eighth else z

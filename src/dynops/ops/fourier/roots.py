@@ -1,0 +1,66 @@
+"""Roots of unity and the tables made from them. All are computed in float64 and rounded once."""
+
+import numpy as np
+
+from dynops.core.dtypes import Array, DType, complex_dtype
+from dynops.core.tables import table
+from dynops.ops.fourier.radices import prime_factors
+
+
+def unit_roots(k: Array, n: int) -> Array:
+    """exp(-2 pi i k / n), with the angle reduced to the first octant in exact integers.
+
+    So no error grows with the angle, symmetric roots agree to the bit, and 1 and -i are exact.
+    """
+    octant, rest = np.divmod(8 * (k % n), n)
+    angle = np.where(octant % 2, n - rest, rest) / n * (np.pi / 4)
+    near = np.cos(angle)
+    far = np.where((rest == 0) & (octant % 2 == 1), near, np.sin(angle))  # equal on a diagonal
+    steep = (octant + 1) & 2
+    cosine, sine = np.where(steep, far, near), np.where(steep, near, far)
+    roots = np.empty(np.shape(k), np.complex128)
+    roots.real = np.where((octant + 2) & 4, -cosine, cosine)
+    roots.imag = np.where(octant & 4, sine, -sine)
+    return roots
+
+
+@table
+def twiddles(rows: int, columns: int, first_column: int, real: DType) -> Array:
+    """What joins `columns` transforms of length `rows`: root(row * column), from a column on."""
+    exponents = np.outer(np.arange(rows), np.arange(first_column, columns))
+    return unit_roots(exponents, rows * columns).astype(complex_dtype(real))
+
+
+@table
+def untangling_twiddles(n: int, real: DType) -> Array:
+    return unit_roots(np.arange(n // 4 + 1), n).astype(complex_dtype(real))
+
+
+def _chirp(n: int) -> Array:
+    return unit_roots(np.arange(n, dtype=np.int64) ** 2, 2 * n)
+
+
+@table
+def chirp(n: int, length: int, real: DType) -> Array:
+    """Bluestein's c[j] = exp(-pi i j^2 / n), then zeros: X = c * convolve(x * c, conj(c))."""
+    return np.pad(_chirp(n).astype(complex_dtype(real)), (0, length - n))
+
+
+@table
+def chirp_spectrum(n: int, kept: int, length: int, real: DType) -> Array:
+    """The conjugated, scaled spectrum of conj(c), laid out for lags -(n - 1) to kept - 1."""
+    taps, c = np.zeros(length, np.complex128), _chirp(n).conj()
+    taps[:kept], taps[length - n + 1 :] = c[:kept], c[:0:-1]
+    return np.asarray(_fft(taps).conj() / length, complex_dtype(real))
+
+
+def _fft(x: Array) -> Array:
+    """A plain Stockham FFT, so that a float32 plan can build this table in float64."""
+    done = x.reshape(1, -1)  # each column is the spectrum of one decimated sequence
+    for radix in prime_factors(x.size):
+        rows, legs = len(done), np.arange(radix)
+        rotation = unit_roots(np.outer(np.arange(rows), legs), rows * radix)
+        rotated = done.reshape(rows, radix, -1) * rotation[..., None]
+        butterfly = unit_roots(np.outer(legs, legs), radix)
+        done = np.einsum("kj,rjc->krc", butterfly, rotated).reshape(rows * radix, -1)
+    return done.ravel()

@@ -1,0 +1,153 @@
+"""Stages that take a finished buffer of points to the lanes' spectra, untangling on the way."""
+
+from collections.abc import Sequence
+
+from dynops.lang import Bytes, Int32, Packed, Pointer, generator, inline, kernel, simd
+from dynops.lang.pointers import address_of
+from dynops.lang.simd import Vector
+from dynops.ops.fourier.complexes import Complex, broadcast_entry, load_point, untangle
+from dynops.ops.fourier.loads import lane_pointers
+from dynops.ops.fourier import roots
+from dynops.ops.fourier.passes import output_places
+from dynops.ops.fourier.schedule import Passes
+from dynops.ops.fourier.stages import BinLayout, Stage, Tile, stage
+
+Run = tuple[int, Sequence[Complex]]  # the number of a bin, then it and those after it
+
+
+class Store(Stage):
+    """Stores bins 0 to count - 1. If packed, bin `points - k` goes with each bin k."""
+
+    buffer: int
+    places: Pointer[Int32]
+    count: int
+    points: int
+    twiddles: Bytes
+
+
+def finish_bins(
+    vector: Vector, packed: bool, count: int, stage: Store, buffer: Bytes, first: int
+) -> list[Run]:
+    """`count` bins from `first` on, and if packed their partners at the other end."""
+
+    def point(index: int) -> Complex:
+        return load_point(vector, buffer + stage.places[index])
+
+    bins = [first + index for index in range(count)]
+    if not packed:
+        return [(first, [point(k) for k in bins])]
+    pairs = [
+        untangle(point(k), point(stage.points - k), broadcast_entry(vector, stage.twiddles, k))
+        for k in bins
+    ]
+    lows, highs = zip(*pairs, strict=True)
+    return [(first, lows), (stage.points - bins[-1], highs[::-1])]
+
+
+@generator
+def transpose_out(
+    vector: Vector,
+    packed: bool,
+    count: int,
+    stage: Store,
+    buffer: Bytes,
+    rows: tuple[Bytes, ...],
+    first: int,
+) -> None:
+    """Move `count` bins, a power of two, from the buffer to each lane's row."""
+    for start, bins in finish_bins(vector, packed, count, stage, buffer, first):
+        parts = [part for z in bins for part in (z.re, z.im)]
+        width = max(len(parts), vector.granule)
+        blocks = simd.transpose(parts * (width // len(parts)))
+        for lane, row in enumerate(rows):
+            piece = simd.take(blocks[lane % width], lane - lane % width, len(parts))
+            simd.store(row + start * (2 * vector.itemsize), piece)
+
+
+@kernel
+def store_rows(stage: Store, tile: Tile, *, vector: Vector, packed: bool, width: int) -> None:
+    """Each lane writes a dense row, at `tile.targets[lane]`, `width` bins at a time."""
+    rows, buffer = lane_pointers(vector, tile.targets), tile.scratch + stage.buffer
+    first = 0
+    while first + width <= stage.count:
+        transpose_out(vector, packed, width, stage, buffer, rows, first)
+        first += width
+    for last in range(first, stage.count):
+        transpose_out(vector, packed, 1, stage, buffer, rows, last)
+
+
+class StoreColumns(Store):
+    bin_stride: int
+    imag_offset: int
+
+
+@generator
+def store_adjacent(
+    vector: Vector, packed: bool, stage: StoreColumns, buffer: Bytes, target: Bytes, first: int
+) -> None:
+    for k, (z,) in finish_bins(vector, packed, 1, stage, buffer, first):
+        simd.store(target + k * stage.bin_stride, z.interleaved())
+
+
+@generator
+def store_apart(
+    vector: Vector,
+    packed: bool,
+    stage: StoreColumns,
+    buffer: Bytes,
+    targets: Pointer[Bytes],
+    first: int,
+) -> None:
+    for k, (z,) in finish_bins(vector, packed, 1, stage, buffer, first):
+        for lane in range(vector.lanes):
+            at = targets[lane] + k * stage.bin_stride
+            simd.store(at, z.re[lane])
+            simd.store(at + stage.imag_offset, z.im[lane])
+
+
+@inline
+def lanes_adjacent(vector: Vector, targets: Pointer[Bytes]) -> bool:
+    for lane in range(1, vector.lanes):
+        if address_of(targets[lane]) != address_of(targets[0]) + lane * 2 * vector.itemsize:
+            return False
+    return True
+
+
+@kernel
+def store_columns(stage: StoreColumns, tile: Tile, *, vector: Vector, packed: bool) -> None:
+    """For any strides. Where the lanes' spectra are adjacent columns, it stores whole vectors."""
+    targets, buffer = tile.targets, tile.scratch + stage.buffer
+    if stage.imag_offset == vector.itemsize and lanes_adjacent(vector, targets):
+        target = targets[0]
+        for k in range(stage.count):
+            store_adjacent(vector, packed, stage, buffer, target, k)
+    else:
+        for k in range(stage.count):
+            store_apart(vector, packed, stage, buffer, targets, k)
+
+
+def store_stage(
+    passes: Passes, buffer: int, points: int, layout: BinLayout, *, packed: bool = False
+) -> Packed:
+    """Store the first `points` points of the buffer; if packed, the bins that they stand for."""
+    vector = passes.vector
+    common = {
+        "buffer": buffer,
+        "places": output_places(passes, points),
+        "count": points // 2 + 1 if packed else points,
+        "points": points,
+        "twiddles": roots.untangling_twiddles(2 * points, vector.dtype) if packed else None,
+        "vector": vector,
+        "packed": packed,
+    }
+    if layout.is_dense(vector.itemsize):
+        return stage(
+            store_rows, Store, width=min(vector.lanes, 32 // vector.itemsize) // 2, **common
+        )
+    return stage(
+        store_columns,
+        StoreColumns,
+        bin_stride=layout.stride,
+        imag_offset=layout.imag_offset,
+        **common,
+    )

@@ -1,0 +1,95 @@
+"""The FFT strategy: joins the framing kernels and the FFT's stages for one tiling."""
+
+import math
+
+from dynops.core.dtypes import DType
+from dynops.core.spec import Spec, spec_of
+from dynops.lang import Packed, pack
+from dynops.ops.fourier.bundle import bundle_stages
+from dynops.ops.fourier.complexes import Weighting
+from dynops.ops.fourier.split import split_stages
+from dynops.ops.fourier.stages import BinLayout
+from dynops.ops.fourier.symmetry import symmetry_stages
+from dynops.ops.stft.framing import (
+    PAD_MODES,
+    Axis,
+    Framing,
+    Window,
+    prepare_window,
+    transform_frames,
+)
+from dynops.ops.stft.samples import Samples, Widening
+from dynops.ops.stft.tiling import StftTiling
+from dynops.ops.stft.windows import named_window
+from dynops.runtime.pool import Launch
+
+
+def kernels(tiling: StftTiling) -> list[Launch]:
+    return [_window(tiling), _transform(tiling)]
+
+
+def _samples(tiling: StftTiling, stored: DType, widening: Widening) -> Samples:
+    """Real numbers are widened unless the FFT takes them in pairs."""
+    as_stored = stored.kind == "c" or tiling.schedule.packed
+    return Samples(stored, tiling.schedule.vector, Widening.NONE if as_stored else widening)
+
+
+def _window(tiling: StftTiling) -> Launch:
+    s = tiling.settings
+    if isinstance(s.window, Spec):
+        table, spec = None, s.window
+    else:
+        table = named_window(s.window, s.win_length)
+        spec = spec_of(table)
+    scale = 0.5 if tiling.schedule.packed else 1.0  # untangling doubles the bins
+    arguments = pack(
+        Window,
+        table=table,
+        stride=spec.strides[0],
+        length=s.win_length,
+        start=s.window_start,
+        n_fft=s.n_fft,
+        scale=scale / math.sqrt(s.n_fft) if s.normalized else scale,
+        weights=tiling.offset("window"),
+    )
+    samples = _samples(tiling, spec.dtype, Widening.BOTH)
+    return Launch(prepare_window.compile(samples=samples), arguments)
+
+
+def _transform(tiling: StftTiling) -> Launch:
+    s, rank = tiling.settings, len(tiling.settings.batch)
+    axes = zip(s.batch, s.signal.strides, tiling.output.strides, strict=False)
+    arguments = pack(
+        Framing,
+        axes=[pack(Axis, length=n, signal_stride=a, spectra_stride=b) for n, a, b in axes][::-1],
+        total=math.prod(s.batch) * s.frames,
+        frames=s.frames,
+        length=s.length,
+        stride=s.signal.strides[-1],
+        n_fft=s.n_fft,
+        hop=s.hop,
+        pad=s.pad,
+        pad_mode=PAD_MODES.index(s.pad_mode),
+        frame_stride=tiling.output.strides[rank + 1],
+        weights=tiling.offset("window"),
+        staging=tiling.offset("staging"),
+        stages=_stages(tiling),
+    )
+    samples = _samples(tiling, s.signal.dtype, Widening.ZERO)
+    routine = transform_frames.compile(samples=samples, lanes=tiling.schedule.frames_per_tile)
+    return Launch(routine, arguments)
+
+
+def _stages(tiling: StftTiling) -> list[Packed]:
+    s, schedule, strides = tiling.settings, tiling.schedule, tiling.output.strides
+    layout = BinLayout(
+        stride=strides[len(s.batch)] if s.bins > 1 else schedule.entry_bytes,
+        imag_offset=schedule.vector.itemsize if s.return_complex else strides[-1],
+    )
+    is_complex = isinstance(s.window, Spec) and s.window.dtype.kind == "c"
+    weighting = Weighting.COMPLEX if is_complex else Weighting.PARTS
+    build = split_stages if schedule.split else bundle_stages
+    return [
+        *build(schedule, weighting, layout, tiling.offset),
+        *symmetry_stages(schedule, layout, s.onesided),
+    ]

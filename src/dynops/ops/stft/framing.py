@@ -1,0 +1,147 @@
+"""The STFT's own kernels: preparing the window, and finding each tile's frames for the FFT."""
+
+from dynops.lang import Bytes, Pointer, Record, inline, kernel
+from dynops.lang.pointers import address_of, local_pointers, local_record
+from dynops.ops.fourier.stages import Stage, Tile, run_stages
+from dynops.ops.stft.samples import Samples, clear_samples, copy_samples
+
+PAD_MODES = ("reflect", "constant", "replicate", "circular")
+REFLECT, CONSTANT, REPLICATE, CIRCULAR = range(len(PAD_MODES))
+
+
+class Operands(Record):
+    signal: Bytes
+    window: Bytes
+    spectra: Bytes
+    workspace: Bytes
+
+
+class Window(Record):
+    table: Bytes  # a named window; null if the caller gives one
+    stride: int
+    length: int
+    start: int  # in the frame
+    n_fft: int
+    scale: float
+    weights: int  # where the result goes, in the workspace
+
+
+@kernel
+def prepare_window(
+    w: Window, operands: Operands, first: int, stop: int, scratch: Bytes, *, samples: Samples
+) -> None:
+    source = w.table if address_of(w.table) else operands.window
+    weights, end = operands.workspace + w.weights, w.start + w.length
+    clear_samples(samples, weights, w.start)
+    copy_samples(samples, weights + w.start * samples.nbytes, source, w.stride, w.length, w.scale)
+    clear_samples(samples, weights + end * samples.nbytes, w.n_fft - end)
+
+
+class Axis(Record):
+    """A batch axis, with its strides in the signal and in the output."""
+
+    length: int
+    signal_stride: int
+    spectra_stride: int
+
+
+class Framing(Record):
+    """Frames are numbered through the whole batch, so short signals still fill the lanes."""
+
+    axes: Pointer[Axis]  # innermost first
+    total: int  # frames in the batch
+    frames: int  # in one signal
+    length: int
+    stride: int  # between samples
+    n_fft: int
+    hop: int
+    pad: int
+    pad_mode: int
+    frame_stride: int  # in the output
+    weights: int  # in the workspace
+    staging: int  # in the scratch
+    stages: Pointer[Stage]
+
+
+@inline
+def locate_row(f: Framing, operands: Operands, row: int) -> tuple[Bytes, Bytes]:
+    signal, spectra, axes = operands.signal, operands.spectra, f.axes
+    while row:
+        axis = axes[0]
+        signal += row % axis.length * axis.signal_stride
+        spectra += row % axis.length * axis.spectra_stride
+        row //= axis.length
+        axes += 1
+    return signal, spectra
+
+
+@inline
+def stage_samples(
+    f: Framing, samples: Samples, target: Bytes, signal: Bytes, start: int, stop: int
+) -> None:
+    """Copy samples `start` to `stop` of the padded signal, in runs: before, inside and after it."""
+    while start < stop:
+        source, step, end = start, 1, min(stop, f.length)
+        is_padding = start < 0 or start >= f.length
+        if is_padding:
+            edge, end = (0, min(stop, 0)) if start < 0 else (f.length - 1, stop)
+            if f.pad_mode == REFLECT:
+                source, step = 2 * edge - start, -1
+            elif f.pad_mode == CIRCULAR:
+                source = start + f.length if start < 0 else start - f.length
+            else:
+                source, step = edge, 0
+        if is_padding and (f.pad_mode == CONSTANT or start == f.length + f.pad):
+            clear_samples(samples, target, end - start)
+        else:
+            end = min(end, f.length + f.pad)  # align_to_window can reach one sample further
+            run = signal + source * f.stride
+            copy_samples(samples, target, run, step * f.stride, end - start, None)
+        target += (end - start) * samples.nbytes
+        start = end
+
+
+@kernel
+def transform_frames(
+    f: Framing,
+    operands: Operands,
+    first: int,
+    stop: int,
+    scratch: Bytes,
+    *,
+    samples: Samples,
+    lanes: int,
+) -> None:
+    tile = local_record(Tile)
+    sources, targets = local_pointers(lanes), local_pointers(lanes)
+    tile.sources, tile.targets = sources, targets
+    tile.weights, tile.scratch = operands.workspace + f.weights, scratch
+    readable = samples.unchanged and f.stride == samples.nbytes
+
+    row, frame = divmod(first * lanes, f.frames)
+    signal, spectra = locate_row(f, operands, row)
+    for number in range(first, stop):
+        lane, live = 0, min(lanes, f.total - number * lanes)
+        while lane < live:
+            if frame == f.frames:
+                row, frame = row + 1, 0
+                signal, spectra = locate_row(f, operands, row)
+
+            # Overlapping frames of one signal are taken together: their samples are staged once.
+            count = min(live - lane, f.frames - frame) if f.hop <= f.n_fft else 1
+            start = frame * f.hop - f.pad
+            end = start + (count - 1) * f.hop + f.n_fft
+            if readable and start >= 0 and end <= f.length:
+                source = signal + start * samples.nbytes
+            else:
+                source = scratch + (f.staging + lane * f.n_fft * samples.nbytes)
+                stage_samples(f, samples, source, signal, start, end)
+            for index in range(count):
+                sources[lane + index] = source + index * f.hop * samples.nbytes
+                targets[lane + index] = spectra + (frame + index) * f.frame_stride
+            lane += count
+            frame += count
+
+        for spare in range(live, lanes):  # they repeat a frame, and store the same bits again
+            sources[spare], targets[spare] = sources[0], targets[0]
+        run_stages(f.stages, tile)

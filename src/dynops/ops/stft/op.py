@@ -1,0 +1,65 @@
+"""The STFT's record."""
+
+import math
+
+from dynops.core.dtypes import COMPLEXES, REALS, complex_dtype, compute_dtype
+from dynops.core.operator import Cost, Operator
+from dynops.core.prototype import Attribute, Call, Operand, Prototype
+from dynops.core.spec import Spec, c_strides
+from dynops.ops.stft.cases import CASES, REFUSALS
+from dynops.ops.stft.fft import kernels
+from dynops.ops.stft.framing import PAD_MODES
+from dynops.ops.stft.reference import reference
+from dynops.ops.stft.settings import resolve
+from dynops.ops.stft.tiling import tile
+from dynops.ops.stft.windows import WINDOWS
+
+PROTOTYPE = Prototype(
+    "stft",
+    inputs=(
+        Operand(
+            "x",
+            REALS + COMPLEXES,
+            min_rank=1,
+            dtype_hint="Convert it first; for 16-bit PCM, x.astype('float32') / 32768.",
+        ),
+        Operand(
+            "window", REALS + COMPLEXES, min_rank=1, max_rank=1, required=False, presets=(*WINDOWS,)
+        ),
+    ),
+    outputs=(Operand("out", ("float32", "float64", *COMPLEXES)),),
+    attributes=(
+        Attribute("n_fft", int, required=True, minimum=1),
+        Attribute("hop_length", int, minimum=1),
+        Attribute("win_length", int, minimum=1),
+        Attribute("center", bool, True),
+        Attribute("pad_mode", str, "reflect", choices=PAD_MODES),
+        Attribute("normalized", bool, False),
+        Attribute("onesided", bool),
+        Attribute("return_complex", bool, True),
+        Attribute("align_to_window", bool),
+        Attribute("strategy", str, "auto", choices=("auto", "fft")),
+    ),
+)
+
+
+def infer(call: Call) -> tuple[Spec, ...]:
+    """Shape (..., bins, frames), stored frame by frame."""
+    s = resolve(call)
+    real = compute_dtype(s.signal.dtype)
+    *batch, frame, bin_, part = c_strides((*s.batch, s.frames, s.bins, 2), real.itemsize)
+    shape, strides = (*s.batch, s.bins, s.frames), (*batch, bin_, frame)
+    if s.return_complex:
+        return (Spec(shape, complex_dtype(real), strides),)
+    return (Spec((*shape, 2), real, (*strides, part)),)
+
+
+def cost(call: Call) -> Cost:
+    """By the usual convention: 5 n log2(n) for a complex FFT, half that for a real one."""
+    s = resolve(call)
+    per_frame = (2.5 if s.real else 5) * s.n_fft * math.log2(s.n_fft)
+    nbytes = sum(spec.nbytes for spec in (*call.inputs.values(), *infer(call)))
+    return Cost(round(math.prod(s.batch) * s.frames * per_frame), nbytes)
+
+
+OPERATOR = Operator(PROTOTYPE, infer, tile, kernels, reference, cost, CASES, REFUSALS)

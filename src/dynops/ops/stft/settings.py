@@ -1,0 +1,117 @@
+"""An STFT call with its defaults resolved, and the rules that join its arguments."""
+
+from dataclasses import dataclass
+
+from dynops.core.errors import InvalidValueError
+from dynops.core.prototype import Call
+from dynops.core.spec import Spec
+
+
+@dataclass(frozen=True)
+class Settings:
+    signal: Spec
+    window: Spec | str
+    n_fft: int
+    hop: int
+    win_length: int
+    pad: int  # samples before the signal, in the first frame
+    pad_mode: str
+    frames: int
+    real: bool  # whether signal and window both are
+    onesided: bool
+    normalized: bool
+    return_complex: bool
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        return self.signal.shape[:-1]
+
+    @property
+    def length(self) -> int:
+        return self.signal.shape[-1]
+
+    @property
+    def bins(self) -> int:
+        return self.n_fft // 2 + 1 if self.onesided else self.n_fft
+
+    @property
+    def window_start(self) -> int:
+        """A short window sits in the middle of the frame."""
+        return (self.n_fft - self.win_length) // 2
+
+
+def resolve(call: Call) -> Settings:
+    given, signal = call.attributes, call.inputs["x"]
+    n_fft, length = given["n_fft"], signal.shape[-1]
+    hop, win_length = given["hop_length"] or max(1, n_fft // 4), given["win_length"] or n_fft
+    window = call.inputs.get("window") or given.get("window", "boxcar")
+    _check_window(window, n_fft, win_length, defaulted=given["win_length"] is None)
+
+    if given["center"]:
+        if given["align_to_window"] is not None:
+            raise InvalidValueError("stft: align_to_window can only be set with center=False.")
+        pad = n_fft // 2
+        covered = n_fft - 2 * pad  # the samples of the signal itself that one frame needs
+    elif given["align_to_window"]:
+        pad, covered = (n_fft - win_length) // 2, win_length
+    else:
+        pad, covered = 0, n_fft
+    if 0 not in signal.shape[:-1]:  # an empty batch has no signal that could be too short
+        _check_length(signal, n_fft, covered, pad, given["pad_mode"])
+
+    real = not any(spec.dtype.kind == "c" for spec in call.inputs.values())
+    if given["onesided"] and not real:
+        raise InvalidValueError(
+            "stft: onesided=True needs a real signal and window: a complex one has no symmetric "
+            "half to drop. Leave onesided out."
+        )
+    return Settings(
+        signal=signal,
+        window=window,
+        n_fft=n_fft,
+        hop=min(hop, length + 1),  # any longer hop gives the same single frame
+        win_length=win_length,
+        pad=pad,
+        pad_mode=given["pad_mode"],
+        frames=max(0, 1 + (length - covered) // hop),
+        real=real,
+        onesided=real if given["onesided"] is None else given["onesided"],
+        normalized=given["normalized"],
+        return_complex=given["return_complex"],
+    )
+
+
+def _check_window(window: Spec | str, n_fft: int, win_length: int, defaulted: bool) -> None:
+    if win_length > n_fft:
+        raise InvalidValueError(f"stft: win_length={win_length} must be at most n_fft={n_fft}.")
+    if isinstance(window, Spec) and window.size != win_length:
+        origin = " (n_fft, by default)" if defaulted else ""
+        way_out = f"Pass win_length={window.size}."
+        if not 0 < window.size <= n_fft:
+            way_out = f"A window has from 1 to n_fft={n_fft} samples."
+        raise InvalidValueError(
+            f"stft: window has {window.size} samples, but win_length is {win_length}{origin}. "
+            + way_out
+        )
+
+
+def _check_length(signal: Spec, n_fft: int, covered: int, pad: int, pad_mode: str) -> None:
+    # Padding may not wrap round more than once, as in PyTorch.
+    for_padding = {"reflect": pad + 1, "circular": pad, "replicate": 1}.get(pad_mode, 0)
+    least = max(covered, for_padding if pad else 0)
+    if signal.shape[-1] >= least:
+        return
+    where = f"(x has shape {signal.shape}, time last)"
+    if least > covered:
+        fault = f"n_fft={n_fft} is too long to pad the signal by {pad_mode!r} {where}"
+        way_out = "Use a shorter n_fft or pad_mode='constant'."
+    else:
+        fault = f"n_fft={n_fft} is longer than the signal {where}"
+        way_out = "Use a shorter n_fft, or center=True with pad_mode='constant'."
+        if signal.shape[-1] == 0:
+            way_out = "Pass a signal that is not empty."
+    if signal.ndim > 1 and signal.shape[-2] >= least:
+        way_out = (
+            f"If channels are last, pass {'x.T' if signal.ndim == 2 else 'x.swapaxes(-1, -2)'}."
+        )
+    raise InvalidValueError(f"stft: {fault}: its length must be at least {least}. {way_out}")

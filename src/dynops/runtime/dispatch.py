@@ -1,0 +1,139 @@
+"""The native half of the thread pool: how a caller and the workers share out a job's tiles.
+
+Each worker has a mailbox with one atomic state. A caller offers its job to idle workers, starts
+on the tiles itself, and withdraws any offer that is still untaken when they run out. So it never
+waits for a worker to wake, callers never wait for each other, and nobody needs the GIL.
+
+    ASLEEP or IDLE --caller offers--> job --worker takes--> job + TAKEN --worker is done--> IDLE
+                                       `--caller withdraws--> IDLE --nothing comes--> ASLEEP
+"""
+
+from dynops.lang import Bytes, Mutable, Record, inline, kernel
+from dynops.lang.pointers import address_of, local_record, record_at
+from dynops.lang.system import (
+    atomic_add,
+    atomic_load,
+    atomic_store,
+    call,
+    compare_and_swap,
+    enter_default_float_mode,
+    pause,
+    set_float_mode,
+)
+
+ASLEEP, IDLE = 0, 1  # any other state is the address of a job
+TAKEN = 1  # added to that address
+
+# Some tens of microseconds: enough to catch a call's next step, too short to show as load.
+SPINS = 2000
+NAP_MICROSECONDS = 50
+
+
+class Task(Record):
+    """A step of a plan: `routine(arguments, operands, first_tile, stop_tile, scratch)`."""
+
+    routine: int
+    arguments: Bytes
+    threads: int
+    scratch_offset: int  # of the first thread's scratch, in the workspace
+    scratch_bytes: int
+
+
+class Job(Mutable):
+    """One slice of a task's tiles. It lives on the caller's stack."""
+
+    task: Task
+    operands: Bytes
+    workspace: Bytes
+    next_tile: int
+    stop_tile: int
+    joined: int  # threads so far; each takes the next scratch
+
+
+class Mailbox(Mutable):
+    """The lock functions are CPython's, which exist on every system and work without the GIL."""
+
+    state: int
+    next: int  # the address of another worker's mailbox, or 0
+    bell: int  # a held lock: the worker sleeps by acquiring it, and is woken by its release
+    pillow: int  # a lock that is never released: a timed acquire is a nap
+    acquire_timed: int
+    release: int
+
+
+@inline
+def work(job: Job) -> None:
+    """Take tiles until none are left."""
+    task, stop = job.task, job.stop_tile
+    scratch = job.workspace + (
+        task.scratch_offset + atomic_add(job, "joined", 1) * task.scratch_bytes
+    )
+    mode = enter_default_float_mode()
+    first = atomic_load(job, "next_tile")
+    while first < stop:
+        # Long runs keep each thread in its own stretch of memory; they shrink to even out the end.
+        count = max(1, (stop - first) // (2 * task.threads - 1))
+        if compare_and_swap(job, "next_tile", first, first + count):
+            call(task.routine, task.arguments, job.operands, first, first + count, scratch)
+        first = atomic_load(job, "next_tile")
+    set_float_mode(mode)
+
+
+@inline
+def offer(job: Job, mailboxes: int) -> None:
+    wanted = job.task.threads - 1
+    while wanted and mailboxes:
+        box = record_at(Mailbox, mailboxes)
+        if compare_and_swap(box, "state", IDLE, address_of(job)):
+            wanted -= 1
+        elif compare_and_swap(box, "state", ASLEEP, address_of(job)):
+            call(box.release, box.bell)
+            wanted -= 1
+        mailboxes = box.next
+
+
+@inline
+def withdraw(job: Job, mailboxes: int) -> None:
+    """On return no worker refers to the job, and all that they wrote is visible."""
+    while mailboxes:
+        box = record_at(Mailbox, mailboxes)
+        compare_and_swap(box, "state", address_of(job), IDLE)
+        spins = 0
+        while atomic_load(box, "state") == address_of(job) + TAKEN:
+            spins += 1
+            if spins < SPINS:
+                pause()
+            else:  # the worker may need our core
+                call(box.acquire_timed, box.pillow, NAP_MICROSECONDS, 0)
+        mailboxes = box.next
+
+
+@kernel
+def launch(
+    task: Task, operands: Bytes, workspace: Bytes, first: int, stop: int, mailboxes: int
+) -> None:
+    job = local_record(Job)
+    job.task, job.operands, job.workspace = task, operands, workspace
+    job.next_tile, job.stop_tile, job.joined = first, stop, 0
+    offer(job, mailboxes)
+    work(job)
+    withdraw(job, mailboxes)
+
+
+@kernel
+def serve(box: Mailbox) -> None:
+    """A worker's whole life."""
+    spins = 0
+    while True:
+        state = atomic_load(box, "state")
+        if state != IDLE:
+            if compare_and_swap(box, "state", state, state + TAKEN):
+                work(record_at(Job, state))
+                atomic_store(box, "state", IDLE)
+            spins = 0
+        elif spins < SPINS:
+            spins += 1
+            pause()
+        elif compare_and_swap(box, "state", IDLE, ASLEEP):
+            call(box.acquire_timed, box.bell, -1, 0)
+            spins = 0

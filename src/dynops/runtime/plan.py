@@ -1,0 +1,164 @@
+"""`Plan`: a checked and compiled call, ready to run any number of times from any thread."""
+
+import dataclasses
+import logging
+import struct
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dynops.core.device import host_device
+from dynops.core.dtypes import Array
+from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
+from dynops.core.operator import Operator
+from dynops.core.spec import Spec, allocate
+from dynops.core.tiling import ALIGNMENT
+from dynops.runtime.arrays import as_array, like, mark_written
+from dynops.runtime.explain import describe_call, explain
+from dynops.runtime.operands import Placed, Slot, check_writable, place_workspace
+from dynops.runtime.program import Program, build_program, check_outs
+
+log = logging.getLogger("dynops.plan")
+
+
+class Plan:
+    """Made by `dynops.plan`. It is immutable and holds no operands."""
+
+    def __init__(
+        self,
+        operator: Operator,
+        arguments: Mapping[str, Any],
+        outs: Sequence[Spec],
+        threads: int,
+        *,
+        also_c_order: bool = False,
+    ) -> None:
+        """`arguments` are bound, with arrays as specs. Without `outs` the operator picks a layout."""
+        self._prototype = prototype = operator.prototype
+        self._name = name = operator.name
+        self._call = call = prototype.check(arguments, outs)
+        layouts = [operator.infer(call)]
+        if outs:
+            check_outs(operator, outs, layouts[0])
+            layouts = [tuple(outs)]
+        elif also_c_order:  # what `numpy.empty(shape)` gives, so it is what many will pass
+            layouts.append(tuple(Spec(spec.shape, spec.dtype) for spec in layouts[0]))
+        device = dataclasses.replace(host_device(), cores=threads)
+        self._programs = [
+            (build_program(operator, call, layout, device), [Slot(name, "out", s) for s in layout])
+            for layout in dict.fromkeys(layouts)
+        ]
+        self._workspace_size = max(p.tiling.workspace_size for p, _ in self._programs)
+        self._inputs = [
+            Slot(name, o.name, call.inputs[o.name]) if o.name in call.inputs else None
+            for o in prototype.inputs
+        ]
+        # What every kernel receives: the address of each input, each output, and the workspace.
+        self._addresses = struct.Struct(f"{len(prototype.inputs) + len(prototype.outputs) + 1}P")
+        log.debug("planned %r", self)
+
+    @property
+    def outputs(self) -> tuple[Spec, ...]:
+        """The shape, dtype and strides of each result."""
+        return self._programs[0][0].outputs
+
+    @property
+    def workspace_size(self) -> int:
+        """The bytes that a run needs, at any alignment. Their old contents never matter."""
+        return self._workspace_size
+
+    def explain(self) -> str:
+        """The strategy and why, the steps with their tiles, and each workspace region."""
+        return explain(self._prototype, self._call, self._programs[0][0], self._workspace_size)
+
+    def __repr__(self) -> str:
+        strategy = self._programs[0][0].tiling.strategy
+        return f"<Plan {describe_call(self._prototype, self._call)}, strategy {strategy}>"
+
+    def run(self, *inputs: Any, out: Any = None, workspace: Any = None) -> Any:
+        """Compute the result. Given `out` and `workspace`, it allocates no buffer.
+
+        Arrays must have the planned shape, dtype and strides. The result is `out`, or else a new
+        array of the first input's kind. Runs that overlap in time need a workspace each.
+        """
+        start = time.perf_counter()
+        placed, addresses = self._place_inputs(inputs)
+        if out is None:
+            program = self._programs[0][0]
+            arrays = [spec.empty() for spec in program.outputs]
+            addresses += [array.ctypes.data for array in arrays]
+            results = [like(inputs[0], array) for array in arrays]
+        else:
+            results = as_outs(self._name, out, len(self.outputs))
+            program = self._place_outs(results, placed, addresses)
+        scratch = self._place_workspace(workspace, placed)
+        if out is not None:
+            for result in results:
+                mark_written(result)
+
+        base = scratch.ctypes.data
+        base += -base % ALIGNMENT
+        operands = self._addresses.pack(*addresses, base)
+        for runner in program.runners:
+            runner.run(operands, base)
+        if log.isEnabledFor(logging.DEBUG):
+            log.debug("ran %s in %.3f ms", self._name, 1e3 * (time.perf_counter() - start))
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _place_inputs(self, inputs: Sequence[Any]) -> tuple[list[Placed], list[int]]:
+        if len(inputs) > len(self._inputs):
+            raise InvalidTypeError(
+                f"{self._name}: got {len(inputs)} inputs, but takes at most {len(self._inputs)}. "
+                "Pass out and workspace by keyword."
+            )
+        placed, addresses = [], []
+        for index, slot in enumerate(self._inputs):
+            value = inputs[index] if index < len(inputs) else None
+            if slot is None:
+                if value is not None:
+                    self._check_preset(self._prototype.inputs[index].name, value)
+                addresses.append(0)
+            elif value is None:
+                raise MissingArgumentError(f"{self._name}: the plan needs {slot.name}.")
+            else:
+                placed.append(slot.place(as_array(value, self._name, slot.name)))
+                addresses.append(placed[-1].address)
+        return placed, addresses
+
+    def _check_preset(self, name: str, value: Any) -> None:
+        """An input that the plan has no array for may only repeat the name it was planned with."""
+        planned = self._call.attributes.get(name)
+        if not (isinstance(value, str) and value == planned):
+            raise InvalidValueError(
+                f"{self._name}: the plan was made for {name}={planned!r}. "
+                f"Leave {name} out, or make a plan for this one."
+            )
+
+    def _place_outs(
+        self, outs: Sequence[Any], placed: list[Placed], addresses: list[int]
+    ) -> Program:
+        """Adds to `placed` and `addresses`. Returns the program that writes this layout."""
+        arrays = [as_array(out, self._name, "out", written=True) for out in outs]
+        fitting = (pair for pair in self._programs if all(map(Slot.fits, pair[1], arrays)))
+        program, slots = next(fitting, self._programs[0])
+        for slot, array in zip(slots, arrays, strict=True):
+            output = slot.place(array)
+            check_writable(self._name, output, placed)
+            placed.append(output)
+            addresses.append(output.address)
+        return program
+
+    def _place_workspace(self, workspace: Any, placed: list[Placed]) -> Array:
+        if workspace is None:
+            return allocate(self._workspace_size)
+        array = as_array(workspace, self._name, "the workspace", written=True)
+        check_writable(self._name, place_workspace(self._name, array, self._workspace_size), placed)
+        return array
+
+
+def as_outs(operator: str, out: Any, count: int) -> list[Any]:
+    """`out=` is one array or spec, or a tuple with one for each output."""
+    outs = list(out) if isinstance(out, tuple) else [out]
+    if len(outs) != count:
+        raise InvalidTypeError(f"{operator}: out has {len(outs)} entries, but must have {count}.")
+    return outs

@@ -1,0 +1,102 @@
+"""The host half of the thread pool: starting workers, and running a step in bounded slices."""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from dynops.core.forking import hold_across_fork, in_forked_child
+from dynops.core.tiling import Step, Tiling
+from dynops.lang import Packed, Routine, pack
+from dynops.runtime.dispatch import IDLE, Mailbox, Task, launch, serve
+
+# Python handles Ctrl-C between slices. Estimates may be out by 30 times before it takes a second.
+SLICE_NANOSECONDS = 30e6
+MAILBOX_BYTES = 256  # keeps any two states on different cache lines
+NO_THREAD = ctypes.c_ulong(-1).value
+
+
+def _c_api(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+def _c_address(name: str) -> int | None:
+    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+
+
+def _held_lock() -> int:
+    lock: int = _c_api("PyThread_allocate_lock", ctypes.c_void_p)()
+    _c_api("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 0)
+    return lock
+
+
+class _Workers:
+    """Native threads with no Python state, so exit never waits for them. They are never stopped."""
+
+    def __init__(self) -> None:
+        self._lock = hold_across_fork(threading.RLock())
+        self.forget()
+        in_forked_child(self.forget)
+
+    def forget(self) -> None:
+        self.count = 0
+        self.mailboxes = 0  # the head of their list
+
+    def grow(self, count: int, main: Routine) -> None:
+        """If the system refuses a thread, callers simply do more of the work themselves."""
+        with self._lock:
+            while self.count < count:
+                self.count += 1
+                self._start(main)
+
+    def _start(self, main: Routine) -> None:
+        contents = pack(
+            Mailbox,
+            state=IDLE,
+            next=self.mailboxes,
+            bell=_held_lock(),
+            pillow=_held_lock(),
+            acquire_timed=_c_address("PyThread_acquire_lock_timed"),
+            release=_c_address("PyThread_release_lock"),
+        )
+        # Raw memory outlives the interpreter, as the thread does.
+        box = _c_api("PyMem_RawMalloc", ctypes.c_void_p, ctypes.c_size_t)(MAILBOX_BYTES)
+        ctypes.memmove(box, contents.address, contents.words.nbytes)
+        start = _c_api("PyThread_start_new_thread", ctypes.c_ulong, *[ctypes.c_void_p] * 2)
+        if start(main.address, box) != NO_THREAD:
+            self.mailboxes = box
+
+
+WORKERS = _Workers()
+
+
+class Launch(NamedTuple):
+    """A step's kernel with its constant arguments. See `Task` for the kernel's parameters."""
+
+    routine: Routine
+    arguments: Packed
+
+
+class Runner:
+    """Runs one step of a plan. Everything is compiled by the time it is made."""
+
+    def __init__(self, step: Step, kernel: Launch, tiling: Tiling) -> None:
+        self._launch, self._serve = launch.compile().function, serve.compile()
+        self._tiles, self._helpers = step.tiles, step.threads - 1
+        self._slice = step.threads * max(1, int(SLICE_NANOSECONDS / max(step.tile_nanoseconds, 1)))
+        self._task = pack(
+            Task,
+            routine=kernel.routine,
+            arguments=kernel.arguments,
+            threads=step.threads,
+            scratch_offset=tiling.shared_bytes,
+            scratch_bytes=tiling.scratch_bytes,
+        )
+
+    def run(self, operands: bytes, workspace: int) -> None:
+        if WORKERS.count < self._helpers:
+            WORKERS.grow(self._helpers, self._serve)
+        mailboxes = WORKERS.mailboxes if self._helpers else 0
+        for first in range(0, self._tiles, self._slice):
+            stop = min(first + self._slice, self._tiles)
+            self._launch(self._task.address, operands, workspace, first, stop, mailboxes)
