@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from dynops.core.dtypes import DType
 from dynops.lang import pointers
@@ -52,6 +53,11 @@ class Vector(Static):
     def splat(self, number: Any) -> Value:
         return lift(number, self.dtype, self.lanes)
 
+    def repeating(self, *pattern: float) -> Value:
+        """A constant whose lanes cycle through the pattern."""
+        lanes = [lift(pattern[lane % len(pattern)], self.dtype).ir for lane in range(self.lanes)]
+        return Value(ir.Constant(llvm_type(self.dtype, self.lanes), lanes), self.dtype)
+
     def load(self, address: Bytes) -> Value:
         return Value(pointers.load(address.ir, llvm_type(self.dtype, self.lanes)), self.dtype)
 
@@ -95,6 +101,28 @@ def fma(a: Any, b: Any, c: Any) -> Value:
     """`a * b + c`: rounded once where the target has the instruction, else twice."""
     x, y, z = unify(a, b, c)
     return x.call("llvm.fma", y, z) if TARGET.get().has_fma else x * y + z
+
+
+class Product(Value):
+    """`a * b` that fuses into every addition that uses it, within one generator."""
+
+    def __init__(self, a: Value, b: Any) -> None:
+        super().__init__((a * b).ir, a.dtype)  # dropped by LLVM if only additions follow
+        self._factors = a, b
+
+    def __neg__(self) -> Value:
+        return Product(-self._factors[0], self._factors[1])
+
+    def __add__(self, other: Any) -> Value:
+        return fma(*self._factors, other)
+
+    def __sub__(self, other: Any) -> Value:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    __radd__ = __add__
 
 
 @generator
@@ -147,18 +175,18 @@ def deinterleave(value: Value) -> tuple[Value, Value]:
 
 
 @generator
-def transpose(rows: Sequence[Value]) -> tuple[Value, ...]:
-    """Transpose n vectors in blocks of n x n lanes; n is a power of two that divides the lanes.
+def transpose(rows: Sequence[Value], unit: int = 1) -> tuple[Value, ...]:
+    """Transpose n vectors in blocks of n x n items of `unit` lanes; n is a power of two.
 
     With n = lanes that is the whole square; with a granule's worth, only cheap shuffles are used.
     """
     count, lanes = len(rows), _lanes(rows[0])
-    granule = min(count, GRANULE_BYTES // rows[0].dtype.itemsize)
+    near = min(count, GRANULE_BYTES // (rows[0].dtype.itemsize * unit))  # items in a granule
     result = list(rows)
-    for first in range(0, count, granule):
-        result[first : first + granule] = _zip_rounds(rows[first : first + granule], lanes, 1)
-    for first in range(granule):
-        result[first::granule] = _zip_rounds(result[first::granule], lanes, granule)
+    for first in range(0, count, near):
+        result[first : first + near] = _zip_rounds(rows[first : first + near], lanes, unit)
+    for first in range(near):
+        result[first::near] = _zip_rounds(result[first::near], lanes, near * unit)
     return tuple(result)
 
 

@@ -8,6 +8,8 @@ from dynops.lang.functions import generator
 from dynops.lang.pointers import Bytes, Pointer, Record, field, load, local_pointers, store
 from dynops.lang.values import BOOL, INT32, INT64, TARGET, Value, emit, intrinsic, lift, llvm_type
 
+CACHE_LINE = 64  # bytes
+
 VOID = ir.VoidType()
 WORD_TYPE = llvm_type(INT64)
 
@@ -69,10 +71,11 @@ def pause() -> None:
 
 
 @generator
-def prefetch(address: Bytes) -> None:
-    """Start loading a cache line into L2. Any address is safe."""
-    for_reading, keep_in_l2, as_data = (lift(flag, INT32).ir for flag in (0, 2, 1))
-    intrinsic("llvm.prefetch.p0", VOID, address.ir, for_reading, keep_in_l2, as_data)
+def prefetch(address: Bytes, for_writing: bool = False) -> None:
+    """Start loading a cache line. Any address is safe."""
+    nearest_cache, as_data = 3, 1
+    flags = (lift(flag, INT32).ir for flag in (for_writing, nearest_cache, as_data))
+    intrinsic("llvm.prefetch.p0", VOID, address.ir, *flags)
 
 
 @generator

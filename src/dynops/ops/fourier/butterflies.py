@@ -5,20 +5,21 @@ ready, which keeps few values live. Every input is read before the first output 
 butterfly can work in place.
 """
 
-import math
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
-from dynops.ops.fourier.complexes import Complex
+from dynops.ops.fourier.complexes import Complex, Pairs
 from dynops.ops.fourier.radices import prime_factors
 from dynops.ops.fourier.roots import unit_roots
 
-Inputs = Callable[[int], Complex]
-Outputs = Iterator[tuple[int, Complex]]
+Z = TypeVar("Z", Complex, Pairs)
+Inputs = Callable[[int], Z]
+Outputs = Iterator[tuple[int, Z]]
 
 
-def dft(n: int, x: Inputs) -> Outputs:
+def dft(n: int, x: Inputs[Z]) -> Outputs[Z]:
     """Yields (k, X[k]) for every k, in the order in which they are computed."""
     primes = prime_factors(n)
     if n == 2:
@@ -37,7 +38,7 @@ def _root(k: int, n: int) -> complex:
     return complex(unit_roots(np.array(k), n))
 
 
-def _odd_prime(n: int, x: Inputs) -> Outputs:
+def _odd_prime(n: int, x: Inputs[Z]) -> Outputs[Z]:
     """Inputs j and n - j share a cosine and have opposite sines, which halves the products."""
     sums, differences = {}, {}
     for j in range(1, n // 2 + 1):
@@ -48,14 +49,14 @@ def _odd_prime(n: int, x: Inputs) -> Outputs:
     for k in sums:
         cosines, sines = first, differences[1].scaled(-_root(k, n).imag)
         for j in sums:
-            cosines = cosines.plus_scaled(sums[j], _root(j * k, n).real)
+            cosines += sums[j].scaled(_root(j * k, n).real)
             if j > 1:
-                sines = sines.plus_scaled(differences[j], -_root(j * k, n).imag)
+                sines += differences[j].scaled(-_root(j * k, n).imag)
         yield k, cosines + sines
         yield n - k, cosines - sines
 
 
-def _good_thomas(inner: int, outer: int, x: Inputs) -> Outputs:
+def _good_thomas(inner: int, outer: int, x: Inputs[Z]) -> Outputs[Z]:
     """Coprime lengths need no twiddles between them: the Chinese remainder theorem does it."""
     n = inner * outer
     columns = [_column(inner, x, n, start=j * inner, step=outer) for j in range(outer)]
@@ -65,7 +66,7 @@ def _good_thomas(inner: int, outer: int, x: Inputs) -> Outputs:
             yield index[low, high], value
 
 
-def _cooley_tukey(inner: int, outer: int, x: Inputs) -> Outputs:
+def _cooley_tukey(inner: int, outer: int, x: Inputs[Z]) -> Outputs[Z]:
     n = inner * outer
     columns = [_column(inner, x, n, start=j, step=outer) for j in range(outer)]
     for low in range(inner):
@@ -74,15 +75,19 @@ def _cooley_tukey(inner: int, outer: int, x: Inputs) -> Outputs:
             yield low + inner * high, value
 
 
-def _column(length: int, x: Inputs, n: int, start: int, step: int) -> dict[int, Complex]:
+def _column(length: int, x: Inputs[Z], n: int, start: int, step: int) -> dict[int, Z]:
     return dict(dft(length, lambda j: x((start + j * step) % n)))
 
 
-def _rotate(z: Complex, k: int, n: int) -> Complex:
-    """Multiply by a constant root of unity. Quarter turns are free."""
-    if 8 * k % n:
-        return z * _root(k, n)
-    quarters, eighth = divmod(8 * k // n, 2)
-    for _ in range(quarters):
+def _rotate(z: Z, k: int, n: int) -> Z:
+    """Multiply by a constant root of unity: free quarter turns, then at most an eighth either way.
+
+    That rest is cos * (1 - i tan), whose outer factor fuses into the additions that follow.
+    """
+    quarters = (8 * k + n) // (2 * n)
+    rest = _root(4 * k - quarters * n, 4 * n)
+    if rest != 1:
+        z = (z + z.times_minus_i().scaled(-rest.imag / rest.real)).scaled(rest.real)
+    for _ in range(quarters % 4):
         z = z.times_minus_i()
-    return (z + z.times_minus_i()).scaled(math.sqrt(0.5)) if eighth else z
+    return z

@@ -6,7 +6,8 @@ import enum
 from typing import NamedTuple
 
 from dynops.lang import Bytes, Static, Value, generator, simd
-from dynops.lang.simd import Vector, fma
+from dynops.lang.simd import Product, Vector, fma
+from dynops.lang.values import shuffle
 
 
 class Complex(NamedTuple):
@@ -19,8 +20,8 @@ class Complex(NamedTuple):
     def __sub__(self, other: Complex) -> Complex:
         return Complex(self.re - other.re, self.im - other.im)
 
-    def __mul__(self, other: Complex | complex) -> Complex:  # type: ignore[override]
-        re, im = (other.re, other.im) if isinstance(other, Complex) else (other.real, other.imag)
+    def __mul__(self, other: Complex) -> Complex:  # type: ignore[override]
+        re, im = other
         return Complex(fma(self.re, re, -(self.im * im)), fma(self.im, re, self.re * im))
 
     def conjugate(self) -> Complex:
@@ -31,16 +32,61 @@ class Complex(NamedTuple):
         return Complex(self.im, -self.re)
 
     def scaled(self, factor: float) -> Complex:
-        return Complex(self.re * factor, self.im * factor)
-
-    def plus_scaled(self, other: Complex, factor: float) -> Complex:
-        return Complex(fma(other.re, factor, self.re), fma(other.im, factor, self.im))
+        return Complex(Product(self.re, factor), Product(self.im, factor))
 
     def reversed(self) -> Complex:
         return Complex(simd.reverse(self.re), simd.reverse(self.im))
 
     def interleaved(self) -> Value:
         return simd.interleave(self.re, self.im)
+
+
+class Pairs(NamedTuple):
+    """Complex numbers as they are in an array: real and imaginary parts alternate in one register."""
+
+    vector: Vector
+    unscaled: Value
+    factors: tuple[float, float] = (1, 1)  # of each part; a chain of them costs a single product
+
+    @property
+    def value(self) -> Value:
+        if self.factors == (1, 1):
+            return self.unscaled
+        return Product(self.unscaled, self.vector.repeating(*self.factors))
+
+    def __add__(self, other: Pairs) -> Pairs:  # type: ignore[override]
+        return Pairs(self.vector, self.value + other.value)
+
+    def __sub__(self, other: Pairs) -> Pairs:
+        return Pairs(self.vector, self.value - other.value)
+
+    def times_minus_i(self) -> Pairs:
+        return Pairs(self.vector, _pick(self.unscaled, 1, 0), (self.factors[1], -self.factors[0]))
+
+    def scaled(self, factor: float) -> Pairs:
+        return Pairs(
+            self.vector, self.unscaled, (self.factors[0] * factor, self.factors[1] * factor)
+        )
+
+    def weighed(self, weighting: Weighting, weights: Pairs) -> Pairs:
+        if weighting is Weighting.PARTS:
+            return Pairs(self.vector, Product(self.value, weights.value))
+        straight = self.value * _pick(weights.value, 0, 0)
+        crossed = _pick(self.value, 1, 0) * _pick(weights.value, 1, 1)
+        if weighting is Weighting.CONJUGATE:
+            return Pairs(self.vector, fma(straight, self.vector.repeating(1, -1), crossed))
+        return Pairs(self.vector, fma(crossed, self.vector.repeating(-1, 1), straight))
+
+
+def _pick(pairs: Value, *parts: int) -> Value:
+    picks = [pair + part for pair in range(0, pairs.lanes or 0, 2) for part in parts]
+    return shuffle(pairs, pairs, picks)
+
+
+def load_weighed(vector: Vector, weighting: Weighting, source: Bytes, weights: Bytes) -> Pairs:
+    return Pairs(vector, vector.load(source)).weighed(
+        weighting, Pairs(vector, vector.load(weights))
+    )
 
 
 @generator
@@ -68,14 +114,6 @@ def broadcast_entry(vector: Vector, table: Bytes, index: int) -> Complex:
     return Complex(vector.broadcast(entry), vector.broadcast(entry + vector.itemsize))
 
 
-@generator
-def scatter(address: Bytes, step: int, imag_offset: int, z: Complex) -> None:
-    """Store the lanes `step` bytes apart: the slow way, for any strides."""
-    for lane in range(z.re.lanes or 0):
-        simd.store(address + lane * step, z.re[lane])
-        simd.store(address + lane * step + imag_offset, z.im[lane])
-
-
 class Weighting(Static, enum.Enum):
     """How a point is multiplied by its weight."""
 
@@ -85,11 +123,6 @@ class Weighting(Static, enum.Enum):
 
     def __str__(self) -> str:
         return self.name.lower()
-
-    def apply(self, z: Complex, weight: Complex) -> Complex:
-        if self is Weighting.PARTS:
-            return Complex(z.re * weight.re, z.im * weight.im)
-        return (z.conjugate() if self is Weighting.CONJUGATE else z) * weight
 
 
 @generator

@@ -3,6 +3,8 @@
 Every lane holds an independent transform, so there are no shuffles and a twiddle is one number.
 """
 
+import math
+
 import numpy as np
 
 from dynops.core.dtypes import Array
@@ -13,13 +15,15 @@ from dynops.ops.fourier import roots
 from dynops.ops.fourier.butterflies import dft
 from dynops.ops.fourier.complexes import Complex, broadcast_entry, load_point, store_point
 from dynops.ops.fourier.schedule import Passes
-from dynops.ops.fourier.stages import Stage, Tile, stage
+from dynops.ops.fourier.stages import Stage, Tile, look_ahead, stage
 
 
 class Pass(Stage):
     """Joins `radix` transforms of `span` points into one, `blocks` times over."""
 
     buffer: int
+    buffer_pitch: int  # to the next buffer, if the tile's frames fill several
+    frames_per_buffer: int
     blocks: int
     span: int
     leg_stride: int
@@ -41,38 +45,50 @@ def butterfly(vector: Vector, radix: int, at: Bytes, stride: int, twiddles: Byte
 @kernel
 def first_pass(stage: Pass, tile: Tile, *, vector: Vector, radix: int) -> None:
     """Its legs are single points, side by side, and need no twiddles."""
-    point = 2 * vector.nbytes
-    at = tile.scratch + stage.buffer
-    for _ in range(stage.blocks):
-        butterfly(vector, radix, at, point, None)
-        at += radix * point
+    point, ahead, step = 2 * vector.nbytes, tile.next_write, tile.write_step
+    frame, start = 0, tile.scratch + stage.buffer
+    while frame < tile.frames:
+        for block in range(stage.blocks):
+            butterfly(vector, radix, start + block * radix * point, point, None)
+            ahead = look_ahead(vector, radix, ahead, step, True)
+        frame += stage.frames_per_buffer
+        start += stage.buffer_pitch
+    tile.next_write = ahead
 
 
 @kernel
 def twiddled_pass(stage: Pass, tile: Tile, *, vector: Vector, radix: int) -> None:
-    start, stride = tile.scratch + stage.buffer, stage.leg_stride
-    for block in range(stage.blocks):
-        at, twiddles = start + block * radix * stride, stage.twiddles
-        for _ in range(stage.span):
-            butterfly(vector, radix, at, stride, twiddles)
-            at += 2 * vector.nbytes
-            twiddles += (radix - 1) * 2 * vector.itemsize
+    stride, ahead, step = stage.leg_stride, tile.next_write, tile.write_step
+    frame, start = 0, tile.scratch + stage.buffer
+    while frame < tile.frames:
+        for block in range(stage.blocks):
+            at, twiddles = start + block * radix * stride, stage.twiddles
+            for _ in range(stage.span):
+                butterfly(vector, radix, at, stride, twiddles)
+                ahead = look_ahead(vector, radix, ahead, step, True)
+                at += 2 * vector.nbytes
+                twiddles += (radix - 1) * 2 * vector.itemsize
+        frame += stage.frames_per_buffer
+        start += stage.buffer_pitch
+    tile.next_write = ahead
 
 
-def pass_stages(passes: Passes, buffer: int) -> list[Packed]:
+def pass_stages(passes: Passes, buffer: int, frames_per_buffer: int) -> list[Packed]:
     """Padded legs are finished one by one, each while it is in L1, before the last pass."""
 
     def one_pass(index: int, start: int, points: int) -> Packed:
-        radix, span = passes.radices[index], int(np.prod(passes.radices[:index]))
+        radix, span = passes.radices[index], math.prod(passes.radices[:index])
         is_last = index == len(passes.radices) - 1
         return stage(
             twiddled_pass if index else first_pass,
             Pass,
             buffer=start,
+            buffer_pitch=passes.nbytes,
+            frames_per_buffer=frames_per_buffer,
             blocks=points // (radix * span),
             span=span,
             leg_stride=passes.leg_stride if is_last else span * passes.point_bytes,
-            twiddles=roots.twiddles(span, radix, 1, passes.vector.dtype) if index else None,
+            twiddles=roots.twiddles(span, radix, passes.vector.dtype) if index else None,
             vector=passes.vector,
             radix=radix,
         )

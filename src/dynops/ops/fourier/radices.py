@@ -1,7 +1,6 @@
 """Which radices make up a length. The choice depends on the length alone."""
 
 import functools
-import math
 
 # Cycles for one point of one twiddled pass, measured on AVX2 with the buffer in L1.
 RADIX_CYCLES = {
@@ -46,12 +45,3 @@ def fast_length(least: int) -> int:
     odd_parts = [3**b * 5**c for b in range(4) for c in range(4)]
     lengths = [odd << ((least - 1) // odd).bit_length() for odd in odd_parts]
     return min(lengths, key=lambda n: n * cycles_per_point(choose_radices(n)))
-
-
-def near_square(n: int) -> tuple[int, int]:
-    """A smooth length as the product of two that are as close as can be."""
-    divisors = {1}
-    for prime in prime_factors(n):
-        divisors |= {divisor * prime for divisor in divisors}
-    smaller = max(divisor for divisor in divisors if divisor <= math.isqrt(n))
-    return smaller, n // smaller

@@ -25,10 +25,10 @@ def unit_roots(k: Array, n: int) -> Array:
 
 
 @table
-def twiddles(rows: int, columns: int, first_column: int, real: DType) -> Array:
-    """What joins `columns` transforms of length `rows`: root(row * column), from a column on."""
-    exponents = np.outer(np.arange(rows), np.arange(first_column, columns))
-    return unit_roots(exponents, rows * columns).astype(complex_dtype(real))
+def twiddles(span: int, radix: int, real: DType) -> Array:
+    """What joins `radix` transforms of length `span`: a row for each butterfly, without leg 0."""
+    exponents = np.outer(np.arange(span), np.arange(1, radix))
+    return unit_roots(exponents, span * radix).astype(complex_dtype(real))
 
 
 @table

@@ -3,21 +3,33 @@
 Each compiles once for a dtype and a building block. A new FFT length is only a new list.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from dynops.lang import Bytes, Mutable, Packed, Pointer, Record, inline, pack
+from dynops.core.tiling import ceil_div
+from dynops.lang import Bytes, Mutable, Packed, Pointer, Record, generator, inline, pack
 from dynops.lang.kernel import Kernel
 from dynops.lang.pointers import address_of, fields
-from dynops.lang.system import call
+from dynops.lang.simd import Vector
+from dynops.lang.system import CACHE_LINE, call, prefetch
+
+Offsets = Callable[[str], int]  # where a named region starts in the scratch
+
+MAX_FRAMES = 16  # in a tile: the lanes of the widest vector
 
 
 class Tile(Mutable):
-    """What the stages work on. The lists have one entry for each frame of the tile."""
+    """What the stages work on. The lists repeat a frame where a bundle has lanes to spare."""
 
+    frames: int
     sources: Pointer[Bytes]  # contiguous samples, in the compute dtype
     targets: Pointer[Bytes]  # where bin 0 goes
     weights: Bytes  # one complex entry for each point of a frame
     scratch: Bytes  # this thread's; stages hold offsets into it
+    next_write: Bytes  # how far the output has been prefetched
+    write_step: int  # how far that moves on for each point that a stage handles
+    next_read: Bytes  # the same for the samples that the next tile will be the first to read
+    read_step: int
 
 
 class Stage(Record):
@@ -32,14 +44,22 @@ class BinLayout(NamedTuple):
     stride: int  # from bin to bin
     imag_offset: int  # from a real part to its imaginary part
 
-    def is_dense(self, itemsize: int) -> bool:
-        return self == (2 * itemsize, itemsize)
-
 
 def stage(kernel: Kernel, record: type[Stage], **arguments: Any) -> Packed:
     """The arguments that are not fields of the record are the kernel's compile-time constants."""
     values = {name: arguments.pop(name) for name in fields(record) if name != "routine"}
     return pack(record, routine=kernel.compile(**arguments), **values)
+
+
+@generator
+def look_ahead(vector: Vector, points: int, at: Bytes, step: int, for_writing: bool) -> Bytes:
+    """Prefetch the share of memory that goes with `points` points, and return where that ends.
+
+    A little in every loop keeps memory busy while the core computes; a burst would stall it.
+    """
+    for line in range(ceil_div(points * vector.nbytes, CACHE_LINE)):  # half the points' own bytes
+        prefetch(at + line * CACHE_LINE, for_writing)
+    return at + points * step
 
 
 @inline

@@ -1,16 +1,20 @@
-"""Stages that take a finished buffer of points to the lanes' spectra, untangling on the way."""
+"""The last stage of a bundle: from each lane to its frame's spectrum, untangling on the way."""
 
 from collections.abc import Sequence
 
 from dynops.lang import Bytes, Int32, Packed, Pointer, generator, inline, kernel, simd
 from dynops.lang.pointers import address_of
 from dynops.lang.simd import Vector
+from dynops.lang.system import prefetch
+from dynops.ops.fourier import roots
 from dynops.ops.fourier.complexes import Complex, broadcast_entry, load_point, untangle
 from dynops.ops.fourier.loads import lane_pointers
-from dynops.ops.fourier import roots
 from dynops.ops.fourier.passes import output_places
-from dynops.ops.fourier.schedule import Passes
-from dynops.ops.fourier.stages import BinLayout, Stage, Tile, stage
+from dynops.ops.fourier.schedule import Schedule
+from dynops.ops.fourier.stages import BinLayout, Stage, Tile, look_ahead, stage
+
+# Rows are not aligned, so a wider store would nearly always straddle two cache lines.
+ROW_STORE_BYTES = 32
 
 Run = tuple[int, Sequence[Complex]]  # the number of a bin, then it and those after it
 
@@ -68,9 +72,12 @@ def transpose_out(
 def store_rows(stage: Store, tile: Tile, *, vector: Vector, packed: bool, width: int) -> None:
     """Each lane writes a dense row, at `tile.targets[lane]`, `width` bins at a time."""
     rows, buffer = lane_pointers(vector, tile.targets), tile.scratch + stage.buffer
-    first = 0
+    first, ahead, step = 0, tile.next_read, tile.read_step
     while first + width <= stage.count:
         transpose_out(vector, packed, width, stage, buffer, rows, first)
+        ahead = look_ahead(vector, width, ahead, step, False)
+        if packed:
+            ahead = look_ahead(vector, width, ahead, step, False)
         first += width
     for last in range(first, stage.count):
         transpose_out(vector, packed, 1, stage, buffer, rows, last)
@@ -87,6 +94,7 @@ def store_adjacent(
 ) -> None:
     for k, (z,) in finish_bins(vector, packed, 1, stage, buffer, first):
         simd.store(target + k * stage.bin_stride, z.interleaved())
+        prefetch(target + k * stage.bin_stride + (4 * vector.nbytes - 1), True)  # the next tile's
 
 
 @generator
@@ -106,18 +114,23 @@ def store_apart(
 
 
 @inline
-def lanes_adjacent(vector: Vector, targets: Pointer[Bytes]) -> bool:
-    for lane in range(1, vector.lanes):
-        if address_of(targets[lane]) != address_of(targets[0]) + lane * 2 * vector.itemsize:
-            return False
-    return True
+def are_adjacent(targets: Pointer[Bytes], count: int, step: int) -> bool:
+    matching = 1
+    while (
+        matching < count
+        and address_of(targets[matching]) == address_of(targets[0]) + matching * step
+    ):
+        matching += 1
+    return matching == count
 
 
 @kernel
 def store_columns(stage: StoreColumns, tile: Tile, *, vector: Vector, packed: bool) -> None:
     """For any strides. Where the lanes' spectra are adjacent columns, it stores whole vectors."""
     targets, buffer = tile.targets, tile.scratch + stage.buffer
-    if stage.imag_offset == vector.itemsize and lanes_adjacent(vector, targets):
+    if stage.imag_offset == vector.itemsize and are_adjacent(
+        targets, vector.lanes, 2 * vector.itemsize
+    ):
         target = targets[0]
         for k in range(stage.count):
             store_adjacent(vector, packed, stage, buffer, target, k)
@@ -126,24 +139,20 @@ def store_columns(stage: StoreColumns, tile: Tile, *, vector: Vector, packed: bo
             store_apart(vector, packed, stage, buffer, targets, k)
 
 
-def store_stage(
-    passes: Passes, buffer: int, points: int, layout: BinLayout, *, packed: bool = False
-) -> Packed:
-    """Store the first `points` points of the buffer; if packed, the bins that they stand for."""
-    vector = passes.vector
+def store_stage(schedule: Schedule, buffer: int, layout: BinLayout) -> Packed:
+    vector, points, packed = schedule.vector, schedule.kept, schedule.packed
     common = {
         "buffer": buffer,
-        "places": output_places(passes, points),
+        "places": output_places(schedule.passes, points),
         "count": points // 2 + 1 if packed else points,
         "points": points,
         "twiddles": roots.untangling_twiddles(2 * points, vector.dtype) if packed else None,
         "vector": vector,
         "packed": packed,
     }
-    if layout.is_dense(vector.itemsize):
-        return stage(
-            store_rows, Store, width=min(vector.lanes, 32 // vector.itemsize) // 2, **common
-        )
+    if schedule.dense:
+        width = min(vector.nbytes, ROW_STORE_BYTES) // schedule.entry_bytes
+        return stage(store_rows, Store, width=width, **common)
     return stage(
         store_columns,
         StoreColumns,

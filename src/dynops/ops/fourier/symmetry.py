@@ -7,7 +7,6 @@ from dynops.ops.fourier.stages import BinLayout, Stage, Tile, stage
 
 
 class Symmetry(Stage):
-    frames: int
     n: int
     mirrored: int  # how many bins after bin 0 have a conjugate to be written
     bin_stride: int
@@ -18,7 +17,7 @@ class Symmetry(Stage):
 def apply_symmetry(stage: Symmetry, tile: Tile, *, single: Vector) -> None:
     """Bin 0 is real, and bin n - k is the conjugate of bin k."""
     stride, imag = stage.bin_stride, stage.imag_offset
-    for frame in range(stage.frames):
+    for frame in range(tile.frames):
         low = tile.targets[frame]
         high = low + stage.n * stride
         simd.store(low + imag, single.splat(0))
@@ -38,7 +37,6 @@ def symmetry_stages(schedule: Schedule, layout: BinLayout, onesided: bool) -> li
         stage(
             apply_symmetry,
             Symmetry,
-            frames=schedule.frames_per_tile,
             n=schedule.n,
             mirrored=0 if onesided else schedule.n - schedule.bins,
             bin_stride=layout.stride,

@@ -24,8 +24,8 @@ CASES = (
     _case(_f32(5, 999), n_fft=256, win_length=99, center=False, align_to_window=True),
     _case(_f32(2, 3000), "hann", n_fft=441, hop_length=500, onesided=False),
     _case(_f32(2, 3000), "hann", n_fft=401),  # a prime
-    _case(_f32(150_000), "hann", n_fft=65536),  # split
-    _case(_f32(150_000), "hann", n_fft=65537),  # a prime, split
+    _case(_f32(150_000), "hann", n_fft=65536),  # far beyond L1
+    _case(_f32(50_000), "hann", n_fft=2 * 10007),  # twice a prime
     _case(Spec((2, 4000), "float16"), "hann", n_fft=400),
     _case(Spec((2, 4000), "float64"), Spec(400, "float64"), n_fft=400),
     _case(Spec((2, 4000), "complex64"), _f32(512), n_fft=512),

@@ -5,11 +5,9 @@ import math
 from dynops.core.dtypes import DType
 from dynops.core.spec import Spec, spec_of
 from dynops.lang import Packed, pack
-from dynops.ops.fourier.bundle import bundle_stages
 from dynops.ops.fourier.complexes import Weighting
-from dynops.ops.fourier.split import split_stages
-from dynops.ops.fourier.stages import BinLayout
 from dynops.ops.fourier.symmetry import symmetry_stages
+from dynops.ops.fourier.transform import transform_stages
 from dynops.ops.stft.framing import (
     PAD_MODES,
     Axis,
@@ -74,22 +72,32 @@ def _transform(tiling: StftTiling) -> Launch:
         weights=tiling.offset("window"),
         staging=tiling.offset("staging"),
         stages=_stages(tiling),
+        frames_per_tile=tiling.schedule.frames_per_tile,
+        **_prefetch_steps(tiling, tiling.output.strides[rank + 1]),
     )
     samples = _samples(tiling, s.signal.dtype, Widening.ZERO)
-    routine = transform_frames.compile(samples=samples, lanes=tiling.schedule.frames_per_tile)
-    return Launch(routine, arguments)
+    return Launch(transform_frames.compile(samples=samples), arguments)
+
+
+def _prefetch_steps(tiling: StftTiling, frame_stride: int) -> dict[str, int]:
+    """Spread a tile's output over all stages but the last, and its new input over the last."""
+    s, schedule = tiling.settings, tiling.schedule
+    most = schedule.vector.nbytes  # as much as a stage prefetches for a point
+    loops = 1 + len(schedule.passes.radices)
+    is_run = schedule.dense and frame_stride == s.bins * schedule.entry_bytes
+    write = math.ceil(frame_stride / schedule.points_per_frame / loops) if is_run else 0
+    read = math.ceil(s.hop * s.signal.strides[-1] / schedule.points_per_frame)
+    return {
+        "write_step": min(write, most),
+        "read_step": max(0, min(read, most)),
+    }
 
 
 def _stages(tiling: StftTiling) -> list[Packed]:
-    s, schedule, strides = tiling.settings, tiling.schedule, tiling.output.strides
-    layout = BinLayout(
-        stride=strides[len(s.batch)] if s.bins > 1 else schedule.entry_bytes,
-        imag_offset=schedule.vector.itemsize if s.return_complex else strides[-1],
-    )
+    s, schedule = tiling.settings, tiling.schedule
     is_complex = isinstance(s.window, Spec) and s.window.dtype.kind == "c"
     weighting = Weighting.COMPLEX if is_complex else Weighting.PARTS
-    build = split_stages if schedule.split else bundle_stages
     return [
-        *build(schedule, weighting, layout, tiling.offset),
-        *symmetry_stages(schedule, layout, s.onesided),
+        *transform_stages(schedule, tiling.offset, weighting, tiling.layout),
+        *symmetry_stages(schedule, tiling.layout, s.onesided),
     ]

@@ -2,7 +2,7 @@
 
 from dynops.lang import Bytes, Pointer, Record, inline, kernel
 from dynops.lang.pointers import address_of, local_pointers, local_record
-from dynops.ops.fourier.stages import Stage, Tile, run_stages
+from dynops.ops.fourier.stages import MAX_FRAMES, Stage, Tile, run_stages
 from dynops.ops.stft.samples import Samples, clear_samples, copy_samples
 
 PAD_MODES = ("reflect", "constant", "replicate", "circular")
@@ -61,6 +61,9 @@ class Framing(Record):
     weights: int  # in the workspace
     staging: int  # in the scratch
     stages: Pointer[Stage]
+    frames_per_tile: int
+    write_step: int
+    read_step: int
 
 
 @inline
@@ -110,12 +113,13 @@ def transform_frames(
     scratch: Bytes,
     *,
     samples: Samples,
-    lanes: int,
 ) -> None:
     tile = local_record(Tile)
-    sources, targets = local_pointers(lanes), local_pointers(lanes)
+    sources, targets = local_pointers(MAX_FRAMES), local_pointers(MAX_FRAMES)
     tile.sources, tile.targets = sources, targets
     tile.weights, tile.scratch = operands.workspace + f.weights, scratch
+    tile.write_step, tile.read_step = f.write_step, f.read_step
+    lanes = f.frames_per_tile
     readable = samples.unchanged and f.stride == samples.nbytes
 
     row, frame = divmod(first * lanes, f.frames)
@@ -144,4 +148,6 @@ def transform_frames(
 
         for spare in range(live, lanes):  # they repeat a frame, and store the same bits again
             sources[spare], targets[spare] = sources[0], targets[0]
+        tile.frames, tile.next_write = live, targets[0]
+        tile.next_read = signal + ((frame - 1) * f.hop - f.pad + f.n_fft) * f.stride
         run_stages(f.stages, tile)

@@ -8,7 +8,9 @@ from dynops.core.dtypes import compute_dtype
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.core.tiling import Region, Step, Tiling, aligned, ceil_div
-from dynops.ops.fourier.schedule import Schedule, schedule_for
+from dynops.lang.simd import Vector
+from dynops.ops.fourier.schedule import Schedule
+from dynops.ops.fourier.stages import BinLayout
 from dynops.ops.stft.settings import Settings, resolve
 
 # All threads' scratch together stays within this, or in proportion for longer frames. It binds
@@ -22,11 +24,18 @@ class StftTiling(Tiling):
     settings: Settings
     schedule: Schedule
     output: Spec
+    layout: BinLayout
 
 
 def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> StftTiling:
     s = resolve(call)
-    schedule = schedule_for(s.n_fft, s.real, compute_dtype(s.signal.dtype), device)
+    real, strides = compute_dtype(s.signal.dtype), outputs[0].strides
+    layout = BinLayout(
+        stride=strides[len(s.batch)] if s.bins > 1 else 2 * real.itemsize,
+        imag_offset=real.itemsize if s.return_complex else strides[-1],
+    )
+    dense = layout == (2 * real.itemsize, real.itemsize)
+    schedule = Schedule(s.n_fft, s.real, Vector(real, device.lanes(real.itemsize)), device, dense)
     per_tile, frame_bytes = schedule.frames_per_tile, schedule.points * schedule.entry_bytes
 
     # Only frames that cannot be read in place pass through "staging".
@@ -51,15 +60,16 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> StftTiling:
             "read frames in place, or stage those that need padding, gathering or a cast",
             "multiply by the window",
             *schedule.describe(),
-            f"store {s.bins} bins of each frame straight to the output",
+            f"store {s.bins} bins of each frame" + (", by way of dense rows" * schedule.via_rows),
         ),
     )
     return StftTiling(
-        strategy="fft, split" if schedule.split else "fft, bundle",
-        why=schedule.why(),
+        strategy=f"fft, {schedule.method.name}",
+        why=schedule.method.why,
         steps=(window, transform),
         regions=(Region("window", frame_bytes), *scratch),
         settings=s,
         schedule=schedule,
         output=outputs[0],
+        layout=layout,
     )

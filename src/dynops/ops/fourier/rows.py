@@ -1,0 +1,122 @@
+"""Stages that work along one frame, held as an ordinary complex array: a row."""
+
+from typing import NamedTuple
+
+from dynops.core.dtypes import Array
+from dynops.lang import Bytes, Packed, generator, inline, kernel, simd
+from dynops.lang.pointers import address_of
+from dynops.lang.simd import Vector
+from dynops.ops.fourier import roots
+from dynops.ops.fourier.complexes import Weighting, load_interleaved, load_weighed, untangle
+from dynops.ops.fourier.schedule import Schedule
+from dynops.ops.fourier.stages import Stage, Tile, stage
+
+OF_THE_TILE = -1  # in place of an offset into the scratch: the frame's own source or target
+
+
+class Source(NamedTuple):
+    """A row to read, and what to multiply it by."""
+
+    offset: int
+    weights: Array | None  # None for the tile's own: the window
+    weighting: Weighting
+
+
+class Weighed(Stage):
+    source: int
+    weights: Bytes
+
+
+@inline
+def source_row(stage: Weighed, tile: Tile, frame: int) -> tuple[Bytes, Bytes]:
+    source = tile.sources[frame] if stage.source == OF_THE_TILE else tile.scratch + stage.source
+    return source, stage.weights if address_of(stage.weights) else tile.weights
+
+
+@inline
+def target_row(target: int, tile: Tile, frame: int) -> Bytes:
+    return tile.targets[frame] if target == OF_THE_TILE else tile.scratch + target
+
+
+class WeighRow(Weighed):
+    target: int
+    count: int
+    zeros: int  # how many follow the weighed entries
+
+
+@generator
+def weigh(
+    vector: Vector, weighting: Weighting, target: Bytes, source: Bytes, weights: Bytes
+) -> None:
+    simd.store(target, load_weighed(vector, weighting, source, weights).value)
+
+
+@kernel
+def weigh_row(stage: WeighRow, tile: Tile, *, vector: Vector, weighting: Weighting) -> None:
+    source, weights = source_row(stage, tile, 0)
+    target, single = target_row(stage.target, tile, 0), vector.with_lanes(2)
+    at, end = 0, stage.count * single.nbytes
+    while at + vector.nbytes <= end:
+        weigh(vector, weighting, target + at, source + at, weights + at)
+        at += vector.nbytes
+    while at < end:
+        weigh(single, weighting, target + at, source + at, weights + at)
+        at += single.nbytes
+    for zero in range(stage.zeros):
+        simd.store(target + end + zero * single.nbytes, single.splat(0))
+
+
+def weigh_stage(vector: Vector, source: Source, target: int, count: int, zeros: int = 0) -> Packed:
+    return stage(
+        weigh_row,
+        WeighRow,
+        source=source.offset,
+        weights=source.weights,
+        target=target,
+        count=count,
+        zeros=zeros,
+        vector=vector,
+        weighting=source.weighting,
+    )
+
+
+class UntangleRow(Stage):
+    source: int
+    points: int
+    twiddles: Bytes
+
+
+@generator
+def untangle_entries(vector: Vector, stage: UntangleRow, target: Bytes, row: Bytes, k: int) -> None:
+    """The partners of rising bins fall, so their lanes are reversed on the way in and out."""
+    entry = 2 * vector.itemsize
+    low, high = k * entry, (stage.points - k - (vector.lanes - 1)) * entry
+    rising, falling = untangle(
+        load_interleaved(vector, row + low),
+        load_interleaved(vector, row + high).reversed(),
+        load_interleaved(vector, stage.twiddles + low),
+    )
+    simd.store(target + low, rising.interleaved())
+    simd.store(target + high, falling.reversed().interleaved())
+
+
+@kernel
+def untangle_row(stage: UntangleRow, tile: Tile, *, vector: Vector) -> None:
+    row, target, single = tile.scratch + stage.source, tile.targets[0], vector.with_lanes(2)
+    simd.store(row + stage.points * single.nbytes, single.load(row))  # entry 0 is its own partner
+    pairs = stage.points // 2 + 1
+    for start in range(0, pairs, vector.lanes):
+        first = min(start, pairs - vector.lanes)  # a ragged end overlaps the vector before
+        untangle_entries(vector, stage, target, row, first)
+
+
+def untangle_stage(schedule: Schedule, source: int) -> Packed:
+    """From the half-length complex transform, in a row of the scratch, to the real frame's bins."""
+    return stage(
+        untangle_row,
+        UntangleRow,
+        source=source,
+        points=schedule.points,
+        twiddles=roots.untangling_twiddles(schedule.n, schedule.vector.dtype),
+        vector=schedule.vector,
+    )
