@@ -102,6 +102,9 @@ def build_module(
 
     module = ir.Module(entry)
     wrapper = ir.Function(module, ir.FunctionType(ir.VoidType(), map(storage_type, kinds)), entry)
+    # Otherwise spilled vectors straddle cache lines, or pages, depending on the caller's stack.
+    wrapper.attributes.add("nounwind")
+    wrapper.attributes.alignstack = 64
     builder = ir.IRBuilder(wrapper.append_basic_block())
     values = [
         to_machine(context, builder, *pair) for pair in zip(constant_types, constants, strict=True)
