@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from dynops.api.registry import find_operator
-from dynops.core import tables
 from dynops.core.errors import Error
-from dynops.core.lru import Lru
 from dynops.core.operator import Operator
 from dynops.core.prototype import Operand
 from dynops.core.spec import Spec, spec_of
+from dynops.core.tables import Dependents
 from dynops.runtime.arrays import as_array, like
 from dynops.runtime.plan import Plan, as_outs
 from dynops.runtime.threads import checked_count, get_num_threads
 
-PLAN_CACHE_ENTRIES = 256
+PLANS: Dependents[Plan] = Dependents(entries=256)
 
 
 def plan(
@@ -64,52 +63,36 @@ def _as_spec(value: Any, operator: str, name: str, *, written: bool = False) -> 
     return spec_of(as_array(value, operator, name, written=written))
 
 
-class _PlanCache:
-    """Recent plans. None may keep alive a table that the table budget has let go."""
-
-    def __init__(self) -> None:
-        self.plans: Lru[Plan] = Lru(PLAN_CACHE_ENTRIES)
-        self.table_drops = 0
-        tables.drop_listeners.append(self._on_table_drop)
-
-    def _on_table_drop(self) -> None:
-        self.table_drops += 1
-        self.plans.clear()
-
-
-CACHE = _PlanCache()
-
-
 def call(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], out: Any) -> Any:
     """Look up or make the plan for these arguments, and run it."""
     prototype, name, threads = operator.prototype, operator.name, get_num_threads()
     # 400.0 == 400 and 1 == True, but only one of each is valid: so the key holds types too.
-    key = [operator, threads, *attributes.values(), *map(type, attributes.values())]
+    parts = [operator, threads, *attributes.values(), *map(type, attributes.values())]
     arrays = []
     try:
         for operand, value in zip(prototype.inputs, inputs, strict=True):
             if _is_absent_or_preset(operand, value):
-                key.append(value)
+                parts.append(value)
             else:
                 value = as_array(value, name, operand.name)
-                key.append((value.shape, value.dtype, value.strides))
+                parts.append((value.shape, value.dtype, value.strides))
             arrays.append(value)
         for value in () if out is None else as_outs(name, out, len(prototype.outputs)):
             value = as_array(value, name, "out", written=True)
-            key.append((value.shape, value.dtype, value.strides))
+            parts.append((value.shape, value.dtype, value.strides))
     except Error:
         prototype.bind(inputs, attributes)  # a missing argument is reported before all else
         raise
 
+    def make() -> Plan:
+        return _make_plan(operator, arrays, attributes, out, threads)
+
     try:
-        found = CACHE.plans.get(tuple(key))
-    except TypeError:  # an unhashable attribute, such as a 0-d array: phase one will judge it
-        found = _make_plan(operator, arrays, attributes, out, threads)
-    if found is None:
-        drops = CACHE.table_drops
-        found = _make_plan(operator, arrays, attributes, out, threads)
-        if CACHE.table_drops == drops:
-            CACHE.plans.put(tuple(key), found)
+        hash(key := tuple(parts))
+    except TypeError:  # an attribute such as a 0-d array: phase one will judge it
+        found = make()
+    else:
+        found = PLANS.get(key, make)
 
     result = found.run(*arrays, out=out)
     if out is not None:

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dynops.core import limits
@@ -74,7 +74,10 @@ def host_target() -> Target:
 
 
 @functools.cache
-def host_device() -> Device:
+def host_device(cores: int | None = None) -> Device:
+    """This machine, with all the cores that the process may use or with the given number."""
+    if cores is not None:
+        return replace(host_device(), cores=cores)
     target, caches = host_target(), ASSUMED_CACHE_BYTES | _data_caches()
     bits = os.environ.get("DYNOPS_VECTOR_BITS") or str(target.vector_bits)
     if bits not in map(str, VECTOR_BITS):

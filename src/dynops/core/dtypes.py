@@ -1,5 +1,6 @@
 """Element types: their names, and the type that each is computed in."""
 
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +17,8 @@ COMPLEXES = ("complex64", "complex128")
 
 def as_dtype(value: Any) -> DType:
     """The NumPy dtype for a name, a NumPy type or a torch dtype."""
+    if isinstance(value, np.dtype):
+        return value
     if type(value).__module__ == "torch":
         value = str(value).removeprefix("torch.")
     if isinstance(value, str) and value == "bfloat16":
@@ -32,11 +35,18 @@ def as_dtype(value: Any) -> DType:
     raise InvalidTypeError(f"{value!r} is not a dtype. Use a name such as 'float32'.")
 
 
+@functools.lru_cache(256)
+def name_of(dtype: DType) -> str:
+    """`dtype.name`, which NumPy takes microseconds to work out. Byte order is no part of it."""
+    return dtype.name
+
+
 def parts(dtype: DType) -> int:
     """How many real numbers make one element."""
     return 2 if dtype.kind == "c" else 1
 
 
+@functools.cache
 def part_dtype(dtype: DType) -> DType:
     """The dtype of an element's real part, in the same byte order."""
     if dtype.kind != "c":
@@ -44,11 +54,13 @@ def part_dtype(dtype: DType) -> DType:
     return np.dtype(f"{dtype.byteorder}f{dtype.itemsize // 2}")
 
 
+@functools.cache
 def compute_dtype(dtype: DType) -> DType:
     """The native real dtype that arithmetic on `dtype` uses: float32 for halves."""
     return np.dtype(f"f{max(4, part_dtype(dtype).itemsize)}")
 
 
+@functools.cache
 def complex_dtype(real: DType) -> DType:
     """The complex dtype whose parts are `real`."""
     return np.dtype(f"c{2 * real.itemsize}")

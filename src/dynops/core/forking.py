@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
 
 
 def hold_across_fork(lock: threading.RLock) -> threading.RLock:
@@ -23,3 +26,15 @@ def hold_across_fork(lock: threading.RLock) -> threading.RLock:
 def in_forked_child(reset: Callable[[], None]) -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=reset)
+
+
+class cached_property(Generic[T]):
+    """As in `functools`, but without the lock that Python 3.11 gives it, which `fork` can strand."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.func = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        value: T = vars(instance).setdefault(self.func.__name__, self.func(instance))
+        return value

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dynops.core.dtypes import name_of
 from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.spec import Spec, may_overlap_itself
 
@@ -99,7 +100,7 @@ class Prototype:
         return Call(MappingProxyType(specs), MappingProxyType(attributes))
 
     def _check_dtype(self, operand: Operand, spec: Spec) -> None:
-        if spec.dtype.name not in operand.dtypes:
+        if name_of(spec.dtype) not in operand.dtypes:
             raise InvalidTypeError(
                 f"{self.name}: {operand.name} has dtype {spec.dtype}, but must be "
                 f"{_either(operand.dtypes)}. {operand.dtype_hint}".rstrip()
@@ -129,17 +130,16 @@ class Prototype:
     def _check_attribute(self, attribute: Attribute, value: Any) -> Any:
         if value is None:
             return attribute.default
-        culprit = f"{self.name}: {attribute.name}={value!r}"
         try:
             value = _CONVERTERS[attribute.type](value)
         except TypeError:
             kind = {int: "an integer", bool: "True or False", str: "a string"}[attribute.type]
-            raise InvalidTypeError(f"{culprit} must be {kind}.") from None
+            raise InvalidTypeError(f"{self.name}: {attribute.name}={value!r} must be {kind}.") from None
         if attribute.minimum is not None and value < attribute.minimum:
             way_out = "" if attribute.required else " For the default, leave it out or pass None."
-            raise InvalidValueError(f"{culprit} must be at least {attribute.minimum}.{way_out}")
+            raise InvalidValueError(f"{self.name}: {attribute.name}={value!r} must be at least {attribute.minimum}.{way_out}")
         if attribute.choices and value not in attribute.choices:
-            raise InvalidValueError(f"{culprit} must be {_either(map(repr, attribute.choices))}.")
+            raise InvalidValueError(f"{self.name}: {attribute.name}={value!r} must be {_either(map(repr, attribute.choices))}.")
         return value
 
 

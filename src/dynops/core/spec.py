@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,13 @@ class Spec:
     shape: tuple[int, ...]
     dtype: DType
     strides: tuple[int, ...]
+    _extent: tuple[int, int] = field(compare=False)
 
     def __init__(
         self, shape: int | Sequence[int], dtype: Any, strides: Sequence[int] | None = None
     ) -> None:
         shape, dtype = _integers("shape", shape), as_dtype(dtype)
-        if any(length < 0 for length in shape):
+        if min(shape, default=0) < 0:
             raise InvalidValueError(f"Spec: shape={shape} has a negative length.")
         dense = c_strides(shape, dtype.itemsize)
         given = dense if strides is None else _integers("strides", strides)
@@ -38,11 +40,11 @@ class Spec:
             raise InvalidValueError(
                 f"Spec: strides={given} needs one entry for each axis of shape={shape}."
             )
-        used = [length > 1 and 0 not in shape for length in shape]
-        canonical = tuple(g if u else d for g, d, u in zip(given, dense, used, strict=True))
-        object.__setattr__(self, "shape", shape)
-        object.__setattr__(self, "dtype", dtype)
-        object.__setattr__(self, "strides", canonical)
+        if 0 in shape:
+            given = dense
+        elif 1 in shape and given != dense:
+            given = tuple(d if n == 1 else g for n, g, d in zip(shape, given, dense, strict=True))
+        vars(self).update(shape=shape, dtype=dtype, strides=given, _extent=_extent(shape, given, dtype))
 
     def __repr__(self) -> str:
         dense = self.strides == c_strides(self.shape, self.dtype.itemsize)
@@ -63,7 +65,7 @@ class Spec:
 
     def empty(self) -> Array:
         """A new, uninitialised NumPy array with this shape, dtype and these strides."""
-        low, high = extent(self)
+        low, high = self._extent
         return np.ndarray(self.shape, self.dtype, allocate(high - low), -low, self.strides)
 
 
@@ -75,18 +77,30 @@ def allocate(nbytes: int) -> Array:
         raise OutOfMemoryError(f"{show_bytes(nbytes)} of memory cannot be allocated.") from None
 
 
+def address(array: Array) -> int:
+    """`array.ctypes.data` at a fifth of the cost: the word that NumPy's PyArray_DATA reads."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
 def spec_of(array: Array) -> Spec:
     return Spec(array.shape, array.dtype, array.strides)
 
 
 def c_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides = [itemsize]
+    for length in shape[:0:-1]:
+        strides.append(strides[-1] * length)
+    return tuple(strides[::-1]) if shape else ()
 
 
 def extent(spec: Spec) -> tuple[int, int]:
     """The half-open range of bytes that the array spans, from the address of its first element."""
-    low, high = 0, spec.dtype.itemsize
-    for length, stride in zip(spec.shape, spec.strides, strict=True):
+    return spec._extent
+
+
+def _extent(shape: Sequence[int], strides: Sequence[int], dtype: DType) -> tuple[int, int]:
+    low, high = 0, dtype.itemsize
+    for length, stride in zip(shape, strides, strict=True):
         if length == 0:
             return 0, 0
         if stride < 0:

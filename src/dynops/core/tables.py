@@ -2,8 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Callable
-from typing import ParamSpec
+from collections.abc import Callable, Hashable
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
 
 from dynops.core import limits
 from dynops.core.dtypes import Array
@@ -11,21 +11,42 @@ from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.lru import Lru
 
 P = ParamSpec("P")
+V = TypeVar("V")
 
-# A plan keeps its tables alive. Whoever caches plans listens here, and lets them go.
-drop_listeners: list[Callable[[], None]] = []
+
+class Dependents(Generic[V]):
+    """A cache of things that keep tables alive, such as plans. It never defeats the budget.
+
+    It is emptied when a table is dropped, and keeps nothing whose making dropped one.
+    """
+
+    _all: ClassVar[list["Dependents[Any]"]] = []
+
+    def __init__(self, entries: int) -> None:
+        self.entries: Lru[V] = Lru(entries)
+        self._drops = 0
+        self._all.append(self)
+
+    def get(self, key: Hashable, make: Callable[[], V]) -> V:
+        value = self.entries.get(key)
+        if value is None:
+            drops, value = self._drops, make()
+            if self._drops == drops:
+                self.entries.put(key, value)
+        return value
+
+    @classmethod
+    def on_table_drop(cls) -> None:
+        for cache in cls._all:
+            cache._drops += 1
+            cache.entries.clear()
 
 
 def default_budget() -> int:
     return min(8 << 30, limits.usable_memory() // 8)
 
 
-def _announce_drop() -> None:
-    for listener in drop_listeners:
-        listener()
-
-
-TABLES: Lru[Array] = Lru(default_budget(), lambda array: array.nbytes, _announce_drop)
+TABLES: Lru[Array] = Lru(default_budget(), lambda array: array.nbytes, Dependents.on_table_drop)
 
 
 def set_table_budget(nbytes: int | None) -> None:

@@ -14,7 +14,7 @@ Numba is imported only when the compile cache misses.
 from dynops.lang.functions import Static, generator, inline
 from dynops.lang.kernel import Routine, kernel
 from dynops.lang.pointers import Bytes, Int32, Mutable, Pointer, Record
-from dynops.lang.records import Packed, pack
+from dynops.lang.records import Packed, pack, pack_list
 from dynops.lang.values import Value
 
 __all__ = [
@@ -31,4 +31,5 @@ __all__ = [
     "inline",
     "kernel",
     "pack",
+    "pack_list",
 ]

@@ -44,11 +44,12 @@ class Kernel:
     def compile(self, **constants: Any) -> Routine:
         """The routine for these constants: from memory, from the disk cache, or compiled now."""
         values = self._in_order(constants)
-        if values not in self._routines:
-            with _COMPILING:
-                if values not in self._routines:
-                    self._routines[values] = self._load(values)
-        return self._routines[values]
+        if routine := self._routines.get(values):
+            return routine
+        with _COMPILING:
+            if values not in self._routines:
+                self._routines[values] = self._load(values)
+            return self._routines[values]
 
     def assembly(self, target: Target | None = None, **constants: Any) -> str:
         """The machine code as text, to read while tuning."""
@@ -58,9 +59,10 @@ class Kernel:
             return str(backend.target_machine(target).emit_assembly(module))
 
     def _in_order(self, constants: dict[str, Any]) -> tuple[Any, ...]:
-        if constants.keys() != set(self._constants):
+        values = [constants[name] for name in self._constants if name in constants]
+        if not len(values) == len(constants) == len(self._constants):
             raise TypeError(f"{self.function.__name__} needs the constants {self._constants}")
-        return tuple(constants[name] for name in self._constants)
+        return tuple(values)
 
     @functools.cached_property
     def _kinds(self) -> list[Kind]:

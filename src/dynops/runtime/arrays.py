@@ -13,7 +13,7 @@ DLPACK_CPU = 1
 
 def is_tensor(value: Any) -> bool:
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+    return torch is not None and type(value) is not np.ndarray and isinstance(value, torch.Tensor)
 
 
 def as_array(value: Any, operator: str, name: str, *, written: bool = False) -> Array:

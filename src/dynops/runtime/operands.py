@@ -1,25 +1,17 @@
 """The checks that `run` makes on real arrays, before anything is written. They must stay cheap."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidTypeError, InvalidValueError
-from dynops.core.spec import Spec, extent, spec_of
+from dynops.core.spec import Spec, address, extent, spec_of
 
 OVERLAP_EFFORT = 100_000  # for NumPy's exact test, which is exponential at worst
 
-
-class Placed(NamedTuple):
-    """An array, its address, and the half-open range of addresses that it spans."""
-
-    name: str
-    array: Array
-    address: int
-    low: int
-    high: int
+# An array's name, the array, and the half-open range of addresses that it spans.
+Placed = tuple[str, Array, int, int]
 
 
 class Slot:
@@ -45,8 +37,8 @@ class Slot:
                 f"{self._operator}: {self.name} is {spec_of(array)}, but the plan was made for "
                 f"{self.spec}. Make a plan for this shape, dtype and strides."
             )
-        address = array.ctypes.data
-        return Placed(self.name, array, address, address + self._low, address + self._high)
+        start = address(array)
+        return self.name, array, start + self._low, start + self._high
 
 
 def place_workspace(operator: str, array: Array, needed: int) -> Placed:
@@ -60,24 +52,23 @@ def place_workspace(operator: str, array: Array, needed: int) -> Placed:
             f"{operator}: the workspace must be one contiguous block of plain data. "
             "Use numpy.empty(plan.workspace_size, 'uint8')."
         )
-    address = array.ctypes.data
-    return Placed("the workspace", array, address, address, address + needed)
+    return "the workspace", array, address(array), address(array) + needed
 
 
 def check_writable(operator: str, written: Placed, others: Sequence[Placed]) -> None:
-    if not written.array.flags.writeable:
-        raise InvalidValueError(f"{operator}: {written.name} is read-only. Pass a writable array.")
-    for other in others:
-        if max(written.low, other.low) < min(written.high, other.high) and _share(written, other):
+    name, array, low, high = written
+    if not array.flags.writeable:
+        raise InvalidValueError(f"{operator}: {name} is read-only. Pass a writable array.")
+    for other_name, other, other_low, other_high in others:
+        if low < other_high and other_low < high and _share_memory(array, other):
             raise InvalidValueError(
-                f"{operator}: {written.name} overlaps {other.name} in memory. "
-                "Give each its own array."
+                f"{operator}: {name} overlaps {other_name} in memory. Give each its own array."
             )
 
 
-def _share(a: Placed, b: Placed) -> bool:
+def _share_memory(a: Array, b: Array) -> bool:
     """Views that interleave, such as two columns of one array, span the same range but are safe."""
     try:
-        return bool(np.shares_memory(a.array, b.array, max_work=OVERLAP_EFFORT))  # type: ignore[arg-type]
+        return bool(np.shares_memory(a, b, max_work=OVERLAP_EFFORT))  # type: ignore[call-overload]
     except np.exceptions.TooHardError:
         return True

@@ -1,6 +1,5 @@
 """`Plan`: a checked and compiled call, ready to run any number of times from any thread."""
 
-import dataclasses
 import logging
 import struct
 import time
@@ -11,7 +10,7 @@ from dynops.core.device import host_device
 from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.operator import Operator
-from dynops.core.spec import Spec, allocate
+from dynops.core.spec import Spec, address, allocate
 from dynops.core.tiling import ALIGNMENT
 from dynops.runtime.arrays import as_array, like, mark_written
 from dynops.runtime.explain import describe_call, explain
@@ -43,7 +42,7 @@ class Plan:
             layouts = [tuple(outs)]
         elif also_c_order:  # what `numpy.empty(shape)` gives, so it is what many will pass
             layouts.append(tuple(Spec(spec.shape, spec.dtype) for spec in layouts[0]))
-        device = dataclasses.replace(host_device(), cores=threads)
+        device = host_device(threads)
         self._programs = [
             (build_program(operator, call, layout, device), [Slot(name, "out", s) for s in layout])
             for layout in dict.fromkeys(layouts)
@@ -86,7 +85,7 @@ class Plan:
         if out is None:
             program = self._programs[0][0]
             arrays = [spec.empty() for spec in program.outputs]
-            addresses += [array.ctypes.data for array in arrays]
+            addresses += map(address, arrays)
             results = [like(inputs[0], array) for array in arrays]
         else:
             results = as_outs(self._name, out, len(self.outputs))
@@ -96,7 +95,7 @@ class Plan:
             for result in results:
                 mark_written(result)
 
-        base = scratch.ctypes.data
+        base = address(scratch)
         base += -base % ALIGNMENT
         operands = self._addresses.pack(*addresses, base)
         for runner in program.runners:
@@ -121,8 +120,9 @@ class Plan:
             elif value is None:
                 raise MissingArgumentError(f"{self._name}: the plan needs {slot.name}.")
             else:
-                placed.append(slot.place(as_array(value, self._name, slot.name)))
-                addresses.append(placed[-1].address)
+                array = as_array(value, self._name, slot.name)
+                placed.append(slot.place(array))
+                addresses.append(address(array))
         return placed, addresses
 
     def _check_preset(self, name: str, value: Any) -> None:
@@ -145,7 +145,7 @@ class Plan:
             output = slot.place(array)
             check_writable(self._name, output, placed)
             placed.append(output)
-            addresses.append(output.address)
+            addresses.append(address(array))
         return program
 
     def _place_workspace(self, workspace: Any, placed: list[Placed]) -> Array:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from dynops.core.forking import hold_across_fork, in_forked_child
 from dynops.core.tiling import Step, Tiling
 from dynops.lang import Packed, Routine, pack
+from dynops.lang.pointers import WORD
 from dynops.runtime.dispatch import IDLE, Mailbox, Task, launch, serve
 
 # Python handles Ctrl-C between slices. Estimates may be out by 30 times before it takes a second.
@@ -61,7 +62,7 @@ class _Workers:
         )
         # Raw memory outlives the interpreter, as the thread does.
         box = _c_api("PyMem_RawMalloc", ctypes.c_void_p, ctypes.c_size_t)(MAILBOX_BYTES)
-        ctypes.memmove(box, contents.address, contents.words.nbytes)
+        ctypes.memmove(box, contents.address, WORD * len(contents.words))
         start = _c_api("PyThread_start_new_thread", ctypes.c_ulong, *[ctypes.c_void_p] * 2)
         if start(main.address, box) != NO_THREAD:
             self.mailboxes = box
@@ -82,13 +83,14 @@ class Runner:
 
     def __init__(self, step: Step, kernel: Launch, tiling: Tiling) -> None:
         self._launch, self._serve = launch.compile().function, serve.compile()
-        self._tiles, self._helpers = step.tiles, step.threads - 1
-        self._slice = step.threads * max(1, int(SLICE_NANOSECONDS / max(step.tile_nanoseconds, 1)))
+        threads = step.threads
+        self._tiles, self._helpers = step.tiles, threads - 1
+        self._slice = threads * max(1, int(SLICE_NANOSECONDS / max(step.tile_nanoseconds, 1)))
         self._task = pack(
             Task,
             routine=kernel.routine,
             arguments=kernel.arguments,
-            threads=step.threads,
+            threads=threads,
             scratch_offset=tiling.shared_bytes,
             scratch_bytes=tiling.scratch_bytes,
         )

@@ -5,6 +5,7 @@ ready, which keeps few values live. Every input is read before the first output 
 butterfly can work in place.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -13,6 +14,9 @@ import numpy as np
 from dynops.ops.fourier.complexes import Complex, Pairs
 from dynops.ops.fourier.radices import prime_factors
 from dynops.ops.fourier.roots import unit_roots
+
+# Output pairs of a prime radix that are summed side by side, to hide the latency of each sum.
+CHAINS = 2
 
 Z = TypeVar("Z", Complex, Pairs)
 Inputs = Callable[[int], Z]
@@ -46,14 +50,16 @@ def _odd_prime(n: int, x: Inputs[Z]) -> Outputs[Z]:
         sums[j], differences[j] = a + b, (a - b).times_minus_i()
     first = x(0)
     yield 0, sum(sums.values(), first)
-    for k in sums:
-        cosines, sines = first, differences[1].scaled(-_root(k, n).imag)
-        for j in sums:
-            cosines += sums[j].scaled(_root(j * k, n).real)
-            if j > 1:
-                sines += differences[j].scaled(-_root(j * k, n).imag)
-        yield k, cosines + sines
-        yield n - k, cosines - sines
+    for start in range(1, n // 2 + 1, CHAINS):
+        ks = range(start, min(start + CHAINS, n // 2 + 1))
+        cosines = {k: first + sums[1].scaled(_root(k, n).real) for k in ks}
+        sines = {k: differences[1].scaled(-_root(k, n).imag) for k in ks}
+        for j, k in itertools.product(range(2, n // 2 + 1), ks):
+            cosines[k] += sums[j].scaled(_root(j * k, n).real)
+            sines[k] += differences[j].scaled(-_root(j * k, n).imag)
+        for k in ks:
+            yield k, cosines[k] + sines[k]
+            yield n - k, cosines[k] - sines[k]
 
 
 def _good_thomas(inner: int, outer: int, x: Inputs[Z]) -> Outputs[Z]:

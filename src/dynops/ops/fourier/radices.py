@@ -2,12 +2,15 @@
 
 import functools
 
-# Cycles for one point of one twiddled pass, measured on AVX2 with the buffer in L1.
+# Cycles for one point of a pass, measured on AVX2 with the buffer in L1: (first, twiddled).
 RADIX_CYCLES = {
-    2: 2.5, 3: 2.6, 4: 2.6, 5: 3.2, 6: 3.1, 7: 3.9, 8: 3.4, 9: 4.0, 10: 4.0, 11: 5.6, 12: 4.1,
-    13: 6.5, 14: 5.0, 15: 5.0, 16: 4.8, 17: 9.0, 19: 10.0, 20: 5.4, 23: 12.0, 29: 15.0, 31: 16.0,
+    2: (2.1, 2.7), 3: (2.8, 3.3), 4: (2.1, 3.1), 5: (3.0, 4.8), 6: (2.8, 4.1), 7: (6.1, 6.5),
+    8: (3.1, 5.3), 9: (4.5, 6.7), 10: (4.7, 6.5), 11: (9.5, 10.8), 12: (4.4, 5.7),
+    13: (11.0, 12.4), 14: (6.9, 8.4), 15: (5.5, 7.2), 16: (4.2, 6.3), 17: (14.4, 16.6),
+    19: (16.3, 19.2), 20: (5.2, 7.1), 23: (20.1, 22.2), 24: (5.1, 7.3), 29: (30.6, 30.8),
+    31: (35.3, 40.4), 32: (6.1, 8.2),
 }  # fmt: skip
-FIRST_PASS_SAVING = 1.0  # it has no twiddles
+PASS_CYCLES = 1.0  # what any pass costs besides, outside that ideal setting
 LARGEST_PRIME = 31
 
 
@@ -26,20 +29,17 @@ def is_smooth(n: int) -> bool:
 
 
 def cycles_per_point(radices: tuple[int, ...]) -> float:
-    return sum(RADIX_CYCLES[radix] for radix in radices) - FIRST_PASS_SAVING * bool(radices)
+    return sum(RADIX_CYCLES[radix][index > 0] + PASS_CYCLES for index, radix in enumerate(radices))
 
 
 @functools.lru_cache(4096)
 def choose_radices(n: int) -> tuple[int, ...]:
-    """The cheapest passes for a smooth length. The largest goes first, where it saves most."""
-    options = [
-        tuple(sorted((radix, *choose_radices(n // radix)), reverse=True))
-        for radix in RADIX_CYCLES
-        if n % radix == 0
-    ]
+    """The cheapest passes for a smooth length, in the order in which they run."""
+    options = [(*choose_radices(n // radix), radix) for radix in RADIX_CYCLES if n % radix == 0]
     return min(options, key=cycles_per_point, default=())
 
 
+@functools.lru_cache(256)
 def fast_length(least: int) -> int:
     """The length of the form 2^a 3^b 5^c, from `least` up, with the cheapest transform."""
     odd_parts = [3**b * 5**c for b in range(4) for c in range(4)]

@@ -3,13 +3,15 @@
 Never on the batch, the hop or the threads: that is why a frame always gets the same bits.
 """
 
+import functools
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 from dynops.core.device import Device
+from dynops.core.dtypes import DType
 from dynops.core.errors import show_bytes
+from dynops.core.forking import cached_property
 from dynops.core.tiling import Region, ceil_div
 from dynops.lang.simd import Vector
 from dynops.lang.system import CACHE_LINE
@@ -68,7 +70,7 @@ class Passes:
         return " x ".join(map(str, self.radices or (1,)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Schedule:
     n: int  # samples in a frame
     real: bool  # whether they are real; then only bins 0 to n // 2 are computed
@@ -167,6 +169,7 @@ class Schedule:
         """A frame's share of the points that each stage handles."""
         return self.length / self.vector.lanes
 
+    @cached_property
     def regions(self) -> tuple[Region, ...]:
         sizes = {"points": self.buffers * self.passes.nbytes}
         if self.bluestein:
@@ -175,12 +178,14 @@ class Schedule:
             sizes["rows"] = self.frames_per_tile * self.row_pitch
         return tuple(Region(name, nbytes, per_thread=True) for name, nbytes in sizes.items())
 
+    @cached_property
     def tile_nanoseconds(self) -> float:
         ffts = 2 if self.bluestein else 1
         cycles = ffts * (radices.cycles_per_point(self.passes.radices) + MOVE_CYCLES)
         return self.frames_per_tile * self.points_per_frame * cycles / CYCLES_PER_NANOSECOND
 
-    def describe(self) -> list[str]:
+    @cached_property
+    def description(self) -> list[str]:
         fft = f"radix {self.passes}"
         if self.folded:
             fft = f"fold by {self.vector.lanes}, then {fft}"
@@ -192,3 +197,9 @@ class Schedule:
 
 def _power_of_two_frames(limit: int) -> int:
     return 1 << (min(max(limit, 1), MAX_FRAMES).bit_length() - 1)
+
+
+@functools.lru_cache(256)
+def schedule_for(n: int, real: bool, dtype: DType, device: Device, dense: bool) -> Schedule:
+    """Shared by every shape that has these frames."""
+    return Schedule(n, real, Vector(dtype, device.lanes(dtype.itemsize)), device, dense)

@@ -4,7 +4,8 @@ import math
 
 from dynops.core.dtypes import DType
 from dynops.core.spec import Spec, spec_of
-from dynops.lang import Packed, pack
+from dynops.core.tables import Dependents
+from dynops.lang import Packed, pack, pack_list
 from dynops.ops.fourier.complexes import Weighting
 from dynops.ops.fourier.symmetry import symmetry_stages
 from dynops.ops.fourier.transform import transform_stages
@@ -20,6 +21,9 @@ from dynops.ops.stft.samples import Samples, Widening
 from dynops.ops.stft.tiling import StftTiling
 from dynops.ops.stft.windows import named_window
 from dynops.runtime.pool import Launch
+
+# They do not depend on the signal's shape, so a new length is planned without them.
+_STAGES: Dependents[Packed] = Dependents(entries=64)
 
 
 def kernels(tiling: StftTiling) -> list[Launch]:
@@ -93,11 +97,13 @@ def _prefetch_steps(tiling: StftTiling, frame_stride: int) -> dict[str, int]:
     }
 
 
-def _stages(tiling: StftTiling) -> list[Packed]:
-    s, schedule = tiling.settings, tiling.schedule
+def _stages(tiling: StftTiling) -> Packed:
+    s, schedule, layout = tiling.settings, tiling.schedule, tiling.layout
     is_complex = isinstance(s.window, Spec) and s.window.dtype.kind == "c"
     weighting = Weighting.COMPLEX if is_complex else Weighting.PARTS
-    return [
-        *transform_stages(schedule, tiling.offset, weighting, tiling.layout),
-        *symmetry_stages(schedule, tiling.layout, s.onesided),
-    ]
+
+    def make() -> Packed:
+        transform = transform_stages(schedule, tiling.offset, weighting, layout)
+        return pack_list([*transform, *symmetry_stages(schedule, layout, s.onesided)])
+
+    return _STAGES.get((schedule, weighting, layout, s.onesided), make)

@@ -8,8 +8,7 @@ from dynops.core.dtypes import compute_dtype
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.core.tiling import Region, Step, Tiling, aligned, ceil_div
-from dynops.lang.simd import Vector
-from dynops.ops.fourier.schedule import Schedule
+from dynops.ops.fourier.schedule import Schedule, schedule_for
 from dynops.ops.fourier.stages import BinLayout
 from dynops.ops.stft.settings import Settings, resolve
 
@@ -35,11 +34,11 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> StftTiling:
         imag_offset=real.itemsize if s.return_complex else strides[-1],
     )
     dense = layout == (2 * real.itemsize, real.itemsize)
-    schedule = Schedule(s.n_fft, s.real, Vector(real, device.lanes(real.itemsize)), device, dense)
+    schedule = schedule_for(s.n_fft, s.real, real, device, dense)
     per_tile, frame_bytes = schedule.frames_per_tile, schedule.points * schedule.entry_bytes
 
     # Only frames that cannot be read in place pass through "staging".
-    scratch = (Region("staging", per_tile * frame_bytes, per_thread=True), *schedule.regions())
+    scratch = (Region("staging", per_tile * frame_bytes, per_thread=True), *schedule.regions)
     budget = SCRATCH_BUDGET * ceil_div(s.n_fft, SCRATCH_BUDGET_N_FFT)
     affordable = budget // sum(aligned(region.nbytes) for region in scratch)
 
@@ -54,12 +53,12 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> StftTiling:
         "transform",
         tile=f"{per_tile} frames" if per_tile > 1 else "1 frame",
         tiles=ceil_div(math.prod(s.batch) * s.frames, per_tile),
-        tile_nanoseconds=schedule.tile_nanoseconds() + TILE_OVERHEAD_NANOSECONDS,
+        tile_nanoseconds=schedule.tile_nanoseconds + TILE_OVERHEAD_NANOSECONDS,
         max_threads=min(device.cores, affordable),
         stages=(
             "read frames in place, or stage those that need padding, gathering or a cast",
             "multiply by the window",
-            *schedule.describe(),
+            *schedule.description,
             f"store {s.bins} bins of each frame" + (", by way of dense rows" * schedule.via_rows),
         ),
     )
