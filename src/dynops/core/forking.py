@@ -29,7 +29,7 @@ def in_forked_child(reset: Callable[[], None]) -> None:
 
 
 class cached_property(Generic[T]):
-    """As in `functools`, but without the lock that Python 3.11 gives it, which `fork` can strand."""
+    """As in `functools`, without the lock that Python 3.11 gives it and `fork` can strand."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self.func = compute

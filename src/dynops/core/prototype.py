@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dynops.core.dtypes import name_of
-from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
+from dynops.core.errors import Error, InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.spec import Spec, may_overlap_itself
 
 
@@ -37,6 +37,7 @@ class Attribute:
     default: int | bool | str | None = None
     required: bool = False
     minimum: int | None = None
+    maximum: int | None = None
     choices: tuple[str, ...] = ()
 
 
@@ -130,17 +131,27 @@ class Prototype:
     def _check_attribute(self, attribute: Attribute, value: Any) -> Any:
         if value is None:
             return attribute.default
+        error: type[Error] = InvalidValueError
         try:
             value = _CONVERTERS[attribute.type](value)
         except TypeError:
-            kind = {int: "an integer", bool: "True or False", str: "a string"}[attribute.type]
-            raise InvalidTypeError(f"{self.name}: {attribute.name}={value!r} must be {kind}.") from None
-        if attribute.minimum is not None and value < attribute.minimum:
-            way_out = "" if attribute.required else " For the default, leave it out or pass None."
-            raise InvalidValueError(f"{self.name}: {attribute.name}={value!r} must be at least {attribute.minimum}.{way_out}")
-        if attribute.choices and value not in attribute.choices:
-            raise InvalidValueError(f"{self.name}: {attribute.name}={value!r} must be {_either(map(repr, attribute.choices))}.")
-        return value
+            error = InvalidTypeError
+            rule = {int: "an integer", bool: "True or False", str: "a string"}[attribute.type]
+        else:
+            if not (rule := _broken_rule(attribute, value)):
+                return value
+        raise error(f"{self.name}: {attribute.name}={value!r} must be {rule}.")
+
+
+def _broken_rule(attribute: Attribute, value: Any) -> str:
+    if attribute.minimum is not None and value < attribute.minimum:
+        way_out = "" if attribute.required else ". For the default, leave it out or pass None"
+        return f"at least {attribute.minimum}{way_out}"
+    if attribute.maximum is not None and value > attribute.maximum:
+        return f"at most {attribute.maximum}"
+    if attribute.choices and value not in attribute.choices:
+        return _either(map(repr, attribute.choices))
+    return ""
 
 
 def _to_int(value: Any) -> int:

@@ -44,7 +44,9 @@ class Spec:
             given = dense
         elif 1 in shape and given != dense:
             given = tuple(d if n == 1 else g for n, g, d in zip(shape, given, dense, strict=True))
-        vars(self).update(shape=shape, dtype=dtype, strides=given, _extent=_extent(shape, given, dtype))
+        vars(self).update(
+            shape=shape, dtype=dtype, strides=given, _extent=_extent(shape, given, dtype)
+        )
 
     def __repr__(self) -> str:
         dense = self.strides == c_strides(self.shape, self.dtype.itemsize)

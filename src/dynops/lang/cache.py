@@ -61,13 +61,22 @@ def write(name: str, code: bytes) -> None:
             )
 
 
-def entries() -> list[Path]:
-    return sorted(folder().glob(f"*{SUFFIX}"))
+def has_failed() -> bool:
+    """Whether this process has compiled something that it could not store."""
+    return folder() in _warned
+
+
+def sizes() -> list[int]:
+    """Of each stored kernel, in bytes."""
+    try:
+        return [path.stat().st_size for path in folder().glob(f"*{SUFFIX}")]
+    except OSError as error:
+        raise FileError(f"cannot list {folder()}: {error.strerror}.") from None
 
 
 def clear() -> int:
     """Delete our files and nothing else. Returns how many kernels there were."""
-    kernels = entries()
+    kernels = list(folder().glob(f"*{SUFFIX}"))
     for path in (*kernels, *folder().glob(f".*{PARTIAL_SUFFIX}")):
         try:
             path.unlink(missing_ok=True)

@@ -20,7 +20,7 @@ import numpy as np
 from dynops.lang.pointers import RecordClass, fields
 
 LIBRARIES = frozenset({*sys.stdlib_module_names, "numpy", "numba", "llvmlite", "ml_dtypes"})
-PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, range, enum.Enum)
+PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, range)
 
 
 def _compiler_digest() -> bytes:
@@ -72,6 +72,12 @@ def _parts(item: Any) -> Any:
             scope = [*closure, *(item.__globals__.get(name) for name in names)]
             reached = [_members(value, names, ()) for value in scope]
             return item.__code__, item.__defaults__, item.__kwdefaults__, reached
+        case types.BuiltinFunctionType():
+            return item.__module__, item.__qualname__
+        case np.dtype():
+            return repr(item), item.str  # the repr of bfloat16 leaves out its byte order
+        case enum.Enum():
+            return item.name, item.value, type(item)
         case types.CodeType():
             return item.co_code, item.co_consts, item.co_names, item.co_varnames
         case RecordClass():

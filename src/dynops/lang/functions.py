@@ -1,6 +1,5 @@
 """The markers that make Python objects usable inside a kernel."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -14,7 +13,7 @@ class Static:
 class _Function(Static):
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        functools.update_wrapper(self, function)
+        self.__wrapped__, self.__doc__ = function, function.__doc__
 
     def __repr__(self) -> str:
         return self.function.__qualname__

@@ -30,11 +30,11 @@ from dynops.lang.pointers import ADDRESS, Pointer, Record, RecordClass, kind_of,
 from dynops.lang.simd import Vector
 from dynops.lang.values import Value, emit, emitting_to, lift, llvm_type
 
-BINARY = "add sub mul truediv and_ or_ xor lshift rshift".split()
+BINARY = ["add", "sub", "mul", "truediv", "and_", "or_", "xor", "lshift", "rshift"]
 OPERATORS = [
     *BINARY,
     *(f"i{name.rstrip('_')}" for name in BINARY),
-    *"neg lt le gt ge eq ne getitem setitem".split(),
+    *["neg", "lt", "le", "gt", "ge", "eq", "ne", "getitem", "setitem"],
 ]
 
 

@@ -112,7 +112,7 @@ def fields(record: RecordClass) -> dict[str, Kind]:
 
 def field(record: Any, name: str) -> Pointer[Any]:
     """The address of one field."""
-    declared = fields(type(record))
+    declared = fields(typing.cast(RecordClass, type(record)))
     if name not in declared:
         raise AttributeError(f"{type(record).__name__} has no field {name!r}")
     word: Pointer[int] = Pointer(record.ir, INT64) + list(declared).index(name)

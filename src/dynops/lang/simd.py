@@ -88,7 +88,7 @@ def _widen_float16(half_bits: Value) -> Value:
     normal = shifted + ((127 - 15) << 23)  # rebias the exponent
     inf_or_nan = shifted | 0x7F80_0000
     result = select(magnitude < 0x0400, subnormal, select(magnitude < 0x7C00, normal, inf_or_nan))
-    return Value.view(result | sign, np.float32)
+    return (result | sign).view(np.float32)
 
 
 @generator
@@ -117,7 +117,7 @@ class Product(Value):
         return fma(*self._factors, other)
 
     def __sub__(self, other: Any) -> Value:
-        return self + -other
+        return fma(*self._factors, -other)
 
     def __rsub__(self, other: Any) -> Any:
         return -self + other

@@ -19,7 +19,8 @@ DEFAULT_FPCR = 0
 
 
 def _word(value: Any) -> ir.Value:
-    return value.ir if isinstance(value, Pointer | Record) else lift(value, INT64).ir
+    is_address = isinstance(value, Pointer | Record)
+    return (value if is_address else lift(value, INT64)).ir
 
 
 def _integer(value: ir.Value) -> int:

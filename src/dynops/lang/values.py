@@ -52,7 +52,12 @@ def intrinsic(name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
     return emit().call(module.globals.get(name) or ir.Function(module, signature, name), args)
 
 
-def _arithmetic(floats: str | None, signed: str | None, unsigned: str | None = None) -> Any:
+Operation = Callable[["Value", Any], "Value"]
+
+
+def _arithmetic(
+    floats: str | None, signed: str | None, unsigned: str | None = None
+) -> tuple[Operation, Operation]:
     """An operator and its reflection, from the instruction for each kind of number."""
 
     def apply(left: Any, right: Any) -> Value:
@@ -93,7 +98,7 @@ class Value:
     __lshift__, __rlshift__ = _arithmetic(None, "shl")
     __rshift__, __rrshift__ = _arithmetic(None, "ashr", "lshr")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
-    __eq__, __ne__ = map(_comparison, ("==", "!="))  # type: ignore[assignment]
+    __eq__, __ne__ = map(_comparison, ("==", "!="))
     __hash__ = None  # type: ignore[assignment]
 
     def __neg__(self) -> Value:

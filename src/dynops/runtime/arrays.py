@@ -1,4 +1,4 @@
-"""Users' arrays as NumPy views, and results as the user's kind of array. PyTorch is never imported."""
+"""Users' arrays as NumPy views, and results as the user's kind of array."""
 
 import sys
 from typing import Any

@@ -24,6 +24,8 @@ def explain(prototype: Prototype, call: Call, program: Program, workspace_size: 
         lines.append(f"  {number}. {step.name}: {tiles} of {step.tile}, on {threads}")
         lines += [f"       {stage}" for stage in step.stages]
     lines.append(f"workspace: {workspace_size} bytes")
+    if tiling.workspace_size < workspace_size:
+        lines[-1] += f", for an out in C order; {tiling.workspace_size} of them for this layout"
     width = max((len(region.name) for region in tiling.regions), default=0)
     for region in tiling.regions:
         offset = tiling.offset(region.name)

@@ -69,6 +69,6 @@ def check_writable(operator: str, written: Placed, others: Sequence[Placed]) -> 
 def _share_memory(a: Array, b: Array) -> bool:
     """Views that interleave, such as two columns of one array, span the same range but are safe."""
     try:
-        return bool(np.shares_memory(a, b, max_work=OVERLAP_EFFORT))  # type: ignore[call-overload]
+        return bool(np.shares_memory(a, b, max_work=OVERLAP_EFFORT))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True

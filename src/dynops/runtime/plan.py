@@ -32,7 +32,7 @@ class Plan:
         *,
         also_c_order: bool = False,
     ) -> None:
-        """`arguments` are bound, with arrays as specs. Without `outs` the operator picks a layout."""
+        """`arguments` are bound, with arrays as specs. `outs` may be empty."""
         self._prototype = prototype = operator.prototype
         self._name = name = operator.name
         self._call = call = prototype.check(arguments, outs)

@@ -43,7 +43,7 @@ def _default() -> int:
         if not ours.isdecimal():
             raise InvalidValueError(f"DYNOPS_NUM_THREADS={ours!r} must be a positive integer.")
         return checked_count("DYNOPS_NUM_THREADS", int(ours))
-    # OpenMP's variable may list a count for each level of nesting. Its faults are not ours to raise.
+    # OpenMP's variable may list a count for each nesting level. Its faults are not ours to raise.
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     wanted = int(outermost) if outermost.isdecimal() else 0
     return min(wanted or limits.usable_cores(), MAX_THREADS)

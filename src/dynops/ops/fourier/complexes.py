@@ -42,7 +42,7 @@ class Complex(NamedTuple):
 
 
 class Pairs(NamedTuple):
-    """Complex numbers as they are in an array: real and imaginary parts alternate in one register."""
+    """Complex numbers as in an array: real and imaginary parts alternate in one register."""
 
     vector: Vector
     unscaled: Value

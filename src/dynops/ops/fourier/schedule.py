@@ -18,6 +18,8 @@ from dynops.lang.system import CACHE_LINE
 from dynops.ops.fourier import radices
 from dynops.ops.fourier.stages import MAX_FRAMES
 
+MAX_LENGTH = 1 << 24  # keeps every offset into a buffer within 32 bits
+
 # Addresses this far apart compete for the same few ways of an L1 set.
 CONFLICT_BYTES = 2048
 MOVE_CYCLES = 18  # for a point's way into the buffer and out of it

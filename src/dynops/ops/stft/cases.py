@@ -41,6 +41,7 @@ REFUSALS = (
     Refusal(_case(_f32(8), _f32(1, 4), n_fft=4), InvalidValueError, "must be 1-D"),
     Refusal(_case(_f32(8), n_fft=4.0), InvalidTypeError, "must be an integer"),
     Refusal(_case(_f32(8), n_fft=0), InvalidValueError, "n_fft=0 must be at least 1"),
+    Refusal(_case(_f32(8), n_fft=2**40), InvalidValueError, "at most 16777216"),
     Refusal(_case(_f32(8), n_fft=4, hop_length=0), InvalidValueError, "pass None"),
     Refusal(_case(_f32(8), n_fft=4, win_length=0), InvalidValueError, "pass None"),
     Refusal(_case(_f32(8), n_fft=4, win_length=5), InvalidValueError, "at most n_fft=4"),

@@ -6,6 +6,7 @@ from dynops.core.dtypes import COMPLEXES, REALS, complex_dtype, compute_dtype
 from dynops.core.operator import Cost, Operator
 from dynops.core.prototype import Attribute, Call, Operand, Prototype
 from dynops.core.spec import Spec, c_strides
+from dynops.ops.fourier.schedule import MAX_LENGTH
 from dynops.ops.stft.cases import CASES, REFUSALS
 from dynops.ops.stft.fft import kernels
 from dynops.ops.stft.framing import PAD_MODES
@@ -29,7 +30,7 @@ PROTOTYPE = Prototype(
     ),
     outputs=(Operand("out", ("float32", "float64", *COMPLEXES)),),
     attributes=(
-        Attribute("n_fft", int, required=True, minimum=1),
+        Attribute("n_fft", int, required=True, minimum=1, maximum=MAX_LENGTH),
         Attribute("hop_length", int, minimum=1),
         Attribute("win_length", int, minimum=1),
         Attribute("center", bool, True),

@@ -22,7 +22,7 @@ def _cosine_sum(*coefficients: float) -> Callable[[int], Array]:
 
 def _distance(n: int, half_width: float) -> Array:
     """Of each sample from the peak, in half-widths."""
-    return np.abs(np.arange(n) - n / 2) / half_width
+    return np.asarray(np.abs(np.arange(n) - n / 2) / half_width)
 
 
 def _bohman(n: int) -> Array:
@@ -32,7 +32,7 @@ def _bohman(n: int) -> Array:
 
 def _parzen(n: int) -> Array:
     d = _distance(n, (n + 1) / 2)
-    return np.where(d <= 0.5, 1 - 6 * d**2 * (1 - d), 2 * (1 - d) ** 3)
+    return np.asarray(np.where(d <= 0.5, 1 - 6 * d**2 * (1 - d), 2 * (1 - d) ** 3))
 
 
 WINDOWS: dict[str, Callable[[int], Array]] = {

@@ -1,0 +1,21 @@
+"""Every benchmark, each in its own process."""
+
+import os
+import subprocess
+import sys
+
+# glibc then keeps freed memory, so that nobody pays page faults for a large output. With the
+# default settings the peers pay more of them than dynops, which would flatter it.
+NO_PAGE_FAULTS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+
+
+def run(title: str, *arguments: str, **environment: str) -> None:
+    print(f"\n## {title}\n", flush=True)
+    subprocess.run([sys.executable, "-m", *arguments], env=os.environ | environment, check=True)
+
+
+run("Machine", "dynops", "info")
+run("STFT, without page faults", "benchmarks.stft_speed", **NO_PAGE_FAULTS)
+run("STFT, with the default allocator", "benchmarks.stft_speed", "headline", "speech")
+run("STFT in a new process", "benchmarks.stft_process")
+run("STFT accuracy", "benchmarks.stft_accuracy")

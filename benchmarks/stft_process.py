@@ -1,0 +1,111 @@
+"""What only a new process can show: start-up, memory, idle load and the response to Ctrl-C."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import textwrap
+
+RUNS = 5
+
+FIRST_CALL = {
+    "dynops": """
+        import numpy as np, dynops
+        dynops.stft(np.ones((16, 16000), "float32"), 400, 160, window="hann")
+    """,
+    "torch": """
+        import torch
+        torch.stft(torch.ones(16, 16000), 400, 160, window=torch.hann_window(400), return_complex=True)
+    """,
+}
+
+# A first call loads the code, and the peak is then reset. Tables and workspace do count.
+MEMORY = """
+    import numpy as np, dynops
+    def kibibytes(field):
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) for line in status if line.startswith(field))
+    x = np.ones({length}, "{dtype}")
+    dynops.stft(x[:100], 16)
+    with open("/proc/self/clear_refs", "w") as reset:
+        reset.write("5")
+    before = kibibytes("VmRSS")
+    spectra = dynops.stft(x, {n_fft}, window="hann")
+    print(((kibibytes("VmHWM") - before) * 1024 - spectra.nbytes) / 1e6)
+"""
+
+IDLE = """
+    import time, numpy as np, dynops
+    dynops.stft(np.ones(10**6, "float32"), 400)
+    start = time.process_time()
+    time.sleep(1)
+    print(1e3 * (time.process_time() - start))
+"""
+
+CTRL_C = """
+    import signal, time, numpy as np, dynops
+    x = np.broadcast_to(np.float32(1), 10**6)
+    plan = dynops.plan("stft", x, n_fft=1009, hop_length=1)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    sent = time.perf_counter() + 0.2
+    signal.setitimer(signal.ITIMER_REAL, 0.2)
+    try:
+        plan.run(x)
+    except KeyboardInterrupt:
+        print(1e3 * (time.perf_counter() - sent))
+"""
+
+NEW_LENGTH = """
+    import time, numpy as np, dynops
+    dynops.stft(np.ones(1000, "float32"), 400, 160, window="hann")
+    x, start = np.ones(2000, "float32"), time.perf_counter()
+    for length in range(1001, 2001):
+        dynops.stft(x[:length], 400, 160, window="hann")
+    print(1e3 * (time.perf_counter() - start))
+"""
+
+
+def figure(code: str, **environment: str) -> float:
+    """The number that a new interpreter prints."""
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    return float(subprocess.check_output(command, env=os.environ | environment))
+
+
+def seconds(code: str, **environment: str) -> float:
+    timed = f"import time; start = time.perf_counter()\n{textwrap.dedent(code)}"
+    return figure(timed + "print(time.perf_counter() - start)", **environment)
+
+
+def median(code: str, **environment: str) -> float:
+    figure(code)  # fills the compile cache
+    return statistics.median(figure(code, **environment) for _ in range(RUNS))
+
+
+def main() -> None:
+    print(f"\nnew processes: medians of {RUNS}\n\n| Measure | Result |\n|---|--:|")
+    times = []
+    for _ in range(RUNS):
+        with tempfile.TemporaryDirectory() as cache:
+            ours = [seconds(FIRST_CALL["dynops"], DYNOPS_CACHE_DIR=cache) for _ in range(2)]
+        times.append((*ours, seconds(FIRST_CALL["torch"])))
+    cold, warm, torch = map(statistics.median, zip(*times, strict=True))
+    print(f"| Import and first call, cold cache | {cold:.1f} s |")
+    print(f"| Import and first call, warm cache | {warm:.2f} s (PyTorch: {torch:.2f} s) |")
+    print(f"| A short call at a length not seen before | {median(NEW_LENGTH):.0f} us |")
+    if sys.platform == "linux":
+        for n_fft, dtype in [(400, "float32"), (8192, "float32"), (8191, "complex128")]:
+            peaks = [
+                median(MEMORY.format(length=n, n_fft=n_fft, dtype=dtype)) for n in (10**6, 10**7)
+            ]
+            shown = " and ".join(f"{peak:.1f} MB" for peak in peaks)
+            print(
+                f"| Peak above input and output, {n_fft} {dtype}, 1e6 and 1e7 samples | {shown} |"
+            )
+    idle = median(IDLE, OPENBLAS_NUM_THREADS="1")  # NumPy's own threads spin after import
+    print(f"| CPU time in the second after a threaded call | {idle:.2f} ms |")
+    print(f"| From Ctrl-C to KeyboardInterrupt | {median(CTRL_C):.0f} ms |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,5 @@
+"""`python -m dynops` is the `dynops` command."""
+
+from dynops.cli.main import main
+
+main()

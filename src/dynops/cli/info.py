@@ -1,0 +1,37 @@
+"""`dynops info`."""
+
+from importlib.metadata import version
+
+import typer
+
+import dynops
+from dynops.core.device import host_device, host_target
+from dynops.core.errors import show_bytes
+from dynops.core.tables import TABLES
+
+NOTABLE_FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "neon")
+
+
+def show_facts(facts: dict[str, object]) -> None:
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        typer.echo(f"{name:{width}}  {value}")
+
+
+def info() -> None:
+    """Show the CPU that kernels are compiled for, and the limits in force."""
+    target, device = host_target(), host_device()
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "llvmlite"))
+    show_facts(
+        {
+            "dynops": f"{dynops.__version__} ({libraries})",
+            "cpu": f"{target.cpu} ({target.triple})",
+            "features": " ".join(filter(target.has, NOTABLE_FEATURES)) or "baseline",
+            "vectors": f"{device.vector_bits} bits",
+            "caches": f"L1 {show_bytes(device.l1_bytes)}, L2 {show_bytes(device.l2_bytes)}",
+            "cores": device.cores,
+            "threads": dynops.get_num_threads(),
+            "memory": show_bytes(device.memory_bytes),
+            "table budget": show_bytes(TABLES.budget),
+        }
+    )

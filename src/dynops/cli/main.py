@@ -1,0 +1,63 @@
+"""The `dynops` command."""
+
+import logging
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+import dynops
+from dynops.cli import cache, info, stft
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(stft.stft)
+app.command()(info.info)
+app.add_typer(cache.app, name="cache")
+
+
+class _CompileNotices(logging.Handler):
+    """Says why the first run takes seconds."""
+
+    explained = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not self.explained:
+            self.explained = True
+            typer.echo("Building kernels for this CPU. Later runs will reuse them.", err=True)
+        typer.echo(f"  {record.getMessage()}", err=True)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"dynops {dynops.__version__}")
+        raise typer.Exit
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    typer.echo(f"warning: {message}", err=True)
+
+
+@app.callback()
+def _options(
+    debug: Annotated[bool, typer.Option("--debug", help="Log each plan and run.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show it.")
+    ] = False,
+) -> None:
+    """Fast math operators for arrays of any shape."""
+    if debug:
+        logging.basicConfig(format="%(name)s: %(message)s")
+        logging.getLogger("dynops").setLevel(logging.DEBUG)
+    else:
+        logging.getLogger("dynops.compile").setLevel(logging.INFO)
+        logging.getLogger("dynops.compile").addHandler(_CompileNotices())
+
+
+def main() -> None:
+    warnings.showwarning = _show_warning
+    try:
+        app(prog_name="dynops")
+    except (dynops.Error, MemoryError) as error:
+        typer.echo(f"error: {str(error) or 'out of memory.'}", err=True)
+        sys.exit(1)

@@ -1,0 +1,49 @@
+"""Reading a sound file."""
+
+import re
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dynops.core.dtypes import Array
+from dynops.core.errors import FileError
+
+BLOCK_FRAMES = 1 << 20
+# How libsndfile's log notes a WAV or AIFF sample chunk whose stated size is not its real one.
+WRONG_SIZE = re.compile(r"(?:data|SSND) *: *(\d+) \(should be (\d+)\)")
+
+
+class Sound(NamedTuple):
+    samples: Array  # (time,) if mono, else (channels, time); full scale is 1
+    rate: int
+
+
+def read_sound(path: Path) -> Sound:
+    import soundfile
+
+    try:
+        # By descriptor, so that the format comes from the contents and never from the name.
+        with open(path, "rb") as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as file:
+            dtype = "float64" if file.subtype == "DOUBLE" else "float32"
+            blocks = []
+            # In blocks: the length in the header is only a claim.
+            while len(block := file.read(max(1, BLOCK_FRAMES // file.channels), dtype)):
+                blocks.append(block)
+            rate, log = file.samplerate, file.extra_info
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}.") from None
+    except soundfile.LibsndfileError as error:
+        raise FileError(f"cannot read {path} as sound: {error.error_string}") from None
+
+    if not blocks:
+        raise FileError(f"{path} holds no samples.")
+    samples = np.concatenate(blocks)
+    if (sizes := WRONG_SIZE.search(log)) and int(sizes[1]) > int(sizes[2]):
+        warnings.warn(
+            f"{path} is shorter than its header says; it may be truncated. "
+            f"Using the {len(samples) / rate:.2f} s that are there.",
+            stacklevel=1,
+        )
+    return Sound(samples.T, rate)

@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Set before dynops compiles anything. Tests share one cache, and leave the user's alone.
+os.environ["DYNOPS_CACHE_DIR"] = str(Path(__file__).parent.parent / "build" / "test-cache")
+
+# No deadline: an example may have to compile a kernel.
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _default_limits():
+    import dynops
+
+    yield
+    dynops.set_num_threads(None)
+    dynops.set_table_budget(None)

@@ -1,0 +1,49 @@
+import gc
+import weakref
+
+import pytest
+
+import dynops
+from dynops.core import limits, tables
+from dynops.ops.stft.windows import named_window
+from tests.support import assert_same_bits, random
+
+
+@pytest.mark.parametrize(("memory", "budget"), [(16 << 30, 2 << 30), (1 << 40, 8 << 30)])
+def test_default_budget(monkeypatch, memory, budget):
+    monkeypatch.setattr(limits, "usable_memory", lambda: memory)
+    dynops.set_table_budget(None)
+    assert tables.TABLES.budget == budget
+
+
+def test_tables_are_shared_and_read_only():
+    assert named_window("hann", 64) is named_window("hann", 64)
+    assert not named_window("hann", 64).flags.writeable
+
+
+@pytest.mark.parametrize("budget", [0, 3000, 20_000])
+def test_any_budget_holds_and_gives_the_same_bits(budget):
+    x = random(5000)
+    expected = {n: dynops.stft(x, n, window="hann") for n in (256, 400, 1024)}
+    dynops.set_table_budget(budget)
+    for n, spectra in expected.items():
+        assert_same_bits(dynops.stft(x, n, window="hann"), spectra)
+        assert tables.TABLES.used <= budget
+
+
+def test_cached_plans_let_go_of_dropped_tables_but_a_users_plan_does_not():
+    x = random(5000)
+    expected = dynops.stft(x, 400, window="parzen")
+    plan = dynops.plan("stft", x, "parzen", n_fft=400)
+    table = weakref.ref(named_window("parzen", 400))
+    dynops.set_table_budget(0)
+    assert_same_bits(plan.run(x), expected)
+    del plan
+    gc.collect()
+    assert table() is None
+
+
+@pytest.mark.parametrize("nbytes", [-1, 1.5, "1 GiB"])
+def test_bad_budgets(nbytes):
+    with pytest.raises(dynops.Error, match="set_table_budget: nbytes"):
+        dynops.set_table_budget(nbytes)

@@ -1,0 +1,120 @@
+"""The compile cache, from new processes."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support import python
+
+HELPERS = """
+from dynops.lang import generator, inline
+
+BASE = {base}
+
+def plain():
+    return BASE
+
+@generator
+def offset():
+    return plain()
+
+@inline
+def scaled(value):
+    return {factor} * value
+"""
+PROGRAM = """
+import sys
+import numpy as np
+import helpers
+from helpers import scaled
+from dynops.lang import Pointer, kernel
+
+@kernel
+def compute(result: Pointer[int], *, constant: int) -> None:
+    result[0] = scaled(constant) + helpers.offset()
+
+result = np.zeros(1, np.int64)
+for constant in (1, 2):
+    compute.compile(constant=constant).function(result.ctypes.data)
+print(result[0], "compiled" if "numba" in sys.modules else "cached")
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    (tmp_path / "helpers.py").write_text(HELPERS.format(base=100, factor=3))
+
+    def run(cache=tmp_path / "cache", **environment):
+        return python("-B", "program.py", cwd=tmp_path, DYNOPS_CACHE_DIR=cache, **environment)
+
+    return run
+
+
+def kernels(tmp_path):
+    found = sorted((tmp_path / "cache").glob("*/*"))
+    assert len(found) == 2
+    return found
+
+
+def test_a_warm_process_never_imports_numba(run):
+    assert run(PYTHONHASHSEED=1).stdout == "106 compiled\n"
+    assert run(PYTHONHASHSEED=2).stdout == "106 cached\n"
+
+
+def test_a_warm_stft_imports_neither_numba_nor_torch():
+    code = """
+        import sys, dynops
+        dynops.stft([1.0] * 5000, 1024, window="hann")
+        print({"numba", "torch"} & set(sys.modules))
+    """
+    python(code)
+    assert python(code).stdout == "set()\n"
+
+
+def test_an_edit_in_another_file_is_noticed(run, tmp_path):
+    run()
+    (tmp_path / "helpers.py").write_text(HELPERS.format(base=100, factor=4))
+    assert run().stdout == "108 compiled\n"
+    (tmp_path / "helpers.py").write_text(HELPERS.format(base=200, factor=4))
+    assert run().stdout == "208 compiled\n"
+
+
+def test_another_cpu_gets_its_own_code(run):
+    run()
+    assert run(NUMBA_CPU_NAME="generic").stdout == "106 compiled\n"
+
+
+@pytest.mark.parametrize("damage", ["empty", "half", "flipped", "swapped"])
+def test_damaged_files_are_compiled_again(run, tmp_path, damage):
+    run()
+    files = kernels(tmp_path)
+    contents = [path.read_bytes() for path in files]
+    for path, own, other in zip(files, contents, contents[::-1], strict=True):
+        flipped = own[:100] + bytes([own[100] ^ 1]) + own[101:]
+        forms = {"empty": b"", "half": own[: len(own) // 2], "flipped": flipped, "swapped": other}
+        path.write_bytes(forms[damage])
+    assert run().stdout == "106 compiled\n"
+    assert run().stdout == "106 cached\n"
+
+
+def test_four_processes_fill_a_cold_cache_at_once(run, tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        outputs = list(pool.map(lambda _: run(), range(4)))
+    assert [(done.stdout.split()[0], done.stderr) for done in outputs] == [("106", "")] * 4
+    kernels(tmp_path)
+    assert run().stdout == "106 cached\n"
+
+
+def test_no_writable_folder_means_one_warning(run, tmp_path):
+    done = run(cache=tmp_path / "program.py" / "cache", PYTHONWARNINGS="always")
+    assert done.stdout == "106 compiled\n"
+    assert done.stderr.count("cannot keep compiled kernels") == 1
+
+
+def test_code_that_others_could_have_written_is_not_loaded(run, tmp_path):
+    run()
+    kernels(tmp_path)[0].parent.chmod(0o777)
+    done = run()
+    assert done.stdout == "106 compiled\n"
+    assert "other users can write" in done.stderr

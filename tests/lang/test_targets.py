@@ -1,0 +1,27 @@
+"""The same code for other CPUs than this one."""
+
+import pytest
+
+from tests.support import python
+
+ON_EVERY_TARGET = ("tests/ops/test_records.py", "tests/ops/stft/test_edges.py")
+
+
+def run_tests(*files, **environment):
+    done = python("-m", "pytest", "-q", "-p", "no:cacheprovider", *files, **environment)
+    assert " passed" in done.stdout
+
+
+@pytest.mark.parametrize("bits", [128, 256, 512])
+def test_each_vector_width(bits):
+    run_tests(*ON_EVERY_TARGET, DYNOPS_VECTOR_BITS=bits)
+
+
+def test_a_generic_cpu_with_no_fma_or_half_conversion():
+    run_tests("tests/lang/test_simd.py", *ON_EVERY_TARGET, NUMBA_CPU_NAME="generic")
+
+
+def test_the_width_follows_the_target():
+    for name, features, bits in [("generic", "", 128), ("skylake-avx512", "+avx,+avx512f", 512)]:
+        done = python("-m", "dynops", "info", NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
+        assert f"{bits} bits" in done.stdout

@@ -1,0 +1,85 @@
+"""What several test files need."""
+
+import ctypes
+import mmap
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+from dynops import Spec
+from dynops.core.dtypes import as_dtype
+
+ROOT = Path(__file__).parent.parent
+HANG_SECONDS = 600
+
+
+def random(shape, dtype="float32", seed=0):
+    rng, dtype = np.random.default_rng(seed), as_dtype(dtype)
+    values = rng.uniform(-10, 10, shape)
+    if dtype.kind == "c":
+        values = values + 1j * rng.uniform(-10, 10, shape)
+    return np.asarray(values).astype(dtype)
+
+
+def inputs_of(case):
+    return [
+        random(given.shape, given.dtype, seed) if isinstance(given, Spec) else given
+        for seed, given in enumerate(case.inputs)
+    ]
+
+
+def relative_error(result, exact):
+    result, exact = (np.asarray(array).astype(np.clongdouble) for array in (result, exact))
+    assert result.shape == exact.shape
+    return float(np.sqrt((abs(result - exact) ** 2).sum() / ((abs(exact) ** 2).sum() or 1)))
+
+
+def four_ulp(dtype):
+    import ml_dtypes
+
+    return 4 * float(ml_dtypes.finfo(dtype).eps)
+
+
+def assert_same_bits(a, b):
+    assert (a.shape, a.dtype) == (b.shape, b.dtype)
+    assert a.tobytes() == b.tobytes()
+
+
+def spread_out(array):
+    """The same values, with every axis reversed in memory and stepping over a gap."""
+    backing = np.zeros([2 * length for length in array.shape], array.dtype, order="F")
+    view = backing[(slice(None, None, -2),) * array.ndim + (...,)]
+    view[...] = array
+    return view
+
+
+def guarded(spec, at_end):
+    """An array whose first or last byte is next to memory that faults when touched."""
+    page, nbytes = mmap.PAGESIZE, spec.nbytes
+    inner = -(-nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
+    for offset in (0, page + inner):
+        fence = ctypes.c_void_p(memory.ctypes.data + offset)
+        assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(page), 0) == 0
+    start = page + (inner - nbytes if at_end else 0)
+    return np.ndarray(spec.shape, spec.dtype, memory, start, spec.strides)
+
+
+def python(*arguments, cwd=ROOT, check=True, **environment):
+    """Run a new interpreter. One argument alone is source code."""
+    if len(arguments) == 1:
+        arguments = ("-c", textwrap.dedent(arguments[0]))
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        capture_output=True,
+        text=True,
+        timeout=HANG_SECONDS,
+    )
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
