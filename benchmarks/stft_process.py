@@ -16,7 +16,8 @@ FIRST_CALL = {
     """,
     "torch": """
         import torch
-        torch.stft(torch.ones(16, 16000), 400, 160, window=torch.hann_window(400), return_complex=True)
+        window = torch.hann_window(400)
+        torch.stft(torch.ones(16, 16000), 400, 160, window=window, return_complex=True)
     """,
 }
 
