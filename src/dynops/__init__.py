@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from dynops.api.matmul import matmul as matmul
+    from dynops.api.matmul import pack as pack
     from dynops.api.planning import plan as plan
     from dynops.api.stft import stft as stft
     from dynops.core.errors import Error as Error
@@ -25,6 +27,8 @@ else:
         "Plan": "runtime.plan",
         "Spec": "core.spec",
         "get_num_threads": "runtime.threads",
+        "matmul": "api.matmul",
+        "pack": "api.matmul",
         "plan": "api.planning",
         "set_num_threads": "runtime.threads",
         "set_table_budget": "core.tables",

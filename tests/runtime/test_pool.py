@@ -132,15 +132,15 @@ def test_ctrl_c_stops_a_long_call_and_the_library_works_on():
     after_a_threaded_call("""
         signal.signal(signal.SIGINT, signal.default_int_handler)
         # Many slices of work. The pages of the output that are never written cost nothing.
-        out = np.zeros((4_000_000, 33), "complex64").T
-        endless = np.broadcast_to(np.float32(1), 4_000_000 + 63)
+        out = np.zeros((60_000_000, 9), "complex64").T
+        endless = np.broadcast_to(np.float32(1), 60_000_000 + 15)
         def interrupt():
             while out[0, 0] == 0:
                 time.sleep(0.001)
             os.kill(os.getpid(), signal.SIGINT)
         threading.Thread(target=interrupt).start()
         try:
-            dynops.stft(endless, 64, 1, center=False, out=out)
+            dynops.stft(endless, 16, 1, center=False, out=out)
         except KeyboardInterrupt:
             assert out[0, -1] == 0
         else:

@@ -7,9 +7,9 @@ from dynops.api.registry import find_operator
 from dynops.core.errors import Error
 from dynops.core.operator import Operator
 from dynops.core.prototype import Operand
-from dynops.core.spec import Spec, spec_of
+from dynops.core.spec import Formatted, Spec, spec_of
 from dynops.core.tables import Dependents
-from dynops.runtime.arrays import as_array, like
+from dynops.runtime.arrays import as_array, as_input, like
 from dynops.runtime.plan import Plan, as_outs
 from dynops.runtime.threads import checked_count, get_num_threads
 
@@ -60,7 +60,9 @@ def _is_absent_or_preset(operand: Operand, value: Any) -> bool:
 def _as_spec(value: Any, operator: str, name: str, *, written: bool = False) -> Spec:
     if isinstance(value, Spec):
         return value
-    return spec_of(as_array(value, operator, name, written=written))
+    if written:
+        return spec_of(as_array(value, operator, name, written=True))
+    return spec_of(as_input(value, operator, name))
 
 
 def call(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], out: Any) -> Any:
@@ -73,6 +75,8 @@ def call(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], 
         for operand, value in zip(prototype.inputs, inputs, strict=True):
             if _is_absent_or_preset(operand, value):
                 parts.append(value)
+            elif isinstance(value, Formatted):
+                parts.append(spec_of(value))
             else:
                 value = as_array(value, name, operand.name)
                 parts.append((value.shape, value.dtype, value.strides))

@@ -5,7 +5,7 @@ import importlib
 from dynops.core.errors import InvalidValueError, MissingArgumentError
 from dynops.core.operator import Operator
 
-BUILT_IN = ("stft",)
+BUILT_IN = ("stft", "matmul")
 
 
 def find_operator(operator: str | Operator) -> Operator:

@@ -21,6 +21,7 @@ def show_facts(facts: dict[str, object]) -> None:
 def info() -> None:
     """Show the CPU that kernels are compiled for, and the limits in force."""
     target, device = host_target(), host_device()
+    caches = (device.l1_bytes, device.l2_bytes, device.l3_bytes)
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "llvmlite"))
     show_facts(
         {
@@ -28,7 +29,7 @@ def info() -> None:
             "cpu": f"{target.cpu} ({target.triple})",
             "features": " ".join(filter(target.has, NOTABLE_FEATURES)) or "baseline",
             "vectors": f"{device.vector_bits} bits",
-            "caches": f"L1 {show_bytes(device.l1_bytes)}, L2 {show_bytes(device.l2_bytes)}",
+            "caches": ", ".join(f"L{n} {show_bytes(size)}" for n, size in enumerate(caches, 1)),
             "cores": device.cores,
             "threads": dynops.get_num_threads(),
             "memory": show_bytes(device.memory_bytes),

@@ -10,7 +10,7 @@ from dynops.core.errors import InvalidValueError
 
 VECTOR_BITS = (128, 256, 512)
 CACHE_FOLDER = Path("/sys/devices/system/cpu/cpu0/cache")
-ASSUMED_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10}  # where the system does not say
+ASSUMED_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}  # where the system does not say
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,10 @@ class Target:
         return 512 if self.has("avx512f") else 256 if self.has("avx") else 128
 
     @property
+    def vector_registers(self) -> int:
+        return 32 if self.is_arm or self.has("avx512f") else 16
+
+    @property
     def has_fma(self) -> bool:
         return self.is_arm or self.has("fma")
 
@@ -50,8 +54,10 @@ class Device:
     name: str
     cores: int
     vector_bits: int
+    vector_registers: int
     l1_bytes: int
     l2_bytes: int
+    l3_bytes: int  # shared by the cores
     memory_bytes: int
 
     def lanes(self, itemsize: int) -> int:
@@ -88,6 +94,8 @@ def host_device(cores: int | None = None) -> Device:
         vector_bits=int(bits),
         l1_bytes=caches[1],
         l2_bytes=caches[2],
+        l3_bytes=caches[3],
+        vector_registers=32 if bits == "512" else target.vector_registers,
         memory_bytes=limits.usable_memory(),
     )
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from dynops.core.dtypes import name_of
+from dynops.core.dtypes import as_dtype, name_of
 from dynops.core.errors import Error, InvalidTypeError, InvalidValueError, MissingArgumentError
-from dynops.core.spec import Spec, may_overlap_itself
+from dynops.core.spec import STRIDED, Spec, may_overlap_itself
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Operand:
     max_rank: int | None = None
     required: bool = True
     presets: tuple[str, ...] = ()
+    formats: tuple[str, ...] = (STRIDED,)
     dtype_hint: str = ""  # the way out, when the dtype is refused
 
 
@@ -33,7 +34,7 @@ class Attribute:
     """A scalar setting. None stands for the default."""
 
     name: str
-    type: type[int | bool | str]
+    type: type[int | bool | str | np.dtype[Any]]  # a dtype is passed on by name
     default: int | bool | str | None = None
     required: bool = False
     minimum: int | None = None
@@ -86,8 +87,10 @@ class Prototype:
         outputs = list(zip(self.outputs, outs, strict=False))
         for operand, spec in inputs + outputs:
             self._check_dtype(operand, spec)
-        for operand, spec in outputs:
+        for operand, spec in inputs + outputs:
             self._check_format(operand, spec)
+        for operand, spec in outputs:
+            self._check_distinct(operand, spec)
         for operand, spec in inputs:
             self._check_rank(operand, spec)
         presets = [
@@ -108,6 +111,12 @@ class Prototype:
             )
 
     def _check_format(self, operand: Operand, spec: Spec) -> None:
+        if spec.format not in operand.formats:
+            raise InvalidValueError(
+                f"{self.name}: {operand.name} is {spec.format}, but must be an ordinary array."
+            )
+
+    def _check_distinct(self, operand: Operand, spec: Spec) -> None:
         if may_overlap_itself(spec):
             raise InvalidValueError(
                 f"{self.name}: the elements of {operand.name} overlap in memory (shape "
@@ -136,7 +145,7 @@ class Prototype:
             value = _CONVERTERS[attribute.type](value)
         except TypeError:
             error = InvalidTypeError
-            rule = {int: "an integer", bool: "True or False", str: "a string"}[attribute.type]
+            rule = _KINDS[attribute.type]
         else:
             if not (rule := _broken_rule(attribute, value)):
                 return value
@@ -172,7 +181,12 @@ def _to_str(value: Any) -> str:
     return value
 
 
-_CONVERTERS = {int: _to_int, bool: _to_bool, str: _to_str}
+def _to_dtype_name(value: Any) -> str:
+    return str(as_dtype(value))
+
+
+_CONVERTERS = {int: _to_int, bool: _to_bool, str: _to_str, np.dtype: _to_dtype_name}
+_KINDS = {int: "an integer", bool: "True or False", str: "a string", np.dtype: "a dtype"}
 
 
 def _either(words: Iterable[str]) -> str:

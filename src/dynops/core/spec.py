@@ -14,6 +14,8 @@ import numpy as np
 from dynops.core.dtypes import Array, DType, as_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError, show_bytes
 
+STRIDED = "ND"
+
 
 @dataclass(frozen=True, init=False, repr=False)
 class Spec:
@@ -27,6 +29,7 @@ class Spec:
     dtype: DType
     strides: tuple[int, ...]
     _extent: tuple[int, int] = field(compare=False)
+    format: str = STRIDED  # any other is set by `Formatted` alone
 
     def __init__(
         self, shape: int | Sequence[int], dtype: Any, strides: Sequence[int] | None = None
@@ -51,7 +54,8 @@ class Spec:
     def __repr__(self) -> str:
         dense = self.strides == c_strides(self.shape, self.dtype.itemsize)
         strides = "" if dense else f", strides={self.strides}"
-        return f"Spec({self.shape}, {str(self.dtype)!r}{strides})"
+        arranged = "" if self.format == STRIDED else f", {self.format}"
+        return f"Spec({self.shape}, {str(self.dtype)!r}{strides}{arranged})"
 
     @property
     def ndim(self) -> int:
@@ -71,6 +75,27 @@ class Spec:
         return np.ndarray(self.shape, self.dtype, allocate(high - low), -low, self.strides)
 
 
+class Formatted:
+    """An array whose elements are arranged for one operator's kernels, in a named format."""
+
+    def __init__(self, shape: Sequence[int], data: Array, format: str) -> None:
+        self._spec, self._data = Spec(shape, data.dtype), data
+        vars(self._spec)["format"] = format
+        data.flags.writeable = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._spec.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._spec.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self._data.nbytes
+
+
 def allocate(nbytes: int) -> Array:
     """Uninitialised bytes."""
     try:
@@ -84,8 +109,14 @@ def address(array: Array) -> int:
     return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
-def spec_of(array: Array) -> Spec:
+def spec_of(array: Array | Formatted) -> Spec:
+    if isinstance(array, Formatted):
+        return array._spec
     return Spec(array.shape, array.dtype, array.strides)
+
+
+def data_of(array: Formatted) -> Array:
+    return array._data
 
 
 def c_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:

@@ -10,10 +10,11 @@ import numpy as np
 from llvmlite import ir
 
 from dynops.core.dtypes import DType
-from dynops.lang import pointers
+from dynops.lang import pointers, values
+from dynops.lang.floats import decode, encode
 from dynops.lang.functions import Static, generator
 from dynops.lang.pointers import Bytes
-from dynops.lang.values import TARGET, Value, emit, lift, llvm_type, shuffle, unify
+from dynops.lang.values import TARGET, Value, lift, llvm_type, shuffle, unify
 
 # Shuffles that stay inside a 128-bit granule of a register are the cheap ones, on every target.
 GRANULE_BYTES = 16
@@ -67,33 +68,30 @@ class Vector(Static):
 
     def load_from(self, address: Bytes, stored: DType) -> Value:
         """Load numbers stored as any float dtype, in either byte order, and convert them."""
-        bits = Vector(np.dtype(f"u{stored.itemsize}"), self.lanes).load(address)
+        return self._convert(self._bits(stored).load(address), stored)
+
+    def broadcast_from(self, address: Bytes, stored: DType) -> Value:
+        return self._convert(self._bits(stored).broadcast(address), stored)
+
+    def _bits(self, stored: DType) -> Vector:
+        is_ready = stored == self.dtype
+        return self if is_ready else Vector(np.dtype(f"u{stored.itemsize}"), self.lanes)
+
+    def _convert(self, bits: Value, stored: DType) -> Value:
         if not stored.isnative:
             bits = bits.call("llvm.bswap")
-        if stored.name == "bfloat16":  # the top half of a float32
-            value = (bits.astype(np.uint32) << 16).view(np.float32)
-        elif stored.name == "float16" and not TARGET.get().converts_float16:
-            value = _widen_float16(bits)
-        else:
-            value = bits.view(stored.name)
-        return value.astype(self.dtype)
-
-
-def _widen_float16(half_bits: Value) -> Value:
-    """float16 to float32 by hand: without F16C, LLVM would call a helper that may not exist."""
-    bits = half_bits.astype(np.uint32)
-    sign, magnitude = (bits & 0x8000) << 16, bits & 0x7FFF
-    subnormal = (magnitude.view(np.int32).astype(np.float32) * 2.0**-24).view(np.uint32)
-    shifted = magnitude << 13
-    normal = shifted + ((127 - 15) << 23)  # rebias the exponent
-    inf_or_nan = shifted | 0x7F80_0000
-    result = select(magnitude < 0x0400, subnormal, select(magnitude < 0x7C00, normal, inf_or_nan))
-    return (result | sign).view(np.float32)
+        return decode(bits, stored).astype(self.dtype)
 
 
 @generator
 def store(address: Bytes, value: Value) -> None:
     pointers.store(address.ir, value.ir)
+
+
+@generator
+def store_as(address: Bytes, value: Value, stored: DType) -> None:
+    """Round once, to nearest even, to any native float dtype, and store."""
+    store(address, encode(value, stored))
 
 
 @generator
@@ -125,12 +123,13 @@ class Product(Value):
     __radd__ = __add__
 
 
+select = generator(values.select)
+
+
 @generator
-def select(mask: Value, if_true: Any, if_false: Any) -> Value:
-    a, b = unify(if_true, if_false)
-    if mask.lanes:
-        a, b = lift(a, a.dtype, mask.lanes), lift(b, b.dtype, mask.lanes)
-    return Value(emit().select(mask.ir, a.ir, b.ir), a.dtype)
+def minimum(a: Any, b: Any) -> Any:
+    """The second, where either is NaN."""
+    return select(a < b, a, b) if isinstance(a, Value) or isinstance(b, Value) else min(a, b)
 
 
 def _lanes(value: Value) -> int:
@@ -151,12 +150,12 @@ def reverse(value: Value) -> Value:
 
 
 @generator
-def concatenate(values: Sequence[Value]) -> Value:
+def concatenate(parts: Sequence[Value]) -> Value:
     """Join a power-of-two number of equal vectors."""
-    if len(values) == 1:
-        return values[0]
-    half = len(values) // 2
-    low, high = concatenate(values[:half]), concatenate(values[half:])
+    if len(parts) == 1:
+        return parts[0]
+    half = len(parts) // 2
+    low, high = concatenate(parts[:half]), concatenate(parts[half:])
     return shuffle(low, high, range(2 * _lanes(low)))
 
 

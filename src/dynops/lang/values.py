@@ -176,3 +176,10 @@ def shuffle(a: Value, b: Value, picks: Sequence[int]) -> Value:
     """The chosen lanes of `a` followed by `b`."""
     mask = ir.Constant(llvm_type(INT32, len(picks)), list(picks))
     return Value(emit().shuffle_vector(a.ir, b.ir, mask), a.dtype)
+
+
+def select(mask: Value, if_true: Any, if_false: Any) -> Value:
+    a, b = unify(if_true, if_false)
+    if mask.lanes:
+        a, b = lift(a, a.dtype, mask.lanes), lift(b, b.dtype, mask.lanes)
+    return Value(emit().select(mask.ir, a.ir, b.ir), a.dtype)

@@ -7,6 +7,7 @@ import numpy as np
 
 from dynops.core.dtypes import Array, as_dtype
 from dynops.core.errors import Error, InvalidTypeError, InvalidValueError
+from dynops.core.spec import Formatted
 
 DLPACK_CPU = 1
 
@@ -32,6 +33,10 @@ def as_array(value: Any, operator: str, name: str, *, written: bool = False) -> 
         raise InvalidTypeError(
             f"{culprit} (a {type(value).__name__}) cannot be {use}: {str(error).splitlines()[0]}"
         ) from error
+
+
+def as_input(value: Any, operator: str, name: str) -> Array | Formatted:
+    return value if isinstance(value, Formatted) else as_array(value, operator, name)
 
 
 def like(example: Any, array: Array) -> Any:

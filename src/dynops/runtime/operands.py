@@ -6,7 +6,7 @@ import numpy as np
 
 from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidTypeError, InvalidValueError
-from dynops.core.spec import Spec, address, extent, spec_of
+from dynops.core.spec import STRIDED, Formatted, Spec, address, data_of, extent, spec_of
 
 OVERLAP_EFFORT = 100_000  # for NumPy's exact test, which is exponential at worst
 
@@ -30,15 +30,19 @@ class Slot:
         axes = zip(spec.shape, array.strides, spec.strides, strict=True)
         return all(length == 1 or given == planned for length, given, planned in axes)
 
-    def place(self, array: Array) -> Placed:
-        if not self.fits(array):
-            error = InvalidValueError if array.dtype == self.spec.dtype else InvalidTypeError
-            raise error(
-                f"{self._operator}: {self.name} is {spec_of(array)}, but the plan was made for "
-                f"{self.spec}. Make a plan for this shape, dtype and strides."
-            )
-        start = address(array)
-        return self.name, array, start + self._low, start + self._high
+    def place(self, array: Array | Formatted) -> Placed:
+        if self.spec.format == STRIDED and not isinstance(array, Formatted):
+            if self.fits(array):
+                start = address(array)
+                return self.name, array, start + self._low, start + self._high
+        elif isinstance(array, Formatted) and spec_of(array) == self.spec:
+            data = data_of(array)
+            return self.name, data, address(data), address(data) + data.nbytes
+        error = InvalidValueError if array.dtype == self.spec.dtype else InvalidTypeError
+        raise error(
+            f"{self._operator}: {self.name} is {spec_of(array)}, but the plan was made for "
+            f"{self.spec}. Make a plan for this shape, dtype and strides."
+        )
 
 
 def place_workspace(operator: str, array: Array, needed: int) -> Placed:

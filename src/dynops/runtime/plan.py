@@ -12,7 +12,7 @@ from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgum
 from dynops.core.operator import Operator
 from dynops.core.spec import Spec, address, allocate
 from dynops.core.tiling import ALIGNMENT
-from dynops.runtime.arrays import as_array, like, mark_written
+from dynops.runtime.arrays import as_array, as_input, like, mark_written
 from dynops.runtime.explain import describe_call, explain
 from dynops.runtime.operands import Placed, Slot, check_writable, place_workspace
 from dynops.runtime.program import Program, build_program, check_outs
@@ -120,9 +120,8 @@ class Plan:
             elif value is None:
                 raise MissingArgumentError(f"{self._name}: the plan needs {slot.name}.")
             else:
-                array = as_array(value, self._name, slot.name)
-                placed.append(slot.place(array))
-                addresses.append(address(array))
+                placed.append(slot.place(as_input(value, self._name, slot.name)))
+                addresses.append(address(placed[-1][1]))
         return placed, addresses
 
     def _check_preset(self, name: str, value: Any) -> None:

@@ -11,8 +11,8 @@ from dynops.lang import Packed, Routine, pack
 from dynops.lang.pointers import WORD
 from dynops.runtime.dispatch import IDLE, Mailbox, Task, launch, serve
 
-# Python handles Ctrl-C between slices. Estimates may be out by 30 times before it takes a second.
-SLICE_NANOSECONDS = 30e6
+# Python handles Ctrl-C between slices. Shorter ones would leave threads waiting at each end.
+SLICE_NANOSECONDS = 120e6
 MAILBOX_BYTES = 256  # keeps any two states on different cache lines
 NO_THREAD = ctypes.c_ulong(-1).value
 

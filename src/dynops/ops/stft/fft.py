@@ -6,12 +6,12 @@ from dynops.core.dtypes import DType
 from dynops.core.spec import Spec, spec_of
 from dynops.core.tables import Dependents
 from dynops.lang import Packed, pack, pack_list
+from dynops.ops.batches import merge_axes, pack_axes
 from dynops.ops.fourier.complexes import Weighting
 from dynops.ops.fourier.symmetry import symmetry_stages
 from dynops.ops.fourier.transform import transform_stages
 from dynops.ops.stft.framing import (
     PAD_MODES,
-    Axis,
     Framing,
     Window,
     prepare_window,
@@ -60,10 +60,10 @@ def _window(tiling: StftTiling) -> Launch:
 
 def _transform(tiling: StftTiling) -> Launch:
     s, rank = tiling.settings, len(tiling.settings.batch)
-    axes = zip(s.batch, s.signal.strides, tiling.output.strides, strict=False)
+    axes = merge_axes(s.batch, s.signal.strides[:rank], tiling.output.strides[:rank])
     arguments = pack(
         Framing,
-        axes=[pack(Axis, length=n, signal_stride=a, spectra_stride=b) for n, a, b in axes][::-1],
+        axes=pack_axes(axes),
         total=math.prod(s.batch) * s.frames,
         frames=s.frames,
         length=s.length,

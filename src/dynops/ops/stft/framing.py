@@ -2,6 +2,7 @@
 
 from dynops.lang import Bytes, Pointer, Record, inline, kernel
 from dynops.lang.pointers import address_of, local_pointers, local_record
+from dynops.ops.batches import Axis, locate
 from dynops.ops.fourier.stages import MAX_FRAMES, Stage, Tile, run_stages
 from dynops.ops.stft.samples import Samples, clear_samples, copy_samples
 
@@ -37,18 +38,10 @@ def prepare_window(
     clear_samples(samples, weights + end * samples.nbytes, w.n_fft - end)
 
 
-class Axis(Record):
-    """A batch axis, with its strides in the signal and in the output."""
-
-    length: int
-    signal_stride: int
-    spectra_stride: int
-
-
 class Framing(Record):
     """Frames are numbered through the whole batch, so short signals still fill the lanes."""
 
-    axes: Pointer[Axis]  # innermost first
+    axes: Pointer[Axis]
     total: int  # frames in the batch
     frames: int  # in one signal
     length: int
@@ -68,14 +61,8 @@ class Framing(Record):
 
 @inline
 def locate_row(f: Framing, operands: Operands, row: int) -> tuple[Bytes, Bytes]:
-    signal, spectra, axes = operands.signal, operands.spectra, f.axes
-    while row:
-        axis = axes[0]
-        signal += row % axis.length * axis.signal_stride
-        spectra += row % axis.length * axis.spectra_stride
-        row //= axis.length
-        axes += 1
-    return signal, spectra
+    in_signal, in_spectra, _ = locate(f.axes, row)
+    return operands.signal + in_signal, operands.spectra + in_spectra
 
 
 @inline

@@ -1,0 +1,49 @@
+"""Walking batch axes that have any strides, in up to three arrays at once."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dynops.lang import Packed, Pointer, Record, inline, pack
+from dynops.lang.pointers import address_of
+
+
+class BatchAxis(NamedTuple):
+    length: int
+    strides: tuple[int, ...]  # one for each array
+
+
+def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> tuple[BatchAxis, ...]:
+    """The same walk with as few axes as can be, outermost first."""
+    axes: list[BatchAxis] = []
+    for length, *steps in zip(shape, *strides, strict=True):
+        if axes and axes[-1].strides == tuple(length * step for step in steps):
+            length *= axes.pop().length
+        if length != 1:
+            axes.append(BatchAxis(length, tuple(steps)))
+    return tuple(axes)
+
+
+class Axis(Record):
+    length: int
+    first: int
+    second: int
+    third: int
+
+
+def pack_axes(axes: Sequence[BatchAxis]) -> list[Packed]:
+    padded = [(length, *strides, 0)[:4] for length, strides in reversed(axes)]
+    return [pack(Axis, length=n, first=a, second=b, third=c) for n, a, b, c in padded]
+
+
+@inline
+def locate(axes: Pointer[Axis], index: int) -> tuple[int, int, int]:
+    """The byte offset of one item of the batch, in each array."""
+    first, second, third = 0, 0, 0
+    while index:
+        axis = axes[0]
+        axes += 1
+        index, position = divmod(index, axis.length) if address_of(axes[0]) else (0, index)
+        first += position * axis.first
+        second += position * axis.second
+        third += position * axis.third
+    return first, second, third

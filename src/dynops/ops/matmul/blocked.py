@@ -1,0 +1,83 @@
+"""The blocked strategy, for large products.
+
+A thread takes a tile of c through all of K, keeping its sums in the scratch. For each chunk it
+copies the tile's rows of a; then it packs one block of b at a time, which stays in L2 while a few
+rows of a, in L1, pass over it. Threads share nothing, so they never wait for each other.
+"""
+
+from dynops.lang import Bytes, Pointer, kernel, pack
+from dynops.lang.pointers import address_of
+from dynops.lang.system import call
+from dynops.ops.matmul.copies import Copier, from_rows, to_panels, to_rows
+from dynops.ops.matmul.grid import Grid, find_tile, grid_fields
+from dynops.ops.matmul.register_tile import CHUNK, RegisterTile, next_rows, row_routines
+from dynops.ops.matmul.tiling import MatmulTiling
+from dynops.runtime.pool import Launch
+
+
+class Blocked(Grid):
+    block_n: int
+    multiply: Pointer[int]
+    copy_a: Copier
+    copy_b: Copier  # null if b is packed already
+    copy_c: Copier
+    a_buffer: int
+    b_buffer: int
+    sums: int
+    sums_step: int  # from row to row; 0 if K is one chunk, so that a few rows can be reused
+
+
+@kernel
+def blocked(
+    g: Blocked,
+    operands: Pointer[Bytes],
+    first: int,
+    stop: int,
+    scratch: Bytes,
+    *,
+    tile: RegisterTile,
+) -> None:
+    a_buffer, sums_pitch, width = scratch + g.a_buffer, g.copy_c.row_pitch, tile.columns
+    for number in range(first, stop):
+        a, b, c, first_column, rows, columns, k = find_tile(g, operands, number)
+        for start in range(0, max(k, 1), CHUNK):
+            depth = min(CHUNK, k - start)
+            call(g.copy_a.routine, g.copy_a, a_buffer, a + start * g.a_column, rows, depth)
+            for column in range(0, columns, g.block_n):
+                count = min(g.block_n, columns - column)
+                if address_of(g.copy_b):
+                    block, panel_pitch = scratch + g.b_buffer, g.copy_b.panel_pitch
+                    source = b + (start * g.b_row + column * g.b_column)
+                    call(g.copy_b.routine, g.copy_b, block, source, depth, count)
+                else:
+                    panel_pitch = depth * tile.panel_row_bytes
+                    block = b + (start * g.b_row + (first_column + column) // width * panel_pitch)
+
+                row, panels = 0, (count + width - 1) // width
+                while row < rows:
+                    height, left = next_rows(rows - row), a_buffer + row * tile.row_pitch
+                    sums = scratch + (g.sums + row * g.sums_step + column * tile.vector.itemsize)
+                    multiply = g.multiply[height - 1]
+                    call(multiply, left, block, panel_pitch, panels, depth, sums, sums_pitch, start)
+                    if start + depth == k:
+                        target = c + (row * g.c_row + column * g.c_column)
+                        call(g.copy_c.routine, g.copy_c, sums, target, height, count)
+                    row += height
+
+
+def launch(tiling: MatmulTiling) -> Launch:
+    p, tile = tiling.problem, tiling.register_tile
+    arguments = pack(
+        Blocked,
+        **grid_fields(tiling),
+        block_n=tiling.tiles.block_n,
+        multiply=row_routines(tile),
+        copy_a=to_rows(p.a, tile, tile.row_pitch),
+        copy_b=None if p.packed else to_panels(p.b, tile, tiling.tiles.b_pitch),
+        copy_c=from_rows(p.c, tile, tiling.tiles.sums_pitch),
+        a_buffer=tiling.offset("a"),
+        b_buffer=tiling.offset("b"),
+        sums=tiling.offset("sums"),
+        sums_step=tiling.tiles.sums_pitch if tiling.depth > CHUNK else 0,
+    )
+    return Launch(blocked.compile(tile=tile), arguments)

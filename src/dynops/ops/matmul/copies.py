@@ -1,0 +1,159 @@
+"""Moving a block between a caller's matrix and a buffer, converting on the way."""
+
+from dynops.core.dtypes import DType
+from dynops.lang import Bytes, Packed, Record, Value, generator, inline, kernel, pack, simd
+from dynops.lang.simd import Vector
+from dynops.lang.system import CACHE_LINE, prefetch
+from dynops.ops.matmul.register_tile import RegisterTile
+from dynops.ops.matmul.settings import Matrix
+
+PREFETCH_ROWS = 8
+
+
+class Copier(Record):
+    """Runs as `routine(copier, buffer, matrix, rows, columns)`.
+
+    The buffer is cut into panels, `tile.columns` wide. Panels side by side make plain rows.
+    """
+
+    routine: int
+    row_stride: int  # in the matrix
+    column_stride: int
+    row_pitch: int  # in the buffer
+    panel_pitch: int
+
+
+@inline
+def place(copier: Copier, tile: RegisterTile, buffer: Bytes, row: int, column: int) -> Bytes:
+    in_panel = column % tile.columns * tile.vector.itemsize
+    return buffer + (
+        row * copier.row_pitch + column // tile.columns * copier.panel_pitch + in_panel
+    )
+
+
+@generator
+def copy_panel_row(tile: RegisterTile, target: Bytes, source: Bytes, stride: int) -> None:
+    vector = tile.vector
+    for line in range(0, tile.panel_row_bytes, CACHE_LINE):
+        prefetch(source + PREFETCH_ROWS * stride + line)
+    for v in range(tile.vectors):
+        value = vector.load_from(source + v * vector.lanes * tile.stored.itemsize, tile.stored)
+        simd.store(target + v * vector.nbytes, value)
+
+
+@generator
+def load_transposed(vector: Vector, stored: DType, source: Bytes, stride: int) -> tuple[Value, ...]:
+    """A square of numbers whose lanes are `stride` apart in memory."""
+    return simd.transpose(
+        [vector.load_from(source + n * stride, stored) for n in range(vector.lanes)]
+    )
+
+
+@generator
+def prefetch_square(vector: Vector, stored: DType, start: Bytes, stride: int, number: int) -> None:
+    """One square's worth of lines from the rows at `start`, taking the rows in turn."""
+    count = max(1, vector.lanes**2 * stored.itemsize // CACHE_LINE)
+    for index in range(count):
+        line = number * count + index
+        row, column = line & (vector.lanes - 1), line >> (vector.lanes.bit_length() - 1)
+        prefetch(start + row * stride + column * CACHE_LINE)
+
+
+@generator
+def store_rows(target: Bytes, pitch: int, rows: tuple[Value, ...]) -> None:
+    for index, row in enumerate(rows):
+        simd.store(target + index * pitch, row)
+
+
+@kernel
+def copy_in(
+    copier: Copier, buffer: Bytes, matrix: Bytes, rows: int, columns: int, *, tile: RegisterTile
+) -> None:
+    vector, stored, lanes = tile.vector, tile.stored, tile.vector.lanes
+    row_stride, column_stride = copier.row_stride, copier.column_stride
+    if columns % tile.columns:  # the rest of the last panel is multiplied too: keep it harmless
+        for row in range(rows):
+            at = place(copier, tile, buffer, row, columns - columns % tile.columns)
+            for v in range(tile.vectors):
+                simd.store(at + v * vector.nbytes, vector.splat(0))
+
+    done = 0
+    if column_stride == stored.itemsize:
+        done = columns - columns % lanes
+        for row in range(rows):
+            source, target = matrix + row * row_stride, buffer + row * copier.row_pitch
+            for _ in range(columns // tile.columns):
+                copy_panel_row(tile, target, source, row_stride)
+                source += tile.panel_row_bytes
+                target += copier.panel_pitch
+            for v in range(columns % tile.columns // lanes):
+                value = vector.load_from(source + v * lanes * stored.itemsize, stored)
+                simd.store(target + v * vector.nbytes, value)
+    elif row_stride == stored.itemsize and rows >= lanes:
+        done = columns - columns % lanes
+        for column in range(0, done, lanes):
+            source, target = matrix + column * column_stride, place(copier, tile, buffer, 0, column)
+            for number in range((rows + lanes - 1) // lanes):
+                row = min(number * lanes, rows - lanes)  # a ragged end overlaps the square before
+                prefetch_square(
+                    vector, stored, source + lanes * column_stride, column_stride, number
+                )
+                square = load_transposed(vector, stored, source + row * row_stride, column_stride)
+                store_rows(target + row * copier.row_pitch, copier.row_pitch, square)
+
+    single = vector.with_lanes(1)
+    for column in range(done, columns):
+        source, target = matrix + column * column_stride, place(copier, tile, buffer, 0, column)
+        for row in range(rows):
+            value = single.load_from(source + row * row_stride, stored)
+            simd.store(target + row * copier.row_pitch, value)
+
+
+@kernel
+def copy_out(
+    copier: Copier,
+    buffer: Bytes,
+    matrix: Bytes,
+    rows: int,
+    columns: int,
+    *,
+    vector: Vector,
+    stored: DType,
+) -> None:
+    """From plain rows."""
+    single, stride = vector.with_lanes(1), copier.column_stride
+    whole = columns - columns % vector.lanes if stride == stored.itemsize else 0
+    for row in range(rows):
+        source, target = buffer + row * copier.row_pitch, matrix + row * copier.row_stride
+        for column in range(0, whole, vector.lanes):
+            at = target + column * stored.itemsize
+            prefetch(at + rows * copier.row_stride, True)  # the next call usually takes those rows
+            simd.store_as(at, vector.load(source + column * vector.itemsize), stored)
+        for column in range(whole, columns):
+            value = single.load(source + column * vector.itemsize)
+            simd.store_as(target + column * stride, value, stored)
+
+
+def _copier(routine: object, matrix: Matrix, row_pitch: int, panel_pitch: int) -> Packed:
+    return pack(
+        Copier,
+        routine=routine,
+        row_stride=matrix.row_stride,
+        column_stride=matrix.column_stride,
+        row_pitch=row_pitch,
+        panel_pitch=panel_pitch,
+    )
+
+
+def to_panels(matrix: Matrix, tile: RegisterTile, panel_pitch: int, row_pitch: int = 0) -> Packed:
+    routine = copy_in.compile(tile=RegisterTile(tile.vector, tile.vectors, matrix.dtype))
+    return _copier(routine, matrix, row_pitch or tile.vectors * tile.vector.nbytes, panel_pitch)
+
+
+def to_rows(matrix: Matrix, tile: RegisterTile, row_pitch: int) -> Packed:
+    """The pitch must leave room for whole panels."""
+    return to_panels(matrix, tile, tile.vectors * tile.vector.nbytes, row_pitch)
+
+
+def from_rows(matrix: Matrix, tile: RegisterTile, row_pitch: int) -> Packed:
+    return _copier(copy_out.compile(vector=tile.vector, stored=matrix.dtype), matrix, row_pitch, 0)

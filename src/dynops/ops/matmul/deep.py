@@ -1,0 +1,52 @@
+"""The last step of a deep product, whose chunks were multiplied apart: add their sums in turn."""
+
+from dynops.lang import Bytes, Pointer, Record, kernel, pack, simd
+from dynops.lang.simd import Vector
+from dynops.lang.system import call
+from dynops.ops.batches import Axis, locate, pack_axes
+from dynops.ops.matmul.copies import Copier, from_rows
+from dynops.ops.matmul.tiling import MatmulTiling
+from dynops.runtime.pool import Launch
+
+
+class Operands(Record):
+    a: Bytes
+    b: Bytes
+    out: Bytes
+    workspace: Bytes
+
+
+class Reduction(Record):
+    axes: Pointer[Axis]
+    m: int
+    n: int
+    chunks: int
+    copy_c: Copier
+
+
+@kernel
+def add_chunks(
+    r: Reduction, operands: Operands, first: int, stop: int, scratch: Bytes, *, vector: Vector
+) -> None:
+    """A tile is one row of the result. It is summed in place, in the first chunk's row."""
+    pitch, single = r.copy_c.row_pitch, vector.with_lanes(1)
+    whole = (r.n - r.n % vector.lanes) * vector.itemsize
+    for number in range(first, stop):
+        item, row = divmod(number, r.m)
+        sums = operands.workspace + (item * r.chunks * r.m + row) * pitch
+        for chunk in range(1, r.chunks):
+            more = sums + chunk * r.m * pitch
+            for at in range(0, whole, vector.nbytes):
+                simd.store(sums + at, vector.load(sums + at) + vector.load(more + at))
+            for at in range(whole, pitch, vector.itemsize):
+                simd.store(sums + at, single.load(sums + at) + single.load(more + at))
+        target = operands.out + (locate(r.axes, item)[2] + row * r.copy_c.row_stride)
+        call(r.copy_c.routine, r.copy_c, sums, target, 1, r.n)
+
+
+def launch(tiling: MatmulTiling) -> Launch:
+    p, tile = tiling.whole, tiling.register_tile
+    copy_c = from_rows(p.c, tile, tiling.problem.c.row_stride)
+    axes = pack_axes(p.axes)
+    arguments = pack(Reduction, axes=axes, m=p.m, n=p.n, chunks=tiling.chunks, copy_c=copy_c)
+    return Launch(add_chunks.compile(vector=tile.vector), arguments)

@@ -1,0 +1,16 @@
+"""The matrix product in plain NumPy and float64."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from dynops.core.dtypes import Array
+from dynops.core.prototype import Call
+
+
+def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
+    def operand(name: str) -> Array:
+        array = inputs[name].astype(np.float64)
+        return array.mT if call.attributes[f"transpose_{name}"] and array.ndim > 1 else array
+
+    return (np.asarray(operand("a") @ operand("b")),)

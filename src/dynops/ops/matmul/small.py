@@ -1,0 +1,113 @@
+"""The small strategy: K is one chunk and b stays in L1, so all three matrices are used in place.
+
+Edges need no other code. The last rows repeat, and the last vector overlaps the one before it;
+they store the same bits again.
+"""
+
+from dataclasses import dataclass
+
+from dynops.core.dtypes import DType
+from dynops.lang import Bytes, Pointer, Static, generator, kernel, pack, simd
+from dynops.lang.pointers import address_of
+from dynops.lang.simd import Vector
+from dynops.lang.system import call
+from dynops.ops.matmul.copies import Copier, to_rows
+from dynops.ops.matmul.grid import Grid, find_tile, grid_fields
+from dynops.ops.matmul.register_tile import Sums, zeros
+from dynops.ops.matmul.tiling import SMALL_ROWS, MatmulTiling
+from dynops.runtime.pool import Launch
+
+
+@dataclass(frozen=True)
+class SmallTile(Static):
+    vector: Vector
+    vectors: int
+    a: DType
+    b: DType
+    c: DType
+
+    def __repr__(self) -> str:
+        return f"{self.vectors} x {self.vector}, {self.a} by {self.b} to {self.c}"
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.vector.lanes
+
+    @property
+    def count(self) -> int:
+        return SMALL_ROWS * self.vectors
+
+
+class Small(Grid):
+    copy_b: Copier  # null unless the rows of b must first be made dense
+    b_buffer: int
+
+
+@generator
+def clamped(count: int, first: int, step: int, last: int, stride: int) -> tuple[int, ...]:
+    """Byte offsets of `first`, `first + step`, ..., of which none passes `last`."""
+    indices = [first + index * step for index in range(count)]
+    return tuple(simd.minimum(index, last) * stride for index in indices)
+
+
+@generator
+def add_step(
+    tile: SmallTile, sums: Sums, a: Bytes, rows: tuple[int, ...], b: Bytes, columns: tuple[int, ...]
+) -> Sums:
+    rights = [tile.vector.load_from(b + column, tile.b) for column in columns]
+    lefts = (tile.vector.broadcast_from(a + row, tile.a) for row in rows)
+    pairs = ((left, right) for left in lefts for right in rights)
+    return tuple(simd.fma(*pair, total) for pair, total in zip(pairs, sums, strict=True))
+
+
+@generator
+def store_tile(
+    tile: SmallTile, sums: Sums, c: Bytes, rows: tuple[int, ...], columns: tuple[int, ...]
+) -> None:
+    places = (c + row + column for row in rows for column in columns)
+    for at, total in zip(places, sums, strict=True):
+        simd.store_as(at, total, tile.c)
+
+
+@kernel
+def small(
+    g: Small, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, tile: SmallTile
+) -> None:
+    lanes, a_step = tile.vector.lanes, g.a_column
+    for number in range(first, stop):
+        a, b, c, _, m, n, k = find_tile(g, operands, number)
+        b_step = g.b_row
+        if address_of(g.copy_b):
+            call(g.copy_b.routine, g.copy_b, scratch + g.b_buffer, b, k, n)
+            b, b_step = scratch + g.b_buffer, g.copy_b.row_pitch
+        for row in range(0, m, SMALL_ROWS):
+            a_rows = clamped(SMALL_ROWS, row, 1, m - 1, g.a_row)
+            c_rows = clamped(SMALL_ROWS, row, 1, m - 1, g.c_row)
+            for column in range(0, n, tile.columns):
+                b_columns = clamped(tile.vectors, column, lanes, n - lanes, tile.b.itemsize)
+                c_columns = clamped(tile.vectors, column, lanes, n - lanes, tile.c.itemsize)
+                sums, left, right = zeros(tile.vector, tile.count), a, b
+                for _ in range(k):
+                    sums = add_step(tile, sums, left, a_rows, right, b_columns)
+                    left += a_step
+                    right += b_step
+                store_tile(tile, sums, c, c_rows, c_columns)
+
+
+def launch(tiling: MatmulTiling) -> Launch:
+    p, full = tiling.problem, tiling.register_tile.vector
+    copy_b = (
+        None if p.b.has_dense_rows else to_rows(p.b, tiling.register_tile, tiling.tiles.b_pitch)
+    )
+    dtypes = p.a.dtype, p.real if copy_b else p.b.dtype, p.c.dtype
+
+    # All widths are compiled together, so that no N needs another kernel.
+    widths = [(full.lanes >> halvings, 1) for halvings in range(full.lanes.bit_length())]
+    tiles = [
+        SmallTile(full.with_lanes(lanes), n, *dtypes) for lanes, n in [(full.lanes, 2), *widths]
+    ]
+    routines = {tile: small.compile(tile=tile) for tile in tiles}
+    # Two overlapping vectors serve any N above one vector.
+    fitting = next(t for t in tiles if t.columns - (t.vectors - 1) * (full.lanes - 1) <= p.n)
+    arguments = pack(Small, **grid_fields(tiling), copy_b=copy_b, b_buffer=tiling.offset("b"))
+    return Launch(routines[fitting], arguments)

@@ -1,0 +1,211 @@
+"""The streaming strategies, for a few rows: b is read once, in place, in its own order.
+
+A small piece of b is held in registers, and each row's sums pass through it from L1. That way
+any number of rows runs the same code, and the short chains of FMAs overlap.
+"""
+
+from dynops.core.dtypes import DType
+from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack, simd
+from dynops.lang.simd import Vector
+from dynops.lang.system import CACHE_LINE, call, prefetch
+from dynops.ops.matmul.copies import Copier, from_rows, load_transposed, to_rows
+from dynops.ops.matmul.grid import Grid, find_tile, grid_fields
+from dynops.ops.matmul.register_tile import CHUNK
+from dynops.ops.matmul.tiling import STREAM_VECTORS, MatmulTiling
+from dynops.runtime.pool import Launch
+
+STEPS = 4  # rows of b in a piece
+PREFETCH_ROWS = 8
+
+Piece = tuple[tuple[Value, ...], ...]  # for each k, adjacent vectors
+
+
+class Stream(Grid):
+    copy_a: Copier
+    copy_c: Copier
+    span: int  # how much of K the buffer for a holds
+    a_buffer: int
+    partial: int  # the sums of the chunks under way
+    sums: int
+
+
+@generator
+def add_piece(vector: Vector, piece: Piece, a: Bytes, partial: Bytes) -> None:
+    sums = [vector.load(partial + v * vector.nbytes) for v in range(len(piece[0]))]
+    for k, rights in enumerate(piece):
+        left = vector.broadcast(a + k * vector.itemsize)
+        sums = [simd.fma(left, right, total) for right, total in zip(rights, sums, strict=True)]
+    for v, total in enumerate(sums):
+        simd.store(partial + v * vector.nbytes, total)
+
+
+@inline
+def add_to_rows(
+    vector: Vector, piece: Piece, rows: int, a: Bytes, a_pitch: int, partial: Bytes, pitch: int
+) -> None:
+    for row in range(rows):
+        add_piece(vector, piece, a + row * a_pitch, partial + row * pitch)
+
+
+@inline
+def fill(vector: Vector, buffer: Bytes, nbytes: int, value: float) -> None:
+    for at in range(0, nbytes, vector.nbytes):
+        simd.store(buffer + at, vector.splat(value))
+
+
+@inline
+def end_chunk(vector: Vector, sums: Bytes, partial: Bytes) -> None:
+    simd.store(sums, vector.load(sums) + vector.load(partial))
+    simd.store(partial, vector.splat(0))
+
+
+@inline
+def write_sums(
+    g: Stream, vector: Vector, sums: Bytes, c: Bytes, rows: int, columns: int, width: int
+) -> None:
+    """A ragged last group read the `width` columns that end with the tile's own."""
+    ragged = columns % width
+    whole = columns - ragged
+    call(g.copy_c.routine, g.copy_c, sums, c, rows, whole)
+    last = sums + (whole + width - ragged) * vector.itemsize
+    call(g.copy_c.routine, g.copy_c, last, c + whole * g.c_column, rows, ragged)
+
+
+@generator
+def load_rows(vector: Vector, stored: DType, steps: int, b: Bytes, stride: int) -> Piece:
+    width = vector.lanes * stored.itemsize
+    for k in range(steps):
+        for line in range(0, STREAM_VECTORS * width, CACHE_LINE):
+            prefetch(b + (PREFETCH_ROWS + k) * stride + line)
+    return tuple(
+        tuple(vector.load_from(b + k * stride + v * width, stored) for v in range(STREAM_VECTORS))
+        for k in range(steps)
+    )
+
+
+@kernel
+def stream_rows(
+    g: Stream,
+    operands: Pointer[Bytes],
+    first: int,
+    stop: int,
+    scratch: Bytes,
+    *,
+    vector: Vector,
+    stored: DType,
+) -> None:
+    """For b with dense rows: walk along a few of them at a time."""
+    a_buffer, partial, sums = scratch + g.a_buffer, scratch + g.partial, scratch + g.sums
+    a_pitch, pitch, width = g.copy_a.row_pitch, g.copy_c.row_pitch, STREAM_VECTORS * vector.lanes
+    for number in range(first, stop):
+        a, b, c, _, rows, columns, k = find_tile(g, operands, number)
+        fill(vector, partial, rows * pitch, 0.0)
+        fill(vector, sums, rows * pitch, -0.0)  # adding to it changes no bit
+        for start in range(0, k, CHUNK):
+            depth = min(CHUNK, k - start)
+            call(g.copy_a.routine, g.copy_a, a_buffer, a + start * g.a_column, rows, depth)
+            step = 0
+            while step < depth:
+                left, right = a_buffer + step * vector.itemsize, b + (start + step) * g.b_row
+                is_whole = step + STEPS <= depth
+                for column in range(0, columns, width):
+                    source = right + min(column, columns - width) * stored.itemsize
+                    at = partial + column * vector.itemsize
+                    if is_whole:
+                        piece = load_rows(vector, stored, STEPS, source, g.b_row)
+                        add_to_rows(vector, piece, rows, left, a_pitch, at, pitch)
+                    else:
+                        last = load_rows(vector, stored, 1, source, g.b_row)
+                        add_to_rows(vector, last, rows, left, a_pitch, at, pitch)
+                step += STEPS if is_whole else 1
+            for offset in range(0, rows * pitch, vector.nbytes):
+                end_chunk(vector, sums + offset, partial + offset)
+        write_sums(g, vector, sums, c, rows, columns, width)
+
+
+@generator
+def load_square(vector: Vector, stored: DType, b: Bytes, stride: int) -> Piece:
+    return tuple((row,) for row in load_transposed(vector, stored, b, stride))
+
+
+@generator
+def gather_row(vector: Vector, stored: DType, b: Bytes, stride: int) -> Piece:
+    lanes = [vector.with_lanes(1).load_from(b + n * stride, stored) for n in range(vector.lanes)]
+    return ((simd.concatenate(lanes),),)
+
+
+@generator
+def prefetch_squares(vector: Vector, stored: DType, start: Bytes, stride: int, line: int) -> None:
+    """The same line of each of a group's columns."""
+    for lane in range(vector.lanes):
+        prefetch(start + lane * stride + line)
+
+
+@kernel
+def stream_columns(
+    g: Stream,
+    operands: Pointer[Bytes],
+    first: int,
+    stop: int,
+    scratch: Bytes,
+    *,
+    vector: Vector,
+    stored: DType,
+) -> None:
+    """For b with dense columns: walk down a vector of them, transposing squares."""
+    a_buffer, partial, sums = scratch + g.a_buffer, scratch + g.partial, scratch + g.sums
+    a_pitch, pitch, lanes, stride = g.copy_a.row_pitch, g.copy_c.row_pitch, vector.lanes, g.b_column
+    for number in range(first, stop):
+        a, b, c, _, rows, columns, k = find_tile(g, operands, number)
+        chunk_pitch = rows * vector.nbytes
+        fill(vector, partial, g.span // CHUNK * chunk_pitch, 0.0)
+        fill(vector, sums, rows * pitch, -0.0)
+        for start in range(0, k, g.span):
+            depth = min(g.span, k - start)
+            whole = depth - depth % lanes
+            call(g.copy_a.routine, g.copy_a, a_buffer, a + start * g.a_column, rows, depth)
+            for column in range(0, columns, lanes):
+                source = b + (start * stored.itemsize + min(column, columns - lanes) * stride)
+                ahead = 0  # in the next group of columns
+                # Chunks take turns: each has its own chain of sums, so their latencies overlap.
+                for offset in range(0, min(CHUNK, whole), lanes):
+                    step, at = offset, partial
+                    while step < whole:
+                        if ahead % CACHE_LINE == 0:
+                            prefetch_squares(vector, stored, source + lanes * stride, stride, ahead)
+                        ahead += lanes * stored.itemsize
+                        square = load_square(
+                            vector, stored, source + step * stored.itemsize, stride
+                        )
+                        left = a_buffer + step * vector.itemsize
+                        add_to_rows(vector, square, rows, left, a_pitch, at, vector.nbytes)
+                        step += CHUNK
+                        at += chunk_pitch
+                for step in range(whole, depth):
+                    last = gather_row(vector, stored, source + step * stored.itemsize, stride)
+                    left, at = (
+                        a_buffer + step * vector.itemsize,
+                        partial + step // CHUNK * chunk_pitch,
+                    )
+                    add_to_rows(vector, last, rows, left, a_pitch, at, vector.nbytes)
+                for chunk in range((depth + CHUNK - 1) // CHUNK):
+                    for row in range(rows):
+                        total = sums + (row * pitch + column * vector.itemsize)
+                        end_chunk(vector, total, partial + (chunk * rows + row) * vector.nbytes)
+        write_sums(g, vector, sums, c, rows, columns, lanes)
+
+
+def launch(tiling: MatmulTiling) -> Launch:
+    p, tile = tiling.problem, tiling.register_tile
+    arguments = pack(
+        Stream,
+        **grid_fields(tiling),
+        copy_a=to_rows(p.a, tile, tiling.tiles.span * p.real.itemsize + CACHE_LINE),
+        copy_c=from_rows(p.c, tile, tiling.tiles.sums_pitch),
+        span=tiling.tiles.span,
+        a_buffer=tiling.offset("a"),
+        partial=tiling.offset("partial"),
+        sums=tiling.offset("sums"),
+    )
+    walk = stream_rows if p.b.has_dense_rows else stream_columns
+    return Launch(walk.compile(vector=tile.vector, stored=p.b.dtype), arguments)
