@@ -1,7 +1,5 @@
 """The STFT as each peer does it best. Every call pads, windows and allocates its output."""
 
-from collections.abc import Callable
-
 import ducc0
 import librosa
 import numpy as np
@@ -10,7 +8,7 @@ import scipy.fft
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
-Contender = Callable[[], object]
+from benchmarks.timing import Contender
 
 
 def peers(

@@ -9,8 +9,8 @@ import scipy.signal
 import torch
 
 import dynops
-from benchmarks.stft_peers import Contender, peers
-from benchmarks.timing import race
+from benchmarks.stft_peers import peers
+from benchmarks.timing import Contender, race
 
 AGREEMENT = {4: 1e-6, 8: 1e-14}  # relative RMS difference, by the size of a real part
 FEW_FAULTS = 10

@@ -3,8 +3,9 @@
 The names here are the public interface. Each is imported on first use.
 """
 
-import importlib
 from typing import TYPE_CHECKING
+
+from dynops.core.forking import import_whole as _import_whole
 
 __version__ = "0.1.0"
 
@@ -39,7 +40,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'dynops' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"dynops.{_HOMES[name]}"), name)
+        globals()[name] = getattr(_import_whole(f"dynops.{_HOMES[name]}"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

@@ -2,6 +2,7 @@ import logging
 
 import numpy as np
 import pytest
+import torch
 
 import dynops
 from dynops.api.planning import PLANS
@@ -50,3 +51,52 @@ def test_new_shapes_compile_nothing_and_the_cache_stays_bounded(monkeypatch, n_f
         dynops.stft(view, n_fft, step + 50, window="hann", pad_mode=mode, normalized=step > 99)
     assert np.isfinite(dynops.stft(x, n_fft, window="hann")).all()
     assert len(PLANS.entries) <= PLANS.entries.budget < 299
+
+
+def test_an_attribute_that_can_change_is_no_key():
+    x, hop = random(4000), torch.tensor(100)
+    assert dynops.stft(x, 400, hop).shape == (201, 41)
+    hop += 100
+    assert dynops.stft(x, 400, hop).shape == (201, 21)
+
+
+def test_one_frame_compiles_all_that_more_frames_need():
+    python("""
+        import dynops
+        from dynops.lang import backend
+        for length in (2048, 9000):
+            for n_fft in (400, 2048):
+                dynops.plan("stft", dynops.Spec(length, "float32"), n_fft=n_fft, center=False,
+                            hop_length=2048)
+            backend.load = None
+    """)
+
+
+@pytest.mark.parametrize("delay", [0.01, 0.1])
+def test_fork_during_the_first_call(delay):
+    python(f"""
+        import os, threading, time, dynops
+        threading.Thread(target=lambda: dynops.stft([1.0] * 999, 400)).start()
+        time.sleep({delay})
+        if (child := os.fork()) == 0:
+            os._exit(int(dynops.stft([1.0] * 999, 400)[0, 0] != 400))
+        assert os.waitpid(child, 0)[1] == 0
+    """)
+
+
+def test_a_cold_call_survives_ctrl_c_and_numbas_switch(tmp_path):
+    code = """
+        import signal, sys, dynops
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        class Interrupter:
+            def find_spec(self, name, *_):
+                if name == "numba.core.typed_passes":
+                    sys.meta_path.remove(self)
+                    signal.raise_signal(signal.SIGINT)
+        sys.meta_path.insert(0, Interrupter())
+        try:
+            dynops.stft([1.0] * 8, 4)
+        except KeyboardInterrupt:
+            print(dynops.stft([1.0] * 8, 4)[0, 0])
+    """
+    assert python(code, DYNOPS_CACHE_DIR=tmp_path, NUMBA_DISABLE_JIT=1).stdout == "(4+0j)\n"

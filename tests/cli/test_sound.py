@@ -38,3 +38,12 @@ def test_a_truncated_file_is_read_with_a_warning(tmp_path):
         path.write_bytes(contents[:length])
         with pytest.raises(dynops.Error, match=words):
             read_sound(path)
+
+
+@pytest.mark.parametrize("container", ["RF64", "WAVEX", "AIFF"])
+def test_truncation_is_seen_in_other_containers(tmp_path, container):
+    path = tmp_path / "tone.wav"
+    soundfile.write(path, TONE, 8000, "PCM_16", format=container)
+    path.write_bytes(path.read_bytes()[:-2000])
+    with pytest.warns(UserWarning, match="truncated"):
+        assert len(read_sound(path).samples) == 3000

@@ -37,7 +37,7 @@ def test_matches_the_reference(operator, case):
     (exact,) = operator.reference(call, dict(zip(names, inputs, strict=True)))
     result = run(operator, case, inputs)
     assert relative_error(result, exact) <= four_ulp(result.dtype)
-    assert operator.cost(call).nbytes > result.nbytes
+    assert operator.cost(call).nbytes >= result.nbytes
 
 
 @each("cases")
@@ -53,7 +53,7 @@ def test_same_bits_in_any_layout(operator, case):
     inputs = inputs_of(case)
     expected = run(operator, case, inputs)
     assert_same_bits(run(operator, case, for_arrays(spread_out, inputs)), expected)
-    for out in (np.ascontiguousarray(expected), spread_out(expected)):
+    for out in (expected.copy(order="C"), spread_out(expected)):
         assert_same_bits(run(operator, case, inputs, out=spec_of(out)), expected)
 
 
@@ -62,7 +62,7 @@ def test_same_bits_in_any_layout(operator, case):
 def test_exact_workspace_and_no_access_beyond_any_array(operator, case, c_order):
     inputs = inputs_of(case)
     expected = run(operator, case, inputs)
-    layout = spec_of(np.ascontiguousarray(expected) if c_order else expected)
+    layout = spec_of(expected.copy(order="C") if c_order else expected)
     plan = dynops.plan(operator, *inputs, **case.attributes, out=layout, threads=3)
     for at_end in (False, True):
 

@@ -109,6 +109,7 @@ def test_inference_mode():
         (OnlyDlpack(X, device=(2, 0)), "not in CPU memory"),
         (np.ma.masked_less(X, 0), "masked"),
         ([[1.0], [2.0, 3.0]], "cannot be read as an array"),
+        ([np.ones(300, "int16")] * 2, "x has dtype int16"),
         ("speech.wav", "x has dtype <U10"),
         ({"a": 1}, "x has dtype object"),
     ],

@@ -1,7 +1,10 @@
 """Phase one as users see it, and the one-call form that is built on it."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from dynops.api.registry import find_operator
 from dynops.core.errors import Error
@@ -65,11 +68,19 @@ def _as_spec(value: Any, operator: str, name: str, *, written: bool = False) -> 
     return spec_of(as_input(value, operator, name))
 
 
+@functools.lru_cache(256)
+def _are_constant(kinds: tuple[type, ...]) -> bool:
+    """Whether attributes of these types can be part of a key. A 0-d tensor can change, for one."""
+    constant = (int, str, type(None), type, np.generic, np.dtype)
+    return all(issubclass(kind, constant) or kind.__name__ == "dtype" for kind in kinds)
+
+
 def call(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], out: Any) -> Any:
     """Look up or make the plan for these arguments, and run it."""
     prototype, name, threads = operator.prototype, operator.name, get_num_threads()
     # 400.0 == 400 and 1 == True, but only one of each is valid: so the key holds types too.
-    parts = [operator, threads, *attributes.values(), *map(type, attributes.values())]
+    kinds = tuple(map(type, attributes.values()))
+    parts = [operator, threads, kinds, *attributes.values()]
     arrays = []
     try:
         for operand, value in zip(prototype.inputs, inputs, strict=True):
@@ -91,13 +102,7 @@ def call(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], 
     def make() -> Plan:
         return _make_plan(operator, arrays, attributes, out, threads)
 
-    try:
-        hash(key := tuple(parts))
-    except TypeError:  # an attribute such as a 0-d array: phase one will judge it
-        found = make()
-    else:
-        found = PLANS.get(key, make)
-
+    found = PLANS.get(tuple(parts), make) if _are_constant(kinds) else make()
     result = found.run(*arrays, out=out)
     if out is not None:
         return result

@@ -1,8 +1,7 @@
 """Operators by name. Each is imported when it is first asked for."""
 
-import importlib
-
 from dynops.core.errors import InvalidValueError, MissingArgumentError
+from dynops.core.forking import import_whole
 from dynops.core.operator import Operator
 
 BUILT_IN = ("stft", "matmul")
@@ -17,5 +16,5 @@ def find_operator(operator: str | Operator) -> Operator:
         raise InvalidValueError(
             f"plan: there is no operator {operator!r}. The operators are: {', '.join(BUILT_IN)}."
         )
-    found: Operator = importlib.import_module(f"dynops.ops.{operator}.op").OPERATOR
+    found: Operator = import_whole(f"dynops.ops.{operator}.op").OPERATOR
     return found

@@ -1,6 +1,7 @@
 """Writing a command's output files."""
 
 import contextlib
+import os
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import BinaryIO
@@ -32,7 +33,7 @@ def write_outputs(writers: Mapping[Path, Callable[[BinaryIO], None]]) -> None:
     try:
         with contextlib.ExitStack() as pending:
             for path, write in writers.items():
-                file = pending.enter_context(replacing(path.resolve()))
+                file = pending.enter_context(replacing(Path(os.path.realpath(path))))
                 write(file)
                 file.flush()
     except OSError as error:

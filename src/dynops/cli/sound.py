@@ -11,8 +11,9 @@ from dynops.core.dtypes import Array
 from dynops.core.errors import FileError
 
 BLOCK_FRAMES = 1 << 20
-# How libsndfile's log notes a WAV or AIFF sample chunk whose stated size is not its real one.
-WRONG_SIZE = re.compile(r"(?:data|SSND) *: *(\d+) \(should be (\d+)\)")
+# How libsndfile's log notes a header that does not match the file: in WAV or AIFF, and in RF64.
+WRONG_SIZE = re.compile(r"(?:data|SSND) *: *(?P<stated>\d+) \(should be (?P<real>\d+)\)")
+WRONG_COUNT = re.compile(r"frame count (?P<real>\d+) does not match .* of (?P<stated>\d+)")
 
 
 class Sound(NamedTuple):
@@ -40,7 +41,8 @@ def read_sound(path: Path) -> Sound:
     if not blocks:
         raise FileError(f"{path} holds no samples.")
     samples = np.concatenate(blocks)
-    if (sizes := WRONG_SIZE.search(log)) and int(sizes[1]) > int(sizes[2]):
+    sizes = WRONG_SIZE.search(log) or WRONG_COUNT.search(log)
+    if sizes and int(sizes["stated"]) > int(sizes["real"]):
         warnings.warn(
             f"{path} is shorter than its header says; it may be truncated. "
             f"Using the {len(samples) / rate:.2f} s that are there.",

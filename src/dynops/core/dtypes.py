@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dynops.core.errors import InvalidTypeError
+from dynops.core.forking import import_whole
 
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, DType]
@@ -22,13 +23,11 @@ def as_dtype(value: Any) -> DType:
     if type(value).__module__ == "torch":
         value = str(value).removeprefix("torch.")
     if isinstance(value, str) and value == "bfloat16":
-        import ml_dtypes
-
-        value = ml_dtypes.bfloat16
+        value = import_whole("ml_dtypes").bfloat16
     if value is not None:  # NumPy would read None as float64
         try:
             dtype: DType = np.dtype(value)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, SyntaxError):
             pass
         else:
             return dtype

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import logging  # noqa: F401  (its fork hook must come first, so that ours takes its locks first)
 import os
 import threading
 from collections.abc import Callable
@@ -9,18 +11,42 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
+# Held while importing or compiling. Other locks may be taken under it, but never it under them.
+LOADING = threading.RLock()
+
+_locks = [LOADING]
+
 
 def hold_across_fork(lock: threading.RLock) -> threading.RLock:
     """Make `fork` wait for `lock`, so that no child inherits half-changed state or a held lock.
 
     Never take one such lock while holding another: `fork` takes them all, in its own order.
     """
-    if hasattr(os, "register_at_fork"):
-        # The forking thread keeps its identity in the child, so it can release there too.
-        os.register_at_fork(
-            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-        )
+    with LOADING:
+        _locks.append(lock)
     return lock
+
+
+def _acquire_all() -> None:
+    for lock in _locks:  # the list can grow only until the first is held
+        lock.acquire()
+
+
+def _release_all() -> None:
+    for lock in reversed(_locks):  # the forking thread keeps its identity in the child
+        lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_acquire_all, after_in_parent=_release_all, after_in_child=_release_all
+    )
+
+
+def import_whole(name: str) -> Any:
+    """Import a module such that no child is forked with the import half done."""
+    with LOADING:
+        return importlib.import_module(name)
 
 
 def in_forked_child(reset: Callable[[], None]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 from llvmlite import ir
-from numba.core import compiler, errors, registry, types
+from numba.core import compiler, config, errors, registry, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing import signature
 
@@ -93,12 +93,14 @@ def build_module(
     constant_types = [type_of(constant) for constant in constants]
     args = [*map(type_of_kind, kinds), *constant_types]
     token = TARGET.set(target)
+    disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0  # kernels cannot run as plain Python
     try:
         body = translate(function, args)
     except errors.NumbaError as error:
         raise CompileError(f"The kernel {function.__name__} does not compile. {error}") from None
     finally:
         TARGET.reset(token)
+        config.DISABLE_JIT = disabled
 
     module = ir.Module(entry)
     wrapper = ir.Function(module, ir.FunctionType(ir.VoidType(), map(storage_type, kinds)), entry)

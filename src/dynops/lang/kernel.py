@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import logging
+import signal
 import threading
 import time
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from dynops.core.device import Target, host_target
-from dynops.core.forking import hold_across_fork
+from dynops.core.forking import LOADING
 from dynops.lang import backend, cache
 from dynops.lang.fingerprint import fingerprint
 from dynops.lang.pointers import Kind, parse_kind
 
 log = logging.getLogger("dynops.compile")
-
-_COMPILING = hold_across_fork(threading.RLock())
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,23 @@ class Routine:
     label: str
     address: int
     function: Callable[..., None]  # takes integers and addresses, and releases the GIL
+
+
+@contextlib.contextmanager
+def _postponing_ctrl_c() -> Iterator[None]:
+    """An interrupt would leave Numba half imported, and broken for the rest of the process."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    caught: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if caught:
+            handler(*caught[0])
 
 
 class Kernel:
@@ -46,7 +63,7 @@ class Kernel:
         values = self._in_order(constants)
         if routine := self._routines.get(values):
             return routine
-        with _COMPILING:
+        with LOADING:
             if values not in self._routines:
                 self._routines[values] = self._load(values)
             return self._routines[values]
@@ -54,7 +71,7 @@ class Kernel:
     def assembly(self, target: Target | None = None, **constants: Any) -> str:
         """The machine code as text, to read while tuning."""
         target = target or host_target()
-        with _COMPILING:
+        with LOADING:
             module = self._module(self._in_order(constants), target)
             return str(backend.target_machine(target).emit_assembly(module))
 
@@ -86,9 +103,10 @@ class Kernel:
         return Routine(label, address, prototype(address))
 
     def _module(self, constants: tuple[Any, ...], target: Target) -> Any:
-        from dynops.lang.frontend import build_module
+        with _postponing_ctrl_c():
+            from dynops.lang.frontend import build_module
 
-        module = build_module(self._positional, self._kinds, constants, target, backend.ENTRY)
+            module = build_module(self._positional, self._kinds, constants, target, backend.ENTRY)
         backend.optimise(module, target)
         return module
 

@@ -94,6 +94,8 @@ def _view_other(value: Any, culprit: str, written: bool) -> Array:
             if not hasattr(value, "__array__"):
                 raise
     array = np.asarray(value, copy=False if written else None)
-    if isinstance(value, list | tuple | range) and array.dtype.kind in "iu":
+    while isinstance(value, list | tuple | range) and value:
+        value = value[0]
+    if type(value) is int and array.ndim and array.dtype.kind in "iu":
         return array.astype(np.float64)  # Python's numbers have no dtype to respect
     return array

@@ -33,7 +33,12 @@ def build_program(
             f"{operator.name}: the call needs a workspace of {show_bytes(tiling.workspace_size)}, "
             f"but there is only {show_bytes(device.memory_bytes)} of memory."
         )
-    launches = zip(tiling.steps, operator.kernels(tiling), strict=True)
+    try:
+        launches = zip(tiling.steps, operator.kernels(tiling), strict=True)
+    except MemoryError as error:
+        raise OutOfMemoryError(
+            f"{operator.name}: its tables do not fit in memory. {error}"
+        ) from None
     return Program(outputs, tiling, tuple(Runner(*pair, tiling) for pair in launches))
 
 

@@ -1,7 +1,7 @@
 """How many threads a new plan may use."""
 
 import functools
-import operator
+import numbers
 import os
 
 from dynops.core import limits
@@ -29,12 +29,12 @@ def get_num_threads() -> int:
     return _chosen or _default()
 
 
-def checked_count(name: str, count: int) -> int:
-    if isinstance(count, bool) or not hasattr(count, "__index__"):
+def checked_count(name: str, count: object) -> int:
+    if isinstance(count, bool) or not isinstance(count, numbers.Integral):
         raise InvalidTypeError(f"{name}={count!r} must be an integer.")
-    if not 1 <= count <= MAX_THREADS:
+    if not 1 <= int(count) <= MAX_THREADS:
         raise InvalidValueError(f"{name}={count} must be from 1 to {MAX_THREADS}.")
-    return operator.index(count)
+    return int(count)
 
 
 @functools.cache

@@ -15,7 +15,9 @@ DTYPES = st.sampled_from([np.dtype("float32"), np.dtype("float64")])
 @given(LENGTHS, st.booleans(), DTYPES, st.sampled_from(VECTOR_BITS))
 def test_every_length_gets_a_sound_schedule(n, real, dtype, bits):
     def schedule(cores, dense):
-        return schedule_for(n, real, dtype, Device("", cores, bits, 16, 32 << 10, 1 << 20, 0, 0), dense)
+        return schedule_for(
+            n, real, dtype, Device("", cores, bits, 16, 32 << 10, 1 << 20, 0, 0), dense
+        )
 
     s, other = schedule(1, True), schedule(64, False)
     lanes = s.vector.lanes

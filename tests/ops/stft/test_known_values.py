@@ -33,6 +33,8 @@ def test_align_to_window():
 def test_align_to_a_window_that_cannot_be_centred_exactly(pad_mode):
     spectra = dynops.stft(X, 5, 1, 2, center=False, align_to_window=True, pad_mode=pad_mode)
     assert_array_equal(spectra[0], X[:-1] + X[1:])
+    spectra = dynops.stft(X, 40, 1, 2, center=False, align_to_window=True, pad_mode=pad_mode)
+    assert_array_equal(spectra[0], X[:-1] + X[1:])
 
 
 def test_normalized():

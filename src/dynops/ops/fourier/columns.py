@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynops.lang import Bytes, Packed, Pointer, generator, kernel, simd
+from dynops.lang import Bytes, Packed, Pointer, generator, kernel, pack, simd
 from dynops.lang.pointers import local_pointers, local_record
 from dynops.lang.simd import Vector
 from dynops.lang.system import CACHE_LINE, prefetch
@@ -14,7 +14,6 @@ from dynops.ops.fourier.stages import (
     Stage,
     Tile,
     run_stages,
-    stage,
 )
 from dynops.ops.fourier.stores import are_adjacent
 
@@ -67,13 +66,19 @@ def via_rows(stage: ViaRows, tile: Tile, *, vector: Vector, doubles: Vector, wid
             simd.store(at + stage.imag_offset, single.load(source + vector.itemsize))
 
 
-def via_rows_stage(
+def for_layout(
     schedule: Schedule, offset: Offsets, stages: list[Packed], layout: BinLayout
-) -> Packed:
+) -> list[Packed]:
+    """Stages that write dense rows, made to write any layout."""
     vector = schedule.vector
-    return stage(
-        via_rows,
+    doubles = Vector(np.dtype(np.float64), vector.nbytes // 8)
+    # Compiled even if unused: with one frame any layout is dense, but not at the next length.
+    routine = via_rows.compile(vector=vector, doubles=doubles, width=vector.lanes // 2)
+    if schedule.dense:
+        return stages
+    wrapper = pack(
         ViaRows,
+        routine=routine,
         stages=stages,
         group=schedule.buffers,
         rows=offset("rows"),
@@ -81,7 +86,5 @@ def via_rows_stage(
         bins=schedule.bins,
         bin_stride=layout.stride,
         imag_offset=layout.imag_offset,
-        vector=vector,
-        doubles=Vector(np.dtype(np.float64), vector.nbytes // 8),
-        width=vector.lanes // 2,
     )
+    return [wrapper]

@@ -150,8 +150,11 @@ def store_stage(schedule: Schedule, buffer: int, layout: BinLayout) -> Packed:
         "vector": vector,
         "packed": packed,
     }
+    # With one frame, any layout is dense. So both are compiled: the next length may need the other.
+    width = min(vector.nbytes, ROW_STORE_BYTES) // schedule.entry_bytes
+    store_rows.compile(vector=vector, packed=packed, width=width)
+    store_columns.compile(vector=vector, packed=packed)
     if schedule.dense:
-        width = min(vector.nbytes, ROW_STORE_BYTES) // schedule.entry_bytes
         return stage(store_rows, Store, width=width, **common)
     return stage(
         store_columns,

@@ -3,7 +3,7 @@
 from dynops.lang import Packed
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.bundle import bundle_stages
-from dynops.ops.fourier.columns import via_rows_stage
+from dynops.ops.fourier.columns import for_layout
 from dynops.ops.fourier.complexes import Weighting
 from dynops.ops.fourier.fold import fold_stages
 from dynops.ops.fourier.rows import OF_THE_TILE, Source, untangle_stage, weigh_stage
@@ -19,7 +19,7 @@ def transform_stages(
         return bundle_stages(schedule, offset, weighting, layout)
     frame = Source(OF_THE_TILE, None, weighting)
     stages = (_bluestein if schedule.bluestein else fold_stages)(schedule, offset, frame)
-    return stages if schedule.dense else [via_rows_stage(schedule, offset, stages, layout)]
+    return for_layout(schedule, offset, stages, layout)
 
 
 def _bluestein(schedule: Schedule, offset: Offsets, frame: Source) -> list[Packed]:

@@ -81,10 +81,9 @@ def stage_samples(
                 source = start + f.length if start < 0 else start - f.length
             else:
                 source, step = edge, 0
-        if is_padding and (f.pad_mode == CONSTANT or start == f.length + f.pad):
+        if is_padding and f.pad_mode == CONSTANT:
             clear_samples(samples, target, end - start)
         else:
-            end = min(end, f.length + f.pad)  # align_to_window can reach one sample further
             run = signal + source * f.stride
             copy_samples(samples, target, run, step * f.stride, end - start, None)
         target += (end - start) * samples.nbytes

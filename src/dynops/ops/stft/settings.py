@@ -47,6 +47,7 @@ def resolve(call: Call) -> Settings:
     window = call.inputs.get("window") or given.get("window", "boxcar")
     _check_window(window, n_fft, win_length, defaulted=given["win_length"] is None)
 
+    pad_mode = given["pad_mode"]
     if given["center"]:
         if given["align_to_window"] is not None:
             raise InvalidValueError("stft: align_to_window can only be set with center=False.")
@@ -54,10 +55,11 @@ def resolve(call: Call) -> Settings:
         covered = n_fft - 2 * pad  # the samples of the signal itself that one frame needs
     elif given["align_to_window"]:
         pad, covered = (n_fft - win_length) // 2, win_length
+        pad_mode = "constant"  # this padding meets only the zeros around the window
     else:
         pad, covered = 0, n_fft
     if 0 not in signal.shape[:-1]:  # an empty batch has no signal that could be too short
-        _check_length(signal, n_fft, covered, pad, given["pad_mode"])
+        _check_length(signal, n_fft, covered, pad, pad_mode)
 
     real = not any(spec.dtype.kind == "c" for spec in call.inputs.values())
     if given["onesided"] and not real:
@@ -72,7 +74,7 @@ def resolve(call: Call) -> Settings:
         hop=min(hop, length + 1),  # any longer hop gives the same single frame
         win_length=win_length,
         pad=pad,
-        pad_mode=given["pad_mode"],
+        pad_mode=pad_mode,
         frames=max(0, 1 + (length - covered) // hop),
         real=real,
         onesided=real if given["onesided"] is None else given["onesided"],
