@@ -41,6 +41,8 @@ def relative_error(result, exact):
 def four_ulp(dtype):
     import ml_dtypes
 
+    if np.dtype(dtype).kind in "iu":
+        return 0
     return 4 * float(ml_dtypes.finfo(dtype).eps)
 
 

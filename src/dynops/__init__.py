@@ -10,6 +10,7 @@ from dynops.core.forking import import_whole as _import_whole
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from dynops.api.convert_layout import convert_layout as convert_layout
     from dynops.api.matmul import matmul as matmul
     from dynops.api.matmul import pack as pack
     from dynops.api.planning import plan as plan
@@ -27,6 +28,7 @@ else:
         "Operator": "core.operator",
         "Plan": "runtime.plan",
         "Spec": "core.spec",
+        "convert_layout": "api.convert_layout",
         "get_num_threads": "runtime.threads",
         "matmul": "api.matmul",
         "pack": "api.matmul",

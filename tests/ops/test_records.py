@@ -72,7 +72,7 @@ def test_exact_workspace_and_no_access_beyond_any_array(operator, case, c_order)
             return copy
 
         out, workspace = guarded(layout, at_end), guarded(Spec(plan.workspace_size, "u1"), at_end)
-        out[...], workspace[...] = np.nan, 0xFF  # NaN in every float type
+        out[...], workspace[...] = 77, 0xFF  # the latter is NaN in every float type
         plan.run(*for_arrays(fenced, inputs), out=out, workspace=workspace)
         assert_same_bits(out, expected)
 

@@ -4,7 +4,7 @@ from dynops.core.errors import InvalidValueError, MissingArgumentError
 from dynops.core.forking import import_whole
 from dynops.core.operator import Operator
 
-BUILT_IN = ("stft", "matmul")
+BUILT_IN = ("stft", "matmul", "convert_layout")
 
 
 def find_operator(operator: str | Operator) -> Operator:

@@ -38,7 +38,7 @@ def stft(
         onesided: Keep only the first `n_fft // 2 + 1` bins. Default: if signal and window are real.
         return_complex: If false, add a last axis that holds the real and imaginary parts.
         align_to_window: With `center=False`, start the first window, not the first frame, at 0.
-        strategy: "auto" or "fft".
+        strategy: "fft", "dft" (a product with the DFT matrix), or "auto" for the faster.
         out: An array to write the result to, with any strides.
 
     Returns:

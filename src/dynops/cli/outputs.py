@@ -10,7 +10,9 @@ from dynops.core.errors import FileError
 from dynops.core.files import replacing
 
 
-def check_output(path: Path, option: str, suffixes: Collection[str], source: Path) -> None:
+def check_output(
+    path: Path, option: str, suffixes: Collection[str], sources: Collection[Path]
+) -> None:
     """Refuse, before any work is done, what is sure to go wrong."""
     try:
         if path.suffix.lower() not in suffixes:
@@ -19,7 +21,7 @@ def check_output(path: Path, option: str, suffixes: Collection[str], source: Pat
             fault = f"there is no folder {path.parent}"
         elif path.exists() and not path.is_file():
             fault = "it exists and is not a file"
-        elif path.exists() and source.exists() and path.samefile(source):
+        elif path.exists() and any(source.exists() and path.samefile(source) for source in sources):
             fault = "it is the input file"
         else:
             return

@@ -38,9 +38,9 @@ def stft(
 ) -> None:
     """The short-time Fourier transform of a sound file."""
     if output:
-        check_output(output, "-o", [".npy"], file)
+        check_output(output, "-o", [".npy"], [file])
     if picture:
-        check_output(picture, "--plot", plot.SUFFIXES, file)
+        check_output(picture, "--plot", plot.SUFFIXES, [file])
     samples, rate = read_sound(file)
     channels = "mono" if samples.ndim == 1 else f"{len(samples)} channels"
     seconds = samples.shape[-1] / rate

@@ -13,6 +13,7 @@ Array: TypeAlias = np.ndarray[Any, DType]
 
 HALVES = ("float16", "bfloat16")
 REALS = (*HALVES, "float32", "float64")
+INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 COMPLEXES = ("complex64", "complex128")
 
 

@@ -16,6 +16,11 @@ def aligned(nbytes: int) -> int:
     return ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
 
 
+def odd_lines(nbytes: int) -> int:
+    """A pitch of an odd number of cache lines, so that rows do not compete for the same sets."""
+    return aligned(nbytes) | ALIGNMENT
+
+
 @dataclass(frozen=True)
 class Region:
     """A named part of the workspace: shared by all threads, or repeated for each."""

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dynops.core.device import VECTOR_BITS, Device
-from dynops.ops.fourier.schedule import MAX_LENGTH, schedule_for
+from dynops.lang.simd import Vector
+from dynops.ops.fourier.schedule import MAX_LENGTH, FftSchedule
 
 SMOOTH = st.lists(st.sampled_from([2, 2, 2, 3, 5, 7, 13, 31]), max_size=12).map(math.prod)
 LENGTHS = st.integers(1, MAX_LENGTH) | SMOOTH.filter(lambda n: n <= MAX_LENGTH)
@@ -15,9 +16,8 @@ DTYPES = st.sampled_from([np.dtype("float32"), np.dtype("float64")])
 @given(LENGTHS, st.booleans(), DTYPES, st.sampled_from(VECTOR_BITS))
 def test_every_length_gets_a_sound_schedule(n, real, dtype, bits):
     def schedule(cores, dense):
-        return schedule_for(
-            n, real, dtype, Device("", cores, bits, 16, 32 << 10, 1 << 20, 0, 0), dense
-        )
+        device = Device("", cores, bits, 16, 32 << 10, 1 << 20, 0, 0)
+        return FftSchedule(n, real, Vector(dtype, device.lanes(dtype.itemsize)), device, dense)
 
     s, other = schedule(1, True), schedule(64, False)
     lanes = s.vector.lanes

@@ -6,14 +6,14 @@ Transpose in (and window), run the passes, transpose out (and untangle).
 from dynops.lang import Packed
 from dynops.ops.fourier.complexes import Weighting
 from dynops.ops.fourier.loads import Load, load_rows
-from dynops.ops.fourier.passes import input_places, pass_stages
-from dynops.ops.fourier.schedule import Schedule
+from dynops.ops.fourier.passes import input_places, output_places, pass_stages
+from dynops.ops.fourier.schedule import FftSchedule
 from dynops.ops.fourier.stages import BinLayout, Offsets, stage
 from dynops.ops.fourier.stores import store_stage
 
 
 def bundle_stages(
-    schedule: Schedule, offset: Offsets, weighting: Weighting, layout: BinLayout
+    schedule: FftSchedule, offset: Offsets, weighting: Weighting, layout: BinLayout
 ) -> list[Packed]:
     passes, vector, buffer = schedule.passes, schedule.vector, offset("points")
     load = stage(
@@ -25,4 +25,8 @@ def bundle_stages(
         vector=vector,
         weighting=weighting,
     )
-    return [load, *pass_stages(passes, buffer, vector.lanes), store_stage(schedule, buffer, layout)]
+    return [
+        load,
+        *pass_stages(passes, buffer, vector.lanes),
+        store_stage(schedule, buffer, output_places(passes, schedule.kept), layout),
+    ]

@@ -67,9 +67,9 @@ def via_rows(stage: ViaRows, tile: Tile, *, vector: Vector, doubles: Vector, wid
 
 
 def for_layout(
-    schedule: Schedule, offset: Offsets, stages: list[Packed], layout: BinLayout
+    schedule: Schedule, offset: Offsets, stages: list[Packed], group: int, layout: BinLayout
 ) -> list[Packed]:
-    """Stages that write dense rows, made to write any layout."""
+    """Stages that write dense rows of `group` frames at a time, made to write any layout."""
     vector = schedule.vector
     doubles = Vector(np.dtype(np.float64), vector.nbytes // 8)
     # Compiled even if unused: with one frame any layout is dense, but not at the next length.
@@ -80,7 +80,7 @@ def for_layout(
         ViaRows,
         routine=routine,
         stages=stages,
-        group=schedule.buffers,
+        group=group,
         rows=offset("rows"),
         row_pitch=schedule.row_pitch,
         bins=schedule.bins,

@@ -124,6 +124,10 @@ class Weighting(Static, enum.Enum):
     def __str__(self) -> str:
         return self.name.lower()
 
+    def least(self, vector: Vector) -> Vector:
+        """The fewest lanes that can be weighed."""
+        return vector.with_lanes(1 if self is Weighting.PARTS else 2)
+
 
 @generator
 def untangle(low: Complex, high: Complex, twiddle: Complex) -> tuple[Complex, Complex]:

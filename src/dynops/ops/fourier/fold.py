@@ -26,7 +26,7 @@ from dynops.ops.fourier.complexes import (
 from dynops.ops.fourier.passes import input_places, output_places, pass_stages
 from dynops.ops.fourier.roots import unit_roots
 from dynops.ops.fourier.rows import OF_THE_TILE, Source, Weighed, source_row, target_row
-from dynops.ops.fourier.schedule import Schedule
+from dynops.ops.fourier.schedule import FftSchedule
 from dynops.ops.fourier.stages import Offsets, Stage, Tile, look_ahead, stage
 
 
@@ -179,7 +179,7 @@ def store_untangled(stage: Unfold, tile: Tile, *, vector: Vector) -> None:
 
 
 def fold_stages(
-    schedule: Schedule, offset: Offsets, source: Source, target: int = OF_THE_TILE
+    schedule: FftSchedule, offset: Offsets, source: Source, target: int = OF_THE_TILE
 ) -> list[Packed]:
     """The FFT of a weighed row: into a row of the scratch, or else as the frame's spectrum."""
     passes, vector, buffer = schedule.passes, schedule.vector, offset("points")

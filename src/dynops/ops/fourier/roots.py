@@ -51,10 +51,10 @@ def chirp_spectrum(n: int, kept: int, length: int, real: DType) -> Array:
     """The conjugated, scaled spectrum of conj(c), laid out for lags -(n - 1) to kept - 1."""
     taps, c = np.zeros(length, np.complex128), _chirp(n).conj()
     taps[:kept], taps[length - n + 1 :] = c[:kept], c[:0:-1]
-    return np.asarray(_fft(taps).conj() / length, complex_dtype(real))
+    return np.asarray(plain_fft(taps).conj() / length, complex_dtype(real))
 
 
-def _fft(x: Array) -> Array:
+def plain_fft(x: Array) -> Array:
     """A plain Stockham FFT, so that a float32 plan can build this table in float64."""
     done = x.reshape(1, -1)  # each column is the spectrum of one decimated sequence
     for radix in prime_factors(x.size):

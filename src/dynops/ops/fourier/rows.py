@@ -8,7 +8,7 @@ from dynops.lang.pointers import address_of
 from dynops.lang.simd import Vector
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.complexes import Weighting, load_interleaved, load_weighed, untangle
-from dynops.ops.fourier.schedule import Schedule
+from dynops.ops.fourier.schedule import FftSchedule
 from dynops.ops.fourier.stages import Stage, Tile, stage
 
 OF_THE_TILE = -1  # in place of an offset into the scratch: the frame's own source or target
@@ -51,17 +51,25 @@ def weigh(
     simd.store(target, load_weighed(vector, weighting, source, weights).value)
 
 
+@inline
+def weigh_run(
+    vector: Vector, weighting: Weighting, target: Bytes, source: Bytes, weights: Bytes, nbytes: int
+) -> None:
+    at, single = 0, weighting.least(vector)
+    while at + vector.nbytes <= nbytes:
+        weigh(vector, weighting, target + at, source + at, weights + at)
+        at += vector.nbytes
+    while at < nbytes:
+        weigh(single, weighting, target + at, source + at, weights + at)
+        at += single.nbytes
+
+
 @kernel
 def weigh_row(stage: WeighRow, tile: Tile, *, vector: Vector, weighting: Weighting) -> None:
     source, weights = source_row(stage, tile, 0)
     target, single = target_row(stage.target, tile, 0), vector.with_lanes(2)
-    at, end = 0, stage.count * single.nbytes
-    while at + vector.nbytes <= end:
-        weigh(vector, weighting, target + at, source + at, weights + at)
-        at += vector.nbytes
-    while at < end:
-        weigh(single, weighting, target + at, source + at, weights + at)
-        at += single.nbytes
+    end = stage.count * single.nbytes
+    weigh_run(vector, weighting, target, source, weights, end)
     for zero in range(stage.zeros):
         simd.store(target + end + zero * single.nbytes, single.splat(0))
 
@@ -110,7 +118,7 @@ def untangle_row(stage: UntangleRow, tile: Tile, *, vector: Vector) -> None:
         untangle_entries(vector, stage, target, row, first)
 
 
-def untangle_stage(schedule: Schedule, source: int) -> Packed:
+def untangle_stage(schedule: FftSchedule, source: int) -> Packed:
     """From the half-length complex transform, in a row of the scratch, to the real frame's bins."""
     return stage(
         untangle_row,

@@ -3,20 +3,17 @@
 Never on the batch, the hop or the threads: that is why a frame always gets the same bits.
 """
 
-import functools
+import abc
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from dynops.core.device import Device
-from dynops.core.dtypes import DType
 from dynops.core.errors import show_bytes
 from dynops.core.forking import cached_property
-from dynops.core.tiling import Region, ceil_div
+from dynops.core.tiling import Region, ceil_div, odd_lines
 from dynops.lang.simd import Vector
-from dynops.lang.system import CACHE_LINE
 from dynops.ops.fourier import radices
-from dynops.ops.fourier.stages import MAX_FRAMES
 
 MAX_LENGTH = 1 << 24  # keeps every offset into a buffer within 32 bits
 
@@ -24,6 +21,8 @@ MAX_LENGTH = 1 << 24  # keeps every offset into a buffer within 32 bits
 CONFLICT_BYTES = 2048
 MOVE_CYCLES = 18  # for a point's way into the buffer and out of it
 CYCLES_PER_NANOSECOND = 3
+LEAST_RADER = 17  # shorter primes are as fast as one butterfly
+MAX_FOLDED_FRAMES = 16
 MAX_BUNDLE_BYTES = 4 << 20  # about a thread's share of L3
 
 
@@ -68,22 +67,103 @@ class Passes:
     def nbytes(self) -> int:
         return self.legs * self.leg_stride
 
+    def nanoseconds(self, length: int) -> float:
+        """For one frame that brings this many complex numbers."""
+        cycles = radices.cycles_per_point(self.radices) + MOVE_CYCLES
+        return length / self.vector.lanes * cycles / CYCLES_PER_NANOSECOND
+
     def __str__(self) -> str:
         return " x ".join(map(str, self.radices or (1,)))
 
 
 @dataclass(frozen=True, eq=False)
-class Schedule:
+class Schedule(abc.ABC):
+    """What the framing needs to know of any way to transform frames."""
+
     n: int  # samples in a frame
     real: bool  # whether they are real; then only bins 0 to n // 2 are computed
     vector: Vector
     device: Device
     dense: bool  # whether a spectrum's bins are adjacent. It shapes tiles, never the arithmetic
 
+    if TYPE_CHECKING:
+
+        @property
+        def strategy(self) -> str: ...
+        @property
+        def why(self) -> str: ...
+        @property
+        def frames_per_tile(self) -> int: ...
+
+    @abc.abstractmethod
+    def buffers(self) -> dict[str, int]:
+        """The bytes that each thread needs, by name."""
+
+    @abc.abstractmethod
+    def frame_nanoseconds(self) -> float: ...
+
+    @abc.abstractmethod
+    def describe(self) -> list[str]: ...
+
+    @property
+    def bins(self) -> int:
+        return self.n // 2 + 1 if self.real else self.n
+
+    @property
+    def entry_bytes(self) -> int:
+        """The size of one complex number."""
+        return 2 * self.vector.itemsize
+
+    @property
+    def takes_reals(self) -> bool:
+        """If not, real samples and weights are widened to complex ones first."""
+        return self.real
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.n * (self.vector.itemsize if self.takes_reals else self.entry_bytes)
+
     @property
     def packed(self) -> bool:
-        """Whether pairs of real samples pass as complex points, which halves the work."""
+        """Whether pairs of real samples pass as complex points, to be untangled at the end."""
+        return False
+
+    @property
+    def bluestein(self) -> bool:
+        """Whether the transform is done as a complex convolution, by two FFTs of a better length."""
+        return False
+
+    @property
+    def via_rows(self) -> bool:
+        """Whether spectra wait in the scratch, until enough frames are done to fill cache lines."""
+        return False
+
+    @property
+    def row_pitch(self) -> int:
+        return odd_lines(self.bins * self.entry_bytes)
+
+    @property
+    def prefetch_turns(self) -> tuple[float, float]:
+        """For how many points of a frame the stages prefetch output, and input."""
+        return math.inf, math.inf
+
+    @cached_property
+    def regions(self) -> tuple[Region, ...]:
+        sizes = self.buffers() | (
+            {"rows": self.frames_per_tile * self.row_pitch} if self.via_rows else {}
+        )
+        return tuple(Region(name, nbytes, per_thread=True) for name, nbytes in sizes.items())
+
+
+@dataclass(frozen=True, eq=False)
+class FftSchedule(Schedule):
+    @property
+    def packed(self) -> bool:
         return self.real and self.n % 2 == 0
+
+    @property
+    def takes_reals(self) -> bool:
+        return self.packed
 
     @property
     def points(self) -> int:
@@ -91,18 +171,17 @@ class Schedule:
         return self.n // 2 if self.packed else self.n
 
     @property
-    def bins(self) -> int:
-        return self.n // 2 + 1 if self.real else self.n
-
-    @property
     def kept(self) -> int:
         """How many outputs of the complex transform are needed."""
         return min(self.points, self.bins)
 
     @property
-    def entry_bytes(self) -> int:
-        """The size of one complex number."""
-        return 2 * self.vector.itemsize
+    def strategy(self) -> str:
+        return f"fft, {self.method.name}"
+
+    @property
+    def why(self) -> str:
+        return self.method.why
 
     @cached_property
     def method(self) -> Method:
@@ -121,7 +200,6 @@ class Schedule:
 
     @property
     def bluestein(self) -> bool:
-        """Whether the transform is done as a convolution, by two FFTs of a better length."""
         return self.method.name == "bluestein"
 
     @property
@@ -143,51 +221,36 @@ class Schedule:
         return Passes(self.vector, radices.choose_radices(length))
 
     @cached_property
-    def buffers(self) -> int:
-        """Short loops run better over several frames, if a share of L1 holds their buffers."""
+    def group(self) -> int:
+        """Short folds run better over several frames, if a share of L1 holds their buffers."""
         if self.bluestein or not self.folded:
             return 1
         return _power_of_two_frames(self.device.l1_bytes // 4 // (self.length * self.entry_bytes))
 
     @property
     def via_rows(self) -> bool:
-        """Whether spectra wait in the scratch, until enough frames are done to fill cache lines."""
         return self.folded and not self.dense
-
-    @property
-    def row_pitch(self) -> int:
-        """An odd number of cache lines, so that those rows do not compete for the same sets."""
-        return (ceil_div(self.bins * self.entry_bytes, CACHE_LINE) | 1) * CACHE_LINE
 
     @cached_property
     def frames_per_tile(self) -> int:
         if not self.folded:
             return self.vector.lanes
         rows = _power_of_two_frames(2 * self.device.l2_bytes // self.row_pitch)
-        return max(self.buffers, rows) if self.via_rows else self.buffers
+        return max(self.group, rows) if self.via_rows else self.group
 
     @property
-    def points_per_frame(self) -> float:
-        """A frame's share of the points that each stage handles."""
-        return self.length / self.vector.lanes
+    def prefetch_turns(self) -> tuple[float, float]:
+        points = self.length / self.vector.lanes
+        return points * (1 + len(self.passes.radices)), points
 
-    @cached_property
-    def regions(self) -> tuple[Region, ...]:
-        sizes = {"points": self.buffers * self.passes.nbytes}
-        if self.bluestein:
-            sizes["convolution"] = self.length * self.entry_bytes
-        if self.via_rows:
-            sizes["rows"] = self.frames_per_tile * self.row_pitch
-        return tuple(Region(name, nbytes, per_thread=True) for name, nbytes in sizes.items())
+    def buffers(self) -> dict[str, int]:
+        convolution = {"convolution": self.length * self.entry_bytes} if self.bluestein else {}
+        return {"points": self.group * self.passes.nbytes, **convolution}
 
-    @cached_property
-    def tile_nanoseconds(self) -> float:
-        ffts = 2 if self.bluestein else 1
-        cycles = ffts * (radices.cycles_per_point(self.passes.radices) + MOVE_CYCLES)
-        return self.frames_per_tile * self.points_per_frame * cycles / CYCLES_PER_NANOSECOND
+    def frame_nanoseconds(self) -> float:
+        return (2 if self.bluestein else 1) * self.passes.nanoseconds(self.length)
 
-    @cached_property
-    def description(self) -> list[str]:
+    def describe(self) -> list[str]:
         fft = f"radix {self.passes}"
         if self.folded:
             fft = f"fold by {self.vector.lanes}, then {fft}"
@@ -197,11 +260,46 @@ class Schedule:
         return lines + [f"untangle it into a real FFT of length {self.n}"] * self.packed
 
 
+@dataclass(frozen=True, eq=False)
+class RaderSchedule(Schedule):
+    strategy = "fft, rader"
+    why = "the frames are real and their length is prime"
+
+    @cached_property
+    def passes(self) -> Passes:
+        """Of half the convolution's length: n - 1 itself, or padded to over twice that."""
+        lengths = [radices.fast_length(self.n - 1), *filter(radices.is_smooth, [self.n // 2])]
+        options = [Passes(self.vector, radices.choose_radices(length)) for length in lengths]
+        return min(options, key=lambda passes: passes.nanoseconds(passes.length))
+
+    @property
+    def frames_per_tile(self) -> int:
+        return self.vector.lanes
+
+    @property
+    def prefetch_turns(self) -> tuple[float, float]:
+        points = self.n / 2 / self.vector.lanes
+        return points * (1 + 2 * len(self.passes.radices)), points
+
+    def buffers(self) -> dict[str, int]:
+        nbytes = self.passes.nbytes
+        return {"points": nbytes + self.passes.point_bytes, "convolution": nbytes}
+
+    def frame_nanoseconds(self) -> float:
+        return 2 * self.passes.nanoseconds(self.passes.length)
+
+    def describe(self) -> list[str]:
+        fft = f"two FFTs of {self.passes.length} on {self.vector}: radix {self.passes}"
+        return [f"Rader's convolution by {fft}"]
+
+
 def _power_of_two_frames(limit: int) -> int:
-    return 1 << (min(max(limit, 1), MAX_FRAMES).bit_length() - 1)
+    return 1 << (min(max(limit, 1), MAX_FOLDED_FRAMES).bit_length() - 1)
 
 
-@functools.lru_cache(256)
-def schedule_for(n: int, real: bool, dtype: DType, device: Device, dense: bool) -> Schedule:
-    """Shared by every shape that has these frames."""
-    return Schedule(n, real, Vector(dtype, device.lanes(dtype.itemsize)), device, dense)
+def fft_schedule(n: int, real: bool, vector: Vector, device: Device, dense: bool) -> Schedule:
+    if real and n >= LEAST_RADER and all(n % factor for factor in range(2, math.isqrt(n) + 1)):
+        rader = RaderSchedule(n, real, vector, device, dense)
+        if 2 * rader.passes.nbytes <= MAX_BUNDLE_BYTES:
+            return rader
+    return FftSchedule(n, real, vector, device, dense)

@@ -15,7 +15,7 @@ from dynops.lang.system import CACHE_LINE, call, prefetch
 
 Offsets = Callable[[str], int]  # where a named region starts in the scratch
 
-MAX_FRAMES = 16  # in a tile: the lanes of the widest vector
+MAX_FRAMES = 24  # in a tile
 
 
 class Tile(Mutable):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dynops.core.dtypes import Array
 from dynops.lang import Bytes, Int32, Packed, Pointer, generator, inline, kernel, simd
 from dynops.lang.pointers import address_of
 from dynops.lang.simd import Vector
@@ -9,7 +10,6 @@ from dynops.lang.system import prefetch
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.complexes import Complex, broadcast_entry, load_point, untangle
 from dynops.ops.fourier.loads import lane_pointers
-from dynops.ops.fourier.passes import output_places
 from dynops.ops.fourier.schedule import Schedule
 from dynops.ops.fourier.stages import BinLayout, Stage, Tile, look_ahead, stage
 
@@ -139,11 +139,12 @@ def store_columns(stage: StoreColumns, tile: Tile, *, vector: Vector, packed: bo
             store_apart(vector, packed, stage, buffer, targets, k)
 
 
-def store_stage(schedule: Schedule, buffer: int, layout: BinLayout) -> Packed:
-    vector, points, packed = schedule.vector, schedule.kept, schedule.packed
+def store_stage(schedule: Schedule, buffer: int, places: Array, layout: BinLayout) -> Packed:
+    vector, packed = schedule.vector, schedule.packed
+    points = schedule.n // 2 if packed else schedule.bins
     common = {
         "buffer": buffer,
-        "places": output_places(schedule.passes, points),
+        "places": places,
         "count": points // 2 + 1 if packed else points,
         "points": points,
         "twiddles": roots.untangling_twiddles(2 * points, vector.dtype) if packed else None,

@@ -7,22 +7,22 @@ from dynops.ops.fourier.columns import for_layout
 from dynops.ops.fourier.complexes import Weighting
 from dynops.ops.fourier.fold import fold_stages
 from dynops.ops.fourier.rows import OF_THE_TILE, Source, untangle_stage, weigh_stage
-from dynops.ops.fourier.schedule import Schedule
+from dynops.ops.fourier.schedule import FftSchedule
 from dynops.ops.fourier.stages import BinLayout, Offsets
 
 
-def transform_stages(
-    schedule: Schedule, offset: Offsets, weighting: Weighting, layout: BinLayout
+def fft_stages(
+    schedule: FftSchedule, offset: Offsets, weighting: Weighting, layout: BinLayout
 ) -> list[Packed]:
     """From a tile's samples and window to `schedule.bins` bins of each frame."""
     if not schedule.folded:
         return bundle_stages(schedule, offset, weighting, layout)
     frame = Source(OF_THE_TILE, None, weighting)
     stages = (_bluestein if schedule.bluestein else fold_stages)(schedule, offset, frame)
-    return for_layout(schedule, offset, stages, layout)
+    return for_layout(schedule, offset, stages, schedule.group, layout)
 
 
-def _bluestein(schedule: Schedule, offset: Offsets, frame: Source) -> list[Packed]:
+def _bluestein(schedule: FftSchedule, offset: Offsets, frame: Source) -> list[Packed]:
     """Window; two FFTs that weigh by the chirp and by its spectrum; the chirp again."""
     vector, row, points, length = (
         schedule.vector,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dynops.core.device import Device
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
-from dynops.core.tiling import NANOSECONDS_PER_THREAD, Region, Step, Tiling, ceil_div
+from dynops.core.tiling import NANOSECONDS_PER_THREAD, Region, Step, Tiling, ceil_div, odd_lines
 from dynops.lang.system import CACHE_LINE
 from dynops.ops.batches import BatchAxis
 from dynops.ops.matmul.register_tile import CHUNK, ROWS, RegisterTile, register_tile
@@ -168,7 +168,7 @@ def _stream(p: Problem, k: int, tile: RegisterTile, device: Device, threads: int
     parts = ceil_div(threads, p.batch) if by_row else _parts_wanted(p, threads)
     least = max(ceil_div(p.n, widest), _parts_for_ctrl_c(p.m, p.n, k, tile))
     tile_n = _share(p.n, _round_up(least, parts), width)
-    pitch = _round_up(tile_n * itemsize, CACHE_LINE) | CACHE_LINE
+    pitch = odd_lines(tile_n * itemsize)
     span = CHUNK if by_row else min(STREAM_SPAN, _round_up(k, CHUNK))
     buffers = {
         "a": p.m * (span * itemsize + CACHE_LINE),
@@ -183,10 +183,10 @@ def _stream(p: Problem, k: int, tile: RegisterTile, device: Device, threads: int
 def _blocked(p: Problem, k: int, tile: RegisterTile, device: Device, threads: int) -> Tiles:
     itemsize, depth = p.real.itemsize, min(max(k, 1), CHUNK)
     tile_m, tile_n = _blocked_sides(p, k, tile, device, threads)
-    panel_pitch = _round_up(depth * tile.panel_row_bytes, CACHE_LINE) | CACHE_LINE
+    panel_pitch = odd_lines(depth * tile.panel_row_bytes)
     widest = max(1, device.l2_bytes // 2 // (CHUNK * tile.panel_row_bytes)) * tile.columns
     block_n = _share(tile_n, ceil_div(tile_n, widest), tile.columns)
-    sums_pitch = _round_up(tile_n * itemsize, CACHE_LINE) | CACHE_LINE
+    sums_pitch = odd_lines(tile_n * itemsize)
     buffers = {
         "a": tile_m * tile.row_pitch,
         "b": 0 if p.packed else block_n // tile.columns * panel_pitch,

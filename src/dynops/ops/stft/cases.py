@@ -24,6 +24,9 @@ CASES = (
     _case(_f32(5, 999), n_fft=256, win_length=99, center=False, align_to_window=True),
     _case(_f32(2, 3000), "hann", n_fft=441, hop_length=500, onesided=False),
     _case(_f32(2, 3000), "hann", n_fft=401),  # a prime
+    _case(_f32(2, 3000), "hann", n_fft=167, onesided=False),  # one whose convolution is padded
+    _case(_f32(2, 3000), "hann", n_fft=301, strategy="dft"),
+    _case(Spec(3000, "complex128"), Spec(150, "complex64"), n_fft=150, strategy="dft"),
     _case(_f32(150_000), "hann", n_fft=65536),  # far beyond L1
     _case(_f32(50_000), "hann", n_fft=2 * 10007),  # twice a prime
     _case(Spec((2, 4000), "float16"), "hann", n_fft=400),

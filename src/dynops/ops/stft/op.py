@@ -8,8 +8,8 @@ from dynops.core.prototype import Attribute, Call, Operand, Prototype
 from dynops.core.spec import Spec, c_strides
 from dynops.ops.fourier.schedule import MAX_LENGTH
 from dynops.ops.stft.cases import CASES, REFUSALS
-from dynops.ops.stft.fft import kernels
 from dynops.ops.stft.framing import PAD_MODES
+from dynops.ops.stft.launches import kernels
 from dynops.ops.stft.reference import reference
 from dynops.ops.stft.settings import resolve
 from dynops.ops.stft.tiling import tile
@@ -39,7 +39,7 @@ PROTOTYPE = Prototype(
         Attribute("onesided", bool),
         Attribute("return_complex", bool, True),
         Attribute("align_to_window", bool),
-        Attribute("strategy", str, "auto", choices=("auto", "fft")),
+        Attribute("strategy", str, "auto", choices=("auto", "fft", "dft")),
     ),
 )
 

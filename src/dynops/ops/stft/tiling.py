@@ -1,4 +1,4 @@
-"""The STFT's tiles and buffers. A tile is as many frames as the FFT takes at once."""
+"""The STFT's tiles and buffers. A tile is as many frames as its stages take at once."""
 
 import math
 from dataclasses import dataclass
@@ -8,9 +8,10 @@ from dynops.core.dtypes import compute_dtype
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.core.tiling import Region, Step, Tiling, aligned, ceil_div
-from dynops.ops.fourier.schedule import Schedule, schedule_for
+from dynops.ops.fourier.schedule import Schedule
 from dynops.ops.fourier.stages import BinLayout
 from dynops.ops.stft.settings import Settings, resolve
+from dynops.ops.stft.strategies import choose_schedule
 
 # All threads' scratch together stays within this, or in proportion for longer frames. It binds
 # only at some tens of threads, where memory bandwidth is the limit anyway.
@@ -34,8 +35,8 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> StftTiling:
         imag_offset=real.itemsize if s.return_complex else strides[-1],
     )
     dense = layout == (2 * real.itemsize, real.itemsize)
-    schedule = schedule_for(s.n_fft, s.real, real, device, dense)
-    per_tile, frame_bytes = schedule.frames_per_tile, schedule.points * schedule.entry_bytes
+    schedule = choose_schedule(call.attributes["strategy"], s.n_fft, s.real, real, device, dense)
+    per_tile, frame_bytes = schedule.frames_per_tile, schedule.frame_bytes
 
     # Only frames that cannot be read in place pass through "staging".
     scratch = (Region("staging", per_tile * frame_bytes, per_thread=True), *schedule.regions)
@@ -53,18 +54,18 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> StftTiling:
         "transform",
         tile=f"{per_tile} frames" if per_tile > 1 else "1 frame",
         tiles=ceil_div(math.prod(s.batch) * s.frames, per_tile),
-        tile_nanoseconds=schedule.tile_nanoseconds + TILE_OVERHEAD_NANOSECONDS,
+        tile_nanoseconds=per_tile * schedule.frame_nanoseconds() + TILE_OVERHEAD_NANOSECONDS,
         max_threads=min(device.cores, affordable),
         stages=(
             "read frames in place, or stage those that need padding, gathering or a cast",
             "multiply by the window",
-            *schedule.description,
+            *schedule.describe(),
             f"store {s.bins} bins of each frame" + (", by way of dense rows" * schedule.via_rows),
         ),
     )
     return StftTiling(
-        strategy=f"fft, {schedule.method.name}",
-        why=schedule.method.why,
+        strategy=schedule.strategy,
+        why=schedule.why,
         steps=(window, transform),
         regions=(Region("window", frame_bytes), *scratch),
         settings=s,

@@ -1,6 +1,7 @@
-"""The FFT strategy: joins the framing kernels and the FFT's stages for one tiling."""
+"""Joins the framing kernels and a strategy's stages for one tiling."""
 
 import math
+from collections.abc import Callable
 
 from dynops.core.dtypes import DType
 from dynops.core.spec import Spec, spec_of
@@ -8,8 +9,11 @@ from dynops.core.tables import Dependents
 from dynops.lang import Packed, pack, pack_list
 from dynops.ops.batches import merge_axes, pack_axes
 from dynops.ops.fourier.complexes import Weighting
+from dynops.ops.fourier.rader import rader_stages
+from dynops.ops.fourier.schedule import FftSchedule, RaderSchedule
 from dynops.ops.fourier.symmetry import symmetry_stages
-from dynops.ops.fourier.transform import transform_stages
+from dynops.ops.fourier.transform import fft_stages
+from dynops.ops.stft.dft import dft_stages
 from dynops.ops.stft.framing import (
     PAD_MODES,
     Framing,
@@ -18,9 +22,16 @@ from dynops.ops.stft.framing import (
     transform_frames,
 )
 from dynops.ops.stft.samples import Samples, Widening
+from dynops.ops.stft.strategies import DftSchedule
 from dynops.ops.stft.tiling import StftTiling
 from dynops.ops.stft.windows import named_window
 from dynops.runtime.pool import Launch
+
+STAGES_OF: dict[type, Callable[..., list[Packed]]] = {
+    FftSchedule: fft_stages,
+    RaderSchedule: rader_stages,
+    DftSchedule: dft_stages,
+}
 
 # They do not depend on the signal's shape, so a new length is planned without them.
 _STAGES: Dependents[Packed] = Dependents(entries=64)
@@ -31,8 +42,7 @@ def kernels(tiling: StftTiling) -> list[Launch]:
 
 
 def _samples(tiling: StftTiling, stored: DType, widening: Widening) -> Samples:
-    """Real numbers are widened unless the FFT takes them in pairs."""
-    as_stored = stored.kind == "c" or tiling.schedule.packed
+    as_stored = stored.kind == "c" or tiling.schedule.takes_reals
     return Samples(stored, tiling.schedule.vector, Widening.NONE if as_stored else widening)
 
 
@@ -87,10 +97,10 @@ def _prefetch_steps(tiling: StftTiling, frame_stride: int) -> dict[str, int]:
     """Spread a tile's output over all stages but the last, and its new input over the last."""
     s, schedule = tiling.settings, tiling.schedule
     most = schedule.vector.nbytes  # as much as a stage prefetches for a point
-    loops = 1 + len(schedule.passes.radices)
+    write_turns, read_turns = schedule.prefetch_turns
     is_run = schedule.dense and frame_stride == s.bins * schedule.entry_bytes
-    write = math.ceil(frame_stride / schedule.points_per_frame / loops) if is_run else 0
-    read = math.ceil(s.hop * s.signal.strides[-1] / schedule.points_per_frame)
+    write = math.ceil(frame_stride / write_turns) if is_run else 0
+    read = math.ceil(s.hop * s.signal.strides[-1] / read_turns)
     return {
         "write_step": min(write, most),
         "read_step": max(0, min(read, most)),
@@ -103,7 +113,7 @@ def _stages(tiling: StftTiling) -> Packed:
     weighting = Weighting.COMPLEX if is_complex else Weighting.PARTS
 
     def make() -> Packed:
-        transform = transform_stages(schedule, tiling.offset, weighting, layout)
+        transform = STAGES_OF[type(schedule)](schedule, tiling.offset, weighting, layout)
         return pack_list([*transform, *symmetry_stages(schedule, layout, s.onesided)])
 
     return _STAGES.get((schedule, weighting, layout, s.onesided), make)

@@ -1,0 +1,62 @@
+"""`dynops matmul`."""
+
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+from typer import Argument, Option
+
+import dynops
+from dynops.cli.matrices import read_array
+from dynops.cli.outputs import check_output, write_outputs
+from dynops.core.errors import FileError
+
+
+class Real(StrEnum):
+    float16 = "float16"
+    bfloat16 = "bfloat16"
+    float32 = "float32"
+    float64 = "float64"
+
+
+def matmul(
+    a: Annotated[Path, Argument(help="The left operand, as .npy.")],
+    b: Annotated[Path, Argument(help="The right operand, as .npy.")],
+    transpose_a: Annotated[bool, Option("--transpose-a", help="Transpose A first.")] = False,
+    transpose_b: Annotated[bool, Option("--transpose-b", help="Transpose B first.")] = False,
+    dtype: Annotated[
+        Real | None, Option(help="Read both operands as this. Saved bfloat16 and integers need it.")
+    ] = None,
+    out_dtype: Annotated[Real | None, Option(help="Round the result to this.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Save the result as .npy, not print it.")
+    ] = None,
+    explain: Annotated[bool, Option("--explain", help="Print the plan.")] = False,
+) -> None:
+    """The matrix product of two arrays."""
+    if output:
+        check_output(output, "-o", [".npy"], [a, b])
+    operands = [read_array(path, dtype and dtype.value) for path in (a, b)]
+    for path, array in zip((a, b), operands, strict=True):
+        if array.dtype.kind in "biu":
+            raise FileError(f"{path} holds {array.dtype}. Pass --dtype float64, or another float.")
+    plan = dynops.plan(
+        "matmul",
+        *operands,
+        transpose_a=transpose_a,
+        transpose_b=transpose_b,
+        out_dtype=out_dtype and out_dtype.value,
+    )
+    if explain:
+        typer.echo(plan.explain())
+    start = time.perf_counter()
+    product = plan.run(*operands)
+    typer.echo(f"{product.shape} {product.dtype}, in {1e3 * (time.perf_counter() - start):.2f} ms")
+    if output:
+        write_outputs({output: lambda stream: np.save(stream, product)})
+        typer.echo(f"wrote {typer.format_filename(output)}")
+    else:
+        typer.echo(product)

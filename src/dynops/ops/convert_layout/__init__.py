@@ -1,0 +1,1 @@
+"""Between the image layouts NCHW, NHWC and NC1HWC0."""

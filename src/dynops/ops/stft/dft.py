@@ -1,0 +1,111 @@
+"""The DFT strategy: frames times a DFT matrix, on matmul's register tile.
+
+A tile's frames are windowed a chunk at a time, straight into the rows that the register tile
+reads. Everything is real arithmetic: the matrix has a column for each part of each bin, and for
+complex samples a row for each part.
+"""
+
+import numpy as np
+
+from dynops.core.dtypes import Array
+from dynops.core.tables import table
+from dynops.lang import Bytes, Packed, Pointer, kernel, simd
+from dynops.lang.system import call
+from dynops.ops.fourier.columns import for_layout
+from dynops.ops.fourier.complexes import Weighting
+from dynops.ops.fourier.roots import unit_roots
+from dynops.ops.fourier.rows import weigh_run
+from dynops.ops.fourier.stages import BinLayout, Offsets, Stage, Tile, stage
+from dynops.ops.matmul.packed import chunks, empty_panels, fill_chunk
+from dynops.ops.matmul.register_tile import CHUNK, RegisterTile, next_rows, row_routines
+from dynops.ops.stft.strategies import DftSchedule
+
+
+@table
+def dft_matrix(n: int, real: bool, tile: RegisterTile) -> Array:
+    """In panels. Hop and window are no part of it."""
+    parts, bins = (1, n // 2 + 1) if real else (2, n)
+    roots, shape = unit_roots(np.arange(n), n), (parts * n, 2 * bins, tile.columns)
+    data = empty_panels(*shape, tile.vector.dtype)
+    for rows, panels in chunks(data, *shape):
+        sample, is_imaginary = np.divmod(np.arange(rows.start, rows.stop), parts)
+        entries = roots[np.outer(sample, np.arange(bins)) % n]
+        entries[is_imaginary == 1] *= 1j
+        fill_chunk(panels, entries.view(np.float64))
+    return data
+
+
+class Product(Stage):
+    multiply: Pointer[int]
+    matrix: Bytes
+    depth: int
+    columns: int
+    block_panels: int  # how many stay in cache while all the tile's frames pass
+    frames: int  # in the scratch, as is the next
+    sums: int
+    sums_pitch: int
+
+
+@kernel
+def multiply_frames(
+    stage: Product, tile: Tile, *, registers: RegisterTile, weighting: Weighting
+) -> None:
+    vector, size, pitch = registers.vector, registers.vector.itemsize, stage.sums_pitch
+    frames, sums = tile.scratch + stage.frames, tile.scratch + stage.sums
+    panels = (stage.columns + registers.columns - 1) // registers.columns
+    for start in range(0, stage.depth, CHUNK):
+        depth, weights = min(CHUNK, stage.depth - start), tile.weights + start * size
+        for frame in range(tile.frames):
+            row, samples = frames + frame * registers.row_pitch, tile.sources[frame] + start * size
+            weigh_run(vector, weighting, row, samples, weights, depth * size)
+
+        panel_pitch = depth * registers.panel_row_bytes
+        chunk = stage.matrix + start * panels * registers.panel_row_bytes
+        for panel in range(0, panels, stage.block_panels):
+            block, count = chunk + panel * panel_pitch, min(stage.block_panels, panels - panel)
+            frame = 0
+            while frame < tile.frames:
+                height, left = next_rows(tile.frames - frame), frames + frame * registers.row_pitch
+                at = sums + (frame * pitch + panel * registers.panel_row_bytes)
+                call(
+                    stage.multiply[height - 1],
+                    left,
+                    block,
+                    panel_pitch,
+                    count,
+                    depth,
+                    at,
+                    pitch,
+                    start,
+                )
+                frame += height
+
+    nbytes, single = stage.columns * size, vector.with_lanes(2)
+    whole = nbytes - nbytes % vector.nbytes
+    for frame in range(tile.frames):
+        target, row = tile.targets[frame], sums + frame * pitch
+        for offset in range(0, whole, vector.nbytes):
+            simd.store(target + offset, vector.load(row + offset))
+        for offset in range(whole, nbytes, single.nbytes):
+            simd.store(target + offset, single.load(row + offset))
+
+
+def dft_stages(
+    schedule: DftSchedule, offset: Offsets, weighting: Weighting, layout: BinLayout
+) -> list[Packed]:
+    registers = schedule.registers
+    product = stage(
+        multiply_frames,
+        Product,
+        multiply=row_routines(registers),
+        matrix=dft_matrix(schedule.n, schedule.real, registers),
+        depth=schedule.depth,
+        columns=2 * schedule.bins,
+        block_panels=schedule.block_panels,
+        frames=offset("frames"),
+        sums=offset("sums"),
+        sums_pitch=schedule.sums_pitch,
+        registers=registers,
+        weighting=weighting,
+    )
+    return for_layout(schedule, offset, [product], schedule.group, layout)

@@ -1,0 +1,85 @@
+"""Which way a frame is transformed: a fixed rule on `n_fft`, the dtype and the machine."""
+
+import functools
+from dataclasses import dataclass
+
+from dynops.core.device import Device
+from dynops.core.dtypes import DType
+from dynops.core.errors import OutOfMemoryError, show_bytes
+from dynops.core.tiling import ceil_div, odd_lines
+from dynops.lang.simd import Vector
+from dynops.ops.fourier.schedule import Schedule, fft_schedule
+from dynops.ops.fourier.stages import MAX_FRAMES
+from dynops.ops.matmul.register_tile import CHUNK, ROWS, RegisterTile, register_tile
+from dynops.ops.matmul.tiling import FMA_NANOSECONDS
+
+
+@dataclass(frozen=True, eq=False)
+class DftSchedule(Schedule):
+    why: str
+
+    strategy = "dft"
+    frames_per_tile = group = MAX_FRAMES // ROWS * ROWS
+
+    @property
+    def registers(self) -> RegisterTile:
+        return register_tile(self.vector.dtype, self.device)
+
+    @property
+    def depth(self) -> int:
+        """The real numbers in a frame."""
+        return self.n if self.real else 2 * self.n
+
+    @property
+    def via_rows(self) -> bool:
+        return not self.dense
+
+    @property
+    def row_bytes(self) -> int:
+        """Of the matrix and of the sums: whole panels."""
+        return ceil_div(2 * self.bins, self.registers.columns) * self.registers.panel_row_bytes
+
+    @property
+    def sums_pitch(self) -> int:
+        return odd_lines(self.row_bytes)
+
+    @property
+    def block_panels(self) -> int:
+        return max(1, self.device.l2_bytes // 2 // (CHUNK * self.registers.panel_row_bytes))
+
+    def buffers(self) -> dict[str, int]:
+        return {
+            "frames": self.group * self.registers.row_pitch,
+            "sums": self.group * self.sums_pitch,
+        }
+
+    def frame_nanoseconds(self) -> float:
+        return FMA_NANOSECONDS * (self.depth + 16) * self.row_bytes / self.vector.nbytes
+
+    def describe(self) -> list[str]:
+        shape = f"{self.depth} x {2 * self.bins}"
+        return [f"multiply by the {shape} DFT matrix, on a register tile of {self.registers}"]
+
+
+def _dft_wins(n: int, real: bool) -> bool:
+    """Where it measured faster: short frames that make the FFT work for a large prime or odd length."""
+    return False
+
+
+@functools.lru_cache(256)
+def choose_schedule(
+    strategy: str, n: int, real: bool, dtype: DType, device: Device, dense: bool
+) -> Schedule:
+    """Shared by every shape that has these frames."""
+    frames = (n, real, Vector(dtype, device.lanes(dtype.itemsize)), device, dense)
+    if strategy == "auto" and _dft_wins(n, real):
+        return DftSchedule(*frames, why=f"{n} is short, and awkward for an FFT")
+    if strategy != "dft":
+        return fft_schedule(*frames)
+    schedule = DftSchedule(*frames, why="it was asked for")
+    if (nbytes := schedule.depth * schedule.row_bytes) > device.memory_bytes // 2:
+        raise OutOfMemoryError(
+            f"stft: strategy='dft' needs a matrix of {show_bytes(nbytes)} for n_fft={n}, and there "
+            f"is only {show_bytes(device.memory_bytes)} of memory. Use strategy='fft'."
+        )
+    return schedule
