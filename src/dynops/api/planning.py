@@ -10,10 +10,10 @@ from dynops.api.registry import find_operator
 from dynops.core.errors import Error
 from dynops.core.operator import Operator
 from dynops.core.prototype import Operand
-from dynops.core.spec import Formatted, Spec, spec_of
+from dynops.core.spec import Formatted, Spec, address, data_of, spec_of
 from dynops.core.tables import Dependents
 from dynops.runtime.arrays import as_array, as_input, like
-from dynops.runtime.plan import Plan, as_outs
+from dynops.runtime.plan import Plan, as_outs, unwrap
 from dynops.runtime.threads import checked_count, get_num_threads
 
 PLANS: Dependents[Plan] = Dependents(entries=256)
@@ -77,24 +77,28 @@ def _are_constant(kinds: tuple[type, ...]) -> bool:
 
 def call(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], out: Any) -> Any:
     """Look up or make the plan for these arguments, and run it."""
-    prototype, name, threads = operator.prototype, operator.name, get_num_threads()
+    prototype, name, threads = operator.prototype, operator.prototype.name, get_num_threads()
     # 400.0 == 400 and 1 == True, but only one of each is valid: so the key holds types too.
     kinds = tuple(map(type, attributes.values()))
-    parts = [operator, threads, kinds, *attributes.values()]
-    arrays = []
+    key = [operator, threads, kinds, *attributes.values()]
+    arrays, addresses = [], []
     try:
         for operand, value in zip(prototype.inputs, inputs, strict=True):
-            if _is_absent_or_preset(operand, value):
-                parts.append(value)
+            if type(value) is not np.ndarray and not _is_absent_or_preset(operand, value):
+                value = as_input(value, name, operand.name)
+            if type(value) is np.ndarray:
+                key += value.shape, value.dtype, value.strides
+                addresses.append(address(value))
             elif isinstance(value, Formatted):
-                parts.append(spec_of(value))
+                key.append(spec_of(value))
+                addresses.append(address(data_of(value)))
             else:
-                value = as_array(value, name, operand.name)
-                parts.append((value.shape, value.dtype, value.strides))
+                key.append(value)
+                addresses.append(0)
             arrays.append(value)
         for value in () if out is None else as_outs(name, out, len(prototype.outputs)):
             value = as_array(value, name, "out", written=True)
-            parts.append((value.shape, value.dtype, value.strides))
+            key += value.shape, value.dtype, value.strides
     except Error:
         prototype.bind(inputs, attributes)  # a missing argument is reported before all else
         raise
@@ -102,10 +106,8 @@ def call(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], 
     def make() -> Plan:
         return _make_plan(operator, arrays, attributes, out, threads)
 
-    found = PLANS.get(tuple(parts), make) if _are_constant(kinds) else make()
-    result = found.run(*arrays, out=out)
+    found = PLANS.get(tuple(key), make) if _are_constant(kinds) else make()
     if out is not None:
-        return result
-    if isinstance(result, tuple):
-        return tuple(like(inputs[0], array) for array in result)
-    return like(inputs[0], result)
+        return found.run(*arrays, out=out)
+    # The key has shown that the inputs fit, which is all that `run` would check.
+    return unwrap([like(inputs[0], array) for array in found._run_matching(addresses)])

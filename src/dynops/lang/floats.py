@@ -41,7 +41,8 @@ def _round_to_odd(double: Value) -> Value:
 
 def _shift_rounding(bits: Value, places: int) -> Value:
     """To nearest, ties to even."""
-    return (bits + ((bits >> places) & 1) + ((1 << places - 1) - 1)) >> places
+    just_under_half: int = (1 << places - 1) - 1
+    return (bits + ((bits >> places) & 1) + just_under_half) >> places
 
 
 def _widen_float16(bits: Value) -> Value:

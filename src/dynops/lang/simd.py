@@ -78,6 +78,8 @@ class Vector(Static):
         return self if is_ready else Vector(np.dtype(f"u{stored.itemsize}"), self.lanes)
 
     def _convert(self, bits: Value, stored: DType) -> Value:
+        if stored == self.dtype:
+            return bits
         if not stored.isnative:
             bits = bits.call("llvm.bswap")
         return decode(bits, stored).astype(self.dtype)

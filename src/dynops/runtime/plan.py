@@ -80,21 +80,28 @@ class Plan:
         Arrays must have the planned shape, dtype and strides. The result is `out`, or else a new
         array of the first input's kind. Runs that overlap in time need a workspace each.
         """
-        start = time.perf_counter()
         placed, addresses = self._place_inputs(inputs)
         if out is None:
-            program = self._programs[0][0]
-            arrays = [spec.empty() for spec in program.outputs]
-            addresses += map(address, arrays)
-            results = [like(inputs[0], array) for array in arrays]
-        else:
-            results = as_outs(self._name, out, len(self.outputs))
-            program = self._place_outs(results, placed, addresses)
+            results = self._run_matching(addresses, self._place_workspace(workspace, placed))
+            return unwrap([like(inputs[0], array) for array in results])
+        results = as_outs(self._name, out, len(self.outputs))
+        program = self._place_outs(results, placed, addresses)
         scratch = self._place_workspace(workspace, placed)
-        if out is not None:
-            for result in results:
-                mark_written(result)
+        for result in results:
+            mark_written(result)
+        self._execute(program, addresses, scratch)
+        return unwrap(results)
 
+    def _run_matching(self, addresses: list[int], workspace: Array | None = None) -> list[Array]:
+        """`run` into new arrays, for inputs that are known to fit."""
+        program = self._programs[0][0]
+        arrays = [spec.empty() for spec in program.outputs]
+        self._execute(program, [*addresses, *map(address, arrays)], workspace)
+        return arrays
+
+    def _execute(self, program: Program, addresses: list[int], workspace: Array | None) -> None:
+        start = time.perf_counter()
+        scratch = allocate(self._workspace_size) if workspace is None else workspace
         base = address(scratch)
         base += -base % ALIGNMENT
         operands = self._addresses.pack(*addresses, base)
@@ -102,7 +109,6 @@ class Plan:
             runner.run(operands, base)
         if log.isEnabledFor(logging.DEBUG):
             log.debug("ran %s in %.3f ms", self._name, 1e3 * (time.perf_counter() - start))
-        return results[0] if len(results) == 1 else tuple(results)
 
     def _place_inputs(self, inputs: Sequence[Any]) -> tuple[list[Placed], list[int]]:
         if len(inputs) > len(self._inputs):
@@ -147,12 +153,16 @@ class Plan:
             addresses.append(address(array))
         return program
 
-    def _place_workspace(self, workspace: Any, placed: list[Placed]) -> Array:
+    def _place_workspace(self, workspace: Any, placed: list[Placed]) -> Array | None:
         if workspace is None:
-            return allocate(self._workspace_size)
+            return None
         array = as_array(workspace, self._name, "the workspace", written=True)
         check_writable(self._name, place_workspace(self._name, array, self._workspace_size), placed)
         return array
+
+
+def unwrap(results: list[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def as_outs(operator: str, out: Any, count: int) -> list[Any]:

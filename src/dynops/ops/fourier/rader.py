@@ -133,9 +133,10 @@ def load_permuted(r: Rader, tile: Tile, *, vector: Vector) -> None:
 
 
 @generator
-def convolve_point(vector: Vector, r: Rader, source: Bytes, target: Bytes, k: int) -> None:
+def convolve_point(
+    vector: Vector, r: Rader, source: Bytes, target: Bytes, k: int, mirror: int
+) -> None:
     """Z'[-k] goes in place k, so that the forward FFT that follows is an inverse."""
-    mirror = simd.select(k == 0, 0, r.points - k)
     own, partner = (load_point(vector, source + r.outputs[index]) for index in (k, mirror))
     a, b = (broadcast_entry(vector, r.spectrum, 2 * k + index) for index in (0, 1))
     store_point(vector, target + r.inputs[mirror], own * a + partner.conjugate() * b)
@@ -147,7 +148,7 @@ def convolve(r: Rader, tile: Tile, *, vector: Vector) -> None:
     total = vector.load(source) + vector.load(source + vector.nbytes)
     simd.store(tile.scratch + r.spare + vector.nbytes, total)
     for k in range(r.points):
-        convolve_point(vector, r, source, target, k)
+        convolve_point(vector, r, source, target, k, r.points - k if k else 0)
 
 
 @kernel

@@ -1,5 +1,7 @@
 """Moving a block between a caller's matrix and a buffer, converting on the way."""
 
+import numpy as np
+
 from dynops.core.dtypes import DType
 from dynops.lang import Bytes, Packed, Record, Value, generator, inline, kernel, pack, simd
 from dynops.lang.simd import Vector
@@ -44,9 +46,27 @@ def copy_panel_row(tile: RegisterTile, target: Bytes, source: Bytes, stride: int
 @generator
 def load_transposed(vector: Vector, stored: DType, source: Bytes, stride: int) -> tuple[Value, ...]:
     """A square of numbers whose lanes are `stride` apart in memory."""
-    return simd.transpose(
-        [vector.load_from(source + n * stride, stored) for n in range(vector.lanes)]
-    )
+    starts = [source + lane * stride for lane in range(vector.lanes)]
+    if stored == vector.dtype:
+        return _transpose_granules(vector, starts, vector.nbytes)
+    if stored.name == "bfloat16" and stored.isnative and vector.itemsize == 4 and vector.lanes > 4:
+        # Transposed in pairs, for half the shuffles: each is just the top half of a float32.
+        pairs = _transpose_granules(
+            Vector(np.dtype(np.uint32), vector.lanes), starts, 2 * vector.lanes
+        )
+        halves = (half for pair in pairs for half in (pair << 16, pair & 0xFFFF_0000))
+        return tuple(half.view(np.float32) for half in halves)
+    return simd.transpose([vector.load_from(start, stored) for start in starts])
+
+
+def _transpose_granules(vector: Vector, starts: list[Bytes], nbytes: int) -> tuple[Value, ...]:
+    """The loads move granules into place, which leaves only small transposes."""
+    granule = vector.granule
+    narrow, rows = vector.with_lanes(granule), list[Value]()
+    for offset in range(0, nbytes, narrow.nbytes):
+        pieces = [narrow.load(start + offset) for start in starts]
+        rows += simd.transpose([simd.concatenate(pieces[n::granule]) for n in range(granule)])
+    return tuple(rows)
 
 
 @generator

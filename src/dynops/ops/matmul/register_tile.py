@@ -6,6 +6,7 @@ back to back.
 
 import functools
 from dataclasses import dataclass
+from itertools import product
 
 from dynops.core.device import Device
 from dynops.core.dtypes import DType
@@ -26,6 +27,7 @@ from dynops.lang.system import CACHE_LINE, prefetch
 CHUNK = 256  # part of the result's definition: it must never depend on a shape
 ROWS = 6
 UNROLL = 4
+MIN_SUMS = 8  # two FMA units, four cycles deep
 PREFETCH_STEPS = 16  # how far ahead in a panel
 
 Sums = tuple[Value, ...]  # row by row
@@ -44,6 +46,11 @@ class RegisterTile(Static):
     @property
     def columns(self) -> int:
         return self.vectors * self.vector.lanes
+
+    @property
+    def reach(self) -> int:
+        """How many panels to take at once, so that there are enough sums to hide FMA latency."""
+        return 2 if self.rows * self.vectors < MIN_SUMS - 2 else 1
 
     @property
     def row_pitch(self) -> int:
@@ -68,34 +75,36 @@ def zeros(vector: Vector, count: int) -> Sums:
 
 
 @generator
-def start_sums(tile: RegisterTile, c: Bytes, c_pitch: int) -> Sums:
+def start_sums(tile: RegisterTile, panels: int, c: Bytes, c_pitch: int) -> Sums:
     for row in range(tile.rows):
-        for line in range(0, tile.vectors * tile.vector.nbytes, CACHE_LINE):
+        for line in range(0, panels * tile.vectors * tile.vector.nbytes, CACHE_LINE):
             prefetch(c + row * c_pitch + line, True)
-    return zeros(tile.vector, tile.rows * tile.vectors)
+    return zeros(tile.vector, tile.rows * panels * tile.vectors)
 
 
 @generator
-def add_products(tile: RegisterTile, steps: int, sums: Sums, a: Bytes, b: Bytes) -> Sums:
+def add_products(
+    tile: RegisterTile, steps: int, sums: Sums, a: Bytes, b: Bytes, panel_pitch: int
+) -> Sums:
     vector, width = tile.vector, tile.vector.lanes * tile.stored.itemsize
-    for line in range(0, steps * tile.panel_row_bytes, CACHE_LINE):
-        prefetch(b + (PREFETCH_STEPS * tile.panel_row_bytes + line))
+    starts = [b + panel * panel_pitch for panel in range(len(sums) // (tile.rows * tile.vectors))]
+    for start, line in product(starts, range(0, steps * tile.panel_row_bytes, CACHE_LINE)):
+        prefetch(start + (PREFETCH_STEPS * tile.panel_row_bytes + line))
     for k in range(steps):
-        at = b + k * tile.panel_row_bytes
-        rights = [vector.load_from(at + v * width, tile.stored) for v in range(tile.vectors)]
-        updated = []
-        for row in range(tile.rows):
-            left = vector.broadcast(a + (row * tile.row_pitch + k * vector.itemsize))
-            for v, right in enumerate(rights):
-                updated.append(simd.fma(left, right, sums[row * tile.vectors + v]))
-        sums = tuple(updated)
+        rights = [
+            vector.load_from(start + (k * tile.panel_row_bytes + v * width), tile.stored)
+            for start, v in product(starts, range(tile.vectors))
+        ]
+        lefts = (a + (row * tile.row_pitch + k * vector.itemsize) for row in range(tile.rows))
+        pairs = ((left, right) for left in map(vector.broadcast, lefts) for right in rights)
+        sums = tuple(simd.fma(*pair, total) for pair, total in zip(pairs, sums, strict=True))
     return sums
 
 
 @generator
 def store_sums(tile: RegisterTile, accumulate: bool, sums: Sums, c: Bytes, c_pitch: int) -> None:
     for index, total in enumerate(sums):
-        row, v = divmod(index, tile.vectors)
+        row, v = divmod(index, len(sums) // tile.rows)
         at = c + row * c_pitch + v * tile.vector.nbytes
         simd.store(at, tile.vector.load(at) + total if accumulate else total)
 
@@ -105,6 +114,32 @@ def prefetch_next_rows(tile: RegisterTile, a: Bytes, panel: int) -> None:
     """One line of each of the next rows of A for each panel: a block has about as many."""
     for row in range(tile.rows, 2 * tile.rows):
         prefetch(a + row * tile.row_pitch + panel * CACHE_LINE)
+
+
+@inline
+def finish_sums(
+    tile: RegisterTile,
+    sums: Sums,
+    a: Bytes,
+    b: Bytes,
+    panel_pitch: int,
+    depth: int,
+    c: Bytes,
+    c_pitch: int,
+    accumulate: int,
+) -> None:
+    for _ in range(depth // UNROLL):
+        sums = add_products(tile, UNROLL, sums, a, b, panel_pitch)
+        a += UNROLL * tile.vector.itemsize
+        b += UNROLL * tile.panel_row_bytes
+    for _ in range(depth % UNROLL):
+        sums = add_products(tile, 1, sums, a, b, panel_pitch)
+        a += tile.vector.itemsize
+        b += tile.panel_row_bytes
+    if accumulate:
+        store_sums(tile, True, sums, c, c_pitch)
+    else:
+        store_sums(tile, False, sums, c, c_pitch)
 
 
 @kernel
@@ -121,22 +156,18 @@ def multiply_panels(
     tile: RegisterTile,
 ) -> None:
     """C = A B or C += A B, for `tile.rows` rows and whole panels."""
-    for panel in range(panels):
+    panel = 0
+    while panel < panels:
         prefetch_next_rows(tile, a, panel)
-        sums, left, right = start_sums(tile, c, c_pitch), a, b + panel * panel_pitch
-        for _ in range(depth // UNROLL):
-            sums = add_products(tile, UNROLL, sums, left, right)
-            left += UNROLL * tile.vector.itemsize
-            right += UNROLL * tile.panel_row_bytes
-        for _ in range(depth % UNROLL):
-            sums = add_products(tile, 1, sums, left, right)
-            left += tile.vector.itemsize
-            right += tile.panel_row_bytes
-        if accumulate:
-            store_sums(tile, True, sums, c, c_pitch)
+        right, at = b + panel * panel_pitch, c + panel * tile.vectors * tile.vector.nbytes
+        if tile.reach > 1 and panel + tile.reach <= panels:
+            wide = start_sums(tile, tile.reach, at, c_pitch)
+            finish_sums(tile, wide, a, right, panel_pitch, depth, at, c_pitch, accumulate)
+            panel += tile.reach
         else:
-            store_sums(tile, False, sums, c, c_pitch)
-        c += tile.vectors * tile.vector.nbytes
+            sums = start_sums(tile, 1, at, c_pitch)
+            finish_sums(tile, sums, a, right, panel_pitch, depth, at, c_pitch, accumulate)
+            panel += 1
 
 
 @functools.cache

@@ -7,6 +7,7 @@ they store the same bits again.
 from dataclasses import dataclass
 
 from dynops.core.dtypes import DType
+from dynops.core.tiling import ceil_div
 from dynops.lang import Bytes, Pointer, Static, generator, kernel, pack, simd
 from dynops.lang.pointers import address_of
 from dynops.lang.simd import Vector
@@ -14,6 +15,7 @@ from dynops.lang.system import call
 from dynops.ops.matmul.copies import Copier, to_rows
 from dynops.ops.matmul.grid import Grid, find_tile, grid_fields
 from dynops.ops.matmul.register_tile import Sums, zeros
+from dynops.ops.matmul.settings import Problem
 from dynops.ops.matmul.tiling import SMALL_ROWS, MatmulTiling
 from dynops.runtime.pool import Launch
 
@@ -41,6 +43,8 @@ class SmallTile(Static):
 class Small(Grid):
     copy_b: Copier  # null unless the rows of b must first be made dense
     b_buffer: int
+    copy_a: Copier  # likewise, unless converting each number of a once would pay
+    a_buffer: int
 
 
 @generator
@@ -73,15 +77,18 @@ def store_tile(
 def small(
     g: Small, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, tile: SmallTile
 ) -> None:
-    lanes, a_step = tile.vector.lanes, g.a_column
+    lanes = tile.vector.lanes
     for number in range(first, stop):
         a, b, c, _, m, n, k = find_tile(g, operands, number)
-        b_step = g.b_row
+        a_row, a_step, b_step = g.a_row, g.a_column, g.b_row
+        if address_of(g.copy_a):
+            call(g.copy_a.routine, g.copy_a, scratch + g.a_buffer, a, m, k)
+            a, a_row, a_step = scratch + g.a_buffer, g.copy_a.row_pitch, tile.a.itemsize
         if address_of(g.copy_b):
             call(g.copy_b.routine, g.copy_b, scratch + g.b_buffer, b, k, n)
             b, b_step = scratch + g.b_buffer, g.copy_b.row_pitch
         for row in range(0, m, SMALL_ROWS):
-            a_rows = clamped(SMALL_ROWS, row, 1, m - 1, g.a_row)
+            a_rows = clamped(SMALL_ROWS, row, 1, m - 1, a_row)
             c_rows = clamped(SMALL_ROWS, row, 1, m - 1, g.c_row)
             for column in range(0, n, tile.columns):
                 b_columns = clamped(tile.vectors, column, lanes, n - lanes, tile.b.itemsize)
@@ -94,20 +101,32 @@ def small(
                 store_tile(tile, sums, c, c_rows, c_columns)
 
 
-def launch(tiling: MatmulTiling) -> Launch:
-    p, full = tiling.problem, tiling.register_tile.vector
-    copy_b = (
-        None if p.b.has_dense_rows else to_rows(p.b, tiling.register_tile, tiling.tiles.b_pitch)
-    )
-    dtypes = p.a.dtype, p.real if copy_b else p.b.dtype, p.c.dtype
-
-    # All widths are compiled together, so that no N needs another kernel.
-    widths = [(full.lanes >> halvings, 1) for halvings in range(full.lanes.bit_length())]
-    tiles = [
-        SmallTile(full.with_lanes(lanes), n, *dtypes) for lanes, n in [(full.lanes, 2), *widths]
+def _variants(p: Problem, full: Vector) -> list[SmallTile]:
+    """Widest first. Where a row takes several vectors, a is converted beforehand."""
+    b = p.b.dtype if p.b.has_dense_rows else p.real
+    narrow = [full.with_lanes(full.lanes >> n) for n in range(full.lanes.bit_length())]
+    return [
+        *(SmallTile(full, vectors, p.real, b, p.c.dtype) for vectors in (3, 2)),
+        *(SmallTile(vector, 1, p.a.dtype, b, p.c.dtype) for vector in narrow),
     ]
-    routines = {tile: small.compile(tile=tile) for tile in tiles}
-    # Two overlapping vectors serve any N above one vector.
-    fitting = next(t for t in tiles if t.columns - (t.vectors - 1) * (full.lanes - 1) <= p.n)
-    arguments = pack(Small, **grid_fields(tiling), copy_b=copy_b, b_buffer=tiling.offset("b"))
-    return Launch(routines[fitting], arguments)
+
+
+def launch(tiling: MatmulTiling) -> Launch:
+    p, registers, tiles = tiling.problem, tiling.register_tile, tiling.tiles
+    # All are compiled together, so that no shape needs another kernel.
+    routines = {tile: small.compile(tile=tile) for tile in _variants(p, registers.vector)}
+    copy_a = to_rows(p.a, registers, tiles.a_pitch)
+
+    def cost(tile: SmallTile) -> int:
+        return ceil_div(p.n, tile.columns) * max(2, tile.vectors)  # one vector waits on latency
+
+    tile = min((t for t in reversed(routines) if t.vector.lanes <= p.n), key=cost)
+    arguments = pack(
+        Small,
+        **grid_fields(tiling),
+        copy_a=None if tile.a == p.a.dtype else copy_a,
+        a_buffer=tiling.offset("a"),
+        copy_b=None if p.b.has_dense_rows else to_rows(p.b, registers, tiles.b_pitch),
+        b_buffer=tiling.offset("b"),
+    )
+    return Launch(routines[tile], arguments)

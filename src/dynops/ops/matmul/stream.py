@@ -4,6 +4,8 @@ A small piece of b is held in registers, and each row's sums pass through it fro
 any number of rows runs the same code, and the short chains of FMAs overlap.
 """
 
+from collections.abc import Iterable
+
 from dynops.core.dtypes import DType
 from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack, simd
 from dynops.lang.simd import Vector
@@ -15,6 +17,8 @@ from dynops.ops.matmul.tiling import STREAM_VECTORS, MatmulTiling
 from dynops.runtime.pool import Launch
 
 STEPS = 4  # rows of b in a piece
+LONE_STEPS = 8  # the same, under a single row of a
+TURNS = 2  # more would crowd L1 when the columns are a power of two apart
 PREFETCH_ROWS = 8
 
 Piece = tuple[tuple[Value, ...], ...]  # for each k, adjacent vectors
@@ -30,13 +34,22 @@ class Stream(Grid):
 
 
 @generator
-def add_piece(vector: Vector, piece: Piece, a: Bytes, partial: Bytes) -> None:
+def broadcast_steps(vector: Vector, steps: int, a: Bytes) -> tuple[Value, ...]:
+    return tuple(vector.broadcast(a + k * vector.itemsize) for k in range(steps))
+
+
+@generator
+def add_products(vector: Vector, lefts: Iterable[Value], piece: Piece, partial: Bytes) -> None:
     sums = [vector.load(partial + v * vector.nbytes) for v in range(len(piece[0]))]
-    for k, rights in enumerate(piece):
-        left = vector.broadcast(a + k * vector.itemsize)
+    for left, rights in zip(lefts, piece, strict=True):
         sums = [simd.fma(left, right, total) for right, total in zip(rights, sums, strict=True)]
     for v, total in enumerate(sums):
         simd.store(partial + v * vector.nbytes, total)
+
+
+@generator
+def add_piece(vector: Vector, piece: Piece, a: Bytes, partial: Bytes) -> None:
+    add_products(vector, broadcast_steps(vector, len(piece), a), piece, partial)
 
 
 @inline
@@ -74,13 +87,25 @@ def write_sums(
 @generator
 def load_rows(vector: Vector, stored: DType, steps: int, b: Bytes, stride: int) -> Piece:
     width = vector.lanes * stored.itemsize
-    for k in range(steps):
+    for k in range(steps if steps == STEPS else 0):  # a lone row is better off without
         for line in range(0, STREAM_VECTORS * width, CACHE_LINE):
             prefetch(b + (PREFETCH_ROWS + k) * stride + line)
     return tuple(
         tuple(vector.load_from(b + k * stride + v * width, stored) for v in range(STREAM_VECTORS))
         for k in range(steps)
     )
+
+
+@inline
+def walk_alone(
+    g: Stream, vector: Vector, stored: DType, a: Bytes, b: Bytes, columns: int, partial: Bytes
+) -> None:
+    """With a single row it is a that stays in registers."""
+    lefts, width = broadcast_steps(vector, LONE_STEPS, a), STREAM_VECTORS * vector.lanes
+    for column in range(0, columns, width):
+        at = b + min(column, columns - width) * stored.itemsize
+        piece = load_rows(vector, stored, LONE_STEPS, at, g.b_row)
+        add_products(vector, lefts, piece, partial + column * vector.itemsize)
 
 
 @kernel
@@ -104,19 +129,23 @@ def stream_rows(
         for start in range(0, k, CHUNK):
             depth = min(CHUNK, k - start)
             call(g.copy_a.routine, g.copy_a, a_buffer, a + start * g.a_column, rows, depth)
-            step = 0
+            right, step = b + start * g.b_row, 0
             while step < depth:
-                left, right = a_buffer + step * vector.itemsize, b + (start + step) * g.b_row
+                left, source = a_buffer + step * vector.itemsize, right + step * g.b_row
+                if rows == 1 and step + LONE_STEPS <= depth:
+                    walk_alone(g, vector, stored, left, source, columns, partial)
+                    step += LONE_STEPS
+                    continue
                 is_whole = step + STEPS <= depth
                 for column in range(0, columns, width):
-                    source = right + min(column, columns - width) * stored.itemsize
-                    at = partial + column * vector.itemsize
+                    at = source + min(column, columns - width) * stored.itemsize
+                    place = partial + column * vector.itemsize
                     if is_whole:
-                        piece = load_rows(vector, stored, STEPS, source, g.b_row)
-                        add_to_rows(vector, piece, rows, left, a_pitch, at, pitch)
+                        piece = load_rows(vector, stored, STEPS, at, g.b_row)
+                        add_to_rows(vector, piece, rows, left, a_pitch, place, pitch)
                     else:
-                        last = load_rows(vector, stored, 1, source, g.b_row)
-                        add_to_rows(vector, last, rows, left, a_pitch, at, pitch)
+                        last = load_rows(vector, stored, 1, at, g.b_row)
+                        add_to_rows(vector, last, rows, left, a_pitch, place, pitch)
                 step += STEPS if is_whole else 1
             for offset in range(0, rows * pitch, vector.nbytes):
                 end_chunk(vector, sums + offset, partial + offset)
@@ -134,11 +163,41 @@ def gather_row(vector: Vector, stored: DType, b: Bytes, stride: int) -> Piece:
     return ((simd.concatenate(lanes),),)
 
 
+@inline
+def walk_down(
+    g: Stream,
+    vector: Vector,
+    stored: DType,
+    rows: int,
+    a: Bytes,
+    b: Bytes,
+    depth: int,
+    partial: Bytes,
+) -> None:
+    """Whole squares. A few chunks take turns, so that the latencies of their sums overlap."""
+    lanes, size, stride, a_pitch = vector.lanes, stored.itemsize, g.b_column, g.copy_a.row_pitch
+    for start in range(0, depth, TURNS * CHUNK):
+        stop = min(start + TURNS * CHUNK, depth)
+        # What is read next: further down, or else the top of the next columns.
+        ahead = (stop - start) * size if stop < depth else lanes * stride - start * size
+        for offset in range(start, min(start + CHUNK, stop), lanes):
+            step, at = offset, partial + start // CHUNK * rows * vector.nbytes
+            is_new_line = offset * size % CACHE_LINE == 0
+            while step < stop:
+                square = load_square(vector, stored, b + step * size, stride)
+                if is_new_line:
+                    prefetch_lanes(vector, b + (step * size + ahead), stride)
+                add_to_rows(
+                    vector, square, rows, a + step * vector.itemsize, a_pitch, at, vector.nbytes
+                )
+                step += CHUNK
+                at += rows * vector.nbytes
+
+
 @generator
-def prefetch_squares(vector: Vector, stored: DType, start: Bytes, stride: int, line: int) -> None:
-    """The same line of each of a group's columns."""
+def prefetch_lanes(vector: Vector, start: Bytes, stride: int) -> None:
     for lane in range(vector.lanes):
-        prefetch(start + lane * stride + line)
+        prefetch(start + lane * stride)
 
 
 @kernel
@@ -166,21 +225,10 @@ def stream_columns(
             call(g.copy_a.routine, g.copy_a, a_buffer, a + start * g.a_column, rows, depth)
             for column in range(0, columns, lanes):
                 source = b + (start * stored.itemsize + min(column, columns - lanes) * stride)
-                ahead = 0  # in the next group of columns
-                # Chunks take turns: each has its own chain of sums, so their latencies overlap.
-                for offset in range(0, min(CHUNK, whole), lanes):
-                    step, at = offset, partial
-                    while step < whole:
-                        if ahead % CACHE_LINE == 0:
-                            prefetch_squares(vector, stored, source + lanes * stride, stride, ahead)
-                        ahead += lanes * stored.itemsize
-                        square = load_square(
-                            vector, stored, source + step * stored.itemsize, stride
-                        )
-                        left = a_buffer + step * vector.itemsize
-                        add_to_rows(vector, square, rows, left, a_pitch, at, vector.nbytes)
-                        step += CHUNK
-                        at += chunk_pitch
+                if rows == 1:  # the same, compiled without the loop over rows
+                    walk_down(g, vector, stored, 1, a_buffer, source, whole, partial)
+                else:
+                    walk_down(g, vector, stored, rows, a_buffer, source, whole, partial)
                 for step in range(whole, depth):
                     last = gather_row(vector, stored, source + step * stored.itemsize, stride)
                     left, at = (

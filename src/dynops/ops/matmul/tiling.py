@@ -15,7 +15,7 @@ from dynops.ops.matmul.settings import Matrix, Problem, resolve
 SMALL_ROWS = 4  # of the small strategy's register tile
 STREAM_VECTORS = 2
 STREAM_ROWS, STREAM_ROWS_TRANSPOSED = 12, 4  # above these, packing b pays
-STREAM_SPAN = 8 * CHUNK
+STREAM_SPAN = 16 * CHUNK
 
 # Estimates. They choose among tilings, and never change a result.
 FMA_NANOSECONDS = 0.17  # for a vector
@@ -37,6 +37,7 @@ class Tiles(NamedTuple):
     tile_n: int
     buffers: dict[str, int]  # bytes, for each thread
     block_n: int = 0  # columns of b packed at once
+    a_pitch: int = 0
     b_pitch: int = 0
     sums_pitch: int = 0
     span: int = CHUNK  # how much of K is copied from a at once
@@ -145,9 +146,12 @@ def _small(p: Problem, k: int, tile: RegisterTile, device: Device, threads: int)
     if p.packed or not fits or not p.c.has_dense_rows:
         return None
     parts = max(_parts_wanted(p, threads), _parts_for_ctrl_c(p.m, p.n, k, tile))
-    tile_m = _share(p.m, parts, SMALL_ROWS)
-    buffers = {"b": 0 if p.b.has_dense_rows else k * b_pitch}
-    return Tiles("small", "b stays in L1", min(tile_m, p.m), p.n, buffers, b_pitch=b_pitch)
+    a_pitch, converts_a = _round_up(max(k, 1), tile.columns) * p.real.itemsize, p.a.dtype != p.real
+    if converts_a:
+        parts = max(parts, ceil_div(p.m * a_pitch, device.l1_bytes // 2))
+    tile_m = min(_share(p.m, parts, SMALL_ROWS), p.m)
+    buffers = {"a": converts_a * tile_m * a_pitch, "b": 0 if p.b.has_dense_rows else k * b_pitch}
+    return Tiles("small", "b stays in L1", tile_m, p.n, buffers, a_pitch=a_pitch, b_pitch=b_pitch)
 
 
 def _parts_for_ctrl_c(m: int, n: int, k: int, tile: RegisterTile) -> int:
@@ -193,7 +197,9 @@ def _blocked(p: Problem, k: int, tile: RegisterTile, device: Device, threads: in
         "sums": (tile_m if k > CHUNK else ROWS) * sums_pitch,
     }
     why = "b is packed already" if p.packed else "b is used often enough to be worth packing"
-    return Tiles("blocked", why, tile_m, tile_n, buffers, block_n, panel_pitch, sums_pitch)
+    return Tiles(
+        "blocked", why, tile_m, tile_n, buffers, block_n, b_pitch=panel_pitch, sums_pitch=sums_pitch
+    )
 
 
 def tile_budget(device: Device) -> int:

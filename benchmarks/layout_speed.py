@@ -1,0 +1,46 @@
+"""dynops.convert_layout against a transposed copy in NumPy and PyTorch."""
+
+import numpy as np
+import torch
+
+import dynops
+from benchmarks.timing import Contender, race
+
+CASES = [
+    ((32, 64, 56, 56), "float32"),
+    ((8, 256, 64, 64), "float32"),
+    ((64, 512, 7, 7), "float32"),
+    ((4, 100, 75, 75), "float16"),
+    ((32, 3, 224, 224), "float32"),
+    ((32, 3, 224, 224), "uint8"),
+]
+
+
+def contenders(shape: tuple[int, ...], dtype: str) -> dict[str, Contender]:
+    x = np.random.default_rng(0).uniform(0, 255, shape).astype(dtype)
+    tensor, target = torch.from_numpy(x), torch.from_numpy(np.empty_like(x))
+    found = {
+        "dynops": lambda: dynops.convert_layout(x, "NCHW", "NHWC"),
+        "numpy": lambda: np.ascontiguousarray(x.transpose(0, 2, 3, 1)),
+        "torch": lambda: tensor.permute(0, 2, 3, 1).contiguous(),
+    }
+    if not all(np.array_equal(found["dynops"](), call()) for call in found.values()):
+        raise SystemExit(f"{shape}: the results differ")
+    return found | {"copy": lambda: target.copy_(tensor)}
+
+
+def main() -> None:
+    torch.set_num_threads(dynops.get_num_threads())
+    print("\n| NCHW to NHWC, ms | dynops | numpy | torch | copy | Fastest peer / dynops |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for shape, dtype in CASES:
+        times = {
+            name: 1e3 * t.seconds for name, t in race(contenders(shape, dtype), rounds=5).items()
+        }
+        ratio = min(times["numpy"], times["torch"]) / times["dynops"]
+        cells = " | ".join(f"{time:.3g}" for time in times.values())
+        print(f"| {list(shape)} {dtype} | {cells} | {ratio:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
