@@ -34,9 +34,7 @@ def main() -> None:
     print("\n| NCHW to NHWC, ms | dynops | numpy | torch | copy | Fastest peer / dynops |")
     print("|---|--:|--:|--:|--:|--:|")
     for shape, dtype in CASES:
-        times = {
-            name: 1e3 * t.seconds for name, t in race(contenders(shape, dtype), rounds=5).items()
-        }
+        times = {name: 1e3 * t.seconds for name, t in race(contenders(shape, dtype)).items()}
         ratio = min(times["numpy"], times["torch"]) / times["dynops"]
         cells = " | ".join(f"{time:.3g}" for time in times.values())
         print(f"| {list(shape)} {dtype} | {cells} | {ratio:.2f} |", flush=True)

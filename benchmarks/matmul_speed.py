@@ -11,7 +11,7 @@ import torch
 
 import dynops
 from benchmarks.peak import fma_peak
-from benchmarks.timing import PAUSE_SECONDS, Contender, race
+from benchmarks.timing import PAUSE_SECONDS, ROUNDS, Contender, race
 from dynops.core.dtypes import as_dtype
 
 HALVES = ("float16", "bfloat16")
@@ -132,7 +132,7 @@ def main(groups: list[str]) -> None:
         print("|---|--:|--:|--:|--:|")
         ratios = []
         for case in GROUPS[group]:
-            timings = race(contenders(case), rounds=5 if case.flops < 1e11 else 3)
+            timings = race(contenders(case), rounds=ROUNDS if case.flops < 1e11 else 3)
             rates = {name: case.flops / t.seconds / 1e9 for name, t in timings.items()}
             ours, best = rates.pop("dynops"), max(rates, key=rates.__getitem__)
             ratios.append(ours / rates[best])

@@ -1,4 +1,4 @@
-"""How much matmul's rate depends on the shape. Each is timed beside a fixed one, to cancel drift."""
+"""How matmul's rate depends on the shape. Each is timed beside a fixed one, to cancel drift."""
 
 import statistics
 import time

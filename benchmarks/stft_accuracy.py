@@ -16,7 +16,7 @@ LARGE = POWERS + SMOOTH + WITH_A_LARGE_PRIME
 SAMPLES = 20_000  # enough frames for a steady figure
 
 
-def errors(n_fft: int, dtype: str) -> tuple[float, float]:
+def errors(n_fft: int, dtype: str, strategy: str = "auto") -> tuple[float, float]:
     """Ours and PyTorch's, on uniform noise under a Hamming window."""
     hop = n_fft // 2 + 1
     parts = np.random.default_rng(n_fft).uniform(-10, 10, (2, max(SAMPLES, n_fft + hop)))
@@ -26,7 +26,7 @@ def errors(n_fft: int, dtype: str) -> tuple[float, float]:
 
     frames = sliding_window_view(x, n_fft)[::hop] * window.astype(np.longdouble)
     exact = (np.fft.rfft if is_real else np.fft.fft)(frames).T
-    ours = dynops.stft(x, n_fft, hop, window=window, center=False)
+    ours = dynops.stft(x, n_fft, hop, window=window, center=False, strategy=strategy)
     tensor, weights = torch.from_numpy(x), torch.from_numpy(window)
     theirs = torch.stft(tensor, n_fft, hop, window=weights, center=False, return_complex=True)
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-ROUNDS = 9
+ROUNDS = 5
 PAUSE_SECONDS = 0.12  # idle BLAS and OpenMP threads keep spinning for a while
 WARM_SECONDS = 0.01
 ROUND_SECONDS = 0.03

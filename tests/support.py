@@ -8,6 +8,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 
 from dynops import Spec
@@ -39,9 +40,8 @@ def relative_error(result, exact):
 
 
 def four_ulp(dtype):
-    import ml_dtypes
-
-    if np.dtype(dtype).kind in "iu":
+    dtype = as_dtype(dtype)
+    if dtype.kind in "iu":
         return 0
     return 4 * float(ml_dtypes.finfo(dtype).eps)
 

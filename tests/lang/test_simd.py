@@ -127,3 +127,30 @@ def test_every_half_converts_exactly(vector, half, swapped):
     numbers = ~np.isnan(expected)
     assert_same_bits(result[numbers], expected[numbers])
     assert np.isnan(result[~numbers]).all()
+
+
+@kernel
+def rounding(target: Bytes, source: Bytes, count: int, *, vector, stored) -> None:
+    for first in range(0, count, vector.lanes):
+        value = vector.load(source + first * vector.itemsize)
+        simd.store_as(target + first * stored.itemsize, value, stored)
+
+
+@each_vector
+@pytest.mark.parametrize(("half", "infinity"), [("float16", 0x7C00), ("bfloat16", 0x7F80)])
+def test_halves_round_once_to_nearest_even(vector, half, infinity):
+    """At, just under and just over the midpoint between every two neighbours."""
+    half, low = as_dtype(half), np.arange(infinity, dtype=np.uint16)
+    exact = low.view(half).astype("float64")
+    gaps = np.diff(exact)
+    middle = (exact + np.append(gaps, gaps[-1]) / 2).astype(vector.dtype)
+    values = [exact, np.nextafter(middle, 0), middle, np.nextafter(middle, np.inf)]
+    values += [np.full(64, value) for value in (np.finfo(vector.dtype).max, np.inf, np.nan)]
+    values = np.concatenate(values).astype(vector.dtype)
+    expected = np.concatenate([low, low, low + low % 2, low + 1, [infinity] * 128])
+    for sign, source in [(0, values), (0x8000, -values)]:
+        result = np.empty(len(source), half)
+        routine = rounding.compile(vector=vector, stored=half)
+        routine.function(result.ctypes.data, source.ctypes.data, len(source))
+        np.testing.assert_array_equal(result.view(np.uint16)[:-64], expected | sign)
+        assert np.isnan(result[-64:].astype("float32")).all()

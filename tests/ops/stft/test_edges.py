@@ -10,8 +10,8 @@ from dynops import Spec
 from dynops.ops.fourier.stages import MAX_FRAMES
 from tests.support import assert_same_bits, four_ulp, random, relative_error, spread_out
 
-# Bundles with each kind of ragged end, folds (whole, odd and ragged), and convolutions.
-LENGTHS = [1, 2, 3, 4, 6, 10, 12, 20, 30, 37, 74, 400, 1024, 2400, 3 * 5 * 5 * 128]
+# Bundles with each kind of ragged end, folds (whole, odd and ragged), convolutions and DFTs.
+LENGTHS = [1, 2, 3, 4, 6, 10, 12, 20, 30, 37, 74, 167, 370, 400, 1024, 2400, 3 * 5 * 5 * 128]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])

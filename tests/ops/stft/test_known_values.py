@@ -97,7 +97,7 @@ def test_the_signal_sets_the_precision(dtype, real, complex_, return_complex):
         assert spectra[1, 1].tolist() == (-3 + 1j if return_complex else [-3, 1])
 
 
-@pytest.mark.parametrize("n_fft", [6, 74, 400, 401, 441, 1024])
+@pytest.mark.parametrize("n_fft", [6, 74, 370, 400, 401, 407, 441, 1024])
 def test_the_real_bins_have_a_phase_of_zero_or_pi(n_fft):
     spectra = dynops.stft(random(20_000), n_fft)
     for imag in spectra.imag[[0] if n_fft % 2 else [0, -1]]:

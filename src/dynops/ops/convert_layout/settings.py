@@ -32,7 +32,8 @@ def lengths(call: Call) -> dict[str, int]:
     source, c0, channels = given["source"], given["c0"], given["channels"]
     if x.ndim != len(AXES[source]):
         raise InvalidValueError(
-            f"convert_layout: x has shape {x.shape}, but source={source!r} has {len(AXES[source])} axes."
+            f"convert_layout: x has shape {x.shape}, but source={source!r} "
+            f"has {len(AXES[source])} axes."
         )
     found = dict(zip(AXES[source], x.shape, strict=True))
     if source != BLOCKED:

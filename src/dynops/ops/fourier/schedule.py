@@ -130,7 +130,7 @@ class Schedule(abc.ABC):
 
     @property
     def bluestein(self) -> bool:
-        """Whether the transform is done as a complex convolution, by two FFTs of a better length."""
+        """Whether the transform is a complex convolution, by two FFTs of a better length."""
         return False
 
     @property

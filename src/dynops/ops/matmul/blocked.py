@@ -21,10 +21,12 @@ class Blocked(Grid):
     copy_a: Copier
     copy_b: Copier  # null if b is packed already
     copy_c: Copier
+    a_by_rows: int  # whether rows of a are copied just before their first use, or all at once
     a_buffer: int
+    a_step: int  # from row to row; 0 if each is used only once, so that a few can be reused
     b_buffer: int
     sums: int
-    sums_step: int  # from row to row; 0 if K is one chunk, so that a few rows can be reused
+    sums_step: int  # likewise; 0 if K is one chunk
 
 
 @kernel
@@ -42,7 +44,9 @@ def blocked(
         a, b, c, first_column, rows, columns, k = find_tile(g, operands, number)
         for start in range(0, max(k, 1), CHUNK):
             depth = min(CHUNK, k - start)
-            call(g.copy_a.routine, g.copy_a, a_buffer, a + start * g.a_column, rows, depth)
+            a_chunk = a + start * g.a_column
+            if not g.a_by_rows:
+                call(g.copy_a.routine, g.copy_a, a_buffer, a_chunk, rows, depth)
             for column in range(0, columns, g.block_n):
                 count = min(g.block_n, columns - column)
                 if address_of(g.copy_b):
@@ -55,7 +59,11 @@ def blocked(
 
                 row, panels = 0, (count + width - 1) // width
                 while row < rows:
-                    height, left = next_rows(rows - row), a_buffer + row * tile.row_pitch
+                    height, left = next_rows(rows - row), a_buffer + row * g.a_step
+                    if g.a_by_rows and column == 0:
+                        call(
+                            g.copy_a.routine, g.copy_a, left, a_chunk + row * g.a_row, height, depth
+                        )
                     sums = scratch + (g.sums + row * g.sums_step + column * tile.vector.itemsize)
                     multiply = g.multiply[height - 1]
                     call(multiply, left, block, panel_pitch, panels, depth, sums, sums_pitch, start)
@@ -75,7 +83,9 @@ def launch(tiling: MatmulTiling) -> Launch:
         copy_a=to_rows(p.a, tile, tile.row_pitch),
         copy_b=None if p.packed else to_panels(p.b, tile, tiling.tiles.b_pitch),
         copy_c=from_rows(p.c, tile, tiling.tiles.sums_pitch),
+        a_by_rows=int(p.a.has_dense_rows),
         a_buffer=tiling.offset("a"),
+        a_step=tiling.tiles.a_pitch,
         b_buffer=tiling.offset("b"),
         sums=tiling.offset("sums"),
         sums_step=tiling.tiles.sums_pitch if tiling.depth > CHUNK else 0,

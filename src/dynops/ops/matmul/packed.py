@@ -22,7 +22,7 @@ PROTOTYPE = Prototype(
 
 
 class PackedMatrix(Formatted):
-    """Made by `dynops.pack`. It has a `shape` (K, N), a `dtype` and `nbytes`, and can be pickled."""
+    """Made by `dynops.pack`. It has a `shape` (K, N), a `dtype` and `nbytes`, and it pickles."""
 
     def __repr__(self) -> str:
         return f"<PackedMatrix {self.shape} {self.dtype}>"

@@ -120,7 +120,8 @@ def result_spec(call: Call) -> Spec:
 def _check_packed(call: Call) -> None:
     if call.attributes["transpose_b"]:
         raise InvalidValueError(
-            "matmul: transpose_b=True cannot apply to a packed b. Use dynops.pack(b, transpose=True)."
+            "matmul: transpose_b=True cannot apply to a packed b. "
+            "Use dynops.pack(b, transpose=True)."
         )
     if compute_dtype(stored := call.inputs["b"].dtype) != sum_dtype(call):
         raise InvalidTypeError(

@@ -21,7 +21,7 @@ STREAM_SPAN = 16 * CHUNK
 FMA_NANOSECONDS = 0.17  # for a vector
 COPY_FMAS = 8  # copying a vector of a or b takes as long as this many
 TILE_NANOSECONDS = 10
-STRAGGLER = 0.1  # how much of a tile's time the last thread is expected to lag
+STRAGGLER = 0.03  # how much of a tile's time the last thread is expected to lag
 MAX_TILE_NANOSECONDS = 300e6  # so that Ctrl-C is seen
 
 MAX_SUMS_BYTES = 4 << 20  # larger tiles would save under 1% of the time
@@ -191,14 +191,23 @@ def _blocked(p: Problem, k: int, tile: RegisterTile, device: Device, threads: in
     widest = max(1, device.l2_bytes // 2 // (CHUNK * tile.panel_row_bytes)) * tile.columns
     block_n = _share(tile_n, ceil_div(tile_n, widest), tile.columns)
     sums_pitch = odd_lines(tile_n * itemsize)
+    keeps_a = block_n < tile_n or not p.a.has_dense_rows
     buffers = {
-        "a": tile_m * tile.row_pitch,
+        "a": (tile_m if keeps_a else ROWS) * tile.row_pitch,
         "b": 0 if p.packed else block_n // tile.columns * panel_pitch,
         "sums": (tile_m if k > CHUNK else ROWS) * sums_pitch,
     }
     why = "b is packed already" if p.packed else "b is used often enough to be worth packing"
     return Tiles(
-        "blocked", why, tile_m, tile_n, buffers, block_n, b_pitch=panel_pitch, sums_pitch=sums_pitch
+        "blocked",
+        why,
+        tile_m,
+        tile_n,
+        buffers,
+        block_n,
+        keeps_a * tile.row_pitch,
+        panel_pitch,
+        sums_pitch,
     )
 
 

@@ -13,6 +13,10 @@ from dynops.ops.fourier.stages import MAX_FRAMES
 from dynops.ops.matmul.register_tile import CHUNK, ROWS, RegisterTile, register_tile
 from dynops.ops.matmul.tiling import FMA_NANOSECONDS
 
+# Up to these lengths the product measured faster than Bluestein's method. It beat no other
+# method steadily.
+DFT_WINS_REAL, DFT_WINS_COMPLEX = 190, 60
+
 
 @dataclass(frozen=True, eq=False)
 class DftSchedule(Schedule):
@@ -61,21 +65,21 @@ class DftSchedule(Schedule):
         return [f"multiply by the {shape} DFT matrix, on a register tile of {self.registers}"]
 
 
-def _dft_wins(n: int, real: bool) -> bool:
-    """Where it measured faster: short frames that make the FFT work for a large prime or odd length."""
-    return False
-
-
 @functools.lru_cache(256)
 def choose_schedule(
     strategy: str, n: int, real: bool, dtype: DType, device: Device, dense: bool
 ) -> Schedule:
     """Shared by every shape that has these frames."""
     frames = (n, real, Vector(dtype, device.lanes(dtype.itemsize)), device, dense)
-    if strategy == "auto" and _dft_wins(n, real):
-        return DftSchedule(*frames, why=f"{n} is short, and awkward for an FFT")
     if strategy != "dft":
-        return fft_schedule(*frames)
+        fft = fft_schedule(*frames)
+        if (
+            strategy == "auto"
+            and fft.bluestein
+            and n <= (DFT_WINS_REAL if real else DFT_WINS_COMPLEX)
+        ):
+            return DftSchedule(*frames, why=f"{n} is short, and an FFT would need a convolution")
+        return fft
     schedule = DftSchedule(*frames, why="it was asked for")
     if (nbytes := schedule.depth * schedule.row_bytes) > device.memory_bytes // 2:
         raise OutOfMemoryError(

@@ -1,0 +1,32 @@
+"""Where the DFT matrix beats the FFT: the measurement behind `strategy="auto"`."""
+
+import functools
+
+import numpy as np
+
+import dynops
+from benchmarks.timing import race
+
+LENGTHS = {
+    "float32": (8, 13, 37, 74, 111, 148, 185, 222, 401, 1009),
+    "complex64": (8, 13, 37, 47, 67, 111),
+}
+FRAMES = 4000
+
+
+def main() -> None:
+    print("| Signal | `n_fft`: FFT time / DFT time |\n|---|---|")
+    for dtype, lengths in LENGTHS.items():
+        cells = []
+        for n_fft in lengths:
+            x = np.random.default_rng(0).standard_normal(FRAMES * (n_fft // 2)).astype(dtype)
+            stft = functools.partial(dynops.stft, x, n_fft, n_fft // 2, window="hann")
+            fft, dft = race(
+                {s: functools.partial(stft, strategy=s) for s in ("fft", "dft")}
+            ).values()
+            cells.append(f"{n_fft}: {fft.seconds / dft.seconds:.2f}")
+        print(f"| {dtype} | {', '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,115 @@
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_array_equal
+
+import dynops
+from dynops.core.dtypes import as_dtype
+from tests.support import assert_same_bits, random
+
+BFLOAT16 = as_dtype("bfloat16")
+
+
+@pytest.mark.parametrize(("dtype", "k"), [(BFLOAT16, 1024), ("float16", 4096)])
+def test_halves_accumulate_in_float32(dtype, k):
+    product = dynops.matmul(np.ones((1, k), dtype), np.ones((k, 1), dtype))
+    assert (product.dtype, product[0, 0]) == (dtype, k)
+
+
+def test_old_contents_of_out_and_workspace_do_not_matter():
+    a, b, out = np.ones((5, 3), "f4"), np.ones((3, 17), "f4"), np.full((5, 17), np.nan, "f4")
+    plan = dynops.plan("matmul", a, b)
+    plan.run(a, b, out=out, workspace=np.full(plan.workspace_size, 0xFF, "uint8"))
+    assert (out == 3).all()
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("sides", [(2, 3, 0), (70, 9000, 0), (0, 3, 4), (2, 0, 4), (0, 0, 0)])
+def test_empty_sides(sides, packed):
+    m, n, k = sides
+    b = np.ones((k, n), "float32")
+    out = np.full((m, n), np.nan, "float32")
+    dynops.matmul(np.ones((m, k), "float32"), dynops.pack(b) if packed else b, out=out)
+    assert_same_bits(out, np.zeros((m, n), "float32"))
+
+
+def test_the_kind_of_array_comes_back():
+    tensor = torch.ones(2, 3, dtype=torch.bfloat16)
+    assert torch.equal(dynops.matmul(tensor, tensor.T), tensor @ tensor.T)
+    assert torch.equal(
+        dynops.matmul(tensor, dynops.pack(tensor, transpose=True)), tensor @ tensor.T
+    )
+    assert dynops.matmul(tensor[0], tensor[1]).shape == ()
+    scalar = dynops.matmul([1, 2], [3, 4])
+    assert (type(scalar), scalar) == (np.float64, 11)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "result"),
+    [
+        ("float32", "float16", "float32"),
+        ("float32", "bfloat16", "float32"),
+        ("float16", "bfloat16", "float32"),
+        ("float16", "float64", "float64"),
+        (">f2", "<f2", "float16"),
+    ],
+)
+def test_mixed_dtypes(left, right, result):
+    a, b = random((40, 300), left), random((300, 50), right)
+    wide = "float64" if result == "float64" else "float32"
+    assert_same_bits(
+        dynops.matmul(a, b), dynops.matmul(a.astype(wide), b.astype(wide)).astype(result)
+    )
+
+
+@pytest.mark.parametrize("out_dtype", ["float16", np.float32, torch.float64, BFLOAT16])
+def test_out_dtype_only_rounds_the_sums(out_dtype):
+    a, b = random((40, 300), "float16"), random((300, 50), "float16")
+    sums = dynops.matmul(a.astype("float32"), b.astype("float32"))
+    assert_same_bits(dynops.matmul(a, b, out_dtype=out_dtype), sums.astype(as_dtype(out_dtype)))
+
+
+@pytest.mark.parametrize("m", [1, 7, 40])
+@pytest.mark.parametrize("k", [3, 600])
+def test_nan_and_infinity_stay_in_their_row_and_column(m, k):
+    a, b = np.ones((m, k), "float32"), np.ones((k, 37), "float32")
+    a[-1, -1], b[0, -1] = np.nan, np.inf
+    expected = np.full((m, 37), k, "float32")
+    expected[:, -1], expected[-1] = np.inf, np.nan
+    assert_array_equal(dynops.matmul(a, b), expected)
+
+
+def test_a_packed_matrix_is_a_copy_that_keeps_its_dtype_and_pickles():
+    a, b = random((3, 300)), random((300, 50), "float16")
+    expected, packed = dynops.matmul(a, b), dynops.pack(b)
+    b[...] = 0
+    assert (packed.shape, packed.dtype) == (b.shape, b.dtype)
+    assert packed.nbytes < 1.3 * b.nbytes
+    assert_same_bits(dynops.matmul(a, pickle.loads(pickle.dumps(packed))), expected)
+    plan = dynops.plan("matmul", a, packed)
+    assert_same_bits(plan.run(a, packed), expected)
+    for wrong_plan, operand in [(plan, b), (dynops.plan("matmul", a, b), packed)]:
+        with pytest.raises(ValueError, match="the plan was made for"):
+            wrong_plan.run(a, operand)
+
+
+@pytest.mark.parametrize(
+    ("misuse", "words"),
+    [
+        (lambda m, p: dynops.matmul(p, m), "a is packed"),
+        (lambda m, p: dynops.stft(p, 2), "x is packed"),
+        (lambda m, p: dynops.pack(p), "b is packed"),
+        (lambda m, p: dynops.matmul(m, p, transpose_b=True), "transpose=True"),
+        (lambda m, p: dynops.matmul(m.astype("float64"), p), "packed as float32"),
+        (lambda m, p: dynops.matmul(m, m, out=p), "out"),
+        (lambda m, p: dynops.matmul(m, m, out=m), "out overlaps a"),
+        (lambda m, p: dynops.pack(m[0]), "must be 2-D"),
+        (lambda m, p: dynops.pack(None), "b is required"),
+    ],
+)
+def test_misuse(misuse, words):
+    matrix = random((4, 4))
+    with pytest.raises(dynops.Error, match=words):
+        misuse(matrix, dynops.pack(matrix))

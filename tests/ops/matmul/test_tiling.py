@@ -1,0 +1,62 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dynops import Spec
+from dynops.core.device import Device
+from dynops.core.tiling import ceil_div
+from dynops.ops.matmul.op import OPERATOR
+from dynops.ops.matmul.register_tile import ROWS
+from dynops.ops.matmul.tiling import MAX_DEEP_BYTES, tile_budget
+
+SIDES = st.integers(1, 65536) | st.integers(1, 300) | st.sampled_from([1, 4, 64, 4096, 65536])
+DEVICES = st.builds(
+    lambda cores, vectors, caches: Device("", cores, *vectors, *caches, 1 << 40),
+    st.sampled_from([1, 2, 3, 8, 64]),
+    st.sampled_from([(128, 16), (128, 32), (256, 16), (512, 32)]),
+    st.sampled_from([(32 << 10, 256 << 10, 8 << 20), (48 << 10, 2 << 20, 96 << 20)]),
+)
+DTYPES = st.sampled_from(["float16", "float32", "float64"])
+CALLS = st.tuples(st.sampled_from([1, 1, 3, 1000]), SIDES, SIDES, SIDES, DTYPES, st.booleans())
+
+
+def tiling_of(arguments, device):
+    batch, m, n, k, dtype, transpose_b = arguments
+    inputs = (
+        Spec((batch, m, k), dtype),
+        Spec((batch, n, k) if transpose_b else (batch, k, n), dtype),
+    )
+    prototype = OPERATOR.prototype
+    call = prototype.check(prototype.bind(inputs, {"transpose_b": transpose_b}))
+    return OPERATOR.tiling(call, OPERATOR.infer(call), device)
+
+
+@settings(max_examples=1000)
+@given(CALLS, DEVICES)
+def test_live_tiles_fit_the_caches_after_alignment(arguments, device):
+    tiling = tiling_of(arguments, device)
+    assert tiling == tiling_of(arguments, device)
+    tiles, sizes = tiling.tiles, {region.name: region.nbytes for region in tiling.regions}
+    assert sizes.pop("chunk sums", 0) <= MAX_DEEP_BYTES
+    if tiles.strategy == "blocked":
+        assert tiles.tile_m % ROWS == tiles.tile_n % tiling.register_tile.columns == 0
+        assert ROWS * tiling.register_tile.row_pitch <= device.l1_bytes
+        assert sizes["b"] <= 0.6 * device.l2_bytes
+        assert sizes["a"] + sizes["sums"] <= tile_budget(device)
+    elif tiles.strategy == "small":
+        assert sum(sizes.values()) <= 1.25 * device.l1_bytes
+    else:
+        assert sizes["partial"] <= device.l1_bytes
+        assert sum(sizes.values()) <= device.l2_bytes
+
+
+@settings(max_examples=1000)
+@given(CALLS, DEVICES)
+def test_the_cores_get_equal_shares_of_any_large_product(arguments, device):
+    batch, m, n, k, *_ = arguments
+    tiling = tiling_of(arguments, device)
+    step, tiles, p = tiling.steps[0], tiling.tiles, tiling.problem
+    tile_work = min(tiles.tile_m, p.m) * min(tiles.tile_n, p.n) * tiling.depth
+    assert step.tiles * tile_work >= batch * m * n * k  # the tiles cover the product
+    if batch * m * n * k >= 1e7 * device.cores:
+        busiest = ceil_div(step.tiles, step.threads) * tile_work
+        assert busiest <= 1.5 * batch * m * n * k / device.cores
