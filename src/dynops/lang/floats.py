@@ -35,8 +35,10 @@ def _round_to_odd(double: Value) -> Value:
     """To float32 in such a way that rounding again, to a half, is as good as rounding once."""
     single = double.astype(np.float32)
     back, bits = single.astype(np.float64), single.view(np.uint32)
-    truncated = bits - (back.call("llvm.fabs") > double.call("llvm.fabs")).astype(np.uint32)
-    return (truncated | (back != double).astype(np.uint32)).view(np.float32)
+    inexact: Value = back != double
+    too_large: Value = back.call("llvm.fabs") > double.call("llvm.fabs")
+    truncated = bits - too_large.astype(np.uint32)
+    return (truncated | inexact.astype(np.uint32)).view(np.float32)
 
 
 def _shift_rounding(bits: Value, places: int) -> Value:

@@ -36,7 +36,7 @@ def test_live_tiles_fit_the_caches_after_alignment(arguments, device):
     tiling = tiling_of(arguments, device)
     assert tiling == tiling_of(arguments, device)
     tiles, sizes = tiling.tiles, {region.name: region.nbytes for region in tiling.regions}
-    assert sizes.pop("chunk sums", 0) <= MAX_DEEP_BYTES
+    assert sizes.pop("chunk sums", 0) <= device.cores * MAX_DEEP_BYTES
     if tiles.strategy == "blocked":
         assert tiles.tile_m % ROWS == tiles.tile_n % tiling.register_tile.columns == 0
         assert ROWS * tiling.register_tile.row_pitch <= device.l1_bytes
@@ -59,4 +59,6 @@ def test_the_cores_get_equal_shares_of_any_large_product(arguments, device):
     assert step.tiles * tile_work >= batch * m * n * k  # the tiles cover the product
     if batch * m * n * k >= 1e7 * device.cores:
         busiest = ceil_div(step.tiles, step.threads) * tile_work
-        assert busiest <= 1.5 * batch * m * n * k / device.cores
+        panel = tiling.register_tile.columns if tiles.strategy == "blocked" else 1
+        total = batch * p.m * ceil_div(p.n, panel) * panel * k  # a ragged panel costs a whole one
+        assert busiest <= 1.5 * total / device.cores

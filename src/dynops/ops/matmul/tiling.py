@@ -1,5 +1,6 @@
 """Which strategy a product takes, and its tiles: a pure function of the shapes and the device."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ MAX_TILE_NANOSECONDS = 300e6  # so that Ctrl-C is seen
 
 MAX_SUMS_BYTES = 4 << 20  # larger tiles would save under 1% of the time
 DEEP_SIDE = 64  # a thread's tile should be about this wide, or else K is shared out
-MAX_DEEP_BYTES = 64 << 20
+MAX_DEEP_BYTES = 8 << 20  # of chunk sums, for each thread
 WORKSPACE = 3  # its place among a kernel's operands
 
 
@@ -121,7 +122,7 @@ def _orient(p: Problem) -> Problem:
 def _is_deep(p: Problem, threads: int) -> bool:
     squares = p.batch * ceil_div(p.m, DEEP_SIDE) * ceil_div(p.n, DEEP_SIDE)
     nbytes = p.batch * p.m * p.n * ceil_div(p.k, CHUNK) * p.real.itemsize
-    return squares < threads and p.k > CHUNK and nbytes <= MAX_DEEP_BYTES
+    return squares < threads and p.k > CHUNK and nbytes <= threads * MAX_DEEP_BYTES
 
 
 def _by_chunk(p: Problem, chunks: int) -> Problem:
@@ -169,7 +170,9 @@ def _stream(p: Problem, k: int, tile: RegisterTile, device: Device, threads: int
         return None
     widest = max(1, device.l1_bytes // 2 // (p.m * width * itemsize)) * width
     # Along rows, a tile is as wide as can be: that is how far b is read without a jump.
-    parts = ceil_div(threads, p.batch) if by_row else _parts_wanted(p, threads)
+    parts = _parts_wanted(p, threads)
+    if by_row:
+        parts = min(parts, threads // math.gcd(threads, p.batch))
     least = max(ceil_div(p.n, widest), _parts_for_ctrl_c(p.m, p.n, k, tile))
     tile_n = _share(p.n, _round_up(least, parts), width)
     pitch = odd_lines(tile_n * itemsize)
