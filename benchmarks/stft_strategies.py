@@ -8,8 +8,8 @@ import dynops
 from benchmarks.timing import race
 
 LENGTHS = {
-    "float32": (8, 13, 37, 74, 111, 148, 185, 222, 401, 1009),
-    "complex64": (8, 13, 37, 47, 67, 111),
+    "float32": (8, 13, 37, 74, 94, 111, 148, 401, 1009),
+    "complex64": (8, 13, 37, 53, 67, 111),
 }
 FRAMES = 4000
 

@@ -28,6 +28,14 @@ def test_what_needs_the_dtype_flag(tmp_path, dtype):
     assert "[[2 2]\n [2 2]]" in matmul(tmp_path, "--dtype", "bfloat16").stdout
 
 
+def test_saved_bfloat16_weights_leave_float32_activations_alone(tmp_path):
+    a, b = random((2, 9)), random((9, 4), "bfloat16")
+    np.save(tmp_path / "a.npy", a)
+    np.save(tmp_path / "b.npy", b)
+    matmul(tmp_path, "--dtype", "bfloat16", "-o", "c.npy")
+    assert_same_bits(np.load(tmp_path / "c.npy"), dynops.matmul(a, b))
+
+
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
@@ -56,6 +64,6 @@ def test_unusual_shapes(tmp_path, array):
 
 
 def test_a_conversion_that_overflows_is_refused(tmp_path):
-    np.save(tmp_path / "a.npy", [1e5])
+    np.save(tmp_path / "a.npy", [100_000])
     with pytest.raises(dynops.Error, match="too large for --dtype float16"):
         read_array(tmp_path / "a.npy", "float16")

@@ -1,6 +1,7 @@
 """`dynops matmul`."""
 
 import time
+import warnings
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +13,6 @@ from typer import Argument, Option
 import dynops
 from dynops.cli.matrices import read_array
 from dynops.cli.outputs import check_output, write_outputs
-from dynops.core.errors import FileError
 
 
 class Real(StrEnum):
@@ -27,9 +27,7 @@ def matmul(
     b: Annotated[Path, Argument(help="The right operand, as .npy.")],
     transpose_a: Annotated[bool, Option("--transpose-a", help="Transpose A first.")] = False,
     transpose_b: Annotated[bool, Option("--transpose-b", help="Transpose B first.")] = False,
-    dtype: Annotated[
-        Real | None, Option(help="Read both operands as this. Saved bfloat16 and integers need it.")
-    ] = None,
+    dtype: Annotated[Real | None, Option(help="How to read saved bfloat16, or integers.")] = None,
     out_dtype: Annotated[Real | None, Option(help="Round the result to this.")] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Save the result as .npy, not print it.")
@@ -40,9 +38,8 @@ def matmul(
     if output:
         check_output(output, "-o", [".npy"], [a, b])
     operands = [read_array(path, dtype and dtype.value) for path in (a, b)]
-    for path, array in zip((a, b), operands, strict=True):
-        if array.dtype.kind in "biu":
-            raise FileError(f"{path} holds {array.dtype}. Pass --dtype float64, or another float.")
+    if dtype and all(array.dtype.name != dtype for array in operands):
+        warnings.warn("--dtype has no effect: it is for raw and integer files.", stacklevel=1)
     plan = dynops.plan(
         "matmul",
         *operands,

@@ -16,7 +16,7 @@ RAW_HALF = np.dtype("V2")  # how `numpy.save` stores bfloat16
 
 
 def read_array(path: Path, dtype: str | None = None) -> Array:
-    """Mapped, not loaded. `dtype` converts it, or says what raw 2-byte records are."""
+    """Mapped, not loaded. `dtype` is for integers and raw 2-byte records; floats keep their own."""
     array = _map(path)
     if array.dtype == RAW_HALF:
         if dtype != "bfloat16":
@@ -25,11 +25,13 @@ def read_array(path: Path, dtype: str | None = None) -> Array:
                 "If that is what they are, pass --dtype bfloat16."
             )
         return array.view(as_dtype(dtype))
-    if dtype is None or array.dtype.kind not in "biuf":
-        return array  # the operator names what it does not take
+    if array.dtype.kind not in "biu":
+        return array
+    if dtype is None:
+        raise FileError(f"{path} holds {array.dtype}. Pass --dtype float64, or another float.")
     with np.errstate(over="ignore"):
-        converted = array.astype(as_dtype(dtype), copy=False)
-    if converted is not array and (np.isinf(converted) & np.isfinite(array)).any():
+        converted = array.astype(as_dtype(dtype))
+    if np.isinf(converted).any():
         raise FileError(f"{path} has values that are too large for --dtype {dtype}.")
     return converted
 

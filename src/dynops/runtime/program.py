@@ -24,9 +24,9 @@ class Program:
 def build_program(
     operator: Operator, call: Call, outputs: tuple[Spec, ...], device: Device
 ) -> Program:
+    _check_addressable(operator, [*call.inputs.values(), *outputs])
     if not any(spec.size for spec in outputs):
         return Program(outputs, NOTHING_TO_DO, ())
-    _check_addressable(operator, [*call.inputs.values(), *outputs])
     tiling = operator.tiling(call, outputs, device)
     if tiling.workspace_size > device.memory_bytes:
         raise OutOfMemoryError(
@@ -58,7 +58,5 @@ def check_outs(operator: Operator, outs: Sequence[Spec], inferred: Sequence[Spec
 def _check_addressable(operator: Operator, specs: Sequence[Spec]) -> None:
     """Kernels count in 64-bit integers."""
     for spec in specs:
-        if max(spec.nbytes, *map(abs, spec.strides), 0) >= 2**62:
-            raise OutOfMemoryError(
-                f"{operator.name}: {spec} ({show_bytes(spec.nbytes)}) is too large to address."
-            )
+        if max(spec.nbytes, *spec.shape, *map(abs, spec.strides), 0) >= 2**62:
+            raise OutOfMemoryError(f"{operator.name}: {spec} is too large to address.")

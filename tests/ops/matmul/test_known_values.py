@@ -3,7 +3,6 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from numpy.testing import assert_array_equal
 
 import dynops
 from dynops.core.dtypes import as_dtype
@@ -76,9 +75,10 @@ def test_out_dtype_only_rounds_the_sums(out_dtype):
 def test_nan_and_infinity_stay_in_their_row_and_column(m, k):
     a, b = np.ones((m, k), "float32"), np.ones((k, 37), "float32")
     a[-1, -1], b[0, -1] = np.nan, np.inf
+    a[-1, 0] = 0  # times infinity: a second NaN, of the other sign
     expected = np.full((m, 37), k, "float32")
     expected[:, -1], expected[-1] = np.inf, np.nan
-    assert_array_equal(dynops.matmul(a, b), expected)
+    assert_same_bits(dynops.matmul(a, b), expected)
 
 
 def test_a_packed_matrix_is_a_copy_that_keeps_its_dtype_and_pickles():

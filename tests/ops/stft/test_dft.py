@@ -1,12 +1,13 @@
 """The DFT-matrix strategy."""
 
+import numpy as np
 import pytest
 
 import dynops
 from benchmarks.stft_accuracy import DTYPES, errors
 from dynops import Spec
 from dynops.core.tables import TABLES
-from tests.support import four_ulp, random
+from tests.support import four_ulp, random, relative_error
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -14,6 +15,14 @@ def test_accuracy(dtype):
     for n_fft in (*range(1, 20), 127, 128, 129, 255, 256, 257, 401, 1009):
         ours, theirs = errors(n_fft, dtype, strategy="dft")
         assert ours <= max(2 * theirs, four_ulp(dtype)), n_fft
+
+
+@pytest.mark.parametrize("n_fft", [74, 111, 148, 185, 188, 400])
+@pytest.mark.parametrize("level", [0.1, 0.7, 1 / 3])
+def test_accuracy_on_a_steady_signal(n_fft, level):
+    x = np.full(n_fft, level, "float32")
+    result = dynops.stft(x, n_fft, center=False, strategy="dft")[:, 0]
+    assert relative_error(result, np.fft.rfft(x.astype("float64"))) <= four_ulp("float32")
 
 
 def test_auto_follows_a_fixed_rule_and_either_can_be_forced():

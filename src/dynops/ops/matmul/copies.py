@@ -1,5 +1,7 @@
 """Moving a block between a caller's matrix and a buffer, converting on the way."""
 
+import math
+
 import numpy as np
 
 from dynops.core.dtypes import DType
@@ -129,6 +131,12 @@ def copy_in(
             simd.store(target + row * copier.row_pitch, value)
 
 
+@generator
+def store_result(address: Bytes, sums: Value, stored: DType) -> None:
+    """Which of two NaNs survives depends on the order of operands, so all become the same one."""
+    simd.store_as(address, simd.select(sums != sums, math.nan, sums), stored)
+
+
 @kernel
 def copy_out(
     copier: Copier,
@@ -148,10 +156,10 @@ def copy_out(
         for column in range(0, whole, vector.lanes):
             at = target + column * stored.itemsize
             prefetch(at + rows * copier.row_stride, True)  # the next call usually takes those rows
-            simd.store_as(at, vector.load(source + column * vector.itemsize), stored)
+            store_result(at, vector.load(source + column * vector.itemsize), stored)
         for column in range(whole, columns):
             value = single.load(source + column * vector.itemsize)
-            simd.store_as(target + column * stride, value, stored)
+            store_result(target + column * stride, value, stored)
 
 
 def _copier(routine: object, matrix: Matrix, row_pitch: int, panel_pitch: int) -> Packed:

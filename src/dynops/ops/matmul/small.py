@@ -12,7 +12,7 @@ from dynops.lang import Bytes, Pointer, Static, generator, kernel, pack, simd
 from dynops.lang.pointers import address_of
 from dynops.lang.simd import Vector
 from dynops.lang.system import call
-from dynops.ops.matmul.copies import Copier, to_rows
+from dynops.ops.matmul.copies import Copier, store_result, to_rows
 from dynops.ops.matmul.grid import Grid, find_tile, grid_fields
 from dynops.ops.matmul.register_tile import Sums, zeros
 from dynops.ops.matmul.settings import Problem
@@ -70,7 +70,7 @@ def store_tile(
 ) -> None:
     places = (c + row + column for row in rows for column in columns)
     for at, total in zip(places, sums, strict=True):
-        simd.store_as(at, total, tile.c)
+        store_result(at, total, tile.c)
 
 
 @kernel

@@ -20,6 +20,10 @@ from dynops.ops.matmul.packed import chunks, empty_panels, fill_chunk
 from dynops.ops.matmul.register_tile import CHUNK, RegisterTile, next_rows, row_routines
 from dynops.ops.stft.strategies import DftSchedule
 
+# Products summed before they join the total. On a steady signal every rounding of a long sum errs
+# the same way, and a whole chunk would be far less accurate than an FFT.
+RUN = 32
+
 
 @table
 def dft_matrix(n: int, real: bool, tile: RegisterTile) -> Array:
@@ -67,17 +71,11 @@ def multiply_frames(
             while frame < tile.frames:
                 height, left = next_rows(tile.frames - frame), frames + frame * registers.row_pitch
                 at = sums + (frame * pitch + panel * registers.panel_row_bytes)
-                call(
-                    stage.multiply[height - 1],
-                    left,
-                    block,
-                    panel_pitch,
-                    count,
-                    depth,
-                    at,
-                    pitch,
-                    start,
-                )
+                multiply = stage.multiply[height - 1]
+                for first in range(0, depth, RUN):
+                    a, b = left + first * size, block + first * registers.panel_row_bytes
+                    length = min(RUN, depth - first)
+                    call(multiply, a, b, panel_pitch, count, length, at, pitch, start + first)
                 frame += height
 
     nbytes, single = stage.columns * size, vector.with_lanes(2)

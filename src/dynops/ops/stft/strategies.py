@@ -15,7 +15,7 @@ from dynops.ops.matmul.tiling import FMA_NANOSECONDS
 
 # Up to these lengths the product measured faster than Bluestein's method. It beat no other
 # method steadily.
-DFT_WINS_REAL, DFT_WINS_COMPLEX = 190, 60
+DFT_WINS_REAL, DFT_WINS_COMPLEX = 111, 53
 
 
 @dataclass(frozen=True, eq=False)
