@@ -131,6 +131,7 @@ def test_fork_while_other_threads_plan_and_run():
 def test_ctrl_c_stops_a_long_call_and_the_library_works_on():
     after_a_threaded_call("""
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        dynops.runtime.pool.SLICE_NANOSECONDS = 1e6
         # Many slices of work. The pages of the output that are never written cost nothing.
         out = np.zeros((60_000_000, 9), "complex64").T
         endless = np.broadcast_to(np.float32(1), 60_000_000 + 15)

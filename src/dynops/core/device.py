@@ -59,6 +59,7 @@ class Device:
     l2_bytes: int
     l3_bytes: int  # shared by the cores
     memory_bytes: int
+    dots_bfloat16: bool = False  # whether two bfloat16 products take the time of one FMA
 
     def lanes(self, itemsize: int) -> int:
         return self.vector_bits // (8 * itemsize)
@@ -97,6 +98,8 @@ def host_device(cores: int | None = None) -> Device:
         l3_bytes=caches[3],
         vector_registers=32 if bits == "512" else target.vector_registers,
         memory_bytes=limits.usable_memory(),
+        # Measured on Zen 4. Other makers' CPUs have the instruction too, but were not measured.
+        dots_bfloat16=bits == "512" and target.has("avx512bf16") and target.cpu.startswith("znver"),
     )
 
 

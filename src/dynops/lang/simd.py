@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,6 +103,26 @@ def fma(a: Any, b: Any, c: Any) -> Value:
     return x.call("llvm.fma", y, z) if TARGET.get().has_fma else x * y + z
 
 
+class _Bfloat16(ir.Type):  # type: ignore[misc]
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_BFLOAT16 = _Bfloat16()  # llvmlite has no such type
+
+
+@generator
+def dot_bfloat16(a: Value, b: Value, c: Value) -> Value:
+    """Add to each float32 the product of its lane's top halves, then that of the bottom halves.
+
+    It needs AVX512-BF16. It rounds like two FMAs, but takes and gives subnormal numbers as zero.
+    """
+    halves = ir.VectorType(_BFLOAT16, 2 * _lanes(c))
+    factors = [values.emit().bitcast(factor.ir, halves) for factor in (a, b)]
+    name = f"llvm.x86.avx512bf16.dpbf16ps.{32 * _lanes(c)}"
+    return Value(values.intrinsic(name, c.ir.type, c.ir, *factors), c.dtype)
+
+
 class Product(Value):
     """`a * b` that fuses into every addition that uses it, within one generator."""
 
@@ -132,6 +152,30 @@ select = generator(values.select)
 def minimum(a: Any, b: Any) -> Any:
     """The second, where either is NaN."""
     return select(a < b, a, b) if isinstance(a, Value) or isinstance(b, Value) else min(a, b)
+
+
+@generator
+def maximum(a: Any, b: Any) -> Any:
+    """The second, where either is NaN."""
+    return select(a > b, a, b) if isinstance(a, Value) or isinstance(b, Value) else max(a, b)
+
+
+@generator
+def fold(value: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """One number from all the lanes: the top half is combined with the bottom half, repeatedly."""
+    while half := _lanes(value) // 2:
+        value = combine(take(value, 0, half), take(value, half, half))
+    return value[0]
+
+
+@generator
+def least(value: Value) -> Value:
+    return fold(value, minimum)
+
+
+@generator
+def greatest(value: Value) -> Value:
+    return fold(value, maximum)
 
 
 def _lanes(value: Value) -> int:

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dynops
+from dynops.core.dtypes import as_dtype
 from dynops.core.spec import spec_of
 from dynops.lang import backend
 from dynops.ops.matmul.register_tile import CHUNK, ROWS
@@ -66,6 +67,22 @@ def test_a_row_has_the_same_bits_at_any_m(dtype, k, n):
         for m in (1, 2, 5, 13, 1000):
             assert_same_bits(dynops.matmul(a[-m:], right), whole[-m:])
     assert_same_bits(dynops.matmul(a, b[:, 3]), whole[:, 3])
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [(-130, 100), (100, -130), (-70, -70), (-100, -25), (-57, -57), (-50, -50), (62, 62)],
+)
+def test_bfloat16_at_the_ends_of_the_range(left, right):
+    """The instruction that some CPUs have for it would flush subnormal factors and sums."""
+    a, b = random((70, 301)), random((301, 150), seed=1)
+    a[3] *= 2.0**left
+    b[:, 77] *= 2.0**right
+    a, b = (matrix.astype(as_dtype("bfloat16")) for matrix in (a, b))
+    expected = dynops.matmul(a.astype("float32"), b.astype("float32"))
+    assert expected[3, 77] != 0
+    for given_b in (b, dynops.pack(b), spread_out(b)):
+        assert_same_bits(dynops.matmul(a, given_b, out_dtype="float32"), expected)
 
 
 @given(st.data())

@@ -10,12 +10,13 @@ from dynops.ops.matmul.tiling import MAX_DEEP_BYTES, tile_budget
 
 SIDES = st.integers(1, 65536) | st.integers(1, 300) | st.sampled_from([1, 4, 64, 4096, 65536])
 DEVICES = st.builds(
-    lambda cores, vectors, caches: Device("", cores, *vectors, *caches, 1 << 40),
+    lambda cores, vectors, caches, dots: Device("", cores, *vectors, *caches, 1 << 40, dots),
     st.sampled_from([1, 2, 3, 8, 64]),
     st.sampled_from([(128, 16), (128, 32), (256, 16), (512, 32)]),
     st.sampled_from([(32 << 10, 256 << 10, 8 << 20), (48 << 10, 2 << 20, 96 << 20)]),
+    st.booleans(),
 )
-DTYPES = st.sampled_from(["float16", "float32", "float64"])
+DTYPES = st.sampled_from(["float16", "bfloat16", "float32", "float64"])
 CALLS = st.tuples(st.sampled_from([1, 1, 3, 1000]), SIDES, SIDES, SIDES, DTYPES, st.booleans())
 
 
@@ -37,7 +38,7 @@ def test_live_tiles_fit_the_caches_after_alignment(arguments, device):
     assert tiling == tiling_of(arguments, device)
     tiles, sizes = tiling.tiles, {region.name: region.nbytes for region in tiling.regions}
     assert sizes.pop("chunk sums", 0) <= device.cores * MAX_DEEP_BYTES
-    if tiles.strategy == "blocked":
+    if tiles.strategy in ("blocked", "paired"):
         assert tiles.tile_m % ROWS == tiles.tile_n % tiling.register_tile.columns == 0
         assert ROWS * tiling.register_tile.row_pitch <= device.l1_bytes
         assert sizes["b"] <= 0.6 * device.l2_bytes
@@ -59,6 +60,6 @@ def test_the_cores_get_equal_shares_of_any_large_product(arguments, device):
     assert step.tiles * tile_work >= batch * m * n * k  # the tiles cover the product
     if batch * m * n * k >= 1e7 * device.cores:
         busiest = ceil_div(step.tiles, step.threads) * tile_work
-        panel = tiling.register_tile.columns if tiles.strategy == "blocked" else 1
+        panel = tiling.register_tile.columns if tiles.strategy in ("blocked", "paired") else 1
         total = batch * p.m * ceil_div(p.n, panel) * panel * k  # a ragged panel costs a whole one
         assert busiest <= 1.5 * total / device.cores

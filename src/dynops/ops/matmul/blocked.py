@@ -5,6 +5,8 @@ copies the tile's rows of a; then it packs one block of b at a time, which stays
 rows of a, in L1, pass over it. Threads share nothing, so they never wait for each other.
 """
 
+from typing import Any
+
 from dynops.lang import Bytes, Pointer, kernel, pack
 from dynops.lang.pointers import address_of
 from dynops.lang.system import call
@@ -73,21 +75,22 @@ def blocked(
                     row += height
 
 
+def fields(tiling: MatmulTiling) -> dict[str, Any]:
+    p, tile, tiles = tiling.problem, tiling.register_tile, tiling.tiles
+    return grid_fields(tiling) | {
+        "block_n": tiles.block_n,
+        "multiply": row_routines(tile),
+        "copy_a": to_rows(p.a, tile, tile.row_pitch),
+        "copy_b": None if p.packed else to_panels(p.b, tile, tiles.b_pitch),
+        "copy_c": from_rows(p.c, tile, tiles.sums_pitch),
+        "a_by_rows": int(p.a.has_dense_rows),
+        "a_buffer": tiling.offset("a"),
+        "a_step": tiles.a_pitch,
+        "b_buffer": tiling.offset("b"),
+        "sums": tiling.offset("sums"),
+        "sums_step": tiles.sums_pitch if tiling.depth > CHUNK else 0,
+    }
+
+
 def launch(tiling: MatmulTiling) -> Launch:
-    p, tile = tiling.problem, tiling.register_tile
-    arguments = pack(
-        Blocked,
-        **grid_fields(tiling),
-        block_n=tiling.tiles.block_n,
-        multiply=row_routines(tile),
-        copy_a=to_rows(p.a, tile, tile.row_pitch),
-        copy_b=None if p.packed else to_panels(p.b, tile, tiling.tiles.b_pitch),
-        copy_c=from_rows(p.c, tile, tiling.tiles.sums_pitch),
-        a_by_rows=int(p.a.has_dense_rows),
-        a_buffer=tiling.offset("a"),
-        a_step=tiling.tiles.a_pitch,
-        b_buffer=tiling.offset("b"),
-        sums=tiling.offset("sums"),
-        sums_step=tiling.tiles.sums_pitch if tiling.depth > CHUNK else 0,
-    )
-    return Launch(blocked.compile(tile=tile), arguments)
+    return Launch(blocked.compile(tile=tiling.register_tile), pack(Blocked, **fields(tiling)))

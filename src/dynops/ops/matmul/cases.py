@@ -16,6 +16,7 @@ def _case(a: Shape, b: Shape, dtype: str = "float32", b_dtype: str = "", **attri
 CASES = (
     _case((131, 300), (300, 277)),  # blocked
     _case((300, 131), (277, 300), "float16", transpose_a=True, transpose_b=True),
+    _case((40, 301), (301, 150), "bfloat16"),  # paired, where the CPU can
     _case((2, 1, 50, 70), (3, 70, 150), "float64"),
     _case((3, 601), (601, 333), "float16"),  # streamed
     _case((3, 2500), (333, 2500), "float32", "float16", transpose_b=True),

@@ -35,6 +35,17 @@ def place(copier: Copier, tile: RegisterTile, buffer: Bytes, row: int, column: i
     )
 
 
+@inline
+def pad_last_panel(
+    copier: Copier, tile: RegisterTile, buffer: Bytes, rows: int, columns: int
+) -> None:
+    """The rest of it is multiplied too: keep it harmless."""
+    for row in range(rows if columns % tile.columns else 0):
+        at = place(copier, tile, buffer, row, columns - columns % tile.columns)
+        for v in range(tile.vectors):
+            simd.store(at + v * tile.vector.nbytes, tile.vector.splat(0))
+
+
 @generator
 def copy_panel_row(tile: RegisterTile, target: Bytes, source: Bytes, stride: int) -> None:
     vector = tile.vector
@@ -93,12 +104,7 @@ def copy_in(
 ) -> None:
     vector, stored, lanes = tile.vector, tile.stored, tile.vector.lanes
     row_stride, column_stride = copier.row_stride, copier.column_stride
-    if columns % tile.columns:  # the rest of the last panel is multiplied too: keep it harmless
-        for row in range(rows):
-            at = place(copier, tile, buffer, row, columns - columns % tile.columns)
-            for v in range(tile.vectors):
-                simd.store(at + v * vector.nbytes, vector.splat(0))
-
+    pad_last_panel(copier, tile, buffer, rows, columns)
     done = 0
     if column_stride == stored.itemsize:
         done = columns - columns % lanes

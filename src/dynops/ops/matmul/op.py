@@ -6,7 +6,7 @@ from dynops.core.dtypes import REALS
 from dynops.core.operator import Cost, Operator
 from dynops.core.prototype import Attribute, Call, Operand, Prototype
 from dynops.core.spec import STRIDED, Spec
-from dynops.ops.matmul import blocked, deep, small, stream
+from dynops.ops.matmul import blocked, deep, paired, small, stream
 from dynops.ops.matmul.cases import CASES, REFUSALS
 from dynops.ops.matmul.reference import reference
 from dynops.ops.matmul.settings import PACKED, resolve, result_spec
@@ -29,6 +29,7 @@ PROTOTYPE = Prototype(
 
 LAUNCHES = {
     "blocked": blocked.launch,
+    "paired": paired.launch,
     "small": small.launch,
     "stream rows": stream.launch,
     "stream columns": stream.launch,

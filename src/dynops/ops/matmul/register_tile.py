@@ -5,7 +5,7 @@ back to back.
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from dynops.core.device import Device
@@ -39,9 +39,10 @@ class RegisterTile(Static):
     vectors: int  # in a row
     stored: DType  # of the panels
     rows: int = ROWS
+    paired: bool = False  # whether each number of A and B is really two bfloat16
 
     def __repr__(self) -> str:
-        return f"{self.rows} x {self.columns} of {self.stored}"
+        return f"{self.rows} x {self.columns} of {'pairs' if self.paired else self.stored}"
 
     @property
     def columns(self) -> int:
@@ -90,6 +91,7 @@ def add_products(
     starts = [b + panel * panel_pitch for panel in range(len(sums) // (tile.rows * tile.vectors))]
     for start, line in product(starts, range(0, steps * tile.panel_row_bytes, CACHE_LINE)):
         prefetch(start + (PREFETCH_STEPS * tile.panel_row_bytes + line))
+    add = simd.dot_bfloat16 if tile.paired else simd.fma
     for k in range(steps):
         rights = [
             vector.load_from(start + (k * tile.panel_row_bytes + v * width), tile.stored)
@@ -97,7 +99,7 @@ def add_products(
         ]
         lefts = (a + (row * tile.row_pitch + k * vector.itemsize) for row in range(tile.rows))
         pairs = ((left, right) for left in map(vector.broadcast, lefts) for right in rights)
-        sums = tuple(simd.fma(*pair, total) for pair, total in zip(pairs, sums, strict=True))
+        sums = tuple(add(*pair, total) for pair, total in zip(pairs, sums, strict=True))
     return sums
 
 
@@ -173,7 +175,7 @@ def multiply_panels(
 @functools.cache
 def row_routines(tile: RegisterTile) -> Packed:
     """`multiply_panels` for 1 row, 2 rows and so on, so that no M needs another kernel."""
-    shapes = [RegisterTile(tile.vector, tile.vectors, tile.stored, n + 1) for n in range(ROWS)]
+    shapes = [replace(tile, rows=n + 1) for n in range(ROWS)]
     return pack_list([multiply_panels.compile(tile=shape) for shape in shapes])
 
 

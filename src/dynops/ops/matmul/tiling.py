@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dynops.core.device import Device
+from dynops.core.dtypes import name_of
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.core.tiling import NANOSECONDS_PER_THREAD, Region, Step, Tiling, ceil_div, odd_lines
@@ -16,6 +17,7 @@ from dynops.ops.matmul.settings import Matrix, Problem, resolve
 SMALL_ROWS = 4  # of the small strategy's register tile
 STREAM_VECTORS = 2
 STREAM_ROWS, STREAM_ROWS_TRANSPOSED = 12, 4  # above these, packing b pays
+PAIRED_ROWS = 5  # from here, packing bfloat16 in pairs pays
 STREAM_SPAN = 16 * CHUNK
 
 # Estimates. They choose among tilings, and never change a result.
@@ -164,7 +166,7 @@ def _stream(p: Problem, k: int, tile: RegisterTile, device: Device, threads: int
     width, most = (
         (STREAM_VECTORS * lanes, STREAM_ROWS) if by_row else (lanes, STREAM_ROWS_TRANSPOSED)
     )
-    if p.packed or p.m > most or p.n < width or not k:
+    if p.packed or p.m > most or p.n < width or not k or _is_paired(p, device):
         return None
     if not by_row and not p.b.transposed.has_dense_rows:
         return None
@@ -187,23 +189,30 @@ def _stream(p: Problem, k: int, tile: RegisterTile, device: Device, threads: int
     return Tiles(strategy, why, p.m, tile_n, buffers, sums_pitch=pitch, span=span)
 
 
+def _is_paired(p: Problem, device: Device) -> bool:
+    both = all(name_of(m.dtype) == "bfloat16" and m.dtype.isnative for m in (p.a, p.b))
+    return device.dots_bfloat16 and both and p.m >= PAIRED_ROWS and p.k > 0
+
+
 def _blocked(p: Problem, k: int, tile: RegisterTile, device: Device, threads: int) -> Tiles:
     itemsize, depth = p.real.itemsize, min(max(k, 1), CHUNK)
     tile_m, tile_n = _blocked_sides(p, k, tile, device, threads)
-    panel_pitch = odd_lines(depth * tile.panel_row_bytes)
+    paired = _is_paired(p, device)
+    pairs_bytes = ceil_div(depth, 2) * tile.columns * itemsize
+    panel_pitch = odd_lines(max(depth * tile.panel_row_bytes, paired * pairs_bytes))
     widest = max(1, device.l2_bytes // 2 // (CHUNK * tile.panel_row_bytes)) * tile.columns
     block_n = _share(tile_n, ceil_div(tile_n, widest), tile.columns)
     sums_pitch = odd_lines(tile_n * itemsize)
-    keeps_a = block_n < tile_n or not p.a.has_dense_rows
+    keeps_a = block_n < tile_n or not p.a.has_dense_rows or paired
     buffers = {
         "a": (tile_m if keeps_a else ROWS) * tile.row_pitch,
-        "b": 0 if p.packed else block_n // tile.columns * panel_pitch,
+        "b": 0 if p.packed and not paired else block_n // tile.columns * panel_pitch,
         "sums": (tile_m if k > CHUNK else ROWS) * sums_pitch,
     }
     why = "b is packed already" if p.packed else "b is used often enough to be worth packing"
     return Tiles(
-        "blocked",
-        why,
+        "paired" if paired else "blocked",
+        "this CPU adds two bfloat16 products at once" if paired else why,
         tile_m,
         tile_n,
         buffers,

@@ -1,0 +1,116 @@
+"""Copying bfloat16 matrices into pairs along K, the form that the dot instruction reads.
+
+A pair is a 32-bit word with the earlier k in its top half, which the instruction adds first.
+"""
+
+import numpy as np
+
+from dynops.lang import Bytes, Packed, Value, generator, kernel, pack, simd
+from dynops.lang.simd import Vector
+from dynops.lang.system import prefetch
+from dynops.ops.matmul.copies import (
+    PREFETCH_ROWS,
+    Copier,
+    load_transposed,
+    pad_last_panel,
+    place,
+    prefetch_square,
+    store_rows,
+)
+from dynops.ops.matmul.register_tile import RegisterTile
+from dynops.ops.matmul.settings import Matrix
+
+HALF, WORD = np.dtype(np.uint16), np.dtype(np.uint32)
+HALF_BYTES, PAIR_BYTES = 2, 4
+
+
+class PairCopier(Copier):
+    """Its strides, rows and columns count pairs."""
+
+    gap: int  # from the earlier number of a pair to the later, in the matrix
+
+
+@generator
+def load_earlier(vector: Vector, source: Bytes) -> Value:
+    """Pairs whose later number is zero."""
+    return Vector(HALF, vector.lanes).load(source).astype(WORD) << 16
+
+
+@generator
+def load_pairs(vector: Vector, adjacent: bool, source: Bytes, gap: int) -> Value:
+    """From one run of numbers if a pair's two are adjacent, else from two runs."""
+    if adjacent:
+        return _swap_halves(Vector(WORD, vector.lanes).load(source))
+    return load_earlier(vector, source) | Vector(HALF, vector.lanes).load(source + gap).astype(WORD)
+
+
+def _swap_halves(words: Value) -> Value:
+    return words << 16 | words >> 16
+
+
+@generator
+def load_square(
+    vector: Vector, adjacent: bool, source: Bytes, stride: int, gap: int
+) -> tuple[Value, ...]:
+    if adjacent:
+        words = load_transposed(Vector(WORD, vector.lanes), WORD, source, stride)
+        return tuple(map(_swap_halves, words))
+    starts = (source + lane * stride for lane in range(vector.lanes))
+    return simd.transpose([load_pairs(vector, False, start, gap) for start in starts])
+
+
+@kernel
+def copy_pairs(
+    copier: PairCopier,
+    buffer: Bytes,
+    matrix: Bytes,
+    rows: int,
+    columns: int,
+    *,
+    tile: RegisterTile,
+    adjacent: bool,
+) -> None:
+    vector, lanes, dense = tile.vector, tile.vector.lanes, PAIR_BYTES if adjacent else HALF_BYTES
+    across, down, gap = copier.column_stride, copier.row_stride, copier.gap
+    pad_last_panel(copier, tile, buffer, rows, columns)
+    done = 0
+    if across == dense:
+        done = columns - columns % lanes
+        for row in range(rows):
+            for column in range(0, done, lanes):
+                source = matrix + (row * down + column * dense)
+                prefetch(source + PREFETCH_ROWS * down)
+                if not adjacent:
+                    prefetch(source + (PREFETCH_ROWS * down + gap))
+                words = load_pairs(vector, adjacent, source, gap)
+                simd.store(place(copier, tile, buffer, row, column), words)
+    elif down == dense and rows >= lanes:
+        done = columns - columns % lanes
+        for column in range(0, done, lanes):
+            source = matrix + column * across
+            for number in range((rows + lanes - 1) // lanes):
+                row = min(number * lanes, rows - lanes)
+                prefetch_square(vector, vector.dtype, source + lanes * across, across, number)
+                square = load_square(vector, adjacent, source + row * dense, across, gap)
+                store_rows(place(copier, tile, buffer, row, column), copier.row_pitch, square)
+    for column in range(done, columns):
+        for row in range(rows):
+            source = matrix + (row * down + column * across)
+            word = load_pairs(vector.with_lanes(1), False, source, gap)
+            simd.store(place(copier, tile, buffer, row, column), word)
+
+
+def to_pairs(
+    matrix: Matrix, tile: RegisterTile, row_pitch: int, panel_pitch: int, *, k_runs_down: bool
+) -> Packed:
+    down, across = matrix.row_stride, matrix.column_stride
+    gap = down if k_runs_down else across
+    return pack(
+        PairCopier,
+        routine=copy_pairs.compile(tile=tile, adjacent=gap == HALF_BYTES),
+        row_stride=down + gap * k_runs_down,
+        column_stride=across + gap * (not k_runs_down),
+        row_pitch=row_pitch,
+        panel_pitch=panel_pitch,
+        gap=gap,
+    )
