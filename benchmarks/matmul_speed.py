@@ -3,7 +3,7 @@
 import statistics
 import sys
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -17,6 +17,7 @@ from dynops.core.dtypes import as_dtype
 HALVES = ("float16", "bfloat16")
 HOPELESS = 4  # a peer this many times slower than the best, on a sample of the work, is not raced
 SAMPLE_FLOPS = 3e7
+TRIAL_SECONDS = 0.04
 FINALISTS = 2  # the peers that are raced, after a trial of each
 
 
@@ -99,7 +100,7 @@ def contenders(case: Case) -> dict[str, Contender]:
     found, seconds = peers(a, b), {}
     if case.dtype in HALVES and not case.batch:  # a native half product can take minutes
         sample = peers(a[: max(64, int(SAMPLE_FLOPS // (case.n * case.k)))], b[:, :128])
-        seconds = {name: min(_seconds(peer) for _ in range(2)) for name, peer in sample.items()}
+        seconds = {name: _trial(peer)[1] for name, peer in sample.items()}
         slow = {
             name for name in ("numpy", "torch") if seconds[name] > HOPELESS * min(seconds.values())
         }
@@ -108,8 +109,7 @@ def contenders(case: Case) -> dict[str, Contender]:
     result = dynops.matmul(a, right).astype("float64")
     tolerance = 20 * float(ml_dtypes.finfo(a.dtype).eps) if a.itemsize > 2 else 2**-7
     for name, peer in found.items():
-        time.sleep(PAUSE_SECONDS)
-        theirs, seconds[name] = peer(), _seconds(peer)
+        theirs, seconds[name] = _trial(peer)
         theirs = theirs.double().numpy() if torch.is_tensor(theirs) else theirs.astype("float64")
         if not np.linalg.norm(theirs - result) < tolerance * np.linalg.norm(result):
             raise SystemExit(f"{case}: dynops and {name} differ")
@@ -117,10 +117,14 @@ def contenders(case: Case) -> dict[str, Contender]:
     return {"dynops": lambda: dynops.matmul(a, right)} | {name: found[name] for name in finalists}
 
 
-def _seconds(call: Contender) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
+def _trial(call: Contender) -> tuple[Any, float]:
+    """The result and the best time. One slow call must not rule out the fastest peer."""
+    time.sleep(PAUSE_SECONDS)
+    seconds, deadline = [], time.perf_counter() + TRIAL_SECONDS
+    while len(seconds) < 2 or time.perf_counter() < deadline:
+        start, result = time.perf_counter(), call()
+        seconds.append(time.perf_counter() - start)
+    return result, min(seconds)
 
 
 def main(groups: list[str]) -> None:

@@ -11,6 +11,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from dynops.api.convert_layout import convert_layout as convert_layout
+    from dynops.api.logdet import logdet as logdet
+    from dynops.api.logdet import slogdet as slogdet
     from dynops.api.matmul import matmul as matmul
     from dynops.api.matmul import pack as pack
     from dynops.api.planning import plan as plan
@@ -30,11 +32,13 @@ else:
         "Spec": "core.spec",
         "convert_layout": "api.convert_layout",
         "get_num_threads": "runtime.threads",
+        "logdet": "api.logdet",
         "matmul": "api.matmul",
         "pack": "api.matmul",
         "plan": "api.planning",
         "set_num_threads": "runtime.threads",
         "set_table_budget": "core.tables",
+        "slogdet": "api.logdet",
         "stft": "api.stft",
     }
     __all__ = list(_HOMES)

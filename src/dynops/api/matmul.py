@@ -8,7 +8,7 @@ from dynops.api.planning import call
 from dynops.core.spec import spec_of
 from dynops.ops.matmul.op import OPERATOR
 from dynops.ops.matmul.packed import PROTOTYPE, PackedMatrix, pack_matrix
-from dynops.runtime.arrays import as_input
+from dynops.runtime.arrays import as_input, scalar_if_0d
 
 
 def matmul(
@@ -36,7 +36,7 @@ def matmul(
     """
     attributes = {"transpose_a": transpose_a, "transpose_b": transpose_b, "out_dtype": out_dtype}
     result = call(OPERATOR, (a, b), attributes, out)
-    return result[()] if out is None and type(result) is np.ndarray and not result.ndim else result
+    return scalar_if_0d(result) if out is None else result
 
 
 def pack(b: Any, *, transpose: bool = False) -> PackedMatrix:

@@ -4,7 +4,13 @@ from dynops.core.errors import InvalidValueError, MissingArgumentError
 from dynops.core.forking import import_whole
 from dynops.core.operator import Operator
 
-BUILT_IN = ("stft", "matmul", "convert_layout")
+BUILT_IN = {  # each one's folder, and the name of its record there
+    "stft": ("stft", "OPERATOR"),
+    "logdet": ("logdet", "LOGDET"),
+    "slogdet": ("logdet", "SLOGDET"),
+    "matmul": ("matmul", "OPERATOR"),
+    "convert_layout": ("convert_layout", "OPERATOR"),
+}
 
 
 def find_operator(operator: str | Operator) -> Operator:
@@ -16,5 +22,6 @@ def find_operator(operator: str | Operator) -> Operator:
         raise InvalidValueError(
             f"plan: there is no operator {operator!r}. The operators are: {', '.join(BUILT_IN)}."
         )
-    found: Operator = import_whole(f"dynops.ops.{operator}.op").OPERATOR
+    folder, record = BUILT_IN[operator]
+    found: Operator = getattr(import_whole(f"dynops.ops.{folder}.op"), record)
     return found

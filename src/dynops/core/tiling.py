@@ -40,6 +40,7 @@ class Step:
     tile_nanoseconds: float  # a rough estimate; it sizes slices and teams, never the arithmetic
     max_threads: int = 1
     stages: tuple[str, ...] = ()  # what happens to a tile, in words
+    ordered: bool = False  # tiles then start one by one, and may wait for earlier ones
 
     @property
     def threads(self) -> int:

@@ -155,6 +155,12 @@ def record_at(record: type[R], address: int) -> R:
     return record(emit().inttoptr(lift(address, INT64).ir, ADDRESS))
 
 
+@generator
+def words(pointer: Pointer[Any]) -> Pointer[int]:
+    """The same address, as that of 64-bit integers."""
+    return Pointer(pointer.ir, INT64)
+
+
 def _stack_words(count: int) -> ir.Value:
     with emit().goto_entry_block():  # allocated once, even when asked for in a loop
         return emit().bitcast(emit().alloca(ir.ArrayType(llvm_type(INT64), count)), ADDRESS)

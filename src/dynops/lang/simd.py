@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -58,6 +58,10 @@ class Vector(Static):
         """A constant whose lanes cycle through the pattern."""
         lanes = [lift(pattern[lane % len(pattern)], self.dtype).ir for lane in range(self.lanes)]
         return Value(ir.Constant(llvm_type(self.dtype, self.lanes), lanes), self.dtype)
+
+    def counting(self) -> Value:
+        """Each lane's own number."""
+        return self.repeating(*range(self.lanes))
 
     def load(self, address: Bytes) -> Value:
         return Value(pointers.load(address.ir, llvm_type(self.dtype, self.lanes)), self.dtype)
@@ -158,6 +162,18 @@ def minimum(a: Any, b: Any) -> Any:
 def maximum(a: Any, b: Any) -> Any:
     """The second, where either is NaN."""
     return select(a > b, a, b) if isinstance(a, Value) or isinstance(b, Value) else max(a, b)
+
+
+@generator
+def clip(value: Any, low: Any, high: Any) -> Any:
+    return minimum(high, maximum(low, value))
+
+
+@generator
+def lane_bits(mask: Value) -> int:
+    """A comparison's outcomes as the bits of an integer, with lane 0 the lowest."""
+    bits = values.emit().bitcast(mask.ir, ir.IntType(_lanes(mask)))
+    return cast(int, Value(values.emit().zext(bits, llvm_type(values.INT64)), values.INT64))
 
 
 @generator

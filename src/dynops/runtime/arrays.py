@@ -49,6 +49,11 @@ def like(example: Any, array: Array) -> Any:
     return torch.from_numpy(array)
 
 
+def scalar_if_0d(result: Any) -> Any:
+    """As NumPy's own functions return it. A tensor stays a tensor."""
+    return result[()] if type(result) is np.ndarray and not result.ndim else result
+
+
 def mark_written(value: Any) -> None:
     """Let autograd notice if it had saved the tensor that we overwrite."""
     if is_tensor(value):

@@ -35,6 +35,7 @@ class Task(Record):
     routine: int
     arguments: Bytes
     threads: int
+    longest_run: int  # how many tiles a thread may take at once
     scratch_offset: int  # of the first thread's scratch, in the workspace
     scratch_bytes: int
 
@@ -50,15 +51,27 @@ class Job(Mutable):
     joined: int  # threads so far; each takes the next scratch
 
 
-class Mailbox(Mutable):
+class Pillow(Mutable):
     """The lock functions are CPython's, which exist on every system and work without the GIL."""
 
+    pillow: int  # a lock that is never released: a timed acquire is a nap
+    acquire_timed: int
+
+
+class Mailbox(Pillow):
     state: int
     next: int  # the address of another worker's mailbox, or 0
     bell: int  # a held lock: the worker sleeps by acquiring it, and is woken by its release
-    pillow: int  # a lock that is never released: a timed acquire is a nap
-    acquire_timed: int
     release: int
+
+
+@inline
+def idle(pillow: Pillow, spins: int) -> None:
+    """One turn of a loop that waits for another thread."""
+    if spins < SPINS:
+        pause()
+    else:  # that thread may need our core
+        call(pillow.acquire_timed, pillow.pillow, NAP_MICROSECONDS, 0)
 
 
 @inline
@@ -72,7 +85,7 @@ def work(job: Job) -> None:
     first = atomic_load(job, "next_tile")
     while first < stop:
         # Long runs keep each thread in its own stretch of memory; they shrink to even out the end.
-        count = max(1, (stop - first) // (2 * task.threads - 1))
+        count = max(1, min((stop - first) // (2 * task.threads - 1), task.longest_run))
         if compare_and_swap(job, "next_tile", first, first + count):
             call(task.routine, task.arguments, job.operands, first, first + count, scratch)
         first = atomic_load(job, "next_tile")
@@ -101,10 +114,7 @@ def withdraw(job: Job, mailboxes: int) -> None:
         spins = 0
         while atomic_load(box, "state") == address_of(job) + TAKEN:
             spins += 1
-            if spins < SPINS:
-                pause()
-            else:  # the worker may need our core
-                call(box.acquire_timed, box.pillow, NAP_MICROSECONDS, 0)
+            idle(box, spins)
         mailboxes = box.next
 
 

@@ -1,6 +1,7 @@
 """The host half of the thread pool: starting workers, and running a step in bounded slices."""
 
 import ctypes
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from dynops.core.forking import hold_across_fork, in_forked_child
 from dynops.core.tiling import Step, Tiling
 from dynops.lang import Packed, Routine, pack
 from dynops.lang.pointers import WORD
-from dynops.runtime.dispatch import IDLE, Mailbox, Task, launch, serve
+from dynops.runtime.dispatch import IDLE, Mailbox, Pillow, Task, launch, serve
 
 # Python handles Ctrl-C between slices. Shorter ones would leave threads waiting at each end.
 SLICE_NANOSECONDS = 120e6
@@ -29,6 +30,16 @@ def _held_lock() -> int:
     lock: int = _c_api("PyThread_allocate_lock", ctypes.c_void_p)()
     _c_api("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 0)
     return lock
+
+
+def _pillow_fields() -> dict[str, Any]:
+    return {"pillow": _held_lock(), "acquire_timed": _c_address("PyThread_acquire_lock_timed")}
+
+
+@functools.cache
+def pillow() -> Packed:
+    """For tiles that wait for each other."""
+    return pack(Pillow, **_pillow_fields())
 
 
 class _Workers:
@@ -56,8 +67,7 @@ class _Workers:
             state=IDLE,
             next=self.mailboxes,
             bell=_held_lock(),
-            pillow=_held_lock(),
-            acquire_timed=_c_address("PyThread_acquire_lock_timed"),
+            **_pillow_fields(),
             release=_c_address("PyThread_release_lock"),
         )
         # Raw memory outlives the interpreter, as the thread does.
@@ -91,6 +101,7 @@ class Runner:
             routine=kernel.routine,
             arguments=kernel.arguments,
             threads=threads,
+            longest_run=1 if step.ordered else step.tiles,
             scratch_offset=tiling.shared_bytes,
             scratch_bytes=tiling.scratch_bytes,
         )

@@ -1,0 +1,212 @@
+"""The strategy for small matrices: a bundle of them, one in each lane.
+
+Every lane has its own pivot, so rows are exchanged by selects, inside the elimination's own pass.
+"""
+
+from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack, simd
+from dynops.lang.pointers import local_pointers
+from dynops.lang.system import CACHE_LINE, call, prefetch
+from dynops.ops.logdet.batch import Batch, find_item
+from dynops.ops.logdet.careful import batch_fields
+from dynops.ops.logdet.determinant import (
+    Determinant,
+    is_at_risk,
+    negated_if,
+    of_pivot,
+    product,
+    sign_and_log,
+    write_results,
+)
+from dynops.ops.logdet.field import Field, Number
+from dynops.ops.logdet.reading import Reader, reader
+from dynops.ops.logdet.tiling import LogdetTiling
+from dynops.runtime.pool import Launch
+
+GROUP = 4  # lines that share a pass; complex ones take twice the registers
+
+Lines = tuple[Bytes, ...]
+Numbers = tuple[Number, ...]
+
+
+class Lanes(Batch):
+    reader: Reader
+    results_are_dense: int
+    bundle_stride: int  # in the caller's array
+    prefetch_step: int  # spreads the fetch of the next bundle over this one's passes
+    bundle: int
+    staging: int
+
+
+@inline
+def find_upper(field: Field, bundle: Bytes, n: int) -> Value:
+    """The lanes that hold upper triangular matrices. Pivoting would only spoil those."""
+    below = field.integers.splat(0)
+    for row in range(1, n):
+        for column in range(row):
+            below |= field.magnitude(field.load(bundle + (row * n + column) * field.nbytes))
+        if not simd.lane_bits(below == 0):
+            break
+    return below == 0
+
+
+@inline
+def find_pivot(field: Field, line: Bytes, count: int, stays: Value) -> tuple[Number, Value]:
+    """The first largest number and its index. The line's first number takes its place."""
+    top, index = field.load(line), field.integers.splat(0)
+    pivot, where = top, index
+    best = simd.select(stays, field.infinity, field.magnitude(top))
+    for offset in range(field.nbytes, count * field.nbytes, field.nbytes):
+        number, index = field.load(line + offset), index + 1
+        size = field.magnitude(number)
+        pivot = field.select(size > best, number, pivot)
+        where = simd.select(size > best, index, where)
+        best = simd.maximum(size, best)
+    index = field.integers.splat(0)
+    for offset in range(field.nbytes, count * field.nbytes, field.nbytes):
+        index += 1
+        field.store(line + offset, field.select(where == index, top, field.load(line + offset)))
+    return pivot, where
+
+
+@generator
+def group_size(field: Field) -> int:
+    return GROUP // field.parts
+
+
+@generator
+def group(field: Field, first: Bytes, pitch: int) -> Lines:
+    return tuple(first + line * pitch for line in range(group_size(field)))
+
+
+@generator
+def load_all(field: Field, lines: Lines, offset: int) -> Numbers:
+    return tuple(field.load(line + offset) for line in lines)
+
+
+@generator
+def select_all(field: Field, mask: Value, if_true: Numbers, if_false: Numbers) -> Numbers:
+    return tuple(field.select(mask, *pair) for pair in zip(if_true, if_false, strict=True))
+
+
+@generator
+def divide_all(field: Field, numbers: Numbers, pivot: Number) -> Numbers:
+    return tuple(field.quotient(number, pivot) for number in numbers)
+
+
+@generator
+def store_reduced(
+    field: Field, lines: Lines, offset: int, numbers: Numbers, left: Number, multipliers: Numbers
+) -> None:
+    for line, number, multiplier in zip(lines, numbers, multipliers, strict=True):
+        field.store(line + offset, field.minus_product(number, left, multiplier))
+
+
+@inline
+def reduce_lines(
+    g: Lanes,
+    field: Field,
+    lines: Lines,
+    pivot_line: Bytes,
+    count: int,
+    pivot: Number,
+    where: Value,
+    ahead: Bytes,
+) -> Bytes:
+    tops, index = load_all(field, lines, 0), field.integers.splat(0)
+    chosen = tops
+    for offset in range(field.nbytes, count * field.nbytes, field.nbytes):
+        index += 1
+        chosen = select_all(field, where == index, load_all(field, lines, offset), chosen)
+    multipliers, index = divide_all(field, chosen, pivot), field.integers.splat(0)
+    for offset in range(field.nbytes, count * field.nbytes, field.nbytes):
+        index += 1
+        numbers = select_all(field, where == index, tops, load_all(field, lines, offset))
+        store_reduced(field, lines, offset, numbers, field.load(pivot_line + offset), multipliers)
+        prefetch(ahead)
+        ahead += g.prefetch_step
+    return ahead
+
+
+@inline
+def factor(g: Lanes, field: Field, bundle: Bytes, ahead: Bytes) -> Determinant:
+    n, pitch = g.n, g.n * field.nbytes
+    whole, is_upper = of_pivot(field, field.constant(1), 0), find_upper(field, bundle, n)
+    for k in range(n):
+        corner, count = bundle + k * (pitch + field.nbytes), n - k
+        pivot, where = find_pivot(field, corner, count, is_upper)
+        whole = product(field, whole, negated_if(field, where != 0, of_pivot(field, pivot, 0)))
+        line = 1
+        while line + group_size(field) <= count:
+            lines = group(field, corner + line * pitch, pitch)
+            ahead = reduce_lines(g, field, lines, corner, count, pivot, where, ahead)
+            line += group_size(field)
+        for rest in range(line, count):
+            alone = (corner + rest * pitch,)
+            ahead = reduce_lines(g, field, alone, corner, count, pivot, where, ahead)
+    return whole
+
+
+@inline
+def copy_result(field: Field, parts: int, staged: Bytes, lane: int, target: Bytes) -> None:
+    one = field.single.vector
+    for part in range(parts):
+        value = one.load(staged + (lane * parts + part) * one.itemsize)
+        simd.store(target + part * one.itemsize, value)
+
+
+@kernel
+def lanes(
+    g: Lanes, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, field: Field
+) -> None:
+    bundle, staging, real = scratch + g.bundle, scratch + g.staging, field.vector.dtype
+    sources = local_pointers(field.lanes)
+    for number in range(first, stop):
+        start = number * field.lanes
+        count = min(field.lanes, g.count - start)
+        matrix, signs, logs = find_item(g, operands, start)
+        for lane in range(field.lanes):  # spare lanes repeat the last matrix
+            if g.reader.lane_stride:
+                sources[lane] = matrix + min(lane, count - 1) * g.reader.lane_stride
+            else:
+                sources[lane] = find_item(g, operands, start + min(lane, count - 1))[0]
+        call(g.reader.routine, g.reader, sources, bundle, staging)
+        largest = field.integers.load(staging)
+        whole = factor(g, field, bundle, matrix + g.bundle_stride)
+
+        sign, log = sign_and_log(field, whole)
+        is_direct = g.results_are_dense and count == field.lanes
+        if not is_direct:
+            signs, logs = staging, staging + field.nbytes
+        write_results(g.is_signed, real, sign, log, signs, logs)
+        risks = simd.lane_bits(is_at_risk(field, whole, largest, g.n))
+        for lane in range(0 if is_direct and not risks else count):
+            matrix, sign_place, log_place = find_item(g, operands, start + lane)
+            if risks >> lane & 1:
+                call(g.redo, g, matrix, sign_place, log_place, bundle, 1)
+            elif not is_direct:
+                copy_result(field, field.parts, signs, lane, sign_place)
+                copy_result(field, g.is_signed, logs, lane, log_place)
+
+
+def _passes(n: int, size: int) -> int:
+    """How often `reduce_lines` prefetches for one bundle."""
+    return sum(rest * sum(divmod(rest, size)) for rest in range(n))
+
+
+def launch(tiling: LogdetTiling) -> Launch:
+    p, field = tiling.problem, tiling.field
+    rows, columns = (p.n, p.row_stride, p.n * field.nbytes), (p.n, p.column_stride, field.nbytes)
+    stride, *result_strides = p.axes[-1].strides if p.axes else (0,)
+    dense_strides = [field.parts * p.real.itemsize, p.real.itemsize][: 1 + p.is_signed]
+    is_flat, passes = len(p.axes) == 1, _passes(p.n, group_size(field))
+    arguments = pack(
+        Lanes,
+        **batch_fields(p),
+        reader=reader(p, field, rows, columns, stride if is_flat else 0),
+        results_are_dense=int(is_flat and result_strides == dense_strides),
+        bundle_stride=field.lanes * stride,
+        prefetch_step=min(CACHE_LINE, abs(field.lanes * stride) // max(passes, 1) + 1),
+        bundle=tiling.offset("bundle"),
+        staging=tiling.offset("staging"),
+    )
+    return Launch(lanes.compile(field=field), arguments)

@@ -1,0 +1,156 @@
+"""The strategy, from n and the dtype alone, and its buffers."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dynops.core.device import Device
+from dynops.core.prototype import Call
+from dynops.core.spec import Spec
+from dynops.core.tiling import Region, Step, Tiling, ceil_div, odd_lines
+from dynops.lang.pointers import WORD
+from dynops.ops.logdet import careful
+from dynops.ops.logdet.field import Field
+from dynops.ops.logdet.settings import Problem, resolve
+from dynops.ops.matmul.register_tile import RegisterTile, register_tile
+from dynops.runtime.progress import COUNTER_BYTES
+
+PANEL_LINES = 8  # if a register holds fewer, two make a vector: shallow updates wait for stores
+BLOCK_DEPTHS = ((640, 64), (3000, 128))  # up to this n, this many real numbers
+DEEPEST_BLOCK = 256
+LOWER_COPIES = 2  # so that one block is factored while the one before it is in use
+
+# Estimates. They size teams and slices, and never change a result.
+FMA_NANOSECONDS = 0.35  # for a vector
+LANES_FMAS = 3  # with its two selects, a lane-wise FMA takes as long as this many
+STEP_NANOSECONDS = 25
+TEAM_EFFICIENCY = 0.85
+MAX_SOLO_NANOSECONDS = 300e6  # so that Ctrl-C is seen
+
+
+class Blocks(NamedTuple):
+    """Blocks of columns. Only the blocked strategy has several."""
+
+    size: int = 0
+    count: int = 0
+    width: int = 0
+    pitch: int = 0
+    line_pitch: int = 0
+    upper_pitch: int = 0
+
+
+@dataclass(frozen=True)
+class LogdetTiling(Tiling):
+    problem: Problem
+    field: Field
+    register_tile: RegisterTile
+    register_bytes: int
+    blocks: Blocks
+    is_team: bool
+
+
+def lanes_up_to(p: Problem, device: Device) -> int:
+    return 32
+
+
+def resident_up_to(p: Problem, device: Device) -> int:
+    return 192
+
+
+def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> LogdetTiling:
+    p = resolve(call, outputs)
+    lanes, registers = device.lanes(p.real.itemsize), register_tile(p.real, device)
+    nanoseconds = FMA_NANOSECONDS * p.parts**2 * p.n**3 / (3 * lanes) + STEP_NANOSECONDS * p.n
+    blocks, is_team = Blocks(), False
+    steps: tuple[Step, ...]
+    small, medium = lanes_up_to(p, device), resident_up_to(p, device)
+    if p.n <= small:
+        strategy, why = "lanes", f"n is at most {small}"
+        field = Field.of(p.real, lanes, p.parts)
+        steps, regions = _lanes(p, field, device)
+    else:
+        field = Field.of(p.real, 2 * lanes if lanes < PANEL_LINES else lanes, p.parts)
+        blocks = _blocks(p, field, registers, is_whole=p.n <= medium)
+        strategy, why = "resident", f"n is at most {medium}"
+        steps = (Step("factor", "1 matrix", p.batch, nanoseconds, device.cores),)
+        if blocks.count > 1:
+            strategy, why = "blocked", f"n is above {medium}"
+            is_team = _team_pays(p.batch, blocks, nanoseconds, device.cores)
+        if is_team:
+            why += "; the threads share each matrix"
+            steps = _team_steps(p, blocks, nanoseconds, device.cores)
+        regions = _block_regions(p, field, blocks, registers, is_team)
+    register_bytes = device.vector_registers * device.vector_bits // 8
+    return LogdetTiling(
+        strategy, why, steps, regions, p, field, registers, register_bytes, blocks, is_team
+    )
+
+
+def _lanes(p: Problem, field: Field, device: Device) -> tuple[tuple[Step], tuple[Region, ...]]:
+    fmas = LANES_FMAS * p.parts**2 * (p.n**3 / 3 + 2 * p.n**2)
+    nanoseconds = FMA_NANOSECONDS * fmas + STEP_NANOSECONDS * (p.n + 1)
+    bundles = ceil_div(p.batch, field.lanes)
+    step = Step("factor", f"{field.lanes} matrices", bundles, nanoseconds, device.cores)
+    bundle_bytes = max(p.n**2 * field.nbytes, careful.buffer_bytes(p))
+    return (step,), (
+        Region("bundle", bundle_bytes, True),
+        Region("staging", 2 * field.nbytes, True),
+    )
+
+
+def _blocks(p: Problem, field: Field, registers: RegisterTile, *, is_whole: bool) -> Blocks:
+    size = width = ceil_div(p.n, field.lanes) * field.lanes
+    if not is_whole:
+        width = next((d for most, d in BLOCK_DEPTHS if p.n <= most), DEEPEST_BLOCK) // p.parts
+    return Blocks(
+        size,
+        ceil_div(size, width),
+        width,
+        pitch=odd_lines(width // field.lanes * field.nbytes),
+        line_pitch=odd_lines(size // field.lanes * field.nbytes),
+        upper_pitch=odd_lines(width * p.parts * registers.panel_row_bytes),
+    )
+
+
+def _team_size(blocks: Blocks, cores: int) -> int:
+    """More would mostly wait for the next block to be factored."""
+    return min(cores, ceil_div(blocks.count, 3))
+
+
+def _team_pays(batch: int, blocks: Blocks, nanoseconds: float, cores: int) -> bool:
+    together = batch / (_team_size(blocks, cores) * TEAM_EFFICIENCY)
+    return together < ceil_div(batch, cores) or nanoseconds > MAX_SOLO_NANOSECONDS
+
+
+def _team_steps(p: Problem, blocks: Blocks, nanoseconds: float, cores: int) -> tuple[Step, Step]:
+    tasks = blocks.count * (blocks.count + 1) // 2
+    longest = nanoseconds * 3 / blocks.count**2
+    tile = f"{blocks.width} columns, read or updated once"
+    factor = Step("factor", tile, p.batch * tasks, longest, _team_size(blocks, cores), ordered=True)
+    return Step("reset", "the progress counters", 1, 0), factor
+
+
+def _block_regions(
+    p: Problem, field: Field, blocks: Blocks, registers: RegisterTile, is_team: bool
+) -> tuple[Region, ...]:
+    size, itemsize = blocks.size, p.real.itemsize
+    state = {
+        "matrix": max(blocks.count * size * blocks.pitch, careful.buffer_bytes(p)),
+        "pivots": size * p.parts * itemsize,
+        "exponents": size * itemsize,
+        "swaps": size * WORD,
+    }
+    scratch = {
+        "lines": field.lanes * blocks.line_pitch,
+        "spent": size * itemsize,
+        "order": size * WORD,
+        "place": size * WORD,
+        "multipliers": blocks.width * field.nbytes,
+    }
+    if blocks.count > 1:
+        state["lower"] = LOWER_COPIES * size * registers.row_pitch
+        state["progress"] = blocks.count * COUNTER_BYTES
+        scratch["upper"] = blocks.width * p.parts // registers.columns * blocks.upper_pitch
+    return (
+        *(Region(name, nbytes, per_thread=not is_team) for name, nbytes in state.items()),
+        *(Region(name, nbytes, per_thread=True) for name, nbytes in scratch.items()),
+    )
