@@ -7,7 +7,7 @@ import dynops
 from dynops import Spec
 from dynops.api.registry import BUILT_IN, find_operator
 from dynops.core.spec import spec_of
-from tests.support import assert_same_bits, four_ulp, guarded, inputs_of, relative_error, spread_out
+from tests.support import assert_same_bits, four_ulp, guarded, inputs_of, spread_out
 
 
 def each(field):
@@ -22,7 +22,13 @@ def each(field):
 
 
 def run(operator, case, inputs, **options):
-    return dynops.plan(operator, *inputs, **case.attributes, **options).run(*inputs)
+    results = dynops.plan(operator, *inputs, **case.attributes, **options).run(*inputs)
+    return results if isinstance(results, tuple) else (results,)
+
+
+def assert_all_same(results, expected):
+    for pair in zip(results, expected, strict=True):
+        assert_same_bits(*pair)
 
 
 def for_arrays(function, inputs):
@@ -34,10 +40,11 @@ def test_matches_the_reference(operator, case):
     inputs, prototype = inputs_of(case), operator.prototype
     call = prototype.check(prototype.bind(case.inputs, case.attributes))
     names = [operand.name for operand in prototype.inputs]
-    (exact,) = operator.reference(call, dict(zip(names, inputs, strict=True)))
-    result = run(operator, case, inputs)
-    assert relative_error(result, exact) <= four_ulp(result.dtype)
-    assert operator.cost(call).nbytes >= result.nbytes
+    exacts = operator.reference(call, dict(zip(names, inputs, strict=True)))
+    for result, exact in zip(run(operator, case, inputs), exacts, strict=True):
+        assert result.shape == exact.shape
+        assert operator.measure(result, exact) <= four_ulp(result.dtype)
+        assert operator.cost(call).nbytes >= result.nbytes
 
 
 @each("cases")
@@ -45,16 +52,17 @@ def test_same_bits_at_any_thread_count(operator, case):
     inputs = inputs_of(case)
     alone = run(operator, case, inputs, threads=1)
     for threads in (2, 5):
-        assert_same_bits(run(operator, case, inputs, threads=threads), alone)
+        assert_all_same(run(operator, case, inputs, threads=threads), alone)
 
 
 @each("cases")
 def test_same_bits_in_any_layout(operator, case):
     inputs = inputs_of(case)
     expected = run(operator, case, inputs)
-    assert_same_bits(run(operator, case, for_arrays(spread_out, inputs)), expected)
-    for out in (expected.copy(order="C"), spread_out(expected)):
-        assert_same_bits(run(operator, case, inputs, out=spec_of(out)), expected)
+    assert_all_same(run(operator, case, for_arrays(spread_out, inputs)), expected)
+    for arrange in (np.ndarray.copy, spread_out):
+        out = tuple(spec_of(arrange(array)) for array in expected)
+        assert_all_same(run(operator, case, inputs, out=out), expected)
 
 
 @each("cases")
@@ -62,7 +70,7 @@ def test_same_bits_in_any_layout(operator, case):
 def test_exact_workspace_and_no_access_beyond_any_array(operator, case, c_order):
     inputs = inputs_of(case)
     expected = run(operator, case, inputs)
-    layout = spec_of(expected.copy(order="C") if c_order else expected)
+    layout = tuple(spec_of(array.copy() if c_order else array) for array in expected)
     plan = dynops.plan(operator, *inputs, **case.attributes, out=layout, threads=3)
     for at_end in (False, True):
 
@@ -71,10 +79,13 @@ def test_exact_workspace_and_no_access_beyond_any_array(operator, case, c_order)
             copy[...] = array
             return copy
 
-        out, workspace = guarded(layout, at_end), guarded(Spec(plan.workspace_size, "u1"), at_end)
-        out[...], workspace[...] = 77, 0xFF  # the latter is NaN in every float type
+        out = tuple(guarded(spec, at_end) for spec in layout)
+        workspace = guarded(Spec(plan.workspace_size, "u1"), at_end)
+        workspace[...] = 0xFF  # NaN in every float type
+        for array in out:
+            array[...] = 77
         plan.run(*for_arrays(fenced, inputs), out=out, workspace=workspace)
-        assert_same_bits(out, expected)
+        assert_all_same(out, expected)
 
 
 @each("refusals")

@@ -12,8 +12,8 @@ from dynops.core.operator import Operator
 from dynops.core.prototype import Operand
 from dynops.core.spec import Formatted, Spec, address, data_of, spec_of
 from dynops.core.tables import Dependents
-from dynops.runtime.arrays import as_array, as_input, like
-from dynops.runtime.plan import Plan, as_outs, unwrap
+from dynops.runtime.arrays import as_array, as_input
+from dynops.runtime.plan import Plan, as_outs, hand_back
 from dynops.runtime.threads import checked_count, get_num_threads
 
 PLANS: Dependents[Plan] = Dependents(entries=256)
@@ -77,15 +77,19 @@ def _are_constant(kinds: tuple[type, ...]) -> bool:
 
 def call(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], out: Any) -> Any:
     """Look up or make the plan for these arguments, and run it."""
-    prototype, name, threads = operator.prototype, operator.prototype.name, get_num_threads()
+    prototype, threads = operator.prototype, get_num_threads()
+    name = prototype.name
     # 400.0 == 400 and 1 == True, but only one of each is valid: so the key holds types too.
     kinds = tuple(map(type, attributes.values()))
     key = [operator, threads, kinds, *attributes.values()]
-    arrays, addresses = [], []
+    arrays: list[Any] = []
+    addresses = []
     try:
-        for operand, value in zip(prototype.inputs, inputs, strict=True):
-            if type(value) is not np.ndarray and not _is_absent_or_preset(operand, value):
-                value = as_input(value, name, operand.name)
+        for value in inputs:
+            if type(value) is not np.ndarray:
+                operand = prototype.inputs[len(arrays)]
+                if not _is_absent_or_preset(operand, value):
+                    value = as_input(value, name, operand.name)
             if type(value) is np.ndarray:
                 key += value.shape, value.dtype, value.strides
                 addresses.append(address(value))
@@ -103,11 +107,11 @@ def call(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], 
         prototype.bind(inputs, attributes)  # a missing argument is reported before all else
         raise
 
-    def make() -> Plan:
-        return _make_plan(operator, arrays, attributes, out, threads)
-
-    found = PLANS.get(tuple(key), make) if _are_constant(kinds) else make()
+    recipe = operator, arrays, attributes, out, threads
+    found = (
+        PLANS.get(tuple(key), _make_plan, *recipe) if _are_constant(kinds) else _make_plan(*recipe)
+    )
     if out is not None:
         return found.run(*arrays, out=out)
     # The key has shown that the inputs fit, which is all that `run` would check.
-    return unwrap([like(inputs[0], array) for array in found._run_matching(addresses)])
+    return hand_back(inputs[0], found._run_matching(addresses))

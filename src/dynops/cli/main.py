@@ -8,10 +8,11 @@ from typing import Annotated, Any
 import typer
 
 import dynops
-from dynops.cli import cache, info, matmul, stft
+from dynops.cli import cache, info, logdet, matmul, stft
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(stft.stft)
+app.command()(logdet.logdet)
 app.command()(matmul.matmul)
 app.command()(info.info)
 app.add_typer(cache.app, name="cache")

@@ -2,7 +2,6 @@
 
 import time
 import warnings
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -11,23 +10,19 @@ import typer
 from typer import Argument, Option
 
 import dynops
-from dynops.cli.matrices import read_array
+from dynops.cli.matrices import DecimalOption, DtypeOption, Real, SkipOption, read_array, split_name
 from dynops.cli.outputs import check_output, write_outputs
-
-
-class Real(StrEnum):
-    float16 = "float16"
-    bfloat16 = "bfloat16"
-    float32 = "float32"
-    float64 = "float64"
+from dynops.core.errors import FileError
 
 
 def matmul(
-    a: Annotated[Path, Argument(help="The left operand, as .npy.")],
-    b: Annotated[Path, Argument(help="The right operand, as .npy.")],
+    a: Annotated[Path, Argument(help="The left operand: .npy, .npz, CSV or text.")],
+    b: Annotated[Path, Argument(help="The right operand.")],
     transpose_a: Annotated[bool, Option("--transpose-a", help="Transpose A first.")] = False,
     transpose_b: Annotated[bool, Option("--transpose-b", help="Transpose B first.")] = False,
-    dtype: Annotated[Real | None, Option(help="How to read saved bfloat16, or integers.")] = None,
+    dtype: DtypeOption = None,
+    decimal: DecimalOption = None,
+    skip_rows: SkipOption = 0,
     out_dtype: Annotated[Real | None, Option(help="Round the result to this.")] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Save the result as .npy, not print it.")
@@ -36,10 +31,13 @@ def matmul(
 ) -> None:
     """The matrix product of two arrays."""
     if output:
-        check_output(output, "-o", [".npy"], [a, b])
-    operands = [read_array(path, dtype and dtype.value) for path in (a, b)]
+        check_output(output, "-o", [".npy"], [split_name(path)[0] for path in (a, b)])
+    operands = [read_array(path, dtype, decimal, skip_rows) for path in (a, b)]
+    for path, array in zip((a, b), operands, strict=True):
+        if array.dtype.kind in "biu":
+            raise FileError(f"{path} holds {array.dtype}. Pass --dtype float64, or another float.")
     if dtype and all(array.dtype.name != dtype for array in operands):
-        warnings.warn("--dtype has no effect: it is for raw and integer files.", stacklevel=1)
+        warnings.warn("--dtype has no effect: it is for text, raw and integer files.", stacklevel=1)
     plan = dynops.plan(
         "matmul",
         *operands,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from dynops.core.device import Device
 from dynops.core.dtypes import Array
 from dynops.core.errors import Error
+from dynops.core.measures import rms_error
 from dynops.core.prototype import Call, Prototype
 from dynops.core.spec import Spec
 from dynops.core.tiling import Tiling
@@ -45,6 +46,7 @@ class Operator:
     tiling:     a pure function of the call, the outputs as they will be laid out, and the device.
     kernels:    compiles what a tiling needs; gives each step's kernel with its constant arguments.
     reference:  plain NumPy in float64, from the call and its input arrays by name.
+    measure:    the relative error of a result, given the reference's.
     """
 
     prototype: Prototype
@@ -55,6 +57,7 @@ class Operator:
     cost: Callable[[Call], Cost]
     cases: tuple[Case, ...] = ()
     refusals: tuple[Refusal, ...] = ()
+    measure: Callable[[Array, Array], float] = rms_error
 
     @property
     def name(self) -> str:

@@ -15,6 +15,7 @@ from dynops.core.dtypes import Array, DType, as_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError, show_bytes
 
 STRIDED = "ND"
+SURE_TO_FIT = 1 << 20  # bytes
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -29,6 +30,7 @@ class Spec:
     dtype: DType
     strides: tuple[int, ...]
     _extent: tuple[int, int] = field(compare=False)
+    _is_dense: bool = field(compare=False)
     format: str = STRIDED  # any other is set by `Formatted` alone
 
     def __init__(
@@ -47,13 +49,11 @@ class Spec:
             given = dense
         elif 1 in shape and given != dense:
             given = tuple(d if n == 1 else g for n, g, d in zip(shape, given, dense, strict=True))
-        vars(self).update(
-            shape=shape, dtype=dtype, strides=given, _extent=_extent(shape, given, dtype)
-        )
+        vars(self).update(shape=shape, dtype=dtype, strides=given)
+        vars(self).update(_extent=_extent(shape, given, dtype), _is_dense=given == dense)
 
     def __repr__(self) -> str:
-        dense = self.strides == c_strides(self.shape, self.dtype.itemsize)
-        strides = "" if dense else f", strides={self.strides}"
+        strides = "" if self._is_dense else f", strides={self.strides}"
         arranged = "" if self.format == STRIDED else f", {self.format}"
         return f"Spec({self.shape}, {str(self.dtype)!r}{strides}{arranged})"
 
@@ -72,6 +72,8 @@ class Spec:
     def empty(self) -> Array:
         """A new, uninitialised NumPy array with this shape, dtype and these strides."""
         low, high = self._extent
+        if self._is_dense and 0 < high < SURE_TO_FIT:
+            return np.empty(self.shape, self.dtype)
         return np.ndarray(self.shape, self.dtype, allocate(high - low), -low, self.strides)
 
 
@@ -104,9 +106,12 @@ def allocate(nbytes: int) -> Array:
         raise OutOfMemoryError(f"{show_bytes(nbytes)} of memory cannot be allocated.") from None
 
 
+_word_at, _DATA_OFFSET = ctypes.c_size_t.from_address, object.__basicsize__
+
+
 def address(array: Array) -> int:
     """`array.ctypes.data` at a fifth of the cost: the word that NumPy's PyArray_DATA reads."""
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+    return _word_at(id(array) + _DATA_OFFSET).value
 
 
 def spec_of(array: Array | Formatted) -> Spec:

@@ -27,10 +27,10 @@ class Dependents(Generic[V]):
         self._drops = 0
         self._all.append(self)
 
-    def get(self, key: Hashable, make: Callable[[], V]) -> V:
+    def get(self, key: Hashable, make: Callable[..., V], *arguments: Any) -> V:
         value = self.entries.get(key)
         if value is None:
-            drops, value = self._drops, make()
+            drops, value = self._drops, make(*arguments)
             if self._drops == drops:
                 self.entries.put(key, value)
         return value

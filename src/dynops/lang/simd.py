@@ -185,12 +185,12 @@ def fold(value: Value, combine: Callable[[Value, Value], Value]) -> Value:
 
 
 @generator
-def least(value: Value) -> Value:
+def least(value: Value) -> Any:
     return fold(value, minimum)
 
 
 @generator
-def greatest(value: Value) -> Value:
+def greatest(value: Value) -> Any:
     return fold(value, maximum)
 
 

@@ -6,6 +6,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from dynops.core.device import host_device
 from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
@@ -83,7 +85,7 @@ class Plan:
         placed, addresses = self._place_inputs(inputs)
         if out is None:
             results = self._run_matching(addresses, self._place_workspace(workspace, placed))
-            return unwrap([like(inputs[0], array) for array in results])
+            return hand_back(inputs[0], results)
         results = as_outs(self._name, out, len(self.outputs))
         program = self._place_outs(results, placed, addresses)
         scratch = self._place_workspace(workspace, placed)
@@ -95,19 +97,19 @@ class Plan:
     def _run_matching(self, addresses: list[int], workspace: Array | None = None) -> list[Array]:
         """`run` into new arrays, for inputs that are known to fit."""
         program = self._programs[0][0]
-        arrays = [spec.empty() for spec in program.outputs]
+        arrays = list(map(Spec.empty, program.outputs))
         self._execute(program, [*addresses, *map(address, arrays)], workspace)
         return arrays
 
     def _execute(self, program: Program, addresses: list[int], workspace: Array | None) -> None:
-        start = time.perf_counter()
+        start = log.isEnabledFor(logging.DEBUG) and time.perf_counter()
         scratch = allocate(self._workspace_size) if workspace is None else workspace
         base = address(scratch)
         base += -base % ALIGNMENT
         operands = self._addresses.pack(*addresses, base)
         for runner in program.runners:
             runner.run(operands, base)
-        if log.isEnabledFor(logging.DEBUG):
+        if start:
             log.debug("ran %s in %.3f ms", self._name, 1e3 * (time.perf_counter() - start))
 
     def _place_inputs(self, inputs: Sequence[Any]) -> tuple[list[Placed], list[int]]:
@@ -159,6 +161,11 @@ class Plan:
         array = as_array(workspace, self._name, "the workspace", written=True)
         check_writable(self._name, place_workspace(self._name, array, self._workspace_size), placed)
         return array
+
+
+def hand_back(example: Any, arrays: list[Array]) -> Any:
+    """New results, as the caller's kind of array."""
+    return unwrap(arrays if type(example) is np.ndarray else [like(example, a) for a in arrays])
 
 
 def unwrap(results: list[Any]) -> Any:

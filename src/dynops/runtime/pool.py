@@ -110,6 +110,8 @@ class Runner:
         if WORKERS.count < self._helpers:
             WORKERS.grow(self._helpers, self._serve)
         mailboxes = WORKERS.mailboxes if self._helpers else 0
-        for first in range(0, self._tiles, self._slice):
-            stop = min(first + self._slice, self._tiles)
-            self._launch(self._task.address, operands, workspace, first, stop, mailboxes)
+        task, first = self._task.address, 0
+        while (stop := first + self._slice) < self._tiles:
+            self._launch(task, operands, workspace, first, stop, mailboxes)
+            first = stop
+        self._launch(task, operands, workspace, first, self._tiles, mailboxes)

@@ -1,8 +1,8 @@
 """The strategy for large matrices: blocks of columns, updated on matmul's register tile.
 
-Stage 0 reads each block, and stage s updates every later block with block s - 1. A block is factored
-as soon as it has had its last update, so in a team that overlaps the rest of the stage. A thread
-working alone does the same tasks in the same order.
+Stage 0 reads each block, and stage s updates every later block with block s - 1. A block is
+factored as soon as it has had its last update, so in a team that overlaps the rest of the stage.
+A thread working alone does the same tasks in the same order.
 """
 
 from dynops.lang import Bytes, Pointer, generator, inline, kernel, pack, simd
@@ -138,7 +138,7 @@ def factor(g: Blocked, field: Field, block: int, state: Bytes, scratch: Bytes) -
 def publish(
     g: Blocked, field: Field, tile: RegisterTile, block: int, state: Bytes, scratch: Bytes
 ) -> None:
-    """Copy a factored block's rows, in their new order, to where later blocks' updates read them."""
+    """Copy a factored block's rows, in their new order, to where later updates read them."""
     f, top = g.factoring, start_of(g, block)
     rows, order = data_of(g, state, block) + top * f.pitch, words(scratch + f.order)
     lower, nbytes = (

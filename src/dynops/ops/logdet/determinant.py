@@ -1,7 +1,7 @@
 """The product of the pivots, kept as mantissa and exponent so that one logarithm ends the job."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dynops.core.dtypes import DType
 from dynops.lang import Bytes, Value, generator, inline, maths, simd
@@ -68,13 +68,13 @@ def across_lanes(field: Field, whole: Determinant) -> Determinant:
 
 
 @generator
-def negated_if(field: Field, mask: Value, whole: Determinant) -> Determinant:
+def negated_if(field: Field, mask: Any, whole: Determinant) -> Determinant:
     opposite = tuple(-part for part in whole.phase)
     return whole._replace(phase=field.select(mask, opposite, whole.phase))
 
 
 @generator
-def is_at_risk(field: Field, whole: Determinant, largest_entry: Value, n: Value) -> Value:
+def is_at_risk(field: Field, whole: Determinant, largest_entry: Value, n: Any) -> Value:
     """Whether range or pivot growth may have spoilt the result.
 
     An overflow ends up in a pivot. What an underflow loses is far below the last digit of any

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 from dynops.core.dtypes import DType
 from dynops.lang import Bytes, Static, Value, simd
@@ -81,19 +82,17 @@ class Field(Static):
         flat = self.vector.with_lanes(self.parts * self.lanes).load_from(address, stored)
         return simd.deinterleave(flat) if self.parts == 2 else (flat,)
 
-    def magnitude(self, number: Number) -> Value:
+    def magnitude(self, number: Number) -> Any:
         """The bits of the largest part. As integers they order like sizes, with NaN on top."""
         sizes = (absolute(part).view(self.layout.integer) for part in number)
-        largest: Value = functools.reduce(simd.maximum, sizes)
-        return largest
+        return functools.reduce(simd.maximum, sizes)
 
-    def exponent(self, magnitude: Value) -> Value:
+    def exponent(self, magnitude: Any) -> Any:
         """Limited to those whose power of two, and its reciprocal, are normal numbers."""
         _, fraction_bits, bias = self.layout
-        exponent: Value = simd.clip((magnitude >> fraction_bits) - bias, 1 - bias, bias - 1)
-        return exponent
+        return simd.clip((magnitude >> fraction_bits) - bias, 1 - bias, bias - 1)
 
-    def power(self, exponent: Value) -> Value:
+    def power(self, exponent: Any) -> Value:
         return power_of_two(exponent)
 
     def scaled(self, number: Number, factor: Value) -> Number:

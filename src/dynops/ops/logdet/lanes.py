@@ -46,7 +46,8 @@ def find_upper(field: Field, bundle: Bytes, n: int) -> Value:
             below |= field.magnitude(field.load(bundle + (row * n + column) * field.nbytes))
         if not simd.lane_bits(below == 0):
             break
-    return below == 0
+    is_upper: Value = below == 0
+    return is_upper
 
 
 @inline

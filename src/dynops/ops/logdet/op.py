@@ -1,6 +1,7 @@
 """The records of logdet and slogdet, which differ only in what they write."""
 
 from dynops.core.dtypes import COMPLEXES, INTEGERS, REALS, parts
+from dynops.core.measures import median_error
 from dynops.core.operator import Cost, Operator
 from dynops.core.prototype import Call, Operand, Prototype
 from dynops.core.spec import Spec
@@ -32,7 +33,7 @@ def _operator(name: str, *outputs: Operand) -> Operator:
 
     exact = signed_reference if len(outputs) == 2 else reference
     prototype = Prototype(name, (MATRICES,), outputs)
-    return Operator(prototype, infer, tile, kernels, exact, cost, CASES, REFUSALS)
+    return Operator(prototype, infer, tile, kernels, exact, cost, CASES, REFUSALS, median_error)
 
 
 LOGDET = _operator("logdet", Operand("out", (*FLOATS, *COMPLEXES)))

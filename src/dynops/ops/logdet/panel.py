@@ -59,8 +59,8 @@ def solve(
 
 @inline
 def first_largest(best: Value, where: Value, none: int) -> int:
-    position: int = simd.least(simd.select(best == simd.greatest(best), where, none))
-    return position + 0  # as a 64-bit integer
+    position: int = simd.least(simd.select(best == simd.greatest(best), where, none)) + 0
+    return position  # adding made it a 64-bit integer
 
 
 @inline

@@ -1,7 +1,6 @@
 """The strategy, from n and the dtype alone, and its buffers."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from dynops.core.device import Device
 from dynops.core.prototype import Call
@@ -14,8 +13,11 @@ from dynops.ops.logdet.settings import Problem, resolve
 from dynops.ops.matmul.register_tile import RegisterTile, register_tile
 from dynops.runtime.progress import COUNTER_BYTES
 
+# Where the measured times of two strategies cross.
+LANES_UP_TO = {16: 44, 8: 30, 4: 24, 2: 20, 1: 16}  # by the entries that a register holds
+RESIDENT_UP_TO = {4: 160, 8: 80}  # by the size of a real number
 PANEL_LINES = 8  # if a register holds fewer, two make a vector: shallow updates wait for stores
-BLOCK_DEPTHS = ((640, 64), (3000, 128))  # up to this n, this many real numbers
+BLOCK_DEPTHS = ((2200, 64), (3500, 128))  # up to this n, this many real numbers
 DEEPEST_BLOCK = 256
 LOWER_COPIES = 2  # so that one block is factored while the one before it is in use
 
@@ -27,7 +29,8 @@ TEAM_EFFICIENCY = 0.85
 MAX_SOLO_NANOSECONDS = 300e6  # so that Ctrl-C is seen
 
 
-class Blocks(NamedTuple):
+@dataclass(frozen=True)
+class Blocks:
     """Blocks of columns. Only the blocked strategy has several."""
 
     size: int = 0
@@ -48,21 +51,13 @@ class LogdetTiling(Tiling):
     is_team: bool
 
 
-def lanes_up_to(p: Problem, device: Device) -> int:
-    return 32
-
-
-def resident_up_to(p: Problem, device: Device) -> int:
-    return 192
-
-
 def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> LogdetTiling:
     p = resolve(call, outputs)
     lanes, registers = device.lanes(p.real.itemsize), register_tile(p.real, device)
     nanoseconds = FMA_NANOSECONDS * p.parts**2 * p.n**3 / (3 * lanes) + STEP_NANOSECONDS * p.n
     blocks, is_team = Blocks(), False
     steps: tuple[Step, ...]
-    small, medium = lanes_up_to(p, device), resident_up_to(p, device)
+    small, medium = LANES_UP_TO[lanes // p.parts], RESIDENT_UP_TO[p.real.itemsize]
     if p.n <= small:
         strategy, why = "lanes", f"n is at most {small}"
         field = Field.of(p.real, lanes, p.parts)

@@ -1,0 +1,69 @@
+"""Reading NumPy's `.npy` and `.npz` files, without trusting their headers. Raises ValueError."""
+
+import math
+import os
+import tokenize
+import warnings
+import zipfile
+import zlib
+from typing import IO, Literal
+
+import numpy as np
+from numpy.lib import format as npy
+
+from dynops.core import limits
+from dynops.core.dtypes import Array, DType
+from dynops.core.errors import show_bytes
+
+NPY_MAGIC, ZIP_MAGIC = npy.MAGIC_PREFIX, b"PK"
+DAMAGE = (TypeError, SyntaxError, OverflowError, RecursionError, tokenize.TokenError)
+ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+
+
+def map_npy(file: IO[bytes]) -> Array:
+    """Mapped, not loaded."""
+    shape, order, dtype = _header(file, os.fstat(file.fileno()).st_size)
+    if not math.prod(shape) * dtype.itemsize:
+        return np.empty(shape, dtype)
+    return np.memmap(file, dtype, "r", file.tell(), shape, order)
+
+
+def load_npz(file: IO[bytes], name: str | None) -> Array:
+    """The array of that name, or the only one."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            names = [m.removesuffix(".npy") for m in archive.namelist() if m.endswith(".npy")]
+            if not names:
+                raise ValueError("it holds no arrays. If it is a spreadsheet, save it as CSV")
+            if name not in names and (name is not None or len(names) > 1):
+                raise ValueError(f"it holds {', '.join(map(repr, names))}. Choose with FILE:NAME")
+            member = archive.getinfo(f"{name or names[0]}.npy")
+            if member.file_size > limits.usable_memory():
+                raise ValueError(f"its {show_bytes(member.file_size)} do not fit in memory")
+            with archive.open(member) as stream:
+                shape, order, dtype = _header(stream, member.file_size)
+                return np.ndarray(shape, dtype, stream.read(), order=order)
+    except (*ZIP_DAMAGE, TypeError) as error:
+        raise ValueError(f"the archive is damaged ({error})") from None
+
+
+def _header(file: IO[bytes], present: int) -> tuple[tuple[int, ...], Literal["C", "F"], DType]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about old headers, which are read all the same
+            is_first = npy.read_magic(file) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+            shape, by_column, dtype = read_header(file)
+    except (*DAMAGE, ValueError) as error:
+        raise ValueError(f"its header is damaged ({error})") from None
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, which are never loaded")
+    if not all(0 <= length < 2**62 for length in shape):
+        raise ValueError(f"its header is damaged (shape {shape})")
+    needed = math.prod(shape) * dtype.itemsize
+    if needed > present - file.tell():
+        raise ValueError(
+            f"shape {shape} needs {show_bytes(needed)}, but there are only "
+            f"{show_bytes(present)}; it may be truncated"
+        )
+    return shape, "F" if by_column else "C", dtype

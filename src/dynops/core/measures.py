@@ -1,0 +1,29 @@
+"""How far a result is from the exact one. A NaN or infinity must be matched by the same."""
+
+import numpy as np
+
+from dynops.core.dtypes import Array
+
+
+def differences(result: Array, exact: Array) -> tuple[Array, Array]:
+    """Each element's absolute error, and the size of its exact value if that is finite."""
+    wide = np.clongdouble if "c" in (result.dtype.kind, exact.dtype.kind) else np.longdouble
+    result, exact = (np.asarray(array).astype(wide) for array in (result, exact))
+    with np.errstate(invalid="ignore"):
+        agree = (result == exact) | (np.isnan(result) & np.isnan(exact))
+        error = np.nan_to_num(abs(result - exact), nan=np.inf, posinf=np.inf)
+    return np.where(agree, 0, error), np.where(np.isfinite(exact), abs(exact), 0)
+
+
+def rms_error(result: Array, exact: Array) -> float:
+    """Relative to the whole: for results whose elements share one scale."""
+    error, size = differences(result, exact)
+    return float(np.sqrt((error**2).sum() / ((size**2).sum() or 1)))
+
+
+def median_error(result: Array, exact: Array) -> float:
+    """For a batch of separate problems, of which a few are sure to be ill-conditioned."""
+    error, size = differences(result, exact)
+    if np.isinf(error).any():
+        return np.inf
+    return float(np.median(error / np.maximum(size, 1))) if error.size else 0
