@@ -11,7 +11,7 @@ def differences(result: Array, exact: Array) -> tuple[Array, Array]:
     result, exact = (np.asarray(array).astype(wide) for array in (result, exact))
     with np.errstate(invalid="ignore"):
         agree = (result == exact) | (np.isnan(result) & np.isnan(exact))
-        error = np.nan_to_num(abs(result - exact), nan=np.inf, posinf=np.inf)
+        error = np.nan_to_num(np.abs(result - exact), nan=np.inf, posinf=np.inf)
     return np.where(agree, 0, error), np.where(np.isfinite(exact), abs(exact), 0)
 
 
