@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 import dynops
-from benchmarks.peak import fma_peak
 from benchmarks.timing import Contender, race
+from dynops.kit.roofline import fma_peak
 
 CASES = [  # n, and the batch
     *[(2, 100_000), (3, 100_000), (4, 100_000), (6, 50_000), (8, 50_000)],

@@ -10,28 +10,34 @@ from dynops.core.forking import import_whole as _import_whole
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from dynops import simd as simd
+    from dynops import tl as tl
     from dynops.api.convert_layout import convert_layout as convert_layout
     from dynops.api.logdet import logdet as logdet
     from dynops.api.logdet import slogdet as slogdet
     from dynops.api.matmul import matmul as matmul
     from dynops.api.matmul import pack as pack
+    from dynops.api.operator import Operator as Operator
     from dynops.api.planning import plan as plan
+    from dynops.api.registry import load as load
     from dynops.api.stft import stft as stft
     from dynops.core.errors import Error as Error
-    from dynops.core.operator import Operator as Operator
     from dynops.core.spec import Spec as Spec
     from dynops.core.tables import set_table_budget as set_table_budget
+    from dynops.lang.tiles.kernel import kernel as kernel
     from dynops.runtime.plan import Plan as Plan
     from dynops.runtime.threads import get_num_threads as get_num_threads
     from dynops.runtime.threads import set_num_threads as set_num_threads
 else:
     _HOMES = {
         "Error": "core.errors",
-        "Operator": "core.operator",
+        "Operator": "api.operator",
         "Plan": "runtime.plan",
         "Spec": "core.spec",
         "convert_layout": "api.convert_layout",
         "get_num_threads": "runtime.threads",
+        "kernel": "lang.tiles.kernel",
+        "load": "api.registry",
         "logdet": "api.logdet",
         "matmul": "api.matmul",
         "pack": "api.matmul",
@@ -41,9 +47,12 @@ else:
         "slogdet": "api.logdet",
         "stft": "api.stft",
     }
-    __all__ = list(_HOMES)
+    _MODULES = ("simd", "tl")
+    __all__ = [*_HOMES, *_MODULES]
 
     def __getattr__(name: str) -> object:
+        if name in _MODULES:
+            return _import_whole(f"dynops.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'dynops' has no attribute {name!r}")
         globals()[name] = getattr(_import_whole(f"dynops.{_HOMES[name]}"), name)

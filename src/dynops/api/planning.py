@@ -71,7 +71,7 @@ def _as_spec(value: Any, operator: str, name: str, *, written: bool = False) -> 
 @functools.lru_cache(256)
 def _are_constant(kinds: tuple[type, ...]) -> bool:
     """Whether attributes of these types can be part of a key. A 0-d tensor can change, for one."""
-    constant = (int, str, type(None), type, np.generic, np.dtype)
+    constant = (int, float, str, type(None), type, np.generic, np.dtype)
     return all(issubclass(kind, constant) or kind.__name__ == "dtype" for kind in kinds)
 
 
@@ -81,7 +81,9 @@ def call(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], 
     name = prototype.name
     # 400.0 == 400 and 1 == True, but only one of each is valid: so the key holds types too.
     kinds = tuple(map(type, attributes.values()))
-    key = [operator, threads, kinds, *attributes.values()]
+    key = [operator, threads, kinds, *attributes, *attributes.values()]
+    if float in kinds:  # 0.0 == -0.0
+        key.append(repr(attributes))
     arrays: list[Any] = []
     addresses = []
     try:

@@ -1,4 +1,7 @@
-"""Operators by name. Each is imported when it is first asked for."""
+"""Operators by name or by path. Each is imported when it is first asked for."""
+
+import os
+from typing import Any
 
 from dynops.core.errors import InvalidValueError, MissingArgumentError
 from dynops.core.forking import import_whole
@@ -12,16 +15,34 @@ BUILT_IN = {  # each one's folder, and the name of its record there
     "convert_layout": ("convert_layout", "OPERATOR"),
 }
 
+Source = str | os.PathLike[str]
 
-def find_operator(operator: str | Operator) -> Operator:
+
+def find_operator(operator: Source | Operator) -> Operator:
     if isinstance(operator, Operator):
         return operator
     if operator is None:
         raise MissingArgumentError("plan: operator is required, but missing.")
-    if not isinstance(operator, str) or operator not in BUILT_IN:
+    if isinstance(operator, str) and operator in BUILT_IN:
+        folder, record = BUILT_IN[operator]
+        found: Operator = getattr(import_whole(f"dynops.ops.{folder}.op"), record)
+    else:
+        found = load(operator)
+    return found
+
+
+def load(source: Source) -> Any:
+    """A user's `Operator`: an installed one by name, or one from its folder or Python file.
+
+    Where a file has several, add `:NAME`. A file is run once in a process.
+    """
+    loading = import_whole("dynops.kit.loading")
+    found = loading.load(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
+    if found is None and isinstance(source, str) and source in BUILT_IN:
+        raise InvalidValueError(f"load: {source} is built in. Call dynops.{source}.")
+    if found is None:
+        names = ", ".join([*BUILT_IN, *loading.installed()])
         raise InvalidValueError(
-            f"plan: there is no operator {operator!r}. The operators are: {', '.join(BUILT_IN)}."
+            f"there is no operator {source!r}. Use one of {names}, or the path of your own."
         )
-    folder, record = BUILT_IN[operator]
-    found: Operator = getattr(import_whole(f"dynops.ops.{folder}.op"), record)
     return found

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dynops.core import limits
 from dynops.core.errors import InvalidValueError
+from dynops.core.tiling import CHECKS_BOUNDS
 
 VECTOR_BITS = (128, 256, 512)
 CACHE_FOLDER = Path("/sys/devices/system/cpu/cpu0/cache")
@@ -20,6 +21,7 @@ class Target:
     triple: str
     cpu: str
     features: tuple[str, ...]  # "+avx2", "-avx512f", ...
+    checks_bounds: bool = False
 
     @property
     def is_x86(self) -> bool:
@@ -77,7 +79,9 @@ def host_target() -> Target:
             features = "" if cpu.lower() == "generic" else llvm.get_host_cpu_features().flatten()
         except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them
             features = ""
-    return Target(llvm.get_process_triple(), cpu, tuple(filter(None, features.split(","))))
+    return Target(
+        llvm.get_process_triple(), cpu, tuple(filter(None, features.split(","))), CHECKS_BOUNDS
+    )
 
 
 @functools.cache
@@ -100,6 +104,17 @@ def host_device(cores: int | None = None) -> Device:
         memory_bytes=limits.usable_memory(),
         # Measured on Zen 4. Other makers' CPUs have the instruction too, but were not measured.
         dots_bfloat16=bits == "512" and target.has("avx512bf16") and target.cpu.startswith("znver"),
+    )
+
+
+@functools.cache
+def with_scaled_caches(device: Device, l1: float, l2: float = 1, l3: float = 1) -> Device:
+    """For tuning: the best tiles are sometimes those for a smaller or larger cache."""
+    return replace(
+        device,
+        l1_bytes=int(l1 * device.l1_bytes),
+        l2_bytes=int(l2 * device.l2_bytes),
+        l3_bytes=int(l3 * device.l3_bytes),
     )
 
 

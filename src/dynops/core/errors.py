@@ -43,6 +43,10 @@ class CompileError(Error, RuntimeError):
     """A kernel cannot be compiled or loaded."""
 
 
+class KernelError(Error, RuntimeError):
+    """A kernel broke a rule while it ran, such as staying within an array."""
+
+
 def show_bytes(nbytes: int) -> str:
     """A size as people read it, for messages: `1.5 MiB`."""
     units = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")

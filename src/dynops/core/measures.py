@@ -7,12 +7,12 @@ from dynops.core.dtypes import Array
 
 def differences(result: Array, exact: Array) -> tuple[Array, Array]:
     """Each element's absolute error, and the size of its exact value if that is finite."""
-    wide = np.clongdouble if "c" in (result.dtype.kind, exact.dtype.kind) else np.longdouble
-    result, exact = (np.asarray(array).astype(wide) for array in (result, exact))
+    wide: type = np.clongdouble if "c" in (result.dtype.kind, exact.dtype.kind) else np.longdouble
+    result, exact = (np.asarray(array).astype(np.dtype(wide)) for array in (result, exact))
     with np.errstate(invalid="ignore"):
         agree = (result == exact) | (np.isnan(result) & np.isnan(exact))
         error = np.nan_to_num(np.abs(result - exact), nan=np.inf, posinf=np.inf)
-    return np.where(agree, 0, error), np.where(np.isfinite(exact), abs(exact), 0)
+    return np.where(agree, 0, error), np.where(np.isfinite(exact), np.abs(exact), 0)
 
 
 def rms_error(result: Array, exact: Array) -> float:

@@ -1,10 +1,9 @@
 """`Operator`: the one record that says everything about an operator."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
-from dynops.core.device import Device
 from dynops.core.dtypes import Array
 from dynops.core.errors import Error
 from dynops.core.measures import rms_error
@@ -26,6 +25,7 @@ class Case:
 
     inputs: tuple[Spec | str | None, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of an input's data
 
 
 @dataclass(frozen=True)
@@ -45,19 +45,28 @@ class Operator:
                 rules that join several arguments.
     tiling:     a pure function of the call, the outputs as they will be laid out, and the device.
     kernels:    compiles what a tiling needs; gives each step's kernel with its constant arguments.
-    reference:  plain NumPy in float64, from the call and its input arrays by name.
+    reference:  plain NumPy, from the call and its input arrays by name. It keeps their precision:
+                float64 gives the exact result, and float32 a baseline for the error.
     measure:    the relative error of a result, given the reference's.
+    choices:    keyword arguments of `tiling` that may be tuned. The first value is the default.
+    workloads:  calls of a realistic size, to profile and to tune.
+    reducing:   the call that reduces a given length, where that is not one of the axes.
+    definition: the author's own functions, for an operator written in the tile language.
     """
 
     prototype: Prototype
     infer: Callable[[Call], tuple[Spec, ...]]
-    tiling: Callable[[Call, tuple[Spec, ...], Device], Tiling]
+    tiling: Callable[..., Tiling]
     kernels: Callable[[Any], Sequence[Any]]
     reference: Callable[[Call, Mapping[str, Array]], tuple[Array, ...]]
     cost: Callable[[Call], Cost]
     cases: tuple[Case, ...] = ()
     refusals: tuple[Refusal, ...] = ()
     measure: Callable[[Array, Array], float] = rms_error
+    choices: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    workloads: tuple[Case, ...] = ()
+    reducing: Callable[[int], Case] | None = None
+    definition: Any = None
 
     @property
     def name(self) -> str:
@@ -65,3 +74,10 @@ class Operator:
 
     def __repr__(self) -> str:
         return f"<Operator {self.name}>"
+
+
+def variant(operator: Operator, **changes: Any) -> Operator:
+    """A plain record that differs in some parts."""
+    return Operator(
+        **{part.name: getattr(operator, part.name) for part in fields(Operator)} | changes
+    )

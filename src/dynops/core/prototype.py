@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import numbers
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -27,15 +28,16 @@ class Operand:
     presets: tuple[str, ...] = ()
     formats: tuple[str, ...] = (STRIDED,)
     dtype_hint: str = ""  # the way out, when the dtype is refused
+    lengths: tuple[tuple[int, int | None], ...] = ()  # the least and the most, for each axis
 
 
 @dataclass(frozen=True)
 class Attribute:
-    """A scalar setting. None stands for the default."""
+    """A setting. None stands for the default."""
 
     name: str
-    type: type[int | bool | str | np.dtype[Any]]  # a dtype is passed on by name
-    default: int | bool | str | None = None
+    type: Any  # one of _CONVERTERS. A dtype is passed on by name, and a list as a tuple
+    default: Any = None
     required: bool = False
     minimum: int | None = None
     maximum: int | None = None
@@ -56,6 +58,7 @@ class Prototype:
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
     attributes: tuple[Attribute, ...] = ()
+    devices: tuple[str, ...] = ()  # the profiles that it may be simulated on; by default any
 
     def bind(self, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         """Give every argument its name. This is the first check: none may be missing."""
@@ -92,16 +95,20 @@ class Prototype:
         for operand, spec in outputs:
             self._check_distinct(operand, spec)
         for operand, spec in inputs:
-            self._check_rank(operand, spec)
+            self._check_shape(operand, spec)
         presets = [
             Attribute(o.name, str, choices=o.presets) for o, name in given if isinstance(name, str)
         ]
         attributes = {
-            a.name: self._check_attribute(a, arguments[a.name])
-            for a in (*self.attributes, *presets)
+            a.name: self.check_attribute(a, arguments[a.name]) for a in (*self.attributes, *presets)
         }
         specs = {operand.name: spec for operand, spec in inputs}
         return Call(MappingProxyType(specs), MappingProxyType(attributes))
+
+    def check_results(self, results: Sequence[Spec]) -> None:
+        for operand, spec in zip(self.outputs, results, strict=True):
+            self._check_dtype(operand, spec)
+            self._check_shape(operand, spec)
 
     def _check_dtype(self, operand: Operand, spec: Spec) -> None:
         if name_of(spec.dtype) not in operand.dtypes:
@@ -124,6 +131,16 @@ class Prototype:
                 "broadcast or expanded."
             )
 
+    def _check_shape(self, operand: Operand, spec: Spec) -> None:
+        self._check_rank(operand, spec)
+        for axis, (least, most) in enumerate(operand.lengths):
+            if spec.shape[axis] < least or (most is not None and spec.shape[axis] > most):
+                rule = f"at least {least}" if most is None else f"from {least} to {most}"
+                raise InvalidValueError(
+                    f"{self.name}: {operand.name} has shape {spec.shape}, but the length of its "
+                    f"axis {axis} must be {least if least == most else rule}."
+                )
+
     def _check_rank(self, operand: Operand, spec: Spec) -> None:
         if spec.ndim < operand.min_rank:
             rule = f"at least {operand.min_rank}-D"
@@ -137,15 +154,15 @@ class Prototype:
             f"{self.name}: {operand.name} has shape {spec.shape}, but must be {rule}."
         )
 
-    def _check_attribute(self, attribute: Attribute, value: Any) -> Any:
+    def check_attribute(self, attribute: Attribute, value: Any) -> Any:
         if value is None:
             return attribute.default
         error: type[Error] = InvalidValueError
+        convert, rule = _CONVERTERS[attribute.type]
         try:
-            value = _CONVERTERS[attribute.type](value)
-        except TypeError:
+            value = convert(value)
+        except (TypeError, OverflowError):
             error = InvalidTypeError
-            rule = _KINDS[attribute.type]
         else:
             if not (rule := _broken_rule(attribute, value)):
                 return value
@@ -185,8 +202,30 @@ def _to_dtype_name(value: Any) -> str:
     return str(as_dtype(value))
 
 
-_CONVERTERS = {int: _to_int, bool: _to_bool, str: _to_str, np.dtype: _to_dtype_name}
-_KINDS = {int: "an integer", bool: "True or False", str: "a string", np.dtype: "a dtype"}
+def _to_float(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError
+    return float(value)
+
+
+def _to_tuple(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def each(values: Any) -> tuple[Any, ...]:
+        if not isinstance(values, tuple | list):
+            raise TypeError
+        return tuple(map(convert, values))
+
+    return each
+
+
+_CONVERTERS: dict[Any, tuple[Callable[[Any], Any], str]] = {
+    int: (_to_int, "an integer"),
+    float: (_to_float, "a real number"),
+    bool: (_to_bool, "True or False"),
+    str: (_to_str, "a string"),
+    np.dtype: (_to_dtype_name, "a dtype"),
+    list[int]: (_to_tuple(_to_int), "a list of integers"),
+    list[float]: (_to_tuple(_to_float), "a list of real numbers"),
+}
 
 
 def _either(words: Iterable[str]) -> str:

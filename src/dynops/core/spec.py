@@ -82,7 +82,7 @@ class Formatted:
 
     def __init__(self, shape: Sequence[int], data: Array, format: str) -> None:
         self._spec, self._data = Spec(shape, data.dtype), data
-        vars(self._spec)["format"] = format
+        vars(self._spec).update(format=format, _extent=(0, data.nbytes))
         data.flags.writeable = False
 
     @property

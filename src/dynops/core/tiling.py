@@ -1,8 +1,11 @@
 """`Tiling`: how one call is cut into tiles and which buffers it needs. Plain data, no code."""
 
+import os
 from dataclasses import dataclass
 
 ALIGNMENT = 64  # of every workspace region: a cache line, and the widest vector
+CHECKS_BOUNDS = os.environ.get("DYNOPS_CHECK_BOUNDS", "") not in ("", "0")
+RED_ZONE = ALIGNMENT * CHECKS_BOUNDS  # after each region, so that an overrun is not in the next
 
 # Waking a sleeping worker takes some tens of microseconds, so it must be given at least this much.
 NANOSECONDS_PER_THREAD = 30_000
@@ -28,6 +31,10 @@ class Region:
     name: str
     nbytes: int
     per_thread: bool = False
+
+    @property
+    def room(self) -> int:
+        return aligned(self.nbytes) + RED_ZONE
 
 
 @dataclass(frozen=True)
@@ -64,12 +71,12 @@ class Tiling:
 
     @property
     def shared_bytes(self) -> int:
-        return sum(aligned(r.nbytes) for r in self.regions if not r.per_thread)
+        return sum(r.room for r in self.regions if not r.per_thread)
 
     @property
     def scratch_bytes(self) -> int:
         """The size of one thread's scratch. The scratches follow the shared regions."""
-        return sum(aligned(r.nbytes) for r in self.regions if r.per_thread)
+        return sum(r.room for r in self.regions if r.per_thread)
 
     @property
     def workspace_size(self) -> int:
@@ -81,4 +88,4 @@ class Tiling:
         """Where a region starts: in the workspace if shared, else in a thread's scratch."""
         index = [region.name for region in self.regions].index(name)
         per_thread = self.regions[index].per_thread
-        return sum(aligned(r.nbytes) for r in self.regions[:index] if r.per_thread == per_thread)
+        return sum(r.room for r in self.regions[:index] if r.per_thread == per_thread)

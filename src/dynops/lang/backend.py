@@ -1,13 +1,17 @@
 """From LLVM IR to object code, and from object code to an address that can be called."""
 
+import ctypes
 import functools
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite import ir
 
 from dynops.core.device import Target
 from dynops.core.errors import CompileError
+from dynops.lang import bounds
 
 ENTRY = "dynops_kernel"
 
@@ -23,6 +27,15 @@ def target_machine(target: Target) -> llvm.TargetMachine:
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=",".join(target.features), opt=3, reloc="pic", codemodel="small"
     )
+
+
+def new_entry(parameters: Iterable[ir.Type]) -> ir.Function:
+    """An empty entry point, in a module of its own."""
+    entry = ir.Function(ir.Module(ENTRY), ir.FunctionType(ir.VoidType(), parameters), ENTRY)
+    # Otherwise spilled vectors straddle cache lines, or pages, depending on the caller's stack.
+    entry.attributes.add("nounwind")
+    entry.attributes.alignstack = 64
+    return entry
 
 
 def optimise(module: llvm.ModuleRef, target: Target) -> None:
@@ -54,6 +67,7 @@ def _linker() -> llvm.LLJIT:
 def load(code: bytes) -> int:
     """Link object code into this process. Returns the address of its entry point."""
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    builder.import_symbol(bounds.SYMBOL, ctypes.addressof(bounds.BLOCK))
     try:
         library = builder.export_symbol(ENTRY).link(_linker(), os.urandom(8).hex())
     except RuntimeError as error:

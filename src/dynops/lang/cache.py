@@ -4,6 +4,7 @@ A file is a SHA-256 of its name and code, then the code. It is renamed into plac
 writers are harmless, and one that fails its checksum is compiled again.
 """
 
+import functools
 import hashlib
 import os
 import stat
@@ -20,13 +21,24 @@ CHECKSUM_BYTES = 32
 _warned: set[Path] = set()
 
 
-def folder() -> Path:
-    root = os.environ.get("DYNOPS_CACHE_DIR")
-    if not root:
-        import platformdirs
+def root() -> Path:
+    return _root(os.environ.get("DYNOPS_CACHE_DIR") or _default_root())
 
-        root = platformdirs.user_cache_dir("dynops")
-    return Path(os.path.expanduser(root)) / f"kernels-v{FORMAT_VERSION}"
+
+@functools.cache
+def _default_root() -> str:
+    import platformdirs
+
+    return platformdirs.user_cache_dir("dynops")
+
+
+@functools.cache
+def _root(name: str) -> Path:
+    return Path(os.path.expanduser(name))
+
+
+def folder() -> Path:
+    return root() / f"kernels-v{FORMAT_VERSION}"
 
 
 def read(name: str) -> bytes | None:

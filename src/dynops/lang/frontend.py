@@ -14,6 +14,7 @@ from numba.core.typing import signature
 
 from dynops.core.device import Target
 from dynops.core.errors import CompileError
+from dynops.lang.backend import new_entry
 from dynops.lang.numba_types import to_machine, type_of, type_of_kind
 from dynops.lang.pointers import Kind, storage_type
 from dynops.lang.values import TARGET
@@ -86,9 +87,8 @@ def build_module(
     kinds: Sequence[Kind],
     constants: Sequence[Any],
     target: Target,
-    entry: str,
 ) -> llvm.ModuleRef:
-    """A module whose C function `entry` takes `kinds` and runs `function` with the constants."""
+    """A module whose entry point takes `kinds` and runs `function` with the constants."""
     context = registry.cpu_target.target_context
     constant_types = [type_of(constant) for constant in constants]
     args = [*map(type_of_kind, kinds), *constant_types]
@@ -102,11 +102,7 @@ def build_module(
         TARGET.reset(token)
         config.DISABLE_JIT = disabled
 
-    module = ir.Module(entry)
-    wrapper = ir.Function(module, ir.FunctionType(ir.VoidType(), map(storage_type, kinds)), entry)
-    # Otherwise spilled vectors straddle cache lines, or pages, depending on the caller's stack.
-    wrapper.attributes.add("nounwind")
-    wrapper.attributes.alignstack = 64
+    wrapper = new_entry(map(storage_type, kinds))
     builder = ir.IRBuilder(wrapper.append_basic_block())
     values = [
         to_machine(context, builder, *pair) for pair in zip(constant_types, constants, strict=True)
@@ -115,6 +111,6 @@ def build_module(
     context.call_internal_no_propagate(builder, body.descriptor, sig, [*wrapper.args, *values])
     builder.ret_void()
 
-    whole = llvm.parse_assembly(str(module))
+    whole = llvm.parse_assembly(str(wrapper.module))
     body.library.link_into(whole, set())
     return whole

@@ -33,6 +33,22 @@ class Routine:
     function: Callable[..., None]  # takes integers and addresses, and releases the GIL
 
 
+def load_routine(
+    name: str, variant: str, digest: str, parameters: int, build: Callable[[], Any]
+) -> Routine:
+    """From the disk cache, or else from the optimised module that `build` gives."""
+    label, key = f"{name}({variant})", f"{name[:64]}-{digest[:32]}"
+    code = cache.read(key)
+    if code is None:
+        log.info("compiling %s", label)
+        start = time.perf_counter()
+        code = backend.target_machine(host_target()).emit_object(build())
+        log.debug("compiled %s in %.2f s", label, time.perf_counter() - start)
+        cache.write(key, code)
+    address = backend.load(code)
+    return Routine(label, address, ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * parameters)(address))
+
+
 @contextlib.contextmanager
 def _postponing_ctrl_c() -> Iterator[None]:
     """An interrupt would leave Numba half imported, and broken for the rest of the process."""
@@ -88,25 +104,19 @@ class Kernel:
 
     def _load(self, constants: tuple[Any, ...]) -> Routine:
         target = host_target()
-        label = f"{self.function.__name__}({', '.join(map(str, constants))})"
-        digest = fingerprint(self.function, self._kinds, constants, target)
-        name = f"{self.function.__name__}-{digest[:32]}"
-        code = cache.read(name)
-        if code is None:
-            log.info("compiling %s", label)
-            start = time.perf_counter()
-            code = backend.target_machine(target).emit_object(self._module(constants, target))
-            log.debug("compiled %s in %.2f s", label, time.perf_counter() - start)
-            cache.write(name, code)
-        address = backend.load(code)
-        prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(self._parameters))
-        return Routine(label, address, prototype(address))
+        return load_routine(
+            self.function.__name__,
+            ", ".join(map(str, constants)),
+            fingerprint(self.function, self._kinds, constants, target),
+            len(self._parameters),
+            lambda: self._module(constants, target),
+        )
 
     def _module(self, constants: tuple[Any, ...], target: Target) -> Any:
         with _postponing_ctrl_c():
             from dynops.lang.frontend import build_module
 
-            module = build_module(self._positional, self._kinds, constants, target, backend.ENTRY)
+            module = build_module(self._positional, self._kinds, constants, target)
         backend.optimise(module, target)
         return module
 

@@ -1,18 +1,24 @@
 """Elementary functions of float32 and float64 values, from plain vector arithmetic."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dynops.core.dtypes import DType
 from dynops.lang.functions import generator
-from dynops.lang.simd import fma, maximum, minimum
+from dynops.lang.simd import clip, fma, maximum, minimum
 from dynops.lang.values import Value, lift, select
 
 LN2_HIGH = 0.693145751953125  # short, so that its product with an exponent is exact
 LN2_LOW = 1.42860682030941723212e-6
+
+# By itemsize: the least degrees at which the polynomials' own error is under half an ulp.
+EXP_DEGREES = {4: 7, 8: 13}
+ERF_DEGREES = {4: (6, 8), 8: (12, 22)}  # below 1, and above
+TANH_IS_ONE, ERF_IS_ONE = 20.0, 6.0  # from here, even in float64
 
 
 class FloatLayout(NamedTuple):
@@ -94,3 +100,68 @@ def atan2(y: Value, x: Value) -> Value:
     angle = select(up > across, math.pi / 2 - angle, angle)
     angle = select(x < 0, math.pi - angle, angle)
     return select((x != x) | (y != y), x + y, select(y < 0, -angle, angle))
+
+
+def _reduce_by_ln2(x: Value) -> tuple[Value, Value]:
+    """An integer n and a small q, such that exp(x) = 2^n (1 + q)."""
+    layout = layout_of(x.dtype)
+    rounder = 1.5 * 2.0**layout.fraction_bits  # beside it, an ulp is 1
+    shifted = fma(x, 1 / math.log(2), rounder)
+    twos = shifted - rounder
+    r = fma(twos, -LN2_LOW, fma(twos, -LN2_HIGH, x))
+    taylor = [1 / math.factorial(power) for power in range(2, EXP_DEGREES[x.dtype.itemsize] + 1)]
+    exponent = shifted.view(layout.integer) - int(np.array(rounder, x.dtype).view(layout.integer))
+    return exponent, fma(r * r, polynomial(r, taylor), r)
+
+
+def exp(x: Value) -> Value:
+    layout = layout_of(x.dtype)
+    limit = (layout.bias + layout.fraction_bits + 2) * math.log(2)  # 0 or infinity from here
+    exponent, q = _reduce_by_ln2(clip(x, -limit, limit))
+    half = exponent >> 1  # in two steps, so that results may overflow or be subnormal
+    return fma(q, power_of_two(half), power_of_two(half)) * power_of_two(exponent - half)
+
+
+def log(x: Value) -> Value:
+    digits = layout_of(x.dtype).fraction_bits + 1
+    is_subnormal = x < float(np.finfo(x.dtype).tiny)
+    shift = select(is_subnormal, lift(-digits, layout_of(x.dtype).integer), 0)
+    result = scaled_log(select(is_subnormal, x * 2.0**digits, x), shift)
+    special = select(x == 0, -math.inf, select(x < 0, math.nan, x))
+    return select((x > 0) & (x < math.inf), result, special)
+
+
+def tanh(x: Value) -> Value:
+    exponent, q = _reduce_by_ln2(2 * minimum(TANH_IS_ONE, absolute(x)))
+    scale = power_of_two(exponent)
+    grown = fma(q, scale, scale - 1)  # exp(2 |x|) - 1, without the cancellation
+    return (grown / (grown + 2)).call("llvm.copysign", x)
+
+
+@functools.cache
+def _interpolant(function: Callable[[float], float], low: float, degree: int) -> list[float]:
+    """On [low, 1], as a polynomial in the variable that runs from -1 to 1 there."""
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [low, 1])
+    return [float(term) for term in np.polynomial.chebyshev.cheb2poly(series.coef)]
+
+
+def _approximate(function: Callable[[float], float], x: Value, low: float, degree: int) -> Value:
+    mapped = fma(x, 2 / (1 - low), -(1 + low) / (1 - low))
+    return polynomial(mapped, _interpolant(function, low, degree))
+
+
+def _erf_excess(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square) - 1
+
+
+def _scaled_erfc(inverse: float) -> float:
+    return math.erfc(1 / inverse) * math.exp(inverse**-2)
+
+
+def erf(x: Value) -> Value:
+    near_degree, far_degree = ERF_DEGREES[x.dtype.itemsize]
+    size = minimum(ERF_IS_ONE, absolute(x))
+    square = size * size
+    near = fma(size, _approximate(_erf_excess, square, 0, near_degree), size)
+    far = 1 - exp(-square) * _approximate(_scaled_erfc, 1 / size, 1 / ERF_IS_ONE, far_degree)
+    return select(size < 1, near, far).call("llvm.copysign", x)

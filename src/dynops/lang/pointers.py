@@ -11,6 +11,7 @@ import numpy as np
 from llvmlite import ir
 
 from dynops.core.dtypes import DType
+from dynops.lang.bounds import guarded
 from dynops.lang.functions import generator
 from dynops.lang.values import INT32, INT64, Value, emit, lift, llvm_type
 
@@ -45,6 +46,8 @@ Kind: TypeAlias = DType | PointerTo | RecordClass
 class Pointer(Generic[T]):
     """The address of an array of T, aligned or not. `p + n` and `p[n]` count elements."""
 
+    is_checked = True  # in the bounds-checked build
+
     def __init__(self, address: ir.Value, element: Kind) -> None:
         self.ir = address
         self.element = element
@@ -54,14 +57,14 @@ class Pointer(Generic[T]):
         return Pointer(emit().gep(self.ir, [lift(count * size, INT64).ir]), self.element)
 
     def __getitem__(self, index: int) -> T:
-        stored = load((self + index).ir, storage_type(self.element))
+        stored = load((self + index).ir, storage_type(self.element), self.is_checked)
         return typing.cast(T, symbol(stored, self.element))
 
     def __setitem__(self, index: int, value: T) -> None:
         if isinstance(self.element, np.dtype):
-            store((self + index).ir, lift(value, self.element).ir)
+            store((self + index).ir, lift(value, self.element).ir, self.is_checked)
         elif kind_of(value) == self.element:
-            store((self + index).ir, value.ir)  # type: ignore[attr-defined]
+            store((self + index).ir, value.ir, self.is_checked)  # type: ignore[attr-defined]
         else:
             raise TypeError(f"cannot store {kind_of(value)} where {self.element} belongs")
 
@@ -116,7 +119,9 @@ def field(record: Any, name: str) -> Pointer[Any]:
     if name not in declared:
         raise AttributeError(f"{type(record).__name__} has no field {name!r}")
     word: Pointer[int] = Pointer(record.ir, INT64) + list(declared).index(name)
-    return Pointer(word.ir, declared[name])
+    pointer: Pointer[Any] = Pointer(word.ir, declared[name])
+    pointer.is_checked = False
+    return pointer
 
 
 def storage_type(kind: Kind) -> ir.Type:
@@ -136,11 +141,13 @@ def kind_of(value: Any) -> Kind:
     return PointerTo(value.element) if isinstance(value, Pointer) else np.dtype(value.dtype)
 
 
-def load(address: ir.Value, type_: ir.Type) -> ir.Value:
+def load(address: ir.Value, type_: ir.Type, checked: bool = True) -> ir.Value:
+    address = guarded(address, type_, is_write=False) if checked else address
     return emit().load(emit().bitcast(address, type_.as_pointer()), align=1)
 
 
-def store(address: ir.Value, value: ir.Value) -> None:
+def store(address: ir.Value, value: ir.Value, checked: bool = True) -> None:
+    address = guarded(address, value.type, is_write=True) if checked else address
     emit().store(value, emit().bitcast(address, value.type.as_pointer()), align=1)
 
 

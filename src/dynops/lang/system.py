@@ -83,7 +83,7 @@ def prefetch(address: Bytes, for_writing: bool = False) -> None:
 def set_float_mode(mode: int) -> None:
     if TARGET.get().is_x86:
         slot = local_pointers(1).ir
-        store(slot, lift(mode, INT32).ir)
+        store(slot, lift(mode, INT32).ir, checked=False)
         intrinsic("llvm.x86.sse.ldmxcsr", VOID, slot)
     else:
         intrinsic("llvm.aarch64.set.fpcr", VOID, _word(mode))
@@ -95,7 +95,7 @@ def enter_default_float_mode() -> int:
     if TARGET.get().is_x86:
         slot = local_pointers(1).ir
         intrinsic("llvm.x86.sse.stmxcsr", VOID, slot)
-        previous = Value(load(slot, llvm_type(INT32)), INT32).astype(INT64).ir
+        previous = Value(load(slot, llvm_type(INT32), checked=False), INT32).astype(INT64).ir
         set_float_mode(DEFAULT_MXCSR)
     else:
         previous = intrinsic("llvm.aarch64.get.fpcr", WORD_TYPE)

@@ -3,6 +3,7 @@
 from dynops.core.errors import show_bytes
 from dynops.core.prototype import Call, Prototype
 from dynops.runtime.program import Program
+from dynops.runtime.tuned import file_for, show_choices
 
 
 def describe_call(prototype: Prototype, call: Call) -> str:
@@ -17,8 +18,10 @@ def explain(prototype: Prototype, call: Call, program: Program, workspace_size: 
         describe_call(prototype, call),
         *(f"  -> {spec}" for spec in program.outputs),
         f"strategy: {tiling.strategy}, because {tiling.why}",
-        "steps:" if tiling.steps else "steps: none",
     ]
+    if program.tuned:
+        lines.append(f"tuned: {show_choices(program.tuned)}, from {file_for(prototype.name)}")
+    lines.append("steps:" if tiling.steps else "steps: none")
     for number, step in enumerate(tiling.steps, 1):
         tiles, threads = _count(step.tiles, "tile"), _count(step.threads, "thread")
         lines.append(f"  {number}. {step.name}: {tiles} of {step.tile}, on {threads}")

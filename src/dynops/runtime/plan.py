@@ -3,7 +3,8 @@
 import logging
 import struct
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from dynops.core.tiling import ALIGNMENT
 from dynops.runtime.arrays import as_array, as_input, like, mark_written
 from dynops.runtime.explain import describe_call, explain
 from dynops.runtime.operands import Placed, Slot, check_writable, place_workspace
+from dynops.runtime.pool import Runner
 from dynops.runtime.program import Program, build_program, check_outs
 
 log = logging.getLogger("dynops.plan")
@@ -161,6 +163,20 @@ class Plan:
         array = as_array(workspace, self._name, "the workspace", written=True)
         check_writable(self._name, place_workspace(self._name, array, self._workspace_size), placed)
         return array
+
+
+def step_runs(plan: Plan, inputs: Sequence[Any]) -> list[tuple[str, Callable[[], None]]]:
+    """Each step by name, to be run in order and timed apart. The caller keeps the inputs alive."""
+    program, workspace = plan._programs[0][0], allocate(plan.workspace_size)
+    outs = [spec.empty() for spec in program.outputs]
+    base = address(workspace) + -address(workspace) % ALIGNMENT
+    operands = plan._addresses.pack(*plan._place_inputs(inputs)[1], *map(address, outs), base)
+
+    def run(runner: Runner, _keep_alive: Any) -> None:
+        runner.run(operands, base)
+
+    steps = zip(program.tiling.steps, program.runners, strict=True)
+    return [(step.name, partial(run, runner, (outs, workspace))) for step, runner in steps]
 
 
 def hand_back(example: Any, arrays: list[Array]) -> Any:

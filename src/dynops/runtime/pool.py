@@ -4,6 +4,7 @@ import ctypes
 import functools
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from dynops.core.forking import hold_across_fork, in_forked_child
@@ -86,6 +87,8 @@ class Launch(NamedTuple):
 
     routine: Routine
     arguments: Packed
+    # Wraps a run, given its operands and workspace, to raise what the kernel could only note.
+    monitor: Callable[[bytes, int], AbstractContextManager[None]] | None = None
 
 
 class Runner:
@@ -115,3 +118,14 @@ class Runner:
             self._launch(task, operands, workspace, first, stop, mailboxes)
             first = stop
         self._launch(task, operands, workspace, first, self._tiles, mailboxes)
+
+
+class MonitoredRunner(Runner):
+    def __init__(self, step: Step, kernel: Launch, tiling: Tiling) -> None:
+        super().__init__(step, kernel, tiling)
+        assert kernel.monitor
+        self._monitor = kernel.monitor
+
+    def run(self, operands: bytes, workspace: int) -> None:
+        with self._monitor(operands, workspace):
+            super().run(operands, workspace)

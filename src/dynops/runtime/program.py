@@ -1,15 +1,18 @@
 """Phase one: from checked arguments to compiled steps, for one layout of the outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from dynops.core.device import Device
 from dynops.core.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError, show_bytes
 from dynops.core.operator import Operator
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
-from dynops.core.tiling import Tiling
-from dynops.runtime.pool import Runner
+from dynops.core.tiling import CHECKS_BOUNDS, Tiling
+from dynops.runtime.checking import checked_launch
+from dynops.runtime.pool import MonitoredRunner, Runner
+from dynops.runtime.tuned import default_choices, tuned_choices
 
 NOTHING_TO_DO = Tiling("empty", "the output has no elements", steps=(), regions=())
 
@@ -19,6 +22,7 @@ class Program:
     outputs: tuple[Spec, ...]
     tiling: Tiling
     runners: tuple[Runner, ...]
+    tuned: Mapping[str, Any] | None = None  # the choices that came from a tuning file
 
 
 def build_program(
@@ -27,19 +31,29 @@ def build_program(
     _check_addressable(operator, [*call.inputs.values(), *outputs])
     if not any(spec.size for spec in outputs):
         return Program(outputs, NOTHING_TO_DO, ())
-    tiling = operator.tiling(call, outputs, device)
+    tuned = tuned_choices(operator, call, outputs, device)
+    tiling = operator.tiling(call, outputs, device, **(tuned or default_choices(operator)))
     if tiling.workspace_size > device.memory_bytes:
         raise OutOfMemoryError(
             f"{operator.name}: the call needs a workspace of {show_bytes(tiling.workspace_size)}, "
             f"but there is only {show_bytes(device.memory_bytes)} of memory."
         )
     try:
-        launches = zip(tiling.steps, operator.kernels(tiling), strict=True)
+        launches = [*zip(tiling.steps, operator.kernels(tiling), strict=True)]
     except MemoryError as error:
         raise OutOfMemoryError(
             f"{operator.name}: its tables do not fit in memory. {error}"
         ) from None
-    return Program(outputs, tiling, tuple(Runner(*pair, tiling) for pair in launches))
+    if CHECKS_BOUNDS:
+        prototype = operator.prototype
+        operands = {o.name: (call.inputs.get(o.name), False) for o in prototype.inputs}
+        operands |= {o.name: (s, True) for o, s in zip(prototype.outputs, outputs, strict=True)}
+        launches = [(s, checked_launch(operator.name, operands, tiling, s, k)) for s, k in launches]
+    runners = tuple(
+        (MonitoredRunner if launch.monitor else Runner)(step, launch, tiling)
+        for step, launch in launches
+    )
+    return Program(outputs, tiling, runners, tuned)
 
 
 def check_outs(operator: Operator, outs: Sequence[Spec], inferred: Sequence[Spec]) -> None:

@@ -9,7 +9,7 @@ import dynops
 from dynops.core.dtypes import as_dtype
 from dynops.core.spec import spec_of
 from dynops.lang import backend
-from dynops.ops.matmul.register_tile import CHUNK, ROWS
+from dynops.lang.register_tile import CHUNK, ROWS
 from tests.support import assert_same_bits, guarded, random, spread_out
 
 DTYPES = ["float16", "bfloat16", "float32", "float64"]

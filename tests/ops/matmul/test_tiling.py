@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from dynops import Spec
 from dynops.core.device import Device
 from dynops.core.tiling import ceil_div
+from dynops.lang.register_tile import ROWS
 from dynops.ops.matmul.op import OPERATOR
-from dynops.ops.matmul.register_tile import ROWS
 from dynops.ops.matmul.tiling import MAX_DEEP_BYTES, tile_budget
 
 SIDES = st.integers(1, 65536) | st.integers(1, 300) | st.sampled_from([1, 4, 64, 4096, 65536])

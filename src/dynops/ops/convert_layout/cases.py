@@ -21,6 +21,11 @@ CASES = (
     _case((2, 3, 21, 23, 16), "float32", "NC1HWC0", "NCHW", channels=41),
 )
 
+WORKLOADS = (
+    _case((8, 64, 56, 56), "float32", "NCHW", "NHWC"),
+    _case((8, 256, 28, 28), "float16", "NCHW", "NC1HWC0"),
+)
+
 REFUSALS = (
     Refusal(Case((Spec((1,) * 4, "float32"),)), MissingArgumentError, "source is required"),
     Refusal(_case((1,) * 4, "U1", "NCHW", "NHWC"), InvalidTypeError, "x has dtype <U1"),

@@ -4,11 +4,11 @@ from dynops.core.dtypes import COMPLEXES, INTEGERS, REALS
 from dynops.core.operator import Cost, Operator
 from dynops.core.prototype import Attribute, Call, Operand, Prototype
 from dynops.core.spec import Spec
-from dynops.ops.convert_layout.cases import CASES, REFUSALS
+from dynops.ops.convert_layout.cases import CASES, REFUSALS, WORKLOADS
 from dynops.ops.convert_layout.copying import kernels
 from dynops.ops.convert_layout.reference import reference
 from dynops.ops.convert_layout.settings import AXES, result_spec
-from dynops.ops.convert_layout.tiling import tile
+from dynops.ops.convert_layout.tiling import CHOICES, tile
 
 DTYPES = ("bool", *INTEGERS, *REALS, *COMPLEXES)
 
@@ -33,4 +33,15 @@ def cost(call: Call) -> Cost:
     return Cost(0, call.inputs["x"].nbytes + result_spec(call).nbytes)
 
 
-OPERATOR = Operator(PROTOTYPE, infer, tile, kernels, reference, cost, CASES, REFUSALS)
+OPERATOR = Operator(
+    PROTOTYPE,
+    infer,
+    tile,
+    kernels,
+    reference,
+    cost,
+    CASES,
+    REFUSALS,
+    choices=CHOICES,
+    workloads=WORKLOADS,
+)

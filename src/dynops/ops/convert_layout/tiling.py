@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dynops.core.device import Device
+from dynops.core.device import Device, with_scaled_caches
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.core.tiling import Step, Tiling, ceil_div
@@ -14,6 +14,8 @@ from dynops.ops.convert_layout.settings import Copy, copies
 BYTES_PER_NANOSECOND = 8
 NO_AXIS = BatchAxis(1, (0, 0))
 SIDE_UNIT = 16  # the largest square that is transposed in registers
+
+CHOICES = {"l1_scale": (1, 0.25, 0.5, 2, 4, 8, 16)}
 
 
 class Planes(NamedTuple):
@@ -32,7 +34,10 @@ class LayoutTiling(Tiling):
     vector_bytes: int
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> LayoutTiling:
+def tile(
+    call: Call, outputs: tuple[Spec, ...], device: Device, l1_scale: float = 1
+) -> LayoutTiling:
+    device = with_scaled_caches(device, l1_scale)
     itemsize = outputs[0].dtype.itemsize
     planes = tuple(_planes(copy, itemsize, device) for copy in copies(call, outputs[0]))
     steps = tuple(

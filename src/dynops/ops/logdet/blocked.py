@@ -7,6 +7,7 @@ A thread working alone does the same tasks in the same order.
 
 from dynops.lang import Bytes, Pointer, generator, inline, kernel, pack, simd
 from dynops.lang.pointers import WORD, address_of, words
+from dynops.lang.register_tile import RegisterTile, next_rows, row_routines
 from dynops.lang.system import CACHE_LINE, call, prefetch
 from dynops.ops.logdet import resident
 from dynops.ops.logdet.batch import find_item
@@ -15,7 +16,6 @@ from dynops.ops.logdet.field import Field, Number
 from dynops.ops.logdet.panel import load_square, solve
 from dynops.ops.logdet.resident import Resident, conclude, read_block
 from dynops.ops.logdet.tiling import LOWER_COPIES, LogdetTiling
-from dynops.ops.matmul.register_tile import RegisterTile, next_rows, row_routines
 from dynops.runtime.dispatch import Pillow
 from dynops.runtime.pool import Launch, pillow
 from dynops.runtime.progress import announce, wait_for

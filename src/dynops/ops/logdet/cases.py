@@ -21,6 +21,8 @@ CASES = (
     _case(401, 401, dtype="float64"),
 )
 
+WORKLOADS = (_case(2000, 24, 24),)
+
 REFUSALS = (
     Refusal(Case((None,)), MissingArgumentError, "a is required"),
     Refusal(_case(2, 2, dtype="U1"), InvalidTypeError, "a has dtype <U1"),

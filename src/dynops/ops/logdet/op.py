@@ -6,7 +6,7 @@ from dynops.core.operator import Cost, Operator
 from dynops.core.prototype import Call, Operand, Prototype
 from dynops.core.spec import Spec
 from dynops.ops.logdet import blocked, lanes, resident
-from dynops.ops.logdet.cases import CASES, REFUSALS
+from dynops.ops.logdet.cases import CASES, REFUSALS, WORKLOADS
 from dynops.ops.logdet.reference import reference, signed_reference
 from dynops.ops.logdet.settings import result_specs
 from dynops.ops.logdet.tiling import LogdetTiling, tile
@@ -33,7 +33,18 @@ def _operator(name: str, *outputs: Operand) -> Operator:
 
     exact = signed_reference if len(outputs) == 2 else reference
     prototype = Prototype(name, (MATRICES,), outputs)
-    return Operator(prototype, infer, tile, kernels, exact, cost, CASES, REFUSALS, median_error)
+    return Operator(
+        prototype,
+        infer,
+        tile,
+        kernels,
+        exact,
+        cost,
+        CASES,
+        REFUSALS,
+        median_error,
+        workloads=WORKLOADS,
+    )
 
 
 LOGDET = _operator("logdet", Operand("out", (*FLOATS, *COMPLEXES)))

@@ -1,4 +1,4 @@
-"""Log-determinants in plain NumPy and float64."""
+"""Log-determinants in plain NumPy."""
 
 from collections.abc import Mapping
 
@@ -9,9 +9,7 @@ from dynops.core.prototype import Call
 
 
 def signed_reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
-    a = inputs["a"]
-    exact = a.astype(np.complex128 if a.dtype.kind == "c" else np.float64)
-    return tuple(map(np.asarray, np.linalg.slogdet(exact)))
+    return tuple(map(np.asarray, np.linalg.slogdet(inputs["a"])))
 
 
 def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:

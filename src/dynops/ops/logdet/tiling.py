@@ -7,14 +7,16 @@ from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.core.tiling import Region, Step, Tiling, ceil_div, odd_lines
 from dynops.lang.pointers import WORD
+from dynops.lang.register_tile import RegisterTile, register_tile
 from dynops.ops.logdet import careful
 from dynops.ops.logdet.field import Field
 from dynops.ops.logdet.settings import Problem, resolve
-from dynops.ops.matmul.register_tile import RegisterTile, register_tile
 from dynops.runtime.progress import COUNTER_BYTES
 
 # Where the measured times of two strategies cross.
 LANES_UP_TO = {16: 44, 8: 30, 4: 24, 2: 20, 1: 16}  # by the entries that a register holds
+LANES_UP_TO_WITH_LARGE_L1 = {16: 54, 8: 44}  # for real numbers in 512 bits, measured on Zen 5
+LARGE_L1_BYTES = 48 << 10
 RESIDENT_UP_TO = {4: 160, 8: 80}  # by the size of a real number
 PANEL_LINES = 8  # if a register holds fewer, two make a vector: shallow updates wait for stores
 BLOCK_DEPTHS = ((2200, 64), (3500, 128))  # up to this n, this many real numbers
@@ -57,7 +59,9 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> LogdetTiling:
     nanoseconds = FMA_NANOSECONDS * p.parts**2 * p.n**3 / (3 * lanes) + STEP_NANOSECONDS * p.n
     blocks, is_team = Blocks(), False
     steps: tuple[Step, ...]
-    small, medium = LANES_UP_TO[lanes // p.parts], RESIDENT_UP_TO[p.real.itemsize]
+    is_roomy = p.parts == 1 and device.vector_bits == 512 and device.l1_bytes >= LARGE_L1_BYTES
+    small = (LANES_UP_TO_WITH_LARGE_L1 if is_roomy else LANES_UP_TO)[lanes // p.parts]
+    medium = RESIDENT_UP_TO[p.real.itemsize]
     if p.n <= small:
         strategy, why = "lanes", f"n is at most {small}"
         field = Field.of(p.real, lanes, p.parts)

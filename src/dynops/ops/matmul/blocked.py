@@ -9,10 +9,10 @@ from typing import Any
 
 from dynops.lang import Bytes, Pointer, kernel, pack
 from dynops.lang.pointers import address_of
+from dynops.lang.register_tile import CHUNK, RegisterTile, next_rows, row_routines
 from dynops.lang.system import call
 from dynops.ops.matmul.copies import Copier, from_rows, to_panels, to_rows
 from dynops.ops.matmul.grid import Grid, find_tile, grid_fields
-from dynops.ops.matmul.register_tile import CHUNK, RegisterTile, next_rows, row_routines
 from dynops.ops.matmul.tiling import MatmulTiling
 from dynops.runtime.pool import Launch
 

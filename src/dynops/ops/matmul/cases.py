@@ -28,6 +28,12 @@ CASES = (
     _case((2, 0), (0, 3)),
 )
 
+WORKLOADS = (
+    _case((1024, 1024), (1024, 1024), "float16"),
+    _case((32, 4096), (4096, 4096), "float16"),
+    _case((512, 512), (512, 512)),
+)
+
 REFUSALS = (
     Refusal(Case((Spec((2, 2), "float32"), None)), MissingArgumentError, "b is required"),
     Refusal(_case((2, 2), (2, 2), "int32"), InvalidTypeError, "a has dtype int32"),

@@ -6,9 +6,9 @@ import numpy as np
 
 from dynops.core.dtypes import DType
 from dynops.lang import Bytes, Packed, Record, Value, generator, inline, kernel, pack, simd
+from dynops.lang.register_tile import RegisterTile
 from dynops.lang.simd import Vector
 from dynops.lang.system import CACHE_LINE, prefetch
-from dynops.ops.matmul.register_tile import RegisterTile
 from dynops.ops.matmul.settings import Matrix
 
 PREFETCH_ROWS = 8

@@ -4,8 +4,8 @@ from typing import Any
 
 from dynops.core.tiling import ceil_div
 from dynops.lang import Bytes, Pointer, Record, inline
+from dynops.lang.register_tile import CHUNK
 from dynops.ops.batches import Axis, locate, pack_axes
-from dynops.ops.matmul.register_tile import CHUNK
 from dynops.ops.matmul.tiling import MatmulTiling
 
 

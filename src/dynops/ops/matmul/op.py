@@ -7,10 +7,10 @@ from dynops.core.operator import Cost, Operator
 from dynops.core.prototype import Attribute, Call, Operand, Prototype
 from dynops.core.spec import STRIDED, Spec
 from dynops.ops.matmul import blocked, deep, paired, small, stream
-from dynops.ops.matmul.cases import CASES, REFUSALS
+from dynops.ops.matmul.cases import CASES, REFUSALS, WORKLOADS
 from dynops.ops.matmul.reference import reference
 from dynops.ops.matmul.settings import PACKED, resolve, result_spec
-from dynops.ops.matmul.tiling import MatmulTiling, tile
+from dynops.ops.matmul.tiling import CHOICES, MatmulTiling, tile
 from dynops.runtime.pool import Launch
 
 PROTOTYPE = Prototype(
@@ -51,4 +51,15 @@ def cost(call: Call) -> Cost:
     return Cost(2 * result.size * resolve(call, result).k, nbytes)
 
 
-OPERATOR = Operator(PROTOTYPE, infer, tile, kernels, reference, cost, CASES, REFUSALS)
+OPERATOR = Operator(
+    PROTOTYPE,
+    infer,
+    tile,
+    kernels,
+    reference,
+    cost,
+    CASES,
+    REFUSALS,
+    choices=CHOICES,
+    workloads=WORKLOADS,
+)

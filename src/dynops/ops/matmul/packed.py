@@ -10,7 +10,7 @@ from dynops.core.dtypes import REALS, Array, DType, compute_dtype
 from dynops.core.prototype import Attribute, Operand, Prototype
 from dynops.core.spec import Formatted, address, allocate, data_of
 from dynops.core.tiling import ALIGNMENT, ceil_div
-from dynops.ops.matmul.register_tile import CHUNK, register_tile
+from dynops.lang.register_tile import CHUNK, register_tile
 from dynops.ops.matmul.settings import PACKED
 
 PROTOTYPE = Prototype(

@@ -9,13 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack, simd
+from dynops.lang.register_tile import CHUNK, RegisterTile, next_rows, row_routines
 from dynops.lang.simd import Vector
 from dynops.lang.system import call
 from dynops.ops.matmul import blocked
 from dynops.ops.matmul.copies import place
 from dynops.ops.matmul.grid import find_tile
 from dynops.ops.matmul.pairs import HALF, HALF_BYTES, PAIR_BYTES, load_earlier, to_pairs
-from dynops.ops.matmul.register_tile import CHUNK, RegisterTile, next_rows, row_routines
 from dynops.ops.matmul.tiling import MatmulTiling
 from dynops.runtime.pool import Launch
 

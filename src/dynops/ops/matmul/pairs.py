@@ -6,6 +6,7 @@ A pair is a 32-bit word with the earlier k in its top half, which the instructio
 import numpy as np
 
 from dynops.lang import Bytes, Packed, Value, generator, kernel, pack, simd
+from dynops.lang.register_tile import RegisterTile
 from dynops.lang.simd import Vector
 from dynops.lang.system import prefetch
 from dynops.ops.matmul.copies import (
@@ -17,7 +18,6 @@ from dynops.ops.matmul.copies import (
     prefetch_square,
     store_rows,
 )
-from dynops.ops.matmul.register_tile import RegisterTile
 from dynops.ops.matmul.settings import Matrix
 
 HALF, WORD = np.dtype(np.uint16), np.dtype(np.uint32)

@@ -1,4 +1,4 @@
-"""The matrix product in plain NumPy and float64."""
+"""The matrix product in plain NumPy."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from dynops.core.prototype import Call
 
 def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
     def operand(name: str) -> Array:
-        array = inputs[name].astype(np.float64)
+        array = inputs[name]
         return array.mT if call.attributes[f"transpose_{name}"] and array.ndim > 1 else array
 
     return (np.asarray(operand("a") @ operand("b")),)

@@ -10,11 +10,11 @@ from dynops.core.dtypes import DType
 from dynops.core.tiling import ceil_div
 from dynops.lang import Bytes, Pointer, Static, generator, kernel, pack, simd
 from dynops.lang.pointers import address_of
+from dynops.lang.register_tile import Sums, zeros
 from dynops.lang.simd import Vector
 from dynops.lang.system import call
 from dynops.ops.matmul.copies import Copier, store_result, to_rows
 from dynops.ops.matmul.grid import Grid, find_tile, grid_fields
-from dynops.ops.matmul.register_tile import Sums, zeros
 from dynops.ops.matmul.settings import Problem
 from dynops.ops.matmul.tiling import SMALL_ROWS, MatmulTiling
 from dynops.runtime.pool import Launch

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 
 from dynops.core.dtypes import DType
 from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack, simd
+from dynops.lang.register_tile import CHUNK
 from dynops.lang.simd import Vector
 from dynops.lang.system import CACHE_LINE, call, prefetch
 from dynops.ops.matmul.copies import Copier, from_rows, load_transposed, to_rows
 from dynops.ops.matmul.grid import Grid, find_tile, grid_fields
-from dynops.ops.matmul.register_tile import CHUNK
 from dynops.ops.matmul.tiling import STREAM_VECTORS, MatmulTiling
 from dynops.runtime.pool import Launch
 

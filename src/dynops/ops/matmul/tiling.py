@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dynops.core.device import Device
+from dynops.core.device import Device, with_scaled_caches
 from dynops.core.dtypes import name_of
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.core.tiling import NANOSECONDS_PER_THREAD, Region, Step, Tiling, ceil_div, odd_lines
+from dynops.lang.register_tile import CHUNK, ROWS, RegisterTile, register_tile
 from dynops.lang.system import CACHE_LINE
 from dynops.ops.batches import BatchAxis
-from dynops.ops.matmul.register_tile import CHUNK, ROWS, RegisterTile, register_tile
 from dynops.ops.matmul.settings import Matrix, Problem, resolve
 
 SMALL_ROWS = 4  # of the small strategy's register tile
@@ -31,6 +31,8 @@ MAX_SUMS_BYTES = 4 << 20  # larger tiles would save under 1% of the time
 DEEP_SIDE = 64  # a thread's tile should be about this wide, or else K is shared out
 MAX_DEEP_BYTES = 8 << 20  # of chunk sums, for each thread
 WORKSPACE = 3  # its place among a kernel's operands
+
+CHOICES = {"l2_scale": (1, 0.125, 0.25, 0.5, 1.5), "l3_scale": (1, 0.125, 0.25)}
 
 
 class Tiles(NamedTuple):
@@ -56,7 +58,10 @@ class MatmulTiling(Tiling):
     tiles: Tiles
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> MatmulTiling:
+def tile(
+    call: Call, outputs: tuple[Spec, ...], device: Device, l2_scale: float = 1, l3_scale: float = 1
+) -> MatmulTiling:
+    device = with_scaled_caches(device, 1, l2_scale, l3_scale)
     whole = _orient(resolve(call, outputs[0]))
     registers = register_tile(whole.real, device, whole.b.dtype if whole.packed else None)
     work = whole.batch * _nanoseconds(whole.m, whole.n, whole.k, registers)

@@ -35,6 +35,13 @@ CASES = (
     _case(Spec((2, 4000), "complex128"), Spec(200, "complex128"), n_fft=200),
 )
 
+WORKLOADS = (Case((Spec((16, 160_000), "float32"), "hann"), {"n_fft": 400, "hop_length": 160}),)
+
+
+def with_n_fft(n_fft: int) -> Case:
+    return Case((Spec(4 * n_fft, "float32"),), {"n_fft": n_fft})
+
+
 REFUSALS = (
     Refusal(_case(None, n_fft=4), MissingArgumentError, "x is required"),
     Refusal(_case(_f32(8)), MissingArgumentError, "n_fft is required"),

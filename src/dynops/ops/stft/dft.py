@@ -10,6 +10,7 @@ import numpy as np
 from dynops.core.dtypes import Array
 from dynops.core.tables import table
 from dynops.lang import Bytes, Packed, Pointer, kernel, simd
+from dynops.lang.register_tile import CHUNK, RegisterTile, next_rows, row_routines
 from dynops.lang.system import call
 from dynops.ops.fourier.columns import for_layout
 from dynops.ops.fourier.complexes import Weighting
@@ -17,7 +18,6 @@ from dynops.ops.fourier.roots import unit_roots
 from dynops.ops.fourier.rows import weigh_run
 from dynops.ops.fourier.stages import BinLayout, Offsets, Stage, Tile, stage
 from dynops.ops.matmul.packed import chunks, empty_panels, fill_chunk
-from dynops.ops.matmul.register_tile import CHUNK, RegisterTile, next_rows, row_routines
 from dynops.ops.stft.strategies import DftSchedule
 
 # Products summed before they join the total. On a steady signal every rounding of a long sum errs

@@ -7,7 +7,7 @@ from dynops.core.operator import Cost, Operator
 from dynops.core.prototype import Attribute, Call, Operand, Prototype
 from dynops.core.spec import Spec, c_strides
 from dynops.ops.fourier.schedule import MAX_LENGTH
-from dynops.ops.stft.cases import CASES, REFUSALS
+from dynops.ops.stft.cases import CASES, REFUSALS, WORKLOADS, with_n_fft
 from dynops.ops.stft.framing import PAD_MODES
 from dynops.ops.stft.launches import kernels
 from dynops.ops.stft.reference import reference
@@ -63,4 +63,15 @@ def cost(call: Call) -> Cost:
     return Cost(round(math.prod(s.batch) * s.frames * per_frame), nbytes)
 
 
-OPERATOR = Operator(PROTOTYPE, infer, tile, kernels, reference, cost, CASES, REFUSALS)
+OPERATOR = Operator(
+    PROTOTYPE,
+    infer,
+    tile,
+    kernels,
+    reference,
+    cost,
+    CASES,
+    REFUSALS,
+    workloads=WORKLOADS,
+    reducing=with_n_fft,
+)

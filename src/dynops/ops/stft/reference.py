@@ -1,4 +1,4 @@
-"""The STFT in plain NumPy and float64."""
+"""The STFT in plain NumPy."""
 
 from collections.abc import Mapping
 
@@ -16,13 +16,13 @@ NUMPY_PAD_MODES = {"replicate": "edge", "circular": "wrap"}
 def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
     s = resolve(call)
     window = named_window(s.window, s.win_length) if isinstance(s.window, str) else inputs["window"]
-    weights = np.zeros(s.n_fft, np.complex128)
+    weights = np.zeros(s.n_fft, np.result_type(inputs["x"], np.complex64))
     weights[s.window_start : s.window_start + s.win_length] = window
 
     # One more sample on the right serves align_to_window when the window cannot be centred exactly.
     padding = [(0, 0)] * len(s.batch) + [(s.pad, s.pad + 1)]
     mode = NUMPY_PAD_MODES.get(s.pad_mode, s.pad_mode)
-    signal = np.pad(inputs["x"].astype(np.complex128), padding, mode)  # type: ignore[call-overload]
+    signal = np.pad(inputs["x"], padding, mode)  # type: ignore[call-overload]
     frames = sliding_window_view(signal, s.n_fft, axis=-1)[..., :: s.hop, :][..., : s.frames, :]
 
     spectra = np.fft.fft(frames * weights, norm="ortho" if s.normalized else None)

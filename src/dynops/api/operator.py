@@ -1,0 +1,67 @@
+"""`dynops.Operator`: an operator of one's own."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dynops.api.planning import call
+from dynops.core import operator as record
+from dynops.core.errors import InvalidTypeError
+from dynops.kit.definition import Definition
+from dynops.kit.prototypes import load_prototype
+from dynops.kit.records import record_parts
+from dynops.lang.tiles.kernel import TileKernel
+
+
+class Operator(record.Operator):
+    """Joins an operator's parts. Call it to run it, or pass it to `dynops.plan`.
+
+    `infer`, `tiling`, `reference` and `flops` get, by name, whichever arguments they declare.
+
+    Args:
+        prototype: A JSON file, relative to the kernel's own file; or the same content as a dict.
+        infer: From the inputs' specs and the attributes, a `Spec` for each output. It raises
+            ValueError for a call that the prototype alone cannot refuse.
+        tiling: From those, the outputs' specs, `device` and the choices, a `tl.Tiling`.
+        kernel: A `@dynops.kernel`.
+        reference: The result in plain NumPy, at the precision of the arrays that it is given.
+        flops: The arithmetic in a call. Default: one operation for each element.
+        choices: Values to tune, for arguments of `tiling`. The first of each is the default.
+        name: Which prototype to take, if the file lists several.
+        cases: More calls to verify, such as "x=float32[3,70] axis=1".
+        refusals: Calls that must be refused.
+        workloads: Calls of a realistic size, to profile and to tune.
+        ranges: For an input, the least and the greatest of its random test data.
+    """
+
+    def __init__(
+        self,
+        prototype: str | os.PathLike[str] | Mapping[str, Any],
+        *,
+        infer: Callable[..., Any],
+        tiling: Callable[..., Any],
+        kernel: TileKernel,
+        reference: Callable[..., Any],
+        flops: Callable[..., int] | None = None,
+        choices: Mapping[str, Sequence[Any]] | None = None,
+        name: str | None = None,
+        cases: Sequence[str] = (),
+        refusals: Sequence[str] = (),
+        workloads: Sequence[str] = (),
+        ranges: Mapping[str, tuple[float, float]] | None = None,
+    ) -> None:
+        if not isinstance(kernel, TileKernel):
+            raise InvalidTypeError(f"Operator: kernel={kernel!r} needs @dynops.kernel above it.")
+        loaded = load_prototype(prototype, name, Path(kernel.function.__code__.co_filename).parent)
+        functions = {"infer": infer, "tiling": tiling, "reference": reference, "flops": flops}
+        definition = Definition(loaded, kernel, functions, choices or {}, ranges or {})
+        super().__init__(**record_parts(definition, cases, refusals, workloads))
+
+    def __call__(self, /, *inputs: Any, out: Any = None, **attributes: Any) -> Any:
+        """Inputs go by position or by name, and attributes by name."""
+        operands = self.prototype.inputs
+        if len(inputs) != len(operands) or not {o.name for o in operands}.isdisjoint(attributes):
+            attributes = self.prototype.bind(inputs, attributes)
+            inputs = tuple(attributes.pop(operand.name) for operand in operands)
+        return call(self, inputs, attributes, out)

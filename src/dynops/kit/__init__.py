@@ -1,0 +1,1 @@
+"""The operator kit: defining, simulating, verifying, profiling and tuning an operator."""

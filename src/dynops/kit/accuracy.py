@@ -1,0 +1,99 @@
+"""Judging results against the float64 reference, and against its error in their precision."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from dynops.core.dtypes import HALVES, Array, DType, name_of
+from dynops.core.errors import KernelError
+from dynops.core.measures import differences
+from dynops.core.operator import Operator
+from dynops.core.prototype import Call
+from dynops.kit.calls import Arrays
+from dynops.lang.tiles.functions import convert_array
+
+BASELINE_FACTOR, FLOOR_ULPS = 2, 4
+# One wrong element hardly moves a mean. It fails if it is far off the baseline's worst, and has
+# lost half its digits.
+OUTLIER_FACTOR = 16
+
+
+class Outcome(NamedTuple):
+    """Three versions of one output."""
+
+    result: Array
+    exact: Array
+    baseline: Array
+
+
+finfo: Any = ml_dtypes.finfo  # NumPy's does not know bfloat16
+
+
+def epsilon(dtype: DType) -> float:
+    return 0 if dtype.kind in "biu" else float(finfo(dtype).eps)
+
+
+def exact_results(operator: Operator, call: Call, inputs: Arrays) -> tuple[Array, ...]:
+    wide = {
+        name: x if x.dtype.kind in "biu" else x.astype(complex if x.dtype.kind == "c" else float)
+        for name, x in inputs.items()
+    }
+    with np.errstate(all="ignore"):
+        return operator.reference(call, wide)
+
+
+def baseline_inputs(inputs: Arrays) -> Arrays:
+    """Halves are computed in float32, as PyTorch does."""
+    return {n: x.astype(np.float32) if name_of(x.dtype) in HALVES else x for n, x in inputs.items()}
+
+
+def outcomes(
+    operator: Operator, call: Call, inputs: Arrays, results: Sequence[Array]
+) -> list[Outcome]:
+    exacts, found = exact_results(operator, call, inputs), list[Outcome]()
+    with np.errstate(all="ignore"):
+        baselines = operator.reference(call, baseline_inputs(inputs))
+        for index, (result, exact) in enumerate(zip(results, exacts, strict=True)):
+            if exact.shape != result.shape:
+                raise KernelError(
+                    f"{operator.name}: infer gives {operator.prototype.outputs[index].name} the "
+                    f"shape {result.shape}, but the reference gives {exact.shape}."
+                )
+            rounded, baseline = (convert_array(x, result.dtype) for x in (exact, baselines[index]))
+            # Beyond the dtype's range, the right result is infinite.
+            exact = (
+                rounded
+                if result.dtype.kind in "biu"
+                else np.where(np.isinf(rounded), rounded, exact)
+            )
+            found.append(Outcome(result, exact, np.where(np.isfinite(baseline), baseline, exact)))
+    return found
+
+
+def scaled_errors(result: Array, exact: Array) -> Array:
+    """Relative to each exact value, or to their RMS where cancellation has made it smaller."""
+    error, size = differences(result, exact)
+    return np.asarray(error / np.maximum(size, np.sqrt((size**2).mean()) or 1))
+
+
+def complaint(operator: Operator, name: str, outcome: Outcome) -> str:
+    """Empty if the result is accurate enough."""
+    result, exact, baseline = outcome
+    if not result.size:
+        return ""
+    eps, errors = epsilon(result.dtype), scaled_errors(result, exact)
+    error, expected = operator.measure(result, exact), operator.measure(baseline, exact)
+    allowed = max(BASELINE_FACTOR * expected, FLOOR_ULPS * eps)
+    worst = np.unravel_index(errors.argmax(), errors.shape)
+    index = ", ".join(map(str, worst))
+    element = f"{name}[{index}] is {result[worst]!s}, but should be {exact[worst]!s}."
+    if error > allowed:
+        return (
+            f"{name} has a relative error of {error:.2e}. At most {allowed:.2e} is allowed; the "
+            f"reference in this precision has {expected:.2e}.\nThe worst: {element}"
+        )
+    if errors[worst] > max(OUTLIER_FACTOR * scaled_errors(baseline, exact).max(), eps**0.5):
+        return f"{name} is right on average, but {element}"
+    return ""

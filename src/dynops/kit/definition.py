@@ -1,0 +1,174 @@
+"""An author's plain functions, called with the arguments that they name and checked on return."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dynops.core.dtypes import Array
+from dynops.core.errors import InvalidTypeError, InvalidValueError, KernelError
+from dynops.core.operator import Cost
+from dynops.core.prototype import Call, Prototype
+from dynops.core.spec import Spec, may_overlap_itself
+from dynops.kit.declarations import Tiling
+from dynops.kit.devices import Profile
+from dynops.lang.tiles.arguments import plain_data
+from dynops.lang.tiles.kernel import TileKernel
+from dynops.lang.tiles.places import describe, located, raising_place
+from dynops.runtime.tuned import digest_of
+
+REFUSALS = (ValueError, TypeError, AssertionError)  # what `infer` raises on purpose
+
+
+class Definition:
+    def __init__(
+        self,
+        prototype: Prototype,
+        kernel: TileKernel,
+        functions: Mapping[str, Callable[..., Any] | None],
+        choices: Mapping[str, Sequence[Any]],
+        ranges: Mapping[str, tuple[float, float]],
+    ) -> None:
+        self.prototype, self.name, self.kernel, self.ranges = (
+            prototype,
+            prototype.name,
+            kernel,
+            ranges,
+        )
+        self._inputs, self._outputs, attributes = (
+            [item.name for item in part]
+            for part in (prototype.inputs, prototype.outputs, prototype.attributes)
+        )
+        known = [*self._inputs, *attributes]
+        self.choices = self._checked_choices(choices, [*known, *self._outputs, "device"])
+        offered = {
+            "infer": known,
+            "reference": known,
+            "flops": [*known, *self._outputs],
+            "tiling": [*known, *self._outputs, "device", *choices],
+        }
+        self._functions: dict[str, tuple[Any, list[str]]] = {
+            role: (function, self._wanted(role, function, offered[role]))
+            for role, function in functions.items()
+            if function is not None or role != "flops"
+        }
+        self._check_kernel()
+        for name in ranges.keys() - self._inputs:
+            raise InvalidValueError(f"{self.name}: ranges names {name!r}, which is not an input.")
+        codes = [getattr(f, "__code__", None) for f in (kernel.function, functions["tiling"])]
+        self.digest = digest_of([Path(code.co_filename) for code in codes if code])
+
+    def _checked_choices(
+        self, choices: Mapping[str, Sequence[Any]], taken: list[str]
+    ) -> dict[str, tuple[Any, ...]]:
+        for name, values in choices.items():
+            is_list = isinstance(values, tuple | list | range) and len(values) > 0
+            if not (is_list and all(type(v) in (bool, int, float, str) for v in values)):
+                raise InvalidTypeError(
+                    f"{self.name}: choices[{name!r}] must be a list of numbers or strings."
+                )
+            if name in taken:
+                raise InvalidValueError(f"{self.name}: the choice {name!r} has an argument's name.")
+        return {name: tuple(dict.fromkeys(values)) for name, values in choices.items()}
+
+    def _wanted(self, role: str, function: Any, offered: list[str]) -> list[str]:
+        if not callable(function):
+            raise InvalidTypeError(f"{self.name}: {role}={function!r} must be a function.")
+        parameters = inspect.signature(function).parameters.values()
+        for p in parameters:
+            is_needed = p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+            if is_needed and (p.name not in offered or p.kind is p.POSITIONAL_ONLY):
+                raise InvalidValueError(
+                    f"{self.name}: {role} asks for {p.name!r}, but it can be given only these, "
+                    f"by name: {', '.join(offered)}."
+                )
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        return offered if takes_all else [p.name for p in parameters if p.name in offered]
+
+    def _check_kernel(self) -> None:
+        names = ["tile", "t", *self._inputs, *self._outputs, "local"]
+        try:
+            inspect.signature(self.kernel.function).bind(*names)
+        except TypeError:
+            raise InvalidTypeError(
+                f"{self.name}: the kernel {self.kernel.function.__name__} must take "
+                f"({', '.join(names)})."
+            ) from None
+
+    def _run(self, role: str, inputs: Mapping[str, Any], call: Call, **more: Any) -> Any:
+        function, wanted = self._functions[role]
+        offered = {**inputs, **call.attributes, **more}
+        try:
+            return function(**{name: offered.get(name) for name in wanted})
+        except Exception as error:
+            if role == "infer" and isinstance(error, REFUSALS):
+                kind = InvalidTypeError if isinstance(error, TypeError) else InvalidValueError
+                reason = str(error) or located("infer refuses the call.", raising_place(error))
+                raise kind(f"{self.name}: {reason}") from error
+            message = f"{self.name}: {role} failed: {describe(error)}"
+            raise KernelError(located(message, raising_place(error))) from error
+
+    def _one_each(self, role: str, result: Any) -> tuple[Any, ...]:
+        results = tuple(result) if isinstance(result, tuple | list) else (result,)
+        if len(results) != len(self._outputs) or any(item is None for item in results):
+            raise KernelError(f"{self.name}: {role} must return {', '.join(self._outputs)}.")
+        return results
+
+    def named(self, outputs: Iterable[Spec]) -> dict[str, Spec]:
+        return dict(zip(self._outputs, outputs, strict=True))
+
+    def infer(self, call: Call) -> tuple[Spec, ...]:
+        for name, value in call.attributes.items():
+            try:
+                plain_data(name, value)
+            except TypeError as error:
+                raise InvalidValueError(f"{self.name}: {error}.") from None
+        # Byte order and strides are our business: `return x` then gives a plain result.
+        specs = self._one_each("infer", self._run("infer", _plain(call.inputs), call))
+        if not all(isinstance(spec, Spec) and not may_overlap_itself(spec) for spec in specs):
+            raise KernelError(f"{self.name}: infer must return a dynops.Spec for each output.")
+        self.prototype.check_results(specs)
+        return specs
+
+    def tiling(
+        self, call: Call, outputs: Sequence[Spec], device: Profile, **choices: Any
+    ) -> Tiling:
+        specs = _plain({**call.inputs, **self.named(outputs)})
+        defaults = {name: values[0] for name, values in self.choices.items()}
+        tiling = self._run("tiling", specs, call, device=device, **defaults | choices)
+        if not isinstance(tiling, Tiling):
+            raise KernelError(f"{self.name}: tiling must return a tl.Tiling, not {tiling!r}.")
+        for name, shape in tiling.shapes.items():
+            if name not in (*self._inputs, *self._outputs):
+                raise KernelError(
+                    f"{self.name}: the tiling reshapes {name!r}, which is no operand."
+                )
+            if name in specs and math.prod(shape) != specs[name].size:
+                raise KernelError(
+                    f"{self.name}: the tiling gives {name} the shape {shape}, but it has "
+                    f"{specs[name].size} elements."
+                )
+        return tiling
+
+    def reference(self, call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
+        results = self._one_each("reference", self._run("reference", inputs, call))
+        return tuple(map(np.asarray, results))
+
+    def cost(self, call: Call) -> Cost:
+        specs = {**call.inputs, **self.named(self.infer(call))}
+        flops = max(spec.size for spec in specs.values())
+        if "flops" in self._functions:
+            flops = self._run("flops", _plain(specs), call)
+        if not isinstance(flops, int | float | np.number):
+            raise KernelError(f"{self.name}: flops must return a number, not {flops!r}.")
+        return Cost(int(flops), sum(spec.nbytes for spec in specs.values()))
+
+
+def _plain(specs: Mapping[str, Spec]) -> dict[str, Spec]:
+    return {
+        name: Spec(spec.shape, spec.dtype if spec.dtype.isnative else spec.dtype.newbyteorder())
+        for name, spec in specs.items()
+    }

@@ -1,0 +1,95 @@
+"""Python's own operators and functions, extended to numbers that are known only at run time."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from dynops.lang.tiles import arithmetic
+from dynops.lang.tiles.flow import branch
+from dynops.lang.tiles.joins import Arrival, join
+from dynops.lang.tiles.machine import machine
+from dynops.lang.tiles.operands import Number, Tile, greater, lesser
+from dynops.lang.tiles.places import Misuse
+from dynops.lang.tiles.spans import Steps
+from dynops.lang.tiles.views import integer
+from dynops.lang.values import emit
+
+Later = Callable[[], Any]
+
+
+def choose(condition: Any, if_true: Later, if_false: Later) -> Any:
+    """Only the chosen side runs: the other might be out of bounds."""
+    if not isinstance(condition, Number):
+        return if_true() if condition else if_false()
+    arrivals = []
+    for block, side in zip(branch(condition), (if_true, if_false), strict=True):
+        emit().position_at_end(block)
+        result = side()
+        arrivals.append(Arrival(emit().block, {"result": result}))
+    joined = join(arrivals)
+    if not joined:
+        raise Misuse("the two sides of a run-time choice must be the same kind of thing.")
+    return joined["result"]
+
+
+def all_of(first: Later, *rest: Later) -> Any:
+    result = first()
+    return choose(result, lambda: all_of(*rest), lambda: result) if rest else result
+
+
+def any_of(first: Later, *rest: Later) -> Any:
+    result = first()
+    return choose(result, lambda: result, lambda: any_of(*rest)) if rest else result
+
+
+def negate(condition: Any) -> Any:
+    return condition == 0 if isinstance(condition, Number) else not condition
+
+
+def _range(*bounds: Any) -> Steps:
+    bounds = tuple(integer(bound, "range") for bound in bounds)
+    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    machine().require(step != 0, "range: the step must not be zero.")
+    return Steps(start, stop, step)
+
+
+def _among(pick: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda *items: functools.reduce(pick, items if len(items) > 1 else items[0])
+
+
+def _floor(x: Any) -> Any:
+    return arithmetic.cast(arithmetic.floor(x), "int64")
+
+
+_FOR_RUN_TIME: dict[Any, Callable[..., Any]] = {
+    range: _range,
+    enumerate: lambda steps, start=0: steps.enumerated(start),
+    min: _among(lesser),
+    max: _among(greater),
+    bool: lambda x: x != 0,
+    int: lambda x: arithmetic.cast(x, "int64"),
+    float: lambda x: arithmetic.cast(x, "float64"),
+    math.floor: _floor,
+    math.ceil: lambda x: -_floor(-x),
+    math.isnan: lambda x: x != x,
+    math.isinf: lambda x: abs(x) == math.inf,
+    math.isfinite: lambda x: abs(x) < math.inf,
+    **{
+        getattr(math, name): getattr(arithmetic, name)
+        for name in ("sqrt", "exp", "log", "tanh", "erf", "sin", "cos")
+    },
+}
+
+
+def stand_in(function: Any, arguments: tuple[Any, ...]) -> Any:
+    """What to call in place of one of Python's functions, given these arguments."""
+    if function is print or function is breakpoint:  # they are for the simulator
+        return lambda *_, **__: None
+    if (function is min or function is max) and isinstance(arguments[0], tuple | list):
+        arguments = tuple(arguments[0])
+    if function is len and isinstance(arguments[0], Tile):
+        raise Misuse("a tile has no len. Use its shape.")
+    if any(isinstance(argument, Number | Steps) for argument in arguments):
+        return next((ours for own, ours in _FOR_RUN_TIME.items() if own is function), function)
+    return function

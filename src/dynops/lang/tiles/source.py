@@ -1,0 +1,71 @@
+"""An author's function as a syntax tree, with hooks for what Python cannot overload."""
+
+import ast
+import functools
+import linecache
+from types import CodeType
+from typing import Any
+
+from dynops.lang.tiles.places import Misuse
+
+HOOKS = "<tracer>"  # no name that an author could use
+
+
+def _hook(name: str, *arguments: ast.expr, keywords: Any = ()) -> ast.expr:
+    method = ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load())
+    return ast.Call(method, [*arguments], [*keywords])
+
+
+def _later(node: ast.expr) -> ast.expr:
+    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
+
+
+class _AddHooks(ast.NodeTransformer):
+    def visit(self, node: ast.AST) -> Any:
+        self.generic_visit(node)
+        return ast.copy_location(self._rewrite(node), node)
+
+    def _rewrite(self, node: ast.AST) -> ast.AST:
+        match node:
+            case ast.Call():
+                return _hook("call", node.func, *node.args, keywords=node.keywords)
+            case ast.IfExp():
+                return _hook("choose", node.test, _later(node.body), _later(node.orelse))
+            case ast.BoolOp():
+                name = "all_of" if isinstance(node.op, ast.And) else "any_of"
+                return _hook(name, *map(_later, node.values))
+            case ast.UnaryOp(op=ast.Not()):
+                return _hook("negate", node.operand)
+            case ast.Compare(ops=[_, _, *_]):
+                links = zip(
+                    [node.left, *node.comparators], node.ops, node.comparators, strict=False
+                )
+                return _hook("all_of", *(_later(ast.Compare(a, [op], [b])) for a, op, b in links))
+            case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
+                node.value = _hook("changing", node.value)
+        return node
+
+
+@functools.cache
+def definition(code: CodeType, file: str) -> ast.FunctionDef:
+    """Code objects from different files can be equal, so the file is part of the key."""
+    linecache.checkcache(file)
+    for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
+        if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
+            first_line = min([node.lineno, *(part.lineno for part in node.decorator_list)])
+            if first_line == code.co_firstlineno:
+                node.body = [_AddHooks().visit(statement) for statement in node.body]
+                return ast.fix_missing_locations(node)
+    raise Misuse(
+        f"the source of {code.co_name} cannot be found in {file}. A kernel is compiled from its "
+        "source, so define it with def, in a file or a notebook."
+    )
+
+
+def assigned_in(node: ast.AST) -> set[str]:
+    names = {part.name for part in ast.walk(node) if isinstance(part, ast.FunctionDef)}
+    return names | {
+        part.id
+        for part in ast.walk(node)
+        if isinstance(part, ast.Name) and not isinstance(part.ctx, ast.Load)
+    }

@@ -1,0 +1,115 @@
+"""Tiling choices that `dynops tune` has stored, as plans look them up. No plan ever searches."""
+
+import functools
+import hashlib
+import inspect
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dynops.core.device import Device
+from dynops.core.errors import Error
+from dynops.core.forking import import_whole
+from dynops.core.operator import Operator
+from dynops.core.prototype import Call
+from dynops.core.spec import STRIDED, Spec, c_strides
+from dynops.lang import cache
+
+Choices = Mapping[str, Any]
+
+
+class Key(NamedTuple):
+    cpu: str
+    kernel: str  # a digest of the operator's source
+    threads: int
+    bucket: str
+
+
+def file_for(operator: str) -> Path:
+    return _file_in(cache.root(), operator)
+
+
+@functools.lru_cache(256)
+def _file_in(root: Path, operator: str) -> Path:
+    return root / "tuning" / f"{operator}.json"
+
+
+def default_choices(operator: Operator) -> Choices:
+    return {name: values[0] for name, values in operator.choices.items()}
+
+
+def show_choices(choices: Choices) -> str:
+    return " ".join(f"{name}={value!r}" for name, value in choices.items())
+
+
+def bucket_top(length: int) -> int:
+    """The next power of two. Lengths that share it share a bucket."""
+    return length if length < 2 else 1 << (length - 1).bit_length()
+
+
+def _bucket(call: Call, outputs: Sequence[Spec]) -> str:
+    def layout(spec: Spec) -> str:
+        is_dense = spec.strides == c_strides(spec.shape, spec.dtype.itemsize)
+        return f":{spec.format}" if spec.format != STRIDED else "" if is_dense else ":strided"
+
+    arrays = [
+        f"{name}={spec.dtype}[{','.join(str(bucket_top(n)) for n in spec.shape)}]{layout(spec)}"
+        for name, spec in call.inputs.items()
+    ]
+    attributes = {
+        name: bucket_top(value) if type(value) is int else value
+        for name, value in call.attributes.items()
+        if not isinstance(value, float | None)
+    }
+    outs = [f"out{layout(spec)}" for spec in outputs if layout(spec)]
+    return " ".join([*arrays, show_choices(attributes), *outs]).strip()
+
+
+@functools.lru_cache(256)
+def _kernel_digest(operator: Operator) -> str:
+    if operator.definition:
+        return str(operator.definition.digest)
+    sources = sorted(Path(inspect.getfile(operator.tiling)).parent.glob("*.py"))
+    return digest_of(sources)
+
+
+def digest_of(sources: Sequence[Path]) -> str:
+    contents = [source.read_bytes() if source.is_file() else b"" for source in sources]
+    return hashlib.sha256(b"\0".join(contents)).hexdigest()[:16]
+
+
+def key_for(operator: Operator, call: Call, outputs: Sequence[Spec], device: Device) -> Key:
+    cpu = f"{device.name}, {device.vector_bits} bits, {device.l2_bytes >> 10} KiB of L2"
+    return Key(cpu, _kernel_digest(operator), device.cores, _bucket(call, outputs))
+
+
+@functools.lru_cache(64)
+def _entries(path: Path, _version: tuple[int, ...]) -> Mapping[Key, Choices]:
+    try:
+        entries = import_whole("dynops.runtime.tuning_file").read(path)
+    except Error as error:
+        warnings.warn(f"dynops ignores a tuning file: {error}", RuntimeWarning, stacklevel=1)
+        return {}
+    return {entry.key: entry.choices for entry in entries}
+
+
+def tuned_choices(
+    operator: Operator, call: Call, outputs: Sequence[Spec], device: Device
+) -> Choices | None:
+    if not operator.choices:
+        return None
+    path = file_for(operator.name)
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    entries = _entries(path, (status.st_ino, status.st_mtime_ns, status.st_size))
+    stored = entries.get(key_for(operator, call, outputs, device), {})
+    declared = {
+        name: values[values.index(stored[name])]
+        for name, values in operator.choices.items()
+        if name in stored and stored[name] in values
+    }
+    return declared if len(declared) == len(operator.choices) else None

@@ -1,0 +1,51 @@
+"""The tuning file of one operator: JSON, with an entry for each CPU, kernel and shape bucket."""
+
+import json
+from pathlib import Path
+
+from dynops.core.documents import VERSION_KEY, Document, Model
+from dynops.core.errors import FileError
+from dynops.core.files import replacing
+from dynops.runtime.tuned import Key
+
+FORMAT_VERSION = 1
+
+
+class Entry(Model):
+    cpu: str
+    kernel: str
+    threads: int
+    bucket: str
+    choices: dict[str, bool | int | float | str]
+    speedup: float  # over the default choices, when it was measured
+
+    @property
+    def key(self) -> Key:
+        return Key(self.cpu, self.kernel, self.threads, self.bucket)
+
+
+class _File(Model):
+    entries: list[Entry]
+
+
+def read(path: Path) -> list[Entry]:
+    return Document.read(path).parse(_File, FORMAT_VERSION).entries if path.exists() else []
+
+
+def update(path: Path, key: Key, entry: Entry | None) -> None:
+    """Replace or remove one entry. All others stay, also those that another process just added."""
+    from filelock import FileLock
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            old = read(path)
+            entries = [each for each in old if each.key != key] + ([entry] if entry else [])
+            if entries != old:
+                content = {VERSION_KEY: FORMAT_VERSION, **_File(entries=entries).model_dump()}
+                with replacing(path) as file:
+                    file.write(json.dumps(content, indent=2).encode() + b"\n")
+    except FileError:
+        raise
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror}.") from None

@@ -1,0 +1,56 @@
+"""The tile language: what an operator's tiling declares, and what its kernel is written in."""
+
+from dynops.kit.declarations import Buffer, Tiling
+from dynops.lang.tiles.arithmetic import (
+    accumulate,
+    cast,
+    cos,
+    erf,
+    exp,
+    floor,
+    fma,
+    gemm,
+    log,
+    max,
+    maximum,
+    min,
+    minimum,
+    sigmoid,
+    sin,
+    sqrt,
+    sum,
+    tanh,
+)
+from dynops.lang.tiles.moves import copy_in, copy_out, fill
+from dynops.lang.tiles.operands import where
+from dynops.lang.tiles.spans import block, count, spans
+
+__all__ = [
+    "Buffer",
+    "Tiling",
+    "accumulate",
+    "block",
+    "cast",
+    "copy_in",
+    "copy_out",
+    "cos",
+    "count",
+    "erf",
+    "exp",
+    "fill",
+    "floor",
+    "fma",
+    "gemm",
+    "log",
+    "max",
+    "maximum",
+    "min",
+    "minimum",
+    "sigmoid",
+    "sin",
+    "spans",
+    "sqrt",
+    "sum",
+    "tanh",
+    "where",
+]
