@@ -8,6 +8,7 @@ import dynops
 from dynops import tl
 
 LOWEST = float(np.finfo(np.float32).min)  # unlike -inf, it can be subtracted from -inf
+PLAIN_SUM_LENGTH = 2048  # longer plain sums lose too many digits
 
 
 def infer(x):
@@ -18,25 +19,30 @@ def infer(x):
 
 def tiling(x, device, tile_size):
     rows, length = math.prod(x.shape[:-1]), x.shape[-1]
-    width = device.align(min(length, device.fit(8)))  # half of the buffer, in float32
-    height = max(1, min(tile_size, device.fit(16)) // width)
+    width = device.align(min(length, device.fit(16)))
+    height = max(1, min(tile_size, device.fit(32)) // width)
     return tl.Tiling(
         tl.count((rows,), (height,)),
-        data={"height": height, "width": width, "rows_fit": length <= width},
+        data={
+            "height": height,
+            "width": width,
+            "rows_fit": length <= width,
+            "method": "plain" if length <= PLAIN_SUM_LENGTH else "pairwise",
+        },
         local={
-            "x": tl.Buffer((height, width), "float32"),
+            "x": tl.Buffer((height, width), "float32", double=True),
             "stats": tl.Buffer(device.align(height), "float32"),
         },
         shapes={"x": (rows, length), "y": (rows, length)},
     )
 
 
-def whole_rows(x, y, local):
+def whole_rows(x, y, local, method):
     block = tl.copy_in(local.x, x, pad=None)
     stats = local.stats[: block.shape[0]]
     tl.max(block, axis=1, out=stats)
     block[:] = tl.exp(block - stats[:, None])
-    tl.sum(block, axis=1, out=stats)
+    tl.sum(block, axis=1, out=stats, method=method)
     stats[:] = 1 / stats
     tl.copy_out(y, block * stats[:, None])
 
@@ -47,7 +53,7 @@ def long_row(x, y, buffer):
     for span in tl.spans(x.shape[0], buffer.shape[0]):
         part = tl.copy_in(buffer, x[span], pad=None)
         higher = tl.maximum(top, tl.max(part))
-        total = total * tl.exp(top - higher) + tl.sum(tl.exp(part - higher), method="compensated")
+        total = total * tl.exp(top - higher) + tl.sum(tl.exp(part - higher))
         top = higher
     for span in tl.spans(x.shape[0], buffer.shape[0]):
         part = tl.copy_in(buffer, x[span], pad=None)
@@ -58,9 +64,9 @@ def long_row(x, y, buffer):
 def softmax_tile(tile, t, x, y, local):
     (rows,) = tl.block(tile, x.shape[:1], (t.height,))
     if t.rows_fit:
-        whole_rows(x[rows], y[rows], local)
+        whole_rows(x[rows], y[rows], local, t.method)
     else:
-        long_row(x[tile], y[tile], local.x[0])
+        long_row(x[tile], y[tile], local.x[0, : min(t.width, PLAIN_SUM_LENGTH)])
 
 
 def reference(x):
@@ -75,7 +81,7 @@ softmax = dynops.Operator(
     kernel=softmax_tile,
     reference=reference,
     flops=lambda x: 20 * x.size,
-    choices={"tile_size": (2048, 512, 8192, 32768)},
+    choices={"tile_size": (4096, 1024, 16384, 65536)},
     cases=["x=float32[2,300000]@-30..30"],
     workloads=["x=float32[4096,1024]"],
 )

@@ -7,6 +7,7 @@ import dynops
 from dynops import Spec
 from dynops.api.registry import BUILT_IN, find_operator
 from dynops.core.spec import spec_of
+from dynops.kit.accuracy import exact_results
 from tests.support import assert_same_bits, four_ulp, guarded, inputs_of, spread_out
 
 
@@ -40,7 +41,9 @@ def test_matches_the_reference(operator, case):
     inputs, prototype = inputs_of(case), operator.prototype
     call = prototype.check(prototype.bind(case.inputs, case.attributes))
     names = [operand.name for operand in prototype.inputs]
-    exacts = operator.reference(call, dict(zip(names, inputs, strict=True)))
+    exacts = exact_results(
+        operator, call, {n: x for n, x in zip(names, inputs, strict=False) if n in call.inputs}
+    )
     for result, exact in zip(run(operator, case, inputs), exacts, strict=True):
         assert result.shape == exact.shape
         assert operator.measure(result, exact) <= four_ulp(result.dtype)

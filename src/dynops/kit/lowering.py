@@ -77,7 +77,11 @@ def _place_buffer(name: str, buffer: declarations.Buffer, regions: _Regions) -> 
         padded = (*shape[:-1], odd_lines(shape[-1] * itemsize) // itemsize)
     offset = regions.add(name, Spec(padded, buffer.dtype).nbytes, per_thread=True)
     return Placement(
-        Memory(name, buffer.dtype, "local"), 0, offset, shape, c_strides(padded, itemsize)
+        Memory(name, buffer.dtype, "local", is_double=buffer.double),
+        0,
+        offset,
+        shape,
+        c_strides(padded, itemsize),
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from dynops.core.dtypes import DType
 from dynops.lang.functions import generator
 from dynops.lang.simd import clip, fma, maximum, minimum
-from dynops.lang.values import Value, lift, select
+from dynops.lang.values import TARGET, Value, lift, select
 
 LN2_HIGH = 0.693145751953125  # short, so that its product with an exponent is exact
 LN2_LOW = 1.42860682030941723212e-6
@@ -118,6 +118,8 @@ def exp(x: Value) -> Value:
     layout = layout_of(x.dtype)
     limit = (layout.bias + layout.fraction_bits + 2) * math.log(2)  # 0 or infinity from here
     exponent, q = _reduce_by_ln2(clip(x, -limit, limit))
+    if TARGET.get().has("avx512f"):  # which scales in one instruction, and rounds the same
+        return (q + 1).call("llvm.ldexp", exponent.astype(np.int32))
     half = exponent >> 1  # in two steps, so that results may overflow or be subnormal
     return fma(q, power_of_two(half), power_of_two(half)) * power_of_two(exponent - half)
 

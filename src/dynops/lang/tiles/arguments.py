@@ -38,6 +38,7 @@ class ArrayForm(NamedTuple):
     name: str
     memory: Memory
     rank: int
+    is_double: bool
 
 
 class Signature(NamedTuple):
@@ -74,7 +75,7 @@ def split(arguments: Arguments) -> tuple[Signature, list[int]]:
 
     def array_form(array: Placement) -> ArrayForm:
         words.extend((array.operand, array.offset, *array.shape, *array.strides))
-        return ArrayForm(array.memory.name, array.memory, len(array.shape))
+        return ArrayForm(array.memory.name, array.memory, len(array.shape), array.memory.is_double)
 
     data = tuple((name, _form(value, words)) for name, value in arguments.data.items())
     operands = tuple(array and array_form(array) for array in arguments.operands)
@@ -115,16 +116,13 @@ class Namespace:
     def __init__(self, title: str, members: dict[str, Any]) -> None:
         vars(self).update(members, **{"<title>": title})
 
-    def _members(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "<title>"}
-
     def __repr__(self) -> str:
-        return f"{vars(self)['<title>']}{self._members()}"
+        return f"{vars(self)['<title>']}{members(self)}"
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        declared = ", ".join(self._members()) or "none"
+        declared = ", ".join(members(self)) or "none"
         raise Misuse(f"there is no {vars(self)['<title>']}.{name}. The tiling gives: {declared}.")
 
     def __setattr__(self, name: str, source: Any) -> None:
@@ -133,3 +131,7 @@ class Namespace:
             raise Misuse(f"t.{name} is shared by all tiles, and cannot be changed.")
         if source is not target:  # as it is after `local.x += y`
             target.assign(source)
+
+
+def members(namespace: Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(namespace).items() if name != "<title>"}

@@ -8,19 +8,21 @@ from dynops.lang import simd
 from dynops.lang.tiles.flow import either, loop, nest
 from dynops.lang.tiles.operands import Number, lesser, where
 from dynops.lang.tiles.pieces import Piece, element, is_dense, pieces, views_in
+from dynops.lang.tiles.prefetching import Prefetcher
 from dynops.lang.tiles.views import View
 from dynops.lang.values import Value
 
 
-def assign(pairs: Sequence[tuple[View, Any]], lanes: int) -> None:
+def assign(pairs: Sequence[tuple[View, Any]], lanes: int, ahead: Prefetcher) -> None:
     target, source = pairs[0]
+    ahead.note(target, source)
     is_copy = len(pairs) == 1 and isinstance(source, View) and source.ndim == target.ndim
     if not target.ndim:
         _assign_piece(element(), pairs)
     elif is_copy and target.ndim > 1 and not any(side is None for side in source.sides):
         _copy(target, source, lanes)
     else:
-        _by_rows(pairs, lanes)
+        _by_rows(pairs, lanes, ahead)
 
 
 def _assign_piece(piece: Piece, pairs: Sequence[tuple[View, Any]]) -> None:
@@ -30,11 +32,15 @@ def _assign_piece(piece: Piece, pairs: Sequence[tuple[View, Any]]) -> None:
         piece.store_bits(target, bits)
 
 
-def _by_rows(pairs: Sequence[tuple[View, Any]], lanes: int) -> None:
+def _by_rows(
+    pairs: Sequence[tuple[View, Any]], lanes: int, ahead: Prefetcher | None = None
+) -> None:
     *rows, length = pairs[0][0].shape
     views = views_in(*(item for pair in pairs for item in pair))
     for row in nest(rows):
         for piece in pieces(row, length, views, lanes):
+            if ahead:
+                ahead.keep_pace(*pairs[0], lanes)
             _assign_piece(piece, pairs)
 
 

@@ -15,7 +15,7 @@ from dynops.lang.fingerprint import fingerprint
 from dynops.lang.kernel import Routine, load_routine
 from dynops.lang.pointers import WORD, words
 from dynops.lang.tiles import assigning, multiplying, reducing
-from dynops.lang.tiles.arguments import Signature, rebuild
+from dynops.lang.tiles.arguments import Signature, members, rebuild
 from dynops.lang.tiles.arithmetic import gemm_dtype
 from dynops.lang.tiles.faults import Faults
 from dynops.lang.tiles.flow import Variable, as_number, loop, pointer, value_of
@@ -26,6 +26,7 @@ from dynops.lang.tiles.multiplying import Packing, packing_for
 from dynops.lang.tiles.operands import Number, Tile, Vector, dtype_or_sample
 from dynops.lang.tiles.pieces import element, single_piece, to_bits
 from dynops.lang.tiles.places import Misuse, describe, located
+from dynops.lang.tiles.prefetching import Prefetcher
 from dynops.lang.tiles.tracer import Tracer
 from dynops.lang.tiles.views import Memory, View
 from dynops.lang.values import INT64, TARGET, Value, emit, emitting_to, llvm_type
@@ -56,6 +57,11 @@ class Compiler:
         stream = (_word(self._arguments, index) for index in itertools.count(HEADER_WORDS))
         parameters = rebuild(signature, stream, lambda w: Number(w.value.view("f8")), base)
         self._workspace = _word(self._operands, _word(self._arguments, WORKSPACE_OPERAND))
+        _, *operands, local = parameters
+        self._ahead = Prefetcher(
+            [view for view in operands if view is not None and view.memory.role == "output"],
+            [view for view in members(local).values() if view.memory.is_double],
+        )
         for tile in loop(self._first, self._stop):
             self._tile = tile
             if self._tracer.trace(function, tile, *parameters) is not None:
@@ -81,15 +87,15 @@ class Compiler:
         return as_number(element().evaluate(view)[0])
 
     def assign(self, *pairs: tuple[View, Any]) -> None:
-        assigning.assign(pairs, self.lanes)
+        assigning.assign(pairs, self.lanes, self._ahead)
 
     def reduce(self, how: Reduction, source: Tile | Vector) -> Any:
         if isinstance(source, Vector):
             return reducing.reduce_vector(how, source.value)
-        return reducing.reduce_tile(how, source, self.lanes)
+        return reducing.reduce_tile(how, source, self.lanes, self._ahead)
 
     def reduce_along(self, how: Reduction, source: Tile, axis: int, out: View) -> None:
-        reducing.reduce_along(how, source, axis, out, self.lanes)
+        reducing.reduce_along(how, source, axis, out, self.lanes, self._ahead)
 
     def gemm(self, a: View, b: View, total: View) -> None:
         packing = packing_for(gemm_dtype(a, b, total), self._device)

@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from dynops.lang import maths, simd
-from dynops.lang.tiles import functions as f
 from dynops.lang.tiles.arithmetic import identity
 from dynops.lang.tiles.flow import Variable, as_number, counter, loop, nest
 from dynops.lang.tiles.functions import convert, widened
 from dynops.lang.tiles.machine import Reduction
 from dynops.lang.tiles.operands import Number, Tile
 from dynops.lang.tiles.pieces import Piece, pieces, to_bits, views_in
+from dynops.lang.tiles.prefetching import Prefetcher
 from dynops.lang.tiles.views import View
-from dynops.lang.values import Value, lift, select
+from dynops.lang.values import BOOL, Value, lift, select
 
 REGISTERS = 2  # of partial results, so that one addition need not wait for the last
 LEVELS = 48  # of a pairwise sum: enough for any array
@@ -23,7 +23,7 @@ class Accumulator:
     """The plain sum."""
 
     def __init__(self, how: Reduction, lanes: int) -> None:
-        self.how = how
+        self.how, self.lanes = how, lanes
         self.nothing = lift(identity(how), widened(how.dtype), lanes)
         self.partial = Variable(self.nothing)
 
@@ -39,24 +39,31 @@ class Accumulator:
     def by_lane(self) -> Value:
         return self.partial.get()
 
+    def result(self) -> Value:
+        return simd.fold(self.by_lane(), self.join)
+
 
 class Extreme(Accumulator):
     """NaNs are kept apart, which leaves one instruction in the chain of dependencies."""
 
     def __init__(self, how: Reduction, lanes: int) -> None:
         super().__init__(how, lanes)
-        self.nans = Variable(self.nothing)
-
-    def join(self, a: Value, b: Value) -> Value:
-        return (f.MAXIMUM if self.how.method == "max" else f.MINIMUM).on_values(a, b)
+        self.pick = simd.maximum if how.method == "max" else simd.minimum
+        self.is_nan = Variable(lift(False, BOOL, lanes))
 
     def add(self, value: Value) -> None:
-        pick = simd.maximum if self.how.method == "max" else simd.minimum
-        self.partial.set(pick(value, self.partial.get()))
-        self.nans.set(select(value != value, value, self.nans.get()))
+        self.partial.set(self.pick(value, self.partial.get()))
+        self.is_nan.set(self.is_nan.get() | (value != value))
+
+    def _nan_where(self, condition: Any, value: Value) -> Value:
+        return select(condition, math.nan, value) if value.dtype.kind == "f" else value
 
     def by_lane(self) -> Value:
-        return self.join(self.partial.get(), self.nans.get())
+        return self._nan_where(self.is_nan.get(), self.partial.get())
+
+    def result(self) -> Value:
+        has_nan = simd.lane_bits(self.is_nan.get()) != 0
+        return self._nan_where(has_nan, simd.fold(self.partial.get(), self.pick))
 
 
 class Compensated(Accumulator):
@@ -117,32 +124,36 @@ def _start(how: Reduction, lanes: int) -> Accumulator:
     return ACCUMULATORS[how.method](how, lanes)
 
 
-def _add_row(total: Accumulator, source: Tile, row: tuple[Number, ...], lanes: int) -> None:
+def _add_row(total: Accumulator, source: Tile, row: tuple[Number, ...], ahead: Prefetcher) -> None:
+    lanes = total.lanes
     for piece in pieces(row, source.shape[-1] if source.ndim else 1, views_in(source), lanes):
+        ahead.keep_pace(None, source, lanes)
         value = total.rounded(piece.evaluate(source))
         total.add(value if piece.reach == "whole" else select(piece.mask, value, total.nothing))
 
 
 def reduce_vector(how: Reduction, vector: Value) -> Number:
-    total = _start(how, 1)
-    return as_number(simd.fold(total.rounded(vector), total.join))
+    total = _start(how, vector.lanes or 1)
+    total.add(total.rounded(vector))
+    return as_number(total.result())
 
 
-def reduce_tile(how: Reduction, source: Tile, lanes: int) -> Number:
+def reduce_tile(how: Reduction, source: Tile, lanes: int, ahead: Prefetcher) -> Number:
     total = _start(how, REGISTERS * lanes)
     for row in nest(source.shape[:-1]):
-        _add_row(total, source, row, REGISTERS * lanes)
-    return as_number(simd.fold(total.by_lane(), total.join))
+        _add_row(total, source, row, ahead)
+    return as_number(total.result())
 
 
-def reduce_along(how: Reduction, source: Tile, axis: int, out: View, lanes: int) -> None:
+def reduce_along(
+    how: Reduction, source: Tile, axis: int, out: View, lanes: int, ahead: Prefetcher
+) -> None:
     lanes *= REGISTERS
     if axis == source.ndim - 1:
         for row in nest(out.shape):
             total = _start(how, lanes)
-            _add_row(total, source, row, lanes)
-            result = simd.fold(total.by_lane(), total.join)
-            Piece(row, 1, 1, "whole").store_bits(out, to_bits(result, out.dtype))
+            _add_row(total, source, row, ahead)
+            Piece(row, 1, 1, "whole").store_bits(out, to_bits(total.result(), out.dtype))
         return
     for row in nest(out.shape[:-1]):
         for piece in pieces(row, out.shape[-1], views_in(source, out), lanes):

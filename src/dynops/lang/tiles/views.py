@@ -29,6 +29,7 @@ class Memory:
     name: str = field(compare=False)
     dtype: DType
     role: Literal["input", "output", "local"]
+    is_double: bool = field(default=False, compare=False, kw_only=True)
 
 
 def _in_place(combine: Callable[[Any, Any], Any]) -> Callable[[View, Any], View]:
