@@ -23,7 +23,13 @@ def test_each_vector_width(bits):
 
 
 def test_a_generic_cpu_with_no_fma_or_half_conversion():
-    run_tests("tests/lang/test_simd.py", *ON_EVERY_TARGET, NUMBA_CPU_NAME="generic")
+    run_tests(
+        "tests/lang/test_simd.py", "tests/lang/tiles", *ON_EVERY_TARGET, NUMBA_CPU_NAME="generic"
+    )
+
+
+def test_the_bounds_checked_build():
+    run_tests(*ON_EVERY_TARGET, DYNOPS_CHECK_BOUNDS=1)
 
 
 def test_the_width_follows_the_target():

@@ -31,6 +31,9 @@ class _CompileNotices(logging.Handler):
         typer.echo(f"  {record.getMessage()}", err=True)
 
 
+_NOTICES = _CompileNotices()
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
         typer.echo(f"dynops {dynops.__version__}")
@@ -54,7 +57,7 @@ def _options(
         logging.getLogger("dynops").setLevel(logging.DEBUG)
     else:
         logging.getLogger("dynops.compile").setLevel(logging.INFO)
-        logging.getLogger("dynops.compile").addHandler(_CompileNotices())
+        logging.getLogger("dynops.compile").addHandler(_NOTICES)
 
 
 def main() -> None:

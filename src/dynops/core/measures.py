@@ -7,18 +7,25 @@ from dynops.core.dtypes import Array
 
 def differences(result: Array, exact: Array) -> tuple[Array, Array]:
     """Each element's absolute error, and the size of its exact value if that is finite."""
-    wide: type = np.clongdouble if "c" in (result.dtype.kind, exact.dtype.kind) else np.longdouble
-    result, exact = (np.asarray(array).astype(np.dtype(wide)) for array in (result, exact))
-    with np.errstate(invalid="ignore"):
+    needs_more = any(x.dtype.kind in "iu" and x.itemsize == 8 for x in (result, exact))
+    wide = np.result_type(result, exact, np.longdouble if needs_more else np.float64)
+    result, exact = (np.asarray(array).astype(wide, copy=False) for array in (result, exact))
+    with np.errstate(all="ignore"):
         agree = (result == exact) | (np.isnan(result) & np.isnan(exact))
         error = np.nan_to_num(np.abs(result - exact), nan=np.inf, posinf=np.inf)
     return np.where(agree, 0, error), np.where(np.isfinite(exact), np.abs(exact), 0)
 
 
+def rms(sizes: Array) -> float:
+    """Scaled first, so that no square overflows."""
+    top = sizes.max(initial=0)
+    return float(top * np.sqrt(((sizes / top) ** 2).mean()) if 0 < top < np.inf else top)
+
+
 def rms_error(result: Array, exact: Array) -> float:
     """Relative to the whole: for results whose elements share one scale."""
     error, size = differences(result, exact)
-    return float(np.sqrt((error**2).sum() / ((size**2).sum() or 1)))
+    return rms(error) / (rms(size) or 1)
 
 
 def median_error(result: Array, exact: Array) -> float:

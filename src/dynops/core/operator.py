@@ -47,6 +47,7 @@ class Operator:
     kernels:    compiles what a tiling needs; gives each step's kernel with its constant arguments.
     reference:  plain NumPy, from the call and its input arrays by name. It keeps their precision:
                 float64 gives the exact result, and float32 a baseline for the error.
+    baseline:   stands in for the reference in float32, where that would compute in float64.
     measure:    the relative error of a result, given the reference's.
     choices:    keyword arguments of `tiling` that may be tuned. The first value is the default.
     workloads:  calls of a realistic size, to profile and to tune.
@@ -66,6 +67,7 @@ class Operator:
     choices: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     workloads: tuple[Case, ...] = ()
     reducing: Callable[[int], Case] | None = None
+    baseline: Callable[[Call, Mapping[str, Array]], tuple[Array, ...]] | None = None
     definition: Any = None
 
     @property

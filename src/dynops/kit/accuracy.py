@@ -8,7 +8,7 @@ import numpy as np
 
 from dynops.core.dtypes import HALVES, Array, DType, name_of
 from dynops.core.errors import KernelError
-from dynops.core.measures import differences
+from dynops.core.measures import differences, rms
 from dynops.core.operator import Operator
 from dynops.core.prototype import Call
 from dynops.kit.calls import Arrays
@@ -18,6 +18,9 @@ BASELINE_FACTOR, FLOOR_ULPS = 2, 4
 # One wrong element hardly moves a mean. It fails if it is far off the baseline's worst, and has
 # lost half its digits.
 OUTLIER_FACTOR = 16
+SINGLES = {"float64": "float32", "complex128": "complex64"}
+# 29 more bits; and the reference's own error adds to that of the result that it is compared with.
+DOUBLE_SCALE = 2.0**-29 * 2**0.5
 
 
 class Outcome(NamedTuple):
@@ -49,12 +52,39 @@ def baseline_inputs(inputs: Arrays) -> Arrays:
     return {n: x.astype(np.float32) if name_of(x.dtype) in HALVES else x for n, x in inputs.items()}
 
 
+def _baselines(
+    operator: Operator, call: Call, inputs: Arrays, exacts: Sequence[Array]
+) -> Sequence[Array]:
+    """In float64 the reference is its own baseline, so its error is scaled down from float32's."""
+    compute = operator.baseline or operator.reference
+    single = {
+        n: x.astype(SINGLES[name_of(x.dtype)])
+        for n, x in inputs.items()
+        if name_of(x.dtype) in SINGLES
+    }
+    narrow = {**baseline_inputs(inputs), **single}
+    found = compute(call, narrow)
+    if not single:
+        return found
+    pairs = zip(exacts, found, exact_results(operator, call, narrow), strict=True)
+    return [
+        exact + (rough - right) * DOUBLE_SCALE if exact.dtype.kind in "fc" else exact
+        for exact, rough, right in pairs
+    ]
+
+
 def outcomes(
-    operator: Operator, call: Call, inputs: Arrays, results: Sequence[Array]
+    operator: Operator,
+    call: Call,
+    inputs: Arrays,
+    results: Sequence[Array],
+    *,
+    strictest: bool = False,
 ) -> list[Outcome]:
+    """With `strictest` the baseline is taken to be exact. Most results pass even so."""
     exacts, found = exact_results(operator, call, inputs), list[Outcome]()
     with np.errstate(all="ignore"):
-        baselines = operator.reference(call, baseline_inputs(inputs))
+        baselines = exacts if strictest else _baselines(operator, call, inputs, exacts)
         for index, (result, exact) in enumerate(zip(results, exacts, strict=True)):
             if exact.shape != result.shape:
                 raise KernelError(
@@ -75,7 +105,7 @@ def outcomes(
 def scaled_errors(result: Array, exact: Array) -> Array:
     """Relative to each exact value, or to their RMS where cancellation has made it smaller."""
     error, size = differences(result, exact)
-    return np.asarray(error / np.maximum(size, np.sqrt((size**2).mean()) or 1))
+    return np.asarray(error / np.maximum(size, rms(size) or 1))
 
 
 def complaint(operator: Operator, name: str, outcome: Outcome) -> str:
@@ -84,7 +114,10 @@ def complaint(operator: Operator, name: str, outcome: Outcome) -> str:
     if not result.size:
         return ""
     eps, errors = epsilon(result.dtype), scaled_errors(result, exact)
-    error, expected = operator.measure(result, exact), operator.measure(baseline, exact)
+    error = operator.measure(result, exact)
+    if error <= FLOOR_ULPS * eps and errors.max() <= eps**0.5:
+        return ""
+    expected = operator.measure(baseline, exact)
     allowed = max(BASELINE_FACTOR * expected, FLOOR_ULPS * eps)
     worst = np.unravel_index(errors.argmax(), errors.shape)
     index = ", ".join(map(str, worst))

@@ -15,7 +15,7 @@ from dynops.kit.dimensions import Dimension, dimensions, resized
 from dynops.kit.samples import seeds
 
 VECTOR_EDGES = (16, 64)
-MAX_ELEMENTS, MAX_FLOPS, MAX_LENGTH = 1 << 21, 1 << 31, 1 << 18
+MAX_ELEMENTS, MAX_FLOPS, MAX_LENGTH = 1 << 20, 1 << 31, 1 << 18
 MAX_SIMULATED_ELEMENTS = 1 << 16
 EDGES_BY_DIMENSION = 3
 MIXED_BY_SEED = 4  # cases in which every dimension is at some edge

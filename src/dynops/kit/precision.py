@@ -81,7 +81,7 @@ def growing(operator: Operator, case: Case) -> tuple[str, dict[int, Case]]:
         length: each
         for length, each in series.items()
         if is_accepted(operator, each)
-        and elements(operator, each) <= 2 * MAX_ELEMENTS
+        and elements(operator, each) <= 8 * MAX_ELEMENTS
         and operator.cost(checked(operator, each)[0]).flops <= 2 * MAX_FLOPS
     }
 

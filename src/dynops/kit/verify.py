@@ -108,6 +108,9 @@ class Verifier:
 
     def _check_accuracy(self, case: Case, inputs: Arrays, results: tuple[Array, ...]) -> None:
         operator, call = self.operator, checked(self.operator, case)[0]
+        quick = outcomes(operator, call, inputs, results, strictest=True)
+        if not any(complaint(operator, "", outcome) for outcome in quick):
+            return
         for index, outcome in enumerate(outcomes(operator, call, inputs, results)):
             name = operator.prototype.outputs[index].name
             if (message := complaint(operator, name, outcome)) and self._is_confirmed(

@@ -15,12 +15,13 @@ from dynops.lang.values import INT64, TARGET, emit, lift, llvm_type
 SYMBOL = "dynops_bounds"
 BLOCK = (ctypes.c_int64 * 16)()  # its first word is the routine's address
 WORD_TYPE = llvm_type(INT64)
+PLUMBING = ("bounds", "pointers", "simd", "functions", "numba_types")
 
 
 def _site() -> ir.Value:
     """A C string that names the generator's line at work, or else the kernel's function."""
     frame, name = inspect.currentframe(), emit().function.name
-    while frame and frame.f_globals["__name__"].startswith("dynops.lang"):
+    while frame and frame.f_globals["__name__"].removeprefix("dynops.lang.") in PLUMBING:
         frame = frame.f_back
     if frame and not frame.f_globals["__name__"].startswith("numba"):
         name = f"{frame.f_code.co_name} ({Path(frame.f_code.co_filename).name}:{frame.f_lineno})"

@@ -141,15 +141,20 @@ def tanh(x: Value) -> Value:
 
 
 @functools.cache
-def _interpolant(function: Callable[[float], float], low: float, degree: int) -> list[float]:
+def _fit(function: Callable[[float], float], low: float, degree: int) -> list[float]:
     """On [low, 1], as a polynomial in the variable that runs from -1 to 1 there."""
-    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [low, 1])
-    return [float(term) for term in np.polynomial.chebyshev.cheb2poly(series.coef)]
+    nodes = np.polynomial.chebyshev.chebpts1(16 * degree)  # many, to average out their rounding
+    samples = np.array([function((1 + low + (1 - low) * node) / 2) for node in nodes])
+    series = np.zeros(degree + 1)
+    for _ in range(2):  # the second fit corrects the rounding of the first
+        rest = samples - np.polynomial.chebyshev.chebval(nodes, series)
+        series += np.polynomial.chebyshev.chebfit(nodes, rest, degree)
+    return [float(term) for term in np.polynomial.chebyshev.cheb2poly(series)]
 
 
 def _approximate(function: Callable[[float], float], x: Value, low: float, degree: int) -> Value:
     mapped = fma(x, 2 / (1 - low), -(1 + low) / (1 - low))
-    return polynomial(mapped, _interpolant(function, low, degree))
+    return polynomial(mapped, _fit(function, low, degree))
 
 
 def _erf_excess(square: float) -> float:

@@ -37,7 +37,10 @@ def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
 class Operand:
     """Python's operators, with NumPy's rules for dtypes."""
 
-    __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the work to us
+    __array_priority__ = 1000  # so that a NumPy scalar on the left leaves the work to us
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise Misuse("NumPy cannot compute in a kernel. Use tl.exp, tl.sum and the like.")
 
     __add__, __radd__ = _binary(f.ADD)
     __sub__, __rsub__ = _binary(f.SUBTRACT)

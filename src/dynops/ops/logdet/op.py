@@ -7,7 +7,7 @@ from dynops.core.prototype import Call, Operand, Prototype
 from dynops.core.spec import Spec
 from dynops.ops.logdet import blocked, lanes, resident
 from dynops.ops.logdet.cases import CASES, REFUSALS, WORKLOADS
-from dynops.ops.logdet.reference import reference, signed_reference
+from dynops.ops.logdet.reference import baseline, reference, unsigned
 from dynops.ops.logdet.settings import result_specs
 from dynops.ops.logdet.tiling import LogdetTiling, tile
 from dynops.runtime.pool import Launch
@@ -31,7 +31,7 @@ def _operator(name: str, *outputs: Operand) -> Operator:
         flops = 2 * parts(a.dtype) ** 2 * a.size * a.shape[-1] // 3
         return Cost(flops, sum(spec.nbytes for spec in (a, *infer(call))))
 
-    exact = signed_reference if len(outputs) == 2 else reference
+    exact, textbook = (f if len(outputs) == 2 else unsigned(f) for f in (reference, baseline))
     prototype = Prototype(name, (MATRICES,), outputs)
     return Operator(
         prototype,
@@ -44,6 +44,7 @@ def _operator(name: str, *outputs: Operand) -> Operator:
         REFUSALS,
         median_error,
         workloads=WORKLOADS,
+        baseline=textbook,
     )
 
 

@@ -1,0 +1,82 @@
+"""Small operators for the tests of the tile language and the kit."""
+
+import inspect
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+import dynops
+from dynops import tl
+from dynops.cli.main import app
+from dynops.kit.devices import HOST, find_profile
+from dynops.kit.simulation import simulate
+from dynops.lang.tiles.arithmetic import DTYPES
+from tests.support import ROOT
+
+EXAMPLES = ROOT / "examples"
+on_both_machines = pytest.mark.parametrize("machine", ["compiled", "simulated"])
+
+
+def operands(*names, **more):
+    return [{"name": name, "data_type": [*DTYPES], **more} for name in names]
+
+
+def run(machine, kernel, inputs, outputs, *, tiles=1, device=HOST, **declared):
+    """`outputs` are specs. One result comes back as itself."""
+    names = [*inspect.signature(kernel.function).parameters][2:-1]
+    prototype = {
+        "op_name": "trial",
+        "input_desc": operands(*names[: len(inputs)]),
+        "output_desc": operands(*names[len(inputs) :]),
+    }
+    operator = dynops.Operator(
+        prototype,
+        infer=lambda: outputs,
+        tiling=lambda: tl.Tiling(tiles, **declared),
+        kernel=kernel,
+        reference=lambda: None,
+    )
+    if machine == "compiled":
+        return operator(*inputs)
+    arrays = dict(zip(names, map(np.asarray, inputs), strict=False))
+    call = operator.prototype.check({n: dynops.Spec(x.shape, x.dtype) for n, x in arrays.items()})
+    profile = find_profile(device, operator.prototype)
+    results = simulate(operator.definition, call, arrays, profile).outputs
+    return results[0] if len(results) == 1 else results
+
+
+def blamed_line(error):
+    """The source that a message points at, after checking that its line number is right."""
+    file, number, source = re.search(r'File "(.*)", line (\d+)\n +(.*)', str(error)).groups()
+    with open(file) as lines:
+        assert [*lines][int(number) - 1].strip() == source
+    return source
+
+
+def edited_example(name, folder, *replacements):
+    """A copy with each old text replaced by the new one that follows it."""
+    copy = shutil.copytree(EXAMPLES / name, folder / name, ignore=lambda *_: ["__pycache__"])
+    edit(copy / "op.py", *replacements)
+    return copy
+
+
+def edit(path, *replacements):
+    text = path.read_text()
+    for old, new in zip(replacements[::2], replacements[1::2], strict=True):
+        assert old in text
+        text = text.replace(old, new)
+    path.write_text(text)
+
+
+def command(*arguments):
+    """Run `dynops` in this process. Returns the exit code and all that it printed."""
+    from typer.testing import CliRunner
+
+    done = CliRunner().invoke(app, [*map(str, arguments)])
+    if isinstance(done.exception, dynops.Error):
+        return 1, f"{done.output}error: {done.exception}"
+    if done.exception and not isinstance(done.exception, SystemExit):
+        raise done.exception
+    return done.exit_code, done.output

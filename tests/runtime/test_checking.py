@@ -1,0 +1,44 @@
+"""The bounds-checked build. `tests/lang/test_targets.py` runs the operators in it."""
+
+import pytest
+
+from tests.support import python
+
+SHORTENED = """
+    import dataclasses, numpy as np, dynops
+    from dynops.api.registry import find_operator
+    from dynops.core.operator import variant
+
+    own = find_operator("matmul")
+
+    def tiling(call, outputs, device, **choices):
+        {lie}
+
+    a = np.ones((64, 300), "float32")
+    dynops.set_num_threads(1)
+    try:
+        dynops.plan(variant(own, tiling=tiling), a, a, transpose_b=True).run(a, a)
+    except dynops.Error as error:
+        print(error)
+    print(dynops.matmul(a, a, transpose_b=True)[0, 0])
+"""
+LONGER_INPUTS = """inputs = dict.fromkeys("ab", dynops.Spec((64, 301), "f4", (1200, 4)))
+        return own.tiling(dataclasses.replace(call, inputs=inputs), outputs, device)"""
+SHORTER_REGIONS = """full = own.tiling(call, outputs, device)
+        short = dataclasses.replace(full.regions[-1], nbytes=1024)
+        return dataclasses.replace(full, regions=(*full.regions[:-1], short))"""
+
+
+@pytest.mark.parametrize(
+    ("lie", "words"),
+    [
+        (LONGER_INPUTS, ["reads", "which has 76800"]),
+        (SHORTER_REGIONS, ["writes", "store_sums (register_tile.py:", "'sums'"]),
+    ],
+    ids=["an input", "a region"],
+)
+def test_an_access_beyond_is_reported_and_does_no_harm(lie, words):
+    error, after = python(SHORTENED.format(lie=lie), DYNOPS_CHECK_BOUNDS=1).stdout.splitlines()
+    assert error.startswith("matmul: step 'multiply': out of bounds: ")
+    assert [word for word in words if word not in error] == []
+    assert after == "300.0"
