@@ -45,7 +45,7 @@ def measure(verifier: Verifier, case: Case) -> list[Errors]:
     for operand, (result, exact, baseline) in zip(
         operator.prototype.outputs, versions, strict=True
     ):
-        if result.size:
+        if np.isfinite(exact).any():  # else there is no error to speak of
             (error, size), unit = differences(result, exact), epsilon(result.dtype) or 1
             worst = np.unravel_index(error.argmax(), error.shape)
             found.append(

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from dynops.core.device import host_device
 from dynops.core.errors import Error
@@ -89,10 +90,17 @@ def tune(
     standard: Contender = ready_to_run(default, *gate.trials[0])
     speedups: list[tuple[Choices, float]] = [(defaults, 1)]
 
+    barred: set[tuple[str, Any]] = set()  # values that got a candidate rejected
+
     def upcoming() -> Choices | None:
         seen = [choices for choices, _ in speedups]
         for start, _ in sorted(speedups, key=lambda pair: -pair[1]):
-            near = [{**start, n: v} for n, values in operator.choices.items() for v in values]
+            near = [
+                {**start, n: v}
+                for n, values in operator.choices.items()
+                for v in values
+                if (n, v) not in barred
+            ]
             for choices in [c for c in stored if c.keys() == defaults.keys()] + near:
                 if choices not in seen:
                     return choices
@@ -102,6 +110,8 @@ def tune(
         candidate, speedup = _with_choices(operator, choices), -math.inf
         if objection := gate.objection(candidate):
             result.rejected.append((choices, objection))
+            sound = {item for each, found in speedups if found > 0 for item in each.items()}
+            barred |= choices.items() - sound
         else:
             contender = ready_to_run(candidate, *gate.trials[0])
             speedup = median_ratio(*take_turns([standard, contender], SEARCH_ROUNDS))
