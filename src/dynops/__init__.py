@@ -26,14 +26,18 @@ if TYPE_CHECKING:
     from dynops.core.tables import set_table_budget as set_table_budget
     from dynops.lang.tiles.kernel import kernel as kernel
     from dynops.runtime.plan import Plan as Plan
+    from dynops.runtime.streams import Event as Event
+    from dynops.runtime.streams import Stream as Stream
     from dynops.runtime.threads import get_num_threads as get_num_threads
     from dynops.runtime.threads import set_num_threads as set_num_threads
 else:
     _HOMES = {
         "Error": "core.errors",
+        "Event": "runtime.streams",
         "Operator": "api.operator",
         "Plan": "runtime.plan",
         "Spec": "core.spec",
+        "Stream": "runtime.streams",
         "convert_layout": "api.convert_layout",
         "get_num_threads": "runtime.threads",
         "kernel": "lang.tiles.kernel",

@@ -81,7 +81,7 @@ def test_phase_one_enforces_it(x, attributes, status, words):
     ("changes", "words"),
     [
         ({"infer": lambda z: z}, "infer asks for 'z'.*x, bias, scale, shifts"),
-        ({"infer": lambda x: x.shape}, "infer must return y"),
+        ({"infer": lambda x: x.shape}, "infer must return a dynops.Spec for y"),
         ({"infer": lambda x: x}, "y has dtype float16"),
         ({"tiling": lambda: 1}, "must return a tl.Tiling"),
         (
@@ -90,6 +90,7 @@ def test_phase_one_enforces_it(x, attributes, status, words):
         ),
         ({"tiling": lambda: tl.Tiling(1, shapes={"x": 3})}, "but it has 2 elements"),
         ({"kernel": dynops.kernel(lambda tile: None)}, r"must take \(tile, t, x, bias, y, local\)"),
+        ({"kernel": dynops.kernel(lambda tile, t, bias, x, y, local: None)}, "must take"),
         ({"kernel": affine_tile.function}, "needs @dynops.kernel"),
         ({"choices": {"size": ()}}, "must be a list"),
         ({"cases": ["x=3"]}, "x must be a dtype and a shape"),

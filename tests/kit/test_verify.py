@@ -119,3 +119,64 @@ def test_a_printed_case_reads_back(shape, value, low):
     prototype = find_operator("stft").prototype
     case = Case((Spec(shape, np.float16), "hann"), {"setting": value}, {"x": (low, 1e9)})
     assert parse_case(prototype, show_case(prototype, case)) == case
+
+
+def verified(tmp_path, formula, reference, *, x="float32", y="float32", more="", seed=0):
+    (tmp_path / "op.py").write_text(f"""
+import numpy as np, dynops
+from dynops import tl
+
+@dynops.kernel
+def kernel(tile, t, x, w, y, local):
+    for i in range(y.shape[0]):
+        y[i] = {formula}
+
+def infer(x, w):
+    assert x.shape == w.shape, "lengths differ"
+    return dynops.Spec(x.shape, "{y}")
+
+def vector(name, dtype):
+    return dict(name=name, data_type=dtype, dim_range=[[1, 65536]])
+
+operator = dynops.Operator(
+    dict(op_name="op", input_desc=[vector("x", "{x}"), vector("w", "float32, float16")],
+         output_desc=[vector("y", "{y}")], attr_desc=[dict(name="k", data_type="float", value=2)]),
+    infer=infer, tiling=lambda: tl.Tiling(1), kernel=kernel,
+    reference=lambda x, w, k: {reference}, {more}
+)""")
+    return command("verify", tmp_path, "--seed", seed)
+
+
+@pytest.mark.parametrize(
+    ("formula", "reference", "words"),
+    [
+        ("x[i] * 2", "x * k", "k=2.25"),
+        ("tl.cast(x[i], w.dtype)", "x", "w=float16"),
+        ("tl.log(tl.cast(tl.exp(x[i]), 'float32') + 1)", "np.logaddexp(x, 0)", "@-100..100"),
+        ("tl.log(-1.0)", "x * np.nan", "nothing but NaN"),
+    ],
+    ids=["an attribute ignored", "mixed dtypes", "overflow", "nothing to compare"],
+)
+def test_what_the_defaults_alone_would_not_show(tmp_path, formula, reference, words):
+    code, printed = verified(tmp_path, formula, reference)
+    assert code == 1
+    assert words in printed
+
+
+def test_an_integer_may_round_the_other_way_only_at_a_boundary(tmp_path):
+    product = "round(tl.cast(x[i] * tl.cast(1000 / 3, 'float32'), 'float32'))"
+    for name, formula, expected in [("near", product, 0), ("wrong", f"{product} + (i == 999)", 1)]:
+        (tmp_path / name).mkdir()
+        assert verified(tmp_path / name, formula, "np.rint(x / 0.003)", y="int32")[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("ranges", "words"),
+    [
+        ("{}", "give the operator ranges="),
+        ("{'x': (1, 0)}", "is not a range"),
+        ("{'x': lambda w: (0, w.size - 1)}", "passed"),
+    ],
+)
+def test_a_gather_needs_ranges_that_follow_the_shape(tmp_path, ranges, words):
+    assert words in verified(tmp_path, "w[x[i]]", "w[x]", x="int32", more=f"ranges={ranges}")[1]

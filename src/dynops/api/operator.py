@@ -32,7 +32,8 @@ class Operator(record.Operator):
         cases: More calls to verify, such as "x=float32[3,70] axis=1".
         refusals: Calls that must be refused.
         workloads: Calls of a realistic size, to profile and to tune.
-        ranges: For an input, the least and the greatest of its random test data.
+        ranges: For an input, the least and the greatest of its random test data; or a function
+            that gives them, from the same arguments as `infer`.
     """
 
     def __init__(
@@ -49,7 +50,8 @@ class Operator(record.Operator):
         cases: Sequence[str] = (),
         refusals: Sequence[str] = (),
         workloads: Sequence[str] = (),
-        ranges: Mapping[str, tuple[float, float]] | None = None,
+        ranges: Mapping[str, tuple[float, float] | Callable[..., tuple[float, float]]]
+        | None = None,
     ) -> None:
         if not isinstance(kernel, TileKernel):
             raise InvalidTypeError(f"Operator: kernel={kernel!r} needs @dynops.kernel above it.")

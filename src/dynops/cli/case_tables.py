@@ -76,7 +76,7 @@ def _records(text: str) -> Iterator[tuple[int, list[str]]]:
             cells[-1].append(piece)
             depth = max(depth, 0) + _depth(piece)
         if any(map(str.strip, pieces)) and not pieces[0].lstrip().startswith("#"):
-            yield reader.line_num, [separator.join(cell).strip() for cell in cells]
+            yield reader.line_num, [",".join(cell).strip() for cell in cells]
 
 
 def _rows(text: str) -> Iterator[tuple[int, dict[str, str]]]:
@@ -86,11 +86,7 @@ def _rows(text: str) -> Iterator[tuple[int, dict[str, str]]]:
         titles = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
         if SHAPES in titles:
             header, has_begun = titles, True
-        elif (
-            not has_begun
-            and sum(map(bool, cells)) == 1
-            and not re.search(r"\(\s*\(", "".join(cells))
-        ):
+        elif not has_begun and not re.search(r"\(\s*[(,]|,\s*\)", ",".join(cells)):
             continue  # a title
         elif header:
             if any(cells[len(header) :]):

@@ -8,13 +8,14 @@ from typing import Annotated, Any
 import typer
 
 import dynops
-from dynops.cli import bench, cache, info, logdet, matmul, new, profile, stft, tune, verify
+from dynops.cli import bench, cache, cc, info, logdet, matmul, new, profile, stft, tune, verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (stft.stft, logdet.logdet, matmul.matmul):
     app.command(rich_help_panel="Operators")(command)
 for tool in (new.new, verify.verify, profile.profile, tune.tune, bench.bench):
     app.command(rich_help_panel="The operator kit")(tool)
+app.command(context_settings=cc.PASS_THROUGH)(cc.cc)
 app.command()(info.info)
 app.add_typer(cache.app, name="cache")
 

@@ -1,5 +1,7 @@
 """`dynops verify`."""
 
+import signal
+import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +14,7 @@ from dynops.core.errors import InvalidValueError
 
 
 def verify(
+    context: typer.Context,
     source: OperatorArgument,
     case: CaseOption = None,
     table: Annotated[Path | None, Option("--cases", help="A CSV table of cases.")] = None,
@@ -45,6 +48,10 @@ def verify(
     session = Session(verifier, source, device)
     if verifier.device:
         typer.echo(f"Simulating on {profile}")
+    if not verifier.device and threading.current_thread() is threading.main_thread():
+        # Python would never get to see Ctrl-C while a faulty kernel loops for ever.
+        handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+        context.call_on_close(lambda: signal.signal(signal.SIGINT, handler))
     if precision:
         session.show_precision([*cases, *(row.case for row in rows)])
     session.check_table(rows)

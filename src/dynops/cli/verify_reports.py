@@ -20,6 +20,9 @@ from dynops.kit.simulation import Simulation
 from dynops.kit.verify import Failure, Verifier
 
 SHOWN_CORES = 16
+NOTHING_FINITE = (
+    "FAILED: the reference gave nothing but NaN and infinity. Give the operator ranges=."
+)
 
 
 class Session:
@@ -84,6 +87,9 @@ class Session:
                 cases_to_verify(self.operator, device, self.verifier.seed, is_simulated),
             )
         ):
+            if not self.verifier.has_compared:
+                self._counts["failures"] += 1
+                typer.secho(NOTHING_FINITE, fg="red")
             for refusal in samples.refusals(self.operator):
                 if failure := self.verifier.check_refusal(refusal):
                     self._fail(failure)

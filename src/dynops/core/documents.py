@@ -80,7 +80,9 @@ class Document:
         if not isinstance(item, dict):
             self.fail(keys, "this must be an object, in braces")
         found = item.get(VERSION_KEY, 1)
-        if type(found) is not int or not 1 <= found <= version:
+        if type(found) is not int or found < 1:
+            self.fail((*keys, VERSION_KEY), "it must be a whole number, from 1")
+        if found > version:
             self.fail(
                 (*keys, VERSION_KEY), f"this dynops reads versions up to {version}. Upgrade it"
             )

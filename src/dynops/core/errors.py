@@ -47,6 +47,10 @@ class KernelError(Error, RuntimeError):
     """A kernel broke a rule while it ran, such as staying within an array."""
 
 
+class StreamError(Error, RuntimeError):
+    """Launched work will never be done."""
+
+
 def show_bytes(nbytes: int) -> str:
     """A size as people read it, for messages: `1.5 MiB`."""
     units = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")

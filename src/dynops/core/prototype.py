@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -59,6 +60,10 @@ class Prototype:
     outputs: tuple[Operand, ...]
     attributes: tuple[Attribute, ...] = ()
     devices: tuple[str, ...] = ()  # the profiles that it may be simulated on; by default any
+
+    @property
+    def snake_name(self) -> str:
+        return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", self.name).lower()
 
     def bind(self, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         """Give every argument its name. This is the first check: none may be missing."""
@@ -120,7 +125,7 @@ class Prototype:
     def _check_format(self, operand: Operand, spec: Spec) -> None:
         if spec.format not in operand.formats:
             raise InvalidValueError(
-                f"{self.name}: {operand.name} is {spec.format}, but must be an ordinary array."
+                f"{self.name}: {operand.name} is {spec.format}, but must be an ordinary array (ND)."
             )
 
     def _check_distinct(self, operand: Operand, spec: Spec) -> None:

@@ -31,7 +31,7 @@ class Spec:
     strides: tuple[int, ...]
     _extent: tuple[int, int] = field(compare=False)
     _is_dense: bool = field(compare=False)
-    format: str = STRIDED  # any other is set by `Formatted` alone
+    format: str = STRIDED  # any other is set by `in_format` alone
 
     def __init__(
         self, shape: int | Sequence[int], dtype: Any, strides: Sequence[int] | None = None
@@ -77,12 +77,18 @@ class Spec:
         return np.ndarray(self.shape, self.dtype, allocate(high - low), -low, self.strides)
 
 
+def in_format(spec: Spec, format: str) -> Spec:
+    labelled = Spec(spec.shape, spec.dtype, spec.strides)
+    vars(labelled)["format"] = format
+    return labelled
+
+
 class Formatted:
     """An array whose elements are arranged for one operator's kernels, in a named format."""
 
     def __init__(self, shape: Sequence[int], data: Array, format: str) -> None:
-        self._spec, self._data = Spec(shape, data.dtype), data
-        vars(self._spec).update(format=format, _extent=(0, data.nbytes))
+        self._spec, self._data = in_format(Spec(shape, data.dtype), format), data
+        vars(self._spec).update(_extent=(0, data.nbytes))
         data.flags.writeable = False
 
     @property

@@ -18,6 +18,7 @@ BASELINE_FACTOR, FLOOR_ULPS = 2, 4
 # One wrong element hardly moves a mean. It fails if it is far off the baseline's worst, and has
 # lost half its digits.
 OUTLIER_FACTOR = 16
+BORDERLINE_DRAWS = 32
 SINGLES = {"float64": "float32", "complex128": "complex64"}
 # 29 more bits; and the reference's own error adds to that of the result that it is compared with.
 DOUBLE_SCALE = 2.0**-29 * 2**0.5
@@ -73,6 +74,32 @@ def _baselines(
     ]
 
 
+def _borderline(
+    operator: Operator, call: Call, inputs: Arrays, index: int, result: Array, exact: Array
+) -> Array:
+    """An integer counts as exact if the reference gives it for inputs that are a few ulp away."""
+    floats = {name: x for name, x in baseline_inputs(inputs).items() if x.dtype.kind == "f"}
+    for draw in range(1, BORDERLINE_DRAWS if floats else 0):
+        if (result == exact).all():
+            break
+        # The nudge is a function of the value, so that ties stay ties.
+        nudged = {
+            name: x.astype(float)
+            * (
+                1
+                + FLOOR_ULPS
+                * epsilon(x.dtype)
+                * np.sin(draw**2 + draw * 1e9 * np.frexp(x.astype(float))[0])
+            )
+            for name, x in floats.items()
+        }
+        near = convert_array(
+            exact_results(operator, call, {**inputs, **nudged})[index], result.dtype
+        )
+        exact = np.where(near == result, near, exact)
+    return exact
+
+
 def outcomes(
     operator: Operator,
     call: Call,
@@ -98,6 +125,8 @@ def outcomes(
                 if result.dtype.kind in "biu"
                 else np.where(np.isinf(rounded), rounded, exact)
             )
+            if result.dtype.kind in "biu" and not strictest:
+                exact = baseline = _borderline(operator, call, inputs, index, result, exact)
             found.append(Outcome(result, exact, np.where(np.isfinite(baseline), baseline, exact)))
     return found
 
@@ -124,8 +153,8 @@ def complaint(operator: Operator, name: str, outcome: Outcome) -> str:
     element = f"{name}[{index}] is {result[worst]!s}, but should be {exact[worst]!s}."
     if error > allowed:
         return (
-            f"{name} has a relative error of {error:.2e}. At most {allowed:.2e} is allowed; the "
-            f"reference in this precision has {expected:.2e}.\nThe worst: {element}"
+            f"{name} has a relative error of {error:.3e}. At most {allowed:.3e} is allowed; the "
+            f"reference in this precision has {expected:.3e}.\nThe worst: {element}"
         )
     if errors[worst] > max(OUTLIER_FACTOR * scaled_errors(baseline, exact).max(), eps**0.5):
         return f"{name} is right on average, but {element}"

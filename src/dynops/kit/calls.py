@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,21 +44,18 @@ def elements(operator: Operator, case: Case) -> int:
     return sum(spec.size for spec in (*call.inputs.values(), *outputs))
 
 
-def with_ranges(operator: Operator, case: Case) -> Case:
-    """The author's ranges, where the case has none of its own."""
-    declared = operator.definition.ranges if operator.definition else {}
-    return replace(case, ranges={**declared, **case.ranges})
-
-
 def random_inputs(operator: Operator, case: Case, *seed: int) -> dict[str, Array]:
     if (needed := BYTES_PER_ELEMENT * elements(operator, case)) > usable_memory():
         raise OutOfMemoryError(f"{operator.name}: checking this case takes {show_bytes(needed)}.")
-    ranges = with_ranges(operator, case).ranges
+    call = checked(operator, case)[0]
+    ranges = (operator.definition.data_ranges(call) if operator.definition else {}) | {
+        **case.ranges
+    }
     return {
         name: _random(
             spec, ranges.get(name), np.random.default_rng([*seed, zlib.crc32(name.encode())])
         )
-        for name, spec in checked(operator, case)[0].inputs.items()
+        for name, spec in call.inputs.items()
     }
 
 

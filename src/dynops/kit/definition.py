@@ -15,6 +15,7 @@ from dynops.core.prototype import Call, Prototype
 from dynops.core.spec import Spec, may_overlap_itself
 from dynops.kit.declarations import Tiling
 from dynops.kit.devices import Profile
+from dynops.kit.notation import checked_range
 from dynops.lang.tiles.arguments import plain_data
 from dynops.lang.tiles.kernel import TileKernel
 from dynops.lang.tiles.places import describe, located, raising_place
@@ -30,7 +31,7 @@ class Definition:
         kernel: TileKernel,
         functions: Mapping[str, Callable[..., Any] | None],
         choices: Mapping[str, Sequence[Any]],
-        ranges: Mapping[str, tuple[float, float]],
+        ranges: Mapping[str, Any],
     ) -> None:
         self.prototype, self.name, self.kernel, self.ranges = (
             prototype,
@@ -56,8 +57,12 @@ class Definition:
             if function is not None or role != "flops"
         }
         self._check_kernel()
-        for name in ranges.keys() - self._inputs:
-            raise InvalidValueError(f"{self.name}: ranges names {name!r}, which is not an input.")
+        for name, span in ranges.items():
+            if name not in self._inputs:
+                raise InvalidValueError(f"{self.name}: ranges names {name!r}, which is no input.")
+            role = f"ranges[{name!r}]"
+            function = span if callable(span) else lambda span=span: span
+            self._functions[role] = function, self._wanted(role, function, known)
         codes = [getattr(f, "__code__", None) for f in (kernel.function, functions["tiling"])]
         self.digest = digest_of([Path(code.co_filename) for code in codes if code])
 
@@ -91,7 +96,9 @@ class Definition:
     def _check_kernel(self) -> None:
         names = ["tile", "t", *self._inputs, *self._outputs, "local"]
         try:
-            inspect.signature(self.kernel.function).bind(*names)
+            bound = inspect.signature(self.kernel.function).bind(*names).arguments
+            if any(own != given and own in names[2:-1] for own, given in bound.items()):
+                raise TypeError  # the operands' own names, in another order
         except TypeError:
             raise InvalidTypeError(
                 f"{self.name}: the kernel {self.kernel.function.__name__} must take "
@@ -112,9 +119,12 @@ class Definition:
             raise KernelError(located(message, raising_place(error))) from error
 
     def _one_each(self, role: str, result: Any) -> tuple[Any, ...]:
+        kind = "a dynops.Spec" if role == "infer" else "an array"
         results = tuple(result) if isinstance(result, tuple | list) else (result,)
         if len(results) != len(self._outputs) or any(item is None for item in results):
-            raise KernelError(f"{self.name}: {role} must return {', '.join(self._outputs)}.")
+            raise KernelError(
+                f"{self.name}: {role} must return {kind} for {', '.join(self._outputs)}."
+            )
         return results
 
     def named(self, outputs: Iterable[Spec]) -> dict[str, Spec]:
@@ -156,6 +166,15 @@ class Definition:
     def reference(self, call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
         results = self._one_each("reference", self._run("reference", inputs, call))
         return tuple(map(np.asarray, results))
+
+    def data_ranges(self, call: Call) -> dict[str, tuple[float, float]]:
+        found = {}
+        for name in self.ranges.keys() & call.inputs.keys():
+            try:
+                found[name] = checked_range(self._run(f"ranges[{name!r}]", call.inputs, call))
+            except ValueError as error:
+                raise InvalidValueError(f"{self.name}: ranges[{name!r}]: {error}.") from None
+        return found
 
     def cost(self, call: Call) -> Cost:
         specs = {**call.inputs, **self.named(self.infer(call))}

@@ -184,7 +184,13 @@ def _operand(document: Document, at: Keys, item: _Operand) -> Operand:
         rank = len(item.dim_range)
     dtypes = tuple(dict.fromkeys(item.data_type))
     return Operand(
-        item.name, dtypes, rank or 0, rank, item.require, lengths=(*(item.dim_range or ()),)
+        item.name,
+        dtypes,
+        rank or 0,
+        rank,
+        item.require,
+        formats=tuple(dict.fromkeys(("ND", item.format))),
+        lengths=(*(item.dim_range or ()),),
     )
 
 

@@ -29,6 +29,8 @@ STAND_INS: dict[Any, Any] = {
     list[int]: (1,),
     list[float]: (1.0,),
 }
+MAX_MIXED = 4  # inputs whose dtype is changed alone
+WIDE_RANGE = (-100, 100)  # where a careless exp overflows
 WORKLOAD_ELEMENTS, WORKLOAD_FLOPS = 4 << 20, 4 << 30
 
 
@@ -62,7 +64,7 @@ def _first_shapes(operator: Operator) -> list[Case]:
 
 
 def _variants(operator: Operator, case: Case) -> Iterator[Case]:
-    """With each dtype, each setting of the flags, and without each optional input."""
+    """With other dtypes, attributes and data, and without each optional input."""
     inputs, attributes = operator.prototype.inputs, operator.prototype.attributes
     pairs = [*zip(inputs, case.inputs, strict=True)]
     for dtype in dict.fromkeys(dtype for operand in inputs for dtype in operand.dtypes):
@@ -73,6 +75,19 @@ def _variants(operator: Operator, case: Case) -> Iterator[Case]:
                 for o, spec in pairs
             ),
         )
+    for changed, spec in pairs[: MAX_MIXED * (len(pairs) > 1)]:
+        for dtype in changed.dtypes[1:2] if isinstance(spec, Spec) else ():
+            other = Spec(spec.shape, dtype)  # type: ignore[union-attr]
+            yield replace(case, inputs=tuple(other if o is changed else s for o, s in pairs))
+    for attribute in attributes:
+        if attribute.type in (int, float):
+            value = (case.attributes.get(attribute.name, attribute.default) or 0) + (
+                0.25 if attribute.type is float else 1
+            )
+            yield replace(case, attributes={**case.attributes, attribute.name: value})
+    floats = [o.name for o, s in pairs if isinstance(s, Spec) and s.dtype.name in REALS]
+    free = [name for name in floats if name not in operator.definition.ranges]
+    yield replace(case, ranges={**dict.fromkeys(free, WIDE_RANGE), **case.ranges})
     flags = [a for a in attributes if a.type is bool][:MAX_FLAGS]
     for count in range(1, len(flags) + 1):
         for flipped in itertools.combinations(flags, count):

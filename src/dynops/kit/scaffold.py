@@ -154,7 +154,7 @@ def _likely_templates(prototype: Prototype) -> list[str]:
 
 def _files(prototype: Prototype, content: Any, template: str) -> dict[str, str]:
     """Every name in a prototype is an identifier, so none can turn into code."""
-    snake = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", prototype.name).lower()
+    snake = prototype.snake_name
     parts = {
         "name": prototype.name,
         "kernel": f"{snake}_tile",

@@ -11,7 +11,7 @@ from dynops.core.errors import CompileError, Error, KernelError
 from dynops.core.operator import Case, Operator, Refusal, variant
 from dynops.core.tiling import NANOSECONDS_PER_THREAD
 from dynops.kit import calls
-from dynops.kit.accuracy import Outcome, complaint, outcomes
+from dynops.kit.accuracy import Outcome, complaint, exact_results, outcomes
 from dynops.kit.calls import (
     POISON,
     Arrays,
@@ -61,6 +61,7 @@ class Verifier:
     seed: int = 0
     device: Profile | None = None  # to simulate on
     simulation: Simulation | None = None  # the latest
+    has_compared: bool = False  # whether any reference had a finite number in it
 
     def check(self, case: Case) -> Failure | None:
         """Raises if phase one refuses the case."""
@@ -76,8 +77,22 @@ class Verifier:
         except CompileError as error:
             return Failure("compiling", str(error), case)
         except KernelError as error:
-            return Failure("running", str(error), case)
+            return Failure("running", str(error) + self._advice(case), case)
         return None
+
+    def _advice(self, case: Case) -> str:
+        try:
+            inputs = random_inputs(self.operator, case, self.seed)
+        except Error:
+            return ""
+        try:
+            exact_results(self.operator, checked(self.operator, case)[0], inputs)
+        except KernelError:
+            return (
+                "\nThe reference fails on this call too. Refuse it in infer; or if the data is at "
+                "fault, give the operator ranges=."
+            )
+        return ""
 
     def results(self, case: Case, inputs: Arrays) -> tuple[Array, ...]:
         if not self.device:
@@ -109,6 +124,7 @@ class Verifier:
     def _check_accuracy(self, case: Case, inputs: Arrays, results: tuple[Array, ...]) -> None:
         operator, call = self.operator, checked(self.operator, case)[0]
         quick = outcomes(operator, call, inputs, results, strictest=True)
+        self.has_compared |= any(np.isfinite(outcome.exact).any() for outcome in quick)
         if not any(complaint(operator, "", outcome) for outcome in quick):
             return
         for index, outcome in enumerate(outcomes(operator, call, inputs, results)):

@@ -45,7 +45,7 @@ def read(name: str) -> bytes | None:
     place = folder()
     try:
         with open(place / f"{name}{SUFFIX}", "rb") as file:
-            if not (_is_private(place.stat()) and _is_private(os.fstat(file.fileno()))):
+            if not (is_private(place.stat()) and is_private(os.fstat(file.fileno()))):
                 return None
             checksum, code = file.read(CHECKSUM_BYTES), file.read()
     except OSError:
@@ -58,7 +58,7 @@ def write(name: str, code: bytes) -> None:
     place = folder()
     try:
         place.mkdir(mode=0o755, parents=True, exist_ok=True)
-        if not _is_private(place.stat()):
+        if not is_private(place.stat()):
             raise PermissionError(0, "other users can write to it")
         with replacing(place / f"{name}{SUFFIX}", mode=0o644) as file:
             file.write(_checksum(name, code) + code)
@@ -101,7 +101,7 @@ def _checksum(name: str, code: bytes) -> bytes:
     return hashlib.sha256(name.encode() + code).digest()
 
 
-def _is_private(status: os.stat_result) -> bool:
+def is_private(status: os.stat_result) -> bool:
     """Whoever can write the cache can run code in this process: only we and root may."""
     if not hasattr(os, "geteuid"):
         return True

@@ -18,8 +18,9 @@ from dynops.core.tiling import ALIGNMENT
 from dynops.runtime.arrays import as_array, as_input, like, mark_written
 from dynops.runtime.explain import describe_call, explain
 from dynops.runtime.operands import Placed, Slot, check_writable, place_workspace
-from dynops.runtime.pool import Runner
+from dynops.runtime.pool import Check, Runner
 from dynops.runtime.program import Program, build_program, check_outs
+from dynops.runtime.streams import Event, Job, Stream, checked_stream, submit
 
 log = logging.getLogger("dynops.plan")
 
@@ -88,13 +89,28 @@ class Plan:
         if out is None:
             results = self._run_matching(addresses, self._place_workspace(workspace, placed))
             return hand_back(inputs[0], results)
-        results = as_outs(self._name, out, len(self.outputs))
-        program = self._place_outs(results, placed, addresses)
-        scratch = self._place_workspace(workspace, placed)
-        for result in results:
-            mark_written(result)
+        program, scratch, result = self._place_written(out, workspace, placed, addresses)
         self._execute(program, addresses, scratch)
-        return unwrap(results)
+        return result
+
+    def launch(self, *inputs: Any, out: Any = None, workspace: Any = None, stream: Stream) -> Event:
+        """As `run`, but it only checks the arguments, and leaves the work to the stream.
+
+        The stream keeps the arrays alive. Leave them unchanged until the event is reached.
+        """
+        return submit(checked_stream(self._name, stream), *self._job(inputs, out, workspace))
+
+    def _job(self, inputs: Sequence[Any], out: Any, workspace: Any) -> tuple[Job, Any]:
+        """A checked run that can be done any number of times, and its result."""
+        placed, addresses = self._place_inputs(inputs)
+        if out is None:
+            out = hand_back(inputs[0], [spec.empty() for spec in self.outputs])
+        program, scratch, result = self._place_written(out, workspace, placed, addresses)
+
+        def job(check: Check, _keep_alive: Any = placed) -> None:
+            self._execute(program, addresses, scratch, check)
+
+        return job, result
 
     def _run_matching(self, addresses: list[int], workspace: Array | None = None) -> list[Array]:
         """`run` into new arrays, for inputs that are known to fit."""
@@ -103,14 +119,16 @@ class Plan:
         self._execute(program, [*addresses, *map(address, arrays)], workspace)
         return arrays
 
-    def _execute(self, program: Program, addresses: list[int], workspace: Array | None) -> None:
+    def _execute(
+        self, program: Program, addresses: list[int], workspace: Array | None, check: Check = None
+    ) -> None:
         start = log.isEnabledFor(logging.DEBUG) and time.perf_counter()
         scratch = allocate(self._workspace_size) if workspace is None else workspace
         base = address(scratch)
         base += -base % ALIGNMENT
         operands = self._addresses.pack(*addresses, base)
         for runner in program.runners:
-            runner.run(operands, base)
+            runner.run(operands, base, check)
         if start:
             log.debug("ran %s in %.3f ms", self._name, 1e3 * (time.perf_counter() - start))
 
@@ -142,6 +160,16 @@ class Plan:
                 f"{self._name}: the plan was made for {name}={planned!r}. "
                 f"Leave {name} out, or make a plan for this one."
             )
+
+    def _place_written(
+        self, out: Any, workspace: Any, placed: list[Placed], addresses: list[int]
+    ) -> tuple[Program, Array | None, Any]:
+        results = as_outs(self._name, out, len(self.outputs))
+        program = self._place_outs(results, placed, addresses)
+        scratch = self._place_workspace(workspace, placed)
+        for result in results:
+            mark_written(result)
+        return program, scratch, unwrap(results)
 
     def _place_outs(
         self, outs: Sequence[Any], placed: list[Placed], addresses: list[int]

@@ -18,6 +18,8 @@ SLICE_NANOSECONDS = 120e6
 MAILBOX_BYTES = 256  # keeps any two states on different cache lines
 NO_THREAD = ctypes.c_ulong(-1).value
 
+Check = Callable[[], None] | None  # called between slices; it raises to stop the run
+
 
 def _c_api(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
@@ -109,7 +111,7 @@ class Runner:
             scratch_bytes=tiling.scratch_bytes,
         )
 
-    def run(self, operands: bytes, workspace: int) -> None:
+    def run(self, operands: bytes, workspace: int, check: Check = None) -> None:
         if WORKERS.count < self._helpers:
             WORKERS.grow(self._helpers, self._serve)
         mailboxes = WORKERS.mailboxes if self._helpers else 0
@@ -117,6 +119,8 @@ class Runner:
         while (stop := first + self._slice) < self._tiles:
             self._launch(task, operands, workspace, first, stop, mailboxes)
             first = stop
+            if check:
+                check()
         self._launch(task, operands, workspace, first, self._tiles, mailboxes)
 
 
@@ -126,6 +130,6 @@ class MonitoredRunner(Runner):
         assert kernel.monitor
         self._monitor = kernel.monitor
 
-    def run(self, operands: bytes, workspace: int) -> None:
+    def run(self, operands: bytes, workspace: int, check: Check = None) -> None:
         with self._monitor(operands, workspace):
-            super().run(operands, workspace)
+            super().run(operands, workspace, check)

@@ -126,3 +126,29 @@ def test_halves_are_computed_in_float32_and_rounded_once(machine, half):
 def test_a_function_outside_a_kernel_says_so():
     with pytest.raises(dynops.Error, match="only inside a kernel"):
         tl.exp(1.0)
+
+
+@on_both_machines
+def test_the_remainder_of_floats_is_exact(machine):
+    a, b = (
+        np.float32([7e7, 1.5e7, 1, -1, 5, 5]),
+        np.float32([6.2831853, 6.2831853, 0.1, 0.1, 0, np.inf]),
+    )
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(elementwise(machine, lambda a, b: a % b, a, b), a % b)
+        np.testing.assert_array_equal(
+            elementwise(machine, lambda a, b: a // b, a, b)[2:], (a // b)[2:]
+        )
+
+
+@on_both_machines
+def test_a_number_that_does_not_fit_the_tile(machine):
+    x, numbers = np.uint8([0, 200]), np.int64([256, -7])
+    assert elementwise(machine, lambda x, n: (x < n[0]) & (x > n[1]), x, numbers).tolist() == [1, 1]
+    with pytest.raises(dynops.Error, match="256 does not fit uint8"):
+        elementwise(machine, lambda x, n: tl.minimum(x, n[0]), x, numbers)
+    with pytest.raises(dynops.Error, match="does not fit one"):
+        elementwise(machine, lambda x: x[0], np.uint64([1 << 63]))
+    assert_same_bits(
+        elementwise(machine, lambda x: x**9, np.int32([99, -2])), np.int32([99, -2]) ** 9
+    )

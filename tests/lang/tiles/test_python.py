@@ -63,6 +63,17 @@ def functions(a, b, *, scale=2):
     return scale * hypotenuse(float(a)) + sum(squares) + (lambda x: x if x > b else -x)(a)
 
 
+def comparisons(a, b):
+    flags = (a, b) == (1, 2), (a, 0) != (b, 0), a in (1, 3, b), b not in [0], (a > b) is True
+    return sum(flags) + isinstance(a, int) + isinstance(a / 2, int) + round(a / 2)
+
+
+def powers(a, b):
+    return (
+        3 ** abs(a) % 1000 if abs(a) < 40 else (2 ** (b % 5) & 6) + (b / 10) // 0.1 + b / 10 % -0.1
+    )
+
+
 def reused_name(a, b):
     item = "first"
     for i in range(abs(a)):
@@ -71,7 +82,9 @@ def reused_name(a, b):
     return b
 
 
-@pytest.mark.parametrize("function", [loops, whiles, widening, logic, functions, reused_name])
+@pytest.mark.parametrize(
+    "function", [loops, whiles, widening, logic, functions, comparisons, powers, reused_name]
+)
 def test_as_in_python(function):
     @dynops.kernel
     def kernel(tile, t, x, y, local):

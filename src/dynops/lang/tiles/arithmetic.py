@@ -65,6 +65,11 @@ def floor(x: Any) -> Any:
     return apply(f.FLOOR, x)
 
 
+def round(x: Any) -> Any:
+    """To the nearest whole number, with ties to even. The result is still a float."""
+    return apply(f.ROUND, x)
+
+
 def minimum(a: Any, b: Any) -> Any:
     return apply(f.MINIMUM, a, b)
 

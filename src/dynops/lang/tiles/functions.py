@@ -13,7 +13,7 @@ from dynops.core.dtypes import HALVES, Array, DType, name_of
 from dynops.lang import maths, simd
 from dynops.lang.floats import decode, encode
 from dynops.lang.tiles.places import Misuse
-from dynops.lang.values import BOOL, INT64, Value, emit, intrinsic, llvm_type, select
+from dynops.lang.values import BOOL, INT64, Value, emit, intrinsic, lift, llvm_type, select
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -36,7 +36,9 @@ class Function:
         if self is WHERE:
             return [BOOL, *[np.result_type(*given[1:])] * 2]
         common = np.result_type(*given)
-        if self.domain == "floats" and common.kind != "f":
+        if self in COMPARISONS and common.kind in "iu" and int in map(type, given):
+            common = common if common.itemsize == 8 else INT64  # the number may not fit
+        elif self.domain == "floats" and common.kind != "f":
             common = FLOAT32 if common.itemsize < 4 else FLOAT64
         elif self.domain in ("numbers", "integers") and common == BOOL:
             common = INT64
@@ -96,13 +98,33 @@ def _extreme(pick: Callable[[Value, Value], Value]) -> Callable[[Value, Value], 
 
 def _floor_divide(a: Value, b: Value) -> Value:
     if a.dtype.kind == "f":
-        return (a / b).call("llvm.floor")
+        quotient = ((a - _modulo(a, b)) / b).call("llvm.roundeven")
+        return select(
+            (b == 0) | (maths.absolute(b) == math.inf), (a / b).call("llvm.floor"), quotient
+        )
     safe = select((b == 0) | (b == -1 if b.dtype.kind == "i" else False), 1, b)  # those could trap
     if a.dtype.kind == "u":
         return select(b == 0, 0, Value(emit().udiv(a.ir, safe.ir), a.dtype))
     quotient = Value(emit().sdiv(a.ir, safe.ir), a.dtype)
     rounded_up = (quotient * safe != a) & ((a ^ safe) < 0)
     return select(safe != b, a * b, quotient - rounded_up.astype(a.dtype))
+
+
+def _modulo(a: Value, b: Value) -> Value:
+    """With the sign of `b`, as in Python."""
+    if a.dtype.kind != "f":
+        return select(b == 0, 0, a - _floor_divide(a, b) * b)
+    rest = Value(emit().frem(a.ir, b.ir), a.dtype)
+    return select((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+
+
+def _power(base: Value, exponent: Value) -> Value:
+    if base.dtype.kind == "f":
+        return base.call("llvm.pow", exponent)
+    result = select((exponent < 0) & (_absolute(base) != 1), 0, lift(1, base.dtype, base.lanes))
+    for bit in range(8 * base.dtype.itemsize):  # a constant exponent leaves only what it needs
+        result, base = select((exponent >> bit) & 1 != 0, result * base, result), base * base
+    return result
 
 
 def _shift(direction: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
@@ -147,12 +169,14 @@ FMA = Function(
     "fma", lambda a, b, c: (a.astype(np.longdouble) * b + c).astype(a.dtype), simd.fma, "floats"
 )
 FLOOR = Function("floor", np.floor, _llvm("floor"), "floats")
+ROUND = Function("round", np.rint, _llvm("roundeven"), "floats")
 SQRT = Function("sqrt", np.sqrt, maths.sqrt, "floats")
 EXP = Function("exp", np.exp, maths.exp, "floats")
 LOG = Function("log", np.log, maths.log, "floats")
 TANH = Function("tanh", np.tanh, maths.tanh, "floats")
 ERF = Function("erf", _erf, maths.erf, "floats")
-# These call the C library, lane by lane.
-POWER = Function("**", np.power, _llvm("pow"), "floats")
+# For floats, these call the C library lane by lane.
+POWER = Function("**", np.power, _power)
+MODULO = Function("%", operator.mod, _modulo)
 SIN = Function("sin", np.sin, _llvm("sin"), "floats")
 COS = Function("cos", np.cos, _llvm("cos"), "floats")

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from dynops.lang.tiles import arithmetic
 from dynops.lang.tiles.flow import branch
 from dynops.lang.tiles.joins import Arrival, join
 from dynops.lang.tiles.machine import machine
-from dynops.lang.tiles.operands import Number, Tile, greater, lesser
+from dynops.lang.tiles.operands import Number, Tile, dtype_or_sample, greater, lesser
 from dynops.lang.tiles.places import Misuse
 from dynops.lang.tiles.spans import Steps
 from dynops.lang.tiles.views import integer
@@ -47,6 +48,29 @@ def negate(condition: Any) -> Any:
     return condition == 0 if isinstance(condition, Number) else not condition
 
 
+def equal(a: Any, b: Any) -> Any:
+    if not (isinstance(a, tuple) and isinstance(b, tuple)):
+        return a == b
+    return len(a) == len(b) and functools.reduce(operator.and_, map(equal, a, b), True)
+
+
+def differ(a: Any, b: Any) -> Any:
+    return negate(equal(a, b)) if isinstance(a, tuple) else a != b
+
+
+def among(item: Any, items: Any) -> Any:
+    if not isinstance(items, tuple | list | set):
+        return item in items
+    return functools.reduce(operator.or_, (equal(item, each) for each in items), False)
+
+
+def same(a: Any, b: Any) -> Any:
+    if {type(a), type(b)} == {Number, bool}:
+        is_bool = type(dtype_or_sample(a)) is type(dtype_or_sample(b))
+        return is_bool and a == b
+    return a is b
+
+
 def _range(*bounds: Any) -> Steps:
     bounds = tuple(integer(bound, "range") for bound in bounds)
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
@@ -54,7 +78,7 @@ def _range(*bounds: Any) -> Steps:
     return Steps(start, stop, step)
 
 
-def _among(pick: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _of_several(pick: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return lambda *items: functools.reduce(pick, items if len(items) > 1 else items[0])
 
 
@@ -65,11 +89,13 @@ def _floor(x: Any) -> Any:
 _FOR_RUN_TIME: dict[Any, Callable[..., Any]] = {
     range: _range,
     enumerate: lambda steps, start=0: steps.enumerated(start),
-    min: _among(lesser),
-    max: _among(greater),
+    min: _of_several(lesser),
+    max: _of_several(greater),
     bool: lambda x: x != 0,
     int: lambda x: arithmetic.cast(x, "int64"),
     float: lambda x: arithmetic.cast(x, "float64"),
+    round: lambda x: arithmetic.cast(arithmetic.round(x), "int64"),
+    isinstance: lambda x, kinds: isinstance(dtype_or_sample(x), kinds),
     math.floor: _floor,
     math.ceil: lambda x: -_floor(-x),
     math.isnan: lambda x: x != x,

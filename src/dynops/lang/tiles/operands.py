@@ -27,13 +27,6 @@ def _binary(function: Function) -> tuple[Method, Method]:
     return lambda a, b: apply(function, a, b), lambda b, a: apply(function, a, b)
 
 
-def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
-    if is_number(a) and is_number(b):
-        machine().require(b != 0, "division by zero.")
-    quotient = apply(f.FLOOR_DIVIDE, a, b)
-    return quotient, a - quotient * b
-
-
 class Operand:
     """Python's operators, with NumPy's rules for dtypes."""
 
@@ -53,22 +46,14 @@ class Operand:
     __rshift__, __rrshift__ = _binary(f.SHIFT_RIGHT)
     __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = (_binary(c)[0] for c in f.COMPARISONS)
     __rpow__ = _binary(f.POWER)[1]
-    __divmod__ = _divmod
+    __floordiv__, __rfloordiv__ = _binary(f.FLOOR_DIVIDE)
+    __mod__, __rmod__ = _binary(f.MODULO)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return apply(f.FLOOR_DIVIDE, self, other), apply(f.MODULO, self, other)
 
     def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
-        return _divmod(other, self)
-
-    def __floordiv__(self, other: Any) -> Any:
-        return _divmod(self, other)[0]
-
-    def __rfloordiv__(self, other: Any) -> Any:
-        return _divmod(other, self)[0]
-
-    def __mod__(self, other: Any) -> Any:
-        return _divmod(self, other)[1]
-
-    def __rmod__(self, other: Any) -> Any:
-        return _divmod(other, self)[1]
+        return apply(f.FLOOR_DIVIDE, other, self), apply(f.MODULO, other, self)
 
     def __pow__(self, power: Any) -> Any:
         if type(power) is int and 1 <= power <= MAX_MULTIPLIED_POWER:
@@ -179,8 +164,24 @@ def joint_sides(first: Tile, second: Tile) -> Sides:
     return tuple(b if a is None else a for a, b in pairs)
 
 
+def _check_numbers(function: Function, arguments: Sequence[Any], dtypes: Sequence[DType]) -> None:
+    """Where Python or NumPy would raise, so does a kernel."""
+    last, is_integer = arguments[-1], dtypes[-1].kind in "iu"
+    if function in (f.FLOOR_DIVIDE, f.MODULO) and is_integer and all(map(is_number, arguments)):
+        machine().require(last != 0, "division by zero.")
+    if function is f.POWER and is_integer and is_number(last):
+        machine().require(last >= 0, "an integer has no power of {}. Make it a float.", last)
+    for item, dtype in zip(arguments, dtypes, strict=True):
+        if is_number(item) and dtype.kind in "iu" and dtype != np.int64:
+            limits = np.iinfo(dtype)
+            fits = (item >= limits.min) & (item <= min(limits.max, np.iinfo(np.int64).max))
+            machine().require(fits, f"{{}} does not fit {dtype}. Use tl.cast on the tile.", item)
+
+
 def apply(function: Function, *arguments: Any) -> Any:
-    dtype = function.result_dtype([*map(dtype_or_sample, arguments)])
+    given = [*map(dtype_or_sample, arguments)]
+    _check_numbers(function, arguments, function.argument_dtypes(given))
+    dtype = function.result_dtype(given)
     tiles = [argument for argument in arguments if isinstance(argument, Tile)]
     if not tiles:
         return machine().compute(function, arguments)

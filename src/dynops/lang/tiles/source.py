@@ -9,6 +9,14 @@ from typing import Any
 from dynops.lang.tiles.places import Misuse
 
 HOOKS = "<tracer>"  # no name that an author could use
+COMPARISONS = {  # the hook, and whether to negate it
+    ast.Eq: ("equal", False),
+    ast.NotEq: ("differ", False),
+    ast.In: ("among", False),
+    ast.NotIn: ("among", True),
+    ast.Is: ("same", False),
+    ast.IsNot: ("same", True),
+}
 
 
 def _hook(name: str, *arguments: ast.expr, keywords: Any = ()) -> ast.expr:
@@ -41,6 +49,10 @@ class _AddHooks(ast.NodeTransformer):
                     [node.left, *node.comparators], node.ops, node.comparators, strict=False
                 )
                 return _hook("all_of", *(_later(ast.Compare(a, [op], [b])) for a, op, b in links))
+            case ast.Compare(ops=[op], comparators=[right]) if type(op) in COMPARISONS:
+                name, is_negated = COMPARISONS[type(op)]
+                result = _hook(name, node.left, right)
+                return _hook("negate", result) if is_negated else result
             case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
                 node.value = _hook("changing", node.value)
         return node

@@ -35,13 +35,14 @@ CHANGING_METHODS = {"append", "extend", "insert", "pop", "remove", "clear", "upd
 
 
 class Tracer:
-    choose, negate = staticmethod(hooks.choose), staticmethod(hooks.negate)
-    all_of, any_of = staticmethod(hooks.all_of), staticmethod(hooks.any_of)
-
     def __init__(self) -> None:
         self.place: Place | None = None  # of the statement being traced
         self.lessons: dict[int, Lessons] = defaultdict(dict)  # by loop, in the order met
         self.restart()
+
+    def __getattr__(self, name: str) -> Any:
+        """The other hooks need no state."""
+        return getattr(hooks, name)
 
     def restart(self) -> None:
         self.loops = 0

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NoReturn
 
-from dynops.core.dtypes import DType
+from dynops.core.dtypes import DType, name_of
 from dynops.lang.tiles.machine import machine
 from dynops.lang.tiles.operands import (
     Number,
@@ -79,6 +79,9 @@ class View(Tile):
     def __getitem__(self, key: Any) -> Any:
         part = self.part(key)
         is_element = not part.ndim and not any(item is ... for item in _as_tuple(key))
+        if is_element and name_of(self.dtype) == "uint64":
+            message = "a number has 63 bits and a sign, so this element does not fit one."
+            machine().require(machine().read(part) >> 63 == 0, message)
         return machine().read(part) if is_element else part
 
     def __setitem__(self, key: Any, source: Any) -> None:
@@ -110,7 +113,8 @@ class View(Tile):
                 strides.append(stride)
             else:
                 first, stop, step = _bounds(item, length)
-                is_inside = (first >= 0) & (first <= stop) & (stop <= length) & (step > 0)
+                machine().require(step > 0, "a slice's step must be positive, but is {}.", step)
+                is_inside = (first >= 0) & (first <= stop) & (stop <= length)
                 message = f"out of bounds: the slice {{}}:{{}}:{{}} {where}"
                 machine().require(is_inside, message, first, stop, step, length)
                 start += first * stride

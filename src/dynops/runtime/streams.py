@@ -1,0 +1,292 @@
+"""`Stream` and `Event`: work that runs in order while the caller goes on.
+
+A stream's jobs are run by whoever holds its turn. That is its own thread, or a caller who comes
+to synchronise before that thread has woken, and so saves two hand-offs.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import queue
+import threading
+import time
+import warnings
+import weakref
+from collections import deque
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+from dynops.core.errors import InvalidTypeError, InvalidValueError, StreamError
+from dynops.core.forking import in_forked_child
+
+IDLE_SECONDS = 2  # a stream's thread then ends; the next launch starts another
+# A caller who synchronised this soon after a launch probably will again. Waking the stream's thread
+# would then only take a core from the kernel, so it is left to look for work by itself, this often.
+PROMPT_SECONDS, LOOK_SECONDS = 200e-6, 2e-3
+POLL_SECONDS = 0.05  # how soon a wait notices that it is cancelled
+
+# A job calls its argument now and then, which raises if the job is cancelled.
+Job = Callable[[Callable[[], None]], None]
+
+
+class Event:
+    """A point in a stream's work. `plan.launch` and `stream.record` make them."""
+
+    def __init__(self, _stream: Stream | None = None, _result: Any = None) -> None:
+        if _stream is None:
+            raise InvalidTypeError("Event: make one with stream.record() or plan.launch().")
+        self._stream, self._result = _stream, _result
+        self._is_cancelled = False
+        self._failure: BaseException | None = None
+        self._time: float | None = None  # when it was reached
+        self._gate = threading.Lock()
+        self._gate.acquire()
+
+    def query(self) -> bool:
+        """Whether the stream has reached it. This never waits and never raises."""
+        return self._time is not None
+
+    def synchronize(self) -> None:
+        """Wait for it. Raises if its work failed or was skipped."""
+        self._stream._reach(self)
+        if self._failure:
+            self._stream._reported = self._failure
+            raise self._failure
+
+    def result(self) -> Any:
+        """Wait for a launch, and return what `plan.run` would have."""
+        self.synchronize()
+        return self._result
+
+    def elapsed_time(self, end: Event) -> float:
+        """Milliseconds from this event to a later one. It waits for both."""
+        for event in (self, _checked_event("elapsed_time: end", end)):
+            event.synchronize()
+        assert self._time is not None
+        assert end._time is not None
+        return 1e3 * (end._time - self._time)
+
+    def _finish(self, failure: BaseException | None) -> None:
+        if self._time is None:
+            self._failure, self._time = failure, time.perf_counter()
+            self._gate.release()
+
+    def _wait(self, check: Callable[[], None] = lambda: None) -> None:
+        while self._time is None:
+            check()
+            if self._gate.acquire(timeout=POLL_SECONDS):
+                self._gate.release()
+
+    def _check_cancelled(self) -> None:
+        if self._is_cancelled:
+            raise StreamError("the stream's work was cancelled before it was done.")
+
+
+def _checked_event(name: str, event: Any) -> Event:
+    if not isinstance(event, Event):
+        raise InvalidTypeError(f"{name}={event!r} must be a dynops.Event.")
+    return event
+
+
+class Stream:
+    """Runs launches one after another. Different streams overlap.
+
+    After a failure the stream skips its work, until `synchronize` has raised that failure.
+    Leaving a `with` block synchronises; leaving it by an exception cancels what is pending.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: deque[tuple[Event, Job | None]] = deque()  # the first may be running
+        self._failure: BaseException | None = None
+        self._reported: BaseException | None = None
+        self._reset_threading()
+        _STREAMS.add(self)
+
+    def _reset_threading(self) -> None:
+        self._turn, self._starting = threading.RLock(), threading.RLock()
+        self._doorbell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._has_thread = self._is_looking = self._is_prompt = False
+        self._last_launch = 0.0
+
+    def record(self) -> Event:
+        """An event that follows all the work so far."""
+        return submit(self, None)
+
+    def wait(self, event: Event) -> None:
+        """Make later work wait for an event, without waiting here. Its failure becomes ours."""
+
+        def job(check: Callable[[], None]) -> None:
+            event._wait(check)
+            if event._failure:
+                raise event._failure
+
+        _checked_event("Stream.wait: event", event)
+        submit(self, job)
+
+    def query(self) -> bool:
+        """Whether all the work so far is done."""
+        return all(event.query() for event in self._pending())
+
+    def synchronize(self) -> None:
+        """Wait for all the work so far, and raise its first failure. Ctrl-C cancels the work."""
+        for event in self._pending()[-1:]:
+            self._reach(event)
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
+
+    def __enter__(self) -> Stream:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.synchronize() if kind is None else self._cancel()
+
+    def __del__(self) -> None:
+        self._warn_of_failure()
+
+    def _warn_of_failure(self) -> None:
+        failure, self._failure = self._failure, None
+        if failure and failure is not self._reported:
+            message = f"a dynops stream failed, and was never synchronised: {failure}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    def _pending(self) -> list[Event]:
+        return [event for event, _ in self._jobs.copy()]
+
+    def _reach(self, event: Event) -> None:
+        try:
+            if not event.query() and self._turn.acquire(blocking=False):
+                self._is_prompt = self._launched_within(PROMPT_SECONDS)
+                self._run_until(event)
+                self._turn.release()
+            event._wait()
+        except BaseException:  # Ctrl-C, at any point above
+            self._cancel()
+            raise
+
+    def _cancel(self) -> None:
+        """Returns when nothing touches the buffers any more: within one slice of a step."""
+        pending = self._pending()
+        for event in pending:
+            event._is_cancelled = True
+        with contextlib.suppress(RuntimeError):
+            self._turn.release()  # if this thread was interrupted while it had the turn
+        for event in pending[-1:]:
+            with self._turn:
+                self._run_until(event)
+        self._failure = None
+
+    def _run_until(self, last: Event | None) -> None:
+        while self._jobs and not (last and last.query()):
+            self._run_first()
+
+    def _run_first(self) -> None:
+        """A job leaves the queue only when it is done, so that no interrupt can lose it."""
+        event, job = self._jobs[0]
+        try:
+            if not (self._failure or event.query()):
+                event._check_cancelled()
+                if job:
+                    job(event._check_cancelled)
+        except Exception as error:
+            self._failure = error.with_traceback(None)  # whose frames would keep the buffers
+        del job
+        self._jobs[0] = event, None
+        event._finish(self._failure)
+        self._jobs.popleft()
+
+    def _look_for_work(self) -> None:
+        """Returns when the caller no longer does the work itself, or has none."""
+        self._is_looking = True
+        while self._is_prompt and (self._jobs or self._launched_within(POLL_SECONDS)):
+            time.sleep(LOOK_SECONDS)
+            is_overdue = len(self._jobs) > self._launched_within(PROMPT_SECONDS)
+            if is_overdue and self._turn.acquire(blocking=False):
+                self._is_prompt = False
+                self._turn.release()
+        self._is_looking = False  # from here on a launch rings, so none is missed
+
+    def _serve(self) -> None:
+        while True:
+            self._look_for_work()
+            with self._turn:
+                self._run_until(None)
+            if self._is_prompt and self._launched_within(POLL_SECONDS):
+                continue
+            try:
+                self._doorbell.get(timeout=IDLE_SECONDS)
+            except queue.Empty:
+                with self._starting:
+                    if not self._jobs:
+                        self._has_thread = False
+                        return
+
+    def _launched_within(self, seconds: float) -> bool:
+        return time.perf_counter() - self._last_launch < seconds
+
+    def _wake(self) -> None:
+        self._last_launch = time.perf_counter()
+        if self._is_looking:
+            return
+        with self._starting:
+            if self._has_thread:
+                if self._doorbell.empty():
+                    self._doorbell.put(None)
+                return
+            with contextlib.suppress(RuntimeError):  # no thread: whoever synchronises does the work
+                threading.Thread(target=self._serve, name="dynops stream", daemon=True).start()
+                self._has_thread = True
+
+
+def submit(stream: Stream, job: Job | None, result: Any = None) -> Event:
+    """The stream keeps the job, and all that it refers to, until it is done."""
+    event = Event(stream, result)
+    stream._jobs.append((event, job))
+    stream._wake()
+    return event
+
+
+def checked_stream(operator: str, stream: Any) -> Stream:
+    if not isinstance(stream, Stream):
+        raise InvalidValueError(f"{operator}: stream={stream!r} must be a dynops.Stream.")
+    return stream
+
+
+_STREAMS: weakref.WeakSet[Stream] = weakref.WeakSet()
+
+
+@atexit.register
+def abandon_all() -> None:
+    """Kernels must not outlive the memory that they write."""
+    streams = [*_STREAMS]
+    for stream in streams:
+        stream._warn_of_failure()
+    dropped = [event for stream in streams for event in stream._pending() if not event.query()]
+    for event in dropped:
+        event._is_cancelled = True
+    for stream in streams:
+        stream._cancel()
+    if any(event._failure for event in dropped):
+        message = "dynops dropped work that was pending at exit. Synchronise each stream first."
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def _after_fork() -> None:
+    """Pending work belongs to the parent: here its outputs may be half written."""
+    for stream in _STREAMS:
+        stream._reset_threading()
+        for event in stream._pending():
+            if not event.query():
+                stream._failure = StreamError(
+                    "the process forked while this work was pending, so only the parent does it."
+                )
+                event._finish(stream._failure)
+        stream._reported = stream._failure
+        stream._jobs.clear()
+
+
+in_forked_child(_after_fork)
