@@ -9,7 +9,7 @@ demo: .venv-demo/ready
 		-o build/speech.npy --plot build/speech.png
 
 test: lint
-	.venv-dev/bin/pytest -n auto
+	.venv-dev/bin/pytest -n auto --dist worksteal
 
 lint: .venv-dev/ready
 	.venv-dev/bin/ruff check .

@@ -20,6 +20,7 @@ run("STFT, with the default allocator", "benchmarks.stft_speed", "headline", "sp
 run("STFT in a new process", "benchmarks.stft_process")
 run("STFT accuracy", "benchmarks.stft_accuracy")
 run("STFT by DFT matrix", "benchmarks.stft_strategies")
+run("Audio", "benchmarks.audio_speed", **NO_PAGE_FAULTS)
 run("matmul", "benchmarks.matmul_speed", **NO_PAGE_FAULTS)
 run("matmul across shapes", "benchmarks.matmul_steadiness", **NO_PAGE_FAULTS)
 run("matmul accuracy", "benchmarks.matmul_accuracy")

@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from tests.support import python
 
 
@@ -7,3 +9,13 @@ def test_the_gaussian_mixture_agrees_with_scipy():
     printed = python("-W", "error", "examples/gaussian_mixture.py").stdout
     ours, theirs = re.findall(r"-\d+\.\d+", printed)
     assert ours == theirs
+
+
+def test_whisper_hears_the_same_in_our_features():
+    done = python("examples/transcribe.py", "examples/speech.wav", check=False)
+    if "cannot be downloaded" in done.stderr:
+        pytest.skip("the model cannot be downloaded")
+    ours, theirs, difference = done.stdout.splitlines()
+    assert ours.split()[1:] == theirs.split()[1:]
+    assert len(ours.split()) > 5
+    assert float(difference.split()[-1]) < 1e-4

@@ -20,7 +20,12 @@ if TYPE_CHECKING:
     from dynops.api.operator import Operator as Operator
     from dynops.api.planning import plan as plan
     from dynops.api.registry import load as load
+    from dynops.api.spectrogram import log_mel as log_mel
+    from dynops.api.spectrogram import spectrogram as spectrogram
+    from dynops.api.stft import frame_count as frame_count
+    from dynops.api.stft import istft as istft
     from dynops.api.stft import stft as stft
+    from dynops.api.streaming import StreamingStft as StreamingStft
     from dynops.core.errors import Error as Error
     from dynops.core.spec import Spec as Spec
     from dynops.core.tables import set_table_budget as set_table_budget
@@ -38,10 +43,14 @@ else:
         "Plan": "runtime.plan",
         "Spec": "core.spec",
         "Stream": "runtime.streams",
+        "StreamingStft": "api.streaming",
         "convert_layout": "api.convert_layout",
+        "frame_count": "api.stft",
         "get_num_threads": "runtime.threads",
+        "istft": "api.stft",
         "kernel": "lang.tiles.kernel",
         "load": "api.registry",
+        "log_mel": "api.spectrogram",
         "logdet": "api.logdet",
         "matmul": "api.matmul",
         "pack": "api.matmul",
@@ -49,6 +58,7 @@ else:
         "set_num_threads": "runtime.threads",
         "set_table_budget": "core.tables",
         "slogdet": "api.logdet",
+        "spectrogram": "api.spectrogram",
         "stft": "api.stft",
     }
     _MODULES = ("simd", "tl")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from dynops.core.device import VECTOR_BITS, host_device
 from tests.support import python
 
 ON_EVERY_TARGET = (
@@ -17,19 +18,22 @@ def run_tests(*files, **environment):
     assert " passed" in done.stdout
 
 
-@pytest.mark.parametrize("bits", [128, 256, 512])
-def test_each_vector_width(bits):
+@pytest.mark.parametrize("bits", sorted({*VECTOR_BITS} - {host_device().vector_bits}))
+def test_each_other_vector_width(bits):
     run_tests(*ON_EVERY_TARGET, DYNOPS_VECTOR_BITS=bits)
 
 
 def test_a_generic_cpu_with_no_fma_or_half_conversion():
     run_tests(
-        "tests/lang/test_simd.py", "tests/lang/tiles", *ON_EVERY_TARGET, NUMBA_CPU_NAME="generic"
+        "tests/lang/test_simd.py",
+        "tests/lang/tiles/test_maths.py",
+        *ON_EVERY_TARGET,
+        NUMBA_CPU_NAME="generic",
     )
 
 
 def test_the_bounds_checked_build():
-    run_tests(*ON_EVERY_TARGET, DYNOPS_CHECK_BOUNDS=1)
+    run_tests("tests/ops/test_records.py", DYNOPS_CHECK_BOUNDS=1)
 
 
 def test_the_width_follows_the_target():

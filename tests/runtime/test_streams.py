@@ -160,6 +160,7 @@ def test_a_failure_that_nobody_saw_is_reported():
 @pytest.mark.parametrize("waiter", ["stream", "events[5]"])
 def test_ctrl_c_cancels_and_the_stream_still_works(waiter):
     done = python(f"""{ENDLESS}
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     try:
         {waiter}.synchronize()

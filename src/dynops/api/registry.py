@@ -9,6 +9,9 @@ from dynops.core.operator import Operator
 
 BUILT_IN = {  # each one's folder, and the name of its record there
     "stft": ("stft", "OPERATOR"),
+    "istft": ("istft", "OPERATOR"),
+    "spectrogram": ("spectrogram", "SPECTROGRAM"),
+    "log_mel": ("spectrogram", "LOG_MEL"),
     "logdet": ("logdet", "LOGDET"),
     "slogdet": ("logdet", "SLOGDET"),
     "matmul": ("matmul", "OPERATOR"),

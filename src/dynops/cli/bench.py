@@ -5,7 +5,8 @@ from functools import partial
 
 from dynops.api.planning import call
 from dynops.api.registry import find_operator
-from dynops.cli.kit_options import CaseOption, OperatorArgument, given_cases, show_table
+from dynops.cli.kit_options import CaseOption, OperatorArgument, given_cases
+from dynops.cli.terminal import show_table
 from dynops.core.errors import KernelError
 
 ROUNDS = 5

@@ -1,5 +1,6 @@
 """`dynops logdet`."""
 
+import json
 import time
 from pathlib import Path
 from typing import Annotated, BinaryIO
@@ -10,7 +11,7 @@ from typer import Argument, Option
 
 import dynops
 from dynops.cli.matrices import DecimalOption, DtypeOption, SkipOption, read_array, split_name
-from dynops.cli.outputs import check_output, write_outputs
+from dynops.cli.outputs import JsonOption, as_plain, check_output, write_outputs
 from dynops.core.dtypes import Array
 
 SHOWN_ROWS = 20
@@ -25,6 +26,7 @@ def logdet(
         Path | None, Option("--output", "-o", help="Save signs and logs: .npz, .npy or .csv.")
     ] = None,
     explain: Annotated[bool, Option("--explain", help="Print the plan.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """The sign of each matrix's determinant, and the log of its absolute value."""
     if output:
@@ -32,17 +34,24 @@ def logdet(
     a = read_array(file, dtype, decimal, skip_rows)
     plan = dynops.plan("slogdet", a)
     if explain:
-        typer.echo(plan.explain())
+        typer.echo(plan.explain(), err=as_json)
     start = time.perf_counter()
     sign, log = plan.run(a)
     typer.echo(f"{a.shape} {a.dtype}, in {1e3 * (time.perf_counter() - start):.2f} ms", err=True)
+    if output:
+        write_outputs({output: lambda stream: WRITERS[output.suffix.lower()](stream, sign, log)})
+    if as_json:
+        values = {} if output else {"sign": as_plain(sign), "logabsdet": as_plain(log)}
+        typer.echo(
+            json.dumps({"shape": log.shape, "wrote": [str(output)] * bool(output), **values})
+        )
+        return
     for index, _ in zip(np.ndindex(log.shape), range(SHOWN_ROWS), strict=False):
         place = f"{list(index)} " if index else ""
         typer.echo(f"{place}sign {sign[index]:.7g}, log {log[index]!s}")
     if log.size > SHOWN_ROWS:
         typer.echo(f"and {log.size - SHOWN_ROWS} more{'' if output else '; -o saves them all'}")
     if output:
-        write_outputs({output: lambda stream: WRITERS[output.suffix.lower()](stream, sign, log)})
         typer.echo(f"wrote {typer.format_filename(output)}")
 
 

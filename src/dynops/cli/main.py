@@ -1,6 +1,7 @@
 """The `dynops` command."""
 
 import logging
+import signal
 import sys
 import warnings
 from typing import Annotated, Any
@@ -63,6 +64,9 @@ def _options(
 
 def main() -> None:
     warnings.showwarning = _show_warning
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # so that a partial file is still removed
+        if signal.getsignal(ending) is signal.SIG_DFL:
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="dynops")
     except (dynops.Error, MemoryError) as error:

@@ -1,5 +1,6 @@
 """`dynops matmul`."""
 
+import json
 import time
 import warnings
 from pathlib import Path
@@ -11,7 +12,7 @@ from typer import Argument, Option
 
 import dynops
 from dynops.cli.matrices import DecimalOption, DtypeOption, Real, SkipOption, read_array, split_name
-from dynops.cli.outputs import check_output, write_outputs
+from dynops.cli.outputs import JsonOption, as_plain, check_output, write_outputs
 from dynops.core.errors import FileError
 
 
@@ -28,6 +29,7 @@ def matmul(
         Path | None, Option("--output", "-o", help="Save the result as .npy, not print it.")
     ] = None,
     explain: Annotated[bool, Option("--explain", help="Print the plan.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """The matrix product of two arrays."""
     if output:
@@ -46,12 +48,17 @@ def matmul(
         out_dtype=out_dtype and out_dtype.value,
     )
     if explain:
-        typer.echo(plan.explain())
+        typer.echo(plan.explain(), err=as_json)
     start = time.perf_counter()
     product = plan.run(*operands)
-    typer.echo(f"{product.shape} {product.dtype}, in {1e3 * (time.perf_counter() - start):.2f} ms")
+    milliseconds = 1e3 * (time.perf_counter() - start)
+    typer.echo(f"{product.shape} {product.dtype}, in {milliseconds:.2f} ms", err=as_json)
     if output:
         write_outputs({output: lambda stream: np.save(stream, product)})
-        typer.echo(f"wrote {typer.format_filename(output)}")
+    if as_json:
+        values = {} if output else {"product": as_plain(product)}
+        typer.echo(
+            json.dumps({"shape": product.shape, "wrote": [str(output)] * bool(output), **values})
+        )
     else:
-        typer.echo(product)
+        typer.echo(f"wrote {typer.format_filename(output)}" if output else product)

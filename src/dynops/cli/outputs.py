@@ -2,12 +2,18 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import Annotated, Any, BinaryIO
 
+import numpy as np
+from typer import Option
+
+from dynops.core.dtypes import Array
 from dynops.core.errors import FileError
 from dynops.core.files import replacing
+
+JsonOption = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 
 
 def check_output(
@@ -30,13 +36,37 @@ def check_output(
     raise FileError(f"cannot write {option} {path}: {fault}.")
 
 
-def write_outputs(writers: Mapping[Path, Callable[[BinaryIO], None]]) -> None:
-    """No file is replaced until all have been written in full."""
+def make_folder(path: Path) -> None:
     try:
-        with contextlib.ExitStack() as pending:
-            for path, write in writers.items():
-                file = pending.enter_context(replacing(Path(os.path.realpath(path))))
-                write(file)
-                file.flush()
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"cannot make the folder {path}: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """The file appears when the block ends well."""
+    try:
+        with replacing(Path(os.path.realpath(path))) as file:
+            yield file
+    except FileError:
+        raise
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror or error}.") from None
+
+
+def write_outputs(writers: Mapping[Path, Callable[[BinaryIO], None]]) -> None:
+    """No file is replaced until all have been written in full."""
+    with contextlib.ExitStack() as pending:
+        for path, write in writers.items():
+            write(file := pending.enter_context(writing(path)))
+            file.flush()
+
+
+def as_plain(array: Array) -> Any:
+    """For JSON, which has no infinity, NaN or complex number: those become strings."""
+    if array.dtype.kind != "c" and np.isfinite(wide := array.astype(np.float64)).all():
+        return wide.tolist()
+    if array.ndim:
+        return [as_plain(np.asarray(part)) for part in array]
+    return str(array.astype(np.result_type(array, np.float64)).item()).strip("()")

@@ -1,7 +1,7 @@
-"""A spectrogram as a picture."""
+"""A spectrogram as a picture, from a recording of any length."""
 
 import warnings
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -9,56 +9,102 @@ from dynops.core.dtypes import Array
 
 SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 RANGE_DB = 80
-MAX_BINS, MAX_FRAMES = 1100, 1500  # about a panel's size in pixels
+MAX_ROWS, MAX_COLUMNS = 1100, 2000  # about a panel's size in pixels
 MAX_PANELS = 8
+TIME_UNITS = ((3 * 3600, 3600, "h"), (300, 60, "min"), (0, 1, "s"))  # from this many seconds
 
 
 class Scale(NamedTuple):
-    first_second: float  # the centre of frame 0
-    seconds_per_frame: float
-    hertz_per_bin: float
+    first: float  # the centre of frame 0, in samples
+    hop: int
+    rate: int | None  # without one, the axes count samples
+    cycles: Array  # of each row, for one sample
+    is_mel: bool = False
 
 
-def decibels(spectra: Array) -> Array:
-    """Relative to the peak, and no larger than a panel. A cell keeps its loudest value."""
-    levels = np.abs(spectra)
-    for axis, most in ((-1, MAX_FRAMES), (-2, MAX_BINS)):
-        if (length := levels.shape[axis]) > most:
-            levels = np.maximum.reduceat(levels, np.arange(most) * length // most, axis)
-    peak = levels.max(initial=0, where=np.isfinite(levels)) or 1
-    return np.asarray(20 * np.log10(np.maximum(levels / peak, 10 ** (-RANGE_DB / 20))))
+class Overview:
+    """Mean power, in no more columns than a panel has. Each holds twice as much as it fills up."""
+
+    def __init__(self) -> None:
+        self.frames, self.channels = 0, 0
+        self._width = 1  # frames in a column
+        self._sums = np.empty(0)
+
+    def add(self, power: Array) -> None:
+        """The next frames, with shape ([channels,] rows, frames)."""
+        rows, count = power.shape[-2:]
+        if not count:
+            return
+        self.channels = power.size // (rows * count)
+        power = power.reshape(-1, rows, count)[:MAX_PANELS]
+        if rows > MAX_ROWS:  # a thin line keeps its level
+            power = np.maximum.reduceat(power, np.arange(MAX_ROWS) * rows // MAX_ROWS, 1)
+        if not self.frames:
+            self._sums = np.zeros((*power.shape[:2], MAX_COLUMNS))
+        while self.frames + count > MAX_COLUMNS * self._width:
+            half = MAX_COLUMNS // 2
+            self._sums[..., :half] = self._sums[..., ::2] + self._sums[..., 1::2]
+            self._sums[..., half:] = 0
+            self._width *= 2
+        columns, starts = np.unique(
+            (self.frames + np.arange(count)) // self._width, return_index=True
+        )
+        self._sums[..., columns] += np.add.reduceat(power, starts, -1, np.float64)
+        self.frames += count
+
+    def decibels(self) -> Array:
+        """Relative to the peak."""
+        counts = np.minimum(self._width, np.arange(self.frames, 0, -self._width))
+        means = self._sums[..., : len(counts)] / counts
+        peak = means.max(initial=0, where=np.isfinite(means)) or 1
+        return np.asarray(10 * np.log10(np.maximum(means / peak, 10 ** (-RANGE_DB / 10))))
 
 
-def draw(spectra: Array, scale: Scale, title: str, file: BinaryIO, suffix: str) -> None:
-    """One panel for each channel of `spectra`, which has shape ([channels,] bins, frames)."""
+def draw(overview: Overview, scale: Scale, title: str, file: BinaryIO, suffix: str) -> None:
+    """One panel for each channel."""
     from matplotlib.figure import Figure
 
-    bins, frames = spectra.shape[-2:]
-    channels = spectra.reshape(-1, bins, frames)
-    if len(channels) > MAX_PANELS:
-        warnings.warn(f"the picture shows {MAX_PANELS} of {len(channels)} channels.", stacklevel=1)
-    levels = decibels(channels[:MAX_PANELS])
+    if overview.channels > MAX_PANELS:
+        warnings.warn(
+            f"the picture shows {MAX_PANELS} of {overview.channels} channels.", stacklevel=1
+        )
+    levels, samples = overview.decibels(), overview.frames * scale.hop
+    unit, name = 1, "samples"
+    if scale.rate:
+        seconds, name = next(each[1:] for each in TIME_UNITS if samples / scale.rate >= each[0])
+        unit = seconds * scale.rate
+    hertz = ("Hz" if scale.rate else "cycles per sample") + ", mel scale" * scale.is_mel
+    start = scale.first - scale.hop / 2
 
-    start = scale.first_second - scale.seconds_per_frame / 2
-    times = start, start + frames * scale.seconds_per_frame
-    frequencies = -0.5 * scale.hertz_per_bin, (bins - 0.5) * scale.hertz_per_bin
     figure = Figure(figsize=(10, 1.5 + 2.5 * len(levels)), dpi=150, layout="constrained")
     panels = figure.subplots(len(levels), sharex=True, squeeze=False)[:, 0]
     for number, (panel, level) in enumerate(zip(panels, levels, strict=True), 1):
+        extent = start / unit, (start + samples) / unit, *_frequency_axis(panel, scale)
         image = panel.imshow(
             level,
-            extent=(*times, *frequencies),
+            extent=extent,
             origin="lower",
             aspect="auto",
             cmap="magma",
             vmin=-RANGE_DB,
             vmax=0,
         )
-        panel.set_ylabel(f"Channel {number}\n" * (len(levels) > 1) + "Frequency (Hz)")
-    panels[-1].set_xlabel("Time (s)")
+        panel.set_ylabel(f"Channel {number}\n" * (len(levels) > 1) + f"Frequency ({hertz})")
+    panels[-1].set_xlabel(f"Time ({name})")
     printable = "".join(c if c.isprintable() else "?" for c in title)
     panels[0].set_title(printable, parse_math=False, usetex=False)
-    figure.colorbar(image, ax=panels, label="Magnitude (dB, peak = 0)", pad=0.01)
+    figure.colorbar(image, ax=panels, label="Level (dB, peak = 0)", pad=0.01)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # of a file name, in the title
         figure.savefig(file, format=suffix.lower().removeprefix("."))
+
+
+def _frequency_axis(panel: Any, scale: Scale) -> tuple[float, float]:
+    """The image's lower and upper edge. Mels are drawn evenly, and labelled in Hz."""
+    centres = scale.cycles * (scale.rate or 1)
+    if not scale.is_mel:
+        half = (centres[1] - centres[0]) / 2 if len(centres) > 1 else 0.5
+        return centres[0] - half, centres[-1] + half
+    ticks = [hertz for hertz in 250 * 2 ** np.arange(10) if centres[0] <= hertz <= centres[-1]]
+    panel.set_yticks(np.interp(ticks, centres, np.arange(len(centres))), [*map(str, ticks)])
+    return -0.5, len(centres) - 0.5

@@ -12,9 +12,10 @@ import typer
 from typer import Option
 
 from dynops.api.registry import find_operator
-from dynops.cli.kit_options import CaseOption, OperatorArgument, given_cases, progress, show_table
-from dynops.cli.outputs import check_output, write_outputs
+from dynops.cli.kit_options import CaseOption, OperatorArgument, given_cases
+from dynops.cli.outputs import JsonOption, check_output, write_outputs
 from dynops.cli.plot import SUFFIXES
+from dynops.cli.terminal import progress, show_table
 from dynops.runtime.threads import get_num_threads
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def profile(
             min=1, max=1000, help="How many to sweep round each case. Default: 12; with --case, 1."
         ),
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
+    as_json: JsonOption = False,
     plot: Annotated[Path | None, Option(help="Draw it: .png, .svg, .pdf or .jpg.")] = None,
 ) -> None:
     """Time an operator over a sweep of shapes, beside the machine's limits."""

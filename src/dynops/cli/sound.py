@@ -1,51 +1,172 @@
-"""Reading a sound file."""
+"""Reading a recording block by block: a sound file, a `.npy` file, or either on standard input."""
 
+import contextlib
+import itertools
 import re
+import shutil
+import sys
+import tempfile
 import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any
 
 import numpy as np
 
-from dynops.core.dtypes import Array
-from dynops.core.errors import FileError
+from dynops.cli import npy
+from dynops.core.dtypes import Array, compute_dtype
+from dynops.core.errors import Error, FileError
 
-BLOCK_FRAMES = 1 << 20
+STANDARD_INPUT = Path("-")
+BLOCK_SAMPLES = 1 << 17  # of all channels together
+MAX_CHANNELS = 1024  # libsndfile's
 # How libsndfile's log notes a header that does not match the file: in WAV or AIFF, and in RF64.
 WRONG_SIZE = re.compile(r"(?:data|SSND) *: *(?P<stated>\d+) \(should be (?P<real>\d+)\)")
 WRONG_COUNT = re.compile(r"frame count (?P<real>\d+) does not match .* of (?P<stated>\d+)")
+UNKNOWN_SIZE = 0x7FFF_0000  # from here: what a program that writes to a pipe puts in the header
 
 
-class Sound(NamedTuple):
-    samples: Array  # (time,) if mono, else (channels, time); full scale is 1
-    rate: int
+@dataclass(frozen=True)
+class Recording:
+    rate: int | None  # a `.npy` file has none
+    channels: int | None  # None if a block has only the axis of time
+    claimed: int  # samples; the header may be wrong
+    blocks: Iterator[Array]  # time last; full scale is 1
 
 
-def read_sound(path: Path) -> Sound:
+@contextlib.contextmanager
+def open_recording(path: Path, rate: int | None = None) -> Iterator[Recording]:
+    """The contents decide the format, never the name."""
+    with contextlib.ExitStack() as stack:
+        try:
+            file = stack.enter_context(_seekable(path))
+            is_array = file.read(len(npy.NPY_MAGIC)) == npy.NPY_MAGIC
+            file.seek(0)
+            recording = _array(path, file, rate) if is_array else _sound(path, file, rate, stack)
+        except Error:
+            raise
+        except OSError as error:
+            raise FileError(f"cannot read {path}: {error.strerror}.") from None
+        except ValueError as error:
+            raise FileError(f"cannot read {path}: {error}.") from None
+        yield recording
+
+
+@contextlib.contextmanager
+def _seekable(path: Path) -> Iterator[IO[bytes]]:
+    """Most formats need to seek, so a pipe goes to a temporary file first."""
+    if path == STANDARD_INPUT and sys.stdin.isatty():
+        raise FileError("'-' reads standard input, but nothing is piped to it.")
+    with contextlib.ExitStack() as stack:
+        file = (
+            sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb", 0))
+        )
+        if path == STANDARD_INPUT or not file.seekable():
+            source, file = file, stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(source, file)
+            file.flush()
+            file = stack.enter_context(open(file.fileno(), "rb", 0, closefd=False))
+            file.seek(0)
+        yield file
+
+
+def _sound(path: Path, raw: IO[bytes], rate: int | None, stack: contextlib.ExitStack) -> Recording:
     import soundfile
 
     try:
-        # By descriptor, so that the format comes from the contents and never from the name.
-        with open(path, "rb") as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as file:
-            dtype = "float64" if file.subtype == "DOUBLE" else "float32"
-            blocks = []
-            # In blocks: the length in the header is only a claim.
-            while len(block := file.read(max(1, BLOCK_FRAMES // file.channels), dtype)):
-                blocks.append(block)
-            rate, log = file.samplerate, file.extra_info
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror}.") from None
+        file = stack.enter_context(soundfile.SoundFile(raw.fileno(), closefd=False))
     except soundfile.LibsndfileError as error:
-        raise FileError(f"cannot read {path} as sound: {error.error_string}") from None
+        raise FileError(
+            f"cannot read {path} as sound: {error.error_string} It takes WAV, FLAC, OGG, MP3, AIFF "
+            "and .npy; convert others, for example with ffmpeg."
+        ) from None
+    if rate not in (None, file.samplerate):
+        raise FileError(
+            f"{path} has {file.samplerate} Hz, not --sample-rate {rate}. Use --resample."
+        )
+    channels = file.channels if file.channels > 1 else None
+    return Recording(file.samplerate, channels, file.frames, _sound_blocks(path, file))
 
-    if not blocks:
+
+def _sound_blocks(path: Path, file: Any) -> Iterator[Array]:
+    import soundfile
+
+    dtype, total, is_cut = "float64" if file.subtype == "DOUBLE" else "float32", 0, False
+    try:
+        while len(block := file.read(max(1, BLOCK_SAMPLES // file.channels), dtype)):
+            total += len(block)
+            yield block.T
+    except soundfile.LibsndfileError as error:
+        raise FileError(
+            f"{path} is damaged or truncated, after {total / file.samplerate:.2f} s or more: "
+            f"{error.error_string}"
+        ) from None
+    if sizes := WRONG_SIZE.search(file.extra_info) or WRONG_COUNT.search(file.extra_info):
+        is_cut = (
+            int(sizes["real"]) < int(sizes["stated"])
+            and not UNKNOWN_SIZE <= int(sizes["stated"]) < 1 << 32
+        )
+    if not total:
         raise FileError(f"{path} holds no samples.")
-    samples = np.concatenate(blocks)
-    sizes = WRONG_SIZE.search(log) or WRONG_COUNT.search(log)
-    if sizes and int(sizes["stated"]) > int(sizes["real"]):
+    if is_cut or total < 0.99 * file.frames:  # an MP3 file's length may be an estimate
         warnings.warn(
             f"{path} is shorter than its header says; it may be truncated. "
-            f"Using the {len(samples) / rate:.2f} s that are there.",
+            f"Using the {total / file.samplerate:.2f} s that are there.",
             stacklevel=1,
         )
-    return Sound(samples.T, rate)
+
+
+def _array(path: Path, file: IO[bytes], rate: int | None) -> Recording:
+    def mapped() -> Array:
+        """Anew for each block, so that the pages which are done with do not stay resident."""
+        file.seek(0)
+        array = npy.map_npy(file)
+        return array.T if array.ndim == 2 and array.shape[0] > array.shape[1] else array
+
+    shape, dtype = (whole := mapped()).shape, whole.dtype
+    if dtype.kind not in "fci" and dtype != np.uint8:
+        raise ValueError(f"it holds {dtype}, which is not a type of sample")
+    if dtype.kind == "i" and dtype.itemsize == 8:
+        raise ValueError("it holds int64, which has no full scale. Save it as floats")
+    if not whole.size or len(shape) not in (1, 2) or (len(shape) == 2 and shape[0] > MAX_CHANNELS):
+        raise ValueError(f"it has shape {shape}, but must hold samples, or a few channels of them")
+    channels = shape[0] if len(shape) == 2 else None
+    size = max(1, BLOCK_SAMPLES // (channels or 1))
+    blocks = (
+        _as_floats(mapped()[..., start : start + size]) for start in range(0, shape[-1], size)
+    )
+    return Recording(rate, channels, shape[-1], blocks)
+
+
+def _as_floats(block: Array) -> Array:
+    if block.dtype.kind in "fc":
+        return np.array(block, np.result_type(block.dtype.newbyteorder("="), np.float32))
+    full_scale = 1 << (8 * block.dtype.itemsize - 1)
+    return np.asarray(block.astype(np.float32) / full_scale - (block.dtype.kind == "u"))
+
+
+def mixed_down(recording: Recording) -> Recording:
+    if recording.channels is None:
+        return recording
+    return replace(recording, channels=None, blocks=(block.mean(0) for block in recording.blocks))
+
+
+def resampled(recording: Recording, rate: int) -> Recording:
+    import soxr
+
+    def blocks() -> Iterator[Array]:
+        first = next(recording.blocks)
+        if first.dtype.kind == "c":
+            raise FileError("complex samples cannot be resampled.")
+        stream = soxr.ResampleStream(
+            recording.rate, rate, recording.channels or 1, compute_dtype(first.dtype)
+        )
+        for block in itertools.chain([first], recording.blocks):
+            yield stream.resample_chunk(np.ascontiguousarray(block.T)).T
+        yield stream.resample_chunk(np.ascontiguousarray(first[..., :0].T), last=True).T
+
+    assert recording.rate
+    return replace(
+        recording, rate=rate, claimed=recording.claimed * rate // recording.rate, blocks=blocks()
+    )

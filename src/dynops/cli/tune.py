@@ -7,7 +7,8 @@ import typer
 from typer import Option
 
 from dynops.api.registry import find_operator
-from dynops.cli.kit_options import CaseOption, OperatorArgument, given_cases, progress
+from dynops.cli.kit_options import CaseOption, OperatorArgument, given_cases
+from dynops.cli.terminal import progress
 from dynops.core.errors import InvalidValueError
 from dynops.runtime.tuned import file_for, show_choices
 

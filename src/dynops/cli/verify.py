@@ -1,5 +1,6 @@
 """`dynops verify`."""
 
+import functools
 import signal
 import threading
 from pathlib import Path
@@ -50,8 +51,9 @@ def verify(
         typer.echo(f"Simulating on {profile}")
     if not verifier.device and threading.current_thread() is threading.main_thread():
         # Python would never get to see Ctrl-C while a faulty kernel loops for ever.
-        handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
-        context.call_on_close(lambda: signal.signal(signal.SIGINT, handler))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            handler = signal.signal(number, signal.SIG_DFL)
+            context.call_on_close(functools.partial(signal.signal, number, handler))
     if precision:
         session.show_precision([*cases, *(row.case for row in rows)])
     session.check_table(rows)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import typer
 
 from dynops.cli.case_tables import TableCase
-from dynops.cli.kit_options import show_table
+from dynops.cli.terminal import show_table
 from dynops.core.errors import Error, KernelError, show_bytes
 from dynops.core.operator import Case
 from dynops.kit import precision, samples

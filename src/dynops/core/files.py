@@ -14,7 +14,7 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """Write beside `path`, then rename over it. On any failure the old file stays as it was."""
     partial = path.with_name(f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
     try:
-        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        with open(partial, "xb+", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
         os.replace(partial, path)
     finally:

@@ -120,6 +120,13 @@ def address(array: Array) -> int:
     return _word_at(id(array) + _DATA_OFFSET).value
 
 
+def array_at(start: int, spec: Spec) -> Array:
+    """A view of an operand that is known by its address. The caller keeps that alive."""
+    low, high = spec._extent
+    memory: Any = (ctypes.c_char * (high - low)).from_address(start + low)
+    return np.ndarray(spec.shape, spec.dtype, memory, -low, spec.strides)
+
+
 def spec_of(array: Array | Formatted) -> Spec:
     if isinstance(array, Formatted):
         return array._spec

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -89,8 +90,13 @@ class Launch(NamedTuple):
 
     routine: Routine
     arguments: Packed
-    # Wraps a run, given its operands and workspace, to raise what the kernel could only note.
+    # Wraps a run, given its operands and workspace, to check what only the data can show.
     monitor: Callable[[bytes, int], AbstractContextManager[None]] | None = None
+
+
+def operand_address(operands: bytes, index: int) -> int:
+    """For monitors."""
+    return int.from_bytes(operands[index * WORD : (index + 1) * WORD], sys.byteorder)
 
 
 class Runner:

@@ -134,6 +134,11 @@ class Schedule(abc.ABC):
         return False
 
     @property
+    def is_bundle(self) -> bool:
+        """Whether the spectra end up with one frame in each lane."""
+        return False
+
+    @property
     def via_rows(self) -> bool:
         """Whether spectra wait in the scratch, until enough frames are done to fill cache lines."""
         return False
@@ -206,6 +211,10 @@ class FftSchedule(Schedule):
     def folded(self) -> bool:
         return self.method.name != "bundle"
 
+    @property
+    def is_bundle(self) -> bool:
+        return not self.folded
+
     @cached_property
     def length(self) -> int:
         """The length of the FFTs that are really run."""
@@ -264,6 +273,7 @@ class FftSchedule(Schedule):
 class RaderSchedule(Schedule):
     strategy = "fft, rader"
     why = "the frames are real and their length is prime"
+    is_bundle = True
 
     @cached_property
     def passes(self) -> Passes:

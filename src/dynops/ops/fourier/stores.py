@@ -9,6 +9,7 @@ from dynops.lang.simd import Vector
 from dynops.lang.system import prefetch
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.complexes import Complex, broadcast_entry, load_point, untangle
+from dynops.ops.fourier.levels import InLanes, Level
 from dynops.ops.fourier.loads import lane_pointers
 from dynops.ops.fourier.schedule import Schedule
 from dynops.ops.fourier.stages import BinLayout, Stage, Tile, look_ahead, stage
@@ -139,7 +140,35 @@ def store_columns(stage: StoreColumns, tile: Tile, *, vector: Vector, packed: bo
             store_apart(vector, packed, stage, buffer, targets, k)
 
 
-def store_stage(schedule: Schedule, buffer: int, places: Array, layout: BinLayout) -> Packed:
+class StoreLevels(Store):
+    levels: int  # in the scratch
+    power: float
+
+
+@generator
+def store_level(
+    vector: Vector, packed: bool, level: Level, stage: StoreLevels, scratch: Bytes, first: int
+) -> None:
+    for k, (z,) in finish_bins(vector, packed, 1, stage, scratch + stage.buffer, first):
+        simd.store(scratch + stage.levels + k * vector.nbytes, level.of(z, stage.power))
+
+
+@kernel
+def store_levels(
+    stage: StoreLevels, tile: Tile, *, vector: Vector, packed: bool, level: Level
+) -> None:
+    """A vector for each bin, with the frames still in their lanes."""
+    scratch, ahead, step = tile.scratch, tile.next_read, tile.read_step
+    for k in range(stage.count):
+        store_level(vector, packed, level, stage, scratch, k)
+        ahead = look_ahead(vector, 1, ahead, step, False)
+        if packed:
+            ahead = look_ahead(vector, 1, ahead, step, False)
+
+
+def store_stage(
+    schedule: Schedule, buffer: int, places: Array, layout: BinLayout | InLanes
+) -> Packed:
     vector, packed = schedule.vector, schedule.packed
     points = schedule.n // 2 if packed else schedule.bins
     common = {
@@ -151,6 +180,15 @@ def store_stage(schedule: Schedule, buffer: int, places: Array, layout: BinLayou
         "vector": vector,
         "packed": packed,
     }
+    if isinstance(layout, InLanes):
+        return stage(
+            store_levels,
+            StoreLevels,
+            levels=layout.offset,
+            power=layout.power,
+            level=Level.for_power(layout.power),
+            **common,
+        )
     # With one frame, any layout is dense. So both are compiled: the next length may need the other.
     width = min(vector.nbytes, ROW_STORE_BYTES) // schedule.entry_bytes
     store_rows.compile(vector=vector, packed=packed, width=width)

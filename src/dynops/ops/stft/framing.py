@@ -1,20 +1,16 @@
 """The STFT's own kernels: preparing the window, and finding each tile's frames for the FFT."""
 
-from dynops.lang import Bytes, Pointer, Record, inline, kernel
-from dynops.lang.pointers import address_of, local_pointers, local_record
+from dynops.lang import Bytes, Pointer, Record, inline, kernel, simd
+from dynops.lang.pointers import address_of, local_pointers, local_record, words
+from dynops.lang.simd import Vector
 from dynops.ops.batches import Axis, locate
 from dynops.ops.fourier.stages import MAX_FRAMES, Stage, Tile, run_stages
 from dynops.ops.stft.samples import Samples, clear_samples, copy_samples
 
 PAD_MODES = ("reflect", "constant", "replicate", "circular")
 REFLECT, CONSTANT, REPLICATE, CIRCULAR = range(len(PAD_MODES))
-
-
-class Operands(Record):
-    signal: Bytes
-    window: Bytes
-    spectra: Bytes
-    workspace: Bytes
+ALL_ALIKE = -1
+SIGNAL, WINDOW, LENGTHS = range(3)  # the first operands; the workspace follows the output
 
 
 class Window(Record):
@@ -24,18 +20,27 @@ class Window(Record):
     start: int  # in the frame
     n_fft: int
     scale: float
-    weights: int  # where the result goes, in the workspace
+    workspace: int  # its place among the operands
+    weights: int  # where in it the result goes
 
 
 @kernel
 def prepare_window(
-    w: Window, operands: Operands, first: int, stop: int, scratch: Bytes, *, samples: Samples
+    w: Window, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, samples: Samples
 ) -> None:
-    source = w.table if address_of(w.table) else operands.window
-    weights, end = operands.workspace + w.weights, w.start + w.length
+    source = w.table if address_of(w.table) else operands[WINDOW]
+    weights, end = operands[w.workspace] + w.weights, w.start + w.length
     clear_samples(samples, weights, w.start)
     copy_samples(samples, weights + w.start * samples.nbytes, source, w.stride, w.length, w.scale)
     clear_samples(samples, weights + end * samples.nbytes, w.n_fft - end)
+
+
+class Blank(Record):
+    """A frame of zeros in the output."""
+
+    entries: int
+    stride: int
+    imag_offset: int  # 0 if the entries are real
 
 
 class Framing(Record):
@@ -45,12 +50,16 @@ class Framing(Record):
     total: int  # frames in the batch
     frames: int  # in one signal
     length: int
+    lengths: int  # where in the workspace each signal's own is; or else ALL_ALIKE
+    least: int  # the samples that give one frame
     stride: int  # between samples
     n_fft: int
     hop: int
     pad: int
     pad_mode: int
+    output: int  # its place among the operands
     frame_stride: int  # in the output
+    blank: Blank
     weights: int  # in the workspace
     staging: int  # in the scratch
     stages: Pointer[Stage]
@@ -60,25 +69,45 @@ class Framing(Record):
 
 
 @inline
-def locate_row(f: Framing, operands: Operands, row: int) -> tuple[Bytes, Bytes]:
+def locate_row(f: Framing, operands: Pointer[Bytes], row: int) -> tuple[Bytes, Bytes, int, int]:
+    """A signal, its spectra, its length, and how many frames that gives."""
     in_signal, in_spectra, _ = locate(f.axes, row)
-    return operands.signal + in_signal, operands.spectra + in_spectra
+    length, frames = f.length, f.frames
+    if f.lengths != ALL_ALIKE:
+        length = words(operands[f.output + 1] + f.lengths)[row]
+        frames = count_frames(length, f.least, f.hop)
+    return operands[SIGNAL] + in_signal, operands[f.output] + in_spectra, length, frames
+
+
+@inline
+def count_frames(length: int, least: int, hop: int) -> int:
+    return max(0, (length - least) // hop + 1) if length else 0
+
+
+@inline
+def clear_frames(f: Framing, single: Vector, target: Bytes, count: int) -> None:
+    blank = f.blank
+    for frame in range(count):
+        for entry in range(blank.entries):
+            at = target + (frame * f.frame_stride + entry * blank.stride)
+            simd.store(at, single.splat(0))
+            simd.store(at + blank.imag_offset, single.splat(0))
 
 
 @inline
 def stage_samples(
-    f: Framing, samples: Samples, target: Bytes, signal: Bytes, start: int, stop: int
+    f: Framing, samples: Samples, target: Bytes, signal: Bytes, length: int, start: int, stop: int
 ) -> None:
     """Copy samples `start` to `stop` of the padded signal, in runs: before, inside and after it."""
     while start < stop:
-        source, step, end = start, 1, min(stop, f.length)
-        is_padding = start < 0 or start >= f.length
+        source, step, end = start, 1, min(stop, length)
+        is_padding = start < 0 or start >= length
         if is_padding:
-            edge, end = (0, min(stop, 0)) if start < 0 else (f.length - 1, stop)
+            edge, end = (0, min(stop, 0)) if start < 0 else (length - 1, stop)
             if f.pad_mode == REFLECT:
                 source, step = 2 * edge - start, -1
             elif f.pad_mode == CIRCULAR:
-                source = start + f.length if start < 0 else start - f.length
+                source = start + length if start < 0 else start - length
             else:
                 source, step = edge, 0
         if is_padding and f.pad_mode == CONSTANT:
@@ -93,7 +122,7 @@ def stage_samples(
 @kernel
 def transform_frames(
     f: Framing,
-    operands: Operands,
+    operands: Pointer[Bytes],
     first: int,
     stop: int,
     scratch: Bytes,
@@ -103,37 +132,44 @@ def transform_frames(
     tile = local_record(Tile)
     sources, targets = local_pointers(MAX_FRAMES), local_pointers(MAX_FRAMES)
     tile.sources, tile.targets = sources, targets
-    tile.weights, tile.scratch = operands.workspace + f.weights, scratch
+    tile.weights, tile.scratch = operands[f.output + 1] + f.weights, scratch
     tile.write_step, tile.read_step = f.write_step, f.read_step
-    lanes = f.frames_per_tile
+    lanes, single = f.frames_per_tile, samples.vector.with_lanes(1)
     readable = samples.unchanged and f.stride == samples.nbytes
 
     row, frame = divmod(first * lanes, f.frames)
-    signal, spectra = locate_row(f, operands, row)
+    signal, spectra, length, frames = locate_row(f, operands, row)
     for number in range(first, stop):
-        lane, live = 0, min(lanes, f.total - number * lanes)
-        while lane < live:
+        lane, left = 0, min(lanes, f.total - number * lanes)
+        while left:
             if frame == f.frames:
                 row, frame = row + 1, 0
-                signal, spectra = locate_row(f, operands, row)
+                signal, spectra, length, frames = locate_row(f, operands, row)
+
+            if frame >= frames:  # past the end of a shorter signal
+                count = min(left, f.frames - frame)
+                clear_frames(f, single, spectra + frame * f.frame_stride, count)
+                left, frame = left - count, frame + count
+                continue
 
             # Overlapping frames of one signal are taken together: their samples are staged once.
-            count = min(live - lane, f.frames - frame) if f.hop <= f.n_fft else 1
+            count = min(left, frames - frame) if f.hop <= f.n_fft else 1
             start = frame * f.hop - f.pad
             end = start + (count - 1) * f.hop + f.n_fft
-            if readable and start >= 0 and end <= f.length:
+            if readable and start >= 0 and end <= length:
                 source = signal + start * samples.nbytes
             else:
                 source = scratch + (f.staging + lane * f.n_fft * samples.nbytes)
-                stage_samples(f, samples, source, signal, start, end)
+                stage_samples(f, samples, source, signal, length, start, end)
             for index in range(count):
                 sources[lane + index] = source + index * f.hop * samples.nbytes
                 targets[lane + index] = spectra + (frame + index) * f.frame_stride
-            lane += count
-            frame += count
+            lane, left, frame = lane + count, left - count, frame + count
+        if not lane:
+            continue
 
-        for spare in range(live, lanes):  # they repeat a frame, and store the same bits again
+        for spare in range(lane, lanes):  # they repeat a frame, and store the same bits again
             sources[spare], targets[spare] = sources[0], targets[0]
-        tile.frames, tile.next_write = live, targets[0]
+        tile.frames, tile.next_write = lane, targets[0]
         tile.next_read = signal + ((frame - 1) * f.hop - f.pad + f.n_fft) * f.stride
         run_stages(f.stages, tile)

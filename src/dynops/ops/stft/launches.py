@@ -2,25 +2,32 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-from dynops.core.dtypes import DType
 from dynops.core.spec import Spec, spec_of
 from dynops.core.tables import Dependents
 from dynops.lang import Packed, pack, pack_list
+from dynops.lang.simd import Vector
 from dynops.ops.batches import merge_axes, pack_axes
 from dynops.ops.fourier.complexes import Weighting
 from dynops.ops.fourier.rader import rader_stages
-from dynops.ops.fourier.schedule import FftSchedule, RaderSchedule
+from dynops.ops.fourier.schedule import FftSchedule, RaderSchedule, Schedule
+from dynops.ops.fourier.stages import BinLayout, Offsets
 from dynops.ops.fourier.symmetry import symmetry_stages
 from dynops.ops.fourier.transform import fft_stages
 from dynops.ops.stft.dft import dft_stages
 from dynops.ops.stft.framing import (
+    ALL_ALIKE,
+    LENGTHS,
     PAD_MODES,
+    Blank,
     Framing,
     Window,
     prepare_window,
     transform_frames,
 )
+from dynops.ops.stft.lengths import copying_lengths
 from dynops.ops.stft.samples import Samples, Widening
 from dynops.ops.stft.strategies import DftSchedule
 from dynops.ops.stft.tiling import StftTiling
@@ -33,87 +40,109 @@ STAGES_OF: dict[type, Callable[..., list[Packed]]] = {
     DftSchedule: dft_stages,
 }
 
+OUTPUT = LENGTHS + 1  # its place among the STFT's operands
+
 # They do not depend on the signal's shape, so a new length is planned without them.
-_STAGES: Dependents[Packed] = Dependents(entries=64)
+STAGE_LISTS: Dependents[Packed] = Dependents(entries=64)
 
 
 def kernels(tiling: StftTiling) -> list[Launch]:
-    return [_window(tiling), _transform(tiling)]
+    s, schedule, layout = tiling.settings, tiling.schedule, tiling.layout
+
+    def make() -> Packed:
+        return pack_list(
+            spectrum_stages(schedule, tiling.offset, weighting_of(tiling), layout, s.onesided)
+        )
+
+    stages = STAGE_LISTS.get((schedule, weighting_of(tiling), layout, s.onesided), make)
+    is_run = schedule.dense and frame_stride_of(tiling) == s.bins * schedule.entry_bytes
+    return framing_launches(tiling, stages, OUTPUT, s.bins, is_run=is_run)
 
 
-def _samples(tiling: StftTiling, stored: DType, widening: Widening) -> Samples:
-    as_stored = stored.kind == "c" or tiling.schedule.takes_reals
-    return Samples(stored, tiling.schedule.vector, Widening.NONE if as_stored else widening)
-
-
-def _window(tiling: StftTiling) -> Launch:
-    s = tiling.settings
-    if isinstance(s.window, Spec):
-        table, spec = None, s.window
-    else:
-        table = named_window(s.window, s.win_length)
-        spec = spec_of(table)
-    scale = 0.5 if tiling.schedule.packed else 1.0  # untangling doubles the bins
-    arguments = pack(
-        Window,
-        table=table,
-        stride=spec.strides[0],
-        length=s.win_length,
-        start=s.window_start,
-        n_fft=s.n_fft,
-        scale=scale / math.sqrt(s.n_fft) if s.normalized else scale,
-        weights=tiling.offset("window"),
+def weighting_of(tiling: StftTiling) -> Weighting:
+    window = tiling.settings.window
+    return (
+        Weighting.COMPLEX
+        if isinstance(window, Spec) and window.dtype.kind == "c"
+        else Weighting.PARTS
     )
-    samples = _samples(tiling, spec.dtype, Widening.BOTH)
+
+
+def frame_stride_of(tiling: StftTiling) -> int:
+    return tiling.output.strides[len(tiling.settings.batch) + 1]
+
+
+def spectrum_stages(
+    schedule: Schedule, offset: Offsets, weighting: Weighting, layout: BinLayout, onesided: bool
+) -> list[Packed]:
+    transform = STAGES_OF[type(schedule)](schedule, offset, weighting, layout)
+    return [*transform, *symmetry_stages(schedule, layout, onesided)]
+
+
+def window_launch(
+    window: Spec | str, length: int, vector: Vector, widening: Widening, **place: Any
+) -> Launch:
+    """`place` has the other fields of `Window`."""
+    table = None if isinstance(window, Spec) else named_window(window, length)
+    spec = window if isinstance(window, Spec) else spec_of(table)  # type: ignore[arg-type]
+    samples = Samples(spec.dtype, vector, Widening.NONE if spec.dtype.kind == "c" else widening)
+    arguments = pack(Window, table=table, stride=spec.strides[0], length=length, **place)
     return Launch(prepare_window.compile(samples=samples), arguments)
 
 
-def _transform(tiling: StftTiling) -> Launch:
-    s, rank = tiling.settings, len(tiling.settings.batch)
-    axes = merge_axes(s.batch, s.signal.strides[:rank], tiling.output.strides[:rank])
+def framing_launches(
+    tiling: StftTiling, stages: Packed, output: int, entries: int, *, is_run: bool
+) -> list[Launch]:
+    """The window, then the frames. With `is_run`, a tile's output is one stretch of memory."""
+    s, schedule, rank = tiling.settings, tiling.schedule, len(tiling.settings.batch)
+    scale = 0.5 if schedule.packed else 1.0  # untangling doubles the bins
+    window = window_launch(
+        s.window,
+        s.win_length,
+        schedule.vector,
+        Widening.NONE if schedule.takes_reals else Widening.BOTH,
+        start=s.window_start,
+        n_fft=s.n_fft,
+        scale=scale / math.sqrt(s.n_fft) if s.normalized else scale,
+        workspace=output + 1,
+        weights=tiling.offset("window"),
+    )
+    if s.lengths:
+        window = window._replace(monitor=partial(copying_lengths, s, tiling.offset("lengths")))
     arguments = pack(
         Framing,
-        axes=pack_axes(axes),
+        axes=pack_axes(merge_axes(s.batch, s.signal.strides[:rank], tiling.output.strides[:rank])),
         total=math.prod(s.batch) * s.frames,
         frames=s.frames,
         length=s.length,
+        lengths=tiling.offset("lengths") if s.lengths else ALL_ALIKE,
+        least=s.covered,
         stride=s.signal.strides[-1],
         n_fft=s.n_fft,
         hop=s.hop,
         pad=s.pad,
         pad_mode=PAD_MODES.index(s.pad_mode),
-        frame_stride=tiling.output.strides[rank + 1],
+        output=output,
+        frame_stride=frame_stride_of(tiling),
+        blank=pack(Blank, entries=entries, **tiling.layout._asdict()),
         weights=tiling.offset("window"),
         staging=tiling.offset("staging"),
-        stages=_stages(tiling),
-        frames_per_tile=tiling.schedule.frames_per_tile,
-        **_prefetch_steps(tiling, tiling.output.strides[rank + 1]),
+        stages=stages,
+        frames_per_tile=tiling.frames_per_tile,
+        **prefetch_steps(schedule, frame_stride_of(tiling) * is_run, s.hop * s.signal.strides[-1]),
     )
-    samples = _samples(tiling, s.signal.dtype, Widening.ZERO)
-    return Launch(transform_frames.compile(samples=samples), arguments)
+    as_stored = s.signal.dtype.kind == "c" or schedule.takes_reals
+    samples = Samples(
+        s.signal.dtype, schedule.vector, Widening.NONE if as_stored else Widening.ZERO
+    )
+    return [window, Launch(transform_frames.compile(samples=samples), arguments)]
 
 
-def _prefetch_steps(tiling: StftTiling, frame_stride: int) -> dict[str, int]:
-    """Spread a tile's output over all stages but the last, and its new input over the last."""
-    s, schedule = tiling.settings, tiling.schedule
+def prefetch_steps(schedule: Schedule, early_bytes: int, late_bytes: int) -> dict[str, int]:
+    """Spread a frame's output over all stages but the last, and its new input over the last."""
     most = schedule.vector.nbytes  # as much as a stage prefetches for a point
     write_turns, read_turns = schedule.prefetch_turns
-    is_run = schedule.dense and frame_stride == s.bins * schedule.entry_bytes
-    write = math.ceil(frame_stride / write_turns) if is_run else 0
-    read = math.ceil(s.hop * s.signal.strides[-1] / read_turns)
     return {
-        "write_step": min(write, most),
-        "read_step": max(0, min(read, most)),
+        "write_step": min(math.ceil(early_bytes / write_turns), most),
+        "read_step": max(0, min(math.ceil(late_bytes / read_turns), most)),
     }
-
-
-def _stages(tiling: StftTiling) -> Packed:
-    s, schedule, layout = tiling.settings, tiling.schedule, tiling.layout
-    is_complex = isinstance(s.window, Spec) and s.window.dtype.kind == "c"
-    weighting = Weighting.COMPLEX if is_complex else Weighting.PARTS
-
-    def make() -> Packed:
-        transform = STAGES_OF[type(schedule)](schedule, tiling.offset, weighting, layout)
-        return pack_list([*transform, *symmetry_stages(schedule, layout, s.onesided)])
-
-    return _STAGES.get((schedule, weighting, layout, s.onesided), make)

@@ -2,7 +2,7 @@
 
 import math
 
-from dynops.core.dtypes import COMPLEXES, REALS, complex_dtype, compute_dtype
+from dynops.core.dtypes import COMPLEXES, INTEGERS, REALS, complex_dtype, compute_dtype
 from dynops.core.operator import Cost, Operator
 from dynops.core.prototype import Attribute, Call, Operand, Prototype
 from dynops.core.spec import Spec, c_strides
@@ -11,7 +11,7 @@ from dynops.ops.stft.cases import CASES, REFUSALS, WORKLOADS, with_n_fft
 from dynops.ops.stft.framing import PAD_MODES
 from dynops.ops.stft.launches import kernels
 from dynops.ops.stft.reference import reference
-from dynops.ops.stft.settings import resolve
+from dynops.ops.stft.settings import Settings, resolve
 from dynops.ops.stft.tiling import tile
 from dynops.ops.stft.windows import WINDOWS
 
@@ -27,6 +27,7 @@ PROTOTYPE = Prototype(
         Operand(
             "window", REALS + COMPLEXES, min_rank=1, max_rank=1, required=False, presets=(*WINDOWS,)
         ),
+        Operand("lengths", (*INTEGERS, "float64"), required=False),  # a list is read as float64
     ),
     outputs=(Operand("out", ("float32", "float64", *COMPLEXES)),),
     attributes=(
@@ -55,12 +56,24 @@ def infer(call: Call) -> tuple[Spec, ...]:
     return (Spec((*shape, 2), real, (*strides, part)),)
 
 
-def cost(call: Call) -> Cost:
+def attributes(*names: str) -> list[Attribute]:
+    """For the operators that share them."""
+    return [attribute for attribute in PROTOTYPE.attributes if attribute.name in names]
+
+
+def fft_flops(frames: int, n_fft: int, real: bool) -> int:
     """By the usual convention: 5 n log2(n) for a complex FFT, half that for a real one."""
-    s = resolve(call)
-    per_frame = (2.5 if s.real else 5) * s.n_fft * math.log2(s.n_fft)
-    nbytes = sum(spec.nbytes for spec in (*call.inputs.values(), *infer(call)))
-    return Cost(round(math.prod(s.batch) * s.frames * per_frame), nbytes)
+    return round(frames * (2.5 if real else 5) * n_fft * math.log2(n_fft))
+
+
+def flops(s: Settings) -> int:
+    return fft_flops(math.prod(s.batch) * s.frames, s.n_fft, s.real)
+
+
+def cost(call: Call) -> Cost:
+    return Cost(
+        flops(resolve(call)), sum(spec.nbytes for spec in (*call.inputs.values(), *infer(call)))
+    )
 
 
 OPERATOR = Operator(

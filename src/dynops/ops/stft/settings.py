@@ -9,13 +9,17 @@ from dynops.core.spec import Spec
 
 @dataclass(frozen=True)
 class Settings:
+    operator: str
     signal: Spec
     window: Spec | str
+    lengths: Spec | None
     n_fft: int
     hop: int
     win_length: int
     pad: int  # samples before the signal, in the first frame
     pad_mode: str
+    covered: int  # the samples that give one frame; each hop more gives another
+    shortest: int  # of the signals that can be padded and framed
     frames: int
     real: bool  # whether signal and window both are
     onesided: bool
@@ -40,17 +44,19 @@ class Settings:
         return (self.n_fft - self.win_length) // 2
 
 
-def resolve(call: Call) -> Settings:
+def resolve(call: Call, operator: str = "stft") -> Settings:
     given, signal = call.attributes, call.inputs["x"]
     n_fft, length = given["n_fft"], signal.shape[-1]
     hop, win_length = given["hop_length"] or max(1, n_fft // 4), given["win_length"] or n_fft
     window = call.inputs.get("window") or given.get("window", "boxcar")
-    _check_window(window, n_fft, win_length, defaulted=given["win_length"] is None)
+    check_window(operator, window, n_fft, win_length, defaulted=given["win_length"] is None)
 
     pad_mode = given["pad_mode"]
     if given["center"]:
         if given["align_to_window"] is not None:
-            raise InvalidValueError("stft: align_to_window can only be set with center=False.")
+            raise InvalidValueError(
+                f"{operator}: align_to_window can only be set with center=False."
+            )
         pad = n_fft // 2
         covered = n_fft - 2 * pad  # the samples of the signal itself that one frame needs
     elif given["align_to_window"]:
@@ -58,17 +64,29 @@ def resolve(call: Call) -> Settings:
         pad_mode = "constant"  # this padding meets only the zeros around the window
     else:
         pad, covered = 0, n_fft
-    if 0 not in signal.shape[:-1]:  # an empty batch has no signal that could be too short
-        _check_length(signal, n_fft, covered, pad, pad_mode)
+    # Padding may not wrap round more than once, as in PyTorch.
+    for_padding = {"reflect": pad + 1, "circular": pad, "replicate": 1}.get(pad_mode, 0)
+    shortest = max(covered, for_padding if pad else 0)
+    if length < shortest and 0 not in signal.shape[:-1]:  # an empty batch has no short signal
+        _refuse_length(operator, signal, n_fft, covered, shortest, pad_mode)
+    if (lengths := call.inputs.get("lengths")) and lengths.shape != signal.shape[:-1]:
+        raise InvalidValueError(
+            f"{operator}: lengths has shape {lengths.shape}, but needs one entry for each signal: "
+            f"x has shape {signal.shape}, time last."
+        )
 
-    real = not any(spec.dtype.kind == "c" for spec in call.inputs.values())
+    real = not any(isinstance(spec, Spec) and spec.dtype.kind == "c" for spec in (signal, window))
     if given["onesided"] and not real:
         raise InvalidValueError(
-            "stft: onesided=True needs a real signal and window: a complex one has no symmetric "
-            "half to drop. Leave onesided out."
+            f"{operator}: onesided=True needs a real signal and window: a complex one has no "
+            "symmetric half to drop. Leave onesided out."
         )
     return Settings(
+        operator=operator,
         signal=signal,
+        lengths=lengths,
+        covered=covered,
+        shortest=shortest,
         window=window,
         n_fft=n_fft,
         hop=min(hop, length + 1),  # any longer hop gives the same single frame
@@ -83,26 +101,27 @@ def resolve(call: Call) -> Settings:
     )
 
 
-def _check_window(window: Spec | str, n_fft: int, win_length: int, defaulted: bool) -> None:
+def check_window(
+    operator: str, window: Spec | str, n_fft: int, win_length: int, defaulted: bool
+) -> None:
     if win_length > n_fft:
-        raise InvalidValueError(f"stft: win_length={win_length} must be at most n_fft={n_fft}.")
+        raise InvalidValueError(
+            f"{operator}: win_length={win_length} must be at most n_fft={n_fft}."
+        )
     if isinstance(window, Spec) and window.size != win_length:
         origin = " (n_fft, by default)" if defaulted else ""
         way_out = f"Pass win_length={window.size}."
         if not 0 < window.size <= n_fft:
             way_out = f"A window has from 1 to n_fft={n_fft} samples."
         raise InvalidValueError(
-            f"stft: window has {window.size} samples, but win_length is {win_length}{origin}. "
-            + way_out
+            f"{operator}: window has {window.size} samples, but win_length is "
+            f"{win_length}{origin}. {way_out}"
         )
 
 
-def _check_length(signal: Spec, n_fft: int, covered: int, pad: int, pad_mode: str) -> None:
-    # Padding may not wrap round more than once, as in PyTorch.
-    for_padding = {"reflect": pad + 1, "circular": pad, "replicate": 1}.get(pad_mode, 0)
-    least = max(covered, for_padding if pad else 0)
-    if signal.shape[-1] >= least:
-        return
+def _refuse_length(
+    operator: str, signal: Spec, n_fft: int, covered: int, least: int, pad_mode: str
+) -> None:
     where = f"(x has shape {signal.shape}, time last)"
     if least > covered:
         fault = f"n_fft={n_fft} is too long to pad the signal by {pad_mode!r} {where}"
@@ -116,4 +135,4 @@ def _check_length(signal: Spec, n_fft: int, covered: int, pad: int, pad_mode: st
         way_out = (
             f"If channels are last, pass {'x.T' if signal.ndim == 2 else 'x.swapaxes(-1, -2)'}."
         )
-    raise InvalidValueError(f"stft: {fault}: its length must be at least {least}. {way_out}")
+    raise InvalidValueError(f"{operator}: {fault}: its length must be at least {least}. {way_out}")

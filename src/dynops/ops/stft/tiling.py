@@ -1,13 +1,16 @@
 """The STFT's tiles and buffers. A tile is as many frames as its stages take at once."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from dynops.core.device import Device
 from dynops.core.dtypes import compute_dtype
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.core.tiling import Region, Step, Tiling, aligned, ceil_div
+from dynops.lang.pointers import WORD
 from dynops.ops.fourier.schedule import Schedule
 from dynops.ops.fourier.stages import BinLayout
 from dynops.ops.stft.settings import Settings, resolve
@@ -25,6 +28,57 @@ class StftTiling(Tiling):
     schedule: Schedule
     output: Spec
     layout: BinLayout
+    frames_per_tile: int
+
+
+def window_step(n_fft: int) -> Step:
+    stages = ("cast, scale and centre the window",)
+    return Step("window", f"{n_fft} weights", tiles=1, tile_nanoseconds=n_fft, stages=stages)
+
+
+def affordable_threads(n_fft: int, scratch: Sequence[Region], device: Device) -> int:
+    budget = SCRATCH_BUDGET * ceil_div(n_fft, SCRATCH_BUDGET_N_FFT)
+    return min(device.cores, budget // sum(aligned(region.nbytes) for region in scratch))
+
+
+def framed(
+    s: Settings,
+    schedule: Schedule,
+    output: Spec,
+    layout: BinLayout,
+    per_tile: int,
+    ending: Sequence[str],
+    buffers: Sequence[Region] = (),
+) -> dict[str, Any]:
+    """The fields of a tiling for any operator that transforms frames, and then does `ending`."""
+    # Only frames that cannot be read in place pass through "staging".
+    staging = Region("staging", per_tile * schedule.frame_bytes, per_thread=True)
+    scratch = (staging, *schedule.regions, *buffers)
+    transform = Step(
+        "transform",
+        tile=f"{per_tile} frames" if per_tile > 1 else "1 frame",
+        tiles=ceil_div(math.prod(s.batch) * s.frames, per_tile),
+        tile_nanoseconds=per_tile * schedule.frame_nanoseconds() + TILE_OVERHEAD_NANOSECONDS,
+        max_threads=affordable_threads(s.n_fft, scratch, schedule.device),
+        stages=(
+            "read frames in place, or stage those that need padding, gathering or a cast",
+            "multiply by the window",
+            *schedule.describe(),
+            *ending,
+        ),
+    )
+    lengths = [Region("lengths", WORD * s.lengths.size)] if s.lengths else []
+    return {
+        "strategy": schedule.strategy,
+        "why": schedule.why,
+        "steps": (window_step(s.n_fft), transform),
+        "regions": (Region("window", schedule.frame_bytes), *lengths, *scratch),
+        "settings": s,
+        "schedule": schedule,
+        "output": output,
+        "layout": layout,
+        "frames_per_tile": per_tile,
+    }
 
 
 def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> StftTiling:
@@ -36,40 +90,5 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> StftTiling:
     )
     dense = layout == (2 * real.itemsize, real.itemsize)
     schedule = choose_schedule(call.attributes["strategy"], s.n_fft, s.real, real, device, dense)
-    per_tile, frame_bytes = schedule.frames_per_tile, schedule.frame_bytes
-
-    # Only frames that cannot be read in place pass through "staging".
-    scratch = (Region("staging", per_tile * frame_bytes, per_thread=True), *schedule.regions)
-    budget = SCRATCH_BUDGET * ceil_div(s.n_fft, SCRATCH_BUDGET_N_FFT)
-    affordable = budget // sum(aligned(region.nbytes) for region in scratch)
-
-    window = Step(
-        "window",
-        tile=f"{s.n_fft} weights",
-        tiles=1,
-        tile_nanoseconds=s.n_fft,
-        stages=("cast, scale and centre the window",),
-    )
-    transform = Step(
-        "transform",
-        tile=f"{per_tile} frames" if per_tile > 1 else "1 frame",
-        tiles=ceil_div(math.prod(s.batch) * s.frames, per_tile),
-        tile_nanoseconds=per_tile * schedule.frame_nanoseconds() + TILE_OVERHEAD_NANOSECONDS,
-        max_threads=min(device.cores, affordable),
-        stages=(
-            "read frames in place, or stage those that need padding, gathering or a cast",
-            "multiply by the window",
-            *schedule.describe(),
-            f"store {s.bins} bins of each frame" + (", by way of dense rows" * schedule.via_rows),
-        ),
-    )
-    return StftTiling(
-        strategy=schedule.strategy,
-        why=schedule.why,
-        steps=(window, transform),
-        regions=(Region("window", frame_bytes), *scratch),
-        settings=s,
-        schedule=schedule,
-        output=outputs[0],
-        layout=layout,
-    )
+    ending = f"store {s.bins} bins of each frame" + (", by way of dense rows" * schedule.via_rows)
+    return StftTiling(**framed(s, schedule, outputs[0], layout, schedule.frames_per_tile, [ending]))

@@ -1,0 +1,145 @@
+"""The audio operators against PyTorch and librosa: `python -m benchmarks.audio_speed`."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import librosa
+import numpy as np
+import soundfile
+import torch
+
+import dynops
+from benchmarks.stft_speed import GROUPS, Case
+from benchmarks.timing import Contender, race
+
+RATE = 16_000
+
+
+def compare(title: object, calls: dict[str, Contender]) -> float:
+    expected = calls["dynops"]()
+    for name, call in calls.items():
+        if not np.linalg.norm(np.asarray(call()) - expected) < 1e-5 * np.linalg.norm(expected):
+            raise SystemExit(f"{title}: dynops and {name} differ")
+    times = {name: 1e3 * timing.seconds for name, timing in race(calls).items()}
+    ratio = min(time for name, time in times.items() if name != "dynops") / times["dynops"]
+    cells = [
+        f"{times[name]:.3g}" if name in times else "" for name in ("dynops", "torch", "librosa")
+    ]
+    print(f"| {title} | {' | '.join(cells)} | {ratio:.2f} |", flush=True)
+    return ratio
+
+
+def heading(title: str) -> None:
+    print(f"\n| {title}, ms | dynops | torch | librosa | Fastest peer / dynops |")
+    print("|---|--:|--:|--:|--:|")
+
+
+def signal(shape: tuple[int, ...], dtype: str = "float32") -> np.ndarray:
+    parts = np.random.default_rng(0).uniform(-1, 1, (2, *shape))
+    return (parts[0] + 1j * parts[1] if "complex" in dtype else parts[0]).astype(dtype)
+
+
+def squared(spectra):
+    """Faster in both peers than `abs(spectra) ** 2`."""
+    return spectra.real**2 + spectra.imag**2
+
+
+def whisper(batch: int) -> dict[str, Contender]:
+    x, filters = signal((batch, 30 * RATE)), librosa.filters.mel(sr=RATE, n_fft=400, n_mels=80)
+    window, weights = torch.hann_window(400), torch.from_numpy(filters)
+
+    def with_torch() -> torch.Tensor:
+        spectra = torch.stft(torch.from_numpy(x), 400, 160, window=window, return_complex=True)
+        logs = (weights @ squared(spectra[..., :-1])).clamp_(min=1e-10).log10_()
+        return torch.maximum(logs, logs.amax((-2, -1), keepdim=True) - 8).add_(4).div_(4)
+
+    def with_librosa() -> np.ndarray:
+        spectra = librosa.stft(x, n_fft=400, hop_length=160, pad_mode="reflect")
+        logs = np.log10(np.maximum(filters @ squared(spectra[..., :-1]), 1e-10))
+        return (np.maximum(logs, logs.max((-2, -1), keepdims=True) - 8) + 4) / 4
+
+    ours = partial(dynops.log_mel, x, RATE, preset="whisper")
+    return {"dynops": ours, "torch": with_torch, "librosa": with_librosa}
+
+
+def transforms(case: Case, inverse: bool) -> dict[str, Contender]:
+    x, is_complex = signal(case.shape, case.dtype), "complex" in case.dtype
+    window = librosa.filters.get_window("hann", case.n_fft).astype(x.real.dtype)
+    options = {"n_fft": case.n_fft, "hop_length": case.hop, "window": window}
+    for_torch = options | {"window": torch.from_numpy(window)}
+    if inverse:
+        spectra = dynops.stft(x, **options)
+        calls = {
+            "dynops": partial(dynops.istft, spectra, **options, return_complex=is_complex),
+            "torch": partial(
+                torch.istft, torch.from_numpy(spectra), **for_torch, return_complex=is_complex
+            ),
+            "librosa": partial(librosa.istft, spectra, **options),
+        }
+    else:
+        calls = {
+            "dynops": partial(dynops.spectrogram, x, **options),
+            "torch": lambda: squared(
+                torch.stft(torch.from_numpy(x), **for_torch, return_complex=True)
+            ),
+            "librosa": lambda: squared(librosa.stft(x, **options, pad_mode="reflect")),
+        }
+    return {name: call for name, call in calls.items() if not (is_complex and name == "librosa")}
+
+
+def streaming() -> dict[str, Contender]:
+    chunk, window = signal((160,)), torch.hann_window(400)
+    stream = dynops.StreamingStft(400, 160, window=window.numpy(), center=False)
+    stream.push(np.tile(chunk, 2))
+    frame = torch.from_numpy(np.tile(chunk, 3)[:400])
+    one_frame = partial(
+        torch.stft, frame, 400, 160, window=window, center=False, return_complex=True
+    )
+    return {"dynops": partial(stream.push, chunk), "torch": one_frame}
+
+
+def peak_megabytes(folder: Path, minutes: int, *options: str) -> float:
+    with soundfile.SoundFile(folder / "in.wav", "w", RATE, 1) as file:
+        for _ in range(minutes):
+            file.write(signal((60 * RATE,)))
+    # Through a small process: a child's peak starts from the size of its parent.
+    measure = "import os, sys; child = os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]); "
+    measure += "print(os.wait4(child, 0)[2].ru_maxrss)"
+    command = [sys.executable, "-m", "dynops", "stft", "in.wav", "-o", "out.npy", *options]
+    environment = {name: value for name, value in os.environ.items() if "MALLOC" not in name}
+    done = subprocess.run(
+        [sys.executable, "-c", measure, *command],
+        cwd=folder,
+        env=environment,
+        check=True,
+        capture_output=True,
+    )
+    return int(done.stdout.split()[-1]) / 1024
+
+
+def main() -> None:
+    heading("Case")
+    for batch in (1, 16):
+        compare(f"Whisper's log-mel, [{batch}, 480000]", whisper(batch))
+    compare("Streaming, one chunk of 10 ms", streaming())
+    for title, inverse in {"Power spectrogram": False, "istft": True}.items():
+        heading(title)
+        cases = [case._replace(return_complex=True) for case in GROUPS["headline"]]
+        ratios = [compare(case, transforms(case, inverse)) for case in cases]
+        print(f"\ngeometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
+    print("\n| `dynops stft -o`, peak MB | 6 minutes | 1 hour |\n|---|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder:
+        for options in ("--kind complex", "--preset whisper --plot out.png"):
+            _, *peaks = (
+                peak_megabytes(Path(folder), minutes, *options.split()) for minutes in (1, 6, 60)
+            )
+            print(f"| `{options}` | {peaks[0]:.0f} | {peaks[1]:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

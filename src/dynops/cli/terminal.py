@@ -1,0 +1,36 @@
+"""Tables and progress bars."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import typer
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The first column holds text. Nothing is wrapped or cut, so a case can be copied from it."""
+    cells = [
+        header,
+        *([f"{c:.3g}" if isinstance(c, float) else str(c) for c in row] for row in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for first, *rest in cells:
+        typer.echo("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip())
+
+
+@contextlib.contextmanager
+def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
+    """Gives a function that advances the bar. No thread redraws it, which would disturb timing."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(
+        console=console, transient=True, auto_refresh=False, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        task = bar.add_task(title, total=total)
+        bar.refresh()
+        yield lambda amount: bar.update(task, advance=amount, refresh=True)

@@ -1,0 +1,1 @@
+"""The inverse STFT: the forward FFT on conjugated spectra, then window and overlap-add."""

@@ -1,0 +1,98 @@
+"""Joins the inverse STFT's kernels for one tiling."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from dynops.core.dtypes import Array, DType
+from dynops.core.spec import Spec
+from dynops.core.tables import table
+from dynops.lang import pack, pack_list
+from dynops.ops.batches import merge_axes, pack_axes
+from dynops.ops.fourier import roots
+from dynops.ops.fourier.complexes import Weighting
+from dynops.ops.fourier.stages import BinLayout
+from dynops.ops.istft import envelope
+from dynops.ops.istft.adding import WORKSPACE, Synthesis, overlap_add
+from dynops.ops.istft.tiling import IstftTiling
+from dynops.ops.stft.launches import STAGE_LISTS, prefetch_steps, spectrum_stages, window_launch
+from dynops.ops.stft.samples import Samples, Widening
+from dynops.runtime.pool import Launch
+
+
+@table
+def _ones(points: int, real: DType) -> Array:
+    return np.ones(2 * points, real)
+
+
+def kernels(tiling: IstftTiling) -> list[Launch]:
+    s, o = tiling.settings, tiling.settings.overlap
+    window = window_launch(
+        s.window,
+        o.win_length,
+        tiling.schedule.vector,
+        Widening.BOTH if s.return_complex else Widening.NONE,
+        start=o.window_start,
+        n_fft=tiling.window_length,
+        scale=1.0,
+        workspace=WORKSPACE,
+        weights=tiling.offset("window"),
+    )
+    if isinstance(s.window, Spec):
+        window = window._replace(monitor=partial(envelope.checking, s.window, o))
+    return [window, _synthesis(tiling)]
+
+
+def _synthesis(tiling: IstftTiling) -> Launch:
+    s, o, schedule, offset = (
+        tiling.settings,
+        tiling.settings.overlap,
+        tiling.schedule,
+        tiling.offset,
+    )
+    (*in_spectra, bin_stride, frame_stride), (*in_signal, sample_stride) = (
+        s.spectra.strides,
+        tiling.output.strides,
+    )
+    dense, parts = BinLayout(schedule.entry_bytes, s.real.itemsize), 1 + s.return_complex
+    stages = STAGE_LISTS.get(
+        (schedule, *(offset(region.name) for region in schedule.regions)),
+        lambda: pack_list(
+            spectrum_stages(schedule, offset, Weighting.PARTS, dense, onesided=False)
+        ),
+    )
+    is_run = (bin_stride, frame_stride) == (dense.stride, s.bins * dense.stride)
+    arguments = pack(
+        Synthesis,
+        axes=pack_axes(merge_axes(s.batch, in_spectra, in_signal)),
+        total=math.prod(s.batch) * o.frames,
+        frames=o.frames,
+        tile_frames=tiling.tile_frames,
+        bins=s.bins,
+        bin_stride=bin_stride,
+        frame_stride=frame_stride,
+        points=schedule.n,
+        twiddles=roots.untangling_twiddles(o.n_fft, s.real) if tiling.kind.is_tangled else None,
+        ones=_ones(schedule.n, s.real),
+        stages=stages,
+        group=schedule.frames_per_tile,
+        width=parts * o.n_fft,
+        hop=parts * o.hop,
+        halo=o.depth - 1,
+        start=parts * o.start,
+        length=parts * o.length,
+        sample_stride=sample_stride,
+        part_bits=parts - 1,
+        scale=math.sqrt(o.n_fft) if s.normalized else o.n_fft,
+        window=offset("window"),
+        staging=offset("staging"),
+        points_in=offset("points in"),
+        points_out=offset("points out"),
+        pitch=tiling.pitch,
+        sums=offset("overlap"),
+        envelope=offset("envelope"),
+        **prefetch_steps(schedule, frame_stride * is_run, o.hop * sample_stride),
+    )
+    samples = Samples(s.spectra.dtype, schedule.vector, Widening.NONE)
+    return Launch(overlap_add.compile(samples=samples, kind=tiling.kind), arguments)

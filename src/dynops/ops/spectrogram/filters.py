@@ -1,0 +1,97 @@
+"""Triangular mel filters, and the form in which the kernels read any filters."""
+
+import math
+
+import numpy as np
+
+from dynops.core.dtypes import Array, DType
+from dynops.core.tables import table
+from dynops.lang import Bytes, Pointer, Record, inline, kernel, simd
+from dynops.lang.pointers import WORD, words
+from dynops.lang.simd import Vector
+from dynops.ops.spectrogram.settings import MelDesign
+
+# Slaney's scale is linear up to a knee, and logarithmic above it.
+KNEE_HERTZ, KNEE_MELS, LOG_STEP = 1000, 15, math.log(6.4) / 27
+HTK_MELS, HTK_HERTZ = 2595 / math.log(10), 700
+
+# A bank is each filter's first bin and number of bins, as words; then all their weights.
+BAND_BYTES = 2 * WORD
+
+
+def to_mels(hertz: float, scale: str) -> float:
+    if scale == "htk":
+        return HTK_MELS * math.log1p(hertz / HTK_HERTZ)
+    if hertz < KNEE_HERTZ:
+        return hertz * KNEE_MELS / KNEE_HERTZ
+    return KNEE_MELS + math.log(hertz / KNEE_HERTZ) / LOG_STEP
+
+
+def corners(design: MelDesign) -> Array:
+    """In Hz. A filter rises from one, peaks at the next, and ends at the one after."""
+    ends = (to_mels(hertz, design.mel_scale) for hertz in (design.f_min, design.f_max))
+    mels = np.linspace(*ends, design.n_mels + 2)  # type: ignore[call-overload]
+    if design.mel_scale == "htk":
+        return np.asarray(HTK_HERTZ * np.expm1(mels / HTK_MELS))
+    above = KNEE_HERTZ * np.exp(LOG_STEP * (mels - KNEE_MELS))
+    return np.asarray(np.where(mels < KNEE_MELS, mels * KNEE_HERTZ / KNEE_MELS, above))
+
+
+def bands(design: MelDesign) -> list[tuple[int, Array]]:
+    """Each filter's first bin, and its weights from there."""
+    step, edges, found = design.sample_rate / design.n_fft, corners(design), []
+    for low, peak, high in zip(edges, edges[1:], edges[2:], strict=False):
+        first, stop = int(low / step) + 1, min(math.ceil(high / step), design.n_fft // 2 + 1)
+        hertz = step * np.arange(first, stop)
+        weights = np.minimum((hertz - low) / (peak - low), (high - hertz) / (high - peak)).clip(0)
+        found.append((min(first, stop), weights * (2 / (high - low) if design.mel_norm else 1)))
+    return found
+
+
+@table
+def designed_bank(design: MelDesign, real: DType) -> Array:
+    filters = bands(design)
+    places = np.array([(first, len(weights)) for first, weights in filters], np.int64)
+    weights = np.concatenate([weights for _, weights in filters]).astype(real)
+    return np.concatenate([places.reshape(-1).view(np.uint8), weights.view(np.uint8)])
+
+
+class OwnFilters(Record):
+    operand: int
+    rows: int
+    bins: int
+    row_stride: int
+    bin_stride: int
+    workspace: int  # its place among the operands
+    bank: int  # where in it the result goes
+
+
+@inline
+def is_zero(single: Vector, stored: DType, at: Bytes) -> bool:
+    return simd.lane_bits(single.load_from(at, stored) != 0) == 0
+
+
+@kernel
+def make_bank(
+    f: OwnFilters,
+    operands: Pointer[Bytes],
+    first: int,
+    stop: int,
+    scratch: Bytes,
+    *,
+    single: Vector,
+    stored: DType,
+) -> None:
+    """The zeros at each end of a filter are left out."""
+    places = words(operands[f.workspace] + f.bank)
+    target = operands[f.workspace] + (f.bank + f.rows * BAND_BYTES)
+    for row in range(f.rows):
+        weights, low, high = operands[f.operand] + row * f.row_stride, 0, f.bins
+        while low < high and is_zero(single, stored, weights + low * f.bin_stride):
+            low += 1
+        while low < high and is_zero(single, stored, weights + (high - 1) * f.bin_stride):
+            high -= 1
+        places[2 * row], places[2 * row + 1] = low, high - low
+        for k in range(low, high):
+            simd.store(target, single.load_from(weights + k * f.bin_stride, stored))
+            target += single.itemsize

@@ -1,0 +1,65 @@
+"""The table of conventions in the manual, row by row, against each library."""
+
+import re
+
+import librosa
+import numpy as np
+import pytest
+import torch
+from transformers import WhisperFeatureExtractor
+from transformers.audio_utils import mel_filter_bank
+
+import dynops
+from tests.support import ROOT, random
+
+x, sr = random(16_000) * np.linspace(0, 0.1, 16_000, dtype="float32") ** 3, 16_000
+w = np.hamming(512).astype("float32")
+S = dynops.stft(x, 2048, window="hann")
+
+
+def onnx_stft():
+    """As its specification defines it: no padding, frames first, and a last axis of parts."""
+    frames = np.lib.stride_tricks.sliding_window_view(x, len(w))[::160]
+    spectra = np.fft.rfft(frames * w)
+    return np.stack([spectra.real, spectra.imag], -1)
+
+
+def htk_mels():
+    power = (
+        torch.stft(
+            torch.from_numpy(x), 400, 200, window=torch.hann_window(400), return_complex=True
+        ).abs()
+        ** 2
+    )
+    return mel_filter_bank(201, 64, 0, sr / 2, sr).T @ power.numpy()
+
+
+PEERS = {
+    "torch.stft": lambda: torch.stft(
+        torch.from_numpy(x), 512, window=torch.from_numpy(w), return_complex=True
+    ),
+    "torch.istft": lambda: torch.istft(torch.from_numpy(S), 2048, window=torch.hann_window(2048)),
+    "librosa.stft": lambda: librosa.stft(x),
+    "librosa.istft": lambda: librosa.istft(S),
+    "librosa.feature.melspectrogram": lambda: librosa.feature.melspectrogram(y=x, sr=sr),
+    "librosa.power_to_db": lambda: librosa.power_to_db(librosa.feature.melspectrogram(y=x, sr=sr)),
+    "ONNX": onnx_stft,
+    "HTK": htk_mels,
+    "Whisper": lambda: WhisperFeatureExtractor()(x, sampling_rate=sr, padding=False).input_features[
+        0
+    ],
+}
+TABLE = (ROOT / "docs" / "audio.md").read_text().partition("## Conventions")[2]
+ROWS = re.findall(r"^\| `?([\w.]+).* \| `(.*)` \|$", TABLE, re.MULTILINE)
+
+
+def test_every_row_has_a_peer():
+    assert [name for name, _ in ROWS] == [*PEERS]
+
+
+@pytest.mark.parametrize(("name", "ours"), ROWS)
+def test_the_row(name, ours):
+    expected = np.asarray(PEERS[name]())
+    result = eval(f"dynops.{ours}")
+    assert result.shape == expected.shape
+    np.testing.assert_allclose(result, expected, rtol=0, atol=2e-5 * abs(expected).max())
