@@ -19,3 +19,16 @@ def test_whisper_hears_the_same_in_our_features():
     assert ours.split()[1:] == theirs.split()[1:]
     assert len(ours.split()) > 5
     assert float(difference.split()[-1]) < 1e-4
+
+
+def test_a_model_with_swapped_layers():
+    done = python("-B", "examples/half_precision_model.py", check=False)
+    if "cannot be downloaded" in done.stderr:
+        pytest.skip("the model cannot be downloaded")
+    native, swapped = map(float, re.findall(r"by (\S+)", done.stdout))
+    assert swapped < 2 * native
+    assert "36 of 36 layers" in done.stdout
+
+
+def test_zarr_to_zarr():
+    assert "one call: True" in python("-B", "examples/zarr_to_zarr.py").stdout

@@ -80,6 +80,7 @@ softmax = dynops.Operator(
     tiling=tiling,
     kernel=softmax_tile,
     reference=reference,
+    backward=lambda y, grad_y: y * (grad_y - (grad_y * y).sum(-1, keepdim=True)),
     flops=lambda x: 20 * x.size,
     choices={"tile_size": (4096, 1024, 16384, 65536)},
     cases=["x=float32[2,300000]@-30..30"],

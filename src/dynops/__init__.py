@@ -10,6 +10,7 @@ from dynops.core.forking import import_whole as _import_whole
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from dynops import nn as nn
     from dynops import simd as simd
     from dynops import tl as tl
     from dynops.api.convert_layout import convert_layout as convert_layout
@@ -61,8 +62,8 @@ else:
         "spectrogram": "api.spectrogram",
         "stft": "api.stft",
     }
-    _MODULES = ("simd", "tl")
-    __all__ = [*_HOMES, *_MODULES]
+    _MODULES = ("nn", "simd", "tl")
+    __all__ = [*_HOMES, "simd", "tl"]  # `nn` needs PyTorch
 
     def __getattr__(name: str) -> object:
         if name in _MODULES:

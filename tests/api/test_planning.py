@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import dynops
-from dynops.api.planning import PLANS
 from dynops.lang import backend
+from dynops.runtime.calls import PLANS
 from tests.support import python, random
 
 

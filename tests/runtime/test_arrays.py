@@ -73,8 +73,9 @@ def test_a_gradient_is_never_dropped_silently():
     x, window = torch.from_numpy(X), torch.ones(32)
     for leaf in (x, window):
         leaf.requires_grad_()
+        assert stft(x, window=window).requires_grad
         with pytest.raises(dynops.Error, match="requires a gradient"):
-            stft(x, window=window)
+            dynops.plan("stft", X, window.detach(), n_fft=32).run(x, window)
         with torch.no_grad():
             assert_same_bits(stft(x, window=window).numpy(), stft(X))
         leaf.requires_grad_(False)

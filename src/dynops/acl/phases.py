@@ -13,12 +13,12 @@ from dynops.acl.handles import Handles
 from dynops.acl.memory import Block
 from dynops.acl.tensors import Tensor
 from dynops.acl.words import read, signed
-from dynops.api.planning import PLANS
 from dynops.core.errors import Error, InvalidValueError
 from dynops.core.forking import cached_property
 from dynops.core.prototype import Attribute, Operand
 from dynops.core.spec import Spec
 from dynops.core.tables import Dependents
+from dynops.runtime.calls import PLANS
 from dynops.runtime.plan import Plan
 from dynops.runtime.streams import Job
 from dynops.runtime.threads import get_num_threads

@@ -1,14 +1,18 @@
 """`dynops.Operator`: an operator of one's own."""
 
 import os
+import pickle
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from dynops.api.planning import call
+from dynops.api.registry import load
 from dynops.core import operator as record
 from dynops.core.errors import InvalidTypeError
 from dynops.kit.definition import Definition
+from dynops.kit.loading import PACKAGE_PREFIX
 from dynops.kit.prototypes import load_prototype
 from dynops.kit.records import record_parts
 from dynops.lang.tiles.kernel import TileKernel
@@ -27,6 +31,8 @@ class Operator(record.Operator):
         kernel: A `@dynops.kernel`.
         reference: The result in plain NumPy, at the precision of the arrays that it is given.
         flops: The arithmetic in a call. Default: one operation for each element.
+        backward: For PyTorch: a gradient or None for each input, in torch operations. It gets the
+            inputs and outputs as tensors, the attributes, and `grad_y` for each output `y`.
         choices: Values to tune, for arguments of `tiling`. The first of each is the default.
         name: Which prototype to take, if the file lists several.
         cases: More calls to verify, such as "x=float32[3,70] axis=1".
@@ -46,6 +52,7 @@ class Operator(record.Operator):
         reference: Callable[..., Any],
         flops: Callable[..., int] | None = None,
         choices: Mapping[str, Sequence[Any]] | None = None,
+        backward: Callable[..., Any] | None = None,
         name: str | None = None,
         cases: Sequence[str] = (),
         refusals: Sequence[str] = (),
@@ -56,9 +63,24 @@ class Operator(record.Operator):
         if not isinstance(kernel, TileKernel):
             raise InvalidTypeError(f"Operator: kernel={kernel!r} needs @dynops.kernel above it.")
         loaded = load_prototype(prototype, name, Path(kernel.function.__code__.co_filename).parent)
-        functions = {"infer": infer, "tiling": tiling, "reference": reference, "flops": flops}
+        functions = {
+            "infer": infer,
+            "tiling": tiling,
+            "reference": reference,
+            "flops": flops,
+            "backward": backward,
+        }
         definition = Definition(loaded, kernel, functions, choices or {}, ranges or {})
         super().__init__(**record_parts(definition, cases, refusals, workloads))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By the name that it has beside its kernel, as functions are pickled."""
+        kernel = self.definition.kernel.function
+        for name in (name for name, item in kernel.__globals__.items() if item is self):
+            if kernel.__module__.startswith(PACKAGE_PREFIX):
+                return load, (f"{kernel.__code__.co_filename}:{name}",)
+            return pkgutil.resolve_name, (f"{kernel.__module__}:{name}",)
+        raise pickle.PicklingError(f"{self} must be a variable of its kernel's module.")
 
     def __call__(self, /, *inputs: Any, out: Any = None, **attributes: Any) -> Any:
         """Inputs go by position or by name, and attributes by name."""

@@ -1,6 +1,8 @@
 """Operators by name or by path. Each is imported when it is first asked for."""
 
+import copyreg
 import os
+import pickle
 from typing import Any
 
 from dynops.core.errors import InvalidValueError, MissingArgumentError
@@ -49,3 +51,12 @@ def load(source: Source) -> Any:
             f"there is no operator {source!r}. Use one of {names}, or the path of your own."
         )
     return found
+
+
+def _pickled(operator: Operator) -> tuple[Any, ...]:
+    if operator.name not in BUILT_IN or find_operator(operator.name) is not operator:
+        raise pickle.PicklingError(f"{operator} is not a built-in operator, or a user's.")
+    return find_operator, (operator.name,)
+
+
+copyreg.pickle(Operator, _pickled)

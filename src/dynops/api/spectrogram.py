@@ -81,6 +81,10 @@ def log_mel(
     Returns:
         Shape (..., mels, frames): a tensor if `x` is one, else a NumPy array.
     """
-    attributes = dict(locals())
-    inputs = [attributes.pop(operand.name) for operand in LOG_MEL.prototype.inputs]
-    return call(LOG_MEL, inputs, attributes, attributes.pop("out"))
+    attributes: dict[str, Any] = {"sample_rate": sample_rate, "preset": preset, "power": power}
+    attributes |= {"n_fft": n_fft, "hop_length": hop_length, "win_length": win_length}
+    attributes |= {"center": center, "pad_mode": pad_mode, "normalized": normalized}
+    attributes |= {"n_mels": n_mels, "f_min": f_min, "f_max": f_max}
+    attributes |= {"mel_scale": mel_scale, "mel_norm": mel_norm, "log": log}
+    attributes |= {"floor": floor, "offset": offset, "dynamic_range": dynamic_range}
+    return call(LOG_MEL, (x, window, lengths, filters), attributes, out)

@@ -173,8 +173,17 @@ def may_overlap_itself(spec: Spec) -> bool:
     return False
 
 
+def is_symbolic(length: Any) -> bool:
+    """PyTorch's symbolic lengths pass through `infer` as they are, when it compiles."""
+    return type(length).__name__ == "SymInt"
+
+
+def _integer(value: Any) -> Any:
+    return value if type(value) is int or is_symbolic(value) else operator.index(value)
+
+
 def _integers(name: str, values: Any) -> tuple[int, ...]:
     try:
-        return tuple(map(operator.index, values if np.iterable(values) else (values,)))
+        return tuple(map(_integer, values if np.iterable(values) else (values,)))
     except TypeError:
         raise InvalidTypeError(f"Spec: {name}={values!r} must hold integers.") from None

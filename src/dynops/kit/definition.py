@@ -49,12 +49,13 @@ class Definition:
             "infer": known,
             "reference": known,
             "flops": [*known, *self._outputs],
+            "backward": [*known, *self._outputs, *(f"grad_{name}" for name in self._outputs)],
             "tiling": [*known, *self._outputs, "device", *choices],
         }
         self._functions: dict[str, tuple[Any, list[str]]] = {
             role: (function, self._wanted(role, function, offered[role]))
             for role, function in functions.items()
-            if function is not None or role != "flops"
+            if function is not None or role not in ("flops", "backward")
         }
         self._check_kernel()
         for name, span in ranges.items():
@@ -166,6 +167,19 @@ class Definition:
     def reference(self, call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
         results = self._one_each("reference", self._run("reference", inputs, call))
         return tuple(map(np.asarray, results))
+
+    @property
+    def backward_needs_outputs(self) -> bool:
+        return not {*self._functions.get("backward", (None, ()))[1]}.isdisjoint(self._outputs)
+
+    def backward(self, call: Call, tensors: Mapping[str, Any]) -> tuple[Any, ...]:
+        if "backward" not in self._functions:
+            raise KernelError(f"{self.name} has no gradient. Give its Operator a backward=.")
+        result = self._run("backward", tensors, call)
+        gradients = tuple(result) if isinstance(result, tuple | list) else (result,)
+        if len(gradients) != len(self._inputs):
+            raise KernelError(f"{self.name}: backward must return one for each of {self._inputs}.")
+        return gradients
 
     def data_ranges(self, call: Call) -> dict[str, tuple[float, float]]:
         found = {}

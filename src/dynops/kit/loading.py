@@ -16,6 +16,7 @@ from dynops.lang.tiles.places import describe, located, raising_place
 
 ENTRY_POINT_GROUP = "dynops.operators"
 MAIN_FILE = "op.py"
+PACKAGE_PREFIX = "_operators_"  # of the packages that are made of folders
 
 
 def installed() -> dict[str, EntryPoint]:
@@ -48,7 +49,7 @@ def _is(test: Callable[[], bool]) -> bool:
 def _import(path: Path) -> ModuleType:
     """As a module of a package made of its folder, so that `from . import helper` works."""
     folder = path.parent.resolve()
-    name = f"_operators_{hashlib.sha256(bytes(folder)).hexdigest()[:16]}"
+    name = f"{PACKAGE_PREFIX}{hashlib.sha256(bytes(folder)).hexdigest()[:16]}"
     if name not in sys.modules:
         sys.modules[name] = ModuleType(name)
         sys.modules[name].__path__ = [str(folder)]

@@ -17,6 +17,23 @@ def is_tensor(value: Any) -> bool:
     return torch is not None and type(value) is not np.ndarray and isinstance(value, torch.Tensor)
 
 
+def is_traced(value: Any) -> bool:
+    """Whether it is a tensor whose use PyTorch must record: for autograd, vmap or compiling."""
+    if not is_tensor(value):
+        return False
+    torch = sys.modules["torch"]
+    return bool(
+        torch.compiler.is_compiling()
+        or (value.requires_grad and torch.is_grad_enabled())
+        or torch._C._functorch.is_functorch_wrapped_tensor(value)
+        or torch._C._len_torch_dispatch_stack()
+    )
+
+
+def is_lazy(value: Any) -> bool:
+    return type(value).__module__.startswith("dask.array")
+
+
 def as_array(value: Any, operator: str, name: str, *, written: bool = False) -> Array:
     """A view of the same memory. An input that has none, such as a list, is converted."""
     if type(value) is np.ndarray:
@@ -73,8 +90,8 @@ def _view_tensor(tensor: Any, culprit: str, written: bool) -> Array:
     backward = tensor.requires_grad and torch.is_grad_enabled()
     if backward or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise InvalidValueError(
-            f"{culprit} requires a gradient, which this call would not record. "
-            "Pass it .detach(), or call under torch.no_grad()."
+            f"{culprit} requires a gradient, which this call would not record: only the one-call "
+            "functions do, in reverse mode and without out=. Pass it .detach()."
         )
     if not written and (tensor.is_conj() or tensor.is_neg()):
         tensor = tensor.resolve_conj().resolve_neg()
@@ -90,6 +107,10 @@ def _view_other(value: Any, culprit: str, written: bool) -> Array:
         if hasattr(value, "mask") and np.ma.is_masked(value):
             raise InvalidValueError(f"{culprit} has masked elements. Pass it .filled(0).")
         return np.asarray(value)
+    if is_lazy(value):
+        raise InvalidValueError(
+            f"{culprit} is a Dask array, which cannot go here. Compute it first."
+        )
     if hasattr(value, "__dlpack__"):
         if value.__dlpack_device__()[0] != DLPACK_CPU:
             raise InvalidValueError(f"{culprit} is not in CPU memory. Copy it to the CPU first.")

@@ -34,10 +34,10 @@ class Plan:
         arguments: Mapping[str, Any],
         outs: Sequence[Spec],
         threads: int,
-        *,
         also_c_order: bool = False,
     ) -> None:
         """`arguments` are bound, with arrays as specs. `outs` may be empty."""
+        self._recipe = operator, dict(arguments), tuple(outs), threads, also_c_order
         self._prototype = prototype = operator.prototype
         self._name = name = operator.name
         self._call = call = prototype.check(arguments, outs)
@@ -78,6 +78,10 @@ class Plan:
     def __repr__(self) -> str:
         strategy = self._programs[0][0].tiling.strategy
         return f"<Plan {describe_call(self._prototype, self._call)}, strategy {strategy}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is planned again where it arrives, for that machine."""
+        return Plan, self._recipe
 
     def run(self, *inputs: Any, out: Any = None, workspace: Any = None) -> Any:
         """Compute the result. Given `out` and `workspace`, it allocates no buffer.

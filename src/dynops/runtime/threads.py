@@ -3,6 +3,7 @@
 import functools
 import numbers
 import os
+import sys
 
 from dynops.core import limits
 from dynops.core.errors import InvalidTypeError, InvalidValueError
@@ -11,6 +12,7 @@ from dynops.core.forking import in_forked_child
 MAX_THREADS = 1024
 
 _chosen: int | None = None
+_is_inherited = False  # whether that was chosen in a parent process
 
 
 def set_num_threads(n: int | None) -> None:
@@ -19,13 +21,17 @@ def set_num_threads(n: int | None) -> None:
     The default is DYNOPS_NUM_THREADS, else OMP_NUM_THREADS, else the cores that the process's
     affinity and container quota allow. Results have the same bits at any count.
     """
-    global _chosen
+    global _chosen, _is_inherited
+    _is_inherited = False
     _chosen = None if n is None else checked_count("set_num_threads: n", n)
     _default.cache_clear()
 
 
 def get_num_threads() -> int:
     """The most threads that a call uses, the caller's own included."""
+    loading = sys.modules.get("torch.utils.data")
+    if loading and (_is_inherited or not _chosen) and getattr(loading, "get_worker_info", bool)():
+        return 1  # a DataLoader's workers have the cores between them already
     return _chosen or _default()
 
 
@@ -49,4 +55,10 @@ def _default() -> int:
     return min(wanted or limits.usable_cores(), MAX_THREADS)
 
 
-in_forked_child(_default.cache_clear)
+def _after_fork() -> None:
+    global _is_inherited
+    _is_inherited = True
+    _default.cache_clear()
+
+
+in_forked_child(_after_fork)

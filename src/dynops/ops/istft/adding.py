@@ -42,6 +42,7 @@ class Synthesis(Record):
     length: int
     sample_stride: int  # in the output
     part_bits: int  # 1 if its samples are complex
+    is_adjoint: int  # the envelope is then 1
     scale: float  # what the FFT multiplies by
     window: int  # in the workspace, with zeros up to a whole vector
     staging: int  # in the scratch, as are the rest
@@ -53,9 +54,9 @@ class Synthesis(Record):
 
 
 @inline
-def clear(vector: Vector, start: Bytes, count: int) -> None:
+def fill(vector: Vector, start: Bytes, count: int, number: int) -> None:
     for index in range(0, count, vector.lanes):
-        simd.store(start + index * vector.itemsize, vector.splat(0))
+        simd.store(start + index * vector.itemsize, vector.splat(number))
 
 
 @generator
@@ -127,9 +128,9 @@ def load_frame(
         copy_samples(samples, scratch + g.staging, bins, g.bin_stride, g.bins, None)
         bins = scratch + g.staging
     if kind.is_tangled:
-        tangle(vector, row, bins, g.twiddles, g.points)
+        tangle(vector, row, bins, g.twiddles, g.points, 1 + g.is_adjoint)
     elif kind.is_mirrored:
-        mirror(vector, row, bins, g.points)
+        mirror(vector, row, bins, g.points, 1 + g.is_adjoint)
     else:
         conjugate(vector, row, bins, g.points)
 
@@ -155,8 +156,8 @@ def overlap_add(
     tile.write_step, tile.read_step = g.write_step, g.read_step
     for lane in range(g.group):
         targets[lane] = scratch + (g.points_out + lane * g.pitch)
-        clear(
-            vector, targets[lane] + g.points * samples.nbytes, 2 * vector.lanes
+        fill(
+            vector, targets[lane] + g.points * samples.nbytes, 2 * vector.lanes, 0
         )  # read by a ragged end
 
     begin, end = first * g.tile_frames, min(stop * g.tile_frames, g.total)
@@ -186,10 +187,10 @@ def overlap_add(
                 row, frame, added = row + 1, 0, 0
                 in_signal = locate(g.axes, row)[1]
             if not added:
-                clear(vector, scratch + g.sums, g.width + g.hop + vector.lanes)
-                clear(vector, scratch + g.envelope, g.width + g.hop + vector.lanes)
+                fill(vector, scratch + g.sums, g.width + g.hop + vector.lanes, 0)
+                fill(vector, scratch + g.envelope, g.width + g.hop + vector.lanes, g.is_adjoint)
             add_frame(g, vector, kind, scratch + g.sums, targets[lane], window)
-            if added <= g.halo:  # after that, the envelope stays as it is
+            if added <= g.halo and not g.is_adjoint:  # after that, the envelope stays as it is
                 add_window(g, vector, scratch + g.envelope, window)
 
             signal, origin = operands[OUTPUT] + in_signal, frame * g.hop - g.start

@@ -15,6 +15,7 @@ from dynops.ops.fourier.complexes import Weighting
 from dynops.ops.fourier.stages import BinLayout
 from dynops.ops.istft import envelope
 from dynops.ops.istft.adding import WORKSPACE, Synthesis, overlap_add
+from dynops.ops.istft.settings import Settings
 from dynops.ops.istft.tiling import IstftTiling
 from dynops.ops.stft.launches import STAGE_LISTS, prefetch_steps, spectrum_stages, window_launch
 from dynops.ops.stft.samples import Samples, Widening
@@ -39,9 +40,17 @@ def kernels(tiling: IstftTiling) -> list[Launch]:
         workspace=WORKSPACE,
         weights=tiling.offset("window"),
     )
-    if isinstance(s.window, Spec):
+    if isinstance(s.window, Spec) and not s.is_adjoint:
         window = window._replace(monitor=partial(envelope.checking, s.window, o))
     return [window, _synthesis(tiling)]
+
+
+def _scale(s: Settings) -> float:
+    n_fft = s.overlap.n_fft
+    if not s.is_adjoint:
+        return math.sqrt(n_fft) if s.normalized else n_fft
+    # Mirroring counts each bin twice.
+    return (1 if s.return_complex else 2) * (math.sqrt(n_fft) if s.normalized else 1)
 
 
 def _synthesis(tiling: IstftTiling) -> Launch:
@@ -84,7 +93,8 @@ def _synthesis(tiling: IstftTiling) -> Launch:
         length=parts * o.length,
         sample_stride=sample_stride,
         part_bits=parts - 1,
-        scale=math.sqrt(o.n_fft) if s.normalized else o.n_fft,
+        is_adjoint=int(s.is_adjoint),
+        scale=_scale(s),
         window=offset("window"),
         staging=offset("staging"),
         points_in=offset("points in"),

@@ -41,7 +41,10 @@ def tangle_entries(
 
 
 @inline
-def tangle(vector: Vector, row: Bytes, bins: Bytes, twiddles: Bytes, points: int) -> None:
+def tangle(
+    vector: Vector, row: Bytes, bins: Bytes, twiddles: Bytes, points: int, ends: int
+) -> None:
+    """`ends` multiplies the two bins that have no mirror image."""
     single, pairs = vector.with_lanes(1), points // 2 + 1
     if pairs > vector.lanes:
         for start in range(1, pairs, vector.lanes):
@@ -51,8 +54,8 @@ def tangle(vector: Vector, row: Bytes, bins: Bytes, twiddles: Bytes, points: int
             tangle_entries(single, row, bins, twiddles, points, k)
     # The first and the last bin of a real frame are real, whatever is stored.
     first, last = single.load(bins), single.load(bins + points * 2 * vector.itemsize)
-    simd.store(row, first + last)
-    simd.store(row + vector.itemsize, last - first)
+    simd.store(row, (first + last) * ends)
+    simd.store(row + vector.itemsize, (last - first) * ends)
 
 
 @inline
@@ -66,9 +69,10 @@ def conjugate(vector: Vector, row: Bytes, bins: Bytes, count: int) -> None:
 
 
 @inline
-def mirror(vector: Vector, row: Bytes, bins: Bytes, points: int) -> None:
+def mirror(vector: Vector, row: Bytes, bins: Bytes, points: int, ends: int) -> None:
     pair = vector.with_lanes(2)
     conjugate(vector, row, bins, points // 2 + 1)
+    simd.store(row, vector.with_lanes(1).load(bins) * ends)
     simd.store(row + vector.itemsize, vector.with_lanes(1).splat(0))
     for k in range(1, points // 2 + 1):
         simd.store(row + (points - k) * pair.nbytes, pair.load(bins + k * pair.nbytes))

@@ -3,16 +3,17 @@
 import math
 from dataclasses import replace
 
+from dynops.core.device import Device
 from dynops.core.dtypes import COMPLEXES, REALS, complex_dtype
 from dynops.core.operator import Cost, Operator
 from dynops.core.prototype import Attribute, Call, Operand, Prototype
-from dynops.core.spec import Spec
+from dynops.core.spec import Spec, is_symbolic
 from dynops.ops.istft import envelope
 from dynops.ops.istft.cases import CASES, REFUSALS, WORKLOADS
 from dynops.ops.istft.launches import kernels
 from dynops.ops.istft.reference import reference
-from dynops.ops.istft.settings import resolve
-from dynops.ops.istft.tiling import tile
+from dynops.ops.istft.settings import Settings, resolve
+from dynops.ops.istft.tiling import IstftTiling, tile
 from dynops.ops.stft import op as stft
 from dynops.ops.stft.framing import WINDOW
 
@@ -34,20 +35,28 @@ PROTOTYPE = Prototype(
 
 def infer(call: Call) -> tuple[Spec, ...]:
     s = resolve(call)
-    if isinstance(s.window, str) and s.spectra.size:
+    if isinstance(s.window, str) and not is_symbolic(s.overlap.frames) and s.spectra.size:
         envelope.check_named(s.window, s.overlap)
     return (
         Spec((*s.batch, s.overlap.length), complex_dtype(s.real) if s.return_complex else s.real),
     )
 
 
+def tiling(call: Call, outputs: tuple[Spec, ...], device: Device) -> IstftTiling:
+    return tile(resolve(call), outputs[0], device)
+
+
+def cost_of(s: Settings, operands: list[Spec]) -> Cost:
+    flops = stft.fft_flops(
+        math.prod(s.batch) * s.overlap.frames, s.overlap.n_fft, not s.return_complex
+    )
+    return Cost(flops, sum(spec.nbytes for spec in operands))
+
+
 def cost(call: Call) -> Cost:
-    s = resolve(call)
-    frames = math.prod(s.batch) * s.overlap.frames
-    nbytes = sum(spec.nbytes for spec in (*call.inputs.values(), *infer(call)))
-    return Cost(stft.fft_flops(frames, s.overlap.n_fft, not s.return_complex), nbytes)
+    return cost_of(resolve(call), [*call.inputs.values(), *infer(call)])
 
 
 OPERATOR = Operator(
-    PROTOTYPE, infer, tile, kernels, reference, cost, CASES, REFUSALS, workloads=WORKLOADS
+    PROTOTYPE, infer, tiling, kernels, reference, cost, CASES, REFUSALS, workloads=WORKLOADS
 )

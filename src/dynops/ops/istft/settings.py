@@ -42,6 +42,7 @@ class Settings:
     overlap: Overlap
     normalized: bool
     return_complex: bool
+    is_adjoint: bool = False  # of the STFT, for gradients: nothing is divided by the window
 
     @property
     def batch(self) -> tuple[int, ...]:

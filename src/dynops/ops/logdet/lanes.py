@@ -3,6 +3,8 @@
 Every lane has its own pivot, so rows are exchanged by selects, inside the elimination's own pass.
 """
 
+from typing import Any
+
 from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack, simd
 from dynops.lang.pointers import local_pointers
 from dynops.lang.system import CACHE_LINE, call, prefetch
@@ -19,6 +21,7 @@ from dynops.ops.logdet.determinant import (
 )
 from dynops.ops.logdet.field import Field, Number
 from dynops.ops.logdet.reading import Reader, reader
+from dynops.ops.logdet.settings import Problem
 from dynops.ops.logdet.tiling import LogdetTiling
 from dynops.runtime.pool import Launch
 
@@ -102,6 +105,21 @@ def store_reduced(
         field.store(line + offset, field.minus_product(number, left, multiplier))
 
 
+@generator
+def keep_multipliers(field: Field, swaps: Bytes | None, lines: Lines, multipliers: Numbers) -> None:
+    for line, multiplier in zip(() if swaps is None else lines, multipliers, strict=False):
+        field.store(line, multiplier)
+
+
+@generator
+def keep_pivot(
+    field: Field, swaps: Bytes | None, k: int, corner: Bytes, pivot: Number, where: Value
+) -> None:
+    if swaps is not None:
+        field.store(corner, pivot)
+        simd.store(swaps + k * field.vector.nbytes, where)
+
+
 @inline
 def reduce_lines(
     g: Lanes,
@@ -112,6 +130,7 @@ def reduce_lines(
     pivot: Number,
     where: Value,
     ahead: Bytes,
+    swaps: Bytes | None,
 ) -> Bytes:
     tops, index = load_all(field, lines, 0), field.integers.splat(0)
     chosen = tops
@@ -119,6 +138,7 @@ def reduce_lines(
         index += 1
         chosen = select_all(field, where == index, load_all(field, lines, offset), chosen)
     multipliers, index = divide_all(field, chosen, pivot), field.integers.splat(0)
+    keep_multipliers(field, swaps, lines, multipliers)
     for offset in range(field.nbytes, count * field.nbytes, field.nbytes):
         index += 1
         numbers = select_all(field, where == index, tops, load_all(field, lines, offset))
@@ -129,21 +149,23 @@ def reduce_lines(
 
 
 @inline
-def factor(g: Lanes, field: Field, bundle: Bytes, ahead: Bytes) -> Determinant:
+def factor(g: Lanes, field: Field, bundle: Bytes, ahead: Bytes, swaps: Bytes | None) -> Determinant:
+    """Given a place for the swaps, it also leaves the factors in the bundle."""
     n, pitch = g.n, g.n * field.nbytes
     whole, is_upper = of_pivot(field, field.constant(1), 0), find_upper(field, bundle, n)
     for k in range(n):
         corner, count = bundle + k * (pitch + field.nbytes), n - k
         pivot, where = find_pivot(field, corner, count, is_upper)
+        keep_pivot(field, swaps, k, corner, pivot, where)
         whole = product(field, whole, negated_if(field, where != 0, of_pivot(field, pivot, 0)))
         line = 1
         while line + group_size(field) <= count:
             lines = group(field, corner + line * pitch, pitch)
-            ahead = reduce_lines(g, field, lines, corner, count, pivot, where, ahead)
+            ahead = reduce_lines(g, field, lines, corner, count, pivot, where, ahead, swaps)
             line += group_size(field)
         for rest in range(line, count):
             alone = (corner + rest * pitch,)
-            ahead = reduce_lines(g, field, alone, corner, count, pivot, where, ahead)
+            ahead = reduce_lines(g, field, alone, corner, count, pivot, where, ahead, swaps)
     return whole
 
 
@@ -155,24 +177,31 @@ def copy_result(field: Field, parts: int, staged: Bytes, lane: int, target: Byte
         simd.store(target + part * one.itemsize, value)
 
 
+@inline
+def read_bundle(
+    g: Lanes, field: Field, operands: Pointer[Bytes], start: int, count: int, scratch: Bytes
+) -> None:
+    sources, matrix = local_pointers(field.lanes), find_item(g, operands, start)[0]
+    for lane in range(field.lanes):  # spare lanes repeat the last matrix
+        if g.reader.lane_stride:
+            sources[lane] = matrix + min(lane, count - 1) * g.reader.lane_stride
+        else:
+            sources[lane] = find_item(g, operands, start + min(lane, count - 1))[0]
+    call(g.reader.routine, g.reader, sources, scratch + g.bundle, scratch + g.staging)
+
+
 @kernel
 def lanes(
     g: Lanes, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, field: Field
 ) -> None:
     bundle, staging, real = scratch + g.bundle, scratch + g.staging, field.vector.dtype
-    sources = local_pointers(field.lanes)
     for number in range(first, stop):
         start = number * field.lanes
         count = min(field.lanes, g.count - start)
         matrix, signs, logs = find_item(g, operands, start)
-        for lane in range(field.lanes):  # spare lanes repeat the last matrix
-            if g.reader.lane_stride:
-                sources[lane] = matrix + min(lane, count - 1) * g.reader.lane_stride
-            else:
-                sources[lane] = find_item(g, operands, start + min(lane, count - 1))[0]
-        call(g.reader.routine, g.reader, sources, bundle, staging)
+        read_bundle(g, field, operands, start, count, scratch)
         largest = field.integers.load(staging)
-        whole = factor(g, field, bundle, matrix + g.bundle_stride)
+        whole = factor(g, field, bundle, matrix + g.bundle_stride, None)
 
         sign, log = sign_and_log(field, whole)
         is_direct = g.results_are_dense and count == field.lanes
@@ -194,19 +223,23 @@ def _passes(n: int, size: int) -> int:
     return sum(rest * sum(divmod(rest, size)) for rest in range(n))
 
 
+def reading_fields(p: Problem, field: Field) -> dict[str, Any]:
+    rows, columns = (p.n, p.row_stride, p.n * field.nbytes), (p.n, p.column_stride, field.nbytes)
+    stride, passes = p.axes[-1].strides[0] if p.axes else 0, _passes(p.n, group_size(field))
+    return batch_fields(p) | {
+        "reader": reader(p, field, rows, columns, stride if len(p.axes) == 1 else 0),
+        "bundle_stride": field.lanes * stride,
+        "prefetch_step": min(CACHE_LINE, abs(field.lanes * stride) // max(passes, 1) + 1),
+    }
+
+
 def launch(tiling: LogdetTiling) -> Launch:
     p, field = tiling.problem, tiling.field
-    rows, columns = (p.n, p.row_stride, p.n * field.nbytes), (p.n, p.column_stride, field.nbytes)
-    stride, *result_strides = p.axes[-1].strides if p.axes else (0,)
-    dense_strides = [field.parts * p.real.itemsize, p.real.itemsize][: 1 + p.is_signed]
-    is_flat, passes = len(p.axes) == 1, _passes(p.n, group_size(field))
+    dense_strides = (field.parts * p.real.itemsize, p.real.itemsize)[: 1 + p.is_signed]
     arguments = pack(
         Lanes,
-        **batch_fields(p),
-        reader=reader(p, field, rows, columns, stride if is_flat else 0),
-        results_are_dense=int(is_flat and result_strides == dense_strides),
-        bundle_stride=field.lanes * stride,
-        prefetch_step=min(CACHE_LINE, abs(field.lanes * stride) // max(passes, 1) + 1),
+        **reading_fields(p, field),
+        results_are_dense=int(len(p.axes) == 1 and p.axes[0].strides[1:] == dense_strides),
         bundle=tiling.offset("bundle"),
         staging=tiling.offset("staging"),
     )

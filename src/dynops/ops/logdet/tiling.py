@@ -65,7 +65,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> LogdetTiling:
     if p.n <= small:
         strategy, why = "lanes", f"n is at most {small}"
         field = Field.of(p.real, lanes, p.parts)
-        steps, regions = _lanes(p, field, device)
+        steps, regions = lanes_step(p, field, device)
     else:
         field = Field.of(p.real, 2 * lanes if lanes < PANEL_LINES else lanes, p.parts)
         blocks = _blocks(p, field, registers, is_whole=p.n <= medium)
@@ -84,7 +84,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> LogdetTiling:
     )
 
 
-def _lanes(p: Problem, field: Field, device: Device) -> tuple[tuple[Step], tuple[Region, ...]]:
+def lanes_step(p: Problem, field: Field, device: Device) -> tuple[tuple[Step], tuple[Region, ...]]:
     fmas = LANES_FMAS * p.parts**2 * (p.n**3 / 3 + 2 * p.n**2)
     nanoseconds = FMA_NANOSECONDS * fmas + STEP_NANOSECONDS * (p.n + 1)
     bundles = ceil_div(p.batch, field.lanes)

@@ -29,11 +29,15 @@ class PackedMatrix(Formatted):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """As the plain matrix, since another machine may want other panels."""
-        (k, n), width = self.shape, panel_width(self.dtype)
-        matrix = np.empty((k, ceil_div(n, width) * width), self.dtype)
-        for rows, panels in chunks(data_of(self), k, n, width):
-            matrix[rows] = panels.reshape(len(panels), -1)
-        return pack_matrix, (matrix[:, :n],)
+        return pack_matrix, (unpacked(self),)
+
+
+def unpacked(packed: PackedMatrix) -> Array:
+    (k, n), width = packed.shape, panel_width(packed.dtype)
+    matrix = np.empty((k, ceil_div(n, width) * width), packed.dtype)
+    for rows, panels in chunks(data_of(packed), k, n, width):
+        matrix[rows] = panels.reshape(len(panels), -1)
+    return matrix[:, :n]
 
 
 def panel_width(dtype: DType) -> int:

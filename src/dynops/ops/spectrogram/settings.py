@@ -70,7 +70,7 @@ def resolve_spectrogram(call: Call) -> Features:
     return Features(frames, call.attributes["power"])
 
 
-def _with_preset(call: Call) -> dict[str, Any]:
+def with_defaults(call: Call) -> dict[str, Any]:
     given = {name: value for name, value in call.attributes.items() if value is not None}
     blank = dict.fromkeys(call.attributes)
     if given.pop("preset", None) is None:
@@ -122,7 +122,7 @@ def resolve_log_mel(call: Call) -> Features:
     _check_sign(
         "log_mel", call.attributes, "f_min", "floor", "offset", "dynamic_range", may_be_zero=True
     )
-    given = _with_preset(call)
+    given = with_defaults(call)
     frames = stft.resolve(Call(call.inputs, {**OF_THE_STFT, **given}), "log_mel")
     features = Features(
         frames,

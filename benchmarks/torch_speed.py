@@ -1,0 +1,88 @@
+"""Whole steps in PyTorch, with and without dynops: `python -m benchmarks.torch_speed`."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from transformers import DistilBertConfig, DistilBertModel
+
+import dynops
+from benchmarks.timing import Contender, race
+
+RESOLUTIONS = [(512, 50, 240), (1024, 120, 600), (2048, 240, 1200)]  # n_fft, hop, window
+TOKENS = 64
+
+
+def report(title: str, calls: dict[str, Contender], tolerance: float) -> None:
+    ours, *others = (call().float() for call in calls.values())
+    if any(not (ours - other).norm() < tolerance * other.norm() for other in others):
+        raise SystemExit(f"{title}: the results differ")
+    own, *peers = (1e3 * timing.seconds for timing in race(calls).values())
+    for name, peer in zip([*calls][1:], peers, strict=True):
+        print(f"| {title} | {own:.3g} | {peer:.3g} ({name}) | {peer / own:.2f} |", flush=True)
+
+
+def with_torch(x: torch.Tensor, *framing: object) -> torch.Tensor:
+    return torch.stft(x, *framing, return_complex=True).abs()
+
+
+def spectral_loss(
+    magnitudes: Callable[..., torch.Tensor], x: torch.Tensor, target: torch.Tensor
+) -> torch.Tensor:
+    """Spectral convergence and log-magnitude distance, as vocoders use. Returns the gradient."""
+    loss = 0
+    for n_fft, hop, length in RESOLUTIONS:
+        window = torch.hann_window(length)
+        made, wanted = (magnitudes(each, n_fft, hop, length, window) for each in (x, target))
+        loss += (made - wanted).norm() / wanted.norm()
+        loss += torch.nn.functional.l1_loss((made + 1e-3).log(), (wanted + 1e-3).log())
+    return torch.autograd.grad(loss, x)[0]
+
+
+def determinant_step(slogdet: Callable[..., tuple], a: torch.Tensor) -> torch.Tensor:
+    return torch.autograd.grad(slogdet(a)[1].sum(), a)[0]
+
+
+@torch.inference_mode()
+def infer(model: torch.nn.Module, tokens: torch.Tensor) -> torch.Tensor:
+    return model(tokens).last_hidden_state
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    print("\n| Step, ms | dynops | PyTorch | Ratio |\n|---|--:|--:|--:|")
+    x, target = torch.randn(8, 32_000, requires_grad=True), torch.randn(8, 32_000)
+    ways = {"dynops": partial(dynops.spectrogram, power=1), "float32": with_torch}
+    report(
+        "STFT loss at three resolutions, [8, 32000]",
+        {n: partial(spectral_loss, f, x, target) for n, f in ways.items()},
+        1e-2,
+    )
+    for n in (8, 16):
+        a = (torch.randn(10_000, n, n) + n * torch.eye(n)).requires_grad_()
+        ways = {"dynops": dynops.slogdet, "float32": torch.linalg.slogdet}
+        report(
+            f"slogdet and its gradient, 10000 of {n} x {n}",
+            {name: partial(determinant_step, f, a) for name, f in ways.items()},
+            1e-5,
+        )
+
+    full = DistilBertModel(DistilBertConfig()).eval()  # random weights take the same time
+    half = copy.deepcopy(full).half()
+    models = {
+        "dynops": dynops.nn.swap_linears(copy.deepcopy(half)),
+        "float16": half,
+        "float32": full,
+    }
+    for batch in (1, 8):
+        tokens = torch.randint(1, 30_000, (batch, TOKENS))
+        report(
+            f"DistilBERT in float16, {batch} x {TOKENS} tokens",
+            {name: partial(infer, model, tokens) for name, model in models.items()},
+            1e-2,
+        )
+
+
+if __name__ == "__main__":
+    main()

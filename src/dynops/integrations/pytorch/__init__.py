@@ -1,0 +1,1 @@
+"""Every operator as a `torch.library` operator, with shapes, batching and gradients."""

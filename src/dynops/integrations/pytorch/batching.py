@@ -1,0 +1,60 @@
+"""`torch.vmap`: one more batch axis where an operator has them, and otherwise a loop."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from dynops.core.errors import InvalidValueError
+
+# The inputs that share the result's leading axes.
+BATCHED_INPUTS = {
+    **dict.fromkeys(("stft", "spectrogram", "log_mel"), ("x", "lengths")),
+    **dict.fromkeys(("istft", "stft_adjoint"), ("spec",)),
+    **dict.fromkeys(("logdet", "slogdet", "logdet_gradient"), ("a", "scale")),
+}
+
+
+def batched(binding: Any, size: int, axes: Sequence[int | None], arguments: Sequence[Any]) -> Any:
+    count, prototype = len(binding.inputs), binding.operator.prototype
+    pairs = zip(arguments[:count], axes, strict=False)
+    inputs = [x if axis is None else x.movedim(axis, 0) for x, axis in pairs]
+    mapped, settings = [axis is not None for axis in axes[:count]], arguments[count:]
+    for operand, x, is_mapped in zip(prototype.inputs, inputs, mapped, strict=True):
+        if is_mapped and x.ndim <= operand.min_rank:
+            raise InvalidValueError(
+                f"{prototype.name}: {operand.name} has too few axes inside vmap."
+            )
+
+    shared = [name in BATCHED_INPUTS.get(binding.name, ()) for name in binding.inputs]
+    if binding.name == "matmul":
+        results = _matmul(binding, inputs, mapped, settings)
+    elif all(
+        is_shared or not is_mapped for is_shared, is_mapped in zip(shared, mapped, strict=True)
+    ):
+        for index, x in enumerate(inputs):
+            if shared[index] and x is not None and not mapped[index]:
+                inputs[index] = x.expand(size, *x.shape)
+        results = binding.op(*inputs, *settings)
+    else:
+        each = [
+            binding.op(*(x[n] if m else x for x, m in zip(inputs, mapped, strict=True)), *settings)
+            for n in range(size)
+        ]
+        is_tuple = isinstance(each[0], tuple)
+        results = (
+            tuple(map(torch.stack, zip(*each, strict=True))) if is_tuple else torch.stack(each)
+        )
+    return results, (0,) * len(results) if isinstance(results, tuple) else 0
+
+
+def _matmul(
+    binding: Any, inputs: Sequence[Any], mapped: Sequence[bool], settings: Sequence[Any]
+) -> Any:
+    a, b = (x if is_mapped else x[None] for x, is_mapped in zip(inputs, mapped, strict=True))
+    transpose_a, transpose_b, out_dtype = settings
+    vectors = [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 2]
+    a = a[:, None] if a.ndim == 2 else a.mT if transpose_a else a
+    b = b[..., None] if b.ndim == 2 else b.mT if transpose_b else b
+    a, b = (x[(slice(None), *[None] * (max(a.ndim, b.ndim) - x.ndim))] for x in (a, b))
+    return binding.op(a, b, False, False, out_dtype).squeeze(tuple(vectors))
