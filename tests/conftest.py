@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -19,3 +20,8 @@ def _default_limits():
     yield
     dynops.set_num_threads(None)
     dynops.set_table_budget(None)
+
+
+def pytest_collection_finish():
+    """Compiling makes much garbage. Spare each collection a walk through PyTorch and the like."""
+    gc.freeze()

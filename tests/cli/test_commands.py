@@ -73,7 +73,8 @@ def test_cache_warm_info_and_clear(dynops_command, tmp_path):
 
     (tmp_path / "notes.txt").write_text("not ours")
     assert "kernels  0\n" in cache("info")
-    count = int(cache("warm").split()[0])
+    only_stft = "from dynops.cli import cache; cache.BUILT_IN = ['stft']; cache.warm()"  # for speed
+    count = int(python(only_stft, DYNOPS_CACHE_DIR=tmp_path).stdout.split()[0])
     assert f"kernels  {count}\n" in cache("info")
     for n_fft in (400, 512, 1024, 2048):
         done = dynops_command("stft", SPEECH, "--n-fft", n_fft, DYNOPS_CACHE_DIR=tmp_path)

@@ -39,7 +39,7 @@ def test_a_missing_argument_comes_before_an_unreadable_one():
 @pytest.mark.parametrize(
     ("inputs", "keywords", "words"),
     [
-        ((None, 4), {"n_fft": 4}, "Pass attributes by keyword"),
+        ((None, None, 4), {"n_fft": 4}, "Pass attributes by keyword"),
         ((), {"n_fft": 4, "hop": 2}, "no argument 'hop'.*hop_length"),
         (("hann",), {"n_fft": 4, "window": "hann"}, "by position and by keyword"),
         ((), {"n_fft": True}, "must be an integer"),

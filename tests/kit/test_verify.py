@@ -117,7 +117,7 @@ VALUES = (
 @given(st.lists(st.integers(0, 99), max_size=3), VALUES, st.floats(-1e9, 1e9))
 def test_a_printed_case_reads_back(shape, value, low):
     prototype = find_operator("stft").prototype
-    case = Case((Spec(shape, np.float16), "hann"), {"setting": value}, {"x": (low, 1e9)})
+    case = Case((Spec(shape, np.float16), "hann", None), {"setting": value}, {"x": (low, 1e9)})
     assert parse_case(prototype, show_case(prototype, case)) == case
 
 

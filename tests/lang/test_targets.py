@@ -18,8 +18,9 @@ def run_tests(*files, **environment):
     assert " passed" in done.stdout
 
 
-@pytest.mark.parametrize("bits", sorted({*VECTOR_BITS} - {host_device().vector_bits}))
+@pytest.mark.parametrize("bits", sorted({*VECTOR_BITS} - {host_device().vector_bits, 128}))
 def test_each_other_vector_width(bits):
+    """The generic CPU has 128 bits."""
     run_tests(*ON_EVERY_TARGET, DYNOPS_VECTOR_BITS=bits)
 
 

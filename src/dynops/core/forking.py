@@ -14,6 +14,8 @@ T = TypeVar("T")
 # Held while importing or compiling. Other locks may be taken under it, but never it under them.
 LOADING = threading.RLock()
 
+FIRST_PROCESS = os.getpid()  # the one that imported dynops
+
 _locks = [LOADING]
 
 

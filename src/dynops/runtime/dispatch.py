@@ -51,6 +51,13 @@ class Job(Mutable):
     joined: int  # threads so far; each takes the next scratch
 
 
+class Team(Record):
+    """Another library's OpenMP threads, to use in place of ours."""
+
+    parallel: int  # GOMP_parallel
+    join: int
+
+
 class Pillow(Mutable):
     """The lock functions are CPython's, which exist on every system and work without the GIL."""
 
@@ -78,9 +85,10 @@ def idle(pillow: Pillow, spins: int) -> None:
 def work(job: Job) -> None:
     """Take tiles until none are left."""
     task, stop = job.task, job.stop_tile
-    scratch = job.workspace + (
-        task.scratch_offset + atomic_add(job, "joined", 1) * task.scratch_bytes
-    )
+    place = atomic_add(job, "joined", 1)
+    if place >= task.threads:  # a borrowed team may be larger than ours
+        return
+    scratch = job.workspace + (task.scratch_offset + place * task.scratch_bytes)
     mode = enter_default_float_mode()
     first = atomic_load(job, "next_tile")
     while first < stop:
@@ -118,16 +126,35 @@ def withdraw(job: Job, mailboxes: int) -> None:
         mailboxes = box.next
 
 
+@inline
+def begin(job: Job, task: Task, operands: Bytes, workspace: Bytes, first: int, stop: int) -> None:
+    job.task, job.operands, job.workspace = task, operands, workspace
+    job.next_tile, job.stop_tile, job.joined = first, stop, 0
+
+
 @kernel
 def launch(
     task: Task, operands: Bytes, workspace: Bytes, first: int, stop: int, mailboxes: int
 ) -> None:
     job = local_record(Job)
-    job.task, job.operands, job.workspace = task, operands, workspace
-    job.next_tile, job.stop_tile, job.joined = first, stop, 0
+    begin(job, task, operands, workspace, first, stop)
     offer(job, mailboxes)
     work(job)
     withdraw(job, mailboxes)
+
+
+@kernel
+def join(job: Job) -> None:
+    work(job)
+
+
+@kernel
+def launch_on_team(
+    task: Task, operands: Bytes, workspace: Bytes, first: int, stop: int, team: Team
+) -> None:
+    job = local_record(Job)
+    begin(job, task, operands, workspace, first, stop)
+    call(team.parallel, team.join, job, 0, 0)
 
 
 @kernel

@@ -6,13 +6,24 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from dynops.core.forking import hold_across_fork, in_forked_child
 from dynops.core.tiling import Step, Tiling
 from dynops.lang import Packed, Routine, pack
 from dynops.lang.pointers import WORD
-from dynops.runtime.dispatch import IDLE, Mailbox, Pillow, Task, launch, serve
+from dynops.runtime.dispatch import (
+    IDLE,
+    Mailbox,
+    Pillow,
+    Task,
+    Team,
+    join,
+    launch,
+    launch_on_team,
+    serve,
+)
 
 # Python handles Ctrl-C between slices. Shorter ones would leave threads waiting at each end.
 SLICE_NANOSECONDS = 120e6
@@ -85,6 +96,17 @@ class _Workers:
 WORKERS = _Workers()
 
 
+class BorrowedTeam:
+    """OpenMP's threads spin for a while after their work, and would take the cores from ours."""
+
+    def __init__(self, parallel: int) -> None:
+        self.launch = launch_on_team.compile().function
+        self.record = pack(Team, parallel=parallel, join=join.compile())
+
+
+TEAM: ContextVar[BorrowedTeam | None] = ContextVar("team", default=None)
+
+
 class Launch(NamedTuple):
     """A step's kernel with its constant arguments. See `Task` for the kernel's parameters."""
 
@@ -118,16 +140,20 @@ class Runner:
         )
 
     def run(self, operands: bytes, workspace: int, check: Check = None) -> None:
-        if WORKERS.count < self._helpers:
-            WORKERS.grow(self._helpers, self._serve)
-        mailboxes = WORKERS.mailboxes if self._helpers else 0
+        start, helpers = self._launch, 0
+        if self._helpers and (team := TEAM.get()):
+            start, helpers = team.launch, team.record.address
+        elif self._helpers:
+            if WORKERS.count < self._helpers:
+                WORKERS.grow(self._helpers, self._serve)
+            helpers = WORKERS.mailboxes
         task, first = self._task.address, 0
         while (stop := first + self._slice) < self._tiles:
-            self._launch(task, operands, workspace, first, stop, mailboxes)
+            start(task, operands, workspace, first, stop, helpers)
             first = stop
             if check:
                 check()
-        self._launch(task, operands, workspace, first, self._tiles, mailboxes)
+        start(task, operands, workspace, first, self._tiles, helpers)
 
 
 class MonitoredRunner(Runner):

@@ -17,9 +17,9 @@ from dynops.core.operator import Operator
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.integrations.pytorch import batching
+from dynops.integrations.pytorch.teams import run_on_team
 from dynops.ops.matmul.packed import PackedMatrix, unpacked
 from dynops.runtime.arrays import as_array, like
-from dynops.runtime.calls import run_call
 from dynops.runtime.plan import unwrap
 
 SCHEMA_TYPES: dict[Any, str] = {
@@ -103,7 +103,7 @@ class Binding:
     def run(self, *arguments: Any) -> Any:
         inputs, attributes = self.split(arguments)
         with torch.no_grad():
-            found = run_call(self.operator, inputs, attributes, None)
+            found = run_on_team(self.operator, inputs, attributes)
         example = next(each for each in inputs if isinstance(each, torch.Tensor))
         results = found if isinstance(found, tuple) else (found,)
         return unwrap([like(example, r) if isinstance(r, np.ndarray) else r for r in results])

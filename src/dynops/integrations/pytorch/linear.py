@@ -5,10 +5,10 @@ from typing import Any
 import torch
 
 from dynops.integrations.pytorch import binding
+from dynops.integrations.pytorch.teams import run_on_team
 from dynops.ops.matmul.op import OPERATOR as MATMUL
 from dynops.ops.matmul.packed import PackedMatrix, pack_matrix
 from dynops.runtime.arrays import as_array, is_traced
-from dynops.runtime.calls import run_call
 
 
 class Linear(torch.nn.Linear):
@@ -42,7 +42,7 @@ class Linear(torch.nn.Linear):
             )
             found = found if bias is None else (found + bias).to(dtype)
         else:
-            found = run_call(MATMUL, (rows, self._packed_weight()), {"out_dtype": sums}, None)
+            found = run_on_team(MATMUL, (rows, self._packed_weight()), {"out_dtype": sums})
             found = found if bias is None else found.add_(bias).to(dtype)
         return found.view(*input.shape[:-1], self.out_features)
 

@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 from dynops.core.dtypes import Array
 from dynops.core.prototype import Call
 from dynops.core.tables import table
+from dynops.integrations.pytorch import magnitudes
 from dynops.integrations.pytorch.binding import bound
 from dynops.integrations.pytorch.padding import live_frames, padded, unpadded
 from dynops.ops.istft import adjoint
@@ -18,6 +19,7 @@ from dynops.ops.spectrogram.reference import mel_matrix
 from dynops.ops.stft.op import OPERATOR as STFT
 from dynops.ops.stft.settings import Settings, resolve
 from dynops.ops.stft.windows import named_window
+from dynops.runtime.arrays import is_traced
 
 Tensors = Sequence[Any]
 
@@ -144,6 +146,8 @@ def _spectra(s: Settings, call: Call, inputs: Tensors) -> Any:
 
 def _through_levels(spectra: Any, levels: Any, power: float, grad: Any) -> Any:
     """Where a level is 0 it has no direction, and gets no gradient."""
+    if power in (1, 2) and grad.numel() and not any(map(is_traced, (spectra, levels, grad))):
+        return magnitudes.scaled(spectra, grad, levels if power == 1 else None)
     if power != 2:
         safe = torch.where(levels == 0, torch.inf if power < 2 else 0, levels)
         grad = grad / safe if power == 1 else grad * safe ** (1 - 2 / power)

@@ -1,0 +1,82 @@
+"""From a gradient for magnitudes to one for their spectra, in one pass.
+
+PyTorch would take four, and multiplies a complex tensor by a real one slowly. This records no
+gradient itself, so it serves only where none is wanted.
+"""
+
+from typing import Any
+
+import dynops.simd as simd
+import dynops.tl as tl
+from dynops.core.operator import Operator
+from dynops.core.spec import Spec
+from dynops.integrations.pytorch.teams import run_on_team
+from dynops.kit.definition import Definition
+from dynops.kit.prototypes import load_prototype
+from dynops.kit.records import record_parts
+from dynops.lang.tiles.kernel import kernel
+from dynops.ops.convert_layout.op import OPERATOR as CONVERT_LAYOUT
+
+TILE_BINS = 4096
+
+
+@kernel
+def scale_spectra(
+    tile: Any, t: Any, parts: Any, grad: Any, sizes: Any, out: Any, local: Any
+) -> None:
+    (own,), lanes = tl.block(tile, grad.shape, (TILE_BINS,)), simd.lanes()
+    for start in range(own.start, own.stop, lanes):
+        stop = min(start + lanes, own.stop)
+        factor = simd.load(grad[start:stop])
+        if sizes is None:  # of a square
+            factor = 2 * factor
+        else:
+            size = simd.load(sizes[start:stop])
+            factor = tl.where(size == 0, 0, factor / size)
+        for half in (0, 1):
+            first = min(2 * start + half * lanes, 2 * stop)
+            span = slice(first, min(first + lanes, 2 * stop))
+            twice = simd.shuffle(factor, factor, [(half * lanes + n) // 2 for n in range(lanes)])
+            simd.store(out[span], simd.load(parts[span]) * twice)
+
+
+def _operand(name: str, *, require: bool = True) -> dict[str, Any]:
+    return {"name": name, "data_type": "float32, float64", "dim_range": [-1], "require": require}
+
+
+def _infer(parts: Spec) -> Spec:
+    return parts
+
+
+def _tiling(grad: Spec) -> tl.Tiling:
+    return tl.Tiling(tl.count(grad.shape, (TILE_BINS,)))
+
+
+def _reference(parts: Any, grad: Any, sizes: Any) -> Any:
+    return parts * (2 * grad if sizes is None else grad / sizes).repeat(2)
+
+
+_INPUTS = [_operand("parts"), _operand("grad"), _operand("sizes", require=False)]
+_PROTOTYPE = load_prototype(
+    {"op_name": "scale_spectra", "input_desc": _INPUTS, "output_desc": [_operand("out")]}
+)
+_FUNCTIONS: dict[str, Any] = {"infer": _infer, "tiling": _tiling, "reference": _reference}
+OPERATOR = Operator(
+    **record_parts(Definition(_PROTOTYPE, scale_spectra, _FUNCTIONS, {}, {}), (), (), ())
+)
+
+
+def _by_frame(levels: Any) -> Any:
+    """Flat. A loss often hands its gradient back in C order, and our transpose is the faster."""
+    if levels.mT.is_contiguous():
+        return levels.mT.reshape(-1)
+    images = levels.reshape(-1, *levels.shape[-2:], 1)
+    return run_on_team(CONVERT_LAYOUT, (images,), {"source": "NCHW", "target": "NHWC"}).view(-1)
+
+
+def scaled(spectra: Any, grad: Any, sizes: Any) -> Any:
+    """`spectra * grad / sizes`, or with no sizes `spectra * 2 * grad`."""
+    by_frame = spectra.mT.contiguous()
+    flat = [None if each is None else _by_frame(each) for each in (grad, sizes)]
+    parts = by_frame.view(-1).view(spectra.dtype.to_real())
+    return run_on_team(OPERATOR, (parts, *flat), {}).view(spectra.dtype).view(by_frame.shape).mT
