@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from dynops import simd as simd
     from dynops import tl as tl
     from dynops.api.convert_layout import convert_layout as convert_layout
+    from dynops.api.logdet import SlogdetResult as SlogdetResult
     from dynops.api.logdet import logdet as logdet
     from dynops.api.logdet import slogdet as slogdet
     from dynops.api.matmul import matmul as matmul
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from dynops.core.spec import Spec as Spec
     from dynops.core.tables import set_table_budget as set_table_budget
     from dynops.lang.tiles.kernel import kernel as kernel
+    from dynops.ops.matmul.packed import PackedMatrix as PackedMatrix
     from dynops.runtime.plan import Plan as Plan
     from dynops.runtime.streams import Event as Event
     from dynops.runtime.streams import Stream as Stream
@@ -41,7 +43,9 @@ else:
         "Error": "core.errors",
         "Event": "runtime.streams",
         "Operator": "api.operator",
+        "PackedMatrix": "ops.matmul.packed",
         "Plan": "runtime.plan",
+        "SlogdetResult": "api.logdet",
         "Spec": "core.spec",
         "Stream": "runtime.streams",
         "StreamingStft": "api.streaming",

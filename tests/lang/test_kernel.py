@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dynops
-from dynops.lang import Int32, Mutable, Pointer, Record, generator, inline, kernel, pack
+from dynops.lang import Int32, Mutable, Pointer, Record, generator, inline, kernel, pack_record
 
 
 class Term(Record):
@@ -32,8 +32,11 @@ def add_up(job: Sum, result: Result, *, index: int) -> None:
 
 
 def test_records_nest_and_keep_their_arrays_alive():
-    terms = [pack(Term, factor=f, values=np.array([1, -v], "int32")) for f, v in [(2, 3), (0.5, 5)]]
-    job, result = pack(Sum, count=2, terms=terms), np.empty(1)
+    terms = [
+        pack_record(Term, factor=f, values=np.array([1, -v], "int32"))
+        for f, v in [(2, 3), (0.5, 5)]
+    ]
+    job, result = pack_record(Sum, count=2, terms=terms), np.empty(1)
     del terms
     add_up.compile(index=1).function(job.address, result.ctypes.data)
     assert result[0] == -8.5
@@ -46,7 +49,7 @@ def test_each_choice_of_constants_compiles_once():
 
 def test_wrong_fields_and_constants_are_refused():
     with pytest.raises(TypeError, match="has fields"):
-        pack(Sum, count=1)
+        pack_record(Sum, count=1)
     with pytest.raises(TypeError, match="needs the constants"):
         add_up.compile(idx=1)
 

@@ -7,7 +7,7 @@ from tests.support import python
 SHORTENED = """
     import dataclasses, numpy as np, dynops
     from dynops.api.registry import find_operator
-    from dynops.core.operator import variant
+    from dataclasses import replace
 
     own = find_operator("matmul")
 
@@ -17,7 +17,7 @@ SHORTENED = """
     a = np.ones((64, 300), "float32")
     dynops.set_num_threads(1)
     try:
-        dynops.plan(variant(own, tiling=tiling), a, a, transpose_b=True).run(a, a)
+        dynops.plan(replace(own, tiling=tiling), a, a, transpose_b=True).run(a, a)
     except dynops.Error as error:
         print(error)
     print(dynops.matmul(a, a, transpose_b=True)[0, 0])

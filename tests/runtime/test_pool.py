@@ -8,7 +8,7 @@ import torch
 
 import dynops
 from dynops.core.tiling import Region, Step, Tiling
-from dynops.lang import Bytes, Mutable, Pointer, Record, kernel, pack
+from dynops.lang import Bytes, Mutable, Pointer, Record, kernel, pack_record
 from dynops.lang.pointers import address_of, record_at
 from dynops.lang.system import atomic_add, atomic_load, pause
 from dynops.runtime.pool import Launch, Runner
@@ -43,7 +43,9 @@ def run_tiles(tiles, threads, nanoseconds, quorum=0):
     step = Step("visit", "one counter", tiles, nanoseconds, threads)
     tiling = Tiling("", "", (step,), (Region("shared", 1), Region("own", 1, per_thread=True)))
     started = np.zeros(1, np.int64)
-    job = pack(Visits, counters=counters, scratches=scratches, quorum=quorum, started=started)
+    job = pack_record(
+        Visits, counters=counters, scratches=scratches, quorum=quorum, started=started
+    )
     Runner(step, Launch(visit.compile(), job), tiling).run(b"", 0)
     assert (counters == 1).all()
     assert set(scratches) <= {64 * (1 + thread) for thread in range(threads)}

@@ -64,28 +64,23 @@ def _digest(*parts: object) -> str:
 
 def home() -> Path:
     """One for each Python environment. An upgrade of dynops rebuilds it in place."""
-    return cache.root().absolute() / "c" / _digest(sys.prefix)
+    return cache.root() / "c" / _digest(sys.prefix)
+
+
+def _is_trusted(path: Path) -> bool:
+    return path.is_file() and not cache.shared_level(path)
 
 
 def _write(folder: Path, files: Mapping[str, bytes]) -> None:
     """What is unchanged keeps its time, so that Make builds nothing again."""
     try:
         for name, content in files.items():
-            (folder / name).parent.mkdir(mode=0o755, parents=True, exist_ok=True)
-            if not ((folder / name).is_file() and (folder / name).read_bytes() == content):
-                with replacing(folder / name, mode=0o644) as file:
+            cache.make_folder((path := folder / name).parent)
+            if not (_is_trusted(path) and path.read_bytes() == content):
+                with replacing(path, mode=0o644) as file:
                     file.write(content)
     except OSError as error:
         raise FileError(f"cannot write in {folder}: {error.strerror}. {WAY_OUT}") from None
-
-
-def _own_home() -> Path:
-    folder = home()
-    for level in (folder.parent, folder):
-        _write(level, {".gitignore": b"*\n"})
-        if not cache.is_private(level.stat()):
-            raise FileError(f"other users can write to {level}. {WAY_OUT}")
-    return folder
 
 
 def _headers(entries: Sequence[Entry]) -> dict[str, bytes]:
@@ -94,7 +89,8 @@ def _headers(entries: Sequence[Entry]) -> dict[str, bytes]:
 
 def include_folders(operators: Sequence[Entry] = ()) -> list[Path]:
     """Those of users' operators first."""
-    own = _own_home() / "include"
+    own = home() / "include"
+    _write(home(), {".gitignore": b"*\n"})
     _write(own, {"acl/acl.h": (HERE / "include/acl/acl.h").read_bytes(), **_headers(BUILT_IN)})
     folders = [own.parent / f"operator-{_digest(entry.source)}" for entry in operators]
     for folder, entry in zip(folders, operators, strict=True):
@@ -129,13 +125,14 @@ def library() -> Path:
         path.with_suffix(".stamp"),
     )
     if (
-        path.is_file()
-        and stamp.is_file()
+        _is_trusted(path)
+        and _is_trusted(stamp)
         and stamp.read_bytes() == _digest(recipe, path.read_bytes()).encode()
     ):
         return path
     with tempfile.TemporaryDirectory() as scratch:
-        _write(Path(scratch), sources)
+        for name, source in sources.items():
+            Path(scratch, name).write_bytes(source)
         command = [*compiler("CC"), "-std=gnu11", "-O2", "-shared", "-fPIC", "-pthread"]
         command += [
             f"-I{include}",

@@ -13,7 +13,7 @@ from dynops.acl.handles import Handles
 from dynops.acl.memory import Block
 from dynops.acl.tensors import Tensor
 from dynops.acl.words import read, signed
-from dynops.core.errors import Error, InvalidValueError
+from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.forking import cached_property
 from dynops.core.prototype import Attribute, Operand
 from dynops.core.spec import Spec
@@ -102,7 +102,7 @@ def _plan(
         narrow.check(arguments, outs)
         arguments = operator.prototype.bind([*map(plain, inputs)], {**attributes, **entry.fixed})
         return Plan(operator, arguments, [*map(plain, outs)], threads)
-    except Error as error:
+    except (InvalidTypeError, InvalidValueError, MissingArgumentError) as error:
         raise type(error)(entry.in_c_terms(str(error))) from None
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dynops.api.planning import call
-from dynops.ops.convert_layout.op import OPERATOR
+from dynops.ops.convert_layout.op import CONVERT_LAYOUT
 
 
 def convert_layout(
@@ -24,4 +24,4 @@ def convert_layout(
         A new array in C order: a tensor if `x` is one, else a NumPy array.
     """
     attributes = {"source": source, "target": target, "c0": c0, "channels": channels}
-    return call(OPERATOR, (x,), attributes, out)
+    return call(CONVERT_LAYOUT, (x,), attributes, out)

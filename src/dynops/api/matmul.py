@@ -6,7 +6,7 @@ import numpy as np
 
 from dynops.api.planning import call
 from dynops.core.spec import spec_of
-from dynops.ops.matmul.op import OPERATOR
+from dynops.ops.matmul.op import MATMUL
 from dynops.ops.matmul.packed import PROTOTYPE, PackedMatrix, pack_matrix
 from dynops.runtime.arrays import as_input, scalar_if_0d
 
@@ -35,7 +35,7 @@ def matmul(
         Shape (..., M, N): a tensor if `a` is one, else a NumPy array.
     """
     attributes = {"transpose_a": transpose_a, "transpose_b": transpose_b, "out_dtype": out_dtype}
-    result = call(OPERATOR, (a, b), attributes, out)
+    result = call(MATMUL, (a, b), attributes, out)
     return scalar_if_0d(result) if out is None else result
 
 

@@ -9,16 +9,16 @@ from typing import Any
 
 from dynops.api.planning import call
 from dynops.api.registry import load
-from dynops.core import operator as record
 from dynops.core.errors import InvalidTypeError
+from dynops.core.operator import Authored
 from dynops.kit.definition import Definition
 from dynops.kit.loading import PACKAGE_PREFIX
 from dynops.kit.prototypes import load_prototype
-from dynops.kit.records import record_parts
+from dynops.kit.records import make_record
 from dynops.lang.tiles.kernel import TileKernel
 
 
-class Operator(record.Operator):
+class Operator(Authored):
     """Joins an operator's parts. Call it to run it, or pass it to `dynops.plan`.
 
     `infer`, `tiling`, `reference` and `flops` get, by name, whichever arguments they declare.
@@ -71,11 +71,12 @@ class Operator(record.Operator):
             "backward": backward,
         }
         definition = Definition(loaded, kernel, functions, choices or {}, ranges or {})
-        super().__init__(**record_parts(definition, cases, refusals, workloads))
+        definition.owner = self
+        self._record = make_record(definition, cases, refusals, workloads)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By the name that it has beside its kernel, as functions are pickled."""
-        kernel = self.definition.kernel.function
+        kernel = self._record.definition.kernel.function
         for name in (name for name, item in kernel.__globals__.items() if item is self):
             if kernel.__module__.startswith(PACKAGE_PREFIX):
                 return load, (f"{kernel.__code__.co_filename}:{name}",)
@@ -84,8 +85,8 @@ class Operator(record.Operator):
 
     def __call__(self, /, *inputs: Any, out: Any = None, **attributes: Any) -> Any:
         """Inputs go by position or by name, and attributes by name."""
-        operands = self.prototype.inputs
+        operands = self._record.prototype.inputs
         if len(inputs) != len(operands) or not {o.name for o in operands}.isdisjoint(attributes):
-            attributes = self.prototype.bind(inputs, attributes)
+            attributes = self._record.prototype.bind(inputs, attributes)
             inputs = tuple(attributes.pop(operand.name) for operand in operands)
-        return call(self, inputs, attributes, out)
+        return call(self._record, inputs, attributes, out)

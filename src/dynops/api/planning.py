@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from dynops.api.registry import Source, find_operator
-from dynops.core.operator import Operator
+from dynops.core.operator import Authored, Operator
 from dynops.runtime.arrays import is_lazy, is_traced
 from dynops.runtime.calls import make_plan, run_call
 from dynops.runtime.plan import Plan
 
 
 def plan(
-    operator: Source | Operator,
+    operator: Source | Operator | Authored,
     /,
     *inputs: Any,
     out: Any = None,

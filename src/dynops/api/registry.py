@@ -7,33 +7,32 @@ from typing import Any
 
 from dynops.core.errors import InvalidValueError, MissingArgumentError
 from dynops.core.forking import import_whole
-from dynops.core.operator import Operator
+from dynops.core.operator import Authored, Operator
 
-BUILT_IN = {  # each one's folder, and the name of its record there
-    "stft": ("stft", "OPERATOR"),
-    "istft": ("istft", "OPERATOR"),
-    "spectrogram": ("spectrogram", "SPECTROGRAM"),
-    "log_mel": ("spectrogram", "LOG_MEL"),
-    "logdet": ("logdet", "LOGDET"),
-    "slogdet": ("logdet", "SLOGDET"),
-    "matmul": ("matmul", "OPERATOR"),
-    "convert_layout": ("convert_layout", "OPERATOR"),
+BUILT_IN = {  # each one's folder, where its record has its name in capitals
+    "stft": "stft",
+    "istft": "istft",
+    "spectrogram": "spectrogram",
+    "log_mel": "spectrogram",
+    "logdet": "logdet",
+    "slogdet": "logdet",
+    "matmul": "matmul",
+    "convert_layout": "convert_layout",
 }
 
 Source = str | os.PathLike[str]
 
 
-def find_operator(operator: Source | Operator) -> Operator:
+def find_operator(operator: Source | Operator | Authored) -> Operator:
     if isinstance(operator, Operator):
         return operator
     if operator is None:
         raise MissingArgumentError("plan: operator is required, but missing.")
     if isinstance(operator, str) and operator in BUILT_IN:
-        folder, record = BUILT_IN[operator]
-        found: Operator = getattr(import_whole(f"dynops.ops.{folder}.op"), record)
-    else:
-        found = load(operator)
-    return found
+        module = import_whole(f"dynops.ops.{BUILT_IN[operator]}.op")
+        found: Operator = getattr(module, operator.upper())
+        return found
+    return (operator if isinstance(operator, Authored) else load(operator))._record
 
 
 def load(source: Source) -> Any:
@@ -54,6 +53,8 @@ def load(source: Source) -> Any:
 
 
 def _pickled(operator: Operator) -> tuple[Any, ...]:
+    if owner := operator.definition and operator.definition.owner:
+        return find_operator, (owner,)
     if operator.name not in BUILT_IN or find_operator(operator.name) is not operator:
         raise pickle.PicklingError(f"{operator} is not a built-in operator, or a user's.")
     return find_operator, (operator.name,)

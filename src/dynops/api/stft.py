@@ -8,8 +8,8 @@ import numpy as np
 from dynops.api.planning import call
 from dynops.core.errors import InvalidValueError
 from dynops.core.spec import Spec, spec_of
-from dynops.ops.istft.op import OPERATOR as INVERSE
-from dynops.ops.stft.op import OPERATOR
+from dynops.ops.istft.op import ISTFT
+from dynops.ops.stft.op import STFT
 from dynops.ops.stft.settings import Settings, resolve
 from dynops.runtime.arrays import as_array, like, scalar_if_0d
 
@@ -68,7 +68,7 @@ def stft(
         "align_to_window": align_to_window,
         "strategy": strategy,
     }
-    return call(OPERATOR, (x, window, lengths), attributes, out)
+    return call(STFT, (x, window, lengths), attributes, out)
 
 
 def istft(
@@ -109,12 +109,12 @@ def istft(
         "length": length,
         "return_complex": return_complex,
     }
-    return call(INVERSE, (spec, window), attributes, out)
+    return call(ISTFT, (spec, window), attributes, out)
 
 
 def framing_of(operator: str, window: Any = None, **attributes: Any) -> Settings:
     """The STFT's settings for a signal of any length."""
-    prototype = replace(OPERATOR.prototype, name=operator)
+    prototype = replace(STFT.prototype, name=operator)
     if not isinstance(window, str | None):
         window = spec_of(as_array(window, operator, "window"))
     endless = Spec(1 << 60, np.float32)

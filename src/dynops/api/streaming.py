@@ -10,7 +10,7 @@ from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidValueError
 from dynops.core.spec import Spec, address
 from dynops.ops.stft.chunking import Chunker
-from dynops.ops.stft.op import OPERATOR
+from dynops.ops.stft.op import STFT
 from dynops.runtime.arrays import as_array, is_tensor, like
 from dynops.runtime.plan import Plan
 
@@ -60,7 +60,7 @@ class StreamingStft:
         self._nothing: Spec | None = None  # a result with no frames
 
     def _plan(self, signal: Spec) -> Plan:
-        return plan(OPERATOR, signal, self._window, center=False, **self._attributes)
+        return plan(STFT, signal, self._window, center=False, **self._attributes)
 
     def _begin(self, chunk: Any, samples: Array) -> None:
         if not samples.ndim:

@@ -6,7 +6,7 @@ import typer
 
 import dynops
 from dynops.api.registry import BUILT_IN, find_operator
-from dynops.cli.info import show_facts
+from dynops.cli.terminal import show_facts
 from dynops.core.errors import FileError, show_bytes
 from dynops.lang import cache
 

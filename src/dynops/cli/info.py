@@ -2,20 +2,13 @@
 
 from importlib.metadata import version
 
-import typer
-
 import dynops
+from dynops.cli.terminal import show_facts
 from dynops.core.device import host_device, host_target
 from dynops.core.errors import show_bytes
 from dynops.core.tables import TABLES
 
 NOTABLE_FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "neon")
-
-
-def show_facts(facts: dict[str, object]) -> None:
-    width = max(map(len, facts))
-    for name, value in facts.items():
-        typer.echo(f"{name:{width}}  {value}")
 
 
 def info() -> None:

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import dynops
 from dynops.cli.matrices import DecimalOption, DtypeOption, SkipOption, read_array, split_name
-from dynops.cli.outputs import JsonOption, as_plain, check_output, write_outputs
+from dynops.cli.outputs import JsonOption, as_plain, check_output, writing
 from dynops.core.dtypes import Array
 
 SHOWN_ROWS = 20
@@ -39,7 +39,8 @@ def logdet(
     sign, log = plan.run(a)
     typer.echo(f"{a.shape} {a.dtype}, in {1e3 * (time.perf_counter() - start):.2f} ms", err=True)
     if output:
-        write_outputs({output: lambda stream: WRITERS[output.suffix.lower()](stream, sign, log)})
+        with writing(output) as stream:
+            WRITERS[output.suffix.lower()](stream, sign, log)
     if as_json:
         values = {} if output else {"sign": as_plain(sign), "logabsdet": as_plain(log)}
         typer.echo(

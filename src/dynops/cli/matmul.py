@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 import dynops
 from dynops.cli.matrices import DecimalOption, DtypeOption, Real, SkipOption, read_array, split_name
-from dynops.cli.outputs import JsonOption, as_plain, check_output, write_outputs
+from dynops.cli.outputs import JsonOption, as_plain, check_output, writing
 from dynops.core.errors import FileError
 
 
@@ -54,7 +54,8 @@ def matmul(
     milliseconds = 1e3 * (time.perf_counter() - start)
     typer.echo(f"{product.shape} {product.dtype}, in {milliseconds:.2f} ms", err=as_json)
     if output:
-        write_outputs({output: lambda stream: np.save(stream, product)})
+        with writing(output) as stream:
+            np.save(stream, product)
     if as_json:
         values = {} if output else {"product": as_plain(product)}
         typer.echo(

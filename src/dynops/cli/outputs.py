@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
@@ -53,14 +53,6 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         raise
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror or error}.") from None
-
-
-def write_outputs(writers: Mapping[Path, Callable[[BinaryIO], None]]) -> None:
-    """No file is replaced until all have been written in full."""
-    with contextlib.ExitStack() as pending:
-        for path, write in writers.items():
-            write(file := pending.enter_context(writing(path)))
-            file.flush()
 
 
 def as_plain(array: Array) -> Any:

@@ -13,7 +13,7 @@ from typer import Option
 
 from dynops.api.registry import find_operator
 from dynops.cli.kit_options import CaseOption, OperatorArgument, given_cases
-from dynops.cli.outputs import JsonOption, check_output, write_outputs
+from dynops.cli.outputs import JsonOption, check_output, writing
 from dynops.cli.plot import SUFFIXES
 from dynops.cli.terminal import progress, show_table
 from dynops.runtime.threads import get_num_threads
@@ -65,7 +65,8 @@ def profile(
             "of the same bytes, both measured now."
         )
     if plot:
-        write_outputs({plot: lambda file: _draw(operator.name, rows, file, plot.suffix)})
+        with writing(plot) as file:
+            _draw(operator.name, rows, file, plot.suffix)
         typer.echo(f"wrote {typer.format_filename(plot)}", err=as_json)
 
 

@@ -7,6 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import typer
 
 
+def show_facts(facts: dict[str, object]) -> None:
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        typer.echo(f"{name:{width}}  {value}")
+
+
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """The first column holds text. Nothing is wrapped or cut, so a case can be copied from it."""
     cells = [

@@ -1,7 +1,7 @@
 """`Operator`: the one record that says everything about an operator."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dynops.core.dtypes import Array
@@ -48,6 +48,7 @@ class Operator:
     reference:  plain NumPy, from the call and its input arrays by name. It keeps their precision:
                 float64 gives the exact result, and float32 a baseline for the error.
     baseline:   stands in for the reference in float32, where that would compute in float64.
+    flops:      the nominal arithmetic of a call.
     measure:    the relative error of a result, given the reference's.
     choices:    keyword arguments of `tiling` that may be tuned. The first value is the default.
     workloads:  calls of a realistic size, to profile and to tune.
@@ -60,7 +61,7 @@ class Operator:
     tiling: Callable[..., Tiling]
     kernels: Callable[[Any], Sequence[Any]]
     reference: Callable[[Call, Mapping[str, Array]], tuple[Array, ...]]
-    cost: Callable[[Call], Cost]
+    flops: Callable[[Call], int]
     cases: tuple[Case, ...] = ()
     refusals: tuple[Refusal, ...] = ()
     measure: Callable[[Array, Array], float] = rms_error
@@ -77,9 +78,22 @@ class Operator:
     def __repr__(self) -> str:
         return f"<Operator {self.name}>"
 
+    def cost(self, call: Call) -> Cost:
+        return cost_of(self.flops(call), call, self.infer(call))
 
-def variant(operator: Operator, **changes: Any) -> Operator:
-    """A plain record that differs in some parts."""
-    return Operator(
-        **{part.name: getattr(operator, part.name) for part in fields(Operator)} | changes
-    )
+
+def cost_of(flops: int, call: Call, outputs: Sequence[Spec]) -> Cost:
+    return Cost(flops, sum(spec.nbytes for spec in (*call.inputs.values(), *outputs)))
+
+
+class Authored:
+    """What users hold: the record is not theirs to depend on."""
+
+    _record: Operator
+
+    @property
+    def name(self) -> str:
+        return self._record.name
+
+    def __repr__(self) -> str:
+        return repr(self._record)

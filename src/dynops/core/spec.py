@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -11,11 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from dynops.core import limits
 from dynops.core.dtypes import Array, DType, as_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError, show_bytes
 
 STRIDED = "ND"
 SURE_TO_FIT = 1 << 20  # bytes
+
+_memory = functools.cache(limits.usable_memory)
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -104,8 +108,18 @@ class Formatted:
         return self._data.nbytes
 
 
+def check_fits(who_needs: str, nbytes: int) -> None:
+    """The system may grant more than there is, and then kill the process that uses it."""
+    if nbytes > (memory := _memory()):
+        raise OutOfMemoryError(
+            f"{who_needs} {show_bytes(nbytes)}, but there is only {show_bytes(memory)} of memory."
+        )
+
+
 def allocate(nbytes: int) -> Array:
     """Uninitialised bytes."""
+    if nbytes > SURE_TO_FIT:
+        check_fits("the array needs", nbytes)
     try:
         return np.empty(nbytes, np.uint8)
     except (MemoryError, ValueError):

@@ -146,18 +146,18 @@ def _framed(
 
 
 def _stft(operator: Operator, call: Call, inputs: Inputs, results: Sequence[Spec]) -> Any:
-    s = resolve(call) if operator.name == "stft" else features.resolve_spectrogram(call).frames
+    s = resolve(call) if operator.name == "stft" else features.resolve_spectrogram(call).stft
     return _framed(operator, dict(call.attributes), s, inputs, results[0])
 
 
 def _log_mel(operator: Operator, call: Call, inputs: Inputs, results: Sequence[Spec]) -> Any:
     f, attributes = features.resolve_log_mel(call), dict(call.attributes)
-    if f.frames.lengths or f.dynamic_range is None or not results[0].size:
-        return _framed(operator, attributes, f.frames, inputs, results[0])
+    if f.stft.lengths or f.dynamic_range is None or not results[0].size:
+        return _framed(operator, attributes, f.stft, inputs, results[0])
     # A clip's peak may be in any chunk, so the clamp is a reduction of its own.
-    attributes |= {"preset": None, "hop_length": f.frames.hop, "log": f.log, "dynamic_range": None}
-    plain = features.resolve_log_mel(Call(call.inputs, attributes)).frames
-    logs = _framed(operator, attributes, replace(plain, frames=f.frames.frames), inputs, results[0])
+    attributes |= {"preset": None, "hop_length": f.stft.hop, "log": f.log, "dynamic_range": None}
+    plain = features.resolve_log_mel(Call(call.inputs, attributes)).stft
+    logs = _framed(operator, attributes, replace(plain, frames=f.stft.frames), inputs, results[0])
     lowest = logs.max((-2, -1), keepdims=True) - f.dynamic_range
     return (da.maximum(logs, lowest) + f.rescaling[0]) * f.rescaling[1]
 

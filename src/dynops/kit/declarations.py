@@ -5,6 +5,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.spec import Spec
 from dynops.lang.tiles.arguments import plain_data
 from dynops.lang.tiles.arithmetic import element_type
@@ -56,7 +57,7 @@ class Tiling:
         self.local = dict(local or {})
         self.shapes = {name: Spec(shape, "u1").shape for name, shape in (shapes or {}).items()}
         if not 0 <= self.tiles < 1 << 62:
-            raise ValueError(f"a tiling cannot have {tiles} tiles.")
+            raise InvalidValueError(f"a tiling cannot have {tiles} tiles.")
         for name, buffer in self.local.items():
             if not isinstance(buffer, Buffer):
-                raise TypeError(f"local[{name!r}] must be a tl.Buffer, but is {buffer!r}.")
+                raise InvalidTypeError(f"local[{name!r}] must be a tl.Buffer, but is {buffer!r}.")

@@ -10,7 +10,6 @@ import numpy as np
 
 from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidTypeError, InvalidValueError, KernelError
-from dynops.core.operator import Cost
 from dynops.core.prototype import Call, Prototype
 from dynops.core.spec import Spec, may_overlap_itself
 from dynops.kit.declarations import Tiling
@@ -33,12 +32,9 @@ class Definition:
         choices: Mapping[str, Sequence[Any]],
         ranges: Mapping[str, Any],
     ) -> None:
-        self.prototype, self.name, self.kernel, self.ranges = (
-            prototype,
-            prototype.name,
-            kernel,
-            ranges,
-        )
+        self.prototype, self.name = prototype, prototype.name
+        self.kernel, self.ranges = kernel, ranges
+        self.owner: Any = None  # the user's object, by which it is pickled
         self._inputs, self._outputs, attributes = (
             [item.name for item in part]
             for part in (prototype.inputs, prototype.outputs, prototype.attributes)
@@ -190,14 +186,14 @@ class Definition:
                 raise InvalidValueError(f"{self.name}: ranges[{name!r}]: {error}.") from None
         return found
 
-    def cost(self, call: Call) -> Cost:
+    def flops(self, call: Call) -> int:
         specs = {**call.inputs, **self.named(self.infer(call))}
         flops = max(spec.size for spec in specs.values())
         if "flops" in self._functions:
             flops = self._run("flops", _plain(specs), call)
         if not isinstance(flops, int | float | np.number):
             raise KernelError(f"{self.name}: flops must return a number, not {flops!r}.")
-        return Cost(int(flops), sum(spec.nbytes for spec in specs.values()))
+        return int(flops)
 
 
 def _plain(specs: Mapping[str, Spec]) -> dict[str, Spec]:

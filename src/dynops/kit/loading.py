@@ -11,7 +11,7 @@ from typing import Any
 
 from dynops.core.errors import Error, InvalidValueError
 from dynops.core.forking import LOADING
-from dynops.core.operator import Operator
+from dynops.core.operator import Authored
 from dynops.lang.tiles.places import describe, located, raising_place
 
 ENTRY_POINT_GROUP = "dynops.operators"
@@ -23,7 +23,7 @@ def installed() -> dict[str, EntryPoint]:
     return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
 
 
-def load(source: str) -> Operator | None:
+def load(source: str) -> Authored | None:
     """An installed name comes first, so that no stray folder can stand in for it."""
     if point := installed().get(source):
         return _pick(source, _importing(source, point.load), "")
@@ -74,9 +74,9 @@ def _importing(source: str, run: Callable[[], Any]) -> Any:
         ) from error
 
 
-def _pick(source: str, found: Any, wanted: str) -> Operator:
+def _pick(source: str, found: Any, wanted: str) -> Authored:
     members = vars(found) if isinstance(found, ModuleType) else {"": found}
-    operators = {name: item for name, item in members.items() if isinstance(item, Operator)}
+    operators = {name: item for name, item in members.items() if isinstance(item, Authored)}
     chosen = {item for name, item in operators.items() if wanted in ("", name, item.name)}
     if len(chosen) == 1:
         return chosen.pop()

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from dynops.core.device import Device
+from dynops.core.operator import cost_of
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, c_strides
 from dynops.core.tiling import Region, Step, Tiling, odd_lines
@@ -114,7 +115,7 @@ def tile(
 
     operands = tuple(place(*pair) if pair[1] in specs else None for pair in enumerate(names))
     local = tuple(_place_buffer(f"local.{n}", b, regions) for n, b in declared.local.items())
-    flops, nbytes = definition.cost(call)
+    flops, nbytes = cost_of(definition.flops(call), call, outputs)
     work = max(flops / FLOPS_PER_NANOSECOND, nbytes / BYTES_PER_NANOSECOND)
     step = Step(
         definition.kernel.function.__name__,

@@ -32,9 +32,9 @@ class Row:
     from_median: float  # of the rate that is bound, with the machine's drift cancelled
 
 
-def sweep(operator: Operator, workload: Case, count: int, seed: int = 0) -> list[Case]:
+def sweep(operator: Operator, workload: Case, count: int) -> list[Case]:
     """The workload, and shapes around it: odd lengths, powers of two, and any."""
-    rng, free, found = random.Random(seed), dimensions(operator, workload), [workload]
+    rng, free, found = random.Random(0), dimensions(operator, workload), [workload]
     roundings: list[Callable[[int], int]] = [
         lambda n: n | 1,
         lambda n: 1 << n.bit_length() - 1,

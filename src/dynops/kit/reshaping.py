@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dynops.core.spec import Spec, c_strides
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from dynops.core.spec import Spec
 from dynops.lang.tiles.kernel import kernel
 from dynops.lang.tiles.spans import block
 
@@ -12,22 +15,11 @@ COPY_TILE_BYTES = 64 << 10
 
 def strides_as(spec: Spec, shape: Sequence[int]) -> tuple[int, ...] | None:
     """The strides that reach the same elements in the same order, if there are any."""
-    if not spec.size:
-        return c_strides(shape, spec.dtype.itemsize)
-    axes = [axis for axis in zip(spec.shape, spec.strides, strict=True) if axis[0] != 1]
-    strides: list[int] = []
-    left, stride = 1, spec.dtype.itemsize  # of the run of evenly spaced elements in hand
-    for length in reversed(shape):
-        while left % length:
-            outer, outer_stride = axes.pop()
-            if left == 1:
-                stride = outer_stride
-            elif outer_stride != left * stride:
-                return None
-            left *= outer
-        strides.append(stride)
-        left, stride = left // length, stride * length
-    return tuple(strides[::-1])
+    never_read = as_strided(np.empty(1, f"u{spec.dtype.itemsize}"), spec.shape, spec.strides)
+    try:
+        return never_read.reshape(shape, copy=False).strides
+    except ValueError:
+        return None
 
 
 def copy_sides(spec: Spec) -> tuple[int, ...]:

@@ -192,7 +192,7 @@ def generate(content: Any, template: str | None) -> tuple[str, dict[str, str]]:
                 write_folder(Path(trial), files)
                 operator = load(trial)
                 assert operator
-                seeds(operator)
+                seeds(operator._record)
         except Error as error:
             reason = "the outputs' shapes or dtypes" if "refuses every" in str(error) else error
             objections.append(f"{name} ({reason})")

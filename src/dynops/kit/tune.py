@@ -4,12 +4,12 @@ import functools
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dynops.core.device import host_device
 from dynops.core.errors import Error
-from dynops.core.operator import Case, Operator, variant
+from dynops.core.operator import Case, Operator
 from dynops.kit import calls
 from dynops.kit.calls import checked, is_accepted, random_inputs
 from dynops.kit.dimensions import axes_of, with_lengths
@@ -41,7 +41,7 @@ def bucket_of(operator: Operator, case: Case) -> Key:
 
 
 def _with_choices(operator: Operator, choices: Choices) -> Operator:
-    return variant(operator, tiling=functools.partial(operator.tiling, **choices), choices={})
+    return replace(operator, tiling=functools.partial(operator.tiling, **choices), choices={})
 
 
 class _Gate:

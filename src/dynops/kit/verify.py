@@ -8,7 +8,7 @@ import numpy as np
 
 from dynops.core.dtypes import Array
 from dynops.core.errors import CompileError, Error, KernelError
-from dynops.core.operator import Case, Operator, Refusal, variant
+from dynops.core.operator import Case, Operator, Refusal
 from dynops.core.tiling import NANOSECONDS_PER_THREAD
 from dynops.kit import calls
 from dynops.kit.accuracy import Outcome, complaint, exact_results, outcomes
@@ -52,7 +52,7 @@ def _always_threaded(operator: Operator) -> Operator:
         ]
         return replace(own, steps=tuple(steps))
 
-    return variant(operator, tiling=tiling, choices={})
+    return replace(operator, tiling=tiling, choices={})
 
 
 @dataclass

@@ -14,7 +14,7 @@ Numba is imported only when the compile cache misses.
 from dynops.lang.functions import Static, generator, inline
 from dynops.lang.kernel import Routine, kernel
 from dynops.lang.pointers import Bytes, Int32, Mutable, Pointer, Record
-from dynops.lang.records import Packed, pack, pack_list
+from dynops.lang.records import Packed, pack_list, pack_record
 from dynops.lang.values import Value
 
 __all__ = [
@@ -30,6 +30,6 @@ __all__ = [
     "generator",
     "inline",
     "kernel",
-    "pack",
     "pack_list",
+    "pack_record",
 ]

@@ -34,7 +34,7 @@ def _default_root() -> str:
 
 @functools.cache
 def _root(name: str) -> Path:
-    return Path(os.path.expanduser(name))
+    return Path(os.path.abspath(os.path.expanduser(name)))
 
 
 def folder() -> Path:
@@ -45,7 +45,7 @@ def read(name: str) -> bytes | None:
     place = folder()
     try:
         with open(place / f"{name}{SUFFIX}", "rb") as file:
-            if not (is_private(place.stat()) and is_private(os.fstat(file.fileno()))):
+            if shared_level(place) or not is_private(os.fstat(file.fileno())):
                 return None
             checksum, code = file.read(CHECKSUM_BYTES), file.read()
     except OSError:
@@ -57,9 +57,7 @@ def write(name: str, code: bytes) -> None:
     """Store code if possible; if not, warn once."""
     place = folder()
     try:
-        place.mkdir(mode=0o755, parents=True, exist_ok=True)
-        if not is_private(place.stat()):
-            raise PermissionError(0, "other users can write to it")
+        make_folder(place)
         with replacing(place / f"{name}{SUFFIX}", mode=0o644) as file:
             file.write(_checksum(name, code) + code)
     except OSError as error:
@@ -105,5 +103,36 @@ def is_private(status: os.stat_result) -> bool:
     """Whoever can write the cache can run code in this process: only we and root may."""
     if not hasattr(os, "geteuid"):
         return True
-    shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-    return status.st_uid in (0, os.geteuid()) and not shared
+    others = stat.S_IWOTH | (0 if _is_own_group(status.st_gid) else stat.S_IWGRP)
+    return status.st_uid in (0, os.geteuid()) and not status.st_mode & others
+
+
+@functools.cache
+def _is_own_group(number: int) -> bool:
+    """Many systems give each user a group of their own name, and let it write by default."""
+    import grp
+    import pwd
+
+    try:
+        group, user = grp.getgrgid(number), pwd.getpwuid(os.geteuid())
+    except KeyError:
+        return False
+    is_named_so = (group.gr_name, number) == (user.pw_name, user.pw_gid)
+    return is_named_so and number != 0 and {*group.gr_mem} <= {user.pw_name}
+
+
+def _levels(path: Path) -> list[Path]:
+    """From the cache's root down to the path."""
+    return [level for level in (*path.parents[::-1], path) if level.is_relative_to(root())]
+
+
+def shared_level(path: Path) -> Path | None:
+    """The first on the way to a path in the cache that other users can write."""
+    return next((level for level in _levels(path) if not is_private(level.stat())), None)
+
+
+def make_folder(path: Path) -> None:
+    for level in _levels(path):
+        level.mkdir(mode=0o755, parents=True, exist_ok=True)
+        if not is_private(level.stat()):
+            raise PermissionError(0, f"other users can write to {level}")

@@ -17,6 +17,7 @@ from typing import Any
 import llvmlite
 import numpy as np
 
+from dynops.core.forking import cached_property
 from dynops.lang.pointers import RecordClass, fields
 
 LIBRARIES = frozenset({*sys.stdlib_module_names, "numpy", "numba", "llvmlite", "ml_dtypes"})
@@ -87,7 +88,7 @@ def _parts(item: Any) -> Any:
             return item.__qualname__, item.__bases__, own
         case property():
             return item.fget
-        case functools.cached_property():
+        case cached_property():
             return item.func
         case functools.partial():
             return item.func, item.args, item.keywords

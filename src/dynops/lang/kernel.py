@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import logging
 import signal
 import threading
@@ -16,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dynops.core.device import Target, host_target
-from dynops.core.forking import LOADING
+from dynops.core.forking import LOADING, cached_property
 from dynops.lang import backend, cache
 from dynops.lang.fingerprint import fingerprint
 from dynops.lang.pointers import Kind, parse_kind
@@ -28,7 +27,6 @@ log = logging.getLogger("dynops.compile")
 class Routine:
     """A compiled kernel. Other kernels call it by `address`; Python calls `function`."""
 
-    label: str
     address: int
     function: Callable[..., None]  # takes integers and addresses, and releases the GIL
 
@@ -46,7 +44,7 @@ def load_routine(
         log.debug("compiled %s in %.2f s", label, time.perf_counter() - start)
         cache.write(key, code)
     address = backend.load(code)
-    return Routine(label, address, ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * parameters)(address))
+    return Routine(address, ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * parameters)(address))
 
 
 @contextlib.contextmanager
@@ -97,7 +95,7 @@ class Kernel:
             raise TypeError(f"{self.function.__name__} needs the constants {self._constants}")
         return tuple(values)
 
-    @functools.cached_property
+    @cached_property
     def _kinds(self) -> list[Kind]:
         hints = typing.get_type_hints(self.function)
         return [parse_kind(hints[name]) for name in self._parameters]
@@ -120,7 +118,7 @@ class Kernel:
         backend.optimise(module, target)
         return module
 
-    @functools.cached_property
+    @cached_property
     def _positional(self) -> Callable[..., None]:
         """The function without the `*` in its signature, which Numba does not support."""
         source = self.function

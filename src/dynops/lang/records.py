@@ -19,7 +19,7 @@ class Packed(NamedTuple):
     referents: list[Any]
 
 
-def pack(record: RecordClass, **values: Any) -> Packed:
+def pack_record(record: RecordClass, **values: Any) -> Packed:
     """Fill a record from numbers, arrays, routines and packed records.
 
     A list goes through `pack_list`. None is the null pointer.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dynops.lang import Packed, Pointer, Record, inline, pack
+from dynops.lang import Packed, Pointer, Record, inline, pack_record
 from dynops.lang.pointers import address_of
 
 
@@ -32,7 +32,7 @@ class Axis(Record):
 
 def pack_axes(axes: Sequence[BatchAxis]) -> list[Packed]:
     padded = [(length, *strides, 0)[:4] for length, strides in reversed(axes)]
-    return [pack(Axis, length=n, first=a, second=b, third=c) for n, a, b, c in padded]
+    return [pack_record(Axis, length=n, first=a, second=b, third=c) for n, a, b, c in padded]
 
 
 @inline

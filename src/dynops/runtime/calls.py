@@ -35,7 +35,7 @@ def make_plan(
     outs = [] if out is None else as_outs(name, out, len(prototype.outputs))
     out_specs = [_as_spec(value, name, "out", written=True) for value in outs]
     threads = get_num_threads() if threads is None else checked_count(f"{name}: threads", threads)
-    return Plan(operator, arguments, out_specs, threads, also_c_order=also_c_order)
+    return Plan(operator, arguments, out_specs, threads, also_c_order)
 
 
 def _is_absent_or_preset(operand: Operand, value: Any) -> bool:
@@ -57,6 +57,13 @@ def _are_constant(kinds: tuple[type, ...]) -> bool:
     return all(issubclass(kind, constant) or kind.__name__ == "dtype" for kind in kinds)
 
 
+def _with_tuples(attributes: dict[str, Any]) -> tuple[dict[str, Any], tuple[type, ...]]:
+    """Lists as tuples, and the types of their items in place of their own."""
+    frozen = {name: tuple(v) if type(v) is list else v for name, v in attributes.items()}
+    items = (item for v in frozen.values() for item in (v if type(v) is tuple else (v,)))
+    return frozen, tuple(map(type, items))
+
+
 def run_call(
     operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], out: Any
 ) -> Any:
@@ -65,6 +72,8 @@ def run_call(
     name = prototype.name
     # 400.0 == 400 and 1 == True, but only one of each is valid: so the key holds types too.
     kinds = tuple(map(type, attributes.values()))
+    if list in kinds or tuple in kinds:
+        attributes, kinds = _with_tuples(attributes)
     key = [operator, threads, kinds, *attributes, *attributes.values()]
     if float in kinds:  # 0.0 == -0.0
         key.append(repr(attributes))

@@ -17,7 +17,7 @@ from dynops.core.errors import KernelError
 from dynops.core.forking import hold_across_fork
 from dynops.core.spec import Spec, address, extent
 from dynops.core.tiling import Step, Tiling
-from dynops.lang import Mutable, Packed, Record, kernel, pack
+from dynops.lang import Mutable, Packed, Record, kernel, pack_record
 from dynops.lang.bounds import BLOCK
 from dynops.lang.pointers import WORD, address_of, fields, record_at
 from dynops.lang.system import compare_and_swap
@@ -141,7 +141,7 @@ def checked_launch(
             spans.append(Span(start + low, start + high, is_output, name))
         ranges = np.array([span[:3] for span in _disjoint(spans)], np.int64)
         blank = dict.fromkeys(("site", "address", "nbytes", "is_write"), 0)
-        block = pack(
+        block = pack_record(
             Bounds, routine=routine, ranges=ranges, count=len(ranges), harmless=HARMLESS, **blank
         )
         with (

@@ -13,14 +13,14 @@ from dynops.core.device import host_device
 from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.operator import Operator
-from dynops.core.spec import Spec, address, allocate
-from dynops.core.tiling import ALIGNMENT
+from dynops.core.spec import SURE_TO_FIT, Spec, address, allocate, check_fits
+from dynops.core.tiling import aligned
 from dynops.runtime.arrays import as_array, as_input, like, mark_written
 from dynops.runtime.explain import describe_call, explain
 from dynops.runtime.operands import Placed, Slot, check_writable, place_workspace
 from dynops.runtime.pool import Check, Runner
 from dynops.runtime.program import Program, build_program, check_outs
-from dynops.runtime.streams import Event, Job, Stream, checked_stream, submit
+from dynops.runtime.streams import Event, Stream, Work, checked_stream, submit
 
 log = logging.getLogger("dynops.plan")
 
@@ -35,6 +35,7 @@ class Plan:
         outs: Sequence[Spec],
         threads: int,
         also_c_order: bool = False,
+        /,
     ) -> None:
         """`arguments` are bound, with arrays as specs. `outs` may be empty."""
         self._recipe = operator, dict(arguments), tuple(outs), threads, also_c_order
@@ -53,6 +54,7 @@ class Plan:
             for layout in dict.fromkeys(layouts)
         ]
         self._workspace_size = max(p.tiling.workspace_size for p, _ in self._programs)
+        self._allocated = self._workspace_size + sum(spec.nbytes for spec in self.outputs)
         self._inputs = [
             Slot(name, o.name, call.inputs[o.name]) if o.name in call.inputs else None
             for o in prototype.inputs
@@ -104,11 +106,11 @@ class Plan:
         """
         return submit(checked_stream(self._name, stream), *self._job(inputs, out, workspace))
 
-    def _job(self, inputs: Sequence[Any], out: Any, workspace: Any) -> tuple[Job, Any]:
+    def _job(self, inputs: Sequence[Any], out: Any, workspace: Any) -> tuple[Work, Any]:
         """A checked run that can be done any number of times, and its result."""
         placed, addresses = self._place_inputs(inputs)
         if out is None:
-            out = hand_back(inputs[0], [spec.empty() for spec in self.outputs])
+            out = hand_back(inputs[0], self._new_results())
         program, scratch, result = self._place_written(out, workspace, placed, addresses)
 
         def job(check: Check, _keep_alive: Any = placed) -> None:
@@ -116,11 +118,15 @@ class Plan:
 
         return job, result
 
+    def _new_results(self) -> list[Array]:
+        if self._allocated > SURE_TO_FIT:
+            check_fits(f"{self._name}: the result and the workspace need", self._allocated)
+        return list(map(Spec.empty, self._programs[0][0].outputs))
+
     def _run_matching(self, addresses: list[int], workspace: Array | None = None) -> list[Array]:
         """`run` into new arrays, for inputs that are known to fit."""
-        program = self._programs[0][0]
-        arrays = list(map(Spec.empty, program.outputs))
-        self._execute(program, [*addresses, *map(address, arrays)], workspace)
+        arrays = self._new_results()
+        self._execute(self._programs[0][0], [*addresses, *map(address, arrays)], workspace)
         return arrays
 
     def _execute(
@@ -128,8 +134,7 @@ class Plan:
     ) -> None:
         start = log.isEnabledFor(logging.DEBUG) and time.perf_counter()
         scratch = allocate(self._workspace_size) if workspace is None else workspace
-        base = address(scratch)
-        base += -base % ALIGNMENT
+        base = aligned(address(scratch))
         operands = self._addresses.pack(*addresses, base)
         for runner in program.runners:
             runner.run(operands, base, check)
@@ -201,7 +206,7 @@ def step_runs(plan: Plan, inputs: Sequence[Any]) -> list[tuple[str, Callable[[],
     """Each step by name, to be run in order and timed apart. The caller keeps the inputs alive."""
     program, workspace = plan._programs[0][0], allocate(plan.workspace_size)
     outs = [spec.empty() for spec in program.outputs]
-    base = address(workspace) + -address(workspace) % ALIGNMENT
+    base = aligned(address(workspace))
     operands = plan._addresses.pack(*plan._place_inputs(inputs)[1], *map(address, outs), base)
 
     def run(runner: Runner, _keep_alive: Any) -> None:

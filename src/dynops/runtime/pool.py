@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from dynops.core.forking import hold_across_fork, in_forked_child
 from dynops.core.tiling import Step, Tiling
-from dynops.lang import Packed, Routine, pack
+from dynops.lang import Packed, Routine, pack_record
 from dynops.lang.pointers import WORD
 from dynops.runtime.dispatch import (
     IDLE,
@@ -54,7 +54,7 @@ def _pillow_fields() -> dict[str, Any]:
 @functools.cache
 def pillow() -> Packed:
     """For tiles that wait for each other."""
-    return pack(Pillow, **_pillow_fields())
+    return pack_record(Pillow, **_pillow_fields())
 
 
 class _Workers:
@@ -77,7 +77,7 @@ class _Workers:
                 self._start(main)
 
     def _start(self, main: Routine) -> None:
-        contents = pack(
+        contents = pack_record(
             Mailbox,
             state=IDLE,
             next=self.mailboxes,
@@ -101,7 +101,7 @@ class BorrowedTeam:
 
     def __init__(self, parallel: int) -> None:
         self.launch = launch_on_team.compile().function
-        self.record = pack(Team, parallel=parallel, join=join.compile())
+        self.record = pack_record(Team, parallel=parallel, join=join.compile())
 
 
 TEAM: ContextVar[BorrowedTeam | None] = ContextVar("team", default=None)
@@ -126,10 +126,10 @@ class Runner:
 
     def __init__(self, step: Step, kernel: Launch, tiling: Tiling) -> None:
         self._launch, self._serve = launch.compile().function, serve.compile()
-        threads = step.threads
+        self._monitor, threads = kernel.monitor, step.threads
         self._tiles, self._helpers = step.tiles, threads - 1
         self._slice = threads * max(1, int(SLICE_NANOSECONDS / max(step.tile_nanoseconds, 1)))
-        self._task = pack(
+        self._task = pack_record(
             Task,
             routine=kernel.routine,
             arguments=kernel.arguments,
@@ -140,6 +140,12 @@ class Runner:
         )
 
     def run(self, operands: bytes, workspace: int, check: Check = None) -> None:
+        if self._monitor is None:
+            return self._run_slices(operands, workspace, check)
+        with self._monitor(operands, workspace):
+            return self._run_slices(operands, workspace, check)
+
+    def _run_slices(self, operands: bytes, workspace: int, check: Check) -> None:
         start, helpers = self._launch, 0
         if self._helpers and (team := TEAM.get()):
             start, helpers = team.launch, team.record.address
@@ -154,14 +160,3 @@ class Runner:
             if check:
                 check()
         start(task, operands, workspace, first, self._tiles, helpers)
-
-
-class MonitoredRunner(Runner):
-    def __init__(self, step: Step, kernel: Launch, tiling: Tiling) -> None:
-        super().__init__(step, kernel, tiling)
-        assert kernel.monitor
-        self._monitor = kernel.monitor
-
-    def run(self, operands: bytes, workspace: int, check: Check = None) -> None:
-        with self._monitor(operands, workspace):
-            super().run(operands, workspace, check)

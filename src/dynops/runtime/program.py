@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from dynops.core.device import Device
-from dynops.core.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError, show_bytes
+from dynops.core.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError
 from dynops.core.operator import Operator
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec
+from dynops.core.spec import Spec, check_fits
 from dynops.core.tiling import CHECKS_BOUNDS, Tiling
 from dynops.runtime.checking import checked_launch
-from dynops.runtime.pool import MonitoredRunner, Runner
+from dynops.runtime.pool import Runner
 from dynops.runtime.tuned import default_choices, tuned_choices
+from dynops.runtime.watching import ABANDON, WatchedRunner
 
 NOTHING_TO_DO = Tiling("empty", "the output has no elements", steps=(), regions=())
 
@@ -33,11 +34,7 @@ def build_program(
         return Program(outputs, NOTHING_TO_DO, ())
     tuned = tuned_choices(operator, call, outputs, device)
     tiling = operator.tiling(call, outputs, device, **(tuned or default_choices(operator)))
-    if tiling.workspace_size > device.memory_bytes:
-        raise OutOfMemoryError(
-            f"{operator.name}: the call needs a workspace of {show_bytes(tiling.workspace_size)}, "
-            f"but there is only {show_bytes(device.memory_bytes)} of memory."
-        )
+    check_fits(f"{operator.name}: the workspace needs", tiling.workspace_size)
     try:
         launches = [*zip(tiling.steps, operator.kernels(tiling), strict=True)]
     except MemoryError as error:
@@ -49,10 +46,8 @@ def build_program(
         operands = {o.name: (call.inputs.get(o.name), False) for o in prototype.inputs}
         operands |= {o.name: (s, True) for o, s in zip(prototype.outputs, outputs, strict=True)}
         launches = [(s, checked_launch(operator.name, operands, tiling, s, k)) for s, k in launches]
-    runners = tuple(
-        (MonitoredRunner if launch.monitor else Runner)(step, launch, tiling)
-        for step, launch in launches
-    )
+    runner = WatchedRunner if ABANDON in tiling.regions else Runner
+    runners = tuple(runner(step, launch, tiling) for step, launch in launches)
     return Program(outputs, tiling, runners, tuned)
 
 

@@ -21,6 +21,11 @@ def announce(counters: Bytes, index: int, value: int) -> None:
 
 
 @inline
+def is_announced(counter: int) -> bool:
+    return atomic_load(record_at(Counter, counter), "value") != 0
+
+
+@inline
 def wait_for(pillow: Pillow, counters: Bytes, index: int, value: int) -> None:
     """On return, all that was written before that value was announced is visible."""
     counter, spins = record_at(Counter, address_of(counters + index * COUNTER_BYTES)), 0

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from dynops.core.errors import InvalidTypeError, InvalidValueError, StreamError
+from dynops.core.errors import InvalidTypeError, StreamError
 from dynops.core.forking import in_forked_child
 
 IDLE_SECONDS = 2  # a stream's thread then ends; the next launch starts another
@@ -28,7 +28,7 @@ PROMPT_SECONDS, LOOK_SECONDS = 200e-6, 2e-3
 POLL_SECONDS = 0.05  # how soon a wait notices that it is cancelled
 
 # A job calls its argument now and then, which raises if the job is cancelled.
-Job = Callable[[Callable[[], None]], None]
+Work = Callable[[Callable[[], None]], None]
 
 
 class Event:
@@ -98,7 +98,7 @@ class Stream:
     """
 
     def __init__(self) -> None:
-        self._jobs: deque[tuple[Event, Job | None]] = deque()  # the first may be running
+        self._jobs: deque[tuple[Event, Work | None]] = deque()  # the first may be running
         self._failure: BaseException | None = None
         self._reported: BaseException | None = None
         self._reset_threading()
@@ -242,7 +242,7 @@ class Stream:
                 self._has_thread = True
 
 
-def submit(stream: Stream, job: Job | None, result: Any = None) -> Event:
+def submit(stream: Stream, job: Work | None, result: Any = None) -> Event:
     """The stream keeps the job, and all that it refers to, until it is done."""
     event = Event(stream, result)
     stream._jobs.append((event, job))
@@ -252,7 +252,7 @@ def submit(stream: Stream, job: Job | None, result: Any = None) -> Event:
 
 def checked_stream(operator: str, stream: Any) -> Stream:
     if not isinstance(stream, Stream):
-        raise InvalidValueError(f"{operator}: stream={stream!r} must be a dynops.Stream.")
+        raise InvalidTypeError(f"{operator}: stream={stream!r} must be a dynops.Stream.")
     return stream
 
 

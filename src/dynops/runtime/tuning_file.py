@@ -6,6 +6,7 @@ from pathlib import Path
 from dynops.core.documents import VERSION_KEY, Document, Model
 from dynops.core.errors import FileError
 from dynops.core.files import replacing
+from dynops.lang import cache
 from dynops.runtime.tuned import Key
 
 FORMAT_VERSION = 1
@@ -29,7 +30,11 @@ class _File(Model):
 
 
 def read(path: Path) -> list[Entry]:
-    return Document.read(path).parse(_File, FORMAT_VERSION).entries if path.exists() else []
+    if not path.exists():
+        return []
+    if shared := cache.shared_level(path):
+        raise FileError(f"other users can write to {shared}.")
+    return Document.read(path).parse(_File, FORMAT_VERSION).entries
 
 
 def update(path: Path, key: Key, entry: Entry | None) -> None:
@@ -37,13 +42,13 @@ def update(path: Path, key: Key, entry: Entry | None) -> None:
     from filelock import FileLock
 
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        cache.make_folder(path.parent)
         with FileLock(path.with_suffix(".lock")):
             old = read(path)
             entries = [each for each in old if each.key != key] + ([entry] if entry else [])
             if entries != old:
                 content = {VERSION_KEY: FORMAT_VERSION, **_File(entries=entries).model_dump()}
-                with replacing(path) as file:
+                with replacing(path, mode=0o644) as file:
                     file.write(json.dumps(content, indent=2).encode() + b"\n")
     except FileError:
         raise

@@ -5,7 +5,7 @@ from dynops import Spec
 from dynops.core.device import Device
 from dynops.core.tiling import ceil_div
 from dynops.lang.register_tile import ROWS
-from dynops.ops.matmul.op import OPERATOR
+from dynops.ops.matmul.op import MATMUL
 from dynops.ops.matmul.tiling import MAX_DEEP_BYTES, tile_budget
 
 SIDES = st.integers(1, 65536) | st.integers(1, 300) | st.sampled_from([1, 4, 64, 4096, 65536])
@@ -26,9 +26,9 @@ def tiling_of(arguments, device):
         Spec((batch, m, k), dtype),
         Spec((batch, n, k) if transpose_b else (batch, k, n), dtype),
     )
-    prototype = OPERATOR.prototype
+    prototype = MATMUL.prototype
     call = prototype.check(prototype.bind(inputs, {"transpose_b": transpose_b}))
-    return OPERATOR.tiling(call, OPERATOR.infer(call), device)
+    return MATMUL.tiling(call, MATMUL.infer(call), device)
 
 
 @settings(max_examples=1000)
@@ -55,7 +55,7 @@ def test_live_tiles_fit_the_caches_after_alignment(arguments, device):
 def test_the_cores_get_equal_shares_of_any_large_product(arguments, device):
     batch, m, n, k, *_ = arguments
     tiling = tiling_of(arguments, device)
-    step, tiles, p = tiling.steps[0], tiling.tiles, tiling.problem
+    step, tiles, p = tiling.steps[0], tiling.tiles, tiling.settings
     tile_work = min(tiles.tile_m, p.m) * min(tiles.tile_n, p.n) * tiling.depth
     assert step.tiles * tile_work >= batch * m * n * k  # the tiles cover the product
     if batch * m * n * k >= 1e7 * device.cores:

@@ -10,7 +10,7 @@ from tests.support import assert_same_bits, random
 @pytest.mark.parametrize("name", WINDOWS)
 def test_against_scipy(name):
     for length in (1, 2, 3, 4, 5, 64, 399, 400):
-        expected = scipy.signal.get_window({"hanning": "hann"}.get(name, name), length)
+        expected = scipy.signal.get_window(name, length)
         np.testing.assert_allclose(named_window(name, length), expected, rtol=0, atol=1e-15)
 
 

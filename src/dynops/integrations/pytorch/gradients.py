@@ -9,18 +9,18 @@ from dynops.core.operator import Operator
 from dynops.core.prototype import Call
 from dynops.integrations.pytorch import spectral
 from dynops.integrations.pytorch.binding import bound, torch_dtype
-from dynops.ops.convert_layout.op import OPERATOR as CONVERT_LAYOUT
+from dynops.ops.convert_layout.op import CONVERT_LAYOUT
 from dynops.ops.convert_layout.settings import lengths
 from dynops.ops.logdet import inverse
 from dynops.ops.logdet.settings import result_specs
-from dynops.ops.matmul.op import OPERATOR as MATMUL
+from dynops.ops.matmul.op import MATMUL
 
 Tensors = Sequence[Any]
 
 
 def _scaled_inverse(a: Any, scale: Any) -> Any:
     if a.shape[-1] <= inverse.MAX_N:
-        return bound(inverse.OPERATOR)(a, scale)
+        return bound(inverse.LOGDET_GRADIENT)(a, scale)
     scale = scale[..., None, None]
     found = torch.linalg.inv_ex(a.to(scale.dtype)).inverse.mH
     return scale * torch.where((scale == 0) & ~found.isfinite(), 0, found)

@@ -6,7 +6,7 @@ import torch
 
 from dynops.integrations.pytorch import binding
 from dynops.integrations.pytorch.teams import run_on_team
-from dynops.ops.matmul.op import OPERATOR as MATMUL
+from dynops.ops.matmul.op import MATMUL
 from dynops.ops.matmul.packed import PackedMatrix, pack_matrix
 from dynops.runtime.arrays import as_array, is_traced
 
@@ -22,6 +22,10 @@ class Linear(torch.nn.Linear):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_packed": None}
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        self._packed = None  # a weight that was made in inference mode does not count its changes
+        super()._load_from_state_dict(*arguments, **options)
 
     def _packed_weight(self) -> PackedMatrix:
         weight, known = self.weight, self._packed

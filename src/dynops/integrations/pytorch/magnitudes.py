@@ -8,14 +8,13 @@ from typing import Any
 
 import dynops.simd as simd
 import dynops.tl as tl
-from dynops.core.operator import Operator
 from dynops.core.spec import Spec
 from dynops.integrations.pytorch.teams import run_on_team
 from dynops.kit.definition import Definition
 from dynops.kit.prototypes import load_prototype
-from dynops.kit.records import record_parts
+from dynops.kit.records import make_record
 from dynops.lang.tiles.kernel import kernel
-from dynops.ops.convert_layout.op import OPERATOR as CONVERT_LAYOUT
+from dynops.ops.convert_layout.op import CONVERT_LAYOUT
 
 TILE_BINS = 4096
 
@@ -61,9 +60,7 @@ _PROTOTYPE = load_prototype(
     {"op_name": "scale_spectra", "input_desc": _INPUTS, "output_desc": [_operand("out")]}
 )
 _FUNCTIONS: dict[str, Any] = {"infer": _infer, "tiling": _tiling, "reference": _reference}
-OPERATOR = Operator(
-    **record_parts(Definition(_PROTOTYPE, scale_spectra, _FUNCTIONS, {}, {}), (), (), ())
-)
+SCALE_SPECTRA = make_record(Definition(_PROTOTYPE, scale_spectra, _FUNCTIONS, {}, {}))
 
 
 def _by_frame(levels: Any) -> Any:
@@ -79,4 +76,6 @@ def scaled(spectra: Any, grad: Any, sizes: Any) -> Any:
     by_frame = spectra.mT.contiguous()
     flat = [None if each is None else _by_frame(each) for each in (grad, sizes)]
     parts = by_frame.view(-1).view(spectra.dtype.to_real())
-    return run_on_team(OPERATOR, (parts, *flat), {}).view(spectra.dtype).view(by_frame.shape).mT
+    return (
+        run_on_team(SCALE_SPECTRA, (parts, *flat), {}).view(spectra.dtype).view(by_frame.shape).mT
+    )

@@ -15,8 +15,8 @@ from dynops.integrations.pytorch.padding import live_frames, padded, unpadded
 from dynops.ops.istft import adjoint
 from dynops.ops.istft import settings as inverse
 from dynops.ops.spectrogram import settings as features
-from dynops.ops.spectrogram.reference import mel_matrix
-from dynops.ops.stft.op import OPERATOR as STFT
+from dynops.ops.spectrogram.filters import mel_matrix
+from dynops.ops.stft.op import STFT
 from dynops.ops.stft.settings import Settings, resolve
 from dynops.ops.stft.windows import named_window
 from dynops.runtime.arrays import is_traced
@@ -43,7 +43,7 @@ def _weights(window: Any, name: Any, length: int, n_fft: int, like: Any) -> Any:
 
 def _by_window(signal: Any, spectra: Any, n_fft: int, hop: int, **options: Any) -> Any:
     """Of a frame's `n_fft` weights. With a hop of `n_fft`, the adjoint lays frames side by side."""
-    frames = bound(adjoint.OPERATOR)(spectra, n_fft=n_fft, hop_length=n_fft, **options)
+    frames = bound(adjoint.STFT_ADJOINT)(spectra, n_fft=n_fft, hop_length=n_fft, **options)
     products = signal.unfold(-1, n_fft, hop).conj() * frames.unflatten(
         -1, (spectra.shape[-1], n_fft)
     )
@@ -63,7 +63,9 @@ def _through_stft(s: Settings, inputs: Tensors, grad: Any, needs: Any) -> list[A
         weights = _weights(window, s.window, s.win_length, s.n_fft, grad)
 
         def spread(part: Any) -> Any:
-            return bound(adjoint.OPERATOR)(grad, part, n_fft=s.n_fft, hop_length=s.hop, **options)
+            return bound(adjoint.STFT_ADJOINT)(
+                grad, part, n_fft=s.n_fft, hop_length=s.hop, **options
+            )
 
         whole = (
             spread(weights.real) - 1j * spread(weights.imag)
@@ -111,7 +113,7 @@ def istft(call: Call, inputs: Tensors, outputs: Tensors, grads: Tensors, needs: 
     share = (1 + has_mirror.to(weights.dtype)) / (o.n_fft**0.5 if s.normalized else o.n_fft)
 
     constant = (torch.arange(o.n_fft // 2 + 1) == 0).to(spectra.dtype)[:, None].expand(-1, o.frames)
-    envelope = bound(adjoint.OPERATOR)(constant, weights**2, **framing)
+    envelope = bound(adjoint.STFT_ADJOINT)(constant, weights**2, **framing)
     envelope = torch.where(envelope > 0, envelope, 1)
     kept = grad[..., : o.span - o.start]
     scaled = pad(kept, (o.start, o.span - o.start - kept.shape[-1])) / envelope
@@ -120,7 +122,7 @@ def istft(call: Call, inputs: Tensors, outputs: Tensors, grads: Tensors, needs: 
     by_spectra, by_window = pad(by_spectra, (0, 0, 0, spectra.shape[-2] - s.bins)), None
     if needs[1]:
         shared, kind = share * spectra[..., : s.bins, :], {"return_complex": s.return_complex}
-        signal = bound(adjoint.OPERATOR)(shared, weights, **framing, **kind) / envelope
+        signal = bound(adjoint.STFT_ADJOINT)(shared, weights, **framing, **kind) / envelope
         through_envelope = (scaled.conj() * signal).unfold(-1, o.n_fft, o.hop).flatten(0, -2).sum(0)
         by_window = (
             _by_window(scaled, shared, o.n_fft, o.hop, **kind) - 2 * weights * through_envelope
@@ -159,20 +161,20 @@ def spectrogram(
 ) -> Tensors:
     f = features.resolve_spectrogram(call)
     grad = _through_levels(
-        _spectra(f.frames, call, inputs), outputs[0] if outputs else None, f.power, grads[0]
+        _spectra(f.stft, call, inputs), outputs[0] if outputs else None, f.power, grads[0]
     )
-    return _through_stft(f.frames, inputs, grad, needs)
+    return _through_stft(f.stft, inputs, grad, needs)
 
 
 def log_mel(call: Call, inputs: Tensors, outputs: Tensors, grads: Tensors, needs: Any) -> Tensors:
     f, lengths, grad = features.resolve_log_mel(call), inputs[2], grads[0]
-    spectra = _spectra(f.frames, call, inputs)[..., : grad.shape[-1]]
+    spectra = _spectra(f.stft, call, inputs)[..., : grad.shape[-1]]
     levels = spectra.real**2 + spectra.imag**2 if f.power == 2 else spectra.abs() ** f.power
     if isinstance(f.filters, features.MelDesign):
         filters = _constant(_mel_matrix(f.filters), grad.dtype)
     else:
         filters = inputs[3].to(grad.dtype)
-    live = torch.tensor(True) if lengths is None else live_frames(f.frames, lengths, grad.shape[-1])
+    live = torch.tensor(True) if lengths is None else live_frames(f.stft, lengths, grad.shape[-1])
 
     grad, mels = torch.where(live, grad, 0) * f.rescaling[1], filters @ levels
     factor, shifted = features.LOG_FACTORS[f.log], mels + f.offset
@@ -188,4 +190,4 @@ def log_mel(call: Call, inputs: Tensors, outputs: Tensors, grads: Tensors, needs
 
     by_spectra = _through_levels(spectra, levels, f.power, (grad.mT @ filters).mT)
     by_filters = (grad @ levels.mT).sum_to_size(filters.shape) if needs[3] else None
-    return [*_through_stft(f.frames, inputs, by_spectra, needs), None, by_filters]
+    return [*_through_stft(f.stft, inputs, by_spectra, needs), None, by_filters]

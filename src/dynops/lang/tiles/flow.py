@@ -13,7 +13,7 @@ from dynops.core.dtypes import DType
 from dynops.lang.pointers import ADDRESS, Bytes, Pointer
 from dynops.lang.tiles.functions import convert
 from dynops.lang.tiles.operands import Number, Vector, dtype_or_sample
-from dynops.lang.values import BOOL, INT64, Value, emit, lift, llvm_type
+from dynops.lang.values import BOOL, INT64, Value, emit, lift
 
 
 def value_of(item: Any, dtype: DType | None = None, lanes: int | None = None) -> Value:
@@ -116,7 +116,3 @@ def nest(shape: Sequence[Any]) -> Iterator[tuple[Number, ...]]:
     for first in loop(0, shape[0]):
         for rest in nest(shape[1:]):
             yield first, *rest
-
-
-def undefined(dtype: DType, lanes: int | None) -> Value:
-    return Value(llvm_type(dtype, lanes)(None), dtype)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import NamedTuple
 
+from dynops.core.errors import KernelError
 from dynops.lang.fingerprint import LIBRARIES
 
 
@@ -50,5 +51,5 @@ def located(message: str, place: Place | None) -> str:
     return f"{message}\n{place}" if place else message
 
 
-class Misuse(Exception):
+class Misuse(KernelError):
     """The kernel breaks a rule of the language. Whoever runs it adds the place."""

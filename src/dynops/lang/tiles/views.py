@@ -50,6 +50,10 @@ class View(Tile):
 
     __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
     __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
+    __ifloordiv__, __imod__ = _in_place(operator.floordiv), _in_place(operator.mod)
+    __ipow__, __ixor__ = _in_place(operator.pow), _in_place(operator.xor)
+    __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
+    __ilshift__, __irshift__ = _in_place(operator.lshift), _in_place(operator.rshift)
 
     @property
     def dtype(self) -> DType:  # type: ignore[override]

@@ -7,7 +7,6 @@ import numpy as np
 from dynops.core.tiling import ceil_div
 from dynops.lang import (
     Bytes,
-    Packed,
     Pointer,
     Record,
     Static,
@@ -15,17 +14,13 @@ from dynops.lang import (
     generator,
     inline,
     kernel,
-    pack,
     simd,
 )
 from dynops.lang.pointers import address_of
 from dynops.lang.simd import Vector
 from dynops.lang.values import shuffle
-from dynops.ops.batches import Axis, locate, pack_axes
-from dynops.ops.convert_layout.tiling import SIDE_UNIT, LayoutTiling, Planes
-from dynops.runtime.pool import Launch
-
-ZEROS = np.zeros(64, np.uint8)  # the widest vector of any dtype
+from dynops.ops.batches import Axis, locate
+from dynops.ops.convert_layout.tiling import SIDE_UNIT
 
 
 @dataclass(frozen=True)
@@ -169,26 +164,3 @@ def copy_planes(
         in_target += p.target_offset + row * p.target_row + column * p.target_column
         if not (is_turned and transpose(e, p, operands.out + in_target, source, rows, columns)):
             copy_rows(e, p, operands.out + in_target, source, rows, columns)
-
-
-def kernels(tiling: LayoutTiling) -> list[Launch]:
-    routine = copy_planes.compile(e=Elements(tiling.itemsize, tiling.vector_bytes))
-    return [Launch(routine, _arguments(planes)) for planes in tiling.planes]
-
-
-def _arguments(p: Planes) -> Packed:
-    return pack(
-        Plane,
-        axes=pack_axes(p.axes),
-        constant=ZEROS if p.copy.source_offset is None else None,
-        source_offset=p.copy.source_offset,
-        target_offset=p.copy.target_offset,
-        rows=p.rows.length,
-        columns=p.columns.length,
-        tile_rows=p.tile_rows,
-        tile_columns=p.tile_columns,
-        source_row=p.rows.strides[0],
-        source_column=p.columns.strides[0],
-        target_row=p.rows.strides[1],
-        target_column=p.columns.strides[1],
-    )

@@ -1,11 +1,11 @@
 """The layout conversion's record."""
 
 from dynops.core.dtypes import COMPLEXES, INTEGERS, REALS
-from dynops.core.operator import Cost, Operator
+from dynops.core.operator import Operator
 from dynops.core.prototype import Attribute, Call, Operand, Prototype
 from dynops.core.spec import Spec
 from dynops.ops.convert_layout.cases import CASES, REFUSALS, WORKLOADS
-from dynops.ops.convert_layout.copying import kernels
+from dynops.ops.convert_layout.launches import kernels
 from dynops.ops.convert_layout.reference import reference
 from dynops.ops.convert_layout.settings import AXES, result_spec
 from dynops.ops.convert_layout.tiling import CHOICES, tile
@@ -29,17 +29,13 @@ def infer(call: Call) -> tuple[Spec, ...]:
     return (result_spec(call),)
 
 
-def cost(call: Call) -> Cost:
-    return Cost(0, call.inputs["x"].nbytes + result_spec(call).nbytes)
-
-
-OPERATOR = Operator(
+CONVERT_LAYOUT = Operator(
     PROTOTYPE,
     infer,
     tile,
     kernels,
     reference,
-    cost,
+    lambda call: 0,
     CASES,
     REFUSALS,
     choices=CHOICES,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynops.lang import Bytes, Packed, Pointer, generator, kernel, pack, simd
+from dynops.lang import Bytes, Packed, Pointer, generator, kernel, pack_record, simd
 from dynops.lang.pointers import local_pointers, local_record
 from dynops.lang.simd import Vector
 from dynops.lang.system import CACHE_LINE, prefetch
@@ -76,7 +76,7 @@ def for_layout(
     routine = via_rows.compile(vector=vector, doubles=doubles, width=vector.lanes // 2)
     if schedule.dense:
         return stages
-    wrapper = pack(
+    wrapper = pack_record(
         ViaRows,
         routine=routine,
         stages=stages,

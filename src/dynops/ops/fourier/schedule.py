@@ -81,7 +81,7 @@ class Schedule(abc.ABC):
     """What the framing needs to know of any way to transform frames."""
 
     n: int  # samples in a frame
-    real: bool  # whether they are real; then only bins 0 to n // 2 are computed
+    is_real: bool  # whether they are real; then only bins 0 to n // 2 are computed
     vector: Vector
     device: Device
     dense: bool  # whether a spectrum's bins are adjacent. It shapes tiles, never the arithmetic
@@ -107,7 +107,7 @@ class Schedule(abc.ABC):
 
     @property
     def bins(self) -> int:
-        return self.n // 2 + 1 if self.real else self.n
+        return self.n // 2 + 1 if self.is_real else self.n
 
     @property
     def entry_bytes(self) -> int:
@@ -117,7 +117,7 @@ class Schedule(abc.ABC):
     @property
     def takes_reals(self) -> bool:
         """If not, real samples and weights are widened to complex ones first."""
-        return self.real
+        return self.is_real
 
     @property
     def frame_bytes(self) -> int:
@@ -164,7 +164,7 @@ class Schedule(abc.ABC):
 class FftSchedule(Schedule):
     @property
     def packed(self) -> bool:
-        return self.real and self.n % 2 == 0
+        return self.is_real and self.n % 2 == 0
 
     @property
     def takes_reals(self) -> bool:
@@ -307,9 +307,9 @@ def _power_of_two_frames(limit: int) -> int:
     return 1 << (min(max(limit, 1), MAX_FOLDED_FRAMES).bit_length() - 1)
 
 
-def fft_schedule(n: int, real: bool, vector: Vector, device: Device, dense: bool) -> Schedule:
-    if real and n >= LEAST_RADER and all(n % factor for factor in range(2, math.isqrt(n) + 1)):
-        rader = RaderSchedule(n, real, vector, device, dense)
+def fft_schedule(n: int, is_real: bool, vector: Vector, device: Device, dense: bool) -> Schedule:
+    if is_real and n >= LEAST_RADER and all(n % factor for factor in range(2, math.isqrt(n) + 1)):
+        rader = RaderSchedule(n, is_real, vector, device, dense)
         if 2 * rader.passes.nbytes <= MAX_BUNDLE_BYTES:
             return rader
-    return FftSchedule(n, real, vector, device, dense)
+    return FftSchedule(n, is_real, vector, device, dense)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dynops.core.tiling import ceil_div
-from dynops.lang import Bytes, Mutable, Packed, Pointer, Record, generator, inline, pack
+from dynops.lang import Bytes, Mutable, Packed, Pointer, Record, generator, inline, pack_record
 from dynops.lang.kernel import Kernel
 from dynops.lang.pointers import address_of, fields
 from dynops.lang.simd import Vector
@@ -48,7 +48,7 @@ class BinLayout(NamedTuple):
 def stage(kernel: Kernel, record: type[Stage], **arguments: Any) -> Packed:
     """The arguments that are not fields of the record are the kernel's compile-time constants."""
     values = {name: arguments.pop(name) for name in fields(record) if name != "routine"}
-    return pack(record, routine=kernel.compile(**arguments), **values)
+    return pack_record(record, routine=kernel.compile(**arguments), **values)
 
 
 @generator

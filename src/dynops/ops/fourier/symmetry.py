@@ -31,7 +31,7 @@ def apply_symmetry(stage: Symmetry, tile: Tile, *, single: Vector) -> None:
 def symmetry_stages(schedule: Schedule, layout: BinLayout, onesided: bool) -> list[Packed]:
     """Needed for the upper half, or where a convolution leaves rounding noise in bin 0."""
     exact = schedule.packed or not schedule.bluestein
-    if not schedule.real or (onesided and exact):
+    if not schedule.is_real or (onesided and exact):
         return []
     return [
         stage(

@@ -10,13 +10,13 @@ import numpy as np
 
 from dynops.core.device import Device
 from dynops.core.dtypes import Array, complex_dtype
-from dynops.core.operator import Cost, Operator
+from dynops.core.operator import Operator
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.ops.istft import op as inverse
 from dynops.ops.istft.launches import kernels
 from dynops.ops.istft.settings import Overlap, Settings
-from dynops.ops.istft.tiling import IstftTiling, tile
+from dynops.ops.istft.tiling import IstftTiling, overlapped
 
 NAMES = ("n_fft", "hop_length", "normalized", "return_complex")
 PROTOTYPE = replace(
@@ -42,8 +42,8 @@ def infer(call: Call) -> tuple[Spec, ...]:
     )
 
 
-def tiling(call: Call, outputs: tuple[Spec, ...], device: Device) -> IstftTiling:
-    return tile(resolve(call), outputs[0], device)
+def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> IstftTiling:
+    return overlapped(resolve(call), outputs[0], device)
 
 
 def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
@@ -55,8 +55,6 @@ def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
     return (signal if s.return_complex else signal.real,)
 
 
-def cost(call: Call) -> Cost:
-    return inverse.cost_of(resolve(call), [*call.inputs.values(), *infer(call)])
-
-
-OPERATOR = Operator(PROTOTYPE, infer, tiling, kernels, reference, cost)
+STFT_ADJOINT = Operator(
+    PROTOTYPE, infer, tile, kernels, reference, lambda call: inverse.flops(resolve(call))
+)

@@ -8,7 +8,7 @@ import numpy as np
 from dynops.core.dtypes import Array, DType
 from dynops.core.spec import Spec
 from dynops.core.tables import table
-from dynops.lang import pack, pack_list
+from dynops.lang import pack_list, pack_record
 from dynops.ops.batches import merge_axes, pack_axes
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.complexes import Weighting
@@ -72,7 +72,7 @@ def _synthesis(tiling: IstftTiling) -> Launch:
         ),
     )
     is_run = (bin_stride, frame_stride) == (dense.stride, s.bins * dense.stride)
-    arguments = pack(
+    arguments = pack_record(
         Synthesis,
         axes=pack_axes(merge_axes(s.batch, in_spectra, in_signal)),
         total=math.prod(s.batch) * o.frames,

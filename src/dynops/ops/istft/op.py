@@ -3,9 +3,8 @@
 import math
 from dataclasses import replace
 
-from dynops.core.device import Device
 from dynops.core.dtypes import COMPLEXES, REALS, complex_dtype
-from dynops.core.operator import Cost, Operator
+from dynops.core.operator import Operator
 from dynops.core.prototype import Attribute, Call, Operand, Prototype
 from dynops.core.spec import Spec, is_symbolic
 from dynops.ops.istft import envelope
@@ -13,7 +12,7 @@ from dynops.ops.istft.cases import CASES, REFUSALS, WORKLOADS
 from dynops.ops.istft.launches import kernels
 from dynops.ops.istft.reference import reference
 from dynops.ops.istft.settings import Settings, resolve
-from dynops.ops.istft.tiling import IstftTiling, tile
+from dynops.ops.istft.tiling import tile
 from dynops.ops.stft import op as stft
 from dynops.ops.stft.framing import WINDOW
 
@@ -42,21 +41,19 @@ def infer(call: Call) -> tuple[Spec, ...]:
     )
 
 
-def tiling(call: Call, outputs: tuple[Spec, ...], device: Device) -> IstftTiling:
-    return tile(resolve(call), outputs[0], device)
+def flops(s: Settings) -> int:
+    frames = math.prod(s.batch) * s.overlap.frames
+    return stft.fft_flops(frames, s.overlap.n_fft, not s.return_complex)
 
 
-def cost_of(s: Settings, operands: list[Spec]) -> Cost:
-    flops = stft.fft_flops(
-        math.prod(s.batch) * s.overlap.frames, s.overlap.n_fft, not s.return_complex
-    )
-    return Cost(flops, sum(spec.nbytes for spec in operands))
-
-
-def cost(call: Call) -> Cost:
-    return cost_of(resolve(call), [*call.inputs.values(), *infer(call)])
-
-
-OPERATOR = Operator(
-    PROTOTYPE, infer, tiling, kernels, reference, cost, CASES, REFUSALS, workloads=WORKLOADS
+ISTFT = Operator(
+    PROTOTYPE,
+    infer,
+    tile,
+    kernels,
+    reference,
+    lambda call: flops(resolve(call)),
+    CASES,
+    REFUSALS,
+    workloads=WORKLOADS,
 )

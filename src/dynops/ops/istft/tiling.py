@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass
 
 from dynops.core.device import Device
+from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.core.tiling import Region, Step, Tiling, aligned, ceil_div, odd_lines
 from dynops.ops.fourier.schedule import Schedule
 from dynops.ops.istft.mirroring import Kind
-from dynops.ops.istft.settings import Settings
+from dynops.ops.istft.settings import Settings, resolve
 from dynops.ops.stft.strategies import choose_schedule
 from dynops.ops.stft.tiling import affordable_threads, window_step
 
@@ -27,7 +28,11 @@ class IstftTiling(Tiling):
     window_length: int  # with its zeros, in samples
 
 
-def tile(s: Settings, output: Spec, device: Device) -> IstftTiling:
+def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> IstftTiling:
+    return overlapped(resolve(call), outputs[0], device)
+
+
+def overlapped(s: Settings, output: Spec, device: Device) -> IstftTiling:
     o, size, parts = s.overlap, s.real.itemsize, 1 + s.return_complex
     kind = Kind.COMPLEX if s.return_complex else Kind.MIRRORED if o.n_fft % 2 else Kind.TANGLED
     points = o.n_fft // 2 if kind.is_tangled else o.n_fft

@@ -14,6 +14,7 @@ class Batch(Record):
     column_stride: int
     is_signed: int  # whether there are two outputs, as in slogdet
     redo: int  # the routine in careful.py
+    is_watched: int  # whether the workspace starts with the counter that abandons it
 
 
 @inline

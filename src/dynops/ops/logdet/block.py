@@ -7,7 +7,7 @@ first panel ragged.
 
 from dataclasses import dataclass
 
-from dynops.lang import Bytes, Packed, Pointer, Static, generator, inline, kernel, pack
+from dynops.lang import Bytes, Packed, Pointer, Static, generator, inline, kernel, pack_record
 from dynops.lang.pointers import local_pointers, words
 from dynops.ops.logdet.field import Field, Number
 from dynops.ops.logdet.panel import (
@@ -180,7 +180,7 @@ def factoring(tiling: LogdetTiling) -> Packed:
     sums = tiling.register_bytes * 3 // 4  # the rest hold the two factors
     vectors = max(1, min(MOST_VECTORS, sums // (TILE_ROWS * field.nbytes)))
     buffers = ("lines", "spent", "order", "place", "multipliers")
-    return pack(
+    return pack_record(
         Factoring,
         routine=factor_block.compile(strip=Strip(field, vectors)),
         pitch=tiling.blocks.pitch,

@@ -5,7 +5,7 @@ factored as soon as it has had its last update, so in a team that overlaps the r
 A thread working alone does the same tasks in the same order.
 """
 
-from dynops.lang import Bytes, Pointer, generator, inline, kernel, pack, simd
+from dynops.lang import Bytes, Pointer, generator, inline, kernel, pack_record, simd
 from dynops.lang.pointers import WORD, address_of, words
 from dynops.lang.register_tile import RegisterTile, next_rows, row_routines
 from dynops.lang.system import CACHE_LINE, call, prefetch
@@ -208,7 +208,7 @@ def reset(g: Blocked, operands: Pointer[Bytes], first: int, stop: int, scratch: 
 
 def launch(tiling: LogdetTiling) -> list[Launch]:
     blocks, tile = tiling.blocks, tiling.register_tile
-    arguments = pack(
+    arguments = pack_record(
         Blocked,
         **resident.fields(tiling),
         **{name: tiling.offset(name) for name in ("lower", "upper", "progress")},

@@ -13,7 +13,7 @@ from dynops.core.dtypes import DType
 from dynops.core.tiling import ceil_div
 from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, simd
 from dynops.lang.maths import layout_of
-from dynops.lang.pointers import WORD, words
+from dynops.lang.pointers import WORD, address_of, words
 from dynops.ops.batches import pack_axes
 from dynops.ops.logdet.batch import Batch
 from dynops.ops.logdet.determinant import (
@@ -25,7 +25,8 @@ from dynops.ops.logdet.determinant import (
     write_results,
 )
 from dynops.ops.logdet.field import Field, Number
-from dynops.ops.logdet.settings import Problem
+from dynops.ops.logdet.settings import Settings
+from dynops.runtime.progress import is_announced
 
 DOUBLE = np.dtype(np.float64)
 LANES = 4  # short rows are the usual case, and long ones wait for memory
@@ -34,9 +35,19 @@ NO_ENTRY = -(1 << 20)  # the exponent of a column of zeros
 LARGEST_SHIFT = layout_of(DOUBLE).bias - 1
 
 
-def buffer_bytes(p: Problem) -> int:
+def buffer_bytes(p: Settings) -> int:
     """The matrix, then an exponent for each row and each column."""
     return p.n * (ceil_div(p.n, LANES) * LANES * p.parts * DOUBLE.itemsize + 2 * WORD)
+
+
+def nanoseconds(p: Settings) -> float:
+    """For one matrix, when its rows come from memory."""
+    return p.parts**2 * p.n**3 / 6 + 20 * p.n**2
+
+
+@inline
+def is_abandoned(counter: int) -> bool:
+    return counter != 0 and is_announced(counter)
 
 
 @inline
@@ -125,7 +136,9 @@ def normalise(one: Field, pivot: Number) -> tuple[Number, Any]:
 
 
 @inline
-def eliminate(field: Field, w: Bytes, pitch: int, n: int, whole: Determinant) -> Determinant:
+def eliminate(
+    field: Field, w: Bytes, pitch: int, n: int, whole: Determinant, abandon: int
+) -> Determinant:
     one = field.single
     for k in range(n):
         row, column, size = find_pivot(one, w, pitch, k, n)
@@ -141,7 +154,7 @@ def eliminate(field: Field, w: Bytes, pitch: int, n: int, whole: Determinant) ->
         pivot, exponent = normalise(one, one.load(one.at(line, k)))
         whole = product(one, whole, of_pivot(one, pivot, exponent))
         whole = negated_if(one, (row != k) != (column != k), whole)
-        if size == 0:
+        if size == 0 or is_abandoned(abandon):
             break
         for below in range(k + 1, n):
             target = w + below * pitch
@@ -170,6 +183,7 @@ def with_special_cases(one: Field, whole: Determinant) -> tuple[Number, Value]:
 @kernel
 def redo(
     g: Batch,
+    operands: Pointer[Bytes],
     matrix: Bytes,
     first: Bytes,
     second: Bytes,
@@ -182,8 +196,9 @@ def redo(
 ) -> None:
     """Replace the results if the matrix is at risk, or upper triangular, which pivots would mix."""
     one, n, down, across = field.single, g.n, g.row_stride, g.column_stride
+    abandon = g.is_watched * address_of(operands[2 + g.is_signed])
     is_triangular = is_upper(one, stored, matrix, n, down, across)
-    if not (at_risk or is_triangular):
+    if not (at_risk or is_triangular) or is_abandoned(abandon):
         return
     pitch = (n + field.lanes - 1) // field.lanes * field.nbytes
     exponents = words(buffer + n * pitch)
@@ -202,12 +217,14 @@ def redo(
         total = 0
         for index in range(2 * n):
             total += exponents[index]
-        whole = eliminate(field, buffer, pitch, n, of_pivot(one, one.constant(1), total))
+        whole = eliminate(field, buffer, pitch, n, of_pivot(one, one.constant(1), total), abandon)
+        if is_abandoned(abandon):
+            return
     sign, log = with_special_cases(one, whole)
     write_results(g.is_signed, real, sign, log, first, second)
 
 
-def batch_fields(p: Problem) -> dict[str, Any]:
+def batch_fields(p: Settings, is_watched: bool) -> dict[str, Any]:
     field = Field.of(DOUBLE, LANES, p.parts)
     return {
         "axes": pack_axes(p.axes),
@@ -216,5 +233,6 @@ def batch_fields(p: Problem) -> dict[str, Any]:
         "row_stride": p.row_stride,
         "column_stride": p.column_stride,
         "is_signed": int(p.is_signed),
+        "is_watched": int(is_watched),
         "redo": redo.compile(field=field, stored=p.stored, real=p.real),
     }

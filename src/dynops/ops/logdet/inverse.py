@@ -4,7 +4,6 @@ It serves autograd, is not public, and writes only matrices in C order. Where th
 so is the result, even for a singular matrix.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -12,18 +11,18 @@ import numpy as np
 
 from dynops.core.device import Device
 from dynops.core.dtypes import COMPLEXES, Array
-from dynops.core.operator import Cost, Operator
+from dynops.core.operator import Operator
 from dynops.core.prototype import Call, Operand, Prototype
 from dynops.core.spec import Spec
 from dynops.core.tiling import Region, Tiling
-from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack, simd
+from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack_record, simd
 from dynops.lang.pointers import local_pointers
 from dynops.ops.logdet import lanes
 from dynops.ops.logdet.batch import find_item
 from dynops.ops.logdet.field import Field, Number
 from dynops.ops.logdet.lanes import Lines, Numbers, group, group_size, load_all, select_all
 from dynops.ops.logdet.op import MATRICES
-from dynops.ops.logdet.settings import Problem, resolve, result_specs
+from dynops.ops.logdet.settings import Settings, resolve, result_specs
 from dynops.ops.logdet.tiling import lanes_step
 from dynops.runtime.pool import Launch
 
@@ -144,7 +143,7 @@ def invert(
 
 @dataclass(frozen=True)
 class InverseTiling(Tiling):
-    problem: Problem
+    settings: Settings
     field: Field
 
 
@@ -152,7 +151,7 @@ def infer(call: Call) -> tuple[Spec, ...]:
     return (Spec(call.inputs["a"].shape, result_specs("logdet_gradient", call)[0].dtype),)
 
 
-def tiling(call: Call, outputs: tuple[Spec, ...], device: Device) -> InverseTiling:
+def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> InverseTiling:
     (out,), scale = outputs, call.inputs["scale"]
     assert (out, scale.shape, scale.dtype) == (*infer(call), out.shape[:-2], out.dtype)
     p = resolve(call, (scale, Spec(scale.shape, out.dtype, out.strides[:-2])))
@@ -166,8 +165,8 @@ def tiling(call: Call, outputs: tuple[Spec, ...], device: Device) -> InverseTili
 
 def kernels(t: InverseTiling) -> list[Launch]:
     places = {name: t.offset(name) for name in ("bundle", "staging", "swaps", "result")}
-    arguments = pack(
-        Inverse, **lanes.reading_fields(t.problem, t.field), results_are_dense=0, **places
+    arguments = pack_record(
+        Inverse, **lanes.reading_fields(t.settings, t.field), results_are_dense=0, **places
     )
     return [Launch(invert.compile(field=t.field), arguments)]
 
@@ -176,13 +175,12 @@ def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
     return (inputs["scale"][..., None, None] * np.linalg.inv(inputs["a"]).mT.conj(),)
 
 
-def cost(call: Call) -> Cost:
-    a = call.inputs["a"]
-    return Cost(2 * math.prod(a.shape) * a.shape[-1], 2 * a.nbytes)
+def flops(call: Call) -> int:
+    return 2 * call.inputs["a"].size * call.inputs["a"].shape[-1]
 
 
 RESULTS = ("float32", "float64", *COMPLEXES)
 PROTOTYPE = Prototype(
     "logdet_gradient", (MATRICES, Operand("scale", RESULTS)), (Operand("out", RESULTS),)
 )
-OPERATOR = Operator(PROTOTYPE, infer, tiling, kernels, reference, cost)
+LOGDET_GRADIENT = Operator(PROTOTYPE, infer, tile, kernels, reference, flops)

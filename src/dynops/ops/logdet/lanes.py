@@ -5,7 +5,7 @@ Every lane has its own pivot, so rows are exchanged by selects, inside the elimi
 
 from typing import Any
 
-from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack, simd
+from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack_record, simd
 from dynops.lang.pointers import local_pointers
 from dynops.lang.system import CACHE_LINE, call, prefetch
 from dynops.ops.logdet.batch import Batch, find_item
@@ -21,9 +21,10 @@ from dynops.ops.logdet.determinant import (
 )
 from dynops.ops.logdet.field import Field, Number
 from dynops.ops.logdet.reading import Reader, reader
-from dynops.ops.logdet.settings import Problem
+from dynops.ops.logdet.settings import Settings
 from dynops.ops.logdet.tiling import LogdetTiling
 from dynops.runtime.pool import Launch
+from dynops.runtime.watching import ABANDON
 
 GROUP = 4  # lines that share a pass; complex ones take twice the registers
 
@@ -212,7 +213,7 @@ def lanes(
         for lane in range(0 if is_direct and not risks else count):
             matrix, sign_place, log_place = find_item(g, operands, start + lane)
             if risks >> lane & 1:
-                call(g.redo, g, matrix, sign_place, log_place, bundle, 1)
+                call(g.redo, g, operands, matrix, sign_place, log_place, bundle, 1)
             elif not is_direct:
                 copy_result(field, field.parts, signs, lane, sign_place)
                 copy_result(field, g.is_signed, logs, lane, log_place)
@@ -223,10 +224,10 @@ def _passes(n: int, size: int) -> int:
     return sum(rest * sum(divmod(rest, size)) for rest in range(n))
 
 
-def reading_fields(p: Problem, field: Field) -> dict[str, Any]:
+def reading_fields(p: Settings, field: Field, is_watched: bool = False) -> dict[str, Any]:
     rows, columns = (p.n, p.row_stride, p.n * field.nbytes), (p.n, p.column_stride, field.nbytes)
     stride, passes = p.axes[-1].strides[0] if p.axes else 0, _passes(p.n, group_size(field))
-    return batch_fields(p) | {
+    return batch_fields(p, is_watched) | {
         "reader": reader(p, field, rows, columns, stride if len(p.axes) == 1 else 0),
         "bundle_stride": field.lanes * stride,
         "prefetch_step": min(CACHE_LINE, abs(field.lanes * stride) // max(passes, 1) + 1),
@@ -234,11 +235,11 @@ def reading_fields(p: Problem, field: Field) -> dict[str, Any]:
 
 
 def launch(tiling: LogdetTiling) -> Launch:
-    p, field = tiling.problem, tiling.field
+    p, field = tiling.settings, tiling.field
     dense_strides = (field.parts * p.real.itemsize, p.real.itemsize)[: 1 + p.is_signed]
-    arguments = pack(
+    arguments = pack_record(
         Lanes,
-        **reading_fields(p, field),
+        **reading_fields(p, field, ABANDON in tiling.regions),
         results_are_dense=int(len(p.axes) == 1 and p.axes[0].strides[1:] == dense_strides),
         bundle=tiling.offset("bundle"),
         staging=tiling.offset("staging"),

@@ -1,10 +1,10 @@
 """Copying runs of a caller's entries into a buffer, one run in each lane."""
 
 from dynops.core.dtypes import DType
-from dynops.lang import Bytes, Packed, Pointer, Record, Value, generator, kernel, pack, simd
+from dynops.lang import Bytes, Packed, Pointer, Record, Value, generator, kernel, pack_record, simd
 from dynops.lang.pointers import address_of
 from dynops.ops.logdet.field import Field, Number
-from dynops.ops.logdet.settings import Problem
+from dynops.ops.logdet.settings import Settings
 
 Side = tuple[int, int, int]  # a length, its stride in the caller's array, its pitch in the buffer
 
@@ -86,13 +86,13 @@ def read_runs(
     simd.store(largest_out, largest)
 
 
-def reader(p: Problem, field: Field, outer: Side, inner: Side, lane_stride: int) -> Packed:
+def reader(p: Settings, field: Field, outer: Side, inner: Side, lane_stride: int) -> Packed:
     if outer[0] > 1 and outer[1] == p.entry_bytes != inner[1]:
         outer, inner = inner, outer
     (runs, run_stride, run_pitch), (length, stride, pitch) = outer, inner
     if (run_stride, run_pitch) == (length * stride, length * pitch):
         runs, length = 1, runs * length
-    return pack(
+    return pack_record(
         Reader,
         routine=read_runs.compile(field=field, stored=p.stored),
         runs=runs,

@@ -6,7 +6,7 @@ but keeps matrices of any scale on the fast path.
 
 from typing import Any
 
-from dynops.lang import Bytes, Pointer, inline, kernel, pack, simd
+from dynops.lang import Bytes, Pointer, inline, kernel, pack_record, simd
 from dynops.lang.pointers import local_pointers, words
 from dynops.lang.system import call
 from dynops.ops.logdet.batch import Batch, find_item
@@ -25,6 +25,7 @@ from dynops.ops.logdet.field import Field
 from dynops.ops.logdet.reading import Reader, reader
 from dynops.ops.logdet.tiling import LogdetTiling
 from dynops.runtime.pool import Launch
+from dynops.runtime.watching import ABANDON
 
 LARGEST_ENTRY = 2.0  # after scaling
 
@@ -78,7 +79,7 @@ def conclude(g: Resident, field: Field, operands: Pointer[Bytes], item: int, sta
     sign, log = sign_and_log(one, whole)
     write_results(g.is_signed, one.vector.dtype, sign, log, first, second)
     at_risk = is_at_risk(one, whole, one.magnitude(one.constant(LARGEST_ENTRY)), g.n)
-    call(g.redo, g, matrix, first, second, state + g.matrix, simd.lane_bits(at_risk))
+    call(g.redo, g, operands, matrix, first, second, state + g.matrix, simd.lane_bits(at_risk))
 
 
 @kernel
@@ -95,9 +96,9 @@ def resident(
 
 
 def fields(tiling: LogdetTiling) -> dict[str, Any]:
-    p, blocks = tiling.problem, tiling.blocks
+    p, blocks = tiling.settings, tiling.blocks
     line = (p.n, p.column_stride, blocks.pitch)
-    return batch_fields(p) | {
+    return batch_fields(p, ABANDON in tiling.regions) | {
         "reader": reader(p, tiling.field, (1, 0, 0), line, p.row_stride),
         "factoring": factoring(tiling),
         "size": blocks.size,
@@ -106,4 +107,4 @@ def fields(tiling: LogdetTiling) -> dict[str, Any]:
 
 
 def launch(tiling: LogdetTiling) -> Launch:
-    return Launch(resident.compile(field=tiling.field), pack(Resident, **fields(tiling)))
+    return Launch(resident.compile(field=tiling.field), pack_record(Resident, **fields(tiling)))

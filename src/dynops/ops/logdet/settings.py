@@ -12,7 +12,7 @@ from dynops.core.spec import Spec
 from dynops.ops.batches import BatchAxis, merge_axes
 
 
-class Problem(NamedTuple):
+class Settings(NamedTuple):
     n: int
     row_stride: int
     column_stride: int
@@ -50,9 +50,9 @@ def result_specs(name: str, call: Call) -> tuple[Spec, Spec]:
     return Spec(a.shape[:-2], whole), Spec(a.shape[:-2], real)
 
 
-def resolve(call: Call, outputs: tuple[Spec, ...]) -> Problem:
+def resolve(call: Call, outputs: tuple[Spec, ...]) -> Settings:
     a = call.inputs["a"]
-    return Problem(
+    return Settings(
         a.shape[-1],
         a.strides[-2],
         a.strides[-1],

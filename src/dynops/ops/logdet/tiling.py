@@ -10,8 +10,9 @@ from dynops.lang.pointers import WORD
 from dynops.lang.register_tile import RegisterTile, register_tile
 from dynops.ops.logdet import careful
 from dynops.ops.logdet.field import Field
-from dynops.ops.logdet.settings import Problem, resolve
+from dynops.ops.logdet.settings import Settings, resolve
 from dynops.runtime.progress import COUNTER_BYTES
+from dynops.runtime.watching import ABANDON
 
 # Where the measured times of two strategies cross.
 LANES_UP_TO = {16: 44, 8: 30, 4: 24, 2: 20, 1: 16}  # by the entries that a register holds
@@ -29,6 +30,7 @@ LANES_FMAS = 3  # with its two selects, a lane-wise FMA takes as long as this ma
 STEP_NANOSECONDS = 25
 TEAM_EFFICIENCY = 0.85
 MAX_SOLO_NANOSECONDS = 300e6  # so that Ctrl-C is seen
+MAX_CAREFUL_NANOSECONDS = 1e9  # the same, should every matrix be redone
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Blocks:
 
 @dataclass(frozen=True)
 class LogdetTiling(Tiling):
-    problem: Problem
+    settings: Settings
     field: Field
     register_tile: RegisterTile
     register_bytes: int
@@ -78,13 +80,15 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> LogdetTiling:
             why += "; the threads share each matrix"
             steps = _team_steps(p, blocks, nanoseconds, device.cores)
         regions = _block_regions(p, field, blocks, registers, is_team)
+    if p.batch * careful.nanoseconds(p) > MAX_CAREFUL_NANOSECONDS:
+        regions = (ABANDON, *regions)
     register_bytes = device.vector_registers * device.vector_bits // 8
     return LogdetTiling(
         strategy, why, steps, regions, p, field, registers, register_bytes, blocks, is_team
     )
 
 
-def lanes_step(p: Problem, field: Field, device: Device) -> tuple[tuple[Step], tuple[Region, ...]]:
+def lanes_step(p: Settings, field: Field, device: Device) -> tuple[tuple[Step], tuple[Region, ...]]:
     fmas = LANES_FMAS * p.parts**2 * (p.n**3 / 3 + 2 * p.n**2)
     nanoseconds = FMA_NANOSECONDS * fmas + STEP_NANOSECONDS * (p.n + 1)
     bundles = ceil_div(p.batch, field.lanes)
@@ -96,7 +100,7 @@ def lanes_step(p: Problem, field: Field, device: Device) -> tuple[tuple[Step], t
     )
 
 
-def _blocks(p: Problem, field: Field, registers: RegisterTile, *, is_whole: bool) -> Blocks:
+def _blocks(p: Settings, field: Field, registers: RegisterTile, *, is_whole: bool) -> Blocks:
     size = width = ceil_div(p.n, field.lanes) * field.lanes
     if not is_whole:
         width = next((d for most, d in BLOCK_DEPTHS if p.n <= most), DEEPEST_BLOCK) // p.parts
@@ -120,7 +124,7 @@ def _team_pays(batch: int, blocks: Blocks, nanoseconds: float, cores: int) -> bo
     return together < ceil_div(batch, cores) or nanoseconds > MAX_SOLO_NANOSECONDS
 
 
-def _team_steps(p: Problem, blocks: Blocks, nanoseconds: float, cores: int) -> tuple[Step, Step]:
+def _team_steps(p: Settings, blocks: Blocks, nanoseconds: float, cores: int) -> tuple[Step, Step]:
     tasks = blocks.count * (blocks.count + 1) // 2
     longest = nanoseconds * 3 / blocks.count**2
     tile = f"{blocks.width} columns, read or updated once"
@@ -129,7 +133,7 @@ def _team_steps(p: Problem, blocks: Blocks, nanoseconds: float, cores: int) -> t
 
 
 def _block_regions(
-    p: Problem, field: Field, blocks: Blocks, registers: RegisterTile, is_team: bool
+    p: Settings, field: Field, blocks: Blocks, registers: RegisterTile, is_team: bool
 ) -> tuple[Region, ...]:
     size, itemsize = blocks.size, p.real.itemsize
     state = {

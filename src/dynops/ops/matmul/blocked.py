@@ -7,7 +7,7 @@ rows of a, in L1, pass over it. Threads share nothing, so they never wait for ea
 
 from typing import Any
 
-from dynops.lang import Bytes, Pointer, kernel, pack
+from dynops.lang import Bytes, Pointer, kernel, pack_record
 from dynops.lang.pointers import address_of
 from dynops.lang.register_tile import CHUNK, RegisterTile, next_rows, row_routines
 from dynops.lang.system import call
@@ -76,7 +76,7 @@ def blocked(
 
 
 def fields(tiling: MatmulTiling) -> dict[str, Any]:
-    p, tile, tiles = tiling.problem, tiling.register_tile, tiling.tiles
+    p, tile, tiles = tiling.settings, tiling.register_tile, tiling.tiles
     return grid_fields(tiling) | {
         "block_n": tiles.block_n,
         "multiply": row_routines(tile),
@@ -93,4 +93,6 @@ def fields(tiling: MatmulTiling) -> dict[str, Any]:
 
 
 def launch(tiling: MatmulTiling) -> Launch:
-    return Launch(blocked.compile(tile=tiling.register_tile), pack(Blocked, **fields(tiling)))
+    return Launch(
+        blocked.compile(tile=tiling.register_tile), pack_record(Blocked, **fields(tiling))
+    )

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from dynops.core.dtypes import DType
-from dynops.lang import Bytes, Packed, Record, Value, generator, inline, kernel, pack, simd
+from dynops.lang import Bytes, Packed, Record, Value, generator, inline, kernel, pack_record, simd
 from dynops.lang.register_tile import RegisterTile
 from dynops.lang.simd import Vector
 from dynops.lang.system import CACHE_LINE, prefetch
@@ -169,7 +169,7 @@ def copy_out(
 
 
 def _copier(routine: object, matrix: Matrix, row_pitch: int, panel_pitch: int) -> Packed:
-    return pack(
+    return pack_record(
         Copier,
         routine=routine,
         row_stride=matrix.row_stride,

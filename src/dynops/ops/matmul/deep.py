@@ -1,6 +1,6 @@
 """The last step of a deep product, whose chunks were multiplied apart: add their sums in turn."""
 
-from dynops.lang import Bytes, Pointer, Record, kernel, pack, simd
+from dynops.lang import Bytes, Pointer, Record, kernel, pack_record, simd
 from dynops.lang.simd import Vector
 from dynops.lang.system import call
 from dynops.ops.batches import Axis, locate, pack_axes
@@ -46,7 +46,7 @@ def add_chunks(
 
 def launch(tiling: MatmulTiling) -> Launch:
     p, tile = tiling.whole, tiling.register_tile
-    copy_c = from_rows(p.c, tile, tiling.problem.c.row_stride)
+    copy_c = from_rows(p.c, tile, tiling.settings.c.row_stride)
     axes = pack_axes(p.axes)
-    arguments = pack(Reduction, axes=axes, m=p.m, n=p.n, chunks=tiling.chunks, copy_c=copy_c)
+    arguments = pack_record(Reduction, axes=axes, m=p.m, n=p.n, chunks=tiling.chunks, copy_c=copy_c)
     return Launch(add_chunks.compile(vector=tile.vector), arguments)

@@ -49,7 +49,7 @@ def find_tile(g: Grid, operands: Pointer[Bytes], number: int) -> tuple[Any, ...]
 
 
 def grid_fields(tiling: MatmulTiling) -> dict[str, Any]:
-    p, tiles_n = tiling.problem, ceil_div(tiling.problem.n, tiling.tiles.tile_n)
+    p, tiles_n = tiling.settings, ceil_div(tiling.settings.n, tiling.tiles.tile_n)
     fields = {
         "axes": pack_axes(p.axes),
         "m": p.m,

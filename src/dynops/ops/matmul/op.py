@@ -3,15 +3,14 @@
 import numpy as np
 
 from dynops.core.dtypes import REALS
-from dynops.core.operator import Cost, Operator
+from dynops.core.operator import Operator
 from dynops.core.prototype import Attribute, Call, Operand, Prototype
 from dynops.core.spec import STRIDED, Spec
-from dynops.ops.matmul import blocked, deep, paired, small, stream
 from dynops.ops.matmul.cases import CASES, REFUSALS, WORKLOADS
+from dynops.ops.matmul.launches import kernels
 from dynops.ops.matmul.reference import reference
 from dynops.ops.matmul.settings import PACKED, resolve, result_spec
-from dynops.ops.matmul.tiling import CHOICES, MatmulTiling, tile
-from dynops.runtime.pool import Launch
+from dynops.ops.matmul.tiling import CHOICES, tile
 
 PROTOTYPE = Prototype(
     "matmul",
@@ -27,37 +26,23 @@ PROTOTYPE = Prototype(
     ),
 )
 
-LAUNCHES = {
-    "blocked": blocked.launch,
-    "paired": paired.launch,
-    "small": small.launch,
-    "stream rows": stream.launch,
-    "stream columns": stream.launch,
-}
-
 
 def infer(call: Call) -> tuple[Spec, ...]:
     return (result_spec(call),)
 
 
-def kernels(tiling: MatmulTiling) -> list[Launch]:
-    multiply = LAUNCHES[tiling.tiles.strategy](tiling)
-    return [multiply, deep.launch(tiling)] if tiling.chunks > 1 else [multiply]
-
-
-def cost(call: Call) -> Cost:
+def flops(call: Call) -> int:
     result = result_spec(call)
-    nbytes = sum(spec.nbytes for spec in (*call.inputs.values(), result))
-    return Cost(2 * result.size * resolve(call, result).k, nbytes)
+    return 2 * result.size * resolve(call, result).k
 
 
-OPERATOR = Operator(
+MATMUL = Operator(
     PROTOTYPE,
     infer,
     tile,
     kernels,
     reference,
-    cost,
+    flops,
     CASES,
     REFUSALS,
     choices=CHOICES,

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack, simd
+from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack_record, simd
 from dynops.lang.register_tile import CHUNK, RegisterTile, next_rows, row_routines
 from dynops.lang.simd import Vector
 from dynops.lang.system import call
@@ -133,7 +133,7 @@ def paired(
 
 
 def launch(tiling: MatmulTiling) -> Launch:
-    p, plain = tiling.problem, blocked.launch(tiling)
+    p, plain = tiling.settings, blocked.launch(tiling)
     tile = replace(tiling.register_tile, stored=p.real, paired=True)
     b, row_bytes = p.b, tile.panel_row_bytes
     if p.packed:  # each panel is a matrix of its own
@@ -143,7 +143,7 @@ def launch(tiling: MatmulTiling) -> Launch:
         "copy_a": to_pairs(p.a, tile, tile.row_pitch, row_bytes, k_runs_down=False),
         "copy_b": to_pairs(b, tile, row_bytes, tiling.tiles.b_pitch, k_runs_down=True),
     }
-    arguments = pack(
+    arguments = pack_record(
         Paired,
         **blocked.fields(tiling) | own,
         b_is_packed=int(p.packed),

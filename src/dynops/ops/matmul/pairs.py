@@ -5,7 +5,7 @@ A pair is a 32-bit word with the earlier k in its top half, which the instructio
 
 import numpy as np
 
-from dynops.lang import Bytes, Packed, Value, generator, kernel, pack, simd
+from dynops.lang import Bytes, Packed, Value, generator, kernel, pack_record, simd
 from dynops.lang.register_tile import RegisterTile
 from dynops.lang.simd import Vector
 from dynops.lang.system import prefetch
@@ -105,7 +105,7 @@ def to_pairs(
 ) -> Packed:
     down, across = matrix.row_stride, matrix.column_stride
     gap = down if k_runs_down else across
-    return pack(
+    return pack_record(
         PairCopier,
         routine=copy_pairs.compile(tile=tile, adjacent=gap == HALF_BYTES),
         row_stride=down + gap * k_runs_down,

@@ -27,7 +27,7 @@ class Matrix(NamedTuple):
         return self.column_stride == self.dtype.itemsize
 
 
-class Problem(NamedTuple):
+class Settings(NamedTuple):
     """For each item of the batch, c (m x n) = a (m x k) times b (k x n)."""
 
     m: int
@@ -45,7 +45,7 @@ class Problem(NamedTuple):
         return math.prod(axis.length for axis in self.axes)
 
     @property
-    def transposed(self) -> "Problem":
+    def transposed(self) -> "Settings":
         """c.T = b.T times a.T, which has the same bits."""
         axes = tuple(BatchAxis(length, (b, a, c)) for length, (a, b, c) in self.axes)
         a, b, c = self.b.transposed, self.a.transposed, self.c.transposed
@@ -130,7 +130,7 @@ def _check_packed(call: Call) -> None:
         )
 
 
-def resolve(call: Call, out: Spec) -> Problem:
+def resolve(call: Call, out: Spec) -> Settings:
     left, right = call.inputs["a"], call.inputs["b"]
     a, b = _view(call, "a"), _view(call, "b")
     (m, k), n, batch = a.shape[-2:], b.shape[-1], _batch_shape(call, a, b)
@@ -153,7 +153,7 @@ def resolve(call: Call, out: Spec) -> Problem:
         strides = (step if size > 1 else spec.dtype.itemsize for size, step in sides)
         return Matrix(index, spec.dtype, *strides)
 
-    return Problem(
+    return Settings(
         m,
         n,
         k,

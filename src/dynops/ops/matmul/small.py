@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from dynops.core.dtypes import DType
 from dynops.core.tiling import ceil_div
-from dynops.lang import Bytes, Pointer, Static, generator, kernel, pack, simd
+from dynops.lang import Bytes, Pointer, Static, generator, kernel, pack_record, simd
 from dynops.lang.pointers import address_of
 from dynops.lang.register_tile import Sums, zeros
 from dynops.lang.simd import Vector
 from dynops.lang.system import call
 from dynops.ops.matmul.copies import Copier, store_result, to_rows
 from dynops.ops.matmul.grid import Grid, find_tile, grid_fields
-from dynops.ops.matmul.settings import Problem
+from dynops.ops.matmul.settings import Settings
 from dynops.ops.matmul.tiling import SMALL_ROWS, MatmulTiling
 from dynops.runtime.pool import Launch
 
@@ -101,7 +101,7 @@ def small(
                 store_tile(tile, sums, c, c_rows, c_columns)
 
 
-def _variants(p: Problem, full: Vector) -> list[SmallTile]:
+def _variants(p: Settings, full: Vector) -> list[SmallTile]:
     """Widest first. Where a row takes several vectors, a is converted beforehand."""
     b = p.b.dtype if p.b.has_dense_rows else p.real
     narrow = [full.with_lanes(full.lanes >> n) for n in range(full.lanes.bit_length())]
@@ -112,7 +112,7 @@ def _variants(p: Problem, full: Vector) -> list[SmallTile]:
 
 
 def launch(tiling: MatmulTiling) -> Launch:
-    p, registers, tiles = tiling.problem, tiling.register_tile, tiling.tiles
+    p, registers, tiles = tiling.settings, tiling.register_tile, tiling.tiles
     # All are compiled together, so that no shape needs another kernel.
     routines = {tile: small.compile(tile=tile) for tile in _variants(p, registers.vector)}
     copy_a = to_rows(p.a, registers, tiles.a_pitch)
@@ -121,7 +121,7 @@ def launch(tiling: MatmulTiling) -> Launch:
         return ceil_div(p.n, tile.columns) * max(2, tile.vectors)  # one vector waits on latency
 
     tile = min((t for t in reversed(routines) if t.vector.lanes <= p.n), key=cost)
-    arguments = pack(
+    arguments = pack_record(
         Small,
         **grid_fields(tiling),
         copy_a=None if tile.a == p.a.dtype else copy_a,

@@ -7,7 +7,7 @@ any number of rows runs the same code, and the short chains of FMAs overlap.
 from collections.abc import Iterable
 
 from dynops.core.dtypes import DType
-from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack, simd
+from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack_record, simd
 from dynops.lang.register_tile import CHUNK
 from dynops.lang.simd import Vector
 from dynops.lang.system import CACHE_LINE, call, prefetch
@@ -244,8 +244,8 @@ def stream_columns(
 
 
 def launch(tiling: MatmulTiling) -> Launch:
-    p, tile = tiling.problem, tiling.register_tile
-    arguments = pack(
+    p, tile = tiling.settings, tiling.register_tile
+    arguments = pack_record(
         Stream,
         **grid_fields(tiling),
         copy_a=to_rows(p.a, tile, tiling.tiles.span * p.real.itemsize + CACHE_LINE),

@@ -12,7 +12,7 @@ from dynops.core.tiling import NANOSECONDS_PER_THREAD, Region, Step, Tiling, cei
 from dynops.lang.register_tile import CHUNK, ROWS, RegisterTile, register_tile
 from dynops.lang.system import CACHE_LINE
 from dynops.ops.batches import BatchAxis
-from dynops.ops.matmul.settings import Matrix, Problem, resolve
+from dynops.ops.matmul.settings import Matrix, Settings, resolve
 
 SMALL_ROWS = 4  # of the small strategy's register tile
 STREAM_VECTORS = 2
@@ -50,8 +50,8 @@ class Tiles(NamedTuple):
 
 @dataclass(frozen=True)
 class MatmulTiling(Tiling):
-    whole: Problem
-    problem: Problem  # what the first step computes: the same, unless it is deep
+    whole: Settings
+    settings: Settings  # what the first step computes: the same, unless it is deep
     chunks: int
     depth: int  # K, for one item of that problem
     register_tile: RegisterTile
@@ -117,7 +117,7 @@ def _nanoseconds(m: int, n: int, k: int, registers: RegisterTile) -> float:
     return TILE_NANOSECONDS + FMA_NANOSECONDS * fmas
 
 
-def _orient(p: Problem) -> Problem:
+def _orient(p: Settings) -> Settings:
     """Vectors run along the rows of c: transpose if those are very short, or only c.T has any."""
     if p.packed:
         return p
@@ -126,13 +126,13 @@ def _orient(p: Problem) -> Problem:
     return p.transposed if is_narrow or is_by_column else p
 
 
-def _is_deep(p: Problem, threads: int) -> bool:
+def _is_deep(p: Settings, threads: int) -> bool:
     squares = p.batch * ceil_div(p.m, DEEP_SIDE) * ceil_div(p.n, DEEP_SIDE)
     nbytes = p.batch * p.m * p.n * ceil_div(p.k, CHUNK) * p.real.itemsize
     return squares < threads and p.k > CHUNK and nbytes <= threads * MAX_DEEP_BYTES
 
 
-def _by_chunk(p: Problem, chunks: int) -> Problem:
+def _by_chunk(p: Settings, chunks: int) -> Settings:
     """Each chunk as one more item of the batch, with its sums in the workspace."""
     c = Matrix(WORKSPACE, p.real, p.n * p.real.itemsize, p.real.itemsize)
     step = p.m * c.row_stride
@@ -143,12 +143,12 @@ def _by_chunk(p: Problem, chunks: int) -> Problem:
     return p._replace(c=c, axes=tuple(axes))
 
 
-def _parts_wanted(p: Problem, threads: int) -> int:
+def _parts_wanted(p: Settings, threads: int) -> int:
     """Into how many parts to cut an item, when cutting costs next to nothing."""
     return 1 if threads == 1 else ceil_div(8 * threads, p.batch)
 
 
-def _small(p: Problem, k: int, tile: RegisterTile, device: Device, threads: int) -> Tiles | None:
+def _small(p: Settings, k: int, tile: RegisterTile, device: Device, threads: int) -> Tiles | None:
     b_pitch = _round_up(p.n, tile.columns) * p.real.itemsize
     fits = k <= CHUNK and max(k, 1) * b_pitch <= device.l1_bytes // 2
     if p.packed or not fits or not p.c.has_dense_rows:
@@ -166,7 +166,7 @@ def _parts_for_ctrl_c(m: int, n: int, k: int, tile: RegisterTile) -> int:
     return 1 + int(_nanoseconds(m, n, k, tile) // MAX_TILE_NANOSECONDS)
 
 
-def _stream(p: Problem, k: int, tile: RegisterTile, device: Device, threads: int) -> Tiles | None:
+def _stream(p: Settings, k: int, tile: RegisterTile, device: Device, threads: int) -> Tiles | None:
     itemsize, lanes, by_row = p.real.itemsize, tile.vector.lanes, p.b.has_dense_rows
     width, most = (
         (STREAM_VECTORS * lanes, STREAM_ROWS) if by_row else (lanes, STREAM_ROWS_TRANSPOSED)
@@ -194,12 +194,12 @@ def _stream(p: Problem, k: int, tile: RegisterTile, device: Device, threads: int
     return Tiles(strategy, why, p.m, tile_n, buffers, sums_pitch=pitch, span=span)
 
 
-def _is_paired(p: Problem, device: Device) -> bool:
+def _is_paired(p: Settings, device: Device) -> bool:
     both = all(name_of(m.dtype) == "bfloat16" and m.dtype.isnative for m in (p.a, p.b))
     return device.dots_bfloat16 and both and p.m >= PAIRED_ROWS and p.k > 0
 
 
-def _blocked(p: Problem, k: int, tile: RegisterTile, device: Device, threads: int) -> Tiles:
+def _blocked(p: Settings, k: int, tile: RegisterTile, device: Device, threads: int) -> Tiles:
     itemsize, depth = p.real.itemsize, min(max(k, 1), CHUNK)
     tile_m, tile_n = _blocked_sides(p, k, tile, device, threads)
     paired = _is_paired(p, device)
@@ -234,7 +234,7 @@ def tile_budget(device: Device) -> int:
 
 
 def _blocked_sides(
-    p: Problem, k: int, tile: RegisterTile, device: Device, threads: int
+    p: Settings, k: int, tile: RegisterTile, device: Device, threads: int
 ) -> tuple[int, int]:
     """Of the tiles within the budget, those with which the last thread should finish first."""
     budget, itemsize = tile_budget(device), p.real.itemsize

@@ -19,7 +19,7 @@ class Clamp(Record):
     frames: int
     frame_stride: int
     lengths: int  # these three are as in `Framing`
-    least: int
+    covered: int
     hop: int
     peaks: int  # in the workspace: one for each tile
     dynamic_range: float
@@ -35,7 +35,7 @@ def find_row(
     clip, row = divmod(tile, c.rows)
     frames = c.frames
     if c.lengths != ALL_ALIKE:
-        frames = count_frames(words(operands[c.output + 1] + c.lengths)[clip], c.least, c.hop)
+        frames = count_frames(words(operands[c.output + 1] + c.lengths)[clip], c.covered, c.hop)
     whole = frames - frames % vector.lanes if c.frame_stride == vector.itemsize else 0
     return operands[c.output] + (locate(c.axes, clip)[0] + row * c.row_stride), frames, whole
 

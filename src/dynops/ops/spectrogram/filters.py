@@ -37,6 +37,12 @@ def corners(design: MelDesign) -> Array:
     return np.asarray(np.where(mels < KNEE_MELS, mels * KNEE_HERTZ / KNEE_MELS, above))
 
 
+def mel_matrix(design: MelDesign) -> Array:
+    hertz, edges = np.fft.rfftfreq(design.n_fft, 1 / design.sample_rate), corners(design)
+    matrix = np.array([np.interp(hertz, edges[n : n + 3], [0, 1, 0]) for n in range(design.n_mels)])
+    return matrix * 2 / (edges[2:] - edges[:-2])[:, None] if design.mel_norm else matrix
+
+
 def bands(design: MelDesign) -> list[tuple[int, Array]]:
     """Each filter's first bin, and its weights from there."""
     step, edges, found = design.sample_rate / design.n_fft, corners(design), []

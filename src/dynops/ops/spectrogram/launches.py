@@ -3,7 +3,7 @@
 import math
 
 from dynops.core.spec import Spec
-from dynops.lang import Packed, pack, pack_list
+from dynops.lang import Packed, pack_list, pack_record
 from dynops.ops.batches import merge_axes, pack_axes
 from dynops.ops.fourier.levels import InLanes, Level
 from dynops.ops.fourier.rows import OF_THE_TILE
@@ -106,7 +106,7 @@ def _ending(tiling: FeatureTiling) -> list[Packed]:
 
 def _own_filters(tiling: FeatureTiling, filters: Spec, output: int) -> Launch:
     (rows, bins), (row_stride, bin_stride) = filters.shape, filters.strides
-    arguments = pack(
+    arguments = pack_record(
         OwnFilters,
         operand=FILTERS,
         rows=rows,
@@ -128,7 +128,7 @@ def _clamp(tiling: FeatureTiling, output: int) -> list[Launch]:
         tiling.settings,
         tiling.output.strides,
     )
-    arguments = pack(
+    arguments = pack_record(
         clamping.Clamp,
         axes=pack_axes(merge_axes(s.batch, batch, batch)),
         output=output,
@@ -137,7 +137,7 @@ def _clamp(tiling: FeatureTiling, output: int) -> list[Launch]:
         frames=s.frames,
         frame_stride=frame_stride,
         lengths=tiling.offset("lengths") if s.lengths else ALL_ALIKE,
-        least=s.covered,
+        covered=s.covered,
         hop=s.hop,
         peaks=tiling.offset("peaks"),
         dynamic_range=features.dynamic_range,

@@ -6,7 +6,7 @@ from typing import Any
 
 from dynops.core.device import Device
 from dynops.core.dtypes import REALS, Array, compute_dtype
-from dynops.core.operator import Cost, Operator
+from dynops.core.operator import Operator
 from dynops.core.prototype import Attribute, Call, Operand, Prototype
 from dynops.core.spec import Spec, c_strides
 from dynops.ops.spectrogram import cases
@@ -64,7 +64,7 @@ def _operator(
     def infer(call: Call) -> tuple[Spec, ...]:
         """Bins are stored frame by frame, as the STFT's; mels in C order, as models take them."""
         features = resolve(call)
-        s, real = features.frames, compute_dtype(features.frames.signal.dtype)
+        s, real = features.stft, compute_dtype(features.stft.signal.dtype)
         *batch, frame, row = c_strides((*s.batch, s.frames, features.rows), real.itemsize)
         return (
             Spec(
@@ -80,11 +80,10 @@ def _operator(
     def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
         return (features_of(resolve(call), inputs),)
 
-    def cost(call: Call) -> Cost:
-        nbytes = sum(spec.nbytes for spec in (*call.inputs.values(), *infer(call)))
-        return Cost(stft.flops(resolve(call).frames), nbytes)
+    def flops(call: Call) -> int:
+        return stft.flops(resolve(call).stft)
 
-    return Operator(prototype, infer, tiling, kernels, reference, cost, **samples)
+    return Operator(prototype, infer, tiling, kernels, reference, flops, **samples)
 
 
 SPECTROGRAM = _operator(

@@ -5,16 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from dynops.core.dtypes import Array
-from dynops.ops.spectrogram.filters import corners
+from dynops.ops.spectrogram.filters import mel_matrix
 from dynops.ops.spectrogram.settings import LOG_FACTORS, Features, MelDesign
 from dynops.ops.stft.reference import clip_by_clip, spectra_of
 from dynops.ops.stft.settings import Settings
-
-
-def mel_matrix(design: MelDesign) -> Array:
-    hertz, edges = np.fft.rfftfreq(design.n_fft, 1 / design.sample_rate), corners(design)
-    matrix = np.array([np.interp(hertz, edges[n : n + 3], [0, 1, 0]) for n in range(design.n_mels)])
-    return matrix * 2 / (edges[2:] - edges[:-2])[:, None] if design.mel_norm else matrix
 
 
 def features_of(f: Features, inputs: Mapping[str, Array]) -> Array:
@@ -30,4 +24,4 @@ def features_of(f: Features, inputs: Mapping[str, Array]) -> Array:
             levels = np.maximum(levels, peaks - f.dynamic_range)
         return (levels + f.rescaling[0]) * f.rescaling[1]
 
-    return clip_by_clip(f.frames, inputs, compute)
+    return clip_by_clip(f.stft, inputs, compute)

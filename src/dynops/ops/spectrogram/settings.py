@@ -37,7 +37,7 @@ class MelDesign:
 
 @dataclass(frozen=True)
 class Features:
-    frames: stft.Settings
+    stft: stft.Settings
     power: float
     filters: MelDesign | Spec | None = None
     log: str = "none"
@@ -51,7 +51,7 @@ class Features:
         """Of the result."""
         if isinstance(self.filters, Spec):
             return self.filters.shape[0]
-        return self.filters.n_mels if self.filters else self.frames.bins
+        return self.filters.n_mels if self.filters else self.stft.bins
 
 
 def _check_sign(
@@ -134,4 +134,4 @@ def resolve_log_mel(call: Call) -> Features:
         return features
     # Whisper drops the last frame.
     fewer = replace(frames, covered=frames.covered + frames.hop, frames=max(0, frames.frames - 1))
-    return replace(features, frames=fewer, rescaling=WHISPER_RESCALING)
+    return replace(features, stft=fewer, rescaling=WHISPER_RESCALING)

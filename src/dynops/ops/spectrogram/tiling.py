@@ -34,8 +34,8 @@ class FeatureTiling(StftTiling):
 
 
 def tile(features: Features, output: Spec, device: Device) -> FeatureTiling:
-    s, real = features.frames, compute_dtype(features.frames.signal.dtype)
-    schedule = choose_schedule("auto", s.n_fft, s.real, real, device, True)
+    s, real = features.stft, compute_dtype(features.stft.signal.dtype)
+    schedule = choose_schedule("auto", s.n_fft, s.is_real, real, device, True)
     layout = BinLayout(output.strides[-2] if features.rows > 1 else real.itemsize, imag_offset=0)
     lanes, size = schedule.vector.lanes, real.itemsize
 

@@ -4,8 +4,7 @@ import numpy as np
 
 from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidValueError
-from dynops.ops.stft.reference import NUMPY_PAD_MODES
-from dynops.ops.stft.settings import Settings
+from dynops.ops.stft.settings import NUMPY_PAD_MODES, Settings
 
 MAX_SLACK = 1 << 14  # samples that are done with, but which a view of the rest may keep alive
 

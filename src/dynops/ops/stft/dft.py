@@ -26,9 +26,9 @@ RUN = 32
 
 
 @table
-def dft_matrix(n: int, real: bool, tile: RegisterTile) -> Array:
+def dft_matrix(n: int, is_real: bool, tile: RegisterTile) -> Array:
     """In panels. Hop and window are no part of it."""
-    parts, bins = (1, n // 2 + 1) if real else (2, n)
+    parts, bins = (1, n // 2 + 1) if is_real else (2, n)
     roots, shape = unit_roots(np.arange(n), n), (parts * n, 2 * bins, tile.columns)
     data = empty_panels(*shape, tile.vector.dtype)
     for rows, panels in chunks(data, *shape):
@@ -96,7 +96,7 @@ def dft_stages(
         multiply_frames,
         Product,
         multiply=row_routines(registers),
-        matrix=dft_matrix(schedule.n, schedule.real, registers),
+        matrix=dft_matrix(schedule.n, schedule.is_real, registers),
         depth=schedule.depth,
         columns=2 * schedule.bins,
         block_panels=schedule.block_panels,

@@ -51,7 +51,7 @@ class Framing(Record):
     frames: int  # in one signal
     length: int
     lengths: int  # where in the workspace each signal's own is; or else ALL_ALIKE
-    least: int  # the samples that give one frame
+    covered: int  # the samples that give one frame
     stride: int  # between samples
     n_fft: int
     hop: int
@@ -75,13 +75,13 @@ def locate_row(f: Framing, operands: Pointer[Bytes], row: int) -> tuple[Bytes, B
     length, frames = f.length, f.frames
     if f.lengths != ALL_ALIKE:
         length = words(operands[f.output + 1] + f.lengths)[row]
-        frames = count_frames(length, f.least, f.hop)
+        frames = count_frames(length, f.covered, f.hop)
     return operands[SIGNAL] + in_signal, operands[f.output] + in_spectra, length, frames
 
 
 @inline
-def count_frames(length: int, least: int, hop: int) -> int:
-    return max(0, (length - least) // hop + 1) if length else 0
+def count_frames(length: int, covered: int, hop: int) -> int:
+    return max(0, (length - covered) // hop + 1) if length else 0
 
 
 @inline

@@ -7,7 +7,7 @@ from typing import Any
 
 from dynops.core.spec import Spec, spec_of
 from dynops.core.tables import Dependents
-from dynops.lang import Packed, pack, pack_list
+from dynops.lang import Packed, pack_list, pack_record
 from dynops.lang.simd import Vector
 from dynops.ops.batches import merge_axes, pack_axes
 from dynops.ops.fourier.complexes import Weighting
@@ -86,7 +86,7 @@ def window_launch(
     table = None if isinstance(window, Spec) else named_window(window, length)
     spec = window if isinstance(window, Spec) else spec_of(table)  # type: ignore[arg-type]
     samples = Samples(spec.dtype, vector, Widening.NONE if spec.dtype.kind == "c" else widening)
-    arguments = pack(Window, table=table, stride=spec.strides[0], length=length, **place)
+    arguments = pack_record(Window, table=table, stride=spec.strides[0], length=length, **place)
     return Launch(prepare_window.compile(samples=samples), arguments)
 
 
@@ -109,14 +109,14 @@ def framing_launches(
     )
     if s.lengths:
         window = window._replace(monitor=partial(copying_lengths, s, tiling.offset("lengths")))
-    arguments = pack(
+    arguments = pack_record(
         Framing,
         axes=pack_axes(merge_axes(s.batch, s.signal.strides[:rank], tiling.output.strides[:rank])),
         total=math.prod(s.batch) * s.frames,
         frames=s.frames,
         length=s.length,
         lengths=tiling.offset("lengths") if s.lengths else ALL_ALIKE,
-        least=s.covered,
+        covered=s.covered,
         stride=s.signal.strides[-1],
         n_fft=s.n_fft,
         hop=s.hop,
@@ -124,7 +124,7 @@ def framing_launches(
         pad_mode=PAD_MODES.index(s.pad_mode),
         output=output,
         frame_stride=frame_stride_of(tiling),
-        blank=pack(Blank, entries=entries, **tiling.layout._asdict()),
+        blank=pack_record(Blank, entries=entries, **tiling.layout._asdict()),
         weights=tiling.offset("window"),
         staging=tiling.offset("staging"),
         stages=stages,

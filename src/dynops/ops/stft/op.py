@@ -3,7 +3,7 @@
 import math
 
 from dynops.core.dtypes import COMPLEXES, INTEGERS, REALS, complex_dtype, compute_dtype
-from dynops.core.operator import Cost, Operator
+from dynops.core.operator import Operator
 from dynops.core.prototype import Attribute, Call, Operand, Prototype
 from dynops.core.spec import Spec, c_strides
 from dynops.ops.fourier.schedule import MAX_LENGTH
@@ -61,28 +61,22 @@ def attributes(*names: str) -> list[Attribute]:
     return [attribute for attribute in PROTOTYPE.attributes if attribute.name in names]
 
 
-def fft_flops(frames: int, n_fft: int, real: bool) -> int:
+def fft_flops(frames: int, n_fft: int, is_real: bool) -> int:
     """By the usual convention: 5 n log2(n) for a complex FFT, half that for a real one."""
-    return round(frames * (2.5 if real else 5) * n_fft * math.log2(n_fft))
+    return round(frames * (2.5 if is_real else 5) * n_fft * math.log2(n_fft))
 
 
 def flops(s: Settings) -> int:
-    return fft_flops(math.prod(s.batch) * s.frames, s.n_fft, s.real)
+    return fft_flops(math.prod(s.batch) * s.frames, s.n_fft, s.is_real)
 
 
-def cost(call: Call) -> Cost:
-    return Cost(
-        flops(resolve(call)), sum(spec.nbytes for spec in (*call.inputs.values(), *infer(call)))
-    )
-
-
-OPERATOR = Operator(
+STFT = Operator(
     PROTOTYPE,
     infer,
     tile,
     kernels,
     reference,
-    cost,
+    lambda call: flops(resolve(call)),
     CASES,
     REFUSALS,
     workloads=WORKLOADS,

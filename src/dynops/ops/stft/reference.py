@@ -9,10 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from dynops.core.dtypes import Array
 from dynops.core.prototype import Call
 from dynops.core.spec import spec_of
-from dynops.ops.stft.settings import Settings, resolve
+from dynops.ops.stft.settings import NUMPY_PAD_MODES, Settings, resolve
 from dynops.ops.stft.windows import named_window
-
-NUMPY_PAD_MODES = {"replicate": "edge", "circular": "wrap"}
 
 
 def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:

@@ -6,6 +6,8 @@ from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 
+NUMPY_PAD_MODES = {"replicate": "edge", "circular": "wrap"}
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -21,7 +23,7 @@ class Settings:
     covered: int  # the samples that give one frame; each hop more gives another
     shortest: int  # of the signals that can be padded and framed
     frames: int
-    real: bool  # whether signal and window both are
+    is_real: bool  # whether signal and window both are
     onesided: bool
     normalized: bool
     return_complex: bool
@@ -75,8 +77,10 @@ def resolve(call: Call, operator: str = "stft") -> Settings:
             f"x has shape {signal.shape}, time last."
         )
 
-    real = not any(isinstance(spec, Spec) and spec.dtype.kind == "c" for spec in (signal, window))
-    if given["onesided"] and not real:
+    is_real = not any(
+        isinstance(spec, Spec) and spec.dtype.kind == "c" for spec in (signal, window)
+    )
+    if given["onesided"] and not is_real:
         raise InvalidValueError(
             f"{operator}: onesided=True needs a real signal and window: a complex one has no "
             "symmetric half to drop. Leave onesided out."
@@ -94,8 +98,8 @@ def resolve(call: Call, operator: str = "stft") -> Settings:
         pad=pad,
         pad_mode=pad_mode,
         frames=max(0, 1 + (length - covered) // hop),
-        real=real,
-        onesided=real if given["onesided"] is None else given["onesided"],
+        is_real=is_real,
+        onesided=is_real if given["onesided"] is None else given["onesided"],
         normalized=given["normalized"],
         return_complex=given["return_complex"],
     )
@@ -120,10 +124,10 @@ def check_window(
 
 
 def _refuse_length(
-    operator: str, signal: Spec, n_fft: int, covered: int, least: int, pad_mode: str
+    operator: str, signal: Spec, n_fft: int, covered: int, shortest: int, pad_mode: str
 ) -> None:
     where = f"(x has shape {signal.shape}, time last)"
-    if least > covered:
+    if shortest > covered:
         fault = f"n_fft={n_fft} is too long to pad the signal by {pad_mode!r} {where}"
         way_out = "Use a shorter n_fft or pad_mode='constant'."
     else:
@@ -131,8 +135,10 @@ def _refuse_length(
         way_out = "Use a shorter n_fft, or center=True with pad_mode='constant'."
         if signal.shape[-1] == 0:
             way_out = "Pass a signal that is not empty."
-    if signal.ndim > 1 and signal.shape[-2] >= least:
+    if signal.ndim > 1 and signal.shape[-2] >= shortest:
         way_out = (
             f"If channels are last, pass {'x.T' if signal.ndim == 2 else 'x.swapaxes(-1, -2)'}."
         )
-    raise InvalidValueError(f"{operator}: {fault}: its length must be at least {least}. {way_out}")
+    raise InvalidValueError(
+        f"{operator}: {fault}: its length must be at least {shortest}. {way_out}"
+    )

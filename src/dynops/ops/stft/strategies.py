@@ -32,7 +32,7 @@ class DftSchedule(Schedule):
     @property
     def depth(self) -> int:
         """The real numbers in a frame."""
-        return self.n if self.real else 2 * self.n
+        return self.n if self.is_real else 2 * self.n
 
     @property
     def via_rows(self) -> bool:
@@ -67,16 +67,16 @@ class DftSchedule(Schedule):
 
 @functools.lru_cache(256)
 def choose_schedule(
-    strategy: str, n: int, real: bool, dtype: DType, device: Device, dense: bool
+    strategy: str, n: int, is_real: bool, dtype: DType, device: Device, dense: bool
 ) -> Schedule:
     """Shared by every shape that has these frames."""
-    frames = (n, real, Vector(dtype, device.lanes(dtype.itemsize)), device, dense)
+    frames = (n, is_real, Vector(dtype, device.lanes(dtype.itemsize)), device, dense)
     if strategy != "dft":
         fft = fft_schedule(*frames)
         if (
             strategy == "auto"
             and fft.bluestein
-            and n <= (DFT_WINS_REAL if real else DFT_WINS_COMPLEX)
+            and n <= (DFT_WINS_REAL if is_real else DFT_WINS_COMPLEX)
         ):
             return DftSchedule(*frames, why=f"{n} is short, and an FFT would need a convolution")
         return fft

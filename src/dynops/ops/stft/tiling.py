@@ -89,6 +89,6 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> StftTiling:
         imag_offset=real.itemsize if s.return_complex else strides[-1],
     )
     dense = layout == (2 * real.itemsize, real.itemsize)
-    schedule = choose_schedule(call.attributes["strategy"], s.n_fft, s.real, real, device, dense)
+    schedule = choose_schedule(call.attributes["strategy"], s.n_fft, s.is_real, real, device, dense)
     ending = f"store {s.bins} bins of each frame" + (", by way of dense rows" * schedule.via_rows)
     return StftTiling(**framed(s, schedule, outputs[0], layout, schedule.frames_per_tile, [ending]))

@@ -37,7 +37,6 @@ def _parzen(n: int) -> Array:
 
 WINDOWS: dict[str, Callable[[int], Array]] = {
     "hann": _cosine_sum(0.5, 0.5),
-    "hanning": _cosine_sum(0.5, 0.5),
     "hamming": _cosine_sum(0.54, 0.46),
     "blackman": _cosine_sum(0.42, 0.5, 0.08),
     "blackmanharris": _cosine_sum(0.35875, 0.48829, 0.14128, 0.01168),
