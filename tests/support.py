@@ -13,9 +13,11 @@ import numpy as np
 
 from dynops import Spec
 from dynops.core.dtypes import as_dtype
+from dynops.core.spec import extent
 
 ROOT = Path(__file__).parent.parent
-HANG_SECONDS = 600
+THOROUGH = bool(os.environ.get("THOROUGH"))  # far more examples, for a release
+HANG_SECONDS = 3600 if THOROUGH else 600
 
 
 def random(shape, dtype="float32", seed=0):
@@ -61,14 +63,15 @@ def spread_out(array):
 
 def guarded(spec, at_end):
     """An array whose first or last byte is next to memory that faults when touched."""
-    page, nbytes = mmap.PAGESIZE, spec.nbytes
+    (low, high), page = extent(spec), mmap.PAGESIZE
+    nbytes = high - low
     inner = -(-nbytes // page) * page
     memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
     for offset in (0, page + inner):
         fence = ctypes.c_void_p(memory.ctypes.data + offset)
         assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(page), 0) == 0
     start = page + (inner - nbytes if at_end else 0)
-    return np.ndarray(spec.shape, spec.dtype, memory, start, spec.strides)
+    return np.ndarray(spec.shape, spec.dtype, memory, start - low, spec.strides)
 
 
 def python(*arguments, cwd=ROOT, check=True, **environment):

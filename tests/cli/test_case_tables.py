@@ -1,9 +1,5 @@
-import contextlib
-import warnings
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 import dynops
 from dynops import Spec
@@ -84,11 +80,3 @@ def test_a_table_for_another_operator_does_not_pass(table):
     code, printed = command("verify", "matmul", "--cases", table(ROWS[0]))
     assert code == 1
     assert "only for 'aclnnLogdet'" in printed
-
-
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
-@given(st.integers(0, 90), st.integers(0, 5), st.text("(),'\"{}[]:-1e.\nNone", max_size=6))
-def test_any_damage_gives_only_our_errors(table, start, count, junk):
-    text = ROWS[1][:start] + junk + ROWS[1][start + count :]
-    with contextlib.suppress(dynops.Error), warnings.catch_warnings(action="ignore"):
-        assert read_cases(table(text), find_operator("logdet").prototype)

@@ -112,9 +112,23 @@ def test_no_writable_folder_means_one_warning(run, tmp_path):
     assert done.stderr.count("cannot keep compiled kernels") == 1
 
 
-def test_code_that_others_could_have_written_is_not_loaded(run, tmp_path):
+def test_a_process_that_is_killed_while_it_writes(run, tmp_path):
+    dying = (
+        "import os; os.replace = lambda path, _: (os.truncate(path, 99), os.kill(os.getpid(), 9))"
+    )
+    cache = tmp_path / "cache"
+    killed = python(dying + PROGRAM, cwd=tmp_path, check=False, DYNOPS_CACHE_DIR=cache)
+    assert killed.returncode == -9
+    assert [path.suffix for path in cache.glob("*/*")] == [".partial"]
+    assert [run().stdout, run().stdout] == ["106 compiled\n", "106 cached\n"]
+    python("-m", "dynops", "cache", "clear", DYNOPS_CACHE_DIR=cache)
+    assert not [*cache.glob("*/*")]
+
+
+@pytest.mark.parametrize("level", [0, 1])
+def test_code_that_others_could_have_written_is_not_loaded(run, tmp_path, level):
     run()
-    kernels(tmp_path)[0].parent.chmod(0o777)
+    kernels(tmp_path)[0].parents[level].chmod(0o777)
     done = run()
     assert done.stdout == "106 compiled\n"
     assert "other users can write" in done.stderr

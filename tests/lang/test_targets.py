@@ -34,7 +34,7 @@ def test_a_generic_cpu_with_no_fma_or_half_conversion():
 
 
 def test_the_bounds_checked_build():
-    run_tests("tests/ops/test_records.py", DYNOPS_CHECK_BOUNDS=1)
+    run_tests("tests/ops/test_records.py", "tests/faults/test_any_call.py", DYNOPS_CHECK_BOUNDS=1)
 
 
 def test_the_width_follows_the_target():

@@ -20,7 +20,7 @@ from dynops.core.spec import Spec
 from dynops.core.tables import Dependents
 from dynops.runtime.calls import PLANS
 from dynops.runtime.plan import Plan
-from dynops.runtime.streams import Job
+from dynops.runtime.streams import Work
 from dynops.runtime.threads import get_num_threads
 
 MAX_LIST = 1 << 16
@@ -35,7 +35,7 @@ class Executor:
     tensors: Mapping[str, Tensor]
     handles: frozenset[int]
     workspace_size: int
-    _latest: tuple[Block | None, int, Job] | None = None  # the workspace, and the job that uses it
+    _latest: tuple[Block | None, int, Work] | None = None  # the workspace, and the job that uses it
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -46,7 +46,7 @@ class Executor:
             if block.is_freed:
                 _check_memory(self.entry, self.tensors)
 
-    def job(self, block: Block | None, workspace: int) -> Job:
+    def job(self, block: Block | None, workspace: int) -> Work:
         if not self._latest or self._latest[:2] != (block, workspace):
             prototype, arrays = self.entry.prototype, {n: t.array for n, t in self.tensors.items()}
             inputs = [arrays.get(operand.name) for operand in prototype.inputs]

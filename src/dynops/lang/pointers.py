@@ -73,7 +73,7 @@ Bytes: TypeAlias = Pointer[Byte]
 
 
 class Record(metaclass=RecordClass):
-    """A struct, declared by annotations and passed by address. The host fills it with `pack_record`.
+    """A struct, declared by annotations and passed by address. `pack_record` fills it.
 
     Kernels only read it, so the compiler may keep a field in a register or reload it at will.
     """

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynops.lang import Packed, pack
+from dynops.lang import Packed, pack_record
 from dynops.ops.batches import pack_axes
 from dynops.ops.convert_layout.copying import Elements, Plane, copy_planes
 from dynops.ops.convert_layout.tiling import LayoutTiling, Planes
@@ -17,7 +17,7 @@ def kernels(tiling: LayoutTiling) -> list[Launch]:
 
 
 def _arguments(p: Planes) -> Packed:
-    return pack(
+    return pack_record(
         Plane,
         axes=pack_axes(p.axes),
         constant=ZEROS if p.copy.source_offset is None else None,

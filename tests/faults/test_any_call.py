@@ -1,0 +1,168 @@
+"""Random calls of every operator, with random strides and all memory against guard pages.
+
+`tests/lang/test_targets.py` runs this in the bounds-checked build too.
+"""
+
+import numpy as np
+import pytest
+from hypothesis import given, reject, settings
+from hypothesis import strategies as st
+
+import dynops
+from dynops import Spec
+from dynops.api.registry import BUILT_IN, find_operator
+from dynops.core.spec import spec_of
+from dynops.kit.accuracy import exact_results
+from dynops.ops.stft.framing import PAD_MODES
+from tests.support import THOROUGH, assert_same_bits, four_ulp, guarded, random
+
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
+COMPLEXES = ["complex64", "complex128"]
+LAYOUTS = ["NCHW", "NHWC", "NC1HWC0"]
+# Errors of a few ulp are for the accuracy tests. A sum of three terms can cancel to far less.
+GROSS_ERROR = 200
+
+
+def one_of(*quick, more=()):
+    """Each dtype and radix must be compiled, so a quick run keeps to those of the sample cases."""
+    return st.sampled_from([*quick, *more] if THOROUGH else quick)
+
+
+def maybe(strategy):
+    return st.none() | strategy
+
+
+BATCHES = st.lists(st.sampled_from([1, 2, 3, 17, 0]), max_size=2).map(tuple)
+N_FFTS = one_of(20, 74, 400, 512, 2048, more=[*range(1, 70), 111, 148, 401, 441, 1009, 1202, 4096])
+SIGNAL_DTYPES = one_of("float32", more=FLOATS)
+
+
+def framing(draw, n_fft, dtypes):
+    win_length = draw(st.just(n_fft) | st.integers(1, n_fft))
+    attributes = {
+        "n_fft": n_fft,
+        "hop_length": draw(st.integers(max(1, n_fft // 20), n_fft + 9)),
+        "win_length": win_length,
+        "center": draw(st.booleans()),
+        "normalized": draw(st.booleans()),
+    }
+    return draw(st.just("hamming") | dtypes.map(lambda d: random(win_length, d, 1))), attributes
+
+
+@st.composite
+def transforms(draw, dtypes, **more):
+    n_fft, batch = draw(N_FFTS), draw(BATCHES)
+    window, attributes = framing(draw, n_fft, dtypes)
+    x = random((*batch, n_fft + draw(st.integers(1, 3 * n_fft + 99))), draw(dtypes))
+    lengths = np.random.default_rng(0).integers(n_fft + 1, x.shape[-1] + 1, batch)
+    attributes["pad_mode"] = draw(st.sampled_from(PAD_MODES))
+    attributes |= draw(st.fixed_dictionaries(more))
+    return [x, window, np.asarray(lengths) if draw(st.booleans()) else None], attributes
+
+
+@st.composite
+def inverses(draw):
+    n_fft, is_complex = draw(N_FFTS), draw(one_of(False, more=[True]))
+    window, attributes = framing(draw, n_fft, SIGNAL_DTYPES)
+    attributes["hop_length"] = min(attributes["hop_length"], attributes["win_length"])
+    shape = (*draw(BATCHES), n_fft if is_complex else n_fft // 2 + 1, draw(st.integers(1, 40)))
+    attributes |= {"length": draw(maybe(st.integers(1, 9 * n_fft))), "return_complex": is_complex}
+    window = window if isinstance(window, str) else abs(window) + window.dtype.type(1)
+    return [random(shape, draw(one_of("complex64", more=COMPLEXES))), window], attributes
+
+
+@st.composite
+def matrices(draw):
+    n = draw(st.integers(0, 20) | st.integers(20, 70) | st.integers(150, 200))
+    dtype = draw(one_of("float32", "float64", more=[*FLOATS, *COMPLEXES, "int16"]))
+    dominant = random((*draw(BATCHES)[: 1 + (n < 40)], n, n), dtype) + 20 * n * np.eye(n)
+    return [dominant.astype(dtype)], {}
+
+
+@st.composite
+def products(draw):
+    sides = st.integers(0, 9) | st.integers(9, 70) | st.integers(200, 700)
+    (m, n, k), batch = (draw(sides) for _ in range(3)), draw(BATCHES)
+    dtype, batch = draw(one_of("float32", "float16", more=FLOATS)), batch[: 2 * (m * n * k < 1e6)]
+    a = abs(random((*batch, m, k), dtype)) / 100  # float16 must hold the sums
+    b = random((*batch[draw(st.integers(0, 2)) :], k, n), draw(one_of(dtype, more=FLOATS)), 1)
+    return [a.astype(dtype), abs(b)], {"out_dtype": draw(one_of(None, more=FLOATS))}
+
+
+@st.composite
+def images(draw):
+    source, target = draw(st.sampled_from(LAYOUTS)), draw(st.sampled_from(LAYOUTS))
+    n, c, h, w = (draw(st.integers(0, most)) for most in (2, 70, 9, 35))
+    c0 = draw(st.sampled_from([1, 3, 8, 16]))
+    shape = [(n, c, h, w), (n, h, w, c), (n, -(-c // c0), h, w, c0)][LAYOUTS.index(source)]
+    x = random(shape, draw(one_of("float32", "float16", more=["int8", "float64", *COMPLEXES])))
+    return [x], {"source": source, "target": target, "c0": c0, "channels": c}
+
+
+ANY_SIGNAL = one_of("float32", "float32", "complex64", more=[*FLOATS, *COMPLEXES])
+SIDES = maybe(st.just(False))
+CALLS = {
+    "stft": transforms(ANY_SIGNAL, onesided=SIDES, return_complex=st.booleans()),
+    "spectrogram": transforms(SIGNAL_DTYPES, onesided=SIDES, power=one_of(2, 1, more=[0.7])),
+    "log_mel": transforms(
+        SIGNAL_DTYPES,
+        sample_rate=st.just(16_000),
+        n_mels=st.integers(1, 40),
+        offset=st.just(2),
+        dynamic_range=maybe(st.just(3)),
+    ),
+    "istft": inverses(),
+    "logdet": matrices(),
+    "slogdet": matrices(),
+    "matmul": products(),
+    "convert_layout": images(),
+}
+
+
+def any_place(draw, shape, dtype):
+    """Axes in any order, some reversed, stepped or padded, with one end against a guard page."""
+    strides, step = [0] * len(shape), np.dtype(dtype).itemsize
+    axes = [*range(len(shape))][::-1]
+    for axis in draw(st.just(axes) | st.permutations(axes)):
+        strides[axis] = step * draw(st.sampled_from([1, 1, 1, 1, -1, 2]))
+        step = abs(strides[axis]) * (max(shape[axis], 1) + draw(st.sampled_from([0, 0, 1])))
+    return guarded(Spec(shape, dtype, strides), at_end=draw(st.booleans()))
+
+
+def as_tuple(results):
+    return results if isinstance(results, tuple) else (results,)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+@settings(max_examples=1500 if THOROUGH else 60)
+@given(data=st.data())
+def test_any_call(name, data):
+    operator, (inputs, attributes) = find_operator(name), data.draw(CALLS[name])
+    try:
+        plain = as_tuple(dynops.plan(name, *inputs, **attributes, threads=1).run(*inputs))
+    except dynops.Error as error:
+        if "gets no weight" not in str(error):
+            raise
+        reject()
+
+    prototype = operator.prototype
+    specs = [spec_of(x) if isinstance(x, np.ndarray) else x for x in inputs]
+    call = prototype.check(prototype.bind(specs, attributes))
+    named = zip((operand.name for operand in prototype.inputs), inputs, strict=False)
+    exacts = exact_results(operator, call, {n: x for n, x in named if n in call.inputs})
+    for result, exact in zip(plain, exacts, strict=True):
+        rounding = four_ulp(result.dtype) * (1 if result.itemsize < 4 else GROSS_ERROR)
+        assert result.shape == exact.shape
+        assert not result.size or operator.measure(result, exact) <= rounding
+
+    for index, x in enumerate(inputs):
+        if isinstance(x, np.ndarray):
+            inputs[index] = any_place(data.draw, x.shape, x.dtype)
+            inputs[index][...] = x
+    out = tuple(any_place(data.draw, result.shape, result.dtype) for result in plain)
+    plan = dynops.plan(name, *inputs, **attributes, out=out, threads=data.draw(st.integers(1, 5)))
+    workspace = guarded(Spec(plan.workspace_size, "uint8"), at_end=data.draw(st.booleans()))
+    workspace[...] = 0xFF
+    plan.run(*inputs, out=out, workspace=workspace)
+    for pair in zip(out, plain, strict=True):
+        assert_same_bits(*pair)
