@@ -40,9 +40,12 @@ class RegisterTile(Static):
     stored: DType  # of the panels
     rows: int = ROWS
     paired: bool = False  # whether each number of A and B is really two bfloat16
+    woven: int = (
+        1  # each row is this many rows of A, interleaved; each column of B repeats as often
+    )
 
     def __repr__(self) -> str:
-        return f"{self.rows} x {self.columns} of {'pairs' if self.paired else self.stored}"
+        return f"{self.rows * self.woven} x {self.columns // self.woven} of {'pairs' if self.paired else self.stored}"
 
     @property
     def columns(self) -> int:
@@ -61,6 +64,14 @@ class RegisterTile(Static):
     @property
     def panel_row_bytes(self) -> int:
         return self.columns * self.stored.itemsize
+
+    def broadcast(self, a: Bytes) -> Value:
+        if self.woven == 1:
+            return self.vector.broadcast(a)
+        return simd.take(self.vector.with_lanes(self.woven).load(a), 0, self.vector.lanes)
+
+    def add(self, left: Value, right: Value, total: Value) -> Value:
+        return (simd.dot_bfloat16 if self.paired else simd.fma)(left, right, total)
 
 
 @functools.cache
@@ -91,15 +102,15 @@ def add_products(
     starts = [b + panel * panel_pitch for panel in range(len(sums) // (tile.rows * tile.vectors))]
     for start, line in product(starts, range(0, steps * tile.panel_row_bytes, CACHE_LINE)):
         prefetch(start + (PREFETCH_STEPS * tile.panel_row_bytes + line))
-    add = simd.dot_bfloat16 if tile.paired else simd.fma
     for k in range(steps):
         rights = [
             vector.load_from(start + (k * tile.panel_row_bytes + v * width), tile.stored)
             for start, v in product(starts, range(tile.vectors))
         ]
-        lefts = (a + (row * tile.row_pitch + k * vector.itemsize) for row in range(tile.rows))
-        pairs = ((left, right) for left in map(vector.broadcast, lefts) for right in rights)
-        sums = tuple(add(*pair, total) for pair, total in zip(pairs, sums, strict=True))
+        first = a + k * tile.woven * vector.itemsize
+        lefts = (tile.broadcast(first + row * tile.row_pitch) for row in range(tile.rows))
+        pairs = ((left, right) for left in lefts for right in rights)
+        sums = tuple(tile.add(*pair, total) for pair, total in zip(pairs, sums, strict=True))
     return sums
 
 

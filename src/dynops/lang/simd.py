@@ -201,6 +201,13 @@ def _lanes(value: Value) -> int:
 
 
 @generator
+def reinterpret(value: Value, dtype: DType) -> Value:
+    """The same bytes, in as many lanes as they make."""
+    lanes = _lanes(value) * value.dtype.itemsize // dtype.itemsize
+    return Value(values.emit().bitcast(value.ir, llvm_type(dtype, lanes)), dtype)
+
+
+@generator
 def take(value: Value, start: int, count: int) -> Value:
     """Consecutive lanes, wrapping round: so it can also repeat a short vector."""
     return shuffle(value, value, [(start + i) % _lanes(value) for i in range(count)])

@@ -72,10 +72,10 @@ def pause() -> None:
 
 
 @generator
-def prefetch(address: Bytes, for_writing: bool = False) -> None:
-    """Start loading a cache line. Any address is safe."""
-    nearest_cache, as_data = 3, 1
-    flags = (lift(flag, INT32).ir for flag in (for_writing, nearest_cache, as_data))
+def prefetch(address: Bytes, for_writing: bool = False, to_l1: bool = True) -> None:
+    """Start loading a cache line, into L1 or else L2. Any address is safe."""
+    locality, as_data = 2 + to_l1, 1
+    flags = (lift(flag, INT32).ir for flag in (for_writing, locality, as_data))
     intrinsic("llvm.prefetch.p0", VOID, address.ir, *flags)
 
 

@@ -12,6 +12,7 @@ from dynops.lang.system import CACHE_LINE, prefetch
 from dynops.ops.matmul.settings import Matrix
 
 PREFETCH_ROWS = 8
+SQUARE_SIDE = 8  # for results: few columns would not fill a larger one
 
 
 class Copier(Record):
@@ -143,6 +144,20 @@ def store_result(address: Bytes, sums: Value, stored: DType) -> None:
     simd.store_as(address, simd.select(sums != sums, math.nan, sums), stored)
 
 
+@generator
+def store_transposed(
+    copier: Copier, vector: Vector, stored: DType, at: Bytes, source: Bytes
+) -> None:
+    rows = [vector.load(source + row * copier.row_pitch) for row in range(vector.lanes)]
+    for index, column in enumerate(simd.transpose(rows)):
+        store_result(at + index * copier.column_stride, column, stored)
+
+
+@generator
+def for_squares(vector: Vector) -> Vector:
+    return vector.with_lanes(min(vector.lanes, SQUARE_SIDE))
+
+
 @kernel
 def copy_out(
     copier: Copier,
@@ -156,6 +171,17 @@ def copy_out(
 ) -> None:
     """From plain rows."""
     single, stride = vector.with_lanes(1), copier.column_stride
+    square, size = for_squares(vector), stored.itemsize
+    if copier.row_stride == size != stride and min(rows, columns) >= square.lanes:
+        for next_column in range(0, columns, square.lanes):
+            column = min(next_column, columns - square.lanes)  # a ragged end overlaps
+            for next_row in range(0, rows, square.lanes):
+                row = min(next_row, rows - square.lanes)
+                source = buffer + (row * copier.row_pitch + column * vector.itemsize)
+                store_transposed(
+                    copier, square, stored, matrix + (row * size + column * stride), source
+                )
+        return
     whole = columns - columns % vector.lanes if stride == stored.itemsize else 0
     for row in range(rows):
         source, target = buffer + row * copier.row_pitch, matrix + row * copier.row_stride

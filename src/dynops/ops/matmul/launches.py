@@ -1,15 +1,16 @@
 """The kernels of each strategy."""
 
-from dynops.ops.matmul import blocked, deep, paired, small, stream
+from dynops.ops.matmul import blocked, deep, narrow, paired, small, stream_columns, stream_rows
 from dynops.ops.matmul.tiling import MatmulTiling
 from dynops.runtime.pool import Launch
 
 LAUNCHES = {
     "blocked": blocked.launch,
     "paired": paired.launch,
+    "narrow": narrow.launch,
     "small": small.launch,
-    "stream rows": stream.launch,
-    "stream columns": stream.launch,
+    "stream rows": stream_rows.launch,
+    "stream columns": stream_columns.launch,
 }
 
 

@@ -1,61 +1,23 @@
-"""The blocked strategy for bfloat16, where one instruction does two FMAs in the time of one.
-
-That instruction rounds just as the two would, but flushes subnormal numbers to zero. So a tile
-whose numbers are small enough to make any is given to the plain strategy, and the bits agree.
-"""
+"""The blocked strategy for bfloat16, where one instruction does two FMAs in the time of one."""
 
 from dataclasses import replace
 
-import numpy as np
-
-from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack_record, simd
+from dynops.lang import Bytes, Pointer, inline, kernel, pack_record, simd
 from dynops.lang.register_tile import CHUNK, RegisterTile, next_rows, row_routines
-from dynops.lang.simd import Vector
 from dynops.lang.system import call
 from dynops.ops.matmul import blocked
 from dynops.ops.matmul.copies import place
+from dynops.ops.matmul.flushing import Twin, may_flush, run_twin, scan, start_watching, twin
 from dynops.ops.matmul.grid import find_tile
-from dynops.ops.matmul.pairs import HALF, HALF_BYTES, PAIR_BYTES, load_earlier, to_pairs
+from dynops.ops.matmul.pairs import HALF_BYTES, PAIR_BYTES, load_earlier, to_pairs
 from dynops.ops.matmul.tiling import MatmulTiling
 from dynops.runtime.pool import Launch
-
-BIAS, FRACTION_BITS = 127, 7
-# With biased exponents that add up to this, every product, and so every sum, is a multiple of
-# the least normal float32.
-LEAST_EXPONENTS = 2 * (BIAS + FRACTION_BITS) - 126
 
 
 class Paired(blocked.Blocked):
     b_is_packed: int
-    plain: int  # the plain strategy's routine
-    plain_arguments: Bytes
-
-
-@generator
-def no_least(vector: Vector) -> Value:
-    return Vector(HALF, 2 * vector.lanes).splat(0xFFFF)
-
-
-@generator
-def lessen(vector: Vector, least: Value, pairs: Bytes) -> Value:
-    """The shift drops the sign, and the subtraction turns a zero into the largest."""
-    smaller: Value = simd.minimum(least, (Vector(HALF, 2 * vector.lanes).load(pairs) << 1) - 1)
-    return smaller
-
-
-@inline
-def scan(vector: Vector, least: Value, buffer: Bytes, runs: int, pitch: int, nbytes: int) -> Value:
-    for run in range(runs):
-        for offset in range(0, nbytes, vector.nbytes):
-            least = lessen(vector, least, buffer + (run * pitch + offset))
-    return least
-
-
-@generator
-def may_flush(least_a: Value, least_b: Value) -> Value:
-    a, b = (simd.least(v).astype(np.int64) >> FRACTION_BITS + 1 for v in (least_a, least_b))
-    risky: Value = (a == 0) | (b == 0) | (a + b < LEAST_EXPONENTS)
-    return risky
+    least: int
+    plain: Twin
 
 
 @inline
@@ -86,12 +48,12 @@ def multiply_tile(
     a, b, c, first_column, rows, columns, k = find_tile(g, operands, number)
     a_buffer, block, vector = scratch + g.a_buffer, scratch + g.b_buffer, tile.vector
     pitch, sums_pitch, width = g.copy_b.panel_pitch, g.copy_c.row_pitch, tile.columns
-    least_a = least_b = no_least(vector)
+    least_a, least_b = start_watching(tile, scratch + g.least)
     for start in range(0, k, CHUNK):
         depth = min(CHUNK, k - start)
         pairs = (depth + 1) // 2
         copy_a(g, tile, a_buffer, a + start * g.a_column, rows, depth)
-        least_a = scan(vector, least_a, a_buffer, rows, tile.row_pitch, pairs * PAIR_BYTES)
+        scan(tile, least_a, a_buffer, rows, tile.row_pitch, pairs * PAIR_BYTES)
         for column in range(0, columns, g.block_n):
             count = min(g.block_n, columns - column)
             panels, source = (count + width - 1) // width, b + start * g.b_row
@@ -101,8 +63,8 @@ def multiply_tile(
                     copy_b(g, tile, block + panel * pitch, source + skipped, depth, width)
             else:
                 copy_b(g, tile, block, source + column * g.b_column, depth, count)
-            least_b = scan(vector, least_b, block, panels, pitch, pairs * tile.panel_row_bytes)
-            if may_flush(least_a, least_b):
+            scan(tile, least_b, block, panels, pitch, pairs * tile.panel_row_bytes)
+            if may_flush(tile, least_a, least_b):
                 return False
             row = 0
             while row < rows:
@@ -129,7 +91,7 @@ def paired(
 ) -> None:
     for number in range(first, stop):
         if not multiply_tile(g, tile, operands, number, scratch):
-            call(g.plain, g.plain_arguments, operands, number, number + 1, scratch)
+            run_twin(g.plain, operands, number, scratch)
 
 
 def launch(tiling: MatmulTiling) -> Launch:
@@ -147,7 +109,7 @@ def launch(tiling: MatmulTiling) -> Launch:
         Paired,
         **blocked.fields(tiling) | own,
         b_is_packed=int(p.packed),
-        plain=plain.routine,
-        plain_arguments=plain.arguments,
+        least=tiling.offset("least"),
+        plain=twin(plain),
     )
     return Launch(paired.compile(tile=tile), arguments)

@@ -31,6 +31,11 @@ class PairCopier(Copier):
 
 
 @generator
+def numbers_per_step(tile: RegisterTile) -> int:
+    return 1 + tile.paired
+
+
+@generator
 def load_earlier(vector: Vector, source: Bytes) -> Value:
     """Pairs whose later number is zero."""
     return Vector(HALF, vector.lanes).load(source).astype(WORD) << 16
@@ -42,6 +47,17 @@ def load_pairs(vector: Vector, adjacent: bool, source: Bytes, gap: int) -> Value
     if adjacent:
         return _swap_halves(Vector(WORD, vector.lanes).load(source))
     return load_earlier(vector, source) | Vector(HALF, vector.lanes).load(source + gap).astype(WORD)
+
+
+@generator
+def load_two_runs(tile: RegisterTile, source: Bytes, gap: int) -> tuple[Value, ...]:
+    """A row of the register tile, from the run of its earlier numbers and that of its later."""
+    lanes, found = tile.vector.lanes, []
+    for offset in range(0, tile.columns * HALF_BYTES, tile.vector.nbytes):
+        earlier, later = (Vector(HALF, 2 * lanes).load(source + offset + run) for run in (0, gap))
+        words = simd.reinterpret(simd.interleave(later, earlier), tile.vector.dtype)
+        found += [simd.take(words, start, lanes) for start in (0, lanes)]
+    return tuple(found)
 
 
 def _swap_halves(words: Value) -> Value:

@@ -1,7 +1,7 @@
 """Which strategy a product takes, and its tiles: a pure function of the shapes and the device."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from dynops.core.device import Device, with_scaled_caches
@@ -15,10 +15,12 @@ from dynops.ops.batches import BatchAxis
 from dynops.ops.matmul.settings import Matrix, Settings, resolve
 
 SMALL_ROWS = 4  # of the small strategy's register tile
-STREAM_VECTORS = 2
-STREAM_ROWS, STREAM_ROWS_TRANSPOSED = 12, 4  # above these, packing b pays
+STREAM_STEPS = 4  # along K, in a piece of b
+STREAM_ROWS = {16: 12, 32: 20}  # by the number of registers; above these, packing b pays
+STREAM_ROWS_TRANSPOSED = 4
 PAIRED_ROWS = 5  # from here, packing bfloat16 in pairs pays
 STREAM_SPAN = 16 * CHUNK
+NARROW_ROWS, NARROW_COLUMNS, NARROW_DEPTH = 4 * ROWS, 64, 64
 
 # Estimates. They choose among tilings, and never change a result.
 FMA_NANOSECONDS = 0.17  # for a vector
@@ -45,7 +47,9 @@ class Tiles(NamedTuple):
     a_pitch: int = 0
     b_pitch: int = 0
     sums_pitch: int = 0
-    span: int = CHUNK  # how much of K is copied from a at once
+    span: int = CHUNK  # how much of K is copied at once
+    registers: RegisterTile | None = None  # where the strategy has several
+    is_paired: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,7 @@ def tile(
     tiles = (
         _small(p, depth, registers, device, threads)
         or _stream(p, depth, registers, device, threads)
+        or _narrow(p, depth, registers, device, threads)
         or _blocked(p, depth, registers, device, threads)
     )
 
@@ -90,6 +95,7 @@ def tile(
     )
     steps = [multiply]
     regions = [Region(name, nbytes, per_thread=True) for name, nbytes in tiles.buffers.items()]
+    regions.append(Region("least", tiles.is_paired * 2 * registers.vector.nbytes, per_thread=True))
     strategy, why = tiles.strategy, tiles.why
     if chunks > 1:
         row_time = chunks * ceil_div(p.n, registers.vector.lanes)
@@ -122,8 +128,20 @@ def _orient(p: Settings) -> Settings:
     if p.packed:
         return p
     is_narrow = p.n <= STREAM_ROWS_TRANSPOSED and p.m > DEEP_SIDE and (p.n == 1 or p.k > DEEP_SIDE)
-    is_by_column = not p.c.has_dense_rows and p.c.transposed.has_dense_rows and p.m > STREAM_ROWS
-    return p.transposed if is_narrow or is_by_column else p
+    is_by_column = not p.c.has_dense_rows and p.c.transposed.has_dense_rows and p.m > 2 * ROWS
+    if is_narrow or is_by_column:
+        p = p.transposed
+    is_streamed = p.m <= STREAM_ROWS_TRANSPOSED
+    return (
+        p.transposed
+        if not is_streamed and not p.b.has_dense_rows and _is_narrow(p.transposed)
+        else p
+    )
+
+
+def _is_narrow(p: Settings) -> bool:
+    is_tall = p.m > max(p.n, NARROW_ROWS - 1)
+    return is_tall and p.n <= NARROW_COLUMNS and p.k >= NARROW_DEPTH and p.a.has_dense_rows
 
 
 def _is_deep(p: Settings, threads: int) -> bool:
@@ -168,10 +186,12 @@ def _parts_for_ctrl_c(m: int, n: int, k: int, tile: RegisterTile) -> int:
 
 def _stream(p: Settings, k: int, tile: RegisterTile, device: Device, threads: int) -> Tiles | None:
     itemsize, lanes, by_row = p.real.itemsize, tile.vector.lanes, p.b.has_dense_rows
+    piece = RegisterTile(tile.vector, tile.vectors if by_row else 1, p.b.dtype, STREAM_STEPS)
     width, most = (
-        (STREAM_VECTORS * lanes, STREAM_ROWS) if by_row else (lanes, STREAM_ROWS_TRANSPOSED)
+        piece.columns,
+        STREAM_ROWS[device.vector_registers] if by_row else STREAM_ROWS_TRANSPOSED,
     )
-    if p.packed or p.m > most or p.n < width or not k or _is_paired(p, device):
+    if p.packed or p.m > most or p.n < width or not k:
         return None
     if not by_row and not p.b.transposed.has_dense_rows:
         return None
@@ -184,14 +204,65 @@ def _stream(p: Settings, k: int, tile: RegisterTile, device: Device, threads: in
     tile_n = _share(p.n, _round_up(least, parts), width)
     pitch = odd_lines(tile_n * itemsize)
     span = CHUNK if by_row else min(STREAM_SPAN, _round_up(k, CHUNK))
+    a_pitch = span * itemsize + CACHE_LINE
     buffers = {
-        "a": p.m * (span * itemsize + CACHE_LINE),
+        "a": p.m * a_pitch,
         "partial": p.m * (pitch if by_row else span // CHUNK * tile.vector.nbytes),
         "sums": p.m * pitch,
     }
     strategy = "stream rows" if by_row else "stream columns"
     why = f"with {p.m} x {k} on the left, packing b would cost more than it saves"
-    return Tiles(strategy, why, p.m, tile_n, buffers, sums_pitch=pitch, span=span)
+    return Tiles(
+        strategy,
+        why,
+        p.m,
+        tile_n,
+        buffers,
+        a_pitch=a_pitch,
+        sums_pitch=pitch,
+        span=span,
+        registers=piece,
+        is_paired=by_row and _is_paired(p, device) and p.k % (2 * lanes) == 0,
+    )
+
+
+def narrow_tiles(full: RegisterTile) -> list[RegisterTile]:
+    """Widest last. A narrower one has more rows, to keep enough sums under way."""
+    widths = [1 << n for n in range(full.vectors.bit_length())]
+    tiles = [replace(full, vectors=v, rows=ROWS if v == full.vectors else 2 * ROWS) for v in widths]
+    return [replace(tiles[0], woven=2), *tiles]
+
+
+def _narrow(p: Settings, k: int, full: RegisterTile, device: Device, threads: int) -> Tiles | None:
+    if p.packed or not _is_narrow(p):
+        return None
+    fitting = [
+        t for t in reversed(narrow_tiles(full)) if t.woven == 1 or t.woven * p.n <= t.columns
+    ]
+    tile = min(fitting, key=lambda t: _round_up(p.n, t.columns // t.woven))
+    row_bytes = _round_up(p.n, tile.columns) * p.real.itemsize
+    span = min(max(1, device.l2_bytes // 2 // (CHUNK * row_bytes)) * CHUNK, _round_up(k, CHUNK))
+    tallest = device.l2_bytes // 4 // row_bytes
+    least = max(ceil_div(p.m, tallest), _parts_for_ctrl_c(p.m, p.n, k, tile))
+    tile_m = _share(p.m, _round_up(least, threads // math.gcd(threads, p.batch)), NARROW_ROWS)
+    b_pitch = odd_lines(span * tile.panel_row_bytes)
+    buffers = {
+        "a": tile.rows * tile.row_pitch,
+        "b": ceil_div(p.n, tile.columns) * b_pitch,
+        "sums": tile_m * row_bytes // tile.woven,
+    }
+    return Tiles(
+        "narrow",
+        f"b has only {p.n} columns, so a is read once, along its rows",
+        tile_m,
+        p.n,
+        buffers,
+        b_pitch=b_pitch,
+        sums_pitch=row_bytes // tile.woven,
+        span=span,
+        registers=tile,
+        is_paired=_is_paired(p, device) and p.k % 2 == 0,
+    )
 
 
 def _is_paired(p: Settings, device: Device) -> bool:
@@ -225,6 +296,7 @@ def _blocked(p: Settings, k: int, tile: RegisterTile, device: Device, threads: i
         keeps_a * tile.row_pitch,
         panel_pitch,
         sums_pitch,
+        is_paired=paired,
     )
 
 

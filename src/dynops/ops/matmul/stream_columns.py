@@ -1,0 +1,115 @@
+"""Streaming a b with dense columns: walk down a vector of them, transposing as it goes."""
+
+
+from dynops.core.dtypes import DType
+from dynops.lang import Bytes, Pointer, generator, inline, kernel, pack_record, simd
+from dynops.lang.register_tile import CHUNK, RegisterTile
+from dynops.lang.simd import Vector
+from dynops.lang.system import CACHE_LINE, call, prefetch
+from dynops.ops.matmul import stream
+from dynops.ops.matmul.copies import load_transposed
+from dynops.ops.matmul.grid import find_tile
+from dynops.ops.matmul.stream import Piece, Stream, add_to_rows, end_chunk, fill, write_sums
+from dynops.ops.matmul.tiling import MatmulTiling
+from dynops.runtime.pool import Launch
+
+TURNS = 2  # more would crowd L1 when the columns are a power of two apart
+
+
+@generator
+def load_square(tile: RegisterTile, b: Bytes, stride: int) -> Piece:
+    return tuple((row,) for row in load_transposed(tile.vector, tile.stored, b, stride))
+
+
+@generator
+def gather_row(vector: Vector, stored: DType, b: Bytes, stride: int) -> Piece:
+    lanes = [vector.with_lanes(1).load_from(b + n * stride, stored) for n in range(vector.lanes)]
+    return ((simd.concatenate(lanes),),)
+
+
+@inline
+def walk_down(
+    g: Stream,
+    tile: RegisterTile,
+    rows: int,
+    a: Bytes,
+    b: Bytes,
+    depth: int,
+    partial: Bytes,
+) -> None:
+    """Whole squares. A few chunks take turns, so that the latencies of their sums overlap."""
+    vector, size, stride, a_pitch = (
+        tile.vector,
+        tile.stored.itemsize,
+        g.b_column,
+        g.copy_a.row_pitch,
+    )
+    for start in range(0, depth, TURNS * CHUNK):
+        stop = min(start + TURNS * CHUNK, depth)
+        # What is read next: further down, or else the top of the next columns.
+        ahead = (stop - start) * size if stop < depth else vector.lanes * stride - start * size
+        for offset in range(start, min(start + CHUNK, stop), vector.lanes):
+            step, at = offset, partial + start // CHUNK * rows * vector.nbytes
+            is_new_line = offset * size % CACHE_LINE == 0
+            while step < stop:
+                piece = load_square(tile, b + step * size, stride)
+                if is_new_line:
+                    prefetch_lanes(vector, b + (step * size + ahead), stride)
+                add_to_rows(
+                    tile, piece, rows, a + step * vector.itemsize, a_pitch, at, vector.nbytes
+                )
+                step += CHUNK
+                at += rows * vector.nbytes
+
+
+@generator
+def prefetch_lanes(vector: Vector, start: Bytes, stride: int) -> None:
+    for lane in range(vector.lanes):
+        prefetch(start + lane * stride, to_l1=False)
+
+
+@kernel
+def stream_columns(
+    g: Stream,
+    operands: Pointer[Bytes],
+    first: int,
+    stop: int,
+    scratch: Bytes,
+    *,
+    tile: RegisterTile,
+) -> None:
+    vector, stored = tile.vector, tile.stored
+    a_buffer, partial, sums = scratch + g.a_buffer, scratch + g.partial, scratch + g.sums
+    a_pitch, pitch, lanes, stride = g.copy_a.row_pitch, g.copy_c.row_pitch, vector.lanes, g.b_column
+    for number in range(first, stop):
+        a, b, c, _, rows, columns, k = find_tile(g, operands, number)
+        chunk_pitch = rows * vector.nbytes
+        fill(vector, partial, g.span // CHUNK * chunk_pitch, 0.0)
+        fill(vector, sums, rows * pitch, -0.0)
+        for start in range(0, k, g.span):
+            depth = min(g.span, k - start)
+            whole = depth - depth % lanes
+            call(g.copy_a.routine, g.copy_a, a_buffer, a + start * g.a_column, rows, depth)
+            for column in range(0, columns, lanes):
+                source = b + (start * stored.itemsize + min(column, columns - lanes) * stride)
+                if rows == 1:  # the same, compiled without the loop over rows
+                    walk_down(g, tile, 1, a_buffer, source, whole, partial)
+                else:
+                    walk_down(g, tile, rows, a_buffer, source, whole, partial)
+                for step in range(whole, depth):
+                    last = gather_row(vector, stored, source + step * stored.itemsize, stride)
+                    left, at = (
+                        a_buffer + step * vector.itemsize,
+                        partial + step // CHUNK * chunk_pitch,
+                    )
+                    add_to_rows(tile, last, rows, left, a_pitch, at, vector.nbytes)
+                for chunk in range((depth + CHUNK - 1) // CHUNK):
+                    for row in range(rows):
+                        total = sums + (row * pitch + column * vector.itemsize)
+                        end_chunk(vector, total, partial + (chunk * rows + row) * vector.nbytes)
+        write_sums(g, vector, sums, c, rows, columns, lanes)
+
+
+def launch(tiling: MatmulTiling) -> Launch:
+    routine = stream_columns.compile(tile=tiling.tiles.registers)
+    return Launch(routine, pack_record(Stream, **stream.fields(tiling)))
