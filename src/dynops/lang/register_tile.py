@@ -40,9 +40,7 @@ class RegisterTile(Static):
     stored: DType  # of the panels
     rows: int = ROWS
     paired: bool = False  # whether each number of A and B is really two bfloat16
-    woven: int = (
-        1  # each row is this many rows of A, interleaved; each column of B repeats as often
-    )
+    woven: int = 1  # rows of A interleaved in each row, and so repeats of each column of B
 
     def __repr__(self) -> str:
         return f"{self.rows * self.woven} x {self.columns // self.woven} of {'pairs' if self.paired else self.stored}"

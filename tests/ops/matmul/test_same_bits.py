@@ -38,9 +38,9 @@ def fenced(array, order):
 
 @settings(max_examples=400)
 @given(
-    st.sampled_from([*around(1, 4, ROWS, 2 * ROWS), 70]),
+    st.sampled_from([*around(1, 4, ROWS, 2 * ROWS, 4 * ROWS), 70]),
     st.sampled_from(around(2, 4, 8, 16, 24, 32, 64, 256)),
-    st.sampled_from([*around(2, 8, 16, CHUNK, 2 * CHUNK), 17 * CHUNK + 3]),
+    st.sampled_from([*around(2, 8, 16, CHUNK, 2 * CHUNK), 70, 9 * CHUNK + 2, 17 * CHUNK + 3]),
     st.sampled_from(["bfloat16", "float32"]),
     st.tuples(*[st.sampled_from("CF")] * 3),
     st.sampled_from([1, 3]),
@@ -64,7 +64,7 @@ def test_a_row_has_the_same_bits_at_any_m(dtype, k, n):
     a, b = random((1000, k), dtype), random((k, n), dtype, seed=1)
     whole = dynops.matmul(a, b)
     for right in (b, np.asfortranarray(b), spread_out(b), dynops.pack(b)):
-        for m in (1, 2, 5, 13, 1000):
+        for m in (1, 2, 5, 13, 30, 60, 1000):
             assert_same_bits(dynops.matmul(a[-m:], right), whole[-m:])
     assert_same_bits(dynops.matmul(a, b[:, 3]), whole[:, 3])
 
@@ -73,15 +73,16 @@ def test_a_row_has_the_same_bits_at_any_m(dtype, k, n):
     ("left", "right"),
     [(-130, 100), (100, -130), (-70, -70), (-100, -25), (-57, -57), (-50, -50), (62, 62)],
 )
-def test_bfloat16_at_the_ends_of_the_range(left, right):
+@pytest.mark.parametrize(("m", "k"), [(70, 301), (9, 320)])
+def test_bfloat16_at_the_ends_of_the_range(left, right, m, k):
     """The instruction that some CPUs have for it would flush subnormal factors and sums."""
-    a, b = random((70, 301)), random((301, 150), seed=1)
+    a, b = random((m, k)), random((k, 150), seed=1)
     a[3] *= 2.0**left
     b[:, 77] *= 2.0**right
     a, b = (matrix.astype(as_dtype("bfloat16")) for matrix in (a, b))
     expected = dynops.matmul(a.astype("float32"), b.astype("float32"))
     assert expected[3, 77] != 0
-    for given_b in (b, dynops.pack(b), spread_out(b)):
+    for given_b in (b, dynops.pack(b), np.asfortranarray(b)):
         assert_same_bits(dynops.matmul(a, given_b, out_dtype="float32"), expected)
 
 
@@ -102,6 +103,15 @@ def test_batches_and_vectors_follow_numpy(data):
     (a, left, transpose_a), (b, right, transpose_b) = operand(m, k, 0), operand(k, n, 1)
     result = dynops.matmul(left, right, transpose_a=transpose_a, transpose_b=transpose_b)
     np.testing.assert_array_equal(result, a @ b, strict=True)  # small integers: exact
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 16), (1, 1, 600), (3, 2, 257), (23, 3, 64)])
+@pytest.mark.parametrize("arrange", [np.asarray, np.asfortranarray, lambda x: x.mT.copy().mT])
+def test_a_batch_of_tiny_results(m, n, k, arrange):
+    a, b = random((2, 70, m, k), "bfloat16")[:, 1:], random((2, 69, k, n), "bfloat16", seed=1)
+    expected = np.array([[*map(in_defined_order, *pair)] for pair in zip(a, b, strict=True)])
+    a, b = (arrange(x.astype("float32")) for x in (a, b))
+    assert_same_bits(dynops.matmul(a, b), expected)
 
 
 @pytest.mark.parametrize("packed", [False, True])

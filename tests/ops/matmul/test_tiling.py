@@ -6,7 +6,8 @@ from dynops.core.device import Device
 from dynops.core.tiling import ceil_div
 from dynops.lang.register_tile import ROWS
 from dynops.ops.matmul.op import MATMUL
-from dynops.ops.matmul.tiling import MAX_DEEP_BYTES, tile_budget
+from dynops.ops.matmul.strategies import tile_budget
+from dynops.ops.matmul.tiling import MAX_DEEP_BYTES
 
 SIDES = st.integers(1, 65536) | st.integers(1, 300) | st.sampled_from([1, 4, 64, 4096, 65536])
 DEVICES = st.builds(
@@ -45,6 +46,8 @@ def test_live_tiles_fit_the_caches_after_alignment(arguments, device):
         assert sizes["a"] + sizes["sums"] <= tile_budget(device)
     elif tiles.strategy == "small":
         assert sum(sizes.values()) <= 1.25 * device.l1_bytes
+    elif tiles.strategy in ("narrow", "lanes"):
+        assert sum(sizes.values()) <= 1.1 * device.l2_bytes
     else:
         assert sizes["partial"] <= device.l1_bytes
         assert sum(sizes.values()) <= device.l2_bytes
@@ -57,6 +60,7 @@ def test_the_cores_get_equal_shares_of_any_large_product(arguments, device):
     tiling = tiling_of(arguments, device)
     step, tiles, p = tiling.steps[0], tiling.tiles, tiling.settings
     tile_work = min(tiles.tile_m, p.m) * min(tiles.tile_n, p.n) * tiling.depth
+    tile_work *= tiling.register_tile.columns if tiles.strategy == "lanes" else 1
     assert step.tiles * tile_work >= batch * m * n * k  # the tiles cover the product
     if batch * m * n * k >= 1e7 * device.cores:
         busiest = ceil_div(step.tiles, step.threads) * tile_work

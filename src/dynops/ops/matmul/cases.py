@@ -21,10 +21,11 @@ CASES = (
     _case((3, 601), (601, 333), "float16"),  # streamed
     _case((3, 2500), (333, 2500), "float32", "float16", transpose_b=True),
     _case((500, 301), (301,)),
+    _case((7, 601), (333, 601), "float16", transpose_b=True),  # narrow
     _case((100, 7, 5), (100, 5, 11)),  # small
     _case((100, 9, 33), (100, 6, 33), "float16", transpose_b=True, out_dtype="float32"),
     _case((21, 30_000), (30_000, 19)),  # deep
-    _case((9000,), (9000,), "float64"),
+    _case((9000,), (9000,), "float64"),  # lanes
     _case((2, 0), (0, 3)),
 )
 

@@ -1,7 +1,7 @@
 """When the bfloat16 pair instruction can be trusted.
 
 It rounds just as two FMAs would, but flushes subnormal numbers to zero. So a paired kernel keeps
-track of its least numbers. If they could make one, its plain twin does the tile, and the bits agree.
+track of its least numbers. If they could make one, its plain twin does the tile instead.
 """
 
 from collections.abc import Iterable

@@ -1,12 +1,22 @@
 """The kernels of each strategy."""
 
-from dynops.ops.matmul import blocked, deep, narrow, paired, small, stream_columns, stream_rows
+from dynops.ops.matmul import (
+    blocked,
+    deep,
+    lanes,
+    narrow,
+    paired,
+    small,
+    stream_columns,
+    stream_rows,
+)
 from dynops.ops.matmul.tiling import MatmulTiling
 from dynops.runtime.pool import Launch
 
 LAUNCHES = {
     "blocked": blocked.launch,
     "paired": paired.launch,
+    "lanes": lanes.launch,
     "narrow": narrow.launch,
     "small": small.launch,
     "stream rows": stream_rows.launch,

@@ -24,7 +24,8 @@ from dynops.ops.matmul.copies import Copier, from_rows, to_panels
 from dynops.ops.matmul.flushing import Twin, may_flush, run_twin, scan, start_watching, twin, watch
 from dynops.ops.matmul.grid import Grid, find_tile, grid_fields
 from dynops.ops.matmul.pairs import load_pairs, numbers_per_step, to_pairs
-from dynops.ops.matmul.tiling import MatmulTiling, narrow_tiles
+from dynops.ops.matmul.strategies import narrow_tiles
+from dynops.ops.matmul.tiling import MatmulTiling
 from dynops.runtime.pool import Launch
 
 AHEAD_BYTES = 512
@@ -197,9 +198,9 @@ def launch(tiling: MatmulTiling) -> Launch:
 
     tile = tiles.registers
     assert tile
-    panels = RegisterTile(tile.vector, tile.vectors, tile.stored)
-    plain = variant(tile, copy_b=to_panels(p.b, panels, tiles.b_pitch), plain=None)
+    full, pitch = tiling.register_tile, tile.panel_row_bytes
+    plain = variant(tile, copy_b=to_panels(p.b, full, tiles.b_pitch, pitch), plain=None)
     if not tiles.is_paired:
         return plain
-    copy_b = to_pairs(p.b, panels, tile.panel_row_bytes, tiles.b_pitch, k_runs_down=True)
+    copy_b = to_pairs(p.b, replace(full, paired=True), pitch, tiles.b_pitch, k_runs_down=True)
     return variant(replace(tile, paired=True), copy_b=copy_b, plain=twin(plain))

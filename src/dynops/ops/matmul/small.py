@@ -16,7 +16,8 @@ from dynops.lang.system import call
 from dynops.ops.matmul.copies import Copier, store_result, to_rows
 from dynops.ops.matmul.grid import Grid, find_tile, grid_fields
 from dynops.ops.matmul.settings import Settings
-from dynops.ops.matmul.tiling import SMALL_ROWS, MatmulTiling
+from dynops.ops.matmul.strategies import SMALL_ROWS
+from dynops.ops.matmul.tiling import MatmulTiling
 from dynops.runtime.pool import Launch
 
 

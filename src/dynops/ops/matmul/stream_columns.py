@@ -1,6 +1,5 @@
 """Streaming a b with dense columns: walk down a vector of them, transposing as it goes."""
 
-
 from dynops.core.dtypes import DType
 from dynops.lang import Bytes, Pointer, generator, inline, kernel, pack_record, simd
 from dynops.lang.register_tile import CHUNK, RegisterTile

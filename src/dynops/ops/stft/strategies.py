@@ -11,7 +11,7 @@ from dynops.lang.register_tile import CHUNK, ROWS, RegisterTile, register_tile
 from dynops.lang.simd import Vector
 from dynops.ops.fourier.schedule import Schedule, fft_schedule
 from dynops.ops.fourier.stages import MAX_FRAMES
-from dynops.ops.matmul.tiling import FMA_NANOSECONDS
+from dynops.ops.matmul.strategies import FMA_NANOSECONDS
 
 # Up to these lengths the product measured faster than Bluestein's method. It beat no other
 # method steadily.
