@@ -43,7 +43,8 @@ class RegisterTile(Static):
     woven: int = 1  # rows of A interleaved in each row, and so repeats of each column of B
 
     def __repr__(self) -> str:
-        return f"{self.rows * self.woven} x {self.columns // self.woven} of {'pairs' if self.paired else self.stored}"
+        sides = f"{self.rows * self.woven} x {self.columns // self.woven}"
+        return f"{sides} of {'pairs' if self.paired else self.stored}"
 
     @property
     def columns(self) -> int:

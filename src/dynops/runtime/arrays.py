@@ -88,7 +88,8 @@ def _view_tensor(tensor: Any, culprit: str, written: bool) -> Array:
             f"{culprit} has format {tensor.layout}, but must be dense. Pass it .to_dense()."
         )
     backward = tensor.requires_grad and torch.is_grad_enabled()
-    if backward or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+    duals = torch.autograd.forward_ad
+    if backward or (duals._current_level >= 0 and duals.unpack_dual(tensor).tangent is not None):
         raise InvalidValueError(
             f"{culprit} requires a gradient, which this call would not record: only the one-call "
             "functions do, in reverse mode and without out=. Pass it .detach()."

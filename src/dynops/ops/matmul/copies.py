@@ -211,7 +211,7 @@ def to_panels(matrix: Matrix, tile: RegisterTile, panel_pitch: int, row_pitch: i
 
 
 def to_rows(matrix: Matrix, tile: RegisterTile, row_pitch: int) -> Packed:
-    """The pitch must leave room for whole panels."""
+    """The last row must have room for whole panels."""
     return to_panels(matrix, tile, tile.vectors * tile.vector.nbytes, row_pitch)
 
 

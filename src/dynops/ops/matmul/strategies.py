@@ -20,6 +20,7 @@ STREAM_ROWS = {16: 12, 32: 20}  # by the number of registers; above these, packi
 STREAM_ROWS_TRANSPOSED = 4
 STREAM_SPAN = 16 * CHUNK
 NARROW_ROWS, NARROW_COLUMNS = 4 * ROWS, 64  # the least, and the most
+NARROW_FILL = 0.7
 LONG_DEPTH = 64  # two cache lines of halves
 PAIRED_ROWS, PAIRED_ROWS_PACKED = 5, 24  # from here, putting bfloat16 in pairs pays
 
@@ -92,8 +93,9 @@ def _is_paired(p: Settings, device: Device) -> bool:
 
 def is_tiny(p: Settings, tile: RegisterTile) -> bool:
     lanes = tile.vector.lanes
-    is_long = p.k >= LONG_DEPTH or p.m * p.n <= SMALL_ROWS  # else the copies cost too much
-    return not p.packed and p.m < NARROW_ROWS and p.n < lanes <= p.k and is_long
+    # Otherwise the small strategy, which copies nothing, is as fast.
+    pays = p.m * p.n <= SMALL_ROWS or (p.k >= LONG_DEPTH and not p.b.has_dense_rows)
+    return not p.packed and p.m < NARROW_ROWS and p.n < lanes <= p.k and pays
 
 
 def bundles(p: Settings, depth: int, tile: RegisterTile) -> tuple[int, int]:
@@ -115,7 +117,7 @@ def _lanes(p: Settings, k: int, tile: RegisterTile, device: Device) -> Tiles | N
 
 
 def _small(p: Settings, k: int, tile: RegisterTile, device: Device, threads: int) -> Tiles | None:
-    b_pitch = _round_up(p.n, tile.columns) * p.real.itemsize
+    b_pitch = _round_up(p.n, tile.columns if _is_narrow(p) else tile.vector.lanes) * p.real.itemsize
     fits = k <= CHUNK and max(k, 1) * b_pitch <= device.l1_bytes // 2
     is_shallow = k <= SHALLOW and p.m <= 2 * SMALL_ROWS and p.b.has_dense_rows
     if p.packed or not (fits or is_shallow) or not p.c.has_dense_rows:
@@ -126,7 +128,8 @@ def _small(p: Settings, k: int, tile: RegisterTile, device: Device, threads: int
     if converts_a:
         parts = max(parts, ceil_div(p.m * a_pitch, device.l1_bytes // 2))
     tile_m = min(_share(p.m, parts, SMALL_ROWS), p.m) if fits else p.m
-    buffers = {"a": converts_a * tile_m * a_pitch, "b": 0 if p.b.has_dense_rows else k * b_pitch}
+    b_bytes = k * b_pitch + tile.panel_row_bytes  # padding is that wide
+    buffers = {"a": converts_a * tile_m * a_pitch, "b": 0 if p.b.has_dense_rows else b_bytes}
     return Tiles(
         "small", "b stays in L1", tile_m, tile_n, buffers, a_pitch=a_pitch, b_pitch=b_pitch
     )
@@ -174,23 +177,32 @@ def _stream(p: Settings, k: int, tile: RegisterTile, device: Device, threads: in
     )
 
 
-def is_narrow(p: Settings) -> bool:
+def _is_narrow(p: Settings) -> bool:
     is_tall = p.m > max(p.n, NARROW_ROWS - 1)
     return is_tall and p.n <= NARROW_COLUMNS and p.k >= LONG_DEPTH and p.a.has_dense_rows
 
 
 def narrow_tiles(full: RegisterTile) -> list[RegisterTile]:
     """Widest last. A narrower one has more rows, to keep enough sums under way."""
-    widths = [1 << n for n in range(full.vectors.bit_length())]
-    tiles = [replace(full, vectors=v, rows=ROWS if v == full.vectors else 2 * ROWS) for v in widths]
+    sums, widths = ROWS * full.vectors, range(1, full.vectors + 1)
+    tiles = [replace(full, vectors=v, rows=min(2 * ROWS, sums // v)) for v in widths]
     return [replace(tiles[0], woven=2), *tiles]
 
 
+def _narrow_tile(n: int, full: RegisterTile) -> RegisterTile:
+    return next((each for each in narrow_tiles(full) if each.woven * n <= each.columns), full)
+
+
+def narrow_pays(p: Settings, full: RegisterTile) -> bool:
+    """Whether it is worth transposing a product for. Else too many lanes would be idle."""
+    tile = _narrow_tile(p.n, full)
+    return _is_narrow(p) and p.n >= NARROW_FILL * _round_up(p.n, tile.columns // tile.woven)
+
+
 def _narrow(p: Settings, k: int, full: RegisterTile, device: Device, threads: int) -> Tiles | None:
-    if p.packed or not is_narrow(p):
+    if p.packed or not _is_narrow(p):
         return None
-    fitting = (each for each in narrow_tiles(full) if each.woven * p.n <= each.columns)
-    tile = next(fitting, full)
+    tile = _narrow_tile(p.n, full)
     row_bytes = _round_up(p.n, tile.columns) * p.real.itemsize
     span = min(max(1, device.l2_bytes // 2 // (CHUNK * row_bytes)) * CHUNK, _round_up(k, CHUNK))
     tallest = device.l2_bytes // 4 // row_bytes

@@ -17,8 +17,8 @@ from dynops.ops.matmul.strategies import (
     bundles,
     choose_tiles,
     estimate,
-    is_narrow,
     is_tiny,
+    narrow_pays,
 )
 
 DEEP_SIDE = 64  # a thread's tile should be about this wide, or else K is shared out
@@ -42,8 +42,9 @@ def tile(
     call: Call, outputs: tuple[Spec, ...], device: Device, l2_scale: float = 1, l3_scale: float = 1
 ) -> MatmulTiling:
     device = with_scaled_caches(device, 1, l2_scale, l3_scale)
-    whole = _orient(resolve(call, outputs[0]))
+    whole = resolve(call, outputs[0])
     registers = register_tile(whole.real, device, whole.b.dtype if whole.packed else None)
+    whole = _orient(whole, registers)
     work = whole.batch * estimate(whole.m, whole.n, whole.k, registers)
     threads = max(1, min(device.cores, int(work // NANOSECONDS_PER_THREAD)))
     if whole.packed:  # a row of it is all its panels, and its columns are found by panel
@@ -71,7 +72,7 @@ def tile(
     )
 
 
-def _orient(p: Settings) -> Settings:
+def _orient(p: Settings, tile: RegisterTile) -> Settings:
     """Vectors run along the rows of c: transpose if those are very short, or only c.T has any."""
     if p.packed:
         return p
@@ -79,7 +80,7 @@ def _orient(p: Settings) -> Settings:
     is_by_column = not p.c.has_dense_rows and p.c.transposed.has_dense_rows and p.m > 2 * ROWS
     if is_thin or is_by_column:
         p = p.transposed
-    if p.m > STREAM_ROWS_TRANSPOSED and not p.b.has_dense_rows and is_narrow(p.transposed):
+    if p.m > STREAM_ROWS_TRANSPOSED and not p.b.has_dense_rows and narrow_pays(p.transposed, tile):
         return p.transposed
     return p
 
