@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from dynops.core.dtypes import DType
 from dynops.core.tiling import ceil_div
-from dynops.lang import Bytes, Pointer, Static, generator, kernel, pack_record, simd
+from dynops.lang import Bytes, Pointer, Static, generator, inline, kernel, pack_record, simd
 from dynops.lang.pointers import address_of
 from dynops.lang.register_tile import Sums, zeros
 from dynops.lang.simd import Vector
@@ -19,6 +19,8 @@ from dynops.ops.matmul.settings import Settings
 from dynops.ops.matmul.strategies import SMALL_ROWS
 from dynops.ops.matmul.tiling import MatmulTiling
 from dynops.runtime.pool import Launch
+
+Offsets = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,11 @@ class Small(Grid):
     b_buffer: int
     copy_a: Copier  # likewise, unless converting each number of a once would pay
     a_buffer: int
+    is_one_tile: int  # whether `multiply_items` can do it all
 
 
 @generator
-def clamped(count: int, first: int, step: int, last: int, stride: int) -> tuple[int, ...]:
+def clamped(count: int, first: int, step: int, last: int, stride: int) -> Offsets:
     """Byte offsets of `first`, `first + step`, ..., of which none passes `last`."""
     indices = [first + index * step for index in range(count)]
     return tuple(simd.minimum(index, last) * stride for index in indices)
@@ -57,7 +60,7 @@ def clamped(count: int, first: int, step: int, last: int, stride: int) -> tuple[
 
 @generator
 def add_step(
-    tile: SmallTile, sums: Sums, a: Bytes, rows: tuple[int, ...], b: Bytes, columns: tuple[int, ...]
+    tile: SmallTile, sums: Sums, a: Bytes, rows: Offsets, b: Bytes, columns: Offsets
 ) -> Sums:
     rights = [tile.vector.load_from(b + column, tile.b) for column in columns]
     lefts = (tile.vector.broadcast_from(a + row, tile.a) for row in rows)
@@ -66,12 +69,46 @@ def add_step(
 
 
 @generator
-def store_tile(
-    tile: SmallTile, sums: Sums, c: Bytes, rows: tuple[int, ...], columns: tuple[int, ...]
-) -> None:
+def store_tile(tile: SmallTile, sums: Sums, c: Bytes, rows: Offsets, columns: Offsets) -> None:
     places = (c + row + column for row in rows for column in columns)
     for at, total in zip(places, sums, strict=True):
         store_result(at, total, tile.c)
+
+
+@inline
+def multiply(
+    tile: SmallTile,
+    k: int,
+    a: Bytes,
+    rows: Offsets,
+    a_step: int,
+    b: Bytes,
+    columns: Offsets,
+    b_step: int,
+) -> Sums:
+    sums = zeros(tile.vector, tile.count)
+    for _ in range(k):
+        sums = add_step(tile, sums, a, rows, b, columns)
+        a += a_step
+        b += b_step
+    return sums
+
+
+@inline
+def multiply_items(
+    g: Small, tile: SmallTile, operands: Pointer[Bytes], first: int, stop: int
+) -> None:
+    """Where an item is one register tile, finding it would take longer than its arithmetic."""
+    a, b, c, _, m, _, k = find_tile(g, operands, first)
+    a_rows, c_rows = (
+        clamped(SMALL_ROWS, 0, 1, m - 1, g.a_row),
+        clamped(SMALL_ROWS, 0, 1, m - 1, g.c_row),
+    )
+    columns, axis = clamped(tile.vectors, 0, 0, 0, 0), g.axes[0]
+    for _ in range(first, stop):
+        sums = multiply(tile, k, a, a_rows, g.a_column, b, columns, g.b_row)
+        store_tile(tile, sums, c, c_rows, columns)
+        a, b, c = a + axis.first, b + axis.second, c + axis.third
 
 
 @kernel
@@ -79,6 +116,9 @@ def small(
     g: Small, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, tile: SmallTile
 ) -> None:
     lanes = tile.vector.lanes
+    if tile.vectors == 1 and g.is_one_tile:
+        multiply_items(g, tile, operands, first, stop)
+        return
     for number in range(first, stop):
         a, b, c, _, m, n, k = find_tile(g, operands, number)
         a_row, a_step, b_step = g.a_row, g.a_column, g.b_row
@@ -94,11 +134,7 @@ def small(
             for column in range(0, n, tile.columns):
                 b_columns = clamped(tile.vectors, column, lanes, n - lanes, tile.b.itemsize)
                 c_columns = clamped(tile.vectors, column, lanes, n - lanes, tile.c.itemsize)
-                sums, left, right = zeros(tile.vector, tile.count), a, b
-                for _ in range(k):
-                    sums = add_step(tile, sums, left, a_rows, right, b_columns)
-                    left += a_step
-                    right += b_step
+                sums = multiply(tile, k, a, a_rows, a_step, b, b_columns, b_step)
                 store_tile(tile, sums, c, c_rows, c_columns)
 
 
@@ -122,9 +158,11 @@ def launch(tiling: MatmulTiling) -> Launch:
         return ceil_div(p.n, tile.columns) * max(2, tile.vectors)  # one vector waits on latency
 
     tile = min((t for t in reversed(routines) if t.vector.lanes <= p.n), key=cost)
+    is_in_place = tile.a == p.a.dtype and p.b.has_dense_rows and len(p.axes) == tiling.chunks == 1
     arguments = pack_record(
         Small,
         **grid_fields(tiling),
+        is_one_tile=int(is_in_place and p.m <= SMALL_ROWS and p.n == tile.columns),
         copy_a=None if tile.a == p.a.dtype else copy_a,
         a_buffer=tiling.offset("a"),
         copy_b=None if p.b.has_dense_rows else to_rows(p.b, registers, tiles.b_pitch),
