@@ -32,4 +32,4 @@ run("The example operators of the kit", "benchmarks.kit_speed", **NO_PAGE_FAULTS
 run("The C interface", "benchmarks.c_speed", **NO_PAGE_FAULTS)
 run("Whole steps in PyTorch", "benchmarks.torch_speed", **NO_PAGE_FAULTS)
 run("Awkward calls", "benchmarks.cliffs", **NO_PAGE_FAULTS)
-run("Larger sizes and many shapes", "benchmarks.scaling")
+run("Larger sizes, many shapes and Ctrl-C", "benchmarks.scaling", **NO_PAGE_FAULTS)

@@ -1,6 +1,9 @@
-"""Ten times the usual size, and very many shapes: `python -m benchmarks.scaling`. Linux only."""
+"""Larger sizes, very many shapes, and Ctrl-C: `python -m benchmarks.scaling`. Linux only."""
 
 import gc
+import signal
+import time
+import tracemalloc
 from functools import partial
 from pathlib import Path
 
@@ -44,9 +47,10 @@ def growth() -> None:
         usual, large = race({n: partial(call, x) for n, x in inputs.items()}).values()
         extras = []
         for x in inputs.values():
-            Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-            before, nbytes = megabytes("VmRSS"), call(x).nbytes
-            extras.append(f"{max(0, megabytes('VmHWM') - before - nbytes / 1e6):.1f}")
+            tracemalloc.start()
+            nbytes = call(x).nbytes
+            extras.append(f"{(tracemalloc.get_traced_memory()[1] - nbytes) / 1e6:.1f}")
+            tracemalloc.stop()
         print(f"| {name} | {large.seconds / usual.seconds:.1f} | {' and '.join(extras)} |")
 
 
@@ -71,6 +75,40 @@ def many_shapes() -> None:
     print(f"\nMB in use after each {SHAPES // REPORTS} different shapes: {', '.join(sizes)}\n")
 
 
+def interrupts() -> None:
+    def ones(*shape: int, dtype: str = "float32") -> np.ndarray:
+        return np.broadcast_to(np.ones((), dtype), shape)
+
+    noise = np.random.default_rng(0).standard_normal((4096, 4096), "float32")
+    singular = noise[:600, :600] * (np.arange(600) > 0) + np.float32(1e-35)
+    calls = {
+        "spectrogram, n_fft 2^24 - 3": ("spectrogram", [ones(2**27)], {"n_fft": 2**24 - 3}),
+        "istft, hop 1": (
+            "istft",
+            [ones(2049, 10**7, dtype="c8")],
+            {"n_fft": 4096, "hop_length": 1},
+        ),
+        "matmul, 20000 cubed": ("matmul", [ones(20_000, 20_000)] * 2, {}),
+        "matmul, K of 10^10": ("matmul", [ones(10**10)] * 2, {}),
+        "logdet, n of 4096": ("logdet", [np.broadcast_to(noise, (99, 4096, 4096))], {}),
+        "logdet's careful path": ("logdet", [np.broadcast_to(singular, (999, 600, 600))], {}),
+    }
+    print("\n| A long call | From Ctrl-C to KeyboardInterrupt, ms |\n|---|--:|")
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for title, (name, inputs, attributes) in calls.items():
+        plan, waits = dynops.plan(name, *inputs, **attributes), []
+        for delay in (0.1, 0.3, 0.5):
+            sent = time.perf_counter() + delay
+            signal.setitimer(signal.ITIMER_REAL, delay)
+            try:
+                plan.run(*inputs)
+                raise SystemExit(f"{title} ended before the interrupt")
+            except KeyboardInterrupt:
+                waits.append(time.perf_counter() - sent)
+        print(f"| {title} | {1e3 * max(waits):.0f} |", flush=True)
+
+
 if __name__ == "__main__":
     many_shapes()
     growth()
+    interrupts()

@@ -1,4 +1,4 @@
-"""What only a new process can show: start-up, memory, idle load and the response to Ctrl-C."""
+"""What only a new process can show: start-up, memory and idle load."""
 
 import os
 import statistics
@@ -42,19 +42,6 @@ IDLE = """
     start = time.process_time()
     time.sleep(1)
     print(1e3 * (time.process_time() - start))
-"""
-
-CTRL_C = """
-    import signal, time, numpy as np, dynops
-    x = np.broadcast_to(np.float32(1), 10**6)
-    plan = dynops.plan("stft", x, n_fft=1009, hop_length=1)
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    sent = time.perf_counter() + 0.2
-    signal.setitimer(signal.ITIMER_REAL, 0.2)
-    try:
-        plan.run(x)
-    except KeyboardInterrupt:
-        print(1e3 * (time.perf_counter() - sent))
 """
 
 NEW_LENGTH = """
@@ -105,7 +92,6 @@ def main() -> None:
             )
     idle = median(IDLE, OPENBLAS_NUM_THREADS="1")  # NumPy's own threads spin after import
     print(f"| CPU time in the second after a threaded call | {idle:.2f} ms |")
-    print(f"| From Ctrl-C to KeyboardInterrupt | {median(CTRL_C):.0f} ms |")
 
 
 if __name__ == "__main__":

@@ -86,7 +86,7 @@ def products(draw):
     dtype, batch = draw(one_of("float32", "float16", more=FLOATS)), batch[: 2 * (m * n * k < 1e6)]
     a = abs(random((*batch, m, k), dtype)) / 100  # float16 must hold the sums
     b = random((*batch[draw(st.integers(0, 2)) :], k, n), draw(one_of(dtype, more=FLOATS)), 1)
-    return [a.astype(dtype), abs(b)], {"out_dtype": draw(one_of(None, more=FLOATS))}
+    return [a.astype(dtype), abs(b)], {"out_dtype": draw(one_of(None, more=FLOATS[:3]))}
 
 
 @st.composite

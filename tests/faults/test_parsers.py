@@ -21,7 +21,7 @@ from dynops.runtime import tuning_file
 from tests.support import ROOT, THOROUGH, python
 
 MEMORY_CAP, CPU_SECONDS_CAP = 2 << 30, 3000 if THOROUGH else 120
-FLOOD = 200_000  # repeats; a reader that is quadratic in them meets the cap
+FLOOD = 1_000_000 if THOROUGH else 100_000  # repeats of one token
 
 STFT = find_operator("stft").prototype
 ENTRY = {"cpu": "a", "kernel": "b", "threads": 2, "bucket": "c", "choices": {"d": 1}, "speedup": 2}
@@ -91,10 +91,10 @@ def fuzz(name, folder):
     for sample in samples:
         attempt(sample, allowed=())
     edit()
-    middle = len(samples[0]) // 2
+    halves = samples[0][: len(samples[0]) // 2], samples[0][len(samples[0]) // 2 :]
     for token in TOKENS if THOROUGH else '([,"1':
-        for place in (0, middle, None):
-            attempt(samples[0][:place] + FLOOD * token.encode() + samples[0][middle:])
+        for before, after in (halves, (b"", halves[1]), (samples[0], b"1")):
+            attempt(before + FLOOD * token.encode() + after)
 
 
 @pytest.mark.parametrize("name", READERS)

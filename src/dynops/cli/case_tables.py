@@ -15,7 +15,7 @@ from dynops.core.prototype import Prototype
 from dynops.core.spec import Spec
 from dynops.kit.notation import checked_range, parse_literal
 
-MAX_BYTES = 16 << 20
+MAX_BYTES = 2 << 20  # some twenty thousand cases
 NAME, API, SHAPES, DTYPES = "testcase_name", "api_name", "tensor_view_shapes", "tensor_dtypes"
 ATTRIBUTES, OUTPUTS, RANGES = "attributes", "output_tensor_indexes", "input_data_ranges"
 # Without a header. A row's last cell is empty, so a row that lost its line break starts there.
@@ -66,7 +66,7 @@ def _depth(text: str) -> int:
 def _records(text: str) -> Iterator[tuple[int, list[str]]]:
     """Cells that were cut at a comma inside brackets are joined again."""
     text = re.sub(r"\A\"?sep=.\"?", "", text)
-    outside = re.sub(r"\(.*\)", "", text)
+    outside = re.sub(r"(?m)^([^(\n]*)\(.*\)", r"\1", text)
     separator = max(",;\t|", key=outside.count)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     for pieces in reader:
@@ -94,8 +94,9 @@ def _rows(text: str) -> Iterator[tuple[int, dict[str, str]]]:
             yield line, dict(zip(header, cells, strict=False))
         else:
             has_begun = True
-            while any(cells):
-                row, cells = cells[: len(COLUMNS) - 1], cells[len(COLUMNS) - 1 :]
+            used = max(index for index, cell in enumerate(cells) if cell) + 1
+            for start in range(0, used, len(COLUMNS) - 1):
+                row = cells[start : start + len(COLUMNS) - 1]
                 for number, (title, cell) in enumerate(zip(COLUMNS, row, strict=False), 1):
                     if cell and not title:
                         warnings.warn(f"line {line}: column {number} is not used.", stacklevel=1)

@@ -10,7 +10,7 @@ import pydantic
 
 from dynops.core.errors import FileError, InvalidValueError
 
-MAX_BYTES = 16 << 20
+MAX_BYTES = 2 << 20  # hostile contents can take five hundred times as much to parse
 VERSION_KEY = "format_version"
 PUNCTUATION = re.compile(r"[\s,:]*")
 
