@@ -25,5 +25,5 @@ EXTRAS_bench = [bench]
 
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python -m pip install --quiet --editable ".$(EXTRAS_$*)"
+	.venv-$*/bin/python -m pip install --quiet --no-compile --editable ".$(EXTRAS_$*)"
 	touch $@

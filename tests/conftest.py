@@ -22,6 +22,11 @@ def _default_limits():
     dynops.set_table_budget(None)
 
 
+def pytest_collection_modifyitems(items):
+    """The longest first, so that no core idles at the end."""
+    items.sort(key=lambda item: item.path.name != "test_targets.py")
+
+
 def pytest_collection_finish():
     """Compiling makes much garbage. Spare each collection a walk through PyTorch and the like."""
     gc.freeze()

@@ -9,6 +9,7 @@ import pytest
 
 import dynops
 from dynops import tl
+from dynops.api.registry import find_operator
 from dynops.cli.main import app
 from dynops.kit.devices import HOST, find_profile
 from dynops.kit.simulation import simulate
@@ -41,9 +42,10 @@ def run(machine, kernel, inputs, outputs, *, tiles=1, device=HOST, **declared):
     if machine == "compiled":
         return operator(*inputs)
     arrays = dict(zip(names, map(np.asarray, inputs), strict=False))
-    call = operator.prototype.check({n: dynops.Spec(x.shape, x.dtype) for n, x in arrays.items()})
-    profile = find_profile(device, operator.prototype)
-    results = simulate(operator.definition, call, arrays, profile).outputs
+    record = find_operator(operator)
+    call = record.prototype.check({n: dynops.Spec(x.shape, x.dtype) for n, x in arrays.items()})
+    profile = find_profile(device, record.prototype)
+    results = simulate(record.definition, call, arrays, profile).outputs
     return results[0] if len(results) == 1 else results
 
 

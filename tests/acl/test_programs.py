@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from dynops.acl import building
+from dynops.core.errors import FileError
 from tests.kit_support import EXAMPLES, command, edit, edited_example
 from tests.support import HANG_SECONDS, python
 
@@ -111,7 +112,7 @@ def test_a_users_operator_with_awkward_names_and_every_kind_of_attribute(tmp_pat
     ],
 )
 def test_a_python_that_cannot_start_fails_aclinit(tmp_path, monkeypatch, target, words):
-    monkeypatch.setattr(building, "home", lambda: tmp_path / "c" / "home")
+    monkeypatch.setenv("DYNOPS_CACHE_DIR", str(tmp_path / "cache"))
     if target == "libpython":
         monkeypatch.setattr(building, "python_library", lambda: tmp_path / "libpython.so")
     elif target == "executable":
@@ -135,7 +136,14 @@ def test_what_is_missing_is_named(monkeypatch):
 
 
 def test_a_damaged_library_is_built_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(building, "home", lambda: tmp_path / "c" / "home")
+    monkeypatch.setenv("DYNOPS_CACHE_DIR", str(tmp_path / "cache"))
     whole = (path := building.library()).read_bytes()
     path.write_bytes(whole[:100])
     assert len(building.library().read_bytes()) == len(whole)
+
+
+def test_no_library_is_used_from_a_folder_that_others_can_write(tmp_path, monkeypatch):
+    monkeypatch.setenv("DYNOPS_CACHE_DIR", str(tmp_path / "cache"))
+    building.library().parent.chmod(0o777)
+    with pytest.raises(FileError, match="other users can write"):
+        building.library()

@@ -7,6 +7,7 @@ import torch
 import dynops
 from dynops.lang import backend
 from dynops.runtime.calls import PLANS
+from tests.kit_support import operands
 from tests.support import python, random
 
 
@@ -30,6 +31,33 @@ def test_a_repeated_call_is_planned_once(caplog):
         for _ in range(3):
             dynops.stft(random(100), 16)
     assert [message.split()[0] for message in caplog.messages] == ["planned", "ran", "ran", "ran"]
+
+
+def test_a_list_attribute_is_part_of_the_key(caplog):
+    @dynops.kernel
+    def add_first(tile, t, x, y, local):
+        y[:] = x + t.first
+
+    shift = dynops.Operator(
+        {
+            "op_name": "shift",
+            "input_desc": operands("x"),
+            "output_desc": operands("y"),
+            "attr_desc": [{"name": "by", "data_type": "list_int"}],
+        },
+        infer=lambda x: dynops.Spec(x.shape, x.dtype),
+        tiling=lambda by: dynops.tl.Tiling(1, data={"first": by[0]}),
+        kernel=add_first,
+        reference=lambda x, by: x + by[0],
+    )
+    x, by = np.zeros(1, "f4"), [1]
+    with caplog.at_level(logging.DEBUG, "dynops.plan"):
+        assert shift(x, by=by) == shift(x, by=by) == 1
+        by[0] = 2
+        assert shift(x, by=by) == 2
+    assert sum(message.startswith("planned") for message in caplog.messages) == 2
+    with pytest.raises(TypeError, match="must be"):
+        shift(x, by=[2.0])
 
 
 def test_a_cached_plan_does_not_excuse_a_wrong_type():

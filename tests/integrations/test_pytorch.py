@@ -262,6 +262,14 @@ def test_the_swapped_linear(dtype):
         assert torch.equal(model(x), -traced)
 
 
+@torch.inference_mode()
+def test_a_linear_made_in_inference_mode_sees_loaded_weights():
+    layer, x = dynops.nn.Linear(8, 3, bias=False), torch.randn(2, 8)
+    before = layer(x)
+    layer.load_state_dict({"weight": -layer.weight})
+    assert torch.equal(layer(x), -before)
+
+
 LOADER = """
 import numpy as np, torch, dynops
 from torch.utils.data import DataLoader

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import dynops
 from dynops import Spec
 from dynops.kit import tune
+from dynops.kit.devices import host_profile
 from dynops.runtime import tuned
 from tests.kit_support import EXAMPLES, command, edited_example
 
@@ -19,6 +21,14 @@ MATMUL, CASE = EXAMPLES / "dynamic_matmul", "a=float16[200,130] b=float16[130,20
 def file(tmp_path, monkeypatch):
     monkeypatch.setattr(tuned, "_file_in", lambda _, name: tmp_path / f"{name}.json")
     return tmp_path / "DynamicMatMul.json"
+
+
+@pytest.fixture(autouse=True)
+def _a_local_buffer_that_fits_every_depth(monkeypatch):
+    def roomy(host):
+        return host_profile(replace(host, l2_bytes=1 << 20))
+
+    monkeypatch.setattr("dynops.kit.lowering.host_profile", roomy)
 
 
 @pytest.fixture
@@ -87,6 +97,14 @@ def test_a_file_that_cannot_be_read_is_ignored_and_never_overwritten(file, conte
     assert code == 1
     assert f"{file}:1:" in printed
     assert file.read_text() == content
+
+
+def test_a_file_that_others_can_write_is_ignored(file, tmp_path, monkeypatch):
+    monkeypatch.setenv("DYNOPS_CACHE_DIR", str(tmp_path))
+    file.write_text('{"format_version": 1, "entries": []}')
+    file.chmod(0o666)
+    with pytest.warns(RuntimeWarning, match="other users can write"):
+        assert "tuned" not in explained()
 
 
 def test_no_call_tunes_and_a_built_in_operator_can_be(file):

@@ -47,6 +47,11 @@ def test_each_choice_of_constants_compiles_once():
     assert add_up.compile(index=0).address != add_up.compile(index=1).address
 
 
+def test_the_assembly_can_be_read():
+    assert "mul" in add_up.assembly(index=0)
+    assert add_up.assembly(index=0) != add_up.assembly(index=1)
+
+
 def test_wrong_fields_and_constants_are_refused():
     with pytest.raises(TypeError, match="has fields"):
         pack_record(Sum, count=1)

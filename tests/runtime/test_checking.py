@@ -5,7 +5,7 @@ import pytest
 from tests.support import python
 
 SHORTENED = """
-    import dataclasses, numpy as np, dynops
+    import numpy as np, dynops
     from dynops.api.registry import find_operator
     from dataclasses import replace
 
@@ -23,10 +23,10 @@ SHORTENED = """
     print(dynops.matmul(a, a, transpose_b=True)[0, 0])
 """
 LONGER_INPUTS = """inputs = dict.fromkeys("ab", dynops.Spec((64, 301), "f4", (1200, 4)))
-        return own.tiling(dataclasses.replace(call, inputs=inputs), outputs, device)"""
+        return own.tiling(replace(call, inputs=inputs), outputs, device)"""
 SHORTER_REGIONS = """full = own.tiling(call, outputs, device)
-        short = dataclasses.replace(full.regions[-1], nbytes=1024)
-        return dataclasses.replace(full, regions=(*full.regions[:-1], short))"""
+        short = [replace(r, nbytes=1024) if r.name == "sums" else r for r in full.regions]
+        return replace(full, regions=tuple(short))"""
 
 
 @pytest.mark.parametrize(

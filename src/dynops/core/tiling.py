@@ -1,7 +1,7 @@
 """`Tiling`: how one call is cut into tiles and which buffers it needs. Plain data, no code."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 ALIGNMENT = 64  # of every workspace region: a cache line, and the widest vector
 CHECKS_BOUNDS = os.environ.get("DYNOPS_CHECK_BOUNDS", "") not in ("", "0")
@@ -64,6 +64,7 @@ class Tiling:
     why: str
     steps: tuple[Step, ...]
     regions: tuple[Region, ...]
+    is_watched: bool = field(default=False, kw_only=True)  # see runtime/watching.py
 
     @property
     def threads(self) -> int:

@@ -113,7 +113,8 @@ def _disjoint(spans: list[Span]) -> list[Span]:
 
 
 def _describe(start: int, spans: list[Span]) -> str:
-    near = min(spans, key=lambda span: max(span.start - start, start - span.stop + 1, 0))
+    used = (span for span in spans if span.start < span.stop)
+    near = min(used, key=lambda span: max(span.start - start, start - span.stop + 1, 0))
     return f"at byte {start - near.start} of {near.name}, which has {near.stop - near.start}"
 
 

@@ -13,7 +13,7 @@ from dynops.core.tiling import CHECKS_BOUNDS, Tiling
 from dynops.runtime.checking import checked_launch
 from dynops.runtime.pool import Runner
 from dynops.runtime.tuned import default_choices, tuned_choices
-from dynops.runtime.watching import ABANDON, WatchedRunner
+from dynops.runtime.watching import WatchedRunner
 
 NOTHING_TO_DO = Tiling("empty", "the output has no elements", steps=(), regions=())
 
@@ -46,7 +46,7 @@ def build_program(
         operands = {o.name: (call.inputs.get(o.name), False) for o in prototype.inputs}
         operands |= {o.name: (s, True) for o, s in zip(prototype.outputs, outputs, strict=True)}
         launches = [(s, checked_launch(operator.name, operands, tiling, s, k)) for s, k in launches]
-    runner = WatchedRunner if ABANDON in tiling.regions else Runner
+    runner = WatchedRunner if tiling.is_watched else Runner
     runners = tuple(runner(step, launch, tiling) for step, launch in launches)
     return Program(outputs, tiling, runners, tuned)
 

@@ -14,7 +14,7 @@ from dynops.runtime.pool import Check, Launch, Runner
 from dynops.runtime.progress import COUNTER_BYTES
 from dynops.runtime.streams import POLL_SECONDS
 
-ABANDON = Region("abandon", COUNTER_BYTES)  # a tiling asks to be watched by having it
+ABANDON = Region("abandon", COUNTER_BYTES)  # a watched tiling must have it
 
 
 class WatchedRunner(Runner):

@@ -103,6 +103,31 @@ def test_layouts_on_the_way_in_and_out(machine, source, target):
 
 
 @on_both_machines
+def test_every_augmented_assignment_writes_through_a_view(machine):
+    def steps(b, x):
+        b[...] = x
+        row = b[1]
+        row **= 2
+        row //= 3
+        row <<= 4
+        row |= 5
+        row ^= x[0]
+        row >>= 1
+        row &= 1023
+        row %= 97
+
+    @dynops.kernel
+    def kernel(tile, t, x, y, local):
+        steps(local.b, x)
+        y[:] = local.b
+
+    x, expected = np.arange(-20, 20, dtype="i4").reshape(2, 20), np.empty((2, 20), "i4")
+    steps(expected, x)
+    local = {"b": tl.Buffer((2, 20), "i4")}
+    assert_same_bits(run(machine, kernel, [x], spec_of(x), local=local), expected)
+
+
+@on_both_machines
 def test_indexing_stretching_and_updates_in_place(machine):
     def steps(b, x):
         b[...] = x

@@ -49,7 +49,7 @@ PEERS = {
         0
     ],
 }
-TABLE = (ROOT / "docs" / "audio.md").read_text().partition("## Conventions")[2]
+TABLE = (ROOT / "docs/operators/audio.md").read_text().partition("## Conventions")[2]
 ROWS = re.findall(r"^\| `?([\w.]+).* \| `(.*)` \|$", TABLE, re.MULTILINE)
 
 

@@ -14,7 +14,7 @@ class Batch(Record):
     column_stride: int
     is_signed: int  # whether there are two outputs, as in slogdet
     redo: int  # the routine in careful.py
-    is_watched: int  # whether the workspace starts with the counter that abandons it
+    is_watched: int  # whether the counter at the start of the workspace can abandon it
 
 
 @inline

@@ -24,7 +24,6 @@ from dynops.ops.logdet.reading import Reader, reader
 from dynops.ops.logdet.settings import Settings
 from dynops.ops.logdet.tiling import LogdetTiling
 from dynops.runtime.pool import Launch
-from dynops.runtime.watching import ABANDON
 
 GROUP = 4  # lines that share a pass; complex ones take twice the registers
 
@@ -239,7 +238,7 @@ def launch(tiling: LogdetTiling) -> Launch:
     dense_strides = (field.parts * p.real.itemsize, p.real.itemsize)[: 1 + p.is_signed]
     arguments = pack_record(
         Lanes,
-        **reading_fields(p, field, ABANDON in tiling.regions),
+        **reading_fields(p, field, tiling.is_watched),
         results_are_dense=int(len(p.axes) == 1 and p.axes[0].strides[1:] == dense_strides),
         bundle=tiling.offset("bundle"),
         staging=tiling.offset("staging"),

@@ -25,7 +25,6 @@ from dynops.ops.logdet.field import Field
 from dynops.ops.logdet.reading import Reader, reader
 from dynops.ops.logdet.tiling import LogdetTiling
 from dynops.runtime.pool import Launch
-from dynops.runtime.watching import ABANDON
 
 LARGEST_ENTRY = 2.0  # after scaling
 
@@ -98,7 +97,7 @@ def resident(
 def fields(tiling: LogdetTiling) -> dict[str, Any]:
     p, blocks = tiling.settings, tiling.blocks
     line = (p.n, p.column_stride, blocks.pitch)
-    return batch_fields(p, ABANDON in tiling.regions) | {
+    return batch_fields(p, tiling.is_watched) | {
         "reader": reader(p, tiling.field, (1, 0, 0), line, p.row_stride),
         "factoring": factoring(tiling),
         "size": blocks.size,

@@ -80,11 +80,19 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> LogdetTiling:
             why += "; the threads share each matrix"
             steps = _team_steps(p, blocks, nanoseconds, device.cores)
         regions = _block_regions(p, field, blocks, registers, is_team)
-    if p.batch * careful.nanoseconds(p) > MAX_CAREFUL_NANOSECONDS:
-        regions = (ABANDON, *regions)
     register_bytes = device.vector_registers * device.vector_bits // 8
     return LogdetTiling(
-        strategy, why, steps, regions, p, field, registers, register_bytes, blocks, is_team
+        strategy,
+        why,
+        steps,
+        (ABANDON, *regions),
+        p,
+        field,
+        registers,
+        register_bytes,
+        blocks,
+        is_team,
+        is_watched=p.batch * careful.nanoseconds(p) > MAX_CAREFUL_NANOSECONDS,
     )
 
 
