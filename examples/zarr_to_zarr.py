@@ -1,6 +1,6 @@
 """Spectrograms of more audio than the workers have memory: `python examples/zarr_to_zarr.py`.
 
-It needs `dask[array,distributed]` and `zarr`, and about 2 GB in the temporary folder.
+It needs `dask[array,distributed]` of 2026 or later, `zarr`, and about 2 GB in the temporary folder.
 """
 
 import tempfile
