@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dynops
+from dynops.ops.logdet.tiling import DOUBLED_UP_TO
 from tests.support import assert_same_bits, four_ulp, random
 
 
@@ -24,6 +25,17 @@ def test_a_matrix_has_the_same_bits_in_any_batch_and_team(n, batch, threads, dat
     together = dynops.plan("slogdet", a, threads=threads).run(a)
     for alone, among in zip(dynops.slogdet(a[index].copy("F")), together, strict=True):
         assert_same_bits(alone, among[index])
+
+
+@pytest.mark.parametrize("n", [3, DOUBLED_UP_TO, DOUBLED_UP_TO + 1])
+def test_every_lane_of_full_and_ragged_bundles(n):
+    a = np.linalg.qr(random((33, n, n))).Q * np.arange(2, 35, dtype="float32")[:, None, None]
+    a[14, :, 0] = 0  # for the careful path
+    exact = np.linalg.slogdet(a.astype("float64"))
+    for batch in (7, 8, 9, 15, 16, 17, 32, 33):
+        sign, log = dynops.slogdet(a[:batch])
+        np.testing.assert_array_equal(sign, exact.sign[:batch])
+        np.testing.assert_allclose(log, exact.logabsdet[:batch], rtol=four_ulp("float32"))
 
 
 def test_threads_share_a_large_matrix():

@@ -13,6 +13,7 @@ CASES = (
     _case(4, 4),  # lanes
     _case(3, 70, 3, 3),
     _case(1000, 11, 11, dtype="float64"),
+    _case(19, 17, 17),
     _case(37, 6, 6, dtype="complex64"),
     _case(5, 0, 0),
     _case(21, 53, 53),  # resident

@@ -21,10 +21,12 @@ class Field(Static):
     vector: Vector
     parts: int
     gap: int  # bytes from a real part to its imaginary part
+    registers: int = 1  # that a vector fills
 
     @classmethod
-    def of(cls, real: DType, lanes: int, parts: int) -> Field:
-        return cls(Vector(real, lanes), parts, lanes * real.itemsize)
+    def of(cls, real: DType, lanes: int, parts: int, registers: int = 1) -> Field:
+        vector = Vector(real, registers * lanes)
+        return cls(vector, parts, vector.nbytes, registers)
 
     def __repr__(self) -> str:
         return f"{'complex ' * (self.parts - 1)}{self.vector}"

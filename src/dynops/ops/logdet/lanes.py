@@ -25,7 +25,7 @@ from dynops.ops.logdet.settings import Settings
 from dynops.ops.logdet.tiling import LogdetTiling
 from dynops.runtime.pool import Launch
 
-GROUP = 4  # lines that share a pass; complex ones take twice the registers
+GROUP = 4  # lines that share a pass, where a number takes one register
 
 Lines = tuple[Bytes, ...]
 Numbers = tuple[Number, ...]
@@ -74,7 +74,7 @@ def find_pivot(field: Field, line: Bytes, count: int, stays: Value) -> tuple[Num
 
 @generator
 def group_size(field: Field) -> int:
-    return GROUP // field.parts
+    return GROUP // (field.parts * field.registers)
 
 
 @generator

@@ -18,6 +18,9 @@ from dynops.runtime.watching import ABANDON
 LANES_UP_TO = {16: 44, 8: 30, 4: 24, 2: 20, 1: 16}  # by the entries that a register holds
 LANES_UP_TO_WITH_LARGE_L1 = {16: 54, 8: 44}  # for real numbers in 512 bits, measured on Zen 5
 LARGE_L1_BYTES = 48 << 10
+# Up to this n, a bundle of real matrices mostly waits for its own chain of comparisons and
+# divisions. With two registers to a vector, two chains overlap. Measured at 128 and 256 bits.
+DOUBLED_UP_TO = 16
 RESIDENT_UP_TO = {4: 160, 8: 80}  # by the size of a real number
 PANEL_LINES = 8  # if a register holds fewer, two make a vector: shallow updates wait for stores
 BLOCK_DEPTHS = ((2200, 64), (3500, 128))  # up to this n, this many real numbers
@@ -66,10 +69,11 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> LogdetTiling:
     medium = RESIDENT_UP_TO[p.real.itemsize]
     if p.n <= small:
         strategy, why = "lanes", f"n is at most {small}"
-        field = Field.of(p.real, lanes, p.parts)
+        is_doubled = p.n <= DOUBLED_UP_TO and p.parts == 1 and device.vector_bits <= 256
+        field = Field.of(p.real, lanes, p.parts, 2 if is_doubled else 1)
         steps, regions = lanes_step(p, field, device)
     else:
-        field = Field.of(p.real, 2 * lanes if lanes < PANEL_LINES else lanes, p.parts)
+        field = Field.of(p.real, lanes, p.parts, 2 if lanes < PANEL_LINES else 1)
         blocks = _blocks(p, field, registers, is_whole=p.n <= medium)
         strategy, why = "resident", f"n is at most {medium}"
         steps = (Step("factor", "1 matrix", p.batch, nanoseconds, device.cores),)
@@ -97,7 +101,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> LogdetTiling:
 
 
 def lanes_step(p: Settings, field: Field, device: Device) -> tuple[tuple[Step], tuple[Region, ...]]:
-    fmas = LANES_FMAS * p.parts**2 * (p.n**3 / 3 + 2 * p.n**2)
+    fmas = LANES_FMAS * field.registers * p.parts**2 * (p.n**3 / 3 + 2 * p.n**2)
     nanoseconds = FMA_NANOSECONDS * fmas + STEP_NANOSECONDS * (p.n + 1)
     bundles = ceil_div(p.batch, field.lanes)
     step = Step("factor", f"{field.lanes} matrices", bundles, nanoseconds, device.cores)
