@@ -84,6 +84,14 @@ def _transpose_granules(vector: Vector, starts: list[Bytes], nbytes: int) -> tup
 
 
 @generator
+def gather(vector: Vector, stored: DType, source: Bytes, stride: int) -> Value:
+    single = vector.with_lanes(1)
+    return simd.concatenate(
+        [single.load_from(source + lane * stride, stored) for lane in range(vector.lanes)]
+    )
+
+
+@generator
 def prefetch_square(vector: Vector, stored: DType, start: Bytes, stride: int, number: int) -> None:
     """One square's worth of lines from the rows at `start`, taking the rows in turn."""
     count = max(1, vector.lanes**2 * stored.itemsize // CACHE_LINE)
@@ -129,6 +137,13 @@ def copy_in(
                 )
                 square = load_transposed(vector, stored, source + row * row_stride, column_stride)
                 store_rows(target + row * copier.row_pitch, copier.row_pitch, square)
+    elif abs(column_stride) < abs(row_stride):
+        done = columns - columns % lanes
+        for row in range(rows):
+            for column in range(0, done, lanes):
+                source = matrix + (row * row_stride + column * column_stride)
+                value = gather(vector, stored, source, column_stride)
+                simd.store(place(copier, tile, buffer, row, column), value)
 
     single = vector.with_lanes(1)
     for column in range(done, columns):

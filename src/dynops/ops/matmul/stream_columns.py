@@ -1,12 +1,11 @@
 """Streaming a b with dense columns: walk down a vector of them, transposing as it goes."""
 
-from dynops.core.dtypes import DType
-from dynops.lang import Bytes, Pointer, generator, inline, kernel, pack_record, simd
+from dynops.lang import Bytes, Pointer, generator, inline, kernel, pack_record
 from dynops.lang.register_tile import CHUNK, RegisterTile
 from dynops.lang.simd import Vector
 from dynops.lang.system import CACHE_LINE, call, prefetch
 from dynops.ops.matmul import stream
-from dynops.ops.matmul.copies import load_transposed
+from dynops.ops.matmul.copies import gather, load_transposed
 from dynops.ops.matmul.grid import find_tile
 from dynops.ops.matmul.stream import Piece, Stream, add_to_rows, end_chunk, fill, write_sums
 from dynops.ops.matmul.tiling import MatmulTiling
@@ -18,12 +17,6 @@ TURNS = 2  # more would crowd L1 when the columns are a power of two apart
 @generator
 def load_square(tile: RegisterTile, b: Bytes, stride: int) -> Piece:
     return tuple((row,) for row in load_transposed(tile.vector, tile.stored, b, stride))
-
-
-@generator
-def gather_row(vector: Vector, stored: DType, b: Bytes, stride: int) -> Piece:
-    lanes = [vector.with_lanes(1).load_from(b + n * stride, stored) for n in range(vector.lanes)]
-    return ((simd.concatenate(lanes),),)
 
 
 @inline
@@ -96,7 +89,7 @@ def stream_columns(
                 else:
                     walk_down(g, tile, rows, a_buffer, source, whole, partial)
                 for step in range(whole, depth):
-                    last = gather_row(vector, stored, source + step * stored.itemsize, stride)
+                    last = ((gather(vector, stored, source + step * stored.itemsize, stride),),)
                     left, at = (
                         a_buffer + step * vector.itemsize,
                         partial + step // CHUNK * chunk_pitch,
