@@ -1,6 +1,9 @@
 # Each target makes its own virtual environment, and remakes it when pyproject.toml changes.
 PYTHON ?= python3
 
+# pip is told to compile nothing, so Python must keep the bytecode of what it does import.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench
 
 demo: .venv-demo/ready
