@@ -49,6 +49,19 @@ def test_arithmetic_is_ieee_and_never_contracted(vector):
     np.testing.assert_array_equal(result, expected)
 
 
+@kernel
+def raise_to(target: Bytes, source: Bytes, *, vector) -> None:
+    old, new = vector.load(target), vector.load(source)
+    simd.store(target, simd.amend(new > old, new, old))
+
+
+@each_vector
+def test_amending_selects_with_no_masked_store(vector):
+    source = random(vector.lanes, vector.dtype)
+    assert_same_bits(run(raise_to, source, vector.lanes, vector=vector), np.maximum(source, 0))
+    assert "maskmov" not in raise_to.assembly(vector=vector)
+
+
 @generator
 def fused_forms(a, c):
     return simd.fma(a, a, -c), Product(a, a) - c, -(c - Product(a, a)), -c + Product(a, a)

@@ -153,6 +153,18 @@ select = generator(values.select)
 
 
 @generator
+def amend(mask: Value, new: Any, old: Value) -> Value:
+    """`select`, for a result that is stored where `old` was loaded.
+
+    LLVM would make a masked store of the two, which before AVX-512 is microcoded on AMD CPUs.
+    """
+    chosen, real = values.select(mask, new, old), np.dtype(f"f{old.dtype.itemsize}")
+    if TARGET.get().has("avx512f") or not TARGET.get().has("avx"):
+        return chosen
+    return chosen.view(real).call("llvm.arithmetic.fence").view(old.dtype)
+
+
+@generator
 def minimum(a: Any, b: Any) -> Any:
     """The second, where either is NaN."""
     return select(a < b, a, b) if isinstance(a, Value) or isinstance(b, Value) else min(a, b)

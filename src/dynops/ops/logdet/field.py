@@ -103,6 +103,9 @@ class Field(Static):
     def select(self, mask: Value, if_true: Number, if_false: Number) -> Number:
         return tuple(simd.select(mask, *pair) for pair in zip(if_true, if_false, strict=True))
 
+    def amend(self, mask: Value, new: Number, old: Number) -> Number:
+        return tuple(simd.amend(mask, *pair) for pair in zip(new, old, strict=True))
+
     def quotient(self, x: Number, y: Number) -> Number:
         """Exactly 1 where the two are equal. A product with 1/y would not be."""
         if self.parts == 1:

@@ -42,6 +42,11 @@ def store_all(field: Field, lines: Lines, offset: int, numbers: Numbers) -> None
 
 
 @generator
+def amend_all(field: Field, mask: Value, new: Numbers, old: Numbers) -> Numbers:
+    return tuple(field.amend(mask, *pair) for pair in zip(new, old, strict=True))
+
+
+@generator
 def units(field: Field, distance: int) -> Numbers:
     """One entry of each of a group's columns of the identity, this far below the first's 1."""
     one, zero = field.constant(1), field.constant(0)
@@ -82,7 +87,7 @@ def solve(
             index += 1
             others = load_all(field, columns, offset)
             chosen = select_all(field, where == index, others, chosen)
-            store_all(field, columns, offset, select_all(field, where == index, found, others))
+            store_all(field, columns, offset, amend_all(field, where == index, found, others))
         store_all(field, columns, k * size, chosen)
 
 

@@ -68,7 +68,7 @@ def find_pivot(field: Field, line: Bytes, count: int, stays: Value) -> tuple[Num
     index = field.integers.splat(0)
     for offset in range(field.nbytes, count * field.nbytes, field.nbytes):
         index += 1
-        field.store(line + offset, field.select(where == index, top, field.load(line + offset)))
+        field.store(line + offset, field.amend(where == index, top, field.load(line + offset)))
     return pivot, where
 
 

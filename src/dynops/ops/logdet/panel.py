@@ -96,7 +96,7 @@ def reduce_and_search(
         at, marks = v * field.nbytes, spent + v * field.vector.nbytes
         number = field.minus_product(field.load(line + at), field.load(pivot_line + at), multiplier)
         field.store(line + at, number)
-        mark = simd.select(positions == position, -1, field.integers.load(marks))
+        mark = simd.amend(positions == position, -1, field.integers.load(marks))
         simd.store(marks, mark)
         size = field.magnitude(number) | mark  # -1 where spent, which loses even to a zero
         best, where = simd.maximum(size, best), simd.select(size > best, positions, where)
