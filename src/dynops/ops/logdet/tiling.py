@@ -17,6 +17,7 @@ from dynops.runtime.watching import ABANDON
 # Where the measured times of two strategies cross.
 LANES_UP_TO = {16: 44, 8: 30, 4: 24, 2: 20, 1: 16}  # by the entries that a register holds
 LANES_UP_TO_WITH_LARGE_L1 = {16: 54, 8: 44}  # for real numbers in 512 bits, measured on Zen 5
+LANES_UP_TO_IN_256_BITS = {8: 38, 4: 30, 2: 20}  # 8 and 4 measured on Zen 3
 LARGE_L1_BYTES = 48 << 10
 # Up to this n, a bundle of real matrices mostly waits for its own chain of comparisons and
 # divisions. With two registers to a vector, two chains overlap. Measured at 128 and 256 bits.
@@ -64,9 +65,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> LogdetTiling:
     nanoseconds = FMA_NANOSECONDS * p.parts**2 * p.n**3 / (3 * lanes) + STEP_NANOSECONDS * p.n
     blocks, is_team = Blocks(), False
     steps: tuple[Step, ...]
-    is_roomy = p.parts == 1 and device.vector_bits == 512 and device.l1_bytes >= LARGE_L1_BYTES
-    small = (LANES_UP_TO_WITH_LARGE_L1 if is_roomy else LANES_UP_TO)[lanes // p.parts]
-    medium = RESIDENT_UP_TO[p.real.itemsize]
+    small, medium = _lanes_up_to(p, device)[lanes // p.parts], RESIDENT_UP_TO[p.real.itemsize]
     if p.n <= small:
         strategy, why = "lanes", f"n is at most {small}"
         is_doubled = p.n <= DOUBLED_UP_TO and p.parts == 1 and device.vector_bits <= 256
@@ -98,6 +97,12 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> LogdetTiling:
         is_team,
         is_watched=p.batch * careful.nanoseconds(p) > MAX_CAREFUL_NANOSECONDS,
     )
+
+
+def _lanes_up_to(p: Settings, device: Device) -> dict[int, int]:
+    if p.parts == 1 and device.vector_bits == 512 and device.l1_bytes >= LARGE_L1_BYTES:
+        return LANES_UP_TO_WITH_LARGE_L1
+    return LANES_UP_TO_IN_256_BITS if device.vector_bits == 256 else LANES_UP_TO
 
 
 def lanes_step(p: Settings, field: Field, device: Device) -> tuple[tuple[Step], tuple[Region, ...]]:
