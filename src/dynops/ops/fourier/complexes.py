@@ -107,6 +107,29 @@ def load_interleaved(vector: Vector, address: Bytes) -> Complex:
     return Complex(*simd.deinterleave(vector.with_lanes(2 * vector.lanes).load(address)))
 
 
+def _by_granule(vector: Vector) -> list[int]:
+    """The numbers of two vectors, a granule of each in turn."""
+    starts, sides = range(0, vector.lanes, vector.granule), (0, vector.lanes)
+    return [start + side + n for start in starts for side in sides for n in range(vector.granule)]
+
+
+def load_scrambled(vector: Vector, address: Bytes) -> Complex:
+    """As `load_interleaved`, in an order that needs no shuffle between granules.
+
+    Reversing the lanes still reverses the entries.
+    """
+    first, second = load_point(vector, address)
+    order = _by_granule(vector)
+    return Complex(shuffle(first, second, order[0::2]), shuffle(first, second, order[1::2]))
+
+
+def store_scrambled(vector: Vector, address: Bytes, z: Complex) -> None:
+    order = _by_granule(vector)
+    places = [*map((order[0::2] + order[1::2]).index, range(2 * vector.lanes))]
+    simd.store(address, shuffle(z.re, z.im, places[: vector.lanes]))
+    simd.store(address + vector.nbytes, shuffle(z.re, z.im, places[vector.lanes :]))
+
+
 @generator
 def broadcast_entry(vector: Vector, table: Bytes, index: int) -> Complex:
     """One entry of an ordinary complex array, in every lane."""

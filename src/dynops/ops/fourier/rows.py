@@ -7,7 +7,13 @@ from dynops.lang import Bytes, Packed, generator, inline, kernel, simd
 from dynops.lang.pointers import address_of
 from dynops.lang.simd import Vector
 from dynops.ops.fourier import roots
-from dynops.ops.fourier.complexes import Weighting, load_interleaved, load_weighed, untangle
+from dynops.ops.fourier.complexes import (
+    Weighting,
+    load_scrambled,
+    load_weighed,
+    store_scrambled,
+    untangle,
+)
 from dynops.ops.fourier.schedule import FftSchedule
 from dynops.ops.fourier.stages import Stage, Tile, stage
 
@@ -100,12 +106,12 @@ def untangle_entries(vector: Vector, stage: UntangleRow, target: Bytes, row: Byt
     entry = 2 * vector.itemsize
     low, high = k * entry, (stage.points - k - (vector.lanes - 1)) * entry
     rising, falling = untangle(
-        load_interleaved(vector, row + low),
-        load_interleaved(vector, row + high).reversed(),
-        load_interleaved(vector, stage.twiddles + low),
+        load_scrambled(vector, row + low),
+        load_scrambled(vector, row + high).reversed(),
+        load_scrambled(vector, stage.twiddles + low),
     )
-    simd.store(target + low, rising.interleaved())
-    simd.store(target + high, falling.reversed().interleaved())
+    store_scrambled(vector, target + low, rising)
+    store_scrambled(vector, target + high, falling.reversed())
 
 
 @kernel

@@ -4,7 +4,7 @@ import enum
 
 from dynops.lang import Bytes, Static, generator, inline, simd
 from dynops.lang.simd import Vector
-from dynops.ops.fourier.complexes import load_interleaved, untangle
+from dynops.ops.fourier.complexes import load_scrambled, store_scrambled, untangle
 
 
 class Kind(Static, enum.Enum):
@@ -32,12 +32,12 @@ def tangle_entries(
     entry = 2 * vector.itemsize
     low, high = k * entry, (points - k - (vector.lanes - 1)) * entry
     rising, falling = untangle(
-        load_interleaved(vector, bins + low).conjugate(),
-        load_interleaved(vector, bins + high).reversed().conjugate(),
-        load_interleaved(vector, twiddles + low),
+        load_scrambled(vector, bins + low).conjugate(),
+        load_scrambled(vector, bins + high).reversed().conjugate(),
+        load_scrambled(vector, twiddles + low),
     )
-    simd.store(row + low, rising.interleaved())
-    simd.store(row + high, falling.reversed().interleaved())
+    store_scrambled(vector, row + low, rising)
+    store_scrambled(vector, row + high, falling.reversed())
 
 
 @inline
