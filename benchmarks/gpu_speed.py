@@ -1,0 +1,213 @@
+"""The GPU kernels against PyTorch on the same card. Arguments choose the rows that contain them."""
+
+import concurrent.futures
+import functools
+import multiprocessing
+import sys
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+import triton
+
+from benchmarks.gpu_timing import bind, copies_of, race
+from dynops.core.measures import median_error, rms_error
+from dynops.ops.spectrogram.filters import mel_matrix
+from dynops.ops.spectrogram.settings import MelDesign
+
+CLIPS, SAMPLES = 64, 160_000
+CHECKED_ITEMS = 1000  # of a batch
+WIDER = {torch.complex64: torch.complex128, torch.complex128: torch.complex128}
+WORST_ERROR = 1e-2  # beyond it a result is wrong, whatever its dtype
+
+
+class Work(NamedTuple):
+    title: str
+    operator: str
+    inputs: Callable[[], list[object]]
+    attributes: dict[str, object]
+    peer: Callable[..., torch.Tensor]  # gives the operator's last result, in the inputs' precision
+
+
+def normal(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    return torch.randn(shape, dtype=dtype, device="cuda")
+
+
+@functools.cache
+def hann(n: int, dtype: torch.dtype) -> torch.Tensor:
+    return torch.hann_window(n, dtype=torch.float64, device="cuda").to(dtype)
+
+
+@functools.cache
+def mel_filters(n_fft: int, n_mels: int, dtype: torch.dtype) -> torch.Tensor:
+    design = MelDesign(16_000, n_fft, n_mels, 0, 8000, "slaney", True)
+    return torch.tensor(mel_matrix(design), dtype=dtype, device="cuda")
+
+
+def torch_stft(x: torch.Tensor, n_fft: int, hop: int) -> torch.Tensor:
+    return torch.stft(x, n_fft, hop, window=hann(n_fft, x.dtype), return_complex=True)
+
+
+def torch_mels(x: torch.Tensor, n_fft: int, hop: int, n_mels: int, stop: int | None = None):
+    return mel_filters(n_fft, n_mels, x.dtype) @ torch_stft(x, n_fft, hop)[..., :stop].abs() ** 2
+
+
+def torch_whisper(x: torch.Tensor) -> torch.Tensor:
+    logs = torch_mels(x, 400, 160, 80, -1).clamp(min=1e-10).log10()
+    return (torch.maximum(logs, logs.amax((1, 2), keepdim=True) - 8) + 4) / 4
+
+
+def signals(dtype: torch.dtype = torch.float32) -> list[object]:
+    return [normal(CLIPS, SAMPLES, dtype=dtype), "hann"]
+
+
+def stft(n_fft: int, hop: int, dtype: torch.dtype = torch.float32) -> Work:
+    return Work(
+        f"stft {n_fft}/{hop}" + " float64" * (dtype == torch.float64),
+        "stft",
+        lambda: signals(dtype),
+        {"n_fft": n_fft, "hop_length": hop},
+        lambda x, _: torch_stft(x, n_fft, hop),
+    )
+
+
+def istft(n_fft: int, hop: int) -> Work:
+    return Work(
+        f"istft {n_fft}/{hop}",
+        "istft",
+        lambda: [torch_stft(normal(CLIPS, SAMPLES), n_fft, hop), "hann"],
+        {"n_fft": n_fft, "hop_length": hop},
+        lambda spectra, _: torch.istft(spectra, n_fft, hop, window=hann(n_fft, spectra.real.dtype)),
+    )
+
+
+def slogdet(count: int, n: int, dtype: str = "float32") -> Work:
+    return Work(
+        f"slogdet {count} of {n} x {n} {dtype}",
+        "slogdet",
+        lambda: [normal(count, n, n, dtype=getattr(torch, dtype))],
+        {},
+        lambda a: torch.linalg.slogdet(a).logabsdet,
+    )
+
+
+def matmul(m: int, k: int, n: int, dtype: str = "float16", batch: tuple[int, ...] = ()) -> Work:
+    """`b` is stored by columns, as a linear layer's weight is."""
+    kind = getattr(torch, dtype)
+    return Work(
+        f"matmul {' x '.join(map(str, (*batch, m, k, n)))} {dtype}",
+        "matmul",
+        lambda: [normal(*batch, m, k, dtype=kind), normal(*batch, n, k, dtype=kind).mT],
+        {},
+        torch.matmul,
+    )
+
+
+def layout(shape: tuple[int, ...], source: str, target: str, dtype: str) -> Work:
+    return Work(
+        f"convert_layout {source} to {target} {list(shape)} {dtype}",
+        "convert_layout",
+        lambda: [normal(*shape, dtype=getattr(torch, dtype))],
+        {"source": source, "target": target},
+        lambda x: x.permute([source.index(axis) for axis in target]).contiguous(),
+    )
+
+
+def workloads() -> Iterator[Work]:
+    frames = (400, 160), (512, 128), (2048, 512)
+    others = (256, 64), (320, 160), (800, 200), (1024, 256), (1200, 300), (4096, 1024), (8192, 2048)
+    awkward = (441, 110), (401, 100), (16384, 4096), (65536, 16384), (10007, 2500)
+    yield from (stft(*frame) for frame in (*frames, *others, *awkward))
+    yield stft(512, 128, torch.float64)
+    yield Work(
+        "spectrogram 512/128",
+        "spectrogram",
+        signals,
+        {"n_fft": 512},
+        lambda x, _: torch_stft(x, 512, 128).abs() ** 2,
+    )
+    yield Work(
+        "log_mel whisper",
+        "log_mel",
+        lambda: signals()[:1],
+        {"sample_rate": 16_000, "preset": "whisper"},
+        torch_whisper,
+    )
+    yield Work(
+        "log_mel 2048/512, 128 mels",
+        "log_mel",
+        signals,
+        {"sample_rate": 16_000, "n_fft": 2048, "n_mels": 128},
+        lambda x, _: torch_mels(x, 2048, 512, 128).clamp(min=1e-10).log(),
+    )
+    yield from (istft(*frame) for frame in (*frames, (16384, 4096)))
+    yield from (slogdet(100_000, n) for n in (2, 3, 4, 6, 8, 11, 16, 20, 24, 27, 32))
+    yield from (slogdet(100_000, n, t) for t in ("float64", "complex64") for n in (4, 16, 32))
+    sizes = (10_000, 48), (10_000, 64), (2000, 128), (100, 512), (1, 1024), (1, 4096)
+    yield from (slogdet(*size) for size in sizes)
+    yield from (matmul(n, n, n) for n in (512, 1024, 2048, 4096, 8192))
+    yield from (matmul(3000, 5120, 7168), matmul(4096, 4096, 4096, "bfloat16"))
+    weights = (4096, 4096), (4096, 14336), (14336, 4096), (768, 3072)
+    yield from (matmul(m, *weight) for weight in weights for m in (1, 16, 64))
+    yield from (matmul(256, 4096, 4096), matmul(2001, 2003, 2005), matmul(64, 64, 64, batch=(4096,)))
+    yield from (matmul(4096, 4096, 4096, "float32"), matmul(1, 4096, 4096, "float32"))
+    yield matmul(2048, 2048, 2048, "float64")
+    yield layout((64, 256, 56, 56), "NCHW", "NHWC", "float16")
+    yield layout((64, 224, 224, 3), "NHWC", "NCHW", "float32")
+
+
+def errors(work: Work, inputs: list[object], result: torch.Tensor) -> list[float]:
+    """Ours and PyTorch's, against PyTorch in float64."""
+    wide = [x.to(WIDER.get(x.dtype, torch.float64)) if torch.is_tensor(x) else x for x in inputs]
+    exact, *results = (
+        x[: CHECKED_ITEMS if x.ndim < 3 else 4].to(WIDER.get(x.dtype, torch.float64)).cpu().numpy()
+        for x in (work.peer(*wide), result, work.peer(*inputs))
+    )
+    return [(median_error if work.operator == "slogdet" else rms_error)(x, exact) for x in results]
+
+
+def measure(work: Work) -> str:
+    torch.manual_seed(0)
+    copies = copies_of(work.inputs())
+    calls, outputs = zip(*(bind(work.operator, own, work.attributes) for own in copies), strict=True)
+    calls[0]()
+    ours, theirs = errors(work, copies[0], outputs[0][-1])
+    assert ours < WORST_ERROR, (work.title, ours)
+    moved = sum(x.nbytes for x in (*copies[0], *outputs[0]) if torch.is_tensor(x))
+    halves = [torch.empty(2, moved // 32 * 16, dtype=torch.int8, device="cuda") for _ in copies]
+    seconds = race({
+        "dynops": calls,
+        "PyTorch": [functools.partial(work.peer, *own) for own in copies],
+        "copy": [functools.partial(half[0].copy_, half[1]) for half in halves],
+    })  # fmt: skip
+    times = " | ".join(f"{1e6 * own:.1f}" for own in seconds.values())
+    ratio = seconds["PyTorch"] / seconds["dynops"]
+    return f"| {work.title} | {times} | {ratio:.2f} | {ours:.1e} | {theirs:.1e} |"
+
+
+def build(index: int) -> None:
+    """Fill Triton's cache."""
+    work = list(workloads())[index]
+    bind(work.operator, work.inputs(), work.attributes)[0]()
+
+
+def main(words: list[str]) -> None:
+    if not torch.cuda.is_available():
+        sys.exit("This benchmark needs a GPU, and PyTorch sees none.")
+    chosen = {
+        index: work
+        for index, work in enumerate(workloads())
+        if not words or any(word in work.title for word in words)
+    }
+    context = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(min(12, context.cpu_count()), context) as pool:
+        list(pool.map(build, chosen))
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, triton {triton.__version__}\n")
+    print("| Work | dynops, us | PyTorch, us | Copy, us | Speed-up | Error | PyTorch's error |")
+    print("|---|" + "--:|" * 6)
+    for work in chosen.values():
+        print(measure(work), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,29 @@
+"""The way to the GPU kernels for their tests and benchmarks. The public functions do not take it."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from dynops.api.registry import BUILT_IN, find_operator
+from dynops.core.forking import import_whole
+from dynops.core.spec import Spec
+from dynops.runtime.cuda.launch import Gpu, Launch
+
+
+class GpuTiling(NamedTuple):
+    """A checked call. Operands go by name, in the prototype's order."""
+
+    inputs: Mapping[str, Spec]
+    outputs: Mapping[str, Spec]
+    launches: Sequence[Launch]
+
+
+def tile_call(
+    name: str, inputs: Sequence[Spec | str | None], attributes: Mapping[str, object], gpu: Gpu
+) -> GpuTiling:
+    operator = find_operator(name)
+    prototype = operator.prototype
+    call = prototype.check(prototype.bind(inputs, attributes))
+    outputs = operator.infer(call)
+    launches = import_whole(f"dynops.ops.{BUILT_IN[name]}.cuda.tiling").tile(call, outputs, gpu)
+    named = {operand.name: spec for operand, spec in zip(prototype.outputs, outputs, strict=True)}
+    return GpuTiling(call.inputs, named, [launch for launch in launches if launch.programs])

@@ -1,0 +1,1 @@
+"""Layout conversion on a GPU."""

@@ -1,0 +1,141 @@
+"""How a length is transformed in registers, and the tables for it. Only n and the dtype decide."""
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from dynops.core.dtypes import Array, DType, complex_dtype
+from dynops.core.tables import table
+from dynops.ops.fourier import roots
+from dynops.ops.fourier.radices import prime_factors
+from dynops.runtime.cuda.launch import Argument, Gpu, Kernel, Launch, power_of_two
+
+# Bytes of one part, real or imaginary, of the points that a thread and a program can hold.
+THREAD_BYTES, PROGRAM_BYTES = 128, 32 << 10
+LEAST_THREADS = 128
+REGISTER_FILE, MOST_REGISTERS, REGISTERS = 65536, 255, (96, 128)
+EXCHANGE_COST = 12  # in instructions for each point, with its twiddle
+MOST_PADDING = 2.7  # beyond it, Bluestein's two transforms of twice the length are cheaper
+
+
+class Grid(NamedTuple):
+    """Programs that stay on the card and take tiles of `frames` in turn."""
+
+    programs: int
+    frames: int
+    warps: int
+    registers: int
+
+    def at_most(self, programs: int) -> "Grid":
+        return self._replace(programs=min(self.programs, programs))
+
+    def launch(self, kernel: Kernel, arguments: Mapping[str, Argument]) -> Launch:
+        return Launch(kernel, self.programs, arguments, self.warps, registers=self.registers)
+
+
+class Schedule(NamedTuple):
+    """What the kernels are compiled for."""
+
+    radices: tuple[int, ...]
+    is_packed: bool  # a real frame goes in as a complex one of half the length
+    is_bluestein: bool  # the radices are those of a convolution
+
+    @property
+    def threads(self) -> int:
+        """For one frame, at the stage that has the fewest."""
+        sides = [power_of_two(radix) for radix in self.radices]
+        return math.prod(sides) // max(sides)
+
+    def grid(self, real: DType, gpu: Gpu) -> Grid:
+        """As many programs as the card runs at once."""
+        threads = max(LEAST_THREADS, self.threads)
+        held = 2 * max(self.radices) * real.itemsize // 4
+        registers = min(
+            MOST_REGISTERS, REGISTER_FILE // threads, REGISTERS[held > 32] << self.is_bluestein
+        )
+        programs = gpu.multiprocessors * (REGISTER_FILE // (threads * registers))
+        return Grid(programs, threads // self.threads, threads // gpu.warp_size, registers)
+
+
+class Tables(NamedTuple):
+    """In a kernel, these are pointers."""
+
+    twiddles: tuple[Array, ...]
+    untangling: Array | None = None
+    chirp: Array | None = None
+    chirp_spectrum: Array | None = None
+    return_twiddles: tuple[Array, ...] | None = None  # of the convolution's second transform
+
+
+def _butterfly_cost(radix: int) -> float:
+    """Instructions for each point."""
+    return sum(3 if prime == 2 else prime + 2 for prime in prime_factors(radix))
+
+
+def _padded_length(radices: tuple[int, ...]) -> int:
+    return math.prod(map(power_of_two, radices))
+
+
+def _cost(radices: tuple[int, ...]) -> tuple[float, int]:
+    """Padding idles threads, but the digit that a thread holds is not padded."""
+    stages = ((_butterfly_cost(r) + EXCHANGE_COST) * r / power_of_two(r) for r in radices)
+    return _padded_length(radices) * sum(stages), max(radices)
+
+
+@functools.lru_cache(1024)
+def _factorisations(n: int, largest: int) -> tuple[tuple[int, ...], ...]:
+    """With the radices in falling order."""
+    if n == 1:
+        return ((),)
+    radices = [radix for radix in range(2, largest + 1) if n % radix == 0]
+    return tuple((radix, *rest) for radix in radices for rest in _factorisations(n // radix, radix))
+
+
+def _radices(n: int, real: DType) -> tuple[int, ...] | None:
+    longest = min(PROGRAM_BYTES // real.itemsize, MOST_PADDING * n)
+    if n > longest:
+        return None
+    options = [radices or (1,) for radices in _factorisations(n, THREAD_BYTES // real.itemsize)]
+    return min((r for r in options if _padded_length(r) <= longest), key=_cost, default=None)
+
+
+def choose_schedule(n: int, real: DType, is_real: bool) -> Schedule | None:
+    """None if a frame does not fit."""
+    is_packed = is_real and n % 2 == 0
+    if radices := _radices(n // 2 if is_packed else n, real):
+        return Schedule(radices, is_packed, is_bluestein=False)
+    if radices := _radices(power_of_two(2 * n - 1), real):
+        return Schedule(radices, is_packed=False, is_bluestein=True)
+    return None
+
+
+@table
+def stage_twiddles(radix: int, later: int, real: DType) -> Array:
+    exponents = np.outer(np.arange(radix), np.arange(later))
+    return roots.unit_roots(exponents, radix * later).astype(complex_dtype(real))
+
+
+@table
+def _untangling(n: int, real: DType) -> Array:
+    """-i exp(-2 pi i k / n)."""
+    return (-1j * roots.unit_roots(np.arange(n // 2 + 1), n)).astype(complex_dtype(real))
+
+
+def _twiddles(radices: tuple[int, ...], real: DType) -> tuple[Array, ...]:
+    stages = enumerate(radices[:-1], 1)
+    return tuple(stage_twiddles(radix, math.prod(radices[i:]), real) for i, radix in stages)
+
+
+def tables_for(schedule: Schedule, n: int, real: DType) -> Tables:
+    twiddles, length = _twiddles(schedule.radices, real), math.prod(schedule.radices)
+    if not schedule.is_bluestein:
+        return Tables(twiddles, _untangling(n, real) if schedule.is_packed else None)
+    return Tables(
+        twiddles,
+        chirp=roots.chirp(n, length, real),
+        chirp_spectrum=roots.chirp_spectrum(n, n, length, real),
+        return_twiddles=_twiddles(schedule.radices[::-1], real),
+    )

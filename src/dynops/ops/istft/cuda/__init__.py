@@ -1,0 +1,1 @@
+"""The inverse STFT on a GPU."""

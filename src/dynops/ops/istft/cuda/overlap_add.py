@@ -1,0 +1,70 @@
+"""What both ways of inverting share: reading conjugated bins, and adding up windowed frames."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from dynops.runtime.cuda.tuples import Number, load_number, negated, quotient, store_number
+
+
+class Signal(NamedTuple):
+    """One result of the batch, and how frames lie on it."""
+
+    samples: tl.tensor
+    stride: tl.tensor
+    start: tl.tensor  # the first sample that is kept, from the start of the first frame
+    length: tl.tensor
+    frames: tl.tensor
+    n_fft: tl.tensor
+    hop: tl.tensor
+
+
+@triton.jit
+def conjugated_bins(
+    spectrum: tl.tensor,
+    stride: tl.tensor,
+    k: tl.tensor,
+    n_fft: tl.tensor,
+    mask: tl.tensor,
+    IS_REAL: tl.constexpr,
+) -> "Number":
+    """Their forward transform is the conjugate of the inverse. A real frame's upper half mirrors."""
+    is_mirrored = (2 * k > n_fft) & IS_REAL
+    real, imaginary = load_number(spectrum, tl.where(is_mirrored, n_fft - k, k) * stride, 2, mask)
+    return real, tl.where(is_mirrored, imaginary, negated(imaginary))
+
+
+@triton.jit
+def overlap_add(
+    signal: Signal,
+    rows: tl.tensor,
+    ring_mask: tl.tensor,
+    window: tl.tensor,
+    first: tl.tensor,
+    offset: tl.tensor,
+    is_wanted: tl.tensor,
+    PARTS: tl.constexpr,
+) -> None:
+    """Finish the samples `offset` after the start of frame `first`.
+
+    Frame f is row `f & ring_mask`. The frames are added from the last back, whatever the tile.
+    """
+    frame, j = tl.cast(first, tl.int32) + offset // signal.hop, offset % signal.hop
+    zeros = tl.zeros(offset.shape, window.dtype.element_ty)
+    real, imaginary, envelope = zeros, zeros, zeros
+    for _ in range(tl.cdiv(signal.n_fft, signal.hop)):
+        covers = is_wanted & (frame >= 0) & (frame < signal.frames) & (j < signal.n_fft)
+        term = load_number(rows, (frame & ring_mask).to(tl.int64) * signal.n_fft + j, PARTS, covers)
+        weight = tl.load(window + j, covers, 0)
+        real, envelope = real + term[0], tl.fma(weight, weight, envelope)
+        if PARTS == 2:
+            imaginary += term[1]
+        frame -= 1
+        j += signal.hop
+    envelope = tl.where(envelope == 0, 1, envelope)  # past the last frame
+    total = (real, imaginary) if PARTS == 2 else (real,)
+    time = first * signal.hop - signal.start + offset
+    is_kept = is_wanted & (time >= 0) & (time < signal.length)
+    samples = [quotient(part, envelope) for part in total]
+    store_number(signal.samples, time * signal.stride, samples, is_kept)

@@ -1,0 +1,78 @@
+"""The steps around the passes of an inverse STFT whose frames go through the workspace."""
+
+import triton
+import triton.language as tl
+
+from dynops.ops.istft.cuda.fused import SIZES
+from dynops.ops.istft.cuda.overlap_add import Signal, conjugated_bins, overlap_add
+from dynops.ops.stft.cuda.staged import block_of_frame
+from dynops.runtime.cuda.tuples import conjugate, constant, load_number, scaled, store_number, times
+
+
+@triton.jit(do_not_specialize=(*SIZES, "first", "pitch"))
+def gather_bins(
+    spec: tl.tensor,
+    chirp: "tl.tensor | None",
+    target: tl.tensor,
+    clip_stride: tl.int64,
+    frame_stride: tl.int64,
+    bin_stride: tl.int64,
+    frames: tl.int64,
+    n_fft: tl.int32,
+    first: tl.int64,
+    pitch: tl.int64,
+    PARTS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    row, k = block_of_frame(pitch, BLOCK)
+    start = (first + row) // frames * clip_stride + (first + row) % frames * frame_stride
+    z = conjugated_bins(spec + 2 * start, bin_stride, k, n_fft, k < n_fft, PARTS == 1)
+    if chirp is not None:
+        z = times(z, load_number(chirp, k, 2, k < n_fft))
+    store_number(target, row * pitch + k, z, k < pitch)
+
+
+@triton.jit(do_not_specialize=("n_fft", "first", "pitch"))
+def window_frames(
+    source: tl.tensor,
+    chirp: "tl.tensor | None",
+    window: tl.tensor,
+    rows: tl.tensor,
+    n_fft: tl.int32,
+    first: tl.int64,
+    pitch: tl.int64,
+    scale: tl.float64,
+    PARTS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    row, j = block_of_frame(n_fft, BLOCK)
+    z = load_number(source, row * pitch + j, 2, j < n_fft)
+    if chirp is not None:
+        z = times(conjugate(z), load_number(chirp, j, 2, j < n_fft))
+    points = conjugate(z) if PARTS == 2 else (z[0],)
+    points = scaled(scaled(points, constant(scale, z[0])), tl.load(window + j, j < n_fft, 0))
+    store_number(rows, (first + row) * n_fft + j, points, j < n_fft)
+
+
+@triton.jit(do_not_specialize=SIZES)
+def add_frames(
+    rows: tl.tensor,
+    window: tl.tensor,
+    out: tl.tensor,
+    out_clip_stride: tl.int64,
+    out_time_stride: tl.int64,
+    start: tl.int64,
+    length: tl.int64,
+    frames: tl.int64,
+    n_fft: tl.int32,
+    hop: tl.int32,
+    PARTS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    blocks = tl.cdiv(length, BLOCK)
+    clip, time = tl.program_id(0) // blocks, start + tl.program_id(0) % blocks * BLOCK
+    samples = out + clip * out_clip_stride * PARTS
+    signal = Signal(samples, out_time_stride, start, length, frames, n_fft, hop)
+    offset = (time % hop).to(tl.int32) + tl.arange(0, BLOCK)
+    own = rows + clip * frames * n_fft * PARTS
+    overlap_add(signal, own, -1, window, time // hop, offset, offset >= 0, PARTS)

@@ -1,0 +1,96 @@
+"""The launches of an inverse STFT. Whether the window can be inverted is checked elsewhere."""
+
+import math
+
+from dynops.core.dtypes import parts
+from dynops.core.prototype import Call
+from dynops.core.spec import Spec
+from dynops.core.tiling import ceil_div
+from dynops.ops.fourier.cuda.passes import Passes
+from dynops.ops.fourier.cuda.schedule import Schedule, choose_schedule, tables_for
+from dynops.ops.istft.cuda.fused import istft_fused
+from dynops.ops.istft.cuda.staged import add_frames, gather_bins, window_frames
+from dynops.ops.istft.settings import Settings, resolve
+from dynops.ops.stft.cuda.windows import frame_window
+from dynops.runtime.cuda.launch import (
+    Argument,
+    Gpu,
+    Launch,
+    Scratch,
+    address,
+    batch_stride,
+    element_strides,
+    power_of_two,
+)
+
+BLOCK = 1024
+RING_BYTES = 64 << 20  # of all programs; a hop far below the frame's length leaves room for fewer
+
+
+def _fused(s: Settings, schedule: Schedule, given: dict[str, Argument], gpu: Gpu) -> list[Launch]:
+    o, clips, grid = s.overlap, math.prod(s.batch), schedule.grid(s.real, gpu)
+    frames = grid.frames
+    ring, earlier = power_of_two(frames + o.depth - 1), o.depth - 1
+    ring_size = ring * o.n_fft * (1 + s.return_complex)
+    room = max(1, RING_BYTES // (ring_size * s.real.itemsize))
+    grid = grid.at_most(room)
+
+    # One segment for each program, in whole tiles, and no shorter than what it has to repeat.
+    hops = ceil_div(o.start + o.length, o.hop)
+    least = max(ceil_div(hops, max(1, grid.programs // clips)), earlier, 1)
+    segment_hops = ceil_div(least + earlier, frames) * frames - earlier
+    segments = ceil_div(hops, segment_hops)
+    grid = grid.at_most(clips * segments)
+    arguments = given | {
+        "tables": tables_for(schedule, o.n_fft, s.real),
+        "rings": Scratch("rings", s.real, grid.programs * ring_size),
+        "bin_stride": None if given["bin_stride"] == 1 else given["bin_stride"],
+        "clips": clips,
+        "segments": segments,
+        "segment_hops": segment_hops,
+        "ring": ring,
+        "RADICES": schedule.radices,
+        "FRAMES": frames,
+    }
+    return [grid.launch(istft_fused, arguments)]
+
+
+def _staged(s: Settings, given: dict[str, Argument], gpu: Gpu) -> list[Launch]:
+    o, clips = s.overlap, math.prod(s.batch)
+    passes, steps = Passes.of(o.n_fft, s.real, clips * o.frames), []
+    size = passes.frames * o.n_fft * (1 + s.return_complex)
+    given = given | {"rows": Scratch("windowed frames", s.real, size), "chirp": passes.chirp}
+    for first, count in passes.chunks():
+        middle, result = passes.launches(count, gpu)
+        own = given | {"first": first, "pitch": passes.length}
+        own |= {"target": passes.buffers[0], "source": result}
+        steps += [
+            Launch.of(gather_bins, count * ceil_div(passes.length, BLOCK), own),
+            *middle,
+            Launch.of(window_frames, count * ceil_div(o.n_fft, BLOCK), own),
+        ]
+    return [*steps, Launch.of(add_frames, clips * ceil_div(o.length, BLOCK), given)]
+
+
+def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[Launch]:
+    s, (out,) = resolve(call), outputs
+    if not out.size:
+        return []
+    o = s.overlap
+    before, window = frame_window(s.window, o.win_length, o.n_fft, s.real)
+    given: dict[str, Argument] = {
+        "spec": address("spec", s.spectra),
+        "window": window,
+        "out": address("out", out),
+        "clip_stride": batch_stride(s.spectra, 2),
+        "frame_stride": element_strides(s.spectra)[-1],
+        "bin_stride": element_strides(s.spectra)[-2],
+        "out_clip_stride": batch_stride(out, 1),
+        "out_time_stride": element_strides(out)[-1],
+        **{name: getattr(o, name) for name in ("start", "length", "frames", "n_fft", "hop")},
+        "scale": 1 / (math.sqrt(o.n_fft) if s.normalized else o.n_fft),
+        "PARTS": parts(out.dtype),
+        "BLOCK": BLOCK,
+    }
+    schedule = choose_schedule(o.n_fft, s.real, not s.return_complex)
+    return before + (_fused(s, schedule, given, gpu) if schedule else _staged(s, given, gpu))

@@ -1,0 +1,1 @@
+"""Log-determinants on a GPU."""

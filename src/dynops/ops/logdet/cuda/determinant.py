@@ -1,0 +1,172 @@
+"""What the strategies share: a pivot's multipliers, the pivots' product, and the results."""
+
+import math
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from dynops.runtime.cuda.tuples import (
+    Number,
+    absolute,
+    conjugate,
+    constant,
+    negated,
+    quotient,
+    scaled,
+    squared_norm,
+    store_number,
+    times,
+)
+
+GROWTH_PER_ROW = tl.constexpr(
+    16
+)  # random matrices grow by about n^(2/3), orthogonal ones by up to n
+# Pivots within this of 1 lose nothing to underflow, and their squares fit too.
+SAFE_SINGLE, SAFE_DOUBLE = tl.constexpr(2.0**60), tl.constexpr(2.0**508)
+MANTISSA_BITS, BIAS = tl.constexpr(52), tl.constexpr(1023)
+SQRT_HALF_BITS = tl.constexpr(0x3FE6A09E667F3BCD)
+NO_KEY = tl.constexpr(0x7FFFFFFF)  # where a minimum starts
+ANGLE_STEPS = tl.constexpr(3)  # each cubes the error, which starts below a third
+
+
+class Determinant(NamedTuple):
+    """phase * mantissa * 2^exponent, so that one logarithm ends the job."""
+
+    phase: Number
+    mantissa: tl.tensor  # float64, within a factor of sqrt(2) of 1
+    exponent: tl.tensor
+
+
+@triton.jit
+def size_of(entry: "Number") -> tl.tensor:
+    """Within a factor of sqrt(2) of the magnitude. A NaN stays one."""
+    size = tl.abs(entry[0])
+    if len(entry) == 2:
+        size = tl.maximum(size, tl.abs(entry[1]), propagate_nan=tl.PropagateNan.ALL)
+    return size
+
+
+@triton.jit
+def leading_bits(size: tl.tensor) -> tl.tensor:
+    """They sort as the sizes do, with NaN on top."""
+    if size.dtype == tl.float64:
+        bits = (size.to(tl.int64, bitcast=True) >> 32).to(tl.int32)
+    else:
+        bits = size.to(tl.int32, bitcast=True)
+    return bits & 0x7FFFFFFF
+
+
+@triton.jit
+def pivot_key(entry: "Number", row: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
+    """The size's leading bits, then the row in reverse: one integer maximum picks the pivot."""
+    return (leading_bits(entry[0] if len(entry) == 1 else size_of(entry)) | (ROWS - 1)) ^ row
+
+
+@triton.jit
+def row_of(key: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
+    return ~key & (ROWS - 1)
+
+
+@triton.jit
+def reciprocal(pivot: "Number") -> "Number":
+    one = constant(1, pivot[0])
+    if len(pivot) == 1:
+        inverse = (quotient(one, pivot[0]),)
+    else:
+        inverse = scaled(conjugate(pivot), quotient(one, squared_norm(pivot)))
+    return inverse
+
+
+@triton.jit
+def multiplier(entry: "Number", pivot: "Number", inverse: "Number") -> "Number":
+    """Exactly 1 for the pivot's own row and for any copy of it, which thus become zeros."""
+    ratio, is_same = times(entry, inverse), entry[0] == pivot[0]
+    if len(entry) == 2:
+        is_same &= entry[1] == pivot[1]
+        ratio = tl.where(is_same, 1, ratio[0]), tl.where(is_same, 0, ratio[1])
+    else:
+        ratio = (tl.where(is_same, 1, ratio[0]),)
+    return ratio
+
+
+@triton.jit
+def minus_product(entry: "Number", a: "Number", b: "Number") -> "Number":
+    real = tl.fma(negated(a[0]), b[0], entry[0])
+    if len(entry) == 2:
+        imaginary = tl.fma(negated(a[1]), b[0], tl.fma(negated(a[0]), b[1], entry[1]))
+        result = tl.fma(a[1], b[1], real), imaginary
+    else:
+        result = (real,)
+    return result
+
+
+@triton.jit
+def empty_product(zeros: tl.tensor, PARTS: tl.constexpr) -> Determinant:
+    phase = (zeros + 1, zeros) if PARTS == 2 else (zeros + 1,)
+    return Determinant(phase, (zeros + 1).to(tl.float64), zeros.to(tl.int32))
+
+
+@triton.jit
+def times_pivot(whole: Determinant, pivot: "Number") -> Determinant:
+    """For a pivot in the safe range."""
+    if len(pivot) == 1:
+        size = tl.abs(pivot[0])
+        phase = (tl.where(pivot[0] < 0, negated(whole.phase[0]), whole.phase[0]),)
+    else:
+        size = absolute(pivot)
+        phase = times(whole.phase, [quotient(part, size) for part in pivot])
+    bits = (whole.mantissa * size.to(tl.float64)).to(tl.int64, bitcast=True)
+    shift = (bits - SQRT_HALF_BITS) >> MANTISSA_BITS
+    mantissa = (bits - (shift << MANTISSA_BITS)).to(tl.float64, bitcast=True)
+    return Determinant(phase, mantissa, whole.exponent + shift.to(tl.int32))
+
+
+@triton.jit
+def is_at_risk(
+    least_key: tl.tensor, greatest_key: tl.tensor, largest_entry: tl.tensor, n: tl.tensor
+) -> tl.tensor:
+    """Whether range or growth may have spoilt the result. An overflow ends up in a pivot."""
+    is_double: tl.constexpr = largest_entry.dtype == tl.float64
+    reach = constant(SAFE_DOUBLE if is_double else SAFE_SINGLE, largest_entry)
+    limit = tl.minimum(reach, largest_entry * (n * GROWTH_PER_ROW))
+    return (least_key < leading_bits(1 / reach)) | (greatest_key > leading_bits(limit))
+
+
+@triton.jit
+def sign_and_log(whole: Determinant, exchanges: tl.tensor) -> "tuple[Number, tl.tensor]":
+    sign = [tl.where(exchanges % 2 != 0, negated(part), part) for part in whole.phase]
+    if len(sign) == 2:  # a long product drifts off the unit circle; adding 0 mends a -0
+        size = absolute(sign)
+        sign = [quotient(part, size) + 0 for part in sign]
+    log_two = constant(math.log(2), whole.mantissa)
+    return sign, tl.fma(whole.exponent.to(tl.float64), log_two, tl.log(whole.mantissa))
+
+
+@triton.jit
+def _angle(sign: "Number") -> tl.tensor:
+    """Of a number on the unit circle, or of 0. Triton has no arctangent of its own."""
+    x, y = sign[0].to(tl.float64), sign[1].to(tl.float64)
+    angle = tl.where(y < 0, x - 1, 1 - x) * constant(math.pi / 2, x)
+    for _ in range(ANGLE_STEPS):
+        angle += y * tl.cos(angle) - x * tl.sin(angle)
+    return tl.where((x == 0) & (y == 0), 0, angle)
+
+
+@triton.jit
+def store_results(
+    signs: "tl.tensor | None",
+    logs: tl.tensor,
+    matrix: tl.tensor,
+    sign: "Number",
+    log: tl.tensor,
+    mask: tl.tensor,
+) -> None:
+    """slogdet's two results, or logdet's one."""
+    if signs is not None:
+        store_number(signs, matrix, sign, mask)
+        tl.store(logs + matrix, log, mask)
+    elif len(sign) == 2:
+        store_number(logs, matrix, (log, _angle(sign)), mask)
+    else:
+        tl.store(logs + matrix, tl.where(sign[0] < 0, float("nan"), log), mask)

@@ -1,0 +1,1 @@
+"""Spectrograms and log-mel features on a GPU."""

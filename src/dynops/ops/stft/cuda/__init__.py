@@ -1,0 +1,1 @@
+"""The STFT on a GPU."""

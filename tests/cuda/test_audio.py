@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+
+from tests.cuda.support import check, on_card, run
+from tests.support import assert_same_bits, random
+
+# One radix, two, three, odd ones, Bluestein's in registers, and then through the workspace.
+LENGTHS = [1, 2, 15, 16, 37, 150, 400, 512, 4200 * 2]
+LONG = [4, 6, 50, 62, 441, 401, 1000, 1024, 2048, 3000, 4096, 8192, 16384, 10007, 65536, 1 << 20]
+every_length = pytest.mark.parametrize("n_fft", [*LENGTHS, *map(on_card, LONG)])
+
+
+@every_length
+def test_stft(n_fft):
+    check("stft", random((2, 2 * n_fft)), "hamming", n_fft=n_fft, hop_length=n_fft // 2 + 1)
+
+
+@every_length
+def test_istft(n_fft):
+    spectra = random((2, 5, n_fft // 2 + 1), "complex64").swapaxes(-1, -2)
+    check("istft", spectra, "hamming", n_fft=n_fft, hop_length=n_fft // 2 + 1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "window", "n_fft"),
+    [
+        ("float16", "float64", 64),
+        ("float64", "float32", 60),
+        ("complex64", "float32", 24),
+        ("float32", "complex64", 24),
+        ("complex128", "complex128", 19),
+        ("float64", "float64", 2053),
+        on_card("bfloat16", "bfloat16", 400),
+        on_card("float64", "float64", 2048),
+        on_card("complex64", "complex64", 4096),
+    ],
+)
+def test_stft_dtypes(dtype, window, n_fft):
+    x, weights = random(n_fft + 9, dtype), random(n_fft - 3, window, 1)
+    check("stft", x, weights, n_fft=n_fft, win_length=n_fft - 3, center=False, normalized=True)
+
+
+@pytest.mark.parametrize("pad_mode", ["reflect", "constant", "replicate", "circular"])
+def test_padding_and_lengths(pad_mode):
+    x, lengths = random((4, 700)), np.array([700, 33, 0, 411])
+    check("stft", x, "hann", lengths, n_fft=64, hop_length=7, pad_mode=pad_mode, onesided=False)
+
+
+def test_a_frame_has_the_same_bits_in_any_tile_and_layout():
+    x, options = random((3, 900)), {"n_fft": 64, "hop_length": 5, "center": False}
+    whole = run("stft", x, "hann", **options)
+    assert_same_bits(run("stft", x[1, 15:200], "hann", **options), whole[1, :, 3:28])
+    assert_same_bits(run("stft", np.asfortranarray(x), "hann", **options), whole)
+
+
+def test_known_spectra():
+    x = np.arange(1, 9, dtype="float32")
+    spectra = run("stft", x, "hann", n_fft=4, hop_length=2, center=False, return_complex=False)
+    assert spectra[:, 0].tolist() == [[6, 0], [-3, 1], [0, 0]]
+
+
+@pytest.mark.parametrize("power", [2.0, 1.0, 0.6])
+def test_spectrogram(power):
+    check("spectrogram", random((2, 300)), "hann", n_fft=64, power=power)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_magnitudes_whose_squares_do_not_fit(scale):
+    check("spectrogram", random(300) * np.float32(scale), "hann", n_fft=64, power=1.0)
+
+
+def test_whisper_features_of_unequal_clips():
+    x, lengths = random((3, 2900)), np.array([2900, 1000, 2900])
+    x[2] = 0
+    features = check("log_mel", x, None, lengths, sample_rate=16_000, preset="whisper")
+    assert np.allclose(features[2], -1.5, rtol=2e-7, atol=0)
+
+
+@pytest.mark.parametrize(("n_fft", "dtype"), [(64, "float32"), (2053, "float64")])
+def test_own_filters(n_fft, dtype):
+    filters = np.triu(np.tril(abs(random((35, n_fft // 2 + 1))), 9))
+    x = random(n_fft + 40, dtype)
+    check("log_mel", x, None, None, filters, sample_rate=1, n_fft=n_fft, center=False, log="none")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"hop_length": 3, "length": 900},
+        {"hop_length": 17, "center": False, "normalized": True},
+        {"win_length": 40, "hop_length": 20, "length": 99},
+        {"return_complex": True},
+    ],
+)
+def test_istft_options(options):
+    check("istft", random((2, 64, 90), "complex64"), "hamming", n_fft=64, **options)
+
+
+def test_istft_has_the_same_bits_in_any_batch():
+    spectra = random((5, 33, 150), "complex64")
+    whole = run("istft", spectra, "hann", n_fft=64)
+    assert_same_bits(run("istft", spectra[3], "hann", n_fft=64), whole[3])

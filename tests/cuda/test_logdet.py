@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+from tests.cuda.support import check, on_card, run
+from tests.support import assert_same_bits, random
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    [
+        *((n, "float32") for n in (0, 1, 3, 7, 13, 70)),
+        (5, "float16"),
+        (6, "float64"),
+        (5, "complex64"),
+        (35, "complex128"),
+        *(on_card(n, "float32") for n in (2, 4, 6, 8, 12, 16, 17, 24, 32, 33, 48, 64, 65, 300, 1100)),
+        *(on_card(n, dtype) for n in (4, 16, 32, 100) for dtype in ("float64", "complex64")),
+    ],
+)
+def test_random_matrices(n, dtype):
+    a = random((3 if n > 32 else 37, n, n), dtype)
+    if a.dtype.kind != "c":
+        check("slogdet", a)
+        return
+    (sign, log), exact = run("slogdet", a), np.linalg.slogdet(a.astype(complex))
+    # Each pivot adds its own rounding to the phase.
+    assert np.median(abs(sign - exact.sign)) <= 2 * n * np.finfo(dtype).eps
+    assert np.median(abs(log / exact.logabsdet - 1)) <= 4 * np.finfo(dtype).eps
+
+
+def wilkinson(n):
+    a = np.eye(n) - np.tril(np.ones((n, n)), -1)
+    a[:, -1] = 1
+    return a
+
+
+@pytest.mark.parametrize(
+    ("a", "sign", "log"),
+    [
+        (2e-6 * np.eye(16), 1, -209.95781),
+        (1e6 * np.eye(16), 1, 221.04817),
+        ([[0, 1], [1, 0]], -1, 0),
+        ([[1, 2], [2, 4]], 0, -np.inf),
+        ([[41, 1], [41, 1]], 0, -np.inf),
+        ([[0, 1], [0, 2]], 0, -np.inf),
+        ([[2e-40, 1e-40], [1e-40, 2e-40]], 1, -183.1082),
+        ([[3e38, 3e38], [-3e38, 3e38]], 1, 177.88684),
+        ([[1e30, 1e30], [1e-30, 2e-30]], 1, 0),
+        ([[1e-30, 2e-30], [1e30, 1e30]], -1, 0),
+        ([[1e-30, 0, 0], [7, -1e-30, 0], [3, 5, 1e-30]], -1, -207.23266),
+        ([[1, np.nan], [0, 1]], np.nan, np.nan),
+        ([[np.inf, 0], [0, -1]], -1, np.inf),
+        (wilkinson(13), 1, 12 * np.log(2)),
+        on_card(wilkinson(200), 1, 137.936),
+        on_card(1e-30 * np.eye(100)[::-1], 1, -6907.7553),
+    ],
+)
+def test_extreme_matrices_leave_their_neighbours_alone(a, sign, log):
+    batch = np.stack([np.eye(len(a)), a, np.eye(len(a))]).astype("float32")
+    signs, logs = run("slogdet", batch)
+    np.testing.assert_array_equal(signs, [1, sign, 1])
+    np.testing.assert_allclose(logs, [0, log, 0], rtol=3e-6, atol=1e-7)
+
+
+def test_logdet_of_negative_and_complex_determinants():
+    assert np.isnan(run("logdet", np.array([[0, 1], [1, 0]], "float32")))
+    entries = np.array([2j, -3, -1j, 1, 1e-30 - 1e-30j, -1 + 0.01j], "complex64")
+    logs = run("logdet", entries[:, None, None])
+    np.testing.assert_allclose(logs, np.log(entries.astype(complex)), rtol=2e-7)
+
+
+@pytest.mark.parametrize("n", [7, on_card(32), on_card(150)])
+def test_a_matrix_has_the_same_bits_in_any_batch_and_layout(n):
+    a = random((70, n, n))
+    logs = run("slogdet", a)[1]
+    assert_same_bits(run("slogdet", a[69:])[1], logs[69:])
+    assert_same_bits(run("slogdet", np.asfortranarray(a))[1], logs)
