@@ -149,7 +149,11 @@ def workloads() -> Iterator[Work]:
     yield from (matmul(3000, 5120, 7168), matmul(4096, 4096, 4096, "bfloat16"))
     weights = (4096, 4096), (4096, 14336), (14336, 4096), (768, 3072)
     yield from (matmul(m, *weight) for weight in weights for m in (1, 16, 64))
-    yield from (matmul(256, 4096, 4096), matmul(2001, 2003, 2005), matmul(64, 64, 64, batch=(4096,)))
+    yield from (
+        matmul(256, 4096, 4096),
+        matmul(2001, 2003, 2005),
+        matmul(64, 64, 64, batch=(4096,)),
+    )
     yield from (matmul(4096, 4096, 4096, "float32"), matmul(1, 4096, 4096, "float32"))
     yield matmul(2048, 2048, 2048, "float64")
     yield layout((64, 256, 56, 56), "NCHW", "NHWC", "float16")
@@ -169,7 +173,9 @@ def errors(work: Work, inputs: list[object], result: torch.Tensor) -> list[float
 def measure(work: Work) -> str:
     torch.manual_seed(0)
     copies = copies_of(work.inputs())
-    calls, outputs = zip(*(bind(work.operator, own, work.attributes) for own in copies), strict=True)
+    calls, outputs = zip(
+        *(bind(work.operator, own, work.attributes) for own in copies), strict=True
+    )
     calls[0]()
     ours, theirs = errors(work, copies[0], outputs[0][-1])
     assert ours < WORST_ERROR, (work.title, ours)
@@ -202,7 +208,9 @@ def main(words: list[str]) -> None:
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(min(12, context.cpu_count()), context) as pool:
         list(pool.map(build, chosen))
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, triton {triton.__version__}\n")
+    print(
+        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, triton {triton.__version__}\n"
+    )
     print("| Work | dynops, us | PyTorch, us | Copy, us | Speed-up | Error | PyTorch's error |")
     print("|---|" + "--:|" * 6)
     for work in chosen.values():

@@ -36,7 +36,7 @@ def copies_of(inputs: Sequence[object]) -> list[list[object]]:
 
 
 def _burst(calls: Calls, count: int, head_start: float) -> tuple[float, float]:
-    """Seconds for each call, on the card and on the host. The card waits while the host enqueues."""
+    """Seconds for a call, on the card and on the host. The card waits while the host enqueues."""
     start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     torch.cuda._sleep(int(head_start * CYCLES_PER_SECOND))
     start.record()

@@ -4,9 +4,10 @@ import pytest
 from tests.cuda.support import check, on_card, run
 from tests.support import assert_same_bits, random
 
-# One radix, two, three, odd ones, Bluestein's in registers, and then through the workspace.
-LENGTHS = [1, 2, 15, 16, 37, 150, 400, 512, 4200 * 2]
-LONG = [4, 6, 50, 62, 441, 401, 1000, 1024, 2048, 3000, 4096, 8192, 16384, 10007, 65536, 1 << 20]
+# One radix, two, three, odd ones, and Bluestein's. The longest go through the workspace.
+LENGTHS = [1, 2, 15, 16, 37, 150, 400, 512]
+LONG = [4, 6, 50, 62, 64, 401, 441, 1000, 1024, 2048, 3000, 4096, 8192, 16384]
+LONG += [8402, 10007, 40_000, 3**10, 65536, 1 << 20]
 every_length = pytest.mark.parametrize("n_fft", [*LENGTHS, *map(on_card, LONG)])
 
 
@@ -29,7 +30,7 @@ def test_istft(n_fft):
         ("complex64", "float32", 24),
         ("float32", "complex64", 24),
         ("complex128", "complex128", 19),
-        ("float64", "float64", 2053),
+        on_card("float64", "float64", 2053),
         on_card("bfloat16", "bfloat16", 400),
         on_card("float64", "float64", 2048),
         on_card("complex64", "complex64", 4096),
@@ -44,6 +45,13 @@ def test_stft_dtypes(dtype, window, n_fft):
 def test_padding_and_lengths(pad_mode):
     x, lengths = random((4, 700)), np.array([700, 33, 0, 411])
     check("stft", x, "hann", lengths, n_fft=64, hop_length=7, pad_mode=pad_mode, onesided=False)
+
+
+@pytest.mark.parametrize("n_fft", [9000, 3**8, 4106])  # packed, odd, and Bluestein's
+def test_one_frame_through_the_workspace_and_back(n_fft):
+    options = {"n_fft": n_fft, "center": False}
+    spectra = check("stft", random(n_fft, "float64"), "hamming", onesided=False, **options)
+    check("istft", spectra, **options)
 
 
 def test_a_frame_has_the_same_bits_in_any_tile_and_layout():
@@ -76,7 +84,7 @@ def test_whisper_features_of_unequal_clips():
     assert np.allclose(features[2], -1.5, rtol=2e-7, atol=0)
 
 
-@pytest.mark.parametrize(("n_fft", "dtype"), [(64, "float32"), (2053, "float64")])
+@pytest.mark.parametrize(("n_fft", "dtype"), [(64, "float32"), (8640, "float64")])
 def test_own_filters(n_fft, dtype):
     filters = np.triu(np.tril(abs(random((35, n_fft // 2 + 1))), 9))
     x = random(n_fft + 40, dtype)

@@ -13,7 +13,10 @@ from tests.support import assert_same_bits, random
         (6, "float64"),
         (5, "complex64"),
         (35, "complex128"),
-        *(on_card(n, "float32") for n in (2, 4, 6, 8, 12, 16, 17, 24, 32, 33, 48, 64, 65, 300, 1100)),
+        *(
+            on_card(n, "float32")
+            for n in (2, 4, 6, 8, 12, 16, 17, 24, 32, 33, 48, 64, 65, 300, 1100)
+        ),
         *(on_card(n, dtype) for n in (4, 16, 32, 100) for dtype in ("float64", "complex64")),
     ],
 )

@@ -12,6 +12,8 @@ from tests.support import assert_same_bits, random
         ((70, 65), (65, 129)),
         ((2, 1, 5, 7), (3, 7, 11)),
         ((33,), (33,)),
+        ((3, 70, 72), (3, 72, 40)),  # aligned, for tensor descriptors
+        ((70, 136), (2, 136, 40)),
         ((2, 0), (0, 3)),
         on_card((1100, 1024), (1024, 2304)),
         on_card((513, 4099), (4099, 257)),
@@ -24,7 +26,7 @@ def test_shapes(a, b, dtype):
 
 @pytest.mark.parametrize("dtypes", [("float32", "float16"), ("float64", "float32")])
 def test_mixed_dtypes_and_transposes(dtypes):
-    a, b = random((40, 21), dtypes[0]), random((50, 40), dtypes[1], 1)
+    a, b = random((40, 24), dtypes[0]), random((50, 40), dtypes[1], 1)
     check("matmul", a, b, transpose_a=True, transpose_b=True)
 
 

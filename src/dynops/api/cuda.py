@@ -1,4 +1,4 @@
-"""The way to the GPU kernels for their tests and benchmarks. The public functions do not take it."""
+"""How tests and benchmarks reach the GPU kernels. The public functions do not run them."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

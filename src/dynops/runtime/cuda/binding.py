@@ -7,11 +7,21 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel, make_backend
-from triton.runtime.jit import MockTensor, create_function_from_signature
+from triton.runtime.jit import create_function_from_signature
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from dynops.core.dtypes import Array, DType, part_dtype
 from dynops.core.spec import Spec
-from dynops.runtime.cuda.launch import Address, Argument, Gpu, Launch, Scratch, element_strides
+from dynops.runtime.cuda.launch import (
+    DESCRIPTOR_ALIGNMENT,
+    Address,
+    Argument,
+    Blocks,
+    Gpu,
+    Launch,
+    Scratch,
+    element_strides,
+)
 
 TARGETS = {
     "sm_80": Gpu("cuda", 80, 32, 108, 163 << 10),
@@ -59,6 +69,9 @@ class _Binder:
     def bind(self, argument: Argument) -> object:
         if isinstance(argument, Address | Scratch | np.ndarray):
             return self.pointer(argument)
+        if isinstance(argument, Blocks):
+            sizes = map(list, (argument.shape, argument.strides, argument.block))
+            return TensorDescriptor(self.pointer(argument.start), *sizes)
         if isinstance(argument, tuple):
             return getattr(argument, "_make", tuple)(map(self.bind, argument))
         return argument
@@ -79,8 +92,13 @@ class BoundLaunches(_Binder):
         self._tables: dict[int, torch.Tensor] = {}
         self._calls = [
             (launch.kernel[(launch.programs,)], self.keywords(launch, gpu))  # type: ignore[index]
-            for launch in launches
+            for launch in map(self._runnable, launches)
         ]
+
+    def _runnable(self, launch: Launch) -> Launch:
+        starts = (each.start for each in launch.arguments.values() if isinstance(each, Blocks))
+        is_aligned = all(self.pointer(s).data_ptr() % DESCRIPTOR_ALIGNMENT == 0 for s in starts)
+        return launch if is_aligned or not launch.unaligned else launch.unaligned
 
     def __call__(self) -> None:
         for kernel, keywords in self._calls:
@@ -101,8 +119,8 @@ class BoundLaunches(_Binder):
 
 
 class _WithoutMemory(_Binder):
-    def pointer(self, argument: Address | Scratch | Array) -> MockTensor:
-        return MockTensor(_torch_dtype(argument.dtype))
+    def pointer(self, argument: Address | Scratch | Array) -> torch.Tensor:
+        return torch.empty(0, dtype=_torch_dtype(argument.dtype), device="meta")
 
 
 def compile_for(launch: Launch, gpu: Gpu) -> CompiledKernel:

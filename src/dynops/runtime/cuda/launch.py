@@ -12,6 +12,7 @@ from dynops.core.errors import InvalidValueError
 from dynops.core.spec import Spec
 
 LEAST_DOT_SIDE = 16
+DESCRIPTOR_ALIGNMENT = 16  # bytes, of the start and of every stride but the last
 
 
 class Gpu(NamedTuple):
@@ -22,6 +23,11 @@ class Gpu(NamedTuple):
     warp_size: int
     multiprocessors: int
     shared_bytes: int  # for one program
+
+    @property
+    def has_copy_engine(self) -> bool:
+        """Whether tensor descriptors are more than pointers."""
+        return isinstance(self.architecture, int) and self.architecture >= 90
 
     def dot_precision(self, dtype: DType) -> str:
         """The mode of `tl.dot` that keeps the dtype's accuracy and uses the matrix unit."""
@@ -46,6 +52,16 @@ class Scratch:
     size: int  # in elements
 
 
+@dataclass(frozen=True)
+class Blocks:
+    """An operand that is read in blocks, through a tensor descriptor. Strides count elements."""
+
+    start: Address
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    block: tuple[int, ...]
+
+
 class Kernel(Protocol):
     """A function under `triton.jit`."""
 
@@ -54,7 +70,7 @@ class Kernel(Protocol):
 
 # A NumPy array is a constant table, and reaches the kernel as a pointer.
 Argument: TypeAlias = (
-    "Address | Scratch | Array | Kernel | tuple[Argument, ...] | float | str | None"
+    "Address | Blocks | Scratch | Array | Kernel | tuple[Argument, ...] | float | str | None"
 )
 
 
@@ -67,6 +83,7 @@ class Launch(NamedTuple):
     warps: int = 4
     stages: int = 1  # of software pipelining
     registers: int | None = None  # a cap for each thread, where more programs at once pay
+    unaligned: "Launch | None" = None  # runs in its place if an operand in `Blocks` is misaligned
 
     @classmethod
     def of(

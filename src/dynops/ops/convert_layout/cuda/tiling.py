@@ -1,4 +1,4 @@
-"""The launches of a layout conversion. Elements are copied as integers, so any dtype keeps its bits."""
+"""The launches of a layout conversion. Elements are copied as integers, which keeps their bits."""
 
 import math
 
@@ -22,7 +22,7 @@ def _ordered_axes(copy: Copy, itemsize: int, word: int) -> list[BatchAxis]:
     axes.append((itemsize // word, word, word))
     axes.sort(key=lambda axis: -abs(axis[2]))
     merged = list(merge_axes(*zip(*axes, strict=True)))
-    tiled = []
+    tiled: list[BatchAxis] = []
     for side in (WRITE, READ):
         densest = min(
             merged, key=lambda axis: abs(axis.strides[side]), default=BatchAxis(1, (0, 0))

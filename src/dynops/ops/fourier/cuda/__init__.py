@@ -1,1 +1,1 @@
-"""The FFT on a GPU: in registers where a frame fits, else in passes on the matrix unit."""
+"""The FFT on a GPU: in registers where a frame fits, else in passes through the workspace."""

@@ -76,34 +76,48 @@ def lane_of(column: tl.tensor, RADICES: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def output_lanes(RADICES: tl.constexpr, FRAMES: tl.constexpr) -> Lanes:
+def output_lanes(
+    RADICES: tl.constexpr, FRAMES: tl.constexpr, ACROSS: tl.constexpr = False
+) -> Lanes:
+    """Neighbouring threads take neighbouring columns, or with `ACROSS` neighbouring frames."""
     lane = tl.arange(0, FRAMES * padded_product(RADICES, 0, -1))[None, :]
-    return _decode(lane, RADICES, len(RADICES) - 1)
+    lanes = _decode(lane // FRAMES if ACROSS else lane, RADICES, len(RADICES) - 1)
+    return Lanes(lane % FRAMES if ACROSS else lanes.frame, lanes.column, lanes.is_used)
 
 
 @triton.jit
-def input_lanes(RADICES: tl.constexpr, FRAMES: tl.constexpr) -> Lanes:
-    return output_lanes(reverse(RADICES), FRAMES)
+def input_lanes(RADICES: tl.constexpr, FRAMES: tl.constexpr, ACROSS: tl.constexpr = False) -> Lanes:
+    return output_lanes(reverse(RADICES), FRAMES, ACROSS)
 
 
 @triton.jit
 def fft(
-    z: "Numbers", twiddles: "tuple[tl.tensor, ...]", RADICES: tl.constexpr, FRAMES: tl.constexpr
+    z: "Numbers",
+    twiddles: "tuple[tl.tensor, ...]",
+    RADICES: tl.constexpr,
+    FRAMES: tl.constexpr,
+    ACROSS: tl.constexpr = 0,
 ) -> "Numbers":
-    """Decimation in frequency. `twiddles` has a table for each stage but the last."""
+    """Decimation in frequency. `twiddles` has a table for each stage but the last.
+
+    In the first `ACROSS` stages, threads go across the frames.
+    """
     for stage in tl.static_range(len(RADICES) - 1):
-        rows = stack_numbers(_twiddled(butterfly(z), twiddles[stage], RADICES, stage))
-        rows = [_exchanged(part, RADICES, stage, FRAMES) for part in rows]
+        z = _twiddled(
+            butterfly(z), twiddles[stage], RADICES, stage, FRAMES if stage < ACROSS else 1
+        )
+        rows = [_exchanged(part, RADICES, stage, FRAMES, ACROSS) for part in stack_numbers(z)]
         z = unstack_numbers(rows, item(RADICES, stage + 1))
     return butterfly(z)
 
 
 @triton.jit
 def _twiddled(
-    z: "Numbers", table: tl.tensor, RADICES: tl.constexpr, STAGE: tl.constexpr
+    z: "Numbers", table: tl.tensor, RADICES: tl.constexpr, STAGE: tl.constexpr, RUN: tl.constexpr
 ) -> "Numbers":
+    """`RUN` neighbouring threads differ only in their frame."""
     stages: tl.constexpr = len(RADICES)
-    lane = tl.arange(0, z[0][0].shape[0])[None, :] // padded_product(RADICES, 0, STAGE)
+    lane = tl.arange(0, z[0][0].shape[0])[None, :] // (RUN * padded_product(RADICES, 0, STAGE))
     later = _decode(lane, reverse(RADICES), stages - 1 - STAGE).column
     rows = row_numbers(len(z)) * product(RADICES, STAGE + 1, stages)
     twiddles = unstack_numbers(look_up(table, later, rows), len(z))
@@ -115,13 +129,22 @@ def _twiddled(
 
 @triton.jit
 def _exchanged(
-    rows: tl.tensor, RADICES: tl.constexpr, STAGE: tl.constexpr, FRAMES: tl.constexpr
+    rows: tl.tensor,
+    RADICES: tl.constexpr,
+    STAGE: tl.constexpr,
+    FRAMES: tl.constexpr,
+    ACROSS: tl.constexpr,
 ) -> tl.tensor:
     done: tl.constexpr = padded_product(RADICES, 0, STAGE)
     held: tl.constexpr = padded(item(RADICES, STAGE))
     coming: tl.constexpr = padded(item(RADICES, STAGE + 1))
     later: tl.constexpr = padded_product(RADICES, STAGE + 2, len(RADICES))
-    digits = tl.permute(tl.reshape(rows, (held, FRAMES, coming, later, done)), (2, 1, 3, 0, 4))
+    if STAGE < ACROSS:
+        digits = tl.permute(tl.reshape(rows, (held, coming, later, done, FRAMES)), (1, 4, 2, 0, 3))
+    else:
+        digits = tl.permute(tl.reshape(rows, (held, FRAMES, coming, later, done)), (2, 1, 3, 0, 4))
+    if STAGE + 1 < ACROSS:
+        digits = tl.permute(digits, (0, 2, 3, 4, 1))
     return tl.reshape(digits, (coming, FRAMES * later * held * done))
 
 

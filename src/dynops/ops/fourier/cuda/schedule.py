@@ -16,7 +16,8 @@ from dynops.runtime.cuda.launch import Argument, Gpu, Kernel, Launch, power_of_t
 # Bytes of one part, real or imaginary, of the points that a thread and a program can hold.
 THREAD_BYTES, PROGRAM_BYTES = 128, 32 << 10
 LEAST_THREADS = 128
-REGISTER_FILE, MOST_REGISTERS, REGISTERS = 65536, 255, (96, 128)
+REGISTER_FILE, REGISTERS, BLUESTEIN_REGISTERS = 65536, 128, 255
+LEAST_RUN = 8  # threads to a frame, below which their accesses waste much of each sector
 EXCHANGE_COST = 12  # in instructions for each point, with its twiddle
 MOST_PADDING = 2.7  # beyond it, Bluestein's two transforms of twice the length are cheaper
 
@@ -49,13 +50,11 @@ class Schedule(NamedTuple):
         sides = [power_of_two(radix) for radix in self.radices]
         return math.prod(sides) // max(sides)
 
-    def grid(self, real: DType, gpu: Gpu) -> Grid:
+    def grid(self, gpu: Gpu) -> Grid:
         """As many programs as the card runs at once."""
         threads = max(LEAST_THREADS, self.threads)
-        held = 2 * max(self.radices) * real.itemsize // 4
-        registers = min(
-            MOST_REGISTERS, REGISTER_FILE // threads, REGISTERS[held > 32] << self.is_bluestein
-        )
+        wanted = BLUESTEIN_REGISTERS if self.is_bluestein else REGISTERS
+        registers = min(wanted, REGISTER_FILE // threads)
         programs = gpu.multiprocessors * (REGISTER_FILE // (threads * registers))
         return Grid(programs, threads // self.threads, threads // gpu.warp_size, registers)
 
@@ -82,7 +81,8 @@ def _padded_length(radices: tuple[int, ...]) -> int:
 def _cost(radices: tuple[int, ...]) -> tuple[float, int]:
     """Padding idles threads, but the digit that a thread holds is not padded."""
     stages = ((_butterfly_cost(r) + EXCHANGE_COST) * r / power_of_two(r) for r in radices)
-    return _padded_length(radices) * sum(stages), max(radices)
+    scattering = EXCHANGE_COST * max(0, LEAST_RUN * radices[0] / math.prod(radices) - 1)
+    return _padded_length(radices) * (sum(stages) + scattering), max(radices)
 
 
 @functools.lru_cache(1024)
@@ -94,7 +94,8 @@ def _factorisations(n: int, largest: int) -> tuple[tuple[int, ...], ...]:
     return tuple((radix, *rest) for radix in radices for rest in _factorisations(n // radix, radix))
 
 
-def _radices(n: int, real: DType) -> tuple[int, ...] | None:
+def choose_radices(n: int, real: DType) -> tuple[int, ...] | None:
+    """The cheapest for a transform in registers, if there are any."""
     longest = min(PROGRAM_BYTES // real.itemsize, MOST_PADDING * n)
     if n > longest:
         return None
@@ -105,9 +106,9 @@ def _radices(n: int, real: DType) -> tuple[int, ...] | None:
 def choose_schedule(n: int, real: DType, is_real: bool) -> Schedule | None:
     """None if a frame does not fit."""
     is_packed = is_real and n % 2 == 0
-    if radices := _radices(n // 2 if is_packed else n, real):
+    if radices := choose_radices(n // 2 if is_packed else n, real):
         return Schedule(radices, is_packed, is_bluestein=False)
-    if radices := _radices(power_of_two(2 * n - 1), real):
+    if radices := choose_radices(power_of_two(2 * n - 1), real):
         return Schedule(radices, is_packed=False, is_bluestein=True)
     return None
 
@@ -119,7 +120,7 @@ def stage_twiddles(radix: int, later: int, real: DType) -> Array:
 
 
 @table
-def _untangling(n: int, real: DType) -> Array:
+def untangling(n: int, real: DType) -> Array:
     """-i exp(-2 pi i k / n)."""
     return (-1j * roots.unit_roots(np.arange(n // 2 + 1), n)).astype(complex_dtype(real))
 
@@ -132,7 +133,7 @@ def _twiddles(radices: tuple[int, ...], real: DType) -> tuple[Array, ...]:
 def tables_for(schedule: Schedule, n: int, real: DType) -> Tables:
     twiddles, length = _twiddles(schedule.radices, real), math.prod(schedule.radices)
     if not schedule.is_bluestein:
-        return Tables(twiddles, _untangling(n, real) if schedule.is_packed else None)
+        return Tables(twiddles, untangling(n, real) if schedule.is_packed else None)
     return Tables(
         twiddles,
         chirp=roots.chirp(n, length, real),

@@ -1,4 +1,4 @@
-"""The DFT of a tile of frames of any length that fits in registers: complex, real or Bluestein's."""
+"""The DFT of frames of any length that fits in registers: complex, real or Bluestein's."""
 
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ from dynops.ops.fourier.cuda.registers import (
     input_rows,
     item,
     lane_of,
-    output_lanes,
     look_up,
+    output_lanes,
     output_rows,
     padded_product,
     product,
@@ -60,11 +60,18 @@ def _points(z: "Number", lanes: Lanes, RADICES: tl.constexpr) -> Points:
 
 
 @triton.jit
-def complex_dft(z: "Number", tables: Tables, RADICES: tl.constexpr, FRAMES: tl.constexpr) -> Points:
+def complex_dft(
+    z: "Number",
+    tables: Tables,
+    RADICES: tl.constexpr,
+    FRAMES: tl.constexpr,
+    ACROSS: tl.constexpr = 0,
+) -> Points:
     """Of the stack `z`, laid out as `input_rows`. With a chirp, `z` is padded with zeros."""
     if tables.chirp is None:
-        bins = fft(unstack_numbers(z, item(RADICES, 0)), tables.twiddles, RADICES, FRAMES)
-        points = _points(stack_numbers(bins), output_lanes(RADICES, FRAMES), RADICES)
+        bins = fft(unstack_numbers(z, item(RADICES, 0)), tables.twiddles, RADICES, FRAMES, ACROSS)
+        lanes = output_lanes(RADICES, FRAMES, len(RADICES) <= ACROSS)
+        points = _points(stack_numbers(bins), lanes, RADICES)
     else:
         points = _bluestein(z, tables, RADICES, FRAMES)
     return points

@@ -5,14 +5,12 @@ import triton.language as tl
 
 from dynops.ops.fourier.cuda.registers import input_lanes, input_rows, look_up
 from dynops.ops.fourier.cuda.schedule import Tables
-from dynops.ops.fourier.cuda.transform import complex_dft, untangled
-from dynops.ops.istft.cuda.overlap_add import Signal, conjugated_bins, overlap_add
+from dynops.ops.fourier.cuda.transform import complex_dft
+from dynops.ops.istft.cuda.overlap_add import Signal, conjugated_bins, overlap_add, tangled_bins
 from dynops.runtime.cuda.tuples import (
-    Number,
     conjugate,
     constant,
     load_number,
-    negated,
     scaled,
     store_number,
 )
@@ -21,24 +19,6 @@ SIZES = (
     *("clip_stride", "frame_stride", "bin_stride", "out", "out_clip_stride", "out_time_stride"),
     *("start", "length", "frames", "n_fft", "hop"),
 )
-
-
-@triton.jit
-def _tangled_bins(
-    spectrum: tl.tensor,
-    stride: tl.tensor,
-    column: tl.tensor,
-    rows: tl.tensor,
-    m: tl.tensor,
-    untangling: tl.tensor,
-) -> "Number":
-    """The conjugated spectrum of a real frame that is taken as m pairs of samples."""
-    own = load_number(spectrum + 2 * column * stride, rows * stride, 2)
-    mirror = load_number(spectrum + 2 * (m - column) * stride, -rows * stride, 2)
-    is_real = (column == 0) & (rows == 0)  # the first and the last bin
-    own = own[0], tl.where(is_real, 0, negated(own[1]))
-    mirror = mirror[0], tl.where(is_real, 0, negated(mirror[1]))
-    return untangled(own, mirror, look_up(untangling, column, rows))[0]
 
 
 @triton.jit(do_not_specialize=(*SIZES, "clips", "segments", "segment_hops", "ring"))
@@ -68,7 +48,7 @@ def istft_fused(
     PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A program walks along a segment of a clip, with its latest frames in a ring that stays in cache.
+    """A program walks along a segment of a clip, with its latest frames in a cached ring.
 
     It first repeats the few earlier frames that reach into the segment.
     """
@@ -84,7 +64,7 @@ def istft_fused(
             frame = tl.minimum(tl.maximum(first + lanes.frame, 0), frames - 1)
             spectrum = spec + 2 * (clip * clip_stride + frame * frame_stride)
             if tables.untangling is not None:
-                z = _tangled_bins(
+                z = tangled_bins(
                     spectrum,
                     stride,
                     lanes.column,

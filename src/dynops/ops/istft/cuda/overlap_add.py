@@ -5,6 +5,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from dynops.ops.fourier.cuda.registers import look_up
+from dynops.ops.fourier.cuda.transform import untangled
 from dynops.runtime.cuda.tuples import Number, load_number, negated, quotient, store_number
 
 
@@ -29,10 +31,28 @@ def conjugated_bins(
     mask: tl.tensor,
     IS_REAL: tl.constexpr,
 ) -> "Number":
-    """Their forward transform is the conjugate of the inverse. A real frame's upper half mirrors."""
+    """Their forward transform is the inverse, conjugated. A real frame's upper half mirrors."""
     is_mirrored = (2 * k > n_fft) & IS_REAL
     real, imaginary = load_number(spectrum, tl.where(is_mirrored, n_fft - k, k) * stride, 2, mask)
     return real, tl.where(is_mirrored, imaginary, negated(imaginary))
+
+
+@triton.jit
+def tangled_bins(
+    spectrum: tl.tensor,
+    stride: tl.tensor,
+    column: tl.tensor,
+    rows: tl.tensor,
+    m: tl.tensor,
+    untangling: tl.tensor,
+) -> "Number":
+    """The conjugated spectrum of a real frame that is taken as m pairs of samples."""
+    own = load_number(spectrum + 2 * column * stride, rows * stride, 2)
+    mirror = load_number(spectrum + 2 * (m - column) * stride, -rows * stride, 2)
+    is_real = (column == 0) & (rows == 0)  # the first and the last bin
+    own = own[0], tl.where(is_real, 0, negated(own[1]))
+    mirror = mirror[0], tl.where(is_real, 0, negated(mirror[1]))
+    return untangled(own, mirror, look_up(untangling, column, rows))[0]
 
 
 @triton.jit

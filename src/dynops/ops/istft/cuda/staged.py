@@ -4,15 +4,16 @@ import triton
 import triton.language as tl
 
 from dynops.ops.istft.cuda.fused import SIZES
-from dynops.ops.istft.cuda.overlap_add import Signal, conjugated_bins, overlap_add
-from dynops.ops.stft.cuda.staged import block_of_frame
+from dynops.ops.istft.cuda.overlap_add import Signal, conjugated_bins, overlap_add, tangled_bins
+from dynops.ops.stft.cuda.staged import block_of_frame, transformed
 from dynops.runtime.cuda.tuples import conjugate, constant, load_number, scaled, store_number, times
 
 
-@triton.jit(do_not_specialize=(*SIZES, "first", "pitch"))
+@triton.jit(do_not_specialize=(*SIZES, "first", "pitch", "points"))
 def gather_bins(
     spec: tl.tensor,
     chirp: "tl.tensor | None",
+    untangling: "tl.tensor | None",
     target: tl.tensor,
     clip_stride: tl.int64,
     frame_stride: tl.int64,
@@ -21,37 +22,44 @@ def gather_bins(
     n_fft: tl.int32,
     first: tl.int64,
     pitch: tl.int64,
+    points: tl.int64,
     PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     row, k = block_of_frame(pitch, BLOCK)
     start = (first + row) // frames * clip_stride + (first + row) % frames * frame_stride
-    z = conjugated_bins(spec + 2 * start, bin_stride, k, n_fft, k < n_fft, PARTS == 1)
-    if chirp is not None:
-        z = times(z, load_number(chirp, k, 2, k < n_fft))
+    if untangling is None:
+        z = conjugated_bins(spec + 2 * start, bin_stride, k, n_fft, k < points, PARTS == 1)
+    else:
+        z = tangled_bins(spec + 2 * start, bin_stride, tl.minimum(k, points), 0, points, untangling)
+    if chirp is not None:  # it is zero from `points` on
+        z = times(z, load_number(chirp, k, 2, k < pitch))
     store_number(target, row * pitch + k, z, k < pitch)
 
 
-@triton.jit(do_not_specialize=("n_fft", "first", "pitch"))
+@triton.jit(do_not_specialize=("points", "first", "pitch"))
 def window_frames(
     source: tl.tensor,
     chirp: "tl.tensor | None",
     window: tl.tensor,
     rows: tl.tensor,
-    n_fft: tl.int32,
     first: tl.int64,
     pitch: tl.int64,
+    points: tl.int64,
     scale: tl.float64,
+    IS_PACKED: tl.constexpr,
     PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    row, j = block_of_frame(n_fft, BLOCK)
-    z = load_number(source, row * pitch + j, 2, j < n_fft)
-    if chirp is not None:
-        z = times(conjugate(z), load_number(chirp, j, 2, j < n_fft))
-    points = conjugate(z) if PARTS == 2 else (z[0],)
-    points = scaled(scaled(points, constant(scale, z[0])), tl.load(window + j, j < n_fft, 0))
-    store_number(rows, (first + row) * n_fft + j, points, j < n_fft)
+    row, j = block_of_frame(points, BLOCK)
+    z = transformed(source + 2 * row * pitch, chirp, j, j < points)
+    z = scaled(conjugate(z), constant(scale, z[0]))
+    if IS_PACKED:
+        even, odd = load_number(window, j, 2, j < points)
+        samples = z[0] * even, z[1] * odd
+    else:
+        samples = scaled(z if PARTS == 2 else (z[0],), tl.load(window + j, j < points, 0))
+    store_number(rows, (first + row) * points + j, samples, j < points)
 
 
 @triton.jit(do_not_specialize=SIZES)

@@ -3,6 +3,7 @@
 import math
 
 from dynops.core.dtypes import parts
+from dynops.core.errors import InvalidTypeError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.core.tiling import ceil_div
@@ -28,7 +29,7 @@ RING_BYTES = 64 << 20  # of all programs; a hop far below the frame's length lea
 
 
 def _fused(s: Settings, schedule: Schedule, given: dict[str, Argument], gpu: Gpu) -> list[Launch]:
-    o, clips, grid = s.overlap, math.prod(s.batch), schedule.grid(s.real, gpu)
+    o, clips, grid = s.overlap, math.prod(s.batch), schedule.grid(gpu)
     frames = grid.frames
     ring, earlier = power_of_two(frames + o.depth - 1), o.depth - 1
     ring_size = ring * o.n_fft * (1 + s.return_complex)
@@ -57,23 +58,24 @@ def _fused(s: Settings, schedule: Schedule, given: dict[str, Argument], gpu: Gpu
 
 def _staged(s: Settings, given: dict[str, Argument], gpu: Gpu) -> list[Launch]:
     o, clips = s.overlap, math.prod(s.batch)
-    passes, steps = Passes.of(o.n_fft, s.real, clips * o.frames), []
+    passes, steps = Passes.of(o.n_fft, s.real, clips * o.frames, not s.return_complex), []
     size = passes.frames * o.n_fft * (1 + s.return_complex)
-    given = given | {"rows": Scratch("windowed frames", s.real, size), "chirp": passes.chirp}
+    given = given | passes.arguments | {"rows": Scratch("windowed frames", s.real, size)}
     for first, count in passes.chunks():
         middle, result = passes.launches(count, gpu)
-        own = given | {"first": first, "pitch": passes.length}
-        own |= {"target": passes.buffers[0], "source": result}
+        own: dict[str, Argument] = given | {"first": first, "source": result}
         steps += [
             Launch.of(gather_bins, count * ceil_div(passes.length, BLOCK), own),
             *middle,
-            Launch.of(window_frames, count * ceil_div(o.n_fft, BLOCK), own),
+            Launch.of(window_frames, count * ceil_div(passes.points, BLOCK), own),
         ]
     return [*steps, Launch.of(add_frames, clips * ceil_div(o.length, BLOCK), given)]
 
 
 def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[Launch]:
     s, (out,) = resolve(call), outputs
+    if s.has_complex_window:
+        raise InvalidTypeError("istft: on a GPU, the window must be real.")
     if not out.size:
         return []
     o = s.overlap

@@ -9,9 +9,9 @@ import triton
 import triton.language as tl
 
 from dynops.ops.logdet.cuda.determinant import (
+    NO_KEY,
     Determinant,
     empty_product,
-    NO_KEY,
     is_at_risk,
     minus_product,
     multiplier,

@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 
 from dynops.ops.logdet.cuda.determinant import (
-    empty_product,
     NO_KEY,
+    empty_product,
     is_at_risk,
     minus_product,
     multiplier,
@@ -26,11 +26,11 @@ from dynops.runtime.cuda.tuples import (
     Numbers,
     load_number,
     padded,
-    widened,
     select,
     shuffle,
     stack_numbers,
     unstack_numbers,
+    widened,
 )
 
 SIZES = ("a", "matrix_stride", "row_stride", "column_stride", "count", "n")
@@ -51,7 +51,7 @@ def _eliminate(
 ) -> "tuple[tuple[Numbers, ...], Number, tl.tensor]":
     """The rows after one step, the pivot, and its key.
 
-    Columns move one place to the left, so that every step is the same code and its loop stays rolled.
+    Columns move one place to the left, so every step is the same code and the loop stays rolled.
     """
     width: tl.constexpr = len(rows[0])
     key = pivot_key(rows[0][0], lane, ROWS)
@@ -110,19 +110,26 @@ def logdet_resident(
     GROUP: tl.constexpr,
     MATRICES: tl.constexpr,
     PARTS: tl.constexpr,
+    IS_VAST: tl.constexpr,
 ) -> None:
-    """For any n up to `SIDE`, which `GROUP` divides. The rows narrow `STEP` columns at a time."""
+    """For any n up to `SIDE`, which `GROUP` divides. The rows narrow `STEP` columns at a time.
+
+    With `IS_VAST`, offsets within a program's own matrices need 64 bits.
+    """
     whole_side: tl.constexpr = padded(SIDE)
     first, thread = tl.program_id(0).to(tl.int64) * MATRICES, tl.arange(0, MATRICES * GROUP)
     lane, matrix = thread % GROUP, first + thread // GROUP
 
     # Neighbouring threads read along a row. Unstacking then gives each its own rows.
+    offset: tl.constexpr = tl.int64 if IS_VAST else tl.int32
+    item = tl.minimum(thread // GROUP, tl.minimum(count - first, MATRICES).to(tl.int32) - 1)
     rows, column = (), tl.arange(0, whole_side)[None, :]
     for r in tl.static_range(SIDE // GROUP):
         own = lane + r * GROUP
-        start = tl.minimum(matrix, count - 1) * matrix_stride + own * row_stride
+        start = item * matrix_stride.to(offset) + own * row_stride.to(offset)
         is_entry = (own < n)[:, None] & (column < n)
-        block = widened(load_number(a, start[:, None] + column * column_stride, PARTS, is_entry))
+        index = start[:, None] + column * column_stride.to(offset)
+        block = widened(load_number(a + first * matrix_stride * PARTS, index, PARTS, is_entry))
         row = unstack_numbers([tl.trans(part) for part in block], SIDE)
         if r == 0:
             largest = size_of(row[0])

@@ -27,48 +27,48 @@ from dynops.runtime.cuda.launch import (
 LARGEST_N = 8192
 # For each size of an entry in bytes: the sides that n is padded to, and the threads that share one.
 RESIDENT = {
-    4: {2: 1, 3: 1, 4: 1, 6: 2, 8: 2, 12: 4, 16: 8, 24: 8, 32: 16, 48: 16, 64: 32},
+    4: {2: 1, 3: 1, 4: 1, 6: 2, 8: 2, 12: 4, 16: 8, 24: 8, 32: 8, 48: 16, 64: 32},
     8: {2: 1, 3: 1, 4: 2, 6: 2, 8: 4, 12: 4, 16: 8, 24: 8, 32: 32},
     16: {2: 1, 3: 1, 4: 2, 8: 8, 16: 16, 32: 32},
 }
-RESIDENT_WARPS = 4
+RESIDENT_WARPS = 1
+PHASES, REGISTERS = 4, None
 PANEL_BYTES, PANEL_ROW_BYTES, LEAST_PANEL_ROWS, PANEL_THREADS = 128 << 10, 128, 64, 512
-UPDATE_TILE = 64
+UPDATE_TILES = {4: 64, 8: 32, 16: 32}
 WORKSPACE_BYTES = 256 << 20  # for the matrices that are in work at once, if there are several
 FALLBACK_TILE, FALLBACK_SCAN = 16, 256
 INT32, DOUBLE = np.dtype(np.int32), np.dtype(np.float64)
 
 
-def _resident(side: int, group: int, count: int, given: dict[str, Argument], gpu: Gpu) -> Launch:
+def _resident(a: Spec, side: int, group: int, given: dict[str, Argument], gpu: Gpu) -> Launch:
     matrices = RESIDENT_WARPS * gpu.warp_size // group
-    arguments = given | {
-        "SIDE": side,
-        "STEP": max(1, min(side // 4, 8)),
-        "GROUP": group,
-        "MATRICES": matrices,
-    }
-    return Launch(logdet_resident, ceil_div(count, matrices), arguments, RESIDENT_WARPS)
+    reach = matrices * batch_stride(a, 2) + power_of_two(side) * sum(element_strides(a)[-2:])
+    arguments = given | {"SIDE": side, "GROUP": group, "MATRICES": matrices}
+    arguments |= {"STEP": max(1, side // PHASES), "IS_VAST": reach * parts(a.dtype) >= 2**31}
+    programs = ceil_div(math.prod(a.shape[:-2]), matrices)
+    return Launch(logdet_resident, programs, arguments, RESIDENT_WARPS, registers=REGISTERS)
 
 
 def _blocked(a: Spec, real: DType, given: dict[str, Argument], gpu: Gpu) -> list[Launch]:
     n, count, entry_parts = a.shape[-1], math.prod(a.shape[:-2]), parts(a.dtype)
     entry_bytes, pitch = entry_parts * real.itemsize, ceil_div(n, 16) * 16
     chunk = max(1, min(count, WORKSPACE_BYTES // (2 * n * pitch * entry_bytes)))
-    widest = PANEL_ROW_BYTES // entry_bytes
+    widest, side = PANEL_ROW_BYTES // entry_bytes, UPDATE_TILES[entry_bytes]
     buffers = [Scratch(name, real, chunk * n * pitch * entry_parts) for name in ("even", "odd")]
     given = given | {
         "weights": Scratch("weights", real, chunk * widest * n * entry_parts),
         "order": Scratch("order", INT32, chunk * n),
         "states": Scratch("states", DOUBLE, chunk * STATE_SIZE.value),
         "pitch": pitch,
-        "TILE": UPDATE_TILE,
+        "TILE": side,
         "DEPTH": max(widest, LEAST_DOT_SIDE),
         "PRECISION": gpu.dot_precision(real),
     }
     steps = []
     for first in range(0, count, chunk):
         offset, matrices = first * batch_stride(a, 2) * a.dtype.itemsize, min(chunk, count - first)
-        own, size = given | {"source": address("a", a, offset), "first": first}, n
+        own: dict[str, Argument] = given | {"source": address("a", a, offset), "first": first}
+        size = n
         while size > 0:
             rows = max(power_of_two(size), LEAST_PANEL_ROWS)
             width = min(widest, PANEL_BYTES // (rows * entry_bytes))
@@ -82,7 +82,7 @@ def _blocked(a: Spec, real: DType, given: dict[str, Argument], gpu: Gpu) -> list
             warps, size = min(rows, PANEL_THREADS) // gpu.warp_size, max(0, size - width)
             steps += [
                 Launch.of(factor_panel, matrices, own, warps),
-                Launch.of(schur_complement, matrices * ceil_div(size, UPDATE_TILE) ** 2, own),
+                Launch.of(schur_complement, matrices * ceil_div(size, side) ** 2, own),
             ]
             own |= {"source": buffers[0], "matrix_stride": n * pitch}
             own |= {"row_stride": pitch, "column_stride": 1}
@@ -95,7 +95,7 @@ def _fallback(a: Spec, given: dict[str, Argument], gpu: Gpu) -> Launch:
     size = (n + 2) * n * parts(a.dtype)
     room = max(1, WORKSPACE_BYTES // max(1, size * DOUBLE.itemsize))
     programs = min(count, room, 4 * gpu.multiprocessors)
-    arguments = given | {
+    arguments: dict[str, Argument] = given | {
         "buffers": Scratch("fallback", DOUBLE, programs * size),
         "exponents": Scratch("exponents", INT32, programs * 2 * n),
         "SCAN": FALLBACK_SCAN,
@@ -128,5 +128,5 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[Launch]:
     }
     groups = RESIDENT[parts(a.dtype) * real.itemsize]
     if side := next((side for side in groups if side >= n), None):
-        return [_resident(side, groups[side], count, given, gpu), _fallback(a, given, gpu)]
+        return [_resident(a, side, groups[side], given, gpu), _fallback(a, given, gpu)]
     return [*_blocked(a, real, given, gpu), _fallback(a, given, gpu)]

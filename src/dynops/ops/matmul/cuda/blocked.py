@@ -18,6 +18,13 @@ def _place(tile: tl.tensor, down: tl.tensor, across: tl.tensor) -> "tuple[tl.ten
     return top + within % height, within // height
 
 
+@triton.jit
+def _add_product(sums: tl.tensor, a: tl.tensor, b: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
+    if a.dtype != b.dtype:
+        a, b = a.to(sums.dtype), b.to(sums.dtype)
+    return tl.dot(a, b, sums, input_precision=PRECISION, out_dtype=sums.dtype)
+
+
 @triton.jit(do_not_specialize=("m",))
 def matmul_blocked(
     a: tl.tensor,
@@ -62,10 +69,55 @@ def matmul_blocked(
     for done in range(0, k, DEPTH):
         a_tile = tl.load(a, (row < m) & (step[None, :] < k - done), 0)
         b_tile = tl.load(b, (step[:, None] < k - done) & (column < n), 0)
-        if a_tile.dtype != b_tile.dtype:
-            a_tile, b_tile = a_tile.to(sums.dtype), b_tile.to(sums.dtype)
-        sums = tl.dot(a_tile, b_tile, sums, input_precision=PRECISION, out_dtype=sums.dtype)
+        sums = _add_product(sums, a_tile, b_tile, PRECISION)
         a += DEPTH * tl.cast(a_strides[1], tl.int64)
         b += DEPTH * tl.cast(b_strides[0], tl.int64)
     out += wide_row * out_strides[0] + wide_column * out_strides[1]
     tl.store(out, sums, (row < m) & (column < n))
+
+
+@triton.jit
+def _block(
+    operand: tl.tensor_descriptor,
+    matrix: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    IS_TURNED: tl.constexpr,
+) -> tl.tensor:
+    """Beyond the edges it holds zeros."""
+    block = operand.load([matrix, column, row] if IS_TURNED else [matrix, row, column])
+    block = tl.reshape(block, (block.shape[1], block.shape[2]))
+    return tl.trans(block) if IS_TURNED else block
+
+
+@triton.jit(do_not_specialize=("m", "k", "a_step", "b_step"))
+def matmul_described(
+    a: tl.tensor_descriptor,
+    b: tl.tensor_descriptor,
+    out: tl.tensor,
+    m: tl.int32,
+    n: tl.tensor,
+    k: tl.int32,
+    a_step: tl.int32,
+    b_step: tl.int32,
+    out_strides: "tuple[tl.tensor, ...]",
+    A_IS_TURNED: tl.constexpr,
+    B_IS_TURNED: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    """The same sums, with the card's copy engine fetching the blocks. A step of 0 broadcasts."""
+    down, across = tl.cdiv(m, ROWS), tl.cdiv(n, COLUMNS)
+    matrix = tl.program_id(0) // (down * across)
+    top, left = _place(tl.program_id(0) % (down * across), down, across)
+    sums = tl.zeros((ROWS, COLUMNS), tl.float32)
+    for done in range(0, k, DEPTH):
+        a_tile = _block(a, matrix * a_step, top * ROWS, done, A_IS_TURNED)
+        b_tile = _block(b, matrix * b_step, done, left * COLUMNS, B_IS_TURNED)
+        sums = _add_product(sums, a_tile, b_tile, PRECISION)
+    row = top * ROWS + tl.arange(0, ROWS)[:, None]
+    column = left * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    out += matrix.to(tl.int64) * out_strides[2] + row.to(tl.int64) * out_strides[0]
+    tl.store(out + column.to(tl.int64) * out_strides[1], sums, (row < m) & (column < n))

@@ -69,7 +69,7 @@ def store_features(
     FRAMES: tl.constexpr,
     MELS: tl.constexpr,
 ) -> tl.tensor:
-    """Store `count` frames, of which those from `live` on are zeros. Returns the live ones' peak."""
+    """Store `count` frames, which are zeros from `live` on. Returns the live ones' peak."""
     frame = tl.arange(0, FRAMES)[:, None]
     peaks = tl.full((FRAMES, MELS), float("-inf"), spectra.dtype.element_ty)
     rows = spectra + tl.maximum(tl.minimum(frame, count - 1), 0) * pitch

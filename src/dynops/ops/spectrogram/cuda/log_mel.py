@@ -102,8 +102,8 @@ def filter_spectra(
     peak = store_features(
         Filterbank(bands, taps, mels, offset, floor, log_factor),
         spectra + (index * frames + first) * bins, bins,
-        out + (index * out_clip_stride + first * out_frame_stride), out_mel_stride, out_frame_stride,
-        frames - first, live - first, FRAMES, MELS,
+        out + (index * out_clip_stride + first * out_frame_stride),
+        out_mel_stride, out_frame_stride, frames - first, live - first, FRAMES, MELS,
     )  # fmt: skip
     if peaks is not None:
         tl.store(peaks + tile, peak)

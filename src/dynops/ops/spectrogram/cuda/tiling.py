@@ -63,7 +63,7 @@ def _filterbank(filters: MelDesign | Spec, real: DType) -> tuple[list[Launch], d
         "bands": Scratch("bands", np.dtype(np.int32), 2 * mels),
         "taps": Scratch("taps", real, mels * bins),
     }
-    arguments = bank | {"filters": address("filters", filters), "mels": mels, "bins": bins}
+    arguments = {**bank, "filters": address("filters", filters), "mels": mels, "bins": bins}
     arguments |= {"mel_stride": mel_stride, "bin_stride": bin_stride, "BLOCK": BLOCK}
     return [Launch(pack_filters, mels, arguments)], bank
 
@@ -82,7 +82,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[Launch]:
     shared: dict[str, Argument] = {
         "out": address("out", out),
         "peaks": None if f.dynamic_range is None else Scratch("peaks", out.dtype, clips * tiles),
-        "lengths": s.lengths and address("lengths", s.lengths),
+        "lengths": address("lengths", s.lengths) if s.lengths else None,
         "out_clip_stride": batch_stride(out, 2),
         "out_mel_stride": element_strides(out)[-2],
         "out_frame_stride": element_strides(out)[-1],

@@ -102,7 +102,7 @@ def read_frames(
     WINDOW_PARTS: tl.constexpr,
     IS_PACKED: tl.constexpr,
 ) -> "Number":
-    """A stack of windowed points. A packed one is a pair of samples. Those from `n_fft` on are 0."""
+    """A stack of windowed points. A packed one is two samples. From `n_fft` on they are 0."""
     if IS_PACKED:
         even = widened(load_number(starts + 2 * column, 2 * rows, 1))
         odd = widened(load_number(starts + 2 * column, 2 * rows + 1, 1))

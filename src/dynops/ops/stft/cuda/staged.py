@@ -6,6 +6,7 @@ Both count frames across the batch, from `first` on, and give each program a blo
 import triton
 import triton.language as tl
 
+from dynops.ops.fourier.cuda.transform import untangled
 from dynops.ops.stft.cuda.framing import (
     UNSPECIALIZED,
     Clip,
@@ -14,10 +15,12 @@ from dynops.ops.stft.cuda.framing import (
     windowed,
 )
 from dynops.runtime.cuda.tuples import (
+    Number,
     conjugate,
     constant,
     load_number,
     scaled,
+    select,
     store_number,
     times,
     widened,
@@ -32,7 +35,18 @@ def block_of_frame(points: tl.tensor, BLOCK: tl.constexpr) -> "tuple[tl.tensor, 
     return (tl.program_id(0) // blocks).to(tl.int64), index.to(tl.int64)
 
 
-@triton.jit(do_not_specialize=(*UNSPECIALIZED, "first", "pitch"))
+@triton.jit
+def transformed(
+    frame: tl.tensor, chirp: "tl.tensor | None", k: tl.tensor, mask: tl.tensor
+) -> "Number":
+    """Bin `k` of a frame that the passes have left in the workspace."""
+    z = load_number(frame, k, 2, mask)
+    if chirp is not None:
+        z = times(conjugate(z), load_number(chirp, k, 2, mask))
+    return z
+
+
+@triton.jit(do_not_specialize=(*UNSPECIALIZED, "first", "pitch", "points"))
 def gather_frames(
     x: tl.tensor,
     lengths: "tl.tensor | None",
@@ -50,6 +64,8 @@ def gather_frames(
     padding: tl.int32,
     first: tl.int64,
     pitch: tl.int64,
+    points: tl.int64,
+    IS_PACKED: tl.constexpr,
     PARTS: tl.constexpr,
     WINDOW_PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -59,23 +75,39 @@ def gather_frames(
     own_length, own_frames = length_and_frames(lengths, index, length, frames, hop, covered)
     samples = x + index * clip_stride * PARTS
     clip = Clip(samples, time_stride, own_length, own_frames, n_fft, hop, pad, padding)
-    weights = load_number(window, j, WINDOW_PARTS, j < n_fft)
-    z = windowed(widened(read_padded(clip, frame, j, PARTS)), weights)
+    if IS_PACKED:
+        even = widened(read_padded(clip, frame, 2 * j, 1))
+        odd = widened(read_padded(clip, frame, 2 * j + 1, 1))
+        weights = load_number(window, j, 2, j < points)
+        z = even[0] * weights[0], odd[0] * weights[1]
+    else:
+        weights = load_number(window, j, WINDOW_PARTS, j < points)
+        z = windowed(widened(read_padded(clip, frame, j, PARTS)), weights)
     if chirp is not None:
-        z = times(z, load_number(chirp, j, 2, j < n_fft))
+        z = times(z, load_number(chirp, j, 2, j < points))
     store_number(target, row * pitch + j, z, j < pitch)
 
 
 @triton.jit(
-    do_not_specialize=("frames", "first", "pitch", "bins", "out_clip_stride", "out_frame_stride")
+    do_not_specialize=(
+        "frames",
+        "first",
+        "pitch",
+        "points",
+        "bins",
+        "out_clip_stride",
+        "out_frame_stride",
+    )
 )
 def scatter_bins(
     source: tl.tensor,
     chirp: "tl.tensor | None",
+    untangling: "tl.tensor | None",
     out: tl.tensor,
     frames: tl.int64,
     first: tl.int64,
     pitch: tl.int64,
+    points: tl.int64,
     bins: tl.int64,
     out_clip_stride: tl.int64,
     out_frame_stride: tl.int64,
@@ -85,8 +117,14 @@ def scatter_bins(
     BLOCK: tl.constexpr,
 ) -> None:
     row, k = block_of_frame(bins, BLOCK)
-    z = load_number(source, row * pitch + k, 2, k < bins)
-    if chirp is not None:
-        z = times(conjugate(z), load_number(chirp, k, 2, k < bins))
+    frame, scale = source + 2 * row * pitch, constant(scale, tl.zeros((), source.dtype.element_ty))
+    if untangling is None:
+        z = transformed(frame, chirp, k, k < bins)
+    else:
+        lower = tl.minimum(k, 2 * points - k)  # the upper side mirrors it
+        own = transformed(frame, chirp, tl.where(lower < points, lower, 0), k < bins)
+        mirror = transformed(frame, chirp, tl.where(lower > 0, points - lower, 0), k < bins)
+        z = untangled(own, mirror, load_number(untangling, lower, 2, k < bins))[0]
+        z, scale = select(k == lower, z, conjugate(z)), 0.5 * scale
     start = (first + row) // frames * out_clip_stride + (first + row) % frames * out_frame_stride
-    store_number(out, start + k, EPILOGUE(scaled(z, constant(scale, z[0])), power), k < bins)
+    store_number(out, start + k, EPILOGUE(scaled(z, scale), power), k < bins)

@@ -54,7 +54,7 @@ def schedule_of(s: Settings) -> Schedule | None:
 
 
 def grid_of(s: Settings, schedule: Schedule, gpu: Gpu) -> Grid:
-    grid = schedule.grid(compute_dtype(s.signal.dtype), gpu)
+    grid = schedule.grid(gpu)
     return grid.at_most(math.prod(s.batch) * ceil_div(s.frames, grid.frames))
 
 
@@ -117,12 +117,12 @@ def _fused(s: Settings, schedule: Schedule, target: Target, gpu: Gpu) -> list[La
 def _staged(s: Settings, target: Target, gpu: Gpu) -> list[Launch]:
     real = compute_dtype(s.signal.dtype)
     launches, window = frame_window(s.window, s.win_length, s.n_fft, real)
-    passes = Passes.of(s.n_fft, real, math.prod(s.batch) * s.frames)
+    passes = Passes.of(s.n_fft, real, math.prod(s.batch) * s.frames, s.is_real)
     given = _framing(s, window) | _finishing(s, target.epilogue, target.power) | _placing(target)
-    given |= {"chirp": passes.chirp, "pitch": passes.length, "BLOCK": BLOCK}
+    given |= passes.arguments | {"BLOCK": BLOCK}
     for first, count in passes.chunks():
         middle, result = passes.launches(count, gpu)
-        own = given | {"first": first, "target": passes.buffers[0], "source": result}
+        own: dict[str, Argument] = given | {"first": first, "source": result}
         launches += [
             Launch.of(gather_frames, count * ceil_div(passes.length, BLOCK), own),
             *middle,

@@ -9,7 +9,7 @@ from dynops.core.spec import Spec
 from dynops.core.tables import table
 from dynops.core.tiling import ceil_div
 from dynops.ops.stft.windows import named_window
-from dynops.runtime.cuda.launch import Launch, Scratch, address, element_strides
+from dynops.runtime.cuda.launch import Argument, Launch, Scratch, address, element_strides
 from dynops.runtime.cuda.tuples import load_number, store_number
 
 BLOCK = 512
@@ -50,7 +50,7 @@ def frame_window(
     if isinstance(window, str):
         return [], _centred(window, win_length, n_fft, real)
     target = Scratch("window", real, n_fft * window_parts(window))
-    arguments = {
+    arguments: dict[str, Argument] = {
         "window": address("window", window),
         "target": target,
         "stride": element_strides(window)[0],
