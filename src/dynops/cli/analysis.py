@@ -11,7 +11,7 @@ from dynops.api.planning import call, plan
 from dynops.api.registry import find_operator
 from dynops.api.stft import framing_of
 from dynops.cli.kinds import Kind
-from dynops.cli.sound import Recording
+from dynops.cli.recording import Recording
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError, InvalidValueError
 from dynops.core.spec import Spec

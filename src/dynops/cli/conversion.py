@@ -14,7 +14,8 @@ from dynops.cli.analysis import Analysis
 from dynops.cli.frames_file import FramesFile
 from dynops.cli.kinds import Kind
 from dynops.cli.outputs import writing
-from dynops.cli.sound import Recording, mixed_down, open_recording, resampled
+from dynops.cli.recording import Recording
+from dynops.cli.sound import mixed_down, open_recording, resampled
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError
 from dynops.ops.spectrogram import settings as mel

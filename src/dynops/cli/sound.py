@@ -2,37 +2,23 @@
 
 import contextlib
 import itertools
-import re
 import shutil
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
 from dynops.cli import npy
+from dynops.cli.recording import BLOCK_SAMPLES, Recording, as_floats
 from dynops.core.dtypes import Array, compute_dtype
 from dynops.core.errors import Error, FileError
 
 STANDARD_INPUT = Path("-")
-BLOCK_SAMPLES = 1 << 17  # of all channels together
 MAX_CHANNELS = 1024  # libsndfile's
-# How libsndfile's log notes a header that does not match the file: in WAV or AIFF, and in RF64.
-WRONG_SIZE = re.compile(r"(?:data|SSND) *: *(?P<stated>\d+) \(should be (?P<real>\d+)\)")
-WRONG_COUNT = re.compile(r"frame count (?P<real>\d+) does not match .* of (?P<stated>\d+)")
-UNKNOWN_SIZE = 0x7FFF_0000  # from here: what a program that writes to a pipe puts in the header
-
-
-@dataclass(frozen=True)
-class Recording:
-    rate: int | None  # a `.npy` file has none
-    channels: int | None  # None if a block has only the axis of time
-    claimed: int  # samples; the header may be wrong
-    blocks: Iterator[Array]  # time last; full scale is 1
 
 
 @contextlib.contextmanager
@@ -71,50 +57,13 @@ def _seekable(path: Path) -> Iterator[IO[bytes]]:
         yield file
 
 
-def _sound(path: Path, raw: IO[bytes], rate: int | None, stack: contextlib.ExitStack) -> Recording:
-    import soundfile
+def _sound(path: Path, file: IO[bytes], rate: int | None, stack: contextlib.ExitStack) -> Recording:
+    from dynops.cli.decoding import decode  # its libraries are slow to import
 
-    try:
-        file = stack.enter_context(soundfile.SoundFile(raw.fileno(), closefd=False))
-    except soundfile.LibsndfileError as error:
-        raise FileError(
-            f"cannot read {path} as sound: {error.error_string} It takes WAV, FLAC, OGG, MP3, AIFF "
-            "and .npy; convert others, for example with ffmpeg."
-        ) from None
-    if rate not in (None, file.samplerate):
-        raise FileError(
-            f"{path} has {file.samplerate} Hz, not --sample-rate {rate}. Use --resample."
-        )
-    channels = file.channels if file.channels > 1 else None
-    return Recording(file.samplerate, channels, file.frames, _sound_blocks(path, file))
-
-
-def _sound_blocks(path: Path, file: Any) -> Iterator[Array]:
-    import soundfile
-
-    dtype, total, is_cut = "float64" if file.subtype == "DOUBLE" else "float32", 0, False
-    try:
-        while len(block := file.read(max(1, BLOCK_SAMPLES // file.channels), dtype)):
-            total += len(block)
-            yield block.T
-    except soundfile.LibsndfileError as error:
-        raise FileError(
-            f"{path} is damaged or truncated, after {total / file.samplerate:.2f} s or more: "
-            f"{error.error_string}"
-        ) from None
-    if sizes := WRONG_SIZE.search(file.extra_info) or WRONG_COUNT.search(file.extra_info):
-        is_cut = (
-            int(sizes["real"]) < int(sizes["stated"])
-            and not UNKNOWN_SIZE <= int(sizes["stated"]) < 1 << 32
-        )
-    if not total:
-        raise FileError(f"{path} holds no samples.")
-    if is_cut or total < 0.99 * file.frames:  # an MP3 file's length may be an estimate
-        warnings.warn(
-            f"{path} is shorter than its header says; it may be truncated. "
-            f"Using the {total / file.samplerate:.2f} s that are there.",
-            stacklevel=1,
-        )
+    sound = decode(path, file, stack)
+    if rate not in (None, sound.rate):
+        raise FileError(f"{path} has {sound.rate} Hz, not --sample-rate {rate}. Use --resample.")
+    return sound
 
 
 def _array(path: Path, file: IO[bytes], rate: int | None) -> Recording:
@@ -133,17 +82,8 @@ def _array(path: Path, file: IO[bytes], rate: int | None) -> Recording:
         raise ValueError(f"it has shape {shape}, but must hold samples, or a few channels of them")
     channels = shape[0] if len(shape) == 2 else None
     size = max(1, BLOCK_SAMPLES // (channels or 1))
-    blocks = (
-        _as_floats(mapped()[..., start : start + size]) for start in range(0, shape[-1], size)
-    )
+    blocks = (as_floats(mapped()[..., start : start + size]) for start in range(0, shape[-1], size))
     return Recording(rate, channels, shape[-1], blocks)
-
-
-def _as_floats(block: Array) -> Array:
-    if block.dtype.kind in "fc":
-        return np.array(block, np.result_type(block.dtype.newbyteorder("="), np.float32))
-    full_scale = 1 << (8 * block.dtype.itemsize - 1)
-    return np.asarray(block.astype(np.float32) / full_scale - (block.dtype.kind == "u"))
 
 
 def mixed_down(recording: Recording) -> Recording:

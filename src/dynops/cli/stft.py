@@ -28,7 +28,7 @@ def _count(text: str, default: str | bool = False) -> Any:
 
 
 def stft(
-    files: Annotated[list[Path], Argument(help="WAV, FLAC, OGG, MP3 or .npy; '-' reads a pipe.")],
+    files: Annotated[list[Path], Argument(help="Sound, video or .npy; '-' reads a pipe.")],
     kind: Annotated[Kind | None, Option(help="What to compute.", show_default="complex")] = None,
     preset: Annotated[Preset | None, Option(help="A model's log-mel features.")] = None,
     n_fft: Annotated[int | None, _count("Samples in a frame.", str(DEFAULT_N_FFT))] = None,
