@@ -1,7 +1,7 @@
 """The machine that runs a tile kernel as plain Python, and watches each element it touches."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,9 +10,9 @@ import numpy as np
 from dynops.core.dtypes import Array, DType
 from dynops.kit.devices import Profile
 from dynops.lang.tiles.arithmetic import gemm_dtype, identity
-from dynops.lang.tiles.functions import Function, convert_array, widened
+from dynops.lang.tiles.functions import COMPARISONS, Function, convert_array, widened
 from dynops.lang.tiles.machine import Reduction
-from dynops.lang.tiles.operands import Expression, Tile, Vector, dtype_or_sample
+from dynops.lang.tiles.operands import Expression, Operand, Tile, Truth, Vector, dtype_or_sample
 from dynops.lang.tiles.pieces import views_in
 from dynops.lang.tiles.places import Misuse
 from dynops.lang.tiles.reducing import REGISTERS
@@ -65,10 +65,43 @@ def _first(view: View, found: Array) -> tuple[str, tuple[Any, ...]]:
     return f"{view.memory.name}[{', '.join(map(str, whole))}]", index
 
 
+class Float(np.float64):
+    """It divides by zero as the compiled kernel does, and is a Python float otherwise."""
+
+    __hash__ = np.float64.__hash__
+
+
+def _like_python(result: object) -> object:
+    """NumPy's own bools would add up to True."""
+    if isinstance(result, tuple):
+        return tuple(map(_like_python, result))
+    return {np.bool_: Truth, np.float64: Float}.get(type(result), lambda same: same)(result)
+
+
+def _keeping_the_kind(name: str) -> Callable[..., object]:
+    def method(self: Float, *others: object) -> object:
+        if any(isinstance(other, Operand) for other in others):
+            return NotImplemented
+        plain = (bool(other) if isinstance(other, Truth) else other for other in others)
+        return _like_python(getattr(np.float64, name)(np.float64(self), *plain))
+
+    return method
+
+
+ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "pow")
+for _name in (
+    *ARITHMETIC,
+    *(f"r{name}" for name in ARITHMETIC),
+    "neg",
+    "abs",
+    *(c.name for c in COMPARISONS),
+):
+    setattr(Float, f"__{_name}__", _keeping_the_kind(f"__{_name}__"))
+
+
 def _number(array: Any) -> Any:
-    """A float64 divides by zero as the compiled kernel does, and is a Python float otherwise."""
     item = np.asarray(array).item()
-    return np.float64(item) if isinstance(item, float) else item
+    return Float(item) if isinstance(item, float) else item
 
 
 class Simulator:

@@ -1,5 +1,6 @@
 """The machine that emits vector code, and the routine that it makes of a tile kernel."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -27,7 +28,8 @@ from dynops.lang.tiles.operands import Number, Tile, Vector, dtype_or_sample
 from dynops.lang.tiles.pieces import element, single_piece, to_bits
 from dynops.lang.tiles.places import Misuse, describe, located
 from dynops.lang.tiles.prefetching import Prefetcher
-from dynops.lang.tiles.tracer import Tracer
+from dynops.lang.tiles.state import Changing, reachable_from
+from dynops.lang.tiles.tracer import MAX_STATES, Tracer
 from dynops.lang.tiles.views import Memory, View
 from dynops.lang.values import INT64, TARGET, Value, emit, emitting_to, llvm_type
 
@@ -132,17 +134,22 @@ class Compiled(NamedTuple):
 
 def compile_kernel(function: Callable[..., None], signature: Signature, device: Device) -> Compiled:
     """Every process traces the kernel, and the trace is the cache's key: it cannot go stale."""
-    tracer, token = Tracer(), TARGET.set(host_target())
+    tracer, token = Tracer(function), TARGET.set(host_target())
     try:
-        while True:
-            try:
-                text, compiler = _trace(tracer, function, signature, device)
+        before = tracer.watcher.snapshot(reachable_from(function))
+        text, compiler = _trace(tracer, function, signature, device)
+        # What outlives a tile may change, as a cache does, only if the next tiles' code does not.
+        for _ in range(MAX_STATES):
+            if not (changed := tracer.watcher.changed_since(before)):
                 break
-            except Retrace:
-                tracer.restart()
+            before = tracer.watcher.snapshot(reachable_from(function))
+            if _trace(tracer, function, signature, device)[0] != text:
+                raise tracer.watcher.refusal(changed, tracer.place)
     except Exception as error:
         message = f"the kernel {function.__name__} does not compile: {describe(error)}"
-        raise CompileError(located(message, tracer.place)) from error
+        raise CompileError(
+            located(message, error.place if isinstance(error, Changing) else tracer.place)
+        ) from error
     finally:
         TARGET.reset(token)
 
@@ -160,8 +167,14 @@ def compile_kernel(function: Callable[..., None], signature: Signature, device: 
 def _trace(
     tracer: Tracer, function: Callable[..., None], signature: Signature, device: Device
 ) -> tuple[str, Compiler]:
-    entry = backend.new_entry([llvm_type(INT64)] * PARAMETERS)
-    compiler = Compiler(tracer, device, [Number(Value(word, INT64)) for word in entry.args])
-    with emitting_to(ir.IRBuilder(entry.append_basic_block())), running_on(compiler):
-        compiler.run(function, signature)
-    return str(entry.module), compiler
+    while True:
+        tracer.restart()
+        entry = backend.new_entry([llvm_type(INT64)] * PARAMETERS)
+        compiler = Compiler(tracer, device, [Number(Value(word, INT64)) for word in entry.args])
+        with (
+            contextlib.suppress(Retrace),
+            emitting_to(ir.IRBuilder(entry.append_basic_block())),
+            running_on(compiler),
+        ):
+            compiler.run(function, signature)
+            return str(entry.module), compiler

@@ -39,7 +39,8 @@ class Function:
         if self in COMPARISONS and common.kind in "iu" and int in map(type, given):
             common = common if common.itemsize == 8 else INT64  # the number may not fit
         elif self.domain == "floats" and common.kind != "f":
-            common = FLOAT32 if common.itemsize < 4 else FLOAT64
+            is_short = common.itemsize < 4 and any(isinstance(each, np.dtype) for each in given)
+            common = FLOAT32 if is_short else FLOAT64
         elif self.domain in ("numbers", "integers") and common == BOOL:
             common = INT64
         elif self.domain in ("bits", "integers") and common.kind == "f":
@@ -98,10 +99,11 @@ def _extreme(pick: Callable[[Value, Value], Value]) -> Callable[[Value, Value], 
 
 def _floor_divide(a: Value, b: Value) -> Value:
     if a.dtype.kind == "f":
-        quotient = ((a - _modulo(a, b)) / b).call("llvm.roundeven")
-        return select(
-            (b == 0) | (maths.absolute(b) == math.inf), (a / b).call("llvm.floor"), quotient
-        )
+        rest = Value(emit().frem(a.ir, b.ir), a.dtype)
+        nearly = (a - rest) / b - _has_other_sign(rest, b).astype(a.dtype)
+        below = nearly.call("llvm.floor")
+        quotient = select(nearly - below > 0.5, below + 1, below)
+        return select(b == 0, a / b, select(nearly == 0, _zero_like(a / b), quotient))
     safe = select((b == 0) | (b == -1 if b.dtype.kind == "i" else False), 1, b)  # those could trap
     if a.dtype.kind == "u":
         return select(b == 0, 0, Value(emit().udiv(a.ir, safe.ir), a.dtype))
@@ -115,7 +117,16 @@ def _modulo(a: Value, b: Value) -> Value:
     if a.dtype.kind != "f":
         return select(b == 0, 0, a - _floor_divide(a, b) * b)
     rest = Value(emit().frem(a.ir, b.ir), a.dtype)
-    return select((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+    return select(rest == 0, _zero_like(b), select(_has_other_sign(rest, b), rest + b, rest))
+
+
+def _has_other_sign(rest: Value, divisor: Value) -> Value:
+    differs: Value = (rest != 0) & ((rest < 0) ^ (divisor < 0))
+    return differs
+
+
+def _zero_like(signed: Value) -> Value:
+    return lift(0, signed.dtype, signed.lanes).call("llvm.copysign", signed)
 
 
 def _power(base: Value, exponent: Value) -> Value:

@@ -7,41 +7,18 @@ from collections.abc import Callable
 from typing import Any
 
 from dynops.lang.tiles import arithmetic
-from dynops.lang.tiles.flow import branch
-from dynops.lang.tiles.joins import Arrival, join
 from dynops.lang.tiles.machine import machine
-from dynops.lang.tiles.operands import Number, Tile, dtype_or_sample, greater, lesser
+from dynops.lang.tiles.operands import (
+    Number,
+    Tile,
+    compares_floats,
+    dtype_or_sample,
+    greater,
+    lesser,
+)
 from dynops.lang.tiles.places import Misuse
 from dynops.lang.tiles.spans import Steps
 from dynops.lang.tiles.views import integer
-from dynops.lang.values import emit
-
-Later = Callable[[], Any]
-
-
-def choose(condition: Any, if_true: Later, if_false: Later) -> Any:
-    """Only the chosen side runs: the other might be out of bounds."""
-    if not isinstance(condition, Number):
-        return if_true() if condition else if_false()
-    arrivals = []
-    for block, side in zip(branch(condition), (if_true, if_false), strict=True):
-        emit().position_at_end(block)
-        result = side()
-        arrivals.append(Arrival(emit().block, {"result": result}))
-    joined = join(arrivals)
-    if not joined:
-        raise Misuse("the two sides of a run-time choice must be the same kind of thing.")
-    return joined["result"]
-
-
-def all_of(first: Later, *rest: Later) -> Any:
-    result = first()
-    return choose(result, lambda: all_of(*rest), lambda: result) if rest else result
-
-
-def any_of(first: Later, *rest: Later) -> Any:
-    result = first()
-    return choose(result, lambda: result, lambda: any_of(*rest)) if rest else result
 
 
 def negate(condition: Any) -> Any:
@@ -66,6 +43,8 @@ def among(item: Any, items: Any) -> Any:
 
 def same(a: Any, b: Any) -> Any:
     if {type(a), type(b)} == {Number, bool}:
+        if compares_floats(a if isinstance(a, Number) else b):
+            raise Misuse("a comparison of floats cannot be tested with `is`. Use it as it is.")
         is_bool = type(dtype_or_sample(a)) is type(dtype_or_sample(b))
         return is_bool and a == b
     return a is b
@@ -82,8 +61,13 @@ def _of_several(pick: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return lambda *items: functools.reduce(pick, items if len(items) > 1 else items[0])
 
 
-def _floor(x: Any) -> Any:
-    return arithmetic.cast(arithmetic.floor(x), "int64")
+def _whole(rounding: Callable[[Number], Number]) -> Callable[[Number], Number]:
+    """An integer must not pass through a float, which would lose its last digits."""
+    return lambda x: arithmetic.cast(rounding(x) if x.value.dtype.kind == "f" else x, "int64")
+
+
+def _of_a_float(function: Callable[[Number], Number]) -> Callable[[Number], Number]:
+    return lambda x: function(arithmetic.cast(x, "float64"))
 
 
 _FOR_RUN_TIME: dict[Any, Callable[..., Any]] = {
@@ -94,15 +78,15 @@ _FOR_RUN_TIME: dict[Any, Callable[..., Any]] = {
     bool: lambda x: x != 0,
     int: lambda x: arithmetic.cast(x, "int64"),
     float: lambda x: arithmetic.cast(x, "float64"),
-    round: lambda x: arithmetic.cast(arithmetic.round(x), "int64"),
+    round: _whole(arithmetic.round),
     isinstance: lambda x, kinds: isinstance(dtype_or_sample(x), kinds),
-    math.floor: _floor,
-    math.ceil: lambda x: -_floor(-x),
+    math.floor: _whole(arithmetic.floor),
+    math.ceil: _whole(lambda x: -arithmetic.floor(-x)),
     math.isnan: lambda x: x != x,
     math.isinf: lambda x: abs(x) == math.inf,
     math.isfinite: lambda x: abs(x) < math.inf,
     **{
-        getattr(math, name): getattr(arithmetic, name)
+        getattr(math, name): _of_a_float(getattr(arithmetic, name))
         for name in ("sqrt", "exp", "log", "tanh", "erf", "sin", "cos")
     },
 }

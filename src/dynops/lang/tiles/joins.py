@@ -15,6 +15,7 @@ from dynops.lang.tiles.operands import (
     dtype_or_sample,
     is_number,
 )
+from dynops.lang.tiles.state import Snapshot
 from dynops.lang.tiles.views import View
 from dynops.lang.values import Value, emit, llvm_type
 
@@ -66,6 +67,7 @@ def zip_numbers(items: Sequence[Any], combine: Callable[[Sequence[Any]], Any]) -
 class Arrival(NamedTuple):
     block: Any  # still open
     variables: Variables
+    objects: Snapshot
 
 
 def join(arrivals: Sequence[Arrival]) -> Variables:

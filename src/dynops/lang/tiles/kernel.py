@@ -25,6 +25,10 @@ class TileKernel:
         with contextlib.suppress(Misuse):  # read now, before the file can change
             definition(function.__code__, function.__code__.co_filename)
 
+    def __reduce__(self) -> str:
+        """By its name, as functions are."""
+        return self.function.__qualname__
+
     def __call__(self, *_: Any, **__: Any) -> None:
         raise KernelError(
             f"{self.function.__name__} is a kernel: call the operator that it belongs to. "

@@ -87,10 +87,51 @@ class Number(Operand):
 
     __bool__ = __index__ = __float__ = _refuse
 
+    def __invert__(self) -> Any:
+        if self.value.dtype.kind == "b" and not compares_floats(self):
+            raise Misuse("in Python, ~ makes -1 or -2 of a condition. Use `not`.")
+        return super().__invert__()
+
     def __format__(self, _: str) -> str:
         return "..."
 
     __repr__ = __str__ = lambda self: "..."
+
+
+def compares_floats(condition: Number) -> bool:
+    """Whether it is a comparison of floats, or made from one. The simulator has a `Truth` there."""
+    pending = [condition.value.ir]
+    for value in pending:
+        if getattr(value, "opname", "") == "fcmp":
+            return True
+        sources = [
+            *getattr(value, "operands", ()),
+            *(v for v, _ in getattr(value, "incomings", ())),
+        ]
+        pending += [v for v in sources if v.type == value.type and all(v is not p for p in pending)]
+    return False
+
+
+class Truth(int):
+    """The simulator's comparison of floats. It counts as a bool does, and `~` negates it."""
+
+    def __repr__(self) -> str:
+        return repr(bool(self))
+
+    def __invert__(self) -> Truth:
+        return Truth(not self)
+
+    def _logical(operation: Callable[[int, int], int]) -> Method:  # type: ignore[misc]
+        def method(self: Truth, other: object) -> object:
+            if isinstance(other, Truth | bool):
+                return Truth(operation(self, other))
+            return operation(self, other)  # type: ignore[arg-type]
+
+        return method
+
+    __and__ = __rand__ = _logical(int.__and__)
+    __or__ = __ror__ = _logical(int.__or__)
+    __xor__ = __rxor__ = _logical(int.__xor__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,6 +184,8 @@ def dtype_or_sample(item: Any) -> Any:
         return widened(item.dtype)
     if not is_number(item):
         raise Misuse(f"a {type(item).__name__} is not a number, a tile or a vector.")
+    if isinstance(item, Truth):
+        return False
     kind = item.value.dtype.kind if isinstance(item, Number) else np.asarray(item).dtype.kind
     return {"b": False, "f": 0.0}.get(kind, 0)
 

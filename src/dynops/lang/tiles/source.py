@@ -28,6 +28,14 @@ def _later(node: ast.expr) -> ast.expr:
     return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
 
 
+def _link(op: ast.cmpop, right: ast.expr) -> ast.expr:
+    """Of a chain of comparisons: the comparison as a function, and its right side for later."""
+    sides: list[ast.expr] = [ast.Name(name, ast.Load()) for name in "ab"]
+    compare = _AddHooks().visit(ast.fix_missing_locations(ast.Compare(sides[0], [op], sides[1:])))
+    parameters = ast.arguments([], [ast.arg("a"), ast.arg("b")], None, [], [], None, [])
+    return ast.Tuple([ast.Lambda(parameters, compare), _later(right)], ast.Load())
+
+
 class _AddHooks(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         self.generic_visit(node)
@@ -45,16 +53,16 @@ class _AddHooks(ast.NodeTransformer):
             case ast.UnaryOp(op=ast.Not()):
                 return _hook("negate", node.operand)
             case ast.Compare(ops=[_, _, *_]):
-                links = zip(
-                    [node.left, *node.comparators], node.ops, node.comparators, strict=False
-                )
-                return _hook("all_of", *(_later(ast.Compare(a, [op], [b])) for a, op, b in links))
+                links = [
+                    _link(op, right) for op, right in zip(node.ops, node.comparators, strict=True)
+                ]
+                return _hook("chain", node.left, *links)
             case ast.Compare(ops=[op], comparators=[right]) if type(op) in COMPARISONS:
                 name, is_negated = COMPARISONS[type(op)]
                 result = _hook(name, node.left, right)
                 return _hook("negate", result) if is_negated else result
-            case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
-                node.value = _hook("changing", node.value)
+            case ast.Name(ctx=ast.Load()) | ast.Attribute(ctx=ast.Load()):
+                return _hook("using", node)
         return node
 
 
@@ -81,3 +89,10 @@ def assigned_in(node: ast.AST) -> set[str]:
         for part in ast.walk(node)
         if isinstance(part, ast.Name) and not isinstance(part.ctx, ast.Load)
     }
+
+
+def assigned_out_of_sight(node: ast.AST) -> set[str]:
+    """By `:=` within `and`, `or` or a choice, whose parts the hooks have made functions of."""
+    functions = (part for part in ast.walk(node) if isinstance(part, ast.Lambda))
+    parts = (part for function in functions for part in ast.walk(function))
+    return {part.target.id for part in parts if isinstance(part, ast.NamedExpr)}

@@ -10,32 +10,35 @@ from __future__ import annotations
 import ast
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
+from dynops.lang.fingerprint import names_in
 from dynops.lang.tiles import hooks
 from dynops.lang.tiles.flow import branch
 from dynops.lang.tiles.joins import Arrival, Lessons, LoopHead, Variables, join
 from dynops.lang.tiles.machine import machine
 from dynops.lang.tiles.operands import Number, where
 from dynops.lang.tiles.places import Misuse, Place, is_authors
-from dynops.lang.tiles.source import HOOKS, assigned_in, definition
+from dynops.lang.tiles.source import HOOKS, assigned_in, assigned_out_of_sight, definition
 from dynops.lang.tiles.spans import Steps
+from dynops.lang.tiles.state import Snapshot, Watcher, named
 from dynops.lang.values import emit
 
 MAX_UNROLLED = 8  # turns of a constant range
+MAX_STATES = 16  # that Python objects may pass through in a run-time loop
 ITEM = "<item>"
 SIMPLE = (
     *(ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Pass),
     *(ast.FunctionDef, ast.Import, ast.ImportFrom),
 )
-CONTAINERS = (list, dict, set)
-CHANGING_METHODS = {"append", "extend", "insert", "pop", "remove", "clear", "update", "add", "sort"}
+Later = Callable[[], Any]
 
 
 class Tracer:
-    def __init__(self) -> None:
+    def __init__(self, kernel: Callable[..., None]) -> None:
+        self.kernel = kernel
         self.place: Place | None = None  # of the statement being traced
         self.lessons: dict[int, Lessons] = defaultdict(dict)  # by loop, in the order met
         self.restart()
@@ -46,11 +49,55 @@ class Tracer:
 
     def restart(self) -> None:
         self.loops = 0
-        self.depth = 0  # of run-time branches and loops
+        self.frames: list[_Frame] = []
+        self.watcher = Watcher(self.kernel)
+
+    def using(self, item: Any) -> Any:
+        return self.watcher.use(item, self.place)
+
+    def objects(self) -> Snapshot:
+        return self.watcher.snapshot(item for frame in self.frames for item in frame.reachable())
+
+    def arrival(self, variables: Variables) -> Arrival:
+        return Arrival(emit().block, variables, self.objects())
+
+    def join(self, arrivals: Sequence[Arrival]) -> Variables:
+        for arrival in arrivals:
+            self.watcher.go_on_from(arrival.objects)
+        return join(arrivals)
+
+    def choose(self, condition: Any, if_true: Later, if_false: Later) -> Any:
+        """Only the chosen side runs: the other might be out of bounds."""
+        if not isinstance(condition, Number):
+            return if_true() if condition else if_false()
+        before, arrivals = self.objects(), []
+        for block, side in zip(branch(condition), (if_true, if_false), strict=True):
+            emit().position_at_end(block)
+            self.watcher.go_on_from(before)
+            arrivals.append(self.arrival({ITEM: side()}))
+        if not (joined := self.join(arrivals)):
+            raise Misuse("the two sides of a run-time choice must be the same kind of thing.")
+        return joined[ITEM]
+
+    def all_of(self, first: Later, *rest: Later) -> Any:
+        result = first()
+        return self.choose(result, lambda: self.all_of(*rest), lambda: result) if rest else result
+
+    def any_of(self, first: Later, *rest: Later) -> Any:
+        result = first()
+        return self.choose(result, lambda: result, lambda: self.any_of(*rest)) if rest else result
+
+    def chain(self, left: Any, *links: tuple[Callable[[Any, Any], Any], Later]) -> Any:
+        """`a < b < c`, with `b` computed once."""
+        (compare, later), *rest = links
+        result = compare(left, right := later())
+        return (
+            self.choose(result, lambda: self.chain(right, *rest), lambda: result)
+            if rest
+            else result
+        )
 
     def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        if getattr(function, "__name__", "") in CHANGING_METHODS:
-            self.changing(getattr(function, "__self__", None))
         if inspect.ismethod(function):
             function, arguments = function.__func__, (function.__self__, *arguments)
         if _is_traced(function):
@@ -60,18 +107,11 @@ class Tracer:
     def trace(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         bound = inspect.signature(function).bind(*arguments, **keywords)
         bound.apply_defaults()
-        place, result = self.place, _Frame(self, function).run(bound.arguments)
+        self.frames.append(_Frame(self, function))
+        place, result = self.place, self.frames[-1].run(bound.arguments)
+        self.frames.pop()
         self.place = place
         return result
-
-    def changing(self, owner: Any) -> Any:
-        """A Python object would change once, however often the compiled code runs."""
-        if self.depth and (isinstance(owner, CONTAINERS) or is_authors(type(owner).__module__)):
-            raise Misuse(
-                f"a {type(owner).__name__} cannot change inside a run-time loop or branch. "
-                "Use a variable, a tuple or a local buffer."
-            )
-        return owner
 
 
 def _is_traced(function: Any) -> bool:
@@ -90,6 +130,8 @@ class _Frame:
         # One namespace, so that lambdas and comprehensions see the variables too.
         closure = inspect.getclosurevars(function).nonlocals
         self.scope = {**function.__globals__, **closure, HOOKS: tracer}
+        self.mentioned = [*names_in(function.__code__), *closure]
+        self.iterators: list[object] = []  # of the loops that are being unrolled
         self.returns: list[Arrival] = []
         self.jumps: dict[type, list[Arrival]] = {}  # of the innermost loop
 
@@ -97,34 +139,44 @@ class _Frame:
         self.names |= {*arguments}
         self.restore(arguments)
         if self.block(self.node.body):
-            self.returns.append(Arrival(emit().block, {ITEM: None}))
+            self.returns.append(self.tracer.arrival({ITEM: None}))
         if not self.returns:
             emit().position_at_end(emit().append_basic_block())
             return None
-        joined = join(self.returns)
+        joined = self.tracer.join(self.returns)
         if ITEM not in joined:
             raise Misuse(f"{self.node.name} must return the same kind of thing on every path.")
         return joined[ITEM]
 
+    def variables(self) -> Variables:
+        return {name: self.scope[name] for name in sorted(self.names & {*self.scope})}
+
+    def reachable(self) -> Iterator[object]:
+        own = (self.scope[name] for name in (*self.names, *self.mentioned) if name in self.scope)
+        return named(self.mentioned, [*own, *self.iterators])
+
     def here(self) -> Arrival:
-        return Arrival(emit().block, {n: self.scope[n] for n in sorted(self.names & {*self.scope})})
+        return self.tracer.arrival(self.variables())
 
     def restore(self, variables: Variables) -> None:
         for name in self.names:
             self.scope.pop(name, None)
         self.scope.update(variables)
 
-    def resume(self, block: Any, variables: Variables) -> None:
-        emit().position_at_end(block)
-        self.restore(variables)
+    def resume(self, arrival: Arrival) -> None:
+        emit().position_at_end(arrival.block)
+        self.restore(arrival.variables)
+        self.tracer.watcher.go_on_from(arrival.objects)
 
     def meet(self, arrivals: Sequence[Arrival]) -> bool:
         if arrivals:
-            self.restore(join(arrivals))
+            self.restore(self.tracer.join(arrivals))
         return bool(arrivals)
 
     def execute(self, tree: ast.Expression | ast.Module) -> Any:
         mode = "eval" if isinstance(tree, ast.Expression) else "exec"
+        for name in assigned_out_of_sight(tree):
+            self.scope.pop(name, None)
         try:
             return eval(compile(tree, self.file, mode), self.scope)
         except NameError as error:
@@ -156,7 +208,7 @@ class _Frame:
                 return False
             case ast.Return():
                 result = node.value and self.evaluate(node.value)
-                self.returns.append(Arrival(emit().block, {ITEM: result}))
+                self.returns.append(self.tracer.arrival({ITEM: result}))
                 return False
             case ast.Assert():
                 holds = self.evaluate(node.test)
@@ -168,7 +220,7 @@ class _Frame:
                 return False
             case _ if isinstance(node, SIMPLE):
                 if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-                    self.tracer.changing(self.scope.get(node.target.id))
+                    self.tracer.using(self.scope.get(node.target.id))
                 self.execute(ast.Module([node], []))
             case _:
                 word = (
@@ -184,13 +236,11 @@ class _Frame:
     def decide(self, condition: Any, node: ast.If) -> bool:
         if not isinstance(condition, Number):
             return self.block(node.body if condition else node.orelse)
-        before, arrivals = self.here().variables, []
-        self.tracer.depth += 1
+        before, arrivals = self.here(), []
         for block, body in zip(branch(condition), (node.body, node.orelse), strict=True):
-            self.resume(block, before)
+            self.resume(before._replace(block=block))
             if self.block(body):
                 arrivals.append(self.here())
-        self.tracer.depth -= 1
         return self.meet(arrivals)
 
     def set_target(self, node: ast.For, item: Any) -> None:
@@ -206,16 +256,24 @@ class _Frame:
         arrivals, self.jumps = self.jumps[ast.Continue], outer
         return self.meet(arrivals)
 
+    def unrolled(self, node: ast.For, iterator: Iterator[object]) -> bool:
+        exits: list[Arrival] = []
+        self.iterators.append(iterator)
+        for item in iterator:
+            self.set_target(node, item)
+            if not self.turn(node.body, exits):
+                break
+            self.tracer.using(iterator)
+        else:
+            exits.append(self.here())
+        self.iterators.pop()
+        return self.meet(exits)
+
     def for_loop(self, node: ast.For, items: Any) -> bool:
         if isinstance(items, range) and len(items) > MAX_UNROLLED:
             items = Steps(items.start, items.stop, items.step)
         if not isinstance(items, Steps):
-            breaks: list[Arrival] = []
-            for item in items:
-                self.set_target(node, item)
-                if not self.turn(node.body, breaks):
-                    return self.meet(breaks)
-            return self.meet([*breaks, self.here()])
+            return self.unrolled(node, iter(items))
 
         def goes_on(own: Variables) -> Any:
             return where(items.step > 0, own[ITEM] < items.stop, own[ITEM] > items.stop)
@@ -234,20 +292,28 @@ class _Frame:
         begin: Callable[[Variables], Variables],
     ) -> bool:
         """`own` is the loop's hidden state. `begin` starts a turn, and gives the next one's."""
-        tracer = self.tracer
-        tracer.loops += 1
-        changed = assigned_in(node) | {*own}
-        head = LoopHead(self.here().variables | own, changed, tracer.lessons[tracer.loops])
-        own = {name: head.variables.pop(name) for name in own}
-        self.restore(head.variables)
-        tracer.depth += 1
-        condition, exits = goes_on(own), list[Arrival]()
-        if isinstance(condition, Number) or not condition:
-            variables, (inside, outside) = self.here().variables, branch(condition)
-            exits.append(Arrival(outside, variables))
-            emit().position_at_end(inside)
-        following = begin(own)
-        if self.turn(node.body, exits):
-            head.go_back(self.here().variables | following)
-        tracer.depth -= 1
-        return self.meet(exits)
+        tracer, watcher, exits = self.tracer, self.tracer.watcher, list[Arrival]()
+        heads: list[tuple[LoopHead, Snapshot, set[int]]] = []
+        changed, watched = assigned_in(node) | {*own}, [s.item for s in tracer.objects()]
+        # While turns change Python objects, each is traced anew, until their state comes round.
+        while True:
+            unsettled = {id(item) for item in watched} & watcher.unsettled.keys()
+            for head, objects, unsettled_then in heads:
+                if unsettled == unsettled_then and not watcher.changed_since(objects):
+                    head.go_back(self.variables() | own)
+                    return self.meet(exits)
+            if len(heads) == MAX_STATES:
+                raise watcher.refusal(watcher.changed_since(heads[-1][1]), tracer.place)
+            tracer.loops += 1
+            head = LoopHead(self.variables() | own, changed, tracer.lessons[tracer.loops])
+            heads.append((head, watcher.snapshot(watched), unsettled))
+            own = {name: head.variables.pop(name) for name in own}
+            self.restore(head.variables)
+            condition = goes_on(own)
+            if isinstance(condition, Number) or not condition:
+                here, (inside, outside) = self.here(), branch(condition)
+                exits.append(here._replace(block=outside))
+                emit().position_at_end(inside)
+            own = begin(own)
+            if not self.turn(node.body, exits):
+                return self.meet(exits)
