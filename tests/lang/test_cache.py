@@ -72,6 +72,33 @@ def test_a_warm_stft_imports_neither_numba_nor_torch():
     assert python(code).stdout == "set()\n"
 
 
+EVERYTHING = """
+import logging, sys, warnings
+import numpy as np, torch
+import dynops
+from dynops.api.registry import BUILT_IN, find_operator
+from tests.integrations.test_modes import OPERATORS, gradient
+from tests.support import inputs_of, random
+
+logging.getLogger("dynops.compile").setLevel("INFO")
+logging.getLogger("dynops.compile").addHandler(logging.StreamHandler(sys.stdout))
+for operator in map(find_operator, BUILT_IN):
+    for case in operator.cases:
+        dynops.plan(operator, *case.inputs, **case.attributes).run(*inputs_of(case))
+for n in (4, 70, 200):
+    gradient(lambda a: dynops.slogdet(a).logabsdet, torch.from_numpy(random((n, n))))
+for function, shape, dtype in OPERATORS.values():
+    gradient(function, torch.from_numpy(random(shape(2, 9), dtype)), order=2)
+dynops.matmul(random((3, 9)), dynops.pack(random((9, 70))))
+print("done")
+"""
+
+
+def test_a_second_process_compiles_no_operator_strategy_or_gradient():
+    python(EVERYTHING, PYTHONHASHSEED=1)
+    assert python(EVERYTHING, PYTHONHASHSEED=2).stdout == "done\n"
+
+
 def test_an_edit_in_another_file_is_noticed(run, tmp_path):
     run()
     (tmp_path / "helpers.py").write_text(HELPERS.format(base=100, factor=4))
@@ -110,6 +137,20 @@ def test_no_writable_folder_means_one_warning(run, tmp_path):
     done = run(cache=tmp_path / "program.py" / "cache", PYTHONWARNINGS="always")
     assert done.stdout == "106 compiled\n"
     assert done.stderr.count("cannot keep compiled kernels") == 1
+
+
+def test_no_home_folder_means_one_warning(run, tmp_path):
+    homeless = """
+        import os, pwd, runpy
+        for name in ("HOME", "XDG_CACHE_HOME", "DYNOPS_CACHE_DIR"):
+            os.environ.pop(name, None)
+        pwd.getpwuid = {}.__getitem__
+        runpy.run_path("program.py")
+    """
+    done = python(homeless, cwd=tmp_path, PYTHONWARNINGS="always", PYTHONDONTWRITEBYTECODE=1)
+    assert done.stdout == "106 compiled\n"
+    assert done.stderr.count("cannot keep compiled kernels") == 1
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["helpers.py", "program.py"]
 
 
 def test_a_process_that_is_killed_while_it_writes(run, tmp_path):

@@ -4,6 +4,7 @@ A file is a SHA-256 of its name and code, then the code. It is renamed into plac
 writers are harmless, and one that fails its checksum is compiled again.
 """
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -17,6 +18,7 @@ from dynops.core.files import PARTIAL_SUFFIX, replacing
 FORMAT_VERSION = 1
 SUFFIX = ".kernel"
 CHECKSUM_BYTES = 32
+NOWHERE = os.devnull  # the root for a user who has no home folder: nothing can be made in it
 
 _warned: set[Path] = set()
 
@@ -29,7 +31,10 @@ def root() -> Path:
 def _default_root() -> str:
     import platformdirs
 
-    return platformdirs.user_cache_dir("dynops")
+    with contextlib.suppress(RuntimeError):  # older versions leave the "~" in place instead
+        if os.path.isabs(name := platformdirs.user_cache_dir("dynops")):
+            return name
+    return NOWHERE
 
 
 @functools.cache
@@ -132,6 +137,8 @@ def shared_level(path: Path) -> Path | None:
 
 
 def make_folder(path: Path) -> None:
+    if path.is_relative_to(NOWHERE):
+        raise FileNotFoundError(0, "there is no home folder")
     for level in _levels(path):
         level.mkdir(mode=0o755, parents=True, exist_ok=True)
         if not is_private(level.stat()):

@@ -69,7 +69,7 @@ def _parts(item: Any) -> Any:
             return item.__module__, item.__qualname__
         case types.FunctionType():
             closure = [cell.cell_contents for cell in item.__closure__ or ()]
-            names = _names(item.__code__)
+            names = names_in(item.__code__)
             scope = [*closure, *(item.__globals__.get(name) for name in names)]
             reached = [_members(value, names, ()) for value in scope]
             return item.__code__, item.__defaults__, item.__kwdefaults__, reached
@@ -97,7 +97,7 @@ def _parts(item: Any) -> Any:
         case dict():
             return list(item.items())
         case set() | frozenset():
-            return sorted(map(repr, item))
+            return sorted(map(fingerprint, item))
         case np.ndarray():
             return item.dtype, item.shape, hashlib.sha256(item.tobytes()).hexdigest()
         case types.ModuleType():
@@ -106,8 +106,10 @@ def _parts(item: Any) -> Any:
             return item.__wrapped__
         case _ if hasattr(item, "__dataclass_fields__"):
             return type(item), [getattr(item, name) for name in item.__dataclass_fields__]
+        case _ if " at 0x" in repr(item):
+            raise TypeError(f"a kernel can reach {item!r}, which differs between processes.")
         case _:
-            return type(item), repr(item)  # an address in it costs a recompile, never stale code
+            return type(item), repr(item)
 
 
 def _shapes_code(name: str, member: Any) -> bool:
@@ -115,9 +117,9 @@ def _shapes_code(name: str, member: Any) -> bool:
     return isinstance(member, types.FunctionType) or not name.startswith("__")
 
 
-def _names(code: types.CodeType) -> list[str]:
+def names_in(code: types.CodeType) -> list[str]:
     """The global and attribute names that a function uses, nested functions included."""
-    nested = [_names(const) for const in code.co_consts if isinstance(const, types.CodeType)]
+    nested = [names_in(const) for const in code.co_consts if isinstance(const, types.CodeType)]
     return sorted(set(code.co_names).union(*nested))
 
 

@@ -66,7 +66,7 @@ def _postponing_ctrl_c() -> Iterator[None]:
 
 class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
-        self.function = function
+        self.function = self.__wrapped__ = function  # which stands for it in a fingerprint
         code = function.__code__
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         self._parameters, self._constants = names[: code.co_argcount], names[code.co_argcount :]
