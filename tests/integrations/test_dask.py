@@ -136,3 +136,24 @@ if __name__ == "__main__":
 def test_on_two_worker_processes(tmp_path):
     (tmp_path / "cluster.py").write_text(CLUSTER)
     assert python("-B", tmp_path / "cluster.py").stdout == "True\nTrue\n161002\n"
+
+
+def test_arrays_in_memory_are_read_at_the_call():
+    window, b = np.ones(4), np.ones((8, 2))
+    spectra = dynops.stft(da.ones(8), 4, 2, window=window, center=False)
+    product = dynops.matmul(da.ones((1, 8)), b)
+    window[...] = b[...] = 0
+    assert spectra.compute()[0].tolist() == [4, 4, 4]
+    assert product.compute().tolist() == [[8, 8]]
+
+
+def test_whisper_features_stay_float32_under_query_planning():
+    code = """
+        import dask.array as da, dynops
+        from tests.support import assert_same_bits, random
+        x = random((2, 4000))
+        lazy = dynops.log_mel(da.from_array(x, (1, 1500)), 16_000, preset="whisper")
+        assert lazy.dtype == "float32"
+        assert_same_bits(lazy.compute(), dynops.log_mel(x, 16_000, preset="whisper"))
+    """
+    python(code, DASK_ARRAY__QUERY_PLANNING=True)

@@ -57,6 +57,16 @@ CASES = {
         leaf(4, 5, dtype=C),
         positive(4),
     ),
+    "istft, complex window": (
+        lambda s, w: dynops.istft(s, 4, 1, None, w, return_complex=True),
+        leaf(4, 5, dtype=C),
+        leaf(4, dtype=C, seed=1),
+    ),
+    "istft, complex window, real result": (
+        lambda s, w: dynops.istft(s, 5, 2, None, w),
+        leaf(5, 4, dtype=C),
+        leaf(5, dtype=C, seed=1),
+    ),
     "power": (lambda x, w: dynops.spectrogram(x, 8, 3, None, w), leaf(13), leaf(8)),
     "magnitude": (
         lambda x: dynops.spectrogram(x, 8, 3, window="hamming", power=1, pad_mode="constant"),
@@ -97,8 +107,8 @@ def as_one(results):
 @pytest.mark.parametrize("name", CASES)
 def test_first_and_second_derivatives(name):
     function, *inputs = CASES[name]
-    assert gradcheck(function, inputs, check_batched_grad=False)
-    assert gradgradcheck(function, inputs, fast_mode=True)
+    assert gradcheck(function, inputs, check_batched_grad=True)
+    assert gradgradcheck(function, inputs, fast_mode=True, check_batched_grad=True)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -220,7 +230,7 @@ def test_halves_views_and_other_kinds_of_array_beside_a_leaf():
 
 def test_clear_errors():
     with pytest.raises(dynops.Error, match="is on device meta"):
-        dynops.logdet(torch.ones(2, 2, device="meta", requires_grad=True))
+        dynops.pack(torch.ones(2, 2, device="meta"))
     with pytest.raises(dynops.Error, match=r"n_fft=2\.5 must be an integer"):
         dynops.stft(leaf(9), 2.5)
     with pytest.raises(dynops.Error, match="out= cannot be used"):

@@ -22,6 +22,12 @@ class OnlyDlpack:
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, lambda: device
 
 
+class JaxTracer:
+    __module__ = "jax._src.interpreters.partial_eval"
+
+    def __dlpack__(self): ...
+
+
 @pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy, OnlyDlpack, memoryview])
 def test_arrays_come_in_without_a_copy(wrap):
     view = X[:, ::2]
@@ -43,6 +49,21 @@ def test_byte_swapped(dtype):
     x, window = random(300, dtype), random(32, dtype)
     swapped = [a.astype(a.dtype.newbyteorder()) for a in (x, window)]
     assert_same_bits(stft(swapped[0], window=swapped[1]), stft(x, window=window))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_byte_swapped_out(dtype):
+    x = random(300, dtype)
+    expected = stft(x)
+    out = np.empty(expected.shape, expected.dtype.newbyteorder())
+    assert stft(x, out=out) is out
+    assert_same_bits(out.astype(expected.dtype), expected)
+
+
+def test_dlpack_in_bfloat16_and_in_pinned_memory():
+    x = torch.from_numpy(X).bfloat16()
+    assert_same_bits(stft(OnlyDlpack(x)), stft(x).numpy())
+    assert_same_bits(stft(OnlyDlpack(X, device=(3, 0))), stft(X))
 
 
 def test_misaligned_field_of_a_packed_record():
@@ -105,7 +126,7 @@ def test_inference_mode():
 @pytest.mark.parametrize(
     ("x", "words"),
     [
-        (torch.empty(300, device="meta"), "on device meta"),
+        (JaxTracer(), "traced by JAX.*pure_callback"),
         (torch.ones(300).to_sparse(), "must be dense"),
         (OnlyDlpack(X, device=(2, 0)), "not in CPU memory"),
         (np.ma.masked_less(X, 0), "masked"),

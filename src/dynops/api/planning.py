@@ -26,7 +26,9 @@ def plan(
     array) fixes the layout of the result. Without it, `run` accepts the layout in `plan.outputs`,
     which is the fastest, and C order. `threads` defaults to `get_num_threads()`.
     """
-    return make_plan(find_operator(operator), inputs, attributes, out, threads, also_c_order=True)
+    record = find_operator(operator)
+    record.prototype.warn_of_nones(attributes)
+    return make_plan(record, inputs, attributes, out, threads, also_c_order=True)
 
 
 def call(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], out: Any) -> Any:

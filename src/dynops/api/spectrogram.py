@@ -1,11 +1,34 @@
 """Spectrograms and log-mel features, each in one call."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 from dynops.api.planning import call
+from dynops.core.operator import Operator
 from dynops.ops.spectrogram.op import LOG_MEL, SPECTROGRAM
+from dynops.runtime.arrays import is_compiling
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
+def _warning_of_nones(operator: Operator) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Inside the function, a None that was written cannot be told from one that was left out."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def checked(*arguments: P.args, **keywords: P.kwargs) -> R:
+            if not is_compiling():  # a warning would break the graph
+                operator.prototype.warn_of_nones(keywords)
+            return function(*arguments, **keywords)
+
+        return checked
+
+    return decorate
+
+
+@_warning_of_nones(SPECTROGRAM)
 def spectrogram(
     x: Any,
     n_fft: int,
@@ -33,6 +56,7 @@ def spectrogram(
     return call(SPECTROGRAM, (x, window, lengths), attributes | others, out)
 
 
+@_warning_of_nones(LOG_MEL)
 def log_mel(
     x: Any,
     sample_rate: float,

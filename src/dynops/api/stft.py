@@ -90,7 +90,7 @@ def istft(
     Args:
         spec: Complex spectra of shape (..., bins, frames), with any strides.
         n_fft, hop_length, win_length, window, center, normalized: As they were for `stft`. The
-            window must be real, and give some weight to every sample.
+            window must give some weight to every sample.
         onesided: Whether `spec` has `n_fft // 2 + 1` bins. Default: unless it has `n_fft`.
         length: Cut the signal to this many samples, or pad it with zeros.
         return_complex: Give a complex signal. It needs all `n_fft` bins.

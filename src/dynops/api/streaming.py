@@ -1,16 +1,18 @@
 """`StreamingStft`: the STFT of a signal that arrives in chunks."""
 
+import copy
 from typing import Any
 
 import numpy as np
 
 from dynops.api.planning import plan
 from dynops.api.stft import framing_of
-from dynops.core.dtypes import Array
+from dynops.core.dtypes import Array, DType
 from dynops.core.errors import InvalidValueError
 from dynops.core.spec import Spec, address
 from dynops.ops.stft.chunking import Chunker
 from dynops.ops.stft.op import STFT
+from dynops.ops.stft.settings import warn_if_channels_last
 from dynops.runtime.arrays import as_array, is_tensor, like
 from dynops.runtime.plan import Plan
 
@@ -39,34 +41,46 @@ class StreamingStft:
         *,
         align_to_window: bool | None = None,
     ) -> None:
-        self._attributes = {"n_fft": n_fft, "hop_length": hop_length, "win_length": win_length}
-        self._attributes |= {
+        attributes = {
+            "n_fft": n_fft,
+            "hop_length": hop_length,
+            "win_length": win_length,
+            "center": center,
+            "pad_mode": pad_mode,
             "normalized": normalized,
             "onesided": onesided,
             "return_complex": return_complex,
+            "align_to_window": align_to_window,
         }
-        padding = {"center": center, "pad_mode": pad_mode, "align_to_window": align_to_window}
-        self._settings = framing_of(NAME, window, **self._attributes, **padding)
-        self._window, self._window_address = window, 0
-        if not isinstance(window, str | None):
-            self._window = as_array(window, NAME, "window").copy()
-            self._window_address = address(self._window)
+        self._settings = s = framing_of(NAME, window, **attributes)
+        self._attributes = {"n_fft": s.n_fft, "hop_length": s.hop, "win_length": s.win_length}
+        self._attributes |= {"normalized": s.normalized, "return_complex": s.return_complex}
+        self._onesided = None if onesided is None else s.onesided  # the first chunk may be complex
+        is_array = not isinstance(window, str | None)
+        self._window = as_array(window, NAME, "window").copy() if is_array else window
         self._start_again()
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy goes on by itself, from the same point of the signal."""
+        return vars(self) | {"_chunker": copy.copy(self._chunker), "_plans": {}}
 
     def _start_again(self) -> None:
         self._chunker = Chunker(self._settings)
-        self._plans: dict[int, Plan] = {}
+        self._plans: dict[tuple[int, DType], Plan] = {}
         self._first: Any = None  # an empty chunk like the first that had samples
         self._nothing: Spec | None = None  # a result with no frames
 
     def _plan(self, signal: Spec) -> Plan:
-        return plan(STFT, signal, self._window, center=False, **self._attributes)
+        return plan(
+            STFT, signal, self._window, center=False, onesided=self._onesided, **self._attributes
+        )
 
     def _begin(self, chunk: Any, samples: Array) -> None:
         if not samples.ndim:
             raise InvalidValueError(
                 f"{NAME}: a chunk needs a last axis of time, but is one number."
             )
+        warn_if_channels_last(NAME, "this chunk", samples.shape)
         (one,) = self._plan(
             Spec((*samples.shape[:-1], self._settings.n_fft), samples.dtype)
         ).outputs
@@ -117,9 +131,10 @@ class StreamingStft:
             assert self._nothing
             return like(self._first, self._nothing.empty())
         stretch = np.ascontiguousarray(stretch)
-        if (found := self._plans.get(length)) is None:
+        if (found := self._plans.get(key := (length, stretch.dtype))) is None:
             if len(self._plans) >= MAX_PLANS:
                 self._plans.clear()
-            found = self._plans[length] = self._plan(Spec(stretch.shape, stretch.dtype))
-        (frames,) = found._run_matching([address(stretch), self._window_address, 0])
+            found = self._plans[key] = self._plan(Spec(stretch.shape, stretch.dtype))
+        window = address(self._window) if isinstance(self._window, np.ndarray) else 0
+        (frames,) = found._run_matching([address(stretch), window, 0])
         return frames if self._first is None else like(self._first, frames)

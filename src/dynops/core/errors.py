@@ -1,5 +1,7 @@
 """Every error that dynops raises, each with a status code and a matching built-in base."""
 
+import sys
+import warnings
 from decimal import Decimal
 
 
@@ -49,6 +51,14 @@ class KernelError(Error, RuntimeError):
 
 class StreamError(Error, RuntimeError):
     """Launched work will never be done."""
+
+
+def warn(message: str) -> None:
+    """About a call that probably means something else. It points at the caller's own line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "dynops":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def show_bytes(nbytes: int) -> str:

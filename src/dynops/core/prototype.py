@@ -13,8 +13,14 @@ from typing import Any
 import numpy as np
 
 from dynops.core.dtypes import as_dtype, name_of
-from dynops.core.errors import Error, InvalidTypeError, InvalidValueError, MissingArgumentError
-from dynops.core.spec import STRIDED, Spec, may_overlap_itself
+from dynops.core.errors import (
+    Error,
+    InvalidTypeError,
+    InvalidValueError,
+    MissingArgumentError,
+    warn,
+)
+from dynops.core.spec import STRIDED, Spec, is_symbolic, may_overlap_itself
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,7 @@ class Attribute:
     minimum: int | None = None
     maximum: int | None = None
     choices: tuple[str, ...] = ()
+    is_length: bool = False  # of an axis, so that it may stay symbolic while PyTorch compiles
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,8 @@ class Prototype:
     outputs: tuple[Operand, ...]
     attributes: tuple[Attribute, ...] = ()
     devices: tuple[str, ...] = ()  # the profiles that it may be simulated on; by default any
+    # For each argument whose None means "none" in other libraries, how to ask for that here.
+    for_none: tuple[tuple[str, str], ...] = ()
 
     @property
     def snake_name(self) -> str:
@@ -87,6 +96,12 @@ class Prototype:
                     f"{self.name}: there is no argument {name!r}. Use {_either(known)}."
                 )
         return {name: given.get(name) for name in known}
+
+    def warn_of_nones(self, keywords: Mapping[str, object]) -> None:
+        """For keywords as the caller wrote them."""
+        for name, way_out in self.for_none:
+            if keywords.get(name, True) is None and not keywords.get("preset"):
+                warn(f"{self.name}: {name}=None means the default here, and not none. {way_out}")
 
     def check(self, arguments: Mapping[str, Any], outs: Sequence[Spec] = ()) -> Call:
         """Check bound arguments, with arrays as specs: dtype, format, shape, then attributes."""
@@ -162,6 +177,8 @@ class Prototype:
     def check_attribute(self, attribute: Attribute, value: Any) -> Any:
         if value is None:
             return attribute.default
+        if attribute.is_length and is_symbolic(value):
+            return value
         error: type[Error] = InvalidValueError
         convert, rule = _CONVERTERS[attribute.type]
         try:

@@ -41,7 +41,7 @@ class Spec:
         self, shape: int | Sequence[int], dtype: Any, strides: Sequence[int] | None = None
     ) -> None:
         shape, dtype = _integers("shape", shape), as_dtype(dtype)
-        if min(shape, default=0) < 0:
+        if any(length < 0 for length in shape):
             raise InvalidValueError(f"Spec: shape={shape} has a negative length.")
         dense = c_strides(shape, dtype.itemsize)
         given = dense if strides is None else _integers("strides", strides)

@@ -40,8 +40,10 @@ def call(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], 
                 )
             arguments[operand.name] = Spec(value.shape, value.dtype)
         elif not isinstance(value, str | None):
-            given[operand.name] = as_input(value, name, operand.name)
-            arguments[operand.name] = spec_of(given[operand.name])
+            array = as_input(value, name, operand.name)
+            arguments[operand.name] = spec_of(array)
+            # The caller may change it before the result is computed. A packed one is constant.
+            given[operand.name] = array.copy() if isinstance(array, np.ndarray) else array
     checked = prototype.check(arguments)
     return RULES[name](operator, checked, given, operator.infer(checked))
 
@@ -158,8 +160,13 @@ def _log_mel(operator: Operator, call: Call, inputs: Inputs, results: Sequence[S
     attributes |= {"preset": None, "hop_length": f.stft.hop, "log": f.log, "dynamic_range": None}
     plain = features.resolve_log_mel(Call(call.inputs, attributes)).stft
     logs = _framed(operator, attributes, replace(plain, frames=f.stft.frames), inputs, results[0])
-    lowest = logs.max((-2, -1), keepdims=True) - f.dynamic_range
-    return (da.maximum(logs, lowest) + f.rescaling[0]) * f.rescaling[1]
+    peaks = logs.max((-2, -1), keepdims=True)
+    return da.map_blocks(_clamped, logs, peaks, f.dynamic_range, *f.rescaling, meta=logs._meta)
+
+
+def _clamped(logs: Array, peaks: Array, dynamic_range: float, shift: float, scale: float) -> Array:
+    """In NumPy, because Dask's own arithmetic may promote on a Python number."""
+    return np.asarray((np.maximum(logs, peaks - dynamic_range) + shift) * scale)
 
 
 def _istft(operator: Operator, call: Call, inputs: Inputs, results: Sequence[Spec]) -> Any:

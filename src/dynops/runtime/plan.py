@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from dynops.core.device import host_device
-from dynops.core.dtypes import Array
+from dynops.core.dtypes import Array, native
 from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.operator import Operator
 from dynops.core.spec import SURE_TO_FIT, Spec, address, allocate, check_fits
 from dynops.core.tiling import aligned
-from dynops.runtime.arrays import as_array, as_input, like, mark_written
+from dynops.runtime.arrays import as_array, as_input, like, mark_written, pin
 from dynops.runtime.explain import describe_call, explain
 from dynops.runtime.operands import Placed, Slot, check_writable, place_workspace
 from dynops.runtime.pool import Check, Runner
@@ -38,10 +38,14 @@ class Plan:
         /,
     ) -> None:
         """`arguments` are bound, with arrays as specs. `outs` may be empty."""
-        self._recipe = operator, dict(arguments), tuple(outs), threads, also_c_order
+        outs = tuple(
+            Spec(o.shape, native(o.dtype), o.strides) if not o.dtype.isnative else o for o in outs
+        )
         self._prototype = prototype = operator.prototype
         self._name = name = operator.name
         self._call = call = prototype.check(arguments, outs)
+        checked = {**arguments, **call.attributes}  # the caller's lists and 0-d arrays can change
+        self._recipe = operator, checked, outs, threads, also_c_order
         layouts = [operator.infer(call)]
         if outs:
             check_outs(operator, outs, layouts[0])
@@ -95,8 +99,8 @@ class Plan:
         if out is None:
             results = self._run_matching(addresses, self._place_workspace(workspace, placed))
             return hand_back(inputs[0], results)
-        program, scratch, result = self._place_written(out, workspace, placed, addresses)
-        self._execute(program, addresses, scratch)
+        job, result = self._writing(out, workspace, placed, addresses)
+        job(None)
         return result
 
     def launch(self, *inputs: Any, out: Any = None, workspace: Any = None, stream: Stream) -> Event:
@@ -111,12 +115,9 @@ class Plan:
         placed, addresses = self._place_inputs(inputs)
         if out is None:
             out = hand_back(inputs[0], self._new_results())
-        program, scratch, result = self._place_written(out, workspace, placed, addresses)
-
-        def job(check: Check, _keep_alive: Any = placed) -> None:
-            self._execute(program, addresses, scratch, check)
-
-        return job, result
+        found = self._writing(out, workspace, placed, addresses)
+        pin(*inputs, *as_outs(self._name, out, len(self.outputs)), workspace)
+        return found
 
     def _new_results(self) -> list[Array]:
         if self._allocated > SURE_TO_FIT:
@@ -170,21 +171,31 @@ class Plan:
                 f"Leave {name} out, or make a plan for this one."
             )
 
-    def _place_written(
+    def _writing(
         self, out: Any, workspace: Any, placed: list[Placed], addresses: list[int]
-    ) -> tuple[Program, Array | None, Any]:
+    ) -> tuple[Callable[[Check], None], Any]:
+        """A job that writes to the caller's arrays and keeps the operands alive, and its result."""
         results = as_outs(self._name, out, len(self.outputs))
-        program = self._place_outs(results, placed, addresses)
+        arrays = [as_array(result, self._name, "out", written=True) for result in results]
+        swapped = [array for array in arrays if not array.dtype.isnative]
+        if swapped:  # kernels write in the machine's byte order
+            arrays = [array.view(native(array.dtype)) for array in arrays]
+        program = self._place_outs(arrays, placed, addresses)
         scratch = self._place_workspace(workspace, placed)
         for result in results:
             mark_written(result)
-        return program, scratch, unwrap(results)
+
+        def job(check: Check, _keep_alive: list[Placed] = placed) -> None:
+            self._execute(program, addresses, scratch, check)
+            for array in swapped:
+                array.byteswap(inplace=True)
+
+        return job, unwrap(results)
 
     def _place_outs(
-        self, outs: Sequence[Any], placed: list[Placed], addresses: list[int]
+        self, arrays: Sequence[Array], placed: list[Placed], addresses: list[int]
     ) -> Program:
         """Adds to `placed` and `addresses`. Returns the program that writes this layout."""
-        arrays = [as_array(out, self._name, "out", written=True) for out in outs]
         fitting = (pair for pair in self._programs if all(map(Slot.fits, pair[1], arrays)))
         program, slots = next(fitting, self._programs[0])
         for slot, array in zip(slots, arrays, strict=True):
@@ -199,6 +210,7 @@ class Plan:
             return None
         array = as_array(workspace, self._name, "the workspace", written=True)
         check_writable(self._name, place_workspace(self._name, array, self._workspace_size), placed)
+        mark_written(workspace)
         return array
 
 

@@ -16,7 +16,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any
+from typing import Any, NoReturn, Self
 
 from dynops.core.errors import InvalidTypeError, StreamError
 from dynops.core.forking import in_forked_child
@@ -31,7 +31,20 @@ POLL_SECONDS = 0.05  # how soon a wait notices that it is cancelled
 Work = Callable[[Callable[[], None]], None]
 
 
-class Event:
+class _Handle:
+    """It stands for work in this process, so its only copy is itself."""
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidTypeError(
+            f"a dynops.{type(self).__name__} stands for work in this process, and cannot be "
+            "pickled or deep-copied. Make a new stream where one is needed."
+        )
+
+
+class Event(_Handle):
     """A point in a stream's work. `plan.launch` and `stream.record` make them."""
 
     def __init__(self, _stream: Stream | None = None, _result: Any = None) -> None:
@@ -90,7 +103,7 @@ def _checked_event(name: str, event: Any) -> Event:
     return event
 
 
-class Stream:
+class Stream(_Handle):
     """Runs launches one after another. Different streams overlap.
 
     After a failure the stream skips its work, until `synchronize` has raised that failure.

@@ -93,3 +93,20 @@ def test_a_nan_stays_within_its_frame():
     spectra[0, 3, -1] = spectra[0, 3, 40] = np.nan
     found = np.flatnonzero(np.isnan(dynops.istft(spectra, 100, 25, window="hann")))
     assert {*found} <= {*range(950, 1050), *range(3950, 4000)}
+
+
+def test_a_complex_window():
+    options = {"window": [1j, 1], "center": False}
+    spectra = dynops.stft([1, 2], 2, 2, **options)
+    assert dynops.istft(spectra, 2, 2, return_complex=True, **options).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("signal", ["float32", "complex64", "complex128"])
+@pytest.mark.parametrize(("n_fft", "win_length", "hop"), [(16, 16, 4), (75, 40, 13), (400, 400, 1)])
+def test_it_inverts_what_a_complex_window_made(signal, n_fft, win_length, hop):
+    x = random((2, 900), signal)
+    window = np.exp(1j * random(win_length)) * np.hamming(win_length)
+    spectra = dynops.stft(x, n_fft, hop, win_length, window, normalized=True)
+    options = {"normalized": True, "length": 900, "return_complex": signal != "float32"}
+    back = dynops.istft(spectra, n_fft, hop, win_length, window, **options)
+    assert relative_error(back, x) <= four_ulp(signal)

@@ -1,6 +1,6 @@
 """`torch.vmap`: one more batch axis where an operator has them, and otherwise a loop."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -46,6 +46,30 @@ def batched(binding: Any, size: int, axes: Sequence[int | None], arguments: Sequ
             tuple(map(torch.stack, zip(*each, strict=True))) if is_tuple else torch.stack(each)
         )
     return results, (0,) * len(results) if isinstance(results, tuple) else 0
+
+
+def through_vmap(
+    backward: Callable[..., tuple[torch.Tensor | None, ...]], grads: Sequence[torch.Tensor]
+) -> tuple[torch.Tensor | None, ...]:
+    """Run a backward pass under `torch.vmap`, on gradients that the older vmap has batched.
+
+    `vectorize=True` and `is_grads_batched` still use that one, and it lacks rules for most views.
+    """
+    level = torch._C._vmapmode_increment_nesting() - 1
+    torch._C._vmapmode_decrement_nesting()
+    plain = [torch._remove_batch_dim(grad, level, 1, 0) for grad in grads]
+    present: list[bool] = []
+
+    def tensors_alone(*own: torch.Tensor) -> list[torch.Tensor]:
+        found = backward(*own)
+        present.extend(each is not None for each in found)
+        return [each for each in found if each is not None]
+
+    size = max(map(len, plain))  # a gradient that was not batched has got an axis of 1
+    results = iter(torch.vmap(tensors_alone)(*(p.expand(size, *p.shape[1:]) for p in plain)))
+    return tuple(
+        torch._add_batch_dim(next(results), 0, level) if is_there else None for is_there in present
+    )
 
 
 def _matmul(

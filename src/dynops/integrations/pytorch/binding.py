@@ -5,6 +5,7 @@ Its arguments are the inputs, the attributes, and last the name of each input th
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from dynops.core.spec import Spec
 from dynops.integrations.pytorch import batching
 from dynops.integrations.pytorch.teams import run_on_team
 from dynops.ops.matmul.packed import PackedMatrix, unpacked
-from dynops.runtime.arrays import as_array, like
+from dynops.runtime.arrays import as_array, check_dense, is_proxy, like, needs_dispatcher
 from dynops.runtime.plan import unwrap
 
 SCHEMA_TYPES: dict[Any, str] = {
@@ -31,7 +32,7 @@ SCHEMA_TYPES: dict[Any, str] = {
 }
 SCHEMA_TYPES |= {list[int]: "int[]", list[float]: "float[]"}
 
-_LIBRARY = torch.library.Library("dynops", "FRAGMENT")
+LIBRARY = torch.library.Library("dynops", "FRAGMENT")
 _BINDINGS: dict[Operator, "Binding"] = {}
 
 
@@ -53,16 +54,19 @@ class Binding:
         self.attributes = [attribute.name for attribute in prototype.attributes]
         self.presets = [operand.name for operand in prototype.inputs if operand.presets]
         parameters = [f"Tensor{'?' * (not o.required)} {o.name}_" for o in prototype.inputs]
-        parameters += [f"{SCHEMA_TYPES[a.type]}? {a.name}_" for a in prototype.attributes]
+        parameters += [
+            f"{'SymInt' if a.is_length else SCHEMA_TYPES[a.type]}? {a.name}_"
+            for a in prototype.attributes
+        ]
         parameters += [f"str? {name}_name" for name in self.presets]
         results = ", ".join(["Tensor"] * len(prototype.outputs))
-        _LIBRARY.define(f"{name}({', '.join(parameters)}) -> ({results})")
-        _LIBRARY.impl(name, self.run, "CompositeExplicitAutograd")
+        LIBRARY.define(f"{name}({', '.join(parameters)}) -> ({results})")
+        LIBRARY.impl(name, self.run, "CompositeExplicitAutograd")
         self.op = getattr(torch.ops.dynops, name).default
-        torch.library.register_fake(self.op, self.fake, lib=_LIBRARY)
-        torch.library.register_vmap(self.op, self.batched, lib=_LIBRARY)
+        torch.library.register_fake(self.op, self.fake, lib=LIBRARY)
+        torch.library.register_vmap(self.op, self.batched, lib=LIBRARY)
         torch.library.register_autograd(
-            self.op, self.backward, setup_context=self.save, lib=_LIBRARY
+            self.op, self.backward, setup_context=self.save, lib=LIBRARY
         )
         self.function = self._as_function()
 
@@ -126,11 +130,14 @@ class Binding:
         ctx.settings = tuple(inputs[len(self.inputs) :])
 
     def backward(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        if any(map(torch._C._functorch.is_legacy_batchedtensor, grads)):
+            return batching.through_vmap(partial(self.backward, ctx), grads)
         saved, count = ctx.saved_tensors, len(self.inputs)
         inputs, call = saved[:count], self.checked([*saved[:count], *ctx.settings])
-        found = _gradients().gradients(
-            self.operator, call, inputs, saved[count:], grads, ctx.needs_input_grad
-        )
+        with torch.autocast("cpu", enabled=False):
+            found = _gradients().gradients(
+                self.operator, call, inputs, saved[count:], grads, ctx.needs_input_grad
+            )
         wanted = zip(found, inputs, ctx.needs_input_grad, strict=False)
         own = [
             _conformed(grad, x) if is_needed and grad is not None else None
@@ -145,7 +152,8 @@ class Binding:
         return self.apply(*inputs, *absent, *settings)
 
     def apply(self, *arguments: Any) -> Any:
-        is_recorded = torch._C._len_torch_dispatch_stack() or torch.compiler.is_compiling()
+        tensors = (each for each in arguments if isinstance(each, torch.Tensor))
+        is_recorded = torch.compiler.is_compiling() or any(map(needs_dispatcher, tensors))
         return (self.op if is_recorded else self.function.apply)(*arguments)
 
 
@@ -181,19 +189,21 @@ def _layout(operator: Operator) -> tuple[Any, ...]:
 
 
 def _as_tensor(value: Any, operator: str, name: str) -> Any:
-    if value is None or isinstance(value, torch.Tensor):
+    if isinstance(value, torch.Tensor):
+        check_dense(value, f"{operator}: {name}")
+    if value is None or isinstance(value, torch.Tensor) or is_proxy(value):
         return value
     if torch.compiler.is_compiling():
         return torch.as_tensor(value)
     array = unpacked(value) if isinstance(value, PackedMatrix) else as_array(value, operator, name)
-    return like(torch.empty(0), np.array(array, array.dtype.type))
+    return like(torch.empty(0, device="cpu"), np.array(array, array.dtype.type))
 
 
 def call(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], out: Any) -> Any:
     if out is not None:
         raise InvalidValueError(
-            f"{operator.name}: out= cannot be used on a tensor that requires a gradient, or under "
-            "vmap or torch.compile. Leave it out."
+            f"{operator.name}: out= cannot be used on a tensor that requires a gradient, or one "
+            "that PyTorch traces, compiles or batches. Leave it out."
         )
     name, names, dtypes, named = _layout(operator)
     presets = [inputs[index] if isinstance(inputs[index], str) else None for index in named]
@@ -201,7 +211,7 @@ def call(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], 
         None if index in named and isinstance(value, str) else _as_tensor(value, name, "an input")
         for index, value in enumerate(inputs)
     ]
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or any(map(is_proxy, tensors)):
         settings = [attributes.get(each) for each in names]
         for index, each in enumerate(names):
             if each in dtypes and settings[index] is not None:

@@ -11,9 +11,14 @@ from dynops.integrations.pytorch import spectral
 from dynops.integrations.pytorch.binding import bound, torch_dtype
 from dynops.ops.convert_layout.op import CONVERT_LAYOUT
 from dynops.ops.convert_layout.settings import lengths
+from dynops.ops.istft.adjoint import STFT_ADJOINT
+from dynops.ops.istft.op import ISTFT
 from dynops.ops.logdet import inverse
+from dynops.ops.logdet.op import LOGDET, SLOGDET
 from dynops.ops.logdet.settings import result_specs
 from dynops.ops.matmul.op import MATMUL
+from dynops.ops.spectrogram.op import LOG_MEL, SPECTROGRAM
+from dynops.ops.stft.op import STFT
 
 Tensors = Sequence[Any]
 
@@ -93,6 +98,13 @@ RULES: dict[str, Callable[[Call, Tensors, Tensors, Tensors, Any], Tensors]] = {
     "matmul": _matmul,
     "convert_layout": _convert_layout,
 }
+
+
+def register_built_ins() -> None:
+    """Otherwise each is registered at its first use."""
+    audio = STFT, STFT_ADJOINT, ISTFT, SPECTROGRAM, LOG_MEL
+    for operator in (*audio, LOGDET, SLOGDET, inverse.LOGDET_GRADIENT, MATMUL, CONVERT_LAYOUT):
+        bound(operator)
 
 
 def needs_outputs(operator: Operator, attributes: Mapping[str, Any]) -> bool:

@@ -1,57 +1,84 @@
 """A `torch.nn.Linear` for inference in half precision."""
 
-from typing import Any
+from typing import TypeVar
 
 import torch
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from dynops.integrations.pytorch import binding
 from dynops.integrations.pytorch.teams import run_on_team
 from dynops.ops.matmul.op import MATMUL
-from dynops.ops.matmul.packed import PackedMatrix, pack_matrix
-from dynops.runtime.arrays import as_array, is_traced
+from dynops.runtime.arrays import has_own_dispatch, is_traced
+
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+Model = TypeVar("Model", bound=torch.nn.Module)
 
 
 class Linear(torch.nn.Linear):
     """The same parameters and results, and a row gets the same bits in any batch.
 
-    Sums and the bias are in float32, and are rounded once. The weight is packed at the first call,
-    as a second copy, and again whenever PyTorch has changed it.
+    Sums and the bias are in float32, and are rounded once. The weight is read in place.
     """
 
-    _packed: tuple[Any, tuple[int, int], PackedMatrix] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_packed": None}
-
-    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
-        self._packed = None  # a weight that was made in inference mode does not count its changes
-        super()._load_from_state_dict(*arguments, **options)
-
-    def _packed_weight(self) -> PackedMatrix:
-        weight, known = self.weight, self._packed
-        state = weight.data_ptr(), 0 if weight.is_inference() else weight._version
-        if known is None or known[1] != state:
-            # Its memory is held too, so that no other weight can get the same address.
-            data = weight.detach()
-            known = self._packed = data, state, pack_matrix(as_array(data, "Linear", "weight").T)
-        return known[2]
-
-    def forward(self, input: Any) -> Any:
-        dtype, bias = input.dtype, self.bias
-        rows = input.reshape(-1, input.shape[-1]) if input.ndim > 2 and input.shape[-1] else input
-        sums = dtype if bias is None or dtype is torch.float64 else torch.float32
-        if is_traced(input) or is_traced(self.weight) or is_traced(bias):
-            found = binding.call(
-                MATMUL, (rows, self.weight), {"transpose_b": True, "out_dtype": sums}, None
-            )
-            found = found if bias is None else (found + bias).to(dtype)
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if torch.jit.is_scripting():
+            result = torch.ops.dynops.linear(input, self.weight, self.bias)
         else:
-            found = run_on_team(MATMUL, (rows, self._packed_weight()), {"out_dtype": sums})
-            found = found if bias is None else found.add_(bias).to(dtype)
-        return found.view(*input.shape[:-1], self.out_features)
+            result = linear(input, self.weight, self.bias)
+        return result
 
 
-def swap_linears(model: Any) -> Any:
+def _is_ours(tensor: torch.Tensor) -> bool:
+    """Whether the kernels can take it, or could once it is no longer fake."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        is_plain = not is_traceable_wrapper_subclass(tensor)
+    else:
+        is_plain = not has_own_dispatch(tensor)
+    return is_plain and tensor.is_cpu and tensor.dtype in FLOATS and tensor.layout is torch.strided
+
+
+def _nested(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    """All the parts' rows go through one product."""
+    if x.layout is torch.jagged:
+        rows = linear(x.values(), weight, bias)
+        ragged = x._ragged_idx, x._maybe_min_seqlen, x._maybe_max_seqlen
+        return torch.nested.nested_tensor_from_jagged(rows, x.offsets(), x.lengths(), *ragged)
+    parts = x.unbind()
+    rows = linear(torch.cat([part.reshape(-1, part.shape[-1]) for part in parts]), weight, bias)
+    pieces = zip(rows.split([part.shape[:-1].numel() for part in parts]), parts, strict=True)
+    shaped = [own.view(*part.shape[:-1], len(weight)) for own, part in pieces]
+    return torch.nested.as_nested_tensor(shaped)
+
+
+@torch.fx.wrap  # to torch.fx it is one call, as PyTorch's own is
+def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    if x.is_nested:
+        return _nested(x, weight, bias)
+    tensors = [x, weight] if bias is None else [x, weight, bias]
+    if not all(map(_is_ours, tensors)) or torch.autograd.forward_ad._current_level >= 0:
+        return torch.nn.functional.linear(x, weight, bias)
+    if torch.is_autocast_enabled("cpu"):
+        half = torch.get_autocast_dtype("cpu")
+        tensors = [each if each.dtype is torch.float64 else each.to(half) for each in tensors]
+    x, weight, *biases = tensors
+
+    # The rows of a contiguous batch make one product, which reads the weight once.
+    operands = x.contiguous() if x.ndim > 2 else x, weight
+    sums = torch.float32 if biases and x.dtype is not torch.float64 else x.dtype
+    attributes = {"transpose_b": True, "out_dtype": sums}
+    if any(map(is_traced, tensors)):
+        found = binding.call(MATMUL, operands, attributes, None)
+        return (found + biases[0]).to(x.dtype) if biases else found
+    found = run_on_team(MATMUL, operands, attributes)
+    return found.add_(biases[0]).to(x.dtype) if biases else found
+
+
+binding.LIBRARY.define("linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor")  # for TorchScript
+binding.LIBRARY.impl("linear", linear, "CompositeImplicitAutograd")
+
+
+def swap_linears(model: Model) -> Model:
     """Make every plain `torch.nn.Linear` in a model a `dynops.nn.Linear`, in place. Returns it.
 
     Parameters, ties between them and hooks all stay as they are.

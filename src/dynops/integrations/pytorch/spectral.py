@@ -14,6 +14,7 @@ from dynops.integrations.pytorch.binding import bound
 from dynops.integrations.pytorch.padding import live_frames, padded, unpadded
 from dynops.ops.istft import adjoint
 from dynops.ops.istft import settings as inverse
+from dynops.ops.matmul.op import MATMUL
 from dynops.ops.spectrogram import settings as features
 from dynops.ops.spectrogram.filters import mel_matrix
 from dynops.ops.stft.op import STFT
@@ -27,14 +28,15 @@ Tensors = Sequence[Any]
 _mel_matrix = table(mel_matrix)
 
 
-def _constant(array: Array, dtype: Any) -> Any:
-    return torch.tensor(array, dtype=dtype)
+def _constant(array: Array, like: torch.Tensor) -> torch.Tensor:
+    """Real, in the precision and on the device of `like`."""
+    return torch.tensor(array, dtype=like.dtype.to_real(), device=like.device)
 
 
 def _weights(window: Any, name: Any, length: int, n_fft: int, like: Any) -> Any:
     """The window in the middle of a frame, in the precision of a complex tensor."""
     real = like.dtype.to_real()
-    window = _constant(named_window(name, length), real) if window is None else window
+    window = _constant(named_window(name, length), like) if window is None else window
     start = (n_fft - length) // 2
     return pad(
         window.to(like.dtype if window.is_complex() else real), (start, n_fft - length - start)
@@ -61,16 +63,8 @@ def _through_stft(s: Settings, inputs: Tensors, grad: Any, needs: Any) -> list[A
     by_x = by_window = None
     if needs[0]:
         weights = _weights(window, s.window, s.win_length, s.n_fft, grad)
-
-        def spread(part: Any) -> Any:
-            return bound(adjoint.STFT_ADJOINT)(
-                grad, part, n_fft=s.n_fft, hop_length=s.hop, **options
-            )
-
-        whole = (
-            spread(weights.real) - 1j * spread(weights.imag)
-            if weights.is_complex()
-            else spread(weights)
+        whole = bound(adjoint.STFT_ADJOINT)(
+            grad, weights, n_fft=s.n_fft, hop_length=s.hop, **options
         )
         by_x = unpadded(s, whole, lengths)
     if needs[1]:
@@ -101,19 +95,21 @@ def stft_adjoint(
 
 
 def istft(call: Call, inputs: Tensors, outputs: Tensors, grads: Tensors, needs: Any) -> Tensors:
-    """The signal is `adjoint(share * spectra, w) / envelope`, and the envelope is a sum of w^2."""
+    """The signal is `adjoint(share * spectra, w) / envelope`, whose envelope sums |w|^2."""
     s, (spectra, window), (grad,) = inverse.resolve(call), inputs, grads
     o, weights = (
         s.overlap,
         _weights(window, s.window, s.overlap.win_length, s.overlap.n_fft, spectra),
     )
     framing = {"n_fft": o.n_fft, "hop_length": o.hop}
-    bins = torch.arange(s.bins)[:, None]
-    has_mirror = (bins > 0) & (2 * bins != o.n_fft) & (not s.return_complex)
-    share = (1 + has_mirror.to(weights.dtype)) / (o.n_fft**0.5 if s.normalized else o.n_fft)
+    bins = torch.arange(s.bins, device=grad.device)[:, None]
+    has_mirror = (bins > 0) & (2 * bins != o.n_fft) & (not s.is_complex)
+    share = (1 + has_mirror.to(spectra.dtype.to_real())) / (
+        o.n_fft**0.5 if s.normalized else o.n_fft
+    )
 
-    constant = (torch.arange(o.n_fft // 2 + 1) == 0).to(spectra.dtype)[:, None].expand(-1, o.frames)
-    envelope = bound(adjoint.STFT_ADJOINT)(constant, weights**2, **framing)
+    constant = (bins[: o.n_fft // 2 + 1] == 0).to(spectra.dtype).expand(-1, o.frames)
+    envelope = bound(adjoint.STFT_ADJOINT)(constant, (weights.conj() * weights).real, **framing)
     envelope = torch.where(envelope > 0, envelope, 1)
     kept = grad[..., : o.span - o.start]
     scaled = pad(kept, (o.start, o.span - o.start - kept.shape[-1])) / envelope
@@ -121,9 +117,11 @@ def istft(call: Call, inputs: Tensors, outputs: Tensors, grads: Tensors, needs: 
     by_spectra = share * bound(STFT)(scaled, weights, center=False, **framing)
     by_spectra, by_window = pad(by_spectra, (0, 0, 0, spectra.shape[-2] - s.bins)), None
     if needs[1]:
-        shared, kind = share * spectra[..., : s.bins, :], {"return_complex": s.return_complex}
+        shared, kind = share * spectra[..., : s.bins, :], {"return_complex": s.is_complex}
         signal = bound(adjoint.STFT_ADJOINT)(shared, weights, **framing, **kind) / envelope
-        through_envelope = (scaled.conj() * signal).unfold(-1, o.n_fft, o.hop).flatten(0, -2).sum(0)
+        through_envelope = (
+            (scaled.conj() * signal).real.unfold(-1, o.n_fft, o.hop).flatten(0, -2).sum(0)
+        )
         by_window = (
             _by_window(scaled, shared, o.n_fft, o.hop, **kind) - 2 * weights * through_envelope
         )
@@ -171,12 +169,17 @@ def log_mel(call: Call, inputs: Tensors, outputs: Tensors, grads: Tensors, needs
     spectra = _spectra(f.stft, call, inputs)[..., : grad.shape[-1]]
     levels = spectra.real**2 + spectra.imag**2 if f.power == 2 else spectra.abs() ** f.power
     if isinstance(f.filters, features.MelDesign):
-        filters = _constant(_mel_matrix(f.filters), grad.dtype)
+        filters = _constant(_mel_matrix(f.filters), grad)
     else:
         filters = inputs[3].to(grad.dtype)
-    live = torch.tensor(True) if lengths is None else live_frames(f.stft, lengths, grad.shape[-1])
+    live = (
+        grad.new_ones((), dtype=torch.bool)
+        if lengths is None
+        else live_frames(f.stft, lengths, grad.shape[-1])
+    )
 
-    grad, mels = torch.where(live, grad, 0) * f.rescaling[1], filters @ levels
+    product = bound(MATMUL)  # not PyTorch's, whose own gradient would follow autocast
+    grad, mels = torch.where(live, grad, 0) * f.rescaling[1], product(filters, levels)
     factor, shifted = features.LOG_FACTORS[f.log], mels + f.offset
     if f.dynamic_range is not None and 0 not in grad.shape:  # what was raised follows the peak
         values = factor * shifted.detach().clamp(min=f.floor).log() if factor else mels.detach()
@@ -188,6 +191,6 @@ def log_mel(call: Call, inputs: Tensors, outputs: Tensors, grads: Tensors, needs
     if factor:
         grad = factor * grad / torch.where(shifted > f.floor, shifted, torch.inf)
 
-    by_spectra = _through_levels(spectra, levels, f.power, (grad.mT @ filters).mT)
-    by_filters = (grad @ levels.mT).sum_to_size(filters.shape) if needs[3] else None
+    by_spectra = _through_levels(spectra, levels, f.power, product(grad.mT, filters).mT)
+    by_filters = product(grad, levels.mT).sum_to_size(filters.shape) if needs[3] else None
     return [*_through_stft(f.stft, inputs, by_spectra, needs), None, by_filters]

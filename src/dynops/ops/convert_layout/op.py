@@ -20,7 +20,7 @@ PROTOTYPE = Prototype(
         Attribute("source", str, required=True, choices=(*AXES,)),
         Attribute("target", str, required=True, choices=(*AXES,)),
         Attribute("c0", int, 16, minimum=1),
-        Attribute("channels", int, minimum=0),
+        Attribute("channels", int, minimum=0, is_length=True),
     ),
 )
 

@@ -42,6 +42,7 @@ class Synthesis(Record):
     length: int
     sample_stride: int  # in the output
     part_bits: int  # 1 if its samples are complex
+    step: int  # between the numbers that are written: 2 keeps the real parts alone
     is_adjoint: int  # the envelope is then 1
     scale: float  # what the FFT multiplies by
     window: int  # in the workspace, with zeros up to a whole vector
@@ -66,6 +67,9 @@ def weighed_sum(
     """The FFT has left the conjugates, so each imaginary part changes sign."""
     if kind.is_mirrored:
         return simd.fma(load_interleaved(vector, row + 2 * at).re, vector.load(window + at), before)
+    if kind.has_complex_window:  # the window's conjugate times the point's
+        (a, b), (c, d) = (simd.deinterleave(vector.load(each + at)) for each in (row, window))
+        return before + simd.interleave(simd.fma(a, c, -b * d), -simd.fma(a, d, b * c))
     return simd.fma(
         vector.load(row + at), vector.load(window + at) * vector.repeating(1, -1), before
     )
@@ -80,12 +84,21 @@ def add_frame(
         simd.store(sums + at, weighed_sum(vector, kind, row, window, vector.load(older + at), at))
 
 
+@generator
+def plus_squares(kind: Kind, weights: Value, before: Value) -> Value:
+    if kind.has_complex_window:
+        real, imaginary = simd.deinterleave(weights)
+        squares = simd.fma(real, real, imaginary * imaginary)
+        return before + simd.interleave(squares, squares)
+    return simd.fma(weights, weights, before)
+
+
 @inline
-def add_window(g: Synthesis, vector: Vector, envelope: Bytes, window: Bytes) -> None:
+def add_window(g: Synthesis, vector: Vector, kind: Kind, envelope: Bytes, window: Bytes) -> None:
     older = envelope + g.hop * vector.itemsize
     for at in range(0, g.width * vector.itemsize, vector.nbytes):
-        weights = vector.load(window + at)
-        simd.store(envelope + at, simd.fma(weights, weights, vector.load(older + at)))
+        total = plus_squares(kind, vector.load(window + at), vector.load(older + at))
+        simd.store(envelope + at, total)
 
 
 @generator
@@ -107,14 +120,14 @@ def write(
 ) -> None:
     """The accumulator's first numbers, which belong in the signal from `origin` on."""
     first, stop, lanes = max(0, -origin), min(count, g.length - origin), vector.lanes
-    if g.sample_stride == vector.itemsize << g.part_bits and stop - first >= lanes:
+    if g.sample_stride == vector.itemsize << g.part_bits and g.step == 1 and stop - first >= lanes:
         for start in range(first, stop, lanes):
             index = min(start, stop - lanes)  # a ragged end overlaps the vector before
             simd.store(
                 signal + (origin + index) * vector.itemsize, quotient(g, vector, scratch, index)
             )
     else:
-        for index in range(first, stop):
+        for index in range(first, stop, g.step):
             value = quotient(g, vector.with_lanes(1), scratch, index)
             simd.store(place(g, vector, signal, origin + index), value)
 
@@ -191,11 +204,11 @@ def overlap_add(
                 fill(vector, scratch + g.envelope, g.width + g.hop + vector.lanes, g.is_adjoint)
             add_frame(g, vector, kind, scratch + g.sums, targets[lane], window)
             if added <= g.halo and not g.is_adjoint:  # after that, the envelope stays as it is
-                add_window(g, vector, scratch + g.envelope, window)
+                add_window(g, vector, kind, scratch + g.envelope, window)
 
             signal, origin = operands[OUTPUT] + in_signal, frame * g.hop - g.start
             frame, added = frame + 1, added + 1
             if number + lane >= begin:
                 write(g, vector, signal, scratch, origin, g.width if frame == g.frames else g.hop)
-                for index in range(origin + g.width, g.length if frame == g.frames else 0):
+                for index in range(origin + g.width, g.length if frame == g.frames else 0, g.step):
                     simd.store(place(g, vector, signal, index), vector.with_lanes(1).splat(0))

@@ -51,7 +51,9 @@ def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
     frames = np.fft.ifft(inputs["spec"], o.n_fft, -2, "ortho" if s.normalized else "forward")
     signal = np.zeros((*s.batch, o.span), frames.dtype)
     for frame in range(o.frames):
-        signal[..., frame * o.hop :][..., : o.n_fft] += frames[..., frame] * inputs.get("window", 1)
+        signal[..., frame * o.hop :][..., : o.n_fft] += frames[..., frame] * np.conj(
+            inputs.get("window", 1)
+        )
     return (signal if s.return_complex else signal.real,)
 
 

@@ -19,6 +19,8 @@ CASES = (
     _case((40, 8, 3), Spec(15, "float64"), n_fft=15, hop_length=2, normalized=True),
     _case((2, 20, 99), "hamming", "complex128", n_fft=20, center=False, return_complex=True),
     _case((74, 30), n_fft=74, win_length=50, length=99),
+    _case((2, 21, 30), Spec(19, "complex64"), n_fft=21, win_length=19, return_complex=True),
+    _case((2, 20, 30), Spec(20, "complex128"), "complex128", n_fft=20, length=200),
 )
 
 WORKLOADS = (_case((16, 201, 1001), "hann", n_fft=400, hop_length=160),)

@@ -21,7 +21,7 @@ MAX_REMEMBERED_BYTES = 1 << 16
 def check(window: Array, o: Overlap) -> None:
     """Between the first and the last few hops the weights repeat, so only those are looked at."""
     squares = np.zeros((o.depth + 1) * o.hop)
-    squares[o.hop + o.window_start :][: o.win_length] = window.astype(np.float64) ** 2
+    squares[o.hop + o.window_start :][: o.win_length] = abs(window.astype(np.complex128)) ** 2
     running = squares.reshape(-1, o.hop).cumsum(0)
     hops = np.union1d(np.arange(min(2 * o.depth, o.frames)), o.frames - 1 + np.arange(o.depth))
     weights = running[np.minimum(hops + 1, o.depth)] - running[np.maximum(hops + 1 - o.frames, 0)]

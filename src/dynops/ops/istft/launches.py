@@ -17,6 +17,7 @@ from dynops.ops.istft import envelope
 from dynops.ops.istft.adding import WORKSPACE, Synthesis, overlap_add
 from dynops.ops.istft.settings import Settings
 from dynops.ops.istft.tiling import IstftTiling
+from dynops.ops.stft.framing import NO_BOOST
 from dynops.ops.stft.launches import STAGE_LISTS, prefetch_steps, spectrum_stages, window_launch
 from dynops.ops.stft.samples import Samples, Widening
 from dynops.runtime.pool import Launch
@@ -33,12 +34,13 @@ def kernels(tiling: IstftTiling) -> list[Launch]:
         s.window,
         o.win_length,
         tiling.schedule.vector,
-        Widening.BOTH if s.return_complex else Widening.NONE,
+        Widening.BOTH if s.is_complex else Widening.NONE,
         start=o.window_start,
         n_fft=tiling.window_length,
         scale=1.0,
         workspace=WORKSPACE,
         weights=tiling.offset("window"),
+        boosted=NO_BOOST,
     )
     if isinstance(s.window, Spec) and not s.is_adjoint:
         window = window._replace(monitor=partial(envelope.checking, s.window, o))
@@ -50,7 +52,7 @@ def _scale(s: Settings) -> float:
     if not s.is_adjoint:
         return math.sqrt(n_fft) if s.normalized else n_fft
     # Mirroring counts each bin twice.
-    return (1 if s.return_complex else 2) * (math.sqrt(n_fft) if s.normalized else 1)
+    return (1 if s.is_complex else 2) * (math.sqrt(n_fft) if s.normalized else 1)
 
 
 def _synthesis(tiling: IstftTiling) -> Launch:
@@ -64,7 +66,7 @@ def _synthesis(tiling: IstftTiling) -> Launch:
         s.spectra.strides,
         tiling.output.strides,
     )
-    dense, parts = BinLayout(schedule.entry_bytes, s.real.itemsize), 1 + s.return_complex
+    dense, parts = BinLayout(schedule.entry_bytes, s.real.itemsize), 1 + s.is_complex
     stages = STAGE_LISTS.get(
         (schedule, *(offset(region.name) for region in schedule.regions)),
         lambda: pack_list(
@@ -93,6 +95,7 @@ def _synthesis(tiling: IstftTiling) -> Launch:
         length=parts * o.length,
         sample_stride=sample_stride,
         part_bits=parts - 1,
+        step=1 if s.return_complex else parts,
         is_adjoint=int(s.is_adjoint),
         scale=_scale(s),
         window=offset("window"),

@@ -11,9 +11,10 @@ class Kind(Static, enum.Enum):
     TANGLED = enum.auto()  # real samples in pairs, from an FFT of half the length
     MIRRORED = enum.auto()  # real samples as the real parts, for an odd length
     COMPLEX = enum.auto()
+    COMPLEX_WINDOW = enum.auto()
 
     def __str__(self) -> str:
-        return self.name.lower()
+        return "complex" if self.has_complex_window else self.name.lower()
 
     @property
     def is_tangled(self) -> bool:
@@ -22,6 +23,10 @@ class Kind(Static, enum.Enum):
     @property
     def is_mirrored(self) -> bool:
         return self is Kind.MIRRORED
+
+    @property
+    def has_complex_window(self) -> bool:
+        return self is Kind.COMPLEX_WINDOW
 
 
 @generator

@@ -1,9 +1,8 @@
 """The inverse STFT's record."""
 
 import math
-from dataclasses import replace
 
-from dynops.core.dtypes import COMPLEXES, REALS, complex_dtype
+from dynops.core.dtypes import COMPLEXES, complex_dtype
 from dynops.core.operator import Operator
 from dynops.core.prototype import Attribute, Call, Operand, Prototype
 from dynops.core.spec import Spec, is_symbolic
@@ -21,12 +20,12 @@ PROTOTYPE = Prototype(
     "istft",
     inputs=(
         Operand("spec", COMPLEXES, min_rank=2, dtype_hint=PAIRS_HINT),
-        replace(stft.PROTOTYPE.inputs[WINDOW], dtypes=REALS),
+        stft.PROTOTYPE.inputs[WINDOW],
     ),
     outputs=stft.PROTOTYPE.outputs,
     attributes=(
         *stft.attributes("n_fft", "hop_length", "win_length", "center", "normalized", "onesided"),
-        Attribute("length", int, minimum=1),
+        Attribute("length", int, minimum=1, is_length=True),
         Attribute("return_complex", bool, False),
     ),
 )
@@ -34,7 +33,8 @@ PROTOTYPE = Prototype(
 
 def infer(call: Call) -> tuple[Spec, ...]:
     s = resolve(call)
-    if isinstance(s.window, str) and not is_symbolic(s.overlap.frames) and s.spectra.size:
+    is_known = not any(map(is_symbolic, (s.overlap.frames, s.overlap.length)))
+    if isinstance(s.window, str) and is_known and s.spectra.size:
         envelope.check_named(s.window, s.overlap)
     return (
         Spec((*s.batch, s.overlap.length), complex_dtype(s.real) if s.return_complex else s.real),
@@ -43,7 +43,7 @@ def infer(call: Call) -> tuple[Spec, ...]:
 
 def flops(s: Settings) -> int:
     frames = math.prod(s.batch) * s.overlap.frames
-    return stft.fft_flops(frames, s.overlap.n_fft, not s.return_complex)
+    return stft.fft_flops(frames, s.overlap.n_fft, not s.is_complex)
 
 
 ISTFT = Operator(

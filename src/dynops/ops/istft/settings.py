@@ -53,10 +53,19 @@ class Settings:
         return compute_dtype(self.spectra.dtype)
 
     @property
+    def has_complex_window(self) -> bool:
+        return isinstance(self.window, Spec) and self.window.dtype.kind == "c"
+
+    @property
+    def is_complex(self) -> bool:
+        """Whether the frames are. A real result is then the real part of their sum."""
+        return self.return_complex or self.has_complex_window
+
+    @property
     def bins(self) -> int:
-        """That are read. For a real result, the upper half is taken to mirror the lower."""
+        """That are read. For real frames, the upper half is taken to mirror the lower."""
         n_fft = self.overlap.n_fft
-        return n_fft if self.return_complex else n_fft // 2 + 1
+        return n_fft if self.is_complex else n_fft // 2 + 1
 
 
 def resolve(call: Call) -> Settings:
@@ -75,6 +84,8 @@ def resolve(call: Call) -> Settings:
         )
     if onesided and given["return_complex"]:
         raise InvalidValueError(f"istft: return_complex=True needs all {n_fft} bins, not one side.")
+    if onesided and isinstance(window, Spec) and window.dtype.kind == "c":
+        raise InvalidValueError(f"istft: a complex window needs all {n_fft} bins, not one side.")
     if not frames and 0 not in spectra.shape[:-2]:
         raise InvalidValueError(f"istft: spec has shape {spectra.shape}, but needs a frame.")
     if hop > win_length:
@@ -83,6 +94,6 @@ def resolve(call: Call) -> Settings:
             "Use a hop that is no longer than the window."
         )
     start = n_fft // 2 * given["center"]
-    natural = max(0, n_fft + hop * (frames - 1) - 2 * start)
+    natural = n_fft + hop * (frames - 1) - 2 * start if frames else max(0, n_fft - hop - 2 * start)
     overlap = Overlap(n_fft, hop, win_length, frames, start, given["length"] or natural)
     return Settings(spectra, window, overlap, given["normalized"], given["return_complex"])

@@ -33,8 +33,11 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> IstftTiling:
 
 
 def overlapped(s: Settings, output: Spec, device: Device) -> IstftTiling:
-    o, size, parts = s.overlap, s.real.itemsize, 1 + s.return_complex
-    kind = Kind.COMPLEX if s.return_complex else Kind.MIRRORED if o.n_fft % 2 else Kind.TANGLED
+    o, size, parts = s.overlap, s.real.itemsize, 1 + s.is_complex
+    if s.is_complex:
+        kind = Kind.COMPLEX_WINDOW if s.has_complex_window else Kind.COMPLEX
+    else:
+        kind = Kind.MIRRORED if o.n_fft % 2 else Kind.TANGLED
     points = o.n_fft // 2 if kind.is_tangled else o.n_fft
     schedule = choose_schedule("auto", points, False, s.real, device, True)
     group, vector = schedule.frames_per_tile, schedule.vector

@@ -1,10 +1,12 @@
 """Triangular mel filters, and the form in which the kernels read any filters."""
 
+import functools
 import math
 
 import numpy as np
 
 from dynops.core.dtypes import Array, DType
+from dynops.core.errors import warn
 from dynops.core.tables import table
 from dynops.lang import Bytes, Pointer, Record, inline, kernel, simd
 from dynops.lang.pointers import WORD, words
@@ -52,6 +54,20 @@ def bands(design: MelDesign) -> list[tuple[int, Array]]:
         weights = np.minimum((hertz - low) / (peak - low), (high - hertz) / (high - peak)).clip(0)
         found.append((min(first, stop), weights * (2 / (high - low) if design.mel_norm else 1)))
     return found
+
+
+@functools.lru_cache(64)
+def _count_empty(design: MelDesign) -> int:
+    return sum(not weights.any() for _, weights in bands(design))
+
+
+def warn_of_empty_filters(design: MelDesign) -> None:
+    if empty := _count_empty(design):
+        verb = "are" if empty > 1 else "is"
+        warn(
+            f"log_mel: {empty} of the {design.n_mels} filters {verb} empty: "
+            f"no bin of n_fft={design.n_fft} falls within them. Use a longer n_fft or fewer n_mels."
+        )
 
 
 @table

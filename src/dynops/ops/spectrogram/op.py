@@ -10,11 +10,13 @@ from dynops.core.operator import Operator
 from dynops.core.prototype import Attribute, Call, Operand, Prototype
 from dynops.core.spec import Spec, c_strides
 from dynops.ops.spectrogram import cases
+from dynops.ops.spectrogram.filters import warn_of_empty_filters
 from dynops.ops.spectrogram.launches import kernels
 from dynops.ops.spectrogram.reference import features_of
 from dynops.ops.spectrogram.settings import (
     LOG_FACTORS,
     Features,
+    MelDesign,
     resolve_log_mel,
     resolve_spectrogram,
 )
@@ -31,6 +33,7 @@ SPECTROGRAM_PROTOTYPE = Prototype(
     (SIGNAL, WINDOW, LENGTHS),
     LEVELS,
     (*stft.attributes(*FRAMING, "onesided", "align_to_window"), Attribute("power", float, 2.0)),
+    for_none=(("power", "For complex spectra, call stft."),),
 )
 
 # No defaults here: a preset must be able to tell what the caller has set.
@@ -55,6 +58,12 @@ LOG_MEL_PROTOTYPE = Prototype(
             for name in ("f_min", "f_max", "power", "floor", "offset", "dynamic_range")
         ),
     ),
+    for_none=(
+        ("window", "For no window, pass window='boxcar'."),
+        ("power", "For magnitudes, pass power=1; for complex spectra, call stft."),
+        ("mel_norm", "For filters that are not normalised, pass mel_norm=False."),
+        ("log", "For no logarithm, pass log='none'."),
+    ),
 )
 
 
@@ -65,6 +74,8 @@ def _operator(
         """Bins are stored frame by frame, as the STFT's; mels in C order, as models take them."""
         features = resolve(call)
         s, real = features.stft, compute_dtype(features.stft.signal.dtype)
+        if isinstance(features.filters, MelDesign):
+            warn_of_empty_filters(features.filters)
         *batch, frame, row = c_strides((*s.batch, s.frames, features.rows), real.itemsize)
         return (
             Spec(

@@ -56,7 +56,8 @@ def tile(features: Features, output: Spec, device: Device) -> FeatureTiling:
     ending = [f"take the magnitude of {s.bins} bins, to the power {features.power:g}"]
     ending += [f"apply {features.rows} filters; log: {features.log}"] * bool(features.filters)
     buffers = [Region(name, nbytes, per_thread=True) for name, nbytes in sizes.items() if nbytes]
-    fields = framed(s, schedule, output, layout, per_tile, ending, buffers)
+    is_linear = features.power == 1 and not features.filters
+    fields = framed(s, schedule, output, layout, per_tile, ending, buffers, is_linear=is_linear)
 
     window, transform = fields["steps"]
     steps, shared = [window, transform], []

@@ -1,6 +1,6 @@
 """The STFT's own kernels: preparing the window, and finding each tile's frames for the FFT."""
 
-from dynops.lang import Bytes, Pointer, Record, inline, kernel, simd
+from dynops.lang import Bytes, Pointer, Record, Value, generator, inline, kernel, maths, simd
 from dynops.lang.pointers import address_of, local_pointers, local_record, words
 from dynops.lang.simd import Vector
 from dynops.ops.batches import Axis, locate
@@ -12,6 +12,11 @@ REFLECT, CONSTANT, REPLICATE, CIRCULAR = range(len(PAD_MODES))
 ALL_ALIKE = -1
 SIGNAL, WINDOW, LENGTHS = range(3)  # the first operands; the workspace follows the output
 
+# A normalised window would push tiny samples deep into the subnormal numbers. So a frame with none
+# above the least normal number times this is done again, with weights that are this much larger.
+BOOST = 2.0**24
+NO_BOOST = -1
+
 
 class Window(Record):
     table: Bytes  # a named window; null if the caller gives one
@@ -22,6 +27,7 @@ class Window(Record):
     scale: float
     workspace: int  # its place among the operands
     weights: int  # where in it the result goes
+    boosted: int  # and where the larger weights go; or else NO_BOOST
 
 
 @kernel
@@ -29,10 +35,13 @@ def prepare_window(
     w: Window, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, samples: Samples
 ) -> None:
     source = w.table if address_of(w.table) else operands[WINDOW]
-    weights, end = operands[w.workspace] + w.weights, w.start + w.length
-    clear_samples(samples, weights, w.start)
-    copy_samples(samples, weights + w.start * samples.nbytes, source, w.stride, w.length, w.scale)
-    clear_samples(samples, weights + end * samples.nbytes, w.n_fft - end)
+    end = w.start + w.length
+    for is_boosted in range(1 if w.boosted == NO_BOOST else 2):
+        weights = operands[w.workspace] + (w.boosted if is_boosted else w.weights)
+        scale = w.scale * BOOST if is_boosted else w.scale
+        clear_samples(samples, weights, w.start)
+        copy_samples(samples, weights + w.start * samples.nbytes, source, w.stride, w.length, scale)
+        clear_samples(samples, weights + end * samples.nbytes, w.n_fft - end)
 
 
 class Blank(Record):
@@ -61,6 +70,8 @@ class Framing(Record):
     frame_stride: int  # in the output
     blank: Blank
     weights: int  # in the workspace
+    boosted: int  # likewise; or else NO_BOOST
+    tiny: float  # the bound on the samples of a frame that needs them
     staging: int  # in the scratch
     stages: Pointer[Stage]
     frames_per_tile: int
@@ -119,6 +130,53 @@ def stage_samples(
         start = end
 
 
+@inline
+def is_tiny(f: Framing, samples: Samples, frame: Bytes) -> bool:
+    """Silence is not. Any usual frame is settled by its first numbers."""
+    single, nbytes, found = samples.vector.with_lanes(1), f.n_fft * samples.nbytes, 0
+    vector, at = samples.vector, 0
+    while at < nbytes:
+        if at + vector.nbytes <= nbytes:
+            large, nonzero = compare_sizes(vector.load(frame + at), f.tiny)
+            at += vector.nbytes
+        else:
+            large, nonzero = compare_sizes(single.load(frame + at), f.tiny)
+            at += single.itemsize
+        if large:
+            return False
+        found |= nonzero
+    return found != 0
+
+
+@generator
+def compare_sizes(numbers: Value, bound: float) -> tuple[int, int]:
+    """Which lanes are above the bound, and which are not zero."""
+    return simd.lane_bits(maths.absolute(numbers) > bound), simd.lane_bits(numbers != 0)
+
+
+@inline
+def redo_tiny_frames(f: Framing, samples: Samples, tile: Tile, boosted: Bytes) -> None:
+    single, blank, usual = samples.vector.with_lanes(1), f.blank, tile.weights
+    sources, targets, count = tile.sources, tile.targets, 0
+    for lane in range(tile.frames):
+        if is_tiny(f, samples, sources[lane]):
+            sources[count], targets[count] = sources[lane], targets[lane]
+            count += 1
+    if not count:
+        return
+    for spare in range(count, f.frames_per_tile):
+        sources[spare], targets[spare] = sources[0], targets[0]
+    tile.frames, tile.weights = count, boosted
+    run_stages(f.stages, tile)
+    tile.weights = usual
+    for lane in range(count):
+        for entry in range(blank.entries):
+            at = targets[lane] + entry * blank.stride
+            real, imaginary = single.load(at), single.load(at + blank.imag_offset)
+            simd.store(at, real * (1 / BOOST))
+            simd.store(at + blank.imag_offset, imaginary * (1 / BOOST))
+
+
 @kernel
 def transform_frames(
     f: Framing,
@@ -173,3 +231,5 @@ def transform_frames(
         tile.frames, tile.next_write = lane, targets[0]
         tile.next_read = signal + ((frame - 1) * f.hop - f.pad + f.n_fft) * f.stride
         run_stages(f.stages, tile)
+        if f.boosted != NO_BOOST:
+            redo_tiny_frames(f, samples, tile, operands[f.output + 1] + f.boosted)

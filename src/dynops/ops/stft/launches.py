@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from dynops.core.spec import Spec, spec_of
 from dynops.core.tables import Dependents
 from dynops.lang import Packed, pack_list, pack_record
@@ -19,7 +21,9 @@ from dynops.ops.fourier.transform import fft_stages
 from dynops.ops.stft.dft import dft_stages
 from dynops.ops.stft.framing import (
     ALL_ALIKE,
+    BOOST,
     LENGTHS,
+    NO_BOOST,
     PAD_MODES,
     Blank,
     Framing,
@@ -96,6 +100,7 @@ def framing_launches(
     """The window, then the frames. With `is_run`, a tile's output is one stretch of memory."""
     s, schedule, rank = tiling.settings, tiling.schedule, len(tiling.settings.batch)
     scale = 0.5 if schedule.packed else 1.0  # untangling doubles the bins
+    boosted = tiling.offset("boosted window") if tiling.is_boosted else NO_BOOST
     window = window_launch(
         s.window,
         s.win_length,
@@ -106,6 +111,7 @@ def framing_launches(
         scale=scale / math.sqrt(s.n_fft) if s.normalized else scale,
         workspace=output + 1,
         weights=tiling.offset("window"),
+        boosted=boosted,
     )
     if s.lengths:
         window = window._replace(monitor=partial(copying_lengths, s, tiling.offset("lengths")))
@@ -126,6 +132,8 @@ def framing_launches(
         frame_stride=frame_stride_of(tiling),
         blank=pack_record(Blank, entries=entries, **tiling.layout._asdict()),
         weights=tiling.offset("window"),
+        boosted=boosted,
+        tiny=float(np.finfo(schedule.vector.dtype).smallest_normal) * BOOST,
         staging=tiling.offset("staging"),
         stages=stages,
         frames_per_tile=tiling.frames_per_tile,

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from dynops.core.errors import InvalidValueError
+from dynops.core.errors import InvalidValueError, warn
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec
+from dynops.core.spec import Spec, is_symbolic
 
 NUMPY_PAD_MODES = {"replicate": "edge", "circular": "wrap"}
+MOST_CHANNELS, LEAST_SAMPLES = 8, 64  # of a shape that looks like (time, channels)
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,9 @@ def resolve(call: Call, operator: str = "stft") -> Settings:
             f"x has shape {signal.shape}, time last."
         )
 
+    if not any(map(is_symbolic, signal.shape)) and length < n_fft:
+        warn_if_channels_last(operator, "x", signal.shape)
+
     is_real = not any(
         isinstance(spec, Spec) and spec.dtype.kind == "c" for spec in (signal, window)
     )
@@ -93,16 +97,27 @@ def resolve(call: Call, operator: str = "stft") -> Settings:
         shortest=shortest,
         window=window,
         n_fft=n_fft,
-        hop=min(hop, length + 1),  # any longer hop gives the same single frame
+        hop=hop if is_symbolic(length) else min(hop, length + 1),  # a longer one changes nothing
         win_length=win_length,
         pad=pad,
         pad_mode=pad_mode,
-        frames=max(0, 1 + (length - covered) // hop),
+        frames=1 + (length - covered) // hop
+        if 0 not in signal.shape[:-1] or length >= covered
+        else 0,
         is_real=is_real,
         onesided=is_real if given["onesided"] is None else given["onesided"],
         normalized=given["normalized"],
         return_complex=given["return_complex"],
     )
+
+
+def warn_if_channels_last(operator: str, name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) > 1 and 0 < shape[-1] <= MOST_CHANNELS and shape[-2] >= LEAST_SAMPLES:
+        warn(
+            f"{operator}: time is the last axis, so {name} of shape {shape} is taken as "
+            f"{shape[-2]} channels of {shape[-1]} sample{'s' * (shape[-1] > 1)}. "
+            "If channels are last, swap the last two axes."
+        )
 
 
 def check_window(

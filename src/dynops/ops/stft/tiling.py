@@ -29,6 +29,7 @@ class StftTiling(Tiling):
     output: Spec
     layout: BinLayout
     frames_per_tile: int
+    is_boosted: bool  # whether tiny frames are done again, with larger weights
 
 
 def window_step(n_fft: int) -> Step:
@@ -49,8 +50,13 @@ def framed(
     per_tile: int,
     ending: Sequence[str],
     buffers: Sequence[Region] = (),
+    *,
+    is_linear: bool = True,
 ) -> dict[str, Any]:
-    """The fields of a tiling for any operator that transforms frames, and then does `ending`."""
+    """The fields of a tiling for any operator that transforms frames, and then does `ending`.
+
+    With `is_linear`, the results grow in proportion to the signal.
+    """
     # Only frames that cannot be read in place pass through "staging".
     staging = Region("staging", per_tile * schedule.frame_bytes, per_thread=True)
     scratch = (staging, *schedule.regions, *buffers)
@@ -68,16 +74,19 @@ def framed(
         ),
     )
     lengths = [Region("lengths", WORD * s.lengths.size)] if s.lengths else []
+    is_boosted = s.normalized and is_linear
+    boosted = [Region("boosted window", schedule.frame_bytes)] * is_boosted
     return {
         "strategy": schedule.strategy,
         "why": schedule.why,
         "steps": (window_step(s.n_fft), transform),
-        "regions": (Region("window", schedule.frame_bytes), *lengths, *scratch),
+        "regions": (Region("window", schedule.frame_bytes), *boosted, *lengths, *scratch),
         "settings": s,
         "schedule": schedule,
         "output": output,
         "layout": layout,
         "frames_per_tile": per_tile,
+        "is_boosted": is_boosted,
     }
 
 

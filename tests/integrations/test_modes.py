@@ -1,0 +1,294 @@
+"""Every operator in each of PyTorch's modes, against the same call in plain eager mode."""
+
+import copy
+
+import pytest
+import torch
+from torch.export import Dim
+from torch.testing import assert_close
+
+import dynops
+from tests.kit_support import EXAMPLES
+from tests.support import python, random
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+SOFTMAX = dynops.load(EXAMPLES / "softmax")
+WEIGHT = torch.from_numpy(random((11, 3)))
+
+# The function, and its input's shape and dtype for a batch and one more free length.
+OPERATORS = {
+    "stft": (lambda x: dynops.stft(x, 8, 3, window="hann"), lambda b, n: (b, n + 20), "f4"),
+    "istft": (lambda x: dynops.istft(x, 8, 3, window="hann"), lambda b, n: (b, 5, n), "c8"),
+    "spectrogram": (lambda x: dynops.spectrogram(x, 8, power=1), lambda b, n: (b, n + 20), "f4"),
+    "log_mel": (
+        lambda x: dynops.log_mel(x, 100, n_fft=16, n_mels=3, dynamic_range=3),
+        lambda b, n: (b, n + 30),
+        "f4",
+    ),
+    "logdet": (dynops.logdet, lambda b, n: (b, 3, 3), "c8"),
+    "slogdet": (lambda a: dynops.slogdet(a).logabsdet, lambda b, n: (b, 4, 4), "f4"),
+    "matmul": (lambda a: dynops.matmul(a, WEIGHT), lambda b, n: (b, n, 11), "f4"),
+    "convert_layout": (
+        lambda x: dynops.convert_layout(x, "NCHW", "NHWC"),
+        lambda b, n: (b, 3, n, 2),
+        "f4",
+    ),
+    "a user's": (SOFTMAX, lambda b, n: (b, 3, n), "f4"),
+}
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def loss_of(function):
+    def loss(x):
+        y = function(x)
+        return (torch.view_as_real(y) if y.is_complex() else y).sin().sum()
+
+    return loss
+
+
+def gradient(function, x, order=1):
+    x = x.clone().requires_grad_()
+    (found,) = torch.autograd.grad(loss_of(function)(x), x, create_graph=order > 1)
+    return torch.autograd.grad(found.abs().sum() + x.abs().sum(), x)[0] if order > 1 else found
+
+
+def autocast(function, x, other):
+    expected = function(x), gradient(function, x), gradient(function, x, 2)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = function(x), gradient(function, x), gradient(function, x, 2)
+    assert_close(found, expected, rtol=0, atol=0)
+
+
+def compiled_autocast(function, x, other):
+    expected = gradient(function, x)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = gradient(torch.compile(function, fullgraph=True, backend="aot_eager"), x)
+    assert_close(found, expected)
+
+
+def jit_trace(function, x, other):
+    traced = torch.jit.trace(Calling(function), x)
+    assert_close(traced(other), function(other))
+    assert_close(gradient(traced, other), gradient(function, other))
+
+
+def fx(function, x, other):
+    assert_close(torch.fx.symbolic_trace(Calling(function))(other), function(other))
+
+
+def export(function, x, other):
+    free = {axis: Dim.DYNAMIC for axis in range(1, x.ndim) if x.shape[axis] != other.shape[axis]}
+    program = torch.export.export(Calling(function), (x,), dynamic_shapes=[{0: Dim("b")} | free])
+    assert_close(program.module()(other), function(other))
+
+
+def compile_dynamic(function, x, other):
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for each in (x, other):
+            assert_close(gradient(compiled, each), gradient(function, each))
+
+
+def vectorised_derivatives(function, x, other):
+    def real(parts):
+        y = function(torch.complex(parts, parts.cos()) if x.is_complex() else parts)
+        return torch.view_as_real(y) if y.is_complex() else y
+
+    functional, parts = torch.autograd.functional, x.real[:1]
+    for derivative, of in ((functional.jacobian, real), (functional.hessian, loss_of(real))):
+        assert_close(derivative(of, parts, vectorize=True), derivative(of, parts))
+
+
+def meta(function, x, other):
+    expected, found = function(x), function(x.to("meta"))
+    assert found.is_meta
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    assert gradient(function, x.to("meta")).shape == x.shape
+
+
+def meta_as_the_default_device(function, x, other):
+    expected = function(x), gradient(function, x)
+    with torch.device("meta"):
+        found = function(x), gradient(function, x)
+    assert_close(found, expected)
+
+
+def nested(function, x, other):
+    for layout in (torch.strided, torch.jagged):
+        for requires_grad in (False, True):
+            parts = torch.nested.nested_tensor(
+                [x, x[1:]], layout=layout, requires_grad=requires_grad
+            )
+            with pytest.raises(dynops.Error, match="is a nested tensor"):
+                function(parts)
+
+
+def resizing_afterwards(function, x, other):
+    function(x)
+    assert x.resize_(100, 100).shape == (100, 100)
+
+
+MODES = [
+    *(autocast, compiled_autocast, jit_trace, fx, export, compile_dynamic),
+    *(vectorised_derivatives, meta, meta_as_the_default_device, nested, resizing_afterwards),
+]
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("mode", MODES)
+def test_each_operator_in_each_mode(mode, name):
+    function, shape, dtype = OPERATORS[name]
+    sizes = enumerate([(6, 7), (9, 13)])
+    mode(function, *(torch.tensor(random(shape(*n), dtype, seed) / 10) for seed, n in sizes))
+
+
+def test_istft_to_a_symbolic_length_is_one_graph():
+    def there_and_back(x):
+        return dynops.istft(
+            dynops.stft(x, 16, 4, window="hann"), 16, 4, window="hann", length=x.shape[-1]
+        )
+
+    compiled = torch.compile(there_and_back, fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for length in range(101, 113):
+            x = torch.tensor(random((2, length)))
+            assert_close(compiled(x), x)
+    assert_close(torch.fx.symbolic_trace(there_and_back)(x), x)
+
+
+def test_the_vectorised_hessian_of_a_log_determinant_is_pytorchs():
+    a = torch.tensor([[1.0, 2], [3, 4]])
+    ours, theirs = (
+        torch.autograd.functional.hessian(lambda a, f=f: f(a).logabsdet, a, vectorize=True)
+        for f in (dynops.slogdet, torch.linalg.slogdet)
+    )
+    assert_close(ours, theirs)
+
+
+def test_what_jit_cannot_record_is_refused():
+    plan = dynops.plan("logdet", torch.eye(2))
+    for function in (plan.run, lambda a: dynops.logdet(a, out=torch.empty(()))):
+        with pytest.raises(dynops.Error, match="trace"):
+            torch.jit.trace(Calling(function), torch.eye(2))
+
+
+def test_autograd_notices_a_saved_tensor_that_served_as_the_workspace():
+    a = torch.eye(70)
+    plan, x = dynops.plan("logdet", a), torch.ones(1, requires_grad=True)
+    for out in (None, torch.empty(())):
+        saved = torch.ones(plan.workspace_size)
+        loss = (x * saved).sum()
+        plan.run(a, out=out, workspace=saved)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+def ones_layer():
+    layer = dynops.nn.Linear(4, 1, bias=False)
+    torch.nn.init.ones_(layer.weight)
+    return layer
+
+
+def test_linear_sees_a_fused_optimisers_step():
+    layer, x = ones_layer(), torch.ones(1, 4)
+    with torch.no_grad():
+        assert layer(x) == 4
+    layer(x).sum().backward()
+    torch.optim.SGD(layer.parameters(), lr=0.5, fused=True).step()
+    with torch.no_grad():
+        assert layer(x) == 2
+
+
+@torch.no_grad()
+def test_linear_sees_changes_through_data():
+    layer, x = dynops.nn.Linear(2, 2, bias=False), torch.tensor([1.0, 0])
+    layer.weight.copy_(torch.tensor([[1.0, 2], [3, 4]]))
+    assert layer(x).tolist() == [1, 3]
+    layer.weight.data = layer.weight.data.T
+    assert layer(x).tolist() == [1, 2]
+    layer.weight.detach().numpy()[...] *= 2
+    assert layer(x).tolist() == [2, 4]
+
+
+def test_linear_is_one_graph_at_any_number_of_rows():
+    compiled = torch.compile(ones_layer(), fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for rows in range(2, 10):
+            assert compiled(torch.ones(rows, 4)).tolist() == [[4]] * rows
+
+
+def test_an_exported_linear_loads_in_another_process(tmp_path):
+    program = torch.export.export(ones_layer(), (torch.ones(3, 4),), dynamic_shapes=[{0: Dim("b")}])
+    torch.export.save(program, tmp_path / "layer.pt2")
+    assert "dynops" in str(program.graph)
+    code = f"""
+        import torch, dynops.nn
+        print(torch.export.load("{tmp_path}/layer.pt2").module()(torch.ones(7, 4)).tolist())
+    """
+    assert python(code).stdout == f"{[[4.0]] * 7}\n"
+
+
+def in_autocast(model, x):
+    with torch.autocast("cpu", torch.bfloat16):
+        return model(x)
+
+
+def on_nested(layout):
+    def run(model, x):
+        parts = torch.nested.nested_tensor([x[0, :2], x[1]], layout=layout, requires_grad=True)
+        found = model(parts)
+        if layout is torch.jagged:
+            found = found + model(parts)  # which needs the same ragged axis
+        rows = torch.cat(found.unbind())
+        return rows, torch.autograd.grad(rows.square().sum(), model[0].weight)
+
+    return run
+
+
+def on_meta(model, x):
+    found = model.to("meta")(x.to("meta"))
+    return found.shape, found.is_meta
+
+
+USES = {
+    "autocast": in_autocast,
+    "autocast without gradients": torch.no_grad()(in_autocast),
+    "script": lambda model, x: torch.jit.script(model)(x),
+    "trace": lambda model, x: torch.jit.trace(model, x[:1, :2])(x),
+    "fx": lambda model, x: torch.fx.symbolic_trace(model)(x),
+    "export": lambda model, x: torch.export.export(model, (x,), strict=True).module()(x),
+    "nested": on_nested(torch.strided),
+    "jagged": on_nested(torch.jagged),
+    "meta": on_meta,
+    "complex": lambda model, x: model[0].to(torch.complex64)(x * 1j),
+    "sparse": lambda model, x: model(x[0].to_sparse()),
+    "forward mode": lambda model, x: torch.func.jvp(model, (x,), (x,)),
+    "vectorised": lambda model, x: torch.autograd.functional.jacobian(model, x, vectorize=True),
+    "transposed batch": lambda model, x: model(x.transpose(0, 1)),
+    "no rows": lambda model, x: model(x[:, :0]),
+}
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested", "ignore:Complex modules")
+@pytest.mark.parametrize("use", USES)
+def test_a_model_that_ran_before_the_swap_runs_after_it(use):
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(4, 6), torch.nn.GELU(), torch.nn.Linear(6, 2, bias=False)
+    model, x = torch.nn.Sequential(*layers), torch.randn(2, 3, 4)
+    swapped = dynops.nn.swap_linears(copy.deepcopy(model))
+    assert_close(USES[use](swapped, x), USES[use](model, x))
