@@ -4,7 +4,7 @@ PYTHON ?= python3
 # pip is told to compile nothing, so Python must keep the bytecode of what it does import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench test-floors test-windows test-gpu bench-gpu
 
 demo: .venv-demo/ready
 	mkdir -p build
@@ -23,10 +23,50 @@ lint: .venv-dev/ready
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks
 
+# The oldest NumPy, llvmlite and PyTorch that pyproject.toml allows.
+test-floors: .venv-floors/ready
+	.venv-floors/bin/pytest -n auto --dist worksteal --ignore tests/cuda
+
+# These two need a card. They use the Python at hand, with PyTorch and Triton, and install nothing.
+test-gpu:
+	$(PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No GPU is visible.')"
+	PYTHONPATH=src OMP_NUM_THREADS=1 $(PYTHON) -m pytest -n auto -p no:benchmark tests/cuda
+
+bench-gpu:
+	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu_speed
+
+# It needs Wine and micromamba. Wine's own C library lacks functions, its NUMA calls are stubs, and
+# Python cannot start there unless its standard streams are pipes.
+WINE = WINEPREFIX=$(CURDIR)/.venv-windows/wine WINEDEBUG=-all KMP_AFFINITY=disabled \
+	WINEDLLOVERRIDES="ucrtbase=n,b;winedbg.exe=d" wine
+WINDOWS_PIP = $(PYTHON) -m pip install --quiet --no-compile --only-binary :all: \
+	--platform win_amd64 --python-version 3.11 --target .venv-windows/Lib/site-packages
+# Under Wine, transformers does not load, and PyTorch corrupts its own heap on random STFTs.
+WINDOWS_TESTS ?= tests/ops tests/cli --ignore-glob "*/test_conventions.py" \
+	-k "not same_refusals and not refusing_what_it_refuses"
+
+test-windows: SHELL = bash -o pipefail
+test-windows: .venv-windows/ready
+	true | PYTHONPATH=$(CURDIR)/src $(WINE) .venv-windows/python.exe -m pytest -n 2 $(WINDOWS_TESTS) 2>&1 | cat
+
+# Newer pydantic needs a system library that Wine 8 lacks.
+.venv-windows/ready: pyproject.toml
+	rm -rf .venv-windows
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-windows --platform win-64 \
+		--channel conda-forge python=3.11
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir .venv-windows .
+	$(WINDOWS_PIP) .venv-windows/dynops-*.whl pydantic==2.7.0 colorama hypothesis pytest pytest-xdist \
+		ruff scipy fsspec jinja2 networkx sympy
+	$(WINDOWS_PIP) --no-deps torch==2.13.0
+	$(WINE) winecfg -v win10
+	touch $@
+
+PINS_floors = numpy==1.26.0 llvmlite==0.45.0 torch==2.6.0
+EXTRAS_floors = [test]
 EXTRAS_dev = [dev]
 EXTRAS_bench = [bench]
 
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python -m pip install --quiet --no-compile --editable ".$(EXTRAS_$*)"
+	.venv-$*/bin/python -m pip install --quiet --no-compile --editable ".$(EXTRAS_$*)" $(PINS_$*)
 	touch $@

@@ -27,7 +27,7 @@ def scaled_rows(rng: np.random.Generator, n: int, batch: int, dtype: np.dtype) -
 
 
 def scaled_columns(rng: np.random.Generator, n: int, batch: int, dtype: np.dtype) -> np.ndarray:
-    return np.ascontiguousarray(scaled_rows(rng, n, batch, dtype).mT)
+    return np.ascontiguousarray(scaled_rows(rng, n, batch, dtype).swapaxes(-1, -2))
 
 
 def permutations(rng: np.random.Generator, n: int, batch: int, dtype: np.dtype) -> np.ndarray:

@@ -1,25 +1,12 @@
-"""What only a new process can show: start-up, memory and idle load."""
+"""What only a new process can show: the cost of a new length, memory and idle load."""
 
 import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import textwrap
 
 RUNS = 5
-
-FIRST_CALL = {
-    "dynops": """
-        import numpy as np, dynops
-        dynops.stft(np.ones((16, 16000), "float32"), 400, 160, window="hann")
-    """,
-    "torch": """
-        import torch
-        window = torch.hann_window(400)
-        torch.stft(torch.ones(16, 16000), 400, 160, window=window, return_complex=True)
-    """,
-}
 
 # A first call loads the code, and the peak is then reset. Tables and workspace do count.
 MEMORY = """
@@ -72,14 +59,6 @@ def median(code: str, **environment: str) -> float:
 
 def main() -> None:
     print(f"\nnew processes: medians of {RUNS}\n\n| Measure | Result |\n|---|--:|")
-    times = []
-    for _ in range(RUNS):
-        with tempfile.TemporaryDirectory() as cache:
-            ours = [seconds(FIRST_CALL["dynops"], DYNOPS_CACHE_DIR=cache) for _ in range(2)]
-        times.append((*ours, seconds(FIRST_CALL["torch"])))
-    cold, warm, torch = map(statistics.median, zip(*times, strict=True))
-    print(f"| Import and first call, cold cache | {cold:.1f} s |")
-    print(f"| Import and first call, warm cache | {warm:.2f} s (PyTorch: {torch:.2f} s) |")
     print(f"| A short call at a length not seen before | {median(NEW_LENGTH):.0f} us |")
     if sys.platform == "linux":
         for n_fft, dtype in [(400, "float32"), (8192, "float32"), (8191, "complex128")]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 from dynops import Spec
 from dynops.core.dtypes import as_dtype
@@ -17,6 +18,8 @@ from dynops.core.spec import extent
 
 ROOT = Path(__file__).parent.parent
 THOROUGH = bool(os.environ.get("THOROUGH"))  # far more examples, for a release
+IS_WINDOWS = sys.platform == "win32"
+needs_posix = pytest.mark.skipif(IS_WINDOWS, reason="it needs signals, links or resource limits")
 HANG_SECONDS = 3600 if THOROUGH else 600
 
 
@@ -68,8 +71,12 @@ def guarded(spec, at_end):
     inner = -(-nbytes // page) * page
     memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
     for offset in (0, page + inner):
-        fence = ctypes.c_void_p(memory.ctypes.data + offset)
-        assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(page), 0) == 0
+        fence = ctypes.c_void_p(memory.ctypes.data + offset), ctypes.c_size_t(page)
+        if IS_WINDOWS:
+            no_access, before = 1, ctypes.byref(ctypes.c_uint32())
+            assert ctypes.CDLL("kernel32").VirtualProtect(*fence, no_access, before)
+        else:
+            assert ctypes.CDLL(None).mprotect(*fence, 0) == 0
     start = page + (inner - nbytes if at_end else 0)
     return np.ndarray(spec.shape, spec.dtype, memory, start - low, spec.strides)
 

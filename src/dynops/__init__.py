@@ -28,10 +28,10 @@ if TYPE_CHECKING:
     from dynops.api.stft import istft as istft
     from dynops.api.stft import stft as stft
     from dynops.api.streaming import StreamingStft as StreamingStft
+    from dynops.compiler.tiles.kernel import kernel as kernel
     from dynops.core.errors import Error as Error
     from dynops.core.spec import Spec as Spec
     from dynops.core.tables import set_table_budget as set_table_budget
-    from dynops.lang.tiles.kernel import kernel as kernel
     from dynops.ops.matmul.packed import PackedMatrix as PackedMatrix
     from dynops.runtime.plan import Plan as Plan
     from dynops.runtime.streams import Event as Event
@@ -53,7 +53,7 @@ else:
         "frame_count": "api.stft",
         "get_num_threads": "runtime.threads",
         "istft": "api.stft",
-        "kernel": "lang.tiles.kernel",
+        "kernel": "compiler.tiles.kernel",
         "load": "api.registry",
         "log_mel": "api.spectrogram",
         "logdet": "api.logdet",

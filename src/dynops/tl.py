@@ -1,7 +1,6 @@
 """The tile language: what an operator's tiling declares, and what its kernel is written in."""
 
-from dynops.kit.declarations import Buffer, Tiling
-from dynops.lang.tiles.arithmetic import (
+from dynops.compiler.tiles.arithmetic import (
     accumulate,
     cast,
     cos,
@@ -22,9 +21,10 @@ from dynops.lang.tiles.arithmetic import (
     sum,
     tanh,
 )
-from dynops.lang.tiles.moves import copy_in, copy_out, fill
-from dynops.lang.tiles.operands import where
-from dynops.lang.tiles.spans import block, count, spans
+from dynops.compiler.tiles.moves import copy_in, copy_out, fill
+from dynops.compiler.tiles.operands import where
+from dynops.compiler.tiles.spans import block, count, spans
+from dynops.kit.declarations import Buffer, Tiling
 
 __all__ = [
     "Buffer",

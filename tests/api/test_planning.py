@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import dynops
-from dynops.lang import backend
+from dynops.compiler import backend
 from dynops.runtime.calls import PLANS
 from tests.kit_support import operands
 from tests.support import python, random
@@ -14,7 +14,7 @@ from tests.support import python, random
 def test_import_loads_nothing_heavy_and_every_public_name_resolves():
     python("""
         import sys, dynops
-        assert not {"numpy", "llvmlite", "numba"} & set(sys.modules)
+        assert not {"numpy", "llvmlite"} & set(sys.modules)
         assert all(getattr(dynops, name).__doc__ for name in dynops.__all__)
         assert not hasattr(dynops, "nothing")
     """)
@@ -91,7 +91,7 @@ def test_an_attribute_that_can_change_is_no_key():
 def test_one_frame_compiles_all_that_more_frames_need():
     python("""
         import dynops
-        from dynops.lang import backend
+        from dynops.compiler import backend
         for length in (2048, 9000):
             for n_fft in (400, 2048):
                 dynops.plan("stft", dynops.Spec(length, "float32"), n_fft=n_fft, center=False,
@@ -112,13 +112,34 @@ def test_fork_during_the_first_call(delay):
     """)
 
 
-def test_a_cold_call_survives_ctrl_c_and_numbas_switch(tmp_path):
+def test_a_first_call_imports_and_enters_llvm_only_where_fork_waits(tmp_path):
+    code = """
+        import sys, dynops
+        from llvmlite.binding import ffi
+        from dynops.core.forking import LOADING
+
+        class Spy:
+            def find_spec(self, name="llvm", *_):
+                if not LOADING._is_owned():
+                    print(name)
+
+        sys.meta_path.insert(0, Spy())
+        ffi.register_lock_callback(Spy().find_spec, lambda: None)
+        x = [1.0] * 99
+        dynops.istft(dynops.stft(x, 8, window="hann"), 8), dynops.log_mel(x, 9, n_fft=8, n_mels=1)
+        dynops.logdet([[1.0]]), dynops.matmul(x, x)
+        print("done")
+    """
+    assert python(code, DYNOPS_CACHE_DIR=tmp_path).stdout.startswith("done")
+
+
+def test_a_cold_call_survives_ctrl_c(tmp_path):
     code = """
         import signal, sys, dynops
         signal.signal(signal.SIGINT, signal.default_int_handler)
         class Interrupter:
             def find_spec(self, name, *_):
-                if name == "numba.core.typed_passes":
+                if name == "dynops.compiler.joins":
                     sys.meta_path.remove(self)
                     signal.raise_signal(signal.SIGINT)
         sys.meta_path.insert(0, Interrupter())
@@ -127,4 +148,4 @@ def test_a_cold_call_survives_ctrl_c_and_numbas_switch(tmp_path):
         except KeyboardInterrupt:
             print(dynops.stft([1.0] * 8, 4)[0, 0])
     """
-    assert python(code, DYNOPS_CACHE_DIR=tmp_path, NUMBA_DISABLE_JIT=1).stdout == "(4+0j)\n"
+    assert python(code, DYNOPS_CACHE_DIR=tmp_path).stdout == "(4+0j)\n"

@@ -1,6 +1,7 @@
 """The commands as a user runs them."""
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import soundfile
 from matplotlib.image import imread
 
 import dynops
+from tests.kit_support import command
 from tests.support import ROOT, assert_same_bits, python
 
 SPEECH = ROOT / "examples" / "speech.wav"
@@ -68,19 +70,38 @@ def test_mistakes_get_a_sentence_and_cost_nothing(dynops_command, tmp_path, argu
 
 
 def test_cache_warm_info_and_clear(dynops_command, tmp_path):
-    def cache(command):
-        return dynops_command("cache", command, DYNOPS_CACHE_DIR=tmp_path).stdout
+    def cache(*command):
+        return dynops_command("cache", *command, DYNOPS_CACHE_DIR=tmp_path).stdout
 
     (tmp_path / "notes.txt").write_text("not ours")
     assert "kernels  0\n" in cache("info")
-    only_stft = "from dynops.cli import cache; cache.BUILT_IN = ['stft']; cache.warm()"  # for speed
-    count = int(python(only_stft, DYNOPS_CACHE_DIR=tmp_path).stdout.split()[0])
+    count = int(cache("warm", "stft", "--dtype", "float32").split()[0])
     assert f"kernels  {count}\n" in cache("info")
     for n_fft in (400, 512, 1024, 2048):
         done = dynops_command("stft", SPEECH, "--n-fft", n_fft, DYNOPS_CACHE_DIR=tmp_path)
         assert "compiling" not in done.stderr
     assert f"Deleted {count} kernels" in cache("clear")
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["notes.txt"]
+
+
+def test_cache_warm_for_one_dtype_with_gradients(dynops_command, tmp_path):
+    operators = "spectrogram", ROOT / "examples" / "swiglu"
+    arguments = "cache", "warm", *operators, "--dtype", "float16", "--gradients"
+    compiled = dynops_command(*arguments, DYNOPS_CACHE_DIR=tmp_path).stderr
+    assert set(re.findall(r"transform_frames\((\w+)", compiled)) <= {
+        "float16",
+        "float32",
+        "complex64",
+    }
+    code = """
+        import sys, torch, dynops
+        x = torch.ones(3, 7777, dtype=torch.float16, requires_grad=True)
+        dynops.spectrogram(x, 400, window="hann").sum().backward()
+        dynops.load("examples/swiglu")(x.detach(), x.detach())
+        print("dynops.compiler.tracer" in sys.modules)
+    """
+    assert python(code, DYNOPS_CACHE_DIR=tmp_path).stdout == "False\n"
+    assert "none of these operators" in command("cache", "warm", "matmul", "--dtype", "int8")[1]
 
 
 def test_info_and_version(dynops_command):

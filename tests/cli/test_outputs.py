@@ -4,6 +4,7 @@ import pytest
 
 import dynops
 from dynops.cli.outputs import writing
+from tests.support import needs_posix
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,7 @@ def test_a_failure_leaves_every_old_file_and_nothing_else(tmp_path, failure, see
     assert [(path, path.read_bytes()) for path in tmp_path.iterdir()] == [(first, b"old")]
 
 
+@needs_posix
 def test_a_link_is_written_through(tmp_path):
     (tmp_path / "link.npy").symlink_to(tmp_path / "real.npy")
     with writing(tmp_path / "link.npy") as file:

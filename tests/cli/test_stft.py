@@ -14,7 +14,7 @@ import soxr
 import dynops
 from dynops.cli import analysis, frames_file, sound
 from tests.kit_support import command
-from tests.support import HANG_SECONDS, ROOT, assert_same_bits, python, random
+from tests.support import HANG_SECONDS, ROOT, assert_same_bits, needs_posix, python, random
 
 SPEECH = ROOT / "examples" / "speech.wav"
 X = random((2, 9000)) * np.float32([[0.1], [1e-6]]) * np.linspace(0, 1, 9000, dtype="f4") ** 9
@@ -72,7 +72,7 @@ def test_many_files_with_bad_ones_among_them():
     lines = [*map(json.loads, done.stdout.splitlines())]
     assert done.returncode == 1
     assert ["error" in line for line in lines] == [True, False, True, True, False]
-    assert "would replace out/in.npy" in lines[3]["error"]
+    assert f"would replace out{os.sep}in.npy" in lines[3]["error"]
     assert "short.wav: it has 9 samples" in done.stderr
     assert "3 of 5 files failed" in done.stderr
     assert sorted(os.listdir("out")) == ["in.npy", "speech.npy"]
@@ -99,6 +99,7 @@ FULL_DISK = "resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))"
 SIGNALLED = "FramesFile.close = lambda _: (os.kill(os.getpid(), {}), time.sleep(600))"
 
 
+@needs_posix
 @pytest.mark.parametrize(
     "mishap",
     [FULL_DISK, SIGNALLED.format(signal.SIGINT), SIGNALLED.format(signal.SIGTERM)],

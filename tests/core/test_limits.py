@@ -46,3 +46,25 @@ def test_cpu_quotas(container, membership, files, cores):
 def test_memory_limits(container, membership, name):
     container(membership, {name: "1048576"})
     assert limits.usable_memory() == 1 << 20
+
+
+M1_PRO = {
+    "hw.perflevel0.logicalcpu": 6,
+    "hw.perflevel0.l1dcachesize": 128 << 10,
+    "hw.perflevel0.l2cachesize": 12 << 20,
+    "hw.perflevel0.cpusperl2": 3,
+    "hw.l1dcachesize": 64 << 10,  # these two are the efficiency cores'
+    "hw.l2cachesize": 4 << 20,
+}
+INTEL_MAC = {"hw.l1dcachesize": 32 << 10, "hw.l2cachesize": 256 << 10, "hw.l3cachesize": 9 << 20}
+
+
+@pytest.mark.parametrize(
+    ("answers", "cores", "kibibytes"),
+    [(M1_PRO, 6, [128, 4096, 12288]), (INTEL_MAC, os.cpu_count(), [32, 256, 9216])],
+)
+def test_macos(monkeypatch, answers, cores, kibibytes):
+    monkeypatch.setattr(limits, "SYSTEM", "darwin")
+    monkeypatch.setattr(limits, "_sysctl", lambda name: answers.get(name, 0))
+    assert limits.usable_cores() == cores
+    assert limits.data_caches() == {level: n << 10 for level, n in enumerate(kibibytes, 1)}

@@ -3,7 +3,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.lib.array_utils import byte_bounds
 
 import dynops
 from dynops import Spec
@@ -45,7 +44,9 @@ def test_views(order, steps):
     view = np.empty((4, 5, 6)).transpose(order)[tuple(slice(None, None, s) for s in steps)]
     spec = spec_of(view)
     assert address(view) == view.ctypes.data
-    assert tuple(address(view) + bound for bound in extent(spec)) == byte_bounds(view)
+    assert tuple(address(view) + bound for bound in extent(spec)) == getattr(
+        np.lib, "array_utils", np
+    ).byte_bounds(view)
     assert not may_overlap_itself(spec)
     assert spec_of(spec.empty()) == spec
 

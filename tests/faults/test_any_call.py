@@ -1,6 +1,6 @@
 """Random calls of every operator, with random strides and all memory against guard pages.
 
-`tests/lang/test_targets.py` runs this in the bounds-checked build too.
+`tests/compiler/test_targets.py` runs this in the bounds-checked build too.
 """
 
 import numpy as np
@@ -133,6 +133,7 @@ def as_tuple(results):
     return results if isinstance(results, tuple) else (results,)
 
 
+@pytest.mark.filterwarnings("ignore:log_mel. .* empty")
 @pytest.mark.parametrize("name", BUILT_IN)
 @settings(max_examples=1500 if THOROUGH else 60)
 @given(data=st.data())

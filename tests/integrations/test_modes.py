@@ -87,7 +87,8 @@ def fx(function, x, other):
 
 def export(function, x, other):
     free = {axis: Dim.DYNAMIC for axis in range(1, x.ndim) if x.shape[axis] != other.shape[axis]}
-    program = torch.export.export(Calling(function), (x,), dynamic_shapes=[{0: Dim("b")} | free])
+    shapes = [{0: Dim("b")} | free]
+    program = torch.export.export(Calling(function), (x,), dynamic_shapes=shapes, strict=False)
     assert_close(program.module()(other), function(other))
 
 

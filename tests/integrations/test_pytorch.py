@@ -201,7 +201,7 @@ def test_a_singular_matrix_leaves_the_other_gradients_intact():
 def test_the_inverse_at_each_size(n):
     a = leaf(19, n, n, dtype="float32")
     dynops.slogdet(a.mT).logabsdet.sum().backward()
-    exact = np.linalg.inv(a.detach().double().numpy()).mT
+    exact = np.linalg.inv(a.detach().double().numpy()).swapaxes(-1, -2)
     errors = np.linalg.norm(a.grad.numpy() - exact, axis=(1, 2)) / np.linalg.norm(
         exact, axis=(1, 2)
     )

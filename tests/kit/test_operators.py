@@ -1,11 +1,14 @@
 """What a user's operator gets for free."""
 
+import math
+
 import numpy as np
 import pytest
 import scipy.special
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import as_strided
 
 import dynops
 from dynops import Spec
@@ -85,3 +88,16 @@ def test_a_file_with_several(tmp_path):
     assert dynops.load(f"{tmp_path}/both.py:SwiGlu").name == "SwiGlu"
     with pytest.raises(dynops.Error, match=r"both.py:Softmax or .*both.py:SwiGlu"):
         dynops.load(tmp_path / "both.py")
+
+
+@given(st.lists(st.sampled_from([1, 2, 3, 4]), max_size=4), st.data())
+def test_an_operand_is_reshaped_in_place_just_where_numpy_can(shape, data):
+    steps = [data.draw(st.sampled_from([1, 1, 2, -1])) for _ in shape]
+    whole = np.arange(math.prod(n * abs(step) for n, step in zip(shape, steps, strict=True)))
+    whole = whole.reshape([n * abs(step) for n, step in zip(shape, steps, strict=True)])
+    x = whole[(*(slice(None, None, step) for step in steps), ...)]
+    first = data.draw(st.sampled_from([n for n in range(1, x.size + 1) if x.size % n == 0]))
+    expected = x.reshape(first, 1, -1)
+    strides = strides_as(spec_of(x), expected.shape)
+    assert (strides is not None) == np.shares_memory(x, expected)
+    assert strides is None or (as_strided(x, expected.shape, strides) == expected).all()

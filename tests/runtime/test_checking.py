@@ -1,4 +1,4 @@
-"""The bounds-checked build. `tests/lang/test_targets.py` runs the operators in it."""
+"""The bounds-checked build. `tests/compiler/test_targets.py` runs the operators in it."""
 
 import pytest
 

@@ -48,7 +48,7 @@ def test_a_planned_out_fixes_the_layout(expected):
     [
         (Spec((4, 201, 125), "complex64"), ValueError, r"result has \(4, 201, 126\)"),
         (Spec((4, 201, 126), "complex128"), TypeError, "result is complex64"),
-        (Spec((4, 201, 126), ">c8"), TypeError, "result is complex64"),
+        (Spec((4, 201, 126), ">c16"), TypeError, "result is complex64"),
         ([0j] * 3, TypeError, "cannot be written in place"),
     ],
 )

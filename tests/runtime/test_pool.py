@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import dynops
+from dynops.compiler import Bytes, Mutable, Pointer, Record, kernel, pack_record
+from dynops.compiler.pointers import address_of, record_at
+from dynops.compiler.system import atomic_add, atomic_load, pause
 from dynops.core.tiling import Region, Step, Tiling
-from dynops.lang import Bytes, Mutable, Pointer, Record, kernel, pack_record
-from dynops.lang.pointers import address_of, record_at
-from dynops.lang.system import atomic_add, atomic_load, pause
 from dynops.runtime.pool import Launch, Runner
 from tests.support import assert_same_bits, python, random
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from dynops.acl.entries import BUILT_IN, Entry
 from dynops.acl.headers import c_string, definitions, header
+from dynops.compiler import cache
 from dynops.core.errors import CompileError, FileError
 from dynops.core.files import replacing
-from dynops.lang import cache
 
 HERE = Path(__file__).parent
 LIBRARY = "dynops_acl"

@@ -9,13 +9,13 @@ from typing import Any
 
 from dynops.api.planning import call
 from dynops.api.registry import load
+from dynops.compiler.tiles.kernel import TileKernel
 from dynops.core.errors import InvalidTypeError
 from dynops.core.operator import Authored
 from dynops.kit.definition import Definition
 from dynops.kit.loading import PACKAGE_PREFIX
 from dynops.kit.prototypes import load_prototype
 from dynops.kit.records import make_record
-from dynops.lang.tiles.kernel import TileKernel
 
 
 class Operator(Authored):

@@ -12,7 +12,8 @@ import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from types import SimpleNamespace
+from typing import IO, TYPE_CHECKING, cast
 
 import numpy as np
 import soundfile
@@ -30,8 +31,8 @@ WRONG_COUNT = re.compile(r"frame count (?P<real>\d+) does not match .* of (?P<st
 UNKNOWN_SIZE = 0x7FFF_0000  # from here: what a program that writes to a pipe puts in the header
 UNKNOWN_FRAMES = 2**63 - 1  # libsndfile's
 JOINABLE = ("FLAC", "OGG")  # formats in which one stream can follow another
-CODEC_PADDING = 4096  # the most samples by which an Ogg stream's packets may outlast its audio
-LENGTH_TOLERANCE = 0.1  # seconds, by which a stated length may count a codec's delay
+CODEC_PADDING = 4096  # the most samples by which a stream's packets may outlast its audio
+LEAST_LOSS = 0.1  # seconds; a stated length may be rounded
 LEAST_WAV_BYTES = 44  # a header that states less is one that libsndfile knows to ignore
 TAG_BYTES = 4096  # that may follow the stated end of a WAV or AIFF file without a warning
 
@@ -44,7 +45,7 @@ class _Unseeking(soundfile.SoundFile):  # type: ignore[misc]
 
 
 def decode(path: Path, file: IO[bytes], stack: contextlib.ExitStack) -> Recording:
-    """`file` is unbuffered. Both libraries read its descriptor, so they take turns."""
+    """`file` is unbuffered. Both libraries move its position, so they take turns."""
     size = os.fstat(file.fileno()).st_size
     unread = size - (_stated_size(file) or size)
     try:
@@ -124,19 +125,24 @@ def _by_libsndfile(path: Path, sound: _Unseeking) -> Recording:
 
 
 def _open_ffmpeg(file: IO[bytes]) -> "av.container.InputContainer":
-    """It may open nothing else, whatever a playlist in the file names."""
+    """It may open nothing else, whatever a playlist in the file names.
+
+    On Windows it cannot use our descriptor. It gets the file's own methods, in which no Python runs
+    that Ctrl-C could interrupt unseen, and no name to guess a format from.
+    """
     import av
 
     file.seek(0)
-    options = {"fd": str(file.fileno()), "protocol_whitelist": "fd"}
-    return av.open("fd:", container_options=options, metadata_errors="replace")
+    methods = cast(IO[bytes], SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell))
+    options = {"protocol_whitelist": "none"}
+    return av.open(methods, "r", container_options=options, metadata_errors="replace")
 
 
 def _seconds_in_packets(file: IO[bytes]) -> float:
     """As FFmpeg finds them, without decoding. 0 if it cannot."""
     import av
 
-    with contextlib.suppress(av.FFmpegError), _open_ffmpeg(file) as container:
+    with contextlib.suppress(av.FFmpegError, OSError), _open_ffmpeg(file) as container:
         for stream in container.streams.audio[:1]:
             ticks = sum(packet.duration or 0 for packet in container.demux(stream))
             return float(ticks * (stream.time_base or 0))
@@ -148,7 +154,7 @@ def _by_ffmpeg(path: Path, file: IO[bytes], stack: contextlib.ExitStack) -> Reco
 
     try:
         container = stack.enter_context(_open_ffmpeg(file))
-    except av.FFmpegError as error:
+    except (av.FFmpegError, OSError) as error:
         raise FileError(
             f"cannot read {path} as sound: {error.strerror}. It takes WAV, FLAC, OGG, MP3, M4A, "
             "video, most other formats, and .npy."
@@ -209,11 +215,13 @@ def _frames(
                     )
                 seconds += frame.samples / frame.sample_rate
                 yield frame
-    except av.FFmpegError as error:
+    except FileError:
+        raise
+    except (av.FFmpegError, OSError) as error:
         raise FileError(f"cannot decode {path} after {seconds:.2f} s: {error.strerror}.") from None
     if not seconds:
         raise FileError(f"{path} holds no samples.")
     if damaged:
         _warn(f"{path} is damaged at {damaged[0]:.2f} s. Left out: {len(damaged)} of its packets.")
-    elif seconds < stated - LENGTH_TOLERANCE:
+    elif seconds < stated - max(CODEC_PADDING / stream.rate, LEAST_LOSS):
         _warn_of_truncation(path, seconds)

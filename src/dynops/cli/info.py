@@ -4,9 +4,10 @@ from importlib.metadata import version
 
 import dynops
 from dynops.cli.terminal import show_facts
-from dynops.core.device import host_device, host_target
+from dynops.core.device import host_device
 from dynops.core.errors import show_bytes
 from dynops.core.tables import TABLES
+from dynops.core.target import host_target
 
 NOTABLE_FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "neon")
 
@@ -15,7 +16,7 @@ def info() -> None:
     """Show the CPU that kernels are compiled for, and the limits in force."""
     target, device = host_target(), host_device()
     caches = (device.l1_bytes, device.l2_bytes, device.l3_bytes)
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "llvmlite"))
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "llvmlite"))
     show_facts(
         {
             "dynops": f"{dynops.__version__} ({libraries})",

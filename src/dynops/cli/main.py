@@ -22,7 +22,7 @@ app.add_typer(cache.app, name="cache")
 
 
 class _CompileNotices(logging.Handler):
-    """Says why the first run takes seconds."""
+    """Says why the first run is slower."""
 
     explained = False
 
@@ -64,7 +64,8 @@ def _options(
 
 def main() -> None:
     warnings.showwarning = _show_warning
-    for ending in (signal.SIGTERM, signal.SIGHUP):  # so that a partial file is still removed
+    # So that a partial file is still removed. Windows has no SIGHUP.
+    for ending in (number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")):
         if signal.getsignal(ending) is signal.SIG_DFL:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:

@@ -41,11 +41,6 @@ def name_of(dtype: DType) -> str:
     return dtype.name
 
 
-def native(dtype: DType) -> DType:
-    """In the machine's byte order."""
-    return dtype.newbyteorder("=")
-
-
 def parts(dtype: DType) -> int:
     """How many real numbers make one element."""
     return 2 if dtype.kind == "c" else 1

@@ -1,6 +1,9 @@
-"""The cores and memory that this process may use, affinity and container quotas included."""
+"""The cores, caches and memory that this process may use, container quotas included."""
 
+import ctypes
 import os
+import struct
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,10 +11,14 @@ from dynops.core.tiling import ceil_div
 
 MEMBERSHIP = Path("/proc/self/cgroup")
 CGROUPS = Path("/sys/fs/cgroup")
+CACHE_FOLDER = Path("/sys/devices/system/cpu/cpu0/cache")
+SYSTEM: str = sys.platform
 ASSUMED_MEMORY = 8 << 30  # where the system does not say
 
 
 def usable_cores() -> int:
+    if SYSTEM == "darwin":  # an efficiency core would hold up the end of each step
+        return _sysctl("hw.perflevel0.logicalcpu") or os.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):
         bounds = [len(os.sched_getaffinity(0))]
     else:
@@ -24,6 +31,10 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> int:
+    if SYSTEM == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its size, then the physical bytes
+        _kernel32().GlobalMemoryStatusEx(status)
+        return int(status[1]) or ASSUMED_MEMORY
     try:
         bounds = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     except (AttributeError, ValueError, OSError):
@@ -31,6 +42,51 @@ def usable_memory() -> int:
     for group in _groups("memory"):
         bounds += _numbers(group, "memory.max", "memory.limit_in_bytes")
     return min(bounds)
+
+
+def data_caches() -> dict[int, int]:
+    """Bytes by level, for those that the system tells: L1 and L2 of one core, and the shared L3."""
+    read = {"darwin": _macos_caches, "win32": _windows_caches}.get(SYSTEM, _linux_caches)
+    return {level: nbytes for level, nbytes in read() if nbytes}
+
+
+def _linux_caches() -> Iterator[tuple[int, int]]:
+    for cache in CACHE_FOLDER.glob("index*"):
+        kind, level, size = (_read(cache / name).strip() for name in ("type", "level", "size"))
+        if kind != "Instruction" and level.isdigit() and size.removesuffix("K").isdigit():
+            yield int(level), int(size.removesuffix("K")) << 10
+
+
+def _macos_caches() -> Iterator[tuple[int, int]]:
+    """Of the performance cores. On Arm several of them share an L2, which then also acts as L3."""
+    l1, l2, l3 = (
+        _sysctl(f"hw.perflevel0.{name}") or _sysctl(f"hw.{name}")
+        for name in ("l1dcachesize", "l2cachesize", "l3cachesize")
+    )
+    sharing = 1 if l3 else _sysctl("hw.perflevel0.cpusperl2") or 1
+    return enumerate((l1, l2 // sharing, l3 or l2), 1)
+
+
+def _sysctl(name: str) -> int:
+    """0 if there is none of that name."""
+    value, size = ctypes.c_uint64(), ctypes.c_size_t(8)
+    arguments = ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0)
+    return 0 if ctypes.CDLL(None).sysctlbyname(name.encode(), *arguments) else value.value
+
+
+def _windows_caches() -> Iterator[tuple[int, int]]:
+    """Those of the first core, from an array of SYSTEM_LOGICAL_PROCESSOR_INFORMATION."""
+    relation_cache, instruction_cache = 2, 1
+    entries, size = ctypes.create_string_buffer(1 << 16), ctypes.c_uint32(1 << 16)
+    if _kernel32().GetLogicalProcessorInformation(entries, ctypes.byref(size)):
+        fields = struct.iter_unpack("<QI4xB3xII4x", entries.raw[: size.value])
+        for cores, relation, level, nbytes, kind in fields:
+            if cores & 1 and relation == relation_cache and kind != instruction_cache:
+                yield level, nbytes
+
+
+def _kernel32() -> ctypes.CDLL:
+    return ctypes.CDLL("kernel32")
 
 
 def _groups(controller: str) -> Iterator[Path]:

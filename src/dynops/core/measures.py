@@ -7,8 +7,10 @@ from dynops.core.dtypes import Array
 
 def differences(result: Array, exact: Array) -> tuple[Array, Array]:
     """Each element's absolute error, and the size of its exact value if that is finite."""
-    needs_more = any(x.dtype.kind in "iu" and x.itemsize == 8 for x in (result, exact))
-    wide = np.result_type(result, exact, np.longdouble if needs_more else np.float64)
+    if result.dtype.kind in "iu" and exact.dtype.kind in "iu":  # float64 would lose low bits
+        gaps = np.abs(result.astype(object) - exact.astype(object))
+        return np.asarray(gaps, np.float64), np.abs(exact.astype(np.float64))
+    wide = np.result_type(result.dtype, exact.dtype, np.float64)
     result, exact = (np.asarray(array).astype(wide, copy=False) for array in (result, exact))
     with np.errstate(all="ignore"):
         agree = (result == exact) | (np.isnan(result) & np.isnan(exact))

@@ -1,6 +1,8 @@
 """`Operator`: the one record that says everything about an operator."""
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +12,9 @@ from dynops.core.measures import rms_error
 from dynops.core.prototype import Call, Prototype
 from dynops.core.spec import Spec
 from dynops.core.tiling import Tiling
+
+_SERIALS = itertools.count()
+BY_KEY: "weakref.WeakValueDictionary[str, Operator]" = weakref.WeakValueDictionary()
 
 
 class Cost(NamedTuple):
@@ -62,7 +67,7 @@ class Operator:
     kernels: Callable[[Any], Sequence[Any]]
     reference: Callable[[Call, Mapping[str, Array]], tuple[Array, ...]]
     flops: Callable[[Call], int]
-    cases: tuple[Case, ...] = ()
+    cases: Iterable[Case] = ()
     refusals: tuple[Refusal, ...] = ()
     measure: Callable[[Array, Array], float] = rms_error
     choices: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
@@ -70,6 +75,11 @@ class Operator:
     reducing: Callable[[int], Case] | None = None
     baseline: Callable[[Call, Mapping[str, Array]], tuple[Array, ...]] | None = None
     definition: Any = None
+    # PyTorch 2.6 cannot take a record as a constant while it compiles, but it can take this.
+    key: str = field(init=False, default_factory=lambda: str(next(_SERIALS)))
+
+    def __post_init__(self) -> None:
+        BY_KEY[self.key] = self
 
     @property
     def name(self) -> str:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+from dynops.compiler.tiles.functions import convert_array
 from dynops.core.dtypes import HALVES, Array, DType, name_of
 from dynops.core.errors import KernelError
 from dynops.core.measures import differences, rms
 from dynops.core.operator import Operator
 from dynops.core.prototype import Call
 from dynops.kit.calls import Arrays
-from dynops.lang.tiles.functions import convert_array
 
 BASELINE_FACTOR, FLOOR_ULPS = 2, 4
 # One wrong element hardly moves a mean. It fails if it is far off the baseline's worst, and has

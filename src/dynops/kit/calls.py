@@ -17,7 +17,7 @@ from dynops.runtime.threads import get_num_threads
 
 FLOAT_RANGE, INTEGER_RANGE = (-2, 2), (-100, 100)
 POISON = 0xFF  # NaN in every float type
-BYTES_PER_ELEMENT = 128  # in all the copies that checking makes, some in extended precision
+BYTES_PER_ELEMENT = 128  # in all the copies that checking makes
 
 Arrays = Mapping[str, Array]
 

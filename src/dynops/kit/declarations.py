@@ -5,11 +5,11 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dynops.compiler.places import calling_place
+from dynops.compiler.tiles.arguments import plain_data
+from dynops.compiler.tiles.arithmetic import element_type
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.spec import Spec
-from dynops.lang.tiles.arguments import plain_data
-from dynops.lang.tiles.arithmetic import element_type
-from dynops.lang.tiles.places import calling_place
 
 
 class Buffer:

@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from dynops.compiler.places import describe, located, raising_place
+from dynops.compiler.tiles.arguments import plain_data
+from dynops.compiler.tiles.kernel import TileKernel
 from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidTypeError, InvalidValueError, KernelError
 from dynops.core.prototype import Call, Prototype
@@ -15,9 +18,6 @@ from dynops.core.spec import Spec, may_overlap_itself
 from dynops.kit.declarations import Tiling
 from dynops.kit.devices import Profile
 from dynops.kit.notation import checked_range
-from dynops.lang.tiles.arguments import plain_data
-from dynops.lang.tiles.kernel import TileKernel
-from dynops.lang.tiles.places import describe, located, raising_place
 from dynops.runtime.tuned import digest_of
 
 REFUSALS = (ValueError, TypeError, AssertionError)  # what `infer` raises on purpose
@@ -168,8 +168,12 @@ class Definition:
     def backward_needs_outputs(self) -> bool:
         return not {*self._functions.get("backward", (None, ()))[1]}.isdisjoint(self._outputs)
 
+    @property
+    def has_backward(self) -> bool:
+        return "backward" in self._functions
+
     def backward(self, call: Call, tensors: Mapping[str, Any]) -> tuple[Any, ...]:
-        if "backward" not in self._functions:
+        if not self.has_backward:
             raise KernelError(f"{self.name} has no gradient. Give its Operator a backward=.")
         result = self._run("backward", tensors, call)
         gradients = tuple(result) if isinstance(result, tuple | list) else (result,)

@@ -9,10 +9,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from dynops.compiler.places import describe, located, raising_place
 from dynops.core.errors import Error, InvalidValueError
 from dynops.core.forking import LOADING
 from dynops.core.operator import Authored
-from dynops.lang.tiles.places import describe, located, raising_place
 
 ENTRY_POINT_GROUP = "dynops.operators"
 MAIN_FILE = "op.py"

@@ -9,6 +9,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from dynops.compiler import pack_list
+from dynops.compiler.register_tile import row_routines
+from dynops.compiler.tiles.arguments import Arguments, Placement, split
+from dynops.compiler.tiles.faults import NOTE_BYTES
+from dynops.compiler.tiles.kernel import Compiled, TileKernel
+from dynops.compiler.tiles.spans import count
+from dynops.compiler.tiles.views import Memory
 from dynops.core.device import Device
 from dynops.core.operator import cost_of
 from dynops.core.prototype import Call
@@ -18,14 +25,6 @@ from dynops.kit import declarations
 from dynops.kit.definition import Definition
 from dynops.kit.devices import host_profile
 from dynops.kit.reshaping import COPY_TILE_BYTES, copy_sides, copy_tile, strides_as
-from dynops.lang import pack_list
-from dynops.lang.register_tile import row_routines
-from dynops.lang.tiles.arguments import Arguments, Placement, split
-from dynops.lang.tiles.compiler import Compiled
-from dynops.lang.tiles.faults import NOTE_BYTES
-from dynops.lang.tiles.kernel import TileKernel
-from dynops.lang.tiles.spans import count
-from dynops.lang.tiles.views import Memory
 from dynops.runtime.pool import Launch
 
 # Estimates. They size the team of threads, and never change a result.

@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from dynops.compiler.tiles.arithmetic import DTYPES
 from dynops.core.documents import Document, Keys, Model
 from dynops.core.errors import Error, InvalidTypeError, InvalidValueError
 from dynops.core.prototype import Attribute, Operand, Prototype
-from dynops.lang.tiles.arithmetic import DTYPES
 
 FORMAT_VERSION = 1
 MAX_RANK = 32

@@ -3,23 +3,28 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
-
+from dynops.compiler.tiles.kernel import kernel
+from dynops.compiler.tiles.spans import block
 from dynops.core.spec import Spec
-from dynops.lang.tiles.kernel import kernel
-from dynops.lang.tiles.spans import block
 
 COPY_TILE_BYTES = 64 << 10
 
 
 def strides_as(spec: Spec, shape: Sequence[int]) -> tuple[int, ...] | None:
     """The strides that reach the same elements in the same order, if there are any."""
-    never_read = as_strided(np.empty(1, f"u{spec.dtype.itemsize}"), spec.shape, spec.strides)
-    try:
-        return never_read.reshape(shape, copy=False).strides
-    except ValueError:
-        return None
+    if not spec.size:
+        return Spec(shape, spec.dtype).strides
+    axes = [axis for axis in zip(spec.shape, spec.strides, strict=True) if axis[0] > 1]
+    strides, left, stride = list[int](), 1, spec.dtype.itemsize  # of an evenly spaced run
+    for length in reversed(shape):
+        while left % length:
+            outer_length, outer_stride = axes.pop()
+            if left > 1 and outer_stride != left * stride:
+                return None
+            left, stride = left * outer_length, stride if left > 1 else outer_stride
+        strides.insert(0, stride)
+        left, stride = left // length, stride * length
+    return tuple(strides)
 
 
 def copy_sides(spec: Spec) -> tuple[int, ...]:

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from dynops.compiler import Bytes, Pointer, Value, kernel, pack_list, simd
+from dynops.compiler.simd import Vector
 from dynops.core.device import host_device
 from dynops.core.spec import address
 from dynops.core.tiling import Step, Tiling, ceil_div
 from dynops.kit.timing import Contender
-from dynops.lang import Bytes, Pointer, Value, generator, kernel, pack_list, simd
-from dynops.lang.simd import Vector
 from dynops.runtime.pool import Launch, Runner
 from dynops.runtime.threads import get_num_threads
 
@@ -19,17 +19,14 @@ CHAINS, STEPS, TRIALS = 12, 10_000_000, 15
 COPY_TILE_BYTES, COPY_TILE_NANOSECONDS = 4096, 400
 
 
-@generator
 def start(vector: Vector) -> tuple[Value, ...]:
     return tuple(vector.splat(chain) for chain in range(CHAINS))
 
 
-@generator
 def step(sums: tuple[Value, ...], factor: Value) -> tuple[Value, ...]:
     return tuple(simd.fma(factor, factor, total) for total in sums)
 
 
-@generator
 def finish(memory: Bytes, sums: tuple[Value, ...]) -> None:
     simd.store(memory, sum(sums[1:], sums[0]))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from dynops.core.dtypes import COMPLEXES, INTEGERS, REALS
+from dynops.core.dtypes import COMPLEXES, INTEGERS, REALS, DType, complex_dtype, compute_dtype
 from dynops.core.errors import (
     Error,
     InvalidTypeError,
@@ -61,6 +61,19 @@ def _first_shapes(operator: Operator) -> list[Case]:
         if len(found) == MAX_SHAPES:
             break
     return found
+
+
+def with_dtype(operator: Operator, case: Case, dtype: DType) -> Case | None:
+    """Each input that takes the dtype has it, or else its complex form. None if no input does."""
+    names = [
+        dtype.name,
+        *([complex_dtype(compute_dtype(dtype)).name] if dtype.name in REALS else []),
+    ]
+    inputs, is_taken = [*case.inputs], False
+    for index, (operand, spec) in enumerate(zip(operator.prototype.inputs, inputs, strict=False)):
+        if isinstance(spec, Spec) and (taken := [n for n in names if n in operand.dtypes]):
+            inputs[index], is_taken = Spec(spec.shape, taken[0]), True
+    return replace(case, inputs=tuple(inputs)) if is_taken else None
 
 
 def _variants(operator: Operator, case: Case) -> Iterator[Case]:

@@ -9,6 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dynops.compiler.places import Place, calling_place, describe, located, raising_place
+from dynops.compiler.tiles.arguments import Namespace
+from dynops.compiler.tiles.machine import running_on
+from dynops.compiler.tiles.views import View
 from dynops.core.device import host_device
 from dynops.core.dtypes import Array
 from dynops.core.errors import KernelError, show_bytes
@@ -18,10 +22,6 @@ from dynops.kit.definition import Definition
 from dynops.kit.devices import Profile
 from dynops.kit.lowering import kernel_data
 from dynops.kit.simulator import NOBODY, Simulator, parts, watch
-from dynops.lang.tiles.arguments import Namespace
-from dynops.lang.tiles.machine import running_on
-from dynops.lang.tiles.places import Place, calling_place, describe, located, raising_place
-from dynops.lang.tiles.views import View
 
 
 class Simulation(NamedTuple):

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from dynops.compiler.places import Misuse
+from dynops.compiler.tiles.arithmetic import gemm_dtype, identity
+from dynops.compiler.tiles.functions import COMPARISONS, Function, convert_array, two_sum, widened
+from dynops.compiler.tiles.machine import Reduction
+from dynops.compiler.tiles.operands import Expression, Operand, Tile, Truth, Vector, dtype_or_sample
+from dynops.compiler.tiles.pieces import views_in
+from dynops.compiler.tiles.reducing import REGISTERS
+from dynops.compiler.tiles.views import Memory, View
 from dynops.core.dtypes import Array, DType
 from dynops.kit.devices import Profile
-from dynops.lang.tiles.arithmetic import gemm_dtype, identity
-from dynops.lang.tiles.functions import COMPARISONS, Function, convert_array, widened
-from dynops.lang.tiles.machine import Reduction
-from dynops.lang.tiles.operands import Expression, Operand, Tile, Truth, Vector, dtype_or_sample
-from dynops.lang.tiles.pieces import views_in
-from dynops.lang.tiles.places import Misuse
-from dynops.lang.tiles.reducing import REGISTERS
-from dynops.lang.tiles.views import Memory, View
 
 NOBODY = -1
 
@@ -187,7 +187,7 @@ class Simulator:
         if how.method == "pairwise":
             by_lane = _tree_sum(terms)
         elif how.method == "compensated":
-            by_lane = terms.astype(np.longdouble).sum(0).astype(np.float64).astype(how.dtype)
+            by_lane = _compensated_sum(terms.astype(np.float64)).astype(how.dtype)
         else:
             by_lane = np.add.accumulate(terms, dtype=how.dtype)[-1]
         return np.asarray(_tree_sum(by_lane)).astype(widened(how.dtype))
@@ -225,6 +225,13 @@ def _in_groups(terms: Array, size: int) -> Array:
     padded = np.zeros((max(1, -(-len(terms) // size)) * size, *terms.shape[1:]), terms.dtype)
     padded[: len(terms)] = terms
     return padded.reshape(len(padded) // size, size, *terms.shape[1:])
+
+
+def _compensated_sum(terms: Array) -> Array:
+    """Along the first axis: the running sum, and then all that its additions lost."""
+    running = np.add.accumulate(terms)
+    lost = two_sum(running[:-1], terms[1:])[1].sum(0)
+    return np.asarray(running[-1] + np.where(np.isfinite(lost), lost, 0))
 
 
 def _tree_sum(terms: Array) -> Any:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dynops.lang import Packed, Pointer, Record, inline, pack_record
-from dynops.lang.pointers import address_of
+from dynops.compiler import Packed, Pointer, Record, inline, pack_record
+from dynops.compiler.pointers import address_of
 
 
 class BatchAxis(NamedTuple):

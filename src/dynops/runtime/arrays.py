@@ -168,7 +168,7 @@ class _TensorMemory:
         self._tensor = tensor
         self.__array_interface__ = {
             "version": 3,
-            "data": (start, False),
+            "data": (start or size, False),  # NumPy 1 takes no null, even with no elements
             "typestr": f"V{size}",
             "shape": tuple(shape),
             "strides": None if tensor.is_contiguous() else tuple(size * s for s in tensor.stride()),
@@ -197,7 +197,9 @@ def _view_other(value: Any, culprit: str, written: bool) -> Array:
         except (BufferError, RuntimeError, TypeError):
             if not hasattr(value, "__array__"):
                 raise
-    array = np.asarray(value, copy=False if written else None)
+    array = np.asarray(value)
+    if written and array.size and not np.may_share_memory(array, np.asarray(value)):
+        raise TypeError("NumPy can only make a copy of it")
     while isinstance(value, list | tuple | range) and value:
         value = value[0]
     if type(value) is int and array.ndim and array.dtype.kind in "iu":

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dynops.compiler import Mutable, Packed, Record, kernel, pack_record
+from dynops.compiler.bounds import BLOCK
+from dynops.compiler.pointers import WORD, address_of, fields, record_at
+from dynops.compiler.system import compare_and_swap
 from dynops.core.errors import KernelError
 from dynops.core.forking import hold_across_fork
 from dynops.core.spec import Spec, address, extent
 from dynops.core.tiling import Step, Tiling
-from dynops.lang import Mutable, Packed, Record, kernel, pack_record
-from dynops.lang.bounds import BLOCK
-from dynops.lang.pointers import WORD, address_of, fields, record_at
-from dynops.lang.system import compare_and_swap
 from dynops.runtime.pool import Launch
 
 STACK_REACH = 1 << 17  # how far a kernel's local arrays can be from the access

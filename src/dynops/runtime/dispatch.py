@@ -8,9 +8,9 @@ waits for a worker to wake, callers never wait for each other, and nobody needs 
                                        `--caller withdraws--> IDLE --nothing comes--> ASLEEP
 """
 
-from dynops.lang import Bytes, Mutable, Record, inline, kernel
-from dynops.lang.pointers import address_of, local_record, record_at
-from dynops.lang.system import (
+from dynops.compiler import Bytes, Mutable, Record, inline, kernel
+from dynops.compiler.pointers import address_of, local_record, record_at
+from dynops.compiler.system import (
     atomic_add,
     atomic_load,
     atomic_store,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dynops.core.device import host_device
-from dynops.core.dtypes import Array, native
+from dynops.core.dtypes import Array, DType
 from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.operator import Operator
 from dynops.core.spec import SURE_TO_FIT, Spec, address, allocate, check_fits
@@ -23,6 +23,11 @@ from dynops.runtime.program import Program, build_program, check_outs
 from dynops.runtime.streams import Event, Stream, Work, checked_stream, submit
 
 log = logging.getLogger("dynops.plan")
+
+
+def _is_swapped(dtype: DType, planned: Spec) -> bool:
+    """Whether it is the planned dtype in the other byte order."""
+    return dtype != planned.dtype and dtype.newbyteorder() == planned.dtype
 
 
 class Plan:
@@ -38,16 +43,17 @@ class Plan:
         /,
     ) -> None:
         """`arguments` are bound, with arrays as specs. `outs` may be empty."""
-        outs = tuple(
-            Spec(o.shape, native(o.dtype), o.strides) if not o.dtype.isnative else o for o in outs
-        )
         self._prototype = prototype = operator.prototype
         self._name = name = operator.name
         self._call = call = prototype.check(arguments, outs)
         checked = {**arguments, **call.attributes}  # the caller's lists and 0-d arrays can change
-        self._recipe = operator, checked, outs, threads, also_c_order
+        self._recipe = operator, checked, tuple(outs), threads, also_c_order
         layouts = [operator.infer(call)]
         if outs:
+            outs = [
+                Spec(out.shape, own.dtype, out.strides) if _is_swapped(out.dtype, own) else out
+                for out, own in zip(outs, layouts[0], strict=True)
+            ]
             check_outs(operator, outs, layouts[0])
             layouts = [tuple(outs)]
         elif also_c_order:  # what `numpy.empty(shape)` gives, so it is what many will pass
@@ -177,9 +183,11 @@ class Plan:
         """A job that writes to the caller's arrays and keeps the operands alive, and its result."""
         results = as_outs(self._name, out, len(self.outputs))
         arrays = [as_array(result, self._name, "out", written=True) for result in results]
-        swapped = [array for array in arrays if not array.dtype.isnative]
-        if swapped:  # kernels write in the machine's byte order
-            arrays = [array.view(native(array.dtype)) for array in arrays]
+        swapped = []  # kernels write in the planned byte order
+        for index, own in enumerate(self.outputs):
+            if _is_swapped(arrays[index].dtype, own):
+                arrays[index] = arrays[index].view(own.dtype)
+                swapped.append(arrays[index])
         program = self._place_outs(arrays, placed, addresses)
         scratch = self._place_workspace(workspace, placed)
         for result in results:

@@ -9,10 +9,10 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from dynops.compiler import Packed, Routine, pack_record
+from dynops.compiler.pointers import WORD
 from dynops.core.forking import hold_across_fork, in_forked_child
 from dynops.core.tiling import Step, Tiling
-from dynops.lang import Packed, Routine, pack_record
-from dynops.lang.pointers import WORD
 from dynops.runtime.dispatch import (
     IDLE,
     Mailbox,

@@ -3,9 +3,9 @@
 Such tiles are taken one by one and in order, so whatever a tile waits for is already running.
 """
 
-from dynops.lang import Bytes, Mutable, inline
-from dynops.lang.pointers import address_of, record_at
-from dynops.lang.system import CACHE_LINE, atomic_load, atomic_store
+from dynops.compiler import Bytes, Mutable, inline
+from dynops.compiler.pointers import address_of, record_at
+from dynops.compiler.system import CACHE_LINE, atomic_load, atomic_store
 from dynops.runtime.dispatch import Pillow, idle
 
 COUNTER_BYTES = CACHE_LINE

@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dynops.compiler import cache
 from dynops.core.device import Device
 from dynops.core.errors import Error
 from dynops.core.forking import import_whole
 from dynops.core.operator import Operator
 from dynops.core.prototype import Call
 from dynops.core.spec import STRIDED, Spec, c_strides
-from dynops.lang import cache
 
 Choices = Mapping[str, Any]
 

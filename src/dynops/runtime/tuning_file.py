@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
+from dynops.compiler import cache
 from dynops.core.documents import VERSION_KEY, Document, Model
 from dynops.core.errors import FileError
 from dynops.core.files import replacing
-from dynops.lang import cache
 from dynops.runtime.tuned import Key
 
 FORMAT_VERSION = 1

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dynops.compiler.simd import Vector
 from dynops.core.device import VECTOR_BITS, Device
-from dynops.lang.simd import Vector
 from dynops.ops.fourier.schedule import MAX_LENGTH, FftSchedule
 
 SMOOTH = st.lists(st.sampled_from([2, 2, 2, 3, 5, 7, 13, 31]), max_size=12).map(math.prod)

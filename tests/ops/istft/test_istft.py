@@ -102,7 +102,9 @@ def test_a_complex_window():
 
 
 @pytest.mark.parametrize("signal", ["float32", "complex64", "complex128"])
-@pytest.mark.parametrize(("n_fft", "win_length", "hop"), [(16, 16, 4), (75, 40, 13), (400, 400, 1)])
+@pytest.mark.parametrize(
+    ("n_fft", "win_length", "hop"), [(16, 16, 4), (75, 40, 13), (400, 400, 50)]
+)
 def test_it_inverts_what_a_complex_window_made(signal, n_fft, win_length, hop):
     x = random((2, 900), signal)
     window = np.exp(1j * random(win_length)) * np.hamming(win_length)

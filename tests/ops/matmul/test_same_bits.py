@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dynops
+from dynops.compiler import backend
+from dynops.compiler.register_tile import CHUNK, ROWS
 from dynops.core.dtypes import as_dtype
 from dynops.core.spec import spec_of
-from dynops.lang import backend
-from dynops.lang.register_tile import CHUNK, ROWS
 from tests.support import assert_same_bits, guarded, random, spread_out
 
 DTYPES = ["float16", "bfloat16", "float32", "float64"]
@@ -97,7 +97,7 @@ def test_batches_and_vectors_follow_numpy(data):
         shape = (*own[data.draw(st.integers(0, len(own))) :], rows, columns)
         array = random(k if data.draw(st.integers(0, 3)) == 0 else shape, seed=seed).round()
         transpose = data.draw(st.booleans())
-        stored = array.mT.copy() if transpose and array.ndim > 1 else array
+        stored = array.swapaxes(-1, -2).copy() if transpose and array.ndim > 1 else array
         return array, spread_out(stored) if data.draw(st.booleans()) else stored, transpose
 
     (a, left, transpose_a), (b, right, transpose_b) = operand(m, k, 0), operand(k, n, 1)
@@ -106,7 +106,9 @@ def test_batches_and_vectors_follow_numpy(data):
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 16), (1, 1, 600), (3, 2, 257), (23, 3, 64)])
-@pytest.mark.parametrize("arrange", [np.asarray, np.asfortranarray, lambda x: x.mT.copy().mT])
+@pytest.mark.parametrize(
+    "arrange", [np.asarray, np.asfortranarray, lambda x: x.swapaxes(-1, -2).copy().swapaxes(-1, -2)]
+)
 def test_a_batch_of_tiny_results(m, n, k, arrange):
     a, b = random((2, 70, m, k), "bfloat16")[:, 1:], random((2, 69, k, n), "bfloat16", seed=1)
     expected = np.array([[*map(in_defined_order, *pair)] for pair in zip(a, b, strict=True)])

@@ -2,9 +2,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dynops import Spec
+from dynops.compiler.register_tile import ROWS
 from dynops.core.device import Device
 from dynops.core.tiling import ceil_div
-from dynops.lang.register_tile import ROWS
 from dynops.ops.matmul.op import MATMUL
 from dynops.ops.matmul.strategies import tile_budget
 from dynops.ops.matmul.tiling import MAX_DEEP_BYTES

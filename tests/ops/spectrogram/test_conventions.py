@@ -1,8 +1,8 @@
 """The table of conventions in the manual, row by row, against each library."""
 
+import functools
 import re
 
-import librosa
 import numpy as np
 import pytest
 import torch
@@ -10,11 +10,12 @@ from transformers import WhisperFeatureExtractor
 from transformers.audio_utils import mel_filter_bank
 
 import dynops
-from tests.support import ROOT, random
+from tests.ops.spectrogram.librosa_results import RATE, SIGNAL, from_librosa
+from tests.support import ROOT
 
-x, sr = random(16_000) * np.linspace(0, 0.1, 16_000, dtype="float32") ** 3, 16_000
+x, sr = SIGNAL, RATE
 w = np.hamming(512).astype("float32")
-S = dynops.stft(x, 2048, window="hann")
+S = from_librosa("librosa.stft")
 
 
 def onnx_stft():
@@ -39,10 +40,10 @@ PEERS = {
         torch.from_numpy(x), 512, window=torch.from_numpy(w), return_complex=True
     ),
     "torch.istft": lambda: torch.istft(torch.from_numpy(S), 2048, window=torch.hann_window(2048)),
-    "librosa.stft": lambda: librosa.stft(x),
-    "librosa.istft": lambda: librosa.istft(S),
-    "librosa.feature.melspectrogram": lambda: librosa.feature.melspectrogram(y=x, sr=sr),
-    "librosa.power_to_db": lambda: librosa.power_to_db(librosa.feature.melspectrogram(y=x, sr=sr)),
+    **{
+        f"librosa.{name}": functools.partial(from_librosa, f"librosa.{name}")
+        for name in ("stft", "istft", "feature.melspectrogram", "power_to_db")
+    },
     "ONNX": onnx_stft,
     "HTK": htk_mels,
     "Whisper": lambda: WhisperFeatureExtractor()(x, sampling_rate=sr, padding=False).input_features[
@@ -60,6 +61,6 @@ def test_every_row_has_a_peer():
 @pytest.mark.parametrize(("name", "ours"), ROWS)
 def test_the_row(name, ours):
     expected = np.asarray(PEERS[name]())
-    result = eval(f"dynops.{ours}")
+    result = eval(f"dynops.{ours}", globals() | {"dynops": dynops})
     assert result.shape == expected.shape
     np.testing.assert_allclose(result, expected, rtol=0, atol=2e-5 * abs(expected).max())

@@ -1,4 +1,3 @@
-import librosa
 import numpy as np
 import pytest
 import torch
@@ -6,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dynops
+from tests.ops.spectrogram.librosa_results import DESIGN, FRAMES, SCALES, from_librosa
 from tests.support import assert_same_bits, four_ulp, random, relative_error
 
 X = random((2, 8000)) / 10
@@ -37,21 +37,12 @@ def test_a_magnitude_whose_square_is_out_of_range(scale):
     np.testing.assert_allclose(dynops.spectrogram(X * scale, 64, power=1), expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize(("scale", "norm"), [("slaney", True), ("htk", False)])
-@pytest.mark.parametrize(("rate", "n_fft"), [(16_000, 400), (44_100, 2048), (8000, 255)])
+@pytest.mark.parametrize(("scale", "norm"), SCALES)
+@pytest.mark.parametrize(("rate", "n_fft"), FRAMES)
 def test_the_filters_are_librosas(scale, norm, rate, n_fft):
-    filters = librosa.filters.mel(
-        sr=rate,
-        n_fft=n_fft,
-        n_mels=23,
-        fmin=50,
-        fmax=3900,
-        htk=scale == "htk",
-        norm="slaney" if norm else None,
-        dtype=float,
-    )
+    filters = from_librosa(f"filters {scale} {n_fft}")
     exact = filters @ abs(dynops.stft(X.astype(float), n_fft, window="hann")) ** 2
-    design = {"n_mels": 23, "f_min": 50, "f_max": 3900, "mel_scale": scale, "mel_norm": norm}
+    design = DESIGN | {"mel_scale": scale, "mel_norm": norm}
     for options in (design, {"filters": filters}):
         assert relative_error(
             dynops.log_mel(X, rate, n_fft=n_fft, log="none", **options), exact

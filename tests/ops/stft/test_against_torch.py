@@ -5,6 +5,9 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import dynops
+from dynops.core.spec import spec_of
+from dynops.kit.accuracy import exact_results
+from dynops.ops.stft.op import STFT
 from tests.support import four_ulp, random, relative_error
 
 pytestmark = pytest.mark.filterwarnings("ignore:A window was not provided")
@@ -36,10 +39,14 @@ def calls(draw):
 @given(calls(), st.booleans())
 def test_same_results_and_same_refusals(call, return_complex):
     x, options = call
+    if "align_to_window" not in torch.stft.__code__.co_varnames:  # it came with PyTorch 2.7
+        del options["align_to_window"]
     try:
         expected = torch.stft(x, **options, return_complex=True)
     except RuntimeError:
-        assume(not options["align_to_window"])  # we take more of these; see test_known_values.py
+        assume(
+            not options.get("align_to_window")
+        )  # we take more of these; see test_known_values.py
         with pytest.raises(dynops.Error):
             dynops.stft(x, **options)
         return
@@ -50,7 +57,13 @@ def test_same_results_and_same_refusals(call, return_complex):
     window = options["window"]
     scale = x.abs().max() * (1 if window is None else window.abs().max()) * options["n_fft"] ** 0.5
     assert result.shape == expected.shape
-    assert (result - expected).abs().max() <= 4 * four_ulp(result.numpy().dtype) * scale
+    # On some CPUs PyTorch's float64 is 40 ulp off, so it vouches for a reference that is exact.
+    arrays = {"x": x.numpy()} | ({} if window is None else {"window": window.numpy()})
+    given = options | {name: spec_of(array) for name, array in arrays.items()}
+    call = STFT.prototype.check(STFT.prototype.bind((), given | {"return_complex": return_complex}))
+    (exact,) = exact_results(STFT, call, arrays)
+    assert abs(expected.numpy() - exact).max() <= 4 * four_ulp("float32") * scale
+    assert abs(result.numpy() - exact).max() <= 4 * four_ulp(result.numpy().dtype) * scale
 
 
 def test_same_memory_layout():

@@ -14,7 +14,7 @@ import torch
 from dynops.core.dtypes import as_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.forking import LOADING
-from dynops.core.operator import Operator
+from dynops.core.operator import BY_KEY, Operator
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.integrations.pytorch import batching
@@ -180,9 +180,9 @@ def bound(operator: Operator) -> Binding:
 
 
 @torch.compiler.assume_constant_result
-def _layout(operator: Operator) -> tuple[Any, ...]:
+def _layout(key: str) -> tuple[Any, ...]:
     """Run, not traced, by the compiler: it registers the operator."""
-    binding = bound(operator)
+    binding = bound(operator := BY_KEY[key])
     dtypes = tuple(a.name for a in operator.prototype.attributes if a.type is np.dtype)
     named = tuple(binding.inputs.index(name) for name in binding.presets)
     return binding.name, tuple(binding.attributes), dtypes, named
@@ -205,7 +205,7 @@ def call(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], 
             f"{operator.name}: out= cannot be used on a tensor that requires a gradient, or one "
             "that PyTorch traces, compiles or batches. Leave it out."
         )
-    name, names, dtypes, named = _layout(operator)
+    name, names, dtypes, named = _layout(operator.key)
     presets = [inputs[index] if isinstance(inputs[index], str) else None for index in named]
     tensors = [
         None if index in named and isinstance(value, str) else _as_tensor(value, name, "an input")

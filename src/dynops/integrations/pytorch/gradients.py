@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from dynops.core.operator import Operator
 from dynops.core.prototype import Call
-from dynops.integrations.pytorch import spectral
+from dynops.integrations.pytorch import binding, spectral
 from dynops.integrations.pytorch.binding import bound, torch_dtype
 from dynops.ops.convert_layout.op import CONVERT_LAYOUT
 from dynops.ops.convert_layout.settings import lengths
@@ -19,6 +20,7 @@ from dynops.ops.logdet.settings import result_specs
 from dynops.ops.matmul.op import MATMUL
 from dynops.ops.spectrogram.op import LOG_MEL, SPECTROGRAM
 from dynops.ops.stft.op import STFT
+from dynops.runtime.arrays import like
 
 Tensors = Sequence[Any]
 
@@ -127,3 +129,17 @@ def gradients(
     tensors |= {f"grad_{o.name}": grad for o, grad in zip(prototype.outputs, grads, strict=True)}
     found: Tensors = operator.definition.backward(call, tensors)
     return found
+
+
+def run_backward(operator: Operator, arguments: Mapping[str, object]) -> None:
+    """One call on NumPy arrays and its gradient, so that their kernels are compiled."""
+    attributes = dict(arguments)
+    given = [attributes.pop(operand.name) for operand in operator.prototype.inputs]
+    inputs = [like(torch.empty(0), x) if isinstance(x, np.ndarray) else x for x in given]
+    for tensor in filter(torch.is_tensor, inputs):
+        tensor.requires_grad_(tensor.is_floating_point() or tensor.is_complex())
+    found = binding.call(operator, inputs, attributes, None)
+    if results := [y for y in (found if isinstance(found, tuple) else [found]) if y.requires_grad]:
+        broadcast = [y.new_ones(()).expand_as(y) for y in results]  # as the gradient of a sum is
+        for grads in ([*map(torch.ones_like, results)], broadcast):
+            torch.autograd.backward(results, grads, retain_graph=True)

@@ -8,12 +8,12 @@ from typing import Any
 
 import dynops.simd as simd
 import dynops.tl as tl
+from dynops.compiler.tiles.kernel import kernel
 from dynops.core.spec import Spec
 from dynops.integrations.pytorch.teams import run_on_team
 from dynops.kit.definition import Definition
 from dynops.kit.prototypes import load_prototype
 from dynops.kit.records import make_record
-from dynops.lang.tiles.kernel import kernel
 from dynops.ops.convert_layout.op import CONVERT_LAYOUT
 
 TILE_BINS = 4096

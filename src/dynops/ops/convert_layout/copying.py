@@ -4,27 +4,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dynops.core.tiling import ceil_div
-from dynops.lang import (
+from dynops.compiler import (
     Bytes,
     Pointer,
     Record,
-    Static,
     Value,
-    generator,
     inline,
     kernel,
     simd,
 )
-from dynops.lang.pointers import address_of
-from dynops.lang.simd import Vector
-from dynops.lang.values import shuffle
+from dynops.compiler.pointers import address_of
+from dynops.compiler.simd import Vector
+from dynops.compiler.values import shuffle
+from dynops.core.tiling import ceil_div
 from dynops.ops.batches import Axis, locate
 from dynops.ops.convert_layout.tiling import SIDE_UNIT
 
 
 @dataclass(frozen=True)
-class Elements(Static):
+class Elements:
     """Elements of one size, moved as integers."""
 
     itemsize: int
@@ -69,7 +67,6 @@ class Plane(Record):
     target_column: int
 
 
-@generator
 def move_square(e: Elements, p: Plane, target: Bytes, source: Bytes) -> None:
     columns = [e.load(e.side, source + column * p.source_column) for column in range(e.side)]
     for row, values in enumerate(simd.transpose(columns, e.words)):
@@ -82,14 +79,12 @@ def _regroup(e: Elements, values: Value, runs: int, length: int) -> Value:
     return shuffle(values, values, order.ravel().tolist())
 
 
-@generator
 def weave(e: Elements, count: int, p: Plane, target: Bytes, source: Bytes) -> None:
     """A few long columns, such as red, green and blue, into rows that lie back to back."""
     columns = [e.load(e.side, source + min(n, count - 1) * p.source_column) for n in range(4)]
     simd.store(target, _regroup(e, simd.concatenate(columns), count, e.side))
 
 
-@generator
 def unweave(e: Elements, count: int, p: Plane, target: Bytes, source: Bytes) -> None:
     rows, lanes = _regroup(e, e.load(count * e.side, source), e.side, count), e.side * e.words
     for row in range(count):

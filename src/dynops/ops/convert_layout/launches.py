@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynops.lang import Packed, pack_record
+from dynops.compiler import Packed, pack_record
 from dynops.ops.batches import pack_axes
 from dynops.ops.convert_layout.copying import Elements, Plane, copy_planes
 from dynops.ops.convert_layout.tiling import LayoutTiling, Planes

@@ -3,7 +3,7 @@
 Transpose in (and window), run the passes, transpose out (and untangle).
 """
 
-from dynops.lang import Packed
+from dynops.compiler import Packed
 from dynops.ops.fourier.complexes import Weighting
 from dynops.ops.fourier.loads import Load, load_rows
 from dynops.ops.fourier.passes import input_places, output_places, pass_stages

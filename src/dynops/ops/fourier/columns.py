@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from dynops.lang import Bytes, Packed, Pointer, generator, kernel, pack_record, simd
-from dynops.lang.pointers import local_pointers, local_record
-from dynops.lang.simd import Vector
-from dynops.lang.system import CACHE_LINE, prefetch
+from dynops.compiler import Bytes, Packed, Pointer, kernel, pack_record, simd
+from dynops.compiler.pointers import local_pointers, local_record
+from dynops.compiler.simd import Vector
+from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.ops.fourier.schedule import Schedule
 from dynops.ops.fourier.stages import (
     MAX_FRAMES,
@@ -28,7 +28,6 @@ class ViaRows(Stage):
     imag_offset: int
 
 
-@generator
 def transpose_block(vector: Vector, width: int, stage: ViaRows, target: Bytes, rows: Bytes) -> None:
     """`width` frames by `width` bins. The lanes are doubles: a complex64, or half a complex128."""
     loaded = [vector.load(rows + frame * stage.row_pitch) for frame in range(width)]

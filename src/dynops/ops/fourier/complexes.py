@@ -5,9 +5,9 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
-from dynops.lang import Bytes, Static, Value, generator, simd
-from dynops.lang.simd import Product, Vector, fma
-from dynops.lang.values import shuffle
+from dynops.compiler import Bytes, Value, simd
+from dynops.compiler.simd import Product, Vector, fma
+from dynops.compiler.values import shuffle
 
 
 class Complex(NamedTuple):
@@ -89,19 +89,16 @@ def load_weighed(vector: Vector, weighting: Weighting, source: Bytes, weights: B
     )
 
 
-@generator
 def load_point(vector: Vector, address: Bytes) -> Complex:
     """A point of a buffer is a vector of real parts, then a vector of imaginary parts."""
     return Complex(vector.load(address), vector.load(address + vector.nbytes))
 
 
-@generator
 def store_point(vector: Vector, address: Bytes, z: Complex) -> None:
     simd.store(address, z.re)
     simd.store(address + vector.nbytes, z.im)
 
 
-@generator
 def load_interleaved(vector: Vector, address: Bytes) -> Complex:
     """Consecutive entries of an ordinary complex array, one in each lane."""
     return Complex(*simd.deinterleave(vector.with_lanes(2 * vector.lanes).load(address)))
@@ -130,14 +127,13 @@ def store_scrambled(vector: Vector, address: Bytes, z: Complex) -> None:
     simd.store(address + vector.nbytes, shuffle(z.re, z.im, places[vector.lanes :]))
 
 
-@generator
 def broadcast_entry(vector: Vector, table: Bytes, index: int) -> Complex:
     """One entry of an ordinary complex array, in every lane."""
     entry = table + index * (2 * vector.itemsize)
     return Complex(vector.broadcast(entry), vector.broadcast(entry + vector.itemsize))
 
 
-class Weighting(Static, enum.Enum):
+class Weighting(enum.Enum):
     """How a point is multiplied by its weight."""
 
     PARTS = enum.auto()  # part by part: a real window
@@ -152,7 +148,6 @@ class Weighting(Static, enum.Enum):
         return vector.with_lanes(1 if self is Weighting.PARTS else 2)
 
 
-@generator
 def untangle(low: Complex, high: Complex, twiddle: Complex) -> tuple[Complex, Complex]:
     """Bins k and n/2 - k of a real frame, doubled, from those of its half-length complex FFT.
 

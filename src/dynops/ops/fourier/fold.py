@@ -8,11 +8,11 @@ larger than one frame, so it stays in L1 long after a bundle would have left it.
 
 import numpy as np
 
+from dynops.compiler import Bytes, Int32, Packed, Pointer, kernel, simd
+from dynops.compiler.simd import Vector
+from dynops.compiler.values import shuffle
 from dynops.core.dtypes import Array
 from dynops.core.tables import table
-from dynops.lang import Bytes, Int32, Packed, Pointer, generator, kernel, simd
-from dynops.lang.simd import Vector
-from dynops.lang.values import shuffle
 from dynops.ops.fourier.butterflies import dft
 from dynops.ops.fourier.complexes import (
     Complex,
@@ -60,7 +60,6 @@ class Fold(Weighed):
     twiddles: Bytes
 
 
-@generator
 def fold(
     vector: Vector,
     weighting: Weighting,
@@ -118,13 +117,11 @@ def store_bins(vector: Vector, at: Bytes, z: Complex, bins: list[int]) -> None:
         simd.store(at + half * vector.nbytes, shuffle(z.re, z.im, chosen))
 
 
-@generator
 def unfold(vector: Vector, stage: Unfold, buffer: Bytes, target: Bytes, index: int) -> None:
     z = load_point(vector, buffer + stage.places[index])
     store_bins(vector, target + index * (2 * vector.nbytes), z, lane_order(vector))
 
 
-@generator
 def load_partners(vector: Vector, stage: Unfold, buffer: Bytes, index: int) -> Complex:
     """The partners of one point's bins. They straddle two points, as far from the other end."""
     order, lanes, mirror = lane_order(vector), vector.lanes, stage.points - index
@@ -133,7 +130,6 @@ def load_partners(vector: Vector, stage: Unfold, buffer: Bytes, index: int) -> C
     return Complex(shuffle(on.re, before.re, picks), shuffle(on.im, before.im, picks))
 
 
-@generator
 def store_both(
     vector: Vector, stage: Unfold, target: Bytes, index: int, rising: Complex, falling: Complex
 ) -> None:

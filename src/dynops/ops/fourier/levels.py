@@ -3,8 +3,8 @@
 import enum
 from typing import Any, NamedTuple
 
-from dynops.lang import Static, Value, maths, simd
-from dynops.lang.values import lift, select
+from dynops.compiler import Value, maths, simd
+from dynops.compiler.values import lift, select
 from dynops.ops.fourier.complexes import Complex
 
 
@@ -15,7 +15,7 @@ class InLanes(NamedTuple):
     power: float
 
 
-class Level(Static, enum.Enum):
+class Level(enum.Enum):
     POWER = enum.auto()
     MAGNITUDE = enum.auto()
     ANY = enum.auto()  # by the C library's pow, lane by lane
@@ -46,7 +46,7 @@ def _magnitude(z: Complex) -> Value:
     """Very large and very small numbers are scaled, so that their squares stay in range."""
     bias = maths.layout_of(z.re.dtype).bias
     limit, shift = 2.0 ** (bias // 3), 2.0 ** (3 * bias // 4)
-    size, one = maths.absolute(z.re) + maths.absolute(z.im), lift(1, z.re.dtype, z.re.lanes)
+    size, one = abs(z.re) + abs(z.im), lift(1, z.re.dtype, z.re.lanes)
     there, back = (
         select(size > limit, 1 / s, select(size < 1 / limit, s, one)) for s in (shift, 1 / shift)
     )

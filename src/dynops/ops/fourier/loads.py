@@ -1,7 +1,7 @@
 """The first stage of a bundle: weigh each frame's samples and transpose them into its lane."""
 
-from dynops.lang import Bytes, Int32, Pointer, generator, kernel, simd
-from dynops.lang.simd import Vector
+from dynops.compiler import Bytes, Int32, Pointer, kernel, simd
+from dynops.compiler.simd import Vector
 from dynops.ops.fourier.complexes import (
     Complex,
     Pairs,
@@ -17,13 +17,11 @@ class Load(Stage):
     count: int
 
 
-@generator
 def lane_pointers(vector: Vector, pointers: Pointer[Bytes]) -> tuple[Bytes, ...]:
     """Read them once, so that they can stay in registers."""
     return tuple(pointers[lane] for lane in range(vector.lanes))
 
 
-@generator
 def transpose_in(
     vector: Vector,
     weighting: Weighting,

@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
+from dynops.compiler import Bytes, Packed, kernel
+from dynops.compiler.simd import Vector
 from dynops.core.dtypes import Array
 from dynops.core.tables import table
-from dynops.lang import Bytes, Packed, generator, kernel
-from dynops.lang.simd import Vector
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.butterflies import dft
 from dynops.ops.fourier.complexes import Complex, broadcast_entry, load_point, store_point
@@ -30,7 +30,6 @@ class Pass(Stage):
     twiddles: Bytes
 
 
-@generator
 def butterfly(vector: Vector, radix: int, at: Bytes, stride: int, twiddles: Bytes | None) -> None:
     def leg(index: int) -> Complex:
         z = load_point(vector, at + index * stride)

@@ -7,10 +7,10 @@ complex FFTs of half its length. In a bundle the reordering is free: it is a tab
 
 import numpy as np
 
+from dynops.compiler import Bytes, Int32, Packed, Pointer, kernel, simd
+from dynops.compiler.simd import Vector
 from dynops.core.dtypes import Array, DType, complex_dtype
 from dynops.core.tables import table
-from dynops.lang import Bytes, Int32, Packed, Pointer, generator, kernel, simd
-from dynops.lang.simd import Vector
 from dynops.ops.fourier.complexes import (
     Weighting,
     broadcast_entry,
@@ -95,7 +95,6 @@ class Rader(Stage):
     spectrum: Bytes
 
 
-@generator
 def move_samples(
     vector: Vector,
     count: int,
@@ -132,7 +131,6 @@ def load_permuted(r: Rader, tile: Tile, *, vector: Vector) -> None:
     tile.next_write = ahead
 
 
-@generator
 def convolve_point(
     vector: Vector, r: Rader, source: Bytes, target: Bytes, k: int, mirror: int
 ) -> None:

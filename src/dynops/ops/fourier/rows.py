@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from dynops.compiler import Bytes, Packed, inline, kernel, simd
+from dynops.compiler.pointers import address_of
+from dynops.compiler.simd import Vector
 from dynops.core.dtypes import Array
-from dynops.lang import Bytes, Packed, generator, inline, kernel, simd
-from dynops.lang.pointers import address_of
-from dynops.lang.simd import Vector
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.complexes import (
     Weighting,
@@ -50,7 +50,6 @@ class WeighRow(Weighed):
     zeros: int  # how many follow the weighed entries
 
 
-@generator
 def weigh(
     vector: Vector, weighting: Weighting, target: Bytes, source: Bytes, weights: Bytes
 ) -> None:
@@ -100,7 +99,6 @@ class UntangleRow(Stage):
     twiddles: Bytes
 
 
-@generator
 def untangle_entries(vector: Vector, stage: UntangleRow, target: Bytes, row: Bytes, k: int) -> None:
     """The partners of rising bins fall, so their lanes are reversed on the way in and out."""
     entry = 2 * vector.itemsize

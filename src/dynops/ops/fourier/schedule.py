@@ -8,11 +8,11 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from dynops.compiler.simd import Vector
 from dynops.core.device import Device
 from dynops.core.errors import show_bytes
 from dynops.core.forking import cached_property
 from dynops.core.tiling import Region, ceil_div, odd_lines
-from dynops.lang.simd import Vector
 from dynops.ops.fourier import radices
 
 MAX_LENGTH = 1 << 24  # keeps every offset into a buffer within 32 bits

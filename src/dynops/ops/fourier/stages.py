@@ -6,12 +6,12 @@ Each compiles once for a dtype and a building block. A new FFT length is only a 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from dynops.compiler import Bytes, Mutable, Packed, Pointer, Record, inline, pack_record
+from dynops.compiler.kernel import Kernel
+from dynops.compiler.pointers import address_of, fields
+from dynops.compiler.simd import Vector
+from dynops.compiler.system import CACHE_LINE, call, prefetch
 from dynops.core.tiling import ceil_div
-from dynops.lang import Bytes, Mutable, Packed, Pointer, Record, generator, inline, pack_record
-from dynops.lang.kernel import Kernel
-from dynops.lang.pointers import address_of, fields
-from dynops.lang.simd import Vector
-from dynops.lang.system import CACHE_LINE, call, prefetch
 
 Offsets = Callable[[str], int]  # where a named region starts in the scratch
 
@@ -51,7 +51,6 @@ def stage(kernel: Kernel, record: type[Stage], **arguments: Any) -> Packed:
     return pack_record(record, routine=kernel.compile(**arguments), **values)
 
 
-@generator
 def look_ahead(vector: Vector, points: int, at: Bytes, step: int, for_writing: bool) -> Bytes:
     """Prefetch the share of memory that goes with `points` points, and return where that ends.
 

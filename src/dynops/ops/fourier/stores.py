@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from dynops.compiler import Bytes, Int32, Packed, Pointer, inline, kernel, simd
+from dynops.compiler.pointers import address_of
+from dynops.compiler.simd import Vector
+from dynops.compiler.system import prefetch
 from dynops.core.dtypes import Array
-from dynops.lang import Bytes, Int32, Packed, Pointer, generator, inline, kernel, simd
-from dynops.lang.pointers import address_of
-from dynops.lang.simd import Vector
-from dynops.lang.system import prefetch
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.complexes import Complex, broadcast_entry, load_point, untangle
 from dynops.ops.fourier.levels import InLanes, Level
@@ -49,7 +49,6 @@ def finish_bins(
     return [(first, lows), (stage.points - bins[-1], highs[::-1])]
 
 
-@generator
 def transpose_out(
     vector: Vector,
     packed: bool,
@@ -89,7 +88,6 @@ class StoreColumns(Store):
     imag_offset: int
 
 
-@generator
 def store_adjacent(
     vector: Vector, packed: bool, stage: StoreColumns, buffer: Bytes, target: Bytes, first: int
 ) -> None:
@@ -98,7 +96,6 @@ def store_adjacent(
         prefetch(target + k * stage.bin_stride + (4 * vector.nbytes - 1), True)  # the next tile's
 
 
-@generator
 def store_apart(
     vector: Vector,
     packed: bool,
@@ -145,7 +142,6 @@ class StoreLevels(Store):
     power: float
 
 
-@generator
 def store_level(
     vector: Vector, packed: bool, level: Level, stage: StoreLevels, scratch: Bytes, first: int
 ) -> None:

@@ -1,7 +1,7 @@
 """What is known of a real frame's spectrum without computing it."""
 
-from dynops.lang import Packed, kernel, simd
-from dynops.lang.simd import Vector
+from dynops.compiler import Packed, kernel, simd
+from dynops.compiler.simd import Vector
 from dynops.ops.fourier.schedule import Schedule
 from dynops.ops.fourier.stages import BinLayout, Stage, Tile, stage
 

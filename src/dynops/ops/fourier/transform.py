@@ -1,6 +1,6 @@
 """The list of stages that a schedule stands for."""
 
-from dynops.lang import Packed
+from dynops.compiler import Packed
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.bundle import bundle_stages
 from dynops.ops.fourier.columns import for_layout

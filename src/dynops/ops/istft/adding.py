@@ -8,9 +8,9 @@ however the frames are shared out.
 Lengths here count real numbers: a complex sample is two.
 """
 
-from dynops.lang import Bytes, Pointer, Record, Value, generator, inline, kernel, simd
-from dynops.lang.pointers import local_pointers, local_record
-from dynops.lang.simd import Vector
+from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, simd
+from dynops.compiler.pointers import local_pointers, local_record
+from dynops.compiler.simd import Vector
 from dynops.ops.batches import Axis, locate
 from dynops.ops.fourier.complexes import load_interleaved
 from dynops.ops.fourier.stages import MAX_FRAMES, Stage, Tile, run_stages
@@ -60,7 +60,6 @@ def fill(vector: Vector, start: Bytes, count: int, number: int) -> None:
         simd.store(start + index * vector.itemsize, vector.splat(number))
 
 
-@generator
 def weighed_sum(
     vector: Vector, kind: Kind, row: Bytes, window: Bytes, before: Value, at: int
 ) -> Value:
@@ -84,7 +83,6 @@ def add_frame(
         simd.store(sums + at, weighed_sum(vector, kind, row, window, vector.load(older + at), at))
 
 
-@generator
 def plus_squares(kind: Kind, weights: Value, before: Value) -> Value:
     if kind.has_complex_window:
         real, imaginary = simd.deinterleave(weights)
@@ -101,7 +99,6 @@ def add_window(g: Synthesis, vector: Vector, kind: Kind, envelope: Bytes, window
         simd.store(envelope + at, total)
 
 
-@generator
 def quotient(g: Synthesis, vector: Vector, scratch: Bytes, index: int) -> Value:
     at = scratch + index * vector.itemsize
     return vector.load(at + g.sums) / (vector.load(at + g.envelope) * g.scale)

@@ -23,7 +23,7 @@ def check(window: Array, o: Overlap) -> None:
     squares = np.zeros((o.depth + 1) * o.hop)
     squares[o.hop + o.window_start :][: o.win_length] = abs(window.astype(np.complex128)) ** 2
     running = squares.reshape(-1, o.hop).cumsum(0)
-    hops = np.union1d(np.arange(min(2 * o.depth, o.frames)), o.frames - 1 + np.arange(o.depth))
+    hops = np.r_[: min(2 * o.depth, o.frames - 1), o.frames - 1 : o.frames - 1 + o.depth]
     weights = running[np.minimum(hops + 1, o.depth)] - running[np.maximum(hops + 1 - o.frames, 0)]
     samples = hops[:, None] * o.hop + np.arange(o.hop) - o.start
     is_kept = (samples >= 0) & (samples < min(o.length, o.span - o.start))

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from dynops.compiler import pack_list, pack_record
 from dynops.core.dtypes import Array, DType
 from dynops.core.spec import Spec
 from dynops.core.tables import table
-from dynops.lang import pack_list, pack_record
 from dynops.ops.batches import merge_axes, pack_axes
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.complexes import Weighting

@@ -2,12 +2,12 @@
 
 import enum
 
-from dynops.lang import Bytes, Static, generator, inline, simd
-from dynops.lang.simd import Vector
+from dynops.compiler import Bytes, inline, simd
+from dynops.compiler.simd import Vector
 from dynops.ops.fourier.complexes import load_scrambled, store_scrambled, untangle
 
 
-class Kind(Static, enum.Enum):
+class Kind(enum.Enum):
     TANGLED = enum.auto()  # real samples in pairs, from an FFT of half the length
     MIRRORED = enum.auto()  # real samples as the real parts, for an odd length
     COMPLEX = enum.auto()
@@ -29,7 +29,6 @@ class Kind(Static, enum.Enum):
         return self is Kind.COMPLEX_WINDOW
 
 
-@generator
 def tangle_entries(
     vector: Vector, row: Bytes, bins: Bytes, twiddles: Bytes, points: int, k: int
 ) -> None:

@@ -1,6 +1,6 @@
 """What all strategies know about the batch."""
 
-from dynops.lang import Bytes, Pointer, Record, inline
+from dynops.compiler import Bytes, Pointer, Record, inline
 from dynops.ops.batches import Axis, locate
 
 

@@ -7,8 +7,8 @@ first panel ragged.
 
 from dataclasses import dataclass
 
-from dynops.lang import Bytes, Packed, Pointer, Static, generator, inline, kernel, pack_record
-from dynops.lang.pointers import local_pointers, words
+from dynops.compiler import Bytes, Packed, Pointer, inline, kernel, pack_record
+from dynops.compiler.pointers import local_pointers, words
 from dynops.ops.logdet.field import Field, Number
 from dynops.ops.logdet.panel import (
     PanelBuffers,
@@ -30,7 +30,7 @@ Tile = tuple[Number, ...]  # row by row
 
 
 @dataclass(frozen=True)
-class Strip(Static):
+class Strip:
     """The width of a register tile."""
 
     field: Field
@@ -54,30 +54,25 @@ class Factoring(PanelBuffers):
     multipliers: int
 
 
-@generator
 def rows_at(block: Bytes, pitch: int, order: Pointer[int]) -> Rows:
     return tuple(block + order[row] * pitch for row in range(TILE_ROWS))
 
 
-@generator
 def places(strip: Strip, rows: Rows, offset: int) -> Rows:
     return tuple(
         row + offset + v * strip.field.nbytes for row in rows for v in range(strip.vectors)
     )
 
 
-@generator
 def load_tile(strip: Strip, addresses: Rows) -> Tile:
     return tuple(map(strip.field.load, addresses))
 
 
-@generator
 def store_tile(strip: Strip, addresses: Rows, tile: Tile) -> None:
     for address, number in zip(addresses, tile, strict=True):
         strip.field.store(address, number)
 
 
-@generator
 def subtract_step(strip: Strip, tile: Tile, rows: Rows, multipliers: Bytes, k: int) -> Tile:
     field, start = strip.field, multipliers + k * strip.field.nbytes
     rights = [field.load(start + v * field.lanes * field.nbytes) for v in range(strip.vectors)]

@@ -5,10 +5,10 @@ factored as soon as it has had its last update, so in a team that overlaps the r
 A thread working alone does the same tasks in the same order.
 """
 
-from dynops.lang import Bytes, Pointer, generator, inline, kernel, pack_record, simd
-from dynops.lang.pointers import WORD, address_of, words
-from dynops.lang.register_tile import RegisterTile, next_rows, row_routines
-from dynops.lang.system import CACHE_LINE, call, prefetch
+from dynops.compiler import Bytes, Pointer, inline, kernel, pack_record, simd
+from dynops.compiler.pointers import WORD, address_of, words
+from dynops.compiler.register_tile import RegisterTile, next_rows, row_routines
+from dynops.compiler.system import CACHE_LINE, call, prefetch
 from dynops.ops.logdet import resident
 from dynops.ops.logdet.batch import find_item
 from dynops.ops.logdet.careful import swap
@@ -51,7 +51,6 @@ def lower_of(g: Blocked, tile: RegisterTile, state: Bytes, block: int) -> Bytes:
     return state + (g.lower + block % LOWER_COPIES * g.size * tile.row_pitch)
 
 
-@generator
 def store_negated(
     field: Field, tile: RegisterTile, square: tuple[Number, ...], upper: Bytes, pitch: int, v: int
 ) -> None:

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from dynops.compiler import Bytes, Pointer, Value, inline, kernel, simd
+from dynops.compiler.maths import layout_of
+from dynops.compiler.pointers import WORD, address_of, words
 from dynops.core.dtypes import DType
 from dynops.core.tiling import ceil_div
-from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, simd
-from dynops.lang.maths import layout_of
-from dynops.lang.pointers import WORD, address_of, words
 from dynops.ops.batches import pack_axes
 from dynops.ops.logdet.batch import Batch
 from dynops.ops.logdet.determinant import (
@@ -168,7 +168,6 @@ def eliminate(
     return whole
 
 
-@generator
 def with_special_cases(one: Field, whole: Determinant) -> tuple[Number, Value]:
     sign, log = sign_and_log(one, whole)
     is_zero, is_infinite = whole.least == 0, whole.greatest == INFINITY

@@ -3,9 +3,9 @@
 import math
 from typing import Any, NamedTuple
 
+from dynops.compiler import Bytes, Value, inline, maths, simd
+from dynops.compiler.simd import fma, select
 from dynops.core.dtypes import DType
-from dynops.lang import Bytes, Value, generator, inline, maths, simd
-from dynops.lang.simd import fma, select
 from dynops.ops.logdet.field import Field, Number, dot
 
 # Random matrices grow by about n^(2/3), orthogonal ones by up to n.
@@ -24,11 +24,10 @@ class Determinant(NamedTuple):
     greatest: Value
 
 
-@generator
 def of_pivot(field: Field, pivot: Number, exponent: Value | int) -> Determinant:
     """Of the 1 x 1 matrix `pivot 2^exponent`."""
     if field.parts == 1:
-        size = maths.absolute(pivot[0])
+        size = abs(pivot[0])
         phase: Number = (select(pivot[0] < 0, -1, field.vector.splat(1)),)
     else:
         size = maths.sqrt(dot(pivot, pivot))
@@ -37,7 +36,6 @@ def of_pivot(field: Field, pivot: Number, exponent: Value | int) -> Determinant:
     return Determinant(phase, mantissa, field.vector.splat(0), own + exponent, magnitude, magnitude)
 
 
-@generator
 def product(field: Field, a: Determinant, b: Determinant) -> Determinant:
     high = a.high * b.high
     low = fma(a.low, b.high, fma(a.high, b.low, fma(a.high, b.high, -high)))
@@ -55,7 +53,6 @@ def product(field: Field, a: Determinant, b: Determinant) -> Determinant:
     )
 
 
-@generator
 def across_lanes(field: Field, whole: Determinant) -> Determinant:
     def lanes(start: int, count: int) -> Determinant:
         phase, *others = whole
@@ -67,13 +64,11 @@ def across_lanes(field: Field, whole: Determinant) -> Determinant:
     return whole
 
 
-@generator
 def negated_if(field: Field, mask: Any, whole: Determinant) -> Determinant:
     opposite = tuple(-part for part in whole.phase)
     return whole._replace(phase=field.select(mask, opposite, whole.phase))
 
 
-@generator
 def is_at_risk(field: Field, whole: Determinant, largest_entry: Value, n: Any) -> Value:
     """Whether range or pivot growth may have spoilt the result.
 
@@ -91,7 +86,6 @@ def is_at_risk(field: Field, whole: Determinant, largest_entry: Value, n: Any) -
     return risky
 
 
-@generator
 def sign_and_log(field: Field, whole: Determinant) -> tuple[Number, Value]:
     phase = whole.phase
     if field.parts == 2:  # a long product drifts off the unit circle; adding 0 mends a -0
@@ -100,14 +94,12 @@ def sign_and_log(field: Field, whole: Determinant) -> tuple[Number, Value]:
     return phase, maths.scaled_log(whole.high, whole.exponent, whole.low / whole.high)
 
 
-@generator
 def logarithm(sign: Number, log: Value) -> Number:
     if len(sign) == 2:
         return log, maths.atan2(sign[1], sign[0])
     return (select(sign[0] < 0, math.nan, log),)
 
 
-@generator
 def store_entries(address: Bytes, number: Number, real: DType) -> None:
     simd.store_as(address, simd.interleave(*number) if len(number) == 2 else number[0], real)
 

@@ -6,16 +6,16 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+from dynops.compiler import Bytes, Value, simd
+from dynops.compiler.maths import FloatLayout, layout_of, power_of_two
+from dynops.compiler.simd import Vector, fma
 from dynops.core.dtypes import DType
-from dynops.lang import Bytes, Static, Value, simd
-from dynops.lang.maths import FloatLayout, absolute, layout_of, power_of_two
-from dynops.lang.simd import Vector, fma
 
 Number = tuple[Value, ...]  # the real part, then the imaginary part if there is one
 
 
 @dataclass(frozen=True)
-class Field(Static):
+class Field:
     """In a buffer, a vector of real parts is followed by the vector of their imaginary parts."""
 
     vector: Vector
@@ -86,7 +86,7 @@ class Field(Static):
 
     def magnitude(self, number: Number) -> Any:
         """The bits of the largest part. As integers they order like sizes, with NaN on top."""
-        sizes = (absolute(part).view(self.layout.integer) for part in number)
+        sizes = (abs(part).view(self.layout.integer) for part in number)
         return functools.reduce(simd.maximum, sizes)
 
     def exponent(self, magnitude: Any) -> Any:

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dynops.compiler import Bytes, Pointer, Value, inline, kernel, pack_record, simd
+from dynops.compiler.pointers import local_pointers
 from dynops.core.device import Device
 from dynops.core.dtypes import COMPLEXES, Array
 from dynops.core.operator import Operator
 from dynops.core.prototype import Call, Operand, Prototype
 from dynops.core.spec import Spec
 from dynops.core.tiling import Region, Tiling
-from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack_record, simd
-from dynops.lang.pointers import local_pointers
 from dynops.ops.logdet import lanes
 from dynops.ops.logdet.batch import find_item
 from dynops.ops.logdet.field import Field, Number
@@ -35,25 +35,21 @@ class Inverse(lanes.Lanes):
     result: int
 
 
-@generator
 def store_all(field: Field, lines: Lines, offset: int, numbers: Numbers) -> None:
     for line, number in zip(lines, numbers, strict=True):
         field.store(line + offset, number)
 
 
-@generator
 def amend_all(field: Field, mask: Value, new: Numbers, old: Numbers) -> Numbers:
     return tuple(field.amend(mask, *pair) for pair in zip(new, old, strict=True))
 
 
-@generator
 def units(field: Field, distance: int) -> Numbers:
     """One entry of each of a group's columns of the identity, this far below the first's 1."""
     one, zero = field.constant(1), field.constant(0)
     return tuple(field.select(distance == line, one, zero) for line in range(group_size(field)))  # type: ignore[arg-type]
 
 
-@generator
 def minus_products(field: Field, totals: Numbers, left: Number, rights: Numbers) -> Numbers:
     return tuple(field.minus_product(t, left, r) for t, r in zip(totals, rights, strict=True))
 
@@ -91,7 +87,6 @@ def solve(
         store_all(field, columns, k * size, chosen)
 
 
-@generator
 def scale_entry(field: Field, at: Bytes, scale: Number) -> None:
     real, *imaginary = field.load(at)
     conjugate, zero = (real, *(-part for part in imaginary)), field.constant(0)
@@ -100,7 +95,6 @@ def scale_entry(field: Field, at: Bytes, scale: Number) -> None:
     field.store(at, field.select(is_zero, zero, product))
 
 
-@generator
 def write_square(field: Field, result: Bytes, targets: Pointer[Bytes], first: int) -> None:
     vector = field.vector
     square = [
@@ -177,7 +171,7 @@ def kernels(t: InverseTiling) -> list[Launch]:
 
 
 def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
-    return (inputs["scale"][..., None, None] * np.linalg.inv(inputs["a"]).mT.conj(),)
+    return (inputs["scale"][..., None, None] * np.linalg.inv(inputs["a"]).swapaxes(-1, -2).conj(),)
 
 
 def flops(call: Call) -> int:

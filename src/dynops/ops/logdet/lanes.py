@@ -5,9 +5,9 @@ Every lane has its own pivot, so rows are exchanged by selects, inside the elimi
 
 from typing import Any
 
-from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack_record, simd
-from dynops.lang.pointers import local_pointers
-from dynops.lang.system import CACHE_LINE, call, prefetch
+from dynops.compiler import Bytes, Pointer, Value, inline, kernel, pack_record, simd
+from dynops.compiler.pointers import local_pointers
+from dynops.compiler.system import CACHE_LINE, call, prefetch
 from dynops.ops.logdet.batch import Batch, find_item
 from dynops.ops.logdet.careful import batch_fields
 from dynops.ops.logdet.determinant import (
@@ -72,32 +72,26 @@ def find_pivot(field: Field, line: Bytes, count: int, stays: Value) -> tuple[Num
     return pivot, where
 
 
-@generator
 def group_size(field: Field) -> int:
     return GROUP // (field.parts * field.registers)
 
 
-@generator
 def group(field: Field, first: Bytes, pitch: int) -> Lines:
     return tuple(first + line * pitch for line in range(group_size(field)))
 
 
-@generator
 def load_all(field: Field, lines: Lines, offset: int) -> Numbers:
     return tuple(field.load(line + offset) for line in lines)
 
 
-@generator
 def select_all(field: Field, mask: Value, if_true: Numbers, if_false: Numbers) -> Numbers:
     return tuple(field.select(mask, *pair) for pair in zip(if_true, if_false, strict=True))
 
 
-@generator
 def divide_all(field: Field, numbers: Numbers, pivot: Number) -> Numbers:
     return tuple(field.quotient(number, pivot) for number in numbers)
 
 
-@generator
 def store_reduced(
     field: Field, lines: Lines, offset: int, numbers: Numbers, left: Number, multipliers: Numbers
 ) -> None:
@@ -105,13 +99,11 @@ def store_reduced(
         field.store(line + offset, field.minus_product(number, left, multiplier))
 
 
-@generator
 def keep_multipliers(field: Field, swaps: Bytes | None, lines: Lines, multipliers: Numbers) -> None:
     for line, multiplier in zip(() if swaps is None else lines, multipliers, strict=False):
         field.store(line, multiplier)
 
 
-@generator
 def keep_pivot(
     field: Field, swaps: Bytes | None, k: int, corner: Bytes, pivot: Number, where: Value
 ) -> None:

@@ -3,8 +3,8 @@
 Nothing is exchanged here. A position whose row has given a pivot is only marked as spent.
 """
 
-from dynops.lang import Bytes, Pointer, Record, Value, generator, inline, simd
-from dynops.lang.system import CACHE_LINE, prefetch
+from dynops.compiler import Bytes, Pointer, Record, Value, inline, simd
+from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.ops.logdet.field import Field, Number
 
 
@@ -14,17 +14,14 @@ class PanelBuffers(Record):
     line_pitch: int
 
 
-@generator
 def transposed(numbers: tuple[Number, ...]) -> tuple[Number, ...]:
     return tuple(zip(*map(simd.transpose, zip(*numbers, strict=True)), strict=True))
 
 
-@generator
 def load_rows(field: Field, column: Bytes, pitch: int, rows: Pointer[int]) -> tuple[Number, ...]:
     return tuple(field.load(column + rows[lane] * pitch) for lane in range(field.lanes))
 
 
-@generator
 def store_rows(
     field: Field, column: Bytes, pitch: int, rows: Pointer[int], numbers: tuple[Number, ...]
 ) -> None:
@@ -32,18 +29,15 @@ def store_rows(
         field.store(column + rows[lane] * pitch, number)
 
 
-@generator
 def load_square(field: Field, start: Bytes, pitch: int) -> tuple[Number, ...]:
     return tuple(field.load(start + lane * pitch) for lane in range(field.lanes))
 
 
-@generator
 def store_square(field: Field, start: Bytes, pitch: int, numbers: tuple[Number, ...]) -> None:
     for lane, number in enumerate(numbers):
         field.store(start + lane * pitch, number)
 
 
-@generator
 def solve(
     field: Field, rows: tuple[Number, ...], lower: Bytes, pitch: int, pivots: Bytes
 ) -> tuple[Number, ...]:
@@ -59,8 +53,8 @@ def solve(
 
 @inline
 def first_largest(best: Value, where: Value, none: int) -> int:
-    position: int = simd.least(simd.select(best == simd.greatest(best), where, none)) + 0
-    return position  # adding made it a 64-bit integer
+    position: int = simd.least(simd.select(best == simd.greatest(best), where, none)).astype("i8")
+    return position
 
 
 @inline

@@ -1,8 +1,8 @@
 """Copying runs of a caller's entries into a buffer, one run in each lane."""
 
+from dynops.compiler import Bytes, Packed, Pointer, Record, Value, kernel, pack_record, simd
+from dynops.compiler.pointers import address_of
 from dynops.core.dtypes import DType
-from dynops.lang import Bytes, Packed, Pointer, Record, Value, generator, kernel, pack_record, simd
-from dynops.lang.pointers import address_of
 from dynops.ops.logdet.field import Field, Number
 from dynops.ops.logdet.settings import Settings
 
@@ -22,13 +22,11 @@ class Reader(Record):
     lane_stride: int  # between sources, unless they repeat the last; 0 if it varies
 
 
-@generator
 def piece_length(field: Field) -> int:
     """As many entries as fill a granule: the loads then do most of a transpose."""
     return field.vector.granule // field.parts
 
 
-@generator
 def read_piece(
     field: Field, stored: DType, sources: Pointer[Bytes], offset: int
 ) -> tuple[Number, ...]:
@@ -39,13 +37,11 @@ def read_piece(
     return tuple(flat[start : start + field.parts] for start in range(0, granule, field.parts))
 
 
-@generator
 def gather(field: Field, stored: DType, sources: Pointer[Bytes], offset: int) -> Number:
     entries = [field.single.read(sources[lane] + offset, stored) for lane in range(field.lanes)]
     return tuple(simd.concatenate(parts) for parts in zip(*entries, strict=True))
 
 
-@generator
 def put(
     field: Field, numbers: tuple[Number, ...], target: Bytes, pitch: int, largest: Value
 ) -> Value:

@@ -6,9 +6,9 @@ but keeps matrices of any scale on the fast path.
 
 from typing import Any
 
-from dynops.lang import Bytes, Pointer, inline, kernel, pack_record, simd
-from dynops.lang.pointers import local_pointers, words
-from dynops.lang.system import call
+from dynops.compiler import Bytes, Pointer, inline, kernel, pack_record, simd
+from dynops.compiler.pointers import local_pointers, words
+from dynops.compiler.system import call
 from dynops.ops.logdet.batch import Batch, find_item
 from dynops.ops.logdet.block import Factoring, factoring
 from dynops.ops.logdet.careful import batch_fields

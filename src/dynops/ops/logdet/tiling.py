@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from dynops.compiler.pointers import WORD
+from dynops.compiler.register_tile import RegisterTile, register_tile
 from dynops.core.device import Device
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.core.tiling import Region, Step, Tiling, ceil_div, odd_lines
-from dynops.lang.pointers import WORD
-from dynops.lang.register_tile import RegisterTile, register_tile
 from dynops.ops.logdet import careful
 from dynops.ops.logdet.field import Field
 from dynops.ops.logdet.settings import Settings, resolve

@@ -7,10 +7,10 @@ rows of a, in L1, pass over it. Threads share nothing, so they never wait for ea
 
 from typing import Any
 
-from dynops.lang import Bytes, Pointer, kernel, pack_record
-from dynops.lang.pointers import address_of
-from dynops.lang.register_tile import CHUNK, RegisterTile, next_rows, row_routines
-from dynops.lang.system import call
+from dynops.compiler import Bytes, Pointer, kernel, pack_record
+from dynops.compiler.pointers import address_of
+from dynops.compiler.register_tile import CHUNK, RegisterTile, next_rows, row_routines
+from dynops.compiler.system import call
 from dynops.ops.matmul.copies import Copier, from_rows, to_panels, to_rows
 from dynops.ops.matmul.grid import Grid, find_tile, grid_fields
 from dynops.ops.matmul.tiling import MatmulTiling

@@ -1,5 +1,6 @@
 """Sample calls that reach each of matmul's paths, and calls that it must refuse."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
@@ -13,10 +14,9 @@ def _case(a: Shape, b: Shape, dtype: str = "float32", b_dtype: str = "", **attri
     return Case((Spec(a, dtype), Spec(b, b_dtype or dtype)), attributes)
 
 
-CASES = (
+_USUAL = (
     _case((131, 300), (300, 277)),  # blocked
     _case((300, 131), (277, 300), "float16", transpose_a=True, transpose_b=True),
-    _case((40, 301), (301, 150), "bfloat16"),  # paired, where the CPU can
     _case((2, 1, 50, 70), (3, 70, 150), "float64"),
     _case((3, 601), (601, 333), "float16"),  # streamed
     _case((3, 2500), (333, 2500), "float32", "float16", transpose_b=True),
@@ -28,6 +28,18 @@ CASES = (
     _case((9000,), (9000,), "float64"),  # lanes
     _case((2, 0), (0, 3)),
 )
+
+
+class _Cases:
+    """Made on demand: naming bfloat16 imports ml_dtypes, which takes up to two seconds."""
+
+    def __iter__(self) -> Iterator[Case]:
+        yield from _USUAL[:2]
+        yield _case((40, 301), (301, 150), "bfloat16")  # paired, where the CPU can
+        yield from _USUAL[2:]
+
+
+CASES = _Cases()
 
 WORKLOADS = (
     _case((1024, 1024), (1024, 1024), "float16"),

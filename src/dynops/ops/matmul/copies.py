@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from dynops.compiler import Bytes, Packed, Record, Value, inline, kernel, pack_record, simd
+from dynops.compiler.register_tile import RegisterTile
+from dynops.compiler.simd import Vector
+from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.core.dtypes import DType
-from dynops.lang import Bytes, Packed, Record, Value, generator, inline, kernel, pack_record, simd
-from dynops.lang.register_tile import RegisterTile
-from dynops.lang.simd import Vector
-from dynops.lang.system import CACHE_LINE, prefetch
 from dynops.ops.matmul.settings import Matrix
 
 PREFETCH_ROWS = 8
@@ -47,7 +47,6 @@ def pad_last_panel(
             simd.store(at + v * tile.vector.nbytes, tile.vector.splat(0))
 
 
-@generator
 def copy_panel_row(tile: RegisterTile, target: Bytes, source: Bytes, stride: int) -> None:
     vector = tile.vector
     for line in range(0, tile.panel_row_bytes, CACHE_LINE):
@@ -57,7 +56,6 @@ def copy_panel_row(tile: RegisterTile, target: Bytes, source: Bytes, stride: int
         simd.store(target + v * vector.nbytes, value)
 
 
-@generator
 def load_transposed(vector: Vector, stored: DType, source: Bytes, stride: int) -> tuple[Value, ...]:
     """A square of numbers whose lanes are `stride` apart in memory."""
     starts = [source + lane * stride for lane in range(vector.lanes)]
@@ -83,7 +81,6 @@ def _transpose_granules(vector: Vector, starts: list[Bytes], nbytes: int) -> tup
     return tuple(rows)
 
 
-@generator
 def gather(vector: Vector, stored: DType, source: Bytes, stride: int) -> Value:
     single = vector.with_lanes(1)
     return simd.concatenate(
@@ -91,7 +88,6 @@ def gather(vector: Vector, stored: DType, source: Bytes, stride: int) -> Value:
     )
 
 
-@generator
 def prefetch_square(vector: Vector, stored: DType, start: Bytes, stride: int, number: int) -> None:
     """One square's worth of lines from the rows at `start`, taking the rows in turn."""
     count = max(1, vector.lanes**2 * stored.itemsize // CACHE_LINE)
@@ -101,7 +97,6 @@ def prefetch_square(vector: Vector, stored: DType, start: Bytes, stride: int, nu
         prefetch(start + row * stride + column * CACHE_LINE)
 
 
-@generator
 def store_rows(target: Bytes, pitch: int, rows: tuple[Value, ...]) -> None:
     for index, row in enumerate(rows):
         simd.store(target + index * pitch, row)
@@ -153,13 +148,11 @@ def copy_in(
             simd.store(target + row * copier.row_pitch, value)
 
 
-@generator
 def store_result(address: Bytes, sums: Value, stored: DType) -> None:
     """Which of two NaNs survives depends on the order of operands, so all become the same one."""
     simd.store_as(address, simd.select(sums != sums, math.nan, sums), stored)
 
 
-@generator
 def store_transposed(
     copier: Copier, vector: Vector, stored: DType, at: Bytes, source: Bytes
 ) -> None:
@@ -168,7 +161,6 @@ def store_transposed(
         store_result(at + index * copier.column_stride, column, stored)
 
 
-@generator
 def for_squares(vector: Vector) -> Vector:
     return vector.with_lanes(min(vector.lanes, SQUARE_SIDE))
 

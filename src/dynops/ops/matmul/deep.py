@@ -1,8 +1,8 @@
 """The last step of a deep product, whose chunks were multiplied apart: add their sums in turn."""
 
-from dynops.lang import Bytes, Pointer, Record, kernel, pack_record, simd
-from dynops.lang.simd import Vector
-from dynops.lang.system import call
+from dynops.compiler import Bytes, Pointer, Record, kernel, pack_record, simd
+from dynops.compiler.simd import Vector
+from dynops.compiler.system import call
 from dynops.ops.batches import Axis, locate, pack_axes
 from dynops.ops.matmul.copies import Copier, from_rows
 from dynops.ops.matmul.tiling import MatmulTiling

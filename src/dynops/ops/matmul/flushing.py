@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from dynops.lang import Bytes, Packed, Pointer, Record, Value, generator, inline, pack_record, simd
-from dynops.lang.register_tile import RegisterTile
-from dynops.lang.simd import Vector
-from dynops.lang.system import call
+from dynops.compiler import Bytes, Packed, Pointer, Record, Value, inline, pack_record, simd
+from dynops.compiler.register_tile import RegisterTile
+from dynops.compiler.simd import Vector
+from dynops.compiler.system import call
 from dynops.ops.matmul.pairs import HALF
 from dynops.runtime.pool import Launch
 
@@ -38,7 +38,6 @@ def run_twin(plain: Twin, operands: Pointer[Bytes], number: int, scratch: Bytes)
     call(plain.routine, plain.arguments, operands, number, number + 1, scratch)
 
 
-@generator
 def start_watching(tile: RegisterTile, least: Bytes) -> tuple[Bytes, Bytes]:
     """The places of a's least numbers and b's. In memory they take no register from the sums."""
     places = least, least + tile.vector.nbytes
@@ -51,7 +50,6 @@ def _halves(tile: RegisterTile) -> Vector:
     return Vector(HALF, 2 * tile.vector.lanes)
 
 
-@generator
 def watch(tile: RegisterTile, least: Bytes, numbers: Iterable[Value]) -> None:
     """The shift drops the sign, and the subtraction turns a zero into the largest."""
     if tile.paired:
@@ -59,7 +57,6 @@ def watch(tile: RegisterTile, least: Bytes, numbers: Iterable[Value]) -> None:
         simd.store(least, simd.minimum(_halves(tile).load(least), reduce(simd.minimum, sizes)))
 
 
-@generator
 def watch_stored(tile: RegisterTile, least: Bytes, count: int, at: Bytes, step: int) -> None:
     watch(tile, least, [tile.vector.load(at + index * step) for index in range(count)])
 
@@ -78,7 +75,6 @@ def scan(
             watch_stored(tile, least, 1, at + offset, size)
 
 
-@generator
 def may_flush(tile: RegisterTile, least_a: Bytes, least_b: Bytes) -> Any:
     if not tile.paired:
         return False

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from dynops.compiler import Bytes, Pointer, Record, inline
+from dynops.compiler.register_tile import CHUNK
 from dynops.core.tiling import ceil_div
-from dynops.lang import Bytes, Pointer, Record, inline
-from dynops.lang.register_tile import CHUNK
 from dynops.ops.batches import Axis, locate, pack_axes
 from dynops.ops.matmul.tiling import MatmulTiling
 

@@ -4,9 +4,9 @@ The order of the sums allows no vectors along K. But the items of a batch are in
 are the chunks of a deep product.
 """
 
-from dynops.lang import Bytes, Packed, Pointer, Record, generator, inline, kernel, pack_record, simd
-from dynops.lang.register_tile import CHUNK, RegisterTile, Sums
-from dynops.lang.system import call
+from dynops.compiler import Bytes, Packed, Pointer, Record, inline, kernel, pack_record, simd
+from dynops.compiler.register_tile import CHUNK, RegisterTile, Sums
+from dynops.compiler.system import call
 from dynops.ops.matmul.copies import Copier, from_rows, to_panels
 from dynops.ops.matmul.grid import Grid, find_tile, grid_fields
 from dynops.ops.matmul.settings import Matrix
@@ -49,18 +49,15 @@ def copy_lines(lines: Lines, scratch: Bytes, source: Bytes, depth: int, items: i
         call(lines.copier.routine, lines.copier, target, start, depth * lines.per_step, items)
 
 
-@generator
 def load_bundle(tile: RegisterTile, at: Bytes) -> Sums:
     return tuple(tile.vector.load(at + v * tile.vector.nbytes) for v in range(tile.vectors))
 
 
-@generator
 def store_bundle(tile: RegisterTile, at: Bytes, sums: Sums) -> None:
     for v, total in enumerate(sums):
         simd.store(at + v * tile.vector.nbytes, total)
 
 
-@generator
 def add_step(tile: RegisterTile, sums: Sums, a: Bytes, b: Bytes) -> Sums:
     return tuple(map(simd.fma, load_bundle(tile, a), load_bundle(tile, b), sums))
 

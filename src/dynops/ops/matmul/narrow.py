@@ -8,9 +8,8 @@ converted a line at a time, between the multiplications, which hides the wait fo
 from dataclasses import replace
 from typing import Any
 
-from dynops.core.dtypes import DType
-from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, pack_record, simd
-from dynops.lang.register_tile import (
+from dynops.compiler import Bytes, Pointer, Value, inline, kernel, pack_record, simd
+from dynops.compiler.register_tile import (
     CHUNK,
     UNROLL,
     RegisterTile,
@@ -19,7 +18,8 @@ from dynops.lang.register_tile import (
     store_sums,
     zeros,
 )
-from dynops.lang.system import CACHE_LINE, call, prefetch
+from dynops.compiler.system import CACHE_LINE, call, prefetch
+from dynops.core.dtypes import DType
 from dynops.ops.matmul.copies import Copier, from_rows, to_panels
 from dynops.ops.matmul.flushing import Twin, may_flush, run_twin, scan, start_watching, twin, watch
 from dynops.ops.matmul.grid import Grid, find_tile, grid_fields
@@ -42,12 +42,10 @@ class Narrow(Grid):
     plain: Twin
 
 
-@generator
 def steps_in_a_line(tile: RegisterTile, stored: DType) -> int:
     return max(tile.vector.lanes, CACHE_LINE // stored.itemsize // numbers_per_step(tile))
 
 
-@generator
 def stage(
     tile: RegisterTile,
     stored: DType,
@@ -75,13 +73,11 @@ def stage(
     watch(tile, least, staged)
 
 
-@generator
 def repeat_columns(tile: RegisterTile, at: Bytes) -> None:
     half = tile.vector.with_lanes(tile.vector.lanes // 2).load(at)
     simd.store(at, simd.interleave(half, half))
 
 
-@generator
 def unweave(tile: RegisterTile, sums: Bytes) -> None:
     for at in (
         sums + row * tile.vector.nbytes for row in range(tile.rows if tile.woven > 1 else 0)
@@ -89,7 +85,6 @@ def unweave(tile: RegisterTile, sums: Bytes) -> None:
         simd.store(at, simd.concatenate(simd.deinterleave(tile.vector.load(at))))
 
 
-@generator
 def no_sums(tile: RegisterTile) -> Sums:
     return zeros(tile.vector, tile.rows * tile.vectors)
 

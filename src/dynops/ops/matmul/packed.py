@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from dynops.compiler.register_tile import CHUNK, register_tile
 from dynops.core.device import host_device
 from dynops.core.dtypes import REALS, Array, DType, compute_dtype
 from dynops.core.prototype import Attribute, Operand, Prototype
 from dynops.core.spec import Formatted, address, allocate, data_of
 from dynops.core.tiling import ALIGNMENT, ceil_div
-from dynops.lang.register_tile import CHUNK, register_tile
 from dynops.ops.matmul.settings import PACKED
 
 PROTOTYPE = Prototype(

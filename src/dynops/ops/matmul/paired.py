@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from dynops.lang import Bytes, Pointer, inline, kernel, pack_record, simd
-from dynops.lang.register_tile import CHUNK, RegisterTile, next_rows, row_routines
-from dynops.lang.system import call
+from dynops.compiler import Bytes, Pointer, inline, kernel, pack_record, simd
+from dynops.compiler.register_tile import CHUNK, RegisterTile, next_rows, row_routines
+from dynops.compiler.system import call
 from dynops.ops.matmul import blocked
 from dynops.ops.matmul.copies import place
 from dynops.ops.matmul.flushing import Twin, may_flush, run_twin, scan, start_watching, twin

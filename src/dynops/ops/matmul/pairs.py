@@ -5,10 +5,10 @@ A pair is a 32-bit word with the earlier k in its top half, which the instructio
 
 import numpy as np
 
-from dynops.lang import Bytes, Packed, Value, generator, kernel, pack_record, simd
-from dynops.lang.register_tile import RegisterTile
-from dynops.lang.simd import Vector
-from dynops.lang.system import prefetch
+from dynops.compiler import Bytes, Packed, Value, kernel, pack_record, simd
+from dynops.compiler.register_tile import RegisterTile
+from dynops.compiler.simd import Vector
+from dynops.compiler.system import prefetch
 from dynops.ops.matmul.copies import (
     PREFETCH_ROWS,
     Copier,
@@ -30,18 +30,15 @@ class PairCopier(Copier):
     gap: int  # from the earlier number of a pair to the later, in the matrix
 
 
-@generator
 def numbers_per_step(tile: RegisterTile) -> int:
     return 1 + tile.paired
 
 
-@generator
 def load_earlier(vector: Vector, source: Bytes) -> Value:
     """Pairs whose later number is zero."""
     return Vector(HALF, vector.lanes).load(source).astype(WORD) << 16
 
 
-@generator
 def load_pairs(vector: Vector, adjacent: bool, source: Bytes, gap: int) -> Value:
     """From one run of numbers if a pair's two are adjacent, else from two runs."""
     if adjacent:
@@ -49,7 +46,6 @@ def load_pairs(vector: Vector, adjacent: bool, source: Bytes, gap: int) -> Value
     return load_earlier(vector, source) | Vector(HALF, vector.lanes).load(source + gap).astype(WORD)
 
 
-@generator
 def load_two_runs(tile: RegisterTile, source: Bytes, gap: int) -> tuple[Value, ...]:
     """A row of the register tile, from the run of its earlier numbers and that of its later."""
     lanes, found = tile.vector.lanes, []
@@ -64,7 +60,6 @@ def _swap_halves(words: Value) -> Value:
     return words << 16 | words >> 16
 
 
-@generator
 def load_square(
     vector: Vector, adjacent: bool, source: Bytes, stride: int, gap: int
 ) -> tuple[Value, ...]:

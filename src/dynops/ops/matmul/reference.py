@@ -11,6 +11,7 @@ from dynops.core.prototype import Call
 def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
     def operand(name: str) -> Array:
         array = inputs[name]
-        return array.mT if call.attributes[f"transpose_{name}"] and array.ndim > 1 else array
+        is_transposed = call.attributes[f"transpose_{name}"] and array.ndim > 1
+        return array.swapaxes(-1, -2) if is_transposed else array
 
     return (np.asarray(operand("a") @ operand("b")),)

@@ -6,13 +6,13 @@ they store the same bits again.
 
 from dataclasses import dataclass
 
+from dynops.compiler import Bytes, Pointer, inline, kernel, pack_record, simd
+from dynops.compiler.pointers import address_of
+from dynops.compiler.register_tile import Sums, zeros
+from dynops.compiler.simd import Vector
+from dynops.compiler.system import call
 from dynops.core.dtypes import DType
 from dynops.core.tiling import ceil_div
-from dynops.lang import Bytes, Pointer, Static, generator, inline, kernel, pack_record, simd
-from dynops.lang.pointers import address_of
-from dynops.lang.register_tile import Sums, zeros
-from dynops.lang.simd import Vector
-from dynops.lang.system import call
 from dynops.ops.matmul.copies import Copier, store_result, to_rows
 from dynops.ops.matmul.grid import Grid, find_tile, grid_fields
 from dynops.ops.matmul.settings import Settings
@@ -24,7 +24,7 @@ Offsets = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class SmallTile(Static):
+class SmallTile:
     vector: Vector
     vectors: int
     a: DType
@@ -51,14 +51,12 @@ class Small(Grid):
     is_one_tile: int  # whether `multiply_items` can do it all
 
 
-@generator
 def clamped(count: int, first: int, step: int, last: int, stride: int) -> Offsets:
     """Byte offsets of `first`, `first + step`, ..., of which none passes `last`."""
     indices = [first + index * step for index in range(count)]
     return tuple(simd.minimum(index, last) * stride for index in indices)
 
 
-@generator
 def add_step(
     tile: SmallTile, sums: Sums, a: Bytes, rows: Offsets, b: Bytes, columns: Offsets
 ) -> Sums:
@@ -68,7 +66,6 @@ def add_step(
     return tuple(simd.fma(*pair, total) for pair, total in zip(pairs, sums, strict=True))
 
 
-@generator
 def store_tile(tile: SmallTile, sums: Sums, c: Bytes, rows: Offsets, columns: Offsets) -> None:
     places = (c + row + column for row in rows for column in columns)
     for at, total in zip(places, sums, strict=True):

@@ -4,11 +4,11 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+from dynops.compiler.register_tile import CHUNK, ROWS, RegisterTile
+from dynops.compiler.system import CACHE_LINE
 from dynops.core.device import Device
 from dynops.core.dtypes import name_of
 from dynops.core.tiling import ceil_div, odd_lines
-from dynops.lang.register_tile import CHUNK, ROWS, RegisterTile
-from dynops.lang.system import CACHE_LINE
 from dynops.ops.matmul.settings import Settings
 
 SMALL_ROWS = 4  # of the small strategy's register tile

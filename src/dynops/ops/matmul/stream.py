@@ -7,10 +7,10 @@ any number of rows runs the same code, and the short chains of FMAs overlap.
 from collections.abc import Iterable
 from typing import Any
 
-from dynops.lang import Bytes, Value, generator, inline, simd
-from dynops.lang.register_tile import RegisterTile
-from dynops.lang.simd import Vector
-from dynops.lang.system import call
+from dynops.compiler import Bytes, Value, inline, simd
+from dynops.compiler.register_tile import RegisterTile
+from dynops.compiler.simd import Vector
+from dynops.compiler.system import call
 from dynops.ops.matmul.copies import Copier, from_rows, to_rows
 from dynops.ops.matmul.grid import Grid, grid_fields
 from dynops.ops.matmul.tiling import MatmulTiling
@@ -27,12 +27,10 @@ class Stream(Grid):
     sums: int
 
 
-@generator
 def broadcast_steps(vector: Vector, steps: int, a: Bytes) -> tuple[Value, ...]:
     return tuple(vector.broadcast(a + k * vector.itemsize) for k in range(steps))
 
 
-@generator
 def add_products(tile: RegisterTile, lefts: Iterable[Value], piece: Piece, partial: Bytes) -> None:
     vector = tile.vector
     sums = [vector.load(partial + v * vector.nbytes) for v in range(len(piece[0]))]
@@ -42,7 +40,6 @@ def add_products(tile: RegisterTile, lefts: Iterable[Value], piece: Piece, parti
         simd.store(partial + v * vector.nbytes, total)
 
 
-@generator
 def add_piece(tile: RegisterTile, piece: Piece, a: Bytes, partial: Bytes) -> None:
     add_products(tile, broadcast_steps(tile.vector, len(piece), a), piece, partial)
 

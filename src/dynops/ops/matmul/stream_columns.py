@@ -1,9 +1,9 @@
 """Streaming a b with dense columns: walk down a vector of them, transposing as it goes."""
 
-from dynops.lang import Bytes, Pointer, generator, inline, kernel, pack_record
-from dynops.lang.register_tile import CHUNK, RegisterTile
-from dynops.lang.simd import Vector
-from dynops.lang.system import CACHE_LINE, call, prefetch
+from dynops.compiler import Bytes, Pointer, inline, kernel, pack_record
+from dynops.compiler.register_tile import CHUNK, RegisterTile
+from dynops.compiler.simd import Vector
+from dynops.compiler.system import CACHE_LINE, call, prefetch
 from dynops.ops.matmul import stream
 from dynops.ops.matmul.copies import gather, load_transposed
 from dynops.ops.matmul.grid import find_tile
@@ -14,7 +14,6 @@ from dynops.runtime.pool import Launch
 TURNS = 2  # more would crowd L1 when the columns are a power of two apart
 
 
-@generator
 def load_square(tile: RegisterTile, b: Bytes, stride: int) -> Piece:
     return tuple((row,) for row in load_transposed(tile.vector, tile.stored, b, stride))
 
@@ -54,7 +53,6 @@ def walk_down(
                 at += rows * vector.nbytes
 
 
-@generator
 def prefetch_lanes(vector: Vector, start: Bytes, stride: int) -> None:
     for lane in range(vector.lanes):
         prefetch(start + lane * stride, to_l1=False)

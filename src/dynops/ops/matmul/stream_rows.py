@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from dynops.lang import Bytes, Pointer, generator, inline, kernel, pack_record
-from dynops.lang.register_tile import CHUNK, RegisterTile
-from dynops.lang.system import CACHE_LINE, call, prefetch
+from dynops.compiler import Bytes, Pointer, inline, kernel, pack_record
+from dynops.compiler.register_tile import CHUNK, RegisterTile
+from dynops.compiler.system import CACHE_LINE, call, prefetch
 from dynops.ops.matmul import stream
 from dynops.ops.matmul.flushing import Twin, may_flush, run_twin, scan, start_watching, twin, watch
 from dynops.ops.matmul.grid import find_tile
@@ -30,7 +30,6 @@ class StreamRows(stream.Stream):
     plain: Twin
 
 
-@generator
 def load_piece(tile: RegisterTile, steps: int, b: Bytes, stride: int, least: Bytes) -> Piece:
     vector, width = tile.vector, tile.vector.lanes * tile.stored.itemsize
     if not tile.paired:
@@ -44,7 +43,6 @@ def load_piece(tile: RegisterTile, steps: int, b: Bytes, stride: int, least: Byt
     return piece
 
 
-@generator
 def prefetch_piece(tile: RegisterTile, b: Bytes, stride: int) -> None:
     rows = tile.rows * numbers_per_step(tile)
     for row in range(PREFETCH_PIECES * rows, (PREFETCH_PIECES + 1) * rows):

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from dynops.compiler.register_tile import CHUNK, ROWS, RegisterTile, register_tile
 from dynops.core.device import Device, with_scaled_caches
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.core.tiling import NANOSECONDS_PER_THREAD, Region, Step, Tiling, ceil_div
-from dynops.lang.register_tile import CHUNK, ROWS, RegisterTile, register_tile
 from dynops.ops.batches import BatchAxis
 from dynops.ops.matmul.settings import Matrix, Settings, resolve
 from dynops.ops.matmul.strategies import (

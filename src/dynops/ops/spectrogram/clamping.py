@@ -2,9 +2,9 @@
 
 import math
 
-from dynops.lang import Bytes, Pointer, Record, Value, generator, inline, kernel, simd
-from dynops.lang.pointers import words
-from dynops.lang.simd import Vector
+from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, simd
+from dynops.compiler.pointers import words
+from dynops.compiler.simd import Vector
 from dynops.ops.batches import Axis, locate
 from dynops.ops.stft.framing import ALL_ALIKE, count_frames
 
@@ -40,13 +40,11 @@ def find_row(
     return operands[c.output] + (locate(c.axes, clip)[0] + row * c.row_stride), frames, whole
 
 
-@generator
 def higher(a: Value, b: Value) -> Value:
     """A NaN comes through, as in NumPy."""
     return simd.select(a != a, a, simd.maximum(a, b))
 
 
-@generator
 def highest(value: Value) -> Value:
     return simd.fold(value, higher)
 
@@ -68,7 +66,6 @@ def find_peaks(
         simd.store(operands[c.output + 1] + (c.peaks + tile * vector.itemsize), peak)
 
 
-@generator
 def limit(c: Clamp, vector: Vector, at: Bytes, peak: Value) -> None:
     lowest = vector.splat((peak - c.dynamic_range)[0])
     simd.store(at, (simd.maximum(vector.load(at), lowest) + c.shift) * c.scale)

@@ -4,10 +4,10 @@ Levels are held in one of two ways: as *rows*, one for each frame; or as *column
 each bin with a frame in each lane. Filters work on columns, where a weight is a single number.
 """
 
-from dynops.lang import Bytes, Pointer, Value, generator, inline, kernel, maths, simd
-from dynops.lang.pointers import address_of, local_pointers, local_record, words
-from dynops.lang.simd import Vector
-from dynops.lang.system import CACHE_LINE, prefetch
+from dynops.compiler import Bytes, Pointer, Value, inline, kernel, maths, simd
+from dynops.compiler.pointers import address_of, local_pointers, local_record, words
+from dynops.compiler.simd import Vector
+from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.ops.fourier.complexes import load_interleaved
 from dynops.ops.fourier.levels import Level
 from dynops.ops.fourier.rows import OF_THE_TILE
@@ -27,7 +27,6 @@ class ByRows(Stage):
     row_pitch: int
 
 
-@generator
 def convert(
     vector: Vector, level: Level, power: float, row: Bytes, spectrum: Bytes, k: int
 ) -> None:
@@ -67,7 +66,6 @@ class Turn(Stage):
     bins: int
 
 
-@generator
 def turn_square(vector: Vector, rows: Pointer[Bytes], columns: Bytes, k: int) -> None:
     square = [vector.load(rows[lane] + k * vector.itemsize) for lane in range(vector.lanes)]
     for index, column in enumerate(simd.transpose(square)):
@@ -98,7 +96,6 @@ class Filter(Stage):
     floor_result: float  # rounded once, so that silence comes out exact
 
 
-@generator
 def compressed(stage: Filter, total: Value) -> Value:
     shifted = total + stage.offset
     return simd.select(
@@ -130,7 +127,6 @@ class Emit(Stage):
     stride: int  # in the output, from one to the next
 
 
-@generator
 def emit_square(vector: Vector, columns: Bytes, targets: Pointer[Bytes], k: int) -> None:
     square = [vector.load(columns + (k + index) * vector.nbytes) for index in range(vector.lanes)]
     for lane, row in enumerate(simd.transpose(square)):

@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 
+from dynops.compiler import Bytes, Pointer, Record, inline, kernel, simd
+from dynops.compiler.pointers import WORD, words
+from dynops.compiler.simd import Vector
 from dynops.core.dtypes import Array, DType
 from dynops.core.errors import warn
 from dynops.core.tables import table
-from dynops.lang import Bytes, Pointer, Record, inline, kernel, simd
-from dynops.lang.pointers import WORD, words
-from dynops.lang.simd import Vector
 from dynops.ops.spectrogram.settings import MelDesign
 
 # Slaney's scale is linear up to a knee, and logarithmic above it.
@@ -40,7 +40,8 @@ def corners(design: MelDesign) -> Array:
 
 
 def mel_matrix(design: MelDesign) -> Array:
-    hertz, edges = np.fft.rfftfreq(design.n_fft, 1 / design.sample_rate), corners(design)
+    spacing = 1 / (design.n_fft * (1 / design.sample_rate))  # rounded as `numpy.fft.rfftfreq` does
+    hertz, edges = np.arange(design.n_fft // 2 + 1) * spacing, corners(design)
     matrix = np.array([np.interp(hertz, edges[n : n + 3], [0, 1, 0]) for n in range(design.n_mels)])
     return matrix * 2 / (edges[2:] - edges[:-2])[:, None] if design.mel_norm else matrix
 

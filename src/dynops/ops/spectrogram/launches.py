@@ -2,8 +2,8 @@
 
 import math
 
+from dynops.compiler import Packed, pack_list, pack_record
 from dynops.core.spec import Spec
-from dynops.lang import Packed, pack_list, pack_record
 from dynops.ops.batches import merge_axes, pack_axes
 from dynops.ops.fourier.levels import InLanes, Level
 from dynops.ops.fourier.rows import OF_THE_TILE

@@ -7,11 +7,11 @@ complex samples a row for each part.
 
 import numpy as np
 
+from dynops.compiler import Bytes, Packed, Pointer, kernel, simd
+from dynops.compiler.register_tile import CHUNK, RegisterTile, next_rows, row_routines
+from dynops.compiler.system import call
 from dynops.core.dtypes import Array
 from dynops.core.tables import table
-from dynops.lang import Bytes, Packed, Pointer, kernel, simd
-from dynops.lang.register_tile import CHUNK, RegisterTile, next_rows, row_routines
-from dynops.lang.system import call
 from dynops.ops.fourier.columns import for_layout
 from dynops.ops.fourier.complexes import Weighting
 from dynops.ops.fourier.roots import unit_roots

@@ -1,8 +1,8 @@
 """The STFT's own kernels: preparing the window, and finding each tile's frames for the FFT."""
 
-from dynops.lang import Bytes, Pointer, Record, Value, generator, inline, kernel, maths, simd
-from dynops.lang.pointers import address_of, local_pointers, local_record, words
-from dynops.lang.simd import Vector
+from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, simd
+from dynops.compiler.pointers import address_of, local_pointers, local_record, words
+from dynops.compiler.simd import Vector
 from dynops.ops.batches import Axis, locate
 from dynops.ops.fourier.stages import MAX_FRAMES, Stage, Tile, run_stages
 from dynops.ops.stft.samples import Samples, clear_samples, copy_samples
@@ -148,10 +148,9 @@ def is_tiny(f: Framing, samples: Samples, frame: Bytes) -> bool:
     return found != 0
 
 
-@generator
 def compare_sizes(numbers: Value, bound: float) -> tuple[int, int]:
     """Which lanes are above the bound, and which are not zero."""
-    return simd.lane_bits(maths.absolute(numbers) > bound), simd.lane_bits(numbers != 0)
+    return simd.lane_bits(abs(numbers) > bound), simd.lane_bits(numbers != 0)
 
 
 @inline

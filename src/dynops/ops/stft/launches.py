@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from dynops.compiler import Packed, pack_list, pack_record
+from dynops.compiler.simd import Vector
 from dynops.core.spec import Spec, spec_of
 from dynops.core.tables import Dependents
-from dynops.lang import Packed, pack_list, pack_record
-from dynops.lang.simd import Vector
 from dynops.ops.batches import merge_axes, pack_axes
 from dynops.ops.fourier.complexes import Weighting
 from dynops.ops.fourier.rader import rader_stages

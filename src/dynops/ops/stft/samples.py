@@ -3,9 +3,9 @@
 import enum
 from dataclasses import dataclass
 
+from dynops.compiler import Bytes, inline, simd
+from dynops.compiler.simd import Vector
 from dynops.core.dtypes import DType, part_dtype, parts
-from dynops.lang import Bytes, Static, generator, inline, simd
-from dynops.lang.simd import Vector
 
 
 class Widening(enum.Enum):
@@ -17,7 +17,7 @@ class Widening(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Samples(Static):
+class Samples:
     stored: DType
     vector: Vector
     widening: Widening
@@ -45,7 +45,6 @@ class Samples(Static):
         return self.vector.nbytes // self.nbytes
 
 
-@generator
 def convert(
     samples: Samples, count: int, target: Bytes, source: Bytes, scale: float | None
 ) -> None:

@@ -3,12 +3,12 @@
 import functools
 from dataclasses import dataclass
 
+from dynops.compiler.register_tile import CHUNK, ROWS, RegisterTile, register_tile
+from dynops.compiler.simd import Vector
 from dynops.core.device import Device
 from dynops.core.dtypes import DType
 from dynops.core.errors import OutOfMemoryError, show_bytes
 from dynops.core.tiling import ceil_div, odd_lines
-from dynops.lang.register_tile import CHUNK, ROWS, RegisterTile, register_tile
-from dynops.lang.simd import Vector
 from dynops.ops.fourier.schedule import Schedule, fft_schedule
 from dynops.ops.fourier.stages import MAX_FRAMES
 from dynops.ops.matmul.strategies import FMA_NANOSECONDS

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dynops.compiler.pointers import WORD
 from dynops.core.device import Device
 from dynops.core.dtypes import compute_dtype
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.core.tiling import Region, Step, Tiling, aligned, ceil_div
-from dynops.lang.pointers import WORD
 from dynops.ops.fourier.schedule import Schedule
 from dynops.ops.fourier.stages import BinLayout
 from dynops.ops.stft.settings import Settings, resolve

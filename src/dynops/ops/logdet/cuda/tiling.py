@@ -32,7 +32,8 @@ RESIDENT = {
     16: {2: 1, 3: 1, 4: 2, 8: 8, 16: 16, 32: 32},
 }
 RESIDENT_WARPS = 1
-PHASES, REGISTERS = 4, None
+PHASES = 4  # in which the rows narrow; each is compiled apart
+REGISTERS: int | None = None  # a cap for each thread
 PANEL_BYTES, PANEL_ROW_BYTES, LEAST_PANEL_ROWS, PANEL_THREADS = 128 << 10, 128, 64, 512
 UPDATE_TILES = {4: 64, 8: 32, 16: 32}
 WORKSPACE_BYTES = 256 << 20  # for the matrices that are in work at once, if there are several

@@ -1,0 +1,49 @@
+"""The bounds-checked build: each access to memory first asks a routine for leave.
+
+The routine and the ranges that it allows are in `runtime/checking.py`. They are reached through
+one block of memory, which the linker knows by name.
+"""
+
+import ctypes
+import sys
+from pathlib import Path
+
+from llvmlite import ir
+
+from dynops.compiler.values import INT64, TARGET, emit, lift, llvm_type
+
+SYMBOL = "dynops_bounds"
+BLOCK = (ctypes.c_int64 * 16)()  # its first word is the routine's address
+WORD_TYPE = llvm_type(INT64)
+PLUMBING = ("bounds", "pointers", "simd", "tracer")
+
+
+def _site() -> ir.Value:
+    """A C string that names the kernel's or generator's line at work."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals["__name__"].removeprefix("dynops.compiler.") in PLUMBING:
+        frame = frame.f_back
+    name = f"{frame.f_code.co_name} ({Path(frame.f_code.co_filename).name}:{frame.f_lineno})"
+    module, text = emit().module, bytearray(f"{name}\0".encode())
+    if not (string := module.globals.get(name + " ")):
+        string = ir.GlobalVariable(module, ir.ArrayType(ir.IntType(8), len(text)), name + " ")
+        string.initializer, string.linkage = ir.Constant(string.value_type, text), "internal"
+    return emit().ptrtoint(string, WORD_TYPE)
+
+
+def guarded(address: ir.Value, type_: ir.Type, *, is_write: bool) -> ir.Value:
+    """The address to use: this one if it is allowed, else a harmless one."""
+    if not TARGET.get().checks_bounds:
+        return address
+    element = getattr(type_, "element", type_)
+    bits = {"half": 16, "float": 32}.get(str(element)) or getattr(element, "width", 64)
+    nbytes = bits // 8 * getattr(type_, "count", 1)
+    builder, module = emit(), emit().module
+    block = module.globals.get(SYMBOL) or ir.GlobalVariable(module, WORD_TYPE, SYMBOL)
+    with builder.goto_entry_block():
+        slot = builder.alloca(WORD_TYPE)
+    builder.store(builder.ptrtoint(address, WORD_TYPE), slot)
+    arguments = [block, slot, lift(nbytes, INT64).ir, lift(is_write, INT64).ir, _site()]
+    signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    builder.call(builder.inttoptr(builder.load(block), signature.as_pointer()), arguments)
+    return builder.inttoptr(builder.load(slot), address.type)

@@ -1,0 +1,185 @@
+"""Where two paths through a kernel meet, each variable must become one thing again."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from dynops.compiler.pointers import ADDRESS, Kind, Pointer, Record, kind_of, symbol
+from dynops.compiler.state import Snapshot
+from dynops.compiler.values import (
+    CONSTANTS,
+    Composite,
+    Value,
+    emit,
+    lift,
+    llvm_type,
+    unwrapped,
+    weak,
+)
+
+Variables = dict[str, object]
+Wrap = Callable[[Value], object]  # gives a value the class that the kernel's language has for it
+
+
+class Conflict(Exception):
+    """The paths hold things that no one variable can."""
+
+
+class PhiType(NamedTuple):
+    kind: Kind
+    lanes: int | None = None
+
+    @classmethod
+    def of(cls, items: Sequence[object]) -> "PhiType":
+        """The one that holds them all. Beside a vector, a number takes the vector's precision."""
+        if any(isinstance(item, Pointer | Record) for item in items):
+            if len(kinds := {isinstance(x, Pointer | Record) and kind_of(x) for x in items}) > 1:
+                raise Conflict
+            return cls(kinds.pop())  # type: ignore[arg-type]
+        values = [item for item in map(unwrapped, items) if isinstance(item, Value)]
+        if len(lanes := {value.lanes for value in values} - {None}) > 1:
+            raise Conflict
+        dtypes = [value.dtype for value in values if value.lanes or not lanes]
+        return cls(np.result_type(*dtypes, *map(weak, items)), next(iter(lanes), None))
+
+    def convert(self, item: object) -> ir.Value:
+        if isinstance(item, Pointer | Record):
+            return item.ir
+        assert isinstance(self.kind, np.dtype)
+        if isinstance(item := unwrapped(item), Value):
+            item = item.astype(self.kind)
+        with np.errstate(over="ignore"):
+            return lift(item, self.kind, self.lanes).ir
+
+    def phi(self, wrap: Wrap) -> tuple[ir.PhiInstr, object]:
+        if not isinstance(self.kind, np.dtype):
+            return (phi := emit().phi(ADDRESS)), symbol(phi, self.kind)
+        return (phi := emit().phi(llvm_type(*self))), wrap(Value(phi, self.kind))
+
+
+def zip_values(items: Sequence[object], combine: Callable[[Sequence[object]], object]) -> object:
+    """One thing like the items, with `combine` of theirs for each number, vector or address."""
+    if all(isinstance(unwrapped(item), (Value, Pointer, Record, *CONSTANTS)) for item in items):
+        return combine(items)
+    if any(type(item) is not type(first := items[0]) for item in items):
+        raise Conflict
+
+    def parts(names: Sequence[str]) -> list[object]:
+        return [zip_values([getattr(item, name) for item in items], combine) for name in names]
+
+    if isinstance(first, tuple) and len({*map(len, items)}) == 1:  # type: ignore[arg-type]
+        zipped = [zip_values(each, combine) for each in zip(*items, strict=True)]
+        return getattr(first, "_make", tuple)(zipped)
+    if isinstance(first, slice):
+        return slice(*parts(("start", "stop", "step")))
+    if isinstance(first, Composite):
+        return type(first)(*parts([f.name for f in dataclasses.fields(first) if f.compare]))  # type: ignore[arg-type]
+    is_plain = not isinstance(first, tuple | list | dict | np.ndarray)
+    if all(item is first or (is_plain and item == first) for item in items):
+        return first
+    raise Conflict
+
+
+class Arrival(NamedTuple):
+    """One path's state at the point where it meets others."""
+
+    block: ir.Block  # still open
+    variables: Variables
+    objects: Snapshot
+
+
+def join(arrivals: Sequence[Arrival], wrap: Wrap) -> Variables:
+    """Continue where the paths meet. A variable that some lack, or that conflicts, is left out."""
+    if len(arrivals) == 1:
+        emit().position_at_end(arrivals[0].block)
+        return arrivals[0].variables
+    meeting = emit().append_basic_block()
+
+    def combine(items: Sequence[object]) -> object:
+        first = items[0]
+        if all(x is first or (type(x) is type(first) is int and x == first) for x in items):
+            return first
+        type_ = PhiType.of(items)
+        emit().position_at_end(meeting)
+        phi, result = type_.phi(wrap)
+        for item, arrival in zip(items, arrivals, strict=True):
+            emit().position_at_end(arrival.block)
+            phi.add_incoming(type_.convert(item), arrival.block)
+        return result
+
+    joined = {}
+    for name, first in arrivals[0].variables.items():
+        if all(name in arrival.variables for arrival in arrivals):
+            items = [arrival.variables[name] for arrival in arrivals]
+            try:
+                is_same = all(item is first for item in items)
+                joined[name] = first if is_same else zip_values(items, combine)
+            except Conflict:
+                continue
+    for arrival in arrivals:
+        emit().position_at_end(arrival.block)
+        emit().branch(meeting)
+    emit().position_at_end(meeting)
+    return joined
+
+
+class Retrace(Exception):
+    """A loop's body has shown that its head was wrong. The loop's `CarriedTypes` now say how."""
+
+
+# By variable: the types that its values need, in order; or None if it cannot be carried at all.
+CarriedTypes = dict[str, list[PhiType] | None]
+
+
+class LoopHead:
+    """The variables that a loop changes. Their types are those before it, until proved wrong."""
+
+    def __init__(self, before: Variables, changed: set[str], known: CarriedTypes, wrap: Wrap):
+        self._known, self._wrap = known, wrap
+        self._entry, self._block = emit().block, emit().append_basic_block()
+        self._carried = {
+            name: self._carry(item, known.get(name))
+            for name, item in before.items()
+            if name in changed and known.get(name, ()) is not None
+        }
+        self.variables = {n: v for n, v in before.items() if n not in changed} | self._carried
+        emit().position_at_end(self._entry)
+        emit().branch(self._block)
+        emit().position_at_end(self._block)
+
+    def _carry(self, item: object, known: list[PhiType] | None) -> object:
+        types = iter(known or ())
+
+        def start(items: Sequence[object]) -> object:
+            type_ = next(types, None) or PhiType.of(items)
+            emit().position_at_end(self._entry)
+            first = type_.convert(items[0])
+            emit().position_at_end(self._block)
+            phi, result = type_.phi(self._wrap)
+            phi.add_incoming(first, self._entry)
+            return result
+
+        return zip_values([item], start)
+
+    def go_back(self, after: Variables) -> None:
+        needed: list[PhiType] = []
+
+        def feed(pair: Sequence[object]) -> object:
+            needed.append(PhiType.of(pair))
+            if needed[-1] != PhiType.of(pair[:1]):
+                self._known[name] = needed
+                raise Retrace
+            needed[-1].convert(pair[0]).add_incoming(needed[-1].convert(pair[1]), emit().block)
+            return pair[0]
+
+        for name, carried in self._carried.items():
+            needed = []
+            try:
+                zip_values([carried, after[name]], feed)
+            except (Conflict, KeyError):
+                self._known[name] = None
+                raise Retrace from None
+        emit().branch(self._block)

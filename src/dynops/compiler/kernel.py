@@ -1,0 +1,121 @@
+"""`@kernel`: a family of C functions, one for each choice of compile-time constants."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import json
+import logging
+import time
+import typing
+from collections.abc import Callable, Hashable
+from typing import NamedTuple, TypeVar
+
+from dynops.compiler import backend, cache
+from dynops.compiler.fingerprint import Traced, Unstable, fingerprint
+from dynops.compiler.pointers import Kind, parse_kind, storage_type, symbol
+from dynops.core.forking import LOADING, cached_property
+from dynops.core.target import Target, host_target
+
+log = logging.getLogger("dynops.compile")
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+class Routine(NamedTuple):
+    """A compiled kernel. Other kernels call it by `address`; Python calls `function`."""
+
+    address: int
+    function: Callable[..., None]  # takes integers and addresses, and releases the GIL
+
+
+class Trace(NamedTuple):
+    text: str  # unoptimised LLVM IR
+    notes: object = None  # stored beside the code, as JSON
+
+
+def load_routine(
+    function: Traced, variant: str, inputs: object, parameters: int, trace: Callable[[], Trace]
+) -> tuple[Routine, object]:
+    """The routine and its notes, from the disk cache or else compiled now.
+
+    `inputs` is all that the trace depends on, beside the function and the target.
+    """
+    name, target, trace = function.function.__name__, host_target(), functools.cache(trace)
+    try:
+        digest = fingerprint(function, inputs, target)
+    except Unstable as reason:
+        log.debug("%s is traced in each process: %s", name, reason)
+        digest = fingerprint(*trace(), target)
+    if (stored := cache.read(key := f"{name[:64]}-{digest[:32]}")) is None:
+        log.info("compiling %s(%s)", name, variant)
+        start, (text, notes) = time.perf_counter(), trace()
+        code = backend.target_machine(target).emit_object(backend.optimised(text, target))
+        log.debug("compiled %s(%s) in %.2f s", name, variant, time.perf_counter() - start)
+        cache.write(key, stored := json.dumps(notes).encode() + b"\n" + code)
+    header, code = stored.split(b"\n", 1)
+    address = backend.load(code)
+    call = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * parameters)(address)
+    return Routine(address, call), json.loads(header)
+
+
+class Kernel(Traced):
+    def __init__(self, function: Callable[..., None]) -> None:
+        super().__init__(function)
+        code = function.__code__
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        self._parameters, self._constants = names[: code.co_argcount], names[code.co_argcount :]
+        self._routines: dict[tuple[Hashable, ...], Routine] = {}
+
+    def compile(self, **constants: Hashable) -> Routine:
+        """The routine for these constants: from memory, from the disk cache, or compiled now."""
+        values = self._in_order(constants)
+        if routine := self._routines.get(values):
+            return routine
+        with LOADING:
+            if values not in self._routines:
+                self._routines[values], _ = load_routine(
+                    self,
+                    ", ".join(map(str, values)),
+                    (self._kinds, values),
+                    len(self._parameters),
+                    lambda: Trace(self._trace(constants, host_target())),
+                )
+            return self._routines[values]
+
+    def assembly(self, target: Target | None = None, **constants: Hashable) -> str:
+        """The machine code as text, to read while tuning."""
+        target = target or host_target()
+        with LOADING:
+            module = backend.optimised(self._trace(constants, target), target)
+            return str(backend.target_machine(target).emit_assembly(module))
+
+    def _in_order(self, constants: dict[str, Hashable]) -> tuple[Hashable, ...]:
+        values = [constants[name] for name in self._constants if name in constants]
+        if not len(values) == len(constants) == len(self._constants):
+            raise TypeError(f"{self.function.__name__} needs the constants {self._constants}")
+        return tuple(values)
+
+    @cached_property
+    def _kinds(self) -> list[Kind]:
+        hints = typing.get_type_hints(self.function)
+        return [parse_kind(hints[name]) for name in self._parameters]
+
+    def _trace(self, constants: dict[str, Hashable], target: Target) -> str:
+        from dynops.compiler.tracer import Tracer
+
+        tracer, kinds = Tracer(self.function, target), self._kinds
+        return tracer.module(
+            [*map(storage_type, kinds)],
+            lambda words: tracer.trace(self.function, *map(symbol, words, kinds), **constants),
+        )
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    """Positional parameters are integers, pointers and records; keyword-only ones are constants."""
+    return Kernel(function)
+
+
+def inline(function: F) -> F:
+    """Mark a helper that kernels call, and that has loops and branches as they do."""
+    return typing.cast(F, Traced(function))

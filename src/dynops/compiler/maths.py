@@ -1,0 +1,166 @@
+"""Elementary functions of float32 and float64 values, from plain vector arithmetic."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dynops.compiler.simd import clip, fma, maximum, minimum
+from dynops.compiler.values import TARGET, Value, lift, select
+from dynops.core.dtypes import DType
+
+LN2_HIGH = 0.693145751953125  # short, so that its product with an exponent is exact
+LN2_LOW = 1.42860682030941723212e-6
+
+# By itemsize: the least degrees at which the polynomials' own error is under half an ulp.
+EXP_DEGREES = {4: 7, 8: 13}
+ERF_DEGREES = {4: (6, 8), 8: (12, 22)}  # below 1, and above
+TANH_IS_ONE, ERF_IS_ONE = 20.0, 6.0  # from here, even in float64
+
+
+class FloatLayout(NamedTuple):
+    integer: DType  # signed, of the same size
+    fraction_bits: int
+    bias: int
+
+    @property
+    def infinity(self) -> int:
+        return self.bits_of_power(self.bias + 1)
+
+    def bits_of_power(self, exponent: int) -> int:
+        return (exponent + self.bias) << self.fraction_bits
+
+
+def layout_of(dtype: DType) -> FloatLayout:
+    info = np.finfo(dtype)
+    return FloatLayout(np.dtype(f"i{dtype.itemsize}"), info.nmant, info.maxexp - 1)
+
+
+def sqrt(x: Value) -> Value:
+    return x.call("llvm.sqrt")
+
+
+def power_of_two(exponent: Value) -> Value:
+    """In the float dtype of the integer's size. The result must be a normal number."""
+    dtype = np.dtype(f"f{exponent.dtype.itemsize}")
+    layout = layout_of(dtype)
+    return ((exponent + layout.bias) << layout.fraction_bits).view(dtype)
+
+
+def split(x: Value, least: float = 1) -> tuple[Value, Value]:
+    """A positive normal number as a mantissa in [least, 2 least) and an integer exponent."""
+    layout = layout_of(x.dtype)
+    bits, start = x.view(layout.integer), int(np.array(least, x.dtype).view(layout.integer))
+    exponent = (bits - start) >> layout.fraction_bits
+    return (bits - (exponent << layout.fraction_bits)).view(x.dtype), exponent
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The constant term comes first."""
+    total = lift(coefficients[-1], x.dtype, x.lanes)
+    for coefficient in coefficients[-2::-1]:
+        total = fma(total, x, coefficient)
+    return total
+
+
+def _odd_series(square: Value, largest: float) -> Value:
+    """x/3 + x^2/5 + x^3/7 ..., to full precision for |x| up to `largest`."""
+    terms = math.ceil(math.log(np.finfo(square.dtype).eps, largest))
+    return square * polynomial(square, [1 / (2 * term + 3) for term in range(terms)])
+
+
+def scaled_log(x: Value, exponent: Any = 0, correction: Any = 0) -> Value:
+    """log(x 2^exponent) + correction, for a positive normal x and a small correction."""
+    mantissa, own = split(x, math.sqrt(0.5))
+    twos, f = (own + exponent).astype(x.dtype), mantissa - 1
+    # log(1 + f) = 2 atanh(s), arranged so that the exact f carries most of it.
+    s = f / (mantissa + 1)
+    rest = fma(s, fma(_odd_series(s * s, 0.03), 2, -f), fma(twos, LN2_LOW, correction))
+    return fma(twos, LN2_HIGH, f + rest)
+
+
+def atan2(y: Value, x: Value) -> Value:
+    """For finite arguments. The signs of zeros are ignored: the result is in (-pi, pi]."""
+    across, up = abs(x), abs(y)
+    small, large = minimum(across, up), maximum(across, up)
+    is_turned = small > large * math.tan(math.pi / 8)  # then measure from the diagonal
+    t = select(is_turned, small - large, small) / select(is_turned, small + large, large)
+    angle = fma(t, _odd_series(-(t * t), 0.18), t)
+    angle = select(is_turned, angle + math.pi / 4, select(large == 0, large, angle))
+    angle = select(up > across, math.pi / 2 - angle, angle)
+    angle = select(x < 0, math.pi - angle, angle)
+    return select((x != x) | (y != y), x + y, select(y < 0, -angle, angle))
+
+
+def _reduce_by_ln2(x: Value) -> tuple[Value, Value]:
+    """An integer n and a small q, such that exp(x) = 2^n (1 + q)."""
+    layout = layout_of(x.dtype)
+    rounder = 1.5 * 2.0**layout.fraction_bits  # beside it, an ulp is 1
+    shifted = fma(x, 1 / math.log(2), rounder)
+    twos = shifted - rounder
+    r = fma(twos, -LN2_LOW, fma(twos, -LN2_HIGH, x))
+    taylor = [1 / math.factorial(power) for power in range(2, EXP_DEGREES[x.dtype.itemsize] + 1)]
+    exponent = shifted.view(layout.integer) - int(np.array(rounder, x.dtype).view(layout.integer))
+    return exponent, fma(r * r, polynomial(r, taylor), r)
+
+
+def exp(x: Value) -> Value:
+    layout = layout_of(x.dtype)
+    limit = (layout.bias + layout.fraction_bits + 2) * math.log(2)  # 0 or infinity from here
+    exponent, q = _reduce_by_ln2(clip(x, -limit, limit))
+    if TARGET.get().has("avx512f"):  # which scales in one instruction, and rounds the same
+        return (q + 1).call("llvm.ldexp", exponent.astype(np.int32))
+    half = exponent >> 1  # in two steps, so that results may overflow or be subnormal
+    return fma(q, power_of_two(half), power_of_two(half)) * power_of_two(exponent - half)
+
+
+def log(x: Value) -> Value:
+    digits = layout_of(x.dtype).fraction_bits + 1
+    is_subnormal = x < float(np.finfo(x.dtype).tiny)
+    shift = select(is_subnormal, lift(-digits, layout_of(x.dtype).integer), 0)
+    result = scaled_log(select(is_subnormal, x * 2.0**digits, x), shift)
+    special = select(x == 0, -math.inf, select(x < 0, math.nan, x))
+    return select((x > 0) & (x < math.inf), result, special)
+
+
+def tanh(x: Value) -> Value:
+    exponent, q = _reduce_by_ln2(2 * minimum(TANH_IS_ONE, abs(x)))
+    scale = power_of_two(exponent)
+    grown = fma(q, scale, scale - 1)  # exp(2 |x|) - 1, without the cancellation
+    return (grown / (grown + 2)).call("llvm.copysign", x)
+
+
+@functools.cache
+def _fit(function: Callable[[float], float], low: float, degree: int) -> list[float]:
+    """On [low, 1], as a polynomial in the variable that runs from -1 to 1 there."""
+    nodes = np.polynomial.chebyshev.chebpts1(16 * degree)  # many, to average out their rounding
+    samples = np.array([function((1 + low + (1 - low) * node) / 2) for node in nodes])
+    series = np.zeros(degree + 1)
+    for _ in range(2):  # the second fit corrects the rounding of the first
+        rest = samples - np.polynomial.chebyshev.chebval(nodes, series)
+        series += np.polynomial.chebyshev.chebfit(nodes, rest, degree)
+    return [float(term) for term in np.polynomial.chebyshev.cheb2poly(series)]
+
+
+def _approximate(function: Callable[[float], float], x: Value, low: float, degree: int) -> Value:
+    mapped = fma(x, 2 / (1 - low), -(1 + low) / (1 - low))
+    return polynomial(mapped, _fit(function, low, degree))
+
+
+def _erf_excess(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square) - 1
+
+
+def _scaled_erfc(inverse: float) -> float:
+    return math.erfc(1 / inverse) * math.exp(inverse**-2)
+
+
+def erf(x: Value) -> Value:
+    near_degree, far_degree = ERF_DEGREES[x.dtype.itemsize]
+    size = minimum(ERF_IS_ONE, abs(x))
+    square = size * size
+    near = fma(size, _approximate(_erf_excess, square, 0, near_degree), size)
+    far = 1 - exp(-square) * _approximate(_scaled_erfc, 1 / size, 1 / ERF_IS_ONE, far_degree)
+    return select(size < 1, near, far).call("llvm.copysign", x)

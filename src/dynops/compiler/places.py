@@ -1,0 +1,51 @@
+"""Where in a kernel's source something happened."""
+
+import linecache
+import sys
+import traceback
+from collections.abc import Iterable
+from types import FrameType
+from typing import NamedTuple
+
+from dynops.compiler.fingerprint import is_authors
+from dynops.core.errors import KernelError
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        """As in a traceback, which editors can follow."""
+        source = linecache.getline(self.file, self.line).strip()
+        return f'  File "{self.file}", line {self.line}\n    {source}'.rstrip()
+
+
+def _first_of_the_authors(frames: Iterable[tuple[FrameType, int]]) -> Place | None:
+    for frame, line in frames:
+        if is_authors(frame.f_globals.get("__name__")):
+            return Place(frame.f_code.co_filename, line)
+    return None
+
+
+def calling_place() -> Place | None:
+    """The innermost of the author's lines that is running now."""
+    return _first_of_the_authors(traceback.walk_stack(sys._getframe()))
+
+
+def raising_place(error: BaseException) -> Place | None:
+    """The innermost of the author's lines that an exception passed through."""
+    return _first_of_the_authors(reversed([*traceback.walk_tb(error.__traceback__)]))
+
+
+def describe(error: BaseException) -> str:
+    """Our own complaints are sentences; other exceptions need their type to be understood."""
+    return str(error) if isinstance(error, Misuse) else f"{type(error).__name__}: {error}"
+
+
+def located(message: str, place: Place | None) -> str:
+    return f"{message}\n{place}" if place else message
+
+
+class Misuse(KernelError):
+    """The kernel breaks a rule of the language. Whoever runs it adds the place."""

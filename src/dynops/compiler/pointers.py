@@ -1,0 +1,187 @@
+"""Memory as kernels see it: pointers, and records whose fields are 64-bit words."""
+
+from __future__ import annotations
+
+import functools
+import typing
+from dataclasses import dataclass
+from typing import Any, Generic, NewType, TypeAlias, TypeVar
+
+import numpy as np
+from llvmlite import ir
+
+from dynops.compiler.bounds import guarded
+from dynops.compiler.values import INT32, INT64, Value, emit, lift, llvm_type
+from dynops.core.dtypes import DType
+
+T = TypeVar("T")
+R = TypeVar("R", bound="Record")
+
+WORD = 8  # bytes
+BYTE, ADDRESS = ir.IntType(8), ir.PointerType()
+
+Byte = NewType("Byte", int)
+Int32 = NewType("Int32", int)
+_SCALARS: dict[Any, DType] = {
+    int: INT64,
+    Int32: INT32,
+    Byte: np.dtype(np.uint8),
+    float: np.dtype(np.float64),
+}
+
+
+@dataclass(frozen=True)
+class PointerTo:
+    element: Kind
+
+
+class RecordClass(type):
+    """The type of record classes."""
+
+
+Kind: TypeAlias = DType | PointerTo | RecordClass
+
+
+class Pointer(Generic[T]):
+    """The address of an array of T, aligned or not. `p + n` and `p[n]` count elements."""
+
+    is_checked = True  # in the bounds-checked build
+
+    def __init__(self, address: ir.Value, element: Kind) -> None:
+        self.ir = address
+        self.element = element
+
+    def __add__(self, count: int) -> Pointer[T]:
+        size = self.element.itemsize if isinstance(self.element, np.dtype) else WORD
+        if type(count) is int and not count:
+            return self
+        offset = lift(count if size == 1 else count * size, INT64)
+        return Pointer(emit().gep(self.ir, [offset.ir], source_etype=BYTE), self.element)
+
+    def __getitem__(self, index: int) -> T:
+        stored = load((self + index).ir, storage_type(self.element), self.is_checked)
+        item = symbol(stored, self.element)
+        return typing.cast(T, item.astype(INT64) if self.element == INT32 else item)
+
+    def __setitem__(self, index: int, value: T) -> None:
+        if isinstance(self.element, np.dtype):
+            store((self + index).ir, lift(value, self.element).ir, self.is_checked)
+        elif kind_of(value) == self.element:
+            store((self + index).ir, value.ir, self.is_checked)  # type: ignore[attr-defined]
+        else:
+            raise TypeError(f"cannot store {kind_of(value)} where {self.element} belongs")
+
+
+Bytes: TypeAlias = Pointer[Byte]
+
+
+class Record(metaclass=RecordClass):
+    """A struct, declared by annotations and passed by address. `pack_record` fills it.
+
+    Kernels only read it, so the compiler may keep a field in a register or reload it at will.
+    """
+
+    def __init__(self, address: ir.Value) -> None:
+        self.__dict__["ir"] = address
+
+    if typing.TYPE_CHECKING:  # which then sees the declared fields alone
+        ir: Any
+    else:
+
+        def __getattr__(self, name):
+            value = field(self, name)[0]
+            if not isinstance(self, Mutable):
+                value.ir.set_metadata("invariant.load", emit().module.add_metadata([]))
+            return value
+
+        def __setattr__(self, name, value):
+            if not isinstance(self, Mutable):
+                raise TypeError(f"{type(self).__name__} is read-only; derive it from Mutable")
+            field(self, name)[0] = value
+
+
+class Mutable(Record):
+    """A record that kernels may also write."""
+
+
+def parse_kind(annotation: Any) -> Kind:
+    if isinstance(annotation, RecordClass):
+        return annotation
+    if typing.get_origin(annotation) is Pointer:
+        return PointerTo(parse_kind(*typing.get_args(annotation)))
+    return _SCALARS[annotation]
+
+
+@functools.cache
+def fields(record: RecordClass) -> dict[str, Kind]:
+    """In memory order: inherited fields first."""
+    return {name: parse_kind(hint) for name, hint in typing.get_type_hints(record).items()}
+
+
+def field(record: Any, name: str) -> Pointer[Any]:
+    """The address of one field."""
+    declared = fields(typing.cast(RecordClass, type(record)))
+    if name not in declared:
+        raise AttributeError(f"{type(record).__name__} has no field {name!r}")
+    word: Pointer[int] = Pointer(record.ir, INT64) + list(declared).index(name)
+    pointer: Pointer[Any] = Pointer(word.ir, declared[name])
+    pointer.is_checked = False
+    return pointer
+
+
+def storage_type(kind: Kind) -> ir.Type:
+    return llvm_type(kind) if isinstance(kind, np.dtype) else ADDRESS
+
+
+def symbol(value: ir.Value, kind: Kind) -> Any:
+    """Wrap an LLVM value in the class that gives it its operators."""
+    if isinstance(kind, RecordClass):
+        return kind(value)
+    return Pointer(value, kind.element) if isinstance(kind, PointerTo) else Value(value, kind)
+
+
+def kind_of(value: Any) -> Kind:
+    if isinstance(value, Record):
+        return type(value)
+    return PointerTo(value.element) if isinstance(value, Pointer) else np.dtype(value.dtype)
+
+
+def load(address: ir.Value, type_: ir.Type, checked: bool = True) -> ir.Value:
+    address = guarded(address, type_, is_write=False) if checked else address
+    return emit().load(address, align=1, typ=type_)
+
+
+def store(address: ir.Value, value: ir.Value, checked: bool = True) -> None:
+    address = guarded(address, value.type, is_write=True) if checked else address
+    emit().store(value, address, align=1)
+
+
+def address_of(pointer: Any) -> int:
+    """A pointer or record as a number; 0 if it is null."""
+    return typing.cast(int, Value(emit().ptrtoint(pointer.ir, llvm_type(INT64)), INT64))
+
+
+def record_at(record: type[R], address: int) -> R:
+    return record(emit().inttoptr(lift(address, INT64).ir, ADDRESS))
+
+
+def words(pointer: Pointer[Any]) -> Pointer[int]:
+    """The same address, as that of 64-bit integers."""
+    return Pointer(pointer.ir, INT64)
+
+
+def _stack_words(count: int) -> ir.Value:
+    with emit().goto_entry_block():  # allocated once, even when asked for in a loop
+        start = emit().alloca(ir.ArrayType(llvm_type(INT64), count))
+    start.type = ADDRESS  # llvmlite still gives it a typed pointer
+    return start
+
+
+def local_record(record: type[R]) -> R:
+    """An uninitialised record that lasts until the kernel returns."""
+    return record(_stack_words(len(fields(record))))
+
+
+def local_pointers(count: int) -> Pointer[Bytes]:
+    """A constant number of uninitialised pointers that last until the kernel returns."""
+    return Pointer(_stack_words(count), parse_kind(Bytes))

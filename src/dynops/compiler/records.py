@@ -1,0 +1,58 @@
+"""The host's side of a record: packing Python values into the words that a kernel reads."""
+
+import array
+import functools
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dynops.compiler.pointers import RecordClass, fields
+from dynops.core.spec import address
+
+
+class Packed(NamedTuple):
+    """Words at a fixed address, never to be changed. They keep alive whatever they point to."""
+
+    address: int
+    words: "array.array[int]"
+    referents: list[Any]
+
+
+def pack_record(record: RecordClass, **values: Any) -> Packed:
+    """Fill a record from numbers, arrays, routines and packed records.
+
+    A list goes through `pack_list`. None is the null pointer.
+    """
+    declared = fields(record)
+    if values.keys() != declared.keys():
+        raise TypeError(f"{record.__name__} has fields {list(declared)}, not {list(values)}")
+    for name in _float_fields(record):
+        (values[name],) = struct.unpack("q", struct.pack("d", values[name]))
+    return _pack([values[name] for name in declared])
+
+
+def pack_list(items: list[Any]) -> Packed:
+    """The items' words, then a zero word."""
+    return _pack([*items, None])
+
+
+@functools.cache
+def _float_fields(record: RecordClass) -> list[str]:
+    return [name for name, kind in fields(record).items() if getattr(kind, "kind", "") == "f"]
+
+
+def _pack(items: list[Any]) -> Packed:
+    items = [pack_list(item) if type(item) is list else item for item in items]
+    words = array.array("q", [item if type(item) is int else _word(item) for item in items])
+    return Packed(words.buffer_info()[0], words, items)
+
+
+def _word(item: Any) -> Any:
+    if item is None:
+        return 0
+    if isinstance(item, np.ndarray):
+        if not item.flags.c_contiguous:
+            raise TypeError("a record can only point to a contiguous array")
+        return address(item)
+    return getattr(item, "address", item)

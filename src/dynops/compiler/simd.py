@@ -1,0 +1,266 @@
+"""The vector layer. Any number of lanes compiles on any target; a register's worth is fastest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+from llvmlite import ir
+
+from dynops.compiler import pointers, values
+from dynops.compiler.floats import decode, encode
+from dynops.compiler.pointers import Bytes
+from dynops.compiler.values import TARGET, Value, lift, llvm_type, shuffle, unify
+from dynops.compiler.values import select as select
+from dynops.core.dtypes import DType
+
+# Shuffles that stay inside a 128-bit granule of a register are the cheap ones, on every target.
+GRANULE_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A vector type. Memory is addressed in bytes and need not be aligned."""
+
+    dtype: DType
+    lanes: int
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}x{self.lanes}"
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.lanes * self.itemsize
+
+    @property
+    def granule(self) -> int:
+        """Lanes in a granule."""
+        return min(self.lanes, GRANULE_BYTES // self.itemsize)
+
+    @property
+    def pairs(self) -> int:
+        """Pairs of lanes in a granule."""
+        return self.granule // 2
+
+    def with_lanes(self, lanes: int) -> Vector:
+        return Vector(self.dtype, lanes)
+
+    def splat(self, number: Any) -> Value:
+        return lift(number, self.dtype, self.lanes)
+
+    def repeating(self, *pattern: float) -> Value:
+        """A constant whose lanes cycle through the pattern."""
+        lanes = [lift(pattern[lane % len(pattern)], self.dtype).ir for lane in range(self.lanes)]
+        return Value(ir.Constant(llvm_type(self.dtype, self.lanes), lanes), self.dtype)
+
+    def counting(self) -> Value:
+        """Each lane's own number."""
+        return self.repeating(*range(self.lanes))
+
+    def load(self, address: Bytes) -> Value:
+        return Value(pointers.load(address.ir, llvm_type(self.dtype, self.lanes)), self.dtype)
+
+    def broadcast(self, address: Bytes) -> Value:
+        """One number from memory, in every lane."""
+        return self.splat(Value(pointers.load(address.ir, llvm_type(self.dtype)), self.dtype))
+
+    def load_from(self, address: Bytes, stored: DType) -> Value:
+        """Load numbers stored as any float dtype, in either byte order, and convert them."""
+        return self._convert(self._bits(stored).load(address), stored)
+
+    def broadcast_from(self, address: Bytes, stored: DType) -> Value:
+        return self._convert(self._bits(stored).broadcast(address), stored)
+
+    def _bits(self, stored: DType) -> Vector:
+        is_ready = stored == self.dtype
+        return self if is_ready else Vector(np.dtype(f"u{stored.itemsize}"), self.lanes)
+
+    def _convert(self, bits: Value, stored: DType) -> Value:
+        if stored == self.dtype:
+            return bits
+        if not stored.isnative:
+            bits = bits.call("llvm.bswap")
+        return decode(bits, stored).astype(self.dtype)
+
+
+def store(address: Bytes, value: Value) -> None:
+    pointers.store(address.ir, value.ir)
+
+
+def store_as(address: Bytes, value: Value, stored: DType) -> None:
+    """Round once, to nearest even, to any native float dtype, and store."""
+    store(address, encode(value, stored))
+
+
+def fma(a: Any, b: Any, c: Any) -> Value:
+    """`a * b + c`: rounded once where the target has the instruction, else twice."""
+    x, y, z = unify(a, b, c)
+    return x.call("llvm.fma", y, z) if TARGET.get().has_fma else x * y + z
+
+
+class _Bfloat16(ir.Type):  # type: ignore[misc]
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_BFLOAT16 = _Bfloat16()  # llvmlite has no such type
+
+
+def dot_bfloat16(a: Value, b: Value, c: Value) -> Value:
+    """Add to each float32 the product of its lane's top halves, then that of the bottom halves.
+
+    It needs AVX512-BF16. It rounds like two FMAs, but takes and gives subnormal numbers as zero.
+    """
+    halves = ir.VectorType(_BFLOAT16, 2 * _lanes(c))
+    factors = [values.emit().bitcast(factor.ir, halves) for factor in (a, b)]
+    name = f"llvm.x86.avx512bf16.dpbf16ps.{32 * _lanes(c)}"
+    return Value(values.intrinsic(name, c.ir.type, c.ir, *factors), c.dtype)
+
+
+class Product(Value):
+    """`a * b` that fuses into every addition that uses it."""
+
+    def __init__(self, a: Value, b: Any) -> None:
+        super().__init__((a * b).ir, a.dtype)  # dropped by LLVM if only additions follow
+        self._factors = a, b
+
+    def __neg__(self) -> Value:
+        return Product(-self._factors[0], self._factors[1])
+
+    def __add__(self, other: Any) -> Value:
+        return fma(*self._factors, other)
+
+    def __sub__(self, other: Any) -> Value:
+        return fma(*self._factors, -other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    __radd__ = __add__
+
+
+def amend(mask: Value, new: Any, old: Value) -> Value:
+    """`select`, for a result that is stored where `old` was loaded.
+
+    LLVM would make a masked store of the two, which before AVX-512 is microcoded on AMD CPUs.
+    """
+    chosen, real = values.select(mask, new, old), np.dtype(f"f{old.dtype.itemsize}")
+    if TARGET.get().has("avx512f") or not TARGET.get().has("avx"):
+        return chosen
+    return chosen.view(real).call("llvm.arithmetic.fence").view(old.dtype)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    """The second, where either is NaN."""
+    return select(a < b, a, b) if isinstance(a, Value) or isinstance(b, Value) else min(a, b)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    """The second, where either is NaN."""
+    return select(a > b, a, b) if isinstance(a, Value) or isinstance(b, Value) else max(a, b)
+
+
+def clip(value: Any, low: Any, high: Any) -> Any:
+    return minimum(high, maximum(low, value))
+
+
+def lane_bits(mask: Value) -> int:
+    """A comparison's outcomes as the bits of an integer, with lane 0 the lowest."""
+    bits = values.emit().bitcast(mask.ir, ir.IntType(_lanes(mask)))
+    return cast(int, Value(values.emit().zext(bits, llvm_type(values.INT64)), values.INT64))
+
+
+def fold(value: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """One number from all the lanes: the top half is combined with the bottom half, repeatedly."""
+    while half := _lanes(value) // 2:
+        value = combine(take(value, 0, half), take(value, half, half))
+    return value[0]
+
+
+def least(value: Value) -> Any:
+    return fold(value, minimum)
+
+
+def greatest(value: Value) -> Any:
+    return fold(value, maximum)
+
+
+def _lanes(value: Value) -> int:
+    if value.lanes is None:
+        raise TypeError("expected a vector, got a scalar")
+    return value.lanes
+
+
+def reinterpret(value: Value, dtype: DType) -> Value:
+    """The same bytes, in as many lanes as they make."""
+    lanes = _lanes(value) * value.dtype.itemsize // dtype.itemsize
+    return Value(values.emit().bitcast(value.ir, llvm_type(dtype, lanes)), dtype)
+
+
+def take(value: Value, start: int, count: int) -> Value:
+    """Consecutive lanes, wrapping round: so it can also repeat a short vector."""
+    return shuffle(value, value, [(start + i) % _lanes(value) for i in range(count)])
+
+
+def reverse(value: Value) -> Value:
+    return shuffle(value, value, range(_lanes(value))[::-1])
+
+
+def concatenate(parts: Sequence[Value]) -> Value:
+    """Join a power-of-two number of equal vectors."""
+    if len(parts) == 1:
+        return parts[0]
+    half = len(parts) // 2
+    low, high = concatenate(parts[:half]), concatenate(parts[half:])
+    return shuffle(low, high, range(2 * _lanes(low)))
+
+
+def interleave(a: Value, b: Value) -> Value:
+    """a0 b0 a1 b1 ..., in a vector of twice the lanes."""
+    lanes = _lanes(a)
+    return shuffle(a, b, [lane + side for lane in range(lanes) for side in (0, lanes)])
+
+
+def deinterleave(value: Value) -> tuple[Value, Value]:
+    """The even lanes and the odd lanes."""
+    lanes = _lanes(value)
+    return shuffle(value, value, range(0, lanes, 2)), shuffle(value, value, range(1, lanes, 2))
+
+
+def transpose(rows: Sequence[Value], unit: int = 1) -> tuple[Value, ...]:
+    """Transpose n vectors in blocks of n x n items of `unit` lanes; n is a power of two.
+
+    With n = lanes that is the whole square; with a granule's worth, only cheap shuffles are used.
+    """
+    count, lanes = len(rows), _lanes(rows[0])
+    near = min(count, GRANULE_BYTES // (rows[0].dtype.itemsize * unit))  # items in a granule
+    result = list(rows)
+    for first in range(0, count, near):
+        result[first : first + near] = _zip_rounds(rows[first : first + near], lanes, unit)
+    for first in range(near):
+        result[first::near] = _zip_rounds(result[first::near], lanes, near * unit)
+    return tuple(result)
+
+
+def _zip_rounds(rows: Sequence[Value], lanes: int, unit: int) -> list[Value]:
+    """Transpose n x n blocks of `unit`-lane items: log2(n) rounds of zipping row i with i + n/2."""
+    half = len(rows) // 2
+
+    def picks(first_item: int) -> list[int]:
+        return [
+            side + block + item * unit + lane
+            for block in range(0, lanes, len(rows) * unit)
+            for item in range(first_item, first_item + half)
+            for side in (0, lanes)
+            for lane in range(unit)
+        ]
+
+    for _ in range(half.bit_length()):
+        rows = [shuffle(rows[i], rows[i + half], picks(f)) for i in range(half) for f in (0, half)]
+    return list(rows)

@@ -1,0 +1,123 @@
+"""A function as a syntax tree, and its statements as code that calls the tracer's hooks."""
+
+import ast
+import copy
+import functools
+from types import CodeType, FunctionType
+
+from dynops.compiler.fingerprint import source_of
+from dynops.compiler.places import Misuse
+
+HOOKS = "<tracer>"  # no name that an author could use
+COMPARISONS = {  # the hook, and whether to negate it
+    ast.Eq: ("equal", False),
+    ast.NotEq: ("differ", False),
+    ast.In: ("among", False),
+    ast.NotIn: ("among", True),
+    ast.Is: ("same", False),
+    ast.IsNot: ("same", True),
+}
+
+
+def _hook(name: str, *arguments: ast.expr, keywords: list[ast.keyword] | None = None) -> ast.expr:
+    method = ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load())
+    return ast.Call(method, [*arguments], keywords or [])
+
+
+def _later(node: ast.expr) -> ast.expr:
+    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
+
+
+class _AddHooks(ast.NodeTransformer):
+    """For what Python cannot overload. With `is_watched`, also for each use of an object."""
+
+    def __init__(self, is_watched: bool) -> None:
+        self.is_watched = is_watched
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if not node._fields or (type(node) is ast.Name and not self.is_watched):
+            return node
+        own = copy.copy(node)  # the tree is shared
+        vars(own).update((k, [*v]) for k, v in vars(node).items() if type(v) is list)
+        return ast.copy_location(self._rewrite(self.generic_visit(own)), node)
+
+    def _link(self, op: ast.cmpop, right: ast.expr) -> ast.expr:
+        """Of a chain of comparisons: the comparison as a function, and its right side for later."""
+        compare = self._rewrite(
+            ast.Compare(ast.Name("a", ast.Load()), [op], [ast.Name("b", ast.Load())])
+        )
+        parameters = ast.arguments([], [ast.arg("a"), ast.arg("b")], None, [], [], None, [])
+        return ast.Tuple([ast.Lambda(parameters, compare), _later(right)], ast.Load())  # type: ignore[arg-type]
+
+    def _rewrite(self, node: ast.AST) -> ast.AST:
+        match node:
+            case ast.Name(ctx=ast.Load()) | ast.Attribute(ctx=ast.Load()) if self.is_watched:
+                return _hook("using", node)
+            case ast.Call():
+                return _hook("call", node.func, *node.args, keywords=node.keywords)
+            case ast.IfExp():
+                return _hook("choose", node.test, _later(node.body), _later(node.orelse))
+            case ast.BoolOp():
+                name = "all_of" if isinstance(node.op, ast.And) else "any_of"
+                return _hook(name, *map(_later, node.values))
+            case ast.UnaryOp(op=ast.Not()):
+                return _hook("negate", node.operand)
+            case ast.Compare(ops=[_, _, *_]):
+                return _hook("chain", node.left, *map(self._link, node.ops, node.comparators))
+            case ast.Compare(ops=[op], comparators=[right]) if type(op) in COMPARISONS:
+                name, is_negated = COMPARISONS[type(op)]
+                result = _hook(name, node.left, right)
+                return _hook("negate", result) if is_negated else result
+        return node
+
+
+@functools.lru_cache(4096)
+def hooked(node: ast.expr | ast.stmt, of: CodeType, is_watched: bool) -> tuple[CodeType, set[str]]:
+    """The code for part of a function, and the names that it assigns out of the tracer's sight.
+
+    Those are by `:=` within `and`, `or` or a choice, whose parts the hooks make functions of.
+    """
+    own = _AddHooks(is_watched).visit(node)
+    tree = ast.Expression(own) if isinstance(own, ast.expr) else ast.Module([own], [])  # type: ignore[list-item]
+    mode = "eval" if isinstance(own, ast.expr) else "exec"
+    code = compile(ast.fix_missing_locations(tree), of.co_filename, mode, dont_inherit=True)
+    inner = [const for const in code.co_consts if isinstance(const, CodeType)]
+    functions = (part for part in ast.walk(own) if isinstance(part, ast.Lambda)) if inner else ()
+    parts = (part for function in functions for part in ast.walk(function))
+    hidden = {part.target.id for part in parts if isinstance(part, ast.NamedExpr)}
+    return code.replace(co_name=of.co_name), hidden
+
+
+def definition(function: FunctionType) -> ast.FunctionDef:
+    code = function.__code__
+    if found := _definitions(source_of(function)).get((code.co_name, code.co_firstlineno)):
+        return found
+    raise Misuse(
+        f"the source of {code.co_name} cannot be found in {code.co_filename}. A kernel is compiled "
+        "from its source, so define it with def, in a file or a notebook."
+    )
+
+
+@functools.lru_cache(64)
+def _definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef]:
+    """By name and first line."""
+    found, pending = {}, list[ast.AST](ast.parse(source).body)
+    for node in pending:
+        if isinstance(node, ast.FunctionDef):
+            found[node.name, min([node.lineno, *(d.lineno for d in node.decorator_list)])] = node
+        for block in ("body", "orelse", "handlers", "finalbody", "cases"):
+            pending += getattr(node, block, ())
+    return found
+
+
+@functools.lru_cache(4096)
+def assigned_in(node: ast.stmt) -> frozenset[str]:
+    names, pending = set[str](), list[ast.AST]([node])
+    for part in pending:
+        if isinstance(part, ast.stmt) and part is not node:
+            names |= assigned_in(part)
+        elif not isinstance(part, ast.Name):
+            pending += ast.iter_child_nodes(part)
+        elif not isinstance(part.ctx, ast.Load):
+            names.add(part.id)
+    return frozenset(names | ({node.name} if isinstance(node, ast.FunctionDef) else set()))

@@ -1,0 +1,137 @@
+"""A tile kernel's arguments, split into what decides its code and what it reads at run time."""
+
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dynops.compiler.places import Misuse
+from dynops.compiler.tiles.views import Memory, View
+
+INT64_LIMIT = 1 << 63
+
+
+class Placement(NamedTuple):
+    """Where an array is: at an offset from one of the step's operands, or from the scratch."""
+
+    memory: Memory
+    operand: int
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class Arguments(NamedTuple):
+    data: Mapping[str, Any]  # what the kernel reads from `t`
+    operands: tuple[Placement | None, ...]
+    local: tuple[Placement, ...]
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: Any
+
+
+class ArrayForm(NamedTuple):
+    name: str
+    memory: Memory
+    rank: int
+    is_double: bool
+
+
+class Signature(NamedTuple):
+    """Dtypes, ranks and constants. No length or other number is in it."""
+
+    data: tuple[tuple[str, Any], ...]
+    operands: tuple[ArrayForm | None, ...]
+    local: tuple[ArrayForm, ...]
+
+
+def plain_data(name: str, value: Any) -> Any:
+    """What a kernel can read, as Python's own types. Raises TypeError on anything else."""
+    if isinstance(value, tuple | list):
+        return tuple(plain_data(name, item) for item in value)
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, int) and not -INT64_LIMIT <= value < INT64_LIMIT:
+        raise TypeError(f"{name}={value} does not fit 64 bits")
+    if not isinstance(value, int | float | str | np.dtype | None):
+        raise TypeError(f"{name} must be a number, string, dtype or tuple, not {value!r}")
+    return value
+
+
+def _form(value: Any, words: list[int]) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_form(item, words) for item in value)
+    if type(value) not in (int, float):
+        return Constant(value)
+    words.append(value if type(value) is int else struct.unpack("q", struct.pack("d", value))[0])
+    return type(value)
+
+
+def split(arguments: Arguments) -> tuple[Signature, list[int]]:
+    words: list[int] = []
+
+    def array_form(array: Placement) -> ArrayForm:
+        words.extend((array.operand, array.offset, *array.shape, *array.strides))
+        return ArrayForm(array.memory.name, array.memory, len(array.shape), array.memory.is_double)
+
+    data = tuple((name, _form(value, words)) for name, value in arguments.data.items())
+    operands = tuple(array and array_form(array) for array in arguments.operands)
+    return Signature(data, operands, tuple(map(array_form, arguments.local))), words
+
+
+def rebuild(
+    signature: Signature,
+    words: Iterator[Any],
+    as_float: Callable[[Any], Any],
+    base: Callable[[Memory, Any], Any],
+) -> list[Any]:
+    """The inverse of `split`: the kernel's parameters after `tile`."""
+
+    def datum(form: Any) -> Any:
+        if isinstance(form, tuple):
+            return tuple(map(datum, form))
+        if isinstance(form, Constant):
+            return form.value
+        return next(words) if form is int else as_float(next(words))
+
+    def view(form: ArrayForm) -> View:
+        start = base(form.memory, next(words)) + next(words)
+        shape, strides = ([next(words) for _ in range(form.rank)] for _ in range(2))
+        if form.memory.role == "local" and form.rank:  # always so, and loops are simpler for it
+            strides[-1] = form.memory.dtype.itemsize
+        return View(form.memory, start, tuple(shape), tuple(strides))
+
+    data = Namespace("t", {name: datum(form) for name, form in signature.data})
+    operands = [form and view(form) for form in signature.operands]
+    local = {form.name.removeprefix("local."): view(form) for form in signature.local}
+    return [data, *operands, Namespace("local", local)]
+
+
+class Namespace:
+    """A kernel's `t` or `local`."""
+
+    def __init__(self, title: str, members: dict[str, Any]) -> None:
+        vars(self).update(members, **{"<title>": title})
+
+    def __repr__(self) -> str:
+        return f"{vars(self)['<title>']}{members(self)}"
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        declared = ", ".join(members(self)) or "none"
+        raise Misuse(f"there is no {vars(self)['<title>']}.{name}. The tiling gives: {declared}.")
+
+    def __setattr__(self, name: str, source: Any) -> None:
+        target = getattr(self, name)
+        if not isinstance(target, View):
+            raise Misuse(f"t.{name} is shared by all tiles, and cannot be changed.")
+        if source is not target:  # as it is after `local.x += y`
+            target.assign(source)
+
+
+def members(namespace: Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(namespace).items() if name != "<title>"}

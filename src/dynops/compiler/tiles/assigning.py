@@ -1,0 +1,84 @@
+"""Vector code for assignments and copies."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from dynops.compiler import simd
+from dynops.compiler.tiles.flow import either, loop, nest
+from dynops.compiler.tiles.operands import Number, lesser, where
+from dynops.compiler.tiles.pieces import Piece, element, is_dense, pieces, views_in
+from dynops.compiler.tiles.prefetching import Prefetcher
+from dynops.compiler.tiles.views import View
+from dynops.compiler.values import Value
+
+
+def assign(pairs: Sequence[tuple[View, Any]], lanes: int, ahead: Prefetcher) -> None:
+    target, source = pairs[0]
+    ahead.note(target, source)
+    is_copy = len(pairs) == 1 and isinstance(source, View) and source.ndim == target.ndim
+    if not target.ndim:
+        _assign_piece(element(), pairs)
+    elif is_copy and target.ndim > 1 and not any(side is None for side in source.sides):
+        _copy(target, source, lanes)
+    else:
+        _by_rows(pairs, lanes, ahead)
+
+
+def _assign_piece(piece: Piece, pairs: Sequence[tuple[View, Any]]) -> None:
+    known: dict[int, Value] = {}
+    results = [piece.bits_for(target.dtype, source, known) for target, source in pairs]
+    for (target, _), bits in zip(pairs, results, strict=True):
+        piece.store_bits(target, bits)
+
+
+def _by_rows(
+    pairs: Sequence[tuple[View, Any]], lanes: int, ahead: Prefetcher | None = None
+) -> None:
+    *rows, length = pairs[0][0].shape
+    views = views_in(*(item for pair in pairs for item in pair))
+    for row in nest(rows):
+        for piece in pieces(row, length, views, lanes):
+            if ahead:
+                ahead.keep_pace(*pairs[0], lanes)
+            _assign_piece(piece, pairs)
+
+
+def _copy(target: View, source: View, lanes: int) -> None:
+    """Rows run the way the target does. If the source runs the other way, squares are turned."""
+    is_by_column = is_dense(target, -2) & (is_dense(target) ^ True)
+    if is_dense(target) is not True:
+        target, source = (_swapped_if(is_by_column, view) for view in (target, source))
+    *batch, rows, columns = target.shape
+    is_turned = is_dense(source) is not True and (
+        is_dense(source, -2) & is_dense(target) & (rows >= lanes) & (columns >= lanes)
+    )
+    for turn in either(is_turned):
+        if not turn:
+            _by_rows([(target, source)], lanes)
+            continue
+        for matrix in nest(batch):
+            for column in loop(0, columns, lanes):
+                for row in loop(0, rows, lanes):  # a ragged end overlaps the square before
+                    corner = lesser(row, rows - lanes), lesser(column, columns - lanes)
+                    _turn_square(target, source, matrix, *corner, lanes)
+
+
+def _swapped_if(condition: Any, view: View) -> View:
+    def arranged(items: tuple[Any, ...]) -> tuple[Any, ...]:
+        *rest, a, b = items
+        return (*rest, where(condition, b, a), where(condition, a, b))
+
+    return replace(view, sides=arranged(view.shape), strides=arranged(view.strides))
+
+
+def _turn_square(
+    target: View, source: View, matrix: tuple[Number, ...], row: Any, column: Any, lanes: int
+) -> None:
+    def piece(*index: Any) -> Piece:
+        return Piece((*matrix, *index), lanes, lanes, "whole")
+
+    turned = _swapped_if(True, source)
+    columns = [piece(column + lane, row).bits_for(target.dtype, turned) for lane in range(lanes)]
+    for lane, bits in enumerate(simd.transpose(columns)):
+        piece(row + lane, column).store_bits(target, bits)

@@ -1,0 +1,149 @@
+"""The machine that emits vector code, and the routine that it makes of a tile kernel."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from dynops.compiler import simd, values
+from dynops.compiler.kernel import Trace
+from dynops.compiler.places import Misuse
+from dynops.compiler.pointers import WORD, words
+from dynops.compiler.state import reachable_from
+from dynops.compiler.tiles import assigning, multiplying, reducing
+from dynops.compiler.tiles.arguments import Signature, members, rebuild
+from dynops.compiler.tiles.arithmetic import gemm_dtype
+from dynops.compiler.tiles.faults import Faults
+from dynops.compiler.tiles.flow import Variable, as_number, loop, pointer, value_of
+from dynops.compiler.tiles.functions import Function, widened
+from dynops.compiler.tiles.kernel import PARAMETERS, Notes
+from dynops.compiler.tiles.machine import Reduction, running_on
+from dynops.compiler.tiles.multiplying import packing_for
+from dynops.compiler.tiles.operands import Number, Tile, Vector, dtype_or_sample
+from dynops.compiler.tiles.pieces import element, single_piece, to_bits
+from dynops.compiler.tiles.prefetching import Prefetcher
+from dynops.compiler.tiles.tracing import TileTracer
+from dynops.compiler.tiles.views import Memory, View
+from dynops.compiler.tracer import MAX_STATES
+from dynops.compiler.values import INT64, Value, emit, llvm_type
+from dynops.core.device import Device
+from dynops.core.dtypes import DType
+from dynops.core.target import host_target
+
+# The first words of the arguments; then come those of `arguments.split`.
+WORKSPACE_OPERAND, GEMM_SCRATCH, GEMM_ROUTINES, HEADER_WORDS = range(4)
+
+
+def _word(base: Number, index: Any) -> Number:
+    """From memory that stays as it is while the kernel runs."""
+    value: Any = words(pointer(base + index * WORD))[0]
+    value.ir.set_metadata("invariant.load", emit().module.add_metadata([]))
+    return Number(value)
+
+
+class Compiler:
+    def __init__(self, tracer: TileTracer, device: Device, parameters: Sequence[Number]) -> None:
+        self.lanes, self.notes = device.lanes(4), Notes([], [])
+        self._tracer, self._device = tracer, device
+        self._arguments, self._operands, self._first, self._stop, self._scratch = parameters
+
+    def run(self, function: Callable[..., object], signature: Signature) -> None:
+        def base(memory: Memory, operand: Number) -> Number:
+            return self._scratch if memory.role == "local" else _word(self._operands, operand)
+
+        stream = (_word(self._arguments, index) for index in itertools.count(HEADER_WORDS))
+        parameters = rebuild(signature, stream, lambda w: Number(w.value.view("f8")), base)
+        self._workspace = _word(self._operands, _word(self._arguments, WORKSPACE_OPERAND))
+        _, *operands, local = parameters
+        self._ahead = Prefetcher(
+            [view for view in operands if view is not None and view.memory.role == "output"],
+            [view for view in members(local).values() if view.memory.is_double],
+        )
+        for tile in loop(self._first, self._stop):
+            self._tile = tile
+            if self._tracer.trace(function, tile, *parameters) is not None:
+                raise Misuse("a kernel returns nothing. Write the result to an output.")
+
+    def require(self, holds: Any, message: str, *numbers: Any) -> None:
+        if isinstance(holds, Number) or not holds:
+            site = message, self._tracer.place
+            Faults(self.notes.sites).emit_check(
+                holds, site, self._workspace, [self._tile, *numbers]
+            )
+
+    def repeat(self, count: Any) -> Iterable[Any]:
+        return loop(0, count)
+
+    def compute(self, function: Function, arguments: Sequence[Any]) -> Any:
+        dtypes = function.argument_dtypes([*map(dtype_or_sample, arguments)])
+        lanes = self.lanes if any(isinstance(item, Vector) for item in arguments) else None
+        converted = [value_of(*pair, lanes) for pair in zip(arguments, dtypes, strict=True)]
+        result = function.on_values(*converted)
+        return Vector(result) if lanes else as_number(result)
+
+    def read(self, view: View) -> Any:
+        return as_number(element().evaluate(view)[0])
+
+    def assign(self, *pairs: tuple[View, Any]) -> None:
+        assigning.assign(pairs, self.lanes, self._ahead)
+
+    def reduce(self, how: Reduction, source: Tile | Vector) -> Any:
+        if isinstance(source, Vector):
+            return reducing.reduce_vector(how, source.value)
+        return reducing.reduce_tile(how, source, self.lanes, self._ahead)
+
+    def reduce_along(self, how: Reduction, source: Tile, axis: int, out: View) -> None:
+        reducing.reduce_along(how, source, axis, out, self.lanes, self._ahead)
+
+    def gemm(self, a: View, b: View, total: View) -> None:
+        packing = packing_for(gemm_dtype(a, b, total), self._device)
+        if (real := packing.tile.vector.dtype.name) not in self.notes.gemm_dtypes:
+            self.notes.gemm_dtypes.append(real)
+        scratch = self._scratch + _word(self._arguments, GEMM_SCRATCH)
+        routines = _word(_word(self._arguments, GEMM_ROUTINES), self.notes.gemm_dtypes.index(real))
+        multiplying.gemm(a, b, total, packing, scratch, routines)
+
+    def load(self, source: View, fill: Any) -> Vector:
+        result = Variable(value_of(fill, widened(source.dtype), self.lanes))
+        for piece in single_piece(source, self.lanes):
+            value = piece.evaluate(source)
+            is_whole = piece.reach == "whole"
+            result.set(value if is_whole else values.select(piece.mask, value, result.get()))
+        return Vector(result.get())
+
+    def store(self, target: View, vector: Vector) -> None:
+        for piece in single_piece(target, self.lanes):
+            piece.store_bits(target, to_bits(vector.value, target.dtype))
+
+    def vector(self, numbers: Sequence[int], dtype: DType) -> Vector:
+        return Vector(simd.Vector(dtype, self.lanes).repeating(*numbers))
+
+    def shuffle(self, a: Vector, b: Vector, picks: Sequence[int]) -> Vector:
+        return Vector(values.shuffle(a.value, b.value, picks))
+
+
+def trace_kernel(function: Callable[..., object], signature: Signature, device: Device) -> Trace:
+    tracer = TileTracer(function, host_target())
+
+    def trace() -> Trace:
+        compilers: list[Compiler] = []
+
+        def body(words: list[ir.Value]) -> None:
+            compilers.append(Compiler(tracer, device, [Number(Value(w, INT64)) for w in words]))
+            with running_on(compilers[-1]):
+                compilers[-1].run(function, signature)
+
+        return Trace(tracer.module([llvm_type(INT64)] * PARAMETERS, body), compilers[-1].notes)
+
+    first, changed = None, list[object]()
+    # What outlives a tile may change, as a cache does, only if the next tiles' code does not.
+    for _ in range(MAX_STATES):
+        before, latest = tracer.watcher.snapshot(reachable_from(function)), trace()
+        if first and latest.text != first.text:
+            with tracer.blaming():
+                raise tracer.watcher.refusal(changed, tracer.place)
+        first = first or latest
+        if not (changed := tracer.watcher.changed_since(before)):
+            break
+    return latest

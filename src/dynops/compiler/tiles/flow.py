@@ -1,0 +1,112 @@
+"""Loops, branches and variables in the code being generated.
+
+A loop is a Python generator that yields once: whatever the `for` body emits is the loop's body.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dynops.compiler.pointers import ADDRESS, Bytes, Pointer
+from dynops.compiler.tiles.functions import convert
+from dynops.compiler.tiles.operands import Number, Vector, dtype_or_sample
+from dynops.compiler.values import INT64, Value, branch, emit, lift
+from dynops.core.dtypes import DType
+
+
+def value_of(item: Any, dtype: DType | None = None, lanes: int | None = None) -> Value:
+    """A constant, number or vector, in the dtype given or else its own."""
+    dtype = np.result_type(dtype_or_sample(item)) if dtype is None else dtype
+    if isinstance(item, Number | Vector):
+        item = item.value
+    if isinstance(item, Value):
+        return lift(convert(item, dtype), dtype, lanes)
+    with np.errstate(over="ignore"):
+        return lift(item, dtype, lanes)
+
+
+def as_number(value: Value) -> Number:
+    return Number(value.astype(np.dtype({"b": bool, "f": float}.get(value.dtype.kind, int))))
+
+
+def pointer(address: Any) -> Bytes:
+    return Pointer(emit().inttoptr(value_of(address, INT64).ir, ADDRESS), np.dtype(np.uint8))
+
+
+class Variable:
+    """On the stack, from where LLVM moves it to a register. With a count, an array."""
+
+    def __init__(self, first: Value, count: int = 1) -> None:
+        self._dtype, self._lanes = first.dtype, first.lanes
+        block = emit().block
+        emit().position_at_start(emit().function.entry_basic_block)
+        self.ir = emit().alloca(first.ir.type, count)
+        self.ir.type, self._type = ADDRESS, first.ir.type
+        emit().position_at_end(block)
+        self.set(first)
+
+    def _at(self, index: Any) -> Any:
+        return emit().gep(self.ir, [value_of(index, INT64).ir], source_etype=self._type)
+
+    def get(self, index: Any = 0) -> Value:
+        return Value(emit().load(self._at(index), typ=self._type), self._dtype)
+
+    def set(self, value: Any, index: Any = 0) -> None:
+        emit().store(value_of(value, self._dtype, self._lanes).ir, self._at(index))
+
+
+def counter(first: Any) -> Variable:
+    return Variable(value_of(first, INT64))
+
+
+@contextlib.contextmanager
+def when(condition: Any) -> Iterator[None]:
+    inside, after = branch(condition)
+    emit().position_at_end(inside)
+    yield
+    if not emit().block.is_terminated:
+        emit().branch(after)
+    emit().position_at_end(after)
+
+
+def either(condition: Any) -> Iterator[bool]:
+    """The outcomes that the condition can have, each in a branch of its own."""
+    if not isinstance(condition, Number):
+        yield bool(condition)
+        return
+    blocks, after = branch(condition), emit().append_basic_block()
+    for block, outcome in zip(blocks, (True, False), strict=True):
+        emit().position_at_end(block)
+        yield outcome
+        emit().branch(after)
+    emit().position_at_end(after)
+
+
+def while_below(position: Variable, stop: Any) -> Iterator[Number]:
+    """The body advances the position."""
+    head = emit().append_basic_block()
+    emit().branch(head)
+    emit().position_at_end(head)
+    current = Number(position.get())
+    with when(current < stop):
+        yield current
+        emit().branch(head)
+
+
+def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Number]:
+    position = counter(start)
+    for current in while_below(position, stop):
+        yield current
+        position.set(current + step)
+
+
+def nest(shape: Sequence[Any]) -> Iterator[tuple[Number, ...]]:
+    """Every index of a shape."""
+    if not shape:
+        yield ()
+        return
+    for first in loop(0, shape[0]):
+        for rest in nest(shape[1:]):
+            yield first, *rest

@@ -1,0 +1,83 @@
+"""`@dynops.kernel`: the code for one tile."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from types import FunctionType
+from typing import NamedTuple
+
+import numpy as np
+
+from dynops.compiler.fingerprint import Traced
+from dynops.compiler.kernel import Routine, Trace, load_routine
+from dynops.compiler.places import Place
+from dynops.compiler.tiles.arguments import Signature
+from dynops.compiler.tiles.faults import Faults, Site
+from dynops.compiler.tiles.multiplying import Packing, packing_for
+from dynops.core.device import Device
+from dynops.core.errors import InvalidTypeError, KernelError
+from dynops.core.forking import LOADING
+
+PARAMETERS = 5  # of a step's routine: arguments, operands, first tile, stop tile, scratch
+
+
+class Notes(NamedTuple):
+    """What the host must know of a kernel's code."""
+
+    sites: list[Site]  # of its checks
+    gemm_dtypes: list[str]
+
+
+class Compiled(NamedTuple):
+    routine: Routine
+    faults: Faults
+    packings: list[Packing]  # one for each dtype that it multiplies matrices in
+
+
+class TileKernel(Traced):
+    def __init__(self, function: Callable[..., None]) -> None:
+        if not isinstance(function, FunctionType):
+            raise InvalidTypeError(f"kernel: {function!r} must be a Python function.")
+        functools.update_wrapper(self, function)
+        super().__init__(function)
+        self._compiled: dict[Signature, Compiled] = {}
+
+    def __reduce__(self) -> str:
+        """By its name, as functions are."""
+        return self.function.__qualname__
+
+    def __call__(self, *_: object, **__: object) -> None:
+        raise KernelError(
+            f"{self.function.__name__} is a kernel: call the operator that it belongs to. "
+            "A helper that kernels call needs no decorator."
+        )
+
+    def compile(self, signature: Signature, host: Device) -> Compiled:
+        if signature not in self._compiled:
+            with LOADING:
+                if signature not in self._compiled:
+                    self._compiled[signature] = self._load(signature, host)
+        return self._compiled[signature]
+
+    def _load(self, signature: Signature, host: Device) -> Compiled:
+        def trace() -> Trace:
+            from dynops.compiler.tiles.compiler import trace_kernel
+
+            return trace_kernel(self.function, signature, host)
+
+        dtypes = ", ".join(str(form.memory.dtype) for form in signature.operands if form)
+        inputs = signature, replace(host, cores=0, memory_bytes=0)
+        routine, stored = load_routine(self, dtypes, inputs, PARAMETERS, trace)
+        notes = Notes._make(stored)  # type: ignore[arg-type]
+        faults = Faults([(message, place and Place(*place)) for message, place in notes.sites])
+        packings = [packing_for(np.dtype(real), host) for real in notes.gemm_dtypes]
+        return Compiled(routine, faults, packings)
+
+
+def kernel(function: Callable[..., None]) -> TileKernel:
+    """Mark `function(tile, t, *inputs, *outputs, local)` as an operator's kernel.
+
+    `tile` is the number of the tile to compute, `t` holds the attributes and the tiling's data,
+    and `local` its buffers. An optional input that is absent is None.
+    """
+    return TileKernel(function)

@@ -1,0 +1,111 @@
+"""Copies between operands and local buffers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dynops.compiler.places import Misuse
+from dynops.compiler.tiles.machine import machine
+from dynops.compiler.tiles.operands import Expression, Tile, lesser, show
+from dynops.compiler.tiles.views import View, as_view
+
+# The order of axes that puts the channels last; for NC1HWC0, as (C1, N, H, W, C0).
+CHANNELS_LAST = {"NCHW": (0, 2, 3, 1), "NHWC": (0, 1, 2, 3), "NC1HWC0": (1, 0, 2, 3, 4)}
+
+
+def fill(target: View, number: Any) -> None:
+    """Set every element."""
+    as_view(target, "fill: the target").assign(number)
+
+
+def copy_in(target: View, source: Any, *, pad: Any = 0, layout: str | None = None) -> View:
+    """Copy a tile to the start of a local buffer, and return the part that it filled.
+
+    The rest of the buffer is set to `pad`, unless that is None. The dtype is converted.
+    `layout` converts that too, as in "NCHW->NC1HWC0"; the whole buffer is then returned.
+    """
+    target = as_view(target, "copy_in: the target")
+    if layout is not None:
+        _convert(target, as_view(source, "copy_in: the source"), layout, pad, inward=True)
+        return target
+    filled = _corner(target, _shape_for(source, target, "copy_in"))
+    filled.assign(source)
+    for axis in range(target.ndim if pad is not None else 0):
+        inside = [slice(length) for length in filled.shape[:axis]]
+        target.part((*inside, slice(filled.shape[axis], None))).assign(pad)
+    return filled
+
+
+def copy_out(target: View, source: Any, *, layout: str | None = None) -> None:
+    """Fill a part of an output from the start of a local buffer, or of an expression."""
+    target = as_view(target, "copy_out: the target")
+    if layout is not None:
+        _convert(target, as_view(source, "copy_out: the source"), layout, None, inward=False)
+    else:
+        _shape_for(source, target, "copy_out")
+        target.assign(_corner_of_tile(source, target.shape))
+
+
+def _shape_for(source: Any, target: View, primitive: str) -> tuple[Any, ...]:
+    if not isinstance(source, Tile):
+        raise Misuse(f"{primitive} copies tiles, but got a single value. Assign it, or use fill.")
+    if source.ndim != target.ndim:
+        raise Misuse(
+            f"{primitive}: the source has {source.ndim} axes, but {target.memory.name} has "
+            f"{target.ndim} here."
+        )
+    return source.shape
+
+
+def _corner(view: View, shape: Sequence[Any]) -> View:
+    shape = shape[len(shape) - view.ndim :]
+    fits: Any = True
+    for wanted, side in zip(shape, view.sides, strict=True):
+        fits &= side is None or wanted <= side
+    message = f"out of bounds: a tile of shape {show(shape)} does not fit {view.memory.name}, "
+    machine().require(fits, f"{message}which has shape {show(shape)}.", *shape, *view.shape)
+    sides = [None if own is None else side for side, own in zip(shape, view.sides, strict=True)]
+    return type(view)(view.memory, view.start, tuple(sides), view.strides)
+
+
+def _corner_of_tile(tile: Any, shape: Sequence[Any], done: dict[int, Any] | None = None) -> Any:
+    done = {} if done is None else done  # so that what is used twice is still computed once
+    if id(tile) not in done and isinstance(tile, View):
+        done[id(tile)] = _corner(tile, shape)
+    elif id(tile) not in done and isinstance(tile, Expression):
+        arguments = tuple(_corner_of_tile(argument, shape, done) for argument in tile.arguments)
+        done[id(tile)] = Expression(tile.function, arguments, tile.dtype, tuple(shape))
+    return done.get(id(tile), tile)
+
+
+def _convert(target: View, source: View, layout: str, pad: Any, *, inward: bool) -> None:
+    names = str(layout).replace(" ", "").split("->")
+    if len(names) != 2 or not {*names} <= {*CHANNELS_LAST}:
+        raise Misuse(f"layout={layout!r} must join two of {', '.join(CHANNELS_LAST)} with '->'.")
+    for name, view in zip(names, (source, target), strict=True):
+        if view.ndim != len(CHANNELS_LAST[name]):
+            raise Misuse(f"{view.memory.name} has {view.ndim} axes here, so it is not {name}.")
+    source = source.transpose(*CHANNELS_LAST[names[0]])
+    target = target.transpose(*CHANNELS_LAST[names[1]])
+
+    def move(to: View, of: View) -> None:
+        copy_in(to, of, pad=pad) if inward else copy_out(to, of)
+
+    if source.ndim == target.ndim:
+        move(target, source)
+        return
+    blocked, plain = (source, target) if source.ndim > target.ndim else (target, source)
+    blocks, c0, channels = blocked.shape[0], blocked.shape[-1], plain.shape[-1]
+    if (blocked is target) == inward:
+        message = "out of bounds: {} blocks of {} do not hold {} channels."
+        machine().require(channels <= blocks * c0, message, blocks, c0, channels)
+    elif not inward:
+        message = "out of bounds: {} channels do not fill {} blocks of {}."
+        machine().require(blocks * c0 <= channels, message, channels, blocks, c0)
+    if inward and blocked is source:
+        copy_in(plain, plain[..., :0], pad=pad)  # the blocks need not reach every channel
+    for number in machine().repeat(blocks):
+        group = plain[..., lesser(number * c0, channels) : lesser((number + 1) * c0, channels)]
+        if blocked is target:
+            move(blocked[number], group)
+        else:
+            move(group, blocked[number, ..., : group.shape[-1]] if inward else blocked[number])

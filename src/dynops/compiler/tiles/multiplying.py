@@ -1,0 +1,85 @@
+"""Vector code for `gemm`: packing, around the register tile that the built-in operators use."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from dynops.compiler.pointers import words
+from dynops.compiler.register_tile import CHUNK, ROWS, RegisterTile, register_tile
+from dynops.compiler.system import call
+from dynops.compiler.tiles.flow import counter, loop, pointer, value_of, while_below
+from dynops.compiler.tiles.moves import copy_in
+from dynops.compiler.tiles.operands import Number, lesser, where
+from dynops.compiler.tiles.views import Memory, View
+from dynops.core.device import Device
+from dynops.core.dtypes import DType
+from dynops.core.tiling import odd_lines
+
+L2_SHARE = 4  # the packed block of b takes this part of L2; the author's buffers are there too
+
+
+@dataclass(frozen=True)
+class Packing:
+    """The scratch of a product: a few rows of a, their sums, and the panels of a block of b."""
+
+    tile: RegisterTile
+    panels: int
+
+    @property
+    def panel_pitch(self) -> int:
+        return odd_lines(CHUNK * self.tile.panel_row_bytes)
+
+    @property
+    def sums_pitch(self) -> int:
+        return odd_lines(self.panels * self.tile.panel_row_bytes)
+
+    @property
+    def nbytes(self) -> int:
+        return ROWS * (self.tile.row_pitch + self.sums_pitch) + self.panels * self.panel_pitch
+
+    def views(self, start: Any) -> tuple[View, View, View]:
+        tile, size = self.tile, self.tile.vector.itemsize
+        memory = Memory("gemm's scratch", tile.vector.dtype, "local")
+        sums_start = start + ROWS * tile.row_pitch
+        return (
+            View(memory, start, (ROWS, CHUNK), (tile.row_pitch, size)),
+            View(memory, sums_start, (ROWS, self.panels * tile.columns), (self.sums_pitch, size)),
+            View(
+                memory,
+                sums_start + ROWS * self.sums_pitch,
+                (self.panels, CHUNK, tile.columns),
+                (self.panel_pitch, tile.panel_row_bytes, size),
+            ),
+        )
+
+
+def packing_for(real: DType, device: Device) -> Packing:
+    tile = register_tile(real, device)
+    return Packing(tile, max(1, device.l2_bytes // L2_SHARE // (CHUNK * tile.panel_row_bytes)))
+
+
+def gemm(a: View, b: View, total: View, packing: Packing, scratch: Any, routines: Any) -> None:
+    """`routines` is the address of the tile's `row_routines`."""
+    (m, k), n, width = a.shape, b.shape[1], packing.tile.columns
+    left, sums, panels = packing.views(scratch)
+    for start in loop(0, k, CHUNK):
+        depth = lesser(CHUNK, k - start)
+        chunk = slice(start, start + depth)
+        for first in loop(0, n, packing.panels * width):
+            stop = lesser(first + packing.panels * width, n)
+            count = (stop - first + width - 1) // width
+            for panel in loop(0, count):
+                column = first + panel * width
+                copy_in(panels[panel, :depth], b[chunk, column : lesser(column + width, n)])
+
+            position = counter(0)
+            for row in while_below(position, m):
+                # Under four rows, too few sums hide the FMA's latency: so 7 or 8 are split evenly.
+                height = where((m - row > ROWS) & (m - row <= 8), 4, lesser(m - row, ROWS))
+                rows = slice(row, row + height)
+                copy_in(left, a[rows, chunk], pad=None)
+                multiply = Number(words(pointer(routines))[(height - 1).value])  # type: ignore[arg-type]
+                operands = left.start, panels.start, packing.panel_pitch, count, depth
+                results = sums.start, packing.sums_pitch, 0
+                call(*map(value_of, (multiply, *operands, *results)))  # type: ignore[arg-type]
+                total[rows, first:stop] += sums[:height, : stop - first]
+                position.set(row + height)

@@ -1,0 +1,164 @@
+"""Vector code for sums and extremes. Each lane gathers its own share; a tree joins the lanes."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from dynops.compiler import simd
+from dynops.compiler.tiles.arithmetic import identity
+from dynops.compiler.tiles.flow import Variable, as_number, counter, loop, nest
+from dynops.compiler.tiles.functions import convert, widened
+from dynops.compiler.tiles.machine import Reduction
+from dynops.compiler.tiles.operands import Number, Tile
+from dynops.compiler.tiles.pieces import Piece, pieces, to_bits, views_in
+from dynops.compiler.tiles.prefetching import Prefetcher
+from dynops.compiler.tiles.views import View
+from dynops.compiler.values import BOOL, Value, lift, select
+
+REGISTERS = 2  # of partial results, so that one addition need not wait for the last
+LEVELS = 48  # of a pairwise sum: enough for any array
+
+
+class Accumulator:
+    """The plain sum."""
+
+    def __init__(self, how: Reduction, lanes: int) -> None:
+        self.how, self.lanes = how, lanes
+        self.nothing = lift(identity(how), widened(how.dtype), lanes)
+        self.partial = Variable(self.nothing)
+
+    def rounded(self, value: Value) -> Value:
+        return convert(value, self.how.dtype)
+
+    def join(self, a: Value, b: Value) -> Value:
+        return self.rounded(a + b)
+
+    def add(self, value: Value) -> None:
+        self.partial.set(self.join(self.partial.get(), value))
+
+    def by_lane(self) -> Value:
+        return self.partial.get()
+
+    def result(self) -> Value:
+        return simd.fold(self.by_lane(), self.join)
+
+
+class Extreme(Accumulator):
+    """NaNs are kept apart, which leaves one instruction in the chain of dependencies."""
+
+    def __init__(self, how: Reduction, lanes: int) -> None:
+        super().__init__(how, lanes)
+        self.pick = simd.maximum if how.method == "max" else simd.minimum
+        self.is_nan = Variable(lift(False, BOOL, lanes))
+
+    def add(self, value: Value) -> None:
+        self.partial.set(self.pick(value, self.partial.get()))
+        self.is_nan.set(self.is_nan.get() | (value != value))
+
+    def _nan_where(self, condition: Any, value: Value) -> Value:
+        return select(condition, math.nan, value) if value.dtype.kind == "f" else value
+
+    def by_lane(self) -> Value:
+        return self._nan_where(self.is_nan.get(), self.partial.get())
+
+    def result(self) -> Value:
+        has_nan = simd.lane_bits(self.is_nan.get()) != 0
+        return self._nan_where(has_nan, simd.fold(self.partial.get(), self.pick))
+
+
+class Compensated(Accumulator):
+    """Kahan's sum: what one addition loses goes into the next."""
+
+    def __init__(self, how: Reduction, lanes: int) -> None:
+        super().__init__(how, lanes)
+        self.excess = Variable(self.nothing)
+
+    def add(self, value: Value) -> None:
+        before, corrected = self.partial.get(), self.rounded(value - self.excess.get())
+        after = self.join(before, corrected)
+        excess = self.rounded(self.rounded(after - before) - corrected)
+        self.partial.set(after)
+        self.excess.set(select(abs(excess) < math.inf, excess, 0))
+
+    def by_lane(self) -> Value:
+        return self.rounded(self.partial.get() - self.excess.get())
+
+
+class Pairwise(Accumulator):
+    """A binary counter: two sums of equally many terms are joined as soon as both exist."""
+
+    def __init__(self, how: Reduction, lanes: int) -> None:
+        super().__init__(how, lanes)
+        self.stack, self.height, self.count = Variable(self.nothing, LEVELS), counter(0), counter(0)
+
+    def _pop(self, times: Any) -> None:
+        for _ in loop(0, times):
+            self.height.set(self.height.get() - 1)
+            super().add(self.stack.get(self.height.get()))
+
+    def add(self, value: Value) -> None:
+        count = self.count.get()
+        carries = ((count ^ (count + 1)) >> 1).call("llvm.ctpop")
+        self.partial.set(value)
+        self._pop(Number(carries))
+        self.stack.set(self.partial.get(), self.height.get())
+        self.height.set(self.height.get() + 1)
+        self.count.set(count + 1)
+
+    def by_lane(self) -> Value:
+        self.partial.set(self.nothing)
+        self._pop(Number(self.height.get()))
+        return self.partial.get()
+
+
+ACCUMULATORS = {
+    "plain": Accumulator,
+    "pairwise": Pairwise,
+    "compensated": Compensated,
+    "max": Extreme,
+    "min": Extreme,
+}
+
+
+def _start(how: Reduction, lanes: int) -> Accumulator:
+    return ACCUMULATORS[how.method](how, lanes)
+
+
+def _add_row(total: Accumulator, source: Tile, row: tuple[Number, ...], ahead: Prefetcher) -> None:
+    lanes = total.lanes
+    for piece in pieces(row, source.shape[-1] if source.ndim else 1, views_in(source), lanes):
+        ahead.keep_pace(None, source, lanes)
+        value = total.rounded(piece.evaluate(source))
+        total.add(value if piece.reach == "whole" else select(piece.mask, value, total.nothing))
+
+
+def reduce_vector(how: Reduction, vector: Value) -> Number:
+    total = _start(how, vector.lanes or 1)
+    total.add(total.rounded(vector))
+    return as_number(total.result())
+
+
+def reduce_tile(how: Reduction, source: Tile, lanes: int, ahead: Prefetcher) -> Number:
+    total = _start(how, REGISTERS * lanes)
+    for row in nest(source.shape[:-1]):
+        _add_row(total, source, row, ahead)
+    return as_number(total.result())
+
+
+def reduce_along(
+    how: Reduction, source: Tile, axis: int, out: View, lanes: int, ahead: Prefetcher
+) -> None:
+    lanes *= REGISTERS
+    if axis == source.ndim - 1:
+        for row in nest(out.shape):
+            total = _start(how, lanes)
+            _add_row(total, source, row, ahead)
+            Piece(row, 1, 1, "whole").store_bits(out, to_bits(total.result(), out.dtype))
+        return
+    for row in nest(out.shape[:-1]):
+        for piece in pieces(row, out.shape[-1], views_in(source, out), lanes):
+            total = _start(how, lanes)
+            for step in loop(0, source.shape[axis]):
+                term = replace(piece, index=(*piece.index[:axis], step, *piece.index[axis:]))
+                total.add(total.rounded(term.evaluate(source)))
+            piece.store_bits(out, to_bits(total.by_lane(), out.dtype))

@@ -1,0 +1,359 @@
+"""The front end: a function is compiled by running it once, with placeholders for run-time values.
+
+Simple statements are executed by Python itself, and what they do to values emits code. An `if` or
+`while` that depends on a run-time value becomes a branch or a loop, and so does a `for` over a
+range. Any other is decided or unrolled on the spot.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import inspect
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FunctionType
+from typing import Any
+
+from llvmlite import ir
+
+from dynops.compiler import backend, simd
+from dynops.compiler.fingerprint import Traced, names_in
+from dynops.compiler.joins import Arrival, CarriedTypes, LoopHead, Retrace, Variables, join
+from dynops.compiler.places import Misuse, Place, describe, located
+from dynops.compiler.source import HOOKS, assigned_in, definition, hooked
+from dynops.compiler.state import Changing, Snapshot, Watcher, named
+from dynops.compiler.steps import Steps
+from dynops.compiler.values import Value, branch, emit, emitting_to
+from dynops.core.errors import CompileError
+from dynops.core.target import Target
+
+MAX_STATES = 16  # that Python objects may pass through in a run-time loop
+ITEM = "<item>"
+SIMPLE = (
+    *(ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Pass),
+    *(ast.FunctionDef, ast.Import, ast.ImportFrom),
+)
+Later = Callable[[], object]
+
+
+class Tracer:
+    """For built-in kernels. Its methods from `using` on are the hooks that `source.py` inserts."""
+
+    scalar: type = Value  # the class of a run-time number
+    most_unrolled = 1  # turns of a constant range
+    is_watched = False  # whether to look out for Python objects that change; see `state.py`
+
+    def __init__(self, kernel: Callable[..., object], target: Target) -> None:
+        self.kernel, self.target, self.watcher = kernel, target, Watcher(kernel)
+        self.place: Place | None = None  # of the statement being traced
+        self.carried: dict[int, CarriedTypes] = defaultdict(dict)  # by loop, in the order met
+
+    def module(self, parameters: list[ir.Type], body: Callable[[list[ir.Value]], object]) -> str:
+        """The LLVM IR of an entry point with this body."""
+        while True:
+            self.loops, self.frames, self.watcher = 0, list[_Frame](), Watcher(self.kernel)
+            entry = backend.new_entry(parameters)
+            with self.blaming(), contextlib.suppress(Retrace), emitting_to(entry, self.target):
+                body([*entry.args])
+                emit().ret_void()
+                return str(entry.module)
+
+    @contextlib.contextmanager
+    def blaming(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            message = f"the kernel {self.kernel.__name__} does not compile: {describe(error)}"
+            place = error.place if isinstance(error, Changing) else self.place
+            raise CompileError(located(message, place)) from error
+
+    def trace(self, function: Any, /, *arguments: object, **keywords: object) -> object:
+        bound = inspect.signature(function).bind(*arguments, **keywords)
+        bound.apply_defaults()
+        self.frames.append(_Frame(self, function))
+        place, result = self.place, self.frames[-1].run(bound.arguments)
+        self.frames.pop()
+        self.place = place
+        return result
+
+    def wrap(self, value: Value) -> object:
+        return value
+
+    def require(self, holds: object, message: str) -> None:
+        if isinstance(holds, Value) or not holds:
+            raise Misuse(f"{message} (a built-in kernel can only check constants)")
+
+    def objects(self) -> Snapshot:
+        frames = self.frames if self.is_watched else ()
+        return self.watcher.snapshot(item for frame in frames for item in frame.reachable())
+
+    def arrival(self, variables: Variables) -> Arrival:
+        return Arrival(emit().block, variables, self.objects())
+
+    def join(self, arrivals: Sequence[Arrival]) -> Variables:
+        for arrival in arrivals:
+            self.watcher.go_on_from(arrival.objects)
+        return join(arrivals, self.wrap)
+
+    def using(self, item: object) -> object:
+        return self.watcher.use(item, self.place)
+
+    def call(self, function: Any, /, *arguments: Any, **keywords: object) -> object:
+        if isinstance(function, Traced):
+            return self.trace(function.function, *arguments, **keywords)
+        if function is range and any(isinstance(bound, Value) for bound in arguments):
+            return Steps.of(*arguments)
+        if function is min or function is max:
+            return functools.reduce(simd.minimum if function is min else simd.maximum, arguments)
+        return function(*arguments, **keywords)
+
+    def choose(self, condition: object, if_true: Later, if_false: Later) -> object:
+        """Only the chosen side runs: the other might be out of bounds."""
+        if not isinstance(condition, self.scalar):
+            return if_true() if condition else if_false()
+        before, arrivals = self.objects(), []
+        for block, side in zip(branch(condition), (if_true, if_false), strict=True):
+            emit().position_at_end(block)
+            self.watcher.go_on_from(before)
+            arrivals.append(self.arrival({ITEM: side()}))
+        if not (joined := self.join(arrivals)):
+            raise Misuse("the two sides of a run-time choice must be the same kind of thing.")
+        return joined[ITEM]
+
+    def all_of(self, first: Later, *rest: Later) -> object:
+        result = first()
+        return self.choose(result, lambda: self.all_of(*rest), lambda: result) if rest else result
+
+    def any_of(self, first: Later, *rest: Later) -> object:
+        result = first()
+        return self.choose(result, lambda: result, lambda: self.any_of(*rest)) if rest else result
+
+    def chain(
+        self, left: object, *links: tuple[Callable[[object, object], object], Later]
+    ) -> object:
+        """`a < b < c`, with `b` computed once."""
+        (compare, later), *rest = links
+        holds = compare(left, right := later())
+        return (
+            self.choose(holds, lambda: self.chain(right, *rest), lambda: holds) if rest else holds
+        )
+
+    def negate(self, condition: object) -> object:
+        return condition == 0 if isinstance(condition, self.scalar) else not condition
+
+    def equal(self, a: object, b: object) -> object:
+        if not (isinstance(a, tuple) and isinstance(b, tuple)):
+            return a == b
+        return len(a) == len(b) and functools.reduce(operator.and_, map(self.equal, a, b), True)
+
+    def differ(self, a: object, b: object) -> object:
+        return self.negate(self.equal(a, b)) if isinstance(a, tuple) else a != b
+
+    def among(self, item: object, items: Iterable[object]) -> object:
+        if not isinstance(items, tuple | list | set):
+            return item in items
+        return functools.reduce(operator.or_, (self.equal(item, each) for each in items), False)
+
+    def same(self, a: object, b: object) -> object:
+        return a is b
+
+
+class _Frame:
+    """One call. Methods that trace statements return whether the code after them can be reached."""
+
+    def __init__(self, tracer: Tracer, function: FunctionType) -> None:
+        self.tracer, self.code, self.node = tracer, function.__code__, definition(function)
+        self.names = set[str]().union(*map(assigned_in, self.node.body))
+        # One namespace, so that lambdas and comprehensions see the variables too.
+        cells = zip(self.code.co_freevars, function.__closure__ or (), strict=True)
+        closure = {name: cell.cell_contents for name, cell in cells}
+        self.scope = {**function.__globals__, **closure, HOOKS: tracer}
+        self.mentioned = [*names_in(self.code), *closure]
+        self.iterators: list[object] = []  # of the loops that are being unrolled
+        self.returns: list[Arrival] = []
+        self.jumps: dict[type, list[Arrival]] = {}  # of the innermost loop
+
+    def run(self, arguments: Variables) -> Any:
+        self.names |= {*arguments}
+        self.restore(arguments)
+        if self.block(self.node.body):
+            self.returns.append(self.tracer.arrival({ITEM: None}))
+        if not self.returns:
+            emit().position_at_end(emit().append_basic_block())
+            return None
+        joined = self.tracer.join(self.returns)
+        if ITEM not in joined:
+            raise Misuse(f"{self.node.name} must return the same kind of thing on every path.")
+        return joined[ITEM]
+
+    def variables(self) -> Variables:
+        return {name: self.scope[name] for name in sorted(self.names & {*self.scope})}
+
+    def reachable(self) -> Iterator[object]:
+        own = (self.scope[name] for name in (*self.names, *self.mentioned) if name in self.scope)
+        return named(self.mentioned, [*own, *self.iterators])
+
+    def here(self) -> Arrival:
+        return self.tracer.arrival(self.variables())
+
+    def restore(self, variables: Variables) -> None:
+        for name in self.names:
+            self.scope.pop(name, None)
+        self.scope.update(variables)
+
+    def resume(self, arrival: Arrival) -> None:
+        emit().position_at_end(arrival.block)
+        self.restore(arrival.variables)
+        self.tracer.watcher.go_on_from(arrival.objects)
+
+    def meet(self, arrivals: Sequence[Arrival]) -> bool:
+        if arrivals:
+            self.restore(self.tracer.join(arrivals))
+        return bool(arrivals)
+
+    def execute(self, node: ast.expr | ast.stmt) -> Any:
+        self.tracer.place = Place(self.code.co_filename, node.lineno)
+        code, hidden = hooked(node, self.code, self.tracer.is_watched)
+        for name in hidden:
+            self.scope.pop(name, None)
+        try:
+            return eval(code, self.scope)
+        except NameError as error:
+            if error.name not in self.names:
+                raise
+            raise Misuse(
+                f"{error.name} has no one value here. It must be set on every path to this line, "
+                "before any loop too, and always to the same kind of thing."
+            ) from None
+
+    def block(self, statements: Iterable[ast.stmt]) -> bool:
+        return all(map(self.statement, statements))
+
+    def statement(self, node: ast.stmt) -> bool:
+        self.tracer.place = Place(self.code.co_filename, node.lineno)
+        match node:
+            case ast.If():
+                return self.decide(self.execute(node.test), node)
+            case ast.For(orelse=[]):
+                return self.for_loop(node, self.execute(node.iter))
+            case ast.While(orelse=[]):
+                return self.loop(node, {}, lambda _: self.execute(node.test), lambda _: {})
+            case ast.Break() | ast.Continue():
+                self.jumps[type(node)].append(self.here())
+                return False
+            case ast.Return():
+                result = node.value and self.execute(node.value)
+                self.returns.append(self.tracer.arrival({ITEM: result}))
+                return False
+            case ast.Assert():
+                holds = self.execute(node.test)
+                self.stop_unless(holds, "AssertionError", node.msg and self.execute(node.msg))
+            case ast.Raise(exc=ast.expr() as raised):
+                error = self.execute(raised)
+                self.stop_unless(False, type(error).__name__, error)
+                emit().unreachable()
+                return False
+            case _ if isinstance(node, SIMPLE):
+                if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+                    self.tracer.using(self.scope.get(node.target.id))
+                self.execute(node)
+            case _:
+                word = (
+                    "a loop's else" if isinstance(node, ast.For | ast.While) else "this statement"
+                )
+                raise Misuse(f"{word} is not part of the tile language.")
+        return True
+
+    def stop_unless(self, holds: Any, kind: str, detail: Any) -> None:
+        self.tracer.require(holds, f"{kind}: {'' if detail is None else detail}")
+
+    def decide(self, condition: Any, node: ast.If) -> bool:
+        if not isinstance(condition, self.tracer.scalar):
+            return self.block(node.body if condition else node.orelse)
+        before, arrivals = self.here(), []
+        for block, body in zip(branch(condition), (node.body, node.orelse), strict=True):
+            self.resume(before._replace(block=block))
+            if self.block(body):
+                arrivals.append(self.here())
+        return self.meet(arrivals)
+
+    def set_target(self, node: ast.For, item: Any) -> None:
+        self.scope[ITEM] = item
+        self.execute(_target_assignment(node))
+
+    def turn(self, body: Iterable[ast.stmt], breaks: list[Arrival]) -> bool:
+        """One pass through a loop's body. Returns whether another can follow."""
+        outer, self.jumps = self.jumps, {ast.Break: breaks, ast.Continue: []}
+        if self.block(body):
+            self.jumps[ast.Continue].append(self.here())
+        arrivals, self.jumps = self.jumps[ast.Continue], outer
+        return self.meet(arrivals)
+
+    def unrolled(self, node: ast.For, iterator: Iterator[object]) -> bool:
+        exits: list[Arrival] = []
+        self.iterators.append(iterator)
+        for item in iterator:
+            self.set_target(node, item)
+            if not self.turn(node.body, exits):
+                break
+            self.tracer.using(iterator)
+        else:
+            exits.append(self.here())
+        self.iterators.pop()
+        return self.meet(exits)
+
+    def for_loop(self, node: ast.For, items: Any) -> bool:
+        if isinstance(items, range) and len(items) > self.tracer.most_unrolled:
+            items = Steps(items.start, items.stop, items.step)
+        if not isinstance(items, Steps):
+            return self.unrolled(node, iter(items))
+
+        def begin(own: dict[str, Any]) -> Variables:
+            self.set_target(node, items.item(own[ITEM]))
+            return {ITEM: own[ITEM] + items.step}
+
+        return self.loop(node, {ITEM: items.start}, lambda own: items.goes_on(own[ITEM]), begin)
+
+    def loop(
+        self,
+        node: ast.For | ast.While,
+        own: Variables,
+        goes_on: Callable[[dict[str, Any]], object],
+        begin: Callable[[Variables], Variables],
+    ) -> bool:
+        """`own` is the loop's hidden state. `begin` starts a turn, and gives the next one's."""
+        tracer, watcher, exits = self.tracer, self.tracer.watcher, list[Arrival]()
+        heads: list[tuple[LoopHead, Snapshot, set[int]]] = []
+        changed, watched = {*assigned_in(node), *own}, [s.item for s in tracer.objects()]
+        # While turns change Python objects, each is traced anew, until their state comes round.
+        while True:
+            unsettled = {id(item) for item in watched} & watcher.unsettled.keys()
+            for head, objects, unsettled_then in heads:
+                if unsettled == unsettled_then and not watcher.changed_since(objects):
+                    head.go_back(self.variables() | own)
+                    return self.meet(exits)
+            if len(heads) == MAX_STATES:
+                raise watcher.refusal(watcher.changed_since(heads[-1][1]), tracer.place)
+            tracer.loops += 1
+            head = LoopHead(
+                self.variables() | own, changed, tracer.carried[tracer.loops], tracer.wrap
+            )
+            heads.append((head, watcher.snapshot(watched), unsettled))
+            own = {name: head.variables.pop(name) for name in own}
+            self.restore(head.variables)
+            condition = goes_on(own)
+            if isinstance(condition, tracer.scalar) or not condition:
+                here, (inside, outside) = self.here(), branch(condition)
+                exits.append(here._replace(block=outside))
+                emit().position_at_end(inside)
+            own = begin(own)
+            if not self.turn(node.body, exits):
+                return self.meet(exits)
+
+
+@functools.lru_cache(1024)
+def _target_assignment(loop: ast.For) -> ast.stmt:
+    return ast.copy_location(ast.Assign([loop.target], ast.Name(ITEM, ast.Load())), loop)

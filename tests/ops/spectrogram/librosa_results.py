@@ -1,0 +1,44 @@
+"""librosa's results, which are stored because it needs Numba. To renew them, run this module."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from tests.support import random
+
+FILE = Path(__file__).with_suffix(".npz")
+SIGNAL, RATE = random(16_000) * np.linspace(0, 0.1, 16_000, dtype="float32") ** 3, 16_000
+DESIGN = {"n_mels": 23, "f_min": 50, "f_max": 3900}
+SCALES = [("slaney", True), ("htk", False)]
+FRAMES = [(16_000, 400), (44_100, 2048), (8000, 255)]
+
+
+@functools.cache
+def from_librosa(name):
+    with np.load(FILE) as stored:
+        return stored[name]
+
+
+def record():
+    import librosa
+
+    spectra, mels = librosa.stft(SIGNAL), librosa.feature.melspectrogram(y=SIGNAL, sr=RATE)
+    results = {
+        "version": librosa.__version__,
+        "librosa.stft": spectra,
+        "librosa.istft": librosa.istft(spectra),
+        "librosa.feature.melspectrogram": mels,
+        "librosa.power_to_db": librosa.power_to_db(mels),
+    }
+    design = {"n_mels": DESIGN["n_mels"], "fmin": DESIGN["f_min"], "fmax": DESIGN["f_max"]}
+    for scale, norm in SCALES:
+        options = design | {"htk": scale == "htk", "norm": "slaney" if norm else None}
+        for rate, n_fft in FRAMES:
+            filters = librosa.filters.mel(sr=rate, n_fft=n_fft, dtype=float, **options)
+            results[f"filters {scale} {n_fft}"] = filters
+    np.savez_compressed(FILE, **results)
+
+
+if __name__ == "__main__":
+    record()
