@@ -19,7 +19,6 @@ from importlib.resources.abc import Traversable
 import llvmlite
 import numpy as np
 
-import dynops
 from dynops.compiler.pointers import RecordClass, fields
 from dynops.core.forking import cached_property
 
@@ -68,13 +67,13 @@ def _sources(folder: Traversable) -> Iterator[bytes]:
     for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
         if entry.name.endswith(".py"):
             yield entry.read_bytes()
-        elif entry.name == "tiles":
+        elif entry.name in ("compiler", "tiles"):
             yield from _sources(entry)
 
 
 # The compiler is covered by its source, since most of it is not even imported on a cache hit.
-VERSIONS = f"{sys.version_info[:2]} {llvmlite.__version__} {dynops.__version__}".encode()
-COMPILER_DIGEST = hashlib.sha256(VERSIONS + b"".join(_sources(resources.files(__package__))))
+VERSIONS = f"{sys.version_info[:2]} {llvmlite.__version__}".encode()
+COMPILER_DIGEST = hashlib.sha256(VERSIONS + b"".join(_sources(resources.files("dynops"))))
 
 
 def fingerprint(*roots: object) -> str:
@@ -104,6 +103,7 @@ class _Walk:
         self.words: list[str] = []
         self._seen: dict[int, tuple[int, object]] = {}  # holding an object keeps its id unique
         self._names: set[str] = set()
+        self._impure = {*IMPURE_NAMES}
         self._modules: list[types.ModuleType] = []
         self._is_users = False  # whether it has met a user's function; our own are known to be pure
 
@@ -135,27 +135,30 @@ class _Walk:
         ]:
             done.update(pending)
             self.describe([(name, vars(module)[name]) for module, name in pending])
-        if self._is_users:
-            impure = IMPURE_NAMES | (IMPURE_NUMPY if id(np) in self._seen else set())
-            if found := self._names & impure:
-                raise Unstable(f"it uses {min(found)}")
+        if self._is_users and (found := self._names & self._impure):
+            raise Unstable(f"it uses {min(found)}")
 
     def _is_known_by_name(self, module: str | None) -> bool:
         package = (module or "builtins").partition(".")[0]
         is_impure = package not in PURE_LIBRARIES or str(module).startswith("numpy.random")
         if self._is_users and package in LIBRARIES and is_impure:
             raise Unstable(f"it uses {module}")
+        self._impure |= IMPURE_NUMPY if package == "numpy" else set()
         return package in LIBRARIES or str(module).startswith("dynops.compiler")
 
     def _parts(self, item: object) -> object:
         """What an object is made of."""
         match item:
             case types.FunctionType() | type() if self._is_known_by_name(item.__module__):
+                self._names.add(item.__name__)  # it may go by another name here
                 return item.__module__, item.__qualname__
             case types.FunctionType():
                 return self._function(item)
             case types.CodeType():
                 return _code_digest(item)
+            case types.ModuleType(__name__="dynops"):
+                self._impure |= {*item.__all__} - {"simd", "tl"}
+                return item.__name__
             case types.ModuleType():
                 if not self._is_known_by_name(item.__name__):
                     if "__getattr__" in vars(item):
@@ -163,10 +166,11 @@ class _Walk:
                     self._modules.append(item)
                 return item.__name__
             case types.BuiltinFunctionType():
+                self._names.add(item.__name__)
                 return item.__self__, item.__qualname__
             case np.dtype():
                 return repr(item), item.str  # the repr of bfloat16 leaves out its byte order
-            case np.ndarray() | np.generic() if not item.dtype.hasobject:
+            case np.ndarray() | np.generic() if _is_plain_array(item):
                 return item.dtype, item.shape, hashlib.sha256(item.tobytes()).hexdigest()
             case np.ufunc(__name__=name) if vars(np).get(name) is item:
                 return name
@@ -213,6 +217,10 @@ class _Walk:
             raise Unstable(f"a variable of {function.__name__} has no value") from None
         own = function.__defaults__, function.__kwdefaults__, vars(function) or None
         return text, function.__code__, own, closure, [scope[n] for n in names if n in scope]
+
+
+def _is_plain_array(array: np.ndarray | np.generic) -> bool:
+    return not array.dtype.hasobject and (type(array) is np.ndarray or not array.ndim)
 
 
 def _shapes_code(name: str, member: object) -> bool:

@@ -44,7 +44,7 @@ def load_routine(
     name, target, trace = function.function.__name__, host_target(), functools.cache(trace)
     try:
         digest = fingerprint(function, inputs, target)
-    except Unstable as reason:
+    except (Unstable, RecursionError) as reason:
         log.debug("%s is traced in each process: %s", name, reason)
         digest = fingerprint(*trace(), target)
     if (stored := cache.read(key := f"{name[:64]}-{digest[:32]}")) is None:

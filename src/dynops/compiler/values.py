@@ -190,8 +190,9 @@ def unwrapped(item: object) -> object:
 
 def weak(number: object) -> bool | int | float:
     """A Python number of the same kind, which has no precision in `numpy.result_type`."""
-    dtype = np.dtype(getattr(unwrapped(number), "dtype", type(number)))
-    return {"b": False, "f": 0.0}.get(dtype.kind, 0)
+    if isinstance(value := unwrapped(number), Value | np.generic):
+        return {"b": False, "f": 0.0}.get(value.dtype.kind, 0)
+    return False if isinstance(number, bool) else 0.0 if isinstance(number, float) else 0
 
 
 def _constant(number: float, dtype: DType, lanes: int | None) -> Value:

@@ -58,6 +58,9 @@ FACTORS = {
     "the environment": ("", "int(os.environ['FACTOR'])", False),
     "a file": ("", "int(open('factor.txt').read())", False),
     "a path": ("PATH = pathlib.Path('factor.txt')", "int(PATH.read_text())", False),
+    "a renamed reader": ("from numpy import loadtxt as r", "float(r('factor.txt'))", False),
+    "a list in itself": ("L = [settings.FACTOR]; L.append(L)", "L[1][0]", False),
+    "the package": ("", "dynops.tl.maximum(settings.FACTOR, x[0])", True),
     "NumPy's reader": ("", "float(np.loadtxt('factor.txt'))", False),
 }
 
