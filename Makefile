@@ -41,13 +41,13 @@ WINE = WINEPREFIX=$(CURDIR)/.venv-windows/wine WINEDEBUG=-all KMP_AFFINITY=disab
 	WINEDLLOVERRIDES="ucrtbase=n,b;winedbg.exe=d" wine
 WINDOWS_PIP = $(PYTHON) -m pip install --quiet --no-compile --only-binary :all: \
 	--platform win_amd64 --python-version 3.11 --target .venv-windows/Lib/site-packages
-# Under Wine, transformers does not load, and PyTorch corrupts its own heap on random STFTs.
+# Under Wine, transformers and ruff do not load, and PyTorch corrupts its own heap on random STFTs.
 WINDOWS_TESTS ?= tests/ops tests/cli --ignore-glob "*/test_conventions.py" \
-	-k "not same_refusals and not refusing_what_it_refuses"
+	-k "not same_refusals and not refusing_what_it_refuses and not is_tidy"
 
 test-windows: SHELL = bash -o pipefail
 test-windows: .venv-windows/ready
-	true | PYTHONPATH=$(CURDIR)/src $(WINE) .venv-windows/python.exe -m pytest -n 2 $(WINDOWS_TESTS) 2>&1 | cat
+	true | PYTHONPATH=Z:$(CURDIR)/src $(WINE) .venv-windows/python.exe -m pytest -n 2 $(WINDOWS_TESTS) 2>&1 | cat
 
 # Newer pydantic needs a system library that Wine 8 lacks.
 .venv-windows/ready: pyproject.toml
@@ -56,7 +56,7 @@ test-windows: .venv-windows/ready
 		--channel conda-forge python=3.11
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir .venv-windows .
 	$(WINDOWS_PIP) .venv-windows/dynops-*.whl pydantic==2.7.0 colorama hypothesis pytest pytest-xdist \
-		ruff scipy fsspec jinja2 networkx sympy
+		scipy fsspec jinja2 networkx sympy
 	$(WINDOWS_PIP) --no-deps torch==2.13.0
 	$(WINE) winecfg -v win10
 	touch $@
