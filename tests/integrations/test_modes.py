@@ -150,6 +150,7 @@ def _fresh_compiler():
 
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.filterwarnings("ignore:.*get_attr Node", "ignore:Node .* does not reference")
 @pytest.mark.parametrize("name", OPERATORS)
 @pytest.mark.parametrize("mode", MODES)
 def test_each_operator_in_each_mode(mode, name):
