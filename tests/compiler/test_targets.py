@@ -101,7 +101,7 @@ if triple := os.environ["TRIPLE"]:
     )
 
     def add_c_library(builder):
-        for name in ("bzero", "__bzero", "ldexpf", "memcpy", "memmove", "memset", "memset_pattern16"):
+        for name in "bzero __bzero ldexpf memcpy memmove memset memset_pattern16".split():
             address = ctypes.cast(getattr(ctypes.CDLL(None), name, repeat), ctypes.c_void_p).value
             builder.import_symbol(f"_{name}", address)
         return builder
