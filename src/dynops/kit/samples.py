@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -63,12 +63,8 @@ def _first_shapes(operator: Operator) -> list[Case]:
     return found
 
 
-def with_dtype(operator: Operator, case: Case, dtype: DType) -> Case | None:
-    """Each input that takes the dtype has it, or else its complex form. None if no input does."""
-    names = [
-        dtype.name,
-        *([complex_dtype(compute_dtype(dtype)).name] if dtype.name in REALS else []),
-    ]
+def _retyped(operator: Operator, case: Case, names: Sequence[str]) -> Case | None:
+    """Each input has the first of these dtypes that it takes. None if no input takes any."""
     inputs, is_taken = [*case.inputs], False
     for index, (operand, spec) in enumerate(zip(operator.prototype.inputs, inputs, strict=False)):
         if isinstance(spec, Spec) and (taken := [n for n in names if n in operand.dtypes]):
@@ -76,18 +72,18 @@ def with_dtype(operator: Operator, case: Case, dtype: DType) -> Case | None:
     return replace(case, inputs=tuple(inputs)) if is_taken else None
 
 
+def with_dtype(operator: Operator, case: Case, dtype: DType) -> Case | None:
+    """Each input that takes the dtype has it, or else its complex form. None if no input does."""
+    complex_form = [complex_dtype(compute_dtype(dtype)).name] if dtype.name in REALS else []
+    return _retyped(operator, case, [dtype.name, *complex_form])
+
+
 def _variants(operator: Operator, case: Case) -> Iterator[Case]:
     """With other dtypes, attributes and data, and without each optional input."""
     inputs, attributes = operator.prototype.inputs, operator.prototype.attributes
     pairs = [*zip(inputs, case.inputs, strict=True)]
     for dtype in dict.fromkeys(dtype for operand in inputs for dtype in operand.dtypes):
-        yield replace(
-            case,
-            inputs=tuple(
-                Spec(spec.shape, dtype) if isinstance(spec, Spec) and dtype in o.dtypes else spec
-                for o, spec in pairs
-            ),
-        )
+        yield _retyped(operator, case, [dtype]) or case
     for changed, spec in pairs[: MAX_MIXED * (len(pairs) > 1)]:
         for dtype in changed.dtypes[1:2] if isinstance(spec, Spec) else ():
             other = Spec(spec.shape, dtype)  # type: ignore[union-attr]
