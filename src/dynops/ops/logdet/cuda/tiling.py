@@ -33,7 +33,6 @@ RESIDENT = {
 }
 RESIDENT_WARPS = 1
 PHASES = 4  # in which the rows narrow; each is compiled apart
-REGISTERS: int | None = None  # a cap for each thread
 PANEL_BYTES, PANEL_ROW_BYTES, LEAST_PANEL_ROWS, PANEL_THREADS = 128 << 10, 128, 64, 512
 UPDATE_TILES = {4: 64, 8: 32, 16: 32}
 WORKSPACE_BYTES = 256 << 20  # for the matrices that are in work at once, if there are several
@@ -47,7 +46,7 @@ def _resident(a: Spec, side: int, group: int, given: dict[str, Argument], gpu: G
     arguments = given | {"SIDE": side, "GROUP": group, "MATRICES": matrices}
     arguments |= {"STEP": max(1, side // PHASES), "IS_VAST": reach * parts(a.dtype) >= 2**31}
     programs = ceil_div(math.prod(a.shape[:-2]), matrices)
-    return Launch(logdet_resident, programs, arguments, RESIDENT_WARPS, registers=REGISTERS)
+    return Launch(logdet_resident, programs, arguments, RESIDENT_WARPS)
 
 
 def _blocked(a: Spec, real: DType, given: dict[str, Argument], gpu: Gpu) -> list[Launch]:
