@@ -1,4 +1,4 @@
-"""The relative RMS error of dynops.stft and torch.stft against an FFT in extended precision."""
+"""The relative RMS error of dynops.stft and torch.stft against an FFT in a wider precision."""
 
 import statistics
 
@@ -24,14 +24,17 @@ def errors(n_fft: int, dtype: str, strategy: str = "auto") -> tuple[float, float
     x = (parts[0] if is_real else parts[0] + 1j * parts[1]).astype(dtype)
     window = np.hamming(n_fft).astype(x.real.dtype)
 
-    frames = sliding_window_view(x, n_fft)[::hop] * window.astype(np.longdouble)
+    wider = np.longdouble if window.dtype == np.float64 else np.float64
+    frames = sliding_window_view(x, n_fft)[::hop] * window.astype(wider)
     exact = (np.fft.rfft if is_real else np.fft.fft)(frames).T
     ours = dynops.stft(x, n_fft, hop, window=window, center=False, strategy=strategy)
     tensor, weights = torch.from_numpy(x), torch.from_numpy(window)
     theirs = torch.stft(tensor, n_fft, hop, window=weights, center=False, return_complex=True)
 
+    size = np.linalg.norm(exact.astype(complex))
+
     def error(result: np.ndarray) -> float:
-        return float(np.sqrt((abs(result - exact) ** 2).sum() / (abs(exact) ** 2).sum()))
+        return float(np.linalg.norm((result - exact).astype(complex)) / size)
 
     return error(ours), error(theirs.numpy())
 

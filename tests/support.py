@@ -8,12 +8,11 @@ import sys
 import textwrap
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 from dynops import Spec
-from dynops.core.dtypes import as_dtype
+from dynops.core.dtypes import as_dtype, part_dtype
 from dynops.core.spec import extent
 
 ROOT = Path(__file__).parent.parent
@@ -41,14 +40,20 @@ def inputs_of(case):
 def relative_error(result, exact):
     result, exact = (np.asarray(array).astype(np.clongdouble) for array in (result, exact))
     assert result.shape == exact.shape
-    return float(np.sqrt((abs(result - exact) ** 2).sum() / ((abs(exact) ** 2).sum() or 1)))
+    error, size = (np.vdot(array, array).real for array in (result - exact, exact))
+    return float(np.sqrt(error / (size or 1)))
+
+
+def wider(dtype):
+    """For a reference. Where long double is only float64, a check on that has less margin."""
+    return np.longdouble if part_dtype(as_dtype(dtype)) == np.float64 else np.float64
 
 
 def four_ulp(dtype):
     dtype = as_dtype(dtype)
     if dtype.kind in "iu":
         return 0
-    return 4 * float(ml_dtypes.finfo(dtype).eps)
+    return 4 * (2.0**-7 if dtype.name == "bfloat16" else float(np.finfo(dtype).eps))
 
 
 def assert_same_bits(a, b):

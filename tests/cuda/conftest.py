@@ -1,5 +1,6 @@
 """These tests run the kernels on a card if there is one, and else in Triton's interpreter."""
 
+import dataclasses
 import types
 
 import numpy as np
@@ -31,5 +32,9 @@ def _quiet_and_quick_interpreter(monkeypatch):
         return types.SimpleNamespace(restore=restore)
 
     monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
+    # It also checks each 32-bit sum for overflow, and outside its debug mode drops the verdict.
+    builder = interpreter.interpreter_builder
+    options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
+    monkeypatch.setattr(builder, "options", options)
     with np.errstate(all="ignore"):  # masked lanes compute too
         yield

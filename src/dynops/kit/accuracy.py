@@ -1,9 +1,9 @@
 """Judging results against the float64 reference, and against its error in their precision."""
 
+import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from dynops.compiler.tiles.functions import convert_array
@@ -32,7 +32,10 @@ class Outcome(NamedTuple):
     baseline: Array
 
 
-finfo: Any = ml_dtypes.finfo  # NumPy's does not know bfloat16
+def finfo(dtype: DType) -> "np.finfo[np.floating]":
+    """NumPy's does not know bfloat16, and ml_dtypes can take two seconds to import."""
+    found: np.finfo[np.floating] = sys.modules.get("ml_dtypes", np).finfo(dtype)
+    return found
 
 
 def epsilon(dtype: DType) -> float:

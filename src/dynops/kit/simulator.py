@@ -11,14 +11,15 @@ from dynops.compiler.places import Misuse
 from dynops.compiler.tiles.arithmetic import gemm_dtype, identity
 from dynops.compiler.tiles.functions import COMPARISONS, Function, convert_array, two_sum, widened
 from dynops.compiler.tiles.machine import Reduction
-from dynops.compiler.tiles.operands import Expression, Operand, Tile, Truth, Vector, dtype_or_sample
+from dynops.compiler.tiles.operands import Expression, Operand, Tile, Truth, Vector, argument_dtypes
 from dynops.compiler.tiles.pieces import views_in
 from dynops.compiler.tiles.reducing import REGISTERS
 from dynops.compiler.tiles.views import Memory, View
 from dynops.core.dtypes import Array, DType
+from dynops.core.forking import cached_property
 from dynops.kit.devices import Profile
 
-NOBODY = -1
+MARK, NOBODY = np.dtype(np.int64), -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,10 @@ class Watched(Memory):
     data: Array = field(repr=False)
     marks: Array = field(repr=False)
 
+    @cached_property
+    def bytes(self) -> Array:
+        return self.data.reshape(-1).view(np.uint8)
+
     def show(self, view: View) -> str:
         """What has not been written shows as `--`."""
         values, marks = parts(view)
@@ -36,7 +41,7 @@ class Watched(Memory):
 
 
 def watch(name: str, array: Array, role: Any) -> View:
-    memory = Watched(name, array.dtype, role, array, np.full(array.shape, NOBODY, np.int64))
+    memory = Watched(name, array.dtype, role, array, np.full(array.shape, NOBODY, MARK))
     return View(memory, 0, array.shape, array.strides)
 
 
@@ -45,16 +50,14 @@ def parts(view: View) -> tuple[Array, Array]:
     memory, size = view.memory, view.dtype.itemsize
     assert isinstance(memory, Watched)
 
-    def within(array: Array) -> Array:
-        if not view.size:
-            return np.empty(view.shape, array.dtype)
-        strides = [stride // size * array.itemsize for stride in view.strides]
-        offset = view.start // size * array.itemsize
-        return np.ndarray(
-            view.shape, array.dtype, array.reshape(-1).view(np.uint8), offset, strides
-        )
-
-    return within(memory.data), within(memory.marks)
+    if not view.size:
+        return np.empty(view.shape, view.dtype), np.empty(view.shape, MARK)
+    start, strides = view.start, view.strides
+    scaled = [stride // size * MARK.itemsize for stride in strides]
+    return (
+        np.ndarray(view.shape, view.dtype, memory.bytes, start, strides),
+        np.ndarray(view.shape, MARK, memory.marks, start // size * MARK.itemsize, scaled),
+    )
 
 
 def _first(view: View, found: Array) -> tuple[str, tuple[Any, ...]]:
@@ -149,7 +152,7 @@ class Simulator:
         return known.get(id(item), item.value if isinstance(item, Vector) else item)
 
     def _apply(self, function: Function, arguments: Sequence[Any], values: Sequence[Any]) -> Array:
-        dtypes = function.argument_dtypes([*map(dtype_or_sample, arguments)])
+        dtypes = argument_dtypes(function, arguments)
         result = np.asarray(function.on_arrays(*map(convert_array, values, dtypes)))
         self.counts["operations"] += result.size
         return result

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import dynops
 from dynops import Spec
 from dynops.ops.fourier.stages import MAX_FRAMES
-from tests.support import assert_same_bits, four_ulp, random, relative_error, spread_out
+from tests.support import assert_same_bits, four_ulp, random, relative_error, spread_out, wider
 
 # Bundles with each kind of ragged end, folds (whole, odd and ragged), convolutions and DFTs.
 LENGTHS = [1, 2, 3, 4, 6, 10, 12, 20, 30, 37, 74, 167, 370, 400, 1024, 2400, 3 * 5 * 5 * 128]
@@ -23,7 +23,7 @@ def test_a_frame_has_the_same_bits_in_any_company(n_fft, dtype):
     whole = dynops.stft(x, **options, onesided=False)
 
     windows = np.lib.stride_tricks.sliding_window_view(x, n_fft, axis=-1)[:, ::hop]
-    exact = np.fft.fft(windows * window.astype(np.longdouble)).swapaxes(1, 2)
+    exact = np.fft.fft(windows * window.astype(wider(dtype))).swapaxes(1, 2)
     assert relative_error(whole, exact) < four_ulp(dtype)
 
     bins = n_fft if "complex" in dtype else n_fft // 2 + 1

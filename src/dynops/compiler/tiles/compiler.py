@@ -20,7 +20,7 @@ from dynops.compiler.tiles.functions import Function, widened
 from dynops.compiler.tiles.kernel import PARAMETERS, Notes
 from dynops.compiler.tiles.machine import Reduction, running_on
 from dynops.compiler.tiles.multiplying import packing_for
-from dynops.compiler.tiles.operands import Number, Tile, Vector, dtype_or_sample
+from dynops.compiler.tiles.operands import Number, Tile, Vector, argument_dtypes
 from dynops.compiler.tiles.pieces import element, single_piece, to_bits
 from dynops.compiler.tiles.prefetching import Prefetcher
 from dynops.compiler.tiles.tracing import TileTracer
@@ -76,7 +76,7 @@ class Compiler:
         return loop(0, count)
 
     def compute(self, function: Function, arguments: Sequence[Any]) -> Any:
-        dtypes = function.argument_dtypes([*map(dtype_or_sample, arguments)])
+        dtypes = argument_dtypes(function, arguments)
         lanes = self.lanes if any(isinstance(item, Vector) for item in arguments) else None
         converted = [value_of(*pair, lanes) for pair in zip(arguments, dtypes, strict=True)]
         result = function.on_values(*converted)

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -18,12 +18,13 @@ from dynops.core.dtypes import HALVES, Array, DType, name_of
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
+@functools.cache
 def widened(stored: DType) -> DType:
     """The dtype that elements have once they are loaded."""
     return FLOAT32 if name_of(stored) in HALVES else stored.newbyteorder("=")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Function:
     name: str
     on_arrays: Callable[..., Any]
@@ -31,7 +32,8 @@ class Function:
     domain: Literal["any", "numbers", "floats", "bits", "integers"] = "numbers"
     result: DType | None = None  # if it is not that of the arguments
 
-    def argument_dtypes(self, given: Sequence[Any]) -> list[DType]:
+    @functools.lru_cache(4096, typed=True)  # noqa: B019  (functions last as long as the process)
+    def argument_dtypes(self, *given: DType | float) -> list[DType]:
         """What to convert the arguments to, from their dtypes. Python numbers stand for theirs."""
         if self is WHERE:
             return [BOOL, *[np.result_type(*given[1:])] * 2]
@@ -46,9 +48,6 @@ class Function:
         elif self.domain in ("bits", "integers") and common.kind == "f":
             raise Misuse(f"{self.name} needs integers or conditions, but got {common} values.")
         return [common] * len(given)
-
-    def result_dtype(self, given: Sequence[Any]) -> DType:
-        return self.argument_dtypes(given)[-1] if self.result is None else self.result
 
 
 def convert(value: Value, stored: DType) -> Value:
@@ -74,7 +73,7 @@ def convert_array(array: Any, stored: DType) -> Array:
     """As `convert`."""
     array = np.asarray(array)
     if array.dtype.kind != "f" or stored.kind not in "iu":
-        return np.asarray(array.astype(stored).astype(widened(stored)))
+        return np.asarray(np.asarray(array, stored), widened(stored))
     limits = np.iinfo(stored)
     inside = np.nan_to_num(array).astype(stored)
     low, high = stored.type(limits.min), stored.type(limits.max)

@@ -13,8 +13,9 @@ from dynops.compiler.places import Misuse
 from dynops.compiler.tiles import functions as f
 from dynops.compiler.tiles.functions import Function, widened
 from dynops.compiler.tiles.machine import machine
-from dynops.compiler.values import CONSTANTS, Composite, Value, Wrapper, weak
+from dynops.compiler.values import CONSTANTS, INT64, Composite, Value, Wrapper, weak
 from dynops.core.dtypes import DType
+from dynops.core.forking import cached_property
 
 MAX_MULTIPLIED_POWER = 8
 
@@ -151,7 +152,7 @@ class Tile(Operand, Composite):
     dtype: DType
     sides: Sides
 
-    @property
+    @cached_property
     def shape(self) -> tuple[Any, ...]:
         return tuple(1 if side is None else side for side in self.sides)
 
@@ -186,6 +187,10 @@ def dtype_or_sample(item: Any) -> Any:
     return False if isinstance(item, Truth) else weak(item)
 
 
+def argument_dtypes(function: Function, arguments: Sequence[object]) -> list[DType]:
+    return function.argument_dtypes(*map(dtype_or_sample, arguments))
+
+
 def show(shape: Sequence[Any]) -> str:
     """A shape in a message for `Machine.require`."""
     return f"({', '.join(['{}'] * len(shape))}{',' * (len(shape) == 1)})"
@@ -211,16 +216,15 @@ def _check_numbers(function: Function, arguments: Sequence[Any], dtypes: Sequenc
     if function is f.POWER and is_integer and is_number(last):
         machine().require(last >= 0, "an integer has no power of {}. Make it a float.", last)
     for item, dtype in zip(arguments, dtypes, strict=True):
-        if is_number(item) and dtype.kind in "iu" and dtype != np.int64:
+        if dtype.kind in "iu" and dtype != INT64 and is_number(item):
             limits = np.iinfo(dtype)
             fits = (item >= limits.min) & (item <= min(limits.max, np.iinfo(np.int64).max))
             machine().require(fits, f"{{}} does not fit {dtype}. Use tl.cast on the tile.", item)
 
 
 def apply(function: Function, *arguments: Any) -> Any:
-    given = [*map(dtype_or_sample, arguments)]
-    _check_numbers(function, arguments, function.argument_dtypes(given))
-    dtype = function.result_dtype(given)
+    _check_numbers(function, arguments, dtypes := argument_dtypes(function, arguments))
+    dtype = dtypes[-1] if function.result is None else function.result
     tiles = [argument for argument in arguments if isinstance(argument, Tile)]
     if not tiles:
         return machine().compute(function, arguments)

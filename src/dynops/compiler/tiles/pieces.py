@@ -12,7 +12,7 @@ from dynops.compiler.floats import decode
 from dynops.compiler.pointers import Bytes, Pointer
 from dynops.compiler.tiles.flow import Variable, either, loop, pointer, value_of, when
 from dynops.compiler.tiles.functions import convert, to_half, widened
-from dynops.compiler.tiles.operands import Expression, Number, dtype_or_sample, lesser
+from dynops.compiler.tiles.operands import Expression, Number, argument_dtypes, lesser
 from dynops.compiler.tiles.views import View
 from dynops.compiler.values import BOOL, INT32, INT64, Value, intrinsic, lift, llvm_type
 from dynops.core.dtypes import HALVES, DType, name_of
@@ -117,7 +117,7 @@ class Piece:
         if isinstance(item, View):
             known[id(item)] = from_bits(self.load_bits(item), item.dtype)
         elif isinstance(item, Expression):
-            dtypes = item.function.argument_dtypes([*map(dtype_or_sample, item.arguments)])
+            dtypes = argument_dtypes(item.function, item.arguments)
             arguments = [
                 self.evaluate(each, known) if isinstance(each, View | Expression) else each
                 for each in item.arguments
