@@ -16,6 +16,7 @@ def run(title: str, *arguments: str, **environment: str) -> None:
 
 run("Machine", "dynops", "info")
 run("Start-up", "benchmarks.start_up")
+run("Small calls", "benchmarks.small_calls", **NO_PAGE_FAULTS)
 run("STFT, without page faults", "benchmarks.stft_speed", **NO_PAGE_FAULTS)
 run("STFT, with the default allocator", "benchmarks.stft_speed", "headline", "speech")
 run("STFT in a new process", "benchmarks.stft_process")

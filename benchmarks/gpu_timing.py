@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import torch
 
-from dynops.api.cuda import tile_call
 from dynops.runtime.cuda.binding import BoundLaunches, allocate, current_gpu, spec_of_tensor
+from dynops.runtime.cuda.calls import tile_call
 
 ROUNDS = 5
 ROUND_SECONDS, MOST_CALLS = 0.004, 60

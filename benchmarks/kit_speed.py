@@ -8,7 +8,7 @@ import torch
 
 import dynops
 from benchmarks.timing import race
-from dynops.kit.roofline import copying
+from dynops.kit.perf.timing import copying
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SHAPES = [(4096, 1024), (512, 512), (32768, 128), (20000, 77), (64, 50257), (8, 1_000_000)]

@@ -11,7 +11,7 @@ import torch
 
 import dynops
 from benchmarks.timing import Contender, race
-from dynops.kit.roofline import fma_peak
+from dynops.kit.perf.timing import fma_peak
 
 CASES = [  # n, and the batch
     *[(2, 100_000), (3, 100_000), (4, 100_000), (6, 50_000), (8, 50_000)],

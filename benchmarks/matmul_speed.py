@@ -12,7 +12,7 @@ import torch
 import dynops
 from benchmarks.timing import PAUSE_SECONDS, ROUNDS, Contender, race
 from dynops.core.dtypes import as_dtype
-from dynops.kit.roofline import fma_peak
+from dynops.kit.perf.timing import fma_peak
 
 HALVES = ("float16", "bfloat16")
 HOPELESS = 4  # a peer this many times slower than the best, on a sample of the work, is not raced

@@ -91,7 +91,11 @@ def interrupts() -> None:
         "matmul, 20000 cubed": ("matmul", [ones(20_000, 20_000)] * 2, {}),
         "matmul, K of 10^10": ("matmul", [ones(10**10)] * 2, {}),
         "logdet, n of 4096": ("logdet", [np.broadcast_to(noise, (99, 4096, 4096))], {}),
-        "logdet's careful path": ("logdet", [np.broadcast_to(singular, (999, 600, 600))], {}),
+        "logdet's rook-pivoting fallback": (
+            "logdet",
+            [np.broadcast_to(singular, (999, 600, 600))],
+            {},
+        ),
     }
     print("\n| A long call | From Ctrl-C to KeyboardInterrupt, ms |\n|---|--:|")
     signal.signal(signal.SIGALRM, signal.default_int_handler)

@@ -1,4 +1,4 @@
-"""What only a new process can show: the cost of a new length, memory and idle load."""
+"""What only a new process can show: its memory and its idle load."""
 
 import os
 import statistics
@@ -31,15 +31,6 @@ IDLE = """
     print(1e3 * (time.process_time() - start))
 """
 
-NEW_LENGTH = """
-    import time, numpy as np, dynops
-    dynops.stft(np.ones(1000, "float32"), 400, 160, window="hann")
-    x, start = np.ones(2000, "float32"), time.perf_counter()
-    for length in range(1001, 2001):
-        dynops.stft(x[:length], 400, 160, window="hann")
-    print(1e3 * (time.perf_counter() - start))
-"""
-
 
 def figure(code: str, **environment: str) -> float:
     """The number that a new interpreter prints."""
@@ -59,7 +50,6 @@ def median(code: str, **environment: str) -> float:
 
 def main() -> None:
     print(f"\nnew processes: medians of {RUNS}\n\n| Measure | Result |\n|---|--:|")
-    print(f"| A short call at a length not seen before | {median(NEW_LENGTH):.0f} us |")
     if sys.platform == "linux":
         for n_fft, dtype in [(400, "float32"), (8192, "float32"), (8191, "complex128")]:
             peaks = [

@@ -9,11 +9,11 @@ import pytest
 
 import dynops
 from dynops import tl
-from dynops.api.registry import find_operator
 from dynops.cli.main import app
 from dynops.compiler.tiles.arithmetic import DTYPES
-from dynops.kit.devices import HOST, find_profile
-from dynops.kit.simulation import simulate
+from dynops.kit.define.devices import HOST, find_profile
+from dynops.kit.verify.simulation import simulate
+from dynops.runtime.registry import find_operator
 from tests.support import ROOT
 
 EXAMPLES = ROOT / "examples"

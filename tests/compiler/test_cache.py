@@ -77,14 +77,14 @@ EVERYTHING = """
 import logging, sys, warnings
 import numpy as np, torch
 import dynops
-from dynops.api.registry import BUILT_IN, find_operator
-from tests.integrations.test_modes import OPERATORS, gradient
+from dynops.runtime.registry import BUILT_IN, find_operator
+from tests.bindings.torch.test_modes import OPERATORS, gradient
 from tests.support import inputs_of, random
 
 logging.getLogger("dynops.compile").setLevel("INFO")
 logging.getLogger("dynops.compile").addHandler(logging.StreamHandler(sys.stdout))
 for operator in map(find_operator, BUILT_IN):
-    for case in operator.cases:
+    for case in operator.samples.cases:
         dynops.plan(operator, *case.inputs, **case.attributes).run(*inputs_of(case))
 for n in (4, 70, 200):
     gradient(lambda a: dynops.slogdet(a).logabsdet, torch.from_numpy(random((n, n))))

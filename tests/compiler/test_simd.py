@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from dynops.compiler import Bytes, kernel, simd
-from dynops.compiler.simd import Product, Vector
+from dynops.compiler.simd import Product, VectorType
 from dynops.core.dtypes import as_dtype
 from dynops.core.target import host_target
 from tests.support import assert_same_bits, random
 
 VECTORS = [
-    Vector(np.dtype(dtype), bits // (8 * np.dtype(dtype).itemsize))
+    VectorType(np.dtype(dtype), bits // (8 * np.dtype(dtype).itemsize))
     for dtype in ("float32", "float64")
     for bits in (128, 256, 512)
 ]

@@ -6,7 +6,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from dynops.compiler.register_tile import multiply_panels, register_tile
+from dynops.compiler.microkernel import microkernel, multiply_panels
 from dynops.core.device import VECTOR_BITS, host_device
 from dynops.core.target import host_target, named_target
 from tests.support import python
@@ -72,7 +72,7 @@ def test_a_cpu_that_llvm_cannot_name_keeps_its_features(monkeypatch):
     unnamed = host_target.__wrapped__()
     assert unnamed.cpu == "generic"
     assert unnamed.features == tuple(llvm.get_host_cpu_features().flatten().split(","))
-    tile = register_tile(np.dtype("f4"), host_device())
+    tile = microkernel(np.dtype("f4"), host_device())
     registers = {128: "xmm", 256: "ymm", 512: "zmm"}[unnamed.vector_bits]
     assert unnamed.is_arm or registers in multiply_panels.assembly(unnamed, tile=tile)
 

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 import dynops
 from dynops import Spec
-from dynops.core.spec import address, extent, may_overlap_itself, spec_of
+from dynops.compiler.records import address
+from dynops.core.spec import extent, may_overlap_itself, spec_of
 
 
 def test_default_strides_are_numpys():

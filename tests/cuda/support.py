@@ -5,11 +5,11 @@ import pytest
 import torch
 import triton
 
-from dynops.api.cuda import tile_call
-from dynops.api.registry import find_operator
 from dynops.core.spec import extent, spec_of
-from dynops.kit.accuracy import exact_results
+from dynops.kit.verify.accuracy import exact_results
 from dynops.runtime.cuda.binding import TARGETS, BoundLaunches, current_gpu
+from dynops.runtime.cuda.calls import tile_call
+from dynops.runtime.registry import find_operator
 from tests.support import four_ulp
 
 HAS_CARD = not triton.knobs.runtime.interpret

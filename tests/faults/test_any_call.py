@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import dynops
 from dynops import Spec
-from dynops.api.registry import BUILT_IN, find_operator
 from dynops.core.spec import spec_of
-from dynops.kit.accuracy import exact_results
-from dynops.ops.stft.framing import PAD_MODES
+from dynops.kit.verify.accuracy import exact_results
+from dynops.ops.stft.settings import PAD_MODES
+from dynops.runtime.registry import BUILT_IN, find_operator
 from tests.support import THOROUGH, assert_same_bits, four_ulp, guarded, random
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]

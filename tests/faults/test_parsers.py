@@ -11,13 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dynops
-from dynops.api.registry import find_operator
-from dynops.cli.case_tables import read_cases
-from dynops.cli.matrices import read_array
-from dynops.kit import devices
-from dynops.kit.notation import parse_case
-from dynops.kit.prototypes import load_prototype
+from dynops.cli.io.case_tables import read_cases
+from dynops.cli.io.matrices import read_array
+from dynops.kit.define import devices
+from dynops.kit.define.notation import parse_case
+from dynops.kit.define.prototypes import load_prototype
 from dynops.runtime import tuning_file
+from dynops.runtime.registry import find_operator
 from tests.support import ROOT, THOROUGH, python
 
 MEMORY_CAP, CPU_SECONDS_CAP = 2 << 30, 3000 if THOROUGH else 120

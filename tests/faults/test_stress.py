@@ -9,7 +9,7 @@ import pytest
 
 import dynops
 from dynops import Spec
-from dynops.api.registry import BUILT_IN, find_operator
+from dynops.runtime.registry import BUILT_IN, find_operator
 from tests.support import THOROUGH, inputs_of, python, random
 
 MIXING_SECONDS = 60 if THOROUGH else 2
@@ -22,7 +22,7 @@ def bits(results):
 def test_eight_threads_mix_all_operators_and_streams():
     calls = []
     for name in BUILT_IN:
-        for case in find_operator(name).cases:
+        for case in find_operator(name).samples.cases:
             inputs = inputs_of(case)
             plan = dynops.plan(name, *inputs, **case.attributes)
             calls.append((name, inputs, case.attributes, plan, bits(plan.run(*inputs))))

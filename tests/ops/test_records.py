@@ -5,9 +5,9 @@ import pytest
 
 import dynops
 from dynops import Spec
-from dynops.api.registry import BUILT_IN, find_operator
 from dynops.core.spec import spec_of
-from dynops.kit.accuracy import exact_results
+from dynops.kit.verify.accuracy import exact_results
+from dynops.runtime.registry import BUILT_IN, find_operator
 from tests.support import assert_same_bits, four_ulp, guarded, inputs_of, spread_out
 
 
@@ -17,7 +17,7 @@ def each(field):
         [
             pytest.param(operator, case, id=f"{operator.name}-{number}")
             for operator in map(find_operator, BUILT_IN)
-            for number, case in enumerate(getattr(operator, field))
+            for number, case in enumerate(getattr(operator.samples, field))
         ],
     )
 

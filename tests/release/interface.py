@@ -10,7 +10,7 @@ import typer.main
 
 import dynops
 import dynops.nn
-from dynops.acl.building import include_folders
+from dynops.bindings.acl.building import include_folders
 from dynops.cli.main import app
 
 

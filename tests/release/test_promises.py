@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import dynops
-from dynops.api.registry import find_operator
+from dynops.runtime.registry import find_operator
 from dynops.core.device import host_device
-from dynops.kit.devices import find_profile
+from dynops.kit.define.devices import find_profile
 from dynops.runtime import tuned, tuning_file
 from tests.kit_support import command
 from tests.release.interface import describe

@@ -70,7 +70,7 @@ def read_only(array):
         (lambda a: {"x": X.astype(">f4")}, "x is Spec.*>f4"),
         (lambda a: {"x": np.asfortranarray(X)}, "x is Spec.*strides"),
         (lambda a: {"window": None}, "the plan needs window"),
-        (lambda a: {"window": "hann"}, "window is Spec"),
+        (lambda a: {"window": "hann"}, "window is 'hann', but the plan was made for Spec"),
         (lambda a: {"out": a["out"][::-1]}, "out is Spec"),
         (lambda a: {"out": read_only(a["out"][...])}, "out is read-only"),
         (lambda a: {"x": a["out"].base[: X.nbytes].view("f4").reshape(X.shape)}, "out overlaps x"),
@@ -83,7 +83,9 @@ def read_only(array):
     ],
 )
 def test_run_refuses_before_it_writes(plan, change, words):
-    out, workspace = plan.outputs[0].empty(), np.full(plan.workspace_size, 7, "uint8")
+    (spec,), workspace = plan.outputs, np.full(plan.workspace_size, 7, "uint8")
+    out = np.ndarray(spec.shape, spec.dtype, np.empty(spec.nbytes, "uint8"), 0, spec.strides)
+    plan.run(X, WINDOW, out=out, workspace=workspace.copy())  # so that the call's form is known
     out[...] = 7
     given = {"x": X, "window": WINDOW, "out": out, "workspace": workspace}
     given |= change(given)

@@ -4,12 +4,41 @@ import logging
 import signal
 import sys
 import warnings
-from typing import Annotated, Any
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
 import dynops
-from dynops.cli import bench, cache, cc, info, logdet, matmul, new, profile, stft, tune, verify
+from dynops.cli.commands import bench, cache, cc, logdet, matmul, new, profile, stft, tune, verify
+from dynops.cli.io.terminal import show_facts
+from dynops.core.device import host_device
+from dynops.core.errors import show_bytes
+from dynops.core.tables import TABLES
+from dynops.core.target import host_target
+
+NOTABLE_FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "neon")
+
+
+def info() -> None:
+    """Show the CPU that kernels are compiled for, and the limits in force."""
+    target, device = host_target(), host_device()
+    caches = (device.l1_bytes, device.l2_bytes, device.l3_bytes)
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "llvmlite"))
+    show_facts(
+        {
+            "dynops": f"{dynops.__version__} ({libraries})",
+            "cpu": f"{target.cpu} ({target.triple})",
+            "features": " ".join(filter(target.has, NOTABLE_FEATURES)) or "baseline",
+            "vectors": f"{device.vector_bits} bits",
+            "caches": ", ".join(f"L{n} {show_bytes(size)}" for n, size in enumerate(caches, 1)),
+            "cores": device.cores,
+            "threads": dynops.get_num_threads(),
+            "memory": show_bytes(device.memory_bytes),
+            "table budget": show_bytes(int(TABLES.maxsize)),
+        }
+    )
+
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (stft.stft, logdet.logdet, matmul.matmul):
@@ -17,7 +46,7 @@ for command in (stft.stft, logdet.logdet, matmul.matmul):
 for tool in (new.new, verify.verify, profile.profile, tune.tune, bench.bench):
     app.command(rich_help_panel="The operator kit")(tool)
 app.command(context_settings=cc.PASS_THROUGH)(cc.cc)
-app.command()(info.info)
+app.command()(info)
 app.add_typer(cache.app, name="cache")
 
 
@@ -42,7 +71,7 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     typer.echo(f"warning: {message}", err=True)
 
 

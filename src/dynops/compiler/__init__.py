@@ -10,22 +10,15 @@ Kernel source comes in three kinds of function:
 The tracer is imported only when the code cache misses.
 """
 
-from dynops.compiler.kernel import Routine, inline, kernel
-from dynops.compiler.pointers import Bytes, Int32, Mutable, Pointer, Record
-from dynops.compiler.records import Packed, pack_list, pack_record
-from dynops.compiler.values import Value
-
-__all__ = [
-    "Bytes",
-    "Int32",
-    "Mutable",
-    "Packed",
-    "Pointer",
-    "Record",
-    "Routine",
-    "Value",
-    "inline",
-    "kernel",
-    "pack_list",
-    "pack_record",
-]
+from dynops.compiler.kernel import Routine as Routine
+from dynops.compiler.kernel import inline as inline
+from dynops.compiler.kernel import kernel as kernel
+from dynops.compiler.pointers import Bytes as Bytes
+from dynops.compiler.pointers import Int32 as Int32
+from dynops.compiler.pointers import Mutable as Mutable
+from dynops.compiler.pointers import Pointer as Pointer
+from dynops.compiler.pointers import Record as Record
+from dynops.compiler.records import Packed as Packed
+from dynops.compiler.records import pack_list as pack_list
+from dynops.compiler.records import pack_record as pack_record
+from dynops.compiler.values import Value as Value

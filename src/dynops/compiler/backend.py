@@ -4,7 +4,6 @@ import ctypes
 import functools
 import os
 from collections.abc import Iterable
-from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
@@ -15,7 +14,7 @@ from dynops.core.target import Target, host_target
 
 ENTRY = "dynops_kernel"
 
-_loaded: list[Any] = []  # code is never unloaded: a worker may be running it
+_loaded: list[object] = []  # code is never unloaded: a worker may be running it
 
 
 @functools.cache
@@ -31,9 +30,9 @@ def target_machine(target: Target) -> llvm.TargetMachine:
     )
 
 
-def new_entry(parameters: Iterable[ir.Type]) -> ir.Function:
+def new_entry(parameters: Iterable[ir.Type], result: ir.Type) -> ir.Function:
     """An empty entry point, in a module of its own."""
-    entry = ir.Function(ir.Module(ENTRY), ir.FunctionType(ir.VoidType(), parameters), ENTRY)
+    entry = ir.Function(ir.Module(ENTRY), ir.FunctionType(result, parameters), ENTRY)
     # Otherwise spilled vectors straddle cache lines, or pages, depending on the caller's stack.
     entry.attributes.add("nounwind")
     entry.attributes.alignstack = 64

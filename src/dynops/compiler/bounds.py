@@ -1,6 +1,6 @@
-"""The bounds-checked build: each access to memory first asks a routine for leave.
+"""The bounds-checked build: a routine checks each access to memory first.
 
-The routine and the ranges that it allows are in `runtime/checking.py`. They are reached through
+The routine and the ranges that it allows are in `runtime/cpu/checking.py`. They are reached through
 one block of memory, which the linker knows by name.
 """
 

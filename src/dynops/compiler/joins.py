@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from dynops.compiler.pointers import ADDRESS, Kind, Pointer, Record, kind_of, symbol
+from dynops.compiler.pointers import ADDRESS, KernelType, Pointer, Record, kind_of, symbol
 from dynops.compiler.state import Snapshot
 from dynops.compiler.values import (
     CONSTANTS,
@@ -29,7 +29,7 @@ class Conflict(Exception):
 
 
 class PhiType(NamedTuple):
-    kind: Kind
+    kind: KernelType
     lanes: int | None = None
 
     @classmethod
@@ -83,7 +83,7 @@ def zip_values(items: Sequence[object], combine: Callable[[Sequence[object]], ob
     raise Conflict
 
 
-class Arrival(NamedTuple):
+class Predecessor(NamedTuple):
     """One path's state at the point where it meets others."""
 
     block: ir.Block  # still open
@@ -91,11 +91,11 @@ class Arrival(NamedTuple):
     objects: Snapshot
 
 
-def join(arrivals: Sequence[Arrival], wrap: Wrap) -> Variables:
+def join(predecessors: Sequence[Predecessor], wrap: Wrap) -> Variables:
     """Continue where the paths meet. A variable that some lack, or that conflicts, is left out."""
-    if len(arrivals) == 1:
-        emit().position_at_end(arrivals[0].block)
-        return arrivals[0].variables
+    if len(predecessors) == 1:
+        emit().position_at_end(predecessors[0].block)
+        return predecessors[0].variables
     meeting = emit().append_basic_block()
 
     def combine(items: Sequence[object]) -> object:
@@ -105,22 +105,22 @@ def join(arrivals: Sequence[Arrival], wrap: Wrap) -> Variables:
         type_ = PhiType.of(items)
         emit().position_at_end(meeting)
         phi, result = type_.phi(wrap)
-        for item, arrival in zip(items, arrivals, strict=True):
-            emit().position_at_end(arrival.block)
-            phi.add_incoming(type_.convert(item), arrival.block)
+        for item, predecessor in zip(items, predecessors, strict=True):
+            emit().position_at_end(predecessor.block)
+            phi.add_incoming(type_.convert(item), predecessor.block)
         return result
 
     joined = {}
-    for name, first in arrivals[0].variables.items():
-        if all(name in arrival.variables for arrival in arrivals):
-            items = [arrival.variables[name] for arrival in arrivals]
+    for name, first in predecessors[0].variables.items():
+        if all(name in predecessor.variables for predecessor in predecessors):
+            items = [predecessor.variables[name] for predecessor in predecessors]
             try:
                 is_same = all(item is first for item in items)
                 joined[name] = first if is_same else zip_values(items, combine)
             except Conflict:
                 continue
-    for arrival in arrivals:
-        emit().position_at_end(arrival.block)
+    for predecessor in predecessors:
+        emit().position_at_end(predecessor.block)
         emit().branch(meeting)
     emit().position_at_end(meeting)
     return joined

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from dynops.compiler import backend, cache
 from dynops.compiler.fingerprint import Traced, Unstable, fingerprint
-from dynops.compiler.pointers import Kind, parse_kind, storage_type, symbol
+from dynops.compiler.pointers import KernelType, parse_kind, storage_type, symbol
 from dynops.core.forking import LOADING, cached_property
 from dynops.core.target import Target, host_target
 
@@ -60,7 +60,7 @@ def load_routine(
 
 
 class Kernel(Traced):
-    def __init__(self, function: Callable[..., None]) -> None:
+    def __init__(self, function: Callable[..., int | None]) -> None:
         super().__init__(function)
         code = function.__code__
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
@@ -97,7 +97,7 @@ class Kernel(Traced):
         return tuple(values)
 
     @cached_property
-    def _kinds(self) -> list[Kind]:
+    def _kinds(self) -> list[KernelType]:
         hints = typing.get_type_hints(self.function)
         return [parse_kind(hints[name]) for name in self._parameters]
 
@@ -108,10 +108,11 @@ class Kernel(Traced):
         return tracer.module(
             [*map(storage_type, kinds)],
             lambda words: tracer.trace(self.function, *map(symbol, words, kinds), **constants),
+            has_result=self.function.__annotations__.get("return") in (int, "int"),
         )
 
 
-def kernel(function: Callable[..., None]) -> Kernel:
+def kernel(function: Callable[..., int | None]) -> Kernel:
     """Positional parameters are integers, pointers and records; keyword-only ones are constants."""
     return Kernel(function)
 

@@ -3,12 +3,12 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dynops.compiler.simd import clip, fma, maximum, minimum
-from dynops.compiler.values import TARGET, Value, lift, select
+from dynops.compiler.values import TARGET, Real, Value, lift, select
 from dynops.core.dtypes import DType
 
 LN2_HIGH = 0.693145751953125  # short, so that its product with an exponent is exact
@@ -71,7 +71,7 @@ def _odd_series(square: Value, largest: float) -> Value:
     return square * polynomial(square, [1 / (2 * term + 3) for term in range(terms)])
 
 
-def scaled_log(x: Value, exponent: Any = 0, correction: Any = 0) -> Value:
+def scaled_log(x: Value, exponent: Real = 0, correction: Real = 0) -> Value:
     """log(x 2^exponent) + correction, for a positive normal x and a small correction."""
     mantissa, own = split(x, math.sqrt(0.5))
     twos, f = (own + exponent).astype(x.dtype), mantissa - 1

@@ -22,7 +22,7 @@ BYTE, ADDRESS = ir.IntType(8), ir.PointerType()
 
 Byte = NewType("Byte", int)
 Int32 = NewType("Int32", int)
-_SCALARS: dict[Any, DType] = {
+_SCALARS: dict[object, DType] = {
     int: INT64,
     Int32: INT32,
     Byte: np.dtype(np.uint8),
@@ -32,14 +32,14 @@ _SCALARS: dict[Any, DType] = {
 
 @dataclass(frozen=True)
 class PointerTo:
-    element: Kind
+    element: KernelType
 
 
 class RecordClass(type):
     """The type of record classes."""
 
 
-Kind: TypeAlias = DType | PointerTo | RecordClass
+KernelType: TypeAlias = DType | PointerTo | RecordClass
 
 
 class Pointer(Generic[T]):
@@ -47,7 +47,7 @@ class Pointer(Generic[T]):
 
     is_checked = True  # in the bounds-checked build
 
-    def __init__(self, address: ir.Value, element: Kind) -> None:
+    def __init__(self, address: ir.Value, element: KernelType) -> None:
         self.ir = address
         self.element = element
 
@@ -85,7 +85,7 @@ class Record(metaclass=RecordClass):
         self.__dict__["ir"] = address
 
     if typing.TYPE_CHECKING:  # which then sees the declared fields alone
-        ir: Any
+        ir: ir.Value
     else:
 
         def __getattr__(self, name):
@@ -104,7 +104,7 @@ class Mutable(Record):
     """A record that kernels may also write."""
 
 
-def parse_kind(annotation: Any) -> Kind:
+def parse_kind(annotation: object) -> KernelType:
     if isinstance(annotation, RecordClass):
         return annotation
     if typing.get_origin(annotation) is Pointer:
@@ -113,12 +113,12 @@ def parse_kind(annotation: Any) -> Kind:
 
 
 @functools.cache
-def fields(record: RecordClass) -> dict[str, Kind]:
+def fields(record: RecordClass) -> dict[str, KernelType]:
     """In memory order: inherited fields first."""
     return {name: parse_kind(hint) for name, hint in typing.get_type_hints(record).items()}
 
 
-def field(record: Any, name: str) -> Pointer[Any]:
+def field(record: Record, name: str) -> Pointer[Any]:
     """The address of one field."""
     declared = fields(typing.cast(RecordClass, type(record)))
     if name not in declared:
@@ -129,18 +129,18 @@ def field(record: Any, name: str) -> Pointer[Any]:
     return pointer
 
 
-def storage_type(kind: Kind) -> ir.Type:
+def storage_type(kind: KernelType) -> ir.Type:
     return llvm_type(kind) if isinstance(kind, np.dtype) else ADDRESS
 
 
-def symbol(value: ir.Value, kind: Kind) -> Any:
+def symbol(value: ir.Value, kind: KernelType) -> Any:
     """Wrap an LLVM value in the class that gives it its operators."""
     if isinstance(kind, RecordClass):
         return kind(value)
     return Pointer(value, kind.element) if isinstance(kind, PointerTo) else Value(value, kind)
 
 
-def kind_of(value: Any) -> Kind:
+def kind_of(value: Any) -> KernelType:
     if isinstance(value, Record):
         return type(value)
     return PointerTo(value.element) if isinstance(value, Pointer) else np.dtype(value.dtype)
@@ -156,7 +156,7 @@ def store(address: ir.Value, value: ir.Value, checked: bool = True) -> None:
     emit().store(value, address, align=1)
 
 
-def address_of(pointer: Any) -> int:
+def address_of(pointer: Pointer[T] | Record) -> int:
     """A pointer or record as a number; 0 if it is null."""
     return typing.cast(int, Value(emit().ptrtoint(pointer.ir, llvm_type(INT64)), INT64))
 
@@ -165,7 +165,7 @@ def record_at(record: type[R], address: int) -> R:
     return record(emit().inttoptr(lift(address, INT64).ir, ADDRESS))
 
 
-def words(pointer: Pointer[Any]) -> Pointer[int]:
+def as_int64(pointer: Pointer[T]) -> Pointer[int]:
     """The same address, as that of 64-bit integers."""
     return Pointer(pointer.ir, INT64)
 

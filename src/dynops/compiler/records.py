@@ -1,25 +1,31 @@
 """The host's side of a record: packing Python values into the words that a kernel reads."""
 
+from __future__ import annotations
+
 import array
+import ctypes
 import functools
 import struct
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dynops.compiler.pointers import RecordClass, fields
-from dynops.core.spec import address
+from dynops.core.dtypes import Array
+from dynops.core.replay import opaque
+from dynops.core.spec import Spec
 
 
 class Packed(NamedTuple):
     """Words at a fixed address, never to be changed. They keep alive whatever they point to."""
 
     address: int
-    words: "array.array[int]"
-    referents: list[Any]
+    words: array.array[int]
+    referents: list[object]
 
 
-def pack_record(record: RecordClass, **values: Any) -> Packed:
+def pack_record(record: RecordClass, **values: object) -> Packed:
     """Fill a record from numbers, arrays, routines and packed records.
 
     A list goes through `pack_list`. None is the null pointer.
@@ -32,7 +38,7 @@ def pack_record(record: RecordClass, **values: Any) -> Packed:
     return _pack([values[name] for name in declared])
 
 
-def pack_list(items: list[Any]) -> Packed:
+def pack_list(items: Sequence[object]) -> Packed:
     """The items' words, then a zero word."""
     return _pack([*items, None])
 
@@ -42,6 +48,7 @@ def _float_fields(record: RecordClass) -> list[str]:
     return [name for name, kind in fields(record).items() if getattr(kind, "kind", "") == "f"]
 
 
+@opaque
 def _pack(items: list[Any]) -> Packed:
     items = [pack_list(item) if type(item) is list else item for item in items]
     words = array.array("q", [item if type(item) is int else _word(item) for item in items])
@@ -56,3 +63,18 @@ def _word(item: Any) -> Any:
             raise TypeError("a record can only point to a contiguous array")
         return address(item)
     return getattr(item, "address", item)
+
+
+_word_at, _DATA_OFFSET = ctypes.c_size_t.from_address, object.__basicsize__
+
+
+def address(array: Array) -> int:
+    """`array.ctypes.data` at a fifth of the cost: the word that NumPy's PyArray_DATA reads."""
+    return _word_at(id(array) + _DATA_OFFSET).value
+
+
+def array_at(start: int, spec: Spec) -> Array:
+    """A view of an operand that is known by its address. The caller keeps that alive."""
+    low, high = spec._extent
+    memory: Any = (ctypes.c_char * (high - low)).from_address(start + low)
+    return np.ndarray(spec.shape, spec.dtype, memory, -low, spec.strides)

@@ -12,7 +12,7 @@ from llvmlite import ir
 from dynops.compiler import pointers, values
 from dynops.compiler.floats import decode, encode
 from dynops.compiler.pointers import Bytes
-from dynops.compiler.values import TARGET, Value, lift, llvm_type, shuffle, unify
+from dynops.compiler.values import TARGET, Real, Value, lift, llvm_type, shuffle, unify
 from dynops.compiler.values import select as select
 from dynops.core.dtypes import DType
 
@@ -21,7 +21,7 @@ GRANULE_BYTES = 16
 
 
 @dataclass(frozen=True)
-class Vector:
+class VectorType:
     """A vector type. Memory is addressed in bytes and need not be aligned."""
 
     dtype: DType
@@ -48,10 +48,10 @@ class Vector:
         """Pairs of lanes in a granule."""
         return self.granule // 2
 
-    def with_lanes(self, lanes: int) -> Vector:
-        return Vector(self.dtype, lanes)
+    def with_lanes(self, lanes: int) -> VectorType:
+        return VectorType(self.dtype, lanes)
 
-    def splat(self, number: Any) -> Value:
+    def splat(self, number: Real) -> Value:
         return lift(number, self.dtype, self.lanes)
 
     def repeating(self, *pattern: float) -> Value:
@@ -77,9 +77,9 @@ class Vector:
     def broadcast_from(self, address: Bytes, stored: DType) -> Value:
         return self._convert(self._bits(stored).broadcast(address), stored)
 
-    def _bits(self, stored: DType) -> Vector:
+    def _bits(self, stored: DType) -> VectorType:
         is_ready = stored == self.dtype
-        return self if is_ready else Vector(np.dtype(f"u{stored.itemsize}"), self.lanes)
+        return self if is_ready else VectorType(np.dtype(f"u{stored.itemsize}"), self.lanes)
 
     def _convert(self, bits: Value, stored: DType) -> Value:
         if stored == self.dtype:
@@ -98,7 +98,7 @@ def store_as(address: Bytes, value: Value, stored: DType) -> None:
     store(address, encode(value, stored))
 
 
-def fma(a: Any, b: Any, c: Any) -> Value:
+def fma(a: Real, b: Real, c: Real) -> Value:
     """`a * b + c`: rounded once where the target has the instruction, else twice."""
     x, y, z = unify(a, b, c)
     return x.call("llvm.fma", y, z) if TARGET.get().has_fma else x * y + z
@@ -126,26 +126,26 @@ def dot_bfloat16(a: Value, b: Value, c: Value) -> Value:
 class Product(Value):
     """`a * b` that fuses into every addition that uses it."""
 
-    def __init__(self, a: Value, b: Any) -> None:
+    def __init__(self, a: Value, b: Real) -> None:
         super().__init__((a * b).ir, a.dtype)  # dropped by LLVM if only additions follow
         self._factors = a, b
 
     def __neg__(self) -> Value:
         return Product(-self._factors[0], self._factors[1])
 
-    def __add__(self, other: Any) -> Value:
+    def __add__(self, other: Real) -> Value:
         return fma(*self._factors, other)
 
-    def __sub__(self, other: Any) -> Value:
+    def __sub__(self, other: Real) -> Value:
         return fma(*self._factors, -other)
 
-    def __rsub__(self, other: Any) -> Any:
+    def __rsub__(self, other: Real) -> Any:
         return -self + other
 
     __radd__ = __add__
 
 
-def amend(mask: Value, new: Any, old: Value) -> Value:
+def amend(mask: Value, new: Real, old: Value) -> Value:
     """`select`, for a result that is stored where `old` was loaded.
 
     LLVM would make a masked store of the two, which before AVX-512 is microcoded on AMD CPUs.
@@ -166,7 +166,7 @@ def maximum(a: Any, b: Any) -> Any:
     return select(a > b, a, b) if isinstance(a, Value) or isinstance(b, Value) else max(a, b)
 
 
-def clip(value: Any, low: Any, high: Any) -> Any:
+def clip(value: Real, low: Real, high: Real) -> Any:
     return minimum(high, maximum(low, value))
 
 
@@ -195,12 +195,6 @@ def _lanes(value: Value) -> int:
     if value.lanes is None:
         raise TypeError("expected a vector, got a scalar")
     return value.lanes
-
-
-def reinterpret(value: Value, dtype: DType) -> Value:
-    """The same bytes, in as many lanes as they make."""
-    lanes = _lanes(value) * value.dtype.itemsize // dtype.itemsize
-    return Value(values.emit().bitcast(value.ir, llvm_type(dtype, lanes)), dtype)
 
 
 def take(value: Value, start: int, count: int) -> Value:

@@ -1,6 +1,6 @@
 """What kernels need besides arithmetic: calls, atomics, prefetch and the floating-point mode."""
 
-from typing import Any, cast
+from typing import cast
 
 from llvmlite import ir
 
@@ -27,20 +27,19 @@ DEFAULT_MXCSR = 0x1F80
 DEFAULT_FPCR = 0
 
 
-def _word(value: Any) -> ir.Value:
-    is_address = isinstance(value, Pointer | Record)
-    return (value if is_address else lift(value, INT64)).ir
+def _word(value: object) -> ir.Value:
+    return value.ir if isinstance(value, Pointer | Record) else lift(value, INT64).ir
 
 
 def _integer(value: ir.Value) -> int:
     return cast(int, Value(value, INT64))
 
 
-def call(routine: int, *arguments: Any) -> None:
-    """Call the C function at an address, with integers, pointers and records."""
+def call(routine: int, *arguments: object) -> int:
+    """Call the C function at an address, with integers, pointers and records. It may be void."""
     words = [_word(argument) for argument in arguments]
-    signature = ir.FunctionType(VOID, [word.type for word in words])
-    emit().call(emit().inttoptr(_word(routine), signature.as_pointer()), words)
+    signature = ir.FunctionType(WORD_TYPE, [word.type for word in words])
+    return _integer(emit().call(emit().inttoptr(_word(routine), signature.as_pointer()), words))
 
 
 def atomic_load(record: Record, name: str) -> int:

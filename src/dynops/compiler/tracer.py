@@ -21,12 +21,11 @@ from llvmlite import ir
 
 from dynops.compiler import backend, simd
 from dynops.compiler.fingerprint import Traced, names_in
-from dynops.compiler.joins import Arrival, CarriedTypes, LoopHead, Retrace, Variables, join
+from dynops.compiler.joins import CarriedTypes, LoopHead, Predecessor, Retrace, Variables, join
 from dynops.compiler.places import Misuse, Place, describe, located
 from dynops.compiler.source import HOOKS, assigned_in, definition, hooked
 from dynops.compiler.state import Changing, Snapshot, Watcher, named
-from dynops.compiler.steps import Steps
-from dynops.compiler.values import Value, branch, emit, emitting_to
+from dynops.compiler.values import INT64, Steps, Value, branch, emit, emitting_to, lift, llvm_type
 from dynops.core.errors import CompileError
 from dynops.core.target import Target
 
@@ -51,14 +50,16 @@ class Tracer:
         self.place: Place | None = None  # of the statement being traced
         self.carried: dict[int, CarriedTypes] = defaultdict(dict)  # by loop, in the order met
 
-    def module(self, parameters: list[ir.Type], body: Callable[[list[ir.Value]], object]) -> str:
-        """The LLVM IR of an entry point with this body."""
+    def module(
+        self, parameters: list[ir.Type], body: Callable[[list[ir.Value]], object], has_result: bool
+    ) -> str:
+        """The LLVM IR of an entry point with this body. A result is a 64-bit integer."""
         while True:
             self.loops, self.frames, self.watcher = 0, list[_Frame](), Watcher(self.kernel)
-            entry = backend.new_entry(parameters)
+            entry = backend.new_entry(parameters, llvm_type(INT64) if has_result else ir.VoidType())
             with self.blaming(), contextlib.suppress(Retrace), emitting_to(entry, self.target):
-                body([*entry.args])
-                emit().ret_void()
+                result = body([*entry.args])
+                emit().ret(lift(result, INT64).ir) if has_result else emit().ret_void()
                 return str(entry.module)
 
     @contextlib.contextmanager
@@ -90,13 +91,13 @@ class Tracer:
         frames = self.frames if self.is_watched else ()
         return self.watcher.snapshot(item for frame in frames for item in frame.reachable())
 
-    def arrival(self, variables: Variables) -> Arrival:
-        return Arrival(emit().block, variables, self.objects())
+    def predecessor(self, variables: Variables) -> Predecessor:
+        return Predecessor(emit().block, variables, self.objects())
 
-    def join(self, arrivals: Sequence[Arrival]) -> Variables:
-        for arrival in arrivals:
-            self.watcher.go_on_from(arrival.objects)
-        return join(arrivals, self.wrap)
+    def join(self, predecessors: Sequence[Predecessor]) -> Variables:
+        for predecessor in predecessors:
+            self.watcher.go_on_from(predecessor.objects)
+        return join(predecessors, self.wrap)
 
     def using(self, item: object) -> object:
         return self.watcher.use(item, self.place)
@@ -114,12 +115,12 @@ class Tracer:
         """Only the chosen side runs: the other might be out of bounds."""
         if not isinstance(condition, self.scalar):
             return if_true() if condition else if_false()
-        before, arrivals = self.objects(), []
+        before, predecessors = self.objects(), []
         for block, side in zip(branch(condition), (if_true, if_false), strict=True):
             emit().position_at_end(block)
             self.watcher.go_on_from(before)
-            arrivals.append(self.arrival({ITEM: side()}))
-        if not (joined := self.join(arrivals)):
+            predecessors.append(self.predecessor({ITEM: side()}))
+        if not (joined := self.join(predecessors)):
             raise Misuse("the two sides of a run-time choice must be the same kind of thing.")
         return joined[ITEM]
 
@@ -173,14 +174,14 @@ class _Frame:
         self.scope = {**function.__globals__, **closure, HOOKS: tracer}
         self.mentioned = [*names_in(self.code), *closure]
         self.iterators: list[object] = []  # of the loops that are being unrolled
-        self.returns: list[Arrival] = []
-        self.jumps: dict[type, list[Arrival]] = {}  # of the innermost loop
+        self.returns: list[Predecessor] = []
+        self.jumps: dict[type, list[Predecessor]] = {}  # of the innermost loop
 
     def run(self, arguments: Variables) -> Any:
         self.names |= {*arguments}
         self.restore(arguments)
         if self.block(self.node.body):
-            self.returns.append(self.tracer.arrival({ITEM: None}))
+            self.returns.append(self.tracer.predecessor({ITEM: None}))
         if not self.returns:
             emit().position_at_end(emit().append_basic_block())
             return None
@@ -196,23 +197,23 @@ class _Frame:
         own = (self.scope[name] for name in (*self.names, *self.mentioned) if name in self.scope)
         return named(self.mentioned, [*own, *self.iterators])
 
-    def here(self) -> Arrival:
-        return self.tracer.arrival(self.variables())
+    def here(self) -> Predecessor:
+        return self.tracer.predecessor(self.variables())
 
     def restore(self, variables: Variables) -> None:
         for name in self.names:
             self.scope.pop(name, None)
         self.scope.update(variables)
 
-    def resume(self, arrival: Arrival) -> None:
-        emit().position_at_end(arrival.block)
-        self.restore(arrival.variables)
-        self.tracer.watcher.go_on_from(arrival.objects)
+    def resume(self, predecessor: Predecessor) -> None:
+        emit().position_at_end(predecessor.block)
+        self.restore(predecessor.variables)
+        self.tracer.watcher.go_on_from(predecessor.objects)
 
-    def meet(self, arrivals: Sequence[Arrival]) -> bool:
-        if arrivals:
-            self.restore(self.tracer.join(arrivals))
-        return bool(arrivals)
+    def meet(self, predecessors: Sequence[Predecessor]) -> bool:
+        if predecessors:
+            self.restore(self.tracer.join(predecessors))
+        return bool(predecessors)
 
     def execute(self, node: ast.expr | ast.stmt) -> Any:
         self.tracer.place = Place(self.code.co_filename, node.lineno)
@@ -246,7 +247,7 @@ class _Frame:
                 return False
             case ast.Return():
                 result = node.value and self.execute(node.value)
-                self.returns.append(self.tracer.arrival({ITEM: result}))
+                self.returns.append(self.tracer.predecessor({ITEM: result}))
                 return False
             case ast.Assert():
                 holds = self.execute(node.test)
@@ -267,33 +268,33 @@ class _Frame:
                 raise Misuse(f"{word} is not part of the tile language.")
         return True
 
-    def stop_unless(self, holds: Any, kind: str, detail: Any) -> None:
+    def stop_unless(self, holds: object, kind: str, detail: object) -> None:
         self.tracer.require(holds, f"{kind}: {'' if detail is None else detail}")
 
-    def decide(self, condition: Any, node: ast.If) -> bool:
+    def decide(self, condition: object, node: ast.If) -> bool:
         if not isinstance(condition, self.tracer.scalar):
             return self.block(node.body if condition else node.orelse)
-        before, arrivals = self.here(), []
+        before, predecessors = self.here(), []
         for block, body in zip(branch(condition), (node.body, node.orelse), strict=True):
             self.resume(before._replace(block=block))
             if self.block(body):
-                arrivals.append(self.here())
-        return self.meet(arrivals)
+                predecessors.append(self.here())
+        return self.meet(predecessors)
 
-    def set_target(self, node: ast.For, item: Any) -> None:
+    def set_target(self, node: ast.For, item: object) -> None:
         self.scope[ITEM] = item
         self.execute(_target_assignment(node))
 
-    def turn(self, body: Iterable[ast.stmt], breaks: list[Arrival]) -> bool:
+    def turn(self, body: Iterable[ast.stmt], breaks: list[Predecessor]) -> bool:
         """One pass through a loop's body. Returns whether another can follow."""
         outer, self.jumps = self.jumps, {ast.Break: breaks, ast.Continue: []}
         if self.block(body):
             self.jumps[ast.Continue].append(self.here())
-        arrivals, self.jumps = self.jumps[ast.Continue], outer
-        return self.meet(arrivals)
+        predecessors, self.jumps = self.jumps[ast.Continue], outer
+        return self.meet(predecessors)
 
     def unrolled(self, node: ast.For, iterator: Iterator[object]) -> bool:
-        exits: list[Arrival] = []
+        exits: list[Predecessor] = []
         self.iterators.append(iterator)
         for item in iterator:
             self.set_target(node, item)
@@ -325,7 +326,7 @@ class _Frame:
         begin: Callable[[Variables], Variables],
     ) -> bool:
         """`own` is the loop's hidden state. `begin` starts a turn, and gives the next one's."""
-        tracer, watcher, exits = self.tracer, self.tracer.watcher, list[Arrival]()
+        tracer, watcher, exits = self.tracer, self.tracer.watcher, list[Predecessor]()
         heads: list[tuple[LoopHead, Snapshot, set[int]]] = []
         changed, watched = {*assigned_in(node), *own}, [s.item for s in tracer.objects()]
         # While turns change Python objects, each is traced anew, until their state comes round.

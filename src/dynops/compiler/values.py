@@ -10,10 +10,12 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
+from numpy.typing import DTypeLike
 
 from dynops.core.dtypes import DType
 from dynops.core.target import Target
@@ -56,7 +58,8 @@ def intrinsic(name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
     return emit().call(module.globals.get(name) or ir.Function(module, signature, name), args)
 
 
-Operation = Callable[["Value", Any], "Value"]
+Real: TypeAlias = "Value | float"  # a run-time number or vector, or a constant
+Operation = Callable[["Value", Real], "Value"]
 
 
 def _arithmetic(
@@ -64,7 +67,7 @@ def _arithmetic(
 ) -> tuple[Operation, Operation]:
     """An operator and its reflection, from the instruction for each kind of number."""
 
-    def apply(left: Any, right: Any) -> Value:
+    def apply(left: Real, right: Real) -> Value:
         a, b = unify(left, right)
         name = {"f": floats, "i": signed}.get(a.dtype.kind, unsigned or signed)
         if name is None:
@@ -75,7 +78,7 @@ def _arithmetic(
 
 
 def _comparison(symbol: str) -> Callable[[Any, Any], Any]:
-    def apply(left: Any, right: Any) -> Value:
+    def apply(left: Real, right: Real) -> Value:
         a, b = unify(left, right)
         floats = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"  # NaN != NaN, as in Python
         name = {"f": floats, "i": "icmp_signed"}.get(a.dtype.kind, "icmp_unsigned")
@@ -144,13 +147,13 @@ class Value:
     def __getitem__(self, lane: int) -> Value:
         return Value(emit().extract_element(self.ir, lift(lane, INT32).ir), self.dtype)
 
-    def view(self, dtype: Any) -> Value:
+    def view(self, dtype: DTypeLike) -> Value:
         """The same bits as another dtype. A vector's lanes change in number to keep its size."""
         dtype = np.dtype(dtype)
         lanes = self.lanes and self.lanes * self.dtype.itemsize // dtype.itemsize
         return Value(emit().bitcast(self.ir, llvm_type(dtype, lanes)), dtype)
 
-    def astype(self, dtype: Any) -> Value:
+    def astype(self, dtype: DTypeLike) -> Value:
         """The same number as another dtype."""
         source, dtype = self.dtype, np.dtype(dtype)
         wider = dtype.itemsize > source.itemsize or source == BOOL
@@ -226,7 +229,7 @@ def lift(number: Any, dtype: DType, lanes: int | None = None) -> Value:
     return shuffle(single, single, [0] * lanes)
 
 
-def unify(*numbers: Any) -> list[Value]:
+def unify(*numbers: Real) -> list[Value]:
     """Give numbers one type: the vector's if there is one, else the scalars' common type."""
     vectors = [number for number in numbers if isinstance(number, Value) and number.lanes]
     if vectors:
@@ -242,7 +245,7 @@ def shuffle(a: Value, b: Value, picks: Sequence[int]) -> Value:
     return Value(emit().shuffle_vector(a.ir, b.ir, _shuffle_mask(tuple(picks))), a.dtype)
 
 
-def select(mask: Value, if_true: Any, if_false: Any) -> Value:
+def select(mask: Value, if_true: Real, if_false: Real) -> Value:
     a, b = unify(if_true, if_false)
     if mask.lanes:
         a, b = lift(a, a.dtype, mask.lanes), lift(b, b.dtype, mask.lanes)
@@ -255,3 +258,34 @@ def branch(condition: object) -> tuple[ir.Block, ir.Block]:
     is_number = isinstance(value, Value) and value.dtype != BOOL
     emit().cbranch(lift(value != 0 if is_number else value, BOOL).ir, *blocks)
     return blocks
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A loop over it sees `item` of each position."""
+
+    start: int
+    stop: int
+    step: int
+    item: Callable[[int], object] = lambda position: position
+
+    @classmethod
+    def of(cls, *bounds: int) -> Steps:
+        """From the arguments of `range`."""
+        start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+        return cls(start, stop, step)
+
+    def __iter__(self) -> Iterator[object]:
+        return map(self.item, range(self.start, self.stop, self.step))
+
+    def goes_on(self, position: int) -> bool:
+        if type(self.step) is int:
+            return position < self.stop if self.step > 0 else position > self.stop
+        flip = self.step >> 63  # flipping all bits reverses the order of integers
+        return position ^ flip < self.stop ^ flip
+
+    def enumerated(self, first: int = 0) -> Steps:
+        def item(position: int) -> tuple[int, object]:
+            return first + (position - self.start) // self.step, self.item(position)
+
+        return Steps(self.start, self.stop, self.step, item)

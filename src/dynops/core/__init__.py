@@ -1,1 +1,1 @@
-"""The vocabulary that every layer shares: specs, prototypes, tilings, devices and errors."""
+"""The vocabulary that every layer shares: specs, prototypes, operator records and errors."""

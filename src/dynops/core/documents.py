@@ -22,10 +22,10 @@ class Model(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(strict=True, extra="forbid", frozen=True)
 
 
-class _Object(dict[str, Any]):
+class _Object(dict[str, object]):
     """Remembers a repeated key, of which `json` would keep the last in silence."""
 
-    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+    def __init__(self, pairs: list[tuple[str, object]]) -> None:
         super().__init__()
         self.repeated = None
         for key, value in pairs:

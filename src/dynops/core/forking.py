@@ -1,4 +1,4 @@
-"""What keeps module-level state sound in a forked child."""
+"""Locks and imports that are safe across `fork`."""
 
 from __future__ import annotations
 

@@ -1,13 +1,12 @@
 """The cores, caches and memory that this process may use, container quotas included."""
 
 import ctypes
+import math
 import os
 import struct
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-
-from dynops.core.tiling import ceil_div
 
 MEMBERSHIP = Path("/proc/self/cgroup")
 CGROUPS = Path("/sys/fs/cgroup")
@@ -26,7 +25,7 @@ def usable_cores() -> int:
     for group in _groups("cpu"):
         match _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
             case [quota, period]:
-                bounds.append(ceil_div(quota, period))
+                bounds.append(math.ceil(quota / period))
     return min(bounds)
 
 

@@ -1,4 +1,4 @@
-"""How far a result is from the exact one. A NaN or infinity must be matched by the same."""
+"""Measures of error against an exact result. A NaN or infinity must be matched by the same."""
 
 import numpy as np
 

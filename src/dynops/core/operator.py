@@ -1,20 +1,26 @@
-"""`Operator`: the one record that says everything about an operator."""
+"""`OpDef`: the one record that says everything about an operator."""
 
+import importlib.util
 import itertools
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from dynops.core.dtypes import Array
 from dynops.core.errors import Error
+from dynops.core.forking import LOADING, cached_property
 from dynops.core.measures import rms_error
-from dynops.core.prototype import Call, Prototype
+from dynops.core.prototype import Call, Operand, Prototype
 from dynops.core.spec import Spec
-from dynops.core.tiling import Tiling
+
+Choice: TypeAlias = bool | int | float | str
+Choices: TypeAlias = Mapping[str, Choice]
+Reference: TypeAlias = Callable[[Call, Mapping[str, Array]], tuple[Array, ...]]
+T = TypeVar("T")
 
 _SERIALS = itertools.count()
-BY_KEY: "weakref.WeakValueDictionary[str, Operator]" = weakref.WeakValueDictionary()
+BY_KEY: "weakref.WeakValueDictionary[str, OpDef]" = weakref.WeakValueDictionary()
 
 
 class Cost(NamedTuple):
@@ -42,38 +48,72 @@ class Refusal:
     words: str
 
 
+class Samples(NamedTuple):
+    cases: Sequence[Case] = ()  # between them, they reach every path
+    refusals: Sequence[Refusal] = ()
+    workloads: Sequence[Case] = ()  # of a realistic size, to profile and to tune
+    reducing: Callable[[int], Case] | None = None  # for a length that is reduced, if it is no axis
+
+
+class Implementation(NamedTuple):
+    """An operator on one kind of device.
+
+    tiling:  a pure function of the call, the outputs as they will be laid out, and the device.
+    kernels: compiles what a tiling needs; gives each step's kernel with its constant arguments.
+    choices: keyword arguments of `tiling` that may be tuned. The first value is the default.
+    """
+
+    tiling: Callable[..., Any]
+    kernels: Callable[[Any], Sequence[Any]] = list
+    choices: Mapping[str, tuple[Choice, ...]] = {}
+
+
+class Derivative(NamedTuple):
+    """An operator under PyTorch. See `bindings/torch` for the arguments."""
+
+    backward: Callable[..., Sequence[object]]
+    saves_outputs: Callable[[Mapping[str, object]], bool] | None = None  # given the attributes
+    # The inputs that share the result's leading axes, or a rule for vmap. By default it loops.
+    batched: tuple[str, ...] | Callable[..., object] = ()
+
+
+class _InFolder(dict[str, T]):
+    """For each module or package of an operator's folder, what it calls NAME. Imported on use."""
+
+    def __init__(self, folder: str, name: str) -> None:
+        self._folder, self._name = folder, name
+
+    def __missing__(self, part: str) -> T:
+        with LOADING:
+            if not importlib.util.find_spec(module := f"{self._folder}.{part}"):
+                raise KeyError(part)
+            return self.setdefault(part, vars(importlib.import_module(module))[self._name.upper()])
+
+
 @dataclass(frozen=True, eq=False)
-class Operator:
-    """prototype -> infer -> tiling -> kernels, with a reference and cases to hold them to.
+class OpDef:
+    """What is true of an operator on every device, and its implementation on each.
 
     infer:      the outputs of a call, in the layout that is fastest to write. It raises on the
                 rules that join several arguments.
-    tiling:     a pure function of the call, the outputs as they will be laid out, and the device.
-    kernels:    compiles what a tiling needs; gives each step's kernel with its constant arguments.
     reference:  plain NumPy, from the call and its input arrays by name. It keeps their precision:
                 float64 gives the exact result, and float32 a baseline for the error.
-    baseline:   stands in for the reference in float32, where that would compute in float64.
     flops:      the nominal arithmetic of a call.
+    bindings:   a `Derivative` for "torch", a chunk rule for "dask", a C entry for "acl".
     measure:    the relative error of a result, given the reference's.
-    choices:    keyword arguments of `tiling` that may be tuned. The first value is the default.
-    workloads:  calls of a realistic size, to profile and to tune.
-    reducing:   the call that reduces a given length, where that is not one of the axes.
+    baseline:   stands in for the reference in float32, where that would compute in float64.
     definition: the author's own functions, for an operator written in the tile language.
     """
 
     prototype: Prototype
     infer: Callable[[Call], tuple[Spec, ...]]
-    tiling: Callable[..., Tiling]
-    kernels: Callable[[Any], Sequence[Any]]
-    reference: Callable[[Call, Mapping[str, Array]], tuple[Array, ...]]
+    reference: Reference
     flops: Callable[[Call], int]
-    cases: Iterable[Case] = ()
-    refusals: tuple[Refusal, ...] = ()
+    implementations: Mapping[str, Implementation]
+    bindings: Mapping[str, Any]
+    make_samples: Callable[[], Samples] = Samples
     measure: Callable[[Array, Array], float] = rms_error
-    choices: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
-    workloads: tuple[Case, ...] = ()
-    reducing: Callable[[int], Case] | None = None
-    baseline: Callable[[Call, Mapping[str, Array]], tuple[Array, ...]] | None = None
+    baseline: Reference | None = None
     definition: Any = None
     # PyTorch 2.6 cannot take a record as a constant while it compiles, but it can take this.
     key: str = field(init=False, default_factory=lambda: str(next(_SERIALS)))
@@ -81,12 +121,36 @@ class Operator:
     def __post_init__(self) -> None:
         BY_KEY[self.key] = self
 
+    @classmethod
+    def built_in(cls, function: Callable[..., object], *outputs: Operand, **parts: Any) -> "OpDef":
+        """From its public function. Its devices and bindings lie beside that function's module."""
+        place = function.__module__.rpartition(".")[0], function.__name__
+        parts |= {name: _InFolder(*place) for name in ("implementations", "bindings")}
+        return cls(Prototype.of(function, *outputs), **parts)
+
     @property
     def name(self) -> str:
         return self.prototype.name
 
+    @cached_property
+    def samples(self) -> Samples:
+        """Made on demand: naming bfloat16 imports ml_dtypes, which takes up to two seconds."""
+        return self.make_samples()
+
     def __repr__(self) -> str:
         return f"<Operator {self.name}>"
+
+    def retiled(self, device: str, tiling: Callable[..., object]) -> "OpDef":
+        """The same with another tiling, and nothing to tune."""
+        own = Implementation(tiling, self.implementations[device].kernels)
+        return replace(self, implementations={device: own})
+
+    def binding(self, name: str) -> Any:
+        """None if it has none."""
+        try:
+            return self.bindings[name]
+        except KeyError:
+            return None
 
     def cost(self, call: Call) -> Cost:
         return cost_of(self.flops(call), call, self.infer(call))
@@ -97,9 +161,9 @@ def cost_of(flops: int, call: Call, outputs: Sequence[Spec]) -> Cost:
 
 
 class Authored:
-    """What users hold: the record is not theirs to depend on."""
+    """The base of `dynops.Operator`. Users hold it, so that the record stays internal."""
 
-    _record: Operator
+    _record: OpDef
 
     @property
     def name(self) -> str:

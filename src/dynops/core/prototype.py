@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
+import math
 import numbers
 import operator
 import re
+import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
-from typing import Any
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -20,36 +23,56 @@ from dynops.core.errors import (
     MissingArgumentError,
     warn,
 )
+from dynops.core.replay import Symbol
 from dynops.core.spec import STRIDED, Spec, is_symbolic, may_overlap_itself
+
+AttributeValue: TypeAlias = "bool | int | float | str | tuple[float, ...] | None"
+Parameter: TypeAlias = "Operand | Attribute"
+
+
+class Rule(NamedTuple):
+    holds: Callable[[float], bool]
+    words: str  # they follow "must be"
+
+
+POSITIVE = Rule(lambda value: 0 < value < math.inf, "finite, and positive")
+NOT_NEGATIVE = Rule(lambda value: 0 <= value < math.inf, "finite, and 0 or more")
 
 
 @dataclass(frozen=True)
 class Operand:
     """An input or output. An input with `presets` may be given as one of those names instead."""
 
-    name: str
     dtypes: tuple[str, ...]
     min_rank: int = 0
     max_rank: int | None = None
+    name: str = "out"
     required: bool = True
     presets: tuple[str, ...] = ()
     formats: tuple[str, ...] = (STRIDED,)
     dtype_hint: str = ""  # the way out, when the dtype is refused
     lengths: tuple[tuple[int, int | None], ...] = ()  # the least and the most, for each axis
+    for_none: str = ""  # where None means "none" in other libraries, how to ask for that here
+
+    def needs_no_array(self, value: object) -> TypeGuard[str | None]:
+        """Whether the input is absent, or given by name."""
+        return value is None or (isinstance(value, str) and bool(self.presets))
 
 
 @dataclass(frozen=True)
 class Attribute:
     """A setting. None stands for the default."""
 
-    name: str
-    type: Any  # one of _CONVERTERS. A dtype is passed on by name, and a list as a tuple
-    default: Any = None
+    name: str = ""
+    type: object = None  # one of _CONVERTERS. A dtype is passed on by name, and a list as a tuple
+    default: AttributeValue = None
     required: bool = False
     minimum: int | None = None
     maximum: int | None = None
     choices: tuple[str, ...] = ()
-    is_length: bool = False  # of an axis, so that it may stay symbolic while PyTorch compiles
+    rule: Rule | None = None
+    is_length: bool = False  # of an axis, so that it may be symbolic
+    for_none: str = ""
 
 
 @dataclass(frozen=True)
@@ -57,7 +80,8 @@ class Call:
     """Arguments that passed a prototype. An input given by name is found among the attributes."""
 
     inputs: Mapping[str, Spec]  # those that are present
-    attributes: Mapping[str, Any]
+    attributes: Mapping[str, Any]  # with their defaults
+    given: Mapping[str, AttributeValue] = field(default_factory=dict)  # those that the caller set
 
 
 @dataclass(frozen=True)
@@ -67,19 +91,51 @@ class Prototype:
     outputs: tuple[Operand, ...]
     attributes: tuple[Attribute, ...] = ()
     devices: tuple[str, ...] = ()  # the profiles that it may be simulated on; by default any
-    # For each argument whose None means "none" in other libraries, how to ask for that here.
-    for_none: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of(cls, function: Callable[..., object], *outputs: Operand) -> Prototype:
+        """From a signature, whose inputs are annotated with an `Operand`.
+
+        Each other parameter but `out` is an attribute, of the first type in its annotation. An
+        `Attribute` there adds its rules, and a default that the signature leaves as None.
+        """
+        hints, items = typing.get_type_hints(function, include_extras=True), list[Parameter]()
+        for name, parameter in inspect.signature(function).parameters.items():
+            kind, item = hints[name], Attribute()
+            if typing.get_origin(kind) is Annotated:
+                kind, *_, item = typing.get_args(kind)
+            item = replace(item, name=name, required=parameter.default is parameter.empty)
+            if isinstance(item, Attribute):
+                kind = item.type or (*typing.get_args(kind), kind)[0]
+                is_unset = item.required or parameter.default is None
+                default = item.default if is_unset else parameter.default
+                item = replace(item, type=kind, default=default)
+            items += [item] * (name != "out")
+        inputs = tuple(item for item in items if isinstance(item, Operand))
+        attributes = tuple(item for item in items if isinstance(item, Attribute))
+        return cls(function.__name__, inputs, outputs, attributes)
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return (*self.inputs, *self.attributes)
 
     @property
     def snake_name(self) -> str:
         return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", self.name).lower()
 
-    def bind(self, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    def named(self, attributes: Sequence[object]) -> dict[str, object]:
+        return {each.name: value for each, value in zip(self.attributes, attributes, strict=True)}
+
+    def checked_values(self, attributes: Sequence[object]) -> tuple[AttributeValue, ...]:
+        """One for each attribute, as a plain constant. None stays None."""
+        pairs = zip(self.attributes, attributes, strict=True)
+        return tuple([None if v is None else self.check_attribute(each, v) for each, v in pairs])
+
+    def bind(self, inputs: Sequence[object], keywords: Mapping[str, object]) -> dict[str, object]:
         """Give every argument its name. This is the first check: none may be missing."""
         names = [operand.name for operand in self.inputs]
         given = {**keywords, **dict(zip(names, inputs, strict=False))}
-        declared: list[Operand | Attribute] = [*self.inputs, *self.attributes]
-        for item in declared:
+        for item in self.parameters:
             if item.required and given.get(item.name) is None:
                 raise MissingArgumentError(f"{self.name}: {item.name} is required, but missing.")
         if len(inputs) > len(names):
@@ -87,7 +143,7 @@ class Prototype:
                 f"{self.name}: got {len(inputs)} inputs, but takes only {', '.join(names)}. "
                 "Pass attributes by keyword."
             )
-        known = [item.name for item in declared]
+        known = [item.name for item in self.parameters]
         for name in keywords:
             if name in names[: len(inputs)]:
                 raise InvalidTypeError(f"{self.name}: {name} is given by position and by keyword.")
@@ -99,11 +155,12 @@ class Prototype:
 
     def warn_of_nones(self, keywords: Mapping[str, object]) -> None:
         """For keywords as the caller wrote them."""
-        for name, way_out in self.for_none:
-            if keywords.get(name, True) is None and not keywords.get("preset"):
-                warn(f"{self.name}: {name}=None means the default here, and not none. {way_out}")
+        for item in self.parameters:
+            if item.for_none and keywords.get(item.name, 0) is None and not keywords.get("preset"):
+                meaning = f"{item.name}=None means the default here, and not none"
+                warn(f"{self.name}: {meaning}. {item.for_none}")
 
-    def check(self, arguments: Mapping[str, Any], outs: Sequence[Spec] = ()) -> Call:
+    def check(self, arguments: Mapping[str, object], outs: Sequence[Spec] = ()) -> Call:
         """Check bound arguments, with arrays as specs: dtype, format, shape, then attributes."""
         given = [(o, arguments[o.name]) for o in self.inputs]
         inputs = [(o, spec) for o, spec in given if isinstance(spec, Spec)]
@@ -123,7 +180,8 @@ class Prototype:
             a.name: self.check_attribute(a, arguments[a.name]) for a in (*self.attributes, *presets)
         }
         specs = {operand.name: spec for operand, spec in inputs}
-        return Call(MappingProxyType(specs), MappingProxyType(attributes))
+        chosen = {name: value for name, value in attributes.items() if arguments[name] is not None}
+        return Call(MappingProxyType(specs), MappingProxyType(attributes), chosen)
 
     def check_results(self, results: Sequence[Spec]) -> None:
         for operand, spec in zip(self.outputs, results, strict=True):
@@ -174,11 +232,11 @@ class Prototype:
             f"{self.name}: {operand.name} has shape {spec.shape}, but must be {rule}."
         )
 
-    def check_attribute(self, attribute: Attribute, value: Any) -> Any:
+    def check_attribute(self, attribute: Attribute, value: Any) -> AttributeValue:
         if value is None:
             return attribute.default
         if attribute.is_length and is_symbolic(value):
-            return value
+            return typing.cast(int, value)
         error: type[Error] = InvalidValueError
         convert, rule = _CONVERTERS[attribute.type]
         try:
@@ -187,7 +245,7 @@ class Prototype:
             error = InvalidTypeError
         else:
             if not (rule := _broken_rule(attribute, value)):
-                return value
+                return typing.cast(AttributeValue, value)
         raise error(f"{self.name}: {attribute.name}={value!r} must be {rule}.")
 
 
@@ -199,39 +257,39 @@ def _broken_rule(attribute: Attribute, value: Any) -> str:
         return f"at most {attribute.maximum}"
     if attribute.choices and value not in attribute.choices:
         return _either(map(repr, attribute.choices))
-    return ""
+    return attribute.rule.words if attribute.rule and not attribute.rule.holds(value) else ""
 
 
-def _to_int(value: Any) -> int:
+def _to_int(value: Any) -> int | Symbol:
     if isinstance(value, bool):
         raise TypeError
-    return operator.index(value)
+    return value if isinstance(value, Symbol) else operator.index(value)
 
 
-def _to_bool(value: Any) -> bool:
+def _to_bool(value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError
     return bool(value)
 
 
-def _to_str(value: Any) -> str:
+def _to_str(value: object) -> str:
     if not isinstance(value, str):
         raise TypeError
     return value
 
 
-def _to_dtype_name(value: Any) -> str:
-    return str(as_dtype(value))
+def _to_dtype_name(value: object) -> str:
+    return name_of(dtype) if (dtype := as_dtype(value)).isnative else str(dtype)
 
 
-def _to_float(value: Any) -> float:
+def _to_float(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError
     return float(value)
 
 
-def _to_tuple(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def each(values: Any) -> tuple[Any, ...]:
+def _to_tuple(convert: Callable[[object], object]) -> Callable[[object], object]:
+    def each(values: object) -> tuple[object, ...]:
         if not isinstance(values, tuple | list):
             raise TypeError
         return tuple(map(convert, values))
@@ -239,7 +297,7 @@ def _to_tuple(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return each
 
 
-_CONVERTERS: dict[Any, tuple[Callable[[Any], Any], str]] = {
+_CONVERTERS: dict[object, tuple[Callable[[object], object], str]] = {
     int: (_to_int, "an integer"),
     float: (_to_float, "a real number"),
     bool: (_to_bool, "True or False"),

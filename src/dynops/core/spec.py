@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,9 +14,11 @@ import numpy as np
 from dynops.core import limits
 from dynops.core.dtypes import Array, DType, as_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError, show_bytes
+from dynops.core.replay import Symbol
 
 STRIDED = "ND"
 SURE_TO_FIT = 1 << 20  # bytes
+ALIGNMENT = 64  # of every workspace region: a cache line, and the widest vector
 
 _memory = functools.cache(limits.usable_memory)
 
@@ -38,7 +39,7 @@ class Spec:
     format: str = STRIDED  # any other is set by `in_format` alone
 
     def __init__(
-        self, shape: int | Sequence[int], dtype: Any, strides: Sequence[int] | None = None
+        self, shape: int | Sequence[int], dtype: object, strides: Sequence[int] | None = None
     ) -> None:
         shape, dtype = _integers("shape", shape), as_dtype(dtype)
         if any(length < 0 for length in shape):
@@ -75,10 +76,23 @@ class Spec:
 
     def empty(self) -> Array:
         """A new, uninitialised NumPy array with this shape, dtype and these strides."""
-        low, high = self._extent
-        if self._is_dense and 0 < high < SURE_TO_FIT:
-            return np.empty(self.shape, self.dtype)
-        return np.ndarray(self.shape, self.dtype, allocate(high - low), -low, self.strides)
+        return allocator(self)()
+
+
+def allocator(spec: Spec) -> Callable[[], Array]:
+    """`spec.empty`, with its choices made ahead."""
+    low, high = spec._extent
+    if not (low == 0 < high == spec.nbytes < SURE_TO_FIT):
+        return functools.partial(_view_of_new_bytes, spec)
+    if spec._is_dense:
+        return functools.partial(np.empty, spec.shape, spec.dtype)
+    strided: Callable[..., Array] = np.ndarray
+    return functools.partial(strided, spec.shape, spec.dtype, None, 0, spec.strides)
+
+
+def _view_of_new_bytes(spec: Spec) -> Array:
+    low, high = spec._extent
+    return np.ndarray(spec.shape, spec.dtype, allocate(high - low), -low, spec.strides)
 
 
 def in_format(spec: Spec, format: str) -> Spec:
@@ -107,6 +121,9 @@ class Formatted:
     def nbytes(self) -> int:
         return self._data.nbytes
 
+    def _unpacked(self) -> Array:
+        raise NotImplementedError
+
 
 def check_fits(who_needs: str, nbytes: int) -> None:
     """The system may grant more than there is, and then kill the process that uses it."""
@@ -124,21 +141,6 @@ def allocate(nbytes: int) -> Array:
         return np.empty(nbytes, np.uint8)
     except (MemoryError, ValueError):
         raise OutOfMemoryError(f"{show_bytes(nbytes)} of memory cannot be allocated.") from None
-
-
-_word_at, _DATA_OFFSET = ctypes.c_size_t.from_address, object.__basicsize__
-
-
-def address(array: Array) -> int:
-    """`array.ctypes.data` at a fifth of the cost: the word that NumPy's PyArray_DATA reads."""
-    return _word_at(id(array) + _DATA_OFFSET).value
-
-
-def array_at(start: int, spec: Spec) -> Array:
-    """A view of an operand that is known by its address. The caller keeps that alive."""
-    low, high = spec._extent
-    memory: Any = (ctypes.c_char * (high - low)).from_address(start + low)
-    return np.ndarray(spec.shape, spec.dtype, memory, -low, spec.strides)
 
 
 def spec_of(array: Array | Formatted) -> Spec:
@@ -187,13 +189,13 @@ def may_overlap_itself(spec: Spec) -> bool:
     return False
 
 
-def is_symbolic(length: Any) -> bool:
+def is_symbolic(length: object) -> bool:
     """PyTorch's symbolic lengths pass through `infer` as they are, when it compiles."""
     return type(length).__name__ == "SymInt"
 
 
 def _integer(value: Any) -> Any:
-    return value if type(value) is int or is_symbolic(value) else operator.index(value)
+    return value if type(value) in (int, Symbol) or is_symbolic(value) else operator.index(value)
 
 
 def _integers(name: str, values: Any) -> tuple[int, ...]:
@@ -201,3 +203,16 @@ def _integers(name: str, values: Any) -> tuple[int, ...]:
         return tuple(map(_integer, values if np.iterable(values) else (values,)))
     except TypeError:
         raise InvalidTypeError(f"Spec: {name}={values!r} must hold integers.") from None
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def aligned(nbytes: int) -> int:
+    return ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
+
+
+def odd_lines(nbytes: int) -> int:
+    """A pitch of an odd number of cache lines, so that rows do not compete for the same sets."""
+    return aligned(nbytes) | ALIGNMENT

@@ -2,51 +2,81 @@
 
 import functools
 import operator
+import threading
+import weakref
 from collections.abc import Callable, Hashable
-from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
-from dynops.core import limits
+from cachetools import LRUCache
+
+from dynops.core import limits, replay
 from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidTypeError, InvalidValueError
-from dynops.core.lru import Lru
+from dynops.core.forking import hold_across_fork
 
 P = ParamSpec("P")
 V = TypeVar("V")
 
+_LOCK = hold_across_fork(threading.RLock())
+_DEPENDENTS = weakref.WeakValueDictionary[int, dict[Hashable, object]]()
 
-class Dependents(Generic[V]):
-    """A cache of things that keep tables alive, such as plans. It never defeats the budget.
 
-    It is emptied when a table is dropped, and keeps nothing whose making dropped one.
+class Dependents(dict[Hashable, V]):
+    """A cache of things that keep tables alive, such as programs. It never defeats the budget.
+
+    It is emptied when a table is dropped, and keeps nothing whose making dropped one. A hit is a
+    plain `get`, so the oldest entry goes first, not the least used.
     """
 
-    _all: ClassVar[list["Dependents[Any]"]] = []
+    generation = 0
 
-    def __init__(self, entries: int) -> None:
-        self.entries: Lru[V] = Lru(entries)
-        self._drops = 0
-        self._all.append(self)
+    def __init__(self, most: int) -> None:
+        self.most = most
+        with _LOCK:
+            _DEPENDENTS[id(self)] = self  # type: ignore[assignment]
 
-    def get(self, key: Hashable, make: Callable[..., V], *arguments: Any) -> V:
-        value = self.entries.get(key)
-        if value is None:
-            drops, value = self._drops, make(*arguments)
-            if self._drops == drops:
-                self.entries.put(key, value)
+    def find(self, key: Hashable, make: Callable[..., V], *arguments: object) -> V:
+        if (value := self.get(key)) is None:
+            generation, value = Dependents.generation, make(*arguments)
+            self.keep(key, value, generation)
         return value
 
-    @classmethod
-    def on_table_drop(cls) -> None:
-        for cache in cls._all:
-            cache._drops += 1
-            cache.entries.clear()
+    def keep(self, key: Hashable, value: V, generation: int) -> None:
+        """`generation` is that from before the value was made."""
+        with _LOCK:
+            if generation == Dependents.generation and not replay.is_recording():
+                if len(self) >= self.most:
+                    del self[next(iter(self))]
+                self[key] = value
+
+
+def forget_dependents() -> None:
+    with _LOCK:
+        Dependents.generation += 1
+        for cache in [*_DEPENDENTS.values()]:
+            cache.clear()
 
 
 def default_budget() -> int:
     return min(8 << 30, limits.usable_memory() // 8)
 
 
-TABLES: Lru[Array] = Lru(default_budget(), lambda array: array.nbytes, Dependents.on_table_drop)
+def _new_tables(budget: int) -> LRUCache[Hashable, Array]:
+    return LRUCache(budget, operator.attrgetter("nbytes"))
+
+
+TABLES = _new_tables(default_budget())
+
+
+def _offer(key: Hashable, array: Array) -> Array:
+    """Returns the table to use: another thread's, if that came first."""
+    with _LOCK:
+        expected = len(TABLES) + (key not in TABLES)
+        if 2 * array.nbytes <= TABLES.maxsize:  # a larger one would flush all the others
+            array = TABLES.setdefault(key, array)
+        if len(TABLES) < expected:
+            forget_dependents()
+        return array
 
 
 def set_table_budget(nbytes: int | None) -> None:
@@ -61,7 +91,11 @@ def set_table_budget(nbytes: int | None) -> None:
         raise InvalidTypeError(f"set_table_budget: nbytes={nbytes!r} must be an integer.") from None
     if budget < 0:
         raise InvalidValueError(f"set_table_budget: nbytes={nbytes} must be at least 0.")
-    TABLES.resize(budget)
+    global TABLES
+    with _LOCK:
+        old, TABLES = TABLES, _new_tables(budget)
+        while old:
+            _offer(*old.popitem())
 
 
 def table(build: Callable[P, Array]) -> Callable[P, Array]:
@@ -70,11 +104,12 @@ def table(build: Callable[P, Array]) -> Callable[P, Array]:
     @functools.wraps(build)
     def cached(*args: P.args, **kwargs: P.kwargs) -> Array:
         key = (build, args, tuple(kwargs.items()))
-        array = TABLES.get(key)
+        with _LOCK:
+            array = TABLES.get(key)
         if array is None:
             array = build(*args, **kwargs)
             array.flags.writeable = False
-            array = TABLES.put(key, array)
+            array = _offer(key, array)
         return array
 
     return cached

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from dynops.core.errors import InvalidValueError
 from dynops.core.forking import LOADING
-from dynops.core.tiling import CHECKS_BOUNDS
+
+CHECKS_BOUNDS = os.environ.get("DYNOPS_CHECK_BOUNDS", "") not in ("", "0")
+
 
 # LLVM does not list a named CPU's features, but each shows in the code that it emits for this.
 PROBE = """

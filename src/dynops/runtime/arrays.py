@@ -1,20 +1,62 @@
-"""Users' arrays as NumPy views, and results as the user's kind of array."""
+"""The kinds of array that users pass, and what is true of them on any device."""
 
 import functools
 import sys
-from typing import Any
+from collections.abc import Sequence
+from types import ModuleType, NoneType
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
-from dynops.core.dtypes import Array, as_dtype
-from dynops.core.errors import Error, InvalidTypeError, InvalidValueError
-from dynops.core.spec import Formatted
-from dynops.runtime import dlpack
+from dynops.core.dtypes import Array
+from dynops.core.errors import InvalidTypeError, InvalidValueError
+from dynops.core.forking import import_whole
+from dynops.core.prototype import Prototype
 
 
-def is_tensor(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and type(value) is not np.ndarray and isinstance(value, torch.Tensor)
+class SupportsDLPack(Protocol):
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
+class SupportsArrayApi(Protocol):
+    def __array_namespace__(self) -> object: ...
+
+
+class SupportsToNumpy(Protocol):
+    def to_numpy(self) -> Array: ...
+
+
+class SupportsArray(Protocol):
+    def __array__(self) -> Array: ...
+
+
+if TYPE_CHECKING:
+    import typing_extensions
+    from dask.array import Array as DaskArray
+    from torch import Tensor as Tensor
+    from typing_extensions import Buffer
+
+    # The kind of array that a call gives: that of its first input, or else NumPy's.
+    ArrayT = typing_extensions.TypeVar("ArrayT", Array, Tensor, DaskArray, default=Array)
+else:
+    ArrayT, Buffer, Tensor = TypeVar("ArrayT"), memoryview, SupportsDLPack
+
+# Beside `ArrayT`, a type that a tensor also has would hide the tensor from a type checker.
+NumpyLike: TypeAlias = SupportsArrayApi | SupportsToNumpy | Buffer | Sequence[object]
+ArrayLike: TypeAlias = NumpyLike | SupportsArray | SupportsDLPack
+NO_TENSOR = {np.ndarray, NoneType, str}  # the types of plain inputs
+
+
+@functools.cache
+def tensors() -> ModuleType:
+    """`runtime.tensors`, which imports PyTorch."""
+    module: ModuleType = import_whole("dynops.runtime.tensors")
+    return module
+
+
+def is_tensor(value: object) -> TypeGuard[Tensor]:
+    torch = type(value) not in NO_TENSOR and sys.modules.get("torch")
+    return bool(torch and isinstance(value, torch.Tensor))
 
 
 def is_compiling() -> bool:
@@ -28,7 +70,7 @@ def is_proxy(value: object) -> bool:
     return fx is not None and isinstance(value, fx.Proxy)
 
 
-def is_traced(value: Any) -> bool:
+def is_traced(value: object) -> bool:
     """Whether PyTorch must see its use: to record it, to batch it, or because it has no data."""
     if not is_tensor(value):
         return is_proxy(value)
@@ -41,7 +83,7 @@ def is_traced(value: Any) -> bool:
     )
 
 
-def needs_dispatcher(tensor: Any) -> bool:
+def needs_dispatcher(tensor: Tensor) -> bool:
     """Whether only an operator that is registered with PyTorch can take it."""
     torch = sys.modules["torch"]
     return bool(
@@ -52,72 +94,27 @@ def needs_dispatcher(tensor: Any) -> bool:
     )
 
 
-def has_own_dispatch(tensor: Any) -> bool:
+def has_own_dispatch(tensor: Tensor) -> bool:
     """Whether it is a subclass that only looks like a tensor, such as a fake or a quantised one."""
     return type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
 
 
-def is_lazy(value: Any) -> bool:
+def is_lazy(value: object) -> bool:
     return type(value).__module__.startswith("dask.array")
 
 
-def as_array(value: Any, operator: str, name: str, *, written: bool = False) -> Array:
-    """A view of the same memory. An input that has none, such as a list, is converted."""
-    if type(value) is np.ndarray:
-        return value
-    culprit = f"{operator}: {name}"
-    try:
-        if is_tensor(value):
-            return _view_tensor(value, culprit, written)
-        return _view_other(value, culprit, written)
-    except Error:
-        raise
-    except (
-        AttributeError,
-        TypeError,
-        ValueError,
-        RuntimeError,
-        BufferError,
-        OverflowError,
-    ) as error:
-        use = "written in place" if written else "read as an array"
-        raise InvalidTypeError(
-            f"{culprit} (a {type(value).__name__}) cannot be {use}: {str(error).splitlines()[0]}"
-        ) from error
-
-
-def as_input(value: Any, operator: str, name: str) -> Array | Formatted:
-    return value if isinstance(value, Formatted) else as_array(value, operator, name)
-
-
-def like(example: Any, array: Array) -> Any:
-    """`array` as a tensor over the same memory if `example` is a tensor, else as it is."""
-    if not is_tensor(example):
-        return array
-    torch = sys.modules["torch"]
-    if array.dtype.kind == "V":  # bfloat16, which NumPy and PyTorch cannot exchange
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
-def scalar_if_0d(result: Any) -> Any:
+def scalar_if_0d(result: object) -> Any:
     """As NumPy's own functions return it. A tensor stays a tensor."""
     return result[()] if type(result) is np.ndarray and not result.ndim else result
 
 
-def mark_written(value: Any) -> None:
-    """Let autograd notice if it had saved the tensor that we overwrite."""
-    if is_tensor(value):
-        sys.modules["torch"].autograd.graph.increment_version(value)
+def mark_written(*values: object) -> None:
+    """Let autograd notice if it had saved a tensor that we overwrite."""
+    if written := [*filter(is_tensor, values)]:
+        sys.modules["torch"].autograd.graph.increment_version(written)
 
 
-def pin(*values: object) -> None:
-    """Stop tensors from being resized, which would free memory that launched work still uses."""
-    for tensor in filter(is_tensor, values):
-        sys.modules["torch"].empty(0, device="cpu").set_(tensor.untyped_storage()).numpy()  # type: ignore[attr-defined]
-
-
-def check_dense(tensor: Any, culprit: str) -> None:
+def check_dense(tensor: Tensor, culprit: str) -> None:
     if tensor.is_nested:
         raise InvalidValueError(
             f"{culprit} is a nested tensor, which only dynops.nn.Linear takes. Pad it, or pass its "
@@ -129,79 +126,17 @@ def check_dense(tensor: Any, culprit: str) -> None:
         )
 
 
-def _view_tensor(tensor: Any, culprit: str, written: bool) -> Array:
-    torch = sys.modules["torch"]
-    if not tensor.is_cpu:
-        raise InvalidValueError(
-            f"{culprit} is on device {tensor.device}, but dynops runs on the CPU. Pass it .cpu()."
-        )
-    check_dense(tensor, culprit)
-    if torch._C._is_tracing():
-        raise InvalidValueError(
-            f"{culprit} is traced by torch.jit, which would keep this call's result as a constant: "
-            "only the one-call functions can be traced, and without out=."
-        )
-    backward = tensor.requires_grad and torch.is_grad_enabled()
-    duals = torch.autograd.forward_ad
-    if backward or (duals._current_level >= 0 and duals.unpack_dual(tensor).tangent is not None):
-        raise InvalidValueError(
-            f"{culprit} requires a gradient, which this call would not record: only the one-call "
-            "functions do, in reverse mode and without out=. Pass it .detach()."
-        )
-    if tensor.is_conj() or tensor.is_neg():
-        if written:
-            raise TypeError("it is a lazy conjugate or negative view")
-        tensor = tensor.resolve_conj().resolve_neg()
-    return np.asarray(_TensorMemory(tensor)).view(_dtype_of(tensor.dtype))
+def unwrap(results: Sequence[object]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
 
 
-_dtype_of = functools.cache(as_dtype)
-
-
-class _TensorMemory:
-    """`tensor.numpy()` would stop the tensor from ever being resized. This holds it for a call."""
-
-    def __init__(self, tensor: Any) -> None:
-        size, shape, start = tensor.itemsize, tensor.shape, tensor.data_ptr()
-        if has_own_dispatch(tensor) or not (tensor.untyped_storage().data_ptr() or 0 in shape):
-            raise TypeError("it has no memory of its own")
-        self._tensor = tensor
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (start or size, False),  # NumPy 1 takes no null, even with no elements
-            "typestr": f"V{size}",
-            "shape": tuple(shape),
-            "strides": None if tensor.is_contiguous() else tuple(size * s for s in tensor.stride()),
-        }
-
-
-def _view_other(value: Any, culprit: str, written: bool) -> Array:
-    if isinstance(value, np.ndarray):
-        if hasattr(value, "mask") and np.ma.is_masked(value):
-            raise InvalidValueError(f"{culprit} has masked elements. Pass it .filled(0).")
-        return np.asarray(value)
-    if is_lazy(value):
-        raise InvalidValueError(
-            f"{culprit} is a Dask array, which cannot go here. Compute it first."
-        )
-    if type(value).__module__.startswith("jax") and "Tracer" in type(value).__name__:
+def as_outs(prototype: Prototype, out: object) -> Sequence[object]:
+    """`out=` is None, one array or spec, or a tuple with one for each output."""
+    if out is None:
+        return ()
+    outs, count = out if isinstance(out, tuple) else (out,), len(prototype.outputs)
+    if len(outs) != count:
         raise InvalidTypeError(
-            f"{culprit} is traced by JAX, so it has no data. Call dynops outside jit, grad and "
-            "vmap, or through jax.pure_callback."
+            f"{prototype.name}: out has {len(outs)} entries, but must have {count}."
         )
-    if hasattr(value, "__dlpack__"):
-        if value.__dlpack_device__()[0] not in dlpack.HOST_DEVICES:
-            raise InvalidValueError(f"{culprit} is not in CPU memory. Copy it to the CPU first.")
-        try:
-            return dlpack.view(value)
-        except (BufferError, RuntimeError, TypeError):
-            if not hasattr(value, "__array__"):
-                raise
-    array = np.asarray(value)
-    if written and array.size and not np.may_share_memory(array, np.asarray(value)):
-        raise TypeError("NumPy can only make a copy of it")
-    while isinstance(value, list | tuple | range) and value:
-        value = value[0]
-    if type(value) is int and array.ndim and array.dtype.kind in "iu":
-        return array.astype(np.float64)  # Python's numbers have no dtype to respect
-    return array
+    return outs

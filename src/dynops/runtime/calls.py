@@ -1,112 +1,186 @@
-"""Making a plan from users' arguments, and the one-call form: a look-up, and then its run."""
+"""From a call's arguments to its program: by a native key, by a replay, or by planning."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, cast
 
-import numpy as np
-
-from dynops.core.errors import Error
-from dynops.core.operator import Operator
-from dynops.core.prototype import Operand
-from dynops.core.spec import Formatted, Spec, address, data_of, spec_of
+from dynops.core.dtypes import DType
+from dynops.core.errors import Error, InvalidTypeError, InvalidValueError
+from dynops.core.operator import OpDef
+from dynops.core.prototype import Call, Prototype
+from dynops.core.replay import Numbers, Replayer
+from dynops.core.spec import Formatted, Spec, spec_of
 from dynops.core.tables import Dependents
-from dynops.runtime.arrays import as_array, as_input
-from dynops.runtime.plan import Plan, as_outs, hand_back
-from dynops.runtime.threads import checked_count, get_num_threads
+from dynops.core.target import CHECKS_BOUNDS
+from dynops.runtime.arrays import is_tensor, tensors
+from dynops.runtime.backend import Backend, Program
+from dynops.runtime.cpu import entry
+from dynops.runtime.cpu.program import CPU
+from dynops.runtime.cpu.threads import get_num_threads
+from dynops.runtime.operands import Operands
+from dynops.runtime.streams import Work
 
-PLANS: Dependents[Plan] = Dependents(entries=256)
+log = logging.getLogger("dynops.plan")
 
+MOST_KEYS = 256  # for each operator or plan
 
-def make_plan(
-    operator: Operator,
-    inputs: Sequence[Any],
-    attributes: dict[str, Any],
-    out: Any,
-    threads: int | None,
-    *,
-    also_c_order: bool = False,
-) -> Plan:
-    prototype, name = operator.prototype, operator.name
-    arguments = prototype.bind(inputs, attributes)
-    for operand in prototype.inputs:
-        if not _is_absent_or_preset(operand, arguments[operand.name]):
-            arguments[operand.name] = _as_spec(arguments[operand.name], name, operand.name)
-    outs = [] if out is None else as_outs(name, out, len(prototype.outputs))
-    out_specs = [_as_spec(value, name, "out", written=True) for value in outs]
-    threads = get_num_threads() if threads is None else checked_count(f"{name}: threads", threads)
-    return Plan(operator, arguments, out_specs, threads, also_c_order)
+Values = tuple[object, ...]  # one for each of a prototype's inputs, or of its attributes
+Specs = Sequence[Spec | str | None]
+Planner = Callable[[Numbers], Program]
 
 
-def _is_absent_or_preset(operand: Operand, value: Any) -> bool:
-    return value is None or (isinstance(value, str) and bool(operand.presets))
+class Form(NamedTuple):
+    """A call without its numbers: the attributes that are lengths, and its arrays' geometry."""
+
+    backend: Backend
+    arrays: tuple[tuple[DType, int] | Spec | str | None, ...]  # inputs, then outs; dtype and rank
+    attributes: Values
+    typed: bytes | str  # the attributes again, such that 1, 1.0 and True differ
+    lengths: tuple[int, ...]  # the places of the attributes that are among the numbers
+    threads: int
+
+    def filled(self, numbers: Numbers, inputs: int) -> tuple[Specs, Sequence[Spec], Values]:
+        """The inputs, the outs and the attributes."""
+        rest = iter(numbers)
+
+        def spec(dtype: DType, rank: int) -> Spec:
+            shape, strides = ([next(rest) for _ in range(rank)] for _ in range(2))
+            return Spec(shape, dtype, strides)
+
+        attributes = [next(rest) if n in self.lengths else x for n, x in enumerate(self.attributes)]
+        specs = [spec(*array) if isinstance(array, tuple) else array for array in self.arrays]
+        return specs[:inputs], cast(list[Spec], specs[inputs:]), tuple(attributes)
 
 
-def _as_spec(value: Any, operator: str, name: str, *, written: bool = False) -> Spec:
-    if isinstance(value, Spec):
-        return value
-    if written:
-        return spec_of(as_array(value, operator, name, written=True))
-    return spec_of(as_input(value, operator, name))
+class Dispatcher:
+    """Runs calls of one prototype. It remembers a planner for each form, and each program."""
+
+    def __init__(self, prototype: Prototype, planner: Callable[[Form], Planner]) -> None:
+        self.programs = Dependents[Program](MOST_KEYS)
+        self._planners = Dependents[Planner](MOST_KEYS)
+        self._prototype, self._new_planner = prototype, planner
+        self._places = [n for n, each in enumerate(prototype.attributes) if each.is_length]
+        self.lengths = sum(1 << place for place in self._places)
+
+    def run(
+        self, inputs: Values, attributes: Values, out: object = None, workspace: object = None
+    ) -> object:
+        if (result := self.run_plain(inputs, attributes, out, workspace)) is None:
+            return self._run_checked(b"", inputs, attributes, out, workspace)
+        return result
+
+    def run_plain(
+        self, inputs: Values, attributes: Values, out: object, workspace: object
+    ) -> object:
+        """None, with nothing done, if the call has no key."""
+        key = entry.describe(self.lengths, attributes, inputs, out, workspace)
+        if (program := self.programs.get(key)) is None:
+            if not key:
+                return None
+            form, numbers = entry.split_key(key)
+            if not (planner := self._planners.get(form)):
+                return self._run_checked(key, inputs, attributes, out, workspace)
+            program = self.programs.find(key, planner, numbers)
+        out = program.run(inputs, out, workspace)
+        return out[0] if type(out) is tuple and len(out) == 1 else out
+
+    def _run_checked(
+        self, key: bytes, inputs: Values, attributes: Values, out: object, workspace: object
+    ) -> object:
+        """For a call whose key is empty, or has a new form."""
+        generation = Dependents.generation
+        if any(map(is_tensor, inputs)):
+            tensors()  # from now on, a plain tensor has a key
+        operands, planner, program = self._prepare(inputs, attributes, out)
+        work, result = operands.bind(program, workspace, is_later=False)
+        if key and operands.is_direct:
+            self.programs.keep(key, program, generation)
+            if workspace is None:  # whose length only `bind` checks
+                self._planners.keep(entry.split_key(key)[0], planner, generation)
+        work(None)
+        return result
+
+    def defer(self, inputs: Values, out: object, workspace: object) -> tuple[Work, object]:
+        """A checked run, for a stream; and what will be its result."""
+        operands, _, program = self._prepare(inputs, (), out)
+        return operands.bind(program, workspace, is_later=True)
+
+    def _prepare(
+        self, inputs: Values, attributes: Values, out: object
+    ) -> tuple[Operands, Planner, Program]:
+        prototype, arrays = self._prototype, list[tuple[DType, int] | Spec | str | None]()
+        try:
+            operands = Operands(backend := CPU, prototype, inputs, out)
+            if not entry.describe(0, attributes):  # a list or a 0-d tensor can change, for one
+                attributes = prototype.checked_values(attributes)
+        except Error:
+            prototype.bind(inputs, prototype.named(attributes))  # what is missing comes first
+            raise
+        lengths = {n: value for n in self._places if type(value := attributes[n]) is int}
+        attributes = tuple([0 if n in lengths else x for n, x in enumerate(attributes)])
+        numbers = [*lengths.values()]
+        for x in (*operands.inputs, *operands.outs):
+            if isinstance(x, Formatted | str | None):
+                arrays.append(spec_of(x) if isinstance(x, Formatted) else x)
+            else:
+                arrays.append((x.dtype, x.ndim))
+                numbers += x.shape + x.strides
+        typed = entry.describe(0, attributes) or repr(attributes)
+        form = Form(backend, tuple(arrays), attributes, typed, (*lengths,), get_num_threads())
+        planner = self._planners.find(form, self._new_planner, form)
+        return operands, planner, self.programs.find((form, *numbers), planner, numbers)
+
+
+def describe_call(prototype: Prototype, call: Call) -> str:
+    arguments = {**call.inputs, **call.attributes}
+    shown = [f"{name}={value!r}" for name, value in arguments.items() if value is not None]
+    return f"{prototype.name}({', '.join(shown)})"
+
+
+def in_planned_order(spec: Spec, planned: Spec) -> Spec:
+    """An `out` may have the other byte order than its result."""
+    is_swapped = spec.dtype != planned.dtype and spec.dtype.newbyteorder() == planned.dtype
+    return Spec(spec.shape, planned.dtype, spec.strides) if is_swapped else spec
+
+
+def check_call(
+    operator: OpDef, arguments: Mapping[str, object], outs: Sequence[Spec]
+) -> tuple[Call, tuple[Spec, ...]]:
+    """The call, and its outputs. The caller's may differ from the inferred in strides alone."""
+    inferred = operator.infer(call := operator.prototype.check(arguments, outs))
+    outs = tuple(map(in_planned_order, outs, inferred))
+    for out, expected in zip(outs, inferred, strict=False):
+        if out.dtype != expected.dtype:
+            raise InvalidTypeError(
+                f"{operator.name}: out has dtype {out.dtype}, but the result is {expected.dtype}."
+            )
+        if out.shape != expected.shape:
+            raise InvalidValueError(
+                f"{operator.name}: out has shape {out.shape}, but the result has {expected.shape}."
+            )
+    return call, outs or inferred
+
+
+def _planned(operator: OpDef, form: Form, numbers: Numbers) -> Program:
+    prototype = operator.prototype
+    inputs, outs, attributes = form.filled(numbers, len(prototype.inputs))
+    call, outputs = check_call(operator, prototype.bind(inputs, prototype.named(attributes)), outs)
+    program, explanation = form.backend.build(operator, call, outputs, form.threads)
+    if log.isEnabledFor(logging.DEBUG):
+        log.debug("planned %s, strategy %s", describe_call(prototype, call), explanation.strategy)
+    return program
+
+
+def _planner(operator: OpDef, form: Form) -> Planner:
+    """Users' own functions get real integers, and are called for each new shape."""
+    plan = functools.partial(_planned, operator, form)
+    if operator.definition or CHECKS_BOUNDS:
+        return plan
+    replay = Replayer(plan)
+    return lambda numbers: (plan if log.isEnabledFor(logging.DEBUG) else replay)(numbers)
 
 
 @functools.lru_cache(256)
-def _are_constant(kinds: tuple[type, ...]) -> bool:
-    """Whether attributes of these types can be part of a key. A 0-d tensor can change, for one."""
-    constant = (int, float, str, type(None), type, np.generic, np.dtype)
-    return all(issubclass(kind, constant) or kind.__name__ == "dtype" for kind in kinds)
-
-
-def _with_tuples(attributes: dict[str, Any]) -> tuple[dict[str, Any], tuple[type, ...]]:
-    """Lists as tuples, and the types of their items in place of their own."""
-    frozen = {name: tuple(v) if type(v) is list else v for name, v in attributes.items()}
-    items = (item for v in frozen.values() for item in (v if type(v) is tuple else (v,)))
-    return frozen, tuple(map(type, items))
-
-
-def run_call(
-    operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], out: Any
-) -> Any:
-    """Look up or make the plan for these arguments, and run it."""
-    prototype, threads = operator.prototype, get_num_threads()
-    name = prototype.name
-    # 400.0 == 400 and 1 == True, but only one of each is valid: so the key holds types too.
-    kinds = tuple(map(type, attributes.values()))
-    if list in kinds or tuple in kinds:
-        attributes, kinds = _with_tuples(attributes)
-    key = [operator, threads, kinds, *attributes, *attributes.values()]
-    if float in kinds:  # 0.0 == -0.0
-        key.append(repr(attributes))
-    arrays: list[Any] = []
-    addresses = []
-    try:
-        for value in inputs:
-            if type(value) is not np.ndarray:
-                operand = prototype.inputs[len(arrays)]
-                if not _is_absent_or_preset(operand, value):
-                    value = as_input(value, name, operand.name)
-            if type(value) is np.ndarray:
-                key += value.shape, value.dtype, value.strides
-                addresses.append(address(value))
-            elif isinstance(value, Formatted):
-                key.append(spec_of(value))
-                addresses.append(address(data_of(value)))
-            else:
-                key.append(value)
-                addresses.append(0)
-            arrays.append(value)
-        for value in () if out is None else as_outs(name, out, len(prototype.outputs)):
-            value = as_array(value, name, "out", written=True)
-            key += value.shape, value.dtype, value.strides
-    except Error:
-        prototype.bind(inputs, attributes)  # a missing argument is reported before all else
-        raise
-
-    recipe = operator, arrays, attributes, out, threads
-    found = (
-        PLANS.get(tuple(key), make_plan, *recipe) if _are_constant(kinds) else make_plan(*recipe)
-    )
-    if out is not None:
-        return found.run(*arrays, out=out)
-    # The key has shown that the inputs fit, which is all that `run` would check.
-    return hand_back(inputs[0], found._run_matching(addresses))
+def dispatcher_of(operator: OpDef) -> Dispatcher:
+    return Dispatcher(operator.prototype, functools.partial(_planner, operator))

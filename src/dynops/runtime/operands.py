@@ -1,78 +1,98 @@
-"""The checks that `run` makes on real arrays, before anything is written. They must stay cheap."""
+"""A call's arrays as their device wraps them, and the checks on them that come before any write."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from dynops.core.dtypes import Array
-from dynops.core.errors import InvalidTypeError, InvalidValueError
-from dynops.core.spec import STRIDED, Formatted, Spec, address, data_of, extent, spec_of
+from dynops.core.errors import InvalidValueError
+from dynops.core.prototype import Prototype
+from dynops.core.spec import Formatted, data_of
+from dynops.runtime.arrays import as_outs, is_tensor, mark_written, unwrap
+from dynops.runtime.backend import Backend, Program
+from dynops.runtime.cpu.arrays import pin
+from dynops.runtime.streams import Check, Work
 
 OVERLAP_EFFORT = 100_000  # for NumPy's exact test, which is exponential at worst
 
-# An array's name, the array, and the half-open range of addresses that it spans.
-Placed = tuple[str, Array, int, int]
 
+class Operands:
+    def __init__(
+        self, backend: Backend, prototype: Prototype, inputs: Sequence[object], out: object
+    ) -> None:
+        self._prototype, self._given, self._wrap = prototype, inputs, backend.wrap
+        self.inputs = [
+            x
+            if operand.needs_no_array(x) or isinstance(x, Formatted)
+            else self._wrap(x, prototype.name, operand.name)
+            for operand, x in zip(prototype.inputs, inputs, strict=True)
+        ]
+        self._results = as_outs(prototype, out)
+        self.outs = self._wrap_outs(self._results)
+        self.is_direct = False  # once bound: whether the program could take them as they were given
 
-class Slot:
-    """The place that a plan has for one array."""
+    def _wrap_outs(self, results: Sequence[object]) -> tuple[Array, ...]:
+        return tuple([self._wrap(x, self._prototype.name, "out", written=True) for x in results])
 
-    def __init__(self, operator: str, name: str, spec: Spec) -> None:
-        self._operator, self.name, self.spec = operator, name, spec
-        self._low, self._high = extent(spec)
+    def bind(self, program: Program, workspace: object, *, is_later: bool) -> tuple[Work, object]:
+        """A run that keeps its operands alive and can be done any number of times; its result."""
+        inputs = tuple(data_of(x) if isinstance(x, Formatted) else x for x in self.inputs)
+        scratch = None if workspace is None else self._workspace(workspace, program.workspace_size)
+        if self.outs or scratch is not None:
+            self._check_writable(inputs, scratch)
+        results, outs = self._results, self.outs
+        mark_written(*results, workspace)
+        if not results:
+            results = program.allocate(as_tensors=is_tensor(self._given[0]))
+            outs = self._wrap_outs(results)
+        if is_later:
+            pin(*self._given, *results, workspace)
+        pairs = zip(self.outs, program.outputs, strict=False)
+        swapped = [out for out, spec in pairs if out.dtype != spec.dtype]
+        given = (*self._given, *self._results, workspace)
+        self.is_direct = not (swapped or any(isinstance(x, int | float | tuple) for x in given))
 
-    def fits(self, array: Array) -> bool:
-        spec = self.spec
-        if array.shape != spec.shape or array.dtype != spec.dtype:
-            return False
-        if array.strides == spec.strides or array.size == 0:
-            return True
-        axes = zip(spec.shape, array.strides, spec.strides, strict=True)
-        return all(length == 1 or given == planned for length, given, planned in axes)
+        def work(check: Check | None, _keep_alive: object = results) -> None:
+            program.run(inputs, outs, scratch, check)
+            for array in swapped:  # kernels write in the planned byte order
+                array.byteswap(inplace=True)
 
-    def place(self, array: Array | Formatted) -> Placed:
-        if self.spec.format == STRIDED and not isinstance(array, Formatted):
-            if self.fits(array):
-                start = address(array)
-                return self.name, array, start + self._low, start + self._high
-        elif isinstance(array, Formatted) and spec_of(array) == self.spec:
-            data = data_of(array)
-            return self.name, data, address(data), address(data) + data.nbytes
-        error = InvalidValueError if array.dtype == self.spec.dtype else InvalidTypeError
-        raise error(
-            f"{self._operator}: {self.name} is {spec_of(array)}, but the plan was made for "
-            f"{self.spec}. Make a plan for this shape, dtype and strides."
-        )
+        return work, unwrap(results)
 
-
-def place_workspace(operator: str, array: Array, needed: int) -> Placed:
-    if array.nbytes < needed:
-        raise InvalidValueError(
-            f"{operator}: the workspace has {array.nbytes} bytes, but plan.workspace_size "
-            f"is {needed}."
-        )
-    if not array.flags.c_contiguous or array.dtype.hasobject:
-        raise InvalidValueError(
-            f"{operator}: the workspace must be one contiguous block of plain data. "
-            "Use numpy.empty(plan.workspace_size, 'uint8')."
-        )
-    return "the workspace", array, address(array), address(array) + needed
-
-
-def check_writable(operator: str, written: Placed, others: Sequence[Placed]) -> None:
-    name, array, low, high = written
-    if not array.flags.writeable:
-        raise InvalidValueError(f"{operator}: {name} is read-only. Pass a writable array.")
-    for other_name, other, other_low, other_high in others:
-        if low < other_high and other_low < high and _share_memory(array, other):
+    def _workspace(self, workspace: object, needed: int) -> Array:
+        name = self._prototype.name
+        array = self._wrap(workspace, name, "the workspace", written=True)
+        if array.nbytes < needed:
             raise InvalidValueError(
-                f"{operator}: {name} overlaps {other_name} in memory. Give each its own array."
+                f"{name}: the workspace has {array.nbytes} bytes, but plan.workspace_size "
+                f"is {needed}."
             )
+        if not array.flags.c_contiguous or array.dtype.hasobject:
+            raise InvalidValueError(
+                f"{name}: the workspace must be one contiguous block of plain data. "
+                "Use numpy.empty(plan.workspace_size, 'uint8')."
+            )
+        return array.reshape(-1).view(np.uint8)[:needed]
+
+    def _check_writable(self, inputs: Sequence[object], scratch: Array | None) -> None:
+        pairs = zip(self._prototype.inputs, inputs, strict=True)
+        earlier = [(operand.name, x) for operand, x in pairs if isinstance(x, np.ndarray)]
+        written = [*zip(itertools.repeat("out"), self.outs)]
+        for name, array in written if scratch is None else [*written, ("the workspace", scratch)]:
+            culprit = f"{self._prototype.name}: {name}"
+            if not array.flags.writeable:
+                raise InvalidValueError(f"{culprit} is read-only. Pass a writable array.")
+            for other in (other for other, x in earlier if _share_memory(array, x)):
+                raise InvalidValueError(
+                    f"{culprit} overlaps {other} in memory. Give each its own array."
+                )
+            earlier.append((name, array))
 
 
 def _share_memory(a: Array, b: Array) -> bool:
     """Views that interleave, such as two columns of one array, span the same range but are safe."""
     try:
-        return bool(np.shares_memory(a, b, max_work=OVERLAP_EFFORT))  # type: ignore[arg-type]
+        return bool(np.shares_memory(a, b, OVERLAP_EFFORT))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True

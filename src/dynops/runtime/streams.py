@@ -27,8 +27,8 @@ IDLE_SECONDS = 2  # a stream's thread then ends; the next launch starts another
 PROMPT_SECONDS, LOOK_SECONDS = 200e-6, 2e-3
 POLL_SECONDS = 0.05  # how soon a wait notices that it is cancelled
 
-# A job calls its argument now and then, which raises if the job is cancelled.
-Work = Callable[[Callable[[], None]], None]
+Check = Callable[[], None]  # a job calls it now and then; it raises if the job is cancelled
+Work = Callable[[Check | None], object]
 
 
 class _Handle:
@@ -47,7 +47,7 @@ class _Handle:
 class Event(_Handle):
     """A point in a stream's work. `plan.launch` and `stream.record` make them."""
 
-    def __init__(self, _stream: Stream | None = None, _result: Any = None) -> None:
+    def __init__(self, _stream: Stream | None = None, _result: object = None) -> None:
         if _stream is None:
             raise InvalidTypeError("Event: make one with stream.record() or plan.launch().")
         self._stream, self._result = _stream, _result
@@ -86,9 +86,10 @@ class Event(_Handle):
             self._failure, self._time = failure, time.perf_counter()
             self._gate.release()
 
-    def _wait(self, check: Callable[[], None] = lambda: None) -> None:
+    def _wait(self, check: Check | None = None) -> None:
         while self._time is None:
-            check()
+            if check:
+                check()
             if self._gate.acquire(timeout=POLL_SECONDS):
                 self._gate.release()
 
@@ -97,7 +98,7 @@ class Event(_Handle):
             raise StreamError("the stream's work was cancelled before it was done.")
 
 
-def _checked_event(name: str, event: Any) -> Event:
+def _checked_event(name: str, event: object) -> Event:
     if not isinstance(event, Event):
         raise InvalidTypeError(f"{name}={event!r} must be a dynops.Event.")
     return event
@@ -130,7 +131,7 @@ class Stream(_Handle):
     def wait(self, event: Event) -> None:
         """Make later work wait for an event, without waiting here. Its failure becomes ours."""
 
-        def job(check: Callable[[], None]) -> None:
+        def job(check: Check | None) -> None:
             event._wait(check)
             if event._failure:
                 raise event._failure
@@ -255,7 +256,7 @@ class Stream(_Handle):
                 self._has_thread = True
 
 
-def submit(stream: Stream, job: Work | None, result: Any = None) -> Event:
+def submit(stream: Stream, job: Work | None, result: object = None) -> Event:
     """The stream keeps the job, and all that it refers to, until it is done."""
     event = Event(stream, result)
     stream._jobs.append((event, job))
@@ -263,7 +264,7 @@ def submit(stream: Stream, job: Work | None, result: Any = None) -> Event:
     return event
 
 
-def checked_stream(operator: str, stream: Any) -> Stream:
+def checked_stream(operator: str, stream: object) -> Stream:
     if not isinstance(stream, Stream):
         raise InvalidTypeError(f"{operator}: stream={stream!r} must be a dynops.Stream.")
     return stream

@@ -7,17 +7,16 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dynops.compiler import cache
 from dynops.core.device import Device
 from dynops.core.errors import Error
 from dynops.core.forking import import_whole
-from dynops.core.operator import Operator
+from dynops.core.operator import Choices, OpDef
 from dynops.core.prototype import Call
+from dynops.core.replay import Symbol
 from dynops.core.spec import STRIDED, Spec, c_strides
-
-Choices = Mapping[str, Any]
 
 
 class Key(NamedTuple):
@@ -36,8 +35,8 @@ def _file_in(root: Path, operator: str) -> Path:
     return root / "tuning" / f"{operator}.json"
 
 
-def default_choices(operator: Operator) -> Choices:
-    return {name: values[0] for name, values in operator.choices.items()}
+def default_choices(operator: OpDef) -> Choices:
+    return {name: values[0] for name, values in operator.implementations["cpu"].choices.items()}
 
 
 def show_choices(choices: Choices) -> str:
@@ -46,7 +45,7 @@ def show_choices(choices: Choices) -> str:
 
 def bucket_top(length: int) -> int:
     """The next power of two. Lengths that share it share a bucket."""
-    return length if length < 2 else 1 << (length - 1).bit_length()
+    return int(length) if length < 2 else 1 << int((length - 1).bit_length())
 
 
 def _bucket(call: Call, outputs: Sequence[Spec]) -> str:
@@ -59,7 +58,7 @@ def _bucket(call: Call, outputs: Sequence[Spec]) -> str:
         for name, spec in call.inputs.items()
     ]
     attributes = {
-        name: bucket_top(value) if type(value) is int else value
+        name: bucket_top(value) if type(value) in (int, Symbol) else value
         for name, value in call.attributes.items()
         if not isinstance(value, float | None)
     }
@@ -68,10 +67,12 @@ def _bucket(call: Call, outputs: Sequence[Spec]) -> str:
 
 
 @functools.lru_cache(256)
-def _kernel_digest(operator: Operator) -> str:
+def _kernel_digest(operator: OpDef) -> str:
     if operator.definition:
         return str(operator.definition.digest)
-    sources = sorted(Path(inspect.getfile(operator.tiling)).parent.glob("*.py"))
+    sources = sorted(
+        Path(inspect.getfile(operator.implementations["cpu"].tiling)).parent.glob("*.py")
+    )
     return digest_of(sources)
 
 
@@ -80,7 +81,7 @@ def digest_of(sources: Sequence[Path]) -> str:
     return hashlib.sha256(b"\0".join(contents)).hexdigest()[:16]
 
 
-def key_for(operator: Operator, call: Call, outputs: Sequence[Spec], device: Device) -> Key:
+def key_for(operator: OpDef, call: Call, outputs: Sequence[Spec], device: Device) -> Key:
     cpu = f"{device.name}, {device.vector_bits} bits, {device.l2_bytes >> 10} KiB of L2"
     return Key(cpu, _kernel_digest(operator), device.cores, _bucket(call, outputs))
 
@@ -96,9 +97,9 @@ def _entries(path: Path, _version: tuple[int, ...]) -> Mapping[Key, Choices]:
 
 
 def tuned_choices(
-    operator: Operator, call: Call, outputs: Sequence[Spec], device: Device
+    operator: OpDef, call: Call, outputs: Sequence[Spec], device: Device
 ) -> Choices | None:
-    if not operator.choices:
+    if not (choices := operator.implementations["cpu"].choices):
         return None
     path = file_for(operator.name)
     try:
@@ -109,7 +110,7 @@ def tuned_choices(
     stored = entries.get(key_for(operator, call, outputs, device), {})
     declared = {
         name: values[values.index(stored[name])]
-        for name, values in operator.choices.items()
+        for name, values in choices.items()
         if name in stored and stored[name] in values
     }
-    return declared if len(declared) == len(operator.choices) else None
+    return declared if len(declared) == len(choices) else None

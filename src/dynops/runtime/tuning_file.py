@@ -12,7 +12,7 @@ from dynops.runtime.tuned import Key
 FORMAT_VERSION = 1
 
 
-class Entry(Model):
+class TuningEntry(Model):
     cpu: str
     kernel: str
     threads: int
@@ -26,10 +26,10 @@ class Entry(Model):
 
 
 class _File(Model):
-    entries: list[Entry]
+    entries: list[TuningEntry]
 
 
-def read(path: Path) -> list[Entry]:
+def read(path: Path) -> list[TuningEntry]:
     if not path.exists():
         return []
     if shared := cache.shared_level(path):
@@ -37,7 +37,7 @@ def read(path: Path) -> list[Entry]:
     return Document.read(path).parse(_File, FORMAT_VERSION).entries
 
 
-def update(path: Path, key: Key, entry: Entry | None) -> None:
+def update(path: Path, key: Key, entry: TuningEntry | None) -> None:
     """Replace or remove one entry. All others stay, also those that another process just added."""
     from filelock import FileLock
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dynops
-from dynops.ops.logdet.tiling import DOUBLED_UP_TO
+from dynops.ops.logdet.cpu.tiling import DOUBLED_UP_TO
 from tests.support import assert_same_bits, four_ulp, random
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import dynops
 from dynops.compiler import backend
-from dynops.compiler.register_tile import CHUNK, ROWS
+from dynops.compiler.microkernel import CHUNK, ROWS
 from dynops.core.dtypes import as_dtype
 from dynops.core.spec import spec_of
 from tests.support import assert_same_bits, guarded, random, spread_out

@@ -2,12 +2,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dynops import Spec
-from dynops.compiler.register_tile import ROWS
+from dynops.compiler.microkernel import ROWS
 from dynops.core.device import Device
-from dynops.core.tiling import ceil_div
+from dynops.core.spec import ceil_div
+from dynops.ops.matmul.cpu.strategies import tile_budget
+from dynops.ops.matmul.cpu.tiling import MAX_SPLIT_K_BYTES
 from dynops.ops.matmul.op import MATMUL
-from dynops.ops.matmul.strategies import tile_budget
-from dynops.ops.matmul.tiling import MAX_DEEP_BYTES
 
 SIDES = st.integers(1, 65536) | st.integers(1, 300) | st.sampled_from([1, 4, 64, 4096, 65536])
 DEVICES = st.builds(
@@ -29,7 +29,7 @@ def tiling_of(arguments, device):
     )
     prototype = MATMUL.prototype
     call = prototype.check(prototype.bind(inputs, {"transpose_b": transpose_b}))
-    return MATMUL.tiling(call, MATMUL.infer(call), device)
+    return MATMUL.implementations["cpu"].tiling(call, MATMUL.infer(call), device)
 
 
 @settings(max_examples=1000)
@@ -38,10 +38,10 @@ def test_live_tiles_fit_the_caches_after_alignment(arguments, device):
     tiling = tiling_of(arguments, device)
     assert tiling == tiling_of(arguments, device)
     tiles, sizes = tiling.tiles, {region.name: region.nbytes for region in tiling.regions}
-    assert sizes.pop("chunk sums", 0) <= device.cores * MAX_DEEP_BYTES
+    assert sizes.pop("chunk sums", 0) <= device.cores * MAX_SPLIT_K_BYTES
     if tiles.strategy in ("blocked", "paired"):
-        assert tiles.tile_m % ROWS == tiles.tile_n % tiling.register_tile.columns == 0
-        assert ROWS * tiling.register_tile.row_pitch <= device.l1_bytes
+        assert tiles.tile_m % ROWS == tiles.tile_n % tiling.microkernel.columns == 0
+        assert ROWS * tiling.microkernel.row_pitch <= device.l1_bytes
         assert sizes["b"] <= 0.6 * device.l2_bytes
         assert sizes["a"] + sizes["sums"] <= tile_budget(device)
     elif tiles.strategy == "small":
@@ -60,10 +60,10 @@ def test_the_cores_get_equal_shares_of_any_large_product(arguments, device):
     tiling = tiling_of(arguments, device)
     step, tiles, p = tiling.steps[0], tiling.tiles, tiling.settings
     tile_work = min(tiles.tile_m, p.m) * min(tiles.tile_n, p.n) * tiling.depth
-    tile_work *= tiling.register_tile.columns if tiles.strategy == "lanes" else 1
+    tile_work *= tiling.microkernel.columns if tiles.strategy == "lanes" else 1
     assert step.tiles * tile_work >= batch * m * n * k  # the tiles cover the product
     if batch * m * n * k >= 1e7 * device.cores:
         busiest = ceil_div(step.tiles, step.threads) * tile_work
-        panel = tiling.register_tile.columns if tiles.strategy in ("blocked", "paired") else 1
+        panel = tiling.microkernel.columns if tiles.strategy in ("blocked", "paired") else 1
         total = batch * p.m * ceil_div(p.n, panel) * panel * k  # a ragged panel costs a whole one
         assert busiest <= 1.5 * total / device.cores

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import dynops
 from dynops.core.spec import spec_of
-from dynops.kit.accuracy import exact_results
+from dynops.kit.verify.accuracy import exact_results
 from dynops.ops.stft.op import STFT
 from tests.support import four_ulp, random, relative_error
 

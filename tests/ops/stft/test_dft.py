@@ -6,7 +6,7 @@ import pytest
 import dynops
 from benchmarks.stft_accuracy import DTYPES, errors
 from dynops import Spec
-from dynops.core.tables import TABLES
+from dynops.core import tables
 from tests.support import four_ulp, random, relative_error
 
 
@@ -40,9 +40,9 @@ def test_one_matrix_serves_every_hop_and_window():
     dynops.set_table_budget(0)
     dynops.set_table_budget(None)
     dynops.stft(x, 200, 50, window=random(200), strategy="dft")
-    used = TABLES.used
+    used = tables.TABLES.currsize
     dynops.stft(x[1:], 200, 77, 99, window=random(99), normalized=True, strategy="dft")
-    assert TABLES.used == used >= 200 * 202 * 4
+    assert tables.TABLES.currsize == used >= 200 * 202 * 4
 
 
 def test_the_frames_are_never_all_built():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import dynops
 from dynops import Spec
-from dynops.ops.fourier.stages import MAX_FRAMES
+from dynops.ops.fourier.cpu.stages import MAX_FRAMES
 from tests.support import assert_same_bits, four_ulp, random, relative_error, spread_out, wider
 
 # Bundles with each kind of ragged end, folds (whole, odd and ragged), convolutions and DFTs.

@@ -24,7 +24,7 @@ class Placement(NamedTuple):
 
 
 class Arguments(NamedTuple):
-    data: Mapping[str, Any]  # what the kernel reads from `t`
+    data: Mapping[str, object]  # what the kernel reads from `t`
     operands: tuple[Placement | None, ...]
     local: tuple[Placement, ...]
 
@@ -49,7 +49,7 @@ class Signature(NamedTuple):
     local: tuple[ArrayForm, ...]
 
 
-def plain_data(name: str, value: Any) -> Any:
+def plain_data(name: str, value: object) -> Any:
     """What a kernel can read, as Python's own types. Raises TypeError on anything else."""
     if isinstance(value, tuple | list):
         return tuple(plain_data(name, item) for item in value)
@@ -61,7 +61,7 @@ def plain_data(name: str, value: Any) -> Any:
     return value
 
 
-def _form(value: Any, words: list[int]) -> Any:
+def _form(value: object, words: list[int]) -> Any:
     if isinstance(value, tuple):
         return tuple(_form(item, words) for item in value)
     if type(value) not in (int, float):
@@ -113,7 +113,7 @@ def rebuild(
 class Namespace:
     """A kernel's `t` or `local`."""
 
-    def __init__(self, title: str, members: dict[str, Any]) -> None:
+    def __init__(self, title: str, members: Mapping[str, object]) -> None:
         vars(self).update(members, **{"<title>": title})
 
     def __repr__(self) -> str:
@@ -125,7 +125,7 @@ class Namespace:
         declared = ", ".join(members(self)) or "none"
         raise Misuse(f"there is no {vars(self)['<title>']}.{name}. The tiling gives: {declared}.")
 
-    def __setattr__(self, name: str, source: Any) -> None:
+    def __setattr__(self, name: str, source: object) -> None:
         target = getattr(self, name)
         if not isinstance(target, View):
             raise Misuse(f"t.{name} is shared by all tiles, and cannot be changed.")

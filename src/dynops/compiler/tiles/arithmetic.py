@@ -1,6 +1,7 @@
 """The arithmetic that the tile language offers beyond Python's operators."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from dynops.compiler.places import Misuse
 from dynops.compiler.tiles import functions as f
 from dynops.compiler.tiles.functions import widened
 from dynops.compiler.tiles.machine import Reduction, machine
-from dynops.compiler.tiles.operands import Expression, Tile, Vector, apply, show, where
+from dynops.compiler.tiles.operands import Elements, Expression, Tile, Vector, apply, show, where
 from dynops.compiler.tiles.views import View, as_view, check_target
 from dynops.core.dtypes import INTEGERS, REALS, DType, as_dtype, name_of
 
@@ -17,78 +18,58 @@ DTYPES = (*REALS, *INTEGERS, "bool")
 SUM_METHODS = ("plain", "pairwise", "compensated")
 
 
-def element_type(dtype: Any) -> DType:
+def element_type(dtype: object) -> DType:
     found = as_dtype(dtype)
     if name_of(found) not in DTYPES:
         raise Misuse(f"the tile language has no dtype {found}. It has {', '.join(DTYPES)}.")
     return found if found.isnative else found.newbyteorder("=")
 
 
-def cast(x: Any, dtype: Any) -> Any:
+def cast(x: Elements, dtype: object) -> Any:
     """Round to a dtype. A float becomes an integer by truncating; NaN gives 0."""
     return apply(f.rounding_to(element_type(dtype)), x)
 
 
-def exp(x: Any) -> Any:
-    return apply(f.EXP, x)
+def _elementwise(function: f.Function) -> Callable[[Elements], Any]:
+    def applied(x: Elements) -> Any:
+        return apply(function, x)
+
+    applied.__name__ = applied.__qualname__ = function.name
+    return applied
 
 
-def log(x: Any) -> Any:
-    return apply(f.LOG, x)
+exp, log, sqrt, tanh, erf = map(_elementwise, (f.EXP, f.LOG, f.SQRT, f.TANH, f.ERF))
+sin, cos, floor = map(_elementwise, (f.SIN, f.COS, f.FLOOR))
 
 
-def sqrt(x: Any) -> Any:
-    return apply(f.SQRT, x)
-
-
-def tanh(x: Any) -> Any:
-    return apply(f.TANH, x)
-
-
-def sigmoid(x: Any) -> Any:
+def sigmoid(x: Elements) -> Any:
     return 1 / (1 + exp(-x))
 
 
-def erf(x: Any) -> Any:
-    return apply(f.ERF, x)
-
-
-def sin(x: Any) -> Any:
-    return apply(f.SIN, x)
-
-
-def cos(x: Any) -> Any:
-    return apply(f.COS, x)
-
-
-def floor(x: Any) -> Any:
-    return apply(f.FLOOR, x)
-
-
-def round(x: Any) -> Any:
+def round(x: Elements) -> Any:
     """To the nearest whole number, with ties to even. The result is still a float."""
     return apply(f.ROUND, x)
 
 
-def minimum(a: Any, b: Any) -> Any:
+def minimum(a: Elements, b: Elements) -> Any:
     return apply(f.MINIMUM, a, b)
 
 
-def maximum(a: Any, b: Any) -> Any:
+def maximum(a: Elements, b: Elements) -> Any:
     return apply(f.MAXIMUM, a, b)
 
 
-def fma(a: Any, b: Any, c: Any) -> Any:
+def fma(a: Elements, b: Elements, c: Elements) -> Any:
     """`a * b + c`, rounded once where the CPU can."""
     return apply(f.FMA, a, b, c)
 
 
 def sum(
-    x: Any,
+    x: Elements,
     axis: int | None = None,
     *,
     out: View | None = None,
-    dtype: Any = None,
+    dtype: object = None,
     method: str = "plain",
 ) -> Any:
     """Of all elements, as a number; or along one axis, into `out`.
@@ -101,16 +82,16 @@ def sum(
     own = widened(_reducible(x).dtype)
     chosen = element_type(dtype if dtype is not None else own if own.kind == "f" else np.int64)
     is_exact = widened(chosen).kind != "f"
-    return _reduce(Reduction("plain" if is_exact else method, chosen), x, axis, out)
+    return _reduce(Reduction("plain" if is_exact else method, chosen), _reducible(x), axis, out)
 
 
-def max(x: Any, axis: int | None = None, *, out: View | None = None) -> Any:
+def max(x: Elements, axis: int | None = None, *, out: View | None = None) -> Any:
     """As `sum`. A NaN comes through; no elements give the least value of the dtype."""
-    return _reduce(Reduction("max", widened(_reducible(x).dtype)), x, axis, out)
+    return _reduce(Reduction("max", widened(_reducible(x).dtype)), _reducible(x), axis, out)
 
 
-def min(x: Any, axis: int | None = None, *, out: View | None = None) -> Any:
-    return _reduce(Reduction("min", widened(_reducible(x).dtype)), x, axis, out)
+def min(x: Elements, axis: int | None = None, *, out: View | None = None) -> Any:
+    return _reduce(Reduction("min", widened(_reducible(x).dtype)), _reducible(x), axis, out)
 
 
 def identity(how: Reduction) -> Any:
@@ -123,7 +104,7 @@ def identity(how: Reduction) -> Any:
     return ends[how.method == "min"]
 
 
-def _reducible(x: Any) -> Tile | Vector:
+def _reducible(x: Elements) -> Tile | Vector:
     if not isinstance(x, Tile | Vector):
         raise Misuse(
             "a reduction takes a tile or a vector. For two values, use maximum or minimum."
@@ -147,7 +128,7 @@ def _reduce(how: Reduction, x: Tile | Vector, axis: int | None, out: View | None
     return machine().reduce_along(how, x, axis, out)
 
 
-def accumulate(total: View, x: Any, *, error: View) -> None:
+def accumulate(total: View, x: Elements, *, error: View) -> None:
     """`total += x`, compensated: `error` carries what rounding has lost. Start both at 0."""
     for target in (as_view(total, "accumulate: total"), as_view(error, "accumulate: error")):
         check_target(target, total + x)

@@ -7,8 +7,14 @@ from typing import Any
 from dynops.compiler import simd
 from dynops.compiler.tiles.flow import either, loop, nest
 from dynops.compiler.tiles.operands import Number, lesser, where
-from dynops.compiler.tiles.pieces import Piece, element, is_dense, pieces, views_in
-from dynops.compiler.tiles.prefetching import Prefetcher
+from dynops.compiler.tiles.vector_loop import (
+    Prefetcher,
+    VectorSlice,
+    element,
+    is_dense,
+    vector_loop,
+    views_in,
+)
 from dynops.compiler.tiles.views import View
 from dynops.compiler.values import Value
 
@@ -18,30 +24,30 @@ def assign(pairs: Sequence[tuple[View, Any]], lanes: int, ahead: Prefetcher) -> 
     ahead.note(target, source)
     is_copy = len(pairs) == 1 and isinstance(source, View) and source.ndim == target.ndim
     if not target.ndim:
-        _assign_piece(element(), pairs)
+        _assign_vector(element(), pairs)
     elif is_copy and target.ndim > 1 and not any(side is None for side in source.sides):
         _copy(target, source, lanes)
     else:
         _by_rows(pairs, lanes, ahead)
 
 
-def _assign_piece(piece: Piece, pairs: Sequence[tuple[View, Any]]) -> None:
+def _assign_vector(part: VectorSlice, pairs: Sequence[tuple[View, object]]) -> None:
     known: dict[int, Value] = {}
-    results = [piece.bits_for(target.dtype, source, known) for target, source in pairs]
+    results = [part.bits_for(target.dtype, source, known) for target, source in pairs]
     for (target, _), bits in zip(pairs, results, strict=True):
-        piece.store_bits(target, bits)
+        part.store_bits(target, bits)
 
 
 def _by_rows(
-    pairs: Sequence[tuple[View, Any]], lanes: int, ahead: Prefetcher | None = None
+    pairs: Sequence[tuple[View, object]], lanes: int, ahead: Prefetcher | None = None
 ) -> None:
     *rows, length = pairs[0][0].shape
     views = views_in(*(item for pair in pairs for item in pair))
     for row in nest(rows):
-        for piece in pieces(row, length, views, lanes):
+        for part in vector_loop(row, length, views, lanes):
             if ahead:
                 ahead.keep_pace(*pairs[0], lanes)
-            _assign_piece(piece, pairs)
+            _assign_vector(part, pairs)
 
 
 def _copy(target: View, source: View, lanes: int) -> None:
@@ -64,7 +70,7 @@ def _copy(target: View, source: View, lanes: int) -> None:
                     _turn_square(target, source, matrix, *corner, lanes)
 
 
-def _swapped_if(condition: Any, view: View) -> View:
+def _swapped_if(condition: object, view: View) -> View:
     def arranged(items: tuple[Any, ...]) -> tuple[Any, ...]:
         *rest, a, b = items
         return (*rest, where(condition, b, a), where(condition, a, b))
@@ -73,12 +79,12 @@ def _swapped_if(condition: Any, view: View) -> View:
 
 
 def _turn_square(
-    target: View, source: View, matrix: tuple[Number, ...], row: Any, column: Any, lanes: int
+    target: View, source: View, matrix: tuple[Number, ...], row: int, column: int, lanes: int
 ) -> None:
-    def piece(*index: Any) -> Piece:
-        return Piece((*matrix, *index), lanes, lanes, "whole")
+    def part(*index: int) -> VectorSlice:
+        return VectorSlice((*matrix, *index), lanes, lanes, "whole")
 
     turned = _swapped_if(True, source)
-    columns = [piece(column + lane, row).bits_for(target.dtype, turned) for lane in range(lanes)]
+    columns = [part(column + lane, row).bits_for(target.dtype, turned) for lane in range(lanes)]
     for lane, bits in enumerate(simd.transpose(columns)):
-        piece(row + lane, column).store_bits(target, bits)
+        part(row + lane, column).store_bits(target, bits)

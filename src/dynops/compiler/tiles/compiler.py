@@ -9,21 +9,19 @@ from llvmlite import ir
 from dynops.compiler import simd, values
 from dynops.compiler.kernel import Trace
 from dynops.compiler.places import Misuse
-from dynops.compiler.pointers import WORD, words
+from dynops.compiler.pointers import WORD, as_int64
 from dynops.compiler.state import reachable_from
 from dynops.compiler.tiles import assigning, multiplying, reducing
 from dynops.compiler.tiles.arguments import Signature, members, rebuild
 from dynops.compiler.tiles.arithmetic import gemm_dtype
-from dynops.compiler.tiles.faults import Faults
 from dynops.compiler.tiles.flow import Variable, as_number, loop, pointer, value_of
 from dynops.compiler.tiles.functions import Function, widened
-from dynops.compiler.tiles.kernel import PARAMETERS, Notes
+from dynops.compiler.tiles.kernel import PARAMETERS, Faults, Notes
 from dynops.compiler.tiles.machine import Reduction, running_on
 from dynops.compiler.tiles.multiplying import packing_for
 from dynops.compiler.tiles.operands import Number, Tile, Vector, argument_dtypes
-from dynops.compiler.tiles.pieces import element, single_piece, to_bits
-from dynops.compiler.tiles.prefetching import Prefetcher
 from dynops.compiler.tiles.tracing import TileTracer
+from dynops.compiler.tiles.vector_loop import Prefetcher, element, single_vector, to_bits
 from dynops.compiler.tiles.views import Memory, View
 from dynops.compiler.tracer import MAX_STATES
 from dynops.compiler.values import INT64, Value, emit, llvm_type
@@ -35,9 +33,9 @@ from dynops.core.target import host_target
 WORKSPACE_OPERAND, GEMM_SCRATCH, GEMM_ROUTINES, HEADER_WORDS = range(4)
 
 
-def _word(base: Number, index: Any) -> Number:
+def _word(base: Number, index: int | Number) -> Number:
     """From memory that stays as it is while the kernel runs."""
-    value: Any = words(pointer(base + index * WORD))[0]
+    value: Any = as_int64(pointer(base + index * WORD))[0]
     value.ir.set_metadata("invariant.load", emit().module.add_metadata([]))
     return Number(value)
 
@@ -65,17 +63,17 @@ class Compiler:
             if self._tracer.trace(function, tile, *parameters) is not None:
                 raise Misuse("a kernel returns nothing. Write the result to an output.")
 
-    def require(self, holds: Any, message: str, *numbers: Any) -> None:
+    def require(self, holds: object, message: str, *numbers: int) -> None:
         if isinstance(holds, Number) or not holds:
             site = message, self._tracer.place
             Faults(self.notes.sites).emit_check(
                 holds, site, self._workspace, [self._tile, *numbers]
             )
 
-    def repeat(self, count: Any) -> Iterable[Any]:
+    def repeat(self, count: int) -> Iterable[Number]:
         return loop(0, count)
 
-    def compute(self, function: Function, arguments: Sequence[Any]) -> Any:
+    def compute(self, function: Function, arguments: Sequence[object]) -> Any:
         dtypes = argument_dtypes(function, arguments)
         lanes = self.lanes if any(isinstance(item, Vector) for item in arguments) else None
         converted = [value_of(*pair, lanes) for pair in zip(arguments, dtypes, strict=True)]
@@ -85,7 +83,7 @@ class Compiler:
     def read(self, view: View) -> Any:
         return as_number(element().evaluate(view)[0])
 
-    def assign(self, *pairs: tuple[View, Any]) -> None:
+    def assign(self, *pairs: tuple[View, object]) -> None:
         assigning.assign(pairs, self.lanes, self._ahead)
 
     def reduce(self, how: Reduction, source: Tile | Vector) -> Any:
@@ -104,20 +102,20 @@ class Compiler:
         routines = _word(_word(self._arguments, GEMM_ROUTINES), self.notes.gemm_dtypes.index(real))
         multiplying.gemm(a, b, total, packing, scratch, routines)
 
-    def load(self, source: View, fill: Any) -> Vector:
+    def load(self, source: View, fill: float) -> Vector:
         result = Variable(value_of(fill, widened(source.dtype), self.lanes))
-        for piece in single_piece(source, self.lanes):
-            value = piece.evaluate(source)
-            is_whole = piece.reach == "whole"
-            result.set(value if is_whole else values.select(piece.mask, value, result.get()))
+        for part in single_vector(source, self.lanes):
+            value = part.evaluate(source)
+            is_whole = part.reach == "whole"
+            result.set(value if is_whole else values.select(part.mask, value, result.get()))
         return Vector(result.get())
 
     def store(self, target: View, vector: Vector) -> None:
-        for piece in single_piece(target, self.lanes):
-            piece.store_bits(target, to_bits(vector.value, target.dtype))
+        for part in single_vector(target, self.lanes):
+            part.store_bits(target, to_bits(vector.value, target.dtype))
 
     def vector(self, numbers: Sequence[int], dtype: DType) -> Vector:
-        return Vector(simd.Vector(dtype, self.lanes).repeating(*numbers))
+        return Vector(simd.VectorType(dtype, self.lanes).repeating(*numbers))
 
     def shuffle(self, a: Vector, b: Vector, picks: Sequence[int]) -> Vector:
         return Vector(values.shuffle(a.value, b.value, picks))
@@ -134,7 +132,9 @@ def trace_kernel(function: Callable[..., object], signature: Signature, device: 
             with running_on(compilers[-1]):
                 compilers[-1].run(function, signature)
 
-        return Trace(tracer.module([llvm_type(INT64)] * PARAMETERS, body), compilers[-1].notes)
+        return Trace(
+            tracer.module([llvm_type(INT64)] * PARAMETERS, body, False), compilers[-1].notes
+        )
 
     first, changed = None, list[object]()
     # What outlives a tile may change, as a cache does, only if the next tiles' code does not.

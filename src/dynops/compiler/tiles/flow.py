@@ -15,8 +15,10 @@ from dynops.compiler.tiles.operands import Number, Vector, dtype_or_sample
 from dynops.compiler.values import INT64, Value, branch, emit, lift
 from dynops.core.dtypes import DType
 
+Integer = int | Number | Value
 
-def value_of(item: Any, dtype: DType | None = None, lanes: int | None = None) -> Value:
+
+def value_of(item: object, dtype: DType | None = None, lanes: int | None = None) -> Value:
     """A constant, number or vector, in the dtype given or else its own."""
     dtype = np.result_type(dtype_or_sample(item)) if dtype is None else dtype
     if isinstance(item, Number | Vector):
@@ -31,7 +33,7 @@ def as_number(value: Value) -> Number:
     return Number(value.astype(np.dtype({"b": bool, "f": float}.get(value.dtype.kind, int))))
 
 
-def pointer(address: Any) -> Bytes:
+def pointer(address: Integer) -> Bytes:
     return Pointer(emit().inttoptr(value_of(address, INT64).ir, ADDRESS), np.dtype(np.uint8))
 
 
@@ -47,22 +49,22 @@ class Variable:
         emit().position_at_end(block)
         self.set(first)
 
-    def _at(self, index: Any) -> Any:
+    def _at(self, index: Integer) -> Any:
         return emit().gep(self.ir, [value_of(index, INT64).ir], source_etype=self._type)
 
-    def get(self, index: Any = 0) -> Value:
+    def get(self, index: Integer = 0) -> Value:
         return Value(emit().load(self._at(index), typ=self._type), self._dtype)
 
-    def set(self, value: Any, index: Any = 0) -> None:
+    def set(self, value: object, index: Integer = 0) -> None:
         emit().store(value_of(value, self._dtype, self._lanes).ir, self._at(index))
 
 
-def counter(first: Any) -> Variable:
+def counter(first: Integer) -> Variable:
     return Variable(value_of(first, INT64))
 
 
 @contextlib.contextmanager
-def when(condition: Any) -> Iterator[None]:
+def when(condition: object) -> Iterator[None]:
     inside, after = branch(condition)
     emit().position_at_end(inside)
     yield
@@ -71,7 +73,7 @@ def when(condition: Any) -> Iterator[None]:
     emit().position_at_end(after)
 
 
-def either(condition: Any) -> Iterator[bool]:
+def either(condition: object) -> Iterator[bool]:
     """The outcomes that the condition can have, each in a branch of its own."""
     if not isinstance(condition, Number):
         yield bool(condition)
@@ -84,7 +86,7 @@ def either(condition: Any) -> Iterator[bool]:
     emit().position_at_end(after)
 
 
-def while_below(position: Variable, stop: Any) -> Iterator[Number]:
+def while_below(position: Variable, stop: Integer) -> Iterator[Number]:
     """The body advances the position."""
     head = emit().append_basic_block()
     emit().branch(head)
@@ -95,14 +97,14 @@ def while_below(position: Variable, stop: Any) -> Iterator[Number]:
         emit().branch(head)
 
 
-def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Number]:
+def loop(start: Integer, stop: Integer, step: Integer = 1) -> Iterator[Number]:
     position = counter(start)
     for current in while_below(position, stop):
         yield current
         position.set(current + step)
 
 
-def nest(shape: Sequence[Any]) -> Iterator[tuple[Number, ...]]:
+def nest(shape: Sequence[int]) -> Iterator[tuple[Number, ...]]:
     """Every index of a shape."""
     if not shape:
         yield ()

@@ -69,7 +69,7 @@ def to_half(value: Value, stored: DType) -> Value:
     return encode(value if value.dtype.kind == "f" else value.astype(FLOAT64), stored).view("u2")
 
 
-def convert_array(array: Any, stored: DType) -> Array:
+def convert_array(array: object, stored: DType) -> Array:
     """As `convert`."""
     array = np.asarray(array)
     if array.dtype.kind != "f" or stored.kind not in "iu":

@@ -1,19 +1,18 @@
-"""What the compiler and the simulator each provide."""
-
-from __future__ import annotations
+"""`Machine`: the interface of both the tile compiler and the simulator."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+from dynops.compiler.tiles.functions import Function
 from dynops.core.dtypes import DType
 from dynops.core.errors import KernelError
 
-if TYPE_CHECKING:
-    from dynops.compiler.tiles.functions import Function
-    from dynops.compiler.tiles.operands import Tile, Vector
-    from dynops.compiler.tiles.views import View
+# The classes of these names are built on a machine, so here they are parameters.
+Tile = TypeVar("Tile", contravariant=True)
+View = TypeVar("View", contravariant=True)
+Vector = TypeVar("Vector")
 
 
 class Reduction(NamedTuple):
@@ -21,21 +20,21 @@ class Reduction(NamedTuple):
     dtype: DType  # what each partial result is rounded to
 
 
-class Machine(Protocol):
+class Machine(Protocol[Tile, View, Vector]):
     lanes: int  # of every vector
 
-    def require(self, holds: Any, message: str, *numbers: Any) -> None:
+    def require(self, holds: object, message: str, *numbers: int) -> None:
         """Stop the kernel unless the condition holds. The integers fill the message's braces."""
 
-    def repeat(self, count: Any) -> Iterable[Any]:
+    def repeat(self, count: int) -> Iterable[Any]:
         """A loop from 0."""
 
-    def compute(self, function: Function, arguments: Sequence[Any]) -> Any:
+    def compute(self, function: Function, arguments: Sequence[object]) -> Any:
         """On numbers and vectors."""
 
     def read(self, element: View) -> Any: ...
 
-    def assign(self, *pairs: tuple[View, Any]) -> None:
+    def assign(self, *pairs: tuple[View, object]) -> None:
         """Sources to targets of one shape. At each position, all reads come before the writes."""
 
     def reduce(self, how: Reduction, source: Tile | Vector) -> Any: ...
@@ -44,7 +43,7 @@ class Machine(Protocol):
 
     def gemm(self, a: View, b: View, total: View) -> None: ...
 
-    def load(self, source: View, fill: Any) -> Vector: ...
+    def load(self, source: View, fill: float) -> Vector: ...
 
     def store(self, target: View, vector: Vector) -> None: ...
 
@@ -53,17 +52,18 @@ class Machine(Protocol):
     def shuffle(self, a: Vector, b: Vector, picks: Sequence[int]) -> Vector: ...
 
 
-_MACHINE: ContextVar[Machine] = ContextVar("machine")
+AnyMachine = Machine[Any, Any, Any]
+_MACHINE: ContextVar[AnyMachine] = ContextVar("machine")
 
 
-def machine() -> Machine:
+def machine() -> AnyMachine:
     if current := _MACHINE.get(None):
         return current
     raise KernelError("this function of dynops.tl or dynops.simd works only inside a kernel.")
 
 
 @contextlib.contextmanager
-def running_on(chosen: Machine) -> Iterator[None]:
+def running_on(chosen: AnyMachine) -> Iterator[None]:
     token = _MACHINE.set(chosen)
     try:
         yield

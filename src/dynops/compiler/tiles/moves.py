@@ -1,23 +1,62 @@
-"""Copies between operands and local buffers."""
+"""Cutting operands into tiles, and copying those to and from local buffers."""
 
+from __future__ import annotations
+
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from dynops.compiler.places import Misuse
 from dynops.compiler.tiles.machine import machine
 from dynops.compiler.tiles.operands import Expression, Tile, lesser, show
-from dynops.compiler.tiles.views import View, as_view
+from dynops.compiler.tiles.views import View, as_view, integer
+from dynops.compiler.values import Steps
+
+
+def spans(length: int, size: int) -> Steps:
+    """Slices that cover `length` in order. Each has `size` elements, except perhaps the last."""
+    length, size = integer(length, "spans"), integer(size, "spans")
+    machine().require(size > 0, "spans: the size must be positive, but is {}.", size)
+    return Steps(0, length, size, lambda start: slice(start, lesser(start + size, length)))
+
+
+def _counts(shape: Sequence[int], sides: Sequence[int]) -> list[Any]:
+    if not (isinstance(shape, Sequence) and isinstance(sides, Sequence)):
+        raise Misuse("the shape and the tile's sides must be tuples, such as (n,).")
+    if len(shape) != len(sides):
+        raise Misuse(f"the shape has {len(shape)} axes, but the tile has {len(sides)} sides.")
+    return [(length + side - 1) // side for length, side in zip(shape, sides, strict=True)]
+
+
+def count(shape: Sequence[int], sides: Sequence[int]) -> int:
+    """How many tiles with these sides cover the shape."""
+    return int(math.prod(_counts(shape, sides)))
+
+
+def block(tile: int, shape: Sequence[int], sides: Sequence[int]) -> tuple[slice, ...]:
+    """The slices of one of those tiles, cut short at the edges. The last axis runs first."""
+    counts, slices = _counts(shape, sides), list[slice]()
+    message = "out of bounds: tile {} is not among the {} that cover the shape."
+    machine().require((tile >= 0) & (tile < math.prod(counts)), message, tile, math.prod(counts))
+    for axis in reversed(range(len(counts))):
+        tile, position = divmod(tile, counts[axis]) if axis else (0, tile)
+        start = position * sides[axis]
+        slices.insert(0, slice(start, lesser(start + sides[axis], shape[axis])))
+    return tuple(slices)
+
 
 # The order of axes that puts the channels last; for NC1HWC0, as (C1, N, H, W, C0).
 CHANNELS_LAST = {"NCHW": (0, 2, 3, 1), "NHWC": (0, 1, 2, 3), "NC1HWC0": (1, 0, 2, 3, 4)}
 
 
-def fill(target: View, number: Any) -> None:
+def fill(target: View, number: object) -> None:
     """Set every element."""
     as_view(target, "fill: the target").assign(number)
 
 
-def copy_in(target: View, source: Any, *, pad: Any = 0, layout: str | None = None) -> View:
+def copy_in(
+    target: View, source: object, *, pad: float | None = 0, layout: str | None = None
+) -> View:
     """Copy a tile to the start of a local buffer, and return the part that it filled.
 
     The rest of the buffer is set to `pad`, unless that is None. The dtype is converted.
@@ -35,7 +74,7 @@ def copy_in(target: View, source: Any, *, pad: Any = 0, layout: str | None = Non
     return filled
 
 
-def copy_out(target: View, source: Any, *, layout: str | None = None) -> None:
+def copy_out(target: View, source: object, *, layout: str | None = None) -> None:
     """Fill a part of an output from the start of a local buffer, or of an expression."""
     target = as_view(target, "copy_out: the target")
     if layout is not None:
@@ -45,7 +84,7 @@ def copy_out(target: View, source: Any, *, layout: str | None = None) -> None:
         target.assign(_corner_of_tile(source, target.shape))
 
 
-def _shape_for(source: Any, target: View, primitive: str) -> tuple[Any, ...]:
+def _shape_for(source: object, target: View, primitive: str) -> tuple[Any, ...]:
     if not isinstance(source, Tile):
         raise Misuse(f"{primitive} copies tiles, but got a single value. Assign it, or use fill.")
     if source.ndim != target.ndim:
@@ -56,7 +95,7 @@ def _shape_for(source: Any, target: View, primitive: str) -> tuple[Any, ...]:
     return source.shape
 
 
-def _corner(view: View, shape: Sequence[Any]) -> View:
+def _corner(view: View, shape: Sequence[int]) -> View:
     shape = shape[len(shape) - view.ndim :]
     fits: Any = True
     for wanted, side in zip(shape, view.sides, strict=True):
@@ -67,7 +106,9 @@ def _corner(view: View, shape: Sequence[Any]) -> View:
     return type(view)(view.memory, view.start, tuple(sides), view.strides)
 
 
-def _corner_of_tile(tile: Any, shape: Sequence[Any], done: dict[int, Any] | None = None) -> Any:
+def _corner_of_tile(
+    tile: object, shape: Sequence[int], done: dict[int, object] | None = None
+) -> Any:
     done = {} if done is None else done  # so that what is used twice is still computed once
     if id(tile) not in done and isinstance(tile, View):
         done[id(tile)] = _corner(tile, shape)
@@ -77,7 +118,7 @@ def _corner_of_tile(tile: Any, shape: Sequence[Any], done: dict[int, Any] | None
     return done.get(id(tile), tile)
 
 
-def _convert(target: View, source: View, layout: str, pad: Any, *, inward: bool) -> None:
+def _convert(target: View, source: View, layout: str, pad: float | None, *, inward: bool) -> None:
     names = str(layout).replace(" ", "").split("->")
     if len(names) != 2 or not {*names} <= {*CHANNELS_LAST}:
         raise Misuse(f"layout={layout!r} must join two of {', '.join(CHANNELS_LAST)} with '->'.")

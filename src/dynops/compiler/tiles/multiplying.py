@@ -1,10 +1,9 @@
-"""Vector code for `gemm`: packing, around the register tile that the built-in operators use."""
+"""Vector code for `gemm`: packing, around the microkernel that the built-in operators use."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from dynops.compiler.pointers import words
-from dynops.compiler.register_tile import CHUNK, ROWS, RegisterTile, register_tile
+from dynops.compiler.microkernel import CHUNK, ROWS, Microkernel, microkernel
+from dynops.compiler.pointers import as_int64
 from dynops.compiler.system import call
 from dynops.compiler.tiles.flow import counter, loop, pointer, value_of, while_below
 from dynops.compiler.tiles.moves import copy_in
@@ -12,7 +11,7 @@ from dynops.compiler.tiles.operands import Number, lesser, where
 from dynops.compiler.tiles.views import Memory, View
 from dynops.core.device import Device
 from dynops.core.dtypes import DType
-from dynops.core.tiling import odd_lines
+from dynops.core.spec import odd_lines
 
 L2_SHARE = 4  # the packed block of b takes this part of L2; the author's buffers are there too
 
@@ -21,7 +20,7 @@ L2_SHARE = 4  # the packed block of b takes this part of L2; the author's buffer
 class Packing:
     """The scratch of a product: a few rows of a, their sums, and the panels of a block of b."""
 
-    tile: RegisterTile
+    tile: Microkernel
     panels: int
 
     @property
@@ -36,7 +35,7 @@ class Packing:
     def nbytes(self) -> int:
         return ROWS * (self.tile.row_pitch + self.sums_pitch) + self.panels * self.panel_pitch
 
-    def views(self, start: Any) -> tuple[View, View, View]:
+    def views(self, start: int | Number) -> tuple[View, View, View]:
         tile, size = self.tile, self.tile.vector.itemsize
         memory = Memory("gemm's scratch", tile.vector.dtype, "local")
         sums_start = start + ROWS * tile.row_pitch
@@ -53,11 +52,13 @@ class Packing:
 
 
 def packing_for(real: DType, device: Device) -> Packing:
-    tile = register_tile(real, device)
+    tile = microkernel(real, device)
     return Packing(tile, max(1, device.l2_bytes // L2_SHARE // (CHUNK * tile.panel_row_bytes)))
 
 
-def gemm(a: View, b: View, total: View, packing: Packing, scratch: Any, routines: Any) -> None:
+def gemm(
+    a: View, b: View, total: View, packing: Packing, scratch: Number, routines: Number
+) -> None:
     """`routines` is the address of the tile's `row_routines`."""
     (m, k), n, width = a.shape, b.shape[1], packing.tile.columns
     left, sums, panels = packing.views(scratch)
@@ -77,7 +78,7 @@ def gemm(a: View, b: View, total: View, packing: Packing, scratch: Any, routines
                 height = where((m - row > ROWS) & (m - row <= 8), 4, lesser(m - row, ROWS))
                 rows = slice(row, row + height)
                 copy_in(left, a[rows, chunk], pad=None)
-                multiply = Number(words(pointer(routines))[(height - 1).value])  # type: ignore[arg-type]
+                multiply = Number(as_int64(pointer(routines))[(height - 1).value])  # type: ignore[arg-type]
                 operands = left.start, panels.start, packing.panel_pitch, count, depth
                 results = sums.start, packing.sums_pitch, 0
                 call(*map(value_of, (multiply, *operands, *results)))  # type: ignore[arg-type]

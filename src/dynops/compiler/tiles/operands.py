@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -27,12 +27,12 @@ def _binary(function: Function) -> tuple[Method, Method]:
     return lambda a, b: apply(function, a, b), lambda b, a: apply(function, a, b)
 
 
-class Operand:
+class Arithmetic:
     """Python's operators, with NumPy's rules for dtypes."""
 
     __array_priority__ = 1000  # so that a NumPy scalar on the left leaves the work to us
 
-    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+    def __array__(self, *_: object, **__: object) -> NoReturn:
         raise Misuse("NumPy cannot compute in a kernel. Use tl.exp, tl.sum and the like.")
 
     __add__, __radd__ = _binary(f.ADD)
@@ -49,13 +49,13 @@ class Operand:
     __floordiv__, __rfloordiv__ = _binary(f.FLOOR_DIVIDE)
     __mod__, __rmod__ = _binary(f.MODULO)
 
-    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+    def __divmod__(self, other: Elements) -> tuple[Any, Any]:
         return apply(f.FLOOR_DIVIDE, self, other), apply(f.MODULO, self, other)
 
-    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+    def __rdivmod__(self, other: Elements) -> tuple[Any, Any]:
         return apply(f.FLOOR_DIVIDE, other, self), apply(f.MODULO, other, self)
 
-    def __pow__(self, power: Any) -> Any:
+    def __pow__(self, power: Elements) -> Any:
         if type(power) is int and 1 <= power <= MAX_MULTIPLIED_POWER:
             return self if power == 1 else self ** (power - 1) * self
         return apply(f.POWER, self, power)
@@ -74,7 +74,7 @@ class Operand:
 
 
 @dataclass(frozen=True, eq=False)
-class Number(Operand, Wrapper):
+class Number(Arithmetic, Wrapper):
     """A Python bool, int or float that the compiler does not know. The simulator has real ones."""
 
     value: Value
@@ -135,7 +135,7 @@ class Truth(int):
 
 
 @dataclass(frozen=True, eq=False)
-class Vector(Operand, Wrapper):
+class Vector(Arithmetic, Wrapper):
     """A few numbers that live in registers."""
 
     value: Any  # a Value, or in the simulator an array
@@ -146,7 +146,7 @@ class Vector(Operand, Wrapper):
         return dtype
 
 
-class Tile(Operand, Composite):
+class Tile(Arithmetic, Composite):
     """An array in a kernel: a view of memory, or an expression."""
 
     dtype: DType
@@ -170,15 +170,19 @@ class Expression(Tile):
     dtype: DType
     sides: Sides
 
-    def __getitem__(self, _: Any) -> NoReturn:
+    def __getitem__(self, _: object) -> NoReturn:
         raise Misuse("an expression cannot be indexed. Index the buffers in it instead.")
 
 
-def is_number(item: Any) -> bool:
+# An integer is annotated `int` even where it may be a `Number`, as a kernel's author sees it.
+Elements: TypeAlias = float | Number | Vector | Tile
+
+
+def is_number(item: object) -> bool:
     return isinstance(item, (Number, *CONSTANTS))
 
 
-def dtype_or_sample(item: Any) -> Any:
+def dtype_or_sample(item: object) -> Any:
     """What `numpy.result_type` needs. A number takes the precision of the tile beside it."""
     if isinstance(item, Tile | Vector):
         return widened(item.dtype)
@@ -191,7 +195,7 @@ def argument_dtypes(function: Function, arguments: Sequence[object]) -> list[DTy
     return function.argument_dtypes(*map(dtype_or_sample, arguments))
 
 
-def show(shape: Sequence[Any]) -> str:
+def show(shape: Sequence[int]) -> str:
     """A shape in a message for `Machine.require`."""
     return f"({', '.join(['{}'] * len(shape))}{',' * (len(shape) == 1)})"
 
@@ -236,17 +240,17 @@ def apply(function: Function, *arguments: Any) -> Any:
     return result
 
 
-def where(condition: Any, if_true: Any, if_false: Any) -> Any:
+def where(condition: object, if_true: Elements, if_false: Elements) -> Any:
     """Choose element by element. Both sides are computed."""
     if isinstance(condition, CONSTANTS) and is_number(if_true) and is_number(if_false):
         return if_true if condition else if_false
     return apply(f.WHERE, condition, if_true, if_false)
 
 
-def lesser(a: Any, b: Any) -> Any:
+def lesser(a: Elements, b: Elements) -> Any:
     """Python's `min`, for numbers."""
     return where(b < a, b, a)
 
 
-def greater(a: Any, b: Any) -> Any:
+def greater(a: Elements, b: Elements) -> Any:
     return where(b > a, b, a)

@@ -6,12 +6,17 @@ from typing import Any
 
 from dynops.compiler import simd
 from dynops.compiler.tiles.arithmetic import identity
-from dynops.compiler.tiles.flow import Variable, as_number, counter, loop, nest
+from dynops.compiler.tiles.flow import Integer, Variable, as_number, counter, loop, nest
 from dynops.compiler.tiles.functions import convert, widened
 from dynops.compiler.tiles.machine import Reduction
 from dynops.compiler.tiles.operands import Number, Tile
-from dynops.compiler.tiles.pieces import Piece, pieces, to_bits, views_in
-from dynops.compiler.tiles.prefetching import Prefetcher
+from dynops.compiler.tiles.vector_loop import (
+    Prefetcher,
+    VectorSlice,
+    to_bits,
+    vector_loop,
+    views_in,
+)
 from dynops.compiler.tiles.views import View
 from dynops.compiler.values import BOOL, Value, lift, select
 
@@ -91,7 +96,7 @@ class Pairwise(Accumulator):
         super().__init__(how, lanes)
         self.stack, self.height, self.count = Variable(self.nothing, LEVELS), counter(0), counter(0)
 
-    def _pop(self, times: Any) -> None:
+    def _pop(self, times: Integer) -> None:
         for _ in loop(0, times):
             self.height.set(self.height.get() - 1)
             super().add(self.stack.get(self.height.get()))
@@ -126,10 +131,10 @@ def _start(how: Reduction, lanes: int) -> Accumulator:
 
 def _add_row(total: Accumulator, source: Tile, row: tuple[Number, ...], ahead: Prefetcher) -> None:
     lanes = total.lanes
-    for piece in pieces(row, source.shape[-1] if source.ndim else 1, views_in(source), lanes):
+    for part in vector_loop(row, source.shape[-1] if source.ndim else 1, views_in(source), lanes):
         ahead.keep_pace(None, source, lanes)
-        value = total.rounded(piece.evaluate(source))
-        total.add(value if piece.reach == "whole" else select(piece.mask, value, total.nothing))
+        value = total.rounded(part.evaluate(source))
+        total.add(value if part.reach == "whole" else select(part.mask, value, total.nothing))
 
 
 def reduce_vector(how: Reduction, vector: Value) -> Number:
@@ -153,12 +158,12 @@ def reduce_along(
         for row in nest(out.shape):
             total = _start(how, lanes)
             _add_row(total, source, row, ahead)
-            Piece(row, 1, 1, "whole").store_bits(out, to_bits(total.result(), out.dtype))
+            VectorSlice(row, 1, 1, "whole").store_bits(out, to_bits(total.result(), out.dtype))
         return
     for row in nest(out.shape[:-1]):
-        for piece in pieces(row, out.shape[-1], views_in(source, out), lanes):
+        for part in vector_loop(row, out.shape[-1], views_in(source, out), lanes):
             total = _start(how, lanes)
             for step in loop(0, source.shape[axis]):
-                term = replace(piece, index=(*piece.index[:axis], step, *piece.index[axis:]))
+                term = replace(part, index=(*part.index[:axis], step, *part.index[axis:]))
                 total.add(total.rounded(term.evaluate(source)))
-            piece.store_bits(out, to_bits(total.by_lane(), out.dtype))
+            part.store_bits(out, to_bits(total.by_lane(), out.dtype))

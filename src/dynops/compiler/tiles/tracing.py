@@ -9,7 +9,6 @@ from typing import Any
 
 from dynops.compiler.fingerprint import is_authors
 from dynops.compiler.places import Misuse
-from dynops.compiler.steps import Steps
 from dynops.compiler.tiles import arithmetic
 from dynops.compiler.tiles.machine import machine
 from dynops.compiler.tiles.operands import (
@@ -23,7 +22,7 @@ from dynops.compiler.tiles.operands import (
 )
 from dynops.compiler.tiles.views import integer
 from dynops.compiler.tracer import Tracer
-from dynops.compiler.values import Value
+from dynops.compiler.values import Steps, Value
 
 
 class TileTracer(Tracer):
@@ -52,7 +51,7 @@ class TileTracer(Tracer):
         return type(dtype_or_sample(a)) is type(dtype_or_sample(b)) and a == b
 
 
-def _range(*bounds: Any) -> Steps:
+def _range(*bounds: int) -> Steps:
     steps = Steps.of(*(integer(bound, "range") for bound in bounds))
     machine().require(steps.step != 0, "range: the step must not be zero.")
     return steps

@@ -1,14 +1,15 @@
 """The vector layer as users' kernels see it. Every vector has `lanes()` lanes, of any dtype."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from dynops.compiler.places import Misuse
 from dynops.compiler.tiles.arithmetic import cast, element_type
 from dynops.compiler.tiles.functions import widened
-from dynops.compiler.tiles.machine import machine
-from dynops.compiler.tiles.operands import Vector, where
+from dynops.compiler.tiles.machine import Machine, machine
+from dynops.compiler.tiles.operands import Tile, Vector, where
 from dynops.compiler.tiles.views import View, as_view, check_target
+
+_machine: Callable[[], Machine[Tile, View, Vector]] = machine
 
 
 def lanes() -> int:
@@ -16,9 +17,9 @@ def lanes() -> int:
     return machine().lanes
 
 
-def load(source: View, fill: Any = 0) -> Vector:
+def load(source: View, fill: float = 0) -> Vector:
     """From one axis of at most `lanes()` elements. The other lanes get `fill`."""
-    return machine().load(_short(source, "load"), fill)
+    return _machine().load(_short(source, "load"), fill)
 
 
 def store(target: View, vector: Vector) -> None:
@@ -27,16 +28,16 @@ def store(target: View, vector: Vector) -> None:
     machine().store(target, *_vectors(vector))
 
 
-def splat(number: Any, dtype: Any = "float32") -> Vector:
+def splat(number: float, dtype: object = "float32") -> Vector:
     """One number in every lane."""
     zeros = machine().vector([0] * lanes(), widened(element_type(dtype)))
     result: Vector = cast(where(True, cast(number, dtype), zeros), dtype)
     return result
 
 
-def iota(dtype: Any = "int32") -> Vector:
+def iota(dtype: object = "int32") -> Vector:
     """0, 1, 2 and so on."""
-    return machine().vector(range(lanes()), widened(element_type(dtype)))
+    return _machine().vector(range(lanes()), widened(element_type(dtype)))
 
 
 def shuffle(a: Vector, b: Vector, picks: Sequence[int]) -> Vector:
@@ -46,16 +47,16 @@ def shuffle(a: Vector, b: Vector, picks: Sequence[int]) -> Vector:
         raise Misuse(f"shuffle: picks must be {lanes()} constants below {2 * lanes()}.")
     if len({vector.dtype for vector in _vectors(a, b)}) > 1:
         raise Misuse(f"shuffle: the vectors have different dtypes, {a.dtype} and {b.dtype}.")
-    return machine().shuffle(a, b, picks)
+    return _machine().shuffle(a, b, picks)
 
 
-def _vectors(*items: Any) -> tuple[Vector, ...]:
+def _vectors(*items: Vector) -> tuple[Vector, ...]:
     if not all(isinstance(item, Vector) for item in items):
         raise Misuse("a vector is needed here. Make one with simd.load or simd.splat.")
     return items
 
 
-def _short(view: Any, primitive: str) -> View:
+def _short(view: View, primitive: str) -> View:
     checked = as_view(view, f"{primitive}: the memory")
     if checked.ndim != 1:
         raise Misuse(f"{primitive} takes one axis, but {view.memory.name} has {view.ndim} here.")

@@ -11,6 +11,7 @@ from typing import Any, Literal, NoReturn
 from dynops.compiler.places import Misuse
 from dynops.compiler.tiles.machine import machine
 from dynops.compiler.tiles.operands import (
+    Elements,
     Number,
     Sides,
     Tile,
@@ -33,7 +34,7 @@ class Memory:
 
 
 def _in_place(combine: Callable[[Any, Any], Any]) -> Callable[[View, Any], View]:
-    def update(view: View, other: Any) -> View:
+    def update(view: View, other: Elements) -> View:
         view.assign(combine(view, other))
         return view
 
@@ -46,7 +47,7 @@ class View(Tile):
     start: Any  # an address, or in the simulator an offset
     sides: Sides
     strides: tuple[Any, ...]  # in bytes
-    taken_as: tuple[View, Any] | None = field(default=None, compare=False)
+    taken_as: tuple[View, object] | None = field(default=None, compare=False)
 
     __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
     __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
@@ -80,7 +81,7 @@ class View(Tile):
     def __iter__(self) -> NoReturn:
         raise Misuse(f"to loop over {self.memory.name}, use range and its shape.")
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         part = self.part(key)
         is_element = not part.ndim and not any(item is ... for item in _as_tuple(key))
         if is_element and name_of(self.dtype) == "uint64":
@@ -88,17 +89,17 @@ class View(Tile):
             machine().require(machine().read(part) >> 63 == 0, message)
         return machine().read(part) if is_element else part
 
-    def __setitem__(self, key: Any, source: Any) -> None:
+    def __setitem__(self, key: object, source: object) -> None:
         # `x[key] += y` has done its work by the time that Python stores it back.
         parent, own_key = getattr(source, "taken_as", None) or (None, None)
         if parent is not self or own_key is not key:
             self.part(key).assign(source)
 
-    def assign(self, source: Any) -> None:
+    def assign(self, source: object) -> None:
         check_target(self, source)
         machine().assign((self, source))
 
-    def part(self, key: Any) -> View:
+    def part(self, key: object) -> View:
         start, sides, strides, axis = self.start, list[Any](), list[Any](), 0
         for item in self._spelled_out(_as_tuple(key)):
             if item is None:
@@ -136,11 +137,11 @@ class View(Tile):
         return (*key[:place], *[slice(None)] * (self.ndim - used), *key[place + 1 :])
 
 
-def _as_tuple(key: Any) -> tuple[Any, ...]:
+def _as_tuple(key: object) -> tuple[Any, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
-def _bounds(span: slice, length: Any) -> list[Any]:
+def _bounds(span: slice, length: int) -> list[Any]:
     pairs = zip((span.start, span.stop, span.step), (0, length, 1), strict=True)
     return [default if given is None else integer(given, "a slice") for given, default in pairs]
 
@@ -152,14 +153,14 @@ def integer(item: Any, purpose: str) -> Any:
     return item if isinstance(item, Number) else int(item)
 
 
-def as_view(item: Any, purpose: str) -> View:
+def as_view(item: object, purpose: str) -> View:
     if not isinstance(item, View):
         got = "an expression" if isinstance(item, Tile) else f"a {type(item).__name__}"
         raise Misuse(f"{purpose} must be a buffer, an operand or a slice of one, but is {got}.")
     return item
 
 
-def check_target(target: View, source: Any = 0) -> None:
+def check_target(target: View, source: object = 0) -> None:
     name = target.memory.name
     if target.memory.role == "input":
         raise Misuse(f"{name} is an input, and cannot be written. Copy it to a local buffer.")

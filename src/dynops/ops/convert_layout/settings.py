@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from dynops.core.errors import InvalidValueError, MissingArgumentError
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec
-from dynops.core.tiling import ceil_div
+from dynops.core.spec import Spec, ceil_div
 
 BLOCKED = "NC1HWC0"
 AXES = {

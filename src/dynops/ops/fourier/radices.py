@@ -1,6 +1,9 @@
-"""Which radices make up a length. The choice depends on the length alone."""
+"""Factors a length into radices. The choice depends on the length alone."""
 
 import functools
+
+MAX_LENGTH = 1 << 24  # keeps every offset into a buffer within 32 bits
+
 
 # Cycles for one point of a pass, measured on AVX2 with the buffer in L1: (first, twiddled).
 RADIX_CYCLES = {

@@ -1,59 +1,177 @@
-"""The inverse STFT's record."""
+"""The inverse STFT, and the adjoint that serves gradients."""
+
+from __future__ import annotations
 
 import math
+from collections.abc import Mapping
+from typing import Annotated
 
-from dynops.core.dtypes import COMPLEXES, complex_dtype
-from dynops.core.operator import Operator
-from dynops.core.prototype import Attribute, Call, Operand, Prototype
+import numpy as np
+
+from dynops.bindings.functions import one_call
+from dynops.core.dtypes import COMPLEXES, Array, complex_dtype
+from dynops.core.errors import InvalidTypeError, InvalidValueError
+from dynops.core.operator import Case, OpDef, Refusal, Samples
+from dynops.core.prototype import Attribute, Call, Operand
 from dynops.core.spec import Spec, is_symbolic
 from dynops.ops.istft import envelope
-from dynops.ops.istft.cases import CASES, REFUSALS, WORKLOADS
-from dynops.ops.istft.launches import kernels
-from dynops.ops.istft.reference import reference
-from dynops.ops.istft.settings import Settings, resolve
-from dynops.ops.istft.tiling import tile
-from dynops.ops.stft import op as stft
-from dynops.ops.stft.framing import WINDOW
+from dynops.ops.istft.settings import IstftSettings, resolve, resolve_adjoint
+from dynops.ops.stft.op import N_FFT, RESULT, Span, Window, fft_flops
+from dynops.ops.stft.windows import named_window
+from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
 PAIRS_HINT = "If a last axis of 2 holds the parts, pass spec[..., 0] + 1j * spec[..., 1]."
-PROTOTYPE = Prototype(
-    "istft",
-    inputs=(
-        Operand("spec", COMPLEXES, min_rank=2, dtype_hint=PAIRS_HINT),
-        stft.PROTOTYPE.inputs[WINDOW],
-    ),
-    outputs=stft.PROTOTYPE.outputs,
-    attributes=(
-        *stft.attributes("n_fft", "hop_length", "win_length", "center", "normalized", "onesided"),
-        Attribute("length", int, minimum=1, is_length=True),
-        Attribute("return_complex", bool, False),
-    ),
-)
+Spectra = Annotated[ArrayT | NumpyLike, Operand(COMPLEXES, min_rank=2, dtype_hint=PAIRS_HINT)]
+
+
+@one_call
+def istft(
+    spec: Spectra[ArrayT],
+    n_fft: Annotated[int, N_FFT],
+    hop_length: Span = None,
+    win_length: Span = None,
+    window: Window = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: Annotated[int | None, Attribute(minimum=1, is_length=True)] = None,
+    return_complex: bool = False,
+    *,
+    out: ArrayLike | None = None,
+) -> ArrayT:
+    """The inverse of `stft`, with the results of `torch.istft`.
+
+    Args:
+        spec: Complex spectra of shape (..., bins, frames), with any strides.
+        n_fft, hop_length, win_length, window, center, normalized: As they were for `stft`. The
+            window must give some weight to every sample.
+        onesided: Whether `spec` has `n_fft // 2 + 1` bins. Default: unless it has `n_fft`.
+        length: Cut the signal to this many samples, or pad it with zeros.
+        return_complex: Give a complex signal. It needs all `n_fft` bins.
+        out: An array to write the result to, with any strides.
+
+    Returns:
+        Shape (..., samples): a tensor if `spec` is one, else a NumPy array.
+    """
+
+
+@one_call
+def stft_adjoint(
+    spec: Spectra[ArrayT],
+    window: Window = None,
+    *,
+    n_fft: int,
+    hop_length: int,
+    normalized: bool = False,
+    return_complex: bool = False,
+    out: None = None,
+) -> ArrayT:
+    """The adjoint of an STFT with no padding: the inverse's kernel, dividing by no window.
+
+    For a real result, the spectra have one side.
+    """
+
+
+def _signal(s: IstftSettings) -> tuple[Spec, ...]:
+    dtype = complex_dtype(s.real) if s.return_complex else s.real
+    return (Spec((*s.batch, s.overlap.length), dtype),)
 
 
 def infer(call: Call) -> tuple[Spec, ...]:
     s = resolve(call)
     is_known = not any(map(is_symbolic, (s.overlap.frames, s.overlap.length)))
     if isinstance(s.window, str) and is_known and s.spectra.size:
-        envelope.check_named(s.window, s.overlap)
-    return (
-        Spec((*s.batch, s.overlap.length), complex_dtype(s.real) if s.return_complex else s.real),
-    )
+        envelope.check(s.window, s.overlap)
+    return _signal(s)
 
 
-def flops(s: Settings) -> int:
+def flops(s: IstftSettings) -> int:
     frames = math.prod(s.batch) * s.overlap.frames
-    return stft.fft_flops(frames, s.overlap.n_fft, not s.is_complex)
+    return fft_flops(frames, s.overlap.n_fft, not s.is_complex)
 
 
-ISTFT = Operator(
-    PROTOTYPE,
-    infer,
-    tile,
-    kernels,
-    reference,
-    lambda call: flops(resolve(call)),
-    CASES,
-    REFUSALS,
-    workloads=WORKLOADS,
+def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
+    s = resolve(call)
+    o = s.overlap
+    inverse = np.fft.ifft if s.is_complex else np.fft.irfft
+    frames: Array = inverse(
+        inputs["spec"], o.n_fft, axis=-2, norm="ortho" if s.normalized else None
+    )
+    weights = np.zeros(o.n_fft, frames.dtype if s.has_complex_window else frames.real.dtype)
+    window = named_window(s.window, o.win_length) if isinstance(s.window, str) else inputs["window"]
+    weights[o.window_start : o.window_start + o.win_length] = window
+
+    total = max(o.span, o.start + o.length)
+    signal = np.zeros((*s.batch, total), frames.dtype)
+    envelope = np.zeros(total, weights.real.dtype)
+    for frame in range(o.frames):
+        covered = slice(frame * o.hop, frame * o.hop + o.n_fft)
+        signal[..., covered] += frames[..., frame] * weights.conj()
+        envelope[covered] += abs(weights) ** 2
+    envelope[o.span :] = 1
+    kept = slice(o.start, o.start + o.length)
+    return ((signal if s.return_complex else signal.real)[..., kept] / envelope[kept],)
+
+
+def adjoint_reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
+    o = (s := resolve_adjoint(call)).overlap
+    frames = np.fft.ifft(inputs["spec"], o.n_fft, -2, "ortho" if s.normalized else "forward")
+    signal = np.zeros((*s.batch, o.span), frames.dtype)
+    for frame in range(o.frames):
+        signal[..., frame * o.hop :][..., : o.n_fft] += frames[..., frame] * np.conj(
+            inputs.get("window", 1)
+        )
+    return (signal if s.return_complex else signal.real,)
+
+
+def _case(
+    shape: tuple[int, ...],
+    window: Spec | str | None = None,
+    dtype: str = "complex64",
+    **attributes: object,
+) -> Case:
+    return Case((Spec(shape, dtype), window), attributes)
+
+
+def samples() -> Samples:
+    cases = (
+        _case((3, 201, 70), "hann", n_fft=400, hop_length=160),
+        _case((1025, 40), "hamming", n_fft=2048, length=25_000),
+        _case((40, 8, 3), Spec(15, "float64"), n_fft=15, hop_length=2, normalized=True),
+        _case((2, 20, 99), "hamming", "complex128", n_fft=20, center=False, return_complex=True),
+        _case((74, 30), n_fft=74, win_length=50, length=99),
+        _case((2, 21, 30), Spec(19, "complex64"), n_fft=21, win_length=19, return_complex=True),
+        _case((2, 20, 30), Spec(20, "complex128"), "complex128", n_fft=20, length=200),
+    )
+    refusals = (
+        Refusal(_case((3, 4, 2), dtype="float32", n_fft=4), InvalidTypeError, "last axis of 2"),
+        Refusal(_case((9, 3), n_fft=4), InvalidValueError, "swapaxes"),
+        Refusal(_case((3, 0), n_fft=4), InvalidValueError, "needs a frame"),
+        Refusal(_case((3, 4), n_fft=4, return_complex=True), InvalidValueError, "all 4 bins"),
+        Refusal(_case((3, 4), n_fft=4, hop_length=5), InvalidValueError, "leaves gaps"),
+        Refusal(
+            _case((3, 4), "hann", n_fft=4, center=False), InvalidValueError, "sample 0 gets no"
+        ),
+        Refusal(
+            _case((3, 4), "hann", n_fft=4, hop_length=4), InvalidValueError, "overlap too little"
+        ),
+    )
+    workloads = (_case((16, 201, 1001), "hann", n_fft=400, hop_length=160),)
+    return Samples(cases, refusals, workloads)
+
+
+ISTFT = OpDef.built_in(
+    istft,
+    RESULT,
+    infer=infer,
+    reference=reference,
+    flops=lambda call: flops(resolve(call)),
+    make_samples=samples,
+)
+STFT_ADJOINT = OpDef.built_in(
+    stft_adjoint,
+    RESULT,
+    infer=lambda call: _signal(resolve_adjoint(call)),
+    reference=adjoint_reference,
+    flops=lambda call: flops(resolve_adjoint(call)),
 )

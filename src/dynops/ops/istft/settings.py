@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from dynops.core.dtypes import DType, compute_dtype
 from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec
-from dynops.core.tiling import ceil_div
+from dynops.core.spec import Spec, ceil_div
 from dynops.ops.stft.settings import check_window
 
 
@@ -36,7 +35,7 @@ class Overlap:
 
 
 @dataclass(frozen=True)
-class Settings:
+class IstftSettings:
     spectra: Spec
     window: Spec | str
     overlap: Overlap
@@ -68,7 +67,7 @@ class Settings:
         return n_fft if self.is_complex else n_fft // 2 + 1
 
 
-def resolve(call: Call) -> Settings:
+def resolve(call: Call) -> IstftSettings:
     given, spectra = call.attributes, call.inputs["spec"]
     n_fft, (bins, frames) = given["n_fft"], spectra.shape[-2:]
     hop, win_length = given["hop_length"] or max(1, n_fft // 4), given["win_length"] or n_fft
@@ -96,4 +95,15 @@ def resolve(call: Call) -> Settings:
     start = n_fft // 2 * given["center"]
     natural = n_fft + hop * (frames - 1) - 2 * start if frames else max(0, n_fft - hop - 2 * start)
     overlap = Overlap(n_fft, hop, win_length, frames, start, given["length"] or natural)
-    return Settings(spectra, window, overlap, given["normalized"], given["return_complex"])
+    return IstftSettings(spectra, window, overlap, given["normalized"], given["return_complex"])
+
+
+def resolve_adjoint(call: Call) -> IstftSettings:
+    """The window, if there is one, is an array of `n_fft` weights."""
+    given, spectra = call.attributes, call.inputs["spec"]
+    n_fft, hop, frames = given["n_fft"], given["hop_length"], spectra.shape[-1]
+    overlap = Overlap(n_fft, hop, n_fft, frames, 0, n_fft + hop * (frames - 1))
+    window = call.inputs.get("window", "boxcar")
+    return IstftSettings(
+        spectra, window, overlap, given["normalized"], given["return_complex"], True
+    )

@@ -1,18 +1,65 @@
-"""The records of logdet and slogdet, which differ only in what they write."""
+"""Log-determinants, and the operator that gives their gradient."""
 
-from dynops.core.dtypes import COMPLEXES, INTEGERS, REALS, parts
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Annotated
+
+import numpy as np
+
+from dynops.bindings.functions import one_call
+from dynops.core.dtypes import COMPLEXES, INTEGERS, REALS, Array, parts
+from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.measures import median_error
-from dynops.core.operator import Operator
-from dynops.core.prototype import Call, Operand, Prototype
+from dynops.core.operator import Case, OpDef, Reference, Refusal, Samples
+from dynops.core.prototype import Call, Operand
 from dynops.core.spec import Spec
-from dynops.ops.logdet.cases import CASES, REFUSALS, WORKLOADS
-from dynops.ops.logdet.launches import kernels
-from dynops.ops.logdet.reference import baseline, reference, unsigned
-from dynops.ops.logdet.settings import result_specs
-from dynops.ops.logdet.tiling import tile
+from dynops.ops.logdet.settings import SlogdetResult, result_specs
+from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
-MATRICES = Operand("a", (*REALS, *COMPLEXES, *INTEGERS, "bool"), min_rank=2)
 FLOATS = ("float32", "float64")
+RESULTS = (*FLOATS, *COMPLEXES)
+Matrices = Annotated[
+    ArrayT | NumpyLike, Operand((*REALS, *COMPLEXES, *INTEGERS, "bool"), min_rank=2)
+]
+
+
+@one_call
+def logdet(a: Matrices[ArrayT], *, out: ArrayLike | None = None) -> ArrayT:
+    """The logarithm of each matrix's determinant: -inf if that is zero, NaN if it is negative.
+
+    Args:
+        a: Shape (..., n, n), with any strides. Halves give float32, and integers float64.
+            A complex matrix gives the complex logarithm.
+        out: An array to write the result to, with any strides.
+
+    Returns:
+        Shape (...): a tensor if `a` is one, else a NumPy array, or a scalar for one matrix.
+    """
+
+
+@one_call
+def slogdet(
+    a: Matrices[ArrayT], *, out: tuple[ArrayLike, ArrayLike] | None = None
+) -> SlogdetResult[ArrayT]:
+    """Each determinant as `sign * exp(logabsdet)`. A singular matrix gives (0, -inf).
+
+    Args:
+        a: As for `logdet`. The sign of a complex matrix is a complex number of modulus 1.
+        out: A tuple of two arrays to write the results to.
+    """
+
+
+@one_call
+def logdet_gradient(
+    a: Matrices[ArrayT], scale: Annotated[ArrayT, Operand(RESULTS)], *, out: None = None
+) -> ArrayT:
+    """`scale * inverse(a)^H`, for autograd. A zero scale gives zeros, even if `a` is singular."""
+
+
+def infer_gradient(call: Call) -> tuple[Spec, ...]:
+    return (Spec(call.inputs["a"].shape, result_specs("logdet_gradient", call)[0].dtype),)
 
 
 def flops(call: Call) -> int:
@@ -20,26 +67,90 @@ def flops(call: Call) -> int:
     return 2 * parts(a.dtype) ** 2 * a.size * a.shape[-1] // 3
 
 
-def _operator(name: str, *outputs: Operand) -> Operator:
-    def infer(call: Call) -> tuple[Spec, ...]:
-        return result_specs(name, call)[: len(outputs)]
+def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
+    return tuple(map(np.asarray, np.linalg.slogdet(inputs["a"])))
 
-    exact, textbook = (f if len(outputs) == 2 else unsigned(f) for f in (reference, baseline))
-    prototype = Prototype(name, (MATRICES,), outputs)
-    return Operator(
-        prototype,
-        infer,
-        tile,
-        kernels,
-        exact,
-        flops,
-        CASES,
-        REFUSALS,
-        median_error,
-        workloads=WORKLOADS,
-        baseline=textbook,
+
+def baseline(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
+    """The textbook LU, in the precision of the input. NumPy's own always works in float64."""
+    *batch, n, _ = inputs["a"].shape
+    a = inputs["a"].reshape(int(np.prod(batch)), n, n).astype(np.result_type(inputs["a"], "f4"))
+    each, sign = np.arange(len(a)), np.ones(len(a), a.dtype)
+    for k in range(n):
+        row = k + abs(a[:, k:, k]).argmax(-1)
+        a[each, row], a[each, k] = a[each, k], a[each, row]
+        sign *= np.where(row == k, 1, -1) * np.sign(a[:, k, k])
+        lower = a[:, k + 1 :, k] / np.where(a[:, k, k] == 0, 1, a[:, k, k])[:, None]
+        a[:, k + 1 :, k + 1 :] -= lower[:, :, None] * a[:, None, k, k + 1 :]
+    return sign.reshape(batch), np.log(abs(a.diagonal(0, 1, 2))).sum(-1).reshape(batch)
+
+
+def unsigned(signed: Reference) -> Reference:
+    """The same for logdet, from one for slogdet."""
+
+    def joined(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
+        sign, log = signed(call, inputs)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return (np.asarray(np.log(sign) + log),)
+
+    return joined
+
+
+def gradient_reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
+    return (inputs["scale"][..., None, None] * np.linalg.inv(inputs["a"]).swapaxes(-1, -2).conj(),)
+
+
+def _case(*shape: int, dtype: str = "float32") -> Case:
+    return Case((Spec(shape, dtype),))
+
+
+def samples() -> Samples:
+    cases = (
+        _case(4, 4),  # lanes
+        _case(3, 70, 3, 3),
+        _case(1000, 11, 11, dtype="float64"),
+        _case(19, 17, 17),
+        _case(37, 6, 6, dtype="complex64"),
+        _case(5, 0, 0),
+        _case(21, 53, 53),  # resident
+        _case(3, 64, 64, dtype="float64"),
+        _case(5, 300, 300),  # blocked
+        _case(401, 401, dtype="float64"),
     )
+    refusals = (
+        Refusal(Case((None,)), MissingArgumentError, "a is required"),
+        Refusal(_case(2, 2, dtype="U1"), InvalidTypeError, "a has dtype <U1"),
+        Refusal(_case(4), InvalidValueError, "at least 2-D"),
+        Refusal(_case(2, 3), InvalidValueError, "must be equally long"),
+        Refusal(_case(0, 3), InvalidValueError, "must be equally long"),
+        Refusal(_case(3, 3, 100), InvalidValueError, "If the batch is last"),
+    )
+    workloads = (_case(2000, 24, 24),)
+    return Samples(cases, refusals, workloads)
 
 
-LOGDET = _operator("logdet", Operand("out", (*FLOATS, *COMPLEXES)))
-SLOGDET = _operator("slogdet", Operand("sign", (*FLOATS, *COMPLEXES)), Operand("logabsdet", FLOATS))
+_SHARED = {"flops": flops, "make_samples": samples, "measure": median_error}
+LOGDET = OpDef.built_in(
+    logdet,
+    Operand(RESULTS),
+    infer=lambda call: result_specs("logdet", call)[:1],
+    reference=unsigned(reference),
+    baseline=unsigned(baseline),
+    **_SHARED,
+)
+SLOGDET = OpDef.built_in(
+    slogdet,
+    Operand(RESULTS, name="sign"),
+    Operand(FLOATS, name="logabsdet"),
+    infer=partial(result_specs, "slogdet"),
+    reference=reference,
+    baseline=baseline,
+    **_SHARED,
+)
+LOGDET_GRADIENT = OpDef.built_in(
+    logdet_gradient,
+    Operand(RESULTS),
+    infer=infer_gradient,
+    reference=gradient_reference,
+    flops=lambda call: 3 * flops(call),
+)

@@ -1,18 +1,26 @@
 """A call as a flat batch of square matrices."""
 
 import math
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
+from dynops.core.batches import BatchAxis, merge_axes
 from dynops.core.dtypes import DType, complex_dtype, compute_dtype, name_of, part_dtype, parts
 from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
-from dynops.ops.batches import BatchAxis, merge_axes
+from dynops.runtime.arrays import ArrayT
 
 
-class Settings(NamedTuple):
+class SlogdetResult(NamedTuple, Generic[ArrayT]):
+    """What `slogdet` returns."""
+
+    sign: ArrayT
+    logabsdet: ArrayT
+
+
+class LogdetSettings(NamedTuple):
     n: int
     row_stride: int
     column_stride: int
@@ -50,9 +58,9 @@ def result_specs(name: str, call: Call) -> tuple[Spec, Spec]:
     return Spec(a.shape[:-2], whole), Spec(a.shape[:-2], real)
 
 
-def resolve(call: Call, outputs: tuple[Spec, ...]) -> Settings:
+def resolve(call: Call, outputs: tuple[Spec, ...]) -> LogdetSettings:
     a = call.inputs["a"]
-    return Settings(
+    return LogdetSettings(
         a.shape[-1],
         a.strides[-2],
         a.strides[-1],

@@ -1,30 +1,48 @@
-"""The matrix product's record."""
+"""The matrix product."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated
 
 import numpy as np
 
-from dynops.core.dtypes import REALS
-from dynops.core.operator import Operator
-from dynops.core.prototype import Attribute, Call, Operand, Prototype
-from dynops.core.spec import STRIDED, Spec
-from dynops.ops.matmul.cases import CASES, REFUSALS, WORKLOADS
-from dynops.ops.matmul.launches import kernels
-from dynops.ops.matmul.reference import reference
+from dynops.bindings.functions import one_call
+from dynops.core.dtypes import REALS, Array
+from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
+from dynops.core.operator import Case, OpDef, Refusal, Samples
+from dynops.core.prototype import Attribute, Call, Operand
+from dynops.core.spec import STRIDED, Formatted, Spec
 from dynops.ops.matmul.settings import PACKED, resolve, result_spec
-from dynops.ops.matmul.tiling import CHOICES, tile
+from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
-PROTOTYPE = Prototype(
-    "matmul",
-    inputs=(
-        Operand("a", REALS, min_rank=1),
-        Operand("b", REALS, min_rank=1, formats=(STRIDED, PACKED)),
-    ),
-    outputs=(Operand("out", REALS),),
-    attributes=(
-        Attribute("transpose_a", bool, False),
-        Attribute("transpose_b", bool, False),
-        Attribute("out_dtype", np.dtype, choices=REALS),
-    ),
-)
+Shape = tuple[int, ...]
+
+
+@one_call
+def matmul(
+    a: Annotated[ArrayT | NumpyLike, Operand(REALS, min_rank=1)],
+    b: Annotated[ArrayLike | Formatted, Operand(REALS, min_rank=1, formats=(STRIDED, PACKED))],
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    out_dtype: Annotated[object, Attribute(type=np.dtype, choices=REALS)] = None,
+    out: ArrayLike | None = None,
+) -> ArrayT:
+    """The matrix product, with NumPy's rules for 1-D operands and batches.
+
+    Args:
+        a: Shape (..., M, K) or (K,): float16, bfloat16, float32 or float64, with any strides.
+        b: Shape (..., K, N) or (K,), or the result of `dynops.pack`.
+        transpose_a: Swap the last two axes of `a` first.
+        transpose_b: Swap the last two axes of `b` first.
+        out_dtype: What the sums are rounded to, once. Default: the operands' common dtype.
+            They are accumulated in float64 if an operand is float64, else in float32.
+        out: An array to write the result to, with any strides.
+
+    Returns:
+        Shape (..., M, N): a tensor if `a` is one, else a NumPy array.
+    """
 
 
 def infer(call: Call) -> tuple[Spec, ...]:
@@ -36,15 +54,59 @@ def flops(call: Call) -> int:
     return 2 * result.size * resolve(call, result).k
 
 
-MATMUL = Operator(
-    PROTOTYPE,
-    infer,
-    tile,
-    kernels,
-    reference,
-    flops,
-    CASES,
-    REFUSALS,
-    choices=CHOICES,
-    workloads=WORKLOADS,
+def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
+    def operand(name: str) -> Array:
+        array = inputs[name]
+        is_transposed = call.attributes[f"transpose_{name}"] and array.ndim > 1
+        return array.swapaxes(-1, -2) if is_transposed else array
+
+    return (np.asarray(operand("a") @ operand("b")),)
+
+
+def _case(
+    a: Shape, b: Shape, dtype: str = "float32", b_dtype: str = "", **attributes: object
+) -> Case:
+    return Case((Spec(a, dtype), Spec(b, b_dtype or dtype)), attributes)
+
+
+def samples() -> Samples:
+    cases = (
+        _case((131, 300), (300, 277)),  # blocked
+        _case((300, 131), (277, 300), "float16", transpose_a=True, transpose_b=True),
+        _case((40, 301), (301, 150), "bfloat16"),  # paired, where the CPU can
+        _case((2, 1, 50, 70), (3, 70, 150), "float64"),
+        _case((3, 601), (601, 333), "float16"),  # streamed
+        _case((3, 2500), (333, 2500), "float32", "float16", transpose_b=True),
+        _case((500, 301), (301,)),
+        _case((7, 601), (333, 601), "float16", transpose_b=True),  # narrow
+        _case((100, 7, 5), (100, 5, 11)),  # small
+        _case((100, 9, 33), (100, 6, 33), "float16", transpose_b=True, out_dtype="float32"),
+        _case((21, 30_000), (30_000, 19)),  # split K
+        _case((9000,), (9000,), "float64"),  # lanes
+        _case((2, 0), (0, 3)),
+    )
+    refusals = (
+        Refusal(Case((Spec((2, 2), "float32"), None)), MissingArgumentError, "b is required"),
+        Refusal(_case((2, 2), (2, 2), "int32"), InvalidTypeError, "a has dtype int32"),
+        Refusal(
+            _case((2, 2), (2, 2), b_dtype="complex64"), InvalidTypeError, "b has dtype complex64"
+        ),
+        Refusal(_case((), (2, 2)), InvalidValueError, "at least 1-D"),
+        Refusal(_case((2, 3), (4, 5)), InvalidValueError, "a has 3 columns, but b has 4 rows"),
+        Refusal(_case((2, 3), (5, 3)), InvalidValueError, "Try transpose_b=True"),
+        Refusal(_case((2, 1, 1), (3, 1, 1)), InvalidValueError, "do not broadcast"),
+        Refusal(_case((2, 2), (2, 2), transpose_a=1), InvalidTypeError, "True or False"),
+        Refusal(_case((2, 2), (2, 2), out_dtype="int8"), InvalidValueError, "'float32'"),
+        Refusal(_case((2, 2), (2, 2), out_dtype="real"), InvalidTypeError, "must be a dtype"),
+    )
+    workloads = (
+        _case((1024, 1024), (1024, 1024), "float16"),
+        _case((32, 4096), (4096, 4096), "float16"),
+        _case((512, 512), (512, 512)),
+    )
+    return Samples(cases, refusals, workloads)
+
+
+MATMUL = OpDef.built_in(
+    matmul, Operand(REALS), infer=infer, reference=reference, flops=flops, make_samples=samples
 )

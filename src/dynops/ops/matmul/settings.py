@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
+from dynops.core.batches import BatchAxis, merge_axes
 from dynops.core.dtypes import DType, as_dtype, compute_dtype, name_of
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
-from dynops.ops.batches import BatchAxis, merge_axes
 
 PACKED = "packed"
 
@@ -27,7 +27,7 @@ class Matrix(NamedTuple):
         return self.column_stride == self.dtype.itemsize
 
 
-class Settings(NamedTuple):
+class MatmulSettings(NamedTuple):
     """For each item of the batch, c (m x n) = a (m x k) times b (k x n)."""
 
     m: int
@@ -45,7 +45,7 @@ class Settings(NamedTuple):
         return math.prod(axis.length for axis in self.axes)
 
     @property
-    def transposed(self) -> "Settings":
+    def transposed(self) -> "MatmulSettings":
         """c.T = b.T times a.T, which has the same bits."""
         axes = tuple(BatchAxis(length, (b, a, c)) for length, (a, b, c) in self.axes)
         a, b, c = self.b.transposed, self.a.transposed, self.c.transposed
@@ -130,7 +130,7 @@ def _check_packed(call: Call) -> None:
         )
 
 
-def resolve(call: Call, out: Spec) -> Settings:
+def resolve(call: Call, out: Spec) -> MatmulSettings:
     left, right = call.inputs["a"], call.inputs["b"]
     a, b = _view(call, "a"), _view(call, "b")
     (m, k), n, batch = a.shape[-2:], b.shape[-1], _batch_shape(call, a, b)
@@ -153,7 +153,7 @@ def resolve(call: Call, out: Spec) -> Settings:
         strides = (step if size > 1 else spec.dtype.itemsize for size, step in sides)
         return Matrix(index, spec.dtype, *strides)
 
-    return Settings(
+    return MatmulSettings(
         m,
         n,
         k,

@@ -10,15 +10,14 @@ from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.ops.stft import settings as stft
 
-DEFAULTS = {
-    **{"n_fft": 400, "window": "hann", "center": True, "pad_mode": "reflect", "normalized": False},
-    **{"n_mels": 80, "f_min": 0.0, "mel_scale": "slaney", "mel_norm": True, "power": 2.0},
-    **{"log": "ln", "floor": 1e-10, "offset": 0.0},
-}
 LOG_FACTORS = {"ln": 1.0, "log10": 1 / math.log(10), "db": 10 / math.log(10), "none": 0.0}
 MEL_DESIGN = ("n_mels", "f_min", "f_max", "mel_scale", "mel_norm")
 
-WHISPER = {"hop_length": 160, "log": "log10", "dynamic_range": 8.0}  # where it is not the default
+WHISPER = {
+    **{"n_fft": 400, "hop_length": 160, "window": "hann", "center": True, "pad_mode": "reflect"},
+    **{"normalized": False, "power": 2.0, "f_min": 0.0, "mel_scale": "slaney", "mel_norm": True},
+    **{"log": "log10", "floor": 1e-10, "offset": 0.0, "dynamic_range": 8.0},
+}
 WHISPER_RATE, WHISPER_MELS = 16_000, (80, 128)
 WHISPER_RESCALING = (4.0, 0.25)
 OF_THE_STFT = dict.fromkeys(("align_to_window", "onesided")) | {"return_complex": True}
@@ -37,7 +36,7 @@ class MelDesign:
 
 @dataclass(frozen=True)
 class Features:
-    stft: stft.Settings
+    stft: stft.StftSettings
     power: float
     filters: MelDesign | Spec | None = None
     log: str = "none"
@@ -54,49 +53,30 @@ class Features:
         return self.filters.n_mels if self.filters else self.stft.bins
 
 
-def _check_sign(
-    operator: str, given: Mapping[str, Any], *names: str, may_be_zero: bool = False
-) -> None:
-    for name in names:
-        value = given[name]
-        if value is not None and not (0 < value < math.inf or (may_be_zero and value == 0)):
-            rule = "0 or more" if may_be_zero else "positive"
-            raise InvalidValueError(f"{operator}: {name}={value} must be finite, and {rule}.")
-
-
-def resolve_spectrogram(call: Call) -> Features:
-    _check_sign("spectrogram", call.attributes, "power")
-    frames = stft.resolve(Call(call.inputs, {**OF_THE_STFT, **call.attributes}), "spectrogram")
-    return Features(frames, call.attributes["power"])
-
-
-def with_defaults(call: Call) -> dict[str, Any]:
-    given = {name: value for name, value in call.attributes.items() if value is not None}
-    blank = dict.fromkeys(call.attributes)
-    if given.pop("preset", None) is None:
-        return blank | DEFAULTS | given
-    if (rate := given["sample_rate"]) != WHISPER_RATE:
+def stft_attributes(call: Call) -> dict[str, Any]:
+    """The call's attributes with its preset applied, and those of an STFT that it lacks."""
+    own = {**OF_THE_STFT, **call.attributes}
+    if "preset" not in own:
+        return own
+    if own["preset"] is None:
+        return {"window": "hann", **own}
+    if (rate := own["sample_rate"]) != WHISPER_RATE:
         raise InvalidValueError(
             f"log_mel: preset='whisper' needs sample_rate={WHISPER_RATE}, but got {rate:g}. "
             "Resample the signal first."
         )
-    if given.get("n_mels", WHISPER_MELS[0]) not in WHISPER_MELS:
-        raise InvalidValueError(f"log_mel: n_mels={given['n_mels']}, but Whisper has 80 or 128.")
-    own = (
-        blank
-        | DEFAULTS
-        | WHISPER
-        | {"sample_rate": rate, "n_mels": given.get("n_mels", WHISPER_MELS[0])}
-    )
-    conflicts = [name for name, value in given.items() if value != own[name]]
+    if own["n_mels"] not in WHISPER_MELS:
+        raise InvalidValueError(f"log_mel: n_mels={own['n_mels']}, but Whisper has 80 or 128.")
+    allowed = WHISPER | {name: own[name] for name in ("preset", "sample_rate", "n_mels")}
+    conflicts = [name for name, value in call.given.items() if value != allowed.get(name)]
     for name in [*conflicts, *sorted(call.inputs.keys() & {"window", "filters"})]:
         raise InvalidValueError(f"log_mel: preset='whisper' fixes {name}. Leave one of them out.")
-    return own
+    return own | WHISPER
 
 
 def _filters(call: Call, given: Mapping[str, Any], bins: int) -> MelDesign | Spec:
     if own := call.inputs.get("filters"):
-        for name in (name for name in MEL_DESIGN if call.attributes[name] is not None):
+        for name in (name for name in MEL_DESIGN if name in call.given):
             raise InvalidValueError(
                 f"log_mel: {name} designs filters, so it cannot go with your own."
             )
@@ -117,13 +97,12 @@ def _filters(call: Call, given: Mapping[str, Any], bins: int) -> MelDesign | Spe
     return MelDesign(**{name: given[name] for name in names} | {"f_max": f_max})
 
 
-def resolve_log_mel(call: Call) -> Features:
-    _check_sign("log_mel", call.attributes, "sample_rate", "power", "f_max")
-    _check_sign(
-        "log_mel", call.attributes, "f_min", "floor", "offset", "dynamic_range", may_be_zero=True
-    )
-    given = with_defaults(call)
-    frames = stft.resolve(Call(call.inputs, {**OF_THE_STFT, **given}), "log_mel")
+def resolve(call: Call) -> Features:
+    given = stft_attributes(call)
+    operator = "log_mel" if "preset" in call.attributes else "spectrogram"
+    frames = stft.resolve(Call(call.inputs, given), operator)
+    if operator == "spectrogram":
+        return Features(frames, given["power"])
     features = Features(
         frames,
         given["power"],

@@ -6,12 +6,15 @@ from dynops.core.errors import InvalidValueError, warn
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, is_symbolic
 
+PAD_MODES = ("reflect", "constant", "replicate", "circular")
+
+
 NUMPY_PAD_MODES = {"replicate": "edge", "circular": "wrap"}
 MOST_CHANNELS, LEAST_SAMPLES = 8, 64  # of a shape that looks like (time, channels)
 
 
 @dataclass(frozen=True)
-class Settings:
+class StftSettings:
     operator: str
     signal: Spec
     window: Spec | str
@@ -47,7 +50,7 @@ class Settings:
         return (self.n_fft - self.win_length) // 2
 
 
-def resolve(call: Call, operator: str = "stft") -> Settings:
+def resolve(call: Call, operator: str = "stft") -> StftSettings:
     given, signal = call.attributes, call.inputs["x"]
     n_fft, length = given["n_fft"], signal.shape[-1]
     hop, win_length = given["hop_length"] or max(1, n_fft // 4), given["win_length"] or n_fft
@@ -89,7 +92,7 @@ def resolve(call: Call, operator: str = "stft") -> Settings:
             f"{operator}: onesided=True needs a real signal and window: a complex one has no "
             "symmetric half to drop. Leave onesided out."
         )
-    return Settings(
+    return StftSettings(
         operator=operator,
         signal=signal,
         lengths=lengths,
@@ -113,6 +116,7 @@ def resolve(call: Call, operator: str = "stft") -> Settings:
 
 def warn_if_channels_last(operator: str, name: str, shape: tuple[int, ...]) -> None:
     if len(shape) > 1 and 0 < shape[-1] <= MOST_CHANNELS and shape[-2] >= LEAST_SAMPLES:
+        shape = tuple(map(int, shape))  # so that a replay for other lengths does not pass for this
         warn(
             f"{operator}: time is the last axis, so {name} of shape {shape} is taken as "
             f"{shape[-2]} channels of {shape[-1]} sample{'s' * (shape[-1] > 1)}. "

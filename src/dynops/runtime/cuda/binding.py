@@ -16,9 +16,9 @@ from dynops.runtime.cuda.launch import (
     DESCRIPTOR_ALIGNMENT,
     Address,
     Argument,
-    Blocks,
+    Descriptor,
     Gpu,
-    Launch,
+    GridLaunch,
     Scratch,
     element_strides,
 )
@@ -38,7 +38,7 @@ def current_gpu() -> Gpu:
     return Gpu(target.backend, target.arch, target.warp_size, *sizes)
 
 
-def _options(launch: Launch, gpu: Gpu) -> dict[str, int]:
+def _options(launch: GridLaunch, gpu: Gpu) -> dict[str, int]:
     # As on the CPU, a multiply-add is fused only where the source asks, so tiles change no bits.
     options = {"num_warps": launch.warps, "num_stages": launch.stages, "enable_fp_fusion": False}
     if launch.registers and gpu.backend == "cuda":
@@ -69,14 +69,14 @@ class _Binder:
     def bind(self, argument: Argument) -> object:
         if isinstance(argument, Address | Scratch | np.ndarray):
             return self.pointer(argument)
-        if isinstance(argument, Blocks):
+        if isinstance(argument, Descriptor):
             sizes = map(list, (argument.shape, argument.strides, argument.block))
             return TensorDescriptor(self.pointer(argument.start), *sizes)
         if isinstance(argument, tuple):
             return getattr(argument, "_make", tuple)(map(self.bind, argument))
         return argument
 
-    def keywords(self, launch: Launch, gpu: Gpu) -> dict[str, object]:
+    def keywords(self, launch: GridLaunch, gpu: Gpu) -> dict[str, object]:
         bound = {name: self.bind(value) for name, value in launch.arguments.items()}
         return bound | _options(launch, gpu)
 
@@ -85,7 +85,7 @@ class BoundLaunches(_Binder):
     """Launches with their operands, tables and workspace on one device. A call enqueues them."""
 
     def __init__(
-        self, launches: Sequence[Launch], operands: Mapping[str, torch.Tensor], gpu: Gpu
+        self, launches: Sequence[GridLaunch], operands: Mapping[str, torch.Tensor], gpu: Gpu
     ) -> None:
         self.operands, self.device = operands, next(iter(operands.values())).device
         self.workspace: dict[Scratch, torch.Tensor] = {}
@@ -95,8 +95,8 @@ class BoundLaunches(_Binder):
             for launch in map(self._runnable, launches)
         ]
 
-    def _runnable(self, launch: Launch) -> Launch:
-        starts = (each.start for each in launch.arguments.values() if isinstance(each, Blocks))
+    def _runnable(self, launch: GridLaunch) -> GridLaunch:
+        starts = (each.start for each in launch.arguments.values() if isinstance(each, Descriptor))
         is_aligned = all(self.pointer(s).data_ptr() % DESCRIPTOR_ALIGNMENT == 0 for s in starts)
         return launch if is_aligned or not launch.unaligned else launch.unaligned
 
@@ -123,7 +123,7 @@ class _WithoutMemory(_Binder):
         return torch.empty(0, dtype=_torch_dtype(argument.dtype), device="meta")
 
 
-def compile_for(launch: Launch, gpu: Gpu) -> CompiledKernel:
+def compile_for(launch: GridLaunch, gpu: Gpu) -> CompiledKernel:
     """The code that a launch on aligned arrays would run. It goes into Triton's cache."""
     kernel: triton.JITFunction = launch.kernel
     target = GPUTarget(gpu.backend, gpu.architecture, gpu.warp_size)

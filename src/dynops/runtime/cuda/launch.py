@@ -53,7 +53,7 @@ class Scratch:
 
 
 @dataclass(frozen=True)
-class Blocks:
+class Descriptor:
     """An operand that is read in blocks, through a tensor descriptor. Strides count elements."""
 
     start: Address
@@ -62,33 +62,34 @@ class Blocks:
     block: tuple[int, ...]
 
 
-class Kernel(Protocol):
+class JitFunction(Protocol):
     """A function under `triton.jit`."""
 
     arg_names: list[str]
 
 
 # A NumPy array is a constant table, and reaches the kernel as a pointer.
-Argument: TypeAlias = (
-    "Address | Blocks | Scratch | Array | Kernel | tuple[Argument, ...] | float | str | None"
-)
+Buffer: TypeAlias = "Address | Descriptor | Scratch | Array"
+Argument: TypeAlias = "Buffer | JitFunction | tuple[Argument, ...] | float | str | None"
 
 
-class Launch(NamedTuple):
+class GridLaunch(NamedTuple):
     """One run of a kernel over a one-dimensional grid, whose other axes would stop at 65535."""
 
-    kernel: Kernel
+    kernel: JitFunction
     programs: int
     arguments: Mapping[str, Argument]
     warps: int = 4
     stages: int = 1  # of software pipelining
     registers: int | None = None  # a cap for each thread, where more programs at once pay
-    unaligned: "Launch | None" = None  # runs in its place if an operand in `Blocks` is misaligned
+    unaligned: "GridLaunch | None" = (
+        None  # runs in its place if an operand in `Descriptor` is misaligned
+    )
 
     @classmethod
     def of(
-        cls, kernel: Kernel, programs: int, offered: Mapping[str, Argument], warps: int = 4
-    ) -> "Launch":
+        cls, kernel: JitFunction, programs: int, offered: Mapping[str, Argument], warps: int = 4
+    ) -> "GridLaunch":
         """With those of the offered arguments that the kernel takes."""
         return cls(kernel, programs, {name: offered[name] for name in kernel.arg_names}, warps)
 

@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
+from dynops.core.batches import BatchAxis, merge_axes
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec
-from dynops.core.tiling import ceil_div
-from dynops.ops.batches import BatchAxis, merge_axes
+from dynops.core.spec import Spec, ceil_div
 from dynops.ops.convert_layout.cuda.copying import copy_tiles
 from dynops.ops.convert_layout.settings import Copy, copies
-from dynops.runtime.cuda.launch import Address, Gpu, Launch, power_of_two
+from dynops.runtime.cuda.launch import Address, Gpu, GridLaunch, power_of_two
 
 TILE_ELEMENTS, TILE_SIDE, WIDEST_WORD = 4096, 64, 8
 READ, WRITE = 0, 1
@@ -32,7 +31,7 @@ def _ordered_axes(copy: Copy, itemsize: int, word: int) -> list[BatchAxis]:
     return tiled + merged[::-1]
 
 
-def _launch(copy: Copy, itemsize: int) -> Launch:
+def _launch(copy: Copy, itemsize: int) -> GridLaunch:
     word = np.dtype(f"i{min(itemsize, WIDEST_WORD)}")
     axes = _ordered_axes(copy, itemsize, word.itemsize)
     shape = tuple(axis.length for axis in axes)
@@ -49,8 +48,8 @@ def _launch(copy: Copy, itemsize: int) -> Launch:
         "COLUMNS": columns,
     }
     programs = ceil_div(shape[0], rows) * ceil_div(shape[1], columns) * math.prod(shape[2:])
-    return Launch(copy_tiles, programs, arguments)
+    return GridLaunch(copy_tiles, programs, arguments)
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[Launch]:
+def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[GridLaunch]:
     return [_launch(copy, outputs[0].dtype.itemsize) for copy in copies(call, outputs[0])]

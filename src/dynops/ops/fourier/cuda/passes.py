@@ -11,12 +11,12 @@ import triton
 import triton.language as tl
 
 from dynops.core.dtypes import Array, DType
-from dynops.core.tiling import ceil_div
+from dynops.core.spec import ceil_div
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.cuda.registers import input_lanes, input_rows, product
 from dynops.ops.fourier.cuda.schedule import (
     LEAST_THREADS,
-    Schedule,
+    RegisterSchedule,
     Tables,
     choose_radices,
     stage_twiddles,
@@ -24,7 +24,7 @@ from dynops.ops.fourier.cuda.schedule import (
     untangling,
 )
 from dynops.ops.fourier.cuda.transform import complex_dft
-from dynops.runtime.cuda.launch import Argument, Gpu, Launch, Scratch, power_of_two
+from dynops.runtime.cuda.launch import Argument, Gpu, GridLaunch, Scratch, power_of_two
 from dynops.runtime.cuda.tuples import conjugate, load_number, store_number, times
 
 RADIX_BYTES = 2048  # of one part of a pass's longest butterfly
@@ -79,7 +79,7 @@ def _pass_radices(n: int, real: DType) -> list[tuple[int, ...]] | None:
     return passes
 
 
-class Passes(NamedTuple):
+class StagedPasses(NamedTuple):
     """The transform of `frames` frames of `points` complex points, which lie `length` apart.
 
     With a chirp, the frames are multiplied by it and padded with zeros before the passes. After
@@ -93,7 +93,7 @@ class Passes(NamedTuple):
     is_packed: bool  # a real frame goes in as a complex one of half the length
 
     @classmethod
-    def of(cls, n: int, real: DType, frames: int, is_real: bool) -> "Passes":
+    def of(cls, n: int, real: DType, frames: int, is_real: bool) -> "StagedPasses":
         is_packed = is_real and n % 2 == 0
         points = n // 2 if is_packed else n
         length = points if _pass_radices(points, real) else power_of_two(2 * points - 1)
@@ -127,7 +127,7 @@ class Passes(NamedTuple):
         size = 2 * self._chunk * self.length
         return Scratch("frames", self.real, size), Scratch("other frames", self.real, size)
 
-    def launches(self, count: int, gpu: Gpu) -> tuple[list[Launch], Scratch]:
+    def launches(self, count: int, gpu: Gpu) -> tuple[list[GridLaunch], Scratch]:
         """For a chunk of `count` frames. Also returns the buffer that the last pass writes."""
         launches, (source, target) = [], self._buffers
         spectra: list[Array | None] = [None]
@@ -136,7 +136,7 @@ class Passes(NamedTuple):
         for spectrum in spectra:
             span = 1
             for radices in _pass_radices(self.length, self.real) or []:
-                radix, schedule = math.prod(radices), Schedule(radices, False, False)
+                radix, schedule = math.prod(radices), RegisterSchedule(radices, False, False)
                 threads = max(LEAST_THREADS, LEAST_COLUMNS * schedule.threads)
                 arguments: dict[str, Argument] = {
                     "source": source,
@@ -151,6 +151,6 @@ class Passes(NamedTuple):
                     "COLUMNS": threads // schedule.threads,
                 }
                 programs = ceil_div(count * self.length // radix, threads // schedule.threads)
-                launches.append(Launch(fft_pass, programs, arguments, threads // gpu.warp_size))
+                launches.append(GridLaunch(fft_pass, programs, arguments, threads // gpu.warp_size))
                 source, target, span = target, source, span * radix
         return launches, source

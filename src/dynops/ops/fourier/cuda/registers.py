@@ -25,7 +25,7 @@ from dynops.runtime.cuda.tuples import (
 )
 
 
-class Lanes(NamedTuple):
+class LaneIndices(NamedTuple):
     """What each thread works on, as rows that broadcast over a stack."""
 
     frame: tl.tensor
@@ -54,7 +54,7 @@ def item(radices: tuple[int, ...], index: int) -> int:
 
 
 @triton.jit
-def _decode(lane: tl.tensor, RADICES: tl.constexpr, COUNT: tl.constexpr) -> Lanes:
+def _decode(lane: tl.tensor, RADICES: tl.constexpr, COUNT: tl.constexpr) -> LaneIndices:
     """The low bits of `lane` hold the digits of the first `COUNT` radices, lowest first."""
     column, is_used = tl.zeros_like(lane), lane >= 0
     for i in tl.static_range(COUNT):
@@ -62,7 +62,7 @@ def _decode(lane: tl.tensor, RADICES: tl.constexpr, COUNT: tl.constexpr) -> Lane
         column += tl.minimum(digit, item(RADICES, i) - 1) * product(RADICES, 0, i)
         is_used &= digit < item(RADICES, i)
         lane //= padded(item(RADICES, i))
-    return Lanes(lane, column, is_used)
+    return LaneIndices(lane, column, is_used)
 
 
 @triton.jit
@@ -78,15 +78,17 @@ def lane_of(column: tl.tensor, RADICES: tl.constexpr) -> tl.tensor:
 @triton.jit
 def output_lanes(
     RADICES: tl.constexpr, FRAMES: tl.constexpr, ACROSS: tl.constexpr = False
-) -> Lanes:
+) -> LaneIndices:
     """Neighbouring threads take neighbouring columns, or with `ACROSS` neighbouring frames."""
     lane = tl.arange(0, FRAMES * padded_product(RADICES, 0, -1))[None, :]
     lanes = _decode(lane // FRAMES if ACROSS else lane, RADICES, len(RADICES) - 1)
-    return Lanes(lane % FRAMES if ACROSS else lanes.frame, lanes.column, lanes.is_used)
+    return LaneIndices(lane % FRAMES if ACROSS else lanes.frame, lanes.column, lanes.is_used)
 
 
 @triton.jit
-def input_lanes(RADICES: tl.constexpr, FRAMES: tl.constexpr, ACROSS: tl.constexpr = False) -> Lanes:
+def input_lanes(
+    RADICES: tl.constexpr, FRAMES: tl.constexpr, ACROSS: tl.constexpr = False
+) -> LaneIndices:
     return output_lanes(reverse(RADICES), FRAMES, ACROSS)
 
 

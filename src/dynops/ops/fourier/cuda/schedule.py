@@ -11,7 +11,7 @@ from dynops.core.dtypes import Array, DType, complex_dtype
 from dynops.core.tables import table
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.radices import prime_factors
-from dynops.runtime.cuda.launch import Argument, Gpu, Kernel, Launch, power_of_two
+from dynops.runtime.cuda.launch import Argument, Gpu, GridLaunch, JitFunction, power_of_two
 
 # Bytes of one part, real or imaginary, of the points that a thread and a program can hold.
 THREAD_BYTES, PROGRAM_BYTES = 128, 32 << 10
@@ -22,7 +22,7 @@ EXCHANGE_COST = 12  # in instructions for each point, with its twiddle
 MOST_PADDING = 2.7  # beyond it, Bluestein's two transforms of twice the length are cheaper
 
 
-class Grid(NamedTuple):
+class ThreadGrid(NamedTuple):
     """Programs that stay on the card and take tiles of `frames` in turn."""
 
     programs: int
@@ -30,14 +30,14 @@ class Grid(NamedTuple):
     warps: int
     registers: int
 
-    def at_most(self, programs: int) -> "Grid":
+    def at_most(self, programs: int) -> "ThreadGrid":
         return self._replace(programs=min(self.programs, programs))
 
-    def launch(self, kernel: Kernel, arguments: Mapping[str, Argument]) -> Launch:
-        return Launch(kernel, self.programs, arguments, self.warps, registers=self.registers)
+    def launch(self, kernel: JitFunction, arguments: Mapping[str, Argument]) -> GridLaunch:
+        return GridLaunch(kernel, self.programs, arguments, self.warps, registers=self.registers)
 
 
-class Schedule(NamedTuple):
+class RegisterSchedule(NamedTuple):
     """What the kernels are compiled for."""
 
     radices: tuple[int, ...]
@@ -50,13 +50,13 @@ class Schedule(NamedTuple):
         sides = [power_of_two(radix) for radix in self.radices]
         return math.prod(sides) // max(sides)
 
-    def grid(self, gpu: Gpu) -> Grid:
+    def grid(self, gpu: Gpu) -> ThreadGrid:
         """As many programs as the card runs at once."""
         threads = max(LEAST_THREADS, self.threads)
         wanted = BLUESTEIN_REGISTERS if self.is_bluestein else REGISTERS
         registers = min(wanted, REGISTER_FILE // threads)
         programs = gpu.multiprocessors * (REGISTER_FILE // (threads * registers))
-        return Grid(programs, threads // self.threads, threads // gpu.warp_size, registers)
+        return ThreadGrid(programs, threads // self.threads, threads // gpu.warp_size, registers)
 
 
 class Tables(NamedTuple):
@@ -103,13 +103,13 @@ def choose_radices(n: int, real: DType) -> tuple[int, ...] | None:
     return min((r for r in options if _padded_length(r) <= longest), key=_cost, default=None)
 
 
-def choose_schedule(n: int, real: DType, is_real: bool) -> Schedule | None:
+def choose_schedule(n: int, real: DType, is_real: bool) -> RegisterSchedule | None:
     """None if a frame does not fit."""
     is_packed = is_real and n % 2 == 0
     if radices := choose_radices(n // 2 if is_packed else n, real):
-        return Schedule(radices, is_packed, is_bluestein=False)
+        return RegisterSchedule(radices, is_packed, is_bluestein=False)
     if radices := choose_radices(power_of_two(2 * n - 1), real):
-        return Schedule(radices, is_packed=False, is_bluestein=True)
+        return RegisterSchedule(radices, is_packed=False, is_bluestein=True)
     return None
 
 
@@ -130,7 +130,7 @@ def _twiddles(radices: tuple[int, ...], real: DType) -> tuple[Array, ...]:
     return tuple(stage_twiddles(radix, math.prod(radices[i:]), real) for i, radix in stages)
 
 
-def tables_for(schedule: Schedule, n: int, real: DType) -> Tables:
+def tables_for(schedule: RegisterSchedule, n: int, real: DType) -> Tables:
     twiddles, length = _twiddles(schedule.radices, real), math.prod(schedule.radices)
     if not schedule.is_bluestein:
         return Tables(twiddles, untangling(n, real) if schedule.is_packed else None)

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from dynops.ops.fourier.cuda.registers import (
-    Lanes,
+    LaneIndices,
     fft,
     input_lanes,
     input_rows,
@@ -54,7 +54,7 @@ def _is_unpadded(COUNT: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _points(z: "Number", lanes: Lanes, RADICES: tl.constexpr) -> Points:
+def _points(z: "Number", lanes: LaneIndices, RADICES: tl.constexpr) -> Points:
     is_used = lanes.is_used & _is_unpadded(item(RADICES, -1))
     return Points(lanes.frame, lanes.column, output_rows(RADICES), is_used, z)
 

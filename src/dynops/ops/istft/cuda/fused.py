@@ -7,13 +7,7 @@ from dynops.ops.fourier.cuda.registers import input_lanes, input_rows, look_up
 from dynops.ops.fourier.cuda.schedule import Tables
 from dynops.ops.fourier.cuda.transform import complex_dft
 from dynops.ops.istft.cuda.overlap_add import Signal, conjugated_bins, overlap_add, tangled_bins
-from dynops.runtime.cuda.tuples import (
-    conjugate,
-    constant,
-    load_number,
-    scaled,
-    store_number,
-)
+from dynops.runtime.cuda.tuples import conjugate, constant, load_number, scaled, store_number
 
 SIZES = (
     *("clip_stride", "frame_stride", "bin_stride", "out", "out_clip_stride", "out_time_stride"),

@@ -5,18 +5,17 @@ import math
 from dynops.core.dtypes import parts
 from dynops.core.errors import InvalidTypeError
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec
-from dynops.core.tiling import ceil_div
-from dynops.ops.fourier.cuda.passes import Passes
-from dynops.ops.fourier.cuda.schedule import Schedule, choose_schedule, tables_for
+from dynops.core.spec import Spec, ceil_div
+from dynops.ops.fourier.cuda.passes import StagedPasses
+from dynops.ops.fourier.cuda.schedule import RegisterSchedule, choose_schedule, tables_for
 from dynops.ops.istft.cuda.fused import istft_fused
 from dynops.ops.istft.cuda.staged import add_frames, gather_bins, window_frames
-from dynops.ops.istft.settings import Settings, resolve
+from dynops.ops.istft.settings import IstftSettings, resolve
 from dynops.ops.stft.cuda.windows import frame_window
 from dynops.runtime.cuda.launch import (
     Argument,
     Gpu,
-    Launch,
+    GridLaunch,
     Scratch,
     address,
     batch_stride,
@@ -28,7 +27,9 @@ BLOCK = 1024
 RING_BYTES = 64 << 20  # of all programs; a hop far below the frame's length leaves room for fewer
 
 
-def _fused(s: Settings, schedule: Schedule, given: dict[str, Argument], gpu: Gpu) -> list[Launch]:
+def _fused(
+    s: IstftSettings, schedule: RegisterSchedule, given: dict[str, Argument], gpu: Gpu
+) -> list[GridLaunch]:
     o, clips, grid = s.overlap, math.prod(s.batch), schedule.grid(gpu)
     frames = grid.frames
     ring, earlier = power_of_two(frames + o.depth - 1), o.depth - 1
@@ -56,23 +57,23 @@ def _fused(s: Settings, schedule: Schedule, given: dict[str, Argument], gpu: Gpu
     return [grid.launch(istft_fused, arguments)]
 
 
-def _staged(s: Settings, given: dict[str, Argument], gpu: Gpu) -> list[Launch]:
+def _staged(s: IstftSettings, given: dict[str, Argument], gpu: Gpu) -> list[GridLaunch]:
     o, clips = s.overlap, math.prod(s.batch)
-    passes, steps = Passes.of(o.n_fft, s.real, clips * o.frames, not s.return_complex), []
+    passes, steps = StagedPasses.of(o.n_fft, s.real, clips * o.frames, not s.return_complex), []
     size = passes.frames * o.n_fft * (1 + s.return_complex)
     given = given | passes.arguments | {"rows": Scratch("windowed frames", s.real, size)}
     for first, count in passes.chunks():
         middle, result = passes.launches(count, gpu)
         own: dict[str, Argument] = given | {"first": first, "source": result}
         steps += [
-            Launch.of(gather_bins, count * ceil_div(passes.length, BLOCK), own),
+            GridLaunch.of(gather_bins, count * ceil_div(passes.length, BLOCK), own),
             *middle,
-            Launch.of(window_frames, count * ceil_div(passes.points, BLOCK), own),
+            GridLaunch.of(window_frames, count * ceil_div(passes.points, BLOCK), own),
         ]
-    return [*steps, Launch.of(add_frames, clips * ceil_div(o.length, BLOCK), given)]
+    return [*steps, GridLaunch.of(add_frames, clips * ceil_div(o.length, BLOCK), given)]
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[Launch]:
+def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[GridLaunch]:
     s, (out,) = resolve(call), outputs
     if s.has_complex_window:
         raise InvalidTypeError("istft: on a GPU, the window must be real.")

@@ -10,7 +10,7 @@ import triton.language as tl
 
 from dynops.ops.logdet.cuda.determinant import (
     NO_KEY,
-    Determinant,
+    PivotProduct,
     empty_product,
     is_at_risk,
     minus_product,
@@ -48,12 +48,12 @@ def _row_at(rows: tl.tensor, is_chosen: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _resume(state: tl.tensor, zeros: tl.tensor, PARTS: tl.constexpr) -> Determinant:
+def _resume(state: tl.tensor, zeros: tl.tensor, PARTS: tl.constexpr) -> PivotProduct:
     phase = (tl.load(state + PHASE).to(zeros.dtype) + zeros,)
     if PARTS == 2:
         phase += (tl.load(state + PHASE + 1).to(zeros.dtype) + zeros,)
     exponent = tl.load(state + EXPONENT).to(tl.int32) + zeros.to(tl.int32)
-    return Determinant(phase, tl.load(state + MANTISSA) + zeros, exponent)
+    return PivotProduct(phase, tl.load(state + MANTISSA) + zeros, exponent)
 
 
 @triton.jit(do_not_specialize=(*SIZES, "signs", "logs", "first"))
@@ -94,10 +94,8 @@ def factor_panel(
     else:
         whole = _resume(state, zeros, PARTS)
         exchanges = tl.load(state + EXCHANGES).to(tl.int32)
-        least, greatest = (
-            tl.load(state + LEAST).to(tl.int32),
-            tl.load(state + GREATEST).to(tl.int32),
-        )
+        least = tl.load(state + LEAST).to(tl.int32)
+        greatest = tl.load(state + GREATEST).to(tl.int32)
         largest = tl.load(state + LARGEST).to(zeros.dtype)
     for k in range(tl.minimum(size, WIDTH)):
         key = tl.max(tl.where(is_free, pivot_key(panel[0], row, ROWS), -1))

@@ -30,7 +30,7 @@ NO_KEY = tl.constexpr(0x7FFFFFFF)  # where a minimum starts
 ANGLE_STEPS = tl.constexpr(3)  # each cubes the error, which starts below a third
 
 
-class Determinant(NamedTuple):
+class PivotProduct(NamedTuple):
     """phase * mantissa * 2^exponent, so that one logarithm ends the job."""
 
     phase: Number
@@ -102,13 +102,13 @@ def minus_product(entry: "Number", a: "Number", b: "Number") -> "Number":
 
 
 @triton.jit
-def empty_product(zeros: tl.tensor, PARTS: tl.constexpr) -> Determinant:
+def empty_product(zeros: tl.tensor, PARTS: tl.constexpr) -> PivotProduct:
     phase = (zeros + 1, zeros) if PARTS == 2 else (zeros + 1,)
-    return Determinant(phase, (zeros + 1).to(tl.float64), zeros.to(tl.int32))
+    return PivotProduct(phase, (zeros + 1).to(tl.float64), zeros.to(tl.int32))
 
 
 @triton.jit
-def times_pivot(whole: Determinant, pivot: "Number") -> Determinant:
+def times_pivot(whole: PivotProduct, pivot: "Number") -> PivotProduct:
     """For a pivot in the safe range."""
     if len(pivot) == 1:
         size = tl.abs(pivot[0])
@@ -119,7 +119,7 @@ def times_pivot(whole: Determinant, pivot: "Number") -> Determinant:
     bits = (whole.mantissa * size.to(tl.float64)).to(tl.int64, bitcast=True)
     shift = (bits - SQRT_HALF_BITS) >> MANTISSA_BITS
     mantissa = (bits - (shift << MANTISSA_BITS)).to(tl.float64, bitcast=True)
-    return Determinant(phase, mantissa, whole.exponent + shift.to(tl.int32))
+    return PivotProduct(phase, mantissa, whole.exponent + shift.to(tl.int32))
 
 
 @triton.jit
@@ -134,7 +134,7 @@ def is_at_risk(
 
 
 @triton.jit
-def sign_and_log(whole: Determinant, exchanges: tl.tensor) -> "tuple[Number, tl.tensor]":
+def sign_and_log(whole: PivotProduct, exchanges: tl.tensor) -> "tuple[Number, tl.tensor]":
     sign = [tl.where(exchanges % 2 != 0, negated(part), part) for part in whole.phase]
     if len(sign) == 2:  # a long product drifts off the unit circle; adding 0 mends a -0
         size = absolute(sign)

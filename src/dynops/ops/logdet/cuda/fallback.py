@@ -12,7 +12,7 @@ import triton.language as tl
 from dynops.ops.logdet.cuda.determinant import (
     BIAS,
     MANTISSA_BITS,
-    Determinant,
+    PivotProduct,
     empty_product,
     minus_product,
     multiplier,
@@ -28,7 +28,7 @@ from dynops.runtime.cuda.tuples import Number, load_number, scaled, select, stor
 NO_ENTRY = tl.constexpr(-(1 << 20))  # the exponent of a row or column of zeros
 
 
-class Source(NamedTuple):
+class MatrixSource(NamedTuple):
     entries: tl.tensor
     row_stride: tl.tensor
     column_stride: tl.tensor
@@ -37,7 +37,7 @@ class Source(NamedTuple):
 
 
 @triton.jit
-def _read(a: Source, i: tl.tensor, j: tl.tensor, PARTS: tl.constexpr) -> "Number":
+def _read(a: MatrixSource, i: tl.tensor, j: tl.tensor, PARTS: tl.constexpr) -> "Number":
     is_read = (i < a.n) & (j < a.n) & ((i == j) | ~a.is_triangular)
     number = load_number(a.entries, i * a.row_stride + j * a.column_stride, PARTS, is_read)
     return [part.to(tl.float64) for part in number]
@@ -59,7 +59,9 @@ def _power(exponent: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _survey(a: Source, TILE: tl.constexpr, PARTS: tl.constexpr) -> "tuple[tl.tensor, tl.tensor]":
+def _survey(
+    a: MatrixSource, TILE: tl.constexpr, PARTS: tl.constexpr
+) -> "tuple[tl.tensor, tl.tensor]":
     """Whether the matrix holds a NaN, and whether it is triangular."""
     none = tl.zeros((TILE, TILE), tl.int32)
     nans, above, below = none, none, none
@@ -75,7 +77,11 @@ def _survey(a: Source, TILE: tl.constexpr, PARTS: tl.constexpr) -> "tuple[tl.ten
 
 @triton.jit
 def _find_exponents(
-    a: Source, across: "tl.tensor | None", found: tl.tensor, TILE: tl.constexpr, PARTS: tl.constexpr
+    a: MatrixSource,
+    across: "tl.tensor | None",
+    found: tl.tensor,
+    TILE: tl.constexpr,
+    PARTS: tl.constexpr,
 ) -> "tuple[tl.tensor, tl.tensor]":
     """Of each row's largest entry, after the scaling `across`. Returns their sum and the least."""
     total, least = 0, 0
@@ -106,14 +112,14 @@ def _better(
 
 @triton.jit
 def _factor(
-    a: Source, w: tl.tensor, exponents: tl.tensor, TILE: tl.constexpr, PARTS: tl.constexpr
+    a: MatrixSource, w: tl.tensor, exponents: tl.tensor, TILE: tl.constexpr, PARTS: tl.constexpr
 ) -> "tuple[Number, tl.tensor]":
     """`w` has room for the matrix, the pivot's row and its multipliers."""
     n, line = a.n, tl.arange(0, TILE)
     top_row, ratios = w + n * n * PARTS, w + (n + 1) * n * PARTS
     rows, columns = exponents, exponents + n  # and later, which of them are used
     row_sum, row_least = _find_exponents(a, None, rows, TILE, PARTS)
-    turned = Source(a.entries, a.column_stride, a.row_stride, n, a.is_triangular)
+    turned = MatrixSource(a.entries, a.column_stride, a.row_stride, n, a.is_triangular)
     column_sum, column_least = _find_exponents(turned, rows, columns, TILE, PARTS)
     is_singular = tl.minimum(row_least, column_least) == NO_ENTRY
 
@@ -139,7 +145,7 @@ def _factor(
         exponent = tl.where(size == 0, 0, _exponent(size))
         pivot = scaled(pivot, _power(-exponent))  # even a subnormal one can then be squared
         whole = times_pivot(whole, pivot)
-        whole = Determinant(whole.phase, whole.mantissa, whole.exponent + exponent)
+        whole = PivotProduct(whole.phase, whole.mantissa, whole.exponent + exponent)
         p, q, inverse = at // n, at % n, reciprocal(pivot)
         for start in range(0, n, TILE):
             i = start + line
@@ -157,17 +163,15 @@ def _factor(
                 r, c = top + line[:, None], left + line[None, :]
                 is_entry = (r < n) & (c < n)
                 old = load_number(w, r * n + c, PARTS, is_entry)
-                ratio, above = (
-                    load_number(ratios, r, PARTS, r < n),
-                    load_number(top_row, c, PARTS, c < n),
-                )
+                ratio = load_number(ratios, r, PARTS, r < n)
+                above = load_number(top_row, c, PARTS, c < n)
                 new = minus_product(old, ratio, above)
                 new = select(is_entry & (r != p) & (c != q), new, [tl.zeros_like(x) for x in new])
                 store_number(w, r * n + c, new, is_entry)
                 best, place = _better(best, place, new, r * n + c)
         k += 1
 
-    whole = Determinant(whole.phase, whole.mantissa, whole.exponent + row_sum + column_sum)
+    whole = PivotProduct(whole.phase, whole.mantissa, whole.exponent + row_sum + column_sum)
     sign, log = sign_and_log(whole, exchanges)
     sign = [tl.where(is_singular, 0, part) for part in sign]
     return sign, tl.where(is_singular, float("-inf"), log) + special
@@ -199,9 +203,9 @@ def logdet_fallback(
         matrix = tl.min(items)
         while matrix < count:
             entries = a + matrix * matrix_stride * PARTS
-            whole = Source(entries, row_stride, column_stride, n, n < 0)
+            whole = MatrixSource(entries, row_stride, column_stride, n, n < 0)
             has_nan, is_triangular = _survey(whole, TILE, PARTS)
-            source = Source(entries, row_stride, column_stride, n, is_triangular)
+            source = MatrixSource(entries, row_stride, column_stride, n, is_triangular)
             sign, log = _factor(source, w, own, TILE, PARTS)
             is_nan = has_nan | (log != log)
             sign = [tl.where(is_nan, float("nan"), part) for part in sign]

@@ -7,8 +7,7 @@ import numpy as np
 from dynops.core.dtypes import DType, compute_dtype, parts
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec
-from dynops.core.tiling import ceil_div
+from dynops.core.spec import Spec, ceil_div
 from dynops.ops.logdet.cuda.blocked import STATE_SIZE, factor_panel, schur_complement
 from dynops.ops.logdet.cuda.fallback import logdet_fallback
 from dynops.ops.logdet.cuda.resident import logdet_resident
@@ -16,7 +15,7 @@ from dynops.runtime.cuda.launch import (
     LEAST_DOT_SIDE,
     Argument,
     Gpu,
-    Launch,
+    GridLaunch,
     Scratch,
     address,
     batch_stride,
@@ -40,16 +39,16 @@ FALLBACK_TILE, FALLBACK_SCAN = 16, 256
 INT32, DOUBLE = np.dtype(np.int32), np.dtype(np.float64)
 
 
-def _resident(a: Spec, side: int, group: int, given: dict[str, Argument], gpu: Gpu) -> Launch:
+def _resident(a: Spec, side: int, group: int, given: dict[str, Argument], gpu: Gpu) -> GridLaunch:
     matrices = RESIDENT_WARPS * gpu.warp_size // group
     reach = matrices * batch_stride(a, 2) + power_of_two(side) * sum(element_strides(a)[-2:])
     arguments = given | {"SIDE": side, "GROUP": group, "MATRICES": matrices}
     arguments |= {"STEP": max(1, side // PHASES), "IS_VAST": reach * parts(a.dtype) >= 2**31}
     programs = ceil_div(math.prod(a.shape[:-2]), matrices)
-    return Launch(logdet_resident, programs, arguments, RESIDENT_WARPS)
+    return GridLaunch(logdet_resident, programs, arguments, RESIDENT_WARPS)
 
 
-def _blocked(a: Spec, real: DType, given: dict[str, Argument], gpu: Gpu) -> list[Launch]:
+def _blocked(a: Spec, real: DType, given: dict[str, Argument], gpu: Gpu) -> list[GridLaunch]:
     n, count, entry_parts = a.shape[-1], math.prod(a.shape[:-2]), parts(a.dtype)
     entry_bytes, pitch = entry_parts * real.itemsize, ceil_div(n, 16) * 16
     chunk = max(1, min(count, WORKSPACE_BYTES // (2 * n * pitch * entry_bytes)))
@@ -81,8 +80,8 @@ def _blocked(a: Spec, real: DType, given: dict[str, Argument], gpu: Gpu) -> list
             }
             warps, size = min(rows, PANEL_THREADS) // gpu.warp_size, max(0, size - width)
             steps += [
-                Launch.of(factor_panel, matrices, own, warps),
-                Launch.of(schur_complement, matrices * ceil_div(size, side) ** 2, own),
+                GridLaunch.of(factor_panel, matrices, own, warps),
+                GridLaunch.of(schur_complement, matrices * ceil_div(size, side) ** 2, own),
             ]
             own |= {"source": buffers[0], "matrix_stride": n * pitch}
             own |= {"row_stride": pitch, "column_stride": 1}
@@ -90,7 +89,7 @@ def _blocked(a: Spec, real: DType, given: dict[str, Argument], gpu: Gpu) -> list
     return steps
 
 
-def _fallback(a: Spec, given: dict[str, Argument], gpu: Gpu) -> Launch:
+def _fallback(a: Spec, given: dict[str, Argument], gpu: Gpu) -> GridLaunch:
     n, count = a.shape[-1], math.prod(a.shape[:-2])
     size = (n + 2) * n * parts(a.dtype)
     room = max(1, WORKSPACE_BYTES // max(1, size * DOUBLE.itemsize))
@@ -101,10 +100,10 @@ def _fallback(a: Spec, given: dict[str, Argument], gpu: Gpu) -> Launch:
         "SCAN": FALLBACK_SCAN,
         "TILE": FALLBACK_TILE,
     }
-    return Launch(logdet_fallback, programs, arguments)
+    return GridLaunch(logdet_fallback, programs, arguments)
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[Launch]:
+def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[GridLaunch]:
     """The results are contiguous."""
     a, is_signed = call.inputs["a"], len(outputs) == 2
     n, count, real = a.shape[-1], math.prod(a.shape[:-2]), compute_dtype(a.dtype)

@@ -2,14 +2,20 @@
 
 from typing import NamedTuple
 
+from dynops.core.batches import BatchAxis
 from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec
-from dynops.core.tiling import ceil_div
-from dynops.ops.batches import BatchAxis
+from dynops.core.spec import Spec, ceil_div
 from dynops.ops.matmul.cuda.blocked import matmul_blocked, matmul_described
-from dynops.ops.matmul.settings import Matrix, Settings, resolve
-from dynops.runtime.cuda.launch import DESCRIPTOR_ALIGNMENT, Address, Argument, Blocks, Gpu, Launch
+from dynops.ops.matmul.settings import MatmulSettings, Matrix, resolve
+from dynops.runtime.cuda.launch import (
+    DESCRIPTOR_ALIGNMENT,
+    Address,
+    Argument,
+    Descriptor,
+    Gpu,
+    GridLaunch,
+)
 
 # Rows and columns, by the bytes of an element in the product.
 SHAPES = {
@@ -25,29 +31,31 @@ STAGES, SUMS_PER_WARP = 4, 2048
 LARGEST_SIDE = 2**31 - 512  # a tile's indices have 32 bits
 
 
-class Tile(NamedTuple):
+class BlockShape(NamedTuple):
     rows: int
     columns: int
     depth: int
     warps: int
     stages: int
 
-    def count(self, s: Settings) -> int:
+    def count(self, s: MatmulSettings) -> int:
         return s.batch * ceil_div(s.m, self.rows) * ceil_div(s.n, self.columns)
 
 
-def choose_tile(s: Settings, gpu: Gpu) -> Tile:
+def choose_tile(s: MatmulSettings, gpu: Gpu) -> BlockShape:
     """The one with which the busiest multiprocessor should finish first."""
     size = s.a.dtype.itemsize if s.a.dtype == s.b.dtype else s.real.itemsize
 
-    def fitted(rows: int, columns: int) -> Tile:
+    def fitted(rows: int, columns: int) -> BlockShape:
         room = gpu.shared_bytes // ((rows + columns) * size)  # in steps along K
         depths = [d for d in HALF_DEPTHS if d * STAGES <= room and d < 2 * s.k] or HALF_DEPTHS[-1:]
         depth = depths[0] if size == 2 else WIDE_DEPTH
         stages = max(1, min(STAGES - (size > 2), room // depth, ceil_div(s.k, depth)))
-        return Tile(rows, columns, depth, min(8, max(4, rows * columns // SUMS_PER_WARP)), stages)
+        return BlockShape(
+            rows, columns, depth, min(8, max(4, rows * columns // SUMS_PER_WARP)), stages
+        )
 
-    def cycles(tile: Tile) -> float:
+    def cycles(tile: BlockShape) -> float:
         computing = tile.rows * tile.columns / PRODUCTS_PER_CYCLE
         fetching = (tile.rows + tile.columns) / ELEMENTS_PER_CYCLE
         return ceil_div(tile.count(s), gpu.multiprocessors) * max(computing, fetching)
@@ -62,7 +70,7 @@ def _in_elements(matrix: Matrix, axes: tuple[BatchAxis, ...]) -> tuple[int, ...]
 
 def _blocks(
     name: str, matrix: Matrix, axis: BatchAxis, shape: tuple[int, int], block: tuple[int, int]
-) -> Blocks | None:
+) -> Descriptor | None:
     """None if a descriptor cannot express the operand. One that is stored by columns is turned."""
     if not matrix.has_dense_rows:
         matrix, shape, block = matrix.transposed, shape[::-1], block[::-1]
@@ -73,10 +81,10 @@ def _blocks(
     if not matrix.has_dense_rows or any(n <= 0 or n % DESCRIPTOR_ALIGNMENT for n in strides):
         return None
     elements = (*(stride // size for stride in strides), 1)
-    return Blocks(Address(name, matrix.dtype), lengths, elements, (1, *block))
+    return Descriptor(Address(name, matrix.dtype), lengths, elements, (1, *block))
 
 
-def _described(s: Settings, chosen: Tile, plain: Launch) -> Launch:
+def _described(s: MatmulSettings, chosen: BlockShape, plain: GridLaunch) -> GridLaunch:
     """The same launch through tensor descriptors, if they can express it."""
     (axis,) = s.axes or (BatchAxis(1, (0, 0, 0)),)
     a = _blocks("a", s.a, axis, (s.m, s.k), (chosen.rows, chosen.depth))
@@ -93,11 +101,11 @@ def _described(s: Settings, chosen: Tile, plain: Launch) -> Launch:
         "A_IS_TURNED": not s.a.has_dense_rows,
         "B_IS_TURNED": not s.b.has_dense_rows,
     }
-    launch = Launch.of(matmul_described, plain.programs, offered, plain.warps)
+    launch = GridLaunch.of(matmul_described, plain.programs, offered, plain.warps)
     return launch._replace(stages=plain.stages, unaligned=plain)
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[Launch]:
+def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[GridLaunch]:
     s = resolve(call, outputs[0])
     if s.packed or max(s.m, s.n, s.k) > LARGEST_SIDE:
         raise InvalidValueError(
@@ -117,7 +125,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[Launch]:
     for name, matrix in {"a": s.a, "b": s.b, "out": s.c}.items():
         arguments[name] = Address(name, matrix.dtype)
         arguments[f"{name}_strides"] = _in_elements(matrix, axes)
-    plain = Launch(matmul_blocked, chosen.count(s), arguments, chosen.warps, chosen.stages)
+    plain = GridLaunch(matmul_blocked, chosen.count(s), arguments, chosen.warps, chosen.stages)
     suits = (
         gpu.has_copy_engine and len(axes) < 2 and s.real.itemsize == 4 and s.k and plain.programs
     )

@@ -1,1 +1,6 @@
 """Spectrograms and log-mel features on a GPU."""
+
+from dynops.core.operator import Implementation
+from dynops.ops.spectrogram.cuda.tiling import tile
+
+SPECTROGRAM = LOG_MEL = Implementation(tile)

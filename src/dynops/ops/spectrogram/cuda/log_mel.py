@@ -1,4 +1,4 @@
-"""The kernels of `log_mel`: fused with the transform, or on spectra that are in the workspace."""
+"""The epilogues of a spectrogram, and the kernels of `log_mel`: fused, or on stored spectra."""
 
 import triton
 import triton.language as tl
@@ -7,6 +7,30 @@ from dynops.ops.fourier.cuda.schedule import Tables
 from dynops.ops.spectrogram.cuda.filterbank import Filterbank, store_features
 from dynops.ops.stft.cuda.framing import UNSPECIALIZED, Clip, length_and_frames
 from dynops.ops.stft.cuda.fused import store_spectra
+from dynops.runtime.cuda.launch import JitFunction
+from dynops.runtime.cuda.tuples import Number, absolute, constant, squared_norm
+
+
+@triton.jit
+def power_of(bin_: "Number", power: tl.tensor) -> "Number":
+    return (squared_norm(bin_),)
+
+
+@triton.jit
+def magnitude_of(bin_: "Number", power: tl.tensor) -> "Number":
+    return (absolute(bin_),)
+
+
+@triton.jit
+def any_power_of(bin_: "Number", power: tl.tensor) -> "Number":
+    """In float64, because the exponential magnifies the logarithm's rounding."""
+    log = tl.log(absolute(bin_).to(tl.float64))
+    return (tl.exp(log * constant(power, log)).to(bin_[0].dtype),)
+
+
+def epilogue_for(power: float) -> JitFunction:
+    return {1.0: magnitude_of, 2.0: power_of}.get(power, any_power_of)
+
 
 SIZES = ("bins", "clips", "mels", "out_clip_stride", "out_mel_stride", "out_frame_stride")
 

@@ -6,21 +6,14 @@ import numpy as np
 
 from dynops.core.dtypes import Array, DType
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec
+from dynops.core.spec import Spec, ceil_div
 from dynops.core.tables import table
-from dynops.core.tiling import ceil_div
-from dynops.ops.spectrogram.cuda.epilogues import epilogue_for
 from dynops.ops.spectrogram.cuda.filterbank import limit_range, pack_filters
-from dynops.ops.spectrogram.cuda.log_mel import filter_spectra, log_mel_fused
+from dynops.ops.spectrogram.cuda.log_mel import epilogue_for, filter_spectra, log_mel_fused
 from dynops.ops.spectrogram.filters import bands
-from dynops.ops.spectrogram.settings import (
-    LOG_FACTORS,
-    MelDesign,
-    resolve_log_mel,
-    resolve_spectrogram,
-)
+from dynops.ops.spectrogram.settings import LOG_FACTORS, MelDesign, resolve
 from dynops.ops.stft.cuda.tiling import (
-    Target,
+    Destination,
     fused_arguments,
     grid_of,
     schedule_of,
@@ -29,7 +22,7 @@ from dynops.ops.stft.cuda.tiling import (
 from dynops.runtime.cuda.launch import (
     Argument,
     Gpu,
-    Launch,
+    GridLaunch,
     Scratch,
     address,
     batch_stride,
@@ -54,7 +47,9 @@ def _taps(design: MelDesign, real: DType) -> Array:
     return taps
 
 
-def _filterbank(filters: MelDesign | Spec, real: DType) -> tuple[list[Launch], dict[str, Argument]]:
+def _filterbank(
+    filters: MelDesign | Spec, real: DType
+) -> tuple[list[GridLaunch], dict[str, Argument]]:
     """The launches that prepare it, and where it then is."""
     if isinstance(filters, MelDesign):
         return [], {"bands": _bands(filters), "taps": _taps(filters, real)}
@@ -65,15 +60,15 @@ def _filterbank(filters: MelDesign | Spec, real: DType) -> tuple[list[Launch], d
     }
     arguments = {**bank, "filters": address("filters", filters), "mels": mels, "bins": bins}
     arguments |= {"mel_stride": mel_stride, "bin_stride": bin_stride, "BLOCK": BLOCK}
-    return [Launch(pack_filters, mels, arguments)], bank
+    return [GridLaunch(pack_filters, mels, arguments)], bank
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[Launch]:
-    f = (resolve_log_mel if "sample_rate" in call.attributes else resolve_spectrogram)(call)
+def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[GridLaunch]:
+    f = resolve(call)
     (out,) = outputs
     s, epilogue = f.stft, epilogue_for(f.power)
     if not f.filters:
-        return spectra_launches(s, Target.of(s.operator, out, epilogue, f.power), gpu)
+        return spectra_launches(s, Destination.of(s.operator, out, epilogue, f.power), gpu)
 
     schedule, clips = schedule_of(s), math.prod(s.batch)
     grid = grid_of(s, schedule, gpu) if schedule else None
@@ -105,14 +100,14 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[Launch]:
         steps += [*before, grid.launch(log_mel_fused, arguments)]
     else:
         spectra = Scratch("spectra", out.dtype, clips * s.frames * s.bins)
-        target = Target(spectra, s.frames * s.bins, s.bins, epilogue, f.power)
+        target = Destination(spectra, s.frames * s.bins, s.bins, epilogue, f.power)
         steps += spectra_launches(s, target, gpu)
-        steps.append(Launch(filter_spectra, clips * tiles, filtering | {"spectra": spectra}))
+        steps.append(GridLaunch(filter_spectra, clips * tiles, filtering | {"spectra": spectra}))
 
     if f.dynamic_range is not None:
         shares = min(ceil_div(s.frames, BLOCK) * ceil_div(f.rows, LIMIT_MELS), MOST_SHARES)
         shift, factor = map(float, f.rescaling)
         limiting = {"dynamic_range": float(f.dynamic_range), "shift": shift, "factor": factor}
         limiting |= {"tiles": tiles, "shares": shares, "MELS": LIMIT_MELS, "BLOCK": BLOCK}
-        steps.append(Launch(limit_range, clips * shares, shared | limiting))
+        steps.append(GridLaunch(limit_range, clips * shares, shared | limiting))
     return steps

@@ -5,11 +5,10 @@ import triton
 import triton.language as tl
 
 from dynops.core.dtypes import Array, DType, parts
-from dynops.core.spec import Spec
+from dynops.core.spec import Spec, ceil_div
 from dynops.core.tables import table
-from dynops.core.tiling import ceil_div
 from dynops.ops.stft.windows import named_window
-from dynops.runtime.cuda.launch import Argument, Launch, Scratch, address, element_strides
+from dynops.runtime.cuda.launch import Argument, GridLaunch, Scratch, address, element_strides
 from dynops.runtime.cuda.tuples import load_number, store_number
 
 BLOCK = 512
@@ -45,7 +44,7 @@ def window_parts(window: Spec | str) -> int:
 
 def frame_window(
     window: Spec | str, win_length: int, n_fft: int, real: DType
-) -> tuple[list[Launch], Array | Scratch]:
+) -> tuple[list[GridLaunch], Array | Scratch]:
     """The launches that prepare it, and where it then is."""
     if isinstance(window, str):
         return [], _centred(window, win_length, n_fft, real)
@@ -59,4 +58,4 @@ def frame_window(
         "PARTS": window_parts(window),
         "BLOCK": BLOCK,
     }
-    return [Launch(centre_window, ceil_div(n_fft, BLOCK), arguments)], target
+    return [GridLaunch(centre_window, ceil_div(n_fft, BLOCK), arguments)], target

@@ -1,0 +1,97 @@
+"""The cost of a call itself, and of a new length: `python -m benchmarks.small_calls`."""
+
+import gc
+import statistics
+import time
+from functools import partial
+
+import numpy as np
+import torch
+
+import dynops
+from benchmarks.timing import race
+
+REPEATS = 200  # calls between two readings of the clock
+LENGTHS = 1000
+RNG = np.random.default_rng(0)
+
+
+def repeated(call):
+    def burst():
+        for _ in range(REPEATS):
+            call()
+
+    return burst
+
+
+def row(title, ours, peer, theirs) -> None:
+    found, expected = (
+        torch.as_tensor(np.asarray(x) if isinstance(x, tuple) else x) for x in (ours(), theirs())
+    )
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    timings = race({"ours": repeated(ours), "theirs": repeated(theirs)}, rounds=9)
+    own, other = (1e6 * timing.seconds / REPEATS for timing in timings.values())
+    print(f"| {title} | {own:.1f} | {other:.1f} ({peer}) | {own / other:.2f} |", flush=True)
+
+
+def tiny_calls() -> None:
+    a, b = RNG.standard_normal((2, 4, 4), "float32")
+    left, right, leaf = torch.tensor(a), torch.tensor(b), torch.tensor(a, requires_grad=True)
+    x, window = torch.randn(256), torch.hann_window(256)
+    frame = {"n_fft": 256, "window": window, "center": False, "return_complex": True}
+    print("| Call, us | dynops | Peer | dynops / peer |\n|---|--:|--:|--:|")
+    row("`matmul`, arrays", partial(dynops.matmul, a, b), "NumPy", partial(np.matmul, a, b))
+    for title, first in {"tensors": left, "recording a gradient": leaf}.items():
+        ours, theirs = (partial(each.matmul, first, right) for each in (dynops, torch))
+        row(f"`matmul`, {title}", ours, "PyTorch", theirs)
+    row("`slogdet`", partial(dynops.slogdet, a), "NumPy", partial(np.linalg.slogdet, a))
+    ours, theirs = (partial(each.stft, x, **frame) for each in (dynops, torch))
+    row("`stft` of one frame of 256, tensors", ours, "PyTorch", theirs)
+    for kind, convert in {"arrays": np.array, "tensors": torch.tensor}.items():
+        plan = dynops.plan("matmul", *(inputs := (convert(a), convert(b))))
+        out, workspace = convert(a), convert(np.empty(plan.workspace_size, "uint8"))
+        ours = partial(plan.run, *inputs, out=out, workspace=workspace)
+        title = f"`plan.run` with `out` and `workspace`, {kind}"
+        row(title, ours, "without them", partial(plan.run, *inputs))
+
+
+def new_lengths() -> None:
+    """Each length's first call, less the call that repeats it."""
+    noise = RNG.standard_normal(1 << 20, "float32")
+    stft = partial(dynops.stft, n_fft=400, hop_length=160, window="hann")
+    istft = partial(dynops.istft, n_fft=400, hop_length=160, window="hann")
+    whisper = partial(dynops.log_mel, sample_rate=16_000, preset="whisper")
+    product = partial(dynops.matmul, b=noise[:4096].reshape(64, 64))
+    calls = {
+        "`stft`, 0.5 to 3 s": (stft, 8000, 48_000, lambda n: noise[:n]),
+        "`stft`, tensors": (stft, 8000, 48_000, lambda n: torch.from_numpy(noise[:n])),
+        "Whisper's `log_mel`": (whisper, 8000, 48_000, lambda n: noise[:n]),
+        "`istft`": (istft, 20, 1020, lambda n: noise[: 402 * n].view("c8").reshape(n, 201).T),
+        "`slogdet`, the batch": (
+            dynops.slogdet,
+            1,
+            3000,
+            lambda n: noise[: 16 * n].reshape(n, 4, 4),
+        ),
+        "`matmul`, M": (product, 1, 1001, lambda n: noise[: 64 * n].reshape(n, 64)),
+    }
+    print(f"\n| {LENGTHS} new lengths, us more | Median | Mean |\n|---|--:|--:|")
+    for title, (call, least, stop, make) in calls.items():
+        inputs = [make(int(n)) for n in RNG.permutation(np.arange(least, stop))[:LENGTHS]]
+        for x in inputs:  # compiles every strategy
+            call(x)
+        dynops.set_num_threads(None)  # which forgets every program and record
+        extras = []
+        for x in inputs:
+            clock = [time.perf_counter()]
+            for _ in range(2):
+                call(x)
+                clock.append(time.perf_counter())
+            extras.append(1e6 * (2 * clock[1] - clock[0] - clock[2]))
+        print(f"| {title} | {statistics.median(extras):.0f} | {statistics.mean(extras):.0f} |")
+
+
+if __name__ == "__main__":
+    gc.freeze()  # a full collection would walk through all of PyTorch, in some call or other
+    tiny_calls()
+    new_lengths()

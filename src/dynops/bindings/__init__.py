@@ -1,0 +1,1 @@
+"""How Python, PyTorch, Dask and C reach an operator. Nothing here names one."""

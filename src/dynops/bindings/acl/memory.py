@@ -1,0 +1,155 @@
+"""Device memory: ordinary pages, with a record of each allocation's bounds, life and users."""
+
+import bisect
+import contextlib
+import mmap
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from dynops.bindings.acl.abi import BadPointerError, InUseError, not_null
+from dynops.compiler.records import address
+from dynops.core.errors import OutOfMemoryError, show_bytes
+from dynops.core.limits import usable_memory
+from dynops.runtime.streams import Event, Stream
+
+
+class Queue:
+    """Work counts as pending until it is waited for, so a missing wait fails on every run."""
+
+    def __init__(self) -> None:
+        self.stream = Stream()
+        self.launched = self.awaited = 0
+
+    def synchronize(self) -> None:
+        launched = self.launched
+        try:
+            self.stream.synchronize()
+        finally:
+            self.awaited = max(self.awaited, launched)
+
+
+# Freed memory gives back its pages but keeps its addresses, so that none is handed out again.
+QUARANTINED_BLOCKS, QUARANTINED_BYTES = 4096, 4 << 30
+HUGE_PAGES_FROM = 4 << 20
+
+
+class Use(NamedTuple):
+    number: int  # among its queue's launches
+    event: Event
+    function: str
+
+
+class Block:
+    def __init__(self, nbytes: int, *, on_device: bool) -> None:
+        # One byte more, so that a pointer to the end is never the start of another block.
+        self.pages = mmap.mmap(-1, nbytes + 1, flags=mmap.MAP_PRIVATE)
+        if nbytes >= HUGE_PAGES_FROM:
+            self.advise("MADV_HUGEPAGE")
+        self.bytes = np.frombuffer(self.pages, np.uint8)
+        self.start, self.nbytes, self.on_device = address(self.bytes), nbytes, on_device
+        self.is_freed = False
+        self.uses: dict[Queue, Use] = {}  # the latest on each
+
+    def advise(self, advice: str) -> None:
+        with contextlib.suppress(AttributeError, OSError):
+            self.pages.madvise(getattr(mmap, advice))
+
+    def pending(self) -> dict[Queue, Use]:
+        self.uses = {queue: use for queue, use in self.uses.items() if use.number > queue.awaited}
+        return self.uses
+
+    def check(self, name: str, start: int, stop: int) -> None:
+        if self.is_freed:
+            raise BadPointerError(f"{name} points to memory that has been freed.")
+        if start < self.start or stop > self.start + self.nbytes:
+            raise BadPointerError(
+                f"{name} reaches from byte {start - self.start} to byte {stop - self.start} of "
+                f"its allocation, which has only {self.nbytes}."
+            )
+
+
+def note_use(blocks: Iterable[Block | None], queue: Queue, event: Event, function: str) -> None:
+    queue.launched += 1
+    use = Use(queue.launched, event, function)
+    for block in filter(None, blocks):
+        block.uses[queue] = use
+
+
+class DeviceMemory:
+    def __init__(self) -> None:
+        self._starts: list[int] = []  # sorted
+        self._blocks: dict[int, Block] = {}
+        self._freed: deque[Block] = deque()
+        self._limit, self._live_bytes, self._freed_bytes = usable_memory(), 0, 0
+
+    def live(self) -> list[Block]:
+        return [block for block in self._blocks.values() if not block.is_freed]
+
+    def allocate(self, nbytes: int, *, on_device: bool) -> int:
+        try:
+            if self._live_bytes + nbytes > self._limit:
+                raise MemoryError
+            block = Block(nbytes, on_device=on_device)
+        except (MemoryError, OSError):
+            raise OutOfMemoryError(
+                f"{show_bytes(nbytes)} cannot be allocated: {show_bytes(self._live_bytes)} of "
+                f"{show_bytes(self._limit)} are in use."
+            ) from None
+        bisect.insort(self._starts, block.start)
+        self._blocks[block.start] = block
+        self._live_bytes += nbytes
+        return block.start
+
+    def find(self, pointer: int) -> Block | None:
+        index = bisect.bisect(self._starts, pointer)
+        block = self._blocks[self._starts[index - 1]] if index else None
+        return block if block and pointer <= block.start + block.nbytes else None
+
+    def checked(self, name: str, pointer: int, nbytes: int, *, on_device: bool) -> Block | None:
+        """The block of these bytes. None for the program's own memory, which cannot be checked."""
+        not_null(**{name: pointer})
+        block = self.find(pointer)
+        check_side(name, pointer, block, on_device=on_device)
+        if block:
+            block.check(name, pointer, pointer + nbytes)
+        return block
+
+    def free(self, pointer: int, *, on_device: bool) -> None:
+        block, maker = self.find(pointer), "aclrtMalloc" if on_device else "aclrtMallocHost"
+        if not block or block.on_device != on_device:
+            raise BadPointerError(f"{pointer:#x} did not come from {maker}.")
+        if block.is_freed:
+            raise BadPointerError(f"{pointer:#x} has been freed already.")
+        if pointer != block.start:
+            raise BadPointerError(
+                f"{pointer:#x} is {pointer - block.start} bytes into its allocation."
+            )
+        for use in block.pending().values():
+            raise InUseError(
+                f"{pointer:#x} is used by a queued {use.function}. Synchronise its stream first."
+            )
+        self.release(block)
+
+    def release(self, block: Block) -> None:
+        block.is_freed = True
+        block.advise("MADV_DONTNEED")
+        self._live_bytes -= block.nbytes
+        self._freed_bytes += block.nbytes
+        self._freed.append(block)
+        while len(self._freed) > QUARANTINED_BLOCKS or self._freed_bytes > QUARANTINED_BYTES:
+            oldest = self._freed.popleft()
+            self._freed_bytes -= oldest.nbytes
+            del (
+                self._blocks[oldest.start],
+                self._starts[bisect.bisect_left(self._starts, oldest.start)],
+            )
+
+
+def check_side(name: str, pointer: int, block: Block | None, *, on_device: bool) -> None:
+    if on_device and not (block and block.on_device):
+        raise BadPointerError(f"{name} ({pointer:#x}) is not device memory from aclrtMalloc.")
+    if not on_device and block and block.on_device:
+        raise BadPointerError(f"{name} is device memory, but the kind of copy says host.")

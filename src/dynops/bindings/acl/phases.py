@@ -1,0 +1,134 @@
+"""The two phases of any entry, from a C program's words."""
+
+import ctypes
+import os
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from dynops.bindings.acl.abi import Handles, not_null, read, signed
+from dynops.bindings.acl.entries import Entry
+from dynops.bindings.acl.memory import Block
+from dynops.bindings.acl.tensors import Tensor
+from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
+from dynops.core.forking import cached_property
+from dynops.core.prototype import Attribute, Operand
+from dynops.core.spec import Spec
+from dynops.core.tables import Dependents
+from dynops.runtime.cpu.threads import get_num_threads
+from dynops.runtime.plan import Plan
+from dynops.runtime.streams import Work
+
+MAX_LIST = 1 << 16
+
+
+@dataclass(eq=False)
+class Executor:
+    """Calls with the same words share one: no handle is reused, and no tensor changes."""
+
+    entry: Entry
+    plan: Plan
+    tensors: Mapping[str, Tensor]
+    handles: frozenset[int]
+    workspace_size: int
+    _latest: tuple[Block | None, int, Work] | None = None  # the workspace, and the job that uses it
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        return [tensor.block for tensor in self.tensors.values() if tensor.block]
+
+    def check_alive(self) -> None:
+        for block in self.blocks:
+            if block.is_freed:
+                _check_memory(self.entry, self.tensors)
+
+    def job(self, block: Block | None, workspace: int) -> Work:
+        if not self._latest or self._latest[:2] != (block, workspace):
+            prototype, arrays = self.entry.prototype, {n: t.array for n, t in self.tensors.items()}
+            inputs = [arrays.get(operand.name) for operand in prototype.inputs]
+            outs = tuple(arrays[operand.name] for operand in prototype.outputs)
+            scratch = block and block.bytes[workspace - block.start :][: self.workspace_size]
+            self._latest = block, workspace, self.plan._defer(tuple(inputs), outs, scratch)[0]
+        return self._latest[2]
+
+
+PLANS, EXECUTORS = Dependents[Plan](256), Dependents[Executor](256)
+
+
+def _attribute(attribute: Attribute, words: Iterator[int]) -> object:
+    word = next(words)
+    if attribute.type in (int, bool):
+        return attribute.type(signed(word))
+    if attribute.type is float:
+        return struct.unpack("d", struct.pack("Q", word))[0]
+    if attribute.type not in (list[int], list[float]):
+        return os.fsdecode(ctypes.string_at(word)) if word else None
+    if (count := next(words)) > MAX_LIST:
+        raise InvalidValueError(f"{attribute.name} has {count} items, but can have {MAX_LIST}.")
+    not_null(**{attribute.name: word or not count})
+    return read(word, count, "q" if attribute.type == list[int] else "d") if word else None
+
+
+def _decode(entry: Entry, words: Iterator[int]) -> tuple[dict[str, int], dict[str, object]]:
+    """The tensors' handles, and the attributes. A NULL is the first thing to be refused."""
+    handles, attributes = {}, {}
+    for item in entry.items:
+        if not isinstance(item, Operand):
+            attributes[item.name] = _attribute(item, words)
+        elif handle := next(words):
+            handles[item.name] = handle
+        elif item.required or item in entry.prototype.outputs:
+            not_null(**{entry.parameters[item.name]: handle})
+    return handles, attributes
+
+
+def _plan(
+    entry: Entry, specs: Mapping[str, Spec], attributes: Mapping[str, object], threads: int
+) -> Plan:
+    narrow, operator = entry.prototype, entry.operator
+    inputs = [specs.get(operand.name) for operand in narrow.inputs]
+    outs = [specs[operand.name] for operand in narrow.outputs]
+
+    def plain(spec: Spec) -> Spec:
+        return Spec(spec.shape, spec.dtype, spec.strides)
+
+    try:
+        arguments = narrow.bind(inputs, attributes)
+        entry.check_dtypes({**arguments, **specs})
+        narrow.check(arguments, outs)
+        arguments = operator.prototype.bind(
+            [spec and plain(spec) for spec in inputs], {**attributes, **entry.fixed}
+        )
+        return Plan(operator, arguments, [*map(plain, outs)], threads)
+    except (InvalidTypeError, InvalidValueError, MissingArgumentError) as error:
+        raise type(error)(entry.in_c_terms(str(error))) from None
+
+
+def _prepare(entry: Entry, words: Sequence[int], known: Handles[Tensor], threads: int) -> Executor:
+    handles, attributes = _decode(entry, iter(words))
+    tensors = {name: known.get(handle, entry.parameters[name]) for name, handle in handles.items()}
+    specs = {name: tensor.spec for name, tensor in tensors.items()}
+    key = entry, threads, *specs.items(), repr(attributes)
+    plan = PLANS.find(key, _plan, entry, specs, attributes, threads)
+    _check_memory(entry, tensors)
+    # What little an empty input needs, as the logdet of 0 x 0 matrices does, the plan allocates.
+    is_empty = not any(specs[o.name].size for o in entry.prototype.inputs if o.name in specs)
+    return Executor(
+        entry, plan, tensors, frozenset(handles.values()), 0 if is_empty else plan.workspace_size
+    )
+
+
+def prepare(entry: Entry, words: tuple[int, ...], known: Handles[Tensor]) -> Executor:
+    recipe = entry, words, known, get_num_threads()
+    if entry.takes_pointers:  # the same words can then mean another call
+        return _prepare(*recipe)
+    executor = EXECUTORS.find(recipe, _prepare, *recipe)
+    if not known.live.keys() >= executor.handles:
+        return _prepare(*recipe)  # which says what is wrong
+    executor.check_alive()
+    return executor
+
+
+def _check_memory(entry: Entry, tensors: Mapping[str, Tensor]) -> None:
+    for name, tensor in tensors.items():
+        tensor.check_memory(entry.parameters[name])

@@ -1,0 +1,95 @@
+"""One-call functions: each is generated from its signature, and leads to the run path."""
+
+import functools
+import inspect
+import sys
+import typing
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import numpy as np
+
+from dynops.core.forking import import_whole
+from dynops.core.operator import OpDef
+from dynops.core.prototype import Prototype
+from dynops.runtime.arrays import NO_TENSOR, is_compiling, is_lazy, is_traced, scalar_if_0d
+from dynops.runtime.calls import Values, dispatcher_of
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+BINDER = """
+def enclosing(call, finish):
+    def {name}{signature}:
+        return finish(call({record}, ({inputs}), ({attributes}), out), out)
+    return {name}
+"""
+
+
+def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> object:
+    """Run it now, unless PyTorch or Dask must see the call."""
+    is_dynamo: object = False
+    for value in inputs:
+        if type(value) not in NO_TENSOR:
+            is_dynamo = (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling()
+            break
+    if not is_dynamo:
+        result = dispatcher_of(operator).run_plain(inputs, attributes, out, None)
+        if result is not None:
+            return result
+    if any(map(is_traced, inputs)):
+        if not is_dynamo:
+            return _binding("torch.binding").call(operator, inputs, attributes, out)
+        from dynops.bindings.torch import binding  # the only import that torch.compile can follow
+
+        return binding.call(operator, inputs, attributes, out)
+    if any(map(is_lazy, inputs)):
+        return _binding("dask").call(operator, inputs, attributes, out)
+    return dispatcher_of(operator).run(inputs, attributes, out)
+
+
+@functools.cache
+def _binding(name: str) -> typing.Any:
+    return import_whole(f"dynops.bindings.{name}")
+
+
+def one_call(declared: Callable[P, R]) -> Callable[P, R]:
+    """Gives a body to a function that has only a signature and a docstring.
+
+    It calls the record that has the function's name in capitals, in the same module. A new result
+    with no axes becomes a scalar, and several become the named tuple that it is said to return.
+    """
+    prototype, signature = Prototype.of(declared), inspect.signature(declared)
+    bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    source = BINDER.format(
+        name=prototype.name,
+        signature=inspect.Signature(bare),
+        record=prototype.name.upper(),
+        inputs="".join(f"{each.name}, " for each in prototype.inputs),
+        attributes="".join(f"{each.name}, " for each in prototype.attributes),
+    )
+    several = typing.get_origin(typing.get_type_hints(declared)["return"])
+
+    def one(result: object, out: object) -> object:
+        if type(result) is np.ndarray and not result.ndim and out is None:
+            return result[()]
+        return result
+
+    def each(results: Values, out: object) -> object:
+        if type(results) is not tuple:  # torch.fx's stand-in, which can only be indexed
+            return several(*(results[index] for index in range(len(several._fields))))
+        return tuple.__new__(several, map(scalar_if_0d, results) if out is None else results)
+
+    made: dict[str, Callable[..., Callable[P, R]]] = {}
+    exec(compile(source, f"<dynops.{prototype.name}>", "exec"), declared.__globals__, made)
+    function = made["enclosing"](call, each if several else one)
+
+    def warning_of_nones(*arguments: P.args, **keywords: P.kwargs) -> R:
+        """Inside the function, a None that was written cannot be told from one left out."""
+        if not is_compiling():  # a warning would break the graph
+            prototype.warn_of_nones(keywords)
+        return function(*arguments, **keywords)
+
+    warns = any(parameter.for_none for parameter in prototype.parameters)
+    functools.update_wrapper(function, declared)
+    return functools.wraps(declared)(warning_of_nones) if warns else function

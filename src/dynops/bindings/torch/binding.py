@@ -1,0 +1,266 @@
+"""An operator's record as a PyTorch operator, `torch.ops.dynops.NAME`.
+
+Its arguments are the inputs, the attributes, and last the name of each input that has presets.
+"""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.autograd.function import FunctionCtx
+
+from dynops.bindings.torch import batching
+from dynops.bindings.torch.openmp import on_torch_threads
+from dynops.core.dtypes import as_dtype
+from dynops.core.errors import InvalidTypeError, InvalidValueError
+from dynops.core.forking import LOADING, cached_property
+from dynops.core.operator import BY_KEY, Derivative, OpDef
+from dynops.core.prototype import Call
+from dynops.core.spec import Formatted, Spec
+from dynops.runtime.arrays import check_dense, is_proxy, needs_dispatcher, unwrap
+from dynops.runtime.calls import Values, dispatcher_of
+from dynops.runtime.cpu import entry
+from dynops.runtime.cpu.arrays import as_input, like
+from dynops.runtime.tensors import PLAIN
+
+SCHEMA_TYPES: dict[object, str] = {
+    **{int: "int", float: "float", bool: "bool", str: "str", np.dtype: "str"},
+    **{list[int]: "int[]", list[float]: "float[]"},
+}
+
+LIBRARY = torch.library.Library("dynops", "FRAGMENT")
+_BINDINGS: dict[OpDef, "Binding"] = {}
+
+Gradients = Sequence[Tensor | None]  # one for each input; those at the end may be left out
+
+
+class Backward(NamedTuple):
+    """What a derivative is given. Made of differentiable operations, derivatives nest."""
+
+    call: Call
+    inputs: Sequence[Tensor]  # None for one that is absent
+    outputs: Sequence[Tensor]  # if it saves them
+    grads: Sequence[Tensor]  # one for each output
+    needs: Sequence[bool]  # whether each input's gradient is wanted
+
+
+def torch_dtype(dtype: object) -> torch.dtype:
+    return getattr(torch, as_dtype(dtype).name)
+
+
+def _spec(tensor: Tensor) -> Spec:
+    try:
+        return Spec(tensor.shape, tensor.dtype)
+    except InvalidTypeError:
+        raise InvalidTypeError(f"dynops has no dtype {tensor.dtype}.") from None
+
+
+class Binding:
+    def __init__(self, operator: OpDef, name: str) -> None:
+        self.operator, self.name, prototype = operator, name, operator.prototype
+        self.count = len(prototype.inputs)
+        self.presets = tuple(n for n, operand in enumerate(prototype.inputs) if operand.presets)
+        parameters = [f"Tensor{'?' * (not o.required)} {o.name}_" for o in prototype.inputs]
+        parameters += [
+            f"{'SymInt' if a.is_length else SCHEMA_TYPES[a.type]}? {a.name}_"
+            for a in prototype.attributes
+        ]
+        parameters += [f"str? {prototype.inputs[index].name}_name" for index in self.presets]
+        results = ", ".join(["Tensor"] * len(prototype.outputs))
+        LIBRARY.define(f"{name}({', '.join(parameters)}) -> ({results})")
+        LIBRARY.impl(name, torch.no_grad()(self.run), "CompositeExplicitAutograd")
+        self.op = getattr(torch.ops.dynops, name).default
+        torch.library.register_fake(self.op, self.fake, lib=LIBRARY)
+        torch.library.register_vmap(
+            self.op, partial(batching.batched, operator, self.op), lib=LIBRARY
+        )
+        torch.library.register_autograd(
+            self.op, self.backward, setup_context=self.save, lib=LIBRARY
+        )
+        self.function = self._as_function()
+        # Without the part in Python, which is for torch.func and takes ten times a small call.
+        self._apply = vars(torch._C._FunctionBase)["apply"].__get__(None, self.function)
+
+    @cached_property
+    def derivative(self) -> Derivative:
+        found: Derivative = self.operator.bindings["torch"]
+        return found
+
+    def _as_function(binding: "Binding") -> Any:
+        """The same gradient again: `torch.func` takes only this form, and it costs less to call."""
+
+        class Function(torch.autograd.Function):
+            generate_vmap_rule = True
+            setup_context, backward = staticmethod(binding.save), staticmethod(binding.backward)
+
+            @staticmethod
+            def forward(*arguments: object) -> object:
+                is_wrapped = torch._C._are_functorch_transforms_active()
+                return (binding.op if is_wrapped else binding.run)(*arguments)
+
+            @staticmethod
+            def jvp(*_: object) -> None:
+                raise InvalidValueError(
+                    f"{binding.operator.name}: an input requires a gradient in forward mode, but "
+                    "dynops has only reverse mode. Use backward, grad or jacrev."
+                )
+
+        Function.__name__ = f"dynops_{binding.name}"
+        return Function
+
+    def record(self, inputs: Values, attributes: Values) -> object:
+        if self.presets or str in map(type, inputs):
+            inputs, presets = _as_arguments(self.name, self.presets, inputs)
+            attributes += presets
+        return self._apply(*inputs, *attributes)
+
+    def split(self, arguments: Values) -> tuple[Values, Values]:
+        """The inputs, with each preset in its place; and the attributes."""
+        inputs, end = arguments[: self.count], len(arguments) - len(self.presets)
+        for place, index in enumerate(self.presets, end):
+            if arguments[place]:
+                inputs = (*inputs[:index], arguments[place], *inputs[index + 1 :])
+        return inputs, arguments[self.count : end]
+
+    def checked(self, arguments: Values) -> Call:
+        prototype, (inputs, attributes) = self.operator.prototype, self.split(arguments)
+        specs = [_spec(each) if isinstance(each, Tensor) else each for each in inputs]
+        return prototype.check(prototype.bind(specs, prototype.named(attributes)))
+
+    def run(self, *arguments: object) -> object:
+        found = on_torch_threads(dispatcher_of(self.operator).run, *self.split(arguments))
+        if arguments[0] is not None:
+            return found
+        example = next(each for each in arguments if isinstance(each, Tensor))
+        return unwrap([like(example, x) for x in (found if type(found) is tuple else (found,))])
+
+    def fake(self, *arguments: object) -> object:
+        def empty(spec: Spec) -> Tensor:
+            strides = [stride // spec.dtype.itemsize for stride in spec.strides]
+            return example.new_empty_strided(spec.shape, strides, dtype=torch_dtype(spec.dtype))
+
+        example = next(each for each in arguments if isinstance(each, Tensor))
+        return unwrap([*map(empty, self.operator.infer(self.checked(arguments)))])
+
+    def save(self, ctx: FunctionCtx, inputs: Values, output: object) -> None:
+        """Where the outputs are not saved, the caller is free to change them in place."""
+        saved, ctx.settings = inputs[: self.count], inputs[self.count :]
+        if (rule := self.derivative.saves_outputs) and rule(
+            self.operator.prototype.named(self.split(inputs)[1])
+        ):
+            saved += output if isinstance(output, tuple) else (output,)
+        ctx.save_for_backward(*saved)
+
+    def backward(self, ctx: FunctionCtx, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        if any(map(torch._C._functorch.is_legacy_batchedtensor, grads)):
+            return batching.through_vmap(partial(self.backward, ctx), grads)
+        saved, count, needs = ctx.saved_tensors, self.count, ctx.needs_input_grad
+        inputs, call = saved[:count], self.checked((*saved[:count], *ctx.settings))
+        with torch._C._DisableAutocast():
+            given = Backward(call, inputs, saved[count:], grads, needs)
+            found = on_torch_threads(self.derivative.backward, given)
+        own = [
+            _conformed(grad, x) if is_needed and grad is not None else None
+            for grad, x, is_needed in zip(found, inputs, needs, strict=False)
+        ]
+        return (*own, *[None] * (count - len(own) + len(ctx.settings)))
+
+
+def _conformed(grad: Tensor, x: Tensor) -> Tensor:
+    return (grad.real if grad.is_complex() and not x.is_complex() else grad).to(x.dtype)
+
+
+def bound(operator: OpDef) -> Binding:
+    if operator not in _BINDINGS:
+        with LOADING:
+            stem = operator.name if operator.definition is None else f"user_{operator.name}"
+            taken = {binding.name for binding in _BINDINGS.values()}
+            names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+            if operator not in _BINDINGS:
+                _BINDINGS[operator] = Binding(operator, next(n for n in names if n not in taken))
+    return _BINDINGS[operator]
+
+
+@torch.compiler.assume_constant_result
+def _layout(key: str) -> tuple[str, tuple[int, ...], tuple[int, ...]]:
+    """Its name, and where presets and dtypes are. The compiler runs this, and so registers it."""
+    binding = bound(operator := BY_KEY[key])
+    dtypes = (n for n, each in enumerate(operator.prototype.attributes) if each.type is np.dtype)
+    return binding.name, binding.presets, tuple(dtypes)
+
+
+def _as_tensor(value: object, operator: str) -> Tensor | None:
+    if isinstance(value, Tensor):
+        check_dense(value, f"{operator}: an input")
+    if value is None or isinstance(value, Tensor) or is_proxy(value):
+        return value
+    if torch.compiler.is_compiling():
+        return torch.as_tensor(value)
+    array = as_input(value, operator, "an input")
+    array = array._unpacked() if isinstance(array, Formatted) else array
+    return like(torch.empty(0, device="cpu"), np.array(array, array.dtype.type))
+
+
+def _as_arguments(name: str, named: tuple[int, ...], inputs: Values) -> tuple[Values, Values]:
+    presets = [inputs[index] if isinstance(inputs[index], str) else None for index in named]
+    tensors = [
+        None if index in named and isinstance(value, str) else _as_tensor(value, name)
+        for index, value in enumerate(inputs)
+    ]
+    return tuple(tensors), tuple(presets)
+
+
+def _is_eager(inputs: Sequence[Tensor], attributes: Values) -> bool:
+    """Whether only autograd must see the call, and it can keep the arguments as they are."""
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return False
+    if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
+        return False
+    for x in inputs:
+        if not (x is None or type(x) is str or (type(x) in PLAIN and not x.is_meta)):
+            return False
+    return bool(entry.describe(0, attributes))
+
+
+def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> object:
+    if out is not None:
+        raise InvalidValueError(
+            f"{operator.name}: out= cannot be used on a tensor that requires a gradient, or one "
+            "that PyTorch traces, compiles or batches. Leave it out."
+        )
+    if not torch.compiler.is_compiling() and _is_eager(inputs, attributes):
+        return bound(operator).record(inputs, attributes)
+    name, named, dtypes = _layout(operator.key)
+    tensors, presets = _as_arguments(name, named, inputs)
+    if torch.compiler.is_compiling() or any(map(is_proxy, tensors)):
+        settings = [
+            str(value).removeprefix("torch.") if index in dtypes and value is not None else value
+            for index, value in enumerate(attributes)
+        ]
+        return getattr(torch.ops.dynops, name)(*tensors, *settings, *presets)
+
+    # PyTorch's own checks of the arguments would come first, and say less.
+    prototype, binding = operator.prototype, bound(operator)
+    prototype.bind(inputs, prototype.named(attributes))
+    is_recorded = any(needs_dispatcher(each) for each in tensors if each is not None)
+    arguments = *tensors, *prototype.checked_values(attributes), *presets
+    return (binding.op if is_recorded else binding.function.apply)(*arguments)
+
+
+def run_backward(operator: OpDef, arguments: dict[str, object]) -> None:
+    """One call on NumPy arrays and its gradient, so that their kernels are compiled."""
+    given = [arguments.pop(operand.name) for operand in operator.prototype.inputs]
+    inputs = tuple(like(torch.empty(0), x) if isinstance(x, np.ndarray) else x for x in given)
+    for tensor in filter(torch.is_tensor, inputs):
+        tensor.requires_grad_(tensor.is_floating_point() or tensor.is_complex())
+    found = call(operator, inputs, tuple(arguments.values()), None)
+    outputs: Sequence[Tensor] = found if isinstance(found, tuple) else [found]
+    if results := [y for y in outputs if y.requires_grad]:
+        broadcast = [y.new_ones(()).expand_as(y) for y in results]  # as the gradient of a sum is
+        for grads in ([*map(torch.ones_like, results)], broadcast):
+            torch.autograd.backward(results, grads, retain_graph=True)

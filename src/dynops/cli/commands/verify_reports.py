@@ -1,0 +1,168 @@
+"""Running the checks of `dynops verify`, and what it prints."""
+
+import shlex
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import typer
+
+from dynops.cli.io.case_tables import TableCase
+from dynops.cli.io.terminal import show_table
+from dynops.core.errors import Error, KernelError, show_bytes
+from dynops.core.operator import Case
+from dynops.kit.define.devices import Profile
+from dynops.kit.define.notation import show_case
+from dynops.kit.verify import precision, samples
+from dynops.kit.verify.calls import checked
+from dynops.kit.verify.edges import cases_to_verify
+from dynops.kit.verify.simulation import Simulation
+from dynops.kit.verify.verifier import Failure, Verifier
+
+SHOWN_CORES = 16
+NOTHING_FINITE = (
+    "FAILED: the reference gave nothing but NaN and infinity. Give the operator ranges=."
+)
+
+
+class Session:
+    def __init__(self, verifier: Verifier, source: str, device: str | None) -> None:
+        self.verifier, self.operator = verifier, verifier.operator
+        self._command = ["dynops", "verify", source]
+        self._command += ["--simulate"] * bool(verifier.device) + ["--device", device or ""] * bool(
+            device
+        )
+        self._command += ["--seed", str(verifier.seed)] * bool(verifier.seed)
+        self._counts, self._start = Counter[str](), time.perf_counter()
+        self._simulations: list[tuple[Case, Simulation]] = []
+
+    def _shown(self, case: Case) -> str:
+        return show_case(self.operator.prototype, case)
+
+    def _check(self, case: Case, name: str = "", *, shrink: bool = True) -> bool:
+        if failure := self.verifier.check(case):
+            self._fail(failure, name, shrink=shrink)
+            return False
+        self._counts["cases"] += 1
+        if simulation := self.verifier.simulation:
+            self._simulations.append((case, simulation._replace(outputs=())))
+        return True
+
+    def _fail(self, failure: Failure, name: str = "", *, shrink: bool = False) -> None:
+        self._counts["failures"] += 1
+        typer.secho(f"FAILED ({failure.check}): {name}{self._shown(failure.case)}", fg="red")
+        smallest = self.verifier.shrink(failure) if shrink else failure
+        if smallest is not failure:
+            typer.echo(f"It shrinks to {self._shown(smallest.case)}")
+        typer.echo(smallest.message)
+        if failure.check not in ("refusal", "table"):
+            command = shlex.join([*self._command, "--case", self._shown(smallest.case)])
+            typer.echo(f"To repeat it:\n  {command}")
+
+    def check_each(self, cases: Iterable[Case]) -> None:
+        """Unshrunk, so that a `print` or a breakpoint in the kernel is met on this case alone."""
+        for case in cases:
+            self._check(case, shrink=False)
+
+    def check_table(self, rows: Sequence[TableCase]) -> None:
+        for name, case, expected in rows:
+            try:
+                outputs = checked(self.operator, case)[1]
+            except Error as error:
+                self._fail(Failure("table", f"It is refused: {error}", case), f"{name}: ")
+                continue
+            theirs, ours = ([(s.shape, s.dtype.name) for s in each] for each in (expected, outputs))
+            if theirs and theirs != ours:
+                message = f"The table expects {theirs}, but the outputs are {ours}."
+                self._fail(Failure("table", message, case), f"{name}: ")
+            elif self._check(case, f"{name}: "):
+                typer.echo(f"ok  {name}: {self._shown(case)}")
+
+    def check_generated(self, device: Profile) -> None:
+        """Stops at the first failure: the others mostly have the same cause."""
+        is_simulated = bool(self.verifier.device)
+        if all(
+            map(
+                self._check,
+                cases_to_verify(self.operator, device, self.verifier.seed, is_simulated),
+            )
+        ):
+            if not self.verifier.has_compared:
+                self._counts["failures"] += 1
+                typer.secho(NOTHING_FINITE, fg="red")
+            for refusal in samples.refusals(self.operator):
+                if failure := self.verifier.check_refusal(refusal):
+                    self._fail(failure)
+                self._counts["refusals"] += 1
+
+    def show_precision(self, cases: Sequence[Case]) -> None:
+        try:
+            self._show_precision(cases)
+        except KernelError as error:  # the checks that follow will shrink it
+            typer.echo(f"The errors cannot be measured: {str(error).splitlines()[0]}")
+            self._counts["failures"] += 1
+
+    def _show_precision(self, given: Sequence[Case]) -> None:
+        cases = given or samples.seeds(self.operator)
+        typer.echo("The greatest error of any element; then the overall one, in epsilons:")
+        columns = ["output", "absolute", "relative", "ulp", "worst at", "overall", "baseline"]
+        found = [
+            (self._shown(c), *row) for c in cases for row in precision.measure(self.verifier, c)
+        ]
+        show_table(["case", *columns], found)
+        for case in given or cases[:1]:
+            name, series = precision.growing(self.operator, case)
+            errors = {n: precision.measure(self.verifier, each) for n, each in series.items()}
+            if rows := [(n, *row) for n, each in errors.items() for row in each]:
+                typer.echo(f"\nAs {name} grows, from {self._shown(case)}:")
+                show_table([name, *columns], rows)
+            overall = {n: max(row.overall for row in each) for n, each in errors.items() if each}
+            if (power := precision.growth_exponent(overall)) is not None:
+                typer.echo(f"The overall error grows about as length^{power:.2f}.")
+        typer.echo()
+
+    def _show_load(self) -> None:
+        assert self.verifier.device
+        peak = max(simulation.buffer_bytes for _, simulation in self._simulations)
+        capacity = self.verifier.device.local_buffer_bytes
+        typer.echo(f"Buffer peak: {show_bytes(peak)} of {show_bytes(capacity)}.")
+        totals = [(sum(s.by_core, Counter[str]()), case, s) for case, s in self._simulations]
+        total, case, simulation = max(totals, key=lambda each: (each[0]["tiles"], each[0]["read"]))
+        typer.echo(
+            f"With {self._shown(case)}, the tiles read {show_bytes(total['read'])} and write "
+            f"{show_bytes(total['written'])}. Dealt to the cores in turn:"
+        )
+        show_table(
+            ["core", "tiles", "read", "written", "operations"],
+            [
+                (
+                    core,
+                    load["tiles"],
+                    show_bytes(load["read"]),
+                    show_bytes(load["written"]),
+                    load["operations"],
+                )
+                for core, load in enumerate(simulation.by_core[:SHOWN_CORES])
+            ],
+        )
+
+    def conclude(self) -> bool:
+        """Returns whether all was well."""
+        counts = self._counts
+        if counts["failures"]:
+            return False
+        if self._simulations:
+            self._show_load()
+        checks = (
+            "memory and accuracy"
+            if self.verifier.device
+            else "accuracy, workspace, strides and threads"
+        )
+        cases = f"{counts['cases']} case{'s' * (counts['cases'] != 1)}"
+        seconds = time.perf_counter() - self._start
+        refusals = f", and {counts['refusals']} calls are refused" * bool(counts["refusals"])
+        typer.secho(
+            f"{self.operator.name} passed: {cases} for {checks}{refusals} ({seconds:.1f} s).",
+            fg="green",
+        )
+        return True

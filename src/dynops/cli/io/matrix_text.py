@@ -1,0 +1,132 @@
+"""One matrix from CSV or plain text. What cannot be read for certain is refused, with its place."""
+
+import cmath
+import re
+import warnings
+
+import numpy as np
+
+from dynops.cli.io.cells import MARKS, Row, decode, is_number, parse_number, split_rows
+from dynops.core.dtypes import Array
+
+MISSING = re.compile(r"n/?a|null|none|-+|\?|#.*", re.I)
+TOTAL = re.compile(r"(grand )?totals?:?|sum", re.I)
+SHOWN_CHARACTERS = 30
+
+
+def parse_matrix(data: bytes, decimal: str | None = None, skip_rows: int = 0) -> Array:
+    """As float64 or complex128. Raises ValueError."""
+    rows, separator = split_rows(decode(data), skip_rows)
+    header, body = _find_body(rows)
+    first, stop = _find_columns(header, body)
+    for row in body:
+        if any(row.cells[stop:]) or len(row.cells) < stop:
+            raise ValueError(
+                f"line {row.line} has {_filled(row)} cells, but line {body[-1].line} has "
+                f"{_filled(body[-1])}. To skip lines at the top, pass --skip-rows"
+            )
+    while stop - first > 1 and _is_text([row.cells[stop - 1] for row in body]):
+        warnings.warn(f"column {stop} holds no numbers and was skipped.", stacklevel=1)
+        stop -= 1
+    return _numbers(body, range(first, stop), decimal, separator)
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row.cells))
+
+
+def _words(row: Row) -> int:
+    return sum(not (is_number(cell) or MISSING.fullmatch(cell)) for cell in row.cells if cell)
+
+
+def _is_text(cells: list[str]) -> bool:
+    return not any(is_number(cell) or MISSING.fullmatch(cell) for cell in cells)
+
+
+def _counts_up(cells: list[str]) -> bool:
+    """As the labels that pandas and R give by default."""
+    return any(cells == [str(start + n) for n in range(len(cells))] for start in (0, 1))
+
+
+def _find_body(rows: list[Row]) -> tuple[Row | None, list[Row]]:
+    """The row above the numbers, and the numbers, without titles and footnotes."""
+    numeric = [index for index, row in enumerate(rows) if any(map(is_number, row.cells))]
+    if not numeric:
+        raise ValueError("it holds no numbers")
+    last = rows[numeric[-1]]
+    for footer in rows[numeric[-1] + 1 :]:
+        if not _words(footer):
+            raise ValueError(f"line {footer.line} has missing values")
+        warnings.warn(f"line {footer.line} holds no numbers and was skipped.", stacklevel=1)
+
+    def is_title(row: Row) -> bool:
+        """A row with as many cells as the matrix and a number in it is a typing mistake instead."""
+        words, filled = _words(row), _filled(row)
+        is_other_shape = filled != _filled(last) or 2 * (words - _words(last)) > filled
+        return words == filled or (words > _words(last) and is_other_shape)
+
+    top = next(index for index, row in enumerate(rows) if not is_title(row))
+    first = rows[top]
+    if first is not last and _counts_up(labels := [cell for cell in first.cells if cell]):
+        if not first.cells[0] and len(labels) == _filled(last) - 1:
+            top += 1
+        elif len(labels) > 1 and labels[0] == "0" and "." in "".join(last.cells):
+            warnings.warn(
+                f"line {first.line} was read as numbers. If it is a header, pass "
+                f"--skip-rows {first.line}.",
+                stacklevel=1,
+            )
+    return rows[top - 1] if top else None, rows[top : numeric[-1] + 1]
+
+
+def _find_columns(header: Row | None, body: list[Row]) -> tuple[int, int]:
+    """Those of the numbers, without margins and row labels."""
+    first = min(next(n for n, cell in enumerate(row.cells) if cell) for row in body)
+    stop = max(n for n, cell in enumerate(body[-1].cells) if cell) + 1
+    if header and _filled(header) > 1 and any(header.cells[stop : len(body[-1].cells)]):
+        raise ValueError(f"line {body[-1].line}, column {stop + 1} is empty, but has a heading")
+    column = [row.cells[first] if first < len(row.cells) else "" for row in body]
+    names = header.cells[first:stop] if header else []
+    is_unnamed = len(names) > 1 and not names[0] and all(names[1:])
+    if is_unnamed or _is_text(column):
+        if TOTAL.fullmatch(column[-1]):
+            raise ValueError(f"line {body[-1].line} holds totals. Remove it")
+        return first + 1, stop
+    return first, stop
+
+
+def _numbers(body: list[Row], columns: range, decimal: str | None, separator: str) -> Array:
+    places = [(row.line, column + 1, row.cells[column]) for row in body for column in columns]
+    readings, faults = {}, []
+    for mark in (decimal,) if decimal else MARKS:
+        values = [parse_number(cell, mark) for _, _, cell in places]
+        if None in values:
+            faults.append(values.index(None))
+        else:
+            readings[mark] = values
+    if not readings:
+        raise ValueError(f"{_show(*places[max(faults)])} is not a number")
+
+    values, *others = readings.values()
+    for place, value, other in zip(places, values, others[0] if others else (), strict=False):
+        if str(value) != str(other):
+            _settle_ambiguity(place, separator)
+            break
+    for place, value in zip(places, values, strict=True):
+        if value is not None and cmath.isinf(value) and "inf" not in place[2].lower():
+            raise ValueError(f"{_show(*place)} is too large for float64")
+    return np.array(values).reshape(len(body), len(columns))
+
+
+def _settle_ambiguity(place: tuple[int, int, str], separator: str) -> None:
+    """A point is the decimal mark, unless the file's style suggests that it may not be."""
+    doubt = f"{_show(*place)} may have decimals or thousands"
+    if "," in place[2] or separator == ";":
+        raise ValueError(f"{doubt}. Pass --decimal point or --decimal comma")
+    if separator in "\t|":
+        warnings.warn(f"{doubt}; read as decimals. --decimal chooses.", stacklevel=1)
+
+
+def _show(line: int, column: int, cell: str) -> str:
+    shown = repr(cell[:SHOWN_CHARACTERS]) if cell else "the empty cell"
+    return f"line {line}, column {column}: {shown}"

@@ -1,0 +1,214 @@
+"""The vector loop: walking tiles along their last axis, one vector at a time, with prefetch."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, cast
+
+import numpy as np
+from llvmlite import ir
+
+from dynops.compiler import pointers, simd
+from dynops.compiler.floats import decode
+from dynops.compiler.pointers import Bytes, Pointer
+from dynops.compiler.system import CACHE_LINE, prefetch
+from dynops.compiler.tiles.flow import Variable, counter, either, loop, pointer, value_of, when
+from dynops.compiler.tiles.functions import convert, to_half, widened
+from dynops.compiler.tiles.operands import Expression, Number, argument_dtypes, lesser
+from dynops.compiler.tiles.views import View
+from dynops.compiler.values import BOOL, INT32, INT64, Value, intrinsic, lift, llvm_type
+from dynops.core.dtypes import HALVES, DType, name_of
+
+
+def bits_dtype(stored: DType) -> DType:
+    return np.dtype(f"u{stored.itemsize}")
+
+
+def from_bits(bits: Value, stored: DType) -> Value:
+    if not stored.isnative:
+        bits = bits.call("llvm.bswap")
+    if name_of(stored) in HALVES:
+        return decode(bits, stored).astype(np.float32)
+    return bits != 0 if stored == BOOL else bits.view(widened(stored))
+
+
+def to_bits(value: Value, stored: DType) -> Value:
+    if name_of(stored) in HALVES:
+        return to_half(value, stored)
+    converted = convert(value, stored)
+    return converted.astype(np.uint8) if stored == BOOL else converted.view(bits_dtype(stored))
+
+
+def views_in(*items: object) -> list[View]:
+    found, pending = dict[int, object](), [*items]
+    while pending:
+        item = pending.pop()
+        if id(item) not in found:
+            found[id(item)] = item
+            pending += item.arguments if isinstance(item, Expression) else ()
+    return [item for item in found.values() if isinstance(item, View)]
+
+
+def _stretches(view: View) -> bool:
+    return not view.ndim or view.sides[-1] is None
+
+
+@dataclass(frozen=True)
+class VectorSlice:
+    """Up to a vector's worth of one row. Views with fewer axes than the index stretch."""
+
+    index: tuple[Any, ...]  # of the first element
+    lanes: int
+    count: Any
+    reach: Literal["whole", "masked", "strided"]
+
+    @property
+    def mask(self) -> Value:
+        inside: Value = simd.VectorType(INT32, self.lanes).counting() < value_of(self.count, INT32)
+        return inside
+
+    def _address(self, view: View) -> Bytes:
+        pairs = zip(self.index[::-1], view.strides[::-1], strict=False)
+        offsets: list[Any] = [value_of(position * stride, INT64) for position, stride in pairs]
+        address = pointer(view.start)
+        for offset in offsets[::-1]:
+            address += offset
+        return address
+
+    def _masked(self, operation: str, bits: Value) -> tuple[str, ir.Value, ir.Value]:
+        name = f"llvm.masked.{operation}.v{self.lanes}i{8 * bits.dtype.itemsize}.p0"
+        return name, lift(1, INT32).ir, self.mask.ir  # with the alignment
+
+    def _one_by_one(self, view: View, spill: Variable) -> Iterator[tuple[Any, Any]]:
+        """The address of each element, and that of its lane in a vector on the stack."""
+        lanes: Pointer[int] = Pointer(spill.ir, bits_dtype(view.dtype))
+        first = self._address(view)
+        for lane in loop(0, self.count):
+            yield (first + (lane * view.strides[-1]).value).ir, (lanes + cast(int, lane.value)).ir
+
+    def load_bits(self, view: View) -> Value:
+        vector = simd.VectorType(bits_dtype(view.dtype), self.lanes)
+        if _stretches(view):
+            return vector.broadcast(self._address(view))
+        if self.reach == "whole":
+            return vector.load(self._address(view))
+        zeros = vector.splat(0)
+        if self.reach == "masked":
+            name, *rest = self._masked("load", zeros)
+            loaded = intrinsic(name, zeros.ir.type, self._address(view).ir, *rest, zeros.ir)
+            return Value(loaded, vector.dtype)
+        spill = Variable(zeros)
+        for element, lane in self._one_by_one(view, spill):
+            pointers.store(lane, pointers.load(element, llvm_type(vector.dtype)))
+        return spill.get()
+
+    def store_bits(self, view: View, bits: Value) -> None:
+        if self.reach == "whole":
+            simd.store(self._address(view), bits)
+        elif self.reach == "masked":
+            name, *rest = self._masked("store", bits)
+            intrinsic(name, ir.VoidType(), bits.ir, self._address(view).ir, *rest)
+        else:
+            for element, lane in self._one_by_one(view, Variable(bits)):
+                pointers.store(element, pointers.load(lane, llvm_type(bits.dtype)))
+
+    def evaluate(self, item: object, known: dict[int, Value] | None = None) -> Value:
+        known = {} if known is None else known
+        if id(item) in known:
+            return known[id(item)]
+        if isinstance(item, View):
+            known[id(item)] = from_bits(self.load_bits(item), item.dtype)
+        elif isinstance(item, Expression):
+            dtypes = argument_dtypes(item.function, item.arguments)
+            arguments = [
+                self.evaluate(each, known) if isinstance(each, View | Expression) else each
+                for each in item.arguments
+            ]
+            values = [value_of(*pair, self.lanes) for pair in zip(arguments, dtypes, strict=True)]
+            known[id(item)] = item.function.on_values(*values)
+        else:
+            return value_of(item, lanes=self.lanes)
+        return known[id(item)]
+
+    def bits_for(
+        self, stored: DType, source: object, known: dict[int, Value] | None = None
+    ) -> Value:
+        if isinstance(source, View) and source.dtype == stored:
+            return self.load_bits(source)  # unchanged, even if it is a signalling NaN
+        return to_bits(self.evaluate(source, known), stored)
+
+
+def is_dense(view: View, axis: int = -1) -> Any:
+    return view.strides[axis] == view.dtype.itemsize
+
+
+def vector_loop(
+    row: tuple[Number, ...], length: int, views: Sequence[View], lanes: int
+) -> Iterator[VectorSlice]:
+    """A row's slices: the same whatever the strides, so that sums keep their order."""
+    dense: Any = True
+    for view in views:
+        dense &= _stretches(view) or is_dense(view)
+    for is_all_dense in either(dense):
+        if not is_all_dense:
+            for column in loop(0, length, lanes):
+                yield VectorSlice((*row, column), lanes, lesser(lanes, length - column), "strided")
+            continue
+        whole = length & -lanes
+        for column in loop(0, whole, lanes):
+            yield VectorSlice((*row, column), lanes, lanes, "whole")
+        with when(whole < length):
+            yield VectorSlice((*row, whole), lanes, length - whole, "masked")
+
+
+def element() -> VectorSlice:
+    """Of a view with no axes."""
+    return VectorSlice((0,), 1, 1, "whole")
+
+
+def single_vector(view: View, lanes: int) -> Iterator[VectorSlice]:
+    """Of a view with one axis, no longer than a vector."""
+    for dense in either(is_dense(view)):
+        for whole in either(dense and view.shape[0] == lanes):
+            reach: Any = "whole" if whole else "masked" if dense else "strided"
+            yield VectorSlice((0,), lanes, view.shape[0], reach)
+
+
+class _Cursor:
+    def __init__(self, start: int, itemsize: int, *, for_writing: bool) -> None:
+        self._address, self._itemsize, self._for_writing = counter(start), itemsize, for_writing
+
+    def move_past(self, view: View) -> None:
+        self._itemsize = view.dtype.itemsize
+        self._address.set(view.start + view.size * self._itemsize)
+
+    def fetch(self, elements: int) -> None:
+        address, nbytes = Number(self._address.get()), elements * self._itemsize
+        for line in range(0, nbytes, CACHE_LINE):
+            prefetch(pointer(address + line), self._for_writing)
+        self._address.set(address + nbytes)
+
+
+class Prefetcher:
+    def __init__(self, outputs: list[View], double_buffers: list[View]) -> None:
+        self._outputs = {
+            v.memory.name: _Cursor(v.start, v.dtype.itemsize, for_writing=True) for v in outputs
+        }
+        self._fills = {
+            v.memory.name: _Cursor(v.start, 0, for_writing=False) for v in double_buffers
+        }
+
+    def note(self, target: View, source: object) -> None:
+        name = target.memory.name
+        if name in self._outputs:
+            self._outputs[name].move_past(target)
+        elif name in self._fills and isinstance(source, View) and source.memory.role == "input":
+            self._fills[name].move_past(source)
+
+    def keep_pace(self, target: View | None, source: object, lanes: int) -> None:
+        """Fetch as many elements as one turn of an assignment's or reduction's loop uses."""
+        names = [view.memory.name for view in views_in(source) if isinstance(source, Expression)]
+        cursors = [cursor for name, cursor in self._fills.items() if name in names]
+        if cursors and target is not None and target.memory.role == "local":
+            cursors += self._outputs.values()
+        for cursor in cursors:
+            cursor.fetch(lanes)

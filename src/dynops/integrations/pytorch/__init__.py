@@ -1,1 +1,0 @@
-"""Every operator as a `torch.library` operator, with shapes, batching and gradients."""

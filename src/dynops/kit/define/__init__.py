@@ -1,0 +1,1 @@
+"""Users' operators: from an author's functions to an `OpDef`."""

@@ -1,0 +1,69 @@
+"""Device profiles: what a tiling may depend on, and what the simulator holds it to."""
+
+import functools
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from dynops.core.device import Device, host_device
+from dynops.core.documents import Document, Model
+from dynops.core.errors import InvalidValueError, show_bytes
+from dynops.core.prototype import Prototype
+from dynops.core.spec import ceil_div
+
+FORMAT_VERSION = 1
+HOST = "host"
+SHIPPED = Path(__file__).with_name("profiles")
+
+
+class Profile(Model):
+    name: Annotated[str, Field(min_length=1)]
+    description: str = ""
+    cores: Annotated[int, Field(ge=1, le=1 << 16)]
+    local_buffer_bytes: Annotated[int, Field(ge=1, le=1 << 32)]  # for each core
+    tile_alignment: Annotated[int, Field(ge=1, le=1 << 16)] = 1  # in elements
+
+    def align(self, length: int) -> int:
+        """Round up to a multiple of the alignment, and to at least one."""
+        return ceil_div(max(length, 1), self.tile_alignment) * self.tile_alignment
+
+    def fit(self, bytes_per_element: int) -> int:
+        """The longest aligned side whose buffers fit, at this many bytes for each step along it."""
+        most = self.local_buffer_bytes // max(bytes_per_element, 1)
+        return self.align(most - most % self.tile_alignment)
+
+    def __str__(self) -> str:
+        figures = (
+            f"{self.name}: {self.cores} cores, {show_bytes(self.local_buffer_bytes)} of local "
+            f"buffer each, alignment {self.tile_alignment}."
+        )
+        return f"{figures} {self.description}".strip()
+
+
+@functools.cache
+def host_profile(host: Device) -> Profile:
+    description = f"This machine ({host.name}); its local buffer is the L2 cache."
+    return Profile(
+        name=HOST, description=description, cores=host.cores, local_buffer_bytes=host.l2_bytes
+    )
+
+
+def find_profile(source: str, prototype: Prototype) -> Profile:
+    """By name or by path. The host is always allowed, and others as the prototype says."""
+    if source == HOST:
+        return host_profile(host_device())
+    shipped = {path.stem: path for path in SHIPPED.glob("*.json")}
+    path = shipped.get(source.lower(), Path(source))
+    if path.suffix.lower() != ".json":
+        raise InvalidValueError(
+            f"there is no device profile {source!r}. Use {', '.join([HOST, *shipped])}, or the "
+            "path of your own .json file."
+        )
+    profile = Document.read(path).parse(Profile, FORMAT_VERSION)
+    if prototype.devices and profile.name.lower() not in map(str.lower, prototype.devices):
+        raise InvalidValueError(
+            f"{prototype.name} supports {', '.join(prototype.devices)} and the host, but not "
+            f"{profile.name}. Add it to the prototype's support_device."
+        )
+    return profile

@@ -1,0 +1,85 @@
+"""Finding a user's operator: in an installed package, a folder or a file."""
+
+import hashlib
+import importlib
+import sys
+from collections.abc import Callable
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from types import ModuleType
+
+from dynops.compiler.places import describe, located, raising_place
+from dynops.core.errors import Error, InvalidValueError
+from dynops.core.forking import LOADING
+from dynops.core.operator import Authored
+
+ENTRY_POINT_GROUP = "dynops.operators"
+MAIN_FILE = "op.py"
+PACKAGE_PREFIX = "_operators_"  # of the packages that are made of folders
+
+
+def installed() -> dict[str, EntryPoint]:
+    return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def load(source: str) -> Authored | None:
+    """An installed name comes first, so that no stray folder can stand in for it."""
+    if point := installed().get(source):
+        return _pick(source, _importing(source, point.load), "")
+    head, colon, wanted = source.rpartition(":")
+    for name, member in [(source, ""), (head, wanted)][: 1 + bool(colon)]:
+        path = Path(name).expanduser() if name.startswith("~/") else Path(name)
+        if name and _is(path.is_dir):
+            path /= MAIN_FILE
+            if not _is(path.is_file):
+                raise InvalidValueError(f"{name} is no operator's folder: it has no {MAIN_FILE}.")
+        if path.suffix == ".py" and _is(path.is_file):
+            return _pick(name, _importing(name, lambda path=path: _import(path)), member)  # type: ignore[misc]
+    return None
+
+
+def _is(test: Callable[[], bool]) -> bool:
+    try:
+        return test()
+    except OSError:  # a name that is too long, for one
+        return False
+
+
+def _import(path: Path) -> ModuleType:
+    """As a module of a package made of its folder, so that `from . import helper` works."""
+    folder = path.parent.resolve()
+    name = f"{PACKAGE_PREFIX}{hashlib.sha256(bytes(folder)).hexdigest()[:16]}"
+    if name not in sys.modules:
+        sys.modules[name] = ModuleType(name)
+        sys.modules[name].__path__ = [str(folder)]
+    if f"{name}.{path.stem}" not in sys.modules:
+        importlib.invalidate_caches()
+    return importlib.import_module(f"{name}.{path.stem}")
+
+
+def _importing(source: str, run: Callable[[], object]) -> object:
+    try:
+        with LOADING:
+            return run()
+    except Error:
+        raise
+    except Exception as error:
+        place = raising_place(error)
+        if isinstance(error, SyntaxError):
+            message = f'{error.msg}\n  File "{error.filename}", line {error.lineno}'
+            raise InvalidValueError(f"{source} cannot be imported: {message}") from error
+        raise InvalidValueError(
+            located(f"{source} cannot be imported: {describe(error)}", place)
+        ) from error
+
+
+def _pick(source: str, found: object, wanted: str) -> Authored:
+    members = vars(found) if isinstance(found, ModuleType) else {"": found}
+    operators = {name: item for name, item in members.items() if isinstance(item, Authored)}
+    chosen = {item for name, item in operators.items() if wanted in ("", name, item.name)}
+    if len(chosen) == 1:
+        return chosen.pop()
+    if not operators:
+        raise InvalidValueError(f"{source} defines no dynops.Operator.")
+    ways = " or ".join(f"{source}:{item.name}" for item in operators.values())
+    raise InvalidValueError(f"{source} has no one operator of that name. Use {ways}.")

@@ -1,0 +1,84 @@
+"""A call on one line, as commands print it and take it: `x=float32[3,70]@0..1 eps=1e-5`."""
+
+import ast
+import re
+import warnings
+from typing import Any
+
+from dynops.core.errors import Error, InvalidValueError
+from dynops.core.operator import Case
+from dynops.core.prototype import Prototype
+from dynops.core.spec import Spec
+
+ARGUMENT = re.compile(
+    r"""\s*(\w+)\s*=\s*((?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\[[^\]]*\]|\([^)]*\)|[^\s"'(\[])+)"""
+)
+ARRAY = re.compile(r"(\w+)\[([\d\s,]*)\](?:@(.+?)\.\.(.+))?")
+WORDS = {"true": True, "false": False, "inf": float("inf"), "-inf": -float("inf")}
+MAX_LITERAL = 10_000  # characters
+EXAMPLE = "x=float32[3,70] eps=1e-5"
+
+
+def parse_literal(text: str) -> object:
+    """A Python number, string, tuple, list or dict. Nothing is run. Raises ValueError."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if len(text) <= MAX_LITERAL:
+                return ast.literal_eval(text.strip())
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        pass
+    raise ValueError(f"{text[:60]!r} is not a number, a string or a tuple of them")
+
+
+def checked_range(pair: object) -> tuple[float, float]:
+    match pair:
+        case [int() | float() as low, int() | float() as high] if -1e300 <= low <= high <= 1e300:
+            return low, high
+    raise ValueError(f"{pair!r} is not a range: two finite numbers, the lesser first")
+
+
+def parse_case(prototype: Prototype, text: str) -> Case:
+    """Only the notation is checked here. Whether the call is valid is for phase one to say."""
+    given: dict[str, Any] = {}
+    ranges, position = {}, 0
+    try:
+        while text[position:].strip():
+            if not (argument := ARGUMENT.match(text, position)):
+                raise ValueError(f"{text[position:].strip()[:30]!r} is not name=value")
+            (name, value), position = argument.groups(), argument.end()
+            if name in given:
+                raise ValueError(f"{name} is given twice")
+            if array := ARRAY.fullmatch(value):
+                given[name] = Spec([*map(int, re.findall(r"\d+", array[2]))], array[1])
+                if array[3]:
+                    ranges[name] = checked_range([*map(parse_literal, array.groups()[2:])])
+            elif value.lower() in WORDS:
+                given[name] = WORDS[value.lower()]
+            else:
+                is_word = value.isidentifier() and value != "None"
+                given[name] = value if is_word else parse_literal(value)
+        for operand in prototype.inputs:
+            kinds = (Spec, type(None), str) if operand.presets else (Spec, type(None))
+            if not isinstance(given.get(operand.name), kinds):
+                raise ValueError(f"{operand.name} must be a dtype and a shape")
+    except (ValueError, Error) as error:
+        raise InvalidValueError(
+            f"{prototype.name}: cannot read the case {text[:200]!r}: {str(error).rstrip('.')}. "
+            f"Write it like {EXAMPLE!r}."
+        ) from None
+    return Case(tuple(given.pop(o.name, None) for o in prototype.inputs), given, ranges)
+
+
+def show_case(prototype: Prototype, case: Case) -> str:
+    def shown(name: str, value: Any) -> str:
+        if isinstance(value, Spec):
+            span = "@{}..{}".format(*case.ranges[name]) if name in case.ranges else ""
+            return f"{value.dtype.name}[{','.join(map(str, value.shape))}]{span}"
+        is_word = isinstance(value, str) and value.isidentifier()
+        return value if is_word and value.lower() not in (*WORDS, "none") else repr(value)
+
+    given = dict(zip([o.name for o in prototype.inputs], case.inputs, strict=False))
+    arguments = {**given, **case.attributes}.items()
+    return " ".join(
+        f"{name}={shown(name, value)}" for name, value in arguments if value is not None
+    )

@@ -1,0 +1,224 @@
+"""A new operator's folder, from a template and a prototype."""
+
+import json
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from string import Template
+
+from dynops.core.documents import VERSION_KEY
+from dynops.core.errors import Error, FileError, InvalidValueError
+from dynops.core.prototype import Operand, Prototype
+from dynops.kit.define.loading import MAIN_FILE, load
+from dynops.kit.define.prototypes import FORMAT_VERSION, load_prototype
+from dynops.kit.verify.samples import seeds
+
+TEMPLATES = Path(__file__).with_name("templates")
+FLOATS = ["float32", "float16", "bfloat16"]
+# What the templates call their own variables.
+TAKEN = {
+    *("dynops", "tl", "math", "min", "dict", "tile", "t", "local", "span", "size", "rows"),
+    *(
+        "columns",
+        "count",
+        "length",
+        "width",
+        "height",
+        "side",
+        "each",
+        "sums",
+        "depth",
+        "m",
+        "k",
+        "n",
+    ),
+}
+
+
+def default_prototype(name: str, template: str) -> dict[str, object]:
+    def operands(*names: str, **more: object) -> list[dict[str, object]]:
+        return [{"name": each, "data_type": FLOATS, "format": "ND", **more} for each in names]
+
+    inputs, outputs = operands("x"), operands("y")
+    if template == "matmul":
+        inputs, outputs = operands("a", "b", dim_range=[[1, 65536]] * 2), operands("c")
+    return {
+        VERSION_KEY: FORMAT_VERSION,
+        "op_name": name,
+        "dynamic_shape": True,
+        "input_desc": inputs,
+        "output_desc": outputs,
+        "attr_desc": [],
+    }
+
+
+def _variable(operand: Operand) -> str:
+    """A kernel's parameters go by position, so it can call them anything."""
+    return operand.name + "_" * (operand.name in TAKEN)
+
+
+def _by_name(*operands: Operand) -> list[str]:
+    for operand in operands:
+        if operand.name in TAKEN:
+            raise InvalidValueError(f"it uses the name {operand.name!r} itself. Rename the operand")
+    return [operand.name for operand in operands]
+
+
+def _dtype(source: Operand, output: Operand) -> str:
+    follows = {*source.dtypes} <= {*output.dtypes}
+    return f"{source.name}.dtype" if follows else f'"{output.dtypes[0]}"'
+
+
+def _lines(lines: Iterable[str], depth: int = 1) -> str:
+    return "\n".join("    " * depth + line for line in lines)
+
+
+def _elementwise(prototype: Prototype, required: list[Operand]) -> dict[str, str]:
+    first, outputs = required[0], prototype.outputs
+    alike = [o for o in required if (o.lengths, o.max_rank) == (first.lengths, first.max_rank)]
+    x, *others = names = _by_name(*alike)
+    formula = " * ".join(f"{{0}}{name}" for name in (names if others else [x, x])) + " + 1"
+    checks = [
+        (
+            f"if {o}.shape != {x}.shape:",
+            f'    raise ValueError(f"{o} must have shape {{{x}.shape}}.")',
+        )
+        for o in others
+    ]
+    return {
+        "x": x,
+        "inputs": ", ".join(names),
+        "shape_checks": _lines(line for pair in checks for line in pair),
+        "specs": ", ".join(f"dynops.Spec({x}.shape, {_dtype(first, o)})" for o in outputs),
+        "itemsizes": " + ".join(f"{name}.dtype.itemsize" for name in names),
+        "buffers": _lines((f'"{n}": tl.Buffer(size, {n}.dtype, double=True),' for n in names), 3),
+        "flattened": ", ".join(f'"{o.name}"' for o in (*alike, *outputs)),
+        "copies_in": _lines(f"tl.copy_in(local.{name}, {name}[span])" for name in names),
+        "copies_out": _lines(
+            f"tl.copy_out({_variable(o)}[span], {formula.format('local.')})" for o in outputs
+        ),
+        "formulas": ", ".join([formula.format("")] * len(outputs)),
+    }
+
+
+def _reduce(prototype: Prototype, required: list[Operand]) -> dict[str, str]:
+    (x,), output = _by_name(required[0]), _only_output(prototype)
+    keeps_axis = output.max_rank is not None and output.max_rank == required[0].max_rank
+    return {
+        "x": x,
+        "reduced_shape": f"(*{x}.shape[:-1], 1)" if keeps_axis else f"{x}.shape[:-1]",
+        "keepdims": ", keepdims=True" * keeps_axis,
+        "dtype": _dtype(required[0], output),
+    }
+
+
+def _matmul(prototype: Prototype, required: list[Operand]) -> dict[str, str]:
+    if len(required) < 2 or not all("float" in dtype for o in required[:2] for dtype in o.dtypes):
+        raise InvalidValueError("it needs two required inputs of floats")
+    names = _by_name(*required[:2], _only_output(prototype))
+    declared = {a.name for a in prototype.attributes if a.type is bool}
+    parts, transposes = {"dtype": _dtype(required[0], prototype.outputs[0]), "flags": ""}, []
+    for side, name in zip("ab", names, strict=False):
+        flag = next((f for f in (f"transpose_{name}", f"transpose_{side}") if f in declared), "")
+        parts[side], parts[f"{side}_flag"] = name, flag and f", {flag}"
+        parts["flags"] += parts[f"{side}_flag"]
+        parts[f"{side}_shape"] = (
+            f"{name}.shape[::-1] if {flag} else " * bool(flag) + f"{name}.shape"
+        )
+        parts[f"{side}_depth"] = f"{name}.shape[{f'0 if {flag} else ' * bool(flag)}1]"
+        parts[f"{side}_matrix"] = f"({name}.T if {flag} else {name})" if flag else name
+        transposes += [f"if t.{flag}:", f"    {name} = {name}.T"] * bool(flag)
+    return parts | {"transposes": _lines(transposes)}
+
+
+def _only_output(prototype: Prototype) -> Operand:
+    if len(prototype.outputs) > 1:
+        raise InvalidValueError("it has only one output")
+    return prototype.outputs[0]
+
+
+PARTS: dict[str, Callable[[Prototype, list[Operand]], dict[str, str]]] = {
+    "elementwise": _elementwise,
+    "reduce": _reduce,
+    "matmul": _matmul,
+}
+
+
+def _likely_templates(prototype: Prototype) -> list[str]:
+    words = " ".join([prototype.name, *(a.name for a in prototype.attributes)]).lower()
+    hints = {"matmul": "matmul|gemm|transpose_[ab]", "reduce": "reduce|sum|mean"}
+    return sorted(PARTS, key=lambda name: not re.search(hints.get(name, "$^"), words))
+
+
+def _files(prototype: Prototype, content: object, template: str) -> dict[str, str]:
+    """Every name in a prototype is an identifier, so none can turn into code."""
+    snake = prototype.snake_name
+    parts = {
+        "name": prototype.name,
+        "kernel": f"{snake}_tile",
+        "operands": ", ".join(map(_variable, (*prototype.inputs, *prototype.outputs))),
+        "y": _variable(prototype.outputs[0]),
+        "y_name": prototype.outputs[0].name,
+        **PARTS[template](prototype, [operand for operand in prototype.inputs if operand.required]),
+    }
+    text = (TEMPLATES / f"{template}.txt").read_text()
+    text = re.sub(r"^\$(\w+)\n", lambda line: line[0] if parts[line[1]] else "", text, flags=re.M)
+    code = re.sub(r"\* \((\w+\.dtype\.itemsize)\)", r"* \1", Template(text).substitute(parts))
+    return {
+        "prototype.json": _compact_json(content),
+        MAIN_FILE: code,
+        f"test_{snake}.py": (TEMPLATES / "test.txt").read_text(),
+    }
+
+
+def _compact_json(content: object) -> str:
+    """With each list of plain values on one line. No JSON string holds a raw line break."""
+    text = json.dumps(content, indent=2)
+    for plain in (r'(?:-?\d+|"\w+"|null)', r"(?:\[[^\n]*\]|-?\d+)"):
+        pattern = rf"\[\n\s*({plain}(?:,\n\s*{plain})*)\n\s*\]"
+        text = re.sub(pattern, lambda found: "[" + re.sub(r"\n\s*", " ", found[1]) + "]", text)
+    return text + "\n"
+
+
+def generate(content: object, template: str | None) -> tuple[str, dict[str, str]]:
+    """The template, and the files. Left open, it is the likeliest one that accepts some call."""
+    prototype, objections = load_prototype(content), []
+    for name in [template] if template else _likely_templates(prototype):
+        try:
+            files = _files(prototype, content, name)
+            with tempfile.TemporaryDirectory() as trial:
+                write_folder(Path(trial), files)
+                operator = load(trial)
+                assert operator
+                seeds(operator._record)
+        except Error as error:
+            reason = "the outputs' shapes or dtypes" if "refuses every" in str(error) else error
+            objections.append(f"{name} ({reason})")
+        else:
+            return name, files
+    raise InvalidValueError(
+        f"no template fits the prototype {prototype.name}. Tried: {'; '.join(objections)}. "
+        "Start without --prototype, and then put yours in the folder."
+    )
+
+
+def write_folder(folder: Path, files: Mapping[str, str]) -> None:
+    """All of the files or none, and never over another."""
+    made: list[Callable[[], None]] = []
+    try:
+        if not folder.is_dir():
+            folder.mkdir(parents=True)
+            made.append(folder.rmdir)
+        for name, text in files.items():
+            with open(folder / name, "x", encoding="utf-8") as file:
+                made.append((folder / name).unlink)
+                file.write(text)
+    except BaseException as error:
+        for undo in reversed(made):
+            undo()
+        if isinstance(error, FileExistsError):
+            raise FileError(f"{error.filename} exists already. Choose another name.") from None
+        if isinstance(error, OSError):
+            raise FileError(f"cannot write in {folder}: {error.strerror}.") from None
+        raise

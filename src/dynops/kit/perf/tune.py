@@ -1,0 +1,140 @@
+"""The search among an operator's declared choices, for one bucket of shapes."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from dynops.core.device import host_device
+from dynops.core.errors import Error
+from dynops.core.operator import Case, Choice, Choices, OpDef
+from dynops.kit.perf.timing import Contender, median_ratio, ready_to_run, take_turns
+from dynops.kit.verify import calls
+from dynops.kit.verify.calls import checked, is_accepted, random_inputs
+from dynops.kit.verify.dimensions import axes_of, with_lengths
+from dynops.kit.verify.edges import MAX_ELEMENTS
+from dynops.runtime import tuning_file
+from dynops.runtime.cpu.threads import get_num_threads
+from dynops.runtime.tuned import Key, bucket_top, default_choices, file_for, key_for
+
+SEARCH_ROUNDS = 3
+SEARCH_SHARE = 0.8  # of the budget; the rest is for the final
+# The best of many is partly luck, so it meets the default again in fresh rounds. A candidate that
+# is no faster wins 13 of 15 less than once in 250 times.
+FINAL_ROUNDS, LEAST_WINS, LEAST_SPEEDUP = 15, 13, 1.03
+
+
+@dataclass
+class Result:
+    key: Key
+    tried: int = 0
+    rejected: list[tuple[Choices, str]] = field(default_factory=list)
+    best: Choices | None = None  # the fastest in the search, unless that was the default
+    speedup: float = 1
+    is_kept: bool = False
+
+
+def bucket_of(operator: OpDef, case: Case) -> Key:
+    return key_for(operator, *checked(operator, case), host_device(get_num_threads()))
+
+
+def _with_choices(operator: OpDef, choices: Choices) -> OpDef:
+    return operator.retiled(
+        "cpu", functools.partial(operator.implementations["cpu"].tiling, **choices)
+    )
+
+
+class _Gate:
+    """A winner serves its whole bucket, so its bits are checked at the bucket's far corner too."""
+
+    def __init__(self, default: OpDef, case: Case) -> None:
+        corner = with_lengths(case, {axis: bucket_top(n) for axis, n in axes_of(case).items()})
+        limit = max(MAX_ELEMENTS, 8 * calls.elements(default, case))
+        is_usable = (
+            corner != case
+            and is_accepted(default, corner)
+            and calls.elements(default, corner) <= limit
+        )
+        self.trials = [
+            (each, random_inputs(default, each, 0)) for each in (case, corner)[: 1 + is_usable]
+        ]
+        self._expected = [calls.run_over(default, *trial) for trial in self.trials]
+
+    def objection(self, candidate: OpDef) -> str:
+        for (case, inputs), expected in zip(self.trials, self._expected, strict=True):
+            try:
+                # Poisoned, or memory that the last candidate filled could pass for this one's work.
+                found = calls.run_over(
+                    candidate, case, inputs, old_outputs=calls.POISON, old_workspace=calls.POISON
+                )
+            except Error as error:
+                return f"it fails: {str(error).splitlines()[0]}"
+            if not calls.same_bits(found, expected):
+                return "it changes the bits"
+        return ""
+
+
+def tune(operator: OpDef, case: Case, seconds: float, advance: Callable[[float], None]) -> Result:
+    """Climb from the default: whatever differs from the best so far in one choice is tried next.
+
+    `advance` is told each further share of the time that is used.
+    """
+    before_trial = time.monotonic()
+    deadline = before_trial + SEARCH_SHARE * seconds
+    result, defaults = Result(bucket_of(operator, case)), default_choices(operator)
+    stored = [e.choices for e in tuning_file.read(file_for(operator.name)) if e.key == result.key]
+    default = _with_choices(operator, defaults)
+    gate = _Gate(default, case)
+    standard: Contender = ready_to_run(default, *gate.trials[0])
+    speedups: list[tuple[Choices, float]] = [(defaults, 1)]
+
+    barred: set[tuple[str, Choice]] = set()  # values that got a candidate rejected
+
+    def upcoming() -> Choices | None:
+        seen = [choices for choices, _ in speedups]
+        for start, _ in sorted(speedups, key=lambda pair: -pair[1]):
+            near = [
+                {**start, n: v}
+                for n, values in operator.implementations["cpu"].choices.items()
+                for v in values
+                if (n, v) not in barred
+            ]
+            for choices in [c for c in stored if c.keys() == defaults.keys()] + near:
+                if choices not in seen:
+                    return choices
+        return None
+
+    while (choices := upcoming()) and (not result.tried or time.monotonic() < deadline):
+        candidate, speedup = _with_choices(operator, choices), -math.inf
+        if objection := gate.objection(candidate):
+            result.rejected.append((choices, objection))
+            sound = {item for each, found in speedups if found > 0 for item in each.items()}
+            barred |= choices.items() - sound
+        else:
+            contender = ready_to_run(candidate, *gate.trials[0])
+            speedup = median_ratio(*take_turns([standard, contender], SEARCH_ROUNDS))
+        speedups.append((choices, speedup))
+        result.tried += 1
+        advance((time.monotonic() - before_trial) / max(seconds, 1))
+        before_trial = time.monotonic()
+
+    best = max(speedups, key=lambda pair: pair[1])[0]
+    if best is not defaults:
+        winner = ready_to_run(_with_choices(operator, best), *gate.trials[0])
+        before, after = take_turns([standard, winner], FINAL_ROUNDS)
+        result.best, result.speedup = best, median_ratio(before, after)
+        result.is_kept = beats_the_noise(before, after)
+    if result.is_kept:
+        entry = tuning_file.TuningEntry(
+            **result.key._asdict(), choices=dict(best), speedup=round(result.speedup, 3)
+        )
+        tuning_file.update(file_for(operator.name), result.key, entry)
+    elif stored:
+        tuning_file.update(file_for(operator.name), result.key, None)
+    return result
+
+
+def beats_the_noise(before: list[float], after: list[float]) -> bool:
+    wins = sum(new < old for old, new in zip(before, after, strict=True))
+    return wins >= LEAST_WINS and median_ratio(before, after) >= LEAST_SPEEDUP

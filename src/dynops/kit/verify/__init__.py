@@ -1,0 +1,1 @@
+"""Checking an operator against its reference, compiled or in the simulator."""

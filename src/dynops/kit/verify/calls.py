@@ -1,0 +1,119 @@
+"""From a case to a checked call, its random arrays and its plan."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dynops.core.dtypes import Array
+from dynops.core.errors import Error, KernelError, OutOfMemoryError, show_bytes
+from dynops.core.limits import usable_memory
+from dynops.core.operator import Case, OpDef
+from dynops.core.prototype import Call
+from dynops.core.spec import Spec, spec_of
+from dynops.runtime.cpu.threads import get_num_threads
+from dynops.runtime.plan import Plan
+
+FLOAT_RANGE, INTEGER_RANGE = (-2, 2), (-100, 100)
+POISON = 0xFF  # NaN in every float type
+BYTES_PER_ELEMENT = 128  # in all the copies that checking makes
+
+Arrays = Mapping[str, Array]
+
+
+def checked(operator: OpDef, case: Case) -> tuple[Call, tuple[Spec, ...]]:
+    """Phase one, as far as the outputs' specs."""
+    prototype = operator.prototype
+    call = prototype.check(prototype.bind(case.inputs, case.attributes))
+    return call, operator.infer(call)
+
+
+def is_accepted(operator: OpDef, case: Case) -> bool:
+    try:
+        checked(operator, case)
+    except KernelError:  # a fault in the operator, and no refusal
+        raise
+    except Error:
+        return False
+    return True
+
+
+def elements(operator: OpDef, case: Case) -> int:
+    call, outputs = checked(operator, case)
+    return sum(spec.size for spec in (*call.inputs.values(), *outputs))
+
+
+def random_inputs(operator: OpDef, case: Case, *seed: int) -> dict[str, Array]:
+    if (needed := BYTES_PER_ELEMENT * elements(operator, case)) > usable_memory():
+        raise OutOfMemoryError(f"{operator.name}: checking this case takes {show_bytes(needed)}.")
+    call = checked(operator, case)[0]
+    ranges = (operator.definition.data_ranges(call) if operator.definition else {}) | {
+        **case.ranges
+    }
+    return {
+        name: _random(
+            spec, ranges.get(name), np.random.default_rng([*seed, zlib.crc32(name.encode())])
+        )
+        for name, spec in call.inputs.items()
+    }
+
+
+def _random(spec: Spec, span: tuple[float, float] | None, rng: np.random.Generator) -> Array:
+    if spec.dtype.kind in "biu":
+        low, high = span or INTEGER_RANGE
+        limits: Any = np.iinfo(spec.dtype) if spec.dtype.kind != "b" else None
+        least, most = (limits.min, limits.max) if limits else (0, 1)
+        low, high = (min(max(int(end), least), most) for end in (low, high))
+        return np.asarray(rng.integers(low, high, spec.shape, spec.dtype.name, endpoint=True))
+    low, high = span or FLOAT_RANGE
+    values = np.asarray(rng.uniform(low, high, spec.shape))
+    if spec.dtype.kind == "c":
+        values = values + 1j * rng.uniform(low, high, spec.shape)
+    with np.errstate(over="ignore"):
+        return np.asarray(values).astype(spec.dtype)
+
+
+def in_order(operator: OpDef, arrays: Arrays) -> list[Array | None]:
+    return [arrays.get(operand.name) for operand in operator.prototype.inputs]
+
+
+def plan_for(
+    operator: OpDef, case: Case, arrays: Arrays, outs: Sequence[Array] = (), threads: int = 0
+) -> Plan:
+    arguments = operator.prototype.bind(case.inputs, case.attributes)
+    arguments |= {name: spec_of(array) for name, array in arrays.items()}
+    return Plan(operator, arguments, [*map(spec_of, outs)], threads or get_num_threads())
+
+
+def spread_out(array: Array) -> Array:
+    """The same values, with every axis reversed in memory and stepping over a gap."""
+    backing = np.zeros((2, *array.shape), array.dtype, order="F")
+    view: Array = np.flip(backing)[1, ...]
+    view[...] = array
+    return view
+
+
+def run_over(
+    operator: OpDef,
+    case: Case,
+    inputs: Arrays,
+    threads: int = 0,
+    *,
+    old_workspace: int = 0,
+    old_outputs: int = 0,
+    strided_outputs: bool = False,
+) -> tuple[Array, ...]:
+    """Run over memory that is filled with the given bytes."""
+    outs = tuple(spec.empty() for spec in checked(operator, case)[1])
+    for out in outs:
+        out[...] = np.full(out.itemsize, old_outputs, np.uint8).view(out.dtype)[0]
+    outs = tuple(map(spread_out, outs)) if strided_outputs else outs
+    plan = plan_for(operator, case, inputs, outs, threads)
+    workspace = np.full(plan.workspace_size, old_workspace, np.uint8)
+    plan.run(*in_order(operator, inputs), out=outs, workspace=workspace)
+    return outs
+
+
+def same_bits(first: Sequence[Array], second: Sequence[Array]) -> bool:
+    return all(a.tobytes() == b.tobytes() for a, b in zip(first, second, strict=True))

@@ -1,0 +1,93 @@
+"""Finds the axes of a call that must change together, by trying `infer`."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from dynops.core.operator import Case, OpDef
+from dynops.core.spec import Spec
+from dynops.kit.verify.calls import checked, is_accepted
+
+Axis = tuple[int, int]  # an input's number, and one of its axes
+MAX_SEARCHED = 3  # axes in a group; larger groups are tried only whole
+
+
+@dataclass(frozen=True)
+class Dimension:
+    name: str
+    axes: tuple[Axis, ...]
+    least: int
+    most: int | None
+
+    def length(self, case: Case) -> int:
+        return _length(case, self.axes[0])
+
+    def clip(self, length: int) -> int:
+        return max(self.least, length if self.most is None else min(length, self.most))
+
+
+def _length(case: Case, axis: Axis) -> int:
+    spec = case.inputs[axis[0]]
+    assert isinstance(spec, Spec)
+    return spec.shape[axis[1]]
+
+
+def resized(case: Case, lengths: Mapping[Dimension, int]) -> Case:
+    return with_lengths(case, {axis: n for each, n in lengths.items() for axis in each.axes})
+
+
+def with_lengths(case: Case, lengths: Mapping[Axis, int]) -> Case:
+    inputs = [
+        Spec([lengths.get((index, axis), n) for axis, n in enumerate(spec.shape)], spec.dtype)
+        if isinstance(spec, Spec)
+        else spec
+        for index, spec in enumerate(case.inputs)
+    ]
+    return replace(case, inputs=tuple(inputs))
+
+
+def axes_of(case: Case) -> dict[Axis, int]:
+    specs = [(index, spec) for index, spec in enumerate(case.inputs) if isinstance(spec, Spec)]
+    return {(index, axis): n for index, spec in specs for axis, n in enumerate(spec.shape)}
+
+
+def dimensions(operator: OpDef, case: Case) -> list[Dimension]:
+    """The smallest groups of equally long axes that can change while the rest stay."""
+    found, axes = list[Dimension](), axes_of(case)
+    for length in dict.fromkeys(axes.values()):
+        left = [axis for axis in axes if axes[axis] == length]
+        others = [length + 1, 2 * length or 2, *[length - 1] * (length > 2)]
+        for group in _groups(left):
+            trials = (with_lengths(case, dict.fromkeys(group, other)) for other in others)
+            if {*group} <= {*left} and any(is_accepted(operator, trial) for trial in trials):
+                found.append(_dimension(operator, group))
+                left[:] = [axis for axis in left if axis not in group]
+    return sorted(found, key=lambda dimension: dimension.axes)
+
+
+def _groups(left: list[Axis]) -> Iterator[tuple[Axis, ...]]:
+    """The caller removes what it has placed."""
+    for size in range(1, MAX_SEARCHED + 1):
+        yield from itertools.combinations(left, size)
+    if left:
+        yield tuple(left)
+
+
+def _dimension(operator: OpDef, axes: tuple[Axis, ...]) -> Dimension:
+    inputs = operator.prototype.inputs
+    ranges = [inputs[index].lengths[axis] for index, axis in axes if inputs[index].lengths]
+    return Dimension(
+        f"{inputs[axes[0][0]].name}.shape[{axes[0][1]}]",
+        axes,
+        max((least for least, _ in ranges), default=0),
+        min((most for _, most in ranges if most is not None), default=None),
+    )
+
+
+def is_reduced(operator: OpDef, case: Case, dimension: Dimension) -> bool:
+    """Whether the outputs' shapes ignore it."""
+    other = resized(case, {dimension: dimension.clip(2 * dimension.length(case))})
+    if other == case or not is_accepted(operator, other):
+        return False
+    shapes = [[spec.shape for spec in checked(operator, each)[1]] for each in (case, other)]
+    return shapes[0] == shapes[1]

@@ -1,0 +1,97 @@
+"""Shapes where kernels go wrong: at the ends of a range, and on both sides of a tile's edge."""
+
+import bisect
+import itertools
+import random
+from collections.abc import Iterator
+
+from dynops.core.device import host_device
+from dynops.core.errors import KernelError
+from dynops.core.operator import Case, OpDef
+from dynops.kit.define.devices import Profile
+from dynops.kit.verify.calls import checked, elements, is_accepted
+from dynops.kit.verify.dimensions import Dimension, dimensions, resized
+from dynops.kit.verify.samples import seeds
+
+VECTOR_EDGES = (16, 64)
+MAX_ELEMENTS, MAX_FLOPS, MAX_LENGTH = 1 << 20, 1 << 31, 1 << 18
+MAX_SIMULATED_ELEMENTS = 1 << 16
+EDGES_BY_DIMENSION = 3
+MIXED_BY_SEED = 4  # cases in which every dimension is at some edge
+SAMPLED_BY_SEED = 10  # of the cases at one edge; the first seed keeps them all
+
+
+class _Finder:
+    def __init__(self, operator: OpDef, device: Profile, max_elements: int) -> None:
+        self.operator, self.device, self.max_elements = operator, device, max_elements
+
+    def is_affordable(self, case: Case) -> bool:
+        if (
+            not is_accepted(self.operator, case)
+            or elements(self.operator, case) > self.max_elements
+        ):
+            return False
+        return self.operator.cost(checked(self.operator, case)[0]).flops <= MAX_FLOPS
+
+    def cut(self, case: Case) -> tuple[object, list[int]]:
+        """What changes at a tile's edge; and the buffers' sides, at which inner loops turn."""
+        if not self.is_affordable(case):
+            return None, []
+        call, outputs = checked(self.operator, case)
+        if not all(spec.size for spec in outputs):
+            return None, []
+        if not (definition := self.operator.definition):
+            tiling = self.operator.implementations["cpu"].tiling(call, outputs, host_device(1))
+            return (tiling.strategy, [step.tiles for step in tiling.steps]), []
+        try:
+            own = definition.tiling(call, outputs, self.device)
+        except KernelError:  # a case that is worth running
+            return "fails", []
+        return own.tiles, [side for buffer in own.local.values() for side in buffer.shape]
+
+    def lengths(self, case: Case, dimension: Dimension) -> list[int]:
+        def cut(length: int) -> tuple[object, list[int]]:
+            return self.cut(resized(case, {dimension: length}))
+
+        powers = {dimension.clip(1 << power) for power in range(MAX_LENGTH.bit_length())}
+        cuts = {n: found for n in sorted(powers) if (found := cut(n))[0] is not None}
+        edges = [
+            low
+            + bisect.bisect(range(low, high), False, key=lambda n: cut(n)[0] != cuts[low][0])
+            - 1
+            for low, high in itertools.pairwise(cuts)
+            if cuts[low][0] != cuts[high][0]
+        ][:EDGES_BY_DIMENSION]
+        longest = max(cuts, default=dimension.length(case))
+        edges += {*VECTOR_EDGES, *(cuts[longest][1] if cuts else ())}
+        around = {edge + offset for edge in edges for offset in (-1, 0, 1)}
+        ends = {dimension.least, dimension.least + 1, longest - 1, longest}
+        return sorted({dimension.clip(n) for n in around | ends if 0 <= n <= longest})
+
+    def around(self, case: Case, rng: random.Random, *, thorough: bool) -> list[Case]:
+        options = {each: self.lengths(case, each) for each in dimensions(self.operator, case)}
+        single = [resized(case, {each: n}) for each, lengths in options.items() for n in lengths]
+        if not thorough:
+            single = rng.sample(single, min(len(single), SAMPLED_BY_SEED))
+        mixed = (
+            resized(case, {each: rng.choice(lengths) for each, lengths in options.items()})
+            for _ in range(16 * MIXED_BY_SEED)
+        )
+        count = MIXED_BY_SEED * (1 + 3 * thorough)
+        return [
+            *filter(self.is_affordable, single),
+            *itertools.islice(filter(self.is_affordable, mixed), count),
+        ]
+
+
+def cases_to_verify(
+    operator: OpDef, device: Profile, seed: int, is_simulated: bool
+) -> Iterator[Case]:
+    finder = _Finder(operator, device, MAX_SIMULATED_ELEMENTS if is_simulated else MAX_ELEMENTS)
+    rng, starts = random.Random(seed), seeds(operator)
+    derived = (finder.around(start, rng, thorough=start is starts[0]) for start in starts)
+    done: list[Case] = []
+    for case in itertools.chain(starts, itertools.chain.from_iterable(derived)):
+        if case not in done:
+            done.append(case)
+            yield case

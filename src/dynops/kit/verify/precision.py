@@ -1,0 +1,94 @@
+"""How large an operator's error is, where it is worst, and how it grows with the reduced length."""
+
+import math
+import statistics
+from typing import NamedTuple
+
+import numpy as np
+
+from dynops.core.dtypes import Array, DType
+from dynops.core.measures import differences
+from dynops.core.operator import Case, OpDef
+from dynops.kit.verify.accuracy import epsilon, finfo, outcomes
+from dynops.kit.verify.calls import checked, elements, is_accepted, random_inputs
+from dynops.kit.verify.dimensions import dimensions, is_reduced, resized
+from dynops.kit.verify.edges import MAX_ELEMENTS, MAX_FLOPS
+from dynops.kit.verify.verifier import Verifier
+
+LENGTHS = [4**power for power in range(2, 11)]
+
+
+class Errors(NamedTuple):
+    output: str
+    absolute: float  # these three are the greatest of any element
+    relative: float
+    ulps: float
+    worst: str  # the element with the greatest absolute error
+    overall: float  # by the operator's own measure, in units of the dtype's epsilon
+    baseline: float  # the same, for the reference in the result's precision
+
+
+def _spacing(size: Array, dtype: DType) -> Array:
+    """From one number of the dtype to the next."""
+    if dtype.kind in "biu":
+        return np.ones_like(size)
+    exponent = np.floor(np.log2(np.maximum(size, float(finfo(dtype).smallest_normal))))
+    return np.asarray(epsilon(dtype) * 2**exponent)
+
+
+def measure(verifier: Verifier, case: Case) -> list[Errors]:
+    operator, found = verifier.operator, list[Errors]()
+    inputs = random_inputs(operator, case, verifier.seed)
+    versions = outcomes(
+        operator, checked(operator, case)[0], inputs, verifier.results(case, inputs)
+    )
+    for operand, (result, exact, baseline) in zip(
+        operator.prototype.outputs, versions, strict=True
+    ):
+        if np.isfinite(exact).any():  # else there is no error to speak of
+            (error, size), unit = differences(result, exact), epsilon(result.dtype) or 1
+            worst = np.unravel_index(error.argmax(), error.shape)
+            found.append(
+                Errors(
+                    operand.name,
+                    float(error.max()),
+                    float((error / np.where(size > 0, size, 1)).max()),
+                    float((error / _spacing(size, result.dtype)).max()),
+                    f"[{', '.join(map(str, worst))}]",
+                    operator.measure(result, exact) / unit,
+                    operator.measure(baseline, exact) / unit,
+                )
+            )
+    return found
+
+
+def growing(operator: OpDef, case: Case) -> tuple[str, dict[int, Case]]:
+    """The reduced length's name, and a case for each of some lengths.
+
+    If the outputs keep every axis, as with softmax, the first input's last stands in.
+    """
+    if operator.samples.reducing:
+        name, series = "length", {n: operator.samples.reducing(n) for n in LENGTHS}
+    else:
+        free = dimensions(operator, case)
+        of_first = [each for each in free if each.axes[0][0] == 0] or free
+        chosen = [each for each in free if is_reduced(operator, case, each)] or of_first
+        if not chosen:
+            return "length", {}
+        lengths = dict.fromkeys(map(chosen[-1].clip, LENGTHS))
+        name, series = chosen[-1].name, {n: resized(case, {chosen[-1]: n}) for n in lengths}
+    return name, {
+        length: each
+        for length, each in series.items()
+        if is_accepted(operator, each)
+        and elements(operator, each) <= 8 * MAX_ELEMENTS
+        and operator.cost(checked(operator, each)[0]).flops <= 2 * MAX_FLOPS
+    }
+
+
+def growth_exponent(errors: dict[int, float]) -> float | None:
+    """The p for which the error is nearest to c n^p."""
+    points = [(math.log(n), math.log(e)) for n, e in errors.items() if n and 0 < e < math.inf]
+    if len(points) < 2:
+        return None
+    return statistics.linear_regression([x for x, _ in points], [y for _, y in points]).slope

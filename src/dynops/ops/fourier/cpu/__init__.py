@@ -1,0 +1,1 @@
+"""The FFT on a CPU."""

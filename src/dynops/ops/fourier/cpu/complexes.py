@@ -1,0 +1,204 @@
+"""Complex vectors for generators: real parts in one register, imaginary parts in another."""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+from dynops.compiler import Bytes, Value, maths, simd
+from dynops.compiler.simd import Product, VectorType, fma
+from dynops.compiler.values import lift, select, shuffle
+
+
+class Complex(NamedTuple):
+    re: Value
+    im: Value
+
+    def __add__(self, other: Complex) -> Complex:  # type: ignore[override]
+        return Complex(self.re + other.re, self.im + other.im)
+
+    def __sub__(self, other: Complex) -> Complex:
+        return Complex(self.re - other.re, self.im - other.im)
+
+    def __mul__(self, other: Complex) -> Complex:  # type: ignore[override]
+        re, im = other
+        return Complex(fma(self.re, re, -(self.im * im)), fma(self.im, re, self.re * im))
+
+    def conjugate(self) -> Complex:
+        return Complex(self.re, -self.im)
+
+    def times_minus_i(self) -> Complex:
+        """Free: the compiler folds the sign into the next addition."""
+        return Complex(self.im, -self.re)
+
+    def scaled(self, factor: float) -> Complex:
+        return Complex(Product(self.re, factor), Product(self.im, factor))
+
+    def reversed(self) -> Complex:
+        return Complex(simd.reverse(self.re), simd.reverse(self.im))
+
+    def interleaved(self) -> Value:
+        return simd.interleave(self.re, self.im)
+
+
+class Pairs(NamedTuple):
+    """Complex numbers as in an array: real and imaginary parts alternate in one register."""
+
+    vector: VectorType
+    unscaled: Value
+    factors: tuple[float, float] = (1, 1)  # of each part; a chain of them costs a single product
+
+    @property
+    def value(self) -> Value:
+        if self.factors == (1, 1):
+            return self.unscaled
+        return Product(self.unscaled, self.vector.repeating(*self.factors))
+
+    def __add__(self, other: Pairs) -> Pairs:  # type: ignore[override]
+        return Pairs(self.vector, self.value + other.value)
+
+    def __sub__(self, other: Pairs) -> Pairs:
+        return Pairs(self.vector, self.value - other.value)
+
+    def times_minus_i(self) -> Pairs:
+        return Pairs(self.vector, _pick(self.unscaled, 1, 0), (self.factors[1], -self.factors[0]))
+
+    def scaled(self, factor: float) -> Pairs:
+        return Pairs(
+            self.vector, self.unscaled, (self.factors[0] * factor, self.factors[1] * factor)
+        )
+
+    def weighed(self, weighting: Weighting, weights: Pairs) -> Pairs:
+        if weighting is Weighting.PARTS:
+            return Pairs(self.vector, Product(self.value, weights.value))
+        straight = self.value * _pick(weights.value, 0, 0)
+        crossed = _pick(self.value, 1, 0) * _pick(weights.value, 1, 1)
+        if weighting is Weighting.CONJUGATE:
+            return Pairs(self.vector, fma(straight, self.vector.repeating(1, -1), crossed))
+        return Pairs(self.vector, fma(crossed, self.vector.repeating(-1, 1), straight))
+
+
+def _pick(pairs: Value, *parts: int) -> Value:
+    picks = [pair + part for pair in range(0, pairs.lanes or 0, 2) for part in parts]
+    return shuffle(pairs, pairs, picks)
+
+
+def load_weighed(vector: VectorType, weighting: Weighting, source: Bytes, weights: Bytes) -> Pairs:
+    return Pairs(vector, vector.load(source)).weighed(
+        weighting, Pairs(vector, vector.load(weights))
+    )
+
+
+def load_point(vector: VectorType, address: Bytes) -> Complex:
+    """A point of a buffer is a vector of real parts, then a vector of imaginary parts."""
+    return Complex(vector.load(address), vector.load(address + vector.nbytes))
+
+
+def store_point(vector: VectorType, address: Bytes, z: Complex) -> None:
+    simd.store(address, z.re)
+    simd.store(address + vector.nbytes, z.im)
+
+
+def load_interleaved(vector: VectorType, address: Bytes) -> Complex:
+    """Consecutive entries of an ordinary complex array, one in each lane."""
+    return Complex(*simd.deinterleave(vector.with_lanes(2 * vector.lanes).load(address)))
+
+
+def _by_granule(vector: VectorType) -> list[int]:
+    """The numbers of two vectors, a granule of each in turn."""
+    starts, sides = range(0, vector.lanes, vector.granule), (0, vector.lanes)
+    return [start + side + n for start in starts for side in sides for n in range(vector.granule)]
+
+
+def load_scrambled(vector: VectorType, address: Bytes) -> Complex:
+    """As `load_interleaved`, in an order that needs no shuffle between granules.
+
+    Reversing the lanes still reverses the entries.
+    """
+    first, second = load_point(vector, address)
+    order = _by_granule(vector)
+    return Complex(shuffle(first, second, order[0::2]), shuffle(first, second, order[1::2]))
+
+
+def store_scrambled(vector: VectorType, address: Bytes, z: Complex) -> None:
+    order = _by_granule(vector)
+    places = [*map((order[0::2] + order[1::2]).index, range(2 * vector.lanes))]
+    simd.store(address, shuffle(z.re, z.im, places[: vector.lanes]))
+    simd.store(address + vector.nbytes, shuffle(z.re, z.im, places[vector.lanes :]))
+
+
+def broadcast_entry(vector: VectorType, table: Bytes, index: int) -> Complex:
+    """One entry of an ordinary complex array, in every lane."""
+    entry = table + index * (2 * vector.itemsize)
+    return Complex(vector.broadcast(entry), vector.broadcast(entry + vector.itemsize))
+
+
+class Weighting(enum.Enum):
+    """How a point is multiplied by its weight."""
+
+    PARTS = enum.auto()  # part by part: a real window
+    COMPLEX = enum.auto()
+    CONJUGATE = enum.auto()  # the point is conjugated first: a forward FFT then acts as an inverse
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+    def least(self, vector: VectorType) -> VectorType:
+        """The fewest lanes that can be weighed."""
+        return vector.with_lanes(1 if self is Weighting.PARTS else 2)
+
+
+def untangle(low: Complex, high: Complex, twiddle: Complex) -> tuple[Complex, Complex]:
+    """Bins k and n/2 - k of a real frame, doubled, from those of its half-length complex FFT.
+
+    That FFT took even samples as real parts and odd samples as imaginary parts. The signs are
+    arranged so that the imaginary parts of the first and last bins come out as +0.
+    """
+    even = Complex(low.re + high.re, low.im - high.im)
+    odd = Complex(low.im + high.im, high.re - low.re) * twiddle
+    return even + odd, Complex(even.re - odd.re, odd.im - even.im)
+
+
+class InLanes(NamedTuple):
+    """In place of a bundle's layout: levels in the scratch, as one vector for each bin."""
+
+    offset: int
+    power: float
+
+
+class Level(enum.Enum):
+    POWER = enum.auto()
+    MAGNITUDE = enum.auto()
+    ANY = enum.auto()  # by the C library's pow, lane by lane
+
+    @classmethod
+    def for_power(cls, power: float) -> Level:
+        return {2: cls.POWER, 1: cls.MAGNITUDE}.get(power, cls.ANY)  # type: ignore[call-overload,no-any-return]
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+    def of(self, z: Complex, power: float) -> Value:
+        if self is Level.POWER:
+            return _squared(z)
+        size = _magnitude(z)
+        return (
+            size
+            if self is Level.MAGNITUDE
+            else size.call("llvm.pow", lift(power, size.dtype, size.lanes))
+        )
+
+
+def _squared(z: Complex) -> Value:
+    return simd.fma(z.re, z.re, z.im * z.im)
+
+
+def _magnitude(z: Complex) -> Value:
+    """Very large and very small numbers are scaled, so that their squares stay in range."""
+    bias = maths.layout_of(z.re.dtype).bias
+    limit, shift = 2.0 ** (bias // 3), 2.0 ** (3 * bias // 4)
+    size, one = abs(z.re) + abs(z.im), lift(1, z.re.dtype, z.re.lanes)
+    there, back = (
+        select(size > limit, 1 / s, select(size < 1 / limit, s, one)) for s in (shift, 1 / shift)
+    )
+    return maths.sqrt(_squared(Complex(z.re * there, z.im * there))) * back

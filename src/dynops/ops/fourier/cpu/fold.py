@@ -1,0 +1,203 @@
+"""The fold strategy, for lengths that the lanes divide: one frame spread over all the lanes.
+
+Cut the frame into one segment for each lane, and fold them with a butterfly and twiddles. That
+leaves independent short transforms, of which number r gives the bins r, r + lanes, r + 2 lanes...
+Put one in each lane, and after the usual passes each point holds adjacent bins. The buffer is no
+larger than one frame, so it stays in L1 long after a bundle would have left it.
+"""
+
+import numpy as np
+
+from dynops.compiler import Bytes, Int32, Packed, Pointer, kernel, simd
+from dynops.compiler.simd import VectorType
+from dynops.compiler.values import shuffle
+from dynops.core.dtypes import Array
+from dynops.core.tables import table
+from dynops.ops.fourier.cpu.butterflies import dft
+from dynops.ops.fourier.cpu.complexes import (
+    Complex,
+    Pairs,
+    Weighting,
+    load_point,
+    load_weighed,
+    store_point,
+    untangle,
+)
+from dynops.ops.fourier.cpu.passes import input_places, output_places, pass_stages
+from dynops.ops.fourier.cpu.rows import OF_THE_TILE, Source, Weighed, source_row, target_row
+from dynops.ops.fourier.cpu.schedule import FftSchedule
+from dynops.ops.fourier.cpu.stages import FrameTile, Offsets, Stage, look_ahead, stage
+from dynops.ops.fourier.roots import unit_roots
+
+
+def lane_order(vector: VectorType) -> list[int]:
+    """Which of a point's adjacent bins each lane holds: so that interleaving stays in granules."""
+    shape = (2, vector.lanes // vector.granule, vector.pairs)
+    return [*map(int, np.arange(vector.lanes).reshape(shape).swapaxes(0, 1).ravel())]
+
+
+def _as_points(roots: Array, vector: VectorType) -> Array:
+    return np.stack([roots.real, roots.imag], axis=1).astype(vector.dtype)
+
+
+@table
+def folding_twiddles(points: int, vector: VectorType) -> Array:
+    exponents = np.outer(np.arange(points), lane_order(vector))
+    return _as_points(unit_roots(exponents, points * vector.lanes), vector)
+
+
+@table
+def untangling_twiddles(points: int, vector: VectorType) -> Array:
+    bins = np.add.outer(np.arange((points + 1) // 2) * vector.lanes, lane_order(vector))
+    return _as_points(unit_roots(bins, 2 * points * vector.lanes), vector)
+
+
+class Fold(Weighed):
+    buffer: int
+    buffer_pitch: int
+    places: Pointer[Int32]
+    points: int
+    twiddles: Bytes
+
+
+def fold(
+    vector: VectorType,
+    weighting: Weighting,
+    stage: Fold,
+    source: Bytes,
+    weights: Bytes,
+    buffer: Bytes,
+    first: int,
+) -> None:
+    """Make `lanes / 2` points. The one transpose also parts the real from the imaginary."""
+    entry, point = 2 * vector.itemsize, 2 * vector.nbytes
+    source, weights, length = source + first * entry, weights + first * entry, stage.points * entry
+
+    def segment(index: int) -> Pairs:
+        return load_weighed(vector, weighting, source + index * length, weights + index * length)
+
+    folded = dict(dft(vector.lanes, segment))
+    parts = simd.transpose([folded[residue].value for residue in lane_order(vector)])
+    twiddles, places = stage.twiddles + first * point, stage.places + first
+    for index in range(vector.lanes // 2):
+        twiddle = load_point(vector, twiddles + index * point)
+        z = Complex(parts[2 * index], parts[2 * index + 1]) * twiddle
+        store_point(vector, buffer + places[index], z)
+
+
+@kernel
+def load_folded(
+    stage: Fold, tile: FrameTile, *, vector: VectorType, weighting: Weighting, width: int
+) -> None:
+    ahead, step = tile.next_write, tile.write_step
+    for frame in range(tile.frames):
+        source, weights = source_row(stage, tile, frame)
+        buffer = tile.scratch + (stage.buffer + frame * stage.buffer_pitch)
+        for start in range(0, stage.points, width):
+            first = min(start, stage.points - width)  # a ragged end overlaps the points before
+            fold(vector, weighting, stage, source, weights, buffer, first)
+            ahead = look_ahead(vector, width, ahead, step, True)
+    tile.next_write = ahead
+
+
+class Unfold(Stage):
+    buffer: int
+    buffer_pitch: int
+    places: Pointer[Int32]
+    points: int
+    twiddles: Bytes
+    target: int
+
+
+def store_bins(vector: VectorType, at: Bytes, z: Complex, bins: list[int]) -> None:
+    """Interleave a point whose lanes hold the given bins, counted from `at`."""
+    picks = [bins.index(k) + part for k in range(vector.lanes) for part in (0, vector.lanes)]
+    for half in range(2):
+        chosen = picks[half * vector.lanes : (half + 1) * vector.lanes]
+        simd.store(at + half * vector.nbytes, shuffle(z.re, z.im, chosen))
+
+
+def unfold(vector: VectorType, stage: Unfold, buffer: Bytes, target: Bytes, index: int) -> None:
+    z = load_point(vector, buffer + stage.places[index])
+    store_bins(vector, target + index * (2 * vector.nbytes), z, lane_order(vector))
+
+
+def load_partners(vector: VectorType, stage: Unfold, buffer: Bytes, index: int) -> Complex:
+    """The partners of one point's bins. They straddle two points, as far from the other end."""
+    order, lanes, mirror = lane_order(vector), vector.lanes, stage.points - index
+    on, before = (load_point(vector, buffer + stage.places[mirror - back]) for back in (0, 1))
+    picks = [lanes + order.index(lanes - k) if k else 0 for k in order]
+    return Complex(shuffle(on.re, before.re, picks), shuffle(on.im, before.im, picks))
+
+
+def store_both(
+    vector: VectorType, stage: Unfold, target: Bytes, index: int, rising: Complex, falling: Complex
+) -> None:
+    order, last, point = lane_order(vector), vector.lanes - 1, 2 * vector.nbytes
+    store_bins(vector, target + index * point, rising, order)
+    lowest = target + ((stage.points - index) * point - last * 2 * vector.itemsize)
+    store_bins(vector, lowest, falling, [last - k for k in order])
+
+
+@kernel
+def store_folded(stage: Unfold, tile: FrameTile, *, vector: VectorType) -> None:
+    ahead, step = tile.next_read, tile.read_step
+    for frame in range(tile.frames):
+        target = target_row(stage.target, tile, frame)
+        buffer = tile.scratch + (stage.buffer + frame * stage.buffer_pitch)
+        for index in range(stage.points):
+            unfold(vector, stage, buffer, target, index)
+            ahead = look_ahead(vector, 1, ahead, step, False)
+    tile.next_read = ahead
+
+
+@kernel
+def store_untangled(stage: Unfold, tile: FrameTile, *, vector: VectorType) -> None:
+    ahead, step, single = tile.next_read, tile.read_step, vector.with_lanes(1)
+    for frame in range(tile.frames):
+        target = tile.targets[frame]
+        buffer = tile.scratch + (stage.buffer + frame * stage.buffer_pitch)
+        partners = load_partners(vector, stage, buffer, 0)
+        for index in range((stage.points + 1) // 2):
+            z = load_point(vector, buffer + stage.places[index])
+            twiddle = load_point(vector, stage.twiddles + index * 2 * vector.nbytes)
+            rising, falling = untangle(z, partners, twiddle)
+            # A turn early, because its shuffles cross granules and take long.
+            partners = load_partners(vector, stage, buffer, index + 1)
+            store_both(vector, stage, target, index, rising, falling)
+            ahead = look_ahead(vector, 2, ahead, step, False)
+        if stage.points % 2 == 0:  # the middle bin is its own partner: twice its conjugate
+            middle = buffer + stage.places[stage.points // 2]
+            at = target + stage.points * vector.nbytes
+            simd.store(at, 2 * single.load(middle))
+            simd.store(at + vector.itemsize, -2 * single.load(middle + vector.nbytes))
+    tile.next_read = ahead
+
+
+def fold_stages(
+    schedule: FftSchedule, offset: Offsets, source: Source, target: int = OF_THE_TILE
+) -> list[Packed]:
+    """The FFT of a weighed row: into a row of the scratch, or else as the frame's spectrum."""
+    passes, vector, buffer = schedule.passes, schedule.vector, offset("points")
+    points, packed = passes.length, schedule.packed and target == OF_THE_TILE
+    common = {"buffer": buffer, "buffer_pitch": passes.nbytes, "points": points, "vector": vector}
+    load = stage(
+        load_folded,
+        Fold,
+        source=source.offset,
+        weights=source.weights,
+        places=input_places(passes),
+        twiddles=folding_twiddles(points, vector),
+        weighting=source.weighting,
+        width=vector.lanes // 2,
+        **common,
+    )
+    store = stage(
+        store_untangled if packed else store_folded,
+        Unfold,
+        places=output_places(passes, points),
+        twiddles=untangling_twiddles(points, vector) if packed else None,
+        target=target,
+        **common,
+    )
+    return [load, *pass_stages(passes, buffer, 1), store]

@@ -1,0 +1,57 @@
+"""The first stage of a bundle: weigh each frame's samples and transpose them into its lane."""
+
+from dynops.compiler import Bytes, Int32, Pointer, kernel, simd
+from dynops.compiler.simd import VectorType
+from dynops.ops.fourier.cpu.complexes import Complex, Pairs, Weighting, store_point
+from dynops.ops.fourier.cpu.stages import FrameTile, Stage, look_ahead
+
+
+class Load(Stage):
+    buffer: int
+    places: Pointer[Int32]
+    count: int
+
+
+def lane_pointers(vector: VectorType, pointers: Pointer[Bytes]) -> tuple[Bytes, ...]:
+    """Read them once, so that they can stay in registers."""
+    return tuple(pointers[lane] for lane in range(vector.lanes))
+
+
+def transpose_in(
+    vector: VectorType,
+    weighting: Weighting,
+    count: int,
+    rows: tuple[Bytes, ...],
+    weights: Bytes,
+    buffer: Bytes,
+    places: Pointer[Int32],
+    first: int,
+) -> None:
+    """Move `count` points, a granule at most, from each lane's row into the buffer.
+
+    The loads do the shuffling between granules, so only the cheap shuffles are left.
+    """
+    granule, offset = vector.granule, first * (2 * vector.itemsize)
+    narrow = vector.with_lanes(2 * count)
+    window = Pairs(vector, simd.take(narrow.load(weights + offset), 0, vector.lanes))
+    pieces = [simd.take(narrow.load(row + offset), 0, granule) for row in rows]
+    stacked = [simd.concatenate(pieces[lane::granule]) for lane in range(granule)]
+    parts = simd.transpose([Pairs(vector, z).weighed(weighting, window).value for z in stacked])
+    for index in range(count):
+        z = Complex(parts[2 * index], parts[2 * index + 1])
+        store_point(vector, buffer + places[first + index], z)
+
+
+@kernel
+def load_rows(stage: Load, tile: FrameTile, *, vector: VectorType, weighting: Weighting) -> None:
+    """Each lane reads its own row: `tile.sources[lane]`."""
+    rows, weights = lane_pointers(vector, tile.sources), tile.weights
+    buffer, places, count = tile.scratch + stage.buffer, stage.places, stage.count
+    first, ahead, step = 0, tile.next_write, tile.write_step
+    while first + vector.pairs <= count:
+        transpose_in(vector, weighting, vector.pairs, rows, weights, buffer, places, first)
+        ahead = look_ahead(vector, vector.pairs, ahead, step, True)
+        first += vector.pairs
+    tile.next_write = ahead
+    if first < count:
+        transpose_in(vector, weighting, 1, rows, weights, buffer, places, first)

@@ -1,0 +1,122 @@
+"""Radix passes: the arithmetic of the FFT, in place, by decimation in time.
+
+Every lane holds an independent transform, so there are no shuffles and a twiddle is one number.
+"""
+
+import math
+
+import numpy as np
+
+from dynops.compiler import Bytes, Packed, kernel
+from dynops.compiler.simd import VectorType
+from dynops.core.dtypes import Array
+from dynops.core.tables import table
+from dynops.ops.fourier import roots
+from dynops.ops.fourier.cpu.butterflies import dft
+from dynops.ops.fourier.cpu.complexes import Complex, broadcast_entry, load_point, store_point
+from dynops.ops.fourier.cpu.schedule import Passes
+from dynops.ops.fourier.cpu.stages import FrameTile, Stage, look_ahead, stage
+
+
+class Pass(Stage):
+    """Joins `radix` transforms of `span` points into one, `blocks` times over."""
+
+    buffer: int
+    buffer_pitch: int  # to the next buffer, if the tile's frames fill several
+    frames_per_buffer: int
+    blocks: int
+    span: int
+    leg_stride: int
+    twiddles: Bytes
+
+
+def butterfly(
+    vector: VectorType, radix: int, at: Bytes, stride: int, twiddles: Bytes | None
+) -> None:
+    def leg(index: int) -> Complex:
+        z = load_point(vector, at + index * stride)
+        if twiddles is None or index == 0:
+            return z
+        return z * broadcast_entry(vector, twiddles, index - 1)
+
+    for index, z in dft(radix, leg):
+        store_point(vector, at + index * stride, z)
+
+
+@kernel
+def first_pass(stage: Pass, tile: FrameTile, *, vector: VectorType, radix: int) -> None:
+    """Its legs are single points, side by side, and need no twiddles."""
+    point, ahead, step = 2 * vector.nbytes, tile.next_write, tile.write_step
+    frame, start = 0, tile.scratch + stage.buffer
+    while frame < tile.frames:
+        for block in range(stage.blocks):
+            butterfly(vector, radix, start + block * radix * point, point, None)
+            ahead = look_ahead(vector, radix, ahead, step, True)
+        frame += stage.frames_per_buffer
+        start += stage.buffer_pitch
+    tile.next_write = ahead
+
+
+@kernel
+def twiddled_pass(stage: Pass, tile: FrameTile, *, vector: VectorType, radix: int) -> None:
+    stride, ahead, step = stage.leg_stride, tile.next_write, tile.write_step
+    frame, start = 0, tile.scratch + stage.buffer
+    while frame < tile.frames:
+        for block in range(stage.blocks):
+            at, twiddles = start + block * radix * stride, stage.twiddles
+            for _ in range(stage.span):
+                butterfly(vector, radix, at, stride, twiddles)
+                ahead = look_ahead(vector, radix, ahead, step, True)
+                at += 2 * vector.nbytes
+                twiddles += (radix - 1) * 2 * vector.itemsize
+        frame += stage.frames_per_buffer
+        start += stage.buffer_pitch
+    tile.next_write = ahead
+
+
+def pass_stages(passes: Passes, buffer: int, frames_per_buffer: int) -> list[Packed]:
+    """Padded legs are finished one by one, each while it is in L1, before the last pass."""
+
+    def one_pass(index: int, start: int, points: int) -> Packed:
+        radix, span = passes.radices[index], math.prod(passes.radices[:index])
+        is_last = index == len(passes.radices) - 1
+        return stage(
+            twiddled_pass if index else first_pass,
+            Pass,
+            buffer=start,
+            buffer_pitch=passes.nbytes,
+            frames_per_buffer=frames_per_buffer,
+            blocks=points // (radix * span),
+            span=span,
+            leg_stride=passes.leg_stride if is_last else span * passes.point_bytes,
+            twiddles=roots.twiddles(span, radix, passes.vector.dtype) if index else None,
+            vector=passes.vector,
+            radix=radix,
+        )
+
+    if not passes.padded:
+        return [one_pass(index, buffer, passes.length) for index in range(len(passes.radices))]
+    last = len(passes.radices) - 1
+    inner = [
+        one_pass(index, buffer + leg * passes.leg_stride, passes.leg_points)
+        for leg in range(passes.legs)
+        for index in range(last)
+    ]
+    return [*inner, one_pass(last, buffer, passes.length)]
+
+
+def _offsets(passes: Passes, positions: Array) -> Array:
+    leg, point = np.divmod(positions, passes.leg_points)
+    return np.asarray(leg * passes.leg_stride + point * passes.point_bytes, np.int32)
+
+
+@table
+def input_places(passes: Passes) -> Array:
+    """The byte offset in the buffer at which each input point must be put."""
+    return _offsets(passes, np.arange(passes.length).reshape(passes.radices[::-1]).T.ravel())
+
+
+@table
+def output_places(passes: Passes, count: int) -> Array:
+    """The byte offsets of the first `count` output points. One more entry wraps round to 0."""
+    return _offsets(passes, np.arange(count + 1) % count)

@@ -1,0 +1,145 @@
+"""Stages that work along one frame, held as an ordinary complex array: a row."""
+
+from typing import NamedTuple
+
+from dynops.compiler import Bytes, Packed, inline, kernel, simd
+from dynops.compiler.pointers import address_of
+from dynops.compiler.simd import VectorType
+from dynops.core.dtypes import Array
+from dynops.ops.fourier import roots
+from dynops.ops.fourier.cpu.complexes import (
+    Weighting,
+    load_scrambled,
+    load_weighed,
+    store_scrambled,
+    untangle,
+)
+from dynops.ops.fourier.cpu.schedule import FftSchedule
+from dynops.ops.fourier.cpu.stages import FrameTile, Stage, stage
+
+OF_THE_TILE = -1  # in place of an offset into the scratch: the frame's own source or target
+
+
+class Source(NamedTuple):
+    """A row to read, and what to multiply it by."""
+
+    offset: int
+    weights: Array | None  # None for the tile's own: the window
+    weighting: Weighting
+
+
+class Weighed(Stage):
+    source: int
+    weights: Bytes
+
+
+@inline
+def source_row(stage: Weighed, tile: FrameTile, frame: int) -> tuple[Bytes, Bytes]:
+    source = tile.sources[frame] if stage.source == OF_THE_TILE else tile.scratch + stage.source
+    return source, stage.weights if address_of(stage.weights) else tile.weights
+
+
+@inline
+def target_row(target: int, tile: FrameTile, frame: int) -> Bytes:
+    return tile.targets[frame] if target == OF_THE_TILE else tile.scratch + target
+
+
+class WeighRow(Weighed):
+    target: int
+    count: int
+    zeros: int  # how many follow the weighed entries
+
+
+def weigh(
+    vector: VectorType, weighting: Weighting, target: Bytes, source: Bytes, weights: Bytes
+) -> None:
+    simd.store(target, load_weighed(vector, weighting, source, weights).value)
+
+
+@inline
+def weigh_run(
+    vector: VectorType,
+    weighting: Weighting,
+    target: Bytes,
+    source: Bytes,
+    weights: Bytes,
+    nbytes: int,
+) -> None:
+    at, single = 0, weighting.least(vector)
+    while at + vector.nbytes <= nbytes:
+        weigh(vector, weighting, target + at, source + at, weights + at)
+        at += vector.nbytes
+    while at < nbytes:
+        weigh(single, weighting, target + at, source + at, weights + at)
+        at += single.nbytes
+
+
+@kernel
+def weigh_row(
+    stage: WeighRow, tile: FrameTile, *, vector: VectorType, weighting: Weighting
+) -> None:
+    source, weights = source_row(stage, tile, 0)
+    target, single = target_row(stage.target, tile, 0), vector.with_lanes(2)
+    end = stage.count * single.nbytes
+    weigh_run(vector, weighting, target, source, weights, end)
+    for zero in range(stage.zeros):
+        simd.store(target + end + zero * single.nbytes, single.splat(0))
+
+
+def weigh_stage(
+    vector: VectorType, source: Source, target: int, count: int, zeros: int = 0
+) -> Packed:
+    return stage(
+        weigh_row,
+        WeighRow,
+        source=source.offset,
+        weights=source.weights,
+        target=target,
+        count=count,
+        zeros=zeros,
+        vector=vector,
+        weighting=source.weighting,
+    )
+
+
+class UntangleRow(Stage):
+    source: int
+    points: int
+    twiddles: Bytes
+
+
+def untangle_entries(
+    vector: VectorType, stage: UntangleRow, target: Bytes, row: Bytes, k: int
+) -> None:
+    """The partners of rising bins fall, so their lanes are reversed on the way in and out."""
+    entry = 2 * vector.itemsize
+    low, high = k * entry, (stage.points - k - (vector.lanes - 1)) * entry
+    rising, falling = untangle(
+        load_scrambled(vector, row + low),
+        load_scrambled(vector, row + high).reversed(),
+        load_scrambled(vector, stage.twiddles + low),
+    )
+    store_scrambled(vector, target + low, rising)
+    store_scrambled(vector, target + high, falling.reversed())
+
+
+@kernel
+def untangle_row(stage: UntangleRow, tile: FrameTile, *, vector: VectorType) -> None:
+    row, target, single = tile.scratch + stage.source, tile.targets[0], vector.with_lanes(2)
+    simd.store(row + stage.points * single.nbytes, single.load(row))  # entry 0 is its own partner
+    pairs = stage.points // 2 + 1
+    for start in range(0, pairs, vector.lanes):
+        first = min(start, pairs - vector.lanes)  # a ragged end overlaps the vector before
+        untangle_entries(vector, stage, target, row, first)
+
+
+def untangle_stage(schedule: FftSchedule, source: int) -> Packed:
+    """From the half-length complex transform, in a row of the scratch, to the real frame's bins."""
+    return stage(
+        untangle_row,
+        UntangleRow,
+        source=source,
+        points=schedule.points,
+        twiddles=roots.untangling_twiddles(schedule.n, schedule.vector.dtype),
+        vector=schedule.vector,
+    )

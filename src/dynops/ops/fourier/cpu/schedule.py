@@ -1,0 +1,316 @@
+"""How a frame is transformed, as plain data. It depends on the length, the dtype and the machine.
+
+Never on the batch, the hop or the threads: that is why a frame always gets the same bits.
+"""
+
+import abc
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from dynops.compiler.simd import VectorType
+from dynops.core.device import Device
+from dynops.core.errors import show_bytes
+from dynops.core.forking import cached_property
+from dynops.core.spec import ceil_div, odd_lines
+from dynops.ops.fourier import radices
+from dynops.runtime.cpu.tiling import Region
+
+# Addresses this far apart compete for the same few ways of an L1 set.
+CONFLICT_BYTES = 2048
+MOVE_CYCLES = 18  # for a point's way into the buffer and out of it
+CYCLES_PER_NANOSECOND = 3
+LEAST_RADER = 17  # shorter primes are as fast as one butterfly
+MAX_FOLDED_FRAMES = 16
+MAX_BUNDLE_BYTES = 4 << 20  # about a thread's share of L3
+
+
+class Method(NamedTuple):
+    name: Literal["bundle", "fold", "bluestein"]
+    why: str
+
+
+@dataclass(frozen=True)
+class Passes:
+    """An in-place FFT over a buffer of points: digit-reversed order in, natural order out."""
+
+    vector: VectorType
+    radices: tuple[int, ...]
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.radices)
+
+    @property
+    def point_bytes(self) -> int:
+        return 2 * self.vector.nbytes
+
+    @property
+    def legs(self) -> int:
+        """How many smaller transforms the last pass joins."""
+        return self.radices[-1] if self.radices else 1
+
+    @property
+    def leg_points(self) -> int:
+        return self.length // self.legs
+
+    @property
+    def padded(self) -> bool:
+        return self.leg_points * self.point_bytes % CONFLICT_BYTES == 0
+
+    @property
+    def leg_stride(self) -> int:
+        return (self.leg_points + self.padded) * self.point_bytes
+
+    @property
+    def nbytes(self) -> int:
+        return self.legs * self.leg_stride
+
+    def nanoseconds(self, length: int) -> float:
+        """For one frame that brings this many complex numbers."""
+        cycles = radices.cycles_per_point(self.radices) + MOVE_CYCLES
+        return length / self.vector.lanes * cycles / CYCLES_PER_NANOSECOND
+
+    def __str__(self) -> str:
+        return " x ".join(map(str, self.radices or (1,)))
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule(abc.ABC):
+    """What the framing needs to know of any way to transform frames."""
+
+    n: int  # samples in a frame
+    is_real: bool  # whether they are real; then only bins 0 to n // 2 are computed
+    vector: VectorType
+    device: Device
+    dense: bool  # whether a spectrum's bins are adjacent. It shapes tiles, never the arithmetic
+
+    if TYPE_CHECKING:
+
+        @property
+        def strategy(self) -> str: ...
+        @property
+        def why(self) -> str: ...
+        @property
+        def frames_per_tile(self) -> int: ...
+
+    @abc.abstractmethod
+    def buffers(self) -> dict[str, int]:
+        """The bytes that each thread needs, by name."""
+
+    @abc.abstractmethod
+    def frame_nanoseconds(self) -> float: ...
+
+    @abc.abstractmethod
+    def describe(self) -> list[str]: ...
+
+    @property
+    def bins(self) -> int:
+        return self.n // 2 + 1 if self.is_real else self.n
+
+    @property
+    def entry_bytes(self) -> int:
+        """The size of one complex number."""
+        return 2 * self.vector.itemsize
+
+    @property
+    def takes_reals(self) -> bool:
+        """If not, real samples and weights are widened to complex ones first."""
+        return self.is_real
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.n * (self.vector.itemsize if self.takes_reals else self.entry_bytes)
+
+    @property
+    def packed(self) -> bool:
+        """Whether pairs of real samples pass as complex points, to be untangled at the end."""
+        return False
+
+    @property
+    def bluestein(self) -> bool:
+        """Whether the transform is a complex convolution, by two FFTs of a better length."""
+        return False
+
+    @property
+    def is_bundle(self) -> bool:
+        """Whether the spectra end up with one frame in each lane."""
+        return False
+
+    @property
+    def via_rows(self) -> bool:
+        """Whether spectra wait in the scratch, until enough frames are done to fill cache lines."""
+        return False
+
+    @property
+    def row_pitch(self) -> int:
+        return odd_lines(self.bins * self.entry_bytes)
+
+    @property
+    def prefetch_turns(self) -> tuple[float, float]:
+        """For how many points of a frame the stages prefetch output, and input."""
+        return math.inf, math.inf
+
+    @cached_property
+    def regions(self) -> tuple[Region, ...]:
+        sizes = self.buffers() | (
+            {"rows": self.frames_per_tile * self.row_pitch} if self.via_rows else {}
+        )
+        return tuple(Region(name, nbytes, per_thread=True) for name, nbytes in sizes.items())
+
+
+@dataclass(frozen=True, eq=False)
+class FftSchedule(Schedule):
+    @property
+    def packed(self) -> bool:
+        return self.is_real and self.n % 2 == 0
+
+    @property
+    def takes_reals(self) -> bool:
+        return self.packed
+
+    @property
+    def points(self) -> int:
+        """The length of the complex transform."""
+        return self.n // 2 if self.packed else self.n
+
+    @property
+    def kept(self) -> int:
+        """How many outputs of the complex transform are needed."""
+        return min(self.points, self.bins)
+
+    @property
+    def strategy(self) -> str:
+        return f"fft, {self.method.name}"
+
+    @property
+    def why(self) -> str:
+        return self.method.why
+
+    @cached_property
+    def method(self) -> Method:
+        points, lanes, l1 = self.points, self.vector.lanes, self.device.l1_bytes
+        if not radices.is_smooth(points):
+            return Method("bluestein", f"{points} has a prime factor above {radices.LARGEST_PRIME}")
+        nbytes = points * 2 * self.vector.nbytes
+        bundle = f"{lanes} frames, one in each lane, take {show_bytes(nbytes)}"
+        # A fold makes lanes / 2 points at a time. With a ragged end it takes longer to pay off.
+        is_ragged = points % (lanes * lanes // 2) != 0
+        if points % lanes == 0 and nbytes >= (2 * l1 if is_ragged else l1 // 2):
+            return Method("fold", f"{bundle}, which crowds L1, and the lanes divide {points}")
+        if nbytes > MAX_BUNDLE_BYTES:
+            return Method("bluestein", f"{bundle}, and the lanes do not divide {points}")
+        return Method("bundle", f"{bundle}, which stays in cache")
+
+    @property
+    def bluestein(self) -> bool:
+        return self.method.name == "bluestein"
+
+    @property
+    def folded(self) -> bool:
+        return self.method.name != "bundle"
+
+    @property
+    def is_bundle(self) -> bool:
+        return not self.folded
+
+    @cached_property
+    def length(self) -> int:
+        """The length of the FFTs that are really run."""
+        if not self.bluestein:
+            return self.points
+        lanes = self.vector.lanes
+        least = ceil_div(self.points + self.kept - 1, lanes)
+        return lanes * radices.fast_length(max(least, lanes // 2))
+
+    @cached_property
+    def passes(self) -> Passes:
+        length = self.length // self.vector.lanes if self.folded else self.length
+        return Passes(self.vector, radices.choose_radices(length))
+
+    @cached_property
+    def group(self) -> int:
+        """Short folds run better over several frames, if a share of L1 holds their buffers."""
+        if self.bluestein or not self.folded:
+            return 1
+        return _power_of_two_frames(self.device.l1_bytes // 4 // (self.length * self.entry_bytes))
+
+    @property
+    def via_rows(self) -> bool:
+        return self.folded and not self.dense
+
+    @cached_property
+    def frames_per_tile(self) -> int:
+        if not self.folded:
+            return self.vector.lanes
+        rows = _power_of_two_frames(2 * self.device.l2_bytes // self.row_pitch)
+        return max(self.group, rows) if self.via_rows else self.group
+
+    @property
+    def prefetch_turns(self) -> tuple[float, float]:
+        points = self.length / self.vector.lanes
+        return points * (1 + len(self.passes.radices)), points
+
+    def buffers(self) -> dict[str, int]:
+        convolution = {"convolution": self.length * self.entry_bytes} if self.bluestein else {}
+        return {"points": self.group * self.passes.nbytes, **convolution}
+
+    def frame_nanoseconds(self) -> float:
+        return (2 if self.bluestein else 1) * self.passes.nanoseconds(self.length)
+
+    def describe(self) -> list[str]:
+        fft = f"radix {self.passes}"
+        if self.folded:
+            fft = f"fold by {self.vector.lanes}, then {fft}"
+        if self.bluestein:
+            fft = f"Bluestein's convolution by two FFTs of {self.length}, each a {fft}"
+        lines = [f"complex FFT of length {self.points} on {self.vector}: {fft}"]
+        return lines + [f"untangle it into a real FFT of length {self.n}"] * self.packed
+
+
+@dataclass(frozen=True, eq=False)
+class RaderSchedule(Schedule):
+    strategy = "fft, rader"
+    why = "the frames are real and their length is prime"
+    is_bundle = True
+
+    @cached_property
+    def passes(self) -> Passes:
+        """Of half the convolution's length: n - 1 itself, or padded to over twice that."""
+        lengths = [radices.fast_length(self.n - 1), *filter(radices.is_smooth, [self.n // 2])]
+        options = [Passes(self.vector, radices.choose_radices(length)) for length in lengths]
+        return min(options, key=lambda passes: passes.nanoseconds(passes.length))
+
+    @property
+    def frames_per_tile(self) -> int:
+        return self.vector.lanes
+
+    @property
+    def prefetch_turns(self) -> tuple[float, float]:
+        points = self.n / 2 / self.vector.lanes
+        return points * (1 + 2 * len(self.passes.radices)), points
+
+    def buffers(self) -> dict[str, int]:
+        nbytes = self.passes.nbytes
+        return {"points": nbytes + self.passes.point_bytes, "convolution": nbytes}
+
+    def frame_nanoseconds(self) -> float:
+        return 2 * self.passes.nanoseconds(self.passes.length)
+
+    def describe(self) -> list[str]:
+        fft = f"two FFTs of {self.passes.length} on {self.vector}: radix {self.passes}"
+        return [f"Rader's convolution by {fft}"]
+
+
+def _power_of_two_frames(limit: int) -> int:
+    return 1 << (min(max(limit, 1), MAX_FOLDED_FRAMES).bit_length() - 1)
+
+
+def fft_schedule(
+    n: int, is_real: bool, vector: VectorType, device: Device, dense: bool
+) -> Schedule:
+    if is_real and n >= LEAST_RADER and all(n % factor for factor in range(2, math.isqrt(n) + 1)):
+        rader = RaderSchedule(n, is_real, vector, device, dense)
+        if 2 * rader.passes.nbytes <= MAX_BUNDLE_BYTES:
+            return rader
+    return FftSchedule(n, is_real, vector, device, dense)

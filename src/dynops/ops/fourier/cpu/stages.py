@@ -1,0 +1,68 @@
+"""Stages: the small kernels that a tile passes through, called by address from a list.
+
+Each compiles once for a dtype and a building block. A new FFT length is only a new list.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from dynops.compiler import Bytes, Mutable, Packed, Pointer, Record, inline, pack_record
+from dynops.compiler.kernel import Kernel
+from dynops.compiler.pointers import address_of, fields
+from dynops.compiler.simd import VectorType
+from dynops.compiler.system import CACHE_LINE, call, prefetch
+from dynops.core.spec import ceil_div
+
+Offsets = Callable[[str], int]  # where a named region starts in the scratch
+
+MAX_FRAMES = 24  # in a tile
+
+
+class FrameTile(Mutable):
+    """What the stages work on. The lists repeat a frame where a bundle has lanes to spare."""
+
+    frames: int
+    sources: Pointer[Bytes]  # contiguous samples, in the compute dtype
+    targets: Pointer[Bytes]  # where bin 0 goes
+    weights: Bytes  # one complex entry for each point of a frame
+    scratch: Bytes  # this thread's; stages hold offsets into it
+    next_write: Bytes  # how far the output has been prefetched
+    write_step: int  # how far that moves on for each point that a stage handles
+    next_read: Bytes  # the same for the samples that the next tile will be the first to read
+    read_step: int
+
+
+class Stage(Record):
+    """Each kind of stage extends this with its own arguments. It runs as `routine(stage, tile)`."""
+
+    routine: int
+
+
+class BinLayout(NamedTuple):
+    """Where a spectrum goes, in bytes from its bin 0."""
+
+    stride: int  # from bin to bin
+    imag_offset: int  # from a real part to its imaginary part
+
+
+def stage(kernel: Kernel, record: type[Stage], **arguments: object) -> Packed:
+    """The arguments that are not fields of the record are the kernel's compile-time constants."""
+    values = {name: arguments.pop(name) for name in fields(record) if name != "routine"}
+    return pack_record(record, routine=kernel.compile(**arguments), **values)
+
+
+def look_ahead(vector: VectorType, points: int, at: Bytes, step: int, for_writing: bool) -> Bytes:
+    """Prefetch the share of memory that goes with `points` points, and return where that ends.
+
+    A little in every loop keeps memory busy while the core computes; a burst would stall it.
+    """
+    for line in range(ceil_div(points * vector.nbytes, CACHE_LINE)):  # half the points' own bytes
+        prefetch(at + line * CACHE_LINE, for_writing)
+    return at + points * step
+
+
+@inline
+def run_stages(stages: Pointer[Stage], tile: FrameTile) -> None:
+    while address_of(stages[0]):
+        call(stages[0].routine, stages[0], tile)
+        stages += 1

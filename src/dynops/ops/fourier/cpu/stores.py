@@ -1,0 +1,210 @@
+"""The last stage of a bundle: from each lane to its frame's spectrum, untangling on the way."""
+
+from collections.abc import Sequence
+
+from dynops.compiler import Bytes, Int32, Packed, Pointer, inline, kernel, simd
+from dynops.compiler.pointers import address_of
+from dynops.compiler.simd import VectorType
+from dynops.compiler.system import prefetch
+from dynops.core.dtypes import Array
+from dynops.ops.fourier import roots
+from dynops.ops.fourier.cpu.complexes import (
+    Complex,
+    InLanes,
+    Level,
+    broadcast_entry,
+    load_point,
+    untangle,
+)
+from dynops.ops.fourier.cpu.loads import lane_pointers
+from dynops.ops.fourier.cpu.schedule import Schedule
+from dynops.ops.fourier.cpu.stages import BinLayout, FrameTile, Stage, look_ahead, stage
+
+# Rows are not aligned, so a wider store would nearly always straddle two cache lines.
+ROW_STORE_BYTES = 32
+
+Run = tuple[int, Sequence[Complex]]  # the number of a bin, then it and those after it
+
+
+class Store(Stage):
+    """Stores bins 0 to count - 1. If packed, bin `points - k` goes with each bin k."""
+
+    buffer: int
+    places: Pointer[Int32]
+    count: int
+    points: int
+    twiddles: Bytes
+
+
+def finish_bins(
+    vector: VectorType, packed: bool, count: int, stage: Store, buffer: Bytes, first: int
+) -> list[Run]:
+    """`count` bins from `first` on, and if packed their partners at the other end."""
+
+    def point(index: int) -> Complex:
+        return load_point(vector, buffer + stage.places[index])
+
+    bins = [first + index for index in range(count)]
+    if not packed:
+        return [(first, [point(k) for k in bins])]
+    pairs = [
+        untangle(point(k), point(stage.points - k), broadcast_entry(vector, stage.twiddles, k))
+        for k in bins
+    ]
+    lows, highs = zip(*pairs, strict=True)
+    return [(first, lows), (stage.points - bins[-1], highs[::-1])]
+
+
+def transpose_out(
+    vector: VectorType,
+    packed: bool,
+    count: int,
+    stage: Store,
+    buffer: Bytes,
+    rows: tuple[Bytes, ...],
+    first: int,
+) -> None:
+    """Move `count` bins, a power of two, from the buffer to each lane's row."""
+    for start, bins in finish_bins(vector, packed, count, stage, buffer, first):
+        parts = [part for z in bins for part in (z.re, z.im)]
+        width = max(len(parts), vector.granule)
+        blocks = simd.transpose(parts * (width // len(parts)))
+        for lane, row in enumerate(rows):
+            piece = simd.take(blocks[lane % width], lane - lane % width, len(parts))
+            simd.store(row + start * (2 * vector.itemsize), piece)
+
+
+@kernel
+def store_rows(
+    stage: Store, tile: FrameTile, *, vector: VectorType, packed: bool, width: int
+) -> None:
+    """Each lane writes a dense row, at `tile.targets[lane]`, `width` bins at a time."""
+    rows, buffer = lane_pointers(vector, tile.targets), tile.scratch + stage.buffer
+    first, ahead, step = 0, tile.next_read, tile.read_step
+    while first + width <= stage.count:
+        transpose_out(vector, packed, width, stage, buffer, rows, first)
+        ahead = look_ahead(vector, width, ahead, step, False)
+        if packed:
+            ahead = look_ahead(vector, width, ahead, step, False)
+        first += width
+    for last in range(first, stage.count):
+        transpose_out(vector, packed, 1, stage, buffer, rows, last)
+
+
+class StoreColumns(Store):
+    bin_stride: int
+    imag_offset: int
+
+
+def store_adjacent(
+    vector: VectorType, packed: bool, stage: StoreColumns, buffer: Bytes, target: Bytes, first: int
+) -> None:
+    for k, (z,) in finish_bins(vector, packed, 1, stage, buffer, first):
+        simd.store(target + k * stage.bin_stride, z.interleaved())
+        prefetch(target + k * stage.bin_stride + (4 * vector.nbytes - 1), True)  # the next tile's
+
+
+def store_apart(
+    vector: VectorType,
+    packed: bool,
+    stage: StoreColumns,
+    buffer: Bytes,
+    targets: Pointer[Bytes],
+    first: int,
+) -> None:
+    for k, (z,) in finish_bins(vector, packed, 1, stage, buffer, first):
+        for lane in range(vector.lanes):
+            at = targets[lane] + k * stage.bin_stride
+            simd.store(at, z.re[lane])
+            simd.store(at + stage.imag_offset, z.im[lane])
+
+
+@inline
+def are_adjacent(targets: Pointer[Bytes], count: int, step: int) -> bool:
+    matching = 1
+    while (
+        matching < count
+        and address_of(targets[matching]) == address_of(targets[0]) + matching * step
+    ):
+        matching += 1
+    return matching == count
+
+
+@kernel
+def store_columns(
+    stage: StoreColumns, tile: FrameTile, *, vector: VectorType, packed: bool
+) -> None:
+    """For any strides. Where the lanes' spectra are adjacent columns, it stores whole vectors."""
+    targets, buffer = tile.targets, tile.scratch + stage.buffer
+    if stage.imag_offset == vector.itemsize and are_adjacent(
+        targets, vector.lanes, 2 * vector.itemsize
+    ):
+        target = targets[0]
+        for k in range(stage.count):
+            store_adjacent(vector, packed, stage, buffer, target, k)
+    else:
+        for k in range(stage.count):
+            store_apart(vector, packed, stage, buffer, targets, k)
+
+
+class StoreLevels(Store):
+    levels: int  # in the scratch
+    power: float
+
+
+def store_level(
+    vector: VectorType, packed: bool, level: Level, stage: StoreLevels, scratch: Bytes, first: int
+) -> None:
+    for k, (z,) in finish_bins(vector, packed, 1, stage, scratch + stage.buffer, first):
+        simd.store(scratch + stage.levels + k * vector.nbytes, level.of(z, stage.power))
+
+
+@kernel
+def store_levels(
+    stage: StoreLevels, tile: FrameTile, *, vector: VectorType, packed: bool, level: Level
+) -> None:
+    """A vector for each bin, with the frames still in their lanes."""
+    scratch, ahead, step = tile.scratch, tile.next_read, tile.read_step
+    for k in range(stage.count):
+        store_level(vector, packed, level, stage, scratch, k)
+        ahead = look_ahead(vector, 1, ahead, step, False)
+        if packed:
+            ahead = look_ahead(vector, 1, ahead, step, False)
+
+
+def store_stage(
+    schedule: Schedule, buffer: int, places: Array, layout: BinLayout | InLanes
+) -> Packed:
+    vector, packed = schedule.vector, schedule.packed
+    points = schedule.n // 2 if packed else schedule.bins
+    common = {
+        "buffer": buffer,
+        "places": places,
+        "count": points // 2 + 1 if packed else points,
+        "points": points,
+        "twiddles": roots.untangling_twiddles(2 * points, vector.dtype) if packed else None,
+        "vector": vector,
+        "packed": packed,
+    }
+    if isinstance(layout, InLanes):
+        return stage(
+            store_levels,
+            StoreLevels,
+            levels=layout.offset,
+            power=layout.power,
+            level=Level.for_power(layout.power),
+            **common,
+        )
+    # With one frame, any layout is dense. So both are compiled: the next length may need the other.
+    width = min(vector.nbytes, ROW_STORE_BYTES) // schedule.entry_bytes
+    store_rows.compile(vector=vector, packed=packed, width=width)
+    store_columns.compile(vector=vector, packed=packed)
+    if schedule.dense:
+        return stage(store_rows, Store, width=width, **common)
+    return stage(
+        store_columns,
+        StoreColumns,
+        bin_stride=layout.stride,
+        imag_offset=layout.imag_offset,
+        **common,
+    )

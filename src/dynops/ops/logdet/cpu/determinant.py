@@ -1,0 +1,141 @@
+"""What all strategies share: finding a matrix in the batch, and the product of its pivots.
+
+That is kept as mantissa and exponent, so that one logarithm ends the job.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from dynops.compiler import Bytes, Pointer, Record, Value, inline, maths, simd
+from dynops.compiler.simd import fma, select
+from dynops.core.dtypes import DType
+from dynops.ops.logdet.cpu.field import Field, Number, dot
+from dynops.runtime.cpu.batches import Axis, locate
+
+
+class Batch(Record):
+    """Each strategy extends this with its own arguments."""
+
+    axes: Pointer[Axis]
+    count: int
+    n: int
+    row_stride: int
+    column_stride: int
+    is_signed: int  # whether there are two outputs, as in slogdet
+    rook_fallback: int  # the routine in rook_pivoting.py
+    is_watched: int  # whether the counter at the start of the workspace can abandon it
+
+
+@inline
+def find_item(g: Batch, operands: Pointer[Bytes], item: int) -> tuple[Bytes, Bytes, Bytes]:
+    """A matrix, and the places of its results."""
+    in_a, in_first, in_second = locate(g.axes, item)
+    return operands[0] + in_a, operands[1] + in_first, operands[2] + in_second
+
+
+# Random matrices grow by about n^(2/3), orthogonal ones by up to n.
+GROWTH_PER_ROW = 16
+RANGE_MARGIN = 3  # binades between half of the dtype's range and the safe range of pivots
+
+
+class Determinant(NamedTuple):
+    """phase (high + low) 2^exponent. With `low`, a logarithm near 0 keeps all its digits."""
+
+    phase: Number
+    high: Value  # in [1, 2)
+    low: Value
+    exponent: Value
+    least: Value  # the magnitudes of the smallest and largest pivots
+    greatest: Value
+
+
+def of_pivot(field: Field, pivot: Number, exponent: Value | int) -> Determinant:
+    """Of the 1 x 1 matrix `pivot 2^exponent`."""
+    if field.parts == 1:
+        size = abs(pivot[0])
+        phase: Number = (select(pivot[0] < 0, -1, field.vector.splat(1)),)
+    else:
+        size = maths.sqrt(dot(pivot, pivot))
+        phase = tuple(part / size for part in pivot)
+    (mantissa, own), magnitude = maths.split(size), field.magnitude(pivot)
+    return Determinant(phase, mantissa, field.vector.splat(0), own + exponent, magnitude, magnitude)
+
+
+def product(field: Field, a: Determinant, b: Determinant) -> Determinant:
+    high = a.high * b.high
+    low = fma(a.low, b.high, fma(a.high, b.low, fma(a.high, b.high, -high)))
+    carry: Value = high >= 2
+    zero = tuple(part - part for part in a.phase)
+    return Determinant(
+        (a.phase[0] * b.phase[0],)
+        if field.parts == 1
+        else field.minus_product(zero, tuple(-part for part in a.phase), b.phase),
+        select(carry, high * 0.5, high),
+        select(carry, low * 0.5, low),
+        a.exponent + b.exponent + carry.astype(a.exponent.dtype),
+        simd.minimum(a.least, b.least),
+        simd.maximum(a.greatest, b.greatest),
+    )
+
+
+def across_lanes(field: Field, whole: Determinant) -> Determinant:
+    def lanes(start: int, count: int) -> Determinant:
+        phase, *others = whole
+        parts = tuple(simd.take(part, start, count) for part in phase)
+        return Determinant(parts, *(simd.take(value, start, count) for value in others))
+
+    for half in (field.lanes >> shift for shift in range(1, field.lanes.bit_length())):
+        whole = product(field, lanes(0, half), lanes(half, half))
+    return whole
+
+
+def negated_if(field: Field, mask: Any, whole: Determinant) -> Determinant:
+    opposite = tuple(-part for part in whole.phase)
+    return whole._replace(phase=field.select(mask, opposite, whole.phase))
+
+
+def is_at_risk(field: Field, whole: Determinant, largest_entry: Value, n: int) -> Value:
+    """Whether range or pivot growth may have spoilt the result.
+
+    An overflow ends up in a pivot. What an underflow loses is far below the last digit of any
+    pivot in the safe range, which is half of the dtype's, so that squares fit too.
+    """
+    layout, real = field.layout, field.vector.dtype
+    reach = layout.bias // 2 - RANGE_MARGIN
+    limit = largest_entry.view(real) * (n * GROWTH_PER_ROW)
+    risky: Value = (
+        (whole.least < layout.bits_of_power(-reach))
+        | (whole.greatest > layout.bits_of_power(reach))
+        | (whole.greatest.view(real) > limit)
+    )
+    return risky
+
+
+def sign_and_log(field: Field, whole: Determinant) -> tuple[Number, Value]:
+    phase = whole.phase
+    if field.parts == 2:  # a long product drifts off the unit circle; adding 0 mends a -0
+        size = maths.sqrt(dot(phase, phase))
+        phase = tuple(part / size + 0 for part in phase)
+    return phase, maths.scaled_log(whole.high, whole.exponent, whole.low / whole.high)
+
+
+def logarithm(sign: Number, log: Value) -> Number:
+    if len(sign) == 2:
+        return log, maths.atan2(sign[1], sign[0])
+    return (select(sign[0] < 0, math.nan, log),)
+
+
+def store_entries(address: Bytes, number: Number, real: DType) -> None:
+    simd.store_as(address, simd.interleave(*number) if len(number) == 2 else number[0], real)
+
+
+@inline
+def write_results(
+    is_signed: int, real: DType, sign: Number, log: Value, first: Bytes, second: Bytes
+) -> None:
+    """slogdet's two results or logdet's one, with the lanes adjacent."""
+    if is_signed:
+        store_entries(first, sign, real)
+        store_entries(second, (log,), real)
+    else:
+        store_entries(first, logarithm(sign, log), real)

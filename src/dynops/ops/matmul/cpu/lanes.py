@@ -1,0 +1,146 @@
+"""The strategy for results too small to fill vectors, such as dot products: one in each lane.
+
+The order of the sums allows no vectors along K. But the items of a batch are independent, and so
+are the chunks of a deep product.
+"""
+
+from dynops.compiler import Bytes, Packed, Pointer, Record, inline, kernel, pack_record, simd
+from dynops.compiler.microkernel import CHUNK, Microkernel, Sums
+from dynops.compiler.system import call
+from dynops.ops.matmul.cpu.grid import Grid, find_tile, grid_fields
+from dynops.ops.matmul.cpu.packing import Copier, from_rows, to_panels
+from dynops.ops.matmul.cpu.strategies import bundles
+from dynops.ops.matmul.cpu.stream import end_chunk, fill
+from dynops.ops.matmul.cpu.tiling import MatmulTiling
+from dynops.ops.matmul.settings import Matrix
+from dynops.runtime.cpu.steps import Launch
+
+
+class Lines(Record):
+    """The rows of a or the columns of b. They are copied as runs, with an item in each lane."""
+
+    copier: Copier
+    runs: int  # one for each line, or one for all if they are interleaved
+    run_stride: int
+    per_step: int  # a run's numbers for each step along K
+    buffer: int
+    line_pitch: int
+
+
+class LanesProduct(Grid):
+    items: int  # along the innermost batch axis
+    whole_items: int  # without a last, shorter chunk, which gets a bundle of its own
+    bundles: int
+    span: int  # how much of K the buffers hold
+    left: Lines
+    right: Lines
+    copy_c: Copier
+    partial: int
+    sums: int
+
+
+@inline
+def copy_lines(lines: Lines, scratch: Bytes, source: Bytes, depth: int, items: int) -> None:
+    for run in range(lines.runs):
+        target = scratch + (lines.buffer + run * lines.line_pitch)
+        start = source + run * lines.run_stride
+        call(lines.copier.routine, lines.copier, target, start, depth * lines.per_step, items)
+
+
+def load_bundle(tile: Microkernel, at: Bytes) -> Sums:
+    return tuple(tile.vector.load(at + v * tile.vector.nbytes) for v in range(tile.vectors))
+
+
+def store_bundle(tile: Microkernel, at: Bytes, sums: Sums) -> None:
+    for v, total in enumerate(sums):
+        simd.store(at + v * tile.vector.nbytes, total)
+
+
+def add_step(tile: Microkernel, sums: Sums, a: Bytes, b: Bytes) -> Sums:
+    return tuple(map(simd.fma, load_bundle(tile, a), load_bundle(tile, b), sums))
+
+
+@inline
+def multiply_lines(g: LanesProduct, tile: Microkernel, scratch: Bytes, depth: int) -> None:
+    size, at = tile.panel_row_bytes, scratch + g.partial
+    for row in range(g.m):
+        for column in range(g.n):
+            a = scratch + (g.left.buffer + row * g.left.line_pitch)
+            b = scratch + (g.right.buffer + column * g.right.line_pitch)
+            sums = load_bundle(tile, at)
+            for _ in range(depth):
+                sums = add_step(tile, sums, a, b)
+                a += g.left.per_step * size
+                b += g.right.per_step * size
+            store_bundle(tile, at, sums)
+            at += size
+
+
+@kernel
+def lanes(
+    g: LanesProduct,
+    operands: Pointer[Bytes],
+    first: int,
+    stop: int,
+    scratch: Bytes,
+    *,
+    tile: Microkernel,
+) -> None:
+    vector, partial, sums = tile.vector, scratch + g.partial, scratch + g.sums
+    pitch = g.n * tile.panel_row_bytes
+    for number in range(first, stop):
+        outer, bundle = divmod(number, g.bundles)
+        item = min(bundle * tile.columns, g.whole_items)
+        items = max(1, min(tile.columns, g.whole_items - item))
+        a, b, c, _, m, n, k = find_tile(g, operands, outer * g.items + item)
+        fill(vector, partial, m * pitch, 0.0)
+        fill(vector, sums, m * pitch, -0.0)  # adding to it changes no bit
+        for start in range(0, k, g.span):
+            depth = min(g.span, k - start)
+            copy_lines(g.left, scratch, a + start * g.a_column, depth, items)
+            copy_lines(g.right, scratch, b + start * g.b_row, depth, items)
+            multiply_lines(g, tile, scratch, depth)
+            if start + depth == k or (start + depth) % CHUNK == 0:
+                for offset in range(0, m * pitch, vector.nbytes):
+                    end_chunk(vector, sums + offset, partial + offset)
+        for row in range(m):
+            call(g.copy_c.routine, g.copy_c, sums + row * pitch, c + row * g.c_row, n, items)
+
+
+def _lines(tiling: MatmulTiling, name: str, matrix: Matrix, count: int, item_stride: int) -> Packed:
+    """`matrix` has a line in each row."""
+    tile, size = tiling.microkernel, matrix.dtype.itemsize
+    is_woven = (matrix.row_stride, matrix.column_stride) == (size, count * size)
+    run = matrix._replace(
+        row_stride=size if is_woven else matrix.column_stride, column_stride=item_stride
+    )
+    return pack_record(
+        Lines,
+        copier=to_panels(run, tile, 0),
+        runs=1 if is_woven else count,
+        run_stride=matrix.row_stride,
+        per_step=count if is_woven else 1,
+        buffer=tiling.offset(name),
+        line_pitch=tile.panel_row_bytes * (1 if is_woven else tiling.tiles.span),
+    )
+
+
+def launch(tiling: MatmulTiling) -> Launch:
+    p, tile = tiling.settings, tiling.microkernel
+    items, (in_a, in_b, in_c) = p.axes[-1]
+    whole_items, count = bundles(p, tiling.depth, tile)
+    results = p.c._replace(row_stride=p.c.column_stride, column_stride=in_c)
+    arguments = pack_record(
+        LanesProduct,
+        **grid_fields(tiling),
+        items=items,
+        whole_items=whole_items,
+        bundles=count,
+        span=tiling.tiles.span,
+        left=_lines(tiling, "a", p.a, p.m, in_a),
+        right=_lines(tiling, "b", p.b.transposed, p.n, in_b),
+        copy_c=from_rows(results, tile, tile.panel_row_bytes),
+        partial=tiling.offset("partial"),
+        sums=tiling.offset("sums"),
+    )
+    return Launch(lanes.compile(tile=tile), arguments)

@@ -1,0 +1,206 @@
+"""The narrow strategy, for a tall a with dense rows and a few columns of b.
+
+A few rows times a transposed b become this once the whole product is transposed. So the large
+operand is read once, along its rows, and never transposed: its numbers are only broadcast. They are
+converted a line at a time, between the multiplications, which hides the wait for memory.
+"""
+
+from dataclasses import replace
+
+from dynops.compiler import Bytes, Pointer, Value, inline, kernel, pack_record, simd
+from dynops.compiler.microkernel import (
+    CHUNK,
+    UNROLL,
+    Microkernel,
+    Sums,
+    add_products,
+    store_sums,
+    zeros,
+)
+from dynops.compiler.system import CACHE_LINE, call, prefetch
+from dynops.core.dtypes import DType
+from dynops.ops.matmul.cpu.grid import Grid, find_tile, grid_fields
+from dynops.ops.matmul.cpu.packing import Copier, from_rows, to_panels
+from dynops.ops.matmul.cpu.pairs import load_pairs, numbers_per_step, to_pairs
+from dynops.ops.matmul.cpu.strategies import narrow_tiles
+from dynops.ops.matmul.cpu.subnormals import (
+    Twin,
+    may_flush,
+    run_twin,
+    scan,
+    start_watching,
+    twin,
+    watch,
+)
+from dynops.ops.matmul.cpu.tiling import MatmulTiling
+from dynops.runtime.cpu.steps import Launch
+
+AHEAD_BYTES = 512
+
+
+class Narrow(Grid):
+    copy_b: Copier
+    copy_c: Copier
+    span: int  # how much of K is packed at once
+    a_buffer: int
+    b_buffer: int
+    sums: int
+    least: int
+    plain: Twin
+
+
+def steps_in_a_line(tile: Microkernel, stored: DType) -> int:
+    return max(tile.vector.lanes, CACHE_LINE // stored.itemsize // numbers_per_step(tile))
+
+
+def stage(
+    tile: Microkernel,
+    stored: DType,
+    buffer: Bytes,
+    a: Bytes,
+    stride: int,
+    ahead: int,
+    least: Bytes,
+) -> None:
+    vector, step_bytes = tile.vector, stored.itemsize * numbers_per_step(tile)
+
+    def load(at: Bytes) -> Value:
+        return load_pairs(vector, True, at, 0) if tile.paired else vector.load_from(at, stored)
+
+    staged = list[Value]()
+    for row in range(tile.rows):
+        sources = [a + (row * tile.woven + n) * stride for n in range(tile.woven)]
+        for source in sources:
+            prefetch(source + ahead, to_l1=False)
+        for step in range(0, steps_in_a_line(tile, stored), vector.lanes):
+            values = [load(source + step * step_bytes) for source in sources]
+            target = buffer + (row * tile.row_pitch + step * tile.woven * vector.itemsize)
+            simd.store(target, simd.interleave(*values) if tile.woven > 1 else values[0])
+            staged += values
+    watch(tile, least, staged)
+
+
+def repeat_columns(tile: Microkernel, at: Bytes) -> None:
+    half = tile.vector.with_lanes(tile.vector.lanes // 2).load(at)
+    simd.store(at, simd.interleave(half, half))
+
+
+def unweave(tile: Microkernel, sums: Bytes) -> None:
+    for at in (
+        sums + row * tile.vector.nbytes for row in range(tile.rows if tile.woven > 1 else 0)
+    ):
+        simd.store(at, simd.concatenate(simd.deinterleave(tile.vector.load(at))))
+
+
+def no_sums(tile: Microkernel) -> Sums:
+    return zeros(tile.vector, tile.rows * tile.vectors)
+
+
+@inline
+def multiply_span(
+    g: Narrow,
+    tile: Microkernel,
+    stored: DType,
+    a: Bytes,
+    panel: Bytes,
+    steps: int,
+    sums: Bytes,
+    is_first: bool,
+    buffer: Bytes,
+    least: Bytes,
+) -> None:
+    """A group of rows times one panel. A step is one number, or one pair."""
+    line, size = steps_in_a_line(tile, stored), tile.woven * tile.vector.itemsize
+    step_bytes, chunk = stored.itemsize * numbers_per_step(tile), CHUNK // numbers_per_step(tile)
+    to_next_rows = AHEAD_BYTES + tile.woven * tile.rows * g.a_row - steps * step_bytes
+    for start in range(0, steps, chunk):
+        partial, step, stop = no_sums(tile), start, min(start + chunk, steps)
+        while step + line <= stop:
+            ahead = AHEAD_BYTES if (steps - step) * step_bytes > AHEAD_BYTES else to_next_rows
+            stage(tile, stored, buffer, a + step * step_bytes, g.a_row, ahead, least)
+            for k in range(0, line, UNROLL):
+                right = panel + (step + k) * tile.panel_row_bytes
+                partial = add_products(tile, UNROLL, partial, buffer + k * size, right, 0)
+            step += line
+        if step < stop:  # the last line overlaps the one before it
+            stage(tile, stored, buffer, a + (stop - line) * step_bytes, g.a_row, 0, least)
+            for k in range(step - stop, 0):
+                right = panel + (stop + k) * tile.panel_row_bytes
+                partial = add_products(tile, 1, partial, buffer + (line + k) * size, right, 0)
+        if is_first and start == 0:
+            store_sums(tile, False, partial, sums, tile.woven * g.copy_c.row_pitch)
+        else:
+            store_sums(tile, True, partial, sums, tile.woven * g.copy_c.row_pitch)
+
+
+@kernel
+def narrow(
+    g: Narrow,
+    operands: Pointer[Bytes],
+    first: int,
+    stop: int,
+    scratch: Bytes,
+    *,
+    tile: Microkernel,
+    stored: DType,
+) -> None:
+    block, buffer, pitch = scratch + g.b_buffer, scratch + g.a_buffer, g.copy_c.row_pitch
+    panels, panel_pitch = (g.n + tile.columns - 1) // tile.columns, g.copy_b.panel_pitch
+    sums, group = scratch + g.sums, tile.woven * tile.rows
+    for number in range(first, stop):
+        a, b, c, _, rows, n, k = find_tile(g, operands, number)
+        least_a, least_b = start_watching(tile, scratch + g.least)
+        for start in range(0, k, g.span):
+            steps = min(g.span, k - start) // numbers_per_step(tile)
+            call(g.copy_b.routine, g.copy_b, block, b + start * g.b_row, steps, n)
+            scan(tile, least_b, block, panels, panel_pitch, steps * tile.panel_row_bytes)
+            for step in range(steps if tile.woven > 1 else 0):
+                repeat_columns(tile, block + step * tile.panel_row_bytes)
+            for row in range(0, rows, group):
+                height = min(group, rows - row)  # a ragged group starts in the one before it
+                left = a + ((row + height - group) * g.a_row + start * stored.itemsize)
+                for panel in range(panels):
+                    right = block + panel * panel_pitch
+                    at = sums + (row * pitch + panel * tile.panel_row_bytes)
+                    multiply_span(
+                        g, tile, stored, left, right, steps, at, start == 0, buffer, least_a
+                    )
+                if start + g.span >= k:
+                    unweave(tile, sums + row * pitch)
+        if may_flush(tile, least_a, least_b):
+            run_twin(g.plain, operands, number, scratch)
+        else:
+            whole, ragged = rows - rows % group, rows % group
+            last = sums + (whole + group - ragged) * pitch
+            call(g.copy_c.routine, g.copy_c, sums, c, whole, n)
+            call(g.copy_c.routine, g.copy_c, last, c + whole * g.c_row, ragged, n)
+
+
+def launch(tiling: MatmulTiling) -> Launch:
+    p, tiles = tiling.settings, tiling.tiles
+
+    def variant(tile: Microkernel, **own: object) -> Launch:
+        # All widths are compiled together, so that no shape needs another kernel.
+        shapes = [replace(each, paired=tile.paired) for each in narrow_tiles(tiling.microkernel)]
+        routines = {each: narrow.compile(tile=each, stored=p.a.dtype) for each in shapes}
+        arguments = pack_record(
+            Narrow,
+            **grid_fields(tiling),
+            **own,
+            copy_c=from_rows(p.c, tile, tiles.sums_pitch),
+            least=tiling.offset("least"),
+            span=tiles.span,
+            a_buffer=tiling.offset("a"),
+            b_buffer=tiling.offset("b"),
+            sums=tiling.offset("sums"),
+        )
+        return Launch(routines[tile], arguments)
+
+    tile = tiles.registers
+    assert tile
+    full, pitch = tiling.microkernel, tile.panel_row_bytes
+    plain = variant(tile, copy_b=to_panels(p.b, full, tiles.b_pitch, pitch), plain=None)
+    if not tiles.is_paired:
+        return plain
+    copy_b = to_pairs(p.b, replace(full, paired=True), pitch, tiles.b_pitch, k_runs_down=True)
+    return variant(replace(tile, paired=True), copy_b=copy_b, plain=twin(plain))

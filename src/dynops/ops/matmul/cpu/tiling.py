@@ -1,0 +1,123 @@
+"""How a product is turned, cut along K and tiled: a pure function of the shapes and the device."""
+
+import math
+from dataclasses import dataclass
+
+from dynops.compiler.microkernel import CHUNK, FMA_NANOSECONDS, ROWS, Microkernel, microkernel
+from dynops.core.batches import BatchAxis
+from dynops.core.device import Device, with_scaled_caches
+from dynops.core.prototype import Call
+from dynops.core.spec import Spec, ceil_div
+from dynops.ops.matmul.cpu.strategies import (
+    COPY_FMAS,
+    STREAM_ROWS_TRANSPOSED,
+    Tiles,
+    bundles,
+    choose_tiles,
+    estimate,
+    is_tiny,
+    narrow_pays,
+)
+from dynops.ops.matmul.settings import MatmulSettings, Matrix, resolve
+from dynops.runtime.cpu.tiling import NANOSECONDS_PER_THREAD, CpuTiling, Region, Step
+
+SPLIT_K_SIDE = 64  # a thread's tile should be about this wide, or else K is shared out
+MAX_SPLIT_K_BYTES = 8 << 20  # of chunk sums, for each thread
+WORKSPACE = 3  # its place among a kernel's operands
+
+CHOICES = {"l2_scale": (1, 0.125, 0.25, 0.5, 1.5), "l3_scale": (1, 0.125, 0.25)}
+
+
+@dataclass(frozen=True)
+class MatmulTiling(CpuTiling):
+    whole: MatmulSettings
+    settings: MatmulSettings  # what the first step computes: the same, unless K is split
+    chunks: int
+    depth: int  # K, for one item of that problem
+    microkernel: Microkernel
+    tiles: Tiles
+
+
+def tile(
+    call: Call, outputs: tuple[Spec, ...], device: Device, l2_scale: float = 1, l3_scale: float = 1
+) -> MatmulTiling:
+    device = with_scaled_caches(device, 1, l2_scale, l3_scale)
+    whole = resolve(call, outputs[0])
+    registers = microkernel(whole.real, device, whole.b.dtype if whole.packed else None)
+    whole = _orient(whole, registers)
+    work = whole.batch * estimate(whole.m, whole.n, whole.k, registers)
+    threads = int(max(1, min(device.cores, math.floor(work / NANOSECONDS_PER_THREAD))))
+    if whole.packed:  # a row of it is all its panels, and its columns are found by panel
+        row_stride = (
+            ceil_div(whole.n, registers.columns) * registers.columns * whole.b.dtype.itemsize
+        )
+        whole = whole._replace(b=whole.b._replace(row_stride=row_stride, column_stride=0))
+
+    chunks = ceil_div(whole.k, CHUNK) if _splits_k(whole, registers, threads) else 1
+    p = _by_chunk(whole, chunks) if chunks > 1 else whole
+    depth = CHUNK if chunks > 1 else p.k
+    tiles = choose_tiles(p, depth, registers, device, threads)
+
+    steps = [_multiplying(p, depth, tiles, registers, threads)]
+    regions = [Region(name, nbytes, per_thread=True) for name, nbytes in tiles.buffers.items()]
+    regions.append(Region("least", tiles.is_paired * 2 * registers.vector.nbytes, per_thread=True))
+    strategy, why = tiles.strategy, tiles.why
+    if chunks > 1:
+        row_time = chunks * ceil_div(p.n, registers.vector.lanes)
+        steps.append(Step("add chunks", "1 row", whole.batch * p.m, row_time, threads))
+        regions.insert(0, Region("chunk sums", p.batch * p.m * p.c.row_stride))
+        strategy, why = f"deep, {strategy}", f"the result is too small to share out, and {why}"
+    return MatmulTiling(
+        strategy, why, tuple(steps), tuple(regions), whole, p, chunks, depth, registers, tiles
+    )
+
+
+def _orient(p: MatmulSettings, tile: Microkernel) -> MatmulSettings:
+    """Vectors run along the rows of c: transpose if those are very short, or only c.T has any."""
+    if p.packed:
+        return p
+    is_thin = (
+        p.n <= STREAM_ROWS_TRANSPOSED and p.m > SPLIT_K_SIDE and (p.n == 1 or p.k > SPLIT_K_SIDE)
+    )
+    is_by_column = not p.c.has_dense_rows and p.c.transposed.has_dense_rows and p.m > 2 * ROWS
+    if is_thin or is_by_column:
+        p = p.transposed
+    if p.m > STREAM_ROWS_TRANSPOSED and not p.b.has_dense_rows and narrow_pays(p.transposed, tile):
+        return p.transposed
+    return p
+
+
+def _splits_k(p: MatmulSettings, tile: Microkernel, threads: int) -> bool:
+    lanes = tile.vector.lanes
+    if is_tiny(p, tile) and p.batch < lanes and p.k >= lanes * CHUNK:
+        return True  # the chunks' sums are a small fraction of the operands
+    squares = p.batch * ceil_div(p.m, SPLIT_K_SIDE) * ceil_div(p.n, SPLIT_K_SIDE)
+    nbytes = p.batch * p.m * p.n * ceil_div(p.k, CHUNK) * p.real.itemsize
+    return squares < threads and p.k > CHUNK and nbytes <= threads * MAX_SPLIT_K_BYTES
+
+
+def _by_chunk(p: MatmulSettings, chunks: int) -> MatmulSettings:
+    """Each chunk as one more item of the batch, with its sums in the workspace."""
+    c = Matrix(WORKSPACE, p.real, p.n * p.real.itemsize, p.real.itemsize)
+    step = p.m * c.row_stride
+    axes = [BatchAxis(chunks, (CHUNK * p.a.column_stride, CHUNK * p.b.row_stride, step))]
+    for length, (in_a, in_b, _) in reversed(p.axes):
+        step *= axes[0].length
+        axes.insert(0, BatchAxis(length, (in_a, in_b, step)))
+    return p._replace(c=c, axes=tuple(axes))
+
+
+def _multiplying(p: MatmulSettings, k: int, tiles: Tiles, tile: Microkernel, threads: int) -> Step:
+    sides = f"{tiles.tile_m} x {tiles.tile_n} x {k}"
+    if tiles.strategy == "lanes":
+        sides = f"{tile.columns} of {sides}"
+        count = p.batch // p.axes[-1].length * bundles(p, k, tile)[1]
+        fmas = tile.vectors * k * (2 * p.m * p.n + COPY_FMAS * (p.m + p.n))
+        nanoseconds = FMA_NANOSECONDS * fmas
+    else:
+        count = p.batch * ceil_div(p.m, tiles.tile_m) * ceil_div(p.n, tiles.tile_n)
+        nanoseconds = estimate(tiles.tile_m, tiles.tile_n, k, tile)
+    stages = [f"{p.real} sums, over K in chunks of {CHUNK}"]
+    stages += ["computed as the transpose of b.T times a.T"] * (p.a.operand == 1)
+    stages += ["two bfloat16 products in each instruction"] * tiles.is_paired
+    return Step("multiply", sides, count, nanoseconds, threads, tuple(stages))

@@ -1,0 +1,180 @@
+"""Joins the framing kernels and a strategy's stages for one tiling."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from dynops.compiler import Packed, pack_list, pack_record
+from dynops.compiler.records import array_at
+from dynops.compiler.simd import VectorType
+from dynops.core.batches import merge_axes
+from dynops.core.errors import InvalidValueError
+from dynops.core.spec import Spec, spec_of
+from dynops.core.tables import Dependents
+from dynops.ops.fourier.cpu.complexes import Weighting
+from dynops.ops.fourier.cpu.rader import rader_stages
+from dynops.ops.fourier.cpu.schedule import FftSchedule, RaderSchedule, Schedule
+from dynops.ops.fourier.cpu.stages import BinLayout, Offsets
+from dynops.ops.fourier.cpu.transform import fft_stages, symmetry_stages
+from dynops.ops.stft.cpu.dft import dft_stages
+from dynops.ops.stft.cpu.framing import (
+    ALL_ALIKE,
+    BOOST,
+    LENGTHS,
+    NO_BOOST,
+    Blank,
+    Framing,
+    Window,
+    prepare_window,
+    transform_frames,
+)
+from dynops.ops.stft.cpu.samples import SampleFormat, Widening
+from dynops.ops.stft.cpu.strategies import DftSchedule
+from dynops.ops.stft.cpu.tiling import StftTiling
+from dynops.ops.stft.settings import PAD_MODES, StftSettings
+from dynops.ops.stft.windows import named_window
+from dynops.runtime.cpu.batches import pack_axes
+from dynops.runtime.cpu.steps import Launch, operand_address
+
+STAGES_OF: dict[type, Callable[..., list[Packed]]] = {
+    FftSchedule: fft_stages,
+    RaderSchedule: rader_stages,
+    DftSchedule: dft_stages,
+}
+
+OUTPUT = LENGTHS + 1  # its place among the STFT's operands
+
+# They do not depend on the signal's shape, so a new length is planned without them.
+STAGE_LISTS = Dependents[Packed](64)
+
+
+def kernels(tiling: StftTiling) -> list[Launch]:
+    s, schedule, layout = tiling.settings, tiling.schedule, tiling.layout
+
+    def make() -> Packed:
+        return pack_list(
+            spectrum_stages(schedule, tiling.offset, weighting_of(tiling), layout, s.onesided)
+        )
+
+    stages = STAGE_LISTS.find((schedule, weighting_of(tiling), layout, s.onesided), make)
+    is_run = schedule.dense and frame_stride_of(tiling) == s.bins * schedule.entry_bytes
+    return framing_launches(tiling, stages, OUTPUT, s.bins, is_run=is_run)
+
+
+def weighting_of(tiling: StftTiling) -> Weighting:
+    window = tiling.settings.window
+    return (
+        Weighting.COMPLEX
+        if isinstance(window, Spec) and window.dtype.kind == "c"
+        else Weighting.PARTS
+    )
+
+
+def frame_stride_of(tiling: StftTiling) -> int:
+    return tiling.output.strides[len(tiling.settings.batch) + 1]
+
+
+def spectrum_stages(
+    schedule: Schedule, offset: Offsets, weighting: Weighting, layout: BinLayout, onesided: bool
+) -> list[Packed]:
+    transform = STAGES_OF[type(schedule)](schedule, offset, weighting, layout)
+    return [*transform, *symmetry_stages(schedule, layout, onesided)]
+
+
+def window_launch(
+    window: Spec | str, length: int, vector: VectorType, widening: Widening, **place: float
+) -> Launch:
+    """`place` has the other fields of `Window`."""
+    table = None if isinstance(window, Spec) else named_window(window, length)
+    spec = window if isinstance(window, Spec) else spec_of(table)  # type: ignore[arg-type]
+    samples = SampleFormat(
+        spec.dtype, vector, Widening.NONE if spec.dtype.kind == "c" else widening
+    )
+    arguments = pack_record(Window, table=table, stride=spec.strides[0], length=length, **place)
+    return Launch(prepare_window.compile(samples=samples), arguments)
+
+
+def framing_launches(
+    tiling: StftTiling, stages: Packed, output: int, entries: int, *, is_run: bool
+) -> list[Launch]:
+    """The window, then the frames. With `is_run`, a tile's output is one stretch of memory."""
+    s, schedule, rank = tiling.settings, tiling.schedule, len(tiling.settings.batch)
+    scale = 0.5 if schedule.packed else 1.0  # untangling doubles the bins
+    boosted = tiling.offset("boosted window") if tiling.is_boosted else NO_BOOST
+    window = window_launch(
+        s.window,
+        s.win_length,
+        schedule.vector,
+        Widening.NONE if schedule.takes_reals else Widening.BOTH,
+        start=s.window_start,
+        n_fft=s.n_fft,
+        scale=scale / math.sqrt(s.n_fft) if s.normalized else scale,
+        workspace=output + 1,
+        weights=tiling.offset("window"),
+        boosted=boosted,
+    )
+    if s.lengths:
+        window = window._replace(monitor=partial(copying_lengths, s, tiling.offset("lengths")))
+    arguments = pack_record(
+        Framing,
+        axes=pack_axes(merge_axes(s.batch, s.signal.strides[:rank], tiling.output.strides[:rank])),
+        total=math.prod(s.batch) * s.frames,
+        frames=s.frames,
+        length=s.length,
+        lengths=tiling.offset("lengths") if s.lengths else ALL_ALIKE,
+        covered=s.covered,
+        stride=s.signal.strides[-1],
+        n_fft=s.n_fft,
+        hop=s.hop,
+        pad=s.pad,
+        pad_mode=PAD_MODES.index(s.pad_mode),
+        output=output,
+        frame_stride=frame_stride_of(tiling),
+        blank=pack_record(Blank, entries=entries, **tiling.layout._asdict()),
+        weights=tiling.offset("window"),
+        boosted=boosted,
+        tiny=float(np.finfo(schedule.vector.dtype).smallest_normal) * BOOST,
+        staging=tiling.offset("staging"),
+        stages=stages,
+        frames_per_tile=tiling.frames_per_tile,
+        **prefetch_steps(schedule, frame_stride_of(tiling) * is_run, s.hop * s.signal.strides[-1]),
+    )
+    as_stored = s.signal.dtype.kind == "c" or schedule.takes_reals
+    samples = SampleFormat(
+        s.signal.dtype, schedule.vector, Widening.NONE if as_stored else Widening.ZERO
+    )
+    return [window, Launch(transform_frames.compile(samples=samples), arguments)]
+
+
+def prefetch_steps(schedule: Schedule, early_bytes: int, late_bytes: int) -> dict[str, int]:
+    """Spread a frame's output over all stages but the last, and its new input over the last."""
+    most = schedule.vector.nbytes  # as much as a stage prefetches for a point
+    write_turns, read_turns = schedule.prefetch_turns
+    return {
+        "write_step": min(math.ceil(early_bytes / write_turns), most),
+        "read_step": max(0, min(math.ceil(late_bytes / read_turns), most)),
+    }
+
+
+@contextlib.contextmanager
+def copying_lengths(
+    s: StftSettings, offset: int, operands: bytes, workspace: int
+) -> Iterator[None]:
+    """The kernels read the checked copy, whatever happens to the caller's array meanwhile."""
+    assert s.lengths
+    given = array_at(operand_address(operands, LENGTHS), s.lengths)
+    copy = array_at(workspace + offset, Spec(s.batch, np.int64))
+    with np.errstate(invalid="ignore"):
+        np.copyto(copy, given, casting="unsafe")
+    is_wrong = (copy != given) | (copy > s.length) | ((copy < s.shortest) & (copy != 0))
+    if is_wrong.any():
+        index = np.unravel_index(is_wrong.argmax(), s.batch)
+        raise InvalidValueError(
+            f"{s.operator}: lengths[{', '.join(map(str, index))}] is {given[index]:g}, but must be "
+            f"a whole number from {s.shortest} to {s.length}, or 0 for no clip. With "
+            "center=True and pad_mode='constant', a clip may be any shorter."
+        )
+    yield

@@ -1,0 +1,169 @@
+"""Users' arrays in host memory as NumPy views, and results as the user's kind of array."""
+
+import ctypes
+import functools
+import sys
+from typing import Any, Protocol
+
+import numpy as np
+
+from dynops.core.dtypes import Array, as_dtype
+from dynops.core.errors import Error, InvalidTypeError, InvalidValueError
+from dynops.core.spec import Formatted
+from dynops.runtime.arrays import Tensor, check_dense, has_own_dispatch, is_lazy, is_tensor
+from dynops.runtime.cpu.pool import c_function
+
+FAILED_CONVERSIONS = AttributeError, TypeError, ValueError, RuntimeError, BufferError, OverflowError
+
+
+def as_array(value: object, operator: str, name: str, *, written: bool = False) -> Array:
+    """A view of the same memory. An input that has none, such as a list, is converted."""
+    if type(value) is np.ndarray:
+        return value
+    culprit = f"{operator}: {name}"
+    try:
+        if is_tensor(value):
+            return _view_tensor(value, culprit, written)
+        return _view_other(value, culprit, written)
+    except Error:
+        raise
+    except FAILED_CONVERSIONS as error:
+        use = "written in place" if written else "read as an array"
+        raise InvalidTypeError(
+            f"{culprit} (a {type(value).__name__}) cannot be {use}: {str(error).splitlines()[0]}"
+        ) from error
+
+
+def as_input(value: object, operator: str, name: str) -> Array | Formatted:
+    return value if isinstance(value, Formatted) else as_array(value, operator, name)
+
+
+def like(example: object, array: Array) -> Any:
+    """`array` as a tensor over the same memory if `example` is a tensor, else as it is."""
+    if not is_tensor(example):
+        return array
+    torch = sys.modules["torch"]
+    if array.dtype.kind == "V":  # bfloat16, which NumPy and PyTorch cannot exchange
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def pin(*values: object) -> None:
+    """Stop tensors from being resized, which would free memory that launched work still uses."""
+    for tensor in filter(is_tensor, values):
+        sys.modules["torch"].empty(0, device="cpu").set_(tensor.untyped_storage()).numpy()
+
+
+def _view_tensor(tensor: Tensor, culprit: str, written: bool) -> Array:
+    torch = sys.modules["torch"]
+    if not tensor.is_cpu:
+        raise InvalidValueError(
+            f"{culprit} is on device {tensor.device}, but dynops runs on the CPU. Pass it .cpu()."
+        )
+    check_dense(tensor, culprit)
+    if torch._C._is_tracing():
+        raise InvalidValueError(
+            f"{culprit} is traced by torch.jit, which would keep this call's result as a constant: "
+            "only the one-call functions can be traced, and without out=."
+        )
+    backward = tensor.requires_grad and torch.is_grad_enabled()
+    duals = torch.autograd.forward_ad
+    if backward or (duals._current_level >= 0 and duals.unpack_dual(tensor).tangent is not None):
+        raise InvalidValueError(
+            f"{culprit} requires a gradient, which this call would not record: only the one-call "
+            "functions do, in reverse mode and without out=. Pass it .detach()."
+        )
+    if tensor.is_conj() or tensor.is_neg():
+        if written:
+            raise TypeError("it is a lazy conjugate or negative view")
+        tensor = tensor.resolve_conj().resolve_neg()
+    return np.asarray(_TensorMemory(tensor)).view(_dtype_of(tensor.dtype))
+
+
+_dtype_of = functools.cache(as_dtype)
+
+
+class _TensorMemory:
+    """`tensor.numpy()` would stop the tensor from ever being resized. This holds it for a call."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        size, shape, start = tensor.itemsize, tensor.shape, tensor.data_ptr()
+        if has_own_dispatch(tensor) or not (tensor.untyped_storage().data_ptr() or 0 in shape):
+            raise TypeError("it has no memory of its own")
+        self._tensor = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (start or size, False),  # NumPy 1 takes no null, even with no elements
+            "typestr": f"V{size}",
+            "shape": tuple(shape),
+            "strides": None if tensor.is_contiguous() else tuple(size * s for s in tensor.stride()),
+        }
+
+
+def _view_other(value: Any, culprit: str, written: bool) -> Array:
+    if isinstance(value, np.ndarray):
+        if hasattr(value, "mask") and np.ma.is_masked(value):
+            raise InvalidValueError(f"{culprit} has masked elements. Pass it .filled(0).")
+        return np.asarray(value)
+    if is_lazy(value):
+        raise InvalidValueError(
+            f"{culprit} is a Dask array, which cannot go here. Compute it first."
+        )
+    if type(value).__module__.startswith("jax") and "Tracer" in type(value).__name__:
+        raise InvalidTypeError(
+            f"{culprit} is traced by JAX, so it has no data. Call dynops outside jit, grad and "
+            "vmap, or through jax.pure_callback."
+        )
+    if hasattr(value, "__dlpack__"):
+        if value.__dlpack_device__()[0] not in HOST_DEVICES:
+            raise InvalidValueError(f"{culprit} is not in CPU memory. Copy it to the CPU first.")
+        try:
+            return view(value)
+        except (BufferError, RuntimeError, TypeError):
+            if not hasattr(value, "__array__"):
+                raise
+    array = np.asarray(value)
+    if written and array.size and not np.may_share_memory(array, np.asarray(value)):
+        raise TypeError("NumPy can only make a copy of it")
+    while isinstance(value, list | tuple | range) and value:
+        value = value[0]
+    if type(value) is int and array.ndim and array.dtype.kind in "iu":
+        return array.astype(np.float64)  # Python's numbers have no dtype to respect
+    return array
+
+
+CPU, CUDA_PINNED, ROCM_PINNED = HOST_DEVICES = 1, 3, 11
+UNSIGNED, BFLOAT = 1, 4  # type codes
+# Where the type code lies, in bytes from the start of each kind of capsule's struct.
+TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+
+_name_of = c_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)
+_contents = c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+
+
+def capsule_contents(capsule: object) -> int:
+    return int(_contents(capsule, _name_of(capsule)))
+
+
+class Exporter(Protocol):
+    def __dlpack__(self, **options: object) -> object: ...
+
+
+class _AsIntegers:
+    """Hands bfloat16 on as unsigned integers, and all else as it is."""
+
+    def __init__(self, exporter: Exporter) -> None:
+        self._exporter, self.is_bfloat = exporter, False
+
+    def __dlpack__(self, **options: object) -> object:
+        capsule = self._exporter.__dlpack__(**options)
+        offset = TYPE_CODE_OFFSETS[_name_of(capsule)]
+        code = ctypes.c_uint8.from_address(capsule_contents(capsule) + offset)
+        if code.value == BFLOAT:
+            code.value, self.is_bfloat = UNSIGNED, True
+        return capsule
+
+
+def view(exporter: Exporter) -> Array:
+    array = np.from_dlpack(source := _AsIntegers(exporter))  # type: ignore[arg-type]
+    return array.view(as_dtype("bfloat16")) if source.is_bfloat else array

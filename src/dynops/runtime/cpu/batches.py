@@ -1,0 +1,33 @@
+"""Finding an item of a batch in a CPU kernel, in up to three arrays at once."""
+
+from collections.abc import Sequence
+
+from dynops.compiler import Packed, Pointer, Record, inline, pack_record
+from dynops.compiler.pointers import address_of
+from dynops.core.batches import BatchAxis
+
+
+class Axis(Record):
+    length: int
+    first: int
+    second: int
+    third: int
+
+
+def pack_axes(axes: Sequence[BatchAxis]) -> list[Packed]:
+    padded = [(length, *strides, 0)[:4] for length, strides in reversed(axes)]
+    return [pack_record(Axis, length=n, first=a, second=b, third=c) for n, a, b, c in padded]
+
+
+@inline
+def locate(axes: Pointer[Axis], index: int) -> tuple[int, int, int]:
+    """The byte offset of one item of the batch, in each array."""
+    first, second, third = 0, 0, 0
+    while index:
+        axis = axes[0]
+        axes += 1
+        index, position = divmod(index, axis.length) if address_of(axes[0]) else (0, index)
+        first += position * axis.first
+        second += position * axis.second
+        third += position * axis.third
+    return first, second, third

@@ -1,0 +1,195 @@
+"""The native half of the thread pool: how a caller and the workers share out a job's tiles.
+
+Each worker has a mailbox with one atomic state. A caller offers its job to idle workers, starts
+on the tiles itself, and withdraws any offer that is still untaken when they run out. So it never
+waits for a worker to wake, callers never wait for each other, and nobody needs the GIL.
+
+    ASLEEP or IDLE --caller offers--> job --worker takes--> job + TAKEN --worker is done--> IDLE
+                                       `--caller withdraws--> IDLE --nothing comes--> ASLEEP
+"""
+
+from dynops.compiler import Bytes, Mutable, Record, inline, kernel
+from dynops.compiler.pointers import address_of, local_record, record_at
+from dynops.compiler.system import (
+    CACHE_LINE,
+    atomic_add,
+    atomic_load,
+    atomic_store,
+    call,
+    compare_and_swap,
+    enter_default_float_mode,
+    pause,
+    set_float_mode,
+)
+
+ASLEEP, IDLE = 0, 1  # any other state is the address of a job
+TAKEN = 1  # added to that address
+
+# Some tens of microseconds: enough to catch a call's next step, too short to show as load.
+SPINS = 2000
+NAP_MICROSECONDS = 50
+
+
+class Task(Record):
+    """A step of a plan: `routine(arguments, operands, first_tile, stop_tile, scratch)`."""
+
+    routine: int
+    arguments: Bytes
+    tiles: int
+    threads: int
+    longest_run: int  # how many tiles a thread may take at once
+    scratch_offset: int  # of the first thread's scratch, in the workspace
+    scratch_bytes: int
+
+
+class Job(Mutable):
+    """One slice of a task's tiles. It lives on the caller's stack."""
+
+    task: Task
+    operands: int
+    workspace: int
+    next_tile: int
+    stop_tile: int
+    joined: int  # threads so far; each takes the next scratch
+
+
+class Team(Record):
+    """The threads that help a caller: our workers, or else another library's OpenMP threads."""
+
+    mailboxes: int  # the head of our workers' list
+    parallel: int  # GOMP_parallel, or 0
+    join: int
+
+
+class Backoff(Mutable):
+    """The lock functions are CPython's, which exist on every system and work without the GIL."""
+
+    backoff: int  # a lock that is never released: a timed acquire is a nap
+    acquire_timed: int
+
+
+class Mailbox(Backoff):
+    state: int
+    next: int  # the address of another worker's mailbox, or 0
+    bell: int  # a held lock: the worker sleeps by acquiring it, and is woken by its release
+    release: int
+
+
+@inline
+def idle(backoff: Backoff, spins: int) -> None:
+    """One turn of a loop that waits for another thread."""
+    if spins < SPINS:
+        pause()
+    else:  # that thread may need our core
+        call(backoff.acquire_timed, backoff.backoff, NAP_MICROSECONDS, 0)
+
+
+@inline
+def work(job: Job) -> None:
+    """Take tiles until none are left."""
+    task, stop = job.task, job.stop_tile
+    place = atomic_add(job, "joined", 1)
+    if place >= task.threads:  # a borrowed team may be larger than ours
+        return
+    scratch = job.workspace + (task.scratch_offset + place * task.scratch_bytes)
+    mode = enter_default_float_mode()
+    first = atomic_load(job, "next_tile")
+    while first < stop:
+        # Long runs keep each thread in its own stretch of memory; they shrink to even out the end.
+        count = max(1, min((stop - first) // (2 * task.threads - 1), task.longest_run))
+        if compare_and_swap(job, "next_tile", first, first + count):
+            call(task.routine, task.arguments, job.operands, first, first + count, scratch)
+        first = atomic_load(job, "next_tile")
+    set_float_mode(mode)
+
+
+@inline
+def offer(job: Job, mailboxes: int) -> None:
+    wanted = job.task.threads - 1
+    while wanted and mailboxes:
+        box = record_at(Mailbox, mailboxes)
+        if compare_and_swap(box, "state", IDLE, address_of(job)):
+            wanted -= 1
+        elif compare_and_swap(box, "state", ASLEEP, address_of(job)):
+            call(box.release, box.bell)
+            wanted -= 1
+        mailboxes = box.next
+
+
+@inline
+def withdraw(job: Job, mailboxes: int) -> None:
+    """On return no worker refers to the job, and all that they wrote is visible."""
+    while mailboxes:
+        box = record_at(Mailbox, mailboxes)
+        compare_and_swap(box, "state", address_of(job), IDLE)
+        spins = 0
+        while atomic_load(box, "state") == address_of(job) + TAKEN:
+            spins += 1
+            idle(box, spins)
+        mailboxes = box.next
+
+
+@inline
+def run_task(task: Task, operands: int, workspace: int, first: int, stop: int, team: int) -> None:
+    """A task for one thread needs no team."""
+    job, helpers, mailboxes = local_record(Job), record_at(Team, team), 0
+    job.task, job.operands, job.workspace = task, operands, workspace
+    job.next_tile, job.stop_tile, job.joined = first, stop, 0
+    if task.threads > 1:
+        if helpers.parallel:
+            call(helpers.parallel, helpers.join, job, 0, 0)
+            return
+        mailboxes = helpers.mailboxes
+    offer(job, mailboxes)
+    work(job)
+    withdraw(job, mailboxes)
+
+
+@kernel
+def join(job: Job) -> None:
+    work(job)
+
+
+@kernel
+def serve(box: Mailbox) -> None:
+    """A worker's whole life."""
+    spins = 0
+    while True:
+        state = atomic_load(box, "state")
+        if state != IDLE:
+            if compare_and_swap(box, "state", state, state + TAKEN):
+                work(record_at(Job, state))
+                atomic_store(box, "state", IDLE)
+            spins = 0
+        elif spins < SPINS:
+            spins += 1
+            pause()
+        elif compare_and_swap(box, "state", IDLE, ASLEEP):
+            call(box.acquire_timed, box.bell, -1, 0)
+            spins = 0
+
+
+COUNTER_BYTES = CACHE_LINE
+
+
+class Counter(Mutable):
+    value: int
+
+
+@inline
+def announce(counters: Bytes, index: int, value: int) -> None:
+    atomic_store(record_at(Counter, address_of(counters + index * COUNTER_BYTES)), "value", value)
+
+
+@inline
+def is_announced(counter: int) -> bool:
+    return atomic_load(record_at(Counter, counter), "value") != 0
+
+
+@inline
+def wait_for(backoff: Backoff, counters: Bytes, index: int, value: int) -> None:
+    """On return, all that was written before that value was announced is visible."""
+    counter, spins = record_at(Counter, address_of(counters + index * COUNTER_BYTES)), 0
+    while atomic_load(counter, "value") < value:
+        spins += 1
+        idle(backoff, spins)

@@ -1,0 +1,90 @@
+"""The host half of the thread pool: starting workers, and choosing the team for a run."""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from dynops.compiler import Packed, pack_record
+from dynops.compiler.pointers import WORD
+from dynops.core.forking import hold_across_fork, in_forked_child
+from dynops.runtime.cpu.dispatch import IDLE, Backoff, Mailbox, Team, serve
+
+MAILBOX_BYTES = 256  # keeps any two states on different cache lines
+NO_THREAD = ctypes.c_ulong(-1).value
+
+
+def c_function(name: str, result: type | None, *arguments: type) -> Callable[..., Any]:
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+def c_address(name: str) -> int | None:
+    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+
+
+def _held_lock() -> int:
+    lock: int = c_function("PyThread_allocate_lock", ctypes.c_void_p)()
+    c_function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 0)
+    return lock
+
+
+def _backoff_fields() -> dict[str, int | None]:
+    return {"backoff": _held_lock(), "acquire_timed": c_address("PyThread_acquire_lock_timed")}
+
+
+@functools.cache
+def backoff() -> Packed:
+    """For tiles that wait for each other."""
+    return pack_record(Backoff, **_backoff_fields())
+
+
+class _Workers:
+    """Native threads with no Python state, so exit never waits for them. They are never stopped."""
+
+    def __init__(self) -> None:
+        self._lock = hold_across_fork(threading.RLock())
+        self.forget()
+        in_forked_child(self.forget)
+
+    def forget(self) -> None:
+        self.count = 0
+        self.team = pack_record(Team, mailboxes=0, parallel=0, join=0)
+
+    def grow(self, count: int) -> None:
+        """If the system refuses a thread, callers simply do more of the work themselves."""
+        main = serve.compile().address
+        with self._lock:
+            while self.count < count:
+                self.count += 1
+                self._start(main)
+
+    def _start(self, main: int) -> None:
+        contents = pack_record(
+            Mailbox,
+            state=IDLE,
+            next=self.team.words[0],
+            bell=_held_lock(),
+            **_backoff_fields(),
+            release=c_address("PyThread_release_lock"),
+        )
+        # Raw memory outlives the interpreter, as the thread does.
+        box = c_function("PyMem_RawMalloc", ctypes.c_void_p, ctypes.c_size_t)(MAILBOX_BYTES)
+        ctypes.memmove(box, contents.address, WORD * len(contents.words))
+        start = c_function("PyThread_start_new_thread", ctypes.c_ulong, *[ctypes.c_void_p] * 2)
+        if start(main, box) != NO_THREAD:
+            self.team = pack_record(Team, mailboxes=box, parallel=0, join=0)
+
+
+WORKERS = _Workers()
+# May lend another library's threads, which spin after their work and would take cores from ours.
+LENDER: ContextVar[Callable[[], Packed | None] | None] = ContextVar("lender", default=None)
+
+
+def team_of(threads: int) -> Packed:
+    if (lender := LENDER.get()) and (borrowed := lender()):
+        return borrowed
+    if WORKERS.count < threads - 1:
+        WORKERS.grow(threads - 1)
+    return WORKERS.team

@@ -1,0 +1,175 @@
+"""A call's compiled steps for one layout of its outputs: building them, and the one run path."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dynops.compiler import Packed, pack_list
+from dynops.core.device import host_device
+from dynops.core.dtypes import Array
+from dynops.core.errors import OutOfMemoryError, show_bytes
+from dynops.core.operator import Choices, OpDef
+from dynops.core.prototype import Call
+from dynops.core.spec import SURE_TO_FIT, Spec, allocate, allocator, check_fits
+from dynops.core.target import CHECKS_BOUNDS
+from dynops.runtime.arrays import NO_TENSOR, Tensor, is_tensor, tensors, unwrap
+from dynops.runtime.backend import Backend, Program
+from dynops.runtime.cpu import entry
+from dynops.runtime.cpu.arrays import as_array
+from dynops.runtime.cpu.checking import checked_launch
+from dynops.runtime.cpu.pool import team_of
+from dynops.runtime.cpu.steps import Runner
+from dynops.runtime.cpu.tiling import CpuTiling
+from dynops.runtime.streams import Check
+from dynops.runtime.tuned import default_choices, file_for, show_choices, tuned_choices
+
+log = logging.getLogger("dynops.plan")
+
+NOTHING_TO_DO = CpuTiling("empty", "the output has no elements", steps=(), regions=())
+ADDRESSABLE = 1 << 62  # kernels count in 64-bit integers
+BYTE = np.dtype(np.uint8)
+
+
+@dataclass
+class CpuProgram(Program):
+    runners: tuple[Runner, ...]
+    threads: int
+    tasks: Packed | None  # all the steps, if they can run in one native call
+    is_small: bool  # whether what it allocates is sure to fit
+    new_results: Callable[[], object]
+    new_tensors: Sequence[Callable[[], Tensor]] = ()  # filled in when it first runs on tensors
+
+    def _check_fits(self) -> None:
+        nbytes = self.workspace_size + sum(spec.nbytes for spec in self.outputs)
+        check_fits(f"{self.name}: the result and the workspace need", nbytes)
+
+    def allocate(self, *, as_tensors: bool) -> Sequence[Tensor]:
+        if not self.is_small:
+            self._check_fits()
+        if not as_tensors:
+            return [spec.empty() for spec in self.outputs]
+        self.new_tensors = self.new_tensors or [*map(tensors().allocator, self.outputs)]
+        return [new() for new in self.new_tensors]
+
+    def run(
+        self, inputs: Sequence[object], out: object, workspace: object, check: Check | None = None
+    ) -> object:
+        outs = out
+        if out is None:
+            if type(inputs[0]) is np.ndarray and self.is_small:
+                outs = out = self.new_results()
+            elif len(self.new_tensors) == 1 and self.is_small and type(inputs[0]) not in NO_TENSOR:
+                outs = (out := self.new_tensors[0]()).data_ptr()
+            else:
+                outs = out = unwrap(self.allocate(as_tensors=is_tensor(inputs[0])))
+        if workspace is None and (size := self.workspace_size):
+            workspace = np.empty(size, BYTE) if self.is_small else allocate(size)
+        operands = entry.locate(inputs, outs, workspace)
+        start = log.isEnabledFor(logging.DEBUG) and time.perf_counter()
+        if self.tasks is None:
+            for runner in self.runners:
+                runner.run(operands, check)
+        else:
+            team = self.threads > 1 and team_of(self.threads)
+            entry.execute(self.tasks.address, 0, ADDRESSABLE, team and team.address, operands)
+        if start:
+            log.debug("ran %s in %.3f ms", self.name, 1e3 * (time.perf_counter() - start))
+        return out
+
+
+@dataclass
+class CpuExplanation:
+    name: str
+    tiling: CpuTiling
+    tuned: Choices | None = None  # the choices that came from a tuning file
+
+    @property
+    def strategy(self) -> str:
+        return self.tiling.strategy
+
+    def lines(self, workspace_size: int) -> list[str]:
+        tiling = self.tiling
+        lines = [f"strategy: {tiling.strategy}, because {tiling.why}"]
+        if self.tuned:
+            lines.append(f"tuned: {show_choices(self.tuned)}, from {file_for(self.name)}")
+        lines.append("steps:" if tiling.steps else "steps: none")
+        for number, step in enumerate(tiling.steps, 1):
+            tiles, threads = _count(step.tiles, "tile"), _count(step.threads, "thread")
+            lines.append(f"  {number}. {step.name}: {tiles} of {step.tile}, on {threads}")
+            lines += [f"       {stage}" for stage in step.stages]
+        lines.append(f"workspace: {workspace_size} bytes")
+        if tiling.workspace_size < workspace_size:
+            lines[-1] += f", for an out in C order; {tiling.workspace_size} of them for this layout"
+        width = max((len(region.name) for region in tiling.regions), default=0)
+        for region in tiling.regions:
+            offset = tiling.offset(region.name)
+            where = f"shared, at {offset}"
+            if region.per_thread:
+                offset += tiling.shared_bytes
+                where = f"per thread, at {offset} + {tiling.scratch_bytes} * thread"
+            lines.append(f"  {region.name:{width}}  {show_bytes(region.nbytes):>10}  {where}")
+        return lines
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _call_each(functions: list[Callable[[], Array]]) -> tuple[Array, ...]:
+    return tuple([function() for function in functions])
+
+
+def build(
+    operator: OpDef, call: Call, outputs: tuple[Spec, ...], threads: int
+) -> tuple[CpuProgram, CpuExplanation]:
+    for spec in (*call.inputs.values(), *outputs):
+        if any(abs(number) >= ADDRESSABLE for number in (spec.nbytes, *spec.shape, *spec.strides)):
+            raise OutOfMemoryError(f"{operator.name}: {spec} is too large to address.")
+    tiling, tuned, device = NOTHING_TO_DO, None, host_device(threads)
+    if any(spec.size for spec in outputs):
+        tuned = tuned_choices(operator, call, outputs, device)
+        choices = tuned or default_choices(operator)
+        tiling = operator.implementations["cpu"].tiling(call, outputs, device, **choices)
+    check_fits(f"{operator.name}: the workspace needs", size := tiling.workspace_size)
+    runners = _runners(operator, call, outputs, tiling)
+    is_native = not any(runner.needs_python for runner in runners)
+    allocators = [*map(allocator, outputs)]
+    program = CpuProgram(
+        operator.name,
+        outputs,
+        size,
+        runners,
+        tiling.threads,
+        pack_list([runner.task for runner in runners]) if is_native else None,
+        size + sum(spec.nbytes for spec in outputs) <= SURE_TO_FIT,
+        allocators[0] if len(outputs) == 1 else partial(_call_each, allocators),
+    )
+    return program, CpuExplanation(operator.name, tiling, tuned)
+
+
+def _runners(
+    operator: OpDef, call: Call, outputs: tuple[Spec, ...], tiling: CpuTiling
+) -> tuple[Runner, ...]:
+    entry.load()
+    if tiling is NOTHING_TO_DO:
+        return ()
+    try:
+        launches = [
+            *zip(tiling.steps, operator.implementations["cpu"].kernels(tiling), strict=True)
+        ]
+    except MemoryError as error:
+        message = f"{operator.name}: its tables do not fit in memory. {error}"
+        raise OutOfMemoryError(message) from None
+    if CHECKS_BOUNDS:
+        prototype = operator.prototype
+        operands = {o.name: (call.inputs.get(o.name), False) for o in prototype.inputs}
+        operands |= {o.name: (s, True) for o, s in zip(prototype.outputs, outputs, strict=True)}
+        launches = [(s, checked_launch(operator.name, operands, tiling, s, k)) for s, k in launches]
+    return tuple(Runner.of(step, launch, tiling) for step, launch in launches)
+
+
+CPU = Backend("cpu", as_array, build)

@@ -1,0 +1,120 @@
+"""A step of a program, and the slower way to run it: in slices, with Python in between.
+
+Python handles Ctrl-C between slices. Some data makes logdet's tiles so slow that slices do not
+bound the wait. Such a step is watched: another thread runs it, and an interrupted caller sets a
+counter in the workspace, which the slow path polls.
+"""
+
+import contextlib
+import ctypes
+import math
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dynops.compiler import Packed, Routine, pack_list, pack_record
+from dynops.compiler.pointers import WORD
+from dynops.core.errors import StreamError
+from dynops.runtime.cpu import entry
+from dynops.runtime.cpu.dispatch import COUNTER_BYTES, Task, serve
+from dynops.runtime.cpu.pool import team_of
+from dynops.runtime.cpu.tiling import CpuTiling, Region, Step
+from dynops.runtime.streams import POLL_SECONDS, Check
+
+SLICE_NANOSECONDS = 120e6  # shorter ones would leave threads waiting at each end
+ABANDON = Region("abandon", COUNTER_BYTES)  # a watched tiling must have it
+
+
+class Launch(NamedTuple):
+    """A step's kernel with its constant arguments. See `Task` for the kernel's parameters."""
+
+    routine: Routine
+    arguments: Packed
+    # Wraps a run, given its operands and workspace, to check what only the data can show.
+    monitor: Callable[[bytes, int], contextlib.AbstractContextManager[None]] | None = None
+
+
+def operand_address(operands: bytes, index: int) -> int:
+    return int.from_bytes(operands[index * WORD :][:WORD], sys.byteorder)
+
+
+@dataclass
+class Runner:
+    """Everything is compiled by the time it is made."""
+
+    task: Packed
+    tiles: int
+    threads: int
+    nanoseconds: float  # of a tile
+    monitor: Callable[[bytes, int], contextlib.AbstractContextManager[None]] | None
+    abandon: int | None  # the counter's offset, if it is watched
+
+    @classmethod
+    def of(cls, step: Step, launch: Launch, tiling: CpuTiling) -> "Runner":
+        entry.load()
+        serve.compile()
+        task = pack_record(
+            Task,
+            routine=launch.routine,
+            arguments=launch.arguments,
+            tiles=step.tiles,
+            threads=(threads := step.threads),
+            longest_run=1 if step.ordered else step.tiles,
+            scratch_offset=tiling.shared_bytes,
+            scratch_bytes=tiling.scratch_bytes,
+        )
+        abandon = tiling.offset(ABANDON.name) if tiling.is_watched else None
+        return cls(task, step.tiles, threads, step.tile_nanoseconds, launch.monitor, abandon)
+
+    @property
+    def needs_python(self) -> bool:
+        is_long = self.tiles * self.nanoseconds > self.threads * SLICE_NANOSECONDS
+        return is_long or self.monitor is not None or self.abandon is not None
+
+    def run(self, operands: bytes, check: Check | None = None) -> None:
+        """`operands` is from `entry.locate`."""
+        workspace = operand_address(operands, -1)
+        with self.monitor(operands, workspace) if self.monitor else contextlib.nullcontext():
+            if self.abandon is None:
+                self._run_slices(operands, check)
+            else:
+                self._watch(operands, ctypes.c_int64.from_address(workspace + self.abandon), check)
+
+    def _run_slices(self, operands: bytes, check: Check | None) -> None:
+        tasks, team = pack_list([self.task]), team_of(self.threads)
+        size = self.threads * max(1, math.floor(SLICE_NANOSECONDS / max(self.nanoseconds, 1)))
+        for first in range(0, self.tiles, size):
+            if first and check:
+                check()
+            entry.execute(tasks.address, first, first + size, team.address, operands)
+
+    def _watch(self, operands: bytes, abandoned: ctypes.c_int64, check: Check | None) -> None:
+        over, turn = threading.Event(), threading.Lock()  # the turn is held while tiles run
+
+        def stop_if_abandoned() -> None:
+            if abandoned.value:
+                raise StreamError
+
+        def work() -> None:
+            with turn, contextlib.suppress(StreamError):
+                if not over.is_set():
+                    self._run_slices(operands, stop_if_abandoned)
+            over.set()
+
+        abandoned.value = 0
+        try:
+            try:
+                threading.Thread(target=work, name="dynops call").start()
+            except RuntimeError:  # the system refuses a thread
+                self._run_slices(operands, check)
+                return
+            while not over.wait(POLL_SECONDS):
+                if check:
+                    check()
+        finally:
+            abandoned.value = 1
+            over.set()
+            with turn:  # nothing may touch the operands once we return
+                pass

@@ -1,0 +1,61 @@
+"""Operators by name or by path. Each is imported when it is first asked for."""
+
+import copyreg
+import os
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import dynops
+from dynops.core.errors import InvalidValueError, MissingArgumentError
+from dynops.core.forking import import_whole
+from dynops.core.operator import Authored, OpDef
+
+BUILT_IN = {name: home for name, home in dynops._HOMES.items() if home.endswith(".op")}
+
+Source = str | os.PathLike[str]
+
+
+def find_operator(operator: Source | OpDef | Authored) -> OpDef:
+    if isinstance(operator, OpDef):
+        return operator
+    if operator is None:
+        raise MissingArgumentError("plan: operator is required, but missing.")
+    if isinstance(operator, str) and operator in BUILT_IN:
+        found: OpDef = getattr(import_whole(BUILT_IN[operator]), operator.upper())
+        return found
+    return (operator if isinstance(operator, Authored) else load(operator))._record
+
+
+def all_built_in() -> list[OpDef]:
+    """With those that only serve gradients."""
+    members = (item for home in BUILT_IN.values() for item in vars(import_whole(home)).values())
+    return [*dict.fromkeys(item for item in members if isinstance(item, OpDef))]
+
+
+def load(source: Source) -> Any:
+    """A user's `Operator`: an installed one by name, or one from its folder or Python file.
+
+    Where a file has several, add `:NAME`. A file is run once in a process.
+    """
+    loading = import_whole("dynops.kit.define.loading")
+    found = loading.load(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
+    if found is None and isinstance(source, str) and source in BUILT_IN:
+        raise InvalidValueError(f"load: {source} is built in. Call dynops.{source}.")
+    if found is None:
+        names = ", ".join([*BUILT_IN, *loading.installed()])
+        raise InvalidValueError(
+            f"there is no operator {source!r}. Use one of {names}, or the path of your own."
+        )
+    return found
+
+
+def _pickled(operator: OpDef) -> tuple[Callable[..., OpDef], tuple[object]]:
+    if owner := operator.definition and operator.definition.owner:
+        return find_operator, (owner,)
+    if operator.name not in BUILT_IN or find_operator(operator.name) is not operator:
+        raise pickle.PicklingError(f"{operator} is not a built-in operator, or a user's.")
+    return find_operator, (operator.name,)
+
+
+copyreg.pickle(OpDef, _pickled)

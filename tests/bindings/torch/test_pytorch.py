@@ -1,0 +1,308 @@
+import pickle
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch.autograd import gradcheck, gradgradcheck
+
+import dynops
+from dynops.bindings.torch.binding import bound
+from dynops.runtime.registry import find_operator
+from tests.kit_support import EXAMPLES
+from tests.support import python, random
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+
+
+def leaf(*shape, dtype="float64", seed=0):
+    return torch.from_numpy(random(shape, dtype, seed) / 10).requires_grad_()
+
+
+def positive(*shape):
+    return (leaf(*shape, seed=5).detach().abs() + 0.5).requires_grad_()
+
+
+C, LENGTHS = "complex128", torch.tensor([9, 13])
+CASES = {
+    "stft": (lambda x, w: dynops.stft(x, 8, 3, 5, w), leaf(2, 13), leaf(5)),
+    "odd, as pairs": (
+        lambda x: dynops.stft(x, 5, 2, window="hann", normalized=True, return_complex=False),
+        leaf(11),
+    ),
+    "two sides": (
+        lambda x, w: dynops.stft(x, 4, 6, None, w, pad_mode="circular", onesided=False),
+        leaf(13),
+        leaf(4),
+    ),
+    "complex": (
+        lambda x, w: dynops.stft(x, 4, 2, None, w, pad_mode="replicate"),
+        leaf(7, dtype=C),
+        leaf(4, dtype=C, seed=1),
+    ),
+    "aligned": (
+        lambda x, w: dynops.stft(x, 6, 2, 3, w, False, align_to_window=True),
+        leaf(9),
+        leaf(3),
+    ),
+    "lengths": (lambda x, w: dynops.stft(x, 6, 2, None, w, lengths=LENGTHS), leaf(2, 13), leaf(6)),
+    "istft": (lambda s, w: dynops.istft(s, 8, 3, 7, w), leaf(2, 5, 4, dtype=C), positive(7)),
+    "istft, odd": (
+        lambda s, w: dynops.istft(s, 5, 2, None, w, False, True, length=14),
+        leaf(5, 3, dtype=C),
+        positive(5),
+    ),
+    "istft, complex": (
+        lambda s, w: dynops.istft(s, 4, 1, None, w, return_complex=True),
+        leaf(4, 5, dtype=C),
+        positive(4),
+    ),
+    "istft, complex window": (
+        lambda s, w: dynops.istft(s, 4, 1, None, w, return_complex=True),
+        leaf(4, 5, dtype=C),
+        leaf(4, dtype=C, seed=1),
+    ),
+    "istft, complex window, real result": (
+        lambda s, w: dynops.istft(s, 5, 2, None, w),
+        leaf(5, 4, dtype=C),
+        leaf(5, dtype=C, seed=1),
+    ),
+    "power": (lambda x, w: dynops.spectrogram(x, 8, 3, None, w), leaf(13), leaf(8)),
+    "magnitude": (
+        lambda x: dynops.spectrogram(x, 8, 3, window="hamming", power=1, pad_mode="constant"),
+        leaf(13),
+    ),
+    "any power": (lambda x: dynops.spectrogram(x, 8, 3, power=0.7, lengths=LENGTHS), leaf(2, 13)),
+    "log_mel": (
+        lambda x, w, f: dynops.log_mel(
+            x,
+            8,
+            n_fft=8,
+            window=w,
+            filters=f,
+            offset=0.1,
+            log="db",
+            dynamic_range=4,
+            lengths=LENGTHS,
+        ),
+        *(leaf(2, 13), leaf(8), positive(3, 5)),
+    ),
+    "slogdet": (lambda a: dynops.slogdet(a).logabsdet, leaf(3, 5, 5)),
+    "complex slogdet": (lambda a: tuple(dynops.slogdet(a)), leaf(2, 3, 3, dtype=C)),
+    "logdet": (lambda a: dynops.logdet(a @ a.mT), leaf(2, 2)),
+    "complex logdet": (dynops.logdet, leaf(3, 3, dtype=C)),
+    "matmul": (partial(dynops.matmul, transpose_a=True), leaf(2, 1, 3, 2), leaf(3, 3, 4)),
+    "a shared weight": (partial(dynops.matmul, transpose_b=True), leaf(2, 3, 4), leaf(2, 4)),
+    "a vector": (dynops.matmul, leaf(3), leaf(2, 3, 4)),
+    "two vectors": (dynops.matmul, leaf(3), leaf(3, seed=1)),
+    "layout": (lambda x: dynops.convert_layout(x, "NCHW", "NC1HWC0", c0=2), leaf(1, 3, 2, 2)),
+}
+
+
+def as_one(results):
+    parts = results if isinstance(results, tuple) else (results,)
+    return torch.cat([(torch.view_as_real(r) if r.is_complex() else r).flatten() for r in parts])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_first_and_second_derivatives(name):
+    function, *inputs = CASES[name]
+    assert gradcheck(function, inputs, check_batched_grad=True)
+    assert gradgradcheck(function, inputs, fast_mode=True, check_batched_grad=True)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_vmap_of_func_grad_is_a_loop_of_backward(name):
+    function, *inputs = CASES[name]
+
+    def loss(*arguments):
+        return as_one(function(*arguments)).sin().sum()
+
+    for mapped, x in enumerate(inputs):
+        batch = torch.stack([x.detach(), 1.1 * x.detach()], -1)
+        each = [
+            [v.clone().requires_grad_() if i == mapped else other for i, other in enumerate(inputs)]
+            for v in batch.unbind(-1)
+        ]
+        expected = torch.stack([torch.autograd.grad(loss(*own), own[mapped])[0] for own in each])
+        arguments = [batch if i == mapped else other.detach() for i, other in enumerate(inputs)]
+        axes = tuple(-1 if i == mapped else None for i in range(len(inputs)))
+        torch.testing.assert_close(
+            torch.vmap(torch.func.grad(loss, mapped), axes)(*arguments), expected
+        )
+
+
+def test_compiled_whole_with_dynamic_shapes_and_only_once():
+    softmax = dynops.load(EXAMPLES / "softmax")
+
+    def loss(x, window, a):
+        spectra = dynops.stft(x, 16, 4, window=window)
+        signal = dynops.istft(spectra * 2, 16, 4, window="hann")
+        features = (
+            dynops.log_mel(signal, 100, n_fft=16, n_mels=3)
+            + dynops.spectrogram(x, 16, power=1).mean()
+        )
+        square = dynops.matmul(a, a, transpose_b=True, out_dtype=torch.float32)
+        return (
+            softmax(features).square().sum()
+            + dynops.logdet(square).sum()
+            + dynops.slogdet(square).logabsdet.sum()
+        )
+
+    compiled = torch.compile(loss, fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for batch, length, n in [(2, 100, 5), (3, 140, 6)]:
+            inputs = [
+                leaf(*shape, dtype="float32") for shape in ((batch, length), (16,), (7, n, n + 30))
+            ]
+            ours, plain = compiled(*inputs), loss(*inputs)
+            torch.testing.assert_close(ours, plain)
+            torch.testing.assert_close(
+                torch.autograd.grad(ours, inputs), torch.autograd.grad(plain, inputs)
+            )
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "attributes"),
+    [
+        ("stft", [leaf(2, 30), leaf(8)], {"n_fft": 8}),
+        ("istft", [leaf(2, 5, 9, dtype=C), positive(8)], {"n_fft": 8}),
+        ("spectrogram", [leaf(2, 30)], {"n_fft": 8, "power": 1.0}),
+        ("log_mel", [leaf(2, 700)], {"sample_rate": 16_000.0, "preset": "whisper"}),
+        ("logdet", [leaf(2, 3, 3, dtype=C)], {}),
+        ("slogdet", [leaf(2, 3, 3)], {}),
+        ("matmul", [leaf(2, 3, 4), leaf(4, 5)], {}),
+    ],
+)
+def test_opcheck(name, inputs, attributes):
+    binding = bound(find_operator(name))
+    absent = [None] * (binding.count - len(inputs))
+    settings = [attributes.get(each.name) for each in binding.operator.prototype.attributes]
+    settings += [None] * len(binding.presets)
+    assert {*torch.library.opcheck(binding.op, (*inputs, *absent, *settings)).values()} == {
+        "SUCCESS"
+    }
+
+
+def test_whispers_gradient():
+    assert gradcheck(
+        partial(dynops.log_mel, sample_rate=16_000, preset="whisper"), leaf(500), fast_mode=True
+    )
+
+
+def test_a_singular_matrix_leaves_the_other_gradients_intact():
+    a = torch.tensor([[[1.0, 2], [3, 4]], [[1, 2], [2, 4]], [[0, 0], [0, 0]]], requires_grad=True)
+    dynops.slogdet(a).logabsdet[:2].sum().backward()
+    torch.testing.assert_close(a.grad[0], torch.tensor([[-2, 1.5], [1, -0.5]]))
+    assert not a.grad[1].isfinite().any()
+    assert not a.grad[2].any()  # the loss does not depend on it
+
+
+@pytest.mark.parametrize("n", [1, 4, 7, 16, 45, 128, 129])
+def test_the_inverse_at_each_size(n):
+    a = leaf(19, n, n, dtype="float32")
+    dynops.slogdet(a.mT).logabsdet.sum().backward()
+    exact = np.linalg.inv(a.detach().double().numpy()).swapaxes(-1, -2)
+    errors = np.linalg.norm(a.grad.numpy() - exact, axis=(1, 2)) / np.linalg.norm(
+        exact, axis=(1, 2)
+    )
+    assert (errors < 1e-6 * np.linalg.cond(exact)).all()
+
+
+def test_the_stft_gradient_at_full_size_is_pytorchs():
+    x, window = leaf(3, 9000, dtype="float32"), torch.hann_window(2048, requires_grad=True)
+    ours = dynops.spectrogram(x, 2048, 240, window=window, power=1)
+    theirs = torch.stft(x, 2048, 240, window=window, return_complex=True).abs()
+    for pair in zip(
+        *(torch.autograd.grad(each.square().sum(), (x, window)) for each in (ours, theirs)),
+        strict=True,
+    ):
+        assert (pair[0] - pair[1]).norm() < 1e-6 * pair[1].norm()
+
+
+def test_halves_views_and_other_kinds_of_array_beside_a_leaf():
+    a, b = leaf(3, 4).detach().bfloat16().requires_grad_(), random((4, 2), "float32")
+    dynops.matmul(a, dynops.pack(b)).sum().backward()
+    torch.testing.assert_close(a.grad, torch.from_numpy(b.sum(1)).bfloat16().expand(3, 4))
+    z = leaf(3, 3, dtype=C)
+    torch.testing.assert_close(dynops.logdet(z.conj()), torch.logdet(z.conj()))
+    assert gradcheck(lambda z: dynops.stft(z.conj().imag, 2, window=[1.0, 2.0]), z)
+
+
+def test_clear_errors():
+    with pytest.raises(dynops.Error, match="is on device meta"):
+        dynops.pack(torch.ones(2, 2, device="meta"))
+    with pytest.raises(dynops.Error, match=r"n_fft=2\.5 must be an integer"):
+        dynops.stft(leaf(9), 2.5)
+    with pytest.raises(dynops.Error, match="out= cannot be used"):
+        dynops.logdet(leaf(2, 2), out=torch.empty((), dtype=torch.float64))
+    x = leaf(3, dtype="float32")
+    with pytest.raises(dynops.Error, match="Give its Operator a backward="):
+        dynops.load(EXAMPLES / "swiglu")(x, x).sum().backward()
+
+
+def test_a_users_operator_with_a_backward():
+    x = leaf(2, 3, 9, dtype="float32")
+    softmax = dynops.load(EXAMPLES / "softmax")
+    ours, theirs = (
+        torch.func.jacrev(f)(x) for f in (torch.vmap(softmax), partial(torch.softmax, dim=-1))
+    )
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_swapped_linear(dtype):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(300, 70), torch.nn.Linear(70, 9, bias=False)).to(
+        dtype
+    )
+    x, names = torch.randn(4, 20, 300).to(dtype), [*model.state_dict()]
+    expected = model(x)
+    assert dynops.nn.swap_linears(model) is model
+    assert [*model.state_dict()] == names
+    traced = model(x)
+    torch.testing.assert_close(traced, expected, atol=torch.finfo(dtype).eps, rtol=0.01)
+    traced.sum().backward()
+    assert model[0].weight.grad.any()
+    with torch.no_grad():
+        assert torch.equal(model(x), traced)
+        assert torch.equal(model(x[2, 7]), traced[2, 7])
+        assert torch.equal(pickle.loads(pickle.dumps(model))(x), traced)
+        assert torch.equal(torch.compile(model, fullgraph=True, backend="aot_eager")(x), traced)
+        model[1].weight.neg_()
+        assert torch.equal(model(x), -traced)
+
+
+@torch.inference_mode()
+def test_a_linear_made_in_inference_mode_sees_loaded_weights():
+    layer, x = dynops.nn.Linear(8, 3, bias=False), torch.randn(2, 8)
+    before = layer(x)
+    layer.load_state_dict({"weight": -layer.weight})
+    assert torch.equal(layer(x), -before)
+
+
+LOADER = """
+import numpy as np, torch, dynops
+from torch.utils.data import DataLoader
+
+x = np.ones((4, 100_000), "float32")
+
+class Clips(torch.utils.data.Dataset):
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        return dynops.get_num_threads(), dynops.spectrogram(torch.from_numpy(x), 400)[index, 0, 0]
+
+if __name__ == "__main__":
+    dynops.set_num_threads(4)
+    Clips()[0]
+    for method in ("fork", "spawn"):
+        loader = DataLoader(Clips(), 2, num_workers=1, multiprocessing_context=method)
+        print(*(part.tolist() for part in next(iter(loader))))
+"""
+
+
+def test_data_loader_workers_take_one_thread_each(tmp_path):
+    (tmp_path / "load.py").write_text(LOADER)
+    assert python("-B", tmp_path / "load.py").stdout == "[1, 1] [160000.0, 160000.0]\n" * 2

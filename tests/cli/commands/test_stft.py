@@ -1,0 +1,134 @@
+"""`dynops stft` on long recordings, many files, pipes, and when things go wrong."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+
+import dynops
+from dynops.cli.commands import analysis
+from dynops.cli.io import outputs, sound
+from tests.kit_support import command
+from tests.support import HANG_SECONDS, ROOT, assert_same_bits, needs_posix, python, random
+
+SPEECH = ROOT / "examples" / "speech.wav"
+X = random((2, 9000)) * np.float32([[0.1], [1e-6]]) * np.linspace(0, 1, 9000, dtype="f4") ** 9
+
+
+@pytest.fixture(autouse=True)
+def _many_small_blocks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sound, "BLOCK_SAMPLES", 1234)
+    monkeypatch.setattr(analysis, "MAX_BLOCK_BINS", 2000)
+    monkeypatch.setattr(outputs, "BLOCK_ELEMENTS", 1000)
+    soundfile.write("in.wav", X.T, 16_000, "FLOAT")
+
+
+@pytest.mark.parametrize(
+    ("options", "compute"),
+    [
+        ("--no-center", lambda: dynops.stft(X, 512, window="hann", center=False)),
+        ("--kind power --hop-length 700", lambda: dynops.spectrogram(X, 512, 700, window="hann")),
+        (
+            "--kind magnitude --mono",
+            lambda: dynops.spectrogram(X.mean(0), 512, window="hann", power=1),
+        ),
+        (
+            "--kind log-mel --n-mels 9 --log db",
+            lambda: dynops.log_mel(X, 16_000, n_fft=512, n_mels=9, log="db"),
+        ),
+        (
+            "--preset whisper --n-mels 128",
+            lambda: dynops.log_mel(X, 16_000, preset="whisper", n_mels=128),
+        ),
+    ],
+)
+def test_block_by_block_gives_the_bits_of_one_call(options, compute):
+    code, printed = command("stft", "in.wav", *options.split(), "-o", "o.npy", "--plot", "o.png")
+    assert code == 0, printed
+    assert_same_bits(np.load("o.npy"), compute())
+
+
+def test_a_preset_resamples_and_says_so():
+    np.save("in.npy", X[0])
+    assert "Pass --sample-rate" in command("stft", "in.npy", "--preset", "whisper")[1]
+    with pytest.warns(UserWarning, match="resampled from 44100 to 16000 Hz"):
+        command("stft", "in.npy", "--preset", "whisper", "--sample-rate", 44_100, "-o", "o.npy")
+    expected = dynops.log_mel(soxr.resample(X[0], 44_100, 16_000), 16_000, preset="whisper")
+    np.testing.assert_allclose(np.load("o.npy"), expected, atol=1e-4)
+    assert "fixes n_fft" in command("stft", "in.wav", "--preset", "whisper", "--n-fft", 99)[1]
+
+
+def test_many_files_with_bad_ones_among_them():
+    soundfile.write("in.flac", X[0], 8000)
+    soundfile.write("short.wav", X[0, :9], 8000)
+    files = ["missing.wav", "in.wav", "short.wav", "in.flac", SPEECH]
+    done = python("-m", "dynops", "stft", *files, "-o", "out", "--json", cwd=".", check=False)
+    lines = [*map(json.loads, done.stdout.splitlines())]
+    assert done.returncode == 1
+    assert ["error" in line for line in lines] == [True, False, True, True, False]
+    assert f"would replace out{os.sep}in.npy" in lines[3]["error"]
+    assert "short.wav: it has 9 samples" in done.stderr
+    assert "3 of 5 files failed" in done.stderr
+    assert sorted(os.listdir("out")) == ["in.npy", "speech.npy"]
+    assert lines[1]["shape"] == [*np.load("out/in.npy").shape]
+
+
+@pytest.mark.parametrize("container", ["WAV", "FLAC"])
+def test_a_pipe(container):
+    soundfile.write("piped", X[0], 8000, "PCM_16", format=container)
+    expected = dynops.stft(soundfile.read("piped", dtype="float32")[0], 512, window="hann")
+    with open("piped", "rb") as file:
+        data = file.read()
+    if container == "WAV":  # whose writer could not go back to fill in the sizes
+        data = data[:4] + b"\xff" * 4 + data[8:40] + b"\xff" * 4 + data[44:]
+    arguments = [sys.executable, "-m", "dynops", "stft", "-", "-o", "o.npy"]
+    done = subprocess.run(
+        arguments, input=data, capture_output=True, timeout=HANG_SECONDS, check=True
+    )
+    assert b"warning" not in done.stderr
+    assert_same_bits(np.load("o.npy"), expected)
+
+
+FULL_DISK = "resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))"
+SIGNALLED = "FramesFile.close = lambda _: (os.kill(os.getpid(), {}), time.sleep(600))"
+
+
+@needs_posix
+@pytest.mark.parametrize(
+    "mishap",
+    [FULL_DISK, SIGNALLED.format(signal.SIGINT), SIGNALLED.format(signal.SIGTERM)],
+    ids=["disk", "ctrl-c", "kill"],
+)
+def test_a_mishap_leaves_the_old_file_and_no_other(tmp_path, mishap):
+    (tmp_path / "o.npy").write_text("precious")
+    program = f"""
+        import os, resource, signal, sys, time, dynops
+        from dynops.cli.io.outputs import FramesFile
+        from dynops.cli.main import main
+        dynops.stft(dynops.Spec(999, "float32").empty(), 512, window="hann")
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+        {mishap}
+        sys.argv[1:] = ["stft", "in.wav", "-o", "o.npy"]
+        main()
+    """
+    done = python(program, cwd=tmp_path, check=False)
+    assert done.returncode in (1, 130, 143)
+    assert "Traceback" not in done.stderr
+    assert ("cannot write o.npy" in done.stderr) == (mishap is FULL_DISK)
+    assert sorted(os.listdir()) == ["in.wav", "o.npy"]
+    assert (tmp_path / "o.npy").read_text() == "precious"
+
+
+def test_json_from_the_matrix_commands():
+    np.save("m.npy", np.float32([[[0, 1], [1, 0]], [[1, 2], [2, 4]]]))
+    found = json.loads(command("logdet", "m.npy", "--json")[1].splitlines()[-1])
+    assert (found["sign"], found["logabsdet"]) == ([-1, 0], [0, "-inf"])
+    found = json.loads(command("matmul", "m.npy", "m.npy", "--json")[1].splitlines()[-1])
+    assert found["product"][1] == [[5, 10], [10, 20]]
