@@ -16,7 +16,7 @@ def tiling(y, device, tile_size):
     size = device.align(min(tile_size, device.fit(16)))
     return tl.Tiling(
         tl.count((y.size,), (size,)),
-        data={"size": size},
+        data={"size": size, "count": y.size},
         local={name: tl.Buffer(size, "float32", double=True) for name in ("gate", "up")},
         shapes=dict.fromkeys(("gate", "up", "y"), y.size),
     )
@@ -30,6 +30,12 @@ def swiglu_tile(tile, t, gate, up, y, local):
     tl.copy_out(y[span], g * u / (1 + tl.exp(-t.beta * g)))
 
 
+def on_gpu():
+    from .gpu import swiglu_block
+
+    return swiglu_block
+
+
 def reference(gate, up, beta):
     return gate * up / (1 + np.exp(-beta * gate))
 
@@ -39,6 +45,7 @@ swiglu = dynops.Operator(
     infer=infer,
     tiling=tiling,
     kernel=swiglu_tile,
+    cuda=on_gpu,
     reference=reference,
     flops=lambda y: 20 * y.size,
     choices={"tile_size": (256, 64, 128, 512, 2048, 8192)},

@@ -3,6 +3,7 @@
 Importing this imports PyTorch and registers the operators with it, so that saved programs load.
 """
 
+import functools
 from functools import partial
 from typing import TypeVar
 
@@ -12,8 +13,10 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from dynops.bindings.torch import binding
 from dynops.bindings.torch.openmp import on_torch_threads
 from dynops.core.dtypes import REALS
+from dynops.core.errors import Error, warn
 from dynops.ops.matmul.op import matmul
 from dynops.runtime.arrays import has_own_dispatch, is_traced
+from dynops.runtime.devices import card_backend
 from dynops.runtime.registry import all_built_in
 
 __all__ = ["Linear", "swap_linears"]
@@ -37,13 +40,30 @@ class Linear(torch.nn.Linear):
         return result
 
 
+@functools.cache
+def _opens(card: int) -> bool:
+    try:
+        card_backend(card)
+    except Error as error:
+        warn(f"dynops.nn.Linear runs PyTorch's own product on this card: {error}")
+        return False
+    return True
+
+
+@torch.compiler.assume_constant_result
+def _has_kernels(card: int) -> bool:
+    """A model that ran on a card before dynops had kernels for one must still run."""
+    return _opens(card)
+
+
 def _is_ours(tensor: torch.Tensor) -> bool:
     """Whether the kernels can take it, or could once it is no longer fake."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
         is_plain = not is_traceable_wrapper_subclass(tensor)
     else:
         is_plain = not has_own_dispatch(tensor)
-    return is_plain and tensor.is_cpu and tensor.dtype in FLOATS and tensor.layout is torch.strided
+    is_reached = tensor.is_cpu or (tensor.is_cuda and _has_kernels(tensor.device.index))
+    return is_plain and is_reached and tensor.dtype in FLOATS and tensor.layout is torch.strided
 
 
 def _nested(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
@@ -66,8 +86,8 @@ def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> 
     tensors = [x, weight] if bias is None else [x, weight, bias]
     if not all(map(_is_ours, tensors)) or torch.autograd.forward_ad._current_level >= 0:
         return torch.nn.functional.linear(x, weight, bias)
-    if torch.is_autocast_enabled("cpu"):
-        half = torch.get_autocast_dtype("cpu")
+    if torch.is_autocast_enabled(x.device.type):
+        half = torch.get_autocast_dtype(x.device.type)
         tensors = [each if each.dtype is torch.float64 else each.to(half) for each in tensors]
     x, weight, *biases = tensors
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.cuda.support import check, on_card, run
+from dynops.kit.verify.calls import spread_out
+from tests.cuda.support import BACKEND, check, on_card, run
 from tests.support import assert_same_bits, random
 
 # One radix, two, three, odd ones, and Bluestein's. The longest go through the workspace.
@@ -31,7 +32,7 @@ def test_istft(n_fft):
         ("float32", "complex64", 24),
         ("complex128", "complex128", 19),
         on_card("float64", "float64", 2053),
-        on_card("bfloat16", "bfloat16", 400),
+        ("bfloat16", "bfloat16", 40),
         on_card("float64", "float64", 2048),
         on_card("complex64", "complex64", 4096),
     ],
@@ -108,3 +109,66 @@ def test_istft_has_the_same_bits_in_any_batch():
     spectra = random((5, 33, 150), "complex64")
     whole = run("istft", spectra, "hann", n_fft=64)
     assert_same_bits(run("istft", spectra[3], "hann", n_fft=64), whole[3])
+
+
+@pytest.mark.parametrize(
+    ("n_fft", "dtype"),
+    [
+        (1, "float32"),
+        (400, "float32"),
+        (31 * 33, "complex64"),
+        (74, "float64"),  # Bluestein's
+        on_card(65536, "float32"),
+        on_card(10007, "float32"),
+    ],
+)
+def test_the_dft_on_the_matrix_unit(n_fft, dtype):
+    check(
+        "stft", random((2, n_fft + 9), dtype), "hamming", n_fft=n_fft, center=False, strategy="dft"
+    )
+
+
+@pytest.mark.parametrize(
+    ("n_fft", "hop", "window", "options"),
+    [
+        (16, 5, "float32", {}),
+        (16, 16, None, {"normalized": True}),
+        (15, 40, "float64", {}),
+        (37, 9, "float32", {}),
+        (20, 3, "complex64", {"return_complex": True}),
+        (20, 3, "complex64", {}),
+        (4106, 3000, "float64", {}),
+        (3**8, 3000, "float64", {}),
+        (4100, 3000, "complex128", {"return_complex": True}),
+    ],
+)
+def test_the_adjoint(n_fft, hop, window, options):
+    bins, dtype = (
+        n_fft if "complex" in str(window) else n_fft // 2 + 1,
+        f"complex{64 << (n_fft > 99)}",
+    )
+    spectra = random((bins, 2) if n_fft > 99 else (2, bins, 9), dtype)
+    weights = window and random(n_fft, window, 1)
+    check("stft_adjoint", spectra, weights, n_fft=n_fft, hop_length=hop, **options)
+
+
+@pytest.mark.parametrize("return_complex", [False, True])
+def test_istft_with_a_complex_window(return_complex):
+    spectra, window = random((2, 21, 9), "complex64"), random(21, "complex64", 1)
+    check("istft", spectra, window, n_fft=21, return_complex=return_complex)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype", "options"),
+    [
+        ("stft", (2, 3, 90), "float32", {"onesided": False}),
+        ("stft", (2, 3, 90), "float32", {"return_complex": False}),
+        ("spectrogram", (90,), "float32", {}),
+        ("log_mel", (2, 2, 90), "float32", {"sample_rate": 100, "n_mels": 5}),
+        ("istft", (2, 3, 17, 6), "complex64", {}),
+    ],
+)
+def test_any_strides_give_the_same_bits(name, shape, dtype, options):
+    x = random(shape, dtype)
+    strided = run(name, spread_out(x, BACKEND), n_fft=32, strided=True, **options)
+    assert_same_bits(strided, run(name, x, n_fft=32, **options))

@@ -12,6 +12,8 @@ from tests.support import random
         ((2, 9, 11, 3), "NHWC", "NCHW", None),
         ((2, 35, 5, 7), "NCHW", "NC1HWC0", None),
         ((2, 3, 5, 7, 16), "NC1HWC0", "NHWC", 41),
+        ((2, 32, 8, 6), "NCHW", "NHWC", None),  # aligned, for wide accesses
+        ((2, 4, 4, 32), "NHWC", "NC1HWC0", None),
         ((1, 1, 1, 1), "NCHW", "NCHW", None),
     ],
 )

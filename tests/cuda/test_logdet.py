@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.cuda.support import check, on_card, run
-from tests.support import assert_same_bits, random
+from tests.support import assert_same_bits, random, relative_error
 
 
 @pytest.mark.parametrize(
@@ -78,3 +78,53 @@ def test_a_matrix_has_the_same_bits_in_any_batch_and_layout(n):
     logs = run("slogdet", a)[1]
     assert_same_bits(run("slogdet", a[69:])[1], logs[69:])
     assert_same_bits(run("slogdet", np.asfortranarray(a))[1], logs)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64"])
+def test_integers(dtype):
+    a = np.array([[[1, 1, 0], [0, 1, 1], [1, 0, 1]], [[0, 1, 0], [1, 0, 0], [0, 0, 1]]], dtype)
+    signs, logs = run("slogdet", a)
+    assert signs.tolist() == [1, -1]
+    np.testing.assert_allclose(logs, [np.log(2), 0], rtol=1e-15)
+
+
+def test_uneven_batches_and_strided_results():
+    a = random((3, 4, 5, 5))
+    for found, expected in zip(
+        run("slogdet", a[:, :3], strided=True), run("slogdet", a), strict=True
+    ):
+        assert_same_bits(found, expected[:, :3])
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    [
+        *((n, "float32") for n in (1, 3, 8, 11, 37)),
+        (5, "float16"),
+        (6, "complex64"),
+        (19, "complex128"),
+        *(
+            on_card(n, dtype)
+            for n in (16, 32, 64, 300)
+            for dtype in ("float32", "float64", "complex64")
+        ),
+    ],
+)
+def test_the_gradient(n, dtype):
+    a = np.linalg.qr(random((3, n, n), "complex128" if "complex" in dtype else "float64"))[
+        0
+    ].astype(dtype)
+    scale = random(3, np.result_type(dtype, "float32"), 1)
+    exact = scale[:, None, None] * np.linalg.inv(a.astype(complex)).swapaxes(-1, -2).conj()
+    # A pivot's growth in an orthogonal matrix is about sqrt(n), and so is that of n roundings.
+    assert (
+        relative_error(run("logdet_gradient", a, scale), exact)
+        <= max(n, 2) * np.finfo(scale.dtype).eps
+    )
+
+
+@pytest.mark.parametrize("n", [2, 17])
+def test_the_gradient_of_extreme_matrices(n):
+    a = np.stack([np.ones((n, n)), 1e200j * np.eye(n), 1e-200 * np.eye(n)])
+    found = run("logdet_gradient", a, np.array([0, 1, 1], complex))
+    np.testing.assert_allclose(found, np.multiply.outer([0, 1e-200j, 1e200], np.eye(n)), rtol=1e-15)

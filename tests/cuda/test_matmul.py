@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
+import torch
 
-from tests.cuda.support import check, needs_card, on_card, run
+import dynops
+from dynops.kit.verify.calls import spread_out
+from dynops.runtime.cuda.launch import Gpu
+from tests.cuda.support import BACKEND, HAS_CARD, check, on_card, run, tensor
 from tests.support import assert_same_bits, random
 
 
@@ -14,12 +18,15 @@ from tests.support import assert_same_bits, random
         ((33,), (33,)),
         ((3, 70, 72), (3, 72, 40)),  # aligned, for tensor descriptors
         ((70, 136), (2, 136, 40)),
+        ((2, 1, 3, 1, 5, 8), (1, 4, 1, 2, 8, 8)),  # more batch axes than the kernel walks
+        ((5, 1), (1, 8)),
+        ((3, 1100), (1100, 8)),
         ((2, 0), (0, 3)),
         on_card((1100, 1024), (1024, 2304)),
         on_card((513, 4099), (4099, 257)),
     ],
 )
-@pytest.mark.parametrize("dtype", ["float16", "float32", on_card("bfloat16")])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "bfloat16"])
 def test_shapes(a, b, dtype):
     check("matmul", random(a, dtype), random(b, dtype, 1))
 
@@ -34,13 +41,35 @@ def test_halves_are_summed_in_float32():
     assert run("matmul", np.ones((1, 4096), "float16"), np.ones((4096, 1), "float16")) == 4096
 
 
-@needs_card
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 def test_a_row_has_the_same_bits_at_any_m_n_and_layout(dtype):
-    a, b = random((2100, 1040), dtype), random((1040, 4096), dtype, 1)
+    m, k, n = (2100, 1040, 4096) if HAS_CARD else (130, 528, 40)
+    a, b = random((m, k), dtype), random((k, n), dtype, 1)
     wide = {"out_dtype": "float64" if dtype == "float64" else "float32"}
     whole = run("matmul", a, b, **wide)
-    for m in (1, 17, 40, 100, 300):
-        assert_same_bits(run("matmul", a[:m], b, **wide), whole[:m])
+    for rows in (1, 17, 40, 100, 300)[: 5 if HAS_CARD else 2]:
+        assert_same_bits(run("matmul", a[:rows], b, **wide), whole[:rows])
     assert_same_bits(run("matmul", a[:9], np.asfortranarray(b), **wide), whole[:9])
-    assert_same_bits(run("matmul", a, b[:, :37], **wide), whole[:, :37])
+    assert_same_bits(run("matmul", np.asfortranarray(a[:16]), b, **wide), whole[:16])
+    assert_same_bits(run("matmul", a[:33], b[:, :37].copy(), **wide), whole[:33, :37])
+    spread = (spread_out(x, BACKEND) for x in (a[:5], b))
+    assert_same_bits(run("matmul", *spread, strided=True, **wide), whole[:5])
+
+
+@pytest.mark.parametrize("transpose_a", [False, True])
+@pytest.mark.parametrize("transpose_b", [False, True])
+@pytest.mark.parametrize("has_descriptors", [False, True])
+def test_wide_loads_in_each_layout(monkeypatch, transpose_a, transpose_b, has_descriptors):
+    if not has_descriptors:
+        monkeypatch.setattr(Gpu, "has_copy_engine", False)
+    a, b = random((2, 1, 72, 72), "float16"), random((3, 72, 72), "float16", 1)
+    flags = {"transpose_a": transpose_a, "transpose_b": transpose_b}
+    assert "strategy wide loads" in repr(dynops.plan("matmul", a, b, device="cuda", **flags))
+    check("matmul", a, b, **flags)
+
+
+def test_an_unaligned_address_gives_the_same_bits():
+    memory, b = tensor(1 + 24 * 64, "float16"), tensor((64, 16), "float16", 1)
+    a = memory[1:].view(24, 64)
+    plan = dynops.plan("matmul", a, b, device="cuda")
+    assert torch.equal(plan.run(a, b), plan.run(a.clone(), b))

@@ -1,5 +1,7 @@
 """The `dynops` command."""
 
+import importlib.util
+import itertools
 import logging
 import signal
 import sys
@@ -12,16 +14,34 @@ import typer
 import dynops
 from dynops.cli.commands import bench, cache, cc, logdet, matmul, new, profile, stft, tune, verify
 from dynops.cli.io.terminal import show_facts
+from dynops.core import tables
 from dynops.core.device import host_device
 from dynops.core.errors import show_bytes
-from dynops.core.tables import TABLES
 from dynops.core.target import host_target
+from dynops.runtime.devices import card_backend
 
 NOTABLE_FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "neon")
 
 
+def _cards() -> dict[str, str]:
+    if not importlib.util.find_spec("triton"):
+        return {"gpu": "none, without dynops[cuda]"}
+    found: dict[str, str] = {}
+    try:
+        for index in itertools.count():
+            card = (backend := card_backend(index)).card
+            found[backend.name] = (
+                f"{card.gpu.label}, {card.gpu.multiprocessors} multiprocessors, "
+                f"{show_bytes(card.memory_bytes)}, triton {version('triton')}"
+            )
+    except dynops.Error as error:
+        return found or {"gpu": f"none: {str(error).partition('. ')[0]}"}
+    return found
+
+
 def info() -> None:
-    """Show the CPU that kernels are compiled for, and the limits in force."""
+    """Show the CPU and the cards that kernels are compiled for, and the limits in force."""
+    cards = _cards()  # first, because a card can lower the table budget
     target, device = host_target(), host_device()
     caches = (device.l1_bytes, device.l2_bytes, device.l3_bytes)
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "llvmlite"))
@@ -35,7 +55,8 @@ def info() -> None:
             "cores": device.cores,
             "threads": dynops.get_num_threads(),
             "memory": show_bytes(device.memory_bytes),
-            "table budget": show_bytes(int(TABLES.maxsize)),
+            **cards,
+            "table budget": show_bytes(int(tables.TABLES.maxsize)),
         }
     )
 

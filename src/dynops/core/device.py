@@ -3,6 +3,7 @@
 import functools
 import os
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from dynops.core import limits
 from dynops.core.errors import InvalidValueError
@@ -10,6 +11,19 @@ from dynops.core.target import host_target
 
 VECTOR_BITS = (128, 256, 512)
 ASSUMED_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}  # where the system does not say
+
+
+class Processor(Protocol):
+    """A CPU or a card, as tunings are filed under it."""
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def cores(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -23,6 +37,12 @@ class Device:
     l3_bytes: int  # shared by the cores
     memory_bytes: int
     dots_bfloat16: bool = False  # whether two bfloat16 products take the time of one FMA
+
+    kind = "cpu"
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}, {self.vector_bits} bits, {self.l2_bytes >> 10} KiB of L2"
 
     def lanes(self, itemsize: int) -> int:
         return self.vector_bits // (8 * itemsize)

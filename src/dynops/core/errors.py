@@ -68,3 +68,7 @@ def show_bytes(nbytes: int) -> str:
     if power == 0:
         return f"{nbytes} B"
     return f"{Decimal(nbytes) / 1024**power:.1f} {units[power]}"  # too large for a float, at worst
+
+
+def show_count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

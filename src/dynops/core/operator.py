@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from dynops.core.dtypes import Array
-from dynops.core.errors import Error
+from dynops.core.errors import Error, InvalidValueError
 from dynops.core.forking import LOADING, cached_property
 from dynops.core.measures import rms_error
 from dynops.core.prototype import Call, Operand, Prototype
@@ -139,6 +139,13 @@ class OpDef:
 
     def __repr__(self) -> str:
         return f"<Operator {self.name}>"
+
+    def implementation(self, kind: str) -> Implementation:
+        try:
+            return self.implementations[kind]
+        except KeyError:
+            message = f"{self.name} has no kernel for a GPU. Give its Operator a cuda=."
+            raise InvalidValueError(message) from None
 
     def retiled(self, device: str, tiling: Callable[..., object]) -> "OpDef":
         """The same with another tiling, and nothing to tune."""

@@ -53,6 +53,7 @@ class Operand:
     dtype_hint: str = ""  # the way out, when the dtype is refused
     lengths: tuple[tuple[int, int | None], ...] = ()  # the least and the most, for each axis
     for_none: str = ""  # where None means "none" in other libraries, how to ask for that here
+    may_be_on_host: bool = False  # on any device, because its values are checked there
 
     def needs_no_array(self, value: object) -> TypeGuard[str | None]:
         """Whether the input is absent, or given by name."""

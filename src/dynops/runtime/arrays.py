@@ -1,15 +1,16 @@
 """The kinds of array that users pass, and what is true of them on any device."""
 
+import contextlib
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType, NoneType
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
-from dynops.core.dtypes import Array
-from dynops.core.errors import InvalidTypeError, InvalidValueError
+from dynops.core.dtypes import Array, as_dtype
+from dynops.core.errors import Error, InvalidTypeError, InvalidValueError
 from dynops.core.forking import import_whole
 from dynops.core.prototype import Prototype
 
@@ -45,6 +46,7 @@ else:
 NumpyLike: TypeAlias = SupportsArrayApi | SupportsToNumpy | Buffer | Sequence[object]
 ArrayLike: TypeAlias = NumpyLike | SupportsArray | SupportsDLPack
 NO_TENSOR = {np.ndarray, NoneType, str}  # the types of plain inputs
+FAILED_CONVERSIONS = AttributeError, TypeError, ValueError, RuntimeError, BufferError, OverflowError
 
 
 @functools.cache
@@ -124,6 +126,67 @@ def check_dense(tensor: Tensor, culprit: str) -> None:
         raise InvalidValueError(
             f"{culprit} has format {tensor.layout}, but must be dense. Pass it .to_dense()."
         )
+
+
+@contextlib.contextmanager
+def conversion_errors(value: object, culprit: str, written: bool) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except FAILED_CONVERSIONS as error:
+        use = "written in place" if written else "read as an array"
+        raise InvalidTypeError(
+            f"{culprit} (a {type(value).__name__}) cannot be {use}: {str(error).splitlines()[0]}"
+        ) from error
+
+
+def plain_tensor(tensor: Tensor, culprit: str, written: bool) -> Tensor:
+    """One whose memory holds its values, and whose use PyTorch need not see."""
+    torch = sys.modules["torch"]
+    check_dense(tensor, culprit)
+    if torch._C._is_tracing():
+        raise InvalidValueError(
+            f"{culprit} is traced by torch.jit, which would keep this call's result as a constant: "
+            "only the one-call functions can be traced, and without out=."
+        )
+    backward = tensor.requires_grad and torch.is_grad_enabled()
+    duals = torch.autograd.forward_ad
+    if backward or (duals._current_level >= 0 and duals.unpack_dual(tensor).tangent is not None):
+        raise InvalidValueError(
+            f"{culprit} requires a gradient, which this call would not record: only the one-call "
+            "functions do, in reverse mode and without out=. Pass it .detach()."
+        )
+    if tensor.is_conj() or tensor.is_neg():
+        if written:
+            raise TypeError("it is a lazy conjugate or negative view")
+        return tensor.resolve_conj().resolve_neg()
+    return tensor
+
+
+def view_of_memory(tensor: Tensor) -> Array:
+    """At the tensor's own address, on whatever device that is."""
+    return np.asarray(_TensorMemory(tensor)).view(_dtype_of(tensor.dtype))
+
+
+_dtype_of = functools.cache(as_dtype)
+
+
+class _TensorMemory:
+    """`tensor.numpy()` would stop the tensor from ever being resized. This holds it for a call."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        size, shape, start = tensor.itemsize, tensor.shape, tensor.data_ptr()
+        if has_own_dispatch(tensor) or not (tensor.untyped_storage().data_ptr() or 0 in shape):
+            raise TypeError("it has no memory of its own")
+        self._tensor = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (start or size, False),  # NumPy 1 takes no null, even with no elements
+            "typestr": f"V{size}",
+            "shape": tuple(shape),
+            "strides": None if tensor.is_contiguous() else tuple(size * s for s in tensor.stride()),
+        }
 
 
 def unwrap(results: Sequence[object]) -> Any:

@@ -16,10 +16,10 @@ from dynops.core.target import CHECKS_BOUNDS
 from dynops.runtime.arrays import is_tensor, tensors
 from dynops.runtime.backend import Backend, Program
 from dynops.runtime.cpu import entry
-from dynops.runtime.cpu.program import CPU
 from dynops.runtime.cpu.threads import get_num_threads
+from dynops.runtime.devices import backend_of
 from dynops.runtime.operands import Operands
-from dynops.runtime.streams import Work
+from dynops.runtime.streams import Lane, Work
 
 log = logging.getLogger("dynops.plan")
 
@@ -56,7 +56,14 @@ class Form(NamedTuple):
 class Dispatcher:
     """Runs calls of one prototype. It remembers a planner for each form, and each program."""
 
-    def __init__(self, prototype: Prototype, planner: Callable[[Form], Planner]) -> None:
+    def __init__(
+        self,
+        prototype: Prototype,
+        planner: Callable[[Form], Planner],
+        backend: Backend | None = None,
+    ) -> None:
+        """With no back end, a call runs where its inputs are."""
+        self._backend = backend
         self.programs = Dependents[Program](MOST_KEYS)
         self._planners = Dependents[Planner](MOST_KEYS)
         self._prototype, self._new_planner = prototype, planner
@@ -101,17 +108,20 @@ class Dispatcher:
         work(None)
         return result
 
-    def defer(self, inputs: Values, out: object, workspace: object) -> tuple[Work, object]:
+    def defer(
+        self, inputs: Values, out: object, workspace: object, lane: Lane | None
+    ) -> tuple[Work, object]:
         """A checked run, for a stream; and what will be its result."""
         operands, _, program = self._prepare(inputs, (), out)
-        return operands.bind(program, workspace, is_later=True)
+        return operands.bind(program, workspace, is_later=True, lane=lane)
 
     def _prepare(
         self, inputs: Values, attributes: Values, out: object
     ) -> tuple[Operands, Planner, Program]:
         prototype, arrays = self._prototype, list[tuple[DType, int] | Spec | str | None]()
         try:
-            operands = Operands(backend := CPU, prototype, inputs, out)
+            backend = self._backend or backend_of(inputs)
+            operands = Operands(backend, prototype, inputs, out)
             if not entry.describe(0, attributes):  # a list or a 0-d tensor can change, for one
                 attributes = prototype.checked_values(attributes)
         except Error:

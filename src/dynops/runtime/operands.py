@@ -7,12 +7,12 @@ import numpy as np
 
 from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidValueError
-from dynops.core.prototype import Prototype
+from dynops.core.prototype import Operand, Prototype
 from dynops.core.spec import Formatted, data_of
 from dynops.runtime.arrays import as_outs, is_tensor, mark_written, unwrap
 from dynops.runtime.backend import Backend, Program
-from dynops.runtime.cpu.arrays import pin
-from dynops.runtime.streams import Check, Work
+from dynops.runtime.cpu.program import CPU
+from dynops.runtime.streams import Check, Lane, Work
 
 OVERLAP_EFFORT = 100_000  # for NumPy's exact test, which is exponential at worst
 
@@ -21,21 +21,28 @@ class Operands:
     def __init__(
         self, backend: Backend, prototype: Prototype, inputs: Sequence[object], out: object
     ) -> None:
-        self._prototype, self._given, self._wrap = prototype, inputs, backend.wrap
+        self._prototype, self._given, self.backend = prototype, inputs, backend
         self.inputs = [
             x
             if operand.needs_no_array(x) or isinstance(x, Formatted)
-            else self._wrap(x, prototype.name, operand.name)
+            else self._wrap_input(operand, x)
             for operand, x in zip(prototype.inputs, inputs, strict=True)
         ]
         self._results = as_outs(prototype, out)
         self.outs = self._wrap_outs(self._results)
         self.is_direct = False  # once bound: whether the program could take them as they were given
 
-    def _wrap_outs(self, results: Sequence[object]) -> tuple[Array, ...]:
-        return tuple([self._wrap(x, self._prototype.name, "out", written=True) for x in results])
+    def _wrap_input(self, operand: Operand, x: object) -> Array:
+        backend = CPU if operand.may_be_on_host and CPU.holds(x) else self.backend
+        return backend.wrap(x, self._prototype.name, operand.name)
 
-    def bind(self, program: Program, workspace: object, *, is_later: bool) -> tuple[Work, object]:
+    def _wrap_outs(self, results: Sequence[object]) -> tuple[Array, ...]:
+        name, wrap = self._prototype.name, self.backend.wrap
+        return tuple([wrap(x, name, "out", written=True) for x in results])
+
+    def bind(
+        self, program: Program, workspace: object, *, is_later: bool, lane: Lane | None = None
+    ) -> tuple[Work, object]:
         """A run that keeps its operands alive and can be done any number of times; its result."""
         inputs = tuple(data_of(x) if isinstance(x, Formatted) else x for x in self.inputs)
         scratch = None if workspace is None else self._workspace(workspace, program.workspace_size)
@@ -47,7 +54,7 @@ class Operands:
             results = program.allocate(as_tensors=is_tensor(self._given[0]))
             outs = self._wrap_outs(results)
         if is_later:
-            pin(*self._given, *results, workspace)
+            self.backend.hold((*self._given, *inputs, *results, workspace), lane)
         pairs = zip(self.outs, program.outputs, strict=False)
         swapped = [out for out, spec in pairs if out.dtype != spec.dtype]
         given = (*self._given, *self._results, workspace)
@@ -62,7 +69,7 @@ class Operands:
 
     def _workspace(self, workspace: object, needed: int) -> Array:
         name = self._prototype.name
-        array = self._wrap(workspace, name, "the workspace", written=True)
+        array = self.backend.wrap(workspace, name, "the workspace", written=True)
         if array.nbytes < needed:
             raise InvalidValueError(
                 f"{name}: the workspace has {array.nbytes} bytes, but plan.workspace_size "

@@ -10,7 +10,7 @@ from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgum
 from dynops.core.operator import Authored, OpDef
 from dynops.core.prototype import Call, Prototype
 from dynops.core.replay import Numbers
-from dynops.core.spec import Spec, spec_of
+from dynops.core.spec import Formatted, Spec, spec_of
 from dynops.runtime.arrays import as_outs
 from dynops.runtime.backend import Program
 from dynops.runtime.calls import (
@@ -21,11 +21,11 @@ from dynops.runtime.calls import (
     describe_call,
     in_planned_order,
 )
-from dynops.runtime.cpu.arrays import as_array, as_input
 from dynops.runtime.cpu.program import CPU
 from dynops.runtime.cpu.threads import checked_count, get_num_threads
+from dynops.runtime.devices import backend_named, backend_of
 from dynops.runtime.registry import Source, find_operator
-from dynops.runtime.streams import Event, Stream, Work, checked_stream, submit
+from dynops.runtime.streams import Event, Lane, Stream, Work, checked_stream, lane_of, submit
 
 log = logging.getLogger("dynops.plan")
 
@@ -40,22 +40,26 @@ class Plan:
         outs: Sequence[Spec],
         threads: int,
         also_c_order: bool = False,
+        device: str = CPU.name,
         /,
     ) -> None:
         """`arguments` are bound, with arrays as specs. `outs` may be empty."""
         call, outputs = check_call(operator, arguments, outs)
         checked = {**arguments, **call.given}  # the caller's lists and 0-d arrays can change
-        self._recipe = operator, checked, tuple(outs), threads, also_c_order
+        self._recipe = operator, checked, tuple(outs), threads, also_c_order, device
+        self._backend = backend = backend_named(device)
         self._prototype, self._call, layouts = operator.prototype, call, [outputs]
         if also_c_order and not outs:  # what `numpy.empty(shape)` gives, so many will pass it
             layouts.append(tuple(Spec(spec.shape, spec.dtype) for spec in outputs))
-        built = [CPU.build(operator, call, layout, threads) for layout in dict.fromkeys(layouts)]
+        built = [
+            backend.build(operator, call, layout, threads) for layout in dict.fromkeys(layouts)
+        ]
         size, self._explanation = max(p.workspace_size for p, _ in built), built[0][1]
         self._programs = [replace(program, workspace_size=size) for program, _ in built]
         arrays_alone = replace(self._prototype, attributes=())
         self._count = len(arrays_alone.inputs)
         fitting = partial(_fitting, arrays_alone, call, self._programs)
-        self._dispatcher = Dispatcher(arrays_alone, lambda form: partial(fitting, form))
+        self._dispatcher = Dispatcher(arrays_alone, lambda form: partial(fitting, form), backend)
         log.debug("planned %r", self)
 
     @property
@@ -100,10 +104,13 @@ class Plan:
         The stream keeps the arrays alive. Leave them unchanged until the event is reached.
         """
         stream = checked_stream(self._prototype.name, stream)
-        return submit(stream, *self._defer(inputs, out, workspace))
+        lane = lane_of(stream, self._backend)
+        return submit(stream, *self._defer(inputs, out, workspace, lane), lane)
 
-    def _defer(self, inputs: Values, out: object, workspace: object) -> tuple[Work, object]:
-        return self._dispatcher.defer(self._padded(inputs), out, workspace)
+    def _defer(
+        self, inputs: Values, out: object, workspace: object, lane: Lane | None
+    ) -> tuple[Work, object]:
+        return self._dispatcher.defer(self._padded(inputs), out, workspace, lane)
 
     def _padded(self, inputs: Values) -> Values:
         if len(inputs) > self._count:
@@ -151,24 +158,34 @@ def plan(
     *inputs: object,
     out: object = None,
     threads: int | None = None,
+    device: object = None,
     **attributes: object,
 ) -> Plan:
     """Check a call, choose its tiles and compile what it needs. Nothing is computed yet.
 
     Inputs go by position, as arrays or `Spec`s; attributes go by keyword. `out` (a `Spec` or an
     array) fixes the layout of the result. Without it, `run` accepts the layout in `plan.outputs`,
-    which is the fastest, and C order. `threads` defaults to `get_num_threads()`.
+    which is the fastest, and C order. `threads` defaults to `get_num_threads()`. `device` is "cpu",
+    "cuda", "cuda:N" or a `torch.device`; by default it is where the inputs are.
     """
     record = find_operator(operator)
     prototype, name = record.prototype, record.name
     prototype.warn_of_nones(attributes)
     arguments = prototype.bind(inputs, attributes)
+    outs = as_outs(prototype, out)
+    backend = backend_of([*arguments.values(), *outs]) if device is None else backend_named(device)
+
+    def described(x: object, own: str, *, written: bool = False) -> Spec:
+        """An array stands for its spec, wherever it is."""
+        if isinstance(x, Spec | Formatted) and not (written and isinstance(x, Formatted)):
+            return x if isinstance(x, Spec) else spec_of(x)
+        return spec_of(
+            (CPU if CPU.holds(x) else backend_of([x])).wrap(x, name, own, written=written)
+        )
+
     for operand in prototype.inputs:
-        if not (operand.needs_no_array(x := arguments[operand.name]) or isinstance(x, Spec)):
-            arguments[operand.name] = spec_of(as_input(x, name, operand.name))
-    outs = [
-        x if isinstance(x, Spec) else spec_of(as_array(x, name, "out", written=True))
-        for x in as_outs(prototype, out)
-    ]
+        if not operand.needs_no_array(x := arguments[operand.name]):
+            arguments[operand.name] = described(x, operand.name)
+    specs = [described(x, "out", written=True) for x in outs]
     threads = get_num_threads() if threads is None else checked_count(f"{name}: threads", threads)
-    return Plan(record, arguments, outs, threads, True)
+    return Plan(record, arguments, specs, threads, True, backend.name)

@@ -2,6 +2,9 @@
 
 A stream's jobs are run by whoever holds its turn. That is its own thread, or a caller who comes
 to synchronise before that thread has woken, and so saves two hand-offs.
+
+At its first launch on a card, a stream gets a lane: a CUDA stream. A job for the card only puts its
+kernels in the lane, and a job for the host first waits for the lane.
 """
 
 from __future__ import annotations
@@ -16,10 +19,13 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self
 
-from dynops.core.errors import InvalidTypeError, StreamError
+from dynops.core.errors import InvalidTypeError, InvalidValueError, StreamError
 from dynops.core.forking import in_forked_child
+
+if TYPE_CHECKING:
+    from dynops.runtime.backend import Backend
 
 IDLE_SECONDS = 2  # a stream's thread then ends; the next launch starts another
 # A caller who synchronised this soon after a launch probably will again. Waking the stream's thread
@@ -29,6 +35,30 @@ POLL_SECONDS = 0.05  # how soon a wait notices that it is cancelled
 
 Check = Callable[[], None]  # a job calls it now and then; it raises if the job is cancelled
 Work = Callable[[Check | None], object]
+
+
+class Marker(Protocol):
+    """A point in a lane."""
+
+    def query(self) -> bool: ...
+
+    def synchronize(self) -> None: ...
+
+    def milliseconds_since(self, earlier: Marker | float) -> float:
+        """Once both are reached. A number is a time from `perf_counter`."""
+
+
+class Lane(Protocol):
+    """A card's own queue."""
+
+    device: str
+
+    def enqueuing(self, job: Work) -> Work:
+        """A job that puts its kernels here, behind what the caller has given the card so far."""
+
+    def mark(self) -> Marker: ...
+
+    def wait(self, marker: Marker) -> None: ...
 
 
 class _Handle:
@@ -53,17 +83,24 @@ class Event(_Handle):
         self._stream, self._result = _stream, _result
         self._is_cancelled = False
         self._failure: BaseException | None = None
-        self._time: float | None = None  # when it was reached
+        self._time: float | None = None  # when the host reached it
+        self._marker: Marker | None = None  # if the stream has a lane
+        self._is_for_lane = False  # whether its job needs no more than its place in the lane
         self._gate = threading.Lock()
         self._gate.acquire()
 
     def query(self) -> bool:
         """Whether the stream has reached it. This never waits and never raises."""
+        return self._is_issued() and (self._marker is None or self._marker.query())
+
+    def _is_issued(self) -> bool:
         return self._time is not None
 
     def synchronize(self) -> None:
         """Wait for it. Raises if its work failed or was skipped."""
         self._stream._reach(self)
+        if self._marker:
+            self._marker.synchronize()
         if self._failure:
             self._stream._reported = self._failure
             raise self._failure
@@ -79,6 +116,10 @@ class Event(_Handle):
             event.synchronize()
         assert self._time is not None
         assert end._time is not None
+        if end._marker:
+            return end._marker.milliseconds_since(self._marker or self._time)
+        if self._marker:
+            return -self._marker.milliseconds_since(end._time)
         return 1e3 * (end._time - self._time)
 
     def _finish(self, failure: BaseException | None) -> None:
@@ -119,6 +160,8 @@ class Stream(_Handle):
         _STREAMS.add(self)
 
     def _reset_threading(self) -> None:
+        self._lane: Lane | None = None
+        self._latest: Marker | None = None  # behind all that is in the lane
         self._turn, self._starting = threading.RLock(), threading.RLock()
         self._doorbell: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._has_thread = self._is_looking = self._is_prompt = False
@@ -135,18 +178,22 @@ class Stream(_Handle):
             event._wait(check)
             if event._failure:
                 raise event._failure
+            if event._marker:
+                self._lane.wait(event._marker) if self._lane else event._marker.synchronize()
 
         _checked_event("Stream.wait: event", event)
-        submit(self, job)
+        _append(self, job, None, is_for_lane=True)
 
     def query(self) -> bool:
         """Whether all the work so far is done."""
-        return all(event.query() for event in self._pending())
+        is_issued = all(event._is_issued() for event in self._pending())
+        return is_issued and (self._latest is None or self._latest.query())
 
     def synchronize(self) -> None:
         """Wait for all the work so far, and raise its first failure. Ctrl-C cancels the work."""
         for event in self._pending()[-1:]:
             self._reach(event)
+        self._drain()
         failure, self._failure = self._failure, None
         if failure:
             raise failure
@@ -171,9 +218,13 @@ class Stream(_Handle):
     def _pending(self) -> list[Event]:
         return [event for event, _ in self._jobs.copy()]
 
+    def _drain(self) -> None:
+        if self._latest:
+            self._latest.synchronize()
+
     def _reach(self, event: Event) -> None:
         try:
-            if not event.query() and self._turn.acquire(blocking=False):
+            if not event._is_issued() and self._turn.acquire(blocking=False):
                 self._is_prompt = self._launched_within(PROMPT_SECONDS)
                 self._run_until(event)
                 self._turn.release()
@@ -192,26 +243,36 @@ class Stream(_Handle):
         for event in pending[-1:]:
             with self._turn:
                 self._run_until(event)
+        self._drain()  # a card cannot take back what it was given
         self._failure = None
 
     def _run_until(self, last: Event | None) -> None:
-        while self._jobs and not (last and last.query()):
+        while self._jobs and not (last and last._is_issued()):
             self._run_first()
 
     def _run_first(self) -> None:
         """A job leaves the queue only when it is done, so that no interrupt can lose it."""
         event, job = self._jobs[0]
         try:
-            if not (self._failure or event.query()):
+            if not (self._failure or event._is_issued()):
                 event._check_cancelled()
-                if job:
-                    job(event._check_cancelled)
+                self._issue(event, job)
         except Exception as error:
             self._failure = error.with_traceback(None)  # whose frames would keep the buffers
         del job
         self._jobs[0] = event, None
         event._finish(self._failure)
         self._jobs.popleft()
+
+    def _issue(self, event: Event, job: Work | None) -> None:
+        if job and not event._is_for_lane:
+            self._drain()
+        try:
+            if job:
+                job(event._check_cancelled)
+        finally:
+            if self._lane:
+                self._latest = event._marker = self._lane.mark()
 
     def _look_for_work(self) -> None:
         """Returns when the caller no longer does the work itself, or has none."""
@@ -256,11 +317,48 @@ class Stream(_Handle):
                 self._has_thread = True
 
 
-def submit(stream: Stream, job: Work | None, result: object = None) -> Event:
+def lane_of(stream: Stream, backend: Backend) -> Lane | None:
+    """For the next launch on this back end. None for the host."""
+    if backend.kind == "cpu":
+        return None
+    with stream._starting:
+        stream._lane = lane = stream._lane or backend.new_lane()
+    if lane and lane.device != backend.name:
+        raise InvalidValueError(
+            f"this stream serves {lane.device}, but the plan is for {backend.name}. "
+            "Use one stream for each card."
+        )
+    return lane
+
+
+def submit(
+    stream: Stream, job: Work | None, result: object = None, lane: Lane | None = None
+) -> Event:
     """The stream keeps the job, and all that it refers to, until it is done."""
+    if job and lane:
+        return _append(stream, lane.enqueuing(job), result, is_for_lane=True, is_quick=True)
+    return _append(stream, job, result, is_quick=not job and bool(stream._lane))
+
+
+def _append(
+    stream: Stream,
+    job: Work | None,
+    result: object,
+    *,
+    is_for_lane: bool = False,
+    is_quick: bool = False,
+) -> Event:
+    """The caller does a quick job itself, unless others are before it."""
     event = Event(stream, result)
+    event._is_for_lane = is_for_lane
     stream._jobs.append((event, job))
-    stream._wake()
+    if is_quick and len(stream._jobs) == 1 and stream._turn.acquire(blocking=False):
+        try:
+            stream._run_until(event)
+        finally:
+            stream._turn.release()
+    else:
+        stream._wake()
     return event
 
 
@@ -279,7 +377,7 @@ def abandon_all() -> None:
     streams = [*_STREAMS]
     for stream in streams:
         stream._warn_of_failure()
-    dropped = [event for stream in streams for event in stream._pending() if not event.query()]
+    dropped = [event for stream in streams for event in stream._pending() if not event._is_issued()]
     for event in dropped:
         event._is_cancelled = True
     for stream in streams:
@@ -294,7 +392,7 @@ def _after_fork() -> None:
     for stream in _STREAMS:
         stream._reset_threading()
         for event in stream._pending():
-            if not event.query():
+            if not event._is_issued():
                 stream._failure = StreamError(
                     "the process forked while this work was pending, so only the parent does it."
                 )

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dynops.compiler import cache
-from dynops.core.device import Device
+from dynops.core.device import Processor
 from dynops.core.errors import Error
 from dynops.core.forking import import_whole
 from dynops.core.operator import Choices, OpDef
@@ -20,7 +20,7 @@ from dynops.core.spec import STRIDED, Spec, c_strides
 
 
 class Key(NamedTuple):
-    cpu: str
+    cpu: str  # or the card
     kernel: str  # a digest of the operator's source
     threads: int
     bucket: str
@@ -35,12 +35,16 @@ def _file_in(root: Path, operator: str) -> Path:
     return root / "tuning" / f"{operator}.json"
 
 
-def default_choices(operator: OpDef) -> Choices:
-    return {name: values[0] for name, values in operator.implementations["cpu"].choices.items()}
+def default_choices(operator: OpDef, kind: str) -> Choices:
+    return {name: values[0] for name, values in operator.implementation(kind).choices.items()}
 
 
 def show_choices(choices: Choices) -> str:
     return " ".join(f"{name}={value!r}" for name, value in choices.items())
+
+
+def tuning_lines(operator: str, tuned: Choices | None) -> list[str]:
+    return [f"tuned: {show_choices(tuned)}, from {file_for(operator)}"] if tuned else []
 
 
 def bucket_top(length: int) -> int:
@@ -67,13 +71,11 @@ def _bucket(call: Call, outputs: Sequence[Spec]) -> str:
 
 
 @functools.lru_cache(256)
-def _kernel_digest(operator: OpDef) -> str:
+def _kernel_digest(operator: OpDef, kind: str) -> str:
     if operator.definition:
-        return str(operator.definition.digest)
-    sources = sorted(
-        Path(inspect.getfile(operator.implementations["cpu"].tiling)).parent.glob("*.py")
-    )
-    return digest_of(sources)
+        return str(operator.definition.digest(kind))
+    folder = Path(inspect.getfile(operator.implementation(kind).tiling)).parent
+    return digest_of(sorted(folder.glob("*.py")))
 
 
 def digest_of(sources: Sequence[Path]) -> str:
@@ -81,9 +83,9 @@ def digest_of(sources: Sequence[Path]) -> str:
     return hashlib.sha256(b"\0".join(contents)).hexdigest()[:16]
 
 
-def key_for(operator: OpDef, call: Call, outputs: Sequence[Spec], device: Device) -> Key:
-    cpu = f"{device.name}, {device.vector_bits} bits, {device.l2_bytes >> 10} KiB of L2"
-    return Key(cpu, _kernel_digest(operator), device.cores, _bucket(call, outputs))
+def key_for(operator: OpDef, call: Call, outputs: Sequence[Spec], device: Processor) -> Key:
+    digest = _kernel_digest(operator, device.kind)
+    return Key(device.label, digest, device.cores, _bucket(call, outputs))
 
 
 @functools.lru_cache(64)
@@ -97,9 +99,9 @@ def _entries(path: Path, _version: tuple[int, ...]) -> Mapping[Key, Choices]:
 
 
 def tuned_choices(
-    operator: OpDef, call: Call, outputs: Sequence[Spec], device: Device
+    operator: OpDef, call: Call, outputs: Sequence[Spec], device: Processor
 ) -> Choices | None:
-    if not (choices := operator.implementations["cpu"].choices):
+    if not (choices := operator.implementation(device.kind).choices):
         return None
     path = file_for(operator.name)
     try:

@@ -36,7 +36,7 @@ def script(monkeypatch):
     """Sets the time of a plan, as a function of its tile's sides."""
 
     def install(seconds):
-        def ready(operator, case, inputs):
+        def ready(operator, case, inputs, _):
             text = tune.calls.plan_for(operator, case, inputs).explain()
             return seconds(*map(int, re.findall(r"tile_.=(\d+)", text)))
 

@@ -1,6 +1,5 @@
 """A C program's memory, tensors, streams and executors, from aclInit to aclFinalize."""
 
-import ctypes
 import threading
 from collections.abc import Callable, Sequence
 
@@ -11,7 +10,10 @@ from dynops.bindings.acl.memory import Block, DeviceMemory, Queue, note_use
 from dynops.bindings.acl.phases import Executor
 from dynops.bindings.acl.tensors import Tensor, make_tensor
 from dynops.core.errors import Error, InvalidValueError, show_bytes
-from dynops.runtime.streams import submit
+from dynops.core.forking import import_whole
+from dynops.runtime.cpu.program import CPU
+from dynops.runtime.devices import chosen_backend
+from dynops.runtime.streams import lane_of, submit
 
 # For each aclrtMemcpyKind: whether the source is on the device, and whether the target is.
 COPY_KINDS = ((False, False), (False, True), (True, False), (True, True))
@@ -22,12 +24,17 @@ class Context:
     """The lock is never held while compiling, copying or waiting."""
 
     def __init__(self) -> None:
-        self.lock, self.memory, self.default_queue = threading.RLock(), DeviceMemory(), Queue()
+        self.lock, self.memory, self.default_queue = threading.RLock(), DeviceMemory(CPU), Queue()
         self.tensors = Handles[Tensor]("a tensor", "has been destroyed.")
         self.queues = Handles[Queue]("a stream", "has been destroyed.")
         self.executors = Handles[Executor](
             "an executor", "is spent. Each launch needs its own call of GetWorkspaceSize."
         )
+
+    def open_device(self) -> None:
+        if (backend := chosen_backend()) is not self.memory.backend:
+            module = None if backend is CPU else import_whole("dynops.bindings.acl.card_memory")
+            self.memory = (module.CardMemory if module else DeviceMemory)(backend)
 
     def _queue(self, stream: int) -> Queue:
         return self.queues.get(stream, "stream") if stream else self.default_queue
@@ -117,7 +124,7 @@ class Context:
     def copy(self, target: int, capacity: int, source: int, count: int, kind: int) -> None:
         with self.lock:
             blocks = self._copy_blocks(target, capacity, source, count, kind)
-        self._when_idle(blocks, lambda: ctypes.memmove(target, source, count))
+        self._when_idle(blocks, lambda: self.memory.move(target, source, count, blocks))
 
     def copy_async(
         self, target: int, capacity: int, source: int, count: int, kind: int, stream: int
@@ -126,8 +133,8 @@ class Context:
             blocks = self._copy_blocks(target, capacity, source, count, kind)
             queue = self._queue(stream)
 
-            def job(_: object, _keep_alive: object = blocks) -> None:
-                ctypes.memmove(target, source, count)
+            def job(_: object) -> None:
+                self.memory.move(target, source, count, blocks)
 
             note_use(blocks, queue, submit(queue.stream, job), "aclrtMemcpyAsync")
 
@@ -140,7 +147,7 @@ class Context:
                 block = self.memory.checked(
                     "target", target, count, on_device=not found or found.on_device
                 )
-            self._when_idle([block], lambda: ctypes.memset(target, value & 0xFF, count))
+            self._when_idle([block], lambda: self.memory.fill(target, value & 0xFF, count, block))
 
     def create_tensor(self, result: int, *description: int) -> None:
         with self.lock:
@@ -159,7 +166,7 @@ class Context:
         size_result, executor_result = words[-2:]
         not_null(workspaceSize=size_result, executor=executor_result)
         try:
-            executor = phases.prepare(entry, words[:-2], self.tensors)
+            executor = phases.prepare(entry, words[:-2], self.tensors, self.memory.backend)
         except Error:
             write(size_result, 0)
             write(executor_result, 0)
@@ -182,7 +189,8 @@ class Context:
                         f"workspaceSize is {size}, but the call needs {needed}."
                     )
             executor.check_alive()
-            event = submit(queue.stream, executor.job(scratch, workspace))
+            lane = lane_of(queue.stream, self.memory.backend)
+            event = submit(queue.stream, executor.job(scratch, workspace, lane), None, lane)
             note_use([*executor.blocks, scratch], queue, event, entry.function)
             del self.executors.live[handle]
 

@@ -69,6 +69,8 @@ def dispatch(
         if function == "exit":
             abandon_all()
         elif function == "aclInit":
+            if not _initialized.locked():
+                CONTEXT.open_device()
             if not _initialized.acquire(blocking=False):
                 raise InitializedError("it has been called already.")
         elif not _initialized.locked():

@@ -1,7 +1,8 @@
-"""Device memory: ordinary pages, with a record of each allocation's bounds, life and users."""
+"""Device memory, with a record of each allocation's bounds, life and users. Here it is pages."""
 
 import bisect
 import contextlib
+import ctypes
 import mmap
 from collections import deque
 from collections.abc import Iterable
@@ -11,8 +12,12 @@ import numpy as np
 
 from dynops.bindings.acl.abi import BadPointerError, InUseError, not_null
 from dynops.compiler.records import address
+from dynops.core.dtypes import Array
 from dynops.core.errors import OutOfMemoryError, show_bytes
 from dynops.core.limits import usable_memory
+from dynops.core.spec import Spec
+from dynops.runtime.arrays import Tensor
+from dynops.runtime.backend import Backend
 from dynops.runtime.streams import Event, Stream
 
 
@@ -43,23 +48,26 @@ class Use(NamedTuple):
 
 
 class Block:
-    def __init__(self, nbytes: int, *, on_device: bool) -> None:
-        # One byte more, so that a pointer to the end is never the start of another block.
-        self.pages = mmap.mmap(-1, nbytes + 1, flags=mmap.MAP_PRIVATE)
-        if nbytes >= HUGE_PAGES_FROM:
-            self.advise("MADV_HUGEPAGE")
-        self.bytes = np.frombuffer(self.pages, np.uint8)
-        self.start, self.nbytes, self.on_device = address(self.bytes), nbytes, on_device
+    is_on_card = False
+
+    def __init__(self, memory: Array | Tensor, start: int, nbytes: int, *, on_device: bool) -> None:
+        """`memory` has one byte more, so that a pointer to the end starts no other block."""
+        self.bytes, self.start, self.nbytes, self.on_device = memory, start, nbytes, on_device
         self.is_freed = False
         self.uses: dict[Queue, Use] = {}  # the latest on each
 
-    def advise(self, advice: str) -> None:
-        with contextlib.suppress(AttributeError, OSError):
-            self.pages.madvise(getattr(mmap, advice))
+    def view(self, spec: Spec, offset: int) -> Array | Tensor:
+        raise NotImplementedError
+
+    def give_back(self) -> None:
+        raise NotImplementedError
 
     def pending(self) -> dict[Queue, Use]:
         self.uses = {queue: use for queue, use in self.uses.items() if use.number > queue.awaited}
         return self.uses
+
+    def meets(self, other: "Block") -> bool:
+        return self.start <= other.start + other.nbytes and other.start <= self.start + self.nbytes
 
     def check(self, name: str, start: int, stop: int) -> None:
         if self.is_freed:
@@ -71,6 +79,25 @@ class Block:
             )
 
 
+class Pages(Block):
+    def __init__(self, nbytes: int, *, on_device: bool) -> None:
+        self._pages = mmap.mmap(-1, nbytes + 1, flags=mmap.MAP_PRIVATE)
+        if nbytes >= HUGE_PAGES_FROM:
+            self._advise("MADV_HUGEPAGE")
+        memory = np.frombuffer(self._pages, np.uint8)
+        super().__init__(memory, address(memory), nbytes, on_device=on_device)
+
+    def _advise(self, advice: str) -> None:
+        with contextlib.suppress(AttributeError, OSError):
+            self._pages.madvise(getattr(mmap, advice))
+
+    def view(self, spec: Spec, offset: int) -> Array:
+        return np.ndarray(spec.shape, spec.dtype, self.bytes, offset, spec.strides)
+
+    def give_back(self) -> None:
+        self._advise("MADV_DONTNEED")
+
+
 def note_use(blocks: Iterable[Block | None], queue: Queue, event: Event, function: str) -> None:
     queue.launched += 1
     use = Use(queue.launched, event, function)
@@ -79,7 +106,8 @@ def note_use(blocks: Iterable[Block | None], queue: Queue, event: Event, functio
 
 
 class DeviceMemory:
-    def __init__(self) -> None:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
         self._starts: list[int] = []  # sorted
         self._blocks: dict[int, Block] = {}
         self._freed: deque[Block] = deque()
@@ -88,16 +116,34 @@ class DeviceMemory:
     def live(self) -> list[Block]:
         return [block for block in self._blocks.values() if not block.is_freed]
 
+    def new_block(self, nbytes: int, *, on_device: bool) -> Block:
+        return Pages(nbytes, on_device=on_device)
+
+    def nothing(self, spec: Spec) -> Array | Tensor:
+        """An array with no elements."""
+        return np.empty(spec.shape, spec.dtype)
+
+    def move(self, target: int, source: int, count: int, blocks: list[Block | None]) -> None:
+        """`blocks` are the source's and the target's."""
+        ctypes.memmove(target, source, count)
+
+    def fill(self, target: int, value: int, count: int, block: Block | None) -> None:
+        ctypes.memset(target, value, count)
+
     def allocate(self, nbytes: int, *, on_device: bool) -> int:
         try:
             if self._live_bytes + nbytes > self._limit:
                 raise MemoryError
-            block = Block(nbytes, on_device=on_device)
+            block = self.new_block(nbytes, on_device=on_device)
         except (MemoryError, OSError):
             raise OutOfMemoryError(
                 f"{show_bytes(nbytes)} cannot be allocated: {show_bytes(self._live_bytes)} of "
                 f"{show_bytes(self._limit)} are in use."
             ) from None
+        for freed in (
+            [each for each in self._freed if each.meets(block)] if block.is_on_card else ()
+        ):
+            self._forget(freed)  # a card hands the same addresses out again
         bisect.insort(self._starts, block.start)
         self._blocks[block.start] = block
         self._live_bytes += nbytes
@@ -135,17 +181,17 @@ class DeviceMemory:
 
     def release(self, block: Block) -> None:
         block.is_freed = True
-        block.advise("MADV_DONTNEED")
+        block.give_back()
         self._live_bytes -= block.nbytes
         self._freed_bytes += block.nbytes
         self._freed.append(block)
         while len(self._freed) > QUARANTINED_BLOCKS or self._freed_bytes > QUARANTINED_BYTES:
-            oldest = self._freed.popleft()
-            self._freed_bytes -= oldest.nbytes
-            del (
-                self._blocks[oldest.start],
-                self._starts[bisect.bisect_left(self._starts, oldest.start)],
-            )
+            self._forget(self._freed[0])
+
+    def _forget(self, block: Block) -> None:
+        self._freed.remove(block)
+        self._freed_bytes -= block.nbytes
+        del self._blocks[block.start], self._starts[bisect.bisect_left(self._starts, block.start)]
 
 
 def check_side(name: str, pointer: int, block: Block | None, *, on_device: bool) -> None:

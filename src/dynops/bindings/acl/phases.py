@@ -15,9 +15,10 @@ from dynops.core.forking import cached_property
 from dynops.core.prototype import Attribute, Operand
 from dynops.core.spec import Spec
 from dynops.core.tables import Dependents
+from dynops.runtime.backend import Backend
 from dynops.runtime.cpu.threads import get_num_threads
 from dynops.runtime.plan import Plan
-from dynops.runtime.streams import Work
+from dynops.runtime.streams import Lane, Work
 
 MAX_LIST = 1 << 16
 
@@ -42,13 +43,13 @@ class Executor:
             if block.is_freed:
                 _check_memory(self.entry, self.tensors)
 
-    def job(self, block: Block | None, workspace: int) -> Work:
+    def job(self, block: Block | None, workspace: int, lane: Lane | None) -> Work:
         if not self._latest or self._latest[:2] != (block, workspace):
             prototype, arrays = self.entry.prototype, {n: t.array for n, t in self.tensors.items()}
             inputs = [arrays.get(operand.name) for operand in prototype.inputs]
             outs = tuple(arrays[operand.name] for operand in prototype.outputs)
             scratch = block and block.bytes[workspace - block.start :][: self.workspace_size]
-            self._latest = block, workspace, self.plan._defer(tuple(inputs), outs, scratch)[0]
+            self._latest = block, workspace, self.plan._defer(tuple(inputs), outs, scratch, lane)[0]
         return self._latest[2]
 
 
@@ -83,7 +84,11 @@ def _decode(entry: Entry, words: Iterator[int]) -> tuple[dict[str, int], dict[st
 
 
 def _plan(
-    entry: Entry, specs: Mapping[str, Spec], attributes: Mapping[str, object], threads: int
+    entry: Entry,
+    specs: Mapping[str, Spec],
+    attributes: Mapping[str, object],
+    threads: int,
+    device: str,
 ) -> Plan:
     narrow, operator = entry.prototype, entry.operator
     inputs = [specs.get(operand.name) for operand in narrow.inputs]
@@ -99,17 +104,19 @@ def _plan(
         arguments = operator.prototype.bind(
             [spec and plain(spec) for spec in inputs], {**attributes, **entry.fixed}
         )
-        return Plan(operator, arguments, [*map(plain, outs)], threads)
+        return Plan(operator, arguments, [*map(plain, outs)], threads, False, device)
     except (InvalidTypeError, InvalidValueError, MissingArgumentError) as error:
         raise type(error)(entry.in_c_terms(str(error))) from None
 
 
-def _prepare(entry: Entry, words: Sequence[int], known: Handles[Tensor], threads: int) -> Executor:
+def _prepare(
+    entry: Entry, words: Sequence[int], known: Handles[Tensor], threads: int, device: str
+) -> Executor:
     handles, attributes = _decode(entry, iter(words))
     tensors = {name: known.get(handle, entry.parameters[name]) for name, handle in handles.items()}
     specs = {name: tensor.spec for name, tensor in tensors.items()}
-    key = entry, threads, *specs.items(), repr(attributes)
-    plan = PLANS.find(key, _plan, entry, specs, attributes, threads)
+    key = entry, threads, device, *specs.items(), repr(attributes)
+    plan = PLANS.find(key, _plan, entry, specs, attributes, threads, device)
     _check_memory(entry, tensors)
     # What little an empty input needs, as the logdet of 0 x 0 matrices does, the plan allocates.
     is_empty = not any(specs[o.name].size for o in entry.prototype.inputs if o.name in specs)
@@ -118,8 +125,10 @@ def _prepare(entry: Entry, words: Sequence[int], known: Handles[Tensor], threads
     )
 
 
-def prepare(entry: Entry, words: tuple[int, ...], known: Handles[Tensor]) -> Executor:
-    recipe = entry, words, known, get_num_threads()
+def prepare(
+    entry: Entry, words: tuple[int, ...], known: Handles[Tensor], backend: Backend
+) -> Executor:
+    recipe = entry, words, known, get_num_threads(), backend.name
     if entry.takes_pointers:  # the same words can then mean another call
         return _prepare(*recipe)
     executor = EXECUTORS.find(recipe, _prepare, *recipe)

@@ -3,11 +3,9 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from dynops.bindings.acl.abi import not_null, read, signed
 from dynops.bindings.acl.memory import Block, DeviceMemory, check_side
-from dynops.core.dtypes import COMPLEXES, INTEGERS, Array, as_dtype
+from dynops.core.dtypes import COMPLEXES, INTEGERS, as_dtype
 from dynops.core.errors import InvalidValueError
 from dynops.core.forking import cached_property
 from dynops.core.spec import Spec, extent, in_format
@@ -25,6 +23,7 @@ class Tensor:
     first: int  # the address of its first element
     storage_bytes: int
     block: Block | None  # as it was when the tensor was made
+    memory: DeviceMemory
 
     def check_memory(self, name: str) -> None:
         if self.spec.size:
@@ -34,15 +33,17 @@ class Tensor:
             low, high = extent(self.spec)
             self.block.check(f"the view of {name}", self.first + low, self.first + high)
             self.block.check(f"the storage of {name}", self.data, self.data + self.storage_bytes)
+            if self.block.is_on_card and self.first % (size := self.spec.dtype.itemsize):
+                raise InvalidValueError(
+                    f"on a GPU, the address of {name} must be a multiple of {size}."
+                )
 
     @cached_property
-    def array(self) -> Array:
+    def array(self) -> object:
         """Once its memory has been checked."""
-        spec = self.spec
-        if not (spec.size and self.block):
-            return np.empty(spec.shape, spec.dtype)
-        offset = self.first - self.block.start
-        return np.ndarray(spec.shape, spec.dtype, self.block.bytes, offset, spec.strides)
+        if not (self.spec.size and self.block):
+            return self.memory.nothing(self.spec)
+        return self.block.view(self.spec, self.first - self.block.start)
 
 
 def _shape(name: str, pointer: int, rank: int) -> tuple[int, ...]:
@@ -75,4 +76,4 @@ def make_tensor(
     steps = [step * dtype.itemsize for step in read(strides, view_rank, "q")] if strides else None
     spec = in_format(Spec(shape, dtype, steps), FORMATS[format])
     first = data + signed(offset) * dtype.itemsize
-    return Tensor(spec, data, first, math.prod(storage) * dtype.itemsize, memory.find(data))
+    return Tensor(spec, data, first, math.prod(storage) * dtype.itemsize, memory.find(data), memory)

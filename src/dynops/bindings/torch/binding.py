@@ -137,7 +137,8 @@ class Binding:
         if arguments[0] is not None:
             return found
         example = next(each for each in arguments if isinstance(each, Tensor))
-        return unwrap([like(example, x) for x in (found if type(found) is tuple else (found,))])
+        results = found if type(found) is tuple else (found,)
+        return unwrap([x if isinstance(x, Tensor) else like(example, x) for x in results])
 
     def fake(self, *arguments: object) -> object:
         def empty(spec: Spec) -> Tensor:

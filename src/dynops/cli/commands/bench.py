@@ -4,7 +4,13 @@ import statistics
 from functools import partial
 
 from dynops.bindings.functions import call
-from dynops.cli.commands.options import CaseOption, OperatorArgument, given_cases
+from dynops.cli.commands.options import (
+    CaseOption,
+    DeviceOption,
+    OperatorArgument,
+    chosen_device,
+    given_cases,
+)
 from dynops.cli.io.terminal import show_table
 from dynops.core.errors import KernelError
 from dynops.runtime.registry import find_operator
@@ -13,24 +19,32 @@ ROUNDS = 5
 PAUSE_SECONDS = 0.12  # NumPy's BLAS threads keep spinning for a while
 
 
-def bench(source: OperatorArgument, case: CaseOption = None) -> None:
+def bench(source: OperatorArgument, case: CaseOption = None, device: DeviceOption = "cpu") -> None:
     """Time an operator against its own NumPy reference, which gets halves as float32."""
     from dynops.kit.define.notation import show_case
     from dynops.kit.perf import timing
-    from dynops.kit.verify import accuracy, calls, samples
+    from dynops.kit.verify import accuracy, calls, guards, samples
 
     operator, rows = find_operator(source), []
+    backend = chosen_device(operator, device)
     for each in given_cases(operator, case) or samples.workloads(operator):
         inputs, checked = calls.random_inputs(operator, each, 0), calls.checked(operator, each)[0]
-        results = calls.run_over(operator, each, inputs)
+        results = calls.run_over(operator, each, inputs, backend=backend)
         outcomes = accuracy.outcomes(operator, checked, inputs, results)
         for output, outcome in zip(operator.prototype.outputs, outcomes, strict=True):
             if complaint := accuracy.complaint(operator, output.name, outcome):
                 raise KernelError(f"{operator.name}: a wrong result is not timed. {complaint}")
-        arguments = operator.prototype.bind(each.inputs, each.attributes) | inputs
-        arrays = tuple(arguments.pop(operand.name) for operand in operator.prototype.inputs)
+        arguments = operator.prototype.bind(each.inputs, each.attributes)
+        named = [arguments.pop(operand.name) for operand in operator.prototype.inputs]
+        pairs = zip(calls.placed(operator, inputs, backend), named, strict=True)
+        arrays = tuple(name if array is None else array for array, name in pairs)
+        whole = partial(call, operator, arrays, tuple(arguments.values()), None)
+        if (
+            card := guards.card_of(backend)
+        ) and card.is_interpreted:  # its tensors look like the host's
+            whole = partial(calls.plan_for(operator, each, inputs, backend=backend).run, *arrays)
         contenders = (
-            partial(call, operator, arrays, tuple(arguments.values()), None),
+            timing.on_device(whole, backend),
             partial(operator.reference, checked, accuracy.baseline_inputs(inputs)),
         )
         times = timing.take_turns(contenders, ROUNDS, PAUSE_SECONDS)

@@ -4,9 +4,12 @@ import enum
 from collections.abc import Sequence
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Option, echo
 
 from dynops.core.operator import Case, OpDef
+from dynops.runtime.backend import Backend
+from dynops.runtime.cpu.program import CPU
+from dynops.runtime.devices import backend_named
 
 OperatorArgument = Annotated[
     str,
@@ -16,6 +19,15 @@ CaseOption = Annotated[
     list[str] | None,
     Option("--case", help="A call, such as 'x=float32\\[3,70] eps=1e-5'. It may be repeated."),
 ]
+DeviceOption = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
+
+
+def chosen_device(operator: OpDef, name: str) -> Backend:
+    backend = backend_named(name, "--device")
+    operator.implementation(backend.kind)
+    if backend is not CPU:
+        echo(f"On {backend.name}: {backend.processor(1).label}", err=True)
+    return backend
 
 
 def given_cases(operator: OpDef, texts: Sequence[str] | None) -> list[Case]:

@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO
 import typer
 from typer import Option
 
-from dynops.cli.commands.options import CaseOption, OperatorArgument, given_cases
+from dynops.cli.commands.options import (
+    CaseOption,
+    DeviceOption,
+    OperatorArgument,
+    chosen_device,
+    given_cases,
+)
 from dynops.cli.io.outputs import JsonOption, check_output, writing
 from dynops.cli.io.plot import SUFFIXES
 from dynops.cli.io.terminal import progress, show_table
@@ -35,6 +41,7 @@ def profile(
     ] = None,
     as_json: JsonOption = False,
     plot: Annotated[Path | None, Option(help="Draw it: .png, .svg, .pdf or .jpg.")] = None,
+    device: DeviceOption = "cpu",
 ) -> None:
     """Time an operator over a sweep of shapes, beside the machine's limits."""
     from dynops.kit.perf import profile as kit
@@ -43,25 +50,31 @@ def profile(
     if plot:
         check_output(plot, "--plot", SUFFIXES, [])
     operator = find_operator(source)
+    backend = chosen_device(operator, device)
     centres = given_cases(operator, case) or workloads(operator)[:1]
     cases = [
         each for c in centres for each in kit.sweep(operator, c, shapes or (1 if case else 12))
     ]
     with progress("Timing", len(cases)) as advance:
-        rows = kit.profile(operator, cases, lambda: advance(1))
+        rows = kit.profile(operator, cases, lambda: advance(1), backend)
     steady = sum(abs(row.from_median) <= STEADY_WITHIN for row in rows)
     if as_json:
         facts = {
             "operator": operator.name,
+            "device": backend.name,
             "threads": get_num_threads(),
             "steady": steady == len(rows),
         }
         typer.echo(json.dumps(facts | {"rows": [*map(dataclasses.asdict, rows)]}, indent=2))
     else:
         _show(rows)
+        is_cpu = backend.kind == "cpu"
+        where, peak = (
+            (f"{get_num_threads()} threads", "FMA") if is_cpu else (backend.name, "matrix unit's")
+        )
         typer.echo(
             f"{steady} of {len(rows)} shapes are within {STEADY_WITHIN:.0%} of the median rate, on "
-            f"{get_num_threads()} threads.\nThe roofline is the slower of the FMA peak and a copy "
+            f"{where}.\nThe roofline is the slower of the {peak} peak and a copy "
             "of the same bytes, both measured now."
         )
     if plot:

@@ -6,7 +6,13 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from dynops.cli.commands.options import CaseOption, OperatorArgument, given_cases
+from dynops.cli.commands.options import (
+    CaseOption,
+    DeviceOption,
+    OperatorArgument,
+    chosen_device,
+    given_cases,
+)
 from dynops.cli.io.terminal import progress
 from dynops.core.errors import InvalidValueError
 from dynops.runtime.registry import find_operator
@@ -17,6 +23,7 @@ def tune(
     source: OperatorArgument,
     case: CaseOption = None,
     budget: Annotated[int, Option(min=1, help="Seconds, for all cases together.")] = 30,
+    device: DeviceOption = "cpu",
 ) -> None:
     """Search an operator's tiling choices, and store the winners for later plans."""
     from dynops.kit.define.notation import show_case
@@ -24,17 +31,18 @@ def tune(
     from dynops.kit.verify.samples import workloads
 
     operator = find_operator(source)
-    if all(len(values) == 1 for values in operator.implementations["cpu"].choices.values()):
+    backend = chosen_device(operator, device)
+    if all(len(values) == 1 for values in operator.implementation(backend.kind).choices.values()):
         way_out = " Give its Operator some choices=." * bool(operator.definition)
         raise InvalidValueError(f"{operator.name} declares no tiling choices to search.{way_out}")
     cases = given_cases(operator, case) or workloads(operator)
-    buckets = [*{kit.bucket_of(operator, each): each for each in cases}.values()]
+    buckets = [*{kit.bucket_of(operator, each, backend): each for each in cases}.values()]
     deadline, kept = time.monotonic() + budget, 0
     for index, each in enumerate(buckets):
         typer.echo(show_case(operator.prototype, each))
         seconds = max(0, deadline - time.monotonic()) / (len(buckets) - index)
         with progress(f"Bucket {index + 1} of {len(buckets)}", 1) as advance:
-            result = kit.tune(operator, each, seconds, advance)
+            result = kit.tune(operator, each, seconds, advance, backend)
         for choices, objection in result.rejected:
             typer.echo(f"  rejected {show_choices(choices)}: {objection}")
         verdict = "the default is the fastest"

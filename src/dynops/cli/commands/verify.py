@@ -9,8 +9,10 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from dynops.cli.commands.options import CaseOption, OperatorArgument, given_cases
+from dynops.cli.commands.options import CaseOption, OperatorArgument, chosen_device, given_cases
 from dynops.core.errors import InvalidValueError
+from dynops.runtime.cpu.program import CPU
+from dynops.runtime.devices import CARD_NAME
 from dynops.runtime.registry import find_operator
 
 
@@ -23,7 +25,8 @@ def verify(
         bool, Option("--simulate", help="Run the kernel as plain Python, and watch its memory.")
     ] = False,
     device: Annotated[
-        str | None, Option(help="Simulate on this profile: host, ascend910b or a .json file.")
+        str | None,
+        Option(help="Run on cuda or cuda:N; or simulate on host, ascend910b or a .json profile."),
     ] = None,
     precision: Annotated[
         bool, Option("--precision", help="Report the errors, and how they grow.")
@@ -33,19 +36,27 @@ def verify(
     """Check an operator against its reference, at the edges of its ranges and tiles."""
     from dynops.cli.commands.verify_reports import Session
     from dynops.cli.io.case_tables import read_cases
-    from dynops.kit.define.devices import HOST, find_profile
+    from dynops.kit.define.devices import HOST, card_profile, find_profile
+    from dynops.kit.verify.guards import card_of
     from dynops.kit.verify.verifier import Verifier
 
     operator = find_operator(source)
-    if (simulate or device) and not operator.definition:
+    backend = chosen_device(operator, device) if device and CARD_NAME.fullmatch(device) else CPU
+    if simulate and backend is not CPU:
+        raise InvalidValueError(
+            "--simulate is for tile kernels. For Triton's, set TRITON_INTERPRET=1."
+        )
+    simulate |= bool(device) and backend is CPU
+    if simulate and not operator.definition:
         raise InvalidValueError(
             f"{operator.name} has vector kernels, and only tile kernels can be simulated. "
             "For its bounds-checked build, set DYNOPS_CHECK_BOUNDS=1."
         )
-    profile = find_profile(device or HOST, operator.prototype)
+    card = card_of(backend)
+    profile = card_profile(card.gpu) if card else find_profile(device or HOST, operator.prototype)
     cases = given_cases(operator, case)
     rows = read_cases(table, operator.prototype) if table else []
-    verifier = Verifier(operator, seed, profile if simulate or device else None)
+    verifier = Verifier(operator, seed, profile if simulate else None, backend)
     session = Session(verifier, source, device)
     if verifier.device:
         typer.echo(f"Simulating on {profile}")

@@ -16,8 +16,10 @@ from dynops.kit.define.notation import show_case
 from dynops.kit.verify import precision, samples
 from dynops.kit.verify.calls import checked
 from dynops.kit.verify.edges import cases_to_verify
+from dynops.kit.verify.guards import card_of
 from dynops.kit.verify.simulation import Simulation
 from dynops.kit.verify.verifier import Failure, Verifier
+from dynops.runtime.cpu.program import CPU
 
 SHOWN_CORES = 16
 NOTHING_FINITE = (
@@ -80,11 +82,13 @@ class Session:
 
     def check_generated(self, device: Profile) -> None:
         """Stops at the first failure: the others mostly have the same cause."""
-        is_simulated = bool(self.verifier.device)
+        card = card_of(self.verifier.backend)
+        is_slow = bool(self.verifier.device or (card and card.is_interpreted))
+        gpu = card.gpu if card else None
         if all(
             map(
                 self._check,
-                cases_to_verify(self.operator, device, self.verifier.seed, is_simulated),
+                cases_to_verify(self.operator, device, self.verifier.seed, is_slow, gpu),
             )
         ):
             if not self.verifier.has_compared:
@@ -153,10 +157,11 @@ class Session:
             return False
         if self._simulations:
             self._show_load()
+        sharing = "threads" if self.verifier.backend is CPU else "grids"
         checks = (
             "memory and accuracy"
             if self.verifier.device
-            else "accuracy, workspace, strides and threads"
+            else f"accuracy, workspace, strides and {sharing}"
         )
         cases = f"{counts['cases']} case{'s' * (counts['cases'] != 1)}"
         seconds = time.perf_counter() - self._start

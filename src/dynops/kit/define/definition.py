@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -13,12 +13,14 @@ from dynops.compiler.tiles.arguments import plain_data
 from dynops.compiler.tiles.kernel import TileKernel
 from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidTypeError, InvalidValueError, KernelError
+from dynops.core.forking import LOADING, cached_property
 from dynops.core.operator import Choice
 from dynops.core.prototype import Call, Prototype
 from dynops.core.spec import Spec, may_overlap_itself
 from dynops.kit.define.declarations import Tiling
 from dynops.kit.define.devices import Profile
 from dynops.kit.define.notation import checked_range
+from dynops.runtime.cuda.launch import JitFunction
 from dynops.runtime.tuned import digest_of
 
 if TYPE_CHECKING:
@@ -35,9 +37,10 @@ class Definition:
         functions: Mapping[str, Callable[..., object] | None],
         choices: Mapping[str, Sequence[Choice]],
         ranges: Mapping[str, object],
+        cuda: Callable[..., object] | None,
     ) -> None:
         self.prototype, self.name = prototype, prototype.name
-        self.kernel, self.ranges = kernel, ranges
+        self.kernel, self.ranges, self._cuda = kernel, ranges, cuda
         self.owner: object = None  # the user's object, by which it is pickled
         self._inputs, self._outputs, attributes = (
             [item.name for item in part]
@@ -64,8 +67,33 @@ class Definition:
             role = f"ranges[{name!r}]"
             function = span if callable(span) else lambda span=span: span
             self._functions[role] = function, self._wanted(role, function, known)
-        codes = [getattr(f, "__code__", None) for f in (kernel.function, functions["tiling"])]
-        self.digest = digest_of([Path(code.co_filename) for code in codes if code])
+        self._tiling_function = functions["tiling"]
+        self._cpu_digest = self._digest_with(kernel.function)
+
+    def _digest_with(self, kernel: object) -> str:
+        codes = [getattr(f, "__code__", None) for f in (kernel, self._tiling_function)]
+        return digest_of([Path(code.co_filename) for code in codes if code])
+
+    def digest(self, kind: str) -> str:
+        """Of the sources on which a tuning for this kind of device rests."""
+        return self._cpu_digest if kind == "cpu" else self._digest_with(self.cuda_kernel.fn)
+
+    @cached_property
+    def cuda_kernel(self) -> JitFunction:
+        found: object = self._cuda
+        if inspect.isfunction(found) and not inspect.signature(found).parameters:
+            try:
+                with LOADING:
+                    found = found()
+            except Exception as error:
+                message = f"{self.name}: cuda failed: {describe(error)}"
+                raise KernelError(located(message, raising_place(error))) from error
+        if not hasattr(found, "arg_names") or not inspect.isfunction(getattr(found, "fn", None)):
+            raise InvalidTypeError(
+                f"{self.name}: cuda must be a function under @triton.jit alone, or one with no "
+                f"parameters that returns it, but is {found!r}."
+            )
+        return cast(JitFunction, found)
 
     def _checked_choices(
         self, choices: Mapping[str, Sequence[Choice]], taken: list[str]

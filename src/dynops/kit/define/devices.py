@@ -11,6 +11,7 @@ from dynops.core.documents import Document, Model
 from dynops.core.errors import InvalidValueError, show_bytes
 from dynops.core.prototype import Prototype
 from dynops.core.spec import ceil_div
+from dynops.runtime.cuda.launch import Gpu
 
 FORMAT_VERSION = 1
 HOST = "host"
@@ -49,6 +50,14 @@ def host_profile(host: Device) -> Profile:
     )
 
 
+@functools.cache
+def card_profile(gpu: Gpu) -> Profile:
+    description = f"{gpu.label}; its local buffer is a program's shared memory."
+    return Profile(
+        name=gpu.kind, description=description, cores=gpu.cores, local_buffer_bytes=gpu.shared_bytes
+    )
+
+
 def find_profile(source: str, prototype: Prototype) -> Profile:
     """By name or by path. The host is always allowed, and others as the prototype says."""
     if source == HOST:
@@ -57,8 +66,8 @@ def find_profile(source: str, prototype: Prototype) -> Profile:
     path = shipped.get(source.lower(), Path(source))
     if path.suffix.lower() != ".json":
         raise InvalidValueError(
-            f"there is no device profile {source!r}. Use {', '.join([HOST, *shipped])}, or the "
-            "path of your own .json file."
+            f"there is no device profile {source!r}. Use {', '.join([HOST, 'cuda', *shipped])}, "
+            "or the path of your own .json file."
         )
     profile = Document.read(path).parse(Profile, FORMAT_VERSION)
     if prototype.devices and profile.name.lower() not in map(str.lower, prototype.devices):

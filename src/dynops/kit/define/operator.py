@@ -21,6 +21,7 @@ from dynops.core.operator import (
     Refusal,
     Samples,
 )
+from dynops.kit.define import cuda as on_card
 from dynops.kit.define import lowering
 from dynops.kit.define.definition import Definition
 from dynops.kit.define.loading import PACKAGE_PREFIX
@@ -44,6 +45,9 @@ class Operator(Authored):
         flops: The arithmetic in a call. Default: one operation for each element.
         backward: For PyTorch: a gradient or None for each input, in torch operations. It gets the
             inputs and outputs as tensors, the attributes, and `grad_y` for each output `y`.
+        cuda: For a GPU: a `@triton.jit` kernel; or, so that Triton is imported only then, a
+            function that returns one. A program runs for each tile, and gets by name whichever it
+            declares of the operands, in C order, the attributes and the tiling's data.
         choices: Values to tune, for arguments of `tiling`. The first of each is the default.
         name: Which prototype to take, if the file lists several.
         cases: More calls to verify, such as "x=float32[3,70] axis=1".
@@ -64,6 +68,7 @@ class Operator(Authored):
         flops: Callable[..., int] | None = None,
         choices: Mapping[str, Sequence[Choice]] | None = None,
         backward: Callable[..., object] | None = None,
+        cuda: Callable[..., object] | None = None,
         name: str | None = None,
         cases: Sequence[str] = (),
         refusals: Sequence[str] = (),
@@ -81,7 +86,7 @@ class Operator(Authored):
             "flops": flops,
             "backward": backward,
         }
-        definition = Definition(loaded, kernel, functions, choices or {}, ranges or {})
+        definition = Definition(loaded, kernel, functions, choices or {}, ranges or {}, cuda)
         definition.owner = self
 
         def parsed(texts: Sequence[str]) -> list[Case]:
@@ -92,12 +97,16 @@ class Operator(Authored):
         refused = [Refusal(case, Error, "") for case in parsed(refusals)]
         samples = Samples(parsed(cases), refused, parsed(workloads))
         lowered = functools.partial(lowering.tile, definition)
+        implementations = {"cpu": Implementation(lowered, lowering.kernels, definition.choices)}
+        if cuda is not None:
+            launched = functools.partial(on_card.tile, definition)
+            implementations["cuda"] = Implementation(launched, choices=definition.choices)
         self._record = OpDef(
             loaded,
             definition.infer,
             definition.reference,
             definition.flops,
-            {"cpu": Implementation(lowered, lowering.kernels, definition.choices)},
+            implementations,
             {"torch": Derivative(definition.backward, definition.backward_needs_outputs)},
             lambda: samples,
             definition=definition,

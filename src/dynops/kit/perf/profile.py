@@ -5,19 +5,32 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from dynops.core.dtypes import part_dtype
 from dynops.core.operator import Case, OpDef
 from dynops.kit.define.notation import show_case
-from dynops.kit.perf.timing import copying, fma_peak, median_ratio, ready_to_run, take_turns
-from dynops.kit.verify.calls import checked, in_order, is_accepted, plan_for, random_inputs
+from dynops.kit.perf.timing import (
+    arithmetic_peak,
+    buffers_for,
+    burst,
+    copying,
+    median_ratio,
+    on_device,
+    ready_to_run,
+    take_turns,
+)
+from dynops.kit.verify.calls import checked, is_accepted, placed, plan_for, random_inputs
 from dynops.kit.verify.dimensions import dimensions, resized
+from dynops.runtime.backend import Backend
 from dynops.runtime.cpu import entry
-from dynops.runtime.cpu.program import CpuExplanation, CpuProgram
+from dynops.runtime.cpu.program import CPU, CpuExplanation, CpuProgram
 from dynops.runtime.plan import Plan
+
+if TYPE_CHECKING:
+    from dynops.runtime.cuda.program import CudaProgram
 
 ROUNDS = 7
 SMALLEST, LARGEST = 0.5, 1.5  # of each length in a sweep, beside the workload's
@@ -55,7 +68,19 @@ def sweep(operator: OpDef, workload: Case, count: int) -> list[Case]:
     return sorted(found, key=lambda case: operator.cost(checked(operator, case)[0]))
 
 
-def _step_seconds(plan: Plan, inputs: Sequence[object]) -> dict[str, float]:
+def _kernel_seconds(plan: Plan, inputs: Sequence[object], backend: Backend) -> dict[str, float]:
+    """All the launches of each kernel alone, on the workspace that a whole run has left."""
+    program, (outs, workspace) = cast("CudaProgram", plan._programs[0]), buffers_for(plan, backend)
+    program.run(inputs, outs, workspace)
+    return {
+        name: burst(on_device(partial(part.run, inputs, outs, workspace), backend))
+        for name, part in program.by_kernel().items()
+    }
+
+
+def _step_seconds(plan: Plan, inputs: Sequence[object], backend: Backend) -> dict[str, float]:
+    if backend is not CPU:
+        return _kernel_seconds(plan, inputs, backend)
     program, explanation = cast(CpuProgram, plan._programs[0]), plan._explanation
     names = [step.name for step in cast(CpuExplanation, explanation).tiling.steps]
     outs, workspace = program.new_results(), np.empty(plan.workspace_size, np.uint8)
@@ -69,23 +94,30 @@ def _step_seconds(plan: Plan, inputs: Sequence[object]) -> dict[str, float]:
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def _measurements(operator: OpDef, cases: Sequence[Case]) -> Iterator[dict[str, Any]]:
+def _measurements(
+    operator: OpDef, cases: Sequence[Case], backend: Backend
+) -> Iterator[dict[str, Any]]:
     """Each case is timed in turns with one fixed case, and with a copy of as many bytes."""
     middle = cases[len(cases) // 2]
-    yardstick = ready_to_run(operator, middle, random_inputs(operator, middle, 0))
+    yardstick = ready_to_run(operator, middle, random_inputs(operator, middle, 0), backend)
     for case in cases:
         inputs, call = random_inputs(operator, case, 0), checked(operator, case)[0]
         flops, nbytes = operator.cost(call)
-        is_double = any(part_dtype(x.dtype).itemsize == 8 for x in inputs.values())
-        compute = flops / 1e9 / fma_peak("float64" if is_double else "float32")
-        contenders = [ready_to_run(operator, case, inputs), yardstick, copying(nbytes)]
+        compute = flops / 1e9 / arithmetic_peak([x.dtype for x in inputs.values()], backend)
+        contenders = [
+            ready_to_run(operator, case, inputs, backend),
+            yardstick,
+            copying(nbytes, backend),
+        ]
         own, fixed, copy = take_turns(contenders, ROUNDS)
         seconds, memory = statistics.median(own), statistics.median(copy)
         yield {
             "case": show_case(operator.prototype, case),
             "seconds": seconds,
             "step_seconds": _step_seconds(
-                plan_for(operator, case, inputs), in_order(operator, inputs)
+                plan_for(operator, case, inputs, backend=backend),
+                placed(operator, inputs, backend),
+                backend,
             ),
             "gflops": flops / seconds / 1e9,
             "gbytes_per_second": nbytes / seconds / 1e9,
@@ -95,9 +127,11 @@ def _measurements(operator: OpDef, cases: Sequence[Case]) -> Iterator[dict[str, 
         }
 
 
-def profile(operator: OpDef, cases: Sequence[Case], tick: Callable[[], None]) -> list[Measurement]:
+def profile(
+    operator: OpDef, cases: Sequence[Case], tick: Callable[[], None], backend: Backend = CPU
+) -> list[Measurement]:
     rows = []
-    for row in _measurements(operator, cases):
+    for row in _measurements(operator, cases, backend):
         rows.append(row)
         tick()
     by_bytes = statistics.mode(row["bound"] for row in rows) == "memory"

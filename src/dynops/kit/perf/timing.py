@@ -1,10 +1,13 @@
 """Timing on a machine whose speed drifts, and the measurement of its two limits."""
 
 import functools
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,28 +15,72 @@ from dynops.compiler import Bytes, Pointer, Value, kernel, pack_list, simd
 from dynops.compiler.records import address
 from dynops.compiler.simd import VectorType
 from dynops.core.device import host_device
+from dynops.core.dtypes import DType, part_dtype
+from dynops.core.forking import import_whole
 from dynops.core.operator import Case, OpDef
-from dynops.core.spec import ceil_div
-from dynops.kit.verify.calls import Arrays, in_order, plan_for
+from dynops.core.spec import allocate, ceil_div
+from dynops.kit.verify.calls import Arrays, placed, plan_for
+from dynops.kit.verify.guards import card_of
+from dynops.runtime.backend import Backend
+from dynops.runtime.cpu.program import CPU
 from dynops.runtime.cpu.steps import Launch, Runner
 from dynops.runtime.cpu.threads import get_num_threads
 from dynops.runtime.cpu.tiling import CpuTiling, Step
+from dynops.runtime.plan import Plan
+
+if TYPE_CHECKING:
+    from dynops.runtime.cuda.card import Card
 
 BURST_SECONDS = 0.004
+MOST_ENQUEUED, HEAD_START = 50, 1.5  # the card waits this many times what the host should need
 
 Contender = Callable[[], object]
 
 
-def ready_to_run(operator: OpDef, case: Case, inputs: Arrays) -> Contender:
+@dataclass
+class OnCard:
+    """A contender that only enqueues its work, which is then timed by events."""
+
+    enqueue: Contender
+    card: "Card"
+
+    def __call__(self) -> object:
+        return self.enqueue()
+
+    def seconds(self) -> float:
+        once = self.card.burst([self.enqueue], 0)
+        count = math.ceil(min(BURST_SECONDS / once.on_card, MOST_ENQUEUED))
+        return (
+            self.card.burst([self.enqueue] * count, HEAD_START * count * once.on_host).on_card
+            / count
+        )
+
+
+def on_device(contender: Contender, backend: Backend) -> Contender:
+    return OnCard(contender, card) if (card := card_of(backend)) else contender
+
+
+def buffers_for(plan: Plan, backend: Backend) -> tuple[tuple[object, ...], object]:
+    """Its outputs, and its workspace."""
+    outs, card = tuple(plan._programs[0].allocate(as_tensors=False)), card_of(backend)
+    return outs, (card.empty if card else allocate)(plan.workspace_size)
+
+
+def ready_to_run(operator: OpDef, case: Case, inputs: Arrays, backend: Backend = CPU) -> Contender:
     """Phase two alone, with its buffers allocated."""
-    plan, arrays = plan_for(operator, case, inputs), in_order(operator, inputs)
-    outs = tuple(spec.empty() for spec in plan.outputs)
-    workspace = np.empty(plan.workspace_size, np.uint8)
-    return lambda: plan.run(*arrays, out=outs, workspace=workspace)
+    plan, arrays = (
+        plan_for(operator, case, inputs, backend=backend),
+        placed(operator, inputs, backend),
+    )
+    outs, workspace = buffers_for(plan, backend)
+    return on_device(lambda: plan.run(*arrays, out=outs, workspace=workspace), backend)
 
 
 def burst(contender: Contender) -> float:
     """The median of some calls, in seconds, after one that warms the caches."""
+    if isinstance(contender, OnCard):
+        contender()
+        return contender.seconds()
     contender()
     times, deadline = list[float](), time.perf_counter() + BURST_SECONDS
     while (start := time.perf_counter()) < deadline or not times:
@@ -109,8 +156,22 @@ def copy(
         simd.store(target + offset, vector.load(source + offset))
 
 
-def copying(nbytes: int) -> Contender:
-    """A threaded copy that reads and writes this many bytes in all."""
+def arithmetic_peak(dtypes: Sequence[DType], backend: Backend) -> float:
+    """In GFLOP/s, for inputs of these dtypes."""
+    reals = [part_dtype(dtype) for dtype in dtypes]
+    widest = "float64" if any(real.itemsize == 8 for real in reals) else "float32"
+    if not (card := card_of(backend)):
+        return fma_peak(widest)
+    are_halves = all(real.itemsize == 2 for real in reals)
+    peak = import_whole("dynops.runtime.cuda.peak").matrix_peak
+    return float(peak(card, np.dtype("float16" if are_halves else widest)))
+
+
+def copying(nbytes: int, backend: Backend = CPU) -> Contender:
+    """A copy, on all the device's cores, that reads and writes this many bytes in all."""
+    if card := card_of(backend):
+        source, target = (card.empty(ceil_div(nbytes, 2)) for _ in range(2))
+        return OnCard(functools.partial(target.copy_, source), card)
     tiles = ceil_div(nbytes, 2 * COPY_TILE_BYTES)
     step = Step("copy", "", tiles, COPY_TILE_NANOSECONDS, get_num_threads())
     routine = copy.compile(vector=VectorType(np.dtype(np.uint8), host_device().lanes(1)))

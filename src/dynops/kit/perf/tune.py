@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from dynops.core.device import host_device
 from dynops.core.errors import Error
 from dynops.core.operator import Case, Choice, Choices, OpDef
 from dynops.kit.perf.timing import Contender, median_ratio, ready_to_run, take_turns
@@ -14,7 +13,10 @@ from dynops.kit.verify import calls
 from dynops.kit.verify.calls import checked, is_accepted, random_inputs
 from dynops.kit.verify.dimensions import axes_of, with_lengths
 from dynops.kit.verify.edges import MAX_ELEMENTS
+from dynops.kit.verify.guards import POISON
 from dynops.runtime import tuning_file
+from dynops.runtime.backend import Backend
+from dynops.runtime.cpu.program import CPU
 from dynops.runtime.cpu.threads import get_num_threads
 from dynops.runtime.tuned import Key, bucket_top, default_choices, file_for, key_for
 
@@ -35,20 +37,21 @@ class Result:
     is_kept: bool = False
 
 
-def bucket_of(operator: OpDef, case: Case) -> Key:
-    return key_for(operator, *checked(operator, case), host_device(get_num_threads()))
+def bucket_of(operator: OpDef, case: Case, backend: Backend = CPU) -> Key:
+    return key_for(operator, *checked(operator, case), backend.processor(get_num_threads()))
 
 
-def _with_choices(operator: OpDef, choices: Choices) -> OpDef:
+def _with_choices(operator: OpDef, choices: Choices, kind: str) -> OpDef:
     return operator.retiled(
-        "cpu", functools.partial(operator.implementations["cpu"].tiling, **choices)
+        kind, functools.partial(operator.implementation(kind).tiling, **choices)
     )
 
 
 class _Gate:
     """A winner serves its whole bucket, so its bits are checked at the bucket's far corner too."""
 
-    def __init__(self, default: OpDef, case: Case) -> None:
+    def __init__(self, default: OpDef, case: Case, backend: Backend) -> None:
+        self._run = functools.partial(calls.run_over, backend=backend)
         corner = with_lengths(case, {axis: bucket_top(n) for axis, n in axes_of(case).items()})
         limit = max(MAX_ELEMENTS, 8 * calls.elements(default, case))
         is_usable = (
@@ -59,15 +62,13 @@ class _Gate:
         self.trials = [
             (each, random_inputs(default, each, 0)) for each in (case, corner)[: 1 + is_usable]
         ]
-        self._expected = [calls.run_over(default, *trial) for trial in self.trials]
+        self._expected = [self._run(default, *trial) for trial in self.trials]
 
     def objection(self, candidate: OpDef) -> str:
         for (case, inputs), expected in zip(self.trials, self._expected, strict=True):
             try:
                 # Poisoned, or memory that the last candidate filled could pass for this one's work.
-                found = calls.run_over(
-                    candidate, case, inputs, old_outputs=calls.POISON, old_workspace=calls.POISON
-                )
+                found = self._run(candidate, case, inputs, old_outputs=POISON, old_workspace=POISON)
             except Error as error:
                 return f"it fails: {str(error).splitlines()[0]}"
             if not calls.same_bits(found, expected):
@@ -75,18 +76,27 @@ class _Gate:
         return ""
 
 
-def tune(operator: OpDef, case: Case, seconds: float, advance: Callable[[float], None]) -> Result:
+def tune(
+    operator: OpDef,
+    case: Case,
+    seconds: float,
+    advance: Callable[[float], None],
+    backend: Backend = CPU,
+) -> Result:
     """Climb from the default: whatever differs from the best so far in one choice is tried next.
 
     `advance` is told each further share of the time that is used.
     """
     before_trial = time.monotonic()
     deadline = before_trial + SEARCH_SHARE * seconds
-    result, defaults = Result(bucket_of(operator, case)), default_choices(operator)
+    result, defaults = (
+        Result(bucket_of(operator, case, backend)),
+        default_choices(operator, backend.kind),
+    )
     stored = [e.choices for e in tuning_file.read(file_for(operator.name)) if e.key == result.key]
-    default = _with_choices(operator, defaults)
-    gate = _Gate(default, case)
-    standard: Contender = ready_to_run(default, *gate.trials[0])
+    default = _with_choices(operator, defaults, backend.kind)
+    gate = _Gate(default, case, backend)
+    standard: Contender = ready_to_run(default, *gate.trials[0], backend)
     speedups: list[tuple[Choices, float]] = [(defaults, 1)]
 
     barred: set[tuple[str, Choice]] = set()  # values that got a candidate rejected
@@ -96,7 +106,7 @@ def tune(operator: OpDef, case: Case, seconds: float, advance: Callable[[float],
         for start, _ in sorted(speedups, key=lambda pair: -pair[1]):
             near = [
                 {**start, n: v}
-                for n, values in operator.implementations["cpu"].choices.items()
+                for n, values in operator.implementation(backend.kind).choices.items()
                 for v in values
                 if (n, v) not in barred
             ]
@@ -106,13 +116,13 @@ def tune(operator: OpDef, case: Case, seconds: float, advance: Callable[[float],
         return None
 
     while (choices := upcoming()) and (not result.tried or time.monotonic() < deadline):
-        candidate, speedup = _with_choices(operator, choices), -math.inf
+        candidate, speedup = _with_choices(operator, choices, backend.kind), -math.inf
         if objection := gate.objection(candidate):
             result.rejected.append((choices, objection))
             sound = {item for each, found in speedups if found > 0 for item in each.items()}
             barred |= choices.items() - sound
         else:
-            contender = ready_to_run(candidate, *gate.trials[0])
+            contender = ready_to_run(candidate, *gate.trials[0], backend)
             speedup = median_ratio(*take_turns([standard, contender], SEARCH_ROUNDS))
         speedups.append((choices, speedup))
         result.tried += 1
@@ -121,7 +131,7 @@ def tune(operator: OpDef, case: Case, seconds: float, advance: Callable[[float],
 
     best = max(speedups, key=lambda pair: pair[1])[0]
     if best is not defaults:
-        winner = ready_to_run(_with_choices(operator, best), *gate.trials[0])
+        winner = ready_to_run(_with_choices(operator, best, backend.kind), *gate.trials[0], backend)
         before, after = take_turns([standard, winner], FINAL_ROUNDS)
         result.best, result.speedup = best, median_ratio(before, after)
         result.is_kept = beats_the_noise(before, after)

@@ -12,11 +12,13 @@ from dynops.core.limits import usable_memory
 from dynops.core.operator import Case, OpDef
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, spec_of
+from dynops.kit.verify.guards import Guarded
+from dynops.runtime.backend import Backend
+from dynops.runtime.cpu.program import CPU
 from dynops.runtime.cpu.threads import get_num_threads
 from dynops.runtime.plan import Plan
 
 FLOAT_RANGE, INTEGER_RANGE = (-2, 2), (-100, 100)
-POISON = 0xFF  # NaN in every float type
 BYTES_PER_ELEMENT = 128  # in all the copies that checking makes
 
 Arrays = Mapping[str, Array]
@@ -74,22 +76,34 @@ def _random(spec: Spec, span: tuple[float, float] | None, rng: np.random.Generat
         return np.asarray(values).astype(spec.dtype)
 
 
-def in_order(operator: OpDef, arrays: Arrays) -> list[Array | None]:
-    return [arrays.get(operand.name) for operand in operator.prototype.inputs]
+def placed(operator: OpDef, arrays: Arrays, backend: Backend) -> list[object]:
+    """In the prototype's order, and each where a caller would have it."""
+    return [
+        Guarded(arrays[o.name], CPU if o.may_be_on_host else backend).array
+        if o.name in arrays
+        else None
+        for o in operator.prototype.inputs
+    ]
 
 
 def plan_for(
-    operator: OpDef, case: Case, arrays: Arrays, outs: Sequence[Array] = (), threads: int = 0
+    operator: OpDef,
+    case: Case,
+    arrays: Arrays,
+    outs: Sequence[Array] = (),
+    threads: int = 0,
+    backend: Backend = CPU,
 ) -> Plan:
     arguments = operator.prototype.bind(case.inputs, case.attributes)
     arguments |= {name: spec_of(array) for name, array in arrays.items()}
-    return Plan(operator, arguments, [*map(spec_of, outs)], threads or get_num_threads())
+    threads = threads or get_num_threads()
+    return Plan(operator, arguments, [*map(spec_of, outs)], threads, False, backend.name)
 
 
-def spread_out(array: Array) -> Array:
-    """The same values, with every axis reversed in memory and stepping over a gap."""
+def spread_out(array: Array, backend: Backend = CPU) -> Array:
+    """The same values, with the axes in reverse order and gaps between; on a CPU, backwards."""
     backing = np.zeros((2, *array.shape), array.dtype, order="F")
-    view: Array = np.flip(backing)[1, ...]
+    view: Array = (np.flip(backing) if backend is CPU else backing)[1, ...]
     view[...] = array
     return view
 
@@ -100,19 +114,24 @@ def run_over(
     inputs: Arrays,
     threads: int = 0,
     *,
+    backend: Backend = CPU,
     old_workspace: int = 0,
     old_outputs: int = 0,
     strided_outputs: bool = False,
 ) -> tuple[Array, ...]:
     """Run over memory that is filled with the given bytes."""
-    outs = tuple(spec.empty() for spec in checked(operator, case)[1])
+    outs = [spec.empty() for spec in checked(operator, case)[1]]
     for out in outs:
         out[...] = np.full(out.itemsize, old_outputs, np.uint8).view(out.dtype)[0]
-    outs = tuple(map(spread_out, outs)) if strided_outputs else outs
-    plan = plan_for(operator, case, inputs, outs, threads)
-    workspace = np.full(plan.workspace_size, old_workspace, np.uint8)
-    plan.run(*in_order(operator, inputs), out=outs, workspace=workspace)
-    return outs
+    outs = [spread_out(out, backend) for out in outs] if strided_outputs else outs
+    plan = plan_for(operator, case, inputs, outs, threads, backend)
+    workspace = Guarded(np.full(plan.workspace_size, old_workspace, np.uint8), backend)
+    guarded = [Guarded(out, backend) for out in outs]
+    arrays = tuple(each.array for each in guarded)
+    plan.run(*placed(operator, inputs, backend), out=arrays, workspace=workspace.array)
+    workspace.read(f"{operator.name}: the workspace")
+    pairs = zip(guarded, operator.prototype.outputs, strict=True)
+    return tuple(each.read(f"{operator.name}: {operand.name}") for each, operand in pairs)
 
 
 def same_bits(first: Sequence[Array], second: Sequence[Array]) -> bool:

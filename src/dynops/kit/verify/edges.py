@@ -12,6 +12,8 @@ from dynops.kit.define.devices import Profile
 from dynops.kit.verify.calls import checked, elements, is_accepted
 from dynops.kit.verify.dimensions import Dimension, dimensions, resized
 from dynops.kit.verify.samples import seeds
+from dynops.runtime.cuda.launch import Gpu
+from dynops.runtime.tuned import default_choices
 
 VECTOR_EDGES = (16, 64)
 MAX_ELEMENTS, MAX_FLOPS, MAX_LENGTH = 1 << 20, 1 << 31, 1 << 18
@@ -22,7 +24,10 @@ SAMPLED_BY_SEED = 10  # of the cases at one edge; the first seed keeps them all
 
 
 class _Finder:
-    def __init__(self, operator: OpDef, device: Profile, max_elements: int) -> None:
+    def __init__(
+        self, operator: OpDef, device: Profile, max_elements: int, gpu: Gpu | None
+    ) -> None:
+        self.gpu = gpu
         self.operator, self.device, self.max_elements = operator, device, max_elements
 
     def is_affordable(self, case: Case) -> bool:
@@ -40,7 +45,13 @@ class _Finder:
         call, outputs = checked(self.operator, case)
         if not all(spec.size for spec in outputs):
             return None, []
-        if not (definition := self.operator.definition):
+        if not (definition := self.operator.definition) and self.gpu:
+            choices = default_choices(self.operator, self.gpu.kind)
+            cut = self.operator.implementation(self.gpu.kind).tiling(
+                call, outputs, self.gpu, **choices
+            )
+            return (cut.why, [getattr(step, "programs", 0) for step in cut.steps]), []
+        if not definition:
             tiling = self.operator.implementations["cpu"].tiling(call, outputs, host_device(1))
             return (tiling.strategy, [step.tiles for step in tiling.steps]), []
         try:
@@ -85,9 +96,11 @@ class _Finder:
 
 
 def cases_to_verify(
-    operator: OpDef, device: Profile, seed: int, is_simulated: bool
+    operator: OpDef, device: Profile, seed: int, is_simulated: bool, gpu: Gpu | None = None
 ) -> Iterator[Case]:
-    finder = _Finder(operator, device, MAX_SIMULATED_ELEMENTS if is_simulated else MAX_ELEMENTS)
+    finder = _Finder(
+        operator, device, MAX_SIMULATED_ELEMENTS if is_simulated else MAX_ELEMENTS, gpu
+    )
     rng, starts = random.Random(seed), seeds(operator)
     derived = (finder.around(start, rng, thorough=start is starts[0]) for start in starts)
     done: list[Case] = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,12 @@ import numpy as np
 from dynops.core.dtypes import Array
 from dynops.core.errors import CompileError, Error, KernelError
 from dynops.core.operator import Case, OpDef, Refusal
+from dynops.core.prototype import Call
+from dynops.core.spec import Spec
 from dynops.kit.define.devices import Profile
 from dynops.kit.verify import calls
 from dynops.kit.verify.accuracy import Outcome, complaint, exact_results, outcomes
 from dynops.kit.verify.calls import (
-    POISON,
     Arrays,
     checked,
     is_accepted,
@@ -22,10 +24,15 @@ from dynops.kit.verify.calls import (
     spread_out,
 )
 from dynops.kit.verify.dimensions import dimensions, resized
+from dynops.kit.verify.guards import POISON
 from dynops.kit.verify.simulation import Simulation, simulate
+from dynops.runtime.backend import Backend
+from dynops.runtime.cpu.program import CPU
 from dynops.runtime.cpu.tiling import NANOSECONDS_PER_THREAD
+from dynops.runtime.cuda.launch import Gpu
+from dynops.runtime.tuned import default_choices
 
-THREAD_COUNTS = (2, 5)
+THREAD_COUNTS, MULTIPROCESSOR_COUNTS = (2, 5), (1, 5)
 # A few numbers say little about an error's size, so more are drawn before a small case is failed.
 ENOUGH_ELEMENTS, MAX_DRAWS = 256, 64
 MAX_SHRINKING_RUNS = 150
@@ -55,11 +62,25 @@ def _always_threaded(operator: OpDef) -> OpDef:
     return operator.retiled("cpu", tiling)
 
 
+def _on_smaller_card(operator: OpDef, multiprocessors: int) -> OpDef:
+    """Its programs then take other tiles, as other threads would."""
+
+    def tiling(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> object:
+        smaller, choices = (
+            gpu._replace(multiprocessors=multiprocessors),
+            default_choices(operator, gpu.kind),
+        )
+        return operator.implementation(gpu.kind).tiling(call, outputs, smaller, **choices)
+
+    return operator.retiled("cuda", tiling)
+
+
 @dataclass
 class Verifier:
     operator: OpDef
     seed: int = 0
     device: Profile | None = None  # to simulate on
+    backend: Backend = CPU
     simulation: Simulation | None = None  # the latest
     has_compared: bool = False  # whether any reference had a finite number in it
 
@@ -96,29 +117,35 @@ class Verifier:
 
     def results(self, case: Case, inputs: Arrays) -> tuple[Array, ...]:
         if not self.device:
-            return run_over(self.operator, case, inputs, 1)
+            return run_over(self.operator, case, inputs, 1, backend=self.backend)
         call = checked(self.operator, case)[0]
         self.simulation = simulate(self.operator.definition, call, inputs, self.device)
         return self.simulation.outputs
 
     def _check_repeats(self, case: Case, inputs: Arrays, results: tuple[Array, ...]) -> None:
-        own, spread = self.operator, {name: spread_out(x) for name, x in inputs.items()}
+        own, run = self.operator, partial(run_over, backend=self.backend)
+        spread = {name: spread_out(x, self.backend) for name, x in inputs.items()}
 
         def repeats() -> Iterator[tuple[str, str, tuple[Array, ...]]]:
-            found = run_over(own, case, inputs, 1, old_outputs=POISON)
+            found = run(own, case, inputs, 1, old_outputs=POISON)
             yield "coverage", "on what it held before: some of it is never written", found
-            found = run_over(own, case, inputs, 1, old_workspace=POISON)
+            found = run(own, case, inputs, 1, old_workspace=POISON)
             yield "workspace", "on what the workspace held: a buffer is read unwritten", found
-            found = run_over(own, case, spread, 1, strided_outputs=True)
+            found = run(own, case, spread, 1, strided_outputs=True)
             yield "strides", "on the operands' strides", found
-            for threads in THREAD_COUNTS:
+            for count in MULTIPROCESSOR_COUNTS * (self.backend is not CPU):
+                found = run(_on_smaller_card(own, count), case, inputs)
+                yield "grid", f"on the number of multiprocessors: it differs on {count}", found
+            for threads in THREAD_COUNTS * (self.backend is CPU):
                 found = run_over(_always_threaded(own), case, inputs, threads)
                 yield "threads", f"on the number of threads: 1 and {threads} differ", found
 
         for check, cause, repeated in repeats():
             for operand, first, again in zip(own.prototype.outputs, results, repeated, strict=True):
                 if not calls.same_bits([first], [again]):
-                    hint = " --simulate may name the line." * bool(own.definition)
+                    hint = " --simulate may name the line." * bool(
+                        own.definition and self.backend is CPU
+                    )
                     raise _Failed(check, f"{operand.name} depends {cause}.{hint}")
 
     def _check_accuracy(self, case: Case, inputs: Arrays, results: tuple[Array, ...]) -> None:

@@ -8,12 +8,13 @@ from dynops.core.operator import Derivative
 from dynops.ops.logdet.op import logdet_gradient
 from dynops.ops.logdet.settings import result_specs
 from dynops.ops.matmul.op import matmul
+from dynops.runtime.devices import is_on_card
 
-MAX_OWN_INVERSE = 128  # from this n on, a bundle of matrices no longer fits the caches
+MAX_OWN_INVERSE = 128  # from this n on, a bundle of matrices no longer fits a CPU's caches
 
 
 def _scaled_inverse(a: Tensor, scale: Tensor) -> Tensor:
-    if a.shape[-1] <= MAX_OWN_INVERSE:
+    if a.shape[-1] <= MAX_OWN_INVERSE or is_on_card(a):
         return logdet_gradient(a, scale)
     scale = scale[..., None, None]
     found = torch.linalg.inv_ex(a.to(scale.dtype)).inverse.mH
@@ -27,11 +28,17 @@ def backward(given: Backward) -> Gradients:
     return [_scaled_inverse(given.inputs[0], scale)]
 
 
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    if not a.is_complex():
+        return matmul(a, b)
+    real = matmul(a.real, b.real) - matmul(a.imag, b.imag)
+    return torch.complex(real, matmul(a.real, b.imag) + matmul(a.imag, b.real))
+
+
 def second_backward(given: Backward) -> Gradients:
     (a, scale), (grad,) = given.inputs, given.grads
     plain = _scaled_inverse(a, torch.ones_like(scale))
-    product = torch.matmul if plain.is_complex() else matmul
-    by_a = -product(product(plain, (scale.conj()[..., None, None] * grad).mH), plain)
+    by_a = -_product(_product(plain, (scale.conj()[..., None, None] * grad).mH), plain)
     return by_a, (plain.conj() * grad).sum((-2, -1))
 
 

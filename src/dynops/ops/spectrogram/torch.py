@@ -13,6 +13,7 @@ from dynops.ops.spectrogram.settings import LOG_FACTORS, MelDesign, resolve, stf
 from dynops.ops.stft.op import STFT, stft
 from dynops.ops.stft.torch import Options, as_constant, live_frames, through_stft
 from dynops.runtime.arrays import is_traced
+from dynops.runtime.devices import is_on_card
 
 _mel_matrix = table(mel_matrix)
 
@@ -28,7 +29,8 @@ def _spectra(given: Backward) -> Tensor:
 
 def _through_levels(spectra: Tensor, levels: Tensor, power: float, grad: Tensor) -> Tensor:
     """Where a level is 0 it has no direction, and gets no gradient."""
-    if power in (1, 2) and grad.numel() and not any(map(is_traced, (spectra, levels, grad))):
+    is_plain = not (any(map(is_traced, (spectra, levels, grad))) or is_on_card(grad))
+    if power in (1, 2) and grad.numel() and is_plain:
         return magnitudes.scaled(spectra, grad, levels if power == 1 else None)
     if power != 2:
         safe = torch.where(levels == 0, torch.inf if power < 2 else 0, levels)
@@ -54,7 +56,7 @@ def log_mel_backward(given: Backward) -> Gradients:
     live = (
         grad.new_ones((), dtype=torch.bool)
         if lengths is None
-        else live_frames(f.stft, lengths, grad.shape[-1])
+        else live_frames(f.stft, lengths, grad)
     )
 
     # Our product, because the gradient of PyTorch's would follow autocast.

@@ -29,7 +29,8 @@ N_FFT = Attribute(minimum=1, maximum=MAX_LENGTH)
 PAD_MODE = Attribute(choices=PAD_MODES)
 
 Window = Annotated[ArrayLike | str | None, WINDOW]
-Lengths = Annotated[ArrayLike | None, Operand((*INTEGERS, "float64"))]  # a list is read as float64
+# A list is read as float64.
+Lengths = Annotated[ArrayLike | None, Operand((*INTEGERS, "float64"), may_be_on_host=True)]
 Span = Annotated[int | None, Attribute(minimum=1)]  # in samples
 
 

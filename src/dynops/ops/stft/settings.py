@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidValueError, warn
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, is_symbolic
@@ -112,6 +115,19 @@ def resolve(call: Call, operator: str = "stft") -> StftSettings:
         normalized=given["normalized"],
         return_complex=given["return_complex"],
     )
+
+
+def check_lengths(s: StftSettings, given: Array) -> None:
+    with np.errstate(invalid="ignore"):
+        whole = given.astype(np.int64)
+    is_wrong = (whole != given) | (whole > s.length) | ((whole < s.shortest) & (whole != 0))
+    if is_wrong.any():
+        index = np.unravel_index(is_wrong.argmax(), s.batch)
+        raise InvalidValueError(
+            f"{s.operator}: lengths[{', '.join(map(str, index))}] is {given[index]:g}, but must be "
+            f"a whole number from {s.shortest} to {s.length}, or 0 for no clip. With "
+            "center=True and pad_mode='constant', a clip may be any shorter."
+        )
 
 
 def warn_if_channels_last(operator: str, name: str, shape: tuple[int, ...]) -> None:

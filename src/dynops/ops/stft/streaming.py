@@ -11,7 +11,7 @@ from dynops.core.errors import InvalidValueError
 from dynops.core.spec import Spec, spec_of
 from dynops.ops.stft.op import STFT
 from dynops.ops.stft.settings import NUMPY_PAD_MODES, StftSettings, resolve, warn_if_channels_last
-from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike, is_tensor, scalar_if_0d
+from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike, Tensor, is_tensor, scalar_if_0d
 from dynops.runtime.calls import dispatcher_of
 from dynops.runtime.cpu.arrays import as_array, like
 from dynops.runtime.plan import plan
@@ -43,14 +43,16 @@ def frame_count(
     """How many frames `stft` gives for a number of samples, or for each of an array of them."""
     framing = {"n_fft": n_fft, "hop_length": hop_length, "win_length": win_length}
     s = framing_of("frame_count", None, center=center, align_to_window=align_to_window, **framing)
-    given = as_array(lengths, "frame_count", "lengths")
+    card = lengths.device if is_tensor(lengths) and lengths.is_cuda else None
+    given = as_array(cast(Tensor, lengths).cpu() if card else lengths, "frame_count", "lengths")
     if (
         given.dtype.kind not in "iuf"
         or not ((given >= 0) & (given < 2**62) & (np.floor(given) == given)).all()
     ):
         raise InvalidValueError("frame_count: lengths must be whole numbers, from 0.")
     frames = np.maximum((given.astype(np.int64) - s.covered) // s.hop + 1, 0) * (given > 0)
-    return scalar_if_0d(like(lengths, np.asarray(frames)))
+    counts = like(lengths, np.asarray(frames))
+    return counts.to(card) if card else scalar_if_0d(counts)
 
 
 class Chunker:

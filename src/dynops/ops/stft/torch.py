@@ -14,16 +14,22 @@ from dynops.core.spec import Spec
 from dynops.ops.istft.op import stft_adjoint
 from dynops.ops.stft.settings import StftSettings, resolve
 from dynops.ops.stft.windows import named_window
+from dynops.runtime.arrays import needs_dispatcher
+from dynops.runtime.devices import card_backend, is_on_card
 
 Options = dict[str, Any]  # keywords that several calls share
 
 
-def live_frames(s: StftSettings, lengths: Tensor, frames: int) -> Tensor:
+def _beside(lengths: Tensor, device: torch.device) -> Tensor:
+    """They may be on the host."""
+    return lengths.long().to(device, non_blocking=True)
+
+
+def live_frames(s: StftSettings, lengths: Tensor, spectra: Tensor) -> Tensor:
     """A mask of shape (..., 1, frames)."""
-    lengths = lengths.long()[..., None, None]
-    return (torch.arange(frames, device=lengths.device) * s.hop + s.covered <= lengths) & (
-        lengths > 0
-    )
+    lengths = _beside(lengths, spectra.device)[..., None, None]
+    ends = torch.arange(spectra.shape[-1], device=spectra.device) * s.hop + s.covered
+    return (ends <= lengths) & (lengths > 0)
 
 
 def _sources(
@@ -31,7 +37,9 @@ def _sources(
 ) -> tuple[Tensor, Tensor]:
     """For each padded sample, the sample that it copies, and whether it copies any."""
     index = torch.arange(span, device=device) - s.pad
-    length = index.new_full((1,), s.length) if lengths is None else lengths.long()[..., None]
+    length = (
+        index.new_full((1,), s.length) if lengths is None else _beside(lengths, device)[..., None]
+    )
     if s.pad_mode == "reflect":
         index = length - 1 - (length - 1 - index.abs()).abs()
     elif s.pad_mode == "circular":
@@ -64,7 +72,12 @@ def _unpadded(s: StftSettings, grad: Tensor, lengths: Tensor | None) -> Tensor:
 
 
 def as_constant(array: Array, like: Tensor) -> Tensor:
-    """Real, in the precision and on the device of `like`."""
+    """A real table, in the precision and on the device of `like`."""
+    if not (torch.compiler.is_compiling() or needs_dispatcher(like)) and is_on_card(like):
+        card = card_backend(max(like.get_device(), 0)).card  # a new copy would synchronise
+        with card.current():
+            card.use_tables([copy := card.table(array)])
+        return copy.to(like.dtype.to_real())
     return torch.tensor(array, dtype=like.dtype.to_real(), device=like.device)
 
 
@@ -100,7 +113,7 @@ def through_stft(
     if 0 in grad.shape:
         return [None if each is None else torch.zeros_like(each) for each in (x, window)]
     if lengths is not None:
-        grad = torch.where(live_frames(s, lengths, grad.shape[-1]), grad, 0)
+        grad = torch.where(live_frames(s, lengths, grad), grad, 0)
     options: Options = {"normalized": s.normalized, "return_complex": not s.onesided}
     by_x = by_window = None
     if needs[0]:

@@ -1,19 +1,23 @@
 """Users' arrays in host memory as NumPy views, and results as the user's kind of array."""
 
 import ctypes
-import functools
 import sys
 from typing import Any, Protocol
 
 import numpy as np
 
 from dynops.core.dtypes import Array, as_dtype
-from dynops.core.errors import Error, InvalidTypeError, InvalidValueError
+from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.spec import Formatted
-from dynops.runtime.arrays import Tensor, check_dense, has_own_dispatch, is_lazy, is_tensor
+from dynops.runtime.arrays import (
+    Tensor,
+    conversion_errors,
+    is_lazy,
+    is_tensor,
+    plain_tensor,
+    view_of_memory,
+)
 from dynops.runtime.cpu.pool import c_function
-
-FAILED_CONVERSIONS = AttributeError, TypeError, ValueError, RuntimeError, BufferError, OverflowError
 
 
 def as_array(value: object, operator: str, name: str, *, written: bool = False) -> Array:
@@ -21,17 +25,10 @@ def as_array(value: object, operator: str, name: str, *, written: bool = False) 
     if type(value) is np.ndarray:
         return value
     culprit = f"{operator}: {name}"
-    try:
+    with conversion_errors(value, culprit, written):
         if is_tensor(value):
             return _view_tensor(value, culprit, written)
         return _view_other(value, culprit, written)
-    except Error:
-        raise
-    except FAILED_CONVERSIONS as error:
-        use = "written in place" if written else "read as an array"
-        raise InvalidTypeError(
-            f"{culprit} (a {type(value).__name__}) cannot be {use}: {str(error).splitlines()[0]}"
-        ) from error
 
 
 def as_input(value: object, operator: str, name: str) -> Array | Formatted:
@@ -55,49 +52,12 @@ def pin(*values: object) -> None:
 
 
 def _view_tensor(tensor: Tensor, culprit: str, written: bool) -> Array:
-    torch = sys.modules["torch"]
     if not tensor.is_cpu:
         raise InvalidValueError(
-            f"{culprit} is on device {tensor.device}, but dynops runs on the CPU. Pass it .cpu()."
+            f"{culprit} is on device {tensor.device}, but this call runs on the CPU. "
+            "Pass it .cpu()."
         )
-    check_dense(tensor, culprit)
-    if torch._C._is_tracing():
-        raise InvalidValueError(
-            f"{culprit} is traced by torch.jit, which would keep this call's result as a constant: "
-            "only the one-call functions can be traced, and without out=."
-        )
-    backward = tensor.requires_grad and torch.is_grad_enabled()
-    duals = torch.autograd.forward_ad
-    if backward or (duals._current_level >= 0 and duals.unpack_dual(tensor).tangent is not None):
-        raise InvalidValueError(
-            f"{culprit} requires a gradient, which this call would not record: only the one-call "
-            "functions do, in reverse mode and without out=. Pass it .detach()."
-        )
-    if tensor.is_conj() or tensor.is_neg():
-        if written:
-            raise TypeError("it is a lazy conjugate or negative view")
-        tensor = tensor.resolve_conj().resolve_neg()
-    return np.asarray(_TensorMemory(tensor)).view(_dtype_of(tensor.dtype))
-
-
-_dtype_of = functools.cache(as_dtype)
-
-
-class _TensorMemory:
-    """`tensor.numpy()` would stop the tensor from ever being resized. This holds it for a call."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        size, shape, start = tensor.itemsize, tensor.shape, tensor.data_ptr()
-        if has_own_dispatch(tensor) or not (tensor.untyped_storage().data_ptr() or 0 in shape):
-            raise TypeError("it has no memory of its own")
-        self._tensor = tensor
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (start or size, False),  # NumPy 1 takes no null, even with no elements
-            "typestr": f"V{size}",
-            "shape": tuple(shape),
-            "strides": None if tensor.is_contiguous() else tuple(size * s for s in tensor.stride()),
-        }
+    return view_of_memory(plain_tensor(tensor, culprit, written))
 
 
 def _view_other(value: Any, culprit: str, written: bool) -> Array:
@@ -116,7 +76,10 @@ def _view_other(value: Any, culprit: str, written: bool) -> Array:
         )
     if hasattr(value, "__dlpack__"):
         if value.__dlpack_device__()[0] not in HOST_DEVICES:
-            raise InvalidValueError(f"{culprit} is not in CPU memory. Copy it to the CPU first.")
+            raise InvalidValueError(
+                f"{culprit} is not in CPU memory. Copy it to the CPU, or on a GPU pass "
+                "torch.from_dlpack of it."
+            )
         try:
             return view(value)
         except (BufferError, RuntimeError, TypeError):

@@ -9,28 +9,27 @@ from functools import partial
 import numpy as np
 
 from dynops.compiler import Packed, pack_list
-from dynops.core.device import host_device
+from dynops.core.device import Device, host_device
 from dynops.core.dtypes import Array
-from dynops.core.errors import OutOfMemoryError, show_bytes
+from dynops.core.errors import OutOfMemoryError, show_bytes, show_count
 from dynops.core.operator import Choices, OpDef
 from dynops.core.prototype import Call
 from dynops.core.spec import SURE_TO_FIT, Spec, allocate, allocator, check_fits
 from dynops.core.target import CHECKS_BOUNDS
 from dynops.runtime.arrays import NO_TENSOR, Tensor, is_tensor, tensors, unwrap
-from dynops.runtime.backend import Backend, Program
+from dynops.runtime.backend import ADDRESSABLE, Backend, Program, check_addressable
 from dynops.runtime.cpu import entry
-from dynops.runtime.cpu.arrays import as_array
+from dynops.runtime.cpu.arrays import as_array, pin
 from dynops.runtime.cpu.checking import checked_launch
 from dynops.runtime.cpu.pool import team_of
 from dynops.runtime.cpu.steps import Runner
 from dynops.runtime.cpu.tiling import CpuTiling
-from dynops.runtime.streams import Check
-from dynops.runtime.tuned import default_choices, file_for, show_choices, tuned_choices
+from dynops.runtime.streams import Check, Lane
+from dynops.runtime.tuned import default_choices, tuned_choices, tuning_lines
 
 log = logging.getLogger("dynops.plan")
 
 NOTHING_TO_DO = CpuTiling("empty", "the output has no elements", steps=(), regions=())
-ADDRESSABLE = 1 << 62  # kernels count in 64-bit integers
 BYTE = np.dtype(np.uint8)
 
 
@@ -94,11 +93,10 @@ class CpuExplanation:
     def lines(self, workspace_size: int) -> list[str]:
         tiling = self.tiling
         lines = [f"strategy: {tiling.strategy}, because {tiling.why}"]
-        if self.tuned:
-            lines.append(f"tuned: {show_choices(self.tuned)}, from {file_for(self.name)}")
+        lines += tuning_lines(self.name, self.tuned)
         lines.append("steps:" if tiling.steps else "steps: none")
         for number, step in enumerate(tiling.steps, 1):
-            tiles, threads = _count(step.tiles, "tile"), _count(step.threads, "thread")
+            tiles, threads = show_count(step.tiles, "tile"), show_count(step.threads, "thread")
             lines.append(f"  {number}. {step.name}: {tiles} of {step.tile}, on {threads}")
             lines += [f"       {stage}" for stage in step.stages]
         lines.append(f"workspace: {workspace_size} bytes")
@@ -115,10 +113,6 @@ class CpuExplanation:
         return lines
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def _call_each(functions: list[Callable[[], Array]]) -> tuple[Array, ...]:
     return tuple([function() for function in functions])
 
@@ -126,13 +120,11 @@ def _call_each(functions: list[Callable[[], Array]]) -> tuple[Array, ...]:
 def build(
     operator: OpDef, call: Call, outputs: tuple[Spec, ...], threads: int
 ) -> tuple[CpuProgram, CpuExplanation]:
-    for spec in (*call.inputs.values(), *outputs):
-        if any(abs(number) >= ADDRESSABLE for number in (spec.nbytes, *spec.shape, *spec.strides)):
-            raise OutOfMemoryError(f"{operator.name}: {spec} is too large to address.")
+    check_addressable(operator, call, outputs)
     tiling, tuned, device = NOTHING_TO_DO, None, host_device(threads)
     if any(spec.size for spec in outputs):
         tuned = tuned_choices(operator, call, outputs, device)
-        choices = tuned or default_choices(operator)
+        choices = tuned or default_choices(operator, device.kind)
         tiling = operator.implementations["cpu"].tiling(call, outputs, device, **choices)
     check_fits(f"{operator.name}: the workspace needs", size := tiling.workspace_size)
     runners = _runners(operator, call, outputs, tiling)
@@ -172,4 +164,18 @@ def _runners(
     return tuple(Runner.of(step, launch, tiling) for step, launch in launches)
 
 
-CPU = Backend("cpu", as_array, build)
+class CpuBackend:
+    name = kind = Device.kind
+    wrap, processor, build = staticmethod(as_array), staticmethod(host_device), staticmethod(build)
+
+    def holds(self, value: object) -> bool:
+        return not is_tensor(value) or value.is_cpu
+
+    def hold(self, values: Sequence[object], lane: Lane | None) -> None:
+        pin(*values)
+
+    def new_lane(self) -> None:
+        return None
+
+
+CPU: Backend = CpuBackend()

@@ -1,1 +1,1 @@
-"""Describing, compiling and running Triton kernels. Nothing imports this until a GPU is used."""
+"""The back end for GPUs. Only `launch`, which is plain data, is imported before a GPU is used."""

@@ -1,18 +1,18 @@
-"""Kernel launches as plain data, so that a tiling needs neither arrays nor a GPU."""
+"""What a tiling for a card consists of. It is plain data, and needs neither arrays nor a card."""
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from dynops.core.dtypes import Array, DType, part_dtype
-from dynops.core.errors import InvalidValueError
+from dynops.core.batches import merge_axes
+from dynops.core.dtypes import Array, DType
 from dynops.core.spec import Spec
 
 LEAST_DOT_SIDE = 16
-DESCRIPTOR_ALIGNMENT = 16  # bytes, of the start and of every stride but the last
+WIDEST_ACCESS = 16  # bytes. Such loads, and tensor descriptors, need addresses that are so aligned
 
 
 class Gpu(NamedTuple):
@@ -23,6 +23,19 @@ class Gpu(NamedTuple):
     warp_size: int
     multiprocessors: int
     shared_bytes: int  # for one program
+    name: str = ""
+
+    @property
+    def kind(self) -> str:
+        return "cuda"
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({'sm_' * (self.backend == 'cuda')}{self.architecture})"
+
+    @property
+    def cores(self) -> int:
+        return self.multiprocessors
 
     @property
     def has_copy_engine(self) -> bool:
@@ -36,7 +49,7 @@ class Gpu(NamedTuple):
 
 @dataclass(frozen=True)
 class Address:
-    """A pointer into the input or output `name`. A complex number is two elements of `dtype`."""
+    """A pointer into the input or output `name`. For complex numbers, it points to their parts."""
 
     name: str
     dtype: DType
@@ -45,7 +58,7 @@ class Address:
 
 @dataclass(frozen=True)
 class Scratch:
-    """A pointer to a region of the workspace. Equal ones are the same region."""
+    """A pointer to the region `name` of the workspace."""
 
     name: str
     dtype: DType
@@ -66,9 +79,13 @@ class JitFunction(Protocol):
     """A function under `triton.jit`."""
 
     arg_names: list[str]
+    __name__: str
+    fn: Callable[..., None]
+
+    def run(self, *arguments: object, **options: object) -> object: ...
 
 
-# A NumPy array is a constant table, and reaches the kernel as a pointer.
+# A NumPy array comes from a `table` function, and reaches the kernel as a pointer.
 Buffer: TypeAlias = "Address | Descriptor | Scratch | Array"
 Argument: TypeAlias = "Buffer | JitFunction | tuple[Argument, ...] | float | str | None"
 
@@ -78,39 +95,61 @@ class GridLaunch(NamedTuple):
 
     kernel: JitFunction
     programs: int
-    arguments: Mapping[str, Argument]
+    arguments: Mapping[str, Argument]  # those that the kernel does not take are ignored
     warps: int = 4
     stages: int = 1  # of software pipelining
     registers: int | None = None  # a cap for each thread, where more programs at once pay
-    unaligned: "GridLaunch | None" = (
-        None  # runs in its place if an operand in `Descriptor` is misaligned
-    )
+    unaligned: "GridLaunch | None" = None  # runs in its place if an input's address is unaligned
 
-    @classmethod
-    def of(
-        cls, kernel: JitFunction, programs: int, offered: Mapping[str, Argument], warps: int = 4
-    ) -> "GridLaunch":
-        """With those of the offered arguments that the kernel takes."""
-        return cls(kernel, programs, {name: offered[name] for name in kernel.arg_names}, warps)
+
+class ValueCheck(NamedTuple):
+    """A step on the host: `check` sees an input's values, and raises if they are wrong.
+
+    While a graph is captured, values on the card cannot be seen, and go unchecked.
+    """
+
+    name: str
+    check: Callable[[Array], object]
+    copy: Scratch | None = None  # gets the values, in C order
+    bounds: tuple[int, int] = (0, 0)  # an unchecked value beyond them is copied as 0
+
+
+Step: TypeAlias = GridLaunch | ValueCheck
+
+
+class GpuTiling(NamedTuple):
+    strategy: str
+    why: str
+    steps: Sequence[Step]
+    # For each kernel whose tile depends on the lengths, a launch of every variant. They are
+    # compiled together, so that a new length compiles nothing. Each tuple is made once.
+    families: tuple[tuple[GridLaunch, ...], ...] = ()
+
+
+class NeedsDense(Exception):
+    """From a tiling that cannot walk this operand. It is asked again, with a dense stand-in."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
 
 
 def address(name: str, spec: Spec, offset: int = 0) -> Address:
-    return Address(name, part_dtype(spec.dtype), offset)
+    return Address(name, spec.dtype, offset)
 
 
 def element_strides(spec: Spec) -> tuple[int, ...]:
-    return tuple(stride // spec.dtype.itemsize for stride in spec.strides)
+    return tuple([stride // spec.dtype.itemsize for stride in spec.strides])
 
 
 def power_of_two(least: int) -> int:
     """The next one up. Every side of a Triton tensor is one."""
-    return 1 << max(least - 1, 0).bit_length()
+    return 1 << operator.index(max(least - 1, 0).bit_length())
 
 
-def batch_stride(spec: Spec, core_axes: int) -> int:
-    """In elements. The kernels walk one batch axis, so the array's must merge into one."""
-    axes = zip(spec.shape[:-core_axes], element_strides(spec), strict=False)
-    walked = [(length, stride) for length, stride in axes if length != 1]
-    if any(outer != length * inner for (_, outer), (length, inner) in pairwise(walked)):
-        raise InvalidValueError(f"On a GPU, the batch axes of {spec} must be evenly spaced.")
-    return walked[-1][1] if walked else 0
+def batch_stride(name: str, spec: Spec, core_axes: int) -> int:
+    """In elements. The kernels walk one batch axis, so the operand's must merge into one."""
+    rank = spec.ndim - core_axes
+    axes = merge_axes(spec.shape[:rank], element_strides(spec)[:rank])
+    if len(axes) > 1:
+        raise NeedsDense(name)
+    return axes[0].strides[0] if axes else 0

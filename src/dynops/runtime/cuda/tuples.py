@@ -219,5 +219,19 @@ def absolute(z: "Number") -> tl.tensor:
 
 @triton.jit
 def widened(number: "Number") -> "Number":
-    """Halves are computed in float32."""
-    return [part if part.dtype == tl.float64 else part.to(tl.float32) for part in number]
+    """Halves are computed in float32, and integers in float64."""
+    is_double: tl.constexpr = number[0].dtype == tl.float64 or number[0].dtype.is_int()
+    return [part.to(tl.float64 if is_double else tl.float32) for part in number]
+
+
+@triton.jit
+def dot(a: "Number", b: "Number", PRECISION: tl.constexpr) -> "Number":
+    """Of two matrices, both real or both complex, on the matrix unit."""
+    real = tl.dot(a[0], b[0], input_precision=PRECISION)
+    if len(a) == 2:
+        imaginary = tl.dot(a[0], b[1], input_precision=PRECISION)
+        imaginary += tl.dot(a[1], b[0], input_precision=PRECISION)
+        product = real - tl.dot(a[1], b[1], input_precision=PRECISION), imaginary
+    else:
+        product = (real,)
+    return product

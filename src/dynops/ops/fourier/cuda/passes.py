@@ -1,17 +1,20 @@
 """The DFT of frames that do not fit in registers, in passes through the workspace.
 
-Each pass is one large radix of a Stockham FFT, and its butterflies are whole register FFTs.
-A length with a prime factor that has no butterfly becomes Bluestein's convolution.
+Each pass is one large radix of a Stockham FFT. Its butterflies are whole register FFTs, or products
+with a DFT matrix on the matrix unit. A length with a prime factor that has no butterfly becomes
+Bluestein's convolution.
 """
 
 import math
 from typing import NamedTuple
 
+import numpy as np
 import triton
 import triton.language as tl
 
-from dynops.core.dtypes import Array, DType
+from dynops.core.dtypes import Array, DType, complex_dtype
 from dynops.core.spec import ceil_div
+from dynops.core.tables import table
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.cuda.registers import input_lanes, input_rows, product
 from dynops.ops.fourier.cuda.schedule import (
@@ -25,11 +28,33 @@ from dynops.ops.fourier.cuda.schedule import (
 )
 from dynops.ops.fourier.cuda.transform import complex_dft
 from dynops.runtime.cuda.launch import Argument, Gpu, GridLaunch, Scratch, power_of_two
-from dynops.runtime.cuda.tuples import conjugate, load_number, store_number, times
+from dynops.runtime.cuda.tuples import Number, conjugate, dot, load_number, store_number, times
 
 RADIX_BYTES = 2048  # of one part of a pass's longest butterfly
+MATRIX_SIDE, MATRIX_COLUMNS = 32, 32  # of a DFT matrix, and the butterflies of one program
 LEAST_COLUMNS = 8  # of one program: its accesses are runs of so many points
 CHUNK_BYTES = 16 << 20  # of the frames in the workspace, so that both buffers stay in L2
+
+
+@triton.jit
+def _legs(
+    source: tl.tensor,
+    factors: "tl.tensor | None",
+    twiddles: "tl.tensor | None",
+    butterfly: tl.tensor,
+    leg: tl.tensor,
+    radix: tl.tensor,
+    columns: tl.tensor,
+    span: tl.tensor,
+) -> "Number":
+    """With `factors`, the source is first conjugated and multiplied by them."""
+    column = butterfly % columns
+    z = load_number(source, (butterfly - column) * radix + leg * columns + column, 2)
+    if factors is not None:
+        z = times(conjugate(z), load_number(factors, leg * columns + column, 2))
+    if twiddles is not None:
+        z = times(z, load_number(twiddles, leg * span + column % span, 2))
+    return z
 
 
 @triton.jit(do_not_specialize=("count", "columns", "span"))
@@ -45,19 +70,12 @@ def fft_pass(
     RADICES: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Join transforms of length `span`, in `count` frames that have `columns` butterflies each.
-
-    With `factors`, the source is first conjugated and multiplied by them.
-    """
+    """Join transforms of length `span`, in `count` frames that have `columns` butterflies each."""
     radix: tl.constexpr = product(RADICES, 0, len(RADICES))
     lanes, first = input_lanes(RADICES, COLUMNS, True), tl.program_id(0) * COLUMNS
     flat = tl.minimum(first + lanes.frame, count * columns - 1)
-    column, leg = flat % columns, lanes.column + input_rows(RADICES)
-    z = load_number(source, (flat - column) * radix + leg * columns + column, 2)
-    if factors is not None:
-        z = times(conjugate(z), load_number(factors, leg * columns + column, 2))
-    if twiddles is not None:
-        z = times(z, load_number(twiddles, leg * span + column % span, 2))
+    leg = lanes.column + input_rows(RADICES)
+    z = _legs(source, factors, twiddles, flat, leg, radix, columns, span)
 
     # In the first pass a butterfly's results are adjacent in memory, and later its neighbours' are.
     p = complex_dft(z, tables, RADICES, COLUMNS, 1 if twiddles is None else len(RADICES))
@@ -66,13 +84,47 @@ def fft_pass(
     store_number(target, index, p.value, p.is_used & (own < count * columns))
 
 
-def _pass_radices(n: int, real: DType) -> list[tuple[int, ...]] | None:
+@triton.jit(do_not_specialize=("count", "columns", "span", "radix"))
+def matrix_pass(
+    source: tl.tensor,
+    target: tl.tensor,
+    factors: "tl.tensor | None",
+    twiddles: "tl.tensor | None",
+    matrix: tl.tensor,
+    count: tl.int32,
+    columns: tl.int32,
+    span: tl.int32,
+    radix: tl.int32,
+    SIDE: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    """As `fft_pass`, for any radix up to `SIDE`. Beyond the radix, the matrix holds zeros."""
+    own, leg = (
+        tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)[None, :],
+        tl.arange(0, SIDE)[:, None],
+    )
+    last = tl.minimum(own, count * columns - 1)
+    z = _legs(source, factors, twiddles, last, tl.minimum(leg, radix - 1), radix, columns, span)
+    z = dot(load_number(matrix, leg * SIDE + tl.trans(leg), 2), z, PRECISION)
+    index = (own // span * radix + leg) * span + own % span
+    store_number(target, index, z, (leg < radix) & (own < count * columns))
+
+
+@table
+def _dft_matrix(radix: int, real: DType) -> Array:
+    matrix = roots.unit_roots(np.outer(np.arange(radix), np.arange(radix)), radix)
+    return np.pad(matrix, (0, MATRIX_SIDE - radix)).astype(complex_dtype(real))
+
+
+def _pass_radices(n: int, real: DType, by_matrix: bool) -> list[tuple[int, ...]] | None:
     """For each pass, the radices of its butterfly."""
     passes = []
     while n > 1:
-        divisors = (d for d in range(RADIX_BYTES // real.itemsize, 1, -1) if n % d == 0)
-        radices = next(filter(None, (choose_radices(d, real) for d in divisors)), None)
-        if not radices:
+        longest = MATRIX_SIDE if by_matrix else RADIX_BYTES // real.itemsize
+        divisors = (d for d in range(longest, 1, -1) if n % d == 0)
+        options = ((d,) if by_matrix else choose_radices(d, real) for d in divisors)
+        if not (radices := next(filter(None, options), None)):
             return None
         passes.append(radices)
         n //= math.prod(radices)
@@ -91,13 +143,17 @@ class StagedPasses(NamedTuple):
     real: DType
     frames: int
     is_packed: bool  # a real frame goes in as a complex one of half the length
+    by_matrix: bool
 
     @classmethod
-    def of(cls, n: int, real: DType, frames: int, is_real: bool) -> "StagedPasses":
+    def of(
+        cls, n: int, real: DType, frames: int, is_real: bool, by_matrix: bool = False
+    ) -> "StagedPasses":
         is_packed = is_real and n % 2 == 0
         points = n // 2 if is_packed else n
-        length = points if _pass_radices(points, real) else power_of_two(2 * points - 1)
-        return cls(points, length, real, frames, is_packed)
+        is_direct = _pass_radices(points, real, by_matrix) is not None
+        length = points if is_direct else power_of_two(2 * points - 1)
+        return cls(points, length, real, frames, is_packed, by_matrix)
 
     @property
     def arguments(self) -> dict[str, Argument]:
@@ -135,22 +191,34 @@ class StagedPasses(NamedTuple):
             spectra.append(roots.chirp_spectrum(self.points, self.points, self.length, self.real))
         for spectrum in spectra:
             span = 1
-            for radices in _pass_radices(self.length, self.real) or []:
-                radix, schedule = math.prod(radices), RegisterSchedule(radices, False, False)
-                threads = max(LEAST_THREADS, LEAST_COLUMNS * schedule.threads)
+            for radices in _pass_radices(self.length, self.real, self.by_matrix) or []:
+                radix = math.prod(radices)
                 arguments: dict[str, Argument] = {
                     "source": source,
                     "target": target,
                     "factors": spectrum if span == 1 else None,
                     "twiddles": None if span == 1 else stage_twiddles(radix, span, self.real),
-                    "tables": tables_for(schedule, radix, self.real),
                     "count": count,
                     "columns": self.length // radix,
                     "span": span,
-                    "RADICES": radices,
-                    "COLUMNS": threads // schedule.threads,
                 }
-                programs = ceil_div(count * self.length // radix, threads // schedule.threads)
-                launches.append(GridLaunch(fft_pass, programs, arguments, threads // gpu.warp_size))
+                launches.append(self._pass(radices, count * self.length // radix, arguments, gpu))
                 source, target, span = target, source, span * radix
         return launches, source
+
+    def _pass(
+        self, radices: tuple[int, ...], butterflies: int, given: dict[str, Argument], gpu: Gpu
+    ) -> GridLaunch:
+        radix, schedule = math.prod(radices), RegisterSchedule(radices, False, False)
+        if self.by_matrix:
+            given |= {"matrix": _dft_matrix(radix, self.real), "radix": radix, "SIDE": MATRIX_SIDE}
+            given |= {"COLUMNS": MATRIX_COLUMNS, "PRECISION": gpu.dot_precision(self.real)}
+            return GridLaunch(matrix_pass, ceil_div(butterflies, MATRIX_COLUMNS), given)
+        threads = max(LEAST_THREADS, LEAST_COLUMNS * schedule.threads)
+        columns = threads // schedule.threads
+        given |= {
+            "tables": tables_for(schedule, radix, self.real),
+            "RADICES": radices,
+            "COLUMNS": columns,
+        }
+        return GridLaunch(fft_pass, ceil_div(butterflies, columns), given, threads // gpu.warp_size)

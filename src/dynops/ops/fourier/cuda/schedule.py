@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynops.core.dtypes import Array, DType, complex_dtype
+from dynops.core.errors import InvalidValueError
 from dynops.core.tables import table
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.radices import prime_factors
@@ -16,7 +17,9 @@ from dynops.runtime.cuda.launch import Argument, Gpu, GridLaunch, JitFunction, p
 # Bytes of one part, real or imaginary, of the points that a thread and a program can hold.
 THREAD_BYTES, PROGRAM_BYTES = 128, 32 << 10
 LEAST_THREADS = 128
-REGISTER_FILE, REGISTERS, BLUESTEIN_REGISTERS = 65536, 128, 255
+REGISTER_FILE, BLUESTEIN_REGISTERS = 65536, 255
+CHOICES = {"registers": (128, 96, 168, 255)}  # for a thread; fewer let more programs run at once
+LONGEST_FRAME, MOST_FRAMES = 1 << 20, 1 << 30  # kernels count frames in 32 bits
 LEAST_RUN = 8  # threads to a frame, below which their accesses waste much of each sector
 EXCHANGE_COST = 12  # in instructions for each point, with its twiddle
 MOST_PADDING = 2.7  # beyond it, Bluestein's two transforms of twice the length are cheaper
@@ -50,10 +53,15 @@ class RegisterSchedule(NamedTuple):
         sides = [power_of_two(radix) for radix in self.radices]
         return math.prod(sides) // max(sides)
 
-    def grid(self, gpu: Gpu) -> ThreadGrid:
+    @property
+    def words(self) -> str:
+        method = "Bluestein's convolution" if self.is_bluestein else "a frame"
+        return f"{method} fits in registers, as {' x '.join(map(str, self.radices))} points"
+
+    def grid(self, gpu: Gpu, registers: int) -> ThreadGrid:
         """As many programs as the card runs at once."""
         threads = max(LEAST_THREADS, self.threads)
-        wanted = BLUESTEIN_REGISTERS if self.is_bluestein else REGISTERS
+        wanted = BLUESTEIN_REGISTERS if self.is_bluestein else registers
         registers = min(wanted, REGISTER_FILE // threads)
         programs = gpu.multiprocessors * (REGISTER_FILE // (threads * registers))
         return ThreadGrid(programs, threads // self.threads, threads // gpu.warp_size, registers)
@@ -67,6 +75,17 @@ class Tables(NamedTuple):
     chirp: Array | None = None
     chirp_spectrum: Array | None = None
     return_twiddles: tuple[Array, ...] | None = None  # of the convolution's second transform
+
+
+def check_limits(operator: str, n_fft: int, frames: int) -> None:
+    if n_fft > LONGEST_FRAME:
+        raise InvalidValueError(
+            f"{operator}: n_fft={n_fft} must be at most {LONGEST_FRAME} on a GPU."
+        )
+    if frames > MOST_FRAMES:
+        raise InvalidValueError(
+            f"{operator}: this call has {frames} frames, but a GPU takes {MOST_FRAMES}. Split it."
+        )
 
 
 def _butterfly_cost(radix: int) -> float:

@@ -6,7 +6,13 @@ import triton.language as tl
 from dynops.ops.fourier.cuda.registers import input_lanes, input_rows, look_up
 from dynops.ops.fourier.cuda.schedule import Tables
 from dynops.ops.fourier.cuda.transform import complex_dft
-from dynops.ops.istft.cuda.overlap_add import Signal, conjugated_bins, overlap_add, tangled_bins
+from dynops.ops.istft.cuda.overlap_add import (
+    Signal,
+    conjugated_bins,
+    overlap_add,
+    tangled_bins,
+    weighted,
+)
 from dynops.runtime.cuda.tuples import conjugate, constant, load_number, scaled, store_number
 
 SIZES = (
@@ -40,6 +46,8 @@ def istft_fused(
     RADICES: tl.constexpr,
     FRAMES: tl.constexpr,
     PARTS: tl.constexpr,
+    WINDOW_PARTS: tl.constexpr,
+    IS_ADJOINT: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """A program walks along a segment of a clip, with its latest frames in a cached ring.
@@ -65,10 +73,13 @@ def istft_fused(
                     input_rows(RADICES),
                     n_fft // 2,
                     tables.untangling,
+                    IS_ADJOINT,
                 )
             else:
                 k = lanes.column + input_rows(RADICES)
-                z = conjugated_bins(spectrum, stride, k, n_fft, k < n_fft, PARTS == 1)
+                z = conjugated_bins(
+                    spectrum, stride, k, n_fft, k < n_fft, PARTS + WINDOW_PARTS == 2, IS_ADJOINT
+                )
             p = complex_dft(z, tables, RADICES, FRAMES)
             points = scaled(conjugate(p.value), constant(scale, z[0]))
             row = rows + ((tl.cast(first, tl.int32) + p.frame) & (ring - 1)) * n_fft * PARTS
@@ -79,13 +90,27 @@ def istft_fused(
                 )
             else:
                 is_used = p.is_used & (p.row < n_fft - p.column)
-                kept = points if PARTS == 2 else (points[0],)
-                weight = load_number(window + p.column, p.row, 1, is_used)[0]
-                store_number(row + PARTS * p.column, p.row, scaled(kept, weight), is_used)
+                weights = load_number(
+                    window + WINDOW_PARTS * p.column, p.row, WINDOW_PARTS, is_used
+                )
+                store_number(
+                    row + PARTS * p.column, p.row, weighted(points, weights, PARTS), is_used
+                )
             tl.debug_barrier()
             low = (tl.maximum(begin - first, 0) * hop).to(tl.int32)
             high = (tl.minimum(end - first, FRAMES) * hop).to(tl.int32)
             for block in range(low, high, BLOCK):
                 offset = block + tl.arange(0, BLOCK)
-                overlap_add(signal, rows, ring - 1, window, first, offset, offset < high, PARTS)
+                overlap_add(
+                    signal,
+                    rows,
+                    ring - 1,
+                    window,
+                    first,
+                    offset,
+                    offset < high,
+                    PARTS,
+                    WINDOW_PARTS,
+                    IS_ADJOINT,
+                )
             tl.debug_barrier()

@@ -4,7 +4,13 @@ import triton
 import triton.language as tl
 
 from dynops.ops.istft.cuda.fused import SIZES
-from dynops.ops.istft.cuda.overlap_add import Signal, conjugated_bins, overlap_add, tangled_bins
+from dynops.ops.istft.cuda.overlap_add import (
+    Signal,
+    conjugated_bins,
+    overlap_add,
+    tangled_bins,
+    weighted,
+)
 from dynops.ops.stft.cuda.staged import block_of_frame, transformed
 from dynops.runtime.cuda.tuples import conjugate, constant, load_number, scaled, store_number, times
 
@@ -24,14 +30,26 @@ def gather_bins(
     pitch: tl.int64,
     points: tl.int64,
     PARTS: tl.constexpr,
+    WINDOW_PARTS: tl.constexpr,
+    IS_ADJOINT: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     row, k = block_of_frame(pitch, BLOCK)
     start = (first + row) // frames * clip_stride + (first + row) % frames * frame_stride
     if untangling is None:
-        z = conjugated_bins(spec + 2 * start, bin_stride, k, n_fft, k < points, PARTS == 1)
+        z = conjugated_bins(
+            spec + 2 * start,
+            bin_stride,
+            k,
+            n_fft,
+            k < points,
+            PARTS + WINDOW_PARTS == 2,
+            IS_ADJOINT,
+        )
     else:
-        z = tangled_bins(spec + 2 * start, bin_stride, tl.minimum(k, points), 0, points, untangling)
+        z = tangled_bins(
+            spec + 2 * start, bin_stride, tl.minimum(k, points), 0, points, untangling, IS_ADJOINT
+        )
     if chirp is not None:  # it is zero from `points` on
         z = times(z, load_number(chirp, k, 2, k < pitch))
     store_number(target, row * pitch + k, z, k < pitch)
@@ -49,6 +67,7 @@ def window_frames(
     scale: tl.float64,
     IS_PACKED: tl.constexpr,
     PARTS: tl.constexpr,
+    WINDOW_PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     row, j = block_of_frame(points, BLOCK)
@@ -58,7 +77,7 @@ def window_frames(
         even, odd = load_number(window, j, 2, j < points)
         samples = z[0] * even, z[1] * odd
     else:
-        samples = scaled(z if PARTS == 2 else (z[0],), tl.load(window + j, j < points, 0))
+        samples = weighted(z, load_number(window, j, WINDOW_PARTS, j < points), PARTS)
     store_number(rows, (first + row) * points + j, samples, j < points)
 
 
@@ -75,6 +94,8 @@ def add_frames(
     n_fft: tl.int32,
     hop: tl.int32,
     PARTS: tl.constexpr,
+    WINDOW_PARTS: tl.constexpr,
+    IS_ADJOINT: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     blocks = tl.cdiv(length, BLOCK)
@@ -83,4 +104,6 @@ def add_frames(
     signal = Signal(samples, out_time_stride, start, length, frames, n_fft, hop)
     offset = (time % hop).to(tl.int32) + tl.arange(0, BLOCK)
     own = rows + clip * frames * n_fft * PARTS
-    overlap_add(signal, own, -1, window, time // hop, offset, offset >= 0, PARTS)
+    overlap_add(
+        signal, own, -1, window, time // hop, offset, offset >= 0, PARTS, WINDOW_PARTS, IS_ADJOINT
+    )

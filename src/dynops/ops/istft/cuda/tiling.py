@@ -1,22 +1,35 @@
-"""The launches of an inverse STFT. Whether the window can be inverted is checked elsewhere."""
+"""The launches of an inverse STFT, and of the STFT's adjoint."""
 
 import math
+from dataclasses import replace
+from functools import partial
 
-from dynops.core.dtypes import parts
-from dynops.core.errors import InvalidTypeError
+from dynops.core.dtypes import Array, parts
+from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
 from dynops.ops.fourier.cuda.passes import StagedPasses
-from dynops.ops.fourier.cuda.schedule import RegisterSchedule, choose_schedule, tables_for
+from dynops.ops.fourier.cuda.schedule import (
+    CHOICES,
+    RegisterSchedule,
+    ThreadGrid,
+    check_limits,
+    choose_schedule,
+    tables_for,
+)
+from dynops.ops.istft import envelope
 from dynops.ops.istft.cuda.fused import istft_fused
 from dynops.ops.istft.cuda.staged import add_frames, gather_bins, window_frames
-from dynops.ops.istft.settings import IstftSettings, resolve
-from dynops.ops.stft.cuda.windows import frame_window
+from dynops.ops.istft.settings import IstftSettings, Overlap, resolve, resolve_adjoint
+from dynops.ops.stft.cuda.windows import frame_window, window_parts
 from dynops.runtime.cuda.launch import (
     Argument,
     Gpu,
+    GpuTiling,
     GridLaunch,
     Scratch,
+    Step,
+    ValueCheck,
     address,
     batch_stride,
     element_strides,
@@ -24,13 +37,14 @@ from dynops.runtime.cuda.launch import (
 )
 
 BLOCK = 1024
+LONGEST_HOP = 1 << 23  # offsets within a tile have 32 bits
 RING_BYTES = 64 << 20  # of all programs; a hop far below the frame's length leaves room for fewer
 
 
 def _fused(
-    s: IstftSettings, schedule: RegisterSchedule, given: dict[str, Argument], gpu: Gpu
+    s: IstftSettings, schedule: RegisterSchedule, given: dict[str, Argument], grid: ThreadGrid
 ) -> list[GridLaunch]:
-    o, clips, grid = s.overlap, math.prod(s.batch), schedule.grid(gpu)
+    o, clips = s.overlap, math.prod(s.batch)
     frames = grid.frames
     ring, earlier = power_of_two(frames + o.depth - 1), o.depth - 1
     ring_size = ring * o.n_fft * (1 + s.return_complex)
@@ -59,41 +73,65 @@ def _fused(
 
 def _staged(s: IstftSettings, given: dict[str, Argument], gpu: Gpu) -> list[GridLaunch]:
     o, clips = s.overlap, math.prod(s.batch)
-    passes, steps = StagedPasses.of(o.n_fft, s.real, clips * o.frames, not s.return_complex), []
+    passes, steps = StagedPasses.of(o.n_fft, s.real, clips * o.frames, not s.is_complex), []
     size = passes.frames * o.n_fft * (1 + s.return_complex)
     given = given | passes.arguments | {"rows": Scratch("windowed frames", s.real, size)}
     for first, count in passes.chunks():
         middle, result = passes.launches(count, gpu)
         own: dict[str, Argument] = given | {"first": first, "source": result}
         steps += [
-            GridLaunch.of(gather_bins, count * ceil_div(passes.length, BLOCK), own),
+            GridLaunch(gather_bins, count * ceil_div(passes.length, BLOCK), own),
             *middle,
-            GridLaunch.of(window_frames, count * ceil_div(passes.points, BLOCK), own),
+            GridLaunch(window_frames, count * ceil_div(passes.points, BLOCK), own),
         ]
-    return [*steps, GridLaunch.of(add_frames, clips * ceil_div(o.length, BLOCK), given)]
+    return [*steps, GridLaunch(add_frames, clips * ceil_div(o.length, BLOCK), given)]
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[GridLaunch]:
-    s, (out,) = resolve(call), outputs
-    if s.has_complex_window:
-        raise InvalidTypeError("istft: on a GPU, the window must be real.")
-    if not out.size:
-        return []
+def _check_window(overlap: Overlap, window: Array) -> None:
+    envelope.check(window, overlap)
+
+
+def _overlapped(operator: str, s: IstftSettings, out: Spec, gpu: Gpu, registers: int) -> GpuTiling:
     o = s.overlap
+    check_limits(operator, o.n_fft, math.prod(s.batch) * max(o.frames, o.length // o.hop))
+    steps = list[Step]()
+    if isinstance(s.window, Spec) and not s.is_adjoint:
+        steps.append(ValueCheck("window", partial(_check_window, o)))
     before, window = frame_window(s.window, o.win_length, o.n_fft, s.real)
+    scale = 1 / (math.sqrt(o.n_fft) if s.normalized else 1 if s.is_adjoint else o.n_fft)
     given: dict[str, Argument] = {
         "spec": address("spec", s.spectra),
         "window": window,
         "out": address("out", out),
-        "clip_stride": batch_stride(s.spectra, 2),
+        "clip_stride": batch_stride("spec", s.spectra, 2),
         "frame_stride": element_strides(s.spectra)[-1],
         "bin_stride": element_strides(s.spectra)[-2],
-        "out_clip_stride": batch_stride(out, 1),
+        "out_clip_stride": batch_stride("out", out, 1),
         "out_time_stride": element_strides(out)[-1],
         **{name: getattr(o, name) for name in ("start", "length", "frames", "n_fft", "hop")},
-        "scale": 1 / (math.sqrt(o.n_fft) if s.normalized else o.n_fft),
+        "scale": scale / 2 if s.is_adjoint and not s.is_complex else scale,
         "PARTS": parts(out.dtype),
+        "WINDOW_PARTS": window_parts(s.window),
+        "IS_ADJOINT": s.is_adjoint,
         "BLOCK": BLOCK,
     }
-    schedule = choose_schedule(o.n_fft, s.real, not s.return_complex)
-    return before + (_fused(s, schedule, given, gpu) if schedule else _staged(s, given, gpu))
+    if schedule := choose_schedule(o.n_fft, s.real, not s.is_complex):
+        fused = _fused(s, schedule, given, schedule.grid(gpu, registers))
+        return GpuTiling("fused", schedule.words, [*steps, *before, *fused])
+    steps += [*before, *_staged(s, given, gpu)]
+    return GpuTiling("passes", "a frame does not fit in registers", steps)
+
+
+def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu, *, registers: int) -> GpuTiling:
+    return _overlapped("istft", resolve(call), outputs[0], gpu, registers)
+
+
+def tile_adjoint(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> GpuTiling:
+    s = resolve_adjoint(call)
+    if s.overlap.frames == 1:
+        s = replace(s, overlap=replace(s.overlap, hop=s.overlap.n_fft))
+    elif s.overlap.hop > LONGEST_HOP:
+        raise InvalidValueError(
+            f"stft: on a GPU, a gradient needs a hop_length of at most {LONGEST_HOP}."
+        )
+    return _overlapped("stft", s, outputs[0], gpu, CHOICES["registers"][0])

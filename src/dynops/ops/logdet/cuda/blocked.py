@@ -24,7 +24,7 @@ from dynops.ops.logdet.cuda.determinant import (
     times_pivot,
 )
 from dynops.runtime.cuda.tuples import (
-    Number,
+    dot,
     load_number,
     stack_numbers,
     store_number,
@@ -40,7 +40,7 @@ SIZES = ("source", "matrix_stride", "row_stride", "column_stride", "size", "n")
 
 
 @triton.jit
-def _row_at(rows: tl.tensor, is_chosen: tl.tensor) -> tl.tensor:
+def row_at(rows: tl.tensor, is_chosen: tl.tensor) -> tl.tensor:
     """The chosen thread's column of a stack, in every thread. Integer sums are the fastest."""
     bits = rows.to(tl.int64 if rows.dtype == tl.float64 else tl.int32, bitcast=True)
     chosen = tl.sum(tl.where(is_chosen[None, :], bits, 0), 1, keep_dims=True)
@@ -101,9 +101,7 @@ def factor_panel(
         key = tl.max(tl.where(is_free, pivot_key(panel[0], row, ROWS), -1))
         chosen = row_of(key, ROWS)
         tl.store(order + k, chosen)
-        top = unstack_numbers(
-            [_row_at(part, row == chosen) for part in stack_numbers(panel)], WIDTH
-        )
+        top = unstack_numbers([row_at(part, row == chosen) for part in stack_numbers(panel)], WIDTH)
         ratio, rotated = multiplier(panel[0], top[0], reciprocal(top[0])), ()
         for c in tl.static_range(1, WIDTH):
             rotated += (minus_product(panel[c], ratio, top[c]),)
@@ -132,18 +130,6 @@ def factor_panel(
         sign, log = sign_and_log(whole, exchanges)
         store_results(signs, logs, first + matrix + 0 * row, sign, log, is_first)
         tl.store(at_risk + first + matrix, is_at_risk(least, greatest, largest, n))
-
-
-@triton.jit
-def _product(a: "Number", b: "Number", PRECISION: tl.constexpr) -> "Number":
-    real = tl.dot(a[0], b[0], input_precision=PRECISION)
-    if len(a) == 2:
-        imaginary = tl.dot(a[0], b[1], input_precision=PRECISION)
-        imaginary += tl.dot(a[1], b[0], input_precision=PRECISION)
-        product = real - tl.dot(a[1], b[1], input_precision=PRECISION), imaginary
-    else:
-        product = (real,)
-    return product
 
 
 @triton.jit(do_not_specialize=(*SIZES, "width"))
@@ -180,7 +166,7 @@ def schur_complement(
     top = widened(load_number(source, start + pivots * row_stride, PARTS, is_top))
     index = (matrix * width + k) * n + tl.trans(row)
     ratios = load_number(weights, index, PARTS, (k < width) & (tl.trans(row) < left))
-    change = _product([tl.trans(part) for part in ratios], top, PRECISION)
+    change = dot([tl.trans(part) for part in ratios], top, PRECISION)
     new = (old[0] - change[0], old[1] - change[1]) if PARTS == 2 else (old[0] - change[0],)
     store_number(target, (matrix * n + row) * pitch + column, new, is_entry)
     if size == n:  # growth is measured against the largest entry, and positive floats sort as bits

@@ -37,7 +37,7 @@ SIZES = ("a", "matrix_stride", "row_stride", "column_stride", "count", "n")
 
 
 @triton.jit
-def _group_maximum(value: tl.tensor, GROUP: tl.constexpr) -> tl.tensor:
+def group_maximum(value: tl.tensor, GROUP: tl.constexpr) -> tl.tensor:
     if GROUP > 1:
         groups = tl.reshape(value, (value.shape[0] // GROUP, GROUP))
         greatest = tl.broadcast_to(tl.max(groups, 1, keep_dims=True), groups.shape)
@@ -57,7 +57,7 @@ def _eliminate(
     key = pivot_key(rows[0][0], lane, ROWS)
     for r in tl.static_range(1, len(rows)):
         key = tl.maximum(key, pivot_key(rows[r][0], lane + r * GROUP, ROWS))
-    key = _group_maximum(key, GROUP)
+    key = group_maximum(key, GROUP)
     chosen = row_of(key, ROWS)
 
     top = ()
@@ -155,5 +155,5 @@ def logdet_resident(
     sign, log = sign_and_log(whole, _parity(passed))
     is_stored = (lane == 0) & (matrix < count)
     store_results(signs, logs, matrix, sign, log, is_stored)
-    is_risky = is_at_risk(least, greatest, _group_maximum(largest, GROUP), n)
+    is_risky = is_at_risk(least, greatest, group_maximum(largest, GROUP), n)
     tl.store(at_risk + matrix, is_risky, is_stored)

@@ -1,21 +1,27 @@
-"""The launches of `logdet` and `slogdet`. Only n and the dtype choose the strategy."""
+"""The launches of `logdet`, `slogdet` and their gradient. Only n and the dtype choose."""
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from dynops.core.dtypes import DType, compute_dtype, parts
-from dynops.core.errors import InvalidTypeError, InvalidValueError
+from dynops.core.dtypes import DType, parts
+from dynops.core.errors import InvalidValueError, show_count
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
 from dynops.ops.logdet.cuda.blocked import STATE_SIZE, factor_panel, schur_complement
 from dynops.ops.logdet.cuda.fallback import logdet_fallback
+from dynops.ops.logdet.cuda.inverse import apply_panel, invert_panel, invert_resident, store_inverse
 from dynops.ops.logdet.cuda.resident import logdet_resident
+from dynops.ops.logdet.settings import real_dtype
 from dynops.runtime.cuda.launch import (
     LEAST_DOT_SIDE,
     Argument,
     Gpu,
+    GpuTiling,
     GridLaunch,
+    NeedsDense,
     Scratch,
     address,
     batch_stride,
@@ -30,62 +36,133 @@ RESIDENT = {
     8: {2: 1, 3: 1, 4: 2, 6: 2, 8: 4, 12: 4, 16: 8, 24: 8, 32: 32},
     16: {2: 1, 3: 1, 4: 2, 8: 8, 16: 16, 32: 32},
 }
-RESIDENT_WARPS = 1
+CHOICES = {"warps": (1, 2, 4)}  # of a program whose matrices are resident
+LARGEST_RESIDENT_INVERSE, INVERSE_WARPS = {4: 32, 8: 32, 16: 16}, 2
 PHASES = 4  # in which the rows narrow; each is compiled apart
 PANEL_BYTES, PANEL_ROW_BYTES, LEAST_PANEL_ROWS, PANEL_THREADS = 128 << 10, 128, 64, 512
 UPDATE_TILES = {4: 64, 8: 32, 16: 32}
 WORKSPACE_BYTES = 256 << 20  # for the matrices that are in work at once, if there are several
-FALLBACK_TILE, FALLBACK_SCAN = 16, 256
+FALLBACK_TILE, FALLBACK_SCAN, FALLBACK_REGISTERS = 16, 256, 128
 INT32, DOUBLE = np.dtype(np.int32), np.dtype(np.float64)
 
 
-def _resident(a: Spec, side: int, group: int, given: dict[str, Argument], gpu: Gpu) -> GridLaunch:
-    matrices = RESIDENT_WARPS * gpu.warp_size // group
-    reach = matrices * batch_stride(a, 2) + power_of_two(side) * sum(element_strides(a)[-2:])
+def _resident(
+    a: Spec, side: int, group: int, given: dict[str, Argument], gpu: Gpu, warps: int
+) -> GridLaunch:
+    matrices = warps * gpu.warp_size // group
+    reach = matrices * batch_stride("a", a, 2) + power_of_two(side) * sum(element_strides(a)[-2:])
     arguments = given | {"SIDE": side, "GROUP": group, "MATRICES": matrices}
     arguments |= {"STEP": max(1, side // PHASES), "IS_VAST": reach * parts(a.dtype) >= 2**31}
     programs = ceil_div(math.prod(a.shape[:-2]), matrices)
-    return GridLaunch(logdet_resident, programs, arguments, RESIDENT_WARPS)
+    return GridLaunch(logdet_resident, programs, arguments, warps)
 
 
-def _blocked(a: Spec, real: DType, given: dict[str, Argument], gpu: Gpu) -> list[GridLaunch]:
-    n, count, entry_parts = a.shape[-1], math.prod(a.shape[:-2]), parts(a.dtype)
-    entry_bytes, pitch = entry_parts * real.itemsize, ceil_div(n, 16) * 16
-    chunk = max(1, min(count, WORKSPACE_BYTES // (2 * n * pitch * entry_bytes)))
-    widest, side = PANEL_ROW_BYTES // entry_bytes, UPDATE_TILES[entry_bytes]
-    buffers = [Scratch(name, real, chunk * n * pitch * entry_parts) for name in ("even", "odd")]
+class Blocking(NamedTuple):
+    """How large matrices go through the workspace, a chunk of the batch at a time."""
+
+    a: Spec
+    real: DType
+
+    @property
+    def entry_bytes(self) -> int:
+        return parts(self.a.dtype) * self.real.itemsize
+
+    @property
+    def pitch(self) -> int:
+        return ceil_div(self.a.shape[-1], 16) * 16
+
+    @property
+    def chunk(self) -> int:
+        room = WORKSPACE_BYTES // (2 * self.a.shape[-1] * self.pitch * self.entry_bytes)
+        return max(1, min(math.prod(self.a.shape[:-2]), room))
+
+    @property
+    def widest(self) -> int:
+        return PANEL_ROW_BYTES // self.entry_bytes
+
+    @property
+    def tile(self) -> int:
+        return UPDATE_TILES[self.entry_bytes]
+
+    def region(self, name: str, entries: int) -> Scratch:
+        """With so many entries for each matrix of a chunk."""
+        return Scratch(name, self.real, self.chunk * entries * parts(self.a.dtype))
+
+    def buffers(self) -> list[Scratch]:
+        return [self.region(name, self.a.shape[-1] * self.pitch) for name in ("even", "odd")]
+
+    def panel(self, size: int, gpu: Gpu) -> tuple[int, int, int]:
+        """Its rows, padded; its columns; and its warps."""
+        rows = max(power_of_two(size), LEAST_PANEL_ROWS)
+        width = min(self.widest, PANEL_BYTES // (rows * self.entry_bytes))
+        return rows, width, min(rows, PANEL_THREADS) // gpu.warp_size
+
+    def chunks(
+        self, given: dict[str, Argument], gpu: Gpu
+    ) -> Iterator[tuple[int, dict[str, Argument]]]:
+        """How many matrices each has, and the arguments that read them from the input."""
+        a, count = self.a, math.prod(self.a.shape[:-2])
+        given = given | {
+            "pitch": self.pitch,
+            "TILE": self.tile,
+            "PRECISION": gpu.dot_precision(self.real),
+        }
+        given["DEPTH"] = max(self.widest, LEAST_DOT_SIDE)
+        for first in range(0, count, self.chunk):
+            offset = first * batch_stride("a", a, 2) * a.dtype.itemsize
+            yield (
+                min(self.chunk, count - first),
+                given | {"source": address("a", a, offset), "first": first},
+            )
+
+    def reading(self, buffer: Scratch) -> dict[str, Argument]:
+        strides = {"matrix_stride": self.a.shape[-1] * self.pitch, "row_stride": self.pitch}
+        return {"source": buffer, **strides, "column_stride": 1}
+
+
+def _blocked(b: Blocking, given: dict[str, Argument], gpu: Gpu) -> list[GridLaunch]:
+    n, buffers, steps = b.a.shape[-1], b.buffers(), list[GridLaunch]()
     given = given | {
-        "weights": Scratch("weights", real, chunk * widest * n * entry_parts),
-        "order": Scratch("order", INT32, chunk * n),
-        "states": Scratch("states", DOUBLE, chunk * STATE_SIZE.value),
-        "pitch": pitch,
-        "TILE": side,
-        "DEPTH": max(widest, LEAST_DOT_SIDE),
-        "PRECISION": gpu.dot_precision(real),
+        "weights": b.region("weights", b.widest * n),
+        "order": Scratch("order", INT32, b.chunk * n),
+        "states": Scratch("states", DOUBLE, b.chunk * STATE_SIZE.value),
     }
-    steps = []
-    for first in range(0, count, chunk):
-        offset, matrices = first * batch_stride(a, 2) * a.dtype.itemsize, min(chunk, count - first)
-        own: dict[str, Argument] = given | {"source": address("a", a, offset), "first": first}
+    for matrices, own in b.chunks(given, gpu):
         size = n
         while size > 0:
-            rows = max(power_of_two(size), LEAST_PANEL_ROWS)
-            width = min(widest, PANEL_BYTES // (rows * entry_bytes))
-            own |= {
+            rows, width, warps = b.panel(size, gpu)
+            own = own | {
                 "size": size,
                 "ROWS": rows,
                 "WIDTH": width,
                 "width": width,
                 "target": buffers[0],
             }
-            warps, size = min(rows, PANEL_THREADS) // gpu.warp_size, max(0, size - width)
+            size = max(0, size - width)
             steps += [
-                GridLaunch.of(factor_panel, matrices, own, warps),
-                GridLaunch.of(schur_complement, matrices * ceil_div(size, side) ** 2, own),
+                GridLaunch(factor_panel, matrices, own, warps),
+                GridLaunch(schur_complement, matrices * ceil_div(size, b.tile) ** 2, own),
             ]
-            own |= {"source": buffers[0], "matrix_stride": n * pitch}
-            own |= {"row_stride": pitch, "column_stride": 1}
+            own = own | b.reading(buffers[0])
             buffers.reverse()
+    return steps
+
+
+def _blocked_inverse(b: Blocking, given: dict[str, Argument], gpu: Gpu) -> list[GridLaunch]:
+    n, buffers, steps = b.a.shape[-1], b.buffers(), list[GridLaunch]()
+    rows, width, warps = b.panel(n, gpu)
+    given = given | {name: Scratch(name, INT32, b.chunk * n) for name in ("steps", "pivots")}
+    for matrices, own in b.chunks(given | {"ROWS": rows, "WIDTH": width, "width": width}, gpu):
+        tiles = matrices * ceil_div(n, b.tile) ** 2
+        for done in range(0, n, width):
+            own = own | {"done": done, "target": buffers[0]}
+            steps += [
+                GridLaunch(invert_panel, matrices, own, warps),
+                GridLaunch(apply_panel, tiles, own),
+            ]
+            own = own | b.reading(buffers[0])
+            buffers.reverse()
+        steps.append(GridLaunch(store_inverse, tiles, own))
     return steps
 
 
@@ -100,32 +177,72 @@ def _fallback(a: Spec, given: dict[str, Argument], gpu: Gpu) -> GridLaunch:
         "SCAN": FALLBACK_SCAN,
         "TILE": FALLBACK_TILE,
     }
-    return GridLaunch(logdet_fallback, programs, arguments)
+    return GridLaunch(logdet_fallback, programs, arguments, registers=FALLBACK_REGISTERS)
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[GridLaunch]:
-    """The results are contiguous."""
-    a, is_signed = call.inputs["a"], len(outputs) == 2
-    n, count, real = a.shape[-1], math.prod(a.shape[:-2]), compute_dtype(a.dtype)
-    if a.dtype.kind in "biu":
-        raise InvalidTypeError(f"logdet: a has dtype {a.dtype}, but a GPU takes only floats.")
-    if n > LARGEST_N:
+def _matrices(call: Call) -> tuple[Spec, DType, dict[str, Argument]]:
+    """The input, the dtype that it is computed in, and how to read it."""
+    a = call.inputs["a"]
+    if a.shape[-1] > LARGEST_N:
         raise InvalidValueError(
             f"logdet: a has shape {a.shape}, but a GPU takes n up to {LARGEST_N}."
         )
-    given: dict[str, Argument] = {
+    a = Spec(a.shape, np.uint8, a.strides) if a.dtype.kind == "b" else a
+    return (
+        a,
+        real_dtype(a.dtype),
+        {
+            "matrix_stride": batch_stride("a", a, 2),
+            "row_stride": element_strides(a)[-2],
+            "column_stride": element_strides(a)[-1],
+            "count": math.prod(a.shape[:-2]),
+            "n": a.shape[-1],
+            "PARTS": parts(a.dtype),
+        },
+    )
+
+
+def _dense(name: str, spec: Spec) -> Argument:
+    if spec != Spec(spec.shape, spec.dtype):
+        raise NeedsDense(name)
+    return address(name, spec)
+
+
+def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu, *, warps: int) -> GpuTiling:
+    (a, real, given), is_signed = _matrices(call), len(outputs) == 2
+    given |= {
         "a": address("a", a),
-        "signs": address("sign", outputs[0]) if is_signed else None,
-        "logs": address("logabsdet" if is_signed else "out", outputs[-1]),
-        "at_risk": Scratch("at risk", np.dtype(np.int8), count),
-        "matrix_stride": batch_stride(a, 2),
-        "row_stride": element_strides(a)[-2],
-        "column_stride": element_strides(a)[-1],
-        "count": count,
-        "n": n,
-        "PARTS": parts(a.dtype),
+        "signs": _dense("sign", outputs[0]) if is_signed else None,
+        "logs": _dense("logabsdet" if is_signed else "out", outputs[-1]),
+        "at_risk": Scratch("at risk", np.dtype(np.int8), math.prod(a.shape[:-2])),
     }
-    groups = RESIDENT[parts(a.dtype) * real.itemsize]
-    if side := next((side for side in groups if side >= n), None):
-        return [_resident(a, side, groups[side], given, gpu), _fallback(a, given, gpu)]
-    return [*_blocked(a, real, given, gpu), _fallback(a, given, gpu)]
+    groups, fallback = RESIDENT[parts(a.dtype) * real.itemsize], _fallback(a, given, gpu)
+    if side := next((side for side in groups if side >= a.shape[-1]), None):
+        why = f"a matrix fits in the registers of {show_count(groups[side], 'thread')}"
+        return GpuTiling(
+            "resident", why, [_resident(a, side, groups[side], given, gpu, warps), fallback]
+        )
+    steps = [*_blocked(Blocking(a, real), given, gpu), fallback]
+    return GpuTiling("blocked", f"n is above {max(groups)}", steps)
+
+
+def tile_gradient(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> GpuTiling:
+    (a, real, given), scale = _matrices(call), call.inputs["scale"]
+    given |= {
+        "source": address("a", a),
+        "scales": address("scale", scale),
+        "scale_stride": batch_stride("scale", scale, 0),
+        "out": _dense("out", outputs[0]),
+    }
+    largest = LARGEST_RESIDENT_INVERSE[parts(a.dtype) * real.itemsize]
+    if a.shape[-1] > largest:
+        return GpuTiling(
+            "blocked", f"n is above {largest}", _blocked_inverse(Blocking(a, real), given, gpu)
+        )
+    side = max(2, power_of_two(a.shape[-1]))
+    matrices = INVERSE_WARPS * gpu.warp_size // side
+    given |= {"SIDE": side, "MATRICES": matrices}
+    launch = GridLaunch(
+        invert_resident, ceil_div(math.prod(a.shape[:-2]), matrices), given, INVERSE_WARPS
+    )
+    return GpuTiling("resident", "a row fits in the registers of a thread", [launch])

@@ -1,6 +1,6 @@
 """The matrix product on a GPU."""
 
 from dynops.core.operator import Implementation
-from dynops.ops.matmul.cuda.tiling import tile
+from dynops.ops.matmul.cuda.tiling import CHOICES, tile
 
-MATMUL = Implementation(tile)
+MATMUL = Implementation(tile, choices=CHOICES)

@@ -1,123 +1,207 @@
 """The matrix product on the matrix unit.
 
-Every tile runs through all of K in order, into one accumulator, and K is never split among
-programs. That is why a row has the same bits at any M.
+Every tile runs through all of K in order, and K is never split among programs. That is why a row
+has the same bits at any M.
+
+An operand is read as it is stored: with K along its rows if `ALONG_K`, else down its columns.
 """
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
+from dynops.runtime.cuda.sizes import is_aligned, known_aligned, multiple, revealed
+
 BAND_TILES = tl.constexpr(8)  # rows of tiles that run together, so that they share `b` in L2
+CHUNK = tl.constexpr(512)  # of K. Wide sums start again after each, so that their error stays small
+SIZES = ("out", "m", "n", "k", "inner_length")
+
+
+class Tile(NamedTuple):
+    """Its matrix, by two batch axes, and its first row and column."""
+
+    outer: tl.tensor
+    inner: tl.tensor
+    top: tl.tensor
+    left: tl.tensor
 
 
 @triton.jit
-def _place(tile: tl.tensor, down: tl.tensor, across: tl.tensor) -> "tuple[tl.tensor, tl.tensor]":
-    """A tile's row and column, when tiles run down each band before they go across it."""
-    top = tile // (BAND_TILES * across) * BAND_TILES
-    height, within = tl.minimum(down - top, BAND_TILES), tile % (BAND_TILES * across)
-    return top + within % height, within // height
+def _own_tile(
+    m: tl.tensor, n: tl.tensor, inner_length: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+) -> Tile:
+    """Tiles run down each band before they go across it."""
+    down, across = tl.cdiv(m, ROWS), tl.cdiv(n, COLUMNS)
+    matrix, tile = tl.program_id(0) // (down * across), tl.program_id(0) % (down * across)
+    band = tile // (BAND_TILES * across) * BAND_TILES
+    height, within = tl.minimum(down - band, BAND_TILES), tile % (BAND_TILES * across)
+    top, left = (band + within % height) * ROWS, within // height * COLUMNS
+    return Tile(matrix // inner_length, matrix % inner_length, top, left)
 
 
 @triton.jit
-def _add_product(sums: tl.tensor, a: tl.tensor, b: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
+def _add_product(
+    sums: "tuple[tl.tensor, tl.tensor]",
+    a: tl.tensor,
+    b: tl.tensor,
+    done: tl.tensor,
+    PRECISION: tl.constexpr,
+) -> "tuple[tl.tensor, tl.tensor]":
+    """The sums are those of the current chunk, and of the earlier ones."""
+    current, earlier = sums
     if a.dtype != b.dtype:
-        a, b = a.to(sums.dtype), b.to(sums.dtype)
-    return tl.dot(a, b, sums, input_precision=PRECISION, out_dtype=sums.dtype)
+        a, b = a.to(current.dtype), b.to(current.dtype)
+    if a.dtype.primitive_bitwidth > 16:  # noqa: SIM102, as the first is known when it is compiled
+        if tl.cast(done, tl.int32) % CHUNK == 0:
+            current, earlier = tl.zeros_like(current), earlier + current
+    return tl.dot(a, b, current, input_precision=PRECISION, out_dtype=current.dtype), earlier
 
 
-@triton.jit(do_not_specialize=("m",))
+@triton.jit
+def _store(
+    out: tl.tensor,
+    strides: "tuple[tl.tensor, ...]",
+    tile: Tile,
+    sums: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+) -> None:
+    outer_stride, inner_stride, row_stride, column_stride = revealed(strides)
+    out += tile.outer * outer_stride + tile.inner * inner_stride
+    row = tile.top + tl.arange(0, sums.shape[0])[:, None]
+    column = tile.left + tl.arange(0, sums.shape[1])[None, :]
+    unit: tl.constexpr = 128 // out.dtype.element_ty.primitive_bitwidth
+    results = sums.to(out.dtype.element_ty)
+    if is_aligned(out) & (column_stride == 1) & ((row_stride | n) % unit == 0):
+        wide = known_aligned(out) + row * multiple(row_stride, unit) + column
+        tl.store(wide, results, (row < m) & (column < multiple(n, unit)))
+    else:
+        tl.store(out + row * row_stride + column * column_stride, results, (row < m) & (column < n))
+
+
+class Walk(NamedTuple):
+    """An operand's first block, and the way to the next."""
+
+    pointers: tl.tensor
+    advance: tl.tensor
+    is_inside: tl.tensor  # along M or N
+    step: tl.tensor  # along K
+    depth: tl.tensor
+
+
+@triton.jit
+def _walk(
+    start: tl.tensor,
+    strides: "tuple[tl.tensor, ...]",
+    tile: Tile,
+    side: tl.tensor,
+    length: tl.tensor,
+    k: tl.tensor,
+    DEPTH: tl.constexpr,
+    ALONG_K: tl.constexpr,
+    UNIT: tl.constexpr,
+) -> Walk:
+    """With a `UNIT` above 1, the operand's lines are dense, aligned, and whole units long."""
+    outer, inner, side_stride, k_stride = [multiple(each, UNIT) for each in revealed(strides)]
+    start = known_aligned(start) if UNIT > 1 else start
+    start += tile.outer * outer + tile.inner * inner
+    if ALONG_K:
+        sides, step = side[:, None], tl.arange(0, DEPTH)[None, :]
+        k, k_stride = multiple(k, UNIT), tl.full((), 1, tl.int64) if UNIT > 1 else k_stride
+    else:
+        sides, step = side[None, :], tl.arange(0, DEPTH)[:, None]
+        length = multiple(length, UNIT)
+        side_stride = tl.full((), 1, tl.int64) if UNIT > 1 else side_stride
+    return Walk(
+        start + sides * side_stride + step * k_stride, DEPTH * k_stride, sides < length, step, k
+    )
+
+
+@triton.jit
+def _turned(block: tl.tensor, IS_TURNED: tl.constexpr) -> tl.tensor:
+    return tl.trans(block) if IS_TURNED else block
+
+
+@triton.jit(do_not_specialize=("a", "b", *SIZES))
 def matmul_blocked(
     a: tl.tensor,
     b: tl.tensor,
     out: tl.tensor,
     m: tl.int32,
-    n: tl.tensor,
-    k: tl.tensor,
-    inner_lengths: "tuple[tl.tensor, ...]",
+    n: tl.int32,
+    k: tl.int32,
+    inner_length: tl.int32,
     a_strides: "tuple[tl.tensor, ...]",
     b_strides: "tuple[tl.tensor, ...]",
     out_strides: "tuple[tl.tensor, ...]",
+    A_ALONG_K: tl.constexpr,
+    B_ALONG_K: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
+    UNIT: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """Strides are by row, by column, and then by batch axis from the innermost.
-
-    Triton makes wide loads where it sees that they are aligned.
-    """
-    down, across = tl.cdiv(m, ROWS), tl.cdiv(n, COLUMNS)
-    matrix = tl.program_id(0) // (down * across)
-    for axis in tl.static_range(2, len(a_strides)):
-        position = matrix.to(tl.int64)
-        if axis - 2 < len(inner_lengths):
-            position %= inner_lengths[axis - 2]
-            matrix //= inner_lengths[axis - 2]
-        a += position * a_strides[axis]
-        b += position * b_strides[axis]
-        out += position * out_strides[axis]
-    top, left = _place(tl.program_id(0) % (down * across), down, across)
-    row = top * ROWS + tl.arange(0, ROWS)[:, None]
-    column = left * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    step = tl.arange(0, DEPTH)
-    wide_row, wide_column, wide_step = row.to(tl.int64), column.to(tl.int64), step.to(tl.int64)
-    a += wide_row * a_strides[0] + wide_step[None, :] * a_strides[1]
-    b += wide_step[:, None] * b_strides[0] + wide_column * b_strides[1]
-
+    """An operand's strides are by the two batch axes, then by M or N, then by K."""
+    tile = _own_tile(m, n, inner_length, ROWS, COLUMNS)
+    rows, columns = tile.top + tl.arange(0, ROWS), tile.left + tl.arange(0, COLUMNS)
+    left = _walk(a, a_strides, tile, rows, m, k, DEPTH, A_ALONG_K, UNIT)
+    right = _walk(b, b_strides, tile, columns, n, k, DEPTH, B_ALONG_K, UNIT)
     is_double: tl.constexpr = a.dtype.element_ty == tl.float64 or b.dtype.element_ty == tl.float64
-    sums = tl.zeros((ROWS, COLUMNS), tl.float64 if is_double else tl.float32)
+    zeros = tl.zeros((ROWS, COLUMNS), tl.float64 if is_double else tl.float32)
+    sums, a_block, b_block = (zeros, zeros), left.pointers, right.pointers
     for done in range(0, k, DEPTH):
-        a_tile = tl.load(a, (row < m) & (step[None, :] < k - done), 0)
-        b_tile = tl.load(b, (step[:, None] < k - done) & (column < n), 0)
-        sums = _add_product(sums, a_tile, b_tile, PRECISION)
-        a += DEPTH * tl.cast(a_strides[1], tl.int64)
-        b += DEPTH * tl.cast(b_strides[0], tl.int64)
-    out += wide_row * out_strides[0] + wide_column * out_strides[1]
-    tl.store(out, sums, (row < m) & (column < n))
+        a_tile = tl.load(a_block, left.is_inside & (left.step < left.depth - done), 0.0)
+        b_tile = tl.load(b_block, right.is_inside & (right.step < right.depth - done), 0.0)
+        sums = _add_product(
+            sums, _turned(a_tile, not A_ALONG_K), _turned(b_tile, B_ALONG_K), done, PRECISION
+        )
+        a_block += left.advance
+        b_block += right.advance
+    _store(out, out_strides, tile, sums[1] + sums[0], m, n)
 
 
 @triton.jit
 def _block(
     operand: tl.tensor_descriptor,
-    matrix: tl.tensor,
-    row: tl.tensor,
-    column: tl.tensor,
-    IS_TURNED: tl.constexpr,
+    tile: Tile,
+    moves: tl.tensor,
+    side: tl.tensor,
+    done: tl.tensor,
+    ALONG_K: tl.constexpr,
 ) -> tl.tensor:
-    """Beyond the edges it holds zeros."""
-    block = operand.load([matrix, column, row] if IS_TURNED else [matrix, row, column])
-    block = tl.reshape(block, (block.shape[1], block.shape[2]))
-    return tl.trans(block) if IS_TURNED else block
+    """Beyond the edges it holds zeros. `moves` has a bit for each batch axis that it walks."""
+    outer, inner = tile.outer * (moves >> 1), tile.inner * (moves & 1)
+    block = operand.load([outer, inner, side, done] if ALONG_K else [outer, inner, done, side])
+    return tl.reshape(block, (block.shape[2], block.shape[3]))
 
 
-@triton.jit(do_not_specialize=("m", "k", "a_step", "b_step"))
+@triton.jit(do_not_specialize=("a_moves", "b_moves", *SIZES))
 def matmul_described(
     a: tl.tensor_descriptor,
     b: tl.tensor_descriptor,
     out: tl.tensor,
     m: tl.int32,
-    n: tl.tensor,
+    n: tl.int32,
     k: tl.int32,
-    a_step: tl.int32,
-    b_step: tl.int32,
+    inner_length: tl.int32,
+    a_moves: tl.int32,
+    b_moves: tl.int32,
     out_strides: "tuple[tl.tensor, ...]",
-    A_IS_TURNED: tl.constexpr,
-    B_IS_TURNED: tl.constexpr,
+    A_ALONG_K: tl.constexpr,
+    B_ALONG_K: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """The same sums, with the card's copy engine fetching the blocks. A step of 0 broadcasts."""
-    down, across = tl.cdiv(m, ROWS), tl.cdiv(n, COLUMNS)
-    matrix = tl.program_id(0) // (down * across)
-    top, left = _place(tl.program_id(0) % (down * across), down, across)
-    sums = tl.zeros((ROWS, COLUMNS), tl.float32)
+    """The same sums, with the card's copy engine fetching the blocks."""
+    tile = _own_tile(m, n, inner_length, ROWS, COLUMNS)
+    zeros = tl.zeros((ROWS, COLUMNS), tl.float32)
+    sums = zeros, zeros
     for done in range(0, k, DEPTH):
-        a_tile = _block(a, matrix * a_step, top * ROWS, done, A_IS_TURNED)
-        b_tile = _block(b, matrix * b_step, done, left * COLUMNS, B_IS_TURNED)
-        sums = _add_product(sums, a_tile, b_tile, PRECISION)
-    row = top * ROWS + tl.arange(0, ROWS)[:, None]
-    column = left * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    out += matrix.to(tl.int64) * out_strides[2] + row.to(tl.int64) * out_strides[0]
-    tl.store(out + column.to(tl.int64) * out_strides[1], sums, (row < m) & (column < n))
+        a_tile = _turned(_block(a, tile, a_moves, tile.top, done, A_ALONG_K), not A_ALONG_K)
+        b_tile = _turned(_block(b, tile, b_moves, tile.left, done, B_ALONG_K), B_ALONG_K)
+        sums = _add_product(sums, a_tile, b_tile, done, PRECISION)
+    _store(out, out_strides, tile, sums[1] + sums[0], m, n)

@@ -1,34 +1,70 @@
 """The launch of a matrix product, with its tile chosen from the shape."""
 
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from dynops.core.batches import BatchAxis
+from dynops.core.dtypes import DType
 from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
 from dynops.ops.matmul.cuda.blocked import matmul_blocked, matmul_described
 from dynops.ops.matmul.settings import MatmulSettings, Matrix, resolve
 from dynops.runtime.cuda.launch import (
-    DESCRIPTOR_ALIGNMENT,
+    WIDEST_ACCESS,
     Address,
     Argument,
     Descriptor,
     Gpu,
+    GpuTiling,
     GridLaunch,
 )
+from dynops.runtime.cuda.sizes import opaque, within_rank
 
-# Rows and columns, by the bytes of an element in the product.
-SHAPES = {
-    2: ((128, 256), (128, 128), (64, 128), (64, 64), (64, 32), (16, 128), (16, 64), (16, 32)),
-    4: ((128, 64), (64, 64), (16, 64), (16, 32)),
-    8: ((64, 64), (16, 32)),
+# Rows, columns and depth, by the bytes of an element in the product. Above halves the depth is
+# fixed, because a float32 product's steps are rounded one by one.
+TILES = {
+    2: (
+        *((128, 256, 64), (128, 128, 64), (64, 128, 64), (64, 64, 64), (64, 32, 128)),
+        *((16, 128, 128), (16, 32, 256), (16, 32, 32)),
+    ),
+    4: ((128, 64, 32), (64, 32, 32), (16, 32, 32)),
+    8: ((32, 64, 32), (16, 32, 32)),
 }
+# Where loads go element by element, their addresses take the registers of a larger tile.
+UNALIGNED_TILES = {2: ((128, 64, 32), (16, 32, 64)), 4: ((32, 32, 32),), 8: ((32, 32, 32),)}
+CHOICES = {"tile_rank": (0, 1, 2, 3)}  # by the cost model
 # What a multiprocessor does in a cycle with halves: multiply-adds, and elements fetched from L2.
 PRODUCTS_PER_CYCLE, ELEMENTS_PER_CYCLE = 2048, 24
-HALF_DEPTHS = (256, 128, 64, 32)
-WIDE_DEPTH = 32  # fixed, because a float32 product's steps are rounded one by one
-STAGES, SUMS_PER_WARP = 4, 2048
+STEP_CYCLES = 100  # for each turn of the loop, whatever its depth
+STAGES, SUM_BYTES_PER_WARP = 4, 8192
+BATCH_AXES = 2
 LARGEST_SIDE = 2**31 - 512  # a tile's indices have 32 bits
+LARGEST_DESCRIBED_STRIDE = 1 << 40
+
+
+class Variant(NamedTuple):
+    """What a family of kernels is compiled for."""
+
+    dtypes: tuple[DType, DType, DType]
+    along_k: tuple[bool, bool]
+    real: DType
+    gpu: Gpu
+
+    @property
+    def size(self) -> int:
+        """Of an element in the product."""
+        a, b, _ = self.dtypes
+        return a.itemsize if a == b else self.real.itemsize
+
+    @property
+    def unit(self) -> int:
+        return WIDEST_ACCESS // min(dtype.itemsize for dtype in self.dtypes[:2])
+
+    @property
+    def is_described(self) -> bool:
+        return self.gpu.has_copy_engine and self.real.itemsize == 4
 
 
 class BlockShape(NamedTuple):
@@ -38,95 +74,163 @@ class BlockShape(NamedTuple):
     warps: int
     stages: int
 
-    def count(self, s: MatmulSettings) -> int:
-        return s.batch * ceil_div(s.m, self.rows) * ceil_div(s.n, self.columns)
+    def programs(self, m: int, n: int, batch: int) -> int:
+        return batch * ceil_div(m, self.rows) * ceil_div(n, self.columns)
 
 
-def choose_tile(s: MatmulSettings, gpu: Gpu) -> BlockShape:
-    """The one with which the busiest multiprocessor should finish first."""
-    size = s.a.dtype.itemsize if s.a.dtype == s.b.dtype else s.real.itemsize
-
-    def fitted(rows: int, columns: int) -> BlockShape:
-        room = gpu.shared_bytes // ((rows + columns) * size)  # in steps along K
-        depths = [d for d in HALF_DEPTHS if d * STAGES <= room and d < 2 * s.k] or HALF_DEPTHS[-1:]
-        depth = depths[0] if size == 2 else WIDE_DEPTH
-        stages = max(1, min(STAGES - (size > 2), room // depth, ceil_div(s.k, depth)))
+@functools.cache
+def _tiles(v: Variant, is_aligned: bool) -> tuple[BlockShape, ...]:
+    def fitted(rows: int, columns: int, depth: int) -> BlockShape:
+        room = v.gpu.shared_bytes // ((rows + columns) * v.size)  # in steps along K
+        while v.size == 2 and 2 * depth > room:
+            depth //= 2
+        sum_bytes = rows * columns * v.real.itemsize * (1 + (v.size > 2))
+        warps = min(8, max(4, sum_bytes * (2 - is_aligned) // SUM_BYTES_PER_WARP))
         return BlockShape(
-            rows, columns, depth, min(8, max(4, rows * columns // SUMS_PER_WARP)), stages
+            rows, columns, depth, warps, max(1, min(STAGES - (v.size > 2), room // depth))
         )
+
+    return tuple(fitted(*tile) for tile in (TILES if is_aligned else UNALIGNED_TILES)[v.size])
+
+
+def choose_tile(s: MatmulSettings, tiles: Sequence[BlockShape], gpu: Gpu, rank: int) -> BlockShape:
+    """The first is the one with which the busiest multiprocessor should finish first."""
 
     def cycles(tile: BlockShape) -> float:
         computing = tile.rows * tile.columns / PRODUCTS_PER_CYCLE
         fetching = (tile.rows + tile.columns) / ELEMENTS_PER_CYCLE
-        return ceil_div(tile.count(s), gpu.multiprocessors) * max(computing, fetching)
+        steps = ceil_div(max(s.k, 1), tile.depth)
+        waves = ceil_div(tile.programs(s.m, s.n, s.batch), gpu.multiprocessors)
+        return waves * steps * (tile.depth * max(computing, fetching) + STEP_CYCLES)
 
-    return min((fitted(*shape) for shape in SHAPES[size]), key=cycles)
-
-
-def _in_elements(matrix: Matrix, axes: tuple[BatchAxis, ...]) -> tuple[int, ...]:
-    strides = matrix.row_stride, matrix.column_stride, *(x.strides[matrix.operand] for x in axes)
-    return tuple(stride // matrix.dtype.itemsize for stride in strides)
+    return sorted(tiles, key=cycles)[min(rank, len(tiles) - 1)] if rank else min(tiles, key=cycles)
 
 
-def _blocks(
-    name: str, matrix: Matrix, axis: BatchAxis, shape: tuple[int, int], block: tuple[int, int]
-) -> Descriptor | None:
-    """None if a descriptor cannot express the operand. One that is stored by columns is turned."""
-    if not matrix.has_dense_rows:
-        matrix, shape, block = matrix.transposed, shape[::-1], block[::-1]
-    step, size = axis.strides[matrix.operand], matrix.dtype.itemsize
-    lengths = (axis.length if step else 1, *shape)
-    given = zip(lengths, (step, matrix.row_stride), strict=False)
-    strides = [stride if length > 1 else DESCRIPTOR_ALIGNMENT for length, stride in given]
-    if not matrix.has_dense_rows or any(n <= 0 or n % DESCRIPTOR_ALIGNMENT for n in strides):
-        return None
-    elements = (*(stride // size for stride in strides), 1)
-    return Descriptor(Address(name, matrix.dtype), lengths, elements, (1, *block))
+class Side(NamedTuple):
+    """An input by the two batch axes, M or N, and K. Strides count elements."""
 
+    start: Address
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # 0 for an axis of length 1
 
-def _described(s: MatmulSettings, chosen: BlockShape, plain: GridLaunch) -> GridLaunch:
-    """The same launch through tensor descriptors, if they can express it."""
-    (axis,) = s.axes or (BatchAxis(1, (0, 0, 0)),)
-    a = _blocks("a", s.a, axis, (s.m, s.k), (chosen.rows, chosen.depth))
-    b = _blocks("b", s.b, axis, (s.k, s.n), (chosen.depth, chosen.columns))
-    if not (a and b):
-        return plain
-    offered = {
-        **plain.arguments,
-        "a": a,
-        "b": b,
-        "a_step": int(a.shape[0] > 1),
-        "b_step": int(b.shape[0] > 1),
-        "out_strides": _in_elements(s.c, (axis,)),
-        "A_IS_TURNED": not s.a.has_dense_rows,
-        "B_IS_TURNED": not s.b.has_dense_rows,
-    }
-    launch = GridLaunch.of(matmul_described, plain.programs, offered, plain.warps)
-    return launch._replace(stages=plain.stages, unaligned=plain)
-
-
-def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[GridLaunch]:
-    s = resolve(call, outputs[0])
-    if s.packed or max(s.m, s.n, s.k) > LARGEST_SIDE:
-        raise InvalidValueError(
-            f"matmul: a GPU takes no packed b, and no side above {LARGEST_SIDE}."
+    @classmethod
+    def of(
+        cls, start: Address, matrix: Matrix, axes: Sequence[BatchAxis], length: int, k: int
+    ) -> "Side":
+        shape = *(axis.length for axis in axes), length, k
+        steps = (
+            *(axis.strides[matrix.operand] for axis in axes),
+            matrix.row_stride,
+            matrix.column_stride,
         )
-    chosen, axes = choose_tile(s, gpu), s.axes[::-1]
+        pairs = zip(shape, steps, strict=True)
+        return cls(
+            start,
+            shape,
+            tuple([0 if n == 1 else step // start.dtype.itemsize for n, step in pairs]),
+        )
+
+    def stored(self, along_k: bool) -> "Side":
+        """With the denser of its last two axes last."""
+        if along_k:
+            return self
+        shape, strides = ((*own[:-2], own[-1], own[-2]) for own in (self.shape, self.strides))
+        return Side(self.start, shape, strides)
+
+    def is_aligned(self, v: Variant) -> bool:
+        """As it is stored. A descriptor needs no whole units at the end of a line."""
+        *others, last = self.strides
+        if (last != 1 and self.shape[-1] != 1) or any(stride % v.unit for stride in others):
+            return False
+        if not v.is_described:
+            return self.shape[-1] % v.unit == 0
+        lines_differ = self.shape[-2] == 1 or others[-1] != 0
+        return lines_differ and max(others) * self.start.dtype.itemsize < LARGEST_DESCRIBED_STRIDE
+
+    def described(self, block: tuple[int, int], unit: int) -> tuple[Descriptor, int]:
+        """As it is stored; and a bit for each batch axis that it moves along."""
+        pairs = [*zip(self.shape[:-1], self.strides, strict=False)]
+        shape = *(n if stride else 1 for n, stride in pairs), self.shape[-1]
+        strides = *(stride or unit for _, stride in pairs), 1
+        moves = 2 * bool(self.strides[0]) + bool(self.strides[1])
+        return Descriptor(self.start, shape, strides, (1, 1, *block)), moves
+
+
+def _launch(
+    v: Variant, a: Side, b: Side, out: Side, tile: BlockShape, is_aligned: bool
+) -> GridLaunch:
+    outer, inner, m, n = out.shape
     arguments: dict[str, Argument] = {
-        "m": s.m,
-        "n": s.n,
-        "k": s.k,
-        "inner_lengths": tuple(axis.length for axis in axes[:-1]),
-        "ROWS": chosen.rows,
-        "COLUMNS": chosen.columns,
-        "DEPTH": chosen.depth,
-        "PRECISION": gpu.dot_precision(s.real),
+        "out": out.start,
+        "out_strides": opaque(out.strides),
+        "m": m,
+        "n": n,
+        "k": a.shape[-1],
+        "inner_length": inner,
+        "ROWS": tile.rows,
+        "COLUMNS": tile.columns,
+        "DEPTH": tile.depth,
+        "UNIT": v.unit if is_aligned else 1,
+        "PRECISION": v.gpu.dot_precision(v.real),
     }
-    for name, matrix in {"a": s.a, "b": s.b, "out": s.c}.items():
-        arguments[name] = Address(name, matrix.dtype)
-        arguments[f"{name}_strides"] = _in_elements(matrix, axes)
-    plain = GridLaunch(matmul_blocked, chosen.count(s), arguments, chosen.warps, chosen.stages)
-    suits = (
-        gpu.has_copy_engine and len(axes) < 2 and s.real.itemsize == 4 and s.k and plain.programs
+    is_described = is_aligned and v.is_described
+    for name, side, length, along_k in zip("ab", (a, b), tile, v.along_k, strict=False):
+        arguments[f"{name.upper()}_ALONG_K"] = along_k
+        if is_described:
+            block = (length, tile.depth) if along_k else (tile.depth, length)
+            arguments[name], arguments[f"{name}_moves"] = side.stored(along_k).described(
+                block, v.unit
+            )
+        else:
+            arguments[name], arguments[f"{name}_strides"] = side.start, opaque(side.strides)
+    kernel = matmul_described if is_described else matmul_blocked
+    return GridLaunch(
+        kernel, tile.programs(m, n, outer * inner), arguments, tile.warps, tile.stages
     )
-    return [_described(s, chosen, plain) if suits else plain]
+
+
+@functools.cache
+def _family(v: Variant) -> tuple[GridLaunch, ...]:
+    a, b, out = (Side(Address("", dtype), (1,) * 4, (0,) * 4) for dtype in v.dtypes)
+    kinds = ((tile, is_aligned) for is_aligned in (True, False) for tile in _tiles(v, is_aligned))
+    return tuple(_launch(v, a, b, out, *kind) for kind in kinds)
+
+
+def _runs_along_k(matrix: Matrix, k: int, by_default: bool) -> bool:
+    """For an operand with K last. One dense line along K counts, so that its loads are wide."""
+    if k < 2 and matrix.row_stride == matrix.dtype.itemsize:
+        return by_default
+    return bool(matrix.column_stride <= matrix.row_stride or not matrix.row_stride)
+
+
+def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu, *, tile_rank: int) -> GpuTiling:
+    s = resolve(call, outputs[0])
+    if max(s.m, s.n, s.k) > LARGEST_SIDE:
+        raise InvalidValueError(f"matmul: a GPU takes no side above {LARGEST_SIDE}.")
+    right, given = s.b.transposed, call.attributes
+    along_k = (
+        _runs_along_k(s.a, s.k, not given["transpose_a"]),
+        _runs_along_k(right, s.k, given["transpose_b"]),
+    )
+    v, launches = (
+        Variant((s.a.dtype, s.b.dtype, s.c.dtype), along_k, s.real, gpu),
+        list[GridLaunch](),
+    )
+    for axes, offsets in within_rank(s.axes, BATCH_AXES, 3):
+        starts = map(Address, ("a", "b", "out"), v.dtypes, offsets)
+        a, b, out = map(
+            Side.of, starts, (s.a, right, s.c), [axes] * 3, (s.m, s.n, s.m), (s.k, s.k, s.n)
+        )
+        launch = _launch(v, a, b, out, choose_tile(s, _tiles(v, False), gpu, tile_rank), False)
+        if s.k and all(
+            side.stored(own).is_aligned(v) for side, own in zip((a, b), along_k, strict=True)
+        ):
+            aligned = _launch(v, a, b, out, choose_tile(s, _tiles(v, True), gpu, tile_rank), True)
+            launch = aligned._replace(unaligned=launch)
+        launches.append(launch)
+    why = (
+        "the operands' lines are aligned" if launches[0].unaligned else "some lines are not aligned"
+    )
+    return GpuTiling(
+        "wide loads" if launches[0].unaligned else "narrow loads", why, launches, (_family(v),)
+    )

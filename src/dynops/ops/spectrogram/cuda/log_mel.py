@@ -84,7 +84,7 @@ def log_mel_fused(
         samples = x + index * clip_stride * PARTS
         clip = Clip(samples, time_stride, own_length, live, n_fft, hop, pad, padding)
         store_spectra(
-            clip, first, spare, window, tables, scale, power, own, bins, FRAMES, bins,
+            clip, first, spare, window, tables, scale, power, own, bins, None, FRAMES, bins,
             EPILOGUE, RADICES, FRAMES, PARTS, WINDOW_PARTS, IS_MIRRORED,
         )  # fmt: skip
         tl.debug_barrier()

@@ -14,14 +14,18 @@ from dynops.ops.spectrogram.filters import bands
 from dynops.ops.spectrogram.settings import LOG_FACTORS, MelDesign, resolve
 from dynops.ops.stft.cuda.tiling import (
     Destination,
+    checked_lengths,
+    framed,
     fused_arguments,
     grid_of,
     schedule_of,
-    spectra_launches,
+    spectra_tiling,
+    staged,
 )
 from dynops.runtime.cuda.launch import (
     Argument,
     Gpu,
+    GpuTiling,
     GridLaunch,
     Scratch,
     address,
@@ -63,22 +67,22 @@ def _filterbank(
     return [GridLaunch(pack_filters, mels, arguments)], bank
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[GridLaunch]:
+def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu, *, registers: int) -> GpuTiling:
     f = resolve(call)
     (out,) = outputs
     s, epilogue = f.stft, epilogue_for(f.power)
     if not f.filters:
-        return spectra_launches(s, Destination.of(s.operator, out, epilogue, f.power), gpu)
+        return spectra_tiling(s, Destination.of(out, epilogue, f.power), gpu, registers)
 
     schedule, clips = schedule_of(s), math.prod(s.batch)
-    grid = grid_of(s, schedule, gpu) if schedule else None
+    grid = grid_of(s, schedule, gpu, registers) if schedule else None
     frames = grid.frames if grid else STAGED_FRAMES
     tiles = ceil_div(s.frames, frames)
     shared: dict[str, Argument] = {
         "out": address("out", out),
         "peaks": None if f.dynamic_range is None else Scratch("peaks", out.dtype, clips * tiles),
-        "lengths": address("lengths", s.lengths) if s.lengths else None,
-        "out_clip_stride": batch_stride(out, 2),
+        "lengths": checked_lengths(s),
+        "out_clip_stride": batch_stride("out", out, 2),
         "out_mel_stride": element_strides(out)[-2],
         "out_frame_stride": element_strides(out)[-1],
         "mels": f.rows,
@@ -100,8 +104,8 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[GridLaunch]:
         steps += [*before, grid.launch(log_mel_fused, arguments)]
     else:
         spectra = Scratch("spectra", out.dtype, clips * s.frames * s.bins)
-        target = Destination(spectra, s.frames * s.bins, s.bins, epilogue, f.power)
-        steps += spectra_launches(s, target, gpu)
+        target = Destination(spectra, s.frames * s.bins, s.bins, 1, epilogue, f.power)
+        steps += staged(s, target, gpu)
         steps.append(GridLaunch(filter_spectra, clips * tiles, filtering | {"spectra": spectra}))
 
     if f.dynamic_range is not None:
@@ -110,4 +114,4 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[GridLaunch]:
         limiting = {"dynamic_range": float(f.dynamic_range), "shift": shift, "factor": factor}
         limiting |= {"tiles": tiles, "shares": shares, "MELS": LIMIT_MELS, "BLOCK": BLOCK}
         steps.append(GridLaunch(limit_range, clips * shares, shared | limiting))
-    return steps
+    return framed(s, schedule, steps)

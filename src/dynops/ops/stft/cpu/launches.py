@@ -11,7 +11,6 @@ from dynops.compiler import Packed, pack_list, pack_record
 from dynops.compiler.records import array_at
 from dynops.compiler.simd import VectorType
 from dynops.core.batches import merge_axes
-from dynops.core.errors import InvalidValueError
 from dynops.core.spec import Spec, spec_of
 from dynops.core.tables import Dependents
 from dynops.ops.fourier.cpu.complexes import Weighting
@@ -34,7 +33,7 @@ from dynops.ops.stft.cpu.framing import (
 from dynops.ops.stft.cpu.samples import SampleFormat, Widening
 from dynops.ops.stft.cpu.strategies import DftSchedule
 from dynops.ops.stft.cpu.tiling import StftTiling
-from dynops.ops.stft.settings import PAD_MODES, StftSettings
+from dynops.ops.stft.settings import PAD_MODES, StftSettings, check_lengths
 from dynops.ops.stft.windows import named_window
 from dynops.runtime.cpu.batches import pack_axes
 from dynops.runtime.cpu.steps import Launch, operand_address
@@ -165,16 +164,7 @@ def copying_lengths(
 ) -> Iterator[None]:
     """The kernels read the checked copy, whatever happens to the caller's array meanwhile."""
     assert s.lengths
-    given = array_at(operand_address(operands, LENGTHS), s.lengths)
-    copy = array_at(workspace + offset, Spec(s.batch, np.int64))
-    with np.errstate(invalid="ignore"):
-        np.copyto(copy, given, casting="unsafe")
-    is_wrong = (copy != given) | (copy > s.length) | ((copy < s.shortest) & (copy != 0))
-    if is_wrong.any():
-        index = np.unravel_index(is_wrong.argmax(), s.batch)
-        raise InvalidValueError(
-            f"{s.operator}: lengths[{', '.join(map(str, index))}] is {given[index]:g}, but must be "
-            f"a whole number from {s.shortest} to {s.length}, or 0 for no clip. With "
-            "center=True and pad_mode='constant', a clip may be any shorter."
-        )
+    given = array_at(operand_address(operands, LENGTHS), s.lengths).copy()
+    check_lengths(s, given)
+    np.copyto(array_at(workspace + offset, Spec(s.batch, np.int64)), given, casting="unsafe")
     yield

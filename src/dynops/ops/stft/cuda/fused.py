@@ -33,6 +33,7 @@ def store_spectra(
     power: tl.tensor,
     target: tl.tensor,
     pitch: tl.tensor,
+    bin_stride: "tl.tensor | None",
     count: tl.tensor,
     bins: tl.tensor,
     EPILOGUE: tl.constexpr,
@@ -42,7 +43,10 @@ def store_spectra(
     WINDOW_PARTS: tl.constexpr,
     IS_MIRRORED: tl.constexpr,
 ) -> None:
-    """Transform `FRAMES` frames from `first` on, and store `count` of them `pitch` apart."""
+    """Transform `FRAMES` frames from `first` on, and store `count` of them `pitch` apart.
+
+    With no `bin_stride` the bins are adjacent, and their offsets are constants.
+    """
     is_packed: tl.constexpr = tables.untangling is not None
     lanes = input_lanes(RADICES, FRAMES)
     own = spare + tl.program_id(0) * FRAMES * clip.n_fft * PARTS
@@ -58,19 +62,26 @@ def store_spectra(
         p = complex_dft(z, tables, RADICES, FRAMES)
         is_bin = p.is_used & (p.row < bins - p.column)
         stacks = (Points(p.frame, p.column, p.row, is_bin, scaled(p.value, scale)),)
+    stride = 1 if bin_stride is None else bin_stride.to(tl.int64)
     for i in tl.static_range(len(stacks)):
         frame, column, row, is_used, value = stacks[i]
         result, is_stored = EPILOGUE(value, power), is_used & (frame < count)
-        store_number(target + len(result) * (frame * pitch + column), row, result, is_stored)
+        store_number(
+            target + len(result) * (frame * pitch + column * stride),
+            row * stride,
+            result,
+            is_stored,
+        )
         if IS_MIRRORED:  # both sides of a real frame's spectrum
             is_stored &= (column + row > 0) & (2 * (column + row) < bins)
-            mirror = target + len(result) * (frame * pitch + bins - column)
-            store_number(mirror, -row, EPILOGUE(conjugate(value), power), is_stored)
+            mirror = target + len(result) * (frame * pitch + (bins - column) * stride)
+            store_number(mirror, -row * stride, EPILOGUE(conjugate(value), power), is_stored)
 
 
-@triton.jit(
-    do_not_specialize=(*UNSPECIALIZED, "bins", "clips", "out_clip_stride", "out_frame_stride")
-)
+OUT_STRIDES = ("out_clip_stride", "out_frame_stride", "out_bin_stride")
+
+
+@triton.jit(do_not_specialize=(*UNSPECIALIZED, "bins", "clips", *OUT_STRIDES))
 def stft_fused(
     x: tl.tensor,
     lengths: "tl.tensor | None",
@@ -91,6 +102,7 @@ def stft_fused(
     clips: tl.int32,
     out_clip_stride: tl.int64,
     out_frame_stride: tl.int64,
+    out_bin_stride: "tl.tensor | None",
     scale: tl.float64,
     power: tl.float64,
     EPILOGUE: tl.constexpr,
@@ -111,6 +123,7 @@ def stft_fused(
         target = out + (index * out_clip_stride + first * out_frame_stride) * OUT_PARTS
         store_spectra(
             clip, first, spare, window, tables, scale, power,
-            target, out_frame_stride, tl.minimum(frames - first, FRAMES).to(tl.int32), bins,
+            target, out_frame_stride, out_bin_stride,
+            tl.minimum(frames - first, FRAMES).to(tl.int32), bins,
             EPILOGUE, RADICES, FRAMES, PARTS, WINDOW_PARTS, IS_MIRRORED,
         )  # fmt: skip

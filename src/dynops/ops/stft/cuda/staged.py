@@ -14,6 +14,7 @@ from dynops.ops.stft.cuda.framing import (
     read_padded,
     windowed,
 )
+from dynops.ops.stft.cuda.fused import OUT_STRIDES
 from dynops.runtime.cuda.tuples import (
     Number,
     conjugate,
@@ -88,17 +89,7 @@ def gather_frames(
     store_number(target, row * pitch + j, z, j < pitch)
 
 
-@triton.jit(
-    do_not_specialize=(
-        "frames",
-        "first",
-        "pitch",
-        "points",
-        "bins",
-        "out_clip_stride",
-        "out_frame_stride",
-    )
-)
+@triton.jit(do_not_specialize=("frames", "first", "pitch", "points", "bins", *OUT_STRIDES))
 def scatter_bins(
     source: tl.tensor,
     chirp: "tl.tensor | None",
@@ -111,6 +102,7 @@ def scatter_bins(
     bins: tl.int64,
     out_clip_stride: tl.int64,
     out_frame_stride: tl.int64,
+    out_bin_stride: tl.int64,
     scale: tl.float64,
     power: tl.float64,
     EPILOGUE: tl.constexpr,
@@ -127,4 +119,4 @@ def scatter_bins(
         z = untangled(own, mirror, load_number(untangling, lower, 2, k < bins))[0]
         z, scale = select(k == lower, z, conjugate(z)), 0.5 * scale
     start = (first + row) // frames * out_clip_stride + (first + row) % frames * out_frame_stride
-    store_number(out, start + k, EPILOGUE(scaled(z, scale), power), k < bins)
+    store_number(out, start + k * out_bin_stride, EPILOGUE(scaled(z, scale), power), k < bins)

@@ -1,16 +1,19 @@
 """The launches of an STFT: one fused pass if a frame fits in registers, else several."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from dynops.core.dtypes import Array, complex_dtype, compute_dtype, part_dtype, parts
-from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
 from dynops.ops.fourier.cuda.passes import StagedPasses
 from dynops.ops.fourier.cuda.schedule import (
     RegisterSchedule,
     ThreadGrid,
+    check_limits,
     choose_schedule,
     tables_for,
 )
@@ -18,56 +21,80 @@ from dynops.ops.stft.cuda.framing import PADDINGS
 from dynops.ops.stft.cuda.fused import as_complex, stft_fused
 from dynops.ops.stft.cuda.staged import gather_frames, scatter_bins
 from dynops.ops.stft.cuda.windows import frame_window, window_parts
-from dynops.ops.stft.settings import StftSettings, resolve
+from dynops.ops.stft.settings import StftSettings, check_lengths, resolve
 from dynops.runtime.cuda.launch import (
     Address,
     Argument,
     Gpu,
+    GpuTiling,
     GridLaunch,
     JitFunction,
+    NeedsDense,
     Scratch,
+    Step,
+    ValueCheck,
     address,
     batch_stride,
     element_strides,
 )
 
+INT64 = np.dtype(np.int64)
 BLOCK = 512  # points of a frame for one program, on their way to or from the workspace
 
 
 class Destination(NamedTuple):
-    """Where spectra go, with each frame's bins adjacent, and what is made of each bin."""
+    """Where spectra go, and what is made of each bin."""
 
     out: Address | Scratch
     clip_stride: int
     frame_stride: int
+    bin_stride: int
     epilogue: JitFunction = as_complex
     power: float = 1
 
     @classmethod
-    def of(cls, operator: str, out: Spec, epilogue: JitFunction, power: float = 1) -> "Destination":
-        *_, bin_stride, frame_stride = element_strides(out)
-        if bin_stride != 1 and out.shape[-2] > 1:
-            raise InvalidValueError(
-                f"{operator}: on a GPU, a frame's bins must be adjacent in out."
-            )
-        return cls(address("out", out), batch_stride(out, 2), frame_stride, epilogue, power)
+    def of(cls, out: Spec, epilogue: JitFunction, power: float = 1) -> "Destination":
+        *_, bins, frames = element_strides(out)
+        clips = batch_stride("out", out, 2)
+        return cls(
+            address("out", out), clips, frames, bins if out.shape[-2] > 1 else 1, epilogue, power
+        )
 
 
 def schedule_of(s: StftSettings) -> RegisterSchedule | None:
+    check_limits(s.operator, s.n_fft, math.prod(s.batch) * s.frames)
     return choose_schedule(s.n_fft, compute_dtype(s.signal.dtype), s.is_real)
 
 
-def grid_of(s: StftSettings, schedule: RegisterSchedule, gpu: Gpu) -> ThreadGrid:
-    grid = schedule.grid(gpu)
+def grid_of(s: StftSettings, schedule: RegisterSchedule, gpu: Gpu, registers: int) -> ThreadGrid:
+    grid = schedule.grid(gpu, registers)
     return grid.at_most(math.prod(s.batch) * ceil_div(s.frames, grid.frames))
+
+
+def checked_lengths(s: StftSettings) -> Scratch | None:
+    """Where the kernels find them."""
+    return Scratch("lengths", INT64, math.prod(s.batch)) if s.lengths else None
+
+
+def framed(
+    s: StftSettings, schedule: RegisterSchedule | None, launches: list[GridLaunch]
+) -> GpuTiling:
+    """With the check of `lengths` before them."""
+    check = ValueCheck(
+        "lengths", partial(check_lengths, s), checked_lengths(s), (s.shortest, s.length)
+    )
+    steps: list[Step] = [check, *launches] if s.lengths else [*launches]
+    if schedule:
+        return GpuTiling("fused", schedule.words, steps)
+    return GpuTiling("passes", "a frame does not fit in registers", steps)
 
 
 def _framing(s: StftSettings, window: Array | Scratch) -> dict[str, Argument]:
     return {
         "x": address("x", s.signal),
-        "lengths": s.lengths and address("lengths", s.lengths),
+        "lengths": checked_lengths(s),
         "window": window,
-        "clip_stride": batch_stride(s.signal, 1),
+        "clip_stride": batch_stride("x", s.signal, 1),
         "time_stride": element_strides(s.signal)[-1],
         **{
             name: getattr(s, name)
@@ -112,44 +139,57 @@ def _placing(target: Destination) -> dict[str, Argument]:
         "out": target.out,
         "out_clip_stride": target.clip_stride,
         "out_frame_stride": target.frame_stride,
+        "out_bin_stride": target.bin_stride,
     }
 
 
 def _fused(
-    s: StftSettings, schedule: RegisterSchedule, target: Destination, gpu: Gpu
+    s: StftSettings, schedule: RegisterSchedule, grid: ThreadGrid, target: Destination
 ) -> list[GridLaunch]:
-    grid = grid_of(s, schedule, gpu)
     launches, arguments = fused_arguments(s, schedule, grid, target.epilogue, target.power)
     arguments |= _placing(target) | {"OUT_PARTS": 2 if target.epilogue is as_complex else 1}
+    if target.bin_stride == 1:
+        arguments["out_bin_stride"] = None
     return [*launches, grid.launch(stft_fused, arguments)]
 
 
-def _staged(s: StftSettings, target: Destination, gpu: Gpu) -> list[GridLaunch]:
+def staged(
+    s: StftSettings, target: Destination, gpu: Gpu, by_matrix: bool = False
+) -> list[GridLaunch]:
     real = compute_dtype(s.signal.dtype)
     launches, window = frame_window(s.window, s.win_length, s.n_fft, real)
-    passes = StagedPasses.of(s.n_fft, real, math.prod(s.batch) * s.frames, s.is_real)
+    passes = StagedPasses.of(s.n_fft, real, math.prod(s.batch) * s.frames, s.is_real, by_matrix)
     given = _framing(s, window) | _finishing(s, target.epilogue, target.power) | _placing(target)
     given |= passes.arguments | {"BLOCK": BLOCK}
     for first, count in passes.chunks():
         middle, result = passes.launches(count, gpu)
         own: dict[str, Argument] = given | {"first": first, "source": result}
         launches += [
-            GridLaunch.of(gather_frames, count * ceil_div(passes.length, BLOCK), own),
+            GridLaunch(gather_frames, count * ceil_div(passes.length, BLOCK), own),
             *middle,
-            GridLaunch.of(scatter_bins, count * ceil_div(s.bins, BLOCK), own),
+            GridLaunch(scatter_bins, count * ceil_div(s.bins, BLOCK), own),
         ]
     return launches
 
 
-def spectra_launches(s: StftSettings, target: Destination, gpu: Gpu) -> list[GridLaunch]:
-    schedule = schedule_of(s)
-    return _fused(s, schedule, target, gpu) if schedule else _staged(s, target, gpu)
+def spectra_tiling(s: StftSettings, target: Destination, gpu: Gpu, registers: int) -> GpuTiling:
+    if schedule := schedule_of(s):
+        return framed(
+            s, schedule, _fused(s, schedule, grid_of(s, schedule, gpu, registers), target)
+        )
+    return framed(s, None, staged(s, target, gpu))
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> list[GridLaunch]:
+def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu, *, registers: int) -> GpuTiling:
     s, (out,) = resolve(call), outputs
     if not s.return_complex:
-        if out.strides[-1] != out.dtype.itemsize:
-            raise InvalidValueError("stft: on a GPU, a bin's two parts must be adjacent in out.")
+        *others, part = element_strides(out)
+        if part != 1 or any(stride % 2 for stride in others):
+            raise NeedsDense("out")
         out = Spec(out.shape[:-1], complex_dtype(out.dtype), out.strides[:-1])
-    return spectra_launches(s, Destination.of(s.operator, out, as_complex), gpu)
+    target = Destination.of(out, as_complex)
+    if call.attributes["strategy"] != "dft":
+        return spectra_tiling(s, target, gpu, registers)
+    check_limits(s.operator, s.n_fft, math.prod(s.batch) * s.frames)
+    tiling = framed(s, None, staged(s, target, gpu, by_matrix=True))
+    return tiling._replace(strategy="dft", why="it was asked for")

@@ -1,0 +1,256 @@
+"""From an operator's tiling to a program: dense stand-ins, regions, tables and compiled kernels."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from dynops.core.dtypes import part_dtype
+from dynops.core.errors import InvalidValueError, OutOfMemoryError, show_bytes, show_count
+from dynops.core.operator import Choices, OpDef
+from dynops.core.prototype import Call
+from dynops.core.replay import is_recording
+from dynops.core.spec import STRIDED, Spec, ceil_div
+from dynops.runtime.backend import check_addressable
+from dynops.runtime.cuda.arrays import check_layout, torch_dtype
+from dynops.runtime.cuda.card import Card, Options, Pointer
+from dynops.runtime.cuda.copying import copy_family, copy_launches
+from dynops.runtime.cuda.launch import (
+    Address,
+    Argument,
+    Descriptor,
+    Gpu,
+    GpuTiling,
+    GridLaunch,
+    NeedsDense,
+    Scratch,
+    Step,
+    ValueCheck,
+)
+from dynops.runtime.cuda.program import (
+    REGION_ALIGNMENT,
+    WORKSPACE,
+    CudaProgram,
+    Enqueue,
+    Inspection,
+    Slot,
+    triton_errors,
+)
+from dynops.runtime.tuned import default_choices, tuned_choices, tuning_lines
+
+NOTHING_TO_DO = GpuTiling("empty", "the output has no elements", ())
+MOST_PROGRAMS = 2**31 - 1
+GIVEN = "given "  # before the name of an operand that has a stand-in, it means the operand itself
+
+
+def tile(
+    operator: OpDef, call: Call, outputs: tuple[Spec, ...], gpu: Gpu, choices: Choices
+) -> tuple[GpuTiling, dict[str, Spec]]:
+    """With the copies to and from the stand-ins; and those, by their operands' names."""
+    if not any(spec.size for spec in outputs):
+        return NOTHING_TO_DO, {}
+    names = [operand.name for operand in operator.prototype.outputs]
+    given, dense = {**call.inputs, **dict(zip(names, outputs, strict=True))}, dict[str, Spec]()
+    while True:
+        inputs = {name: dense.get(name, spec) for name, spec in call.inputs.items()}
+        results = tuple(dense.get(name, given[name]) for name in names)
+        try:
+            tiling: GpuTiling = operator.implementation(gpu.kind).tiling(
+                replace(call, inputs=inputs), results, gpu, **choices
+            )
+            break
+        except NeedsDense as need:
+            if need.name in dense:
+                raise
+            dense[need.name] = Spec(given[need.name].shape, given[need.name].dtype)
+
+    before, after = list[Step](), list[Step]()
+    for name, spec in dense.items():
+        sides = [
+            (Address(GIVEN + name, spec.dtype), given[name]),
+            (Address(name, spec.dtype), spec),
+        ]
+        (source, read), (target, written) = sides[:: -1 if name in names else 1]
+        copies = copy_launches(source, target, spec.shape, read.strides, written.strides)
+        (after if name in names else before).extend(copies)
+    steps = [s for s in (*before, *tiling.steps, *after) if isinstance(s, ValueCheck) or s.programs]
+    families = (*tiling.families, *(copy_family(spec.dtype) for spec in dense.values()))
+    return tiling._replace(steps=steps, families=families), dense
+
+
+@functools.cache
+def _options(warps: int, stages: int, registers: int | None, backend: str) -> Options:
+    # As on the CPU, a multiply-add is fused only where the source asks, so tiles change no bits.
+    options = {"num_warps": warps, "num_stages": stages, "enable_fp_fusion": False}
+    return options | ({"maxnreg": registers} if registers and backend == "cuda" else {})
+
+
+class _Lowering:
+    """Gives each region its offset, and each table its copy on the card, as launches name them."""
+
+    def __init__(self, card: Card, operands: Sequence[str], dense: Mapping[str, Spec]) -> None:
+        self._card, self._places = card, dict[str, tuple[int, int]]()
+        self.regions: dict[str, tuple[int, int]] = {}  # the offset and the bytes
+        self.tables: dict[int, Tensor] = {}
+        self.alignments: dict[int, int] = {}
+        self.nbytes = 0
+        for index, name in enumerate(operands):
+            self._places[GIVEN + name] = self._places[name] = index, 0
+            if spec := dense.get(name):
+                self._places[name] = (
+                    WORKSPACE,
+                    self._region(Scratch(f"dense {name}", spec.dtype, spec.size)),
+                )
+
+    def _region(self, scratch: Scratch) -> int:
+        if scratch.name not in self.regions:
+            nbytes = scratch.size * scratch.dtype.itemsize
+            offset = ceil_div(self.nbytes, REGION_ALIGNMENT) * REGION_ALIGNMENT
+            self.regions[scratch.name], self.nbytes = (offset, nbytes), offset + nbytes
+        return self.regions[scratch.name][0]
+
+    def _slot(self, place: int, argument: Address | Descriptor | Scratch) -> Slot:
+        if isinstance(argument, Descriptor):
+            block = argument.shape, argument.strides, argument.block
+            return self._slot(place, argument.start)._replace(block=block)
+        dtype = torch_dtype(part_dtype(argument.dtype))
+        if isinstance(argument, Scratch):
+            return Slot(place, WORKSPACE, self._region(argument), dtype, None)
+        operand, offset = self._places.get(argument.name, (0, 0))  # a family's launches name none
+        if operand != WORKSPACE:
+            self.alignments[operand] = max(argument.dtype.itemsize, self.alignments.get(operand, 1))
+        return Slot(place, operand, offset + argument.offset, dtype, None)
+
+    def _constant(self, argument: Argument) -> object:
+        if isinstance(argument, np.ndarray):
+            copy = self.tables[id(argument)] = self._card.table(argument)
+            return Pointer(copy.data_ptr(), torch_dtype(part_dtype(argument.dtype)))
+        if isinstance(argument, tuple):
+            return getattr(argument, "_make", tuple)(map(self._constant, argument))
+        return argument
+
+    def launch(self, launch: GridLaunch) -> Enqueue:
+        arguments, slots = list[object](), list[Slot]()
+        for place, name in enumerate(launch.kernel.arg_names):
+            if isinstance(argument := launch.arguments[name], Address | Descriptor | Scratch):
+                slots.append(self._slot(place, argument))
+                argument = None
+            arguments.append(self._constant(argument))
+        options = _options(launch.warps, launch.stages, launch.registers, self._card.gpu.backend)
+        unaligned = launch.unaligned and self.launch(launch.unaligned)
+        return Enqueue(launch.kernel, launch.programs, (*arguments,), (*slots,), options, unaligned)
+
+    def step(self, step: Step) -> Enqueue | Inspection:
+        if isinstance(step, GridLaunch):
+            return self.launch(step)
+        offset = self._region(step.copy) if step.copy else 0
+        return Inspection(step, self._places[GIVEN + step.name][0], offset)
+
+
+@dataclass
+class CudaExplanation:
+    name: str
+    device: str
+    tiling: GpuTiling
+    regions: Mapping[str, tuple[int, int]]
+    tuned: Choices | None
+
+    @property
+    def strategy(self) -> str:
+        return self.tiling.strategy
+
+    def lines(self, workspace_size: int) -> list[str]:
+        lines = [f"device: {self.device}", f"strategy: {self.strategy}, because {self.tiling.why}"]
+        lines += tuning_lines(self.name, self.tuned)
+        lines.append("steps:" if self.tiling.steps else "steps: none")
+        alike: dict[str, list[Step]] = {}
+        for step in self.tiling.steps:
+            alike.setdefault(step_name(step), []).append(step)
+        for number, (name, (first, *others)) in enumerate(alike.items(), 1):
+            repeats = f"{1 + len(others)} launches, the first with " * bool(others)
+            lines.append(f"  {number}. {name}: {repeats}{_describe(first)}")
+        lines.append(f"workspace: {workspace_size} bytes")
+        width = max(map(len, self.regions), default=0)
+        for name, (offset, nbytes) in self.regions.items():
+            lines.append(f"  {name:{width}}  {show_bytes(nbytes):>10}  at {offset}")
+        return lines
+
+
+def step_name(step: Step) -> str:
+    return step.kernel.__name__ if isinstance(step, GridLaunch) else f"check {step.name}"
+
+
+def _describe(step: Step) -> str:
+    if isinstance(step, ValueCheck):
+        return "on the host"
+    tile = [
+        f"{name.lower()}={value}"
+        for name in step.kernel.arg_names
+        if name.isupper() and type(value := step.arguments[name]) in (int, tuple)
+    ]
+    grid = (
+        f"a grid of {show_count(step.programs, 'program')}, {show_count(step.warps, 'warp')} each"
+    )
+    return f"{grid}; tiles of {' '.join(tile)}" if tile else grid
+
+
+_COMPILED_FAMILIES: set[tuple[Card, int]] = set()
+
+
+def _compile(
+    card: Card, tiling: GpuTiling, steps: Sequence[Enqueue | Inspection], operands: int
+) -> None:
+    """For aligned operands. Of many launches, few differ in more than their numbers."""
+    families = [each for each in tiling.families if (card, id(each)) not in _COMPILED_FAMILIES]
+    relatives = [_Lowering(card, (), {}).launch(launch) for each in families for launch in each]
+    launches = [step for step in (*relatives, *steps) if isinstance(step, Enqueue)]
+    card.compile([(s.kernel, s.filled([0] * (operands + 1)), s.options) for s in launches])
+    _COMPILED_FAMILIES.update((card, id(each)) for each in families)
+
+
+def build(
+    card: Card, device: str, operator: OpDef, call: Call, outputs: tuple[Spec, ...]
+) -> tuple[CudaProgram, CudaExplanation]:
+    name, prototype, gpu = operator.name, operator.prototype, card.gpu
+    check_addressable(operator, call, outputs)
+    for operand in prototype.inputs:
+        if (spec := call.inputs.get(operand.name)) and not operand.may_be_on_host:
+            if spec.format != STRIDED:
+                raise InvalidValueError(
+                    f"{name}: {operand.name} is {spec.format} for the CPU, but this call runs on "
+                    f"{device}. Pass a tensor that is there."
+                )
+            check_layout(f"{name}: {operand.name}", spec)
+    for spec in outputs:
+        check_layout(f"{name}: out", spec)
+    _check_fits(card, f"{name}: the result needs", sum(spec.nbytes for spec in outputs))
+
+    tuned = tuned_choices(operator, call, outputs, gpu)
+    tiling, dense = tile(operator, call, outputs, gpu, tuned or default_choices(operator, gpu.kind))
+    if any(isinstance(step, GridLaunch) and step.programs > MOST_PROGRAMS for step in tiling.steps):
+        raise InvalidValueError(
+            f"{name}: this call has more tiles than a GPU's grid. Split its batch."
+        )
+    operands = [operand.name for operand in (*prototype.inputs, *prototype.outputs)]
+    lowering = _Lowering(card, operands, dense)
+    with card.current(), triton_errors(name):
+        steps = tuple(map(lowering.step, tiling.steps))
+        size = lowering.nbytes and lowering.nbytes + REGION_ALIGNMENT - 1
+        _check_fits(card, f"{name}: the workspace needs", size)
+        if not is_recording():  # a record is made after calls of the same kind
+            _compile(card, tiling, steps, len(operands))
+    alignments = [(n, nbytes, operands[n]) for n, nbytes in lowering.alignments.items()]
+    program = CudaProgram(
+        name, outputs, size, card, steps, (*lowering.tables.values(),), (*alignments,)
+    )
+    return program, CudaExplanation(name, f"{device}, {gpu.label}", tiling, lowering.regions, tuned)
+
+
+def _check_fits(card: Card, who_needs: str, nbytes: int) -> None:
+    if nbytes > card.memory_bytes:
+        raise OutOfMemoryError(
+            f"{who_needs} {show_bytes(nbytes)}, but the card has "
+            f"only {show_bytes(card.memory_bytes)}."
+        )

@@ -1,0 +1,160 @@
+"""A call's launches on one card, with every pointer as an operand and an offset; and their run."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from triton.errors import TritonError
+from triton.runtime.errors import InterpreterError
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from dynops.core.errors import CompileError, InvalidValueError, KernelError
+from dynops.runtime.arrays import is_tensor, mark_written, unwrap
+from dynops.runtime.backend import Program
+from dynops.runtime.cpu.arrays import as_array
+from dynops.runtime.cuda.arrays import DeviceView, torch_dtype
+from dynops.runtime.cuda.card import Card, Options, Pointer
+from dynops.runtime.cuda.launch import WIDEST_ACCESS, JitFunction, ValueCheck, element_strides
+from dynops.runtime.streams import Check
+
+log = logging.getLogger("dynops.plan")
+
+REGION_ALIGNMENT = 256  # as CUDA aligns its own allocations
+WORKSPACE = -1  # its place among a run's operands
+
+
+class Slot(NamedTuple):
+    """An argument that points into an operand."""
+
+    place: int  # among the kernel's arguments
+    operand: int
+    offset: int
+    dtype: torch.dtype
+    block: tuple[tuple[int, ...], ...] | None  # a descriptor's shape, strides and block
+
+
+class Enqueue(NamedTuple):
+    kernel: JitFunction
+    programs: int
+    arguments: tuple[object, ...]  # with None in each slot
+    slots: tuple[Slot, ...]
+    options: Options
+    unaligned: "Enqueue | None"
+
+    def filled(self, addresses: Sequence[int]) -> list[object]:
+        arguments = [*self.arguments]
+        for place, operand, offset, dtype, block in self.slots:
+            pointer = Pointer(addresses[operand] + offset, dtype)
+            arguments[place] = TensorDescriptor(pointer, *map(list, block)) if block else pointer
+        return arguments
+
+
+class Inspection(NamedTuple):
+    """A `ValueCheck`, with the place of its operand and the offset of its copy."""
+
+    step: ValueCheck
+    operand: int
+    offset: int
+
+
+@contextlib.contextmanager
+def triton_errors(operator: str) -> Iterator[None]:
+    try:
+        yield
+    except InterpreterError as error:
+        raise KernelError(f"{operator}: its GPU kernel failed: {error}") from error
+    except TritonError as error:
+        causes = [error]
+        while causes[-1].__cause__:
+            causes.append(causes[-1].__cause__)
+        raise CompileError(f"{operator}: Triton cannot build its kernel: {causes[-1]}") from error
+
+
+@dataclass
+class CudaProgram(Program):
+    card: Card
+    steps: tuple[Enqueue | Inspection, ...]
+    tables: tuple[Tensor, ...]
+    alignments: tuple[tuple[int, int, str], ...]  # an operand, the bytes, and its name
+
+    def allocate(self, *, as_tensors: bool = True) -> list[Tensor]:
+        return [
+            torch.empty_strided(
+                spec.shape,
+                element_strides(spec),
+                dtype=torch_dtype(spec.dtype),
+                device=self.card.device,
+            )
+            for spec in self.outputs
+        ]
+
+    def run(
+        self, inputs: Sequence[object], out: object, workspace: object, check: Check | None = None
+    ) -> object:
+        card = self.card
+        if out is None:
+            out = unwrap(outs := self.allocate())
+        else:
+            mark_written(*(outs := [*out] if isinstance(out, tuple) else [out]), workspace)
+        if workspace is None and self.workspace_size:
+            workspace = card.empty(self.workspace_size)
+        operands = [x.tensor if type(x) is DeviceView else x for x in (*inputs, *outs, workspace)]
+        addresses = [x.data_ptr() if isinstance(x, Tensor) else 0 for x in operands]
+        addresses[WORKSPACE] += -addresses[WORKSPACE] % REGION_ALIGNMENT
+        for operand, nbytes, name in self.alignments:
+            if addresses[operand] % nbytes:
+                raise InvalidValueError(
+                    f"{self.name}: on a GPU, the address of {name} must be a multiple of {nbytes}."
+                )
+        with card.current(), triton_errors(self.name):
+            if self.tables:
+                card.use_tables(self.tables)
+            for step in self.steps:
+                if isinstance(step, Inspection):
+                    self._inspect(step, operands, addresses[WORKSPACE])
+                    continue
+                if step.unaligned and not _are_aligned(step, addresses, len(inputs)):
+                    step = step.unaligned
+                card.launch(step.kernel, step.programs, step.filled(addresses), step.options)
+        log.debug("enqueued %s", self.name)
+        return out
+
+    def by_kernel(self) -> dict[str, "CudaProgram"]:
+        """For profiling: each kernel's launches as a program of their own."""
+        launches = [step for step in self.steps if isinstance(step, Enqueue)]
+        return {
+            kernel.__name__: replace(self, steps=tuple(s for s in launches if s.kernel is kernel))
+            for kernel in (step.kernel for step in launches)
+        }
+
+    def _inspect(self, inspection: Inspection, operands: Sequence[Tensor], workspace: int) -> None:
+        (step, operand, offset), card = inspection, self.card
+        given, is_capturing = operands[operand], card.is_capturing()
+        is_on_card = is_tensor(given) and given.device == card.device
+        if not (is_on_card and is_capturing):
+            values = card.fetch(given) if is_on_card else as_array(given, self.name, step.name)
+            step.check(values)
+        if not step.copy:
+            return
+        memory, dtype = operands[WORKSPACE].untyped_storage(), torch_dtype(step.copy.dtype)
+        start = workspace + offset - memory.data_ptr()
+        nbytes = step.copy.size * dtype.itemsize
+        copy = card.empty(0).set_(memory[start : start + nbytes]).view(dtype)
+        if not is_capturing:
+            card.send(values.astype(step.copy.dtype).ravel(), copy)
+        elif is_on_card:
+            copy.copy_(given.reshape(-1))
+            copy.masked_fill_((copy < step.bounds[0]) | (copy > step.bounds[1]), 0)
+        else:  # a graph can replay a constant, but not the host's memory
+            for target, value in zip(copy, np.ravel(values), strict=True):
+                target.fill_(int(value))
+
+
+def _are_aligned(step: Enqueue, addresses: Sequence[int], inputs: int) -> bool:
+    starts = (addresses[s.operand] + s.offset for s in step.slots if 0 <= s.operand < inputs)
+    return not any(start % WIDEST_ACCESS for start in starts)

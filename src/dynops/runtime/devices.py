@@ -1,0 +1,58 @@
+"""Back ends by name, and by where a call's arrays are. Only asking for a card imports Triton."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from dynops.core.errors import InvalidValueError
+from dynops.core.forking import import_whole
+from dynops.runtime.arrays import Tensor, is_tensor
+from dynops.runtime.backend import Backend
+from dynops.runtime.cpu.program import CPU
+
+if TYPE_CHECKING:
+    from dynops.runtime.cuda.backend import CudaBackend
+
+CARD_NAME = re.compile(r"cuda(?::(\d{1,3}))?")
+
+
+def card_backend(index: int | None = None) -> "CudaBackend":
+    """By default, that of PyTorch's current card."""
+    try:
+        module = import_whole("dynops.runtime.cuda.backend")
+    except ImportError as error:
+        raise InvalidValueError(
+            f"a GPU needs PyTorch 2.11 and Triton 3.6, or newer: install dynops[cuda]. ({error})"
+        ) from error
+    found: CudaBackend = module.backend_for(index)
+    return found
+
+
+def backend_named(device: object, setting: str = "device") -> Backend:
+    """From a name or a `torch.device`."""
+    if str(device) == CPU.name:
+        return CPU
+    if not (match := CARD_NAME.fullmatch(str(device))):
+        raise InvalidValueError(f"{setting}={device!r} must be 'cpu', 'cuda' or 'cuda:N'.")
+    return card_backend(int(match[1]) if match[1] else None)
+
+
+def is_on_card(value: object) -> bool:
+    """The interpreter can be told to take every tensor."""
+    if not is_tensor(value):
+        return False
+    is_interpreted = os.environ.get("TRITON_INTERPRET") == "1"
+    return bool(value.is_cuda or (is_interpreted and chosen_backend() is not CPU))
+
+
+def backend_of(values: Iterable[Tensor]) -> Backend:
+    """That of the first tensor on a card."""
+    for tensor in filter(is_on_card, values):
+        return card_backend(max(tensor.get_device(), 0))
+    return CPU
+
+
+def chosen_backend() -> Backend:
+    """For those who cannot say where their arrays are: C programs, and the interpreter's users."""
+    return backend_named(os.environ.get("DYNOPS_DEVICE") or CPU.name, "DYNOPS_DEVICE")

@@ -1,0 +1,85 @@
+"""Calls that between them reach every kernel: the operator, inputs, other lengths, attributes."""
+
+from dynops import Spec
+
+
+def signals(dtype, *rest, least=1000):
+    shapes = (3, least + 999), (1, least), (16, 16 * least), (17, 4 * least + 1)
+    first, *others = (
+        (Spec(shape, dtype), *(Spec(shape[0], "int32") if x == "lengths" else x for x in rest))
+        for shape in shapes
+    )
+    return first, others
+
+
+def spectra(bins, window):
+    shapes = (3, bins, 7), (1, bins, 16), (16, bins, 2)
+    first, *others = ((Spec(shape, "complex64"), window) for shape in shapes)
+    return first, others
+
+
+def matrices(n, dtype, scaled=False):
+    first, *others = (
+        (Spec((count, n, n), dtype), *[Spec(count, dtype)] * scaled) for count in (3, 1, 16, 100)
+    )
+    return first, others
+
+
+def products(dtype, turned):
+    sizes = (
+        (300, 512, 768),
+        (1, 512, 768),
+        (16, 4096, 4096),
+        (1, 1, 1),
+        (7, 33, 5),
+        (4096, 64, 4099),
+    )
+    first, *others = (
+        (Spec((*batch, m, k), dtype), Spec((*batch, *((n, k) if turned else (k, n))), dtype))
+        for batch in ((), (2, 3))
+        for m, k, n in sizes[: 6 if not batch else 1]
+    )
+    return first, others, {"transpose_b": turned}
+
+
+IMAGES = [(Spec(shape, "float16"),) for shape in ((2, 64, 8, 8), (1, 3, 1, 99), (16, 1, 5, 1))]
+MELS = {"sample_rate": 16_000}
+
+CALLS = {
+    "stft 400": ("stft", *signals("float32", Spec(400, "float32"), "lengths"), {"n_fft": 400}),
+    "stft of halves": ("stft", *signals("float16", "hann"), {"n_fft": 512}),
+    "stft by matrix": ("stft", *signals("float32", "hann"), {"n_fft": 400, "strategy": "dft"}),
+    "whisper": ("log_mel", *signals("float32"), {**MELS, "preset": "whisper"}),
+    "long frames": (
+        "log_mel",
+        *signals("float32", None, None, Spec((4, 16385), "float32"), least=20_000),
+        {**MELS, "n_fft": 32768, "hop_length": 16384},
+    ),
+    "istft": ("istft", *spectra(129, "hann"), {"n_fft": 256}),
+    "long istft": ("istft", *spectra(16385, "hann"), {"n_fft": 32768}),
+    "resident": ("slogdet", *matrices(8, "float32"), {}),
+    "blocked": ("slogdet", *matrices(70, "float32"), {}),
+    "resident gradient": ("logdet_gradient", *matrices(8, "float32", True), {}),
+    "blocked gradient": ("logdet_gradient", *matrices(40, "float32", True), {}),
+    "linear": ("matmul", *products("float16", True)),
+    "float32 product": ("matmul", *products("float32", False)),
+    "layouts": ("convert_layout", IMAGES[0], IMAGES[1:], {"source": "NCHW", "target": "NHWC"}),
+}
+QUICK = [*CALLS]
+
+CALLS |= {
+    f"stft {n_fft} {dtype}": ("stft", *signals(dtype, "hann", least=n_fft + 999), {"n_fft": n_fft})
+    for n_fft in (64, 401, 441, 1024, 2048, 8192)
+    for dtype in ("float32", "float64", "complex64")
+}
+CALLS |= {f"istft {n}": ("istft", *spectra(n // 2 + 1, "hann"), {"n_fft": n}) for n in (400, 2048)}
+CALLS |= {"adjoint": ("stft_adjoint", *spectra(257, None), {"n_fft": 512, "hop_length": 128})}
+CALLS |= {
+    f"{name} {n} {dtype}": (name, *matrices(n, dtype, name != "slogdet"), {})
+    for name in ("slogdet", "logdet_gradient")
+    for n in (3, 16, 32, 64, 600)
+    for dtype in ("float32", "complex64", "float64")
+}
+CALLS |= {
+    f"{dtype} product": ("matmul", *products(dtype, False)) for dtype in ("bfloat16", "float64")
+}
