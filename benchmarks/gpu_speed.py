@@ -10,11 +10,14 @@ from typing import NamedTuple
 import torch
 import triton
 
-from benchmarks.gpu_timing import bind, copies_of, race
+import dynops
+from benchmarks.gpu_timing import copies_of, race
 from dynops.core.measures import median_error, rms_error
 from dynops.ops.spectrogram.filters import mel_matrix
 from dynops.ops.spectrogram.settings import MelDesign
+from dynops.runtime.registry import find_operator
 
+DEVICE = "cuda"
 CLIPS, SAMPLES = 64, 160_000
 CHECKED_ITEMS = 1000  # of a batch
 WIDER = {torch.complex64: torch.complex128, torch.complex128: torch.complex128}
@@ -30,18 +33,18 @@ class Work(NamedTuple):
 
 
 def normal(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-    return torch.randn(shape, dtype=dtype, device="cuda")
+    return torch.randn(shape, dtype=dtype, device=DEVICE)
 
 
 @functools.cache
 def hann(n: int, dtype: torch.dtype) -> torch.Tensor:
-    return torch.hann_window(n, dtype=torch.float64, device="cuda").to(dtype)
+    return torch.hann_window(n, dtype=torch.float64, device=DEVICE).to(dtype)
 
 
 @functools.cache
 def mel_filters(n_fft: int, n_mels: int, dtype: torch.dtype) -> torch.Tensor:
     design = MelDesign(16_000, n_fft, n_mels, 0, 8000, "slaney", True)
-    return torch.tensor(mel_matrix(design), dtype=dtype, device="cuda")
+    return torch.tensor(mel_matrix(design), dtype=dtype, device=DEVICE)
 
 
 def torch_stft(x: torch.Tensor, n_fft: int, hop: int) -> torch.Tensor:
@@ -170,31 +173,37 @@ def errors(work: Work, inputs: list[object], result: torch.Tensor) -> list[float
     return [(median_error if work.operator == "slogdet" else rms_error)(x, exact) for x in results]
 
 
+def ours(work: Work, inputs: list[object]) -> Callable[[], torch.Tensor | tuple[torch.Tensor, ...]]:
+    """Through the public function, which allocates as PyTorch's does."""
+    names = [operand.name for operand in find_operator(work.operator).prototype.inputs]
+    arrays = dict(zip(names[1:], inputs[1:], strict=False))
+    return functools.partial(getattr(dynops, work.operator), inputs[0], **arrays, **work.attributes)
+
+
 def measure(work: Work) -> str:
     torch.manual_seed(0)
     copies = copies_of(work.inputs())
-    calls, outputs = zip(
-        *(bind(work.operator, own, work.attributes) for own in copies), strict=True
-    )
-    calls[0]()
-    ours, theirs = errors(work, copies[0], outputs[0][-1])
-    assert ours < WORST_ERROR, (work.title, ours)
-    moved = sum(x.nbytes for x in (*copies[0], *outputs[0]) if torch.is_tensor(x))
-    halves = [torch.empty(2, moved // 32 * 16, dtype=torch.int8, device="cuda") for _ in copies]
-    seconds = race({
+    calls = [ours(work, own) for own in copies]
+    outputs = found if isinstance(found := calls[0](), tuple) else (found,)
+    error, theirs = errors(work, copies[0], outputs[-1])
+    assert error < WORST_ERROR, (work.title, error)
+    moved = sum(x.nbytes for x in (*copies[0], *outputs) if torch.is_tensor(x))
+    halves = [torch.empty(2, moved // 32 * 16, dtype=torch.int8, device=DEVICE) for _ in copies]
+    own, peer, copy = race({
         "dynops": calls,
-        "PyTorch": [functools.partial(work.peer, *own) for own in copies],
+        "PyTorch": [functools.partial(work.peer, *each) for each in copies],
         "copy": [functools.partial(half[0].copy_, half[1]) for half in halves],
-    })  # fmt: skip
-    times = " | ".join(f"{1e6 * own:.1f}" for own in seconds.values())
-    ratio = seconds["PyTorch"] / seconds["dynops"]
-    return f"| {work.title} | {times} | {ratio:.2f} | {ours:.1e} | {theirs:.1e} |"
+    }).values()  # fmt: skip
+    seconds = own.on_card, peer.on_card, copy.on_card, own.on_host, peer.on_host
+    times = " | ".join(f"{1e6 * each:.1f}" for each in seconds)
+    ratio = peer.on_card / own.on_card
+    return f"| {work.title} | {ratio:.2f} | {times} | {error:.1e} | {theirs:.1e} |"
 
 
 def build(index: int) -> None:
     """Fill Triton's cache."""
     work = list(workloads())[index]
-    bind(work.operator, work.inputs(), work.attributes)[0]()
+    ours(work, work.inputs())()
 
 
 def main(words: list[str]) -> None:
@@ -211,8 +220,9 @@ def main(words: list[str]) -> None:
     print(
         f"{torch.cuda.get_device_name()}, torch {torch.__version__}, triton {triton.__version__}\n"
     )
-    print("| Work | dynops, us | PyTorch, us | Copy, us | Speed-up | Error | PyTorch's error |")
-    print("|---|" + "--:|" * 6)
+    times = "dynops | PyTorch | Copy | dynops, host | PyTorch, host"
+    print(f"Times are in microseconds.\n\n| Work | Speed-up | {times} | Error | PyTorch's error |")
+    print("|---|" + "--:|" * 8)
     for work in chosen.values():
         print(measure(work), flush=True)
 

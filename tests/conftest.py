@@ -38,3 +38,8 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Compiling makes much garbage. Spare each collection a walk through PyTorch and the like."""
     gc.freeze()
+
+
+def pytest_sessionfinish():
+    """Triton's bindings would report their frozen objects as leaks."""
+    gc.unfreeze()

@@ -1,4 +1,4 @@
-"""Dynamic-shape math operators, compiled to vector code for the CPU they run on.
+"""Dynamic-shape math operators, compiled for the CPU or GPU that they run on.
 
 `__init__.pyi` lists the public names. Each is imported on first use.
 """

@@ -14,6 +14,7 @@ from tests.support import assert_same_bits, random
 @pytest.mark.parametrize(("memory", "budget"), [(16 << 30, 2 << 30), (1 << 40, 8 << 30)])
 def test_default_budget(monkeypatch, memory, budget):
     monkeypatch.setattr(limits, "usable_memory", lambda: memory)
+    monkeypatch.setattr(tables, "_CARD_MEMORIES", [])
     dynops.set_table_budget(None)
     assert tables.TABLES.maxsize == budget
 

@@ -36,7 +36,10 @@ class Driver:
     def __init__(self, gpu):
         self.gpu, self.launched = gpu, []
         self.utils = types.SimpleNamespace(
-            get_device_properties=lambda _: {"max_shared_mem": gpu.shared_bytes},
+            get_device_properties=lambda _: {
+                "max_shared_mem": gpu.shared_bytes,
+                "multiprocessor_count": gpu.multiprocessors,
+            },
             load_binary=lambda *_: (object(), None, 0, 0, 1024),
             unload_module=lambda _: None,
         )

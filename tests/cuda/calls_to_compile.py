@@ -77,7 +77,7 @@ CALLS |= {"adjoint": ("stft_adjoint", *spectra(257, None), {"n_fft": 512, "hop_l
 CALLS |= {
     f"{name} {n} {dtype}": (name, *matrices(n, dtype, name != "slogdet"), {})
     for name in ("slogdet", "logdet_gradient")
-    for n in (3, 16, 32, 64, 600)
+    for n in (3, 16, 24, 32, 48, 64, 300, 600, 1100)
     for dtype in ("float32", "complex64", "float64")
 }
 CALLS |= {

@@ -14,3 +14,18 @@ def tensors_are_on_card(monkeypatch):
     forget_dependents()
     yield
     forget_dependents()
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The name of each kernel that is launched."""
+    from tests.cuda.support import CARD
+
+    names, launch = [], CARD.launch
+
+    def noting(kernel, *rest):
+        names.append(kernel.__name__)
+        launch(kernel, *rest)
+
+    monkeypatch.setattr(CARD, "launch", noting)
+    return names

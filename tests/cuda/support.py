@@ -20,6 +20,7 @@ HAS_CARD = not CARD.is_interpreted
 OPERATORS = {operator.name: operator for operator in all_built_in()}
 
 needs_card = pytest.mark.skipif(not HAS_CARD, reason="too slow for the interpreter, or beyond it")
+needs_interpreter = pytest.mark.skipif(HAS_CARD, reason="it stands in for a test on a card")
 
 
 def on_card(*values):

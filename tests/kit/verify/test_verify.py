@@ -57,8 +57,8 @@ def test_the_examples_pass(name, options):
             (
                 "-t.beta * g",
                 "-t.beta * g + t.cores",
-                '{"size": size}',
-                '{"size": size, "cores": device.cores - 1}',
+                '{"size": size,',
+                '{"size": size, "cores": device.cores - 1,',
             ),
             "threads",
             "[1,1]",

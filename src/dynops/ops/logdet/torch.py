@@ -31,6 +31,7 @@ def backward(given: Backward) -> Gradients:
 def _product(a: Tensor, b: Tensor) -> Tensor:
     if not a.is_complex():
         return matmul(a, b)
+    a, b = a.resolve_conj(), b.resolve_conj()  # vmap cannot take the imaginary part of a lazy one
     real = matmul(a.real, b.real) - matmul(a.imag, b.imag)
     return torch.complex(real, matmul(a.real, b.imag) + matmul(a.imag, b.real))
 

@@ -183,6 +183,20 @@ def select(condition: tl.tensor, a: "Number", b: "Number") -> "Number":
     return chosen
 
 
+@triton.constexpr_function
+def _makes_ptx() -> bool:
+    return not triton.knobs.runtime.interpret and tl.target_info.is_cuda()
+
+
+@triton.jit
+def unvectorised(number: "Number") -> "Number":
+    """For what a loop carries. LLVM would pack it in padded vectors, which triple the work."""
+    if _makes_ptx() and number[0].dtype == tl.float32:
+        move: tl.constexpr = "mov.b32 $0, $1;"  # which the assembler drops
+        number = [tl.inline_asm_elementwise(move, "=f,f", [x], x.dtype, True, 1) for x in number]
+    return number
+
+
 @triton.jit
 def shuffle(rows: tl.tensor, source: tl.tensor, GROUP: tl.constexpr) -> tl.tensor:
     """Each lane gets the column of lane `source` of its own group of lanes."""

@@ -29,6 +29,7 @@ from dynops.runtime.cuda.tuples import (
     stack_numbers,
     store_number,
     unstack_numbers,
+    unvectorised,
     widened,
 )
 
@@ -90,7 +91,10 @@ def factor_panel(
     if size == n:
         whole = empty_product(zeros, PARTS)
         exchanges, least, greatest = 0, tl.full((), NO_KEY, tl.int32), 0
-        largest = tl.max(size_of(block))
+        sizes = size_of(panel[0])
+        for c in tl.static_range(1, WIDTH):
+            sizes = tl.maximum(sizes, size_of(panel[c]))
+        largest = tl.max(sizes)
     else:
         whole = _resume(state, zeros, PARTS)
         exchanges = tl.load(state + EXCHANGES).to(tl.int32)
@@ -104,7 +108,7 @@ def factor_panel(
         top = unstack_numbers([row_at(part, row == chosen) for part in stack_numbers(panel)], WIDTH)
         ratio, rotated = multiplier(panel[0], top[0], reciprocal(top[0])), ()
         for c in tl.static_range(1, WIDTH):
-            rotated += (minus_product(panel[c], ratio, top[c]),)
+            rotated += (unvectorised(minus_product(panel[c], ratio, top[c])),)
         panel = rotated + (ratio,)  # noqa: RUF005, the next column comes first, so the loop stays rolled
         is_free &= row != chosen
         passed += (is_free & (row < chosen)).to(tl.int32)
@@ -160,13 +164,13 @@ def schur_complement(
     start = matrix * matrix_stride + (width + column) * column_stride
     is_entry, is_top = (row < left) & (column < left), (k < width) & (column < left)
 
-    own = tl.load(order + matrix * n + width + row, row < left, 0)
     pivots = tl.load(order + matrix * n + k, k < width, 0)
-    old = widened(load_number(source, start + own * row_stride, PARTS, is_entry))
     top = widened(load_number(source, start + pivots * row_stride, PARTS, is_top))
     index = (matrix * width + k) * n + tl.trans(row)
     ratios = load_number(weights, index, PARTS, (k < width) & (tl.trans(row) < left))
     change = dot([tl.trans(part) for part in ratios], top, PRECISION)
+    own = tl.load(order + matrix * n + width + row, row < left, 0)
+    old = widened(load_number(source, start + own * row_stride, PARTS, is_entry))
     new = (old[0] - change[0], old[1] - change[1]) if PARTS == 2 else (old[0] - change[0],)
     store_number(target, (matrix * n + row) * pitch + column, new, is_entry)
     if size == n:  # growth is measured against the largest entry, and positive floats sort as bits

@@ -26,6 +26,7 @@ from dynops.runtime.cuda.tuples import (
     store_number,
     times,
     unstack_numbers,
+    unvectorised,
     widened,
 )
 
@@ -54,7 +55,8 @@ def _step(row: "Numbers", top: "Numbers", is_pivot: tl.tensor) -> "Numbers":
     ratio = select(is_pivot, [-part for part in inverse], times(row[0], inverse))
     rest = ()
     for column in tl.static_range(1, len(row)):
-        rest += (minus_product(select(is_pivot, zeros, row[column]), ratio, top[column]),)
+        entry = select(is_pivot, zeros, row[column])
+        rest += (unvectorised(minus_product(entry, ratio, top[column])),)
     return rest + ([-part for part in ratio],)  # noqa: RUF005, as Triton cannot unpack
 
 

@@ -30,6 +30,7 @@ from dynops.runtime.cuda.tuples import (
     shuffle,
     stack_numbers,
     unstack_numbers,
+    unvectorised,
     widened,
 )
 
@@ -74,7 +75,7 @@ def _eliminate(
     for r in tl.static_range(len(rows)):
         ratio, row = multiplier(rows[r][0], top[0], inverse), ()
         for column in tl.static_range(1, width):
-            row += (minus_product(rows[r][column], ratio, top[column]),)
+            row += (unvectorised(minus_product(rows[r][column], ratio, top[column])),)
         rest += (row + (ratio,),)  # noqa: RUF005, as Triton cannot unpack
     return rest, top[0], key
 
@@ -136,6 +137,8 @@ def logdet_resident(
         for c in tl.static_range(SIDE):
             largest = tl.maximum(largest, size_of(row[c]))
         rows += (row,)
+    # Now, or the compiler would keep every original entry to find it after the loops.
+    largest = group_maximum(largest, GROUP)
 
     # Each pivot passes over the unused rows above it. Only the parity of their number counts.
     one = tl.full(thread.shape, 1, tl.uint64 if SIDE > 32 else tl.uint32)
@@ -155,5 +158,5 @@ def logdet_resident(
     sign, log = sign_and_log(whole, _parity(passed))
     is_stored = (lane == 0) & (matrix < count)
     store_results(signs, logs, matrix, sign, log, is_stored)
-    is_risky = is_at_risk(least, greatest, group_maximum(largest, GROUP), n)
+    is_risky = is_at_risk(least, greatest, largest, n)
     tl.store(at_risk + matrix, is_risky, is_stored)

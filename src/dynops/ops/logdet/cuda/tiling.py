@@ -39,7 +39,7 @@ RESIDENT = {
 CHOICES = {"warps": (1, 2, 4)}  # of a program whose matrices are resident
 LARGEST_RESIDENT_INVERSE, INVERSE_WARPS = {4: 32, 8: 32, 16: 16}, 2
 PHASES = 4  # in which the rows narrow; each is compiled apart
-PANEL_BYTES, PANEL_ROW_BYTES, LEAST_PANEL_ROWS, PANEL_THREADS = 128 << 10, 128, 64, 512
+PANEL_BYTES, PANEL_ROW_BYTES, LEAST_PANEL_ROWS, PANEL_THREADS = 128 << 10, 128, 64, 256
 UPDATE_TILES = {4: 64, 8: 32, 16: 32}
 WORKSPACE_BYTES = 256 << 20  # for the matrices that are in work at once, if there are several
 FALLBACK_TILE, FALLBACK_SCAN, FALLBACK_REGISTERS = 16, 256, 128
@@ -91,10 +91,10 @@ class Blocking(NamedTuple):
     def buffers(self) -> list[Scratch]:
         return [self.region(name, self.a.shape[-1] * self.pitch) for name in ("even", "odd")]
 
-    def panel(self, size: int, gpu: Gpu) -> tuple[int, int, int]:
+    def panel(self, size: int, gpu: Gpu, nbytes: int = PANEL_BYTES) -> tuple[int, int, int]:
         """Its rows, padded; its columns; and its warps."""
         rows = max(power_of_two(size), LEAST_PANEL_ROWS)
-        width = min(self.widest, PANEL_BYTES // (rows * self.entry_bytes))
+        width = max(1, min(self.widest, nbytes // (rows * self.entry_bytes)))
         return rows, width, min(rows, PANEL_THREADS) // gpu.warp_size
 
     def chunks(
@@ -150,7 +150,7 @@ def _blocked(b: Blocking, given: dict[str, Argument], gpu: Gpu) -> list[GridLaun
 
 def _blocked_inverse(b: Blocking, given: dict[str, Argument], gpu: Gpu) -> list[GridLaunch]:
     n, buffers, steps = b.a.shape[-1], b.buffers(), list[GridLaunch]()
-    rows, width, warps = b.panel(n, gpu)
+    rows, width, warps = b.panel(n, gpu, PANEL_BYTES // 2)  # its steps need more registers
     given = given | {name: Scratch(name, INT32, b.chunk * n) for name in ("steps", "pivots")}
     for matrices, own in b.chunks(given | {"ROWS": rows, "WIDTH": width, "width": width}, gpu):
         tiles = matrices * ceil_div(n, b.tile) ** 2

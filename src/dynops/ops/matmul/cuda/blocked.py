@@ -15,6 +15,7 @@ from dynops.runtime.cuda.sizes import is_aligned, known_aligned, multiple, revea
 
 BAND_TILES = tl.constexpr(8)  # rows of tiles that run together, so that they share `b` in L2
 CHUNK = tl.constexpr(512)  # of K. Wide sums start again after each, so that their error stays small
+NARROW_STORE = tl.constexpr(8192)  # elements
 SIZES = ("out", "m", "n", "k", "inner_length")
 
 
@@ -59,6 +60,26 @@ def _add_product(
 
 
 @triton.jit
+def _store_narrow(
+    rows: tl.tensor,
+    column_stride: tl.tensor,
+    results: tl.tensor,
+    is_row: tl.tensor,
+    left: tl.tensor,
+    n: tl.tensor,
+) -> None:
+    """A slice at a time, or the elements' addresses would not fit in the registers."""
+    if results.numel > NARROW_STORE:
+        half: tl.constexpr = results.shape[1] // 2
+        first, second = tl.split(results.reshape(results.shape[0], 2, half).permute(0, 2, 1))
+        _store_narrow(rows, column_stride, first, is_row, left, n)
+        _store_narrow(rows, column_stride, second, is_row, left + half, n)
+    else:
+        column = left + tl.arange(0, results.shape[1])[None, :]
+        tl.store(rows + column * column_stride, results, is_row & (column < n))
+
+
+@triton.jit
 def _store(
     out: tl.tensor,
     strides: "tuple[tl.tensor, ...]",
@@ -70,14 +91,14 @@ def _store(
     outer_stride, inner_stride, row_stride, column_stride = revealed(strides)
     out += tile.outer * outer_stride + tile.inner * inner_stride
     row = tile.top + tl.arange(0, sums.shape[0])[:, None]
-    column = tile.left + tl.arange(0, sums.shape[1])[None, :]
     unit: tl.constexpr = 128 // out.dtype.element_ty.primitive_bitwidth
     results = sums.to(out.dtype.element_ty)
     if is_aligned(out) & (column_stride == 1) & ((row_stride | n) % unit == 0):
+        column = tile.left + tl.arange(0, sums.shape[1])[None, :]
         wide = known_aligned(out) + row * multiple(row_stride, unit) + column
         tl.store(wide, results, (row < m) & (column < multiple(n, unit)))
     else:
-        tl.store(out + row * row_stride + column * column_stride, results, (row < m) & (column < n))
+        _store_narrow(out + row * row_stride, column_stride, results, row < m, tile.left, n)
 
 
 class Walk(NamedTuple):

@@ -39,6 +39,7 @@ CHOICES = {"tile_rank": (0, 1, 2, 3)}  # by the cost model
 PRODUCTS_PER_CYCLE, ELEMENTS_PER_CYCLE = 2048, 24
 STEP_CYCLES = 100  # for each turn of the loop, whatever its depth
 STAGES, SUM_BYTES_PER_WARP = 4, 8192
+REGISTERS = 255  # with no cap, the assembler spills to fit programs that shared memory cannot
 BATCH_AXES = 2
 LARGEST_SIDE = 2**31 - 512  # a tile's indices have 32 bits
 LARGEST_DESCRIBED_STRIDE = 1 << 40
@@ -184,9 +185,8 @@ def _launch(
         else:
             arguments[name], arguments[f"{name}_strides"] = side.start, opaque(side.strides)
     kernel = matmul_described if is_described else matmul_blocked
-    return GridLaunch(
-        kernel, tile.programs(m, n, outer * inner), arguments, tile.warps, tile.stages
-    )
+    programs = tile.programs(m, n, outer * inner)
+    return GridLaunch(kernel, programs, arguments, tile.warps, tile.stages, REGISTERS)
 
 
 @functools.cache

@@ -1,0 +1,33 @@
+"""The cases and refusals of every record, as the CPU runs them."""
+
+import pytest
+
+import dynops
+from dynops.kit.verify.calls import random_inputs
+from dynops.kit.verify.verifier import Verifier
+from tests.cuda.support import BACKEND, HAS_CARD
+from tests.ops.test_records import each
+from tests.support import THOROUGH
+
+# The interpreter takes from 3 to 50 seconds over each of these.
+SLOW = {"convert_layout": (4, 5), "log_mel": (1,), "stft": (4, 7, 8, 9, 11, 12)}
+SLOW |= {"slogdet": (2, 6, 8, 9), "logdet": (2, 3, 6, 7, 8, 9)}
+
+
+@each("cases")
+def test_cases(operator, case):
+    verifier = Verifier(operator, backend=BACKEND)
+    if HAS_CARD:
+        assert verifier.check(case) is None
+    elif THOROUGH or operator.samples.cases.index(case) not in SLOW.get(operator.name, ()):
+        inputs = random_inputs(operator, case, 0)
+        verifier._check_accuracy(case, inputs, verifier.results(case, inputs))
+    else:
+        pytest.skip("it is for a card, or THOROUGH=1")
+
+
+@each("refusals")
+def test_refusals(operator, case):
+    with pytest.raises(case.error) as caught:
+        dynops.plan(operator, *case.case.inputs, **case.case.attributes, device="cuda")
+    assert case.words in str(caught.value)
