@@ -104,14 +104,17 @@ def in_format(spec: Spec, format: str) -> Spec:
 class Formatted:
     """An array whose elements are arranged for one operator's kernels, in a named format."""
 
+    __slots__ = ("_data", "_shape", "_spec")  # the native entry reads the first two
+
     def __init__(self, shape: Sequence[int], data: Array, format: str) -> None:
         self._spec, self._data = in_format(Spec(shape, data.dtype), format), data
+        self._shape = self._spec.shape
         vars(self._spec).update(_extent=(0, data.nbytes))
         data.flags.writeable = False
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._spec.shape
+        return self._shape
 
     @property
     def dtype(self) -> DType:

@@ -28,6 +28,8 @@ TAKEN = 1  # added to that address
 # Some tens of microseconds: enough to catch a call's next step, too short to show as load.
 SPINS = 2000
 NAP_MICROSECONDS = 50
+# Waking a worker takes some tens of microseconds, so it sleeps on until it has missed this much.
+WAKING_NANOSECONDS = 60_000
 
 
 class Task(Record):
@@ -37,6 +39,7 @@ class Task(Record):
     arguments: Bytes
     tiles: int
     threads: int
+    nanoseconds: int  # a rough estimate, for all the tiles
     longest_run: int  # how many tiles a thread may take at once
     scratch_offset: int  # of the first thread's scratch, in the workspace
     scratch_bytes: int
@@ -73,6 +76,7 @@ class Mailbox(Backoff):
     next: int  # the address of another worker's mailbox, or 0
     bell: int  # a held lock: the worker sleeps by acquiring it, and is woken by its release
     release: int
+    missed: int  # nanoseconds of work, while it slept
 
 
 @inline
@@ -105,14 +109,18 @@ def work(job: Job) -> None:
 
 @inline
 def offer(job: Job, mailboxes: int) -> None:
-    wanted = job.task.threads - 1
+    wanted, nanoseconds = job.task.threads - 1, job.task.nanoseconds
     while wanted and mailboxes:
         box = record_at(Mailbox, mailboxes)
         if compare_and_swap(box, "state", IDLE, address_of(job)):
             wanted -= 1
-        elif compare_and_swap(box, "state", ASLEEP, address_of(job)):
-            call(box.release, box.bell)
-            wanted -= 1
+        elif atomic_load(box, "state") == ASLEEP:
+            if atomic_add(box, "missed", nanoseconds) + nanoseconds < WAKING_NANOSECONDS:
+                wanted -= 1
+            elif compare_and_swap(box, "state", ASLEEP, address_of(job)):
+                atomic_store(box, "missed", 0)
+                call(box.release, box.bell)
+                wanted -= 1
         mailboxes = box.next
 
 

@@ -4,9 +4,10 @@
     locate(inputs, out, workspace)                         ->  the operands' addresses
     execute(tasks, first_tile, stop_tile, team, addresses)
 
-An argument of the first two is one item or a tuple of them. An array is a NumPy array or a plain
-tensor. The key is empty if the call needs a closer look: for an item of any other type, a tensor
-that PyTorch follows, or an `out` or workspace that is read-only or spans another array's memory.
+An argument of the first two is one item or a tuple of them. An array is a NumPy array, a plain
+tensor or a `Formatted`. The key is empty if the call needs a closer look: for an item of any other
+type, a tensor that PyTorch follows, or an `out` or workspace that is read-only or spans another
+array's memory.
 
 A key starts with the count of its numbers and ends with those: the attributes whose bits are set
 in `lengths`, then each array's lengths and strides in bytes. All the rest is the call's form.
@@ -30,7 +31,7 @@ from dynops.compiler.pointers import (
 )
 from dynops.compiler.system import call
 from dynops.core.forking import LOADING
-from dynops.core.spec import ALIGNMENT
+from dynops.core.spec import ALIGNMENT, Formatted
 from dynops.runtime.cpu.dispatch import Task, run_task
 from dynops.runtime.cpu.pool import c_address, c_function
 
@@ -84,6 +85,7 @@ class Python(Record):
     PyEval_RestoreThread: int
     PyEval_SaveThread: int
     PyLong_AsLongLongAndOverflow: int
+    PyType_IsSubtype: int
     PyUnicode_GetLength: int
     PyUnicode_ReadChar: int
     PyBool_Type: int
@@ -92,6 +94,7 @@ class Python(Record):
     PyTuple_Type: int
     PyUnicode_Type: int
     ndarray: int
+    formatted: int
     none: int
     name: int
     torch: Torch
@@ -111,6 +114,11 @@ class NumpyArray(Record):
     base: int
     dtype: int
     flags: int
+
+
+class FormattedSlots(Record):
+    data: int
+    shape: int
 
 
 class DLTensor(Mutable):
@@ -163,6 +171,14 @@ def is_plain_tensor(py: Python, item: int) -> bool:
     return type_of(item) == py.torch.tensor or type_of(item) == py.torch.parameter
 
 
+def is_formatted(py: Python, item: int) -> int:
+    return call(py.PyType_IsSubtype, type_of(item), py.formatted) & LOW_HALF
+
+
+def data_of(item: int) -> NumpyArray:
+    return record_at(NumpyArray, record_at(FormattedSlots, item + HEAD).data + HEAD)
+
+
 def call_python(py: Python, function: int, item: int | None) -> int:
     (argument := local_record(Word)).value = 0 if item is None else item
     return call(py.PyObject_Vectorcall, function, argument, int(item is not None), 0)
@@ -198,6 +214,16 @@ def describe_ndarray(key: CallKey, array: NumpyArray, is_written: bool) -> None:
         refuse(key)
     append(key, dtype)
     describe_layout(key, array, array.data, itemsize & LOW_HALF, 1, is_written)
+
+
+@inline
+def describe_formatted(py: Python, key: CallKey, item: int) -> None:
+    """Its shape is part of the form."""
+    data, shape = data_of(item), record_at(FormattedSlots, item + HEAD).shape
+    append(key, word(data.dtype + DTYPE_CODES).value)
+    for axis in range(word(shape + HEAD).value):
+        append(key, integer(py, word(shape + TUPLE_ITEMS, axis).value, local_record(Word)))
+    add_span(key, data.data, data.data + word(data.shape).value * word(data.strides).value, False)
 
 
 @inline
@@ -270,6 +296,11 @@ def describe_layout(
         append_number(key, stride := word(strides, axis).value * unit)
         reach = (word(shape, axis).value - 1) * stride
         low, high = low + min(reach, 0), high + max(reach, 0)
+    add_span(key, low, high, is_written)
+
+
+@inline
+def add_span(key: CallKey, low: int, high: int, is_written: bool) -> None:
     if key.arrays == MAX_SPANS:
         refuse(key)
         return
@@ -297,9 +328,8 @@ def describe_call(self: int, arguments: int, count: int) -> int:
         for position in range(length):
             item = word(items, position).value
             kind = type_of(item)
-            append(
-                key, item if kind == py.PyBool_Type else kind
-            )  # 1 == 1.0 == True, but one is valid
+            # 1 == 1.0 == True, but only one of them may be valid.
+            append(key, item if kind == py.PyBool_Type else kind)
             if kind == py.PyLong_Type:
                 if index == ATTRIBUTES and lengths >> min(position, 63) & 1:
                     append_number(key, integer(py, item, overflow))
@@ -321,6 +351,8 @@ def describe_call(self: int, arguments: int, count: int) -> int:
                     describe_ndarray(key, record_at(NumpyArray, item + HEAD), index > INPUTS)
                 elif is_plain_tensor(py, item):
                     describe_tensor(py, key, item, index > INPUTS)
+                elif index == INPUTS and is_formatted(py, item):
+                    describe_formatted(py, key, item)
                 else:
                     refuse(key)
     word(key.words).value = key.count
@@ -353,6 +385,8 @@ def locate_operands(self: int, arguments: int, count: int) -> int:
                 if address == FAILED or (index and ask(py, py.torch.mark_written, item) == FAILED):
                     call(py.Py_DecRef, result)
                     return 0
+            elif type_of(item) != py.none and is_formatted(py, item):
+                address = data_of(item).data
             word(slot).value = address
             slot += WORD
     word(slot, -1).value = word(slot, -1).value + ALIGNMENT - 1 & -ALIGNMENT  # the workspace
@@ -383,9 +417,8 @@ def _built_in(function: Kernel) -> Callable[..., bytes]:
     method = np.array([name.ctypes.data, function.compile().address, METH_FASTCALL, 0], np.int64)
     c_function("Py_IncRef", None, ctypes.py_object)((name, method, CAPSULE_NAME, TORCH))  # for good
     api = {symbol: c_address(symbol) for symbol in fields(Python) if symbol.startswith("Py")}
-    python = pack_record(
-        Python, **api, ndarray=id(np.ndarray), none=id(NoneType), name=CAPSULE_NAME, torch=TORCH
-    )
+    types = {"ndarray": id(np.ndarray), "formatted": id(Formatted), "none": id(NoneType)}
+    python = pack_record(Python, **api, **types, name=CAPSULE_NAME, torch=TORCH)
     parameters = ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     new = c_function("PyCFunction_NewEx", ctypes.py_object, *parameters)
     made: Callable[..., bytes] = new(method.ctypes.data, python.words.tobytes(), None)

@@ -64,6 +64,7 @@ class _Workers:
         contents = pack_record(
             Mailbox,
             state=IDLE,
+            missed=0,
             next=self.team.words[0],
             bell=_held_lock(),
             **_backoff_fields(),

@@ -61,6 +61,7 @@ class Runner:
             arguments=launch.arguments,
             tiles=step.tiles,
             threads=(threads := step.threads),
+            nanoseconds=math.floor(min(step.tiles * step.tile_nanoseconds, SLICE_NANOSECONDS)),
             longest_run=1 if step.ordered else step.tiles,
             scratch_offset=tiling.shared_bytes,
             scratch_bytes=tiling.scratch_bytes,

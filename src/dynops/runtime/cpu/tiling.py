@@ -8,8 +8,14 @@ from dynops.core.target import CHECKS_BOUNDS
 
 RED_ZONE = ALIGNMENT * CHECKS_BOUNDS  # after each region, so that an overrun is not in the next
 
-# Waking a sleeping worker takes some tens of microseconds, so it must be given at least this much.
-NANOSECONDS_PER_THREAD = 30_000
+# Each thread adds to the caller's time, so the best count grows as the root of the work.
+JOINING_NANOSECONDS = 2000
+NANOSECONDS_PER_THREAD = 30_000  # this much is always worth one more
+
+
+def threads_worth(nanoseconds: float) -> int:
+    by_root = (nanoseconds / JOINING_NANOSECONDS) ** 0.5
+    return math.floor(max(1, by_root, nanoseconds / NANOSECONDS_PER_THREAD))
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class Step:
     @property
     def threads(self) -> int:
         """As many threads as the work is worth."""
-        worth = math.floor(self.tiles * self.tile_nanoseconds / NANOSECONDS_PER_THREAD)
+        worth = threads_worth(self.tiles * self.tile_nanoseconds)
         return max(1, min(self.max_threads, self.tiles, worth))
 
 
