@@ -1,24 +1,31 @@
 """dynops.matmul against its peers: `python -m benchmarks.matmul_speed [GROUP ...]`."""
 
+import functools
+import itertools
+import math
 import statistics
 import sys
 import time
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 import torch
 
 import dynops
+from benchmarks.bandwidth import UNCACHED_BYTES, fastest_read
+from benchmarks.matmul_peers import Peer, Skipped, peers_for
 from benchmarks.timing import PAUSE_SECONDS, ROUNDS, Contender, race
 from dynops.core.dtypes import as_dtype
 from dynops.kit.perf.timing import fma_peak
 
 HALVES = ("float16", "bfloat16")
 HOPELESS = 4  # a peer this many times slower than the best, on a sample of the work, is not raced
-SAMPLE_FLOPS = 3e7
+SAMPLE_SIDE = 256
 TRIAL_SECONDS = 0.04
 FINALISTS = 2  # the peers that are raced, after a trial of each
+SKIPPED: set[str] = set()
 
 
 class Case(NamedTuple):
@@ -26,124 +33,159 @@ class Case(NamedTuple):
     n: int
     k: int
     dtype: str
-    layout: str = "NN"  # T where the operand is stored transposed
     batch: tuple[int, ...] = ()
-    packed: bool = False
 
     def __str__(self) -> str:
-        sides = " x ".join(map(str, (self.m, self.n, self.k)))
         batch = f"{self.batch[0]} of " if self.batch else ""
-        return f"{batch}{sides} {self.dtype} {self.layout}{' packed' * self.packed}"
+        return f"{batch}{self.m} x {self.n} x {self.k} {self.dtype}"
 
     @property
     def flops(self) -> int:
-        return 2 * self.m * self.n * self.k * int(np.prod(self.batch))
+        return 2 * self.m * self.n * self.k * math.prod(self.batch)
 
 
-LAYOUTS = ("NN", "NT", "TN", "TT")
+class Group(NamedTuple):
+    cases: list[Case]
+    layouts: tuple[str, ...] = ("NN", "NT", "packed")  # T where an operand is stored transposed
+    is_uncached: bool = False  # whether b is cycled through copies, as in a model
+
+
 CUBES = [(n, n, n) for n in (256, 512, 1024, 2048, 4096)]
 ODD = [(333, 777, 555), (1009, 1531, 1201)]
-WEIGHTS = [(1024, 1024), (3072, 1536), (4096, 4096)]
+WEIGHTS = [(1536, 576), (3072, 1536), (4096, 4096)]
+ITEMS = [(4, 20_000), (7, 10_000), (8, 10_000), (13, 4000), (16, 4000), (24, 2000), (32, 2000)]
+ITEMS += [(48, 500), (64, 300)]
+
+
+def _by_weights(*rows: int) -> Group:
+    cases = [Case(m, n, k, dtype) for dtype in HALVES for n, k in WEIGHTS for m in rows]
+    return Group(cases, is_uncached=True)
+
+
 GROUPS = {
-    "halves": [Case(*sides, d, lay) for sides in CUBES + ODD for d in HALVES for lay in LAYOUTS],
-    "few-rows": [
-        Case(m, n, k, dtype, layout)
-        for m in (1, 8, 32, 64)
-        for n, k in WEIGHTS
-        for dtype in HALVES
-        for layout in LAYOUTS[:2]
-    ],
-    "full": [Case(*sides, d) for d in ("float32", "float64") for sides in CUBES + ODD],
-    "packed": [
-        Case(*sides, d, packed=True) for d in ("float32", "float64") for sides in CUBES + ODD
-    ],
-    "batched": [
-        Case(n, n, n, dtype, batch=(count,))
-        for dtype in ("float32", "float16")
-        for n, count in [(4, 20_000), (7, 10_000), (8, 10_000), (16, 4000), (24, 2000), (32, 2000)]
-    ],
+    "1-4-rows": _by_weights(1, 2, 4),
+    "5-64-rows": _by_weights(5, 8, 16, 27, 64),
+    "halves": Group(
+        [Case(*sides, dtype) for dtype in HALVES for sides in CUBES + ODD],
+        ("NN", "NT", "TN", "packed"),
+    ),
+    "float32": Group([Case(*sides, "float32") for sides in [(128,) * 3, (190,) * 3, *CUBES, *ODD]]),
+    "float64": Group([Case(*sides, "float64") for sides in CUBES + ODD]),
+    "batches": Group([Case(n, n, n, "float32", (count,)) for n, count in ITEMS], ("NN",)),
+    "half-batches": Group([Case(n, n, n, "float16", (count,)) for n, count in ITEMS], ("NN",)),
 }
 
 
-def operands(case: Case) -> tuple[np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(0)
-
-    def matrix(rows: int, columns: int, layout: str) -> np.ndarray:
-        shape = (*case.batch, *((columns, rows) if layout == "T" else (rows, columns)))
-        stored = rng.standard_normal(shape, "float32").astype(as_dtype(case.dtype))
-        return stored.mT if layout == "T" else stored
-
-    return matrix(case.m, case.k, case.layout[0]), matrix(case.k, case.n, case.layout[1])
+def operands(case: Case) -> list[np.ndarray]:
+    rng, shapes = np.random.default_rng(0), ((case.m, case.k), (case.k, case.n))
+    arrays = (rng.standard_normal((*case.batch, *shape), "float32") for shape in shapes)
+    return [array.astype(as_dtype(case.dtype)) for array in arrays]
 
 
-def as_tensor(array: np.ndarray) -> torch.Tensor:
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
-    return torch.from_numpy(array)
+def ours(layout: str, a: np.ndarray, b: np.ndarray) -> Contender:
+    if layout == "packed":
+        return functools.partial(dynops.matmul, a, dynops.pack(b))
+    left, right = (
+        np.array(x, order="F" if side == "T" else "C")
+        for x, side in zip((a, b), layout, strict=True)
+    )
+    return functools.partial(dynops.matmul, left, right)
 
 
-def peers(a: np.ndarray, b: np.ndarray) -> dict[str, Contender]:
-    left, right = as_tensor(a), as_tensor(b)
-    native = {"numpy": lambda: a @ b, "torch": lambda: left @ right}
-    if a.itemsize > 2:
-        return native
-
-    return native | {
-        "numpy, cast": lambda: (a.astype("float32") @ b.astype("float32")).astype(a.dtype),
-        "torch, cast": lambda: (left.float() @ right.float()).to(left.dtype),
-    }
+def cycled(make: Callable[[], Contender], copies: int) -> Contender:
+    calls = [make() for _ in range(copies)]
+    if copies == 1:
+        return calls[0]
+    for call in calls:  # some peers pack at their first call
+        call()
+    turns = itertools.cycle(calls)
+    return lambda: next(turns)()
 
 
-def contenders(case: Case) -> dict[str, Contender]:
-    a, b = operands(case)
-    right = dynops.pack(b) if case.packed else b
-    found, seconds = peers(a, b), {}
-    if case.dtype in HALVES and not case.batch:  # a native half product can take minutes
-        sample = peers(a[: max(64, int(SAMPLE_FLOPS // (case.n * case.k)))], b[:, :128])
-        seconds = {name: _trial(peer)[1] for name, peer in sample.items()}
-        slow = {
-            name for name in ("numpy", "torch") if seconds[name] > HOPELESS * min(seconds.values())
-        }
-        found = {name: peer for name, peer in found.items() if name not in slow}
-
-    result = dynops.matmul(a, right).astype("float64")
-    tolerance = 20 * float(ml_dtypes.finfo(a.dtype).eps) if a.itemsize > 2 else 2**-7
-    for name, peer in found.items():
-        theirs, seconds[name] = _trial(peer)
-        theirs = theirs.double().numpy() if torch.is_tensor(theirs) else theirs.astype("float64")
-        if not np.linalg.norm(theirs - result) < tolerance * np.linalg.norm(result):
-            raise SystemExit(f"{case}: dynops and {name} differ")
-    finalists = sorted(found, key=seconds.__getitem__)[:FINALISTS]
-    return {"dynops": lambda: dynops.matmul(a, right)} | {name: found[name] for name in finalists}
-
-
-def _trial(call: Contender) -> tuple[Any, float]:
-    """The result and the best time. One slow call must not rule out the fastest peer."""
+def trial(call: Contender) -> float:
+    """The best time. One slow call must not rule out the fastest peer."""
     time.sleep(PAUSE_SECONDS)
     seconds, deadline = [], time.perf_counter() + TRIAL_SECONDS
     while len(seconds) < 2 or time.perf_counter() < deadline:
-        start, result = time.perf_counter(), call()
+        start, _ = time.perf_counter(), call()
         seconds.append(time.perf_counter() - start)
-    return result, min(seconds)
+    return min(seconds)
 
 
-def main(groups: list[str]) -> None:
+@functools.cache
+def hopeful(case: Case) -> set[str]:
+    """Some native half products would take minutes."""
+    plain, packing = peers_for(case.dtype, bool(case.batch))
+    sample, seconds = operands(case), {}
+    for name, peer in (plain | packing).items():
+        try:
+            seconds[name] = trial(peer(*sample))
+        except Skipped as reason:
+            SKIPPED.add(f"{name} was skipped: {reason}.")
+    slow = {name for name in plain if seconds.get(name, 0) > HOPELESS * min(seconds.values())}
+    return seconds.keys() - (slow if case.dtype in HALVES else set())
+
+
+def finalists(
+    case: Case, peers: dict[str, Peer], a: np.ndarray, b: np.ndarray, copies: int
+) -> dict[str, Contender]:
+    sample = case._replace(m=min(case.m, SAMPLE_SIDE), n=SAMPLE_SIDE, k=4 * SAMPLE_SIDE)
+    result, calls = dynops.matmul(a, b).astype("float64"), {}
+    for name in peers.keys() & hopeful(case if case.batch else sample):
+        calls[name] = cycled(functools.partial(peers[name], a, b), copies)
+        found = calls[name]()
+        theirs = found.double().numpy() if torch.is_tensor(found) else found.astype("float64")
+        tolerance = max(20 * float(ml_dtypes.finfo(a.dtype).eps), 1e-4)
+        if not np.linalg.norm(theirs - result) < tolerance * np.linalg.norm(result):
+            raise SystemExit(f"{case}: dynops and {name} differ")
+    return {name: calls[name] for name in sorted(calls, key=lambda n: trial(calls[n]))[:FINALISTS]}
+
+
+def contenders(group: Group, case: Case) -> tuple[dict[str, Contender], ...]:
+    """Ours by layout, the peers that any layout meets, and those that only a packed b meets."""
+    a, b = operands(case)
+    copies = math.ceil(UNCACHED_BYTES / b.nbytes) if group.is_uncached else 1
+    own = {name: cycled(functools.partial(ours, name, a, b), copies) for name in group.layouts}
+    plain, packing = peers_for(case.dtype, bool(case.batch))
+    if case.dtype in HALVES:  # then even an operand that is read in place meets the packers
+        plain, packing = plain | packing, {}
+    return own, *(finalists(case, peers, a, b, copies) for peers in (plain, packing))
+
+
+def measure(group: Group, case: Case) -> list[float]:
+    """Prints its row, and gives the ratio for each layout."""
+    own, plain, packing = contenders(group, case)
+    floor = {"read": fastest_read()} if group.is_uncached else {}
+    timings = race(own | plain | packing | floor, rounds=ROUNDS if case.flops < 1e11 else 3)
+    seconds = {name: timing.seconds for name, timing in timings.items()}
+
+    least = case.flops / 1e9 / fma_peak("float64" if case.dtype == "float64" else "float32")
+    b_bytes = case.n * case.k * as_dtype(case.dtype).itemsize
+    least = max(least, seconds.get("read", 0) * b_bytes / UNCACHED_BYTES)
+    ratios, cells = [], []
+    for name in own:
+        best = min(plain | packing if name == "packed" else plain, key=seconds.__getitem__)
+        ratios.append(seconds[best] / seconds[name])
+        cells.append(f"{ratios[-1]:.2f} ({least / seconds[name]:.0%})")
+    best = min(plain | packing, key=seconds.__getitem__)
+    print(f"| {case} | {best}, {1e3 * seconds[best]:.3g} | {' | '.join(cells)} |", flush=True)
+    return ratios
+
+
+def main(names: list[str]) -> None:
     torch.set_num_threads(dynops.get_num_threads())
-    peaks = {dtype: fma_peak(dtype) for dtype in ("float32", "float64")}
-    print(f"FMA peak: {peaks['float32']:.0f} GFLOP/s in float32, {peaks['float64']:.0f} in float64")
-    for group in groups:
-        print(f"\n{group}: GFLOP/s\n\n| M x N x K | dynops | Of peak | Fastest peer | Ratio |")
-        print("|---|--:|--:|--:|--:|")
-        ratios = []
-        for case in GROUPS[group]:
-            timings = race(contenders(case), rounds=ROUNDS if case.flops < 1e11 else 3)
-            rates = {name: case.flops / t.seconds / 1e9 for name, t in timings.items()}
-            ours, best = rates.pop("dynops"), max(rates, key=rates.__getitem__)
-            ratios.append(ours / rates[best])
-            share = ours / peaks.get(case.dtype, peaks["float32"])
-            cells = f"{ours:.0f} | {share:.0%} | {rates[best]:.3g} ({best}) | {ratios[-1]:.2f}"
-            print(f"| {case} | {cells} |", flush=True)
-        print(f"\ngeometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
+    single, double = map(fma_peak, ("float32", "float64"))
+    print(f"FMA peak: {single:.0f} GFLOP/s in float32, {double:.0f} in float64.")
+    print(f"Reading memory: {UNCACHED_BYTES / 1e9 / trial(fastest_read()):.1f} GB/s.")
+    print("A cell is the fastest peer's time over ours, and in brackets the floor's over ours.")
+    for name in names:
+        group = GROUPS[name]
+        print(f"\n| {name}, M x N x K | Fastest peer, ms | {' | '.join(group.layouts)} |")
+        print("|---|--:|" + "--:|" * len(group.layouts))
+        columns = [*zip(*(measure(group, case) for case in group.cases), strict=True)]
+        for title, summary in (("Geometric mean", statistics.geometric_mean), ("Least", min)):
+            print(f"| {title} | | {' | '.join(f'{summary(each):.2f}' for each in columns)} |")
+    print("", *sorted(SKIPPED), sep="\n")
 
 
 if __name__ == "__main__":

@@ -24,8 +24,11 @@ def logdet(n: int, batch: int) -> dict[str, Contender]:
     return logdet_speed.contenders(logdet_speed.matrices(n, batch, "float32"))
 
 
-def matmul(*case, **more) -> dict[str, Contender]:
-    return matmul_speed.contenders(matmul_speed.Case(*case, **more))
+def matmul(*sides, layout: str = "NN", **more) -> dict[str, Contender]:
+    case = matmul_speed.Case(*sides, **more)
+    group = matmul_speed.Group([case], (layout,), is_uncached=layout == "packed")
+    own, plain, packing = matmul_speed.contenders(group, case)
+    return {"dynops": own[layout]} | plain | packing
 
 
 CASES = {
@@ -37,7 +40,9 @@ CASES = {
     "logdet, 500 of 64 x 64": partial(logdet, 64, 500),
     "logdet, one of 2048 x 2048": partial(logdet, 2048, 1),
     "matmul, 10,000 of 8 x 8": partial(matmul, 8, 8, 8, "float32", batch=(10_000,)),
-    "matmul, float16, 8 x 4096 x 4096": partial(matmul, 8, 4096, 4096, "float16"),
+    "matmul, float16, 8 rows by packed 4096 x 4096": partial(
+        matmul, 8, 4096, 4096, "float16", layout="packed"
+    ),
     "matmul, float16, 1024 cubed": partial(matmul, 1024, 1024, 1024, "float16"),
     "matmul, float32, 1024 cubed": partial(matmul, 1024, 1024, 1024, "float32"),
     "NCHW to NHWC, 32 x 64 x 56 x 56": partial(layout_speed.contenders, *layout_speed.CASES[0]),

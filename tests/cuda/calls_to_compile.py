@@ -25,7 +25,7 @@ def matrices(n, dtype, scaled=False):
     return first, others
 
 
-def products(dtype, turned):
+def products(dtype, turned, bias_rank=0):
     sizes = (
         (300, 512, 768),
         (1, 512, 768),
@@ -35,7 +35,11 @@ def products(dtype, turned):
         (4096, 64, 4099),
     )
     first, *others = (
-        (Spec((*batch, m, k), dtype), Spec((*batch, *((n, k) if turned else (k, n))), dtype))
+        (
+            Spec((*batch, m, k), dtype),
+            Spec((*batch, *((n, k) if turned else (k, n))), dtype),
+            Spec((m, n)[-bias_rank:], dtype) if bias_rank else None,
+        )
         for batch in ((), (2, 3))
         for m, k, n in sizes[: 6 if not batch else 1]
     )
@@ -61,7 +65,7 @@ CALLS = {
     "blocked": ("slogdet", *matrices(70, "float32"), {}),
     "resident gradient": ("logdet_gradient", *matrices(8, "float32", True), {}),
     "blocked gradient": ("logdet_gradient", *matrices(40, "float32", True), {}),
-    "linear": ("matmul", *products("float16", True)),
+    "linear": ("matmul", *products("float16", True, 1)),
     "float32 product": ("matmul", *products("float32", False)),
     "layouts": ("convert_layout", IMAGES[0], IMAGES[1:], {"source": "NCHW", "target": "NHWC"}),
 }
@@ -83,3 +87,4 @@ CALLS |= {
 CALLS |= {
     f"{dtype} product": ("matmul", *products(dtype, False)) for dtype in ("bfloat16", "float64")
 }
+CALLS |= {"full bias": ("matmul", products("float16", False, 2)[0], [], {})}

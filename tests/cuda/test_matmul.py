@@ -73,3 +73,11 @@ def test_an_unaligned_address_gives_the_same_bits():
     a = memory[1:].view(24, 64)
     plan = dynops.plan("matmul", a, b, device="cuda")
     assert torch.equal(plan.run(a, b), plan.run(a.clone(), b))
+
+
+@pytest.mark.parametrize("bias", [(), (40,), (70, 1), (3, 70, 40), (3, 1, 40)])
+@pytest.mark.parametrize("k", [72, 5, 0])
+def test_the_bias_is_added_before_the_one_rounding(bias, k):
+    a, b, bias = random((3, 70, k), "float16"), random((k, 40), "float16", 1), random(bias, seed=2)
+    expected = run("matmul", a, b, out_dtype="float32") + bias
+    assert_same_bits(run("matmul", a, b, np.asarray(bias)), expected.astype("float16"))

@@ -8,6 +8,8 @@ import functools
 from dataclasses import dataclass, replace
 from itertools import product
 
+import numpy as np
+
 from dynops.compiler import Bytes, Packed, Value, inline, kernel, pack_list, simd
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import CACHE_LINE, prefetch
@@ -24,7 +26,17 @@ UNROLL = 4
 MIN_SUMS = 8  # two FMA units, four cycles deep
 PREFETCH_STEPS = 16  # how far ahead in a panel
 
+PAIRS = np.dtype(np.uint32)  # two bfloat16 along K. The earlier is in the top half, and goes first
+
 Sums = tuple[Value, ...]  # row by row
+
+
+def earlier_of(pairs: Value) -> Value:
+    return (pairs.view(PAIRS) & 0xFFFF_0000).view(np.float32)
+
+
+def later_of(pairs: Value) -> Value:
+    return (pairs.view(PAIRS) << 16).view(np.float32)
 
 
 @dataclass(frozen=True)
@@ -33,8 +45,9 @@ class Microkernel:
     vectors: int  # in a row
     stored: DType  # of the panels
     rows: int = ROWS
-    paired: bool = False  # whether each number of A and B is really two bfloat16
+    paired: bool = False  # whether each number of A and B is really a pair
     woven: int = 1  # rows of A interleaved in each row, and so repeats of each column of B
+    flushes: bool = True  # whether pairs may go to the instruction that flushes subnormals
 
     def __repr__(self) -> str:
         sides = f"{self.rows * self.woven} x {self.columns // self.woven}"
@@ -64,7 +77,12 @@ class Microkernel:
         return simd.take(self.vector.with_lanes(self.woven).load(a), 0, self.vector.lanes)
 
     def add(self, left: Value, right: Value, total: Value) -> Value:
-        return (simd.dot_bfloat16 if self.paired else simd.fma)(left, right, total)
+        if not self.paired:
+            return simd.fma(left, right, total)
+        if self.flushes:
+            return simd.dot_bfloat16(left, right, total)
+        total = simd.fma(earlier_of(left), earlier_of(right), total)
+        return simd.fma(later_of(left), later_of(right), total)
 
 
 @functools.cache

@@ -161,6 +161,10 @@ def address_of(pointer: Pointer[T] | Record) -> int:
     return typing.cast(int, Value(emit().ptrtoint(pointer.ir, llvm_type(INT64)), INT64))
 
 
+def null() -> Bytes:
+    return Pointer(ir.Constant(ADDRESS, None), _SCALARS[Byte])
+
+
 def record_at(record: type[R], address: int) -> R:
     return record(emit().inttoptr(lift(address, INT64).ir, ADDRESS))
 

@@ -2,10 +2,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dynops import Spec
-from dynops.compiler.microkernel import ROWS
 from dynops.core.device import Device
 from dynops.core.spec import ceil_div
-from dynops.ops.matmul.cpu.strategies import tile_budget
+from dynops.ops.matmul.cpu.strategies import row_unit, tile_budget
 from dynops.ops.matmul.cpu.tiling import MAX_SPLIT_K_BYTES
 from dynops.ops.matmul.op import MATMUL
 
@@ -39,9 +38,10 @@ def test_live_tiles_fit_the_caches_after_alignment(arguments, device):
     assert tiling == tiling_of(arguments, device)
     tiles, sizes = tiling.tiles, {region.name: region.nbytes for region in tiling.regions}
     assert sizes.pop("chunk sums", 0) <= device.cores * MAX_SPLIT_K_BYTES
-    if tiles.strategy in ("blocked", "paired"):
-        assert tiles.tile_m % ROWS == tiles.tile_n % tiling.microkernel.columns == 0
-        assert ROWS * tiling.microkernel.row_pitch <= device.l1_bytes
+    if tiles.strategy == "blocked":
+        tile = tiles.registers
+        assert tiles.tile_m % row_unit(tile) == tiles.tile_n % tile.columns == 0
+        assert tile.rows * tile.row_pitch <= device.l1_bytes
         assert sizes["b"] <= 0.6 * device.l2_bytes
         assert sizes["a"] + sizes["sums"] <= tile_budget(device)
     elif tiles.strategy == "small":
@@ -49,8 +49,8 @@ def test_live_tiles_fit_the_caches_after_alignment(arguments, device):
     elif tiles.strategy in ("narrow", "lanes"):
         assert sum(sizes.values()) <= 1.1 * device.l2_bytes
     else:
-        assert sizes["partial"] <= device.l1_bytes
-        assert sum(sizes.values()) <= device.l2_bytes
+        assert sizes["b"] <= 0.6 * device.l2_bytes
+        assert sum(sizes.values()) <= 1.25 * tile_budget(device)
 
 
 @settings(max_examples=1000)
@@ -64,6 +64,6 @@ def test_the_cores_get_equal_shares_of_any_large_product(arguments, device):
     assert step.tiles * tile_work >= batch * m * n * k  # the tiles cover the product
     if batch * m * n * k >= 1e7 * device.cores:
         busiest = ceil_div(step.tiles, step.threads) * tile_work
-        panel = tiling.microkernel.columns if tiles.strategy in ("blocked", "paired") else 1
+        panel = tiles.registers.columns if tiles.heights else 1
         total = batch * p.m * ceil_div(p.n, panel) * panel * k  # a ragged panel costs a whole one
         assert busiest <= 1.5 * total / device.cores

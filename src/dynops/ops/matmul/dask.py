@@ -24,9 +24,12 @@ def chunked(operator: OpDef, call: Call, inputs: Inputs, results: Sequence[Spec]
         labelled.append((x, labels))
         kept += [label for label in order if label != "k"]
     packed = {} if is_lazy(labelled[1][0]) else {"n": results[0].shape[-1]}
-    return blockwise(
-        operator, call.given, labelled, [*range(rank - 2), *kept], results[0], new_axes=packed
-    )
+    index, bias = [*range(rank - 2), *kept], inputs["bias"]
+    if bias is not None:
+        bias = da.asarray(bias).rechunk({-1: -1} if packed and bias.ndim else {})
+        packed = {} if bias.shape[-1:] == results[0].shape[-1:] else packed
+    labelled.append((bias, [] if bias is None else index[len(index) - bias.ndim :]))
+    return blockwise(operator, call.given, labelled, index, results[0], new_axes=packed)
 
 
 MATMUL = chunked

@@ -24,6 +24,7 @@ def matmul(
     a: Annotated[ArrayT | NumpyLike, Operand(REALS, min_rank=1)],
     b: Annotated[ArrayLike | Formatted, Operand(REALS, min_rank=1, formats=(STRIDED, PACKED))],
     *,
+    bias: Annotated[ArrayLike | None, Operand(REALS)] = None,
     transpose_a: bool = False,
     transpose_b: bool = False,
     out_dtype: Annotated[object, Attribute(type=np.dtype, choices=REALS)] = None,
@@ -34,6 +35,8 @@ def matmul(
     Args:
         a: Shape (..., M, K) or (K,): float16, bfloat16, float32 or float64, with any strides.
         b: Shape (..., K, N) or (K,), or the result of `dynops.pack`.
+        bias: Added to the sums, in their dtype, before they are rounded. It broadcasts to the
+            result: shape (N,) has a number for each column.
         transpose_a: Swap the last two axes of `a` first.
         transpose_b: Swap the last two axes of `b` first.
         out_dtype: What the sums are rounded to, once. Default: the operands' common dtype.
@@ -60,13 +63,19 @@ def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
         is_transposed = call.attributes[f"transpose_{name}"] and array.ndim > 1
         return array.swapaxes(-1, -2) if is_transposed else array
 
-    return (np.asarray(operand("a") @ operand("b")),)
+    return (np.asarray(operand("a") @ operand("b") + inputs.get("bias", 0)),)
 
 
 def _case(
-    a: Shape, b: Shape, dtype: str = "float32", b_dtype: str = "", **attributes: object
+    a: Shape,
+    b: Shape,
+    dtype: str = "float32",
+    b_dtype: str = "",
+    bias: Shape | None = None,
+    **attributes: object,
 ) -> Case:
-    return Case((Spec(a, dtype), Spec(b, b_dtype or dtype)), attributes)
+    biases = () if bias is None else (Spec(bias, dtype),)
+    return Case((Spec(a, dtype), Spec(b, b_dtype or dtype), *biases), attributes)
 
 
 def samples() -> Samples:
@@ -75,12 +84,13 @@ def samples() -> Samples:
         _case((300, 131), (277, 300), "float16", transpose_a=True, transpose_b=True),
         _case((40, 301), (301, 150), "bfloat16"),  # paired, where the CPU can
         _case((2, 1, 50, 70), (3, 70, 150), "float64"),
-        _case((3, 601), (601, 333), "float16"),  # streamed
+        _case((3, 601), (601, 333), "float16", bias=(333,)),  # streamed
         _case((3, 2500), (333, 2500), "float32", "float16", transpose_b=True),
         _case((500, 301), (301,)),
         _case((7, 601), (333, 601), "float16", transpose_b=True),  # narrow
         _case((100, 7, 5), (100, 5, 11)),  # small
         _case((100, 9, 33), (100, 6, 33), "float16", transpose_b=True, out_dtype="float32"),
+        _case((5, 7, 5), (5, 11), bias=(5, 1, 11)),
         _case((21, 30_000), (30_000, 19)),  # split K
         _case((9000,), (9000,), "float64"),  # lanes
         _case((2, 0), (0, 3)),
@@ -95,6 +105,7 @@ def samples() -> Samples:
         Refusal(_case((2, 3), (4, 5)), InvalidValueError, "a has 3 columns, but b has 4 rows"),
         Refusal(_case((2, 3), (5, 3)), InvalidValueError, "Try transpose_b=True"),
         Refusal(_case((2, 1, 1), (3, 1, 1)), InvalidValueError, "do not broadcast"),
+        Refusal(_case((2, 2), (2, 3), bias=(2,)), InvalidValueError, "its shape is (3,)"),
         Refusal(_case((2, 2), (2, 2), transpose_a=1), InvalidTypeError, "True or False"),
         Refusal(_case((2, 2), (2, 2), out_dtype="int8"), InvalidValueError, "'float32'"),
         Refusal(_case((2, 2), (2, 2), out_dtype="real"), InvalidTypeError, "must be a dtype"),

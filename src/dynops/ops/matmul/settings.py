@@ -1,6 +1,7 @@
 """A matmul call as a batch of plain products, and the rules that join its arguments."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from dynops.core.batches import BatchAxis, merge_axes
@@ -10,10 +11,11 @@ from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 
 PACKED = "packed"
+A, B, BIAS, OUT, WORKSPACE = range(5)  # their places among a kernel's operands
 
 
 class Matrix(NamedTuple):
-    operand: int  # its place among a kernel's operands: a, b, out, the workspace
+    operand: int
     dtype: DType
     row_stride: int
     column_stride: int
@@ -28,7 +30,7 @@ class Matrix(NamedTuple):
 
 
 class MatmulSettings(NamedTuple):
-    """For each item of the batch, c (m x n) = a (m x k) times b (k x n)."""
+    """For each item of the batch, c (m x n) = a (m x k) times b (k x n), plus any bias."""
 
     m: int
     n: int
@@ -36,7 +38,8 @@ class MatmulSettings(NamedTuple):
     a: Matrix
     b: Matrix
     c: Matrix
-    axes: tuple[BatchAxis, ...]
+    bias: Matrix | None
+    axes: tuple[BatchAxis, ...]  # with strides in a, b, c and the bias
     real: DType  # of the sums
     packed: bool  # whether b is; its strides then mean nothing
 
@@ -47,9 +50,10 @@ class MatmulSettings(NamedTuple):
     @property
     def transposed(self) -> "MatmulSettings":
         """c.T = b.T times a.T, which has the same bits."""
-        axes = tuple(BatchAxis(length, (b, a, c)) for length, (a, b, c) in self.axes)
+        axes = tuple(BatchAxis(length, (b, a, *rest)) for length, (a, b, *rest) in self.axes)
         a, b, c = self.b.transposed, self.a.transposed, self.c.transposed
-        return self._replace(m=self.n, n=self.m, a=a, b=b, c=c, axes=axes)
+        bias = self.bias and self.bias.transposed
+        return self._replace(m=self.n, n=self.m, a=a, b=b, c=c, bias=bias, axes=axes)
 
 
 class _View(NamedTuple):
@@ -85,16 +89,14 @@ def _batch_shape(call: Call, a: _View, b: _View) -> tuple[int, ...]:
 
 def _shapes(call: Call) -> str:
     return ", ".join(
-        f"{name} has shape {spec.shape}"
+        f"{name} has shape {call.inputs[name].shape}"
         + " and is transposed" * call.attributes[f"transpose_{name}"]
-        for name, spec in call.inputs.items()
+        for name in "ab"
     )
 
 
 def sum_dtype(call: Call) -> DType:
-    return max(
-        (compute_dtype(spec.dtype) for spec in call.inputs.values()), key=lambda d: d.itemsize
-    )
+    return max((compute_dtype(call.inputs[name].dtype) for name in "ab"), key=lambda d: d.itemsize)
 
 
 def result_spec(call: Call) -> Spec:
@@ -114,7 +116,19 @@ def result_spec(call: Call) -> Spec:
     rows, columns = a.shape[-2:-1] * (left.ndim > 1), b.shape[-1:] * (right.ndim > 1)
     common = name_of(left.dtype) if name_of(left.dtype) == name_of(right.dtype) else sum_dtype(call)
     dtype = as_dtype(call.attributes["out_dtype"] or common)
-    return Spec((*_batch_shape(call, a, b), *rows, *columns), dtype)
+    shape = *_batch_shape(call, a, b), *rows, *columns
+    if bias := call.inputs.get("bias"):
+        _check_bias(bias.shape, shape)
+    return Spec(shape, dtype)
+
+
+def _check_bias(own: tuple[int, ...], result: tuple[int, ...]) -> None:
+    pairs = zip(reversed(own), reversed(result), strict=False)
+    if len(own) > len(result) or any(length != full and length != 1 for length, full in pairs):
+        raise InvalidValueError(
+            f"matmul: bias has shape {own}, which does not broadcast to the result's, {result}. "
+            f"With one number for each column, its shape is {result[-1:]}."
+        )
 
 
 def _check_packed(call: Call) -> None:
@@ -130,23 +144,35 @@ def _check_packed(call: Call) -> None:
         )
 
 
+def _broadcast(shape: Sequence[int], strides: Sequence[int], rank: int) -> list[int]:
+    own = [0 if size == 1 else step for size, step in zip(shape, strides, strict=True)]
+    return [0] * (rank - len(own)) + own
+
+
 def resolve(call: Call, out: Spec) -> MatmulSettings:
-    left, right = call.inputs["a"], call.inputs["b"]
+    left, right, bias = call.inputs["a"], call.inputs["b"], call.inputs.get("bias")
     a, b = _view(call, "a"), _view(call, "b")
     (m, k), n, batch = a.shape[-2:], b.shape[-1], _batch_shape(call, a, b)
+    rank = len(batch)
 
-    def broadcast(view: _View) -> list[int]:
-        own = [0 if size == 1 else step for size, step in zip(*view, strict=True)][:-2]
-        return [0] * (len(batch) - len(own)) + own
+    def of_result(strides: Sequence[int]) -> tuple[Sequence[int], int, int]:
+        """By the batch axes, the rows and the columns."""
+        row, column = strides[rank] if left.ndim > 1 else 0, strides[-1] if right.ndim > 1 else 0
+        return strides[:rank], row, column
 
-    axes = merge_axes(batch, broadcast(a), broadcast(b), out.strides[: len(batch)])
-    a_row, c_row = a.strides[-2], out.strides[len(batch)] if left.ndim > 1 else 0
+    in_c, c_row, c_column = of_result(out.strides)
+    in_bias, bias_row, bias_column = of_result(
+        _broadcast(bias.shape, bias.strides, out.ndim) if bias else [0] * out.ndim
+    )
+    in_a, in_b = (_broadcast(shape[:-2], strides[:-2], rank) for shape, strides in (a, b))
+    axes, rows = merge_axes(batch, in_a, in_b, in_c, in_bias), [a.strides[-2], c_row, bias_row]
     if axes and axes[-1].strides[1] == 0:  # one b for all: the batch may just be more rows
-        length, (a_step, _, c_step) = axes[-1]
+        length, (a_step, _, *steps) = axes[-1]
         if m == 1:
-            a_row, c_row = a_step, c_step
-        if (a_step, c_step) == (m * a_row, m * c_row):
+            rows = [a_step, *steps]
+        if [a_step, *steps] == [m * row for row in rows]:
             axes, m = axes[:-1], m * length
+    a_row, c_row, bias_row = rows
 
     def matrix(index: int, spec: Spec, *sides: tuple[int, int]) -> Matrix:
         """An axis of one element counts as dense."""
@@ -157,9 +183,10 @@ def resolve(call: Call, out: Spec) -> MatmulSettings:
         m,
         n,
         k,
-        matrix(0, left, (m, a_row), (k, a.strides[-1])),
-        matrix(1, right, (k, b.strides[-2]), (n, b.strides[-1])),
-        matrix(2, out, (m, c_row), (n, out.strides[-1] if right.ndim > 1 else 0)),
+        matrix(A, left, (m, a_row), (k, a.strides[-1])),
+        matrix(B, right, (k, b.strides[-2]), (n, b.strides[-1])),
+        matrix(OUT, out, (m, c_row), (n, c_column)),
+        matrix(BIAS, bias, (m, bias_row), (n, bias_column)) if bias else None,
         axes,
         sum_dtype(call),
         right.format == PACKED,

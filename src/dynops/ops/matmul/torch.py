@@ -11,7 +11,10 @@ from dynops.ops.matmul.op import matmul
 
 
 def backward(given: Backward) -> Gradients:
-    (a, b), (grad,), attributes = given.inputs, given.grads, given.call.attributes
+    (a, b, bias), (grad,), attributes = given.inputs, given.grads, given.call.attributes
+    by_bias = None
+    if given.needs[2]:
+        by_bias = grad.to(torch.promote_types(grad.dtype, torch.float32)).sum_to_size(bias.shape)
     turns_a = attributes["transpose_a"] and a.ndim > 1
     turns_b = attributes["transpose_b"] and b.ndim > 1
     grad = grad[..., None] if b.ndim == 1 else grad
@@ -25,7 +28,7 @@ def backward(given: Backward) -> Gradients:
     if given.needs[1]:
         by_b = _summed_product(left.mT, grad, right)
         by_b = (by_b.mT if turns_b else by_b).reshape(b.shape)
-    return by_a, by_b
+    return by_a, by_b, by_bias
 
 
 def _summed_product(first: Tensor, second: Tensor, like: Tensor) -> Tensor:
@@ -43,13 +46,27 @@ def batched(
     settings: Sequence[object],
 ) -> Tensor:
     """The mapped axis is first. Vectors become matrices, so that it stays a batch axis."""
-    a, b = (x if is_mapped else x[None] for x, is_mapped in zip(inputs, mapped, strict=True))
+    a, b, bias = (
+        x if x is None or is_mapped else x[None]
+        for x, is_mapped in zip(inputs, mapped, strict=True)
+    )
     transpose_a, transpose_b, out_dtype = settings
     vectors = [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 2]
     a = a[:, None] if a.ndim == 2 else a.mT if transpose_a else a
     b = b[..., None] if b.ndim == 2 else b.mT if transpose_b else b
-    a, b = (x[(slice(None), *[None] * (max(a.ndim, b.ndim) - x.ndim))] for x in (a, b))
-    return op(a, b, False, False, out_dtype).squeeze(tuple(vectors))
+    rank = max(a.ndim, b.ndim)
+    a, b = _padded(a, rank), _padded(b, rank)
+    if bias is not None:
+        bias = _padded(bias, rank - len(vectors))
+        for axis in reversed(vectors):
+            bias = bias.unsqueeze(axis)
+        a = a.expand(len(bias), *a.shape[1:]) if mapped[2] else a
+    return op(a, b, bias, False, False, out_dtype).squeeze(tuple(vectors))
+
+
+def _padded(x: Tensor, rank: int) -> Tensor:
+    """With new axes after the mapped one."""
+    return x[(slice(None), *[None] * (rank - x.ndim))]
 
 
 MATMUL = Derivative(backward, batched=batched)

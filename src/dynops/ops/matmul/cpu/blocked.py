@@ -1,32 +1,170 @@
-"""The blocked strategy, for large products.
+"""The blocked and streaming strategies: one nest of loops, with different sizes.
 
-A thread takes a tile of c through all of K, keeping its sums in the scratch. For each chunk it
-copies the tile's rows of a; then it packs one block of b at a time, which stays in L2 while a few
-rows of a, in L1, pass over it. Threads share nothing, so they never wait for each other.
+A thread takes a tile of c through all of K, a span at a time, and keeps its sums in the scratch. It
+cuts a span of b into blocks, and a block into slabs. Groups of rows of a pass over each slab, while
+the next block is prefetched. Threads share nothing, so they never wait for each other.
 """
 
-from dynops.compiler import Bytes, Pointer, kernel, pack_record
-from dynops.compiler.microkernel import CHUNK, Microkernel, next_rows, row_routines
-from dynops.compiler.pointers import address_of
+from dataclasses import replace
+from typing import NamedTuple
+
+from dynops.compiler import Bytes, Packed, Pointer, Record, inline, kernel, pack_record, simd
+from dynops.compiler.microkernel import CHUNK, PAIRS, Microkernel
+from dynops.compiler.pointers import address_of, as_int64, local_record, null
 from dynops.compiler.system import call
-from dynops.ops.matmul.cpu.grid import Grid, find_tile, grid_fields
-from dynops.ops.matmul.cpu.packing import Copier, from_rows, to_panels, to_rows
+from dynops.ops.matmul.cpu.epilogue import moved, write_results
+from dynops.ops.matmul.cpu.grid import Grid, TileOperands, find_tile, grid_fields
+from dynops.ops.matmul.cpu.packed import panel_bytes
+from dynops.ops.matmul.cpu.packing import Copier, fill, to_panels, to_rows
+from dynops.ops.matmul.cpu.pairs import to_pairs
+from dynops.ops.matmul.cpu.readahead import STREAMS, aim
+from dynops.ops.matmul.cpu.slabs import Slab, slab_routines
+from dynops.ops.matmul.cpu.strategies import row_unit
+from dynops.ops.matmul.cpu.subnormals import NO_EXPONENT, may_flush
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
 from dynops.runtime.cpu.steps import Launch
 
+UNFLUSHED_ROWS = 2  # so rare that one short microkernel will do
+NEAR_STEPS = 8  # how far ahead a slab is prefetched into L1
+
+
+class Family(Record):
+    """Microkernels for 1 row, 2 rows and so on."""
+
+    routines: Pointer[int]
+    rows: int
+
 
 class BlockedProduct(Grid):
+    span: int
     block_n: int
-    multiply: Pointer[int]
+    slab: int
+    family: Family
+    unflushed: Family  # takes over where pairs could make a subnormal; null if a is not in pairs
+    pair_shift: int  # 1 if a step along a slab is a pair
     copy_a: Copier
-    copy_b: Copier  # null if b is packed already
-    copy_c: Copier
     a_by_rows: int  # whether rows of a are copied just before their first use, or all at once
     a_buffer: int
     a_step: int  # from row to row; 0 if each is used only once, so that a few can be reused
+    a_chunk: int  # from chunk to chunk of a span
+    a_size: int  # of a number in the buffer
+    copy_b: Copier  # null if b is read in place
     b_buffer: int
+    b_size: int
+    b_exponent: int  # the offset of the least one, in a b that is packed in pairs; else 0
+    panel_pitch: int  # 0 for a packed b, in which it depends on the depth of the chunk
+    b_stride: int
+    near: int
+    partial: int  # the sums of a chunk that takes several slabs
     sums: int
-    sums_step: int  # likewise; 0 if K is one chunk
+    sums_step: int  # from row to row; 0 if K is one slab
+
+
+class Place(NamedTuple):
+    """A block or a slab of b, within a tile."""
+
+    start: int  # along K
+    depth: int
+    column: int
+    columns: int
+
+
+@inline
+def packed_depth(g: BlockedProduct, start: int, k: int) -> int:
+    """Of the chunk at `start`, in whole pairs."""
+    return min(CHUNK, k - start) + g.pair_shift >> g.pair_shift << g.pair_shift
+
+
+@inline
+def find_in_b(g: BlockedProduct, t: TileOperands, start: int, column: int) -> Bytes:
+    if g.panel_pitch:
+        return t.b + (start * g.b_row + column * g.b_column)
+    return t.b + (start * g.b_row + (t.column + column) * packed_depth(g, start, t.k) * g.b_size)
+
+
+@inline
+def aim_past(g: BlockedProduct, width: int, s: Slab, t: TileOperands, block: Place) -> None:
+    """The next block is to have arrived when the work on this one ends."""
+    start, column = block.start, block.column + block.columns
+    if column == t.n:
+        start, column = block.start + block.depth, 0
+    depth, columns = min(g.span, t.k - start), min(g.block_n, t.n - column)
+    runs, run_bytes, stride = depth, columns * g.b_size, g.b_row
+    if not g.panel_pitch:
+        runs, run_bytes = 1, depth * columns * g.b_size
+    elif abs(g.b_row) < abs(g.b_column):
+        runs, run_bytes, stride = columns, depth * g.b_size, g.b_column
+    groups = (t.m + g.family.rows - 1) // g.family.rows
+    steps = groups * max(1, block.columns // width) * max(1, block.depth >> g.pair_shift)
+    source = find_in_b(g, t, start, column) if depth else t.b
+    aim(s, source, runs, run_bytes, stride, steps, (width * g.b_size << g.pair_shift) // STREAMS)
+
+
+@inline
+def copy_a(
+    g: BlockedProduct, tile: Microkernel, buffer: Bytes, a: Bytes, rows: int, depth: int
+) -> int:
+    """Rows of zeros fill up the last group. Gives the least exponent, if a goes into pairs."""
+    least = call(g.copy_a.routine, g.copy_a, buffer, a, rows, depth)
+    for row in range(rows, rows + -rows % row_unit(tile)):
+        fill(tile.vector, buffer + row * tile.row_pitch, (depth + 1) * g.a_size, 0.0)
+    if depth & g.pair_shift and not address_of(g.unflushed):
+        for row in range(rows):  # the last pair's later half is 0, and adding -0 changes no bit
+            at = buffer + (row * tile.row_pitch + depth * tile.vector.itemsize)
+            simd.store(at, tile.vector.with_lanes(1).splat(-0.0))
+    return least
+
+
+@inline
+def next_group(tile: Microkernel, family: Family, left: int) -> int:
+    """How many of the rows that are left to take. The last two groups are about equal."""
+    half = (left + 1) // 2
+    if left <= family.rows:
+        return left
+    return min(family.rows, half + -half % row_unit(tile))
+
+
+@inline
+def multiply_slab(
+    g: BlockedProduct,
+    tile: Microkernel,
+    s: Slab,
+    t: TileOperands,
+    slab: Place,
+    family: Family,
+    a_buffer: Bytes,
+    right: Bytes,
+    scratch: Bytes,
+) -> None:
+    """By all the tile's rows, a group at a time."""
+    width, size = tile.columns, tile.vector.itemsize
+    in_chunk, stop = slab.start % CHUNK, slab.start + slab.depth
+    ends_chunk = stop == t.k or stop % CHUNK == 0
+    accumulate, row = ends_chunk and slab.start >= CHUNK, 0
+    # In place, a ragged last panel overlaps the one before it. Its sums follow the others.
+    ragged = slab.columns % width if g.panel_pitch and not address_of(g.copy_b) else 0
+    whole = slab.columns - ragged
+    while row < t.m:
+        rows, left = next_group(tile, family, t.m - row), a_buffer + row * g.a_step
+        if g.a_by_rows and slab.column == 0 and in_chunk == 0:
+            source = t.a + (slab.start * g.a_column + row * g.a_row)
+            copy_a(g, tile, left, source, rows, min(CHUNK, t.k - slab.start))
+        left += in_chunk * g.a_size
+        at = scratch + (row * g.sums_step + slab.column * size)
+        partial = at + g.partial if in_chunk else null()
+        sums, multiply = at + (g.sums if ends_chunk else g.partial), family.routines[rows - 1]
+        call(multiply, s, left, right, (whole + width - 1) // width, partial, sums, accumulate)
+        if ragged:
+            last = right + (slab.columns - width) * g.b_column
+            partial += whole * size if in_chunk else 0
+            call(multiply, s, left, last, 1, partial, sums + whole * size, accumulate)
+        if stop == t.k:
+            results = moved(g.epilogue, t.c, row, slab.column)
+            write_results(g.epilogue, sums, results, rows, whole)
+            if ragged:
+                sums += (whole + width - ragged) * size
+                write_results(g.epilogue, sums, moved(g.epilogue, results, 0, whole), rows, ragged)
+        row += rows
 
 
 @kernel
@@ -39,58 +177,83 @@ def blocked(
     *,
     tile: Microkernel,
 ) -> None:
-    a_buffer, sums_pitch, width = scratch + g.a_buffer, g.copy_c.row_pitch, tile.columns
+    s, width = local_record(Slab), tile.columns
+    s.b_stride, s.near, s.sums_pitch = g.b_stride, g.near, g.epilogue.store.row_pitch
     for number in range(first, stop):
-        a, b, c, first_column, rows, columns, k = find_tile(g, operands, number)
-        for start in range(0, max(k, 1), CHUNK):
-            depth = min(CHUNK, k - start)
-            a_chunk = a + start * g.a_column
-            if not g.a_by_rows:
-                call(g.copy_a.routine, g.copy_a, a_buffer, a_chunk, rows, depth)
-            for column in range(0, columns, g.block_n):
-                count = min(g.block_n, columns - column)
-                if address_of(g.copy_b):
-                    block, panel_pitch = scratch + g.b_buffer, g.copy_b.panel_pitch
-                    source = b + (start * g.b_row + column * g.b_column)
-                    call(g.copy_b.routine, g.copy_b, block, source, depth, count)
-                else:
-                    panel_pitch = depth * tile.panel_row_bytes
-                    block = b + (start * g.b_row + (first_column + column) // width * panel_pitch)
-
-                row, panels = 0, (count + width - 1) // width
-                while row < rows:
-                    height, left = next_rows(rows - row), a_buffer + row * g.a_step
-                    if g.a_by_rows and column == 0:
-                        call(
-                            g.copy_a.routine, g.copy_a, left, a_chunk + row * g.a_row, height, depth
-                        )
-                    sums = scratch + (g.sums + row * g.sums_step + column * tile.vector.itemsize)
-                    multiply = g.multiply[height - 1]
-                    call(multiply, left, block, panel_pitch, panels, depth, sums, sums_pitch, start)
-                    if start + depth == k:
-                        target = c + (row * g.c_row + column * g.c_column)
-                        call(g.copy_c.routine, g.copy_c, sums, target, height, count)
-                    row += height
+        t = find_tile(g, operands, number)
+        family, least_a, least_b = g.family, NO_EXPONENT, NO_EXPONENT
+        if g.b_exponent:
+            least_b = as_int64(operands[g.b_operand] + g.b_exponent)[0]
+        for top in range(0, max(t.k, 1), g.span):
+            bottom = min(top + g.span, t.k)
+            for column in range(0, t.n, g.block_n):
+                columns = min(g.block_n, t.n - column)
+                aim_past(g, width, s, t, Place(top, bottom - top, column, columns))
+                for start in range(top, max(bottom, 1), g.slab):
+                    slab = Place(start, min(g.slab, t.k - start), column, columns)
+                    a_buffer = scratch + (g.a_buffer + (start - top) // CHUNK * g.a_chunk)
+                    if not g.a_by_rows and column == 0 and start % CHUNK == 0:
+                        source, depth = t.a + start * g.a_column, min(CHUNK, t.k - start)
+                        least_a = min(least_a, copy_a(g, tile, a_buffer, source, t.m, depth))
+                    right = find_in_b(g, t, start, column)
+                    if address_of(g.copy_b):
+                        buffer = scratch + g.b_buffer
+                        found = call(g.copy_b.routine, g.copy_b, buffer, right, slab.depth, columns)
+                        right, least_b = buffer, min(least_b, found)
+                    if address_of(g.unflushed) and may_flush(least_a, least_b):
+                        family = g.unflushed
+                    s.steps = slab.depth + g.pair_shift >> g.pair_shift
+                    s.panel_pitch = g.panel_pitch or packed_depth(g, start, t.k) * width * g.b_size
+                    multiply_slab(g, tile, s, t, slab, family, a_buffer, right, scratch)
 
 
-def fields(tiling: MatmulTiling) -> dict[str, object]:
-    p, tile, tiles = tiling.settings, tiling.microkernel, tiling.tiles
-    return grid_fields(tiling) | {
-        "block_n": tiles.block_n,
-        "multiply": row_routines(tile),
-        "copy_a": to_rows(p.a, tile, tile.row_pitch),
-        "copy_b": None if p.packed else to_panels(p.b, tile, tiles.b_pitch),
-        "copy_c": from_rows(p.c, tile, tiles.sums_pitch),
-        "a_by_rows": int(p.a.has_dense_rows),
-        "a_buffer": tiling.offset("a"),
-        "a_step": tiles.a_pitch,
-        "b_buffer": tiling.offset("b"),
-        "sums": tiling.offset("sums"),
-        "sums_step": tiles.sums_pitch if tiling.depth > CHUNK else 0,
-    }
+def _family(tile: Microkernel, heights: tuple[int, ...], by_columns: bool = False) -> Packed:
+    return pack_record(Family, routines=slab_routines(tile, heights, by_columns), rows=max(heights))
 
 
 def launch(tiling: MatmulTiling) -> Launch:
+    p, tiles, tile = tiling.settings, tiling.tiles, tiling.tiles.registers
+    assert tile
+    b, width, in_pairs = p.b, tile.columns, tile.stored == PAIRS
+    copy_b, panel_pitch, b_stride, unflushed = None, tiles.b_pitch, tile.panel_row_bytes, None
+    copy_a = to_rows(p.a, tile, tile.row_pitch) if not tile.paired else None
+    if tile.paired:
+        copy_a = to_pairs(p.a, tile, tile.row_pitch, tile.panel_row_bytes, k_runs_down=False)
+        unflushed = _family(replace(tile, flushes=False), (UNFLUSHED_ROWS,))
+    if tiles.buffers["b"] and tile.paired:
+        copy_b = to_pairs(b, tile, tile.panel_row_bytes, panel_pitch, k_runs_down=True)
+    elif tiles.buffers["b"]:
+        copy_b = to_panels(b, tile, panel_pitch)
+    elif not p.packed:
+        panel_pitch = width * b.column_stride
+        b_stride = b.row_stride if b.has_dense_rows else b.column_stride
+    by_columns = not (p.packed or copy_b or b.has_dense_rows)
+    arguments = pack_record(
+        BlockedProduct,
+        **grid_fields(tiling, tiles.sums_pitch),
+        span=tiles.span,
+        block_n=tiles.block_n,
+        slab=tiles.slab,
+        family=_family(tile, tiles.heights, by_columns),
+        unflushed=unflushed,
+        pair_shift=int(in_pairs),
+        copy_a=copy_a,
+        a_by_rows=int(p.a.has_dense_rows and not tile.paired),
+        a_buffer=tiling.offset("a"),
+        a_step=tiles.a_pitch,
+        a_chunk=tiles.tile_m * tile.row_pitch,
+        a_size=2 if tile.paired else tile.vector.itemsize,
+        copy_b=copy_b,
+        b_buffer=tiling.offset("b"),
+        b_size=b.dtype.itemsize,
+        b_exponent=(p.packed and tile.paired and panel_bytes(p.k, p.n, width, b.dtype)) or 0,
+        panel_pitch=panel_pitch,
+        b_stride=b_stride,
+        near=NEAR_STEPS * (b_stride if p.packed or copy_b else panel_pitch),
+        partial=tiling.offset("partial"),
+        sums=tiling.offset("sums"),
+        sums_step=tiles.sums_pitch if tiling.depth > tiles.slab else 0,
+    )
     return Launch(
-        blocked.compile(tile=tiling.microkernel), pack_record(BlockedProduct, **fields(tiling))
+        blocked.compile(tile=Microkernel(tile.vector, tile.vectors, p.real, tile.rows)), arguments
     )

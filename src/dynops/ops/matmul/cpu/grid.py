@@ -1,9 +1,15 @@
 """What all matmul strategies share: a grid of tiles over each item of the batch."""
 
-from dynops.compiler import Bytes, Pointer, Record, inline
+from typing import NamedTuple
+
+from dynops.compiler import Bytes, Packed, Pointer, Record, inline
 from dynops.compiler.microkernel import CHUNK
+from dynops.compiler.pointers import address_of
+from dynops.core.batches import BatchAxis
 from dynops.core.spec import ceil_div
+from dynops.ops.matmul.cpu.epilogue import Epilogue, Results, epilogue, moved
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
+from dynops.ops.matmul.settings import BIAS, MatmulSettings
 from dynops.runtime.cpu.batches import Axis, locate, pack_axes
 
 
@@ -11,6 +17,8 @@ class Grid(Record):
     """Each strategy extends this with its own arguments."""
 
     axes: Pointer[Axis]
+    bias_axes: Pointer[Axis]
+    epilogue: Epilogue
     m: int
     n: int
     k: int
@@ -26,16 +34,22 @@ class Grid(Record):
     b_row: int
     b_column: int
     c_operand: int
-    c_row: int
-    c_column: int
 
 
-TileOperands = tuple[Bytes, Bytes, Bytes, int, int, int, int]
+class TileOperands(NamedTuple):
+    """Where a tile's parts of a, b and c start, its first column, and its three lengths."""
+
+    a: Bytes
+    b: Bytes
+    c: Results
+    column: int
+    m: int
+    n: int
+    k: int
 
 
 @inline
 def find_tile(g: Grid, operands: Pointer[Bytes], number: int) -> TileOperands:
-    """Where a tile's parts of a, b and c start, its first column, and its three lengths."""
     item, row, column, depth = number, 0, 0, g.k
     if g.tiles_per_item > 1:
         item, within = divmod(number, g.tiles_per_item)
@@ -45,14 +59,25 @@ def find_tile(g: Grid, operands: Pointer[Bytes], number: int) -> TileOperands:
     in_a, in_b, in_c = locate(g.axes, item)
     a = operands[g.a_operand] + (in_a + row * g.a_row)
     b = operands[g.b_operand] + (in_b + column * g.b_column)
-    c = operands[g.c_operand] + (in_c + row * g.c_row + column * g.c_column)
-    return a, b, c, column, min(g.tile_m, g.m - row), min(g.tile_n, g.n - column), depth
+    bias = operands[BIAS]
+    if address_of(g.bias_axes):
+        bias += locate(g.bias_axes, item)[0]
+    c = moved(g.epilogue, Results(operands[g.c_operand] + in_c, bias), row, column)
+    m, n = min(g.tile_m, g.m - row), min(g.tile_n, g.n - column)
+    return TileOperands(a, b, c, column, m, n, depth)
 
 
-def grid_fields(tiling: MatmulTiling) -> dict[str, object]:
+def bias_axes(p: MatmulSettings) -> list[Packed] | None:
+    return p.bias and pack_axes([BatchAxis(n, (in_bias, 0, 0)) for n, (*_, in_bias) in p.axes])
+
+
+def grid_fields(tiling: MatmulTiling, sums_pitch: int) -> dict[str, object]:
     p, tiles_n = tiling.settings, ceil_div(tiling.settings.n, tiling.tiles.tile_n)
-    fields = {
+    fields: dict[str, object] = {
         "axes": pack_axes(p.axes),
+        "bias_axes": bias_axes(p),
+        "epilogue": epilogue(p.c, p.bias, tiling.microkernel.vector, sums_pitch),
+        "c_operand": p.c.operand,
         "m": p.m,
         "n": p.n,
         "k": p.k,
@@ -62,6 +87,6 @@ def grid_fields(tiling: MatmulTiling) -> dict[str, object]:
         "tiles_n": tiles_n,
         "tiles_per_item": ceil_div(p.m, tiling.tiles.tile_m) * tiles_n,
     }
-    for name, (operand, _, row, column) in (("a", p.a), ("b", p.b), ("c", p.c)):
+    for name, (operand, _, row, column) in (("a", p.a), ("b", p.b)):
         fields |= {f"{name}_operand": operand, f"{name}_row": row, f"{name}_column": column}
     return fields

@@ -6,11 +6,12 @@ are the chunks of a deep product.
 
 from dynops.compiler import Bytes, Packed, Pointer, Record, inline, kernel, pack_record, simd
 from dynops.compiler.microkernel import CHUNK, Microkernel, Sums
+from dynops.compiler.simd import VectorType
 from dynops.compiler.system import call
+from dynops.ops.matmul.cpu.epilogue import Epilogue, epilogue, moved, write_results
 from dynops.ops.matmul.cpu.grid import Grid, find_tile, grid_fields
-from dynops.ops.matmul.cpu.packing import Copier, from_rows, to_panels
+from dynops.ops.matmul.cpu.packing import Copier, fill, to_panels
 from dynops.ops.matmul.cpu.strategies import bundles
-from dynops.ops.matmul.cpu.stream import end_chunk, fill
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
 from dynops.ops.matmul.settings import Matrix
 from dynops.runtime.cpu.steps import Launch
@@ -34,7 +35,7 @@ class LanesProduct(Grid):
     span: int  # how much of K the buffers hold
     left: Lines
     right: Lines
-    copy_c: Copier
+    by_items: Epilogue  # for one row of many items
     partial: int
     sums: int
 
@@ -45,6 +46,11 @@ def copy_lines(lines: Lines, scratch: Bytes, source: Bytes, depth: int, items: i
         target = scratch + (lines.buffer + run * lines.line_pitch)
         start = source + run * lines.run_stride
         call(lines.copier.routine, lines.copier, target, start, depth * lines.per_step, items)
+
+
+def end_chunk(vector: VectorType, sums: Bytes, partial: Bytes) -> None:
+    simd.store(sums, vector.load(sums) + vector.load(partial))
+    simd.store(partial, vector.splat(0))
 
 
 def load_bundle(tile: Microkernel, at: Bytes) -> Sums:
@@ -104,7 +110,7 @@ def lanes(
                 for offset in range(0, m * pitch, vector.nbytes):
                     end_chunk(vector, sums + offset, partial + offset)
         for row in range(m):
-            call(g.copy_c.routine, g.copy_c, sums + row * pitch, c + row * g.c_row, n, items)
+            write_results(g.by_items, sums + row * pitch, moved(g.epilogue, c, row, 0), n, items)
 
 
 def _lines(tiling: MatmulTiling, name: str, matrix: Matrix, count: int, item_stride: int) -> Packed:
@@ -127,19 +133,20 @@ def _lines(tiling: MatmulTiling, name: str, matrix: Matrix, count: int, item_str
 
 def launch(tiling: MatmulTiling) -> Launch:
     p, tile = tiling.settings, tiling.microkernel
-    items, (in_a, in_b, in_c) = p.axes[-1]
+    items, (in_a, in_b, in_c, in_bias) = p.axes[-1]
     whole_items, count = bundles(p, tiling.depth, tile)
     results = p.c._replace(row_stride=p.c.column_stride, column_stride=in_c)
+    bias = p.bias and p.bias._replace(row_stride=p.bias.column_stride, column_stride=in_bias)
     arguments = pack_record(
         LanesProduct,
-        **grid_fields(tiling),
+        **grid_fields(tiling, 0),
         items=items,
         whole_items=whole_items,
         bundles=count,
         span=tiling.tiles.span,
         left=_lines(tiling, "a", p.a, p.m, in_a),
         right=_lines(tiling, "b", p.b.transposed, p.n, in_b),
-        copy_c=from_rows(results, tile, tile.panel_row_bytes),
+        by_items=epilogue(results, bias, tile.vector, tile.panel_row_bytes),
         partial=tiling.offset("partial"),
         sums=tiling.offset("sums"),
     )

@@ -7,7 +7,7 @@ converted a line at a time, between the multiplications, which hides the wait fo
 
 from dataclasses import replace
 
-from dynops.compiler import Bytes, Pointer, Value, inline, kernel, pack_record, simd
+from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, pack_record, simd
 from dynops.compiler.microkernel import (
     CHUNK,
     UNROLL,
@@ -19,34 +19,31 @@ from dynops.compiler.microkernel import (
 )
 from dynops.compiler.system import CACHE_LINE, call, prefetch
 from dynops.core.dtypes import DType
+from dynops.ops.matmul.cpu.epilogue import moved, write_results
 from dynops.ops.matmul.cpu.grid import Grid, find_tile, grid_fields
-from dynops.ops.matmul.cpu.packing import Copier, from_rows, to_panels
-from dynops.ops.matmul.cpu.pairs import load_pairs, numbers_per_step, to_pairs
+from dynops.ops.matmul.cpu.packing import Copier, to_panels
+from dynops.ops.matmul.cpu.pairs import HALF, load_pairs, numbers_per_step, to_pairs
 from dynops.ops.matmul.cpu.strategies import narrow_tiles
-from dynops.ops.matmul.cpu.subnormals import (
-    Twin,
-    may_flush,
-    run_twin,
-    scan,
-    start_watching,
-    twin,
-    watch,
-)
+from dynops.ops.matmul.cpu.subnormals import NO_EXPONENT, least_exponent, may_flush, no_sizes, watch
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
 from dynops.runtime.cpu.steps import Launch
 
 AHEAD_BYTES = 512
 
 
+class Twin(Record):
+    routine: int
+    arguments: Bytes
+
+
 class Narrow(Grid):
     copy_b: Copier
-    copy_c: Copier
     span: int  # how much of K is packed at once
     a_buffer: int
     b_buffer: int
     sums: int
-    least: int
-    plain: Twin
+    least: int  # a's least sizes. In memory they take no register from the sums
+    plain: Twin  # does the tile again, if pairs could have made a subnormal
 
 
 def steps_in_a_line(tile: Microkernel, stored: DType) -> int:
@@ -77,7 +74,8 @@ def stage(
             target = buffer + (row * tile.row_pitch + step * tile.woven * vector.itemsize)
             simd.store(target, simd.interleave(*values) if tile.woven > 1 else values[0])
             staged += values
-    watch(tile, least, staged)
+    if tile.paired:
+        simd.store(least, watch(vector.load(least).view(HALF), staged))
 
 
 def repeat_columns(tile: Microkernel, at: Bytes) -> None:
@@ -128,9 +126,9 @@ def multiply_span(
                 right = panel + (stop + k) * tile.panel_row_bytes
                 partial = add_products(tile, 1, partial, buffer + (line + k) * size, right, 0)
         if is_first and start == 0:
-            store_sums(tile, False, partial, sums, tile.woven * g.copy_c.row_pitch)
+            store_sums(tile, False, partial, sums, tile.woven * g.epilogue.store.row_pitch)
         else:
-            store_sums(tile, True, partial, sums, tile.woven * g.copy_c.row_pitch)
+            store_sums(tile, True, partial, sums, tile.woven * g.epilogue.store.row_pitch)
 
 
 @kernel
@@ -144,16 +142,18 @@ def narrow(
     tile: Microkernel,
     stored: DType,
 ) -> None:
-    block, buffer, pitch = scratch + g.b_buffer, scratch + g.a_buffer, g.copy_c.row_pitch
+    block, buffer, pitch = scratch + g.b_buffer, scratch + g.a_buffer, g.epilogue.store.row_pitch
     panels, panel_pitch = (g.n + tile.columns - 1) // tile.columns, g.copy_b.panel_pitch
     sums, group = scratch + g.sums, tile.woven * tile.rows
     for number in range(first, stop):
         a, b, c, _, rows, n, k = find_tile(g, operands, number)
-        least_a, least_b = start_watching(tile, scratch + g.least)
+        least_a, least_b = scratch + g.least, NO_EXPONENT
+        if tile.paired:
+            simd.store(least_a, no_sizes(tile.vector))
         for start in range(0, k, g.span):
-            steps = min(g.span, k - start) // numbers_per_step(tile)
-            call(g.copy_b.routine, g.copy_b, block, b + start * g.b_row, steps, n)
-            scan(tile, least_b, block, panels, panel_pitch, steps * tile.panel_row_bytes)
+            depth = min(g.span, k - start)
+            found = call(g.copy_b.routine, g.copy_b, block, b + start * g.b_row, depth, n)
+            steps, least_b = depth // numbers_per_step(tile), min(least_b, found)
             for step in range(steps if tile.woven > 1 else 0):
                 repeat_columns(tile, block + step * tile.panel_row_bytes)
             for row in range(0, rows, group):
@@ -167,13 +167,13 @@ def narrow(
                     )
                 if start + g.span >= k:
                     unweave(tile, sums + row * pitch)
-        if may_flush(tile, least_a, least_b):
-            run_twin(g.plain, operands, number, scratch)
+        if tile.paired and may_flush(least_exponent(tile.vector.load(least_a).view(HALF)), least_b):
+            call(g.plain.routine, g.plain.arguments, operands, number, number + 1, scratch)
         else:
             whole, ragged = rows - rows % group, rows % group
             last = sums + (whole + group - ragged) * pitch
-            call(g.copy_c.routine, g.copy_c, sums, c, whole, n)
-            call(g.copy_c.routine, g.copy_c, last, c + whole * g.c_row, ragged, n)
+            write_results(g.epilogue, sums, c, whole, n)
+            write_results(g.epilogue, last, moved(g.epilogue, c, whole, 0), ragged, n)
 
 
 def launch(tiling: MatmulTiling) -> Launch:
@@ -185,9 +185,8 @@ def launch(tiling: MatmulTiling) -> Launch:
         routines = {each: narrow.compile(tile=each, stored=p.a.dtype) for each in shapes}
         arguments = pack_record(
             Narrow,
-            **grid_fields(tiling),
+            **grid_fields(tiling, tiles.sums_pitch),
             **own,
-            copy_c=from_rows(p.c, tile, tiles.sums_pitch),
             least=tiling.offset("least"),
             span=tiles.span,
             a_buffer=tiling.offset("a"),
@@ -203,4 +202,5 @@ def launch(tiling: MatmulTiling) -> Launch:
     if not tiles.is_paired:
         return plain
     copy_b = to_pairs(p.b, replace(full, paired=True), pitch, tiles.b_pitch, k_runs_down=True)
-    return variant(replace(tile, paired=True), copy_b=copy_b, plain=twin(plain))
+    twin = pack_record(Twin, routine=plain.routine, arguments=plain.arguments)
+    return variant(replace(tile, paired=True), copy_b=copy_b, plain=twin)

@@ -1,4 +1,7 @@
-"""A right operand that is already in panels: chunk by chunk, and in each chunk panel by panel."""
+"""A right operand that is already in panels: chunk by chunk, and in each chunk panel by panel.
+
+bfloat16 is in pairs along K, and is followed by its least exponent.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +13,16 @@ import numpy as np
 from dynops.compiler.microkernel import CHUNK, microkernel
 from dynops.compiler.records import address
 from dynops.core.device import host_device
-from dynops.core.dtypes import REALS, Array, DType, compute_dtype
+from dynops.core.dtypes import REALS, Array, DType, compute_dtype, name_of
 from dynops.core.prototype import Operand, Prototype
 from dynops.core.spec import ALIGNMENT, Formatted, allocate, ceil_div, data_of, spec_of
+from dynops.ops.matmul.cpu.strategies import tall_microkernel
+from dynops.ops.matmul.cpu.subnormals import least_exponent_in
 from dynops.ops.matmul.settings import PACKED
 from dynops.runtime.arrays import ArrayLike
 from dynops.runtime.cpu.arrays import as_input
+
+EXPONENT = np.dtype(np.int64)
 
 
 class PackedMatrix(Formatted):
@@ -30,35 +37,46 @@ class PackedMatrix(Formatted):
 
     def _unpacked(self) -> Array:
         (k, n), width = self.shape, panel_width(self.dtype)
-        matrix = np.empty((k, ceil_div(n, width) * width), self.dtype)
+        matrix = np.empty((k + k % 2, ceil_div(n, width) * width), self.dtype)
         for rows, panels in chunks(data_of(self), k, n, width):
-            matrix[rows] = panels.reshape(len(panels), -1)
-        return matrix[:, :n]
+            matrix[rows].reshape(panels.shape)[...] = panels
+        return matrix[:k, :n]
 
 
 def panel_width(dtype: DType) -> int:
-    return microkernel(compute_dtype(dtype), host_device()).columns
+    return tall_microkernel(microkernel(compute_dtype(dtype), host_device())).columns
+
+
+def _in_a_step(dtype: DType) -> int:
+    return 2 if name_of(dtype) == "bfloat16" else 1
+
+
+def panel_bytes(k: int, n: int, width: int, dtype: DType) -> int:
+    return (k + -k % _in_a_step(dtype)) * (n + -n % width) * dtype.itemsize
 
 
 def empty_panels(k: int, n: int, width: int, dtype: DType) -> Array:
-    nbytes = k * ceil_div(n, width) * width * dtype.itemsize
+    nbytes = panel_bytes(k, n, width, dtype) + EXPONENT.itemsize * (_in_a_step(dtype) - 1)
     memory = allocate(nbytes + ALIGNMENT)
     return memory[-address(memory) % ALIGNMENT :][:nbytes].view(dtype)
 
 
 def chunks(data: Array, k: int, n: int, width: int) -> Iterator[tuple[slice, Array]]:
-    """Each chunk's rows, and a view of its part of the data with the axes (row, panel, column)."""
-    panels = ceil_div(n, width)
+    """Each chunk's rows, and a view of its part of the data by step, row, panel and column."""
+    panels, rows = ceil_div(n, width), _in_a_step(data.dtype)
     for start in range(0, k if n else 0, CHUNK):
-        stop = min(start + CHUNK, k)
+        stop = min(start + CHUNK, k + -k % rows)
         chunk = data[start * panels * width : stop * panels * width]
-        yield slice(start, stop), chunk.reshape(panels, stop - start, width).swapaxes(0, 1)
+        yield (
+            slice(start, stop),
+            chunk.reshape(panels, -1, width, rows).transpose(1, 3, 0, 2)[:, ::-1],
+        )
 
 
 def fill_chunk(panels: Array, rows: Array) -> None:
-    depth, count, width = panels.shape
-    padded = np.zeros((depth, count * width), panels.dtype)
-    padded[:, : rows.shape[1]] = rows
+    steps, in_a_step, count, width = panels.shape
+    padded = np.zeros((steps * in_a_step, count * width), panels.dtype)
+    padded[: len(rows), : rows.shape[1]] = rows
     panels[...] = padded.reshape(panels.shape)
 
 
@@ -78,6 +96,9 @@ def pack(
     data = empty_panels(k, n, width, np.dtype(matrix.dtype.type))
     for rows, panels in chunks(data, k, n, width):
         fill_chunk(panels, matrix[rows])
+    if _in_a_step(data.dtype) > 1:
+        end = panel_bytes(k, n, width, data.dtype) // data.itemsize
+        data[end:].view(EXPONENT)[0] = least_exponent_in(data[:end])
     return PackedMatrix((k, n), data, PACKED)
 
 

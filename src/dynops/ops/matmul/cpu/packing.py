@@ -1,18 +1,20 @@
-"""Moving a block between a caller's matrix and a buffer, converting on the way."""
+"""Copying a block of a caller's matrix into a buffer, converting on the way."""
 
-import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from dynops.compiler import Bytes, Packed, Record, Value, inline, kernel, pack_record, simd
-from dynops.compiler.microkernel import Microkernel
+from dynops.compiler.floats import decode
+from dynops.compiler.microkernel import PAIRS, Microkernel, earlier_of, later_of
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import CACHE_LINE, prefetch
+from dynops.compiler.values import shuffle
 from dynops.core.dtypes import DType
 from dynops.ops.matmul.settings import Matrix
 
 PREFETCH_ROWS = 8
-SQUARE_SIDE = 8  # for results: few columns would not fill a larger one
+PIECE_BYTES = 32  # of a line, in a transpose. Less would fetch lines that share a set more often
 
 
 class Copier(Record):
@@ -37,6 +39,12 @@ def place(copier: Copier, tile: Microkernel, buffer: Bytes, row: int, column: in
 
 
 @inline
+def fill(vector: VectorType, buffer: Bytes, nbytes: int, value: float) -> None:
+    for at in range(0, nbytes, vector.nbytes):
+        simd.store(buffer + at, vector.splat(value))
+
+
+@inline
 def pad_last_panel(
     copier: Copier, tile: Microkernel, buffer: Bytes, rows: int, columns: int
 ) -> None:
@@ -56,31 +64,42 @@ def copy_panel_row(tile: Microkernel, target: Bytes, source: Bytes, stride: int)
         simd.store(target + v * vector.nbytes, value)
 
 
+def _is_plain_half(vector: VectorType, stored: DType) -> bool:
+    return stored.itemsize == 2 and stored.isnative and vector.itemsize == 4 and vector.lanes >= 8
+
+
+def transposed_steps(vector: VectorType, stored: DType) -> int:
+    """How many numbers of each line `load_transposed` takes."""
+    if _is_plain_half(vector, stored):
+        return PIECE_BYTES // 2
+    return min(vector.lanes, PIECE_BYTES // vector.itemsize)
+
+
 def load_transposed(
     vector: VectorType, stored: DType, source: Bytes, stride: int
-) -> tuple[Value, ...]:
-    """A square of numbers whose lanes are `stride` apart in memory."""
+) -> Sequence[Value]:
+    """Vectors whose lanes are `stride` apart in memory, for a few adjacent numbers.
+
+    Halves are transposed before they are widened, which takes half the shuffles.
+    """
     starts = [source + lane * stride for lane in range(vector.lanes)]
-    if stored == vector.dtype:
-        return _transpose_granules(vector, starts, vector.nbytes)
-    if stored.name == "bfloat16" and stored.isnative and vector.itemsize == 4 and vector.lanes > 4:
-        # Transposed in pairs, for half the shuffles: each is just the top half of a float32.
-        pairs = _transpose_granules(
-            VectorType(np.dtype(np.uint32), vector.lanes), starts, 2 * vector.lanes
-        )
-        halves = (half for pair in pairs for half in (pair << 16, pair & 0xFFFF_0000))
-        return tuple(half.view(np.float32) for half in halves)
-    return simd.transpose([vector.load_from(start, stored) for start in starts])
 
+    def transposed(count: int, load: Callable[[Bytes], Value]) -> Sequence[Value]:
+        """The loads move pieces into place, which leaves only small squares."""
+        pieces = [*map(load, starts)]
+        return simd.transpose([simd.concatenate(pieces[n::count]) for n in range(count)])
 
-def _transpose_granules(vector: VectorType, starts: list[Bytes], nbytes: int) -> tuple[Value, ...]:
-    """The loads move granules into place, which leaves only small transposes."""
-    granule = vector.granule
-    narrow, rows = vector.with_lanes(granule), list[Value]()
-    for offset in range(0, nbytes, narrow.nbytes):
-        pieces = [narrow.load(start + offset) for start in starts]
-        rows += simd.transpose([simd.concatenate(pieces[n::granule]) for n in range(granule)])
-    return tuple(rows)
+    if not _is_plain_half(vector, stored):
+        piece = vector.with_lanes(transposed_steps(vector, stored))
+        return transposed(piece.lanes, lambda start: piece.load_from(start, stored))
+    if stored.name == "bfloat16":  # in memory, the first of two is the low half
+        pairs = transposed(8, VectorType(PAIRS, 8).load)
+        return [half(pair) for pair in pairs for half in (later_of, earlier_of)]
+    # Each of these has two steps, in alternate granules.
+    mixed = transposed(8, VectorType(np.dtype(np.uint16), 16).load)
+    picks = ([16 * (n // 8) + 8 * side + n % 8 for n in range(vector.lanes)] for side in (0, 1))
+    halves = (shuffle(each, each, own) for own in picks for each in mixed)
+    return [decode(half, stored).astype(vector.dtype) for half in halves]
 
 
 def gather(vector: VectorType, stored: DType, source: Bytes, stride: int) -> Value:
@@ -90,18 +109,15 @@ def gather(vector: VectorType, stored: DType, source: Bytes, stride: int) -> Val
     )
 
 
-def prefetch_square(
-    vector: VectorType, stored: DType, start: Bytes, stride: int, number: int
-) -> None:
-    """One square's worth of lines from the rows at `start`, taking the rows in turn."""
-    count = max(1, vector.lanes**2 * stored.itemsize // CACHE_LINE)
+def prefetch_columns(vector: VectorType, start: Bytes, stride: int, number: int) -> None:
+    """As many lines as a transposed piece holds, from the columns at `start` in turn."""
+    count = max(1, vector.lanes * PIECE_BYTES // CACHE_LINE)
     for index in range(count):
-        line = number * count + index
-        row, column = line & (vector.lanes - 1), line >> (vector.lanes.bit_length() - 1)
-        prefetch(start + row * stride + column * CACHE_LINE)
+        line, column = divmod(number * count + index, vector.lanes)
+        prefetch(start + column * stride + line * CACHE_LINE)
 
 
-def store_rows(target: Bytes, pitch: int, rows: tuple[Value, ...]) -> None:
+def store_rows(target: Bytes, pitch: int, rows: Sequence[Value]) -> None:
     for index, row in enumerate(rows):
         simd.store(target + index * pitch, row)
 
@@ -113,7 +129,7 @@ def copy_in(
     vector, stored, lanes = tile.vector, tile.stored, tile.vector.lanes
     row_stride, column_stride = copier.row_stride, copier.column_stride
     pad_last_panel(copier, tile, buffer, rows, columns)
-    done = 0
+    done, steps = 0, transposed_steps(vector, stored)
     if column_stride == stored.itemsize:
         done = columns - columns % lanes
         for row in range(rows):
@@ -125,17 +141,16 @@ def copy_in(
             for v in range(columns % tile.columns // lanes):
                 value = vector.load_from(source + v * lanes * stored.itemsize, stored)
                 simd.store(target + v * vector.nbytes, value)
-    elif row_stride == stored.itemsize and rows >= lanes:
+    elif row_stride == stored.itemsize and rows >= steps:
         done = columns - columns % lanes
         for column in range(0, done, lanes):
             source, target = matrix + column * column_stride, place(copier, tile, buffer, 0, column)
-            for number in range((rows + lanes - 1) // lanes):
-                row = min(number * lanes, rows - lanes)  # a ragged end overlaps the square before
-                prefetch_square(
-                    vector, stored, source + lanes * column_stride, column_stride, number
-                )
-                square = load_transposed(vector, stored, source + row * row_stride, column_stride)
-                store_rows(target + row * copier.row_pitch, copier.row_pitch, square)
+            for next_row in range(0, rows, steps):
+                row = min(next_row, rows - steps)  # a ragged end overlaps the piece before it
+                following = source + lanes * column_stride
+                prefetch_columns(vector, following, column_stride, next_row // steps)
+                piece = load_transposed(vector, stored, source + row * row_stride, column_stride)
+                store_rows(target + row * copier.row_pitch, copier.row_pitch, piece)
     elif abs(column_stride) < abs(row_stride):
         done = columns - columns % lanes
         for row in range(rows):
@@ -152,60 +167,7 @@ def copy_in(
             simd.store(target + row * copier.row_pitch, value)
 
 
-def store_result(address: Bytes, sums: Value, stored: DType) -> None:
-    """Which of two NaNs survives depends on the order of operands, so all become the same one."""
-    simd.store_as(address, simd.select(sums != sums, math.nan, sums), stored)
-
-
-def store_transposed(
-    copier: Copier, vector: VectorType, stored: DType, at: Bytes, source: Bytes
-) -> None:
-    rows = [vector.load(source + row * copier.row_pitch) for row in range(vector.lanes)]
-    for index, column in enumerate(simd.transpose(rows)):
-        store_result(at + index * copier.column_stride, column, stored)
-
-
-def for_squares(vector: VectorType) -> VectorType:
-    return vector.with_lanes(min(vector.lanes, SQUARE_SIDE))
-
-
-@kernel
-def copy_out(
-    copier: Copier,
-    buffer: Bytes,
-    matrix: Bytes,
-    rows: int,
-    columns: int,
-    *,
-    vector: VectorType,
-    stored: DType,
-) -> None:
-    """From plain rows."""
-    single, stride = vector.with_lanes(1), copier.column_stride
-    square, size = for_squares(vector), stored.itemsize
-    if copier.row_stride == size != stride and min(rows, columns) >= square.lanes:
-        for next_column in range(0, columns, square.lanes):
-            column = min(next_column, columns - square.lanes)  # a ragged end overlaps
-            for next_row in range(0, rows, square.lanes):
-                row = min(next_row, rows - square.lanes)
-                source = buffer + (row * copier.row_pitch + column * vector.itemsize)
-                store_transposed(
-                    copier, square, stored, matrix + (row * size + column * stride), source
-                )
-        return
-    whole = columns - columns % vector.lanes if stride == stored.itemsize else 0
-    for row in range(rows):
-        source, target = buffer + row * copier.row_pitch, matrix + row * copier.row_stride
-        for column in range(0, whole, vector.lanes):
-            at = target + column * stored.itemsize
-            prefetch(at + rows * copier.row_stride, True)  # the next call usually takes those rows
-            store_result(at, vector.load(source + column * vector.itemsize), stored)
-        for column in range(whole, columns):
-            value = single.load(source + column * vector.itemsize)
-            store_result(target + column * stride, value, stored)
-
-
-def _copier(routine: object, matrix: Matrix, row_pitch: int, panel_pitch: int) -> Packed:
+def new_copier(routine: object, matrix: Matrix, row_pitch: int, panel_pitch: int) -> Packed:
     return pack_record(
         Copier,
         routine=routine,
@@ -218,13 +180,9 @@ def _copier(routine: object, matrix: Matrix, row_pitch: int, panel_pitch: int) -
 
 def to_panels(matrix: Matrix, tile: Microkernel, panel_pitch: int, row_pitch: int = 0) -> Packed:
     routine = copy_in.compile(tile=Microkernel(tile.vector, tile.vectors, matrix.dtype))
-    return _copier(routine, matrix, row_pitch or tile.vectors * tile.vector.nbytes, panel_pitch)
+    return new_copier(routine, matrix, row_pitch or tile.vectors * tile.vector.nbytes, panel_pitch)
 
 
 def to_rows(matrix: Matrix, tile: Microkernel, row_pitch: int) -> Packed:
     """The last row must have room for whole panels."""
     return to_panels(matrix, tile, tile.vectors * tile.vector.nbytes, row_pitch)
-
-
-def from_rows(matrix: Matrix, tile: Microkernel, row_pitch: int) -> Packed:
-    return _copier(copy_out.compile(vector=tile.vector, stored=matrix.dtype), matrix, row_pitch, 0)

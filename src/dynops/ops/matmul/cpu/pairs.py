@@ -1,33 +1,28 @@
-"""Copying bfloat16 matrices into pairs along K, the form that the dot instruction reads.
-
-A pair is a 32-bit word with the earlier k in its top half, which the instruction adds first.
-"""
+"""Copying bfloat16 matrices into pairs along K, the form that the dot instruction reads."""
 
 import numpy as np
 
-from dynops.compiler import Bytes, Packed, Value, kernel, pack_record, simd
-from dynops.compiler.microkernel import Microkernel
+from dynops.compiler import Bytes, Packed, Value, inline, kernel, pack_record, simd
+from dynops.compiler.microkernel import PAIRS, Microkernel
 from dynops.compiler.simd import VectorType
-from dynops.compiler.system import prefetch
 from dynops.ops.matmul.cpu.packing import (
-    PREFETCH_ROWS,
     Copier,
-    load_transposed,
     pad_last_panel,
     place,
-    prefetch_square,
     store_rows,
 )
+from dynops.ops.matmul.cpu.subnormals import least_exponent, no_sizes, watch
 from dynops.ops.matmul.settings import Matrix
 
-HALF, WORD = np.dtype(np.uint16), np.dtype(np.uint32)
+HALF = np.dtype(np.uint16)
 HALF_BYTES, PAIR_BYTES = 2, 4
 
 
 class PairCopier(Copier):
-    """Its strides, rows and columns count pairs."""
+    """Its strides count pairs. Its routine returns the least exponent that it met."""
 
     gap: int  # from the earlier number of a pair to the later, in the matrix
+    k_runs_down: int
 
 
 def numbers_per_step(tile: Microkernel) -> int:
@@ -36,28 +31,28 @@ def numbers_per_step(tile: Microkernel) -> int:
 
 def load_earlier(vector: VectorType, source: Bytes) -> Value:
     """Pairs whose later number is zero."""
-    return VectorType(HALF, vector.lanes).load(source).astype(WORD) << 16
+    return VectorType(HALF, vector.lanes).load(source).astype(PAIRS) << 16
 
 
 def load_pairs(vector: VectorType, adjacent: bool, source: Bytes, gap: int) -> Value:
     """From one run of numbers if a pair's two are adjacent, else from two runs."""
     if adjacent:
-        return _swap_halves(VectorType(WORD, vector.lanes).load(source))
+        return _swap_halves(VectorType(PAIRS, vector.lanes).load(source))
     return load_earlier(vector, source) | VectorType(HALF, vector.lanes).load(source + gap).astype(
-        WORD
+        PAIRS
     )
 
 
-def load_two_runs(tile: Microkernel, source: Bytes, gap: int) -> tuple[Value, ...]:
-    """A row of the microkernel, from the run of its earlier numbers and that of its later."""
+def load_two_runs(tile: Microkernel, source: Bytes, gap: int) -> list[Value]:
+    """A row of a panel, from the run of its earlier numbers and that of its later."""
     lanes, found = tile.vector.lanes, []
     for offset in range(0, tile.columns * HALF_BYTES, tile.vector.nbytes):
         earlier, later = (
             VectorType(HALF, 2 * lanes).load(source + offset + run) for run in (0, gap)
         )
-        words = simd.interleave(later, earlier).view(tile.vector.dtype)
+        words = simd.interleave(later, earlier).view(PAIRS)
         found += [simd.take(words, start, lanes) for start in (0, lanes)]
-    return tuple(found)
+    return found
 
 
 def _swap_halves(words: Value) -> Value:
@@ -67,11 +62,25 @@ def _swap_halves(words: Value) -> Value:
 def load_square(
     vector: VectorType, adjacent: bool, source: Bytes, stride: int, gap: int
 ) -> tuple[Value, ...]:
-    if adjacent:
-        words = load_transposed(VectorType(WORD, vector.lanes), WORD, source, stride)
-        return tuple(map(_swap_halves, words))
     starts = (source + lane * stride for lane in range(vector.lanes))
-    return simd.transpose([load_pairs(vector, False, start, gap) for start in starts])
+    return simd.transpose([load_pairs(vector, adjacent, start, gap) for start in starts])
+
+
+@inline
+def _copy_odd_end(
+    copier: PairCopier, tile: Microkernel, buffer: Bytes, matrix: Bytes, rows: int, columns: int
+) -> Value:
+    """The last k has no partner. Takes the counts of numbers, and returns the least sizes."""
+    least, is_down = no_sizes(tile.vector), copier.k_runs_down
+    if is_down:
+        pad_last_panel(copier, tile, buffer + rows // 2 * copier.row_pitch, 1, columns)
+    for index in range(columns if is_down else rows):
+        row, column = (rows // 2, index) if is_down else (index, columns // 2)
+        source = matrix + (row * copier.row_stride + column * copier.column_stride)
+        word = load_earlier(tile.vector.with_lanes(1), source)
+        simd.store(place(copier, tile, buffer, row, column), word)
+        least = watch(least, [simd.take(word, 0, tile.vector.lanes)])
+    return least
 
 
 @kernel
@@ -79,40 +88,56 @@ def copy_pairs(
     copier: PairCopier,
     buffer: Bytes,
     matrix: Bytes,
-    rows: int,
-    columns: int,
+    height: int,
+    width: int,
     *,
     tile: Microkernel,
     adjacent: bool,
-) -> None:
+) -> int:
     vector, lanes, dense = tile.vector, tile.vector.lanes, PAIR_BYTES if adjacent else HALF_BYTES
     across, down, gap = copier.column_stride, copier.row_stride, copier.gap
+    rows, columns = (height // 2, width) if copier.k_runs_down else (height, width // 2)
     pad_last_panel(copier, tile, buffer, rows, columns)
-    done = 0
+    done, least = 0, no_sizes(vector)
+    if (height if copier.k_runs_down else width) % 2:
+        least = _copy_odd_end(copier, tile, buffer, matrix, height, width)
     if across == dense:
         done = columns - columns % lanes
         for row in range(rows):
-            for column in range(0, done, lanes):
-                source = matrix + (row * down + column * dense)
-                prefetch(source + PREFETCH_ROWS * down)
-                if not adjacent:
-                    prefetch(source + (PREFETCH_ROWS * down + gap))
-                words = load_pairs(vector, adjacent, source, gap)
-                simd.store(place(copier, tile, buffer, row, column), words)
+            source, target = matrix + row * down, buffer + row * copier.row_pitch
+            for _ in range(columns // tile.columns):
+                words = _load_panel_row(tile, adjacent, source, gap)
+                store_rows(target, vector.nbytes, words)
+                least = watch(least, words)
+                source += tile.columns * dense
+                target += copier.panel_pitch
+            for v in range(columns % tile.columns // lanes):
+                last = load_pairs(vector, adjacent, source + v * lanes * dense, gap)
+                simd.store(target + v * vector.nbytes, last)
+                least = watch(least, [last])
     elif down == dense and rows >= lanes:
         done = columns - columns % lanes
         for column in range(0, done, lanes):
             source = matrix + column * across
             for number in range((rows + lanes - 1) // lanes):
                 row = min(number * lanes, rows - lanes)
-                prefetch_square(vector, vector.dtype, source + lanes * across, across, number)
                 square = load_square(vector, adjacent, source + row * dense, across, gap)
                 store_rows(place(copier, tile, buffer, row, column), copier.row_pitch, square)
+                least = watch(least, square)
     for column in range(done, columns):
         for row in range(rows):
             source = matrix + (row * down + column * across)
             word = load_pairs(vector.with_lanes(1), False, source, gap)
             simd.store(place(copier, tile, buffer, row, column), word)
+            least = watch(least, [simd.take(word, 0, lanes)])
+    return least_exponent(least)
+
+
+def _load_panel_row(tile: Microkernel, adjacent: bool, source: Bytes, gap: int) -> list[Value]:
+    if not adjacent:
+        return load_two_runs(tile, source, gap)
+    starts = (source + v * tile.vector.nbytes for v in range(tile.vectors))
+    return [load_pairs(tile.vector, True, start, gap) for start in starts]
 
 
 def to_pairs(
@@ -120,12 +145,14 @@ def to_pairs(
 ) -> Packed:
     down, across = matrix.row_stride, matrix.column_stride
     gap = down if k_runs_down else across
+    panel = Microkernel(tile.vector, tile.vectors, PAIRS)
     return pack_record(
         PairCopier,
-        routine=copy_pairs.compile(tile=tile, adjacent=gap == HALF_BYTES),
+        routine=copy_pairs.compile(tile=panel, adjacent=gap == HALF_BYTES),
         row_stride=down + gap * k_runs_down,
         column_stride=across + gap * (not k_runs_down),
         row_pitch=row_pitch,
         panel_pitch=panel_pitch,
         gap=gap,
+        k_runs_down=int(k_runs_down),
     )

@@ -1,23 +1,24 @@
 """The small strategy: K is one chunk and b stays in L1, so all three matrices are used in place.
 
-Edges need no other code. The last rows repeat, and the last vector overlaps the one before it;
-they store the same bits again.
+Edges need no other code. The last microkernel overlaps the one before it, and in a matrix that is
+smaller than one, the last row and the last vector repeat. They store the same bits again.
 """
 
+import functools
 from dataclasses import dataclass
 
-from dynops.compiler import Bytes, Pointer, inline, kernel, pack_record, simd
+from dynops.compiler import Bytes, Pointer, Routine, inline, kernel, pack_record, simd
 from dynops.compiler.microkernel import Sums, zeros
 from dynops.compiler.pointers import address_of
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import call
 from dynops.core.dtypes import DType
 from dynops.core.spec import ceil_div
+from dynops.ops.matmul.cpu.epilogue import moved, store_result, write_results
 from dynops.ops.matmul.cpu.grid import Grid, find_tile, grid_fields
-from dynops.ops.matmul.cpu.packing import Copier, store_result, to_rows
+from dynops.ops.matmul.cpu.packing import Copier, to_rows
 from dynops.ops.matmul.cpu.strategies import SMALL_ROWS
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
-from dynops.ops.matmul.settings import MatmulSettings
 from dynops.runtime.cpu.steps import Launch
 
 Offsets = tuple[int, ...]
@@ -25,6 +26,7 @@ Offsets = tuple[int, ...]
 
 @dataclass(frozen=True)
 class SmallTile:
+    rows: int
     vector: VectorType
     vectors: int
     a: DType
@@ -32,15 +34,11 @@ class SmallTile:
     c: DType
 
     def __repr__(self) -> str:
-        return f"{self.vectors} x {self.vector}, {self.a} by {self.b} to {self.c}"
+        return f"{self.rows} x {self.vectors} x {self.vector}, {self.a} by {self.b} to {self.c}"
 
     @property
     def columns(self) -> int:
         return self.vectors * self.vector.lanes
-
-    @property
-    def count(self) -> int:
-        return SMALL_ROWS * self.vectors
 
 
 class Small(Grid):
@@ -48,13 +46,13 @@ class Small(Grid):
     b_buffer: int
     copy_a: Copier  # likewise, unless converting each number of a once would pay
     a_buffer: int
-    is_one_tile: int  # whether `multiply_items` can do it all
+    sums: int  # where the results wait for a bias
+    items: int  # in a run along the innermost batch axis, if each is one tile in place; else 0
 
 
-def clamped(count: int, first: int, step: int, last: int, stride: int) -> Offsets:
-    """Byte offsets of `first`, `first + step`, ..., of which none passes `last`."""
-    indices = [first + index * step for index in range(count)]
-    return tuple(simd.minimum(index, last) * stride for index in indices)
+def clamped(count: int, step: int, last: int, stride: int) -> Offsets:
+    """Byte offsets of 0, `step`, ..., of which none passes `last`."""
+    return (0, *(simd.minimum(index * step, last) * stride for index in range(1, count)))
 
 
 def add_step(
@@ -72,6 +70,56 @@ def store_tile(tile: SmallTile, sums: Sums, c: Bytes, rows: Offsets, columns: Of
         store_result(at, total, tile.c)
 
 
+@kernel
+def small(
+    g: Small, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, tile: SmallTile
+) -> None:
+    lanes, number = tile.vector.lanes, first
+    while number < stop:
+        a, b, results, _, m, n, k = find_tile(g, operands, number)
+        if n < lanes:  # the last tile of a wide b
+            b, results = b + (n - lanes) * g.b_column, moved(g.epilogue, results, 0, n - lanes)
+            n = lanes
+        a_row, a_step, b_step = g.a_row, g.a_column, g.b_row
+        c, c_row = results.c, g.epilogue.store.row_stride
+        if address_of(g.copy_a):
+            call(g.copy_a.routine, g.copy_a, scratch + g.a_buffer, a, m, k)
+            a, a_row, a_step = scratch + g.a_buffer, g.copy_a.row_pitch, tile.a.itemsize
+        if address_of(g.copy_b):
+            call(g.copy_b.routine, g.copy_b, scratch + g.b_buffer, b, k, n)
+            b, b_step = scratch + g.b_buffer, g.copy_b.row_pitch
+        if address_of(g.epilogue.add_bias):
+            c, c_row = scratch + g.sums, g.epilogue.store.row_pitch
+        # Finding an item can take longer than its arithmetic, so a run of them is found once.
+        items, in_a, in_b, in_c = 1, 0, 0, 0
+        if g.items:
+            axis, items = g.axes[0], min(stop - number, g.items - number % g.items)
+            in_a, in_b, in_c = axis.first, axis.second, axis.third
+
+        last_row, last_column = max(0, m - tile.rows), n - min(n, tile.columns)
+        a_rows, c_rows = clamped(tile.rows, 1, m - 1, a_row), clamped(tile.rows, 1, m - 1, c_row)
+        b_columns = clamped(tile.vectors, lanes, n - lanes, tile.b.itemsize)
+        c_columns = clamped(tile.vectors, lanes, n - lanes, tile.c.itemsize)
+        if last_row == 0 and last_column == 0:
+            for _ in range(items):
+                sums = multiply(tile, k, a, a_rows, a_step, b, b_columns, b_step)
+                store_tile(tile, sums, c, c_rows, c_columns)
+                a, b, c = a + in_a, b + in_b, c + in_c
+        else:
+            for _ in range(items):
+                for next_row in range(0, m, tile.rows):
+                    for next_column in range(0, n, tile.columns):
+                        row, column = min(next_row, last_row), min(next_column, last_column)
+                        left, right = a + row * a_row, b + column * tile.b.itemsize
+                        sums = multiply(tile, k, left, a_rows, a_step, right, b_columns, b_step)
+                        at = c + (row * c_row + column * tile.c.itemsize)
+                        store_tile(tile, sums, at, c_rows, c_columns)
+                a, b, c = a + in_a, b + in_b, c + in_c
+        if address_of(g.epilogue.add_bias):
+            write_results(g.epilogue, scratch + g.sums, results, m, n)
+        number += items
+
+
 @inline
 def multiply(
     tile: SmallTile,
@@ -83,7 +131,7 @@ def multiply(
     columns: Offsets,
     b_step: int,
 ) -> Sums:
-    sums = zeros(tile.vector, tile.count)
+    sums = zeros(tile.vector, tile.rows * tile.vectors)
     for _ in range(k):
         sums = add_step(tile, sums, a, rows, b, columns)
         a += a_step
@@ -91,76 +139,43 @@ def multiply(
     return sums
 
 
-@inline
-def multiply_items(
-    g: Small, tile: SmallTile, operands: Pointer[Bytes], first: int, stop: int
-) -> None:
-    """Where an item is one microkernel, finding it would take longer than its arithmetic."""
-    a, b, c, _, m, _, k = find_tile(g, operands, first)
-    a_rows = clamped(SMALL_ROWS, 0, 1, m - 1, g.a_row)
-    c_rows = clamped(SMALL_ROWS, 0, 1, m - 1, g.c_row)
-    columns, axis = clamped(tile.vectors, 0, 0, 0, 0), g.axes[0]
-    for _ in range(first, stop):
-        sums = multiply(tile, k, a, a_rows, g.a_column, b, columns, g.b_row)
-        store_tile(tile, sums, c, c_rows, columns)
-        a, b, c = a + axis.first, b + axis.second, c + axis.third
-
-
-@kernel
-def small(
-    g: Small, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, tile: SmallTile
-) -> None:
-    lanes = tile.vector.lanes
-    if tile.vectors == 1 and g.is_one_tile:
-        multiply_items(g, tile, operands, first, stop)
-        return
-    for number in range(first, stop):
-        a, b, c, _, m, n, k = find_tile(g, operands, number)
-        a_row, a_step, b_step = g.a_row, g.a_column, g.b_row
-        if address_of(g.copy_a):
-            call(g.copy_a.routine, g.copy_a, scratch + g.a_buffer, a, m, k)
-            a, a_row, a_step = scratch + g.a_buffer, g.copy_a.row_pitch, tile.a.itemsize
-        if address_of(g.copy_b):
-            call(g.copy_b.routine, g.copy_b, scratch + g.b_buffer, b, k, n)
-            b, b_step = scratch + g.b_buffer, g.copy_b.row_pitch
-        for row in range(0, m, SMALL_ROWS):
-            a_rows = clamped(SMALL_ROWS, row, 1, m - 1, a_row)
-            c_rows = clamped(SMALL_ROWS, row, 1, m - 1, g.c_row)
-            for column in range(0, n, tile.columns):
-                b_columns = clamped(tile.vectors, column, lanes, n - lanes, tile.b.itemsize)
-                c_columns = clamped(tile.vectors, column, lanes, n - lanes, tile.c.itemsize)
-                sums = multiply(tile, k, a, a_rows, a_step, b, b_columns, b_step)
-                store_tile(tile, sums, c, c_rows, c_columns)
-
-
-def _variants(p: MatmulSettings, full: VectorType) -> list[SmallTile]:
-    """Widest first. Where a row takes several vectors, a is converted beforehand."""
-    b = p.b.dtype if p.b.has_dense_rows else p.real
-    narrow = [full.with_lanes(full.lanes >> n) for n in range(full.lanes.bit_length())]
-    return [
-        *(SmallTile(full, vectors, p.real, b, p.c.dtype) for vectors in (3, 2)),
-        *(SmallTile(vector, 1, p.a.dtype, b, p.c.dtype) for vector in narrow),
-    ]
+@functools.cache
+def _family(
+    full: VectorType, registers: int, is_tall: bool, a: DType, b: DType, c: DType
+) -> dict[SmallTile, Routine]:
+    """Narrowest first. They are compiled together, so that no shape needs another kernel."""
+    lanes = [1 << n for n in range(full.lanes.bit_length())]
+    shapes = [(each, vectors) for each in lanes for vectors in (1, 2)]
+    shapes += [(full.lanes, vectors) for vectors in range(3, registers // 8 + 2)][:2]
+    tiles = []
+    for each, vectors in shapes:
+        rows = 2 * SMALL_ROWS if is_tall and 16 * vectors <= registers else SMALL_ROWS
+        left = a if vectors == 1 else full.dtype  # else it is converted beforehand
+        tiles.append(SmallTile(rows, full.with_lanes(each), vectors, left, b, c))
+    return {tile: small.compile(tile=tile) for tile in tiles}
 
 
 def launch(tiling: MatmulTiling) -> Launch:
     p, registers, tiles = tiling.settings, tiling.microkernel, tiling.tiles
-    # All are compiled together, so that no shape needs another kernel.
-    routines = {tile: small.compile(tile=tile) for tile in _variants(p, registers.vector)}
+    dtypes = p.a.dtype, p.b.dtype if p.b.has_dense_rows else p.real, p.real if p.bias else p.c.dtype
+    routines = _family(registers.vector, 8 * registers.vectors, p.m > SMALL_ROWS, *dtypes)
     copy_a = to_rows(p.a, registers, tiles.a_pitch)
 
     def cost(tile: SmallTile) -> int:
-        return ceil_div(p.n, tile.columns) * max(2, tile.vectors)  # one vector waits on latency
+        rows = ceil_div(p.m, tile.rows) * tile.rows
+        return rows * ceil_div(p.n, tile.columns) * (2 * tile.vectors + 1)
 
-    tile = min((t for t in reversed(routines) if t.vector.lanes <= p.n), key=cost)
-    is_in_place = tile.a == p.a.dtype and p.b.has_dense_rows and len(p.axes) == tiling.chunks == 1
+    tile = min((t for t in routines if t.vector.lanes <= p.n), key=cost)
+    is_in_place = tile.a == p.a.dtype and p.b.has_dense_rows and not p.bias
+    is_one_tile = tiling.chunks == 1 and tiles.tile_m >= p.m and tiles.tile_n >= p.n
     arguments = pack_record(
         Small,
-        **grid_fields(tiling),
-        is_one_tile=int(is_in_place and p.m <= SMALL_ROWS and p.n == tile.columns),
+        **grid_fields(tiling, tiles.sums_pitch),
+        items=p.axes[-1].length if p.axes and is_in_place and is_one_tile else 0,
         copy_a=None if tile.a == p.a.dtype else copy_a,
         a_buffer=tiling.offset("a"),
         copy_b=None if p.b.has_dense_rows else to_rows(p.b, registers, tiles.b_pitch),
         b_buffer=tiling.offset("b"),
+        sums=tiling.offset("sums"),
     )
     return Launch(routines[tile], arguments)

@@ -1,9 +1,10 @@
 """The last step of a deep product, whose chunks were multiplied apart: add their sums in turn."""
 
 from dynops.compiler import Bytes, Pointer, Record, kernel, pack_record, simd
+from dynops.compiler.pointers import address_of
 from dynops.compiler.simd import VectorType
-from dynops.compiler.system import call
-from dynops.ops.matmul.cpu.packing import Copier, from_rows
+from dynops.ops.matmul.cpu.epilogue import Epilogue, Results, epilogue, moved, write_results
+from dynops.ops.matmul.cpu.grid import bias_axes
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
 from dynops.runtime.cpu.batches import Axis, locate, pack_axes
 from dynops.runtime.cpu.steps import Launch
@@ -12,16 +13,18 @@ from dynops.runtime.cpu.steps import Launch
 class MatmulOperands(Record):
     a: Bytes
     b: Bytes
+    bias: Bytes
     out: Bytes
     workspace: Bytes
 
 
 class SplitK(Record):
     axes: Pointer[Axis]
+    bias_axes: Pointer[Axis]
     m: int
     n: int
     chunks: int
-    copy_c: Copier
+    epilogue: Epilogue
 
 
 @kernel
@@ -35,7 +38,7 @@ def add_chunks(
     vector: VectorType,
 ) -> None:
     """A tile is one row of the result. It is summed in place, in the first chunk's row."""
-    pitch, single = r.copy_c.row_pitch, vector.with_lanes(1)
+    pitch, single = r.epilogue.store.row_pitch, vector.with_lanes(1)
     whole = (r.n - r.n % vector.lanes) * vector.itemsize
     for number in range(first, stop):
         item, row = divmod(number, r.m)
@@ -46,13 +49,20 @@ def add_chunks(
                 simd.store(sums + at, vector.load(sums + at) + vector.load(more + at))
             for at in range(whole, pitch, vector.itemsize):
                 simd.store(sums + at, single.load(sums + at) + single.load(more + at))
-        target = operands.out + (locate(r.axes, item)[2] + row * r.copy_c.row_stride)
-        call(r.copy_c.routine, r.copy_c, sums, target, 1, r.n)
+        in_bias = locate(r.bias_axes, item)[0] if address_of(r.bias_axes) else 0
+        results = Results(operands.out + locate(r.axes, item)[2], operands.bias + in_bias)
+        write_results(r.epilogue, sums, moved(r.epilogue, results, row, 0), 1, r.n)
 
 
 def launch(tiling: MatmulTiling) -> Launch:
     p, tile = tiling.whole, tiling.microkernel
-    copy_c = from_rows(p.c, tile, tiling.settings.c.row_stride)
-    axes = pack_axes(p.axes)
-    arguments = pack_record(SplitK, axes=axes, m=p.m, n=p.n, chunks=tiling.chunks, copy_c=copy_c)
+    arguments = pack_record(
+        SplitK,
+        axes=pack_axes(p.axes),
+        bias_axes=bias_axes(p),
+        m=p.m,
+        n=p.n,
+        chunks=tiling.chunks,
+        epilogue=epilogue(p.c, p.bias, tile.vector, tiling.settings.c.row_stride),
+    )
     return Launch(add_chunks.compile(vector=tile.vector), arguments)

@@ -5,7 +5,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from dynops.compiler.microkernel import CHUNK, FMA_NANOSECONDS, ROWS, Microkernel
+from dynops.compiler.microkernel import CHUNK, FMA_NANOSECONDS, PAIRS, ROWS, Microkernel
 from dynops.compiler.system import CACHE_LINE
 from dynops.core.device import Device
 from dynops.core.dtypes import name_of
@@ -17,14 +17,16 @@ SMALL_ROWS = 4  # of the small strategy's microkernel
 SHALLOW = 16  # up to this K, a b of any width is read in place, so many panels at a time:
 SHALLOW_PANELS = 32
 LEAST_LANES_SPAN = 32
-STREAM_STEPS = 4  # along K, in a piece of b
-STREAM_ROWS = {16: 12, 32: 20}  # by the number of registers; above these, packing b pays
-STREAM_ROWS_TRANSPOSED = 4
-STREAM_SPAN = 16 * CHUNK
+STREAM_ROWS = 96  # above it, b is packed a large block at a time
+TRANSPOSING_ROWS = 4  # up to it, the columns of b go straight from a transpose into the sums
+STREAM_PANELS = 8  # in a block
+SLAB_DEPTHS = (2, 8), (6, 32), (STREAM_ROWS, 64)  # by the rows of a: how many of b to read at once
+TRANSPOSED_SLAB_BYTES = 16 << 10
+L2_SHARES = 4  # a packed block of b takes one, and the next, on its way in, another
 NARROW_ROWS, NARROW_COLUMNS = 4 * ROWS, 64  # the least, and the most
 NARROW_FILL = 0.7
 LONG_DEPTH = 64  # two cache lines of halves
-PAIRED_ROWS, PAIRED_ROWS_PACKED = 5, 24  # from here, putting bfloat16 in pairs pays
+PAIRED_ROWS = 5  # from here, putting bfloat16 in pairs pays
 
 COPY_FMAS = 8  # copying a vector of a or b takes as long as this many
 TILE_NANOSECONDS = 10
@@ -45,6 +47,8 @@ class Tiles(NamedTuple):
     b_pitch: int = 0
     sums_pitch: int = 0
     span: int = CHUNK  # how much of K is copied at once
+    slab: int = CHUNK  # how much of K a microkernel takes at once
+    heights: tuple[int, ...] = ()  # of its microkernels
     registers: Microkernel | None = None  # where the strategy has several
     is_paired: bool = False
 
@@ -55,9 +59,9 @@ def choose_tiles(
     return (
         _lanes(p, k, tile, device)
         or _small(p, k, tile, device, threads)
-        or _stream(p, k, tile, device, threads)
         or _narrow(p, k, tile, device, threads)
-        or _blocked(p, k, tile, device, threads)
+        or _stream(p, k, tall_microkernel(tile), device, threads)
+        or _blocked(p, k, tall_microkernel(tile), device, threads)
     )
 
 
@@ -89,8 +93,7 @@ def _parts_for_ctrl_c(m: int, n: int, k: int, tile: Microkernel) -> int:
 
 def _is_paired(p: MatmulSettings, device: Device) -> bool:
     both = all(name_of(m.dtype) == "bfloat16" and m.dtype.isnative for m in (p.a, p.b))
-    least = PAIRED_ROWS_PACKED if p.packed else PAIRED_ROWS
-    return device.dots_bfloat16 and both and p.m >= least and p.k > 0
+    return device.dots_bfloat16 and both and (p.packed or p.m >= PAIRED_ROWS) and p.k > 0
 
 
 def is_tiny(p: MatmulSettings, tile: Microkernel) -> bool:
@@ -131,53 +134,87 @@ def _small(
     a_pitch, converts_a = _round_up(max(k, 1), tile.columns) * p.real.itemsize, p.a.dtype != p.real
     if converts_a:
         parts = max(parts, ceil_div(p.m * a_pitch, device.l1_bytes // 2))
-    tile_m = min(_share(p.m, parts, SMALL_ROWS), p.m) if fits else p.m
+    sums_pitch = tile_n * p.real.itemsize * bool(p.bias)
+    parts = max(parts, ceil_div(p.m * sums_pitch, device.l1_bytes // 2))
+    tile_m = min(_share(p.m, parts, 2 * SMALL_ROWS), p.m) if fits else p.m
     b_bytes = k * b_pitch + tile.panel_row_bytes  # padding is that wide
     buffers = {"a": converts_a * tile_m * a_pitch, "b": 0 if p.b.has_dense_rows else b_bytes}
-    return Tiles(
-        "small", "b stays in L1", tile_m, tile_n, buffers, a_pitch=a_pitch, b_pitch=b_pitch
-    )
+    buffers["sums"] = tile_m * sums_pitch
+    return Tiles("small", "b stays in L1", tile_m, tile_n, buffers, 0, a_pitch, b_pitch, sums_pitch)
+
+
+def tall_microkernel(full: Microkernel) -> Microkernel:
+    """With 512 bits: twelve rows fetch and convert half as much of b as six would."""
+    return replace(full, vectors=2, rows=2 * ROWS) if full.vector.nbytes == CACHE_LINE else full
+
+
+def row_unit(tile: Microkernel) -> int:
+    """Every group of rows but the last is a multiple of this."""
+    return tile.rows // 3
+
+
+def _reading(p: MatmulSettings, tile: Microkernel, device: Device, in_place: bool) -> Microkernel:
+    """The microkernel for the numbers as they are in a slab."""
+    if _is_paired(p, device):
+        return replace(tile, stored=PAIRS, paired=True)
+    if p.packed and name_of(p.b.dtype) == "bfloat16":
+        return replace(tile, stored=PAIRS)
+    return replace(tile, stored=p.b.dtype if in_place or p.packed else p.real)
 
 
 def _stream(
     p: MatmulSettings, k: int, tile: Microkernel, device: Device, threads: int
 ) -> Tiles | None:
-    itemsize, lanes, by_row = p.real.itemsize, tile.vector.lanes, p.b.has_dense_rows
-    piece = Microkernel(tile.vector, tile.vectors if by_row else 1, p.b.dtype, STREAM_STEPS)
-    width = piece.columns
-    most = STREAM_ROWS[device.vector_registers] if by_row else STREAM_ROWS_TRANSPOSED
-    if p.packed or p.m > most or p.n < width or not k:
+    by_rows, by_columns = p.b.has_dense_rows, p.b.transposed.has_dense_rows
+    if p.m > STREAM_ROWS or not (p.packed or by_rows or by_columns):
         return None
-    if not by_row and not p.b.transposed.has_dense_rows:
-        return None
-    widest = max(1, device.l1_bytes // 2 // (p.m * width * itemsize)) * width
-    # Along rows, a tile is as wide as can be: that is how far b is read without a jump.
-    parts = _parts_wanted(p, threads)
-    if by_row:
-        parts = min(parts, threads // math.gcd(threads, p.batch))
+    width, rows, size = tile.columns, _round_up(p.m, row_unit(tile)), p.real.itemsize
+    heights = (*range(1, ROWS), *range(ROWS, tile.rows + 1, 2))
+    in_place = not p.packed and not _is_paired(p, device) and p.n >= width
+    in_place = in_place and (by_rows or p.m <= TRANSPOSING_ROWS)
+    registers = _reading(p, tile, device, in_place)
+    step_bytes = registers.panel_row_bytes // (1 + (registers.stored == PAIRS))
+
+    widest = max(1, tile_budget(device) // 4 // (rows * width * size)) * width
     least = max(ceil_div(p.n, widest), _parts_for_ctrl_c(p.m, p.n, k, tile))
-    tile_n = _share(p.n, _round_up(least, parts), width)
-    pitch = odd_lines(tile_n * itemsize)
-    span = CHUNK if by_row else min(STREAM_SPAN, _round_up(k, CHUNK))
-    a_pitch = span * itemsize + CACHE_LINE
+    tile_n = _share(p.n, _round_up(least, threads // math.gcd(threads, p.batch)), width)
+    if p.packed:
+        strategy, span, slab = "stream panels", CHUNK, CHUNK
+        block_n = STREAM_PANELS * width
+    elif by_rows:
+        strategy = "stream rows"
+        span = slab = next(depth for most, depth in SLAB_DEPTHS if p.m <= most)
+        block_n = tile_n if in_place else STREAM_PANELS * width
+    else:
+        strategy, block_n = "stream columns", width
+        heights = heights[:TRANSPOSING_ROWS] if in_place else heights
+        slab = CHUNK if in_place else min(CHUNK, TRANSPOSED_SLAB_BYTES // step_bytes)
+        span = min(
+            _round_up(max(k, 1), CHUNK),
+            max(1, tile_budget(device) // 2 // (rows * tile.row_pitch)) * CHUNK,
+        )
+    sums_pitch, b_pitch = odd_lines(tile_n * size), odd_lines(slab * step_bytes)
     buffers = {
-        "a": p.m * a_pitch,
-        "partial": p.m * (pitch if by_row else span // CHUNK * tile.vector.nbytes),
-        "sums": p.m * pitch,
+        "a": ceil_div(span, CHUNK) * rows * tile.row_pitch,
+        "b": 0 if p.packed or in_place else block_n // width * b_pitch,
+        "partial": rows * sums_pitch * (slab < CHUNK),
+        "sums": rows * sums_pitch,
     }
-    strategy = "stream rows" if by_row else "stream columns"
-    why = f"with {p.m} x {k} on the left, packing b would cost more than it saves"
+    why = f"with {p.m} x {k} on the left, b is read once, in its own order"
+    pitches = tile.row_pitch, 0 if p.packed else b_pitch, sums_pitch
     return Tiles(
         strategy,
         why,
-        p.m,
+        rows,
         tile_n,
         buffers,
-        a_pitch=a_pitch,
-        sums_pitch=pitch,
-        span=span,
-        registers=piece,
-        is_paired=by_row and _is_paired(p, device) and p.k % (2 * lanes) == 0,
+        block_n,
+        *pitches,
+        span,
+        slab,
+        heights,
+        registers,
+        registers.paired,
     )
 
 
@@ -219,6 +256,7 @@ def _narrow(
         "a": tile.rows * tile.row_pitch,
         "b": ceil_div(p.n, tile.columns) * b_pitch,
         "sums": tile_m * row_bytes // tile.woven,
+        "least": tile.vector.nbytes,
     }
     return Tiles(
         "narrow",
@@ -235,33 +273,37 @@ def _narrow(
 
 
 def _blocked(p: MatmulSettings, k: int, tile: Microkernel, device: Device, threads: int) -> Tiles:
-    itemsize, depth = p.real.itemsize, min(max(k, 1), CHUNK)
-    rows, budget = _round_up(p.m, ROWS), tile_budget(device)
+    itemsize, depth, unit = p.real.itemsize, min(max(k, 1), CHUNK), row_unit(tile)
+    rows, budget = _round_up(p.m, unit), tile_budget(device)
     tile_m, tile_n = _blocked_sides(p.batch, rows, p.n, k, tile, budget, threads)
-    paired = _is_paired(p, device)
-    pairs_bytes = ceil_div(depth, 2) * tile.columns * itemsize
-    panel_pitch = odd_lines(max(depth * tile.panel_row_bytes, paired * pairs_bytes))
-    widest = max(1, device.l2_bytes // 2 // (CHUNK * tile.panel_row_bytes)) * tile.columns
+    registers = _reading(p, tile, device, False)
+    in_a_step = 1 + (registers.stored == PAIRS)
+    panel_pitch = odd_lines(ceil_div(depth, in_a_step) * registers.panel_row_bytes)
+    panel_bytes = CHUNK // in_a_step * registers.panel_row_bytes
+    widest = max(1, device.l2_bytes // L2_SHARES // panel_bytes) * tile.columns
     block_n = _share(tile_n, ceil_div(tile_n, widest), tile.columns)
     sums_pitch = odd_lines(tile_n * itemsize)
-    keeps_a = block_n < tile_n or not p.a.has_dense_rows or paired
+    keeps_a = block_n < tile_n or not p.a.has_dense_rows or registers.paired
     buffers = {
-        "a": (tile_m if keeps_a else ROWS) * tile.row_pitch,
-        "b": 0 if p.packed and not paired else block_n // tile.columns * panel_pitch,
-        "sums": (tile_m if k > CHUNK else ROWS) * sums_pitch,
+        "a": (tile_m if keeps_a else tile.rows) * tile.row_pitch,
+        "b": 0 if p.packed else block_n // tile.columns * panel_pitch,
+        "partial": 0,
+        "sums": (tile_m if k > CHUNK else tile.rows) * sums_pitch,
     }
     why = "b is packed already" if p.packed else "b is used often enough to be worth packing"
     return Tiles(
-        "paired" if paired else "blocked",
-        "this CPU adds two bfloat16 products at once" if paired else why,
+        "blocked",
+        why,
         tile_m,
         tile_n,
         buffers,
         block_n,
         keeps_a * tile.row_pitch,
-        panel_pitch,
+        0 if p.packed else panel_pitch,
         sums_pitch,
-        is_paired=paired,
+        heights=(unit, 2 * unit, tile.rows),
+        registers=registers,
+        is_paired=registers.paired,
     )
 
 
@@ -277,12 +319,17 @@ def _blocked_sides(
 ) -> tuple[int, int]:
     """Of the tiles within the budget, those with which the last thread should finish first."""
     itemsize = tile.vector.itemsize
-    tallest = budget // (tile.row_pitch + tile.columns * itemsize + 2 * CACHE_LINE) // ROWS * ROWS
+    tallest = (
+        budget
+        // (tile.row_pitch + tile.columns * itemsize + 2 * CACHE_LINE)
+        // tile.rows
+        * tile.rows
+    )
     options = []
-    least, most = ceil_div(m, tallest), ceil_div(m, ROWS)
+    least, most = ceil_div(m, tallest), ceil_div(m, tile.rows)
     row_parts = {*range(least, least + threads + 2), *(least << shift for shift in range(5))}
     for parts_m in {min(parts, most) for parts in row_parts}:
-        tile_m = _share(m, parts_m, ROWS)
+        tile_m = _share(m, parts_m, row_unit(tile))
         room = budget // tile_m - tile.row_pitch - 2 * CACHE_LINE
         widest = room // (tile.columns * itemsize) * tile.columns
         down = batch * ceil_div(m, tile_m)

@@ -1,6 +1,5 @@
 """How a product is turned, cut along K and tiled: a pure function of the shapes and the device."""
 
-import math
 from dataclasses import dataclass
 
 from dynops.compiler.microkernel import CHUNK, FMA_NANOSECONDS, ROWS, Microkernel, microkernel
@@ -10,20 +9,20 @@ from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
 from dynops.ops.matmul.cpu.strategies import (
     COPY_FMAS,
-    STREAM_ROWS_TRANSPOSED,
+    TRANSPOSING_ROWS,
     Tiles,
     bundles,
     choose_tiles,
     estimate,
     is_tiny,
     narrow_pays,
+    tall_microkernel,
 )
-from dynops.ops.matmul.settings import MatmulSettings, Matrix, resolve
-from dynops.runtime.cpu.tiling import NANOSECONDS_PER_THREAD, CpuTiling, Region, Step
+from dynops.ops.matmul.settings import WORKSPACE, B, MatmulSettings, Matrix, resolve
+from dynops.runtime.cpu.tiling import CpuTiling, Region, Step, threads_worth
 
 SPLIT_K_SIDE = 64  # a thread's tile should be about this wide, or else K is shared out
 MAX_SPLIT_K_BYTES = 8 << 20  # of chunk sums, for each thread
-WORKSPACE = 3  # its place among a kernel's operands
 
 CHOICES = {"l2_scale": (1, 0.125, 0.25, 0.5, 1.5), "l3_scale": (1, 0.125, 0.25)}
 
@@ -43,14 +42,13 @@ def tile(
 ) -> MatmulTiling:
     device = with_scaled_caches(device, 1, l2_scale, l3_scale)
     whole = resolve(call, outputs[0])
-    registers = microkernel(whole.real, device, whole.b.dtype if whole.packed else None)
+    registers = microkernel(whole.real, device)
     whole = _orient(whole, registers)
     work = whole.batch * estimate(whole.m, whole.n, whole.k, registers)
-    threads = int(max(1, min(device.cores, math.floor(work / NANOSECONDS_PER_THREAD))))
+    threads = int(min(device.cores, threads_worth(work)))
     if whole.packed:  # a row of it is all its panels, and its columns are found by panel
-        row_stride = (
-            ceil_div(whole.n, registers.columns) * registers.columns * whole.b.dtype.itemsize
-        )
+        width = tall_microkernel(registers).columns
+        row_stride = ceil_div(whole.n, width) * width * whole.b.dtype.itemsize
         whole = whole._replace(b=whole.b._replace(row_stride=row_stride, column_stride=0))
 
     chunks = ceil_div(whole.k, CHUNK) if _splits_k(whole, registers, threads) else 1
@@ -60,7 +58,6 @@ def tile(
 
     steps = [_multiplying(p, depth, tiles, registers, threads)]
     regions = [Region(name, nbytes, per_thread=True) for name, nbytes in tiles.buffers.items()]
-    regions.append(Region("least", tiles.is_paired * 2 * registers.vector.nbytes, per_thread=True))
     strategy, why = tiles.strategy, tiles.why
     if chunks > 1:
         row_time = chunks * ceil_div(p.n, registers.vector.lanes)
@@ -76,13 +73,11 @@ def _orient(p: MatmulSettings, tile: Microkernel) -> MatmulSettings:
     """Vectors run along the rows of c: transpose if those are very short, or only c.T has any."""
     if p.packed:
         return p
-    is_thin = (
-        p.n <= STREAM_ROWS_TRANSPOSED and p.m > SPLIT_K_SIDE and (p.n == 1 or p.k > SPLIT_K_SIDE)
-    )
+    is_thin = p.n <= TRANSPOSING_ROWS and p.m > SPLIT_K_SIDE and (p.n == 1 or p.k > SPLIT_K_SIDE)
     is_by_column = not p.c.has_dense_rows and p.c.transposed.has_dense_rows and p.m > 2 * ROWS
     if is_thin or is_by_column:
         p = p.transposed
-    if p.m > STREAM_ROWS_TRANSPOSED and not p.b.has_dense_rows and narrow_pays(p.transposed, tile):
+    if p.m > TRANSPOSING_ROWS and not p.b.has_dense_rows and narrow_pays(p.transposed, tile):
         return p.transposed
     return p
 
@@ -100,11 +95,11 @@ def _by_chunk(p: MatmulSettings, chunks: int) -> MatmulSettings:
     """Each chunk as one more item of the batch, with its sums in the workspace."""
     c = Matrix(WORKSPACE, p.real, p.n * p.real.itemsize, p.real.itemsize)
     step = p.m * c.row_stride
-    axes = [BatchAxis(chunks, (CHUNK * p.a.column_stride, CHUNK * p.b.row_stride, step))]
-    for length, (in_a, in_b, _) in reversed(p.axes):
+    axes = [BatchAxis(chunks, (CHUNK * p.a.column_stride, CHUNK * p.b.row_stride, step, 0))]
+    for length, (in_a, in_b, *_) in reversed(p.axes):
         step *= axes[0].length
-        axes.insert(0, BatchAxis(length, (in_a, in_b, step)))
-    return p._replace(c=c, axes=tuple(axes))
+        axes.insert(0, BatchAxis(length, (in_a, in_b, step, 0)))
+    return p._replace(c=c, bias=None, axes=tuple(axes))
 
 
 def _multiplying(p: MatmulSettings, k: int, tiles: Tiles, tile: Microkernel, threads: int) -> Step:
@@ -118,6 +113,6 @@ def _multiplying(p: MatmulSettings, k: int, tiles: Tiles, tile: Microkernel, thr
         count = p.batch * ceil_div(p.m, tiles.tile_m) * ceil_div(p.n, tiles.tile_n)
         nanoseconds = estimate(tiles.tile_m, tiles.tile_n, k, tile)
     stages = [f"{p.real} sums, over K in chunks of {CHUNK}"]
-    stages += ["computed as the transpose of b.T times a.T"] * (p.a.operand == 1)
+    stages += ["computed as the transpose of b.T times a.T"] * (p.a.operand == B)
     stages += ["two bfloat16 products in each instruction"] * tiles.is_paired
     return Step("multiply", sides, count, nanoseconds, threads, tuple(stages))

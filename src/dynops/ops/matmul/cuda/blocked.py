@@ -16,7 +16,7 @@ from dynops.runtime.cuda.sizes import is_aligned, known_aligned, multiple, revea
 BAND_TILES = tl.constexpr(8)  # rows of tiles that run together, so that they share `b` in L2
 CHUNK = tl.constexpr(512)  # of K. Wide sums start again after each, so that their error stays small
 NARROW_STORE = tl.constexpr(8192)  # elements
-SIZES = ("out", "m", "n", "k", "inner_length")
+SIZES = ("bias", "out", "m", "n", "k", "inner_length")
 
 
 class Tile(NamedTuple):
@@ -59,46 +59,72 @@ def _add_product(
     return tl.dot(a, b, current, input_precision=PRECISION, out_dtype=current.dtype), earlier
 
 
+class Rows(NamedTuple):
+    """A tile's rows in the result or the bias. A bias that is the same for all has only one."""
+
+    starts: tl.tensor
+    column_stride: tl.tensor
+    is_inside: tl.tensor
+
+
+@triton.jit
+def _rounded(
+    sums: tl.tensor, bias: "Rows | None", column: tl.tensor, n: tl.tensor, out: tl.tensor
+) -> tl.tensor:
+    if bias is not None:
+        more = tl.load(bias.starts + column * bias.column_stride, bias.is_inside & (column < n))
+        sums += more.to(sums.dtype)
+    return sums.to(out.dtype.element_ty)
+
+
 @triton.jit
 def _store_narrow(
-    rows: tl.tensor,
-    column_stride: tl.tensor,
-    results: tl.tensor,
-    is_row: tl.tensor,
-    left: tl.tensor,
-    n: tl.tensor,
+    out: Rows, bias: "Rows | None", sums: tl.tensor, left: tl.tensor, n: tl.tensor
 ) -> None:
     """A slice at a time, or the elements' addresses would not fit in the registers."""
-    if results.numel > NARROW_STORE:
-        half: tl.constexpr = results.shape[1] // 2
-        first, second = tl.split(results.reshape(results.shape[0], 2, half).permute(0, 2, 1))
-        _store_narrow(rows, column_stride, first, is_row, left, n)
-        _store_narrow(rows, column_stride, second, is_row, left + half, n)
+    if sums.numel > NARROW_STORE:
+        half: tl.constexpr = sums.shape[1] // 2
+        first, second = tl.split(sums.reshape(sums.shape[0], 2, half).permute(0, 2, 1))
+        _store_narrow(out, bias, first, left, n)
+        _store_narrow(out, bias, second, left + half, n)
     else:
-        column = left + tl.arange(0, results.shape[1])[None, :]
-        tl.store(rows + column * column_stride, results, is_row & (column < n))
+        column = left + tl.arange(0, sums.shape[1])[None, :]
+        results = _rounded(sums, bias, column, n, out.starts)
+        tl.store(out.starts + column * out.column_stride, results, out.is_inside & (column < n))
+
+
+@triton.jit
+def _rows(
+    start: tl.tensor, strides: "tuple[tl.tensor, ...]", tile: Tile, m: tl.tensor, ROWS: tl.constexpr
+) -> Rows:
+    outer_stride, inner_stride, row_stride, column_stride = revealed(strides)
+    start += tile.outer * outer_stride + tile.inner * inner_stride
+    row = tile.top + tl.arange(0, ROWS)[:, None]
+    return Rows(start + row * row_stride, column_stride, row < m)
 
 
 @triton.jit
 def _store(
     out: tl.tensor,
     strides: "tuple[tl.tensor, ...]",
+    bias: "Rows | None",
     tile: Tile,
     sums: tl.tensor,
     m: tl.tensor,
     n: tl.tensor,
 ) -> None:
     outer_stride, inner_stride, row_stride, column_stride = revealed(strides)
-    out += tile.outer * outer_stride + tile.inner * inner_stride
-    row = tile.top + tl.arange(0, sums.shape[0])[:, None]
+    start = out + tile.outer * outer_stride + tile.inner * inner_stride
     unit: tl.constexpr = 128 // out.dtype.element_ty.primitive_bitwidth
-    results = sums.to(out.dtype.element_ty)
-    if is_aligned(out) & (column_stride == 1) & ((row_stride | n) % unit == 0):
+    is_light: tl.constexpr = bias is None or bias.starts.shape[0] == 1
+    if is_light and is_aligned(start) & (column_stride == 1) & ((row_stride | n) % unit == 0):
+        row = tile.top + tl.arange(0, sums.shape[0])[:, None]
         column = tile.left + tl.arange(0, sums.shape[1])[None, :]
-        wide = known_aligned(out) + row * multiple(row_stride, unit) + column
+        wide = known_aligned(start) + row * multiple(row_stride, unit) + column
+        results = _rounded(sums, bias, column, n, out)
         tl.store(wide, results, (row < m) & (column < multiple(n, unit)))
     else:
-        _store_narrow(out + row * row_stride, column_stride, results, row < m, tile.left, n)
+        _store_narrow(_rows(out, strides, tile, m, sums.shape[0]), bias, sums, tile.left, n)
 
 
 class Walk(NamedTuple):
@@ -148,6 +174,7 @@ def _turned(block: tl.tensor, IS_TURNED: tl.constexpr) -> tl.tensor:
 def matmul_blocked(
     a: tl.tensor,
     b: tl.tensor,
+    bias: "tl.tensor | None",
     out: tl.tensor,
     m: tl.int32,
     n: tl.int32,
@@ -155,7 +182,9 @@ def matmul_blocked(
     inner_length: tl.int32,
     a_strides: "tuple[tl.tensor, ...]",
     b_strides: "tuple[tl.tensor, ...]",
+    bias_strides: "tuple[tl.tensor, ...]",
     out_strides: "tuple[tl.tensor, ...]",
+    BIAS_ROWS: tl.constexpr,
     A_ALONG_K: tl.constexpr,
     B_ALONG_K: tl.constexpr,
     ROWS: tl.constexpr,
@@ -180,7 +209,8 @@ def matmul_blocked(
         )
         a_block += left.advance
         b_block += right.advance
-    _store(out, out_strides, tile, sums[1] + sums[0], m, n)
+    biases = None if bias is None else _rows(bias, bias_strides, tile, m, BIAS_ROWS)
+    _store(out, out_strides, biases, tile, sums[1] + sums[0], m, n)
 
 
 @triton.jit
@@ -202,6 +232,7 @@ def _block(
 def matmul_described(
     a: tl.tensor_descriptor,
     b: tl.tensor_descriptor,
+    bias: "tl.tensor | None",
     out: tl.tensor,
     m: tl.int32,
     n: tl.int32,
@@ -209,7 +240,9 @@ def matmul_described(
     inner_length: tl.int32,
     a_moves: tl.int32,
     b_moves: tl.int32,
+    bias_strides: "tuple[tl.tensor, ...]",
     out_strides: "tuple[tl.tensor, ...]",
+    BIAS_ROWS: tl.constexpr,
     A_ALONG_K: tl.constexpr,
     B_ALONG_K: tl.constexpr,
     ROWS: tl.constexpr,
@@ -225,4 +258,5 @@ def matmul_described(
         a_tile = _turned(_block(a, tile, a_moves, tile.top, done, A_ALONG_K), not A_ALONG_K)
         b_tile = _turned(_block(b, tile, b_moves, tile.left, done, B_ALONG_K), B_ALONG_K)
         sums = _add_product(sums, a_tile, b_tile, done, PRECISION)
-    _store(out, out_strides, tile, sums[1] + sums[0], m, n)
+    biases = None if bias is None else _rows(bias, bias_strides, tile, m, BIAS_ROWS)
+    _store(out, out_strides, biases, tile, sums[1] + sums[0], m, n)

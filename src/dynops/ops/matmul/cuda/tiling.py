@@ -41,6 +41,7 @@ STEP_CYCLES = 100  # for each turn of the loop, whatever its depth
 STAGES, SUM_BYTES_PER_WARP = 4, 8192
 REGISTERS = 255  # with no cap, the assembler spills to fit programs that shared memory cannot
 BATCH_AXES = 2
+IN_AXES = "a", "b", "out", "bias"  # the order of an axis's strides
 LARGEST_SIDE = 2**31 - 512  # a tile's indices have 32 bits
 LARGEST_DESCRIBED_STRIDE = 1 << 40
 
@@ -49,6 +50,8 @@ class Variant(NamedTuple):
     """What a family of kernels is compiled for."""
 
     dtypes: tuple[DType, DType, DType]
+    bias: DType | None
+    bias_has_rows: bool
     along_k: tuple[bool, bool]
     real: DType
     gpu: Gpu
@@ -116,14 +119,12 @@ class Side(NamedTuple):
 
     @classmethod
     def of(
-        cls, start: Address, matrix: Matrix, axes: Sequence[BatchAxis], length: int, k: int
+        cls, name: str, matrix: Matrix, axes: Sequence[BatchAxis], offsets: list[int], *sides: int
     ) -> "Side":
-        shape = *(axis.length for axis in axes), length, k
-        steps = (
-            *(axis.strides[matrix.operand] for axis in axes),
-            matrix.row_stride,
-            matrix.column_stride,
-        )
+        place = IN_AXES.index(name)
+        start = Address(name, matrix.dtype, offsets[place])
+        shape = *(axis.length for axis in axes), *sides
+        steps = *(axis.strides[place] for axis in axes), matrix.row_stride, matrix.column_stride
         pairs = zip(shape, steps, strict=True)
         return cls(
             start,
@@ -157,13 +158,15 @@ class Side(NamedTuple):
         return Descriptor(self.start, shape, strides, (1, 1, *block)), moves
 
 
-def _launch(
-    v: Variant, a: Side, b: Side, out: Side, tile: BlockShape, is_aligned: bool
-) -> GridLaunch:
+def _launch(v: Variant, sides: Sequence[Side], tile: BlockShape, is_aligned: bool) -> GridLaunch:
+    a, b, out, *biases = sides
     outer, inner, m, n = out.shape
     arguments: dict[str, Argument] = {
         "out": out.start,
         "out_strides": opaque(out.strides),
+        "bias": biases[0].start if biases else None,
+        "bias_strides": opaque(biases[0].strides) if biases else None,
+        "BIAS_ROWS": tile.rows if v.bias_has_rows else 1,
         "m": m,
         "n": n,
         "k": a.shape[-1],
@@ -191,9 +194,10 @@ def _launch(
 
 @functools.cache
 def _family(v: Variant) -> tuple[GridLaunch, ...]:
-    a, b, out = (Side(Address("", dtype), (1,) * 4, (0,) * 4) for dtype in v.dtypes)
+    dtypes = v.dtypes if v.bias is None else (*v.dtypes, v.bias)
+    sides = [Side(Address("", dtype), (1,) * 4, (0,) * 4) for dtype in dtypes]
     kinds = ((tile, is_aligned) for is_aligned in (True, False) for tile in _tiles(v, is_aligned))
-    return tuple(_launch(v, a, b, out, *kind) for kind in kinds)
+    return tuple(_launch(v, sides, *kind) for kind in kinds)
 
 
 def _runs_along_k(matrix: Matrix, k: int, by_default: bool) -> bool:
@@ -212,20 +216,21 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu, *, tile_rank: int) -> 
         _runs_along_k(s.a, s.k, not given["transpose_a"]),
         _runs_along_k(right, s.k, given["transpose_b"]),
     )
-    v, launches = (
-        Variant((s.a.dtype, s.b.dtype, s.c.dtype), along_k, s.real, gpu),
-        list[GridLaunch](),
-    )
-    for axes, offsets in within_rank(s.axes, BATCH_AXES, 3):
-        starts = map(Address, ("a", "b", "out"), v.dtypes, offsets)
-        a, b, out = map(
-            Side.of, starts, (s.a, right, s.c), [axes] * 3, (s.m, s.n, s.m), (s.k, s.k, s.n)
-        )
-        launch = _launch(v, a, b, out, choose_tile(s, _tiles(v, False), gpu, tile_rank), False)
+    dtypes, launches = (s.a.dtype, s.b.dtype, s.c.dtype), list[GridLaunch]()
+    bias_has_rows = bool(s.bias and s.m > 1 and s.bias.row_stride)
+    v = Variant(dtypes, s.bias.dtype if s.bias else None, bias_has_rows, along_k, s.real, gpu)
+    for axes, offsets in within_rank(s.axes, BATCH_AXES, len(IN_AXES)):
+        sides = [
+            Side.of("a", s.a, axes, offsets, s.m, s.k),
+            Side.of("b", right, axes, offsets, s.n, s.k),
+            Side.of("out", s.c, axes, offsets, s.m, s.n),
+        ]
+        sides += [Side.of("bias", s.bias, axes, offsets, s.m, s.n)] if s.bias else []
+        launch = _launch(v, sides, choose_tile(s, _tiles(v, False), gpu, tile_rank), False)
         if s.k and all(
-            side.stored(own).is_aligned(v) for side, own in zip((a, b), along_k, strict=True)
+            side.stored(own).is_aligned(v) for side, own in zip(sides, along_k, strict=False)
         ):
-            aligned = _launch(v, a, b, out, choose_tile(s, _tiles(v, True), gpu, tile_rank), True)
+            aligned = _launch(v, sides, choose_tile(s, _tiles(v, True), gpu, tile_rank), True)
             launch = aligned._replace(unaligned=launch)
         launches.append(launch)
     why = (
