@@ -20,8 +20,13 @@ lint: .venv-dev/ready
 	.venv-dev/bin/mypy
 	.venv-dev/bin/lint-imports
 
-bench: .venv-bench/ready
+bench: .venv-bench/peers
 	.venv-bench/bin/python -m benchmarks
+
+# Peers that may be missing, and are then skipped. OpenVINO's only other need is its telemetry.
+.venv-bench/peers: .venv-bench/ready
+	-.venv-bench/bin/python -m pip install --quiet --no-deps openvino
+	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge libxsmm=1.17
 
 # The oldest NumPy, llvmlite and PyTorch that pyproject.toml allows.
 test-floors: .venv-floors/ready

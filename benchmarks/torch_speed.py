@@ -1,17 +1,14 @@
 """Whole steps in PyTorch, with and without dynops: `python -m benchmarks.torch_speed`."""
 
-import copy
 from collections.abc import Callable
 from functools import partial
 
 import torch
-from transformers import DistilBertConfig, DistilBertModel
 
 import dynops
 from benchmarks.timing import Contender, race
 
 RESOLUTIONS = [(512, 50, 240), (1024, 120, 600), (2048, 240, 1200)]  # n_fft, hop, window
-TOKENS = 64
 
 
 def report(title: str, calls: dict[str, Contender], tolerance: float) -> None:
@@ -44,11 +41,6 @@ def determinant_step(slogdet: Callable[..., tuple], a: torch.Tensor) -> torch.Te
     return torch.autograd.grad(slogdet(a)[1].sum(), a)[0]
 
 
-@torch.inference_mode()
-def infer(model: torch.nn.Module, tokens: torch.Tensor) -> torch.Tensor:
-    return model(tokens).last_hidden_state
-
-
 def main() -> None:
     torch.manual_seed(0)
     print("\n| Step, ms | dynops | PyTorch | Ratio |\n|---|--:|--:|--:|")
@@ -66,21 +58,6 @@ def main() -> None:
             f"slogdet and its gradient, 10000 of {n} x {n}",
             {name: partial(determinant_step, f, a) for name, f in ways.items()},
             1e-5,
-        )
-
-    full = DistilBertModel(DistilBertConfig()).eval()  # random weights take the same time
-    half = copy.deepcopy(full).half()
-    models = {
-        "dynops": dynops.nn.swap_linears(copy.deepcopy(half)),
-        "float16": half,
-        "float32": full,
-    }
-    for batch in (1, 8):
-        tokens = torch.randint(1, 30_000, (batch, TOKENS))
-        report(
-            f"DistilBERT in float16, {batch} x {TOKENS} tokens",
-            {name: partial(infer, model, tokens) for name, model in models.items()},
-            1e-2,
         )
 
 

@@ -284,13 +284,19 @@ USES = {
     "transposed batch": lambda model, x: model(x.transpose(0, 1)),
     "no rows": lambda model, x: model(x[:, :0]),
 }
+# The others train, export, or expect the weight to be rounded.
+FROZEN_USES = [
+    use for use in USES if not use.startswith(("nested", "jagged", "export", "autocast"))
+]
 
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested", "ignore:Complex modules")
-@pytest.mark.parametrize("use", USES)
-def test_a_model_that_ran_before_the_swap_runs_after_it(use):
+@pytest.mark.parametrize(
+    ("use", "frozen"), [(use, False) for use in USES] + [(use, True) for use in FROZEN_USES]
+)
+def test_a_model_that_ran_before_the_swap_runs_after_it(use, frozen):
     torch.manual_seed(0)
     layers = torch.nn.Linear(4, 6), torch.nn.GELU(), torch.nn.Linear(6, 2, bias=False)
     model, x = torch.nn.Sequential(*layers), torch.randn(2, 3, 4)
-    swapped = dynops.nn.swap_linears(copy.deepcopy(model))
+    swapped = dynops.nn.swap_linears(copy.deepcopy(model), frozen=frozen)
     assert_close(USES[use](swapped, x), USES[use](model, x))

@@ -35,12 +35,27 @@ class PackedMatrix(Formatted):
         """As the plain matrix, since another machine may want other panels."""
         return pack, (self._unpacked(),)
 
-    def _unpacked(self) -> Array:
-        (k, n), width = self.shape, panel_width(self.dtype)
-        matrix = np.empty((k + k % 2, ceil_div(n, width) * width), self.dtype)
-        for rows, panels in chunks(data_of(self), k, n, width):
-            matrix[rows].reshape(panels.shape)[...] = panels
-        return matrix[:k, :n]
+    def _chunks(self) -> Iterator[tuple[slice, Array]]:
+        k, n = self.shape
+        return chunks(data_of(self), k, n, panel_width(self.dtype))
+
+    def _unpacked(self, transpose: bool = False) -> Array:
+        """In C order, as `pack` was given it."""
+        result = np.empty(self.shape[:: -1 if transpose else 1], self.dtype)
+        for rows, panels in self._chunks():
+            for plain, packed in _counterparts((result.T if transpose else result)[rows], panels):
+                plain[...] = packed
+        return result
+
+    def _columns(self, indices: Array) -> Array:
+        """One in each row of the result."""
+        result = np.empty((len(indices), self.shape[0]), self.dtype)
+        panel, column = np.divmod(indices, panel_width(self.dtype))
+        for rows, panels in self._chunks():
+            for first, part in enumerate(panels):
+                plain = result[:, rows][:, first :: len(panels)]
+                plain[...] = part[: plain.shape[1], panel, column].T
+        return result
 
 
 def panel_width(dtype: DType) -> int:
@@ -62,22 +77,30 @@ def empty_panels(k: int, n: int, width: int, dtype: DType) -> Array:
 
 
 def chunks(data: Array, k: int, n: int, width: int) -> Iterator[tuple[slice, Array]]:
-    """Each chunk's rows, and a view of its part of the data by step, row, panel and column."""
+    """Each chunk's rows, and a view of its data by row of a step, step, panel and column."""
     panels, rows = ceil_div(n, width), _in_a_step(data.dtype)
     for start in range(0, k if n else 0, CHUNK):
         stop = min(start + CHUNK, k + -k % rows)
         chunk = data[start * panels * width : stop * panels * width]
-        yield (
-            slice(start, stop),
-            chunk.reshape(panels, -1, width, rows).transpose(1, 3, 0, 2)[:, ::-1],
-        )
+        yield slice(start, stop), chunk.reshape(panels, -1, width, rows).transpose(3, 1, 0, 2)[::-1]
+
+
+def _counterparts(rows: Array, panels: Array) -> Iterator[tuple[Array, Array]]:
+    """Views of the same numbers in a chunk's plain rows and in its panels."""
+    width = panels.shape[-1]
+    whole, ragged = divmod(rows.shape[1], width)
+    for first, part in enumerate(panels):
+        plain = rows[first :: len(panels)]
+        steps = len(plain)
+        yield plain[:, : whole * width].reshape(steps, whole, width), part[:steps, :whole]
+        if ragged:
+            yield plain[:, whole * width :], part[:steps, whole, :ragged]
 
 
 def fill_chunk(panels: Array, rows: Array) -> None:
-    steps, in_a_step, count, width = panels.shape
-    padded = np.zeros((steps * in_a_step, count * width), panels.dtype)
-    padded[: len(rows), : rows.shape[1]] = rows
-    panels[...] = padded.reshape(panels.shape)
+    panels[:, -1], panels[:, :, -1] = 0, 0  # the last step and the last panel may be ragged
+    for plain, packed in _counterparts(rows, panels):
+        packed[...] = plain
 
 
 def pack(

@@ -36,9 +36,10 @@ def least_exponent(sizes: Value) -> int:
 
 
 def least_exponent_in(numbers: Array) -> int:
-    """The same on the host."""
-    sizes = (numbers.view(np.uint16) << 1) - np.uint16(1)
-    return int(sizes.min(initial=0xFFFF)) >> FRACTION_BITS + 1
+    """The same on the host, in parts that stay in the cache."""
+    parts = np.array_split(numbers.view(np.uint16), 1 + (len(numbers) >> 16))
+    sizes = (((part << 1) - np.uint16(1)).min(initial=0xFFFF) for part in parts)
+    return int(min(sizes)) >> FRACTION_BITS + 1
 
 
 def may_flush(a: int, b: int) -> bool:

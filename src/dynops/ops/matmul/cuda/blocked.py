@@ -68,28 +68,22 @@ class Rows(NamedTuple):
 
 
 @triton.jit
-def _rounded(
-    sums: tl.tensor, bias: "Rows | None", column: tl.tensor, n: tl.tensor, out: tl.tensor
-) -> tl.tensor:
-    if bias is not None:
-        more = tl.load(bias.starts + column * bias.column_stride, bias.is_inside & (column < n))
-        sums += more.to(sums.dtype)
-    return sums.to(out.dtype.element_ty)
+def _biased(sums: tl.tensor, bias: Rows, left: tl.tensor, n: tl.tensor) -> tl.tensor:
+    column = left + tl.arange(0, sums.shape[1])[None, :]
+    more = tl.load(bias.starts + column * bias.column_stride, bias.is_inside & (column < n))
+    return sums + more.to(sums.dtype)
 
 
 @triton.jit
-def _store_narrow(
-    out: Rows, bias: "Rows | None", sums: tl.tensor, left: tl.tensor, n: tl.tensor
-) -> None:
+def _store_narrow(out: Rows, results: tl.tensor, left: tl.tensor, n: tl.tensor) -> None:
     """A slice at a time, or the elements' addresses would not fit in the registers."""
-    if sums.numel > NARROW_STORE:
-        half: tl.constexpr = sums.shape[1] // 2
-        first, second = tl.split(sums.reshape(sums.shape[0], 2, half).permute(0, 2, 1))
-        _store_narrow(out, bias, first, left, n)
-        _store_narrow(out, bias, second, left + half, n)
+    if results.numel > NARROW_STORE:
+        half: tl.constexpr = results.shape[1] // 2
+        first, second = tl.split(results.reshape(results.shape[0], 2, half).permute(0, 2, 1))
+        _store_narrow(out, first, left, n)
+        _store_narrow(out, second, left + half, n)
     else:
-        column = left + tl.arange(0, sums.shape[1])[None, :]
-        results = _rounded(sums, bias, column, n, out.starts)
+        column = left + tl.arange(0, results.shape[1])[None, :]
         tl.store(out.starts + column * out.column_stride, results, out.is_inside & (column < n))
 
 
@@ -116,15 +110,16 @@ def _store(
     outer_stride, inner_stride, row_stride, column_stride = revealed(strides)
     start = out + tile.outer * outer_stride + tile.inner * inner_stride
     unit: tl.constexpr = 128 // out.dtype.element_ty.primitive_bitwidth
-    is_light: tl.constexpr = bias is None or bias.starts.shape[0] == 1
-    if is_light and is_aligned(start) & (column_stride == 1) & ((row_stride | n) % unit == 0):
+    if bias is not None:
+        sums = _biased(sums, bias, tile.left, n)
+    results = sums.to(out.dtype.element_ty)
+    if is_aligned(start) & (column_stride == 1) & ((row_stride | n) % unit == 0):
         row = tile.top + tl.arange(0, sums.shape[0])[:, None]
         column = tile.left + tl.arange(0, sums.shape[1])[None, :]
         wide = known_aligned(start) + row * multiple(row_stride, unit) + column
-        results = _rounded(sums, bias, column, n, out)
         tl.store(wide, results, (row < m) & (column < multiple(n, unit)))
     else:
-        _store_narrow(_rows(out, strides, tile, m, sums.shape[0]), bias, sums, tile.left, n)
+        _store_narrow(_rows(out, strides, tile, m, sums.shape[0]), results, tile.left, n)
 
 
 class Walk(NamedTuple):

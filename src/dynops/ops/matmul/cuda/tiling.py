@@ -34,6 +34,7 @@ TILES = {
 }
 # Where loads go element by element, their addresses take the registers of a larger tile.
 UNALIGNED_TILES = {2: ((128, 64, 32), (16, 32, 64)), 4: ((32, 32, 32),), 8: ((32, 32, 32),)}
+MOST_BIASES = 4096  # in a tile, if each has an address of its own
 CHOICES = {"tile_rank": (0, 1, 2, 3)}  # by the cost model
 # What a multiprocessor does in a cycle with halves: multiply-adds, and elements fetched from L2.
 PRODUCTS_PER_CYCLE, ELEMENTS_PER_CYCLE = 2048, 24
@@ -94,7 +95,8 @@ def _tiles(v: Variant, is_aligned: bool) -> tuple[BlockShape, ...]:
             rows, columns, depth, warps, max(1, min(STAGES - (v.size > 2), room // depth))
         )
 
-    return tuple(fitted(*tile) for tile in (TILES if is_aligned else UNALIGNED_TILES)[v.size])
+    tiles = (TILES if is_aligned else UNALIGNED_TILES)[v.size]
+    return tuple(fitted(*t) for t in tiles if not v.bias_has_rows or t[0] * t[1] <= MOST_BIASES)
 
 
 def choose_tile(s: MatmulSettings, tiles: Sequence[BlockShape], gpu: Gpu, rank: int) -> BlockShape:

@@ -1,0 +1,112 @@
+"""Whole models, stock and after `swap_linears`: `python -m benchmarks.model_speed [NAME ...]`.
+
+It downloads them from the Hugging Face hub, 900 MB in all.
+"""
+
+import copy
+import ctypes
+import multiprocessing
+import sys
+from functools import partial
+from pathlib import Path
+
+import torch
+import transformers
+from torch.nn import Module
+
+import dynops
+from benchmarks.timing import Contender, race
+
+DECODERS = {"SmolLM2": "HuggingFaceTB/SmolLM2-135M", "GPT-2": "openai-community/gpt2"}
+MODELS = DECODERS | {"MiniLM": "sentence-transformers/all-MiniLM-L6-v2"}
+DTYPES = ("float32", "float16", "bfloat16")
+WAYS = {"stock": None, "swapped": False, "frozen": True}
+PROMPT, GREEDY_TOKENS, SENTENCES = 64, 32, (16, 32)
+TEXT = "The speed of a program is the speed of its slowest part, which is seldom the one that "
+
+
+def load(name: str, dtype: str) -> Module:
+    """In the process's own memory, so that no figure depends on how a file is mapped."""
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
+    kind = transformers.AutoModelForCausalLM if name in DECODERS else transformers.AutoModel
+    model = kind.from_pretrained(MODELS[name], dtype=getattr(torch, dtype)).eval()
+    for parameter in model.parameters():
+        parameter.data = parameter.data.clone()
+    return model
+
+
+def prepared(model: Module, way: str) -> Module:
+    return model if WAYS[way] is None else dynops.nn.swap_linears(model, frozen=WAYS[way])
+
+
+def tokens_for(name: str) -> torch.Tensor:
+    tokens = transformers.AutoTokenizer.from_pretrained(MODELS[name])(TEXT * 27)["input_ids"]
+    shape = torch.Size((1, PROMPT) if name in DECODERS else SENTENCES)
+    return torch.tensor((2 * tokens)[: shape.numel()]).view(shape)
+
+
+def whole_input(model: Module, tokens: torch.Tensor) -> Contender:
+    options = {"logits_to_keep": 1} if model.can_generate() else {}
+    return partial(model, tokens, **options)
+
+
+def next_token(model: Module, tokens: torch.Tensor) -> Contender:
+    cache = model(tokens, logits_to_keep=1).past_key_values
+
+    def step() -> None:
+        model(tokens[:, -1:], past_key_values=cache)
+        cache.crop(-1)
+
+    return step
+
+
+def greedy(model: Module, tokens: torch.Tensor, count: int) -> list[int]:
+    return model.generate(tokens, max_new_tokens=count, do_sample=False)[0].tolist()
+
+
+def peak_megabytes(name: str, dtype: str, way: str) -> float:
+    """Of a new process, from when the model is loaded, through the swap and a short job."""
+    model, tokens = load(name, dtype), tokens_for(name)
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    model = prepared(model, way)
+    with torch.inference_mode():
+        greedy(model, tokens, 4) if name in DECODERS else model(tokens)
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1000
+
+
+def report(title: str, figures: list[float]) -> None:
+    stock, *ours = figures
+    cells = " | ".join(f"{own:.4g} ({stock / own:.2f})" for own in ours)
+    print(f"| {title} | {stock:.4g} | {cells} |", flush=True)
+
+
+def measure(name: str, dtype: str) -> None:
+    stock, tokens = load(name, dtype), tokens_for(name)
+    models = {way: prepared(copy.deepcopy(stock), way) for way in WAYS}
+    jobs = {f"{SENTENCES[0]} sentences of {SENTENCES[1]} tokens": whole_input}
+    with torch.inference_mode():
+        if name in DECODERS:
+            jobs = {"a token": next_token, f"a prompt of {PROMPT}": whole_input}
+            texts = (greedy(model, tokens, GREEDY_TOKENS) for model in models.values())
+            if dtype == "float32" and len({*map(tuple, texts)}) > 1:
+                raise SystemExit(f"{name}: the greedy tokens differ")
+        for title, job in jobs.items():
+            timings = race({way: job(model, tokens) for way, model in models.items()})
+            report(f"{name}, {dtype}: {title}, ms", [1e3 * t.seconds for t in timings.values()])
+
+
+def main(names: list[str]) -> None:
+    print("In brackets: stock PyTorch's figure over ours.\n")
+    print(f"| | {' | '.join(WAYS)} |\n|---|" + "--:|" * len(WAYS))
+    for name in names:
+        for dtype in DTYPES:
+            measure(name, dtype)
+            with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+                peaks = pool.starmap(peak_megabytes, [(name, dtype, way) for way in WAYS], 1)
+            report(f"{name}, {dtype}: peak memory, MB", peaks)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(MODELS))

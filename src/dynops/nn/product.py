@@ -1,0 +1,148 @@
+"""What a linear layer computes: one native call where it can be, and else what PyTorch needs."""
+
+import functools
+
+import torch
+from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor
+from torch.autograd.function import FunctionCtx
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from dynops.bindings.torch import binding
+from dynops.bindings.torch.openmp import on_torch_threads
+from dynops.core.dtypes import REALS
+from dynops.core.errors import Error, warn
+from dynops.core.spec import Formatted
+from dynops.nn.frozen import FrozenWeight
+from dynops.ops.matmul.op import MATMUL, matmul
+from dynops.runtime.arrays import has_own_dispatch, is_traced
+from dynops.runtime.calls import dispatcher_of
+from dynops.runtime.devices import card_backend
+from dynops.runtime.registry import all_built_in
+
+FLOATS = {getattr(torch, name): name for name in REALS}
+
+
+@functools.cache
+def _opens(card: int) -> bool:
+    try:
+        card_backend(card)
+    except Error as error:
+        warn(f"dynops.nn.Linear runs PyTorch's own product on this card: {error}")
+        return False
+    return True
+
+
+@torch.compiler.assume_constant_result
+def _has_kernels(card: int) -> bool:
+    """A model that ran on a card before dynops had kernels for one must still run."""
+    return _opens(card)
+
+
+def _is_ours(tensor: Tensor) -> bool:
+    """Whether the kernels can take it, or could once it is no longer fake."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        is_plain = not is_traceable_wrapper_subclass(tensor)
+    else:
+        is_plain = not (has_own_dispatch(tensor) or is_legacy_batchedtensor(tensor))
+    is_reached = tensor.is_cpu or (tensor.is_cuda and _has_kernels(tensor.device.index))
+    return is_plain and is_reached and tensor.dtype in FLOATS and tensor.layout is torch.strided
+
+
+def _nested(x: Tensor, weight: Tensor, bias: Tensor | None, transpose: bool) -> Tensor:
+    """All the parts' rows go through one product."""
+    if x.layout is torch.jagged:
+        rows = linear(x.values(), weight, bias, transpose)
+        ragged = x._ragged_idx, x._maybe_min_seqlen, x._maybe_max_seqlen
+        return torch.nested.nested_tensor_from_jagged(rows, x.offsets(), x.lengths(), *ragged)
+    parts = x.unbind()
+    rows = torch.cat([part.reshape(-1, part.shape[-1]) for part in parts])
+    rows = linear(rows, weight, bias, transpose)
+    pieces = zip(rows.split([part.shape[:-1].numel() for part in parts]), parts, strict=True)
+    shaped = [own.view(*part.shape[:-1], rows.shape[-1]) for own, part in pieces]
+    return torch.nested.as_nested_tensor(shaped)
+
+
+def _as_rows(x: Tensor) -> Tensor:
+    """The rows of a contiguous batch make one product, which reads the weight once."""
+    return x.contiguous() if x.ndim > 2 else x
+
+
+def _autocast(x: Tensor) -> Tensor:
+    if x.dtype is torch.float64 or not torch.is_autocast_enabled(x.device.type):
+        return x
+    return x.to(torch.get_autocast_dtype(x.device.type))
+
+
+def _natively(
+    x: Tensor, weight: Tensor | Formatted, bias: Tensor | None, transpose: bool
+) -> Tensor | None:
+    """None, with nothing done, unless all are plain and PyTorch need not see the call."""
+    if type(x) is Tensor and x.is_cpu and x.layout is torch.strided and x.dtype in FLOATS:
+        run, attributes = dispatcher_of(MATMUL).run_plain, (False, transpose, FLOATS[x.dtype])
+        return on_torch_threads(run, (_as_rows(x), weight, bias), attributes, None, None)
+    return None
+
+
+class FrozenProduct(torch.autograd.Function):
+    """Gradients pass through it, and the weight refuses its own."""
+
+    @staticmethod
+    def forward(ctx: FunctionCtx, x: Tensor, weight: FrozenWeight, bias: Tensor | None) -> Tensor:
+        ctx.weight, ctx.bias_shape = weight, None if bias is None else bias.shape
+        return _frozen(x, weight, bias, weight.contents.transpose)
+
+    @staticmethod
+    def backward(ctx: FunctionCtx, grad: Tensor) -> tuple[Tensor | None, None, Tensor | None]:
+        (needs_x, _, needs_bias), contents = ctx.needs_input_grad, ctx.weight.contents
+        by_x = linear(grad, contents.unpacked(), None, not contents.transpose) if needs_x else None
+        return by_x, None, grad.sum_to_size(ctx.bias_shape) if needs_bias else None
+
+
+def _is_transformed() -> bool:
+    """Whether PyTorch must see the operations themselves, and not just their gradient."""
+    is_dual = torch.autograd.forward_ad._current_level >= 0
+    return bool(is_dual or torch._C._are_functorch_transforms_active() or torch._C._is_tracing())
+
+
+def _frozen(x: Tensor, weight: FrozenWeight, bias: Tensor | None, transpose: bool) -> Tensor:
+    """Where the packed numbers will not do, a plain copy stands in for one call."""
+    packed = weight.contents.packed
+    if packed and transpose == weight.contents.transpose:
+        if torch._C._is_any_autocast_enabled():
+            x = _autocast(x)
+        if torch.is_grad_enabled() and not _is_transformed():
+            return FrozenProduct.apply(x, weight, bias)
+        sums_fit = x.dtype is not torch.float64 or packed.dtype.itemsize == x.itemsize
+        if sums_fit and (found := _natively(x, packed, bias, False)) is not None:
+            return found
+    return linear(x, weight.clone(), bias, transpose)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, transpose: bool = True) -> Tensor:
+    """With `transpose` the weight has shape (out, in), and otherwise (in, out)."""
+    is_compiling = torch.compiler.is_dynamo_compiling()
+    if x.is_nested:
+        return _nested(x, weight, bias, transpose)
+    if type(weight) is FrozenWeight:
+        return (_uncompiled_frozen if is_compiling else _frozen)(x, weight, bias, transpose)
+    is_plain = not (is_compiling or torch._C._is_any_autocast_enabled())
+    if is_plain and (found := _natively(x, weight, bias, transpose)) is not None:
+        return found
+
+    tensors = [x, weight] if bias is None else [x, weight, bias]
+    if not all(map(_is_ours, tensors)) or torch.autograd.forward_ad._current_level >= 0:
+        return torch.nn.functional.linear(x, weight if transpose else weight.t(), bias)
+    x, weight, bias = _autocast(x), _autocast(weight), None if bias is None else _autocast(bias)
+    x, dtype = _as_rows(x), FLOATS[x.dtype]
+    if any(map(is_traced, tensors)):
+        return matmul(x, weight, bias=bias, transpose_b=transpose, out_dtype=dtype)
+    return on_torch_threads(matmul, x, weight, bias=bias, transpose_b=transpose, out_dtype=dtype)
+
+
+_uncompiled_frozen = torch.compiler.disable(_frozen)
+
+for _operator in all_built_in():  # otherwise each is registered at its first use
+    binding.bound(_operator)
+binding.LIBRARY.define("linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor")  # for TorchScript
+binding.LIBRARY.impl("linear", linear, "CompositeImplicitAutograd")
