@@ -36,7 +36,7 @@ class Device:
     l2_bytes: int
     l3_bytes: int  # shared by the cores
     memory_bytes: int
-    dots_bfloat16: bool = False  # whether two bfloat16 products take the time of one FMA
+    dots_bfloat16: bool = False  # whether one instruction adds two bfloat16 products
 
     kind = "cpu"
 
@@ -66,8 +66,7 @@ def host_device(cores: int | None = None) -> Device:
         l3_bytes=caches[3],
         vector_registers=32 if bits == "512" else target.vector_registers,
         memory_bytes=limits.usable_memory(),
-        # Measured on Zen 4. Other makers' CPUs have the instruction too, but were not measured.
-        dots_bfloat16=bits == "512" and target.has("avx512bf16") and target.cpu.startswith("znver"),
+        dots_bfloat16=bits == "512" and target.has("avx512bf16"),
     )
 
 

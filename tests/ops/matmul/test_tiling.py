@@ -5,7 +5,7 @@ from dynops import Spec
 from dynops.core.device import Device
 from dynops.core.spec import ceil_div
 from dynops.ops.matmul.cpu.strategies import row_unit, tile_budget
-from dynops.ops.matmul.cpu.tiling import MAX_SPLIT_K_BYTES
+from dynops.ops.matmul.cpu.tiling import MAX_SPLIT_K_BYTES, tile
 from dynops.ops.matmul.op import MATMUL
 
 SIDES = st.integers(1, 65536) | st.integers(1, 300) | st.sampled_from([1, 4, 64, 4096, 65536])
@@ -28,7 +28,7 @@ def tiling_of(arguments, device):
     )
     prototype = MATMUL.prototype
     call = prototype.check(prototype.bind(inputs, {"transpose_b": transpose_b}))
-    return MATMUL.implementations["cpu"].tiling(call, MATMUL.infer(call), device)
+    return tile(call, MATMUL.infer(call), device)
 
 
 @settings(max_examples=1000)
@@ -39,9 +39,9 @@ def test_live_tiles_fit_the_caches_after_alignment(arguments, device):
     tiles, sizes = tiling.tiles, {region.name: region.nbytes for region in tiling.regions}
     assert sizes.pop("chunk sums", 0) <= device.cores * MAX_SPLIT_K_BYTES
     if tiles.strategy == "blocked":
-        tile = tiles.registers
-        assert tiles.tile_m % row_unit(tile) == tiles.tile_n % tile.columns == 0
-        assert tile.rows * tile.row_pitch <= device.l1_bytes
+        own = tiles.registers
+        assert tiles.tile_m % row_unit(own) == tiles.tile_n % own.columns == 0
+        assert own.rows * own.row_pitch <= device.l1_bytes
         assert sizes["b"] <= 0.6 * device.l2_bytes
         assert sizes["a"] + sizes["sums"] <= tile_budget(device)
     elif tiles.strategy == "small":

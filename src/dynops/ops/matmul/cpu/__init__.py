@@ -1,11 +1,27 @@
 """The matrix product on a CPU: a file for each strategy."""
 
+from dataclasses import replace
+
+from dynops.compiler.microkernel import microkernel
+from dynops.core.device import Device
+from dynops.core.dtypes import as_dtype, name_of
 from dynops.core.operator import Implementation
+from dynops.core.prototype import Call
+from dynops.core.spec import Spec
 from dynops.ops.matmul.cpu import blocked, lanes, narrow, small, split_k
+from dynops.ops.matmul.cpu.pair_speed import pairs_pay
 from dynops.ops.matmul.cpu.tiling import CHOICES, MatmulTiling, tile
 from dynops.runtime.cpu.steps import Launch
 
 LAUNCHES = {"lanes": lanes.launch, "narrow": narrow.launch, "small": small.launch}
+
+
+def tile_as_measured(
+    call: Call, outputs: tuple[Spec, ...], device: Device, **choices: float
+) -> MatmulTiling:
+    if device.dots_bfloat16 and all(name_of(call.inputs[x].dtype) == "bfloat16" for x in "ab"):
+        device = replace(device, dots_bfloat16=pairs_pay(microkernel(as_dtype("float32"), device)))
+    return tile(call, outputs, device, **choices)
 
 
 def kernels(tiling: MatmulTiling) -> list[Launch]:
@@ -13,4 +29,4 @@ def kernels(tiling: MatmulTiling) -> list[Launch]:
     return [multiply, split_k.launch(tiling)] if tiling.chunks > 1 else [multiply]
 
 
-MATMUL = Implementation(tile, kernels, CHOICES)
+MATMUL = Implementation(tile_as_measured, kernels, CHOICES)

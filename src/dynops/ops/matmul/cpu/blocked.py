@@ -17,7 +17,7 @@ from dynops.ops.matmul.cpu.grid import Grid, TileOperands, find_tile, grid_field
 from dynops.ops.matmul.cpu.packed import panel_bytes
 from dynops.ops.matmul.cpu.packing import Copier, fill, to_panels, to_rows
 from dynops.ops.matmul.cpu.pairs import to_pairs
-from dynops.ops.matmul.cpu.readahead import STREAMS, aim
+from dynops.ops.matmul.cpu.readahead import aim
 from dynops.ops.matmul.cpu.slabs import Slab, slab_routines
 from dynops.ops.matmul.cpu.strategies import row_unit
 from dynops.ops.matmul.cpu.subnormals import NO_EXPONENT, may_flush
@@ -53,6 +53,7 @@ class BlockedProduct(Grid):
     b_size: int
     b_exponent: int  # the offset of the least one, in a b that is packed in pairs; else 0
     panel_pitch: int  # 0 for a packed b, in which it depends on the depth of the chunk
+    step_bytes: int  # of a panel, as the microkernels read it
     b_stride: int
     near: int
     partial: int  # the sums of a chunk that takes several slabs
@@ -97,7 +98,7 @@ def aim_past(g: BlockedProduct, width: int, s: Slab, t: TileOperands, block: Pla
     groups = (t.m + g.family.rows - 1) // g.family.rows
     steps = groups * max(1, block.columns // width) * max(1, block.depth >> g.pair_shift)
     source = find_in_b(g, t, start, column) if depth else t.b
-    aim(s, source, runs, run_bytes, stride, steps, (width * g.b_size << g.pair_shift) // STREAMS)
+    aim(s, source, runs, run_bytes, stride, steps * g.step_bytes)
 
 
 @inline
@@ -248,6 +249,7 @@ def launch(tiling: MatmulTiling) -> Launch:
         b_size=b.dtype.itemsize,
         b_exponent=(p.packed and tile.paired and panel_bytes(p.k, p.n, width, b.dtype)) or 0,
         panel_pitch=panel_pitch,
+        step_bytes=tile.panel_row_bytes,
         b_stride=b_stride,
         near=NEAR_STEPS * (b_stride if p.packed or copy_b else panel_pitch),
         partial=tiling.offset("partial"),

@@ -68,9 +68,13 @@ def add_bias(
             simd.store(at, single.load(at) + single.load_from(source + column * stride, stored))
 
 
-def store_result(address: Bytes, sums: Value, stored: DType) -> None:
+def one_nan(sums: Value) -> Value:
     """Which of two NaNs survives depends on the order of operands, so all become the same one."""
-    simd.store_as(address, simd.select(sums != sums, math.nan, sums), stored)
+    return simd.select(sums != sums, math.nan, sums)
+
+
+def store_result(address: Bytes, sums: Value, stored: DType) -> None:
+    simd.store_as(address, one_nan(sums), stored)
 
 
 def store_transposed(

@@ -23,7 +23,7 @@ from dynops.compiler.microkernel import (
 from dynops.compiler.pointers import address_of
 from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.ops.matmul.cpu.packing import gather, load_transposed, transposed_steps
-from dynops.ops.matmul.cpu.readahead import STREAMS, Cursor, Readahead, advance, resume, suspend
+from dynops.ops.matmul.cpu.readahead import STREAMS, Readahead, advance
 
 LINES_OF_A = 2  # prefetched from each of the next rows, for each panel
 
@@ -106,11 +106,11 @@ def unrolled(tile: Microkernel, panels: int) -> int:
 
 @inline
 def _walk_panels(
-    tile: Microkernel, panels: int, sums: Sums, s: Slab, cursor: Cursor, a: Bytes, b: Bytes
-) -> tuple[Sums, Cursor]:
+    tile: Microkernel, panels: int, sums: Sums, s: Slab, wait: int, a: Bytes, b: Bytes
+) -> tuple[Sums, int]:
     count = unrolled(tile, panels)
     for _ in range(s.steps // count):
-        cursor = advance(s, cursor, count * panels, tile.panel_row_bytes)
+        wait = advance(s, wait, count * panels * tile.panel_row_bytes)
         sums = _add_steps(tile, count, sums, s, a, b)
         a += count * bytes_of_a(tile)
         b += count * s.b_stride
@@ -118,7 +118,7 @@ def _walk_panels(
         sums = _add_steps(tile, 1, sums, s, a, b)
         a += bytes_of_a(tile)
         b += s.b_stride
-    return sums, cursor
+    return sums, wait
 
 
 @kernel
@@ -134,21 +134,21 @@ def multiply_rows(
     tile: Microkernel,
 ) -> None:
     """The sums start from `partial`, unless it is null, and are stored in `c` or added to it."""
-    cursor, panel = resume(s), 0
+    wait, panel = s.wait, 0
     while panel < panels:
         _prefetch_next_rows(tile, a, panel)
         right, at = b + panel * s.panel_pitch, panel * tile.vectors * tile.vector.nbytes
         if reach(tile) > 1 and panel + reach(tile) <= panels:
             wide = _open(tile, reach(tile), s, partial, c, at)
-            wide, cursor = _walk_panels(tile, reach(tile), wide, s, cursor, a, right)
+            wide, wait = _walk_panels(tile, reach(tile), wide, s, wait, a, right)
             _close(tile, wide, s, c + at, accumulate)
             panel += reach(tile)
         else:
             sums = _open(tile, 1, s, partial, c, at)
-            sums, cursor = _walk_panels(tile, 1, sums, s, cursor, a, right)
+            sums, wait = _walk_panels(tile, 1, sums, s, wait, a, right)
             _close(tile, sums, s, c + at, accumulate)
             panel += 1
-    suspend(s, cursor)
+    s.wait = wait
 
 
 def _add_columns(
@@ -177,21 +177,21 @@ def multiply_columns(
     tile: Microkernel,
 ) -> None:
     """The same for a b with dense columns, which are transposed in registers."""
-    cursor, size = resume(s), tile.stored.itemsize
+    wait, size = s.wait, tile.stored.itemsize
     line = transposed_steps(tile.vector, tile.stored)
     whole = s.steps - s.steps % line
     for panel in range(panels):
         right, at = b + panel * s.panel_pitch, panel * tile.vectors * tile.vector.nbytes
         sums = _open(tile, 1, s, partial, c, at)
         for step in range(0, whole, line):
-            cursor = advance(s, cursor, line, tile.panel_row_bytes)
+            wait = advance(s, wait, line * tile.panel_row_bytes)
             left = a + step * tile.vector.itemsize
             sums = _add_columns(tile, True, sums, left, right + step * size, s.b_stride)
         for step in range(whole, s.steps):
             left = a + step * tile.vector.itemsize
             sums = _add_columns(tile, False, sums, left, right + step * size, s.b_stride)
         _close(tile, sums, s, c + at, accumulate)
-    suspend(s, cursor)
+    s.wait = wait
 
 
 @functools.cache

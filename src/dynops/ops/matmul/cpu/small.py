@@ -1,4 +1,4 @@
-"""The small strategy: K is one chunk and b stays in L1, so all three matrices are used in place.
+"""The small strategy: K is one chunk and b stays in a cache, so all three are used in place.
 
 Edges need no other code. The last microkernel overlaps the one before it, and in a matrix that is
 smaller than one, the last row and the last vector repeat. They store the same bits again.
@@ -14,7 +14,7 @@ from dynops.compiler.simd import VectorType
 from dynops.compiler.system import call
 from dynops.core.dtypes import DType
 from dynops.core.spec import ceil_div
-from dynops.ops.matmul.cpu.epilogue import moved, store_result, write_results
+from dynops.ops.matmul.cpu.epilogue import moved, one_nan, write_results
 from dynops.ops.matmul.cpu.grid import Grid, find_tile, grid_fields
 from dynops.ops.matmul.cpu.packing import Copier, to_rows
 from dynops.ops.matmul.cpu.strategies import SMALL_ROWS
@@ -32,6 +32,11 @@ class SmallTile:
     a: DType
     b: DType
     c: DType
+    joined: int = 1  # how many of its vectors share a register
+
+    @property
+    def register(self) -> VectorType:
+        return self.vector.with_lanes(self.joined * self.vector.lanes)
 
     def __repr__(self) -> str:
         return f"{self.rows} x {self.vectors} x {self.vector}, {self.a} by {self.b} to {self.c}"
@@ -59,15 +64,19 @@ def add_step(
     tile: SmallTile, sums: Sums, a: Bytes, rows: Offsets, b: Bytes, columns: Offsets
 ) -> Sums:
     rights = [tile.vector.load_from(b + column, tile.b) for column in columns]
-    lefts = (tile.vector.broadcast_from(a + row, tile.a) for row in rows)
+    rights = [simd.concatenate(rights)] if tile.joined > 1 else rights
+    lefts = (tile.register.broadcast_from(a + row, tile.a) for row in rows)
     pairs = ((left, right) for left in lefts for right in rights)
     return tuple(simd.fma(*pair, total) for pair, total in zip(pairs, sums, strict=True))
 
 
 def store_tile(tile: SmallTile, sums: Sums, c: Bytes, rows: Offsets, columns: Offsets) -> None:
     places = (c + row + column for row in rows for column in columns)
-    for at, total in zip(places, sums, strict=True):
-        store_result(at, total, tile.c)
+    lanes = tile.vector.lanes
+    starts = range(0, tile.register.lanes, lanes)
+    parts = (simd.take(one_nan(total), start, lanes) for total in sums for start in starts)
+    for at, part in zip(places, parts, strict=True):
+        simd.store_as(at, part, tile.c)
 
 
 @kernel
@@ -131,7 +140,7 @@ def multiply(
     columns: Offsets,
     b_step: int,
 ) -> Sums:
-    sums = zeros(tile.vector, tile.rows * tile.vectors)
+    sums = zeros(tile.register, tile.rows * tile.vectors // tile.joined)
     for _ in range(k):
         sums = add_step(tile, sums, a, rows, b, columns)
         a += a_step
@@ -150,8 +159,9 @@ def _family(
     tiles = []
     for each, vectors in shapes:
         rows = 2 * SMALL_ROWS if is_tall and 16 * vectors <= registers else SMALL_ROWS
-        left = a if vectors == 1 else full.dtype  # else it is converted beforehand
-        tiles.append(SmallTile(rows, full.with_lanes(each), vectors, left, b, c))
+        joined = vectors if each < full.lanes else 1
+        left = a if vectors == joined else full.dtype  # else it is converted beforehand
+        tiles.append(SmallTile(rows, full.with_lanes(each), vectors, left, b, c, joined))
     return {tile: small.compile(tile=tile) for tile in tiles}
 
 

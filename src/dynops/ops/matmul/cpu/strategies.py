@@ -14,13 +14,15 @@ from dynops.core.spec import ceil_div, odd_lines
 from dynops.ops.matmul.settings import MatmulSettings
 
 SMALL_ROWS = 4  # of the small strategy's microkernel
+UNPACKED_ROWS = 128  # up to it, packing would cost more than reading b from L2
 SHALLOW = 16  # up to this K, a b of any width is read in place, so many panels at a time:
 SHALLOW_PANELS = 32
 LEAST_LANES_SPAN = 32
-STREAM_ROWS = 96  # above it, b is packed a large block at a time
+STREAM_ROWS = 32  # above it, b is packed a large block at a time
+IN_PLACE_ROWS = 12  # the same for a b with dense rows
 TRANSPOSING_ROWS = 4  # up to it, the columns of b go straight from a transpose into the sums
 STREAM_PANELS = 8  # in a block
-SLAB_DEPTHS = (2, 8), (6, 32), (STREAM_ROWS, 64)  # by the rows of a: how many of b to read at once
+SLAB_ROWS, LEAST_SLAB_ROWS = 32, 8  # of a b in place: more save stores of sums, fewer suit memory
 TRANSPOSED_SLAB_BYTES = 16 << 10
 L2_SHARES = 4  # a packed block of b takes one, and the next, on its way in, another
 NARROW_ROWS, NARROW_COLUMNS = 4 * ROWS, 64  # the least, and the most
@@ -91,7 +93,7 @@ def _parts_for_ctrl_c(m: int, n: int, k: int, tile: Microkernel) -> int:
     return 1 + math.floor(estimate(m, n, k, tile) / MAX_TILE_NANOSECONDS)
 
 
-def _is_paired(p: MatmulSettings, device: Device) -> bool:
+def is_paired(p: MatmulSettings, device: Device) -> bool:
     both = all(name_of(m.dtype) == "bfloat16" and m.dtype.isnative for m in (p.a, p.b))
     return device.dots_bfloat16 and both and (p.packed or p.m >= PAIRED_ROWS) and p.k > 0
 
@@ -125,7 +127,12 @@ def _small(
     p: MatmulSettings, k: int, tile: Microkernel, device: Device, threads: int
 ) -> Tiles | None:
     b_pitch = _round_up(p.n, tile.columns if _is_narrow(p) else tile.vector.lanes) * p.real.itemsize
-    fits = k <= CHUNK and max(k, 1) * b_pitch <= device.l1_bytes // 2
+    is_near, is_ready = (
+        max(k, 1) * b_pitch <= device.l1_bytes // 2,
+        p.b.has_dense_rows and p.a.dtype == p.b.dtype == p.real,
+    )
+    is_short = is_ready and p.m <= UNPACKED_ROWS and k * b_pitch <= device.l2_bytes // L2_SHARES
+    fits = k <= CHUNK and (is_near or (is_short and p.m > IN_PLACE_ROWS))
     is_shallow = k <= SHALLOW and p.m <= 2 * SMALL_ROWS and p.b.has_dense_rows
     if p.packed or not (fits or is_shallow) or not p.c.has_dense_rows:
         return None
@@ -140,7 +147,10 @@ def _small(
     b_bytes = k * b_pitch + tile.panel_row_bytes  # padding is that wide
     buffers = {"a": converts_a * tile_m * a_pitch, "b": 0 if p.b.has_dense_rows else b_bytes}
     buffers["sums"] = tile_m * sums_pitch
-    return Tiles("small", "b stays in L1", tile_m, tile_n, buffers, 0, a_pitch, b_pitch, sums_pitch)
+    why = (
+        "b stays in L1" if is_near or not fits else "b stays in L2, and is too little used to pack"
+    )
+    return Tiles("small", why, tile_m, tile_n, buffers, 0, a_pitch, b_pitch, sums_pitch)
 
 
 def tall_microkernel(full: Microkernel) -> Microkernel:
@@ -155,7 +165,7 @@ def row_unit(tile: Microkernel) -> int:
 
 def _reading(p: MatmulSettings, tile: Microkernel, device: Device, in_place: bool) -> Microkernel:
     """The microkernel for the numbers as they are in a slab."""
-    if _is_paired(p, device):
+    if is_paired(p, device):
         return replace(tile, stored=PAIRS, paired=True)
     if p.packed and name_of(p.b.dtype) == "bfloat16":
         return replace(tile, stored=PAIRS)
@@ -166,11 +176,11 @@ def _stream(
     p: MatmulSettings, k: int, tile: Microkernel, device: Device, threads: int
 ) -> Tiles | None:
     by_rows, by_columns = p.b.has_dense_rows, p.b.transposed.has_dense_rows
-    if p.m > STREAM_ROWS or not (p.packed or by_rows or by_columns):
+    if p.m > (STREAM_ROWS if p.packed else IN_PLACE_ROWS if by_rows else by_columns * STREAM_ROWS):
         return None
     width, rows, size = tile.columns, _round_up(p.m, row_unit(tile)), p.real.itemsize
     heights = (*range(1, ROWS), *range(ROWS, tile.rows + 1, 2))
-    in_place = not p.packed and not _is_paired(p, device) and p.n >= width
+    in_place = not p.packed and not is_paired(p, device) and p.n >= width
     in_place = in_place and (by_rows or p.m <= TRANSPOSING_ROWS)
     registers = _reading(p, tile, device, in_place)
     step_bytes = registers.panel_row_bytes // (1 + (registers.stored == PAIRS))
@@ -183,7 +193,7 @@ def _stream(
         block_n = STREAM_PANELS * width
     elif by_rows:
         strategy = "stream rows"
-        span = slab = next(depth for most, depth in SLAB_DEPTHS if p.m <= most)
+        span = slab = CHUNK if not in_place else SLAB_ROWS if p.m > 2 else LEAST_SLAB_ROWS
         block_n = tile_n if in_place else STREAM_PANELS * width
     else:
         strategy, block_n = "stream columns", width
@@ -268,7 +278,7 @@ def _narrow(
         sums_pitch=row_bytes // tile.woven,
         span=span,
         registers=tile,
-        is_paired=_is_paired(p, device) and p.k % 2 == 0,
+        is_paired=is_paired(p, device) and p.k % 2 == 0,
     )
 
 

@@ -14,6 +14,7 @@ from dynops.ops.matmul.cpu.strategies import (
     bundles,
     choose_tiles,
     estimate,
+    is_paired,
     is_tiny,
     narrow_pays,
     tall_microkernel,
@@ -43,7 +44,7 @@ def tile(
     device = with_scaled_caches(device, 1, l2_scale, l3_scale)
     whole = resolve(call, outputs[0])
     registers = microkernel(whole.real, device)
-    whole = _orient(whole, registers)
+    whole = _orient(whole, registers, device)
     work = whole.batch * estimate(whole.m, whole.n, whole.k, registers)
     threads = int(min(device.cores, threads_worth(work)))
     if whole.packed:  # a row of it is all its panels, and its columns are found by panel
@@ -69,7 +70,7 @@ def tile(
     )
 
 
-def _orient(p: MatmulSettings, tile: Microkernel) -> MatmulSettings:
+def _orient(p: MatmulSettings, tile: Microkernel, device: Device) -> MatmulSettings:
     """Vectors run along the rows of c: transpose if those are very short, or only c.T has any."""
     if p.packed:
         return p
@@ -77,9 +78,8 @@ def _orient(p: MatmulSettings, tile: Microkernel) -> MatmulSettings:
     is_by_column = not p.c.has_dense_rows and p.c.transposed.has_dense_rows and p.m > 2 * ROWS
     if is_thin or is_by_column:
         p = p.transposed
-    if p.m > TRANSPOSING_ROWS and not p.b.has_dense_rows and narrow_pays(p.transposed, tile):
-        return p.transposed
-    return p
+    is_cheap = p.m <= TRANSPOSING_ROWS or p.b.has_dense_rows or is_paired(p, device)  # to read b
+    return p if is_cheap or not narrow_pays(p.transposed, tile) else p.transposed
 
 
 def _splits_k(p: MatmulSettings, tile: Microkernel, threads: int) -> bool:
