@@ -7,6 +7,7 @@ import copy
 import ctypes
 import multiprocessing
 import sys
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -53,6 +54,7 @@ def whole_input(model: Module, tokens: torch.Tensor) -> Contender:
 
 def next_token(model: Module, tokens: torch.Tensor) -> Contender:
     cache = model(tokens, logits_to_keep=1).past_key_values
+    warnings.filterwarnings("ignore", "`past_key_values`")  # older releases have no other name
 
     def step() -> None:
         model(tokens[:, -1:], past_key_values=cache)

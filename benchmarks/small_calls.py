@@ -1,5 +1,6 @@
 """The cost of a call itself, and of a new length: `python -m benchmarks.small_calls`."""
 
+import copy
 import gc
 import statistics
 import time
@@ -44,6 +45,10 @@ def tiny_calls() -> None:
     for title, first in {"tensors": left, "recording a gradient": leaf}.items():
         ours, theirs = (partial(each.matmul, first, right) for each in (dynops, torch))
         row(f"`matmul`, {title}", ours, "PyTorch", theirs)
+    stock = torch.nn.Linear(4, 4)
+    layer = dynops.nn.swap_linears(copy.deepcopy(stock))
+    with torch.inference_mode():
+        row("`nn.Linear`, with a bias", partial(layer, left), "PyTorch", partial(stock, left))
     row("`slogdet`", partial(dynops.slogdet, a), "NumPy", partial(np.linalg.slogdet, a))
     ours, theirs = (partial(each.stft, x, **frame) for each in (dynops, torch))
     row("`stft` of one frame of 256, tensors", ours, "PyTorch", theirs)

@@ -18,6 +18,14 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 torch.fx.wrap("linear")  # to torch.fx it is one call, as PyTorch's own is
 
 
+def _weight_and_bias(layer: torch.nn.Module) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """A module's own way to its parameters takes a fifth of a small call."""
+    own = layer._parameters
+    if "weight" in own and "bias" in own:  # not if it is pruned or parametrised, for example
+        return own["weight"], own["bias"]
+    return layer.weight, layer.bias
+
+
 class Linear(torch.nn.Linear):
     """The same parameters and results, and a row gets the same bits in any batch.
 
@@ -28,7 +36,7 @@ class Linear(torch.nn.Linear):
         if torch.jit.is_scripting():
             result = torch.ops.dynops.linear(input, self.weight, self.bias)
         else:
-            result = linear(input, self.weight, self.bias)
+            result = linear(input, *_weight_and_bias(self))
         return result
 
 
@@ -39,7 +47,7 @@ class _Conv1D(torch.nn.Module):
         if torch.jit.is_scripting():
             result = torch.ops.dynops.linear(x, self.weight.t(), self.bias)
         else:
-            result = linear(x, self.weight, self.bias, transpose=False)
+            result = linear(x, *_weight_and_bias(self), transpose=False)
         return result
 
     def __reduce__(self) -> tuple[object, ...]:

@@ -1,5 +1,7 @@
 """Parameters whose numbers are kept only in packed form."""
 
+import ctypes
+import sys
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -178,6 +180,12 @@ def _unpack_state(module: Module, state: dict[str, Tensor], prefix: str, _: obje
         state[key], weight.contents.saved = values, weakref.ref(values)
 
 
+def _return_free_memory() -> None:
+    """glibc would keep an original's pages, in a hole too small for the next packed weight."""
+    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
+        library.malloc_trim(0)
+
+
 def freeze(model: Module, transposes: Mapping[Module, bool]) -> None:
     """Pack the layers' weights, one at a time. One that anything else would unpack stays plain."""
     holders = defaultdict[int, list[tuple[Module, str]]](list)
@@ -198,3 +206,5 @@ def freeze(model: Module, transposes: Mapping[Module, bool]) -> None:
                 for module, _ in tied:
                     module.weight = packed
                     module._register_state_dict_hook(_unpack_state)
+                del weight
+                _return_free_memory()

@@ -78,8 +78,9 @@ def _natively(
     x: Tensor, weight: Tensor | Formatted, bias: Tensor | None, transpose: bool
 ) -> Tensor | None:
     """None, with nothing done, unless all are plain and PyTorch need not see the call."""
-    if type(x) is Tensor and x.is_cpu and x.layout is torch.strided and x.dtype in FLOATS:
-        run, attributes = dispatcher_of(MATMUL).run_plain, (False, transpose, FLOATS[x.dtype])
+    is_plain = type(x) is Tensor and x.is_cpu and x.layout is torch.strided
+    if is_plain and (dtype := FLOATS.get(x.dtype)):
+        run, attributes = dispatcher_of(MATMUL).run_plain, (False, transpose, dtype)
         return on_torch_threads(run, (_as_rows(x), weight, bias), attributes, None, None)
     return None
 
@@ -107,8 +108,8 @@ def _is_transformed() -> bool:
 
 def _frozen(x: Tensor, weight: FrozenWeight, bias: Tensor | None, transpose: bool) -> Tensor:
     """Where the packed numbers will not do, a plain copy stands in for one call."""
-    packed = weight.contents.packed
-    if packed and transpose == weight.contents.transpose:
+    contents = weight.contents
+    if (packed := contents.packed) and transpose == contents.transpose:
         if torch._C._is_any_autocast_enabled():
             x = _autocast(x)
         if torch.is_grad_enabled() and not _is_transformed():

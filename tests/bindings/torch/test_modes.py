@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch.export import Dim
+from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
 
 import dynops
@@ -282,6 +283,11 @@ USES = {
     "forward mode": lambda model, x: torch.func.jvp(model, (x,), (x,)),
     "vectorised": lambda model, x: torch.autograd.functional.jacobian(model, x, vectorize=True),
     "transposed batch": lambda model, x: model(x.transpose(0, 1)),
+    "pruned": lambda model, x: prune.l1_unstructured(model[0], "weight", 0.5)(x),
+    "parametrised": lambda model, x: parametrizations.weight_norm(model[0])(x),
+    "functional": lambda model, x: torch.func.functional_call(
+        model, {"0.bias": x[0, :, :2].flatten()}, x
+    ),
     "no rows": lambda model, x: model(x[:, :0]),
 }
 # The others train, export, or expect the weight to be rounded.

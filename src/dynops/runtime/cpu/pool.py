@@ -80,11 +80,11 @@ class _Workers:
 
 WORKERS = _Workers()
 # May lend another library's threads, which spin after their work and would take cores from ours.
-LENDER: ContextVar[Callable[[], Packed | None] | None] = ContextVar("lender", default=None)
+LENDER: ContextVar[Callable[[int], Packed | None] | None] = ContextVar("lender", default=None)
 
 
 def team_of(threads: int) -> Packed:
-    if (lender := LENDER.get()) and (borrowed := lender()):
+    if (lender := LENDER.get()) and (borrowed := lender(threads)):
         return borrowed
     if WORKERS.count < threads - 1:
         WORKERS.grow(threads - 1)
