@@ -23,10 +23,13 @@ lint: .venv-dev/ready
 bench: .venv-bench/peers
 	.venv-bench/bin/python -m benchmarks
 
-# Peers that may be missing, and are then skipped. OpenVINO's only other need is its telemetry.
+# Peers that may be missing, and are then skipped. OpenVINO's only other need is its telemetry,
+# and torchaudio's compiled part needs CUDA but is not used.
 .venv-bench/peers: .venv-bench/ready
-	-.venv-bench/bin/python -m pip install --quiet --no-deps openvino
-	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge libxsmm=1.17
+	-.venv-bench/bin/python -m pip install --quiet --no-deps openvino torchaudio
+	rm -rf .venv-bench/lib/*/site-packages/torchaudio/lib
+	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge libxsmm=1.17 fftw
+	-.venv-bench/bin/python -m pip install --quiet --no-deps --prefix $@ ipp ipp-include
 
 # The oldest NumPy, llvmlite and PyTorch that pyproject.toml allows.
 test-floors: .venv-floors/ready

@@ -92,17 +92,6 @@ def transforms(case: Case, inverse: bool) -> dict[str, Contender]:
     return {name: call for name, call in calls.items() if not (is_complex and name == "librosa")}
 
 
-def streaming() -> dict[str, Contender]:
-    chunk, window = signal((160,)), torch.hann_window(400)
-    stream = dynops.StreamingStft(400, 160, window=window.numpy(), center=False)
-    stream.push(np.tile(chunk, 2))
-    frame = torch.from_numpy(np.tile(chunk, 3)[:400])
-    one_frame = partial(
-        torch.stft, frame, 400, 160, window=window, center=False, return_complex=True
-    )
-    return {"dynops": partial(stream.push, chunk), "torch": one_frame}
-
-
 def peak_megabytes(folder: Path, minutes: int, *options: str) -> float:
     with soundfile.SoundFile(folder / "in.wav", "w", RATE, 1) as file:
         for _ in range(minutes):
@@ -126,7 +115,6 @@ def main() -> None:
     heading("Case")
     for batch in (1, 16):
         compare(f"Whisper's log-mel, [{batch}, 480000]", whisper(batch))
-    compare("Streaming, one chunk of 10 ms", streaming())
     for title, inverse in {"Power spectrogram": False, "istft": True}.items():
         heading(title)
         cases = [case._replace(return_complex=True) for case in GROUPS["headline"]]

@@ -2,25 +2,17 @@
 
 import ctypes
 import functools
-import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import torch
 
 import dynops
+from benchmarks import c_peers
+from benchmarks.c_peers import C_PEERS, Skipped
 from benchmarks.timing import Contender
 
 Peer = Callable[[np.ndarray, np.ndarray], Contender]
-C_PEERS = Path(os.environ.get("C_PEERS", Path(sys.prefix, "peers")))  # a conda prefix
-
-
-class Skipped(Exception):
-    """The peer is not installed, or cannot do this on this CPU."""
 
 
 def as_tensor(array: np.ndarray) -> torch.Tensor:
@@ -99,16 +91,7 @@ def openvino(a: np.ndarray, b: np.ndarray) -> Contender:
 
 @functools.cache
 def _xsmm_driver() -> ctypes.CDLL:
-    if not (C_PEERS / "lib" / "libxsmm.so").exists():
-        raise Skipped(f"it is not in {C_PEERS}")
-    flags = f"-I{C_PEERS}/include", f"-I{C_PEERS}/include/libxsmm", f"-L{C_PEERS}/lib"
-    with tempfile.TemporaryDirectory() as folder:
-        source, library = Path(__file__).with_name("xsmm_batch.c"), f"{folder}/driver.so"
-        command = "cc", "-O2", "-fopenmp", "-shared", "-fPIC", source, "-o", library, *flags
-        subprocess.run(
-            [*command, "-lxsmm", "-lxsmmnoblas", f"-Wl,-rpath,{C_PEERS}/lib"], check=True
-        )
-        driver = ctypes.CDLL(library)
+    driver = c_peers.driver("xsmm_batch.c", "xsmm", f"-I{C_PEERS}/include/libxsmm", "-lxsmmnoblas")
     driver.multiply.argtypes = *[ctypes.c_void_p] * 3, ctypes.c_long, *[ctypes.c_int] * 4
     return driver
 

@@ -15,7 +15,8 @@ import torch
 
 import dynops
 from benchmarks.bandwidth import UNCACHED_BYTES, fastest_read
-from benchmarks.matmul_peers import Peer, Skipped, peers_for
+from benchmarks.c_peers import Skipped
+from benchmarks.matmul_peers import Peer, peers_for
 from benchmarks.timing import PAUSE_SECONDS, ROUNDS, Contender, race
 from dynops.core.dtypes import as_dtype
 from dynops.kit.perf.timing import fma_peak

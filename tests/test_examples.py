@@ -1,8 +1,11 @@
 import re
 
+import numpy as np
 import pytest
+import soundfile
 
-from tests.support import python
+import dynops
+from tests.support import assert_same_bits, python, random
 
 
 def test_the_gaussian_mixture_agrees_with_scipy():
@@ -32,3 +35,20 @@ def test_a_model_with_swapped_layers():
 
 def test_zarr_to_zarr():
     assert "one call: True" in python("-B", "examples/zarr_to_zarr.py").stdout
+
+
+def test_the_live_filter_removes_noise():
+    before, after = map(float, re.findall(r"(\S+) dB", python("examples/live_filter.py").stdout))
+    assert after > before + 3
+
+
+def test_a_corpus_on_dask(tmp_path):
+    (tmp_path / "in/a").mkdir(parents=True)
+    pcm = (3000 * random(5000)).astype("int16")
+    for rate in (8000, 16_000):
+        soundfile.write(tmp_path / f"in/a/{rate}.flac", pcm, rate)
+    assert (
+        "2 files"
+        in python("-B", "examples/corpus_on_dask.py", tmp_path / "in", tmp_path / "out").stdout
+    )
+    assert_same_bits(np.load(tmp_path / "out/a/8000.npy"), dynops.fbank(pcm, 8000))

@@ -1,5 +1,5 @@
-# The public names. One that comes from an `op` module is a built-in operator, and this line of
-# it is all the registration that it needs.
+# The public names. One that comes from a module named `op` or `*_op` is a built-in operator,
+# and this line is all the registration that it needs.
 from dynops import nn as nn
 from dynops import simd as simd
 from dynops import tl as tl
@@ -10,17 +10,24 @@ from dynops.core.tables import set_table_budget as set_table_budget
 from dynops.kit.define.operator import Operator as Operator
 from dynops.ops.convert_layout.op import convert_layout as convert_layout
 from dynops.ops.istft.op import istft as istft
+from dynops.ops.istft.streaming import StreamingIstft as StreamingIstft
 from dynops.ops.logdet.op import logdet as logdet
 from dynops.ops.logdet.op import slogdet as slogdet
 from dynops.ops.logdet.settings import SlogdetResult as SlogdetResult
 from dynops.ops.matmul.cpu.packed import PackedMatrix as PackedMatrix
 from dynops.ops.matmul.cpu.packed import pack as pack
 from dynops.ops.matmul.op import matmul as matmul
+from dynops.ops.spectrogram.fbank_op import fbank as fbank
+from dynops.ops.spectrogram.filters import mel_filters as mel_filters
+from dynops.ops.spectrogram.mfcc_op import mfcc as mfcc
 from dynops.ops.spectrogram.op import log_mel as log_mel
 from dynops.ops.spectrogram.op import spectrogram as spectrogram
+from dynops.ops.spectrogram.streaming import StreamingFbank as StreamingFbank
+from dynops.ops.spectrogram.streaming import StreamingLogMel as StreamingLogMel
+from dynops.ops.stft.chunking import frame_count as frame_count
+from dynops.ops.stft.clips import Clips as Clips
 from dynops.ops.stft.op import stft as stft
 from dynops.ops.stft.streaming import StreamingStft as StreamingStft
-from dynops.ops.stft.streaming import frame_count as frame_count
 from dynops.runtime.cpu.threads import get_num_threads as get_num_threads
 from dynops.runtime.cpu.threads import set_num_threads as set_num_threads
 from dynops.runtime.plan import Plan as Plan

@@ -54,6 +54,7 @@ CALLS = {
     "stft of halves": ("stft", *signals("float16", "hann"), {"n_fft": 512}),
     "stft by matrix": ("stft", *signals("float32", "hann"), {"n_fft": 400, "strategy": "dft"}),
     "whisper": ("log_mel", *signals("float32"), {**MELS, "preset": "whisper"}),
+    "kaldi": ("mfcc", *signals("float32", None, "lengths"), {**MELS, "preset": "kaldi"}),
     "long frames": (
         "log_mel",
         *signals("float32", None, None, Spec((4, 16385), "float32"), least=20_000),

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+import torch
 
+import dynops
 from dynops.kit.verify.calls import spread_out
-from tests.cuda.support import BACKEND, check, on_card, run
+from tests.cuda.support import BACKEND, check, on_card, run, tensor
 from tests.support import assert_same_bits, random
 
 # One radix, two, three, odd ones, and Bluestein's. The longest go through the workspace.
@@ -172,3 +174,41 @@ def test_any_strides_give_the_same_bits(name, shape, dtype, options):
     x = random(shape, dtype)
     strided = run(name, spread_out(x, BACKEND), n_fft=32, strided=True, **options)
     assert_same_bits(strided, run(name, x, n_fft=32, **options))
+
+
+MELS = {"sample_rate": 8000, "n_mels": 10}
+UNEQUAL = np.array([1000, 0, 450])
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("log_mel", {"preset": "hifigan", "n_fft": 64, "hop_length": 40, "norm_vars": True}),
+        ("mfcc", {"n_fft": 64, "hop_length": 40, "n_mfcc": 5, "dynamic_range": 2}),
+        ("fbank", {"frame_shift": 20, "snip_edges": False, "use_energy": True}),
+        ("mfcc", {"frame_shift": 20, "preset": "kaldi", "n_mfcc": 5, "raw_energy": False}),
+    ],
+)
+@pytest.mark.parametrize("pad_value", [-3, "silence"])
+def test_features_of_unequal_clips(name, options, pad_value):
+    x, options = random((3, 1000), "float64"), MELS | options | {"pad_value": pad_value}
+    found = run(name, x, *[None] * (name != "fbank"), UNEQUAL, **options)
+    expected = getattr(dynops, name)(x, lengths=UNEQUAL, **options)
+    live = slice(None, None, 2 if "norm_vars" in options else 1)  # silence alone has no variance
+    np.testing.assert_allclose(found[live], expected[live], atol=1e-11)
+
+
+@pytest.mark.parametrize("n_fft", [64, 2 * 67])
+@pytest.mark.parametrize("window", ["hamming", "an array"])
+def test_the_inverse_of_unequal_clips(n_fft, window):
+    spectra = random((3, n_fft // 2 + 1, 34), "complex64")
+    window = window if window == "hamming" else np.hamming(n_fft)
+    check("istft", spectra, window, UNEQUAL, n_fft=n_fft, hop_length=30, length=1005)
+
+
+def test_clips(monkeypatch):
+    monkeypatch.setenv("DYNOPS_DEVICE", "cuda")
+    clips = [tensor(300), tensor((2, 411), seed=1)]
+    for found, clip in zip(dynops.fbank(dynops.Clips(clips), **MELS), clips, strict=True):
+        assert found.device == clip.device
+        assert torch.equal(found, dynops.fbank(clip, **MELS))

@@ -12,17 +12,36 @@ import numpy as np
 from dynops.core.forking import import_whole
 from dynops.core.operator import OpDef
 from dynops.core.prototype import Prototype
-from dynops.runtime.arrays import NO_TENSOR, is_compiling, is_lazy, is_traced, scalar_if_0d
+from dynops.runtime.arrays import (
+    NO_TENSOR,
+    Ragged,
+    is_compiling,
+    is_lazy,
+    is_tensor,
+    is_traced,
+    scalar_if_0d,
+)
 from dynops.runtime.calls import Values, dispatcher_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 BINDER = """
-def enclosing(call, finish):
+def enclosing(call, finish, refuse, spell, infer):
     def {name}{signature}:
+        if unknown:
+            refuse(unknown)
+{preamble}
         return finish(call({record}, ({inputs}), ({attributes}), out), out)
     return {name}
+"""
+SPELLING = """
+        if type({name}) is tuple or callable({name}):
+            {name} = spell({index}, {name}, {first}, {{{named}}})
+"""
+INFERRING = """
+        if {name} is None and {source} is not None:
+            {name} = infer[{name!r}]({source})
 """
 
 
@@ -37,6 +56,8 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
         result = dispatcher_of(operator).run_plain(inputs, attributes, out, None)
         if result is not None:
             return result
+    if isinstance(inputs[0], Ragged):
+        return inputs[0]._call(operator, inputs, attributes, out)
     if any(map(is_traced, inputs)):
         if not is_dynamo:
             return _binding("torch.binding").call(operator, inputs, attributes, out)
@@ -53,6 +74,15 @@ def _binding(name: str) -> typing.Any:
     return import_whole(f"dynops.bindings.{name}")
 
 
+def _lenient(signature: inspect.Signature) -> inspect.Signature:
+    """It takes missing and unknown arguments, since the prototype's errors say more of them."""
+    known = (
+        p.replace(annotation=p.empty, default=None if p.default is p.empty else p.default)
+        for p in signature.parameters.values()
+    )
+    return inspect.Signature([*known, inspect.Parameter("unknown", inspect.Parameter.VAR_KEYWORD)])
+
+
 def one_call(declared: Callable[P, R]) -> Callable[P, R]:
     """Gives a body to a function that has only a signature and a docstring.
 
@@ -60,10 +90,18 @@ def one_call(declared: Callable[P, R]) -> Callable[P, R]:
     with no axes becomes a scalar, and several become the named tuple that it is said to return.
     """
     prototype, signature = Prototype.of(declared), inspect.signature(declared)
-    bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    inferred = {a.name: a.default_from for a in prototype.attributes if a.default_from}
+    named = ", ".join(f"{each.name!r}: {each.name}" for each in prototype.attributes)
+    preamble = [
+        SPELLING.format(name=each.name, index=index, first=prototype.inputs[0].name, named=named)
+        for index, each in enumerate(prototype.inputs)
+        if each.spelling
+    ]
+    preamble += [INFERRING.format(name=name, source=rule[0]) for name, rule in inferred.items()]
     source = BINDER.format(
         name=prototype.name,
-        signature=inspect.Signature(bare),
+        signature=_lenient(signature),
+        preamble="".join(preamble),
         record=prototype.name.upper(),
         inputs="".join(f"{each.name}, " for each in prototype.inputs),
         attributes="".join(f"{each.name}, " for each in prototype.attributes),
@@ -80,9 +118,20 @@ def one_call(declared: Callable[P, R]) -> Callable[P, R]:
             return several(*(results[index] for index in range(len(several._fields))))
         return tuple.__new__(several, map(scalar_if_0d, results) if out is None else results)
 
+    def refuse(unknown: dict[str, object]) -> None:
+        prototype.bind((), {p.name: 0 for p in prototype.parameters if p.required} | unknown)
+
+    def spell(index: int, value: object, first: object, attributes: dict[str, object]) -> object:
+        """What a callable makes goes where the first input is."""
+        found = prototype.spelled(prototype.inputs[index], value, attributes)
+        if callable(value) and is_tensor(first) and not first.is_cpu:
+            return sys.modules["torch"].as_tensor(found, device=first.device)
+        return found
+
     made: dict[str, Callable[..., Callable[P, R]]] = {}
+    rules = {name: rule for name, (_, rule) in inferred.items()}
     exec(compile(source, f"<dynops.{prototype.name}>", "exec"), declared.__globals__, made)
-    function = made["enclosing"](call, each if several else one)
+    function = made["enclosing"](call, each if several else one, refuse, spell, rules)
 
     def warning_of_nones(*arguments: P.args, **keywords: P.kwargs) -> R:
         """Inside the function, a None that was written cannot be told from one left out."""

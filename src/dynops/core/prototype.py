@@ -35,6 +35,7 @@ class Rule(NamedTuple):
     words: str  # they follow "must be"
 
 
+NUMBER_OR_NAME = float | str
 POSITIVE = Rule(lambda value: 0 < value < math.inf, "finite, and positive")
 NOT_NEGATIVE = Rule(lambda value: 0 <= value < math.inf, "finite, and 0 or more")
 
@@ -54,6 +55,10 @@ class Operand:
     lengths: tuple[tuple[int, int | None], ...] = ()  # the least and the most, for each axis
     for_none: str = ""  # where None means "none" in other libraries, how to ask for that here
     may_be_on_host: bool = False  # on any device, because its values are checked there
+    known_as: tuple[str, ...] = ()  # its names in other libraries
+    # Where presets have parameters: a name or an array for a name, a tuple or a callable, given the
+    # attributes. It raises a ValueError for a name that is none.
+    spelling: Callable[[object, Mapping[str, object]], object] | None = None
 
     def needs_no_array(self, value: object) -> TypeGuard[str | None]:
         """Whether the input is absent, or given by name."""
@@ -70,10 +75,14 @@ class Attribute:
     required: bool = False
     minimum: int | None = None
     maximum: int | None = None
-    choices: tuple[str, ...] = ()
+    choices: tuple[str, ...] = ()  # of a string
     rule: Rule | None = None
-    is_length: bool = False  # of an axis, so that it may be symbolic
+    is_length: bool = False  # of an axis, or another number that changes from call to call
     for_none: str = ""
+    known_as: tuple[str, ...] = ()
+    aliases: tuple[tuple[str, AttributeValue], ...] = ()  # other libraries' words for its values
+    # In a one-call function: an input, and how the default follows from it where that is given.
+    default_from: tuple[str, Callable[[object], object]] | None = None
 
 
 @dataclass(frozen=True)
@@ -111,7 +120,7 @@ class Prototype:
                 is_unset = item.required or parameter.default is None
                 default = item.default if is_unset else parameter.default
                 item = replace(item, type=kind, default=default)
-            items += [item] * (name != "out")
+            items += [item] * (name != "out" and parameter.kind is not parameter.VAR_KEYWORD)
         inputs = tuple(item for item in items if isinstance(item, Operand))
         attributes = tuple(item for item in items if isinstance(item, Attribute))
         return cls(function.__name__, inputs, outputs, attributes)
@@ -134,7 +143,8 @@ class Prototype:
 
     def bind(self, inputs: Sequence[object], keywords: Mapping[str, object]) -> dict[str, object]:
         """Give every argument its name. This is the first check: none may be missing."""
-        names = [operand.name for operand in self.inputs]
+        names, known = [each.name for each in self.inputs], [each.name for each in self.parameters]
+        self.refuse_peers_names(keywords)
         given = {**keywords, **dict(zip(names, inputs, strict=False))}
         for item in self.parameters:
             if item.required and given.get(item.name) is None:
@@ -144,7 +154,6 @@ class Prototype:
                 f"{self.name}: got {len(inputs)} inputs, but takes only {', '.join(names)}. "
                 "Pass attributes by keyword."
             )
-        known = [item.name for item in self.parameters]
         for name in keywords:
             if name in names[: len(inputs)]:
                 raise InvalidTypeError(f"{self.name}: {name} is given by position and by keyword.")
@@ -153,6 +162,21 @@ class Prototype:
                     f"{self.name}: there is no argument {name!r}. Use {_either(known)}."
                 )
         return {name: given.get(name) for name in known}
+
+    def refuse_peers_names(self, keywords: Mapping[str, object]) -> None:
+        for item in self.parameters:
+            for name in filter(keywords.__contains__, item.known_as):
+                raise InvalidTypeError(
+                    f"{self.name}: there is no argument {name!r}. Here it is called {item.name}."
+                )
+
+    def spelled(self, operand: Operand, value: object, attributes: Mapping[str, object]) -> object:
+        if not (operand.spelling and (isinstance(value, str | tuple) or callable(value))):
+            return value
+        try:
+            return operand.spelling(value, attributes)
+        except ValueError as error:
+            raise InvalidValueError(f"{self.name}: {operand.name}={value!r} {error}") from None
 
     def warn_of_nones(self, keywords: Mapping[str, object]) -> None:
         """For keywords as the caller wrote them."""
@@ -174,9 +198,8 @@ class Prototype:
             self._check_distinct(operand, spec)
         for operand, spec in inputs:
             self._check_shape(operand, spec)
-        presets = [
-            Attribute(o.name, str, choices=o.presets) for o, name in given if isinstance(name, str)
-        ]
+        named = [(o, self.spelled(o, name, {})) for o, name in given if isinstance(name, str)]
+        presets = [Attribute(o.name, str, choices=o.presets * (not o.spelling)) for o, _ in named]
         attributes = {
             a.name: self.check_attribute(a, arguments[a.name]) for a in (*self.attributes, *presets)
         }
@@ -240,6 +263,8 @@ class Prototype:
             return typing.cast(int, value)
         error: type[Error] = InvalidValueError
         convert, rule = _CONVERTERS[attribute.type]
+        if isinstance(value, str):
+            value = dict(attribute.aliases).get(value, value)
         try:
             value = convert(value)
         except (TypeError, OverflowError):
@@ -256,8 +281,10 @@ def _broken_rule(attribute: Attribute, value: Any) -> str:
         return f"at least {attribute.minimum}{way_out}"
     if attribute.maximum is not None and value > attribute.maximum:
         return f"at most {attribute.maximum}"
-    if attribute.choices and value not in attribute.choices:
-        return _either(map(repr, attribute.choices))
+    if attribute.choices and isinstance(value, str) and value not in attribute.choices:
+        return _either(
+            ["a number"] * (attribute.type == NUMBER_OR_NAME) + [*map(repr, attribute.choices)]
+        )
     return attribute.rule.words if attribute.rule and not attribute.rule.holds(value) else ""
 
 
@@ -289,6 +316,14 @@ def _to_float(value: object) -> float:
     return float(value)
 
 
+def _to_number_or_name(value: object) -> float | str:
+    """A number may come as text, which is how it passes through PyTorch's operators."""
+    try:
+        return float(value) if isinstance(value, str) else _to_float(value)
+    except ValueError:
+        return str(value)
+
+
 def _to_tuple(convert: Callable[[object], object]) -> Callable[[object], object]:
     def each(values: object) -> tuple[object, ...]:
         if not isinstance(values, tuple | list):
@@ -303,6 +338,7 @@ _CONVERTERS: dict[object, tuple[Callable[[object], object], str]] = {
     float: (_to_float, "a real number"),
     bool: (_to_bool, "True or False"),
     str: (_to_str, "a string"),
+    NUMBER_OR_NAME: (_to_number_or_name, "a number or a name"),
     np.dtype: (_to_dtype_name, "a dtype"),
     list[int]: (_to_tuple(_to_int), "a list of integers"),
     list[float]: (_to_tuple(_to_float), "a list of real numbers"),

@@ -12,6 +12,7 @@ import numpy as np
 from dynops.core.dtypes import Array, as_dtype
 from dynops.core.errors import Error, InvalidTypeError, InvalidValueError
 from dynops.core.forking import import_whole
+from dynops.core.operator import OpDef
 from dynops.core.prototype import Prototype
 
 
@@ -31,6 +32,15 @@ class SupportsArray(Protocol):
     def __array__(self) -> Array: ...
 
 
+class Ragged(list["Array | Tensor"]):
+    """Arrays of different lengths, as a one-call function's first input. It makes the call."""
+
+    def _call(
+        self, operator: OpDef, inputs: Sequence[object], attributes: Sequence[object], out: object
+    ) -> object:
+        raise NotImplementedError
+
+
 if TYPE_CHECKING:
     import typing_extensions
     from dask.array import Array as DaskArray
@@ -38,7 +48,7 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer
 
     # The kind of array that a call gives: that of its first input, or else NumPy's.
-    ArrayT = typing_extensions.TypeVar("ArrayT", Array, Tensor, DaskArray, default=Array)
+    ArrayT = typing_extensions.TypeVar("ArrayT", Array, Tensor, DaskArray, Ragged, default=Array)
 else:
     ArrayT, Buffer, Tensor = TypeVar("ArrayT"), memoryview, SupportsDLPack
 

@@ -184,7 +184,8 @@ def plan(
         )
 
     for operand in prototype.inputs:
-        if not operand.needs_no_array(x := arguments[operand.name]):
+        arguments[operand.name] = x = prototype.spelled(operand, arguments[operand.name], arguments)
+        if not operand.needs_no_array(x):
             arguments[operand.name] = described(x, operand.name)
     specs = [described(x, "out", written=True) for x in outs]
     threads = get_num_threads() if threads is None else checked_count(f"{name}: threads", threads)

@@ -68,16 +68,16 @@ def test_a_preset_resamples_and_says_so():
 def test_many_files_with_bad_ones_among_them():
     soundfile.write("in.flac", X[0], 8000)
     soundfile.write("short.wav", X[0, :9], 8000)
-    files = ["missing.wav", "in.wav", "short.wav", "in.flac", SPEECH]
+    files = ["missing.wav", "in.wav", "short.wav", "in.flac", SPEECH, SPEECH]
     done = python("-m", "dynops", "stft", *files, "-o", "out", "--json", cwd=".", check=False)
     lines = [*map(json.loads, done.stdout.splitlines())]
     assert done.returncode == 1
-    assert ["error" in line for line in lines] == [True, False, True, True, False]
-    assert f"would replace out{os.sep}in.npy" in lines[3]["error"]
+    assert ["error" in line for line in lines] == [True, False, True, False, False, True]
+    assert f"would replace out{os.sep}speech.wav.npy" in lines[5]["error"]
     assert "short.wav: it has 9 samples" in done.stderr
-    assert "3 of 5 files failed" in done.stderr
-    assert sorted(os.listdir("out")) == ["in.npy", "speech.npy"]
-    assert lines[1]["shape"] == [*np.load("out/in.npy").shape]
+    assert "3 of 6 files failed" in done.stderr
+    assert sorted(os.listdir("out")) == ["in.flac.npy", "in.wav.npy", "speech.wav.npy"]
+    assert lines[1]["shape"] == [*np.load("out/in.wav.npy").shape]
 
 
 @pytest.mark.parametrize("container", ["WAV", "FLAC"])
@@ -132,3 +132,84 @@ def test_json_from_the_matrix_commands():
     assert (found["sign"], found["logabsdet"]) == ([-1, 0], [0, "-inf"])
     found = json.loads(command("matmul", "m.npy", "m.npy", "--json")[1].splitlines()[-1])
     assert found["product"][1] == [[5, 10], [10, 20]]
+
+
+@pytest.mark.parametrize(
+    ("options", "compute"),
+    [
+        ("--power 0.5", lambda: dynops.spectrogram(X, 512, window="hann", power=0.5)),
+        (
+            "--kind mfcc --floor 1e-3 --power 1",
+            lambda: dynops.mfcc(X, 16_000, n_fft=512, floor=1e-3, power=1),
+        ),
+        ("--kind fbank --mono --plot o.png", lambda: dynops.fbank(32768 * X.mean(0), 16_000)),
+        (
+            "--preset kaldi --n-mfcc 7",
+            lambda: dynops.mfcc(32768 * X, 16_000, preset="kaldi", n_mfcc=7),
+        ),
+        (
+            "--kind fbank --no-snip-edges --frame-shift 8 --f-max -400",
+            lambda: dynops.fbank(
+                32768 * X, 16_000, snip_edges=False, frame_shift=8, high_freq=-400
+            ),
+        ),
+    ],
+)
+@pytest.mark.parametrize("is_one_block", [False, True])
+def test_more_features(options, compute, is_one_block, monkeypatch):
+    monkeypatch.setattr(analysis, "MAX_BLOCK_BINS", 1 << 20 if is_one_block else 2000)
+    code, printed = command("stft", "in.wav", *options.split(), "-o", "new/")
+    assert code == 0, printed
+    assert_same_bits(np.load("new/in.npy"), compute())
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--kind fbank --n-fft 512", "--n-fft needs --kind complex or"),
+        ("--no-snip-edges", "--no-snip-edges needs --kind fbank"),
+        ("--kind log-mel --floor -1", "floor=-1.0 must be"),
+        ("--kind mfcc --plot o.png", "cannot draw cepstra"),
+        ("--skip-existing", "needs -o"),
+    ],
+)
+def test_options_that_do_not_go_together(options, words):
+    code, printed = command("stft", "in.wav", *options.split())
+    assert (code, words in printed) == (1, True), printed
+
+
+CORPUS = {
+    "a/1.flac": "a/1",
+    "b/1.flac": "b/1",
+    "b/c/2.wav": "b/c/2.wav",
+    "b/c/2.FLAC": "b/c/2.FLAC",
+    "v1.2.wav": "v1.2",
+}
+
+
+@pytest.mark.parametrize("output", ["out", "corpus", "corpus/out"])
+def test_a_corpus_is_mirrored_and_resumed(tmp_path, output):
+    for number, name in enumerate([*CORPUS, ".git/x.wav", "a/._1.flac"]):
+        (path := tmp_path / "corpus" / name).parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(path, X[0, 4000 : 6000 + 500 * number], 16_000)
+    (tmp_path / "corpus/a/1.txt").write_text("a transcript")
+    (tmp_path / "corpus/a/bad.wav").write_text("no sound")
+    arguments = "stft", "corpus", "--kind", "fbank", "-o", output, "--jobs", "3", "--skip-existing"
+    code, printed = command(*arguments)
+    assert (code, "bad.wav" in printed, "5 files, and skipped 0" in printed) == (1, True, True)
+    assert len([*(tmp_path / output).rglob("*.npy")]) == len(CORPUS)
+    for source, target in CORPUS.items():
+        expected = dynops.fbank(*soundfile.read(f"corpus/{source}", dtype="int16"))
+        assert_same_bits(np.load(f"{output}/{target}.npy"), expected)
+    os.remove("corpus/a/bad.wav")
+    os.remove(f"{output}/b/1.npy")
+    assert command(*arguments) == (0, "Transformed 1 file, and skipped 4.\n")
+
+
+def test_files_with_one_name_keep_their_folders():
+    for folder in "xy":
+        os.mkdir(folder)
+        soundfile.write(f"{folder}/s.wav", X[0], 16_000)
+    assert "no recordings" in command("stft", "x", "y", os.mkdir("z") or "z")[1]
+    assert command("stft", "x/s.wav", "y/s.wav", "in.wav", "-o", "out")[0] == 0
+    assert all(os.path.exists(f"out/{name}.npy") for name in ("x/s", "y/s", "in"))

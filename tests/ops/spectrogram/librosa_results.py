@@ -1,4 +1,7 @@
-"""librosa's results, which are stored because it needs Numba. To renew them, run this module."""
+"""The results of librosa, which needs Numba, and of torchaudio, which needs CUDA.
+
+To renew them, run this module.
+"""
 
 import functools
 from pathlib import Path
@@ -22,6 +25,8 @@ def from_librosa(name):
 
 def record():
     import librosa
+    import torch
+    from torchaudio import transforms
 
     spectra, mels = librosa.stft(SIGNAL), librosa.feature.melspectrogram(y=SIGNAL, sr=RATE)
     results = {
@@ -30,6 +35,14 @@ def record():
         "librosa.istft": librosa.istft(spectra),
         "librosa.feature.melspectrogram": mels,
         "librosa.power_to_db": librosa.power_to_db(mels),
+        "librosa.feature.mfcc": librosa.feature.mfcc(y=SIGNAL, sr=RATE),
+        "librosa lifter": librosa.feature.mfcc(y=SIGNAL, sr=RATE, n_mfcc=13, lifter=22),
+        "torchaudio.transforms.AmplitudeToDB": transforms.AmplitudeToDB()(
+            transforms.MelSpectrogram(RATE, n_mels=64)(torch.from_numpy(SIGNAL))
+        ),
+        "torchaudio.transforms.MFCC": transforms.MFCC(RATE, melkwargs={"n_mels": 64})(
+            torch.from_numpy(SIGNAL)
+        ),
     }
     design = {"n_mels": DESIGN["n_mels"], "fmin": DESIGN["f_min"], "fmax": DESIGN["f_max"]}
     for scale, norm in SCALES:

@@ -6,10 +6,12 @@ import re
 import numpy as np
 import pytest
 import torch
+import transformers
 from transformers import WhisperFeatureExtractor
 from transformers.audio_utils import mel_filter_bank
 
 import dynops
+from tests.ops.spectrogram.kaldi import by_kaldi
 from tests.ops.spectrogram.librosa_results import RATE, SIGNAL, from_librosa
 from tests.support import ROOT
 
@@ -35,6 +37,21 @@ def htk_mels():
     return mel_filter_bank(201, 64, 0, sr / 2, sr).T @ power.numpy()
 
 
+def extracted(model, **options):
+    extractor = getattr(transformers, f"{model}FeatureExtractor")(**options)
+    return extractor(x, sampling_rate=sr, return_tensors="np")[extractor.model_input_names[0]]
+
+
+def hifigan():
+    """As its training code defines them, with 1024 samples, a hop of 256 and 80 filters."""
+    padded = torch.from_numpy(np.pad(x, (1024 - 256) // 2, "reflect"))
+    spectra = torch.stft(
+        padded, 1024, 256, window=torch.hann_window(1024), center=False, return_complex=True
+    )
+    filters = mel_filter_bank(513, 80, 0, 8000, sr, "slaney", "slaney").T
+    return np.log((filters @ np.sqrt(spectra.abs().numpy() ** 2 + 1e-9)).clip(1e-5))
+
+
 PEERS = {
     "torch.stft": lambda: torch.stft(
         torch.from_numpy(x), 512, window=torch.from_numpy(w), return_complex=True
@@ -42,13 +59,24 @@ PEERS = {
     "torch.istft": lambda: torch.istft(torch.from_numpy(S), 2048, window=torch.hann_window(2048)),
     **{
         f"librosa.{name}": functools.partial(from_librosa, f"librosa.{name}")
-        for name in ("stft", "istft", "feature.melspectrogram", "power_to_db")
+        for name in ("stft", "istft", "feature.melspectrogram", "power_to_db", "feature.mfcc")
+    },
+    **{
+        (full := f"torchaudio.transforms.{name}"): functools.partial(from_librosa, full)
+        for name in ("AmplitudeToDB", "MFCC")
     },
     "ONNX": onnx_stft,
     "HTK": htk_mels,
     "Whisper": lambda: WhisperFeatureExtractor()(x, sampling_rate=sr, padding=False).input_features[
         0
     ],
+    "WhisperFeatureExtractor": lambda: extracted("Whisper")[0],
+    "HiFi": hifigan,
+    "compute": lambda: by_kaldi(32768 * x, sr),
+    "Kaldi": lambda: by_kaldi(32768 * x, sr, is_mfcc=True),
+    "SeamlessM4TFeatureExtractor": lambda: extracted("SeamlessM4T")[0],
+    "ASTFeatureExtractor": lambda: extracted("AST", max_length=98)[0],
+    "Speech2TextFeatureExtractor": lambda: extracted("Speech2Text")[0],
 }
 TABLE = (ROOT / "docs/operators/audio.md").read_text().partition("## Conventions")[2]
 ROWS = re.findall(r"^\| `?([\w.]+).* \| `(.*)` \|$", TABLE, re.MULTILINE)
@@ -59,8 +87,14 @@ def test_every_row_has_a_peer():
 
 
 @pytest.mark.parametrize(("name", "ours"), ROWS)
+@pytest.mark.filterwarnings("ignore:.*filters? .*(empty|zero values)")
 def test_the_row(name, ours):
     expected = np.asarray(PEERS[name]())
     result = eval(f"dynops.{ours}", globals() | {"dynops": dynops})
     assert result.shape == expected.shape
     np.testing.assert_allclose(result, expected, rtol=0, atol=2e-5 * abs(expected).max())
+
+
+def test_librosas_lifter():
+    found = dynops.mfcc(x, sr, preset="librosa", n_mfcc=13, lifter=22)
+    np.testing.assert_allclose(found, from_librosa("librosa lifter"), rtol=1e-5, atol=1e-3)

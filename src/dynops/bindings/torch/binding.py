@@ -20,7 +20,7 @@ from dynops.core.dtypes import as_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.forking import LOADING, cached_property
 from dynops.core.operator import BY_KEY, Derivative, OpDef
-from dynops.core.prototype import Call
+from dynops.core.prototype import NUMBER_OR_NAME, Call
 from dynops.core.spec import Formatted, Spec
 from dynops.runtime.arrays import check_dense, is_proxy, needs_dispatcher, unwrap
 from dynops.runtime.calls import Values, dispatcher_of
@@ -30,12 +30,13 @@ from dynops.runtime.tensors import PLAIN
 
 SCHEMA_TYPES: dict[object, str] = {
     **{int: "int", float: "float", bool: "bool", str: "str", np.dtype: "str"},
-    **{list[int]: "int[]", list[float]: "float[]"},
+    **{NUMBER_OR_NAME: "str", list[int]: "int[]", list[float]: "float[]"},
 }
 
 LIBRARY = torch.library.Library("dynops", "FRAGMENT")
 _BINDINGS: dict[OpDef, "Binding"] = {}
 
+Aliases = tuple[tuple[int, str, object], ...]  # an attribute's place, a word, and its value
 Gradients = Sequence[Tensor | None]  # one for each input; those at the end may be left out
 
 
@@ -188,11 +189,24 @@ def bound(operator: OpDef) -> Binding:
 
 
 @torch.compiler.assume_constant_result
-def _layout(key: str) -> tuple[str, tuple[int, ...], tuple[int, ...]]:
-    """Its name, and where presets and dtypes are. The compiler runs this, and so registers it."""
+def _layout(key: str) -> tuple[str, tuple[int, ...], tuple[int, ...], Aliases]:
+    """Its name, where its presets and texts are, and its aliases. This also registers it."""
     binding = bound(operator := BY_KEY[key])
-    dtypes = (n for n, each in enumerate(operator.prototype.attributes) if each.type is np.dtype)
-    return binding.name, binding.presets, tuple(dtypes)
+    attributes = [*enumerate(operator.prototype.attributes)]
+    texts = (n for n, each in attributes if each.type in (np.dtype, NUMBER_OR_NAME))
+    aliases = ((n, *alias) for n, each in attributes for alias in each.aliases)
+    return binding.name, binding.presets, tuple(texts), tuple(aliases)
+
+
+def _for_schema(attributes: Values, texts: tuple[int, ...], aliases: Aliases) -> list[object]:
+    settings = [*attributes]
+    for index in texts:
+        if settings[index] is not None:
+            settings[index] = str(settings[index]).removeprefix("torch.")
+    for index, word, value in aliases:
+        if isinstance(settings[index], str) and settings[index] == word:
+            settings[index] = value
+    return settings
 
 
 def _as_tensor(value: object, operator: str) -> Tensor | None:
@@ -236,20 +250,18 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
         )
     if not torch.compiler.is_compiling() and _is_eager(inputs, attributes):
         return bound(operator).record(inputs, attributes)
-    name, named, dtypes = _layout(operator.key)
+    name, named, texts, aliases = _layout(operator.key)
     tensors, presets = _as_arguments(name, named, inputs)
     if torch.compiler.is_compiling() or any(map(is_proxy, tensors)):
-        settings = [
-            str(value).removeprefix("torch.") if index in dtypes and value is not None else value
-            for index, value in enumerate(attributes)
-        ]
+        settings = _for_schema(attributes, texts, aliases)
         return getattr(torch.ops.dynops, name)(*tensors, *settings, *presets)
 
     # PyTorch's own checks of the arguments would come first, and say less.
     prototype, binding = operator.prototype, bound(operator)
     prototype.bind(inputs, prototype.named(attributes))
     is_recorded = any(needs_dispatcher(each) for each in tensors if each is not None)
-    arguments = *tensors, *prototype.checked_values(attributes), *presets
+    settings = _for_schema(prototype.checked_values(attributes), texts, aliases)
+    arguments = *tensors, *settings, *presets
     return (binding.op if is_recorded else binding.function.apply)(*arguments)
 
 

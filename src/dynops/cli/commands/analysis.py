@@ -1,82 +1,105 @@
 """What `dynops stft` computes, block by block. The bits are those of one call on the whole."""
 
+import itertools
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 import dynops
-from dynops.cli.commands.options import Feature
 from dynops.cli.io.recording import Recording
-from dynops.core.dtypes import Array
+from dynops.core.dtypes import Array, DType
 from dynops.core.errors import FileError, InvalidValueError
 from dynops.core.spec import Spec
-from dynops.ops.spectrogram import settings as mel
-from dynops.ops.stft.streaming import Chunker, framing_of
+from dynops.ops.spectrogram import presets, settings
+from dynops.ops.spectrogram.features import Features
+from dynops.ops.stft import settings as stft
+from dynops.ops.stft.chunking import ENDLESS, Chunker, bound
+from dynops.runtime.registry import find_operator
 
 MAX_BLOCK_BINS = 1 << 19  # in the frames that are held at once; a short hop gives very many
-
-
-OPERATORS: dict[Feature, tuple[str, dict[str, Any]]] = {
-    Feature.complex: ("stft", {}),
-    Feature.magnitude: ("spectrogram", {"power": 1.0}),
-    Feature.power: ("spectrogram", {}),
-    Feature.log_mel: ("log_mel", {}),
-}
+KALDI_SCALE = 32768
 
 
 @dataclass
+class Recipe:
+    """An operator and its arguments, for every file."""
+
+    name: str
+    options: Mapping[str, object]
+    is_whisper: bool = False  # the options then leave out its last frame and its clamp
+    _features: dict[int | None, Features] = field(default_factory=dict)
+    _compiled: set[tuple[int | None, DType]] = field(default_factory=set)
+
+    @property
+    def has_filters(self) -> bool:
+        return self.name not in ("stft", "spectrogram")
+
+    def arguments(self, rate: int | None) -> dict[str, object]:
+        if self.has_filters and not rate:
+            raise InvalidValueError("mel filters need the file's rate. Pass --sample-rate.")
+        return {**self.options, "sample_rate": rate} if self.has_filters else {**self.options}
+
+    def features(self, rate: int | None) -> Features:
+        if rate not in self._features:
+            call, _ = bound(find_operator(self.name), self.name, ENDLESS, self.arguments(rate))
+            is_complex = self.name == "stft"
+            found = Features(stft.resolve(call), 1) if is_complex else settings.resolve(call)
+            self._features[rate] = found
+        return self._features[rate]
+
+    def compile(self, rate: int | None, x: Array, arguments: Mapping[str, object]) -> None:
+        """So that it is outside the timing."""
+        if (rate, x.dtype) not in self._compiled:
+            self.plan(x, arguments)
+            self._compiled.add((rate, x.dtype))
+
+    def plan(self, x: Array, arguments: Mapping[str, object]) -> "dynops.Plan":
+        return dynops.plan(self.name, Spec(x.shape, x.dtype, x.strides), **arguments)  # type: ignore[arg-type]
+
+
 class Analysis:
-    """For one recording."""
+    """Of one recording."""
 
-    kind: Feature
-    window: str
-    framing: Mapping[str, Any]  # the attributes that all kinds share
-    mels: Mapping[str, Any]
-    is_whisper: bool
-    samples: int = 0
-    seconds: float = 0  # spent computing
-    explanation: str = ""
-    peaks: Any = field(default=-np.inf)  # of each channel
+    def __init__(self, recipe: Recipe, recording: Recording, *, explains: bool) -> None:
+        self.recipe, self.features = recipe, recipe.features(recording.rate)
+        self.samples, self.seconds, self.explanation = 0, 0.0, ""  # the seconds are spent computing
+        self._recording, self._explains = recording, explains
+        self._peaks: Array = np.array(-np.inf, np.float32)  # of each channel
 
-    def __post_init__(self) -> None:
-        self.settings = framing_of("stft", self.window, **self.framing)
-        name, own = OPERATORS[self.kind]
-        self._name, self._function = name, getattr(dynops, name)
-        self._attributes = {**self.framing, **own, "center": False}
-
-    def blocks(self, recording: Recording) -> Iterator[Array]:
-        """Frames last. Whisper's still need `clamped`, when all have been seen."""
-        if self.kind is Feature.log_mel:
-            if not recording.rate:
-                raise InvalidValueError("mel filters need the file's rate. Pass --sample-rate.")
-            self._attributes |= {**self.mels, "sample_rate": recording.rate}
+    def blocks(self) -> Iterator[Array]:
+        """At least one, with frames last. Whisper's still need `clamped`, at the end."""
         held = None  # Whisper drops the last frame
-        for frames in self._frames(recording):
-            if self.is_whisper:
+        for frames in self._frames():
+            if self.recipe.is_whisper:
                 frames = frames if held is None else np.concatenate([held, frames], -1)
                 frames, held = frames[..., :-1], frames[..., -1:]
-                self.peaks = np.maximum(
-                    self.peaks, frames.max((-2, -1), keepdims=True, initial=-np.inf)
-                )
-            yield frames
+                peaks = frames.max((-2, -1), keepdims=True, initial=-np.inf)
+                self._peaks = np.maximum(self._peaks, peaks)
+            yield frames.swapaxes(-1, -2) if self.features.is_by_frame else frames
 
     def clamped(self, frames: Array) -> Array:
-        shift, scale = mel.WHISPER_RESCALING
-        lowest = self.peaks - mel.WHISPER["dynamic_range"]
-        return np.asarray((np.maximum(frames, lowest) + shift) * scale)
+        shift, scale = presets.WHISPER_RESCALING
+        return np.asarray((np.maximum(frames, self._peaks - presets.WHISPER_RANGE) + shift) * scale)
 
-    def _frames(self, recording: Recording) -> Iterator[Array]:
-        s = self.settings
+    def _frames(self) -> Iterator[Array]:
+        s, recording = self.features.stft, self._recording
         most = max(1, MAX_BLOCK_BINS // (s.n_fft * (recording.channels or 1)))
-        for stretch in self._stretches(recording):
-            for start in range(0, stretch.shape[-1] - s.n_fft + 1, most * s.hop):
-                yield self._transform(stretch[..., start : start + (most - 1) * s.hop + s.n_fft])
+        blocks, arguments = self._counted(), self.recipe.arguments(recording.rate)
+        first = [*itertools.islice(blocks, 2)]
+        if len(first) == 1 and self.samples < most * s.hop:
+            yield self._transform(first[0], arguments)
+            return
+        known = {each.name for each in find_operator(self.recipe.name).prototype.attributes}
+        arguments |= {name: x for name, x in stft.unpadded_attributes(s).items() if name in known}
+        for stretch in self._stretches(itertools.chain(first, blocks)):
+            for start in range(0, stretch.shape[-1] - s.width + 1, most * s.hop):
+                part = stretch[..., start : start + (most - 1) * s.hop + s.width]
+                yield self._transform(part, arguments)
 
-    def _stretches(self, recording: Recording) -> Iterator[Array]:
-        s, blocks = self.settings, self._counted(recording)
+    def _stretches(self, blocks: Iterator[Array]) -> Iterator[Array]:
+        s = self.features.stft
         if s.pad and s.pad_mode == "circular":  # the first frame needs the end
             whole = np.concatenate([*blocks], -1)
             yield np.pad(whole, [*[(0, 0)] * (whole.ndim - 1), (s.pad, s.pad)], "wrap")
@@ -85,24 +108,24 @@ class Analysis:
             yield from map(chunker.push, blocks)
             yield chunker.finish()
 
-    def _counted(self, recording: Recording) -> Iterator[Array]:
-        for block in recording.blocks:
+    def _counted(self) -> Iterator[Array]:
+        s = self.features.stft
+        for block in self._recording.blocks:
             self.samples += block.shape[-1]
-            yield block
-        if self.samples < max(self.settings.shortest, 1):
+            yield block * KALDI_SCALE if s.preparation else block
+        if s.preparation and self.samples < s.covered:
+            raise FileError(f"it has {self.samples} samples, but one frame needs {s.covered}.")
+        if self.samples < max(s.shortest, 1):
             raise FileError(
-                f"it has {self.samples} samples, but with --n-fft {self.settings.n_fft} its length "
-                f"must be at least {self.settings.shortest}. "
-                "Use a shorter one, or --pad-mode constant."
+                f"it has {self.samples} samples, but with --n-fft {s.n_fft} its length must be at "
+                f"least {s.shortest}. Use a shorter one, or --pad-mode constant."
             )
 
-    def _transform(self, stretch: Array) -> Array:
-        if not self.explanation:  # which also compiles, outside the timing
-            spec = Spec(stretch.shape, stretch.dtype, stretch.strides)
-            self.explanation = dynops.plan(
-                self._name, spec, self.window, **self._attributes
-            ).explain()
+    def _transform(self, x: Array, arguments: Mapping[str, object]) -> Array:
+        self.recipe.compile(self._recording.rate, x, arguments)
+        if self._explains and not self.explanation:
+            self.explanation = self.recipe.plan(x, arguments).explain()
         start = time.perf_counter()
-        frames: Array = self._function(stretch, window=self.window, **self._attributes)
+        frames: Array = getattr(dynops, self.recipe.name)(x, **arguments)
         self.seconds += time.perf_counter() - start
         return frames

@@ -2,30 +2,27 @@
 
 import contextlib
 import math
+import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from dynops.cli.commands.analysis import Analysis
-from dynops.cli.commands.options import Feature
+from dynops.cli.commands.analysis import Analysis, Recipe
 from dynops.cli.io import plot
+from dynops.cli.io.corpus import Conversion
 from dynops.cli.io.outputs import FramesFile, writing
 from dynops.cli.io.recording import Recording
 from dynops.cli.io.sound import mixed_down, open_recording, resampled
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError
-from dynops.ops.spectrogram import settings as mel
-from dynops.ops.spectrogram.filters import corners
-from dynops.ops.spectrogram.op import LOG_MEL
+from dynops.ops.spectrogram.features import LOG_FACTORS, Features
+from dynops.ops.spectrogram.filters import MelDesign, corners
+from dynops.ops.spectrogram.presets import WHISPER_RATE
 
-
-class Conversion(NamedTuple):
-    source: Path
-    output: Path | None
-    picture: Path | None
+DRAWING = threading.Lock()  # Matplotlib is not safe among threads
 
 
 class Preparation(NamedTuple):
@@ -36,7 +33,7 @@ class Preparation(NamedTuple):
 
 def _prepared(source: Path, recording: Recording, how: Preparation, is_whisper: bool) -> Recording:
     recording = mixed_down(recording) if how.mono else recording
-    rate = mel.WHISPER_RATE if is_whisper else how.resample
+    rate = WHISPER_RATE if is_whisper else how.resample
     if rate is None or rate == recording.rate:
         return recording
     if not recording.rate:
@@ -49,64 +46,91 @@ def _prepared(source: Path, recording: Recording, how: Preparation, is_whisper: 
     return resampled(recording, rate)
 
 
-def _power(analysis: Analysis, frames: Array) -> Array:
-    if analysis.kind is Feature.log_mel:
-        factor = mel.LOG_FACTORS[analysis.mels.get("log") or "ln"]
-        return np.exp(frames / factor, dtype=np.float64) if factor else frames
-    return frames if analysis.kind is Feature.power else np.square(np.abs(frames), dtype=np.float64)
+def _power(f: Features, frames: Array) -> Array:
+    if factor := LOG_FACTORS[f.log]:
+        return np.exp(frames / factor * (2 / f.power), dtype=np.float64)
+    return frames if f.power == 2 else np.power(np.abs(frames), 2 / f.power, dtype=np.float64)
 
 
-def _scale(analysis: Analysis, rate: int | None, rows: int) -> plot.Scale:
-    s, cycles = analysis.settings, np.arange(rows) / analysis.settings.n_fft
-    if analysis.kind is Feature.log_mel and rate:
-        defaults = {each.name: each.default for each in LOG_MEL.prototype.attributes}
-        given = {**defaults, "f_max": rate / 2, **analysis.mels}
-        design = mel.MelDesign(rate, s.n_fft, *(given[name] for name in mel.MEL_DESIGN))
-        cycles = corners(design)[1:-1] / rate
-    return plot.Scale(
-        s.n_fft // 2 - s.pad,
-        min(s.hop, analysis.samples),
-        rate,
-        cycles,
-        analysis.kind is Feature.log_mel,
+def _draw(
+    analysis: Analysis,
+    overview: plot.Overview,
+    rate: int | None,
+    rows: int,
+    job: Conversion,
+    file: BinaryIO,
+) -> None:
+    assert job.picture
+    s, filters = analysis.features.stft, analysis.features.filters
+    cycles = np.arange(rows) / s.n_fft
+    if isinstance(filters, MelDesign):
+        cycles = corners(filters)[1:-1] / filters.sample_rate
+    scale = plot.Scale(
+        s.width // 2 - s.pad, min(s.hop, analysis.samples), rate, cycles, bool(filters)
     )
+    with DRAWING:
+        title = f"{job.source.name}: n_fft {s.n_fft}, hop {s.hop}, {s.window} window"
+        plot.draw(overview, scale, title, file, job.picture.suffix)
+    file.flush()
+
+
+class Report(NamedTuple):
+    """What was done. All but the last are the keys of its JSON."""
+
+    file: str
+    samples: int
+    sample_rate: int | None
+    channels: int
+    shape: list[int]
+    dtype: str
+    milliseconds: float
+    wrote: list[str]
+    explanation: str
 
 
 def convert(
-    job: Conversion, how: Preparation, analysis: Analysis, advance: Callable[[float], None]
-) -> dict[str, object]:
-    """Returns what was done. No file is replaced until all have been written in full."""
+    job: Conversion,
+    how: Preparation,
+    recipe: Recipe,
+    advance: Callable[[float], None],
+    *,
+    explains: bool,
+) -> Report:
+    """No file is replaced until all have been written in full."""
     with open_recording(job.source, how.sample_rate) as original, contextlib.ExitStack() as pending:
-        recording = _prepared(job.source, original, how, analysis.is_whisper)
+        recording = _prepared(job.source, original, how, recipe.is_whisper)
+        analysis = Analysis(recipe, recording, explains=explains)
         overview, saved, count, shown = plot.Overview(), None, 0, 0.0
-        for frames in analysis.blocks(recording):
+        is_by_frame = analysis.features.is_by_frame
+        for frames in analysis.blocks():
             count += frames.shape[-1]
             if job.output:
-                saved = saved or FramesFile(pending.enter_context(writing(job.output)), frames)
+                saved = saved or FramesFile(
+                    pending.enter_context(writing(job.output)), frames, is_by_frame
+                )
                 saved.append(frames)
             if job.picture:
                 with np.errstate(all="ignore"):
-                    overview.add(_power(analysis, frames))
+                    overview.add(_power(analysis.features, frames))
             share = min(1, analysis.samples / max(recording.claimed, 1))
             advance(share - shown)
             shown = share
+        *channels, rows, _ = frames.shape
         if saved:
-            if analysis.is_whisper:
+            if recipe.is_whisper:
                 saved.rewrite(analysis.clamped)
             saved.close()
         if job.picture:
-            s, scale = analysis.settings, _scale(analysis, recording.rate, frames.shape[-2])
-            title = f"{job.source.name}: n_fft {s.n_fft}, hop {s.hop}, {analysis.window} window"
             file = pending.enter_context(writing(job.picture))
-            plot.draw(overview, scale, title, file, job.picture.suffix)
-            file.flush()
-    return {
-        "file": str(job.source),
-        "samples": analysis.samples,
-        "sample_rate": recording.rate,
-        "channels": math.prod(frames.shape[:-2]),
-        "shape": [*frames.shape[:-1], count],
-        "dtype": str(frames.dtype),
-        "milliseconds": round(1e3 * analysis.seconds, 3),
-        "wrote": [str(path) for path in job[1:] if path],
-    }
+            _draw(analysis, overview, recording.rate, rows, job, file)
+    return Report(
+        str(job.source),
+        analysis.samples,
+        recording.rate,
+        math.prod(channels),
+        [*channels, count, rows] if is_by_frame else [*channels, rows, count],
+        frames.dtype.name,
+        round(1e3 * analysis.seconds, 3),
+        [str(path) for path in job[1:] if path],
+        analysis.explanation,
+    )

@@ -40,8 +40,13 @@ def given_cases(operator: OpDef, texts: Sequence[str] | None) -> list[Case]:
     return cases
 
 
+DEFAULT_N_FFT = 512
+
+
 class Feature(enum.StrEnum):
     complex = "complex"
     magnitude = "magnitude"
     power = "power"
     log_mel = "log-mel"
+    fbank = "fbank"
+    mfcc = "mfcc"

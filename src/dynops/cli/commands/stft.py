@@ -1,26 +1,33 @@
 """`dynops stft`."""
 
+import contextlib
 import enum
+import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import dynops
-from dynops.cli.commands.options import Feature
+from dynops.cli.commands.options import DEFAULT_N_FFT, Feature
+from dynops.cli.commands.workers import Advance, in_order
 from dynops.cli.io import plot
-from dynops.cli.io.outputs import JsonOption, check_output, make_folder
+from dynops.cli.io.corpus import Claims, Conversion, Destination, conversions
+from dynops.cli.io.outputs import JsonOption
 from dynops.cli.io.terminal import progress
-from dynops.core.errors import Error, FileError, InvalidValueError
+from dynops.core.errors import Error, InvalidValueError, show_count
 
-DEFAULT_N_FFT = 512
+if TYPE_CHECKING:
+    from dynops.cli.commands.analysis import Recipe
+    from dynops.cli.commands.conversion import Report
 
 
 class Preset(enum.StrEnum):
     whisper = "whisper"
+    kaldi = "kaldi"
 
 
 def _count(text: str, default: str | bool = False) -> Any:
@@ -28,9 +35,9 @@ def _count(text: str, default: str | bool = False) -> Any:
 
 
 def stft(
-    files: Annotated[list[Path], Argument(help="Sound, video or .npy; '-' reads a pipe.")],
+    files: Annotated[list[Path], Argument(help="Sound, video, .npy or folders; '-' is a pipe.")],
     kind: Annotated[Feature | None, Option(help="What to compute.", show_default="complex")] = None,
-    preset: Annotated[Preset | None, Option(help="A model's log-mel features.")] = None,
+    preset: Annotated[Preset | None, Option(help="Whisper's log-mels; Kaldi's MFCCs.")] = None,
     n_fft: Annotated[int | None, _count("Samples in a frame.", str(DEFAULT_N_FFT))] = None,
     hop_length: Annotated[int | None, _count("Samples between frames.", "n-fft / 4")] = None,
     win_length: Annotated[int | None, _count("Samples in the window.", "n-fft")] = None,
@@ -38,146 +45,121 @@ def stft(
     center: Annotated[bool, Option(help="Pad the ends, so frames are centred.")] = True,
     pad_mode: Annotated[str, Option(help="reflect, constant, replicate or circular.")] = "reflect",
     normalized: Annotated[bool, Option("--normalized", help="Divide by sqrt(n-fft).")] = False,
-    n_mels: Annotated[int | None, _count("Mel filters.", "80")] = None,
+    n_mels: Annotated[int | None, _count("Mel filters.", "80; Kaldi's 23")] = None,
     mel_scale: Annotated[str | None, Option(help="slaney or htk.", show_default="slaney")] = None,
     f_min: Annotated[float | None, Option(help="Where the filters start, in Hz.")] = None,
     f_max: Annotated[float | None, Option(help="Where they end.")] = None,
     log: Annotated[str | None, Option(help="ln, log10, db or none.", show_default="ln")] = None,
+    power: Annotated[float | None, Option(help="Of the magnitudes.", show_default="2")] = None,
+    floor: Annotated[
+        float | None, Option(help="Under the logarithm.", show_default="1e-10")
+    ] = None,
+    n_mfcc: Annotated[int | None, _count("Cepstral coefficients.", "20; Kaldi's 13")] = None,
+    frame_length: Annotated[float | None, Option(help="Kaldi's, in ms.", show_default="25")] = None,
+    frame_shift: Annotated[float | None, Option(help="Kaldi's, in ms.", show_default="10")] = None,
+    snip_edges: Annotated[bool, Option(help="Kaldi's: take only the frames that fit.")] = True,
     sample_rate: Annotated[int | None, _count("The rate of a .npy file, in Hz.")] = None,
     resample: Annotated[
         int | None, Option(min=1, max=1 << 20, help="Convert to this rate.")
     ] = None,
     mono: Annotated[bool, Option("--mono", help="Average the channels.")] = False,
     output: Annotated[
-        Path | None, Option("--output", "-o", help="Save as .npy; for many files, a folder.")
+        str | None, Option("--output", "-o", metavar="PATH", help="Save as .npy, or in a folder.")
     ] = None,
     picture: Annotated[
-        Path | None, Option("--plot", help="Draw it: .png, .svg, .pdf or .jpg; or a folder.")
+        str | None,
+        Option("--plot", metavar="PATH", help="Draw it: .png, .svg, .pdf or .jpg; or a folder."),
+    ] = None,
+    skip_existing: Annotated[
+        bool, Option("--skip-existing", help="Leave out a file whose outputs are all there.")
+    ] = False,
+    jobs: Annotated[
+        int | None, Option(min=1, max=1024, help="Files at a time.", show_default="the threads")
     ] = None,
     explain: Annotated[bool, Option("--explain", help="Print the plan of one block.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """The short-time Fourier transform of recordings, their spectrograms, or log-mel features."""
-    from dynops.cli.commands.analysis import Analysis
-    from dynops.cli.commands.conversion import Conversion, Preparation, convert
+    """The short-time Fourier transform of recordings, their spectrograms, or their features."""
+    from dynops.cli.commands.conversion import Preparation, convert
+    from dynops.cli.commands.recipes import recipe_for
 
-    framing = {"n_fft": n_fft, "hop_length": hop_length, "win_length": win_length}
-    framing |= {"center": center, "normalized": normalized, "pad_mode": pad_mode}  # type: ignore[dict-item]
-    mels = {"n_mels": n_mels, "mel_scale": mel_scale, "f_min": f_min, "f_max": f_max, "log": log}
-    recipe = _recipe(
-        kind, preset, window, framing, {n: v for n, v in mels.items() if v is not None}, resample
-    )
-    Analysis(*recipe)  # a wrong option is reported once, before any file
-    targets = (
-        _targets(files, output, "-o", [".npy"]),
-        _targets(files, picture, "--plot", plot.SUFFIXES),
-    )
+    options = {
+        **{"n_fft": n_fft, "hop_length": hop_length, "win_length": win_length, "window": window},
+        **{"center": center, "pad_mode": pad_mode, "normalized": normalized, "power": power},
+        **{"n_mels": n_mels, "mel_scale": mel_scale, "f_min": f_min, "f_max": f_max, "log": log},
+        **{"floor": floor, "n_mfcc": n_mfcc, "snip_edges": snip_edges},
+        **{"frame_length": frame_length, "frame_shift": frame_shift},
+    }
+    recipe = recipe_for(kind, preset and preset.value, options, resample)
+    if picture is not None and recipe.name == "mfcc":
+        raise InvalidValueError("--plot cannot draw cepstra. Draw --kind log-mel or fbank.")
+    if skip_existing and output is None and picture is None:
+        raise InvalidValueError("--skip-existing needs -o or --plot.")
+    to = Destination("-o", output, [".npy"]), Destination("--plot", picture, plot.SUFFIXES)
+    everything, how = conversions(files, *to), Preparation(sample_rate, resample, mono)
+    wanted, refused = _sorted_out(everything, skip_existing)
 
-    failures, claimed = 0, dict[Path, Path]()
-    with progress("Transforming", len(files)) as advance:
-        for job in map(Conversion, files, *targets):
-            try:
-                _claim(claimed, *job, files)
-                facts = convert(
-                    job,
-                    Preparation(sample_rate, resample, mono),
-                    analysis := Analysis(*recipe),
-                    advance,
-                )
-            except (Error, MemoryError) as error:
+    def work(job: Conversion, advance: Advance) -> "Report":
+        return convert(job, how, recipe, advance, explains=explain)
+
+    failures, workers = 0, max(1, min(jobs or dynops.get_num_threads(), len(wanted)))
+    is_corpus = any(map(Path.is_dir, files))  # a line for each file would bury the errors
+    with (
+        progress("Transforming", len(wanted)) as advance,
+        contextlib.closing(in_order(work, wanted, workers, advance)) as outcomes,
+    ):
+        for job, outcome in itertools.chain(outcomes, refused):
+            if isinstance(outcome, Exception):
                 failures += 1
-                message = str(error) if str(job.source) in str(error) else f"{job.source}: {error}"
-                typer.echo(f"error: {typer.format_filename(message)}", err=True)
-                if as_json:
-                    typer.echo(json.dumps({"file": str(job.source), "error": str(error)}))
+                _report_error(job.source, outcome, as_json)
                 continue
             if explain:
-                typer.echo(analysis.explanation, err=as_json)
-            typer.echo(json.dumps(facts) if as_json else _in_words(facts, recipe[0]))
+                typer.echo(outcome.explanation, err=as_json)
+            if as_json:
+                typer.echo(json.dumps(dict([*outcome._asdict().items()][:-1])))
+            elif not is_corpus:
+                typer.echo(_in_words(outcome, recipe))
+    if (skipped := len(everything) - len(wanted) - len(refused)) or is_corpus:
+        done = show_count(len(everything) - skipped - failures, "file")
+        typer.echo(f"Transformed {done}, and skipped {skipped}.", err=as_json)
     if failures:
-        if len(files) > 1:
-            typer.echo(f"{failures} of {len(files)} files failed.", err=True)
+        if len(everything) > 1:
+            typer.echo(f"{failures} of {len(everything)} files failed.", err=True)
         raise typer.Exit(1)
     if not (output or picture or as_json):
         typer.echo("Nothing was saved: pass -o FILE.npy or --plot FILE.png.", err=True)
 
 
-def _recipe(
-    kind: Feature | None,
-    preset: Preset | None,
-    window: str,
-    framing: Mapping[str, Any],
-    mels: Mapping[str, Any],
-    resample: int | None,
-) -> tuple[Feature, str, Mapping[str, Any], Mapping[str, Any], bool]:
-    from dynops.ops.spectrogram.settings import WHISPER, WHISPER_RATE
-
-    kind = kind or (Feature.log_mel if preset else Feature.complex)
-    if kind is not Feature.log_mel and (preset or mels):
-        option = "preset" if preset else next(iter(mels)).replace("_", "-")
-        raise InvalidValueError(f"--{option} needs --kind log-mel.")
-    if not preset:
-        return kind, window, {**framing, "n_fft": framing["n_fft"] or DEFAULT_N_FFT}, mels, False
-    # The operator knows what contradicts the preset.
-    no_clips = dynops.Spec((0, WHISPER_RATE), "float32")
-    rate = resample or WHISPER_RATE
-    dynops.plan(
-        "log_mel", no_clips, window, sample_rate=rate, preset=preset.value, **framing, **mels
-    )
-    own = {"n_fft": WHISPER["n_fft"], "hop_length": WHISPER["hop_length"]}
-    return kind, window, own, {**mels, "log": WHISPER["log"]}, True
+def _sorted_out(
+    jobs: Sequence[Conversion], skip_existing: bool
+) -> tuple[list[Conversion], list[tuple[Conversion, Error]]]:
+    """Those to do, and those whose outputs may not be written."""
+    claims, wanted, refused = Claims(jobs), [], list[tuple[Conversion, Error]]()
+    for job in jobs:
+        try:
+            if not (claims.claim(job) and skip_existing):
+                wanted.append(job)
+        except Error as error:
+            refused.append((job, error))
+    return wanted, refused
 
 
-def _targets(
-    files: Sequence[Path], path: Path | None, option: str, suffixes: Sequence[str]
-) -> list[Path | None]:
-    """Where each file's output goes."""
-    if path is None:
-        return [None] * len(files)
-    if len(files) == 1 and not path.is_dir():
-        check_output(path, option, suffixes, files)
-        return [path]
-    if path.suffix.lower() in suffixes and not path.is_dir():
-        raise FileError(
-            f"{option} {path} is one file, but there are {len(files)} inputs. Name a folder."
-        )
-    make_folder(path)
-    return [path / f"{'stdin' if str(file) == '-' else file.stem}{suffixes[0]}" for file in files]
+def _report_error(source: Path, error: Exception, as_json: bool) -> None:
+    message = str(error) if str(source) in str(error) else f"{source}: {error}"
+    typer.echo(f"error: {typer.format_filename(message)}", err=True)
+    if as_json:
+        typer.echo(json.dumps({"file": str(source), "error": str(error)}))
 
 
-def _claim(
-    claimed: dict[Path, Path],
-    source: Path,
-    output: Path | None,
-    picture: Path | None,
-    files: Sequence[Path],
-) -> None:
-    """No output may replace an input, or the output of another file."""
-    for path in filter(None, (output, picture)):
-        if path in claimed:
-            raise FileError(
-                f"{source} would replace {path}, the output of {claimed[path]}. Rename one."
-            )
-        if path.exists():
-            check_output(
-                path,
-                "to",
-                [path.suffix.lower()],
-                [f for f in files if f.suffix == path.suffix or f == source],
-            )
-        claimed[path] = source
-
-
-def _in_words(facts: Mapping[str, Any], kind: Feature) -> str:
-    rate, (rows, frames) = facts["sample_rate"], facts["shape"][-2:]
-    length = (
-        f"{facts['samples'] / rate:.2f} s, {rate} Hz" if rate else f"{facts['samples']} samples"
-    )
-    channels = "mono" if facts["channels"] == 1 else f"{facts['channels']} channels"
+def _in_words(report: "Report", recipe: "Recipe") -> str:
+    rate, samples, (rows, frames) = report.sample_rate, report.samples, report.shape[-2:]
+    length = f"{samples / rate:.2f} s, {rate} Hz" if rate else f"{samples} samples"
+    channels = "mono" if report.channels == 1 else f"{report.channels} channels"
+    noun = "cepstra" if recipe.name == "mfcc" else "mels" if recipe.has_filters else "bins"
+    nouns = ("frames", noun) if recipe.features(rate).is_by_frame else (noun, "frames")
     lines = [
-        f"{facts['file']}: {length}, {channels}",
-        f"{rows} {'mels' if kind is Feature.log_mel else 'bins'} x {frames} frames, "
-        f"{facts['dtype']}, in {facts['milliseconds']:.2f} ms",
-        *(f"wrote {path}" for path in facts["wrote"]),
+        f"{report.file}: {length}, {channels}",
+        f"{rows} {nouns[0]} x {frames} {nouns[1]}, {report.dtype}, in {report.milliseconds:.2f} ms",
+        *(f"wrote {path}" for path in report.wrote),
     ]
     return typer.format_filename("\n".join(lines))

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import shutil
+import tempfile
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Annotated, BinaryIO
@@ -69,17 +71,24 @@ BLOCK_ELEMENTS = 1 << 18
 
 
 class FramesFile:
-    def __init__(self, file: BinaryIO, like: Array) -> None:
+    """A `.npy` file that grows by blocks of shape (..., rows, frames).
+
+    It has that shape, in Fortran order; or else (..., frames, rows), in C order.
+    """
+
+    def __init__(self, file: BinaryIO, like: Array, is_by_frame: bool = False) -> None:
         self._file, self._dtype, self._shape, self._frames = file, like.dtype, like.shape[:-1], 0
+        self._is_by_frame = is_by_frame
         self._write_header()
         self._start = file.tell()
 
     def _write_header(self) -> None:
-        """NumPy leaves room in it for the last length to grow."""
+        """NumPy pads it to 128 bytes, which leaves room for a length to grow."""
         self._file.seek(0)
-        shape = (*self._shape, self._frames)
-        header = {"descr": npy.dtype_to_descr(self._dtype), "fortran_order": True, "shape": shape}
-        npy.write_array_header_1_0(self._file, header)
+        *channels, rows = self._shape
+        sides = (self._frames, rows) if self._is_by_frame else (rows, self._frames)
+        header = {"descr": self._dtype.str, "fortran_order": not self._is_by_frame}
+        npy.write_array_header_1_0(self._file, header | {"shape": (*channels, *sides)})
 
     def append(self, frames: Array) -> None:
         self._file.write(np.ascontiguousarray(frames.T).data)
@@ -95,7 +104,23 @@ class FramesFile:
             self._file.seek(-len(data), 1)
             self._file.write(change(frames).astype(self._dtype, copy=False).tobytes("F"))
 
+    def _part_channels(self) -> None:
+        """From channels side by side to one after the other, by way of a copy."""
+        channels, rows = self._shape
+        frame_bytes = channels * rows * self._dtype.itemsize
+        nbytes = max(1, BLOCK_ELEMENTS // (channels * rows)) * frame_bytes
+        with tempfile.TemporaryFile() as copy:
+            self._file.seek(self._start)
+            shutil.copyfileobj(self._file, copy)
+            self._file.seek(self._start)
+            for channel in range(channels):
+                copy.seek(0)
+                while data := copy.read(nbytes):
+                    self._file.write(np.frombuffer(data, self._dtype)[channel::channels].tobytes())
+
     def close(self) -> None:
+        if self._is_by_frame and len(self._shape) > 1:
+            self._part_channels()
         self._write_header()
         assert self._file.tell() == self._start
         self._file.flush()

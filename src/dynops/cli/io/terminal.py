@@ -2,9 +2,12 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import typer
+
+REDRAW_SECONDS = 0.1
 
 
 def show_facts(facts: dict[str, object]) -> None:
@@ -39,4 +42,12 @@ def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
     ) as bar:
         task = bar.add_task(title, total=total)
         bar.refresh()
-        yield lambda amount: bar.update(task, advance=amount, refresh=True)
+        due = time.monotonic()
+
+        def advance(amount: float) -> None:
+            nonlocal due
+            if is_due := time.monotonic() >= due:
+                due = time.monotonic() + REDRAW_SECONDS
+            bar.update(task, advance=amount, refresh=is_due)
+
+        yield advance

@@ -14,6 +14,9 @@ def chunked(operator: OpDef, call: Call, inputs: Inputs, results: Sequence[Spec]
     (result,), batch = results, range(results[0].ndim - 1)
     spectra: Labelled = da.asarray(inputs["spec"]), [*batch, "bin", "frame"]
     labelled, axes = [spectra, (inputs["window"], ["window"])], {"time": result.shape[-1]}
+    if (lengths := inputs["lengths"]) is not None:
+        lengths = da.asarray(lengths).rechunk(da.asarray(inputs["spec"]).chunks[:-2])
+    labelled.append((lengths, batch))
     return blockwise(operator, call.given, labelled, [*batch, "time"], result, new_axes=axes)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from dynops.core.dtypes import Array, DType
 from dynops.core.errors import InvalidValueError
 from dynops.ops.istft.settings import Overlap
+from dynops.ops.stft.settings import LengthRule, check_lengths
 from dynops.ops.stft.windows import named_window
 
 LEAST_WEIGHT = 1e-11  # PyTorch's
@@ -57,3 +58,12 @@ def check(window: str | Array, o: Overlap) -> None:
         f"istft: sample {lost} gets no weight from the window, so it cannot be recovered. "
         f"{way_out}, or use a window that is nowhere zero, such as 'hamming' of n_fft samples."
     )
+
+
+def check_clips(window: str | Array, o: Overlap, lengths: Array) -> None:
+    """The lengths themselves, and then each clip's weights."""
+    way_out = "For a longer result, pass length."
+    check_lengths(LengthRule("istft", 0, o.length, way_out), lengths)
+    for length in np.unique(lengths).tolist():
+        if (own := o.of_clip(int(length))).frames:
+            check(window, own)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -13,30 +15,45 @@ from dynops.core.dtypes import COMPLEXES, Array, complex_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.operator import Case, OpDef, Refusal, Samples
 from dynops.core.prototype import Attribute, Call, Operand
-from dynops.core.spec import Spec, is_symbolic
+from dynops.core.spec import Spec, is_symbolic, spec_of
 from dynops.ops.istft import envelope
 from dynops.ops.istft.settings import IstftSettings, resolve, resolve_adjoint
-from dynops.ops.stft.op import N_FFT, RESULT, Span, Window, fft_flops
+from dynops.ops.stft.op import N_FFT, RESULT, Hop, Lengths, Window, WinLength, fft_flops
 from dynops.ops.stft.windows import named_window
-from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
+from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike, is_tensor
 
 PAIRS_HINT = "If a last axis of 2 holds the parts, pass spec[..., 0] + 1j * spec[..., 1]."
-Spectra = Annotated[ArrayT | NumpyLike, Operand(COMPLEXES, min_rank=2, dtype_hint=PAIRS_HINT)]
+Spectra = Annotated[
+    ArrayT | NumpyLike,
+    Operand(COMPLEXES, min_rank=2, dtype_hint=PAIRS_HINT, known_as=("input", "stft_matrix")),
+]
+
+
+def _greatest(lengths: object) -> int | None:
+    """None where they are not numbers, which the call then refuses."""
+    values = lengths.cpu() if is_tensor(lengths) else lengths
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        return max(1, int(np.asarray(values).max(initial=0)))
+    return None
+
+
+LENGTH = Attribute(minimum=1, is_length=True, default_from=("lengths", _greatest))
 
 
 @one_call
 def istft(
     spec: Spectra[ArrayT],
     n_fft: Annotated[int, N_FFT],
-    hop_length: Span = None,
-    win_length: Span = None,
+    hop_length: Hop = None,
+    win_length: WinLength = None,
     window: Window = None,
     center: bool = True,
     normalized: bool = False,
     onesided: bool | None = None,
-    length: Annotated[int | None, Attribute(minimum=1, is_length=True)] = None,
+    length: Annotated[int | None, LENGTH] = None,
     return_complex: bool = False,
     *,
+    lengths: Lengths = None,
     out: ArrayLike | None = None,
 ) -> ArrayT:
     """The inverse of `stft`, with the results of `torch.istft`.
@@ -48,6 +65,8 @@ def istft(
         onesided: Whether `spec` has `n_fft // 2 + 1` bins. Default: unless it has `n_fft`.
         length: Cut the signal to this many samples, or pad it with zeros.
         return_complex: Give a complex signal. It needs all `n_fft` bins.
+        lengths: For a batch of unequal clips, how many samples each has. A clip is made from its
+            own frames alone, and zeros follow it. `length` then defaults to the greatest.
         out: An array to write the result to, with any strides.
 
     Returns:
@@ -80,7 +99,7 @@ def _signal(s: IstftSettings) -> tuple[Spec, ...]:
 def infer(call: Call) -> tuple[Spec, ...]:
     s = resolve(call)
     is_known = not any(map(is_symbolic, (s.overlap.frames, s.overlap.length)))
-    if isinstance(s.window, str) and is_known and s.spectra.size:
+    if isinstance(s.window, str) and is_known and s.spectra.size and not s.lengths:
         envelope.check(s.window, s.overlap)
     return _signal(s)
 
@@ -92,6 +111,19 @@ def flops(s: IstftSettings) -> int:
 
 def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
     s = resolve(call)
+    if not s.lengths:
+        return (_inverse(s, inputs),)
+    dtype = np.result_type(inputs["spec"] if s.return_complex else inputs["spec"].real)
+    result = np.zeros((*s.batch, s.overlap.length), dtype)
+    for index in np.ndindex(s.batch):
+        if (own := s.overlap.of_clip(int(inputs["lengths"][index]))).frames:
+            spectra = inputs["spec"][index][:, : own.frames]
+            alone = replace(s, spectra=spec_of(spectra), overlap=own)
+            result[index][: own.length] = _inverse(alone, {**inputs, "spec": spectra})
+    return (result,)
+
+
+def _inverse(s: IstftSettings, inputs: Mapping[str, Array]) -> Array:
     o = s.overlap
     inverse = np.fft.ifft if s.is_complex else np.fft.irfft
     frames: Array = inverse(
@@ -110,7 +142,7 @@ def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
         envelope[covered] += abs(weights) ** 2
     envelope[o.span :] = 1
     kept = slice(o.start, o.start + o.length)
-    return ((signal if s.return_complex else signal.real)[..., kept] / envelope[kept],)
+    return (signal if s.return_complex else signal.real)[..., kept] / envelope[kept]
 
 
 def adjoint_reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:

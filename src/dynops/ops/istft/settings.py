@@ -1,6 +1,6 @@
 """An inverse STFT call with its defaults resolved, and the rules that join its arguments."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dynops.core.dtypes import DType, compute_dtype
 from dynops.core.errors import InvalidValueError
@@ -33,6 +33,16 @@ class Overlap:
     def span(self) -> int:
         return self.n_fft + self.hop * (self.frames - 1)
 
+    @property
+    def covered(self) -> int:
+        """The samples that give `stft` one frame."""
+        return self.n_fft - 2 * self.start
+
+    def of_clip(self, length: int) -> "Overlap":
+        """For one of the `lengths`: it has the frames that `stft` would have given it."""
+        frames = max(0, (length - self.covered) // self.hop + 1) if length else 0
+        return replace(self, frames=min(frames, self.frames), length=length)
+
 
 @dataclass(frozen=True)
 class IstftSettings:
@@ -42,6 +52,7 @@ class IstftSettings:
     normalized: bool
     return_complex: bool
     is_adjoint: bool = False  # of the STFT, for gradients: nothing is divided by the window
+    lengths: Spec | None = None
 
     @property
     def batch(self) -> tuple[int, ...]:
@@ -95,7 +106,13 @@ def resolve(call: Call) -> IstftSettings:
     start = n_fft // 2 * given["center"]
     natural = n_fft + hop * (frames - 1) - 2 * start if frames else max(0, n_fft - hop - 2 * start)
     overlap = Overlap(n_fft, hop, win_length, frames, start, given["length"] or natural)
-    return IstftSettings(spectra, window, overlap, given["normalized"], given["return_complex"])
+    if (lengths := call.inputs.get("lengths")) and lengths.shape != spectra.shape[:-2]:
+        raise InvalidValueError(
+            f"istft: lengths has shape {lengths.shape}, but needs one entry for each signal: "
+            f"spec has shape {spectra.shape}, with bins and frames last."
+        )
+    options = given["normalized"], given["return_complex"]
+    return IstftSettings(spectra, window, overlap, *options, lengths=lengths)
 
 
 def resolve_adjoint(call: Call) -> IstftSettings:

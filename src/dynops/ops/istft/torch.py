@@ -8,7 +8,7 @@ from dynops.core.operator import Derivative
 from dynops.ops.istft.op import stft_adjoint
 from dynops.ops.istft.settings import resolve, resolve_adjoint
 from dynops.ops.stft.op import stft
-from dynops.ops.stft.torch import Options, frame_weights, window_gradient
+from dynops.ops.stft.torch import Options, beside, frame_weights, window_gradient
 
 
 def adjoint_backward(given: Backward) -> Gradients:
@@ -23,7 +23,7 @@ def adjoint_backward(given: Backward) -> Gradients:
 
 def backward(given: Backward) -> Gradients:
     """The signal is `adjoint(share * spectra, w) / envelope`, whose envelope sums |w|^2."""
-    s, (spectra, window), (grad,) = resolve(given.call), given.inputs, given.grads
+    s, (spectra, window, lengths), (grad,) = resolve(given.call), given.inputs, given.grads
     o = s.overlap
     weights = frame_weights(window, s.window, o.win_length, o.n_fft, spectra)
     framing: Options = {"n_fft": o.n_fft, "hop_length": o.hop}
@@ -34,6 +34,12 @@ def backward(given: Backward) -> Gradients:
     )
 
     constant = (bins[: o.n_fft // 2 + 1] == 0).to(spectra.dtype).expand(-1, o.frames)
+    if lengths is not None:
+        ends = beside(lengths, grad.device)[..., None]
+        grad = torch.where(torch.arange(o.length, device=grad.device) < ends, grad, 0)
+        starts = torch.arange(o.frames, device=grad.device) * o.hop
+        live = ((starts + o.covered <= ends) & (ends > 0))[..., None, :]
+        constant, share, spectra = constant * live, share * live, torch.where(live, spectra, 0)
     envelope = stft_adjoint(constant, (weights.conj() * weights).real, **framing)
     envelope = torch.where(envelope > 0, envelope, 1)
     kept = grad[..., : o.span - o.start]
@@ -44,12 +50,13 @@ def backward(given: Backward) -> Gradients:
     if given.needs[1]:
         shared, kind = share * spectra[..., : s.bins, :], Options(return_complex=s.is_complex)
         signal = stft_adjoint(shared, weights, **framing, **kind) / envelope
-        by_envelope = (scaled.conj() * signal).real.unfold(-1, o.n_fft, o.hop).flatten(0, -2).sum(0)
+        by_frame = (scaled.conj() * signal).real.unfold(-1, o.n_fft, o.hop)
+        by_envelope = (by_frame if lengths is None else by_frame * live.mT).flatten(0, -2).sum(0)
         by_window = window_gradient(scaled, shared, o.n_fft, o.hop, **kind)
         by_window = by_window - 2 * weights * by_envelope
         by_window = by_window.narrow(0, o.window_start, o.win_length)
     return by_spectra, by_window
 
 
-ISTFT = Derivative(backward, batched=("spec",))
+ISTFT = Derivative(backward, batched=("spec", "lengths"))
 STFT_ADJOINT = Derivative(adjoint_backward, batched=("spec",))

@@ -1,5 +1,6 @@
 """Spectrograms and log-mel features of a Dask array."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,13 +18,17 @@ from dynops.ops.stft.dask import framed
 
 def chunked(operator: OpDef, call: Call, inputs: Inputs, results: Sequence[Spec]) -> da.Array:
     f, (result,) = resolve(call), results
-    if f.stft.lengths or f.dynamic_range is None or not result.size:
-        return framed(operator, call.given, f.stft, inputs, result)
+    s, p = f.stft, f.stft.preparation
+    needs_whole = bool(f.normalisation or (f.cepstra and f.whole_clip_option) or (p and p.dither))
+    if s.lengths or needs_whole or f.dynamic_range is None or not result.size:
+        options = {"needs_whole": needs_whole, "is_by_frame": f.is_by_frame}
+        return framed(operator, call.given, s, inputs, result, **options)
     # A clip's peak may be in any chunk, so the clamp is a reduction of its own.
-    unclamped = {"preset": None, "hop_length": f.stft.hop, "log": f.log, "dynamic_range": None}
-    plain = resolve(replace(call, attributes={**call.attributes, **unclamped})).stft
-    plain = replace(plain, frames=f.stft.frames)
-    logs = framed(operator, {**call.given, **unclamped}, plain, inputs, result)
+    unclamped: dict[str, object] = {"dynamic_range": math.inf}
+    if call.attributes["preset"] == "whisper":
+        unclamped |= {"preset": None, "hop_length": s.hop, "log": f.log}
+        s = replace(s, covered=s.n_fft - 2 * s.pad)
+    logs = framed(operator, {**call.given, **unclamped}, s, inputs, result)
     peaks = logs.max((-2, -1), keepdims=True)
     return da.map_blocks(_clamped, logs, peaks, f.dynamic_range, *f.rescaling, meta=logs._meta)
 
@@ -33,4 +38,4 @@ def _clamped(logs: Array, peaks: Array, dynamic_range: float, shift: float, scal
     return np.asarray((np.maximum(logs, peaks - dynamic_range) + shift) * scale)
 
 
-SPECTROGRAM = LOG_MEL = chunked
+SPECTROGRAM = LOG_MEL = FBANK = MFCC = chunked

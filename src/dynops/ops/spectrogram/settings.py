@@ -1,116 +1,104 @@
-"""Calls of `spectrogram` and `log_mel`, with their presets and defaults resolved."""
+"""Calls of `spectrogram`, `log_mel`, `fbank` and `mfcc`, resolved into their `Features`."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
-from dynops.core.errors import InvalidValueError
+from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
+from dynops.ops.spectrogram import kaldi
+from dynops.ops.spectrogram.features import Features, Normalisation
+from dynops.ops.spectrogram.filters import Cepstra, MelDesign
+from dynops.ops.spectrogram.presets import WHISPER_RESCALING, with_preset
 from dynops.ops.stft import settings as stft
+from dynops.ops.stft.op import PCM_HINT
 
-LOG_FACTORS = {"ln": 1.0, "log10": 1 / math.log(10), "db": 10 / math.log(10), "none": 0.0}
 MEL_DESIGN = ("n_mels", "f_min", "f_max", "mel_scale", "mel_norm")
-
-WHISPER = {
-    **{"n_fft": 400, "hop_length": 160, "window": "hann", "center": True, "pad_mode": "reflect"},
-    **{"normalized": False, "power": 2.0, "f_min": 0.0, "mel_scale": "slaney", "mel_norm": True},
-    **{"log": "log10", "floor": 1e-10, "offset": 0.0, "dynamic_range": 8.0},
-}
-WHISPER_RATE, WHISPER_MELS = 16_000, (80, 128)
-WHISPER_RESCALING = (4.0, 0.25)
 OF_THE_STFT = dict.fromkeys(("align_to_window", "onesided")) | {"return_complex": True}
+# An attribute that marks each operator, and that none of the later ones has.
+MARKS = {"n_mfcc": "mfcc", "snip_edges": "fbank", "preset": "log_mel", "power": "spectrogram"}
+# mfcc's arguments for every preset. Kaldi's follow "frame_length", and the others precede it.
+OF_ANY_MFCC = {
+    *("sample_rate", "n_mfcc", "preset", "n_mels", "pad_value"),
+    *("norm_means", "norm_vars", "ddof", "ragged_frames"),
+}
 
 
-@dataclass(frozen=True)
-class MelDesign:
-    sample_rate: float
-    n_fft: int
-    n_mels: int
-    f_min: float
-    f_max: float
-    mel_scale: str
-    mel_norm: bool
+def _framing(call: Call, operator: str) -> stft.StftSettings:
+    return stft.resolve(Call(call.inputs, {**OF_THE_STFT, **call.attributes}), operator)
 
 
-@dataclass(frozen=True)
-class Features:
-    stft: stft.StftSettings
-    power: float
-    filters: MelDesign | Spec | None = None
-    log: str = "none"
-    floor: float = 0
-    offset: float = 0
-    dynamic_range: float | None = None
-    rescaling: tuple[float, float] = (0, 1)  # what is added at the very end, and then the factor
-
-    @property
-    def rows(self) -> int:
-        """Of the result."""
-        if isinstance(self.filters, Spec):
-            return self.filters.shape[0]
-        return self.filters.n_mels if self.filters else self.stft.bins
-
-
-def stft_attributes(call: Call) -> dict[str, Any]:
-    """The call's attributes with its preset applied, and those of an STFT that it lacks."""
-    own = {**OF_THE_STFT, **call.attributes}
-    if "preset" not in own:
-        return own
-    if own["preset"] is None:
-        return {"window": "hann", **own}
-    if (rate := own["sample_rate"]) != WHISPER_RATE:
+def _filters(call: Call, operator: str, bins: int) -> MelDesign | Spec:
+    given = call.attributes
+    if not (own := call.inputs.get("filters")):
+        design = (given[name] for name in ("sample_rate", "n_fft", *MEL_DESIGN))
+        return MelDesign.checked(operator, *design)
+    for name in (name for name in MEL_DESIGN if name in call.given):
         raise InvalidValueError(
-            f"log_mel: preset='whisper' needs sample_rate={WHISPER_RATE}, but got {rate:g}. "
-            "Resample the signal first."
+            f"{operator}: {name} designs filters, so it cannot go with your own."
         )
-    if own["n_mels"] not in WHISPER_MELS:
-        raise InvalidValueError(f"log_mel: n_mels={own['n_mels']}, but Whisper has 80 or 128.")
-    allowed = WHISPER | {name: own[name] for name in ("preset", "sample_rate", "n_mels")}
-    conflicts = [name for name, value in call.given.items() if value != allowed.get(name)]
-    for name in [*conflicts, *sorted(call.inputs.keys() & {"window", "filters"})]:
-        raise InvalidValueError(f"log_mel: preset='whisper' fixes {name}. Leave one of them out.")
-    return own | WHISPER
-
-
-def _filters(call: Call, given: Mapping[str, Any], bins: int) -> MelDesign | Spec:
-    if own := call.inputs.get("filters"):
-        for name in (name for name in MEL_DESIGN if name in call.given):
-            raise InvalidValueError(
-                f"log_mel: {name} designs filters, so it cannot go with your own."
-            )
-        if own.shape[1] != bins:
-            raise InvalidValueError(
-                f"log_mel: filters has shape {own.shape}, but must be (mels, {bins}) for "
-                f"n_fft={given['n_fft']}.{' Pass filters.T.' * (own.shape[0] == bins)}"
-            )
-        return own
-    nyquist = given["sample_rate"] / 2
-    f_min, f_max = given["f_min"], given["f_max"] or nyquist
-    if not f_min < f_max <= nyquist:
+    if own.shape[1] != bins:
         raise InvalidValueError(
-            f"log_mel: f_min={f_min:g} and f_max={f_max:g} must rise, and stay within half the "
-            f"sample rate, {nyquist:g}."
+            f"{operator}: filters has shape {own.shape}, but must be (mels, {bins}) for "
+            f"n_fft={given['n_fft']}.{' Pass filters.T.' * (own.shape[0] == bins)}"
         )
-    names = ("sample_rate", "n_fft", *MEL_DESIGN)
-    return MelDesign(**{name: given[name] for name in names} | {"f_max": f_max})
+    return own
+
+
+def _log_mel(call: Call, operator: str) -> Features:
+    given, s = call.attributes, _framing(call, operator)
+    if (epsilon := given.get("epsilon", 0)) and given["power"] != 1:
+        raise InvalidValueError(
+            f"{operator}: epsilon goes under the root of a magnitude, so it needs power=1. "
+            "Pass epsilon=0."
+        )
+    features = Features(
+        s,
+        given["power"],
+        epsilon,
+        _filters(call, operator, s.bins),
+        given["log"],
+        given["floor"],
+        given["offset"],
+        dynamic_range=None if given["dynamic_range"] == math.inf else given["dynamic_range"],
+    )
+    if given["preset"] != "whisper":
+        return features
+    # Whisper drops the last frame.
+    fewer = replace(s, covered=s.covered + s.hop, frames=max(0, s.frames - 1))
+    return replace(features, stft=fewer, rescaling=WHISPER_RESCALING)
+
+
+def _mfcc(call: Call) -> Features:
+    given, names = call.attributes, [*call.attributes]
+    is_kaldi, kaldis = given["preset"] == "kaldi", names[names.index("frame_length") :]
+    for name in (*call.given, *call.inputs.keys() & {"window", "filters"}):
+        if name not in OF_ANY_MFCC and (name in kaldis and name != "window") != is_kaldi:
+            rule = "has no meaning with" if is_kaldi else "is Kaldi's, and needs"
+            raise InvalidValueError(f"mfcc: {name} {rule} preset='kaldi'.")
+    f = kaldi.features(call, "mfcc") if is_kaldi else _log_mel(call, "mfcc")
+    if given["n_mfcc"] > f.mels:
+        raise InvalidValueError(
+            f"mfcc: n_mfcc={given['n_mfcc']} must be at most the number of filters, {f.mels}."
+        )
+    lifter = given["cepstral_lifter" if is_kaldi else "lifter"]
+    cepstra = given["n_mfcc"], f.mels, lifter, int(not is_kaldi)
+    return replace(f, cepstra=Cepstra(*cepstra, bool(f.energy), given["htk_compat"]))
 
 
 def resolve(call: Call) -> Features:
-    given = stft_attributes(call)
-    operator = "log_mel" if "preset" in call.attributes else "spectrogram"
-    frames = stft.resolve(Call(call.inputs, given), operator)
+    operator = next(name for mark, name in MARKS.items() if mark in call.attributes)
     if operator == "spectrogram":
-        return Features(frames, given["power"])
-    features = Features(
-        frames,
-        given["power"],
-        _filters(call, given, frames.bins),
-        *(given[name] for name in ("log", "floor", "offset", "dynamic_range")),
-    )
-    if call.attributes["preset"] is None:
-        return features
-    # Whisper drops the last frame.
-    fewer = replace(frames, covered=frames.covered + frames.hop, frames=max(0, frames.frames - 1))
-    return replace(features, stft=fewer, rescaling=WHISPER_RESCALING)
+        return Features(_framing(call, operator), call.attributes["power"])
+    if operator == "fbank":
+        f = kaldi.features(call, operator)
+    else:
+        call = with_preset(call, operator)
+        f = _mfcc(call) if operator == "mfcc" else _log_mel(call, operator)
+    if call.inputs["x"].dtype.kind == "i" and not f.stft.preparation:
+        raise InvalidTypeError(f"mfcc: x has dtype int16, which needs preset='kaldi'. {PCM_HINT}")
+    given = call.attributes
+    centres = given["norm_vars"] if given["norm_means"] is None else given["norm_means"]
+    if centres or given["norm_vars"]:
+        f = replace(f, normalisation=Normalisation(centres, given["norm_vars"], given["ddof"]))
+    return f if given["pad_value"] == stft.SILENCE else replace(f, pad_value=given["pad_value"])

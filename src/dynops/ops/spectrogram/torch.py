@@ -8,23 +8,30 @@ from dynops.core.operator import Derivative
 from dynops.core.tables import table
 from dynops.ops.matmul.op import matmul
 from dynops.ops.spectrogram import magnitudes
-from dynops.ops.spectrogram.filters import mel_matrix
-from dynops.ops.spectrogram.settings import LOG_FACTORS, MelDesign, resolve, stft_attributes
-from dynops.ops.stft.op import STFT, stft
-from dynops.ops.stft.torch import Options, as_constant, live_frames, through_stft
+from dynops.ops.spectrogram.features import LEAST_VARIANCE, LOG_FACTORS, Features, Normalisation
+from dynops.ops.spectrogram.filters import MelDesign, matrix_of
+from dynops.ops.spectrogram.kaldi_torch import Frames
+from dynops.ops.spectrogram.settings import resolve
+from dynops.ops.stft.op import stft
+from dynops.ops.stft.settings import StftSettings
+from dynops.ops.stft.torch import Options, as_constant, live_frames, padded, through_stft
 from dynops.runtime.arrays import is_traced
 from dynops.runtime.devices import is_on_card
 
-_mel_matrix = table(mel_matrix)
+_matrix_of = table(matrix_of)
 
 
-def _spectra(given: Backward) -> Tensor:
+def _spectra(s: StftSettings, x: Tensor, window: Tensor | None, lengths: Tensor | None) -> Tensor:
     """Computed again, which is faster than keeping them."""
-    own, (x, window, lengths) = stft_attributes(given.call), given.inputs[:3]
-    attributes: Options = {each.name: own.get(each.name) for each in STFT.prototype.attributes}
-    return stft(
-        x, window=own.get("window") if window is None else window, lengths=lengths, **attributes
-    )
+    options: Options = {"normalized": s.normalized, "onesided": s.onesided}
+    options |= {"win_length": s.win_length, "window": s.window if window is None else window}
+    is_centred = s.pad == s.n_fft // 2 and s.pad_after <= s.pad and s.covered < s.win_length
+    if is_centred and not s.is_silenced:
+        options |= {"pad_mode": s.pad_mode, "lengths": lengths}
+        return stft(x, s.n_fft, s.hop, **options)[..., : s.frames]
+    if s.pad or s.pad_after or lengths is not None:
+        x = padded(s, x, lengths, s.n_fft + s.hop * (s.frames - 1))
+    return stft(x, s.n_fft, s.hop, center=False, **options)
 
 
 def _through_levels(spectra: Tensor, levels: Tensor, power: float, grad: Tensor) -> Tensor:
@@ -40,44 +47,110 @@ def _through_levels(spectra: Tensor, levels: Tensor, power: float, grad: Tensor)
 
 def spectrogram_backward(given: Backward) -> Gradients:
     f, levels = resolve(given.call), given.outputs[0] if given.outputs else None
-    grad = _through_levels(_spectra(given), levels, f.power, given.grads[0])
+    grad = given.grads[0]
+    if 0 not in grad.shape:
+        grad = _through_levels(_spectra(f.stft, *given.inputs), levels, f.power, grad)
     return through_stft(f.stft, given.inputs, grad, given.needs)
 
 
-def log_mel_backward(given: Backward) -> Gradients:
-    call, inputs, _, (grad,), needs = given
-    f, lengths = resolve(call), inputs[2]
-    spectra = _spectra(given)[..., : grad.shape[-1]]
-    levels = spectra.real**2 + spectra.imag**2 if f.power == 2 else spectra.abs() ** f.power
+def _logs(shifted: Tensor, floor: float, factor: float) -> Tensor:
+    return factor * shifted.clamp(min=floor).log()
+
+
+def _through_log(shifted: Tensor, floor: float, factor: float, grad: Tensor) -> Tensor:
+    return factor * grad / torch.where(shifted > floor, shifted, torch.inf)
+
+
+def _peaks(values: Tensor, live: Tensor) -> Tensor:
+    return torch.where(live, values, -torch.inf).amax((-2, -1), keepdim=True)
+
+
+def _through_clamp(values: Tensor, live: Tensor, dynamic_range: float, grad: Tensor) -> Tensor:
+    """What was raised follows the peak."""
+    peaks = _peaks(values, live)
+    is_peak, is_raised = (values == peaks) & live, values < peaks - dynamic_range
+    lost = (grad * is_raised).sum((-2, -1), keepdim=True)
+    return grad * ~is_raised + is_peak * lost / is_peak.sum((-2, -1), keepdim=True).clamp(min=1)
+
+
+def _through_normalisation(n: Normalisation, values: Tensor, live: Tensor, grad: Tensor) -> Tensor:
+    count = live.expand_as(grad).sum(-1, keepdim=True).clamp(min=1)
+
+    def centred(rows: Tensor) -> Tensor:
+        return torch.where(live, rows - torch.where(live, rows, 0).sum(-1, keepdim=True) / count, 0)
+
+    result = centred(grad) if n.centres else grad
+    if not n.scales:
+        return result
+    distances, divisor = centred(values), (count - n.ddof).clamp(min=1)
+    variance = distances.square().sum(-1, keepdim=True) / divisor
+    along = (grad * (distances if n.centres else torch.where(live, values, 0))).sum(
+        -1, keepdim=True
+    )
+    by_variance = along / divisor / torch.where(variance > LEAST_VARIANCE, variance, torch.inf)
+    return (result - distances * by_variance) * variance.clamp(min=LEAST_VARIANCE).rsqrt()
+
+
+def _through_clip(f: Features, rows: Tensor, live: Tensor, grad: Tensor) -> Tensor:
+    """From a gradient for the result to one for the filtered rows, whose values are given."""
+    cosines = as_constant(_matrix_of(f.cepstra), grad) if f.cepstra else None
+    if f.normalisation:
+        values = rows
+        if f.dynamic_range is not None:
+            values = torch.maximum(rows, _peaks(rows, live) - f.dynamic_range)
+        values = (values + f.rescaling[0]) * f.rescaling[1]
+        values = values if cosines is None else matmul(cosines, values)
+        grad = _through_normalisation(f.normalisation, values, live, grad)
+    grad = (grad if cosines is None else matmul(cosines.mT, grad)) * f.rescaling[1]
+    if f.dynamic_range is None:
+        return grad
+    return _through_clamp(rows.detach(), live, f.dynamic_range, grad)
+
+
+def features_backward(given: Backward) -> Gradients:
+    """Products are ours, because the gradient of PyTorch's would follow autocast."""
+    f, (grad,), needs = resolve(given.call), given.grads, given.needs
+    s, inputs = f.stft, given.inputs
+    x, window, lengths = (inputs[0], None, inputs[1]) if s.operator == "fbank" else inputs[:3]
+    if 0 in grad.shape:
+        return [None if each is None else torch.zeros_like(each) for each in inputs]
+    grad = grad.mT if f.is_by_frame else grad
+    frames = Frames.of(s, x.to(grad.dtype), lengths) if s.preparation else None
+    spectra = frames.spectra() if frames else _spectra(s, x, window, lengths)
+    if f.power == 2 or f.epsilon:
+        levels = spectra.real**2 + spectra.imag**2
+        levels = (levels + f.epsilon).sqrt() if f.epsilon else levels
+    else:
+        levels = spectra.abs() ** f.power
     if isinstance(f.filters, MelDesign):
-        filters = as_constant(_mel_matrix(f.filters), grad)
+        filters = as_constant(_matrix_of(f.filters), grad)
     else:
         filters = inputs[3].to(grad.dtype)
-    live = (
-        grad.new_ones((), dtype=torch.bool)
-        if lengths is None
-        else live_frames(f.stft, lengths, grad)
-    )
+    factor, mels = LOG_FACTORS[f.log], matmul(filters, levels)
+    energies = frames.energies() if frames and f.energy else None
 
-    # Our product, because the gradient of PyTorch's would follow autocast.
-    grad, mels = torch.where(live, grad, 0) * f.rescaling[1], matmul(filters, levels)
-    factor, shifted = LOG_FACTORS[f.log], mels + f.offset
-    if f.dynamic_range is not None and 0 not in grad.shape:  # what was raised follows the peak
-        values = factor * shifted.detach().clamp(min=f.floor).log() if factor else mels.detach()
-        values = torch.where(live, values, -torch.inf)
-        peaks = values.amax((-2, -1), keepdim=True)
-        is_peak, is_raised = values == peaks, values < peaks - f.dynamic_range
-        lost = (grad * is_raised).sum((-2, -1), keepdim=True)
-        grad = grad * ~is_raised + is_peak * lost / is_peak.sum((-2, -1), keepdim=True).clamp(min=1)
-    if factor:
-        grad = factor * grad / torch.where(shifted > f.floor, shifted, torch.inf)
+    live = grad.new_ones((), dtype=torch.bool) if lengths is None else live_frames(s, lengths, grad)
+    rows = mels
+    if f.whole_clip_option:
+        rows = _logs(mels + f.offset, f.floor, factor) if factor else mels
+        if f.energy:
+            parts = [rows, _logs(energies, f.energy.floor, 1)]
+            rows = torch.cat(parts[:: -1 if f.is_energy_first else 1], -2)
+    grad, by_energy = _through_clip(f, rows, live, torch.where(live, grad, 0)), None
+    if f.energy:
+        by_log = grad.narrow(-2, 0 if f.is_energy_first else f.mels, 1)
+        by_energy = _through_log(energies, f.energy.floor, 1, by_log)
+        grad = grad.narrow(-2, int(f.is_energy_first), f.mels)
+    grad = _through_log(mels + f.offset, f.floor, factor, grad) if factor else grad
 
     by_spectra = _through_levels(spectra, levels, f.power, matmul(grad.mT, filters).mT)
+    if frames:
+        return [frames.backward(by_spectra, by_energy, lengths)]
     by_filters = matmul(grad, levels.mT).sum_to_size(filters.shape) if needs[3] else None
-    return [*through_stft(f.stft, inputs, by_spectra, needs), None, by_filters]
+    return [*through_stft(s, inputs, by_spectra, needs), None, by_filters]
 
 
-LOG_MEL = Derivative(log_mel_backward, batched=("x", "lengths"))
+LOG_MEL = FBANK = MFCC = Derivative(features_backward, batched=("x", "lengths"))
 SPECTROGRAM = Derivative(
     spectrogram_backward, lambda attributes: attributes["power"] not in (2, None), LOG_MEL.batched
 )

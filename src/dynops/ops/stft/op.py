@@ -18,28 +18,38 @@ from dynops.core.prototype import Attribute, Call, Operand
 from dynops.core.spec import Spec, c_strides, spec_of
 from dynops.ops.fourier.radices import MAX_LENGTH
 from dynops.ops.stft.settings import NUMPY_PAD_MODES, PAD_MODES, StftSettings, resolve
-from dynops.ops.stft.windows import WINDOWS, named_window
+from dynops.ops.stft.windows import WINDOWS, named_window, spelled
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
 PCM_HINT = "Convert it first; for 16-bit PCM, x.astype('float32') / 32768."
-SIGNAL = Operand(REALS + COMPLEXES, min_rank=1, dtype_hint=PCM_HINT)
-WINDOW = Operand(REALS + COMPLEXES, min_rank=1, max_rank=1, presets=(*WINDOWS,))
+PEERS_SIGNALS = "input", "y", "waveform", "audio"
+SIGNAL = Operand(REALS + COMPLEXES, min_rank=1, dtype_hint=PCM_HINT, known_as=PEERS_SIGNALS)
+WINDOW = Operand(
+    REALS + COMPLEXES,
+    min_rank=1,
+    max_rank=1,
+    presets=(*WINDOWS,),
+    spelling=spelled,
+    known_as=("window_fn",),
+)
 RESULT = Operand(("float32", "float64", *COMPLEXES))
-N_FFT = Attribute(minimum=1, maximum=MAX_LENGTH)
-PAD_MODE = Attribute(choices=PAD_MODES)
+N_FFT = Attribute(minimum=1, maximum=MAX_LENGTH, known_as=("nfft", "fft_length"))
+PAD_MODE = Attribute(choices=PAD_MODES, aliases=tuple((b, a) for a, b in NUMPY_PAD_MODES.items()))
 
-Window = Annotated[ArrayLike | str | None, WINDOW]
+WindowLike = ArrayLike | str | tuple[str, *tuple[float, ...]] | Callable[[int], ArrayLike] | None
+Window = Annotated[WindowLike, WINDOW]
 # A list is read as float64.
 Lengths = Annotated[ArrayLike | None, Operand((*INTEGERS, "float64"), may_be_on_host=True)]
-Span = Annotated[int | None, Attribute(minimum=1)]  # in samples
+Hop = Annotated[int | None, Attribute(minimum=1, known_as=("hop", "hop_size", "frame_step"))]
+WinLength = Annotated[int | None, Attribute(minimum=1, known_as=("win_size", "nperseg"))]
 
 
 @one_call
 def stft(
     x: Annotated[ArrayT | NumpyLike, SIGNAL],
     n_fft: Annotated[int, N_FFT],
-    hop_length: Span = None,
-    win_length: Span = None,
+    hop_length: Hop = None,
+    win_length: WinLength = None,
     window: Window = None,
     center: bool = True,
     pad_mode: Annotated[str, PAD_MODE] = "reflect",
@@ -56,12 +66,13 @@ def stft(
 
     Args:
         x: The signal, shape (..., time): real or complex floats, with any strides. Its dtype
-            sets the precision; float16 and bfloat16 are computed and returned in float32.
+            sets the precision; float16 and bfloat16 are computed and returned in float32. Or
+            `Clips`, for which the result is a list.
         n_fft: The length of a frame.
         hop_length: The distance between frames. Default `max(1, n_fft // 4)`.
         win_length: The length of the window, which is centred in the frame. Default `n_fft`.
-        window: An array of `win_length` weights, or the name of a periodic window such as
-            "hann". Default rectangular.
+        window: An array of `win_length` weights, or a name such as "hann" or "hann_symmetric",
+            a tuple such as `("kaiser", 8)`, or a function of the length. Default rectangular.
         center: Pad both ends by `n_fft // 2`, so that frame t is centred on `t * hop_length`.
         pad_mode: "reflect", "constant" (zeros), "replicate" or "circular".
         normalized: Divide by `sqrt(n_fft)`.
@@ -83,8 +94,8 @@ def infer(call: Call) -> tuple[Spec, ...]:
     """Shape (..., bins, frames), stored frame by frame."""
     s = resolve(call)
     real = compute_dtype(s.signal.dtype)
-    *batch, frame, bin_, part = c_strides((*s.batch, s.frames, s.bins, 2), real.itemsize)
-    shape, strides = (*s.batch, s.bins, s.frames), (*batch, bin_, frame)
+    *batch, frame, bin_, part = c_strides((*s.batch, s.result_frames, s.bins, 2), real.itemsize)
+    shape, strides = (*s.batch, s.bins, s.result_frames), (*batch, bin_, frame)
     if s.return_complex:
         return (Spec(shape, complex_dtype(real), strides),)
     return (Spec((*shape, 2), real, (*strides, part)),)
@@ -107,12 +118,16 @@ def clip_by_clip(
     s: StftSettings,
     inputs: Mapping[str, Array],
     compute: Callable[[StftSettings, Mapping[str, Array]], Array],
+    pad_value: float = 0,
 ) -> Array:
-    """Each signal as if it were alone, and then frames of zeros."""
+    """Each signal as if it were alone, and then frames of `pad_value`."""
+    if s.is_silenced:
+        is_known = np.arange(s.length) < inputs["lengths"][..., None]
+        inputs = {**inputs, "x": np.where(is_known, inputs["x"], 0)}
     whole = compute(replace(s, lengths=None), inputs)
-    if not s.lengths:
+    if not s.lengths or s.is_silenced:
         return whole
-    result = np.zeros_like(whole)
+    result = np.full_like(whole, pad_value)
     for index in np.ndindex(s.batch):
         length = int(inputs["lengths"][index])
         if length and (frames := (length - s.covered) // s.hop + 1) > 0:
@@ -122,18 +137,22 @@ def clip_by_clip(
     return result
 
 
-def spectra_of(s: StftSettings, inputs: Mapping[str, Array]) -> Array:
+def frames_of(s: StftSettings, x: Array) -> Array:
+    """Shape (..., frames, samples)."""
+    if not s.frames:
+        return np.zeros((*s.batch, 0, s.width), x.dtype)
+    padding = [(0, 0)] * len(s.batch) + [(max(s.pad, 0), max(s.pad_after, 0))]
+    signal = np.pad(x, padding, NUMPY_PAD_MODES.get(s.pad_mode, s.pad_mode))  # type: ignore[call-overload]
+    windows = sliding_window_view(signal[..., max(-s.pad, 0) :], s.width, axis=-1)
+    return np.asarray(windows[..., :: s.hop, :][..., : s.frames, :])
+
+
+def spectra_of(s: StftSettings, inputs: Mapping[str, Array], frames: Array | None = None) -> Array:
+    frames = frames_of(s, inputs["x"]) if frames is None else frames
     window = named_window(s.window, s.win_length) if isinstance(s.window, str) else inputs["window"]
-    weights = np.zeros(s.n_fft, np.result_type(inputs["x"], np.complex64))
+    weights = np.zeros(s.width, np.result_type(frames, np.complex64))
     weights[s.window_start : s.window_start + s.win_length] = window
-
-    # One more sample on the right serves align_to_window when the window cannot be centred exactly.
-    padding = [(0, 0)] * len(s.batch) + [(s.pad, s.pad + 1)]
-    mode = NUMPY_PAD_MODES.get(s.pad_mode, s.pad_mode)
-    signal = np.pad(inputs["x"], padding, mode)  # type: ignore[call-overload]
-    frames = sliding_window_view(signal, s.n_fft, axis=-1)[..., :: s.hop, :][..., : s.frames, :]
-
-    spectra = np.fft.fft(frames * weights, norm="ortho" if s.normalized else None)
+    spectra = np.fft.fft(frames * weights, s.n_fft, norm="ortho" if s.normalized else None)
     spectra = spectra[..., : s.bins].swapaxes(-1, -2)
     return spectra if s.return_complex else np.stack([spectra.real, spectra.imag], axis=-1)
 
@@ -187,7 +206,7 @@ def samples() -> Samples:
         Refusal(_case(_f32(8), n_fft=4, win_length=5), InvalidValueError, "at most n_fft=4"),
         Refusal(_case(_f32(8), _f32(3), n_fft=4), InvalidValueError, "Pass win_length=3"),
         Refusal(_case(_f32(8), "han", n_fft=4), InvalidValueError, "'hann'"),
-        Refusal(_case(_f32(8), n_fft=4, pad_mode="edge"), InvalidValueError, "'replicate'"),
+        Refusal(_case(_f32(8), n_fft=4, pad_mode="mean"), InvalidValueError, "'replicate'"),
         Refusal(_case(_f32(8), n_fft=4, center="no"), InvalidTypeError, "True or False"),
         Refusal(_case(_f32(8), n_fft=4, align_to_window=True), InvalidValueError, "center=False"),
         Refusal(_case(_f32(2), n_fft=4), InvalidValueError, "at least 3"),

@@ -1,6 +1,8 @@
 """An STFT call with its defaults resolved, and the rules that join its arguments."""
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,11 +10,12 @@ from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidValueError, warn
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, is_symbolic
+from dynops.ops.stft.preparation import Preparation
 
 PAD_MODES = ("reflect", "constant", "replicate", "circular")
-
-
+SYMMETRIC = "symmetric"  # Kaldi's: it mirrors the edge sample too, as often as it takes
 NUMPY_PAD_MODES = {"replicate": "edge", "circular": "wrap"}
+SILENCE = "silence"
 MOST_CHANNELS, LEAST_SAMPLES = 8, 64  # of a shape that looks like (time, channels)
 
 
@@ -25,7 +28,7 @@ class StftSettings:
     n_fft: int
     hop: int
     win_length: int
-    pad: int  # samples before the signal, in the first frame
+    pad: int  # samples before the signal, in the first frame. If negative, so many are skipped
     pad_mode: str
     covered: int  # the samples that give one frame; each hop more gives another
     shortest: int  # of the signals that can be padded and framed
@@ -34,6 +37,13 @@ class StftSettings:
     onesided: bool
     normalized: bool
     return_complex: bool
+    preparation: Preparation | None = (
+        None  # a frame is then as long as the window, and zeros follow
+    )
+    is_silenced: bool = False  # whether zeros follow each of the `lengths`, up to the signal's
+    # For `Clips`: the frames of all, which lie one after the other in the result. The signal is the
+    # longest clip, and `lengths` has a row for each: its length, and its offset from that one.
+    ragged_frames: int | None = None
 
     @property
     def batch(self) -> tuple[int, ...]:
@@ -50,7 +60,33 @@ class StftSettings:
     @property
     def window_start(self) -> int:
         """A short window sits in the middle of the frame."""
-        return (self.n_fft - self.win_length) // 2
+        return 0 if self.preparation else (self.n_fft - self.win_length) // 2
+
+    @property
+    def width(self) -> int:
+        """The samples that a frame takes from the signal."""
+        return self.win_length if self.preparation else self.n_fft
+
+    @property
+    def pad_after(self) -> int:
+        return self.width - self.pad - self.covered
+
+    @property
+    def clips(self) -> int:
+        return self.lengths.shape[0] if self.is_ragged and self.lengths else math.prod(self.batch)
+
+    @property
+    def is_ragged(self) -> bool:
+        return self.ragged_frames is not None
+
+    @property
+    def result_frames(self) -> int:
+        """The length of the result's axis of frames."""
+        return self.frames if self.ragged_frames is None else self.ragged_frames
+
+    def frames_of(self, lengths: Array) -> Array:
+        """How many frames clips of those lengths have."""
+        return np.asarray(np.maximum((lengths - self.covered) // self.hop + 1, 0) * (lengths > 0))
 
 
 def resolve(call: Call, operator: str = "stft") -> StftSettings:
@@ -61,7 +97,9 @@ def resolve(call: Call, operator: str = "stft") -> StftSettings:
     check_window(operator, window, n_fft, win_length, defaulted=given["win_length"] is None)
 
     pad_mode = given["pad_mode"]
-    if given["center"]:
+    if (padding := given.get("padding")) is not None:
+        pad, covered = padding, n_fft - 2 * padding
+    elif given["center"]:
         if given["align_to_window"] is not None:
             raise InvalidValueError(
                 f"{operator}: align_to_window can only be set with center=False."
@@ -75,15 +113,9 @@ def resolve(call: Call, operator: str = "stft") -> StftSettings:
         pad, covered = 0, n_fft
     # Padding may not wrap round more than once, as in PyTorch.
     for_padding = {"reflect": pad + 1, "circular": pad, "replicate": 1}.get(pad_mode, 0)
-    shortest = max(covered, for_padding if pad else 0)
+    shortest = max(covered, for_padding if pad else 0, 0)
     if length < shortest and 0 not in signal.shape[:-1]:  # an empty batch has no short signal
         _refuse_length(operator, signal, n_fft, covered, shortest, pad_mode)
-    if (lengths := call.inputs.get("lengths")) and lengths.shape != signal.shape[:-1]:
-        raise InvalidValueError(
-            f"{operator}: lengths has shape {lengths.shape}, but needs one entry for each signal: "
-            f"x has shape {signal.shape}, time last."
-        )
-
     if not any(map(is_symbolic, signal.shape)) and length < n_fft:
         warn_if_channels_last(operator, "x", signal.shape)
 
@@ -98,12 +130,14 @@ def resolve(call: Call, operator: str = "stft") -> StftSettings:
     return StftSettings(
         operator=operator,
         signal=signal,
-        lengths=lengths,
+        lengths=lengths_of(call, operator),
+        is_silenced=given.get("pad_value") == SILENCE and "lengths" in call.inputs,
+        ragged_frames=given.get("ragged_frames"),
         covered=covered,
         shortest=shortest,
         window=window,
         n_fft=n_fft,
-        hop=hop if is_symbolic(length) else min(hop, length + 1),  # a longer one changes nothing
+        hop=hop if is_symbolic(length) else min(hop, length + 2 * pad + 1),  # no longer one differs
         win_length=win_length,
         pad=pad,
         pad_mode=pad_mode,
@@ -117,16 +151,48 @@ def resolve(call: Call, operator: str = "stft") -> StftSettings:
     )
 
 
-def check_lengths(s: StftSettings, given: Array) -> None:
+def lengths_of(call: Call, operator: str) -> Spec | None:
+    lengths, signal = call.inputs.get("lengths"), call.inputs["x"]
+    if lengths and lengths.shape != signal.shape[:-1] and "ragged_frames" not in call.attributes:
+        raise InvalidValueError(
+            f"{operator}: lengths has shape {lengths.shape}, but needs one entry for each signal: "
+            f"x has shape {signal.shape}, time last."
+        )
+    return lengths
+
+
+def unpadded_attributes(s: StftSettings) -> dict[str, object]:
+    """Those with which an operator, if it has them, takes a signal as already padded."""
+    if s.preparation:
+        return {"snip_edges": True}
+    return {"center": False, "align_to_window": None, "padding": 0}
+
+
+class LengthRule(NamedTuple):
+    """Besides 0, which stands for no clip."""
+
+    operator: str
+    least: int
+    most: int
+    way_out: str
+
+
+def length_rule(s: StftSettings) -> LengthRule:
+    least = 0 if s.is_silenced else s.shortest
+    way_out = "With center=True and pad_mode='constant', a clip may be any shorter." * (least > 1)
+    return LengthRule(s.operator, least, s.length, way_out)
+
+
+def check_lengths(rule: LengthRule, given: Array) -> None:
     with np.errstate(invalid="ignore"):
         whole = given.astype(np.int64)
-    is_wrong = (whole != given) | (whole > s.length) | ((whole < s.shortest) & (whole != 0))
+    is_wrong = (whole != given) | (whole > rule.most) | ((whole < rule.least) & (whole != 0))
     if is_wrong.any():
-        index = np.unravel_index(is_wrong.argmax(), s.batch)
+        index = np.unravel_index(is_wrong.argmax(), given.shape)
         raise InvalidValueError(
-            f"{s.operator}: lengths[{', '.join(map(str, index))}] is {given[index]:g}, but must be "
-            f"a whole number from {s.shortest} to {s.length}, or 0 for no clip. With "
-            "center=True and pad_mode='constant', a clip may be any shorter."
+            f"{rule.operator}: lengths[{', '.join(map(str, index))}] is {given[index]:g}, but must "
+            f"be a whole number from {rule.least} to {rule.most}, or 0 for no clip. "
+            f"{rule.way_out}".rstrip()
         )
 
 

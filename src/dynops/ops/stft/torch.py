@@ -12,7 +12,7 @@ from dynops.core.dtypes import Array
 from dynops.core.operator import Derivative
 from dynops.core.spec import Spec
 from dynops.ops.istft.op import stft_adjoint
-from dynops.ops.stft.settings import StftSettings, resolve
+from dynops.ops.stft.settings import SYMMETRIC, StftSettings, resolve
 from dynops.ops.stft.windows import named_window
 from dynops.runtime.arrays import needs_dispatcher
 from dynops.runtime.devices import card_backend, is_on_card
@@ -20,14 +20,15 @@ from dynops.runtime.devices import card_backend, is_on_card
 Options = dict[str, Any]  # keywords that several calls share
 
 
-def _beside(lengths: Tensor, device: torch.device) -> Tensor:
+def beside(lengths: Tensor, device: torch.device) -> Tensor:
     """They may be on the host."""
     return lengths.long().to(device, non_blocking=True)
 
 
 def live_frames(s: StftSettings, lengths: Tensor, spectra: Tensor) -> Tensor:
     """A mask of shape (..., 1, frames)."""
-    lengths = _beside(lengths, spectra.device)[..., None, None]
+    lengths = beside(lengths, spectra.device)[..., None, None]
+    lengths = torch.full_like(lengths, s.length) if s.is_silenced else lengths
     ends = torch.arange(spectra.shape[-1], device=spectra.device) * s.hop + s.covered
     return (ends <= lengths) & (lengths > 0)
 
@@ -37,28 +38,32 @@ def _sources(
 ) -> tuple[Tensor, Tensor]:
     """For each padded sample, the sample that it copies, and whether it copies any."""
     index = torch.arange(span, device=device) - s.pad
-    length = (
-        index.new_full((1,), s.length) if lengths is None else _beside(lengths, device)[..., None]
-    )
-    if s.pad_mode == "reflect":
+    length = known = index.new_full((1,), s.length)
+    if lengths is not None:
+        known = beside(lengths, device)[..., None]
+        length = length if s.is_silenced else known
+    if s.pad_mode == SYMMETRIC:
+        index = index % (2 * length.clamp(min=1))
+        index = torch.minimum(index, 2 * length - 1 - index)
+    elif s.pad_mode == "reflect":
         index = length - 1 - (length - 1 - index.abs()).abs()
     elif s.pad_mode == "circular":
         index = index % length.clamp(min=1)
     elif s.pad_mode == "replicate":
         index = torch.minimum(index.clamp(min=0), length - 1)
-    is_real = (index >= 0) & (index < length)
+    is_real = (index >= 0) & (index < known)
     return torch.where(is_real, index, 0).expand(*s.batch, span), is_real
 
 
-def _padded(s: StftSettings, x: Tensor, lengths: Tensor | None, span: int) -> Tensor:
+def padded(s: StftSettings, x: Tensor, lengths: Tensor | None, span: int) -> Tensor:
     """Its first `span` samples."""
     index, is_real = _sources(s, lengths, span, x.device)
     return torch.where(is_real, x.gather(-1, index), 0)
 
 
-def _unpadded(s: StftSettings, grad: Tensor, lengths: Tensor | None) -> Tensor:
+def unpadded(s: StftSettings, grad: Tensor, lengths: Tensor | None) -> Tensor:
     """From a gradient for the samples that the frames cover."""
-    if lengths is not None or s.pad_mode in ("circular", "replicate"):
+    if lengths is not None or s.pad_mode not in ("reflect", "constant"):
         index, is_real = _sources(s, lengths, grad.shape[-1], grad.device)
         return grad.new_zeros(s.signal.shape).scatter_add(-1, index, torch.where(is_real, grad, 0))
     whole = pad(grad, (0, s.length + 2 * s.pad - grad.shape[-1]))
@@ -119,9 +124,9 @@ def through_stft(
     if needs[0]:
         weights = frame_weights(window, s.window, s.win_length, s.n_fft, grad)
         whole = stft_adjoint(grad, weights, n_fft=s.n_fft, hop_length=s.hop, **options)
-        by_x = _unpadded(s, whole, lengths)
+        by_x = unpadded(s, whole, lengths)
     if needs[1]:
-        signal = _padded(s, x, lengths, s.n_fft + s.hop * (grad.shape[-1] - 1))
+        signal = padded(s, x, lengths, s.n_fft + s.hop * (grad.shape[-1] - 1))
         by_window = window_gradient(signal, grad, s.n_fft, s.hop, **options).narrow(
             0, s.window_start, s.win_length
         )

@@ -117,7 +117,7 @@ class _Lowering:
             return self._slot(place, argument.start)._replace(block=block)
         dtype = torch_dtype(part_dtype(argument.dtype))
         if isinstance(argument, Scratch):
-            return Slot(place, WORKSPACE, self._region(argument), dtype, None)
+            return Slot(place, WORKSPACE, self._region(argument) + argument.offset, dtype, None)
         operand, offset = self._places.get(argument.name, (0, 0))  # a family's launches name none
         if operand != WORKSPACE:
             self.alignments[operand] = max(argument.dtype.itemsize, self.alignments.get(operand, 1))
@@ -146,7 +146,8 @@ class _Lowering:
         if isinstance(step, GridLaunch):
             return self.launch(step)
         offset = self._region(step.copy) if step.copy else 0
-        return Inspection(step, self._places[GIVEN + step.name][0], offset)
+        beside = self._places[GIVEN + step.beside][0] if step.beside else None
+        return Inspection(step, self._places[GIVEN + step.name][0], offset, beside)
 
 
 @dataclass

@@ -63,6 +63,7 @@ class Scratch:
     name: str
     dtype: DType
     size: int  # in elements
+    offset: int = 0  # in bytes
 
 
 @dataclass(frozen=True)
@@ -109,9 +110,10 @@ class ValueCheck(NamedTuple):
     """
 
     name: str
-    check: Callable[[Array], object]
+    check: Callable[..., object]
     copy: Scratch | None = None  # gets the values, in C order
     bounds: tuple[int, int] = (0, 0)  # an unchecked value beyond them is copied as 0
+    beside: str | None = None  # another input, whose values `check` gets after those
 
 
 Step: TypeAlias = GridLaunch | ValueCheck

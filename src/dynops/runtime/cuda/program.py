@@ -60,6 +60,7 @@ class Inspection(NamedTuple):
     step: ValueCheck
     operand: int
     offset: int
+    beside: int | None
 
 
 @contextlib.contextmanager
@@ -133,12 +134,15 @@ class CudaProgram(Program):
         }
 
     def _inspect(self, inspection: Inspection, operands: Sequence[Tensor], workspace: int) -> None:
-        (step, operand, offset), card = inspection, self.card
+        (step, operand, offset, beside), card = inspection, self.card
         given, is_capturing = operands[operand], card.is_capturing()
         is_on_card = is_tensor(given) and given.device == card.device
         if not (is_on_card and is_capturing):
             values = card.fetch(given) if is_on_card else as_array(given, self.name, step.name)
-            step.check(values)
+            if beside is None:
+                step.check(values)
+            elif not is_capturing:
+                step.check(values, card.fetch(operands[beside]))
         if not step.copy:
             return
         memory, dtype = operands[WORKSPACE].untyped_storage(), torch_dtype(step.copy.dtype)

@@ -24,6 +24,7 @@ class FrameTile(Mutable):
     frames: int
     sources: Pointer[Bytes]  # contiguous samples, in the compute dtype
     targets: Pointer[Bytes]  # where bin 0 goes
+    numbers: Pointer[int]  # of each frame, in its clip
     weights: Bytes  # one complex entry for each point of a frame
     scratch: Bytes  # this thread's; stages hold offsets into it
     next_write: Bytes  # how far the output has been prefetched

@@ -17,19 +17,31 @@ from dynops.ops.fourier import roots
 from dynops.ops.fourier.cpu.complexes import Weighting
 from dynops.ops.fourier.cpu.stages import BinLayout
 from dynops.ops.istft import envelope
-from dynops.ops.istft.cpu.overlap_add import WORKSPACE, Synthesis, overlap_add
+from dynops.ops.istft.cpu.overlap_add import Synthesis, overlap_add
 from dynops.ops.istft.cpu.tiling import IstftTiling
-from dynops.ops.istft.settings import IstftSettings, Overlap
+from dynops.ops.istft.settings import IstftSettings
+from dynops.ops.stft.cpu.batch import ALL_ALIKE
 from dynops.ops.stft.cpu.framing import NO_BOOST, WINDOW
 from dynops.ops.stft.cpu.launches import STAGE_LISTS, prefetch_steps, spectrum_stages, window_launch
 from dynops.ops.stft.cpu.samples import SampleFormat, Widening
 from dynops.runtime.cpu.batches import pack_axes
 from dynops.runtime.cpu.steps import Launch, operand_address
 
+LENGTHS = 2  # its place among the operands
+
 
 @table
 def _ones(points: int, real: DType) -> Array:
     return np.ones(2 * points, real)
+
+
+def _output(s: IstftSettings) -> int:
+    """Its place among the operands. The adjoint has no `lengths`."""
+    return LENGTHS + (not s.is_adjoint)
+
+
+def _lengths(tiling: IstftTiling) -> int:
+    return tiling.offset("lengths") if tiling.settings.lengths else ALL_ALIKE
 
 
 def kernels(tiling: IstftTiling) -> list[Launch]:
@@ -42,12 +54,12 @@ def kernels(tiling: IstftTiling) -> list[Launch]:
         start=o.window_start,
         n_fft=tiling.window_length,
         scale=1.0,
-        workspace=WORKSPACE,
+        workspace=_output(s) + 1,
         weights=tiling.offset("window"),
         boosted=NO_BOOST,
     )
-    if isinstance(s.window, Spec) and not s.is_adjoint:
-        window = window._replace(monitor=partial(_checking_window, s.window, o))
+    if s.lengths or (isinstance(s.window, Spec) and not s.is_adjoint):
+        window = window._replace(monitor=partial(_checking, s, _lengths(tiling)))
     return [window, _synthesis(tiling)]
 
 
@@ -77,6 +89,9 @@ def _synthesis(tiling: IstftTiling) -> Launch:
         axes=pack_axes(merge_axes(s.batch, in_spectra, in_signal)),
         total=math.prod(s.batch) * o.frames,
         frames=o.frames,
+        output=_output(s),
+        lengths=_lengths(tiling),
+        covered=o.covered,
         tile_frames=tiling.tile_frames,
         bins=s.bins,
         bin_stride=bin_stride,
@@ -110,6 +125,14 @@ def _synthesis(tiling: IstftTiling) -> Launch:
 
 
 @contextlib.contextmanager
-def _checking_window(spec: Spec, overlap: Overlap, operands: bytes, _: int) -> Iterator[None]:
-    envelope.check(array_at(operand_address(operands, WINDOW), spec), overlap)
+def _checking(s: IstftSettings, offset: int, operands: bytes, workspace: int) -> Iterator[None]:
+    """The kernel reads a checked copy of the lengths."""
+    own = s.window
+    window = own if isinstance(own, str) else array_at(operand_address(operands, WINDOW), own)
+    if s.lengths:
+        given = array_at(operand_address(operands, LENGTHS), s.lengths).copy()
+        envelope.check_clips(window, s.overlap, given)
+        np.copyto(array_at(workspace + offset, Spec(s.batch, np.int64)), given, casting="unsafe")
+    else:
+        envelope.check(window, s.overlap)
     yield

@@ -9,21 +9,25 @@ Lengths here count real numbers: a complex sample is two.
 """
 
 from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, simd
-from dynops.compiler.pointers import local_pointers, local_record
+from dynops.compiler.pointers import as_int64, local_pointers, local_record
 from dynops.compiler.simd import VectorType
 from dynops.ops.fourier.cpu.complexes import load_interleaved
 from dynops.ops.fourier.cpu.stages import MAX_FRAMES, FrameTile, Stage, run_stages
 from dynops.ops.istft.cpu.mirroring import SpectrumForm, conjugate, mirror, tangle
+from dynops.ops.stft.cpu.batch import ALL_ALIKE
 from dynops.ops.stft.cpu.samples import SampleFormat, copy_samples
 from dynops.runtime.cpu.batches import Axis, locate
 
-SPECTRA, OUTPUT, WORKSPACE = 0, 2, 3  # their places among the operands
+SPECTRA = 0  # its place among the operands
 
 
 class Synthesis(Record):
     axes: Pointer[Axis]
     total: int  # frames in the batch
     frames: int  # in one signal
+    output: int  # its place among the operands. The workspace follows it
+    lengths: int  # where in the workspace each signal's own is; or else ALL_ALIKE
+    covered: int  # the samples that give one frame
     tile_frames: int
     bins: int
     bin_stride: int
@@ -118,7 +122,7 @@ def write(
     g: Synthesis, vector: VectorType, signal: Bytes, scratch: Bytes, origin: int, count: int
 ) -> None:
     """The accumulator's first numbers, which belong in the signal from `origin` on."""
-    first, stop, lanes = max(0, -origin), min(count, g.length - origin), vector.lanes
+    first, stop, lanes = max(0, -origin), count, vector.lanes
     if g.sample_stride == vector.itemsize << g.part_bits and g.step == 1 and stop - first >= lanes:
         for start in range(first, stop, lanes):
             index = min(start, stop - lanes)  # a ragged end overlaps the vector before
@@ -129,6 +133,26 @@ def write(
         for index in range(first, stop, g.step):
             value = quotient(g, vector.with_lanes(1), scratch, index)
             simd.store(place(g, vector, signal, origin + index), value)
+
+
+@inline
+def find_end(g: Synthesis, operands: Pointer[Bytes], row: int) -> tuple[int, int]:
+    """A signal's own frames, and its length."""
+    if g.lengths == ALL_ALIKE:
+        return g.frames, g.length
+    samples = as_int64(operands[g.output + 1] + g.lengths)[row]
+    frames = max(0, (samples - g.covered) // (g.hop >> g.part_bits) + 1) if samples else 0
+    return min(frames, g.frames), samples << g.part_bits
+
+
+@inline
+def clear_rest(g: Synthesis, vector: VectorType, signal: Bytes, start: int) -> None:
+    if g.sample_stride == vector.itemsize << g.part_bits and g.step == 1:
+        while start + vector.lanes <= g.length:
+            simd.store(signal + start * vector.itemsize, vector.splat(0))
+            start += vector.lanes
+    for index in range(start, g.length, g.step):
+        simd.store(place(g, vector, signal, index), vector.with_lanes(1).splat(0))
 
 
 @inline
@@ -158,7 +182,7 @@ def overlap_add(
     samples: SampleFormat,
     kind: SpectrumForm,
 ) -> None:
-    vector, window = samples.vector, operands[WORKSPACE] + g.window
+    vector, window = samples.vector, operands[g.output + 1] + g.window
     tile, sources = local_record(FrameTile), local_pointers(MAX_FRAMES)
     targets = local_pointers(MAX_FRAMES)
     tile.sources, tile.targets, tile.weights, tile.scratch = sources, targets, g.ones, scratch
@@ -174,27 +198,41 @@ def overlap_add(
     warm_up = min(frame, g.halo)
     frame -= warm_up
     in_spectra, in_signal, _ = locate(g.axes, row)
-    read_row, read_frame, added = row, frame, 0
+    live, length = find_end(g, operands, row)
+    read_row, read_frame, read_live, added = row, frame, live, 0
     for number in range(begin - warm_up, end, g.group):
-        tile.frames = min(g.group, end - number)
+        tile.frames, is_any_live = min(g.group, end - number), False
         for lane in range(g.group):  # spare lanes repeat a frame
             sources[lane] = scratch + (g.points_in + (lane if lane < tile.frames else 0) * g.pitch)
         for lane in range(tile.frames):
             if read_frame == g.frames:
                 read_row, read_frame = read_row + 1, 0
-                in_spectra = locate(g.axes, read_row)[0]
-            bins = operands[SPECTRA] + (in_spectra + read_frame * g.frame_stride)
-            load_frame(g, samples, kind, sources[lane], bins, scratch)
+                in_spectra, read_live = (
+                    locate(g.axes, read_row)[0],
+                    find_end(g, operands, read_row)[0],
+                )
+            if read_frame < read_live:
+                bins = operands[SPECTRA] + (in_spectra + read_frame * g.frame_stride)
+                load_frame(g, samples, kind, sources[lane], bins, scratch)
+                is_any_live = True
             read_frame += 1
         # The roles are the reverse of the STFT's: here the spectra are the bulk to prefetch.
         tile.next_write = operands[SPECTRA] + (in_spectra + read_frame * g.frame_stride)
-        tile.next_read = place(g, vector, operands[OUTPUT] + in_signal, frame * g.hop - g.start)
-        run_stages(g.stages, tile)
+        tile.next_read = place(g, vector, operands[g.output] + in_signal, frame * g.hop - g.start)
+        if is_any_live:
+            run_stages(g.stages, tile)
 
         for lane in range(tile.frames):
             if frame == g.frames:
                 row, frame, added = row + 1, 0, 0
                 in_signal = locate(g.axes, row)[1]
+                live, length = find_end(g, operands, row)
+            signal, origin = operands[g.output] + in_signal, frame * g.hop - g.start
+            frame += 1
+            if frame > live:
+                if frame == 1 and number + lane >= begin:
+                    clear_rest(g, vector, signal, 0)
+                continue
             if not added:
                 fill(vector, scratch + g.sums, g.width + g.hop + vector.lanes, 0)
                 fill(vector, scratch + g.envelope, g.width + g.hop + vector.lanes, g.is_adjoint)
@@ -202,9 +240,9 @@ def overlap_add(
             if added <= g.halo and not g.is_adjoint:  # after that, the envelope stays as it is
                 add_window(g, vector, kind, scratch + g.envelope, window)
 
-            signal, origin = operands[OUTPUT] + in_signal, frame * g.hop - g.start
-            frame, added = frame + 1, added + 1
+            added += 1
             if number + lane >= begin:
-                write(g, vector, signal, scratch, origin, g.width if frame == g.frames else g.hop)
-                for index in range(origin + g.width, g.length if frame == g.frames else 0, g.step):
-                    simd.store(place(g, vector, signal, index), vector.with_lanes(1).splat(0))
+                count = min(g.width if frame == live else g.hop, length - origin)
+                write(g, vector, signal, scratch, origin, count)
+                if frame == live:
+                    clear_rest(g, vector, signal, origin + count)

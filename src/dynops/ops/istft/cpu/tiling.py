@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from dynops.compiler.pointers import WORD
 from dynops.core.device import Device
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, aligned, ceil_div, odd_lines
@@ -55,6 +56,7 @@ def overlapped(s: IstftSettings, output: Spec, device: Device) -> IstftTiling:
         *(Region(name, nbytes, per_thread=True) for name, nbytes in sizes.items()),
         *schedule.regions,
     )
+    lengths = [Region("lengths", WORD * s.lengths.size)] if s.lengths else []
     window_bytes = aligned(parts * o.n_fft * size)
     synthesis = Step(
         "synthesise",
@@ -72,7 +74,7 @@ def overlapped(s: IstftSettings, output: Spec, device: Device) -> IstftTiling:
         schedule.strategy,
         schedule.why,
         (window_step(o.n_fft), synthesis),
-        (Region("window", window_bytes), *scratch),
+        (Region("window", window_bytes), *lengths, *scratch),
         s,
         schedule,
         output,

@@ -9,6 +9,7 @@ from dynops.ops.fourier.cuda.transform import complex_dft
 from dynops.ops.istft.cuda.overlap_add import (
     Signal,
     conjugated_bins,
+    end_of_clip,
     overlap_add,
     tangled_bins,
     weighted,
@@ -24,6 +25,7 @@ SIZES = (
 @triton.jit(do_not_specialize=(*SIZES, "clips", "segments", "segment_hops", "ring"))
 def istft_fused(
     spec: tl.tensor,
+    lengths: "tl.tensor | None",
     window: tl.tensor,
     tables: Tables,
     rings: tl.tensor,
@@ -60,7 +62,8 @@ def istft_fused(
     for task in tl.range(tl.program_id(0), clips * segments, tl.num_programs(0), disable_licm=True):
         clip, begin = (task // segments).to(tl.int64), task % segments * segment_hops
         samples = out + clip * out_clip_stride * PARTS
-        signal = Signal(samples, out_time_stride, start, length, frames, n_fft, hop)
+        live, known = end_of_clip(lengths, clip, length, frames, n_fft - 2 * start, hop)
+        signal = Signal(samples, out_time_stride, start, length, live, n_fft, hop, known)
         end = tl.minimum(begin + segment_hops, tl.cdiv(start + length, hop))
         for first in tl.range(begin + 1 - tl.cdiv(n_fft, hop), end, FRAMES, disable_licm=True):
             frame = tl.minimum(tl.maximum(first + lanes.frame, 0), frames - 1)

@@ -7,6 +7,7 @@ import triton.language as tl
 
 from dynops.ops.fourier.cuda.registers import look_up
 from dynops.ops.fourier.cuda.transform import untangled
+from dynops.ops.stft.cuda.framing import length_and_frames
 from dynops.runtime.cuda.tuples import (
     Number,
     conjugate,
@@ -28,6 +29,21 @@ class Signal(NamedTuple):
     frames: tl.tensor
     n_fft: tl.tensor
     hop: tl.tensor
+    known: tl.tensor  # where zeros take over
+
+
+@triton.jit
+def end_of_clip(
+    lengths: "tl.tensor | None",
+    clip: tl.tensor,
+    length: tl.tensor,
+    frames: tl.tensor,
+    covered: tl.tensor,
+    hop: tl.tensor,
+) -> "tuple[tl.tensor, tl.tensor]":
+    """Its own frames, and its own length."""
+    _, known, live = length_and_frames(lengths, clip, length, frames, hop, covered)
+    return tl.minimum(live, frames), known
 
 
 @triton.jit
@@ -119,4 +135,5 @@ def overlap_add(
     time = first * signal.hop - signal.start + offset
     is_kept = is_wanted & (time >= 0) & (time < signal.length)
     samples = total if IS_ADJOINT else [quotient(part, envelope) for part in total]
+    samples = [tl.where(time < signal.known, part, 0) for part in samples]
     store_number(signal.samples, time * signal.stride, samples, is_kept)

@@ -7,6 +7,7 @@ from dynops.ops.istft.cuda.fused import SIZES
 from dynops.ops.istft.cuda.overlap_add import (
     Signal,
     conjugated_bins,
+    end_of_clip,
     overlap_add,
     tangled_bins,
     weighted,
@@ -84,6 +85,7 @@ def window_frames(
 @triton.jit(do_not_specialize=SIZES)
 def add_frames(
     rows: tl.tensor,
+    lengths: "tl.tensor | None",
     window: tl.tensor,
     out: tl.tensor,
     out_clip_stride: tl.int64,
@@ -101,7 +103,8 @@ def add_frames(
     blocks = tl.cdiv(length, BLOCK)
     clip, time = tl.program_id(0) // blocks, start + tl.program_id(0) % blocks * BLOCK
     samples = out + clip * out_clip_stride * PARTS
-    signal = Signal(samples, out_time_stride, start, length, frames, n_fft, hop)
+    live, known = end_of_clip(lengths, clip, length, frames, n_fft - 2 * start, hop)
+    signal = Signal(samples, out_time_stride, start, length, live, n_fft, hop, known)
     offset = (time % hop).to(tl.int32) + tl.arange(0, BLOCK)
     own = rows + clip * frames * n_fft * PARTS
     overlap_add(

@@ -21,6 +21,7 @@ from dynops.ops.istft import envelope
 from dynops.ops.istft.cuda.fused import istft_fused
 from dynops.ops.istft.cuda.staged import add_frames, gather_bins, window_frames
 from dynops.ops.istft.settings import IstftSettings, Overlap, resolve, resolve_adjoint
+from dynops.ops.stft.cuda.tiling import INT64
 from dynops.ops.stft.cuda.windows import frame_window, window_parts
 from dynops.runtime.cuda.launch import (
     Argument,
@@ -91,16 +92,27 @@ def _check_window(overlap: Overlap, window: Array) -> None:
     envelope.check(window, overlap)
 
 
+def _check_clips(s: IstftSettings, lengths: Array, window: Array | None = None) -> None:
+    envelope.check_clips(str(s.window) if window is None else window, s.overlap, lengths)
+
+
 def _overlapped(operator: str, s: IstftSettings, out: Spec, gpu: Gpu, registers: int) -> GpuTiling:
     o = s.overlap
     check_limits(operator, o.n_fft, math.prod(s.batch) * max(o.frames, o.length // o.hop))
-    steps = list[Step]()
-    if isinstance(s.window, Spec) and not s.is_adjoint:
+    steps, lengths = list[Step](), None
+    if s.lengths:
+        lengths = Scratch("lengths", INT64, s.lengths.size)
+        beside = "window" if isinstance(s.window, Spec) else None
+        steps.append(
+            ValueCheck("lengths", partial(_check_clips, s), lengths, (0, o.length), beside)
+        )
+    elif isinstance(s.window, Spec) and not s.is_adjoint:
         steps.append(ValueCheck("window", partial(_check_window, o)))
     before, window = frame_window(s.window, o.win_length, o.n_fft, s.real)
     scale = 1 / (math.sqrt(o.n_fft) if s.normalized else 1 if s.is_adjoint else o.n_fft)
     given: dict[str, Argument] = {
         "spec": address("spec", s.spectra),
+        "lengths": lengths,
         "window": window,
         "out": address("out", out),
         "clip_stride": batch_stride("spec", s.spectra, 2),

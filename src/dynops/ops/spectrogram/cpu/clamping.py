@@ -3,24 +3,16 @@
 import math
 
 from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, simd
-from dynops.compiler.pointers import as_int64
 from dynops.compiler.simd import VectorType
-from dynops.ops.stft.cpu.framing import ALL_ALIKE, count_frames
-from dynops.runtime.cpu.batches import Axis, locate
+from dynops.ops.stft.cpu.batch import Batch, find_clip
 
 
 class Clamp(Record):
     """A tile is one row of one clip."""
 
-    axes: Pointer[Axis]
-    output: int  # its place among the operands
+    batch: Batch
     rows: int
     row_stride: int
-    frames: int
-    frame_stride: int
-    lengths: int  # these three are as in `Framing`
-    covered: int
-    hop: int
     peaks: int  # in the workspace: one for each tile
     dynamic_range: float
     shift: float
@@ -30,14 +22,18 @@ class Clamp(Record):
 @inline
 def find_row(
     c: Clamp, vector: VectorType, operands: Pointer[Bytes], tile: int
-) -> tuple[Bytes, int, int]:
-    """The row, its frames, and how many of them can be taken as whole vectors."""
-    clip, row = divmod(tile, c.rows)
-    frames = c.frames
-    if c.lengths != ALL_ALIKE:
-        frames = count_frames(as_int64(operands[c.output + 1] + c.lengths)[clip], c.covered, c.hop)
-    whole = frames - frames % vector.lanes if c.frame_stride == vector.itemsize else 0
-    return operands[c.output] + (locate(c.axes, clip)[0] + row * c.row_stride), frames, whole
+) -> tuple[Bytes, int, int, int]:
+    """The row, its stride, its frames, and how many of them can be taken as whole vectors.
+
+    Where frames lie one after the other, any equal share of their numbers does as well.
+    """
+    index, row = divmod(tile, c.rows)
+    clip, size = find_clip(c.batch, operands, index), vector.itemsize
+    row_stride, stride = c.row_stride, c.batch.frame_stride
+    if row_stride == size and stride == c.rows * size:
+        row_stride, stride = clip.live * size, size
+    whole = clip.live - clip.live % vector.lanes if stride == size else 0
+    return clip.results + row * row_stride, stride, clip.live, whole
 
 
 def higher(a: Value, b: Value) -> Value:
@@ -55,15 +51,15 @@ def find_peaks(
 ) -> None:
     single = vector.with_lanes(1)
     for tile in range(first, stop):
-        row, frames, whole = find_row(c, vector, operands, tile)
+        row, stride, frames, whole = find_row(c, vector, operands, tile)
         peaks, nans = vector.splat(-math.inf), vector.splat(-math.inf)
         for frame in range(0, whole, vector.lanes):
             value = vector.load(row + frame * vector.itemsize)
             peaks, nans = simd.maximum(value, peaks), simd.select(value != value, value, nans)
         peak = single.splat(highest(higher(nans, peaks)))
         for frame in range(whole, frames):
-            peak = higher(peak, single.load(row + frame * c.frame_stride))
-        simd.store(operands[c.output + 1] + (c.peaks + tile * vector.itemsize), peak)
+            peak = higher(peak, single.load(row + frame * stride))
+        simd.store(operands[c.batch.workspace] + (c.peaks + tile * vector.itemsize), peak)
 
 
 def limit(c: Clamp, vector: VectorType, at: Bytes, peak: Value) -> None:
@@ -82,10 +78,11 @@ def clamp(
             peak = single.splat(-math.inf)
             for other in range(tile - tile % c.rows, tile - tile % c.rows + c.rows):
                 peak = higher(
-                    peak, single.load(operands[c.output + 1] + (c.peaks + other * vector.itemsize))
+                    peak,
+                    single.load(operands[c.batch.workspace] + (c.peaks + other * vector.itemsize)),
                 )
-        row, frames, whole = find_row(c, vector, operands, tile)
+        row, stride, frames, whole = find_row(c, vector, operands, tile)
         for frame in range(0, whole, vector.lanes):
             limit(c, vector, row + frame * vector.itemsize, peak)
         for frame in range(whole, frames):
-            limit(c, single, row + frame * c.frame_stride, peak)
+            limit(c, single, row + frame * stride, peak)

@@ -4,7 +4,7 @@ Levels are held in one of two ways: as *rows*, one for each frame; or as *column
 each bin with a frame in each lane. Filters work on columns, where a weight is a single number.
 """
 
-from dynops.compiler import Bytes, Pointer, Value, inline, kernel, maths, simd
+from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, maths, simd
 from dynops.compiler.pointers import address_of, as_int64, local_pointers, local_record
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import CACHE_LINE, prefetch
@@ -13,6 +13,7 @@ from dynops.ops.fourier.cpu.rows import OF_THE_TILE
 from dynops.ops.fourier.cpu.stages import MAX_FRAMES, FrameTile, Stage, run_stages
 from dynops.ops.fourier.cpu.stores import are_adjacent
 from dynops.ops.spectrogram.cpu.filterbank import BAND_BYTES
+from dynops.ops.stft.cpu.batch import Batch, find_clip
 
 
 class ByRows(Stage):
@@ -80,6 +81,19 @@ def rows_to_columns(stage: Turn, tile: FrameTile, *, vector: VectorType) -> None
         )
     for k in range(0, stage.bins, vector.lanes):
         turn_square(vector, rows, tile.scratch + stage.columns, k)
+
+
+class Root(Stage):
+    columns: int
+    bins: int
+    epsilon: float
+
+
+@kernel
+def take_roots(stage: Root, tile: FrameTile, *, vector: VectorType) -> None:
+    for k in range(stage.bins):
+        at = tile.scratch + (stage.columns + k * vector.nbytes)
+        simd.store(at, maths.sqrt(vector.load(at) + stage.epsilon))
 
 
 class Filter(Stage):
@@ -155,3 +169,42 @@ def emit_columns(stage: Emit, tile: FrameTile, *, vector: VectorType) -> None:
     else:
         done = 0
     emit_one_by_one(stage, tile, vector, done)
+
+
+class Revisit(Record):
+    """Runs stages on columns of features that have waited in the workspace, frame by frame."""
+
+    waiting: Batch
+    results: Batch
+    shares: int  # a tile is one of so many in a clip
+    rows: int
+    columns: int  # in the scratch
+    stages: Pointer[Stage]
+
+
+@kernel
+def revisit(
+    r: Revisit,
+    operands: Pointer[Bytes],
+    first: int,
+    stop: int,
+    scratch: Bytes,
+    *,
+    vector: VectorType,
+) -> None:
+    tile, lanes = local_record(FrameTile), vector.lanes
+    rows, targets = local_pointers(lanes), local_pointers(lanes)
+    tile.targets, tile.scratch = targets, scratch
+    for number in range(first, stop):
+        index, share = divmod(number, r.shares)
+        waiting, clip = find_clip(r.waiting, operands, index), find_clip(r.results, operands, index)
+        blocks = (clip.live + lanes - 1) // lanes
+        for block in range(share * blocks // r.shares, (share + 1) * blocks // r.shares):
+            tile.frames = min(lanes, clip.live - block * lanes)
+            for lane in range(lanes):
+                frame = block * lanes + (lane if lane < tile.frames else 0)
+                rows[lane] = waiting.results + frame * r.waiting.frame_stride
+                targets[lane] = clip.results + frame * r.results.frame_stride
+            for k in range(0, r.rows, lanes):
+                turn_square(vector, rows, scratch + r.columns, k)
+            run_stages(r.stages, tile)

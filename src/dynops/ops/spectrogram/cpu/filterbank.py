@@ -7,15 +7,14 @@ from dynops.compiler.pointers import WORD, as_int64
 from dynops.compiler.simd import VectorType
 from dynops.core.dtypes import Array, DType
 from dynops.core.tables import table
-from dynops.ops.spectrogram.filters import bands
-from dynops.ops.spectrogram.settings import MelDesign
+from dynops.ops.spectrogram.filters import Cepstra, MelDesign, bands
 
 # A bank is each filter's first bin and number of bins, as words; then all their weights.
 BAND_BYTES = 2 * WORD
 
 
 @table
-def designed_bank(design: MelDesign, real: DType) -> Array:
+def designed_bank(design: MelDesign | Cepstra, real: DType) -> Array:
     filters = bands(design)
     places = np.array([(first, len(weights)) for first, weights in filters], np.int64)
     weights = np.concatenate([weights for _, weights in filters]).astype(real)

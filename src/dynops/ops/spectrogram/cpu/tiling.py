@@ -6,15 +6,19 @@ from dataclasses import dataclass
 from dynops.core.device import Device
 from dynops.core.dtypes import compute_dtype
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec, ceil_div, odd_lines
+from dynops.core.spec import Spec, c_strides, ceil_div, odd_lines
 from dynops.ops.fourier.cpu.stages import BinLayout
 from dynops.ops.spectrogram.cpu.filterbank import BAND_BYTES
-from dynops.ops.spectrogram.settings import Features, resolve
+from dynops.ops.spectrogram.features import Features
+from dynops.ops.spectrogram.settings import resolve
 from dynops.ops.stft.cpu.strategies import choose_schedule
-from dynops.ops.stft.cpu.tiling import StftTiling, framed
+from dynops.ops.stft.cpu.tiling import StftTiling, filling_steps, framed
 from dynops.runtime.cpu.tiling import Region, Step
 
 FRAMES_PER_NANOSECOND = 4  # of one row, in each pass of the clamp
+SHARE_FRAMES = 512  # of a tile of the cosine transform
+# The places of `lengths` and of the output among each operator's operands.
+OPERANDS = {"spectrogram": (2, 3), "log_mel": (2, 4), "mfcc": (2, 4), "fbank": (1, 2)}
 
 
 @dataclass(frozen=True)
@@ -26,17 +30,24 @@ class Route:
     group: int  # frames that are transformed at once
     spectrum_pitch: int
     row_pitch: int
+    prepared_pitch: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FeatureTiling(StftTiling):
     features: Features
     route: Route
+    waiting: Spec | None  # log-mels in the workspace, if they must be clamped before their DCT
+    shares: int
 
 
 def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> FeatureTiling:
-    features, (output,) = resolve(call), outputs
-    s, real = features.stft, compute_dtype(features.stft.signal.dtype)
+    features = resolve(call)
+    output, s, real = (
+        features.by_rows(outputs[0]),
+        features.stft,
+        compute_dtype(features.stft.signal.dtype),
+    )
     schedule = choose_schedule("auto", s.n_fft, s.is_real, real, device, True)
     layout = BinLayout(output.strides[-2] if features.rows > 1 else real.itemsize, imag_offset=0)
     lanes, size = schedule.vector.lanes, real.itemsize
@@ -46,33 +57,49 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> FeatureTiling
     per_tile = lanes if by_columns else schedule.frames_per_tile
     padded = ceil_div(s.bins, lanes) * lanes
     group = min(per_tile, schedule.frames_per_tile)
-    route = Route(
-        from_lanes, by_columns, group, odd_lines(2 * s.bins * size), odd_lines(padded * size)
-    )
+    pitches = (odd_lines(count * size) for count in (2 * s.bins, padded, s.n_fft + lanes))
+    route = Route(from_lanes, by_columns, group, *pitches)
     sizes = {
+        "prepared": bool(s.preparation) * (lanes + 1) * route.prepared_pitch,
         "spectra": (not from_lanes) * group * route.spectrum_pitch,
         "levels by frame": (by_columns and not from_lanes) * lanes * route.row_pitch,
         "levels": by_columns * padded * lanes * size,
-        "filtered": bool(features.filters) * features.rows * lanes * size,
+        "filtered": bool(features.filters) * (features.filtered_rows + lanes) * lanes * size,
+        "cepstra": bool(features.cepstra) * features.rows * lanes * size,
     }
     epilogue = [f"take the magnitude of {s.bins} bins, to the power {features.power:g}"]
-    epilogue += [f"apply {features.rows} filters; log: {features.log}"] * bool(features.filters)
+    epilogue += [f"apply {features.mels} filters; log: {features.log}"] * bool(features.filters)
+    waits = bool(features.cepstra) and features.dynamic_range is not None
+    epilogue += [f"take {features.rows} cepstra"] * (bool(features.cepstra) and not waits)
     buffers = [Region(name, nbytes, per_thread=True) for name, nbytes in sizes.items() if nbytes]
     is_linear = features.power == 1 and not features.filters
     fields = framed(s, schedule, output, layout, per_tile, epilogue, buffers, is_linear=is_linear)
 
     window, transform = fields["steps"]
-    steps, shared = [window, transform], []
+    steps, shared, threads = [window, transform], [], transform.threads
+    waiting, shares, rows = None, ceil_div(s.frames, SHARE_FRAMES), features.filtered_rows
+    frames = math.prod(s.batch) * s.result_frames / s.clips  # in the average clip
     if isinstance(features.filters, Spec):
-        steps.insert(1, Step("filters", f"{features.rows} filters", 1, features.filters.size))
-        shared.append(
-            Region("filter bank", features.rows * BAND_BYTES + features.filters.size * size)
-        )
+        steps.insert(1, Step("filters", f"{rows} filters", 1, features.filters.size))
+        shared.append(Region("filter bank", rows * BAND_BYTES + features.filters.size * size))
     if features.dynamic_range is not None:
-        rows, nanoseconds = math.prod(s.batch) * features.rows, s.frames / FRAMES_PER_NANOSECOND
+        nanoseconds = frames / FRAMES_PER_NANOSECOND
         steps += [
-            Step(name, "1 row", rows, nanoseconds, transform.threads) for name in ("peaks", "clamp")
+            Step(name, "1 row", s.clips * rows, nanoseconds, threads) for name in ("peaks", "clamp")
         ]
-        shared.append(Region("peaks", rows * size))
+        shared.append(Region("peaks", s.clips * rows * size))
+    if waits:
+        *batch, frame, row = c_strides((*s.batch, s.result_frames, rows), size)
+        waiting = Spec((*s.batch, rows, s.result_frames), real, (*batch, row, frame))
+        shared.append(Region("log-mels", waiting.nbytes + lanes * size))
+        nanoseconds = frames / shares * rows * features.rows / lanes
+        steps.append(Step("cepstra", "a run of frames", s.clips * shares, nanoseconds, threads))
+    steps += filling_steps(s, output, device)
+    if features.normalisation:
+        groups, nanoseconds = ceil_div(features.rows, lanes // 2), frames * lanes
+        steps.append(
+            Step("normalise", f"{lanes // 2} rows", s.clips * groups, nanoseconds, threads)
+        )
     fields |= {"steps": tuple(steps), "regions": (*fields["regions"], *shared)}
-    return FeatureTiling(**fields, features=features, route=route)
+    fields["lengths_operand"], fields["output_operand"] = OPERANDS[s.operator]
+    return FeatureTiling(**fields, features=features, route=route, waiting=waiting, shares=shares)

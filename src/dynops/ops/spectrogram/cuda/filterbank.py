@@ -123,7 +123,7 @@ def limit_range(
 ) -> None:
     """`shares` programs take each clip. Each first finds its peak from those of its tiles."""
     clip = (tl.program_id(0) // shares).to(tl.int64)
-    _, live = length_and_frames(lengths, clip, frames, frames, hop, covered)
+    live = length_and_frames(lengths, clip, frames, frames, hop, covered)[2]
     greatest = tl.full((BLOCK,), float("-inf"), peaks.dtype.element_ty)
     for start in range(0, tiles, BLOCK):
         tile = tl.minimum(start + tl.arange(0, BLOCK), tiles - 1)

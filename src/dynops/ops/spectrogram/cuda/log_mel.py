@@ -28,14 +28,23 @@ def any_power_of(bin_: "Number", power: tl.tensor) -> "Number":
     return (tl.exp(log * constant(power, log)).to(bin_[0].dtype),)
 
 
-def epilogue_for(power: float) -> JitFunction:
-    return {1.0: magnitude_of, 2.0: power_of}.get(power, any_power_of)
+@triton.jit
+def softened_magnitude_of(bin_: "Number", epsilon: tl.tensor) -> "Number":
+    square = squared_norm(bin_)
+    return (tl.sqrt((square + constant(epsilon, square)).to(tl.float64)).to(square.dtype),)
+
+
+def epilogue_for(power: float, epsilon: float) -> tuple[JitFunction, float]:
+    """With the number that it takes."""
+    if epsilon:
+        return softened_magnitude_of, epsilon
+    return {1.0: magnitude_of, 2.0: power_of}.get(power, any_power_of), power
 
 
 SIZES = ("bins", "clips", "mels", "out_clip_stride", "out_mel_stride", "out_frame_stride")
 
 
-@triton.jit(do_not_specialize=(*UNSPECIALIZED, *SIZES))
+@triton.jit(do_not_specialize=("out", *UNSPECIALIZED, *SIZES))
 def log_mel_fused(
     x: tl.tensor,
     lengths: "tl.tensor | None",
@@ -80,9 +89,9 @@ def log_mel_fused(
     tiles, own = tl.cdiv(frames, FRAMES).to(tl.int32), spectra + tl.program_id(0) * FRAMES * bins
     for tile in tl.range(tl.program_id(0), clips * tiles, tl.num_programs(0), disable_licm=True):
         index, first = (tile // tiles).to(tl.int64), (tile % tiles).to(tl.int64) * FRAMES
-        own_length, live = length_and_frames(lengths, index, length, frames, hop, covered)
+        own_length, known, live = length_and_frames(lengths, index, length, frames, hop, covered)
         samples = x + index * clip_stride * PARTS
-        clip = Clip(samples, time_stride, own_length, live, n_fft, hop, pad, padding)
+        clip = Clip(samples, time_stride, own_length, known, live, n_fft, hop, pad, padding)
         store_spectra(
             clip, first, spare, window, tables, scale, power, own, bins, None, FRAMES, bins,
             EPILOGUE, RADICES, FRAMES, PARTS, WINDOW_PARTS, IS_MIRRORED,
@@ -98,7 +107,7 @@ def log_mel_fused(
         tl.debug_barrier()
 
 
-@triton.jit(do_not_specialize=("lengths", "frames", "hop", "covered", *SIZES))
+@triton.jit(do_not_specialize=("out", "lengths", "frames", "hop", "covered", *SIZES))
 def filter_spectra(
     lengths: "tl.tensor | None",
     bands: tl.tensor,
@@ -122,7 +131,7 @@ def filter_spectra(
 ) -> None:
     tile, tiles = tl.program_id(0), tl.cdiv(frames, FRAMES).to(tl.int32)
     index, first = (tile // tiles).to(tl.int64), (tile % tiles).to(tl.int64) * FRAMES
-    _, live = length_and_frames(lengths, index, frames, frames, hop, covered)
+    live = length_and_frames(lengths, index, frames, frames, hop, covered)[2]
     peak = store_features(
         Filterbank(bands, taps, mels, offset, floor, log_factor),
         spectra + (index * frames + first) * bins, bins,

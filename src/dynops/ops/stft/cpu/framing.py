@@ -2,15 +2,14 @@
 
 from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, simd
 from dynops.compiler.pointers import address_of, as_int64, local_pointers, local_record
-from dynops.compiler.simd import VectorType
 from dynops.ops.fourier.cpu.stages import MAX_FRAMES, FrameTile, Stage, run_stages
+from dynops.ops.stft.cpu.batch import Batch, Blank, Clip, count_live, find_clip, find_frame
 from dynops.ops.stft.cpu.samples import SampleFormat, clear_samples, copy_samples
 from dynops.ops.stft.settings import PAD_MODES
-from dynops.runtime.cpu.batches import Axis, locate
 
 REFLECT, CONSTANT, REPLICATE, CIRCULAR = range(len(PAD_MODES))
-ALL_ALIKE = -1
-SIGNAL, WINDOW, LENGTHS = range(3)  # the first operands; the workspace follows the output
+SYMMETRIC = len(PAD_MODES)
+WINDOW = 1  # its place among the operands
 
 # A normalised window would push tiny samples deep into the subnormal numbers. So a frame with none
 # above the least normal number times this is done again, with weights that are this much larger.
@@ -50,30 +49,14 @@ def prepare_window(
         clear_samples(samples, weights + end * samples.nbytes, w.n_fft - end)
 
 
-class Blank(Record):
-    """A frame of zeros in the output."""
-
-    entries: int
-    stride: int
-    imag_offset: int  # 0 if the entries are real
-
-
 class Framing(Record):
-    """Frames are numbered through the whole batch, so short signals still fill the lanes."""
-
-    axes: Pointer[Axis]
-    total: int  # frames in the batch
-    frames: int  # in one signal
-    length: int
-    lengths: int  # where in the workspace each signal's own is; or else ALL_ALIKE
-    covered: int  # the samples that give one frame
+    batch: Batch
+    tiles: int  # as many as there would be if all frames were live
     stride: int  # between samples
-    n_fft: int
+    width: int  # of a frame
     hop: int
     pad: int
     pad_mode: int
-    output: int  # its place among the operands
-    frame_stride: int  # in the output
     blank: Blank
     weights: int  # in the workspace
     boosted: int  # likewise; or else NO_BOOST
@@ -86,57 +69,35 @@ class Framing(Record):
 
 
 @inline
-def locate_row(f: Framing, operands: Pointer[Bytes], row: int) -> tuple[Bytes, Bytes, int, int]:
-    """A signal, its spectra, its length, and how many frames that gives."""
-    in_signal, in_spectra, _ = locate(f.axes, row)
-    length, frames = f.length, f.frames
-    if f.lengths != ALL_ALIKE:
-        length = as_int64(operands[f.output + 1] + f.lengths)[row]
-        frames = count_frames(length, f.covered, f.hop)
-    return operands[SIGNAL] + in_signal, operands[f.output] + in_spectra, length, frames
-
-
-@inline
-def count_frames(length: int, covered: int, hop: int) -> int:
-    return max(0, (length - covered) // hop + 1) if length else 0
-
-
-@inline
-def clear_frames(f: Framing, single: VectorType, target: Bytes, count: int) -> None:
-    blank = f.blank
-    for frame in range(count):
-        for entry in range(blank.entries):
-            at = target + (frame * f.frame_stride + entry * blank.stride)
-            simd.store(at, single.splat(0))
-            simd.store(at + blank.imag_offset, single.splat(0))
+def find_run(f: Framing, length: int, start: int, stop: int) -> tuple[int, int, int]:
+    """From a place in the padded signal: its sample, the step to the next, and the run's end."""
+    if 0 <= start < length:
+        return start, 1, min(stop, length)
+    if f.pad_mode == SYMMETRIC:
+        turns, place = divmod(start, length)
+        end = min(stop, start - place + length)
+        return (length - 1 - place, -1, end) if turns & 1 else (place, 1, end)
+    edge, end = (0, min(stop, 0)) if start < 0 else (length - 1, stop)
+    if f.pad_mode == REFLECT:
+        return 2 * edge - start, -1, end
+    if f.pad_mode == CIRCULAR:
+        return start + length if start < 0 else start - length, 1, end
+    return length if f.pad_mode == CONSTANT else edge, 0, end
 
 
 @inline
 def stage_samples(
-    f: Framing,
-    samples: SampleFormat,
-    target: Bytes,
-    signal: Bytes,
-    length: int,
-    start: int,
-    stop: int,
+    f: Framing, samples: SampleFormat, target: Bytes, clip: Clip, start: int, stop: int
 ) -> None:
-    """Copy samples `start` to `stop` of the padded signal, in runs: before, inside and after it."""
+    """Copy samples `start` to `stop` of the padded signal. Those that are not known are zeros."""
     while start < stop:
-        source, step, end = start, 1, min(stop, length)
-        is_padding = start < 0 or start >= length
-        if is_padding:
-            edge, end = (0, min(stop, 0)) if start < 0 else (length - 1, stop)
-            if f.pad_mode == REFLECT:
-                source, step = 2 * edge - start, -1
-            elif f.pad_mode == CIRCULAR:
-                source = start + length if start < 0 else start - length
-            else:
-                source, step = edge, 0
-        if is_padding and f.pad_mode == CONSTANT:
+        source, step, end = find_run(f, clip.length, start, stop)
+        if source >= clip.known:
+            end = min(end, start + source + 1 - clip.known) if step < 0 else end
             clear_samples(samples, target, end - start)
         else:
-            run = signal + source * f.stride
+            end = min(end, start + clip.known - source) if step > 0 else end
+            run = clip.signal + source * f.stride
             copy_samples(samples, target, run, step * f.stride, end - start, None)
         target += (end - start) * samples.nbytes
         start = end
@@ -145,7 +106,7 @@ def stage_samples(
 @inline
 def is_tiny(f: Framing, samples: SampleFormat, frame: Bytes) -> bool:
     """Silence is not. Any usual frame is settled by its first numbers."""
-    single, nbytes, found = samples.vector.with_lanes(1), f.n_fft * samples.nbytes, 0
+    single, nbytes, found = samples.vector.with_lanes(1), f.width * samples.nbytes, 0
     vector, at = samples.vector, 0
     while at < nbytes:
         if at + vector.nbytes <= nbytes:
@@ -198,49 +159,48 @@ def transform_frames(
     *,
     samples: SampleFormat,
 ) -> None:
-    tile = local_record(FrameTile)
+    b, tile, lanes = f.batch, local_record(FrameTile), f.frames_per_tile
+    total, workspace = count_live(b, operands), operands[b.workspace]
+    tiles = (total + lanes - 1) // lanes
+    if tiles < f.tiles:  # each thread keeps its share
+        first, stop = first * tiles // f.tiles, stop * tiles // f.tiles
+    if first == stop:
+        return
     sources, targets = local_pointers(MAX_FRAMES), local_pointers(MAX_FRAMES)
-    tile.sources, tile.targets = sources, targets
-    tile.weights, tile.scratch = operands[f.output + 1] + f.weights, scratch
+    numbers = as_int64(local_pointers(MAX_FRAMES))
+    tile.sources, tile.targets, tile.numbers = sources, targets, numbers
+    tile.weights, tile.scratch = workspace + f.weights, scratch
     tile.write_step, tile.read_step = f.write_step, f.read_step
-    lanes, single = f.frames_per_tile, samples.vector.with_lanes(1)
     readable = samples.unchanged and f.stride == samples.nbytes
 
-    row, frame = divmod(first * lanes, f.frames)
-    signal, spectra, length, frames = locate_row(f, operands, row)
+    row, frame = find_frame(b, operands, first * lanes)
+    clip, row = Clip(scratch, scratch, 0, 0, 0, 0), row - 1
     for number in range(first, stop):
-        lane, left = 0, min(lanes, f.total - number * lanes)
-        while left:
-            if frame == f.frames:
-                row, frame = row + 1, 0
-                signal, spectra, length, frames = locate_row(f, operands, row)
-
-            if frame >= frames:  # past the end of a shorter signal
-                count = min(left, f.frames - frame)
-                clear_frames(f, single, spectra + frame * f.frame_stride, count)
-                left, frame = left - count, frame + count
-                continue
+        lane, tile.frames = 0, min(lanes, total - number * lanes)
+        while lane < tile.frames:
+            while frame >= clip.live:
+                row, frame = row + 1, frame - clip.live
+                clip = find_clip(b, operands, row)
 
             # Overlapping frames of one signal are taken together: their samples are staged once.
-            count = min(left, frames - frame) if f.hop <= f.n_fft else 1
+            count = min(tile.frames - lane, clip.live - frame) if f.hop <= f.width else 1
             start = frame * f.hop - f.pad
-            end = start + (count - 1) * f.hop + f.n_fft
-            if readable and start >= 0 and end <= length:
-                source = signal + start * samples.nbytes
+            end = start + (count - 1) * f.hop + f.width
+            if readable and start >= 0 and end <= clip.known:
+                source = clip.signal + start * samples.nbytes
             else:
-                source = scratch + (f.staging + lane * f.n_fft * samples.nbytes)
-                stage_samples(f, samples, source, signal, length, start, end)
+                source = scratch + (f.staging + lane * f.width * samples.nbytes)
+                stage_samples(f, samples, source, clip, start, end)
             for index in range(count):
                 sources[lane + index] = source + index * f.hop * samples.nbytes
-                targets[lane + index] = spectra + (frame + index) * f.frame_stride
-            lane, left, frame = lane + count, left - count, frame + count
-        if not lane:
-            continue
+                targets[lane + index] = clip.results + (frame + index) * b.frame_stride
+                numbers[lane + index] = frame + index
+            lane, frame = lane + count, frame + count
 
         for spare in range(lane, lanes):  # they repeat a frame, and store the same bits again
             sources[spare], targets[spare] = sources[0], targets[0]
-        tile.frames, tile.next_write = lane, targets[0]
-        tile.next_read = signal + ((frame - 1) * f.hop - f.pad + f.n_fft) * f.stride
+        tile.next_write = targets[0]
+        tile.next_read = clip.signal + ((frame - 1) * f.hop - f.pad + f.width) * f.stride
         run_stages(f.stages, tile)
         if f.boosted != NO_BOOST:
-            redo_tiny_frames(f, samples, tile, operands[f.output + 1] + f.boosted)
+            redo_tiny_frames(f, samples, tile, workspace + f.boosted)

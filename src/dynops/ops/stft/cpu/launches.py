@@ -1,16 +1,13 @@
 """Joins the framing kernels and a strategy's stages for one tiling."""
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from dynops.compiler import Packed, pack_list, pack_record
-from dynops.compiler.records import array_at
 from dynops.compiler.simd import VectorType
-from dynops.core.batches import merge_axes
 from dynops.core.spec import Spec, spec_of
 from dynops.core.tables import Dependents
 from dynops.ops.fourier.cpu.complexes import Weighting
@@ -18,13 +15,19 @@ from dynops.ops.fourier.cpu.rader import rader_stages
 from dynops.ops.fourier.cpu.schedule import FftSchedule, RaderSchedule, Schedule
 from dynops.ops.fourier.cpu.stages import BinLayout, Offsets
 from dynops.ops.fourier.cpu.transform import fft_stages, symmetry_stages
+from dynops.ops.stft.cpu.batch import (
+    ALL_ALIKE,
+    Blank,
+    Filling,
+    Place,
+    fill_frames,
+    filling_table,
+    pack_batch,
+)
 from dynops.ops.stft.cpu.dft import dft_stages
 from dynops.ops.stft.cpu.framing import (
-    ALL_ALIKE,
     BOOST,
-    LENGTHS,
     NO_BOOST,
-    Blank,
     Framing,
     Window,
     prepare_window,
@@ -33,18 +36,15 @@ from dynops.ops.stft.cpu.framing import (
 from dynops.ops.stft.cpu.samples import SampleFormat, Widening
 from dynops.ops.stft.cpu.strategies import DftSchedule
 from dynops.ops.stft.cpu.tiling import StftTiling
-from dynops.ops.stft.settings import PAD_MODES, StftSettings, check_lengths
+from dynops.ops.stft.settings import PAD_MODES, SYMMETRIC
 from dynops.ops.stft.windows import named_window
-from dynops.runtime.cpu.batches import pack_axes
-from dynops.runtime.cpu.steps import Launch, operand_address
+from dynops.runtime.cpu.steps import Launch
 
 STAGES_OF: dict[type, Callable[..., list[Packed]]] = {
     FftSchedule: fft_stages,
     RaderSchedule: rader_stages,
     DftSchedule: dft_stages,
 }
-
-OUTPUT = LENGTHS + 1  # its place among the STFT's operands
 
 # They do not depend on the signal's shape, so a new length is planned without them.
 STAGE_LISTS = Dependents[Packed](64)
@@ -60,7 +60,10 @@ def kernels(tiling: StftTiling) -> list[Launch]:
 
     stages = STAGE_LISTS.find((schedule, weighting_of(tiling), layout, s.onesided), make)
     is_run = schedule.dense and frame_stride_of(tiling) == s.bins * schedule.entry_bytes
-    return framing_launches(tiling, stages, OUTPUT, s.bins, is_run=is_run)
+    place = Place(tiling.output, tiling.output_operand)
+    return framing_launches(tiling, stages, place, layout, is_run=is_run) + filling_launches(
+        tiling, 0
+    )
 
 
 def weighting_of(tiling: StftTiling) -> Weighting:
@@ -96,10 +99,16 @@ def window_launch(
     return Launch(prepare_window.compile(samples=samples), arguments)
 
 
+def batch_of(tiling: StftTiling, place: Place) -> Packed:
+    s = tiling.settings
+    table = tiling.offset("clips") if s.lengths else ALL_ALIKE
+    return pack_batch(s, place, tiling.output_operand + 1, table)
+
+
 def framing_launches(
-    tiling: StftTiling, stages: Packed, output: int, entries: int, *, is_run: bool
+    tiling: StftTiling, stages: Packed, place: Place, layout: BinLayout, *, is_run: bool
 ) -> list[Launch]:
-    """The window, then the frames. With `is_run`, a tile's output is one stretch of memory."""
+    """The window, then the frames. With `is_run`, a tile's results are one stretch of memory."""
     s, schedule, rank = tiling.settings, tiling.schedule, len(tiling.settings.batch)
     scale = 0.5 if schedule.packed else 1.0  # untangling doubles the bins
     boosted = tiling.offset("boosted window") if tiling.is_boosted else NO_BOOST
@@ -111,41 +120,48 @@ def framing_launches(
         start=s.window_start,
         n_fft=s.n_fft,
         scale=scale / math.sqrt(s.n_fft) if s.normalized else scale,
-        workspace=output + 1,
+        workspace=tiling.output_operand + 1,
         weights=tiling.offset("window"),
         boosted=boosted,
     )
     if s.lengths:
-        window = window._replace(monitor=partial(copying_lengths, s, tiling.offset("lengths")))
+        monitor = partial(filling_table, s, tiling.lengths_operand, tiling.offset("clips"))
+        window = window._replace(monitor=monitor)
+    entries, frame_stride = place.spec.shape[rank], place.spec.strides[rank + 1]
     arguments = pack_record(
         Framing,
-        axes=pack_axes(merge_axes(s.batch, s.signal.strides[:rank], tiling.output.strides[:rank])),
-        total=math.prod(s.batch) * s.frames,
-        frames=s.frames,
-        length=s.length,
-        lengths=tiling.offset("lengths") if s.lengths else ALL_ALIKE,
-        covered=s.covered,
+        batch=batch_of(tiling, place),
+        tiles=next(step.tiles for step in tiling.steps if step.name == "transform"),
         stride=s.signal.strides[-1],
-        n_fft=s.n_fft,
+        width=s.width,
         hop=s.hop,
         pad=s.pad,
-        pad_mode=PAD_MODES.index(s.pad_mode),
-        output=output,
-        frame_stride=frame_stride_of(tiling),
-        blank=pack_record(Blank, entries=entries, **tiling.layout._asdict()),
+        pad_mode=(*PAD_MODES, SYMMETRIC).index(s.pad_mode),
+        blank=pack_record(Blank, entries=entries, **layout._asdict()),
         weights=tiling.offset("window"),
         boosted=boosted,
         tiny=float(np.finfo(schedule.vector.dtype).smallest_normal) * BOOST,
         staging=tiling.offset("staging"),
         stages=stages,
         frames_per_tile=tiling.frames_per_tile,
-        **prefetch_steps(schedule, frame_stride_of(tiling) * is_run, s.hop * s.signal.strides[-1]),
+        **prefetch_steps(schedule, frame_stride * is_run, s.hop * s.signal.strides[-1]),
     )
     as_stored = s.signal.dtype.kind == "c" or schedule.takes_reals
     samples = SampleFormat(
         s.signal.dtype, schedule.vector, Widening.NONE if as_stored else Widening.ZERO
     )
     return [window, Launch(transform_frames.compile(samples=samples), arguments)]
+
+
+def filling_launches(tiling: StftTiling, value: float) -> list[Launch]:
+    """One for each of `filling_steps`."""
+    s = tiling.settings
+    if not s.lengths or s.is_ragged:
+        return []
+    blank = pack_record(Blank, entries=tiling.output.shape[len(s.batch)], **tiling.layout._asdict())
+    batch = batch_of(tiling, Place(tiling.output, tiling.output_operand))
+    arguments = pack_record(Filling, batch=batch, blank=blank, value=value)
+    return [Launch(fill_frames.compile(vector=tiling.schedule.vector), arguments)]
 
 
 def prefetch_steps(schedule: Schedule, early_bytes: int, late_bytes: int) -> dict[str, int]:
@@ -156,15 +172,3 @@ def prefetch_steps(schedule: Schedule, early_bytes: int, late_bytes: int) -> dic
         "write_step": min(math.ceil(early_bytes / write_turns), most),
         "read_step": max(0, min(math.ceil(late_bytes / read_turns), most)),
     }
-
-
-@contextlib.contextmanager
-def copying_lengths(
-    s: StftSettings, offset: int, operands: bytes, workspace: int
-) -> Iterator[None]:
-    """The kernels read the checked copy, whatever happens to the caller's array meanwhile."""
-    assert s.lengths
-    given = array_at(operand_address(operands, LENGTHS), s.lengths).copy()
-    check_lengths(s, given)
-    np.copyto(array_at(workspace + offset, Spec(s.batch, np.int64)), given, casting="unsafe")
-    yield

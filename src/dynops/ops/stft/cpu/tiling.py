@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dynops.compiler.pointers import WORD
 from dynops.core.device import Device
 from dynops.core.dtypes import compute_dtype
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, aligned, ceil_div
 from dynops.ops.fourier.cpu.schedule import Schedule
 from dynops.ops.fourier.cpu.stages import BinLayout
+from dynops.ops.stft.cpu.batch import ENTRY_BYTES
 from dynops.ops.stft.cpu.strategies import choose_schedule
 from dynops.ops.stft.settings import StftSettings, resolve
 from dynops.runtime.cpu.tiling import CpuTiling, Region, Step
@@ -20,6 +20,7 @@ from dynops.runtime.cpu.tiling import CpuTiling, Region, Step
 # only at some tens of threads, where memory bandwidth is the limit anyway.
 SCRATCH_BUDGET, SCRATCH_BUDGET_N_FFT = 12 << 20, 8192
 TILE_OVERHEAD_NANOSECONDS = 30
+FILLED_BYTES_PER_NANOSECOND = 20
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class StftTiling(CpuTiling):
     layout: BinLayout
     frames_per_tile: int
     is_boosted: bool  # whether tiny frames are done again, with larger weights
+    lengths_operand: int = 2  # their places among the operands. The workspace follows the output
+    output_operand: int = 3
 
 
 def window_step(n_fft: int) -> Step:
@@ -40,6 +43,13 @@ def window_step(n_fft: int) -> Step:
 def affordable_threads(n_fft: int, scratch: Sequence[Region], device: Device) -> int:
     budget = SCRATCH_BUDGET * ceil_div(n_fft, SCRATCH_BUDGET_N_FFT)
     return min(device.cores, budget // sum(aligned(region.nbytes) for region in scratch))
+
+
+def filling_steps(s: StftSettings, output: Spec, device: Device) -> tuple[Step, ...]:
+    if not s.lengths or s.is_ragged:
+        return ()
+    nanoseconds = output.nbytes / s.clips / FILLED_BYTES_PER_NANOSECOND
+    return (Step("fill", "the frames past 1 clip", s.clips, nanoseconds, device.cores),)
 
 
 def framed(
@@ -63,7 +73,7 @@ def framed(
     transform = Step(
         "transform",
         tile=f"{per_tile} frames" if per_tile > 1 else "1 frame",
-        tiles=ceil_div(math.prod(s.batch) * s.frames, per_tile),
+        tiles=ceil_div(math.prod(s.batch) * s.result_frames, per_tile),
         tile_nanoseconds=per_tile * schedule.frame_nanoseconds() + TILE_OVERHEAD_NANOSECONDS,
         max_threads=affordable_threads(s.n_fft, scratch, schedule.device),
         stages=(
@@ -73,7 +83,7 @@ def framed(
             *epilogue,
         ),
     )
-    lengths = [Region("lengths", WORD * s.lengths.size)] if s.lengths else []
+    lengths = [Region("clips", ENTRY_BYTES * (s.clips + 1))] if s.lengths else []
     is_boosted = s.normalized and is_linear
     boosted = [Region("boosted window", schedule.frame_bytes)] * is_boosted
     return {
@@ -100,6 +110,6 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> StftTiling:
     dense = layout == (2 * real.itemsize, real.itemsize)
     schedule = choose_schedule(call.attributes["strategy"], s.n_fft, s.is_real, real, device, dense)
     epilogue = f"store {s.bins} bins of each frame" + (", by way of dense rows" * schedule.via_rows)
-    return StftTiling(
-        **framed(s, schedule, outputs[0], layout, schedule.frames_per_tile, [epilogue])
-    )
+    fields = framed(s, schedule, outputs[0], layout, schedule.frames_per_tile, [epilogue])
+    fields["steps"] += filling_steps(s, outputs[0], device)
+    return StftTiling(**fields)

@@ -9,6 +9,7 @@ from dynops.runtime.cuda.tuples import Number, load_number, store_number, times,
 
 # Beyond either end, a sample's index moves by this much for each step. Zeros have no index.
 REFLECT, REPLICATE, CIRCULAR, CONSTANT = map(tl.constexpr, (-1, 0, 1, 2))
+SILENCED = tl.constexpr(-(1 << 30))  # in place of `covered`: zeros follow each of the lengths
 PADDINGS = {"reflect": REFLECT, "replicate": REPLICATE, "circular": CIRCULAR, "constant": CONSTANT}
 COPY_BLOCK = tl.constexpr(1024)
 
@@ -22,7 +23,8 @@ class Clip(NamedTuple):
 
     samples: tl.tensor
     stride: tl.tensor
-    length: tl.tensor
+    length: tl.tensor  # where its padding starts
+    known: tl.tensor  # where zeros take over from its samples
     frames: tl.tensor
     n_fft: tl.tensor
     hop: tl.tensor
@@ -38,11 +40,15 @@ def length_and_frames(
     frames: tl.tensor,
     hop: tl.tensor,
     covered: tl.tensor,
-) -> "tuple[tl.tensor, tl.tensor]":
+) -> "tuple[tl.tensor, tl.tensor, tl.tensor]":
+    """Those three fields of a `Clip`."""
+    known = length
     if lengths is not None:
-        length = tl.load(lengths + clip).to(tl.int64)
-        frames = tl.where((length > 0) & (length >= covered), (length - covered) // hop + 1, 0)
-    return length, frames
+        known = tl.load(lengths + clip).to(tl.int64)
+        if covered != SILENCED:
+            length = known
+            frames = tl.where((length > 0) & (length >= covered), (length - covered) // hop + 1, 0)
+    return length, known, frames
 
 
 @triton.jit
@@ -54,7 +60,7 @@ def read_padded(clip: Clip, frame: tl.tensor, j: tl.tensor, PARTS: tl.constexpr)
     after = clip.padding * time + ((clip.length - 1) * (1 - clip.padding) - wrap)
     index = tl.where(time < 0, before, tl.where(time < clip.length, time, after))
     is_sample = (clip.padding != CONSTANT) | ((time >= 0) & (time < clip.length))
-    is_sample &= (frame < clip.frames) & (j < clip.n_fft)
+    is_sample &= (frame < clip.frames) & (j < clip.n_fft) & (index < clip.known)
     return load_number(clip.samples, index * clip.stride, PARTS, is_sample)
 
 
@@ -78,7 +84,7 @@ def locate_tile(
     `spare` by a rolled loop, which takes none of the transform's registers.
     """
     start = first * clip.hop - clip.pad
-    is_inside = (start >= 0) & (start + (FRAMES - 1) * clip.hop + clip.n_fft <= clip.length)
+    is_inside = (start >= 0) & (start + (FRAMES - 1) * clip.hop + clip.n_fft <= clip.known)
     origin, pitch = clip.samples + start * PARTS, clip.hop
     if not (is_inside & (clip.stride == 1) & (first + FRAMES <= clip.frames)):
         origin, pitch, n_fft = spare, clip.n_fft, clip.n_fft.to(tl.int32)

@@ -117,9 +117,9 @@ def stft_fused(
     tiles = tl.cdiv(frames, FRAMES).to(tl.int32)
     for tile in tl.range(tl.program_id(0), clips * tiles, tl.num_programs(0), disable_licm=True):
         index, first = (tile // tiles).to(tl.int64), (tile % tiles).to(tl.int64) * FRAMES
-        own_length, live = length_and_frames(lengths, index, length, frames, hop, covered)
+        own_length, known, live = length_and_frames(lengths, index, length, frames, hop, covered)
         samples = x + index * clip_stride * PARTS
-        clip = Clip(samples, time_stride, own_length, live, n_fft, hop, pad, padding)
+        clip = Clip(samples, time_stride, own_length, known, live, n_fft, hop, pad, padding)
         target = out + (index * out_clip_stride + first * out_frame_stride) * OUT_PARTS
         store_spectra(
             clip, first, spare, window, tables, scale, power,

@@ -73,9 +73,9 @@ def gather_frames(
 ) -> None:
     row, j = block_of_frame(pitch, BLOCK)
     index, frame = (first + row) // frames, (first + row) % frames
-    own_length, own_frames = length_and_frames(lengths, index, length, frames, hop, covered)
+    own_length, known, live = length_and_frames(lengths, index, length, frames, hop, covered)
     samples = x + index * clip_stride * PARTS
-    clip = Clip(samples, time_stride, own_length, own_frames, n_fft, hop, pad, padding)
+    clip = Clip(samples, time_stride, own_length, known, live, n_fft, hop, pad, padding)
     if IS_PACKED:
         even = widened(read_padded(clip, frame, 2 * j, 1))
         odd = widened(read_padded(clip, frame, 2 * j + 1, 1))

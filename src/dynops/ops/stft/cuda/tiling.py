@@ -17,11 +17,11 @@ from dynops.ops.fourier.cuda.schedule import (
     choose_schedule,
     tables_for,
 )
-from dynops.ops.stft.cuda.framing import PADDINGS
+from dynops.ops.stft.cuda.framing import PADDINGS, SILENCED
 from dynops.ops.stft.cuda.fused import as_complex, stft_fused
 from dynops.ops.stft.cuda.staged import gather_frames, scatter_bins
 from dynops.ops.stft.cuda.windows import frame_window, window_parts
-from dynops.ops.stft.settings import StftSettings, check_lengths, resolve
+from dynops.ops.stft.settings import StftSettings, check_lengths, length_rule, resolve
 from dynops.runtime.cuda.launch import (
     Address,
     Argument,
@@ -80,26 +80,37 @@ def framed(
     s: StftSettings, schedule: RegisterSchedule | None, launches: list[GridLaunch]
 ) -> GpuTiling:
     """With the check of `lengths` before them."""
-    check = ValueCheck(
-        "lengths", partial(check_lengths, s), checked_lengths(s), (s.shortest, s.length)
-    )
+    rule = length_rule(s)
+    bounds = rule.least, rule.most
+    check = ValueCheck("lengths", partial(check_lengths, rule), checked_lengths(s), bounds)
     steps: list[Step] = [check, *launches] if s.lengths else [*launches]
     if schedule:
         return GpuTiling("fused", schedule.words, steps)
     return GpuTiling("passes", "a frame does not fit in registers", steps)
 
 
-def _framing(s: StftSettings, window: Array | Scratch) -> dict[str, Argument]:
+def clip_arguments(s: StftSettings) -> dict[str, Argument]:
+    """What `length_and_frames` takes."""
+    covered = SILENCED.value if s.is_silenced else s.covered
+    sizes = {"length": s.length, "frames": s.frames, "hop": s.hop, "covered": covered}
+    return {"lengths": checked_lengths(s), **sizes}
+
+
+def signal_arguments(s: StftSettings) -> dict[str, Argument]:
     return {
+        **clip_arguments(s),
         "x": address("x", s.signal),
-        "lengths": checked_lengths(s),
-        "window": window,
         "clip_stride": batch_stride("x", s.signal, 1),
         "time_stride": element_strides(s.signal)[-1],
-        **{
-            name: getattr(s, name)
-            for name in ("length", "frames", "n_fft", "hop", "pad", "covered")
-        },
+        "pad": s.pad,
+    }
+
+
+def _framing(s: StftSettings, window: Array | Scratch) -> dict[str, Argument]:
+    return {
+        **signal_arguments(s),
+        "window": window,
+        "n_fft": s.n_fft,
         "padding": PADDINGS[s.pad_mode].value,
         "PARTS": parts(s.signal.dtype),
         "WINDOW_PARTS": window_parts(s.window),

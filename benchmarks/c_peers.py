@@ -1,0 +1,29 @@
+"""Building a driver for a peer that is written in C. The peers are in one conda prefix."""
+
+import ctypes
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+C_PEERS = Path(os.environ.get("C_PEERS", Path(sys.prefix, "peers")))
+
+
+class Skipped(Exception):
+    """The peer is not installed, or cannot do this on this CPU."""
+
+
+def driver(source: str, library: str, *flags: str) -> ctypes.CDLL:
+    """Each call gives a copy of its own."""
+    if not (found := sorted((C_PEERS / "lib").glob(f"lib{library}.so*"))):
+        raise Skipped(f"it is not in {C_PEERS}")
+    places = f"-I{C_PEERS}/include", f"-L{C_PEERS}/lib", f"-Wl,-rpath,{C_PEERS}/lib"
+    with tempfile.TemporaryDirectory() as folder:
+        own, built = Path(__file__).with_name(source), f"{folder}/driver.o"
+        compiling = "cc", "-O3", "-march=native", "-ffast-math", "-fopenmp", "-fPIC", "-c"
+        subprocess.run([*compiling, own, "-o", built, *places, *flags], check=True)
+        # Apart, because linking with -ffast-math would flush subnormals in the whole process.
+        linking = "cc", "-fopenmp", "-shared", built, found[0], "-o", f"{folder}/driver.so"
+        subprocess.run([*linking, *places, *flags, "-lm"], check=True)
+        return ctypes.CDLL(f"{folder}/driver.so")

@@ -1,0 +1,69 @@
+"""From the options of `dynops stft` to an operator's arguments."""
+
+from collections.abc import Mapping
+
+import dynops
+from dynops.cli.commands.analysis import Recipe
+from dynops.cli.commands.options import DEFAULT_N_FFT, Feature
+from dynops.core.errors import InvalidValueError
+from dynops.ops.spectrogram.presets import WHISPER, WHISPER_RATE
+from dynops.ops.stft.chunking import ENDLESS, bound
+from dynops.ops.stft.op import STFT
+from dynops.ops.stft.settings import resolve
+from dynops.runtime.registry import find_operator
+
+DEFAULTS = {"window": "hann", "center": True, "pad_mode": "reflect"}
+DEFAULTS |= {"normalized": False, "snip_edges": True}
+FRAMING = "n_fft", "hop_length", "win_length", "window", "center", "pad_mode", "normalized"
+MELS = *FRAMING, "power", "n_mels", "mel_scale", "f_min", "f_max", "log", "floor"
+KALDI = "n_mels", "f_min", "f_max", "frame_length", "frame_shift", "snip_edges"
+KALDI_NAMES = {"f_min": "low_freq", "f_max": "high_freq"}
+KALDI_MFCC = "mfcc --preset kaldi"
+
+# Each kind's operator, and the options that it takes.
+KINDS = {
+    "complex": ("stft", FRAMING),
+    "magnitude": ("spectrogram", FRAMING),
+    "power": ("spectrogram", (*FRAMING, "power")),
+    "log-mel": ("log_mel", MELS),
+    "fbank": ("fbank", KALDI),
+    "mfcc": ("mfcc", (*MELS, "n_mfcc")),
+    KALDI_MFCC: ("mfcc", (*KALDI, "n_mfcc")),
+}
+PRESET_KINDS = {"whisper": ("log-mel",), "kaldi": ("mfcc", "fbank")}
+
+
+def _kind(given: Feature | None, preset: str | None, options: Mapping[str, object]) -> str:
+    usual = PRESET_KINDS[preset][0] if preset else "power" if "power" in options else "complex"
+    kind = given.value if given else usual
+    if preset and kind not in PRESET_KINDS[preset]:
+        raise InvalidValueError(f"--preset needs --kind {usual}, for {preset}.")
+    kind = KALDI_MFCC if (kind, preset) == ("mfcc", "kaldi") else kind
+    for name in (name for name in options if name not in KINDS[kind][1]):
+        kinds = (each for each, (_, names) in KINDS.items() if name in names)
+        flag = f"{'no-' * (options[name] is False)}{name.replace('_', '-')}"
+        raise InvalidValueError(f"--{flag} needs --kind {' or '.join(kinds)}.")
+    return kind
+
+
+def recipe_for(
+    feature: Feature | None, preset: str | None, every: Mapping[str, object], resample: int | None
+) -> Recipe:
+    """A wrong option is reported once, before any file."""
+    options = {name: x for name, x in every.items() if x is not None and x != DEFAULTS.get(name)}
+    name, names = KINDS[kind := _kind(feature, preset, options)]
+    if preset == "whisper":  # the operator knows what contradicts it
+        no_clips, rate = dynops.Spec((0, WHISPER_RATE), "float32"), resample or WHISPER_RATE
+        dynops.plan(name, no_clips, sample_rate=rate, preset=preset, **options)  # type: ignore[arg-type]
+        own = {key: WHISPER[key] for key in ("n_fft", "hop_length", "log")}
+        return Recipe(name, options | own, is_whisper=True)
+    if "window" in names:
+        options = {"n_fft": DEFAULT_N_FFT, "window": "hann"} | options
+        options |= {"power": 1.0} if kind == "magnitude" else {}
+        resolve(bound(STFT, "stft", ENDLESS, {n: options.get(n) for n in FRAMING})[0])
+    else:
+        options = {KALDI_NAMES.get(key, key): value for key, value in options.items()}
+        options |= {"preset": "kaldi"} if name == "mfcc" else {}
+    recipe = Recipe(name, options)
+    bound(find_operator(name), name, ENDLESS, recipe.arguments(1))  # all that needs no rate
+    return recipe

@@ -1,0 +1,73 @@
+"""Other libraries' defaults. A caller's own arguments go before them, except with Whisper's."""
+
+from collections.abc import Mapping
+
+from dynops.core.errors import InvalidValueError
+from dynops.core.prototype import AttributeValue, Call
+
+Settings = dict[str, AttributeValue]
+
+WHISPER_RANGE = 8.0
+WHISPER: Settings = {
+    **{"n_fft": 400, "hop_length": 160, "window": "hann", "center": True, "pad_mode": "reflect"},
+    **{"normalized": False, "power": 2.0, "f_min": 0.0, "mel_scale": "slaney", "mel_norm": True},
+    **{"log": "log10", "floor": 1e-10, "offset": 0.0, "dynamic_range": WHISPER_RANGE},
+}
+WHISPER_RATE, WHISPER_MELS = 16_000, (80, 128)
+WHISPER_RESCALING = (4.0, 0.25)
+WHISPER_LEAVES = "preset", "sample_rate", "n_mels", "pad_value", "norm_means", "norm_vars", "ddof"
+
+LIBROSA: Settings = {"n_fft": 2048, "hop_length": 512, "n_mels": 128, "pad_mode": "constant"}
+LIBROSA |= {"log": "db", "dynamic_range": 80.0}
+TORCHAUDIO: Settings = {"n_mels": 128, "mel_scale": "htk", "mel_norm": False, "log": "db"}
+HIFIGAN: Settings = {"n_fft": 1024, "hop_length": 256, "center": False, "power": 1.0}
+HIFIGAN |= {"epsilon": 1e-9, "floor": 1e-5}
+HIFIGAN_F_MAX = 8000.0
+
+PRESETS: dict[str, dict[str, Settings]] = {
+    "log_mel": {
+        "whisper": WHISPER,
+        "librosa": LIBROSA,
+        "torchaudio": TORCHAUDIO,
+        "hifigan": HIFIGAN,
+    },
+    "mfcc": {
+        "librosa": LIBROSA,
+        "torchaudio": TORCHAUDIO | {"n_mfcc": 40, "dynamic_range": 80.0},
+        "kaldi": {"n_mfcc": 13, "n_mels": 23, "use_energy": True},
+    },
+}
+
+
+def _check_whisper(call: Call) -> None:
+    own = call.attributes
+    if (rate := own["sample_rate"]) != WHISPER_RATE:
+        raise InvalidValueError(
+            f"log_mel: preset='whisper' needs sample_rate={WHISPER_RATE}, but got {rate:g}. "
+            "Resample the signal first."
+        )
+    if own["n_mels"] not in WHISPER_MELS:
+        raise InvalidValueError(f"log_mel: n_mels={own['n_mels']}, but Whisper has 80 or 128.")
+    fixed = (name for name in call.given if name not in (*WHISPER_LEAVES, "ragged_frames"))
+    conflicts = [name for name in fixed if call.given[name] != WHISPER.get(name)]
+    for name in [*conflicts, *sorted(call.inputs.keys() & {"window", "filters"})]:
+        raise InvalidValueError(f"log_mel: preset='whisper' fixes {name}. Leave one of them out.")
+
+
+def _following(preset: str, own: Mapping[str, int]) -> Settings:
+    """The defaults that depend on other arguments."""
+    if preset == "torchaudio":
+        return {"hop_length": max(1, (own["win_length"] or own["n_fft"]) // 2)}
+    if preset == "hifigan":
+        padding = None if own["center"] else max(0, own["n_fft"] - own["hop_length"]) // 2
+        return {"padding": padding, "f_max": min(HIFIGAN_F_MAX, own["sample_rate"] / 2)}
+    return {}
+
+
+def with_preset(call: Call, operator: str) -> Call:
+    if (preset := call.attributes["preset"]) == "whisper":
+        _check_whisper(call)
+    own = {"window": "hann", **call.attributes, **PRESETS[operator].get(preset, {}), **call.given}
+    if own["log"] == "none" and "dynamic_range" not in call.given:
+        own["dynamic_range"] = None
+    return Call(call.inputs, own | _following(preset, own) | {**call.given}, call.given)
