@@ -28,8 +28,7 @@ bench: .venv-bench/peers
 .venv-bench/peers: .venv-bench/ready
 	-.venv-bench/bin/python -m pip install --quiet --no-deps openvino torchaudio
 	rm -rf .venv-bench/lib/*/site-packages/torchaudio/lib
-	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge libxsmm=1.17 fftw
-	-.venv-bench/bin/python -m pip install --quiet --no-deps --prefix $@ ipp ipp-include
+	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge libxsmm=1.17 fftw ipp-devel
 
 # The oldest NumPy, llvmlite and PyTorch that pyproject.toml allows.
 test-floors: .venv-floors/ready

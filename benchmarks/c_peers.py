@@ -18,7 +18,11 @@ def driver(source: str, library: str, *flags: str) -> ctypes.CDLL:
     """Each call gives a copy of its own."""
     if not (found := sorted((C_PEERS / "lib").glob(f"lib{library}.so*"))):
         raise Skipped(f"it is not in {C_PEERS}")
-    places = f"-I{C_PEERS}/include", f"-L{C_PEERS}/lib", f"-Wl,-rpath,{C_PEERS}/lib"
+    places = (
+        f"-I{C_PEERS}/include",
+        f"-L{C_PEERS}/lib",
+        f"-Wl,--disable-new-dtags,-rpath,{C_PEERS}/lib",
+    )
     with tempfile.TemporaryDirectory() as folder:
         own, built = Path(__file__).with_name(source), f"{folder}/driver.o"
         compiling = "cc", "-O3", "-march=native", "-ffast-math", "-fopenmp", "-fPIC", "-c"

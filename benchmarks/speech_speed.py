@@ -1,4 +1,4 @@
-"""A speech front end against its strongest peers: `python -m benchmarks.speech_speed [PART ...]`."""
+"""A speech front end against its best peers: `python -m benchmarks.speech_speed [PART ...]`."""
 
 import ctypes
 import subprocess

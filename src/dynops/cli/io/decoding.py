@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import os
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,6 +32,7 @@ WRONG_COUNT = re.compile(r"frame count (?P<real>\d+) does not match .* of (?P<st
 UNKNOWN_SIZE = 0x7FFF_0000  # from here: what a program that writes to a pipe puts in the header
 UNKNOWN_FRAMES = 2**63 - 1  # libsndfile's
 JOINABLE = ("FLAC", "OGG")  # formats in which one stream can follow another
+SHORT_FLAC_BYTES = 4 << 20
 CODEC_PADDING = 4096  # the most samples by which a stream's packets may outlast its audio
 LEAST_LOSS = 0.1  # seconds; a stated length may be rounded
 LEAST_WAV_BYTES = 44  # a header that states less is one that libsndfile knows to ignore
@@ -55,7 +57,10 @@ def decode(path: Path, file: IO[bytes], stack: contextlib.ExitStack) -> Recordin
         recording, stated = _by_ffmpeg(path, file, stack), -1
     else:
         is_mpeg = codec.startswith("MPEG")
-        found = _seconds_in_packets(file) * rate if is_mpeg or kind in JOINABLE or not stated else 0
+        is_doubtful = is_mpeg or kind in JOINABLE or not stated
+        if kind == "FLAC" and size <= SHORT_FLAC_BYTES and _ends_as_stated(file, stated):
+            is_doubtful = False
+        found = _seconds_in_packets(file) * rate if is_doubtful else 0
         if found and (
             is_mpeg or not stated or found > stated + CODEC_PADDING * (kind == "OGG") + 0.5
         ):
@@ -91,6 +96,23 @@ def _stated_size(file: IO[bytes]) -> int | None:
     if head[:4] not in (b"RIFF", b"FORM"):
         return None
     return len(head) + int.from_bytes(head[4:], "little" if head[:4] == b"RIFF" else "big")
+
+
+def _ends_as_stated(file: IO[bytes], stated: int) -> bool:
+    """Whether a FLAC file is one stream, in which no frame follows the last that its header counts.
+
+    That spares a short file FFmpeg's pass, which takes longer than decoding it.
+    """
+    file.seek(0)
+    data = file.read()
+    least, most = data[8:10], data[10:12]  # samples in a frame
+    if data.rfind(b"fLaC") != 0 or least != most or not stated or not any(most):
+        return False
+    frames = -(-stated // int.from_bytes(most, "big"))
+    if frames > sys.maxunicode:
+        return False
+    number = re.escape(chr(frames).encode(errors="surrogatepass"))  # a frame's is coded as UTF-8
+    return not re.search(rb"\xff\xf8.." + number, data, re.DOTALL)
 
 
 def _open_libsndfile(file: IO[bytes]) -> _Unseeking:

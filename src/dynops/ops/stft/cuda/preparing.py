@@ -7,14 +7,14 @@ from dynops.ops.stft import preparation
 from dynops.ops.stft.cuda.framing import SIZES, Clip, length_and_frames
 from dynops.runtime.cuda.tuples import constant
 
-MIXERS = tl.constexpr(preparation.MIXERS)
+(SHIFT_1, FACTOR_1), (SHIFT_2, FACTOR_2) = (map(tl.constexpr, each) for each in preparation.MIXERS)
 NOISE_MEAN = tl.constexpr(preparation.NOISE_MEAN)
 
 
 @triton.jit
 def _mixed(number: tl.tensor) -> tl.tensor:
-    for n in tl.static_range(len(MIXERS)):
-        number = (number ^ number >> MIXERS[n][0]) * tl.full((), MIXERS[n][1], tl.uint32)
+    number = (number ^ number >> SHIFT_1) * tl.full((), FACTOR_1, tl.uint32)
+    number = (number ^ number >> SHIFT_2) * tl.full((), FACTOR_2, tl.uint32)
     return number ^ number >> 16
 
 
@@ -30,7 +30,7 @@ def _samples(
     bits = _mixed(key + j.to(tl.uint32))
     pairs = (bits & 0x00FF_00FF) + (bits >> 8 & 0x00FF_00FF)
     noise = (pairs + (pairs >> 16) & 0xFFFF).to(noise_scale.dtype) - NOISE_MEAN
-    values = tl.load(clip.samples + index * clip.stride, is_sample, 0).to(noise_scale.dtype)
+    values = tl.load(clip.samples + index * clip.stride, is_sample != 0, 0).to(noise_scale.dtype)
     return tl.where(j < clip.n_fft, values + noise * noise_scale, 0)
 
 
