@@ -24,11 +24,13 @@ bench: .venv-bench/peers
 	.venv-bench/bin/python -m benchmarks
 
 # Peers that may be missing, and are then skipped. OpenVINO's only other need is its telemetry,
-# and torchaudio's compiled part needs CUDA but is not used.
+# and torchaudio's compiled part needs CUDA but is not used. IPP looks for names that its wheel lacks.
 .venv-bench/peers: .venv-bench/ready
 	-.venv-bench/bin/python -m pip install --quiet --no-deps openvino torchaudio
 	rm -rf .venv-bench/lib/*/site-packages/torchaudio/lib
-	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge libxsmm=1.17 fftw ipp-devel
+	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge libxsmm=1.17 fftw
+	-.venv-bench/bin/python -m pip install --quiet --no-deps --prefix $@ ipp==2026.1.0 ipp-include==2026.1.0
+	-for library in $(CURDIR)/$@/lib/libipp*.so.12; do ln -sf $$library $$library.1; done
 
 # The oldest NumPy, llvmlite and PyTorch that pyproject.toml allows.
 test-floors: .venv-floors/ready

@@ -32,6 +32,7 @@ WRONG_COUNT = re.compile(r"frame count (?P<real>\d+) does not match .* of (?P<st
 UNKNOWN_SIZE = 0x7FFF_0000  # from here: what a program that writes to a pipe puts in the header
 UNKNOWN_FRAMES = 2**63 - 1  # libsndfile's
 JOINABLE = ("FLAC", "OGG")  # formats in which one stream can follow another
+READ_AS = {"DOUBLE": "float64", "PCM_16": "int16"}  # NumPy converts faster than libsndfile
 SHORT_FLAC_BYTES = 4 << 20
 CODEC_PADDING = 4096  # the most samples by which a stream's packets may outlast its audio
 LEAST_LOSS = 0.1  # seconds; a stated length may be rounded
@@ -111,8 +112,13 @@ def _ends_as_stated(file: IO[bytes], stated: int) -> bool:
     frames = -(-stated // int.from_bytes(most, "big"))
     if frames > sys.maxunicode:
         return False
-    number = re.escape(chr(frames).encode(errors="surrogatepass"))  # a frame's is coded as UTF-8
-    return not re.search(rb"\xff\xf8.." + number, data, re.DOTALL)
+    tail = data[-int.from_bytes(data[15:18], "big") :]  # as long as the longest frame
+
+    def has_frame(number: int) -> bool:
+        coded = re.escape(chr(number).encode(errors="surrogatepass"))  # as UTF-8 is
+        return bool(re.search(rb"\xff\xf8.." + coded, tail, re.DOTALL))
+
+    return has_frame(frames - 1) and not has_frame(frames)
 
 
 def _open_libsndfile(file: IO[bytes]) -> _Unseeking:
@@ -122,11 +128,11 @@ def _open_libsndfile(file: IO[bytes]) -> _Unseeking:
 
 def _by_libsndfile(path: Path, sound: _Unseeking) -> Recording:
     def blocks() -> Iterator[Array]:
-        dtype, total = "float64" if sound.subtype == "DOUBLE" else "float32", 0
+        dtype, total = READ_AS.get(sound.subtype, "float32"), 0
         try:
             while len(block := sound.read(max(1, BLOCK_SAMPLES // sound.channels), dtype)):
                 total += len(block)
-                yield block.T
+                yield (as_floats(block) if dtype == "int16" else block).T
         except soundfile.LibsndfileError as error:
             raise FileError(
                 f"{path} is damaged or truncated, after {total / sound.samplerate:.2f} s or more: "

@@ -23,4 +23,5 @@ def as_floats(block: Array) -> Array:
     if block.dtype.kind in "fc":
         return np.array(block, np.result_type(block.dtype.newbyteorder("="), np.float32))
     full_scale = 1 << (8 * block.dtype.itemsize - 1)
-    return np.asarray(block.astype(np.float32) / full_scale - (block.dtype.kind == "u"))
+    floats: Array = np.multiply(block, 1 / full_scale, dtype=np.float32, casting="unsafe")
+    return floats - 1 if block.dtype.kind == "u" else floats

@@ -56,6 +56,7 @@ class StreamingIstft:
         self._overlap = o = resolve(bound(ISTFT, NAME, spectra, keywords)[0]).overlap
         # A call that starts with so many earlier frames has all that reach into the next samples.
         self._history = max(o.depth - 1, ceil_div(o.start, o.hop))
+        self._delay = o.start + max(0, o.hop + o.start - o.n_fft)
         self._start_again()
         self.push(np.zeros((self._bins, self._history + 2), self._dtype))  # which compiles
         self._start_again()
@@ -63,8 +64,7 @@ class StreamingIstft:
     @property
     def delay(self) -> int:
         """In samples: after t frames, `t * hop - delay` have been returned."""
-        o = self._overlap
-        return o.start + max(0, o.hop + o.start - o.n_fft)
+        return self._delay
 
     def _start_again(self) -> None:
         self._held: Array | None = None  # by frame, as the kernels read best
@@ -95,9 +95,10 @@ class StreamingIstft:
         else:
             held = np.concatenate((held, frames), -2)
         count = held.shape[-2]
-        samples = self._up_to(held, (self._dropped + count) * self._overlap.hop - self.delay)
+        samples = self._up_to(held, (self._dropped + count) * self._overlap.hop - self._delay)
         done = max(0, count - self._history - 1)  # the last is needed for the tail
-        self._held, self._dropped = held[..., done:, :].copy(), self._dropped + done
+        self._held = held[..., done:, :].copy() if done > self._history else held[..., done:, :]
+        self._dropped += done
         return cast(ArrayT, samples)
 
     def flush(self, length: int | None = None) -> Any:

@@ -98,7 +98,7 @@ class Chunker:
         else:
             stretch = held[..., start : start + (frames - 1) * self._hop + self._width]
             self._next += frames * self._hop
-        done = max(0, min(self._next, length - self._kept))
+        done = self._next if self._next + self._kept <= length else max(0, length - self._kept)
         self.held = held[..., done:] if done < MAX_SLACK else held[..., done:].copy()
         self._next -= done
         return stretch
