@@ -24,6 +24,15 @@ def streaming():
     return stream
 
 
+def begun(stream, chunk):
+    stream.push(chunk)
+    return stream
+
+
+def go_on(stream):
+    return stream.push(random(500)), stream.flush()
+
+
 def linear():
     torch.manual_seed(0)
     layer = dynops.nn.Linear(4, 3).half().requires_grad_(False)
@@ -68,6 +77,13 @@ SAMPLES = {
     "SlogdetResult": (lambda: dynops.slogdet(random((2, 3, 3))), lambda r: (r.sign, r.logabsdet)),
     "Spec": (lambda: dynops.Spec((2, 3), "bfloat16", (2, 4)), lambda s: (s, s.empty().strides)),
     "StreamingStft": (streaming, lambda s: (s.push(random(500)), s.flush(), s.push(random(400)))),
+    "StreamingLogMel": (lambda: begun(dynops.StreamingLogMel(16_000), random(333)), go_on),
+    "StreamingFbank": (lambda: begun(dynops.StreamingFbank(16_000, dither=1), random(444)), go_on),
+    "StreamingIstft": (
+        lambda: begun(dynops.StreamingIstft(16, window=np.hamming(16)), random((9, 5), "c8")),
+        lambda s: (s.push(random((9, 3), "c8")), s.flush()),
+    ),
+    "Clips": (lambda: dynops.Clips([random(20), random(33)]), lambda c: (*dynops.stft(c, 16),)),
     "Linear": (linear, lambda layer: layer(torch.arange(4).half()).numpy()),
     "Buffer": (lambda: tl.Buffer((2, 3), "f4", double=True), lambda b: b.nbytes),
     "Tiling": (lambda: tl.Tiling(3, local={"x": tl.Buffer(2, "f4")}), lambda t: repr(vars(t))),

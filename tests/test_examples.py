@@ -38,7 +38,9 @@ def test_zarr_to_zarr():
 
 
 def test_the_live_filter_removes_noise():
-    before, after = map(float, re.findall(r"(\S+) dB", python("examples/live_filter.py").stdout))
+    before, after = map(
+        float, re.findall(r"(\S+) dB", python("-B", "examples/live_filter.py").stdout)
+    )
     assert after > before + 3
 
 

@@ -11,6 +11,7 @@ from tests.support import THOROUGH
 
 # The interpreter takes from 3 to 50 seconds over each of these.
 SLOW = {"convert_layout": (4, 5), "log_mel": (1,), "stft": (4, 7, 8, 9, 11, 12)}
+SLOW |= {"fbank": (0, 1, 3), "mfcc": (0, 1, 2)}
 SLOW |= {"slogdet": (2, 6, 8, 9), "logdet": (2, 3, 6, 7, 8, 9)}
 
 

@@ -61,6 +61,16 @@ def transforms(draw, dtypes, **more):
 
 
 @st.composite
+def kaldi_signals(draw):
+    x = 999 * random((*draw(BATCHES), draw(st.integers(9, 2000))), draw(SIGNAL_DTYPES))
+    lengths = np.random.default_rng(0).integers(0, x.shape[-1] + 1, x.shape[:-1])
+    flags = dict.fromkeys(("snip_edges", "use_energy", "raw_energy", "htk_compat"), st.booleans())
+    attributes = draw(st.fixed_dictionaries(flags | {"frame_shift": st.integers(1, 40)}))
+    inputs = [x, np.asarray(lengths) if draw(st.booleans()) else None]
+    return inputs, attributes | {"sample_rate": 16_000}
+
+
+@st.composite
 def inverses(draw):
     n_fft, is_complex = draw(N_FFTS), draw(one_of(False, more=[True]))
     window, attributes = framing(draw, n_fft, SIGNAL_DTYPES)
@@ -111,6 +121,15 @@ CALLS = {
         offset=st.just(2),
         dynamic_range=maybe(st.just(3)),
     ),
+    "fbank": kaldi_signals(),
+    "mfcc": transforms(
+        SIGNAL_DTYPES,
+        sample_rate=st.just(16_000),
+        n_mels=st.integers(3, 40),
+        n_mfcc=st.integers(1, 3),
+        offset=st.just(2),
+        dynamic_range=maybe(st.just(3)),
+    ),
     "istft": inverses(),
     "logdet": matrices(),
     "slogdet": matrices(),
@@ -133,7 +152,7 @@ def as_tuple(results):
     return results if isinstance(results, tuple) else (results,)
 
 
-@pytest.mark.filterwarnings("ignore:log_mel. .* empty")
+@pytest.mark.filterwarnings("ignore:(log_mel|mfcc). .* empty")
 @pytest.mark.parametrize("name", BUILT_IN)
 @settings(max_examples=1500 if THOROUGH else 60)
 @given(data=st.data())

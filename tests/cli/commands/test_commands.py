@@ -48,7 +48,7 @@ def test_options_reach_the_transform_and_channels_come_first(dynops_command, tmp
     ("arguments", "words"),
     [
         (["missing.wav"], "cannot read missing.wav: No such file"),
-        (["."], "Is a directory"),
+        (["."], "cannot read old.npy as sound"),  # which is in that folder
         (["old.npy"], "cannot read old.npy as sound"),
         (["old.npy", "-o", "old.npy"], "it is the input file"),
         ([SPEECH, "-o", "nowhere/o.npy"], "there is no folder nowhere"),

@@ -72,7 +72,7 @@ def test_other_spellings(window):
         ({"window": "kaiser"}, "needs one number"),
         ({"window": ("kaiser", np.nan)}, "from 0 to 700"),
         ({"window": ("kaiser", "8")}, "a name and then numbers"),
-        ({"window": ("chebwin", 8)}, "must be one of"),
+        ({"window": ("chebwin", 8)}, "must be 'hann'"),
         ({"input": 3}, "it is called x"),
         ({"hop": 3}, "it is called hop_length"),
         ({"colour": 3}, "there is no argument 'colour'"),

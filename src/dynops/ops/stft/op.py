@@ -152,7 +152,10 @@ def spectra_of(s: StftSettings, inputs: Mapping[str, Array], frames: Array | Non
     window = named_window(s.window, s.win_length) if isinstance(s.window, str) else inputs["window"]
     weights = np.zeros(s.width, np.result_type(frames, np.complex64))
     weights[s.window_start : s.window_start + s.win_length] = window
-    spectra = np.fft.fft(frames * weights, s.n_fft, norm="ortho" if s.normalized else None)
+    if s.preparation:  # whose faint bins show an FFT's rounding. Unscaled, NumPy's is in float64
+        spectra = np.fft.fft(frames * weights, s.n_fft, norm="forward") * s.n_fft
+    else:
+        spectra = np.fft.fft(frames * weights, norm="ortho" if s.normalized else None)
     spectra = spectra[..., : s.bins].swapaxes(-1, -2)
     return spectra if s.return_complex else np.stack([spectra.real, spectra.imag], axis=-1)
 

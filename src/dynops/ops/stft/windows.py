@@ -97,7 +97,7 @@ def _parsed(name: str) -> tuple[Periodic, bool]:
         return WINDOWS[stem], head.endswith("_symmetric")
     if stem not in FAMILIES:
         raise ValueError(
-            f"must be one of {', '.join(map(repr, WINDOWS))}; or a tuple such as ('kaiser', 8), "
+            f"must be {', '.join(map(repr, WINDOWS))}; or a tuple such as ('kaiser', 8), "
             f"with one of {', '.join(map(repr, FAMILIES))}. A name may end in '_symmetric'."
         )
     low, high = LIMITS.get(stem, (-1e100, 1e100))
