@@ -5,6 +5,7 @@ back to back.
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -103,6 +104,12 @@ def start_sums(tile: Microkernel, panels: int, c: Bytes, c_pitch: int) -> Sums:
     return zeros(tile.vector, tile.rows * panels * tile.vectors)
 
 
+def add_outer_product(tile: Microkernel, sums: Sums, a: Bytes, rights: Sequence[Value]) -> Sums:
+    lefts = (tile.broadcast(a + row * tile.row_pitch) for row in range(tile.rows))
+    pairs = ((left, right) for left in lefts for right in rights)
+    return tuple(tile.add(*pair, total) for pair, total in zip(pairs, sums, strict=True))
+
+
 def add_products(
     tile: Microkernel, steps: int, sums: Sums, a: Bytes, b: Bytes, panel_pitch: int
 ) -> Sums:
@@ -115,10 +122,7 @@ def add_products(
             vector.load_from(start + (k * tile.panel_row_bytes + v * width), tile.stored)
             for start, v in product(starts, range(tile.vectors))
         ]
-        first = a + k * tile.woven * vector.itemsize
-        lefts = (tile.broadcast(first + row * tile.row_pitch) for row in range(tile.rows))
-        pairs = ((left, right) for left in lefts for right in rights)
-        sums = tuple(tile.add(*pair, total) for pair, total in zip(pairs, sums, strict=True))
+        sums = add_outer_product(tile, sums, a + k * tile.woven * vector.itemsize, rights)
     return sums
 
 
@@ -127,6 +131,15 @@ def store_sums(tile: Microkernel, accumulate: bool, sums: Sums, c: Bytes, c_pitc
         row, v = divmod(index, len(sums) // tile.rows)
         at = c + row * c_pitch + v * tile.vector.nbytes
         simd.store(at, tile.vector.load(at) + total if accumulate else total)
+
+
+@inline
+def end_sums(tile: Microkernel, sums: Sums, c: Bytes, c_pitch: int, accumulate: int) -> None:
+    """`store_sums`, where `accumulate` is known only at run time."""
+    if accumulate:
+        store_sums(tile, True, sums, c, c_pitch)
+    else:
+        store_sums(tile, False, sums, c, c_pitch)
 
 
 def prefetch_next_rows(tile: Microkernel, a: Bytes, panel: int) -> None:
@@ -155,10 +168,7 @@ def finish_sums(
         sums = add_products(tile, 1, sums, a, b, panel_pitch)
         a += tile.vector.itemsize
         b += tile.panel_row_bytes
-    if accumulate:
-        store_sums(tile, True, sums, c, c_pitch)
-    else:
-        store_sums(tile, False, sums, c, c_pitch)
+    end_sums(tile, sums, c, c_pitch, accumulate)
 
 
 @kernel

@@ -198,8 +198,12 @@ class Prototype:
             self._check_distinct(operand, spec)
         for operand, spec in inputs:
             self._check_shape(operand, spec)
-        named = [(o, self.spelled(o, name, {})) for o, name in given if isinstance(name, str)]
-        presets = [Attribute(o.name, str, choices=o.presets * (not o.spelling)) for o, _ in named]
+        presets = []
+        for operand, name in given:
+            if isinstance(name, str):
+                self.spelled(operand, name, {})  # a spelling checks its own names
+                choices = () if operand.spelling else operand.presets
+                presets.append(Attribute(operand.name, str, choices=choices))
         attributes = {
             a.name: self.check_attribute(a, arguments[a.name]) for a in (*self.attributes, *presets)
         }

@@ -17,12 +17,12 @@ from dynops.ops.matmul.cpu.packed import pack
 from dynops.runtime.cpu.arrays import like
 
 aten = torch.ops.aten
-PACKABLE = {getattr(torch, name) for name in REALS}
+FLOATS = {getattr(torch, name): name for name in REALS}
 
 
 def _is_packable(values: Tensor) -> bool:
     is_dense = values.layout is torch.strided and values.ndim == 2
-    return is_dense and values.is_cpu and values.dtype in PACKABLE
+    return is_dense and values.is_cpu and values.dtype in FLOATS
 
 
 class Contents:

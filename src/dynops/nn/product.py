@@ -10,17 +10,14 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from dynops.bindings.torch import binding
 from dynops.bindings.torch.openmp import on_torch_threads
-from dynops.core.dtypes import REALS
 from dynops.core.errors import Error, warn
 from dynops.core.spec import Formatted
-from dynops.nn.frozen import FrozenWeight
+from dynops.nn.frozen import FLOATS, FrozenWeight
 from dynops.ops.matmul.op import MATMUL, matmul
 from dynops.runtime.arrays import has_own_dispatch, is_traced
 from dynops.runtime.calls import dispatcher_of
 from dynops.runtime.devices import card_backend
 from dynops.runtime.registry import all_built_in
-
-FLOATS = {getattr(torch, name): name for name in REALS}
 
 
 @functools.cache

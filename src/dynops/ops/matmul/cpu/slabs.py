@@ -5,20 +5,20 @@ The rows of a are in a buffer, `row_pitch` apart. The slab is packed, or is read
 """
 
 import functools
-from collections.abc import Sequence
 from dataclasses import replace
 
-from dynops.compiler import Bytes, Packed, Value, inline, kernel, pack_list
+from dynops.compiler import Bytes, Packed, inline, kernel, pack_list
 from dynops.compiler.microkernel import (
     PAIRS,
     ROWS,
     UNROLL,
     Microkernel,
     Sums,
+    add_outer_product,
     earlier_of,
+    end_sums,
     later_of,
     start_sums,
-    store_sums,
 )
 from dynops.compiler.pointers import address_of
 from dynops.compiler.system import CACHE_LINE, prefetch
@@ -34,12 +34,6 @@ class Slab(Readahead):
     near: int  # from what is being read to what is prefetched into L1
     steps: int
     sums_pitch: int
-
-
-def _add_outer_product(tile: Microkernel, sums: Sums, a: Bytes, rights: Sequence[Value]) -> Sums:
-    lefts = (tile.vector.broadcast(a + row * tile.row_pitch) for row in range(tile.rows))
-    pairs = ((left, right) for left in lefts for right in rights)
-    return tuple(tile.add(*pair, total) for pair, total in zip(pairs, sums, strict=True))
 
 
 def reach(tile: Microkernel) -> int:
@@ -65,9 +59,9 @@ def _add_steps(tile: Microkernel, count: int, sums: Sums, s: Slab, a: Bytes, b: 
         stored = vector.dtype if tile.stored == PAIRS else tile.stored
         rights = [vector.load_from(row + offset, stored) for offset in offsets]
         if tile.stored == PAIRS and not tile.paired:
-            sums = _add_outer_product(tile, sums, left, [*map(earlier_of, rights)])
+            sums = add_outer_product(tile, sums, left, [*map(earlier_of, rights)])
             left, rights = left + vector.itemsize, [*map(later_of, rights)]
-        sums = _add_outer_product(tile, sums, left, rights)
+        sums = add_outer_product(tile, sums, left, rights)
     return sums
 
 
@@ -83,14 +77,6 @@ def _open(tile: Microkernel, panels: int, s: Slab, partial: Bytes, c: Bytes, at:
     if address_of(partial):
         sums = _load_sums(tile, panels, partial + at, s.sums_pitch)
     return sums
-
-
-@inline
-def _close(tile: Microkernel, sums: Sums, s: Slab, c: Bytes, accumulate: int) -> None:
-    if accumulate:
-        store_sums(tile, True, sums, c, s.sums_pitch)
-    else:
-        store_sums(tile, False, sums, c, s.sums_pitch)
 
 
 def _prefetch_next_rows(tile: Microkernel, a: Bytes, panel: int) -> None:
@@ -141,12 +127,12 @@ def multiply_rows(
         if reach(tile) > 1 and panel + reach(tile) <= panels:
             wide = _open(tile, reach(tile), s, partial, c, at)
             wide, wait = _walk_panels(tile, reach(tile), wide, s, wait, a, right)
-            _close(tile, wide, s, c + at, accumulate)
+            end_sums(tile, wide, c + at, s.sums_pitch, accumulate)
             panel += reach(tile)
         else:
             sums = _open(tile, 1, s, partial, c, at)
             sums, wait = _walk_panels(tile, 1, sums, s, wait, a, right)
-            _close(tile, sums, s, c + at, accumulate)
+            end_sums(tile, sums, c + at, s.sums_pitch, accumulate)
             panel += 1
     s.wait = wait
 
@@ -160,7 +146,7 @@ def _add_columns(
         source = vector, tile.stored, b + v * vector.lanes * stride, stride
         columns.append(load_transposed(*source) if is_line else [gather(*source)])
     for step, rights in enumerate(zip(*columns, strict=True)):
-        sums = _add_outer_product(tile, sums, a + step * vector.itemsize, rights)
+        sums = add_outer_product(tile, sums, a + step * vector.itemsize, rights)
     return sums
 
 
@@ -190,7 +176,7 @@ def multiply_columns(
         for step in range(whole, s.steps):
             left = a + step * tile.vector.itemsize
             sums = _add_columns(tile, False, sums, left, right + step * size, s.b_stride)
-        _close(tile, sums, s, c + at, accumulate)
+        end_sums(tile, sums, c + at, s.sums_pitch, accumulate)
     s.wait = wait
 
 
