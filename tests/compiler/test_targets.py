@@ -12,8 +12,7 @@ from dynops.core.target import host_target, named_target
 from tests.support import python
 
 ON_EVERY_TARGET = (
-    "tests/ops/test_records.py::test_matches_the_reference",
-    "tests/ops/test_records.py::test_exact_workspace_and_no_access_beyond_any_array",
+    "tests/ops/test_records.py",
     "tests/ops/stft/test_edges.py",
     "tests/ops/matmul/test_same_bits.py::test_the_defined_order_at_every_edge",
     "tests/ops/convert_layout/test_layouts.py::test_every_bit_reaches_its_place",
@@ -41,7 +40,7 @@ def test_a_generic_cpu_with_no_fma_or_half_conversion():
 
 
 def test_the_bounds_checked_build():
-    run_tests("tests/ops/test_records.py::test_matches_the_reference", DYNOPS_CHECK_BOUNDS=1)
+    run_tests("tests/ops/test_records.py", "tests/faults/test_any_call.py", DYNOPS_CHECK_BOUNDS=1)
 
 
 @pytest.mark.parametrize(

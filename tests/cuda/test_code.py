@@ -46,13 +46,7 @@ def kernels_in_the_source():
     return {name for text in texts for name in re.findall(r"@triton.jit\([^@]*?def (\w+)", text)}
 
 
-@pytest.mark.parametrize("target", ["sm_80", "gfx942"])
-def test_a_kernel_of_each_kind(target):
-    for title, report in compiled(target, ["whisper", "resident", "float32 product"]).items():
-        check(target, title, report)
-
-
-@pytest.mark.parametrize("target", TARGETS if THOROUGH else ["sm_90"])
+@pytest.mark.parametrize("target", TARGETS)
 def test_every_kernel(target):
     reports = compiled(target, QUICK)
     for title, report in reports.items():
