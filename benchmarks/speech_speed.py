@@ -201,7 +201,7 @@ def corpus() -> None:
             soundfile.write(path, 0.9 * np.resize(speech, length) + 0.003 * noise(length), RATE)
 
         def command(*inputs: object) -> None:
-            options = "--kind", "fbank", "--n-mels", "80", "-o", f"{name}/out"
+            options = "--kind", "fbank", "--n-mels", "80", "-o", tempfile.mkdtemp(dir=name)
             words = map(str, [sys.executable, "-m", "dynops", "stft", *inputs, *options])
             subprocess.run([*words], check=True, capture_output=True)
 

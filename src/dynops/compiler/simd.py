@@ -11,6 +11,7 @@ from llvmlite import ir
 
 from dynops.compiler import pointers, values
 from dynops.compiler.floats import decode, encode
+from dynops.compiler.kernel import inline
 from dynops.compiler.pointers import Bytes
 from dynops.compiler.values import TARGET, Real, Value, lift, llvm_type, shuffle, unify
 from dynops.compiler.values import select as select
@@ -91,6 +92,13 @@ class VectorType:
 
 def store(address: Bytes, value: Value) -> None:
     pointers.store(address.ir, value.ir)
+
+
+@inline
+def fill(vector: VectorType, start: Bytes, nbytes: int, number: float) -> None:
+    """In whole vectors, so it may run past the end."""
+    for at in range(0, nbytes, vector.nbytes):
+        store(start + at, vector.splat(number))
 
 
 def store_as(address: Bytes, value: Value, stored: DType) -> None:

@@ -5,7 +5,7 @@ import functools
 import sys
 from collections.abc import Iterator, Sequence
 from types import ModuleType, NoneType
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, SupportsIndex, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -34,6 +34,16 @@ class SupportsArray(Protocol):
 
 class Ragged(list["Array | Tensor"]):
     """Arrays of different lengths, as a one-call function's first input. It makes the call."""
+
+    def __getitem__(self, index: SupportsIndex | slice) -> object:  # type: ignore[override]
+        found = super().__getitem__(index)
+        return type(self)(found) if isinstance(index, slice) else found
+
+    def __add__(self, others: list["Array | Tensor"]) -> Self:  # type: ignore[override]
+        return type(self)([*self, *others])
+
+    def copy(self) -> Self:
+        return type(self)(self)
 
     def _call(
         self, operator: OpDef, inputs: Sequence[object], attributes: Sequence[object], out: object

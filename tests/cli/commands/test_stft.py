@@ -73,7 +73,7 @@ def test_many_files_with_bad_ones_among_them():
     lines = [*map(json.loads, done.stdout.splitlines())]
     assert done.returncode == 1
     assert ["error" in line for line in lines] == [True, False, True, False, False, True]
-    assert f"would replace out{os.sep}speech.wav.npy" in lines[5]["error"]
+    assert "speech.wav is named twice" in lines[5]["error"]
     assert "short.wav: it has 9 samples" in done.stderr
     assert "3 of 6 files failed" in done.stderr
     assert sorted(os.listdir("out")) == ["in.flac.npy", "in.wav.npy", "speech.wav.npy"]
@@ -213,3 +213,9 @@ def test_files_with_one_name_keep_their_folders():
     assert "no recordings" in command("stft", "x", "y", os.mkdir("z") or "z")[1]
     assert command("stft", "x/s.wav", "y/s.wav", "in.wav", "-o", "out")[0] == 0
     assert all(os.path.exists(f"out/{name}.npy") for name in ("x/s", "y/s", "in"))
+
+
+def test_warnings_come_back_from_the_workers():
+    soundfile.write("slow.wav", X[0], 8000)
+    with pytest.warns(UserWarning, match="slow.wav is resampled"):
+        assert command("stft", "in.wav", "slow.wav", "--preset", "whisper", "--jobs", "2")[0] == 0

@@ -231,3 +231,19 @@ def test_istft_checks_each_clips_end():
         dynops.istft(spectra, 8, 2, lengths=[9, 99], length=16)
     with pytest.raises(ValueError, match="gets no weight"):
         dynops.istft(spectra, 8, 5, win_length=6, window="hann", lengths=[40, 14])
+
+
+def test_parts_and_joins_of_clips_are_clips():
+    clips = dynops.Clips(random(n) for n in (900, 900, 500))
+    for made, frames in (
+        (clips[:2], [4, 4]),
+        (clips[2:] + clips[:1], [1, 4]),
+        (clips.copy(), [4, 4, 1]),
+    ):
+        found = dynops.fbank(made, 16_000)
+        assert (type(found), [*map(len, found)]) == (list, frames)
+
+
+def test_a_clip_with_its_channels_last_gets_a_warning():
+    with pytest.warns(UserWarning, match="clip 1 of shape"):
+        dynops.fbank(dynops.Clips([random(900), random((4000, 2))]), 16_000)

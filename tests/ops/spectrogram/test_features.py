@@ -103,3 +103,10 @@ def test_a_wrong_length_is_refused_before_any_write(wrong):
     with pytest.raises(ValueError, match=r"lengths\[1\] is .* from 3 to 8"):
         dynops.stft(np.ones((2, 8), "f4"), 4, 2, lengths=[8, wrong], out=out)
     assert (out == 7).all()
+
+
+def test_a_norm_of_none_is_not_taken_in_silence():
+    with pytest.warns(UserWarning, match="mel_norm=None means the default"):
+        dynops.mel_filters(16_000, 400, 20, mel_norm=None)
+    with pytest.raises(TypeError, match=r"no argument 'norm'\. Use"):
+        dynops.mfcc(np.zeros(800), 16_000, norm="ortho")

@@ -118,3 +118,7 @@ def test_no_push_loads_a_kernel():
         print([each.flush().shape for each in (forward, inverse, *features)])
     """
     assert python(code).stdout == "[(2, 201, 1), (2, 40), (2, 80, 2), (2, 0, 23)]\n"
+
+
+def test_an_empty_list_gives_the_dtype_of_the_stream():
+    assert dynops.StreamingFbank(16_000).push([]).dtype == np.float32

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -21,8 +20,6 @@ from dynops.core.errors import FileError
 from dynops.ops.spectrogram.features import LOG_FACTORS, Features
 from dynops.ops.spectrogram.filters import MelDesign, corners
 from dynops.ops.spectrogram.presets import WHISPER_RATE
-
-DRAWING = threading.Lock()  # Matplotlib is not safe among threads
 
 
 class Preparation(NamedTuple):
@@ -68,9 +65,8 @@ def _draw(
     scale = plot.Scale(
         s.width // 2 - s.pad, min(s.hop, analysis.samples), rate, cycles, bool(filters)
     )
-    with DRAWING:
-        title = f"{job.source.name}: n_fft {s.n_fft}, hop {s.hop}, {s.window} window"
-        plot.draw(overview, scale, title, file, job.picture.suffix)
+    title = f"{job.source.name}: n_fft {s.n_fft}, hop {s.hop}, {s.window} window"
+    plot.draw(overview, scale, title, file, job.picture.suffix)
     file.flush()
 
 
@@ -89,9 +85,9 @@ class Report(NamedTuple):
 
 
 def convert(
-    job: Conversion,
     how: Preparation,
     recipe: Recipe,
+    job: Conversion,
     advance: Callable[[float], None],
     *,
     explains: bool,

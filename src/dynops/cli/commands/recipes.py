@@ -42,7 +42,8 @@ def _kind(given: Feature | None, preset: str | None, options: Mapping[str, objec
     for name in (name for name in options if name not in KINDS[kind][1]):
         kinds = (each for each, (_, names) in KINDS.items() if name in names)
         flag = f"{'no-' * (options[name] is False)}{name.replace('_', '-')}"
-        raise InvalidValueError(f"--{flag} needs --kind {' or '.join(kinds)}.")
+        without = ", without --preset" * (kind == KALDI_MFCC and name in KINDS["mfcc"][1])
+        raise InvalidValueError(f"--{flag} needs --kind {' or '.join(kinds)}{without}.")
     return kind
 
 

@@ -2,8 +2,10 @@
 
 import contextlib
 import enum
+import functools
 import itertools
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,7 +15,7 @@ from typer import Argument, Option
 
 import dynops
 from dynops.cli.commands.options import DEFAULT_N_FFT, Feature
-from dynops.cli.commands.workers import Advance, in_order
+from dynops.cli.commands.workers import in_order
 from dynops.cli.io import plot
 from dynops.cli.io.corpus import Claims, Conversion, Destination, conversions
 from dynops.cli.io.outputs import JsonOption
@@ -41,7 +43,7 @@ def stft(
     n_fft: Annotated[int | None, _count("Samples in a frame.", str(DEFAULT_N_FFT))] = None,
     hop_length: Annotated[int | None, _count("Samples between frames.", "n-fft / 4")] = None,
     win_length: Annotated[int | None, _count("Samples in the window.", "n-fft")] = None,
-    window: Annotated[str, Option(help="hann, hamming, blackman, boxcar, ...")] = "hann",
+    window: Annotated[str, Option(help="hann, hamming, boxcar, 'kaiser 8', ...")] = "hann",
     center: Annotated[bool, Option(help="Pad the ends, so frames are centred.")] = True,
     pad_mode: Annotated[str, Option(help="reflect, constant, replicate or circular.")] = "reflect",
     normalized: Annotated[bool, Option("--normalized", help="Divide by sqrt(n-fft).")] = False,
@@ -98,17 +100,16 @@ def stft(
     to = Destination("-o", output, [".npy"]), Destination("--plot", picture, plot.SUFFIXES)
     everything, how = conversions(files, *to), Preparation(sample_rate, resample, mono)
     wanted, refused = _sorted_out(everything, skip_existing)
-
-    def work(job: Conversion, advance: Advance) -> "Report":
-        return convert(job, how, recipe, advance, explains=explain)
-
+    work = functools.partial(convert, how, recipe, explains=explain)
     failures, workers = 0, max(1, min(jobs or dynops.get_num_threads(), len(wanted)))
+    if not all(os.path.isfile(path) or os.path.isdir(path) for path in files):
+        workers = 1  # a pipe is open in this process alone
     is_corpus = any(map(Path.is_dir, files))  # a line for each file would bury the errors
     with (
         progress("Transforming", len(wanted)) as advance,
         contextlib.closing(in_order(work, wanted, workers, advance)) as outcomes,
     ):
-        for job, outcome in itertools.chain(outcomes, refused):
+        for job, outcome in itertools.chain(zip(wanted, outcomes, strict=True), refused):
             if isinstance(outcome, Exception):
                 failures += 1
                 _report_error(job.source, outcome, as_json)

@@ -87,9 +87,8 @@ def _targets(
             check_output(path, to.option, to.suffixes, [named[0][0]])
             return [path]
         if path.suffix.lower() in to.suffixes:
-            raise FileError(
-                f"{to.option} {path} is one file, but there are {len(named)} inputs. Name a folder."
-            )
+            inputs = f"there are {len(named)} inputs" if len(named) > 1 else "the input is a folder"
+            raise FileError(f"{to.option} {path} is one file, but {inputs}. Name a folder.")
     targets = [path / f"{name}{to.suffixes[0]}" for _, name in named]
     for folder in dict.fromkeys(target.parent for target in targets):
         make_folder(folder)
@@ -125,7 +124,9 @@ class Claims:
         """Whether all its outputs exist already."""
         paths, existing = [*filter(None, job[1:])], 0
         for path in paths:
-            if other := self._claimed.get(path):
+            if (other := self._claimed.get(path)) == job.source:
+                raise FileError(f"{job.source} is named twice.")
+            if other:
                 raise FileError(
                     f"{job.source} would replace {path}, the output of {other}. Rename one."
                 )

@@ -52,12 +52,12 @@ def decode(path: Path, file: IO[bytes], stack: contextlib.ExitStack) -> Recordin
     size = os.fstat(file.fileno()).st_size
     unread = size - (_stated_size(file) or size)
     try:
-        with _open_libsndfile(file) as sound:
-            stated, rate, kind, codec = sound.frames, sound.samplerate, sound.format, sound.subtype
+        sound = stack.enter_context(_open_libsndfile(file))
     except soundfile.LibsndfileError:
         recording, stated = _by_ffmpeg(path, file, stack), -1
     else:
-        is_mpeg = codec.startswith("MPEG")
+        stated, rate, kind, position = sound.frames, sound.samplerate, sound.format, file.tell()
+        is_mpeg = sound.subtype.startswith("MPEG")
         is_doubtful = is_mpeg or kind in JOINABLE or not stated
         if kind == "FLAC" and size <= SHORT_FLAC_BYTES and _ends_as_stated(file, stated):
             is_doubtful = False
@@ -67,7 +67,8 @@ def decode(path: Path, file: IO[bytes], stack: contextlib.ExitStack) -> Recordin
         ):
             recording = _by_ffmpeg(path, file, stack)
         else:
-            recording = _by_libsndfile(path, stack.enter_context(_open_libsndfile(file)))
+            file.seek(position)
+            recording = _by_libsndfile(path, sound)
     if unread > 0 and (not stated or size - unread < LEAST_WAV_BYTES):
         _warn(
             f"{path} was not finished: its header gives no length. Reading to the end of the file."
@@ -107,7 +108,9 @@ def _ends_as_stated(file: IO[bytes], stated: int) -> bool:
     file.seek(0)
     data = file.read()
     least, most = data[8:10], data[10:12]  # samples in a frame
-    if data.rfind(b"fLaC") != 0 or least != most or not stated or not any(most):
+    if not data.startswith(b"fLaC") or data.find(b"fLaC", 1) > 0:
+        return False
+    if least != most or not stated or not any(most):
         return False
     frames = -(-stated // int.from_bytes(most, "big"))
     if frames > sys.maxunicode:

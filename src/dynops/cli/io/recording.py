@@ -23,5 +23,6 @@ def as_floats(block: Array) -> Array:
     if block.dtype.kind in "fc":
         return np.array(block, np.result_type(block.dtype.newbyteorder("="), np.float32))
     full_scale = 1 << (8 * block.dtype.itemsize - 1)
-    floats: Array = np.multiply(block, 1 / full_scale, dtype=np.float32, casting="unsafe")
+    floats = block.astype(np.float32)
+    floats *= 1 / full_scale
     return floats - 1 if block.dtype.kind == "u" else floats

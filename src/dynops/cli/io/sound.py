@@ -44,8 +44,6 @@ def _seekable(path: Path) -> Iterator[IO[bytes]]:
     """Most formats need to seek, so a pipe goes to a temporary file first."""
     if path == STANDARD_INPUT and sys.stdin.isatty():
         raise FileError("'-' reads standard input, but nothing is piped to it.")
-    if path != STANDARD_INPUT and path.is_dir():  # Windows would say "Permission denied"
-        raise FileError(f"cannot read {path}: Is a directory.")
     with contextlib.ExitStack() as stack:
         file = (
             sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb", 0))

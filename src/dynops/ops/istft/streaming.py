@@ -68,11 +68,25 @@ class StreamingIstft:
 
     def _start_again(self) -> None:
         self._held: Array | None = None  # by frame, as the kernels read best
+        self._usual: tuple[object, ...] = ()  # the shape and dtype of the last chunk to be checked
         self._dropped = self._returned = 0  # frames, and samples
         self._first: object = None  # an empty tensor, if the first chunk was one
 
     def push(self, chunk: ArrayT | NumpyLike) -> ArrayT:
         """Take the next frames, shape (..., bins, frames). Returns the samples now complete."""
+        if type(chunk) is np.ndarray and (chunk.shape, chunk.dtype) == self._usual:
+            assert self._held is not None
+            held = np.concatenate((self._held, chunk.swapaxes(-1, -2)), -2)
+        else:
+            held = self._joined(chunk)
+        count = held.shape[-2]
+        samples = self._up_to(held, (self._dropped + count) * self._overlap.hop - self._delay)
+        if (done := count - self._history - 1) > 0:  # the last is needed for the tail
+            held, self._dropped = held[..., done:, :], self._dropped + done
+        self._held = held.copy() if done > self._history else held
+        return samples  # type: ignore[return-value]
+
+    def _joined(self, chunk: object) -> Array:
         spectra, held = as_array(chunk, NAME, "chunk"), self._held
         if spectra.ndim < 2 or spectra.dtype.kind != "c":
             raise InvalidTypeError(
@@ -82,8 +96,8 @@ class StreamingIstft:
         frames = spectra.swapaxes(-1, -2)
         if held is None or not held.shape[-2]:
             self._first = like(chunk, np.empty(0)) if is_tensor(chunk) else None
-            held = frames.copy()
-        elif (
+            return frames.copy()
+        if (
             frames.dtype != held.dtype
             or frames.shape[:-2] + frames.shape[-1:] != held.shape[:-2] + held.shape[-1:]
         ):
@@ -92,14 +106,8 @@ class StreamingIstft:
                 f"are {held.dtype}, with {held.shape[-1]} bins and a batch of {held.shape[:-2]}. "
                 "Call flush() to start another signal."
             )
-        else:
-            held = np.concatenate((held, frames), -2)
-        count = held.shape[-2]
-        samples = self._up_to(held, (self._dropped + count) * self._overlap.hop - self._delay)
-        done = max(0, count - self._history - 1)  # the last is needed for the tail
-        self._held = held[..., done:, :].copy() if done > self._history else held[..., done:, :]
-        self._dropped += done
-        return cast(ArrayT, samples)
+        self._usual = spectra.shape, spectra.dtype
+        return np.concatenate((held, frames), -2)
 
     def flush(self, length: int | None = None) -> Any:
         """End the signal, and return its last samples. `length` is the whole signal's."""

@@ -154,7 +154,7 @@ def mel_filters(
     f_min: FMin = None,
     f_max: FMax = None,
     mel_scale: MelScale = None,
-    mel_norm: MelNorm = None,
+    mel_norm: MelNorm = True,
     dtype: Annotated[object, Attribute(type=np.dtype, choices=REALS)] = None,
     out: ArrayLike | None = None,
     **unknown: object,
@@ -164,6 +164,7 @@ def mel_filters(
     The first three are required. `dtype` defaults to that of `out`, or else to float32.
     """
     values = sample_rate, n_fft, n_mels, f_min, f_max, mel_scale, mel_norm, dtype
+    MEL_FILTERS.warn_of_nones({"mel_norm": mel_norm})
     arguments = MEL_FILTERS.bind((), MEL_FILTERS.named(values) | unknown)
     *given, kind = MEL_FILTERS.check(arguments).attributes.values()
     design = MelDesign.checked("mel_filters", *given)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, get_args
 
 from dynops.bindings.functions import one_call
 from dynops.core.errors import InvalidTypeError, InvalidValueError
@@ -20,6 +21,8 @@ from dynops.ops.stft.op import Hop, Lengths, WinLength
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
 N_MFCC = Attribute(default=20, minimum=1, maximum=MAX_MELS, known_as=("num_ceps",))
+
+FILTER_NORM = replace(get_args(MelNorm)[-1], known_as=())  # the peers' `norm` is the DCT's
 
 
 @one_call
@@ -48,7 +51,7 @@ def mfcc(
     f_min: FMin = None,
     f_max: FMax = None,
     mel_scale: MelScale = None,
-    mel_norm: MelNorm = None,
+    mel_norm: Annotated[bool | None, FILTER_NORM] = None,
     filters: mel.Filters = None,
     log: mel.Log = None,
     floor: mel.Floor = None,

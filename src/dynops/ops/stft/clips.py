@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -77,15 +78,21 @@ def _resolve(operator: OpDef, checked: Call) -> tuple[stft.StftSettings, bool]:
     return f.stft, f.is_by_frame
 
 
+class _Counts(NamedTuple):
+    lengths: Array  # of each clip
+    frames: Array
+    is_by_frame: bool
+    shortest: int  # of the signals that the operator takes
+
+
 class _Job:
     def __init__(
         self, operator: OpDef, inputs: dict[str, object], attributes: tuple[object, ...]
     ) -> None:
         self._operator, self._inputs, self._attributes = operator, inputs, attributes
-        self._shortest = 0  # of the signals that the operator takes, once the call is checked
 
-    def _count_frames(self, clips: Sequence[Array | Tensor]) -> tuple[Array, Array, bool]:
-        """Each clip's length and frames; and whether frames come first. It checks the call."""
+    def _count_frames(self, clips: Sequence[Array | Tensor]) -> _Counts:
+        """It also checks the call."""
         name, prototype, dtype = self._operator.name, self._operator.prototype, clips[0].dtype
         for index, clip in enumerate(clips):
             if clip.dtype != dtype or not clip.ndim:
@@ -93,6 +100,8 @@ class _Job:
                     f"{name}: clip {index} is {clip.dtype} of shape {tuple(clip.shape)}, but each "
                     f"needs a last axis of time, and the dtype of the first, {dtype}."
                 )
+            if clip.ndim > 1:
+                stft.warn_if_channels_last(name, f"clip {index}", tuple(clip.shape))
         lengths = np.array([clip.shape[-1] for clip in clips], np.int64)
         inputs = self._inputs | {"x": Spec(1 << 60, dtype)}
         for key, x in inputs.items():
@@ -107,14 +116,13 @@ class _Job:
                 f"{tuple(clips[index].shape)}, time last), but needs at least {s.shortest}. "
                 f"{stft.length_rule(s).way_out}"
             )
-        self._shortest = s.shortest
-        return lengths, s.frames_of(lengths), is_by_frame
+        return _Counts(lengths, s.frames_of(lengths), is_by_frame, s.shortest)
 
     def in_place(self, given: Sequence[object]) -> list[object]:
         """The kernels find each signal by its distance from the longest."""
         name = self._operator.name
         clips = [as_array(clip, name, f"clip {index}") for index, clip in enumerate(given)]
-        lengths, frames, is_by_frame = self._count_frames(clips)
+        lengths, frames, is_by_frame, shortest = self._count_frames(clips)
         channels = [math.prod(clip.shape[:-1]) for clip in clips]
         signals = [*map(np.ascontiguousarray, clips)]
         if any(clip.ndim > 1 for clip in clips):
@@ -125,7 +133,7 @@ class _Job:
             ]
         longest = max(signals, key=len, default=())
         if not len(longest):
-            longest = np.zeros(self._shortest + 1, clips[0].dtype)
+            longest = np.zeros(shortest + 1, clips[0].dtype)
         if CHECKS_BOUNDS:  # which allows no access outside an operand
             longest = np.concatenate([*signals, longest])
             signals = np.split(longest, np.cumsum([*map(len, signals)], dtype=int))[:-1]
@@ -153,9 +161,9 @@ class _Job:
         """For gradients and for a card, they become one batch with `lengths`."""
         torch = sys.modules["torch"]
         clips = [*map(torch.as_tensor, given)]
-        lengths, frames, is_by_frame = self._count_frames(clips)
+        lengths, frames, is_by_frame, shortest = self._count_frames(clips)
         channels = [clip.shape[:-1].numel() for clip in clips]
-        width = max(int(lengths.max()), self._shortest)
+        width = max(int(lengths.max()), shortest)
         rows = [
             torch.nn.functional.pad(clip, (0, width - clip.shape[-1])).reshape(count, width)
             for clip, count in zip(clips, channels, strict=True)

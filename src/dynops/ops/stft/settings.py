@@ -230,7 +230,7 @@ def _refuse_length(
     where = f"(x has shape {signal.shape}, time last)"
     if shortest > covered:
         fault = f"n_fft={n_fft} is too long to pad the signal by {pad_mode!r} {where}"
-        way_out = "Use a shorter n_fft or pad_mode='constant'."
+        way_out = "Pad it with zeros, or use a shorter n_fft or pad_mode='constant'."
     else:
         fault = f"n_fft={n_fft} is longer than the signal {where}"
         way_out = "Use a shorter n_fft, or center=True with pad_mode='constant'."

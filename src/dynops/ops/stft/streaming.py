@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -60,6 +60,7 @@ class FrameStream:
     def _start_again(self) -> None:
         self._chunker, self._frames = Chunker(self._settings), 0
         self._first: object = None  # an empty chunk like the first that had samples
+        self._usual: tuple[object, ...] = ()  # the shape and dtype of the last chunk to be checked
         self._nothing: Spec | None = None  # a result with no frames
 
     def _begin(self, chunk: object, samples: Array) -> None:
@@ -81,23 +82,25 @@ class FrameStream:
 
         The first chunk with any samples sets the dtype and the batch's shape.
         """
+        if type(chunk) is np.ndarray and (chunk.shape, chunk.dtype) == self._usual:
+            samples = chunk
+        else:
+            samples = self._checked(chunk)
+        return self._transform(self._chunker.push(samples))  # type: ignore[return-value]
+
+    def _checked(self, chunk: object) -> Array:
         samples, held = as_array(chunk, self._settings.operator, "chunk"), self._chunker.held
         if held is None or not held.shape[-1]:
+            if isinstance(chunk, list | tuple) and not samples.size:  # which has no dtype
+                samples = samples.astype(self._dtype)
             self._begin(chunk, samples)
-        elif (
-            samples.dtype != held.dtype or samples.shape[:-1] != held.shape[:-1] or not samples.ndim
-        ):
-            samples = self._conformed(samples, held)
-        return cast(ArrayT, self._transform(self._chunker.push(samples)))
-
-    def _conformed(self, samples: Array, held: Array) -> Array:
+            return samples
         if samples.ndim and not samples.shape[-1]:
             return held[..., :0]
-        if samples.ndim and (samples.dtype.name, samples.shape[:-1]) == (
-            held.dtype.name,
-            held.shape[:-1],
-        ):
-            return samples.astype(held.dtype)  # another byte order
+        is_alike = samples.dtype == held.dtype or samples.dtype.name == held.dtype.name
+        if samples.ndim and is_alike and samples.shape[:-1] == held.shape[:-1]:
+            self._usual = samples.shape, held.dtype
+            return samples.astype(held.dtype, copy=False)  # it may have the other byte order
         raise InvalidValueError(
             f"{self._settings.operator}: this chunk is {samples.dtype} of shape {samples.shape}, "
             f"but the signal is {held.dtype} with a batch of {held.shape[:-1]}. "
@@ -114,13 +117,14 @@ class FrameStream:
             self._start_again()
 
     def _run(self, stretch: Array) -> Array:
-        values, s = self._values, self._settings
+        values = self._values
         if place := self._seed_place:
+            s = self._settings
             assert s.preparation
             seed = seed_after(s.preparation.seed, self._frames)
             values = *values[:place], seed, *values[place + 1 :]
             self._frames += (stretch.shape[-1] - s.width) // s.hop + 1
-        return cast(Array, dispatcher_of(self._operator).run((stretch, *self._inputs), values))
+        return dispatcher_of(self._operator).run((stretch, *self._inputs), values)  # type: ignore[return-value]
 
     def _transform(self, stretch: Array) -> object:
         if not stretch.shape[-1]:

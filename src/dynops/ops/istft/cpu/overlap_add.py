@@ -58,12 +58,6 @@ class Synthesis(Record):
     envelope: int
 
 
-@inline
-def fill(vector: VectorType, start: Bytes, count: int, number: int) -> None:
-    for index in range(0, count, vector.lanes):
-        simd.store(start + index * vector.itemsize, vector.splat(number))
-
-
 def weighed_sum(
     vector: VectorType, kind: SpectrumForm, row: Bytes, window: Bytes, before: Value, at: int
 ) -> Value:
@@ -189,9 +183,8 @@ def overlap_add(
     tile.write_step, tile.read_step = g.write_step, g.read_step
     for lane in range(g.group):
         targets[lane] = scratch + (g.points_out + lane * g.pitch)
-        fill(
-            vector, targets[lane] + g.points * samples.nbytes, 2 * vector.lanes, 0
-        )  # read by a ragged end
+        ragged_end = targets[lane] + g.points * samples.nbytes
+        simd.fill(vector, ragged_end, 2 * vector.nbytes, 0)
 
     begin, end = first * g.tile_frames, min(stop * g.tile_frames, g.total)
     row, frame = divmod(begin, g.frames)
@@ -234,8 +227,9 @@ def overlap_add(
                     clear_rest(g, vector, signal, 0)
                 continue
             if not added:
-                fill(vector, scratch + g.sums, g.width + g.hop + vector.lanes, 0)
-                fill(vector, scratch + g.envelope, g.width + g.hop + vector.lanes, g.is_adjoint)
+                nbytes = (g.width + g.hop + vector.lanes) * vector.itemsize
+                simd.fill(vector, scratch + g.sums, nbytes, 0)
+                simd.fill(vector, scratch + g.envelope, nbytes, g.is_adjoint)
             add_frame(g, vector, kind, scratch + g.sums, targets[lane], window)
             if added <= g.halo and not g.is_adjoint:  # after that, the envelope stays as it is
                 add_window(g, vector, kind, scratch + g.envelope, window)

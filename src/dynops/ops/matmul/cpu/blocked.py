@@ -15,7 +15,7 @@ from dynops.compiler.system import call
 from dynops.ops.matmul.cpu.epilogue import moved, write_results
 from dynops.ops.matmul.cpu.grid import Grid, TileOperands, find_tile, grid_fields
 from dynops.ops.matmul.cpu.packed import panel_bytes
-from dynops.ops.matmul.cpu.packing import Copier, fill, to_panels, to_rows
+from dynops.ops.matmul.cpu.packing import Copier, to_panels, to_rows
 from dynops.ops.matmul.cpu.pairs import to_pairs
 from dynops.ops.matmul.cpu.readahead import aim
 from dynops.ops.matmul.cpu.slabs import Slab, slab_routines
@@ -108,7 +108,7 @@ def copy_a(
     """Rows of zeros fill up the last group. Gives the least exponent, if a goes into pairs."""
     least = call(g.copy_a.routine, g.copy_a, buffer, a, rows, depth)
     for row in range(rows, rows + -rows % row_unit(tile)):
-        fill(tile.vector, buffer + row * tile.row_pitch, (depth + 1) * g.a_size, 0.0)
+        simd.fill(tile.vector, buffer + row * tile.row_pitch, (depth + 1) * g.a_size, 0.0)
     if depth & g.pair_shift and not address_of(g.unflushed):
         for row in range(rows):  # the last pair's later half is 0, and adding -0 changes no bit
             at = buffer + (row * tile.row_pitch + depth * tile.vector.itemsize)

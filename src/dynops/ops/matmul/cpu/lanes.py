@@ -10,7 +10,7 @@ from dynops.compiler.simd import VectorType
 from dynops.compiler.system import call
 from dynops.ops.matmul.cpu.epilogue import Epilogue, epilogue, moved, write_results
 from dynops.ops.matmul.cpu.grid import Grid, find_tile, grid_fields
-from dynops.ops.matmul.cpu.packing import Copier, fill, to_panels
+from dynops.ops.matmul.cpu.packing import Copier, to_panels
 from dynops.ops.matmul.cpu.strategies import bundles
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
 from dynops.ops.matmul.settings import Matrix
@@ -99,8 +99,8 @@ def lanes(
         item = min(bundle * tile.columns, g.whole_items)
         items = max(1, min(tile.columns, g.whole_items - item))
         a, b, c, _, m, n, k = find_tile(g, operands, outer * g.items + item)
-        fill(vector, partial, m * pitch, 0.0)
-        fill(vector, sums, m * pitch, -0.0)  # adding to it changes no bit
+        simd.fill(vector, partial, m * pitch, 0.0)
+        simd.fill(vector, sums, m * pitch, -0.0)  # adding to it changes no bit
         for start in range(0, k, g.span):
             depth = min(g.span, k - start)
             copy_lines(g.left, scratch, a + start * g.a_column, depth, items)

@@ -39,12 +39,6 @@ def place(copier: Copier, tile: Microkernel, buffer: Bytes, row: int, column: in
 
 
 @inline
-def fill(vector: VectorType, buffer: Bytes, nbytes: int, value: float) -> None:
-    for at in range(0, nbytes, vector.nbytes):
-        simd.store(buffer + at, vector.splat(value))
-
-
-@inline
 def pad_last_panel(
     copier: Copier, tile: Microkernel, buffer: Bytes, rows: int, columns: int
 ) -> None:
