@@ -30,11 +30,13 @@ def random(shape, dtype="float32", seed=0):
     return np.asarray(values).astype(dtype)
 
 
-def inputs_of(case):
-    return [
-        random(given.shape, given.dtype, seed) if isinstance(given, Spec) else given
-        for seed, given in enumerate(case.inputs)
-    ]
+def inputs_of(operator, case):
+    inputs = [*case.inputs]
+    for seed, (operand, given) in enumerate(zip(operator.prototype.inputs, inputs, strict=False)):
+        if isinstance(given, Spec):
+            shaped = operator.generators.get(operand.name, np.asarray)
+            inputs[seed] = shaped(random(given.shape, given.dtype, seed)).astype(given.dtype)
+    return inputs
 
 
 def relative_error(result, exact):

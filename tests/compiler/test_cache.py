@@ -85,7 +85,7 @@ logging.getLogger("dynops.compile").setLevel("INFO")
 logging.getLogger("dynops.compile").addHandler(logging.StreamHandler(sys.stdout))
 for operator in map(find_operator, BUILT_IN):
     for case in operator.samples.cases:
-        dynops.plan(operator, *case.inputs, **case.attributes).run(*inputs_of(case))
+        dynops.plan(operator, *case.inputs, **case.attributes).run(*inputs_of(operator, case))
 for n in (4, 70, 200):
     gradient(lambda a: dynops.slogdet(a).logabsdet, torch.from_numpy(random((n, n))))
 for function, shape, dtype in OPERATORS.values():

@@ -1,5 +1,7 @@
 """Calls that between them reach every kernel: the operator, inputs, other lengths, attributes."""
 
+import itertools
+
 from dynops import Spec
 
 
@@ -22,6 +24,12 @@ def matrices(n, dtype, scaled=False):
     first, *others = (
         (Spec((count, n, n), dtype), *[Spec(count, dtype)] * scaled) for count in (3, 1, 16, 100)
     )
+    return first, others
+
+
+def systems(n, dtype):
+    sizes = (3, 5), (1, 1), (16, 16), (100, 999)
+    first, *others = ((Spec((count, n, n), dtype), Spec((n, k), dtype)) for count, k in sizes)
     return first, others
 
 
@@ -66,6 +74,9 @@ CALLS = {
     "blocked": ("slogdet", *matrices(70, "float32"), {}),
     "resident gradient": ("logdet_gradient", *matrices(8, "float32", True), {}),
     "blocked gradient": ("logdet_gradient", *matrices(40, "float32", True), {}),
+    "solve": ("solve", *systems(8, "float32"), {}),
+    "cholesky": ("cholesky", *matrices(8, "float32"), {}),
+    "complex product": ("matmul", *products("complex64", False)),
     "linear": ("matmul", *products("float16", True, 1)),
     "float32 product": ("matmul", *products("float32", False)),
     "layouts": ("convert_layout", IMAGES[0], IMAGES[1:], {"source": "NCHW", "target": "NHWC"}),
@@ -88,4 +99,8 @@ CALLS |= {
 CALLS |= {
     f"{dtype} product": ("matmul", *products(dtype, False)) for dtype in ("bfloat16", "float64")
 }
+for n, dtype in itertools.product((3, 16, 32, 64), ("float32", "complex64", "float64")):
+    CALLS |= {f"{f} {n} {dtype}": (f, *matrices(n, dtype), {}) for f in ("det", "inv", "cholesky")}
+    CALLS[f"solve {n} {dtype}"] = "solve", *systems(n, dtype), {}
+    CALLS[f"triangular {n} {dtype}"] = "solve_triangular", *systems(n, dtype), {"upper": False}
 CALLS |= {"full bias": ("matmul", products("float16", False, 2)[0], [], {})}

@@ -13,12 +13,17 @@ from tests.support import THOROUGH
 SLOW = {"convert_layout": (4, 5), "log_mel": (1,), "stft": (4, 7, 8, 9, 11, 12)}
 SLOW |= {"fbank": (0, 1, 3), "mfcc": (0, 1, 2)}
 SLOW |= {"slogdet": (2, 6, 8, 9), "logdet": (2, 3, 6, 7, 8, 9)}
+SLOW |= {"det": (1, 2, 3, 6, 7, 8, 9), "inv": (4,), "cholesky": (3,)}
+UP_TO_64 = "inv", "solve", "solve_triangular", "cholesky"
 
 
 @each("cases")
 def test_cases(operator, case):
     verifier = Verifier(operator, backend=BACKEND)
-    if HAS_CARD:
+    if operator.name in UP_TO_64 and case.inputs[0].shape[-1] > 64:
+        with pytest.raises(ValueError, match="a GPU takes n up to 64"):
+            verifier.check(case)
+    elif HAS_CARD:
         assert verifier.check(case) is None
     elif THOROUGH or operator.samples.cases.index(case) not in SLOW.get(operator.name, ()):
         inputs = random_inputs(operator, case, 0)

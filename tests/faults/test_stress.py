@@ -23,7 +23,7 @@ def test_eight_threads_mix_all_operators_and_streams():
     calls = []
     for name in BUILT_IN:
         for case in find_operator(name).samples.cases:
-            inputs = inputs_of(case)
+            inputs = inputs_of(find_operator(name), case)
             plan = dynops.plan(name, *inputs, **case.attributes)
             calls.append((name, inputs, case.attributes, plan, bits(plan.run(*inputs))))
     shared, deadline = dynops.Stream(), time.monotonic() + MIXING_SECONDS
@@ -106,8 +106,8 @@ def test_ctrl_c_stops_the_careful_path_of_logdet():
         import os, signal, threading, time
         import numpy as np, dynops
         a = np.random.default_rng(0).standard_normal((2500, 2500), "float32")
-        a[:, 1] = 0
-        a[0, 1] = 1e-35  # a pivot near the end of the range
+        a[-1] = a[0]
+        a[0, 0], a[-1, 0] = 1e-35, 0  # a pivot near the end of the range, however it is scaled
         out, plan = np.full((), 7, "float32"), dynops.plan("logdet", a)
         def interrupt():
             while out == 7:  # the fast path's result is written first

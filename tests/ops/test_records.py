@@ -38,7 +38,7 @@ def for_arrays(function, inputs):
 
 @each("cases")
 def test_matches_the_reference(operator, case):
-    inputs, prototype = inputs_of(case), operator.prototype
+    inputs, prototype = inputs_of(operator, case), operator.prototype
     call = prototype.check(prototype.bind(case.inputs, case.attributes))
     names = [operand.name for operand in prototype.inputs]
     exacts = exact_results(
@@ -46,13 +46,14 @@ def test_matches_the_reference(operator, case):
     )
     for result, exact in zip(run(operator, case, inputs), exacts, strict=True):
         assert result.shape == exact.shape
-        assert operator.measure(result, exact) <= four_ulp(result.dtype)
+        roundings = case.inputs[0].shape[-1] ** 0.5 if operator.name == "det" else 1  # n factors
+        assert operator.measure(result, exact) <= max(roundings, 1) * four_ulp(result.dtype)
         assert operator.cost(call).nbytes >= result.nbytes
 
 
 @each("cases")
 def test_same_bits_at_any_thread_count(operator, case):
-    inputs = inputs_of(case)
+    inputs = inputs_of(operator, case)
     alone = run(operator, case, inputs, threads=1)
     for threads in (2, 5):
         assert_all_same(run(operator, case, inputs, threads=threads), alone)
@@ -60,7 +61,7 @@ def test_same_bits_at_any_thread_count(operator, case):
 
 @each("cases")
 def test_same_bits_in_any_layout(operator, case):
-    inputs = inputs_of(case)
+    inputs = inputs_of(operator, case)
     expected = run(operator, case, inputs)
     assert_all_same(run(operator, case, for_arrays(spread_out, inputs)), expected)
     for arrange in (np.ndarray.copy, spread_out):
@@ -71,7 +72,7 @@ def test_same_bits_in_any_layout(operator, case):
 @each("cases")
 @pytest.mark.parametrize("c_order", [False, True])
 def test_exact_workspace_and_no_access_beyond_any_array(operator, case, c_order):
-    inputs = inputs_of(case)
+    inputs = inputs_of(operator, case)
     expected = run(operator, case, inputs)
     layout = tuple(spec_of(array.copy() if c_order else array) for array in expected)
     plan = dynops.plan(operator, *inputs, **case.attributes, out=layout, threads=3)

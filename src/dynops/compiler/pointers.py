@@ -189,3 +189,8 @@ def local_record(record: type[R]) -> R:
 def local_pointers(count: int) -> Pointer[Bytes]:
     """A constant number of uninitialised pointers that last until the kernel returns."""
     return Pointer(_stack_words(count), parse_kind(Bytes))
+
+
+def local_bytes(count: int) -> Bytes:
+    """The same, of bytes."""
+    return Pointer(_stack_words(-(-count // WORD)), _SCALARS[Byte])

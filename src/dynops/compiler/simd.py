@@ -184,6 +184,11 @@ def lane_bits(mask: Value) -> int:
     return cast(int, Value(values.emit().zext(bits, llvm_type(values.INT64)), values.INT64))
 
 
+def first_integer(value: Value) -> int:
+    """Lane 0, as a kernel's ordinary integer."""
+    return cast(int, value[0].astype(values.INT64))
+
+
 def fold(value: Value, combine: Callable[[Value, Value], Value]) -> Value:
     """One number from all the lanes: the top half is combined with the bottom half, repeatedly."""
     while half := _lanes(value) // 2:

@@ -4,6 +4,8 @@ import sys
 import warnings
 from decimal import Decimal
 
+import numpy as np
+
 
 class Error(Exception):
     """The root of all dynops errors. `status` says which kind of failure it was."""
@@ -27,6 +29,17 @@ class InvalidValueError(Error, ValueError):
     """An argument has the wrong layout, shape or value."""
 
     status = 161002
+
+
+class DeviceLimitError(InvalidValueError):
+    """A call is valid, but beyond a stated limit of this kind of device."""
+
+
+class LinAlgError(Error, np.linalg.LinAlgError):
+    """A matrix is singular, or not positive definite. `index` is its place in the batch."""
+
+    status = 161002
+    index: tuple[int, ...] = ()
 
 
 class FileError(Error, OSError):

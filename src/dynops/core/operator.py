@@ -75,6 +75,8 @@ class Derivative(NamedTuple):
     saves_outputs: Callable[[Mapping[str, object]], bool] | None = None  # given the attributes
     # The inputs that share the result's leading axes, or a rule for vmap. By default it loops.
     batched: tuple[str, ...] | Callable[..., object] = ()
+    # The outputs' tangents. By default `backward` is transposed, which costs one more pass of it.
+    forward: Callable[..., Sequence[object]] | None = None
 
 
 class _InFolder(dict[str, T]):
@@ -102,6 +104,7 @@ class OpDef:
     bindings:   a `Derivative` for "torch", a chunk rule for "dask", a C entry for "acl".
     measure:    the relative error of a result, given the reference's.
     baseline:   stands in for the reference in float32, where that would compute in float64.
+    generators: for an input whose test data must have some structure: such data, from random data.
     definition: the author's own functions, for an operator written in the tile language.
     """
 
@@ -114,6 +117,7 @@ class OpDef:
     make_samples: Callable[[], Samples] = Samples
     measure: Callable[[Array, Array], float] = rms_error
     baseline: Reference | None = None
+    generators: Mapping[str, Callable[[Array], Array]] = field(default_factory=dict)
     definition: Any = None
     # PyTorch 2.6 cannot take a record as a constant while it compiles, but it can take this.
     key: str = field(init=False, default_factory=lambda: str(next(_SERIALS)))

@@ -102,6 +102,17 @@ def is_traced(value: object) -> bool:
         or (value.requires_grad and torch.is_grad_enabled())
         or torch._C._functorch.is_functorch_wrapped_tensor(value)
         or needs_dispatcher(value)
+        or has_tangent(value)
+    )
+
+
+def has_tangent(tensor: Tensor) -> bool:
+    """Below a dispatch mode, PyTorch cannot be asked."""
+    torch = sys.modules["torch"]
+    return bool(
+        torch.autograd.forward_ad._current_level >= 0
+        and not torch._C._dispatch_tls_is_dispatch_key_excluded(torch.DispatchKey.ADInplaceOrView)
+        and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
     )
 
 
@@ -170,12 +181,10 @@ def plain_tensor(tensor: Tensor, culprit: str, written: bool) -> Tensor:
             f"{culprit} is traced by torch.jit, which would keep this call's result as a constant: "
             "only the one-call functions can be traced, and without out=."
         )
-    backward = tensor.requires_grad and torch.is_grad_enabled()
-    duals = torch.autograd.forward_ad
-    if backward or (duals._current_level >= 0 and duals.unpack_dual(tensor).tangent is not None):
+    if (tensor.requires_grad and torch.is_grad_enabled()) or has_tangent(tensor):
         raise InvalidValueError(
             f"{culprit} requires a gradient, which this call would not record: only the one-call "
-            "functions do, in reverse mode and without out=. Pass it .detach()."
+            "functions do, without out=. Pass it .detach()."
         )
     if tensor.is_conj() or tensor.is_neg():
         if written:

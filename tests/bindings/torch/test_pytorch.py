@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
+from torch.func import jacfwd, jacrev
 
 import dynops
 from dynops.bindings.torch.binding import bound
@@ -91,6 +92,19 @@ CASES = {
     "complex slogdet": (lambda a: tuple(dynops.slogdet(a)), leaf(2, 3, 3, dtype=C)),
     "logdet": (lambda a: dynops.logdet(a @ a.mT), leaf(2, 2)),
     "complex logdet": (dynops.logdet, leaf(3, 3, dtype=C)),
+    "det": (dynops.det, leaf(2, 3, 3, dtype=C)),
+    "inv": (dynops.inv, leaf(2, 2, 2, dtype=C)),
+    "solve": (dynops.solve, leaf(2, 1, 2, 2), leaf(3, 2, 1, dtype=C)),
+    "solve for a vector": (dynops.solve, leaf(2, 3, 3, dtype=C), leaf(3)),
+    "solve_triangular": (
+        partial(dynops.solve_triangular, upper=True, unitriangular=True),
+        *(leaf(3, 3, dtype=C), leaf(2, 3, 2, dtype=C)),
+    ),
+    "cholesky": (lambda a: dynops.cholesky(a @ a.mH, upper=True), leaf(2, 2, 3, dtype=C)),
+    "complex matmul": (
+        lambda a, b, bias: dynops.matmul(a, b, bias=bias, transpose_b=True),
+        *(leaf(2, 3), leaf(2, 3, dtype=C), leaf(2, dtype=C)),
+    ),
     "matmul": (partial(dynops.matmul, transpose_a=True), leaf(2, 1, 3, 2), leaf(3, 3, 4)),
     "a shared weight": (partial(dynops.matmul, transpose_b=True), leaf(2, 3, 4), leaf(2, 4)),
     "a vector": (dynops.matmul, leaf(3), leaf(2, 3, 4)),
@@ -108,7 +122,49 @@ def as_one(results):
 def test_first_and_second_derivatives(name):
     function, *inputs = CASES[name]
     assert gradcheck(function, inputs, check_batched_grad=True)
-    assert gradgradcheck(function, inputs, fast_mode=True, check_batched_grad=True)
+    assert gradcheck(
+        function, inputs, fast_mode=True, check_forward_ad=True, check_batched_forward_grad=True
+    )
+    assert gradgradcheck(
+        function, inputs, fast_mode=True, check_batched_grad=True, check_fwd_over_rev=True
+    )
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_nesting_of_the_two_modes_gives_the_same_hessian(name):
+    function, *inputs = CASES[name]
+
+    def loss(steps):
+        moved = (
+            x.detach() + step * x.detach().cos() for x, step in zip(inputs, steps, strict=False)
+        )
+        return as_one(function(*moved)).sin().sum()
+
+    steps, modes = torch.zeros(len(inputs), dtype=torch.float64), (jacrev, jacfwd)
+    expected, *others = (outer(inner(loss))(steps) for outer in modes for inner in modes)
+    for found in others:
+        torch.testing.assert_close(found, expected)
+
+
+def test_the_derivatives_of_a_singular_determinant():
+    a = torch.tensor([[[1.0, 2], [2, 4]], [[0, 0], [0, 0]], [[0, 0], [3, 5]]], dtype=torch.float64)
+    cofactors = a.flip(1, 2) * torch.tensor([[1, -1], [-1, 1]])
+    for mode in (jacrev, jacfwd):
+        torch.testing.assert_close(torch.vmap(mode(dynops.det))(a), cofactors, rtol=0, atol=1e-9)
+
+
+def test_forward_mode_of_a_users_operator_and_under_compilation():
+    softmax, x = dynops.load(EXAMPLES / "softmax"), leaf(3, 3, dtype="float32").detach()
+
+    def tangent(first, second, x):
+        return torch.func.jvp(lambda x: second(first(x)), (x,), (x.cos(),))[1]
+
+    expected = tangent(partial(torch.softmax, dim=-1), torch.linalg.inv, x)
+    torch.testing.assert_close(tangent(softmax, dynops.inv, x), expected, rtol=1e-4, atol=0)
+    compiled = torch.compile(partial(tangent, torch.sin, dynops.inv), backend="aot_eager")
+    torch.testing.assert_close(compiled(x), tangent(torch.sin, torch.linalg.inv, x))
+    _, linear = torch.func.linearize(dynops.inv, x)
+    torch.testing.assert_close(linear(x), -torch.linalg.inv(x))
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -171,6 +227,7 @@ def test_compiled_whole_with_dynamic_shapes_and_only_once():
         ("log_mel", [leaf(2, 700)], {"sample_rate": 16_000.0, "preset": "whisper"}),
         ("logdet", [leaf(2, 3, 3, dtype=C)], {}),
         ("slogdet", [leaf(2, 3, 3)], {}),
+        ("solve", [leaf(2, 3, 3), leaf(3)], {}),
         ("matmul", [leaf(2, 3, 4), leaf(4, 5)], {}),
     ],
 )

@@ -105,8 +105,11 @@ def test_a_gradient_is_never_dropped_silently():
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # from PyTorch's own forward mode
 def test_nor_is_a_forward_mode_gradient():
     x = torch.from_numpy(X)
-    with forward_ad.dual_level(), pytest.raises(dynops.Error, match="requires a gradient"):
-        stft(forward_ad.make_dual(x, x))
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, x)
+        assert_same_bits(forward_ad.unpack_dual(stft(dual)).tangent.numpy(), stft(X))
+        with pytest.raises(dynops.Error, match="requires a gradient"):
+            dynops.plan("stft", X, n_fft=32).run(dual)
 
 
 def test_autograd_notices_an_overwritten_tensor():

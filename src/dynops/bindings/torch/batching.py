@@ -42,6 +42,11 @@ def batched(
     return results, (0,) * len(results) if isinstance(results, tuple) else 0
 
 
+def with_rank(x: torch.Tensor, rank: int) -> torch.Tensor:
+    """With new axes after the mapped one."""
+    return x[(slice(None), *[None] * (rank - x.ndim))]
+
+
 def through_vmap(
     backward: Callable[..., tuple[torch.Tensor | None, ...]], grads: Sequence[torch.Tensor]
 ) -> tuple[torch.Tensor | None, ...]:

@@ -16,6 +16,7 @@ from torch.autograd.function import FunctionCtx
 
 from dynops.bindings.torch import batching
 from dynops.bindings.torch.openmp import on_torch_threads
+from dynops.bindings.torch.tangents import Forward, transposed
 from dynops.core.dtypes import as_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.forking import LOADING, cached_property
@@ -96,20 +97,18 @@ class Binding:
         """The same gradient again: `torch.func` takes only this form, and it costs less to call."""
 
         class Function(torch.autograd.Function):
-            generate_vmap_rule = True
             setup_context, backward = staticmethod(binding.save), staticmethod(binding.backward)
+            jvp = staticmethod(binding.jvp)
+
+            @staticmethod
+            def vmap(*arguments: object) -> object:
+                return batching.batched(binding.operator, Function.apply, *arguments)
 
             @staticmethod
             def forward(*arguments: object) -> object:
-                is_wrapped = torch._C._are_functorch_transforms_active()
-                return (binding.op if is_wrapped else binding.run)(*arguments)
-
-            @staticmethod
-            def jvp(*_: object) -> None:
-                raise InvalidValueError(
-                    f"{binding.operator.name}: an input requires a gradient in forward mode, but "
-                    "dynops has only reverse mode. Use backward, grad or jacrev."
-                )
+                is_plain = forward_ad._current_level < 0
+                is_plain = is_plain and not torch._C._are_functorch_transforms_active()
+                return (binding.run if is_plain else binding.op)(*arguments)
 
         Function.__name__ = f"dynops_{binding.name}"
         return Function
@@ -152,25 +151,56 @@ class Binding:
     def save(self, ctx: FunctionCtx, inputs: Values, output: object) -> None:
         """Where the outputs are not saved, the caller is free to change them in place."""
         saved, ctx.settings = inputs[: self.count], inputs[self.count :]
-        if (rule := self.derivative.saves_outputs) and rule(
-            self.operator.prototype.named(self.split(inputs)[1])
-        ):
+        is_dual, rule = forward_ad._current_level >= 0, self.derivative.saves_outputs
+        if is_dual or (rule and rule(self.operator.prototype.named(self.split(inputs)[1]))):
             saved += output if isinstance(output, tuple) else (output,)
         ctx.save_for_backward(*saved)
+        if is_dual:
+            ctx.save_for_forward(*saved)
+            ctx.set_materialize_grads(False)
 
-    def backward(self, ctx: FunctionCtx, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        if any(map(torch._C._functorch.is_legacy_batchedtensor, grads)):
-            return batching.through_vmap(partial(self.backward, ctx), grads)
-        saved, count, needs = ctx.saved_tensors, self.count, ctx.needs_input_grad
-        inputs, call = saved[:count], self.checked((*saved[:count], *ctx.settings))
+    def backward(self, ctx: FunctionCtx, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        saved, count = ctx.saved_tensors, self.count
+        whole = [
+            torch.zeros_like(saved[count + n]) if g is None else g for n, g in enumerate(grads)
+        ]
+        if any(map(torch._C._functorch.is_legacy_batchedtensor, whole)):
+            return batching.through_vmap(partial(self.backward, ctx), whole)
+        call = self.checked((*saved[:count], *ctx.settings))
+        own = self._gradients(call, saved, ctx.needs_input_grad, *whole)
+        return (*own, *[None] * (count - len(own) + len(ctx.settings)))
+
+    def _gradients(
+        self, call: Call, saved: Sequence[Tensor], needs: Sequence[bool], *grads: Tensor
+    ) -> Gradients:
+        inputs = saved[: self.count]
         with torch._C._DisableAutocast():
-            given = Backward(call, inputs, saved[count:], grads, needs)
+            given = Backward(call, inputs, saved[self.count :], grads, needs)
             found = on_torch_threads(self.derivative.backward, given)
-        own = [
+        return [
             _conformed(grad, x) if is_needed and grad is not None else None
             for grad, x, is_needed in zip(found, inputs, needs, strict=False)
         ]
-        return (*own, *[None] * (count - len(own) + len(ctx.settings)))
+
+    def jvp(self, ctx: FunctionCtx, *tangents: Tensor | None) -> object:
+        """PyTorch turns forward mode off in here, which would drop the tangents of outer levels."""
+
+        def again(inputs: Sequence[Tensor | None]) -> Tensor:
+            return self.function.apply(*inputs, *ctx.settings)
+
+        with forward_ad._set_fwd_grad_enabled(True), torch._C._DisableAutocast():
+            saved = [
+                x if x is None else forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors
+            ]
+            inputs, outputs, own = saved[: self.count], saved[self.count :], tangents[: self.count]
+            call, needs = self.checked((*inputs, *ctx.settings)), [t is not None for t in own]
+            backward = partial(self._gradients, call, saved, needs)
+            rule = self.derivative.forward or partial(transposed, backward)
+            found = rule(Forward(call, inputs, outputs, own, again))
+            pairs = zip(found, outputs, strict=True)
+            return unwrap(
+                [torch.zeros_like(y) if t is None else _conformed(t, y) for t, y in pairs]
+            )
 
 
 def _conformed(grad: Tensor, x: Tensor) -> Tensor:
@@ -250,6 +280,8 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
         )
     if not torch.compiler.is_compiling() and _is_eager(inputs, attributes):
         return bound(operator).record(inputs, attributes)
+    if torch.compiler.is_dynamo_compiling() and forward_ad._current_level >= 0:
+        return _call_uncompiled(operator, inputs, attributes, out)
     name, named, texts, aliases = _layout(operator.key)
     tensors, presets = _as_arguments(name, named, inputs)
     if torch.compiler.is_compiling() or any(map(is_proxy, tensors)):
@@ -260,9 +292,14 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
     prototype, binding = operator.prototype, bound(operator)
     prototype.bind(inputs, prototype.named(attributes))
     is_recorded = any(needs_dispatcher(each) for each in tensors if each is not None)
+    is_recorded &= forward_ad._current_level < 0
     settings = _for_schema(prototype.checked_values(attributes), texts, aliases)
     arguments = *tensors, *settings, *presets
     return (binding.op if is_recorded else binding.function.apply)(*arguments)
+
+
+# A registered operator cannot be given a forward mode, and would drop the tangents.
+_call_uncompiled = torch._disable_dynamo(call)
 
 
 def run_backward(operator: OpDef, arguments: dict[str, object]) -> None:

@@ -9,7 +9,7 @@ import typer
 
 from dynops.cli.io.case_tables import TableCase
 from dynops.cli.io.terminal import show_table
-from dynops.core.errors import Error, KernelError, show_bytes
+from dynops.core.errors import DeviceLimitError, Error, KernelError, show_bytes
 from dynops.core.operator import Case
 from dynops.kit.define.devices import Profile
 from dynops.kit.define.notation import show_case
@@ -42,7 +42,12 @@ class Session:
         return show_case(self.operator.prototype, case)
 
     def _check(self, case: Case, name: str = "", *, shrink: bool = True) -> bool:
-        if failure := self.verifier.check(case):
+        try:
+            failure = self.verifier.check(case)
+        except DeviceLimitError as error:
+            typer.echo(f"skipped: {error}")
+            return True
+        if failure:
             self._fail(failure, name, shrink=shrink)
             return False
         self._counts["cases"] += 1

@@ -53,12 +53,13 @@ def random_inputs(operator: OpDef, case: Case, *seed: int) -> dict[str, Array]:
     ranges = (operator.definition.data_ranges(call) if operator.definition else {}) | {
         **case.ranges
     }
-    return {
-        name: _random(
-            spec, ranges.get(name), np.random.default_rng([*seed, zlib.crc32(name.encode())])
-        )
-        for name, spec in call.inputs.items()
-    }
+    inputs = {}
+    for name, spec in call.inputs.items():
+        rng = np.random.default_rng([*seed, zlib.crc32(name.encode())])
+        inputs[name] = _random(spec, ranges.get(name), rng)
+        if name in operator.generators:
+            inputs[name] = operator.generators[name](inputs[name]).astype(spec.dtype)
+    return inputs
 
 
 def _random(spec: Spec, span: tuple[float, float] | None, rng: np.random.Generator) -> Array:

@@ -1,6 +1,7 @@
 """Layout conversion under PyTorch."""
 
 from dynops.bindings.torch.binding import Backward, Gradients
+from dynops.bindings.torch.tangents import multilinear
 from dynops.core.operator import Derivative
 from dynops.ops.convert_layout.op import convert_layout
 from dynops.ops.convert_layout.settings import lengths
@@ -13,4 +14,4 @@ def backward(given: Backward) -> Gradients:
     ]
 
 
-CONVERT_LAYOUT = Derivative(backward)
+CONVERT_LAYOUT = Derivative(backward, forward=multilinear)

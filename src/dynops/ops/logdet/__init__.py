@@ -1,4 +1,4 @@
-"""Log-determinants, by LU with partial pivoting.
+"""Determinants and their logarithms, by the LU with partial pivoting that `solve` uses too.
 
 The matrix that is factored is the transpose, whose columns are the rows that the caller has in
 memory. They are called lines. Each step takes the first largest entry of its line as the pivot, and

@@ -1,4 +1,4 @@
-"""Log-determinants of a Dask array: only its batch axes are cut."""
+"""Determinants of a Dask array: only its batch axes are cut."""
 
 from collections.abc import Sequence
 
@@ -17,4 +17,4 @@ def chunked(operator: OpDef, call: Call, inputs: Inputs, results: Sequence[Spec]
     return both[..., 0], both[..., 1].real
 
 
-LOGDET = SLOGDET = chunked
+LOGDET = SLOGDET = DET = chunked

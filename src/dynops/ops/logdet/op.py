@@ -1,4 +1,4 @@
-"""Log-determinants, and the operator that gives their gradient."""
+"""Determinants and their logarithms."""
 
 from __future__ import annotations
 
@@ -15,14 +15,13 @@ from dynops.core.measures import median_error
 from dynops.core.operator import Case, OpDef, Reference, Refusal, Samples
 from dynops.core.prototype import Call, Operand
 from dynops.core.spec import Spec
-from dynops.ops.logdet.settings import SlogdetResult, result_specs
+from dynops.ops.logdet.settings import SlogdetResult, result_dtype, result_specs
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
 FLOATS = ("float32", "float64")
 RESULTS = (*FLOATS, *COMPLEXES)
-Matrices = Annotated[
-    ArrayT | NumpyLike, Operand((*REALS, *COMPLEXES, *INTEGERS, "bool"), min_rank=2)
-]
+ENTRIES = (*REALS, *COMPLEXES, *INTEGERS, "bool")
+Matrices = Annotated[ArrayT | NumpyLike, Operand(ENTRIES, min_rank=2)]
 
 
 @one_call
@@ -52,14 +51,13 @@ def slogdet(
 
 
 @one_call
-def logdet_gradient(
-    a: Matrices[ArrayT], scale: Annotated[ArrayT, Operand(RESULTS)], *, out: None = None
-) -> ArrayT:
-    """`scale * inverse(a)^H`, for autograd. A zero scale gives zeros, even if `a` is singular."""
+def det(a: Matrices[ArrayT], *, out: ArrayLike | None = None) -> ArrayT:
+    """Each matrix's determinant. It overflows or underflows only if the result itself does.
 
-
-def infer_gradient(call: Call) -> tuple[Spec, ...]:
-    return (Spec(call.inputs["a"].shape, result_specs("logdet_gradient", call)[0].dtype),)
+    Args:
+        a: As for `logdet`.
+        out: An array to write the result to, with any strides.
+    """
 
 
 def flops(call: Call) -> int:
@@ -96,8 +94,21 @@ def unsigned(signed: Reference) -> Reference:
     return joined
 
 
-def gradient_reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
-    return (inputs["scale"][..., None, None] * np.linalg.inv(inputs["a"]).swapaxes(-1, -2).conj(),)
+def exponential(signed: Reference) -> Reference:
+    """The same for det."""
+
+    def joined(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
+        sign, log = signed(call, inputs)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return (np.asarray(sign * np.exp(log)),)
+
+    return joined
+
+
+def near_identity(uniform: Array) -> Array:
+    """Well conditioned, as are its triangles. From entries of any size around zero."""
+    n, wide = uniform.shape[-1], uniform.astype(np.result_type(result_dtype(uniform.dtype), "f8"))
+    return np.asarray(np.eye(n) + wide / (2 * np.sqrt(n) * abs(wide).max(initial=1)))
 
 
 def _case(*shape: int, dtype: str = "float32") -> Case:
@@ -147,10 +158,12 @@ SLOGDET = OpDef.built_in(
     baseline=baseline,
     **_SHARED,
 )
-LOGDET_GRADIENT = OpDef.built_in(
-    logdet_gradient,
+DET = OpDef.built_in(
+    det,
     Operand(RESULTS),
-    infer=infer_gradient,
-    reference=gradient_reference,
-    flops=lambda call: 3 * flops(call),
+    infer=lambda call: result_specs("det", call)[:1],
+    reference=exponential(reference),
+    baseline=exponential(baseline),
+    generators={"a": near_identity},  # whose determinants are in range
+    **_SHARED,
 )

@@ -20,32 +20,51 @@ class SlogdetResult(NamedTuple, Generic[ArrayT]):
     logabsdet: ArrayT
 
 
-class LogdetSettings(NamedTuple):
+class Stored(NamedTuple):
+    """An entry of a caller's array."""
+
+    dtype: DType  # of each part
+    parts: int
+
+    @classmethod
+    def of(cls, dtype: DType) -> "Stored":
+        return cls(
+            np.dtype(np.uint8) if name_of(dtype) == "bool" else part_dtype(dtype), parts(dtype)
+        )
+
+    def __repr__(self) -> str:
+        return f"{'complex ' * (self.parts - 1)}{self.dtype}"
+
+    @property
+    def nbytes(self) -> int:
+        return self.parts * self.dtype.itemsize
+
+
+class SquareBatch(NamedTuple):
+    operator: str
     n: int
     row_stride: int
     column_stride: int
-    axes: tuple[BatchAxis, ...]  # with strides in the input and in each output
-    stored: DType  # of an entry's real part
-    real: DType  # the same, as it is computed
+    axes: tuple[BatchAxis, ...]  # with strides in the matrices and in up to two more operands
+    stored: Stored
+    real: DType  # of each part of an entry, as it is computed
     parts: int
-    is_signed: bool  # slogdet, not logdet
+    workspace: int  # its place among a kernel's operands
 
     @property
     def batch(self) -> int:
         return math.prod(axis.length for axis in self.axes)
-
-    @property
-    def entry_bytes(self) -> int:
-        return self.parts * self.stored.itemsize
 
 
 def real_dtype(dtype: DType) -> DType:
     return np.dtype(np.float64) if dtype.kind in "biu" else compute_dtype(dtype)
 
 
-def result_specs(name: str, call: Call) -> tuple[Spec, Spec]:
-    """The sign or the logarithm, and the logarithm of the absolute value."""
-    a = call.inputs["a"]
+def result_dtype(dtype: DType) -> DType:
+    return complex_dtype(real_dtype(dtype)) if parts(dtype) == 2 else real_dtype(dtype)
+
+
+def check_square(name: str, a: Spec) -> None:
     if a.shape[-1] != a.shape[-2]:
         way_out = ""
         if a.ndim > 2 and a.shape[0] == a.shape[1]:
@@ -53,20 +72,20 @@ def result_specs(name: str, call: Call) -> tuple[Spec, Spec]:
         raise InvalidValueError(
             f"{name}: a has shape {a.shape}, but its last two axes must be equally long.{way_out}"
         )
-    real = real_dtype(a.dtype)
-    whole = complex_dtype(real) if parts(a.dtype) == 2 else real
-    return Spec(a.shape[:-2], whole), Spec(a.shape[:-2], real)
 
 
-def resolve(call: Call, outputs: tuple[Spec, ...]) -> LogdetSettings:
+def result_specs(name: str, call: Call) -> tuple[Spec, Spec]:
+    """The sign, the logarithm or the determinant; and the logarithm of the absolute value."""
+    check_square(name, a := call.inputs["a"])
+    return Spec(a.shape[:-2], result_dtype(a.dtype)), Spec(a.shape[:-2], real_dtype(a.dtype))
+
+
+def square_batch(name: str, a: Spec, axes: tuple[BatchAxis, ...], operands: int) -> SquareBatch:
+    dtypes = Stored.of(a.dtype), real_dtype(a.dtype), parts(a.dtype)
+    return SquareBatch(name, a.shape[-1], a.strides[-2], a.strides[-1], axes, *dtypes, operands)
+
+
+def resolve(name: str, call: Call, outputs: tuple[Spec, ...]) -> SquareBatch:
     a = call.inputs["a"]
-    return LogdetSettings(
-        a.shape[-1],
-        a.strides[-2],
-        a.strides[-1],
-        merge_axes(a.shape[:-2], a.strides[:-2], *(out.strides for out in outputs)),
-        np.dtype(np.uint8) if name_of(a.dtype) == "bool" else part_dtype(a.dtype),
-        real_dtype(a.dtype),
-        parts(a.dtype),
-        len(outputs) == 2,
-    )
+    axes = merge_axes(a.shape[:-2], a.strides[:-2], *(out.strides for out in outputs))
+    return square_batch(name, a, axes, 1 + len(outputs))

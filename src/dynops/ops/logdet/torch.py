@@ -1,48 +1,58 @@
-"""Log-determinants under PyTorch."""
+"""Determinants under PyTorch."""
 
 import torch
 from torch import Tensor
 
 from dynops.bindings.torch.binding import Backward, Gradients, torch_dtype
+from dynops.bindings.torch.tangents import Forward, Tangents
 from dynops.core.operator import Derivative
-from dynops.ops.logdet.op import logdet_gradient
+from dynops.ops.logdet.op import det
 from dynops.ops.logdet.settings import result_specs
-from dynops.ops.matmul.op import matmul
-from dynops.runtime.devices import is_on_card
+from dynops.ops.solve.op import logdet_gradient
 
-MAX_OWN_INVERSE = 128  # from this n on, a bundle of matrices no longer fits a CPU's caches
-
-
-def _scaled_inverse(a: Tensor, scale: Tensor) -> Tensor:
-    if a.shape[-1] <= MAX_OWN_INVERSE or is_on_card(a):
-        return logdet_gradient(a, scale)
-    scale = scale[..., None, None]
-    found = torch.linalg.inv_ex(a.to(scale.dtype)).inverse.mH
-    return scale * torch.where((scale == 0) & ~found.isfinite(), 0, found)
+NUDGE = 0.7  # as a power of the dtype's epsilon
 
 
 def backward(given: Backward) -> Gradients:
     scale = given.grads[-1].to(torch_dtype(result_specs("logdet", given.call)[0].dtype))
     if len(given.grads) == 2 and scale.is_complex():  # the sign turns with the matrix
         scale = scale - 1j * (given.grads[0].conj() * given.outputs[0]).imag
-    return [_scaled_inverse(given.inputs[0], scale)]
+    return [logdet_gradient(given.inputs[0], scale)]
 
 
-def _product(a: Tensor, b: Tensor) -> Tensor:
-    if not a.is_complex():
-        return matmul(a, b)
-    a, b = a.resolve_conj(), b.resolve_conj()  # vmap cannot take the imaginary part of a lazy one
-    real = matmul(a.real, b.real) - matmul(a.imag, b.imag)
-    return torch.complex(real, matmul(a.real, b.imag) + matmul(a.imag, b.real))
+def _along(gradient: Tensor, given: Forward) -> Tensor:
+    return (gradient.conj() * given.tangents[0]).sum((-2, -1))
 
 
-def second_backward(given: Backward) -> Gradients:
-    (a, scale), (grad,) = given.inputs, given.grads
-    plain = _scaled_inverse(a, torch.ones_like(scale))
-    by_a = -_product(_product(plain, (scale.conj()[..., None, None] * grad).mH), plain)
-    return by_a, (plain.conj() * grad).sum((-2, -1))
+def forward(given: Forward) -> Tangents:
+    first = given.outputs[0]
+    change = _along(logdet_gradient(given.inputs[0], torch.ones_like(first)), given)
+    if len(given.outputs) == 1:
+        return [change]
+    return 1j * change.imag * first if first.is_complex() else None, change
 
 
-LOGDET = Derivative(backward, batched=("a",))
+def _scaled_cofactors(a: Tensor, determinant: Tensor, scale: Tensor) -> Tensor:
+    """Their conjugates. They are `det * inverse`, also for a singular matrix once it is nudged."""
+    a, n, limits = a.to(determinant.dtype), a.shape[-1], torch.finfo(determinant.dtype)
+    if n:
+        sizes = a.detach().abs().amax(-1, keepdim=True).clamp(min=limits.tiny**0.5)
+        nudge = (determinant == 0)[..., None, None] * sizes * limits.eps**NUDGE
+        counting = torch.arange(1, n + 1, dtype=sizes.dtype, device=a.device)
+        generic = torch.sin(counting[:, None] * (counting**2 + 0.5))
+        a = torch.addcmul(a, nudge.nan_to_num(), generic)
+    return logdet_gradient(a, scale * det(a).conj())
+
+
+def det_backward(given: Backward) -> Gradients:
+    return [_scaled_cofactors(given.inputs[0], given.outputs[0], given.grads[0])]
+
+
+def det_forward(given: Forward) -> Tangents:
+    (a,), (value,) = given.inputs, given.outputs
+    return [_along(_scaled_cofactors(a, value, torch.ones_like(value)), given)]
+
+
+LOGDET = Derivative(backward, batched=("a",), forward=forward)
 SLOGDET = LOGDET._replace(saves_outputs=lambda attributes: True)
-LOGDET_GRADIENT = Derivative(second_backward, batched=("a", "scale"))
+DET = SLOGDET._replace(backward=det_backward, forward=det_forward)

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 
 from dynops.bindings.functions import one_call
-from dynops.core.dtypes import REALS, Array
+from dynops.core.dtypes import COMPLEXES, REALS, Array, parts
 from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.operator import Case, OpDef, Refusal, Samples
 from dynops.core.prototype import Attribute, Call, Operand
@@ -16,31 +16,32 @@ from dynops.core.spec import STRIDED, Formatted, Spec
 from dynops.ops.matmul.settings import PACKED, resolve, result_spec
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
+DTYPES = (*REALS, *COMPLEXES)
 Shape = tuple[int, ...]
 
 
 @one_call
 def matmul(
-    a: Annotated[ArrayT | NumpyLike, Operand(REALS, min_rank=1)],
-    b: Annotated[ArrayLike | Formatted, Operand(REALS, min_rank=1, formats=(STRIDED, PACKED))],
+    a: Annotated[ArrayT | NumpyLike, Operand(DTYPES, min_rank=1)],
+    b: Annotated[ArrayLike | Formatted, Operand(DTYPES, min_rank=1, formats=(STRIDED, PACKED))],
     *,
-    bias: Annotated[ArrayLike | None, Operand(REALS)] = None,
+    bias: Annotated[ArrayLike | None, Operand(DTYPES)] = None,
     transpose_a: bool = False,
     transpose_b: bool = False,
-    out_dtype: Annotated[object, Attribute(type=np.dtype, choices=REALS)] = None,
+    out_dtype: Annotated[object, Attribute(type=np.dtype, choices=DTYPES)] = None,
     out: ArrayLike | None = None,
 ) -> ArrayT:
     """The matrix product, with NumPy's rules for 1-D operands and batches.
 
     Args:
-        a: Shape (..., M, K) or (K,): float16, bfloat16, float32 or float64, with any strides.
+        a: Shape (..., M, K) or (K,): of any real or complex float dtype, with any strides.
         b: Shape (..., K, N) or (K,), or the result of `dynops.pack`.
         bias: Added to the sums, in their dtype, before they are rounded. It broadcasts to the
             result: shape (N,) has a number for each column.
         transpose_a: Swap the last two axes of `a` first.
         transpose_b: Swap the last two axes of `b` first.
         out_dtype: What the sums are rounded to, once. Default: the operands' common dtype.
-            They are accumulated in float64 if an operand is float64, else in float32.
+            They are accumulated in float64 if an operand has that precision, else in float32.
         out: An array to write the result to, with any strides.
 
     Returns:
@@ -54,7 +55,7 @@ def infer(call: Call) -> tuple[Spec, ...]:
 
 def flops(call: Call) -> int:
     result = result_spec(call)
-    return 2 * result.size * resolve(call, result).k
+    return 2 * parts(result.dtype) ** 2 * result.size * resolve(call, result).k
 
 
 def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
@@ -94,13 +95,13 @@ def samples() -> Samples:
         _case((21, 30_000), (30_000, 19)),  # split K
         _case((9000,), (9000,), "float64"),  # lanes
         _case((2, 0), (0, 3)),
+        _case((3, 37, 21), (37, 45), "complex64", bias=(45,), transpose_a=True),
+        _case((50, 4, 5), (50, 5, 3), "float32", "complex128", out_dtype="complex64"),
     )
     refusals = (
         Refusal(Case((Spec((2, 2), "float32"), None)), MissingArgumentError, "b is required"),
         Refusal(_case((2, 2), (2, 2), "int32"), InvalidTypeError, "a has dtype int32"),
-        Refusal(
-            _case((2, 2), (2, 2), b_dtype="complex64"), InvalidTypeError, "b has dtype complex64"
-        ),
+        Refusal(_case((2,), (2,), out_dtype="complex64"), InvalidValueError, "product is real"),
         Refusal(_case((), (2, 2)), InvalidValueError, "at least 1-D"),
         Refusal(_case((2, 3), (4, 5)), InvalidValueError, "a has 3 columns, but b has 4 rows"),
         Refusal(_case((2, 3), (5, 3)), InvalidValueError, "Try transpose_b=True"),
@@ -119,5 +120,5 @@ def samples() -> Samples:
 
 
 MATMUL = OpDef.built_in(
-    matmul, Operand(REALS), infer=infer, reference=reference, flops=flops, make_samples=samples
+    matmul, Operand(DTYPES), infer=infer, reference=reference, flops=flops, make_samples=samples
 )

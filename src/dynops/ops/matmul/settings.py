@@ -1,16 +1,16 @@
 """A matmul call as a batch of plain products, and the rules that join its arguments."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from dynops.core.batches import BatchAxis, merge_axes
-from dynops.core.dtypes import DType, as_dtype, compute_dtype, name_of
+from dynops.core.batches import BatchAxis, broadcast_shape, broadcast_strides, merge_axes
+from dynops.core.dtypes import DType, as_dtype, complex_dtype, compute_dtype, name_of
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 
 PACKED = "packed"
+OPERANDS = "a", "b", "bias", "out"
 A, B, BIAS, OUT, WORKSPACE = range(5)  # their places among a kernel's operands
 
 
@@ -56,35 +56,25 @@ class MatmulSettings(NamedTuple):
         return self._replace(m=self.n, n=self.m, a=a, b=b, c=c, bias=bias, axes=axes)
 
 
-class _View(NamedTuple):
+class View(NamedTuple):
     """An operand after its transpose, with at least two axes."""
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
 
-def _view(call: Call, name: str) -> _View:
+def view_of(call: Call, name: str) -> View:
     spec = call.inputs[name]
     shape, strides = spec.shape, spec.strides
     if spec.ndim == 1:  # a row on the left, a column on the right
-        return (
-            _View((1, *shape), (0, *strides)) if name == "a" else _View((*shape, 1), (*strides, 0))
-        )
+        return View((1, *shape), (0, *strides)) if name == "a" else View((*shape, 1), (*strides, 0))
     if call.attributes[f"transpose_{name}"]:
-        return _View(*((*axes[:-2], axes[-1], axes[-2]) for axes in (shape, strides)))
-    return _View(shape, strides)
+        return View(*((*axes[:-2], axes[-1], axes[-2]) for axes in (shape, strides)))
+    return View(shape, strides)
 
 
-def _batch_shape(call: Call, a: _View, b: _View) -> tuple[int, ...]:
-    rank = max(len(a.shape), len(b.shape))
-    lefts, rights = ((1,) * (rank - len(view.shape)) + view.shape[:-2] for view in (a, b))
-    pairs = list(zip(lefts, rights, strict=True))
-    if any(left != right and 1 not in (left, right) for left, right in pairs):
-        raise InvalidValueError(
-            f"matmul: the batch axes {a.shape[:-2]} and {b.shape[:-2]} do not broadcast "
-            f"({_shapes(call)}). Each pair of lengths must be equal, or one of them 1."
-        )
-    return tuple(right if left == 1 else left for left, right in pairs)
+def _batch_shape(call: Call, a: View, b: View) -> tuple[int, ...]:
+    return broadcast_shape("matmul", a.shape[:-2], b.shape[:-2], lambda: _shapes(call))
 
 
 def _shapes(call: Call) -> str:
@@ -99,11 +89,26 @@ def sum_dtype(call: Call) -> DType:
     return max((compute_dtype(call.inputs[name].dtype) for name in "ab"), key=lambda d: d.itemsize)
 
 
+def is_complex(call: Call) -> bool:
+    return any(spec.dtype.kind == "c" for spec in call.inputs.values())
+
+
+def _result_dtype(call: Call) -> DType:
+    a, b, asked = call.inputs["a"], call.inputs["b"], call.attributes["out_dtype"]
+    if asked and asked.startswith("complex") != is_complex(call):
+        kind = "complex" if is_complex(call) else "real"
+        raise InvalidValueError(f"matmul: out_dtype={asked!r}, but this product is {kind}.")
+    if is_complex(call):
+        return as_dtype(asked or complex_dtype(sum_dtype(call)))
+    is_common = name_of(a.dtype) == name_of(b.dtype)
+    return as_dtype(asked or (name_of(a.dtype) if is_common else sum_dtype(call)))
+
+
 def result_spec(call: Call) -> Spec:
     left, right = call.inputs["a"], call.inputs["b"]
     if right.format == PACKED:
         _check_packed(call)
-    a, b = _view(call, "a"), _view(call, "b")
+    a, b = view_of(call, "a"), view_of(call, "b")
     if a.shape[-1] != b.shape[-2]:
         way_out = "They must be equal."
         if right.ndim > 1 and a.shape[-1] == b.shape[-1]:
@@ -114,12 +119,10 @@ def result_spec(call: Call) -> Spec:
             f"({_shapes(call)}). {way_out}"
         )
     rows, columns = a.shape[-2:-1] * (left.ndim > 1), b.shape[-1:] * (right.ndim > 1)
-    common = name_of(left.dtype) if name_of(left.dtype) == name_of(right.dtype) else sum_dtype(call)
-    dtype = as_dtype(call.attributes["out_dtype"] or common)
     shape = *_batch_shape(call, a, b), *rows, *columns
     if bias := call.inputs.get("bias"):
         _check_bias(bias.shape, shape)
-    return Spec(shape, dtype)
+    return Spec(shape, _result_dtype(call))
 
 
 def _check_bias(own: tuple[int, ...], result: tuple[int, ...]) -> None:
@@ -132,6 +135,8 @@ def _check_bias(own: tuple[int, ...], result: tuple[int, ...]) -> None:
 
 
 def _check_packed(call: Call) -> None:
+    if is_complex(call):
+        raise InvalidTypeError("matmul: a packed b is for real products. Pass b as it was.")
     if call.attributes["transpose_b"]:
         raise InvalidValueError(
             "matmul: transpose_b=True cannot apply to a packed b. "
@@ -144,27 +149,24 @@ def _check_packed(call: Call) -> None:
         )
 
 
-def _broadcast(shape: Sequence[int], strides: Sequence[int], rank: int) -> list[int]:
-    own = [0 if size == 1 else step for size, step in zip(shape, strides, strict=True)]
-    return [0] * (rank - len(own)) + own
+def result_strides(call: Call, spec: Spec | None, rank: int) -> list[int]:
+    """Of the result or the bias: by the batch axes, the rows and the columns, even of a vector."""
+    strides = broadcast_strides(spec.shape, spec.strides, rank) if spec else [0] * rank
+    if call.inputs["b"].ndim == 1:
+        strides.append(0)
+    if call.inputs["a"].ndim == 1:
+        strides.insert(-1, 0)
+    return strides
 
 
 def resolve(call: Call, out: Spec) -> MatmulSettings:
     left, right, bias = call.inputs["a"], call.inputs["b"], call.inputs.get("bias")
-    a, b = _view(call, "a"), _view(call, "b")
+    a, b = view_of(call, "a"), view_of(call, "b")
     (m, k), n, batch = a.shape[-2:], b.shape[-1], _batch_shape(call, a, b)
     rank = len(batch)
-
-    def of_result(strides: Sequence[int]) -> tuple[Sequence[int], int, int]:
-        """By the batch axes, the rows and the columns."""
-        row, column = strides[rank] if left.ndim > 1 else 0, strides[-1] if right.ndim > 1 else 0
-        return strides[:rank], row, column
-
-    in_c, c_row, c_column = of_result(out.strides)
-    in_bias, bias_row, bias_column = of_result(
-        _broadcast(bias.shape, bias.strides, out.ndim) if bias else [0] * out.ndim
-    )
-    in_a, in_b = (_broadcast(shape[:-2], strides[:-2], rank) for shape, strides in (a, b))
+    *in_c, c_row, c_column = result_strides(call, out, out.ndim)
+    *in_bias, bias_row, bias_column = result_strides(call, bias, out.ndim)
+    in_a, in_b = (broadcast_strides(shape[:-2], strides[:-2], rank) for shape, strides in (a, b))
     axes, rows = merge_axes(batch, in_a, in_b, in_c, in_bias), [a.strides[-2], c_row, bias_row]
     if axes and axes[-1].strides[1] == 0:  # one b for all: the batch may just be more rows
         length, (a_step, _, *steps) = axes[-1]

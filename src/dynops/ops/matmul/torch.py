@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from dynops.bindings.torch.batching import with_rank
 from dynops.bindings.torch.binding import Backward, Gradients
+from dynops.bindings.torch.tangents import Forward, Tangents, total
 from dynops.core.operator import Derivative
 from dynops.ops.matmul.op import matmul
 
@@ -14,7 +16,7 @@ def backward(given: Backward) -> Gradients:
     (a, b, bias), (grad,), attributes = given.inputs, given.grads, given.call.attributes
     by_bias = None
     if given.needs[2]:
-        by_bias = grad.to(torch.promote_types(grad.dtype, torch.float32)).sum_to_size(bias.shape)
+        by_bias = grad.to(_wide(grad.dtype)).sum_to_size(bias.shape)
     turns_a = attributes["transpose_a"] and a.ndim > 1
     turns_b = attributes["transpose_b"] and b.ndim > 1
     grad = grad[..., None] if b.ndim == 1 else grad
@@ -23,20 +25,33 @@ def backward(given: Backward) -> Gradients:
     right = b[:, None] if b.ndim == 1 else b.mT if turns_b else b
     by_a = by_b = None
     if given.needs[0]:
-        by_a = _summed_product(grad, right.mT, left)
+        by_a = summed_product(grad, right.mH, left)
         by_a = (by_a.mT if turns_a else by_a).reshape(a.shape)
     if given.needs[1]:
-        by_b = _summed_product(left.mT, grad, right)
+        by_b = summed_product(left.mH, grad, right)
         by_b = (by_b.mT if turns_b else by_b).reshape(b.shape)
     return by_a, by_b, by_bias
 
 
-def _summed_product(first: Tensor, second: Tensor, like: Tensor) -> Tensor:
+def summed_product(first: Tensor, second: Tensor, like: Tensor) -> Tensor:
     """Summed over the axes that were broadcast, and only then rounded."""
     if like.ndim == 2 and first.shape[:-2] == second.shape[:-2] != ():
         first, second = first.mT.flatten(0, -2).mT, second.flatten(0, -2)
-    wide = "float64" if torch.float64 in (first.dtype, second.dtype) else "float32"
+    wide = _wide(torch.promote_types(first.dtype, second.dtype))
     return matmul(first, second, out_dtype=wide).sum_to_size(like.shape)
+
+
+def _wide(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32)
+
+
+def forward(given: Forward) -> Tangents:
+    (a, b, _), (by_a, by_b, by_bias) = given.inputs, given.tangents
+    options = {name: given.call.attributes[name] for name in ("transpose_a", "transpose_b")}
+    wide = _wide(torch.promote_types(a.dtype, b.dtype))
+    pairs = [pair for pair in ((by_a, b), (a, by_b)) if pair[0] is not None and pair[1] is not None]
+    terms = [matmul(*pair, **options, out_dtype=wide) for pair in pairs]
+    return [total([*terms, by_bias if by_bias is None else by_bias.expand_as(given.outputs[0])])]
 
 
 def batched(
@@ -55,18 +70,13 @@ def batched(
     a = a[:, None] if a.ndim == 2 else a.mT if transpose_a else a
     b = b[..., None] if b.ndim == 2 else b.mT if transpose_b else b
     rank = max(a.ndim, b.ndim)
-    a, b = _padded(a, rank), _padded(b, rank)
+    a, b = with_rank(a, rank), with_rank(b, rank)
     if bias is not None:
-        bias = _padded(bias, rank - len(vectors))
+        bias = with_rank(bias, rank - len(vectors))
         for axis in reversed(vectors):
             bias = bias.unsqueeze(axis)
         a = a.expand(len(bias), *a.shape[1:]) if mapped[2] else a
     return op(a, b, bias, False, False, out_dtype).squeeze(tuple(vectors))
 
 
-def _padded(x: Tensor, rank: int) -> Tensor:
-    """With new axes after the mapped one."""
-    return x[(slice(None), *[None] * (rank - x.ndim))]
-
-
-MATMUL = Derivative(backward, batched=batched)
+MATMUL = Derivative(backward, batched=batched, forward=forward)

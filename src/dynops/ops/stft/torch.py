@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from dynops.bindings.torch.binding import Backward, Gradients
+from dynops.bindings.torch.tangents import multilinear
 from dynops.core.dtypes import Array
 from dynops.core.operator import Derivative
 from dynops.core.spec import Spec
@@ -139,4 +140,4 @@ def backward(given: Backward) -> Gradients:
     return through_stft(s, given.inputs, grad, given.needs)
 
 
-STFT = Derivative(backward, batched=("x", "lengths"))
+STFT = Derivative(backward, batched=("x", "lengths"), forward=multilinear)

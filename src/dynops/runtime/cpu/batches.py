@@ -15,7 +15,7 @@ class Axis(Record):
 
 
 def pack_axes(axes: Sequence[BatchAxis]) -> list[Packed]:
-    padded = [(length, *strides, 0)[:4] for length, strides in reversed(axes)]
+    padded = [(length, *strides, 0, 0)[:4] for length, strides in reversed(axes)]
     return [pack_record(Axis, length=n, first=a, second=b, third=c) for n, a, b, c in padded]
 
 

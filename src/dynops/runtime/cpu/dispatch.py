@@ -190,6 +190,11 @@ def announce(counters: Bytes, index: int, value: int) -> None:
 
 
 @inline
+def count_up(counters: Bytes, index: int) -> None:
+    atomic_add(record_at(Counter, address_of(counters + index * COUNTER_BYTES)), "value", 1)
+
+
+@inline
 def is_announced(counter: int) -> bool:
     return atomic_load(record_at(Counter, counter), "value") != 0
 

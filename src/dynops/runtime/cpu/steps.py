@@ -17,6 +17,7 @@ from typing import NamedTuple
 from dynops.compiler import Packed, Routine, pack_list, pack_record
 from dynops.compiler.pointers import WORD
 from dynops.core.errors import StreamError
+from dynops.core.forking import cached_property
 from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.dispatch import COUNTER_BYTES, Task, serve
 from dynops.runtime.cpu.pool import team_of
@@ -74,6 +75,12 @@ class Runner:
         is_long = self.tiles * self.nanoseconds > self.threads * SLICE_NANOSECONDS
         return is_long or self.monitor is not None or self.abandon is not None
 
+    @cached_property
+    def _slices(self) -> tuple[Packed, int]:
+        """A list of just this task, and the tiles in a slice."""
+        each = max(1, math.floor(SLICE_NANOSECONDS / max(self.nanoseconds, 1)))
+        return pack_list([self.task]), self.threads * each
+
     def run(self, operands: bytes, check: Check | None = None) -> None:
         """`operands` is from `entry.locate`."""
         workspace = operand_address(operands, -1)
@@ -84,12 +91,11 @@ class Runner:
                 self._watch(operands, ctypes.c_int64.from_address(workspace + self.abandon), check)
 
     def _run_slices(self, operands: bytes, check: Check | None) -> None:
-        tasks, team = pack_list([self.task]), team_of(self.threads)
-        size = self.threads * max(1, math.floor(SLICE_NANOSECONDS / max(self.nanoseconds, 1)))
+        (tasks, size), team = self._slices, self.threads > 1 and team_of(self.threads)
         for first in range(0, self.tiles, size):
             if first and check:
                 check()
-            entry.execute(tasks.address, first, first + size, team.address, operands)
+            entry.execute(tasks.address, first, first + size, team and team.address, operands)
 
     def _watch(self, operands: bytes, abandoned: ctypes.c_int64, check: Check | None) -> None:
         over, turn = threading.Event(), threading.Lock()  # the turn is held while tiles run

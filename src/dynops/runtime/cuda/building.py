@@ -25,9 +25,9 @@ from dynops.runtime.cuda.launch import (
     GpuTiling,
     GridLaunch,
     NeedsDense,
+    Report,
     Scratch,
     Step,
-    ValueCheck,
 )
 from dynops.runtime.cuda.program import (
     REGION_ALIGNMENT,
@@ -75,7 +75,7 @@ def tile(
         (source, read), (target, written) = sides[:: -1 if name in names else 1]
         copies = copy_launches(source, target, spec.shape, read.strides, written.strides)
         (after if name in names else before).extend(copies)
-    steps = [s for s in (*before, *tiling.steps, *after) if isinstance(s, ValueCheck) or s.programs]
+    steps = [s for s in (*before, *tiling.steps, *after) if getattr(s, "programs", True)]
     families = (*tiling.families, *(copy_family(spec.dtype) for spec in dense.values()))
     return tiling._replace(steps=steps, families=families), dense
 
@@ -145,6 +145,8 @@ class _Lowering:
     def step(self, step: Step) -> Enqueue | Inspection:
         if isinstance(step, GridLaunch):
             return self.launch(step)
+        if isinstance(step, Report):
+            return Inspection(step, WORKSPACE, self._region(step.region), None)
         offset = self._region(step.copy) if step.copy else 0
         beside = self._places[GIVEN + step.beside][0] if step.beside else None
         return Inspection(step, self._places[GIVEN + step.name][0], offset, beside)
@@ -184,7 +186,7 @@ def step_name(step: Step) -> str:
 
 
 def _describe(step: Step) -> str:
-    if isinstance(step, ValueCheck):
+    if not isinstance(step, GridLaunch):
         return "on the host"
     tile = [
         f"{name.lower()}={value}"

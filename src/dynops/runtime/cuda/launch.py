@@ -70,7 +70,7 @@ class Scratch:
 class Descriptor:
     """An operand that is read in blocks, through a tensor descriptor. Strides count elements."""
 
-    start: Address
+    start: Address | Scratch
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     block: tuple[int, ...]
@@ -116,7 +116,21 @@ class ValueCheck(NamedTuple):
     beside: str | None = None  # another input, whose values `check` gets after those
 
 
-Step: TypeAlias = GridLaunch | ValueCheck
+class Report(NamedTuple):
+    """A step on the host: `check` sees what the kernels left in a region, and may raise.
+
+    It waits for the card. While a graph is captured, it is left out.
+    """
+
+    region: Scratch
+    check: Callable[[Array], None]
+
+    @property
+    def name(self) -> str:
+        return self.region.name
+
+
+Step: TypeAlias = GridLaunch | ValueCheck | Report
 
 
 class GpuTiling(NamedTuple):

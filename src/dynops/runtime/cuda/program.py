@@ -19,7 +19,14 @@ from dynops.runtime.backend import Program
 from dynops.runtime.cpu.arrays import as_array
 from dynops.runtime.cuda.arrays import DeviceView, torch_dtype
 from dynops.runtime.cuda.card import Card, Options, Pointer
-from dynops.runtime.cuda.launch import WIDEST_ACCESS, JitFunction, ValueCheck, element_strides
+from dynops.runtime.cuda.launch import (
+    WIDEST_ACCESS,
+    JitFunction,
+    Report,
+    Scratch,
+    ValueCheck,
+    element_strides,
+)
 from dynops.runtime.streams import Check
 
 log = logging.getLogger("dynops.plan")
@@ -55,9 +62,9 @@ class Enqueue(NamedTuple):
 
 
 class Inspection(NamedTuple):
-    """A `ValueCheck`, with the place of its operand and the offset of its copy."""
+    """A step on the host, with the place of its operand and the offset of its region."""
 
-    step: ValueCheck
+    step: ValueCheck | Report
     operand: int
     offset: int
     beside: int | None
@@ -136,6 +143,16 @@ class CudaProgram(Program):
     def _inspect(self, inspection: Inspection, operands: Sequence[Tensor], workspace: int) -> None:
         (step, operand, offset, beside), card = inspection, self.card
         given, is_capturing = operands[operand], card.is_capturing()
+
+        def view(region: Scratch) -> Tensor:
+            memory, dtype = operands[WORKSPACE].untyped_storage(), torch_dtype(region.dtype)
+            start, nbytes = workspace + offset - memory.data_ptr(), region.size * dtype.itemsize
+            return card.empty(0).set_(memory[start : start + nbytes]).view(dtype)
+
+        if isinstance(step, Report):
+            if not is_capturing:
+                step.check(card.fetch(view(step.region)))
+            return
         is_on_card = is_tensor(given) and given.device == card.device
         if not (is_on_card and is_capturing):
             values = card.fetch(given) if is_on_card else as_array(given, self.name, step.name)
@@ -145,10 +162,7 @@ class CudaProgram(Program):
                 step.check(values, card.fetch(operands[beside]))
         if not step.copy:
             return
-        memory, dtype = operands[WORKSPACE].untyped_storage(), torch_dtype(step.copy.dtype)
-        start = workspace + offset - memory.data_ptr()
-        nbytes = step.copy.size * dtype.itemsize
-        copy = card.empty(0).set_(memory[start : start + nbytes]).view(dtype)
+        copy = view(step.copy)
         if not is_capturing:
             card.send(values.astype(step.copy.dtype).ravel(), copy)
         elif is_on_card:

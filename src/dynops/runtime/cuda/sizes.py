@@ -12,11 +12,11 @@ import triton.language as tl
 
 from dynops.core.batches import BatchAxis
 
-BIAS = tl.constexpr(1 << 31)
+BIAS = tl.constexpr(1 << 48)
 
 
 def opaque(sizes: Iterable[int]) -> tuple[int, ...]:
-    """Always odd, and always of 64 bits."""
+    """Always odd, and always of 64 bits, even for a negative stride."""
     return tuple([2 * (size + BIAS.value) + 1 for size in sizes])
 
 

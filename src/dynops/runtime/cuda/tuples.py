@@ -239,6 +239,17 @@ def widened(number: "Number") -> "Number":
 
 
 @triton.jit
+def converted(number: "Number", dtype: tl.constexpr, PARTS: tl.constexpr) -> "Number":
+    """A real number may become a complex one."""
+    real = number[0].to(dtype)
+    if len(number) == 2:
+        result = real, number[1].to(dtype)
+    else:
+        result = (real, tl.zeros_like(real)) if PARTS == 2 else (real,)
+    return result
+
+
+@triton.jit
 def dot(a: "Number", b: "Number", PRECISION: tl.constexpr) -> "Number":
     """Of two matrices, both real or both complex, on the matrix unit."""
     real = tl.dot(a[0], b[0], input_precision=PRECISION)

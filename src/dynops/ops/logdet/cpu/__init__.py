@@ -1,16 +1,10 @@
-"""Log-determinants on a CPU: a file for each strategy."""
+"""Determinants on a CPU: a file for each strategy."""
+
+from functools import partial
 
 from dynops.core.operator import Implementation
-from dynops.ops.logdet.cpu import blocked, inverse, lanes, resident
-from dynops.ops.logdet.cpu.tiling import LogdetTiling, tile
-from dynops.runtime.cpu.steps import Launch
+from dynops.ops.logdet.cpu.determinant import OPERATORS
+from dynops.ops.logdet.cpu.launches import kernels
+from dynops.ops.logdet.cpu.tiling import tile
 
-
-def kernels(tiling: LogdetTiling) -> list[Launch]:
-    if tiling.strategy == "blocked":
-        return blocked.launch(tiling)
-    return [lanes.launch(tiling) if tiling.strategy == "lanes" else resident.launch(tiling)]
-
-
-LOGDET = SLOGDET = Implementation(tile, kernels)
-LOGDET_GRADIENT = Implementation(inverse.tile, inverse.kernels)
+LOGDET, SLOGDET, DET = (Implementation(partial(tile, name), kernels) for name in OPERATORS)

@@ -13,6 +13,7 @@ from dynops.ops.logdet.cpu.field import Field, Number
 from dynops.ops.logdet.cpu.panel import (
     PanelBuffers,
     factor_lines,
+    keep_multipliers,
     load_rows,
     load_square,
     solve,
@@ -20,7 +21,7 @@ from dynops.ops.logdet.cpu.panel import (
     store_square,
     transposed,
 )
-from dynops.ops.logdet.cpu.tiling import LogdetTiling
+from dynops.ops.logdet.cpu.tiling import LuTiling
 
 TILE_ROWS = 4
 MOST_VECTORS = 3
@@ -51,7 +52,6 @@ class Factoring(PanelBuffers):
     pitch: int  # of the block's rows
     order: int  # for each position, its row
     place: int  # the inverse
-    multipliers: int
 
 
 def rows_at(block: Bytes, pitch: int, order: Pointer[int]) -> Rows:
@@ -152,21 +152,23 @@ def factor_block(
             square = transposed(load_rows(field, column, pitch, order + (top + v * lanes)))
             store_square(field, lines + v * field.nbytes, f.line_pitch, square)
         ahead = factor_lines(f, field, first, height, chosen, own_pivots, scratch, ahead)
-        for v in range(height if height > 1 else 0):
+        for v in range(height):
             square = transposed(load_square(field, lines + v * field.nbytes, f.line_pitch))
             store_rows(field, column, pitch, order + (top + v * lanes), square)
         bring_to_top(order, place, chosen, top, first, lanes, swaps)
 
         store_square(field, lines, field.nbytes, load_rows(field, column, pitch, order + top))
+        keep_multipliers(field, column, pitch, order + top, multipliers)
         for v in range(width):
             square = load_rows(field, column + (v + 1) * field.nbytes, pitch, order + top)
             square = solve(field, square, lines, field.nbytes, own_pivots)
+            store_rows(field, column + (v + 1) * field.nbytes, pitch, order + top, square)
             store_square(field, multipliers + v * lanes * field.nbytes, field.nbytes, square)
         for position in range(top + lanes, rows if width else 0, TILE_ROWS):
             update_rows(strip, rows_at(column, pitch, order + position), width, multipliers, first)
 
 
-def factoring(tiling: LogdetTiling) -> Packed:
+def factoring(tiling: LuTiling) -> Packed:
     field = tiling.field
     sums = tiling.register_bytes * 3 // 4  # the rest hold the two factors
     vectors = max(1, min(MOST_VECTORS, sums // (TILE_ROWS * field.nbytes)))

@@ -2,51 +2,27 @@
 
 Stage 0 reads each block, and stage s updates every later block with block s - 1. A block is
 factored as soon as it has had its last update, so in a team that overlaps the rest of the stage.
-A thread working alone does the same tasks in the same order.
+A thread working alone does the same tasks in the same order. Each matrix has tasks for two
+attempts, of which the second's mostly have nothing to do, then one for each part of what follows.
 """
 
-from dynops.compiler import Bytes, Pointer, inline, kernel, pack_record, simd
-from dynops.compiler.microkernel import Microkernel, next_rows, row_routines
+from dynops.compiler import Bytes, Pointer, inline, kernel, simd
+from dynops.compiler.microkernel import Microkernel, next_rows
 from dynops.compiler.pointers import WORD, address_of, as_int64
 from dynops.compiler.system import CACHE_LINE, call, prefetch
-from dynops.ops.logdet.cpu import resident
 from dynops.ops.logdet.cpu.determinant import find_item
 from dynops.ops.logdet.cpu.field import Field, Number
-from dynops.ops.logdet.cpu.panel import load_square, solve
-from dynops.ops.logdet.cpu.resident import Resident, conclude, read_block
+from dynops.ops.logdet.cpu.panel import load_square, solve, store_square
+from dynops.ops.logdet.cpu.resident import BlockLu, data_of, read_block, retry_of, start_of
 from dynops.ops.logdet.cpu.rook_pivoting import swap
-from dynops.ops.logdet.cpu.tiling import LOWER_COPIES, LogdetTiling
-from dynops.runtime.cpu.dispatch import Backoff, announce, wait_for
-from dynops.runtime.cpu.pool import backoff
-from dynops.runtime.cpu.steps import Launch
+from dynops.ops.logdet.cpu.tiling import ATTEMPTS, LOWER_COPIES
+from dynops.runtime.cpu.dispatch import announce, count_up, wait_for
 
 ROWS_AHEAD = 6
 
 
-class BlockedLu(Resident):
-    blocks: int
-    width: int  # of each block but the first, which has what is left
-    multiply: Pointer[int]
-    lower: int  # factored blocks, as the microkernel's left operand
-    upper: int  # the multipliers of one block, negated, as its right operand; in the scratch
-    upper_pitch: int
-    progress: int  # for each block, how many stages it has had, over all the matrices so far
-    backoff: Backoff  # null if each thread has its own matrix
-
-
 @inline
-def start_of(g: BlockedLu, block: int) -> int:
-    return max(0, g.size - (g.blocks - block) * g.width)
-
-
-@inline
-def data_of(g: BlockedLu, state: Bytes, block: int) -> Bytes:
-    """From the top row on."""
-    return state + (g.matrix + block * g.size * g.factoring.pitch)
-
-
-@inline
-def lower_of(g: BlockedLu, tile: Microkernel, state: Bytes, block: int) -> Bytes:
+def lower_of(g: BlockLu, tile: Microkernel, state: Bytes, block: int) -> Bytes:
     """From the block's own first row on."""
     return state + (g.lower + block % LOWER_COPIES * g.size * tile.row_pitch)
 
@@ -69,7 +45,7 @@ def store_negated(
 
 @inline
 def subtract_products(
-    g: BlockedLu,
+    g: BlockLu,
     field: Field,
     tile: Microkernel,
     lower: Bytes,
@@ -88,7 +64,7 @@ def subtract_products(
 
 @inline
 def update(
-    g: BlockedLu,
+    g: BlockLu,
     field: Field,
     tile: Microkernel,
     done: int,
@@ -115,6 +91,7 @@ def update(
         for v in range(vectors):
             square = load_square(field, target + v * field.nbytes, pitch)
             square = solve(field, square, left + offset, tile.row_pitch, pivots)
+            store_square(field, target + v * field.nbytes, pitch, square)
             place = upper + k * field.parts * tile.panel_row_bytes
             store_negated(field, tile, square, place, g.upper_pitch, v)
     left, target = lower + depth * tile.row_pitch, rows + depth * pitch
@@ -122,7 +99,7 @@ def update(
 
 
 @inline
-def factor(g: BlockedLu, field: Field, block: int, state: Bytes, scratch: Bytes) -> None:
+def factor(g: BlockLu, field: Field, block: int, state: Bytes, scratch: Bytes) -> None:
     f, top = g.factoring, start_of(g, block)
     rows, width = data_of(g, state, block) + top * f.pitch, start_of(g, block + 1) - top
     swaps, pivots = state + (g.swaps + top * WORD), field.at(state + g.pivots, top)
@@ -132,7 +109,7 @@ def factor(g: BlockedLu, field: Field, block: int, state: Bytes, scratch: Bytes)
 
 @inline
 def publish(
-    g: BlockedLu, field: Field, tile: Microkernel, block: int, state: Bytes, scratch: Bytes
+    g: BlockLu, field: Field, tile: Microkernel, block: int, state: Bytes, scratch: Bytes
 ) -> None:
     """Copy a factored block's rows, in their new order, to where later updates read them."""
     f, top = g.factoring, start_of(g, block)
@@ -146,15 +123,55 @@ def publish(
 
 
 @inline
-def wait(g: BlockedLu, state: Bytes, item: int, first: int, stop: int, stages: int) -> None:
-    """Until each of these blocks has had that many stages of this matrix."""
+def wait(g: BlockLu, state: Bytes, attempt: int, first: int, stop: int, stages: int) -> None:
+    """Until each of these blocks has had that many stages. Attempts count over all matrices."""
     for block in range(first, stop if address_of(g.backoff) else first):
-        wait_for(g.backoff, state + g.progress, block, item * g.blocks + stages)
+        wait_for(g.backoff, state + g.progress, block, attempt * g.blocks + stages)
+
+
+@inline
+def run_task(
+    g: BlockLu,
+    field: Field,
+    tile: Microkernel,
+    operands: Pointer[Bytes],
+    attempt: int,
+    task: int,
+    state: Bytes,
+    scratch: Bytes,
+) -> None:
+    (item, is_retry), block, stage, last = divmod(attempt, ATTEMPTS), task, 0, g.blocks - 1
+    while block > last:
+        stage += 1
+        block -= g.blocks - stage
+    if stage == 0:  # all that came before is finished
+        wait(g, state, attempt, last, last + 1, 0)
+        wait(g, state, 0, g.blocks, g.blocks + 1, item * g.parts)
+    else:
+        wait(g, state, attempt, stage - 1, stage, stage)
+        wait(g, state, attempt, block, block + 1, stage)
+
+    if not is_retry or retry_of(g, state)[0].is_on:
+        if stage == 0:
+            read_block(g, field, find_item(g, operands, item)[0], block, state, is_retry)
+        else:
+            update(g, field, tile, stage - 1, block, state, scratch)
+        if block == stage:
+            factor(g, field, block, state, scratch)
+            if block < last:
+                reader = stage + 1 - LOWER_COPIES  # the last stage to read this copy
+                wait(g, state, attempt, reader, g.blocks if reader > 0 else reader, reader + 1)
+                publish(g, field, tile, block, state, scratch)
+            elif not is_retry:
+                call(g.prepare_retry, g, operands, item, state)
+    if is_retry and stage == last:
+        call(g.conclude, g, operands, item, state)
+    announce(state + g.progress, block, attempt * g.blocks + stage + 1)
 
 
 @kernel
 def blocked(
-    g: BlockedLu,
+    g: BlockLu,
     operands: Pointer[Bytes],
     first: int,
     stop: int,
@@ -164,54 +181,24 @@ def blocked(
     tile: Microkernel,
 ) -> None:
     """A tile is one task in a team, and else all the tasks of a matrix."""
-    tasks, last, state = g.blocks * (g.blocks + 1) // 2, g.blocks - 1, scratch
+    tasks, state = g.blocks * (g.blocks + 1) // 2, scratch
+    each = ATTEMPTS * tasks + g.parts
     if address_of(g.backoff):
-        state = operands[2 + g.is_signed]
+        state = operands[g.workspace]
     else:
-        first, stop = first * tasks, stop * tasks
+        first, stop = first * each, stop * each
     for number in range(first, stop):
-        (item, block), stage = divmod(number, tasks), 0
-        while block > last:
-            stage += 1
-            block -= g.blocks - stage
-
-        if stage == 0:
-            wait(g, state, item, last, last + 1, 0)  # the previous matrix is finished
-            matrix, data = find_item(g, operands, item)[0], data_of(g, state, block)
-            read_block(g, field, matrix, start_of(g, block), start_of(g, block + 1), data, state)
+        item, task = divmod(number, each)
+        if task < ATTEMPTS * tasks:
+            attempt = ATTEMPTS * item + task // tasks
+            run_task(g, field, tile, operands, attempt, task % tasks, state, scratch)
         else:
-            wait(g, state, item, stage - 1, stage, stage)
-            wait(g, state, item, block, block + 1, stage)
-            update(g, field, tile, stage - 1, block, state, scratch)
-        if block == stage:
-            factor(g, field, block, state, scratch)
-            if block == last:
-                conclude(g, field, operands, item, state)
-            else:
-                reader = stage + 1 - LOWER_COPIES  # the last stage to read this copy
-                wait(g, state, item, reader, g.blocks if reader > 0 else reader, reader + 1)
-                publish(g, field, tile, block, state, scratch)
-        announce(state + g.progress, block, item * g.blocks + stage + 1)
+            wait(g, state, ATTEMPTS * (item + 1), g.blocks - 1, g.blocks, 0)
+            call(g.finish, g, operands, item, task - ATTEMPTS * tasks, state, scratch)
+            count_up(state + g.progress, g.blocks)  # the counter after the blocks' is the parts'
 
 
 @kernel
-def reset(g: BlockedLu, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes) -> None:
-    for block in range(g.blocks):
-        announce(operands[2 + g.is_signed] + g.progress, block, 0)
-
-
-def launch(tiling: LogdetTiling) -> list[Launch]:
-    blocks, tile = tiling.blocks, tiling.microkernel
-    arguments = pack_record(
-        BlockedLu,
-        **resident.fields(tiling),
-        **{name: tiling.offset(name) for name in ("lower", "upper", "progress")},
-        blocks=blocks.count,
-        width=blocks.width,
-        multiply=row_routines(tile),
-        upper_pitch=blocks.upper_pitch,
-        backoff=backoff() if tiling.is_team else None,
-    )
-    # Both are compiled, so that no batch size needs another kernel.
-    routines = reset.compile(), blocked.compile(field=tiling.field, tile=tile)
-    return [Launch(routine, arguments) for routine in routines[not tiling.is_team :]]
+def reset(g: BlockLu, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes) -> None:
+    for counter in range(g.blocks + 1):
+        announce(operands[g.workspace] + g.progress, counter, 0)

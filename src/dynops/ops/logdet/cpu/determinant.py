@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from dynops.compiler import Bytes, Pointer, Record, Value, inline, maths, simd
 from dynops.compiler.simd import fma, select
 from dynops.core.dtypes import DType
-from dynops.ops.logdet.cpu.field import Field, Number, dot
-from dynops.runtime.cpu.batches import Axis, locate
+from dynops.ops.logdet.cpu.field import Field, Number, dot, negated
+from dynops.ops.logdet.settings import SquareBatch
+from dynops.runtime.cpu.batches import Axis, locate, pack_axes
 
 
 class Batch(Record):
@@ -21,16 +22,27 @@ class Batch(Record):
     n: int
     row_stride: int
     column_stride: int
-    is_signed: int  # whether there are two outputs, as in slogdet
-    rook_fallback: int  # the routine in rook_pivoting.py
-    is_watched: int  # whether the counter at the start of the workspace can abandon it
+    workspace: int  # its place among the operands, after the outputs
+    is_watched: int  # whether the counter at the start of the workspace can abandon a fallback
+
+
+def batch_fields(p: SquareBatch, is_watched: bool) -> dict[str, object]:
+    return {
+        "axes": pack_axes(p.axes),
+        "count": p.batch,
+        "n": p.n,
+        "row_stride": p.row_stride,
+        "column_stride": p.column_stride,
+        "workspace": p.workspace,
+        "is_watched": int(is_watched),
+    }
 
 
 @inline
 def find_item(g: Batch, operands: Pointer[Bytes], item: int) -> tuple[Bytes, Bytes, Bytes]:
-    """A matrix, and the places of its results."""
+    """A matrix, its place in the next operand, and that in the last."""
     in_a, in_first, in_second = locate(g.axes, item)
-    return operands[0] + in_a, operands[1] + in_first, operands[2] + in_second
+    return operands[0] + in_a, operands[1] + in_first, operands[g.workspace - 1] + in_second
 
 
 # Random matrices grow by about n^(2/3), orthogonal ones by up to n.
@@ -69,7 +81,7 @@ def product(field: Field, a: Determinant, b: Determinant) -> Determinant:
     return Determinant(
         (a.phase[0] * b.phase[0],)
         if field.parts == 1
-        else field.minus_product(zero, tuple(-part for part in a.phase), b.phase),
+        else field.minus_product(zero, negated(a.phase), b.phase),
         select(carry, high * 0.5, high),
         select(carry, low * 0.5, low),
         a.exponent + b.exponent + carry.astype(a.exponent.dtype),
@@ -90,8 +102,12 @@ def across_lanes(field: Field, whole: Determinant) -> Determinant:
 
 
 def negated_if(field: Field, mask: Any, whole: Determinant) -> Determinant:
-    opposite = tuple(-part for part in whole.phase)
-    return whole._replace(phase=field.select(mask, opposite, whole.phase))
+    return whole._replace(phase=field.select(mask, negated(whole.phase), whole.phase))
+
+
+def has_tiny_pivot(field: Field, whole: Determinant) -> Value:
+    is_tiny: Value = whole.least < field.layout.bits_of_power(RANGE_MARGIN - field.layout.bias // 2)
+    return is_tiny
 
 
 def is_at_risk(field: Field, whole: Determinant, largest_entry: Value, n: int) -> Value:
@@ -104,19 +120,26 @@ def is_at_risk(field: Field, whole: Determinant, largest_entry: Value, n: int) -
     reach = layout.bias // 2 - RANGE_MARGIN
     limit = largest_entry.view(real) * (n * GROWTH_PER_ROW)
     risky: Value = (
-        (whole.least < layout.bits_of_power(-reach))
+        has_tiny_pivot(field, whole)
         | (whole.greatest > layout.bits_of_power(reach))
         | (whole.greatest.view(real) > limit)
     )
     return risky
 
 
-def sign_and_log(field: Field, whole: Determinant) -> tuple[Number, Value]:
+class Outcome(NamedTuple):
+    sign: Number
+    log: Value
+    modulus: Value
+
+
+def outcome_of(field: Field, whole: Determinant) -> Outcome:
     phase = whole.phase
     if field.parts == 2:  # a long product drifts off the unit circle; adding 0 mends a -0
         size = maths.sqrt(dot(phase, phase))
         phase = tuple(part / size + 0 for part in phase)
-    return phase, maths.scaled_log(whole.high, whole.exponent, whole.low / whole.high)
+    log = maths.scaled_log(whole.high, whole.exponent, whole.low / whole.high)
+    return Outcome(phase, log, *field.shifted((whole.high + whole.low,), whole.exponent))
 
 
 def logarithm(sign: Number, log: Value) -> Number:
@@ -125,17 +148,24 @@ def logarithm(sign: Number, log: Value) -> Number:
     return (select(sign[0] < 0, math.nan, log),)
 
 
-def store_entries(address: Bytes, number: Number, real: DType) -> None:
-    simd.store_as(address, simd.interleave(*number) if len(number) == 2 else number[0], real)
+def value_of(found: Outcome) -> Number:
+    """A part that is zero stays so, even where the modulus overflows."""
+    return tuple(select(part == 0, 0, part * found.modulus) for part in found.sign)
+
+
+OPERATORS = "logdet", "slogdet", "det"
+LOGDET, SLOGDET, DET = range(len(OPERATORS))
 
 
 @inline
 def write_results(
-    is_signed: int, real: DType, sign: Number, log: Value, first: Bytes, second: Bytes
+    operator: int, field: Field, real: DType, found: Outcome, first: Bytes, second: Bytes
 ) -> None:
-    """slogdet's two results or logdet's one, with the lanes adjacent."""
-    if is_signed:
-        store_entries(first, sign, real)
-        store_entries(second, (log,), real)
+    """With the lanes adjacent."""
+    if operator == SLOGDET:
+        field.write(first, found.sign, real)
+        simd.store_as(second, found.log, real)
+    elif operator == DET:
+        field.write(first, value_of(found), real)
     else:
-        store_entries(first, logarithm(sign, log), real)
+        field.write(first, logarithm(found.sign, found.log), real)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,10 @@ from dynops.compiler import Bytes, Value, simd
 from dynops.compiler.maths import FloatLayout, layout_of, power_of_two
 from dynops.compiler.simd import VectorType, fma
 from dynops.core.dtypes import DType
+from dynops.ops.logdet.settings import Stored
 
 Number = tuple[Value, ...]  # the real part, then the imaginary part if there is one
+Numbers = tuple[Number, ...]
 
 
 @dataclass(frozen=True)
@@ -57,14 +60,20 @@ class Field:
     def integers(self) -> VectorType:
         return VectorType(self.layout.integer, self.lanes)
 
-    def at(self, run: Bytes, index: int) -> Bytes:
-        """The address of one number in a run of vectors."""
+    def offset(self, index: int) -> int:
+        """Of one number in a run of vectors."""
         lanes = self.gap // self.vector.itemsize
         vectors = (index & -lanes) * (self.parts - 1)
-        return run + (index + vectors) * self.vector.itemsize
+        return (index + vectors) * self.vector.itemsize
+
+    def at(self, run: Bytes, index: int) -> Bytes:
+        return run + self.offset(index)
 
     def constant(self, real: float) -> Number:
         return tuple(self.vector.splat(part) for part in (real, 0)[: self.parts])
+
+    def not_a_number(self) -> Number:
+        return (self.vector.splat(math.nan),) * self.parts
 
     def load(self, address: Bytes) -> Number:
         return tuple(self.vector.load(address + part * self.gap) for part in range(self.parts))
@@ -79,10 +88,17 @@ class Field:
         for index, part in enumerate(number):
             simd.store(address + index * self.gap, part)
 
-    def read(self, address: Bytes, stored: DType) -> Number:
-        """Adjacent entries of a caller's array, whose parts have the dtype `stored`."""
-        flat = self.vector.with_lanes(self.parts * self.lanes).load_from(address, stored)
-        return simd.deinterleave(flat) if self.parts == 2 else (flat,)
+    def read(self, address: Bytes, stored: Stored) -> Number:
+        """Adjacent entries of a caller's array."""
+        flat = self.vector.with_lanes(stored.parts * self.lanes).load_from(address, stored.dtype)
+        return simd.deinterleave(flat) if stored.parts == 2 else self.widened(flat)
+
+    def widened(self, real: Value) -> Number:
+        return (real, self.vector.splat(0))[: self.parts]
+
+    def write(self, address: Bytes, number: Number, stored: DType) -> None:
+        """The inverse of `read`."""
+        simd.store_as(address, simd.interleave(*number) if self.parts == 2 else number[0], stored)
 
     def magnitude(self, number: Number) -> Any:
         """The bits of the largest part. As integers they order like sizes, with NaN on top."""
@@ -97,6 +113,13 @@ class Field:
     def power(self, exponent: Any) -> Value:
         return power_of_two(exponent)
 
+    def shifted(self, number: Number, exponent: Value) -> Number:
+        """Times 2^exponent, in two steps: that power itself may be out of range."""
+        least, most = 1 - self.layout.bias, self.layout.bias
+        half = simd.clip(exponent >> 1, least, most)
+        rest = simd.clip(exponent - half, least, most)
+        return self.scaled(self.scaled(number, self.power(half)), self.power(rest))
+
     def scaled(self, number: Number, factor: Value) -> Number:
         return tuple(part * factor for part in number)
 
@@ -110,14 +133,36 @@ class Field:
         """Exactly 1 where the two are equal. A product with 1/y would not be."""
         if self.parts == 1:
             return (x[0] / y[0],)
-        norm = dot(y, y)
-        return dot(x, y) / norm, (x[1] * y[0] - x[0] * y[1]) / norm
+        unit = self.scaled(y, self.power(-self.exponent(self.magnitude(y))) * 0.125)
+        norm = dot(y, unit)  # about |y|, whose square might be out of range
+        return dot(x, unit) / norm, (x[1] * unit[0] - x[0] * unit[1]) / norm
 
-    def minus_product(self, x: Number, left: Number, right: Number) -> Number:
-        first = tuple(fma(-left[0], part, total) for part, total in zip(right, x, strict=True))
+    def minus_product(
+        self, x: Number, left: Number, right: Number, conjugates_left: bool = False
+    ) -> Number:
+        """Only `right` is negated: LLVM would do that to a broadcast before it, in a register."""
+        first = tuple(fma(left[0], -part, total) for part, total in zip(right, x, strict=True))
         if self.parts == 1:
             return first
-        return fma(left[1], right[1], first[0]), fma(-left[1], right[0], first[1])
+        turned = (-right[1], right[0]) if conjugates_left else (right[1], -right[0])
+        return fma(left[1], turned[0], first[0]), fma(left[1], turned[1], first[1])
+
+    def minus_products(
+        self, totals: Numbers, left: Number, rights: Numbers, conjugates_left: bool = False
+    ) -> Numbers:
+        pairs = zip(totals, rights, strict=True)
+        return tuple(self.minus_product(x, left, right, conjugates_left) for x, right in pairs)
+
+    def quotients(self, numbers: Numbers, divisor: Number) -> Numbers:
+        return tuple(self.quotient(number, divisor) for number in numbers)
+
+
+def negated(x: Number) -> Number:
+    return tuple(-part for part in x)
+
+
+def conjugate(x: Number) -> Number:
+    return x[0], *(-part for part in x[1:])
 
 
 def dot(x: Number, y: Number) -> Value:

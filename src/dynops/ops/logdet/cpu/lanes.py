@@ -4,39 +4,45 @@ Every lane has its own pivot, so rows are exchanged by selects, inside the elimi
 """
 
 from dynops.compiler import Bytes, Pointer, Value, inline, kernel, pack_record, simd
-from dynops.compiler.pointers import local_pointers
+from dynops.compiler.pointers import local_bytes
 from dynops.compiler.system import CACHE_LINE, call, prefetch
+from dynops.ops.logdet.cpu.copying import Runs, Side, lane_places, read, reader
 from dynops.ops.logdet.cpu.determinant import (
+    SLOGDET,
     Batch,
     Determinant,
+    batch_fields,
     find_item,
     is_at_risk,
     negated_if,
     of_pivot,
+    outcome_of,
     product,
-    sign_and_log,
     write_results,
 )
-from dynops.ops.logdet.cpu.field import Field, Number
-from dynops.ops.logdet.cpu.reading import Reader, reader
-from dynops.ops.logdet.cpu.rook_pivoting import batch_fields
-from dynops.ops.logdet.cpu.tiling import LogdetTiling
-from dynops.ops.logdet.settings import LogdetSettings
+from dynops.ops.logdet.cpu.field import Field, Number, Numbers
+from dynops.ops.logdet.cpu.rook_pivoting import result_fields
+from dynops.ops.logdet.cpu.tiling import LuTiling
+from dynops.ops.logdet.settings import SquareBatch
 from dynops.runtime.cpu.steps import Launch
+from dynops.runtime.cpu.tiling import CpuTiling
 
 GROUP = 4  # lines that share a pass, where a number takes one register
 
 Lines = tuple[Bytes, ...]
-Numbers = tuple[Number, ...]
 
 
-class LanesLu(Batch):
-    reader: Reader
-    results_are_dense: int
+class Bundles(Batch):
+    reader: Runs
     bundle_stride: int  # in the caller's array
     prefetch_step: int  # spreads the fetch of the next bundle over this one's passes
-    bundle: int
-    staging: int
+    bundle: int  # in the scratch
+
+
+class Determinants(Bundles):
+    operator: int
+    rook_fallback: int
+    results_are_dense: int
 
 
 @inline
@@ -87,20 +93,9 @@ def select_all(field: Field, mask: Value, if_true: Numbers, if_false: Numbers) -
     return tuple(field.select(mask, *pair) for pair in zip(if_true, if_false, strict=True))
 
 
-def divide_all(field: Field, numbers: Numbers, pivot: Number) -> Numbers:
-    return tuple(field.quotient(number, pivot) for number in numbers)
-
-
-def store_reduced(
-    field: Field, lines: Lines, offset: int, numbers: Numbers, left: Number, multipliers: Numbers
-) -> None:
-    for line, number, multiplier in zip(lines, numbers, multipliers, strict=True):
-        field.store(line + offset, field.minus_product(number, left, multiplier))
-
-
-def keep_multipliers(field: Field, swaps: Bytes | None, lines: Lines, multipliers: Numbers) -> None:
-    for line, multiplier in zip(() if swaps is None else lines, multipliers, strict=False):
-        field.store(line, multiplier)
+def store_all(field: Field, lines: Lines, offset: int, numbers: Numbers) -> None:
+    for line, number in zip(lines, numbers, strict=True):
+        field.store(line + offset, number)
 
 
 def keep_pivot(
@@ -113,7 +108,7 @@ def keep_pivot(
 
 @inline
 def reduce_lines(
-    g: LanesLu,
+    g: Bundles,
     field: Field,
     lines: Lines,
     pivot_line: Bytes,
@@ -128,12 +123,14 @@ def reduce_lines(
     for offset in range(field.nbytes, count * field.nbytes, field.nbytes):
         index += 1
         chosen = select_all(field, where == index, load_all(field, lines, offset), chosen)
-    multipliers, index = divide_all(field, chosen, pivot), field.integers.splat(0)
-    keep_multipliers(field, swaps, lines, multipliers)
+    multipliers, index = field.quotients(chosen, pivot), field.integers.splat(0)
+    if swaps is not None:
+        store_all(field, lines, 0, multipliers)
     for offset in range(field.nbytes, count * field.nbytes, field.nbytes):
         index += 1
         numbers = select_all(field, where == index, tops, load_all(field, lines, offset))
-        store_reduced(field, lines, offset, numbers, field.load(pivot_line + offset), multipliers)
+        numbers = field.minus_products(numbers, field.load(pivot_line + offset), multipliers)
+        store_all(field, lines, offset, numbers)
         prefetch(ahead)
         ahead += g.prefetch_step
     return ahead
@@ -141,7 +138,7 @@ def reduce_lines(
 
 @inline
 def factor(
-    g: LanesLu, field: Field, bundle: Bytes, ahead: Bytes, swaps: Bytes | None
+    g: Bundles, field: Field, bundle: Bytes, ahead: Bytes, swaps: Bytes | None
 ) -> Determinant:
     """Given a place for the swaps, it also leaves the factors in the bundle."""
     n, pitch = g.n, g.n * field.nbytes
@@ -171,44 +168,64 @@ def copy_result(field: Field, parts: int, staged: Bytes, lane: int, target: Byte
 
 
 @inline
+def bundle_places(
+    g: Batch,
+    field: Field,
+    r: Runs,
+    operands: Pointer[Bytes],
+    operand: int,
+    start: int,
+    offset: int = 0,
+) -> Pointer[Bytes]:
+    """Of each lane's item, in one of `find_item`'s operands. Spare lanes repeat the last item."""
+    count = min(field.lanes, g.count - start)
+    first = find_item(g, operands, start)[operand] + offset
+    places = lane_places(field, first, r.lane_stride, count)
+    if not r.lane_stride:
+        for lane in range(1, count):
+            places[lane] = find_item(g, operands, start + lane)[operand] + offset
+        for lane in range(count, field.lanes):
+            places[lane] = places[count - 1]
+    return places
+
+
+@inline
 def read_bundle(
-    g: LanesLu, field: Field, operands: Pointer[Bytes], start: int, count: int, scratch: Bytes
-) -> None:
-    sources, matrix = local_pointers(field.lanes), find_item(g, operands, start)[0]
-    for lane in range(field.lanes):  # spare lanes repeat the last matrix
-        if g.reader.lane_stride:
-            sources[lane] = matrix + min(lane, count - 1) * g.reader.lane_stride
-        else:
-            sources[lane] = find_item(g, operands, start + min(lane, count - 1))[0]
-    call(g.reader.routine, g.reader, sources, scratch + g.bundle, scratch + g.staging)
+    g: Bundles, field: Field, operands: Pointer[Bytes], start: int, bundle: Bytes
+) -> Value:
+    return read(g.reader, field, bundle_places(g, field, g.reader, operands, 0, start), bundle)
 
 
 @kernel
 def lanes(
-    g: LanesLu, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, field: Field
+    g: Determinants,
+    operands: Pointer[Bytes],
+    first: int,
+    stop: int,
+    scratch: Bytes,
+    *,
+    field: Field,
 ) -> None:
-    bundle, staging, real = scratch + g.bundle, scratch + g.staging, field.vector.dtype
+    bundle, staging, real = scratch + g.bundle, local_bytes(2 * field.nbytes), field.vector.dtype
     for number in range(first, stop):
         start = number * field.lanes
         count = min(field.lanes, g.count - start)
         matrix, signs, logs = find_item(g, operands, start)
-        read_bundle(g, field, operands, start, count, scratch)
-        largest = field.integers.load(staging)
+        largest = read_bundle(g, field, operands, start, bundle)
         whole = factor(g, field, bundle, matrix + g.bundle_stride, None)
 
-        sign, log = sign_and_log(field, whole)
         is_direct = g.results_are_dense and count == field.lanes
         if not is_direct:
             signs, logs = staging, staging + field.nbytes
-        write_results(g.is_signed, real, sign, log, signs, logs)
+        write_results(g.operator, field, real, outcome_of(field, whole), signs, logs)
         risks = simd.lane_bits(is_at_risk(field, whole, largest, g.n))
         for lane in range(0 if is_direct and not risks else count):
-            matrix, sign_place, log_place = find_item(g, operands, start + lane)
             if risks >> lane & 1:
-                call(g.rook_fallback, g, operands, matrix, sign_place, log_place, bundle, 1)
+                call(g.rook_fallback, g, operands, start + lane, g.operator, bundle, 1)
             elif not is_direct:
+                _, sign_place, log_place = find_item(g, operands, start + lane)
                 copy_result(field, field.parts, signs, lane, sign_place)
-                copy_result(field, g.is_signed, logs, lane, log_place)
+                copy_result(field, 1 if g.operator == SLOGDET else 0, logs, lane, log_place)
 
 
 def _passes(n: int, size: int) -> int:
@@ -216,24 +233,32 @@ def _passes(n: int, size: int) -> int:
     return sum(rest * sum(divmod(rest, size)) for rest in range(n))
 
 
-def reading_fields(p: LogdetSettings, field: Field, is_watched: bool = False) -> dict[str, object]:
-    rows, columns = (p.n, p.row_stride, p.n * field.nbytes), (p.n, p.column_stride, field.nbytes)
+def lane_stride(p: SquareBatch, operand: int) -> int:
+    return p.axes[0].strides[operand] if len(p.axes) == 1 else 0
+
+
+def bundle_sides(field: Field, n: int, row_stride: int, column_stride: int) -> tuple[Side, Side]:
+    return (n, row_stride, n * field.nbytes), (n, column_stride, field.nbytes)
+
+
+def bundle_fields(p: SquareBatch, field: Field, tiling: CpuTiling) -> dict[str, object]:
+    sides = bundle_sides(field, p.n, p.row_stride, p.column_stride)
     stride, passes = p.axes[-1].strides[0] if p.axes else 0, _passes(p.n, group_size(field))
-    return batch_fields(p, is_watched) | {
-        "reader": reader(p, field, rows, columns, stride if len(p.axes) == 1 else 0),
+    return batch_fields(p, tiling.is_watched) | {
+        "reader": reader(field, p.stored, *sides, lane_stride(p, 0)),
         "bundle_stride": field.lanes * stride,
         "prefetch_step": min(CACHE_LINE, abs(field.lanes * stride) // max(passes, 1) + 1),
+        "bundle": tiling.offset("bundle"),
     }
 
 
-def launch(tiling: LogdetTiling) -> Launch:
+def launch(tiling: LuTiling) -> Launch:
     p, field = tiling.settings, tiling.field
-    dense_strides = (field.parts * p.real.itemsize, p.real.itemsize)[: 1 + p.is_signed]
+    dense_strides = (field.parts * p.real.itemsize, p.real.itemsize)[: p.workspace - 1]
     arguments = pack_record(
-        LanesLu,
-        **reading_fields(p, field, tiling.is_watched),
+        Determinants,
+        **bundle_fields(p, field, tiling),
+        **result_fields(p),
         results_are_dense=int(len(p.axes) == 1 and p.axes[0].strides[1:] == dense_strides),
-        bundle=tiling.offset("bundle"),
-        staging=tiling.offset("staging"),
     )
     return Launch(lanes.compile(field=field), arguments)

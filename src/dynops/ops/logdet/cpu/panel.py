@@ -11,6 +11,7 @@ from dynops.ops.logdet.cpu.field import Field, Number
 class PanelBuffers(Record):
     lines: int  # places in the scratch
     spent: int
+    multipliers: int
     line_pitch: int
 
 
@@ -69,9 +70,20 @@ def search(field: Field, line: Bytes, vectors: int) -> int:
 
 
 @inline
-def multiplier_of(field: Field, line: Bytes, position: int, pivot: Number) -> Number:
+def multiplier_of(field: Field, line: Bytes, position: int, pivot: Number, kept: Bytes) -> Number:
     one = field.single
-    return field.spread(one.quotient(one.load(one.at(line, position)), pivot))
+    ratio = one.quotient(one.load(one.at(line, position)), pivot)
+    one.store(kept, ratio)
+    return field.spread(ratio)
+
+
+def keep_multipliers(
+    field: Field, column: Bytes, pitch: int, rows: Pointer[int], multipliers: Bytes
+) -> None:
+    """In the panel's pivot rows, right of the diagonal."""
+    for k in range(field.lanes - 1):
+        at, own = column + rows[k] * pitch, field.load(multipliers + k * field.nbytes)
+        field.store(at, field.select(field.integers.counting() > k, own, field.load(at)))
 
 
 @inline
@@ -119,15 +131,15 @@ def factor_lines(
         line, position = lines + k * pitch, following
         pivot = one.load(one.at(line, position))
         one.store(one.at(pivots, k), pivot)
-        positions[k] = position
+        positions[k], kept = position, scratch + (b.multipliers + k * field.nbytes)
         if k + 1 < field.lanes:  # the search's long latency then overlaps the other lines' work
-            ratio = multiplier_of(field, line + pitch, position, pivot)
+            ratio = multiplier_of(field, line + pitch, position, pivot, one.at(kept, k + 1))
             following = reduce_and_search(
                 field, line + pitch, line, vectors, ratio, spent, position
             )
         for later in range(k + 2, field.lanes):
             target = lines + later * pitch
-            ratio = multiplier_of(field, target, position, pivot)
+            ratio = multiplier_of(field, target, position, pivot, one.at(kept, later))
             for at in range(0, vectors * field.nbytes, field.nbytes):
                 reduced = field.minus_product(field.load(target + at), field.load(line + at), ratio)
                 field.store(target + at, reduced)

@@ -1,69 +1,115 @@
 """The strategy for matrices that fit a core's cache, and the steps that it shares with blocked.py.
 
 Each line is scaled by a power of two as it is read. That changes no pivot choice and no rounding,
-but keeps matrices of any scale on the fast path.
+but keeps matrices of any scale on the fast path. What becomes of the factors is up to two routines
+of the operator's.
 """
 
-from dynops.compiler import Bytes, Pointer, inline, kernel, pack_record, simd
-from dynops.compiler.pointers import as_int64, local_pointers
+from dynops.compiler import Bytes, Mutable, Pointer, inline, kernel, simd
+from dynops.compiler.pointers import address_of, as_int64, fields, local_pointers, record_at
 from dynops.compiler.system import call
-from dynops.ops.logdet.cpu.block import Factoring, factoring
+from dynops.ops.logdet.cpu.block import Factoring
+from dynops.ops.logdet.cpu.copying import Runs, read
 from dynops.ops.logdet.cpu.determinant import (
     Batch,
+    Determinant,
     across_lanes,
     find_item,
     is_at_risk,
     negated_if,
     of_pivot,
     product,
-    sign_and_log,
-    write_results,
 )
 from dynops.ops.logdet.cpu.field import Field
-from dynops.ops.logdet.cpu.reading import Reader, reader
-from dynops.ops.logdet.cpu.rook_pivoting import batch_fields
-from dynops.ops.logdet.cpu.tiling import LogdetTiling
-from dynops.runtime.cpu.steps import Launch
+from dynops.runtime.cpu.dispatch import Backoff
 
 LARGEST_ENTRY = 2.0  # after scaling
 
 
-class Resident(Batch):
-    reader: Reader
+class BlockLu(Batch):
+    """Each operator extends this with what its routines need."""
+
+    conclude: int  # runs once a matrix is factored, as `conclude(g, operands, item, state)`
+    finish: int  # then for each part, as `finish(g, operands, item, part, state, scratch)`
+    parts: int
+    reader: Runs
     factoring: Factoring
     size: int  # n, rounded up to whole vectors
+    blocks: int
+    width: int  # of each block but the first, which has what is left
     matrix: int  # places in the buffer that holds one matrix's state
     pivots: int
     exponents: int
     swaps: int
+    retry: int
+    # The rest is for several blocks.
+    prepare_retry: int
+    shuffled_reader: Runs  # which never takes its lines for adjacent ones
+    multiply: Pointer[int]
+    lower: int  # factored blocks, as the microkernel's left operand
+    upper: int  # the multipliers of one block, negated, as its right operand; in the scratch
+    upper_pitch: int
+    progress: int  # for each block, how many stages it has had, over all the matrices so far
+    backoff: Backoff  # null if each thread has its own matrix
+
+
+class Retry(Mutable):
+    """A second attempt, of retry.py. Each line's row follows it, then each column's exponent."""
+
+    is_on: int
+    is_odd: int  # the lines' permutation
+    exponent: int  # the sum of the columns'
+
+
+def retry_of(g: BlockLu, state: Bytes) -> tuple[Retry, Pointer[int], Pointer[int]]:
+    rows = as_int64(state + g.retry) + len(fields(Retry))
+    return record_at(Retry, address_of(state + g.retry)), rows, rows + g.n
+
+
+@inline
+def start_of(g: BlockLu, block: int) -> int:
+    return max(0, g.size - (g.blocks - block) * g.width)
+
+
+@inline
+def data_of(g: BlockLu, state: Bytes, block: int) -> Bytes:
+    """From the top row on."""
+    return state + (g.matrix + block * g.size * g.factoring.pitch)
 
 
 @inline
 def read_block(
-    g: Resident, field: Field, matrix: Bytes, start: int, stop: int, block: Bytes, state: Bytes
+    g: BlockLu, field: Field, matrix: Bytes, block: int, state: Bytes, is_retry: int
 ) -> None:
-    """Lines `start` to `stop`, counting the zero ones in front."""
     lead, pitch, sources = g.size - g.n, g.factoring.pitch, local_pointers(field.lanes)
-    for top in range(start, stop, field.lanes):
-        column = block + (top - start) // field.lanes * field.nbytes
-        exponents = state + (g.exponents + top * field.vector.itemsize)
+    start, (_, rows, shifts) = start_of(g, block), retry_of(g, state)
+    for top in range(start, start_of(g, block + 1), field.lanes):
+        column = data_of(g, state, block) + (top - start) // field.lanes * field.nbytes
         for lane in range(field.lanes):
-            sources[lane] = matrix + max(top + lane - lead, 0) * g.row_stride
-        call(g.reader.routine, g.reader, sources, column + lead * pitch, exponents)
+            line = max(top + lane - lead, 0)
+            sources[lane] = matrix + (rows[line] if is_retry else line) * g.row_stride
+        reader = g.shuffled_reader if is_retry else g.reader
+        largest = read(reader, field, sources, column + lead * pitch)
         is_real = field.integers.counting() >= lead - top
-        exponent = simd.select(is_real, field.exponent(field.integers.load(exponents)), 0)
-        simd.store(exponents, exponent)
+        exponent = simd.select(is_real, field.exponent(largest), 0)
+        simd.store(state + (g.exponents + top * field.vector.itemsize), exponent)
         factor = simd.select(is_real, field.power(-exponent), 0)
         for row in range(lead):
             field.store(column + row * pitch, field.constant(0))
         for row in range(lead, g.size):
-            at = column + row * pitch
-            field.store(at, field.scaled(field.load(at), factor))
+            number = field.load(column + row * pitch)
+            if is_retry:
+                number = field.shifted(number, -exponent - shifts[row - lead])
+                number = field.select(is_real, number, field.constant(0))
+            else:
+                number = field.scaled(number, factor)
+            field.store(column + row * pitch, number)
 
 
 @inline
-def conclude(g: Resident, field: Field, operands: Pointer[Bytes], item: int, state: Bytes) -> None:
-    one, swaps, is_odd = field.single, as_int64(state + g.swaps), False
+def determinant_of(g: BlockLu, field: Field, state: Bytes) -> Determinant:
+    """Of the matrix as it was read. Its least and greatest pivots are those after scaling."""
+    swaps, is_odd = as_int64(state + g.swaps), False
     lanewise = of_pivot(field, field.constant(1), 0)
     for v in range(g.size // field.lanes):
         pivots = field.load(state + (g.pivots + v * field.nbytes))
@@ -71,47 +117,28 @@ def conclude(g: Resident, field: Field, operands: Pointer[Bytes], item: int, sta
         lanewise = product(field, lanewise, of_pivot(field, pivots, exponents))
     for position in range(g.size):
         is_odd ^= swaps[position] != 0
-    whole = negated_if(one, is_odd, across_lanes(field, lanewise))
+    return negated_if(field.single, is_odd, across_lanes(field, lanewise))
 
-    matrix, first, second = find_item(g, operands, item)
-    sign, log = sign_and_log(one, whole)
-    write_results(g.is_signed, one.vector.dtype, sign, log, first, second)
-    at_risk = is_at_risk(one, whole, one.magnitude(one.constant(LARGEST_ENTRY)), g.n)
-    call(
-        g.rook_fallback,
-        g,
-        operands,
-        matrix,
-        first,
-        second,
-        state + g.matrix,
-        simd.lane_bits(at_risk),
-    )
+
+def is_spoilt(g: BlockLu, field: Field, whole: Determinant) -> int:
+    one = field.single
+    return simd.lane_bits(is_at_risk(one, whole, one.magnitude(one.constant(LARGEST_ENTRY)), g.n))
 
 
 @kernel
 def resident(
-    g: Resident, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, field: Field
+    g: BlockLu, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, field: Field
 ) -> None:
-    f, block, size = g.factoring, scratch + g.matrix, g.size
+    """A tile is one part of an item. Threads that share an item each factor it."""
+    f, block, size, parts = g.factoring, scratch + g.matrix, g.size, max(g.parts, 1)
     swaps, pivots = scratch + g.swaps, scratch + g.pivots
-    for item in range(first, stop):
-        read_block(g, field, find_item(g, operands, item)[0], 0, size, block, scratch)
-        ahead = find_item(g, operands, min(item + 1, g.count - 1))[0]
-        call(f.routine, f, block, size, size, size - g.n, swaps, pivots, scratch, ahead)
-        conclude(g, field, operands, item, scratch)
-
-
-def fields(tiling: LogdetTiling) -> dict[str, object]:
-    p, blocks = tiling.settings, tiling.blocks
-    line = (p.n, p.column_stride, blocks.pitch)
-    return batch_fields(p, tiling.is_watched) | {
-        "reader": reader(p, tiling.field, (1, 0, 0), line, p.row_stride),
-        "factoring": factoring(tiling),
-        "size": blocks.size,
-        **{name: tiling.offset(name) for name in ("matrix", "pivots", "exponents", "swaps")},
-    }
-
-
-def launch(tiling: LogdetTiling) -> Launch:
-    return Launch(resident.compile(field=tiling.field), pack_record(Resident, **fields(tiling)))
+    retry_of(g, scratch)[0].is_on = 0
+    for number in range(first, stop):
+        item, part = divmod(number, parts)
+        if number == first or part == 0:
+            read_block(g, field, find_item(g, operands, item)[0], 0, scratch, False)
+            ahead = find_item(g, operands, min(item + 1, g.count - 1))[0]
+            call(f.routine, f, block, size, size, size - g.n, swaps, pivots, scratch, ahead)
+            call(g.conclude, g, operands, item, scratch)
+        if g.parts:
+            call(g.finish, g, operands, item, part, scratch, scratch)

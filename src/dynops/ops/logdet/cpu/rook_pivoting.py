@@ -5,7 +5,7 @@ Each pivot is the largest of both its row and its column (rook pivoting), which 
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,17 +15,19 @@ from dynops.compiler.pointers import WORD, address_of, as_int64
 from dynops.core.dtypes import DType
 from dynops.core.spec import ceil_div
 from dynops.ops.logdet.cpu.determinant import (
+    OPERATORS,
     Batch,
     Determinant,
+    Outcome,
+    find_item,
     negated_if,
     of_pivot,
+    outcome_of,
     product,
-    sign_and_log,
     write_results,
 )
 from dynops.ops.logdet.cpu.field import Field, Number
-from dynops.ops.logdet.settings import LogdetSettings
-from dynops.runtime.cpu.batches import pack_axes
+from dynops.ops.logdet.settings import SquareBatch, Stored
 from dynops.runtime.cpu.dispatch import is_announced
 
 DOUBLE = np.dtype(np.float64)
@@ -33,14 +35,30 @@ LANES = 4  # short rows are the usual case, and long ones wait for memory
 INFINITY = layout_of(DOUBLE).infinity
 NO_ENTRY = -(1 << 20)  # the exponent of a column of zeros
 LARGEST_SHIFT = layout_of(DOUBLE).bias - 1
+HASH_FACTOR = 0x2545_F491_4F6C_DD1D
 
 
-def buffer_bytes(p: LogdetSettings) -> int:
-    """The matrix, then an exponent for each row and each column."""
-    return p.n * (ceil_div(p.n, LANES) * LANES * p.parts * DOUBLE.itemsize + 2 * WORD)
+def buffer_bytes(p: SquareBatch) -> int:
+    """The matrix, then the tables of a `Rook`."""
+    return p.n * (ceil_div(p.n, LANES) * LANES * p.parts * DOUBLE.itemsize + 4 * WORD)
 
 
-def nanoseconds(p: LogdetSettings) -> float:
+class Rook(NamedTuple):
+    """A buffer. Each table has n entries for the rows, and then n for the columns."""
+
+    entries: Bytes  # in the end, unit L below U
+    pitch: int
+    exponents: Pointer[int]
+    order: Pointer[int]  # for each position, the caller's row or column
+
+
+def rook_at(field: Field, buffer: Bytes, n: int) -> Rook:
+    pitch = (n + field.lanes - 1) // field.lanes * field.nbytes
+    exponents = as_int64(buffer + n * pitch)
+    return Rook(buffer, pitch, exponents, exponents + 2 * n)
+
+
+def nanoseconds(p: SquareBatch) -> float:
     """For one matrix, when its rows come from memory."""
     return p.parts**2 * p.n**3 / 6 + 20 * p.n**2
 
@@ -51,13 +69,14 @@ def is_abandoned(counter: int) -> bool:
 
 
 @inline
-def size_of(one: Field, stored: DType, entry: Bytes) -> Any:
+def size_of(one: Field, stored: Stored, entry: Bytes) -> Any:
     return one.magnitude(one.read(entry, stored))[0]
 
 
 @inline
-def is_upper(one: Field, stored: DType, matrix: Bytes, n: int, down: int, across: int) -> bool:
-    for row in range(1, n):
+def is_triangle(g: Batch, one: Field, stored: Stored, matrix: Bytes, upper: bool) -> bool:
+    down, across = (g.row_stride, g.column_stride)[:: 1 if upper else -1]
+    for row in range(1, g.n):
         for column in range(row):
             if size_of(one, stored, matrix + (row * down + column * across)):
                 return False
@@ -65,46 +84,64 @@ def is_upper(one: Field, stored: DType, matrix: Bytes, n: int, down: int, across
 
 
 @inline
-def find_exponents(
-    g: Batch, one: Field, stored: DType, matrix: Bytes, exponents: Pointer[int]
-) -> tuple[bool, bool]:
-    """For the rows, then the columns. Returns whether there is a NaN, and a row or column of 0."""
-    n, has_nan, has_zeros = g.n, False, False
+def is_triangular(g: Batch, one: Field, stored: Stored, matrix: Bytes) -> bool:
+    return is_triangle(g, one, stored, matrix, True) or is_triangle(g, one, stored, matrix, False)
+
+
+@inline
+def are_equal(g: Batch, one: Field, stored: Stored, first: Bytes, second: Bytes) -> bool:
+    for column in range(g.n):
+        x, y = (one.read(row + column * g.column_stride, stored) for row in (first, second))
+        if simd.lane_bits((x[0] != y[0]) | (x[-1] != y[-1])):
+            return False
+    return True
+
+
+@inline
+def survey(g: Batch, one: Field, stored: Stored, matrix: Bytes, r: Rook) -> tuple[bool, bool]:
+    """Finds the exponents. Returns whether there is a NaN, and whether it is plainly singular."""
+    n, has_nan, is_singular, exponents, hashes = g.n, False, False, r.exponents, r.order
     for column in range(n):
         exponents[n + column] = NO_ENTRY
     for row in range(n):
-        source, largest = matrix + row * g.row_stride, 0
+        source, largest, hashed = matrix + row * g.row_stride, 0, 0
         for column in range(n):
             largest = max(largest, size_of(one, stored, source + column * g.column_stride))
-        has_nan, has_zeros = has_nan or largest > INFINITY, has_zeros or largest == 0
-        exponents[row] = one.exponent(largest)
+        has_nan, is_singular = has_nan or largest > INFINITY, is_singular or largest == 0
+        exponents[row] = exponent = one.exponent(largest)
         for column in range(n):
-            size = size_of(one, stored, source + column * g.column_stride)
+            entry = one.read(source + column * g.column_stride, stored)
+            bits = simd.first_integer(entry[0].view(np.int64) + 2 * entry[-1].view(np.int64))
+            hashed += (bits ^ bits >> 32) * (2 * column + HASH_FACTOR)
+            size = one.magnitude(entry)[0]
             if size:
-                relative = one.exponent(size) - exponents[row]
-                exponents[n + column] = max(exponents[n + column], relative)
+                exponents[n + column] = max(exponents[n + column], one.exponent(size) - exponent)
+        hashes[row] = hashed
+        for other in range(0 if is_singular or largest >= INFINITY else row):
+            if hashes[other] == hashed and not is_singular:
+                is_singular = are_equal(g, one, stored, source, matrix + other * g.row_stride)
     for column in range(n):
-        has_zeros = has_zeros or exponents[n + column] == NO_ENTRY
-    return has_nan, has_zeros
+        is_singular = is_singular or exponents[n + column] == NO_ENTRY
+    return has_nan, is_singular
 
 
 @inline
-def copy_scaled(
-    g: Batch, field: Field, stored: DType, a: Bytes, exponents: Pointer[int], w: Bytes, pitch: int
-) -> None:
+def copy_scaled(g: Batch, field: Field, stored: Stored, a: Bytes, r: Rook) -> None:
     one, n = field.single, g.n
     for row in range(n):
-        field.store(w + ((row + 1) * pitch - field.nbytes), field.constant(0))
+        r.order[row] = r.order[n + row] = row
+        target = r.entries + row * r.pitch
+        field.store(target + (r.pitch - field.nbytes), field.constant(0))
         for column in range(n):
             # Only the shift of a zero can be out of range.
-            shift = min(-exponents[row] - exponents[n + column], LARGEST_SHIFT)
+            shift = min(-r.exponents[row] - r.exponents[n + column], LARGEST_SHIFT)
             entry = one.read(a + (row * g.row_stride + column * g.column_stride), stored)
-            one.store(one.at(w + row * pitch, column), one.scaled(entry, one.power(shift)))
+            one.store(one.at(target, column), one.scaled(entry, one.power(shift)))
 
 
 @inline
-def find_pivot(one: Field, w: Bytes, pitch: int, k: int, n: int) -> tuple[int, int, int]:
-    """Its row, its column and its magnitude."""
+def find_pivot(one: Field, w: Bytes, pitch: int, k: int, n: int) -> tuple[int, int]:
+    """Its row and its column."""
     row, column, best = k, k, 0
     while True:
         for other in range(k, n):
@@ -117,7 +154,7 @@ def find_pivot(one: Field, w: Bytes, pitch: int, k: int, n: int) -> tuple[int, i
             if size > best:
                 row, best = other, size
         if row == searched:
-            return row, column, best
+            return row, column
 
 
 @inline
@@ -136,102 +173,98 @@ def normalise(one: Field, pivot: Number) -> tuple[Number, Any]:
 
 
 @inline
-def eliminate(
-    field: Field, w: Bytes, pitch: int, n: int, whole: Determinant, abandon: int
-) -> Determinant:
-    one = field.single
+def eliminate(field: Field, r: Rook, n: int, keeps_order: bool, abandon: int) -> Determinant:
+    """Of the scaled matrix. It stops at a pivot of zero."""
+    one, w, pitch, order = field.single, r.entries, r.pitch, r.order
+    whole = of_pivot(one, one.constant(1), 0)
     for k in range(n):
-        row, column, size = find_pivot(one, w, pitch, k, n)
+        row, column = (k, k) if keeps_order else find_pivot(one, w, pitch, k, n)
         line, start = w + k * pitch, k // field.lanes * field.nbytes
-        swap(
-            field,
-            line + start,
-            w + (row * pitch + start),
-            (pitch - start) // field.nbytes,
-            field.nbytes,
-        )
-        swap(one, one.at(line, k), one.at(line, column), n - k, pitch)
+        swap(field, line, w + row * pitch, pitch // field.nbytes, field.nbytes)
+        swap(one, one.at(w, k), one.at(w, column), n if column != k else 0, pitch)
+        order[k], order[row] = order[row], order[k]
+        order[n + k], order[n + column] = order[n + column], order[n + k]
         pivot, exponent = normalise(one, one.load(one.at(line, k)))
         whole = product(one, whole, of_pivot(one, pivot, exponent))
         whole = negated_if(one, (row != k) != (column != k), whole)
-        if size == 0 or is_abandoned(abandon):
+        if one.magnitude(pivot)[0] == 0 or is_abandoned(abandon):
             break
+        is_right = field.integers.counting() > k % field.lanes  # of L, in the first vector
         for below in range(k + 1, n):
             target = w + below * pitch
             entry = one.load(one.at(target, k))
             if one.magnitude(entry)[0]:
                 ratio = one.quotient(one.scaled(entry, one.power(-exponent)), pivot)
-                multiplier = field.spread(ratio)
-                for at in range(start, pitch, field.nbytes):
+                multiplier, head = field.spread(ratio), field.load(target + start)
+                for at in range(start + field.nbytes, pitch, field.nbytes):
                     old, left = field.load(target + at), field.load(line + at)
                     field.store(target + at, field.minus_product(old, left, multiplier))
+                reduced = field.minus_product(head, field.load(line + start), multiplier)
+                field.store(target + start, field.select(is_right, reduced, head))
+                one.store(one.at(target, k), ratio)
     return whole
 
 
-def with_special_cases(one: Field, whole: Determinant) -> tuple[Number, Any]:
-    sign, log = sign_and_log(one, whole)
+def abandon_counter(g: Batch, operands: Pointer[Bytes]) -> int:
+    return g.is_watched * address_of(operands[g.workspace])
+
+
+def with_special_cases(one: Field, whole: Determinant) -> Outcome:
+    sign, log, modulus = outcome_of(one, whole)
     is_zero, is_infinite = whole.least == 0, whole.greatest == INFINITY
     is_nan = (whole.greatest > INFINITY) | (is_zero & is_infinite)
-    sign = one.select(is_zero, one.constant(0), sign)
+    sign, nan = one.select(is_zero, one.constant(0), sign), one.vector.splat(math.nan)
     log = simd.select(is_zero, -math.inf, simd.select(is_infinite, math.inf, log))
-    nan = one.vector.splat(math.nan)
-    sign = tuple(simd.select(is_nan | (part != part), nan, part) for part in sign)
-    return sign, simd.select(is_nan, nan, log)
+    return Outcome(
+        tuple(simd.select(is_nan | (part != part), nan, part) for part in sign),
+        simd.select(is_nan, nan, log),
+        simd.select(is_infinite, math.inf, modulus),
+    )
 
 
 @kernel
 def rook_fallback(
     g: Batch,
     operands: Pointer[Bytes],
-    matrix: Bytes,
-    first: Bytes,
-    second: Bytes,
+    item: int,
+    operator: int,
     buffer: Bytes,
     at_risk: int,
     *,
     field: Field,
-    stored: DType,
+    stored: Stored,
     real: DType,
 ) -> None:
     """Replace the results if the matrix is at risk, or upper triangular, which pivots would mix."""
-    one, n, down, across = field.single, g.n, g.row_stride, g.column_stride
-    abandon = g.is_watched * address_of(operands[2 + g.is_signed])
-    is_triangular = is_upper(one, stored, matrix, n, down, across)
-    if not (at_risk or is_triangular) or is_abandoned(abandon):
+    one, n, (matrix, first, second) = field.single, g.n, find_item(g, operands, item)
+    abandon, r = abandon_counter(g, operands), rook_at(field, buffer, n)
+    is_upper = is_triangle(g, one, stored, matrix, upper=True)
+    if not (at_risk or is_upper) or is_abandoned(abandon):
         return
-    pitch = (n + field.lanes - 1) // field.lanes * field.nbytes
-    exponents = as_int64(buffer + n * pitch)
-    has_nan, has_zeros = find_exponents(g, one, stored, matrix, exponents)
+    has_nan, is_singular = survey(g, one, stored, matrix, r)
     whole = of_pivot(one, one.constant(1), 0)
     if has_nan:
         whole = of_pivot(one, one.constant(math.nan), 0)
-    elif has_zeros:
+    elif is_singular:
         whole = of_pivot(one, one.constant(0), 0)
-    elif is_triangular or is_upper(one, stored, matrix, n, across, down):
+    elif is_upper or is_triangle(g, one, stored, matrix, upper=False):
         for k in range(n):
-            pivot, exponent = normalise(one, one.read(matrix + k * (down + across), stored))
-            whole = product(one, whole, of_pivot(one, pivot, exponent))
+            entry = one.read(matrix + k * (g.row_stride + g.column_stride), stored)
+            whole = product(one, whole, of_pivot(one, *normalise(one, entry)))
     else:
-        copy_scaled(g, field, stored, matrix, exponents, buffer, pitch)
-        total = 0
-        for index in range(2 * n):
-            total += exponents[index]
-        whole = eliminate(field, buffer, pitch, n, of_pivot(one, one.constant(1), total), abandon)
+        copy_scaled(g, field, stored, matrix, r)
+        whole = eliminate(field, r, n, False, abandon)
         if is_abandoned(abandon):
             return
-    sign, log = with_special_cases(one, whole)
-    write_results(g.is_signed, real, sign, log, first, second)
+        for index in range(2 * n):
+            whole = whole._replace(exponent=whole.exponent + r.exponents[index])
+    write_results(operator, one, real, with_special_cases(one, whole), first, second)
 
 
-def batch_fields(p: LogdetSettings, is_watched: bool) -> dict[str, object]:
-    field = Field.of(DOUBLE, LANES, p.parts)
-    return {
-        "axes": pack_axes(p.axes),
-        "count": p.batch,
-        "n": p.n,
-        "row_stride": p.row_stride,
-        "column_stride": p.column_stride,
-        "is_signed": int(p.is_signed),
-        "is_watched": int(is_watched),
-        "rook_fallback": rook_fallback.compile(field=field, stored=p.stored, real=p.real),
-    }
+def double_field(p: SquareBatch) -> Field:
+    return Field.of(DOUBLE, LANES, p.parts)
+
+
+def result_fields(p: SquareBatch) -> dict[str, object]:
+    routine = rook_fallback.compile(field=double_field(p), stored=p.stored, real=p.real)
+    return {"operator": OPERATORS.index(p.operator), "rook_fallback": routine}

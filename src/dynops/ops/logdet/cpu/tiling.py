@@ -1,6 +1,8 @@
 """The strategy, from n and the dtype alone, and its buffers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dynops.compiler.microkernel import Microkernel, microkernel
 from dynops.compiler.pointers import WORD
@@ -9,7 +11,7 @@ from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div, odd_lines
 from dynops.ops.logdet.cpu import rook_pivoting
 from dynops.ops.logdet.cpu.field import Field
-from dynops.ops.logdet.settings import LogdetSettings, resolve
+from dynops.ops.logdet.settings import SquareBatch, resolve
 from dynops.runtime.cpu.dispatch import COUNTER_BYTES
 from dynops.runtime.cpu.steps import ABANDON
 from dynops.runtime.cpu.tiling import CpuTiling, Region, Step
@@ -26,6 +28,7 @@ RESIDENT_UP_TO = {4: 160, 8: 80}  # by the size of a real number
 PANEL_LINES = 8  # if a register holds fewer, two make a vector: shallow updates wait for stores
 BLOCK_DEPTHS = ((2200, 64), (3500, 128))  # up to this n, this many real numbers
 DEEPEST_BLOCK = 256
+ATTEMPTS = 2  # at a matrix of several blocks; see retry.py
 LOWER_COPIES = 2  # so that one block is factored while the one before it is in use
 
 # Estimates. They size teams and slices, and never change a result.
@@ -35,6 +38,8 @@ STEP_NANOSECONDS = 25
 TEAM_EFFICIENCY = 0.85
 MAX_SOLO_NANOSECONDS = 300e6  # so that Ctrl-C is seen
 MAX_FALLBACK_NANOSECONDS = 1e9  # the same, should every matrix be redone
+
+RESET = Step("reset", "the progress counters", 1, 0)
 
 
 @dataclass(frozen=True)
@@ -50,77 +55,104 @@ class ColumnBlocks:
 
 
 @dataclass(frozen=True)
-class LogdetTiling(CpuTiling):
-    settings: LogdetSettings
+class LuTiling(CpuTiling):
+    settings: SquareBatch
     field: Field
     microkernel: Microkernel
     register_bytes: int
     blocks: ColumnBlocks
     is_team: bool
+    parts: int
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> LogdetTiling:
-    p = resolve(call, outputs)
-    lanes, registers = device.lanes(p.real.itemsize), microkernel(p.real, device)
+class FollowUp(NamedTuple):
+    """What an operator does with the factors of a bundle or a matrix, in independent parts."""
+
+    parts: int = 0
+    nanoseconds: float = 0  # of them all
+    state: tuple[tuple[str, int], ...] = ()  # regions, and their bytes, for each matrix in work
+    scratch: tuple[tuple[str, int], ...] = ()  # for each thread
+
+
+def tile(name: str, call: Call, outputs: tuple[Spec, ...], device: Device) -> LuTiling:
+    return tile_lu(resolve(name, call, outputs), device, FollowUp())
+
+
+def lu_field(p: SquareBatch, device: Device) -> tuple[Field, bool]:
+    """Its vectors, and whether each lane has a matrix of its own."""
+    lanes = device.lanes(p.real.itemsize)
+    if p.n <= _lanes_up_to(p, device)[lanes // p.parts]:
+        return lanes_field(p, device), True
+    return Field.of(p.real, lanes, p.parts, 2 if lanes < PANEL_LINES else 1), False
+
+
+def lanes_field(p: SquareBatch, device: Device) -> Field:
+    is_doubled = p.n <= DOUBLED_UP_TO and p.parts == 1 and device.vector_bits <= 256
+    return Field.of(p.real, device.lanes(p.real.itemsize), p.parts, 2 if is_doubled else 1)
+
+
+def tile_lu(p: SquareBatch, device: Device, then: FollowUp, *shared: Region) -> LuTiling:
+    (field, is_lanewise), registers = lu_field(p, device), microkernel(p.real, device)
+    lanes, blocks, is_team = device.lanes(p.real.itemsize), ColumnBlocks(), False
     nanoseconds = FMA_NANOSECONDS * p.parts**2 * p.n**3 / (3 * lanes) + STEP_NANOSECONDS * p.n
-    blocks, is_team = ColumnBlocks(), False
     steps: tuple[Step, ...]
-    small, medium = _lanes_up_to(p, device)[lanes // p.parts], RESIDENT_UP_TO[p.real.itemsize]
-    if p.n <= small:
-        strategy, why = "lanes", f"n is at most {small}"
-        is_doubled = p.n <= DOUBLED_UP_TO and p.parts == 1 and device.vector_bits <= 256
-        field = Field.of(p.real, lanes, p.parts, 2 if is_doubled else 1)
-        steps, regions = lanes_step(p, field, device)
+    if is_lanewise:
+        strategy, why = "lanes", f"n is at most {_lanes_up_to(p, device)[lanes // p.parts]}"
+        fmas = LANES_FMAS * field.registers * p.parts**2 * (p.n**3 / 3 + 2 * p.n**2)
+        nanoseconds = FMA_NANOSECONDS * fmas + STEP_NANOSECONDS * (p.n + 1)
+        steps = (parts_step("factor", p, field.lanes, nanoseconds, then, device),)
+        bundle_bytes = max(p.n**2 * field.nbytes, rook_pivoting.buffer_bytes(p))
+        regions = per_thread((("bundle", bundle_bytes), *then.state, *then.scratch))
     else:
-        field = Field.of(p.real, lanes, p.parts, 2 if lanes < PANEL_LINES else 1)
+        medium = RESIDENT_UP_TO[p.real.itemsize]
         blocks = _blocks(p, field, registers, is_whole=p.n <= medium)
         strategy, why = "resident", f"n is at most {medium}"
-        steps = (Step("factor", "1 matrix", p.batch, nanoseconds, device.cores),)
+        steps = (parts_step("factor", p, 1, nanoseconds, then, device),)
         if blocks.count > 1:
-            strategy, why = "blocked", f"n is above {medium}"
-            is_team = _team_pays(p.batch, blocks, nanoseconds, device.cores)
-        if is_team:
-            why += "; the threads share each matrix"
-            steps = _team_steps(p, blocks, nanoseconds, device.cores)
-        regions = _block_regions(p, field, blocks, registers, is_team)
-    register_bytes = device.vector_registers * device.vector_bits // 8
-    return LogdetTiling(
+            strategy, why, whole = "blocked", f"n is above {medium}", nanoseconds + then.nanoseconds
+            steps = (Step("factor", "1 matrix", p.batch, whole, device.cores),)
+            # More threads would mostly wait for the next block to be factored.
+            team = min(device.cores, max(ceil_div(blocks.count, 3), then.parts))
+            if is_team := team_pays(p.batch, team, whole, device.cores):
+                why += "; the threads share each matrix"
+                steps = _team_steps(p, blocks, nanoseconds, then, team)
+        regions = _block_regions(p, field, blocks, registers, then, is_team)
+    return LuTiling(
         strategy,
         why,
         steps,
-        (ABANDON, *regions),
+        (ABANDON, *shared, *regions),
         p,
         field,
         registers,
-        register_bytes,
+        device.vector_registers * device.vector_bits // 8,
         blocks,
         is_team,
+        then.parts,
         is_watched=p.batch * rook_pivoting.nanoseconds(p) > MAX_FALLBACK_NANOSECONDS,
     )
 
 
-def _lanes_up_to(p: LogdetSettings, device: Device) -> dict[int, int]:
+def per_thread(sizes: Iterable[tuple[str, int]]) -> tuple[Region, ...]:
+    return tuple([Region(name, nbytes, per_thread=True) for name, nbytes in sizes])
+
+
+def parts_step(
+    name: str, p: SquareBatch, matrices: int, nanoseconds: float, then: FollowUp, device: Device
+) -> Step:
+    parts, tile = max(then.parts, 1), "1 matrix" if matrices == 1 else f"{matrices} matrices"
+    tiles, each = ceil_div(p.batch, matrices) * parts, (nanoseconds + then.nanoseconds) / parts
+    return Step(name, tile + ", with some of the columns" * (parts > 1), tiles, each, device.cores)
+
+
+def _lanes_up_to(p: SquareBatch, device: Device) -> dict[int, int]:
     if p.parts == 1 and device.vector_bits == 512 and device.l1_bytes >= LARGE_L1_BYTES:
         return LANES_UP_TO_WITH_LARGE_L1
     return LANES_UP_TO_IN_256_BITS if device.vector_bits == 256 else LANES_UP_TO
 
 
-def lanes_step(
-    p: LogdetSettings, field: Field, device: Device
-) -> tuple[tuple[Step], tuple[Region, ...]]:
-    fmas = LANES_FMAS * field.registers * p.parts**2 * (p.n**3 / 3 + 2 * p.n**2)
-    nanoseconds = FMA_NANOSECONDS * fmas + STEP_NANOSECONDS * (p.n + 1)
-    bundles = ceil_div(p.batch, field.lanes)
-    step = Step("factor", f"{field.lanes} matrices", bundles, nanoseconds, device.cores)
-    bundle_bytes = max(p.n**2 * field.nbytes, rook_pivoting.buffer_bytes(p))
-    return (step,), (
-        Region("bundle", bundle_bytes, True),
-        Region("staging", 2 * field.nbytes, True),
-    )
-
-
 def _blocks(
-    p: LogdetSettings, field: Field, registers: Microkernel, *, is_whole: bool
+    p: SquareBatch, field: Field, registers: Microkernel, *, is_whole: bool
 ) -> ColumnBlocks:
     size = width = ceil_div(p.n, field.lanes) * field.lanes
     if not is_whole:
@@ -135,28 +167,27 @@ def _blocks(
     )
 
 
-def _team_size(blocks: ColumnBlocks, cores: int) -> int:
-    """More would mostly wait for the next block to be factored."""
-    return min(cores, ceil_div(blocks.count, 3))
-
-
-def _team_pays(batch: int, blocks: ColumnBlocks, nanoseconds: float, cores: int) -> bool:
-    together = batch / (_team_size(blocks, cores) * TEAM_EFFICIENCY)
+def team_pays(batch: int, team: int, nanoseconds: float, cores: int) -> bool:
+    together = batch / (team * TEAM_EFFICIENCY)
     return together < ceil_div(batch, cores) or nanoseconds > MAX_SOLO_NANOSECONDS
 
 
 def _team_steps(
-    p: LogdetSettings, blocks: ColumnBlocks, nanoseconds: float, cores: int
+    p: SquareBatch, blocks: ColumnBlocks, nanoseconds: float, then: FollowUp, team: int
 ) -> tuple[Step, Step]:
-    tasks = blocks.count * (blocks.count + 1) // 2
-    longest = nanoseconds * 3 / blocks.count**2
+    tasks = ATTEMPTS * blocks.count * (blocks.count + 1) // 2 + then.parts
+    longest = max(nanoseconds * 3 / blocks.count**2, then.nanoseconds / max(then.parts, 1))
     tile = f"{blocks.width} columns, read or updated once"
-    factor = Step("factor", tile, p.batch * tasks, longest, _team_size(blocks, cores), ordered=True)
-    return Step("reset", "the progress counters", 1, 0), factor
+    return RESET, Step("factor", tile, p.batch * tasks, longest, team, ordered=True)
 
 
 def _block_regions(
-    p: LogdetSettings, field: Field, blocks: ColumnBlocks, registers: Microkernel, is_team: bool
+    p: SquareBatch,
+    field: Field,
+    blocks: ColumnBlocks,
+    registers: Microkernel,
+    then: FollowUp,
+    is_team: bool,
 ) -> tuple[Region, ...]:
     size, itemsize = blocks.size, p.real.itemsize
     state = {
@@ -164,6 +195,8 @@ def _block_regions(
         "pivots": size * p.parts * itemsize,
         "exponents": size * itemsize,
         "swaps": size * WORD,
+        "retry": COUNTER_BYTES + 2 * p.n * WORD * (blocks.count > 1),
+        **dict(then.state),
     }
     scratch = {
         "lines": field.lanes * blocks.line_pitch,
@@ -171,12 +204,13 @@ def _block_regions(
         "order": size * WORD,
         "place": size * WORD,
         "multipliers": blocks.width * field.nbytes,
+        **dict(then.scratch),
     }
     if blocks.count > 1:
         state["lower"] = LOWER_COPIES * size * registers.row_pitch
-        state["progress"] = blocks.count * COUNTER_BYTES
+        state["progress"] = (blocks.count + 1) * COUNTER_BYTES
         scratch["upper"] = blocks.width * p.parts // registers.columns * blocks.upper_pitch
     return (
         *(Region(name, nbytes, per_thread=not is_team) for name, nbytes in state.items()),
-        *(Region(name, nbytes, per_thread=True) for name, nbytes in scratch.items()),
+        *per_thread(scratch.items()),
     )

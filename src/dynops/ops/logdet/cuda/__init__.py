@@ -1,7 +1,8 @@
-"""Log-determinants on a GPU."""
+"""Determinants on a GPU."""
+
+from functools import partial
 
 from dynops.core.operator import Implementation
-from dynops.ops.logdet.cuda.tiling import CHOICES, tile, tile_gradient
+from dynops.ops.logdet.cuda.tiling import CHOICES, RESULTS, tile
 
-LOGDET = SLOGDET = Implementation(tile, choices=CHOICES)
-LOGDET_GRADIENT = Implementation(tile_gradient)
+LOGDET, SLOGDET, DET = (Implementation(partial(tile, name), choices=CHOICES) for name in RESULTS)

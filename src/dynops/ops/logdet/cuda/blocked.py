@@ -15,10 +15,10 @@ from dynops.ops.logdet.cuda.determinant import (
     is_at_risk,
     minus_product,
     multiplier,
+    outcome_of,
     pivot_key,
     reciprocal,
     row_of,
-    sign_and_log,
     size_of,
     store_results,
     times_pivot,
@@ -64,7 +64,7 @@ def factor_panel(
     order: tl.tensor,
     states: tl.tensor,
     signs: "tl.tensor | None",
-    logs: tl.tensor,
+    logs: "tl.tensor | None",
     at_risk: tl.tensor,
     matrix_stride: tl.int64,
     row_stride: tl.int64,
@@ -131,8 +131,8 @@ def factor_panel(
         tl.store(state + GREATEST, greatest)
         tl.store(state + LARGEST, largest)
     else:
-        sign, log = sign_and_log(whole, exchanges)
-        store_results(signs, logs, first + matrix + 0 * row, sign, log, is_first)
+        sign, log, modulus = outcome_of(whole, exchanges)
+        store_results(signs, logs, first + matrix + 0 * row, sign, log, modulus, is_first)
         tl.store(at_risk + first + matrix, is_at_risk(least, greatest, largest, n))
 
 

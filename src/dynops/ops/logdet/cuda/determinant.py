@@ -134,13 +134,23 @@ def is_at_risk(
 
 
 @triton.jit
-def sign_and_log(whole: PivotProduct, exchanges: tl.tensor) -> "tuple[Number, tl.tensor]":
+def power_of_two(exponent: tl.tensor) -> tl.tensor:
+    """The nearest that is a normal float64."""
+    biased = tl.minimum(tl.maximum(exponent + BIAS, 1), 2 * BIAS)
+    return (biased.to(tl.int64) << MANTISSA_BITS).to(tl.float64, bitcast=True)
+
+
+@triton.jit
+def outcome_of(whole: PivotProduct, exchanges: tl.tensor) -> "tuple[Number, tl.tensor, tl.tensor]":
+    """The sign, the logarithm of the modulus, and the modulus."""
     sign = [tl.where(exchanges % 2 != 0, negated(part), part) for part in whole.phase]
     if len(sign) == 2:  # a long product drifts off the unit circle; adding 0 mends a -0
         size = absolute(sign)
         sign = [quotient(part, size) + 0 for part in sign]
     log_two = constant(math.log(2), whole.mantissa)
-    return sign, tl.fma(whole.exponent.to(tl.float64), log_two, tl.log(whole.mantissa))
+    log = tl.fma(whole.exponent.to(tl.float64), log_two, tl.log(whole.mantissa))
+    half = whole.exponent >> 1
+    return sign, log, whole.mantissa * power_of_two(half) * power_of_two(whole.exponent - half)
 
 
 @triton.jit
@@ -156,14 +166,17 @@ def _angle(sign: "Number") -> tl.tensor:
 @triton.jit
 def store_results(
     signs: "tl.tensor | None",
-    logs: tl.tensor,
+    logs: "tl.tensor | None",
     matrix: tl.tensor,
     sign: "Number",
     log: tl.tensor,
+    modulus: tl.tensor,
     mask: tl.tensor,
 ) -> None:
-    """slogdet's two results, or logdet's one."""
-    if signs is not None:
+    """slogdet's two results, or logdet's one, or det's in place of the signs."""
+    if logs is None:
+        store_number(signs, matrix, [tl.where(x == 0, 0, x * modulus) for x in sign], mask)
+    elif signs is not None:
         store_number(signs, matrix, sign, mask)
         tl.store(logs + matrix, log, mask)
     elif len(sign) == 2:

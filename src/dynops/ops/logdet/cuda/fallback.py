@@ -16,8 +16,9 @@ from dynops.ops.logdet.cuda.determinant import (
     empty_product,
     minus_product,
     multiplier,
+    outcome_of,
+    power_of_two,
     reciprocal,
-    sign_and_log,
     size_of,
     store_results,
     times_pivot,
@@ -45,17 +46,11 @@ def _read(a: MatrixSource, i: tl.tensor, j: tl.tensor, PARTS: tl.constexpr) -> "
 
 @triton.jit
 def _exponent(size: tl.tensor) -> tl.tensor:
-    """Within the range that `_power` can undo."""
+    """Within the range that `power_of_two` can undo."""
     exponent = (size.to(tl.int64, bitcast=True) >> MANTISSA_BITS & (2 * BIAS + 1)).to(
         tl.int32
     ) - BIAS
     return tl.where(size == 0, NO_ENTRY, tl.minimum(tl.maximum(exponent, 1 - BIAS), BIAS - 1))
-
-
-@triton.jit
-def _power(exponent: tl.tensor) -> tl.tensor:
-    biased = tl.minimum(tl.maximum(exponent + BIAS, 1), 2 * BIAS)
-    return (biased.to(tl.int64) << MANTISSA_BITS).to(tl.float64, bitcast=True)
 
 
 @triton.jit
@@ -113,7 +108,7 @@ def _better(
 @triton.jit
 def _factor(
     a: MatrixSource, w: tl.tensor, exponents: tl.tensor, TILE: tl.constexpr, PARTS: tl.constexpr
-) -> "tuple[Number, tl.tensor]":
+) -> "tuple[Number, tl.tensor, tl.tensor]":
     """`w` has room for the matrix, the pivot's row and its multipliers."""
     n, line = a.n, tl.arange(0, TILE)
     top_row, ratios = w + n * n * PARTS, w + (n + 1) * n * PARTS
@@ -128,7 +123,7 @@ def _factor(
         for left in range(0, n, TILE):
             i, j = top + line[:, None], left + line[None, :]
             shift = tl.load(rows + i, i < n, 0) + tl.load(columns + j, j < n, 0)
-            entry = scaled(_read(a, i, j, PARTS), _power(-shift))
+            entry = scaled(_read(a, i, j, PARTS), power_of_two(-shift))
             store_number(w, i * n + j, entry, (i < n) & (j < n))
             best, place = _better(best, place, entry, i * n + j)
 
@@ -143,14 +138,14 @@ def _factor(
         size = size_of(pivot)
         special += tl.where(size < float("inf"), 0, size)
         exponent = tl.where(size == 0, 0, _exponent(size))
-        pivot = scaled(pivot, _power(-exponent))  # even a subnormal one can then be squared
+        pivot = scaled(pivot, power_of_two(-exponent))  # even a subnormal one can then be squared
         whole = times_pivot(whole, pivot)
         whole = PivotProduct(whole.phase, whole.mantissa, whole.exponent + exponent)
         p, q, inverse = at // n, at % n, reciprocal(pivot)
         for start in range(0, n, TILE):
             i = start + line
             store_number(top_row, i, load_number(w, p * n + i, PARTS, i < n), i < n)
-            below = scaled(load_number(w, i * n + q, PARTS, i < n), _power(-exponent))
+            below = scaled(load_number(w, i * n + q, PARTS, i < n), power_of_two(-exponent))
             store_number(ratios, i, multiplier(below, pivot, inverse), i < n)
             exchanges += tl.sum((tl.load(rows + i, i < p, NO_ENTRY) != NO_ENTRY).to(tl.int32))
             exchanges += tl.sum((tl.load(columns + i, i < q, NO_ENTRY) != NO_ENTRY).to(tl.int32))
@@ -172,16 +167,16 @@ def _factor(
         k += 1
 
     whole = PivotProduct(whole.phase, whole.mantissa, whole.exponent + row_sum + column_sum)
-    sign, log = sign_and_log(whole, exchanges)
+    sign, log, modulus = outcome_of(whole, exchanges)
     sign = [tl.where(is_singular, 0, part) for part in sign]
-    return sign, tl.where(is_singular, float("-inf"), log) + special
+    return sign, tl.where(is_singular, float("-inf"), log) + special, modulus + special
 
 
 @triton.jit(do_not_specialize=(*SIZES, "signs", "logs"))
 def logdet_fallback(
     a: tl.tensor,
     signs: "tl.tensor | None",
-    logs: tl.tensor,
+    logs: "tl.tensor | None",
     at_risk: tl.tensor,
     buffers: tl.tensor,
     exponents: tl.tensor,
@@ -206,10 +201,11 @@ def logdet_fallback(
             whole = MatrixSource(entries, row_stride, column_stride, n, n < 0)
             has_nan, is_triangular = _survey(whole, TILE, PARTS)
             source = MatrixSource(entries, row_stride, column_stride, n, is_triangular)
-            sign, log = _factor(source, w, own, TILE, PARTS)
+            sign, log, modulus = _factor(source, w, own, TILE, PARTS)
             is_nan = has_nan | (log != log)
             sign = [tl.where(is_nan, float("nan"), part) for part in sign]
             at = matrix + tl.zeros((1,), tl.int64)
-            store_results(signs, logs, at, sign, tl.where(is_nan, float("nan"), log), at >= 0)
+            log = tl.where(is_nan, float("nan"), log)
+            store_results(signs, logs, at, sign, log, modulus, at >= 0)
             tl.debug_barrier()
             matrix = tl.min(tl.where(items > matrix, items, count))

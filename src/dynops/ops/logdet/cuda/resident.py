@@ -13,10 +13,10 @@ from dynops.ops.logdet.cuda.determinant import (
     is_at_risk,
     minus_product,
     multiplier,
+    outcome_of,
     pivot_key,
     reciprocal,
     row_of,
-    sign_and_log,
     size_of,
     store_results,
     times_pivot,
@@ -99,7 +99,7 @@ def _parity(bits: tl.tensor) -> tl.tensor:
 def logdet_resident(
     a: tl.tensor,
     signs: "tl.tensor | None",
-    logs: tl.tensor,
+    logs: "tl.tensor | None",
     at_risk: tl.tensor,
     matrix_stride: tl.int64,
     row_stride: tl.int64,
@@ -155,8 +155,8 @@ def logdet_resident(
             whole = times_pivot(whole, pivot)
             least, greatest = tl.minimum(least, key), tl.maximum(greatest, key)
 
-    sign, log = sign_and_log(whole, _parity(passed))
+    sign, log, modulus = outcome_of(whole, _parity(passed))
     is_stored = (lane == 0) & (matrix < count)
-    store_results(signs, logs, matrix, sign, log, is_stored)
+    store_results(signs, logs, matrix, sign, log, modulus, is_stored)
     is_risky = is_at_risk(least, greatest, largest, n)
     tl.store(at_risk + matrix, is_risky, is_stored)

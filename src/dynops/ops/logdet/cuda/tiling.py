@@ -1,4 +1,4 @@
-"""The launches of `logdet`, `slogdet` and their gradient. Only n and the dtype choose."""
+"""The launches of `logdet`, `slogdet` and `det`. Only n and the dtype choose."""
 
 import math
 from collections.abc import Iterator
@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dynops.core.dtypes import DType, parts
-from dynops.core.errors import InvalidValueError, show_count
+from dynops.core.errors import DeviceLimitError, show_count
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
 from dynops.ops.logdet.cuda.blocked import STATE_SIZE, factor_panel, schur_complement
 from dynops.ops.logdet.cuda.fallback import logdet_fallback
-from dynops.ops.logdet.cuda.inverse import apply_panel, invert_panel, invert_resident, store_inverse
 from dynops.ops.logdet.cuda.resident import logdet_resident
 from dynops.ops.logdet.settings import real_dtype
 from dynops.runtime.cuda.launch import (
@@ -37,12 +36,16 @@ RESIDENT = {
     16: {2: 1, 3: 1, 4: 2, 8: 8, 16: 16, 32: 32},
 }
 CHOICES = {"warps": (1, 2, 4)}  # of a program whose matrices are resident
-LARGEST_RESIDENT_INVERSE, INVERSE_WARPS = {4: 32, 8: 32, 16: 16}, 2
 PHASES = 4  # in which the rows narrow; each is compiled apart
 PANEL_BYTES, PANEL_ROW_BYTES, LEAST_PANEL_ROWS, PANEL_THREADS = 128 << 10, 128, 64, 256
 UPDATE_TILES = {4: 64, 8: 32, 16: 32}
 WORKSPACE_BYTES = 256 << 20  # for the matrices that are in work at once, if there are several
 FALLBACK_TILE, FALLBACK_SCAN, FALLBACK_REGISTERS = 16, 256, 128
+RESULTS = {  # the kernels' arguments, and the outputs that they get
+    "logdet": [("logs", "out")],
+    "slogdet": [("signs", "sign"), ("logs", "logabsdet")],
+    "det": [("signs", "out")],
+}
 INT32, DOUBLE = np.dtype(np.int32), np.dtype(np.float64)
 
 
@@ -148,24 +151,6 @@ def _blocked(b: Blocking, given: dict[str, Argument], gpu: Gpu) -> list[GridLaun
     return steps
 
 
-def _blocked_inverse(b: Blocking, given: dict[str, Argument], gpu: Gpu) -> list[GridLaunch]:
-    n, buffers, steps = b.a.shape[-1], b.buffers(), list[GridLaunch]()
-    rows, width, warps = b.panel(n, gpu, PANEL_BYTES // 2)  # its steps need more registers
-    given = given | {name: Scratch(name, INT32, b.chunk * n) for name in ("steps", "pivots")}
-    for matrices, own in b.chunks(given | {"ROWS": rows, "WIDTH": width, "width": width}, gpu):
-        tiles = matrices * ceil_div(n, b.tile) ** 2
-        for done in range(0, n, width):
-            own = own | {"done": done, "target": buffers[0]}
-            steps += [
-                GridLaunch(invert_panel, matrices, own, warps),
-                GridLaunch(apply_panel, tiles, own),
-            ]
-            own = own | b.reading(buffers[0])
-            buffers.reverse()
-        steps.append(GridLaunch(store_inverse, tiles, own))
-    return steps
-
-
 def _fallback(a: Spec, given: dict[str, Argument], gpu: Gpu) -> GridLaunch:
     n, count = a.shape[-1], math.prod(a.shape[:-2])
     size = (n + 2) * n * parts(a.dtype)
@@ -180,13 +165,16 @@ def _fallback(a: Spec, given: dict[str, Argument], gpu: Gpu) -> GridLaunch:
     return GridLaunch(logdet_fallback, programs, arguments, registers=FALLBACK_REGISTERS)
 
 
-def _matrices(call: Call) -> tuple[Spec, DType, dict[str, Argument]]:
-    """The input, the dtype that it is computed in, and how to read it."""
-    a = call.inputs["a"]
-    if a.shape[-1] > LARGEST_N:
-        raise InvalidValueError(
-            f"logdet: a has shape {a.shape}, but a GPU takes n up to {LARGEST_N}."
+def check_order(name: str, a: Spec, largest: int) -> None:
+    if a.shape[-1] > largest:
+        raise DeviceLimitError(
+            f"{name}: a has shape {a.shape}, but a GPU takes n up to {largest}. The CPU takes any."
         )
+
+
+def matrices_of(name: str, call: Call) -> tuple[Spec, DType, dict[str, Argument]]:
+    """The input, the dtype that it is computed in, and how to read it."""
+    check_order(name, a := call.inputs["a"], LARGEST_N)
     a = Spec(a.shape, np.uint8, a.strides) if a.dtype.kind == "b" else a
     return (
         a,
@@ -202,18 +190,19 @@ def _matrices(call: Call) -> tuple[Spec, DType, dict[str, Argument]]:
     )
 
 
-def _dense(name: str, spec: Spec) -> Argument:
+def dense(name: str, spec: Spec) -> Argument:
     if spec != Spec(spec.shape, spec.dtype):
         raise NeedsDense(name)
     return address(name, spec)
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu, *, warps: int) -> GpuTiling:
-    (a, real, given), is_signed = _matrices(call), len(outputs) == 2
+def tile(name: str, call: Call, outputs: tuple[Spec, ...], gpu: Gpu, *, warps: int) -> GpuTiling:
+    a, real, given = matrices_of(name, call)
     given |= {
         "a": address("a", a),
-        "signs": _dense("sign", outputs[0]) if is_signed else None,
-        "logs": _dense("logabsdet" if is_signed else "out", outputs[-1]),
+        "signs": None,
+        "logs": None,
+        **{key: dense(own, out) for (key, own), out in zip(RESULTS[name], outputs, strict=True)},
         "at_risk": Scratch("at risk", np.dtype(np.int8), math.prod(a.shape[:-2])),
     }
     groups, fallback = RESIDENT[parts(a.dtype) * real.itemsize], _fallback(a, given, gpu)
@@ -224,25 +213,3 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu, *, warps: int) -> GpuT
         )
     steps = [*_blocked(Blocking(a, real), given, gpu), fallback]
     return GpuTiling("blocked", f"n is above {max(groups)}", steps)
-
-
-def tile_gradient(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> GpuTiling:
-    (a, real, given), scale = _matrices(call), call.inputs["scale"]
-    given |= {
-        "source": address("a", a),
-        "scales": address("scale", scale),
-        "scale_stride": batch_stride("scale", scale, 0),
-        "out": _dense("out", outputs[0]),
-    }
-    largest = LARGEST_RESIDENT_INVERSE[parts(a.dtype) * real.itemsize]
-    if a.shape[-1] > largest:
-        return GpuTiling(
-            "blocked", f"n is above {largest}", _blocked_inverse(Blocking(a, real), given, gpu)
-        )
-    side = max(2, power_of_two(a.shape[-1]))
-    matrices = INVERSE_WARPS * gpu.warp_size // side
-    given |= {"SIDE": side, "MATRICES": matrices}
-    launch = GridLaunch(
-        invert_resident, ceil_div(math.prod(a.shape[:-2]), matrices), given, INVERSE_WARPS
-    )
-    return GpuTiling("resident", "a row fits in the registers of a thread", [launch])

@@ -8,9 +8,11 @@ from dynops.core.dtypes import as_dtype, name_of
 from dynops.core.operator import Implementation
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
-from dynops.ops.matmul.cpu import blocked, lanes, narrow, small, split_k
+from dynops.ops.matmul.complexes import as_real
+from dynops.ops.matmul.cpu import blocked, lanes, narrow, small, split_k, staging
 from dynops.ops.matmul.cpu.pair_speed import pairs_pay
 from dynops.ops.matmul.cpu.tiling import CHOICES, MatmulTiling, tile
+from dynops.ops.matmul.settings import is_complex
 from dynops.runtime.cpu.steps import Launch
 
 LAUNCHES = {"lanes": lanes.launch, "narrow": narrow.launch, "small": small.launch}
@@ -18,13 +20,19 @@ LAUNCHES = {"lanes": lanes.launch, "narrow": narrow.launch, "small": small.launc
 
 def tile_as_measured(
     call: Call, outputs: tuple[Spec, ...], device: Device, **choices: float
-) -> MatmulTiling:
+) -> MatmulTiling | staging.ComplexTiling:
+    if is_complex(call):
+        real = as_real(call, outputs[0])
+        product = tile(real.call, (real.out,), device, **choices)
+        return staging.around(product, real.stagings, device.cores)
     if device.dots_bfloat16 and all(name_of(call.inputs[x].dtype) == "bfloat16" for x in "ab"):
         device = replace(device, dots_bfloat16=pairs_pay(microkernel(as_dtype("float32"), device)))
     return tile(call, outputs, device, **choices)
 
 
-def kernels(tiling: MatmulTiling) -> list[Launch]:
+def kernels(tiling: MatmulTiling | staging.ComplexTiling) -> list[Launch]:
+    if isinstance(tiling, staging.ComplexTiling):
+        return staging.launches(tiling, kernels(tiling.real))
     multiply = LAUNCHES.get(tiling.tiles.strategy, blocked.launch)(tiling)
     return [multiply, split_k.launch(tiling)] if tiling.chunks > 1 else [multiply]
 

@@ -9,8 +9,10 @@ from dynops.core.dtypes import DType
 from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
+from dynops.ops.matmul.complexes import as_real
 from dynops.ops.matmul.cuda.blocked import matmul_blocked, matmul_described
-from dynops.ops.matmul.settings import MatmulSettings, Matrix, resolve
+from dynops.ops.matmul.cuda.staging import around
+from dynops.ops.matmul.settings import MatmulSettings, Matrix, is_complex, resolve
 from dynops.runtime.cuda.launch import (
     WIDEST_ACCESS,
     Address,
@@ -210,6 +212,9 @@ def _runs_along_k(matrix: Matrix, k: int, by_default: bool) -> bool:
 
 
 def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu, *, tile_rank: int) -> GpuTiling:
+    if is_complex(call):
+        real = as_real(call, outputs[0])
+        return around(tile(real.call, (real.out,), gpu, tile_rank=tile_rank), real.stagings)
     s = resolve(call, outputs[0])
     if max(s.m, s.n, s.k) > LARGEST_SIDE:
         raise InvalidValueError(f"matmul: a GPU takes no side above {LARGEST_SIDE}.")

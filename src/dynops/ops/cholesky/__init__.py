@@ -1,0 +1,1 @@
+"""The Cholesky factor: substitution through the rows found so far, then a square root."""
