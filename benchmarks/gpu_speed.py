@@ -94,6 +94,22 @@ def slogdet(count: int, n: int, dtype: str = "float32") -> Work:
     )
 
 
+def small_systems(name: str, count: int, n: int) -> Work:
+    """Neither side waits for the card to report a failure."""
+
+    def inputs() -> list[object]:
+        root = torch.eye(n, device=DEVICE) + normal(count, n, n) / (2 * n)
+        return [root @ root.mT, *[normal(count, n, 1)] * name.startswith("solve")]
+
+    def peer(*arrays: torch.Tensor) -> torch.Tensor:
+        if given:
+            return torch.linalg.solve_triangular(*arrays, **given)
+        return getattr(torch.linalg, f"{name}_ex")(*arrays)[0]
+
+    given = {"upper": False} if name == "solve_triangular" else {}
+    return Work(f"{name} {count} of {n} x {n}", name, inputs, {**given, "check": False}, peer)
+
+
 def matmul(m: int, k: int, n: int, dtype: str = "float16", batch: tuple[int, ...] = ()) -> Work:
     """`b` is stored by columns, as a linear layer's weight is."""
     kind = getattr(torch, dtype)
@@ -148,6 +164,8 @@ def workloads() -> Iterator[Work]:
     yield from (slogdet(100_000, n, t) for t in ("float64", "complex64") for n in (4, 16, 32))
     sizes = (10_000, 48), (10_000, 64), (2000, 128), (100, 512), (1, 1024), (1, 4096)
     yield from (slogdet(*size) for size in sizes)
+    for name in ("inv", "solve", "cholesky", "solve_triangular"):
+        yield from (small_systems(name, 20_000, n) for n in (4, 8, 16, 32, 64))
     yield from (matmul(n, n, n) for n in (512, 1024, 2048, 4096, 8192))
     yield from (matmul(3000, 5120, 7168), matmul(4096, 4096, 4096, "bfloat16"))
     weights = (4096, 4096), (4096, 14336), (14336, 4096), (768, 3072)

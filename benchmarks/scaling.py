@@ -80,7 +80,8 @@ def interrupts() -> None:
         return np.broadcast_to(np.ones((), dtype), shape)
 
     noise = np.random.default_rng(0).standard_normal((4096, 4096), "float32")
-    singular = noise[:600, :600] * (np.arange(600) > 0) + np.float32(1e-35)
+    singular = noise[:600, :600] * np.float32(1e-35) ** (np.arange(600) == 0)
+    singular[0] = singular[1]
     calls = {
         "spectrogram, n_fft 2^24 - 3": ("spectrogram", [ones(2**27)], {"n_fft": 2**24 - 3}),
         "istft, hop 1": (

@@ -12,7 +12,7 @@ WALKTHROUGHS = ["writing-an-operator.md", "precision.md"]
 EXAMPLES = [
     pytest.param(code, id=page.name)
     for page in PAGES
-    if page.name not in WALKTHROUGHS
+    if page.name not in (*WALKTHROUGHS, "jax.md")  # `make bench`, which has JAX, runs that one
     for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 ]
 

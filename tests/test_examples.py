@@ -8,10 +8,26 @@ import dynops
 from tests.support import assert_same_bits, python, random
 
 
-def test_the_gaussian_mixture_agrees_with_scipy():
-    printed = python("-W", "error", "examples/gaussian_mixture.py").stdout
-    ours, theirs = re.findall(r"-\d+\.\d+", printed)
+def figures(example):
+    printed = python("-B", "-W", "error::UserWarning", f"examples/{example}.py").stdout
+    return [*map(float, re.findall(r"-?\d+\.[\de-]+", printed))]
+
+
+def test_the_gaussian_mixtures_improve_and_agree_with_scipy():
+    before, after, ours, theirs = figures("gaussian_mixture")
+    assert after > before + 1
     assert ours == theirs
+
+
+def test_the_kalman_filters_know_their_own_error():
+    error, predicted, innovations = figures("kalman_filters")
+    assert (error, innovations) == pytest.approx((predicted, 1), rel=0.03)
+    assert error < 0.5
+
+
+def test_an_exact_state_has_one_local_energy():
+    by_inverse, by_derivatives = figures("slater_energy")
+    assert max(by_inverse, by_derivatives) < 1e-9
 
 
 def test_whisper_hears_the_same_in_our_features():

@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import dask.array as da
 import numpy as np
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dynops
+from dynops.ops.cholesky.op import positive_definite
 from dynops.runtime.registry import BUILT_IN, find_operator
 from tests.kit_support import EXAMPLES
 from tests.support import assert_same_bits, python, random
@@ -85,6 +87,28 @@ def test_matmul_along_batch_rows_and_columns(data, left, right):
     )
     lazy = dynops.matmul(cut(data, a), cut(data, b) if data.draw(st.booleans()) else b, **flags)
     assert_lazy_and_same(lazy, dynops.matmul(a, b, **flags))
+
+
+@given(st.data(), *[st.sampled_from([(), (1,), (3,), (2, 3)])] * 2)
+def test_linear_algebra_along_batch_and_columns(data, left, right):
+    a = positive_definite(random((*left, 4, 4)))
+    b = random(data.draw(st.sampled_from([(4,), (*right, 4, 5)])))
+    for function in (dynops.det, dynops.inv, dynops.cholesky):
+        assert_lazy_and_same(function(cut(data, a)), function(a))
+    for function in (dynops.solve, partial(dynops.solve_triangular, upper=True)):
+        given_a = cut(data, a) if data.draw(st.booleans()) else a
+        assert_lazy_and_same(function(given_a, cut(data, b)), function(a, b))
+
+
+@pytest.mark.parametrize(
+    "function", [dynops.inv, dynops.cholesky, partial(dynops.solve, b=np.ones((2, 5, 1, 2, 1)))]
+)
+def test_a_failure_has_its_index_in_the_whole_array(function):
+    a = np.tile(np.eye(2), (5, 7, 1, 1))
+    a[3, 5] = 0
+    with pytest.raises(np.linalg.LinAlgError, match=r"a\[3, 5\] is") as caught:
+        function(da.from_array(a, 2)).compute()
+    assert pickle.loads(pickle.dumps(caught.value)).index == (3, 5)
 
 
 def test_a_packed_weight():

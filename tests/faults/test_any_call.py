@@ -90,6 +90,18 @@ def matrices(draw):
 
 
 @st.composite
+def systems(draw, *flags, has_columns=False):
+    """Positive definite, with a determinant near 1."""
+    (a,), _ = draw(matrices())
+    n, dtype = a.shape[-1], np.result_type(a, "float32")
+    a = ((a + a.swapaxes(-1, -2).conj()).astype(dtype) / max(40 * n, 1)).astype(dtype)
+    columns = draw(st.just(()) | st.tuples(st.integers(0, 9) | st.integers(9, 99)))
+    batch = a.shape[:-2][draw(st.integers(0, 2)) :] * len(columns)
+    inputs = [a, random((*batch, n, *columns), dtype, 1)] if has_columns else [a]
+    return inputs, {flag: draw(st.booleans()) for flag in flags}
+
+
+@st.composite
 def products(draw):
     sides = st.integers(0, 9) | st.integers(9, 70) | st.integers(200, 700)
     (m, n, k), batch = (draw(sides) for _ in range(3)), draw(BATCHES)
@@ -133,6 +145,11 @@ CALLS = {
     "istft": inverses(),
     "logdet": matrices(),
     "slogdet": matrices(),
+    "det": systems(),
+    "inv": systems("check"),
+    "solve": systems("check", has_columns=True),
+    "cholesky": systems("upper"),
+    "solve_triangular": systems("upper", "unitriangular", has_columns=True),
     "matmul": products(),
     "convert_layout": images(),
 }

@@ -61,8 +61,8 @@ def test_new_shapes_leave_no_objects_behind():
         gc.collect()
         return len(gc.get_objects())
 
-    full = objects_after(range(1000, 2200))  # every cache is, by now
-    assert objects_after(range(2200, 2500)) < full + 150
+    full = objects_after(n for n in range(1000, 2500) if n % 5)  # every cache is, by now
+    assert objects_after(range(1000, 2500, 5)) < full + 150
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Dask arrays in, lazy Dask arrays out. A block is an ordinary call, with the same bits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import dask.array as da
@@ -45,7 +45,7 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
     return rule(operator, checked, given, operator.infer(checked))
 
 
-def _block(*arrays: object, operator: OpDef, attributes: Values) -> object:
+def run_block(*arrays: object, operator: OpDef, attributes: Values) -> object:
     """Several results travel as one, side by side on a last axis."""
     found = dispatcher_of(operator).run(arrays, attributes)
     return np.stack(found, -1) if isinstance(found, tuple) else found
@@ -57,12 +57,13 @@ def blockwise(
     inputs: Sequence[Labelled],
     index: Sequence[int | str],
     result: Spec,
+    block: Callable[..., object] = run_block,
     **options: object,
 ) -> da.Array:
     """`index` has a label for each axis of the result. `options` are those of Dask's own."""
     pairs = [(x, tuple(map(str, labels)) if is_lazy(x) else None) for x, labels in inputs]
     return da.blockwise(
-        _block,
+        block,
         tuple(map(str, index)),
         *(part for pair in pairs for part in pair),
         operator=operator,

@@ -100,7 +100,10 @@ CASES = {
         partial(dynops.solve_triangular, upper=True, unitriangular=True),
         *(leaf(3, 3, dtype=C), leaf(2, 3, 2, dtype=C)),
     ),
-    "cholesky": (lambda a: dynops.cholesky(a @ a.mH, upper=True), leaf(2, 2, 3, dtype=C)),
+    "cholesky": (
+        lambda a: dynops.cholesky(a @ a.conj_physical().mT, upper=True),
+        leaf(2, 2, 3, dtype=C),
+    ),
     "complex matmul": (
         lambda a, b, bias: dynops.matmul(a, b, bias=bias, transpose_b=True),
         *(leaf(2, 3), leaf(2, 3, dtype=C), leaf(2, dtype=C)),
@@ -118,6 +121,11 @@ def as_one(results):
     return torch.cat([(torch.view_as_real(r) if r.is_complex() else r).flatten() for r in parts])
 
 
+# PyTorch has no vmap rule for one step in the second derivative by a window.
+WINDOWS_LOOP = pytest.mark.filterwarnings("ignore:There is a performance drop.*unfold_backward")
+
+
+@WINDOWS_LOOP
 @pytest.mark.parametrize("name", CASES)
 def test_first_and_second_derivatives(name):
     function, *inputs = CASES[name]
@@ -130,6 +138,7 @@ def test_first_and_second_derivatives(name):
     )
 
 
+@WINDOWS_LOOP
 @pytest.mark.parametrize("name", CASES)
 def test_every_nesting_of_the_two_modes_gives_the_same_hessian(name):
     function, *inputs = CASES[name]
@@ -153,6 +162,7 @@ def test_the_derivatives_of_a_singular_determinant():
         torch.testing.assert_close(torch.vmap(mode(dynops.det))(a), cofactors, rtol=0, atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr")  # in any linearize
 def test_forward_mode_of_a_users_operator_and_under_compilation():
     softmax, x = dynops.load(EXAMPLES / "softmax"), leaf(3, 3, dtype="float32").detach()
 

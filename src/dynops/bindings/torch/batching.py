@@ -47,24 +47,28 @@ def with_rank(x: torch.Tensor, rank: int) -> torch.Tensor:
     return x[(slice(None), *[None] * (rank - x.ndim))]
 
 
-def through_vmap(
-    backward: Callable[..., tuple[torch.Tensor | None, ...]], grads: Sequence[torch.Tensor]
-) -> tuple[torch.Tensor | None, ...]:
-    """Run a backward pass under `torch.vmap`, on gradients that the older vmap has batched.
+def is_batched_by_old_vmap(tensors: Sequence[torch.Tensor | None]) -> bool:
+    """`vectorize=True` and `is_grads_batched` still use that one. It lacks rules for most views."""
+    return any(x is not None and torch._C._functorch.is_legacy_batchedtensor(x) for x in tensors)
 
-    `vectorize=True` and `is_grads_batched` still use that one, and it lacks rules for most views.
-    """
+
+def through_vmap(
+    derivative: Callable[..., object], tensors: Sequence[torch.Tensor | None]
+) -> tuple[torch.Tensor | None, ...]:
+    """Run it under `torch.vmap`, on gradients or tangents that the older vmap has batched."""
     level = torch._C._vmapmode_increment_nesting() - 1
     torch._C._vmapmode_decrement_nesting()
-    plain = [torch._remove_batch_dim(grad, level, 1, 0) for grad in grads]
+    plain = [torch._remove_batch_dim(x, level, 1, 0) for x in tensors if x is not None]
     present: list[bool] = []
 
     def tensors_alone(*own: torch.Tensor) -> list[torch.Tensor]:
-        found = backward(*own)
-        present.extend(each is not None for each in found)
-        return [each for each in found if each is not None]
+        given = iter(own)
+        found = derivative(*(x if x is None else next(given) for x in tensors))
+        results = found if isinstance(found, tuple) else (found,)
+        present.extend(each is not None for each in results)
+        return [each for each in results if each is not None]
 
-    size = max(map(len, plain))  # a gradient that was not batched has got an axis of 1
+    size = max(map(len, plain))  # one that was not batched has got an axis of 1
     results = iter(torch.vmap(tensors_alone)(*(p.expand(size, *p.shape[1:]) for p in plain)))
     return tuple(
         torch._add_batch_dim(next(results), 0, level) if is_there else None for is_there in present

@@ -101,8 +101,8 @@ class Binding:
             jvp = staticmethod(binding.jvp)
 
             @staticmethod
-            def vmap(*arguments: object) -> object:
-                return batching.batched(binding.operator, Function.apply, *arguments)
+            def vmap(info: object, axes: Sequence[int | None], *arguments: object) -> object:
+                return batching.batched(binding.operator, Function.apply, info, axes, *arguments)
 
             @staticmethod
             def forward(*arguments: object) -> object:
@@ -164,7 +164,7 @@ class Binding:
         whole = [
             torch.zeros_like(saved[count + n]) if g is None else g for n, g in enumerate(grads)
         ]
-        if any(map(torch._C._functorch.is_legacy_batchedtensor, whole)):
+        if batching.is_batched_by_old_vmap(whole):
             return batching.through_vmap(partial(self.backward, ctx), whole)
         call = self.checked((*saved[:count], *ctx.settings))
         own = self._gradients(call, saved, ctx.needs_input_grad, *whole)
@@ -188,6 +188,8 @@ class Binding:
         def again(inputs: Sequence[Tensor | None]) -> Tensor:
             return self.function.apply(*inputs, *ctx.settings)
 
+        if batching.is_batched_by_old_vmap(tangents):
+            return unwrap(batching.through_vmap(partial(self.jvp, ctx), tangents))
         with forward_ad._set_fwd_grad_enabled(True), torch._C._DisableAutocast():
             saved = [
                 x if x is None else forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors

@@ -1,5 +1,8 @@
 """The Cholesky factors of a Dask array: only its batch axes are cut."""
 
-from dynops.ops.solve.dask import chunked
+from functools import partial
 
-CHOLESKY = chunked
+from dynops.ops.solve.dask import chunked
+from dynops.ops.solve.failure import NOT_DEFINITE
+
+CHOLESKY = partial(chunked, NOT_DEFINITE)

@@ -17,14 +17,16 @@ class Failure(NamedTuple):
 
     def error(self, item: int) -> LinAlgError:
         index = tuple(map(int, np.unravel_index(item, self.batch)))
-        culprit = f"a[{', '.join(map(str, index))}]" if index else "a"
-        first = ", the first that is" if self.fault == SINGULAR else ", the first that is not"
-        error = LinAlgError(
-            f"{self.operator}: {culprit} {self.fault}{first * bool(index)}. "
-            "With check=False, such a matrix gives NaN instead."
-        )
-        error.index = index
-        return error
+        return error_at(self.operator, self.fault, index)
+
+
+def error_at(operator: str, fault: str, index: tuple[int, ...]) -> LinAlgError:
+    culprit = f"a[{', '.join(map(str, index))}]" if index else "a"
+    error = LinAlgError(
+        f"{operator}: {culprit} {fault}. With check=False, such a matrix gives NaN instead."
+    )
+    error.index = index
+    return error
 
 
 def failure_of(name: str, call: Call, fault: str, batch: tuple[int, ...]) -> Failure | None:
