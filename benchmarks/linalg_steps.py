@@ -1,6 +1,5 @@
 """The examples' steps against the best way in PyTorch: `python -m benchmarks.linalg_steps`."""
 
-import math
 from functools import partial
 
 import torch
@@ -12,28 +11,18 @@ from examples import gaussian_mixture, kalman_filters, slater_energy
 Tensors = tuple[Tensor, ...]
 
 
-def by_substitution(factors: Tensor, columns: Tensor) -> Tensor:
-    return linalg.solve_triangular(factors, columns, upper=False)
-
-
-def by_inverse(factors: Tensor, columns: Tensor) -> Tensor:
-    """As scikit-learn does."""
-    return by_substitution(factors, torch.eye(factors.shape[-1], dtype=factors.dtype)) @ columns
-
-
-def em_step(whiten: Contender, points: Tensor, weights: Tensor, *model: Tensor) -> Tensors:
-    (d, n), (means, covariances) = points.shape[-2:], model
-    factors, offsets = linalg.cholesky(covariances), points - means
-    volumes = factors.diagonal(0, -2, -1).log().sum(-1)[..., None, None]
-    peaks = weights.log() - volumes - d / 2 * math.log(2 * math.pi)
-    joint = peaks - whiten(factors, offsets).square_().sum(-2, keepdim=True) / 2
-    likelihoods = joint.logsumexp(-3, keepdim=True)
-    shares = (joint - likelihoods).clamp_(min=-40).exp_()
-    counts = shares.sum(-1, keepdim=True)
-    shares /= counts
-    moves = offsets @ shares.mT
-    bias = gaussian_mixture.RIDGE * torch.eye(d) - moves * moves.mT
-    return likelihoods, counts / n, means + moves, ((offsets * shares) @ offsets.mT).add_(bias)
+def em_step(points: Tensor, weights: Tensor, means: Tensor, covariances: Tensor) -> Tensors:
+    (k, d), n = means.shape[1:], points.shape[2]
+    whitening = linalg.solve_triangular(linalg.cholesky(covariances), torch.eye(d), upper=False)
+    shifts = whitening @ -means[..., None]
+    whitened = shifts.flatten(1, 2).baddbmm(whitening.flatten(1, 2), points).unflatten(1, (k, d))
+    likelihoods, shares = gaussian_mixture.posterior(whitened, whitening, weights)
+    counts = shares.sum(2)
+    shares /= counts[..., None]
+    means = shares @ points.mT
+    offsets = (points[:, None] - means[..., None]).mul_(shares.sqrt_()[:, :, None])
+    ridge = gaussian_mixture.RIDGE * torch.eye(d)
+    return likelihoods, counts / n, means, (offsets @ offsets.mT).add_(ridge)
 
 
 def kalman_step(x: Tensor, p: Tensor, z: Tensor, *model: Tensor) -> Tensors:
@@ -42,16 +31,15 @@ def kalman_step(x: Tensor, p: Tensor, z: Tensor, *model: Tensor) -> Tensors:
     x, p = (x.mT @ f.T).mT, ((p @ f.T).mT @ f.T).add_(q)
     seen = (p @ h.T).mT
     factor = linalg.cholesky((seen @ h.T).add_(r))
-    both = by_substitution(factor, torch.cat([seen, z - (x.mT @ h.T).mT], -1))
+    both = linalg.solve_triangular(factor, torch.cat([seen, z - (x.mT @ h.T).mT], -1), upper=False)
     gain, innovation = both[..., :-1], both[..., -1:]
     return x.baddbmm(gain.mT, innovation), p.baddbmm_(gain.mT, gain, alpha=-1), innovation
 
 
-def report(title: str, ours: Contender, *peers: Contender) -> None:
-    for peer in peers:
-        torch.testing.assert_close(ours(), peer(), rtol=1e-3, atol=1e-3)
-    own, *theirs = (1e3 * each.seconds for each in race(dict(enumerate([ours, *peers]))).values())
-    print(f"| {title} | {own:.3g} | {min(theirs):.3g} | {min(theirs) / own:.1f} |", flush=True)
+def report(title: str, ours: Contender, theirs: Contender) -> None:
+    torch.testing.assert_close(ours(), theirs(), rtol=1e-3, atol=1e-3)
+    own, peer = (1e3 * each.seconds for each in race({"dynops": ours, "torch": theirs}).values())
+    print(f"| {title} | {own:.3g} | {peer:.3g} | {peer / own:.1f} |", flush=True)
 
 
 def main() -> None:
@@ -61,8 +49,7 @@ def main() -> None:
         state = gaussian_mixture.start(mixtures, k, d, n, torch.float32)
         report(
             f"EM: {mixtures} x {k} Gaussians in {d} dimensions, {n} points",
-            partial(gaussian_mixture.em_step, *state),
-            *(partial(em_step, whiten, *state) for whiten in (by_substitution, by_inverse)),
+            *(partial(step, *state) for step in (gaussian_mixture.em_step, em_step)),
         )
     for count, axes in ((10_000, 2), (10_000, 3), (4000, 8)):
         root = torch.randn(count, 2 * axes, 2 * axes)

@@ -7,40 +7,46 @@ import torch
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
-import dynops
+from dynops import cholesky, matmul, solve_triangular
 
 RIDGE = 1e-3  # keeps a component from collapsing onto a few points
 
 
 def em_step(points, weights, means, covariances):
-    """Points are (..., 1, d, n), weights (..., k, 1, 1), means (..., k, d, 1).
+    """Points are (mixture, d, n), weights (mixture, k), and means (mixture, k, d).
 
     Gives the points' log-likelihoods, and the next weights, means and covariances.
     """
-    d, n = points.shape[-2:]
-    factors, offsets = dynops.cholesky(covariances), points - means
-    whitened = dynops.solve_triangular(factors, offsets, upper=False)
-    volumes = factors.diagonal(0, -2, -1).log().sum(-1)[..., None, None]
-    peaks = weights.log() - volumes - d / 2 * math.log(2 * math.pi)
-    joint = peaks - whitened.square_().sum(-2, keepdim=True) / 2
-    likelihoods = joint.logsumexp(-3, keepdim=True)
+    (k, d), n = means.shape[1:], points.shape[2]
+    whitening = solve_triangular(cholesky(covariances), torch.eye(d), upper=False)
+    shifts = matmul(whitening, -means[..., None])
+    whitened = matmul(whitening.flatten(1, 2), points, bias=shifts.flatten(1, 2))
+    likelihoods, shares = posterior(whitened.unflatten(1, (k, d)), whitening, weights)
 
-    shares = (joint - likelihoods).clamp_(min=-40).exp_()  # smaller ones would be slow subnormals
-    counts = shares.sum(-1, keepdim=True)
-    shares /= counts
-    moves = dynops.matmul(offsets, shares.mT)
-    bias = RIDGE * torch.eye(d) - moves * moves.mT
-    covariances = dynops.matmul(offsets * shares, offsets.mT, bias=bias)
-    return likelihoods, counts / n, means + moves, covariances
+    counts = shares.sum(2)
+    shares /= counts[..., None]
+    means = matmul(shares, points.mT)
+    offsets = (points[:, None] - means[..., None]).mul_(shares.sqrt_()[:, :, None])
+    return likelihoods, counts / n, means, matmul(offsets, offsets.mT, bias=RIDGE * torch.eye(d))
+
+
+def posterior(whitened, whitening, weights):
+    """Each point's log-likelihood, and each component's share of it."""
+    peaks = weights.log() + (whitening.diagonal(0, 2, 3) / math.sqrt(2 * math.pi)).log().sum(2)
+    joint = torch.add(peaks[..., None], whitened.square_().sum(2), alpha=-0.5)
+    top = joint.amax(1, keepdim=True)
+    shares = joint.sub_(top).clamp_(min=-40).exp_()  # smaller ones would be slow subnormals
+    total = shares.sum(1, keepdim=True)
+    return (top + total.log())[:, 0], shares.div_(total)
 
 
 def start(mixtures, k, d, n, dtype):
     """Points round k centres, and a first guess."""
-    centres = 3 * torch.randn(mixtures, 1, d, k, dtype=dtype)
-    points = centres[..., torch.randint(k, (n,))] + torch.randn(mixtures, 1, d, n, dtype=dtype)
-    weights = torch.full((mixtures, k, 1, 1), 1 / k, dtype=dtype)
+    centres = 3 * torch.randn(mixtures, d, k, dtype=dtype)
+    points = centres[..., torch.randint(k, (n,))] + torch.randn(mixtures, d, n, dtype=dtype)
+    weights = torch.full((mixtures, k), 1 / k, dtype=dtype)
     covariances = torch.eye(d, dtype=dtype).repeat(mixtures, k, 1, 1)
-    return points, weights, points[..., :k].transpose(1, 3).contiguous(), covariances
+    return points, weights, points[..., :k].mT.contiguous(), covariances
 
 
 def main():
@@ -55,7 +61,7 @@ def main():
     )
 
     parts = [
-        np.log(weight.item()) + multivariate_normal(mean[:, 0], covariance).logpdf(points[0, 0].T)
+        np.log(weight.item()) + multivariate_normal(mean, covariance).logpdf(points[0].T)
         for weight, mean, covariance in zip(*(each[0] for each in model), strict=True)
     ]
     print(f"the first: {likelihoods[0].sum():.8f}; SciPy {logsumexp(parts, axis=0).sum():.8f}")

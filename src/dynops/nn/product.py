@@ -9,12 +9,11 @@ from torch.autograd.function import FunctionCtx
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from dynops.bindings.torch import binding
-from dynops.bindings.torch.openmp import on_torch_threads
 from dynops.core.errors import Error, warn
 from dynops.core.spec import Formatted
 from dynops.nn.frozen import FLOATS, FrozenWeight
 from dynops.ops.matmul.op import MATMUL, matmul
-from dynops.runtime.arrays import has_own_dispatch, is_traced
+from dynops.runtime.arrays import has_own_dispatch
 from dynops.runtime.calls import dispatcher_of
 from dynops.runtime.devices import card_backend
 from dynops.runtime.registry import all_built_in
@@ -78,7 +77,7 @@ def _natively(
     is_plain = type(x) is Tensor and x.is_cpu and x.layout is torch.strided
     if is_plain and (dtype := FLOATS.get(x.dtype)):
         run, attributes = dispatcher_of(MATMUL).run_plain, (False, transpose, dtype)
-        return on_torch_threads(run, (_as_rows(x), weight, bias), attributes, None, None)
+        return run((_as_rows(x), weight, bias), attributes, None, None)
     return None
 
 
@@ -133,9 +132,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, transpose: bool = Tru
         return torch.nn.functional.linear(x, weight if transpose else weight.t(), bias)
     x, weight, bias = _autocast(x), _autocast(weight), None if bias is None else _autocast(bias)
     x, dtype = _as_rows(x), FLOATS[x.dtype]
-    if any(map(is_traced, tensors)):
-        return matmul(x, weight, bias=bias, transpose_b=transpose, out_dtype=dtype)
-    return on_torch_threads(matmul, x, weight, bias=bias, transpose_b=transpose, out_dtype=dtype)
+    return matmul(x, weight, bias=bias, transpose_b=transpose, out_dtype=dtype)
 
 
 _uncompiled_frozen = torch.compiler.disable(_frozen)

@@ -198,6 +198,13 @@ def view_of_memory(tensor: Tensor) -> Array:
     return np.asarray(_TensorMemory(tensor)).view(_dtype_of(tensor.dtype))
 
 
+def is_tensor_or_view(value: object) -> bool:
+    """Whether it is a tensor, or `view_of_memory` of one."""
+    while type(value) is np.ndarray:
+        value = value.base
+    return is_tensor(value) or type(value) is _TensorMemory
+
+
 _dtype_of = functools.cache(as_dtype)
 
 

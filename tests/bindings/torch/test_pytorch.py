@@ -373,3 +373,19 @@ if __name__ == "__main__":
 def test_data_loader_workers_take_one_thread_each(tmp_path):
     (tmp_path / "load.py").write_text(LOADER)
     assert python("-B", tmp_path / "load.py").stdout == "[1, 1] [160000.0, 160000.0]\n" * 2
+
+
+def test_calls_on_tensors_borrow_its_threads_and_leave_a_fork_working():
+    code = """
+        import os, signal, torch, dynops
+        from dynops.runtime.cpu.pool import WORKERS
+        torch.set_num_threads(3), dynops.set_num_threads(2)
+        a = torch.ones(1, dtype=torch.complex64).expand(300, 300)
+        for _ in range(2):
+            print(dynops.matmul(a.conj(), a)[0, 0].real.item(), WORKERS.count)
+            if not os.fork():
+                signal.alarm(20)
+                os._exit(int(torch.ones(10**6).sum() != 10**6))
+            print(os.wait()[1], torch.get_num_threads())
+    """
+    assert python(code).stdout.split() == ["300.0", "0", "0", "3"] * 2

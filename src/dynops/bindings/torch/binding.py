@@ -15,7 +15,6 @@ from torch.autograd import forward_ad
 from torch.autograd.function import FunctionCtx
 
 from dynops.bindings.torch import batching
-from dynops.bindings.torch.openmp import on_torch_threads
 from dynops.bindings.torch.tangents import Forward, transposed
 from dynops.core.dtypes import as_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError
@@ -133,7 +132,7 @@ class Binding:
         return prototype.check(prototype.bind(specs, prototype.named(attributes)))
 
     def run(self, *arguments: object) -> object:
-        found = on_torch_threads(dispatcher_of(self.operator).run, *self.split(arguments))
+        found = dispatcher_of(self.operator).run(*self.split(arguments))
         if arguments[0] is not None:
             return found
         example = next(each for each in arguments if isinstance(each, Tensor))
@@ -176,7 +175,7 @@ class Binding:
         inputs = saved[: self.count]
         with torch._C._DisableAutocast():
             given = Backward(call, inputs, saved[self.count :], grads, needs)
-            found = on_torch_threads(self.derivative.backward, given)
+            found = self.derivative.backward(given)
         return [
             _conformed(grad, x) if is_needed and grad is not None else None
             for grad, x, is_needed in zip(found, inputs, needs, strict=False)

@@ -4,13 +4,13 @@ import ctypes
 import functools
 import threading
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 from dynops.compiler import Packed, pack_record
 from dynops.compiler.pointers import WORD
 from dynops.core.forking import hold_across_fork, in_forked_child
 from dynops.runtime.cpu.dispatch import IDLE, Backoff, Mailbox, Team, serve
+from dynops.runtime.cpu.openmp import torch_team
 
 MAILBOX_BYTES = 256  # keeps any two states on different cache lines
 NO_THREAD = ctypes.c_ulong(-1).value
@@ -79,12 +79,10 @@ class _Workers:
 
 
 WORKERS = _Workers()
-# May lend another library's threads, which spin after their work and would take cores from ours.
-LENDER: ContextVar[Callable[[int], Packed | None] | None] = ContextVar("lender", default=None)
 
 
-def team_of(threads: int) -> Packed:
-    if (lender := LENDER.get()) and (borrowed := lender(threads)):
+def team_of(threads: int, on_tensors: bool) -> Packed:
+    if on_tensors and (borrowed := torch_team(threads)):
         return borrowed
     if WORKERS.count < threads - 1:
         WORKERS.grow(threads - 1)

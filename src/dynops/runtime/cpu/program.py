@@ -16,7 +16,7 @@ from dynops.core.operator import Choices, OpDef
 from dynops.core.prototype import Call
 from dynops.core.spec import SURE_TO_FIT, Spec, allocate, allocator, check_fits
 from dynops.core.target import CHECKS_BOUNDS
-from dynops.runtime.arrays import NO_TENSOR, Tensor, is_tensor, tensors, unwrap
+from dynops.runtime.arrays import NO_TENSOR, Tensor, is_tensor, is_tensor_or_view, tensors, unwrap
 from dynops.runtime.backend import ADDRESSABLE, Backend, Program, check_addressable
 from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.arrays import as_array, pin
@@ -69,11 +69,13 @@ class CpuProgram(Program):
             workspace = np.empty(size, BYTE) if self.is_small else allocate(size)
         operands = entry.locate(inputs, outs, workspace)
         start = log.isEnabledFor(logging.DEBUG) and time.perf_counter()
+        # Launched work has a check, and is not among PyTorch's operations.
+        on_tensors = self.threads > 1 and not check and any(map(is_tensor_or_view, inputs))
         if self.tasks is None:
             for runner in self.runners:
-                runner.run(operands, check)
+                runner.run(operands, check, on_tensors)
         else:
-            team = self.threads > 1 and team_of(self.threads)
+            team = self.threads > 1 and team_of(self.threads, on_tensors)
             entry.execute(self.tasks.address, 0, ADDRESSABLE, team and team.address, operands)
         if start:
             log.debug("ran %s in %.3f ms", self.name, 1e3 * (time.perf_counter() - start))

@@ -81,17 +81,17 @@ class Runner:
         each = max(1, math.floor(SLICE_NANOSECONDS / max(self.nanoseconds, 1)))
         return pack_list([self.task]), self.threads * each
 
-    def run(self, operands: bytes, check: Check | None = None) -> None:
+    def run(self, operands: bytes, check: Check | None = None, on_tensors: bool = False) -> None:
         """`operands` is from `entry.locate`."""
         workspace = operand_address(operands, -1)
         with self.monitor(operands, workspace) if self.monitor else contextlib.nullcontext():
             if self.abandon is None:
-                self._run_slices(operands, check)
+                self._run_slices(operands, check, on_tensors)
             else:
                 self._watch(operands, ctypes.c_int64.from_address(workspace + self.abandon), check)
 
-    def _run_slices(self, operands: bytes, check: Check | None) -> None:
-        (tasks, size), team = self._slices, self.threads > 1 and team_of(self.threads)
+    def _run_slices(self, operands: bytes, check: Check | None, on_tensors: bool = False) -> None:
+        (tasks, size), team = self._slices, self.threads > 1 and team_of(self.threads, on_tensors)
         for first in range(0, self.tiles, size):
             if first and check:
                 check()

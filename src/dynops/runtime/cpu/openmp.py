@@ -1,0 +1,35 @@
+"""Borrowing PyTorch's threads, which spin after their work and would take the cores from ours."""
+
+import ctypes
+import functools
+import os
+import sys
+
+from dynops.compiler import Packed, pack_record
+from dynops.core.forking import FIRST_PROCESS, in_forked_child
+from dynops.runtime.cpu.dispatch import Team, join
+
+PAUSE_SOFT = 1  # of OpenMP's omp_pause_resource_t
+
+
+@functools.cache
+def _team() -> Packed | None:
+    """Never in what may be a forked child: OpenMP would wait there for its parent's threads."""
+    import multiprocessing  # PyTorch has already
+
+    if os.getpid() != FIRST_PROCESS or multiprocessing.parent_process() is not None:
+        return None
+    library = ctypes.CDLL(sys.modules["torch"]._C.__file__)
+    if not all(hasattr(library, name) for name in ("GOMP_parallel", "omp_pause_resource_all")):
+        return None
+    # We may be the first to start those threads, and must not make PyTorch hang in a child.
+    os.register_at_fork(before=functools.partial(library.omp_pause_resource_all, PAUSE_SOFT))
+    start = ctypes.cast(library.GOMP_parallel, ctypes.c_void_p).value
+    return pack_record(Team, mailboxes=0, parallel=start, join=join.compile())
+
+
+in_forked_child(_team.cache_clear)
+
+
+def torch_team(threads: int) -> Packed | None:
+    return _team() if sys.modules["torch"].get_num_threads() >= threads else None
