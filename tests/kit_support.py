@@ -39,10 +39,14 @@ def run(machine, kernel, inputs, outputs, *, tiles=1, device=HOST, **declared):
         kernel=kernel,
         reference=lambda: None,
     )
+    return run_operator(machine, operator, inputs, device)
+
+
+def run_operator(machine, operator, inputs, device=HOST):
     if machine == "compiled":
         return operator(*inputs)
-    arrays = dict(zip(names, map(np.asarray, inputs), strict=False))
     record = find_operator(operator)
+    arrays = {o.name: np.asarray(x) for o, x in zip(record.prototype.inputs, inputs, strict=True)}
     call = record.prototype.check({n: dynops.Spec(x.shape, x.dtype) for n, x in arrays.items()})
     profile = find_profile(device, record.prototype)
     results = simulate(record.definition, call, arrays, profile).outputs

@@ -21,7 +21,7 @@ from dynops.compiler.values import (
 )
 
 Variables = dict[str, object]
-Wrap = Callable[[Value], object]  # gives a value the class that the kernel's language has for it
+Wrap = Callable[[Value | complex], object]  # gives it the class that the kernel's language has
 
 
 class Conflict(Exception):
@@ -83,6 +83,10 @@ def zip_values(items: Sequence[object], combine: Callable[[Sequence[object]], ob
     raise Conflict
 
 
+def _joinable(item: object, wrap: Wrap) -> object:
+    return wrap(item) if isinstance(item, complex) else item
+
+
 class Predecessor(NamedTuple):
     """One path's state at the point where it meets others."""
 
@@ -116,6 +120,7 @@ def join(predecessors: Sequence[Predecessor], wrap: Wrap) -> Variables:
             items = [predecessor.variables[name] for predecessor in predecessors]
             try:
                 is_same = all(item is first for item in items)
+                items = [_joinable(item, wrap) for item in items]
                 joined[name] = first if is_same else zip_values(items, combine)
             except Conflict:
                 continue
@@ -162,7 +167,7 @@ class LoopHead:
             phi.add_incoming(first, self._entry)
             return result
 
-        return zip_values([item], start)
+        return zip_values([_joinable(item, self._wrap)], start)
 
     def go_back(self, after: Variables) -> None:
         needed: list[PhiType] = []
@@ -178,7 +183,7 @@ class LoopHead:
         for name, carried in self._carried.items():
             needed = []
             try:
-                zip_values([carried, after[name]], feed)
+                zip_values([carried, _joinable(after[name], self._wrap)], feed)
             except (Conflict, KeyError):
                 self._known[name] = None
                 raise Retrace from None

@@ -53,6 +53,8 @@ class _AddHooks(ast.NodeTransformer):
         match node:
             case ast.Name(ctx=ast.Load()) | ast.Attribute(ctx=ast.Load()) if self.is_watched:
                 return _hook("using", node)
+            case ast.Nonlocal():  # an inner function has the outer one's scope as its globals
+                return ast.Global(node.names)
             case ast.Call():
                 return _hook("call", node.func, *node.args, keywords=node.keywords)
             case ast.IfExp():

@@ -20,6 +20,7 @@ from typing import Any
 from llvmlite import ir
 
 from dynops.compiler import backend, simd
+from dynops.compiler.cells import Cells
 from dynops.compiler.fingerprint import Traced, names_in
 from dynops.compiler.joins import CarriedTypes, LoopHead, Predecessor, Retrace, Variables, join
 from dynops.compiler.places import Misuse, Place, describe, located
@@ -56,6 +57,7 @@ class Tracer:
         """The LLVM IR of an entry point with this body. A result is a 64-bit integer."""
         while True:
             self.loops, self.frames, self.watcher = 0, list[_Frame](), Watcher(self.kernel)
+            self.cells = Cells()
             entry = backend.new_entry(parameters, llvm_type(INT64) if has_result else ir.VoidType())
             with self.blaming(), contextlib.suppress(Retrace), emitting_to(entry, self.target):
                 result = body([*entry.args])
@@ -80,7 +82,7 @@ class Tracer:
         self.place = place
         return result
 
-    def wrap(self, value: Value) -> object:
+    def wrap(self, value: Value | complex) -> object:
         return value
 
     def require(self, holds: object, message: str) -> None:
@@ -92,12 +94,13 @@ class Tracer:
         return self.watcher.snapshot(item for frame in frames for item in frame.reachable())
 
     def predecessor(self, variables: Variables) -> Predecessor:
-        return Predecessor(emit().block, variables, self.objects())
+        return Predecessor(emit().block, self.cells.values() | variables, self.objects())
 
     def join(self, predecessors: Sequence[Predecessor]) -> Variables:
         for predecessor in predecessors:
             self.watcher.go_on_from(predecessor.objects)
-        return join(predecessors, self.wrap)
+        self.cells.restore(joined := join(predecessors, self.wrap))
+        return joined
 
     def using(self, item: object) -> object:
         return self.watcher.use(item, self.place)
@@ -115,12 +118,13 @@ class Tracer:
         """Only the chosen side runs: the other might be out of bounds."""
         if not isinstance(condition, self.scalar):
             return if_true() if condition else if_false()
-        before, predecessors = self.objects(), []
+        before, cells, predecessors = self.objects(), self.cells.values(), []
         for block, side in zip(branch(condition), (if_true, if_false), strict=True):
             emit().position_at_end(block)
             self.watcher.go_on_from(before)
+            self.cells.restore(cells)
             predecessors.append(self.predecessor({ITEM: side()}))
-        if not (joined := self.join(predecessors)):
+        if ITEM not in (joined := self.join(predecessors)):
             raise Misuse("the two sides of a run-time choice must be the same kind of thing.")
         return joined[ITEM]
 
@@ -172,6 +176,7 @@ class _Frame:
         cells = zip(self.code.co_freevars, function.__closure__ or (), strict=True)
         closure = {name: cell.cell_contents for name, cell in cells}
         self.scope = {**function.__globals__, **closure, HOOKS: tracer}
+        self.shared = tracer.cells.enter(function, self.node, self.scope)
         self.mentioned = [*names_in(self.code), *closure]
         self.iterators: list[object] = []  # of the loops that are being unrolled
         self.returns: list[Predecessor] = []
@@ -179,19 +184,20 @@ class _Frame:
 
     def run(self, arguments: Variables) -> Any:
         self.names |= {*arguments}
-        self.restore(arguments)
+        self.restore(self.tracer.cells.values() | arguments)
         if self.block(self.node.body):
             self.returns.append(self.tracer.predecessor({ITEM: None}))
-        if not self.returns:
+        if not self.returns:  # every path raises
             emit().position_at_end(emit().append_basic_block())
-            return None
-        joined = self.tracer.join(self.returns)
+            self.returns.append(self.tracer.predecessor({ITEM: None}))
+        self.tracer.cells.leave(joined := self.tracer.join(self.returns))
         if ITEM not in joined:
             raise Misuse(f"{self.node.name} must return the same kind of thing on every path.")
         return joined[ITEM]
 
     def variables(self) -> Variables:
-        return {name: self.scope[name] for name in sorted(self.names & {*self.scope})}
+        own = sorted((self.names - self.shared) & {*self.scope})
+        return {name: self.scope[name] for name in own} | self.tracer.cells.values()
 
     def reachable(self) -> Iterator[object]:
         own = (self.scope[name] for name in (*self.names, *self.mentioned) if name in self.scope)
@@ -203,6 +209,7 @@ class _Frame:
     def restore(self, variables: Variables) -> None:
         for name in self.names:
             self.scope.pop(name, None)
+        self.tracer.cells.restore(variables)
         self.scope.update(variables)
 
     def resume(self, predecessor: Predecessor) -> None:
@@ -249,6 +256,8 @@ class _Frame:
                 result = node.value and self.execute(node.value)
                 self.returns.append(self.tracer.predecessor({ITEM: result}))
                 return False
+            case ast.Nonlocal():
+                self.tracer.cells.check_shared(node.names)
             case ast.Assert():
                 holds = self.execute(node.test)
                 self.stop_unless(holds, "AssertionError", node.msg and self.execute(node.msg))
@@ -329,6 +338,7 @@ class _Frame:
         tracer, watcher, exits = self.tracer, self.tracer.watcher, list[Predecessor]()
         heads: list[tuple[LoopHead, Snapshot, set[int]]] = []
         changed, watched = {*assigned_in(node), *own}, [s.item for s in tracer.objects()]
+        changed |= {*tracer.cells.values()}
         # While turns change Python objects, each is traced anew, until their state comes round.
         while True:
             unsettled = {id(item) for item in watched} & watcher.unsettled.keys()

@@ -278,6 +278,10 @@ class Steps:
     def __iter__(self) -> Iterator[object]:
         return map(self.item, range(self.start, self.stop, self.step))
 
+    def __reversed__(self) -> Steps:
+        count = -((self.start - self.stop) // self.step)
+        return Steps(count - 1, -1, -1, lambda turn: self.item(self.start + turn * self.step))
+
     def goes_on(self, position: int) -> bool:
         if type(self.step) is int:
             return position < self.stop if self.step > 0 else position > self.stop

@@ -90,7 +90,7 @@ def test_phase_one_enforces_it(x, attributes, status, words):
         ),
         ({"tiling": lambda: tl.Tiling(1, shapes={"x": 3})}, "but it has 2 elements"),
         ({"kernel": dynops.kernel(lambda tile: None)}, r"must take \(tile, t, x, bias, y, local\)"),
-        ({"kernel": dynops.kernel(lambda tile, t, bias, x, y, local: None)}, "must take"),
+        ({"kernel": dynops.kernel(lambda tile, t, bias, other, y, local: None)}, "must take"),
         ({"kernel": affine_tile.function}, "needs @dynops.kernel"),
         ({"choices": {"size": ()}}, "must be a list"),
         ({"cases": ["x=3"]}, "x must be a dtype and a shape"),

@@ -48,7 +48,7 @@ def warm(
         work = [pair for name in dtype for pair in _in_dtype(work, as_dtype(name))]
     for operator, case in work:
         dynops.plan(operator, *case.inputs, **case.attributes)
-        if gradients and (not operator.definition or operator.definition.has_backward):
+        if gradients and (not operator.definition or operator.definition.has("backward")):
             from dynops.bindings.torch.binding import run_backward
 
             arguments = operator.prototype.bind(case.inputs, case.attributes)

@@ -132,9 +132,9 @@ class Session:
 
     def _show_load(self) -> None:
         assert self.verifier.device
-        peak = max(simulation.buffer_bytes for _, simulation in self._simulations)
-        capacity = self.verifier.device.local_buffer_bytes
-        typer.echo(f"Buffer peak: {show_bytes(peak)} of {show_bytes(capacity)}.")
+        for name, capacity, _ in self.verifier.device._loads({}):
+            peak = max(simulation.buffer_bytes[name] for _, simulation in self._simulations)
+            typer.echo(f"Buffer peak: {show_bytes(peak)} of {show_bytes(capacity)} ({name}).")
         totals = [(sum(s.by_core, Counter[str]()), case, s) for case, s in self._simulations]
         total, case, simulation = max(totals, key=lambda each: (each[0]["tiles"], each[0]["read"]))
         typer.echo(

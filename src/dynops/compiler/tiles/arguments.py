@@ -1,24 +1,29 @@
 """A tile kernel's arguments, split into what decides its code and what it reads at run time."""
 
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dynops.compiler.places import Misuse
+from dynops.compiler.tiles.operands import Number
 from dynops.compiler.tiles.views import Memory, View
+from dynops.core.dtypes import Array
 
 INT64_LIMIT = 1 << 63
 
 
 class Placement(NamedTuple):
-    """Where an array is: at an offset from one of the step's operands, or from the scratch."""
+    """Where an array is: at an offset from one of the step's operands, or from the scratch.
+
+    A table is its own offset.
+    """
 
     memory: Memory
     operand: int
-    offset: int
+    offset: int | Array
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
@@ -61,7 +66,7 @@ def plain_data(name: str, value: object) -> Any:
     return value
 
 
-def _form(value: object, words: list[int]) -> Any:
+def _form(value: object, words: list[int | Array]) -> Any:
     if isinstance(value, tuple):
         return tuple(_form(item, words) for item in value)
     if type(value) not in (int, float):
@@ -70,8 +75,8 @@ def _form(value: object, words: list[int]) -> Any:
     return type(value)
 
 
-def split(arguments: Arguments) -> tuple[Signature, list[int]]:
-    words: list[int] = []
+def split(arguments: Arguments) -> tuple[Signature, list[int | Array]]:
+    words: list[int | Array] = []
 
     def array_form(array: Placement) -> ArrayForm:
         words.extend((array.operand, array.offset, *array.shape, *array.strides))
@@ -100,7 +105,7 @@ def rebuild(
     def view(form: ArrayForm) -> View:
         start = base(form.memory, next(words)) + next(words)
         shape, strides = ([next(words) for _ in range(form.rank)] for _ in range(2))
-        if form.memory.role == "local" and form.rank:  # always so, and loops are simpler for it
+        if form.memory.role not in ("input", "output") and form.rank:  # so loops are simpler
             strides[-1] = form.memory.dtype.itemsize
         return View(form.memory, start, tuple(shape), tuple(strides))
 
@@ -108,6 +113,15 @@ def rebuild(
     operands = [form and view(form) for form in signature.operands]
     local = {form.name.removeprefix("local."): view(form) for form in signature.local}
     return [data, *operands, Namespace("local", local)]
+
+
+def with_own_sums(tile: int | Number, arrays: Sequence[View | None]) -> list[View | None]:
+    """Of sums across tiles, a tile sees its own part, which starts at zero."""
+    own = [x.part(tile) if x is not None and x.memory.role == "sums" else x for x in arrays]
+    for x in own:
+        if x is not None and x.memory.role == "sums":
+            x.assign(0)
+    return own
 
 
 class Namespace:

@@ -1,6 +1,6 @@
 """The arithmetic that the tile language offers beyond Python's operators."""
 
-import math
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -8,14 +8,24 @@ import numpy as np
 
 from dynops.compiler.places import Misuse
 from dynops.compiler.tiles import functions as f
+from dynops.compiler.tiles.complexes import Parts
 from dynops.compiler.tiles.functions import widened
-from dynops.compiler.tiles.machine import Reduction, machine
-from dynops.compiler.tiles.operands import Elements, Expression, Tile, Vector, apply, show, where
-from dynops.compiler.tiles.views import View, as_view, check_target
-from dynops.core.dtypes import INTEGERS, REALS, DType, as_dtype, name_of
+from dynops.compiler.tiles.machine import machine
+from dynops.compiler.tiles.operands import (
+    Elements,
+    Tile,
+    apply,
+    complex_of,
+    greater,
+    parts_of,
+    show,
+)
+from dynops.compiler.tiles.selections import integer
+from dynops.compiler.tiles.views import Memory, View, as_view, check_target
+from dynops.compiler.values import INT32, INT64
+from dynops.core.dtypes import COMPLEXES, INTEGERS, REALS, DType, as_dtype, name_of, part_dtype
 
-DTYPES = (*REALS, *INTEGERS, "bool")
-SUM_METHODS = ("plain", "pairwise", "compensated")
+DTYPES = (*REALS, *COMPLEXES, *INTEGERS, "bool")
 
 
 def element_type(dtype: object) -> DType:
@@ -27,7 +37,10 @@ def element_type(dtype: object) -> DType:
 
 def cast(x: Elements, dtype: object) -> Any:
     """Round to a dtype. A float becomes an integer by truncating; NaN gives 0."""
-    return apply(f.rounding_to(element_type(dtype)), x)
+    chosen, parts = element_type(dtype), parts_of(x)
+    if chosen.kind != "c":
+        return apply(f.rounding_to(chosen), x)
+    return complex_of(*(cast(p, part_dtype(chosen)) for p in (parts.real, parts.imag_or_zero)))
 
 
 def _elementwise(function: f.Function) -> Callable[[Elements], Any]:
@@ -64,86 +77,40 @@ def fma(a: Elements, b: Elements, c: Elements) -> Any:
     return apply(f.FMA, a, b, c)
 
 
-def sum(
-    x: Elements,
-    axis: int | None = None,
-    *,
-    out: View | None = None,
-    dtype: object = None,
-    method: str = "plain",
-) -> Any:
-    """Of all elements, as a number; or along one axis, into `out`.
+def complex(real: Elements, imag: Elements) -> Elements:
+    """From its two parts. Unlike `real + 1j * imag`, it computes nothing."""
+    return complex_of(real, imag)
 
-    Every partial sum is rounded to `dtype`: by default float32 for halves, and int64 for integers.
-    `method` is "plain", "pairwise" or "compensated".
+
+def arange(start: int, stop: int | None = None, step: int = 1, *, dtype: object = "int64") -> Tile:
+    """The integers of `range`, as a tile that takes no memory."""
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    start, stop, step = (integer(bound, "arange") for bound in bounds)
+    machine().require(step != 0, "arange: the step must not be zero.")
+    chosen, length = element_type(dtype), greater(0, -((start - stop) // step))
+    memory = Memory("arange", chosen if chosen == INT32 else INT64, "range")
+    numbers = View(memory, start, (length,), (step,))
+    return numbers if chosen == memory.dtype else typing.cast(Tile, cast(numbers, chosen))
+
+
+def gemm(a: Tile, b: Tile, total: View, *, accumulate: bool = True) -> None:
+    """`total += a @ b`, or without `accumulate`, `total = a @ b`.
+
+    The sums are in float32, or in float64 if any of the three is. Those of 8-bit integers are
+    exact, and go to an int32 total.
     """
-    if method not in SUM_METHODS:
-        raise Misuse(f"sum: method={method!r} must be one of {', '.join(map(repr, SUM_METHODS))}.")
-    own = widened(_reducible(x).dtype)
-    chosen = element_type(dtype if dtype is not None else own if own.kind == "f" else np.int64)
-    is_exact = widened(chosen).kind != "f"
-    return _reduce(Reduction("plain" if is_exact else method, chosen), _reducible(x), axis, out)
-
-
-def max(x: Elements, axis: int | None = None, *, out: View | None = None) -> Any:
-    """As `sum`. A NaN comes through; no elements give the least value of the dtype."""
-    return _reduce(Reduction("max", widened(_reducible(x).dtype)), _reducible(x), axis, out)
-
-
-def min(x: Elements, axis: int | None = None, *, out: View | None = None) -> Any:
-    return _reduce(Reduction("min", widened(_reducible(x).dtype)), _reducible(x), axis, out)
-
-
-def identity(how: Reduction) -> Any:
-    """The result for no elements."""
-    if how.method in SUM_METHODS:
-        return 0
-    ends: tuple[Any, Any] = (-math.inf, math.inf) if how.dtype.kind == "f" else (False, True)
-    if how.dtype.kind in "iu":
-        ends = np.iinfo(how.dtype).min, np.iinfo(how.dtype).max
-    return ends[how.method == "min"]
-
-
-def _reducible(x: Elements) -> Tile | Vector:
-    if not isinstance(x, Tile | Vector):
+    matrices = {"a": a, "b": b, "total": as_view(total, "gemm: total")}
+    for name, matrix in matrices.items():
+        if not isinstance(matrix, Tile) or matrix.ndim != 2:
+            raise Misuse(f"gemm: {name} must be a tile with two axes.")
+    names = [name_of(matrix.dtype) for matrix in matrices.values()]
+    is_exact = {*names[:2]} <= {"int8", "uint8"} and names[2] == "int32"
+    if not (is_exact or {*names} <= {*REALS, *COMPLEXES}) or type(accumulate) is not bool:
         raise Misuse(
-            "a reduction takes a tile or a vector. For two values, use maximum or minimum."
+            "gemm takes floats, or 8-bit integers with an int32 total, and a constant for "
+            f"accumulate. It got {', '.join(names)} and {accumulate}."
         )
-    return x
-
-
-def _reduce(how: Reduction, x: Tile | Vector, axis: int | None, out: View | None) -> Any:
-    if axis is None:
-        result = machine().reduce(how, x)
-        return result if out is None else as_view(out, "out").assign(result)
-    if not (isinstance(x, Tile) and type(axis) is int and -x.ndim <= axis < x.ndim):
-        raise Misuse(f"axis={axis!r} must be a constant, and one of the tile's axes.")
-    if out is None:
-        raise Misuse("a reduction along an axis needs a place for its result. Pass out=.")
-    axis %= x.ndim
-    rest = Expression(f.ADD, (), how.dtype, (*x.shape[:axis], *x.shape[axis + 1 :]))
-    if as_view(out, "out").ndim != rest.ndim:
-        raise Misuse(f"out has {out.ndim} axes, but the result has {rest.ndim}.")
-    check_target(out, rest)
-    return machine().reduce_along(how, x, axis, out)
-
-
-def accumulate(total: View, x: Elements, *, error: View) -> None:
-    """`total += x`, compensated: `error` carries what rounding has lost. Start both at 0."""
-    for target in (as_view(total, "accumulate: total"), as_view(error, "accumulate: error")):
-        check_target(target, total + x)
-    corrected = x - error
-    result = cast(total + corrected, total.dtype)
-    lost = (result - total) - corrected
-    machine().assign((total, result), (error, where(abs(lost) < math.inf, lost, 0)))
-
-
-def gemm(a: View, b: View, total: View) -> None:
-    """`total += a @ b`, with sums in float32, or in float64 if any of the three is."""
-    for name, matrix in {"a": a, "b": b, "total": total}.items():
-        if as_view(matrix, f"gemm: {name}").ndim != 2 or name_of(matrix.dtype) not in REALS:
-            raise Misuse(f"gemm: {matrix.memory.name} must have two axes and a float dtype.")
-    check_target(total)
+    check_target(total, 1j if "c" in (a.dtype.kind, b.dtype.kind) else 0)
     (m, k), (depth, n), (rows, columns) = a.shape, b.shape, total.shape
     pair = show(a.shape)
     machine().require(
@@ -151,8 +118,20 @@ def gemm(a: View, b: View, total: View) -> None:
         f"gemm: shapes {pair} @ {pair} do not give {pair}.",
         *(m, k, depth, n, rows, columns),
     )
-    machine().gemm(a, b, total)
+    _multiply_parts(parts_of(a), parts_of(b), parts_of(total), accumulate)
 
 
-def gemm_dtype(*matrices: View) -> DType:
-    return np.result_type(*(widened(matrix.dtype) for matrix in matrices))
+def _multiply_parts(a: Parts, b: Parts, total: Parts, accumulate: bool) -> None:
+    real = [(a.real, b.real), (None if a.imag is None else -a.imag, b.imag)]
+    for target, terms in zip(total, (real, [(a.real, b.imag), (a.imag, b.real)]), strict=True):
+        present = [term for term in terms if term[0] is not None and term[1] is not None]
+        for number, term in enumerate(present):
+            machine().gemm(*term, target, accumulate or number > 0)
+        if not (present or accumulate or target is None):
+            as_view(target, "gemm: total").assign(0)
+
+
+def gemm_dtype(*matrices: Tile) -> DType:
+    """float32 holds any sum of a chunk of 8-bit products exactly: 256 * 255 * 255 < 2^24."""
+    floats = (widened(matrix.dtype) for matrix in matrices)
+    return np.result_type(np.float32, *(dtype for dtype in floats if dtype.kind == "f"))

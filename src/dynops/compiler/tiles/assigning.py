@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from dynops.compiler import simd
+from dynops.compiler.tiles.complexes import Parts
 from dynops.compiler.tiles.flow import either, loop, nest
 from dynops.compiler.tiles.operands import Number, lesser, where
 from dynops.compiler.tiles.vector_loop import (
@@ -17,6 +18,7 @@ from dynops.compiler.tiles.vector_loop import (
 )
 from dynops.compiler.tiles.views import View
 from dynops.compiler.values import Value
+from dynops.core.dtypes import part_dtype
 
 
 def assign(pairs: Sequence[tuple[View, Any]], lanes: int, ahead: Prefetcher) -> None:
@@ -33,9 +35,16 @@ def assign(pairs: Sequence[tuple[View, Any]], lanes: int, ahead: Prefetcher) -> 
 
 def _assign_vector(part: VectorSlice, pairs: Sequence[tuple[View, object]]) -> None:
     known: dict[int, Value] = {}
-    results = [part.bits_for(target.dtype, source, known) for target, source in pairs]
+    results = [
+        [part.bits_for(part_dtype(target.dtype), each, known) for each in _each_part(source)]
+        for target, source in pairs
+    ]
     for (target, _), bits in zip(pairs, results, strict=True):
-        part.store_bits(target, bits)
+        part.store_parts(target, *bits) if len(bits) == 2 else part.store_bits(target, *bits)
+
+
+def _each_part(source: object) -> Sequence[object]:
+    return source if isinstance(source, Parts) else [source]
 
 
 def _by_rows(

@@ -12,7 +12,7 @@ from dynops.compiler.places import Misuse
 from dynops.compiler.pointers import WORD, as_int64
 from dynops.compiler.state import reachable_from
 from dynops.compiler.tiles import assigning, multiplying, reducing
-from dynops.compiler.tiles.arguments import Signature, members, rebuild
+from dynops.compiler.tiles.arguments import Signature, members, rebuild, with_own_sums
 from dynops.compiler.tiles.arithmetic import gemm_dtype
 from dynops.compiler.tiles.flow import Variable, as_number, loop, pointer, value_of
 from dynops.compiler.tiles.functions import Function, widened
@@ -41,26 +41,31 @@ def _word(base: Number, index: int | Number) -> Number:
 
 
 class Compiler:
+    clock = 0
+
     def __init__(self, tracer: TileTracer, device: Device, parameters: Sequence[Number]) -> None:
         self.lanes, self.notes = device.lanes(4), Notes([], [])
         self._tracer, self._device = tracer, device
         self._arguments, self._operands, self._first, self._stop, self._scratch = parameters
 
     def run(self, function: Callable[..., object], signature: Signature) -> None:
-        def base(memory: Memory, operand: Number) -> Number:
-            return self._scratch if memory.role == "local" else _word(self._operands, operand)
+        def base(memory: Memory, operand: Number) -> Number | int:
+            if memory.role in ("local", "table"):
+                return self._scratch if memory.role == "local" else 0
+            return _word(self._operands, operand)
 
         stream = (_word(self._arguments, index) for index in itertools.count(HEADER_WORDS))
         parameters = rebuild(signature, stream, lambda w: Number(w.value.view("f8")), base)
         self._workspace = _word(self._operands, _word(self._arguments, WORKSPACE_OPERAND))
-        _, *operands, local = parameters
+        data, *operands, local = parameters
         self._ahead = Prefetcher(
             [view for view in operands if view is not None and view.memory.role == "output"],
             [view for view in members(local).values() if view.memory.is_double],
         )
         for tile in loop(self._first, self._stop):
             self._tile = tile
-            if self._tracer.trace(function, tile, *parameters) is not None:
+            own = with_own_sums(tile, operands)
+            if self._tracer.trace(function, tile, data, *own, local) is not None:
                 raise Misuse("a kernel returns nothing. Write the result to an output.")
 
     def require(self, holds: object, message: str, *numbers: int) -> None:
@@ -80,8 +85,8 @@ class Compiler:
         result = function.on_values(*converted)
         return Vector(result) if lanes else as_number(result)
 
-    def read(self, view: View) -> Any:
-        return as_number(element().evaluate(view)[0])
+    def read(self, tile: Tile) -> Any:
+        return as_number(element().evaluate(tile)[0])
 
     def assign(self, *pairs: tuple[View, object]) -> None:
         assigning.assign(pairs, self.lanes, self._ahead)
@@ -94,13 +99,16 @@ class Compiler:
     def reduce_along(self, how: Reduction, source: Tile, axis: int, out: View) -> None:
         reducing.reduce_along(how, source, axis, out, self.lanes, self._ahead)
 
-    def gemm(self, a: View, b: View, total: View) -> None:
+    def scan(self, dtype: DType, source: Tile, axis: int, out: View) -> None:
+        reducing.scan(dtype, source, axis, out, self.lanes)
+
+    def gemm(self, a: Tile, b: Tile, total: View, accumulate: bool) -> None:
         packing = packing_for(gemm_dtype(a, b, total), self._device)
         if (real := packing.tile.vector.dtype.name) not in self.notes.gemm_dtypes:
             self.notes.gemm_dtypes.append(real)
         scratch = self._scratch + _word(self._arguments, GEMM_SCRATCH)
         routines = _word(_word(self._arguments, GEMM_ROUTINES), self.notes.gemm_dtypes.index(real))
-        multiplying.gemm(a, b, total, packing, scratch, routines)
+        multiplying.gemm(a, b, total, accumulate, packing, scratch, routines)
 
     def load(self, source: View, fill: float) -> Vector:
         result = Variable(value_of(fill, widened(source.dtype), self.lanes))

@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
@@ -195,3 +195,16 @@ POWER = Function("**", np.power, _power)
 MODULO = Function("%", operator.mod, _modulo)
 SIN = Function("sin", np.sin, _llvm("sin"), "floats")
 COS = Function("cos", np.cos, _llvm("cos"), "floats")
+
+
+def _marker(name: str) -> Function:
+    """Of an expression that the machines take apart themselves."""
+
+    def refuse(*_: object) -> NoReturn:
+        raise Misuse(f"a {name} value cannot be used here.")
+
+    return Function(name, refuse, refuse)
+
+
+COMPLEX = _marker("complex")  # of a real and an imaginary part
+GATHER = _marker("gathered")  # of a view, and the bytes to add to each element's address

@@ -23,6 +23,10 @@ class Reduction(NamedTuple):
 class Machine(Protocol[Tile, View, Vector]):
     lanes: int  # of every vector
 
+    @property
+    def clock(self) -> int:
+        """The simulator's count of writes, by which it dates expressions."""
+
     def require(self, holds: object, message: str, *numbers: int) -> None:
         """Stop the kernel unless the condition holds. The integers fill the message's braces."""
 
@@ -32,7 +36,7 @@ class Machine(Protocol[Tile, View, Vector]):
     def compute(self, function: Function, arguments: Sequence[object]) -> Any:
         """On numbers and vectors."""
 
-    def read(self, element: View) -> Any: ...
+    def read(self, element: Tile) -> Any: ...
 
     def assign(self, *pairs: tuple[View, object]) -> None:
         """Sources to targets of one shape. At each position, all reads come before the writes."""
@@ -41,7 +45,10 @@ class Machine(Protocol[Tile, View, Vector]):
 
     def reduce_along(self, how: Reduction, source: Tile, axis: int, out: View) -> None: ...
 
-    def gemm(self, a: View, b: View, total: View) -> None: ...
+    def scan(self, dtype: DType, source: Tile, axis: int, out: View) -> None:
+        """Running sums, each rounded to the dtype."""
+
+    def gemm(self, a: Tile, b: Tile, total: View, accumulate: bool) -> None: ...
 
     def load(self, source: View, fill: float) -> Vector: ...
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from dynops.compiler.places import Misuse
 from dynops.compiler.tiles.machine import machine
-from dynops.compiler.tiles.operands import Expression, Tile, lesser, show
-from dynops.compiler.tiles.views import View, as_view, integer
+from dynops.compiler.tiles.operands import Tile, lesser, show
+from dynops.compiler.tiles.selections import Axis, Selection, integer
+from dynops.compiler.tiles.views import View, as_view, assign_together
 from dynops.compiler.values import Steps
+
+T = TypeVar("T", bound=Tile)
 
 
 def spans(length: int, size: int) -> Steps:
@@ -54,6 +57,11 @@ def fill(target: View, number: object) -> None:
     as_view(target, "fill: the target").assign(number)
 
 
+def swap(a: View, b: View) -> None:
+    """Exchange the contents of two parts of one shape, such as rows. They may be the same part."""
+    assign_together((as_view(a, "swap: a"), b), (as_view(b, "swap: b"), a))
+
+
 def copy_in(
     target: View, source: object, *, pad: float | None = 0, layout: str | None = None
 ) -> View:
@@ -81,7 +89,7 @@ def copy_out(target: View, source: object, *, layout: str | None = None) -> None
         _convert(target, as_view(source, "copy_out: the source"), layout, None, inward=False)
     else:
         _shape_for(source, target, "copy_out")
-        target.assign(_corner_of_tile(source, target.shape))
+        target.assign(_corner(cast(Tile, source), target.shape))
 
 
 def _shape_for(source: object, target: View, primitive: str) -> tuple[Any, ...]:
@@ -95,27 +103,14 @@ def _shape_for(source: object, target: View, primitive: str) -> tuple[Any, ...]:
     return source.shape
 
 
-def _corner(view: View, shape: Sequence[int]) -> View:
-    shape = shape[len(shape) - view.ndim :]
+def _corner(tile: T, shape: Sequence[int]) -> T:
     fits: Any = True
-    for wanted, side in zip(shape, view.sides, strict=True):
+    for wanted, side in zip(shape, tile.sides, strict=True):
         fits &= side is None or wanted <= side
-    message = f"out of bounds: a tile of shape {show(shape)} does not fit {view.memory.name}, "
-    machine().require(fits, f"{message}which has shape {show(shape)}.", *shape, *view.shape)
-    sides = [None if own is None else side for side, own in zip(shape, view.sides, strict=True)]
-    return type(view)(view.memory, view.start, tuple(sides), view.strides)
-
-
-def _corner_of_tile(
-    tile: object, shape: Sequence[int], done: dict[int, object] | None = None
-) -> Any:
-    done = {} if done is None else done  # so that what is used twice is still computed once
-    if id(tile) not in done and isinstance(tile, View):
-        done[id(tile)] = _corner(tile, shape)
-    elif id(tile) not in done and isinstance(tile, Expression):
-        arguments = tuple(_corner_of_tile(argument, shape, done) for argument in tile.arguments)
-        done[id(tile)] = Expression(tile.function, arguments, tile.dtype, tuple(shape))
-    return done.get(id(tile), tile)
+    message = f"out of bounds: a tile of shape {show(shape)} does not fit {tile.name}, "
+    machine().require(fits, f"{message}which has shape {show(shape)}.", *shape, *tile.shape)
+    axes = [Axis(n, None if side is None else shape[n]) for n, side in enumerate(tile.sides)]
+    return tile.selected(Selection([0] * tile.ndim, axes), {})
 
 
 def _convert(target: View, source: View, layout: str, pad: float | None, *, inward: bool) -> None:

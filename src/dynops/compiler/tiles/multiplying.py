@@ -1,14 +1,19 @@
 """Vector code for `gemm`: packing, around the microkernel that the built-in operators use."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dynops.compiler.microkernel import CHUNK, ROWS, Microkernel, microkernel
 from dynops.compiler.pointers import as_int64
 from dynops.compiler.system import call
-from dynops.compiler.tiles.flow import counter, loop, pointer, value_of, while_below
+from dynops.compiler.tiles.arithmetic import cast
+from dynops.compiler.tiles.flow import counter, either, loop, pointer, value_of, while_below
+from dynops.compiler.tiles.functions import widened
 from dynops.compiler.tiles.moves import copy_in
-from dynops.compiler.tiles.operands import Number, lesser, where
+from dynops.compiler.tiles.operands import Number, Tile, lesser, where
+from dynops.compiler.tiles.vector_loop import is_dense
 from dynops.compiler.tiles.views import Memory, View
+from dynops.compiler.values import INT64, lift
 from dynops.core.device import Device
 from dynops.core.dtypes import DType
 from dynops.core.spec import odd_lines
@@ -57,13 +62,22 @@ def packing_for(real: DType, device: Device) -> Packing:
 
 
 def gemm(
-    a: View, b: View, total: View, packing: Packing, scratch: Number, routines: Number
+    a: Tile,
+    b: Tile,
+    total: View,
+    accumulate: bool,
+    packing: Packing,
+    scratch: Number,
+    routines: Number,
 ) -> None:
     """`routines` is the address of the tile's `row_routines`."""
     (m, k), n, width = a.shape, b.shape[1], packing.tile.columns
     left, sums, panels = packing.views(scratch)
+    is_like_sums = total.dtype == sums.dtype and total.memory.part is None and is_dense(total)
+    if not accumulate:
+        total[:, : where(k == 0, n, 0)] = 0
     for start in loop(0, k, CHUNK):
-        depth = lesser(CHUNK, k - start)
+        depth, adds = lesser(CHUNK, k - start), accumulate or start > 0
         chunk = slice(start, start + depth)
         for first in loop(0, n, packing.panels * width):
             stop = lesser(first + packing.panels * width, n)
@@ -72,15 +86,33 @@ def gemm(
                 column = first + panel * width
                 copy_in(panels[panel, :depth], b[chunk, column : lesser(column + width, n)])
 
-            position = counter(0)
-            for row in while_below(position, m):
-                # Under four rows, too few sums hide the FMA's latency: so 7 or 8 are split evenly.
-                height = where((m - row > ROWS) & (m - row <= 8), 4, lesser(m - row, ROWS))
-                rows = slice(row, row + height)
+            is_in_place = is_like_sums & (count * width == stop - first)
+            for rows in _row_groups(m):
                 copy_in(left, a[rows, chunk], pad=None)
-                multiply = Number(as_int64(pointer(routines))[(height - 1).value])  # type: ignore[arg-type]
-                operands = left.start, panels.start, packing.panel_pitch, count, depth
-                results = sums.start, packing.sums_pitch, 0
-                call(*map(value_of, (multiply, *operands, *results)))  # type: ignore[arg-type]
-                total[rows, first:stop] += sums[:height, : stop - first]
-                position.set(row + height)
+                own, height = total[rows, first:stop], rows.stop - rows.start
+                multiply = Number(lift(as_int64(pointer(routines))[(height - 1).value], INT64))
+                operands = multiply, left.start, panels.start, packing.panel_pitch, count, depth
+                for in_place in either(is_in_place):
+                    to = own if in_place else sums
+                    _call(*operands, to.start, to.strides[0], adds if in_place else 0)
+                    if not in_place:
+                        found = cast(sums[:height, : stop - first], _sum_dtype(total, sums))
+                        for is_added in either(adds):
+                            own[...] = own + found if is_added else found
+
+
+def _sum_dtype(total: View, sums: View) -> DType:
+    return widened(total.dtype) if total.dtype.kind == "i" else sums.dtype
+
+
+def _call(*numbers: int | Number) -> None:
+    call(*(value_of(number, INT64) for number in numbers))  # type: ignore[arg-type]
+
+
+def _row_groups(m: int) -> Iterator[slice]:
+    """Under four rows, too few sums hide the FMA's latency: so 7 or 8 are split evenly."""
+    position = counter(0)
+    for row in while_below(position, m):
+        height = where((m - row > ROWS) & (m - row <= 8), 4, lesser(m - row, ROWS))
+        yield slice(row, row + height)
+        position.set(row + height)

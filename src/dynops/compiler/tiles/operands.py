@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import math
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias, cast
 
 import numpy as np
 
 from dynops.compiler.places import Misuse
 from dynops.compiler.tiles import functions as f
+from dynops.compiler.tiles.complexes import Parts, rule_for
 from dynops.compiler.tiles.functions import Function, widened
 from dynops.compiler.tiles.machine import machine
+from dynops.compiler.tiles.selections import Selection, Sides, as_tuple, indexed, transposed
 from dynops.compiler.values import CONSTANTS, INT64, Composite, Value, Wrapper, weak
-from dynops.core.dtypes import DType
+from dynops.core.dtypes import DType, complex_dtype, name_of
 from dynops.core.forking import cached_property
 
 MAX_MULTIPLIED_POWER = 8
 
-Sides = tuple[Any, ...]  # a shape, with None for an axis that stretches to any length
 Method = Callable[[Any, Any], Any]
 
 
@@ -71,6 +74,21 @@ class Arithmetic:
 
     def __bool__(self) -> bool:
         raise Misuse("a tile or vector is many values, so it is not true or false. Use tl.where.")
+
+    @property
+    def real(self) -> Elements:
+        return parts_of(self).real
+
+    @property
+    def imag(self) -> Elements:
+        imag = parts_of(self).imag
+        return apply(f.WHERE, True, 0, self) if imag is None else imag
+
+    def conjugate(self) -> Self | Elements:
+        real, imag = parts_of(self)
+        return self if imag is None else complex_of(real, -imag)
+
+    conj = conjugate
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,11 +164,22 @@ class Vector(Arithmetic, Wrapper):
         return dtype
 
 
+@dataclass(frozen=True, eq=False)
+class Complex(Arithmetic, Composite):
+    """A complex number, on either machine."""
+
+    parts: Parts
+
+    def __bool__(self) -> bool:
+        raise Misuse("a complex number is not true or false. Compare it with 0.")
+
+
 class Tile(Arithmetic, Composite):
     """An array in a kernel: a view of memory, or an expression."""
 
     dtype: DType
     sides: Sides
+    name: str
 
     @cached_property
     def shape(self) -> tuple[Any, ...]:
@@ -159,6 +188,49 @@ class Tile(Arithmetic, Composite):
     @property
     def ndim(self) -> int:
         return len(self.sides)
+
+    @property
+    def size(self) -> int:
+        return cast(int, math.prod(self.shape))
+
+    @property
+    def T(self) -> Self:
+        return self.transpose(*reversed(range(self.ndim)))
+
+    def transpose(self, *axes: int) -> Self:
+        return self.selected(transposed(self.name, self.sides, axes), {})
+
+    def part(self, key: object) -> Self:
+        return self.selected(indexed(self.name, self.sides, key), {})
+
+    def __iter__(self) -> NoReturn:
+        raise Misuse(f"to loop over {self.name}, use range and its shape.")
+
+    def __getitem__(self, key: object) -> Any:
+        if any(isinstance(item, Tile) for item in as_tuple(key)):
+            return self.gathered(key)
+        part = self.part(key)
+        if part.ndim or any(item is ... for item in as_tuple(key)):
+            return part
+        if self.dtype.kind == "c":
+            return complex_of(*map(machine().read, part.parts))
+        if name_of(self.dtype) == "uint64":
+            message = "a number has 63 bits and a sign, so this element does not fit one."
+            machine().require(machine().read(part) >> 63 == 0, message)
+        return machine().read(part)
+
+    @abstractmethod
+    def selected(self, selection: Selection, done: dict[int, Tile]) -> Self:
+        """`done` has the tiles met so far, so that what is used twice is still computed once."""
+
+    @abstractmethod
+    def gathered(self, key: object) -> Tile:
+        """By a key that has tiles of indices in it."""
+
+    @property
+    @abstractmethod
+    def parts(self) -> Parts:
+        """Of a complex tile."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,17 +241,65 @@ class Expression(Tile):
     arguments: tuple[Any, ...]
     dtype: DType
     sides: Sides
+    born: int = field(default_factory=lambda: machine().clock, compare=False)
 
-    def __getitem__(self, _: object) -> NoReturn:
-        raise Misuse("an expression cannot be indexed. Index the buffers in it instead.")
+    name = "the expression"
+
+    def selected(self, selection: Selection, done: dict[int, Tile]) -> Expression:
+        for item in self.arguments:
+            if isinstance(item, Tile) and id(item) not in done:
+                done[id(item)] = item.selected(selection.for_operand(item.sides), done)
+        arguments = tuple(done.get(id(item), item) for item in self.arguments)
+        return Expression(self.function, arguments, self.dtype, selection.sides, self.born)
+
+    def gathered(self, key: object) -> NoReturn:
+        raise Misuse(
+            "a tile of indices needs memory to look in. Assign the expression to a buffer."
+        )
+
+    @property
+    def parts(self) -> Parts:
+        return Parts(*self.arguments)
+
+    def __setitem__(self, key: object, source: object) -> NoReturn:
+        raise Misuse("an expression is no memory, so it cannot be assigned to. Use a buffer.")
 
 
 # An integer is annotated `int` even where it may be a `Number`, as a kernel's author sees it.
-Elements: TypeAlias = float | Number | Vector | Tile
+Real: TypeAlias = float | Number | Vector | Tile
+Elements: TypeAlias = Real | complex | Complex
 
 
 def is_number(item: object) -> bool:
     return isinstance(item, (Number, *CONSTANTS))
+
+
+def parts_of(item: object) -> Parts:
+    if isinstance(item, Complex) or (isinstance(item, Tile) and item.dtype.kind == "c"):
+        return item.parts
+    if isinstance(item, complex | np.complexfloating):
+        return Parts(float(item.real), float(item.imag))
+    return Parts(cast(float, item))
+
+
+def complex_of(real: Elements, imag: Elements) -> Elements:
+    """A complex number or tile, from its two parts."""
+    if any(parts_of(part).imag is not None for part in (real, imag)):
+        raise Misuse("complex: both parts must be real.")
+    a, b = (x if _is_float(x) else apply(f.MULTIPLY, x, 1.0) for x in (real, imag))
+    if _form_of(a) != _form_of(b):  # each takes on the other's axes and dtype
+        a, b = apply(f.WHERE, True, a, b), apply(f.WHERE, True, b, a)
+    if isinstance(a, Tile) and isinstance(b, Tile):
+        return Expression(f.COMPLEX, (a, b), complex_dtype(widened(a.dtype)), joint_sides(a, b))
+    return Complex(Parts(cast(float, a), cast(float, b)))
+
+
+def _is_float(item: object) -> bool:
+    return np.result_type(dtype_or_sample(item)).kind == "f"
+
+
+def _form_of(item: object) -> object:
+    return isinstance(item, Tile) and (item.dtype, *(side is None for side in item.sides))
 
 
 def dtype_or_sample(item: object) -> Any:
@@ -227,6 +347,9 @@ def _check_numbers(function: Function, arguments: Sequence[Any], dtypes: Sequenc
 
 
 def apply(function: Function, *arguments: Any) -> Any:
+    if any(part.imag is not None for part in map(parts_of, arguments)):
+        real, imag = rule_for(function)(apply, *map(parts_of, arguments))
+        return real if imag is None else complex_of(real, imag)
     _check_numbers(function, arguments, dtypes := argument_dtypes(function, arguments))
     dtype = dtypes[-1] if function.result is None else function.result
     tiles = [argument for argument in arguments if isinstance(argument, Tile)]
@@ -247,10 +370,10 @@ def where(condition: object, if_true: Elements, if_false: Elements) -> Any:
     return apply(f.WHERE, condition, if_true, if_false)
 
 
-def lesser(a: Elements, b: Elements) -> Any:
+def lesser(a: Real, b: Real) -> Any:
     """Python's `min`, for numbers."""
     return where(b < a, b, a)
 
 
-def greater(a: Elements, b: Elements) -> Any:
+def greater(a: Real, b: Real) -> Any:
     return where(b > a, b, a)

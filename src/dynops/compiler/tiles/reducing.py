@@ -1,15 +1,16 @@
 """Vector code for sums and extremes. Each lane gathers its own share; a tree joins the lanes."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from dynops.compiler import simd
-from dynops.compiler.tiles.arithmetic import identity
 from dynops.compiler.tiles.flow import Integer, Variable, as_number, counter, loop, nest
 from dynops.compiler.tiles.functions import convert, widened
 from dynops.compiler.tiles.machine import Reduction
 from dynops.compiler.tiles.operands import Number, Tile
+from dynops.compiler.tiles.reductions import identity
 from dynops.compiler.tiles.vector_loop import (
     Prefetcher,
     VectorSlice,
@@ -19,6 +20,7 @@ from dynops.compiler.tiles.vector_loop import (
 )
 from dynops.compiler.tiles.views import View
 from dynops.compiler.values import BOOL, Value, lift, select
+from dynops.core.dtypes import DType
 
 REGISTERS = 2  # of partial results, so that one addition need not wait for the last
 LEVELS = 48  # of a pairwise sum: enough for any array
@@ -160,10 +162,33 @@ def reduce_along(
             _add_row(total, source, row, ahead)
             VectorSlice(row, 1, 1, "whole").store_bits(out, to_bits(total.result(), out.dtype))
         return
-    for row in nest(out.shape[:-1]):
-        for part in vector_loop(row, out.shape[-1], views_in(source, out), lanes):
-            total = _start(how, lanes)
-            for step in loop(0, source.shape[axis]):
-                term = replace(part, index=(*part.index[:axis], step, *part.index[axis:]))
-                total.add(total.rounded(term.evaluate(source)))
-            part.store_bits(out, to_bits(total.by_lane(), out.dtype))
+    for lines in _lines(source.shape, axis, views_in(source, out), lanes):
+        total = _start(how, lanes)
+        for term in _along(lines, axis, source.shape[axis]):
+            total.add(total.rounded(term.evaluate(source)))
+        lines.store_bits(out, to_bits(total.by_lane(), out.dtype))
+
+
+def _lines(
+    shape: tuple[int, ...], axis: int, views: list[View], lanes: int
+) -> Iterator[VectorSlice]:
+    """Lines along the axis, as many at once as lie side by side. Their indices leave it out."""
+    rest = (*shape[:axis], *shape[axis + 1 :])
+    if axis == len(rest):
+        yield from (VectorSlice(row, 1, 1, "whole") for row in nest(rest))
+        return
+    for row in nest(rest[:-1]):
+        yield from vector_loop(row, rest[-1], views, lanes)
+
+
+def _along(lines: VectorSlice, axis: int, length: int) -> Iterator[VectorSlice]:
+    for step in loop(0, length):
+        yield replace(lines, index=(*lines.index[:axis], step, *lines.index[axis:]))
+
+
+def scan(dtype: DType, source: Tile, axis: int, out: View, lanes: int) -> None:
+    for lines in _lines(out.shape, axis, views_in(source, out), REGISTERS * lanes):
+        total = Accumulator(Reduction("plain", dtype), lines.lanes)
+        for term in _along(lines, axis, out.shape[axis]):
+            total.add(total.rounded(term.evaluate(source)))
+            term.store_bits(out, to_bits(total.by_lane(), out.dtype))

@@ -12,15 +12,18 @@ from dynops.compiler.places import Misuse
 from dynops.compiler.tiles import arithmetic
 from dynops.compiler.tiles.machine import machine
 from dynops.compiler.tiles.operands import (
+    Complex,
     Number,
     Tile,
     Vector,
     compares_floats,
+    complex_of,
     dtype_or_sample,
     greater,
     lesser,
+    parts_of,
 )
-from dynops.compiler.tiles.views import integer
+from dynops.compiler.tiles.selections import integer
 from dynops.compiler.tracer import Tracer
 from dynops.compiler.values import Steps, Value
 
@@ -28,7 +31,9 @@ from dynops.compiler.values import Steps, Value
 class TileTracer(Tracer):
     scalar, most_unrolled, is_watched = Number, 8, True
 
-    def wrap(self, value: Value) -> Number | Vector:
+    def wrap(self, value: Value | complex) -> Number | Vector | Complex:
+        if isinstance(value, complex):
+            return Complex(parts_of(value))
         return Vector(value) if value.lanes else Number(value)
 
     def require(self, holds: object, message: str) -> None:
@@ -78,6 +83,7 @@ _FOR_RUN_TIME: dict[Any, Callable[..., Any]] = {
     bool: lambda x: x != 0,
     int: lambda x: arithmetic.cast(x, "int64"),
     float: lambda x: arithmetic.cast(x, "float64"),
+    complex: lambda real, imag=0.0: complex_of(real, imag),
     round: _whole(arithmetic.round),
     isinstance: lambda x, kinds: isinstance(dtype_or_sample(x), kinds),
     math.floor: _whole(arithmetic.floor),

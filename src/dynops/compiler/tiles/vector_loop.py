@@ -1,7 +1,7 @@
 """The vector loop: walking tiles along their last axis, one vector at a time, with prefetch."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -9,13 +9,14 @@ from llvmlite import ir
 
 from dynops.compiler import pointers, simd
 from dynops.compiler.floats import decode
-from dynops.compiler.pointers import Bytes, Pointer
+from dynops.compiler.pointers import ADDRESS, Bytes, Pointer
 from dynops.compiler.system import CACHE_LINE, prefetch
+from dynops.compiler.tiles.complexes import Parts
 from dynops.compiler.tiles.flow import Variable, counter, either, loop, pointer, value_of, when
-from dynops.compiler.tiles.functions import convert, to_half, widened
-from dynops.compiler.tiles.operands import Expression, Number, argument_dtypes, lesser
+from dynops.compiler.tiles.functions import GATHER, convert, to_half, widened
+from dynops.compiler.tiles.operands import Expression, Number, Tile, argument_dtypes, lesser
 from dynops.compiler.tiles.views import View
-from dynops.compiler.values import BOOL, INT32, INT64, Value, intrinsic, lift, llvm_type
+from dynops.compiler.values import BOOL, INT32, INT64, Value, emit, intrinsic, lift, llvm_type
 from dynops.core.dtypes import HALVES, DType, name_of
 
 
@@ -45,11 +46,12 @@ def views_in(*items: object) -> list[View]:
         if id(item) not in found:
             found[id(item)] = item
             pending += item.arguments if isinstance(item, Expression) else ()
+            pending += item if isinstance(item, Parts) else ()
     return [item for item in found.values() if isinstance(item, View)]
 
 
-def _stretches(view: View) -> bool:
-    return not view.ndim or view.sides[-1] is None
+def _stretches(tile: Tile) -> bool:
+    return not tile.ndim or tile.sides[-1] is None
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,28 @@ class VectorSlice:
             address += offset
         return address
 
-    def _masked(self, operation: str, bits: Value) -> tuple[str, ir.Value, ir.Value]:
-        name = f"llvm.masked.{operation}.v{self.lanes}i{8 * bits.dtype.itemsize}.p0"
-        return name, lift(1, INT32).ir, self.mask.ir  # with the alignment
+    def _number(self, view: View) -> Value:
+        """The address as an integer."""
+        return cast(Value, pointers.address_of(self._address(view)))
+
+    def _masked(self, operation: str, bits: Value, *rest: ir.Value, mask: Value) -> ir.Value:
+        """`bits` are stored, or fill the lanes that are not loaded."""
+        addresses = f"v{self.lanes}p0" if operation == "gather" else "p0"
+        name = f"llvm.masked.{operation}.v{bits.lanes}i{8 * bits.dtype.itemsize}.{addresses}"
+        rest = *rest, lift(1, INT32).ir, mask.ir  # with the alignment
+        if operation == "store":
+            return intrinsic(name, ir.VoidType(), bits.ir, *rest)
+        return intrinsic(name, bits.ir.type, *rest, bits.ir)
+
+    def _with_both_parts(self, view: View) -> tuple["VectorSlice", View]:
+        """For one part of complex elements: the real numbers of both, side by side."""
+        size, (*row, column) = view.dtype.itemsize, self.index
+        start, strides = view.start - (view.memory.part or 0) * size, (*view.strides[:-1], size)
+        both = View(replace(view.memory, part=None), start, view.sides, strides)
+        return VectorSlice((*row, 2 * column), 2 * self.lanes, 2 * self.count, self.reach), both
+
+    def _is_interleaved(self, view: View) -> bool:
+        return view.memory.part is not None and self.reach != "strided" and self.lanes > 1
 
     def _one_by_one(self, view: View, spill: Variable) -> Iterator[tuple[Any, Any]]:
         """The address of each element, and that of its lane in a vector on the stack."""
@@ -87,26 +108,55 @@ class VectorSlice:
 
     def load_bits(self, view: View) -> Value:
         vector = simd.VectorType(bits_dtype(view.dtype), self.lanes)
+        if view.memory.role == "range":
+            steps = vector.counting() * value_of(0 if _stretches(view) else view.strides[-1], INT64)
+            return steps + self._number(view)
         if _stretches(view):
             return vector.broadcast(self._address(view))
+        if self._is_interleaved(view):
+            wide, both = self._with_both_parts(view)
+            return simd.deinterleave(wide.load_bits(both))[view.memory.part or 0]
         if self.reach == "whole":
             return vector.load(self._address(view))
         zeros = vector.splat(0)
         if self.reach == "masked":
-            name, *rest = self._masked("load", zeros)
-            loaded = intrinsic(name, zeros.ir.type, self._address(view).ir, *rest, zeros.ir)
+            loaded = self._masked("load", zeros, self._address(view).ir, mask=self.mask)
             return Value(loaded, vector.dtype)
         spill = Variable(zeros)
         for element, lane in self._one_by_one(view, spill):
             pointers.store(lane, pointers.load(element, llvm_type(vector.dtype)))
         return spill.get()
 
+    def _gather_bits(self, base: View, offsets: Value, are_equal: bool) -> Value:
+        if are_equal:
+            return self.load_bits(replace(base, start=base.start + Number(offsets[0])))
+        addresses = ir.VectorType(ADDRESS, self.lanes)
+        zeros = simd.VectorType(bits_dtype(base.dtype), self.lanes).splat(0)
+        each = emit().inttoptr((offsets + self._number(base)).ir, addresses)
+        return Value(self._masked("gather", zeros, each, mask=self.mask), zeros.dtype)
+
+    def store_parts(self, view: View, real: Value, imag: Value) -> None:
+        """The bits of both parts of complex elements."""
+        reals, imags = cast(tuple[View, View], view.parts)
+        if self._is_interleaved(reals):
+            wide, both = self._with_both_parts(reals)
+            wide.store_bits(both, simd.interleave(real, imag))
+        else:
+            self.store_bits(reals, real)
+            self.store_bits(imags, imag)
+
     def store_bits(self, view: View, bits: Value) -> None:
-        if self.reach == "whole":
+        if self._is_interleaved(view):
+            wide, both = self._with_both_parts(view)
+            own = simd.VectorType(BOOL, wide.lanes).repeating(
+                view.memory.part == 0, view.memory.part == 1
+            )
+            address = wide._address(both).ir
+            wide._masked("store", simd.interleave(bits, bits), address, mask=wide.mask & own)
+        elif self.reach == "whole":
             simd.store(self._address(view), bits)
         elif self.reach == "masked":
-            name, *rest = self._masked("store", bits)
-            intrinsic(name, ir.VoidType(), bits.ir, self._address(view).ir, *rest)
+            self._masked("store", bits, self._address(view).ir, mask=self.mask)
         else:
             for element, lane in self._one_by_one(view, Variable(bits)):
                 pointers.store(element, pointers.load(lane, llvm_type(bits.dtype)))
@@ -117,6 +167,10 @@ class VectorSlice:
             return known[id(item)]
         if isinstance(item, View):
             known[id(item)] = from_bits(self.load_bits(item), item.dtype)
+        elif isinstance(item, Expression) and item.function is GATHER:
+            base, offsets = item.arguments
+            bits = self._gather_bits(base, self.evaluate(offsets, known), _stretches(offsets))
+            known[id(item)] = from_bits(bits, base.dtype)
         elif isinstance(item, Expression):
             dtypes = argument_dtypes(item.function, item.arguments)
             arguments = [
@@ -138,7 +192,7 @@ class VectorSlice:
 
 
 def is_dense(view: View, axis: int = -1) -> Any:
-    return view.strides[axis] == view.dtype.itemsize
+    return view.memory.role == "range" or view.strides[axis] == view.memory.pitch
 
 
 def vector_loop(

@@ -8,6 +8,7 @@ from dynops.compiler.tiles.functions import widened
 from dynops.compiler.tiles.machine import Machine, machine
 from dynops.compiler.tiles.operands import Tile, Vector, where
 from dynops.compiler.tiles.views import View, as_view, check_target
+from dynops.core.dtypes import DType
 
 _machine: Callable[[], Machine[Tile, View, Vector]] = machine
 
@@ -30,14 +31,14 @@ def store(target: View, vector: Vector) -> None:
 
 def splat(number: float, dtype: object = "float32") -> Vector:
     """One number in every lane."""
-    zeros = machine().vector([0] * lanes(), widened(element_type(dtype)))
+    zeros = machine().vector([0] * lanes(), _real(dtype))
     result: Vector = cast(where(True, cast(number, dtype), zeros), dtype)
     return result
 
 
 def iota(dtype: object = "int32") -> Vector:
     """0, 1, 2 and so on."""
-    return _machine().vector(range(lanes()), widened(element_type(dtype)))
+    return _machine().vector(range(lanes()), _real(dtype))
 
 
 def shuffle(a: Vector, b: Vector, picks: Sequence[int]) -> Vector:
@@ -50,6 +51,12 @@ def shuffle(a: Vector, b: Vector, picks: Sequence[int]) -> Vector:
     return _machine().shuffle(a, b, picks)
 
 
+def _real(dtype: object) -> DType:
+    if (chosen := widened(element_type(dtype))).kind == "c":
+        raise Misuse(f"a vector is real, so it cannot be {chosen}.")
+    return chosen
+
+
 def _vectors(*items: Vector) -> tuple[Vector, ...]:
     if not all(isinstance(item, Vector) for item in items):
         raise Misuse("a vector is needed here. Make one with simd.load or simd.splat.")
@@ -58,6 +65,8 @@ def _vectors(*items: Vector) -> tuple[Vector, ...]:
 
 def _short(view: View, primitive: str) -> View:
     checked = as_view(view, f"{primitive}: the memory")
+    if checked.dtype.kind == "c":
+        raise Misuse(f"{primitive}: a vector is real. Use the .real and .imag of {view.name}.")
     if checked.ndim != 1:
         raise Misuse(f"{primitive} takes one axis, but {view.memory.name} has {view.ndim} here.")
     message = f"{primitive}: {{}} elements do not fit {lanes()} lanes."

@@ -17,7 +17,13 @@ def tile(
     definition: Definition, call: Call, outputs: tuple[Spec, ...], gpu: Gpu, **choices: Choice
 ) -> GpuTiling:
     kernel, prototype = definition.cuda_kernel, definition.prototype
-    declared = definition.tiling(call, outputs, card_profile(gpu), **choices)
+    chain = definition.chain(call, outputs, card_profile(gpu), **choices)
+    if len(chain.stages) > 1 or chain.workspace or chain.tables:
+        raise InvalidValueError(
+            f"{definition.name}: for a GPU, the tiling must be one step with no workspace, tables "
+            "or sums. It can tell by device.name."
+        )
+    declared = chain.stages[0].tiling
     offered: dict[str, Argument] = {**LAUNCH_OPTIONS, **call.attributes, **declared.data}
     offered |= dict.fromkeys(operand.name for operand in prototype.inputs)
     for name, spec in {**call.inputs, **definition.named(outputs)}.items():

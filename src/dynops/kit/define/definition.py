@@ -1,7 +1,6 @@
 """An author's plain functions, called with the arguments that they name and checked on return."""
 
 import inspect
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -17,7 +16,7 @@ from dynops.core.forking import LOADING, cached_property
 from dynops.core.operator import Choice
 from dynops.core.prototype import Call, Prototype
 from dynops.core.spec import Spec, may_overlap_itself
-from dynops.kit.define.declarations import Tiling
+from dynops.kit.define.chain import Chain, chain_of, parameters_of
 from dynops.kit.define.devices import Profile
 from dynops.kit.define.notation import checked_range
 from dynops.runtime.cuda.launch import JitFunction
@@ -33,14 +32,14 @@ class Definition:
     def __init__(
         self,
         prototype: Prototype,
-        kernel: TileKernel,
+        kernel: TileKernel | None,
         functions: Mapping[str, Callable[..., object] | None],
         choices: Mapping[str, Sequence[Choice]],
         ranges: Mapping[str, object],
         cuda: Callable[..., object] | None,
     ) -> None:
         self.prototype, self.name = prototype, prototype.name
-        self.kernel, self.ranges, self._cuda = kernel, ranges, cuda
+        self._kernel, self.ranges, self._cuda = kernel, ranges, cuda
         self.owner: object = None  # the user's object, by which it is pickled
         self._inputs, self._outputs, attributes = (
             [item.name for item in part]
@@ -53,14 +52,17 @@ class Definition:
             "reference": known,
             "flops": [*known, *self._outputs],
             "backward": [*known, *self._outputs, *(f"grad_{name}" for name in self._outputs)],
+            "generate": [*known, "rng"],
+            "measure": [*known, *self._outputs, *(f"exact_{name}" for name in self._outputs)],
             "tiling": [*known, *self._outputs, "device", *choices],
         }
         self._functions: dict[str, tuple[Any, list[str]]] = {
             role: (function, self._wanted(role, function, offered[role]))
             for role, function in functions.items()
-            if function is not None or role not in ("flops", "backward")
+            if function is not None or role in ("infer", "tiling", "reference")
         }
-        self._check_kernel()
+        if kernel:
+            parameters_of(prototype, kernel, None)
         for name, span in ranges.items():
             if name not in self._inputs:
                 raise InvalidValueError(f"{self.name}: ranges names {name!r}, which is no input.")
@@ -68,7 +70,7 @@ class Definition:
             function = span if callable(span) else lambda span=span: span
             self._functions[role] = function, self._wanted(role, function, known)
         self._tiling_function = functions["tiling"]
-        self._cpu_digest = self._digest_with(kernel.function)
+        self._cpu_digest = self._digest_with(kernel and kernel.function)
 
     def _digest_with(self, kernel: object) -> str:
         codes = [getattr(f, "__code__", None) for f in (kernel, self._tiling_function)]
@@ -122,18 +124,6 @@ class Definition:
         takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
         return offered if takes_all else [p.name for p in parameters if p.name in offered]
 
-    def _check_kernel(self) -> None:
-        names = ["tile", "t", *self._inputs, *self._outputs, "local"]
-        try:
-            bound = inspect.signature(self.kernel.function).bind(*names).arguments
-            if any(own != given and own in names[2:-1] for own, given in bound.items()):
-                raise TypeError  # the operands' own names, in another order
-        except TypeError:
-            raise InvalidTypeError(
-                f"{self.name}: the kernel {self.kernel.function.__name__} must take "
-                f"({', '.join(names)})."
-            ) from None
-
     def _run(self, role: str, inputs: Mapping[str, object], call: Call, **more: object) -> Any:
         function, wanted = self._functions[role]
         offered = {**inputs, **call.attributes, **more}
@@ -172,25 +162,13 @@ class Definition:
         self.prototype.check_results(specs)
         return specs
 
-    def tiling(
+    def chain(
         self, call: Call, outputs: Sequence[Spec], device: Profile, **choices: Choice
-    ) -> Tiling:
+    ) -> Chain:
         specs = _plain({**call.inputs, **self.named(outputs)})
         defaults = {name: values[0] for name, values in self.choices.items()}
-        tiling = self._run("tiling", specs, call, device=device, **defaults | choices)
-        if not isinstance(tiling, Tiling):
-            raise KernelError(f"{self.name}: tiling must return a tl.Tiling, not {tiling!r}.")
-        for name, shape in tiling.shapes.items():
-            if name not in (*self._inputs, *self._outputs):
-                raise KernelError(
-                    f"{self.name}: the tiling reshapes {name!r}, which is no operand."
-                )
-            if name in specs and math.prod(shape) != specs[name].size:
-                raise KernelError(
-                    f"{self.name}: the tiling gives {name} the shape {shape}, but it has "
-                    f"{specs[name].size} elements."
-                )
-        return tiling
+        declared = self._run("tiling", specs, call, device=device, **defaults | choices)
+        return chain_of(self.prototype, declared, specs, self._kernel)
 
     def reference(self, call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
         results = self._one_each("reference", self._run("reference", inputs, call))
@@ -199,12 +177,11 @@ class Definition:
     def backward_needs_outputs(self, _: object) -> bool:
         return not {*self._functions.get("backward", (None, ()))[1]}.isdisjoint(self._outputs)
 
-    @property
-    def has_backward(self) -> bool:
-        return "backward" in self._functions
+    def has(self, role: str) -> bool:
+        return role in self._functions
 
     def backward(self, given: "Backward") -> tuple[object, ...]:
-        if not self.has_backward:
+        if not self.has("backward"):
             raise KernelError(f"{self.name} has no gradient. Give its Operator a backward=.")
         names = [*self._inputs, *self._outputs]
         tensors = dict(zip(names, [*given.inputs, *given.outputs], strict=False))
@@ -226,10 +203,38 @@ class Definition:
                 raise InvalidValueError(f"{self.name}: ranges[{name!r}]: {error}.") from None
         return found
 
+    def generate(self, call: Call, drawn: Mapping[str, Array], rng: object) -> dict[str, Array]:
+        """The test data, from random data."""
+        found = self._run("generate", drawn, call, rng=rng) if self.has("generate") else {}
+        if not isinstance(found, Mapping) or not {*found} <= {*self._inputs}:
+            raise KernelError(f"{self.name}: generate must return a dict of inputs, by name.")
+        inputs = {**drawn}
+        for name in found.keys() & drawn.keys():
+            if np.shape(found[name]) != drawn[name].shape:
+                raise KernelError(
+                    f"{self.name}: generate gives {name} the shape {np.shape(found[name])}, but it "
+                    f"must keep {drawn[name].shape}."
+                )
+            inputs[name] = np.asarray(found[name]).astype(drawn[name].dtype)
+        return inputs
+
+    def measure(
+        self,
+        call: Call,
+        inputs: Mapping[str, Array],
+        results: Sequence[Array],
+        exacts: Sequence[Array],
+    ) -> float:
+        arrays = {**inputs, **dict(zip(self._outputs, results, strict=True))}
+        arrays |= {f"exact_{n}": x for n, x in zip(self._outputs, exacts, strict=True)}
+        if np.ndim(error := self._run("measure", arrays, call)) or error is None:
+            raise KernelError(f"{self.name}: measure must return one number, not {error!r}.")
+        return float(error)
+
     def flops(self, call: Call) -> int:
         specs = {**call.inputs, **self.named(self.infer(call))}
         flops = max(spec.size for spec in specs.values())
-        if "flops" in self._functions:
+        if self.has("flops"):
             flops = self._run("flops", _plain(specs), call)
         if not isinstance(flops, int | float | np.number):
             raise KernelError(f"{self.name}: flops must return a number, not {flops!r}.")

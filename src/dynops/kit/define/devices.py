@@ -1,28 +1,43 @@
 """Device profiles: what a tiling may depend on, and what the simulator holds it to."""
 
 import functools
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
 from dynops.core.device import Device, host_device
-from dynops.core.documents import Document, Model
+from dynops.core.documents import VERSION_KEY, Document, Model
 from dynops.core.errors import InvalidValueError, show_bytes
 from dynops.core.prototype import Prototype
 from dynops.core.spec import ceil_div
+from dynops.kit.define.declarations import Buffer
 from dynops.runtime.cuda.launch import Gpu
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which added l1_buffer_bytes
 HOST = "host"
 SHIPPED = Path(__file__).with_name("profiles")
+
+
+class Load(NamedTuple):
+    """What lies in one of a device's on-chip buffers."""
+
+    name: str
+    capacity: int
+    buffers: Mapping[str, Buffer]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(buffer.nbytes for buffer in self.buffers.values())
 
 
 class Profile(Model):
     name: Annotated[str, Field(min_length=1)]
     description: str = ""
     cores: Annotated[int, Field(ge=1, le=1 << 16)]
-    local_buffer_bytes: Annotated[int, Field(ge=1, le=1 << 32)]  # for each core
+    local_buffer_bytes: Annotated[int, Field(ge=1, le=1 << 32)]  # for each core; its UB
+    l1_buffer_bytes: Annotated[int | None, Field(ge=1, le=1 << 32)] = None
     tile_alignment: Annotated[int, Field(ge=1, le=1 << 16)] = 1  # in elements
 
     def align(self, length: int) -> int:
@@ -34,10 +49,24 @@ class Profile(Model):
         most = self.local_buffer_bytes // max(bytes_per_element, 1)
         return self.align(most - most % self.tile_alignment)
 
+    def _loads(self, local: Mapping[str, Buffer]) -> list[Load]:
+        """For each on-chip buffer. Where there is one, everything lies in it."""
+        if self.l1_buffer_bytes is None:
+            return [Load("local buffer", self.local_buffer_bytes, local)]
+        return [
+            Load(at.upper(), capacity, {name: b for name, b in local.items() if b.at == at})
+            for at, capacity in (("ub", self.local_buffer_bytes), ("l1", self.l1_buffer_bytes))
+        ]
+
+    def holds(self, local: Mapping[str, Buffer]) -> bool:
+        """Whether these buffers fit together."""
+        return all(load.nbytes <= load.capacity for load in self._loads(local))
+
     def __str__(self) -> str:
+        sizes = (f"{show_bytes(load.capacity)} of {load.name}" for load in self._loads({}))
         figures = (
-            f"{self.name}: {self.cores} cores, {show_bytes(self.local_buffer_bytes)} of local "
-            f"buffer each, alignment {self.tile_alignment}."
+            f"{self.name}: {self.cores} cores, {' and '.join(sizes)} each, "
+            f"alignment {self.tile_alignment}."
         )
         return f"{figures} {self.description}".strip()
 
@@ -69,7 +98,9 @@ def find_profile(source: str, prototype: Prototype) -> Profile:
             f"there is no device profile {source!r}. Use {', '.join([HOST, 'cuda', *shipped])}, "
             "or the path of your own .json file."
         )
-    profile = Document.read(path).parse(Profile, FORMAT_VERSION)
+    profile = (document := Document.read(path)).parse(Profile, FORMAT_VERSION)
+    if profile.l1_buffer_bytes and document.content.get(VERSION_KEY, 1) < 2:
+        document.fail(("l1_buffer_bytes",), f'it needs "{VERSION_KEY}": 2')
     if prototype.devices and profile.name.lower() not in map(str.lower, prototype.devices):
         raise InvalidValueError(
             f"{prototype.name} supports {', '.join(prototype.devices)} and the host, but not "

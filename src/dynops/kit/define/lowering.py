@@ -1,12 +1,12 @@
 """From an author's tiling to a plan's steps and regions on the host.
 
-gather the inputs that cannot be reshaped in place -> the kernel -> scatter such outputs
+gather the inputs that cannot be reshaped in place -> the kernels -> scatter such outputs
 """
 
 import contextlib
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from dynops.compiler import pack_list
@@ -14,12 +14,14 @@ from dynops.compiler.microkernel import row_routines
 from dynops.compiler.tiles.arguments import Arguments, Namespace, Placement, split
 from dynops.compiler.tiles.kernel import NOTE_BYTES, Compiled, TileKernel, kernel
 from dynops.compiler.tiles.moves import block, count
-from dynops.compiler.tiles.views import Memory, View
+from dynops.compiler.tiles.views import Memory, Role, View
 from dynops.core.device import Device
+from dynops.core.dtypes import Array
 from dynops.core.operator import Choice, cost_of
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, c_strides, odd_lines
 from dynops.kit.define import declarations
+from dynops.kit.define.chain import Chain, Stage, sides_within
 from dynops.kit.define.definition import Definition
 from dynops.kit.define.devices import host_profile
 from dynops.runtime.cpu.steps import Launch
@@ -45,14 +47,6 @@ def strides_as(spec: Spec, shape: Sequence[int]) -> tuple[int, ...] | None:
     return tuple(strides)
 
 
-def copy_sides(spec: Spec) -> tuple[int, ...]:
-    room, sides = COPY_TILE_BYTES // spec.dtype.itemsize, list[int]()
-    for length in reversed(spec.shape):
-        sides.insert(0, max(1, min(length, room)))
-        room //= sides[0]
-    return tuple(sides)
-
-
 @kernel
 def copy_tile(tile: int, t: Namespace, source: View, target: View, local: Namespace) -> None:
     part = block(tile, target.shape, t.sides)
@@ -64,10 +58,13 @@ BYTES_PER_NANOSECOND, FLOPS_PER_NANOSECOND, TILE_NANOSECONDS = 10, 30, 20
 LEAST_PADDED_ROW = 512  # bytes; longer rows of a buffer are padded so as not to share cache sets
 
 
+_Copy = tuple[str, Placement, Placement]  # a title, the source and the target
+
+
 class _Stage(NamedTuple):
     step: Step
     compiled: Compiled
-    words: list[int]
+    words: list[int | Array]
 
 
 @dataclass(frozen=True)
@@ -78,10 +75,10 @@ class TileTiling(CpuTiling):
 
 
 class _Regions(list[Region]):
-    def add(self, name: str, nbytes: int, *, per_thread: bool = False) -> int:
+    def add(self, name: str, nbytes: int) -> int:
         """Returns the offset."""
-        offset = sum(region.room for region in self if region.per_thread == per_thread)
-        self.append(Region(name, nbytes, per_thread))
+        offset = sum(region.room for region in self)
+        self.append(Region(name, nbytes))
         return offset
 
 
@@ -91,7 +88,7 @@ def _stage(step: Step, kernel: TileKernel, arguments: Arguments, device: Device)
 
 
 def _copy(title: str, source: Placement, target: Placement, device: Device) -> _Stage:
-    sides = copy_sides(Spec(target.shape, target.memory.dtype))
+    sides = sides_within(target.shape, COPY_TILE_BYTES // target.memory.dtype.itemsize)
     nanoseconds = 2 * COPY_TILE_BYTES / BYTES_PER_NANOSECOND
     shown = " x ".join(map(str, sides))
     step = Step(title, shown, count(target.shape, sides), nanoseconds, device.cores)
@@ -102,73 +99,100 @@ def _copy(title: str, source: Placement, target: Placement, device: Device) -> _
     return _stage(step, copy_tile, Arguments({"sides": sides}, operands, ()), device)
 
 
-def _place_buffer(name: str, buffer: declarations.Buffer, regions: _Regions) -> Placement:
+def _place_buffer(
+    name: str, buffer: declarations.Buffer, regions: _Regions, role: Role, operand: int = 0
+) -> Placement:
     shape, itemsize = buffer.shape, buffer.dtype.itemsize
     padded = shape
     if len(shape) > 1 and shape[-1] * itemsize >= LEAST_PADDED_ROW:
         padded = (*shape[:-1], odd_lines(shape[-1] * itemsize) // itemsize)
-    offset = regions.add(name, Spec(padded, buffer.dtype).nbytes, per_thread=True)
-    return Placement(
-        Memory(name, buffer.dtype, "local", is_double=buffer.double),
-        0,
-        offset,
-        shape,
-        c_strides(padded, itemsize),
-    )
+    memory = Memory(name, buffer.dtype, role, is_double=buffer.double)
+    offset = regions.add(name, Spec(padded, buffer.dtype).nbytes)
+    return Placement(memory, operand, offset, shape, c_strides(padded, itemsize))
 
 
 def kernel_data(call: Call, declared: declarations.Tiling) -> Mapping[str, object]:
     return {**call.attributes, **declared.data}
 
 
-def tile(
-    definition: Definition, call: Call, outputs: tuple[Spec, ...], device: Device, **choices: Choice
-) -> TileTiling:
-    declared = definition.tiling(call, outputs, host_profile(device), **choices)
-    names = [o.name for o in (*definition.prototype.inputs, *definition.prototype.outputs)]
-    specs = {**call.inputs, **definition.named(outputs)}
-    regions, before, after = _Regions([Region("fault note", NOTE_BYTES)]), [], []
+class _Layout:
+    """Where each array lies, and the copies that put operands there and back."""
 
-    def place(index: int, name: str) -> Placement:
-        spec, is_input = specs[name], name in call.inputs
-        memory = Memory(name, spec.dtype, "input" if is_input else "output")
-        own = Placement(memory, index, 0, spec.shape, spec.strides)
-        shape = declared.shapes.get(name, spec.shape)
-        if (strides := strides_as(spec, shape)) is not None:
-            return own._replace(shape=shape, strides=strides)
-        itemsize, offset = spec.dtype.itemsize, regions.add(f"dense {name}", spec.nbytes)
-        dense = Placement(memory, len(names), offset, spec.shape, c_strides(spec.shape, itemsize))
-        if is_input:
-            before.append(_copy(f"gather {name}", own, dense, device))
+    def __init__(self, names: list[str], specs: Mapping[str, Spec], call: Call, chain: Chain):
+        self.regions = _Regions([Region("fault note", NOTE_BYTES)])
+        self.gathers, self.scatters = list[_Copy](), list[_Copy]()
+        self._placements = {
+            name: _place_buffer(name, buffer, self.regions, "workspace", len(names))
+            for name, buffer in chain.workspace.items()
+        }
+        for name, x in chain.tables.items():
+            strides = c_strides(x.shape, x.itemsize)
+            self._placements[name] = Placement(
+                Memory(name, x.dtype, "table"), 0, x, x.shape, strides
+            )
+        for name, spec in specs.items():
+            memory = Memory(name, spec.dtype, "input" if name in call.inputs else "output")
+            own = Placement(memory, names.index(name), 0, spec.shape, spec.strides)
+            shapes = (stage.tiling.shapes.get(name, spec.shape) for stage in chain.stages)
+            is_reached = all(strides_as(spec, shape) is not None for shape in shapes)
+            self._placements[name] = own if is_reached else self._dense(own, spec, len(names))
+
+    def _dense(self, own: Placement, spec: Spec, workspace: int) -> Placement:
+        name, strides = own.memory.name, c_strides(spec.shape, spec.dtype.itemsize)
+        offset = self.regions.add(f"dense {name}", spec.nbytes)
+        dense = own._replace(operand=workspace, offset=offset, strides=strides)
+        if own.memory.role == "input":
+            self.gathers.append((f"gather {name}", own, dense))
         else:
-            after.append(_copy(f"scatter {name}", dense, own, device))
-        return dense._replace(shape=shape, strides=c_strides(shape, itemsize))
+            self.scatters.append((f"scatter {name}", dense, own))
+        return dense
 
-    operands = tuple(place(*pair) if pair[1] in specs else None for pair in enumerate(names))
-    local = tuple(_place_buffer(f"local.{n}", b, regions) for n, b in declared.local.items())
-    flops, nbytes = cost_of(definition.flops(call), call, outputs)
-    work = max(flops / FLOPS_PER_NANOSECOND, nbytes / BYTES_PER_NANOSECOND)
-    step = Step(
-        definition.kernel.function.__name__,
+    def seen_by(self, stage: Stage, name: str, role: Role) -> Placement:
+        own = self._placements[name]
+        if (shape := stage.tiling.shapes.get(name)) is not None:
+            strides = strides_as(Spec(own.shape, own.memory.dtype, own.strides), shape)
+            own = own._replace(shape=shape, strides=strides or ())
+        return own._replace(memory=replace(own.memory, role=role))
+
+
+def _step(stage: Stage, nanoseconds: float, device: Device) -> Step:
+    declared = stage.tiling
+    return Step(
+        stage.kernel.function.__name__,
         tile=", ".join(f"{name}={value}" for name, value in declared.data.items()) or "its own",
         tiles=declared.tiles,
-        tile_nanoseconds=TILE_NANOSECONDS + work / max(declared.tiles, 1),
+        tile_nanoseconds=TILE_NANOSECONDS + nanoseconds / max(declared.tiles, 1),
         max_threads=device.cores,
         stages=tuple(f"local.{name}: {buffer}" for name, buffer in declared.local.items()),
     )
-    arguments = Arguments(kernel_data(call, declared), operands, local)
-    main = _stage(step, definition.kernel, arguments, device)
-    packed = max((packing.nbytes for packing in main.compiled.packings), default=0)
-    if packed:
-        regions.add("gemm", packed, per_thread=True)
-    stages = (*before, main, *after)
+
+
+def tile(
+    definition: Definition, call: Call, outputs: tuple[Spec, ...], device: Device, **choices: Choice
+) -> TileTiling:
+    chain = definition.chain(call, outputs, host_profile(device), **choices)
+    names = [o.name for o in (*definition.prototype.inputs, *definition.prototype.outputs)]
+    layout = _Layout(names, {**call.inputs, **definition.named(outputs)}, call, chain)
+    flops, nbytes = cost_of(definition.flops(call), call, outputs)
+    work = max(flops / FLOPS_PER_NANOSECOND, nbytes / BYTES_PER_NANOSECOND) / len(chain.stages)
+    stages, local_bytes = [_copy(*copy, device) for copy in layout.gathers], 0
+    for stage in chain.stages:
+        arrays = tuple(array and layout.seen_by(stage, *array) for array in stage.arrays)
+        scratch, buffers = _Regions(), stage.tiling.local.items()  # every step starts it anew
+        local = tuple(_place_buffer(f"local.{n}", b, scratch, "local") for n, b in buffers)
+        local_bytes = max(local_bytes, sum(region.room for region in scratch))
+        arguments = Arguments(kernel_data(call, stage.tiling), arrays, local)
+        stages.append(_stage(_step(stage, work, device), stage.kernel, arguments, device))
+    stages += [_copy(*copy, device) for copy in layout.scatters]
+    packings = [packing.nbytes for stage in stages for packing in stage.compiled.packings]
+    own = {"local buffers": local_bytes, "gemm": max(packings, default=0)}
     return TileTiling(
         "tile kernel",
         f"{definition.name} is written in the tile language",
         tuple(stage.step for stage in stages),
-        tuple(regions),
+        (*layout.regions, *(Region(name, size, True) for name, size in own.items() if size)),
         definition.name,
-        stages,
+        tuple(stages),
         len(names),
     )
 

@@ -1,6 +1,7 @@
 """`dynops.Operator`: an operator of one's own."""
 
 import functools
+import inspect
 import os
 import pickle
 import pkgutil
@@ -36,11 +37,13 @@ class Operator(Authored):
     `infer`, `tiling`, `reference` and `flops` get, by name, whichever arguments they declare.
 
     Args:
-        prototype: A JSON file, relative to the kernel's own file; or the same content as a dict.
+        prototype: A JSON file, relative to the file of `kernel`, or else of `tiling`; or the same
+            content as a dict.
         infer: From the inputs' specs and the attributes, a `Spec` for each output. It raises
             ValueError for a call that the prototype alone cannot refuse.
-        tiling: From those, the outputs' specs, `device` and the choices, a `tl.Tiling`.
-        kernel: A `@dynops.kernel`.
+        tiling: From those, the outputs' specs, `device` and the choices, a `tl.Tiling`; or a
+            list of them, which run in order.
+        kernel: A `@dynops.kernel`, for each tiling that names none of its own.
         reference: The result in plain NumPy, at the precision of the arrays that it is given.
         flops: The arithmetic in a call. Default: one operation for each element.
         backward: For PyTorch: a gradient or None for each input, in torch operations. It gets the
@@ -55,6 +58,11 @@ class Operator(Authored):
         workloads: Calls of a realistic size, to profile and to tune.
         ranges: For an input, the least and the greatest of its random test data; or a function
             that gives them, from the same arguments as `infer`.
+        generate: For test data that needs some structure. From the inputs as random arrays, the
+            attributes and `rng`, a dict of the inputs to use in their place.
+        measure: For results that are not unique, or are best judged by a residual. From the inputs
+            and outputs as arrays, the attributes, and `exact_y` for each output `y`, a relative
+            error. `verify` uses it in place of a comparison with the reference.
     """
 
     def __init__(
@@ -63,8 +71,8 @@ class Operator(Authored):
         *,
         infer: Callable[..., object],
         tiling: Callable[..., object],
-        kernel: TileKernel,
         reference: Callable[..., object],
+        kernel: TileKernel | None = None,
         flops: Callable[..., int] | None = None,
         choices: Mapping[str, Sequence[Choice]] | None = None,
         backward: Callable[..., object] | None = None,
@@ -75,16 +83,23 @@ class Operator(Authored):
         workloads: Sequence[str] = (),
         ranges: Mapping[str, tuple[float, float] | Callable[..., tuple[float, float]]]
         | None = None,
+        generate: Callable[..., Mapping[str, object]] | None = None,
+        measure: Callable[..., float] | None = None,
     ) -> None:
-        if not isinstance(kernel, TileKernel):
+        if not isinstance(kernel, TileKernel | None):
             raise InvalidTypeError(f"Operator: kernel={kernel!r} needs @dynops.kernel above it.")
-        loaded = load_prototype(prototype, name, Path(kernel.function.__code__.co_filename).parent)
+        self._home = kernel.function if kernel else tiling  # its module is the operator's
+        if not inspect.isfunction(self._home):
+            raise InvalidTypeError(f"Operator: tiling={tiling!r} must be a function.")
+        loaded = load_prototype(prototype, name, Path(self._home.__code__.co_filename).parent)
         functions = {
             "infer": infer,
             "tiling": tiling,
             "reference": reference,
             "flops": flops,
             "backward": backward,
+            "generate": generate,
+            "measure": measure,
         }
         definition = Definition(loaded, kernel, functions, choices or {}, ranges or {}, cuda)
         definition.owner = self
@@ -116,7 +131,7 @@ class Operator(Authored):
 
     def __reduce__(self) -> tuple[object, ...]:
         """By the name that it has beside its kernel, as functions are pickled."""
-        kernel = self._record.definition.kernel.function
+        kernel = self._home
         for name in (name for name, item in kernel.__globals__.items() if item is self):
             if kernel.__module__.startswith(PACKAGE_PREFIX):
                 return load, (f"{kernel.__code__.co_filename}:{name}",)

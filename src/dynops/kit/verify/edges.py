@@ -23,6 +23,11 @@ MIXED_BY_SEED = 4  # cases in which every dimension is at some edge
 SAMPLED_BY_SEED = 10  # of the cases at one edge; the first seed keeps them all
 
 
+def _is_constant(datum: object) -> bool:
+    """Such as the name of a strategy."""
+    return isinstance(datum, bool | str)
+
+
 class _Finder:
     def __init__(
         self, operator: OpDef, device: Profile, max_elements: int, gpu: Gpu | None
@@ -55,10 +60,15 @@ class _Finder:
             tiling = self.operator.implementations["cpu"].tiling(call, outputs, host_device(1))
             return (tiling.strategy, [step.tiles for step in tiling.steps]), []
         try:
-            own = definition.tiling(call, outputs, self.device)
+            stages = definition.chain(call, outputs, self.device).stages
         except KernelError:  # a case that is worth running
             return "fails", []
-        return own.tiles, [side for buffer in own.local.values() for side in buffer.shape]
+        buffers = [buffer for stage in stages for buffer in stage.tiling.local.values()]
+        cuts = [
+            (s.kernel, s.tiling.tiles, *filter(_is_constant, s.tiling.data.values()))
+            for s in stages
+        ]
+        return cuts, [side for buffer in buffers for side in buffer.shape]
 
     def lengths(self, case: Case, dimension: Dimension) -> list[int]:
         def cut(length: int) -> tuple[object, list[int]]:

@@ -1,93 +1,114 @@
-"""One call on the simulator: every tile in a shuffled order, held to a device's limits."""
+"""One call on the simulator: each step's tiles in a shuffled order, held to a device's limits."""
 
 import bdb
 import inspect
 import random
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from dynops.compiler.places import Place, calling_place, describe, located, raising_place
-from dynops.compiler.tiles.arguments import Namespace
+from dynops.compiler.places import Place, describe, located, raising_place
+from dynops.compiler.tiles.arguments import Namespace, with_own_sums
 from dynops.compiler.tiles.machine import running_on
 from dynops.compiler.tiles.views import View
-from dynops.core.device import host_device
-from dynops.core.dtypes import Array
+from dynops.core.dtypes import Array, parts
 from dynops.core.errors import KernelError, show_bytes
 from dynops.core.prototype import Call
-from dynops.kit.define.declarations import Tiling
+from dynops.core.spec import c_strides
+from dynops.kit.define.chain import Stage
+from dynops.kit.define.declarations import Buffer
 from dynops.kit.define.definition import Definition
 from dynops.kit.define.devices import Profile
 from dynops.kit.define.lowering import kernel_data
-from dynops.kit.verify.simulator import NOBODY, Simulator, parts, watch
+from dynops.kit.verify.simulator import Simulator
+from dynops.kit.verify.watching import NEVER, Traffic, Watched, watch
 
 
 class Simulation(NamedTuple):
     outputs: tuple[Array, ...]
-    buffer_bytes: int
+    buffer_bytes: Counter[str]  # the peak in each on-chip buffer
     by_core: list[Counter[str]]  # tiles, bytes read, bytes written and operations
     unread: dict[str, int]  # how many elements of each input no tile read
-
-
-class _Run(Simulator):
-    """Remembers a line that writes each output, to point at if some of it is missed."""
-
-    def __init__(self, device: Profile) -> None:
-        super().__init__(device, host_device().lanes(4))
-        self.writers: dict[str, Place | None] = {}
-
-    def _write(self, view: View, result: object) -> None:
-        if view.memory.role == "output" and view.memory.name not in self.writers:
-            self.writers[view.memory.name] = calling_place()
-        super()._write(view, result)
+    warnings: list[str]
 
 
 def simulate(
     definition: Definition, call: Call, inputs: Mapping[str, Array], device: Profile
 ) -> Simulation:
-    specs = definition.infer(call)
-    outputs = tuple(np.zeros(spec.shape, spec.dtype) for spec in specs)
-    by_core = [Counter[str]() for _ in range(device.cores)]
-    if not any(spec.size for spec in specs):
-        return Simulation(outputs, 0, by_core, {})
-    tiling = definition.tiling(call, specs, device)
-    _check_buffers(definition.name, tiling, device)
-
-    arrays = {name: np.array(inputs[name], order="C") for name in call.inputs}
-    arrays |= dict(zip(definition.named(specs), outputs, strict=True))
-    views = {
-        name: watch(
-            name,
-            array.reshape(tiling.shapes.get(name, array.shape)),
-            "input" if name in call.inputs else "output",
-        )
-        for name, array in arrays.items()
+    specs = definition.named(definition.infer(call))
+    outputs = {name: np.zeros(spec.shape, spec.dtype) for name, spec in specs.items()}
+    by_core, peaks = [Counter[str]() for _ in range(device.cores)], Counter[str]()
+    if not any(spec.size for spec in specs.values()):
+        return Simulation((*outputs.values(),), peaks, by_core, {}, [])
+    chain = definition.chain(call, [*specs.values()], device)
+    memories = {
+        name: watch(name, np.array(inputs[name], order="C"), "input") for name in call.inputs
     }
-    operands = [
-        views.get(o.name) for o in (*definition.prototype.inputs, *definition.prototype.outputs)
+    memories |= {name: watch(name, x, "output") for name, x in outputs.items()}
+    memories |= {name: watch(name, x, "table") for name, x in chain.tables.items()}
+    memories |= {
+        name: watch(name, np.zeros(b.shape, b.dtype), "workspace")
+        for name, b in chain.workspace.items()
+    }
+    simulator = Simulator(device)
+    for stage in chain.stages:
+        is_alone = len(chain.stages) == 1
+        title = definition.name + f": {stage.kernel.function.__name__}" * (not is_alone)
+        _check_buffers(title, stage.tiling.local, device)
+        peaks |= Counter({load.name: load.nbytes for load in device._loads(stage.tiling.local)})
+        with running_on(simulator), np.errstate(all="ignore"):
+            _run_stage(title, stage, call, memories, simulator.traffic, by_core)
+
+    for name in outputs:
+        _check_written(definition.name, chain.stages[-1], memories[name], simulator.traffic)
+    unread = {
+        name: int((memories[name].read.reshape(-1, parts(spec.dtype)) == NEVER).all(1).sum())
+        for name, spec in call.inputs.items()
+    }
+    return Simulation((*outputs.values(),), peaks, by_core, unread, [*simulator.warnings])
+
+
+def _view(memory: Watched, shape: Sequence[int] | None = None) -> View:
+    data = memory.data if shape is None else memory.data.reshape(shape)
+    return View(replace(memory, data=data), 0, data.shape, c_strides(data.shape, data.itemsize))
+
+
+def _run_stage(
+    title: str,
+    stage: Stage,
+    call: Call,
+    memories: Mapping[str, Watched],
+    traffic: Traffic,
+    by_core: list[Counter[str]],
+) -> None:
+    tiling = stage.tiling
+    arrays = [
+        own and _view(replace(memories[own[0]], role=own[1]), tiling.shapes.get(own[0]))
+        for own in stage.arrays
     ]
     local = {
-        n: watch(f"local.{n}", np.zeros(b.shape, b.dtype), "local") for n, b in tiling.local.items()
+        name: _view(watch(f"local.{name}", np.zeros(b.shape, b.dtype), "local"))
+        for name, b in tiling.local.items()
     }
     data = {
         n: np.float64(v) if type(v) is float else v for n, v in kernel_data(call, tiling).items()
     }
-
-    run = _Run(device)
-    with running_on(run), np.errstate(all="ignore"):
-        for run.tile in _shuffled(tiling.tiles):
-            run.counts = by_core[run.tile % device.cores]
-            run.counts["tiles"] += 1
-            _run_tile(
-                definition, run.tile, Namespace("t", data), *operands, Namespace("local", local)
-            )
-
-    for name in definition.named(specs):
-        _check_written(definition, views[name], run.writers.get(name))
-    unread = {name: int((parts(views[name])[1] == NOBODY).sum()) for name in call.inputs}
-    return Simulation(outputs, sum(b.nbytes for b in tiling.local.values()), by_core, unread)
+    traffic.start_step()
+    for tile in _shuffled(tiling.tiles):
+        traffic.start_tile(tile)
+        traffic.counts = by_core[tile % len(by_core)]
+        traffic.counts["tiles"] += 1
+        try:
+            own = with_own_sums(tile, arrays)
+            stage.kernel.function(tile, Namespace("t", data), *own, Namespace("local", local))
+        except bdb.BdbQuit:
+            raise KeyboardInterrupt from None
+        except Exception as error:
+            message = f"{title}: tile {tile}: {describe(error)}"
+            raise KernelError(located(message, raising_place(error))) from error
 
 
 def _shuffled(tiles: int) -> list[int]:
@@ -95,50 +116,42 @@ def _shuffled(tiles: int) -> list[int]:
     return [*range(min(tiles, 1)), *random.Random(0).sample(range(1, tiles), max(tiles - 1, 0))]
 
 
-def _run_tile(definition: Definition, tile: int, *arguments: Any) -> None:
-    try:
-        definition.kernel.function(tile, *arguments)
-    except bdb.BdbQuit:
-        raise KeyboardInterrupt from None
-    except Exception as error:
-        message = f"{definition.name}: tile {tile}: {describe(error)}"
-        raise KernelError(located(message, raising_place(error))) from error
-
-
-def _check_buffers(operator: str, tiling: Tiling, device: Profile) -> None:
+def _check_buffers(title: str, local: Mapping[str, Buffer], device: Profile) -> None:
     """All tiles have the same buffers, so the first is named."""
-    used, total = 0, sum(buffer.nbytes for buffer in tiling.local.values())
-    for name, buffer in tiling.local.items():
-        used += buffer.nbytes
-        if buffer.shape and buffer.shape[-1] % device.tile_alignment:
-            fault = (
-                f"misaligned tile: local.{name} is {buffer}, but on {device.name} its last side "
-                f"must be a multiple of {device.tile_alignment}."
-            )
-        elif used > device.local_buffer_bytes:
-            listed = ", ".join(f"{n} {b}" for n, b in tiling.local.items())
-            fault = (
-                f"local buffers over capacity: they take {show_bytes(total)} ({listed}), but "
-                f"{device.name} has {show_bytes(device.local_buffer_bytes)}. local.{name} is the "
-                "first that does not fit."
-            )
-        else:
-            continue
-        raise KernelError(located(f"{operator}: tile 0: {fault}", buffer._place))
+    for load in device._loads(local):
+        used = 0
+        for name, buffer in load.buffers.items():
+            used += buffer.nbytes
+            if buffer.shape and buffer.shape[-1] % device.tile_alignment:
+                fault = (
+                    f"misaligned tile: local.{name} is {buffer}, but on {device.name} its last "
+                    f"side must be a multiple of {device.tile_alignment}."
+                )
+            elif used > load.capacity:
+                listed = ", ".join(f"{n} {b}" for n, b in load.buffers.items())
+                fault = (
+                    f"local buffers over capacity: they take {show_bytes(load.nbytes)} ({listed}), "
+                    f"but {device.name} has {show_bytes(load.capacity)} of {load.name}. "
+                    f"local.{name} is the first that does not fit."
+                )
+            else:
+                continue
+            raise KernelError(located(f"{title}: tile 0: {fault}", buffer._place))
 
 
-def _check_written(definition: Definition, output: View, writer: Place | None) -> None:
-    marks, name = parts(output)[1], output.memory.name
-    if not (missed := marks == NOBODY).any():
+def _check_written(operator: str, last: Stage, output: Watched, traffic: Traffic) -> None:
+    times = output.written.reshape(-1, parts(output.dtype)).min(1)
+    if not (missed := times == NEVER).any():
         return
-    first = int(missed.argmax())
-    index = ", ".join(map(str, np.unravel_index(first, marks.shape)))
-    neighbour = f" Tile {marks.flat[first - 1]} wrote the element before it." if first else ""
-    function = inspect.unwrap(definition.kernel.function)
+    first, code = int(missed.argmax()), inspect.unwrap(last.kernel.function).__code__
+    before = (
+        f" Tile {traffic.tile_at(times[first - 1])} wrote the element before it." if first else ""
+    )
     raise KernelError(
         located(
-            f"{definition.name}: output never written: no tile wrote {name}[{index}], the first of "
-            f"{missed.sum()} such elements.{neighbour}",
-            writer or Place(function.__code__.co_filename, function.__code__.co_firstlineno),
+            f"{operator}: output never written: no tile wrote "
+            f"{output.index(first * output.dtype.itemsize)}, the first of {missed.sum()} such "
+            f"elements.{before}",
+            traffic.writers.get(output.name) or Place(code.co_filename, code.co_firstlineno),
         )
     )

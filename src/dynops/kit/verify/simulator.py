@@ -1,124 +1,100 @@
-"""The machine that runs a tile kernel as plain Python, and watches each element it touches."""
+"""The machine that runs a tile kernel as plain Python."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
-from dynops.compiler.places import Misuse
-from dynops.compiler.tiles.arithmetic import gemm_dtype, identity
-from dynops.compiler.tiles.functions import COMPARISONS, Function, convert_array, two_sum, widened
+from dynops.compiler.places import Misuse, calling_place, located
+from dynops.compiler.tiles.arithmetic import gemm_dtype
+from dynops.compiler.tiles.complexes import Parts
+from dynops.compiler.tiles.functions import GATHER, Function, convert_array, two_sum, widened
 from dynops.compiler.tiles.machine import Reduction
-from dynops.compiler.tiles.operands import (
-    Arithmetic,
-    Expression,
-    Tile,
-    Truth,
-    Vector,
-    argument_dtypes,
-)
+from dynops.compiler.tiles.operands import Expression, Tile, Vector, argument_dtypes
 from dynops.compiler.tiles.reducing import REGISTERS
+from dynops.compiler.tiles.reductions import identity
 from dynops.compiler.tiles.vector_loop import views_in
-from dynops.compiler.tiles.views import Memory, View
+from dynops.compiler.tiles.views import View
+from dynops.core.device import host_device
 from dynops.core.dtypes import Array, DType
-from dynops.core.forking import cached_property
-from dynops.kit.define.devices import Profile
-
-MARK, NOBODY = np.dtype(np.int64), -1
-
-
-@dataclass(frozen=True, eq=False)
-class Watched(Memory):
-    """A dense array. `marks` has the tile that wrote each element, or that read it if an input."""
-
-    data: Array = field(repr=False)
-    marks: Array = field(repr=False)
-
-    @cached_property
-    def bytes(self) -> Array:
-        return self.data.reshape(-1).view(np.uint8)
-
-    def show(self, view: View) -> str:
-        """What has not been written shows as `--`."""
-        values, marks = parts(view)
-        unwritten = (marks == NOBODY) & (self.role != "input")
-        return str(np.ma.masked_array(values.astype(widened(self.dtype)), unwritten))
+from dynops.kit.define.devices import Profile, host_profile
+from dynops.kit.verify.numbers import as_number
+from dynops.kit.verify.watching import Access, Traffic
 
 
-def watch(name: str, array: Array, role: Literal["input", "output", "local"]) -> View:
-    memory = Watched(name, array.dtype, role, array, np.full(array.shape, NOBODY, MARK))
-    return View(memory, 0, array.shape, array.strides)
+class _Pass:
+    """One pass over some expressions. What they share is computed once."""
+
+    def __init__(self, simulator: "Simulator") -> None:
+        self._simulator, self._known = simulator, dict[int, Array]()
+        self._reads: dict[int, tuple[Access, int]] = {}  # with the time of the latest write
+
+    def _load(self, access: Access) -> Array:
+        values, time = self._simulator.traffic.load(access)
+        self._reads[id(access.view)] = access, time
+        return values
+
+    def evaluate(self, item: object) -> Array:
+        if not isinstance(item, Tile):
+            return cast(Array, item.value if isinstance(item, Vector) else item)
+        if id(item) not in self._known:
+            self._known[id(item)] = (
+                self._load(Access(item))
+                if isinstance(item, View)
+                else self._compute(cast(Expression, item))
+            )
+        return self._known[id(item)]
+
+    def whole(self, tile: Tile | Vector) -> Array:
+        """With its stretched axes at their full length."""
+        values = self.evaluate(tile)
+        return np.broadcast_to(values, tile.shape) if isinstance(tile, Tile) else values
+
+    def _compute(self, expression: Expression) -> Array:
+        arguments = expression.arguments
+        if expression.function is GATHER:
+            result = self._load(Access(arguments[0], self.evaluate(arguments[1])))
+        else:
+            values = [*map(self.evaluate, arguments)]
+            result = self._simulator.apply(expression.function, arguments, values)
+        for access, time in (self._reads[id(x)] for x in arguments if isinstance(x, View)):
+            if time > expression.born:
+                self._simulator.warn_of_overwriting(access.view.name)
+        return result
+
+    def write(self, target: View, values: object, *, may_coincide: bool) -> None:
+        """Compiled code writes as it goes, so it would read some of what it has just written."""
+        for source, _ in self._reads.values():
+            is_same = may_coincide and source.offsets is None and _coincide(source.view, target)
+            if not is_same and source.memory.role != "range" and source.overlaps(Access(target)):
+                raise Misuse(
+                    f"this writes a part of {target.name} while it reads another that overlaps "
+                    "it. Use a second buffer."
+                )
+        self._simulator.traffic.store(Access(target), values)
 
 
-def parts(view: View) -> tuple[Array, Array]:
-    """The view's elements, and their marks."""
-    memory, size = view.memory, view.dtype.itemsize
-    assert isinstance(memory, Watched)
-
-    if not view.size:
-        return np.empty(view.shape, view.dtype), np.empty(view.shape, MARK)
-    start, strides = view.start, view.strides
-    scaled = [stride // size * MARK.itemsize for stride in strides]
-    return (
-        np.ndarray(view.shape, view.dtype, memory.bytes, start, strides),
-        np.ndarray(view.shape, MARK, memory.marks, start // size * MARK.itemsize, scaled),
+def _coincide(a: View, b: View) -> bool:
+    return (a.start, a.shape) == (b.start, b.shape) and all(
+        n == 1 or own == other for n, own, other in zip(a.shape, a.strides, b.strides, strict=True)
     )
 
 
-def _first(view: View, found: Array) -> tuple[str, tuple[Any, ...]]:
-    """The name of the first element found, by its index in the whole array; and its index here."""
-    index = np.unravel_index(found.argmax(), found.shape)
-    offset = view.start + sum(int(i) * s for i, s in zip(index, view.strides, strict=True))
-    whole = np.unravel_index(offset // view.dtype.itemsize, view.memory.data.shape)  # type: ignore[attr-defined]
-    return f"{view.memory.name}[{', '.join(map(str, whole))}]", index
-
-
-class Float(np.float64):
-    """It divides by zero as the compiled kernel does, and is a Python float otherwise."""
-
-    __hash__ = np.float64.__hash__
-
-
-def _like_python(result: object) -> object:
-    """NumPy's own bools would add up to True."""
-    if isinstance(result, tuple):
-        return tuple(map(_like_python, result))
-    return {np.bool_: Truth, np.float64: Float}.get(type(result), lambda same: same)(result)
-
-
-def _keeping_the_kind(name: str) -> Callable[..., object]:
-    def method(self: Float, *others: object) -> object:
-        if any(isinstance(other, Arithmetic) for other in others):
-            return NotImplemented
-        plain = (bool(other) if isinstance(other, Truth) else other for other in others)
-        return _like_python(getattr(np.float64, name)(np.float64(self), *plain))
-
-    return method
-
-
-ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "pow")
-for _name in (
-    *ARITHMETIC,
-    *(f"r{name}" for name in ARITHMETIC),
-    "neg",
-    "abs",
-    *(c.name for c in COMPARISONS),
-):
-    setattr(Float, f"__{_name}__", _keeping_the_kind(f"__{_name}__"))
-
-
-def _number(array: object) -> Any:
-    item = np.asarray(array).item()
-    return Float(item) if isinstance(item, float) else item
-
-
 class Simulator:
-    def __init__(self, device: Profile, lanes: int) -> None:
-        self.device, self.lanes = device, lanes
-        self.tile = 0
-        self.counts: Counter[str] = Counter()  # bytes read and written, and operations
+    def __init__(self, device: Profile) -> None:
+        self.device, self.lanes, self.traffic = device, host_device().lanes(4), Traffic()
+        self.warnings: dict[str, None] = {}  # in the order met
+
+    @property
+    def clock(self) -> int:
+        return self.traffic.clock
+
+    def warn_of_overwriting(self, name: str) -> None:
+        message = (
+            f"an expression is computed here, but {name} has been overwritten since it was "
+            "written down. It reads the new values, where NumPy would have used the old ones."
+        )
+        self.warnings[located(message, calling_place())] = None
 
     def require(self, holds: object, message: str, *numbers: int) -> None:
         if not holds:
@@ -127,72 +103,43 @@ class Simulator:
     def repeat(self, count: int) -> Iterable[int]:
         return range(count)
 
-    def _read(self, view: View) -> Array:
-        values, marks = parts(view)
-        if view.memory.role == "input":
-            marks[...] = self.tile
-        elif (unwritten := marks != self.tile).any():
-            name = _first(view, unwritten)[0]
-            raise Misuse(
-                f"read of unwritten {view.memory.role} memory: this tile has not written {name}."
-            )
-        self.counts["read"] += values.nbytes * (view.memory.role != "local")
-        return values.astype(widened(view.dtype))
-
-    def _write(self, view: View, result: object) -> None:
-        values, marks = parts(view)
-        if view.memory.role == "output":
-            if (written := marks != NOBODY).any():
-                name, index = _first(view, written)
-                raise Misuse(
-                    f"output written twice: tile {marks[index]} has already written {name}."
-                )
-            self.counts["written"] += values.nbytes
-        values[...], marks[...] = convert_array(result, view.dtype), self.tile
-
-    def _evaluate(self, item: object, known: dict[int, object]) -> Any:
-        if id(item) not in known and isinstance(item, View):
-            known[id(item)] = self._read(item)
-        elif id(item) not in known and isinstance(item, Expression):
-            values = [self._evaluate(argument, known) for argument in item.arguments]
-            known[id(item)] = self._apply(item.function, item.arguments, values)
-        return known.get(id(item), item.value if isinstance(item, Vector) else item)
-
-    def _apply(
-        self, function: Function, arguments: Sequence[object], values: Sequence[Any]
+    def apply(
+        self, function: Function, arguments: Sequence[object], values: Sequence[Array]
     ) -> Array:
         dtypes = argument_dtypes(function, arguments)
         result = np.asarray(function.on_arrays(*map(convert_array, values, dtypes)))
-        self.counts["operations"] += result.size
+        self.traffic.counts["operations"] += result.size
         return result
 
     def compute(self, function: Function, arguments: Sequence[object]) -> Any:
-        result = self._apply(function, arguments, [self._evaluate(each, {}) for each in arguments])
-        return Vector(result) if result.ndim else _number(result)
+        result = self.apply(function, arguments, [*map(_Pass(self).evaluate, arguments)])
+        return Vector(result) if result.ndim else as_number(result)
 
-    def read(self, element: View) -> Any:
-        return _number(self._read(element))
+    def read(self, element: Tile) -> Any:
+        return as_number(_Pass(self).evaluate(element))
 
     def assign(self, *pairs: tuple[View, object]) -> None:
-        known: dict[int, object] = {}
-        results = [self._evaluate(source, known) for _, source in pairs]
-        for (target, source), result in zip(pairs, results, strict=True):
-            _refuse_overlap(target, views_in(source), may_coincide=True)
-            self._write(target, result)
+        real, own = list[tuple[View, object]](), _Pass(self)
+        for target, source in pairs:
+            if isinstance(source, Parts):
+                real += zip(cast(Iterable[View], target.parts), source, strict=True)
+            else:
+                real.append((target, source))
+        for target, values in [(target, own.evaluate(source)) for target, source in real]:
+            own.write(target, values, may_coincide=True)
 
     def reduce(self, how: Reduction, source: Tile | Vector) -> Any:
-        values = self._evaluate(source, {}).reshape(-1)
-        return _number(self._reduce(how, values, REGISTERS * self.lanes))
+        values = _Pass(self).whole(source).reshape(-1)
+        return as_number(self._reduce(how, values, REGISTERS * self.lanes))
 
     def reduce_along(self, how: Reduction, source: Tile, axis: int, out: View) -> None:
-        _refuse_overlap(out, views_in(source), may_coincide=False)
-        values = np.moveaxis(self._evaluate(source, {}), axis, 0)
+        values = np.moveaxis((own := _Pass(self)).whole(source), axis, 0)
         lanes = REGISTERS * self.lanes if axis == source.ndim - 1 else 1
-        self._write(out, self._reduce(how, values, lanes))
+        own.write(out, self._reduce(how, values, lanes), may_coincide=False)
 
     def _reduce(self, how: Reduction, values: Array, lanes: int) -> Array:
         """Along the first axis, with the roundings of the compiled code, if not its very bits."""
-        self.counts["operations"] += values.size
+        self.traffic.counts["operations"] += values.size
         if how.method in ("max", "min"):
             return np.asarray(getattr(values, how.method)(0, initial=identity(how)))
         terms = _in_groups(convert_array(values, how.dtype).astype(how.dtype), lanes)
@@ -204,26 +151,45 @@ class Simulator:
             by_lane = np.add.accumulate(terms, dtype=how.dtype)[-1]
         return np.asarray(_tree_sum(by_lane)).astype(widened(how.dtype))
 
-    def gemm(self, a: View, b: View, total: View) -> None:
-        unit = self.device.tile_alignment
+    def scan(self, dtype: DType, source: Tile, axis: int, out: View) -> None:
+        terms = np.broadcast_to((own := _Pass(self)).evaluate(source), out.shape)
+        self.traffic.counts["operations"] += terms.size
+        sums = np.add.accumulate(convert_array(terms, dtype).astype(dtype), axis, dtype)
+        own.write(out, sums.astype(widened(dtype)), may_coincide=True)
+
+    def gemm(self, a: Tile, b: Tile, total: View, accumulate: bool) -> None:
         for matrix in (a, b, total):
-            if any(side % unit for side in matrix.shape):
-                raise Misuse(
-                    f"misaligned tile: gemm got {matrix.memory.name} with shape {matrix.shape}, "
-                    f"but on {self.device.name} each side must be a multiple of {unit}."
-                )
-        _refuse_overlap(total, [a, b], may_coincide=False)
-        left, right = (self._read(m).astype(gemm_dtype(a, b, total)) for m in (a, b))
-        self.counts["operations"] += 2 * total.size * a.shape[1]
-        self._write(total, self._read(total) + left @ right)
+            self._check_for_gemm(matrix)
+        own, is_exact = _Pass(self), total.dtype.kind == "i"
+        left, right = (
+            own.whole(x).astype(float if is_exact else gemm_dtype(a, b, total)) for x in (a, b)
+        )
+        self.traffic.counts["operations"] += 2 * total.size * a.shape[1]
+        product = (left @ right).astype(np.int64) if is_exact else left @ right
+        before = _Pass(self).evaluate(total) if accumulate else 0
+        own.write(total, before + product, may_coincide=False)
+
+    def _check_for_gemm(self, matrix: Tile) -> None:
+        device = self.device
+        outside = [v.name for v in views_in(matrix) if v.memory.role not in ("local", "range")]
+        if outside and device != host_profile(host_device()):
+            raise Misuse(
+                f"gemm from global memory: {outside[0]} is not on the chip, as {device.name} "
+                "needs it to be. Go through a local buffer."
+            )
+        if any(side % device.tile_alignment for side in matrix.shape):
+            raise Misuse(
+                f"misaligned tile: gemm got {matrix.name} with shape {matrix.shape}, but on "
+                f"{device.name} each side must be a multiple of {device.tile_alignment}."
+            )
 
     def load(self, source: View, fill: float) -> Vector:
         lanes = np.full(self.lanes, convert_array(fill, widened(source.dtype)))
-        lanes[: source.shape[0]] = self._read(source)
+        lanes[: source.shape[0]] = _Pass(self).evaluate(source)
         return Vector(lanes)
 
     def store(self, target: View, vector: Vector) -> None:
-        self._write(target, vector.value[: target.shape[0]])
+        self.traffic.store(Access(target), vector.value[: target.shape[0]])
 
     def vector(self, numbers: Sequence[int], dtype: DType) -> Vector:
         return Vector(np.array(numbers).astype(dtype))
@@ -251,20 +217,3 @@ def _tree_sum(terms: Array) -> Any:
         pairs = _in_groups(terms, 2)
         terms = pairs[:, 0] + pairs[:, 1]
     return terms[0]
-
-
-def _refuse_overlap(target: View, sources: Iterable[View], *, may_coincide: bool) -> None:
-    """Compiled code writes as it goes, so it would read some of what it has just written."""
-    for source in sources:
-        if source.memory is target.memory:
-            is_same = (source.start, source.shape) == (target.start, target.shape) and all(
-                n == 1 or a == b
-                for n, a, b in zip(source.shape, source.strides, target.strides, strict=True)
-            )
-            if not (is_same and may_coincide) and np.shares_memory(
-                parts(source)[0], parts(target)[0]
-            ):
-                raise Misuse(
-                    f"this writes a part of {target.memory.name} while it reads another that "
-                    "overlaps it. Use a second buffer."
-                )

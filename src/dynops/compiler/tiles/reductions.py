@@ -1,0 +1,172 @@
+"""The tile language's sums, extremes and prefix sums."""
+
+import math
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dynops.compiler.places import Misuse
+from dynops.compiler.tiles import functions as f
+from dynops.compiler.tiles.arithmetic import arange, cast, element_type
+from dynops.compiler.tiles.functions import widened
+from dynops.compiler.tiles.machine import Reduction, machine
+from dynops.compiler.tiles.operands import Elements, Expression, Tile, Vector, complex_of, where
+from dynops.compiler.tiles.views import View, as_view, assign_together, check_target
+from dynops.core.dtypes import DType, part_dtype
+
+SUM_METHODS = ("plain", "pairwise", "compensated")
+
+
+def sum(
+    x: Elements,
+    axis: int | None = None,
+    *,
+    out: View | None = None,
+    dtype: object = None,
+    method: str = "plain",
+) -> Any:
+    """Of all elements, as a number; or along one axis, into `out`.
+
+    Every partial sum is rounded to `dtype`: by default float32 for halves, and int64 for integers.
+    `method` is "plain", "pairwise" or "compensated".
+    """
+    if method not in SUM_METHODS:
+        raise Misuse(f"sum: method={method!r} must be one of {', '.join(map(repr, SUM_METHODS))}.")
+    chosen = _sum_dtype(x := _reducible(x), dtype)
+    how = Reduction(method if widened(chosen).kind == "f" else "plain", chosen)
+    if not (isinstance(x, Tile) and x.dtype.kind == "c"):
+        return _reduce(how, x, axis, out)
+    real, imag = (_reduce(how, part, axis, own) for part, own in _paired_parts(x, out))
+    return complex_of(real, imag) if out is None else None
+
+
+def cumsum(x: Tile, axis: int = -1, *, out: View, dtype: object = None) -> None:
+    """Running sums along an axis, from its start. `out` may be `x`; `dtype` is as for `sum`."""
+    axis, chosen = _checked_axis(x, axis), _sum_dtype(x, dtype)
+    if as_view(out, "out").ndim != x.ndim:
+        raise Misuse(f"out has {out.ndim} axes, but the result has {x.ndim}.")
+    check_target(out, x)
+    for part, own in _paired_parts(x, out) if x.dtype.kind == "c" else [(x, _real(out))]:
+        machine().scan(chosen, part, axis, own)
+
+
+def _sum_dtype(x: Tile | Vector, dtype: object) -> DType:
+    own = widened(x.dtype)
+    return part_dtype(
+        element_type(dtype if dtype is not None else own if own.kind in "fc" else "i8")
+    )
+
+
+def _paired_parts(x: Tile, out: View | None) -> Iterator[tuple[Tile, View | None]]:
+    if out is not None:
+        check_target(as_view(out, "out"), 1j)
+    pairs = zip(x.parts, (None, None) if out is None else out.parts, strict=True)
+    return typing.cast(Iterator[tuple[Tile, View | None]], pairs)
+
+
+def _real(out: View) -> View:
+    if as_view(out, "out").dtype.kind == "c":
+        raise Misuse(f"the result is real, but {out.name} is complex. Pass its .real.")
+    return out
+
+
+def max(x: Elements, axis: int | None = None, *, out: View | None = None) -> Any:
+    """As `sum`. A NaN comes through; no elements give the least value of the dtype."""
+    return _reduce(Reduction("max", widened(_reducible(x).dtype)), _reducible(x), axis, out)
+
+
+def min(x: Elements, axis: int | None = None, *, out: View | None = None) -> Any:
+    return _reduce(Reduction("min", widened(_reducible(x).dtype)), _reducible(x), axis, out)
+
+
+def argmax(x: Tile, axis: int | None = None, *, out: View | None = None) -> int | None:
+    """The index of the first greatest element, or of the first NaN. Without an axis, in C order."""
+    return _first_extreme(max, x, axis, out)
+
+
+def argmin(x: Tile, axis: int | None = None, *, out: View | None = None) -> int | None:
+    return _first_extreme(min, x, axis, out)
+
+
+def _first_extreme(
+    extreme: Callable[[Tile], float], x: Tile, axis: int | None, out: View | None
+) -> int | None:
+    if not isinstance(x, Tile):
+        raise Misuse(f"arg{extreme.__name__} takes a tile.")
+    if axis is not None:
+        axis, out = _checked_along(x, axis, out)
+        for index in _indices(out.shape):
+            out[index] = _first_extreme(
+                extreme, x[(*index[:axis], slice(None), *index[axis:])], None, None
+            )
+        return None
+    machine().require(x.size > 0, f"arg{extreme.__name__}: the tile has no elements.")
+    places: Any = 0
+    for own, length in enumerate(x.shape):
+        places = places * length + arange(length)[(..., *[None] * (x.ndim - own - 1))]
+    return typing.cast(int, min(where((x == extreme(x)) | (x != x), places, x.size), out=out))
+
+
+def _indices(shape: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    if not shape:
+        yield ()
+        return
+    for first in machine().repeat(shape[0]):
+        for rest in _indices(shape[1:]):
+            yield first, *rest
+
+
+def identity(how: Reduction) -> Any:
+    """The result for no elements."""
+    if how.method in SUM_METHODS:
+        return 0
+    ends: tuple[Any, Any] = (-math.inf, math.inf) if how.dtype.kind == "f" else (False, True)
+    if how.dtype.kind in "iu":
+        ends = np.iinfo(how.dtype).min, np.iinfo(how.dtype).max
+    return ends[how.method == "min"]
+
+
+def _reducible(x: Elements) -> Tile | Vector:
+    if not isinstance(x, Tile | Vector):
+        raise Misuse(
+            "a reduction takes a tile or a vector. For two values, use maximum or minimum."
+        )
+    return x
+
+
+def _checked_axis(x: object, axis: int) -> int:
+    if not (isinstance(x, Tile) and type(axis) is int and -x.ndim <= axis < x.ndim):
+        raise Misuse(f"axis={axis!r} must be a constant, and one of the tile's axes.")
+    return axis % x.ndim
+
+
+def _checked_along(x: Tile | Vector, axis: int, out: View | None) -> tuple[int, View]:
+    axis, shape = _checked_axis(x, axis), typing.cast(Tile, x).shape
+    if out is None:
+        raise Misuse("a reduction along an axis needs a place for its result. Pass out=.")
+    rest = Expression(f.ADD, (), f.FLOAT32, (*shape[:axis], *shape[axis + 1 :]))
+    if _real(out).ndim != rest.ndim:
+        raise Misuse(f"out has {out.ndim} axes, but the result has {rest.ndim}.")
+    check_target(out, rest)
+    return axis, out
+
+
+def _reduce(how: Reduction, x: Tile | Vector, axis: int | None, out: View | None) -> Any:
+    if x.dtype.kind == "c":
+        raise Misuse("complex values have no order. Use their .real, .imag or abs.")
+    if axis is None:
+        result = machine().reduce(how, x)
+        return result if out is None else as_view(out, "out").assign(result)
+    return machine().reduce_along(how, x, *_checked_along(x, axis, out))
+
+
+def accumulate(total: View, x: Elements, *, error: View) -> None:
+    """`total += x`, compensated: `error` carries what rounding has lost. Start both at 0."""
+    for target in (as_view(total, "accumulate: total"), as_view(error, "accumulate: error")):
+        check_target(target, total + x)
+    corrected = x - error
+    result = cast(total + corrected, total.dtype)
+    lost = (result - total) - corrected
+    assign_together((total, result), (error, where(abs(lost) < math.inf, lost, 0)))

@@ -1,0 +1,104 @@
+"""`Selection`: what indexing or transposing picks from a tile. Every index is checked."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+from dynops.compiler.places import Misuse
+from dynops.compiler.tiles.machine import machine
+from dynops.compiler.values import CONSTANTS, Value, Wrapper, unwrapped, weak
+
+Sides = tuple[int | None, ...]  # a shape, with None for an axis that stretches to any length
+
+
+class Axis(NamedTuple):
+    source: int | None  # the tile's axis that it runs along, unless it is new
+    side: int | None
+    step: int = 1
+
+
+class Selection(NamedTuple):
+    starts: Sequence[int]  # along each of the tile's axes
+    axes: Sequence[Axis]
+
+    @property
+    def sides(self) -> Sides:
+        return tuple(axis.side for axis in self.axes)
+
+    def for_operand(self, sides: Sides) -> "Selection":
+        """For a tile in an expression, which may have fewer axes. Those that stretch still do."""
+        missing = len(self.starts) - len(sides)
+        axes = [
+            Axis(None, None)
+            if axis.source is None or axis.source < missing or sides[axis.source - missing] is None
+            else axis._replace(source=axis.source - missing)
+            for axis in self.axes
+        ]
+        return Selection(self.starts[missing:], axes)
+
+
+def as_tuple(key: object) -> tuple[object, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def integer(item: object, purpose: str) -> int:
+    value = unwrapped(item)
+    is_number = isinstance(value, CONSTANTS) or (isinstance(value, Value) and not value.lanes)
+    if (kind := type(weak(item) if is_number else item)) not in (int, bool):
+        raise Misuse(f"{purpose} takes integers, but got a {kind.__name__}.")
+    return cast(int, item) if isinstance(item, Wrapper) else int(cast(int, item))
+
+
+def spelled_out(name: str, rank: int, key: object) -> tuple[object, ...]:
+    """An item for each axis, and a None for each new one."""
+    items = as_tuple(key)
+    used = sum(item is not None and item is not ... for item in items)
+    ellipses = [place for place, item in enumerate(items) if item is ...] or [len(items)]
+    if used > rank or len(ellipses) > 1:
+        raise Misuse(f"too many indices: {name} has {rank} axes here.")
+    return (*items[: ellipses[0]], *[slice(None)] * (rank - used), *items[ellipses[0] + 1 :])
+
+
+def check_index(name: str, axis: int, index: int, holds: object, length: int) -> None:
+    machine().require(holds, f"out of bounds: index {{}} {_outside(name, axis)}", index, length)
+
+
+def _outside(name: str, axis: int) -> str:
+    return f"is outside {name}, whose axis {axis} has length {{}} here."
+
+
+def _sliced(name: str, axis: int, length: int, span: slice) -> tuple[int, Axis]:
+    pairs = zip((span.start, span.stop, span.step), (0, length, 1), strict=True)
+    first, stop, step = (
+        own if given is None else integer(given, "a slice") for given, own in pairs
+    )
+    machine().require(step > 0, "a slice's step must be positive, but is {}.", step)
+    is_inside = (first >= 0) & (first <= stop) & (stop <= length)
+    message = f"out of bounds: the slice {{}}:{{}}:{{}} {_outside(name, axis)}"
+    machine().require(is_inside, message, first, stop, step, length)
+    return first, Axis(axis, stop - first if span.step is None else -((first - stop) // step), step)
+
+
+def indexed(name: str, sides: Sides, key: object) -> Selection:
+    starts, axes = list[int](), list[Axis]()
+    for item in spelled_out(name, len(sides), key):
+        if item is None:
+            axes.append(Axis(None, None))
+            continue
+        axis, start = len(starts), 0
+        length = 1 if (side := sides[axis]) is None else side
+        if not isinstance(item, slice):
+            start = integer(item, "an index")
+            check_index(name, axis, start, (start >= 0) & (start < length), length)
+        elif item.start is item.stop is item.step is None:
+            axes.append(Axis(axis, side))
+        else:
+            start, kept = _sliced(name, axis, length, item)
+            axes.append(kept)
+        starts.append(start)
+    return Selection(starts, axes)
+
+
+def transposed(name: str, sides: Sides, order: Sequence[int]) -> Selection:
+    if sorted(order) != [*range(len(sides))]:
+        raise Misuse(f"{order} is not an order of the {len(sides)} axes of {name}.")
+    return Selection([0] * len(sides), [Axis(axis, sides[axis]) for axis in order])

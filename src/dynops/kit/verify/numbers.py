@@ -1,0 +1,48 @@
+"""The simulator's floats, which act as those of a compiled kernel do."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dynops.compiler.tiles.functions import COMPARISONS
+from dynops.compiler.tiles.operands import Arithmetic, Truth
+
+
+class Float(np.float64):
+    """It divides by zero as the compiled kernel does, and is a Python float otherwise."""
+
+    __hash__ = np.float64.__hash__
+
+
+def _like_python(result: object) -> object:
+    """NumPy's own bools would add up to True."""
+    if isinstance(result, tuple):
+        return tuple(map(_like_python, result))
+    return {np.bool_: Truth, np.float64: Float}.get(type(result), lambda same: same)(result)
+
+
+def _keeping_the_kind(name: str) -> Callable[..., object]:
+    def method(self: Float, *others: object) -> object:
+        if any(isinstance(other, Arithmetic) for other in others):
+            return NotImplemented
+        plain = (bool(other) if isinstance(other, Truth) else other for other in others)
+        return _like_python(getattr(np.float64, name)(np.float64(self), *plain))
+
+    return method
+
+
+ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "pow")
+for _name in (
+    *ARITHMETIC,
+    *(f"r{name}" for name in ARITHMETIC),
+    "neg",
+    "abs",
+    *(c.name for c in COMPARISONS),
+):
+    setattr(Float, f"__{_name}__", _keeping_the_kind(f"__{_name}__"))
+
+
+def as_number(array: object) -> Any:
+    item = np.asarray(array).item()
+    return Float(item) if isinstance(item, float) else item

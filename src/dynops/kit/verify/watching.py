@@ -1,0 +1,166 @@
+"""The simulator's memory: it knows when each element was written, and so by which tile."""
+
+import bisect
+from collections import Counter
+from dataclasses import dataclass, field
+from types import EllipsisType
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from dynops.compiler.places import Misuse, Place, calling_place
+from dynops.compiler.tiles.functions import convert_array, widened
+from dynops.compiler.tiles.views import Memory, Role, View
+from dynops.core.dtypes import Array, part_dtype, parts
+
+NEVER = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Watched(Memory):
+    """A dense array. The times are flat, with one for each real number."""
+
+    data: Array = field(repr=False)
+    written: Array = field(repr=False)  # last
+    read: Array = field(repr=False)  # first, in the latest step that did
+
+    def show(self, view: View) -> str:
+        """What has not been written shows as `--`."""
+        places = addresses(view)
+        values = self.data.reshape(-1).view(view.dtype)[places // view.dtype.itemsize]
+        is_unwritten = self.written[places // part_dtype(view.dtype).itemsize] == NEVER
+        is_unwritten &= self.role not in ("input", "table")
+        return str(np.ma.masked_array(values.astype(widened(view.dtype)), is_unwritten))
+
+    def index(self, address: int) -> str:
+        index = np.unravel_index(address // self.data.itemsize, self.data.shape)
+        return f"{self.name}[{', '.join(map(str, index))}]"
+
+
+def watch(name: str, array: Array, role: Role) -> Watched:
+    written, read = np.full((2, array.size * parts(array.dtype)), NEVER)
+    return Watched(name, array.dtype, role, array, written, read)
+
+
+def addresses(view: View) -> Array:
+    found = np.asarray(view.start)
+    for length, stride in zip(view.shape, view.strides, strict=True):
+        found = found[..., None] + np.arange(length) * stride
+    return found
+
+
+class Access(NamedTuple):
+    """The real elements of a view; in a gather, each moved by so many bytes."""
+
+    view: View
+    offsets: Array | None = None
+
+    @property
+    def memory(self) -> Watched:
+        return cast(Watched, self.view.memory)
+
+    @property
+    def addresses(self) -> Array:
+        return addresses(self.view) + (0 if self.offsets is None else self.offsets)
+
+    def of(self, flat: Array) -> tuple[Array, Array | EllipsisType]:
+        """An array and a key, which together reach this part of the numbers or of their times."""
+        view, size = self.view, self.view.dtype.itemsize
+        if self.offsets is not None or not view.size:
+            return flat, self.addresses // size
+        start, *strides = (n // size * flat.itemsize for n in (view.start, *view.strides))
+        return np.ndarray(view.shape, flat.dtype, flat.view(np.uint8), start, strides), ...
+
+    def get(self, flat: Array) -> Array:
+        array, key = self.of(flat)
+        return np.asarray(array[key])
+
+    def set(self, flat: Array, values: Array | int) -> None:
+        array, key = self.of(flat)
+        array[key] = values
+
+    @property
+    def numbers(self) -> Array:
+        return self.memory.data.reshape(-1).view(self.view.dtype)
+
+    def overlaps(self, other: "Access") -> bool:
+        if self.memory.data is not other.memory.data:
+            return False
+        if self.offsets is None is other.offsets:
+            return bool(np.shares_memory(self.get(self.numbers), other.get(other.numbers)))
+        return bool(np.isin(self.addresses, other.addresses).any())
+
+
+class Traffic:
+    """Reads and writes, held to the rules of what tiles may share."""
+
+    def __init__(self) -> None:
+        self.clock = self._step_start = 0
+        self.counts: Counter[str] = Counter()  # bytes read and written, and operations
+        self.writers: dict[str, Place | None] = {}  # a line that writes each output
+        self._starts, self._tiles = list[int](), list[int]()
+
+    def start_step(self) -> None:
+        self._step_start = self.clock + 1
+
+    def start_tile(self, tile: int) -> None:
+        self.clock += 1
+        self._starts.append(self.clock)
+        self._tiles.append(tile)
+
+    def tile_at(self, time: int) -> int:
+        return self._tiles[bisect.bisect(self._starts, time) - 1]
+
+    def _by_another_tile(self, times: Array) -> Array:
+        """Of this step. It could as well have run later, or at the same time."""
+        return (times >= self._step_start) & (times < self._starts[-1])
+
+    def _refuse(self, access: Access, times: Array, is_wrong: Array, message: str) -> None:
+        if is_wrong.any():
+            first = int(is_wrong.argmax())
+            element = access.memory.index(access.addresses.flat[first])
+            raise Misuse(message.format(element=element, tile=self.tile_at(times.flat[first])))
+
+    def load(self, access: Access) -> tuple[Array, int]:
+        """The elements, and when the latest of them was written."""
+        memory, role = access.memory, access.memory.role
+        if role == "range":
+            return access.addresses.astype(memory.dtype), NEVER
+        times = access.get(memory.written)
+        if role not in ("input", "table"):
+            who = "this tile has not" if role == "local" else "no tile has yet"
+            message = f"read of unwritten {role} memory: {who} written {{element}}."
+            self._refuse(
+                access, times, times < (self._starts[-1] if role == "local" else 0), message
+            )
+            message = "race: this reads {element}, which tile {tile} of the same step writes."
+            self._refuse(access, times, self._by_another_tile(times), message)
+        values = access.get(access.numbers)
+        if role != "local":
+            before = access.get(memory.read)
+            access.set(memory.read, np.where(before < self._step_start, self.clock, before))
+            self.counts["read"] += values.nbytes
+        return values.astype(widened(memory.dtype)), times.max(initial=NEVER)
+
+    def store(self, access: Access, values: object) -> None:
+        memory = access.memory
+        if memory.role == "output":
+            if memory.name not in self.writers:
+                self.writers[memory.name] = calling_place()
+            times = access.get(memory.written)
+            message = "output written twice: tile {tile} has already written {element}."
+            self._refuse(access, times, times != NEVER, message)
+        elif memory.role != "local":
+            for verb, flat in {"writes": memory.written, "reads": memory.read}.items():
+                message = (
+                    f"race: this writes {{element}}, which tile {{tile}} of the same step {verb}."
+                )
+                self._refuse(
+                    access, times := access.get(flat), self._by_another_tile(times), message
+                )
+        self.counts["written"] += (
+            access.view.size * memory.dtype.itemsize * (memory.role != "local")
+        )
+        self.clock += 1
+        access.set(access.numbers, convert_array(values, memory.dtype))
+        access.set(memory.written, self.clock)
