@@ -7,12 +7,21 @@ import numpy as np
 import torch
 
 import dynops
-from benchmarks.timing import race
+from benchmarks.timing import Contender, race
 from dynops.kit.perf.timing import copying
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SHAPES = [(4096, 1024), (512, 512), (32768, 128), (20000, 77), (64, 50257), (8, 1_000_000)]
 PRODUCTS = [(1024, 1024, 1024), (1009, 1531, 1201), (2048, 2048, 2048)]
+ATTENTION = [  # the queries' shape, the keys, and whether it is causal
+    ((1, 8, 1024, 64), 1024, False),
+    ((1, 8, 1024, 64), 1024, True),
+    ((8, 12, 197, 64), 197, False),
+    ((1, 4, 2048, 128), 2048, True),
+    ((32, 8, 50, 32), 50, False),
+    ((1, 32, 1, 128), 2048, False),
+]
+ROWS = [(4096, 1024), (512, 768), (32768, 128), (1000, 4096)]
 
 
 def random(shape: tuple[int, ...], dtype: str, seed: int) -> np.ndarray:
@@ -73,6 +82,57 @@ def others() -> None:
             print(f"| {name} {list(shape)} | {' | '.join(cells)} |", flush=True)
 
 
+def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, is_causal: bool) -> None:
+    ours, theirs = (
+        dynops.load(EXAMPLES / "attention"),
+        torch.nn.functional.scaled_dot_product_attention,
+    )
+    title = f"attention {list(q.shape)}, {k.shape[2]} keys{', causal' * is_causal}"
+    compare(title, *(partial(each, q, k, v, is_causal=is_causal) for each in (ours, theirs)))
+
+
+def layer_norm(shape: tuple[int, int]) -> None:
+    x, grad, weight, bias = tensors(shape, shape, shape[1:], shape[1:])
+    own = dynops.load(EXAMPLES / "layer_norm")
+    forwards = [
+        partial(own, x, weight, bias),
+        partial(torch.nn.functional.layer_norm, x, shape[1:], weight, bias),
+    ]
+    compare(f"layer_norm {list(shape)}", *forwards)
+    leaves = [each.requires_grad_() for each in (x, weight, bias)]
+    steps = (lambda f=f: torch.autograd.grad(f(), leaves, grad) for f in forwards)
+    compare(f"layer_norm {list(shape)}, with backward", *steps)
+
+
+def tensors(*shapes: tuple[int, ...]) -> list[torch.Tensor]:
+    return [torch.from_numpy(random(shape, "float32", seed)) for seed, shape in enumerate(shapes)]
+
+
+def compare(title: str, ours: Contender, theirs: Contender) -> None:
+    torch.testing.assert_close(ours(), theirs(), rtol=1e-3, atol=1e-3)
+    own, peer = (1e3 * timing.seconds for timing in race({"ours": ours, "torch": theirs}).values())
+    print(f"| {title} | {own:.3g} | {peer:.3g} | {peer / own:.2f} |", flush=True)
+
+
+def whole_operators() -> None:
+    print("\n| float32, ms | dynops | torch | torch / dynops |\n|---|--:|--:|--:|")
+    for (batch, heads, queries, depth), keys, is_causal in ATTENTION:
+        shapes = [(batch, heads, length, depth) for length in (queries, keys, keys)]
+        attention(*tensors(*shapes), is_causal)
+    for shape in ROWS:
+        layer_norm(shape)
+    for a in tensors((4096, 32, 32), (2, 1024, 1024)):
+        pair = dynops.load(EXAMPLES / "blocked_lu"), torch.linalg.slogdet
+        compare(f"blocked_lu {list(a.shape)}", *(lambda f=f, a=a: f(a)[1] for f in pair))
+    x, window = tensors((16, 160000), (400,))
+    compare(
+        "dft_stft [16, 160000], 400/160",
+        partial(dynops.load(EXAMPLES / "dft_stft"), x, window),
+        partial(torch.stft, x, 400, 160, window=window, center=False, return_complex=True),
+    )
+
+
 if __name__ == "__main__":
+    whole_operators()
     products()
     others()

@@ -26,8 +26,7 @@ def test_cases(operator, case):
     elif HAS_CARD:
         assert verifier.check(case) is None
     elif THOROUGH or operator.samples.cases.index(case) not in SLOW.get(operator.name, ()):
-        inputs = random_inputs(operator, case, 0)
-        verifier._check_accuracy(case, inputs, verifier.results(case, inputs))
+        assert verifier.inaccuracy(case, random_inputs(operator, case, 0)) == ""
     else:
         pytest.skip("it is for a card, or THOROUGH=1")
 

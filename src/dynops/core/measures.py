@@ -5,6 +5,11 @@ import numpy as np
 from dynops.core.dtypes import Array
 
 
+def in_double(x: Array) -> Array:
+    """Integers stay as they are."""
+    return x if x.dtype.kind in "biu" else x.astype(complex if x.dtype.kind == "c" else float)
+
+
 def differences(result: Array, exact: Array) -> tuple[Array, Array]:
     """Each element's absolute error, and the size of its exact value if that is finite."""
     if result.dtype.kind in "iu" and exact.dtype.kind in "iu":  # float64 would lose low bits

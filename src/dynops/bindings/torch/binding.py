@@ -301,17 +301,3 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
 
 # A registered operator cannot be given a forward mode, and would drop the tangents.
 _call_uncompiled = torch._disable_dynamo(call)
-
-
-def run_backward(operator: OpDef, arguments: dict[str, object]) -> None:
-    """One call on NumPy arrays and its gradient, so that their kernels are compiled."""
-    given = [arguments.pop(operand.name) for operand in operator.prototype.inputs]
-    inputs = tuple(like(torch.empty(0), x) if isinstance(x, np.ndarray) else x for x in given)
-    for tensor in filter(torch.is_tensor, inputs):
-        tensor.requires_grad_(tensor.is_floating_point() or tensor.is_complex())
-    found = call(operator, inputs, tuple(arguments.values()), None)
-    outputs: Sequence[Tensor] = found if isinstance(found, tuple) else [found]
-    if results := [y for y in outputs if y.requires_grad]:
-        broadcast = [y.new_ones(()).expand_as(y) for y in results]  # as the gradient of a sum is
-        for grads in ([*map(torch.ones_like, results)], broadcast):
-            torch.autograd.backward(results, grads, retain_graph=True)

@@ -24,16 +24,14 @@ def bench(source: OperatorArgument, case: CaseOption = None, device: DeviceOptio
     from dynops.kit.define.notation import show_case
     from dynops.kit.perf import timing
     from dynops.kit.verify import accuracy, calls, guards, samples
+    from dynops.kit.verify.verifier import Verifier
 
     operator, rows = find_operator(source), []
     backend = chosen_device(operator, device)
     for each in given_cases(operator, case) or samples.workloads(operator):
         inputs, checked = calls.random_inputs(operator, each, 0), calls.checked(operator, each)[0]
-        results = calls.run_over(operator, each, inputs, backend=backend)
-        outcomes = accuracy.outcomes(operator, checked, inputs, results)
-        for output, outcome in zip(operator.prototype.outputs, outcomes, strict=True):
-            if complaint := accuracy.complaint(operator, output.name, outcome):
-                raise KernelError(f"{operator.name}: a wrong result is not timed. {complaint}")
+        if failure := Verifier(operator, backend=backend).inaccuracy(each, inputs):
+            raise KernelError(f"{operator.name}: a wrong result is not timed. {failure}")
         arguments = operator.prototype.bind(each.inputs, each.attributes)
         named = [arguments.pop(operand.name) for operand in operator.prototype.inputs]
         pairs = zip(calls.placed(operator, inputs, backend), named, strict=True)

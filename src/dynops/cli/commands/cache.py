@@ -49,7 +49,7 @@ def warm(
     for operator, case in work:
         dynops.plan(operator, *case.inputs, **case.attributes)
         if gradients and (not operator.definition or operator.definition.has("backward")):
-            from dynops.bindings.torch.binding import run_backward
+            from dynops.bindings.torch.driving import run_backward
 
             arguments = operator.prototype.bind(case.inputs, case.attributes)
             run_backward(operator, arguments | calls.random_inputs(operator, case, 0))

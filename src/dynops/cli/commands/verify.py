@@ -32,6 +32,9 @@ def verify(
         bool, Option("--precision", help="Report the errors, and how they grow.")
     ] = False,
     seed: Annotated[int, Option(min=0, help="Of the random shapes and data.")] = 0,
+    budget: Annotated[
+        int | None, Option(min=1, help="Seconds, after which it starts no more cases.")
+    ] = None,
 ) -> None:
     """Check an operator against its reference, at the edges of its ranges and tiles."""
     from dynops.cli.commands.verify_reports import Session
@@ -57,7 +60,7 @@ def verify(
     cases = given_cases(operator, case)
     rows = read_cases(table, operator.prototype) if table else []
     verifier = Verifier(operator, seed, profile if simulate else None, backend)
-    session = Session(verifier, source, device)
+    session = Session(verifier, source, device, budget)
     if verifier.device:
         typer.echo(f"Simulating on {profile}")
     if not verifier.device and threading.current_thread() is threading.main_thread():

@@ -1,21 +1,24 @@
 """Running the checks of `dynops verify`, and what it prints."""
 
+import math
 import shlex
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 
 import typer
 
 from dynops.cli.io.case_tables import TableCase
-from dynops.cli.io.terminal import show_table
+from dynops.cli.io.terminal import progress, show_table
 from dynops.core.errors import DeviceLimitError, Error, KernelError, show_bytes
 from dynops.core.operator import Case
 from dynops.kit.define.devices import Profile
 from dynops.kit.define.notation import show_case
-from dynops.kit.verify import precision, samples
+from dynops.kit.verify import precision, samples, shrinking
 from dynops.kit.verify.calls import checked
-from dynops.kit.verify.edges import cases_to_verify
+from dynops.kit.verify.campaign import cases_to_verify
+from dynops.kit.verify.edges import Finder
 from dynops.kit.verify.guards import card_of
 from dynops.kit.verify.simulation import Simulation
 from dynops.kit.verify.verifier import Failure, Verifier
@@ -28,14 +31,18 @@ NOTHING_FINITE = (
 
 
 class Session:
-    def __init__(self, verifier: Verifier, source: str, device: str | None) -> None:
+    def __init__(
+        self, verifier: Verifier, source: str, device: str | None, budget: int | None
+    ) -> None:
         self.verifier, self.operator = verifier, verifier.operator
         self._command = ["dynops", "verify", source]
         self._command += ["--simulate"] * bool(verifier.device) + ["--device", device or ""] * bool(
             device
         )
         self._command += ["--seed", str(verifier.seed)] * bool(verifier.seed)
-        self._counts, self._start = Counter[str](), time.perf_counter()
+        self._counts, self._start = Counter[str](), time.monotonic()
+        self._deadline, self._share = self._start + (budget or math.inf), 1.0
+        self._warnings = set[str]()
         self._simulations: list[tuple[Case, Simulation]] = []
 
     def _shown(self, case: Case) -> str:
@@ -47,6 +54,10 @@ class Session:
         except DeviceLimitError as error:
             typer.echo(f"skipped: {error}")
             return True
+        for warning in self.verifier.simulation.warnings if self.verifier.simulation else ():
+            if warning not in self._warnings:
+                self._warnings.add(warning)
+                typer.secho(f"WARNING: {warning}", fg="yellow")
         if failure:
             self._fail(failure, name, shrink=shrink)
             return False
@@ -58,7 +69,7 @@ class Session:
     def _fail(self, failure: Failure, name: str = "", *, shrink: bool = False) -> None:
         self._counts["failures"] += 1
         typer.secho(f"FAILED ({failure.check}): {name}{self._shown(failure.case)}", fg="red")
-        smallest = self.verifier.shrink(failure) if shrink else failure
+        smallest = shrinking.shrink(self.verifier, failure, self._deadline) if shrink else failure
         if smallest is not failure:
             typer.echo(f"It shrinks to {self._shown(smallest.case)}")
         typer.echo(smallest.message)
@@ -89,20 +100,29 @@ class Session:
         """Stops at the first failure: the others mostly have the same cause."""
         card = card_of(self.verifier.backend)
         is_slow = bool(self.verifier.device or (card and card.is_interpreted))
-        gpu = card.gpu if card else None
-        if all(
-            map(
-                self._check,
-                cases_to_verify(self.operator, device, self.verifier.seed, is_slow, gpu),
-            )
-        ):
-            if not self.verifier.has_compared:
-                self._counts["failures"] += 1
-                typer.secho(NOTHING_FINITE, fg="red")
-            for refusal in samples.refusals(self.operator):
-                if failure := self.verifier.check_refusal(refusal):
-                    self._fail(failure)
-                self._counts["refusals"] += 1
+        finder = Finder(self.operator, device, is_slow, card.gpu if card else None)
+        if not self._pass_all(cases_to_verify(finder, self.verifier.seed)):
+            return
+        if not self.verifier.has_compared:
+            self._counts["failures"] += 1
+            typer.secho(NOTHING_FINITE, fg="red")
+        for refusal in samples.refusals(self.operator):
+            if failure := self.verifier.check_refusal(refusal):
+                self._fail(failure)
+            self._counts["refusals"] += 1
+
+    def _pass_all(self, cases: Iterable[tuple[Case, float]]) -> bool:
+        done = 0.0
+        with progress("Verifying", 1, is_logged=True) as advance:
+            for case, share in cases:
+                if self.verifier.has_compared and time.monotonic() > self._deadline:
+                    self._share = done
+                    break
+                if not self._check(case):
+                    return False
+                advance(share)
+                done += share
+        return True
 
     def show_precision(self, cases: Sequence[Case]) -> None:
         try:
@@ -168,8 +188,14 @@ class Session:
             if self.verifier.device
             else f"accuracy, workspace, strides and {sharing}"
         )
+        if self.verifier.has_backward and find_spec("torch"):
+            checks = f"backward, {checks}"
+        elif self.verifier.has_backward:
+            typer.echo("backward is not checked, since PyTorch is not installed.")
+        if self._share < 1:
+            typer.echo(f"The budget ran out after about {self._share:.0%} of the cases.")
         cases = f"{counts['cases']} case{'s' * (counts['cases'] != 1)}"
-        seconds = time.perf_counter() - self._start
+        seconds = time.monotonic() - self._start
         refusals = f", and {counts['refusals']} calls are refused" * bool(counts["refusals"])
         typer.secho(
             f"{self.operator.name} passed: {cases} for {checks}{refusals} ({seconds:.1f} s).",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import typer
 
-REDRAW_SECONDS = 0.1
+REDRAW_SECONDS, LOG_SECONDS = 0.1, 10
 
 
 def show_facts(facts: dict[str, object]) -> None:
@@ -27,11 +27,29 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         typer.echo("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip())
 
 
+def _logging(title: str, total: float) -> Callable[[float], None]:
+    done, due = 0.0, time.monotonic() + LOG_SECONDS
+
+    def advance(amount: float) -> None:
+        nonlocal done, due
+        done += amount
+        if time.monotonic() >= due:
+            due = time.monotonic() + LOG_SECONDS
+            typer.echo(f"{title}: {done / total:.0%}", err=True)
+
+    return advance
+
+
 @contextlib.contextmanager
-def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Gives a function that advances the bar. No thread redraws it, which would disturb timing."""
+def progress(
+    title: str, total: float, *, is_logged: bool = False
+) -> Iterator[Callable[[float], None]]:
+    """Gives a function that advances the bar. No thread redraws it, which would disturb timing.
+
+    With no terminal there is none, or if `is_logged` a line now and then.
+    """
     if not sys.stderr.isatty():
-        yield lambda _: None
+        yield _logging(title, total) if is_logged else lambda _: None
         return
     from rich.console import Console
     from rich.progress import Progress

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+import inspect
 import sys
 from collections.abc import Callable
 from importlib.metadata import EntryPoint, entry_points
@@ -73,10 +74,16 @@ def _importing(source: str, run: Callable[[], object]) -> object:
         ) from error
 
 
+def _is_at_home(operator: Authored, module: object) -> bool:
+    return inspect.getmodule(getattr(operator, "_home", None)) is module
+
+
 def _pick(source: str, found: object, wanted: str) -> Authored:
     members = vars(found) if isinstance(found, ModuleType) else {"": found}
     operators = {name: item for name, item in members.items() if isinstance(item, Authored)}
     chosen = {item for name, item in operators.items() if wanted in ("", name, item.name)}
+    if len(chosen) > 1:  # those that it imports, such as its backward pass, come second
+        chosen = {item for item in chosen if _is_at_home(item, found)}
     if len(chosen) == 1:
         return chosen.pop()
     if not operators:

@@ -1,4 +1,4 @@
-"""A call on one line, as commands print it and take it: `x=float32[3,70]@0..1 eps=1e-5`."""
+"""A call on one line, as commands print it and take it: `x=float32[3,70]@0..1@ties k=2`."""
 
 import ast
 import re
@@ -9,11 +9,12 @@ from dynops.core.errors import Error, InvalidValueError
 from dynops.core.operator import Case
 from dynops.core.prototype import Prototype
 from dynops.core.spec import Spec
+from dynops.kit.verify.patterns import PATTERNS, can_hold
 
 ARGUMENT = re.compile(
     r"""\s*(\w+)\s*=\s*((?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\[[^\]]*\]|\([^)]*\)|[^\s"'(\[])+)"""
 )
-ARRAY = re.compile(r"(\w+)\[([\d\s,]*)\](?:@(.+?)\.\.(.+))?")
+ARRAY = re.compile(r"(\w+)\[([\d\s,]*)\](?:@([^@]+?)\.\.([^@]+))?(?:@(\w+))?")
 WORDS = {"true": True, "false": False, "inf": float("inf"), "-inf": -float("inf")}
 MAX_LITERAL = 10_000  # characters
 EXAMPLE = "x=float32[3,70] eps=1e-5"
@@ -37,10 +38,17 @@ def checked_range(pair: object) -> tuple[float, float]:
     raise ValueError(f"{pair!r} is not a range: two finite numbers, the lesser first")
 
 
+def _checked_pattern(name: str, spec: Spec) -> str:
+    suitable = [each for each in PATTERNS if can_hold(each, spec.dtype, spec.ndim)]
+    if name not in suitable:
+        raise ValueError(f"@{name} must be a range, or here one of {', '.join(suitable)}")
+    return name
+
+
 def parse_case(prototype: Prototype, text: str) -> Case:
     """Only the notation is checked here. Whether the call is valid is for phase one to say."""
     given: dict[str, Any] = {}
-    ranges, position = {}, 0
+    ranges, patterns, position = {}, {}, 0
     try:
         while text[position:].strip():
             if not (argument := ARGUMENT.match(text, position)):
@@ -51,7 +59,9 @@ def parse_case(prototype: Prototype, text: str) -> Case:
             if array := ARRAY.fullmatch(value):
                 given[name] = Spec([*map(int, re.findall(r"\d+", array[2]))], array[1])
                 if array[3]:
-                    ranges[name] = checked_range([*map(parse_literal, array.groups()[2:])])
+                    ranges[name] = checked_range([*map(parse_literal, array.groups()[2:4])])
+                if array[5]:
+                    patterns[name] = _checked_pattern(array[5], given[name])
             elif value.lower() in WORDS:
                 given[name] = WORDS[value.lower()]
             else:
@@ -66,13 +76,14 @@ def parse_case(prototype: Prototype, text: str) -> Case:
             f"{prototype.name}: cannot read the case {text[:200]!r}: {str(error).rstrip('.')}. "
             f"Write it like {EXAMPLE!r}."
         ) from None
-    return Case(tuple(given.pop(o.name, None) for o in prototype.inputs), given, ranges)
+    return Case(tuple(given.pop(o.name, None) for o in prototype.inputs), given, ranges, patterns)
 
 
 def show_case(prototype: Prototype, case: Case) -> str:
     def shown(name: str, value: Any) -> str:
         if isinstance(value, Spec):
             span = "@{}..{}".format(*case.ranges[name]) if name in case.ranges else ""
+            span += f"@{case.patterns[name]}" if name in case.patterns else ""
             return f"{value.dtype.name}[{','.join(map(str, value.shape))}]{span}"
         is_word = isinstance(value, str) and value.isidentifier()
         return value if is_word and value.lower() not in (*WORDS, "none") else repr(value)

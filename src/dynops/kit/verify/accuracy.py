@@ -9,7 +9,7 @@ import numpy as np
 from dynops.compiler.tiles.functions import convert_array
 from dynops.core.dtypes import HALVES, Array, DType, name_of
 from dynops.core.errors import KernelError
-from dynops.core.measures import differences, rms
+from dynops.core.measures import differences, in_double, rms
 from dynops.core.operator import OpDef
 from dynops.core.prototype import Call
 from dynops.kit.verify.calls import Arrays
@@ -18,7 +18,6 @@ BASELINE_FACTOR, FLOOR_ULPS = 2, 4
 # One wrong element hardly moves a mean. It fails if it is far off the baseline's worst, and has
 # lost half its digits.
 OUTLIER_FACTOR = 16
-BORDERLINE_DRAWS = 32
 SINGLES = {"float64": "float32", "complex128": "complex64"}
 # 29 more bits; and the reference's own error adds to that of the result that it is compared with.
 DOUBLE_SCALE = 2.0**-29 * 2**0.5
@@ -30,6 +29,7 @@ class Outcome(NamedTuple):
     result: Array
     exact: Array
     baseline: Array
+    baseline_fails: Array  # where it was not finite, so that the exact value stands in
 
 
 def finfo(dtype: DType) -> "np.finfo[np.floating]":
@@ -43,12 +43,8 @@ def epsilon(dtype: DType) -> float:
 
 
 def exact_results(operator: OpDef, call: Call, inputs: Arrays) -> tuple[Array, ...]:
-    wide = {
-        name: x if x.dtype.kind in "biu" else x.astype(complex if x.dtype.kind == "c" else float)
-        for name, x in inputs.items()
-    }
     with np.errstate(all="ignore"):
-        return operator.reference(call, wide)
+        return operator.reference(call, {name: in_double(x) for name, x in inputs.items()})
 
 
 def baseline_inputs(inputs: Arrays) -> Arrays:
@@ -77,32 +73,6 @@ def _baselines(
     ]
 
 
-def _borderline(
-    operator: OpDef, call: Call, inputs: Arrays, index: int, result: Array, exact: Array
-) -> Array:
-    """An integer counts as exact if the reference gives it for inputs that are a few ulp away."""
-    floats = {name: x for name, x in baseline_inputs(inputs).items() if x.dtype.kind == "f"}
-    for draw in range(1, BORDERLINE_DRAWS if floats else 0):
-        if (result == exact).all():
-            break
-        # The nudge is a function of the value, so that ties stay ties.
-        nudged = {
-            name: x.astype(float)
-            * (
-                1
-                + FLOOR_ULPS
-                * epsilon(x.dtype)
-                * np.sin(draw**2 + draw * 1e9 * np.frexp(x.astype(float))[0])
-            )
-            for name, x in floats.items()
-        }
-        near = convert_array(
-            exact_results(operator, call, {**inputs, **nudged})[index], result.dtype
-        )
-        exact = np.where(near == result, near, exact)
-    return exact
-
-
 def outcomes(
     operator: OpDef,
     call: Call,
@@ -122,15 +92,18 @@ def outcomes(
                     f"shape {result.shape}, but the reference gives {exact.shape}."
                 )
             rounded, baseline = (convert_array(x, result.dtype) for x in (exact, baselines[index]))
+            has_failed = np.isfinite(exact) & ~np.isfinite(baseline)
             # Beyond the dtype's range, the right result is infinite.
             exact = (
                 rounded
                 if result.dtype.kind in "biu"
                 else np.where(np.isinf(rounded), rounded, exact)
             )
-            if result.dtype.kind in "biu" and not strictest:
-                exact = baseline = _borderline(operator, call, inputs, index, result, exact)
-            found.append(Outcome(result, exact, np.where(np.isfinite(baseline), baseline, exact)))
+            if result.dtype.kind in "biu":
+                baseline = exact
+            found.append(
+                Outcome(result, exact, np.where(np.isfinite(baseline), baseline, exact), has_failed)
+            )
     return found
 
 
@@ -140,12 +113,12 @@ def scaled_errors(result: Array, exact: Array) -> Array:
     return np.asarray(error / np.maximum(size, rms(size) or 1))
 
 
-def complaint(operator: OpDef, name: str, outcome: Outcome) -> str:
-    """Empty if the result is accurate enough."""
-    result, exact, baseline = outcome
+def complaint(operator: OpDef, name: str, outcome: Outcome, dtype: DType) -> str:
+    """Empty if the result is accurate enough for an output of this dtype."""
+    result, exact, baseline, _ = outcome
     if not result.size:
         return ""
-    eps, errors = epsilon(result.dtype), scaled_errors(result, exact)
+    eps, errors = epsilon(dtype), scaled_errors(result, exact)
     error = operator.measure(result, exact)
     if error <= FLOOR_ULPS * eps and errors.max() <= eps**0.5:
         return ""

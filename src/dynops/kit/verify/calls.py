@@ -13,6 +13,7 @@ from dynops.core.operator import Case, OpDef
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, spec_of
 from dynops.kit.verify.guards import Guarded
+from dynops.kit.verify.patterns import with_pattern
 from dynops.runtime.backend import Backend
 from dynops.runtime.cpu.program import CPU
 from dynops.runtime.cpu.threads import get_num_threads
@@ -57,8 +58,12 @@ def random_inputs(operator: OpDef, case: Case, *seed: int) -> dict[str, Array]:
     for name, spec in call.inputs.items():
         rng = np.random.default_rng([*seed, zlib.crc32(name.encode())])
         inputs[name] = _random(spec, ranges.get(name), rng)
+        if name in case.patterns:
+            inputs[name] = with_pattern(case.patterns[name], inputs[name], rng)
         if name in operator.generators:
             inputs[name] = operator.generators[name](inputs[name]).astype(spec.dtype)
+    if operator.definition:
+        inputs = operator.definition.generate(call, inputs, np.random.default_rng(seed))
     return inputs
 
 

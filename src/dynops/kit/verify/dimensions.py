@@ -91,3 +91,14 @@ def is_reduced(operator: OpDef, case: Case, dimension: Dimension) -> bool:
         return False
     shapes = [[spec.shape for spec in checked(operator, each)[1]] for each in (case, other)]
     return shapes[0] == shapes[1]
+
+
+def square_inputs(operator: OpDef, case: Case) -> dict[str, int]:
+    """The order of each input that must be a square matrix, or a batch of them."""
+    found, specs = {}, [*enumerate(zip(operator.prototype.inputs, case.inputs, strict=False))]
+    for dimension in dimensions(operator, case):
+        for index, (operand, spec) in specs:
+            last_two = {(index, getattr(spec, "ndim", 0) - back) for back in (1, 2)}
+            if last_two <= {*dimension.axes}:
+                found[operand.name] = dimension.length(case)
+    return found

@@ -1,9 +1,9 @@
 """Shapes where kernels go wrong: at the ends of a range, and on both sides of a tile's edge."""
 
 import bisect
+import contextlib
 import itertools
 import random
-from collections.abc import Iterator
 
 from dynops.core.device import host_device
 from dynops.core.errors import KernelError
@@ -11,13 +11,12 @@ from dynops.core.operator import Case, OpDef
 from dynops.kit.define.devices import Profile
 from dynops.kit.verify.calls import checked, elements, is_accepted
 from dynops.kit.verify.dimensions import Dimension, dimensions, resized
-from dynops.kit.verify.samples import seeds
 from dynops.runtime.cuda.launch import Gpu
 from dynops.runtime.tuned import default_choices
 
 VECTOR_EDGES = (16, 64)
 MAX_ELEMENTS, MAX_FLOPS, MAX_LENGTH = 1 << 20, 1 << 31, 1 << 18
-MAX_SIMULATED_ELEMENTS = 1 << 16
+MAX_SIMULATED_ELEMENTS, MAX_SIMULATED_TILES = 1 << 16, 40
 EDGES_BY_DIMENSION = 3
 MIXED_BY_SEED = 4  # cases in which every dimension is at some edge
 SAMPLED_BY_SEED = 10  # of the cases at one edge; the first seed keeps them all
@@ -28,20 +27,23 @@ def _is_constant(datum: object) -> bool:
     return isinstance(datum, bool | str)
 
 
-class _Finder:
-    def __init__(
-        self, operator: OpDef, device: Profile, max_elements: int, gpu: Gpu | None
-    ) -> None:
-        self.gpu = gpu
-        self.operator, self.device, self.max_elements = operator, device, max_elements
+class Finder:
+    """`is_slow` is for the simulator, and Triton's interpreter."""
+
+    def __init__(self, operator: OpDef, device: Profile, is_slow: bool, gpu: Gpu | None) -> None:
+        self.operator, self.device, self.is_slow, self.gpu = operator, device, is_slow, gpu
 
     def is_affordable(self, case: Case) -> bool:
-        if (
-            not is_accepted(self.operator, case)
-            or elements(self.operator, case) > self.max_elements
-        ):
+        most = MAX_SIMULATED_ELEMENTS if self.is_slow else MAX_ELEMENTS
+        if not is_accepted(self.operator, case) or elements(self.operator, case) > most:
             return False
-        return self.operator.cost(checked(self.operator, case)[0]).flops <= MAX_FLOPS
+        call, outputs = checked(self.operator, case)
+        if self.is_slow and self.operator.definition:
+            with contextlib.suppress(KernelError):
+                stages = self.operator.definition.chain(call, outputs, self.device).stages
+                if max(stage.tiling.tiles for stage in stages) > MAX_SIMULATED_TILES:
+                    return False
+        return self.operator.cost(call).flops <= MAX_FLOPS
 
     def cut(self, case: Case) -> tuple[object, list[int]]:
         """What changes at a tile's edge; and the buffers' sides, at which inner loops turn."""
@@ -86,7 +88,7 @@ class _Finder:
         longest = max(cuts, default=dimension.length(case))
         edges += {*VECTOR_EDGES, *(cuts[longest][1] if cuts else ())}
         around = {edge + offset for edge in edges for offset in (-1, 0, 1)}
-        ends = {dimension.least, dimension.least + 1, longest - 1, longest}
+        ends = {dimension.least, dimension.least + 1, longest - (not self.is_slow), longest}
         return sorted({dimension.clip(n) for n in around | ends if 0 <= n <= longest})
 
     def around(self, case: Case, rng: random.Random, *, thorough: bool) -> list[Case]:
@@ -103,18 +105,3 @@ class _Finder:
             *filter(self.is_affordable, single),
             *itertools.islice(filter(self.is_affordable, mixed), count),
         ]
-
-
-def cases_to_verify(
-    operator: OpDef, device: Profile, seed: int, is_simulated: bool, gpu: Gpu | None = None
-) -> Iterator[Case]:
-    finder = _Finder(
-        operator, device, MAX_SIMULATED_ELEMENTS if is_simulated else MAX_ELEMENTS, gpu
-    )
-    rng, starts = random.Random(seed), seeds(operator)
-    derived = (finder.around(start, rng, thorough=start is starts[0]) for start in starts)
-    done: list[Case] = []
-    for case in itertools.chain(starts, itertools.chain.from_iterable(derived)):
-        if case not in done:
-            done.append(case)
-            yield case

@@ -42,7 +42,7 @@ def measure(verifier: Verifier, case: Case) -> list[Errors]:
     versions = outcomes(
         operator, checked(operator, case)[0], inputs, verifier.results(case, inputs)
     )
-    for operand, (result, exact, baseline) in zip(
+    for operand, (result, exact, baseline, _) in zip(
         operator.prototype.outputs, versions, strict=True
     ):
         if np.isfinite(exact).any():  # else there is no error to speak of

@@ -1,8 +1,9 @@
-"""The checks of one case, and the search for a smaller case that fails the same way."""
+"""The checks of one case."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
@@ -14,17 +15,17 @@ from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.kit.define.devices import Profile
 from dynops.kit.verify import calls
-from dynops.kit.verify.accuracy import Outcome, complaint, exact_results, outcomes
+from dynops.kit.verify.accuracy import baseline_inputs, exact_results
 from dynops.kit.verify.calls import (
     Arrays,
     checked,
-    is_accepted,
     random_inputs,
     run_over,
     spread_out,
 )
-from dynops.kit.verify.dimensions import dimensions, resized
+from dynops.kit.verify.gradients import gradient_complaint
 from dynops.kit.verify.guards import POISON
+from dynops.kit.verify.judging import Judge, Run
 from dynops.kit.verify.simulation import Simulation, simulate
 from dynops.runtime.backend import Backend
 from dynops.runtime.cpu.program import CPU
@@ -32,10 +33,11 @@ from dynops.runtime.cpu.tiling import NANOSECONDS_PER_THREAD
 from dynops.runtime.cuda.launch import Gpu
 from dynops.runtime.tuned import default_choices
 
+ADVICE = (
+    "\nThe reference fails on this call too. Refuse it in infer; or if the data is at fault, give "
+    "the operator ranges= or generate=."
+)
 THREAD_COUNTS, MULTIPROCESSOR_COUNTS = (2, 5), (1, 5)
-# A few numbers say little about an error's size, so more are drawn before a small case is failed.
-ENOUGH_ELEMENTS, MAX_DRAWS = 256, 64
-MAX_SHRINKING_RUNS = 150
 
 
 class Failure(NamedTuple):
@@ -87,33 +89,37 @@ class Verifier:
     def check(self, case: Case) -> Failure | None:
         """Raises if phase one refuses the case."""
         try:
+            if case.patterns and self.is_beyond_reference(case):
+                return None
             inputs = random_inputs(self.operator, case, self.seed)
             results = self.results(case, inputs)
             if any(result.size for result in results):
-                if not self.device:
+                if not (self.device or case.patterns):
                     self._check_repeats(case, inputs, results)
-                self._check_accuracy(case, inputs, results)
+                if message := self.inaccuracy(case, inputs, results):
+                    return Failure("accuracy", message, case)
+                self._check_backward(case)
         except _Failed as failed:
             return Failure(failed.args[0], failed.args[1], case)
         except CompileError as error:
             return Failure("compiling", str(error), case)
         except KernelError as error:
-            return Failure("running", str(error) + self._advice(case), case)
+            return Failure("running", str(error) + ADVICE * self.is_beyond_reference(case), case)
         return None
 
-    def _advice(self, case: Case) -> str:
+    def is_beyond_reference(self, case: Case) -> bool:
+        """Whether it raises, as an inverse does on a singular matrix."""
         try:
             inputs = random_inputs(self.operator, case, self.seed)
         except Error:
-            return ""
+            return False
         try:
-            exact_results(self.operator, checked(self.operator, case)[0], inputs)
-        except KernelError:
-            return (
-                "\nThe reference fails on this call too. Refuse it in infer; or if the data is at "
-                "fault, give the operator ranges=."
-            )
-        return ""
+            exact_results(self.operator, call := checked(self.operator, case)[0], inputs)
+            with np.errstate(all="ignore"):
+                self.operator.reference(call, baseline_inputs(inputs))
+        except (Error, np.linalg.LinAlgError):
+            return True
+        return False
 
     def results(self, case: Case, inputs: Arrays) -> tuple[Array, ...]:
         if not self.device:
@@ -148,28 +154,35 @@ class Verifier:
                     )
                     raise _Failed(check, f"{operand.name} depends {cause}.{hint}")
 
-    def _check_accuracy(self, case: Case, inputs: Arrays, results: tuple[Array, ...]) -> None:
-        operator, call = self.operator, checked(self.operator, case)[0]
-        quick = outcomes(operator, call, inputs, results, strictest=True)
-        self.has_compared |= any(np.isfinite(outcome.exact).any() for outcome in quick)
-        if not any(complaint(operator, "", outcome) for outcome in quick):
-            return
-        for index, outcome in enumerate(outcomes(operator, call, inputs, results)):
-            name = operator.prototype.outputs[index].name
-            if (message := complaint(operator, name, outcome)) and self._is_confirmed(
-                case, index, outcome
-            ):
-                unread = self.simulation.unread.items() if self.simulation else ()
-                notes = [f"\nNo tile read {n} of the elements of {x}." for x, n in unread if n]
-                raise _Failed("accuracy", message + "".join(notes))
+    def inaccuracy(self, case: Case, inputs: Arrays, results: Sequence[Array] = ()) -> str:
+        """Empty if there is none."""
 
-    def _is_confirmed(self, case: Case, index: int, first: Outcome) -> bool:
-        call, drawn = checked(self.operator, case)[0], [first]
-        for draw in range(1, min(MAX_DRAWS, ENOUGH_ELEMENTS // first.result.size)):
-            inputs = random_inputs(self.operator, case, self.seed, draw)
-            drawn.append(outcomes(self.operator, call, inputs, self.results(case, inputs))[index])
-        pooled = Outcome(*map(np.stack, zip(*drawn, strict=True)))
-        return bool(complaint(self.operator, "", pooled))
+        def again(draw: int) -> Run:
+            others = random_inputs(self.operator, case, self.seed, draw)
+            return others, self.results(case, others)
+
+        judge = Judge(self.operator, case, again)
+        message = judge.complaint((inputs, results or self.results(case, inputs)))
+        self.has_compared |= judge.has_compared and not case.patterns
+        unread = self.simulation.unread.items() if message and self.simulation else ()
+        return message + "".join(
+            f"\nNo tile read {n} of the elements of {x}." for x, n in unread if n
+        )
+
+    @property
+    def has_backward(self) -> bool:
+        """One that is checked in this kind of run, if PyTorch is there."""
+        definition = self.operator.definition
+        return (
+            bool(definition and definition.has("backward"))
+            and not self.device
+            and self.backend is CPU
+        )
+
+    def _check_backward(self, case: Case) -> None:
+        is_checked = self.has_backward and not case.patterns and find_spec("torch")
+        if is_checked and (message := gradient_complaint(self.operator, case, self.seed)):
+            raise _Failed("backward", message)
 
     def check_refusal(self, refusal: Refusal) -> Failure | None:
         try:
@@ -180,28 +193,3 @@ class Verifier:
                 return None
             return Failure("refusal", f"it is refused for the wrong reason: {error}", refusal.case)
         return Failure("refusal", "this call must be refused, but is accepted.", refusal.case)
-
-    def shrink(self, failure: Failure) -> Failure:
-        """Shorten one dimension after another, for as long as the same check fails."""
-        if failure.check in ("refusal", "compiling"):
-            return failure
-        try:
-            free = dimensions(self.operator, failure.case)
-        except Error:  # `infer` itself is at fault
-            return failure
-        runs, before = 0, None
-        while before is not failure:
-            before = failure
-            for dimension in free:
-                passing = max(dimension.least, 1) - 1  # bisect between that and the failing length
-                while (length := dimension.length(failure.case)) - passing > 1:
-                    if (runs := runs + 1) > MAX_SHRINKING_RUNS:
-                        return failure
-                    trial = min(2 * passing + 1, (passing + length) // 2)
-                    case = resized(failure.case, {dimension: trial})
-                    found = self.check(case) if is_accepted(self.operator, case) else None
-                    if found and found.check == failure.check:
-                        failure = found
-                    else:
-                        passing = trial
-        return failure

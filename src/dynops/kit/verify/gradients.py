@@ -1,0 +1,119 @@
+"""`backward` against differences of the reference in float64, along a random direction."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dynops.core.dtypes import Array
+from dynops.core.forking import import_whole
+from dynops.core.measures import in_double, rms
+from dynops.core.operator import Case, OpDef
+from dynops.kit.verify.accuracy import epsilon, exact_results
+from dynops.kit.verify.calls import Arrays, checked, random_inputs
+
+STEP = 2.0**-22  # relative to each element, which keeps its sign, and zeros where they are
+NOISE = 2.0**-24  # of a difference, relative to the output
+KINK = 0.01  # slopes that differ by this share on the two sides make no derivative
+LEAST_TOLERANCE = 1e-5  # what the differences themselves are good for
+CANCELLED_ULPS = 16  # of the outputs, which a derivative near zero cannot be resolved from
+DRAWS = 3  # a case fails only on all of them: one may be badly conditioned
+
+
+class Slope(NamedTuple):
+    """Of the outputs, as one input moves."""
+
+    direction: Array
+    changes: list[Array]
+    are_smooth: list[Array]
+
+
+def _normal(like: Array, rng: np.random.Generator) -> Array:
+    real, imag = rng.standard_normal((2, *like.shape))
+    return np.asarray(real + 1j * imag if like.dtype.kind == "c" else real)
+
+
+def _direction(x: Array, rng: np.random.Generator) -> Array:
+    direction = abs(x) * _normal(x, rng)
+    if x.ndim > 1 and np.array_equal(x, x.swapaxes(-1, -2).conj()):  # then it must stay so
+        direction = direction + direction.swapaxes(-1, -2).conj()
+    return np.asarray(direction)
+
+
+def _dot(a: Array, b: Array) -> float:
+    """With PyTorch's convention for complex gradients."""
+    return float(np.vdot(a, b).real)
+
+
+def _norm(x: Array) -> float:
+    return rms(abs(x)) * float(np.sqrt(x.size))
+
+
+def _faults(operator: OpDef, case: Case, inputs: Arrays, rng: np.random.Generator) -> Iterator[str]:
+    call, specs = checked(operator, case)
+
+    def results(**changed: Array) -> list[Array]:
+        return [y * 1.0 for y in exact_results(operator, call, {**inputs, **changed})]
+
+    def slope(name: str) -> Slope:
+        direction = _direction(x := in_double(inputs[name]), rng)
+        after, before = (results(**{name: x + step * direction}) for step in (STEP, -STEP))
+        sides = [
+            ((a - y) / STEP, (y - b) / STEP) for a, y, b in zip(after, exacts, before, strict=True)
+        ]
+        noises = [NOISE * abs(y) for y in exacts]
+        smooth = [
+            abs(a - b) <= KINK * abs(a + b) + n for (a, b), n in zip(sides, noises, strict=True)
+        ]
+        return Slope(direction, [(a + b) / 2 for a, b in sides], smooth)
+
+    exacts = results()
+    slopes = {name: slope(name) for name, x in inputs.items() if x.dtype.kind not in "biu"}
+    weights = []
+    for index, (y, spec) in enumerate(zip(exacts, specs, strict=True)):
+        is_used = np.isfinite(y.astype(spec.dtype)) & (spec.dtype.kind not in "biu")
+        for each in slopes.values():
+            is_used &= each.are_smooth[index]
+        weights.append(np.where(is_used, _normal(y, rng), 0).astype(spec.dtype))
+
+    def weighed(outputs: list[Array]) -> Array:
+        pairs = zip(map(in_double, weights), outputs, strict=True)
+        return np.concatenate([np.where(w != 0, w.conj() * y, 0).real.ravel() for w, y in pairs])
+
+    pull_back = import_whole("dynops.bindings.torch.driving").pull_back
+    gradients = pull_back(
+        operator, {**operator.prototype.bind(case.inputs, case.attributes), **inputs}, weights
+    )
+    eps = max(epsilon(x.dtype) for x in (*inputs.values(), *weights))
+    is_finite = all(
+        np.isfinite(y.astype(s.dtype)).all() for y, s in zip(exacts, specs, strict=True)
+    )
+    for name, (direction, changes, are_smooth) in slopes.items():
+        # A gradient that is left out, or passed straight through a step, is so on purpose.
+        if (gradient := gradients.get(name)) is None or not (terms := weighed(changes)).any():
+            continue
+        is_wrong = ~np.isfinite(gradient := in_double(gradient))
+        if is_wrong.any() and not (is_finite and all(each.all() for each in are_smooth)):
+            continue
+        found, expected = _dot(gradient, direction), float(terms.sum())
+        allowed = max(2 * eps**0.5, LEAST_TOLERANCE) * _norm(terms) + (
+            CANCELLED_ULPS * eps + NOISE
+        ) * _norm(weighed(exacts)) * max(1, rms(abs(direction)))
+        if not abs(found - expected) <= allowed:
+            yield (
+                f"The gradient of {name} is wrong. Along a random direction, backward gives a "
+                f"derivative of {found:.6g}, but that of the reference is {expected:.6g}."
+            )
+
+
+def gradient_complaint(operator: OpDef, case: Case, seed: int) -> str:
+    """Empty if all is well."""
+    first = ""
+    for draw in range(DRAWS):
+        inputs, rng = random_inputs(operator, case, seed, draw), np.random.default_rng([seed, draw])
+        with np.errstate(all="ignore"):
+            fault = next(_faults(operator, case, inputs, rng), "")
+        if not fault:
+            return ""
+        first = first or fault
+    return first

@@ -1,0 +1,136 @@
+"""Whether a case's results are accurate enough: by a quick test, and then by fairer ones."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from dynops.compiler.tiles.functions import widened
+from dynops.core.dtypes import Array
+from dynops.core.forking import cached_property
+from dynops.core.measures import differences, in_double, rms
+from dynops.core.operator import Case, OpDef
+from dynops.kit.verify.accuracy import (
+    BASELINE_FACTOR,
+    FLOOR_ULPS,
+    Outcome,
+    complaint,
+    epsilon,
+    finfo,
+    outcomes,
+)
+from dynops.kit.verify.calls import Arrays, checked
+from dynops.kit.verify.conditioning import Neighbourhood
+from dynops.kit.verify.dimensions import square_inputs
+
+# A few numbers say little about an error's size, so more are drawn before a small case is failed.
+ENOUGH_ELEMENTS, MAX_DRAWS = 256, 64
+
+# Hard data is there to find lost digits. A sum of equal terms rounds the same way every time.
+HARD_DATA_ULPS = 64
+
+Run = tuple[Arrays, Sequence[Array]]  # inputs, and their results
+
+
+def _on_hard_data(outcome: Outcome) -> Outcome:
+    """Without the errors of rounding or underflow, and those where the reference fails too."""
+    result, exact = outcome.result, outcome.exact
+    if result.dtype.kind in "biu":
+        return outcome
+    error, size = differences(result, exact)
+    rounding = HARD_DATA_ULPS * epsilon(widened(result.dtype)) * size
+    is_small = error <= np.maximum(rounding, float(finfo(result.dtype).smallest_normal))
+    is_excused = is_small | outcome.baseline_fails | np.isnan(exact)
+    return outcome._replace(result=np.where(is_excused, exact, in_double(result)))
+
+
+class Judge:
+    """`again` runs the case on other data."""
+
+    def __init__(self, operator: OpDef, case: Case, again: Callable[[int], Run]) -> None:
+        self._operator, self._case, self._again = operator, case, again
+        self._call, self._specs = checked(operator, case)
+        self.has_compared = False  # whether the reference had a finite number in it
+
+    @cached_property
+    def _orders(self) -> dict[str, int]:
+        return square_inputs(self._operator, self._case)
+
+    def complaint(self, run: Run) -> str:
+        """Empty if all is well."""
+        operator = self._operator
+        quick = outcomes(operator, self._call, *run, strictest=True)
+        self.has_compared |= any(np.isfinite(outcome.exact).any() for outcome in quick)
+        if operator.definition and operator.definition.has("measure"):
+            return self._by_own_measure(run)
+        if not any(self._complaint(*each) for each in enumerate(quick)):
+            return ""
+        for index, outcome in enumerate(outcomes(operator, self._call, *run)):
+            fair = self._fairest(index, run[0], outcome)
+            if self._complaint(index, fair) and self._is_confirmed(index, fair):
+                # The worst element is among those that nothing excuses.
+                is_right = differences(fair.result, fair.exact)[0] == 0
+                shown = np.where(is_right, outcome.exact, outcome.result).astype(
+                    outcome.result.dtype
+                )
+                return self._complaint(index, outcome._replace(result=shown))
+        return ""
+
+    def _complaint(self, index: int, outcome: Outcome) -> str:
+        name = self._operator.prototype.outputs[index].name
+        return complaint(self._operator, name, outcome, self._specs[index].dtype)
+
+    def _fairest(self, index: int, inputs: Arrays, outcome: Outcome) -> Outcome:
+        fair = _on_hard_data(outcome) if self._case.patterns else outcome
+        if self._complaint(index, fair):
+            near = Neighbourhood(self._operator, self._call, inputs, self._orders)
+            is_excused = differences(fair.result, fair.exact)[0] == 0
+            for nearer in near.nearest(index, outcome):
+                fair = nearer._replace(result=np.where(is_excused, outcome.exact, nearer.result))
+                if not self._complaint(index, fair):
+                    break
+        return fair
+
+    def _more_runs(self, size: int) -> Iterator[Run]:
+        return map(self._again, range(1, min(MAX_DRAWS, ENOUGH_ELEMENTS // max(size, 1))))
+
+    def _is_confirmed(self, index: int, first: Outcome) -> bool:
+        drawn = [first]
+        for run in self._more_runs(first.result.size):
+            outcome = outcomes(self._operator, self._call, *run)[index]
+            drawn.append(self._fairest(index, run[0], outcome))
+        pooled = (np.stack([*map(in_double, each)]) for each in zip(*drawn, strict=True))
+        return bool(self._complaint(index, Outcome(*pooled)))
+
+    def _measured(self, run: Run) -> tuple[float, float]:
+        """The result's error, and the baseline's."""
+        found = outcomes(self._operator, self._call, *run)
+        results, exacts, baselines, _ = ([*map(in_double, x)] for x in zip(*found, strict=True))
+        inputs = {name: in_double(x) for name, x in run[0].items()}
+        with np.errstate(all="ignore"):
+            own, baseline = (
+                self._operator.definition.measure(self._call, inputs, each, exacts)
+                for each in (results, baselines)
+            )
+        is_hopeless = np.isnan(baseline) or any(each.baseline_fails.any() for each in found)
+        return (0, 0) if is_hopeless and self._case.patterns else (own, np.nan_to_num(baseline))
+
+    def _by_own_measure(self, run: Run) -> str:
+        eps = max(epsilon(spec.dtype) for spec in self._specs) or max(
+            (epsilon(x.dtype) for x in run[0].values()), default=0
+        )
+
+        def allowed(baseline: float) -> float:
+            floor = FLOOR_ULPS + max(self._orders.values(), default=0)
+            return max(BASELINE_FACTOR * baseline, floor * eps)
+
+        error, baseline = self._measured(run)
+        if error <= FLOOR_ULPS * eps or error <= allowed(baseline):
+            return ""
+        more = map(self._measured, self._more_runs(sum(spec.size for spec in self._specs)))
+        errors, baselines = np.transpose([(error, baseline), *more])
+        if rms(errors) <= allowed(rms(baselines)):
+            return ""
+        return (
+            f"By the operator's measure, the error is {error:.3e}. At most {allowed(baseline):.3e} "
+            f"is allowed; the reference in this precision has {baseline:.3e}."
+        )

@@ -1,0 +1,85 @@
+"""Data that breaks numerical code, made from random data."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dynops.core.dtypes import HALVES, Array, DType, name_of
+from dynops.core.measures import in_double
+
+Pattern = Callable[[Array, DType, np.random.Generator], Array]
+
+TIED_VALUES = 4
+
+
+def _by_precision(dtype: DType, half: float, single: float, double: float) -> float:
+    name = name_of(dtype)
+    return half if name in HALVES else double if name in ("float64", "complex128") else single
+
+
+def offset(x: Array, dtype: DType, _: np.random.Generator) -> Array:
+    """Half of the digits are common to all elements, so a difference of squares has none left."""
+    return x + _by_precision(dtype, 2**6, 2**12, 2**26)
+
+
+def negative(x: Array, _: DType, __: np.random.Generator) -> Array:
+    """Zero, as padding or as a first maximum, is then above them all."""
+    return np.asarray(-1 - abs(x))
+
+
+def ties(x: Array, _: DType, rng: np.random.Generator) -> Array:
+    return np.asarray(rng.choice(x.reshape(-1)[:TIED_VALUES], x.shape))
+
+
+def zeros(x: Array, _: DType, rng: np.random.Generator) -> Array:
+    """A third of the elements, and the whole of the last row."""
+    sparse = np.where(rng.random(x.shape) < 1 / 3, 0, x)
+    if x.ndim > 1:
+        sparse[(-1,) * (x.ndim - 1)] = 0
+    return sparse
+
+
+def tiny(x: Array, dtype: DType, _: np.random.Generator) -> Array:
+    """Their squares underflow."""
+    return x * 2.0 ** -(9 if dtype == np.float16 else _by_precision(dtype, 80, 80, 200))
+
+
+def huge(x: Array, dtype: DType, rng: np.random.Generator) -> Array:
+    """Their squares overflow. Short integers take their whole range."""
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        return np.asarray(rng.integers(limits.min, limits.max, x.shape, endpoint=True))
+    return x * 2.0 ** (9 if dtype == np.float16 else _by_precision(dtype, 70, 70, 200))
+
+
+def singular(x: Array, _: DType, __: np.random.Generator) -> Array:
+    """A column of zeros, so that every algorithm meets an exact zero."""
+    return np.where(np.arange(x.shape[-1]) == x.shape[-1] // 2, 0, x)
+
+
+def ill_conditioned(x: Array, dtype: DType, _: np.random.Generator) -> Array:
+    left, values, right = np.linalg.svd(x, full_matrices=False)
+    least = 1 / _by_precision(dtype, 1e2, 1e4, 1e4)
+    return np.asarray((left * np.geomspace(1, least, values.shape[-1])) @ right)
+
+
+FOR_MATRICES = singular, ill_conditioned
+PATTERNS: dict[str, Pattern] = {
+    each.__name__: each for each in (offset, negative, ties, zeros, tiny, huge, *FOR_MATRICES)
+}
+
+
+def can_hold(name: str, dtype: DType, rank: int) -> bool:
+    pattern = PATTERNS[name]
+    if dtype.kind in "biu":
+        return pattern in (ties, zeros) or (
+            pattern is huge and dtype.kind != "b" and dtype.itemsize <= 2
+        )
+    return rank >= 2 or pattern not in FOR_MATRICES
+
+
+def with_pattern(name: str, x: Array, rng: np.random.Generator) -> Array:
+    if not x.size:
+        return x
+    with np.errstate(over="ignore"):
+        return np.asarray(PATTERNS[name](in_double(x), x.dtype, rng)).astype(x.dtype)
