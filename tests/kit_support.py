@@ -62,9 +62,10 @@ def blamed_line(error):
 
 
 def edited_example(name, folder, *replacements):
-    """A copy with each old text replaced by the new one that follows it."""
+    """A copy with each old text replaced by the new one that follows it, in op.py or name/file."""
+    name, _, file = name.partition("/")
     copy = shutil.copytree(EXAMPLES / name, folder / name, ignore=lambda *_: ["__pycache__"])
-    edit(copy / "op.py", *replacements)
+    edit(copy / (file or "op.py"), *replacements)
     return copy
 
 
@@ -86,3 +87,30 @@ def command(*arguments):
     if done.exception and not isinstance(done.exception, SystemExit):
         raise done.exception
     return done.exit_code, done.output
+
+
+def verified(tmp_path, formula, reference, *, x="float32", y="float32", more=""):
+    """Verify an operator that gives each `y[i]` by a formula."""
+    (tmp_path / "op.py").write_text(f"""
+import numpy as np, dynops
+from dynops import tl
+
+@dynops.kernel
+def kernel(tile, t, x, w, y, local):
+    for i in range(y.shape[0]):
+        y[i] = {formula}
+
+def infer(x, w):
+    assert x.shape == w.shape, "lengths differ"
+    return dynops.Spec(x.shape, "{y}")
+
+def vector(name, dtype):
+    return dict(name=name, data_type=dtype, dim_range=[[1, 65536]])
+
+operator = dynops.Operator(
+    dict(op_name="op", input_desc=[vector("x", "{x}"), vector("w", "float32, float16")],
+         output_desc=[vector("y", "{y}")], attr_desc=[dict(name="k", data_type="float", value=2)]),
+    infer=infer, tiling=lambda: tl.Tiling(1), kernel=kernel,
+    reference=lambda x, w, k: {reference}, {more}
+)""")
+    return command("verify", tmp_path)

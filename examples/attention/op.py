@@ -11,7 +11,7 @@ import numpy as np
 import dynops
 from dynops import tl
 
-MAX_KEYS = 256  # in one step of the softmax
+MAX_KEYS = 128  # in one step of the softmax
 LOWEST = float(np.finfo(np.float32).min)  # unlike -inf, it can be subtracted from -inf
 
 
@@ -23,59 +23,53 @@ def infer(q, k, v):
 
 def tiling(q, k, device, most_queries):
     def buffers(queries, keys):
-        rows = {name: tl.Buffer(queries, "float32") for name in ("top", "higher", "total", "part")}
+        rows = dict.fromkeys(("top", "higher", "total", "part"), tl.Buffer(queries, "float32"))
         return rows | {
-            "q": tl.Buffer((depth, queries), "float32", at="l1"),
-            "k": tl.Buffer((keys, depth), "float32", at="l1"),
+            "q": tl.Buffer((queries, depth), "float32", at="l1"),
+            "k": tl.Buffer((depth, keys), "float32", at="l1"),
             "v": tl.Buffer((keys, depth), "float32", at="l1"),
-            "scores": tl.Buffer((keys, queries), "float32"),
-            "y": tl.Buffer((depth, queries), "float32"),
+            "scores": tl.Buffer((queries, keys), "float32"),
+            "y": tl.Buffer((queries, depth), "float32"),
         }
 
-    depth, least = device.align(q.shape[3]), device.tile_alignment
-    queries, keys = device.align(min(q.shape[2], most_queries)), device.align(MAX_KEYS)
-    # The keys set the order of the sums, so they follow from the device and the depth alone.
-    while keys > least and not device.holds(buffers(device.align(64), keys)):
-        keys = device.align(keys // 2)
-    while queries > least and not device.holds(buffers(queries, keys)):
-        queries = device.align(queries // 2)
-    return tl.Tiling(
-        tl.count(q.shape[:3], (1, 1, queries)),
-        data={"queries": queries, "keys": keys, "align": least},
-        local=buffers(queries, keys),
-    )
+    def even(length, most, multiple=1):
+        """Nearly equal parts, so that the last is not mostly padding."""
+        part = -(-length // tl.count((length,), (most,)))
+        return device.align(-(-part // multiple) * multiple)
+
+    depth, most_keys = device.align(q.shape[3]), MAX_KEYS
+    if not device.holds(buffers(most_queries, most_keys)):
+        most_queries = most_keys = device.tile_alignment
+    queries, keys = even(q.shape[2], most_queries), even(k.shape[2], most_keys, 16)
+    return tl.Tiling(tl.count(q.shape[:3], (1, 1, queries)), local=buffers(queries, keys))
 
 
 @dynops.kernel
 def attend(tile, t, q, k, v, y, local):
-    """Queries run along the last axis, so that the softmax works on many at once."""
-    batch, head, own = tl.block(tile, q.shape[:3], (1, 1, t.queries))
+    scores, (height, width) = local.scores, local.scores.shape
+    batch, head, own = tl.block(tile, q.shape[:3], (1, 1, height))
     q, k, v, y = (x[batch.start, head.start] for x in (q, k, v, y))
-    tl.copy_in(local.q, q[own].T)
-    local.q *= 1 / math.sqrt(q.shape[1])
+    tl.copy_in(local.q, q[own] * (1 / math.sqrt(q.shape[1])))
     local.top, local.total, local.y = LOWEST, 0, 0
-    for keys in tl.spans(min(own.stop, k.shape[0]) if t.is_causal else k.shape[0], t.keys):
-        count = keys.stop - keys.start
-        padded = -(-count // t.align) * t.align
-        tl.copy_in(local.k[:padded], k[keys])
-        tl.copy_in(local.v[:padded], v[keys])
-        tl.gemm(local.k[:padded], local.q, local.scores[:padded], accumulate=False)
-        scores = local.scores[:count]
+    for keys in tl.spans(min(own.stop, k.shape[0]) if t.is_causal else k.shape[0], width):
+        tl.copy_in(local.k, k[keys].T)
+        tl.copy_in(local.v, v[keys])
+        tl.gemm(local.q, local.k, scores, accumulate=False)
+        scores[:, keys.stop - keys.start :] = -math.inf
         if t.is_causal and keys.stop > own.start:
-            is_seen = tl.arange(keys.start, keys.stop)[:, None] <= own.start + tl.arange(t.queries)
-            scores[...] = tl.where(is_seen, scores, -math.inf)
+            ahead = tl.arange(width, dtype="int32") - tl.arange(height, dtype="int32")[:, None]
+            scores[...] = tl.where(ahead > own.start - keys.start, -math.inf, scores)
 
-        tl.max(scores, axis=0, out=local.higher)
+        tl.max(scores, axis=1, out=local.higher)
         local.higher = tl.maximum(local.higher, local.top)
-        scores[...] = tl.exp(scores - local.higher)
-        tl.sum(scores, axis=0, out=local.part)
+        scores[...] = tl.exp(scores - local.higher[:, None])
+        tl.sum(scores, axis=1, out=local.part)
         local.top = tl.exp(local.top - local.higher)
         local.total = local.total * local.top + local.part
-        local.y *= local.top
+        local.y *= local.top[:, None]
         local.top = local.higher
-        tl.gemm(local.v[:padded].T, local.scores[:padded], local.y)
-    local.y /= local.total
-    tl.copy_out(y[own], local.y.T)
+        tl.gemm(scores, local.v, local.y)
+    tl.copy_out(y[own], local.y / local.total[:, None])
 
 
 def reference(q, k, v, is_causal):

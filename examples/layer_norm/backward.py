@@ -3,7 +3,7 @@
 import dynops
 from dynops import tl
 
-from .rows import centred, check, normalised
+from .rows import check, normalise, normalised
 
 ROWS = 64  # in a tile. It sets the order of the sums across rows, so it is no choice to tune.
 
@@ -15,11 +15,10 @@ def infer(x, weight, grad_y):
     return x, *[dynops.Spec(weight.shape, "float32")] * 2
 
 
-def tiling(x, weight, device):
-    shape = rows, width = x.size // weight.size, weight.size
+def tiling(x, weight):
+    shape = rows, _ = x.size // weight.size, weight.size
     return tl.Tiling(
         tl.count((rows,), (ROWS,)),
-        local={name: tl.Buffer(device.align(width), "float32", double=True) for name in ("x", "g")},
         shapes=dict.fromkeys(("x", "grad_y", "grad_x"), shape),
         sums={"grad_weight": "float32", "grad_bias": "float32"},
     )
@@ -29,13 +28,12 @@ def tiling(x, weight, device):
 def differentiate(tile, t, x, weight, grad_y, grad_x, grad_weight, grad_bias, local):
     (rows,) = tl.block(tile, x.shape[:1], (ROWS,))
     for i in range(rows.start, rows.stop):
-        row, scale = centred(local.x, x[i], t.eps)
-        unit, g = row * scale, tl.copy_in(local.g, grad_y[i], pad=None)
-        grad_weight += g * unit
-        grad_bias += g
+        (unit, scale), g = normalise(x[i], t.eps), grad_y[i] * weight
         # The output ignores a shift or a stretch of the row, so the gradient has no part of either.
-        shift, stretch = tl.sum(g * weight) / g.size, tl.sum(g * weight * unit) / g.size
-        grad_x[i] = (g * weight - shift - stretch * unit) * scale
+        shift, stretch = tl.sum(g) / g.size, tl.sum(g * unit) / g.size
+        grad_x[i] = (g - shift - stretch * unit) * scale
+        grad_weight += grad_y[i] * unit
+        grad_bias += grad_y[i]
 
 
 def reference(x, weight, grad_y, eps):

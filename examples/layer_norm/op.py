@@ -4,7 +4,7 @@ import dynops
 from dynops import tl
 
 from .backward import layer_norm_backward
-from .rows import centred, check, normalised
+from .rows import check, normalise, normalised
 
 ROWS = 16  # in a tile
 
@@ -25,11 +25,11 @@ def tiling(x, weight, device):
 
 
 @dynops.kernel
-def normalise(tile, t, x, weight, bias, y, local):
+def forward(tile, t, x, weight, bias, y, local):
     (rows,) = tl.block(tile, x.shape[:1], (ROWS,))
     for i in range(rows.start, rows.stop):
-        row, scale = centred(local.x, x[i], t.eps)
-        y[i] = row * scale * weight + bias
+        unit, _ = normalise(tl.copy_in(local.x, x[i], pad=None), t.eps)
+        y[i] = unit * weight + bias
 
 
 layer_norm = dynops.Operator(
@@ -37,7 +37,7 @@ layer_norm = dynops.Operator(
     name="LayerNorm",
     infer=infer,
     tiling=tiling,
-    kernel=normalise,
+    kernel=forward,
     reference=lambda x, weight, bias, eps: normalised(x, eps)[0] * weight + bias,
     backward=lambda x, weight, grad_y, eps: layer_norm_backward(x, weight, grad_y, eps=eps),
     flops=lambda x: 8 * x.size,

@@ -10,18 +10,18 @@ def check(x, weight):
         raise ValueError(f"x has shape {x.shape}, but its last axis must match {weight.shape}.")
 
 
-def centred(buffer, source, eps):
-    """A row less its mean, and what to scale that by.
+def normalise(x, eps):
+    """A row with mean 0 and variance 1, as an expression; and what it is scaled by.
 
     Two passes: the mean of the squares less the square of the mean would cancel.
     """
-    row = tl.copy_in(buffer, source, pad=None)
-    row -= tl.sum(row) / row.size
-    return row, 1 / tl.sqrt(tl.sum(row * row) / row.size + eps)
+    centred = x - tl.sum(x) / x.size
+    scale = 1 / tl.sqrt(tl.sum(centred * centred) / x.size + eps)
+    return centred * scale, scale
 
 
 def normalised(x, eps):
-    """The reference for those, multiplied; and the scale."""
+    """The same in NumPy."""
     x = x - x.mean(-1, keepdims=True)
     scale = 1 / np.sqrt((x * x).mean(-1, keepdims=True) + eps)
     return x * scale, scale

@@ -104,8 +104,11 @@ def start_sums(tile: Microkernel, panels: int, c: Bytes, c_pitch: int) -> Sums:
     return zeros(tile.vector, tile.rows * panels * tile.vectors)
 
 
-def add_outer_product(tile: Microkernel, sums: Sums, a: Bytes, rights: Sequence[Value]) -> Sums:
-    lefts = (tile.broadcast(a + row * tile.row_pitch) for row in range(tile.rows))
+def add_outer_product(
+    tile: Microkernel, sums: Sums, a: Bytes, rights: Sequence[Value], a_pitch: int | None = None
+) -> Sums:
+    pitch = tile.row_pitch if a_pitch is None else a_pitch
+    lefts = (tile.broadcast(a + row * pitch) for row in range(tile.rows))
     pairs = ((left, right) for left in lefts for right in rights)
     return tuple(tile.add(*pair, total) for pair, total in zip(pairs, sums, strict=True))
 
@@ -199,11 +202,45 @@ def multiply_panels(
             panel += 1
 
 
+def _add_strided(tile: Microkernel, sums: Sums, a: Bytes, a_pitch: int, b: Bytes) -> Sums:
+    rights = [tile.vector.load(b + v * tile.vector.nbytes) for v in range(tile.vectors)]
+    return add_outer_product(tile, sums, a, rights, a_pitch)
+
+
+@kernel
+def multiply_strided(
+    a: Bytes,
+    a_pitch: int,
+    a_step: int,
+    b: Bytes,
+    b_step: int,
+    panel_pitch: int,
+    panels: int,
+    depth: int,
+    c: Bytes,
+    c_pitch: int,
+    accumulate: int,
+    *,
+    tile: Microkernel,
+) -> None:
+    """As `multiply_panels`, on operands that need not be packed. A step is along K."""
+    for panel in range(panels):
+        left, right, at = a, b + panel * panel_pitch, c + panel * tile.panel_row_bytes
+        sums = start_sums(tile, 1, at, c_pitch)
+        for _ in range(depth // 2):
+            sums = _add_strided(tile, sums, left, a_pitch, right)
+            sums = _add_strided(tile, sums, left + a_step, a_pitch, right + b_step)
+            left, right = left + 2 * a_step, right + 2 * b_step
+        if depth % 2:
+            sums = _add_strided(tile, sums, left, a_pitch, right)
+        end_sums(tile, sums, at, c_pitch, accumulate)
+
+
 @functools.cache
-def row_routines(tile: Microkernel) -> Packed:
-    """`multiply_panels` for 1 row, 2 rows and so on, so that no M needs another kernel."""
-    shapes = [replace(tile, rows=n + 1) for n in range(ROWS)]
-    return pack_list([multiply_panels.compile(tile=shape) for shape in shapes])
+def row_routines(tile: Microkernel, *, is_strided: bool = False) -> Packed:
+    """The kernel for 1 row, 2 rows and so on, so that no M needs another."""
+    multiply = multiply_strided if is_strided else multiply_panels
+    return pack_list([multiply.compile(tile=replace(tile, rows=n + 1)) for n in range(ROWS)])
 
 
 @inline

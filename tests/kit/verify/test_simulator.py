@@ -6,7 +6,7 @@ import pytest
 import dynops
 from dynops import Spec, tl
 from tests.kit_support import EXAMPLES, blamed_line, command, edited_example, run
-from tests.support import python
+from tests.support import ROOT, python
 
 BIG = "a=float16[300,200] b=float16[200,260]"
 
@@ -139,3 +139,36 @@ def test_pdb_stops_in_the_kernel(tmp_path):
     """)
     assert "swiglu_tile()" in done.stdout
     assert "[7.0 7.0]" in done.stdout
+
+
+def test_a_version_1_profile_has_one_buffer(tmp_path):
+    profile = {
+        "name": "ascend910b",
+        "cores": 2,
+        "local_buffer_bytes": 4096,
+        "l1_buffer_bytes": 8192,
+    }
+    (path := tmp_path / "mine.json").write_text(json.dumps(profile))
+    assert (
+        'it needs "format_version": 2'
+        in command("verify", EXAMPLES / "softmax", "--device", path)[1]
+    )
+
+    case = "q=float32[1,1,2,2] k=float32[1,1,2,2] v=float32[1,1,2,2]"
+    old = ROOT / "tests/release/0.1.0/profile.json"
+    printed = command("verify", EXAMPLES / "attention", "--device", old, "--case", case)[1]
+    assert "has 64.0 KiB of local buffer" in printed
+
+
+def test_a_stale_expression_is_warned_of_once(tmp_path):
+    edits = (
+        "    tl.copy_out(y[span], g * u / ",
+        "    both = g * u\n    u[...] = u\n    tl.copy_out(y[span], both / ",
+    )
+    folder = edited_example("swiglu", tmp_path, *edits)
+    code, printed = command(
+        "verify", folder, "--simulate", "--case", "gate=float32[999] up=float32[999]"
+    )
+    assert code == 0
+    assert printed.count("local.up has been overwritten") == 1
+    assert blamed_line(printed).startswith("tl.copy_out")

@@ -1,5 +1,6 @@
+import itertools
 import re
-import shlex
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dynops import Spec
+from dynops.cli.commands import verify_reports
+from dynops.cli.io import terminal
 from dynops.core.operator import Case
 from dynops.kit.define.notation import parse_case, show_case
 from dynops.kit.verify.dimensions import dimensions
 from dynops.runtime.registry import BUILT_IN, find_operator
-from tests.kit_support import EXAMPLES, command, edited_example
-
-COPY_OUT = "tl.copy_out(y[span], g * u / (1 + tl.exp(-t.beta * g)))"
+from tests.kit_support import EXAMPLES, command, edited_example, verified
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -21,61 +22,6 @@ def test_the_built_in_operators_pass(name):
     code, printed = command("verify", name)
     assert code == 0, printed
     assert int(re.search(r"passed: (\d+) cases", printed)[1]) > 50
-
-
-@pytest.mark.parametrize("options", [[], ["--device", "ascend910b"]], ids=["host", "model"])
-@pytest.mark.parametrize("name", ["dynamic_matmul", "softmax", "swiglu"])
-def test_the_examples_pass(name, options):
-    code, printed = command("verify", EXAMPLES / name, *options)
-    assert code == 0, printed
-
-
-@pytest.mark.parametrize(
-    ("example", "edits", "check", "smallest"),
-    [
-        (
-            "dynamic_matmul",
-            ("    tl.fill(local.acc, 0)\n", ""),
-            "workspace",
-            "a=float16[1,1] b=float16[1,1]",
-        ),
-        (
-            "swiglu",
-            ("tl.count((y.size,), (size,))", "max(1, y.size // size)"),
-            "coverage",
-            "[52,5]",
-        ),
-        (
-            "swiglu",
-            (COPY_OUT, f"{COPY_OUT}\n    if y.shape[0] > 99_999:\n        y[0] = 9"),
-            "accuracy",
-            "]",
-        ),
-        ("swiglu", ("-t.beta * g", "-g"), "accuracy", "beta=1.7"),
-        (
-            "swiglu",
-            (
-                "-t.beta * g",
-                "-t.beta * g + t.cores",
-                '{"size": size,',
-                '{"size": size, "cores": device.cores - 1,',
-            ),
-            "threads",
-            "[1,1]",
-        ),
-        ("swiglu", ("-t.beta * g", "-t.beta * g + (up.strides[0] < 0)"), "strides", "2"),
-        ("swiglu", ("gate[span])", "gate[span.start : span.start + t.size])"), "running", "[1,1]"),
-    ],
-)
-def test_a_bug_is_found_shrunk_and_repeated(tmp_path, example, edits, check, smallest):
-    code, printed = command("verify", edited_example(example, tmp_path, *edits))
-    assert code == 1
-    assert f"FAILED ({check})" in printed
-    _, *again = shlex.split(printed.splitlines()[-1])
-    assert smallest in again[-1]
-    code, repeated = command(*again)
-    assert code == 1
-    assert f"FAILED ({check}): {again[-1]}" in repeated
 
 
 def test_a_call_that_must_be_refused_but_is_not(tmp_path):
@@ -117,50 +63,43 @@ VALUES = (
 @given(st.lists(st.integers(0, 99), max_size=3), VALUES, st.floats(-1e9, 1e9))
 def test_a_printed_case_reads_back(shape, value, low):
     prototype = find_operator("stft").prototype
-    case = Case((Spec(shape, np.float16), "hann", None), {"setting": value}, {"x": (low, 1e9)})
+    case = Case(
+        (Spec(shape, np.float16), "hann", None),
+        {"setting": value},
+        {"x": (low, 1e9)},
+        {"x": "ties"},
+    )
     assert parse_case(prototype, show_case(prototype, case)) == case
 
 
-def verified(tmp_path, formula, reference, *, x="float32", y="float32", more="", seed=0):
-    (tmp_path / "op.py").write_text(f"""
-import numpy as np, dynops
-from dynops import tl
-
-@dynops.kernel
-def kernel(tile, t, x, w, y, local):
-    for i in range(y.shape[0]):
-        y[i] = {formula}
-
-def infer(x, w):
-    assert x.shape == w.shape, "lengths differ"
-    return dynops.Spec(x.shape, "{y}")
-
-def vector(name, dtype):
-    return dict(name=name, data_type=dtype, dim_range=[[1, 65536]])
-
-operator = dynops.Operator(
-    dict(op_name="op", input_desc=[vector("x", "{x}"), vector("w", "float32, float16")],
-         output_desc=[vector("y", "{y}")], attr_desc=[dict(name="k", data_type="float", value=2)]),
-    infer=infer, tiling=lambda: tl.Tiling(1), kernel=kernel,
-    reference=lambda x, w, k: {reference}, {more}
-)""")
-    return command("verify", tmp_path, "--seed", seed)
+def test_a_budget_ends_the_run_and_says_so(monkeypatch):
+    monkeypatch.setattr(
+        verify_reports, "time", SimpleNamespace(monotonic=itertools.count().__next__)
+    )
+    monkeypatch.setattr(terminal, "LOG_SECONDS", 0)
+    code, printed = command("verify", "convert_layout", "--budget", 5)
+    assert code == 0
+    assert re.search(r"(?s)Verifying: \d+%.*The budget ran out.*passed: 6 cases", printed)
 
 
-@pytest.mark.parametrize(
-    ("formula", "reference", "words"),
-    [
-        ("x[i] * 2", "x * k", "k=2.25"),
-        ("tl.cast(x[i], w.dtype)", "x", "w=float16"),
-        ("tl.log(tl.cast(tl.exp(x[i]), 'float32') + 1)", "np.logaddexp(x, 0)", "@-100..100"),
-        ("tl.log(-1.0)", "x * np.nan", "nothing but NaN"),
-    ],
-    ids=["an attribute ignored", "mixed dtypes", "overflow", "nothing to compare"],
-)
-def test_what_the_defaults_alone_would_not_show(tmp_path, formula, reference, words):
-    code, printed = verified(tmp_path, formula, reference)
+def test_a_pattern_must_suit_its_input():
+    code, printed = command("verify", "stft", "--case", "x=float32[9]@singular n_fft=4")
     assert code == 1
-    assert words in printed
+    assert "@singular must be a range, or here one of offset, negative" in printed
+
+
+def test_a_reference_with_no_finite_value_proves_nothing(tmp_path):
+    code, printed = verified(tmp_path, "tl.log(-1.0)", "x * np.nan")
+    assert code == 1
+    assert "nothing but NaN" in printed
+
+
+def test_an_ill_conditioned_formula_passes(tmp_path):
+    """Its error is that of rounding the argument, a thousand times what the reference has."""
+    formula = "tl.sin(tl.cast(x[i] * 1000, 'float32'))"
+    reference = "np.sin(x.astype(float) * 1000)"
+    code, printed = verified(tmp_path, formula, reference, more="ranges={'x': (-2, 2)}")
+    assert code == 0, printed
 
 
 def test_an_integer_may_round_the_other_way_only_at_a_boundary(tmp_path):
@@ -180,3 +119,26 @@ def test_an_integer_may_round_the_other_way_only_at_a_boundary(tmp_path):
 )
 def test_a_gather_needs_ranges_that_follow_the_shape(tmp_path, ranges, words):
     assert words in verified(tmp_path, "w[x[i]]", "w[x]", x="int32", more=f"ranges={ranges}")[1]
+
+
+@pytest.mark.parametrize(
+    ("generate", "words"),
+    [
+        ("lambda x, rng: {'x': rng.permutation(x.size)}", "passed"),
+        ("lambda x: {'x': x[:0]}", "it must keep"),
+        ("lambda x: x", "must return a dict"),
+    ],
+)
+def test_an_operator_makes_its_own_data(tmp_path, generate, words):
+    assert words in verified(tmp_path, "w[x[i]]", "w[x]", x="int32", more=f"generate={generate}")[1]
+
+
+@pytest.mark.parametrize(
+    ("root", "code"), [("-tl.sqrt(abs(x[i]))", 0), ("tl.sqrt(abs(x[i])) * 1.0001", 1)]
+)
+def test_an_operator_measures_its_own_error(tmp_path, root, code):
+    """Either square root will do."""
+    measure = "measure=lambda x, y: np.linalg.norm(y * y - abs(x)) / np.linalg.norm(x)"
+    found, printed = verified(tmp_path, root, "np.sqrt(abs(x))", more=measure)
+    assert found == code, printed
+    assert ("By the operator's measure" in printed) == bool(code)

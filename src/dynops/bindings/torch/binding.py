@@ -22,8 +22,9 @@ from dynops.core.forking import LOADING, cached_property
 from dynops.core.operator import BY_KEY, Derivative, OpDef
 from dynops.core.prototype import NUMBER_OR_NAME, Call
 from dynops.core.spec import Formatted, Spec
+from dynops.core.tables import Dependents
 from dynops.runtime.arrays import check_dense, is_proxy, needs_dispatcher, unwrap
-from dynops.runtime.calls import Values, dispatcher_of
+from dynops.runtime.calls import MOST_KEYS, Values, dispatcher_of
 from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.arrays import as_input, like
 from dynops.runtime.tensors import PLAIN
@@ -64,7 +65,7 @@ def _spec(tensor: Tensor) -> Spec:
 class Binding:
     def __init__(self, operator: OpDef, name: str) -> None:
         self.operator, self.name, prototype = operator, name, operator.prototype
-        self.count = len(prototype.inputs)
+        self.count, self._calls = len(prototype.inputs), Dependents[Call](MOST_KEYS)
         self.presets = tuple(n for n, operand in enumerate(prototype.inputs) if operand.presets)
         parameters = [f"Tensor{'?' * (not o.required)} {o.name}_" for o in prototype.inputs]
         parameters += [
@@ -126,6 +127,17 @@ class Binding:
                 inputs = (*inputs[:index], arguments[place], *inputs[index + 1 :])
         return inputs, arguments[self.count : end]
 
+    def checked_again(self, inputs: Sequence[Tensor], settings: Values) -> Call:
+        """For a derivative. Checking anew would take as long as a small backward pass."""
+        if all(x is None or type(x) in PLAIN for x in inputs) and (
+            key := entry.describe(0, settings)
+        ):
+            form = key, *(x if x is None else (x.shape, x.dtype) for x in inputs)
+            return self._calls.get(form) or self._calls.find(
+                form, self.checked, (*inputs, *settings)
+            )
+        return self.checked((*inputs, *settings))
+
     def checked(self, arguments: Values) -> Call:
         prototype, (inputs, attributes) = self.operator.prototype, self.split(arguments)
         specs = [_spec(each) if isinstance(each, Tensor) else each for each in inputs]
@@ -165,7 +177,7 @@ class Binding:
         ]
         if batching.is_batched_by_old_vmap(whole):
             return batching.through_vmap(partial(self.backward, ctx), whole)
-        call = self.checked((*saved[:count], *ctx.settings))
+        call = self.checked_again(saved[:count], ctx.settings)
         own = self._gradients(call, saved, ctx.needs_input_grad, *whole)
         return (*own, *[None] * (count - len(own) + len(ctx.settings)))
 
@@ -194,7 +206,7 @@ class Binding:
                 x if x is None else forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors
             ]
             inputs, outputs, own = saved[: self.count], saved[self.count :], tangents[: self.count]
-            call, needs = self.checked((*inputs, *ctx.settings)), [t is not None for t in own]
+            call, needs = self.checked_again(inputs, ctx.settings), [t is not None for t in own]
             backward = partial(self._gradients, call, saved, needs)
             rule = self.derivative.forward or partial(transposed, backward)
             found = rule(Forward(call, inputs, outputs, own, again))

@@ -20,6 +20,8 @@ from dynops.compiler.tiles.views import View
 from dynops.compiler.values import Value
 from dynops.core.dtypes import part_dtype
 
+UNROLL = 2  # vectors in a turn, so that a long chain of operations has another beside it
+
 
 def assign(pairs: Sequence[tuple[View, Any]], lanes: int, ahead: Prefetcher) -> None:
     target, source = pairs[0]
@@ -53,9 +55,9 @@ def _by_rows(
     *rows, length = pairs[0][0].shape
     views = views_in(*(item for pair in pairs for item in pair))
     for row in nest(rows):
-        for part in vector_loop(row, length, views, lanes):
+        for part in vector_loop(row, length, views, lanes, UNROLL if ahead else 1):
             if ahead:
-                ahead.keep_pace(*pairs[0], lanes)
+                ahead.keep_pace(*pairs[0], part.lanes)
             _assign_vector(part, pairs)
 
 

@@ -94,13 +94,13 @@ class Compiler:
     def reduce(self, how: Reduction, source: Tile | Vector) -> Any:
         if isinstance(source, Vector):
             return reducing.reduce_vector(how, source.value)
-        return reducing.reduce_tile(how, source, self.lanes, self._ahead)
+        return reducing.reduce_tile(how, source, self._ahead)
 
     def reduce_along(self, how: Reduction, source: Tile, axis: int, out: View) -> None:
-        reducing.reduce_along(how, source, axis, out, self.lanes, self._ahead)
+        reducing.reduce_along(how, source, axis, out, self._ahead)
 
     def scan(self, dtype: DType, source: Tile, axis: int, out: View) -> None:
-        reducing.scan(dtype, source, axis, out, self.lanes)
+        reducing.scan(dtype, source, axis, out)
 
     def gemm(self, a: Tile, b: Tile, total: View, accumulate: bool) -> None:
         packing = packing_for(gemm_dtype(a, b, total), self._device)

@@ -70,35 +70,74 @@ def gemm(
     scratch: Number,
     routines: Number,
 ) -> None:
-    """`routines` is the address of the tile's `row_routines`."""
+    """`routines` is the address of the tile's strided `row_routines`."""
     (m, k), n, width = a.shape, b.shape[1], packing.tile.columns
     left, sums, panels = packing.views(scratch)
-    is_like_sums = total.dtype == sums.dtype and total.memory.part is None and is_dense(total)
     if not accumulate:
         total[:, : where(k == 0, n, 0)] = 0
+
+    def is_ready(matrix: Tile) -> bool:
+        """A buffer is in the cache already, and its rows do not share cache sets."""
+        is_local = isinstance(matrix, View) and matrix.memory.role == "local"
+        return is_local and matrix.dtype == sums.dtype
+
+    def packed_b(block: Tile, count: int) -> tuple[int, int, int]:
+        for panel in loop(0, count):
+            columns = slice(panel * width, lesser((panel + 1) * width, block.shape[1]))
+            copy_in(panels[panel, : block.shape[0]], block[:, columns])
+        return panels.start, panels.strides[1], panels.strides[0]
+
+    takes_a, takes_b = is_ready(a), is_ready(b) and _has_dense_rows(b)
+    takes_total = total.dtype == sums.dtype and _has_dense_rows(total)
     for start in loop(0, k, CHUNK):
         depth, adds = lesser(CHUNK, k - start), accumulate or start > 0
         chunk = slice(start, start + depth)
-        for first in loop(0, n, packing.panels * width):
-            stop = lesser(first + packing.panels * width, n)
-            count = (stop - first + width - 1) // width
-            for panel in loop(0, count):
-                column = first + panel * width
-                copy_in(panels[panel, :depth], b[chunk, column : lesser(column + width, n)])
+        for columns in _column_groups(n, packing, takes_a):
+            block, length = b[chunk, columns], columns.stop - columns.start
+            count, is_whole = (length + width - 1) // width, length % width == 0
+            right = [counter(0) for _ in range(3)]
+            for in_place in either(takes_b is not False and takes_b & is_whole):
+                own = (
+                    (block.start, block.strides[0], packing.tile.panel_row_bytes)
+                    if in_place
+                    else packed_b(block, count)
+                )
+                for variable, number in zip(right, own, strict=True):
+                    variable.set(number)
 
-            is_in_place = is_like_sums & (count * width == stop - first)
             for rows in _row_groups(m):
-                copy_in(left, a[rows, chunk], pad=None)
-                own, height = total[rows, first:stop], rows.stop - rows.start
+                group = a[rows, chunk] if takes_a else copy_in(left, a[rows, chunk], pad=None)
+                own, height = total[rows, columns], rows.stop - rows.start
                 multiply = Number(lift(as_int64(pointer(routines))[(height - 1).value], INT64))
-                operands = multiply, left.start, panels.start, packing.panel_pitch, count, depth
-                for in_place in either(is_in_place):
+                operands = (
+                    multiply,
+                    group.start,
+                    *group.strides,
+                    *(Number(x.get()) for x in right),
+                    count,
+                    depth,
+                )
+                for in_place in either(takes_total is not False and takes_total & is_whole):
                     to = own if in_place else sums
                     _call(*operands, to.start, to.strides[0], adds if in_place else 0)
                     if not in_place:
-                        found = cast(sums[:height, : stop - first], _sum_dtype(total, sums))
+                        found = cast(sums[:height, :length], _sum_dtype(total, sums))
                         for is_added in either(adds):
                             own[...] = own + found if is_added else found
+
+
+def _has_dense_rows(matrix: Tile) -> bool | Number:
+    return isinstance(matrix, View) and matrix.memory.part is None and is_dense(matrix)
+
+
+def _column_groups(n: int, packing: Packing, splits_off_ragged: bool) -> Iterator[slice]:
+    position, width = counter(0), packing.tile.columns
+    for first in while_below(position, n):
+        length = lesser(n - first, packing.panels * width)
+        if splits_off_ragged:
+            length = where(length > width, length - length % width, length)
+        yield slice(first, first + length)
+        position.set(first + length)
 
 
 def _sum_dtype(total: View, sums: View) -> DType:

@@ -22,7 +22,7 @@ from dynops.compiler.tiles.views import View
 from dynops.compiler.values import BOOL, Value, lift, select
 from dynops.core.dtypes import DType
 
-REGISTERS = 2  # of partial results, so that one addition need not wait for the last
+PARTIALS = 32  # several registers of them, so that one addition need not wait for the last
 LEVELS = 48  # of a pairwise sum: enough for any array
 
 
@@ -145,40 +145,35 @@ def reduce_vector(how: Reduction, vector: Value) -> Number:
     return as_number(total.result())
 
 
-def reduce_tile(how: Reduction, source: Tile, lanes: int, ahead: Prefetcher) -> Number:
-    total = _start(how, REGISTERS * lanes)
+def reduce_tile(how: Reduction, source: Tile, ahead: Prefetcher) -> Number:
+    total = _start(how, PARTIALS)
     for row in nest(source.shape[:-1]):
         _add_row(total, source, row, ahead)
     return as_number(total.result())
 
 
-def reduce_along(
-    how: Reduction, source: Tile, axis: int, out: View, lanes: int, ahead: Prefetcher
-) -> None:
-    lanes *= REGISTERS
+def reduce_along(how: Reduction, source: Tile, axis: int, out: View, ahead: Prefetcher) -> None:
     if axis == source.ndim - 1:
         for row in nest(out.shape):
-            total = _start(how, lanes)
+            total = _start(how, PARTIALS)
             _add_row(total, source, row, ahead)
             VectorSlice(row, 1, 1, "whole").store_bits(out, to_bits(total.result(), out.dtype))
         return
-    for lines in _lines(source.shape, axis, views_in(source, out), lanes):
-        total = _start(how, lanes)
+    for lines in _lines(source.shape, axis, views_in(source, out)):
+        total = _start(how, PARTIALS)
         for term in _along(lines, axis, source.shape[axis]):
             total.add(total.rounded(term.evaluate(source)))
         lines.store_bits(out, to_bits(total.by_lane(), out.dtype))
 
 
-def _lines(
-    shape: tuple[int, ...], axis: int, views: list[View], lanes: int
-) -> Iterator[VectorSlice]:
+def _lines(shape: tuple[int, ...], axis: int, views: list[View]) -> Iterator[VectorSlice]:
     """Lines along the axis, as many at once as lie side by side. Their indices leave it out."""
     rest = (*shape[:axis], *shape[axis + 1 :])
     if axis == len(rest):
         yield from (VectorSlice(row, 1, 1, "whole") for row in nest(rest))
         return
     for row in nest(rest[:-1]):
-        yield from vector_loop(row, rest[-1], views, lanes)
+        yield from vector_loop(row, rest[-1], views, PARTIALS)
 
 
 def _along(lines: VectorSlice, axis: int, length: int) -> Iterator[VectorSlice]:
@@ -186,8 +181,8 @@ def _along(lines: VectorSlice, axis: int, length: int) -> Iterator[VectorSlice]:
         yield replace(lines, index=(*lines.index[:axis], step, *lines.index[axis:]))
 
 
-def scan(dtype: DType, source: Tile, axis: int, out: View, lanes: int) -> None:
-    for lines in _lines(out.shape, axis, views_in(source, out), REGISTERS * lanes):
+def scan(dtype: DType, source: Tile, axis: int, out: View) -> None:
+    for lines in _lines(out.shape, axis, views_in(source, out)):
         total = Accumulator(Reduction("plain", dtype), lines.lanes)
         for term in _along(lines, axis, out.shape[axis]):
             total.add(total.rounded(term.evaluate(source)))

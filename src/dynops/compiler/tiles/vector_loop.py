@@ -16,7 +16,17 @@ from dynops.compiler.tiles.flow import Variable, counter, either, loop, pointer,
 from dynops.compiler.tiles.functions import GATHER, convert, to_half, widened
 from dynops.compiler.tiles.operands import Expression, Number, Tile, argument_dtypes, lesser
 from dynops.compiler.tiles.views import View
-from dynops.compiler.values import BOOL, INT32, INT64, Value, emit, intrinsic, lift, llvm_type
+from dynops.compiler.values import (
+    BOOL,
+    INT32,
+    INT64,
+    Value,
+    emit,
+    intrinsic,
+    lift,
+    llvm_type,
+    select,
+)
 from dynops.core.dtypes import HALVES, DType, name_of
 
 
@@ -151,8 +161,11 @@ class VectorSlice:
             own = simd.VectorType(BOOL, wide.lanes).repeating(
                 view.memory.part == 0, view.memory.part == 1
             )
-            address = wide._address(both).ir
-            wide._masked("store", simd.interleave(bits, bits), address, mask=wide.mask & own)
+            twice = simd.interleave(bits, bits)
+            if self.reach == "whole" and view.memory.role == "local":  # masked stores can be slow
+                wide.store_bits(both, select(own, twice, wide.load_bits(both)))
+            else:
+                wide._masked("store", twice, wide._address(both).ir, mask=wide.mask & own)
         elif self.reach == "whole":
             simd.store(self._address(view), bits)
         elif self.reach == "masked":
@@ -196,9 +209,9 @@ def is_dense(view: View, axis: int = -1) -> Any:
 
 
 def vector_loop(
-    row: tuple[Number, ...], length: int, views: Sequence[View], lanes: int
+    row: tuple[Number, ...], length: int, views: Sequence[View], lanes: int, unroll: int = 1
 ) -> Iterator[VectorSlice]:
-    """A row's slices: the same whatever the strides, so that sums keep their order."""
+    """A row's slices. Unless unrolled they ignore the strides, so that sums keep their order."""
     dense: Any = True
     for view in views:
         dense &= _stretches(view) or is_dense(view)
@@ -207,9 +220,11 @@ def vector_loop(
             for column in loop(0, length, lanes):
                 yield VectorSlice((*row, column), lanes, lesser(lanes, length - column), "strided")
             continue
-        whole = length & -lanes
-        for column in loop(0, whole, lanes):
-            yield VectorSlice((*row, column), lanes, lanes, "whole")
+        whole = 0
+        for width in dict.fromkeys((unroll * lanes, lanes)):
+            start, whole = whole, length & -width
+            for column in loop(start, whole, width):
+                yield VectorSlice((*row, column), width, width, "whole")
         with when(whole < length):
             yield VectorSlice((*row, whole), lanes, length - whole, "masked")
 

@@ -207,7 +207,7 @@ def _monitor(compiled: Compiled, operator: str, _: bytes, workspace: int) -> Ite
 def kernels(tiling: TileTiling) -> list[Launch]:
     launches = []
     for _, compiled, words in tiling.stages:
-        routines = [row_routines(packing.tile) for packing in compiled.packings]
+        routines = [row_routines(packing.tile, is_strided=True) for packing in compiled.packings]
         header = [tiling.workspace_operand, tiling.offset("gemm") if routines else 0, routines]
         monitor = functools.partial(_monitor, compiled, tiling.operator)
         launches.append(Launch(compiled.routine, pack_list([*header, *words]), monitor))

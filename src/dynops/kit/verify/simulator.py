@@ -11,7 +11,7 @@ from dynops.compiler.tiles.complexes import Parts
 from dynops.compiler.tiles.functions import GATHER, Function, convert_array, two_sum, widened
 from dynops.compiler.tiles.machine import Reduction
 from dynops.compiler.tiles.operands import Expression, Tile, Vector, argument_dtypes
-from dynops.compiler.tiles.reducing import REGISTERS
+from dynops.compiler.tiles.reducing import PARTIALS
 from dynops.compiler.tiles.reductions import identity
 from dynops.compiler.tiles.vector_loop import views_in
 from dynops.compiler.tiles.views import View
@@ -130,11 +130,11 @@ class Simulator:
 
     def reduce(self, how: Reduction, source: Tile | Vector) -> Any:
         values = _Pass(self).whole(source).reshape(-1)
-        return as_number(self._reduce(how, values, REGISTERS * self.lanes))
+        return as_number(self._reduce(how, values, PARTIALS))
 
     def reduce_along(self, how: Reduction, source: Tile, axis: int, out: View) -> None:
         values = np.moveaxis((own := _Pass(self)).whole(source), axis, 0)
-        lanes = REGISTERS * self.lanes if axis == source.ndim - 1 else 1
+        lanes = PARTIALS if axis == source.ndim - 1 else 1
         own.write(out, self._reduce(how, values, lanes), may_coincide=False)
 
     def _reduce(self, how: Reduction, values: Array, lanes: int) -> Array:
