@@ -10,7 +10,7 @@ from tests.kit_support import EXAMPLES, command, edited_example, verified
 ON_THE_MODEL = "--device", "ascend910b"
 SWIGLU = "tl.copy_out(y[span], g * u / (1 + tl.exp(-t.beta * g)))"
 TWO_PASSES = "tl.sum(centred * centred) / x.size"
-ROOTS = "roots[np.outer(samples[: n_fft // 2 + 1], samples) % n_fft]"
+PRODUCTS = "np.outer(samples[: n_fft // 2 + 1], samples)"
 
 # The example; its edits; and a pattern for the check that fails, and the smallest case.
 BUGS = {
@@ -77,7 +77,7 @@ BUGS = {
         "layer_norm/rows.py",
         (
             TWO_PASSES,
-            "tl.sum(tl.cast(x, 'f4') ** 2, dtype='f8') / x.size - (tl.sum(x, dtype='f8') / x.size) ** 2",
+            "tl.sum(x * x, dtype='f8') / x.size - (tl.sum(x, dtype='f8') / x.size) ** 2",
         ),
         "accuracy",
     ),
@@ -115,7 +115,7 @@ BUGS = {
     "swaps leave the sign alone": (
         "blocked_lu",
         ("(1 if best == k else -1) * ", ""),
-        r"accuracy: a=float32\[[235],[235]\]",
+        r"accuracy: a=float32\[1,2,2\]",
     ),
     "a small pivot counts as zero": (
         "blocked_lu",
@@ -136,8 +136,8 @@ BUGS = {
     "large angles lose their digits": (
         "dft_stft",
         (
-            ROOTS,
-            'np.exp((-2j * np.pi / n_fft * np.outer(samples[: n_fft // 2 + 1], samples)).astype("c8"))',
+            f"roots[{PRODUCTS} % n_fft]",
+            f'np.exp((-2j * np.pi / n_fft * {PRODUCTS}).astype("c8"))',
         ),
         "accuracy",
     ),

@@ -51,10 +51,9 @@ class Neighbourhood:
         ulps = FLOOR_ULPS + max(self._orders.values(), default=0)
         (error, size), slack = differences(result, exact), np.zeros(exact.shape)
         for near in self._results(index, DRAWS, 1):
-            with np.errstate(all="ignore"):
-                near = np.where(np.isinf(convert_array(near, result.dtype)), near * np.inf, near)
-                slack = np.maximum(slack, ulps * differences(near, exact)[0])
-                has_no_digit = slack > np.maximum(size, rms(size))
-                moved = exact + (in_double(result) - exact) * (1 - slack / error)
+            near = np.where(np.isinf(convert_array(near, result.dtype)), near * np.inf, near)
+            slack = np.maximum(slack, ulps * differences(near, exact)[0])
+            has_no_digit = slack > np.maximum(size, rms(size))
+            moved = exact + (in_double(result) - exact) * (1 - slack / error)
             moved = np.where(np.isfinite(error), moved, in_double(result))
             yield outcome._replace(result=np.where(has_no_digit | (error <= slack), exact, moved))

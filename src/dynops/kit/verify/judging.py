@@ -23,7 +23,7 @@ from dynops.kit.verify.conditioning import Neighbourhood
 from dynops.kit.verify.dimensions import square_inputs
 
 # A few numbers say little about an error's size, so more are drawn before a small case is failed.
-ENOUGH_ELEMENTS, MAX_DRAWS = 256, 64
+ENOUGH_ELEMENTS, FEW_DRAWS, MAX_DRAWS = 256, 4, 64
 
 # Hard data is there to find lost digits. A sum of equal terms rounds the same way every time.
 HARD_DATA_ULPS = 64
@@ -55,6 +55,7 @@ class Judge:
     def _orders(self) -> dict[str, int]:
         return square_inputs(self._operator, self._case)
 
+    @np.errstate(all="ignore")
     def complaint(self, run: Run) -> str:
         """Empty if all is well."""
         operator = self._operator
@@ -94,23 +95,32 @@ class Judge:
         return map(self._again, range(1, min(MAX_DRAWS, ENOUGH_ELEMENTS // max(size, 1))))
 
     def _is_confirmed(self, index: int, first: Outcome) -> bool:
-        drawn = [first]
+        drawn, measure = [first], self._operator.measure
+
+        def pooled() -> Outcome:
+            return Outcome(
+                *(np.stack([*map(in_double, each)]) for each in zip(*drawn, strict=True))
+            )
+
         for run in self._more_runs(first.result.size):
             outcome = outcomes(self._operator, self._call, *run)[index]
             drawn.append(self._fairest(index, run[0], outcome))
-        pooled = (np.stack([*map(in_double, each)]) for each in zip(*drawn, strict=True))
-        return bool(self._complaint(index, Outcome(*pooled)))
+            if len(drawn) == FEW_DRAWS:
+                result, exact, baseline, _ = pooled()
+                usual = max(measure(baseline, exact), epsilon(self._specs[index].dtype))
+                if measure(result, exact) > MAX_DRAWS * usual:  # which no more draws could dilute
+                    break
+        return bool(self._complaint(index, pooled()))
 
     def _measured(self, run: Run) -> tuple[float, float]:
         """The result's error, and the baseline's."""
         found = outcomes(self._operator, self._call, *run)
         results, exacts, baselines, _ = ([*map(in_double, x)] for x in zip(*found, strict=True))
         inputs = {name: in_double(x) for name, x in run[0].items()}
-        with np.errstate(all="ignore"):
-            own, baseline = (
-                self._operator.definition.measure(self._call, inputs, each, exacts)
-                for each in (results, baselines)
-            )
+        own, baseline = (
+            self._operator.definition.measure(self._call, inputs, each, exacts)
+            for each in (results, baselines)
+        )
         is_hopeless = np.isnan(baseline) or any(each.baseline_fails.any() for each in found)
         return (0, 0) if is_hopeless and self._case.patterns else (own, np.nan_to_num(baseline))
 
