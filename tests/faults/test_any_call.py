@@ -108,7 +108,12 @@ def products(draw):
     dtype, batch = draw(one_of("float32", "float16", more=FLOATS)), batch[: 2 * (m * n * k < 1e6)]
     a = abs(random((*batch, m, k), dtype)) / 100  # float16 must hold the sums
     b = random((*batch[draw(st.integers(0, 2)) :], k, n), draw(one_of(dtype, more=FLOATS)), 1)
-    return [a.astype(dtype), abs(b)], {"out_dtype": draw(one_of(None, more=FLOATS[:3]))}
+    inputs = [a.astype(dtype), abs(b)]
+    if draw(st.integers(0, 5)) == 0:
+        return [inputs[0].astype("float32") * np.complex64(1 + 2j), inputs[1]], {}
+    if draw(st.booleans()):
+        inputs.append(np.asarray(abs(random((m, n)[draw(st.integers(0, 2)) :], dtype, 2))))
+    return inputs, {"out_dtype": draw(one_of(None, more=FLOATS[:3]))}
 
 
 @st.composite
@@ -203,3 +208,15 @@ def test_any_call(name, data):
     plan.run(*inputs, out=out, workspace=workspace)
     for pair in zip(out, plain, strict=True):
         assert_same_bits(*pair)
+
+
+@pytest.mark.parametrize("name", ["stft", "log_mel", "fbank"])
+@settings(max_examples=500 if THOROUGH else 20)
+@given(st.lists(st.tuples(st.integers(201, 3000), st.booleans()), min_size=1, max_size=5))
+def test_clips_against_guard_pages(name, clips):
+    function, setting = getattr(dynops, name), 400 if name == "stft" else 16_000
+    signals = [guarded(Spec(length, "float32"), at_end) for length, at_end in clips]
+    for seed, x in enumerate(signals):
+        x[...] = random(x.shape, seed=seed)
+    for result, x in zip(function(dynops.Clips(signals), setting), signals, strict=True):
+        assert_same_bits(result, function(x, setting))

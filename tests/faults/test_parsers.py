@@ -1,18 +1,22 @@
 """Damaged files, under caps on memory and CPU time: nothing but `dynops.Error` may come out."""
 
 import contextlib
+import io
 import json
 import resource
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dynops
 from dynops.cli.io.case_tables import read_cases
 from dynops.cli.io.matrices import read_array
+from dynops.cli.io.sound import open_recording
 from dynops.kit.define import devices
 from dynops.kit.define.notation import parse_case
 from dynops.kit.define.prototypes import load_prototype
@@ -27,6 +31,24 @@ STFT = find_operator("stft").prototype
 ENTRY = {"cpu": "a", "kernel": "b", "threads": 2, "bucket": "c", "choices": {"d": 1}, "speedup": 2}
 TABLE = """one,aclStft,"((2,99,),(,),)",('float32','f4',),,{'n_fft':8},(1,),,,((-9,9,)),,\n"""
 HEADED = "Cases\ntestcase_name;tensor_view_shapes;tensor_dtypes\none;((2,99),);('float32',)\n"
+
+
+def read_sound(path):
+    with open_recording(path) as recording:
+        for _ in recording.blocks:
+            pass
+
+
+def sound(container):
+    soundfile.write(file := io.BytesIO(), np.sin(np.arange(300)) / 2, 8000, format=container)
+    return file.getvalue()
+
+
+def saved(save):
+    save(file := io.BytesIO(), np.eye(3))
+    return file.getvalue()
+
+
 READERS = {
     "prototype": (load_prototype, [(ROOT / "examples/dynamic_matmul/prototype.json").read_text()]),
     "profile": (
@@ -37,8 +59,14 @@ READERS = {
     "table": (lambda path: read_cases(path, STFT), [2 * TABLE, HEADED]),
     "case": (
         lambda path: parse_case(STFT, path.read_text(errors="replace")),
-        ["x=float32[3,70]@0..1 window='hann' n_fft=8"],
+        ["x=float32[3,70]@0..1@ties window='hann' n_fft=8"],
     ),
+    "window": (
+        lambda path: dynops.stft(np.ones(20, "f4"), 20, window=path.read_text(errors="replace")),
+        ["general_cosine_symmetric 0.5 0.25", "kaiser 8", "hann_window"],
+    ),
+    "sound": (read_sound, [*map(sound, ["WAV", "FLAC", "AIFF", "RF64"]), saved(np.save)]),
+    "array": (read_array, [saved(np.save), saved(np.savez), saved(np.savez_compressed)]),
     "matrix": (
         read_array,
         ["1 2\n3 4\n", 'Title\n;a;b\nx;"1,5";-2e3\ny;1.234,5;nan\n', "sep=,\n(1+2j),3\n4,5\n"],
@@ -71,7 +99,7 @@ def fuzz(name, folder):
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS_CAP, CPU_SECONDS_CAP))
     warnings.simplefilter("ignore")
     (read, samples), path = READERS[name], Path(folder, "file.json")
-    samples = [sample.encode() for sample in samples]
+    samples = [each.encode() if isinstance(each, str) else each for each in samples]
 
     def attempt(content, allowed=dynops.Error):
         path.write_bytes(content)

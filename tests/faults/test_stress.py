@@ -76,6 +76,23 @@ def test_new_shapes_leave_no_objects_behind():
         (lambda one: dynops.logdet(one((2**21, 2**21))), r"logdet: .* 32\.0 TiB"),
         (lambda one: dynops.logdet(one((2**42, 2, 2))), r"logdet: .* 16\.0 TiB"),
         (lambda one: dynops.convert_layout(one((1,) * 4), "NCHW", "NC1HWC0", c0=2**42), "16.0 TiB"),
+        (lambda one: dynops.fbank(one(10**14), 16_000), r"fbank: .* 52\.3 TiB"),
+        (lambda one: dynops.mfcc(one(10**14), 16_000), r"mfcc: .* 72\.8 TiB"),
+        (lambda one: dynops.mel_filters(16_000, 2**24, 65536), r"mel_filters: .* 12\.0 TiB"),
+        (lambda one: dynops.stft(dynops.Clips([one(2**42)]), 400), r"stft: copies .* 16\.0 TiB"),
+        (lambda one: dynops.frame_count(one(2**41, "int8"), 400), r"frame_count: .* 16\.0 TiB"),
+        (
+            lambda one: dynops.istft(one((2**41, 3, 9), "c8"), 4, lengths=one(2**41, "i8")),
+            "16.0 TiB",
+        ),
+        (lambda one: dynops.StreamingStft(400).push(one(2**42)), r"this chunk needs 16\.0 TiB"),
+        (
+            lambda one: dynops.StreamingIstft(6).push(one((4, 2**39), "c8")),
+            r"chunk needs 16\.0 TiB",
+        ),
+        (lambda one: dynops.inv(one((2**42, 2, 2))), r"inv: .* 64\.0 TiB"),
+        (lambda one: dynops.solve(one((2, 2)), one((2, 2**42))), r"solve: .* 32\.0 TiB"),
+        (lambda one: dynops.cholesky(one((2**42, 2, 2))), r"cholesky: .* 64\.0 TiB"),
         (lambda one: Spec(2**42, "float32").empty(), "16.0 TiB"),
     ],
 )
@@ -92,15 +109,19 @@ def test_a_containers_limit_counts_although_the_system_would_grant_more():
         import numpy as np, dynops
         x = np.ones(2_000_000, "float32")
         dynops.stft(x, 400, 100, out=np.empty((201, 20_001), "complex64"))
-        try:
-            dynops.stft(x, 400, 100)
-        except dynops.Error as error:
-            print(error)
+        for call in (
+            lambda: dynops.stft(x, 400, 100),
+            lambda: dynops.mfcc(x[:999], 16_000, n_mels=1000, n_mfcc=1000),
+        ):
+            try:
+                call()
+            except dynops.Error as error:
+                print(error)
     """)
-    assert "only 16.0 MiB" in done.stdout
+    assert done.stdout.count("only 16.0 MiB") == 2
 
 
-def test_ctrl_c_stops_the_careful_path_of_logdet():
+def test_ctrl_c_stops_the_rook_pivoting_of_logdet():
     """It never returns from that path by itself, so it is the interrupt that ends the call."""
     done = python("""
         import os, signal, threading, time

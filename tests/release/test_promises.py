@@ -26,6 +26,7 @@ def released(request):
 
 def still_takes(old, new):
     """Whether every call that fitted the old parameters means the same with the new ones."""
+    new = [p[:2] if p[:2] in old else p for p in new]  # one that was required may have a default
     positional = [p for p in old if p[1] in BY_POSITION]
     added = [p for p in new if p not in old]
     return (
@@ -39,7 +40,8 @@ def test_the_rule_for_signatures():
     x, out = ["x", "POSITIONAL_OR_KEYWORD"], ["out", "KEYWORD_ONLY", "None"]
     axis = ["axis", "POSITIONAL_OR_KEYWORD", "0"]
     assert still_takes([x, out], [x, axis, out])
-    for broken in ([axis, x, out], [x], [x, axis[:2], out], [x, [*out[:2], "0"]]):
+    assert still_takes([x, out], [[*x, "None"], out])
+    for broken in ([axis, x, out], [x], [x, axis[:2], out], [x, [*out[:2], "0"]], [x, out[:2]]):
         assert not still_takes([x, out], broken)
 
 

@@ -10,7 +10,7 @@ from dynops.core.errors import OutOfMemoryError
 from dynops.core.operator import OpDef
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
-from dynops.runtime.streams import Check, Lane
+from dynops.runtime.lanes import Check, Lane
 
 ADDRESSABLE = 1 << 62  # kernels count in 64-bit integers
 

@@ -16,10 +16,11 @@ from dynops.core.target import CHECKS_BOUNDS
 from dynops.runtime.arrays import is_tensor, tensors
 from dynops.runtime.backend import Backend, Program
 from dynops.runtime.cpu import entry
+from dynops.runtime.cpu.call_key import split_key
 from dynops.runtime.cpu.threads import get_num_threads
 from dynops.runtime.devices import backend_of
+from dynops.runtime.lanes import Lane, Work
 from dynops.runtime.operands import Operands
-from dynops.runtime.streams import Lane, Work
 
 log = logging.getLogger("dynops.plan")
 
@@ -85,7 +86,7 @@ class Dispatcher:
         if (program := self.programs.get(key)) is None:
             if not key:
                 return None
-            form, numbers = entry.split_key(key)
+            form, numbers = split_key(key)
             if not (planner := self._planners.get(form)):
                 return self._run_checked(key, inputs, attributes, out, workspace)
             program = self.programs.find(key, planner, numbers)
@@ -104,7 +105,7 @@ class Dispatcher:
         if key and operands.is_direct:
             self.programs.keep(key, program, generation)
             if workspace is None:  # whose length only `bind` checks
-                self._planners.keep(entry.split_key(key)[0], planner, generation)
+                self._planners.keep(split_key(key)[0], planner, generation)
         work(None)
         return result
 

@@ -12,7 +12,7 @@ from dynops.core.spec import Formatted, data_of
 from dynops.runtime.arrays import as_outs, is_tensor, mark_written, unwrap
 from dynops.runtime.backend import Backend, Program
 from dynops.runtime.cpu.program import CPU
-from dynops.runtime.streams import Check, Lane, Work
+from dynops.runtime.lanes import Check, Lane, Work
 
 OVERLAP_EFFORT = 100_000  # for NumPy's exact test, which is exponential at worst
 

@@ -24,8 +24,9 @@ from dynops.runtime.calls import (
 from dynops.runtime.cpu.program import CPU
 from dynops.runtime.cpu.threads import checked_count, get_num_threads
 from dynops.runtime.devices import backend_named, backend_of
+from dynops.runtime.lanes import Lane, Work
 from dynops.runtime.registry import Source, find_operator
-from dynops.runtime.streams import Event, Lane, Stream, Work, checked_stream, lane_of, submit
+from dynops.runtime.streams import Event, Stream, checked_stream, lane_of, submit
 
 log = logging.getLogger("dynops.plan")
 

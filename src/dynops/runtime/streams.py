@@ -17,48 +17,19 @@ import time
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self
+from typing import Any, NoReturn, Self
 
 from dynops.core.errors import InvalidTypeError, InvalidValueError, StreamError
 from dynops.core.forking import in_forked_child
-
-if TYPE_CHECKING:
-    from dynops.runtime.backend import Backend
+from dynops.runtime.backend import Backend
+from dynops.runtime.lanes import Check, Lane, Marker, Work
 
 IDLE_SECONDS = 2  # a stream's thread then ends; the next launch starts another
 # A caller who synchronised this soon after a launch probably will again. Waking the stream's thread
 # would then only take a core from the kernel, so it is left to look for work by itself, this often.
 PROMPT_SECONDS, LOOK_SECONDS = 200e-6, 2e-3
 POLL_SECONDS = 0.05  # how soon a wait notices that it is cancelled
-
-Check = Callable[[], None]  # a job calls it now and then; it raises if the job is cancelled
-Work = Callable[[Check | None], object]
-
-
-class Marker(Protocol):
-    """A point in a lane."""
-
-    def query(self) -> bool: ...
-
-    def synchronize(self) -> None: ...
-
-    def milliseconds_since(self, earlier: Marker | float) -> float:
-        """Once both are reached. A number is a time from `perf_counter`."""
-
-
-class Lane(Protocol):
-    """A card's own queue."""
-
-    device: str
-
-    def enqueuing(self, job: Work) -> Work:
-        """A job that puts its kernels here, behind what the caller has given the card so far."""
-
-    def mark(self) -> Marker: ...
-
-    def wait(self, marker: Marker) -> None: ...
 
 
 class _Handle:

@@ -11,7 +11,7 @@ from torch import Tensor
 from dynops.compiler import pack_record
 from dynops.core.dtypes import name_of
 from dynops.core.spec import SURE_TO_FIT, Spec, extent
-from dynops.runtime.cpu import entry
+from dynops.runtime.cpu import objects
 from dynops.runtime.cpu.arrays import capsule_contents, like
 from dynops.runtime.cpu.pool import c_function
 
@@ -33,8 +33,8 @@ FILL_VIEW = 5  # its place among the words of DLPack's exchange table
 _addresses = {name: id(item) for name, item in _FOR_THE_ENTRY.items()} | {"fill_view": 0}
 if _capsule := getattr(Tensor, "__dlpack_c_exchange_api__", None):
     _table = (ctypes.c_size_t * (FILL_VIEW + 1)).from_address(capsule_contents(_capsule))
-    _addresses["fill_view"] = _table[FILL_VIEW] * (_table[0] & entry.LOW_HALF == 1)  # its version
-entry.TORCH[:] = pack_record(entry.Torch, **_addresses).words
+    _addresses["fill_view"] = _table[FILL_VIEW] * (_table[0] & objects.LOW_HALF == 1)  # its version
+objects.TORCH[:] = pack_record(objects.Torch, **_addresses).words
 
 
 def allocator(spec: Spec) -> Callable[[], Tensor]:

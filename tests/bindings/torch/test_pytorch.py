@@ -101,7 +101,7 @@ CASES = {
         *(leaf(3, 3, dtype=C), leaf(2, 3, 2, dtype=C)),
     ),
     "cholesky": (
-        lambda a: dynops.cholesky(a @ a.conj_physical().mT, upper=True),
+        lambda a: dynops.cholesky(a @ torch.complex(a.real, -a.imag).mT, upper=True),
         leaf(2, 2, 3, dtype=C),
     ),
     "complex matmul": (

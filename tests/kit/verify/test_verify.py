@@ -106,7 +106,8 @@ def test_an_integer_may_round_the_other_way_only_at_a_boundary(tmp_path):
     product = "round(tl.cast(x[i] * tl.cast(1000 / 3, 'float32'), 'float32'))"
     for name, formula, expected in [("near", product, 0), ("wrong", f"{product} + (i == 999)", 1)]:
         (tmp_path / name).mkdir()
-        assert verified(tmp_path / name, formula, "np.rint(x / 0.003)", y="int32")[0] == expected
+        code, printed = verified(tmp_path / name, formula, "np.rint(x / 0.003)", y="int32")
+        assert code == expected, printed
 
 
 @pytest.mark.parametrize(

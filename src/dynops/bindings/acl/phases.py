@@ -17,8 +17,8 @@ from dynops.core.spec import Spec
 from dynops.core.tables import Dependents
 from dynops.runtime.backend import Backend
 from dynops.runtime.cpu.threads import get_num_threads
+from dynops.runtime.lanes import Lane, Work
 from dynops.runtime.plan import Plan
-from dynops.runtime.streams import Lane, Work
 
 MAX_LIST = 1 << 16
 

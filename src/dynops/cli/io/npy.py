@@ -1,5 +1,6 @@
 """Reading NumPy's `.npy` and `.npz` files, without trusting their headers. Raises ValueError."""
 
+import io
 import math
 import os
 import tokenize
@@ -16,6 +17,7 @@ from dynops.core.dtypes import Array, DType
 from dynops.core.errors import show_bytes
 
 NPY_MAGIC, ZIP_MAGIC = npy.MAGIC_PREFIX, b"PK"
+MAX_HEADER_BYTES = 1 << 14
 DAMAGE = (TypeError, SyntaxError, OverflowError, RecursionError, tokenize.TokenError)
 ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 
@@ -48,14 +50,17 @@ def load_npz(file: IO[bytes], name: str | None) -> Array:
 
 
 def _header(file: IO[bytes], present: int) -> tuple[tuple[int, ...], Literal["C", "F"], DType]:
+    """NumPy would allocate whatever length a header claims, before it applies its own limit."""
+    head = io.BytesIO(file.read(MAX_HEADER_BYTES))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about old headers, which are read all the same
-            is_first = npy.read_magic(file) == (1, 0)
+            is_first = npy.read_magic(head) == (1, 0)
             read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
-            shape, by_column, dtype = read_header(file)
+            shape, by_column, dtype = read_header(head)
     except (*DAMAGE, ValueError) as error:
         raise ValueError(f"its header is damaged ({error})") from None
+    file.seek(head.tell())
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, which are never loaded")
     if not all(0 <= length < 2**62 for length in shape):

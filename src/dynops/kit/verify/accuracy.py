@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
     result: Array
     exact: Array
     baseline: Array
-    baseline_fails: Array  # where it was not finite, so that the exact value stands in
+    baseline_fails: Array  # where it was out of range, so that the exact value stands in
 
 
 def finfo(dtype: DType) -> "np.finfo[np.floating]":
@@ -93,14 +93,11 @@ def outcomes(
                 )
             rounded, baseline = (convert_array(x, result.dtype) for x in (exact, baselines[index]))
             has_failed = np.isfinite(exact) & ~np.isfinite(baseline)
-            # Beyond the dtype's range, the right result is infinite.
-            exact = (
-                rounded
-                if result.dtype.kind in "biu"
-                else np.where(np.isinf(rounded), rounded, exact)
-            )
             if result.dtype.kind in "biu":
-                baseline = exact
+                has_failed = (abs(in_double(exact) - rounded) >= 1) & (result.dtype.kind != "b")
+                exact = baseline = rounded
+            else:  # beyond the dtype's range, the right result is infinite
+                exact = np.where(np.isinf(rounded), rounded, exact)
             found.append(
                 Outcome(result, exact, np.where(np.isfinite(baseline), baseline, exact), has_failed)
             )

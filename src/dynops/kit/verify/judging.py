@@ -35,7 +35,7 @@ def _on_hard_data(outcome: Outcome) -> Outcome:
     """Without the errors of rounding or underflow, and those where the reference fails too."""
     result, exact = outcome.result, outcome.exact
     if result.dtype.kind in "biu":
-        return outcome
+        return outcome._replace(result=np.where(outcome.baseline_fails, exact, result))
     error, size = differences(result, exact)
     rounding = HARD_DATA_ULPS * epsilon(widened(result.dtype)) * size
     is_small = error <= np.maximum(rounding, float(finfo(result.dtype).smallest_normal))

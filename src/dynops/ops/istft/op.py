@@ -15,7 +15,7 @@ from dynops.core.dtypes import COMPLEXES, Array, complex_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.operator import Case, OpDef, Refusal, Samples
 from dynops.core.prototype import Attribute, Call, Operand
-from dynops.core.spec import Spec, is_symbolic, spec_of
+from dynops.core.spec import Spec, check_fits, is_symbolic, spec_of
 from dynops.ops.istft import envelope
 from dynops.ops.istft.settings import IstftSettings, resolve, resolve_adjoint
 from dynops.ops.stft.op import N_FFT, RESULT, Hop, Lengths, Window, WinLength, fft_flops
@@ -33,7 +33,9 @@ def _greatest(lengths: object) -> int | None:
     """None where they are not numbers, which the call then refuses."""
     values = lengths.cpu() if is_tensor(lengths) else lengths
     with contextlib.suppress(TypeError, ValueError, OverflowError):
-        return max(1, int(np.asarray(values).max(initial=0)))
+        array = np.asarray(values)
+        check_fits("istft: the lengths need", array.nbytes)  # a broadcast would take hours to read
+        return max(1, int(array.max(initial=0)))
     return None
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from dynops.core.dtypes import Array, as_dtype, complex_dtype, compute_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError
-from dynops.core.spec import Spec, ceil_div
+from dynops.core.spec import Spec, ceil_div, check_fits
 from dynops.ops.istft.op import ISTFT
 from dynops.ops.istft.settings import resolve
 from dynops.ops.stft.chunking import bound
@@ -93,6 +93,7 @@ class StreamingIstft:
                 f"{NAME}: a chunk must be complex, of shape (..., bins, frames), but is "
                 f"{spectra.dtype} of shape {spectra.shape}."
             )
+        check_fits(f"{NAME}: a copy of this chunk needs", spectra.nbytes)
         frames = spectra.swapaxes(-1, -2)
         if held is None or not held.shape[-2]:
             self._first = like(chunk, np.empty(0)) if is_tensor(chunk) else None

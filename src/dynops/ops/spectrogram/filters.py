@@ -21,6 +21,7 @@ from dynops.runtime.cpu.arrays import as_array
 KNEE_HERTZ, KNEE_MELS, LOG_STEP = 1000, 15, math.log(6.4) / 27
 HTK_MELS, HTK_HERTZ = 2595 / math.log(10), 700
 MAX_MELS = 1 << 16
+BYTES_WHILE_BUILT = 3 * 8  # for each element of a matrix: it and two temporaries, in float64
 NO_NORM = "For filters that are not normalised, pass mel_norm=False."
 
 RATE = Attribute(rule=POSITIVE, known_as=("sr", "sampling_rate", "sample_frequency", "samp_freq"))
@@ -169,7 +170,7 @@ def mel_filters(
     *given, kind = MEL_FILTERS.check(arguments).attributes.values()
     design = MelDesign.checked("mel_filters", *given)
     shape = design.n_mels, design.n_fft // 2 + 1
-    check_fits("mel_filters: the filters need", 2 * 8 * math.prod(shape))
+    check_fits("mel_filters: the filters need", BYTES_WHILE_BUILT * math.prod(shape))
     warn_of_empty_filters("mel_filters", design)
     if out is None:
         return _mel_matrix(design).astype(as_dtype(kind or "float32"))

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec
+from dynops.core.spec import Spec, check_fits
 from dynops.ops.spectrogram import kaldi
 from dynops.ops.spectrogram.features import Features, Normalisation
-from dynops.ops.spectrogram.filters import Cepstra, MelDesign
+from dynops.ops.spectrogram.filters import BYTES_WHILE_BUILT, Cepstra, MelDesign
 from dynops.ops.spectrogram.presets import WHISPER_RESCALING, with_preset
 from dynops.ops.stft import settings as stft
 from dynops.ops.stft.op import PCM_HINT
@@ -81,6 +81,7 @@ def _mfcc(call: Call) -> Features:
         raise InvalidValueError(
             f"mfcc: n_mfcc={given['n_mfcc']} must be at most the number of filters, {f.mels}."
         )
+    check_fits("mfcc: the cosine transform needs", BYTES_WHILE_BUILT * given["n_mfcc"] * f.mels)
     lifter = given["cepstral_lifter" if is_kaldi else "lifter"]
     cepstra = given["n_mfcc"], f.mels, lifter, int(not is_kaldi)
     return replace(f, cepstra=Cepstra(*cepstra, bool(f.energy), given["htk_compat"]))

@@ -10,7 +10,7 @@ from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidValueError
 from dynops.core.operator import OpDef
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec, spec_of
+from dynops.core.spec import Spec, check_fits, spec_of
 from dynops.ops.stft.op import STFT
 from dynops.ops.stft.settings import NUMPY_PAD_MODES, SYMMETRIC, StftSettings, resolve
 from dynops.runtime.arrays import ArrayLike, Tensor, is_tensor, scalar_if_0d
@@ -54,6 +54,7 @@ def frame_count(
     s = resolve(bound(STFT, "frame_count", ENDLESS, framing)[0], "frame_count")
     card = lengths.device if is_tensor(lengths) and lengths.is_cuda else None
     given = as_array(cast(Tensor, lengths).cpu() if card else lengths, "frame_count", "lengths")
+    check_fits("frame_count: the counts need", given.size * np.dtype(np.int64).itemsize)
     if (
         given.dtype.kind not in "iuf"
         or not ((given >= 0) & (given < 2**62) & (np.floor(given) == given)).all()

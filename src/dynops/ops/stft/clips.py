@@ -14,7 +14,7 @@ from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.operator import OpDef
 from dynops.core.prototype import Attribute, Call
-from dynops.core.spec import Spec
+from dynops.core.spec import Spec, check_fits
 from dynops.core.target import CHECKS_BOUNDS
 from dynops.ops.spectrogram import settings as features
 from dynops.ops.stft import settings as stft
@@ -124,6 +124,8 @@ class _Job:
         clips = [as_array(clip, name, f"clip {index}") for index, clip in enumerate(given)]
         lengths, frames, is_by_frame, shortest = self._count_frames(clips)
         channels = [math.prod(clip.shape[:-1]) for clip in clips]
+        copied = sum(clip.nbytes for clip in clips if not clip.flags.c_contiguous)
+        check_fits(f"{name}: copies of the clips that are not contiguous need", copied)
         signals = [*map(np.ascontiguousarray, clips)]
         if any(clip.ndim > 1 for clip in clips):
             signals = [

@@ -10,7 +10,7 @@ from dynops.core.dtypes import Array, as_dtype
 from dynops.core.errors import InvalidValueError
 from dynops.core.operator import OpDef
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec
+from dynops.core.spec import Spec, check_fits
 from dynops.ops.stft.chunking import ENDLESS, Chunker, bound
 from dynops.ops.stft.op import STFT, WindowLike
 from dynops.ops.stft.preparation import seed_after
@@ -90,6 +90,7 @@ class FrameStream:
 
     def _checked(self, chunk: object) -> Array:
         samples, held = as_array(chunk, self._settings.operator, "chunk"), self._chunker.held
+        check_fits(f"{self._settings.operator}: a copy of this chunk needs", samples.nbytes)
         if held is None or not held.shape[-1]:
             if isinstance(chunk, list | tuple) and not samples.size:  # which has no dtype
                 samples = samples.astype(self._dtype)

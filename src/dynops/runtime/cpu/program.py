@@ -24,7 +24,7 @@ from dynops.runtime.cpu.checking import checked_launch
 from dynops.runtime.cpu.pool import team_of
 from dynops.runtime.cpu.steps import Runner
 from dynops.runtime.cpu.tiling import CpuTiling
-from dynops.runtime.streams import Check, Lane
+from dynops.runtime.lanes import Check, Lane
 from dynops.runtime.tuned import default_choices, tuned_choices, tuning_lines
 
 log = logging.getLogger("dynops.plan")

@@ -22,7 +22,8 @@ from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.dispatch import COUNTER_BYTES, Task, serve
 from dynops.runtime.cpu.pool import team_of
 from dynops.runtime.cpu.tiling import CpuTiling, Region, Step
-from dynops.runtime.streams import POLL_SECONDS, Check
+from dynops.runtime.lanes import Check
+from dynops.runtime.streams import POLL_SECONDS
 
 SLICE_NANOSECONDS = 120e6  # shorter ones would leave threads waiting at each end
 ABANDON = Region("abandon", COUNTER_BYTES)  # a watched tiling must have it

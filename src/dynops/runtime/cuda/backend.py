@@ -19,7 +19,7 @@ from dynops.runtime.cuda.card import Card
 from dynops.runtime.cuda.lanes import CudaLane
 from dynops.runtime.cuda.launch import Gpu
 from dynops.runtime.cuda.program import CudaProgram
-from dynops.runtime.streams import Lane
+from dynops.runtime.lanes import Lane
 
 IS_INTERPRETED: bool = triton.knobs.runtime.interpret  # as it was when the kernels were defined
 

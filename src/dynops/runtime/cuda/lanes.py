@@ -5,7 +5,7 @@ import time
 import torch
 
 from dynops.runtime.cuda.card import Card
-from dynops.runtime.streams import Check, Marker, Work
+from dynops.runtime.lanes import Check, Marker, Work
 
 
 class CudaMarker:

@@ -27,7 +27,7 @@ from dynops.runtime.cuda.launch import (
     ValueCheck,
     element_strides,
 )
-from dynops.runtime.streams import Check
+from dynops.runtime.lanes import Check
 
 log = logging.getLogger("dynops.plan")
 

@@ -1,0 +1,226 @@
+"""A call's key, read from its arguments by compiled code. Calls with one key share a program.
+
+The key is empty if the call needs a closer look: for an item of an unknown type, a tensor that
+PyTorch follows, or an `out` or workspace that is read-only or spans another array's memory.
+
+A key starts with the count of its numbers and ends with those: the attributes whose bits are set
+in `lengths`, then each array's lengths and strides in bytes. All the rest is the call's form.
+"""
+
+from dynops.compiler import Mutable, inline, kernel
+from dynops.compiler.pointers import WORD, address_of, local_pointers, local_record, record_at
+from dynops.compiler.system import call
+from dynops.runtime.cpu.objects import (
+    BYTES_DATA,
+    DTYPE_CODES,
+    DTYPE_ITEMSIZE,
+    HEAD,
+    LOW_HALF,
+    TUPLE_ITEMS,
+    DLTensor,
+    FormattedSlots,
+    NumpyArray,
+    Python,
+    Word,
+    ask,
+    call_python,
+    data_of,
+    integer,
+    is_formatted,
+    is_plain_tensor,
+    items_of,
+    type_of,
+    word,
+)
+
+NPY_VOID, NPY_WRITEABLE = 20, 0x400
+COMPLEX = 5  # DLPack's code
+LARGEST_STORAGE = 1 << 44
+MAX_KEY_WORDS, MAX_NUMBERS, MAX_SPANS = 288, 128, 32  # under a page: Windows must probe more stack
+LENGTHS, ATTRIBUTES, INPUTS = range(3)  # the arguments of `describe`; the rest are written
+
+
+class CallKey(Mutable):
+    words: int
+    length: int  # above MAX_KEY_WORDS once the call is refused
+    numbers: int
+    count: int
+    spans: int  # the first address and the end of each array so far
+    arrays: int
+    has_tensor: int
+
+
+def refuse(key: CallKey) -> None:
+    key.length = MAX_KEY_WORDS + 1
+
+
+@inline
+def append(key: CallKey, value: int) -> None:
+    word(key.words, min(key.length, MAX_KEY_WORDS - 1)).value = value
+    key.length += 1
+
+
+@inline
+def append_number(key: CallKey, value: int) -> None:
+    word(key.numbers, min(key.count, MAX_NUMBERS - 1)).value = value
+    key.count += 1
+
+
+@inline
+def describe_ndarray(key: CallKey, array: NumpyArray, is_written: bool) -> None:
+    dtype = word(array.dtype + DTYPE_CODES).value
+    itemsize = word(array.dtype + DTYPE_ITEMSIZE).value
+    if dtype >> 32 == NPY_VOID or (is_written and not array.flags & NPY_WRITEABLE):
+        refuse(key)
+    append(key, dtype)
+    describe_layout(key, array, array.data, itemsize & LOW_HALF, 1, is_written)
+
+
+@inline
+def describe_formatted(py: Python, key: CallKey, item: int) -> None:
+    """Its shape is part of the form."""
+    data, shape = data_of(item), record_at(FormattedSlots, item + HEAD).shape
+    append(key, word(data.dtype + DTYPE_CODES).value)
+    for axis in range(word(shape + HEAD).value):
+        append(key, integer(py, word(shape + TUPLE_ITEMS, axis).value, local_record(Word)))
+    add_span(key, data.data, data.data + word(data.shape).value * word(data.strides).value, False)
+
+
+@inline
+def is_followed(py: Python, item: int, is_first: bool) -> bool:
+    """Whether PyTorch must see the tensor's use. Each question costs as much as a small kernel."""
+    torch = py.torch
+    if ask(py, torch.requires_grad, item) and ask(py, torch.is_grad_enabled):
+        return True
+    return is_first and (
+        ask(py, torch.dispatch_modes) != 0
+        or ask(py, torch.is_tracing) != 0
+        or ask(py, torch.forward_level) != -1
+    )
+
+
+@inline
+def describe_tensor(py: Python, key: CallKey, item: int, is_written: bool) -> None:
+    """Through DLPack, if that tells the whole truth. A sparse tensor has no such view, for one."""
+    torch, view, capsule = py.torch, 0, 0
+    if not (is_followed(py, item, not key.has_tensor) or ask(py, torch.is_neg, item)):
+        if torch.fill_view:
+            view = address_of(local_record(DLTensor))
+            view = 0 if call(torch.fill_view, item, view) & LOW_HALF else view
+        elif capsule := call_python(py, torch.to_dlpack, item):
+            view = call(py.PyCapsule_GetPointer, capsule, py.name)
+    tensor, key.has_tensor = record_at(DLTensor, view), 1
+    if view and is_as_it_seems(py, item, tensor):
+        append(key, tensor.device)
+        append(key, tensor.rank >> 32)
+        size = item_size(tensor)
+        describe_layout(key, tensor, tensor.data + tensor.offset, size, size, is_written)
+    else:
+        call(py.PyErr_Clear)
+        refuse(key)
+    call(py.Py_DecRef, capsule)
+
+
+def item_size(tensor: DLTensor) -> int:
+    return (tensor.rank >> 40 & 0xFF) // 8
+
+
+@inline
+def is_as_it_seems(py: Python, item: int, tensor: DLTensor) -> bool:
+    """Not if it is a lazy conjugate, or its storage was freed: its address is then its offset."""
+    if not tensor.strides or (
+        tensor.rank >> 32 & 0xFF == COMPLEX and ask(py, py.torch.is_conj, item)
+    ):
+        return False
+    data = tensor.data + tensor.offset
+    if data > LARGEST_STORAGE or (tensor.rank & LOW_HALF and not word(tensor.shape).value):
+        return True
+    return 0 <= ask(py, py.torch.storage_offset, item) * item_size(tensor) < data
+
+
+@inline
+def describe_layout(
+    key: CallKey,
+    array: NumpyArray | DLTensor,
+    data: int,
+    itemsize: int,
+    unit: int,
+    is_written: bool,
+) -> None:
+    rank, shape, strides = array.rank & LOW_HALF, array.shape, array.strides
+    append(key, itemsize << 32 | rank)
+    low, high = data, data + itemsize
+    for axis in range(rank):
+        append_number(key, word(shape, axis).value)
+    for axis in range(rank):
+        append_number(key, stride := word(strides, axis).value * unit)
+        reach = (word(shape, axis).value - 1) * stride
+        low, high = low + min(reach, 0), high + max(reach, 0)
+    add_span(key, low, high, is_written)
+
+
+@inline
+def add_span(key: CallKey, low: int, high: int, is_written: bool) -> None:
+    if key.arrays == MAX_SPANS:
+        refuse(key)
+        return
+    for other in range(key.arrays if is_written else 0):
+        if low < word(key.spans, 2 * other + 1).value and word(key.spans, 2 * other).value < high:
+            refuse(key)
+    word(key.spans, 2 * key.arrays).value, word(key.spans, 2 * key.arrays + 1).value = low, high
+    key.arrays += 1
+
+
+@kernel
+def describe_call(self: int, arguments: int, count: int) -> int:
+    py = record_at(Python, self + BYTES_DATA)
+    key, overflow = local_record(CallKey), local_record(Word)
+    key.words, key.length = address_of(local_pointers(MAX_KEY_WORDS)), 1
+    key.numbers, key.count = address_of(local_pointers(MAX_NUMBERS)), 0
+    key.spans, key.arrays, key.has_tensor = address_of(local_pointers(2 * MAX_SPANS)), 0, 0
+    lengths = integer(py, word(arguments, LENGTHS).value, overflow)
+    for index in range(ATTRIBUTES, count):
+        items, length = items_of(py, arguments, index)
+        append(key, length if items != arguments + WORD * index else -1)
+        for position in range(length):
+            item = word(items, position).value
+            kind = type_of(item)
+            # 1 == 1.0 == True, but only one of them may be valid.
+            append(key, item if kind == py.PyBool_Type else kind)
+            if kind == py.PyLong_Type:
+                if index == ATTRIBUTES and lengths >> min(position, 63) & 1:
+                    append_number(key, integer(py, item, overflow))
+                else:
+                    append(key, integer(py, item, overflow))
+                if overflow.value:
+                    refuse(key)
+            elif kind == py.PyFloat_Type:
+                append(key, word(item + HEAD).value)
+            elif kind == py.PyUnicode_Type:
+                characters = call(py.PyUnicode_GetLength, item)
+                append(key, characters)
+                for place in range(min(characters, MAX_KEY_WORDS)):
+                    append(key, call(py.PyUnicode_ReadChar, item, place) & LOW_HALF)
+            elif kind != py.none and kind != py.PyBool_Type:
+                if index == ATTRIBUTES:  # an array there counts by its value
+                    refuse(key)
+                elif kind == py.ndarray:
+                    describe_ndarray(key, record_at(NumpyArray, item + HEAD), index > INPUTS)
+                elif is_plain_tensor(py, item):
+                    describe_tensor(py, key, item, index > INPUTS)
+                elif index == INPUTS and is_formatted(py, item):
+                    describe_formatted(py, key, item)
+                else:
+                    refuse(key)
+    word(key.words).value = key.count
+    for index in range(min(key.count, MAX_NUMBERS)):
+        append(key, word(key.numbers, index).value)
+    is_refused = key.length > MAX_KEY_WORDS or key.count > MAX_NUMBERS
+    return call(py.PyBytes_FromStringAndSize, key.words, 0 if is_refused else WORD * key.length)
+
+
+def split_key(key: bytes) -> tuple[bytes, list[int]]:
+    """Its form and its numbers."""
+    words = memoryview(key).cast("q")
+    size = len(words) - words[0]
+    return key[: WORD * size], words[size:].tolist()

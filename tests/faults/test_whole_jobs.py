@@ -1,0 +1,109 @@
+"""Jobs that take more than one plain call, from many threads, after a fork and under Ctrl-C."""
+
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+import dynops
+from tests.support import ROOT, THOROUGH, needs_posix, python, random
+
+TURNS = 200 if THOROUGH else 8
+X, A = random((4, 40_000)), random((3000, 8, 8))
+DFT_STFT = dynops.load(ROOT / "examples/dft_stft")
+
+
+def clips():
+    return dynops.fbank(dynops.Clips([X[0], X[1:3, :9000], X[3, ::2]]), 16_000)
+
+
+def there_and_back():
+    forward, back = (
+        dynops.StreamingStft(400, window="hann"),
+        dynops.StreamingIstft(400, window="hann"),
+    )
+    return [back.push(forward.push(chunk)) for chunk in np.split(X, 8, -1)]
+
+
+def several_steps():
+    return [DFT_STFT(X, X[0, :64], hop_length=32)]
+
+
+def gradient():
+    a = torch.from_numpy(A).requires_grad_()
+    return [torch.autograd.grad(dynops.slogdet(a)[1].sum(), a)[0].numpy()]
+
+
+def failure():
+    singular = A * (np.arange(len(A)) != 2345)[:, None, None]
+    with pytest.raises(np.linalg.LinAlgError, match="2345"):
+        dynops.inv(singular)
+    return [dynops.inv(singular, check=False)]
+
+
+JOBS = clips, there_and_back, several_steps, gradient, failure
+
+
+def bits(job):
+    return [result.tobytes() for result in job()]
+
+
+def test_eight_threads():
+    expected = [*map(bits, JOBS)]
+
+    def take_turns(first):
+        for turn in range(first, first + TURNS):
+            assert bits(JOBS[turn % len(JOBS)]) == expected[turn % len(JOBS)]
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(take_turns, range(8)))
+
+
+def fork_during_jobs():
+    """PyTorch's own autograd refuses to run in a child, so the gradient stays in the parent."""
+    jobs = [job for job in JOBS if job is not gradient]
+    expected, is_over = [*map(bits, jobs)], threading.Event()
+    inverses = dynops.inv(torch.from_numpy(A)).numpy()
+
+    def churn():
+        while not is_over.is_set():
+            for job in jobs:
+                job()
+
+    (thread := threading.Thread(target=churn)).start()
+    try:
+        for _ in range(TURNS):
+            gradient()
+            if (child := os.fork()) == 0:
+                signal.alarm(300)
+                is_same = (dynops.inv(torch.from_numpy(A)).numpy() == inverses).all()
+                os._exit(not (is_same and [*map(bits, jobs)] == expected))
+            assert os.waitpid(child, 0)[1] == 0
+    finally:
+        is_over.set()
+        thread.join()
+
+
+def interrupt_jobs():
+    """At any point of a job: whatever it leaves behind, the next must be right."""
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    delays = np.random.default_rng(0).uniform(1e-4, 5e-3, (len(JOBS), 5 * TURNS))
+    for job, own in zip(JOBS, delays, strict=True):
+        expected = bits(job)
+        for delay in own:
+            try:
+                signal.setitimer(signal.ITIMER_REAL, delay, 0.5)  # a finaliser may swallow one
+                while True:
+                    job()
+            except KeyboardInterrupt:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            assert bits(job) == expected
+
+
+@needs_posix
+def test_fork_and_ctrl_c():
+    python("import tests.faults.test_whole_jobs as t; t.fork_during_jobs(); t.interrupt_jobs()")
