@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dynops
-from tests.support import assert_same_bits, four_ulp, random, relative_error, spread_out
+from tests.support import assert_same_bits, four_ulp, guarded, random, relative_error, spread_out
 
 SIDES = st.sampled_from([0, 1, 2, 7, 33, 130])
 
@@ -41,3 +41,20 @@ def test_what_is_for_real_products_alone():
         dynops.matmul(a, dynops.pack(a.real))
     with pytest.raises(ValueError, match="this product is complex"):
         dynops.matmul(a, a, out_dtype="float32")
+
+
+@given(
+    st.sampled_from([1, 3, 48]),
+    st.sampled_from([32, 33, 95, 700]),
+    st.sampled_from([1, 7, 128, 129, 300]),
+    st.sampled_from(["complex64", "complex128"]),
+    st.sampled_from([1, 3]),
+)
+def test_a_few_rows_in_place_have_the_bits_of_the_real_product(m, n, k, dtype, threads):
+    a, b = random((2, m, k), dtype), guarded(dynops.Spec((2, k, n), dtype), at_end=True)
+    b[...] = random(b.shape, dtype, 1)
+    plan = dynops.plan("matmul", a, b, threads=threads)
+    assert "copy b" not in plan.explain()
+    expected = dynops.matmul(a, b, bias=np.float32(0))  # for which b is expanded
+    assert_same_bits(plan.run(a, b), expected)
+    assert_same_bits(dynops.matmul(spread_out(a), spread_out(b)), expected)

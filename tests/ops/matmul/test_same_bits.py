@@ -116,6 +116,14 @@ def test_a_batch_of_tiny_results(m, n, k, arrange):
     assert_same_bits(dynops.matmul(a, b), expected)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize(("batch", "k"), [(16, 16), (83, 301), (1, 90 * CHUNK + 5)])
+def test_dot_products_in_place(dtype, batch, k):
+    a, b = (fenced(random((batch, 1, k), dtype, seed), "C") for seed in (0, 1))
+    expected = dynops.matmul(spread_out(a), spread_out(b), transpose_b=True, out_dtype="f8")
+    assert_same_bits(dynops.matmul(a, b, transpose_b=True, out_dtype="f8"), expected)
+
+
 @pytest.mark.parametrize("packed", [False, True])
 def test_a_deep_batch(packed):
     a, b = random((2, 3, 5, 40 * CHUNK + 1))[:, :2], random((40 * CHUNK + 1, 20))

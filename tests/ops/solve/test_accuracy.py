@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dynops
+from dynops.core.spec import spec_of
 from tests.ops.solve.support import DTYPES, SIZES, adjoint, conditioned, residual, wilkinson
-from tests.support import assert_same_bits, random, relative_error, spread_out
+from tests.support import assert_same_bits, guarded, random, relative_error, spread_out
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
 
@@ -129,3 +130,19 @@ def test_a_triangle_is_not_spoilt_by_pivoting(n, turned):
     a = np.eye(n) - 2 * np.eye(n, k=1)
     exact = np.triu(2.0 ** (np.arange(n) - np.arange(n)[:, None]))
     np.testing.assert_array_equal(dynops.inv(a.T if turned else a), exact.T if turned else exact)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("upper", [False, True])
+@pytest.mark.parametrize("order", "CF")
+def test_a_few_columns_get_the_bits_of_many_through_a_large_triangle(dtype, upper, order):
+    for n in (97, 128, 192, 301):
+        a = guarded(spec_of(np.empty((n, n), dtype, order)), at_end=n % 2)
+        a[...] = random((n, n)) / n + 3 * np.eye(n)
+        a[np.tri(n, k=-1, dtype=bool)[:: 1 if upper else -1, :: 1 if upper else -1]] = np.nan
+        b = random((n, 20), dtype)
+        many = dynops.solve_triangular(a, b, upper=upper)
+        assert np.isfinite(many).all()
+        for count in (1, 2, 4):
+            few = dynops.solve_triangular(a, b[:, :count], upper=upper)
+            assert_same_bits(few, many[:, :count].copy())

@@ -17,7 +17,7 @@ from dynops.runtime.cpu.steps import ABANDON
 from dynops.runtime.cpu.tiling import CpuTiling, Region, Step
 
 # Where the measured times of two strategies cross.
-LANES_UP_TO = {16: 44, 8: 30, 4: 24, 2: 20, 1: 16}  # by the entries that a register holds
+LANES_UP_TO = {16: 38, 8: 30, 4: 24, 2: 20, 1: 16}  # by the entries that a register holds
 LANES_UP_TO_WITH_LARGE_L1 = {16: 54, 8: 44}  # for real numbers in 512 bits, measured on Zen 5
 LANES_UP_TO_IN_256_BITS = {8: 38, 4: 30, 2: 20}  # 8 and 4 measured on Zen 3
 LARGE_L1_BYTES = 48 << 10

@@ -9,19 +9,23 @@ from dynops.core.operator import Implementation
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.ops.matmul.complexes import as_real
-from dynops.ops.matmul.cpu import blocked, lanes, narrow, small, split_k, staging
+from dynops.ops.matmul.cpu import blocked, complex_rows, lanes, narrow, small, split_k, staging
 from dynops.ops.matmul.cpu.pair_speed import pairs_pay
 from dynops.ops.matmul.cpu.tiling import CHOICES, MatmulTiling, tile
-from dynops.ops.matmul.settings import is_complex
+from dynops.ops.matmul.settings import is_complex, resolve
 from dynops.runtime.cpu.steps import Launch
+
+AnyTiling = MatmulTiling | staging.ComplexTiling | complex_rows.ComplexRowsTiling
 
 LAUNCHES = {"lanes": lanes.launch, "narrow": narrow.launch, "small": small.launch}
 
 
 def tile_as_measured(
     call: Call, outputs: tuple[Spec, ...], device: Device, **choices: float
-) -> MatmulTiling | staging.ComplexTiling:
+) -> AnyTiling:
     if is_complex(call):
+        if in_place := complex_rows.tile(resolve(call, outputs[0]), device):
+            return in_place
         real = as_real(call, outputs[0])
         product = tile(real.call, (real.out,), device, **choices)
         return staging.around(product, real.stagings, device.cores)
@@ -30,7 +34,9 @@ def tile_as_measured(
     return tile(call, outputs, device, **choices)
 
 
-def kernels(tiling: MatmulTiling | staging.ComplexTiling) -> list[Launch]:
+def kernels(tiling: AnyTiling) -> list[Launch]:
+    if isinstance(tiling, complex_rows.ComplexRowsTiling):
+        return [complex_rows.launch(tiling)]
     if isinstance(tiling, staging.ComplexTiling):
         return staging.launches(tiling, kernels(tiling.real))
     multiply = LAUNCHES.get(tiling.tiles.strategy, blocked.launch)(tiling)

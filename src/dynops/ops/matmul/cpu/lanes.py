@@ -6,8 +6,10 @@ are the chunks of a deep product.
 
 from dynops.compiler import Bytes, Packed, Pointer, Record, inline, kernel, pack_record, simd
 from dynops.compiler.microkernel import CHUNK, Microkernel, Sums
+from dynops.compiler.pointers import address_of
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import call
+from dynops.ops.matmul.cpu.dots import Dots, dots_for
 from dynops.ops.matmul.cpu.epilogue import Epilogue, epilogue, moved, write_results
 from dynops.ops.matmul.cpu.grid import Grid, find_tile, grid_fields
 from dynops.ops.matmul.cpu.packing import Copier, to_panels
@@ -35,6 +37,7 @@ class LanesProduct(Grid):
     span: int  # how much of K the buffers hold
     left: Lines
     right: Lines
+    dots: Dots  # null unless the lines can be read in place
     by_items: Epilogue  # for one row of many items
     partial: int
     sums: int
@@ -82,6 +85,24 @@ def multiply_lines(g: LanesProduct, tile: Microkernel, scratch: Bytes, depth: in
             at += size
 
 
+@inline
+def copy_and_multiply(
+    g: LanesProduct, tile: Microkernel, scratch: Bytes, a: Bytes, b: Bytes, items: int, k: int
+) -> None:
+    vector, partial, sums = tile.vector, scratch + g.partial, scratch + g.sums
+    nbytes = g.m * g.n * tile.panel_row_bytes
+    simd.fill(vector, partial, nbytes, 0.0)
+    simd.fill(vector, sums, nbytes, -0.0)  # adding to it changes no bit
+    for start in range(0, k, g.span):
+        depth = min(g.span, k - start)
+        copy_lines(g.left, scratch, a + start * g.a_column, depth, items)
+        copy_lines(g.right, scratch, b + start * g.b_row, depth, items)
+        multiply_lines(g, tile, scratch, depth)
+        if start + depth == k or (start + depth) % CHUNK == 0:
+            for offset in range(0, nbytes, vector.nbytes):
+                end_chunk(vector, sums + offset, partial + offset)
+
+
 @kernel
 def lanes(
     g: LanesProduct,
@@ -92,23 +113,16 @@ def lanes(
     *,
     tile: Microkernel,
 ) -> None:
-    vector, partial, sums = tile.vector, scratch + g.partial, scratch + g.sums
-    pitch = g.n * tile.panel_row_bytes
+    sums, pitch = scratch + g.sums, g.n * tile.panel_row_bytes
     for number in range(first, stop):
         outer, bundle = divmod(number, g.bundles)
         item = min(bundle * tile.columns, g.whole_items)
         items = max(1, min(tile.columns, g.whole_items - item))
         a, b, c, _, m, n, k = find_tile(g, operands, outer * g.items + item)
-        simd.fill(vector, partial, m * pitch, 0.0)
-        simd.fill(vector, sums, m * pitch, -0.0)  # adding to it changes no bit
-        for start in range(0, k, g.span):
-            depth = min(g.span, k - start)
-            copy_lines(g.left, scratch, a + start * g.a_column, depth, items)
-            copy_lines(g.right, scratch, b + start * g.b_row, depth, items)
-            multiply_lines(g, tile, scratch, depth)
-            if start + depth == k or (start + depth) % CHUNK == 0:
-                for offset in range(0, m * pitch, vector.nbytes):
-                    end_chunk(vector, sums + offset, partial + offset)
+        if address_of(g.dots) and items >= tile.vector.lanes:
+            call(g.dots.routine, g.dots, sums, a, b, items, k)
+        else:
+            copy_and_multiply(g, tile, scratch, a, b, items, k)
         for row in range(m):
             write_results(g.by_items, sums + row * pitch, moved(g.epilogue, c, row, 0), n, items)
 
@@ -146,6 +160,7 @@ def launch(tiling: MatmulTiling) -> Launch:
         span=tiling.tiles.span,
         left=_lines(tiling, "a", p.a, p.m, in_a),
         right=_lines(tiling, "b", p.b.transposed, p.n, in_b),
+        dots=dots_for(p, tile.vector),
         by_items=epilogue(results, bias, tile.vector, tile.panel_row_bytes),
         partial=tiling.offset("partial"),
         sums=tiling.offset("sums"),

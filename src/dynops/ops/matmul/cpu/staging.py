@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from dynops.compiler import Bytes, Pointer, Record, kernel, pack_record, simd
+from dynops.compiler import Bytes, Pointer, Record, Value, kernel, pack_record, simd
 from dynops.compiler.pointers import local_pointers
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import call
@@ -11,6 +11,7 @@ from dynops.core.batches import BatchAxis
 from dynops.core.dtypes import DType, part_dtype, parts
 from dynops.core.spec import ceil_div
 from dynops.ops.matmul.complexes import Staging
+from dynops.ops.matmul.cpu.complex_rows import exchanged
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
 from dynops.ops.matmul.settings import OPERANDS, WORKSPACE
 from dynops.runtime.cpu.batches import Axis, locate, pack_axes
@@ -19,6 +20,7 @@ from dynops.runtime.cpu.tiling import CpuTiling, Region, Step
 
 TILE_ENTRIES, LEAST_ROWS = 4096, 16  # a transposed operand's cache lines then serve several rows
 ENTRY_NANOSECONDS = 1
+RUN = 8  # entries that are stored at once
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,21 @@ class Redirection(Record):
     places: Pointer[Place]
 
 
+def gathered(
+    pair: VectorType, stored: DType, is_complex: bool, start: Bytes, step: int, count: int
+) -> Value:
+    places, one = (start + n * step for n in range(count)), pair.with_lanes(1)
+    if is_complex:
+        return simd.concatenate([pair.load_from(at, stored) for at in places])
+    reals = (one.load_from(at, stored) for at in places)
+    return simd.concatenate([simd.interleave(real, one.splat(0)) for real in reals])
+
+
+def store_entries(vector: VectorType, place: Bytes, turned: int, entries: Value) -> None:
+    simd.store(place + turned, exchanged(entries, vector.lanes) * vector.repeating(-1, 1))
+    simd.store(place, entries)  # over the others, unless this is b
+
+
 @kernel
 def copy_entries(
     g: Copy,
@@ -62,6 +79,7 @@ def copy_entries(
     real: DType,
 ) -> None:
     rows, columns, pair = g.rows, g.columns, VectorType(real, 2)
+    step, turned = columns.first, g.turned
     down, across = ceil_div(rows.length, g.height), ceil_div(columns.length, g.width)
     for tile in range(first, stop):
         rest, left = divmod(tile, across)
@@ -70,15 +88,18 @@ def copy_entries(
         for row in range(top * g.height, min((top + 1) * g.height, rows.length)):
             source = operands[g.source.operand] + (g.source.offset + read + row * rows.first)
             target = operands[g.target.operand] + (g.target.offset + written + row * rows.second)
-            for column in range(left * g.width, min((left + 1) * g.width, columns.length)):
-                at, place = source + column * columns.first, target + column * columns.second
-                if is_complex:
-                    entry = pair.load_from(at, stored)
+            start, end = left * g.width, min((left + 1) * g.width, columns.length)
+            runs_end = end - (end - start) % RUN if columns.second == pair.nbytes else start
+            for column in range(start, runs_end, RUN):
+                at, place = source + column * step, target + column * pair.nbytes
+                if is_complex and step == 2 * stored.itemsize:
+                    entries = pair.with_lanes(2 * RUN).load_from(at, stored)
                 else:
-                    one = pair.with_lanes(1)
-                    entry = simd.interleave(one.load_from(at, stored), one.splat(0))
-                simd.store(place + g.turned, simd.reverse(entry) * pair.repeating(-1, 1))
-                simd.store(place, entry)  # over the other, unless this is b
+                    entries = gathered(pair, stored, is_complex, at, step, RUN)
+                store_entries(pair.with_lanes(2 * RUN), place, turned, entries)
+            for column in range(runs_end, end):
+                entry = gathered(pair, stored, is_complex, source + column * step, step, 1)
+                store_entries(pair, target + column * columns.second, turned, entry)
 
 
 @kernel

@@ -133,7 +133,7 @@ def _small(
     )
     is_short = is_ready and p.m <= UNPACKED_ROWS and k * b_pitch <= device.l2_bytes // L2_SHARES
     fits = k <= CHUNK and (is_near or (is_short and p.m > IN_PLACE_ROWS))
-    is_shallow = k <= SHALLOW and p.m <= 2 * SMALL_ROWS and p.b.has_dense_rows
+    is_shallow = k <= SHALLOW and p.b.has_dense_rows and (is_ready or p.m <= 2 * SMALL_ROWS)
     if p.packed or not (fits or is_shallow) or not p.c.has_dense_rows:
         return None
     tile_n = p.n if fits else SHALLOW_PANELS * tile.columns
@@ -143,7 +143,7 @@ def _small(
         parts = max(parts, ceil_div(p.m * a_pitch, device.l1_bytes // 2))
     sums_pitch = tile_n * p.real.itemsize * bool(p.bias)
     parts = max(parts, ceil_div(p.m * sums_pitch, device.l1_bytes // 2))
-    tile_m = min(_share(p.m, parts, 2 * SMALL_ROWS), p.m) if fits else p.m
+    tile_m = min(_share(p.m, parts, 2 * SMALL_ROWS), p.m)
     b_bytes = k * b_pitch + tile.panel_row_bytes  # padding is that wide
     buffers = {"a": converts_a * tile_m * a_pitch, "b": 0 if p.b.has_dense_rows else b_bytes}
     buffers["sums"] = tile_m * sums_pitch
@@ -194,7 +194,8 @@ def _stream(
     elif by_rows:
         strategy = "stream rows"
         span = slab = CHUNK if not in_place else SLAB_ROWS if p.m > 2 else LEAST_SLAB_ROWS
-        block_n = tile_n if in_place else STREAM_PANELS * width
+        panels = min(STREAM_PANELS, max(1, device.l2_bytes // 2 // (CHUNK * step_bytes)))
+        block_n = tile_n if in_place else panels * width
     else:
         strategy, block_n = "stream columns", width
         heights = heights[:TRANSPOSING_ROWS] if in_place else heights

@@ -11,6 +11,7 @@ from dynops.ops.solve.cpu.blocks import BlockSystems, conclude, finish
 from dynops.ops.solve.cpu.columns import columns_of, conjugates
 from dynops.ops.solve.cpu.factors import Parts, Solver, rook_factors, solve_panels
 from dynops.ops.solve.cpu.failures import failure_offset, monitored
+from dynops.ops.solve.cpu.few_columns import few_columns
 from dynops.ops.solve.cpu.lanes import BundleSystems, solve_bundles
 from dynops.ops.solve.cpu.substitution import Panel, sweeps
 from dynops.ops.solve.cpu.tiling import SolveTiling, rook_panel
@@ -92,6 +93,7 @@ def _triangles(t: SolveTiling, panel: Panel) -> Launch:
         **_shared_fields(t),
         columns=columns_of(s, t.field, t.shares.pitch),
         sweeps=sweeps(panel),
+        few=few_columns(s.a, s.columns.length, t.field.vector),
         width=t.shares.panel,
         panel=t.offset("panel"),
         tables=t.offset("tables"),

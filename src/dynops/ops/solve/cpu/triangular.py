@@ -1,7 +1,7 @@
 """The strategy for large triangular systems: the caller's matrix is read where it lies."""
 
 from dynops.compiler import Bytes, Pointer, inline, kernel
-from dynops.compiler.pointers import as_int64
+from dynops.compiler.pointers import address_of, as_int64
 from dynops.compiler.system import call
 from dynops.ops.logdet.cpu.determinant import Batch, find_item
 from dynops.ops.logdet.cpu.field import Field
@@ -10,6 +10,7 @@ from dynops.ops.logdet.settings import Stored
 from dynops.ops.solve.cpu.columns import Columns
 from dynops.ops.solve.cpu.factors import Parts, fill, find_part
 from dynops.ops.solve.cpu.failures import note_failure
+from dynops.ops.solve.cpu.few_columns import FewColumns
 from dynops.ops.solve.cpu.substitution import Triangle, substitute
 
 
@@ -17,6 +18,7 @@ class Triangles(Batch):
     shares: Parts
     columns: Columns
     sweeps: Pointer[int]
+    few: FewColumns  # null unless that pays
     width: int  # of a panel, in columns
     panel: int  # places in the scratch
     tables: int
@@ -64,6 +66,9 @@ def solve_triangles(
                 fill(field, c, panel, vectors, field.not_a_number())
             else:
                 call(c.read, c, b + in_b, start, count, panel)
-                t = Triangle(a, rows, rows + g.n, 1, g.n)
-                substitute(g.sweeps[vectors - 1], t, g.is_upper, g.is_unit, panel, c.pitch, 0)
+                sweep, options = g.sweeps[vectors - 1], (g.is_upper, g.is_unit, panel, c.pitch)
+                if address_of(g.few):
+                    call(g.few.routine, g.few, sweep, a, rows, *options, count)
+                else:
+                    substitute(sweep, Triangle(a, rows, rows + g.n, 1, g.n), *options, 0)
             call(c.write, c, x + in_x, start, count, panel)

@@ -1,0 +1,196 @@
+"""A few complex rows by a b that is read once, and not expanded.
+
+The products and their order are those of the real product in `complexes.py`. A vector of b times
+the imaginary part of a is that vector with its pairs exchanged, times (-1, 1).
+"""
+
+import math
+from dataclasses import dataclass
+
+from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, pack_record, simd
+from dynops.compiler.microkernel import CHUNK, FMA_NANOSECONDS, Sums
+from dynops.compiler.simd import VectorType
+from dynops.compiler.system import CACHE_LINE, prefetch
+from dynops.compiler.values import shuffle
+from dynops.core.device import Device
+from dynops.core.dtypes import complex_dtype
+from dynops.core.spec import ceil_div
+from dynops.ops.matmul.cpu.epilogue import one_nan
+from dynops.ops.matmul.cpu.strategies import COPY_FMAS, MAX_TILE_NANOSECONDS
+from dynops.ops.matmul.settings import OUT, A, B, MatmulSettings
+from dynops.runtime.cpu.batches import Axis, locate, pack_axes
+from dynops.runtime.cpu.steps import Launch
+from dynops.runtime.cpu.tiling import CpuTiling, Region, Step
+
+MOST_ROWS = 48  # above it, expanding b for the real microkernel pays
+VECTORS = 4  # in a panel: enough sums to hide an FMA's latency
+SLAB = 8  # rows of b that are read side by side
+DEPTH = CHUNK // 2  # of a chunk, in complex numbers
+
+
+@dataclass(frozen=True)
+class ComplexRowsTiling(CpuTiling):
+    settings: MatmulSettings
+    vector: VectorType
+    tile_panels: int
+
+
+class ComplexRows(Record):
+    axes: Pointer[Axis]
+    m: int
+    k: int
+    a_row: int  # strides
+    a_column: int
+    b_row: int
+    b_column: int
+    c_row: int
+    n: int
+    panels: int
+    tile_panels: int
+    sums: int  # in the scratch, which starts with the current chunk's
+    slab: int  # for a b whose rows are not dense
+
+
+def tile(p: MatmulSettings, device: Device) -> ComplexRowsTiling | None:
+    vector = VectorType(p.real, device.lanes(p.real.itemsize))
+    panel_bytes, whole = VECTORS * vector.nbytes, complex_dtype(p.real)
+    is_plain = not p.bias and p.a.dtype == p.b.dtype == p.c.dtype == whole
+    if not (is_plain and p.c.has_dense_rows):
+        return None
+    if not p.k or p.m > MOST_ROWS or p.n * whole.itemsize < panel_bytes:
+        return None
+    nanoseconds = FMA_NANOSECONDS * VECTORS * (p.k + 1) * (3 * p.m + COPY_FMAS)  # for a panel
+    if nanoseconds > MAX_TILE_NANOSECONDS:
+        return None
+    panels = ceil_div(p.n * whole.itemsize, panel_bytes)
+    fitting = device.l2_bytes // 8 // (p.m * panel_bytes) if p.b.has_dense_rows else 1
+    widest = max(1, min(fitting, math.floor(MAX_TILE_NANOSECONDS / nanoseconds)))
+    width = ceil_div(panels, max(ceil_div(panels, widest), ceil_div(device.cores, p.batch)))
+    sides = f"{p.m} x {width * panel_bytes // whole.itemsize} x {p.k}"
+    tiles = p.batch * ceil_div(panels, width)
+    step = Step("multiply", sides, tiles, width * nanoseconds, device.cores)
+    sizes = {"partial": p.m * width, "sums": p.m * width, "slab": SLAB}
+    regions = tuple(Region(name, count * panel_bytes, True) for name, count in sizes.items())
+    why = f"with {p.m} x {p.k} on the left, b is read once, in its own order"
+    return ComplexRowsTiling("complex, stream rows", why, (step,), regions, p, vector, width)
+
+
+def load_panel(vector: VectorType, at: Bytes) -> Sums:
+    return tuple(vector.load(at + v * vector.nbytes) for v in range(VECTORS))
+
+
+def store_panel(vector: VectorType, at: Bytes, sums: Sums) -> None:
+    for v, total in enumerate(sums):
+        simd.store(at + v * vector.nbytes, total)
+
+
+def exchanged(pairs: Value, lanes: int) -> Value:
+    return shuffle(pairs, pairs, [lane ^ 1 for lane in range(lanes)])
+
+
+def add_step(vector: VectorType, sums: Sums, a: Bytes, b: Bytes) -> Sums:
+    real = vector.broadcast(a)
+    imaginary = vector.broadcast(a + vector.itemsize) * vector.repeating(-1, 1)
+    return tuple(
+        simd.fma(imaginary, exchanged(right, vector.lanes), simd.fma(real, right, total))
+        for right, total in zip(load_panel(vector, b), sums, strict=True)
+    )
+
+
+def gather_pairs(vector: VectorType, start: Bytes, stride: int) -> Value:
+    pair = vector.with_lanes(2)
+    return simd.concatenate([pair.load(start + n * stride) for n in range(vector.lanes // 2)])
+
+
+@inline
+def dense_slab(
+    g: ComplexRows, vector: VectorType, buffer: Bytes, b: Bytes, depth: int
+) -> tuple[Bytes, int]:
+    """Where its rows lie, and their pitch. Later slabs are prefetched."""
+    size, pairs = VECTORS * vector.nbytes, vector.lanes // 2
+    if g.b_column == 2 * vector.itemsize:
+        for step in range(depth):
+            for line in range(0, size, CACHE_LINE):
+                prefetch(b + ((step + SLAB) * g.b_row + line), to_l1=False)
+        return b, g.b_row
+    for v in range(VECTORS):
+        columns = b + v * pairs * g.b_column
+        for column in range(pairs):
+            prefetch(columns + (column * g.b_column + 2 * SLAB * g.b_row), to_l1=False)
+        for step in range(depth):
+            entries = gather_pairs(vector, columns + step * g.b_row, g.b_column)
+            simd.store(buffer + (step * size + v * vector.nbytes), entries)
+    return buffer, size
+
+
+@inline
+def add_slab(
+    g: ComplexRows, vector: VectorType, partial: Bytes, a: Bytes, b: Bytes, pitch: int, depth: int
+) -> None:
+    for row in range(g.m):
+        at = partial + row * VECTORS * vector.nbytes
+        sums = load_panel(vector, at)
+        for step in range(depth):
+            left = a + (row * g.a_row + step * g.a_column)
+            sums = add_step(vector, sums, left, b + step * pitch)
+        store_panel(vector, at, sums)
+
+
+@kernel
+def complex_rows(
+    g: ComplexRows,
+    operands: Pointer[Bytes],
+    first: int,
+    stop: int,
+    scratch: Bytes,
+    *,
+    vector: VectorType,
+) -> None:
+    size, sums = VECTORS * vector.nbytes, scratch + g.sums
+    width = VECTORS * vector.lanes // 2
+    last = g.n - width  # a ragged end overlaps the panel before it
+    for number in range(first, stop):
+        item, part = divmod(number, ceil_div(g.panels, g.tile_panels))
+        in_a, in_b, in_c = locate(g.axes, item)
+        origin = part * g.tile_panels
+        panels = min(g.tile_panels, g.panels - origin)
+        nbytes = panels * g.m * size
+        simd.fill(vector, sums, nbytes, -0.0)  # adding to -0 changes no bit
+        for chunk in range(0, g.k, DEPTH):
+            simd.fill(vector, scratch, nbytes, 0.0)
+            for step in range(chunk, min(chunk + DEPTH, g.k), SLAB):
+                a, depth = operands[A] + (in_a + step * g.a_column), min(SLAB, g.k - step)
+                for panel in range(panels):
+                    column = min((origin + panel) * width, last)
+                    b = operands[B] + (in_b + step * g.b_row + column * g.b_column)
+                    b, pitch = dense_slab(g, vector, scratch + g.slab, b, depth)
+                    add_slab(g, vector, scratch + panel * g.m * size, a, b, pitch, depth)
+            for at in range(0, nbytes, vector.nbytes):
+                simd.store(sums + at, vector.load(sums + at) + vector.load(scratch + at))
+        for row in range(g.m):
+            for panel in range(panels):
+                column = min((origin + panel) * width, last)
+                c = operands[OUT] + (in_c + row * g.c_row + column * 2 * vector.itemsize)
+                totals = load_panel(vector, sums + (panel * g.m + row) * size)
+                store_panel(vector, c, tuple(map(one_nan, totals)))
+
+
+def launch(t: ComplexRowsTiling) -> Launch:
+    p = t.settings
+    arguments = pack_record(
+        ComplexRows,
+        axes=pack_axes(p.axes),
+        m=p.m,
+        k=p.k,
+        a_row=p.a.row_stride,
+        a_column=p.a.column_stride,
+        b_row=p.b.row_stride,
+        b_column=p.b.column_stride,
+        c_row=p.c.row_stride,
+        n=p.n,
+        panels=ceil_div(p.n * p.b.dtype.itemsize, VECTORS * t.vector.nbytes),
+        tile_panels=t.tile_panels,
+        sums=t.offset("sums"),
+        slab=t.offset("slab"),
+    )
+    return Launch(complex_rows.compile(vector=t.vector), arguments)

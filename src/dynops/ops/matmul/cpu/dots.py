@@ -1,0 +1,77 @@
+"""Dot products of dense lines, one in each lane: they are transposed straight into the sums."""
+
+from dynops.compiler import Bytes, Packed, Record, Value, kernel, pack_record, simd
+from dynops.compiler.microkernel import CHUNK
+from dynops.compiler.simd import VectorType
+from dynops.compiler.system import CACHE_LINE, prefetch
+from dynops.core.dtypes import DType
+from dynops.ops.matmul.cpu.packing import gather, load_transposed, transposed_steps
+from dynops.ops.matmul.settings import MatmulSettings
+
+STREAMS = 2  # for each operand
+
+
+class Dots(Record):
+    """Runs as `routine(dots, sums, a, b, items, k)`, for at least a vector of items."""
+
+    routine: int
+    a_item: int  # strides
+    b_item: int
+
+
+def prefetch_next(vector: VectorType, stored: DType, lines: Bytes, stride: int, step: int) -> None:
+    """As much of the next items as one piece holds of these, in streams of rising addresses."""
+    items, steps = max(1, vector.lanes // STREAMS), transposed_steps(vector, stored)
+    for first in range(vector.lanes, 2 * vector.lanes, items):
+        start = lines + (first * stride + items * step * stored.itemsize)
+        for line in range(0, items * steps * stored.itemsize, CACHE_LINE):
+            prefetch(start + line, to_l1=False)
+
+
+def add_piece(
+    vector: VectorType, stored: DType, total: Value, g: Dots, a: Bytes, b: Bytes
+) -> Value:
+    lefts = load_transposed(vector, stored, a, g.a_item)
+    for pair in zip(lefts, load_transposed(vector, stored, b, g.b_item), strict=True):
+        total = simd.fma(*pair, total)
+    return total
+
+
+@kernel
+def dots(
+    g: Dots,
+    sums: Bytes,
+    a: Bytes,
+    b: Bytes,
+    items: int,
+    k: int,
+    *,
+    vector: VectorType,
+    stored: DType,
+) -> None:
+    steps, size = transposed_steps(vector, stored), stored.itemsize
+    for next_item in range(0, items, vector.lanes):
+        item = min(next_item, items - vector.lanes)  # a ragged end overlaps the items before it
+        left, right, total = a + item * g.a_item, b + item * g.b_item, vector.splat(-0.0)
+        for start in range(0, k, CHUNK):
+            stop, partial = min(start + CHUNK, k), vector.splat(0)
+            for step in range(start, stop - steps + 1, steps):
+                prefetch_next(vector, stored, left, g.a_item, step)
+                prefetch_next(vector, stored, right, g.b_item, step)
+                at = step * size
+                partial = add_piece(vector, stored, partial, g, left + at, right + at)
+            for step in range(stop - stop % steps, stop):
+                x = gather(vector, stored, left + step * size, g.a_item)
+                y = gather(vector, stored, right + step * size, g.b_item)
+                partial = simd.fma(x, y, partial)
+            total += partial
+        simd.store(sums + item * vector.itemsize, total)
+
+
+def dots_for(p: MatmulSettings, vector: VectorType) -> Packed | None:
+    is_dense = p.a.column_stride == p.b.row_stride == p.a.dtype.itemsize
+    if not (p.m == p.n == 1 and p.a.dtype == p.b.dtype and is_dense):
+        return None
+    a_item, b_item, *_ = p.axes[-1].strides
+    routine = dots.compile(vector=vector, stored=p.a.dtype)
+    return pack_record(Dots, routine=routine, a_item=a_item, b_item=b_item)
