@@ -1,7 +1,6 @@
 """The audio operators against PyTorch and librosa: `python -m benchmarks.audio_speed`."""
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,29 +13,19 @@ import soundfile
 import torch
 
 import dynops
+from benchmarks.figures import compete, state
 from benchmarks.stft_speed import GROUPS, Case
-from benchmarks.timing import Contender, race
+from benchmarks.timing import Contender
 
 RATE = 16_000
 
 
-def compare(title: object, calls: dict[str, Contender]) -> float:
+def compare(title: str, case: object, calls: dict[str, Contender]) -> None:
     expected = calls["dynops"]()
     for name, call in calls.items():
         if not np.linalg.norm(np.asarray(call()) - expected) < 1e-5 * np.linalg.norm(expected):
             raise SystemExit(f"{title}: dynops and {name} differ")
-    times = {name: 1e3 * timing.seconds for name, timing in race(calls).items()}
-    ratio = min(time for name, time in times.items() if name != "dynops") / times["dynops"]
-    cells = [
-        f"{times[name]:.3g}" if name in times else "" for name in ("dynops", "torch", "librosa")
-    ]
-    print(f"| {title} | {' | '.join(cells)} | {ratio:.2f} |", flush=True)
-    return ratio
-
-
-def heading(title: str) -> None:
-    print(f"\n| {title}, ms | dynops | torch | librosa | Fastest peer / dynops |")
-    print("|---|--:|--:|--:|--:|")
+    compete("operators", title, case, calls)
 
 
 def signal(shape: tuple[int, ...], dtype: str = "float32") -> np.ndarray:
@@ -64,7 +53,7 @@ def whisper(batch: int) -> dict[str, Contender]:
         return (np.maximum(logs, logs.max((-2, -1), keepdims=True) - 8) + 4) / 4
 
     ours = partial(dynops.log_mel, x, RATE, preset="whisper")
-    return {"dynops": ours, "torch": with_torch, "librosa": with_librosa}
+    return {"dynops": ours, "PyTorch": with_torch, "librosa": with_librosa}
 
 
 def transforms(case: Case, inverse: bool) -> dict[str, Contender]:
@@ -76,7 +65,7 @@ def transforms(case: Case, inverse: bool) -> dict[str, Contender]:
         spectra = dynops.stft(x, **options)
         calls = {
             "dynops": partial(dynops.istft, spectra, **options, return_complex=is_complex),
-            "torch": partial(
+            "PyTorch": partial(
                 torch.istft, torch.from_numpy(spectra), **for_torch, return_complex=is_complex
             ),
             "librosa": partial(librosa.istft, spectra, **options),
@@ -84,7 +73,7 @@ def transforms(case: Case, inverse: bool) -> dict[str, Contender]:
     else:
         calls = {
             "dynops": partial(dynops.spectrogram, x, **options),
-            "torch": lambda: squared(
+            "PyTorch": lambda: squared(
                 torch.stft(torch.from_numpy(x), **for_torch, return_complex=True)
             ),
             "librosa": lambda: squared(librosa.stft(x, **options, pad_mode="reflect")),
@@ -92,14 +81,14 @@ def transforms(case: Case, inverse: bool) -> dict[str, Contender]:
     return {name: call for name, call in calls.items() if not (is_complex and name == "librosa")}
 
 
-def peak_megabytes(folder: Path, minutes: int, *options: str) -> float:
+def peak_megabytes(folder: Path, minutes: int) -> float:
     with soundfile.SoundFile(folder / "in.wav", "w", RATE, 1) as file:
         for _ in range(minutes):
             file.write(signal((60 * RATE,)))
     # Through a small process: a child's peak starts from the size of its parent.
     measure = "import os, sys; child = os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]); "
     measure += "print(os.wait4(child, 0)[2].ru_maxrss)"
-    command = [sys.executable, "-m", "dynops", "stft", "in.wav", "-o", "out.npy", *options]
+    command = [sys.executable, "-m", "dynops", "stft", "in.wav", "-o", "out.npy"]
     environment = {name: value for name, value in os.environ.items() if "MALLOC" not in name}
     done = subprocess.run(
         [sys.executable, "-c", measure, *command],
@@ -112,21 +101,14 @@ def peak_megabytes(folder: Path, minutes: int, *options: str) -> float:
 
 
 def main() -> None:
-    heading("Case")
     for batch in (1, 16):
-        compare(f"Whisper's log-mel, [{batch}, 480000]", whisper(batch))
-    for title, inverse in {"Power spectrogram": False, "istft": True}.items():
-        heading(title)
-        cases = [case._replace(return_complex=True) for case in GROUPS["headline"]]
-        ratios = [compare(case, transforms(case, inverse)) for case in cases]
-        print(f"\ngeometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
-    print("\n| `dynops stft -o`, peak MB | 6 minutes | 1 hour |\n|---|--:|--:|")
+        compare("Whisper's `log_mel`", f"[{batch}, 480000]", whisper(batch))
+    for title, inverse in {"`spectrogram`": False, "`istft`": True}.items():
+        for case in (case._replace(return_complex=True) for case in GROUPS["usual"]):
+            compare(title, case, transforms(case, inverse))
     with tempfile.TemporaryDirectory() as folder:
-        for options in ("--kind complex", "--preset whisper --plot out.png"):
-            _, *peaks = (
-                peak_megabytes(Path(folder), minutes, *options.split()) for minutes in (1, 6, 60)
-            )
-            print(f"| `{options}` | {peaks[0]:.0f} | {peaks[1]:.0f} |", flush=True)
+        _, short, long = (peak_megabytes(Path(folder), minutes) for minutes in (1, 6, 60))
+    state("limits", "Peak of `dynops stft` on 6 and 60 minutes", f"{short:.0f}, {long:.0f} MB")
 
 
 if __name__ == "__main__":

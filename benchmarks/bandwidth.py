@@ -63,5 +63,5 @@ def fastest_read() -> Contender:
     """It reads `UNCACHED_BYTES`."""
     memory = np.ones(UNCACHED_BYTES + 2 * CACHE_LINE, np.uint8)
     ways = {f"{s} {a}": _reading(memory, s, a) for s in STREAMS for a in AHEAD_BYTES}
-    timings = race(ways, rounds=3)
-    return ways[min(timings, key=timings.__getitem__)]
+    seconds = race(ways, rounds=3)
+    return ways[min(seconds, key=seconds.__getitem__)]

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 import dynops
+from benchmarks.figures import state
 from benchmarks.timing import PAUSE_SECONDS
 
 ROUNDS = 15
@@ -51,9 +52,12 @@ def compare(program: Path, shape: tuple[int, int], calls: int) -> None:
         rounds = [
             [time.sleep(PAUSE_SECONDS) or each() for each in contenders] for _ in range(ROUNDS)
         ]
-    cells = [f"{1e3 * statistics.median(times):.3g}" for times in zip(*rounds, strict=True)]
-    ratio = statistics.median(c / python for c, python, _ in rounds)
-    print(f"| {list(shape)} | {' | '.join(cells)} | {ratio:.2f} |", flush=True)
+    c, python, peer = (
+        f"{1e3 * statistics.median(times):.2g}" for times in zip(*rounds, strict=True)
+    )
+    state(
+        "calls", f"`aclStft` from C, {list(shape)}", f"{c} ms (Python: {python}; PyTorch: {peer})"
+    )
 
 
 def main() -> None:
@@ -62,14 +66,13 @@ def main() -> None:
         subprocess.run(
             [sys.executable, "-m", "dynops", "cc", "-O2", source, "-o", program], check=True
         )
-        print("\n| 400/160, ms | C | Python | torch | C / Python |\n|---|--:|--:|--:|--:|")
         for shape, calls in CALLS.items():
             compare(program, shape, calls)
         once = partial(
             subprocess.run, [program, "1", "1600"], input=b"1", check=True, capture_output=True
         )
         seconds = statistics.median(timeit.repeat(once, number=1, repeat=5))
-        print(f"\nA whole program with one call, on a warm cache: {seconds:.2f} s.")
+        state("calls", "A whole C program", f"{seconds:.2f} s")
 
 
 if __name__ == "__main__":

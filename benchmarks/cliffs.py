@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 import dynops
-from benchmarks.timing import Contender, race
+from benchmarks.figures import compete
+from benchmarks.timing import Contender
 
 ROUNDS = 3
 AGREEMENT = 1e-2  # halves round differently
@@ -18,7 +19,7 @@ Pair = tuple[str, Contender, Contender]  # a title, ours, PyTorch's
 
 
 def noise(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-    return torch.randn(shape).to(dtype)
+    return torch.randn(shape, dtype=dtype)
 
 
 def stft(x: torch.Tensor, n_fft: int, hop: int, note: str = "") -> Pair:
@@ -70,6 +71,9 @@ def products() -> Iterator[Pair]:
         yield matmul(noise(m, k), noise(k, n))
     for dtype in (torch.float16, torch.float64):
         yield matmul(noise(10**7, dtype=dtype), noise(10**7, dtype=dtype))
+    row, square = (noise(m, 2048, dtype=torch.complex64) for m in (1, 2048))
+    yield matmul(row, square)
+    yield matmul(row, square.T, ", b transposed")
     yield matmul(noise(10**6, 4).T, noise(10**6, 4), ", a transposed")
     yield matmul(noise(4, 10**6), noise(4, 10**6).T, ", b transposed")
     yield matmul(noise(1, 4096), noise(4096, 4096).T, ", b transposed")
@@ -81,7 +85,7 @@ def products() -> Iterator[Pair]:
 
 
 def determinants() -> Iterator[Pair]:
-    for batch, n in [(10**6, 1), (1, 2), (1, 17), (1, 44), (3, 54), (1, 55), (1, 161), (1, 513)]:
+    for batch, n in [(10**6, 1), (1, 2), (1, 17), (1, 38), (3, 54), (1, 55), (1, 161), (1, 513)]:
         yield slogdet(noise(batch, n, n))
     yield slogdet(noise(16, 16, 4096).movedim(-1, 0), ", batch last")
     yield slogdet(noise(512, 8192)[:, :512], ", row stride 32 KiB")
@@ -113,28 +117,25 @@ def threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def report(pairs: Iterator[Pair], note: str = "") -> None:
+def report(row: str, pairs: Iterator[Pair], note: str = "") -> None:
     for title, ours, theirs in pairs:
         results = [call().to(torch.complex128).nan_to_num(neginf=-1e6) for call in (ours, theirs)]
         # Rounding may leave PyTorch a tiny pivot where a repeated row gives us an exact zero.
         is_close = (results[0] - results[1]).norm() <= AGREEMENT * results[1].norm()
         if not is_close and not (ours() == -np.inf).all():
             raise SystemExit(f"{title}: the results differ")
-        own, peer = (t.seconds for t in race({"dynops": ours, "torch": theirs}, ROUNDS).values())
-        cells = f"{1e3 * own:.3g} | {1e3 * peer:.3g} | {peer / own:.2f}"
-        print(f"| {title}{note} | {cells} |", flush=True)
+        compete("awkward", row, title + note, {"dynops": ours, "PyTorch": theirs}, ROUNDS)
 
 
 def main(groups: list[str]) -> None:
     torch.manual_seed(0)
-    print("| Call, ms | dynops | torch | torch / dynops |\n|---|--:|--:|--:|")
     for group in (transforms, products, determinants):
         if group.__name__ in groups or not groups:
-            report(group())
+            report(group.__name__.capitalize(), group())
     if "threads" in groups or not groups:
         for count in (8 * dynops.get_num_threads(), 1):
             with threads(count):
-                report(usual(), f", threads={count}")
+                report("Usual calls, on one thread or too many", usual(), f", threads={count}")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jax
 
-from benchmarks.timing import race
+from benchmarks.figures import compete
 
 PAGE = Path(__file__).parent.parent / "docs/jax.md"
 
@@ -19,14 +19,12 @@ def finished(function: Callable[[jax.Array], jax.Array], a: jax.Array) -> None:
 def main() -> None:
     exec(re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[0], names := {})
     logs = (lambda a: names["slogdet"](a)[1]), (lambda a: jax.numpy.linalg.slogdet(a)[1])
-    print("\n| JAX's time / ours | Value | Gradient |\n|---|--:|--:|")
-    for count, n in ((100_000, 4), (10_000, 16), (2000, 32), (1, 8)):
-        a, cells = jax.random.normal(jax.random.key(0), (count, n, n)), []
-        for pair in (logs, map(jax.grad, logs)):
-            calls = {f: partial(finished, jax.jit(jax.vmap(f)), a) for f in pair}
-            ours, theirs = race(calls).values()
-            cells.append(f"{theirs.seconds / ours.seconds:.2g}")
-        print(f"| {count} of {n} x {n} | {' | '.join(cells)} |", flush=True)
+    for count, n in ((100_000, 4), (10_000, 16), (2000, 32)):
+        a = jax.random.normal(jax.random.key(0), (count, n, n))
+        for kind, pair in {"value": logs, "gradient": map(jax.grad, logs)}.items():
+            ours, theirs = (partial(finished, jax.jit(jax.vmap(f)), a) for f in pair)
+            calls = {"dynops": ours, "JAX": theirs}
+            compete("operators", "`slogdet` from JAX", f"{kind}, {count} of {n}", calls)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 import dynops
-from benchmarks.timing import Contender, race
+from benchmarks.figures import compete
+from benchmarks.timing import Contender
 
 CASES = [
     ((32, 64, 56, 56), "float32"),
@@ -21,23 +22,18 @@ def contenders(shape: tuple[int, ...], dtype: str) -> dict[str, Contender]:
     tensor, target = torch.from_numpy(x), torch.from_numpy(np.empty_like(x))
     found = {
         "dynops": lambda: dynops.convert_layout(x, "NCHW", "NHWC"),
-        "numpy": lambda: np.ascontiguousarray(x.transpose(0, 2, 3, 1)),
-        "torch": lambda: tensor.permute(0, 2, 3, 1).contiguous(),
+        "NumPy": lambda: np.ascontiguousarray(x.transpose(0, 2, 3, 1)),
+        "PyTorch": lambda: tensor.permute(0, 2, 3, 1).contiguous(),
     }
     if not all(np.array_equal(found["dynops"](), call()) for call in found.values()):
         raise SystemExit(f"{shape}: the results differ")
-    return found | {"copy": lambda: target.copy_(tensor)}
+    return found | {"floor": lambda: target.copy_(tensor)}
 
 
 def main() -> None:
     torch.set_num_threads(dynops.get_num_threads())
-    print("\n| NCHW to NHWC, ms | dynops | numpy | torch | copy | Fastest peer / dynops |")
-    print("|---|--:|--:|--:|--:|--:|")
     for shape, dtype in CASES:
-        times = {name: 1e3 * t.seconds for name, t in race(contenders(shape, dtype)).items()}
-        ratio = min(times["numpy"], times["torch"]) / times["dynops"]
-        cells = " | ".join(f"{time:.3g}" for time in times.values())
-        print(f"| {list(shape)} {dtype} | {cells} | {ratio:.2f} |", flush=True)
+        compete("operators", "NCHW to NHWC", f"{[*shape]} {dtype}", contenders(shape, dtype))
 
 
 if __name__ == "__main__":

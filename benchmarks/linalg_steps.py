@@ -5,7 +5,8 @@ from functools import partial
 import torch
 from torch import Tensor, linalg
 
-from benchmarks.timing import Contender, race
+from benchmarks.figures import compete
+from benchmarks.timing import Contender
 from examples import gaussian_mixture, kalman_filters, slater_energy
 
 Tensors = tuple[Tensor, ...]
@@ -36,19 +37,18 @@ def kalman_step(x: Tensor, p: Tensor, z: Tensor, *model: Tensor) -> Tensors:
     return x.baddbmm(gain.mT, innovation), p.baddbmm_(gain.mT, gain, alpha=-1), innovation
 
 
-def report(title: str, ours: Contender, theirs: Contender) -> None:
+def report(title: str, case: str, ours: Contender, theirs: Contender) -> None:
     torch.testing.assert_close(ours(), theirs(), rtol=1e-3, atol=1e-3)
-    own, peer = (1e3 * each.seconds for each in race({"dynops": ours, "torch": theirs}).values())
-    print(f"| {title} | {own:.3g} | {peer:.3g} | {peer / own:.1f} |", flush=True)
+    compete("jobs", title, case, {"dynops": ours, "PyTorch": theirs})
 
 
 def main() -> None:
     torch.manual_seed(0)
-    print("\n| Step, ms | dynops | PyTorch | Ratio |\n|---|--:|--:|--:|")
     for mixtures, k, d, n in ((1000, 4, 4, 64), (100, 8, 16, 200), (1, 64, 16, 2000)):
         state = gaussian_mixture.start(mixtures, k, d, n, torch.float32)
         report(
-            f"EM: {mixtures} x {k} Gaussians in {d} dimensions, {n} points",
+            "An EM step of Gaussian mixtures",
+            f"{mixtures} x {k} Gaussians in {d} dimensions, {n} points",
             *(partial(step, *state) for step in (gaussian_mixture.em_step, em_step)),
         )
     for count, axes in ((10_000, 2), (10_000, 3), (4000, 8)):
@@ -56,7 +56,8 @@ def main() -> None:
         state = torch.randn(count, 2 * axes, 1), root @ root.mT, torch.randn(count, axes, 1)
         state += kalman_filters.constant_velocity(axes)
         report(
-            f"{count} Kalman filters: {2 * axes} states, {axes} observed",
+            "A step of thousands of Kalman filters",
+            f"{count} with {2 * axes} states, {axes} observed",
             *(partial(step, *state) for step in (kalman_filters.kalman_step, kalman_step)),
         )
     ways = {
@@ -66,8 +67,13 @@ def main() -> None:
     for way, (energy, peer) in ways.items():
         for count, n in ((4000, 7), (1000, 19)):
             x = slater_energy.walkers(count, n)
-            title = f"Local energy by {way}: {count} walkers of {n} particles, float64"
-            report(title, partial(energy, x), partial(energy, x, peer))
+            title = f"by {way}, {count} walkers of {n} particles, float64"
+            report(
+                "Local energy of Slater determinants",
+                title,
+                partial(energy, x),
+                partial(energy, x, peer),
+            )
 
 
 if __name__ == "__main__":

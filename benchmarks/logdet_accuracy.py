@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 import dynops
+from benchmarks.figures import state
 
 SIZES = ((3, 400), (8, 400), (24, 200), (60, 60), (150, 24), (260, 12))  # n, and the batch
-DTYPES = ("float32", "float64", "complex64", "complex128")
 
 
 def uniform(rng: np.random.Generator, n: int, batch: int, dtype: np.dtype) -> np.ndarray:
@@ -35,10 +35,10 @@ def permutations(rng: np.random.Generator, n: int, batch: int, dtype: np.dtype) 
 
 
 KINDS: dict[str, Callable[..., np.ndarray]] = {
-    "uniform in [-100, 100]": uniform,
+    "uniform": uniform,
     "ill-conditioned": ill_conditioned,
-    "rows scaled by 1e-12 to 1e12": scaled_rows,
-    "columns scaled so": scaled_columns,
+    "scaled rows": scaled_rows,
+    "scaled columns": scaled_columns,
     "weighted permutations": permutations,
 }
 
@@ -66,14 +66,10 @@ def errors(kind: str, n: int, batch: int, dtype: str) -> tuple[np.ndarray, np.nd
 
 
 def main() -> None:
-    print("\nulp of log |det|: median / 99th percentile, at the n where our median is worst\n")
-    print("| Matrices | dtype | n | dynops | torch |\n|---|---|--:|--:|--:|")
     for kind in KINDS:
-        for dtype in DTYPES:
-            found = {n: errors(kind, n, batch, dtype) for n, batch in SIZES}
-            n = max(found, key=lambda n, found=found: np.median(found[n][0]))
-            cells = [f"{np.median(e):.3g} / {np.percentile(e, 99):.3g}" for e in found[n]]
-            print(f"| {kind} | {dtype} | {n} | {' | '.join(cells)} |", flush=True)
+        medians = [np.median(errors(kind, n, batch, "float32"), axis=1) for n, batch in SIZES]
+        ours, theirs = np.max(medians, axis=0)
+        state("accuracy", f"`slogdet`, {kind}", f"{ours:.2g} ({theirs:.2g})")
 
 
 if __name__ == "__main__":

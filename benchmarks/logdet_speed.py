@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 import dynops
-from benchmarks.timing import Contender, race
-from dynops.kit.perf.timing import fma_peak
+from benchmarks.figures import compete
+from benchmarks.timing import Contender
 
 CASES = [  # n, and the batch
     *[(2, 100_000), (3, 100_000), (4, 100_000), (6, 50_000), (8, 50_000)],
@@ -26,8 +26,8 @@ def matrices(n: int, batch: int, dtype: str) -> np.ndarray:
     return np.random.default_rng(0).uniform(-100, 100, (batch, n, n)).astype(dtype)
 
 
-def gigaflops(n: int, batch: int, seconds: float) -> float:
-    return 2 / 3 * n**3 * batch / seconds / 1e9
+def band(n: int) -> str:
+    return next((f"n ≤ {most}" for most in (8, 32, 128) if n <= most), "larger")
 
 
 def contenders(a: np.ndarray) -> dict[str, Contender]:
@@ -40,25 +40,16 @@ def contenders(a: np.ndarray) -> dict[str, Contender]:
             raise SystemExit(f"{a.shape} {a.dtype}: the results differ")
     return {
         "dynops": lambda: dynops.logdet(a),
-        "torch": lambda: torch.logdet(tensor),
-        "numpy": lambda: np.linalg.slogdet(a),
+        "PyTorch": lambda: torch.logdet(tensor),
+        "NumPy": lambda: np.linalg.slogdet(a),
     }
 
 
 def main(dtypes: list[str]) -> None:
     for dtype in dtypes:
-        print(f"\n{dtype}: milliseconds; the FMA peak is {fma_peak(dtype):.0f} GFLOP/s\n")
-        print("| n | Batch | dynops | torch | numpy | GFLOP/s | Fastest peer / dynops |")
-        print("|--:|--:|--:|--:|--:|--:|--:|")
-        for n, batch in [*CASES, (4, 1)]:
-            a = matrices(n, batch, dtype)
-            timings = race(contenders(a[0] if batch == 1 else a))
-            ours, *theirs = (timing.seconds for timing in timings.values())
-            cells = " | ".join(f"{1e3 * seconds:.3g}" for seconds in (ours, *theirs))
-            rate = gigaflops(n, batch, ours)
-            print(
-                f"| {n} | {batch} | {cells} | {rate:.3g} | {min(theirs) / ours:.2f} |", flush=True
-            )
+        for n, batch in CASES:
+            calls = contenders(matrices(n, batch, dtype))
+            compete("operators", f"`logdet`, {band(n)}", f"{batch} of {n}, {dtype}", calls, 3)
 
 
 if __name__ == "__main__":

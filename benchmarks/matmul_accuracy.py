@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 import dynops
+from benchmarks.figures import state
 
 DTYPES = ("float16", "bfloat16", "float32", "float64")
 SHAPES = [(32, 32, 32), (64, 64, 256), (1, 300, 4096), (50, 70, 1000), (16, 16, 65536)]
@@ -25,11 +26,10 @@ def errors(shape: tuple[int, int, int], dtype: str, positive: bool) -> tuple[flo
 
 
 def main() -> None:
-    print("\n| dtype | dynops, worst | torch, worst |\n|---|--:|--:|")
     for dtype in DTYPES:
         found = [errors(shape, dtype, positive) for shape in SHAPES for positive in (False, True)]
         ours, theirs = np.max(found, axis=0) / torch.finfo(getattr(torch, dtype)).eps
-        print(f"| {dtype} | {ours:.2f} | {theirs:.2f} |")
+        state("accuracy", f"`matmul`, {dtype}", f"{ours:.2g} ({theirs:.2g})")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -16,8 +15,9 @@ import torch
 import dynops
 from benchmarks.bandwidth import UNCACHED_BYTES, fastest_read
 from benchmarks.c_peers import Skipped
+from benchmarks.figures import rank
 from benchmarks.matmul_peers import Peer, peers_for
-from benchmarks.timing import PAUSE_SECONDS, ROUNDS, Contender, race
+from benchmarks.timing import PAUSE_SECONDS, ROUNDS, Contender, burst, race
 from dynops.core.dtypes import as_dtype
 from dynops.kit.perf.timing import fma_peak
 
@@ -46,6 +46,7 @@ class Case(NamedTuple):
 
 
 class Group(NamedTuple):
+    title: str
     cases: list[Case]
     layouts: tuple[str, ...] = ("NN", "NT", "packed")  # T where an operand is stored transposed
     is_uncached: bool = False  # whether b is cycled through copies, as in a model
@@ -60,20 +61,32 @@ ITEMS += [(48, 500), (64, 300)]
 
 def _by_weights(*rows: int) -> Group:
     cases = [Case(m, n, k, dtype) for dtype in HALVES for n, k in WEIGHTS for m in rows]
-    return Group(cases, is_uncached=True)
+    return Group(f"{rows[0]} to {rows[-1]} rows by halves", cases, is_uncached=True)
 
 
 GROUPS = {
     "1-4-rows": _by_weights(1, 2, 4),
     "5-64-rows": _by_weights(5, 8, 16, 27, 64),
     "halves": Group(
+        "large, halves",
         [Case(*sides, dtype) for dtype in HALVES for sides in CUBES + ODD],
         ("NN", "NT", "TN", "packed"),
     ),
-    "float32": Group([Case(*sides, "float32") for sides in [(128,) * 3, (190,) * 3, *CUBES, *ODD]]),
-    "float64": Group([Case(*sides, "float64") for sides in CUBES + ODD]),
-    "batches": Group([Case(n, n, n, "float32", (count,)) for n, count in ITEMS], ("NN",)),
-    "half-batches": Group([Case(n, n, n, "float16", (count,)) for n, count in ITEMS], ("NN",)),
+    "float32": Group(
+        "large, float32",
+        [Case(*sides, "float32") for sides in [(128,) * 3, (190,) * 3, *CUBES, *ODD]],
+    ),
+    "float64": Group("large, float64", [Case(*sides, "float64") for sides in CUBES + ODD]),
+    "batches": Group(
+        "thousands of small ones, float32",
+        [Case(n, n, n, "float32", (count,)) for n, count in ITEMS],
+        ("NN",),
+    ),
+    "half-batches": Group(
+        "thousands of small ones, float16",
+        [Case(n, n, n, "float16", (count,)) for n, count in ITEMS],
+        ("NN",),
+    ),
 }
 
 
@@ -106,11 +119,7 @@ def cycled(make: Callable[[], Contender], copies: int) -> Contender:
 def trial(call: Contender) -> float:
     """The best time. One slow call must not rule out the fastest peer."""
     time.sleep(PAUSE_SECONDS)
-    seconds, deadline = [], time.perf_counter() + TRIAL_SECONDS
-    while len(seconds) < 2 or time.perf_counter() < deadline:
-        start, _ = time.perf_counter(), call()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds)
+    return min(burst(call, TRIAL_SECONDS, 2))
 
 
 @functools.cache
@@ -153,24 +162,23 @@ def contenders(group: Group, case: Case) -> tuple[dict[str, Contender], ...]:
     return own, *(finalists(case, peers, a, b, copies) for peers in (plain, packing))
 
 
-def measure(group: Group, case: Case) -> list[float]:
-    """Prints its row, and gives the ratio for each layout."""
+def measure(group: Group, case: Case) -> None:
     own, plain, packing = contenders(group, case)
     floor = {"read": fastest_read()} if group.is_uncached else {}
-    timings = race(own | plain | packing | floor, rounds=ROUNDS if case.flops < 1e11 else 3)
-    seconds = {name: timing.seconds for name, timing in timings.items()}
+    seconds = race(own | plain | packing | floor, rounds=ROUNDS if case.flops < 1e11 else 3)
 
     least = case.flops / 1e9 / fma_peak("float64" if case.dtype == "float64" else "float32")
     b_bytes = case.n * case.k * as_dtype(case.dtype).itemsize
     least = max(least, seconds.get("read", 0) * b_bytes / UNCACHED_BYTES)
-    ratios, cells = [], []
-    for name in own:
-        best = min(plain | packing if name == "packed" else plain, key=seconds.__getitem__)
-        ratios.append(seconds[best] / seconds[name])
-        cells.append(f"{ratios[-1]:.2f} ({least / seconds[name]:.0%})")
-    best = min(plain | packing, key=seconds.__getitem__)
-    print(f"| {case} | {best}, {1e3 * seconds[best]:.3g} | {' | '.join(cells)} |", flush=True)
-    return ratios
+    for layout in own:
+        peers = {name: seconds[name] for name in (plain | packing if layout == "packed" else plain)}
+        row = f"`matmul`, {group.title}" + ", packed" * (group.is_uncached and layout == "packed")
+        rank(
+            "operators",
+            row,
+            f"{case} {layout}",
+            {"dynops": seconds[layout], **peers, "floor": least},
+        )
 
 
 def main(names: list[str]) -> None:
@@ -178,14 +186,9 @@ def main(names: list[str]) -> None:
     single, double = map(fma_peak, ("float32", "float64"))
     print(f"FMA peak: {single:.0f} GFLOP/s in float32, {double:.0f} in float64.")
     print(f"Reading memory: {UNCACHED_BYTES / 1e9 / trial(fastest_read()):.1f} GB/s.")
-    print("A cell is the fastest peer's time over ours, and in brackets the floor's over ours.")
     for name in names:
-        group = GROUPS[name]
-        print(f"\n| {name}, M x N x K | Fastest peer, ms | {' | '.join(group.layouts)} |")
-        print("|---|--:|" + "--:|" * len(group.layouts))
-        columns = [*zip(*(measure(group, case) for case in group.cases), strict=True)]
-        for title, summary in (("Geometric mean", statistics.geometric_mean), ("Least", min)):
-            print(f"| {title} | | {' | '.join(f'{summary(each):.2f}' for each in columns)} |")
+        for case in GROUPS[name].cases:
+            measure(GROUPS[name], case)
     print("", *sorted(SKIPPED), sep="\n")
 
 

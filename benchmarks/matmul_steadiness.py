@@ -6,6 +6,7 @@ import time
 import numpy as np
 
 import dynops
+from benchmarks.figures import state
 
 SHAPES, TURNS, BAND = 40, 15, 0.1
 FIXED = (1000, 1000, 1000)
@@ -40,11 +41,8 @@ def main() -> None:
     middle = statistics.median(relative.values())
     deviations = {shape: value / middle - 1 for shape, value in relative.items()}
     inside = sum(abs(deviation) <= BAND for deviation in deviations.values())
-    slowest, fastest = (pick(deviations, key=deviations.__getitem__) for pick in (min, max))
-    print(
-        f"{inside} of {SHAPES} float16 shapes are within {BAND:.0%} of the median rate: from "
-        f"{deviations[slowest]:+.1%} at {slowest} to {deviations[fastest]:+.1%} at {fastest}."
-    )
+    text = f"{inside} of {SHAPES}; slowest {min(deviations.values()):.0%}"
+    state("limits", f"Random float16 products within {BAND:.0%} of the median rate", text)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ It downloads them from the Hugging Face hub, 900 MB in all.
 
 import copy
 import ctypes
+import itertools
 import multiprocessing
 import sys
 import warnings
@@ -16,6 +17,7 @@ import transformers
 from torch.nn import Module
 
 import dynops
+from benchmarks.figures import rank, state
 from benchmarks.timing import Contender, race
 
 DECODERS = {"SmolLM2": "HuggingFaceTB/SmolLM2-135M", "GPT-2": "openai-community/gpt2"}
@@ -78,36 +80,30 @@ def peak_megabytes(name: str, dtype: str, way: str) -> float:
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1000
 
 
-def report(title: str, figures: list[float]) -> None:
-    stock, *ours = figures
-    cells = " | ".join(f"{own:.4g} ({stock / own:.2f})" for own in ours)
-    print(f"| {title} | {stock:.4g} | {cells} |", flush=True)
-
-
 def measure(name: str, dtype: str) -> None:
     stock, tokens = load(name, dtype), tokens_for(name)
     models = {way: prepared(copy.deepcopy(stock), way) for way in WAYS}
-    jobs = {f"{SENTENCES[0]} sentences of {SENTENCES[1]} tokens": whole_input}
+    jobs, kind = {"a prompt": whole_input}, "float32" if dtype == "float32" else "halves"
     with torch.inference_mode():
         if name in DECODERS:
-            jobs = {"a token": next_token, f"a prompt of {PROMPT}": whole_input}
+            jobs = {"a token": next_token, "a prompt": whole_input}
             texts = (greedy(model, tokens, GREEDY_TOKENS) for model in models.values())
             if dtype == "float32" and len({*map(tuple, texts)}) > 1:
                 raise SystemExit(f"{name}: the greedy tokens differ")
         for title, job in jobs.items():
-            timings = race({way: job(model, tokens) for way, model in models.items()})
-            report(f"{name}, {dtype}: {title}, ms", [1e3 * t.seconds for t in timings.values()])
+            seconds = race({way: job(model, tokens) for way, model in models.items()})
+            for way in ("swapped", "frozen"):
+                pair = {"dynops": seconds[way], "PyTorch": seconds["stock"]}
+                rank("jobs", f"Transformers in {kind}, {title}", f"{name}, {dtype}, {way}", pair)
 
 
 def main(names: list[str]) -> None:
-    print("In brackets: stock PyTorch's figure over ours.\n")
-    print(f"| | {' | '.join(WAYS)} |\n|---|" + "--:|" * len(WAYS))
-    for name in names:
-        for dtype in DTYPES:
-            measure(name, dtype)
-            with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-                peaks = pool.starmap(peak_megabytes, [(name, dtype, way) for way in WAYS], 1)
-            report(f"{name}, {dtype}: peak memory, MB", peaks)
+    for name, dtype in itertools.product(names, DTYPES):
+        measure(name, dtype)
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        peaks = pool.starmap(peak_megabytes, [(names[0], "float16", way) for way in WAYS], 1)
+    shown = ", ".join(f"{peak:.0f}" for peak in peaks)
+    state("limits", f"Peak of {names[0]} in float16: {', '.join(WAYS)}", f"{shown} MB")
 
 
 if __name__ == "__main__":

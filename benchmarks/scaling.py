@@ -1,6 +1,7 @@
 """Larger sizes, very many shapes, and Ctrl-C: `python -m benchmarks.scaling`. Linux only."""
 
 import gc
+import resource
 import signal
 import time
 import tracemalloc
@@ -10,17 +11,41 @@ from pathlib import Path
 import numpy as np
 
 import dynops
+from benchmarks.figures import state
 from benchmarks.timing import race
 
 GROWTH = 10
 SHAPES, REPORTS = 100_000, 5
 FRAMES = {"n_fft": 400, "hop_length": 160, "window": "hann"}
 WEIGHTS = np.ones((1024, 1024), "float16")
+MEMORY_CAP = 1 << 30  # of address space, beyond what the process has
+
+
+def streamed(x: np.ndarray) -> list[np.ndarray]:
+    stream = dynops.StreamingLogMel(16_000)
+    return [stream.push(x[start : start + 1600]) for start in range(0, len(x), 1600)]
+
+
 CALLS = {  # a call, the usual shape of its input with the axis that grows last, and its dtype
     "stft": (partial(dynops.stft, **FRAMES), (16, 160_000), "float32"),
     "istft": (lambda x: dynops.istft(x.reshape(16, -1, 201).mT, **FRAMES), (16, 201_000), "c8"),
     "log_mel": (lambda x: dynops.log_mel(x, 16_000, preset="whisper"), (4, 480_000), "float32"),
     "slogdet": (lambda x: dynops.slogdet(x.reshape(-1, 32, 32))[1], (4_096_000,), "float32"),
+    "fbank": (partial(dynops.fbank, sample_rate=16_000), (16, 160_000), "float32"),
+    "mfcc": (partial(dynops.mfcc, sample_rate=16_000), (16, 160_000), "float32"),
+    "Clips": (
+        lambda x: dynops.fbank(dynops.Clips(np.split(x, x.size // 40_000)), 16_000),
+        (2_560_000,),
+        "float32",
+    ),
+    "StreamingLogMel": (streamed, (320_000,), "float32"),
+    "solve": (
+        lambda x: dynops.solve(a := x.reshape(-1, 16, 16), a[..., :1], check=False),
+        (2_560_000,),
+        "float32",
+    ),
+    "inv": (lambda x: dynops.inv(x.reshape(-1, 16, 16), check=False), (2_560_000,), "float32"),
+    "cholesky": (lambda x: dynops.cholesky(x.reshape(-1, 16, 16), check=False), (2_560_000,), "f4"),
     "matmul": (lambda x: dynops.matmul(x.reshape(-1, 1024), WEIGHTS), (1 << 20,), "float16"),
     "convert_layout": (
         lambda x: dynops.convert_layout(x.reshape(-1, 64, 56, 56), "NCHW", "NHWC"),
@@ -36,22 +61,29 @@ def megabytes(field: str) -> float:
 
 
 def growth() -> None:
-    print(f"| Call | Time at {GROWTH} times the size | MB beyond the result, usual and then |")
-    print("|---|--:|--:|")
-    rng = np.random.default_rng(0)
+    rng, growths, extras = np.random.default_rng(0), {}, {}
     for name, (call, (*batch, length), dtype) in CALLS.items():
         sizes = {size: (*batch, size * length) for size in (1, GROWTH)}
         inputs = {
             n: rng.standard_normal(shape, "float32").astype(dtype) for n, shape in sizes.items()
         }
         usual, large = race({n: partial(call, x) for n, x in inputs.items()}).values()
-        extras = []
-        for x in inputs.values():
-            tracemalloc.start()
-            nbytes = call(x).nbytes
-            extras.append(f"{(tracemalloc.get_traced_memory()[1] - nbytes) / 1e6:.1f}")
-            tracemalloc.stop()
-        print(f"| {name} | {large.seconds / usual.seconds:.1f} | {' and '.join(extras)} |")
+        tracemalloc.start()
+        result = call(inputs[GROWTH])
+        nbytes = sum(each.nbytes for each in (result if isinstance(result, list) else [result]))
+        growths[name], extras[name] = (
+            large / usual,
+            (tracemalloc.get_traced_memory()[1] - nbytes) / 1e6,
+        )
+        tracemalloc.stop()
+        print(f"{name}: {growths[name]:.1f} times as long, {extras[name]:.1f} MB beyond the result")
+    text = f"{min(growths.values()):.1f} to {max(growths.values()):.1f} times"
+    state(
+        "limits",
+        f"Time at {GROWTH} times the size, over {len(CALLS)} jobs, with 1 GiB to spare",
+        text,
+    )
+    state("limits", "Memory beyond the result there, at most", f"{max(extras.values()):.0f} MB")
 
 
 def many_shapes() -> None:
@@ -72,7 +104,8 @@ def many_shapes() -> None:
         if (shape + 1) % (SHAPES // REPORTS) == 0:
             gc.collect()
             sizes.append(f"{megabytes('VmRSS'):.1f}")
-    print(f"\nMB in use after each {SHAPES // REPORTS} different shapes: {', '.join(sizes)}\n")
+    title = f"Memory after {SHAPES // REPORTS} and {SHAPES} different shapes"
+    state("limits", title, f"{sizes[0]}, {sizes[-1]} MB")
 
 
 def interrupts() -> None:
@@ -98,7 +131,7 @@ def interrupts() -> None:
             {},
         ),
     }
-    print("\n| A long call | From Ctrl-C to KeyboardInterrupt, ms |\n|---|--:|")
+    longest = 0
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     for title, (name, inputs, attributes) in calls.items():
         plan, waits = dynops.plan(name, *inputs, **attributes), []
@@ -110,10 +143,13 @@ def interrupts() -> None:
                 raise SystemExit(f"{title} ended before the interrupt")
             except KeyboardInterrupt:
                 waits.append(time.perf_counter() - sent)
-        print(f"| {title} | {1e3 * max(waits):.0f} |", flush=True)
+        print(f"{title}: Ctrl-C takes {1e3 * max(waits):.0f} ms", flush=True)
+        longest = max(longest, *waits)
+    state("limits", "Longest wait for Ctrl-C", f"{longest:.1f} s")
 
 
 if __name__ == "__main__":
     many_shapes()
-    growth()
     interrupts()
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP + int(1e6 * megabytes("VmSize")),) * 2)
+    growth()

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 import dynops
+from benchmarks.figures import state
 from benchmarks.timing import race
 
 REPEATS = 200  # calls between two readings of the clock
@@ -30,9 +31,9 @@ def row(title, ours, peer, theirs) -> None:
         torch.as_tensor(np.asarray(x) if isinstance(x, tuple) else x) for x in (ours(), theirs())
     )
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
-    timings = race({"ours": repeated(ours), "theirs": repeated(theirs)}, rounds=9)
-    own, other = (1e6 * timing.seconds / REPEATS for timing in timings.values())
-    print(f"| {title} | {own:.1f} | {other:.1f} ({peer}) | {own / other:.2f} |", flush=True)
+    seconds = race({"ours": repeated(ours), "theirs": repeated(theirs)}, rounds=9)
+    own, other = (1e6 * each / REPEATS for each in seconds.values())
+    state("calls", title, f"{own:.1f} us ({peer}: {other:.1f})")
 
 
 def tiny_calls() -> None:
@@ -40,7 +41,6 @@ def tiny_calls() -> None:
     left, right, leaf = torch.tensor(a), torch.tensor(b), torch.tensor(a, requires_grad=True)
     x, window = torch.randn(256), torch.hann_window(256)
     frame = {"n_fft": 256, "window": window, "center": False, "return_complex": True}
-    print("| Call, us | dynops | Peer | dynops / peer |\n|---|--:|--:|--:|")
     row("`matmul`, arrays", partial(dynops.matmul, a, b), "NumPy", partial(np.matmul, a, b))
     for title, first in {"tensors": left, "recording a gradient": leaf}.items():
         ours, theirs = (partial(each.matmul, first, right) for each in (dynops, torch))
@@ -51,13 +51,10 @@ def tiny_calls() -> None:
         row("`nn.Linear`, with a bias", partial(layer, left), "PyTorch", partial(stock, left))
     row("`slogdet`", partial(dynops.slogdet, a), "NumPy", partial(np.linalg.slogdet, a))
     ours, theirs = (partial(each.stft, x, **frame) for each in (dynops, torch))
-    row("`stft` of one frame of 256, tensors", ours, "PyTorch", theirs)
-    for kind, convert in {"arrays": np.array, "tensors": torch.tensor}.items():
-        plan = dynops.plan("matmul", *(inputs := (convert(a), convert(b))))
-        out, workspace = convert(a), convert(np.empty(plan.workspace_size, "uint8"))
-        ours = partial(plan.run, *inputs, out=out, workspace=workspace)
-        title = f"`plan.run` with `out` and `workspace`, {kind}"
-        row(title, ours, "without them", partial(plan.run, *inputs))
+    row("`stft` of one frame", ours, "PyTorch", theirs)
+    plan = dynops.plan("matmul", a, b)
+    ours = partial(plan.run, a, b, out=a.copy(), workspace=np.empty(plan.workspace_size, "uint8"))
+    row("`plan.run`, with `out` and `workspace`", ours, "without", partial(plan.run, a, b))
 
 
 def new_lengths() -> None:
@@ -80,7 +77,7 @@ def new_lengths() -> None:
         ),
         "`matmul`, M": (product, 1, 1001, lambda n: noise[: 64 * n].reshape(n, 64)),
     }
-    print(f"\n| {LENGTHS} new lengths, us more | Median | Mean |\n|---|--:|--:|")
+    medians = []
     for title, (call, least, stop, make) in calls.items():
         inputs = [make(int(n)) for n in RNG.permutation(np.arange(least, stop))[:LENGTHS]]
         for x in inputs:  # compiles every strategy
@@ -93,7 +90,11 @@ def new_lengths() -> None:
                 call(x)
                 clock.append(time.perf_counter())
             extras.append(1e6 * (2 * clock[1] - clock[0] - clock[2]))
-        print(f"| {title} | {statistics.median(extras):.0f} | {statistics.mean(extras):.0f} |")
+        medians.append(statistics.median(extras))
+        print(f"{title}: median {medians[-1]:.0f} us more, mean {statistics.mean(extras):.0f}")
+    state(
+        "calls", "A length never seen before", f"{min(medians):.0f} to {max(medians):.0f} us more"
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A speech front end against its best peers: `python -m benchmarks.speech_speed [PART ...]`."""
 
 import ctypes
+import importlib
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import kaldi_native_fbank as knf
 import numpy as np
@@ -17,7 +19,8 @@ import torch
 
 import dynops
 from benchmarks.c_peers import Skipped, driver
-from benchmarks.timing import Contender, race
+from benchmarks.figures import compete, rank, state
+from benchmarks.timing import Contender
 
 RATE, N_FFT, HOP = 16_000, 400, 160
 PUSHES, FILES = 20_000, 1000
@@ -35,15 +38,13 @@ def hann(n: int) -> np.ndarray:
 
 
 def report(
-    title: str, ours: Contender, peers: dict[str, Contender], *, is_same: bool = True
+    row: str, case: str, ours: Contender, peers: dict[str, Contender], table: str = "jobs"
 ) -> None:
     expected = ours()
-    for name, peer in peers.items() if is_same else ():
+    for name, peer in peers.items():
         if not np.linalg.norm(np.asarray(peer()) - expected) < 1e-4 * np.linalg.norm(expected):
-            raise SystemExit(f"{title}: dynops and {name} differ")
-    own, *others = (1e3 * t.seconds for t in race({"dynops": ours} | peers, rounds=9).values())
-    best, name = min(zip(others, peers, strict=True))
-    print(f"| {title} | {own:.3g} | {best:.3g} ({name}) | {best / own:.2f} |", flush=True)
+            raise SystemExit(f"{row}, {case}: dynops and {name} differ")
+    compete(table, row, case, {"dynops": ours} | peers, rounds=9)
 
 
 def c_loops(
@@ -79,7 +80,7 @@ def c_loops(
             integer,
         )
         library.prepare(n_fft)
-        yield name, partial(run, library)
+        yield f"C loop on {name}", partial(run, library)
 
 
 def loops() -> None:
@@ -91,9 +92,24 @@ def loops() -> None:
         x, options = noise(*shape), {"n_fft": n_fft, "hop_length": hop, "window": "hann"}
         if peers := dict(c_loops(x, n_fft, hop, None)):
             title = f"{[*shape]} {n_fft}/{hop}"
-            report(f"`stft` {title}", partial(dynops.stft, x, **options), peers)
+            report(
+                "`stft`, against C", title, partial(dynops.stft, x, **options), peers, "operators"
+            )
             peers = dict(c_loops(x, n_fft, hop, dynops.mel_filters(RATE, n_fft, 80)))
-            report(f"`log_mel` {title}", partial(dynops.log_mel, x, RATE, **options), peers)
+            report(
+                "Log-mel features of a batch",
+                title,
+                partial(dynops.log_mel, x, RATE, **options),
+                peers,
+            )
+
+
+def torchaudio_kaldi() -> ModuleType | None:
+    try:
+        return importlib.import_module("torchaudio.compliance.kaldi")
+    except ImportError:
+        print("torchaudio was skipped: it is not installed.", file=sys.stderr)
+        return None
 
 
 def fbank() -> None:
@@ -106,13 +122,11 @@ def fbank() -> None:
         return np.array([*map(computer.get_frame, range(computer.num_frames_ready))])
 
     peers: dict[str, Contender] = {"kaldi-native-fbank": native}
-    try:
-        from torchaudio.compliance import kaldi
-
+    if kaldi := torchaudio_kaldi():
         peers["torchaudio"] = partial(kaldi.fbank, torch.from_numpy(x)[None], num_mel_bins=80)
-    except ImportError:
-        print("torchaudio was skipped: it is not installed.", file=sys.stderr)
-    report("`fbank`, 10 s, 80 filters", partial(dynops.fbank, x, RATE, n_mels=80), peers)
+    report(
+        "Kaldi's `fbank` of 10 s", "80 filters", partial(dynops.fbank, x, RATE, n_mels=80), peers
+    )
 
 
 def clips() -> None:
@@ -128,16 +142,9 @@ def clips() -> None:
     for name, function in functions.items():
         ours, peers = (
             lambda f=function: f(dynops.Clips(each)),
-            {"one signal": partial(function, whole)},
+            {"itself on one signal": partial(function, whole)},
         )
-        report(f"`{name}` of 300 `Clips`, 0.5 to 8 s", ours, peers, is_same=False)
-    x, lengths, whisper = (
-        np.pad(noise(8, 5 * RATE), [(0, 0), (0, 25 * RATE)]),
-        [5 * RATE] * 8,
-        functions["log_mel"],
-    )
-    ours = partial(whisper, x, lengths=lengths, pad_value="silence")
-    report("Whisper's, 8 clips of 5 s in 30 s of silence", ours, {"all of it": partial(whisper, x)})
+        compete("operators", "300 ragged `Clips`", name, {"dynops": ours} | peers)
 
 
 def numpy_steps() -> dict[str, Step]:
@@ -178,6 +185,7 @@ def streams() -> None:
         "Fbank": dynops.StreamingFbank(RATE, n_mels=80),
         "Istft": dynops.StreamingIstft(N_FFT, HOP, window="hann"),
     }
+    rarest = 0
     for name, step in numpy_steps().items():
         chunk = np.fft.rfft(noise(N_FFT))[:, None] if name == "Istft" else noise(HOP)
         times: tuple[list[float], ...] = [], []
@@ -185,14 +193,17 @@ def streams() -> None:
             push = step if turn % 2 else ours[name].push
             for _ in range(100):
                 start, _ = time.perf_counter(), push(chunk)
-                times[turn % 2].append(1e3 * (time.perf_counter() - start))
-        (own, peer), rare = np.median(times, 1), np.percentile(times, 99.9, 1)
-        title = f"`Streaming{name}`, 10 ms; 99.9th percentiles {rare[0]:.2g} and {rare[1]:.2g}"
-        print(f"| {title} | {own:.3g} | {peer:.3g} (NumPy) | {peer / own:.2f} |", flush=True)
+                times[turn % 2].append(time.perf_counter() - start)
+        own, peer = np.median(times, 1)
+        rank("jobs", "A live stream, 10 ms at a time", name, {"dynops": own, "NumPy": peer})
+        rarest = max(rarest, np.percentile(times[0], 99.9))
+    state("calls", "A stream's push, 99.9th percentile", f"{1e6 * rarest:.0f} us")
 
 
 def corpus() -> None:
-    """The command's start-up is the time that it takes for two files, and is left out."""
+    """The command is charged for its start-up, and torchaudio is not."""
+    if not (kaldi := torchaudio_kaldi()):
+        return
     speech = soundfile.read(Path(__file__).parents[1] / "examples/speech.wav")[0]
     with tempfile.TemporaryDirectory() as name:
         paths = [Path(name, "in", str(n % 20), f"{n}.flac") for n in range(FILES)]
@@ -209,20 +220,27 @@ def corpus() -> None:
             with ThreadPoolExecutor(dynops.get_num_threads()) as pool:
                 sum(pool.map(lambda path: len(soundfile.read(path, dtype="float32")[0]), paths))
 
-        calls = partial(command, *paths[:2]), partial(command, f"{name}/in"), decode
-        start, whole, peer = (
-            1e3 * t.seconds for t in race(dict(zip("abc", calls, strict=True)), 3).values()
+        def with_torchaudio() -> None:
+            def convert(path: Path) -> None:
+                x = torch.from_numpy(32768 * soundfile.read(path, dtype="float32")[0])
+                np.save(Path(folder, path.stem), kaldi.fbank(x[None], num_mel_bins=80))
+
+            folder = tempfile.mkdtemp(dir=name)
+            with ThreadPoolExecutor(dynops.get_num_threads()) as pool:
+                [*pool.map(convert, paths)]
+
+        calls = {"dynops": partial(command, f"{name}/in"), "floor": decode}
+        compete(
+            "jobs",
+            f"{FILES} FLAC files to `fbank` files",
+            "2 to 8 s",
+            calls | {"torchaudio": with_torchaudio},
+            3,
         )
-    title, own = (
-        f"`dynops stft`, {FILES} FLAC files of 2 to 8 s, after {start:.0f} to start",
-        whole - start,
-    )
-    print(f"| {title} | {own:.0f} | {peer:.0f} (decoding alone) | {peer / own:.2f} |", flush=True)
 
 
 PARTS = {part.__name__: part for part in (loops, fbank, clips, streams, corpus)}
 
 if __name__ == "__main__":
-    print("| Job, ms | dynops | Fastest peer | Peer / dynops |\n|---|--:|--:|--:|")
     for part in sys.argv[1:] or PARTS:
         PARTS[part]()

@@ -1,12 +1,11 @@
 """The relative RMS error of dynops.stft and torch.stft against an FFT in a wider precision."""
 
-import statistics
-
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 import dynops
+from benchmarks.figures import state
 
 DTYPES = ("float32", "float64", "complex64", "complex128")
 POWERS = (1024, 2048, 4096, 8192, 65536, 1 << 20)
@@ -40,14 +39,10 @@ def errors(n_fft: int, dtype: str, strategy: str = "auto") -> tuple[float, float
 
 
 def main() -> None:
-    print(f"\nerror in ulp, over n_fft 1 to 512 and {len(LARGE)} larger lengths\n")
-    print("| dtype | dynops, median | dynops, worst | torch, median | torch, worst |")
-    print("|---|--:|--:|--:|--:|")
     for dtype in DTYPES:
         found = np.array([errors(n_fft, dtype) for n_fft in (*range(1, 513), *LARGE)])
-        sides = found.T / np.finfo(dtype).eps
-        cells = [f"{pick(side):.2f}" for side in sides for pick in (statistics.median, max)]
-        print(f"| {dtype} | {' | '.join(cells)} |", flush=True)
+        ours, theirs = found.max(0) / np.finfo(dtype).eps
+        state("accuracy", f"`stft`, {dtype}", f"{ours:.1f} ({theirs:.1f})")
 
 
 if __name__ == "__main__":

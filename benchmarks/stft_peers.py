@@ -53,5 +53,5 @@ def peers(
         np.multiply(frames(), window, out=fftw.input_array)
         return shaped(fftw(output_array=pyfftw.empty_aligned(fftw.output_shape, fftw.output_dtype)))
 
-    found = {"torch": with_torch, "scipy": with_scipy, "pyfftw": with_fftw, "ducc0": with_ducc}
+    found = {"PyTorch": with_torch, "SciPy": with_scipy, "pyFFTW": with_fftw, "ducc0": with_ducc}
     return found | {"librosa": with_librosa} if real else found  # librosa refuses complex signals

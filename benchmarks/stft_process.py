@@ -6,6 +6,8 @@ import subprocess
 import sys
 import textwrap
 
+from benchmarks.figures import state
+
 RUNS = 5
 
 # A first call loads the code, and the peak is then reset. Tables and workspace do count.
@@ -49,18 +51,10 @@ def median(code: str, **environment: str) -> float:
 
 
 def main() -> None:
-    print(f"\nnew processes: medians of {RUNS}\n\n| Measure | Result |\n|---|--:|")
-    if sys.platform == "linux":
-        for n_fft, dtype in [(400, "float32"), (8192, "float32"), (8191, "complex128")]:
-            peaks = [
-                median(MEMORY.format(length=n, n_fft=n_fft, dtype=dtype)) for n in (10**6, 10**7)
-            ]
-            shown = " and ".join(f"{peak:.1f} MB" for peak in peaks)
-            print(
-                f"| Peak above input and output, {n_fft} {dtype}, 1e6 and 1e7 samples | {shown} |"
-            )
+    peak = median(MEMORY.format(length=10**7, n_fft=8192, dtype="float32"))
+    state("limits", "Peak of `stft` beyond its result, `n_fft` 8192", f"{peak:.1f} MB")
     idle = median(IDLE, OPENBLAS_NUM_THREADS="1")  # NumPy's own threads spin after import
-    print(f"| CPU time in the second after a threaded call | {idle:.2f} ms |")
+    state("limits", "CPU time in the second after a call", f"{idle:.1f} ms")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """dynops.stft against its peers: `python -m benchmarks.stft_speed [GROUP ...]`."""
 
-import statistics
 import sys
 from typing import NamedTuple
 
@@ -9,11 +8,11 @@ import scipy.signal
 import torch
 
 import dynops
+from benchmarks.figures import compete
 from benchmarks.stft_peers import peers
-from benchmarks.timing import Contender, race
+from benchmarks.timing import Contender
 
 AGREEMENT = {4: 1e-6, 8: 1e-14}  # relative RMS difference, by the size of a real part
-FEW_FAULTS = 10
 
 
 class Case(NamedTuple):
@@ -29,7 +28,7 @@ class Case(NamedTuple):
 
 
 GROUPS = {
-    "headline": [
+    "usual": [
         Case((16, 160_000), 400, 160, return_complex=False),
         Case((1, 480_000), 400, 160),
         Case((32, 16_000), 512, 128),
@@ -39,12 +38,7 @@ GROUPS = {
         Case((8, 110_250), 1024, 256, "float64"),
         Case((8, 80_000), 512, 128, "complex64"),
     ],
-    "speech": [
-        Case((16, length), 400, 160, return_complex=False)
-        for length in (100_000, 130_000, 190_000, 230_000)
-    ],
-    "tiny": [Case((1, 1600), 400, 160)],
-    "others": [
+    "other": [
         Case((8, 80_000), 64, 16),
         Case((8, 110_250), 441, 110),
         Case((8, 160_000), 401, 160),
@@ -78,29 +72,15 @@ def contenders(case: Case, threads: int) -> dict[str, Contender]:
     # A copy that moves as many bytes as the signal and the result hold together.
     source = torch.ones((x.nbytes + result.nbytes) // 8)
     target = torch.empty_like(source)
-    return {"dynops": ours, **others, "copy": lambda: target.copy_(source)}
+    return {"dynops": ours, **others, "floor": lambda: target.copy_(source)}
 
 
 def main(groups: list[str]) -> None:
     threads = dynops.get_num_threads()
     torch.set_num_threads(threads)
-    columns = ["dynops", "torch", "librosa", "scipy", "pyfftw", "ducc0", "copy"]
     for group in groups:
-        print(f"\n{group}: milliseconds on {threads} threads; * takes page faults\n")
-        print("| Case |", " | ".join(columns), "| Fastest peer / dynops |")
-        print("|---|" + "--:|" * (len(columns) + 1))
-        ratios = []
         for case in GROUPS[group]:
-            timings = race(contenders(case, threads))
-            fastest = min(t.seconds for n, t in timings.items() if n not in ("dynops", "copy"))
-            ratios.append(fastest / timings["dynops"].seconds)
-            cells = {
-                name: f"{1e3 * t.seconds:.3g}{'*' * (t.page_faults > FEW_FAULTS)}"
-                for name, t in timings.items()
-            }
-            row = " | ".join(cells.get(name, "") for name in columns)
-            print(f"| {case} | {row} | {ratios[-1]:.2f} |", flush=True)
-        print(f"\ngeometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
+            compete("operators", f"`stft`, {group} lengths", case, contenders(case, threads))
 
 
 if __name__ == "__main__":

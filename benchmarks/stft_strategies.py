@@ -24,7 +24,7 @@ def main() -> None:
             fft, dft = race(
                 {s: functools.partial(stft, strategy=s) for s in ("fft", "dft")}
             ).values()
-            cells.append(f"{n_fft}: {fft.seconds / dft.seconds:.2f}")
+            cells.append(f"{n_fft}: {fft / dft:.2f}")
         print(f"| {dtype} | {', '.join(cells)} |")
 
 

@@ -6,18 +6,17 @@ from functools import partial
 import torch
 
 import dynops
-from benchmarks.timing import Contender, race
+from benchmarks.figures import compete
+from benchmarks.timing import Contender
 
 RESOLUTIONS = [(512, 50, 240), (1024, 120, 600), (2048, 240, 1200)]  # n_fft, hop, window
 
 
-def report(title: str, calls: dict[str, Contender], tolerance: float) -> None:
+def report(title: str, case: str, calls: dict[str, Contender], tolerance: float) -> None:
     ours, *others = (call().float() for call in calls.values())
     if any(not (ours - other).norm() < tolerance * other.norm() for other in others):
         raise SystemExit(f"{title}: the results differ")
-    own, *peers = (1e3 * timing.seconds for timing in race(calls).values())
-    for name, peer in zip([*calls][1:], peers, strict=True):
-        print(f"| {title} | {own:.3g} | {peer:.3g} ({name}) | {peer / own:.2f} |", flush=True)
+    compete("jobs", title, case, calls)
 
 
 def with_torch(x: torch.Tensor, *framing: object) -> torch.Tensor:
@@ -43,19 +42,20 @@ def determinant_step(slogdet: Callable[..., tuple], a: torch.Tensor) -> torch.Te
 
 def main() -> None:
     torch.manual_seed(0)
-    print("\n| Step, ms | dynops | PyTorch | Ratio |\n|---|--:|--:|--:|")
     x, target = torch.randn(8, 32_000, requires_grad=True), torch.randn(8, 32_000)
-    ways = {"dynops": partial(dynops.spectrogram, power=1), "float32": with_torch}
+    ways = {"dynops": partial(dynops.spectrogram, power=1), "PyTorch": with_torch}
     report(
-        "STFT loss at three resolutions, [8, 32000]",
+        "STFT loss and its gradient",
+        "three resolutions of [8, 32000]",
         {n: partial(spectral_loss, f, x, target) for n, f in ways.items()},
         1e-2,
     )
     for n in (8, 16):
         a = (torch.randn(10_000, n, n) + n * torch.eye(n)).requires_grad_()
-        ways = {"dynops": dynops.slogdet, "float32": torch.linalg.slogdet}
+        ways = {"dynops": dynops.slogdet, "PyTorch": torch.linalg.slogdet}
         report(
-            f"slogdet and its gradient, 10000 of {n} x {n}",
+            "`slogdet` and its gradient",
+            f"10000 of {n} x {n}",
             {name: partial(determinant_step, f, a) for name, f in ways.items()},
             1e-5,
         )

@@ -7,7 +7,7 @@ import pytest
 from tests.kit_support import command, edit
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), ROOT / "CONTRIBUTING.md"]
+PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
 WALKTHROUGHS = ["writing-an-operator.md", "precision.md"]
 EXAMPLES = [
     pytest.param(code, id=page.name)

@@ -9,7 +9,7 @@ from tests.support import assert_same_bits, python, random
 
 
 def figures(example):
-    printed = python("-B", "-W", "error::UserWarning", f"examples/{example}.py").stdout
+    printed = python("-W", "error::UserWarning", f"examples/{example}.py").stdout
     return [*map(float, re.findall(r"-?\d+\.[\de-]+", printed))]
 
 
@@ -41,7 +41,7 @@ def test_whisper_hears_the_same_in_our_features():
 
 
 def test_a_model_with_swapped_layers():
-    done = python("-B", "examples/half_precision_model.py", check=False)
+    done = python("examples/half_precision_model.py", check=False)
     if "cannot be downloaded" in done.stderr:
         pytest.skip("the model cannot be downloaded")
     native, swapped = map(float, re.findall(r"by (\S+)", done.stdout))
@@ -50,12 +50,12 @@ def test_a_model_with_swapped_layers():
 
 
 def test_zarr_to_zarr():
-    assert "one call: True" in python("-B", "examples/zarr_to_zarr.py").stdout
+    assert "one call: True" in python("examples/zarr_to_zarr.py").stdout
 
 
 def test_the_live_filter_removes_noise():
     before, after = map(
-        float, re.findall(r"(\S+) dB", python("-B", "examples/live_filter.py").stdout)
+        float, re.findall(r"(\S+) dB", python("examples/live_filter.py").stdout)
     )
     assert after > before + 3
 
@@ -67,6 +67,6 @@ def test_a_corpus_on_dask(tmp_path):
         soundfile.write(tmp_path / f"in/a/{rate}.flac", pcm, rate)
     assert (
         "2 files"
-        in python("-B", "examples/corpus_on_dask.py", tmp_path / "in", tmp_path / "out").stdout
+        in python("examples/corpus_on_dask.py", tmp_path / "in", tmp_path / "out").stdout
     )
     assert_same_bits(np.load(tmp_path / "out/a/8000.npy"), dynops.fbank(pcm, 8000))

@@ -1,4 +1,4 @@
-"""The table of conventions in the manual, row by row, against each library."""
+"""The manual's page for people who come from other libraries, row by row, against each library."""
 
 import functools
 import re
@@ -13,11 +13,13 @@ from transformers.audio_utils import mel_filter_bank
 import dynops
 from tests.ops.spectrogram.kaldi import by_kaldi
 from tests.ops.spectrogram.librosa_results import RATE, SIGNAL, from_librosa
-from tests.support import ROOT
+from tests.support import ROOT, random
 
 x, sr = SIGNAL, RATE
 w = np.hamming(512).astype("float32")
 S = from_librosa("librosa.stft")
+B = random((3, 4, 4)) / 10
+A = B @ B.swapaxes(1, 2) + np.eye(4, dtype="float32")
 
 
 def onnx_stft():
@@ -78,19 +80,28 @@ PEERS = {
     "ASTFeatureExtractor": lambda: extracted("AST", max_length=98)[0],
     "Speech2TextFeatureExtractor": lambda: extracted("Speech2Text")[0],
 }
-TABLE = (ROOT / "docs/operators/audio.md").read_text().partition("## Conventions")[2]
-ROWS = re.findall(r"^\| `?([\w.]+).* \| `(.*)` \|$", TABLE, re.MULTILINE)
+ROWS = re.findall(
+    r"^\| (`?([\w.]+).*) \| `(?!dynops)(.*)` \|$", (ROOT / "docs/migrating.md").read_text(), re.MULTILINE
+)
 
 
-def test_every_row_has_a_peer():
-    assert [name for name, _ in ROWS] == [*PEERS]
+def as_written(line):
+    """A peer's line that needs no more than the page says."""
+    arrays = {"A": A, "B": B, "x": x, "w": w}
+    if line.startswith("`torch"):
+        arrays = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    return eval(line.strip("`"), {"np": np, "torch": torch, **arrays})
 
 
-@pytest.mark.parametrize(("name", "ours"), ROWS)
+def test_every_peer_has_a_row():
+    assert {name for _, name, _ in ROWS} > {*PEERS}
+
+
+@pytest.mark.parametrize(("theirs", "name", "ours"), ROWS, ids=[name for _, name, _ in ROWS])
 @pytest.mark.filterwarnings("ignore:.*filters? .*(empty|zero values)")
-def test_the_row(name, ours):
-    expected = np.asarray(PEERS[name]())
-    result = eval(f"dynops.{ours}", globals() | {"dynops": dynops})
+def test_the_row(theirs, name, ours):
+    expected = np.asarray(PEERS[name]() if name in PEERS else as_written(theirs))
+    result = np.asarray(eval(f"dynops.{ours}", globals() | {"dynops": dynops}))
     assert result.shape == expected.shape
     np.testing.assert_allclose(result, expected, rtol=0, atol=2e-5 * abs(expected).max())
 

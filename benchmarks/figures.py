@@ -1,0 +1,52 @@
+"""Where every benchmark puts its figures: on the screen, and in a file for `benchmarks.page`."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.timing import ROUNDS, Contender, race
+
+FILE = Path(__file__).parent.parent / "build" / "figures.jsonl"
+OURS, FLOOR = "dynops", "floor"  # among contenders; the others are peers
+
+
+class Figure(NamedTuple):
+    table: str  # of the page
+    row: str  # which sums up all its cases
+    case: str = ""
+    text: str = ""  # for one that is no race
+    seconds: float = 0
+    peer: str = ""  # the fastest
+    lead: float = 0  # its time over ours
+
+
+def _keep(figure: Figure) -> None:
+    FILE.parent.mkdir(exist_ok=True)
+    with FILE.open("a") as file:
+        print(json.dumps(figure), file=file)
+
+
+def latest() -> list[Figure]:
+    """A case that was measured again keeps its place."""
+    figures = (Figure(*json.loads(line)) for line in FILE.read_text().splitlines())
+    return [*{figure[:3]: figure for figure in figures}.values()]
+
+
+def state(table: str, row: str, text: str) -> None:
+    print(f"{row}: {text}", flush=True)
+    _keep(Figure(table, row, text=text))
+
+
+def rank(table: str, row: str, case: object, seconds: Mapping[str, float]) -> None:
+    peer = min((name for name in seconds if name not in (OURS, FLOOR)), key=seconds.__getitem__)
+    lead = seconds[peer] / seconds[OURS]
+    times = ", ".join(f"{name} {1e3 * time:.3g}" for name, time in seconds.items())
+    print(f"{lead:6.2f}  {row}: {case}  (ms: {times})", flush=True)
+    _keep(Figure(table, row, str(case), "", seconds[OURS], peer, lead))
+
+
+def compete(
+    table: str, row: str, case: object, calls: Mapping[str, Contender], rounds: int = ROUNDS
+) -> None:
+    rank(table, row, case, race(calls, rounds))

@@ -1,0 +1,108 @@
+"""Writes the latest figures into the manual's tables, and the README's picture."""
+
+import re
+import statistics
+from collections import Counter
+from importlib.metadata import version
+from pathlib import Path
+
+import matplotlib.figure
+
+import dynops
+from benchmarks.figures import Figure, latest
+from dynops.core.device import host_device
+
+DOCS = Path(__file__).parent.parent / "docs"
+TABLE = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+PEERS = "numpy", "torch", "librosa", "scipy", "jax"
+LOSS = 1 / 1.2  # an awkward call is listed if it is this much slower
+AHEAD, BEHIND = "#2a6f97", "#c8553d"
+
+
+def rows_of(table: str) -> dict[str, list[Figure]]:
+    rows: dict[str, list[Figure]] = {}
+    for figure in latest():
+        if figure.table == table:
+            rows.setdefault(figure.row, []).append(figure)
+    return rows
+
+
+def shown(lead: float) -> str:
+    return f"{lead:.{2 if lead < 1 else 1 if lead < 10 else 0}f}"
+
+
+def mean_lead(cases: list[Figure]) -> float:
+    return statistics.geometric_mean(case.lead for case in cases)
+
+
+def usual_peer(cases: list[Figure]) -> str:
+    return Counter(case.peer.partition(", ")[0] for case in cases).most_common(1)[0][0]
+
+
+def summary(cases: list[Figure]) -> str:
+    if cases[0].text:
+        return cases[0].text
+    least = f" ({shown(min(case.lead for case in cases))})" * (len(cases) > 1)
+    return f"{usual_peer(cases)} | {shown(mean_lead(cases))}{least}"
+
+
+def machine() -> str:
+    return f"{dynops.get_num_threads()} cores of {host_device().name}"
+
+
+def written(table: str) -> str:
+    """Empty if it has not been measured."""
+    if table == "machine":
+        versions = ", ".join(f"{name} {version(name).partition('+')[0]}" for name in PEERS)
+        return f"Measured on {machine()}, with {versions}.\n"
+    if table == "losses":
+        awkward = [case for cases in rows_of("awkward").values() for case in cases]
+        lines = [
+            f"| {case.case} | {1e3 * case.seconds:.2g} | {shown(case.lead)} |\n"
+            for case in awkward
+            if case.lead < LOSS
+        ]
+        return "".join(["| Call | ms | Lead |\n|---|--:|--:|\n", *lines]) if awkward else ""
+    if not (rows := rows_of(table)):
+        return ""
+    is_race = not next(iter(rows.values()))[0].text
+    header = (
+        "| Work | Peer | Lead |\n|---|---|--:|" if is_race else "| Measure | Result |\n|---|--:|"
+    )
+    return "\n".join(
+        [header, *(f"| {row} | {summary(cases)} |" for row, cases in rows.items()), ""]
+    )
+
+
+def draw(rows: dict[str, list[Figure]], path: Path) -> None:
+    leads = [*map(mean_lead, rows.values())]
+    figure = matplotlib.figure.Figure(figsize=(8.5, 0.8 + len(rows) / 5), layout="constrained")
+    panel, titles = figure.subplots(), [row.replace("`", "") for row in rows]
+    colours = [AHEAD if lead >= 1 else BEHIND for lead in leads]
+    bars = panel.barh(titles, [lead - 1 for lead in leads], left=1, color=colours)
+    for bar, lead, cases in zip(bars, leads, rows.values(), strict=True):
+        place = 1.04 * max(lead, 1), bar.get_center()[1]
+        panel.text(*place, f"{shown(lead)} ({usual_peer(cases)})", verticalalignment="center")
+    panel.set(xscale="log", xlim=(min(0.5, 0.9 * min(leads)), 3.5 * max(leads)))
+    panel.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20], map(str, ticks))
+    panel.minorticks_off()
+    panel.set_xlabel(f"Times as fast as the strongest peer, on {machine()}")
+    panel.axvline(1, color="black", linewidth=0.8)
+    panel.margins(y=0.02)
+    panel.invert_yaxis()
+    panel.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    def filled(match: re.Match[str]) -> str:
+        return match[1] + text + match[3] if (text := written(match[2])) else match[0]
+
+    page = DOCS / "performance.md"
+    page.write_text(TABLE.sub(filled, page.read_text()))
+    if jobs := rows_of("jobs"):
+        draw(jobs, DOCS / "overview.png")
+
+
+if __name__ == "__main__":
+    main()
