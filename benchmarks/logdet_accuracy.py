@@ -69,7 +69,7 @@ def main() -> None:
     for kind in KINDS:
         medians = [np.median(errors(kind, n, batch, "float32"), axis=1) for n, batch in SIZES]
         ours, theirs = np.max(medians, axis=0)
-        state("accuracy", f"`slogdet`, {kind}", f"{ours:.2g} ({theirs:.2g})")
+        state("accuracy", f"`slogdet`, {kind}", f"{ours:.2f} ({theirs:.2f})")
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ def peak_megabytes(name: str, dtype: str, way: str) -> float:
 def measure(name: str, dtype: str) -> None:
     stock, tokens = load(name, dtype), tokens_for(name)
     models = {way: prepared(copy.deepcopy(stock), way) for way in WAYS}
-    jobs, kind = {"a prompt": whole_input}, "float32" if dtype == "float32" else "halves"
+    jobs = {"a prompt": whole_input}
     with torch.inference_mode():
         if name in DECODERS:
             jobs = {"a token": next_token, "a prompt": whole_input}
@@ -94,7 +94,7 @@ def measure(name: str, dtype: str) -> None:
             seconds = race({way: job(model, tokens) for way, model in models.items()})
             for way in ("swapped", "frozen"):
                 pair = {"dynops": seconds[way], "PyTorch": seconds["stock"]}
-                rank("jobs", f"Transformers in {kind}, {title}", f"{name}, {dtype}, {way}", pair)
+                rank("jobs", f"Transformers in {dtype}, {title}", f"{name}, {dtype}, {way}", pair)
 
 
 def main(names: list[str]) -> None:

@@ -28,7 +28,7 @@ def rows_of(table: str) -> dict[str, list[Figure]]:
 
 
 def shown(lead: float) -> str:
-    return f"{lead:.{2 if lead < 1 else 1 if lead < 10 else 0}f}"
+    return f"{lead:.{2 if lead < 1 else 1 if lead < 9.95 else 0}f}"
 
 
 def mean_lead(cases: list[Figure]) -> float:
@@ -47,7 +47,7 @@ def summary(cases: list[Figure]) -> str:
 
 
 def machine() -> str:
-    return f"{dynops.get_num_threads()} cores of {host_device().name}"
+    return f"{dynops.get_num_threads()} cores of {host_device().name.replace('znver', 'AMD Zen ')}"
 
 
 def written(table: str) -> str:
@@ -81,12 +81,13 @@ def draw(rows: dict[str, list[Figure]], path: Path) -> None:
     colours = [AHEAD if lead >= 1 else BEHIND for lead in leads]
     bars = panel.barh(titles, [lead - 1 for lead in leads], left=1, color=colours)
     for bar, lead, cases in zip(bars, leads, rows.values(), strict=True):
-        place = 1.04 * max(lead, 1), bar.get_center()[1]
-        panel.text(*place, f"{shown(lead)} ({usual_peer(cases)})", verticalalignment="center")
+        height, label = bar.get_center()[1], f"{shown(lead)} ({usual_peer(cases)})"
+        panel.text(1.04 * max(lead, 1), height, label, verticalalignment="center")
+        panel.plot(min(case.lead for case in cases), height, "|", color=BEHIND, markeredgewidth=3)
     panel.set(xscale="log", xlim=(min(0.5, 0.9 * min(leads)), 3.5 * max(leads)))
     panel.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20], map(str, ticks))
     panel.minorticks_off()
-    panel.set_xlabel(f"Times as fast as the strongest peer, on {machine()}")
+    panel.set_xlabel(f"Times as fast as the fastest peer, on {machine()}. Red: worst case")
     panel.axvline(1, color="black", linewidth=0.8)
     panel.margins(y=0.02)
     panel.invert_yaxis()

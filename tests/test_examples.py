@@ -54,9 +54,7 @@ def test_zarr_to_zarr():
 
 
 def test_the_live_filter_removes_noise():
-    before, after = map(
-        float, re.findall(r"(\S+) dB", python("examples/live_filter.py").stdout)
-    )
+    before, after = map(float, re.findall(r"(\S+) dB", python("examples/live_filter.py").stdout))
     assert after > before + 3
 
 
@@ -66,7 +64,6 @@ def test_a_corpus_on_dask(tmp_path):
     for rate in (8000, 16_000):
         soundfile.write(tmp_path / f"in/a/{rate}.flac", pcm, rate)
     assert (
-        "2 files"
-        in python("examples/corpus_on_dask.py", tmp_path / "in", tmp_path / "out").stdout
+        "2 files" in python("examples/corpus_on_dask.py", tmp_path / "in", tmp_path / "out").stdout
     )
     assert_same_bits(np.load(tmp_path / "out/a/8000.npy"), dynops.fbank(pcm, 8000))

@@ -73,8 +73,9 @@ def test_a_prototype_and_its_operator():
         dynops.plan(product, dynops.Spec((65537, 3), "f4"), dynops.Spec((3, 1), "f4"))
 
 
-def test_a_device_profile():
-    path, product = FIRST / "profile.json", FIRST / "product"
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_device_profile(release):
+    path, product = release / "profile.json", FIRST / "product"
     profile = find_profile(str(path), find_operator(dynops.load(product)).prototype)
     assert (profile.cores, profile.local_buffer_bytes, profile.tile_alignment) == (8, 65536, 64)
     case = "a=float32[70,65] b=float32[65,9]"

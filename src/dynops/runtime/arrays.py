@@ -167,8 +167,11 @@ def conversion_errors(value: object, culprit: str, written: bool) -> Iterator[No
         raise
     except FAILED_CONVERSIONS as error:
         use = "written in place" if written else "read as an array"
+        reason = str(error).splitlines()[0]
+        if "inhomogeneous" in reason and culprit.endswith(": x"):
+            reason = "its items differ in shape. For signals of any lengths, pass dynops.Clips(x)."
         raise InvalidTypeError(
-            f"{culprit} (a {type(value).__name__}) cannot be {use}: {str(error).splitlines()[0]}"
+            f"{culprit} (a {type(value).__name__}) cannot be {use}: {reason}"
         ) from error
 
 

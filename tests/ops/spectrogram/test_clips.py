@@ -247,3 +247,8 @@ def test_parts_and_joins_of_clips_are_clips():
 def test_a_clip_with_its_channels_last_gets_a_warning():
     with pytest.warns(UserWarning, match="clip 1 of shape"):
         dynops.fbank(dynops.Clips([random(900), random((4000, 2))]), 16_000)
+
+
+def test_a_plain_ragged_list_is_pointed_to_clips():
+    with pytest.raises(TypeError, match=r"fbank: x .* pass dynops\.Clips\(x\)"):
+        dynops.fbank([np.ones(900, "float32"), np.ones(800, "float32")], 16_000)

@@ -80,9 +80,8 @@ PEERS = {
     "ASTFeatureExtractor": lambda: extracted("AST", max_length=98)[0],
     "Speech2TextFeatureExtractor": lambda: extracted("Speech2Text")[0],
 }
-ROWS = re.findall(
-    r"^\| (`?([\w.]+).*) \| `(?!dynops)(.*)` \|$", (ROOT / "docs/migrating.md").read_text(), re.MULTILINE
-)
+PAGE = (ROOT / "docs/migrating.md").read_text()
+ROWS = re.findall(r"^\| (`?([\w.]+).*) \| `(?!dynops)(.*)` \|$", PAGE, re.MULTILINE)
 
 
 def as_written(line):
