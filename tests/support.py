@@ -89,8 +89,8 @@ def guarded(spec, at_end):
 
 
 def python(*arguments, cwd=ROOT, check=True, **environment):
-    """Run a new interpreter. One argument alone is source code."""
-    if len(arguments) == 1:
+    """Run a new interpreter. One string alone is source code."""
+    if len(arguments) == 1 and isinstance(arguments[0], str):
         arguments = ("-c", textwrap.dedent(arguments[0]))
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],

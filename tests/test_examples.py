@@ -5,11 +5,12 @@ import pytest
 import soundfile
 
 import dynops
+from tests.kit_support import EXAMPLES
 from tests.support import assert_same_bits, python, random
 
 
 def figures(example):
-    printed = python("-W", "error::UserWarning", f"examples/{example}.py").stdout
+    printed = python("-W", "error::UserWarning", EXAMPLES / f"{example}.py").stdout
     return [*map(float, re.findall(r"-?\d+\.[\de-]+", printed))]
 
 
@@ -31,7 +32,7 @@ def test_an_exact_state_has_one_local_energy():
 
 
 def test_whisper_hears_the_same_in_our_features():
-    done = python("examples/transcribe.py", "examples/speech.wav", check=False)
+    done = python(EXAMPLES / "transcribe.py", EXAMPLES / "speech.wav", check=False)
     if "cannot be downloaded" in done.stderr:
         pytest.skip("the model cannot be downloaded")
     ours, theirs, difference = done.stdout.splitlines()
@@ -41,7 +42,7 @@ def test_whisper_hears_the_same_in_our_features():
 
 
 def test_a_model_with_swapped_layers():
-    done = python("examples/half_precision_model.py", check=False)
+    done = python(EXAMPLES / "half_precision_model.py", check=False)
     if "cannot be downloaded" in done.stderr:
         pytest.skip("the model cannot be downloaded")
     native, swapped = map(float, re.findall(r"by (\S+)", done.stdout))
@@ -50,11 +51,11 @@ def test_a_model_with_swapped_layers():
 
 
 def test_zarr_to_zarr():
-    assert "one call: True" in python("examples/zarr_to_zarr.py").stdout
+    assert "one call: True" in python(EXAMPLES / "zarr_to_zarr.py").stdout
 
 
 def test_the_live_filter_removes_noise():
-    before, after = map(float, re.findall(r"(\S+) dB", python("examples/live_filter.py").stdout))
+    before, after = map(float, re.findall(r"(\S+) dB", python(EXAMPLES / "live_filter.py").stdout))
     assert after > before + 3
 
 
@@ -64,6 +65,7 @@ def test_a_corpus_on_dask(tmp_path):
     for rate in (8000, 16_000):
         soundfile.write(tmp_path / f"in/a/{rate}.flac", pcm, rate)
     assert (
-        "2 files" in python("examples/corpus_on_dask.py", tmp_path / "in", tmp_path / "out").stdout
+        "2 files"
+        in python(EXAMPLES / "corpus_on_dask.py", tmp_path / "in", tmp_path / "out").stdout
     )
     assert_same_bits(np.load(tmp_path / "out/a/8000.npy"), dynops.fbank(pcm, 8000))

@@ -97,6 +97,15 @@ def zeros(vector: VectorType, count: int) -> Sums:
     return (vector.splat(0),) * count
 
 
+def load_vectors(vector: VectorType, at: Bytes, count: int) -> Sums:
+    return tuple(vector.load(at + v * vector.nbytes) for v in range(count))
+
+
+def store_vectors(vector: VectorType, at: Bytes, values: Sequence[Value]) -> None:
+    for v, value in enumerate(values):
+        simd.store(at + v * vector.nbytes, value)
+
+
 def start_sums(tile: Microkernel, panels: int, c: Bytes, c_pitch: int) -> Sums:
     for row in range(tile.rows):
         for line in range(0, panels * tile.vectors * tile.vector.nbytes, CACHE_LINE):

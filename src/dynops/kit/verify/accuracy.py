@@ -94,7 +94,7 @@ def outcomes(
             rounded, baseline = (convert_array(x, result.dtype) for x in (exact, baselines[index]))
             has_failed = np.isfinite(exact) & ~np.isfinite(baseline)
             if result.dtype.kind in "biu":
-                has_failed = (abs(in_double(exact) - rounded) >= 1) & (result.dtype.kind != "b")
+                has_failed = (abs(exact.astype(float) - rounded) >= 1) & (result.dtype.kind != "b")
                 exact = baseline = rounded
             else:  # beyond the dtype's range, the right result is infinite
                 exact = np.where(np.isinf(rounded), rounded, exact)

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, pack_record, simd
-from dynops.compiler.microkernel import CHUNK, FMA_NANOSECONDS, Sums
+from dynops.compiler.microkernel import CHUNK, FMA_NANOSECONDS, Sums, load_vectors, store_vectors
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.compiler.values import shuffle
@@ -75,15 +75,6 @@ def tile(p: MatmulSettings, device: Device) -> ComplexRowsTiling | None:
     return ComplexRowsTiling("complex, stream rows", why, (step,), regions, p, vector, width)
 
 
-def load_panel(vector: VectorType, at: Bytes) -> Sums:
-    return tuple(vector.load(at + v * vector.nbytes) for v in range(VECTORS))
-
-
-def store_panel(vector: VectorType, at: Bytes, sums: Sums) -> None:
-    for v, total in enumerate(sums):
-        simd.store(at + v * vector.nbytes, total)
-
-
 def exchanged(pairs: Value, lanes: int) -> Value:
     return shuffle(pairs, pairs, [lane ^ 1 for lane in range(lanes)])
 
@@ -93,7 +84,7 @@ def add_step(vector: VectorType, sums: Sums, a: Bytes, b: Bytes) -> Sums:
     imaginary = vector.broadcast(a + vector.itemsize) * vector.repeating(-1, 1)
     return tuple(
         simd.fma(imaginary, exchanged(right, vector.lanes), simd.fma(real, right, total))
-        for right, total in zip(load_panel(vector, b), sums, strict=True)
+        for right, total in zip(load_vectors(vector, b, VECTORS), sums, strict=True)
     )
 
 
@@ -129,11 +120,11 @@ def add_slab(
 ) -> None:
     for row in range(g.m):
         at = partial + row * VECTORS * vector.nbytes
-        sums = load_panel(vector, at)
+        sums = load_vectors(vector, at, VECTORS)
         for step in range(depth):
             left = a + (row * g.a_row + step * g.a_column)
             sums = add_step(vector, sums, left, b + step * pitch)
-        store_panel(vector, at, sums)
+        store_vectors(vector, at, sums)
 
 
 @kernel
@@ -171,8 +162,8 @@ def complex_rows(
             for panel in range(panels):
                 column = min((origin + panel) * width, last)
                 c = operands[OUT] + (in_c + row * g.c_row + column * 2 * vector.itemsize)
-                totals = load_panel(vector, sums + (panel * g.m + row) * size)
-                store_panel(vector, c, tuple(map(one_nan, totals)))
+                totals = load_vectors(vector, sums + (panel * g.m + row) * size, VECTORS)
+                store_vectors(vector, c, tuple(map(one_nan, totals)))
 
 
 def launch(t: ComplexRowsTiling) -> Launch:

@@ -5,7 +5,7 @@ are the chunks of a deep product.
 """
 
 from dynops.compiler import Bytes, Packed, Pointer, Record, inline, kernel, pack_record, simd
-from dynops.compiler.microkernel import CHUNK, Microkernel, Sums
+from dynops.compiler.microkernel import CHUNK, Microkernel, Sums, load_vectors, store_vectors
 from dynops.compiler.pointers import address_of
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import call
@@ -57,12 +57,7 @@ def end_chunk(vector: VectorType, sums: Bytes, partial: Bytes) -> None:
 
 
 def load_bundle(tile: Microkernel, at: Bytes) -> Sums:
-    return tuple(tile.vector.load(at + v * tile.vector.nbytes) for v in range(tile.vectors))
-
-
-def store_bundle(tile: Microkernel, at: Bytes, sums: Sums) -> None:
-    for v, total in enumerate(sums):
-        simd.store(at + v * tile.vector.nbytes, total)
+    return load_vectors(tile.vector, at, tile.vectors)
 
 
 def add_step(tile: Microkernel, sums: Sums, a: Bytes, b: Bytes) -> Sums:
@@ -81,7 +76,7 @@ def multiply_lines(g: LanesProduct, tile: Microkernel, scratch: Bytes, depth: in
                 sums = add_step(tile, sums, a, b)
                 a += g.left.per_step * size
                 b += g.right.per_step * size
-            store_bundle(tile, at, sums)
+            store_vectors(tile.vector, at, sums)
             at += size
 
 

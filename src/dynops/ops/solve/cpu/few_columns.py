@@ -7,6 +7,7 @@ given them, in the same order.
 from collections.abc import Sequence
 
 from dynops.compiler import Bytes, Packed, Pointer, Record, Value, inline, kernel, pack_record, simd
+from dynops.compiler.microkernel import store_vectors
 from dynops.compiler.pointers import local_bytes
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import CACHE_LINE, call, prefetch
@@ -107,11 +108,6 @@ def prefetch_rows(
             prefetch(block + ((turn * count + row) * g.row_stride + line), to_l1=False)
 
 
-def spill(vector: VectorType, buffer: Bytes, sums: Sequence[Value]) -> None:
-    for v, total in enumerate(sums):
-        simd.store(buffer + v * vector.nbytes, total)
-
-
 @kernel
 def substitute_few(
     g: FewColumns,
@@ -150,7 +146,8 @@ def substitute_few(
             block = entries + (top * g.row_stride + left * g.column_stride)
             for column in range(0, columns * size, size):
                 known = x + (left * pitch + column)
-                spill(vector, buffer, chunk_sums(g, vector, stored, block, known, pitch, is_upper))
+                sums = chunk_sums(g, vector, stored, block, known, pitch, is_upper)
+                store_vectors(vector, buffer, sums)
                 for row in range(next_row, min(next_row + rows, high)):
                     at = x + (row * pitch + column)
                     simd.store(at, one.load(at) + one.load(buffer + (row - top) * size))
