@@ -125,6 +125,12 @@ def fuzz(name, folder):
             attempt(before + FLOOD * token.encode() + after)
 
 
+def test_a_case_has_a_limit():
+    assert parse_case(STFT, "x=float32[70] n_fft=8".ljust(100_000)).attributes == {"n_fft": 8}
+    with pytest.raises(dynops.Error, match="more than 100,000 characters"):
+        parse_case(STFT, "x=float32[70] n_fft=8".ljust(100_001))
+
+
 @pytest.mark.parametrize("name", READERS)
 def test_only_our_errors(name, tmp_path):
     code = f"from tests.faults.test_parsers import fuzz; fuzz({name!r}, {str(tmp_path)!r})"

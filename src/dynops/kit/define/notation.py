@@ -14,9 +14,9 @@ from dynops.kit.verify.patterns import PATTERNS, can_hold
 ARGUMENT = re.compile(
     r"""\s*(\w+)\s*=\s*((?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\[[^\]]*\]|\([^)]*\)|[^\s"'(\[])+)"""
 )
-ARRAY = re.compile(r"(\w+)\[([\d\s,]*)\](?:@([^@]+?)\.\.([^@]+))?(?:@(\w+))?")
+ARRAY = re.compile(r"(\w+)\[([\d\s,]*)\](?:@(?>([^@]+?)\.\.)([^@]+))?(?:@(\w+))?")
 WORDS = {"true": True, "false": False, "inf": float("inf"), "-inf": -float("inf")}
-MAX_LITERAL = 10_000  # characters
+MAX_LITERAL, MAX_CASE = 10_000, 100_000  # characters
 EXAMPLE = "x=float32[3,70] eps=1e-5"
 
 
@@ -50,6 +50,8 @@ def parse_case(prototype: Prototype, text: str) -> Case:
     given: dict[str, Any] = {}
     ranges, patterns, position = {}, {}, 0
     try:
+        if len(text) > MAX_CASE:
+            raise ValueError(f"it has more than {MAX_CASE:,} characters")
         while text[position:].strip():
             if not (argument := ARGUMENT.match(text, position)):
                 raise ValueError(f"{text[position:].strip()[:30]!r} is not name=value")
