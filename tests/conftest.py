@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -22,12 +23,14 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def _default_limits():
+def _default_settings():
     import dynops
 
     yield
     dynops.set_num_threads(None)
     dynops.set_table_budget(None)
+    for name in ("dynops", "dynops.compile"):  # a command sets their levels
+        logging.getLogger(name).setLevel(logging.NOTSET)
 
 
 def pytest_collection_modifyitems(items):

@@ -116,7 +116,7 @@ def one_call(declared: Callable[P, R]) -> Callable[P, R]:
     def each(results: Values, out: object) -> object:
         if type(results) is not tuple:  # torch.fx's stand-in, which can only be indexed
             return several(*(results[index] for index in range(len(several._fields))))
-        return tuple.__new__(several, map(scalar_if_0d, results) if out is None else results)
+        return several(*(map(scalar_if_0d, results) if out is None else results))
 
     def refuse(unknown: dict[str, object]) -> None:
         prototype.bind((), {p.name: 0 for p in prototype.parameters if p.required} | unknown)

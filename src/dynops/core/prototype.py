@@ -171,7 +171,8 @@ class Prototype:
                 )
 
     def spelled(self, operand: Operand, value: object, attributes: Mapping[str, object]) -> object:
-        if not (operand.spelling and (isinstance(value, str | tuple) or callable(value))):
+        kinds = str, tuple  # PyTorch 2.6 compiles no union
+        if not (operand.spelling and (isinstance(value, kinds) or callable(value))):
             return value
         try:
             return operand.spelling(value, attributes)

@@ -65,7 +65,7 @@ else:
 # Beside `ArrayT`, a type that a tensor also has would hide the tensor from a type checker.
 NumpyLike: TypeAlias = SupportsArrayApi | SupportsToNumpy | Buffer | Sequence[object]
 ArrayLike: TypeAlias = NumpyLike | SupportsArray | SupportsDLPack
-NO_TENSOR = {np.ndarray, NoneType, str}  # the types of plain inputs
+NO_TENSOR = np.ndarray, NoneType, str  # the types of plain inputs; PyTorch 2.6 compiles no set
 FAILED_CONVERSIONS = AttributeError, TypeError, ValueError, RuntimeError, BufferError, OverflowError
 
 

@@ -17,6 +17,14 @@ from dynops.runtime.cpu.pool import c_function
 
 PLAIN = (Tensor, torch.nn.Parameter)
 _empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # in half the time of `torch.empty`
+
+
+def _to_dlpack(tensor: Tensor) -> object:
+    """PyTorch 2.6 looks through the wrapper of a finished transform, which has no address."""
+    tensor.data_ptr()
+    return torch._C._to_dlpack(tensor)
+
+
 _FOR_THE_ENTRY = {
     **dict(zip(("tensor", "parameter"), PLAIN, strict=True)),
     **{name: getattr(Tensor, name) for name in ("is_neg", "is_conj", "storage_offset", "data_ptr")},
@@ -25,7 +33,7 @@ _FOR_THE_ENTRY = {
     "dispatch_modes": torch._C._len_torch_dispatch_stack,
     "is_tracing": torch._C._is_tracing,
     "forward_level": partial(getattr, torch.autograd.forward_ad, "_current_level"),
-    "to_dlpack": torch._C._to_dlpack,
+    "to_dlpack": _to_dlpack,
     "mark_written": lambda tensor: torch._C._increment_version((tensor,)),
 }
 c_function("Py_IncRef", None, ctypes.py_object)(_FOR_THE_ENTRY)  # for good

@@ -56,14 +56,15 @@ def with_gradients(function, sample):
     if not leaves:
         return results
     loss = sum(y.sin().real.sum() for y in results if y.requires_grad)
-    return *results, *torch.autograd.grad(loss, leaves)
+    return *results, *torch.autograd.grad(loss, leaves, materialize_grads=True)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_every_sample(database, name):
     torch.manual_seed(0)
     checked = 0
-    for info in (info for info in database if info.name == name):
+    # Old versions have a "singular" variant, where their gradient is not the matrix of cofactors.
+    for info in (i for i in database if i.name == name and i.variant_test_name != "singular"):
         for dtype in (getattr(torch, each) for each in DTYPES):
             is_double = dtype.to_real() == torch.float64
             tolerance = (

@@ -1,3 +1,4 @@
+import ctypes
 import pickle
 from functools import partial
 
@@ -375,6 +376,10 @@ def test_data_loader_workers_take_one_thread_each(tmp_path):
     assert python("-B", tmp_path / "load.py").stdout == "[1, 1] [160000.0, 160000.0]\n" * 2
 
 
+@pytest.mark.skipif(
+    not hasattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all"),
+    reason="this PyTorch's threads cannot be stopped, and so are not borrowed",
+)
 def test_calls_on_tensors_borrow_its_threads_and_leave_a_fork_working():
     code = """
         import os, signal, torch, dynops

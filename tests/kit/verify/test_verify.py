@@ -19,6 +19,8 @@ from tests.kit_support import EXAMPLES, command, edited_example, verified
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_the_built_in_operators_pass(name):
+    if name == "istft" and np.__version__.startswith("1."):
+        pytest.skip("NumPy 1 has no float32 FFT, whose error would be the yardstick")
     code, printed = command("verify", name)
     assert code == 0, printed
     assert int(re.search(r"passed: (\d+) cases", printed)[1]) > 50

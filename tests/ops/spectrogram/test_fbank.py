@@ -36,18 +36,23 @@ OF_FBANK = {"use_power": st.booleans(), "use_log_fbank": st.booleans()}
 OF_MFCC = {"n_mfcc": st.sampled_from([1, 17]), "cepstral_lifter": st.sampled_from([0.0, 10.0])}
 
 
+def assert_matches(found, expected, **tolerance):
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(found, expected, **tolerance)
+
+
 @settings(max_examples=150)
 @given(st.fixed_dictionaries({}, optional=SHARED | OF_FBANK))
 def test_fbank_options(options):
     found, expected = dynops.fbank(X, RATE, **options), by_kaldi(X, RATE, **options)
-    np.testing.assert_allclose(found, expected, rtol=2e-4, strict=True)
+    assert_matches(found, expected, rtol=2e-4)
 
 
 @settings(max_examples=100)
 @given(st.fixed_dictionaries({}, optional=SHARED | OF_MFCC))
 def test_mfcc_options(options):
     found = dynops.mfcc(X, RATE, preset="kaldi", **options)
-    np.testing.assert_allclose(found, by_kaldi(X, RATE, True, **options), atol=1e-3, strict=True)
+    assert_matches(found, by_kaldi(X, RATE, True, **options), atol=1e-3)
 
 
 @pytest.mark.parametrize("rate", [8000, 22_050, 44_100])
@@ -56,7 +61,7 @@ def test_every_short_length(rate, snip_edges):
     for length in (0, 1, 39, 40, 79, 111, 199, 200, 221, 550, 551, 1101, 1102, 1543):
         expected = by_kaldi(X[:length], rate, snip_edges=snip_edges).reshape(-1, 23)
         found = dynops.fbank(X[:length], rate, snip_edges=snip_edges)
-        np.testing.assert_allclose(found, expected, rtol=1e-4, strict=True)
+        assert_matches(found, expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("is_mfcc", [False, True])

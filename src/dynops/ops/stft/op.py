@@ -156,7 +156,8 @@ def spectra_of(s: StftSettings, inputs: Mapping[str, Array], frames: Array | Non
         spectra = np.fft.fft(frames * weights, s.n_fft, norm="forward") * s.n_fft
     else:
         spectra = np.fft.fft(frames * weights, norm="ortho" if s.normalized else None)
-    spectra = spectra[..., : s.bins].swapaxes(-1, -2)
+    # NumPy 1 gives complex128, whatever it is given.
+    spectra = spectra[..., : s.bins].swapaxes(-1, -2).astype(weights.dtype, copy=False)
     return spectra if s.return_complex else np.stack([spectra.real, spectra.imag], axis=-1)
 
 

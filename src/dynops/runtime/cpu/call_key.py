@@ -102,6 +102,8 @@ def is_followed(py: Python, item: int, is_first: bool) -> bool:
 @inline
 def describe_tensor(py: Python, key: CallKey, item: int, is_written: bool) -> None:
     """Through DLPack, if that tells the whole truth. A sparse tensor has no such view, for one."""
+    if key.length > MAX_KEY_WORDS:  # refused already; and a trace might record an export
+        return
     torch, view, capsule = py.torch, 0, 0
     if not (is_followed(py, item, not key.has_tensor) or ask(py, torch.is_neg, item)):
         if torch.fill_view:
