@@ -52,7 +52,7 @@ def test_a_mishap(tmp_path, monkeypatch, mishap, code, message):
     done = python(program, cwd=tmp_path, check=False)
     assert done.returncode == code, done.stderr
     assert message in done.stderr
-    assert "Traceback" not in done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
     for path in Path("out").glob("*.npy"):
         assert_same_bits(np.load(path), expected[int(path.stem)])
     assert len([*Path("out").glob(".*")]) == (signal.SIGKILL.name in mishap)  # a partial file
@@ -60,3 +60,28 @@ def test_a_mishap(tmp_path, monkeypatch, mishap, code, message):
     assert command(*ARGUMENTS)[0] == 0
     for n, spectra in enumerate(expected):
         assert_same_bits(np.load(f"out/{n:02}.npy"), spectra)
+
+
+@needs_posix
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_in_a_finaliser_is_not_lost(tmp_path, name):
+    soundfile.write(tmp_path / "in.wav", SIGNALS[0], 16_000)
+    program = f"""
+        import signal, sys, time
+        from dynops.cli.io.outputs import FramesFile
+        from dynops.cli.main import main
+        class Garbage:
+            def __del__(self):
+                signal.raise_signal(signal.{name})
+        def append(self, frames):
+            Garbage()
+            time.sleep(20)
+        FramesFile.append = append
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.argv[1:] = ["stft", "in.wav", "-o", "out.npy"]
+        main()
+    """
+    done = python(program, cwd=tmp_path, check=False)
+    assert done.returncode == 128 + signal.Signals[name], done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    assert os.listdir(tmp_path) == ["in.wav"]

@@ -3,7 +3,6 @@
 import importlib.util
 import itertools
 import logging
-import signal
 import sys
 import warnings
 from importlib.metadata import version
@@ -14,6 +13,7 @@ import typer
 import dynops
 from dynops.cli.commands import bench, cache, cc, logdet, matmul, new, profile, stft, tune, verify
 from dynops.cli.io.terminal import show_facts
+from dynops.cli.signals import on_termination, unwind
 from dynops.core import tables
 from dynops.core.device import host_device
 from dynops.core.errors import show_bytes
@@ -114,10 +114,7 @@ def _options(
 
 def main() -> None:
     warnings.showwarning = _show_warning
-    # So that a partial file is still removed. Windows has no SIGHUP.
-    for ending in (number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")):
-        if signal.getsignal(ending) is signal.SIG_DFL:
-            signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    on_termination(unwind)
     try:
         app(prog_name="dynops")
     except (dynops.Error, MemoryError) as error:

@@ -20,6 +20,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import dynops
 from dynops.cli.io.terminal import REDRAW_SECONDS
+from dynops.cli.signals import on_termination, unwind
 from dynops.core.errors import Error, FileError
 
 AHEAD = 16  # batches for each worker, so that one long file does not leave the others idle
@@ -55,7 +56,7 @@ class Worker(Generic[Job, Outcome]):
     current: "Worker[Job, Outcome]"
 
     def __init__(self, work: Callable[[Job, Advance], Outcome], threads: int) -> None:
-        self._work, self._threads = work, threads
+        self._work, self._threads, self._is_busy = work, threads, False
         self.progress: Synchronized[float] = multiprocessing.Value(ctypes.c_double)
         self.stopped = multiprocessing.RawValue(ctypes.c_bool)
 
@@ -65,6 +66,8 @@ class Worker(Generic[Job, Outcome]):
         logging.getLogger("dynops.compile").setLevel(logging.WARNING)  # each would say the same
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command hears it too, and stops them
         threading.Thread(target=_end_with_parent, daemon=True).start()
+        # Unwinding from half a message would hand the rest of it to another worker.
+        on_termination(lambda code: unwind(code) if self._is_busy else os._exit(code))
 
     def _advance(self, amount: float) -> None:
         if self.stopped.value:
@@ -75,10 +78,16 @@ class Worker(Generic[Job, Outcome]):
     @classmethod
     def run(cls, jobs: Sequence[Job]) -> list[Attempt[Outcome]]:
         self, attempts = cls.current, []
-        for job in jobs:
-            with warnings.catch_warnings(record=True) as caught:
-                outcome = _attempt(self._work, job, self._advance)
-            attempts.append(Attempt(outcome, [each.message for each in caught]))
+        try:
+            self._is_busy = True
+            for job in jobs:
+                with warnings.catch_warnings(record=True) as caught:
+                    outcome = _attempt(self._work, job, self._advance)
+                attempts.append(Attempt(outcome, [each.message for each in caught]))
+        except SystemExit:  # the pool would send it to the command, and go on
+            os._exit(1)
+        finally:
+            self._is_busy = False
         return attempts
 
 
