@@ -212,8 +212,7 @@ def multiply_panels(
 
 
 def _add_strided(tile: Microkernel, sums: Sums, a: Bytes, a_pitch: int, b: Bytes) -> Sums:
-    rights = [tile.vector.load(b + v * tile.vector.nbytes) for v in range(tile.vectors)]
-    return add_outer_product(tile, sums, a, rights, a_pitch)
+    return add_outer_product(tile, sums, a, load_vectors(tile.vector, b, tile.vectors), a_pitch)
 
 
 @kernel

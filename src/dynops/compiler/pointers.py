@@ -13,6 +13,7 @@ from llvmlite import ir
 from dynops.compiler.bounds import guarded
 from dynops.compiler.values import INT32, INT64, Value, emit, lift, llvm_type
 from dynops.core.dtypes import DType
+from dynops.core.spec import ceil_div
 
 T = TypeVar("T")
 R = TypeVar("R", bound="Record")
@@ -193,4 +194,4 @@ def local_pointers(count: int) -> Pointer[Bytes]:
 
 def local_bytes(count: int) -> Bytes:
     """The same, of bytes."""
-    return Pointer(_stack_words(-(-count // WORD)), _SCALARS[Byte])
+    return Pointer(_stack_words(ceil_div(count, WORD)), _SCALARS[Byte])

@@ -228,6 +228,12 @@ def concatenate(parts: Sequence[Value]) -> Value:
     return shuffle(low, high, range(2 * _lanes(low)))
 
 
+def pick_in_pairs(pairs: Value, first: int, second: int) -> Value:
+    """Each pair of lanes gets those two of its own. With (1, 0), they change places."""
+    picks = [pair + lane for pair in range(0, _lanes(pairs), 2) for lane in (first, second)]
+    return shuffle(pairs, pairs, picks)
+
+
 def interleave(a: Value, b: Value) -> Value:
     """a0 b0 a1 b1 ..., in a vector of twice the lanes."""
     lanes = _lanes(a)

@@ -9,7 +9,7 @@ from dynops.bindings.acl.entries import Entry
 from dynops.bindings.acl.memory import Block, DeviceMemory, Queue, note_use
 from dynops.bindings.acl.phases import Executor
 from dynops.bindings.acl.tensors import Tensor, make_tensor
-from dynops.core.errors import Error, InvalidValueError, show_bytes
+from dynops.core.errors import Error, InvalidValueError, show_bytes, show_count
 from dynops.core.forking import import_whole
 from dynops.runtime.cpu.program import CPU
 from dynops.runtime.devices import chosen_backend
@@ -70,7 +70,7 @@ class Context:
             for handles in (self.tensors, self.executors, self.queues):
                 handles.live.clear()
         return "; ".join(
-            f"{len(items)} {noun}{'s' * (len(items) > 1)} "
+            f"{show_count(len(items), noun)} "
             f"({', '.join(items[:SHOWN_LEAKS])}{', ...' * (len(items) > SHOWN_LEAKS)})"
             for noun, items in leaks.items()
             if items

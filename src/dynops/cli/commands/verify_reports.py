@@ -11,7 +11,7 @@ import typer
 
 from dynops.cli.io.case_tables import TableCase
 from dynops.cli.io.terminal import progress, show_table
-from dynops.core.errors import DeviceLimitError, Error, KernelError, show_bytes
+from dynops.core.errors import DeviceLimitError, Error, KernelError, show_bytes, show_count
 from dynops.core.operator import Case
 from dynops.kit.define.devices import Profile
 from dynops.kit.define.notation import show_case
@@ -194,7 +194,7 @@ class Session:
             typer.echo("backward is not checked, since PyTorch is not installed.")
         if self._share < 1:
             typer.echo(f"The budget ran out after about {self._share:.0%} of the cases.")
-        cases = f"{counts['cases']} case{'s' * (counts['cases'] != 1)}"
+        cases = show_count(counts["cases"], "case")
         seconds = time.monotonic() - self._start
         refusals = f", and {counts['refusals']} calls are refused" * bool(counts["refusals"])
         typer.secho(

@@ -22,6 +22,7 @@ import soundfile
 from dynops.cli.io.recording import BLOCK_SAMPLES, Recording, as_floats
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError
+from dynops.core.spec import ceil_div
 
 if TYPE_CHECKING:
     import av
@@ -112,7 +113,7 @@ def _ends_as_stated(file: IO[bytes], stated: int) -> bool:
         return False
     if least != most or not stated or not any(most):
         return False
-    frames = -(-stated // int.from_bytes(most, "big"))
+    frames = ceil_div(stated, int.from_bytes(most, "big"))
     if frames > sys.maxunicode:
         return False
     tail = data[-int.from_bytes(data[15:18], "big") :]  # as long as the longest frame

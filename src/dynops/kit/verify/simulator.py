@@ -17,6 +17,7 @@ from dynops.compiler.tiles.vector_loop import views_in
 from dynops.compiler.tiles.views import View
 from dynops.core.device import host_device
 from dynops.core.dtypes import Array, DType
+from dynops.core.spec import ceil_div
 from dynops.kit.define.devices import Profile, host_profile
 from dynops.kit.verify.numbers import as_number
 from dynops.kit.verify.watching import Access, Traffic
@@ -200,7 +201,7 @@ class Simulator:
 
 def _in_groups(terms: Array, size: int) -> Array:
     """The first axis as (groups, size), filled up with zeros."""
-    padded = np.zeros((max(1, -(-len(terms) // size)) * size, *terms.shape[1:]), terms.dtype)
+    padded = np.zeros((max(1, ceil_div(len(terms), size)) * size, *terms.shape[1:]), terms.dtype)
     padded[: len(terms)] = terms
     return padded.reshape(len(padded) // size, size, *terms.shape[1:])
 

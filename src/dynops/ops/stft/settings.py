@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynops.core.dtypes import Array
-from dynops.core.errors import InvalidValueError, warn
+from dynops.core.errors import InvalidValueError, show_count, warn
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, is_symbolic
 from dynops.ops.stft.preparation import Preparation
@@ -201,7 +201,7 @@ def warn_if_channels_last(operator: str, name: str, shape: tuple[int, ...]) -> N
         shape = tuple(map(int, shape))  # so that a replay for other lengths does not pass for this
         warn(
             f"{operator}: time is the last axis, so {name} of shape {shape} is taken as "
-            f"{shape[-2]} channels of {shape[-1]} sample{'s' * (shape[-1] > 1)}. "
+            f"{shape[-2]} channels of {show_count(shape[-1], 'sample')}. "
             "If channels are last, swap the last two axes."
         )
 

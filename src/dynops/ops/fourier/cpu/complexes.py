@@ -6,7 +6,7 @@ import enum
 from typing import NamedTuple
 
 from dynops.compiler import Bytes, Value, maths, simd
-from dynops.compiler.simd import Product, VectorType, fma
+from dynops.compiler.simd import Product, VectorType, fma, pick_in_pairs
 from dynops.compiler.values import lift, select, shuffle
 
 
@@ -61,7 +61,9 @@ class Pairs(NamedTuple):
         return Pairs(self.vector, self.value - other.value)
 
     def times_minus_i(self) -> Pairs:
-        return Pairs(self.vector, _pick(self.unscaled, 1, 0), (self.factors[1], -self.factors[0]))
+        return Pairs(
+            self.vector, pick_in_pairs(self.unscaled, 1, 0), (self.factors[1], -self.factors[0])
+        )
 
     def scaled(self, factor: float) -> Pairs:
         return Pairs(
@@ -71,16 +73,11 @@ class Pairs(NamedTuple):
     def weighed(self, weighting: Weighting, weights: Pairs) -> Pairs:
         if weighting is Weighting.PARTS:
             return Pairs(self.vector, Product(self.value, weights.value))
-        straight = self.value * _pick(weights.value, 0, 0)
-        crossed = _pick(self.value, 1, 0) * _pick(weights.value, 1, 1)
+        straight = self.value * pick_in_pairs(weights.value, 0, 0)
+        crossed = pick_in_pairs(self.value, 1, 0) * pick_in_pairs(weights.value, 1, 1)
         if weighting is Weighting.CONJUGATE:
             return Pairs(self.vector, fma(straight, self.vector.repeating(1, -1), crossed))
         return Pairs(self.vector, fma(crossed, self.vector.repeating(-1, 1), straight))
-
-
-def _pick(pairs: Value, *parts: int) -> Value:
-    picks = [pair + part for pair in range(0, pairs.lanes or 0, 2) for part in parts]
-    return shuffle(pairs, pairs, picks)
 
 
 def load_weighed(vector: VectorType, weighting: Weighting, source: Bytes, weights: Bytes) -> Pairs:

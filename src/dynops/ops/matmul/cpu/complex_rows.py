@@ -7,15 +7,15 @@ the imaginary part of a is that vector with its pairs exchanged, times (-1, 1).
 import math
 from dataclasses import dataclass
 
-from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, pack_record, simd
+from dynops.compiler import Bytes, Pointer, Record, inline, kernel, pack_record, simd
 from dynops.compiler.microkernel import CHUNK, FMA_NANOSECONDS, Sums, load_vectors, store_vectors
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import CACHE_LINE, prefetch
-from dynops.compiler.values import shuffle
 from dynops.core.device import Device
 from dynops.core.dtypes import complex_dtype
 from dynops.core.spec import ceil_div
 from dynops.ops.matmul.cpu.epilogue import one_nan
+from dynops.ops.matmul.cpu.packing import gather
 from dynops.ops.matmul.cpu.strategies import COPY_FMAS, MAX_TILE_NANOSECONDS
 from dynops.ops.matmul.settings import OUT, A, B, MatmulSettings
 from dynops.runtime.cpu.batches import Axis, locate, pack_axes
@@ -45,7 +45,6 @@ class ComplexRows(Record):
     b_column: int
     c_row: int
     n: int
-    panels: int
     tile_panels: int
     sums: int  # in the scratch, which starts with the current chunk's
     slab: int  # for a b whose rows are not dense
@@ -75,22 +74,13 @@ def tile(p: MatmulSettings, device: Device) -> ComplexRowsTiling | None:
     return ComplexRowsTiling("complex, stream rows", why, (step,), regions, p, vector, width)
 
 
-def exchanged(pairs: Value, lanes: int) -> Value:
-    return shuffle(pairs, pairs, [lane ^ 1 for lane in range(lanes)])
-
-
 def add_step(vector: VectorType, sums: Sums, a: Bytes, b: Bytes) -> Sums:
     real = vector.broadcast(a)
     imaginary = vector.broadcast(a + vector.itemsize) * vector.repeating(-1, 1)
     return tuple(
-        simd.fma(imaginary, exchanged(right, vector.lanes), simd.fma(real, right, total))
+        simd.fma(imaginary, simd.pick_in_pairs(right, 1, 0), simd.fma(real, right, total))
         for right, total in zip(load_vectors(vector, b, VECTORS), sums, strict=True)
     )
-
-
-def gather_pairs(vector: VectorType, start: Bytes, stride: int) -> Value:
-    pair = vector.with_lanes(2)
-    return simd.concatenate([pair.load(start + n * stride) for n in range(vector.lanes // 2)])
 
 
 @inline
@@ -109,7 +99,7 @@ def dense_slab(
         for column in range(pairs):
             prefetch(columns + (column * g.b_column + 2 * SLAB * g.b_row), to_l1=False)
         for step in range(depth):
-            entries = gather_pairs(vector, columns + step * g.b_row, g.b_column)
+            entries = gather(vector, vector.dtype, columns + step * g.b_row, g.b_column, parts=2)
             simd.store(buffer + (step * size + v * vector.nbytes), entries)
     return buffer, size
 
@@ -139,12 +129,13 @@ def complex_rows(
 ) -> None:
     size, sums = VECTORS * vector.nbytes, scratch + g.sums
     width = VECTORS * vector.lanes // 2
+    all_panels = ceil_div(g.n, width)
     last = g.n - width  # a ragged end overlaps the panel before it
     for number in range(first, stop):
-        item, part = divmod(number, ceil_div(g.panels, g.tile_panels))
+        item, part = divmod(number, ceil_div(all_panels, g.tile_panels))
         in_a, in_b, in_c = locate(g.axes, item)
         origin = part * g.tile_panels
-        panels = min(g.tile_panels, g.panels - origin)
+        panels = min(g.tile_panels, all_panels - origin)
         nbytes = panels * g.m * size
         simd.fill(vector, sums, nbytes, -0.0)  # adding to -0 changes no bit
         for chunk in range(0, g.k, DEPTH):
@@ -179,7 +170,6 @@ def launch(t: ComplexRowsTiling) -> Launch:
         b_column=p.b.column_stride,
         c_row=p.c.row_stride,
         n=p.n,
-        panels=ceil_div(p.n * p.b.dtype.itemsize, VECTORS * t.vector.nbytes),
         tile_panels=t.tile_panels,
         sums=t.offset("sums"),
         slab=t.offset("slab"),

@@ -96,10 +96,11 @@ def load_transposed(
     return [decode(half, stored).astype(vector.dtype) for half in halves]
 
 
-def gather(vector: VectorType, stored: DType, source: Bytes, stride: int) -> Value:
-    single = vector.with_lanes(1)
+def gather(vector: VectorType, stored: DType, source: Bytes, stride: int, parts: int = 1) -> Value:
+    """Entries of `parts` adjacent numbers each."""
+    entry = vector.with_lanes(parts)
     return simd.concatenate(
-        [single.load_from(source + lane * stride, stored) for lane in range(vector.lanes)]
+        [entry.load_from(source + n * stride, stored) for n in range(vector.lanes // parts)]
     )
 
 

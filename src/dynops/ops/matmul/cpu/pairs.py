@@ -3,7 +3,7 @@
 import numpy as np
 
 from dynops.compiler import Bytes, Packed, Value, inline, kernel, pack_record, simd
-from dynops.compiler.microkernel import PAIRS, Microkernel
+from dynops.compiler.microkernel import PAIRS, Microkernel, store_vectors
 from dynops.compiler.simd import VectorType
 from dynops.ops.matmul.cpu.packing import (
     Copier,
@@ -107,7 +107,7 @@ def copy_pairs(
             source, target = matrix + row * down, buffer + row * copier.row_pitch
             for _ in range(columns // tile.columns):
                 words = _load_panel_row(tile, adjacent, source, gap)
-                store_rows(target, vector.nbytes, words)
+                store_vectors(vector, target, words)
                 least = watch(least, words)
                 source += tile.columns * dense
                 target += copier.panel_pitch

@@ -11,7 +11,7 @@ from dynops.core.batches import BatchAxis
 from dynops.core.dtypes import DType, part_dtype, parts
 from dynops.core.spec import ceil_div
 from dynops.ops.matmul.complexes import Staging
-from dynops.ops.matmul.cpu.complex_rows import exchanged
+from dynops.ops.matmul.cpu.packing import gather
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
 from dynops.ops.matmul.settings import OPERANDS, WORKSPACE
 from dynops.runtime.cpu.batches import Axis, locate, pack_axes
@@ -51,18 +51,15 @@ class Redirection(Record):
     places: Pointer[Place]
 
 
-def gathered(
-    pair: VectorType, stored: DType, is_complex: bool, start: Bytes, step: int, count: int
-) -> Value:
-    places, one = (start + n * step for n in range(count)), pair.with_lanes(1)
+def gathered(vector: VectorType, stored: DType, is_complex: bool, start: Bytes, step: int) -> Value:
     if is_complex:
-        return simd.concatenate([pair.load_from(at, stored) for at in places])
-    reals = (one.load_from(at, stored) for at in places)
-    return simd.concatenate([simd.interleave(real, one.splat(0)) for real in reals])
+        return gather(vector, stored, start, step, parts=2)
+    reals = vector.with_lanes(vector.lanes // 2)
+    return simd.interleave(gather(reals, stored, start, step), reals.splat(0))
 
 
 def store_entries(vector: VectorType, place: Bytes, turned: int, entries: Value) -> None:
-    simd.store(place + turned, exchanged(entries, vector.lanes) * vector.repeating(-1, 1))
+    simd.store(place + turned, simd.pick_in_pairs(entries, 1, 0) * vector.repeating(-1, 1))
     simd.store(place, entries)  # over the others, unless this is b
 
 
@@ -79,7 +76,7 @@ def copy_entries(
     real: DType,
 ) -> None:
     rows, columns, pair = g.rows, g.columns, VectorType(real, 2)
-    step, turned = columns.first, g.turned
+    step, turned, run = columns.first, g.turned, pair.with_lanes(2 * RUN)
     down, across = ceil_div(rows.length, g.height), ceil_div(columns.length, g.width)
     for tile in range(first, stop):
         rest, left = divmod(tile, across)
@@ -93,12 +90,12 @@ def copy_entries(
             for column in range(start, runs_end, RUN):
                 at, place = source + column * step, target + column * pair.nbytes
                 if is_complex and step == 2 * stored.itemsize:
-                    entries = pair.with_lanes(2 * RUN).load_from(at, stored)
+                    entries = run.load_from(at, stored)
                 else:
-                    entries = gathered(pair, stored, is_complex, at, step, RUN)
-                store_entries(pair.with_lanes(2 * RUN), place, turned, entries)
+                    entries = gathered(run, stored, is_complex, at, step)
+                store_entries(run, place, turned, entries)
             for column in range(runs_end, end):
-                entry = gathered(pair, stored, is_complex, source + column * step, step, 1)
+                entry = gathered(pair, stored, is_complex, source + column * step, step)
                 store_entries(pair, target + column * columns.second, turned, entry)
 
 

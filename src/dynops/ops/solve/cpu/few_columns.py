@@ -7,11 +7,12 @@ given them, in the same order.
 from collections.abc import Sequence
 
 from dynops.compiler import Bytes, Packed, Pointer, Record, Value, inline, kernel, pack_record, simd
-from dynops.compiler.microkernel import store_vectors
+from dynops.compiler.microkernel import store_vectors, zeros
 from dynops.compiler.pointers import local_bytes
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import CACHE_LINE, call, prefetch
 from dynops.core.dtypes import DType
+from dynops.core.spec import ceil_div
 from dynops.ops.logdet.settings import SquareBatch
 from dynops.ops.matmul.cpu.packing import load_transposed, transposed_steps
 from dynops.ops.solve.cpu.substitution import CHUNK
@@ -65,7 +66,7 @@ def chunk_sums(
     is_upper: int,
 ) -> Sequence[Value]:
     """For a block with this top left entry. An upper triangle's columns go from the right."""
-    sums: Sequence[Value] = (vector.splat(0),) * VECTORS
+    sums: Sequence[Value] = zeros(vector, VECTORS)
     rows, steps = VECTORS * vector.lanes, transposed_steps(vector, stored)
     ahead = entries + rows * g.row_stride
     if g.row_stride == stored.itemsize:
@@ -102,7 +103,7 @@ def prefetch_rows(
     g: FewColumns, vector: VectorType, stored: DType, block: Bytes, turn: int
 ) -> None:
     """All of a block's dense rows over the turns."""
-    count = -(-VECTORS * vector.lanes * transposed_steps(vector, stored) // CHUNK)
+    count = ceil_div(VECTORS * vector.lanes * transposed_steps(vector, stored), CHUNK)
     for row in range(count):
         for line in range(0, CHUNK * stored.itemsize + 1, CACHE_LINE):
             prefetch(block + ((turn * count + row) * g.row_stride + line), to_l1=False)
