@@ -85,7 +85,7 @@ def products() -> Iterator[Pair]:
 
 
 def determinants() -> Iterator[Pair]:
-    for batch, n in [(10**6, 1), (1, 2), (1, 17), (1, 38), (3, 54), (1, 55), (1, 161), (1, 513)]:
+    for batch, n in [(10**6, 1), (3, 54), *((1, n) for n in (2, 17, 38, 44, 55, 161, 513))]:
         yield slogdet(noise(batch, n, n))
     yield slogdet(noise(16, 16, 4096).movedim(-1, 0), ", batch last")
     yield slogdet(noise(512, 8192)[:, :512], ", row stride 32 KiB")
