@@ -113,3 +113,17 @@ def test_misuse(misuse, words):
     matrix = random((4, 4))
     with pytest.raises(dynops.Error, match=words):
         misuse(matrix, dynops.pack(matrix))
+
+
+def test_a_broadcast_matrix_by_a_vector():
+    v = np.ones(300, "f4")
+    assert (dynops.matmul(np.broadcast_to(v, (66, 300)), v) == 300).all()
+
+
+def test_a_gradient_that_autograd_broadcasts():
+    a, b = (torch.tensor(random(shape), requires_grad=True) for shape in ((100, 4), (4, 300)))
+    ours, theirs = (
+        torch.autograd.grad(multiply(a, b).sum(0).square().sum(), (a, b))
+        for multiply in (dynops.matmul, torch.matmul)
+    )
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=0)

@@ -51,8 +51,9 @@ class BlockedProduct(Grid):
     copy_b: Copier  # null if b is read in place
     b_buffer: int
     b_size: int
-    b_exponent: int  # the offset of the least one, in a b that is packed in pairs; else 0
-    panel_pitch: int  # 0 for a packed b, in which it depends on the depth of the chunk
+    b_is_packed: int
+    b_exponent: int  # the offset of the least one, in a b that is packed in pairs
+    panel_pitch: int  # unless b is packed: then it depends on the depth of the chunk
     step_bytes: int  # of a panel, as the microkernels read it
     b_stride: int
     near: int
@@ -78,7 +79,7 @@ def packed_depth(g: BlockedProduct, start: int, k: int) -> int:
 
 @inline
 def find_in_b(g: BlockedProduct, t: TileOperands, start: int, column: int) -> Bytes:
-    if g.panel_pitch:
+    if not g.b_is_packed:
         return t.b + (start * g.b_row + column * g.b_column)
     return t.b + (start * g.b_row + (t.column + column) * packed_depth(g, start, t.k) * g.b_size)
 
@@ -91,7 +92,7 @@ def aim_past(g: BlockedProduct, width: int, s: Slab, t: TileOperands, block: Pla
         start, column = block.start + block.depth, 0
     depth, columns = min(g.span, t.k - start), min(g.block_n, t.n - column)
     runs, run_bytes, stride = depth, columns * g.b_size, g.b_row
-    if not g.panel_pitch:
+    if g.b_is_packed:
         runs, run_bytes = 1, depth * columns * g.b_size
     elif abs(g.b_row) < abs(g.b_column):
         runs, run_bytes, stride = columns, depth * g.b_size, g.b_column
@@ -143,7 +144,7 @@ def multiply_slab(
     ends_chunk = stop == t.k or stop % CHUNK == 0
     accumulate, row = ends_chunk and slab.start >= CHUNK, 0
     # In place, a ragged last panel overlaps the one before it. Its sums follow the others.
-    ragged = slab.columns % width if g.panel_pitch and not address_of(g.copy_b) else 0
+    ragged = 0 if g.b_is_packed or address_of(g.copy_b) else slab.columns % width
     whole = slab.columns - ragged
     while row < t.m:
         rows, left = next_group(tile, family, t.m - row), a_buffer + row * g.a_step
@@ -180,10 +181,11 @@ def blocked(
 ) -> None:
     s, width = local_record(Slab), tile.columns
     s.b_stride, s.near, s.sums_pitch = g.b_stride, g.near, g.epilogue.store.row_pitch
+    s.panel_pitch = g.panel_pitch
     for number in range(first, stop):
         t = find_tile(g, operands, number)
         family, least_a, least_b = g.family, NO_EXPONENT, NO_EXPONENT
-        if g.b_exponent:
+        if g.b_is_packed and address_of(g.unflushed):
             least_b = as_int64(operands[g.b_operand] + g.b_exponent)[0]
         for top in range(0, max(t.k, 1), g.span):
             bottom = min(top + g.span, t.k)
@@ -204,7 +206,8 @@ def blocked(
                     if address_of(g.unflushed) and may_flush(least_a, least_b):
                         family = g.unflushed
                     s.steps = slab.depth + g.pair_shift >> g.pair_shift
-                    s.panel_pitch = g.panel_pitch or packed_depth(g, start, t.k) * width * g.b_size
+                    if g.b_is_packed:
+                        s.panel_pitch = packed_depth(g, start, t.k) * width * g.b_size
                     multiply_slab(g, tile, s, t, slab, family, a_buffer, right, scratch)
 
 
@@ -247,7 +250,8 @@ def launch(tiling: MatmulTiling) -> Launch:
         copy_b=copy_b,
         b_buffer=tiling.offset("b"),
         b_size=b.dtype.itemsize,
-        b_exponent=(p.packed and tile.paired and panel_bytes(p.k, p.n, width, b.dtype)) or 0,
+        b_is_packed=int(p.packed),
+        b_exponent=panel_bytes(p.k, p.n, width, b.dtype),
         panel_pitch=panel_pitch,
         step_bytes=tile.panel_row_bytes,
         b_stride=b_stride,
