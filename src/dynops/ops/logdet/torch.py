@@ -6,11 +6,9 @@ from torch import Tensor
 from dynops.bindings.torch.binding import Backward, Gradients, torch_dtype
 from dynops.bindings.torch.tangents import Forward, Tangents
 from dynops.core.operator import Derivative
-from dynops.ops.logdet.op import det
+from dynops.ops.logdet.cofactors_torch import scaled_cofactors
 from dynops.ops.logdet.settings import result_specs
 from dynops.ops.solve.op import logdet_gradient
-
-NUDGE = 0.7  # as a power of the dtype's epsilon
 
 
 def backward(given: Backward) -> Gradients:
@@ -32,25 +30,13 @@ def forward(given: Forward) -> Tangents:
     return 1j * change.imag * first if first.is_complex() else None, change
 
 
-def _scaled_cofactors(a: Tensor, determinant: Tensor, scale: Tensor) -> Tensor:
-    """Their conjugates. They are `det * inverse`, also for a singular matrix once it is nudged."""
-    a, n, limits = a.to(determinant.dtype), a.shape[-1], torch.finfo(determinant.dtype)
-    if n:
-        sizes = a.detach().abs().amax(-1, keepdim=True).clamp(min=limits.tiny**0.5)
-        nudge = (determinant == 0)[..., None, None] * sizes * limits.eps**NUDGE
-        counting = torch.arange(1, n + 1, dtype=sizes.dtype, device=a.device)
-        generic = torch.sin(counting[:, None] * (counting**2 + 0.5))
-        a = torch.addcmul(a, nudge.nan_to_num(), generic)
-    return logdet_gradient(a, scale * det(a).conj())
-
-
 def det_backward(given: Backward) -> Gradients:
-    return [_scaled_cofactors(given.inputs[0], given.outputs[0], given.grads[0])]
+    return [scaled_cofactors(given.inputs[0], given.outputs[0], given.grads[0])]
 
 
 def det_forward(given: Forward) -> Tangents:
     (a,), (value,) = given.inputs, given.outputs
-    return [_along(_scaled_cofactors(a, value, torch.ones_like(value)), given)]
+    return [_along(scaled_cofactors(a, value, torch.ones_like(value)), given)]
 
 
 LOGDET = Derivative(backward, batched=("a",), forward=forward)

@@ -46,7 +46,7 @@ class Strip:
 
 
 class Factoring(PanelBuffers):
-    """Runs as `routine(factoring, block, rows, columns, lead, swaps, pivots, scratch, ahead)`."""
+    """The buffers of `factor_block`, which is its routine."""
 
     routine: int
     pitch: int  # of the block's rows
@@ -113,6 +113,8 @@ def bring_to_top(
     first: int,
     stop: int,
     swaps: Pointer[int],
+    one: Field,
+    weights: Bytes,
 ) -> None:
     """`swaps` gets how far below each position its pivot row was, in a sequence of exchanges."""
     for k in range(stop):
@@ -122,6 +124,10 @@ def bring_to_top(
         order[position], place[displaced] = displaced, position
         order[top + k], place[chosen[k]] = chosen[k], top + k
         swaps[top + k] = position - (top + k)
+        here, there = one.at(weights, top + k), one.at(weights, position)
+        weight, other = one.load(here), one.load(there)
+        one.store(here, other)
+        one.store(there, weight)
 
 
 @kernel
@@ -133,6 +139,7 @@ def factor_block(
     lead: int,
     swaps: Pointer[int],
     pivots: Bytes,
+    weights: Bytes,
     scratch: Bytes,
     ahead: Bytes,
     *,
@@ -151,11 +158,14 @@ def factor_block(
         for v in range(height):
             square = transposed(load_rows(field, column, pitch, order + (top + v * lanes)))
             store_square(field, lines + v * field.nbytes, f.line_pitch, square)
-        ahead = factor_lines(f, field, first, height, chosen, own_pivots, scratch, ahead)
+        own_weights = weights + panel * field.vector.nbytes
+        ahead = factor_lines(
+            f, field, first, height, chosen, own_pivots, own_weights, scratch, ahead
+        )
         for v in range(height):
             square = transposed(load_square(field, lines + v * field.nbytes, f.line_pitch))
             store_rows(field, column, pitch, order + (top + v * lanes), square)
-        bring_to_top(order, place, chosen, top, first, lanes, swaps)
+        bring_to_top(order, place, chosen, top, first, lanes, swaps, field.real.single, weights)
 
         store_square(field, lines, field.nbytes, load_rows(field, column, pitch, order + top))
         keep_multipliers(field, column, pitch, order + top, multipliers)

@@ -1,9 +1,10 @@
 """The strategy for large matrices: blocks of columns, updated on matmul's microkernel.
 
-Stage 0 reads each block, and stage s updates every later block with block s - 1. A block is
-factored as soon as it has had its last update, so in a team that overlaps the rest of the stage.
-A thread working alone does the same tasks in the same order. Each matrix has tasks for two
-attempts, of which the second's mostly have nothing to do, then one for each part of what follows.
+Stage 0 reads the blocks, last to first, and weighs the columns. Stage s updates every later block
+with block s - 1. A block is factored as soon as it has had its last update, so in a team that
+overlaps the rest of the stage. A thread working alone does the same tasks in the same order. Each
+matrix has tasks for two attempts, of which the second's mostly have nothing to do, then one for
+each part of what follows.
 """
 
 from dynops.compiler import Bytes, Pointer, inline, kernel, simd
@@ -103,8 +104,9 @@ def factor(g: BlockLu, field: Field, block: int, state: Bytes, scratch: Bytes) -
     f, top = g.factoring, start_of(g, block)
     rows, width = data_of(g, state, block) + top * f.pitch, start_of(g, block + 1) - top
     swaps, pivots = state + (g.swaps + top * WORD), field.at(state + g.pivots, top)
+    weights = state + (g.weights + top * field.vector.itemsize)
     lead = g.size - g.n if block == 0 else 0
-    call(f.routine, f, rows, g.size - top, width, lead, swaps, pivots, scratch, rows)
+    call(f.routine, f, rows, g.size - top, width, lead, swaps, pivots, weights, scratch, rows)
 
 
 @inline
@@ -144,8 +146,9 @@ def run_task(
     while block > last:
         stage += 1
         block -= g.blocks - stage
-    if stage == 0:  # all that came before is finished
-        wait(g, state, attempt, last, last + 1, 0)
+    if stage == 0:
+        block = last - block
+        wait(g, state, attempt, last, last + 1, 0)  # all that came before is finished
         wait(g, state, 0, g.blocks, g.blocks + 1, item * g.parts)
     else:
         wait(g, state, attempt, stage - 1, stage, stage)
@@ -154,6 +157,9 @@ def run_task(
     if not is_retry or retry_of(g, state)[0].is_on:
         if stage == 0:
             read_block(g, field, find_item(g, operands, item)[0], block, state, is_retry)
+            if block == 0:
+                wait(g, state, attempt, 1, g.blocks, 1)
+                call(g.weigh, g, state, is_retry)
         else:
             update(g, field, tile, stage - 1, block, state, scratch)
         if block == stage:

@@ -32,7 +32,8 @@ class Runs(Record):
     length: int
     stride: int
     pitch: int
-    lane_stride: int  # between the lanes' places, unless they repeat the last; 0 if it varies
+    is_evenly_spaced: int  # whether the lanes' places are, apart from spare ones that repeat
+    lane_stride: int  # between them, if so
 
 
 def piece_length(field: Field) -> int:
@@ -90,7 +91,7 @@ def fetch(field: Field, conjugates: bool, source: Bytes, pitch: int, count: int)
 @inline
 def are_adjacent(r: Runs, field: Field, places: Pointer[Bytes], size: int) -> bool:
     span = address_of(places[field.lanes - 1]) - address_of(places[0])
-    return r.lane_stride == size and span == (field.lanes - 1) * size
+    return r.is_evenly_spaced != 0 and r.lane_stride == size and span == (field.lanes - 1) * size
 
 
 @kernel
@@ -103,6 +104,7 @@ def read_runs(
     *,
     field: Field,
     stored: Stored,
+    measures: bool,
 ) -> None:
     size, piece, pitch = stored.nbytes, piece_length(field), r.pitch
     lanes_are_adjacent, largest = are_adjacent(r, field, sources, size), field.integers.splat(0)
@@ -120,7 +122,8 @@ def read_runs(
                 else:
                     number = gather(field, stored, sources, start + index * r.stride)
                 largest = put(field, (number,), target + index * pitch, pitch, largest)
-    simd.store(largest_out, largest)
+    if measures:
+        simd.store(largest_out, largest)
 
 
 @kernel
@@ -164,7 +167,10 @@ def lane_places(field: Field, first: Bytes, stride: int, count: int) -> Pointer[
 def read(
     r: Runs, field: Field, sources: Pointer[Bytes], buffer: Bytes, length: int | None = None
 ) -> Value:
-    """Gives the magnitude of each lane's largest entry. A length overrides the runs' own."""
+    """Copy the runs in. A reader that measures returns each lane's largest magnitude.
+
+    A length overrides the runs' own.
+    """
     largest = local_bytes(field.vector.nbytes)
     call(r.routine, r, sources, buffer, r.length if length is None else length, largest)
     return field.integers.load(largest)
@@ -174,7 +180,7 @@ def write(r: Runs, targets: Pointer[Bytes], buffer: Bytes, length: int | None = 
     call(r.routine, r, targets, buffer, r.length if length is None else length)
 
 
-def _runs(routine: Routine, size: int, outer: Side, inner: Side, lane_stride: int) -> Packed:
+def _runs(routine: Routine, size: int, outer: Side, inner: Side, lane_stride: int | None) -> Packed:
     if outer[0] > 1 and (inner[0] == 1 or outer[1] == size != inner[1]):
         outer, inner = inner, outer
     (runs, run_stride, run_pitch), (length, stride, pitch) = outer, inner
@@ -189,17 +195,31 @@ def _runs(routine: Routine, size: int, outer: Side, inner: Side, lane_stride: in
         length=length,
         stride=stride,
         pitch=pitch,
+        is_evenly_spaced=int(lane_stride is not None),
         lane_stride=lane_stride,
     )
 
 
-def reader(field: Field, stored: Stored, outer: Side, inner: Side, lane_stride: int) -> Packed:
-    routine = read_runs.compile(field=field, stored=stored)
+def reader(
+    field: Field,
+    stored: Stored,
+    outer: Side,
+    inner: Side,
+    lane_stride: int | None,
+    *,
+    measures: bool = False,
+) -> Packed:
+    routine = read_runs.compile(field=field, stored=stored, measures=measures)
     return _runs(routine, stored.nbytes, outer, inner, lane_stride)
 
 
 def writer(
-    field: Field, real: DType, outer: Side, inner: Side, lane_stride: int, conjugates: bool = False
+    field: Field,
+    real: DType,
+    outer: Side,
+    inner: Side,
+    lane_stride: int | None,
+    conjugates: bool = False,
 ) -> Packed:
     routine = write_runs.compile(field=field, stored=real, conjugates=conjugates)
     return _runs(routine, field.parts * real.itemsize, outer, inner, lane_stride)

@@ -110,21 +110,22 @@ def has_tiny_pivot(field: Field, whole: Determinant) -> Value:
     return is_tiny
 
 
-def is_at_risk(field: Field, whole: Determinant, largest_entry: Value, n: int) -> Value:
-    """Whether range or pivot growth may have spoilt the result.
+def is_out_of_range(field: Field, whole: Determinant) -> Value:
+    """Whether an overflow or an underflow may have changed the result.
 
     An overflow ends up in a pivot. What an underflow loses is far below the last digit of any
     pivot in the safe range, which is half of the dtype's, so that squares fit too.
     """
-    layout, real = field.layout, field.vector.dtype
-    reach = layout.bias // 2 - RANGE_MARGIN
-    limit = largest_entry.view(real) * (n * GROWTH_PER_ROW)
-    risky: Value = (
-        has_tiny_pivot(field, whole)
-        | (whole.greatest > layout.bits_of_power(reach))
-        | (whole.greatest.view(real) > limit)
-    )
-    return risky
+    highest = field.layout.bits_of_power(field.layout.bias // 2 - RANGE_MARGIN)
+    is_outside: Value = has_tiny_pivot(field, whole) | (whole.greatest > highest)
+    return is_outside
+
+
+def has_grown(field: Field, pivot: Value, largest_entry: Value, n: int) -> Value:
+    """Whether a pivot has grown enough to cost digits. Both are weighted magnitudes."""
+    real = field.vector.dtype
+    is_too_large: Value = pivot.view(real) > largest_entry.view(real) * (n * GROWTH_PER_ROW)
+    return is_too_large
 
 
 class Outcome(NamedTuple):

@@ -48,6 +48,11 @@ class Field:
         return Field(self.vector.with_lanes(1), self.parts, self.gap)
 
     @property
+    def real(self) -> Field:
+        """Real numbers, in the same vectors."""
+        return Field(self.vector, 1, self.gap, self.registers)
+
+    @property
     def layout(self) -> FloatLayout:
         return layout_of(self.vector.dtype)
 

@@ -1,6 +1,7 @@
-"""The strategy for small matrices: a bundle of them, one in each lane.
+"""The LU of small matrices: a bundle of them, one in each lane, stored row by row.
 
-Every lane has its own pivot, so rows are exchanged by selects, inside the elimination's own pass.
+It is right-looking elimination with row exchanges, as in LAPACK. Every lane has its own pivot, so
+rows are exchanged by selects, inside the elimination's own pass. A line is a column.
 """
 
 from dynops.compiler import Bytes, Pointer, Value, inline, kernel, pack_record, simd
@@ -13,7 +14,8 @@ from dynops.ops.logdet.cpu.determinant import (
     Determinant,
     batch_fields,
     find_item,
-    is_at_risk,
+    has_grown,
+    is_out_of_range,
     negated_if,
     of_pivot,
     outcome_of,
@@ -23,6 +25,7 @@ from dynops.ops.logdet.cpu.determinant import (
 from dynops.ops.logdet.cpu.field import Field, Number, Numbers
 from dynops.ops.logdet.cpu.rook_pivoting import result_fields
 from dynops.ops.logdet.cpu.tiling import LuTiling
+from dynops.ops.logdet.cpu.weights import weigh_bundle, weighted
 from dynops.ops.logdet.settings import SquareBatch
 from dynops.runtime.cpu.steps import Launch
 from dynops.runtime.cpu.tiling import CpuTiling
@@ -39,42 +42,74 @@ class Bundles(Batch):
     bundle: int  # in the scratch
 
 
-class Determinants(Bundles):
+class Factoring(Bundles):
+    weights: int  # in the scratch: a vector for each row
+
+
+class Determinants(Factoring):
     operator: int
     rook_fallback: int
     results_are_dense: int
 
 
 @inline
-def find_upper(field: Field, bundle: Bytes, n: int) -> Value:
-    """The lanes that hold upper triangular matrices. Pivoting would only spoil those."""
-    below = field.integers.splat(0)
-    for row in range(1, n):
-        for column in range(row):
-            below |= field.magnitude(field.load(bundle + (row * n + column) * field.nbytes))
-        if not simd.lane_bits(below == 0):
+def find_lower(field: Field, bundle: Bytes, n: int) -> Value:
+    """The lanes that hold lower triangular matrices. Pivoting would only spoil those."""
+    above = field.integers.splat(0)
+    for column in range(1, n):
+        for row in range(column):
+            above |= field.magnitude(field.load(bundle + (row * n + column) * field.nbytes))
+        if not simd.lane_bits(above == 0):
             break
-    is_upper: Value = below == 0
-    return is_upper
+    is_lower: Value = above == 0
+    return is_lower
+
+
+def size_of(field: Field, number: Number, weights: Bytes | None, row: int) -> Value:
+    """The magnitude by which a candidate for the pivot is compared."""
+    size: Value = field.magnitude(number)
+    if weights is None:
+        return size
+    return weighted(field, size, field.vector.load(weights + row * field.vector.nbytes))
 
 
 @inline
-def find_pivot(field: Field, line: Bytes, count: int, stays: Value) -> tuple[Number, Value]:
-    """The first largest number and its index. The line's first number takes its place."""
-    top, index = field.load(line), field.integers.splat(0)
-    pivot, where = top, index
-    best = simd.select(stays, field.infinity, field.magnitude(top))
-    for offset in range(field.nbytes, count * field.nbytes, field.nbytes):
-        number, index = field.load(line + offset), index + 1
-        size = field.magnitude(number)
+def exchange_weights(field: Field, weights: Bytes, count: int, where: Value) -> None:
+    """Move each lane's first weight to the place of its pivot's."""
+    top, index = field.vector.load(weights), field.integers.splat(0)
+    for row in range(1, count):
+        at, index = weights + row * field.vector.nbytes, index + 1
+        simd.store(at, simd.amend(where == index, top, field.vector.load(at)))
+
+
+@inline
+def find_pivot(
+    field: Field, corner: Bytes, pitch: int, count: int, stays: Value, weights: Bytes | None
+) -> tuple[Number, Value, Value]:
+    """The first largest number from the corner down, its index, and its weighted magnitude."""
+    pivot, index, at = field.load(corner), field.integers.splat(0), corner
+    best, where = simd.select(stays, field.infinity, size_of(field, pivot, weights, 0)), index
+    for row in range(1, count):
+        at, index = at + pitch, index + 1
+        number = field.load(at)
+        size = size_of(field, number, weights, row)
         pivot = field.select(size > best, number, pivot)
         where = simd.select(size > best, index, where)
         best = simd.maximum(size, best)
-    index = field.integers.splat(0)
-    for offset in range(field.nbytes, count * field.nbytes, field.nbytes):
-        index += 1
-        field.store(line + offset, field.amend(where == index, top, field.load(line + offset)))
-    return pivot, where
+    if weights is not None:
+        exchange_weights(field, weights, count, where)
+    return pivot, where, best
+
+
+@inline
+def make_multipliers(
+    field: Field, corner: Bytes, pitch: int, count: int, pivot: Number, where: Value
+) -> None:
+    """Exchange the pivot with the corner, and divide what lies below by it."""
+    top, index, at = field.load(corner), field.integers.splat(0), corner
+    for _ in range(1, count):
+        at, index = at + pitch, index + 1
+        field.store(at, field.quotient(field.select(where == index, top, field.load(at)), pivot))
 
 
 def group_size(field: Field) -> int:
@@ -108,55 +143,73 @@ def keep_pivot(
 
 @inline
 def reduce_lines(
-    g: Bundles,
     field: Field,
     lines: Lines,
-    pivot_line: Bytes,
+    step: int,
+    corner: Bytes,
+    pitch: int,
     count: int,
-    pivot: Number,
     where: Value,
-    ahead: Bytes,
-    swaps: Bytes | None,
-) -> Bytes:
-    tops, index = load_all(field, lines, 0), field.integers.splat(0)
+    ahead: Bytes | None = None,
+    prefetch_step: int = 0,
+) -> Numbers:
+    """Exchange rows and eliminate below the pivot, in columns whose entries are `step` apart.
+
+    The multipliers lie below the corner. Returns the pivot row's entries, which are not stored.
+    """
+    tops, index, offset = load_all(field, lines, 0), field.integers.splat(0), 0
     chosen = tops
-    for offset in range(field.nbytes, count * field.nbytes, field.nbytes):
-        index += 1
+    for _ in range(1, count):
+        offset, index = offset + step, index + 1
         chosen = select_all(field, where == index, load_all(field, lines, offset), chosen)
-    multipliers, index = field.quotients(chosen, pivot), field.integers.splat(0)
-    if swaps is not None:
-        store_all(field, lines, 0, multipliers)
-    for offset in range(field.nbytes, count * field.nbytes, field.nbytes):
-        index += 1
+    index, offset = field.integers.splat(0), 0
+    for _ in range(1, count):
+        offset, corner, index = offset + step, corner + pitch, index + 1
         numbers = select_all(field, where == index, tops, load_all(field, lines, offset))
-        numbers = field.minus_products(numbers, field.load(pivot_line + offset), multipliers)
-        store_all(field, lines, offset, numbers)
-        prefetch(ahead)
-        ahead += g.prefetch_step
-    return ahead
+        store_all(field, lines, offset, field.minus_products(numbers, field.load(corner), chosen))
+        if ahead is not None:
+            prefetch(ahead)
+            ahead += prefetch_step
+    return chosen
 
 
 @inline
 def factor(
-    g: Bundles, field: Field, bundle: Bytes, ahead: Bytes, swaps: Bytes | None
-) -> Determinant:
-    """Given a place for the swaps, it also leaves the factors in the bundle."""
-    n, pitch = g.n, g.n * field.nbytes
-    whole, is_upper = of_pivot(field, field.constant(1), 0), find_upper(field, bundle, n)
+    g: Factoring, field: Field, scratch: Bytes, ahead: Bytes, swaps: Bytes | None
+) -> tuple[Determinant, int]:
+    """Factor the bundle. Returns the determinants, and a bit for each lane that needs the fallback.
+
+    Given a place for the swaps, it also leaves the factors in the bundle.
+    """
+    n, pitch, bundle, weights = g.n, g.n * field.nbytes, scratch + g.bundle, scratch + g.weights
+    (largest, is_weighted), greatest = (
+        weigh_bundle(field, bundle, n, weights),
+        field.integers.splat(0),
+    )
+    whole, is_lower = of_pivot(field, field.constant(1), 0), find_lower(field, bundle, n)
     for k in range(n):
         corner, count = bundle + k * (pitch + field.nbytes), n - k
-        pivot, where = find_pivot(field, corner, count, is_upper)
+        if is_weighted:
+            own = weights + k * field.vector.nbytes
+            pivot, where, size = find_pivot(field, corner, pitch, count, is_lower, own)
+        else:
+            pivot, where, size = find_pivot(field, corner, pitch, count, is_lower, None)
+        make_multipliers(field, corner, pitch, count, pivot, where)
         keep_pivot(field, swaps, k, corner, pivot, where)
+        greatest = simd.maximum(size, greatest)
         whole = product(field, whole, negated_if(field, where != 0, of_pivot(field, pivot, 0)))
-        line = 1
-        while line + group_size(field) <= count:
-            lines = group(field, corner + line * pitch, pitch)
-            ahead = reduce_lines(g, field, lines, corner, count, pivot, where, ahead, swaps)
-            line += group_size(field)
-        for rest in range(line, count):
-            alone = (corner + rest * pitch,)
-            ahead = reduce_lines(g, field, alone, corner, count, pivot, where, ahead, swaps)
-    return whole
+        column = 1
+        for together in (group_size(field), 1)[: group_size(field)]:
+            while column + together <= count:
+                lines = group(field, corner + column * field.nbytes, field.nbytes)[:together]
+                top = reduce_lines(
+                    field, lines, pitch, corner, pitch, count, where, ahead, g.prefetch_step
+                )
+                if swaps is not None:
+                    store_all(field, lines, 0, top)
+                column, ahead = column + together, ahead + (count - 1) * g.prefetch_step
+    is_unstable = has_grown(field, simd.select(is_lower, 0, greatest), largest, n)
+    return whole, simd.lane_bits(is_out_of_range(field, whole) | is_unstable)
 
 
 @inline
@@ -181,7 +234,7 @@ def bundle_places(
     count = min(field.lanes, g.count - start)
     first = find_item(g, operands, start)[operand] + offset
     places = lane_places(field, first, r.lane_stride, count)
-    if not r.lane_stride:
+    if not r.is_evenly_spaced:
         for lane in range(1, count):
             places[lane] = find_item(g, operands, start + lane)[operand] + offset
         for lane in range(count, field.lanes):
@@ -192,8 +245,8 @@ def bundle_places(
 @inline
 def read_bundle(
     g: Bundles, field: Field, operands: Pointer[Bytes], start: int, bundle: Bytes
-) -> Value:
-    return read(g.reader, field, bundle_places(g, field, g.reader, operands, 0, start), bundle)
+) -> None:
+    read(g.reader, field, bundle_places(g, field, g.reader, operands, 0, start), bundle)
 
 
 @kernel
@@ -211,14 +264,13 @@ def lanes(
         start = number * field.lanes
         count = min(field.lanes, g.count - start)
         matrix, signs, logs = find_item(g, operands, start)
-        largest = read_bundle(g, field, operands, start, bundle)
-        whole = factor(g, field, bundle, matrix + g.bundle_stride, None)
+        read_bundle(g, field, operands, start, bundle)
+        whole, risks = factor(g, field, scratch, matrix + g.bundle_stride, None)
 
         is_direct = g.results_are_dense and count == field.lanes
         if not is_direct:
             signs, logs = staging, staging + field.nbytes
         write_results(g.operator, field, real, outcome_of(field, whole), signs, logs)
-        risks = simd.lane_bits(is_at_risk(field, whole, largest, g.n))
         for lane in range(0 if is_direct and not risks else count):
             if risks >> lane & 1:
                 call(g.rook_fallback, g, operands, start + lane, g.operator, bundle, 1)
@@ -233,8 +285,9 @@ def _passes(n: int, size: int) -> int:
     return sum(rest * sum(divmod(rest, size)) for rest in range(n))
 
 
-def lane_stride(p: SquareBatch, operand: int) -> int:
-    return p.axes[0].strides[operand] if len(p.axes) == 1 else 0
+def lane_stride(p: SquareBatch, operand: int) -> int | None:
+    """The stride from one item of an operand to the next, or None if it varies."""
+    return p.axes[0].strides[operand] if len(p.axes) == 1 else None
 
 
 def bundle_sides(field: Field, n: int, row_stride: int, column_stride: int) -> tuple[Side, Side]:
@@ -259,6 +312,7 @@ def launch(tiling: LuTiling) -> Launch:
         Determinants,
         **bundle_fields(p, field, tiling),
         **result_fields(p),
+        weights=tiling.offset("weights"),
         results_are_dense=int(len(p.axes) == 1 and p.axes[0].strides[1:] == dense_strides),
     )
     return Launch(lanes.compile(field=field), arguments)

@@ -5,6 +5,7 @@ from dynops.compiler.microkernel import row_routines
 from dynops.compiler.system import call
 from dynops.ops.logdet.cpu import lanes
 from dynops.ops.logdet.cpu.block import factoring
+from dynops.ops.logdet.cpu.block_weights import weigh_columns
 from dynops.ops.logdet.cpu.blocked import blocked, reset
 from dynops.ops.logdet.cpu.copying import ONE_RUN, reader
 from dynops.ops.logdet.cpu.determinant import (
@@ -22,7 +23,7 @@ from dynops.ops.logdet.cpu.tiling import LuTiling
 from dynops.runtime.cpu.pool import backoff
 from dynops.runtime.cpu.steps import Launch
 
-REGIONS = "matrix", "pivots", "exponents", "swaps", "retry"
+REGIONS = "matrix", "pivots", "exponents", "weights", "row_sizes", "swaps", "retry"
 FOR_SEVERAL_BLOCKS = "lower", "upper", "progress"
 
 
@@ -37,13 +38,16 @@ def block_launches(tiling: LuTiling, record: type[BlockLu], **own: object) -> li
         **{name: tiling.offset(name) for name in REGIONS},
         **{name: tiling.offset(name) if is_blocked else 0 for name in FOR_SEVERAL_BLOCKS},
         parts=tiling.parts,
-        reader=reader(field, p.stored, ONE_RUN, line, p.row_stride),
+        reader=reader(field, p.stored, ONE_RUN, line, p.row_stride, measures=True),
         factoring=factoring(tiling),
+        weigh=weigh_columns.compile(field=field),
         size=blocks.size,
         blocks=blocks.count,
         width=blocks.width,
         prepare_retry=prepare_retry.compile(field=field, stored=p.stored) if is_blocked else None,
-        shuffled_reader=reader(field, p.stored, ONE_RUN, line, 0) if is_blocked else None,
+        shuffled_reader=reader(field, p.stored, ONE_RUN, line, None, measures=True)
+        if is_blocked
+        else None,
         multiply=row_routines(tile) if is_blocked else None,
         upper_pitch=blocks.upper_pitch,
         backoff=backoff() if tiling.is_team else None,
@@ -70,7 +74,7 @@ def conclude(
         whole = whole._replace(exponent=whole.exponent + retry.exponent)
     _, first, second = find_item(g, operands, item)
     write_results(g.operator, one, one.vector.dtype, outcome_of(one, whole), first, second)
-    at_risk = is_spoilt(g, field, whole)
+    at_risk = is_spoilt(g, field, whole, state)
     call(g.rook_fallback, g, operands, item, g.operator, state + g.matrix, at_risk)
 
 

@@ -6,6 +6,7 @@ Nothing is exchanged here. A position whose row has given a pivot is only marked
 from dynops.compiler import Bytes, Pointer, Record, Value, inline, simd
 from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.ops.logdet.cpu.field import Field, Number
+from dynops.ops.logdet.cpu.weights import weighted
 
 
 class PanelBuffers(Record):
@@ -59,11 +60,12 @@ def first_largest(best: Value, where: Value, none: int) -> int:
 
 
 @inline
-def search(field: Field, line: Bytes, vectors: int) -> int:
+def search(field: Field, line: Bytes, vectors: int, weights: Bytes) -> int:
     positions = field.integers.counting()
     best, where = field.integers.splat(-1), positions
     for v in range(vectors):
-        size = field.magnitude(field.load(line + v * field.nbytes))
+        weight = field.vector.load(weights + v * field.vector.nbytes)
+        size = weighted(field, field.magnitude(field.load(line + v * field.nbytes)), weight)
         best, where = simd.maximum(size, best), simd.select(size > best, positions, where)
         positions += field.lanes
     return first_largest(best, where, vectors * field.lanes)
@@ -94,6 +96,7 @@ def reduce_and_search(
     vectors: int,
     multiplier: Number,
     spent: Bytes,
+    weights: Bytes,
     position: int,
 ) -> int:
     positions = field.integers.counting()
@@ -104,7 +107,9 @@ def reduce_and_search(
         field.store(line + at, number)
         mark = simd.amend(positions == position, -1, field.integers.load(marks))
         simd.store(marks, mark)
-        size = field.magnitude(number) | mark  # -1 where spent, which loses even to a zero
+        weight = field.vector.load(weights + v * field.vector.nbytes)
+        # A spent position has the size -1, which loses even to a zero.
+        size = weighted(field, field.magnitude(number), weight) | mark
         best, where = simd.maximum(size, best), simd.select(size > best, positions, where)
         positions += field.lanes
     return first_largest(best, where, vectors * field.lanes)
@@ -118,6 +123,7 @@ def factor_lines(
     vectors: int,
     positions: Pointer[int],
     pivots: Bytes,
+    weights: Bytes,
     scratch: Bytes,
     ahead: Bytes,
 ) -> Bytes:
@@ -126,7 +132,7 @@ def factor_lines(
     for v in range(vectors):
         simd.store(spent + v * field.vector.nbytes, field.integers.splat(0))
     field.store(pivots, field.constant(1))
-    following = search(field, lines + first * pitch, vectors)
+    following = search(field, lines + first * pitch, vectors, weights)
     for k in range(first, field.lanes):
         line, position = lines + k * pitch, following
         pivot = one.load(one.at(line, position))
@@ -135,7 +141,7 @@ def factor_lines(
         if k + 1 < field.lanes:  # the search's long latency then overlaps the other lines' work
             ratio = multiplier_of(field, line + pitch, position, pivot, one.at(kept, k + 1))
             following = reduce_and_search(
-                field, line + pitch, line, vectors, ratio, spent, position
+                field, line + pitch, line, vectors, ratio, spent, weights, position
             )
         for later in range(k + 2, field.lanes):
             target = lines + later * pitch

@@ -15,12 +15,14 @@ from dynops.ops.logdet.cpu.determinant import (
     Determinant,
     across_lanes,
     find_item,
-    is_at_risk,
+    has_grown,
+    is_out_of_range,
     negated_if,
     of_pivot,
     product,
 )
 from dynops.ops.logdet.cpu.field import Field
+from dynops.ops.logdet.cpu.weights import weighted
 from dynops.runtime.cpu.dispatch import Backoff
 
 LARGEST_ENTRY = 2.0  # after scaling
@@ -34,12 +36,15 @@ class BlockLu(Batch):
     parts: int
     reader: Runs
     factoring: Factoring
+    weigh: int  # runs once a matrix is read, as `weigh(g, state, is_retry)`
     size: int  # n, rounded up to whole vectors
     blocks: int
     width: int  # of each block but the first, which has what is left
     matrix: int  # places in the buffer that holds one matrix's state
     pivots: int
     exponents: int
+    weights: int  # of the columns, exchanged along with them
+    row_sizes: int  # each row's largest weighted magnitude, or a bound on it
     swaps: int
     retry: int
     # The rest is for several blocks.
@@ -120,9 +125,25 @@ def determinant_of(g: BlockLu, field: Field, state: Bytes) -> Determinant:
     return negated_if(field.single, is_odd, across_lanes(field, lanewise))
 
 
-def is_spoilt(g: BlockLu, field: Field, whole: Determinant) -> int:
-    one = field.single
-    return simd.lane_bits(is_at_risk(one, whole, one.magnitude(one.constant(LARGEST_ENTRY)), g.n))
+@inline
+def clear_weights(g: BlockLu, field: Field, state: Bytes) -> None:
+    """Give every column a weight of 1."""
+    nbytes = g.size * field.vector.itemsize
+    simd.fill(field.vector, state + g.weights, nbytes, 1.0)
+    simd.fill(field.vector, state + g.row_sizes, nbytes, LARGEST_ENTRY)
+
+
+@inline
+def is_spoilt(g: BlockLu, field: Field, whole: Determinant, state: Bytes) -> int:
+    """Whether range or pivot growth may have cost the factors their accuracy."""
+    risks = simd.lane_bits(is_out_of_range(field.single, whole))
+    for v in range(g.size // field.lanes):
+        size = field.magnitude(field.load(state + (g.pivots + v * field.nbytes)))
+        tables = state + v * field.vector.nbytes
+        pivot = weighted(field, size, field.vector.load(tables + g.weights))
+        largest = field.integers.load(tables + g.row_sizes)
+        risks |= simd.lane_bits(has_grown(field, pivot, largest, g.n))
+    return risks
 
 
 @kernel
@@ -131,14 +152,15 @@ def resident(
 ) -> None:
     """A tile is one part of an item. Threads that share an item each factor it."""
     f, block, size, parts = g.factoring, scratch + g.matrix, g.size, max(g.parts, 1)
-    swaps, pivots = scratch + g.swaps, scratch + g.pivots
+    tables = scratch + g.swaps, scratch + g.pivots, scratch + g.weights
     retry_of(g, scratch)[0].is_on = 0
     for number in range(first, stop):
         item, part = divmod(number, parts)
         if number == first or part == 0:
             read_block(g, field, find_item(g, operands, item)[0], 0, scratch, False)
+            call(g.weigh, g, scratch, 0)
             ahead = find_item(g, operands, min(item + 1, g.count - 1))[0]
-            call(f.routine, f, block, size, size, size - g.n, swaps, pivots, scratch, ahead)
+            call(f.routine, f, block, size, size, size - g.n, *tables, scratch, ahead)
             call(g.conclude, g, operands, item, scratch)
         if g.parts:
             call(g.finish, g, operands, item, part, scratch, scratch)

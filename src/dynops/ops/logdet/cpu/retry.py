@@ -55,7 +55,7 @@ def prepare_retry(
     one, whole = field.single, determinant_of(g, field, state)
     matrix, (retry, rows, shifts) = find_item(g, operands, item)[0], retry_of(g, state)
     retry.is_on = 0
-    if not is_spoilt(g, field, whole) or is_triangular(g, one, stored, matrix):
+    if not is_spoilt(g, field, whole, state) or is_triangular(g, one, stored, matrix):
         return
     retry.is_on, retry.is_odd = 1, 0
     retry.exponent = find_shifts(g, field, matrix, state + g.matrix, shifts)

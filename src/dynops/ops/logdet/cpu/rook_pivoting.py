@@ -27,6 +27,7 @@ from dynops.ops.logdet.cpu.determinant import (
     write_results,
 )
 from dynops.ops.logdet.cpu.field import Field, Number
+from dynops.ops.logdet.cpu.weights import SLACK_BINADES
 from dynops.ops.logdet.settings import SquareBatch, Stored
 from dynops.runtime.cpu.dispatch import is_announced
 
@@ -35,6 +36,8 @@ LANES = 4  # short rows are the usual case, and long ones wait for memory
 INFINITY = layout_of(DOUBLE).infinity
 NO_ENTRY = -(1 << 20)  # the exponent of a column of zeros
 LARGEST_SHIFT = layout_of(DOUBLE).bias - 1
+# Between the columns' exponents, if they are scaled first. The unknowns must share one scale.
+WIDEST_SPREAD = layout_of(DOUBLE).bias // 2
 HASH_FACTOR = 0x2545_F491_4F6C_DD1D
 
 
@@ -123,6 +126,42 @@ def survey(g: Batch, one: Field, stored: Stored, matrix: Bytes, r: Rook) -> tupl
     for column in range(n):
         is_singular = is_singular or exponents[n + column] == NO_ENTRY
     return has_nan, is_singular
+
+
+@inline
+def exponent_of(g: Batch, one: Field, stored: Stored, matrix: Bytes, row: int, column: int) -> int:
+    """The exponent of an entry, or NO_ENTRY for a zero."""
+    size = size_of(one, stored, matrix + (row * g.row_stride + column * g.column_stride))
+    exponent: int = one.exponent(size) if size else NO_ENTRY
+    return exponent
+
+
+@inline
+def prefer_columns(g: Batch, one: Field, stored: Stored, matrix: Bytes, r: Rook) -> None:
+    """Scale the columns before the rows instead, unless that leaves a smaller determinant.
+
+    `survey` scales the rows first, which misjudges them if it is the columns that differ.
+    """
+    n, rows, columns, top, bottom = g.n, r.order, r.order + g.n, NO_ENTRY, -NO_ENTRY
+    for column in range(n):
+        columns[column] = NO_ENTRY
+    for row in range(n):
+        for column in range(n):
+            columns[column] = max(columns[column], exponent_of(g, one, stored, matrix, row, column))
+    for column in range(n):
+        top, bottom = max(top, columns[column]), min(bottom, columns[column])
+    for column in range(n):
+        columns[column] = min(columns[column] + SLACK_BINADES, top)
+    gain = 0
+    for row in range(n):
+        largest = NO_ENTRY
+        for column in range(n):
+            own = exponent_of(g, one, stored, matrix, row, column) - columns[column]
+            largest = max(largest, own)
+        rows[row] = largest
+        gain += r.exponents[row] + r.exponents[n + row] - largest - columns[row]
+    for index in range(2 * n if gain >= 0 and top - bottom <= WIDEST_SPREAD else 0):
+        r.exponents[index] = r.order[index]
 
 
 @inline
@@ -252,6 +291,7 @@ def rook_fallback(
             entry = one.read(matrix + k * (g.row_stride + g.column_stride), stored)
             whole = product(one, whole, of_pivot(one, *normalise(one, entry)))
     else:
+        prefer_columns(g, one, stored, matrix, r)
         copy_scaled(g, field, stored, matrix, r)
         whole = eliminate(field, r, n, False, abandon)
         if is_abandoned(abandon):

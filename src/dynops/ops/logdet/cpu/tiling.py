@@ -102,7 +102,8 @@ def tile_lu(p: SquareBatch, device: Device, then: FollowUp, *shared: Region) -> 
         nanoseconds = FMA_NANOSECONDS * fmas + STEP_NANOSECONDS * (p.n + 1)
         steps = (parts_step("factor", p, field.lanes, nanoseconds, then, device),)
         bundle_bytes = max(p.n**2 * field.nbytes, rook_pivoting.buffer_bytes(p))
-        regions = per_thread((("bundle", bundle_bytes), *then.state, *then.scratch))
+        own = ("bundle", bundle_bytes), ("weights", p.n * field.vector.nbytes)
+        regions = per_thread((*own, *then.state, *then.scratch))
     else:
         medium = RESIDENT_UP_TO[p.real.itemsize]
         blocks = _blocks(p, field, registers, is_whole=p.n <= medium)
@@ -194,6 +195,8 @@ def _block_regions(
         "matrix": max(blocks.count * size * blocks.pitch, rook_pivoting.buffer_bytes(p)),
         "pivots": size * p.parts * itemsize,
         "exponents": size * itemsize,
+        "weights": size * itemsize,
+        "row_sizes": size * itemsize,
         "swaps": size * WORD,
         "retry": COUNTER_BYTES + 2 * p.n * WORD * (blocks.count > 1),
         **dict(then.state),

@@ -7,6 +7,7 @@ from dynops.ops.logdet.cpu.determinant import find_item
 from dynops.ops.logdet.cpu.field import Field
 from dynops.ops.logdet.cpu.resident import (
     BlockLu,
+    clear_weights,
     data_of,
     determinant_of,
     is_spoilt,
@@ -32,6 +33,7 @@ class BlockSystems(BlockLu):
 def take_as_factored(g: BlockLu, field: Field, matrix: Bytes, state: Bytes) -> None:
     """An upper triangular matrix is its own U, which pivoting would only spoil."""
     one, lead = field.single, g.size - g.n
+    clear_weights(g, field, state)
     for block in range(g.blocks):
         read_block(g, field, matrix, block, state, False)
         start, data = start_of(g, block), data_of(g, state, block)
@@ -82,7 +84,7 @@ def conclude(
     matrix = find_item(g, operands, item)[0]
     if is_triangle(g, field.single, stored, matrix, upper=True):
         take_as_factored(g, field, matrix, state)
-    if is_spoilt(g, field, determinant_of(g, field, state)):
+    if is_spoilt(g, field, determinant_of(g, field, state), state):
         call(g.rook_factors, g, operands, item, state + g.matrix, state + g.factors, g.failure)
     else:
         settle(g, field, state)

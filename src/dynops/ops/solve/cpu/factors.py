@@ -181,8 +181,11 @@ def rook_factors(
         return
     has_nan, is_singular = rook.survey(g, one, stored, matrix, r)
     if not (has_nan or is_singular):
+        is_triangular = rook.is_triangular(g, one, stored, matrix)
+        if not is_triangular:
+            rook.prefer_columns(g, one, stored, matrix, r)
         rook.copy_scaled(g, field, stored, matrix, r)
-        whole = rook.eliminate(field, r, n, rook.is_triangular(g, one, stored, matrix), abandon)
+        whole = rook.eliminate(field, r, n, is_triangular, abandon)
         is_singular, has_nan = whole.least[0] == 0, whole.greatest[0] > rook.INFINITY
     if is_singular and not has_nan:
         note_failure(g, operands, failure, item)

@@ -6,13 +6,13 @@ matrix at a time, whose entries are broadcast. The arithmetic is the same.
 
 from typing import NamedTuple
 
-from dynops.compiler import Bytes, Pointer, Value, inline, kernel, simd
+from dynops.compiler import Bytes, Pointer, inline, kernel, simd
 from dynops.compiler.system import call
 from dynops.ops.logdet.cpu.copying import Runs, read, write
-from dynops.ops.logdet.cpu.determinant import find_item, is_at_risk
+from dynops.ops.logdet.cpu.determinant import find_item
 from dynops.ops.logdet.cpu.field import Field, Number, Numbers, conjugate
 from dynops.ops.logdet.cpu.lanes import (
-    Bundles,
+    Factoring,
     Lines,
     bundle_places,
     factor,
@@ -20,7 +20,7 @@ from dynops.ops.logdet.cpu.lanes import (
     group_size,
     load_all,
     read_bundle,
-    select_all,
+    reduce_lines,
     store_all,
 )
 from dynops.ops.solve.cpu.columns import Columns
@@ -29,7 +29,7 @@ from dynops.ops.solve.cpu.failures import note_failure
 from dynops.ops.solve.settings import GIVEN, SCALED_IDENTITY
 
 
-class BundleSystems(Bundles):
+class BundleSystems(Factoring):
     shares: Parts
     columns: Columns  # its pitch is that of the panel, in either arrangement
     is_across: int
@@ -57,78 +57,75 @@ class Factored(NamedTuple):
         return field.broadcast(address) if self.is_one_lane else field.load(address)
 
 
-def amend_all(field: Field, mask: Value, new: Numbers, old: Numbers) -> Numbers:
-    return tuple(field.amend(mask, *pair) for pair in zip(new, old, strict=True))
-
-
 @inline
-def forward(g: BundleSystems, field: Field, f: Factored, columns: Lines, zeros: int) -> None:
-    """Through a lower triangle, or an upper one from its end. The columns start with zeros."""
+def substitute(
+    g: BundleSystems, field: Field, f: Factored, columns: Lines, is_upper: int, is_unit: int
+) -> None:
+    """Solve with a lower triangle, or with an upper one from its end."""
     n, step, pitch, corner, top = g.n, field.nbytes, g.columns.pitch, f.entries, 0
-    if f.swaps is None and g.is_upper:
+    if is_upper:
         corner, top, step, pitch = corner + (n * n - 1) * step, (n - 1) * pitch, -step, -pitch
-    for k in range(zeros, n):
+    for k in range(n):
         totals, row = load_all(field, columns, top + k * pitch), corner + k * n * step
-        for j in range(zeros, k):
+        for j in range(k):
             known = load_all(field, columns, top + j * pitch)
             totals = field.minus_products(totals, f.load(field, row + j * step), known)
-        if f.swaps is None and not g.is_unit:
+        if not is_unit:
             totals = field.quotients(totals, f.load(field, row + k * step))
         store_all(field, columns, top + k * pitch, totals)
 
 
 @inline
-def exchange(
-    field: Field, columns: Lines, pitch: int, k: int, n: int, where: Value, found: Numbers
+def eliminate(g: BundleSystems, field: Field, f: Factored, swaps: Bytes, columns: Lines) -> None:
+    """Repeat the factorisation's exchanges and eliminations on each lane's right-hand sides."""
+    step, pitch = g.columns.pitch, g.n * field.nbytes
+    for k in range(g.n - 1):
+        lines, corner = tuple(c + k * step for c in columns), f.entries + k * (pitch + field.nbytes)
+        where = field.integers.load(swaps + k * field.vector.nbytes)
+        store_all(field, lines, 0, reduce_lines(field, lines, step, corner, pitch, g.n - k, where))
+
+
+@inline
+def eliminate_across(
+    g: BundleSystems, field: Field, f: Factored, swaps: Bytes, columns: Lines
 ) -> None:
-    """In each lane, `found` goes so far below row k, and what was there comes up."""
-    chosen, index = found, field.integers.splat(0)
-    for j in range(k + 1, n):
-        index += 1
-        others = load_all(field, columns, j * pitch)
-        chosen = select_all(field, where == index, others, chosen)
-        store_all(field, columns, j * pitch, amend_all(field, where == index, found, others))
-    store_all(field, columns, k * pitch, chosen)
+    """Do what `eliminate` does for one matrix, two steps in each pass, which halves the stores."""
+    step, pitch = g.columns.pitch, g.n * field.nbytes
+
+    def pivot_row(k: int) -> int:
+        return k + simd.first_integer(field.single.integers.load(swaps + k * field.vector.nbytes))
+
+    def reduced(numbers: Numbers, row: int, k: int, top: Numbers) -> Numbers:
+        multiplier = field.broadcast(f.entries + (row * pitch + k * field.nbytes))
+        return field.minus_products(numbers, multiplier, top)
+
+    for k in range(0, g.n - 1, 2):
+        first = load_all(field, columns, pivot_row(k) * step)
+        store_all(field, columns, pivot_row(k) * step, load_all(field, columns, k * step))
+        # The second exchange falls between the two steps, so its two rows are done apart.
+        other = pivot_row(k + 1)
+        second = reduced(load_all(field, columns, other * step), other, k, first)
+        displaced = reduced(load_all(field, columns, (k + 1) * step), k + 1, k, first)
+        for row in range(k + 2, g.n):
+            numbers = reduced(load_all(field, columns, row * step), row, k, first)
+            store_all(field, columns, row * step, reduced(numbers, row, k + 1, second))
+        store_all(field, columns, other * step, reduced(displaced, other, k + 1, second))
+        store_all(field, columns, k * step, first)
+        store_all(field, columns, (k + 1) * step, second)
 
 
 @inline
-def backward(g: BundleSystems, field: Field, f: Factored, swaps: Bytes, columns: Lines) -> None:
-    """Through U. Its rows lack the later steps' exchanges, so each is undone on the way."""
-    n, size, pitch = g.n, field.nbytes, g.columns.pitch
-    for k in range(n - 1, -1, -1):
-        totals, row = load_all(field, columns, k * pitch), f.entries + k * n * size
-        for j in range(n - 1, k, -1):
-            known = load_all(field, columns, j * pitch)
-            totals = field.minus_products(totals, f.load(field, row + j * size), known)
-        found = field.quotients(totals, f.load(field, row + k * size))
-        if f.is_one_lane:
-            other = k + simd.first_integer(
-                field.single.integers.load(swaps + k * field.vector.nbytes)
-            )
-            store_all(field, columns, k * pitch, load_all(field, columns, other * pitch))
-            store_all(field, columns, other * pitch, found)
-        else:
-            where = field.integers.load(swaps + k * field.vector.nbytes)
-            exchange(field, columns, pitch, k, n, where, found)
-
-
-@inline
-def solve_group(g: BundleSystems, field: Field, f: Factored, columns: Lines, first: int) -> None:
-    forward(g, field, f, columns, 0 if g.columns.kind == GIVEN else first)
-    if f.swaps is not None:
-        backward(g, field, f, f.swaps, columns)
-
-
-@inline
-def solve_vectors(
-    g: BundleSystems, field: Field, f: Factored, panel: Bytes, vectors: int, first: int, each: int
-) -> None:
-    """The panel starts with column `first`, and has `each` columns in a vector."""
+def solve_vectors(g: BundleSystems, field: Field, f: Factored, panel: Bytes, vectors: int) -> None:
+    """Solve for a panel's vectors in place, a group at a time."""
     v, whole = 0, group(field, panel, field.nbytes)
     for lines in [whole[:size] for size in (4, 2, 1) if size <= len(whole)]:
         while v + len(lines) <= vectors:
             columns = tuple(line + v * field.nbytes for line in lines)
-            solve_group(g, field, f, columns, first + v * each)
+            if f.swaps is None:
+                substitute(g, field, f, columns, g.is_upper, g.is_unit)
+            else:
+                (eliminate_across if f.is_one_lane else eliminate)(g, field, f, f.swaps, columns)
+                substitute(g, field, f, columns, True, False)
             v += len(lines)
 
 
@@ -155,7 +152,7 @@ def solve_in_lanes(
         fill(field, c, panel, count, field.constant(0))
         for k in range(g.n):
             field.store(panel + k * (c.pitch + field.nbytes), diagonal)
-    solve_vectors(g, field, f, panel, count, 0, 1)
+    solve_vectors(g, field, f, panel, count)
     write(g.x_writer, bundle_places(g, field, g.x_writer, operands, 2, start, in_x), panel)
 
 
@@ -175,7 +172,7 @@ def solve_across(
         count = min(width, stop - start)
         call(c.read, c, b + in_b, start, count, panel)
         vectors = (count + field.lanes - 1) // field.lanes
-        solve_vectors(g, field, f, panel, vectors, start, field.lanes)
+        solve_vectors(g, field, f, panel, vectors)
         call(c.write, c, x + in_x, start, count, panel)
 
 
@@ -216,13 +213,12 @@ def solve_bundles(
         start = index * field.lanes
         count = min(field.lanes, g.count - start)
         if number == first or part == 0:
-            largest = read_bundle(g, field, operands, start, bundle)
+            read_bundle(g, field, operands, start, bundle)
             if is_triangular:
                 risks = spoil_singular(g, field, bundle)
             else:
                 ahead = find_item(g, operands, start)[0] + g.bundle_stride
-                whole = factor(g, field, bundle, ahead, swaps)
-                risks = simd.lane_bits(is_at_risk(field, whole, largest, g.n))
+                risks = factor(g, field, scratch, ahead, swaps)[1]
         if g.is_across:
             for lane in range(count):
                 solve_across(g, field, lane_of(field, f, lane), operands, start + lane, part, panel)

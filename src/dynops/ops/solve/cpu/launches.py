@@ -63,10 +63,10 @@ def _bundles(t: SolveTiling) -> Launch:
         for n in range(2)
     )
     own: dict[str, object] = dict.fromkeys(
-        ("rook_solver", "rook_factors", "factors", "rook", "swaps")
+        ("rook_solver", "rook_factors", "factors", "rook", "swaps", "weights")
     )
     if not s.is_triangular:
-        own = _fallback_fields(t) | {name: t.offset(name) for name in ("rook", "swaps")}
+        own = _fallback_fields(t) | {name: t.offset(name) for name in ("rook", "swaps", "weights")}
     arguments = pack_record(
         BundleSystems,
         **bundle_fields(p, field, t),
