@@ -4,33 +4,9 @@ import numpy as np
 import pytest
 
 import dynops
-from tests.support import assert_same_bits, random
+from tests.support import random
 
 X = random(2000)
-
-
-@pytest.mark.parametrize(
-    ("name", "way_out"),
-    [
-        ("mel_norm", "mel_norm=False"),
-        ("log", "log='none'"),
-        ("power", "stft"),
-        ("window", "boxcar"),
-    ],
-)
-def test_none_means_the_default(name, way_out):
-    for _ in range(2):  # also with the plan at hand
-        with pytest.warns(UserWarning, match=f"{name}=None means the default.*{way_out}") as caught:
-            features = dynops.log_mel(X, 16_000, **{name: None})
-        assert [warning.filename for warning in caught] == [__file__]
-    assert_same_bits(features, dynops.log_mel(X, 16_000))
-
-
-def test_none_in_a_spectrogram_and_in_a_plan():
-    with pytest.warns(UserWarning, match="spectrogram: power=None"):
-        assert_same_bits(dynops.spectrogram(X, 64, power=None), dynops.spectrogram(X, 64))
-    with pytest.warns(UserWarning, match="log_mel: log=None"):
-        dynops.plan("log_mel", X, sample_rate=16_000, log=None)
 
 
 def test_empty_filters():

@@ -15,7 +15,6 @@ from dynops.core.prototype import Prototype
 from dynops.runtime.arrays import (
     NO_TENSOR,
     Ragged,
-    is_compiling,
     is_lazy,
     is_tensor,
     is_traced,
@@ -133,12 +132,14 @@ def one_call(declared: Callable[P, R]) -> Callable[P, R]:
     exec(compile(source, f"<dynops.{prototype.name}>", "exec"), declared.__globals__, made)
     function = made["enclosing"](call, each if several else one, refuse, spell, rules)
 
-    def warning_of_nones(*arguments: P.args, **keywords: P.kwargs) -> R:
+    ambiguous = tuple(each.name for each in prototype.parameters if each.for_none)
+
+    def refusing_nones(*arguments: P.args, **keywords: P.kwargs) -> R:
         """Inside the function, a None that was written cannot be told from one left out."""
-        if not is_compiling():  # a warning would break the graph
-            prototype.warn_of_nones(keywords)
+        for name in ambiguous:
+            if name in keywords and keywords[name] is None:
+                prototype.refuse_ambiguous_nones(keywords)
         return function(*arguments, **keywords)
 
-    warns = any(parameter.for_none for parameter in prototype.parameters)
     functools.update_wrapper(function, declared)
-    return functools.wraps(declared)(warning_of_nones) if warns else function
+    return functools.wraps(declared)(refusing_nones) if ambiguous else function

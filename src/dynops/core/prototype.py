@@ -16,18 +16,15 @@ from typing import Annotated, Any, NamedTuple, TypeAlias, TypeGuard
 import numpy as np
 
 from dynops.core.dtypes import as_dtype, name_of
-from dynops.core.errors import (
-    Error,
-    InvalidTypeError,
-    InvalidValueError,
-    MissingArgumentError,
-    warn,
-)
+from dynops.core.errors import Error, InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.replay import Symbol
 from dynops.core.spec import STRIDED, Spec, is_symbolic, may_overlap_itself
 
 AttributeValue: TypeAlias = "bool | int | float | str | tuple[float, ...] | None"
 Parameter: TypeAlias = "Operand | Attribute"
+# For an argument whose None means "none" in other libraries. Given a call's keywords, it says how
+# to ask for that here, or returns "" if None is not ambiguous in this call.
+NoneRule: TypeAlias = Callable[[Mapping[str, object]], str]
 
 
 class Rule(NamedTuple):
@@ -53,7 +50,7 @@ class Operand:
     formats: tuple[str, ...] = (STRIDED,)
     dtype_hint: str = ""  # the way out, when the dtype is refused
     lengths: tuple[tuple[int, int | None], ...] = ()  # the least and the most, for each axis
-    for_none: str = ""  # where None means "none" in other libraries, how to ask for that here
+    for_none: NoneRule | None = None
     may_be_on_host: bool = False  # on any device, because its values are checked there
     known_as: tuple[str, ...] = ()  # its names in other libraries
     # Where presets have parameters: a name or an array for a name, a tuple or a callable, given the
@@ -78,7 +75,7 @@ class Attribute:
     choices: tuple[str, ...] = ()  # of a string
     rule: Rule | None = None
     is_length: bool = False  # of an axis, or another number that changes from call to call
-    for_none: str = ""
+    for_none: NoneRule | None = None
     known_as: tuple[str, ...] = ()
     aliases: tuple[tuple[str, AttributeValue], ...] = ()  # other libraries' words for its values
     # In a one-call function: an input, and how the default follows from it where that is given.
@@ -179,12 +176,15 @@ class Prototype:
         except ValueError as error:
             raise InvalidValueError(f"{self.name}: {operand.name}={value!r} {error}") from None
 
-    def warn_of_nones(self, keywords: Mapping[str, object]) -> None:
-        """For keywords as the caller wrote them."""
+    def refuse_ambiguous_nones(self, keywords: Mapping[str, object]) -> None:
+        """Check keywords as the caller wrote them, before each absent one becomes None."""
         for item in self.parameters:
-            if item.for_none and keywords.get(item.name, 0) is None and not keywords.get("preset"):
-                meaning = f"{item.name}=None means the default here, and not none"
-                warn(f"{self.name}: {meaning}. {item.for_none}")
+            is_none = item.name in keywords and keywords[item.name] is None
+            if is_none and item.for_none and (way_out := item.for_none(keywords)):
+                raise InvalidValueError(
+                    f"{self.name}: {item.name}=None is ambiguous, because other libraries do not "
+                    f"take it for this default. For the default, leave it out. {way_out}"
+                )
 
     def check(self, arguments: Mapping[str, object], outs: Sequence[Spec] = ()) -> Call:
         """Check bound arguments, with arrays as specs: dtype, format, shape, then attributes."""

@@ -171,7 +171,7 @@ def plan(
     """
     record = find_operator(operator)
     prototype, name = record.prototype, record.name
-    prototype.warn_of_nones(attributes)
+    prototype.refuse_ambiguous_nones(attributes)
     arguments = prototype.bind(inputs, attributes)
     outs = as_outs(prototype, out)
     backend = backend_of([*arguments.values(), *outs]) if device is None else backend_named(device)

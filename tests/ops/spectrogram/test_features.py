@@ -106,7 +106,7 @@ def test_a_wrong_length_is_refused_before_any_write(wrong):
 
 
 def test_a_norm_of_none_is_not_taken_in_silence():
-    with pytest.warns(UserWarning, match="mel_norm=None means the default"):
+    with pytest.raises(dynops.Error, match="mel_norm=None is ambiguous"):
         dynops.mel_filters(16_000, 400, 20, mel_norm=None)
     with pytest.raises(TypeError, match=r"no argument 'norm'\. Use"):
         dynops.mfcc(np.zeros(800), 16_000, norm="ortho")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple, cast
 
@@ -22,18 +23,32 @@ KNEE_HERTZ, KNEE_MELS, LOG_STEP = 1000, 15, math.log(6.4) / 27
 HTK_MELS, HTK_HERTZ = 2595 / math.log(10), 700
 MAX_MELS = 1 << 16
 BYTES_WHILE_BUILT = 3 * 8  # for each element of a matrix: it and two temporaries, in float64
-NO_NORM = "For filters that are not normalised, pass mel_norm=False."
+
+
+def _no_norm(keywords: Mapping[str, object]) -> str:
+    """The way out of `mel_norm=None`, which librosa takes for filters of equal height."""
+    is_ambiguous = keywords.get("preset") in (None, "librosa")
+    return "For filters that are not normalised, pass mel_norm=False." if is_ambiguous else ""
+
+
+def _no_upper_limit(keywords: Mapping[str, object]) -> str:
+    """The way out of `f_max=None`, which in HiFi-GAN's configurations means Nyquist."""
+    is_ambiguous = keywords.get("preset") == "hifigan"
+    return "For the whole band, pass f_max=sample_rate / 2." if is_ambiguous else ""
+
 
 RATE = Attribute(rule=POSITIVE, known_as=("sr", "sampling_rate", "sample_frequency", "samp_freq"))
 N_MELS = Attribute(minimum=1, maximum=MAX_MELS, known_as=("num_mel_bins", "num_mels", "num_bins"))
 FMin = Annotated[float | None, Attribute(default=0.0, rule=NOT_NEGATIVE, known_as=("fmin",))]
-FMax = Annotated[float | None, Attribute(rule=POSITIVE, known_as=("fmax",))]
+FMax = Annotated[
+    float | None, Attribute(rule=POSITIVE, for_none=_no_upper_limit, known_as=("fmax",))
+]
 MelScale = Annotated[
     str | None, Attribute(default="slaney", choices=("slaney", "htk", "kaldi"), known_as=("htk",))
 ]
 MelNorm = Annotated[
     bool | None,
-    Attribute(default=True, for_none=NO_NORM, known_as=("norm",), aliases=(("slaney", True),)),
+    Attribute(default=True, for_none=_no_norm, known_as=("norm",), aliases=(("slaney", True),)),
 ]
 
 
@@ -165,7 +180,7 @@ def mel_filters(
     The first three are required. `dtype` defaults to that of `out`, or else to float32.
     """
     values = sample_rate, n_fft, n_mels, f_min, f_max, mel_scale, mel_norm, dtype
-    MEL_FILTERS.warn_of_nones({"mel_norm": mel_norm})
+    MEL_FILTERS.refuse_ambiguous_nones({"mel_norm": mel_norm})
     arguments = MEL_FILTERS.bind((), MEL_FILTERS.named(values) | unknown)
     *given, kind = MEL_FILTERS.check(arguments).attributes.values()
     design = MelDesign.checked("mel_filters", *given)

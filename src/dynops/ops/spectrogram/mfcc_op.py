@@ -15,7 +15,7 @@ from dynops.ops.spectrogram.fbank_op import PCM
 from dynops.ops.spectrogram.filters import MAX_MELS, RATE, FMax, FMin, MelNorm, MelScale
 from dynops.ops.spectrogram.kaldi import Amount, Off, On
 from dynops.ops.spectrogram.op import mel_case
-from dynops.ops.spectrogram.presets import PRESETS
+from dynops.ops.spectrogram.presets import PRESETS, no_dynamic_range
 from dynops.ops.spectrogram.reference import record_of
 from dynops.ops.stft.op import Hop, Lengths, WinLength
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
@@ -23,6 +23,7 @@ from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 N_MFCC = Attribute(default=20, minimum=1, maximum=MAX_MELS, known_as=("num_ceps",))
 
 FILTER_NORM = replace(get_args(MelNorm)[-1], known_as=())  # the peers' `norm` is the DCT's
+DynamicRange = Annotated[float | None, replace(mel.RANGE, for_none=no_dynamic_range("mfcc"))]
 
 
 @one_call
@@ -56,7 +57,7 @@ def mfcc(
     log: mel.Log = None,
     floor: mel.Floor = None,
     offset: Amount = None,
-    dynamic_range: mel.DynamicRange = None,
+    dynamic_range: DynamicRange = None,
     frame_length: kaldi.FrameLength = None,
     frame_shift: kaldi.FrameShift = None,
     snip_edges: On = None,

@@ -16,17 +16,16 @@ from dynops.ops.fourier.radices import MAX_LENGTH
 from dynops.ops.spectrogram.features import LOG_FACTORS
 from dynops.ops.spectrogram.filters import N_MELS, RATE, FMax, FMin, MelNorm, MelScale
 from dynops.ops.spectrogram.kaldi import Amount, Off, On
-from dynops.ops.spectrogram.presets import PRESETS
+from dynops.ops.spectrogram.presets import PRESETS, no_dynamic_range, unless_preset
 from dynops.ops.spectrogram.reference import record_of
 from dynops.ops.stft import windows
 from dynops.ops.stft.op import N_FFT, PAD_MODE, SIGNAL, WINDOW, Hop, Lengths, Window, WinLength
 from dynops.ops.stft.settings import SILENCE
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
-NO_WINDOW = "For no window, pass window='boxcar'."
-NO_POWER = "For complex spectra, call stft."
-NO_MEL_POWER = "For magnitudes, pass power=1; for complex spectra, call stft."
-NO_LOG = "For no logarithm, pass log='none'."
+NO_WINDOW = unless_preset("For no window, pass window='boxcar'.")
+NO_POWER = unless_preset("For magnitudes, pass power=1; for complex spectra, call stft.")
+NO_LOG = unless_preset("For no logarithm, pass log='none'.")
 DEFAULT_N_FFT = 400
 
 
@@ -41,14 +40,13 @@ def _spelled(window: object, attributes: Mapping[str, object]) -> object:
 MelFft = Annotated[int | None, replace(N_FFT, default=DEFAULT_N_FFT)]
 MelWindow = Annotated[Window, replace(WINDOW, dtypes=REALS, for_none=NO_WINDOW, spelling=_spelled)]
 PadMode = Annotated[str | None, replace(PAD_MODE, default="reflect")]
-Power = Annotated[float | None, Attribute(default=2.0, rule=POSITIVE, for_none=NO_MEL_POWER)]
+Power = Annotated[float | None, Attribute(default=2.0, rule=POSITIVE, for_none=NO_POWER)]
 NMels = Annotated[int | None, replace(N_MELS, default=80)]
 Filters = Annotated[ArrayLike | None, Operand(REALS, min_rank=2, max_rank=2)]
 Log = Annotated[str | None, Attribute(default="ln", choices=(*LOG_FACTORS,), for_none=NO_LOG)]
 Floor = Annotated[float | None, Attribute(default=1e-10, rule=NOT_NEGATIVE, known_as=("amin",))]
-DynamicRange = Annotated[
-    float | None, Attribute(rule=Rule(lambda value: value >= 0, "0 or more"), known_as=("top_db",))
-]
+RANGE = Attribute(rule=Rule(lambda value: value >= 0, "0 or more"), known_as=("top_db",))
+DynamicRange = Annotated[float | None, replace(RANGE, for_none=no_dynamic_range("log_mel"))]
 Padding = Annotated[int | None, Attribute(minimum=0, maximum=MAX_LENGTH)]
 NormMeans = Annotated[bool | None, Attribute(known_as=("subtract_mean", "normalize_means"))]
 NormVars = Annotated[bool | None, Attribute(default=False, known_as=("normalize_vars",))]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from dynops.core.errors import InvalidValueError
-from dynops.core.prototype import AttributeValue, Call
+from dynops.core.prototype import AttributeValue, Call, NoneRule
 
 Settings = dict[str, AttributeValue]
 
@@ -37,6 +37,25 @@ PRESETS: dict[str, dict[str, Settings]] = {
         "kaldi": {"n_mfcc": 13, "n_mels": 23, "use_energy": True},
     },
 }
+
+
+def unless_preset(way_out: str) -> NoneRule:
+    """The rule for a None that is ambiguous, except where it stands for a preset's own value."""
+    return lambda keywords: "" if keywords.get("preset") else way_out
+
+
+def no_dynamic_range(operator: str) -> NoneRule:
+    """The rule for `dynamic_range=None`, which is ambiguous where the preset has a range."""
+
+    def way_out(keywords: Mapping[str, object]) -> str:
+        preset = keywords.get("preset")
+        if preset == "whisper":
+            return "Whisper's features always have a limit."
+        has_range = "dynamic_range" in PRESETS[operator].get(str(preset), {})
+        is_ambiguous = has_range and keywords.get("log") != "none"
+        return "For no limit, pass dynamic_range=math.inf." if is_ambiguous else ""
+
+    return way_out
 
 
 def _check_whisper(call: Call) -> None:

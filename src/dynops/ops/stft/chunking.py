@@ -25,7 +25,7 @@ def bound(
 ) -> tuple[Call, Sequence[Array | str | None]]:
     """A call that is checked under another name, and copies of its inputs after the first."""
     prototype, inputs = replace(operator.prototype, name=name), list[Array | str | None]()
-    prototype.warn_of_nones(keywords)
+    prototype.refuse_ambiguous_nones(keywords)
     arguments = prototype.bind((first,), keywords)
     for operand in prototype.inputs[1:]:
         value = arguments[operand.name] = prototype.spelled(
