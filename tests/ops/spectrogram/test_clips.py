@@ -244,8 +244,8 @@ def test_parts_and_joins_of_clips_are_clips():
         assert (type(found), [*map(len, found)]) == (list, frames)
 
 
-def test_a_clip_with_its_channels_last_gets_a_warning():
-    with pytest.warns(UserWarning, match="clip 1 of shape"):
+def test_a_clip_with_its_channels_last_is_refused():
+    with pytest.raises(dynops.Error, match="clip 1 of shape"):
         dynops.fbank(dynops.Clips([random(900), random((4000, 2))]), 16_000)
 
 

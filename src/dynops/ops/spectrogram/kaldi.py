@@ -8,7 +8,6 @@ import numpy as np
 
 from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import NOT_NEGATIVE, POSITIVE, Attribute, Call, Rule
-from dynops.core.spec import is_symbolic
 from dynops.ops.fourier.radices import MAX_LENGTH
 from dynops.ops.spectrogram.features import Features
 from dynops.ops.spectrogram.filters import MelDesign
@@ -69,8 +68,6 @@ def _framing(call: Call, operator: str) -> stft.StftSettings:
     if given["window_type"] == "blackman":
         first = given["blackman_coeff"]
         window = f"general_cosine_symmetric {first!r} 0.5 {0.5 - first!r}"
-    if not any(map(is_symbolic, signal.shape)):
-        stft.warn_if_channels_last(operator, "x", signal.shape)
     energy = Energy(given["raw_energy"], max(FLOOR, given["energy_floor"]))
     return stft.StftSettings(
         operator,
@@ -103,6 +100,7 @@ def _framing(call: Call, operator: str) -> stft.StftSettings:
 
 def features(call: Call, operator: str) -> Features:
     given, s = call.attributes, _framing(call, operator)
+    stft.check_time_is_last(s, "x", s.signal.shape)
     if s.is_silenced and given["dither"]:
         raise InvalidValueError(
             f"{operator}: with dither, no two silent frames are alike, so pad_value cannot be "

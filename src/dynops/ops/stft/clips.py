@@ -100,8 +100,6 @@ class _Job:
                     f"{name}: clip {index} is {clip.dtype} of shape {tuple(clip.shape)}, but each "
                     f"needs a last axis of time, and the dtype of the first, {dtype}."
                 )
-            if clip.ndim > 1:
-                stft.warn_if_channels_last(name, f"clip {index}", tuple(clip.shape))
         lengths = np.array([clip.shape[-1] for clip in clips], np.int64)
         inputs = self._inputs | {"x": Spec(1 << 60, dtype)}
         for key, x in inputs.items():
@@ -110,6 +108,8 @@ class _Job:
                 inputs[key] = Spec(array.shape, array.dtype)
         arguments = prototype.bind([*inputs.values()], prototype.named(self._attributes))
         s, is_by_frame = _resolve(self._operator, prototype.check(arguments))
+        for index in np.flatnonzero(lengths < s.width).tolist():
+            stft.check_time_is_last(s, f"clip {index}", tuple(clips[index].shape))
         for index in np.flatnonzero((lengths < s.shortest) & (lengths > 0)).tolist():
             raise InvalidValueError(
                 f"{name}: clip {index} has {lengths[index]} samples (its shape is "

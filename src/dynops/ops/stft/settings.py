@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynops.core.dtypes import Array
-from dynops.core.errors import InvalidValueError, show_count, warn
+from dynops.core.errors import InvalidValueError, show_count
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, is_symbolic
 from dynops.ops.stft.preparation import Preparation
@@ -17,6 +17,7 @@ SYMMETRIC = "symmetric"  # Kaldi's: it mirrors the edge sample too, as often as 
 NUMPY_PAD_MODES = {"replicate": "edge", "circular": "wrap"}
 SILENCE = "silence"
 MOST_CHANNELS, LEAST_SAMPLES = 8, 64  # of a shape that looks like (time, channels)
+MOST_CHANNELS_OF_NO_FRAMES = 64  # where the result would be empty, a refusal costs nothing
 
 
 @dataclass(frozen=True)
@@ -116,8 +117,6 @@ def resolve(call: Call, operator: str = "stft") -> StftSettings:
     shortest = max(covered, for_padding if pad else 0, 0)
     if length < shortest and 0 not in signal.shape[:-1]:  # an empty batch has no short signal
         _refuse_length(operator, signal, n_fft, covered, shortest, pad_mode)
-    if not any(map(is_symbolic, signal.shape)) and length < n_fft:
-        warn_if_channels_last(operator, "x", signal.shape)
 
     is_real = not any(
         isinstance(spec, Spec) and spec.dtype.kind == "c" for spec in (signal, window)
@@ -127,7 +126,7 @@ def resolve(call: Call, operator: str = "stft") -> StftSettings:
             f"{operator}: onesided=True needs a real signal and window: a complex one has no "
             "symmetric half to drop. Leave onesided out."
         )
-    return StftSettings(
+    s = StftSettings(
         operator=operator,
         signal=signal,
         lengths=lengths_of(call, operator),
@@ -149,6 +148,8 @@ def resolve(call: Call, operator: str = "stft") -> StftSettings:
         normalized=given["normalized"],
         return_complex=given["return_complex"],
     )
+    check_time_is_last(s, "x", signal.shape)
+    return s
 
 
 def lengths_of(call: Call, operator: str) -> Spec | None:
@@ -196,13 +197,25 @@ def check_lengths(rule: LengthRule, given: Array) -> None:
         )
 
 
-def warn_if_channels_last(operator: str, name: str, shape: tuple[int, ...]) -> None:
-    if len(shape) > 1 and 0 < shape[-1] <= MOST_CHANNELS and shape[-2] >= LEAST_SAMPLES:
-        shape = tuple(map(int, shape))  # so that a replay for other lengths does not pass for this
-        warn(
-            f"{operator}: time is the last axis, so {name} of shape {shape} is taken as "
-            f"{shape[-2]} channels of {show_count(shape[-1], 'sample')}. "
-            "If channels are last, swap the last two axes."
+def check_time_is_last(
+    s: StftSettings, name: str, shape: tuple[int, ...], *, is_chunk: bool = False
+) -> None:
+    """Refuse signals that are shorter than a frame, and look like (time, channels).
+
+    An entry of `lengths` for each signal settles which axis is which.
+    """
+    if len(shape) < 2 or s.lengths or any(map(is_symbolic, shape)):
+        return
+    if not 0 < (samples := shape[-1]) < s.width or (channels := shape[-2]) < LEAST_SAMPLES:
+        return
+    is_empty = not is_chunk and samples < s.covered <= channels and 0 not in shape
+    if samples <= (MOST_CHANNELS_OF_NO_FRAMES if is_empty else MOST_CHANNELS):
+        swapped = ".T" if len(shape) == 2 else ".swapaxes(-1, -2)"
+        x, meant = ("chunk", "first push chunk[..., :0]") if is_chunk else ("x", "")
+        raise InvalidValueError(
+            f"{s.operator}: time is the last axis, so {name} of shape {shape} would be {channels} "
+            f"channels of {show_count(samples, 'sample')}, and a frame has {s.width}. If channels "
+            f"are last, pass {x}{swapped}. If they are not, {meant or 'pass x[..., None, :]'}."
         )
 
 

@@ -16,9 +16,9 @@ from dynops.ops.stft.op import STFT, WindowLike
 from dynops.ops.stft.preparation import seed_after
 from dynops.ops.stft.settings import (
     StftSettings,
+    check_time_is_last,
     resolve,
     unpadded_attributes,
-    warn_if_channels_last,
 )
 from dynops.runtime.arrays import ArrayT, NumpyLike, is_tensor
 from dynops.runtime.calls import dispatcher_of
@@ -69,7 +69,8 @@ class FrameStream:
             raise InvalidValueError(
                 f"{name}: a chunk needs a last axis of time, but is one number."
             )
-        warn_if_channels_last(name, "this chunk", samples.shape)
+        if (held := self._chunker.held) is None or held.shape[:-1] != batch:
+            check_time_is_last(self._settings, "this chunk", samples.shape, is_chunk=True)
         none = self._run(np.empty((0, self._settings.width), samples.dtype))
         self._start_again()
         shape = [*none.shape[1:]]
