@@ -80,6 +80,9 @@ class Attribute:
     aliases: tuple[tuple[str, AttributeValue], ...] = ()  # other libraries' words for its values
     # In a one-call function: an input, and how the default follows from it where that is given.
     default_from: tuple[str, Callable[[object], object]] | None = None
+    # Whether a call uses it, given those attributes that have no such rule. If not, any value of
+    # its type stands for the default.
+    is_used: Callable[[Mapping[str, AttributeValue]], bool] | None = None
 
 
 @dataclass(frozen=True)
@@ -135,8 +138,8 @@ class Prototype:
 
     def checked_values(self, attributes: Sequence[object]) -> tuple[AttributeValue, ...]:
         """One for each attribute, as a plain constant. None stays None."""
-        pairs = zip(self.attributes, attributes, strict=True)
-        return tuple([None if v is None else self.check_attribute(each, v) for each, v in pairs])
+        found = self._check_attributes(self.attributes, given := self.named(attributes))
+        return tuple([None if value is None else found[name] for name, value in given.items()])
 
     def bind(self, inputs: Sequence[object], keywords: Mapping[str, object]) -> dict[str, object]:
         """Give every argument its name. This is the first check: none may be missing."""
@@ -205,9 +208,7 @@ class Prototype:
                 self.spelled(operand, name, {})  # a spelling checks its own names
                 choices = () if operand.spelling else operand.presets
                 presets.append(Attribute(operand.name, str, choices=choices))
-        attributes = {
-            a.name: self.check_attribute(a, arguments[a.name]) for a in (*self.attributes, *presets)
-        }
+        attributes = self._check_attributes((*self.attributes, *presets), arguments)
         specs = {operand.name: spec for operand, spec in inputs}
         chosen = {name: value for name, value in attributes.items() if arguments[name] is not None}
         return Call(MappingProxyType(specs), MappingProxyType(attributes), chosen)
@@ -260,6 +261,21 @@ class Prototype:
         raise InvalidValueError(
             f"{self.name}: {operand.name} has shape {spec.shape}, but must be {rule}."
         )
+
+    def _check_attributes(
+        self, attributes: Sequence[Attribute], arguments: Mapping[str, object]
+    ) -> dict[str, AttributeValue]:
+        found = {
+            a.name: a.default if a.is_used else self.check_attribute(a, arguments[a.name])
+            for a in attributes
+        }
+        for a in attributes:
+            if a.is_used and (value := arguments[a.name]) is not None:
+                if a.is_used(found):
+                    found[a.name] = self.check_attribute(a, value)
+                else:
+                    self.check_attribute(Attribute(a.name, a.type, is_length=a.is_length), value)
+        return found
 
     def check_attribute(self, attribute: Attribute, value: Any) -> AttributeValue:
         if value is None:

@@ -26,7 +26,7 @@ def chunked(operator: OpDef, call: Call, inputs: Inputs, results: Sequence[Spec]
     # A clip's peak may be in any chunk, so the clamp is a reduction of its own.
     unclamped: dict[str, object] = {"dynamic_range": math.inf}
     if call.attributes["preset"] == "whisper":
-        unclamped |= {"preset": None, "hop_length": s.hop, "log": f.log}
+        unclamped |= {"preset": None, "n_fft": s.n_fft, "hop_length": s.hop, "log": f.log}
         s = replace(s, covered=s.n_fft - 2 * s.pad)
     logs = framed(operator, {**call.given, **unclamped}, s, inputs, result)
     peaks = logs.max((-2, -1), keepdims=True)

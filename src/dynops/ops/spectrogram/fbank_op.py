@@ -42,7 +42,7 @@ def fbank(
     high_freq: kaldi.HighFreq = None,
     use_energy: Off = None,
     raw_energy: On = None,
-    energy_floor: Amount = None,
+    energy_floor: kaldi.EnergyFloor = None,
     htk_compat: Off = None,
     use_power: On = None,
     use_log_fbank: On = None,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -27,15 +28,25 @@ FrameLength = Annotated[
 FrameShift = Annotated[
     float | None, Attribute(default=10.0, rule=POSITIVE, known_as=("frame_shift_ms",))
 ]
-Amount = Annotated[float | None, Attribute(default=0.0, rule=NOT_NEGATIVE)]
-Seed = Annotated[int | None, Attribute(default=0, minimum=0, maximum=SEEDS - 1, is_length=True)]
+AMOUNT = Attribute(default=0.0, rule=NOT_NEGATIVE)
+Amount = Annotated[float | None, AMOUNT]
+SEED = Attribute(default=0, minimum=0, maximum=SEEDS - 1, is_length=True)
+Seed = Annotated[int | None, replace(SEED, is_used=lambda given: bool(given["dither"]))]
 Preemphasis = Annotated[
     float | None, Attribute(default=0.97, rule=FRACTION, known_as=("preemph_coeff", "preemphasis"))
 ]
 WindowType = Annotated[
     str | None, Attribute(default="povey", choices=(*WINDOWS,), aliases=(("hann", "hanning"),))
 ]
-BlackmanCoeff = Annotated[float | None, Attribute(default=0.42, rule=FRACTION)]
+BlackmanCoeff = Annotated[
+    float | None,
+    Attribute(
+        default=0.42, rule=FRACTION, is_used=lambda given: given["window_type"] == "blackman"
+    ),
+]
+EnergyFloor = Annotated[
+    float | None, replace(AMOUNT, is_used=lambda given: bool(given["use_energy"]))
+]
 LowFreq = Annotated[float | None, Attribute(default=20.0, rule=NOT_NEGATIVE)]
 HighFreq = Annotated[float | None, Attribute(default=0.0, rule=FINITE)]
 On = Annotated[bool | None, Attribute(default=True)]

@@ -10,12 +10,12 @@ from dynops.bindings.functions import one_call
 from dynops.core.dtypes import REALS
 from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.operator import Case, Refusal, Samples
-from dynops.core.prototype import NOT_NEGATIVE, NUMBER_OR_NAME, POSITIVE, Attribute, Operand, Rule
+from dynops.core.prototype import NUMBER_OR_NAME, POSITIVE, Attribute, Operand, Rule
 from dynops.core.spec import Spec
 from dynops.ops.fourier.radices import MAX_LENGTH
 from dynops.ops.spectrogram.features import LOG_FACTORS
 from dynops.ops.spectrogram.filters import N_MELS, RATE, FMax, FMin, MelNorm, MelScale
-from dynops.ops.spectrogram.kaldi import Amount, Off, On
+from dynops.ops.spectrogram.kaldi import AMOUNT, Amount, Off, On
 from dynops.ops.spectrogram.presets import PRESETS, no_dynamic_range, unless_preset
 from dynops.ops.spectrogram.reference import record_of
 from dynops.ops.stft import windows
@@ -36,6 +36,10 @@ def _spelled(window: object, attributes: Mapping[str, object]) -> object:
     return windows.spelled(window, {**attributes, "n_fft": n_fft})
 
 
+def _has_log(attributes: Mapping[str, object]) -> bool:
+    return attributes["log"] != "none"
+
+
 # The signatures leave each default as None, so that a preset can tell what the caller has set.
 MelFft = Annotated[int | None, replace(N_FFT, default=DEFAULT_N_FFT)]
 MelWindow = Annotated[Window, replace(WINDOW, dtypes=REALS, for_none=NO_WINDOW, spelling=_spelled)]
@@ -44,13 +48,19 @@ Power = Annotated[float | None, Attribute(default=2.0, rule=POSITIVE, for_none=N
 NMels = Annotated[int | None, replace(N_MELS, default=80)]
 Filters = Annotated[ArrayLike | None, Operand(REALS, min_rank=2, max_rank=2)]
 Log = Annotated[str | None, Attribute(default="ln", choices=(*LOG_FACTORS,), for_none=NO_LOG)]
-Floor = Annotated[float | None, Attribute(default=1e-10, rule=NOT_NEGATIVE, known_as=("amin",))]
+Floor = Annotated[
+    float | None, replace(AMOUNT, default=1e-10, known_as=("amin",), is_used=_has_log)
+]
+Offset = Annotated[float | None, replace(AMOUNT, is_used=_has_log)]
 RANGE = Attribute(rule=Rule(lambda value: value >= 0, "0 or more"), known_as=("top_db",))
 DynamicRange = Annotated[float | None, replace(RANGE, for_none=no_dynamic_range("log_mel"))]
 Padding = Annotated[int | None, Attribute(minimum=0, maximum=MAX_LENGTH)]
 NormMeans = Annotated[bool | None, Attribute(known_as=("subtract_mean", "normalize_means"))]
 NormVars = Annotated[bool | None, Attribute(default=False, known_as=("normalize_vars",))]
-Ddof = Annotated[int | None, Attribute(default=0, minimum=0, maximum=1)]
+Ddof = Annotated[
+    int | None,
+    Attribute(default=0, minimum=0, maximum=1, is_used=lambda given: bool(given["norm_vars"])),
+]
 PadValue = Annotated[
     float | str | None,
     Attribute(type=NUMBER_OR_NAME, default=0.0, choices=(SILENCE,), known_as=("padding_value",)),
@@ -104,7 +114,7 @@ def log_mel(
     filters: Filters = None,
     log: Log = None,
     floor: Floor = None,
-    offset: Amount = None,
+    offset: Offset = None,
     dynamic_range: DynamicRange = None,
     padding: Padding = None,
     epsilon: Amount = None,

@@ -13,6 +13,7 @@ WHISPER: Settings = {
     **{"normalized": False, "power": 2.0, "f_min": 0.0, "mel_scale": "slaney", "mel_norm": True},
     **{"log": "log10", "floor": 1e-10, "offset": 0.0, "dynamic_range": WHISPER_RANGE},
 }
+WHISPER_IMPLIES: Settings = {"win_length": 400, "padding": 200, "f_max": 8000.0, "epsilon": 0.0}
 WHISPER_RATE, WHISPER_MELS = 16_000, (80, 128)
 WHISPER_RESCALING = (4.0, 0.25)
 WHISPER_LEAVES = "preset", "sample_rate", "n_mels", "pad_value", "norm_means", "norm_vars", "ddof"
@@ -21,8 +22,8 @@ LIBROSA: Settings = {"n_fft": 2048, "hop_length": 512, "n_mels": 128, "pad_mode"
 LIBROSA |= {"log": "db", "dynamic_range": 80.0}
 TORCHAUDIO: Settings = {"n_mels": 128, "mel_scale": "htk", "mel_norm": False, "log": "db"}
 HIFIGAN: Settings = {"n_fft": 1024, "hop_length": 256, "center": False, "power": 1.0}
-HIFIGAN |= {"epsilon": 1e-9, "floor": 1e-5}
-HIFIGAN_F_MAX = 8000.0
+HIFIGAN |= {"floor": 1e-5}
+HIFIGAN_F_MAX, HIFIGAN_EPSILON = 8000.0, 1e-9
 
 PRESETS: dict[str, dict[str, Settings]] = {
     "log_mel": {
@@ -34,7 +35,7 @@ PRESETS: dict[str, dict[str, Settings]] = {
     "mfcc": {
         "librosa": LIBROSA,
         "torchaudio": TORCHAUDIO | {"n_mfcc": 40, "dynamic_range": 80.0},
-        "kaldi": {"n_mfcc": 13, "n_mels": 23, "use_energy": True},
+        "kaldi": {"n_mfcc": 13, "n_mels": 23},
     },
 }
 
@@ -68,7 +69,8 @@ def _check_whisper(call: Call) -> None:
     if own["n_mels"] not in WHISPER_MELS:
         raise InvalidValueError(f"log_mel: n_mels={own['n_mels']}, but Whisper has 80 or 128.")
     fixed = (name for name in call.given if name not in (*WHISPER_LEAVES, "ragged_frames"))
-    conflicts = [name for name in fixed if call.given[name] != WHISPER.get(name)]
+    whispers = WHISPER | WHISPER_IMPLIES
+    conflicts = [name for name in fixed if call.given[name] != whispers.get(name)]
     for name in [*conflicts, *sorted(call.inputs.keys() & {"window", "filters"})]:
         raise InvalidValueError(f"log_mel: preset='whisper' fixes {name}. Leave one of them out.")
 
@@ -79,7 +81,8 @@ def _following(preset: str, own: Mapping[str, int]) -> Settings:
         return {"hop_length": max(1, (own["win_length"] or own["n_fft"]) // 2)}
     if preset == "hifigan":
         padding = None if own["center"] else max(0, own["n_fft"] - own["hop_length"]) // 2
-        return {"padding": padding, "f_max": min(HIFIGAN_F_MAX, own["sample_rate"] / 2)}
+        f_max, epsilon = min(HIFIGAN_F_MAX, own["sample_rate"] / 2), HIFIGAN_EPSILON
+        return {"padding": padding, "f_max": f_max, "epsilon": epsilon * (own["power"] == 1)}
     return {}
 
 

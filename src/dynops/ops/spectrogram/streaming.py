@@ -15,7 +15,7 @@ class _FeatureStream(FrameStream):
         self, sample_rate: float | None = None, *, dtype: object = "float32", **options: object
     ) -> None:
         name = type(self).__name__
-        for other in options.keys() & {"lengths", "pad_value"}:
+        for other in (key for key in ("lengths", "pad_value") if options.get(key) is not None):
             raise InvalidValueError(f"{name}: {other} is for a batch of whole clips. Leave it out.")
         call, inputs = bound(self._operator, name, ENDLESS, {"sample_rate": sample_rate, **options})
         f, preset = resolve(call), options.get("preset")

@@ -34,7 +34,11 @@ WINDOW = Operand(
 )
 RESULT = Operand(("float32", "float64", *COMPLEXES))
 N_FFT = Attribute(minimum=1, maximum=MAX_LENGTH, known_as=("nfft", "fft_length"))
-PAD_MODE = Attribute(choices=PAD_MODES, aliases=tuple((b, a) for a, b in NUMPY_PAD_MODES.items()))
+PAD_MODE = Attribute(
+    choices=PAD_MODES,
+    aliases=tuple((b, a) for a, b in NUMPY_PAD_MODES.items()),
+    is_used=lambda given: any(map(given.get, ("center", "padding", "preset"))),
+)
 
 WindowLike = ArrayLike | str | tuple[str, *tuple[float, ...]] | Callable[[int], ArrayLike] | None
 Window = Annotated[WindowLike, WINDOW]
