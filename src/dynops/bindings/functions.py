@@ -90,7 +90,7 @@ def one_call(declared: Callable[P, R]) -> Callable[P, R]:
     """
     prototype, signature = Prototype.of(declared), inspect.signature(declared)
     inferred = {a.name: a.default_from for a in prototype.attributes if a.default_from}
-    named = ", ".join(f"{each.name!r}: {each.name}" for each in prototype.attributes)
+    named = ", ".join(f"{each.name!r}: {each.name}" for each in prototype.parameters)
     preamble = [
         SPELLING.format(name=each.name, index=index, first=prototype.inputs[0].name, named=named)
         for index, each in enumerate(prototype.inputs)

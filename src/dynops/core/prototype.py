@@ -54,7 +54,7 @@ class Operand:
     may_be_on_host: bool = False  # on any device, because its values are checked there
     known_as: tuple[str, ...] = ()  # its names in other libraries
     # Where presets have parameters: a name or an array for a name, a tuple or a callable, given the
-    # attributes. It raises a ValueError for a name that is none.
+    # arguments. It raises a ValueError for a name that is none.
     spelling: Callable[[object, Mapping[str, object]], object] | None = None
 
     def needs_no_array(self, value: object) -> TypeGuard[str | None]:

@@ -55,6 +55,15 @@ def test_block_by_block_gives_the_bits_of_one_call(options, compute):
     assert_same_bits(np.load("o.npy"), compute())
 
 
+@pytest.mark.parametrize(("rate", "n_fft"), [(16_000, 512), (48_000, 1024), (96_000, 2048)])
+@pytest.mark.parametrize("kind", ["log-mel", "mfcc"])
+def test_the_default_frame_grows_until_no_filter_is_empty(rate, n_fft, kind):
+    soundfile.write("in.wav", X.T, rate, "FLOAT")
+    assert command("stft", "in.wav", "--kind", kind, "--n-mels", 128, "-o", "o.npy")[0] == 0
+    function = getattr(dynops, kind.replace("-", "_"))
+    assert_same_bits(np.load("o.npy"), function(X, rate, n_fft=n_fft, n_mels=128))
+
+
 def test_a_preset_resamples_and_says_so():
     np.save("in.npy", X[0])
     assert "Pass --sample-rate" in command("stft", "in.npy", "--preset", "whisper")[1]

@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import dynops
+from dynops.cli.commands.options import DEFAULT_N_FFT
 from dynops.cli.io.recording import Recording
 from dynops.core.dtypes import Array, DType
 from dynops.core.errors import FileError, InvalidValueError
 from dynops.core.spec import Spec
 from dynops.ops.spectrogram import presets, settings
 from dynops.ops.spectrogram.features import Features
+from dynops.ops.spectrogram.filters import MelDesign, fitting_n_fft
 from dynops.ops.stft import settings as stft
 from dynops.ops.stft.chunking import ENDLESS, Chunker, bound
 from dynops.runtime.registry import find_operator
@@ -37,17 +39,25 @@ class Recipe:
         return self.name not in ("stft", "spectrogram")
 
     def arguments(self, rate: int | None) -> dict[str, object]:
-        if self.has_filters and not rate:
-            raise InvalidValueError("mel filters need the file's rate. Pass --sample-rate.")
-        return {**self.options, "sample_rate": rate} if self.has_filters else {**self.options}
+        s = self.features(rate).stft
+        arguments = {**self.options} if s.preparation else {**self.options, "n_fft": s.n_fft}
+        return arguments | {"sample_rate": rate} if self.has_filters else arguments
 
     def features(self, rate: int | None) -> Features:
         if rate not in self._features:
-            call, _ = bound(find_operator(self.name), self.name, ENDLESS, self.arguments(rate))
-            is_complex = self.name == "stft"
-            found = Features(stft.resolve(call), 1) if is_complex else settings.resolve(call)
-            self._features[rate] = found
+            if self.has_filters and not rate:
+                raise InvalidValueError("mel filters need the file's rate. Pass --sample-rate.")
+            arguments = {**self.options, **({"sample_rate": rate} if self.has_filters else {})}
+            if "window" in arguments and "n_fft" not in arguments:
+                design = self._resolve(arguments | {"n_fft": DEFAULT_N_FFT}).filters
+                assert isinstance(design, MelDesign)
+                arguments["n_fft"] = fitting_n_fft(self.name, design)
+            self._features[rate] = self._resolve(arguments)
         return self._features[rate]
+
+    def _resolve(self, arguments: Mapping[str, object]) -> Features:
+        call, _ = bound(find_operator(self.name), self.name, ENDLESS, arguments)
+        return Features(stft.resolve(call), 1) if self.name == "stft" else settings.resolve(call)
 
     def compile(self, rate: int | None, x: Array, arguments: Mapping[str, object]) -> None:
         """So that it is outside the timing."""

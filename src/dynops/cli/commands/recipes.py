@@ -6,7 +6,7 @@ import dynops
 from dynops.cli.commands.analysis import Recipe
 from dynops.cli.commands.options import DEFAULT_N_FFT, Feature
 from dynops.core.errors import InvalidValueError
-from dynops.ops.spectrogram.presets import WHISPER, WHISPER_RATE
+from dynops.ops.spectrogram.presets import FIX_N_FFT, WHISPER, WHISPER_RATE
 from dynops.ops.stft.chunking import ENDLESS, bound
 from dynops.ops.stft.op import STFT
 from dynops.ops.stft.settings import resolve
@@ -59,12 +59,16 @@ def recipe_for(
         own = {key: WHISPER[key] for key in ("n_fft", "hop_length", "log")}
         return Recipe(name, options | own, is_whisper=True)
     if "window" in names:
+        may_grow = "n_mels" in names and not options.keys() & FIX_N_FFT
         options = {"n_fft": DEFAULT_N_FFT, "window": "hann"} | options
         options |= {"power": 1.0} if kind == "magnitude" else {}
         resolve(bound(STFT, "stft", ENDLESS, {n: options.get(n) for n in FRAMING})[0])
+        if may_grow:  # the recipe then finds it for each rate
+            del options["n_fft"]
     else:
         options = {KALDI_NAMES.get(key, key): value for key, value in options.items()}
         options |= {"preset": "kaldi"} if name == "mfcc" else {}
     recipe = Recipe(name, options)
-    bound(find_operator(name), name, ENDLESS, recipe.arguments(1))  # all that needs no rate
+    any_rate = {"sample_rate": 1} if recipe.has_filters else {}
+    bound(find_operator(name), name, ENDLESS, options | any_rate)  # checks all that needs no rate
     return recipe

@@ -14,6 +14,7 @@ from dynops.core.dtypes import REALS, Array, as_dtype
 from dynops.core.errors import InvalidValueError, warn
 from dynops.core.prototype import NOT_NEGATIVE, POSITIVE, Attribute, Prototype
 from dynops.core.spec import check_fits
+from dynops.ops.fourier.radices import MAX_LENGTH
 from dynops.ops.stft.op import N_FFT
 from dynops.runtime.arrays import ArrayLike
 from dynops.runtime.cpu.arrays import as_array
@@ -22,6 +23,7 @@ from dynops.runtime.cpu.arrays import as_array
 KNEE_HERTZ, KNEE_MELS, LOG_STEP = 1000, 15, math.log(6.4) / 27
 HTK_MELS, HTK_HERTZ = 2595 / math.log(10), 700
 MAX_MELS = 1 << 16
+ON_THE_CORNER = 1e-9  # in bins: one so near a filter's end gets only rounding error as its weight
 BYTES_WHILE_BUILT = 3 * 8  # for each element of a matrix: it and two temporaries, in float64
 
 
@@ -150,7 +152,24 @@ def bands(design: MelDesign | Cepstra) -> list[tuple[int, Array]]:
 
 @functools.lru_cache(64)
 def _count_empty(design: MelDesign) -> int:
-    return sum(not weights.any() for _, weights in bands(design))
+    """The number of filters that have no bin between their ends."""
+    edges = corners(design) * (design.n_fft / design.sample_rate)
+    first = np.floor(edges[:-2] + ON_THE_CORNER) + 1
+    return int(((first >= edges[2:] - ON_THE_CORNER) | (first > design.n_fft // 2)).sum())
+
+
+@functools.lru_cache(64)
+def fitting_n_fft(operator: str, design: MelDesign) -> int:
+    """The design's `n_fft`, or if a filter would be empty, the next power of two that fills all."""
+    while _count_empty(design):
+        if design.n_fft >= MAX_LENGTH:
+            raise InvalidValueError(
+                f"{operator}: n_mels={design.n_mels} filters from {design.f_min:g} to "
+                f"{design.f_max:g} Hz are so narrow that some are empty at any n_fft. "
+                "Use fewer n_mels, or a wider band."
+            )
+        design = replace(design, n_fft=1 << design.n_fft.bit_length())
+    return design.n_fft
 
 
 def warn_of_empty_filters(operator: str, design: MelDesign) -> None:

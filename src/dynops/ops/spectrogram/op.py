@@ -2,38 +2,73 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 from dynops.bindings.functions import one_call
 from dynops.core.dtypes import REALS
-from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
+from dynops.core.errors import Error, InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.operator import Case, Refusal, Samples
 from dynops.core.prototype import NUMBER_OR_NAME, POSITIVE, Attribute, Operand, Rule
 from dynops.core.spec import Spec
 from dynops.ops.fourier.radices import MAX_LENGTH
 from dynops.ops.spectrogram.features import LOG_FACTORS
-from dynops.ops.spectrogram.filters import N_MELS, RATE, FMax, FMin, MelNorm, MelScale
+from dynops.ops.spectrogram.filters import (
+    MEL_FILTERS,
+    N_MELS,
+    RATE,
+    FMax,
+    FMin,
+    MelDesign,
+    MelNorm,
+    MelScale,
+    fitting_n_fft,
+)
 from dynops.ops.spectrogram.kaldi import AMOUNT, Amount, Off, On
-from dynops.ops.spectrogram.presets import PRESETS, no_dynamic_range, unless_preset
+from dynops.ops.spectrogram.presets import FIX_N_FFT, PRESETS, no_dynamic_range, unless_preset
 from dynops.ops.spectrogram.reference import record_of
 from dynops.ops.stft import windows
 from dynops.ops.stft.op import N_FFT, PAD_MODE, SIGNAL, WINDOW, Hop, Lengths, Window, WinLength
 from dynops.ops.stft.settings import SILENCE
-from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
+from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike, is_compiling
 
 NO_WINDOW = unless_preset("For no window, pass window='boxcar'.")
 NO_POWER = unless_preset("For magnitudes, pass power=1; for complex spectra, call stft.")
 NO_LOG = unless_preset("For no logarithm, pass log='none'.")
-DEFAULT_N_FFT = 400
+DEFAULT_N_FFT, DEFAULT_N_MELS = 400, 80
+IMMUTABLE = {int, float, str, type(None)}
 
 
-def _spelled(window: object, attributes: Mapping[str, object]) -> object:
+def default_n_fft(rate: object, n_mels: object, f_min: object, f_max: object, scale: object) -> int:
+    """The `n_fft` that a call will get, from arguments that have not been checked yet."""
+    values = rate or 0, DEFAULT_N_FFT, n_mels or DEFAULT_N_MELS, f_min, f_max, scale
+    try:
+        checked: list[Any] = [*map(MEL_FILTERS.check_attribute, MEL_FILTERS.attributes, values)]
+        return fitting_n_fft("", MelDesign.checked("", *checked, mel_norm=False))
+    except Error:
+        return 1  # the call's own checks then report the fault, under the operator's name
+
+
+_cached_n_fft = functools.lru_cache(64, typed=True)(default_n_fft)
+
+
+def _spelled(window: object, arguments: Mapping[str, object]) -> object:
     """A callable needs the frame's length, which may be a default."""
-    preset = PRESETS["log_mel"].get(str(attributes.get("preset")), {})
-    n_fft = attributes.get("n_fft") or preset.get("n_fft", DEFAULT_N_FFT)
-    return windows.spelled(window, {**attributes, "n_fft": n_fft})
+    preset = PRESETS["log_mel"].get(str(arguments.get("preset")), {})
+    n_fft = arguments.get("n_fft") or preset.get("n_fft", DEFAULT_N_FFT)
+    if callable(window) and all(arguments[name] is None for name in (*FIX_N_FFT, "filters")):
+        design = [arguments[n] for n in ("sample_rate", "n_mels", "f_min", "f_max", "mel_scale")]
+        if is_compiling():
+            from dynops.ops.spectrogram.torch import constant_n_fft
+
+            n_fft = constant_n_fft(*design)
+        elif {*map(type, design)} <= IMMUTABLE:
+            n_fft = _cached_n_fft(*design)
+        else:
+            n_fft = default_n_fft(*design)
+    return windows.spelled(window, {**arguments, "n_fft": n_fft})
 
 
 def _has_log(attributes: Mapping[str, object]) -> bool:
@@ -45,7 +80,7 @@ MelFft = Annotated[int | None, replace(N_FFT, default=DEFAULT_N_FFT)]
 MelWindow = Annotated[Window, replace(WINDOW, dtypes=REALS, for_none=NO_WINDOW, spelling=_spelled)]
 PadMode = Annotated[str | None, replace(PAD_MODE, default="reflect")]
 Power = Annotated[float | None, Attribute(default=2.0, rule=POSITIVE, for_none=NO_POWER)]
-NMels = Annotated[int | None, replace(N_MELS, default=80)]
+NMels = Annotated[int | None, replace(N_MELS, default=DEFAULT_N_MELS)]
 Filters = Annotated[ArrayLike | None, Operand(REALS, min_rank=2, max_rank=2)]
 Log = Annotated[str | None, Attribute(default="ln", choices=(*LOG_FACTORS,), for_none=NO_LOG)]
 Floor = Annotated[
@@ -133,7 +168,9 @@ def log_mel(
             `samples // 160` frames, clamped and rescaled for each clip. It fixes the rest.
             "librosa", "torchaudio" and "hifigan" only change the defaults to theirs.
         n_fft, hop_length, win_length, window, center, pad_mode, normalized, power, lengths: As
-            for `spectrogram`, except that `n_fft` defaults to 400 and `window` to "hann".
+            for `spectrogram`, except that `window` defaults to "hann" and `n_fft` to 400. If that
+            would leave a filter empty, it is the first power of two that does not, unless there
+            is a preset, `filters`, `win_length` or a window array.
         n_mels: How many filters. Default 80.
         f_min, f_max: The band that they cover. Default: from 0 to half the sample rate.
         mel_scale: "slaney" (the default), "htk", or "kaldi" for triangles that are such in mels.

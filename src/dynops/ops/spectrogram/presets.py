@@ -7,6 +7,9 @@ from dynops.core.prototype import AttributeValue, Call, NoneRule
 
 Settings = dict[str, AttributeValue]
 
+# With any of these, or with the caller's own filters, a default n_fft does not grow.
+FIX_N_FFT = "n_fft", "preset", "win_length"
+
 WHISPER_RANGE = 8.0
 WHISPER: Settings = {
     **{"n_fft": 400, "hop_length": 160, "window": "hann", "center": True, "pad_mode": "reflect"},

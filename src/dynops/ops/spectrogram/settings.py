@@ -8,8 +8,8 @@ from dynops.core.prototype import Call
 from dynops.core.spec import Spec, check_fits
 from dynops.ops.spectrogram import kaldi
 from dynops.ops.spectrogram.features import Features, Normalisation
-from dynops.ops.spectrogram.filters import BYTES_WHILE_BUILT, Cepstra, MelDesign
-from dynops.ops.spectrogram.presets import WHISPER_RESCALING, with_preset
+from dynops.ops.spectrogram.filters import BYTES_WHILE_BUILT, Cepstra, MelDesign, fitting_n_fft
+from dynops.ops.spectrogram.presets import FIX_N_FFT, WHISPER_RESCALING, with_preset
 from dynops.ops.stft import settings as stft
 from dynops.ops.stft.op import PCM_HINT
 
@@ -28,11 +28,28 @@ def _framing(call: Call, operator: str) -> stft.StftSettings:
     return stft.resolve(Call(call.inputs, {**OF_THE_STFT, **call.attributes}), operator)
 
 
+def _design(call: Call, operator: str) -> MelDesign:
+    design = (call.attributes[name] for name in ("sample_rate", "n_fft", *MEL_DESIGN))
+    return MelDesign.checked(operator, *design)
+
+
+def _with_fitting_n_fft(call: Call, operator: str) -> Call:
+    """Grow a default `n_fft` until no filter is empty, unless another argument depends on it."""
+    if call.given.keys() & FIX_N_FFT or "filters" in call.inputs:
+        return call
+    window = call.inputs.get("window")
+    if window and window.size == call.attributes["n_fft"]:
+        return call
+    n_fft = fitting_n_fft(operator, _design(call, operator))
+    if window and window.size != n_fft:  # a callable has been asked for the grown length
+        return call
+    return replace(call, attributes={**call.attributes, "n_fft": n_fft})
+
+
 def _filters(call: Call, operator: str, bins: int) -> MelDesign | Spec:
     given = call.attributes
     if not (own := call.inputs.get("filters")):
-        design = (given[name] for name in ("sample_rate", "n_fft", *MEL_DESIGN))
-        return MelDesign.checked(operator, *design)
+        return _design(call, operator)
     for name in (name for name in MEL_DESIGN if name in call.given):
         raise InvalidValueError(
             f"{operator}: {name} designs filters, so it cannot go with your own."
@@ -46,6 +63,7 @@ def _filters(call: Call, operator: str, bins: int) -> MelDesign | Spec:
 
 
 def _log_mel(call: Call, operator: str) -> Features:
+    call = _with_fitting_n_fft(call, operator)
     given, s = call.attributes, _framing(call, operator)
     if (epsilon := given.get("epsilon", 0)) and given["power"] != 1:
         raise InvalidValueError(

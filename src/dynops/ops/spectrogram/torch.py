@@ -1,5 +1,8 @@
 """Spectrograms and log-mel features under PyTorch."""
 
+import math
+import operator
+
 import torch
 from torch import Tensor
 
@@ -11,6 +14,7 @@ from dynops.ops.spectrogram import magnitudes
 from dynops.ops.spectrogram.features import LEAST_VARIANCE, LOG_FACTORS, Features, Normalisation
 from dynops.ops.spectrogram.filters import MelDesign, matrix_of
 from dynops.ops.spectrogram.kaldi_torch import Frames
+from dynops.ops.spectrogram.op import default_n_fft
 from dynops.ops.spectrogram.settings import resolve
 from dynops.ops.stft.op import stft
 from dynops.ops.stft.settings import StftSettings
@@ -19,6 +23,19 @@ from dynops.runtime.arrays import is_traced
 from dynops.runtime.devices import is_on_card
 
 _matrix_of = table(matrix_of)
+_default_n_fft = torch.compiler.assume_constant_result(default_n_fft)
+
+
+def _constant(value: object) -> object:
+    """The same value. These two functions make `torch.compile` specialise on a symbolic number."""
+    if isinstance(value, int):
+        return operator.index(value)
+    return math.ldexp(value, 0) if isinstance(value, float) else value
+
+
+def constant_n_fft(*values: object) -> int:
+    """`default_n_fft` for `torch.compile`, which runs the search instead of tracing it."""
+    return int(_default_n_fft(*[_constant(value) for value in values]))
 
 
 def _spectra(s: StftSettings, x: Tensor, window: Tensor | None, lengths: Tensor | None) -> Tensor:
