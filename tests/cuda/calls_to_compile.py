@@ -62,6 +62,11 @@ CALLS = {
     "stft of halves": ("stft", *signals("float16", "hann"), {"n_fft": 512}),
     "stft by matrix": ("stft", *signals("float32", "hann"), {"n_fft": 400, "strategy": "dft"}),
     "whisper": ("log_mel", *signals("float32"), {**MELS, "preset": "whisper"}),
+    "unit window": (
+        "log_mel",
+        *signals("float32", Spec(400, "float32")),
+        {**MELS, "preset": "torchaudio", "n_mels": 40, "normalized": True},
+    ),
     "kaldi": ("mfcc", *signals("float32", None, "lengths"), {**MELS, "preset": "kaldi"}),
     "long frames": (
         "log_mel",

@@ -184,6 +184,8 @@ UNEQUAL = np.array([1000, 0, 450])
     ("name", "options"),
     [
         ("log_mel", {"preset": "hifigan", "n_fft": 64, "hop_length": 40, "norm_vars": True}),
+        ("log_mel", {"preset": "hifigan", "n_fft": 64, "hop_length": 40, "center": True}),
+        ("log_mel", {"preset": "torchaudio", "n_fft": 64, "normalized": True}),
         ("mfcc", {"n_fft": 64, "hop_length": 40, "n_mfcc": 5, "dynamic_range": 2}),
         ("fbank", {"frame_shift": 20, "snip_edges": False, "use_energy": True}),
         ("mfcc", {"frame_shift": 20, "preset": "kaldi", "n_mfcc": 5, "raw_energy": False}),
@@ -196,6 +198,17 @@ def test_features_of_unequal_clips(name, options, pad_value):
     expected = getattr(dynops, name)(x, lengths=UNEQUAL, **options)
     live = slice(None, None, 2 if "norm_vars" in options else 1)  # silence alone has no variance
     np.testing.assert_allclose(found[live], expected[live], atol=1e-11)
+
+
+@pytest.mark.parametrize("n_fft", [64, 8640])  # fused, and through the workspace
+@pytest.mark.parametrize(
+    "options", [{"preset": "torchaudio", "normalized": True}, {"preset": "hifigan", "center": True}]
+)
+def test_a_presets_own_conventions_with_a_window_array(n_fft, options):
+    x, window = random(n_fft, "float64"), abs(random(n_fft - 3, "float64", 1))
+    options = MELS | options | {"n_fft": n_fft, "win_length": n_fft - 3, "hop_length": n_fft - 9}
+    expected = dynops.log_mel(x, window=window, **options)
+    np.testing.assert_allclose(run("log_mel", x, window, **options), expected, atol=1e-11)
 
 
 @pytest.mark.parametrize("n_fft", [64, 2 * 67])

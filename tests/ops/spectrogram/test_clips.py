@@ -16,6 +16,12 @@ from tests.support import assert_same_bits, random, spread_out
 RATE = {"sample_rate": 16_000}
 FEATURES = {
     "whisper": functools.partial(dynops.log_mel, **RATE, preset="whisper"),
+    "hifigan, centred": functools.partial(
+        dynops.log_mel, **RATE, preset="hifigan", n_fft=256, hop_length=99, n_mels=20, center=True
+    ),
+    "torchaudio": functools.partial(
+        dynops.log_mel, **RATE, preset="torchaudio", n_mels=20, normalized=True
+    ),
     "hifigan": functools.partial(dynops.log_mel, **RATE, preset="hifigan", n_fft=512, n_mels=20),
     "circular": functools.partial(dynops.log_mel, **RATE, pad_mode="circular", norm_vars=True),
     "edge": functools.partial(dynops.log_mel, **RATE, pad_mode="edge", hop_length=500),
@@ -164,6 +170,8 @@ SHORT = SMALL | {"n_fft": 32, "hop_length": 10}
             SMALL | {"preset": "kaldi", "n_mfcc": 3, "snip_edges": False, "norm_means": True},
         ),
         (dynops.mfcc, SHORT | {"n_mfcc": 3, "dynamic_range": 1.5, "norm_vars": True, "ddof": 1}),
+        (dynops.log_mel, SHORT | {"preset": "hifigan", "center": True}),
+        (dynops.log_mel, SHORT | {"preset": "torchaudio", "normalized": True}),
         (dynops.log_mel, SHORT | {"preset": "hifigan", "norm_vars": True, "norm_means": False}),
     ],
 )

@@ -11,6 +11,7 @@ from transformers import WhisperFeatureExtractor
 from transformers.audio_utils import mel_filter_bank
 
 import dynops
+from tests.ops.spectrogram.hifigan import by_hifigan
 from tests.ops.spectrogram.kaldi import by_kaldi
 from tests.ops.spectrogram.librosa_results import RATE, SIGNAL, from_librosa
 from tests.support import ROOT, random
@@ -44,16 +45,6 @@ def extracted(model, **options):
     return extractor(x, sampling_rate=sr, return_tensors="np")[extractor.model_input_names[0]]
 
 
-def hifigan():
-    """As its training code defines them, with 1024 samples, a hop of 256 and 80 filters."""
-    padded = torch.from_numpy(np.pad(x, (1024 - 256) // 2, "reflect"))
-    spectra = torch.stft(
-        padded, 1024, 256, window=torch.hann_window(1024), center=False, return_complex=True
-    )
-    filters = mel_filter_bank(513, 80, 0, 8000, sr, "slaney", "slaney").T
-    return np.log((filters @ np.sqrt(spectra.abs().numpy() ** 2 + 1e-9)).clip(1e-5))
-
-
 PEERS = {
     "torch.stft": lambda: torch.stft(
         torch.from_numpy(x), 512, window=torch.from_numpy(w), return_complex=True
@@ -73,7 +64,7 @@ PEERS = {
         0
     ],
     "WhisperFeatureExtractor": lambda: extracted("Whisper")[0],
-    "HiFi": hifigan,
+    "HiFi": lambda: by_hifigan(x, sr),
     "compute": lambda: by_kaldi(32768 * x, sr),
     "Kaldi": lambda: by_kaldi(32768 * x, sr, is_mfcc=True),
     "SeamlessM4TFeatureExtractor": lambda: extracted("SeamlessM4T")[0],

@@ -19,7 +19,9 @@ SHARED = {
     "snip_edges": st.booleans(),
     "remove_dc_offset": st.booleans(),
     "preemphasis_coefficient": st.sampled_from([0.0, 0.5]),
-    "window_type": st.sampled_from(["hamming", "hanning", "sine", "rectangular", "blackman"]),
+    "window_type": st.sampled_from(
+        ["hamming", "hanning", "hann", "sine", "rectangular", "blackman"]
+    ),
     "blackman_coeff": st.just(0.45),
     "frame_length": st.sampled_from([20.0, 32.0, 50.0]),
     "frame_shift": st.sampled_from([3.3, 12.5]),

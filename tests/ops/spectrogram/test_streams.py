@@ -33,6 +33,11 @@ def in_chunks(stream, x, cuts, axis=-1, **ending):
         (FBANK, {"snip_edges": False, "frame_shift": 41, "dither": 1}),
         (LOG_MEL, {"window": ("kaiser", 8), "pad_mode": "constant"}),
         (LOG_MEL, {"preset": "hifigan", "n_fft": 256, "hop_length": 99, "n_mels": 20}),
+        (
+            LOG_MEL,
+            {"preset": "hifigan", "n_fft": 180, "hop_length": 99, "n_mels": 9, "center": True},
+        ),
+        (LOG_MEL, {"preset": "torchaudio", "n_fft": 180, "n_mels": 20, "normalized": True}),
         (LOG_MEL, {"preset": "librosa", "dynamic_range": math.inf}),
     ],
 )

@@ -65,7 +65,8 @@ def fbank(
             noise depends on `seed` and on the frame's number in its clip, and on nothing else.
         remove_dc_offset, preemphasis_coefficient: For each frame. Defaults True and 0.97.
         window_type: "povey" (the default), "hamming", "hanning", "sine", "rectangular" or
-            "blackman", whose `blackman_coeff` defaults to 0.42.
+            "blackman", whose `blackman_coeff` defaults to 0.42. Those are symmetric, and "hann" is
+            periodic, as in kaldi-native-fbank.
         round_to_power_of_two: Pad each frame with zeros to such a length. Default True.
         low_freq, high_freq: The filters' band. Defaults 20 and 0. Up to 0, it is from Nyquist.
         use_energy: Add each frame's log energy: first, or with `htk_compat` last. Default False.

@@ -67,10 +67,11 @@ class MelDesign:
     @classmethod
     def checked(
         cls, operator: str, rate: float, n_fft: int, n_mels: int, f_min: float, f_max: float | None,
-        mel_scale: str, mel_norm: bool, names: tuple[str, str] = ("f_min", "f_max"),
+        mel_scale: str, mel_norm: bool, *, names: tuple[str, str] = ("f_min", "f_max"),
+        may_pass_nyquist: bool = False,
     ) -> MelDesign:  # fmt: skip
         f_max = rate / 2 if f_max is None else f_max
-        if not f_min < f_max <= rate / 2:
+        if f_min >= f_max or (f_max > rate / 2 and not may_pass_nyquist):
             raise InvalidValueError(
                 f"{operator}: {names[0]}={f_min:g} and {names[1]}={f_max:g} must rise, and stay "
                 f"within half the sample rate, {rate / 2:g}."
@@ -141,9 +142,10 @@ def bands(design: MelDesign | Cepstra) -> list[tuple[int, Array]]:
         rows = _cepstral_matrix(design)
         return [(int((row != 0).argmax()), np.trim_zeros(row)) for row in rows]
     step, edges, found = design.sample_rate / design.n_fft, corners(design), []
+    count = design.n_fft // 2 + 1
     for n in range(design.n_mels):
         (low, peak, high), (start, _, end) = _warped(design, edges[n : n + 3]), edges[n : n + 3]
-        first, stop = int(start / step) + 1, min(math.ceil(end / step), design.n_fft // 2 + 1)
+        first, stop = int(min(start / step, count)) + 1, math.ceil(min(end / step, count))
         bins = _warped(design, step * np.arange(first, stop))
         weights = np.minimum((bins - low) / (peak - low), (high - bins) / (high - peak)).clip(0)
         found.append((min(first, stop), weights * (2 / (end - start) if design.mel_norm else 1)))

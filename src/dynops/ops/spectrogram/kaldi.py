@@ -16,8 +16,9 @@ from dynops.ops.stft import settings as stft
 from dynops.ops.stft.preparation import SEEDS, Energy, Preparation
 
 FLOOR = float(np.finfo(np.float32).eps)
-WINDOWS = {"hanning": "hann"} | {
-    name: name for name in ("povey", "hamming", "sine", "rectangular", "blackman")
+# Kaldi's windows are symmetric. kaldi-native-fbank adds "hann", which is periodic.
+WINDOWS = {"hanning": "hann_symmetric", "hann": "hann"} | {
+    name: f"{name}_symmetric" for name in ("povey", "hamming", "sine", "rectangular", "blackman")
 }
 FINITE = Rule(math.isfinite, "finite")
 FRACTION = Rule(lambda value: 0 <= value <= 1, "from 0 to 1")
@@ -35,9 +36,7 @@ Seed = Annotated[int | None, replace(SEED, is_used=lambda given: bool(given["dit
 Preemphasis = Annotated[
     float | None, Attribute(default=0.97, rule=FRACTION, known_as=("preemph_coeff", "preemphasis"))
 ]
-WindowType = Annotated[
-    str | None, Attribute(default="povey", choices=(*WINDOWS,), aliases=(("hann", "hanning"),))
-]
+WindowType = Annotated[str | None, Attribute(default="povey", choices=(*WINDOWS,))]
 BlackmanCoeff = Annotated[
     float | None,
     Attribute(
@@ -75,7 +74,7 @@ def _framing(call: Call, operator: str) -> stft.StftSettings:
             "samples. Change frame_length."
         )
     pad, covered = (0, width) if given["snip_edges"] else (width // 2 - hop // 2, hop - hop // 2)
-    window = f"{WINDOWS[given['window_type']]}_symmetric"
+    window = WINDOWS[given["window_type"]]
     if given["window_type"] == "blackman":
         first = given["blackman_coeff"]
         window = f"general_cosine_symmetric {first!r} 0.5 {0.5 - first!r}"
@@ -120,7 +119,14 @@ def features(call: Call, operator: str) -> Features:
     rate, high = given["sample_rate"], given["high_freq"]
     band = given["low_freq"], high if high > 0 else rate / 2 + high
     filters = MelDesign.checked(
-        operator, rate, s.n_fft, given["n_mels"], *band, "kaldi", False, ("low_freq", "high_freq")
+        operator,
+        rate,
+        s.n_fft,
+        given["n_mels"],
+        *band,
+        "kaldi",
+        False,
+        names=("low_freq", "high_freq"),
     )
     return Features(
         s,

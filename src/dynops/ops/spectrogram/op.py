@@ -43,10 +43,10 @@ IMMUTABLE = {int, float, str, type(None)}
 
 def default_n_fft(rate: object, n_mels: object, f_min: object, f_max: object, scale: object) -> int:
     """The `n_fft` that a call will get, from arguments that have not been checked yet."""
-    values = rate or 0, DEFAULT_N_FFT, n_mels or DEFAULT_N_MELS, f_min, f_max, scale
+    values = rate or 0, DEFAULT_N_FFT, n_mels or DEFAULT_N_MELS, f_min, f_max, scale, False
     try:
         checked: list[Any] = [*map(MEL_FILTERS.check_attribute, MEL_FILTERS.attributes, values)]
-        return fitting_n_fft("", MelDesign.checked("", *checked, mel_norm=False))
+        return fitting_n_fft("", MelDesign.checked("", *checked))
     except Error:
         return 1  # the call's own checks then report the fault, under the operator's name
 
@@ -58,7 +58,7 @@ def _spelled(window: object, arguments: Mapping[str, object]) -> object:
     """A callable needs the frame's length, which may be a default."""
     preset = PRESETS["log_mel"].get(str(arguments.get("preset")), {})
     n_fft = arguments.get("n_fft") or preset.get("n_fft", DEFAULT_N_FFT)
-    if callable(window) and all(arguments[name] is None for name in (*FIX_N_FFT, "filters")):
+    if callable(window) and arguments["filters"] is None and not any(map(arguments.get, FIX_N_FFT)):
         design = [arguments[n] for n in ("sample_rate", "n_mels", "f_min", "f_max", "mel_scale")]
         if is_compiling():
             from dynops.ops.spectrogram.torch import constant_n_fft
@@ -166,7 +166,8 @@ def log_mel(
         sample_rate: In Hz.
         preset: "whisper" gives that model's features, for 16000 Hz and 80 or 128 `n_mels`:
             `samples // 160` frames, clamped and rescaled for each clip. It fixes the rest.
-            "librosa", "torchaudio" and "hifigan" only change the defaults to theirs.
+            "librosa", "torchaudio" and "hifigan" give that library's defaults, and its meaning
+            to each argument that it shares: torchaudio's `normalized` is by the window's energy.
         n_fft, hop_length, win_length, window, center, pad_mode, normalized, power, lengths: As
             for `spectrogram`, except that `window` defaults to "hann" and `n_fft` to 400. If that
             would leave a filter empty, it is the first power of two that does not, unless there

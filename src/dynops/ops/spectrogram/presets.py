@@ -1,9 +1,11 @@
 """Other libraries' defaults. A caller's own arguments go before them, except with Whisper's."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import AttributeValue, Call, NoneRule
+from dynops.ops.stft.settings import REFLECT_TWICE
 
 Settings = dict[str, AttributeValue]
 
@@ -78,14 +80,30 @@ def _check_whisper(call: Call) -> None:
         raise InvalidValueError(f"log_mel: preset='whisper' fixes {name}. Leave one of them out.")
 
 
+def _hifigan_padding(call: Call) -> Settings:
+    """HiFi-GAN pads by half of the frames' overlap. With `center`, it then pads that again."""
+    own = call.attributes
+    n_fft, hop = own["n_fft"], own["hop_length"]
+    if hop > n_fft + 1:
+        raise InvalidValueError(
+            f"log_mel: preset='hifigan' pads by (n_fft - hop_length) / 2, which is negative for "
+            f"n_fft={n_fft} and hop_length={hop}. Use a shorter hop, or pass padding."
+        )
+    inner = max(0, n_fft - hop) // 2
+    if not own["center"]:
+        return {"padding": inner}
+    mode = REFLECT_TWICE if inner and own["pad_mode"] == "reflect" else own["pad_mode"]
+    return {"padding": inner + n_fft // 2, "pad_mode": mode}
+
+
 def _following(preset: str, own: Mapping[str, int]) -> Settings:
     """The defaults that depend on other arguments."""
     if preset == "torchaudio":
-        return {"hop_length": max(1, (own["win_length"] or own["n_fft"]) // 2)}
+        hop = max(1, (own["win_length"] or own["n_fft"]) // 2)
+        return {"hop_length": hop, "f_max": own["sample_rate"] // 2}
     if preset == "hifigan":
-        padding = None if own["center"] else max(0, own["n_fft"] - own["hop_length"]) // 2
         f_max, epsilon = min(HIFIGAN_F_MAX, own["sample_rate"] / 2), HIFIGAN_EPSILON
-        return {"padding": padding, "f_max": f_max, "epsilon": epsilon * (own["power"] == 1)}
+        return {"f_max": f_max, "epsilon": epsilon * (own["power"] == 1)}
     return {}
 
 
@@ -95,4 +113,7 @@ def with_preset(call: Call, operator: str) -> Call:
     own = {"window": "hann", **call.attributes, **PRESETS[operator].get(preset, {}), **call.given}
     if own["log"] == "none" and "dynamic_range" not in call.given:
         own["dynamic_range"] = None
-    return Call(call.inputs, own | _following(preset, own) | {**call.given}, call.given)
+    own |= _following(preset, own) | {**call.given}
+    if preset == "hifigan" and own["padding"] is None:
+        own |= _hifigan_padding(replace(call, attributes=own))
+    return replace(call, attributes=own)

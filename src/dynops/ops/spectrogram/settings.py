@@ -29,8 +29,15 @@ def _framing(call: Call, operator: str) -> stft.StftSettings:
 
 
 def _design(call: Call, operator: str) -> MelDesign:
-    design = (call.attributes[name] for name in ("sample_rate", "n_fft", *MEL_DESIGN))
-    return MelDesign.checked(operator, *design)
+    given = call.attributes
+    values = (given[name] for name in ("sample_rate", "n_fft", *MEL_DESIGN))
+    # The presets' libraries take a band beyond Nyquist, whose last filters are cut or empty.
+    design = MelDesign.checked(operator, *values, may_pass_nyquist=bool(given["preset"]))
+    rate, n_fft = design.sample_rate, design.n_fft
+    if given["preset"] == "torchaudio" and n_fft > 1 and rate >= 2:
+        # It puts the last bin at rate // 2, which is not its place if the rate or n_fft is odd.
+        return replace(design, sample_rate=rate // 2 * n_fft / (n_fft // 2))
+    return design
 
 
 def _with_fitting_n_fft(call: Call, operator: str) -> Call:
@@ -65,6 +72,8 @@ def _filters(call: Call, operator: str, bins: int) -> MelDesign | Spec:
 def _log_mel(call: Call, operator: str) -> Features:
     call = _with_fitting_n_fft(call, operator)
     given, s = call.attributes, _framing(call, operator)
+    if given["preset"] == "torchaudio" and s.normalized:  # by the window's energy, and not by n_fft
+        s = replace(s, normalized=False, has_unit_window=True)
     if (epsilon := given.get("epsilon", 0)) and given["power"] != 1:
         raise InvalidValueError(
             f"{operator}: epsilon goes under the root of a magnitude, so it needs power=1. "

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ from dynops.ops.spectrogram.settings import resolve
 from dynops.ops.stft.op import stft
 from dynops.ops.stft.settings import StftSettings
 from dynops.ops.stft.torch import Options, as_constant, live_frames, padded, through_stft
+from dynops.ops.stft.windows import named_window
 from dynops.runtime.arrays import is_traced
 from dynops.runtime.devices import is_on_card
 
@@ -131,7 +133,12 @@ def features_backward(given: Backward) -> Gradients:
     x, window, lengths = (inputs[0], None, inputs[1]) if s.operator == "fbank" else inputs[:3]
     if 0 in grad.shape:
         return [None if each is None else torch.zeros_like(each) for each in inputs]
-    grad = grad.mT if f.is_by_frame else grad
+    grad, norm = grad.mT if f.is_by_frame else grad, None
+    if s.has_unit_window:
+        if window is None:
+            window = as_constant(named_window(str(s.window), s.win_length), grad)
+        norm = torch.linalg.vector_norm(window := window.to(grad.dtype))
+        s, window = replace(s, has_unit_window=False), window / norm
     frames = Frames.of(s, x.to(grad.dtype), lengths) if s.preparation else None
     spectra = frames.spectra() if frames else _spectra(s, x, window, lengths)
     if f.power == 2 or f.epsilon:
@@ -164,7 +171,10 @@ def features_backward(given: Backward) -> Gradients:
     if frames:
         return [frames.backward(by_spectra, by_energy, lengths)]
     by_filters = matmul(grad, levels.mT).sum_to_size(filters.shape) if needs[3] else None
-    return [*through_stft(s, inputs, by_spectra, needs), None, by_filters]
+    by_x, by_window = through_stft(s, (x, window, lengths), by_spectra, needs)
+    if norm is not None and by_window is not None:  # the window's own scale changes nothing
+        by_window = (by_window - window * (window * by_window).sum()) / norm
+    return [by_x, by_window, None, by_filters]
 
 
 LOG_MEL = FBANK = MFCC = Derivative(features_backward, batched=("x", "lengths"))

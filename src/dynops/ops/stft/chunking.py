@@ -12,7 +12,7 @@ from dynops.core.operator import OpDef
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, check_fits, spec_of
 from dynops.ops.stft.op import STFT
-from dynops.ops.stft.settings import NUMPY_PAD_MODES, SYMMETRIC, StftSettings, resolve
+from dynops.ops.stft.settings import SYMMETRIC, StftSettings, resolve
 from dynops.runtime.arrays import ArrayLike, Tensor, is_tensor, scalar_if_0d
 from dynops.runtime.cpu.arrays import as_array, like
 
@@ -81,17 +81,11 @@ class Chunker:
         self._has_begun = False  # whether the start has its padding
         self._next = max(-s.pad, 0)  # where in what is held the next frame starts; maybe beyond it
 
-    def _padded(self, samples: Array, before: int, after: int) -> Array:
-        mode = NUMPY_PAD_MODES.get(self._settings.pad_mode, self._settings.pad_mode)
-        widths = [*[(0, 0)] * (samples.ndim - 1), (before, after)]
-        padded: Array = np.pad(samples, widths, mode) if before or after else samples  # type: ignore[call-overload]
-        return padded
-
     def push(self, chunk: Array) -> Array:
         """What is complete now: no samples, or some frames' worth."""
         held = np.concatenate((chunk,) if self.held is None else (self.held, chunk), -1)
         if not self._has_begun and held.shape[-1] >= self._lead:
-            held, self._has_begun = self._padded(held, self._before, 0), True
+            held, self._has_begun = self._settings.padded(held, self._before, 0), True
         length, start = held.shape[-1], self._next
         frames = (length - start - self._width) // self._hop + 1
         if frames <= 0 or not self._has_begun:
@@ -117,6 +111,6 @@ class Chunker:
                     f"needs at least {s.shortest}. "
                     "With center=True and pad_mode='constant', any length will do."
                 )
-        self.held = self._padded(held, 0 if self._has_begun else self._before, self._after)
+        self.held = s.padded(held, 0 if self._has_begun else self._before, self._after)
         self._has_begun = True
         return self.push(held[..., :0])

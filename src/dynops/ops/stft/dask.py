@@ -1,6 +1,7 @@
 """The STFT of a Dask array."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import dask.array as da
 
@@ -8,10 +9,21 @@ from dynops.bindings.dask import Inputs, blockwise
 from dynops.core.operator import OpDef
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
-from dynops.ops.stft.settings import SYMMETRIC, StftSettings, resolve, unpadded_attributes
+from dynops.ops.stft.settings import (
+    REFLECT_TWICE,
+    SYMMETRIC,
+    StftSettings,
+    resolve,
+    unpadded_attributes,
+)
 
 
 def _padded(x: da.Array, s: StftSettings) -> da.Array:
+    if s.pad_mode == REFLECT_TWICE:
+        for pad in (s.inner_pad, s.n_fft // 2):
+            once = replace(s, pad=pad, covered=s.n_fft - 2 * pad, pad_mode="reflect")
+            x = _padded(x, replace(once, signal=Spec(x.shape, x.dtype)))
+        return x
     before, after = max(s.pad, 0), max(s.pad_after, 0)
     if s.pad_mode == "constant":
         ends = [

@@ -145,8 +145,7 @@ def frames_of(s: StftSettings, x: Array) -> Array:
     """Shape (..., frames, samples)."""
     if not s.frames:
         return np.zeros((*s.batch, 0, s.width), x.dtype)
-    padding = [(0, 0)] * len(s.batch) + [(max(s.pad, 0), max(s.pad_after, 0))]
-    signal = np.pad(x, padding, NUMPY_PAD_MODES.get(s.pad_mode, s.pad_mode))  # type: ignore[call-overload]
+    signal = s.padded(x, max(s.pad, 0), max(s.pad_after, 0))
     windows = sliding_window_view(signal[..., max(-s.pad, 0) :], s.width, axis=-1)
     return np.asarray(windows[..., :: s.hop, :][..., : s.frames, :])
 
@@ -156,6 +155,8 @@ def spectra_of(s: StftSettings, inputs: Mapping[str, Array], frames: Array | Non
     window = named_window(s.window, s.win_length) if isinstance(s.window, str) else inputs["window"]
     weights = np.zeros(s.width, np.result_type(frames, np.complex64))
     weights[s.window_start : s.window_start + s.win_length] = window
+    if s.has_unit_window:
+        weights /= np.linalg.norm(weights)
     if s.preparation:  # whose faint bins show an FFT's rounding. Unscaled, NumPy's is in float64
         spectra = np.fft.fft(frames * weights, s.n_fft, norm="forward") * s.n_fft
     else:

@@ -14,6 +14,8 @@ from dynops.ops.stft.preparation import Preparation
 
 PAD_MODES = ("reflect", "constant", "replicate", "circular")
 SYMMETRIC = "symmetric"  # Kaldi's: it mirrors the edge sample too, as often as it takes
+# HiFi-GAN's with center=True: it reflects the signal, and centring reflects the result again.
+REFLECT_TWICE = "reflect twice"
 NUMPY_PAD_MODES = {"replicate": "edge", "circular": "wrap"}
 SILENCE = "silence"
 MOST_CHANNELS, LEAST_SAMPLES = 8, 64  # of a shape that looks like (time, channels)
@@ -41,6 +43,7 @@ class StftSettings:
     preparation: Preparation | None = (
         None  # a frame is then as long as the window, and zeros follow
     )
+    has_unit_window: bool = False  # whether the window is divided by the root of its energy
     is_silenced: bool = False  # whether zeros follow each of the `lengths`, up to the signal's
     # For `Clips`: the frames of all, which lie one after the other in the result. The signal is the
     # longest clip, and `lengths` has a row for each: its length, and its offset from that one.
@@ -73,6 +76,11 @@ class StftSettings:
         return self.width - self.pad - self.covered
 
     @property
+    def inner_pad(self) -> int:
+        """The samples at each end that the first reflection of `REFLECT_TWICE` adds."""
+        return self.pad - self.n_fft // 2
+
+    @property
     def clips(self) -> int:
         return self.lengths.shape[0] if self.is_ragged and self.lengths else math.prod(self.batch)
 
@@ -84,6 +92,16 @@ class StftSettings:
     def result_frames(self) -> int:
         """The length of the result's axis of frames."""
         return self.frames if self.ragged_frames is None else self.ragged_frames
+
+    def padded(self, samples: Array, before: int, after: int) -> Array:
+        """The samples with this padding. Each end gets all of its padding, or none."""
+        mode, widths = NUMPY_PAD_MODES.get(self.pad_mode, self.pad_mode), [(before, after)]
+        if mode == REFLECT_TWICE:
+            inner = min(before, self.inner_pad), min(after, self.inner_pad)
+            mode, widths = "reflect", [inner, (before - inner[0], after - inner[1])]
+        for ends in filter(any, widths):
+            samples = np.pad(samples, [*[(0, 0)] * (samples.ndim - 1), ends], mode)  # type: ignore[call-overload]
+        return samples
 
     def frames_of(self, lengths: Array) -> Array:
         """How many frames clips of those lengths have."""
@@ -114,6 +132,8 @@ def resolve(call: Call, operator: str = "stft") -> StftSettings:
         pad, covered = 0, n_fft
     # Padding may not wrap round more than once, as in PyTorch.
     for_padding = {"reflect": pad + 1, "circular": pad, "replicate": 1}.get(pad_mode, 0)
+    if pad_mode == REFLECT_TWICE:
+        for_padding = max(inner := pad - n_fft // 2, n_fft // 2 - inner) + 1
     shortest = max(covered, for_padding if pad else 0, 0)
     if length < shortest and 0 not in signal.shape[:-1]:  # an empty batch has no short signal
         _refuse_length(operator, signal, n_fft, covered, shortest, pad_mode)

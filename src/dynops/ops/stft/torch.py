@@ -13,7 +13,7 @@ from dynops.core.dtypes import Array
 from dynops.core.operator import Derivative
 from dynops.core.spec import Spec
 from dynops.ops.istft.op import stft_adjoint
-from dynops.ops.stft.settings import SYMMETRIC, StftSettings, resolve
+from dynops.ops.stft.settings import REFLECT_TWICE, SYMMETRIC, StftSettings, resolve
 from dynops.ops.stft.windows import named_window
 from dynops.runtime.arrays import needs_dispatcher
 from dynops.runtime.devices import card_backend, is_on_card
@@ -43,10 +43,13 @@ def _sources(
     if lengths is not None:
         known = beside(lengths, device)[..., None]
         length = length if s.is_silenced else known
+    if s.pad_mode == REFLECT_TWICE:  # from the outer padding to the inner
+        last = length - 1 + 2 * s.inner_pad
+        index = last - (last - (index + s.inner_pad).abs()).abs() - s.inner_pad
     if s.pad_mode == SYMMETRIC:
         index = index % (2 * length.clamp(min=1))
         index = torch.minimum(index, 2 * length - 1 - index)
-    elif s.pad_mode == "reflect":
+    elif s.pad_mode in ("reflect", REFLECT_TWICE):
         index = length - 1 - (length - 1 - index.abs()).abs()
     elif s.pad_mode == "circular":
         index = index % length.clamp(min=1)

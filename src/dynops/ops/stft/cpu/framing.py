@@ -1,14 +1,17 @@
 """The STFT's own kernels: preparing the window, and finding each tile's frames for the FFT."""
 
-from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, simd
+import numpy as np
+
+from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, maths, simd
 from dynops.compiler.pointers import address_of, as_int64, local_pointers, local_record
+from dynops.compiler.simd import VectorType
 from dynops.ops.fourier.cpu.stages import MAX_FRAMES, FrameTile, Stage, run_stages
 from dynops.ops.stft.cpu.batch import Batch, Blank, Clip, count_live, find_clip, find_frame
 from dynops.ops.stft.cpu.samples import SampleFormat, clear_samples, copy_samples
 from dynops.ops.stft.settings import PAD_MODES
 
-REFLECT, CONSTANT, REPLICATE, CIRCULAR = range(len(PAD_MODES))
-SYMMETRIC = len(PAD_MODES)
+REFLECT, CONSTANT, REPLICATE, CIRCULAR, SYMMETRIC, REFLECT_TWICE = range(len(PAD_MODES) + 2)
+DOUBLE = VectorType(np.dtype(np.float64), 1)
 WINDOW = 1  # its place among the operands
 
 # A normalised window would push tiny samples deep into the subnormal numbers. So a frame with none
@@ -29,6 +32,16 @@ class Window(Record):
     boosted: int  # and where the larger weights go; or else NO_BOOST
 
 
+@inline
+def root_of_energy(w: Window, samples: SampleFormat, source: Bytes) -> Value:
+    """The Euclidean norm of a real window, summed in order in float64."""
+    energy = DOUBLE.splat(0)
+    for index in range(w.length):
+        weight = DOUBLE.load_from(source + index * w.stride, samples.stored)
+        energy += weight * weight
+    return maths.sqrt(energy)[0]
+
+
 @kernel
 def prepare_window(
     w: Window,
@@ -38,12 +51,14 @@ def prepare_window(
     scratch: Bytes,
     *,
     samples: SampleFormat,
+    is_unit: bool,
 ) -> None:
     source = w.table if address_of(w.table) else operands[WINDOW]
+    usual = w.scale / root_of_energy(w, samples, source) if is_unit else w.scale
     end = w.start + w.length
     for is_boosted in range(1 if w.boosted == NO_BOOST else 2):
         weights = operands[w.workspace] + (w.boosted if is_boosted else w.weights)
-        scale = w.scale * BOOST if is_boosted else w.scale
+        scale = usual * BOOST if is_boosted else usual
         clear_samples(samples, weights, w.start)
         copy_samples(samples, weights + w.start * samples.nbytes, source, w.stride, w.length, scale)
         clear_samples(samples, weights + end * samples.nbytes, w.n_fft - end)
@@ -69,6 +84,23 @@ class Framing(Record):
 
 
 @inline
+def find_run_reflected_twice(f: Framing, last: int, start: int, stop: int) -> tuple[int, int, int]:
+    """As `find_run`, outside a signal whose padding turns round at each end of the inner part."""
+    inner = f.pad - f.width // 2
+    if start < -2 * inner:
+        return -2 * inner - start, -1, min(stop, -2 * inner)
+    if start < -inner:
+        return start + 2 * inner, 1, min(stop, -inner)
+    if start < 0:
+        return -start, -1, min(stop, 0)
+    if start <= last + inner:
+        return 2 * last - start, -1, min(stop, last + inner + 1)
+    if start <= last + 2 * inner:
+        return start - 2 * inner, 1, min(stop, last + 2 * inner + 1)
+    return 2 * (last + inner) - start, -1, stop
+
+
+@inline
 def find_run(f: Framing, length: int, start: int, stop: int) -> tuple[int, int, int]:
     """From a place in the padded signal: its sample, the step to the next, and the run's end."""
     if 0 <= start < length:
@@ -77,6 +109,8 @@ def find_run(f: Framing, length: int, start: int, stop: int) -> tuple[int, int, 
         turns, place = divmod(start, length)
         end = min(stop, start - place + length)
         return (length - 1 - place, -1, end) if turns & 1 else (place, 1, end)
+    if f.pad_mode == REFLECT_TWICE:
+        return find_run_reflected_twice(f, length - 1, start, stop)
     edge, end = (0, min(stop, 0)) if start < 0 else (length - 1, stop)
     if f.pad_mode == REFLECT:
         return 2 * edge - start, -1, end

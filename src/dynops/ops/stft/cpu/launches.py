@@ -36,7 +36,7 @@ from dynops.ops.stft.cpu.framing import (
 from dynops.ops.stft.cpu.samples import SampleFormat, Widening
 from dynops.ops.stft.cpu.strategies import DftSchedule
 from dynops.ops.stft.cpu.tiling import StftTiling
-from dynops.ops.stft.settings import PAD_MODES, SYMMETRIC
+from dynops.ops.stft.settings import PAD_MODES, REFLECT_TWICE, SYMMETRIC
 from dynops.ops.stft.windows import named_window
 from dynops.runtime.cpu.steps import Launch
 
@@ -87,7 +87,12 @@ def spectrum_stages(
 
 
 def window_launch(
-    window: Spec | str, length: int, vector: VectorType, widening: Widening, **place: float
+    window: Spec | str,
+    length: int,
+    vector: VectorType,
+    widening: Widening,
+    is_unit: bool = False,
+    **place: float,
 ) -> Launch:
     """`place` has the other fields of `Window`."""
     table = None if isinstance(window, Spec) else named_window(window, length)
@@ -96,7 +101,7 @@ def window_launch(
         spec.dtype, vector, Widening.NONE if spec.dtype.kind == "c" else widening
     )
     arguments = pack_record(Window, table=table, stride=spec.strides[0], length=length, **place)
-    return Launch(prepare_window.compile(samples=samples), arguments)
+    return Launch(prepare_window.compile(samples=samples, is_unit=is_unit), arguments)
 
 
 def batch_of(tiling: StftTiling, place: Place) -> Packed:
@@ -117,6 +122,7 @@ def framing_launches(
         s.win_length,
         schedule.vector,
         Widening.NONE if schedule.takes_reals else Widening.BOTH,
+        s.has_unit_window,
         start=s.window_start,
         n_fft=s.n_fft,
         scale=scale / math.sqrt(s.n_fft) if s.normalized else scale,
@@ -136,7 +142,7 @@ def framing_launches(
         width=s.width,
         hop=s.hop,
         pad=s.pad,
-        pad_mode=(*PAD_MODES, SYMMETRIC).index(s.pad_mode),
+        pad_mode=(*PAD_MODES, SYMMETRIC, REFLECT_TWICE).index(s.pad_mode),
         blank=pack_record(Blank, entries=entries, **layout._asdict()),
         weights=tiling.offset("window"),
         boosted=boosted,

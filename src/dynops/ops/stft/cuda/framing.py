@@ -5,12 +5,15 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from dynops.ops.stft import settings
 from dynops.runtime.cuda.tuples import Number, load_number, store_number, times, widened
 
 # Beyond either end, a sample's index moves by this much for each step. Zeros have no index.
 REFLECT, REPLICATE, CIRCULAR, CONSTANT = map(tl.constexpr, (-1, 0, 1, 2))
+REFLECT_TWICE = tl.constexpr(3)  # which is folded into REFLECT
 SILENCED = tl.constexpr(-(1 << 30))  # in place of `covered`: zeros follow each of the lengths
 PADDINGS = {"reflect": REFLECT, "replicate": REPLICATE, "circular": CIRCULAR, "constant": CONSTANT}
+PADDINGS[settings.REFLECT_TWICE] = REFLECT_TWICE
 COPY_BLOCK = tl.constexpr(1024)
 
 # Triton would compile again whenever one of these became 1 or a multiple of 16.
@@ -55,9 +58,14 @@ def length_and_frames(
 def read_padded(clip: Clip, frame: tl.tensor, j: tl.tensor, PARTS: tl.constexpr) -> "Number":
     """Sample `j` of each frame. It is 0 past the end of the frame, and past the last frame."""
     time = frame * clip.hop - clip.pad + j
+    if clip.padding == REFLECT_TWICE:  # from the outer padding to the inner
+        inner = clip.pad - clip.n_fft // 2
+        last = clip.length - 1 + 2 * inner
+        time = last - tl.abs(last - tl.abs(time + inner)) - inner
+    step = tl.where(clip.padding == REFLECT_TWICE, REFLECT, clip.padding)
     wrap = tl.where(clip.padding == CIRCULAR, clip.length, 0)
-    before = clip.padding * time + wrap
-    after = clip.padding * time + ((clip.length - 1) * (1 - clip.padding) - wrap)
+    before = step * time + wrap
+    after = step * time + ((clip.length - 1) * (1 - step) - wrap)
     index = tl.where(time < 0, before, tl.where(time < clip.length, time, after))
     is_sample = (clip.padding != CONSTANT) | ((time >= 0) & (time < clip.length))
     is_sample &= (frame < clip.frames) & (j < clip.n_fft) & (index < clip.known)

@@ -131,7 +131,7 @@ def fused_arguments(
 ) -> tuple[list[GridLaunch], dict[str, Argument]]:
     """The launches that must come first, and what a kernel passes on to `store_spectra`."""
     real, stored = compute_dtype(s.signal.dtype), s.signal.dtype
-    launches, window = frame_window(s.window, s.win_length, s.n_fft, real)
+    launches, window = frame_window(s.window, s.win_length, s.n_fft, real, s.has_unit_window)
     spare = grid.programs * grid.frames * s.n_fft * parts(stored)
     return launches, {
         **_framing(s, window),
@@ -168,7 +168,7 @@ def staged(
     s: StftSettings, target: Destination, gpu: Gpu, by_matrix: bool = False
 ) -> list[GridLaunch]:
     real = compute_dtype(s.signal.dtype)
-    launches, window = frame_window(s.window, s.win_length, s.n_fft, real)
+    launches, window = frame_window(s.window, s.win_length, s.n_fft, real, s.has_unit_window)
     passes = StagedPasses.of(s.n_fft, real, math.prod(s.batch) * s.frames, s.is_real, by_matrix)
     given = _framing(s, window) | _finishing(s, target.epilogue, target.power) | _placing(target)
     given |= passes.arguments | {"BLOCK": BLOCK}

@@ -30,12 +30,26 @@ def centre_window(
     store_number(target, j, [part.to(target.dtype.element_ty) for part in weights], j < n_fft)
 
 
+@triton.jit(do_not_specialize=("n_fft",))
+def normalise_window(target: tl.tensor, n_fft: tl.int32, BLOCK: tl.constexpr) -> None:
+    """One program divides a real window by the root of its energy, which it sums in float64."""
+    squares = tl.zeros((BLOCK,), tl.float64)
+    for start in range(0, n_fft, BLOCK):
+        j = start + tl.arange(0, BLOCK)
+        weights = tl.load(target + j, j < n_fft, 0).to(tl.float64)
+        squares += weights * weights
+    norm = tl.sqrt(tl.sum(squares))
+    for start in range(0, n_fft, BLOCK):
+        j = start + tl.arange(0, BLOCK)
+        weights = tl.load(target + j, j < n_fft, 0).to(tl.float64)
+        tl.store(target + j, (weights / norm).to(target.dtype.element_ty), j < n_fft)
+
+
 @table
-def _centred(name: str, win_length: int, n_fft: int, real: DType) -> Array:
-    before = (n_fft - win_length) // 2
-    return np.pad(named_window(name, win_length), (before, n_fft - win_length - before)).astype(
-        real
-    )
+def _centred(name: str, win_length: int, n_fft: int, real: DType, is_unit: bool) -> Array:
+    before, weights = (n_fft - win_length) // 2, named_window(name, win_length)
+    weights = weights / np.linalg.norm(weights) if is_unit else weights
+    return np.pad(weights, (before, n_fft - win_length - before)).astype(real)
 
 
 def window_parts(window: Spec | str) -> int:
@@ -43,11 +57,11 @@ def window_parts(window: Spec | str) -> int:
 
 
 def frame_window(
-    window: Spec | str, win_length: int, n_fft: int, real: DType
+    window: Spec | str, win_length: int, n_fft: int, real: DType, is_unit: bool = False
 ) -> tuple[list[GridLaunch], Array | Scratch]:
     """The launches that prepare it, and where it then is."""
     if isinstance(window, str):
-        return [], _centred(window, win_length, n_fft, real)
+        return [], _centred(window, win_length, n_fft, real, is_unit)
     target = Scratch("window", real, n_fft * window_parts(window))
     arguments: dict[str, Argument] = {
         "window": address("window", window),
@@ -58,4 +72,5 @@ def frame_window(
         "PARTS": window_parts(window),
         "BLOCK": BLOCK,
     }
-    return [GridLaunch(centre_window, ceil_div(n_fft, BLOCK), arguments)], target
+    launches = [GridLaunch(centre_window, ceil_div(n_fft, BLOCK), arguments)]
+    return launches + [GridLaunch(normalise_window, 1, arguments)] * is_unit, target
