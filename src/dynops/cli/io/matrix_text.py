@@ -3,6 +3,7 @@
 import cmath
 import re
 import warnings
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from dynops.core.dtypes import Array
 
 MISSING = re.compile(r"n/?a|null|none|-+|\?|#.*", re.I)
 TOTAL = re.compile(r"(grand )?totals?:?|sum", re.I)
+INTEGER = re.compile(r"[+-]?\d+")
 SHOWN_CHARACTERS = 30
 
 
@@ -28,7 +30,18 @@ def parse_matrix(data: bytes, decimal: str | None = None, skip_rows: int = 0) ->
     while stop - first > 1 and _is_text([row.cells[stop - 1] for row in body]):
         warnings.warn(f"column {stop} holds no numbers and was skipped.", stacklevel=1)
         stop -= 1
-    return _numbers(body, range(first, stop), decimal, separator)
+    matrix, mark = _numbers(body, range(first, stop), decimal, separator)
+    cells = [row.cells[first:stop] for row in body]
+    is_named = header is not None and _filled(header) >= stop - first
+    if _has_numbers_for_header(cells, mark, body[0].line, is_named=is_named):
+        return matrix[1:]
+    if not is_named and _may_have_index(cells, mark):
+        warnings.warn(
+            f"column {first + 1} was read as numbers. If it holds row labels, save the file "
+            "without them: in pandas, with index=False.",
+            stacklevel=1,
+        )
+    return matrix
 
 
 def _filled(row: Row) -> int:
@@ -46,6 +59,45 @@ def _is_text(cells: list[str]) -> bool:
 def _counts_up(cells: list[str]) -> bool:
     """As the labels that pandas and R give by default."""
     return any(cells == [str(start + n) for n in range(len(cells))] for start in (0, 1))
+
+
+def _counts_from_zero(cells: Sequence[str]) -> bool:
+    return all(cell == str(number) for number, cell in enumerate(cells))
+
+
+def _marks_whole_numbers(columns: Iterable[Sequence[str]], mark: str) -> bool:
+    """Whether whole numbers are written as `2.0`, and in no column with decimals also as `2`."""
+    padded = re.compile(rf".*\d{re.escape(mark)}(\d*0)?([ed][+-]?\d+)?", re.I)
+    is_shown = False
+    for column in columns:
+        if any(mark in cell for cell in column) and any(map(INTEGER.fullmatch, column)):
+            return False
+        values = (parse_number(cell, mark) for cell in column if padded.fullmatch(cell))
+        is_shown = is_shown or any(isinstance(x, float) and x.is_integer() for x in values)
+    return is_shown
+
+
+def _has_numbers_for_header(
+    cells: list[list[str]], mark: str, line: int, *, is_named: bool
+) -> bool:
+    """Whether the first row is pandas' default header, `0,1,...`. Warns if that is in doubt."""
+    first, *others = cells
+    if not _counts_from_zero(first) or all(INTEGER.fullmatch(x) for row in others for x in row):
+        return False
+    if not is_named and _marks_whole_numbers(zip(*others, strict=True), mark):
+        return True
+    if len(first) > 1 or not is_named:
+        warnings.warn(
+            f"line {line} was read as numbers. If it is a header, pass --skip-rows {line}.",
+            stacklevel=1,
+        )
+    return False
+
+
+def _may_have_index(cells: list[list[str]], mark: str) -> bool:
+    """Whether the first column looks like pandas' default index. A column of data can, too."""
+    first, *others = zip(*cells, strict=True)
+    return len(first) > 1 and _counts_from_zero(first) and _marks_whole_numbers(others, mark)
 
 
 def _find_body(rows: list[Row]) -> tuple[Row | None, list[Row]]:
@@ -67,15 +119,12 @@ def _find_body(rows: list[Row]) -> tuple[Row | None, list[Row]]:
 
     top = next(index for index, row in enumerate(rows) if not is_title(row))
     first = rows[top]
-    if first is not last and _counts_up(labels := [cell for cell in first.cells if cell]):
-        if not first.cells[0] and len(labels) == _filled(last) - 1:
-            top += 1
-        elif len(labels) > 1 and labels[0] == "0" and "." in "".join(last.cells):
-            warnings.warn(
-                f"line {first.line} was read as numbers. If it is a header, pass "
-                f"--skip-rows {first.line}.",
-                stacklevel=1,
-            )
+    labels = [cell for cell in first.cells if cell]
+    has_corner = not first.cells[0] and len(labels) == _filled(last) - 1
+    if first is not last and has_corner and _counts_up(labels):
+        # Without labels below it, the empty corner of `,1,2` is more likely a missing value.
+        below = [row.cells[0] for row in rows[top + 1 : numeric[-1] + 1]]
+        top += labels[0] == "0" or _counts_up(below) or _is_text(below)
     return rows[top - 1] if top else None, rows[top : numeric[-1] + 1]
 
 
@@ -95,7 +144,10 @@ def _find_columns(header: Row | None, body: list[Row]) -> tuple[int, int]:
     return first, stop
 
 
-def _numbers(body: list[Row], columns: range, decimal: str | None, separator: str) -> Array:
+def _numbers(
+    body: list[Row], columns: range, decimal: str | None, separator: str
+) -> tuple[Array, str]:
+    """The matrix, and the decimal mark with which it was read."""
     places = [(row.line, column + 1, row.cells[column]) for row in body for column in columns]
     readings, faults = {}, []
     for mark in (decimal,) if decimal else MARKS:
@@ -115,7 +167,7 @@ def _numbers(body: list[Row], columns: range, decimal: str | None, separator: st
     for place, value in zip(places, values, strict=True):
         if value is not None and cmath.isinf(value) and "inf" not in place[2].lower():
             raise ValueError(f"{_show(*place)} is too large for float64")
-    return np.array(values).reshape(len(body), len(columns))
+    return np.array(values).reshape(len(body), len(columns)), next(iter(readings))
 
 
 def _settle_ambiguity(place: tuple[int, int, str], separator: str) -> None:
