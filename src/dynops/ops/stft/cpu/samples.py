@@ -3,7 +3,7 @@
 import enum
 from dataclasses import dataclass
 
-from dynops.compiler import Bytes, inline, simd
+from dynops.compiler import Bytes, Value, inline, simd
 from dynops.compiler.simd import VectorType
 from dynops.core.dtypes import DType, part_dtype, parts
 
@@ -46,7 +46,7 @@ class SampleFormat:
 
 
 def convert(
-    samples: SampleFormat, count: int, target: Bytes, source: Bytes, scale: float | None
+    samples: SampleFormat, count: int, target: Bytes, source: Bytes, scale: Value | float | None
 ) -> None:
     """Convert a constant number of adjacent samples."""
     numbers = samples.vector.with_lanes(count * parts(samples.stored))
@@ -66,7 +66,7 @@ def copy_samples(
     source: Bytes,
     stride: int,
     count: int,
-    scale: float | None,
+    scale: Value | float | None,
 ) -> None:
     done = 0
     if stride == samples.stored_bytes:
