@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated
 
 from dynops.bindings.functions import one_call
 from dynops.core.dtypes import REALS
@@ -27,7 +27,7 @@ from dynops.ops.spectrogram.filters import (
     fitting_n_fft,
 )
 from dynops.ops.spectrogram.kaldi import AMOUNT, Amount, Off, On
-from dynops.ops.spectrogram.presets import FIX_N_FFT, PRESETS, no_dynamic_range, unless_preset
+from dynops.ops.spectrogram.presets import PRESETS, no_dynamic_range, unless_preset
 from dynops.ops.spectrogram.reference import record_of
 from dynops.ops.stft import windows
 from dynops.ops.stft.op import N_FFT, PAD_MODE, SIGNAL, WINDOW, Hop, Lengths, Window, WinLength
@@ -45,8 +45,8 @@ def default_n_fft(rate: object, n_mels: object, f_min: object, f_max: object, sc
     """The `n_fft` that a call will get, from arguments that have not been checked yet."""
     values = rate or 0, DEFAULT_N_FFT, n_mels or DEFAULT_N_MELS, f_min, f_max, scale, False
     try:
-        checked: list[Any] = [*map(MEL_FILTERS.check_attribute, MEL_FILTERS.attributes, values)]
-        return fitting_n_fft("", MelDesign.checked("", *checked))
+        checked = [*map(MEL_FILTERS.check_attribute, MEL_FILTERS.attributes, values)]
+        return fitting_n_fft("", MelDesign.checked("", *checked))  # type: ignore[arg-type]
     except Error:
         return 1  # the call's own checks then report the fault, under the operator's name
 
@@ -56,19 +56,21 @@ _cached_n_fft = functools.lru_cache(64, typed=True)(default_n_fft)
 
 def _spelled(window: object, arguments: Mapping[str, object]) -> object:
     """A callable needs the frame's length, which may be a default."""
-    preset = PRESETS["log_mel"].get(str(arguments.get("preset")), {})
-    n_fft = arguments.get("n_fft") or preset.get("n_fft", DEFAULT_N_FFT)
-    if callable(window) and arguments["filters"] is None and not any(map(arguments.get, FIX_N_FFT)):
-        design = [arguments[n] for n in ("sample_rate", "n_mels", "f_min", "f_max", "mel_scale")]
+    if not callable(window) or arguments["win_length"] or arguments["n_fft"]:
+        return windows.spelled(window, arguments)
+    if arguments["preset"] or arguments["filters"] is not None:
+        n_fft = PRESETS["log_mel"].get(str(arguments["preset"]), {}).get("n_fft", DEFAULT_N_FFT)
+    else:
+        band = arguments["f_min"], arguments["f_max"], arguments["mel_scale"]
+        design = arguments["sample_rate"], arguments["n_mels"], *band
         if is_compiling():
             from dynops.ops.spectrogram.torch import constant_n_fft
 
             n_fft = constant_n_fft(*design)
-        elif {*map(type, design)} <= IMMUTABLE:
-            n_fft = _cached_n_fft(*design)
         else:
-            n_fft = default_n_fft(*design)
-    return windows.spelled(window, {**arguments, "n_fft": n_fft})
+            is_immutable = IMMUTABLE.issuperset(map(type, design))
+            n_fft = (_cached_n_fft if is_immutable else default_n_fft)(*design)
+    return windows.spelled(window, {"n_fft": n_fft})
 
 
 def _has_log(attributes: Mapping[str, object]) -> bool:
