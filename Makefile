@@ -4,7 +4,7 @@ PYTHON ?= python3
 # pip is told to compile nothing, so Python must keep the bytecode of what it does import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench test-floors test-windows test-gpu bench-gpu
+.PHONY: demo test lint bench test-floors test-pythons test-windows test-gpu bench-gpu
 
 demo: .venv-demo/ready
 	mkdir -p build
@@ -35,6 +35,22 @@ bench: .venv-bench/peers
 # The oldest NumPy, llvmlite and PyTorch that pyproject.toml allows.
 test-floors: .venv-floors/ready
 	.venv-floors/bin/pytest -n auto --dist worksteal --ignore tests/cuda
+
+# Every other Python that pyproject.toml admits, from conda-forge. It needs micromamba.
+PYTHONS ?= 3.12 3.13 3.14 3.15
+TESTS ?= tests
+
+test-pythons: $(PYTHONS:%=.venv-python%/ready)
+	for version in $(PYTHONS); do \
+		.venv-python$$version/bin/pytest -n auto --dist worksteal --ignore tests/cuda $(TESTS) || exit; \
+	done
+
+.venv-python%/ready: pyproject.toml
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge python=$* pip
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[test]" \
+		"torch==2.13.0; python_version < '3.15'"
+	touch $@
 
 # These two need a card. They use the Python at hand, with PyTorch and Triton, and install nothing.
 test-gpu:

@@ -1,4 +1,5 @@
 import gc
+import importlib.util
 import logging
 import os
 import shutil
@@ -31,6 +32,24 @@ def _default_settings():
     dynops.set_table_budget(None)
     for name in ("dynops", "dynops.compile"):  # a command sets their levels
         logging.getLogger(name).setLevel(logging.NOTSET)
+
+
+def skipped_without_pytorch(report):
+    """Skip a test that needs PyTorch, on a Python that is too new to have it."""
+    lacks_pytorch = report.failed and "No module named 'torch'" in report.longreprtext
+    if lacks_pytorch and not importlib.util.find_spec("torch"):
+        report.outcome, report.longrepr = "skipped", (report.nodeid, 0, "it needs PyTorch")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return skipped_without_pytorch((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return skipped_without_pytorch((yield))
 
 
 def pytest_collection_modifyitems(items):

@@ -38,9 +38,28 @@ def test_a_replay_gives_what_the_function_would(calls):
 def test_lengths_that_take_one_path_stop_calling_the_function():
     replay = Replayer(function := counted(tiling))
     assert all(replay((n, 2)) == tiling(n, 2) for n in range(1000, 2000))
-    assert function.calls == VISITS_BEFORE_RECORDING + 1
+    assert function.calls == VISITS_BEFORE_RECORDING + 3  # the record, and its two checks
 
 
 def test_a_function_that_cannot_be_recorded_is_called():
     replay = Replayer(counted(lambda n: {n: n + 1}))
     assert [replay([n]) for n in range(9)] == [{n: n + 1} for n in range(9)]
+
+
+def by_type(n):
+    return n + 1 if type(n) is int else n + 2
+
+
+def by_text(n):
+    return len(f"{n}")
+
+
+@pytest.mark.parametrize("function", [by_type, by_text, lambda n: lambda: n])
+def test_a_record_that_would_be_wrong_is_dropped(function, caplog):
+    def value(result):
+        return result() if callable(result) else result
+
+    replay = Replayer(counted(function))
+    for n in (1, 10, 100, 1000, 10_000, 100_000):
+        assert value(replay([n])) == value(function(n))
+    assert caplog.text.count("differed from its planner") == 1

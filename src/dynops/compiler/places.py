@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import NamedTuple
 
-from dynops.compiler.fingerprint import is_authors
+from dynops.compiler.reach import is_authors
 from dynops.core.errors import KernelError
 
 

@@ -24,6 +24,10 @@ class Packed(NamedTuple):
     words: array.array[int]
     referents: list[object]
 
+    def essence(self) -> object:
+        """What it says, wherever that lies in memory. See `are_alike`."""
+        return self.referents
+
 
 def pack_record(record: RecordClass, **values: object) -> Packed:
     """Fill a record from numbers, arrays, routines and packed records.

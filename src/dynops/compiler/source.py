@@ -7,8 +7,9 @@ from types import CodeType, FunctionType
 
 from dynops.compiler.fingerprint import source_of
 from dynops.compiler.places import Misuse
+from dynops.compiler.reach import HOOKS
 
-HOOKS = "<tracer>"  # no name that an author could use
+FRAME = "<frame>"  # in a traced function's scope, beside `HOOKS`
 COMPARISONS = {  # the hook, and whether to negate it
     ast.Eq: ("equal", False),
     ast.NotEq: ("differ", False),
@@ -28,18 +29,37 @@ def _later(node: ast.expr) -> ast.expr:
     return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
 
 
+def _defers_an_assignment(node: ast.AST) -> bool:
+    """Whether it has a `:=` in a part that only runs on some condition."""
+    match node:
+        case ast.BoolOp(values=parts) | ast.Compare(ops=[_, _, *_], comparators=parts):
+            pass
+        case ast.IfExp():
+            parts = [node.body, node.orelse]
+        case _:
+            return False
+    return any(isinstance(each, ast.NamedExpr) for part in parts for each in ast.walk(part))
+
+
 class _AddHooks(ast.NodeTransformer):
     """For what Python cannot overload. With `is_watched`, also for each use of an object."""
 
     def __init__(self, is_watched: bool) -> None:
         self.is_watched = is_watched
+        self._is_in_function = False  # in a lambda or a def within the statement
 
     def visit(self, node: ast.AST) -> ast.AST:
         if not node._fields or (type(node) is ast.Name and not self.is_watched):
             return node
         own = copy.copy(node)  # the tree is shared
         vars(own).update((k, [*v]) for k, v in vars(node).items() if type(v) is list)
-        return ast.copy_location(self._rewrite(self.generic_visit(own)), node)
+        was_in_function = self._is_in_function
+        self._is_in_function |= isinstance(node, ast.Lambda | ast.FunctionDef)
+        self.generic_visit(own)
+        self._is_in_function = was_in_function
+        if was_in_function and _defers_an_assignment(node):
+            return ast.copy_location(_hook("refuse_assignment"), node)
+        return ast.copy_location(self._rewrite(own), node)
 
     def _link(self, op: ast.cmpop, right: ast.expr) -> ast.expr:
         """Of a chain of comparisons: the comparison as a function, and its right side for later."""
@@ -51,10 +71,19 @@ class _AddHooks(ast.NodeTransformer):
 
     def _rewrite(self, node: ast.AST) -> ast.AST:
         match node:
+            case ast.Attribute(attr="__class__", ctx=ast.Load()) if self.is_watched:
+                return _hook("class_of", node.value)
             case ast.Name(ctx=ast.Load()) | ast.Attribute(ctx=ast.Load()) if self.is_watched:
                 return _hook("using", node)
             case ast.Nonlocal():  # an inner function has the outer one's scope as its globals
                 return ast.Global(node.names)
+            case ast.NamedExpr() if not self._is_in_function:  # it may end up in a hook's lambda
+                frame = ast.Name(FRAME, ast.Load())
+                return _hook("assign", frame, ast.Constant(node.target.id), node.value)
+            case ast.JoinedStr() | ast.BinOp(op=ast.Mod()) if self.is_watched:
+                return _hook("text", node)
+            case ast.FormattedValue(format_spec=ast.Call(args=[specification])):
+                node.format_spec = specification  # which must stay an f-string
             case ast.Call():
                 return _hook("call", node.func, *node.args, keywords=node.keywords)
             case ast.IfExp():
@@ -74,20 +103,13 @@ class _AddHooks(ast.NodeTransformer):
 
 
 @functools.lru_cache(4096)
-def hooked(node: ast.expr | ast.stmt, of: CodeType, is_watched: bool) -> tuple[CodeType, set[str]]:
-    """The code for part of a function, and the names that it assigns out of the tracer's sight.
-
-    Those are by `:=` within `and`, `or` or a choice, whose parts the hooks make functions of.
-    """
+def hooked(node: ast.expr | ast.stmt, of: CodeType, is_watched: bool) -> CodeType:
+    """The code for part of a function."""
     own = _AddHooks(is_watched).visit(node)
     tree = ast.Expression(own) if isinstance(own, ast.expr) else ast.Module([own], [])  # type: ignore[list-item]
     mode = "eval" if isinstance(own, ast.expr) else "exec"
     code = compile(ast.fix_missing_locations(tree), of.co_filename, mode, dont_inherit=True)
-    inner = [const for const in code.co_consts if isinstance(const, CodeType)]
-    functions = (part for part in ast.walk(own) if isinstance(part, ast.Lambda)) if inner else ()
-    parts = (part for function in functions for part in ast.walk(function))
-    hidden = {part.target.id for part in parts if isinstance(part, ast.NamedExpr)}
-    return code.replace(co_name=of.co_name), hidden
+    return code.replace(co_name=of.co_name)
 
 
 def definition(function: FunctionType) -> ast.FunctionDef:

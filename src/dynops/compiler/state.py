@@ -13,14 +13,13 @@ import sys
 import sysconfig
 import types
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from dynops.compiler.fingerprint import is_authors, names_in
 from dynops.compiler.places import Misuse, Place
-from dynops.compiler.source import HOOKS
+from dynops.compiler.reach import Walk, globals_of, home_of, is_authors, names_in
 from dynops.compiler.values import Composite
 
 CONSTANTS = (type(None), int, float, complex, str, bytes, range, np.generic, np.dtype)
@@ -32,8 +31,8 @@ T = TypeVar("T")
 
 class State(NamedTuple):
     item: object
-    contents: Hashable
-    parts: list[object]  # some are known by their ids, which holding them keeps unique
+    contents: list[str]
+    walk: Walk  # some words are ids, which it keeps unique by holding their objects
 
 
 Snapshot = list[State]
@@ -86,56 +85,41 @@ class Watcher:
         return Changing(item, self._last_uses.get(id(item), place))
 
     def _state_of(self, root: object) -> State:
-        parts: list[object] = []
-        seen: dict[int, int] = {}
+        walk = _StateWalk(self._package)
+        return State(root, walk.through(root), walk)
 
-        def describe(item: object) -> Hashable:
-            if isinstance(item, CONSTANTS):
-                return repr(item)
-            if id(item) in seen:
-                return seen[id(item)]
-            seen[id(item)] = len(parts)
-            parts.append(item)
-            inside = self._inside(item)
-            return ("itself", id(item)) if inside is None else tuple(map(describe, inside))
 
-        return State(root, describe(root), parts)
+class _StateWalk(Walk):
+    """It looks into any object that the author's code could change."""
 
-    def _is_watched(self, module: object) -> bool:
-        """The author's code is; what installed libraries keep for themselves is not."""
-        name = str(module)
-        file = getattr(sys.modules.get(name), "__file__", None) or ""
-        is_library = file.startswith(INSTALLED) and name.partition(".")[0] != self._package
-        return is_authors(name) and not is_library
+    def __init__(self, package: str) -> None:
+        super().__init__()
+        self._package, self.is_in_authors = package, True  # all that it is given is the kernel's
 
-    def _inside(self, item: object) -> Iterable[object] | None:
-        """None for what is constant as far as a kernel goes."""
-        module = str(type(item).__module__)
+    def _is_watched(self, module: str) -> bool:
+        """The author's code is watched; what installed libraries keep for themselves is not."""
+        file = getattr(sys.modules.get(module), "__file__", None) or ""
+        is_library = file.startswith(INSTALLED) and module.partition(".")[0] != self._package
+        return is_authors(module) and not is_library
+
+    def stand_in(self, item: object) -> str | None:
+        if isinstance(item, type | types.FunctionType):
+            is_constant = not self._is_watched(home_of(item))
+        else:  # the language's own objects are frozen, and a cache changes no result
+            is_ours = type(item).__module__.startswith("dynops.")
+            is_constant = is_ours or hasattr(type(item), "cache_info")
+        return f"itself {id(item)}" if is_constant else None
+
+    def parts_of_unknown(self, item: object) -> object:
         match item:
-            case types.ModuleType() | types.CodeType():
-                return None
-            case _ if module.startswith("dynops.") or hasattr(type(item), "cache_info"):
-                return None  # the language's own objects are frozen, and a cache changes no result
             case _ if isinstance(item, SEQUENCES):
-                return [*item]
+                return tuple(item)
             case dict():
-                return [part for pair in item.items() for part in pair]
-            case np.ndarray() if not item.dtype.hasobject:
-                return item.shape, item.tobytes()
-            case type() | types.FunctionType() if not self._is_watched(item.__module__):
-                return None
-            case type():
-                return vars(item).copy(), item.__bases__
-            case types.FunctionType():
-                return item.__closure__, item.__defaults__, vars(item), *_globals_of(item)
+                return tuple(item.items())
             case types.GeneratorType() if frame := item.gi_frame:
                 held = (x for x in gc.get_referents(item) if not isinstance(x, types.FrameType))
                 return frame.f_lasti, *held
-            case types.MethodType():
-                return item.__self__, item.__func__
-            case types.BuiltinMethodType() | types.MethodWrapperType():
-                return [item.__self__]
-            case Iterator() if not is_authors(module):
+            case Iterator() if not is_authors(home_of(item)):
                 # There is no way to ask an iterator where it is, but that is among its bytes.
                 start = object.__basicsize__
                 position = ctypes.string_at(id(item) + start, type(item).__basicsize__ - start)
@@ -144,7 +128,7 @@ class Watcher:
             with warnings.catch_warnings(action="ignore"):
                 return type(item), item.__reduce_ex__(4)[1:3]
         except Exception:  # whatever an object raises when it cannot be pickled
-            return gc.get_referents(item)
+            return tuple(gc.get_referents(item))
 
 
 def named(names: list[str], items: Iterable[object]) -> Iterator[object]:
@@ -158,13 +142,7 @@ def named(names: list[str], items: Iterable[object]) -> Iterator[object]:
             pending += [vars(item)[name] for name in names if name in vars(item)]
 
 
-def _globals_of(function: Callable[..., object]) -> Iterator[object]:
-    """Those that it names. A function that the kernel defines names only watched variables."""
-    if HOOKS not in (scope := function.__globals__):
-        names = names_in(function.__code__)
-        yield from named(names, (scope[name] for name in names if name in scope))
-
-
 def reachable_from(function: Callable[..., object]) -> list[object]:
     """Its globals and its closure, apart, so that a change is put down to the right one."""
-    return [*_globals_of(function), *inspect.getclosurevars(function).nonlocals.values(), function]
+    own = named(names_in(function.__code__), globals_of(function))
+    return [*own, *inspect.getclosurevars(function).nonlocals.values(), function]

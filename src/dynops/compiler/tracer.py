@@ -15,16 +15,17 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 from llvmlite import ir
 
 from dynops.compiler import backend, simd
 from dynops.compiler.cells import Cells
-from dynops.compiler.fingerprint import Traced, names_in
+from dynops.compiler.fingerprint import Traced
 from dynops.compiler.joins import CarriedTypes, LoopHead, Predecessor, Retrace, Variables, join
 from dynops.compiler.places import Misuse, Place, describe, located
-from dynops.compiler.source import HOOKS, assigned_in, definition, hooked
+from dynops.compiler.reach import HOOKS, names_in
+from dynops.compiler.source import FRAME, assigned_in, definition, hooked
 from dynops.compiler.state import Changing, Snapshot, Watcher, named
 from dynops.compiler.values import INT64, Steps, Value, branch, emit, emitting_to, lift, llvm_type
 from dynops.core.errors import CompileError
@@ -118,15 +119,34 @@ class Tracer:
         """Only the chosen side runs: the other might be out of bounds."""
         if not isinstance(condition, self.scalar):
             return if_true() if condition else if_false()
-        before, cells, predecessors = self.objects(), self.cells.values(), []
+        frame, predecessors = self.frames[-1], []
+        before = frame.here()
         for block, side in zip(branch(condition), (if_true, if_false), strict=True):
-            emit().position_at_end(block)
-            self.watcher.go_on_from(before)
-            self.cells.restore(cells)
-            predecessors.append(self.predecessor({ITEM: side()}))
+            frame.resume(before._replace(block=block))
+            item = side()
+            predecessors.append(self.predecessor(frame.variables() | {ITEM: item}))
         if ITEM not in (joined := self.join(predecessors)):
             raise Misuse("the two sides of a run-time choice must be the same kind of thing.")
-        return joined[ITEM]
+        item = joined.pop(ITEM)
+        frame.restore(joined)
+        return item
+
+    def assign(self, frame: _Frame, name: str, item: object) -> object:
+        """`name := item`, in the function that the frame runs."""
+        if frame is not self.frames[-1]:
+            self.refuse_assignment()
+        frame.scope[name] = item
+        return item
+
+    def refuse_assignment(self) -> NoReturn:
+        raise Misuse("this := cannot be traced in a lambda or a generator. Use a def, and call it.")
+
+    def class_of(self, item: object) -> object:
+        return self.call(type, item)
+
+    def text(self, item: object) -> object:
+        """What an f-string or the operator % has made."""
+        return item
 
     def all_of(self, first: Later, *rest: Later) -> object:
         result = first()
@@ -175,7 +195,7 @@ class _Frame:
         # One namespace, so that lambdas and comprehensions see the variables too.
         cells = zip(self.code.co_freevars, function.__closure__ or (), strict=True)
         closure = {name: cell.cell_contents for name, cell in cells}
-        self.scope = {**function.__globals__, **closure, HOOKS: tracer}
+        self.scope = {**function.__globals__, **closure, HOOKS: tracer, FRAME: self}
         self.shared = tracer.cells.enter(function, self.node, self.scope)
         self.mentioned = [*names_in(self.code), *closure]
         self.iterators: list[object] = []  # of the loops that are being unrolled
@@ -224,11 +244,8 @@ class _Frame:
 
     def execute(self, node: ast.expr | ast.stmt) -> Any:
         self.tracer.place = Place(self.code.co_filename, node.lineno)
-        code, hidden = hooked(node, self.code, self.tracer.is_watched)
-        for name in hidden:
-            self.scope.pop(name, None)
         try:
-            return eval(code, self.scope)
+            return eval(hooked(node, self.code, self.tracer.is_watched), self.scope)
         except NameError as error:
             if error.name not in self.names:
                 raise

@@ -6,18 +6,24 @@ comparison or by `int()`, a guard is written down too. A replay that fails a gua
 another record, so the records of a function form a tree.
 
 Symbols cannot be hashed, so none gets into a cache. Whatever else they do not support raises, and
-the function is then simply called.
+the function is then simply called. So it is if a record's result differs from a plain run's, which
+is tried for the numbers that it was made with, and for the first others that it takes.
 """
 
 from __future__ import annotations
 
 import functools
+import logging
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import is_dataclass
 from typing import Any, Generic, ParamSpec, TypeVar, cast
+
+from dynops.core.likeness import are_alike
+
+log = logging.getLogger("dynops.plan")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -191,26 +197,39 @@ class Replayer(Generic[R]):
     def __init__(self, function: Callable[[Numbers], R]) -> None:
         self._function, self._first, self._varying = function, list[int](), set[int]()
         self._branches: dict[_Exit, Callable[[Numbers], R | _Exit] | float] = {}  # or its visits
+        self._doubted: dict[_Exit, list[int]] = {}  # records tried only with their own numbers
 
     def __call__(self, numbers: Numbers) -> R:
         place = _Exit()
         while callable(branch := self._branches.get(place, 0)):
             if not isinstance(found := branch(numbers), _Exit):
-                return found
+                return self._checked(place, numbers, found) if place in self._doubted else found
             place = found
         self._first = self._first or [*numbers]
         self._varying |= {n for n, number in enumerate(numbers) if number != self._first[n]}
         if branch >= VISITS_BEFORE_RECORDING:
             try:
-                self._branches[place] = self._record(numbers)
+                record = self._record(numbers)
             except Exception:
                 result = self._function(numbers)  # which raises again if the call is at fault
                 self._branches[place] = -math.inf
                 return result
-            return self(numbers)
+            self._doubted[place], self._branches[place] = [*numbers], record
+            return self._checked(place, numbers, record(numbers))
         if branch or len(self._branches) < MAX_BRANCHES:
             self._branches[place] = branch + 1
         return self._function(numbers)
+
+    def _checked(self, place: _Exit, numbers: Numbers, replayed: object) -> R:
+        """Run the function itself, and drop the record unless it has given the same."""
+        branch, self._branches[place] = self._branches[place], -math.inf  # should the run raise
+        if are_alike(result := self._function(numbers), replayed):
+            self._branches[place] = branch
+            if self._doubted.get(place) != [*numbers]:
+                self._doubted.pop(place, None)
+        else:
+            log.warning("a replay for %s differed from its planner, and is dropped", [*numbers])
+        return result
 
     def _record(self, numbers: Numbers) -> Callable[[Numbers], R | _Exit]:
         tape, varying = _Tape(), {*self._varying}

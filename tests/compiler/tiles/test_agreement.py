@@ -202,10 +202,41 @@ def from_tile_to_tile(x, y):
     y[:] = next(TICKETS)
 
 
-def assigning_in_a_condition(x, y):
-    value = 0
+def assigning_on_one_path(x, y):
     if x[0] > 0 and (value := x[1]) > 0:
         y[:] = value
+
+
+def assigning_in_a_lambda(x, y):
+    y[:] = (lambda w: (x[0] > 0 and (w := x[1]) > 0) * w)(5)
+
+
+def measuring_a_length(x, y):
+    y[:] = len(str(x.shape[0]))
+
+
+def comparing_formatted_lengths(x, y):
+    y[:] = f"{x.shape[0]:d} long" == "4 long"
+
+
+def looking_up_a_shape(x, y):
+    y[:] = {"(4,)": 1}.get(str(x.shape), 2)
+
+
+def joining_lengths(x, y):
+    y[:] = "x".join(map(str, x.shape)).startswith("4")
+
+
+def comparing_identities(x, y):
+    y[:] = x.shape[0] is y.shape[0]
+
+
+def asking_for_a_method(x, y):
+    y[:] = hasattr(x.shape[0], "bit_length")
+
+
+def asking_for_a_floats_type(x, y):
+    y[:] = type(x[0]) is float
 
 
 def inverting_a_bool(x, y):
@@ -227,7 +258,15 @@ def inverting_a_bool(x, y):
         (after_a_break, "cannot change", "y[:] = next(bounds)"),
         (after_a_loop, "a cycle cannot change", "y[:] = next(signs)"),
         (from_tile_to_tile, "from tile to tile", "function(x, y[tile])"),
-        (assigning_in_a_condition, "value has no one value", "y[:] = value"),
+        (assigning_on_one_path, "value has no one value", "y[:] = value"),
+        (assigning_in_a_lambda, "Use a def", "y[:] = (lambda"),
+        (measuring_a_length, "only be printed", "y[:] = len"),
+        (comparing_formatted_lengths, "only be printed", "y[:] = f"),
+        (looking_up_a_shape, "only be printed", "y[:] = {"),
+        (joining_lengths, "only be printed", 'y[:] = "x"'),
+        (comparing_identities, "Use ==", "y[:] = x.shape"),
+        (asking_for_a_method, "hasattr cannot", "y[:] = hasattr"),
+        (asking_for_a_floats_type, "use isinstance", "y[:] = type"),
         (inverting_a_bool, "Use `not`", "y[:] = ~("),
     ],
 )
@@ -334,3 +373,44 @@ def test_generated_kernels(tmp_path_factory, lines):
     else:
         np.testing.assert_array_equal(found, expected)
         assert (np.signbit(found) == np.signbit(expected))[found == 0].all()
+
+
+def assigning_after_or(x, y):
+    b = 1
+    if x[0] > 0 or (b := x[1]) < 0:
+        pass
+    y[...] = b
+
+
+def assigning_in_choices_and_loops(x, y):
+    total, last = 0.0, -1.0
+    for i in range(x.shape[0]):
+        total += (last := x[i]) if x[i] > 0 else last
+    y[1] = total + 100 * last + (0 < x[0] < (total := 3) and total)
+    y[0] = total
+
+
+def asking_for_types(x, y):
+    n = x.shape[0]
+    print(f"{n:{3}d} of " + str(x.shape), "%d" % 3, sep=str(n))  # noqa: UP031
+    y[0] = (type(n) is int) + 2 * (n.__class__ is int) + 4 * (x[0] is not None) + 8 * (n is None)
+    y[1] = ([*map(type, x.shape)] == [int]) + 2 * ((n > 1) is (n > 0)) + 4 * (type(n > 1) is bool)
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "expected"),
+    [
+        (assigning_after_or, [0, 7], [7, 7]),
+        (assigning_after_or, [1, 7], [1, 1]),
+        (assigning_in_choices_and_loops, [2, -5], [3, 207]),
+        (assigning_in_choices_and_loops, [-2, 5], [4, 504]),
+        (asking_for_types, [0, 0], [7, 7]),
+    ],
+)
+def test_what_python_cannot_overload_agrees(function, x, expected):
+    @dynops.kernel
+    def kernel(tile, t, x, y, local):
+        function(x, y)
+
+    for machine in ("simulated", "compiled"):
+        assert run(machine, kernel, [np.array(x, "f8")], Spec(2, "f8")).tolist() == expected

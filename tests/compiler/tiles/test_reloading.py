@@ -59,8 +59,44 @@ FACTORS = {
     "a file": ("", "int(open('factor.txt').read())", False),
     "a path": ("PATH = pathlib.Path('factor.txt')", "int(PATH.read_text())", False),
     "a renamed reader": ("from numpy import loadtxt as r", "float(r('factor.txt'))", False),
-    "a list in itself": ("L = [settings.FACTOR]; L.append(L)", "L[1][0]", False),
+    "a list in itself": ("L = [settings.FACTOR]; L.append(L)", "L[1][0]", True),
     "the package": ("", "dynops.tl.maximum(settings.FACTOR, x[0])", True),
+    "a rarer reader": ("", "float(np.fromregex('factor.txt', '(.)', [('n', int)])['n'][0])", False),
+    "a reader in a table": ("READ = {0: np.loadtxt}", "float(READ[0]('factor.txt'))", False),
+    "a reader in a class": (
+        "class C:\n    read = np.loadtxt",
+        "float(C.read('factor.txt'))",
+        False,
+    ),
+    "a reader in disguise": (
+        "@functools.wraps(math.sqrt)\ndef f():\n    return int(os.environ['FACTOR'])",
+        "f()",
+        False,
+    ),
+    "a default factory": (
+        "@dataclasses.dataclass\nclass C:\n"
+        "    n: int = dataclasses.field(default_factory=lambda: settings.FACTOR)",
+        "C().n",
+        True,
+    ),
+    "a metaclass": (
+        "class M(type):\n    n = settings.FACTOR\nclass C(metaclass=M): ...",
+        "C.n",
+        True,
+    ),
+    "an enumeration": (
+        "import enum\nE = enum.Enum('E', {'A': settings.FACTOR})",
+        "E.A.value",
+        True,
+    ),
+    "a function's globals": ("def f(): ...", "f.__globals__['settings'].FACTOR", False),
+    "an attribute getter": ("import operator", "operator.attrgetter('FACTOR')(settings)", False),
+    "an array's base": ("PART = np.array([1.0, settings.FACTOR])[:1]", "PART.base[1]", False),
+    "a filled cache": (
+        "HELD = [settings.FACTOR]\nf = functools.cache(lambda: HELD[0]); f(); HELD[0] = 0",
+        "f()",
+        False,
+    ),
     "NumPy's reader": ("", "float(np.loadtxt('factor.txt'))", False),
 }
 

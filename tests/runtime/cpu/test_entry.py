@@ -7,7 +7,7 @@ import torch
 import dynops
 from dynops.runtime import calls
 from dynops.runtime.plan import plan
-from tests.support import assert_same_bits, random
+from tests.support import assert_same_bits, python, random
 
 NOISE, WEIGHTS, WIDE = random(200_000), random((40, 70), seed=1), random((300, 130), seed=2)
 FRAMES = {"n_fft": 400, "hop_length": 160}
@@ -30,7 +30,7 @@ GROWING = {
 
 
 @pytest.mark.parametrize("title", GROWING)
-def test_new_lengths_are_replayed_with_the_bits_of_a_plan(title, monkeypatch):
+def test_new_lengths_are_replayed_with_the_bits_of_a_plan(title, monkeypatch, caplog):
     name = title.partition(",")[0]
     planned, check_call = [], calls.check_call
     monkeypatch.setattr(calls, "check_call", lambda *a: planned.append(1) or check_call(*a))
@@ -42,6 +42,32 @@ def test_new_lengths_are_replayed_with_the_bits_of_a_plan(title, monkeypatch):
         expected = plan(name, *inputs, **attributes).run(*inputs)
         assert_same_bits(np.asarray(result), np.asarray(expected))
     assert len(planned) < len(lengths) / 3
+    assert "differed" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("HEAD", "an object's type"),
+        ("TUPLE_ITEMS", "a tuple's first item"),
+        ("BYTES_DATA", "the data of bytes"),
+        ("DTYPE_CODES", "a dtype's kind"),
+        ("DTYPE_ITEMSIZE", "a dtype's size"),
+    ],
+)
+def test_an_offset_that_has_moved_is_a_clear_error(name, words):
+    done = python(
+        f"""
+        import dynops
+        from dynops.runtime.cpu import entry, objects
+        objects.{name} += 8
+        try:
+            dynops.det([[1.0]])
+        except dynops.Error as error:
+            print(error)
+        """
+    )
+    assert f"{words} is not where it expects" in done.stdout
 
 
 def test_a_replay_refuses_with_the_lengths_of_this_call():

@@ -17,6 +17,7 @@ from dynops.compiler.tiles.complexes import Parts, rule_for
 from dynops.compiler.tiles.functions import Function, widened
 from dynops.compiler.tiles.machine import machine
 from dynops.compiler.tiles.selections import Selection, Sides, as_tuple, indexed, transposed
+from dynops.compiler.tiles.text import UNKNOWN, RunTimeText
 from dynops.compiler.values import CONSTANTS, INT64, Composite, Value, Wrapper, weak
 from dynops.core.dtypes import DType, complex_dtype, name_of
 from dynops.core.forking import cached_property
@@ -111,9 +112,9 @@ class Number(Arithmetic, Wrapper):
         return super().__invert__()
 
     def __format__(self, _: str) -> str:
-        return "..."
+        return RunTimeText(UNKNOWN)
 
-    __repr__ = __str__ = lambda self: "..."
+    __repr__ = __str__ = lambda self: RunTimeText(UNKNOWN)
 
 
 def compares_floats(condition: Number) -> bool:

@@ -3,12 +3,13 @@
 import functools
 import inspect
 import math
+import operator
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
-from dynops.compiler.fingerprint import is_authors
 from dynops.compiler.places import Misuse
+from dynops.compiler.reach import is_authors
 from dynops.compiler.tiles import arithmetic
 from dynops.compiler.tiles.machine import machine
 from dynops.compiler.tiles.operands import (
@@ -24,8 +25,9 @@ from dynops.compiler.tiles.operands import (
     parts_of,
 )
 from dynops.compiler.tiles.selections import integer
+from dynops.compiler.tiles.text import guarded
 from dynops.compiler.tracer import Tracer
-from dynops.compiler.values import Steps, Value
+from dynops.compiler.values import Composite, Steps, Value
 
 
 class TileTracer(Tracer):
@@ -46,14 +48,53 @@ class TileTracer(Tracer):
         is_def = isinstance(function, FunctionType) and function.__code__.co_name[0] != "<"
         if is_def and is_authors(function.__module__) and not inspect.isgeneratorfunction(function):
             return self.trace(function, *arguments, **keywords)
-        return _stand_in(function, arguments)(*arguments, **keywords)
+        if (function is map or function is filter) and callable(arguments[0]):
+            arguments = functools.partial(self.call, arguments[0]), *arguments[1:]
+        if callable(key := keywords.get("key")):
+            keywords["key"] = functools.partial(self.call, key)
+        return guarded(_stand_in(function, arguments)(*arguments, **keywords))
+
+    def text(self, item: object) -> object:
+        return guarded(item)
 
     def same(self, a: object, b: object) -> object:
-        if {type(a), type(b)} != {Number, bool}:
+        """Python's `is`, where its answer does not depend on how the simulator keeps its values."""
+        if a is b or not (_is_run_time(a) or _is_run_time(b)):
             return a is b
-        if any(compares_floats(side) for side in (a, b) if isinstance(side, Number)):
-            raise Misuse("a comparison of floats cannot be tested with `is`. Use it as it is.")
-        return type(dtype_or_sample(a)) is type(dtype_or_sample(b)) and a == b
+        if type(_sample(a)) is not type(_sample(b)):
+            return False
+        if {_type_of(a), _type_of(b)} != {bool}:
+            raise Misuse("`is` cannot compare values that are known only at run time. Use ==.")
+        return a == b
+
+
+def _sample(item: object) -> object:
+    """A Python number of the same kind as a run-time one. Anything else is itself."""
+    return dtype_or_sample(item) if isinstance(item, Number) else item
+
+
+def _is_run_time(item: object) -> bool:
+    if isinstance(item, tuple):
+        return any(map(_is_run_time, item))
+    return isinstance(item, Number | Vector | Composite)
+
+
+def _type_of(item: object) -> type:
+    """The class that an item has in the simulator."""
+    # There, floats and their comparisons are of subclasses.
+    if isinstance(item, Number) and (type(_sample(item)) is float or compares_floats(item)):
+        raise Misuse(
+            "a float, or a comparison of floats, cannot be tested with `is` or type. Use it as it "
+            "is, or use isinstance."
+        )
+    return type(_sample(item))
+
+
+def _refused(function: Callable[..., object]) -> Callable[..., NoReturn]:
+    def refuse(*_: object) -> NoReturn:
+        raise Misuse(f"{function.__name__} cannot look at a number that is known only at run time.")
+
+    return refuse
 
 
 def _range(*bounds: int) -> Steps:
@@ -85,6 +126,8 @@ _FOR_RUN_TIME: dict[Any, Callable[..., Any]] = {
     float: lambda x: arithmetic.cast(x, "float64"),
     complex: lambda real, imag=0.0: complex_of(real, imag),
     round: _whole(arithmetic.round),
+    type: _type_of,
+    **{each: _refused(each) for each in (id, hash, dir, hasattr, operator.is_, operator.is_not)},
     isinstance: lambda x, kinds: isinstance(dtype_or_sample(x), kinds),
     math.floor: _whole(arithmetic.floor),
     math.ceil: _whole(lambda x: -arithmetic.floor(-x)),

@@ -44,6 +44,7 @@ from dynops.runtime.cpu.objects import (
     type_of,
     word,
 )
+from dynops.runtime.cpu.offsets import check_offsets
 from dynops.runtime.cpu.pool import c_address, c_function
 
 METH_FASTCALL = 0x80
@@ -127,5 +128,6 @@ def load() -> None:
     global describe, locate, execute
     if describe is _on_first_use:
         with LOADING:
+            check_offsets()
             locate, execute = _built_in(locate_operands), _built_in(execute_tasks)
             describe = _built_in(describe_call)

@@ -91,6 +91,6 @@ def weigh_columns(g: BlockLu, state: Bytes, is_retry: int, *, field: Field) -> N
             sizes, losses = weigh_line(field, panel, pitch, g.n, weights, True)
             sizes = simd.select(are_real(g, field, top), sizes, field.infinity)
             simd.store(one.at(state + g.row_sizes, top), sizes)
-            gain -= simd.fold(losses, Value.__add__).astype("i8")
+            gain -= simd.first_integer(one.integers.splat(simd.fold(losses, Value.__add__)))
     if gain < 0:
         clear_weights(g, field, state)
