@@ -5,8 +5,10 @@ from __future__ import annotations
 import importlib
 import logging  # noqa: F401  (its fork hook must come first, so that ours takes its locks first)
 import os
+import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -14,7 +16,9 @@ T = TypeVar("T")
 # Held while importing or compiling. Other locks may be taken under it, but never it under them.
 LOADING = threading.RLock()
 
-FIRST_PROCESS = os.getpid()  # the one that imported dynops
+PF_FORKNOEXEC = 0x40  # Linux's flag for a process that was forked and has not called `exec`
+
+_IMPORTING_PROCESS = os.getpid()
 
 _locks = [LOADING]
 
@@ -49,6 +53,20 @@ def import_whole(name: str) -> Any:
     """Import a module such that no child is forked with the import half done."""
     with LOADING:
         return importlib.import_module(name)
+
+
+def may_be_forked() -> bool:
+    """Whether this process may be a forked child. Only Linux tells of a fork before our import."""
+    if os.getpid() != _IMPORTING_PROCESS:
+        return True
+    if sys.platform != "linux":
+        return False
+    try:
+        status = Path("/proc/self/stat").read_bytes()
+    except OSError:
+        return True
+    flags = status.rpartition(b")")[2].split()[6]  # the program's name may hold any character
+    return bool(int(flags) & PF_FORKNOEXEC)
 
 
 def in_forked_child(reset: Callable[[], None]) -> None:

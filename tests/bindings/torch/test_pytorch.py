@@ -1,5 +1,6 @@
 import ctypes
 import pickle
+import sys
 from functools import partial
 
 import numpy as np
@@ -394,3 +395,22 @@ def test_calls_on_tensors_borrow_its_threads_and_leave_a_fork_working():
             print(os.wait()[1], torch.get_num_threads())
     """
     assert python(code).stdout.split() == ["300.0", "0", "0", "3"] * 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of an earlier fork")
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_child_that_imports_dynops_after_the_fork_does_not_wait_for_its_parents_threads(depth):
+    code = f"""
+        import ctypes, os, signal, torch
+        ctypes.CDLL(None).prctl(15, b"a) b c (d")  # a name that is hard to parse
+        torch.set_num_threads(3)
+        x = torch.ones(64, 100_000)
+        for _ in range({depth}):
+            if os.fork():
+                os._exit(os.wait()[1] != 0)
+        signal.alarm(120)
+        import dynops
+        dynops.set_num_threads(2)
+        print(dynops.stft(x, 400)[63, 0, 5].real.item())
+    """
+    assert python(code).stdout == "400.0\n"

@@ -6,7 +6,7 @@ import os
 import sys
 
 from dynops.compiler import Packed, pack_record
-from dynops.core.forking import FIRST_PROCESS, in_forked_child
+from dynops.core.forking import in_forked_child, may_be_forked
 from dynops.runtime.cpu.dispatch import Team, join
 
 PAUSE_SOFT = 1  # of OpenMP's omp_pause_resource_t
@@ -14,10 +14,10 @@ PAUSE_SOFT = 1  # of OpenMP's omp_pause_resource_t
 
 @functools.cache
 def _team() -> Packed | None:
-    """Never in what may be a forked child: OpenMP would wait there for its parent's threads."""
+    """PyTorch's threads, or None in a child, where OpenMP may wait for its parent's for ever."""
     import multiprocessing  # PyTorch has already
 
-    if os.getpid() != FIRST_PROCESS or multiprocessing.parent_process() is not None:
+    if may_be_forked() or multiprocessing.parent_process() is not None:
         return None
     library = ctypes.CDLL(sys.modules["torch"]._C.__file__)
     if not all(hasattr(library, name) for name in ("GOMP_parallel", "omp_pause_resource_all")):
