@@ -290,6 +290,11 @@ class Prototype:
             value = convert(value)
         except (TypeError, OverflowError):
             error = InvalidTypeError
+        except RuntimeError as cause:  # from a tensor that has no data
+            raise InvalidTypeError(
+                f"{self.name}: {attribute.name} is a {type(value).__name__} whose value cannot be "
+                f"read. Pass {rule}."
+            ) from cause
         else:
             if not (rule := _broken_rule(attribute, value)):
                 return typing.cast(AttributeValue, value)

@@ -3,9 +3,19 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType, NoneType
-from typing import TYPE_CHECKING, Any, Protocol, Self, SupportsIndex, TypeAlias, TypeGuard, TypeVar
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    NoReturn,
+    Protocol,
+    Self,
+    SupportsIndex,
+    TypeAlias,
+    TypeGuard,
+    TypeVar,
+)
 
 import numpy as np
 
@@ -148,6 +158,8 @@ def mark_written(*values: object) -> None:
 
 
 def check_dense(tensor: Tensor, culprit: str) -> None:
+    if isinstance(tensor, sys.modules["torch"].nn.parameter.UninitializedTensorMixin):
+        refuse_no_data(culprit, "a lazy module's uninitialised tensor")
     if tensor.is_nested:
         raise InvalidValueError(
             f"{culprit} is a nested tensor, which only dynops.nn.Linear takes. Pad it, or pass its "
@@ -157,6 +169,56 @@ def check_dense(tensor: Tensor, culprit: str) -> None:
         raise InvalidValueError(
             f"{culprit} has format {tensor.layout}, but must be dense. Pass it .to_dense()."
         )
+
+
+def refuse_no_data(culprit: str, kind: str = "on device meta") -> NoReturn:
+    raise InvalidValueError(
+        f"{culprit} is {kind}, so it has no data, but this call computes real numbers. "
+        "Pass a tensor that holds its values."
+    )
+
+
+def result_example(operator: str, inputs: Mapping[str, object]) -> Tensor:
+    """The first tensor among a call's inputs, on whose device the result lies.
+
+    If any tensor is on the meta device, PyTorch computes only the result's shape. A real result
+    would then be memory that nothing has written, so that call is refused.
+    """
+    torch = sys.modules["torch"]
+    given = {name: x for name, x in inputs.items() if is_tensor(x)}
+    first = next(iter(given.values()))
+    for name, x in given.items():
+        if x.device.type == "meta" != first.device.type:
+            refuse_no_data(f"{operator}: {name}")
+    if not (torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack()):
+        fakes = {n: x for n, x in given.items() if isinstance(x, torch._subclasses.FakeTensor)}
+        for name, x in fakes.items():
+            if len(fakes) < len(given) and not x.fake_mode.allow_non_fake_inputs:
+                refuse_no_data(f"{operator}: {name}", "a fake tensor among real ones")
+    return first
+
+
+def check_memory(tensor: Tensor, culprit: str) -> None:
+    """Refuse a dense tensor whose storage has been freed or shrunk, as sharded training does."""
+    last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    needed = (tensor.storage_offset() + last + 1) * tensor.itemsize
+    if tensor.numel() and (size := tensor.untyped_storage().nbytes()) < needed:
+        raise InvalidTypeError(
+            f"{culprit} spans {needed} bytes, but its storage was resized to {size}, so it has no "
+            "memory of its own. Pass a tensor that holds its values."
+        )
+
+
+def check_joinable(operator: str, parts: Mapping[str, Tensor]) -> None:
+    """Refuse tensors that PyTorch could not concatenate, or would crash on."""
+    torch = sys.modules["torch"]
+    result_example(operator, dict(sorted(parts.items(), key=lambda part: part[1].is_meta)))
+    for name, x in parts.items():
+        check_dense(x, culprit := f"{operator}: {name}")
+        is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+        if not (torch.compiler.is_compiling() or needs_dispatcher(x) or is_wrapped(x)):
+            with conversion_errors(x, culprit, written=False):
+                check_memory(x, culprit)
 
 
 @contextlib.contextmanager
@@ -189,6 +251,8 @@ def plain_tensor(tensor: Tensor, culprit: str, written: bool) -> Tensor:
             f"{culprit} requires a gradient, which this call would not record: only the one-call "
             "functions do, without out=. Pass it .detach()."
         )
+    if not has_own_dispatch(tensor):
+        check_memory(tensor, culprit)
     if tensor.is_conj() or tensor.is_neg():
         if written:
             raise TypeError("it is a lazy conjugate or negative view")
@@ -215,9 +279,13 @@ class _TensorMemory:
     """`tensor.numpy()` would stop the tensor from ever being resized. This holds it for a call."""
 
     def __init__(self, tensor: Tensor) -> None:
-        size, shape, start = tensor.itemsize, tensor.shape, tensor.data_ptr()
+        size, shape = tensor.itemsize, tensor.shape
         if has_own_dispatch(tensor) or not (tensor.untyped_storage().data_ptr() or 0 in shape):
-            raise TypeError("it has no memory of its own")
+            raise TypeError(
+                "it has no memory of its own, as a fake or frozen tensor has none. "
+                "Pass a plain tensor, such as a frozen weight's .clone()."
+            )
+        start = tensor.data_ptr()
         self._tensor = tensor
         self.__array_interface__ = {
             "version": 3,

@@ -23,7 +23,7 @@ from dynops.core.operator import BY_KEY, Derivative, OpDef
 from dynops.core.prototype import NUMBER_OR_NAME, Call
 from dynops.core.spec import Formatted, Spec
 from dynops.core.tables import Dependents
-from dynops.runtime.arrays import check_dense, is_proxy, needs_dispatcher, unwrap
+from dynops.runtime.arrays import check_dense, is_proxy, needs_dispatcher, result_example, unwrap
 from dynops.runtime.calls import MOST_KEYS, Values, dispatcher_of
 from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.arrays import as_input, like
@@ -151,12 +151,16 @@ class Binding:
         results = found if type(found) is tuple else (found,)
         return unwrap([x if isinstance(x, Tensor) else like(example, x) for x in results])
 
+    def result_example(self, arguments: Values) -> Tensor:
+        names = (operand.name for operand in self.operator.prototype.inputs)
+        return result_example(self.operator.name, dict(zip(names, arguments, strict=False)))
+
     def fake(self, *arguments: object) -> object:
         def empty(spec: Spec) -> Tensor:
             strides = [stride // spec.dtype.itemsize for stride in spec.strides]
             return example.new_empty_strided(spec.shape, strides, dtype=torch_dtype(spec.dtype))
 
-        example = next(each for each in arguments if isinstance(each, Tensor))
+        example = self.result_example(arguments)
         return unwrap([*map(empty, self.operator.infer(self.checked(arguments)))])
 
     def save(self, ctx: FunctionCtx, inputs: Values, output: object) -> None:
@@ -304,6 +308,7 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
     # PyTorch's own checks of the arguments would come first, and say less.
     prototype, binding = operator.prototype, bound(operator)
     prototype.bind(inputs, prototype.named(attributes))
+    binding.result_example(tensors)
     is_recorded = any(needs_dispatcher(each) for each in tensors if each is not None)
     is_recorded &= forward_ad._current_level < 0
     settings = _for_schema(prototype.checked_values(attributes), texts, aliases)

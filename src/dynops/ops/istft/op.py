@@ -20,7 +20,7 @@ from dynops.ops.istft import envelope
 from dynops.ops.istft.settings import IstftSettings, resolve, resolve_adjoint
 from dynops.ops.stft.op import N_FFT, RESULT, Hop, Lengths, Window, WinLength, fft_flops
 from dynops.ops.stft.windows import named_window
-from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike, is_tensor
+from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike, conversion_errors, is_tensor
 
 PAIRS_HINT = "If a last axis of 2 holds the parts, pass spec[..., 0] + 1j * spec[..., 1]."
 Spectra = Annotated[
@@ -31,9 +31,9 @@ Spectra = Annotated[
 
 def _greatest(lengths: object) -> int | None:
     """None where they are not numbers, which the call then refuses."""
-    values = lengths.cpu() if is_tensor(lengths) else lengths
-    with contextlib.suppress(TypeError, ValueError, OverflowError):
-        array = np.asarray(values)
+    not_numbers = contextlib.suppress(TypeError, ValueError, OverflowError)
+    with conversion_errors(lengths, "istft: lengths", written=False), not_numbers:
+        array = np.asarray(lengths.cpu() if is_tensor(lengths) else lengths)
         check_fits("istft: the lengths need", array.nbytes)  # a broadcast would take hours to read
         return max(1, int(array.max(initial=0)))
     return None

@@ -18,7 +18,15 @@ from dynops.core.spec import Spec, check_fits
 from dynops.core.target import CHECKS_BOUNDS
 from dynops.ops.spectrogram import settings as features
 from dynops.ops.stft import settings as stft
-from dynops.runtime.arrays import Ragged, Tensor, is_lazy, is_tensor, is_traced
+from dynops.runtime.arrays import (
+    Ragged,
+    Tensor,
+    check_dense,
+    check_joinable,
+    is_lazy,
+    is_tensor,
+    is_traced,
+)
 from dynops.runtime.calls import dispatcher_of
 from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.arrays import as_array, like
@@ -103,6 +111,8 @@ class _Job:
         lengths = np.array([clip.shape[-1] for clip in clips], np.int64)
         inputs = self._inputs | {"x": Spec(1 << 60, dtype)}
         for key, x in inputs.items():
+            if is_tensor(x):
+                check_dense(x, f"{name}: {key}")
             if not isinstance(x, Spec | str | None):
                 array = x if is_tensor(x) else as_array(x, name, key)
                 inputs[key] = Spec(array.shape, array.dtype)
@@ -162,7 +172,8 @@ class _Job:
     def padded(self, given: Sequence[object]) -> list[object]:
         """For gradients and for a card, they become one batch with `lengths`."""
         torch = sys.modules["torch"]
-        clips = [*map(torch.as_tensor, given)]
+        clips = [x if is_tensor(x) else torch.as_tensor(x) for x in given]
+        check_joinable(self._operator.name, {f"clip {n}": clip for n, clip in enumerate(clips)})
         lengths, frames, is_by_frame, shortest = self._count_frames(clips)
         channels = [clip.shape[:-1].numel() for clip in clips]
         width = max(int(lengths.max()), shortest)

@@ -12,9 +12,11 @@ from dynops.core.spec import Formatted
 from dynops.runtime.arrays import (
     Tensor,
     conversion_errors,
+    has_own_dispatch,
     is_lazy,
     is_tensor,
     plain_tensor,
+    refuse_no_data,
     view_of_memory,
 )
 from dynops.runtime.cpu.pool import c_function
@@ -52,6 +54,8 @@ def pin(*values: object) -> None:
 
 
 def _view_tensor(tensor: Tensor, culprit: str, written: bool) -> Array:
+    if tensor.is_meta:
+        refuse_no_data(culprit)
     if not tensor.is_cpu:
         raise InvalidValueError(
             f"{culprit} is on device {tensor.device}, but this call runs on the CPU. "
@@ -85,6 +89,8 @@ def _view_other(value: Any, culprit: str, written: bool) -> Array:
         except (BufferError, RuntimeError, TypeError):
             if not hasattr(value, "__array__"):
                 raise
+    if isinstance(value, list | tuple) and "torch" in sys.modules:
+        _check_tensors_in(value, culprit)
     array = np.asarray(value)
     if written and array.size and not np.may_share_memory(array, np.asarray(value)):
         raise TypeError("NumPy can only make a copy of it")
@@ -93,6 +99,17 @@ def _view_other(value: Any, culprit: str, written: bool) -> Array:
     if type(value) is int and array.ndim and array.dtype.kind in "iu":
         return array.astype(np.float64)  # Python's numbers have no dtype to respect
     return array
+
+
+def _check_tensors_in(items: list[object] | tuple[object, ...], culprit: str) -> None:
+    """Refuse a listed tensor that has no memory, for which NumPy would make up some numbers."""
+    if {*map(type, items)} <= {float, int, complex}:
+        return
+    for item in items:
+        if isinstance(item, list | tuple):
+            _check_tensors_in(item, culprit)
+        elif is_tensor(item) and not has_own_dispatch(item):
+            _view_tensor(item, f"{culprit} has an item that", written=False)
 
 
 CPU, CUDA_PINNED, ROCM_PINNED = HOST_DEVICES = 1, 3, 11
