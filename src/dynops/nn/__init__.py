@@ -72,7 +72,8 @@ def swap_linears(model: Model, *, frozen: bool = False) -> Model:
 
     Args:
         frozen: For inference: pack the weights that are on the CPU, and free the originals.
-            `state_dict` and `load_state_dict` still work. Training such a weight is refused.
+            `state_dict` and `load_state_dict` still work. Training such a weight is refused,
+            and so is writing to a part of it.
     """
     transposes = {}
     for module in model.modules():

@@ -1,183 +1,70 @@
-"""Parameters whose numbers are kept only in packed form."""
+"""Freezing a model's weights, and what becomes of them in pickles and state dicts.
 
+Pickles of frozen models name `frozen_weight` and `_unpack_state`, which must stay in this module.
+"""
+
+import copyreg
 import ctypes
+import pickle
 import sys
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from multiprocessing.reduction import ForkingPickler
 
 import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from dynops.core.dtypes import REALS
-from dynops.core.errors import InvalidValueError
-from dynops.ops.matmul.cpu.packed import pack
-from dynops.runtime.cpu.arrays import like
-
-aten = torch.ops.aten
-FLOATS = {getattr(torch, name): name for name in REALS}
-
-
-def _is_packable(values: Tensor) -> bool:
-    is_dense = values.layout is torch.strided and values.ndim == 2
-    return is_dense and values.is_cpu and values.dtype in FLOATS
-
-
-class Contents:
-    """A weight's numbers, shared with its detached aliases. A view's are plain, and read-only."""
-
-    def __init__(self, values: Tensor, transpose: bool, is_view: bool = False) -> None:
-        self.transpose, self.is_view = transpose, is_view
-        self.saved: Callable[[], Tensor | None] = lambda: None  # what a state dict last got
-        self.store(values)
-
-    def store(self, values: Tensor) -> None:
-        packs = not self.is_view and _is_packable(values)
-        self.packed = pack(values.detach(), transpose=self.transpose) if packs else None
-        self.plain = None if packs else values.detach()
-
-    def unpacked(self) -> Tensor:
-        if not self.packed:
-            return self.plain
-        return like(torch.empty(0, device="cpu"), self.packed._unpacked(self.transpose))
-
-
-class FrozenWeight(Tensor):
-    """To PyTorch it is the weight that it was. Any operation that reads it gets a plain copy."""
-
-    contents: Contents
-
-    @staticmethod
-    def __new__(cls, example: Tensor, contents: Contents) -> "FrozenWeight":
-        with torch.inference_mode(example.is_inference()):  # or it could not be a view of it
-            made: FrozenWeight = Tensor._make_wrapper_subclass(
-                cls, example.shape, dtype=example.dtype, device=example.device
-            )
-        made.contents = contents
-        return made
-
-    @property
-    def data(self) -> Tensor:
-        return self.detach()
-
-    @data.setter
-    def data(self, values: Tensor) -> None:
-        """This is how a module changes its dtype or its device."""
-        if values is not self:
-            made = FrozenWeight(values, Contents(_plain(values), self.contents.transpose))
-            Tensor.data.__set__(self, made)
-            self.contents = made.contents
-
-    def numpy(self, *, force: bool = False) -> object:
-        array = self.contents.unpacked().numpy(force=force)
-        array.flags.writeable = False
-        return array
-
-    def tolist(self) -> object:
-        return self.contents.unpacked().tolist()
-
-    def __repr__(self) -> str:
-        return f"FrozenWeight({self.contents.unpacked()})"
-
-    def __reduce_ex__(self, protocol: object) -> tuple[Callable[..., Tensor], tuple[object, ...]]:
-        values = self.contents.unpacked()
-        if not isinstance(self, Parameter):
-            return torch.clone, (values,)
-        return frozen_weight, (values, self.contents.transpose, self.requires_grad)
-
-    def __deepcopy__(self, memo: object) -> Tensor:
-        make, arguments = self.__reduce_ex__(None)
-        return make(*arguments)
-
-    @classmethod
-    def __torch_function__(
-        cls,
-        function: Callable[..., object],
-        types: object,
-        args: Sequence[object] = (),
-        kwargs: Mapping[str, object] | None = None,
-    ) -> object:
-        """Just by having this, it makes PyTorch's fused layers call ours and not unpack it."""
-        with torch._C.DisableTorchFunctionSubclass():
-            return function(*args, **kwargs or {})
-
-    @classmethod
-    @torch.compiler.disable
-    def __torch_dispatch__(
-        cls,
-        op: torch._ops.OpOverload,
-        types: object,
-        args: Sequence[Tensor],
-        kwargs: Mapping[str, object] | None = None,
-    ) -> object:
-        first, kwargs = args[0] if args else None, kwargs or {}
-        if type(first) is cls:
-            contents = first.contents
-            if op is aten.detach.default:
-                return cls(first, contents)
-            if op is aten.embedding.default and contents.packed and contents.transpose:
-                return _look_up(first, args[1])
-            if op is aten.copy_.default and not contents.is_view:  # as `load_state_dict` does
-                contents.store(_plain(args[1]).to(first.device, first.dtype).expand(first.shape))
-                return first
-        for place, argument in enumerate(op._schema.arguments):
-            given = args[place] if place < len(args) else kwargs.get(argument.name)
-            is_written = argument.alias_info and argument.alias_info.is_write
-            if is_written and cls in map(type, tree_leaves(given)):
-                raise InvalidValueError(
-                    f"{op} would change a weight that swap_linears has frozen. Replace it whole "
-                    "with load_state_dict, or swap without frozen=True."
-                )
-        plain, named = tree_map_only(cls, _plain, (args, kwargs))
-
-        def guarded(result: Tensor) -> Tensor:
-            """A write to a view of the copy would be lost."""
-            if torch._C._is_alias_of(result, plain[0]):
-                with torch.inference_mode(args[0].is_inference()):
-                    return cls(torch.empty_like(result), Contents(result, False, is_view=True))
-            return result
-
-        found = op(*plain, **named)
-        return tree_map_only(Tensor, guarded, found) if op.is_view else found
-
-
-def _plain(tensor: Tensor) -> Tensor:
-    return tensor.contents.unpacked() if type(tensor) is FrozenWeight else tensor
-
-
-def _look_up(weight: FrozenWeight, indices: Tensor) -> Tensor:
-    """For an embedding that is tied to a layer: its rows are the packed columns."""
-    if indices.dtype not in (torch.int32, torch.int64):
-        raise InvalidValueError(f"An embedding's indices must be integers, not {indices.dtype}.")
-    (count, width), wanted = weight.shape, indices.reshape(-1).numpy()
-    if wanted.size and not 0 <= wanted.min() <= wanted.max() < count:
-        raise IndexError(f"An index is outside the embedding's {count} rows.")
-    assert weight.contents.packed
-    return like(indices, weight.contents.packed._columns(wanted)).view(*indices.shape, width)
-
-
-def _refuse_training(_: Tensor | None) -> None:
-    raise InvalidValueError(
-        "A layer that swap_linears has frozen cannot be trained. Swap without frozen=True, or call "
-        "requires_grad_(False) on its weight to let gradients pass through it."
-    )
+from dynops.nn.contents import Contents, FixedContents, is_packable
+from dynops.nn.tensor import Frozen, FrozenWeight, Recipe, as_parameter, frozen_tensor
 
 
 def frozen_weight(values: Tensor, transpose: bool, requires_grad: bool) -> Parameter:
-    weight = Parameter(FrozenWeight(values, Contents(values, transpose)))
-    weight.register_hook(_refuse_training)
-    return weight.requires_grad_(requires_grad)
+    """A parameter that has these numbers, in packed form."""
+    return as_parameter(frozen_tensor(values, transpose), requires_grad)
+
+
+def _for_a_pickle(weight: FrozenWeight) -> Recipe:
+    """Store a parameter's plain numbers, since another machine may want other panels."""
+    if isinstance(weight, Parameter) and weight.is_whole:
+        values = weight.detach().clone()
+        return frozen_weight, (values, weight.contents.transpose, weight.requires_grad)
+    return weight.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+
+
+def _shared_weight(shared: FixedContents, shape: Sequence[int], requires_grad: bool) -> Parameter:
+    dtype, device = shared.stored.dtype, shared.stored.device
+    return as_parameter(FrozenWeight(Contents.over(shared), shape, dtype, device), requires_grad)
+
+
+def _for_another_process(weight: FrozenWeight) -> Recipe:
+    """Share a parameter's memory, as PyTorch does with the rest of the model."""
+    if isinstance(weight, Parameter) and weight.is_whole and isinstance(weight.contents, Contents):
+        return _shared_weight, (weight.contents.share(), weight.shape, weight.requires_grad)
+    return _for_a_pickle(weight)
+
+
+copyreg.pickle(FrozenWeight, _for_a_pickle)
+ForkingPickler.register(FrozenWeight, _for_another_process)
+torch.serialization.add_safe_globals([frozen_weight])
 
 
 def _unpack_state(module: Module, state: dict[str, Tensor], prefix: str, _: object) -> None:
-    """Tied entries get one tensor, so that they are saved as tied."""
-    if type(weight := state.get(key := prefix + "weight")) is FrozenWeight:
-        values = weight.contents.saved()
-        if values is None or not any(values is each for each in state.values()):
-            values = weight.contents.unpacked()
-        state[key], weight.contents.saved = values, weakref.ref(values)
+    """Put a plain tensor in a state dict. Tied entries get one, so that they are saved as tied."""
+    weight = state.get(key := prefix + "weight")
+    if not isinstance(weight, Frozen) or isinstance(weight, Parameter):  # `keep_vars` gives that
+        return
+    if not (weight.is_whole and isinstance(contents := weight.contents, Contents)):
+        return
+    entry = contents.last_entry()
+    if entry is None or not any(entry is each for each in state.values()):
+        if contents.is_shared():  # other processes would miss a write to a plain tensor
+            fixed = FixedContents(contents.unpacked(), None, contents.transpose)
+            entry = FrozenWeight(fixed, weight.shape, weight.dtype, weight.device)
+        else:
+            entry = contents.lend()
+    state[key], contents.last_entry = entry, weakref.ref(entry)
 
 
 def _return_free_memory() -> None:
@@ -199,7 +86,7 @@ def freeze(model: Module, transposes: Mapping[Module, bool]) -> None:
 
     for layer, transpose in transposes.items():
         weight = layer._parameters.get("weight")
-        if type(weight) is Parameter and _is_packable(weight):
+        if type(weight) is Parameter and is_packable(weight):
             tied = holders[id(weight)]
             if all(reads_transposed(*each) is transpose for each in tied):
                 packed = frozen_weight(weight, transpose, weight.requires_grad)

@@ -11,9 +11,12 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from dynops.bindings.torch import binding
 from dynops.core.errors import Error, warn
 from dynops.core.spec import Formatted
-from dynops.nn.frozen import FLOATS, FrozenWeight
+from dynops.nn.contents import Contents
+from dynops.nn.packed_ops import FLOATS, as_tensor
+from dynops.nn.tensor import Frozen
+from dynops.ops.matmul.cpu.packed import PackedMatrix
 from dynops.ops.matmul.op import MATMUL, matmul
-from dynops.runtime.arrays import has_own_dispatch
+from dynops.runtime.arrays import has_own_dispatch, result_example
 from dynops.runtime.calls import dispatcher_of
 from dynops.runtime.devices import card_backend
 from dynops.runtime.registry import all_built_in
@@ -82,18 +85,20 @@ def _natively(
 
 
 class FrozenProduct(torch.autograd.Function):
-    """Gradients pass through it, and the weight refuses its own."""
+    """The product with a packed weight. Gradients pass through it; the weight refuses its own."""
 
     @staticmethod
-    def forward(ctx: FunctionCtx, x: Tensor, weight: FrozenWeight, bias: Tensor | None) -> Tensor:
-        ctx.weight, ctx.bias_shape = weight, None if bias is None else bias.shape
+    def forward(
+        ctx: FunctionCtx, x: Tensor, weight: Frozen, bias: Tensor | None, packed: PackedMatrix
+    ) -> Tensor:
+        ctx.packed, ctx.bias_shape = packed, None if bias is None else bias.shape
         return _frozen(x, weight, bias, weight.contents.transpose)
 
     @staticmethod
-    def backward(ctx: FunctionCtx, grad: Tensor) -> tuple[Tensor | None, None, Tensor | None]:
-        (needs_x, _, needs_bias), contents = ctx.needs_input_grad, ctx.weight.contents
-        by_x = linear(grad, contents.unpacked(), None, not contents.transpose) if needs_x else None
-        return by_x, None, grad.sum_to_size(ctx.bias_shape) if needs_bias else None
+    def backward(ctx: FunctionCtx, grad: Tensor) -> tuple[Tensor | None, ...]:
+        needs_x, _, needs_bias, _ = ctx.needs_input_grad
+        by_x = linear(grad, as_tensor(ctx.packed._unpacked()), None) if needs_x else None
+        return by_x, None, grad.sum_to_size(ctx.bias_shape) if needs_bias else None, None
 
 
 def _is_transformed() -> bool:
@@ -102,18 +107,34 @@ def _is_transformed() -> bool:
     return bool(is_dual or torch._C._are_functorch_transforms_active() or torch._C._is_tracing())
 
 
-def _frozen(x: Tensor, weight: FrozenWeight, bias: Tensor | None, transpose: bool) -> Tensor:
-    """Where the packed numbers will not do, a plain copy stands in for one call."""
+def _frozen(x: Tensor, weight: Frozen, bias: Tensor | None, transpose: bool) -> Tensor:
+    """A frozen layer's result, by one native call on the packed numbers where that will do."""
     contents = weight.contents
-    if (packed := contents.packed) and transpose == contents.transpose:
+    if (packed := contents.current()) and weight.is_whole and transpose == contents.transpose:
         if torch._C._is_any_autocast_enabled():
             x = _autocast(x)
         if torch.is_grad_enabled() and not _is_transformed():
-            return FrozenProduct.apply(x, weight, bias)
+            if not weight.refuses_gradient and weight.requires_grad:  # a user's own parameter
+                weight.refuse_gradient()
+            return FrozenProduct.apply(x, weight, bias, packed)
         sums_fit = x.dtype is not torch.float64 or packed.dtype.itemsize == x.itemsize
         if sums_fit and (found := _natively(x, packed, bias, False)) is not None:
             return found
-    return linear(x, weight.clone(), bias, transpose)
+    elif not (packed or torch.is_grad_enabled() or torch._C._is_any_autocast_enabled()):
+        is_lent = weight.is_whole and isinstance(contents, Contents) and weight.is_cpu
+        if is_lent and (found := _natively(x, contents.unpacked(), bias, transpose)) is not None:
+            return found
+    return _frozen_operator(x, weight, bias, transpose)
+
+
+def _frozen_operator(x: Tensor, weight: Frozen, bias: Tensor | None, transpose: bool) -> Tensor:
+    """A frozen layer's result, by an operator that PyTorch can trace and transform."""
+    tensors = [x] if bias is None else [x, bias]
+    is_ours = weight.is_cpu and weight.dtype in FLOATS and all(map(_is_ours, tensors))
+    if not is_ours or torch.autograd.forward_ad._current_level >= 0:
+        return linear(x, weight.clone(), bias, transpose)
+    x = _as_rows(_autocast(x))
+    return matmul(x, weight, bias=bias, transpose_b=transpose, out_dtype=FLOATS[x.dtype])
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, transpose: bool = True) -> Tensor:
@@ -121,21 +142,21 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, transpose: bool = Tru
     is_compiling = torch.compiler.is_dynamo_compiling()
     if x.is_nested:
         return _nested(x, weight, bias, transpose)
-    if type(weight) is FrozenWeight:
-        return (_uncompiled_frozen if is_compiling else _frozen)(x, weight, bias, transpose)
+    if isinstance(weight, Frozen):
+        return (_frozen_operator if is_compiling else _frozen)(x, weight, bias, transpose)
     is_plain = not (is_compiling or torch._C._is_any_autocast_enabled())
     if is_plain and (found := _natively(x, weight, bias, transpose)) is not None:
         return found
 
     tensors = [x, weight] if bias is None else [x, weight, bias]
     if not all(map(_is_ours, tensors)) or torch.autograd.forward_ad._current_level >= 0:
+        if result_example("Linear", {"x": x, "weight": weight, "bias": bias}).is_meta:
+            weight, bias = weight.to(x.device), None if bias is None else bias.to(x.device)
         return torch.nn.functional.linear(x, weight if transpose else weight.t(), bias)
     x, weight, bias = _autocast(x), _autocast(weight), None if bias is None else _autocast(bias)
     x, dtype = _as_rows(x), FLOATS[x.dtype]
     return matmul(x, weight, bias=bias, transpose_b=transpose, out_dtype=dtype)
 
-
-_uncompiled_frozen = torch.compiler.disable(_frozen)
 
 for _operator in all_built_in():  # otherwise each is registered at its first use
     binding.bound(_operator)

@@ -290,10 +290,8 @@ USES = {
     ),
     "no rows": lambda model, x: model(x[:, :0]),
 }
-# The others train, export, or expect the weight to be rounded.
-FROZEN_USES = [
-    use for use in USES if not use.startswith(("nested", "jagged", "export", "autocast"))
-]
+# The others train, or expect the weight to be rounded.
+FROZEN_USES = [use for use in USES if not use.startswith(("nested", "jagged", "autocast"))]
 
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested", "ignore:Complex modules")
@@ -301,6 +299,8 @@ FROZEN_USES = [
     ("use", "frozen"), [(use, False) for use in USES] + [(use, True) for use in FROZEN_USES]
 )
 def test_a_model_that_ran_before_the_swap_runs_after_it(use, frozen):
+    if frozen and use == "export" and torch.__version__ < "2.7":
+        pytest.skip("PyTorch 2.6 exports no parameter of a subclass")
     torch.manual_seed(0)
     layers = torch.nn.Linear(4, 6), torch.nn.GELU(), torch.nn.Linear(6, 2, bias=False)
     model, x = torch.nn.Sequential(*layers), torch.randn(2, 3, 4)
