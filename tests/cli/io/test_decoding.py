@@ -63,7 +63,8 @@ def test_a_minute_of_mp3_has_no_faults_at_the_edges_of_blocks(read, rate, channe
 )
 def test_a_minute_of_the_others_has_the_bits_of_one_decode(read, container, codec, rate, channels):
     contents = encoded(container, codec, 61, rate, channels)
-    np.testing.assert_array_equal(read(contents), whole(contents))
+    order = [0, 2, 1, 5, 3, 4] if channels == 6 else slice(None)  # from Vorbis's to WAV's
+    np.testing.assert_array_equal(read(contents), whole(contents)[order])
 
 
 @pytest.mark.parametrize("container", ["HTK", "MAT5", "MAT4", "NIST", "W64", "AU", "VOC", "SVX"])
@@ -74,7 +75,7 @@ def test_rarer_lossless_formats(read, container):
 
 @pytest.mark.parametrize(
     ("container", "codec", "gap"),
-    [("MP3", None, 4000), ("OGG", "VORBIS", 2048), ("OGG", "OPUS", 0), ("FLAC", None, 0)],
+    [("MP3", None, 4000), ("OGG", "VORBIS", 0), ("OGG", "OPUS", 0), ("FLAC", None, 0)],
 )
 def test_files_joined_with_cat(read, container, codec, gap):
     """A lossy encoder's padding may remain at the joint."""
@@ -165,8 +166,8 @@ def muxed(container, codec, *, has_video=False):
 def test_m4a_webm_and_video(read, container, codec, has_video):
     contents, signal = muxed(container, codec, has_video=has_video)
     samples = read(contents)
-    assert 0 <= samples.shape[1] - signal.shape[1] <= 1024
-    assert np.median(abs(samples[:, : signal.shape[1]] - signal)) < 0.01
+    assert samples.shape == signal.shape
+    assert np.median(abs(samples - signal)) < 0.01
 
 
 def test_a_film_with_no_sound(read):

@@ -45,7 +45,7 @@ def test_a_truncated_file_is_read_with_a_warning(tmp_path):
             read_sound(path)
 
 
-@pytest.mark.parametrize("container", ["RF64", "WAVEX", "AIFF"])
+@pytest.mark.parametrize("container", ["RF64", "WAVEX", "AIFF", "W64", "AU", "NIST"])
 def test_truncation_is_seen_in_other_containers(tmp_path, container):
     path = tmp_path / "tone.wav"
     soundfile.write(path, TONE, 8000, "PCM_16", format=container)

@@ -3,6 +3,7 @@
 libsndfile reads more lossless formats, notices damage, and keeps Opus at its recorded rate. But it
 stops where a header says, which loses the rest of a joined or unfinished file, and for MP3 it may
 only guess that place. FFmpeg follows the packets, and also reads M4A, WebM and video.
+It is slow to import, so that waits until a file needs it.
 """
 
 import contextlib
@@ -10,35 +11,40 @@ import itertools
 import os
 import re
 import sys
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
-from typing import IO, TYPE_CHECKING, cast
+from typing import IO
 
 import numpy as np
 import soundfile
 
-from dynops.cli.io.recording import BLOCK_SAMPLES, Recording, as_floats
+from dynops.cli.io import ogg
+from dynops.cli.io.losses import Timeline, warn, warn_of_gaps, warn_of_truncation
+from dynops.cli.io.recording import BLOCK_SAMPLES, Recording, as_floats, changed_midway
+from dynops.cli.io.speakers import VORBIS_ORDERS, in_wav_order
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError
 from dynops.core.spec import ceil_div
 
-if TYPE_CHECKING:
-    import av
-
-# How libsndfile's log notes a header that does not match the file: in WAV or AIFF, and in RF64.
-WRONG_SIZE = re.compile(r"(?:data|SSND) *: *(?P<stated>\d+) \(should be (?P<real>\d+)\)")
-WRONG_COUNT = re.compile(r"frame count (?P<real>\d+) does not match .* of (?P<stated>\d+)")
+# What only libsndfile's log tells: a size that does not match the file; RF64's size of the data and
+# of a frame; that an Opus stream has Vorbis's order of channels; and that an Ogg stream breaks off.
+WRONG_SIZE = re.compile(
+    r"(?:data|SSND|Data Size|riff) *: *(?P<stated>\d+) \(should be (?P<real>\d+)\)"
+)
+RF64_SIZES = re.compile(r"Data size *: (\d+).*?Block Align *: ([1-9]\d*)", re.DOTALL)
+OPUS_SURROUND = re.compile(r"Channel Mapping *: 1\b")
+OGG_UNENDED = "Last page lacks an end-of-stream bit"
+NIST_COUNT, NIST_HEADER_BYTES = re.compile(rb"sample_count -i (\d+)"), 1024
 UNKNOWN_SIZE = 0x7FFF_0000  # from here: what a program that writes to a pipe puts in the header
 UNKNOWN_FRAMES = 2**63 - 1  # libsndfile's
-JOINABLE = ("FLAC", "OGG")  # formats in which one stream can follow another
+NAMES_SPEAKERS = ("AIFF", "CAF")  # formats whose header may give the channels in any order
 READ_AS = {"DOUBLE": "float64", "PCM_16": "int16"}  # NumPy converts faster than libsndfile
 SHORT_FLAC_BYTES = 4 << 20
-CODEC_PADDING = 4096  # the most samples by which a stream's packets may outlast its audio
-LEAST_LOSS = 0.1  # seconds; a stated length may be rounded
 LEAST_WAV_BYTES = 44  # a header that states less is one that libsndfile knows to ignore
 TAG_BYTES = 4096  # that may follow the stated end of a WAV or AIFF file without a warning
+
+Decoder = Callable[[Path, IO[bytes], contextlib.ExitStack, float], Recording]
 
 
 class _Unseeking(soundfile.SoundFile):  # type: ignore[misc]
@@ -49,48 +55,82 @@ class _Unseeking(soundfile.SoundFile):  # type: ignore[misc]
 
 
 def decode(path: Path, file: IO[bytes], stack: contextlib.ExitStack) -> Recording:
-    """`file` is unbuffered. Both libraries move its position, so they take turns."""
+    """The audio of an unbuffered file, with its channels in WAV's order. `path` is for messages."""
+    bounds = ogg.link_bounds(file)
+    return _chain(path, file, bounds) if len(bounds) > 1 else _stream(path, file, stack, 0)
+
+
+def _chain(path: Path, file: IO[bytes], bounds: list[tuple[int, int]]) -> Recording:
+    """The links of an Ogg file one after the other, each as it is alone."""
+    from dynops.cli.io import ffmpeg
+
+    def survey(decoder: Decoder) -> tuple[dict[tuple[int, int], Recording], list[float]]:
+        """The links that can be opened, and the times at which the others stand."""
+        parts, damaged, seconds = {}, [], 0.0
+        for link in bounds:
+            try:
+                with contextlib.ExitStack() as stack:
+                    parts[link] = decoder(path, ogg.copy(file, link, stack), stack, seconds)
+                seconds += _seconds(parts[link])
+            except FileError:
+                damaged.append(seconds)
+        return parts, damaged
+
+    decoder: Decoder = _stream
+    parts, damaged = survey(decoder)
+    if len({part.rate for part in parts.values()}) > 1:
+        decoder = ffmpeg.decode  # it gives all Opus at 48 kHz, whatever rate was recorded
+        parts, damaged = survey(decoder)
+    if not parts:
+        raise FileError(f"cannot read {path} as sound: none of its Ogg streams holds any.")
+    first, *_ = parts.values()
+    starts = [0.0, *itertools.accumulate(map(_seconds, parts.values()))]
+    for part, start in zip(parts.values(), starts, strict=False):
+        usual, own = ((each.channels or 1, each.rate) for each in (first, part))
+        if own != usual:
+            raise changed_midway(path, usual, own, start)
+
+    def blocks() -> Iterator[Array]:
+        for link, start in zip(parts, starts, strict=False):
+            with contextlib.ExitStack() as stack:
+                yield from decoder(path, ogg.copy(file, link, stack), stack, start).blocks
+        if damaged:
+            streams = f"{len(damaged)} of its {len(bounds)} streams"
+            warn(f"{path} is damaged at {damaged[0]:.2f} s. Left out: {streams}.")
+
+    claimed = sum(part.claimed for part in parts.values())
+    return replace(first, claimed=claimed, blocks=blocks())
+
+
+def _seconds(recording: Recording) -> float:
+    return recording.claimed / (recording.rate or 1)
+
+
+def _stream(path: Path, file: IO[bytes], stack: contextlib.ExitStack, start: float) -> Recording:
+    """Choose the library for a file, or for a link that begins `start` seconds into one."""
     size = os.fstat(file.fileno()).st_size
+    file.seek(0)
     unread = size - (_stated_size(file) or size)
     try:
         sound = stack.enter_context(_open_libsndfile(file))
     except soundfile.LibsndfileError:
-        recording, stated = _by_ffmpeg(path, file, stack), -1
+        recording, stated = None, -1
     else:
-        stated, rate, kind, position = sound.frames, sound.samplerate, sound.format, file.tell()
-        is_mpeg = sound.subtype.startswith("MPEG")
-        is_doubtful = is_mpeg or kind in JOINABLE or not stated
-        if kind == "FLAC" and size <= SHORT_FLAC_BYTES and _ends_as_stated(file, stated):
-            is_doubtful = False
-        found = _seconds_in_packets(file) * rate if is_doubtful else 0
-        if found and (
-            is_mpeg or not stated or found > stated + CODEC_PADDING * (kind == "OGG") + 0.5
-        ):
-            recording = _by_ffmpeg(path, file, stack)
-        else:
-            file.seek(position)
-            recording = _by_libsndfile(path, sound)
+        recording, stated = _by_libsndfile(path, file, sound, start), sound.frames
+    if recording is None:
+        from dynops.cli.io import ffmpeg
+
+        recording = ffmpeg.decode(path, file, stack, start)
     if unread > 0 and (not stated or size - unread < LEAST_WAV_BYTES):
-        _warn(
+        warn(
             f"{path} was not finished: its header gives no length. Reading to the end of the file."
         )
     elif unread > TAG_BYTES:
-        _warn(
+        warn(
             f"{path} goes on for {unread} bytes after the end that its header gives. They are not "
             "read: it may be unfinished, or several files joined."
         )
     return recording
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=1)
-
-
-def _warn_of_truncation(path: Path, seconds: float) -> None:
-    _warn(
-        f"{path} is shorter than its header says; it may be truncated or damaged. "
-        f"Using the {seconds:.2f} s that are there."
-    )
 
 
 def _stated_size(file: IO[bytes]) -> int | None:
@@ -130,130 +170,85 @@ def _open_libsndfile(file: IO[bytes]) -> _Unseeking:
     return _Unseeking(os.dup(file.fileno()))  # it closes even a borrowed descriptor when it fails
 
 
-def _by_libsndfile(path: Path, sound: _Unseeking) -> Recording:
+def _is_doubtful(file: IO[bytes], sound: _Unseeking) -> bool:
+    """Whether the file's packets may hold other audio than its header says."""
+    if sound.format == "FLAC":
+        is_short = os.fstat(file.fileno()).st_size <= SHORT_FLAC_BYTES
+        return not (is_short and _ends_as_stated(file, sound.frames))
+    return sound.format == "OGG" or sound.subtype.startswith("MPEG") or not sound.frames
+
+
+def _speakers(file: IO[bytes], sound: _Unseeking) -> list[str]:
+    """The speaker of each channel, where that may not be in WAV's order."""
+    if sound.subtype == "VORBIS" or OPUS_SURROUND.search(sound.extra_info):
+        return VORBIS_ORDERS.get(sound.channels, "").split()
+    # ALAC's decoder has sorted its channels already.
+    if sound.format in NAMES_SPEAKERS and sound.channels > 2 and "ALAC" not in sound.subtype:
+        from dynops.cli.io import ffmpeg
+
+        speakers = ffmpeg.named_speakers(file)
+        return speakers if len(speakers) == sound.channels else []
+    return []
+
+
+def _stated_frames(file: IO[bytes], sound: _Unseeking) -> int:
+    """The length in the header. For some formats libsndfile gives what the file has instead."""
+    if sound.format == "RF64" and (sizes := RF64_SIZES.search(sound.extra_info)):
+        return int(sizes[1]) // int(sizes[2])  # its count of samples is optional, and often wrong
+    if sound.format == "NIST":
+        file.seek(0)
+        if count := NIST_COUNT.search(file.read(NIST_HEADER_BYTES)):
+            return int(count[1])
+    return int(sound.frames)
+
+
+def _lacks_bytes(sound: _Unseeking) -> bool:
+    sizes = WRONG_SIZE.search(sound.extra_info)
+    stated, real = (int(sizes["stated"]), int(sizes["real"])) if sizes else (0, 0)
+    return real < stated and not UNKNOWN_SIZE <= stated < 1 << 32
+
+
+def _by_libsndfile(
+    path: Path, file: IO[bytes], sound: _Unseeking, start: float
+) -> Recording | None:
+    """The file's audio, or None if FFmpeg would get more of it."""
+    position, rate, packets = file.tell(), sound.samplerate, Timeline()
+    if _is_doubtful(file, sound):
+        from dynops.cli.io import ffmpeg
+
+        packets = ffmpeg.packet_timeline(file)
+        most = sound.frames + ffmpeg.CODEC_PADDING * (sound.format == "OGG") + 0.5
+        is_guessed = sound.subtype.startswith("MPEG") or not sound.frames
+        if packets.seconds and (is_guessed or packets.seconds * rate > most):
+            return None
+    order, stated = in_wav_order(_speakers(file, sound)), _stated_frames(file, sound)
+    file.seek(position)  # libsndfile shares it
+
     def blocks() -> Iterator[Array]:
         dtype, total = READ_AS.get(sound.subtype, "float32"), 0
         try:
             while len(block := sound.read(max(1, BLOCK_SAMPLES // sound.channels), dtype)):
                 total += len(block)
-                yield (as_floats(block) if dtype == "int16" else block).T
+                yield (as_floats(block) if dtype == "int16" else block).T[order]
         except soundfile.LibsndfileError as error:
             raise FileError(
-                f"{path} is damaged or truncated, after {total / sound.samplerate:.2f} s or more: "
+                f"{path} is damaged or truncated, after {start + total / rate:.2f} s or more: "
                 f"{error.error_string}"
             ) from None
         if not total:
             raise FileError(f"{path} holds no samples, or its header was never finished.")
-        sizes = WRONG_SIZE.search(sound.extra_info) or WRONG_COUNT.search(sound.extra_info)
-        stated, real = (int(sizes["stated"]), int(sizes["real"])) if sizes else (0, 0)
-        if total < sound.frames < UNKNOWN_FRAMES or (
-            real < stated and not UNKNOWN_SIZE <= stated < 1 << 32
-        ):
-            _warn_of_truncation(path, total / sound.samplerate)
+        if total < stated and packets.gaps:
+            warn_of_gaps(path, packets, start)
+        elif total < stated < UNKNOWN_FRAMES or _lacks_bytes(sound):
+            warn_of_truncation(path, start + total / rate)
+        elif OGG_UNENDED in sound.extra_info:
+            warn(
+                f"{path} breaks off at {start + total / rate:.2f} s; it may be truncated or "
+                "unfinished. Using what is there."
+            )
 
+    claimed = sound.frames if sound.frames < UNKNOWN_FRAMES else round(packets.seconds * rate)
+    floats = np.dtype(np.float64 if sound.subtype == "DOUBLE" else np.float32)
     return Recording(
-        sound.samplerate, sound.channels if sound.channels > 1 else None, sound.frames, blocks()
+        rate, sound.channels if sound.channels > 1 else None, claimed, blocks(), floats
     )
-
-
-def _open_ffmpeg(file: IO[bytes]) -> "av.container.InputContainer":
-    """It may open nothing else, whatever a playlist in the file names.
-
-    On Windows it cannot use our descriptor. It gets the file's own methods, in which no Python runs
-    that Ctrl-C could interrupt unseen, and no name to guess a format from.
-    """
-    import av
-
-    file.seek(0)
-    methods = cast(IO[bytes], SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell))
-    options = {"protocol_whitelist": "none"}
-    return av.open(methods, "r", container_options=options, metadata_errors="replace")
-
-
-def _seconds_in_packets(file: IO[bytes]) -> float:
-    """As FFmpeg finds them, without decoding. 0 if it cannot."""
-    import av
-
-    with contextlib.suppress(av.FFmpegError, OSError), _open_ffmpeg(file) as container:
-        for stream in container.streams.audio[:1]:
-            ticks = sum(packet.duration or 0 for packet in container.demux(stream))
-            return float(ticks * (stream.time_base or 0))
-    return 0
-
-
-def _by_ffmpeg(path: Path, file: IO[bytes], stack: contextlib.ExitStack) -> Recording:
-    import av
-
-    try:
-        container = stack.enter_context(_open_ffmpeg(file))
-    except (av.FFmpegError, OSError) as error:
-        raise FileError(
-            f"cannot read {path} as sound: {error.strerror}. It takes WAV, FLAC, OGG, MP3, M4A, "
-            "video, most other formats, and .npy."
-        ) from None
-    if not (tracks := container.streams.audio):
-        raise FileError(f"cannot read {path} as sound: it has no audio track.")
-    if len(tracks) > 1:
-        _warn(f"{path} has {len(tracks)} audio tracks. Using the first.")
-    stream = tracks[0]
-    seconds = float((stream.duration or 0) * (stream.time_base or 0))
-    # An MP3 file states its length only in a Xing header, which also delays its start.
-    is_stated = container.format.name in ("flac", "mov,mp4,m4a,3gp,3g2,mj2") or (
-        container.format.name == "mp3" and bool(stream.start_time)
-    )
-    frames = _frames(path, container, stream, seconds if is_stated else 0)
-    first = next(frames)
-    rate, channels = first.sample_rate, first.layout.nb_channels
-
-    def blocks() -> Iterator[Array]:
-        held, count = [], 0
-        for frame in itertools.chain([first], frames):
-            samples = frame.to_ndarray()
-            held.append(samples if frame.format.is_planar else samples.reshape(-1, channels).T)
-            if (count := count + samples.size) >= BLOCK_SAMPLES:
-                yield joined(held)
-                held, count = [], 0
-        if held:
-            yield joined(held)
-
-    def joined(parts: list[Array]) -> Array:
-        block = np.concatenate([*map(as_floats, parts)], -1)
-        return block if channels > 1 else block[0]
-
-    claimed = round((seconds or (container.duration or 0) / av.time_base) * rate)
-    return Recording(rate, channels if channels > 1 else None, claimed, blocks())
-
-
-def _frames(
-    path: Path, container: "av.container.InputContainer", stream: "av.AudioStream", stated: float
-) -> Iterator["av.AudioFrame"]:
-    """At least one, and all of the same rate and channels. `stated` is in seconds, or 0."""
-    import av
-
-    seconds, damaged, usual = 0.0, list[float](), ""
-    try:
-        for packet in container.demux(stream):
-            try:
-                frames = stream.decode(packet)
-            except av.InvalidDataError:
-                damaged.append(seconds)
-                continue
-            for frame in frames:
-                own = f"{frame.layout.nb_channels} channels at {frame.sample_rate} Hz"
-                if own != (usual := usual or own):
-                    raise FileError(
-                        f"{path} changes from {usual} to {own}, after {seconds:.2f} s. "
-                        "Pass its parts as separate files."
-                    )
-                seconds += frame.samples / frame.sample_rate
-                yield frame
-    except FileError:
-        raise
-    except (av.FFmpegError, OSError) as error:
-        raise FileError(f"cannot decode {path} after {seconds:.2f} s: {error.strerror}.") from None
-    if not seconds:
-        raise FileError(f"{path} holds no samples.")
-    if damaged:
-        _warn(f"{path} is damaged at {damaged[0]:.2f} s. Left out: {len(damaged)} of its packets.")
-    elif seconds < stated - max(CODEC_PADDING / stream.rate, LEAST_LOSS):
-        _warn_of_truncation(path, seconds)

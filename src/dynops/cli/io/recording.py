@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from dynops.core.dtypes import Array
+from dynops.core.dtypes import Array, DType
+from dynops.core.errors import FileError, show_count
 
 BLOCK_SAMPLES = 1 << 17  # of all channels together
 
@@ -16,6 +18,7 @@ class Recording:
     channels: int | None  # None if a block has only the axis of time
     claimed: int  # samples; the header may be wrong
     blocks: Iterator[Array]  # time last; full scale is 1
+    dtype: DType  # of the blocks
 
 
 def as_floats(block: Array) -> Array:
@@ -26,3 +29,14 @@ def as_floats(block: Array) -> Array:
     floats = block.astype(np.float32)
     floats *= 1 / full_scale
     return floats - 1 if block.dtype.kind == "u" else floats
+
+
+def changed_midway(
+    path: Path, before: tuple[int, int | None], after: tuple[int, int | None], seconds: float
+) -> FileError:
+    """The error for a file whose channels and rate, given as pairs, do not stay the same."""
+    old, new = (f"{show_count(count, 'channel')} at {rate} Hz" for count, rate in (before, after))
+    return FileError(
+        f"{path} changes from {old} to {new}, after {seconds:.2f} s. "
+        "Pass its parts as separate files."
+    )

@@ -83,7 +83,7 @@ def _array(path: Path, file: IO[bytes], rate: int | None) -> Recording:
     channels = shape[0] if len(shape) == 2 else None
     size = max(1, BLOCK_SAMPLES // (channels or 1))
     blocks = (as_floats(mapped()[..., start : start + size]) for start in range(0, shape[-1], size))
-    return Recording(rate, channels, shape[-1], blocks)
+    return Recording(rate, channels, shape[-1], blocks, as_floats(whole[..., :0]).dtype)
 
 
 def mixed_down(recording: Recording) -> Recording:

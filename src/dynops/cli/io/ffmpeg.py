@@ -1,0 +1,225 @@
+"""Decoding with FFmpeg, which follows a file's packets and their timestamps."""
+
+import contextlib
+import ctypes
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import IO, cast
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from dynops.cli.io.losses import Timeline, warn, warn_of_gaps, warn_of_truncation
+from dynops.cli.io.recording import BLOCK_SAMPLES, Recording, as_floats, changed_midway
+from dynops.cli.io.speakers import in_wav_order
+from dynops.core.dtypes import Array
+from dynops.core.errors import FileError
+
+MP4, MATROSKA = "mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm"
+# Formats that state the length of a track, or of the whole file. For others FFmpeg may guess.
+TRACK_IS_TIMED = (MP4, "flac", "caf", "wv", "tta", "ape")
+FILE_IS_TIMED = (MATROSKA, "flv")
+CODEC_PADDING = 4096  # the most samples by which a stream's packets may outlast its audio
+LEAST_LOSS = 0.1  # seconds; a stated length may be rounded
+LAST_PICTURE = 2.0  # seconds for which a video may show it, though its packet does not say so
+ROUNDING = 0.002  # seconds; MP4's edit lists and Matroska may count in 600ths or 1000ths
+ITUNES_LENGTH = re.compile(r"\s*(?:\w{8} ){3}([0-9A-Fa-f]{16})")  # after the delay and padding
+MOST_PLANES = 7  # PyAV 14 crashes on a frame with more
+
+
+def _open(file: IO[bytes]) -> InputContainer:
+    """Open the file, and nothing else, whatever a playlist in it names.
+
+    On Windows FFmpeg cannot use our descriptor. It gets the file's own methods, in which no Python
+    runs that Ctrl-C could interrupt unseen, and no name to guess a format from.
+    """
+    file.seek(0)
+    methods = cast(IO[bytes], SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell))
+    options = {"protocol_whitelist": "none"}
+    return av.open(methods, "r", container_options=options, metadata_errors="replace")
+
+
+def _seconds(ticks: int | None, stream: av.stream.Stream) -> float:
+    return (ticks or 0) * float(stream.time_base or 0)
+
+
+def packet_timeline(file: IO[bytes]) -> Timeline:
+    """The length and gaps of the first track, without decoding. Empty if FFmpeg cannot read it."""
+    timeline = Timeline()
+    with contextlib.suppress(av.FFmpegError, OSError), _open(file) as container:
+        for stream in container.streams.audio[:1]:
+            tick = _seconds(1, stream)
+            for packet in container.demux(stream):
+                timestamp = None if packet.pts is None else packet.pts * tick
+                # Where Ogg's padding outlasts the last packet, its negative duration wraps round.
+                timeline.add(timestamp, ctypes.c_int32(packet.duration or 0).value * tick)
+        return timeline
+    return Timeline()
+
+
+def named_speakers(file: IO[bytes]) -> list[str]:
+    """The speaker that the header gives each channel. Empty if FFmpeg cannot read it."""
+    with contextlib.suppress(av.FFmpegError, OSError), _open(file) as container:
+        for stream in container.streams.audio[:1]:
+            return [channel.name for channel in stream.layout.channels]
+    return []
+
+
+def decode(path: Path, file: IO[bytes], stack: contextlib.ExitStack, start: float) -> Recording:
+    """The first audio track. Messages count their times from `start` seconds."""
+    try:
+        container = stack.enter_context(_open(file))
+    except (av.FFmpegError, OSError) as error:
+        raise FileError(
+            f"cannot read {path} as sound: {error.strerror}. It takes WAV, FLAC, OGG, MP3, M4A, "
+            "video, most other formats, and .npy."
+        ) from None
+    if not (tracks := container.streams.audio):
+        raise FileError(f"cannot read {path} as sound: it has no audio track.")
+    if len(tracks) > 1:
+        warn(f"{path} has {len(tracks)} audio tracks. Using the first.")
+    if tracks[0].codec_context is None:
+        raise FileError(f"cannot read {path} as sound: FFmpeg has no decoder for its audio.")
+    track = _Track(path, container, tracks[0], start)
+    frames = track.frames()
+    first = next(frames)
+    if first.format.name.startswith("s64"):
+        raise FileError(
+            f"{path} holds int64, which has no agreed full scale. Save it as int16 or as floats."
+        )
+    rate, channels = first.sample_rate, first.layout.nb_channels
+    order = in_wav_order([channel.name for channel in first.layout.channels])
+
+    def blocks() -> Iterator[Array]:
+        held, count = list[Array](), 0
+        for frame in itertools.chain([first], frames):
+            held.append(as_floats(_samples(frame)))
+            count += frame.samples
+            if (count - CODEC_PADDING) * channels >= BLOCK_SAMPLES:
+                block = np.concatenate(held, -1)  # its end waits, since that may be padding
+                yield block[:, :-CODEC_PADDING]
+                held, count = [block[:, -CODEC_PADDING:]], CODEC_PADDING
+        yield np.concatenate(held, -1)[:, : max(0, count - track.padding(rate))]
+
+    seconds = _seconds(tracks[0].duration, tracks[0]) or (container.duration or 0) / av.time_base
+    ordered = (block[order] if channels > 1 else block[0] for block in blocks())
+    dtype = as_floats(_samples(first)).dtype
+    return Recording(
+        rate, channels if channels > 1 else None, round(seconds * rate), ordered, dtype
+    )
+
+
+def _samples(frame: av.AudioFrame) -> Array:
+    """A frame as an array of shape (channels, time)."""
+    channels = frame.layout.nb_channels
+    if frame.format.is_planar and channels > MOST_PLANES:
+        (frame,) = av.AudioResampler(frame.format.packed).resample(frame)
+    samples = frame.to_ndarray()
+    return samples if frame.format.is_planar else samples.reshape(-1, channels).T
+
+
+class _Track:
+    """One pass over an audio track, which compares what it decodes with what the file states."""
+
+    def __init__(
+        self, path: Path, container: InputContainer, stream: av.AudioStream, start: float
+    ) -> None:
+        self._path, self._container, self._stream, self._start = path, container, stream, start
+        self._timeline, self._damaged = Timeline(), list[float]()
+        # By the timestamps: where the last frame ends, its packet, and the packets of any track.
+        self._frame_end = self._packet_end = self._file_end = 0.0
+        self._is_lossless = stream.codec_context.codec.lossless
+        if self._is_lossless and container.format.name == "caf":
+            # Its last packet has no padding, but FFmpeg 8.1 cuts some off all the same.
+            stream.codec_context.options = {"flags2": "+skip_manual"}
+
+    @property
+    def _now(self) -> float:
+        return self._start + self._timeline.seconds
+
+    def frames(self) -> Iterator[av.AudioFrame]:
+        """At least one frame, and all of the same rate and channels."""
+        usual, tick = None, _seconds(1, self._stream)
+        try:
+            for frame in self._decoded():
+                own = frame.layout.nb_channels, frame.sample_rate
+                if own != (usual := usual or own):
+                    raise changed_midway(self._path, usual, own, self._now)
+                timestamp = None if frame.pts is None else frame.pts * tick
+                seconds = frame.samples / frame.sample_rate
+                self._timeline.add(timestamp, seconds)
+                self._frame_end = (self._frame_end if timestamp is None else timestamp) + seconds
+                yield frame
+        except FileError:
+            raise
+        except (av.FFmpegError, OSError) as error:
+            raise FileError(
+                f"cannot decode {self._path} after {self._now:.2f} s: {error.strerror}."
+            ) from None
+        if not usual:
+            raise FileError(f"{self._path} holds no samples.")
+        self._warn_of_losses(rate=usual[1])
+
+    def _decoded(self) -> Iterator[av.AudioFrame]:
+        streams = [*self._container.streams]
+        ticks = {stream.index: _seconds(1, stream) for stream in streams}
+        is_whole_timed = self._container.format.name in FILE_IS_TIMED
+        for packet in self._container.demux(streams if is_whole_timed else [self._stream]):
+            index = packet.stream.index
+            if packet.pts is not None:
+                end = (packet.pts + (packet.duration or 0)) * ticks[index]
+                self._file_end = max(self._file_end, end)
+                if index == self._stream.index and packet.duration:
+                    self._packet_end = end
+            if index == self._stream.index:
+                try:
+                    yield from self._stream.decode(packet)
+                except av.InvalidDataError:
+                    self._damaged.append(self._now)
+
+    def _shortfall(self) -> float:
+        """The seconds by which the packets end before the length that the file states."""
+        name, stream = self._container.format.name, self._stream
+        # An MP3 file states its length only in a Xing header, which also delays its start.
+        if name in TRACK_IS_TIMED or (name == "mp3" and stream.start_time):
+            covered = self._timeline.seconds + self._timeline.missing
+            return _seconds(stream.duration, stream) - covered
+        if name in FILE_IS_TIMED and not stream.duration:  # which only a guess would have set
+            slack = LAST_PICTURE if self._container.streams.video else 0
+            return (self._container.duration or 0) / av.time_base - self._file_end - slack
+        return 0
+
+    def _warn_of_losses(self, rate: int) -> None:
+        if self._damaged:
+            warn(
+                f"{self._path} is damaged at {self._damaged[0]:.2f} s. "
+                f"Left out: {len(self._damaged)} of its packets."
+            )
+            return
+        if self._timeline.gaps:
+            warn_of_gaps(self._path, self._timeline, self._start)
+        if self._shortfall() > max(CODEC_PADDING / rate, LEAST_LOSS):
+            warn_of_truncation(self._path, self._now)
+
+    def padding(self, rate: int) -> int:
+        """How many of the last samples only fill up a lossy codec's frame, as the file says."""
+        name, stream, end = self._container.format.name, self._stream, self._packet_end
+        if self._is_lossless or name not in (MP4, MATROSKA):
+            return 0
+        if name == MP4:
+            # A last packet that is marked as short is exact, where a length may be rounded.
+            doubt = ROUNDING if (self._frame_end - end) * rate > 0.5 else 0
+            lengths = [stream.duration]
+            if tag := ITUNES_LENGTH.match(self._container.metadata.get("iTunSMPB", "")):
+                lengths.append(int(tag[1], 16))
+            for length in filter(None, lengths):
+                stated = _seconds((stream.start_time or 0) + length, stream)
+                if doubt < end - stated <= CODEC_PADDING / rate:
+                    end = stated
+        excess = round((self._frame_end - end) * rate)
+        least = ROUNDING * rate if name == MATROSKA else 0
+        return excess if least < excess <= CODEC_PADDING else 0
