@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dynops
+from dynops.cli.io import record
 from dynops.cli.io.case_tables import read_cases
 from dynops.cli.io.matrices import read_array
 from dynops.cli.io.sound import open_recording
@@ -22,6 +23,8 @@ from dynops.kit.define.notation import parse_case
 from dynops.kit.define.prototypes import load_prototype
 from dynops.runtime import tuning_file
 from dynops.runtime.registry import find_operator
+from tests.cli.io.test_record import ENTRY as OUTPUT
+from tests.cli.io.test_record import OPTIONS
 from tests.support import ROOT, THOROUGH, python
 
 MEMORY_CAP, CPU_SECONDS_CAP = 2 << 30, 3000 if THOROUGH else 120
@@ -37,6 +40,12 @@ def read_sound(path):
     with open_recording(path) as recording:
         for _ in recording.blocks:
             pass
+
+
+def read_record(path):
+    path.replace(path.with_name(record.NAME))
+    with contextlib.ExitStack() as stack:
+        [*record.Record(path.parent, stack).arrays(bool)]
 
 
 def sound(container):
@@ -66,6 +75,7 @@ READERS = {
         ["general_cosine_symmetric 0.5 0.25", "kaiser 8", "hann_window"],
     ),
     "sound": (read_sound, [*map(sound, ["WAV", "FLAC", "AIFF", "RF64"]), saved(np.save)]),
+    "record": (read_record, [OPTIONS + 2 * OUTPUT]),
     "array": (read_array, [saved(np.save), saved(np.savez), saved(np.savez_compressed)]),
     "matrix": (
         read_array,

@@ -13,7 +13,7 @@ import typer
 import dynops
 from dynops.cli.commands import bench, cache, cc, logdet, matmul, new, profile, stft, tune, verify
 from dynops.cli.io.terminal import show_facts
-from dynops.cli.signals import on_termination, unwind
+from dynops.cli.signals import interrupted_once, on_termination, unwind
 from dynops.core import tables
 from dynops.core.device import host_device
 from dynops.core.errors import show_bytes
@@ -116,7 +116,8 @@ def main() -> None:
     warnings.showwarning = _show_warning
     on_termination(unwind)
     try:
-        app(prog_name="dynops")
+        with interrupted_once():
+            app(prog_name="dynops")
     except (dynops.Error, MemoryError) as error:
         typer.echo(f"error: {str(error) or 'out of memory.'}", err=True)
         sys.exit(1)

@@ -1,18 +1,45 @@
 """Signals end a command by an exception, so that a partial file is still removed."""
 
+import contextlib
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 SIGNALLED = 128  # an exit code, less the signal's number
 RESEND_SECONDS = 0.01
 
 
+def _is_unwinding() -> bool:
+    """Whether the command is cleaning up after a signal, which a second must not cut short."""
+    error = sys.exception()
+    while error and not isinstance(error, SystemExit | KeyboardInterrupt):
+        error = error.__context__
+    return error is not None
+
+
 def unwind(code: int) -> None:
-    if not isinstance(sys.exception(), SystemExit):  # a second signal must not cut cleaning short
+    if not _is_unwinding():
         sys.exit(code)
+
+
+def _interrupt(*_: object) -> None:
+    if not _is_unwinding():
+        raise KeyboardInterrupt
+
+
+@contextlib.contextmanager
+def interrupted_once() -> Iterator[None]:
+    """Let Ctrl-C unwind the block only once. After the block it ends the process without a word."""
+    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield  # a background job ignores it
+        return
+    signal.signal(signal.SIGINT, _interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def on_termination(end: Callable[[int], None]) -> None:

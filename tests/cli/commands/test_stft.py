@@ -85,7 +85,12 @@ def test_many_files_with_bad_ones_among_them():
     assert "speech.wav is named twice" in lines[5]["error"]
     assert "short.wav: it has 9 samples" in done.stderr
     assert "3 of 6 files failed" in done.stderr
-    assert sorted(os.listdir("out")) == ["in.flac.npy", "in.wav.npy", "speech.wav.npy"]
+    assert sorted(os.listdir("out")) == [
+        ".dynops.jsonl",
+        "in.flac.npy",
+        "in.wav.npy",
+        "speech.wav.npy",
+    ]
     assert lines[1]["shape"] == [*np.load("out/in.wav.npy").shape]
 
 
@@ -212,7 +217,9 @@ def test_a_corpus_is_mirrored_and_resumed(tmp_path, output):
         assert_same_bits(np.load(f"{output}/{target}.npy"), expected)
     os.remove("corpus/a/bad.wav")
     os.remove(f"{output}/b/1.npy")
-    assert command(*arguments) == (0, "Transformed 1 file, and skipped 4.\n")
+    ours = "" if output == "out" else "4 .npy in an output folder, "
+    summary = f"Transformed 1 file, and skipped 4.\nLeft out: {ours}2 hidden, 1 .txt.\n"
+    assert command(*arguments) == (0, summary)
 
 
 def test_files_with_one_name_keep_their_folders():

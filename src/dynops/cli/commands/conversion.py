@@ -4,6 +4,7 @@ import contextlib
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -12,9 +13,10 @@ import numpy as np
 from dynops.cli.commands.analysis import Analysis, Recipe
 from dynops.cli.io import plot
 from dynops.cli.io.corpus import Conversion
-from dynops.cli.io.outputs import FramesFile, writing
+from dynops.cli.io.outputs import FramesFile
 from dynops.cli.io.recording import Recording
 from dynops.cli.io.sound import mixed_down, open_recording, resampled
+from dynops.cli.io.targets import Contents, Output, Rules, Source
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError
 from dynops.ops.spectrogram.features import LOG_FACTORS, Features
@@ -54,10 +56,10 @@ def _draw(
     overview: plot.Overview,
     rate: int | None,
     rows: int,
-    job: Conversion,
+    source: Path,
+    picture: Path,
     file: BinaryIO,
 ) -> None:
-    assert job.picture
     s, filters = analysis.features.stft, analysis.features.filters
     cycles = np.arange(rows) / s.n_fft
     if isinstance(filters, MelDesign):
@@ -65,8 +67,8 @@ def _draw(
     scale = plot.Scale(
         s.width // 2 - s.pad, min(s.hop, analysis.samples), rate, cycles, bool(filters)
     )
-    title = f"{job.source.name}: n_fft {s.n_fft}, hop {s.hop}, {s.window} window"
-    plot.draw(overview, scale, title, file, job.picture.suffix)
+    title = f"{source.name}: n_fft {s.n_fft}, hop {s.hop}, {s.window} window"
+    plot.draw(overview, scale, title, file, picture.suffix)
     file.flush()
 
 
@@ -84,49 +86,114 @@ class Report(NamedTuple):
     explanation: str
 
 
+def _contents(
+    analysis: Analysis, frames: Array, count: int, rate: int | None, source_rate: int | None
+) -> Contents:
+    """What the outputs hold, if they have `count` frames like these."""
+    *channels, rows, _ = frames.shape
+    sides = (count, rows) if analysis.features.is_by_frame else (rows, count)
+    return Contents((*channels, *sides), frames.dtype.name, rate, math.prod(channels), source_rate)
+
+
+def _adopted(how: Preparation, recipe: Recipe, source: Path, outputs: list[Output]) -> list[Output]:
+    """Adopt those outputs that fit. The recording is decoded only if the header does not tell."""
+    with (
+        warnings.catch_warnings(action="ignore"),  # a conversion would repeat them
+        open_recording(source, how.sample_rate) as original,
+    ):
+        recording = _prepared(source, original, how, recipe.is_whisper)
+        analysis = Analysis(recipe, recording, explains=False)
+        s = analysis.features.stft
+        length = max(s.covered, s.shortest, 1)
+        shape = (recording.channels, length) if recording.channels else (length,)
+        # A little silence gives frames of the same rows and dtype.
+        silence = replace(recording, blocks=iter([np.zeros(shape, recording.dtype)]))
+        frames = next(Analysis(recipe, silence, explains=False).blocks())
+
+        def adopt(output: Output, count: int) -> bool:
+            output.contents = _contents(analysis, frames, count, recording.rate, original.rate)
+            return output.adopt()
+
+        count = int(s.frames_of(np.array(recording.claimed)))
+        if rest := [each for each in outputs if not adopt(each, count - recipe.is_whisper)]:
+            count = sum(block.shape[-1] for block in analysis.blocks())
+            rest = [each for each in rest if not adopt(each, count)]
+    return [each for each in outputs if each not in rest]
+
+
 def convert(
     how: Preparation,
     recipe: Recipe,
+    rules: Rules,
     job: Conversion,
     advance: Callable[[float], None],
     *,
     explains: bool,
+) -> Report | None:
+    """Make the outputs that a recording needs. Gives None if all were there already."""
+    source = Path(job.source)
+    state = Source.of(job.source, is_recorded=bool(rules.appenders))
+    array, picture = (target and Output(target, state, rules) for target in job[1:])
+    outputs = [each for each in (array, picture) if each]
+    kept = [each for each in outputs if each.resume()]
+    if found := [each for each in outputs if each.is_adoptable]:
+        kept += _adopted(how, recipe, source, found)
+    if outputs and len(kept) == len(outputs):
+        advance(1)
+        return None
+    array, picture = (None if each in kept else each for each in (array, picture))
+    report = _transform(how, recipe, source, array, picture, advance, explains)
+    return report if report.wrote or not outputs else None
+
+
+def _transform(
+    how: Preparation,
+    recipe: Recipe,
+    source: Path,
+    array: Output | None,
+    picture: Output | None,
+    advance: Callable[[float], None],
+    explains: bool,
 ) -> Report:
     """No file is replaced until all have been written in full."""
-    with open_recording(job.source, how.sample_rate) as original, contextlib.ExitStack() as pending:
-        recording = _prepared(job.source, original, how, recipe.is_whisper)
+    outputs = [each for each in (array, picture) if each]
+    with open_recording(source, how.sample_rate) as original, contextlib.ExitStack() as pending:
+        recording = _prepared(source, original, how, recipe.is_whisper)
         analysis = Analysis(recipe, recording, explains=explains)
         overview, saved, count, shown = plot.Overview(), None, 0, 0.0
         is_by_frame = analysis.features.is_by_frame
         for frames in analysis.blocks():
             count += frames.shape[-1]
-            if job.output:
+            if array:
                 saved = saved or FramesFile(
-                    pending.enter_context(writing(job.output)), frames, is_by_frame
+                    pending.enter_context(array.open()), frames, is_by_frame
                 )
                 saved.append(frames)
-            if job.picture:
+            if picture:
                 with np.errstate(all="ignore"):
                     overview.add(_power(analysis.features, frames))
             share = min(1, analysis.samples / max(recording.claimed, 1))
             advance(share - shown)
             shown = share
-        *channels, rows, _ = frames.shape
         if saved:
             if recipe.is_whisper:
                 saved.rewrite(analysis.clamped)
             saved.close()
-        if job.picture:
-            file = pending.enter_context(writing(job.picture))
-            _draw(analysis, overview, recording.rate, rows, job, file)
+        if picture:
+            file = pending.enter_context(picture.open())
+            rows = frames.shape[-2]
+            _draw(analysis, overview, recording.rate, rows, source, picture.path, file)
+        contents = _contents(analysis, frames, count, recording.rate, original.rate)
+        for output in outputs:
+            output.contents = contents
     return Report(
-        str(job.source),
+        str(source),
         analysis.samples,
         recording.rate,
-        math.prod(channels),
-        [*channels, count, rows] if is_by_frame else [*channels, rows, count],
-        frames.dtype.name,
+        contents.channels,
+        [*contents.shape],
+        contents.dtype,
         round(1e3 * analysis.seconds, 3),
-        [str(path) for path in job[1:] if path],
+        [str(output.path) for output in outputs if output.is_written],
         analysis.explanation,
     )

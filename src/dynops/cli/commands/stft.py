@@ -6,7 +6,6 @@ import functools
 import itertools
 import json
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,13 +13,16 @@ import typer
 from typer import Argument, Option
 
 import dynops
+from dynops.cli.commands import summary
 from dynops.cli.commands.options import DEFAULT_N_FFT, Feature
 from dynops.cli.commands.workers import in_order
 from dynops.cli.io import plot
-from dynops.cli.io.corpus import Claims, Conversion, Destination, conversions
+from dynops.cli.io.corpus import Corpus, Destination
 from dynops.cli.io.outputs import JsonOption
+from dynops.cli.io.record import Superseded
+from dynops.cli.io.sound import STANDARD_INPUT
 from dynops.cli.io.terminal import progress
-from dynops.core.errors import Error, InvalidValueError, show_count
+from dynops.core.errors import InvalidValueError, show_count
 
 if TYPE_CHECKING:
     from dynops.cli.commands.analysis import Recipe
@@ -73,7 +75,7 @@ def stft(
         Option("--plot", metavar="PATH", help="Draw it: .png, .svg, .pdf or .jpg; or a folder."),
     ] = None,
     skip_existing: Annotated[
-        bool, Option("--skip-existing", help="Leave out a file whose outputs are all there.")
+        bool, Option("--skip-existing", help="Leave out a file whose outputs are up to date.")
     ] = False,
     jobs: Annotated[
         int | None, Option(min=1, max=1024, help="Files at a time.", show_default="the threads")
@@ -83,73 +85,79 @@ def stft(
 ) -> None:
     """The short-time Fourier transform of recordings, their spectrograms, or their features."""
     from dynops.cli.commands.conversion import Preparation, convert
-    from dynops.cli.commands.recipes import recipe_for
+    from dynops.cli.commands.request import Request
 
     options = {
+        **{"kind": kind and kind.value, "preset": preset and preset.value},
         **{"n_fft": n_fft, "hop_length": hop_length, "win_length": win_length, "window": window},
         **{"center": center, "pad_mode": pad_mode, "normalized": normalized, "power": power},
         **{"n_mels": n_mels, "mel_scale": mel_scale, "f_min": f_min, "f_max": f_max, "log": log},
         **{"floor": floor, "n_mfcc": n_mfcc, "snip_edges": snip_edges},
         **{"frame_length": frame_length, "frame_shift": frame_shift},
+        **{"resample": resample, "mono": mono},
     }
-    recipe = recipe_for(kind, preset and preset.value, options, resample)
+    request = Request.of(options, sample_rate)
+    recipe = request.recipe()
     if picture is not None and recipe.name == "mfcc":
         raise InvalidValueError("--plot cannot draw cepstra. Draw --kind log-mel or fbank.")
     if skip_existing and output is None and picture is None:
         raise InvalidValueError("--skip-existing needs -o or --plot.")
     to = Destination("-o", output, [".npy"]), Destination("--plot", picture, plot.SUFFIXES)
-    everything, how = conversions(files, *to), Preparation(sample_rate, resample, mono)
-    wanted, refused = _sorted_out(everything, skip_existing)
-    work = functools.partial(convert, how, recipe, explains=explain)
-    failures, workers = 0, max(1, min(jobs or dynops.get_num_threads(), len(wanted)))
-    if not all(os.path.isfile(path) or os.path.isdir(path) for path in files):
-        workers = 1  # a pipe is open in this process alone
-    is_corpus = any(map(Path.is_dir, files))  # a line for each file would bury the errors
-    with (
-        progress("Transforming", len(wanted)) as advance,
-        contextlib.closing(in_order(work, wanted, workers, advance)) as outcomes,
-    ):
-        for job, outcome in itertools.chain(zip(wanted, outcomes, strict=True), refused):
-            if isinstance(outcome, Exception):
-                failures += 1
-                _report_error(job.source, outcome, as_json)
-                continue
-            if explain:
-                typer.echo(outcome.explanation, err=as_json)
-            if as_json:
-                typer.echo(json.dumps(dict([*outcome._asdict().items()][:-1])))
-            elif not is_corpus:
-                typer.echo(_in_words(outcome, recipe))
-    if (skipped := len(everything) - len(wanted) - len(refused)) or is_corpus:
-        done = show_count(len(everything) - skipped - failures, "file")
-        typer.echo(f"Transformed {done}, and skipped {skipped}.", err=as_json)
+    is_corpus = any(map(os.path.isdir, files))  # a line for each file would bury the errors
+    with contextlib.ExitStack() as records:
+        corpus = Corpus(files, to, request, skip_existing, records)
+        how, wanted = Preparation(sample_rate, resample, mono), corpus.wanted
+        work = functools.partial(convert, how, recipe, corpus.rules, explains=explain)
+        workers = min(jobs or dynops.get_num_threads(), len(wanted))
+        has_pipe = any(os.path.exists(path) and not _is_stored(path) for path in files)
+        if has_pipe or STANDARD_INPUT in files or (len(files) == 1 and not is_corpus):
+            workers = 0  # a pipe is open in this process alone
+        done, skipped, failures = 0, corpus.skipped, 0
+        with (
+            progress("Transforming", len(wanted)) as advance,
+            in_order(work, wanted, workers, advance) as outcomes,
+        ):
+            converted = zip((job.source for job in wanted), outcomes, strict=True)
+            for source, outcome in itertools.chain(converted, corpus.refused):
+                if isinstance(outcome, Superseded):
+                    raise outcome
+                if isinstance(outcome, Exception):
+                    failures += 1
+                    _report_error(source, outcome, as_json)
+                elif outcome is None:
+                    skipped += 1
+                else:
+                    done += 1
+                    if explain:
+                        typer.echo(outcome.explanation, err=as_json)
+                    if as_json:
+                        typer.echo(json.dumps(dict([*outcome._asdict().items()][:-1])))
+                    elif not is_corpus:
+                        typer.echo(_in_words(outcome, recipe))
+        if skipped or is_corpus:
+            typer.echo(
+                f"Transformed {show_count(done, 'file')}, and skipped {skipped}.", err=as_json
+            )
+        mixes = summary.mixes(corpus.arrays) if corpus.arrays else ()
+        for line in (*summary.left_out(corpus.left_out), *mixes):
+            typer.echo(typer.format_filename(line), err=as_json)
     if failures:
-        if len(everything) > 1:
-            typer.echo(f"{failures} of {len(everything)} files failed.", err=True)
+        if (total := done + skipped + failures) > 1:
+            typer.echo(f"{failures} of {total} files failed.", err=True)
         raise typer.Exit(1)
     if not (output or picture or as_json):
         typer.echo("Nothing was saved: pass -o FILE.npy or --plot FILE.png.", err=True)
 
 
-def _sorted_out(
-    jobs: Sequence[Conversion], skip_existing: bool
-) -> tuple[list[Conversion], list[tuple[Conversion, Error]]]:
-    """Those to do, and those whose outputs may not be written."""
-    claims, wanted, refused = Claims(jobs), [], list[tuple[Conversion, Error]]()
-    for job in jobs:
-        try:
-            if not (claims.claim(job) and skip_existing):
-                wanted.append(job)
-        except Error as error:
-            refused.append((job, error))
-    return wanted, refused
+def _is_stored(path: Path) -> bool:
+    return os.path.isfile(path) or os.path.isdir(path)
 
 
-def _report_error(source: Path, error: Exception, as_json: bool) -> None:
-    message = str(error) if str(source) in str(error) else f"{source}: {error}"
+def _report_error(source: str, error: Exception, as_json: bool) -> None:
+    message = str(error) if source in str(error) else f"{source}: {error}"
     typer.echo(f"error: {typer.format_filename(message)}", err=True)
     if as_json:
-        typer.echo(json.dumps({"file": str(source), "error": str(error)}))
+        typer.echo(json.dumps({"file": source, "error": str(error)}))
 
 
 def _in_words(report: "Report", recipe: "Recipe") -> str:

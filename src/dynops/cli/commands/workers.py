@@ -1,6 +1,8 @@
 """Converting many recordings at once, with their outcomes in order.
 
-The workers are processes: a short file spends half its time in Python, which threads would share.
+The workers are processes: a short file spends half its time in Python, which threads would share,
+and a decoder that crashes takes only its own file along. Each has its own pipe and shares no lock,
+so the end of one never leaves another waiting.
 """
 
 import contextlib
@@ -10,12 +12,11 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
-from multiprocessing.sharedctypes import Synchronized
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.connection import Connection, wait
 from typing import Generic, NamedTuple, TypeVar
 
 import dynops
@@ -23,8 +24,8 @@ from dynops.cli.io.terminal import REDRAW_SECONDS
 from dynops.cli.signals import on_termination, unwind
 from dynops.core.errors import Error, FileError
 
-AHEAD = 16  # batches for each worker, so that one long file does not leave the others idle
-MOST_IN_BATCH = 8  # jobs that share one message each way
+AHEAD = 4  # jobs that a worker holds, so that it need not wait for the next
+GRACE_SECONDS = 2  # for a worker to remove its partial files, before it is killed
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
@@ -37,10 +38,6 @@ class Attempt(NamedTuple, Generic[Outcome]):
     warnings: list[Warning | str]
 
 
-class _Abandoned(Exception):
-    pass
-
-
 def _attempt(
     work: Callable[[Job, Advance], Outcome], job: Job, advance: Advance
 ) -> Outcome | Failure:
@@ -48,47 +45,37 @@ def _attempt(
         return work(job, advance)
     except (Error, MemoryError) as error:
         return error
+    except OSError as error:
+        return FileError(f"cannot convert it: {error}.")
+    except Exception as error:  # a decoder may raise anything
+        logging.getLogger("dynops").debug("the cause of the next error", exc_info=True)
+        return FileError(f"cannot convert it: {type(error).__name__}: {error}")
 
 
-class Worker(Generic[Job, Outcome]):
-    """What each process is given when it starts. The progress and the stop are shared."""
+class _Shared(ctypes.Structure):
+    _fields_ = (("progress", ctypes.c_double), ("is_stopped", ctypes.c_bool))
 
-    current: "Worker[Job, Outcome]"
 
-    def __init__(self, work: Callable[[Job, Advance], Outcome], threads: int) -> None:
-        self._work, self._threads, self._is_busy = work, threads, False
-        self.progress: Synchronized[float] = multiprocessing.Value(ctypes.c_double)
-        self.stopped = multiprocessing.RawValue(ctypes.c_bool)
+def _serve(
+    work: Callable[[Job, Advance], Outcome], threads: int, pipe: Connection, shared: _Shared
+) -> None:
+    """The life of a worker: it does each job that it is sent, until it is sent None."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command hears it too, and stops them
+    on_termination(unwind)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    dynops.set_num_threads(threads)
+    logging.getLogger("dynops.compile").setLevel(logging.WARNING)  # each would say the same
 
-    def start(self) -> None:
-        type(self).current = self
-        dynops.set_num_threads(self._threads)
-        logging.getLogger("dynops.compile").setLevel(logging.WARNING)  # each would say the same
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command hears it too, and stops them
-        threading.Thread(target=_end_with_parent, daemon=True).start()
-        # Unwinding from half a message would hand the rest of it to another worker.
-        on_termination(lambda code: unwind(code) if self._is_busy else os._exit(code))
+    def advance(amount: float) -> None:
+        if shared.is_stopped:
+            raise SystemExit
+        shared.progress += amount
 
-    def _advance(self, amount: float) -> None:
-        if self.stopped.value:
-            raise _Abandoned
-        with self.progress.get_lock():
-            self.progress.value += amount
-
-    @classmethod
-    def run(cls, jobs: Sequence[Job]) -> list[Attempt[Outcome]]:
-        self, attempts = cls.current, []
-        try:
-            self._is_busy = True
-            for job in jobs:
-                with warnings.catch_warnings(record=True) as caught:
-                    outcome = _attempt(self._work, job, self._advance)
-                attempts.append(Attempt(outcome, [each.message for each in caught]))
-        except SystemExit:  # the pool would send it to the command, and go on
-            os._exit(1)
-        finally:
-            self._is_busy = False
-        return attempts
+    with contextlib.suppress(EOFError, ConnectionError):
+        while (job := pipe.recv()) is not None and not shared.is_stopped:
+            with warnings.catch_warnings(record=True) as caught:
+                outcome = _attempt(work, job, advance)
+            pipe.send(Attempt(outcome, [each.message for each in caught]))
 
 
 def _end_with_parent() -> None:
@@ -97,48 +84,100 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def in_order(
-    work: Callable[[Job, Advance], Outcome], jobs: Sequence[Job], workers: int, advance: Advance
-) -> Generator[Outcome | Failure, None, None]:
-    """When the caller stops, so does each worker, at its next call of `advance`."""
-    if workers == 1:
-        yield from (_attempt(work, job, advance) for job in jobs)
-        return
-    worker = Worker(work, max(1, dynops.get_num_threads() // workers))
-    size, shown = max(1, min(MOST_IN_BATCH, len(jobs) // (AHEAD * workers))), 0.0
-    pending = deque[Future[list[Attempt[Outcome]]]]()
+class _Worker(Generic[Job, Outcome]):
+    """The command's side of a worker."""
 
-    def finish_oldest() -> Iterator[Outcome | Failure]:
-        nonlocal shown
-        oldest, is_done = pending.popleft(), False
-        while not is_done:
-            is_done = not wait([oldest], REDRAW_SECONDS).not_done
-            before, shown = shown, worker.progress.get_obj().value
-            advance(shown - before)
-        for outcome, messages in oldest.result():
+    def __init__(self, work: Callable[[Job, Advance], Outcome], threads: int) -> None:
+        self.held = deque[int]()  # the numbers of the jobs that it has been sent, oldest first
+        self.shared, self.shown = multiprocessing.RawValue(_Shared), 0.0
+        self.pipe, theirs = multiprocessing.Pipe()
+        self.process = multiprocessing.Process(
+            target=_serve, args=(work, threads, theirs, self.shared), daemon=True
+        )
+        with theirs:
+            self.process.start()
+
+    def send(self, job: Job | None) -> None:
+        with contextlib.suppress(OSError):  # its death is seen when its answer is read
+            self.pipe.send(job)
+
+    def failure(self) -> FileError:
+        self.process.join(GRACE_SECONDS)
+        code = self.process.exitcode or 0
+        cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        return FileError(
+            f"its worker was killed ({cause}): a decoder may have crashed, or memory run out."
+        )
+
+
+def _stop(workers: Sequence[_Worker[Job, Outcome]]) -> None:
+    """End the workers within `GRACE_SECONDS`, whatever they are doing."""
+    try:
+        for worker in workers:
+            worker.shared.is_stopped = True
+            worker.send(None)
+            if worker.held and os.name == "posix":  # on Windows it could not clean up
+                worker.process.terminate()
+        deadline = time.monotonic() + GRACE_SECONDS
+        for worker in workers:
+            worker.process.join(max(0, deadline - time.monotonic()))
+    finally:
+        for worker in workers:
+            worker.process.kill()
+            worker.process.join(GRACE_SECONDS)
+            worker.pipe.close()
+
+
+@contextlib.contextmanager
+def in_order(
+    work: Callable[[Job, Advance], Outcome], jobs: Sequence[Job], count: int, advance: Advance
+) -> Iterator[Iterator[Outcome | Failure]]:
+    """The outcomes of the jobs, done by `count` workers, or with 0 by this process."""
+    if not count:
+        yield (_attempt(work, job, advance) for job in jobs)
+        return
+    threads = max(1, dynops.get_num_threads() // count)
+    workers, waiting = list[_Worker[Job, Outcome]](), deque(range(len(jobs)))
+    finished: dict[int, Attempt[Outcome]] = {}
+
+    def hand_out() -> None:
+        while waiting and len(workers) < count:
+            workers.append(_Worker(work, threads))
+        # The last jobs go out one at a time, so that none waits behind a long one.
+        for worker in workers:
+            while waiting and len(worker.held) < min(AHEAD, 1 + len(waiting) // (AHEAD * count)):
+                worker.held.append(waiting.popleft())
+                worker.send(jobs[worker.held[-1]])
+
+    def collect() -> None:
+        ready = wait([worker.pipe for worker in workers], REDRAW_SECONDS)
+        for worker in [*workers]:
+            before, worker.shown = worker.shown, worker.shared.progress
+            advance(worker.shown - before)
+            if worker.pipe not in ready:
+                continue
+            try:
+                attempt = worker.pipe.recv()
+            except (EOFError, OSError):
+                if worker.held:
+                    finished[worker.held.popleft()] = Attempt(worker.failure(), [])
+                waiting.extendleft(reversed(worker.held))
+                _stop([worker])
+                workers.remove(worker)
+            else:
+                finished[worker.held.popleft()] = attempt
+
+    def outcomes() -> Iterator[Outcome | Failure]:
+        for number in range(len(jobs)):
+            while number not in finished:
+                hand_out()
+                collect()
+            outcome, messages = finished.pop(number)
             for message in messages:
                 warnings.warn(message, stacklevel=1)
             yield outcome
 
-    with _pool_of(worker, workers) as pool:
-        for start in range(0, len(jobs), size):
-            pending.append(pool.submit(worker.run, jobs[start : start + size]))
-            if len(pending) > AHEAD * workers:
-                yield from finish_oldest()
-        while pending:
-            yield from finish_oldest()
-
-
-@contextlib.contextmanager
-def _pool_of(worker: Worker[Job, Outcome], workers: int) -> Iterator[ProcessPoolExecutor]:
-    pool = ProcessPoolExecutor(workers, initializer=worker.start)
     try:
-        yield pool
-    except BrokenProcessPool:
-        raise FileError(
-            "a worker was killed, perhaps for lack of memory. Pass --skip-existing to resume, and "
-            "--jobs 1 to see at which file."
-        ) from None
+        yield outcomes()
     finally:
-        worker.stopped.value = True
-        pool.shutdown(cancel_futures=True)
+        _stop(workers)

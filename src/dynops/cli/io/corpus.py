@@ -1,23 +1,26 @@
-"""The recordings that a command line names, and where the outputs of each go."""
+"""The work that a command line asks for: each recording, its outputs, and which can be skipped."""
 
+import contextlib
+import functools
 import os
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from dynops.cli.io.naming import Named, named_recordings
 from dynops.cli.io.outputs import check_output, make_folder
+from dynops.cli.io.record import Appender, Options, Record
+from dynops.cli.io.sound import STANDARD_INPUT
+from dynops.cli.io.targets import Rules, Target
+from dynops.cli.io.walk import Walk
 from dynops.core.errors import FileError
-
-SOUND = "wav wave w64 rf64 flac ogg oga opus mp3 m4a m4b aac wma aif aiff aifc au caf sph amr npy"
-VIDEO = "mp4 m4v mov mkv mka webm avi"
-SUFFIXES = {f".{name}" for name in (*SOUND.split(), *VIDEO.split())}  # of a folder's recordings
 
 
 class Conversion(NamedTuple):
-    source: Path
-    output: Path | None
-    picture: Path | None
+    source: str
+    output: Target | None
+    picture: Target | None
 
 
 class Destination(NamedTuple):
@@ -26,113 +29,178 @@ class Destination(NamedTuple):
     suffixes: Sequence[str]
 
 
-def _refuse(error: OSError) -> None:
-    raise FileError(f"cannot read {error.filename}: {error.strerror}.")
+class Request(Protocol):
+    """The features that a run makes."""
+
+    @property
+    def sample_rate(self) -> int | None:
+        """The rate that the user gave for files that state none."""
+
+    def identify(self, record: Record) -> tuple[str, Options]:
+        """The id and the options under which the record lists such features, or will."""
+
+    def contrast(self, other: Options | None) -> str:
+        """Words for how other options differ."""
 
 
-def _walk(folder: Path, outputs: Path | None) -> Iterator[Path]:
-    """It leaves out hidden files, and the arrays among the outputs. Links are followed once."""
-    seen = set[str]()
-    for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        wanted = SUFFIXES - {".npy"} if outputs and Path(real).is_relative_to(outputs) else SUFFIXES
-        for name in sorted(names):
-            if not name.startswith(".") and os.path.splitext(name)[1].lower() in wanted:
-                yield Path(parent, name)
-
-
-def _relative(paths: Sequence[Path]) -> list[Path]:
-    """To the deepest folder that has them all."""
-    whole = [os.path.abspath(path) for path in paths]
-    return [Path(os.path.relpath(path, os.path.commonpath(whole))) for path in whole]
-
-
-def _named(given: Sequence[Path], outputs: Path | None) -> list[tuple[Path, str]]:
-    """Each recording, and the name of its outputs in a folder, with no suffix."""
-    folders = [path for path in given if path.is_dir()]
-    places, found = dict(zip(folders, _relative(folders), strict=True)), list[tuple[Path, Path]]()
-    for path in given:
-        if path not in places:
-            found.append((path, Path("stdin" if str(path) == "-" else path.name)))
-        elif inside := [*_walk(path, outputs)]:
-            found += [(each, places[path] / each.relative_to(path)) for each in inside]
-        else:
-            raise FileError(f"{path} has no recordings, such as .wav, .flac or .mp3 files.")
-
-    # Where names clash, they first take their folders, and then keep their suffixes.
-    clashes = Counter(str(name).casefold() for _, name in found)
-    alike = [*{path: 0 for path, name in found if clashes[str(name).casefold()] > 1}]
-    longer = dict(zip(alike, _relative(alike), strict=True)) if len(alike) > 1 else {}
-    names = [str(longer.get(path, name)) for path, name in found]
-    stems = [os.path.splitext(name)[0] for name in names]
-    clashes = Counter(map(str.casefold, stems))
-    return [
-        (path, name if clashes[stem.casefold()] > 1 else stem)
-        for (path, _), name, stem in zip(found, names, stems, strict=True)
-    ]
-
-
-def _targets(
-    named: Sequence[tuple[Path, str]], to: Destination, is_one_file: bool
-) -> Sequence[Path | None]:
+def _is_folder(to: Destination, given: Sequence[Path]) -> bool:
     if to.text is None:
-        return [None] * len(named)
-    path = Path(to.text)
-    if not (to.text.endswith(("/", os.sep)) or path.is_dir()):
-        if is_one_file:
-            check_output(path, to.option, to.suffixes, [named[0][0]])
-            return [path]
-        if path.suffix.lower() in to.suffixes:
-            inputs = f"there are {len(named)} inputs" if len(named) > 1 else "the input is a folder"
-            raise FileError(f"{to.option} {path} is one file, but {inputs}. Name a folder.")
-    targets = [path / f"{name}{to.suffixes[0]}" for _, name in named]
-    for folder in dict.fromkeys(target.parent for target in targets):
-        make_folder(folder)
-    return targets
+        return False
+    if to.text.endswith(("/", os.sep)) or os.path.isdir(Path(to.text)):
+        return True
+    if len(given) == 1 and not os.path.isdir(given[0]):
+        check_output(Path(to.text), to.option, to.suffixes, given)
+        return False
+    if Path(to.text).suffix.lower() in to.suffixes:
+        inputs = f"there are {len(given)} inputs" if len(given) > 1 else "the input is a folder"
+        raise FileError(f"{to.option} {to.text} is one file, but {inputs}. Name a folder.")
+    return True
 
 
-def conversions(
-    given: Sequence[Path], output: Destination, picture: Destination
-) -> list[Conversion]:
-    """It makes the folders that the outputs need."""
-    named = _named(given, None if output.text is None else Path(os.path.realpath(output.text)))
-    is_one_file = len(given) == 1 and not given[0].is_dir()
-    targets = (_targets(named, to, is_one_file) for to in (output, picture))
-    return [*map(Conversion, (path for path, _ in named), *targets)]
-
-
-def _identity(path: Path) -> tuple[int, int] | None:
+def _identity(path: str) -> int | None:
+    """A number that all the names of one file share."""
     try:
-        found = path.stat()
-    except OSError:  # it is reported when it is opened
+        found = os.stat(sys.stdin.fileno() if path == str(STANDARD_INPUT) else path)
+    except (OSError, ValueError):  # it is reported when it is opened
         return None
-    return found.st_dev, found.st_ino
+    return found.st_dev << 128 | found.st_ino
 
 
-class Claims:
-    """No output may replace an input, or the output of another file."""
+class OutputFolder:
+    """A folder of arrays or of pictures, as its record knows it."""
 
-    def __init__(self, jobs: Sequence[Conversion]) -> None:
-        self._inputs = {_identity(job.source): job.source for job in jobs}
-        self._claimed: dict[Path, Path] = {}
+    def __init__(self, to: Destination, record: Record, request: Request) -> None:
+        self.record, self.text = record, str(Path(to.text or ""))
+        self.options_id, self.options = request.identify(record)
+        self._suffix, self._request = to.suffixes[0], request
+        self._has_no_other_options = record.options.keys() <= {self.options_id}
+        self._way_to = functools.cache(self._way_to_folder)
 
-    def claim(self, job: Conversion) -> bool:
-        """Whether all its outputs exist already."""
-        paths, existing = [*filter(None, job[1:])], 0
-        for path in paths:
-            if (other := self._claimed.get(path)) == job.source:
-                raise FileError(f"{job.source} is named twice.")
+    def _way_to_folder(self, folder: str) -> str:
+        """A source's folder as the record writes it: from here, so that both can move together."""
+        way = os.path.abspath(folder)
+        with contextlib.suppress(ValueError):  # it is on another of Windows's drives
+            way = os.path.relpath(way, self.record.folder)
+        return "" if way == os.curdir else way.replace(os.sep, "/") + "/"
+
+    def _name(self, stem: str) -> str:
+        return stem.replace(os.sep, "/") + self._suffix
+
+    def target(self, named: Named) -> Target:
+        """A recording keeps its output's name when one with the same stem comes or goes."""
+        folder, base = os.path.split(named.source)
+        is_piped = named.source == str(STANDARD_INPUT)
+        source = named.source if is_piped else self._way_to(folder) + base
+        entry = self.record.get(name := self._name(named.stem))
+        if not (entry and entry.source == source):
+            for stem in {os.path.splitext(named.name)[0], named.name} - {named.stem}:
+                if (earlier := self.record.get(self._name(stem))) and earlier.source == source:
+                    name, entry = earlier.output, earlier
+        if entry is None:
+            return Target(self.text, name, source, None, self._has_no_other_options)
+        is_rate_kept = self._request.sample_rate in (None, entry.source_rate)
+        has_options = entry.options_id == self.options_id and is_rate_kept
+        return Target(self.text, name, source, entry, has_options)
+
+    def refuse_a_mix(self, jobs: Sequence[Conversion], resumes: bool) -> None:
+        """Arrays of other options may be there only if this run is meant to replace them all.
+
+        A resumed run is meant to if the last array was made with its options.
+        """
+        self.record.catch_up()
+        last = self.record.last_array
+        is_meant = not resumes or (last is not None and last.options_id == self.options_id)
+        replaced = {job.output.name for job in jobs if job.output} if is_meant else set()
+        for entry in self.record.arrays(lambda kind: kind.options_id != self.options_id):
+            if entry.output not in replaced:
+                contrast = self._request.contrast(self.record.options.get(entry.options_id))
+                way_out = (
+                    "remove the outputs that this run would not replace"
+                    if is_meant
+                    else "leave out --skip-existing to make them all again"
+                )
+                raise FileError(
+                    f"{self.text} would hold mixed features: {Path(self.text, entry.output)} was "
+                    f"made {contrast}. Use those options, name another folder, or {way_out}."
+                )
+
+
+class Corpus:
+    """The recordings, sorted into those to convert, to skip and to refuse."""
+
+    def __init__(
+        self,
+        given: Sequence[Path],
+        destinations: tuple[Destination, Destination],
+        request: Request,
+        resumes: bool,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        """The destinations are those of arrays and of pictures. `stack` keeps the records open."""
+        record_of = functools.cache(lambda folder: Record(folder, stack))
+        self._destinations = destinations
+        self._folders = [
+            OutputFolder(to, record_of(Path(os.path.realpath(to.text or ""))), request)
+            if _is_folder(to, given)
+            else None
+            for to in destinations
+        ]
+        self.arrays = self._folders[0]
+        walk = Walk(self.arrays.text if self.arrays else None, record_of)
+        recordings = named_recordings(given, walk)
+        self.left_out, self.refused = walk.left_out, walk.failures
+        self.wanted, self.skipped = list[Conversion](), 0
+        self._inputs = {_identity(each.source) for each in recordings} - {None}
+        claimed = dict[str, str](), dict[str, str]()
+        for named in recordings:
+            try:
+                self._sort(named, claimed, resumes)
+            except FileError as error:
+                self.refused.append((named.source, error))
+        if self.arrays:
+            self.arrays.refuse_a_mix(self.wanted, resumes)
+        files = {path.parent for path in given if not os.path.isdir(path) and path.is_file()}
+        beside = frozenset(Path(os.path.realpath(folder)) for folder in files)
+        self.rules = Rules(resumes, frozenset(walk.trees), beside, self._begin_records())
+
+    def _sort(self, named: Named, claimed: Sequence[dict[str, str]], resumes: bool) -> None:
+        """No output may replace an input, or the output of another file."""
+        targets = [
+            folder.target(named)
+            if folder
+            else Target(None, to.text, has_options=True)
+            if to.text
+            else None
+            for folder, to in zip(self._folders, self._destinations, strict=True)
+        ]
+        is_done = resumes
+        for target, claims, to in zip(targets, claimed, self._destinations, strict=True):
+            if target is None:
+                continue
+            if (other := claims.get(target.name)) == named.source:
+                raise FileError(f"{named.source} is named twice.")
             if other:
                 raise FileError(
-                    f"{job.source} would replace {path}, the output of {other}. Rename one."
+                    f"{named.source} would replace {target.path}, the output of {other}. "
+                    "Rename one."
                 )
-            if identity := _identity(path):
-                source = self._inputs.get(identity)
-                check_output(path, "to", [path.suffix.lower()], [source] if source else [])
-                existing += 1
-            self._claimed[path] = job.source
-        return 0 < existing == len(paths)
+            claims[target.name] = named.source
+            if resumes and target.is_untouched(named.source):
+                continue
+            is_done, path = False, os.path.join(target.folder or "", target.name)
+            if (identity := _identity(path)) in self._inputs:
+                raise FileError(f"cannot write {to.option} {target.path}: it is an input file.")
+            if identity and not os.path.isfile(path):
+                check_output(target.path, to.option, to.suffixes, [])
+        if is_done:
+            self.skipped += 1
+        else:
+            self.wanted.append(Conversion(named.source, *targets))
+
+    def _begin_records(self) -> dict[str, Appender]:
+        appenders = {}
+        for folder in filter(None, self._folders if self.wanted else ()):
+            make_folder(Path(folder.text))
+            folder.record.catch_up()  # arrays and pictures may share it
+            appenders[folder.text] = Appender(folder.record, folder.options_id, folder.options)
+        return appenders

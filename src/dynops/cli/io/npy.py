@@ -22,6 +22,10 @@ DAMAGE = (TypeError, SyntaxError, OverflowError, RecursionError, tokenize.TokenE
 ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 
 
+class Truncated(ValueError):
+    """A file ends before the array that its header describes."""
+
+
 def map_npy(file: IO[bytes]) -> Array:
     """Mapped, not loaded."""
     shape, order, dtype = _header(file, os.fstat(file.fileno()).st_size)
@@ -67,7 +71,7 @@ def _header(file: IO[bytes], present: int) -> tuple[tuple[int, ...], Literal["C"
         raise ValueError(f"its header is damaged (shape {shape})")
     needed = math.prod(shape) * dtype.itemsize
     if needed > present - file.tell():
-        raise ValueError(
+        raise Truncated(
             f"shape {shape} needs {show_bytes(needed)}, but there are only "
             f"{show_bytes(present)}; it may be truncated"
         )

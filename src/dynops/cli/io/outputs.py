@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ from dynops.core.errors import FileError
 from dynops.core.files import replacing
 
 JsonOption = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
 def check_output(
@@ -41,7 +43,8 @@ def check_output(
 
 def make_folder(path: Path) -> None:
     try:
-        path.mkdir(parents=True, exist_ok=True)
+        if not path.is_dir():
+            path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise FileError(f"cannot make the folder {path}: {error.strerror}.") from None
 
@@ -52,6 +55,8 @@ def writing(path: Path) -> Iterator[BinaryIO]:
     try:
         with replacing(Path(os.path.realpath(path))) as file:
             yield file
+            if path.exists() and not path.stat().st_mode & WRITABLE:  # a rename would not mind
+                raise FileError(f"cannot write {path}: it is read-only.")
     except FileError:
         raise
     except OSError as error:

@@ -1,5 +1,6 @@
 """A spectrogram as a picture, from a recording of any length."""
 
+import struct
 import warnings
 from typing import Any, BinaryIO, NamedTuple
 
@@ -11,6 +12,9 @@ SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 RANGE_DB = 80
 MAX_ROWS, MAX_COLUMNS = 1100, 2000  # about a panel's size in pixels
 MAX_PANELS = 8
+DPI = 150
+PNG_MAGIC = b"\x89PNG"
+ENDINGS = (b"IEND\xaeB`\x82", b"</svg>", b"%%EOF", b"\xff\xd9")  # of a whole file in each format
 TIME_UNITS = ((3 * 3600, 3600, "h"), (300, 60, "min"), (0, 1, "s"))  # from this many seconds
 
 
@@ -60,6 +64,20 @@ class Overview:
         return np.asarray(10 * np.log10(np.maximum(means / peak, 10 ** (-RANGE_DB / 10))))
 
 
+def _inches(channels: int) -> tuple[float, float]:
+    return 10, 1.5 + 2.5 * min(channels, MAX_PANELS)
+
+
+def is_whole(picture: bytes) -> bool:
+    return picture.rstrip().endswith(ENDINGS)
+
+
+def is_drawing(picture: bytes, channels: int) -> bool:
+    """Whether a picture is whole and, if a PNG, of the size that `draw` would give it."""
+    size = struct.pack(">2I", *(round(DPI * side) for side in _inches(channels)))
+    return is_whole(picture) and (not picture.startswith(PNG_MAGIC) or picture[16:24] == size)
+
+
 def draw(overview: Overview, scale: Scale, title: str, file: BinaryIO, suffix: str) -> None:
     """One panel for each channel."""
     from matplotlib.figure import Figure
@@ -76,7 +94,7 @@ def draw(overview: Overview, scale: Scale, title: str, file: BinaryIO, suffix: s
     hertz = ("Hz" if scale.rate else "cycles per sample") + ", mel scale" * scale.is_mel
     start = scale.first - scale.hop / 2
 
-    figure = Figure(figsize=(10, 1.5 + 2.5 * len(levels)), dpi=150, layout="constrained")
+    figure = Figure(figsize=_inches(overview.channels), dpi=DPI, layout="constrained")
     panels = figure.subplots(len(levels), sharex=True, squeeze=False)[:, 0]
     for number, (panel, level) in enumerate(zip(panels, levels, strict=True), 1):
         extent = start / unit, (start + samples) / unit, *_frequency_axis(panel, scale)
