@@ -314,7 +314,7 @@ def test_no_bad_file_stops_the_rest():
 def test_the_summary_names_a_mix_also_of_several_runs():
     sound("d/slow.wav", rate=8000)
     sound("d/wide.wav", rate=44_100, channels=2)
-    assert "mixes" not in run("c", "-o", "o")
+    assert "mixes" not in run("c", "-o", "o", "--jobs", 1)  # so that a.npy is listed first
     assert run("d", "-o", "o").splitlines()[1:] == [
         "o mixes sample rates: 8000 Hz (slow.npy), 16000 Hz (a.npy), 44100 Hz (wide.npy). "
         "--resample HZ gives them one rate.",
