@@ -135,7 +135,7 @@ def _product_backward(ctx: FunctionCtx, grad: Tensor) -> tuple[Tensor | None, ..
         refuse_training()
     weight = torch.ops.dynops.unpack(*ctx.saved_tensors, *ctx.sizes, True)
     by_x = matmul(grad, weight) if needs_x else None
-    by_bias = grad.sum_to_size(ctx.bias_shape) if needs_bias else None
+    by_bias = grad.contiguous().sum_to_size(ctx.bias_shape) if needs_bias else None
     return None, None, None, None, by_x, by_bias, None
 
 

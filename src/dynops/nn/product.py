@@ -98,7 +98,12 @@ class FrozenProduct(torch.autograd.Function):
     def backward(ctx: FunctionCtx, grad: Tensor) -> tuple[Tensor | None, ...]:
         needs_x, _, needs_bias, _ = ctx.needs_input_grad
         by_x = linear(grad, as_tensor(ctx.packed._unpacked()), None) if needs_x else None
-        return by_x, None, grad.sum_to_size(ctx.bias_shape) if needs_bias else None, None
+        return (
+            by_x,
+            None,
+            grad.contiguous().sum_to_size(ctx.bias_shape) if needs_bias else None,
+            None,
+        )
 
 
 def _is_transformed() -> bool:

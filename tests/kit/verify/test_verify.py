@@ -1,5 +1,6 @@
 import itertools
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +14,7 @@ from dynops.cli.io import terminal
 from dynops.core.operator import Case
 from dynops.kit.define.notation import parse_case, show_case
 from dynops.kit.verify.dimensions import dimensions
+from dynops.kit.verify.verifier import Verifier
 from dynops.runtime.registry import BUILT_IN, find_operator
 from tests.kit_support import EXAMPLES, command, edited_example, verified
 
@@ -145,3 +147,17 @@ def test_an_operator_measures_its_own_error(tmp_path, root, code):
     found, printed = verified(tmp_path, root, "np.sqrt(abs(x))", more=measure)
     assert found == code, printed
     assert ("By the operator's measure" in printed) == bool(code)
+
+
+def test_an_operator_that_takes_a_stride_of_zero_for_a_marker_fails():
+    matmul = find_operator("matmul")
+
+    def tiling(call, outputs, device):
+        a = call.inputs["a"]
+        misread = Spec(a.shape, a.dtype, [stride or a.dtype.itemsize for stride in a.strides])
+        call = replace(call, inputs={**call.inputs, "a": misread})
+        return matmul.implementation("cpu").tiling(call, outputs, device)
+
+    case = Case((Spec((5, 7), "float32"), Spec((7, 3), "float32")))
+    failure = Verifier(matmul.retiled("cpu", tiling)).check(case)
+    assert (failure.check, "axis 0 of a is broadcast" in failure.message) == ("strides", True)

@@ -42,7 +42,10 @@ Gradients = Sequence[Tensor | None]  # one for each input; those at the end may 
 
 
 class Backward(NamedTuple):
-    """What a derivative is given. Made of differentiable operations, derivatives nest."""
+    """What a derivative is given. Made of differentiable operations, derivatives nest.
+
+    The order of PyTorch's sums follows the strides, so make a tensor contiguous before summing it.
+    """
 
     call: Call
     inputs: Sequence[Tensor]  # None for one that is absent

@@ -1,7 +1,7 @@
 """From a case to a checked call, its random arrays and its plan."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -112,6 +112,13 @@ def spread_out(array: Array, backend: Backend = CPU) -> Array:
     view: Array = (np.flip(backing) if backend is CPU else backing)[1, ...]
     view[...] = array
     return view
+
+
+def broadcast_views(inputs: Arrays) -> Iterator[tuple[str, int, Array]]:
+    """For each input and each of its axes, its first slice along that axis, repeated in place."""
+    for name, array in inputs.items():
+        for axis in (axis for axis, length in enumerate(array.shape) if length > 1):
+            yield name, axis, np.broadcast_to(array.take([0], axis), array.shape)
 
 
 def run_over(

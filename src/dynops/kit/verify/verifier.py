@@ -147,12 +147,26 @@ class Verifier:
                 yield "threads", f"on the number of threads: 1 and {threads} differ", found
 
         for check, cause, repeated in repeats():
-            for operand, first, again in zip(own.prototype.outputs, results, repeated, strict=True):
-                if not calls.same_bits([first], [again]):
-                    hint = " --simulate may name the line." * bool(
-                        own.definition and self.backend is CPU
-                    )
-                    raise _Failed(check, f"{operand.name} depends {cause}.{hint}")
+            self._require_same_bits(check, cause, results, repeated)
+        for name, axis, view in calls.broadcast_views(inputs):
+            try:
+                expected = run(own, case, {**inputs, name: view.copy()}, 1)
+            except Error:  # repeating a slice can break a rule: it makes a matrix singular, for one
+                continue
+            found = run(own, case, {**inputs, name: view}, 1)
+            cause = f"on the operands' strides: axis {axis} of {name} is broadcast"
+            self._require_same_bits("strides", cause, expected, found)
+
+    def _require_same_bits(
+        self, check: str, cause: str, expected: Sequence[Array], found: Sequence[Array]
+    ) -> None:
+        own = self.operator
+        for operand, first, again in zip(own.prototype.outputs, expected, found, strict=True):
+            if not calls.same_bits([first], [again]):
+                hint = " --simulate may name the line." * bool(
+                    own.definition and self.backend is CPU
+                )
+                raise _Failed(check, f"{operand.name} depends {cause}.{hint}")
 
     def inaccuracy(self, case: Case, inputs: Arrays, results: Sequence[Array] = ()) -> str:
         """Empty if there is none."""

@@ -51,7 +51,8 @@ def backward(given: Backward) -> Gradients:
         shared, kind = share * spectra[..., : s.bins, :], Options(return_complex=s.is_complex)
         signal = stft_adjoint(shared, weights, **framing, **kind) / envelope
         by_frame = (scaled.conj() * signal).real.unfold(-1, o.n_fft, o.hop)
-        by_envelope = (by_frame if lengths is None else by_frame * live.mT).flatten(0, -2).sum(0)
+        by_envelope = (by_frame if lengths is None else by_frame * live.mT).contiguous()
+        by_envelope = by_envelope.flatten(0, -2).sum(0)
         by_window = window_gradient(scaled, shared, o.n_fft, o.hop, **kind)
         by_window = by_window - 2 * weights * by_envelope
         by_window = by_window.narrow(0, o.window_start, o.win_length)

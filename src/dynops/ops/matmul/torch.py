@@ -16,7 +16,7 @@ def backward(given: Backward) -> Gradients:
     (a, b, bias), (grad,), attributes = given.inputs, given.grads, given.call.attributes
     by_bias = None
     if given.needs[2]:
-        by_bias = grad.to(_wide(grad.dtype)).sum_to_size(bias.shape)
+        by_bias = grad.to(_wide(grad.dtype)).contiguous().sum_to_size(bias.shape)
     turns_a = attributes["transpose_a"] and a.ndim > 1
     turns_b = attributes["transpose_b"] and b.ndim > 1
     grad = grad[..., None] if b.ndim == 1 else grad

@@ -81,7 +81,7 @@ def second_backward(given: Backward) -> Gradients:
     (a, scale), (grad,) = given.inputs, given.grads
     plain = logdet_gradient(a, torch.ones_like(scale))
     by_a = _between(plain, (scale.conj()[..., None, None] * grad).mH)
-    return by_a, (plain.conj() * grad).sum((-2, -1))
+    return by_a, (plain.conj() * grad.contiguous()).sum((-2, -1))
 
 
 def second_forward(given: Forward) -> Tangents:

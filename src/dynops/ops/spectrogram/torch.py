@@ -156,6 +156,7 @@ def features_backward(given: Backward) -> Gradients:
     live = grad.new_ones((), dtype=torch.bool) if lengths is None else live_frames(s, lengths, grad)
     rows = mels
     if f.whole_clip_option:
+        grad = grad.contiguous()
         rows = _logs(mels + f.offset, f.floor, factor) if factor else mels
         if f.energy:
             parts = [rows, _logs(energies, f.energy.floor, 1)]

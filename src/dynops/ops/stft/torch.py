@@ -111,7 +111,7 @@ def window_gradient(
     products = signal.unfold(-1, n_fft, hop).conj() * frames.unflatten(
         -1, (spectra.shape[-1], n_fft)
     )
-    return products.flatten(0, -2).sum(0)
+    return products.contiguous().flatten(0, -2).sum(0)
 
 
 def through_stft(

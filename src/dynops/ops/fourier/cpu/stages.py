@@ -44,6 +44,7 @@ class BinLayout(NamedTuple):
 
     stride: int  # from bin to bin
     imag_offset: int  # from a real part to its imaginary part
+    parts: int = 2  # of an entry; a real one has no use for the offset
 
 
 def stage(kernel: Kernel, record: type[Stage], **arguments: object) -> Packed:

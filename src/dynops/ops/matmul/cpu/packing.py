@@ -173,9 +173,13 @@ def new_copier(routine: object, matrix: Matrix, row_pitch: int, panel_pitch: int
     )
 
 
-def to_panels(matrix: Matrix, tile: Microkernel, panel_pitch: int, row_pitch: int = 0) -> Packed:
+def to_panels(
+    matrix: Matrix, tile: Microkernel, panel_pitch: int, row_pitch: int | None = None
+) -> Packed:
+    """A copier into panels, whose rows are adjacent unless `row_pitch` says otherwise."""
+    row_pitch = tile.vectors * tile.vector.nbytes if row_pitch is None else row_pitch
     routine = copy_in.compile(tile=Microkernel(tile.vector, tile.vectors, matrix.dtype))
-    return new_copier(routine, matrix, row_pitch or tile.vectors * tile.vector.nbytes, panel_pitch)
+    return new_copier(routine, matrix, row_pitch, panel_pitch)
 
 
 def to_rows(matrix: Matrix, tile: Microkernel, row_pitch: int) -> Packed:

@@ -49,7 +49,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> FeatureTiling
         compute_dtype(features.stft.signal.dtype),
     )
     schedule = choose_schedule("auto", s.n_fft, s.is_real, real, device, True)
-    layout = BinLayout(output.strides[-2] if features.rows > 1 else real.itemsize, imag_offset=0)
+    layout = BinLayout(output.strides[-2] if features.rows > 1 else real.itemsize, 0, parts=1)
     lanes, size = schedule.vector.lanes, real.itemsize
 
     from_lanes = schedule.is_bundle and s.bins == schedule.bins

@@ -151,7 +151,8 @@ class Blank(Record):
 
     entries: int
     stride: int
-    imag_offset: int  # 0 if the entries are real
+    imag_offset: int
+    parts: int  # 1 if the entries are real
 
 
 class Filling(Record):
@@ -187,7 +188,7 @@ def fill_frames(
 ) -> None:
     """A tile is a clip. It writes one frame, and repeats it."""
     b, blank, single, size = f.batch, f.blank, vector.with_lanes(1), vector.itemsize
-    parts = 2 if blank.imag_offset else 1
+    parts = blank.parts
     numbers = blank.entries * parts
     is_dense = blank.stride == parts * size and b.frame_stride == numbers * size
     is_dense = is_dense and (parts == 1 or blank.imag_offset == size)
