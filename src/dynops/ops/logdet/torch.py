@@ -19,7 +19,7 @@ def backward(given: Backward) -> Gradients:
 
 
 def _along(gradient: Tensor, given: Forward) -> Tensor:
-    return (gradient.conj() * given.tangents[0].contiguous()).sum((-2, -1))
+    return (gradient.conj() * given.tangents[0]).contiguous().sum((-2, -1))
 
 
 def forward(given: Forward) -> Tangents:

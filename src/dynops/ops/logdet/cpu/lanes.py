@@ -150,18 +150,21 @@ def reduce_lines(
     pitch: int,
     count: int,
     where: Value,
+    keeps_top: bool,
     ahead: Bytes | None = None,
     prefetch_step: int = 0,
-) -> Numbers:
+) -> None:
     """Exchange rows and eliminate below the pivot, in columns whose entries are `step` apart.
 
-    The multipliers lie below the corner. Returns the pivot row's entries, which are not stored.
+    The multipliers lie below the corner. A determinant need not keep the pivot's row at the top.
     """
     tops, index, offset = load_all(field, lines, 0), field.integers.splat(0), 0
     chosen = tops
     for _ in range(1, count):
         offset, index = offset + step, index + 1
         chosen = select_all(field, where == index, load_all(field, lines, offset), chosen)
+    if keeps_top:
+        store_all(field, lines, 0, chosen)
     index, offset = field.integers.splat(0), 0
     for _ in range(1, count):
         offset, corner, index = offset + step, corner + pitch, index + 1
@@ -170,7 +173,6 @@ def reduce_lines(
         if ahead is not None:
             prefetch(ahead)
             ahead += prefetch_step
-    return chosen
 
 
 @inline
@@ -202,11 +204,8 @@ def factor(
         for together in (group_size(field), 1)[: group_size(field)]:
             while column + together <= count:
                 lines = group(field, corner + column * field.nbytes, field.nbytes)[:together]
-                top = reduce_lines(
-                    field, lines, pitch, corner, pitch, count, where, ahead, g.prefetch_step
-                )
-                if swaps is not None:
-                    store_all(field, lines, 0, top)
+                step = corner, pitch, count, where, swaps is not None
+                reduce_lines(field, lines, pitch, *step, ahead, g.prefetch_step)
                 column, ahead = column + together, ahead + (count - 1) * g.prefetch_step
     is_unstable = has_grown(field, simd.select(is_lower, 0, greatest), largest, n)
     return whole, simd.lane_bits(is_out_of_range(field, whole) | is_unstable)

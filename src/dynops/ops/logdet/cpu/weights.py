@@ -59,15 +59,18 @@ def weigh_line(
 @inline
 def measure_rows(field: Field, bundle: Bytes, n: int, sizes: Bytes) -> tuple[Value, Value]:
     """Store each row's largest magnitude, in every lane. Returns the least and the greatest."""
-    least, greatest, at = field.vector.splat(math.inf), field.vector.splat(0), bundle
-    for row in range(n):
-        size = field.vector.splat(0)
-        for _ in range(n):
-            for part in field.load(at):
-                size = simd.maximum(abs(part), size)
-            at += field.nbytes
-        simd.store(sizes + row * field.vector.nbytes, size)
-        least, greatest = simd.minimum(size, least), simd.maximum(size, greatest)
+    least, greatest = field.vector.splat(math.inf), field.vector.splat(0)
+    for pair in range((n + 1) // 2):  # two rows at once halve the loops' overhead
+        rows = pair, n - 1 - pair
+        upper, lower = (bundle + row * n * field.nbytes for row in rows)
+        first = second = field.vector.splat(0)
+        for at in range(0, n * field.nbytes, field.nbytes):
+            for parts in zip(field.load(upper + at), field.load(lower + at), strict=True):
+                first = simd.maximum(abs(parts[0]), first)
+                second = simd.maximum(abs(parts[1]), second)
+        for row, size in zip(rows, (first, second), strict=True):
+            simd.store(sizes + row * field.vector.nbytes, size)
+            least, greatest = simd.minimum(size, least), simd.maximum(size, greatest)
     return least, greatest
 
 

@@ -82,7 +82,7 @@ def eliminate(g: BundleSystems, field: Field, f: Factored, swaps: Bytes, columns
     for k in range(g.n - 1):
         lines, corner = tuple(c + k * step for c in columns), f.entries + k * (pitch + field.nbytes)
         where = field.integers.load(swaps + k * field.vector.nbytes)
-        store_all(field, lines, 0, reduce_lines(field, lines, step, corner, pitch, g.n - k, where))
+        reduce_lines(field, lines, step, corner, pitch, g.n - k, where, keeps_top=True)
 
 
 @inline

@@ -107,7 +107,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> StftTiling:
         stride=strides[len(s.batch)] if s.bins > 1 else 2 * real.itemsize,
         imag_offset=real.itemsize if s.return_complex else strides[-1],
     )
-    dense = layout == (2 * real.itemsize, real.itemsize)
+    dense = layout == BinLayout(2 * real.itemsize, real.itemsize)
     schedule = choose_schedule(call.attributes["strategy"], s.n_fft, s.is_real, real, device, dense)
     epilogue = f"store {s.bins} bins of each frame" + (", by way of dense rows" * schedule.via_rows)
     fields = framed(s, schedule, outputs[0], layout, schedule.frames_per_tile, [epilogue])
