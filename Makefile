@@ -52,7 +52,7 @@ test-pythons: $(PYTHONS:%=.venv-python%/ready)
 		"torch==2.13.0; python_version < '3.15'"
 	touch $@
 
-# These two need a card. They use the Python at hand, with PyTorch and Triton, and install nothing.
+# These two need a GPU. They use the Python at hand, with PyTorch and Triton, and install nothing.
 test-gpu:
 	$(PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No GPU is visible.')"
 	PYTHONPATH=src OMP_NUM_THREADS=1 $(PYTHON) -m pytest -n auto -p no:benchmark tests/cuda

@@ -1,4 +1,4 @@
-"""The GPU kernels against PyTorch on the same card. Arguments choose the rows that contain them."""
+"""The GPU kernels against PyTorch on the same GPU. Arguments choose the rows that contain them."""
 
 import concurrent.futures
 import functools
@@ -13,8 +13,8 @@ import triton
 import dynops
 from benchmarks.gpu_timing import copies_of, race
 from dynops.core.measures import median_error, rms_error
-from dynops.ops.spectrogram.filters import mel_matrix
-from dynops.ops.spectrogram.settings import MelDesign
+from dynops.ops.audio.spectrogram.filters import mel_matrix
+from dynops.ops.audio.spectrogram.settings import MelDesign
 from dynops.runtime.registry import find_operator
 
 DEVICE = "cuda"
@@ -95,7 +95,7 @@ def slogdet(count: int, n: int, dtype: str = "float32") -> Work:
 
 
 def small_systems(name: str, count: int, n: int) -> Work:
-    """Neither side waits for the card to report a failure."""
+    """Neither side waits for the GPU to report a failure."""
 
     def inputs() -> list[object]:
         root = torch.eye(n, device=DEVICE) + normal(count, n, n) / (2 * n)
@@ -212,9 +212,9 @@ def measure(work: Work) -> str:
         "PyTorch": [functools.partial(work.peer, *each) for each in copies],
         "copy": [functools.partial(half[0].copy_, half[1]) for half in halves],
     }).values()  # fmt: skip
-    seconds = own.on_card, peer.on_card, copy.on_card, own.on_host, peer.on_host
+    seconds = own.on_gpu, peer.on_gpu, copy.on_gpu, own.on_host, peer.on_host
     times = " | ".join(f"{1e6 * each:.1f}" for each in seconds)
-    ratio = peer.on_card / own.on_card
+    ratio = peer.on_gpu / own.on_gpu
     return f"| {work.title} | {ratio:.2f} | {times} | {error:.1e} | {theirs:.1e} |"
 
 

@@ -1,4 +1,4 @@
-"""Timing on a GPU with events. The card's time and the host's are taken apart, for every side."""
+"""Timing on a GPU with events. The GPU's time and the host's are taken apart, for every side."""
 
 import math
 import statistics
@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import torch
 
-from dynops.runtime.cuda.card import Burst
-from dynops.runtime.devices import card_backend
+from dynops.runtime.cuda.gpu import Burst
+from dynops.runtime.devices import gpu_backend
 
 ROUNDS = 5
 ROUND_SECONDS, MOST_CALLS = 0.004, 60
@@ -25,7 +25,7 @@ def copies_of(inputs: Sequence[object]) -> list[list[object]]:
 
 def _burst(calls: Calls, count: int, head_start: float) -> Burst:
     """The seconds for one call."""
-    taken = card_backend().card.burst([calls[n % len(calls)] for n in range(count)], head_start)
+    taken = gpu_backend().gpu.burst([calls[n % len(calls)] for n in range(count)], head_start)
     return Burst(*(seconds / count for seconds in taken))
 
 

@@ -14,7 +14,7 @@ os.environ["DYNOPS_CACHE_DIR"] = str(Path(__file__).parent.parent / "build" / "t
 # The references' idle threads would otherwise spin, on cores that the other test workers need.
 os.environ |= {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
 
-# Without a card, Triton's kernels run in its interpreter. It reads this when it is imported.
+# Without a GPU, Triton's kernels run in its interpreter. It reads this when it is imported.
 if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"
 

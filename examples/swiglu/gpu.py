@@ -1,4 +1,4 @@
-"""SwiGLU on a GPU. It has a file of its own, so that only a call on a card imports Triton."""
+"""SwiGLU on a GPU. It has a file of its own, so that only a call on a GPU imports Triton."""
 
 import triton
 import triton.language as tl

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dynops
-from dynops.ops.cholesky.op import positive_definite
+from dynops.ops.linalg.cholesky.op import positive_definite
 from dynops.runtime.registry import BUILT_IN, find_operator
 from tests.kit_support import EXAMPLES
 from tests.support import assert_same_bits, python, random

@@ -13,7 +13,7 @@ from tests.support import python
 
 ON_EVERY_TARGET = (
     "tests/ops/test_records.py",
-    "tests/ops/stft/test_edges.py",
+    "tests/ops/audio/stft/test_edges.py",
     "tests/ops/matmul/test_same_bits.py::test_the_defined_order_at_every_edge",
     "tests/ops/convert_layout/test_layouts.py::test_every_bit_reaches_its_place",
 )

@@ -7,14 +7,14 @@ import pytest
 
 import dynops
 from dynops.core import limits, tables
-from dynops.ops.stft.windows import named_window
+from dynops.ops.audio.stft.windows import named_window
 from tests.support import assert_same_bits, random
 
 
 @pytest.mark.parametrize(("memory", "budget"), [(16 << 30, 2 << 30), (1 << 40, 8 << 30)])
 def test_default_budget(monkeypatch, memory, budget):
     monkeypatch.setattr(limits, "usable_memory", lambda: memory)
-    monkeypatch.setattr(tables, "_CARD_MEMORIES", [])
+    monkeypatch.setattr(tables, "_GPU_MEMORIES", [])
     dynops.set_table_budget(None)
     assert tables.TABLES.maxsize == budget
 

@@ -1,4 +1,4 @@
-"""These tests run the kernels on a card if there is one, and else in Triton's interpreter."""
+"""These tests run the kernels on a GPU if there is one, and else in Triton's interpreter."""
 
 import pytest
 
@@ -8,7 +8,7 @@ pytest.importorskip("triton")
 
 
 @pytest.fixture
-def tensors_are_on_card(monkeypatch):
+def tensors_are_on_gpu(monkeypatch):
     """The interpreter then takes the one-call functions' tensors too."""
     monkeypatch.setenv("DYNOPS_DEVICE", "cuda")
     forget_dependents()
@@ -19,13 +19,13 @@ def tensors_are_on_card(monkeypatch):
 @pytest.fixture
 def launches(monkeypatch):
     """The name of each kernel that is launched."""
-    from tests.cuda.support import CARD
+    from tests.cuda.support import GPU
 
-    names, launch = [], CARD.launch
+    names, launch = [], GPU.launch
 
     def noting(kernel, *rest):
         names.append(kernel.__name__)
         launch(kernel, *rest)
 
-    monkeypatch.setattr(CARD, "launch", noting)
+    monkeypatch.setattr(GPU, "launch", noting)
     return names

@@ -1,4 +1,4 @@
-"""Running a call on the card from NumPy arrays, with a poisoned workspace and guarded results."""
+"""Running a call on the GPU from NumPy arrays, with a poisoned workspace and guarded results."""
 
 import numpy as np
 import pytest
@@ -10,25 +10,25 @@ from dynops.kit.verify.accuracy import exact_results
 from dynops.kit.verify.calls import checked, run_over
 from dynops.kit.verify.guards import POISON
 from dynops.runtime.cpu.arrays import like
-from dynops.runtime.devices import card_backend
+from dynops.runtime.devices import gpu_backend
 from dynops.runtime.registry import all_built_in
 from tests.support import four_ulp, random
 
-BACKEND = card_backend()
-CARD = BACKEND.card
-HAS_CARD = not CARD.is_interpreted
+BACKEND = gpu_backend()
+GPU = BACKEND.gpu
+HAS_GPU = not GPU.is_interpreted
 OPERATORS = {operator.name: operator for operator in all_built_in()}
 
-needs_card = pytest.mark.skipif(not HAS_CARD, reason="too slow for the interpreter, or beyond it")
-needs_interpreter = pytest.mark.skipif(HAS_CARD, reason="it stands in for a test on a card")
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="too slow for the interpreter, or beyond it")
+needs_interpreter = pytest.mark.skipif(HAS_GPU, reason="it stands in for a test on a GPU")
 
 
-def on_card(*values):
-    return pytest.param(*values, marks=needs_card)
+def on_gpu(*values):
+    return pytest.param(*values, marks=needs_gpu)
 
 
 def tensor(shape, dtype="float32", seed=0):
-    return like(torch.empty(0), random(shape, dtype, seed)).to(CARD.device)
+    return like(torch.empty(0), random(shape, dtype, seed)).to(GPU.device)
 
 
 def _case(name, inputs, attributes):

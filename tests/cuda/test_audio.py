@@ -4,14 +4,14 @@ import torch
 
 import dynops
 from dynops.kit.verify.calls import spread_out
-from tests.cuda.support import BACKEND, check, on_card, run, tensor
+from tests.cuda.support import BACKEND, check, on_gpu, run, tensor
 from tests.support import assert_same_bits, random
 
 # One radix, two, three, odd ones, and Bluestein's. The longest go through the workspace.
 LENGTHS = [1, 2, 15, 16, 37, 150, 400, 512]
 LONG = [4, 6, 50, 62, 64, 401, 441, 1000, 1024, 2048, 3000, 4096, 8192, 16384]
 LONG += [8402, 10007, 40_000, 3**10, 65536, 1 << 20]
-every_length = pytest.mark.parametrize("n_fft", [*LENGTHS, *map(on_card, LONG)])
+every_length = pytest.mark.parametrize("n_fft", [*LENGTHS, *map(on_gpu, LONG)])
 
 
 @every_length
@@ -33,10 +33,10 @@ def test_istft(n_fft):
         ("complex64", "float32", 24),
         ("float32", "complex64", 24),
         ("complex128", "complex128", 19),
-        on_card("float64", "float64", 2053),
+        on_gpu("float64", "float64", 2053),
         ("bfloat16", "bfloat16", 40),
-        on_card("float64", "float64", 2048),
-        on_card("complex64", "complex64", 4096),
+        on_gpu("float64", "float64", 2048),
+        on_gpu("complex64", "complex64", 4096),
     ],
 )
 def test_stft_dtypes(dtype, window, n_fft):
@@ -120,8 +120,8 @@ def test_istft_has_the_same_bits_in_any_batch():
         (400, "float32"),
         (31 * 33, "complex64"),
         (74, "float64"),  # Bluestein's
-        on_card(65536, "float32"),
-        on_card(10007, "float32"),
+        on_gpu(65536, "float32"),
+        on_gpu(10007, "float32"),
     ],
 )
 def test_the_dft_on_the_matrix_unit(n_fft, dtype):

@@ -1,4 +1,4 @@
-"""What the interpreter cannot see: the code that Triton makes for each kind of card."""
+"""What the interpreter cannot see: the code that Triton makes for each kind of GPU."""
 
 import json
 import re
@@ -24,7 +24,7 @@ FFT_SPILL_BYTES = 32
 
 
 def compiled(target, titles):
-    done = python("-m", "tests.cuda.absent_cards", target, *titles, TRITON_INTERPRET=0)
+    done = python("-m", "tests.cuda.absent_gpus", target, *titles, TRITON_INTERPRET=0)
     return json.loads(done.stdout)
 
 

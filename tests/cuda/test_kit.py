@@ -1,4 +1,4 @@
-"""The kit's commands, an author's Triton kernel, and C programs, on a card."""
+"""The kit's commands, an author's Triton kernel, and C programs, on a GPU."""
 
 import json
 import os
@@ -9,17 +9,17 @@ import torch
 
 import dynops
 from tests.bindings.acl.test_programs import build, execute
-from tests.cuda.support import CARD, HAS_CARD, tensor
+from tests.cuda.support import GPU, HAS_GPU, tensor
 from tests.kit_support import EXAMPLES, command, edit, edited_example
 
 SWIGLU, CASE = EXAMPLES / "swiglu", "gate=float32[3,171] up=float32[3,171]"
 
 
-def test_info_shows_the_card():
-    assert CARD.gpu.label in command("info")[1]
+def test_info_shows_the_gpu():
+    assert GPU.properties.label in command("info")[1]
 
 
-@pytest.mark.usefixtures("tensors_are_on_card")
+@pytest.mark.usefixtures("tensors_are_on_gpu")
 def test_an_authors_kernel_takes_any_strides(launches):
     gate, up = tensor((40, 9)).mT, tensor((9, 40), "float16", 1)
     found = dynops.load(SWIGLU)(gate, up)
@@ -40,7 +40,7 @@ def test_verify(is_own, tmp_path, launches):
         arguments = ["slogdet", "--case", "a=float32[5,3,3]"]
     code, text = command("verify", *arguments, "--device", "cuda")
     assert code == 0, text
-    assert CARD.gpu.label in text
+    assert GPU.properties.label in text
     assert launches
 
 
@@ -83,7 +83,7 @@ def test_profile_and_bench():
 
 def test_tuning_is_kept_apart_from_the_cpus(tmp_path, monkeypatch):
     monkeypatch.setenv("DYNOPS_CACHE_DIR", str(tmp_path))
-    length = 1 << (26 if HAS_CARD else 11)
+    length = 1 << (26 if HAS_GPU else 11)
     case = f"gate=float32[{length}] up=float32[{length}]"
     folder = edited_example("swiglu", tmp_path, "(256, 64, 128, 512, 2048, 8192)", "(64, 2048)")
     code, text = command("tune", folder, "--device", "cuda", "--case", case, "--budget", 2)

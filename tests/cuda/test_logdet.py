@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.cuda.support import check, on_card, run
+from tests.cuda.support import check, on_gpu, run
 from tests.support import assert_same_bits, random, relative_error
 
 
@@ -14,10 +14,10 @@ from tests.support import assert_same_bits, random, relative_error
         (5, "complex64"),
         (35, "complex128"),
         *(
-            on_card(n, "float32")
+            on_gpu(n, "float32")
             for n in (2, 4, 6, 8, 12, 16, 17, 24, 32, 33, 48, 64, 65, 300, 1100)
         ),
-        *(on_card(n, dtype) for n in (4, 16, 32, 100) for dtype in ("float64", "complex64")),
+        *(on_gpu(n, dtype) for n in (4, 16, 32, 100) for dtype in ("float64", "complex64")),
     ],
 )
 def test_random_matrices(n, dtype):
@@ -54,8 +54,8 @@ def wilkinson(n):
         ([[1, np.nan], [0, 1]], np.nan, np.nan),
         ([[np.inf, 0], [0, -1]], -1, np.inf),
         (wilkinson(13), 1, 12 * np.log(2)),
-        on_card(wilkinson(200), 1, 137.936),
-        on_card(1e-30 * np.eye(100)[::-1], 1, -6907.7553),
+        on_gpu(wilkinson(200), 1, 137.936),
+        on_gpu(1e-30 * np.eye(100)[::-1], 1, -6907.7553),
     ],
 )
 def test_extreme_matrices_leave_their_neighbours_alone(a, sign, log):
@@ -72,7 +72,7 @@ def test_logdet_of_negative_and_complex_determinants():
     np.testing.assert_allclose(logs, np.log(entries.astype(complex)), rtol=2e-7)
 
 
-@pytest.mark.parametrize("n", [7, on_card(32), on_card(150)])
+@pytest.mark.parametrize("n", [7, on_gpu(32), on_gpu(150)])
 def test_a_matrix_has_the_same_bits_in_any_batch_and_layout(n):
     a = random((70, n, n))
     logs = run("slogdet", a)[1]
@@ -104,7 +104,7 @@ def test_uneven_batches_and_strided_results():
         (6, "complex64"),
         (19, "complex128"),
         *(
-            on_card(n, dtype)
+            on_gpu(n, dtype)
             for n in (16, 32, 64, 300)
             for dtype in ("float32", "float64", "complex64")
         ),

@@ -4,8 +4,8 @@ import torch
 
 import dynops
 from dynops.kit.verify.calls import spread_out
-from dynops.runtime.cuda.launch import Gpu
-from tests.cuda.support import BACKEND, HAS_CARD, check, on_card, run, tensor
+from dynops.runtime.cuda.launch import GpuProperties
+from tests.cuda.support import BACKEND, HAS_GPU, check, on_gpu, run, tensor
 from tests.support import assert_same_bits, random
 
 
@@ -22,8 +22,8 @@ from tests.support import assert_same_bits, random
         ((5, 1), (1, 8)),
         ((3, 1100), (1100, 8)),
         ((2, 0), (0, 3)),
-        on_card((1100, 1024), (1024, 2304)),
-        on_card((513, 4099), (4099, 257)),
+        on_gpu((1100, 1024), (1024, 2304)),
+        on_gpu((513, 4099), (4099, 257)),
     ],
 )
 @pytest.mark.parametrize("dtype", ["float16", "float32", "bfloat16"])
@@ -43,11 +43,11 @@ def test_halves_are_summed_in_float32():
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 def test_a_row_has_the_same_bits_at_any_m_n_and_layout(dtype):
-    m, k, n = (2100, 1040, 4096) if HAS_CARD else (130, 528, 40)
+    m, k, n = (2100, 1040, 4096) if HAS_GPU else (130, 528, 40)
     a, b = random((m, k), dtype), random((k, n), dtype, 1)
     wide = {"out_dtype": "float64" if dtype == "float64" else "float32"}
     whole = run("matmul", a, b, **wide)
-    for rows in (1, 17, 40, 100, 300)[: 5 if HAS_CARD else 2]:
+    for rows in (1, 17, 40, 100, 300)[: 5 if HAS_GPU else 2]:
         assert_same_bits(run("matmul", a[:rows], b, **wide), whole[:rows])
     assert_same_bits(run("matmul", a[:9], np.asfortranarray(b), **wide), whole[:9])
     assert_same_bits(run("matmul", np.asfortranarray(a[:16]), b, **wide), whole[:16])
@@ -61,7 +61,7 @@ def test_a_row_has_the_same_bits_at_any_m_n_and_layout(dtype):
 @pytest.mark.parametrize("has_descriptors", [False, True])
 def test_wide_loads_in_each_layout(monkeypatch, transpose_a, transpose_b, has_descriptors):
     if not has_descriptors:
-        monkeypatch.setattr(Gpu, "has_copy_engine", False)
+        monkeypatch.setattr(GpuProperties, "has_copy_engine", False)
     a, b = random((2, 1, 72, 72), "float16"), random((3, 72, 72), "float16", 1)
     flags = {"transpose_a": transpose_a, "transpose_b": transpose_b}
     assert "strategy wide loads" in repr(dynops.plan("matmul", a, b, device="cuda", **flags))

@@ -1,4 +1,4 @@
-"""The one-call functions on a card's tensors, under each of PyTorch's transforms."""
+"""The one-call functions on a GPU's tensors, under each of PyTorch's transforms."""
 
 import pytest
 import torch
@@ -6,10 +6,10 @@ import torch
 import dynops
 from dynops.core.tables import forget_dependents
 from tests.bindings.torch.test_pytorch import CASES, as_one
-from tests.cuda.support import CARD, HAS_CARD, needs_card, tensor
+from tests.cuda.support import GPU, HAS_GPU, needs_gpu, tensor
 
 pytestmark = [
-    pytest.mark.usefixtures("tensors_are_on_card"),
+    pytest.mark.usefixtures("tensors_are_on_gpu"),
     pytest.mark.filterwarnings("ignore::DeprecationWarning:torch"),
 ]
 
@@ -29,9 +29,9 @@ def test_values_and_gradients_are_the_cpus(name, monkeypatch, launches):
         expected = value_and_gradients(function, leaves, "cpu")
     assert not launches
     forget_dependents()
-    found = value_and_gradients(function, leaves, CARD.device)
+    found = value_and_gradients(function, leaves, GPU.device)
     assert len(launches) >= 2
-    assert {each.device for each in found} == {CARD.device}
+    assert {each.device for each in found} == {GPU.device}
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-12, check_device=False)
 
 
@@ -48,7 +48,7 @@ def test_vmap_of_a_gradient_is_the_loop():
 
 
 def test_torch_compile_takes_the_whole_graph(launches):
-    compiled = torch.compile(loss, fullgraph=True, backend="inductor" if HAS_CARD else "aot_eager")
+    compiled = torch.compile(loss, fullgraph=True, backend="inductor" if HAS_GPU else "aot_eager")
     x, a = tensor(40, "float64").requires_grad_(), tensor((4, 4), "float64", 1)
     found = torch.autograd.grad(compiled(x, a), x)
     assert {"logdet_resident", "invert_resident"} <= {*launches}
@@ -57,7 +57,7 @@ def test_torch_compile_takes_the_whole_graph(launches):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_a_linear_layer(dtype, launches):
-    layer = dynops.nn.Linear(40, 24, dtype=getattr(torch, dtype), device=CARD.device)
+    layer = dynops.nn.Linear(40, 24, dtype=getattr(torch, dtype), device=GPU.device)
     x = tensor((3, 5, 40), dtype)
     found = layer(x)
     assert len(launches) == 1
@@ -98,8 +98,8 @@ def test_out_is_written_in_place():
         dynops.matmul(a, a, out=a)
 
 
-@needs_card
-def test_no_call_waits_for_the_card():
+@needs_gpu
+def test_no_call_waits_for_the_gpu():
     x, a = tensor((2, 4000)).requires_grad_(), tensor((4, 4))
     lengths = torch.tensor([4000, 900])
 
@@ -117,7 +117,7 @@ def test_no_call_waits_for_the_card():
         torch.cuda.set_sync_debug_mode("default")
 
 
-@needs_card
+@needs_gpu
 def test_a_graph_replays_on_new_values():
     x, a, graph = tensor((2, 4000)), tensor((4, 4)), torch.cuda.CUDAGraph()
     loss(x, a)
@@ -129,13 +129,13 @@ def test_a_graph_replays_on_new_values():
     assert torch.equal(found, loss(x, a))
 
 
-@needs_card
+@needs_gpu
 def test_work_goes_to_the_current_stream():
     a, side = tensor((64, 64)), torch.cuda.Stream()
     expected = dynops.matmul(2 * a, a)
     torch.cuda.synchronize()
     with torch.cuda.stream(side):
-        CARD.idle(0.05)
+        GPU.idle(0.05)
         found = dynops.matmul(2 * a, a)
     side.synchronize()
     assert torch.equal(found, expected)

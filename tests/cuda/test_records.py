@@ -5,7 +5,7 @@ import pytest
 import dynops
 from dynops.kit.verify.calls import random_inputs
 from dynops.kit.verify.verifier import Verifier
-from tests.cuda.support import BACKEND, HAS_CARD
+from tests.cuda.support import BACKEND, HAS_GPU
 from tests.ops.test_records import each
 from tests.support import THOROUGH
 
@@ -23,12 +23,12 @@ def test_cases(operator, case):
     if operator.name in UP_TO_64 and case.inputs[0].shape[-1] > 64:
         with pytest.raises(ValueError, match="a GPU takes n up to 64"):
             verifier.check(case)
-    elif HAS_CARD:
+    elif HAS_GPU:
         assert verifier.check(case) is None
     elif THOROUGH or operator.samples.cases.index(case) not in SLOW.get(operator.name, ()):
         assert verifier.inaccuracy(case, random_inputs(operator, case, 0)) == ""
     else:
-        pytest.skip("it is for a card, or THOROUGH=1")
+        pytest.skip("it is for a GPU, or THOROUGH=1")
 
 
 @each("refusals")

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import dynops
-from tests.cuda.support import check, on_card, run
-from tests.ops.solve.support import adjoint, conditioned, residual
+from tests.cuda.support import check, on_gpu, run
+from tests.ops.linalg.solve.support import adjoint, conditioned, residual
 from tests.support import assert_same_bits, random
 
 
@@ -14,7 +14,7 @@ from tests.support import assert_same_bits, random
         (5, "complex64"),
         (17, "float64"),
         (64, "float32"),
-        *(on_card(n, dtype) for n in (4, 16, 33, 64) for dtype in ("float64", "complex128")),
+        *(on_gpu(n, dtype) for n in (4, 16, 33, 64) for dtype in ("float64", "complex128")),
     ],
 )
 def test_residuals(n, dtype):
@@ -60,7 +60,7 @@ def test_the_first_failure_is_named_or_comes_back_as_nan(name, others, attribute
     np.testing.assert_array_equal(run(name, a, *others, **attributes, check=False), expected)
 
 
-def test_only_a_check_waits_for_the_card():
+def test_only_a_check_waits_for_the_gpu():
     a = dynops.Spec((9, 4, 4), "float32")
     for is_checked in (False, True):
         explained = dynops.plan("inv", a, check=is_checked, device="cuda").explain()

@@ -7,7 +7,7 @@ import torch
 import dynops
 from dynops.compiler import backend
 from dynops.core.tables import forget_dependents
-from dynops.ops.stft.op import STFT
+from dynops.ops.audio.stft.op import STFT
 from dynops.runtime.calls import MOST_KEYS, dispatcher_of
 from tests.kit_support import operands
 from tests.support import python, random

@@ -18,21 +18,21 @@ from dynops.core import tables
 from dynops.core.device import host_device
 from dynops.core.errors import show_bytes
 from dynops.core.target import host_target
-from dynops.runtime.devices import card_backend
+from dynops.runtime.devices import gpu_backend
 
 NOTABLE_FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "neon")
 
 
-def _cards() -> dict[str, str]:
+def _gpus() -> dict[str, str]:
     if not importlib.util.find_spec("triton"):
         return {"gpu": "none, without dynops[cuda]"}
     found: dict[str, str] = {}
     try:
         for index in itertools.count():
-            card = (backend := card_backend(index)).card
+            gpu = (backend := gpu_backend(index)).gpu
             found[backend.name] = (
-                f"{card.gpu.label}, {card.gpu.multiprocessors} multiprocessors, "
-                f"{show_bytes(card.memory_bytes)}, triton {version('triton')}"
+                f"{gpu.properties.label}, {gpu.properties.multiprocessors} multiprocessors, "
+                f"{show_bytes(gpu.memory_bytes)}, triton {version('triton')}"
             )
     except dynops.Error as error:
         return found or {"gpu": f"none: {str(error).partition('. ')[0]}"}
@@ -40,8 +40,8 @@ def _cards() -> dict[str, str]:
 
 
 def info() -> None:
-    """Show the CPU and the cards that kernels are compiled for, and the limits in force."""
-    cards = _cards()  # first, because a card can lower the table budget
+    """Show the CPU and the GPUs that kernels are compiled for, and the limits in force."""
+    gpus = _gpus()  # first, because a GPU can lower the table budget
     target, device = host_target(), host_device()
     caches = (device.l1_bytes, device.l2_bytes, device.l3_bytes)
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "llvmlite"))
@@ -55,7 +55,7 @@ def info() -> None:
             "cores": device.cores,
             "threads": dynops.get_num_threads(),
             "memory": show_bytes(device.memory_bytes),
-            **cards,
+            **gpus,
             "table budget": show_bytes(int(tables.TABLES.maxsize)),
         }
     )

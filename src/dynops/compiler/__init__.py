@@ -16,6 +16,7 @@ from dynops.compiler.kernel import kernel as kernel
 from dynops.compiler.pointers import Bytes as Bytes
 from dynops.compiler.pointers import Int32 as Int32
 from dynops.compiler.pointers import Mutable as Mutable
+from dynops.compiler.pointers import Offset as Offset
 from dynops.compiler.pointers import Pointer as Pointer
 from dynops.compiler.pointers import Record as Record
 from dynops.compiler.records import Packed as Packed

@@ -23,8 +23,10 @@ BYTE, ADDRESS = ir.IntType(8), ir.PointerType()
 
 Byte = NewType("Byte", int)
 Int32 = NewType("Int32", int)
+Offset = NewType("Offset", int)  # of the workspace's region that has the field's name
 _SCALARS: dict[object, DType] = {
     int: INT64,
+    Offset: INT64,
     Int32: INT32,
     Byte: np.dtype(np.uint8),
     float: np.dtype(np.float64),
@@ -117,6 +119,12 @@ def parse_kind(annotation: object) -> KernelType:
 def fields(record: RecordClass) -> dict[str, KernelType]:
     """In memory order: inherited fields first."""
     return {name: parse_kind(hint) for name, hint in typing.get_type_hints(record).items()}
+
+
+@functools.cache
+def offset_fields(record: RecordClass) -> list[str]:
+    """The names of a record's fields of type `Offset`."""
+    return [name for name, hint in typing.get_type_hints(record).items() if hint is Offset]
 
 
 def field(record: Record, name: str) -> Pointer[Any]:

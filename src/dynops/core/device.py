@@ -14,7 +14,7 @@ ASSUMED_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}  # where the syste
 
 
 class Processor(Protocol):
-    """A CPU or a card, as tunings are filed under it."""
+    """A CPU or a GPU, as tunings are filed under it."""
 
     @property
     def kind(self) -> str: ...

@@ -89,6 +89,7 @@ class Attribute:
 class Call:
     """Arguments that passed a prototype. An input given by name is found among the attributes."""
 
+    operator: str  # its name
     inputs: Mapping[str, Spec]  # those that are present
     attributes: Mapping[str, Any]  # with their defaults
     given: Mapping[str, AttributeValue] = field(default_factory=dict)  # those that the caller set
@@ -211,7 +212,7 @@ class Prototype:
         attributes = self._check_attributes((*self.attributes, *presets), arguments)
         specs = {operand.name: spec for operand, spec in inputs}
         chosen = {name: value for name, value in attributes.items() if arguments[name] is not None}
-        return Call(MappingProxyType(specs), MappingProxyType(attributes), chosen)
+        return Call(self.name, MappingProxyType(specs), MappingProxyType(attributes), chosen)
 
     def check_results(self, results: Sequence[Spec]) -> None:
         for operand, spec in zip(self.outputs, results, strict=True):

@@ -57,11 +57,11 @@ def forget_dependents() -> None:
             cache.clear()
 
 
-_CARD_MEMORIES: list[int] = []
+_GPU_MEMORIES: list[int] = []
 
 
 def default_budget() -> int:
-    return min(8 << 30, min([limits.usable_memory(), *_CARD_MEMORIES]) // 8)
+    return min(8 << 30, min([limits.usable_memory(), *_GPU_MEMORIES]) // 8)
 
 
 def _new_tables(budget: int) -> LRUCache[Hashable, Array]:
@@ -85,7 +85,7 @@ def _offer(key: Hashable, array: Array) -> Array:
 def set_table_budget(nbytes: int | None) -> None:
     """Bound the memory that cached tables take. None restores the default.
 
-    The default is the least of 8 GiB, an eighth of memory, and an eighth of any card in use. A
+    The default is the least of 8 GiB, an eighth of memory, and an eighth of any GPU in use. A
     table above half the budget is built for the plan that needs it and not kept.
     """
     try:
@@ -101,11 +101,11 @@ def set_table_budget(nbytes: int | None) -> None:
             _offer(*old.popitem())
 
 
-def share_with_card(memory_bytes: int) -> None:
-    """A table's copy on a card lives as long as the table, so one budget holds for both."""
+def share_with_gpu(memory_bytes: int) -> None:
+    """A table's copy on a GPU lives as long as the table, so one budget holds for both."""
     with _LOCK:
         is_default = TABLES.maxsize == default_budget()
-        _CARD_MEMORIES.append(memory_bytes)
+        _GPU_MEMORIES.append(memory_bytes)
         if is_default:
             set_table_budget(None)
 

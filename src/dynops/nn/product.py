@@ -18,24 +18,24 @@ from dynops.ops.matmul.cpu.packed import PackedMatrix
 from dynops.ops.matmul.op import MATMUL, matmul
 from dynops.runtime.arrays import has_own_dispatch, result_example
 from dynops.runtime.calls import dispatcher_of
-from dynops.runtime.devices import card_backend
+from dynops.runtime.devices import gpu_backend
 from dynops.runtime.registry import all_built_in
 
 
 @functools.cache
-def _opens(card: int) -> bool:
+def _opens(gpu: int) -> bool:
     try:
-        card_backend(card)
+        gpu_backend(gpu)
     except Error as error:
-        warn(f"dynops.nn.Linear runs PyTorch's own product on this card: {error}")
+        warn(f"dynops.nn.Linear runs PyTorch's own product on this GPU: {error}")
         return False
     return True
 
 
 @torch.compiler.assume_constant_result
-def _has_kernels(card: int) -> bool:
-    """A model that ran on a card before dynops had kernels for one must still run."""
-    return _opens(card)
+def _has_kernels(gpu: int) -> bool:
+    """A model that ran on a GPU before dynops had kernels for one must still run."""
+    return _opens(gpu)
 
 
 def _is_ours(tensor: Tensor) -> bool:

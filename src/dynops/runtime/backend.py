@@ -10,7 +10,7 @@ from dynops.core.errors import OutOfMemoryError
 from dynops.core.operator import OpDef
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
-from dynops.runtime.lanes import Check, Lane
+from dynops.runtime.queues import Check, GpuQueue
 
 ADDRESSABLE = 1 << 62  # kernels count in 64-bit integers
 
@@ -41,7 +41,7 @@ class Explanation(Protocol):
 
 
 class Backend(Protocol):
-    """The CPU, or one card. `runtime.devices` finds them."""
+    """The CPU, or one GPU. `runtime.devices` finds them."""
 
     name: str  # "cpu" or "cuda:N"
     kind: str  # the key of an operator's implementation
@@ -61,10 +61,10 @@ class Backend(Protocol):
         self, operator: OpDef, call: Call, outputs: tuple[Spec, ...], threads: int
     ) -> tuple[Program, Explanation]: ...
 
-    def hold(self, values: Sequence[object], lane: Lane | None) -> None:
+    def hold(self, values: Sequence[object], gpu_queue: GpuQueue | None) -> None:
         """Keep these arrays' memory where it is, for work that is done later."""
 
-    def new_lane(self) -> Lane | None:
+    def new_gpu_queue(self) -> GpuQueue | None:
         """None if the host's threads do the work."""
 
 

@@ -19,8 +19,8 @@ from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.call_key import split_key
 from dynops.runtime.cpu.threads import get_num_threads
 from dynops.runtime.devices import backend_of
-from dynops.runtime.lanes import Lane, Work
 from dynops.runtime.operands import Operands
+from dynops.runtime.queues import GpuQueue, Work
 
 log = logging.getLogger("dynops.plan")
 
@@ -110,11 +110,11 @@ class Dispatcher:
         return result
 
     def defer(
-        self, inputs: Values, out: object, workspace: object, lane: Lane | None
+        self, inputs: Values, out: object, workspace: object, gpu_queue: GpuQueue | None
     ) -> tuple[Work, object]:
         """A checked run, for a stream; and what will be its result."""
         operands, _, program = self._prepare(inputs, (), out)
-        return operands.bind(program, workspace, is_later=True, lane=lane)
+        return operands.bind(program, workspace, is_later=True, gpu_queue=gpu_queue)
 
     def _prepare(
         self, inputs: Values, attributes: Values, out: object

@@ -1,4 +1,4 @@
-"""Back ends by name, and by where a call's arrays are. Only asking for a card imports Triton."""
+"""Back ends by name, and by where a call's arrays are. Only asking for a GPU imports Triton."""
 
 import os
 import re
@@ -14,11 +14,11 @@ from dynops.runtime.cpu.program import CPU
 if TYPE_CHECKING:
     from dynops.runtime.cuda.backend import CudaBackend
 
-CARD_NAME = re.compile(r"cuda(?::(\d{1,3}))?")
+GPU_NAME = re.compile(r"cuda(?::(\d{1,3}))?")
 
 
-def card_backend(index: int | None = None) -> "CudaBackend":
-    """By default, that of PyTorch's current card."""
+def gpu_backend(index: int | None = None) -> "CudaBackend":
+    """By default, that of PyTorch's current GPU."""
     try:
         module = import_whole("dynops.runtime.cuda.backend")
     except ImportError as error:
@@ -33,12 +33,12 @@ def backend_named(device: object, setting: str = "device") -> Backend:
     """From a name or a `torch.device`."""
     if str(device) == CPU.name:
         return CPU
-    if not (match := CARD_NAME.fullmatch(str(device))):
+    if not (match := GPU_NAME.fullmatch(str(device))):
         raise InvalidValueError(f"{setting}={device!r} must be 'cpu', 'cuda' or 'cuda:N'.")
-    return card_backend(int(match[1]) if match[1] else None)
+    return gpu_backend(int(match[1]) if match[1] else None)
 
 
-def is_on_card(value: object) -> bool:
+def is_on_gpu(value: object) -> bool:
     """The interpreter can be told to take every tensor."""
     if not is_tensor(value):
         return False
@@ -47,9 +47,9 @@ def is_on_card(value: object) -> bool:
 
 
 def backend_of(values: Iterable[Tensor]) -> Backend:
-    """That of the first tensor on a card."""
-    for tensor in filter(is_on_card, values):
-        return card_backend(max(tensor.get_device(), 0))
+    """That of the first tensor on a GPU."""
+    for tensor in filter(is_on_gpu, values):
+        return gpu_backend(max(tensor.get_device(), 0))
     return CPU
 
 

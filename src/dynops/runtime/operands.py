@@ -12,7 +12,7 @@ from dynops.core.spec import Formatted, data_of
 from dynops.runtime.arrays import as_outs, is_tensor, mark_written, unwrap
 from dynops.runtime.backend import Backend, Program
 from dynops.runtime.cpu.program import CPU
-from dynops.runtime.lanes import Check, Lane, Work
+from dynops.runtime.queues import Check, GpuQueue, Work
 
 OVERLAP_EFFORT = 100_000  # for NumPy's exact test, which is exponential at worst
 
@@ -41,7 +41,12 @@ class Operands:
         return tuple([wrap(x, name, "out", written=True) for x in results])
 
     def bind(
-        self, program: Program, workspace: object, *, is_later: bool, lane: Lane | None = None
+        self,
+        program: Program,
+        workspace: object,
+        *,
+        is_later: bool,
+        gpu_queue: GpuQueue | None = None,
     ) -> tuple[Work, object]:
         """A run that keeps its operands alive and can be done any number of times; its result."""
         inputs = tuple(data_of(x) if isinstance(x, Formatted) else x for x in self.inputs)
@@ -54,7 +59,7 @@ class Operands:
             results = program.allocate(as_tensors=is_tensor(self._given[0]))
             outs = self._wrap_outs(results)
         if is_later:
-            self.backend.hold((*self._given, *inputs, *results, workspace), lane)
+            self.backend.hold((*self._given, *inputs, *results, workspace), gpu_queue)
         pairs = zip(self.outs, program.outputs, strict=False)
         swapped = [out for out, spec in pairs if out.dtype != spec.dtype]
         given = (*self._given, *self._results, workspace)

@@ -24,9 +24,9 @@ from dynops.runtime.calls import (
 from dynops.runtime.cpu.program import CPU
 from dynops.runtime.cpu.threads import checked_count, get_num_threads
 from dynops.runtime.devices import backend_named, backend_of
-from dynops.runtime.lanes import Lane, Work
+from dynops.runtime.queues import GpuQueue, Work
 from dynops.runtime.registry import Source, find_operator
-from dynops.runtime.streams import Event, Stream, checked_stream, lane_of, submit
+from dynops.runtime.streams import Event, Stream, checked_stream, gpu_queue_of, submit
 
 log = logging.getLogger("dynops.plan")
 
@@ -105,13 +105,13 @@ class Plan:
         The stream keeps the arrays alive. Leave them unchanged until the event is reached.
         """
         stream = checked_stream(self._prototype.name, stream)
-        lane = lane_of(stream, self._backend)
-        return submit(stream, *self._defer(inputs, out, workspace, lane), lane)
+        gpu_queue = gpu_queue_of(stream, self._backend)
+        return submit(stream, *self._defer(inputs, out, workspace, gpu_queue), gpu_queue)
 
     def _defer(
-        self, inputs: Values, out: object, workspace: object, lane: Lane | None
+        self, inputs: Values, out: object, workspace: object, gpu_queue: GpuQueue | None
     ) -> tuple[Work, object]:
-        return self._dispatcher.defer(self._padded(inputs), out, workspace, lane)
+        return self._dispatcher.defer(self._padded(inputs), out, workspace, gpu_queue)
 
     def _padded(self, inputs: Values) -> Values:
         if len(inputs) > self._count:

@@ -3,8 +3,8 @@
 A stream's jobs are run by whoever holds its turn. That is its own thread, or a caller who comes
 to synchronise before that thread has woken, and so saves two hand-offs.
 
-At its first launch on a card, a stream gets a lane: a CUDA stream. A job for the card only puts its
-kernels in the lane, and a job for the host first waits for the lane.
+At its first launch on a GPU, a stream gets a CUDA stream as its queue. A job for the GPU puts its
+kernels in the GPU queue, and a job for the host first waits for the GPU queue.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from typing import Any, NoReturn, Self
 from dynops.core.errors import InvalidTypeError, InvalidValueError, StreamError
 from dynops.core.forking import in_forked_child
 from dynops.runtime.backend import Backend
-from dynops.runtime.lanes import Check, Lane, Marker, Work
+from dynops.runtime.queues import Check, GpuQueue, Marker, Work
 
 IDLE_SECONDS = 2  # a stream's thread then ends; the next launch starts another
 # A caller who synchronised this soon after a launch probably will again. Waking the stream's thread
@@ -55,8 +55,10 @@ class Event(_Handle):
         self._is_cancelled = False
         self._failure: BaseException | None = None
         self._time: float | None = None  # when the host reached it
-        self._marker: Marker | None = None  # if the stream has a lane
-        self._is_for_lane = False  # whether its job needs no more than its place in the lane
+        self._marker: Marker | None = None  # if the stream has a GPU queue
+        self._is_for_gpu_queue = (
+            False  # whether its job needs no more than its place in the GPU queue
+        )
         self._gate = threading.Lock()
         self._gate.acquire()
 
@@ -131,8 +133,8 @@ class Stream(_Handle):
         _STREAMS.add(self)
 
     def _reset_threading(self) -> None:
-        self._lane: Lane | None = None
-        self._latest: Marker | None = None  # behind all that is in the lane
+        self._gpu_queue: GpuQueue | None = None
+        self._latest: Marker | None = None  # behind all that is in the GPU queue
         self._turn, self._starting = threading.RLock(), threading.RLock()
         self._doorbell: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._has_thread = self._is_looking = self._is_prompt = False
@@ -150,10 +152,12 @@ class Stream(_Handle):
             if event._failure:
                 raise event._failure
             if event._marker:
-                self._lane.wait(event._marker) if self._lane else event._marker.synchronize()
+                self._gpu_queue.wait(
+                    event._marker
+                ) if self._gpu_queue else event._marker.synchronize()
 
         _checked_event("Stream.wait: event", event)
-        _append(self, job, None, is_for_lane=True)
+        _append(self, job, None, is_for_gpu_queue=True)
 
     def query(self) -> bool:
         """Whether all the work so far is done."""
@@ -214,7 +218,7 @@ class Stream(_Handle):
         for event in pending[-1:]:
             with self._turn:
                 self._run_until(event)
-        self._drain()  # a card cannot take back what it was given
+        self._drain()  # a GPU cannot take back what it was given
         self._failure = None
 
     def _run_until(self, last: Event | None) -> None:
@@ -236,14 +240,14 @@ class Stream(_Handle):
         self._jobs.popleft()
 
     def _issue(self, event: Event, job: Work | None) -> None:
-        if job and not event._is_for_lane:
+        if job and not event._is_for_gpu_queue:
             self._drain()
         try:
             if job:
                 job(event._check_cancelled)
         finally:
-            if self._lane:
-                self._latest = event._marker = self._lane.mark()
+            if self._gpu_queue:
+                self._latest = event._marker = self._gpu_queue.mark()
 
     def _look_for_work(self) -> None:
         """Returns when the caller no longer does the work itself, or has none."""
@@ -288,27 +292,29 @@ class Stream(_Handle):
                 self._has_thread = True
 
 
-def lane_of(stream: Stream, backend: Backend) -> Lane | None:
+def gpu_queue_of(stream: Stream, backend: Backend) -> GpuQueue | None:
     """For the next launch on this back end. None for the host."""
     if backend.kind == "cpu":
         return None
     with stream._starting:
-        stream._lane = lane = stream._lane or backend.new_lane()
-    if lane and lane.device != backend.name:
+        stream._gpu_queue = gpu_queue = stream._gpu_queue or backend.new_gpu_queue()
+    if gpu_queue and gpu_queue.device != backend.name:
         raise InvalidValueError(
-            f"this stream serves {lane.device}, but the plan is for {backend.name}. "
-            "Use one stream for each card."
+            f"this stream serves {gpu_queue.device}, but the plan is for {backend.name}. "
+            "Use one stream for each GPU."
         )
-    return lane
+    return gpu_queue
 
 
 def submit(
-    stream: Stream, job: Work | None, result: object = None, lane: Lane | None = None
+    stream: Stream, job: Work | None, result: object = None, gpu_queue: GpuQueue | None = None
 ) -> Event:
     """The stream keeps the job, and all that it refers to, until it is done."""
-    if job and lane:
-        return _append(stream, lane.enqueuing(job), result, is_for_lane=True, is_quick=True)
-    return _append(stream, job, result, is_quick=not job and bool(stream._lane))
+    if job and gpu_queue:
+        return _append(
+            stream, gpu_queue.enqueuing(job), result, is_for_gpu_queue=True, is_quick=True
+        )
+    return _append(stream, job, result, is_quick=not job and bool(stream._gpu_queue))
 
 
 def _append(
@@ -316,12 +322,12 @@ def _append(
     job: Work | None,
     result: object,
     *,
-    is_for_lane: bool = False,
+    is_for_gpu_queue: bool = False,
     is_quick: bool = False,
 ) -> Event:
     """The caller does a quick job itself, unless others are before it."""
     event = Event(stream, result)
-    event._is_for_lane = is_for_lane
+    event._is_for_gpu_queue = is_for_gpu_queue
     stream._jobs.append((event, job))
     if is_quick and len(stream._jobs) == 1 and stream._turn.acquire(blocking=False):
         try:

@@ -20,7 +20,7 @@ from dynops.core.spec import STRIDED, Spec, c_strides
 
 
 class Key(NamedTuple):
-    cpu: str  # or the card
+    cpu: str  # or the GPU
     kernel: str  # a digest of the operator's source
     threads: int
     bucket: str

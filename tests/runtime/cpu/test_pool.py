@@ -10,8 +10,9 @@ import dynops
 from dynops.compiler import Bytes, Mutable, Pointer, Record, kernel, pack_record
 from dynops.compiler.pointers import address_of, record_at
 from dynops.compiler.system import atomic_add, atomic_load, pause
+from dynops.core.workspace import Region
 from dynops.runtime.cpu.steps import Launch, Runner
-from dynops.runtime.cpu.tiling import CpuTiling, Region, Step
+from dynops.runtime.cpu.tiling import CpuTiling, Step
 from tests.support import assert_same_bits, python, random
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, or forks")

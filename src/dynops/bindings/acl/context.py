@@ -13,7 +13,7 @@ from dynops.core.errors import Error, InvalidValueError, show_bytes, show_count
 from dynops.core.forking import import_whole
 from dynops.runtime.cpu.program import CPU
 from dynops.runtime.devices import chosen_backend
-from dynops.runtime.streams import lane_of, submit
+from dynops.runtime.streams import gpu_queue_of, submit
 
 # For each aclrtMemcpyKind: whether the source is on the device, and whether the target is.
 COPY_KINDS = ((False, False), (False, True), (True, False), (True, True))
@@ -33,8 +33,8 @@ class Context:
 
     def open_device(self) -> None:
         if (backend := chosen_backend()) is not self.memory.backend:
-            module = None if backend is CPU else import_whole("dynops.bindings.acl.card_memory")
-            self.memory = (module.CardMemory if module else DeviceMemory)(backend)
+            module = None if backend is CPU else import_whole("dynops.bindings.acl.gpu_memory")
+            self.memory = (module.GpuMemory if module else DeviceMemory)(backend)
 
     def _queue(self, stream: int) -> Queue:
         return self.queues.get(stream, "stream") if stream else self.default_queue
@@ -189,8 +189,10 @@ class Context:
                         f"workspaceSize is {size}, but the call needs {needed}."
                     )
             executor.check_alive()
-            lane = lane_of(queue.stream, self.memory.backend)
-            event = submit(queue.stream, executor.job(scratch, workspace, lane), None, lane)
+            gpu_queue = gpu_queue_of(queue.stream, self.memory.backend)
+            event = submit(
+                queue.stream, executor.job(scratch, workspace, gpu_queue), None, gpu_queue
+            )
             note_use([*executor.blocks, scratch], queue, event, entry.function)
             del self.executors.live[handle]
 

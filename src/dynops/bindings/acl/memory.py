@@ -48,7 +48,7 @@ class Use(NamedTuple):
 
 
 class Block:
-    is_on_card = False
+    is_on_gpu = False
 
     def __init__(self, memory: Array | Tensor, start: int, nbytes: int, *, on_device: bool) -> None:
         """`memory` has one byte more, so that a pointer to the end starts no other block."""
@@ -140,10 +140,8 @@ class DeviceMemory:
                 f"{show_bytes(nbytes)} cannot be allocated: {show_bytes(self._live_bytes)} of "
                 f"{show_bytes(self._limit)} are in use."
             ) from None
-        for freed in (
-            [each for each in self._freed if each.meets(block)] if block.is_on_card else ()
-        ):
-            self._forget(freed)  # a card hands the same addresses out again
+        for freed in [each for each in self._freed if each.meets(block)] if block.is_on_gpu else ():
+            self._forget(freed)  # a GPU hands the same addresses out again
         bisect.insort(self._starts, block.start)
         self._blocks[block.start] = block
         self._live_bytes += nbytes

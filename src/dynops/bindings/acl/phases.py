@@ -17,8 +17,8 @@ from dynops.core.spec import Spec
 from dynops.core.tables import Dependents
 from dynops.runtime.backend import Backend
 from dynops.runtime.cpu.threads import get_num_threads
-from dynops.runtime.lanes import Lane, Work
 from dynops.runtime.plan import Plan
+from dynops.runtime.queues import GpuQueue, Work
 
 MAX_LIST = 1 << 16
 
@@ -43,13 +43,17 @@ class Executor:
             if block.is_freed:
                 _check_memory(self.entry, self.tensors)
 
-    def job(self, block: Block | None, workspace: int, lane: Lane | None) -> Work:
+    def job(self, block: Block | None, workspace: int, gpu_queue: GpuQueue | None) -> Work:
         if not self._latest or self._latest[:2] != (block, workspace):
             prototype, arrays = self.entry.prototype, {n: t.array for n, t in self.tensors.items()}
             inputs = [arrays.get(operand.name) for operand in prototype.inputs]
             outs = tuple(arrays[operand.name] for operand in prototype.outputs)
             scratch = block and block.bytes[workspace - block.start :][: self.workspace_size]
-            self._latest = block, workspace, self.plan._defer(tuple(inputs), outs, scratch, lane)[0]
+            self._latest = (
+                block,
+                workspace,
+                self.plan._defer(tuple(inputs), outs, scratch, gpu_queue)[0],
+            )
         return self._latest[2]
 
 

@@ -33,7 +33,7 @@ class Tensor:
             low, high = extent(self.spec)
             self.block.check(f"the view of {name}", self.first + low, self.first + high)
             self.block.check(f"the storage of {name}", self.data, self.data + self.storage_bytes)
-            if self.block.is_on_card and self.first % (size := self.spec.dtype.itemsize):
+            if self.block.is_on_gpu and self.first % (size := self.spec.dtype.itemsize):
                 raise InvalidValueError(
                     f"on a GPU, the address of {name} must be a multiple of {size}."
                 )

@@ -13,11 +13,11 @@ from dynops.cli.io.recording import Recording
 from dynops.core.dtypes import Array, DType
 from dynops.core.errors import FileError, InvalidValueError
 from dynops.core.spec import Spec
-from dynops.ops.spectrogram import presets, settings
-from dynops.ops.spectrogram.features import Features
-from dynops.ops.spectrogram.filters import MelDesign, fitting_n_fft
-from dynops.ops.stft import settings as stft
-from dynops.ops.stft.chunking import ENDLESS, Chunker, bound
+from dynops.ops.audio.spectrogram import presets, settings
+from dynops.ops.audio.spectrogram.features import Features
+from dynops.ops.audio.spectrogram.filters import MelDesign, fitting_n_fft
+from dynops.ops.audio.stft import settings as stft
+from dynops.ops.audio.stft.chunking import ENDLESS, Chunker, bound
 from dynops.runtime.registry import find_operator
 
 MAX_BLOCK_BINS = 1 << 19  # in the frames that are held at once; a short hop gives very many

@@ -38,8 +38,8 @@ def bench(source: OperatorArgument, case: CaseOption = None, device: DeviceOptio
         arrays = tuple(name if array is None else array for array, name in pairs)
         whole = partial(call, operator, arrays, tuple(arguments.values()), None)
         if (
-            card := guards.card_of(backend)
-        ) and card.is_interpreted:  # its tensors look like the host's
+            gpu := guards.gpu_of(backend)
+        ) and gpu.is_interpreted:  # its tensors look like the host's
             whole = partial(calls.plan_for(operator, each, inputs, backend=backend).run, *arrays)
         contenders = (
             timing.on_device(whole, backend),

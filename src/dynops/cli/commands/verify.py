@@ -12,7 +12,7 @@ from typer import Option
 from dynops.cli.commands.options import CaseOption, OperatorArgument, chosen_device, given_cases
 from dynops.core.errors import InvalidValueError
 from dynops.runtime.cpu.program import CPU
-from dynops.runtime.devices import CARD_NAME
+from dynops.runtime.devices import GPU_NAME
 from dynops.runtime.registry import find_operator
 
 
@@ -39,12 +39,12 @@ def verify(
     """Check an operator against its reference, at the edges of its ranges and tiles."""
     from dynops.cli.commands.verify_reports import Session
     from dynops.cli.io.case_tables import read_cases
-    from dynops.kit.define.devices import HOST, card_profile, find_profile
-    from dynops.kit.verify.guards import card_of
+    from dynops.kit.define.devices import HOST, find_profile, gpu_profile
+    from dynops.kit.verify.guards import gpu_of
     from dynops.kit.verify.verifier import Verifier
 
     operator = find_operator(source)
-    backend = chosen_device(operator, device) if device and CARD_NAME.fullmatch(device) else CPU
+    backend = chosen_device(operator, device) if device and GPU_NAME.fullmatch(device) else CPU
     if simulate and backend is not CPU:
         raise InvalidValueError(
             "--simulate is for tile kernels. For Triton's, set TRITON_INTERPRET=1."
@@ -55,8 +55,10 @@ def verify(
             f"{operator.name} has vector kernels, and only tile kernels can be simulated. "
             "For its bounds-checked build, set DYNOPS_CHECK_BOUNDS=1."
         )
-    card = card_of(backend)
-    profile = card_profile(card.gpu) if card else find_profile(device or HOST, operator.prototype)
+    gpu = gpu_of(backend)
+    profile = (
+        gpu_profile(gpu.properties) if gpu else find_profile(device or HOST, operator.prototype)
+    )
     cases = given_cases(operator, case)
     rows = read_cases(table, operator.prototype) if table else []
     verifier = Verifier(operator, seed, profile if simulate else None, backend)

@@ -19,7 +19,7 @@ from dynops.kit.verify import precision, samples, shrinking
 from dynops.kit.verify.calls import checked
 from dynops.kit.verify.campaign import cases_to_verify
 from dynops.kit.verify.edges import Finder
-from dynops.kit.verify.guards import card_of
+from dynops.kit.verify.guards import gpu_of
 from dynops.kit.verify.simulation import Simulation
 from dynops.kit.verify.verifier import Failure, Verifier
 from dynops.runtime.cpu.program import CPU
@@ -98,9 +98,9 @@ class Session:
 
     def check_generated(self, device: Profile) -> None:
         """Stops at the first failure: the others mostly have the same cause."""
-        card = card_of(self.verifier.backend)
-        is_slow = bool(self.verifier.device or (card and card.is_interpreted))
-        finder = Finder(self.operator, device, is_slow, card.gpu if card else None)
+        gpu = gpu_of(self.verifier.backend)
+        is_slow = bool(self.verifier.device or (gpu and gpu.is_interpreted))
+        finder = Finder(self.operator, device, is_slow, gpu.properties if gpu else None)
         if not self._pass_all(cases_to_verify(finder, self.verifier.seed)):
             return
         if not self.verifier.has_compared:

@@ -7,17 +7,28 @@ from dynops.core.operator import Choice
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.kit.define.definition import Definition
-from dynops.kit.define.devices import card_profile
-from dynops.runtime.cuda.launch import Argument, Gpu, GpuTiling, GridLaunch, NeedsDense, address
+from dynops.kit.define.devices import gpu_profile
+from dynops.runtime.cuda.launch import (
+    Argument,
+    GpuProperties,
+    GpuTiling,
+    GridLaunch,
+    NeedsDense,
+    address,
+)
 
 LAUNCH_OPTIONS = {"num_warps": 4, "num_stages": 1}  # which the tiling's data may set
 
 
 def tile(
-    definition: Definition, call: Call, outputs: tuple[Spec, ...], gpu: Gpu, **choices: Choice
+    definition: Definition,
+    call: Call,
+    outputs: tuple[Spec, ...],
+    gpu: GpuProperties,
+    **choices: Choice,
 ) -> GpuTiling:
     kernel, prototype = definition.cuda_kernel, definition.prototype
-    chain = definition.chain(call, outputs, card_profile(gpu), **choices)
+    chain = definition.chain(call, outputs, gpu_profile(gpu), **choices)
     if len(chain.stages) > 1 or chain.workspace or chain.tables:
         raise InvalidValueError(
             f"{definition.name}: for a GPU, the tiling must be one step with no workspace, tables "

@@ -13,7 +13,7 @@ from dynops.core.errors import InvalidValueError, show_bytes
 from dynops.core.prototype import Prototype
 from dynops.core.spec import ceil_div
 from dynops.kit.define.declarations import Buffer
-from dynops.runtime.cuda.launch import Gpu
+from dynops.runtime.cuda.launch import GpuProperties
 
 FORMAT_VERSION = 2  # which added l1_buffer_bytes
 HOST = "host"
@@ -80,7 +80,7 @@ def host_profile(host: Device) -> Profile:
 
 
 @functools.cache
-def card_profile(gpu: Gpu) -> Profile:
+def gpu_profile(gpu: GpuProperties) -> Profile:
     description = f"{gpu.label}; its local buffer is a program's shared memory."
     return Profile(
         name=gpu.kind, description=description, cores=gpu.cores, local_buffer_bytes=gpu.shared_bytes

@@ -20,12 +20,13 @@ from dynops.core.dtypes import Array
 from dynops.core.operator import Choice, cost_of
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, c_strides, odd_lines
+from dynops.core.workspace import Layout, Region
 from dynops.kit.define import declarations
 from dynops.kit.define.chain import Chain, Stage, sides_within
 from dynops.kit.define.definition import Definition
 from dynops.kit.define.devices import host_profile
 from dynops.runtime.cpu.steps import Launch
-from dynops.runtime.cpu.tiling import CpuTiling, Region, Step
+from dynops.runtime.cpu.tiling import CpuTiling, Step, host_layout
 
 COPY_TILE_BYTES = 64 << 10
 
@@ -74,14 +75,6 @@ class TileTiling(CpuTiling):
     workspace_operand: int
 
 
-class _Regions(list[Region]):
-    def add(self, name: str, nbytes: int) -> int:
-        """Returns the offset."""
-        offset = sum(region.room for region in self)
-        self.append(Region(name, nbytes))
-        return offset
-
-
 def _stage(step: Step, kernel: TileKernel, arguments: Arguments, device: Device) -> _Stage:
     signature, words = split(arguments)
     return _Stage(step, kernel.compile(signature, device), words)
@@ -100,14 +93,14 @@ def _copy(title: str, source: Placement, target: Placement, device: Device) -> _
 
 
 def _place_buffer(
-    name: str, buffer: declarations.Buffer, regions: _Regions, role: Role, operand: int = 0
+    name: str, buffer: declarations.Buffer, layout: Layout, role: Role, operand: int = 0
 ) -> Placement:
     shape, itemsize = buffer.shape, buffer.dtype.itemsize
     padded = shape
     if len(shape) > 1 and shape[-1] * itemsize >= LEAST_PADDED_ROW:
         padded = (*shape[:-1], odd_lines(shape[-1] * itemsize) // itemsize)
     memory = Memory(name, buffer.dtype, role, is_double=buffer.double)
-    offset = regions.add(name, Spec(padded, buffer.dtype).nbytes)
+    offset = layout.add(Region(name, Spec(padded, buffer.dtype).nbytes))
     return Placement(memory, operand, offset, shape, c_strides(padded, itemsize))
 
 
@@ -115,14 +108,14 @@ def kernel_data(call: Call, declared: declarations.Tiling) -> Mapping[str, objec
     return {**call.attributes, **declared.data}
 
 
-class _Layout:
+class _Placements:
     """Where each array lies, and the copies that put operands there and back."""
 
     def __init__(self, names: list[str], specs: Mapping[str, Spec], call: Call, chain: Chain):
-        self.regions = _Regions([Region("fault note", NOTE_BYTES)])
+        self.workspace = host_layout(Region("fault note", NOTE_BYTES))
         self.gathers, self.scatters = list[_Copy](), list[_Copy]()
         self._placements = {
-            name: _place_buffer(name, buffer, self.regions, "workspace", len(names))
+            name: _place_buffer(name, buffer, self.workspace, "workspace", len(names))
             for name, buffer in chain.workspace.items()
         }
         for name, x in chain.tables.items():
@@ -139,7 +132,7 @@ class _Layout:
 
     def _dense(self, own: Placement, spec: Spec, workspace: int) -> Placement:
         name, strides = own.memory.name, c_strides(spec.shape, spec.dtype.itemsize)
-        offset = self.regions.add(f"dense {name}", spec.nbytes)
+        offset = self.workspace.add(Region(f"dense {name}", spec.nbytes))
         dense = own._replace(operand=workspace, offset=offset, strides=strides)
         if own.memory.role == "input":
             self.gathers.append((f"gather {name}", own, dense))
@@ -172,25 +165,28 @@ def tile(
 ) -> TileTiling:
     chain = definition.chain(call, outputs, host_profile(device), **choices)
     names = [o.name for o in (*definition.prototype.inputs, *definition.prototype.outputs)]
-    layout = _Layout(names, {**call.inputs, **definition.named(outputs)}, call, chain)
+    placements = _Placements(names, {**call.inputs, **definition.named(outputs)}, call, chain)
     flops, nbytes = cost_of(definition.flops(call), call, outputs)
     work = max(flops / FLOPS_PER_NANOSECOND, nbytes / BYTES_PER_NANOSECOND) / len(chain.stages)
-    stages, local_bytes = [_copy(*copy, device) for copy in layout.gathers], 0
+    stages, local_bytes = [_copy(*copy, device) for copy in placements.gathers], 0
     for stage in chain.stages:
-        arrays = tuple(array and layout.seen_by(stage, *array) for array in stage.arrays)
-        scratch, buffers = _Regions(), stage.tiling.local.items()  # every step starts it anew
+        arrays = tuple(array and placements.seen_by(stage, *array) for array in stage.arrays)
+        scratch, buffers = host_layout(), stage.tiling.local.items()  # every step starts it anew
         local = tuple(_place_buffer(f"local.{n}", b, scratch, "local") for n, b in buffers)
-        local_bytes = max(local_bytes, sum(region.room for region in scratch))
+        local_bytes = max(local_bytes, scratch.shared_bytes)
         arguments = Arguments(kernel_data(call, stage.tiling), arrays, local)
         stages.append(_stage(_step(stage, work, device), stage.kernel, arguments, device))
-    stages += [_copy(*copy, device) for copy in layout.scatters]
+    stages += [_copy(*copy, device) for copy in placements.scatters]
     packings = [packing.nbytes for stage in stages for packing in stage.compiled.packings]
     own = {"local buffers": local_bytes, "gemm": max(packings, default=0)}
     return TileTiling(
         "tile kernel",
         f"{definition.name} is written in the tile language",
         tuple(stage.step for stage in stages),
-        (*layout.regions, *(Region(name, size, True) for name, size in own.items() if size)),
+        (
+            *placements.workspace.regions,
+            *(Region(name, size, True) for name, size in own.items() if size),
+        ),
         definition.name,
         tuple(stages),
         len(names),

@@ -22,7 +22,7 @@ from dynops.core.operator import (
     Refusal,
     Samples,
 )
-from dynops.kit.define import cuda as on_card
+from dynops.kit.define import cuda as on_gpu
 from dynops.kit.define import lowering
 from dynops.kit.define.definition import Definition
 from dynops.kit.define.loading import PACKAGE_PREFIX
@@ -114,7 +114,7 @@ class Operator(Authored):
         lowered = functools.partial(lowering.tile, definition)
         implementations = {"cpu": Implementation(lowered, lowering.kernels, definition.choices)}
         if cuda is not None:
-            launched = functools.partial(on_card.tile, definition)
+            launched = functools.partial(on_gpu.tile, definition)
             implementations["cuda"] = Implementation(launched, choices=definition.choices)
         self._record = OpDef(
             loaded,

@@ -20,7 +20,7 @@ from dynops.core.forking import import_whole
 from dynops.core.operator import Case, OpDef
 from dynops.core.spec import allocate, ceil_div
 from dynops.kit.verify.calls import Arrays, placed, plan_for
-from dynops.kit.verify.guards import card_of
+from dynops.kit.verify.guards import gpu_of
 from dynops.runtime.backend import Backend
 from dynops.runtime.cpu.program import CPU
 from dynops.runtime.cpu.steps import Launch, Runner
@@ -29,41 +29,40 @@ from dynops.runtime.cpu.tiling import CpuTiling, Step
 from dynops.runtime.plan import Plan
 
 if TYPE_CHECKING:
-    from dynops.runtime.cuda.card import Card
+    from dynops.runtime.cuda.gpu import Gpu
 
 BURST_SECONDS = 0.004
-MOST_ENQUEUED, HEAD_START = 50, 1.5  # the card waits this many times what the host should need
+MOST_ENQUEUED, HEAD_START = 50, 1.5  # the GPU waits this many times what the host should need
 
 Contender = Callable[[], object]
 
 
 @dataclass
-class OnCard:
+class OnGpu:
     """A contender that only enqueues its work, which is then timed by events."""
 
     enqueue: Contender
-    card: "Card"
+    gpu: "Gpu"
 
     def __call__(self) -> object:
         return self.enqueue()
 
     def seconds(self) -> float:
-        once = self.card.burst([self.enqueue], 0)
-        count = math.ceil(min(BURST_SECONDS / once.on_card, MOST_ENQUEUED))
+        once = self.gpu.burst([self.enqueue], 0)
+        count = math.ceil(min(BURST_SECONDS / once.on_gpu, MOST_ENQUEUED))
         return (
-            self.card.burst([self.enqueue] * count, HEAD_START * count * once.on_host).on_card
-            / count
+            self.gpu.burst([self.enqueue] * count, HEAD_START * count * once.on_host).on_gpu / count
         )
 
 
 def on_device(contender: Contender, backend: Backend) -> Contender:
-    return OnCard(contender, card) if (card := card_of(backend)) else contender
+    return OnGpu(contender, gpu) if (gpu := gpu_of(backend)) else contender
 
 
 def buffers_for(plan: Plan, backend: Backend) -> tuple[tuple[object, ...], object]:
     """Its outputs, and its workspace."""
-    outs, card = tuple(plan._programs[0].allocate(as_tensors=False)), card_of(backend)
-    return outs, (card.empty if card else allocate)(plan.workspace_size)
+    outs, gpu = tuple(plan._programs[0].allocate(as_tensors=False)), gpu_of(backend)
+    return outs, (gpu.empty if gpu else allocate)(plan.workspace_size)
 
 
 def ready_to_run(operator: OpDef, case: Case, inputs: Arrays, backend: Backend = CPU) -> Contender:
@@ -78,7 +77,7 @@ def ready_to_run(operator: OpDef, case: Case, inputs: Arrays, backend: Backend =
 
 def burst(contender: Contender) -> float:
     """The median of some calls, in seconds, after one that warms the caches."""
-    if isinstance(contender, OnCard):
+    if isinstance(contender, OnGpu):
         contender()
         return contender.seconds()
     contender()
@@ -160,18 +159,18 @@ def arithmetic_peak(dtypes: Sequence[DType], backend: Backend) -> float:
     """In GFLOP/s, for inputs of these dtypes."""
     reals = [part_dtype(dtype) for dtype in dtypes]
     widest = "float64" if any(real.itemsize == 8 for real in reals) else "float32"
-    if not (card := card_of(backend)):
+    if not (gpu := gpu_of(backend)):
         return fma_peak(widest)
     are_halves = all(real.itemsize == 2 for real in reals)
     peak = import_whole("dynops.runtime.cuda.peak").matrix_peak
-    return float(peak(card, np.dtype("float16" if are_halves else widest)))
+    return float(peak(gpu, np.dtype("float16" if are_halves else widest)))
 
 
 def copying(nbytes: int, backend: Backend = CPU) -> Contender:
     """A copy, on all the device's cores, that reads and writes this many bytes in all."""
-    if card := card_of(backend):
-        source, target = (card.empty(ceil_div(nbytes, 2)) for _ in range(2))
-        return OnCard(functools.partial(target.copy_, source), card)
+    if gpu := gpu_of(backend):
+        source, target = (gpu.empty(ceil_div(nbytes, 2)) for _ in range(2))
+        return OnGpu(functools.partial(target.copy_, source), gpu)
     tiles = ceil_div(nbytes, 2 * COPY_TILE_BYTES)
     step = Step("copy", "", tiles, COPY_TILE_NANOSECONDS, get_num_threads())
     routine = copy.compile(vector=VectorType(np.dtype(np.uint8), host_device().lanes(1)))

@@ -11,7 +11,7 @@ from dynops.core.operator import Case, OpDef
 from dynops.kit.define.devices import Profile
 from dynops.kit.verify.calls import checked, elements, is_accepted
 from dynops.kit.verify.dimensions import Dimension, dimensions, resized
-from dynops.runtime.cuda.launch import Gpu
+from dynops.runtime.cuda.launch import GpuProperties
 from dynops.runtime.tuned import default_choices
 
 VECTOR_EDGES = (16, 64)
@@ -30,7 +30,9 @@ def _is_constant(datum: object) -> bool:
 class Finder:
     """`is_slow` is for the simulator, and Triton's interpreter."""
 
-    def __init__(self, operator: OpDef, device: Profile, is_slow: bool, gpu: Gpu | None) -> None:
+    def __init__(
+        self, operator: OpDef, device: Profile, is_slow: bool, gpu: GpuProperties | None
+    ) -> None:
         self.operator, self.device, self.is_slow, self.gpu = operator, device, is_slow, gpu
 
     def is_affordable(self, case: Case) -> bool:

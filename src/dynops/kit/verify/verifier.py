@@ -30,7 +30,7 @@ from dynops.kit.verify.simulation import Simulation, simulate
 from dynops.runtime.backend import Backend
 from dynops.runtime.cpu.program import CPU
 from dynops.runtime.cpu.tiling import NANOSECONDS_PER_THREAD
-from dynops.runtime.cuda.launch import Gpu
+from dynops.runtime.cuda.launch import GpuProperties
 from dynops.runtime.tuned import default_choices
 
 ADVICE = (
@@ -64,10 +64,10 @@ def _always_threaded(operator: OpDef) -> OpDef:
     return operator.retiled("cpu", tiling)
 
 
-def _on_smaller_card(operator: OpDef, multiprocessors: int) -> OpDef:
+def _on_smaller_gpu(operator: OpDef, multiprocessors: int) -> OpDef:
     """Its programs then take other tiles, as other threads would."""
 
-    def tiling(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> object:
+    def tiling(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties) -> object:
         smaller, choices = (
             gpu._replace(multiprocessors=multiprocessors),
             default_choices(operator, gpu.kind),
@@ -140,7 +140,7 @@ class Verifier:
             found = run(own, case, spread, 1, strided_outputs=True)
             yield "strides", "on the operands' strides", found
             for count in MULTIPROCESSOR_COUNTS * (self.backend is not CPU):
-                found = run(_on_smaller_card(own, count), case, inputs)
+                found = run(_on_smaller_gpu(own, count), case, inputs)
                 yield "grid", f"on the number of multiprocessors: it differs on {count}", found
             for threads in THREAD_COUNTS * (self.backend is CPU):
                 found = run_over(_always_threaded(own), case, inputs, threads)

@@ -56,4 +56,4 @@ def as_real(call: Call, out: Spec) -> RealProduct:
             turned = (copies - 1) * columns * whole.itemsize
             stagings.append(Staging(name, dtype, specs[name], axes, turned))
     result = specs.pop("out")
-    return RealProduct(Call(specs, PLAIN), result, tuple(stagings))
+    return RealProduct(Call(call.operator, specs, PLAIN), result, tuple(stagings))

@@ -91,7 +91,10 @@ def _constants(item: object) -> Iterator[Span]:
 
 def _regions(tiling: CpuTiling, workspace: int) -> Iterator[Span]:
     for region in tiling.regions:
-        scratches = [tiling.shared_bytes + n * tiling.scratch_bytes for n in range(tiling.threads)]
+        scratches = [
+            tiling.workspace.shared_bytes + n * tiling.workspace.scratch_bytes
+            for n in range(tiling.threads)
+        ]
         for base in scratches if region.per_thread else [0]:
             start = workspace + base + tiling.offset(region.name)
             yield Span(start, start + region.nbytes, True, f"the region {region.name!r}")

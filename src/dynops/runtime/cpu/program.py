@@ -11,7 +11,7 @@ import numpy as np
 from dynops.compiler import Packed, pack_list
 from dynops.core.device import Device, host_device
 from dynops.core.dtypes import Array
-from dynops.core.errors import OutOfMemoryError, show_bytes, show_count
+from dynops.core.errors import OutOfMemoryError, show_count
 from dynops.core.operator import Choices, OpDef
 from dynops.core.prototype import Call
 from dynops.core.spec import SURE_TO_FIT, Spec, allocate, allocator, check_fits
@@ -24,7 +24,7 @@ from dynops.runtime.cpu.checking import checked_launch
 from dynops.runtime.cpu.pool import team_of
 from dynops.runtime.cpu.steps import Runner
 from dynops.runtime.cpu.tiling import CpuTiling
-from dynops.runtime.lanes import Check, Lane
+from dynops.runtime.queues import Check, GpuQueue
 from dynops.runtime.tuned import default_choices, tuned_choices, tuning_lines
 
 log = logging.getLogger("dynops.plan")
@@ -104,15 +104,7 @@ class CpuExplanation:
         lines.append(f"workspace: {workspace_size} bytes")
         if tiling.workspace_size < workspace_size:
             lines[-1] += f", for an out in C order; {tiling.workspace_size} of them for this layout"
-        width = max((len(region.name) for region in tiling.regions), default=0)
-        for region in tiling.regions:
-            offset = tiling.offset(region.name)
-            where = f"shared, at {offset}"
-            if region.per_thread:
-                offset += tiling.shared_bytes
-                where = f"per thread, at {offset} + {tiling.scratch_bytes} * thread"
-            lines.append(f"  {region.name:{width}}  {show_bytes(region.nbytes):>10}  {where}")
-        return lines
+        return [*lines, *tiling.workspace.lines()]
 
 
 def _call_each(functions: list[Callable[[], Array]]) -> tuple[Array, ...]:
@@ -173,10 +165,10 @@ class CpuBackend:
     def holds(self, value: object) -> bool:
         return not is_tensor(value) or value.is_cpu
 
-    def hold(self, values: Sequence[object], lane: Lane | None) -> None:
+    def hold(self, values: Sequence[object], gpu_queue: GpuQueue | None) -> None:
         pin(*values)
 
-    def new_lane(self) -> None:
+    def new_gpu_queue(self) -> None:
         return None
 
 

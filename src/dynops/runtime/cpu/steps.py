@@ -18,11 +18,12 @@ from dynops.compiler import Packed, Routine, pack_list, pack_record
 from dynops.compiler.pointers import WORD
 from dynops.core.errors import StreamError
 from dynops.core.forking import cached_property
+from dynops.core.workspace import Region
 from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.dispatch import COUNTER_BYTES, Task, serve
 from dynops.runtime.cpu.pool import team_of
-from dynops.runtime.cpu.tiling import CpuTiling, Region, Step
-from dynops.runtime.lanes import Check
+from dynops.runtime.cpu.tiling import CpuTiling, Step
+from dynops.runtime.queues import Check
 from dynops.runtime.streams import POLL_SECONDS
 
 SLICE_NANOSECONDS = 120e6  # shorter ones would leave threads waiting at each end
@@ -65,8 +66,8 @@ class Runner:
             threads=(threads := step.threads),
             nanoseconds=math.floor(min(step.tiles * step.tile_nanoseconds, SLICE_NANOSECONDS)),
             longest_run=1 if step.ordered else step.tiles,
-            scratch_offset=tiling.shared_bytes,
-            scratch_bytes=tiling.scratch_bytes,
+            scratch_offset=tiling.workspace.shared_bytes,
+            scratch_bytes=tiling.workspace.scratch_bytes,
         )
         abandon = tiling.offset(ABANDON.name) if tiling.is_watched else None
         return cls(task, step.tiles, threads, step.tile_nanoseconds, launch.monitor, abandon)

@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass, field
 
-from dynops.core.spec import ALIGNMENT, aligned
+from dynops.compiler import Packed, pack_record
+from dynops.compiler.pointers import RecordClass, offset_fields
+from dynops.core.spec import ALIGNMENT
 from dynops.core.target import CHECKS_BOUNDS
-
-RED_ZONE = ALIGNMENT * CHECKS_BOUNDS  # after each region, so that an overrun is not in the next
+from dynops.core.workspace import Layout, Region
 
 # Each thread adds to the caller's time, so the best count grows as the root of the work.
 JOINING_NANOSECONDS = 2000
@@ -18,17 +19,9 @@ def threads_worth(nanoseconds: float) -> int:
     return math.floor(max(1, by_root, nanoseconds / NANOSECONDS_PER_THREAD))
 
 
-@dataclass(frozen=True)
-class Region:
-    """A named part of the workspace: shared by all threads, or repeated for each."""
-
-    name: str
-    nbytes: int
-    per_thread: bool = False
-
-    @property
-    def room(self) -> int:
-        return aligned(self.nbytes) + RED_ZONE
+def host_layout(*regions: Region) -> Layout:
+    """The layout of a workspace in the host's memory."""
+    return Layout([*regions], ALIGNMENT, red_zone=ALIGNMENT * CHECKS_BOUNDS)
 
 
 @dataclass(frozen=True)
@@ -65,22 +58,19 @@ class CpuTiling:
         return max((step.threads for step in self.steps), default=1)
 
     @property
-    def shared_bytes(self) -> int:
-        return sum(r.room for r in self.regions if not r.per_thread)
-
-    @property
-    def scratch_bytes(self) -> int:
-        """The size of one thread's scratch. The scratches follow the shared regions."""
-        return sum(r.room for r in self.regions if r.per_thread)
+    def workspace(self) -> Layout:
+        return host_layout(*self.regions)
 
     @property
     def workspace_size(self) -> int:
-        """Includes the slack that lets a buffer at any address be aligned."""
-        used = self.shared_bytes + self.threads * self.scratch_bytes
-        return used and used + ALIGNMENT - 1
+        return self.workspace.size(self.threads)
 
     def offset(self, name: str) -> int:
-        """Where a region starts: in the workspace if shared, else in a thread's scratch."""
-        index = [region.name for region in self.regions].index(name)
-        per_thread = self.regions[index].per_thread
-        return sum(r.room for r in self.regions[:index] if r.per_thread == per_thread)
+        """Where a region starts: in the workspace if it is shared, else in a thread's scratch."""
+        return self.workspace.offset(name)
+
+    def pack(self, record: RecordClass, /, **values: object) -> Packed:
+        """Fill a kernel's record. A field of type `Offset` finds the region of its own name."""
+        names, offset = offset_fields(record), self.workspace.offset
+        found = {name: offset(name.replace("_", " ")) for name in names if name not in values}
+        return pack_record(record, **found, **values)

@@ -1,4 +1,4 @@
-"""Tensors on a card as the run path sees them, and tensors over given bytes."""
+"""Tensors on a GPU as the run path sees them, and tensors over given bytes."""
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ class DeviceView(np.ndarray):
         self.tensor = getattr(parent, "tensor", None)
 
     def __repr__(self) -> str:
-        return f"<{self.dtype} {self.shape} on a card>"
+        return f"<{self.dtype} {self.shape} on a GPU>"
 
     __str__ = __repr__
 

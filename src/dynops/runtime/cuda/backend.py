@@ -1,4 +1,4 @@
-"""A card as a back end of the run path."""
+"""A GPU as a back end of the run path."""
 
 import functools
 from collections.abc import Sequence
@@ -15,11 +15,11 @@ from dynops.core.spec import Spec
 from dynops.runtime.arrays import conversion_errors, is_tensor, plain_tensor, view_of_memory
 from dynops.runtime.cuda.arrays import DeviceView
 from dynops.runtime.cuda.building import CudaExplanation, build
-from dynops.runtime.cuda.card import Card
-from dynops.runtime.cuda.lanes import CudaLane
-from dynops.runtime.cuda.launch import Gpu
+from dynops.runtime.cuda.gpu import Gpu
+from dynops.runtime.cuda.launch import GpuProperties
 from dynops.runtime.cuda.program import CudaProgram
-from dynops.runtime.lanes import Lane
+from dynops.runtime.cuda.queues import CudaQueue
+from dynops.runtime.queues import GpuQueue
 
 IS_INTERPRETED: bool = triton.knobs.runtime.interpret  # as it was when the kernels were defined
 
@@ -27,17 +27,17 @@ IS_INTERPRETED: bool = triton.knobs.runtime.interpret  # as it was when the kern
 class CudaBackend:
     kind = "cuda"
 
-    def __init__(self, card: Card) -> None:
-        self.card, self.name = card, f"cuda:{card.index}"
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu, self.name = gpu, f"cuda:{gpu.index}"
 
     def holds(self, value: object) -> bool:
-        return is_tensor(value) and value.device == self.card.device
+        return is_tensor(value) and value.device == self.gpu.device
 
     def wrap(self, value: object, operator: str, name: str, *, written: bool = False) -> Array:
         culprit = f"{operator}: {name}"
         if not self.holds(value):
             place = f"on device {value.device}" if is_tensor(value) else f"a {type(value).__name__}"
-            way_out = f"Pass torch.as_tensor({name.split()[-1]}, device='{self.card.device}')."
+            way_out = f"Pass torch.as_tensor({name.split()[-1]}, device='{self.gpu.device}')."
             raise InvalidValueError(
                 f"{culprit} is {place}, but this call runs on {self.name}. {way_out}"
             )
@@ -47,21 +47,21 @@ class CudaBackend:
         view.tensor = tensor
         return view
 
-    def processor(self, threads: int) -> Gpu:
-        return self.card.gpu
+    def processor(self, threads: int) -> GpuProperties:
+        return self.gpu.properties
 
     def build(
         self, operator: OpDef, call: Call, outputs: tuple[Spec, ...], threads: int
     ) -> tuple[CudaProgram, CudaExplanation]:
-        return build(self.card, self.name, operator, call, outputs)
+        return build(self.gpu, self.name, operator, call, outputs)
 
-    def hold(self, values: Sequence[object], lane: Lane | None) -> None:
-        assert isinstance(lane, CudaLane)
+    def hold(self, values: Sequence[object], gpu_queue: GpuQueue | None) -> None:
+        assert isinstance(gpu_queue, CudaQueue)
         tensors = (x.tensor if isinstance(x, DeviceView) else x for x in values)
-        self.card.hold(filter(self.holds, tensors), lane.stream)
+        self.gpu.hold(filter(self.holds, tensors), gpu_queue.stream)
 
-    def new_lane(self) -> CudaLane:
-        return CudaLane(self.card, self.name)
+    def new_gpu_queue(self) -> CudaQueue:
+        return CudaQueue(self.gpu, self.name)
 
 
 def backend_for(index: int | None) -> CudaBackend:
@@ -79,7 +79,7 @@ def backend_for(index: int | None) -> CudaBackend:
 @functools.cache
 def _opened(index: int) -> CudaBackend:
     if index >= (count := 1 if IS_INTERPRETED else torch.cuda.device_count()):
-        raise InvalidValueError(f"there is no cuda:{index}: the last card is cuda:{count - 1}.")
+        raise InvalidValueError(f"there is no cuda:{index}: the last GPU is cuda:{count - 1}.")
     if IS_INTERPRETED:
         return CudaBackend(import_whole("dynops.runtime.cuda.interpreter").Interpreter())
-    return CudaBackend(Card(index))
+    return CudaBackend(Gpu(index))

@@ -12,16 +12,17 @@ from dynops.core.errors import InvalidValueError, OutOfMemoryError, show_bytes, 
 from dynops.core.operator import Choices, OpDef
 from dynops.core.prototype import Call
 from dynops.core.replay import is_recording
-from dynops.core.spec import STRIDED, Spec, ceil_div
+from dynops.core.spec import STRIDED, Spec
+from dynops.core.workspace import Layout, Region
 from dynops.runtime.backend import check_addressable
 from dynops.runtime.cuda.arrays import check_layout, torch_dtype
-from dynops.runtime.cuda.card import Card, Options, Pointer
 from dynops.runtime.cuda.copying import copy_family, copy_launches
+from dynops.runtime.cuda.gpu import Gpu, Options, Pointer
 from dynops.runtime.cuda.launch import (
     Address,
     Argument,
     Descriptor,
-    Gpu,
+    GpuProperties,
     GpuTiling,
     GridLaunch,
     NeedsDense,
@@ -46,7 +47,7 @@ GIVEN = "given "  # before the name of an operand that has a stand-in, it means 
 
 
 def tile(
-    operator: OpDef, call: Call, outputs: tuple[Spec, ...], gpu: Gpu, choices: Choices
+    operator: OpDef, call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, choices: Choices
 ) -> tuple[GpuTiling, dict[str, Spec]]:
     """With the copies to and from the stand-ins; and those, by their operands' names."""
     if not any(spec.size for spec in outputs):
@@ -88,14 +89,13 @@ def _options(warps: int, stages: int, registers: int | None, backend: str) -> Op
 
 
 class _Lowering:
-    """Gives each region its offset, and each table its copy on the card, as launches name them."""
+    """Gives each region its offset, and each table its copy on the GPU, as launches name them."""
 
-    def __init__(self, card: Card, operands: Sequence[str], dense: Mapping[str, Spec]) -> None:
-        self._card, self._places = card, dict[str, tuple[int, int]]()
-        self.regions: dict[str, tuple[int, int]] = {}  # the offset and the bytes
+    def __init__(self, gpu: Gpu, operands: Sequence[str], dense: Mapping[str, Spec]) -> None:
+        self._gpu, self._places = gpu, dict[str, tuple[int, int]]()
+        self.workspace = Layout(alignment=REGION_ALIGNMENT)
         self.tables: dict[int, Tensor] = {}
         self.alignments: dict[int, int] = {}
-        self.nbytes = 0
         for index, name in enumerate(operands):
             self._places[GIVEN + name] = self._places[name] = index, 0
             if spec := dense.get(name):
@@ -105,11 +105,7 @@ class _Lowering:
                 )
 
     def _region(self, scratch: Scratch) -> int:
-        if scratch.name not in self.regions:
-            nbytes = scratch.size * scratch.dtype.itemsize
-            offset = ceil_div(self.nbytes, REGION_ALIGNMENT) * REGION_ALIGNMENT
-            self.regions[scratch.name], self.nbytes = (offset, nbytes), offset + nbytes
-        return self.regions[scratch.name][0]
+        return self.workspace.add(Region(scratch.name, scratch.size * scratch.dtype.itemsize))
 
     def _slot(self, place: int, argument: Address | Descriptor | Scratch) -> Slot:
         if isinstance(argument, Descriptor):
@@ -125,7 +121,7 @@ class _Lowering:
 
     def _constant(self, argument: Argument) -> object:
         if isinstance(argument, np.ndarray):
-            copy = self.tables[id(argument)] = self._card.table(argument)
+            copy = self.tables[id(argument)] = self._gpu.table(argument)
             return Pointer(copy.data_ptr(), torch_dtype(part_dtype(argument.dtype)))
         if isinstance(argument, tuple):
             return getattr(argument, "_make", tuple)(map(self._constant, argument))
@@ -138,7 +134,9 @@ class _Lowering:
                 slots.append(self._slot(place, argument))
                 argument = None
             arguments.append(self._constant(argument))
-        options = _options(launch.warps, launch.stages, launch.registers, self._card.gpu.backend)
+        options = _options(
+            launch.warps, launch.stages, launch.registers, self._gpu.properties.backend
+        )
         unaligned = launch.unaligned and self.launch(launch.unaligned)
         return Enqueue(launch.kernel, launch.programs, (*arguments,), (*slots,), options, unaligned)
 
@@ -157,7 +155,7 @@ class CudaExplanation:
     name: str
     device: str
     tiling: GpuTiling
-    regions: Mapping[str, tuple[int, int]]
+    workspace: Layout
     tuned: Choices | None
 
     @property
@@ -175,10 +173,7 @@ class CudaExplanation:
             repeats = f"{1 + len(others)} launches, the first with " * bool(others)
             lines.append(f"  {number}. {name}: {repeats}{_describe(first)}")
         lines.append(f"workspace: {workspace_size} bytes")
-        width = max(map(len, self.regions), default=0)
-        for name, (offset, nbytes) in self.regions.items():
-            lines.append(f"  {name:{width}}  {show_bytes(nbytes):>10}  at {offset}")
-        return lines
+        return [*lines, *self.workspace.lines()]
 
 
 def step_name(step: Step) -> str:
@@ -199,24 +194,24 @@ def _describe(step: Step) -> str:
     return f"{grid}; tiles of {' '.join(tile)}" if tile else grid
 
 
-_COMPILED_FAMILIES: set[tuple[Card, int]] = set()
+_COMPILED_FAMILIES: set[tuple[Gpu, int]] = set()
 
 
 def _compile(
-    card: Card, tiling: GpuTiling, steps: Sequence[Enqueue | Inspection], operands: int
+    gpu: Gpu, tiling: GpuTiling, steps: Sequence[Enqueue | Inspection], operands: int
 ) -> None:
     """For aligned operands. Of many launches, few differ in more than their numbers."""
-    families = [each for each in tiling.families if (card, id(each)) not in _COMPILED_FAMILIES]
-    relatives = [_Lowering(card, (), {}).launch(launch) for each in families for launch in each]
+    families = [each for each in tiling.families if (gpu, id(each)) not in _COMPILED_FAMILIES]
+    relatives = [_Lowering(gpu, (), {}).launch(launch) for each in families for launch in each]
     launches = [step for step in (*relatives, *steps) if isinstance(step, Enqueue)]
-    card.compile([(s.kernel, s.filled([0] * (operands + 1)), s.options) for s in launches])
-    _COMPILED_FAMILIES.update((card, id(each)) for each in families)
+    gpu.compile([(s.kernel, s.filled([0] * (operands + 1)), s.options) for s in launches])
+    _COMPILED_FAMILIES.update((gpu, id(each)) for each in families)
 
 
 def build(
-    card: Card, device: str, operator: OpDef, call: Call, outputs: tuple[Spec, ...]
+    gpu: Gpu, device: str, operator: OpDef, call: Call, outputs: tuple[Spec, ...]
 ) -> tuple[CudaProgram, CudaExplanation]:
-    name, prototype, gpu = operator.name, operator.prototype, card.gpu
+    name, prototype = operator.name, operator.prototype
     check_addressable(operator, call, outputs)
     for operand in prototype.inputs:
         if (spec := call.inputs.get(operand.name)) and not operand.may_be_on_host:
@@ -228,32 +223,40 @@ def build(
             check_layout(f"{name}: {operand.name}", spec)
     for spec in outputs:
         check_layout(f"{name}: out", spec)
-    _check_fits(card, f"{name}: the result needs", sum(spec.nbytes for spec in outputs))
+    _check_fits(gpu, f"{name}: the result needs", sum(spec.nbytes for spec in outputs))
 
-    tuned = tuned_choices(operator, call, outputs, gpu)
-    tiling, dense = tile(operator, call, outputs, gpu, tuned or default_choices(operator, gpu.kind))
+    tuned = tuned_choices(operator, call, outputs, gpu.properties)
+    tiling, dense = tile(
+        operator,
+        call,
+        outputs,
+        gpu.properties,
+        tuned or default_choices(operator, gpu.properties.kind),
+    )
     if any(isinstance(step, GridLaunch) and step.programs > MOST_PROGRAMS for step in tiling.steps):
         raise InvalidValueError(
             f"{name}: this call has more tiles than a GPU's grid. Split its batch."
         )
     operands = [operand.name for operand in (*prototype.inputs, *prototype.outputs)]
-    lowering = _Lowering(card, operands, dense)
-    with card.current(), triton_errors(name):
+    lowering = _Lowering(gpu, operands, dense)
+    with gpu.current(), triton_errors(name):
         steps = tuple(map(lowering.step, tiling.steps))
-        size = lowering.nbytes and lowering.nbytes + REGION_ALIGNMENT - 1
-        _check_fits(card, f"{name}: the workspace needs", size)
+        size = lowering.workspace.size()
+        _check_fits(gpu, f"{name}: the workspace needs", size)
         if not is_recording():  # a record is made after calls of the same kind
-            _compile(card, tiling, steps, len(operands))
+            _compile(gpu, tiling, steps, len(operands))
     alignments = [(n, nbytes, operands[n]) for n, nbytes in lowering.alignments.items()]
     program = CudaProgram(
-        name, outputs, size, card, steps, (*lowering.tables.values(),), (*alignments,)
+        name, outputs, size, gpu, steps, (*lowering.tables.values(),), (*alignments,)
     )
-    return program, CudaExplanation(name, f"{device}, {gpu.label}", tiling, lowering.regions, tuned)
+    return program, CudaExplanation(
+        name, f"{device}, {gpu.properties.label}", tiling, lowering.workspace, tuned
+    )
 
 
-def _check_fits(card: Card, who_needs: str, nbytes: int) -> None:
-    if nbytes > card.memory_bytes:
+def _check_fits(gpu: Gpu, who_needs: str, nbytes: int) -> None:
+    if nbytes > gpu.memory_bytes:
         raise OutOfMemoryError(
-            f"{who_needs} {show_bytes(nbytes)}, but the card has "
-            f"only {show_bytes(card.memory_bytes)}."
+            f"{who_needs} {show_bytes(nbytes)}, but the GPU has "
+            f"only {show_bytes(gpu.memory_bytes)}."
         )

@@ -1,4 +1,4 @@
-"""A stand-in for a card: Triton's interpreter, on host tensors. Its work is done when it is given.
+"""A stand-in for a GPU: Triton's interpreter, on host tensors. Its work is done when it is given.
 
 The interpreter is mended while it runs our kernels. It treats bfloat16 as integers, ignores the
 declared width of an integer, and sums a product in an order that depends on the tile.
@@ -21,11 +21,11 @@ from triton.runtime.interpreter import TensorHandle
 
 from dynops.core.dtypes import Array, as_dtype
 from dynops.core.limits import usable_memory
-from dynops.runtime.cuda.card import Card, Options
-from dynops.runtime.cuda.launch import Gpu, JitFunction
+from dynops.runtime.cuda.gpu import Gpu, Options
+from dynops.runtime.cuda.launch import GpuProperties, JitFunction
 
 # With so few multiprocessors, programs take several tiles in turn even in a small call.
-GPU = Gpu("cuda", 90, 32, 2, 227 << 10, "Triton's interpreter")
+PROPERTIES = GpuProperties("cuda", 90, 32, 2, 227 << 10, "Triton's interpreter")
 DOT_STEP = 16  # products that the matrix unit adds up before it rounds
 _TURN = threading.RLock()  # the interpreter rewrites `triton.language` while it runs
 
@@ -100,11 +100,11 @@ def _patching_once(patch_language: Callable[..., object]) -> Callable[..., objec
     return once
 
 
-class Interpreter(Card):
+class Interpreter(Gpu):
     is_interpreted = True
 
     def __init__(self) -> None:
-        self.index, self.device, self.gpu = 0, torch.device("cpu"), GPU
+        self.index, self.device, self.properties = 0, torch.device("cpu"), PROPERTIES
         self._open(usable_memory())
 
     def current(self) -> contextlib.AbstractContextManager[object]:
@@ -154,4 +154,4 @@ class Interpreter(Card):
         return _Event()
 
     def idle(self, seconds: float) -> None:
-        """The host is the card, so it cannot get ahead."""
+        """The host is the GPU, so it cannot get ahead."""

@@ -1,4 +1,4 @@
-"""What a tiling for a card consists of. It is plain data, and needs neither arrays nor a card."""
+"""What a tiling for a GPU consists of. It is plain data, and needs neither arrays nor a GPU."""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -15,8 +15,8 @@ LEAST_DOT_SIDE = 16
 WIDEST_ACCESS = 16  # bytes. Such loads, and tensor descriptors, need addresses that are so aligned
 
 
-class Gpu(NamedTuple):
-    """What a tiling may know of the card."""
+class GpuProperties(NamedTuple):
+    """What a tiling may know of the GPU."""
 
     backend: str  # "cuda" or "hip"
     architecture: int | str
@@ -106,7 +106,7 @@ class GridLaunch(NamedTuple):
 class ValueCheck(NamedTuple):
     """A step on the host: `check` sees an input's values, and raises if they are wrong.
 
-    While a graph is captured, values on the card cannot be seen, and go unchecked.
+    While a graph is captured, values on the GPU cannot be seen, and go unchecked.
     """
 
     name: str
@@ -119,7 +119,7 @@ class ValueCheck(NamedTuple):
 class Report(NamedTuple):
     """A step on the host: `check` sees what the kernels left in a region, and may raise.
 
-    It waits for the card. While a graph is captured, it is left out.
+    It waits for the GPU. While a graph is captured, it is left out.
     """
 
     region: Scratch

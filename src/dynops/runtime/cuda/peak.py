@@ -1,4 +1,4 @@
-"""The most arithmetic that a card can do: products on the matrix unit that touch no memory."""
+"""The most arithmetic that a GPU can do: products on the matrix unit that touch no memory."""
 
 import functools
 
@@ -7,7 +7,7 @@ import triton.language as tl
 
 from dynops.core.dtypes import DType, compute_dtype
 from dynops.runtime.cuda.arrays import torch_dtype
-from dynops.runtime.cuda.card import Card, Pointer
+from dynops.runtime.cuda.gpu import Gpu, Pointer
 
 SIDE, DEPTH, WARPS, PROGRAMS_PER_MULTIPROCESSOR = 64, 32, 4, 4
 LEAST_SECONDS = 0.005
@@ -31,16 +31,16 @@ def spin(
 
 
 @functools.cache
-def matrix_peak(card: Card, dtype: DType) -> float:
+def matrix_peak(gpu: Gpu, dtype: DType) -> float:
     """In GFLOP/s, at the dtype's full accuracy."""
-    memory = card.empty(SIDE * SIDE * dtype.itemsize).zero_()
-    programs = PROGRAMS_PER_MULTIPROCESSOR * card.gpu.multiprocessors
+    memory = gpu.empty(SIDE * SIDE * dtype.itemsize).zero_()
+    programs = PROGRAMS_PER_MULTIPROCESSOR * gpu.properties.multiprocessors
     pointer = Pointer(memory.data_ptr(), torch_dtype(dtype))
 
     def seconds(steps: int) -> float:
-        arguments = pointer, steps, SIDE, DEPTH, card.gpu.dot_precision(compute_dtype(dtype))
-        launch = functools.partial(card.launch, spin, programs, arguments, {"num_warps": WARPS})
-        return min(card.burst([launch], 0).on_card for _ in range(3))
+        arguments = pointer, steps, SIDE, DEPTH, gpu.properties.dot_precision(compute_dtype(dtype))
+        launch = functools.partial(gpu.launch, spin, programs, arguments, {"num_warps": WARPS})
+        return min(gpu.burst([launch], 0).on_gpu for _ in range(3))
 
     steps = 1
     while (found := seconds(steps)) < LEAST_SECONDS:

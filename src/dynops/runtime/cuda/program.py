@@ -1,4 +1,4 @@
-"""A call's launches on one card, with every pointer as an operand and an offset; and their run."""
+"""A call's launches on one GPU, with every pointer as an operand and an offset; and their run."""
 
 import contextlib
 import logging
@@ -18,7 +18,7 @@ from dynops.runtime.arrays import is_tensor, mark_written, unwrap
 from dynops.runtime.backend import Program
 from dynops.runtime.cpu.arrays import as_array
 from dynops.runtime.cuda.arrays import DeviceView, torch_dtype
-from dynops.runtime.cuda.card import Card, Options, Pointer
+from dynops.runtime.cuda.gpu import Gpu, Options, Pointer
 from dynops.runtime.cuda.launch import (
     WIDEST_ACCESS,
     JitFunction,
@@ -27,7 +27,7 @@ from dynops.runtime.cuda.launch import (
     ValueCheck,
     element_strides,
 )
-from dynops.runtime.lanes import Check
+from dynops.runtime.queues import Check
 
 log = logging.getLogger("dynops.plan")
 
@@ -85,7 +85,7 @@ def triton_errors(operator: str) -> Iterator[None]:
 
 @dataclass
 class CudaProgram(Program):
-    card: Card
+    gpu: Gpu
     steps: tuple[Enqueue | Inspection, ...]
     tables: tuple[Tensor, ...]
     alignments: tuple[tuple[int, int, str], ...]  # an operand, the bytes, and its name
@@ -96,7 +96,7 @@ class CudaProgram(Program):
                 spec.shape,
                 element_strides(spec),
                 dtype=torch_dtype(spec.dtype),
-                device=self.card.device,
+                device=self.gpu.device,
             )
             for spec in self.outputs
         ]
@@ -104,13 +104,13 @@ class CudaProgram(Program):
     def run(
         self, inputs: Sequence[object], out: object, workspace: object, check: Check | None = None
     ) -> object:
-        card = self.card
+        gpu = self.gpu
         if out is None:
             out = unwrap(outs := self.allocate())
         else:
             mark_written(*(outs := [*out] if isinstance(out, tuple) else [out]), workspace)
         if workspace is None and self.workspace_size:
-            workspace = card.empty(self.workspace_size)
+            workspace = gpu.empty(self.workspace_size)
         operands = [x.tensor if type(x) is DeviceView else x for x in (*inputs, *outs, workspace)]
         addresses = [x.data_ptr() if isinstance(x, Tensor) else 0 for x in operands]
         addresses[WORKSPACE] += -addresses[WORKSPACE] % REGION_ALIGNMENT
@@ -119,16 +119,16 @@ class CudaProgram(Program):
                 raise InvalidValueError(
                     f"{self.name}: on a GPU, the address of {name} must be a multiple of {nbytes}."
                 )
-        with card.current(), triton_errors(self.name):
+        with gpu.current(), triton_errors(self.name):
             if self.tables:
-                card.use_tables(self.tables)
+                gpu.use_tables(self.tables)
             for step in self.steps:
                 if isinstance(step, Inspection):
                     self._inspect(step, operands, addresses[WORKSPACE])
                     continue
                 if step.unaligned and not _are_aligned(step, addresses, len(inputs)):
                     step = step.unaligned
-                card.launch(step.kernel, step.programs, step.filled(addresses), step.options)
+                gpu.launch(step.kernel, step.programs, step.filled(addresses), step.options)
         log.debug("enqueued %s", self.name)
         return out
 
@@ -141,31 +141,31 @@ class CudaProgram(Program):
         }
 
     def _inspect(self, inspection: Inspection, operands: Sequence[Tensor], workspace: int) -> None:
-        (step, operand, offset, beside), card = inspection, self.card
-        given, is_capturing = operands[operand], card.is_capturing()
+        (step, operand, offset, beside), gpu = inspection, self.gpu
+        given, is_capturing = operands[operand], gpu.is_capturing()
 
         def view(region: Scratch) -> Tensor:
             memory, dtype = operands[WORKSPACE].untyped_storage(), torch_dtype(region.dtype)
             start, nbytes = workspace + offset - memory.data_ptr(), region.size * dtype.itemsize
-            return card.empty(0).set_(memory[start : start + nbytes]).view(dtype)
+            return gpu.empty(0).set_(memory[start : start + nbytes]).view(dtype)
 
         if isinstance(step, Report):
             if not is_capturing:
-                step.check(card.fetch(view(step.region)))
+                step.check(gpu.fetch(view(step.region)))
             return
-        is_on_card = is_tensor(given) and given.device == card.device
-        if not (is_on_card and is_capturing):
-            values = card.fetch(given) if is_on_card else as_array(given, self.name, step.name)
+        is_on_gpu = is_tensor(given) and given.device == gpu.device
+        if not (is_on_gpu and is_capturing):
+            values = gpu.fetch(given) if is_on_gpu else as_array(given, self.name, step.name)
             if beside is None:
                 step.check(values)
             elif not is_capturing:
-                step.check(values, card.fetch(operands[beside]))
+                step.check(values, gpu.fetch(operands[beside]))
         if not step.copy:
             return
         copy = view(step.copy)
         if not is_capturing:
-            card.send(values.astype(step.copy.dtype).ravel(), copy)
-        elif is_on_card:
+            gpu.send(values.astype(step.copy.dtype).ravel(), copy)
+        elif is_on_gpu:
             copy.copy_(given.reshape(-1))
             copy.masked_fill_((copy < step.bounds[0]) | (copy > step.bounds[1]), 0)
         else:  # a graph can replay a constant, but not the host's memory

@@ -4,10 +4,10 @@ from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.ops.convert_layout.settings import copies
 from dynops.runtime.cuda.copying import copy_family, copy_launches
-from dynops.runtime.cuda.launch import Gpu, GpuTiling, GridLaunch, address
+from dynops.runtime.cuda.launch import GpuProperties, GpuTiling, GridLaunch, address
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu) -> GpuTiling:
+def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties) -> GpuTiling:
     (out,), launches = outputs, list[GridLaunch]()
     for copy in copies(call, out):
         source = None if copy.source_offset is None else address("x", out, copy.source_offset)

@@ -13,8 +13,8 @@ from dynops.core.device import Device
 from dynops.core.errors import show_bytes
 from dynops.core.forking import cached_property
 from dynops.core.spec import ceil_div, odd_lines
+from dynops.core.workspace import Region
 from dynops.ops.fourier import radices
-from dynops.runtime.cpu.tiling import Region
 
 # Addresses this far apart compete for the same few ways of an L1 set.
 CONFLICT_BYTES = 2048

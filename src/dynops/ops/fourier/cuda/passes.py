@@ -27,7 +27,7 @@ from dynops.ops.fourier.cuda.schedule import (
     untangling,
 )
 from dynops.ops.fourier.cuda.transform import complex_dft
-from dynops.runtime.cuda.launch import Argument, Gpu, GridLaunch, Scratch, power_of_two
+from dynops.runtime.cuda.launch import Argument, GpuProperties, GridLaunch, Scratch, power_of_two
 from dynops.runtime.cuda.tuples import Number, conjugate, dot, load_number, store_number, times
 
 RADIX_BYTES = 2048  # of one part of a pass's longest butterfly
@@ -183,7 +183,7 @@ class StagedPasses(NamedTuple):
         size = 2 * self._chunk * self.length
         return Scratch("frames", self.real, size), Scratch("other frames", self.real, size)
 
-    def launches(self, count: int, gpu: Gpu) -> tuple[list[GridLaunch], Scratch]:
+    def launches(self, count: int, gpu: GpuProperties) -> tuple[list[GridLaunch], Scratch]:
         """For a chunk of `count` frames. Also returns the buffer that the last pass writes."""
         launches, (source, target) = [], self._buffers
         spectra: list[Array | None] = [None]
@@ -207,7 +207,11 @@ class StagedPasses(NamedTuple):
         return launches, source
 
     def _pass(
-        self, radices: tuple[int, ...], butterflies: int, given: dict[str, Argument], gpu: Gpu
+        self,
+        radices: tuple[int, ...],
+        butterflies: int,
+        given: dict[str, Argument],
+        gpu: GpuProperties,
     ) -> GridLaunch:
         radix, schedule = math.prod(radices), RegisterSchedule(radices, False, False)
         if self.by_matrix:

@@ -12,7 +12,13 @@ from dynops.core.errors import InvalidValueError
 from dynops.core.tables import table
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.radices import prime_factors
-from dynops.runtime.cuda.launch import Argument, Gpu, GridLaunch, JitFunction, power_of_two
+from dynops.runtime.cuda.launch import (
+    Argument,
+    GpuProperties,
+    GridLaunch,
+    JitFunction,
+    power_of_two,
+)
 
 # Bytes of one part, real or imaginary, of the points that a thread and a program can hold.
 THREAD_BYTES, PROGRAM_BYTES = 128, 32 << 10
@@ -26,7 +32,7 @@ MOST_PADDING = 2.7  # beyond it, Bluestein's two transforms of twice the length 
 
 
 class ThreadGrid(NamedTuple):
-    """Programs that stay on the card and take tiles of `frames` in turn."""
+    """Programs that stay on the GPU and take tiles of `frames` in turn."""
 
     programs: int
     frames: int
@@ -58,8 +64,8 @@ class RegisterSchedule(NamedTuple):
         method = "Bluestein's convolution" if self.is_bluestein else "a frame"
         return f"{method} fits in registers, as {' x '.join(map(str, self.radices))} points"
 
-    def grid(self, gpu: Gpu, registers: int) -> ThreadGrid:
-        """As many programs as the card runs at once."""
+    def grid(self, gpu: GpuProperties, registers: int) -> ThreadGrid:
+        """As many programs as the GPU runs at once."""
         threads = max(LEAST_THREADS, self.threads)
         wanted = BLUESTEIN_REGISTERS if self.is_bluestein else registers
         registers = min(wanted, REGISTER_FILE // threads)

@@ -14,13 +14,14 @@ from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.core.device import Device
 from dynops.core.dtypes import complex_dtype
 from dynops.core.spec import ceil_div
+from dynops.core.workspace import Region
 from dynops.ops.matmul.cpu.epilogue import one_nan
 from dynops.ops.matmul.cpu.packing import gather
 from dynops.ops.matmul.cpu.strategies import COPY_FMAS, MAX_TILE_NANOSECONDS
 from dynops.ops.matmul.settings import OUT, A, B, MatmulSettings
 from dynops.runtime.cpu.batches import Axis, locate, pack_axes
 from dynops.runtime.cpu.steps import Launch
-from dynops.runtime.cpu.tiling import CpuTiling, Region, Step
+from dynops.runtime.cpu.tiling import CpuTiling, Step
 
 MOST_ROWS = 48  # above it, expanding b for the real microkernel pays
 VECTORS = 4  # in a panel: enough sums to hide an FMA's latency

@@ -10,13 +10,14 @@ from dynops.compiler.system import call
 from dynops.core.batches import BatchAxis
 from dynops.core.dtypes import DType, part_dtype, parts
 from dynops.core.spec import ceil_div
+from dynops.core.workspace import Region
 from dynops.ops.matmul.complexes import Staging
 from dynops.ops.matmul.cpu.packing import gather
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
 from dynops.ops.matmul.settings import OPERANDS, WORKSPACE
 from dynops.runtime.cpu.batches import Axis, locate, pack_axes
 from dynops.runtime.cpu.steps import Launch
-from dynops.runtime.cpu.tiling import CpuTiling, Region, Step
+from dynops.runtime.cpu.tiling import CpuTiling, Step
 
 TILE_ENTRIES, LEAST_ROWS = 4096, 16  # a transposed operand's cache lines then serve several rows
 ENTRY_NANOSECONDS = 1

@@ -7,6 +7,7 @@ from dynops.core.batches import BatchAxis
 from dynops.core.device import Device, with_scaled_caches
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
+from dynops.core.workspace import Region
 from dynops.ops.matmul.cpu.strategies import (
     COPY_FMAS,
     TRANSPOSING_ROWS,
@@ -20,7 +21,7 @@ from dynops.ops.matmul.cpu.strategies import (
     tall_microkernel,
 )
 from dynops.ops.matmul.settings import WORKSPACE, B, MatmulSettings, Matrix, resolve
-from dynops.runtime.cpu.tiling import CpuTiling, Region, Step, threads_worth
+from dynops.runtime.cpu.tiling import CpuTiling, Step, threads_worth
 
 SPLIT_K_SIDE = 64  # a thread's tile should be about this wide, or else K is shared out
 MAX_SPLIT_K_BYTES = 8 << 20  # of chunk sums, for each thread

@@ -245,7 +245,7 @@ def matmul_described(
     DEPTH: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """The same sums, with the card's copy engine fetching the blocks."""
+    """The same sums, with the GPU's copy engine fetching the blocks."""
     tile = _own_tile(m, n, inner_length, ROWS, COLUMNS)
     zeros = tl.zeros((ROWS, COLUMNS), tl.float32)
     sums = zeros, zeros

@@ -18,7 +18,7 @@ from dynops.runtime.cuda.launch import (
     Address,
     Argument,
     Descriptor,
-    Gpu,
+    GpuProperties,
     GpuTiling,
     GridLaunch,
 )
@@ -57,7 +57,7 @@ class Variant(NamedTuple):
     bias_has_rows: bool
     along_k: tuple[bool, bool]
     real: DType
-    gpu: Gpu
+    gpu: GpuProperties
 
     @property
     def size(self) -> int:
@@ -101,7 +101,9 @@ def _tiles(v: Variant, is_aligned: bool) -> tuple[BlockShape, ...]:
     return tuple(fitted(*t) for t in tiles if not v.bias_has_rows or t[0] * t[1] <= MOST_BIASES)
 
 
-def choose_tile(s: MatmulSettings, tiles: Sequence[BlockShape], gpu: Gpu, rank: int) -> BlockShape:
+def choose_tile(
+    s: MatmulSettings, tiles: Sequence[BlockShape], gpu: GpuProperties, rank: int
+) -> BlockShape:
     """The first is the one with which the busiest multiprocessor should finish first."""
 
     def cycles(tile: BlockShape) -> float:
@@ -211,7 +213,7 @@ def _runs_along_k(matrix: Matrix, k: int, by_default: bool) -> bool:
     return bool(matrix.column_stride <= matrix.row_stride or not matrix.row_stride)
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], gpu: Gpu, *, tile_rank: int) -> GpuTiling:
+def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, *, tile_rank: int) -> GpuTiling:
     if is_complex(call):
         real = as_real(call, outputs[0])
         return around(tile(real.call, (real.out,), gpu, tile_rank=tile_rank), real.stagings)

@@ -1,0 +1,8 @@
+"""The inverse STFT on a CPU."""
+
+from dynops.core.operator import Implementation
+from dynops.ops.audio.istft.cpu.launches import kernels
+from dynops.ops.audio.istft.cpu.tiling import tile, tile_adjoint
+
+ISTFT = Implementation(tile, kernels)
+STFT_ADJOINT = Implementation(tile_adjoint, kernels)

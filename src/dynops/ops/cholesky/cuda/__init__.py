@@ -1,6 +1,0 @@
-"""The Cholesky factor on a GPU."""
-
-from dynops.core.operator import Implementation
-from dynops.ops.cholesky.cuda.resident import tile
-
-CHOLESKY = Implementation(tile)

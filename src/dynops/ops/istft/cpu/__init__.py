@@ -1,8 +1,0 @@
-"""The inverse STFT on a CPU."""
-
-from dynops.core.operator import Implementation
-from dynops.ops.istft.cpu.launches import kernels
-from dynops.ops.istft.cpu.tiling import tile, tile_adjoint
-
-ISTFT = Implementation(tile, kernels)
-STFT_ADJOINT = Implementation(tile_adjoint, kernels)

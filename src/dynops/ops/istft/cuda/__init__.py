@@ -1,8 +1,0 @@
-"""The inverse STFT on a GPU."""
-
-from dynops.core.operator import Implementation
-from dynops.ops.fourier.cuda.schedule import CHOICES
-from dynops.ops.istft.cuda.tiling import tile, tile_adjoint
-
-ISTFT = Implementation(tile, choices=CHOICES)
-STFT_ADJOINT = Implementation(tile_adjoint)

@@ -1,0 +1,106 @@
+"""The strategy for small matrices: a bundle of them, one in each lane, a column at a time."""
+
+import math
+
+from dynops.compiler import Bytes, Pointer, Value, inline, kernel, maths, pack_record, simd
+from dynops.ops.linalg.cholesky.cpu.tiling import CholeskyTiling
+from dynops.ops.linalg.logdet.cpu.copying import Runs, write, writer
+from dynops.ops.linalg.logdet.cpu.field import Field, Numbers
+from dynops.ops.linalg.logdet.cpu.lanes import (
+    Bundles,
+    Lines,
+    bundle_fields,
+    bundle_places,
+    bundle_sides,
+    group,
+    group_size,
+    lane_stride,
+    load_all,
+    read_bundle,
+    store_all,
+)
+from dynops.ops.linalg.solve.cpu.failures import failure_offset, note_failure
+from dynops.runtime.cpu.steps import Launch
+
+
+class Factorings(Bundles):
+    writer: Runs
+    failure: int
+
+
+def root_of(square: Value) -> Value:
+    """NaN unless it is positive. That then reaches every later root."""
+    return maths.sqrt(simd.select(square > 0, square, math.nan))
+
+
+def over(numbers: Numbers, root: Value) -> Numbers:
+    return tuple(tuple(part / root for part in number) for number in numbers)
+
+
+@inline
+def reduced(field: Field, rows: Lines, pivot_row: Bytes, end: int) -> Numbers:
+    """The rows' entries at offset `end`, less the products of all before them."""
+    totals = load_all(field, rows, end)
+    for at in range(0, end, field.nbytes):
+        left, rights = field.load(pivot_row + at), load_all(field, rows, at)
+        totals = field.minus_products(totals, left, rights, conjugates_left=True)
+    return totals
+
+
+@inline
+def squared_length(field: Field, row: Bytes, end: int) -> Value:
+    """From zero: beside a large diagonal, each term would be rounded coarsely."""
+    total = field.vector.splat(0)
+    for at in range(0, end, field.nbytes):
+        for part in field.load(row + at):
+            total = simd.fma(part, part, total)
+    return total
+
+
+@inline
+def factor(field: Field, bundle: Bytes, n: int) -> Value:
+    """Gives the last root."""
+    pitch, root, size = n * field.nbytes, field.vector.splat(1), group_size(field)
+    for k in range(n):
+        pivot_row, at = bundle + k * pitch, k * field.nbytes
+        root = root_of(field.load(pivot_row + at)[0] - squared_length(field, pivot_row, at))
+        field.store(pivot_row + at, field.widened(root))
+        grouped = n - (n - k - 1) % size
+        for row in range(k + 1, grouped, size):
+            rows = group(field, bundle + row * pitch, pitch)
+            store_all(field, rows, at, over(reduced(field, rows, pivot_row, at), root))
+        for row in range(grouped, n):
+            alone = (bundle + row * pitch,)
+            store_all(field, alone, at, over(reduced(field, alone, pivot_row, at), root))
+        for right in range(at + field.nbytes, pitch, field.nbytes):
+            field.store(pivot_row + right, field.constant(0))
+    return root
+
+
+@kernel
+def factor_bundles(
+    g: Factorings, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, field: Field
+) -> None:
+    bundle = scratch + g.bundle
+    for start in range(first * field.lanes, stop * field.lanes, field.lanes):
+        read_bundle(g, field, operands, start, bundle)
+        root = factor(field, bundle, g.n)
+        failed = simd.lane_bits(root != root)
+        for at in range(0, g.n * g.n * field.nbytes if failed else 0, field.nbytes):
+            number = field.load(bundle + at)
+            field.store(bundle + at, field.select(root != root, field.not_a_number(), number))
+        for lane in range(min(field.lanes, g.count - start) if failed else 0):
+            if failed >> lane & 1:
+                note_failure(g, operands, g.failure, start + lane)
+        write(g.writer, bundle_places(g, field, g.writer, operands, 2, start), bundle)
+
+
+def launch(t: CholeskyTiling) -> Launch:
+    (p, out_strides, failure), field = t.settings, t.field
+    arguments = pack_record(
+        Factorings,
+        **bundle_fields(p, field, t),
+        writer=writer(field, p.real, *bundle_sides(field, p.n, *out_strides), lane_stride(p, 2)),
+        failure=failure_offset(t, failure),
+    )
+    return Launch(factor_bundles.compile(field=field), arguments)

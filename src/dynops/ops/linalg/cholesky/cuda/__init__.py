@@ -1,0 +1,6 @@
+"""The Cholesky factor on a GPU."""
+
+from dynops.core.operator import Implementation
+from dynops.ops.linalg.cholesky.cuda.resident import tile
+
+CHOLESKY = Implementation(tile)
