@@ -4,7 +4,7 @@ PYTHON ?= python3
 # pip is told to compile nothing, so Python must keep the bytecode of what it does import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench test-floors test-pythons test-windows test-gpu bench-gpu
+.PHONY: demo test test-slow lint bench test-floors test-pythons test-windows test-gpu bench-gpu
 
 demo: .venv-demo/ready
 	mkdir -p build
@@ -12,7 +12,11 @@ demo: .venv-demo/ready
 		-o build/speech.npy --plot build/speech.png
 
 test: lint
-	.venv-dev/bin/pytest -n auto --dist worksteal
+	.venv-dev/bin/pytest -n auto --dist worksteal -m "not slow"
+
+# Reruns for other CPUs, long compile matrices, downloaded models and the benchmarks.
+test-slow: .venv-dev/ready
+	.venv-dev/bin/pytest -n auto --dist worksteal -m slow
 
 lint: .venv-dev/ready
 	.venv-dev/bin/ruff check .
@@ -38,7 +42,7 @@ test-floors: .venv-floors/ready
 
 # Every other Python that pyproject.toml admits, from conda-forge. It needs micromamba.
 PYTHONS ?= 3.12 3.13 3.14 3.15
-TESTS ?= tests
+TESTS ?= -m "not slow"
 
 test-pythons: $(PYTHONS:%=.venv-python%/ready)
 	for version in $(PYTHONS); do \

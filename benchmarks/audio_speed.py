@@ -7,20 +7,24 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import librosa
 import numpy as np
+import scipy.signal
 import soundfile
 import torch
 
 import dynops
 from benchmarks.figures import compete, state
+from benchmarks.peers import optional
 from benchmarks.stft_speed import GROUPS, Case
 from benchmarks.timing import Contender
+from benchmarks.trial import sized
 
 RATE = 16_000
+librosa = optional("librosa")
 
 
 def compare(title: str, case: object, calls: dict[str, Contender]) -> None:
+    calls = {name: call for name, call in calls.items() if librosa or name != "librosa"}
     expected = calls["dynops"]()
     for name, call in calls.items():
         if not np.linalg.norm(np.asarray(call()) - expected) < 1e-5 * np.linalg.norm(expected):
@@ -39,7 +43,7 @@ def squared(spectra):
 
 
 def whisper(batch: int) -> dict[str, Contender]:
-    x, filters = signal((batch, 30 * RATE)), librosa.filters.mel(sr=RATE, n_fft=400, n_mels=80)
+    x, filters = signal((batch, sized(30, 1) * RATE)), dynops.mel_filters(RATE, 400, 80)
     window, weights = torch.hann_window(400), torch.from_numpy(filters)
 
     def with_torch() -> torch.Tensor:
@@ -58,7 +62,7 @@ def whisper(batch: int) -> dict[str, Contender]:
 
 def transforms(case: Case, inverse: bool) -> dict[str, Contender]:
     x, is_complex = signal(case.shape, case.dtype), "complex" in case.dtype
-    window = librosa.filters.get_window("hann", case.n_fft).astype(x.real.dtype)
+    window = scipy.signal.get_window("hann", case.n_fft).astype(x.real.dtype)
     options = {"n_fft": case.n_fft, "hop_length": case.hop, "window": window}
     for_torch = options | {"window": torch.from_numpy(window)}
     if inverse:
@@ -68,7 +72,7 @@ def transforms(case: Case, inverse: bool) -> dict[str, Contender]:
             "PyTorch": partial(
                 torch.istft, torch.from_numpy(spectra), **for_torch, return_complex=is_complex
             ),
-            "librosa": partial(librosa.istft, spectra, **options),
+            "librosa": lambda: librosa.istft(spectra, **options),
         }
     else:
         calls = {
@@ -107,7 +111,9 @@ def main() -> None:
         for case in (case._replace(return_complex=True) for case in GROUPS["usual"]):
             compare(title, case, transforms(case, inverse))
     with tempfile.TemporaryDirectory() as folder:
-        _, short, long = (peak_megabytes(Path(folder), minutes) for minutes in (1, 6, 60))
+        _, short, long = (
+            peak_megabytes(Path(folder), minutes) for minutes in sized((1, 6, 60), (1, 1, 1))
+        )
     state("limits", "Peak of `dynops stft` on 6 and 60 minutes", f"{short:.0f}, {long:.0f} MB")
 
 

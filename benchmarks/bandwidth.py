@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from benchmarks.timing import Contender, race
+from benchmarks.trial import sized
 from dynops.compiler import Bytes, Pointer, Value, kernel, pack_list, simd
 from dynops.compiler.records import address
 from dynops.compiler.simd import VectorType
@@ -16,7 +17,7 @@ from dynops.runtime.cpu.tiling import CpuTiling, Step
 
 TILE_BYTES, TILE_NANOSECONDS = 1 << 20, 50_000
 STREAMS, AHEAD_BYTES = (1, 4, 8), (0, 2048)
-UNCACHED_BYTES = min(4 * host_device().l3_bytes, 512 << 20)
+UNCACHED_BYTES = sized(min(4 * host_device().l3_bytes, 512 << 20), TILE_BYTES)
 
 
 def _read_lines(vector: VectorType, streams: int, ahead: int, at: Bytes, total: Value) -> Value:

@@ -15,9 +15,10 @@ import torch
 import dynops
 from benchmarks.figures import state
 from benchmarks.timing import PAUSE_SECONDS
+from benchmarks.trial import sized
 
-ROUNDS = 15
-CALLS = {(16, 160_000): 25, (1, 1600): 500}  # in a round
+ROUNDS = sized(15, 1)
+CALLS = sized({(16, 160_000): 25, (1, 1600): 500}, {(1, 1600): 2})  # in a round
 OPTIONS = {"n_fft": 400, "hop_length": 160, "center": False}
 
 
@@ -71,7 +72,7 @@ def main() -> None:
         once = partial(
             subprocess.run, [program, "1", "1600"], input=b"1", check=True, capture_output=True
         )
-        seconds = statistics.median(timeit.repeat(once, number=1, repeat=5))
+        seconds = statistics.median(timeit.repeat(once, number=1, repeat=sized(5, 1)))
         state("calls", "A whole C program", f"{seconds:.2f} s")
 
 

@@ -1,6 +1,7 @@
 """Awkward calls against PyTorch: `python -m benchmarks.cliffs [GROUP ...]`."""
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -11,6 +12,7 @@ import torch
 import dynops
 from benchmarks.figures import compete
 from benchmarks.timing import Contender
+from benchmarks.trial import sized
 
 ROUNDS = 3
 AGREEMENT = 1e-2  # halves round differently
@@ -118,7 +120,7 @@ def threads(count: int) -> Iterator[None]:
 
 
 def report(row: str, pairs: Iterator[Pair], note: str = "") -> None:
-    for title, ours, theirs in pairs:
+    for title, ours, theirs in itertools.islice(pairs, sized(None, 1)):
         results = [call().to(torch.complex128).nan_to_num(neginf=-1e6) for call in (ours, theirs)]
         # Rounding may leave PyTorch a tiny pivot where a repeated row gives us an exact zero.
         is_close = (results[0] - results[1]).norm() <= AGREEMENT * results[1].norm()

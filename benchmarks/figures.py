@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks import trial
 from benchmarks.timing import ROUNDS, Contender, race
 
-FILE = Path(__file__).parent.parent / "build" / "figures.jsonl"
+FILE = Path(trial.FOLDER or Path(__file__).parent.parent / "build", "figures.jsonl")
 OURS, FLOOR = "dynops", "floor"  # among contenders; the others are peers
 
 

@@ -3,6 +3,7 @@
 import concurrent.futures
 import functools
 import multiprocessing
+import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -11,14 +12,15 @@ import torch
 import triton
 
 import dynops
+from benchmarks import trial
 from benchmarks.gpu_timing import copies_of, race
+from benchmarks.trial import sized
 from dynops.core.measures import median_error, rms_error
-from dynops.ops.audio.spectrogram.filters import mel_matrix
-from dynops.ops.audio.spectrogram.settings import MelDesign
+from dynops.runtime.devices import gpu_backend
 from dynops.runtime.registry import find_operator
 
-DEVICE = "cuda"
-CLIPS, SAMPLES = 64, 160_000
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # where a trial is interpreted
+CLIPS, SAMPLES = sized((64, 160_000), (1, 1000))
 CHECKED_ITEMS = 1000  # of a batch
 WIDER = {torch.complex64: torch.complex128, torch.complex128: torch.complex128}
 WORST_ERROR = 1e-2  # beyond it a result is wrong, whatever its dtype
@@ -43,8 +45,7 @@ def hann(n: int, dtype: torch.dtype) -> torch.Tensor:
 
 @functools.cache
 def mel_filters(n_fft: int, n_mels: int, dtype: torch.dtype) -> torch.Tensor:
-    design = MelDesign(16_000, n_fft, n_mels, 0, 8000, "slaney", True)
-    return torch.tensor(mel_matrix(design), dtype=dtype, device=DEVICE)
+    return torch.tensor(dynops.mel_filters(16_000, n_fft, n_mels), dtype=dtype, device=DEVICE)
 
 
 def torch_stft(x: torch.Tensor, n_fft: int, hop: int) -> torch.Tensor:
@@ -82,6 +83,11 @@ def istft(n_fft: int, hop: int) -> Work:
         {"n_fft": n_fft, "hop_length": hop},
         lambda spectra, _: torch.istft(spectra, n_fft, hop, window=hann(n_fft, spectra.real.dtype)),
     )
+
+
+def whisper() -> Work:
+    attributes = {"sample_rate": 16_000, "preset": "whisper"}
+    return Work("log_mel whisper", "log_mel", lambda: signals()[:1], attributes, torch_whisper)
 
 
 def slogdet(count: int, n: int, dtype: str = "float32") -> Work:
@@ -132,7 +138,18 @@ def layout(shape: tuple[int, ...], source: str, target: str, dtype: str) -> Work
     )
 
 
-def workloads() -> Iterator[Work]:
+def tiny_workloads() -> Iterator[Work]:
+    yield from (
+        stft(400, 160),
+        istft(400, 160),
+        whisper(),
+        slogdet(3, 4),
+        small_systems("solve", 3, 4),
+    )
+    yield from (matmul(16, 16, 16), layout((1, 3, 4, 4), "NCHW", "NHWC", "float32"))
+
+
+def full_workloads() -> Iterator[Work]:
     frames = (400, 160), (512, 128), (2048, 512)
     others = (256, 64), (320, 160), (800, 200), (1024, 256), (1200, 300), (4096, 1024), (8192, 2048)
     awkward = (441, 110), (401, 100), (16384, 4096), (65536, 16384), (10007, 2500)
@@ -145,13 +162,7 @@ def workloads() -> Iterator[Work]:
         {"n_fft": 512},
         lambda x, _: torch_stft(x, 512, 128).abs() ** 2,
     )
-    yield Work(
-        "log_mel whisper",
-        "log_mel",
-        lambda: signals()[:1],
-        {"sample_rate": 16_000, "preset": "whisper"},
-        torch_whisper,
-    )
+    yield whisper()
     yield Work(
         "log_mel 2048/512, 128 mels",
         "log_mel",
@@ -179,6 +190,9 @@ def workloads() -> Iterator[Work]:
     yield matmul(2048, 2048, 2048, "float64")
     yield layout((64, 256, 56, 56), "NCHW", "NHWC", "float16")
     yield layout((64, 224, 224, 3), "NHWC", "NCHW", "float32")
+
+
+workloads = sized(full_workloads, tiny_workloads)
 
 
 def errors(work: Work, inputs: list[object], result: torch.Tensor) -> list[float]:
@@ -225,8 +239,10 @@ def build(index: int) -> None:
 
 
 def main(words: list[str]) -> None:
-    if not torch.cuda.is_available():
-        sys.exit("This benchmark needs a GPU, and PyTorch sees none.")
+    if DEVICE == "cpu":
+        if not trial.FOLDER:
+            sys.exit("This benchmark needs a GPU, and PyTorch sees none.")
+        os.environ["DYNOPS_DEVICE"] = "cuda"
     chosen = {
         index: work
         for index, work in enumerate(workloads())
@@ -235,9 +251,8 @@ def main(words: list[str]) -> None:
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(min(12, context.cpu_count()), context) as pool:
         list(pool.map(build, chosen))
-    print(
-        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, triton {triton.__version__}\n"
-    )
+    label = gpu_backend().gpu.properties.label
+    print(f"{label}, torch {torch.__version__}, triton {triton.__version__}\n")
     times = "dynops | PyTorch | Copy | dynops, host | PyTorch, host"
     print(f"Times are in microseconds.\n\n| Work | Speed-up | {times} | Error | PyTorch's error |")
     print("|---|" + "--:|" * 8)

@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 import torch
 
+from benchmarks.trial import sized
 from dynops.runtime.cuda.gpu import Burst
 from dynops.runtime.devices import gpu_backend
 
-ROUNDS = 5
+ROUNDS = sized(5, 1)
 ROUND_SECONDS, MOST_CALLS = 0.004, 60
-CYCLED_BYTES, MOST_COPIES = 200 << 20, 60  # four times an H100's L2
+CYCLED_BYTES, MOST_COPIES = 200 << 20, sized(60, 1)  # four times an H100's L2
 
 Calls = Sequence[Callable[[], object]]  # the same work on each copy of the inputs
 

@@ -9,9 +9,11 @@ from collections.abc import Callable
 import numpy as np
 
 import dynops
+from benchmarks.trial import sized
 
 PERIOD = 7  # no power of two: an index that wraps round would land on other data
-ELEMENTS = 2**31 + 2**24
+EDGE = sized(2**31, 2**12)  # where an index of 32 bits would wrap round
+ELEMENTS = EDGE + EDGE // 128
 
 
 def check(title: str, call: Callable[[np.ndarray], np.ndarray], *shape: int, dtype: str) -> None:
@@ -60,7 +62,7 @@ def main() -> None:
     check("convert_layout", lambda x: dynops.convert_layout(x, "NCHW", "NHWC"), 3, 9, 9, dtype="u1")
 
     a = np.zeros(ELEMENTS, "float16")
-    a[[0, 2**31 - 1, 2**31, -1]] = 1, 2, 4, 8
+    a[[0, EDGE - 1, EDGE, -1]] = 1, 2, 4, 8
     if dynops.matmul(a, a) != 85:
         raise SystemExit("matmul is wrong at a huge K")
 

@@ -9,6 +9,7 @@ import torch
 import dynops
 from benchmarks.figures import compete
 from benchmarks.timing import Contender
+from benchmarks.trial import sized
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SHAPES = [(4096, 1024), (512, 512), (32768, 128), (20000, 77), (64, 50257), (8, 1_000_000)]
@@ -21,7 +22,9 @@ ATTENTION = [  # the queries' shape, the keys, and whether it is causal
     ((32, 8, 50, 32), 50, False),
     ((1, 32, 1, 128), 2048, False),
 ]
-ROWS = [(4096, 1024), (512, 768), (32768, 128), (1000, 4096)]
+ROWS = sized([(4096, 1024), (512, 768), (32768, 128), (1000, 4096)], [(9, 70)])
+SHAPES, PRODUCTS = sized((SHAPES, PRODUCTS), (ROWS, [(30, 20, 10)]))
+ATTENTION = sized(ATTENTION, [((1, 2, 20, 16), 20, True)])
 
 
 def random(shape: tuple[int, ...], dtype: str, seed: int) -> np.ndarray:
@@ -97,10 +100,10 @@ def whole_operators() -> None:
         attention(*tensors(*shapes), is_causal)
     for shape in ROWS:
         layer_norm(shape)
-    for a in tensors((4096, 32, 32), (2, 1024, 1024)):
+    for a in tensors(*sized([(4096, 32, 32), (2, 1024, 1024)], [(2, 32, 32)])):
         pair = dynops.load(EXAMPLES / "blocked_lu"), torch.linalg.slogdet
         compare("`blocked_lu`", [*a.shape], *(lambda f=f, a=a: f(a)[1] for f in pair))
-    x, window = tensors((16, 160000), (400,))
+    x, window = tensors((16, sized(160000, 1000)), (400,))
     compare(
         "`dft_stft`",
         "[16, 160000], 400/160",

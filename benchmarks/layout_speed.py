@@ -6,6 +6,7 @@ import torch
 import dynops
 from benchmarks.figures import compete
 from benchmarks.timing import Contender
+from benchmarks.trial import sized
 
 CASES = [
     ((32, 64, 56, 56), "float32"),
@@ -32,7 +33,7 @@ def contenders(shape: tuple[int, ...], dtype: str) -> dict[str, Contender]:
 
 def main() -> None:
     torch.set_num_threads(dynops.get_num_threads())
-    for shape, dtype in CASES:
+    for shape, dtype in sized(CASES, [((2, 3, 9, 9), "float32")]):
         compete("operators", "NCHW to NHWC", f"{[*shape]} {dtype}", contenders(shape, dtype))
 
 

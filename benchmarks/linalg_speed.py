@@ -10,6 +10,7 @@ import dynops
 from benchmarks.figures import compete
 from benchmarks.logdet_speed import band
 from benchmarks.timing import Contender
+from benchmarks.trial import sized
 
 CASES = [(3, 100_000), (8, 20_000), (16, 5000), (32, 2000), (64, 400), (128, 100), (1500, 1)]
 COLUMNS = ["det", "inv", "solve, 1", "solve, n", "cholesky", "solve_triangular, 1"]
@@ -33,7 +34,7 @@ def contenders(column: str, a: np.ndarray) -> dict[str, Contender]:
 
 def main(dtypes: list[str]) -> None:
     for dtype in dtypes:
-        for n, batch in CASES:
+        for n, batch in sized(CASES, [(3, 20)]):
             root = np.eye(n) + np.random.default_rng(0).uniform(-1, 1, (batch, n, n)) / n
             a = (root @ root.swapaxes(1, 2)).astype(dtype)
             for column in COLUMNS:

@@ -7,9 +7,14 @@ from torch import Tensor, linalg
 
 from benchmarks.figures import compete
 from benchmarks.timing import Contender
+from benchmarks.trial import sized
 from examples import gaussian_mixture, kalman_filters, slater_energy
 
 Tensors = tuple[Tensor, ...]
+
+MIXTURES = [(1000, 4, 4, 64), (100, 8, 16, 200), (1, 64, 16, 2000)]  # count, k, d and points
+FILTERS = [(10_000, 2), (10_000, 3), (4000, 8)]  # count and axes
+WALKERS = [(4000, 7), (1000, 19)]  # count and particles
 
 
 def em_step(points: Tensor, weights: Tensor, means: Tensor, covariances: Tensor) -> Tensors:
@@ -44,14 +49,14 @@ def report(title: str, case: str, ours: Contender, theirs: Contender) -> None:
 
 def main() -> None:
     torch.manual_seed(0)
-    for mixtures, k, d, n in ((1000, 4, 4, 64), (100, 8, 16, 200), (1, 64, 16, 2000)):
+    for mixtures, k, d, n in sized(MIXTURES, [(3, 2, 4, 64)]):
         state = gaussian_mixture.start(mixtures, k, d, n, torch.float32)
         report(
             "An EM step of Gaussian mixtures",
             f"{mixtures} x {k} Gaussians in {d} dimensions, {n} points",
             *(partial(step, *state) for step in (gaussian_mixture.em_step, em_step)),
         )
-    for count, axes in ((10_000, 2), (10_000, 3), (4000, 8)):
+    for count, axes in sized(FILTERS, [(10, 2)]):
         root = torch.randn(count, 2 * axes, 2 * axes)
         state = torch.randn(count, 2 * axes, 1), root @ root.mT, torch.randn(count, axes, 1)
         state += kalman_filters.constant_velocity(axes)
@@ -65,7 +70,7 @@ def main() -> None:
         "forward mode": (slater_energy.energy_by_derivatives, linalg.slogdet),
     }
     for way, (energy, peer) in ways.items():
-        for count, n in ((4000, 7), (1000, 19)):
+        for count, n in sized(WALKERS, [(4, 7)]):
             x = slater_energy.walkers(count, n)
             title = f"by {way}, {count} walkers of {n} particles, float64"
             report(

@@ -7,6 +7,7 @@ import torch
 
 import dynops
 from benchmarks.figures import state
+from benchmarks.trial import sized
 
 SIZES = ((3, 400), (8, 400), (24, 200), (60, 60), (150, 24), (260, 12))  # n, and the batch
 
@@ -67,7 +68,10 @@ def errors(kind: str, n: int, batch: int, dtype: str) -> tuple[np.ndarray, np.nd
 
 def main() -> None:
     for kind in KINDS:
-        medians = [np.median(errors(kind, n, batch, "float32"), axis=1) for n, batch in SIZES]
+        medians = [
+            np.median(errors(kind, n, batch, "float32"), axis=1)
+            for n, batch in sized(SIZES, [(3, 20)])
+        ]
         ours, theirs = np.max(medians, axis=0)
         state("accuracy", f"`slogdet`, {kind}", f"{ours:.2f} ({theirs:.2f})")
 

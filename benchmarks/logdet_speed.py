@@ -12,6 +12,7 @@ import torch
 import dynops
 from benchmarks.figures import compete
 from benchmarks.timing import Contender
+from benchmarks.trial import sized
 
 CASES = [  # n, and the batch
     *[(2, 100_000), (3, 100_000), (4, 100_000), (6, 50_000), (8, 50_000)],
@@ -47,7 +48,7 @@ def contenders(a: np.ndarray) -> dict[str, Contender]:
 
 def main(dtypes: list[str]) -> None:
     for dtype in dtypes:
-        for n, batch in CASES:
+        for n, batch in sized(CASES, [(3, 20)]):
             calls = contenders(matrices(n, batch, dtype))
             compete("operators", f"`logdet`, {band(n)}", f"{batch} of {n}, {dtype}", calls, 3)
 

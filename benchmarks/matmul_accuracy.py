@@ -5,9 +5,11 @@ import torch
 
 import dynops
 from benchmarks.figures import state
+from benchmarks.trial import sized
 
 DTYPES = ("float16", "bfloat16", "float32", "float64")
 SHAPES = [(32, 32, 32), (64, 64, 256), (1, 300, 4096), (50, 70, 1000), (16, 16, 65536)]
+SHAPES = sized(SHAPES, SHAPES[:1])
 
 
 def errors(shape: tuple[int, int, int], dtype: str, positive: bool) -> tuple[float, float]:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 import dynops
-from benchmarks import c_peers
-from benchmarks.c_peers import C_PEERS, Skipped
+from benchmarks import peers
+from benchmarks.peers import C_PEERS, Skipped
 from benchmarks.timing import Contender
 
 Peer = Callable[[np.ndarray, np.ndarray], Contender]
@@ -91,7 +91,7 @@ def openvino(a: np.ndarray, b: np.ndarray) -> Contender:
 
 @functools.cache
 def _xsmm_driver() -> ctypes.CDLL:
-    driver = c_peers.driver("xsmm_batch.c", "xsmm", f"-I{C_PEERS}/include/libxsmm", "-lxsmmnoblas")
+    driver = peers.driver("xsmm_batch.c", "xsmm", f"-I{C_PEERS}/include/libxsmm", "-lxsmmnoblas")
     driver.multiply.argtypes = *[ctypes.c_void_p] * 3, ctypes.c_long, *[ctypes.c_int] * 4
     return driver
 

@@ -14,17 +14,18 @@ import torch
 
 import dynops
 from benchmarks.bandwidth import UNCACHED_BYTES, fastest_read
-from benchmarks.c_peers import Skipped
 from benchmarks.figures import rank
 from benchmarks.matmul_peers import Peer, peers_for
+from benchmarks.peers import Skipped
 from benchmarks.timing import PAUSE_SECONDS, ROUNDS, Contender, burst, race
+from benchmarks.trial import sized
 from dynops.core.dtypes import as_dtype
 from dynops.kit.perf.timing import fma_peak
 
 HALVES = ("float16", "bfloat16")
 HOPELESS = 4  # a peer this many times slower than the best, on a sample of the work, is not raced
-SAMPLE_SIDE = 256
-TRIAL_SECONDS = 0.04
+SAMPLE_SIDE = sized(256, 16)
+TRIAL_SECONDS = sized(0.04, 0)
 FINALISTS = 2  # the peers that are raced, after a trial of each
 SKIPPED: set[str] = set()
 
@@ -187,7 +188,7 @@ def main(names: list[str]) -> None:
     print(f"FMA peak: {single:.0f} GFLOP/s in float32, {double:.0f} in float64.")
     print(f"Reading memory: {UNCACHED_BYTES / 1e9 / trial(fastest_read()):.1f} GB/s.")
     for name in names:
-        for case in GROUPS[name].cases:
+        for case in sized(cases := GROUPS[name].cases, [cases[0]._replace(n=64, k=64)]):
             measure(GROUPS[name], case)
     print("", *sorted(SKIPPED), sep="\n")
 

@@ -7,8 +7,9 @@ import numpy as np
 
 import dynops
 from benchmarks.figures import state
+from benchmarks.trial import sized
 
-SHAPES, TURNS, BAND = 40, 15, 0.1
+SHAPES, TURNS, BAND = sized(40, 1), sized(15, 1), 0.1
 FIXED = (1000, 1000, 1000)
 SPECIAL = (512, 1024, 2048, 503, 769, 1021, 1543, 2053, 2099)  # powers of two, and primes
 

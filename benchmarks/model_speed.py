@@ -19,12 +19,13 @@ from torch.nn import Module
 import dynops
 from benchmarks.figures import rank, state
 from benchmarks.timing import Contender, race
+from benchmarks.trial import sized
 
 DECODERS = {"SmolLM2": "HuggingFaceTB/SmolLM2-135M", "GPT-2": "openai-community/gpt2"}
 MODELS = DECODERS | {"MiniLM": "sentence-transformers/all-MiniLM-L6-v2"}
-DTYPES = ("float32", "float16", "bfloat16")
+DTYPES = sized(("float32", "float16", "bfloat16"), ("float32",))
 WAYS = {"stock": None, "swapped": False, "frozen": True}
-PROMPT, GREEDY_TOKENS, SENTENCES = 64, 32, (16, 32)
+PROMPT, GREEDY_TOKENS, SENTENCES = sized((64, 32, (16, 32)), (4, 2, (2, 4)))
 TEXT = "The speed of a program is the speed of its slowest part, which is seldom the one that "
 
 
@@ -107,4 +108,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(MODELS))
+    main(sys.argv[1:] or sized(list(MODELS), ["MiniLM"]))

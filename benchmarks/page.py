@@ -4,11 +4,13 @@ import re
 import statistics
 from collections import Counter
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import matplotlib.figure
 
 import dynops
+from benchmarks import trial
 from benchmarks.figures import Figure, latest
 from dynops.core.device import host_device
 
@@ -53,7 +55,9 @@ def machine() -> str:
 def written(table: str) -> str:
     """Empty if it has not been measured."""
     if table == "machine":
-        versions = ", ".join(f"{name} {version(name).partition('+')[0]}" for name in PEERS)
+        versions = ", ".join(
+            f"{name} {version(name).partition('+')[0]}" for name in filter(find_spec, PEERS)
+        )
         return f"Measured on {machine()}, with {versions}.\n"
     if table == "losses":
         awkward = [case for cases in rows_of("awkward").values() for case in cases]
@@ -99,10 +103,10 @@ def main() -> None:
     def filled(match: re.Match[str]) -> str:
         return match[1] + text + match[3] if (text := written(match[2])) else match[0]
 
-    page = DOCS / "performance.md"
-    page.write_text(TABLE.sub(filled, page.read_text()))
+    folder, page = Path(trial.FOLDER or DOCS), (DOCS / "performance.md").read_text()
+    (folder / "performance.md").write_text(TABLE.sub(filled, page))
     if jobs := rows_of("jobs"):
-        draw(jobs, DOCS / "overview.png")
+        draw(jobs, folder / "overview.png")
 
 
 if __name__ == "__main__":

@@ -13,9 +13,10 @@ import numpy as np
 import dynops
 from benchmarks.figures import state
 from benchmarks.timing import race
+from benchmarks.trial import sized
 
-GROWTH = 10
-SHAPES, REPORTS = 100_000, 5
+GROWTH = sized(10, 2)
+SHAPES, REPORTS = sized(100_000, 25), 5
 FRAMES = {"n_fft": 400, "hop_length": 160, "window": "hann"}
 WEIGHTS = np.ones((1024, 1024), "float16")
 MEMORY_CAP = 1 << 30  # of address space, beyond what the process has
@@ -133,7 +134,8 @@ def interrupts() -> None:
     }
     longest = 0
     signal.signal(signal.SIGALRM, signal.default_int_handler)
-    for title, (name, inputs, attributes) in calls.items():
+    for title in sized([*calls], ["matmul, K of 10^10"]):
+        name, inputs, attributes = calls[title]
         plan, waits = dynops.plan(name, *inputs, **attributes), []
         for delay in (0.1, 0.3, 0.5):
             sent = time.perf_counter() + delay

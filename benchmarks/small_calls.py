@@ -12,9 +12,10 @@ import torch
 import dynops
 from benchmarks.figures import state
 from benchmarks.timing import race
+from benchmarks.trial import sized
 
-REPEATS = 200  # calls between two readings of the clock
-LENGTHS = 1000
+REPEATS = sized(200, 2)  # calls between two readings of the clock
+LENGTHS = sized(1000, 5)
 RNG = np.random.default_rng(0)
 
 

@@ -1,7 +1,6 @@
 """A speech front end against its best peers: `python -m benchmarks.speech_speed [PART ...]`."""
 
 import ctypes
-import importlib
 import subprocess
 import sys
 import tempfile
@@ -10,7 +9,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 
 import kaldi_native_fbank as knf
 import numpy as np
@@ -18,12 +16,13 @@ import soundfile
 import torch
 
 import dynops
-from benchmarks.c_peers import Skipped, driver
 from benchmarks.figures import compete, rank, state
+from benchmarks.peers import Skipped, driver, optional
 from benchmarks.timing import Contender
+from benchmarks.trial import sized
 
 RATE, N_FFT, HOP = 16_000, 400, 160
-PUSHES, FILES = 20_000, 1000
+PUSHES, FILES = sized((20_000, 1000), (100, 3))
 RNG = np.random.default_rng(0)
 C_LOOPS = {"FFTW": ("fftw3f",), "IPP": ("ipps", "-DIPP")}
 Step = Callable[[np.ndarray], np.ndarray]
@@ -104,14 +103,6 @@ def loops() -> None:
             )
 
 
-def torchaudio_kaldi() -> ModuleType | None:
-    try:
-        return importlib.import_module("torchaudio.compliance.kaldi")
-    except ImportError:
-        print("torchaudio was skipped: it is not installed.", file=sys.stderr)
-        return None
-
-
 def fbank() -> None:
     x, options = 32768 * noise(10 * RATE), knf.FbankOptions()
     options.frame_opts.dither, options.mel_opts.num_bins = 0, 80
@@ -122,7 +113,7 @@ def fbank() -> None:
         return np.array([*map(computer.get_frame, range(computer.num_frames_ready))])
 
     peers: dict[str, Contender] = {"kaldi-native-fbank": native}
-    if kaldi := torchaudio_kaldi():
+    if kaldi := optional("torchaudio.compliance.kaldi"):
         peers["torchaudio"] = partial(kaldi.fbank, torch.from_numpy(x)[None], num_mel_bins=80)
     report(
         "Kaldi's `fbank` of 10 s", "80 filters", partial(dynops.fbank, x, RATE, n_mels=80), peers
@@ -130,7 +121,7 @@ def fbank() -> None:
 
 
 def clips() -> None:
-    each = [noise(n) for n in RNG.integers(RATE // 2, 8 * RATE, 300)]
+    each = [noise(n) for n in RNG.integers(RATE // 2, 8 * RATE, sized(300, 3))]
     whole, functions = (
         np.concatenate(each),
         {
@@ -202,7 +193,7 @@ def streams() -> None:
 
 def corpus() -> None:
     """The command is charged for its start-up, and torchaudio is not."""
-    if not (kaldi := torchaudio_kaldi()):
+    if not (kaldi := optional("torchaudio.compliance.kaldi")):
         return
     speech = soundfile.read(Path(__file__).parents[1] / "examples/speech.wav")[0]
     with tempfile.TemporaryDirectory() as name:

@@ -6,12 +6,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import dynops
 from benchmarks.figures import state
+from benchmarks.trial import sized
 
 DTYPES = ("float32", "float64", "complex64", "complex128")
 POWERS = (1024, 2048, 4096, 8192, 65536, 1 << 20)
 SMOOTH = (960, 961, 1000, 1200, 2205, 6000, 44100, 48000, 3**12)
 WITH_A_LARGE_PRIME = (521, 1009, 1102, 8191, 2 * 10007, 65537, 1048573)
 LARGE = POWERS + SMOOTH + WITH_A_LARGE_PRIME
+LENGTHS = sized((*range(1, 513), *LARGE), (20,))
 SAMPLES = 20_000  # enough frames for a steady figure
 
 
@@ -40,7 +42,7 @@ def errors(n_fft: int, dtype: str, strategy: str = "auto") -> tuple[float, float
 
 def main() -> None:
     for dtype in DTYPES:
-        found = np.array([errors(n_fft, dtype) for n_fft in (*range(1, 513), *LARGE)])
+        found = np.array([errors(n_fft, dtype) for n_fft in LENGTHS])
         ours, theirs = found.max(0) / np.finfo(dtype).eps
         state("accuracy", f"`stft`, {dtype}", f"{ours:.1f} ({theirs:.1f})")
 

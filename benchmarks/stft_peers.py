@@ -1,14 +1,14 @@
 """The STFT as each peer does it best. Every call pads, windows and allocates its output."""
 
-import ducc0
-import librosa
 import numpy as np
-import pyfftw
 import scipy.fft
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
+from benchmarks.peers import optional
 from benchmarks.timing import Contender
+
+ducc0, librosa, pyfftw = (optional(name) for name in ("ducc0", "librosa", "pyfftw"))
 
 
 def peers(
@@ -43,7 +43,7 @@ def peers(
         return shaped(fft(frames() * window, axes=(2,), nthreads=threads))
 
     # FFTW is planned ahead, by measurement, and keeps its input buffer.
-    fftw = (pyfftw.builders.rfft if real else pyfftw.builders.fft)(
+    fftw = pyfftw and (pyfftw.builders.rfft if real else pyfftw.builders.fft)(
         pyfftw.empty_aligned(frames().shape, x.dtype),
         planner_effort="FFTW_MEASURE",
         threads=threads,
@@ -53,5 +53,9 @@ def peers(
         np.multiply(frames(), window, out=fftw.input_array)
         return shaped(fftw(output_array=pyfftw.empty_aligned(fftw.output_shape, fftw.output_dtype)))
 
-    found = {"PyTorch": with_torch, "SciPy": with_scipy, "pyFFTW": with_fftw, "ducc0": with_ducc}
-    return found | {"librosa": with_librosa} if real else found  # librosa refuses complex signals
+    found = {"PyTorch": with_torch, "SciPy": with_scipy}
+    found |= {"pyFFTW": with_fftw} if pyfftw else {}
+    found |= {"ducc0": with_ducc} if ducc0 else {}
+    return found | (
+        {"librosa": with_librosa} if librosa and real else {}
+    )  # it refuses complex ones

@@ -7,8 +7,9 @@ import sys
 import textwrap
 
 from benchmarks.figures import state
+from benchmarks.trial import sized
 
-RUNS = 5
+RUNS = sized(5, 1)
 
 # A first call loads the code, and the peak is then reset. Tables and workspace do count.
 MEMORY = """
@@ -51,7 +52,7 @@ def median(code: str, **environment: str) -> float:
 
 
 def main() -> None:
-    peak = median(MEMORY.format(length=10**7, n_fft=8192, dtype="float32"))
+    peak = median(MEMORY.format(length=sized(10**7, 10**4), n_fft=8192, dtype="float32"))
     state("limits", "Peak of `stft` beyond its result, `n_fft` 8192", f"{peak:.1f} MB")
     idle = median(IDLE, OPENBLAS_NUM_THREADS="1")  # NumPy's own threads spin after import
     state("limits", "CPU time in the second after a call", f"{idle:.1f} ms")

@@ -11,6 +11,7 @@ import dynops
 from benchmarks.figures import compete
 from benchmarks.stft_peers import peers
 from benchmarks.timing import Contender
+from benchmarks.trial import sized
 
 AGREEMENT = {4: 1e-6, 8: 1e-14}  # relative RMS difference, by the size of a real part
 
@@ -50,6 +51,7 @@ GROUPS = {
         Case((1, 4_000_000), 1 << 20, 1 << 19),
     ],
 }
+GROUPS = sized(GROUPS, {"usual": [Case((2, 4000), 400, 160)]})
 
 
 def contenders(case: Case, threads: int) -> dict[str, Contender]:

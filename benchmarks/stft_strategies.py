@@ -6,12 +6,14 @@ import numpy as np
 
 import dynops
 from benchmarks.timing import race
+from benchmarks.trial import sized
 
 LENGTHS = {
     "float32": (8, 13, 37, 74, 94, 111, 148, 401, 1009),
     "complex64": (8, 13, 37, 53, 67, 111),
 }
-FRAMES = 4000
+LENGTHS = sized(LENGTHS, {"float32": (8,)})
+FRAMES = sized(4000, 40)
 
 
 def main() -> None:

@@ -4,11 +4,13 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 
+from benchmarks.trial import sized
+
 ROUNDS = 5
-PAUSE_SECONDS = 0.12  # idle BLAS and OpenMP threads keep spinning for a while
-WARM_SECONDS = 0.01
-ROUND_SECONDS = 0.03
-LEAST_CALLS = 3
+PAUSE_SECONDS = sized(0.12, 0)  # idle BLAS and OpenMP threads keep spinning for a while
+WARM_SECONDS = sized(0.01, 0)
+ROUND_SECONDS = sized(0.03, 0)
+LEAST_CALLS = sized(3, 1)
 LONG_SECONDS = 0.1  # such a call is its own warm-up
 
 Contender = Callable[[], object]
@@ -17,7 +19,7 @@ Contender = Callable[[], object]
 def race(contenders: Mapping[str, Contender], rounds: int = ROUNDS) -> dict[str, float]:
     """Median seconds. Each round gives each contender a pause, a warm-up and a burst of calls."""
     results: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds):
+    for _ in range(sized(rounds, 1)):
         for name, call in contenders.items():
             time.sleep(PAUSE_SECONDS)
             seconds = burst(call, WARM_SECONDS, 1)

@@ -8,6 +8,7 @@ import torch
 import dynops
 from benchmarks.figures import compete
 from benchmarks.timing import Contender
+from benchmarks.trial import sized
 
 RESOLUTIONS = [(512, 50, 240), (1024, 120, 600), (2048, 240, 1200)]  # n_fft, hop, window
 
@@ -42,7 +43,8 @@ def determinant_step(slogdet: Callable[..., tuple], a: torch.Tensor) -> torch.Te
 
 def main() -> None:
     torch.manual_seed(0)
-    x, target = torch.randn(8, 32_000, requires_grad=True), torch.randn(8, 32_000)
+    shape = sized((8, 32_000), (1, 4000))
+    x, target = torch.randn(shape, requires_grad=True), torch.randn(shape)
     ways = {"dynops": partial(dynops.spectrogram, power=1), "PyTorch": with_torch}
     report(
         "STFT loss and its gradient",
@@ -51,7 +53,7 @@ def main() -> None:
         1e-2,
     )
     for n in (8, 16):
-        a = (torch.randn(10_000, n, n) + n * torch.eye(n)).requires_grad_()
+        a = (torch.randn(sized(10_000, 10), n, n) + n * torch.eye(n)).requires_grad_()
         ways = {"dynops": dynops.slogdet, "PyTorch": torch.linalg.slogdet}
         report(
             "`slogdet` and its gradient",

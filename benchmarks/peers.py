@@ -1,11 +1,13 @@
-"""Building a driver for a peer that is written in C. The peers are in one conda prefix."""
+"""Peers that may be missing: optional packages, and C libraries in one conda prefix."""
 
 import ctypes
+import importlib
 import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import ModuleType
 
 C_PEERS = Path(os.environ.get("C_PEERS", Path(sys.prefix, "peers")))
 
@@ -14,8 +16,17 @@ class Skipped(Exception):
     """The peer is not installed, or cannot do this on this CPU."""
 
 
+def optional(name: str) -> ModuleType | None:
+    """Import a peer, or say that it is skipped."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        print(f"{name} was skipped: it is not installed.", file=sys.stderr)
+        return None
+
+
 def driver(source: str, library: str, *flags: str) -> ctypes.CDLL:
-    """Each call gives a copy of its own."""
+    """Build and load our driver for a C library. Each call gives a copy of its own."""
     if not (found := sorted((C_PEERS / "lib").glob(f"lib{library}.so*"))):
         raise Skipped(f"it is not in {C_PEERS}")
     places = (

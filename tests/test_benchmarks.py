@@ -1,0 +1,45 @@
+"""Every benchmark still runs, at a tiny size."""
+
+import json
+import re
+import shutil
+import sys
+
+import pytest
+
+from tests.support import ROOT, python
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="they read /proc"),
+]
+
+SOURCES = {path.stem: path.read_text() for path in (ROOT / "benchmarks").glob("[a-z]*.py")}
+PROGRAMS = sorted(name for name, text in SOURCES.items() if '__name__ == "__main__"' in text)
+
+
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "page"])
+def test_a_benchmark_runs(name, tmp_path):
+    if name == "gpu_speed":
+        pytest.importorskip("triton")
+    if name == "c_speed" and not shutil.which("cc"):
+        pytest.skip("it needs a C compiler")
+    done = python("-m", f"benchmarks.{name}", BENCH_TRIAL=tmp_path)
+    if name == "jax_speed" and "jax was skipped" in done.stderr:
+        pytest.skip("it needs JAX")
+    assert re.search(r"\d", done.stdout)
+
+
+def test_the_runner_writes_its_figures_into_the_page(tmp_path):
+    python("-m", "benchmarks", "torch_speed", BENCH_TRIAL=tmp_path)
+    rows = [json.loads(line)[1] for line in (tmp_path / "figures.jsonl").read_text().splitlines()]
+    page = (tmp_path / "performance.md").read_text()
+    assert rows
+    assert all(f"| {row} | PyTorch |" in page for row in rows)
+    assert "Transformers in" not in page.partition("<!-- jobs -->")[2].partition("<!-- end -->")[0]
+    assert (tmp_path / "overview.png").stat().st_size
+
+
+def test_every_module_is_a_benchmark_or_serves_one():
+    imported = {*re.findall(r"from benchmarks(?:\.| import )(\w+)", "".join(SOURCES.values()))}
+    assert {*SOURCES} == {*PROGRAMS} | imported
