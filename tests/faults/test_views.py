@@ -27,8 +27,8 @@ STRATEGIES = {
     "fbank": FFT - {"fft, rader"},  # its frames are even
     "convert_layout": {"copy", "transpose"},
     "matmul": {
-        *("lanes", "small", "narrow", "blocked", "deep", "complex, small"),
-        *("stream rows", "stream columns", "stream panels", "complex, stream rows"),
+        *("lanes", "small", "narrow", "blocked", "split-K", "complex, small"),
+        *("stream rows", "stream columns", "stream panels", "complex in place"),
     },
 }
 N_FFTS = (20, 2048, 401, 2 * 1009)  # for a bundle, a fold, Rader's method and Bluestein's

@@ -7,7 +7,7 @@ back to back.
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ FMA_NANOSECONDS = 0.17  # for a vector
 
 CHUNK = 256  # part of the result's definition: it must never depend on a shape
 ROWS = 6
-UNROLL = 4
+UNROLL, STRIDED_UNROLL = 4, 2  # steps along K in one turn of the loop
 MIN_SUMS = 8  # two FMA units, four cycles deep
 PREFETCH_STEPS = 16  # how far ahead in a panel
 
@@ -72,6 +72,18 @@ class Microkernel:
     def panel_row_bytes(self) -> int:
         return self.columns * self.stored.itemsize
 
+    @property
+    def sums_row_bytes(self) -> int:
+        return self.vectors * self.vector.nbytes
+
+    @property
+    def splits_pairs(self) -> bool:
+        return self.stored == PAIRS and not self.paired
+
+    @property
+    def a_step(self) -> int:
+        return self.vector.itemsize * (2 if self.splits_pairs else self.woven)
+
     def broadcast(self, a: Bytes) -> Value:
         if self.woven == 1:
             return self.vector.broadcast(a)
@@ -87,10 +99,23 @@ class Microkernel:
 
 
 @functools.cache
-def microkernel(real: DType, device: Device, stored: DType | None = None) -> Microkernel:
+def microkernel(real: DType, device: Device) -> Microkernel:
     """Six rows of sums fill three quarters of the registers; the rest hold A and B."""
     vector = VectorType(real, device.lanes(real.itemsize))
-    return Microkernel(vector, device.vector_registers // 8, real if stored is None else stored)
+    return Microkernel(vector, device.vector_registers // 8, real)
+
+
+class Strides(NamedTuple):
+    a_row: int
+    a_step: int
+    b_step: int
+    b_panel: int
+    ahead: int | None = None  # from the row of B that is read to the one that is prefetched
+
+
+def packed_strides(tile: Microkernel, panel_pitch: int = 0) -> Strides:
+    b_step = tile.panel_row_bytes
+    return Strides(tile.row_pitch, tile.a_step, b_step, panel_pitch, PREFETCH_STEPS * b_step)
 
 
 def zeros(vector: VectorType, count: int) -> Sums:
@@ -108,33 +133,39 @@ def store_vectors(vector: VectorType, at: Bytes, values: Sequence[Value]) -> Non
 
 def start_sums(tile: Microkernel, panels: int, c: Bytes, c_pitch: int) -> Sums:
     for row in range(tile.rows):
-        for line in range(0, panels * tile.vectors * tile.vector.nbytes, CACHE_LINE):
+        for line in range(0, panels * tile.sums_row_bytes, CACHE_LINE):
             prefetch(c + row * c_pitch + line, True)
     return zeros(tile.vector, tile.rows * panels * tile.vectors)
 
 
 def add_outer_product(
-    tile: Microkernel, sums: Sums, a: Bytes, rights: Sequence[Value], a_pitch: int | None = None
+    tile: Microkernel, sums: Sums, a: Bytes, rights: Sequence[Value], a_pitch: int
 ) -> Sums:
-    pitch = tile.row_pitch if a_pitch is None else a_pitch
-    lefts = (tile.broadcast(a + row * pitch) for row in range(tile.rows))
+    lefts = (tile.broadcast(a + row * a_pitch) for row in range(tile.rows))
     pairs = ((left, right) for left in lefts for right in rights)
     return tuple(tile.add(*pair, total) for pair, total in zip(pairs, sums, strict=True))
 
 
 def add_products(
-    tile: Microkernel, steps: int, sums: Sums, a: Bytes, b: Bytes, panel_pitch: int
+    tile: Microkernel, steps: int, sums: Sums, a: Bytes, b: Bytes, strides: Strides
 ) -> Sums:
+    a_row, a_step, b_step, b_panel, ahead = strides
     vector, width = tile.vector, tile.vector.lanes * tile.stored.itemsize
-    starts = [b + panel * panel_pitch for panel in range(len(sums) // (tile.rows * tile.vectors))]
-    for start, line in product(starts, range(0, steps * tile.panel_row_bytes, CACHE_LINE)):
-        prefetch(start + (PREFETCH_STEPS * tile.panel_row_bytes + line))
-    for k in range(steps):
-        rights = [
-            vector.load_from(start + (k * tile.panel_row_bytes + v * width), tile.stored)
-            for start, v in product(starts, range(tile.vectors))
-        ]
-        sums = add_outer_product(tile, sums, a + k * tile.woven * vector.itemsize, rights)
+    stored = vector.dtype if tile.stored == PAIRS else tile.stored  # pairs are not converted
+    panels = range(len(sums) // (tile.rows * tile.vectors))
+    offsets = [panel * b_panel + v * width for panel in panels for v in range(tile.vectors)]
+    for step in range(steps):
+        left, row = a + step * a_step, b + step * b_step
+        # Short packed rows share a cache line, which is prefetched only once.
+        shares_a_line = isinstance(b_step, int) and step * b_step % CACHE_LINE >= b_step
+        if ahead is not None and not shares_a_line:
+            for offset in offsets[:: max(1, CACHE_LINE // width)]:
+                prefetch(row + ahead + offset)
+        rights = [vector.load_from(row + offset, stored) for offset in offsets]
+        if tile.splits_pairs:
+            sums = add_outer_product(tile, sums, left, [*map(earlier_of, rights)], a_row)
+            left, rights = left + vector.itemsize, [*map(later_of, rights)]
+        sums = add_outer_product(tile, sums, left, rights, a_row)
     return sums
 
 
@@ -161,26 +192,15 @@ def prefetch_next_rows(tile: Microkernel, a: Bytes, panel: int) -> None:
 
 
 @inline
-def finish_sums(
-    tile: Microkernel,
-    sums: Sums,
-    a: Bytes,
-    b: Bytes,
-    panel_pitch: int,
-    depth: int,
-    c: Bytes,
-    c_pitch: int,
-    accumulate: int,
-) -> None:
-    for _ in range(depth // UNROLL):
-        sums = add_products(tile, UNROLL, sums, a, b, panel_pitch)
-        a += UNROLL * tile.vector.itemsize
-        b += UNROLL * tile.panel_row_bytes
-    for _ in range(depth % UNROLL):
-        sums = add_products(tile, 1, sums, a, b, panel_pitch)
-        a += tile.vector.itemsize
-        b += tile.panel_row_bytes
-    end_sums(tile, sums, c, c_pitch, accumulate)
+def add_all_products(
+    tile: Microkernel, unroll: int, sums: Sums, a: Bytes, b: Bytes, strides: Strides, depth: int
+) -> Sums:
+    for steps, turns in (unroll, depth // unroll), (1, depth % unroll):
+        for _ in range(turns):
+            sums = add_products(tile, steps, sums, a, b, strides)
+            a += steps * strides.a_step
+            b += steps * strides.b_step
+    return sums
 
 
 @kernel
@@ -197,22 +217,15 @@ def multiply_panels(
     tile: Microkernel,
 ) -> None:
     """C = A B or C += A B, for `tile.rows` rows and whole panels."""
-    panel = 0
-    while panel < panels:
-        prefetch_next_rows(tile, a, panel)
-        right, at = b + panel * panel_pitch, c + panel * tile.vectors * tile.vector.nbytes
-        if tile.reach > 1 and panel + tile.reach <= panels:
-            wide = start_sums(tile, tile.reach, at, c_pitch)
-            finish_sums(tile, wide, a, right, panel_pitch, depth, at, c_pitch, accumulate)
-            panel += tile.reach
-        else:
-            sums = start_sums(tile, 1, at, c_pitch)
-            finish_sums(tile, sums, a, right, panel_pitch, depth, at, c_pitch, accumulate)
-            panel += 1
-
-
-def _add_strided(tile: Microkernel, sums: Sums, a: Bytes, a_pitch: int, b: Bytes) -> Sums:
-    return add_outer_product(tile, sums, a, load_vectors(tile.vector, b, tile.vectors), a_pitch)
+    panel, strides = 0, packed_strides(tile, panel_pitch)
+    for count in sorted({tile.reach, 1}, reverse=True):
+        while panel + count <= panels:
+            prefetch_next_rows(tile, a, panel)
+            right, at = b + panel * panel_pitch, c + panel * tile.sums_row_bytes
+            sums = start_sums(tile, count, at, c_pitch)
+            sums = add_all_products(tile, UNROLL, sums, a, right, strides, depth)
+            end_sums(tile, sums, at, c_pitch, accumulate)
+            panel += count
 
 
 @kernel
@@ -232,15 +245,11 @@ def multiply_strided(
     tile: Microkernel,
 ) -> None:
     """As `multiply_panels`, on operands that need not be packed. A step is along K."""
+    strides = Strides(a_pitch, a_step, b_step, panel_pitch)
     for panel in range(panels):
-        left, right, at = a, b + panel * panel_pitch, c + panel * tile.panel_row_bytes
+        right, at = b + panel * panel_pitch, c + panel * tile.sums_row_bytes
         sums = start_sums(tile, 1, at, c_pitch)
-        for _ in range(depth // 2):
-            sums = _add_strided(tile, sums, left, a_pitch, right)
-            sums = _add_strided(tile, sums, left + a_step, a_pitch, right + b_step)
-            left, right = left + 2 * a_step, right + 2 * b_step
-        if depth % 2:
-            sums = _add_strided(tile, sums, left, a_pitch, right)
+        sums = add_all_products(tile, STRIDED_UNROLL, sums, a, right, strides, depth)
         end_sums(tile, sums, at, c_pitch, accumulate)
 
 

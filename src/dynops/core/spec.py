@@ -212,6 +212,10 @@ def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
+def round_up(count: int, unit: int) -> int:
+    return ceil_div(count, unit) * unit
+
+
 def aligned(nbytes: int) -> int:
     return ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
 

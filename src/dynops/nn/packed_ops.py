@@ -12,18 +12,12 @@ from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
 from dynops.bindings.torch.binding import LIBRARY
+from dynops.compiler.panels import chunks, empty_panels, panel_bytes
 from dynops.compiler.records import address
 from dynops.core.dtypes import REALS, Array
 from dynops.core.errors import InvalidValueError
 from dynops.core.spec import ALIGNMENT, data_of
-from dynops.ops.matmul.cpu.packed import (
-    PackedMatrix,
-    chunks,
-    empty_panels,
-    pack,
-    panel_bytes,
-    panel_width,
-)
+from dynops.ops.matmul.cpu.packed import PackedMatrix, pack, panel_width
 from dynops.ops.matmul.op import MATMUL, matmul
 from dynops.ops.matmul.settings import PACKED
 from dynops.runtime.arrays import result_example

@@ -125,13 +125,13 @@ def test_dot_products_in_place(dtype, batch, k):
 
 
 @pytest.mark.parametrize("packed", [False, True])
-def test_a_deep_batch(packed):
+def test_a_batch_with_k_split(packed):
     a, b = random((2, 3, 5, 40 * CHUNK + 1))[:, :2], random((40 * CHUNK + 1, 20))
     b = dynops.pack(b) if packed else b
-    deep, alone = (dynops.plan("matmul", a, b, threads=threads) for threads in (16, 1))
-    assert "deep" in deep.explain()
-    assert "deep" not in alone.explain()
-    assert_same_bits(deep.run(a, b), alone.run(a, b))
+    split, alone = (dynops.plan("matmul", a, b, threads=threads) for threads in (16, 1))
+    assert "split-K" in split.explain()
+    assert "split-K" not in alone.explain()
+    assert_same_bits(split.run(a, b), alone.run(a, b))
 
 
 @pytest.mark.parametrize(("k", "n"), [(300, 200), (40, 30)])

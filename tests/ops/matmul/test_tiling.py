@@ -42,14 +42,14 @@ def test_live_tiles_fit_the_caches_after_alignment(arguments, device):
         own = tiles.registers
         assert tiles.tile_m % row_unit(own) == tiles.tile_n % own.columns == 0
         assert own.rows * own.row_pitch <= device.l1_bytes
-        assert sizes["b"] <= 0.6 * device.l2_bytes
-        assert sizes["a"] + sizes["sums"] <= tile_budget(device)
+        assert sizes["b buffer"] <= 0.6 * device.l2_bytes
+        assert sizes["a buffer"] + sizes["sums"] <= tile_budget(device)
     elif tiles.strategy == "small":
         assert sum(sizes.values()) <= 1.25 * device.l1_bytes
     elif tiles.strategy in ("narrow", "lanes"):
         assert sum(sizes.values()) <= 1.1 * device.l2_bytes
     else:
-        assert sizes["b"] <= 0.6 * device.l2_bytes
+        assert sizes["b buffer"] <= 0.6 * device.l2_bytes
         assert sum(sizes.values()) <= 1.25 * tile_budget(device)
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
-import torch
 from torch import Tensor
 
 from dynops.bindings.torch.batching import with_rank
 from dynops.bindings.torch.binding import Backward, Gradients
 from dynops.bindings.torch.tangents import Forward, Tangents, total
 from dynops.core.operator import Derivative
+from dynops.ops.gradients.torch import sum_dtype, summed_product
+from dynops.ops.matmul import op as definition
 from dynops.ops.matmul.op import matmul
 
 
@@ -16,7 +17,7 @@ def backward(given: Backward) -> Gradients:
     (a, b, bias), (grad,), attributes = given.inputs, given.grads, given.call.attributes
     by_bias = None
     if given.needs[2]:
-        by_bias = grad.to(_wide(grad.dtype)).contiguous().sum_to_size(bias.shape)
+        by_bias = grad.to(sum_dtype(grad)).contiguous().sum_to_size(bias.shape)
     turns_a = attributes["transpose_a"] and a.ndim > 1
     turns_b = attributes["transpose_b"] and b.ndim > 1
     grad = grad[..., None] if b.ndim == 1 else grad
@@ -33,24 +34,11 @@ def backward(given: Backward) -> Gradients:
     return by_a, by_b, by_bias
 
 
-def summed_product(first: Tensor, second: Tensor, like: Tensor) -> Tensor:
-    """Summed over the axes that were broadcast, and only then rounded."""
-    if like.ndim == 2 and first.shape[:-2] == second.shape[:-2] != ():
-        first, second = first.mT.flatten(0, -2).mT, second.flatten(0, -2)
-    wide = _wide(torch.promote_types(first.dtype, second.dtype))
-    return matmul(first, second, out_dtype=wide).sum_to_size(like.shape)
-
-
-def _wide(dtype: torch.dtype) -> torch.dtype:
-    return torch.promote_types(dtype, torch.float32)
-
-
 def forward(given: Forward) -> Tangents:
     (a, b, _), (by_a, by_b, by_bias) = given.inputs, given.tangents
     options = {name: given.call.attributes[name] for name in ("transpose_a", "transpose_b")}
-    wide = _wide(torch.promote_types(a.dtype, b.dtype))
     pairs = [pair for pair in ((by_a, b), (a, by_b)) if pair[0] is not None and pair[1] is not None]
-    terms = [matmul(*pair, **options, out_dtype=wide) for pair in pairs]
+    terms = [matmul(*pair, **options, out_dtype=sum_dtype(a, b)) for pair in pairs]
     return [total([*terms, by_bias if by_bias is None else by_bias.expand_as(given.outputs[0])])]
 
 
@@ -65,10 +53,11 @@ def batched(
         x if x is None or is_mapped else x[None]
         for x, is_mapped in zip(inputs, mapped, strict=True)
     )
-    transpose_a, transpose_b, out_dtype = settings
+    names = (attribute.name for attribute in definition.MATMUL.prototype.attributes)
+    given = dict(zip(names, settings, strict=True))
     vectors = [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 2]
-    a = a[:, None] if a.ndim == 2 else a.mT if transpose_a else a
-    b = b[..., None] if b.ndim == 2 else b.mT if transpose_b else b
+    a = a[:, None] if a.ndim == 2 else a.mT if given["transpose_a"] else a
+    b = b[..., None] if b.ndim == 2 else b.mT if given["transpose_b"] else b
     rank = max(a.ndim, b.ndim)
     a, b = with_rank(a, rank), with_rank(b, rank)
     if bias is not None:
@@ -76,7 +65,8 @@ def batched(
         for axis in reversed(vectors):
             bias = bias.unsqueeze(axis)
         a = a.expand(len(bias), *a.shape[1:]) if mapped[2] else a
-    return op(a, b, bias, False, False, out_dtype).squeeze(tuple(vectors))
+    given.update(transpose_a=False, transpose_b=False)
+    return op(a, b, bias, *given.values()).squeeze(tuple(vectors))
 
 
 MATMUL = Derivative(backward, batched=batched, forward=forward)

@@ -4,14 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dynops.compiler import Bytes, Packed, Pointer, Record, Value, inline, kernel, pack_record, simd
+from dynops.compiler import Bytes, Packed, Record, Value, inline, kernel, simd
 from dynops.compiler.pointers import address_of
 from dynops.compiler.simd import VectorType
 from dynops.compiler.values import shuffle
 from dynops.core.spec import ceil_div
-from dynops.ops.convert_layout.cpu.tiling import SIDE_UNIT, LayoutTiling, Planes
-from dynops.runtime.cpu.batches import Axis, locate, pack_axes
+from dynops.ops.convert_layout.cpu.tiling import SIDE_UNIT, LayoutTiling
+from dynops.ops.convert_layout.settings import Copy
+from dynops.runtime.cpu.planes import PlaneCopy, Planes, locate_tile
 from dynops.runtime.cpu.steps import Launch
+
+FEW = (2, 3, 4)  # counts of rows or columns that have their own code, as an image's channels do
 
 
 @dataclass(frozen=True)
@@ -45,19 +48,8 @@ class CopyOperands(Record):
     out: Bytes
 
 
-class Plane(Record):
-    axes: Pointer[Axis]
-    constant: Bytes  # the source, if not null
-    source_offset: int
-    target_offset: int
-    rows: int
-    columns: int
-    tile_rows: int
-    tile_columns: int
-    source_row: int
-    source_column: int
-    target_row: int
-    target_column: int
+class Plane(PlaneCopy):
+    constant: Bytes  # if not null, it is read in place of x
 
 
 def move_square(e: Elements, p: Plane, target: Bytes, source: Bytes) -> None:
@@ -95,26 +87,20 @@ def transpose(e: Elements, p: Plane, target: Bytes, source: Bytes, rows: int, co
                 column = min(next_column, columns - side)
                 at = target + (row * p.target_row + column * size)
                 move_square(e, p, at, source + (row * size + column * p.source_column))
-    elif rows >= side and 2 <= columns <= 4 and p.target_row == columns * size:
+    elif rows >= side and columns in FEW and p.target_row == columns * size:
         for next_row in range(0, rows, side):
             row = min(next_row, rows - side)
             at, start = target + row * p.target_row, source + row * size
-            if columns == 2:
-                weave(e, 2, p, at, start)
-            elif columns == 3:
-                weave(e, 3, p, at, start)
-            else:
-                weave(e, 4, p, at, start)
-    elif columns >= side and 2 <= rows <= 4 and p.source_column == rows * size:
+            for count in FEW:
+                if columns == count:
+                    weave(e, count, p, at, start)
+    elif columns >= side and rows in FEW and p.source_column == rows * size:
         for next_column in range(0, columns, side):
             column = min(next_column, columns - side)
             at, start = target + column * size, source + column * p.source_column
-            if rows == 2:
-                unweave(e, 2, p, at, start)
-            elif rows == 3:
-                unweave(e, 3, p, at, start)
-            else:
-                unweave(e, 4, p, at, start)
+            for count in FEW:
+                if rows == count:
+                    unweave(e, count, p, at, start)
     else:
         return False
     return True
@@ -139,19 +125,13 @@ def copy_rows(e: Elements, p: Plane, target: Bytes, source: Bytes, rows: int, co
 def copy_planes(
     p: Plane, operands: CopyOperands, first: int, stop: int, scratch: Bytes, *, e: Elements
 ) -> None:
-    across = (p.columns + p.tile_columns - 1) // p.tile_columns
-    per_plane = across * ((p.rows + p.tile_rows - 1) // p.tile_rows)
-    origin = p.constant if address_of(p.constant) else operands.x + p.source_offset
+    origin = p.constant if address_of(p.constant) else operands.x
     is_turned = p.source_row == e.itemsize and p.target_column == e.itemsize
     for number in range(first, stop):
-        plane, within = divmod(number, per_plane)
-        row, column = within // across * p.tile_rows, within % across * p.tile_columns
-        rows, columns = min(p.tile_rows, p.rows - row), min(p.tile_columns, p.columns - column)
-        in_source, in_target, _ = locate(p.axes, plane)
-        source = origin + (in_source + row * p.source_row + column * p.source_column)
-        in_target += p.target_offset + row * p.target_row + column * p.target_column
-        if not (is_turned and transpose(e, p, operands.out + in_target, source, rows, columns)):
-            copy_rows(e, p, operands.out + in_target, source, rows, columns)
+        read, written, rows, columns = locate_tile(p, number)
+        source, target = origin + read, operands.out + written
+        if not (is_turned and transpose(e, p, target, source, rows, columns)):
+            copy_rows(e, p, target, source, rows, columns)
 
 
 ZEROS = np.zeros(64, np.uint8)  # the widest vector of any dtype
@@ -159,22 +139,13 @@ ZEROS = np.zeros(64, np.uint8)  # the widest vector of any dtype
 
 def kernels(tiling: LayoutTiling) -> list[Launch]:
     routine = copy_planes.compile(e=Elements(tiling.itemsize, tiling.vector_bytes))
-    return [Launch(routine, _arguments(planes)) for planes in tiling.planes]
+    return [Launch(routine, each) for each in map(_arguments, tiling.copies, tiling.planes)]
 
 
-def _arguments(p: Planes) -> Packed:
-    return pack_record(
+def _arguments(copy: Copy, planes: Planes) -> Packed:
+    return planes.pack(
         Plane,
-        axes=pack_axes(p.axes),
-        constant=ZEROS if p.copy.source_offset is None else None,
-        source_offset=p.copy.source_offset,
-        target_offset=p.copy.target_offset,
-        rows=p.rows.length,
-        columns=p.columns.length,
-        tile_rows=p.tile_rows,
-        tile_columns=p.tile_columns,
-        source_row=p.rows.strides[0],
-        source_column=p.columns.strides[0],
-        target_row=p.rows.strides[1],
-        target_column=p.columns.strides[1],
+        constant=ZEROS if copy.source_offset is None else None,
+        source_offset=copy.source_offset,
+        target_offset=copy.target_offset,
     )

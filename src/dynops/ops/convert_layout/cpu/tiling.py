@@ -2,34 +2,25 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from dynops.core.batches import BatchAxis, merge_axes
+from dynops.core.batches import merge_axes
 from dynops.core.device import Device, with_scaled_caches
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
 from dynops.ops.convert_layout.settings import Copy, copies
-from dynops.runtime.cpu.tiling import CpuTiling, Step
+from dynops.runtime.cpu.planes import NO_AXIS, Planes
+from dynops.runtime.cpu.tiling import CpuTiling
 
-BYTES_PER_NANOSECOND = 8
-NO_AXIS = BatchAxis(1, (0, 0))
+TILE_NANOSECONDS, BYTES_PER_NANOSECOND = 10, 8  # to find a tile, and to copy it
 SIDE_UNIT = 16  # the largest square that is transposed in registers
 
 CHOICES = {"l1_scale": (1, 0.25, 0.5, 2, 4, 8, 16)}
 
 
-class Planes(NamedTuple):
-    copy: Copy
-    axes: tuple[BatchAxis, ...]  # strides are (source, target), here and below
-    rows: BatchAxis
-    columns: BatchAxis
-    tile_rows: int
-    tile_columns: int
-
-
 @dataclass(frozen=True)
 class LayoutTiling(CpuTiling):
-    planes: tuple[Planes, ...]
+    copies: list[Copy]
+    planes: list[Planes]  # for each copy
     itemsize: int
     vector_bytes: int
 
@@ -38,25 +29,19 @@ def tile(
     call: Call, outputs: tuple[Spec, ...], device: Device, l1_scale: float = 1
 ) -> LayoutTiling:
     device = with_scaled_caches(device, l1_scale)
-    itemsize = outputs[0].dtype.itemsize
-    planes = tuple(_planes(copy, itemsize, device) for copy in copies(call, outputs[0]))
-    steps = tuple(
-        Step(
-            p.copy.name,
-            tile=f"{p.tile_rows} x {p.tile_columns}",
-            tiles=math.prod(axis.length for axis in p.axes)
-            * ceil_div(p.rows.length, p.tile_rows)
-            * ceil_div(p.columns.length, p.tile_columns),
-            tile_nanoseconds=10 + p.tile_rows * p.tile_columns * itemsize / BYTES_PER_NANOSECOND,
-            max_threads=device.cores,
+    itemsize, boxes = outputs[0].dtype.itemsize, copies(call, outputs[0])
+    planes, steps = [_planes(box, itemsize, device) for box in boxes], []
+    for box, p in zip(boxes, planes, strict=True):
+        nbytes = p.tile_rows * p.tile_columns * itemsize
+        steps.append(
+            p.step(box.name, TILE_NANOSECONDS + nbytes / BYTES_PER_NANOSECOND, device.cores)
         )
-        for p in planes
-    )
     is_turned = planes[0].columns.strides[0] != itemsize == planes[0].rows.strides[0]
     strategy, why = "copy", "no other axis of x is denser than the result's innermost"
     if is_turned:
         strategy, why = "transpose", "x and the result are dense along different axes"
-    return LayoutTiling(strategy, why, steps, (), planes, itemsize, device.vector_bits // 8)
+    vector_bytes = device.vector_bits // 8
+    return LayoutTiling(strategy, why, tuple(steps), (), boxes, planes, itemsize, vector_bytes)
 
 
 def _planes(copy: Copy, itemsize: int, device: Device) -> Planes:
@@ -74,7 +59,7 @@ def _planes(copy: Copy, itemsize: int, device: Device) -> Planes:
     widest = elements if is_straight else max(math.isqrt(elements), elements // rows.length)
     tile_columns = _side(columns.length, widest)
     tile_rows = _side(rows.length, elements // tile_columns)
-    return Planes(copy, tuple(axes), rows, columns, tile_rows, tile_columns)
+    return Planes(axes, rows, columns, tile_rows, tile_columns)
 
 
 def _side(length: int, most: int) -> int:

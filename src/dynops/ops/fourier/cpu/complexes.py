@@ -61,14 +61,12 @@ class Pairs(NamedTuple):
         return Pairs(self.vector, self.value - other.value)
 
     def times_minus_i(self) -> Pairs:
-        return Pairs(
-            self.vector, pick_in_pairs(self.unscaled, 1, 0), (self.factors[1], -self.factors[0])
-        )
+        re, im = self.factors
+        return Pairs(self.vector, pick_in_pairs(self.unscaled, 1, 0), (im, -re))
 
     def scaled(self, factor: float) -> Pairs:
-        return Pairs(
-            self.vector, self.unscaled, (self.factors[0] * factor, self.factors[1] * factor)
-        )
+        re, im = self.factors
+        return Pairs(self.vector, self.unscaled, (re * factor, im * factor))
 
     def weighed(self, weighting: Weighting, weights: Pairs) -> Pairs:
         if weighting is Weighting.PARTS:
@@ -81,9 +79,8 @@ class Pairs(NamedTuple):
 
 
 def load_weighed(vector: VectorType, weighting: Weighting, source: Bytes, weights: Bytes) -> Pairs:
-    return Pairs(vector, vector.load(source)).weighed(
-        weighting, Pairs(vector, vector.load(weights))
-    )
+    entries = Pairs(vector, vector.load(source))
+    return entries.weighed(weighting, Pairs(vector, vector.load(weights)))
 
 
 def load_point(vector: VectorType, address: Bytes) -> Complex:
@@ -179,11 +176,9 @@ class Level(enum.Enum):
         if self is Level.POWER:
             return _squared(z)
         size = _magnitude(z)
-        return (
-            size
-            if self is Level.MAGNITUDE
-            else size.call("llvm.pow", lift(power, size.dtype, size.lanes))
-        )
+        if self is Level.MAGNITUDE:
+            return size
+        return size.call("llvm.pow", lift(power, size.dtype, size.lanes))
 
 
 def _squared(z: Complex) -> Value:

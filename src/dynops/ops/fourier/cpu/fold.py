@@ -117,11 +117,6 @@ def store_bins(vector: VectorType, at: Bytes, z: Complex, bins: list[int]) -> No
         simd.store(at + half * vector.nbytes, shuffle(z.re, z.im, chosen))
 
 
-def unfold(vector: VectorType, stage: Unfold, buffer: Bytes, target: Bytes, index: int) -> None:
-    z = load_point(vector, buffer + stage.places[index])
-    store_bins(vector, target + index * (2 * vector.nbytes), z, lane_order(vector))
-
-
 def load_partners(vector: VectorType, stage: Unfold, buffer: Bytes, index: int) -> Complex:
     """The partners of one point's bins. They straddle two points, as far from the other end."""
     order, lanes, mirror = lane_order(vector), vector.lanes, stage.points - index
@@ -146,7 +141,8 @@ def store_folded(stage: Unfold, tile: FrameTile, *, vector: VectorType) -> None:
         target = target_row(stage.target, tile, frame)
         buffer = tile.scratch + (stage.buffer + frame * stage.buffer_pitch)
         for index in range(stage.points):
-            unfold(vector, stage, buffer, target, index)
+            z = load_point(vector, buffer + stage.places[index])
+            store_bins(vector, target + index * (2 * vector.nbytes), z, lane_order(vector))
             ahead = look_ahead(vector, 1, ahead, step, False)
     tile.next_read = ahead
 

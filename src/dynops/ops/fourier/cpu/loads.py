@@ -1,6 +1,6 @@
 """The first stage of a bundle: weigh each frame's samples and transpose them into its lane."""
 
-from dynops.compiler import Bytes, Int32, Pointer, kernel, simd
+from dynops.compiler import Bytes, Int32, Pointer, Value, kernel, simd
 from dynops.compiler.simd import VectorType
 from dynops.ops.fourier.cpu.complexes import Complex, Pairs, Weighting, store_point
 from dynops.ops.fourier.cpu.stages import FrameTile, Stage, look_ahead
@@ -17,6 +17,12 @@ def lane_pointers(vector: VectorType, pointers: Pointer[Bytes]) -> tuple[Bytes, 
     return tuple(pointers[lane] for lane in range(vector.lanes))
 
 
+def stack_rows(vector: VectorType, count: int, rows: tuple[Bytes, ...], offset: int) -> list[Value]:
+    granule, narrow = vector.granule, vector.with_lanes(count)
+    granules = [simd.take(narrow.load(row + offset), 0, granule) for row in rows]
+    return [simd.concatenate(granules[lane::granule]) for lane in range(granule)]
+
+
 def transpose_in(
     vector: VectorType,
     weighting: Weighting,
@@ -31,11 +37,9 @@ def transpose_in(
 
     The loads do the shuffling between granules, so only the cheap shuffles are left.
     """
-    granule, offset = vector.granule, first * (2 * vector.itemsize)
-    narrow = vector.with_lanes(2 * count)
+    offset, narrow = first * (2 * vector.itemsize), vector.with_lanes(2 * count)
     window = Pairs(vector, simd.take(narrow.load(weights + offset), 0, vector.lanes))
-    pieces = [simd.take(narrow.load(row + offset), 0, granule) for row in rows]
-    stacked = [simd.concatenate(pieces[lane::granule]) for lane in range(granule)]
+    stacked = stack_rows(vector, 2 * count, rows, offset)
     parts = simd.transpose([Pairs(vector, z).weighed(weighting, window).value for z in stacked])
     for index in range(count):
         z = Complex(parts[2 * index], parts[2 * index + 1])

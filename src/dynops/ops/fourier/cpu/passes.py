@@ -44,28 +44,17 @@ def butterfly(
 
 
 @kernel
-def first_pass(stage: Pass, tile: FrameTile, *, vector: VectorType, radix: int) -> None:
-    """Its legs are single points, side by side, and need no twiddles."""
-    point, ahead, step = 2 * vector.nbytes, tile.next_write, tile.write_step
-    frame, start = 0, tile.scratch + stage.buffer
-    while frame < tile.frames:
-        for block in range(stage.blocks):
-            butterfly(vector, radix, start + block * radix * point, point, None)
-            ahead = look_ahead(vector, radix, ahead, step, True)
-        frame += stage.frames_per_buffer
-        start += stage.buffer_pitch
-    tile.next_write = ahead
-
-
-@kernel
-def twiddled_pass(stage: Pass, tile: FrameTile, *, vector: VectorType, radix: int) -> None:
-    stride, ahead, step = stage.leg_stride, tile.next_write, tile.write_step
+def radix_pass(
+    stage: Pass, tile: FrameTile, *, vector: VectorType, radix: int, is_first: bool
+) -> None:
+    stride, span = (2 * vector.nbytes, 1) if is_first else (stage.leg_stride, stage.span)
+    ahead, step = tile.next_write, tile.write_step
     frame, start = 0, tile.scratch + stage.buffer
     while frame < tile.frames:
         for block in range(stage.blocks):
             at, twiddles = start + block * radix * stride, stage.twiddles
-            for _ in range(stage.span):
-                butterfly(vector, radix, at, stride, twiddles)
+            for _ in range(span):
+                butterfly(vector, radix, at, stride, None if is_first else twiddles)
                 ahead = look_ahead(vector, radix, ahead, step, True)
                 at += 2 * vector.nbytes
                 twiddles += (radix - 1) * 2 * vector.itemsize
@@ -81,7 +70,7 @@ def pass_stages(passes: Passes, buffer: int, frames_per_buffer: int) -> list[Pac
         radix, span = passes.radices[index], math.prod(passes.radices[:index])
         is_last = index == len(passes.radices) - 1
         return stage(
-            twiddled_pass if index else first_pass,
+            radix_pass,
             Pass,
             buffer=start,
             buffer_pitch=passes.nbytes,
@@ -92,6 +81,7 @@ def pass_stages(passes: Passes, buffer: int, frames_per_buffer: int) -> list[Pac
             twiddles=roots.twiddles(span, radix, passes.vector.dtype) if index else None,
             vector=passes.vector,
             radix=radix,
+            is_first=index == 0,
         )
 
     if not passes.padded:

@@ -12,7 +12,7 @@ from dynops.compiler.simd import VectorType
 from dynops.core.dtypes import Array, DType, complex_dtype
 from dynops.core.tables import table
 from dynops.ops.fourier.cpu.complexes import Weighting, broadcast_entry, load_point, store_point
-from dynops.ops.fourier.cpu.loads import lane_pointers
+from dynops.ops.fourier.cpu.loads import lane_pointers, stack_rows
 from dynops.ops.fourier.cpu.passes import input_places, output_places, pass_stages
 from dynops.ops.fourier.cpu.schedule import Passes, RaderSchedule
 from dynops.ops.fourier.cpu.stages import BinLayout, FrameTile, Offsets, Stage, look_ahead, stage
@@ -99,10 +99,9 @@ def move_samples(
     buffer: Bytes,
     j: int,
 ) -> None:
-    granule, narrow, offset = vector.granule, vector.with_lanes(count), j * vector.itemsize
-    window = simd.take(narrow.load(weights + offset), 0, vector.lanes)
-    pieces = [simd.take(narrow.load(row + offset), 0, granule) for row in rows]
-    stacked = [simd.concatenate(pieces[lane::granule]) * window for lane in range(granule)]
+    offset = j * vector.itemsize
+    window = simd.take(vector.with_lanes(count).load(weights + offset), 0, vector.lanes)
+    stacked = [samples * window for samples in stack_rows(vector, count, rows, offset)]
     for index, samples in enumerate(simd.transpose(stacked)[:count]):
         simd.store(buffer + (r.samples + j)[index], samples)
 
@@ -123,22 +122,16 @@ def load_permuted(r: Rader, tile: FrameTile, *, vector: VectorType) -> None:
     tile.next_write = ahead
 
 
-def convolve_point(
-    vector: VectorType, r: Rader, source: Bytes, target: Bytes, k: int, mirror: int
-) -> None:
-    """Z'[-k] goes in place k, so that the forward FFT that follows is an inverse."""
-    own, partner = (load_point(vector, source + r.outputs[index]) for index in (k, mirror))
-    a, b = (broadcast_entry(vector, r.spectrum, 2 * k + index) for index in (0, 1))
-    store_point(vector, target + r.inputs[mirror], own * a + partner.conjugate() * b)
-
-
 @kernel
 def convolve(r: Rader, tile: FrameTile, *, vector: VectorType) -> None:
     source, target = tile.scratch + r.first, tile.scratch + r.second
     total = vector.load(source) + vector.load(source + vector.nbytes)
     simd.store(tile.scratch + r.spare + vector.nbytes, total)
     for k in range(r.points):
-        convolve_point(vector, r, source, target, k, r.points - k if k else 0)
+        mirror = r.points - k if k else 0
+        own, partner = (load_point(vector, source + r.outputs[index]) for index in (k, mirror))
+        a, b = (broadcast_entry(vector, r.spectrum, 2 * k + index) for index in (0, 1))
+        store_point(vector, target + r.inputs[mirror], own * a + partner.conjugate() * b)
 
 
 @kernel

@@ -108,21 +108,6 @@ class UntangleRow(Stage):
     twiddles: Bytes
 
 
-def untangle_entries(
-    vector: VectorType, stage: UntangleRow, target: Bytes, row: Bytes, k: int
-) -> None:
-    """The partners of rising bins fall, so their lanes are reversed on the way in and out."""
-    entry = 2 * vector.itemsize
-    low, high = k * entry, (stage.points - k - (vector.lanes - 1)) * entry
-    rising, falling = untangle(
-        load_scrambled(vector, row + low),
-        load_scrambled(vector, row + high).reversed(),
-        load_scrambled(vector, stage.twiddles + low),
-    )
-    store_scrambled(vector, target + low, rising)
-    store_scrambled(vector, target + high, falling.reversed())
-
-
 @kernel
 def untangle_row(stage: UntangleRow, tile: FrameTile, *, vector: VectorType) -> None:
     row, target, single = tile.scratch + stage.source, tile.targets[0], vector.with_lanes(2)
@@ -130,7 +115,18 @@ def untangle_row(stage: UntangleRow, tile: FrameTile, *, vector: VectorType) -> 
     pairs = stage.points // 2 + 1
     for start in range(0, pairs, vector.lanes):
         first = min(start, pairs - vector.lanes)  # a ragged end overlaps the vector before
-        untangle_entries(vector, stage, target, row, first)
+        low, high = (
+            first * single.nbytes,
+            (stage.points - first - (vector.lanes - 1)) * single.nbytes,
+        )
+        # The partners of rising bins fall, so their lanes are reversed on the way in and out.
+        rising, falling = untangle(
+            load_scrambled(vector, row + low),
+            load_scrambled(vector, row + high).reversed(),
+            load_scrambled(vector, stage.twiddles + low),
+        )
+        store_scrambled(vector, target + low, rising)
+        store_scrambled(vector, target + high, falling.reversed())
 
 
 def untangle_stage(schedule: FftSchedule, source: int) -> Packed:

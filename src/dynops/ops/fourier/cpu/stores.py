@@ -96,14 +96,6 @@ class StoreColumns(Store):
     imag_offset: int
 
 
-def store_adjacent(
-    vector: VectorType, packed: bool, stage: StoreColumns, buffer: Bytes, target: Bytes, first: int
-) -> None:
-    for k, (z,) in finish_bins(vector, packed, 1, stage, buffer, first):
-        simd.store(target + k * stage.bin_stride, z.interleaved())
-        prefetch(target + k * stage.bin_stride + (4 * vector.nbytes - 1), True)  # the next tile's
-
-
 def store_apart(
     vector: VectorType,
     packed: bool,
@@ -121,11 +113,8 @@ def store_apart(
 
 @inline
 def are_adjacent(targets: Pointer[Bytes], count: int, step: int) -> bool:
-    matching = 1
-    while (
-        matching < count
-        and address_of(targets[matching]) == address_of(targets[0]) + matching * step
-    ):
+    matching, start = 1, address_of(targets[0])
+    while matching < count and address_of(targets[matching]) == start + matching * step:
         matching += 1
     return matching == count
 
@@ -136,12 +125,14 @@ def store_columns(
 ) -> None:
     """For any strides. Where the lanes' spectra are adjacent columns, it stores whole vectors."""
     targets, buffer = tile.targets, tile.scratch + stage.buffer
-    if stage.imag_offset == vector.itemsize and are_adjacent(
-        targets, vector.lanes, 2 * vector.itemsize
-    ):
+    is_interleaved = stage.imag_offset == vector.itemsize
+    if is_interleaved and are_adjacent(targets, vector.lanes, 2 * vector.itemsize):
         target = targets[0]
-        for k in range(stage.count):
-            store_adjacent(vector, packed, stage, buffer, target, k)
+        for first in range(stage.count):
+            for k, (z,) in finish_bins(vector, packed, 1, stage, buffer, first):
+                at = target + k * stage.bin_stride
+                simd.store(at, z.interleaved())
+                prefetch(at + (4 * vector.nbytes - 1), True)  # where the next tile writes
     else:
         for k in range(stage.count):
             store_apart(vector, packed, stage, buffer, targets, k)
@@ -152,21 +143,15 @@ class StoreLevels(Store):
     power: float
 
 
-def store_level(
-    vector: VectorType, packed: bool, level: Level, stage: StoreLevels, scratch: Bytes, first: int
-) -> None:
-    for k, (z,) in finish_bins(vector, packed, 1, stage, scratch + stage.buffer, first):
-        simd.store(scratch + stage.levels + k * vector.nbytes, level.of(z, stage.power))
-
-
 @kernel
 def store_levels(
     stage: StoreLevels, tile: FrameTile, *, vector: VectorType, packed: bool, level: Level
 ) -> None:
     """A vector for each bin, with the frames still in their lanes."""
     scratch, ahead, step = tile.scratch, tile.next_read, tile.read_step
-    for k in range(stage.count):
-        store_level(vector, packed, level, stage, scratch, k)
+    for first in range(stage.count):
+        for k, (z,) in finish_bins(vector, packed, 1, stage, scratch + stage.buffer, first):
+            simd.store(scratch + stage.levels + k * vector.nbytes, level.of(z, stage.power))
         ahead = look_ahead(vector, 1, ahead, step, False)
         if packed:
             ahead = look_ahead(vector, 1, ahead, step, False)

@@ -10,9 +10,9 @@ from dynops.bindings.torch.binding import Backward, Gradients
 from dynops.bindings.torch.tangents import Forward, Tangents, total
 from dynops.core.operator import Derivative
 from dynops.core.prototype import Call
+from dynops.ops.gradients.torch import summed_product
 from dynops.ops.linalg.solve.op import logdet_gradient, solve, solve_triangular
 from dynops.ops.matmul.op import matmul
-from dynops.ops.matmul.torch import summed_product
 
 
 def _between(outer: Tensor, middle: Tensor) -> Tensor:

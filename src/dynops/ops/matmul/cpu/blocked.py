@@ -8,13 +8,24 @@ the next block is prefetched. Threads share nothing, so they never wait for each
 from dataclasses import replace
 from typing import NamedTuple
 
-from dynops.compiler import Bytes, Packed, Pointer, Record, inline, kernel, pack_record, simd
+from dynops.compiler import (
+    Bytes,
+    Offset,
+    Packed,
+    Pointer,
+    Record,
+    inline,
+    kernel,
+    pack_record,
+    simd,
+)
 from dynops.compiler.microkernel import CHUNK, PAIRS, Microkernel
+from dynops.compiler.panels import panel_bytes
 from dynops.compiler.pointers import address_of, as_int64, local_record, null
 from dynops.compiler.system import call
+from dynops.core.spec import ceil_div, round_up
 from dynops.ops.matmul.cpu.epilogue import moved, write_results
-from dynops.ops.matmul.cpu.grid import Grid, TileOperands, find_tile, grid_fields
-from dynops.ops.matmul.cpu.packed import panel_bytes
+from dynops.ops.matmul.cpu.grid import Grid, TileOperands, find_tile, pack_grid
 from dynops.ops.matmul.cpu.packing import Copier, to_panels, to_rows
 from dynops.ops.matmul.cpu.pairs import to_pairs
 from dynops.ops.matmul.cpu.readahead import aim
@@ -44,12 +55,12 @@ class BlockedProduct(Grid):
     pair_shift: int  # 1 if a step along a slab is a pair
     copy_a: Copier
     a_by_rows: int  # whether rows of a are copied just before their first use, or all at once
-    a_buffer: int
+    a_buffer: Offset
     a_step: int  # from row to row; 0 if each is used only once, so that a few can be reused
     a_chunk: int  # from chunk to chunk of a span
     a_size: int  # of a number in the buffer
     copy_b: Copier  # null if b is read in place
-    b_buffer: int
+    b_buffer: Offset
     b_size: int
     b_is_packed: int
     b_exponent: int  # the offset of the least one, in a b that is packed in pairs
@@ -57,8 +68,8 @@ class BlockedProduct(Grid):
     step_bytes: int  # of a panel, as the microkernels read it
     b_stride: int
     near: int
-    partial: int  # the sums of a chunk that takes several slabs
-    sums: int
+    partial: Offset  # the sums of a chunk that takes several slabs
+    sums: Offset
     sums_step: int  # from row to row; 0 if K is one slab
 
 
@@ -71,10 +82,15 @@ class Place(NamedTuple):
     columns: int
 
 
+def steps_in(g: BlockedProduct, depth: int) -> int:
+    """How many steps a microkernel takes for `depth` numbers along K, which may be in pairs."""
+    return (depth + g.pair_shift) >> g.pair_shift
+
+
 @inline
 def packed_depth(g: BlockedProduct, start: int, k: int) -> int:
     """Of the chunk at `start`, in whole pairs."""
-    return min(CHUNK, k - start) + g.pair_shift >> g.pair_shift << g.pair_shift
+    return steps_in(g, min(CHUNK, k - start)) << g.pair_shift
 
 
 @inline
@@ -96,7 +112,7 @@ def aim_past(g: BlockedProduct, width: int, s: Slab, t: TileOperands, block: Pla
         runs, run_bytes = 1, depth * columns * g.b_size
     elif abs(g.b_row) < abs(g.b_column):
         runs, run_bytes, stride = columns, depth * g.b_size, g.b_column
-    groups = (t.m + g.family.rows - 1) // g.family.rows
+    groups = ceil_div(t.m, g.family.rows)
     steps = groups * max(1, block.columns // width) * max(1, block.depth >> g.pair_shift)
     source = find_in_b(g, t, start, column) if depth else t.b
     aim(s, source, runs, run_bytes, stride, steps * g.step_bytes)
@@ -108,7 +124,7 @@ def copy_a(
 ) -> int:
     """Rows of zeros fill up the last group. Gives the least exponent, if a goes into pairs."""
     least = call(g.copy_a.routine, g.copy_a, buffer, a, rows, depth)
-    for row in range(rows, rows + -rows % row_unit(tile)):
+    for row in range(rows, round_up(rows, row_unit(tile))):
         simd.fill(tile.vector, buffer + row * tile.row_pitch, (depth + 1) * g.a_size, 0.0)
     if depth & g.pair_shift and not address_of(g.unflushed):
         for row in range(rows):  # the last pair's later half is 0, and adding -0 changes no bit
@@ -120,10 +136,9 @@ def copy_a(
 @inline
 def next_group(tile: Microkernel, family: Family, left: int) -> int:
     """How many of the rows that are left to take. The last two groups are about equal."""
-    half = (left + 1) // 2
     if left <= family.rows:
         return left
-    return min(family.rows, half + -half % row_unit(tile))
+    return min(family.rows, round_up(ceil_div(left, 2), row_unit(tile)))
 
 
 @inline
@@ -155,7 +170,7 @@ def multiply_slab(
         at = scratch + (row * g.sums_step + slab.column * size)
         partial = at + g.partial if in_chunk else null()
         sums, multiply = at + (g.sums if ends_chunk else g.partial), family.routines[rows - 1]
-        call(multiply, s, left, right, (whole + width - 1) // width, partial, sums, accumulate)
+        call(multiply, s, left, right, ceil_div(whole, width), partial, sums, accumulate)
         if ragged:
             last = right + (slab.columns - width) * g.b_column
             partial += whole * size if in_chunk else 0
@@ -205,7 +220,7 @@ def blocked(
                         right, least_b = buffer, min(least_b, found)
                     if address_of(g.unflushed) and may_flush(least_a, least_b):
                         family = g.unflushed
-                    s.steps = slab.depth + g.pair_shift >> g.pair_shift
+                    s.steps = steps_in(g, slab.depth)
                     if g.b_is_packed:
                         s.panel_pitch = packed_depth(g, start, t.k) * width * g.b_size
                     multiply_slab(g, tile, s, t, slab, family, a_buffer, right, scratch)
@@ -217,49 +232,44 @@ def _family(tile: Microkernel, heights: tuple[int, ...], by_columns: bool = Fals
 
 def launch(tiling: MatmulTiling) -> Launch:
     p, tiles, tile = tiling.settings, tiling.tiles, tiling.tiles.registers
-    assert tile
-    b, width, in_pairs = p.b, tile.columns, tile.stored == PAIRS
+    b, width = p.b, tile.columns
     copy_b, panel_pitch, b_stride, unflushed = None, tiles.b_pitch, tile.panel_row_bytes, None
-    copy_a = to_rows(p.a, tile, tile.row_pitch) if not tile.paired else None
     if tile.paired:
         copy_a = to_pairs(p.a, tile, tile.row_pitch, tile.panel_row_bytes, k_runs_down=False)
         unflushed = _family(replace(tile, flushes=False), (UNFLUSHED_ROWS,))
-    if tiles.buffers["b"] and tile.paired:
+    else:
+        copy_a = to_rows(p.a, tile, tile.row_pitch)
+    if tiles.buffers["b buffer"] and tile.paired:
         copy_b = to_pairs(b, tile, tile.panel_row_bytes, panel_pitch, k_runs_down=True)
-    elif tiles.buffers["b"]:
+    elif tiles.buffers["b buffer"]:
         copy_b = to_panels(b, tile, panel_pitch)
     elif not p.packed:
         panel_pitch = width * b.column_stride
         b_stride = b.row_stride if b.has_dense_rows else b.column_stride
     by_columns = not (p.packed or copy_b or b.has_dense_rows)
-    arguments = pack_record(
+    arguments = pack_grid(
+        tiling,
         BlockedProduct,
-        **grid_fields(tiling, tiles.sums_pitch),
         span=tiles.span,
         block_n=tiles.block_n,
         slab=tiles.slab,
         family=_family(tile, tiles.heights, by_columns),
         unflushed=unflushed,
-        pair_shift=int(in_pairs),
+        pair_shift=tile.stored == PAIRS,
         copy_a=copy_a,
-        a_by_rows=int(p.a.has_dense_rows and not tile.paired),
-        a_buffer=tiling.offset("a"),
+        a_by_rows=p.a.has_dense_rows and not tile.paired,
         a_step=tiles.a_pitch,
         a_chunk=tiles.tile_m * tile.row_pitch,
         a_size=2 if tile.paired else tile.vector.itemsize,
         copy_b=copy_b,
-        b_buffer=tiling.offset("b"),
         b_size=b.dtype.itemsize,
-        b_is_packed=int(p.packed),
+        b_is_packed=p.packed,
         b_exponent=panel_bytes(p.k, p.n, width, b.dtype),
         panel_pitch=panel_pitch,
         step_bytes=tile.panel_row_bytes,
         b_stride=b_stride,
         near=NEAR_STEPS * (b_stride if p.packed or copy_b else panel_pitch),
-        partial=tiling.offset("partial"),
-        sums=tiling.offset("sums"),
         sums_step=tiles.sums_pitch if tiling.depth > tiles.slab else 0,
     )
-    return Launch(
-        blocked.compile(tile=Microkernel(tile.vector, tile.vectors, p.real, tile.rows)), arguments
-    )
+    routine = blocked.compile(tile=Microkernel(tile.vector, tile.vectors, p.real, tile.rows))
+    return Launch(routine, arguments)

@@ -7,19 +7,20 @@ the imaginary part of a is that vector with its pairs exchanged, times (-1, 1).
 import math
 from dataclasses import dataclass
 
-from dynops.compiler import Bytes, Pointer, Record, inline, kernel, pack_record, simd
+from dynops.compiler import Bytes, Offset, Pointer, inline, kernel, simd
 from dynops.compiler.microkernel import CHUNK, FMA_NANOSECONDS, Sums, load_vectors, store_vectors
 from dynops.compiler.simd import VectorType
+from dynops.compiler.strided_loads import gather
 from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.core.device import Device
 from dynops.core.dtypes import complex_dtype
 from dynops.core.spec import ceil_div
 from dynops.core.workspace import Region
 from dynops.ops.matmul.cpu.epilogue import one_nan
-from dynops.ops.matmul.cpu.packing import gather
+from dynops.ops.matmul.cpu.grid import Product, product_fields
 from dynops.ops.matmul.cpu.strategies import COPY_FMAS, MAX_TILE_NANOSECONDS
 from dynops.ops.matmul.settings import OUT, A, B, MatmulSettings
-from dynops.runtime.cpu.batches import Axis, locate, pack_axes
+from dynops.runtime.cpu.batches import locate
 from dynops.runtime.cpu.steps import Launch
 from dynops.runtime.cpu.tiling import CpuTiling, Step
 
@@ -36,19 +37,11 @@ class ComplexRowsTiling(CpuTiling):
     tile_panels: int
 
 
-class ComplexRows(Record):
-    axes: Pointer[Axis]
-    m: int
-    k: int
-    a_row: int  # strides
-    a_column: int
-    b_row: int
-    b_column: int
+class ComplexRows(Product):
     c_row: int
-    n: int
     tile_panels: int
-    sums: int  # in the scratch, which starts with the current chunk's
-    slab: int  # for a b whose rows are not dense
+    sums: Offset  # of the finished chunks. Those of the current chunk start the scratch
+    slab: Offset  # a dense copy of a slab, for a b whose rows are not dense
 
 
 def tile(p: MatmulSettings, device: Device) -> ComplexRowsTiling | None:
@@ -72,7 +65,7 @@ def tile(p: MatmulSettings, device: Device) -> ComplexRowsTiling | None:
     sizes = {"partial": p.m * width, "sums": p.m * width, "slab": SLAB}
     regions = tuple(Region(name, count * panel_bytes, True) for name, count in sizes.items())
     why = f"with {p.m} x {p.k} on the left, b is read once, in its own order"
-    return ComplexRowsTiling("complex, stream rows", why, (step,), regions, p, vector, width)
+    return ComplexRowsTiling("complex in place", why, (step,), regions, p, vector, width)
 
 
 def add_step(vector: VectorType, sums: Sums, a: Bytes, b: Bytes) -> Sums:
@@ -160,19 +153,7 @@ def complex_rows(
 
 def launch(t: ComplexRowsTiling) -> Launch:
     p = t.settings
-    arguments = pack_record(
-        ComplexRows,
-        axes=pack_axes(p.axes),
-        m=p.m,
-        k=p.k,
-        a_row=p.a.row_stride,
-        a_column=p.a.column_stride,
-        b_row=p.b.row_stride,
-        b_column=p.b.column_stride,
-        c_row=p.c.row_stride,
-        n=p.n,
-        tile_panels=t.tile_panels,
-        sums=t.offset("sums"),
-        slab=t.offset("slab"),
+    arguments = t.pack(
+        ComplexRows, **product_fields(p), c_row=p.c.row_stride, tile_panels=t.tile_panels
     )
     return Launch(complex_rows.compile(vector=t.vector), arguments)

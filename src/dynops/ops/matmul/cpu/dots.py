@@ -1,11 +1,11 @@
 """Dot products of dense lines, one in each lane: they are transposed straight into the sums."""
 
-from dynops.compiler import Bytes, Packed, Record, Value, kernel, pack_record, simd
+from dynops.compiler import Bytes, Packed, Record, kernel, pack_record, simd
 from dynops.compiler.microkernel import CHUNK
 from dynops.compiler.simd import VectorType
+from dynops.compiler.strided_loads import gather, load_transposed, transposed_steps
 from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.core.dtypes import DType
-from dynops.ops.matmul.cpu.packing import gather, load_transposed, transposed_steps
 from dynops.ops.matmul.settings import MatmulSettings
 
 STREAMS = 2  # for each operand
@@ -26,15 +26,6 @@ def prefetch_next(vector: VectorType, stored: DType, lines: Bytes, stride: int, 
         start = lines + (first * stride + items * step * stored.itemsize)
         for line in range(0, items * steps * stored.itemsize, CACHE_LINE):
             prefetch(start + line, to_l1=False)
-
-
-def add_piece(
-    vector: VectorType, stored: DType, total: Value, g: Dots, a: Bytes, b: Bytes
-) -> Value:
-    lefts = load_transposed(vector, stored, a, g.a_item)
-    for pair in zip(lefts, load_transposed(vector, stored, b, g.b_item), strict=True):
-        total = simd.fma(*pair, total)
-    return total
 
 
 @kernel
@@ -58,8 +49,10 @@ def dots(
             for step in range(start, stop - steps + 1, steps):
                 prefetch_next(vector, stored, left, g.a_item, step)
                 prefetch_next(vector, stored, right, g.b_item, step)
-                at = step * size
-                partial = add_piece(vector, stored, partial, g, left + at, right + at)
+                lefts = load_transposed(vector, stored, left + step * size, g.a_item)
+                rights = load_transposed(vector, stored, right + step * size, g.b_item)
+                for factors in zip(lefts, rights, strict=True):
+                    partial = simd.fma(*factors, partial)
             for step in range(stop - stop % steps, stop):
                 x = gather(vector, stored, left + step * size, g.a_item)
                 y = gather(vector, stored, right + step * size, g.b_item)

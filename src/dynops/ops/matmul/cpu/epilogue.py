@@ -85,10 +85,6 @@ def store_transposed(
         store_result(at + index * copier.column_stride, column, stored)
 
 
-def for_squares(vector: VectorType) -> VectorType:
-    return vector.with_lanes(min(vector.lanes, SQUARE_SIDE))
-
-
 @kernel
 def copy_out(
     copier: Copier,
@@ -102,16 +98,15 @@ def copy_out(
 ) -> None:
     """From plain rows."""
     single, stride = vector.with_lanes(1), copier.column_stride
-    square, size = for_squares(vector), stored.itemsize
+    square, size = vector.with_lanes(min(vector.lanes, SQUARE_SIDE)), stored.itemsize
     if copier.row_stride == size != stride and min(rows, columns) >= square.lanes:
         for next_column in range(0, columns, square.lanes):
             column = min(next_column, columns - square.lanes)  # a ragged end overlaps
             for next_row in range(0, rows, square.lanes):
                 row = min(next_row, rows - square.lanes)
                 source = buffer + (row * copier.row_pitch + column * vector.itemsize)
-                store_transposed(
-                    copier, square, stored, matrix + (row * size + column * stride), source
-                )
+                target = matrix + (row * size + column * stride)
+                store_transposed(copier, square, stored, target, source)
         return
     whole = columns - columns % vector.lanes if stride == stored.itemsize else 0
     for row in range(rows):

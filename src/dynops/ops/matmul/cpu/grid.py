@@ -13,26 +13,29 @@ from dynops.ops.matmul.settings import BIAS, MatmulSettings
 from dynops.runtime.cpu.batches import Axis, locate, pack_axes
 
 
-class Grid(Record):
-    """Each strategy extends this with its own arguments."""
-
+class Product(Record):
     axes: Pointer[Axis]
-    bias_axes: Pointer[Axis]
-    epilogue: Epilogue
     m: int
     n: int
     k: int
+    a_row: int  # strides, in bytes
+    a_column: int
+    b_row: int
+    b_column: int
+
+
+class Grid(Product):
+    """Each strategy extends this with its own arguments."""
+
+    bias_axes: Pointer[Axis]
+    epilogue: Epilogue
     chunks: int  # above 1, the innermost batch axis runs over K's chunks, and c holds their sums
     tile_m: int
     tile_n: int
     tiles_n: int
     tiles_per_item: int
-    a_operand: int
-    a_row: int
-    a_column: int
+    a_operand: int  # indices of operands: a and b change places in a transposed product
     b_operand: int
-    b_row: int
-    b_column: int
     c_operand: int
 
 
@@ -67,26 +70,34 @@ def find_tile(g: Grid, operands: Pointer[Bytes], number: int) -> TileOperands:
     return TileOperands(a, b, c, column, m, n, depth)
 
 
-def bias_axes(p: MatmulSettings) -> list[Packed] | None:
-    return p.bias and pack_axes([BatchAxis(n, (in_bias, 0, 0)) for n, (*_, in_bias) in p.axes])
-
-
-def grid_fields(tiling: MatmulTiling, sums_pitch: int) -> dict[str, object]:
-    p, tiles_n = tiling.settings, ceil_div(tiling.settings.n, tiling.tiles.tile_n)
-    fields: dict[str, object] = {
+def product_fields(p: MatmulSettings) -> dict[str, object]:
+    return {
         "axes": pack_axes(p.axes),
-        "bias_axes": bias_axes(p),
-        "epilogue": epilogue(p.c, p.bias, tiling.microkernel.vector, sums_pitch),
-        "c_operand": p.c.operand,
         "m": p.m,
         "n": p.n,
         "k": p.k,
-        "chunks": tiling.chunks,
-        "tile_m": tiling.tiles.tile_m,
-        "tile_n": tiling.tiles.tile_n,
-        "tiles_n": tiles_n,
-        "tiles_per_item": ceil_div(p.m, tiling.tiles.tile_m) * tiles_n,
+        "a_row": p.a.row_stride,
+        "a_column": p.a.column_stride,
+        "b_row": p.b.row_stride,
+        "b_column": p.b.column_stride,
     }
-    for name, (operand, _, row, column) in (("a", p.a), ("b", p.b)):
-        fields |= {f"{name}_operand": operand, f"{name}_row": row, f"{name}_column": column}
-    return fields
+
+
+def pack_grid(tiling: MatmulTiling, record: type[Grid], **values: object) -> Packed:
+    p, tiles = tiling.settings, tiling.tiles
+    tiles_n = ceil_div(p.n, tiles.tile_n)
+    return tiling.pack(
+        record,
+        **product_fields(p),
+        bias_axes=p.bias and pack_axes([BatchAxis(n, strides[3:]) for n, strides in p.axes]),
+        epilogue=epilogue(p.c, p.bias, tiling.microkernel.vector, tiles.sums_pitch),
+        chunks=tiling.chunks,
+        tile_m=tiles.tile_m,
+        tile_n=tiles.tile_n,
+        tiles_n=tiles_n,
+        tiles_per_item=ceil_div(p.m, tiles.tile_m) * tiles_n,
+        a_operand=p.a.operand,
+        b_operand=p.b.operand,
+        c_operand=p.c.operand,
+        **values,
+    )

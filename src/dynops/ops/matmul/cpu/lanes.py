@@ -4,14 +4,23 @@ The order of the sums allows no vectors along K. But the items of a batch are in
 are the chunks of a deep product.
 """
 
-from dynops.compiler import Bytes, Packed, Pointer, Record, inline, kernel, pack_record, simd
+from dynops.compiler import (
+    Bytes,
+    Offset,
+    Packed,
+    Pointer,
+    Record,
+    inline,
+    kernel,
+    pack_record,
+    simd,
+)
 from dynops.compiler.microkernel import CHUNK, Microkernel, Sums, load_vectors, store_vectors
 from dynops.compiler.pointers import address_of
-from dynops.compiler.simd import VectorType
 from dynops.compiler.system import call
 from dynops.ops.matmul.cpu.dots import Dots, dots_for
 from dynops.ops.matmul.cpu.epilogue import Epilogue, epilogue, moved, write_results
-from dynops.ops.matmul.cpu.grid import Grid, find_tile, grid_fields
+from dynops.ops.matmul.cpu.grid import Grid, find_tile, pack_grid
 from dynops.ops.matmul.cpu.packing import Copier, to_panels
 from dynops.ops.matmul.cpu.strategies import bundles
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
@@ -39,8 +48,8 @@ class LanesProduct(Grid):
     right: Lines
     dots: Dots  # null unless the lines can be read in place
     by_items: Epilogue  # for one row of many items
-    partial: int
-    sums: int
+    partial: Offset
+    sums: Offset
 
 
 @inline
@@ -51,17 +60,8 @@ def copy_lines(lines: Lines, scratch: Bytes, source: Bytes, depth: int, items: i
         call(lines.copier.routine, lines.copier, target, start, depth * lines.per_step, items)
 
 
-def end_chunk(vector: VectorType, sums: Bytes, partial: Bytes) -> None:
-    simd.store(sums, vector.load(sums) + vector.load(partial))
-    simd.store(partial, vector.splat(0))
-
-
 def load_bundle(tile: Microkernel, at: Bytes) -> Sums:
     return load_vectors(tile.vector, at, tile.vectors)
-
-
-def add_step(tile: Microkernel, sums: Sums, a: Bytes, b: Bytes) -> Sums:
-    return tuple(map(simd.fma, load_bundle(tile, a), load_bundle(tile, b), sums))
 
 
 @inline
@@ -73,7 +73,7 @@ def multiply_lines(g: LanesProduct, tile: Microkernel, scratch: Bytes, depth: in
             b = scratch + (g.right.buffer + column * g.right.line_pitch)
             sums = load_bundle(tile, at)
             for _ in range(depth):
-                sums = add_step(tile, sums, a, b)
+                sums = tuple(map(simd.fma, load_bundle(tile, a), load_bundle(tile, b), sums))
                 a += g.left.per_step * size
                 b += g.right.per_step * size
             store_vectors(tile.vector, at, sums)
@@ -94,8 +94,9 @@ def copy_and_multiply(
         copy_lines(g.right, scratch, b + start * g.b_row, depth, items)
         multiply_lines(g, tile, scratch, depth)
         if start + depth == k or (start + depth) % CHUNK == 0:
-            for offset in range(0, nbytes, vector.nbytes):
-                end_chunk(vector, sums + offset, partial + offset)
+            for at in range(0, nbytes, vector.nbytes):
+                simd.store(sums + at, vector.load(sums + at) + vector.load(partial + at))
+                simd.store(partial + at, vector.splat(0))
 
 
 @kernel
@@ -122,7 +123,9 @@ def lanes(
             write_results(g.by_items, sums + row * pitch, moved(g.epilogue, c, row, 0), n, items)
 
 
-def _lines(tiling: MatmulTiling, name: str, matrix: Matrix, count: int, item_stride: int) -> Packed:
+def _lines(
+    tiling: MatmulTiling, region: str, matrix: Matrix, count: int, item_stride: int
+) -> Packed:
     """`matrix` has a line in each row."""
     tile, size = tiling.microkernel, matrix.dtype.itemsize
     is_woven = (matrix.row_stride, matrix.column_stride) == (size, count * size)
@@ -135,7 +138,7 @@ def _lines(tiling: MatmulTiling, name: str, matrix: Matrix, count: int, item_str
         runs=1 if is_woven else count,
         run_stride=matrix.row_stride,
         per_step=count if is_woven else 1,
-        buffer=tiling.offset(name),
+        buffer=tiling.offset(region),
         line_pitch=tile.panel_row_bytes * (1 if is_woven else tiling.tiles.span),
     )
 
@@ -146,18 +149,16 @@ def launch(tiling: MatmulTiling) -> Launch:
     whole_items, count = bundles(p, tiling.depth, tile)
     results = p.c._replace(row_stride=p.c.column_stride, column_stride=in_c)
     bias = p.bias and p.bias._replace(row_stride=p.bias.column_stride, column_stride=in_bias)
-    arguments = pack_record(
+    arguments = pack_grid(
+        tiling,
         LanesProduct,
-        **grid_fields(tiling, 0),
         items=items,
         whole_items=whole_items,
         bundles=count,
         span=tiling.tiles.span,
-        left=_lines(tiling, "a", p.a, p.m, in_a),
-        right=_lines(tiling, "b", p.b.transposed, p.n, in_b),
+        left=_lines(tiling, "a buffer", p.a, p.m, in_a),
+        right=_lines(tiling, "b buffer", p.b.transposed, p.n, in_b),
         dots=dots_for(p, tile.vector),
         by_items=epilogue(results, bias, tile.vector, tile.panel_row_bytes),
-        partial=tiling.offset("partial"),
-        sums=tiling.offset("sums"),
     )
     return Launch(lanes.compile(tile=tile), arguments)

@@ -7,20 +7,21 @@ converted a line at a time, between the multiplications, which hides the wait fo
 
 from dataclasses import replace
 
-from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, pack_record, simd
+from dynops.compiler import Bytes, Offset, Pointer, Record, Value, inline, kernel, pack_record, simd
 from dynops.compiler.microkernel import (
     CHUNK,
     UNROLL,
     Microkernel,
-    Sums,
     add_products,
-    store_sums,
+    end_sums,
+    packed_strides,
     zeros,
 )
 from dynops.compiler.system import CACHE_LINE, call, prefetch
 from dynops.core.dtypes import DType
+from dynops.core.spec import ceil_div
 from dynops.ops.matmul.cpu.epilogue import moved, write_results
-from dynops.ops.matmul.cpu.grid import Grid, find_tile, grid_fields
+from dynops.ops.matmul.cpu.grid import Grid, find_tile, pack_grid
 from dynops.ops.matmul.cpu.packing import Copier, to_panels
 from dynops.ops.matmul.cpu.pairs import HALF, load_pairs, numbers_per_step, to_pairs
 from dynops.ops.matmul.cpu.strategies import narrow_tiles
@@ -31,7 +32,7 @@ from dynops.runtime.cpu.steps import Launch
 AHEAD_BYTES = 512
 
 
-class Twin(Record):
+class Fallback(Record):
     routine: int
     arguments: Bytes
 
@@ -39,11 +40,11 @@ class Twin(Record):
 class Narrow(Grid):
     copy_b: Copier
     span: int  # how much of K is packed at once
-    a_buffer: int
-    b_buffer: int
-    sums: int
-    least: int  # a's least sizes. In memory they take no register from the sums
-    plain: Twin  # does the tile again, if pairs could have made a subnormal
+    a_buffer: Offset
+    b_buffer: Offset
+    sums: Offset
+    least: Offset  # a's least sizes. In memory they take no register from the sums
+    fallback: Fallback  # does the tile again, if pairs could have made a subnormal
 
 
 def steps_in_a_line(tile: Microkernel, stored: DType) -> int:
@@ -84,14 +85,9 @@ def repeat_columns(tile: Microkernel, at: Bytes) -> None:
 
 
 def unweave(tile: Microkernel, sums: Bytes) -> None:
-    for at in (
-        sums + row * tile.vector.nbytes for row in range(tile.rows if tile.woven > 1 else 0)
-    ):
+    for row in range(tile.rows):
+        at = sums + row * tile.vector.nbytes
         simd.store(at, simd.concatenate(simd.deinterleave(tile.vector.load(at))))
-
-
-def no_sums(tile: Microkernel) -> Sums:
-    return zeros(tile.vector, tile.rows * tile.vectors)
 
 
 @inline
@@ -108,27 +104,26 @@ def multiply_span(
     least: Bytes,
 ) -> None:
     """A group of rows times one panel. A step is one number, or one pair."""
-    line, size = steps_in_a_line(tile, stored), tile.woven * tile.vector.itemsize
+    line, size, strides = steps_in_a_line(tile, stored), tile.a_step, packed_strides(tile)
     step_bytes, chunk = stored.itemsize * numbers_per_step(tile), CHUNK // numbers_per_step(tile)
     to_next_rows = AHEAD_BYTES + tile.woven * tile.rows * g.a_row - steps * step_bytes
     for start in range(0, steps, chunk):
-        partial, step, stop = no_sums(tile), start, min(start + chunk, steps)
+        partial = zeros(tile.vector, tile.rows * tile.vectors)
+        step, stop = start, min(start + chunk, steps)
         while step + line <= stop:
             ahead = AHEAD_BYTES if (steps - step) * step_bytes > AHEAD_BYTES else to_next_rows
             stage(tile, stored, buffer, a + step * step_bytes, g.a_row, ahead, least)
             for k in range(0, line, UNROLL):
                 right = panel + (step + k) * tile.panel_row_bytes
-                partial = add_products(tile, UNROLL, partial, buffer + k * size, right, 0)
+                partial = add_products(tile, UNROLL, partial, buffer + k * size, right, strides)
             step += line
         if step < stop:  # the last line overlaps the one before it
             stage(tile, stored, buffer, a + (stop - line) * step_bytes, g.a_row, 0, least)
             for k in range(step - stop, 0):
                 right = panel + (stop + k) * tile.panel_row_bytes
-                partial = add_products(tile, 1, partial, buffer + (line + k) * size, right, 0)
-        if is_first and start == 0:
-            store_sums(tile, False, partial, sums, tile.woven * g.epilogue.store.row_pitch)
-        else:
-            store_sums(tile, True, partial, sums, tile.woven * g.epilogue.store.row_pitch)
+                partial = add_products(tile, 1, partial, buffer + (line + k) * size, right, strides)
+        pitch = tile.woven * g.epilogue.store.row_pitch
+        end_sums(tile, partial, sums, pitch, accumulate=not (is_first and start == 0))
 
 
 @kernel
@@ -143,7 +138,7 @@ def narrow(
     stored: DType,
 ) -> None:
     block, buffer, pitch = scratch + g.b_buffer, scratch + g.a_buffer, g.epilogue.store.row_pitch
-    panels, panel_pitch = (g.n + tile.columns - 1) // tile.columns, g.copy_b.panel_pitch
+    panels, panel_pitch = ceil_div(g.n, tile.columns), g.copy_b.panel_pitch
     sums, group = scratch + g.sums, tile.woven * tile.rows
     for number in range(first, stop):
         a, b, c, _, rows, n, k = find_tile(g, operands, number)
@@ -165,10 +160,10 @@ def narrow(
                     multiply_span(
                         g, tile, stored, left, right, steps, at, start == 0, buffer, least_a
                     )
-                if start + g.span >= k:
+                if tile.woven > 1 and start + g.span >= k:
                     unweave(tile, sums + row * pitch)
         if tile.paired and may_flush(least_exponent(tile.vector.load(least_a).view(HALF)), least_b):
-            call(g.plain.routine, g.plain.arguments, operands, number, number + 1, scratch)
+            call(g.fallback.routine, g.fallback.arguments, operands, number, number + 1, scratch)
         else:
             whole, ragged = rows - rows % group, rows % group
             last = sums + (whole + group - ragged) * pitch
@@ -183,24 +178,14 @@ def launch(tiling: MatmulTiling) -> Launch:
         # All widths are compiled together, so that no shape needs another kernel.
         shapes = [replace(each, paired=tile.paired) for each in narrow_tiles(tiling.microkernel)]
         routines = {each: narrow.compile(tile=each, stored=p.a.dtype) for each in shapes}
-        arguments = pack_record(
-            Narrow,
-            **grid_fields(tiling, tiles.sums_pitch),
-            **own,
-            least=tiling.offset("least"),
-            span=tiles.span,
-            a_buffer=tiling.offset("a"),
-            b_buffer=tiling.offset("b"),
-            sums=tiling.offset("sums"),
-        )
-        return Launch(routines[tile], arguments)
+        return Launch(routines[tile], pack_grid(tiling, Narrow, span=tiles.span, **own))
 
     tile = tiles.registers
-    assert tile
     full, pitch = tiling.microkernel, tile.panel_row_bytes
-    plain = variant(tile, copy_b=to_panels(p.b, full, tiles.b_pitch, pitch), plain=None)
-    if not tiles.is_paired:
+    copy_b = to_panels(p.b, full, tiles.b_pitch, pitch)
+    plain = variant(replace(tile, paired=False), copy_b=copy_b, fallback=None)
+    if not tile.paired:
         return plain
     copy_b = to_pairs(p.b, replace(full, paired=True), pitch, tiles.b_pitch, k_runs_down=True)
-    twin = pack_record(Twin, routine=plain.routine, arguments=plain.arguments)
-    return variant(replace(tile, paired=True), copy_b=copy_b, plain=twin)
+    fallback = pack_record(Fallback, routine=plain.routine, arguments=plain.arguments)
+    return variant(tile, copy_b=copy_b, fallback=fallback)

@@ -10,19 +10,25 @@ from typing import Annotated
 
 import numpy as np
 
-from dynops.compiler.microkernel import CHUNK, microkernel
-from dynops.compiler.records import address
+from dynops.compiler.microkernel import microkernel
+from dynops.compiler.panels import (
+    EXPONENT,
+    chunks,
+    counterparts,
+    empty_panels,
+    fill_chunk,
+    panel_bytes,
+    rows_per_step,
+)
 from dynops.core.device import host_device
-from dynops.core.dtypes import REALS, Array, DType, compute_dtype, name_of
+from dynops.core.dtypes import REALS, Array, DType, compute_dtype
 from dynops.core.prototype import Operand, Prototype
-from dynops.core.spec import ALIGNMENT, Formatted, allocate, ceil_div, data_of, spec_of
+from dynops.core.spec import Formatted, data_of, spec_of
 from dynops.ops.matmul.cpu.strategies import tall_microkernel
 from dynops.ops.matmul.cpu.subnormals import least_exponent_in
 from dynops.ops.matmul.settings import PACKED
 from dynops.runtime.arrays import ArrayLike
 from dynops.runtime.cpu.arrays import as_input
-
-EXPONENT = np.dtype(np.int64)
 
 
 class PackedMatrix(Formatted):
@@ -43,7 +49,7 @@ class PackedMatrix(Formatted):
         """In C order, as `pack` was given it."""
         result = np.empty(self.shape[:: -1 if transpose else 1], self.dtype)
         for rows, panels in self._chunks():
-            for plain, packed in _counterparts((result.T if transpose else result)[rows], panels):
+            for plain, packed in counterparts((result.T if transpose else result)[rows], panels):
                 plain[...] = packed
         return result
 
@@ -62,47 +68,6 @@ def panel_width(dtype: DType) -> int:
     return tall_microkernel(microkernel(compute_dtype(dtype), host_device())).columns
 
 
-def _in_a_step(dtype: DType) -> int:
-    return 2 if name_of(dtype) == "bfloat16" else 1
-
-
-def panel_bytes(k: int, n: int, width: int, dtype: DType) -> int:
-    return (k + -k % _in_a_step(dtype)) * (n + -n % width) * dtype.itemsize
-
-
-def empty_panels(k: int, n: int, width: int, dtype: DType) -> Array:
-    nbytes = panel_bytes(k, n, width, dtype) + EXPONENT.itemsize * (_in_a_step(dtype) - 1)
-    memory = allocate(nbytes + ALIGNMENT)
-    return memory[-address(memory) % ALIGNMENT :][:nbytes].view(dtype)
-
-
-def chunks(data: Array, k: int, n: int, width: int) -> Iterator[tuple[slice, Array]]:
-    """Each chunk's rows, and a view of its data by row of a step, step, panel and column."""
-    panels, rows = ceil_div(n, width), _in_a_step(data.dtype)
-    for start in range(0, k if n else 0, CHUNK):
-        stop = min(start + CHUNK, k + -k % rows)
-        chunk = data[start * panels * width : stop * panels * width]
-        yield slice(start, stop), chunk.reshape(panels, -1, width, rows).transpose(3, 1, 0, 2)[::-1]
-
-
-def _counterparts(rows: Array, panels: Array) -> Iterator[tuple[Array, Array]]:
-    """Views of the same numbers in a chunk's plain rows and in its panels."""
-    width = panels.shape[-1]
-    whole, ragged = divmod(rows.shape[1], width)
-    for first, part in enumerate(panels):
-        plain = rows[first :: len(panels)]
-        steps = len(plain)
-        yield plain[:, : whole * width].reshape(steps, whole, width), part[:steps, :whole]
-        if ragged:
-            yield plain[:, whole * width :], part[:steps, whole, :ragged]
-
-
-def fill_chunk(panels: Array, rows: Array) -> None:
-    panels[:, -1], panels[:, :, -1] = 0, 0  # the last step and the last panel may be ragged
-    for plain, packed in _counterparts(rows, panels):
-        packed[...] = plain
-
-
 def pack(
     b: Annotated[ArrayLike, Operand(REALS, min_rank=2, max_rank=2)], *, transpose: bool = False
 ) -> PackedMatrix:
@@ -119,7 +84,7 @@ def pack(
     data = empty_panels(k, n, width, np.dtype(matrix.dtype.type))
     for rows, panels in chunks(data, k, n, width):
         fill_chunk(panels, matrix[rows])
-    if _in_a_step(data.dtype) > 1:
+    if rows_per_step(data.dtype) > 1:
         end = panel_bytes(k, n, width, data.dtype) // data.itemsize
         data[end:].view(EXPONENT)[0] = least_exponent_in(data[:end])
     return PackedMatrix((k, n), data, PACKED)

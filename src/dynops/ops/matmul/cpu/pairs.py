@@ -5,12 +5,7 @@ import numpy as np
 from dynops.compiler import Bytes, Packed, Value, inline, kernel, pack_record, simd
 from dynops.compiler.microkernel import PAIRS, Microkernel, store_vectors
 from dynops.compiler.simd import VectorType
-from dynops.ops.matmul.cpu.packing import (
-    Copier,
-    pad_last_panel,
-    place,
-    store_rows,
-)
+from dynops.ops.matmul.cpu.packing import Copier, pad_last_panel, place, store_rows
 from dynops.ops.matmul.cpu.subnormals import least_exponent, no_sizes, watch
 from dynops.ops.matmul.settings import Matrix
 
@@ -37,26 +32,21 @@ def load_earlier(vector: VectorType, source: Bytes) -> Value:
 def load_pairs(vector: VectorType, adjacent: bool, source: Bytes, gap: int) -> Value:
     """From one run of numbers if a pair's two are adjacent, else from two runs."""
     if adjacent:
-        return _swap_halves(VectorType(PAIRS, vector.lanes).load(source))
-    return load_earlier(vector, source) | VectorType(HALF, vector.lanes).load(source + gap).astype(
-        PAIRS
-    )
+        words = VectorType(PAIRS, vector.lanes).load(source)
+        return words << 16 | words >> 16  # the earlier number goes to the top half
+    earlier = load_earlier(vector, source)
+    return earlier | VectorType(HALF, vector.lanes).load(source + gap).astype(PAIRS)
 
 
 def load_two_runs(tile: Microkernel, source: Bytes, gap: int) -> list[Value]:
     """A row of a panel, from the run of its earlier numbers and that of its later."""
     lanes, found = tile.vector.lanes, []
+    halves = VectorType(HALF, 2 * lanes)
     for offset in range(0, tile.columns * HALF_BYTES, tile.vector.nbytes):
-        earlier, later = (
-            VectorType(HALF, 2 * lanes).load(source + offset + run) for run in (0, gap)
-        )
+        earlier, later = halves.load(source + offset), halves.load(source + offset + gap)
         words = simd.interleave(later, earlier).view(PAIRS)
         found += [simd.take(words, start, lanes) for start in (0, lanes)]
     return found
-
-
-def _swap_halves(words: Value) -> Value:
-    return words << 16 | words >> 16
 
 
 def load_square(
@@ -154,5 +144,5 @@ def to_pairs(
         row_pitch=row_pitch,
         panel_pitch=panel_pitch,
         gap=gap,
-        k_runs_down=int(k_runs_down),
+        k_runs_down=k_runs_down,
     )

@@ -7,6 +7,7 @@ is how a core gets the most from memory.
 from dynops.compiler import Bytes, Mutable, inline
 from dynops.compiler.pointers import address_of
 from dynops.compiler.system import CACHE_LINE, prefetch
+from dynops.core.spec import ceil_div
 
 STREAMS = 4
 NEVER = 1 << 62
@@ -27,9 +28,9 @@ class Readahead(Mutable):
 def aim(ahead: Readahead, start: Bytes, runs: int, run_bytes: int, stride: int, work: int) -> None:
     """To be through when the microkernels have read `work` bytes, or else as soon as can be."""
     if stride == run_bytes or runs == 1:
-        run_bytes = stride = (runs * run_bytes + STREAMS - 1) // STREAMS
+        run_bytes = stride = ceil_div(runs * run_bytes, STREAMS)
         runs = STREAMS
-    runs = (runs + STREAMS - 1) // STREAMS
+    runs = ceil_div(runs, STREAMS)
     ahead.period = max(1, work // max(1, STREAMS * runs * run_bytes))
     ahead.wait = 1 if runs * run_bytes else NEVER
     ahead.at, ahead.end, ahead.quarter = start, address_of(start) + run_bytes, runs * stride

@@ -7,15 +7,15 @@ smaller than one, the last row and the last vector repeat. They store the same b
 import functools
 from dataclasses import dataclass
 
-from dynops.compiler import Bytes, Pointer, Routine, inline, kernel, pack_record, simd
+from dynops.compiler import Bytes, Offset, Pointer, Routine, inline, kernel, simd
 from dynops.compiler.microkernel import Sums, zeros
 from dynops.compiler.pointers import address_of
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import call
 from dynops.core.dtypes import DType
-from dynops.core.spec import ceil_div
+from dynops.core.spec import ceil_div, round_up
 from dynops.ops.matmul.cpu.epilogue import moved, one_nan, write_results
-from dynops.ops.matmul.cpu.grid import Grid, find_tile, grid_fields
+from dynops.ops.matmul.cpu.grid import Grid, find_tile, pack_grid
 from dynops.ops.matmul.cpu.packing import Copier, to_rows
 from dynops.ops.matmul.cpu.strategies import SMALL_ROWS
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
@@ -48,26 +48,16 @@ class SmallTile:
 
 class Small(Grid):
     copy_b: Copier  # null unless the rows of b must first be made dense
-    b_buffer: int
+    b_buffer: Offset
     copy_a: Copier  # likewise, unless converting each number of a once would pay
-    a_buffer: int
-    sums: int  # where the results wait for a bias
+    a_buffer: Offset
+    sums: Offset  # where the results wait for a bias
     items: int  # in a run along the innermost batch axis, if each is one tile in place; else 0
 
 
 def clamped(count: int, step: int, last: int, stride: int) -> Offsets:
     """Byte offsets of 0, `step`, ..., of which none passes `last`."""
     return (0, *(simd.minimum(index * step, last) * stride for index in range(1, count)))
-
-
-def add_step(
-    tile: SmallTile, sums: Sums, a: Bytes, rows: Offsets, b: Bytes, columns: Offsets
-) -> Sums:
-    rights = [tile.vector.load_from(b + column, tile.b) for column in columns]
-    rights = [simd.concatenate(rights)] if tile.joined > 1 else rights
-    lefts = (tile.register.broadcast_from(a + row, tile.a) for row in rows)
-    pairs = ((left, right) for left in lefts for right in rights)
-    return tuple(simd.fma(*pair, total) for pair, total in zip(pairs, sums, strict=True))
 
 
 def store_tile(tile: SmallTile, sums: Sums, c: Bytes, rows: Offsets, columns: Offsets) -> None:
@@ -142,7 +132,11 @@ def multiply(
 ) -> Sums:
     sums = zeros(tile.register, tile.rows * tile.vectors // tile.joined)
     for _ in range(k):
-        sums = add_step(tile, sums, a, rows, b, columns)
+        rights = [tile.vector.load_from(b + column, tile.b) for column in columns]
+        rights = [simd.concatenate(rights)] if tile.joined > 1 else rights
+        lefts = (tile.register.broadcast_from(a + row, tile.a) for row in rows)
+        pairs = ((left, right) for left in lefts for right in rights)
+        sums = tuple(simd.fma(*pair, total) for pair, total in zip(pairs, sums, strict=True))
         a += a_step
         b += b_step
     return sums
@@ -172,20 +166,17 @@ def launch(tiling: MatmulTiling) -> Launch:
     copy_a = to_rows(p.a, registers, tiles.a_pitch)
 
     def cost(tile: SmallTile) -> int:
-        rows = ceil_div(p.m, tile.rows) * tile.rows
+        rows = round_up(p.m, tile.rows)
         return rows * ceil_div(p.n, tile.columns) * (2 * tile.vectors + 1)
 
     tile = min((t for t in routines if t.vector.lanes <= p.n), key=cost)
     is_in_place = tile.a == p.a.dtype and p.b.has_dense_rows and not p.bias
     is_one_tile = tiling.chunks == 1 and tiles.tile_m >= p.m and tiles.tile_n >= p.n
-    arguments = pack_record(
+    arguments = pack_grid(
+        tiling,
         Small,
-        **grid_fields(tiling, tiles.sums_pitch),
         items=p.axes[-1].length if p.axes and is_in_place and is_one_tile else 0,
         copy_a=None if tile.a == p.a.dtype else copy_a,
-        a_buffer=tiling.offset("a"),
         copy_b=None if p.b.has_dense_rows else to_rows(p.b, registers, tiles.b_pitch),
-        b_buffer=tiling.offset("b"),
-        sums=tiling.offset("sums"),
     )
     return Launch(routines[tile], arguments)

@@ -1,21 +1,19 @@
 """A complex product: copies to and from the workspace, around a real product's own steps."""
 
-import math
 from dataclasses import dataclass
 
 from dynops.compiler import Bytes, Pointer, Record, Value, kernel, pack_record, simd
 from dynops.compiler.pointers import local_pointers
 from dynops.compiler.simd import VectorType
+from dynops.compiler.strided_loads import gather
 from dynops.compiler.system import call
 from dynops.core.batches import BatchAxis
 from dynops.core.dtypes import DType, part_dtype, parts
-from dynops.core.spec import ceil_div
 from dynops.core.workspace import Region
 from dynops.ops.matmul.complexes import Staging
-from dynops.ops.matmul.cpu.packing import gather
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
 from dynops.ops.matmul.settings import OPERANDS, WORKSPACE
-from dynops.runtime.cpu.batches import Axis, locate, pack_axes
+from dynops.runtime.cpu.planes import NO_AXIS, PlaneCopy, Planes, locate_tile
 from dynops.runtime.cpu.steps import Launch
 from dynops.runtime.cpu.tiling import CpuTiling, Step
 
@@ -30,26 +28,21 @@ class ComplexTiling(CpuTiling):
     stagings: tuple[Staging, ...]
 
 
-class Place(Record):
+class OperandStart(Record):
     operand: int
     offset: int
 
 
-class Copy(Record):
-    source: Place
-    target: Place
-    axes: Pointer[Axis]  # all have strides in the source, then in the target
-    rows: Axis
-    columns: Axis
-    height: int  # of a tile
-    width: int
-    turned: int
+class StagingCopy(PlaneCopy):
+    source: int  # the index of an operand, as is the next
+    target: int
+    turned: int  # see `Staging`
 
 
 class Redirection(Record):
     routine: int
     arguments: Bytes
-    places: Pointer[Place]
+    starts: Pointer[OperandStart]
 
 
 def gathered(vector: VectorType, stored: DType, is_complex: bool, start: Bytes, step: int) -> Value:
@@ -59,14 +52,14 @@ def gathered(vector: VectorType, stored: DType, is_complex: bool, start: Bytes, 
     return simd.interleave(gather(reals, stored, start, step), reals.splat(0))
 
 
-def store_entries(vector: VectorType, place: Bytes, turned: int, entries: Value) -> None:
-    simd.store(place + turned, simd.pick_in_pairs(entries, 1, 0) * vector.repeating(-1, 1))
-    simd.store(place, entries)  # over the others, unless this is b
+def store_entries(vector: VectorType, at: Bytes, turned: int, entries: Value) -> None:
+    simd.store(at + turned, simd.pick_in_pairs(entries, 1, 0) * vector.repeating(-1, 1))
+    simd.store(at, entries)  # over the others, unless this is b
 
 
 @kernel
 def copy_entries(
-    g: Copy,
+    p: StagingCopy,
     operands: Pointer[Bytes],
     first: int,
     stop: int,
@@ -76,28 +69,23 @@ def copy_entries(
     is_complex: bool,
     real: DType,
 ) -> None:
-    rows, columns, pair = g.rows, g.columns, VectorType(real, 2)
-    step, turned, run = columns.first, g.turned, pair.with_lanes(2 * RUN)
-    down, across = ceil_div(rows.length, g.height), ceil_div(columns.length, g.width)
-    for tile in range(first, stop):
-        rest, left = divmod(tile, across)
-        item, top = divmod(rest, down)
-        read, written, _ = locate(g.axes, item)
-        for row in range(top * g.height, min((top + 1) * g.height, rows.length)):
-            source = operands[g.source.operand] + (g.source.offset + read + row * rows.first)
-            target = operands[g.target.operand] + (g.target.offset + written + row * rows.second)
-            start, end = left * g.width, min((left + 1) * g.width, columns.length)
-            runs_end = end - (end - start) % RUN if columns.second == pair.nbytes else start
-            for column in range(start, runs_end, RUN):
-                at, place = source + column * step, target + column * pair.nbytes
+    pair, run, step = VectorType(real, 2), VectorType(real, 2 * RUN), p.source_column
+    for number in range(first, stop):
+        read, written, rows, columns = locate_tile(p, number)
+        whole = columns - columns % RUN if p.target_column == pair.nbytes else 0
+        for row in range(rows):
+            source = operands[p.source] + (read + row * p.source_row)
+            target = operands[p.target] + (written + row * p.target_row)
+            for column in range(0, whole, RUN):
+                at = source + column * step
                 if is_complex and step == 2 * stored.itemsize:
                     entries = run.load_from(at, stored)
                 else:
                     entries = gathered(run, stored, is_complex, at, step)
-                store_entries(run, place, turned, entries)
-            for column in range(runs_end, end):
+                store_entries(run, target + column * pair.nbytes, p.turned, entries)
+            for column in range(whole, columns):
                 entry = gathered(pair, stored, is_complex, source + column * step, step)
-                store_entries(pair, target + column * columns.second, turned, entry)
+                store_entries(pair, target + column * p.target_column, p.turned, entry)
 
 
 @kernel
@@ -106,24 +94,21 @@ def redirected(
 ) -> None:
     own = local_pointers(WORKSPACE + 1)
     for index in range(WORKSPACE + 1):
-        own[index] = operands[g.places[index].operand] + g.places[index].offset
+        own[index] = operands[g.starts[index].operand] + g.starts[index].offset
     call(g.routine, g.arguments, own, first, stop, scratch)
 
 
-def _walk(s: Staging) -> tuple[list[BatchAxis], int, int]:
-    """At least two axes, with the source's strides first; and a tile's sides."""
-    order = -1 if s.operand == "out" else 1
-    axes = [BatchAxis(1, (0, 0))] * 2 + [BatchAxis(n, strides[::order]) for n, strides in s.axes]
-    width = min(axes[-1].length, TILE_ENTRIES // min(axes[-2].length, LEAST_ROWS))
-    return axes[min(2, len(s.axes)) :], min(axes[-2].length, TILE_ENTRIES // width), width
+def _planes(s: Staging) -> Planes:
+    order = -1 if s.operand == "out" else 1  # the source's strides come first
+    axes = [BatchAxis(length, strides[::order]) for length, strides in s.axes]
+    *outer, rows, columns = [NO_AXIS] * (2 - len(axes)) + axes
+    width = min(columns.length, TILE_ENTRIES // min(rows.length, LEAST_ROWS))
+    return Planes(outer, rows, columns, min(rows.length, TILE_ENTRIES // width), width)
 
 
 def _step(s: Staging, cores: int) -> Step:
-    (*outer, rows, columns), height, width = _walk(s)
-    tiles = ceil_div(rows.length, height) * ceil_div(columns.length, width)
-    tiles *= math.prod(axis.length for axis in outer)
-    nanoseconds = ENTRY_NANOSECONDS * height * width
-    return Step(f"copy {s.operand}", f"{height} x {width}", tiles, nanoseconds, cores)
+    p = _planes(s)
+    return p.step(f"copy {s.operand}", ENTRY_NANOSECONDS * p.tile_rows * p.tile_columns, cores)
 
 
 def around(real: MatmulTiling, stagings: tuple[Staging, ...], cores: int) -> ComplexTiling:
@@ -136,38 +121,31 @@ def around(real: MatmulTiling, stagings: tuple[Staging, ...], cores: int) -> Com
 
 
 def _copy(t: ComplexTiling, s: Staging) -> Launch:
-    (*outer, rows, columns), height, width = _walk(s)
-    given = pack_record(Place, operand=OPERANDS.index(s.operand), offset=0)
-    staged = pack_record(Place, operand=WORKSPACE, offset=t.offset(s.region))
-    is_out, sides = s.operand == "out", pack_axes([columns, rows])
-    arguments = pack_record(
-        Copy,
-        source=staged if is_out else given,
-        target=given if is_out else staged,
-        axes=pack_axes(outer),
-        rows=sides[0],
-        columns=sides[1],
-        height=height,
-        width=width,
+    given = OPERANDS.index(s.operand), 0, part_dtype(s.dtype)
+    staged = WORKSPACE, t.offset(s.region), s.staged.dtype
+    ends = (staged, given) if s.operand == "out" else (given, staged)
+    (source, read, stored), (target, written, real) = ends
+    arguments = _planes(s).pack(
+        StagingCopy,
+        source=source,
+        source_offset=read,
+        target=target,
+        target_offset=written,
         turned=s.turned,
     )
-    stored, real = (part_dtype(s.dtype), s.staged.dtype)[:: -1 if is_out else 1]
     routine = copy_entries.compile(stored=stored, is_complex=parts(s.dtype) == 2, real=real)
     return Launch(routine, arguments)
 
 
 def launches(t: ComplexTiling, real: list[Launch]) -> list[Launch]:
-    staged = {s.operand: t.offset(s.region) for s in t.stagings}
-    places = [
-        pack_record(Place, operand=WORKSPACE, offset=staged[name])
-        if name in staged
-        else pack_record(Place, operand=index, offset=0)
-        for index, name in enumerate((*OPERANDS, "workspace"))
-    ]
+    starts = [pack_record(OperandStart, operand=index, offset=0) for index in range(WORKSPACE + 1)]
+    for s in t.stagings:
+        staged = pack_record(OperandStart, operand=WORKSPACE, offset=t.offset(s.region))
+        starts[OPERANDS.index(s.operand)] = staged
     products = [
         Launch(
             redirected.compile(),
-            pack_record(Redirection, routine=routine, arguments=arguments, places=places),
+            pack_record(Redirection, routine=routine, arguments=arguments, starts=starts),
         )
         for routine, arguments, _ in real
     ]

@@ -10,7 +10,7 @@ from dynops.compiler.system import CACHE_LINE
 from dynops.core.device import Device
 from dynops.core.dtypes import name_of
 from dynops.core.replay import opaque
-from dynops.core.spec import ceil_div, odd_lines
+from dynops.core.spec import ceil_div, odd_lines, round_up
 from dynops.ops.matmul.settings import MatmulSettings
 
 SMALL_ROWS = 4  # of the small strategy's microkernel
@@ -41,6 +41,7 @@ MAX_SUMS_BYTES = 4 << 20  # larger tiles would save under 1% of the time
 class Tiles(NamedTuple):
     strategy: str
     why: str
+    registers: Microkernel
     tile_m: int
     tile_n: int
     buffers: dict[str, int]  # bytes, for each thread
@@ -51,8 +52,6 @@ class Tiles(NamedTuple):
     span: int = CHUNK  # how much of K is copied at once
     slab: int = CHUNK  # how much of K a microkernel takes at once
     heights: tuple[int, ...] = ()  # of its microkernels
-    registers: Microkernel | None = None  # where the strategy has several
-    is_paired: bool = False
 
 
 def choose_tiles(
@@ -67,13 +66,9 @@ def choose_tiles(
     )
 
 
-def _round_up(count: int, unit: int) -> int:
-    return ceil_div(count, unit) * unit
-
-
 def _share(count: int, parts: int, unit: int) -> int:
     """The size, in whole units, of each of that many nearly equal parts."""
-    return _round_up(ceil_div(count, parts), unit)
+    return round_up(ceil_div(count, parts), unit)
 
 
 def estimate(m: int, n: int, k: int, registers: Microkernel) -> float:
@@ -118,19 +113,18 @@ def _lanes(p: MatmulSettings, k: int, tile: Microkernel, device: Device) -> Tile
     size, span = tile.panel_row_bytes, CHUNK
     while span > LEAST_LANES_SPAN and (p.m + p.n) * span * size > device.l2_bytes // 2:
         span //= 2
-    buffers = {"a": p.m * span * size, "b": p.n * span * size}
+    buffers = {"a buffer": p.m * span * size, "b buffer": p.n * span * size}
     buffers |= dict.fromkeys(("partial", "sums"), p.m * p.n * size)
-    return Tiles("lanes", "one result would not fill the vectors", p.m, p.n, buffers, span=span)
+    why = "one result would not fill the vectors"
+    return Tiles("lanes", why, tile, p.m, p.n, buffers, span=span)
 
 
 def _small(
     p: MatmulSettings, k: int, tile: Microkernel, device: Device, threads: int
 ) -> Tiles | None:
-    b_pitch = _round_up(p.n, tile.columns if _is_narrow(p) else tile.vector.lanes) * p.real.itemsize
-    is_near, is_ready = (
-        max(k, 1) * b_pitch <= device.l1_bytes // 2,
-        p.b.has_dense_rows and p.a.dtype == p.b.dtype == p.real,
-    )
+    b_pitch = round_up(p.n, tile.columns if _is_narrow(p) else tile.vector.lanes) * p.real.itemsize
+    is_near = max(k, 1) * b_pitch <= device.l1_bytes // 2
+    is_ready = p.b.has_dense_rows and p.a.dtype == p.b.dtype == p.real
     is_short = is_ready and p.m <= UNPACKED_ROWS and k * b_pitch <= device.l2_bytes // L2_SHARES
     fits = k <= CHUNK and (is_near or (is_short and p.m > IN_PLACE_ROWS))
     is_shallow = k <= SHALLOW and p.b.has_dense_rows and (is_ready or p.m <= 2 * SMALL_ROWS)
@@ -138,19 +132,22 @@ def _small(
         return None
     tile_n = p.n if fits else SHALLOW_PANELS * tile.columns
     parts = max(_parts_wanted(p, threads), _parts_for_ctrl_c(p.m, p.n, k, tile))
-    a_pitch, converts_a = _round_up(max(k, 1), tile.columns) * p.real.itemsize, p.a.dtype != p.real
+    a_pitch, converts_a = round_up(max(k, 1), tile.columns) * p.real.itemsize, p.a.dtype != p.real
     if converts_a:
         parts = max(parts, ceil_div(p.m * a_pitch, device.l1_bytes // 2))
     sums_pitch = tile_n * p.real.itemsize * bool(p.bias)
     parts = max(parts, ceil_div(p.m * sums_pitch, device.l1_bytes // 2))
     tile_m = min(_share(p.m, parts, 2 * SMALL_ROWS), p.m)
     b_bytes = k * b_pitch + tile.panel_row_bytes  # padding is that wide
-    buffers = {"a": converts_a * tile_m * a_pitch, "b": 0 if p.b.has_dense_rows else b_bytes}
+    buffers = {
+        "a buffer": converts_a * tile_m * a_pitch,
+        "b buffer": 0 if p.b.has_dense_rows else b_bytes,
+    }
     buffers["sums"] = tile_m * sums_pitch
     why = (
         "b stays in L1" if is_near or not fits else "b stays in L2, and is too little used to pack"
     )
-    return Tiles("small", why, tile_m, tile_n, buffers, 0, a_pitch, b_pitch, sums_pitch)
+    return Tiles("small", why, tile, tile_m, tile_n, buffers, 0, a_pitch, b_pitch, sums_pitch)
 
 
 def tall_microkernel(full: Microkernel) -> Microkernel:
@@ -176,9 +173,10 @@ def _stream(
     p: MatmulSettings, k: int, tile: Microkernel, device: Device, threads: int
 ) -> Tiles | None:
     by_rows, by_columns = p.b.has_dense_rows, p.b.transposed.has_dense_rows
-    if p.m > (STREAM_ROWS if p.packed else IN_PLACE_ROWS if by_rows else by_columns * STREAM_ROWS):
+    most_rows = STREAM_ROWS if p.packed else IN_PLACE_ROWS if by_rows else by_columns * STREAM_ROWS
+    if p.m > most_rows:
         return None
-    width, rows, size = tile.columns, _round_up(p.m, row_unit(tile)), p.real.itemsize
+    width, rows, size = tile.columns, round_up(p.m, row_unit(tile)), p.real.itemsize
     heights = (*range(1, ROWS), *range(ROWS, tile.rows + 1, 2))
     in_place = not p.packed and not is_paired(p, device) and p.n >= width
     in_place = in_place and (by_rows or p.m <= TRANSPOSING_ROWS)
@@ -187,7 +185,7 @@ def _stream(
 
     widest = max(1, tile_budget(device) // 4 // (rows * width * size)) * width
     least = max(ceil_div(p.n, widest), _parts_for_ctrl_c(p.m, p.n, k, tile))
-    tile_n = _share(p.n, _round_up(least, threads // math.gcd(threads, p.batch)), width)
+    tile_n = _share(p.n, round_up(least, threads // math.gcd(threads, p.batch)), width)
     if p.packed:
         strategy, span, slab = "stream panels", CHUNK, CHUNK
         block_n = STREAM_PANELS * width
@@ -200,32 +198,19 @@ def _stream(
         strategy, block_n = "stream columns", width
         heights = heights[:TRANSPOSING_ROWS] if in_place else heights
         slab = CHUNK if in_place else min(CHUNK, TRANSPOSED_SLAB_BYTES // step_bytes)
-        span = min(
-            _round_up(max(k, 1), CHUNK),
-            max(1, tile_budget(device) // 2 // (rows * tile.row_pitch)) * CHUNK,
-        )
+        chunks_of_a = max(1, tile_budget(device) // 2 // (rows * tile.row_pitch))
+        span = min(round_up(max(k, 1), CHUNK), chunks_of_a * CHUNK)
     sums_pitch, b_pitch = odd_lines(tile_n * size), odd_lines(slab * step_bytes)
     buffers = {
-        "a": ceil_div(span, CHUNK) * rows * tile.row_pitch,
-        "b": 0 if p.packed or in_place else block_n // width * b_pitch,
+        "a buffer": ceil_div(span, CHUNK) * rows * tile.row_pitch,
+        "b buffer": 0 if p.packed or in_place else block_n // width * b_pitch,
         "partial": rows * sums_pitch * (slab < CHUNK),
         "sums": rows * sums_pitch,
     }
     why = f"with {p.m} x {k} on the left, b is read once, in its own order"
     pitches = tile.row_pitch, 0 if p.packed else b_pitch, sums_pitch
     return Tiles(
-        strategy,
-        why,
-        rows,
-        tile_n,
-        buffers,
-        block_n,
-        *pitches,
-        span,
-        slab,
-        heights,
-        registers,
-        registers.paired,
+        strategy, why, registers, rows, tile_n, buffers, block_n, *pitches, span, slab, heights
     )
 
 
@@ -248,7 +233,7 @@ def _narrow_tile(n: int, full: Microkernel) -> Microkernel:
 def narrow_pays(p: MatmulSettings, full: Microkernel) -> bool:
     """Whether it is worth transposing a product for. Else too many lanes would be idle."""
     tile = _narrow_tile(p.n, full)
-    return _is_narrow(p) and p.n >= NARROW_FILL * _round_up(p.n, tile.columns // tile.woven)
+    return _is_narrow(p) and p.n >= NARROW_FILL * round_up(p.n, tile.columns // tile.woven)
 
 
 def _narrow(
@@ -257,35 +242,34 @@ def _narrow(
     if p.packed or not _is_narrow(p):
         return None
     tile = _narrow_tile(p.n, full)
-    row_bytes = _round_up(p.n, tile.columns) * p.real.itemsize
-    span = min(max(1, device.l2_bytes // 2 // (CHUNK * row_bytes)) * CHUNK, _round_up(k, CHUNK))
+    row_bytes = round_up(p.n, tile.columns) * p.real.itemsize
+    span = min(max(1, device.l2_bytes // 2 // (CHUNK * row_bytes)) * CHUNK, round_up(k, CHUNK))
     tallest = device.l2_bytes // 4 // row_bytes
     least = max(ceil_div(p.m, tallest), _parts_for_ctrl_c(p.m, p.n, k, tile))
-    tile_m = _share(p.m, _round_up(least, threads // math.gcd(threads, p.batch)), NARROW_ROWS)
+    tile_m = _share(p.m, round_up(least, threads // math.gcd(threads, p.batch)), NARROW_ROWS)
     b_pitch = odd_lines(span * tile.panel_row_bytes + full.panel_row_bytes)  # padding is that wide
     buffers = {
-        "a": tile.rows * tile.row_pitch,
-        "b": ceil_div(p.n, tile.columns) * b_pitch,
+        "a buffer": tile.rows * tile.row_pitch,
+        "b buffer": ceil_div(p.n, tile.columns) * b_pitch,
         "sums": tile_m * row_bytes // tile.woven,
         "least": tile.vector.nbytes,
     }
     return Tiles(
         "narrow",
         f"b has only {p.n} columns, so a is read once, along its rows",
+        replace(tile, paired=is_paired(p, device) and p.k % 2 == 0),
         tile_m,
         p.n,
         buffers,
         b_pitch=b_pitch,
         sums_pitch=row_bytes // tile.woven,
         span=span,
-        registers=tile,
-        is_paired=is_paired(p, device) and p.k % 2 == 0,
     )
 
 
 def _blocked(p: MatmulSettings, k: int, tile: Microkernel, device: Device, threads: int) -> Tiles:
     itemsize, depth, unit = p.real.itemsize, min(max(k, 1), CHUNK), row_unit(tile)
-    rows, budget = _round_up(p.m, unit), tile_budget(device)
+    rows, budget = round_up(p.m, unit), tile_budget(device)
     tile_m, tile_n = _blocked_sides(p.batch, rows, p.n, k, tile, budget, threads)
     registers = _reading(p, tile, device, False)
     in_a_step = 1 + (registers.stored == PAIRS)
@@ -296,25 +280,16 @@ def _blocked(p: MatmulSettings, k: int, tile: Microkernel, device: Device, threa
     sums_pitch = odd_lines(tile_n * itemsize)
     keeps_a = block_n < tile_n or not p.a.has_dense_rows or registers.paired
     buffers = {
-        "a": (tile_m if keeps_a else tile.rows) * tile.row_pitch,
-        "b": 0 if p.packed else block_n // tile.columns * panel_pitch,
+        "a buffer": (tile_m if keeps_a else tile.rows) * tile.row_pitch,
+        "b buffer": 0 if p.packed else block_n // tile.columns * panel_pitch,
         "partial": 0,
         "sums": (tile_m if k > CHUNK else tile.rows) * sums_pitch,
     }
     why = "b is packed already" if p.packed else "b is used often enough to be worth packing"
+    pitches = keeps_a * tile.row_pitch, 0 if p.packed else panel_pitch, sums_pitch
+    heights = unit, 2 * unit, tile.rows
     return Tiles(
-        "blocked",
-        why,
-        tile_m,
-        tile_n,
-        buffers,
-        block_n,
-        keeps_a * tile.row_pitch,
-        0 if p.packed else panel_pitch,
-        sums_pitch,
-        heights=(unit, 2 * unit, tile.rows),
-        registers=registers,
-        is_paired=registers.paired,
+        "blocked", why, registers, tile_m, tile_n, buffers, block_n, *pitches, heights=heights
     )
 
 
@@ -329,20 +304,14 @@ def _blocked_sides(
     batch: int, m: int, n: int, k: int, tile: Microkernel, budget: int, threads: int
 ) -> tuple[int, int]:
     """Of the tiles within the budget, those with which the last thread should finish first."""
-    itemsize = tile.vector.itemsize
-    tallest = (
-        budget
-        // (tile.row_pitch + tile.columns * itemsize + 2 * CACHE_LINE)
-        // tile.rows
-        * tile.rows
-    )
+    row_of_a = tile.row_pitch + 2 * CACHE_LINE  # with the most that a row of sums is padded by
+    tallest = budget // (row_of_a + tile.sums_row_bytes) // tile.rows * tile.rows
     options = []
     least, most = ceil_div(m, tallest), ceil_div(m, tile.rows)
     row_parts = {*range(least, least + threads + 2), *(least << shift for shift in range(5))}
     for parts_m in {min(parts, most) for parts in row_parts}:
         tile_m = _share(m, parts_m, row_unit(tile))
-        room = budget // tile_m - tile.row_pitch - 2 * CACHE_LINE
-        widest = room // (tile.columns * itemsize) * tile.columns
+        widest = (budget // tile_m - row_of_a) // tile.sums_row_bytes * tile.columns
         down = batch * ceil_div(m, tile_m)
         fewest = max(ceil_div(n, widest), _parts_for_ctrl_c(tile_m, n, k, tile))
         rounds = ceil_div(down * fewest, threads)

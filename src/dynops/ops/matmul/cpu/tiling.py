@@ -6,7 +6,7 @@ from dynops.compiler.microkernel import CHUNK, FMA_NANOSECONDS, ROWS, Microkerne
 from dynops.core.batches import BatchAxis
 from dynops.core.device import Device, with_scaled_caches
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec, ceil_div
+from dynops.core.spec import Spec, ceil_div, round_up
 from dynops.core.workspace import Region
 from dynops.ops.matmul.cpu.strategies import (
     COPY_FMAS,
@@ -50,7 +50,7 @@ def tile(
     threads = int(min(device.cores, threads_worth(work)))
     if whole.packed:  # a row of it is all its panels, and its columns are found by panel
         width = tall_microkernel(registers).columns
-        row_stride = ceil_div(whole.n, width) * width * whole.b.dtype.itemsize
+        row_stride = round_up(whole.n, width) * whole.b.dtype.itemsize
         whole = whole._replace(b=whole.b._replace(row_stride=row_stride, column_stride=0))
 
     chunks = ceil_div(whole.k, CHUNK) if _splits_k(whole, registers, threads) else 1
@@ -65,7 +65,7 @@ def tile(
         row_time = chunks * ceil_div(p.n, registers.vector.lanes)
         steps.append(Step("add chunks", "1 row", whole.batch * p.m, row_time, threads))
         regions.insert(0, Region("chunk sums", p.batch * p.m * p.c.row_stride))
-        strategy, why = f"deep, {strategy}", f"the result is too small to share out, and {why}"
+        strategy, why = f"split-K, {strategy}", f"the result is too small to share out, and {why}"
     return MatmulTiling(
         strategy, why, tuple(steps), tuple(regions), whole, p, chunks, depth, registers, tiles
     )
@@ -115,5 +115,5 @@ def _multiplying(p: MatmulSettings, k: int, tiles: Tiles, tile: Microkernel, thr
         nanoseconds = estimate(tiles.tile_m, tiles.tile_n, k, tile)
     stages = [f"{p.real} sums, over K in chunks of {CHUNK}"]
     stages += ["computed as the transpose of b.T times a.T"] * (p.a.operand == B)
-    stages += ["two bfloat16 products in each instruction"] * tiles.is_paired
+    stages += ["two bfloat16 products in each instruction"] * tiles.registers.paired
     return Step("multiply", sides, count, nanoseconds, threads, tuple(stages))

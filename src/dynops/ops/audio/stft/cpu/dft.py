@@ -9,6 +9,7 @@ import numpy as np
 
 from dynops.compiler import Bytes, Packed, Pointer, kernel, simd
 from dynops.compiler.microkernel import CHUNK, Microkernel, next_rows, row_routines
+from dynops.compiler.panels import chunks, empty_panels, fill_chunk
 from dynops.compiler.system import call
 from dynops.core.dtypes import Array
 from dynops.core.tables import table
@@ -18,7 +19,6 @@ from dynops.ops.fourier.cpu.complexes import Weighting
 from dynops.ops.fourier.cpu.rows import weigh_run
 from dynops.ops.fourier.cpu.stages import BinLayout, FrameTile, Offsets, Stage, stage
 from dynops.ops.fourier.roots import unit_roots
-from dynops.ops.matmul.cpu.packed import chunks, empty_panels, fill_chunk
 
 # Products summed before they join the total. On a steady signal every rounding of a long sum errs
 # the same way, and a whole chunk would be far less accurate than an FFT.

@@ -10,12 +10,12 @@ from dynops.compiler import Bytes, Packed, Pointer, Record, Value, inline, kerne
 from dynops.compiler.microkernel import store_vectors, zeros
 from dynops.compiler.pointers import local_bytes
 from dynops.compiler.simd import VectorType
+from dynops.compiler.strided_loads import load_transposed, transposed_steps
 from dynops.compiler.system import CACHE_LINE, call, prefetch
 from dynops.core.dtypes import DType
 from dynops.core.spec import ceil_div
 from dynops.ops.linalg.logdet.settings import SquareBatch
 from dynops.ops.linalg.solve.cpu.substitution import CHUNK
-from dynops.ops.matmul.cpu.packing import load_transposed, transposed_steps
 
 VECTORS = 2  # of rows at once
 LANES_PER_COLUMN = 4  # with more columns than that allows, `sweep` alone is as fast

@@ -1,0 +1,53 @@
+"""Panels."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dynops.compiler.microkernel import CHUNK
+from dynops.compiler.records import address
+from dynops.core.dtypes import Array, DType, name_of
+from dynops.core.spec import ALIGNMENT, allocate, ceil_div, round_up
+
+EXPONENT = np.dtype(np.int64)
+
+
+def rows_per_step(dtype: DType) -> int:
+    return 2 if name_of(dtype) == "bfloat16" else 1
+
+
+def panel_bytes(k: int, n: int, width: int, dtype: DType) -> int:
+    return round_up(k, rows_per_step(dtype)) * round_up(n, width) * dtype.itemsize
+
+
+def empty_panels(k: int, n: int, width: int, dtype: DType) -> Array:
+    nbytes = panel_bytes(k, n, width, dtype) + EXPONENT.itemsize * (rows_per_step(dtype) - 1)
+    memory = allocate(nbytes + ALIGNMENT)
+    return memory[-address(memory) % ALIGNMENT :][:nbytes].view(dtype)
+
+
+def chunks(data: Array, k: int, n: int, width: int) -> Iterator[tuple[slice, Array]]:
+    """Each chunk's rows, and a view of its data by row of a step, step, panel and column."""
+    panels, rows = ceil_div(n, width), rows_per_step(data.dtype)
+    for start in range(0, k if n else 0, CHUNK):
+        stop = min(start + CHUNK, round_up(k, rows))
+        chunk = data[start * panels * width : stop * panels * width]
+        yield slice(start, stop), chunk.reshape(panels, -1, width, rows).transpose(3, 1, 0, 2)[::-1]
+
+
+def counterparts(rows: Array, panels: Array) -> Iterator[tuple[Array, Array]]:
+    """Views of the same numbers in a chunk's plain rows and in its panels."""
+    width = panels.shape[-1]
+    whole, ragged = divmod(rows.shape[1], width)
+    for first, part in enumerate(panels):
+        plain = rows[first :: len(panels)]
+        steps = len(plain)
+        yield plain[:, : whole * width].reshape(steps, whole, width), part[:steps, :whole]
+        if ragged:
+            yield plain[:, whole * width :], part[:steps, whole, :ragged]
+
+
+def fill_chunk(panels: Array, rows: Array) -> None:
+    panels[:, -1], panels[:, :, -1] = 0, 0  # the last step and the last panel may be ragged
+    for plain, packed in counterparts(rows, panels):
+        packed[...] = plain
