@@ -1,7 +1,11 @@
-"""The microkernel: a few rows of A times one panel of B, with the sums held in registers.
+"""The GEMM microkernel: a few rows of A times a panel of B, with the sums held in registers.
 
-A is rows of one chunk each, `row_pitch` apart. A panel of B is a chunk's rows, `columns` wide and
-back to back.
+Each step along K adds an outer product: a number from each row of A is broadcast, and multiplied by
+the vectors of one row of B. `add_products` emits those steps for matmul's blocked, streaming and
+narrow strategies, and for the two kernels here, which serve the LU, the STFT's DFT and `tl.gemm`.
+
+K is cut into chunks of `CHUNK`. Packed, A is rows of one chunk each, `row_pitch` bytes apart. A
+panel of B is a chunk's rows, each `columns` wide, back to back.
 """
 
 import functools
@@ -17,41 +21,44 @@ from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.core.device import Device
 from dynops.core.dtypes import DType
 
-# Estimates. They choose among tilings, and never change a result.
-FMA_NANOSECONDS = 0.17  # for a vector
-
+# The estimated time of one vector FMA. It chooses among tilings, and never changes a result.
+FMA_NANOSECONDS = 0.17
 
 CHUNK = 256  # part of the result's definition: it must never depend on a shape
-ROWS = 6
+ROWS = 6  # of A, in the usual microkernel
 UNROLL, STRIDED_UNROLL = 4, 2  # steps along K in one turn of the loop
 MIN_SUMS = 8  # two FMA units, four cycles deep
-PREFETCH_STEPS = 16  # how far ahead in a panel
+PREFETCH_STEPS = 16  # how many rows ahead a packed panel is prefetched
 
 PAIRS = np.dtype(np.uint32)  # two bfloat16 along K. The earlier is in the top half, and goes first
 
-Sums = tuple[Value, ...]  # row by row
+Sums = tuple[Value, ...]  # a tile's accumulators, row by row
 
 
 def earlier_of(pairs: Value) -> Value:
+    """The bfloat16 of each pair that comes first along K, as a float32."""
     return (pairs.view(PAIRS) & 0xFFFF_0000).view(np.float32)
 
 
 def later_of(pairs: Value) -> Value:
+    """The bfloat16 of each pair that comes second along K, as a float32."""
     return (pairs.view(PAIRS) << 16).view(np.float32)
 
 
 @dataclass(frozen=True)
 class Microkernel:
+    """The shape and number formats of a register tile of sums. It is a compile-time constant."""
+
     vector: VectorType
-    vectors: int  # in a row
-    stored: DType  # of the panels
+    vectors: int  # in a row of sums
+    stored: DType  # the dtype of B in memory
     rows: int = ROWS
-    paired: bool = False  # whether each number of A and B is really a pair
-    woven: int = 1  # rows of A interleaved in each row, and so repeats of each column of B
+    paired: bool = False  # whether A and B both hold pairs of bfloat16
+    interleaved: int = 1  # how many rows of A share a vector; B's columns repeat as often
     flushes: bool = True  # whether pairs may go to the instruction that flushes subnormals
 
     def __repr__(self) -> str:
-        sides = f"{self.rows * self.woven} x {self.columns // self.woven}"
+        sides = f"{self.rows * self.interleaved} x {self.columns // self.interleaved}"
         return f"{sides} of {'pairs' if self.paired else self.stored}"
 
     @property
@@ -65,7 +72,7 @@ class Microkernel:
 
     @property
     def row_pitch(self) -> int:
-        """The extra line keeps the rows in different cache sets."""
+        """The bytes between packed rows of A. An extra line keeps them in different cache sets."""
         return CHUNK * self.vector.itemsize + CACHE_LINE
 
     @property
@@ -78,18 +85,21 @@ class Microkernel:
 
     @property
     def splits_pairs(self) -> bool:
+        """Whether B alone holds pairs, so that a step takes two numbers from each row of A."""
         return self.stored == PAIRS and not self.paired
 
     @property
     def a_step(self) -> int:
-        return self.vector.itemsize * (2 if self.splits_pairs else self.woven)
+        """The bytes that one step along K takes from a packed row of A."""
+        return self.vector.itemsize * (2 if self.splits_pairs else self.interleaved)
 
     def broadcast(self, a: Bytes) -> Value:
-        if self.woven == 1:
+        if self.interleaved == 1:
             return self.vector.broadcast(a)
-        return simd.take(self.vector.with_lanes(self.woven).load(a), 0, self.vector.lanes)
+        return simd.take(self.vector.with_lanes(self.interleaved).load(a), 0, self.vector.lanes)
 
     def add(self, left: Value, right: Value, total: Value) -> Value:
+        """`total + left * right`. For pairs, both products are added, the earlier first."""
         if not self.paired:
             return simd.fma(left, right, total)
         if self.flushes:
@@ -100,12 +110,14 @@ class Microkernel:
 
 @functools.cache
 def microkernel(real: DType, device: Device) -> Microkernel:
-    """Six rows of sums fill three quarters of the registers; the rest hold A and B."""
+    """The usual tile for a device. Its sums fill 3/4 of the registers; the rest hold A and B."""
     vector = VectorType(real, device.lanes(real.itemsize))
     return Microkernel(vector, device.vector_registers // 8, real)
 
 
 class Strides(NamedTuple):
+    """The distances, in bytes, by which a microkernel moves through A and B. A step is along K."""
+
     a_row: int
     a_step: int
     b_step: int
@@ -132,6 +144,7 @@ def store_vectors(vector: VectorType, at: Bytes, values: Sequence[Value]) -> Non
 
 
 def start_sums(tile: Microkernel, panels: int, c: Bytes, c_pitch: int) -> Sums:
+    """Zeroed sums for `panels` panels. The part of C that they will go to is prefetched."""
     for row in range(tile.rows):
         for line in range(0, panels * tile.sums_row_bytes, CACHE_LINE):
             prefetch(c + row * c_pitch + line, True)
@@ -141,6 +154,7 @@ def start_sums(tile: Microkernel, panels: int, c: Bytes, c_pitch: int) -> Sums:
 def add_outer_product(
     tile: Microkernel, sums: Sums, a: Bytes, rights: Sequence[Value], a_pitch: int
 ) -> Sums:
+    """Add one step: a column of A, which starts at `a`, times the row of B in `rights`."""
     lefts = (tile.broadcast(a + row * a_pitch) for row in range(tile.rows))
     pairs = ((left, right) for left in lefts for right in rights)
     return tuple(tile.add(*pair, total) for pair, total in zip(pairs, sums, strict=True))
@@ -149,6 +163,7 @@ def add_outer_product(
 def add_products(
     tile: Microkernel, steps: int, sums: Sums, a: Bytes, b: Bytes, strides: Strides
 ) -> Sums:
+    """Add `steps` unrolled steps along K, over as many adjacent panels as `sums` has room for."""
     a_row, a_step, b_step, b_panel, ahead = strides
     vector, width = tile.vector, tile.vector.lanes * tile.stored.itemsize
     stored = vector.dtype if tile.stored == PAIRS else tile.stored  # pairs are not converted
@@ -170,6 +185,7 @@ def add_products(
 
 
 def store_sums(tile: Microkernel, accumulate: bool, sums: Sums, c: Bytes, c_pitch: int) -> None:
+    """Write a tile's sums to C, or add them to it."""
     for index, total in enumerate(sums):
         row, v = divmod(index, len(sums) // tile.rows)
         at = c + row * c_pitch + v * tile.vector.nbytes
@@ -178,23 +194,25 @@ def store_sums(tile: Microkernel, accumulate: bool, sums: Sums, c: Bytes, c_pitc
 
 @inline
 def end_sums(tile: Microkernel, sums: Sums, c: Bytes, c_pitch: int, accumulate: int) -> None:
-    """`store_sums`, where `accumulate` is known only at run time."""
+    """Write a tile's sums to C or add them to it, where the choice is known only at run time."""
     if accumulate:
         store_sums(tile, True, sums, c, c_pitch)
     else:
         store_sums(tile, False, sums, c, c_pitch)
 
 
-def prefetch_next_rows(tile: Microkernel, a: Bytes, panel: int) -> None:
-    """One line of each of the next rows of A for each panel: a block has about as many."""
+def prefetch_next_rows(tile: Microkernel, a: Bytes, panel: int, lines: int = 1) -> None:
+    """Prefetch a few cache lines of each of the next rows of A. Each panel takes further ones."""
     for row in range(tile.rows, 2 * tile.rows):
-        prefetch(a + row * tile.row_pitch + panel * CACHE_LINE)
+        for line in range(lines):
+            prefetch(a + (row * tile.row_pitch + (lines * panel + line) * CACHE_LINE))
 
 
 @inline
 def add_all_products(
     tile: Microkernel, unroll: int, sums: Sums, a: Bytes, b: Bytes, strides: Strides, depth: int
 ) -> Sums:
+    """Add `depth` steps along K, `unroll` in each turn of a loop and then the rest one by one."""
     for steps, turns in (unroll, depth // unroll), (1, depth % unroll):
         for _ in range(turns):
             sums = add_products(tile, steps, sums, a, b, strides)
@@ -216,7 +234,7 @@ def multiply_panels(
     *,
     tile: Microkernel,
 ) -> None:
-    """C = A B or C += A B, for `tile.rows` rows and whole panels."""
+    """Compute C = A B or C += A B from packed operands, for `tile.rows` rows and whole panels."""
     panel, strides = 0, packed_strides(tile, panel_pitch)
     for count in sorted({tile.reach, 1}, reverse=True):
         while panel + count <= panels:
@@ -244,7 +262,10 @@ def multiply_strided(
     *,
     tile: Microkernel,
 ) -> None:
-    """As `multiply_panels`, on operands that need not be packed. A step is along K."""
+    """Compute C = A B or C += A B from operands with any strides, which are already in the cache.
+
+    It stays apart from `multiply_panels`, whose constant strides take no registers.
+    """
     strides = Strides(a_pitch, a_step, b_step, panel_pitch)
     for panel in range(panels):
         right, at = b + panel * panel_pitch, c + panel * tile.sums_row_bytes
@@ -255,12 +276,15 @@ def multiply_strided(
 
 @functools.cache
 def row_routines(tile: Microkernel, *, is_strided: bool = False) -> Packed:
-    """The kernel for 1 row, 2 rows and so on, so that no M needs another."""
+    """The compiled kernels for 1 row, 2 rows and so on, so that no M needs another."""
     multiply = multiply_strided if is_strided else multiply_panels
     return pack_list([multiply.compile(tile=replace(tile, rows=n + 1)) for n in range(ROWS)])
 
 
 @inline
 def next_rows(left: int) -> int:
-    """How many of the rows that are left to take. Under four, too few sums hide FMA latency."""
+    """How many of the remaining rows to take next.
+
+    Under four rows, too few sums hide the FMA's latency, so 7 or 8 are split in two.
+    """
     return 4 if ROWS < left <= 8 else min(left, ROWS)

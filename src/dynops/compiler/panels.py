@@ -1,4 +1,9 @@
-"""Panels."""
+"""A whole matrix in the microkernel's panels, as NumPy writes and reads it on the host.
+
+The matrix is stored chunk by chunk along K, and each chunk panel by panel. The last panel is padded
+with zeros. bfloat16 is stored in pairs along K, and is followed by its least exponent, as an
+`EXPONENT`. Saved programs hold this layout, so it must not change.
+"""
 
 from collections.abc import Iterator
 
@@ -13,21 +18,27 @@ EXPONENT = np.dtype(np.int64)
 
 
 def rows_per_step(dtype: DType) -> int:
+    """How many rows of the matrix one row of a panel holds: two if they are paired."""
     return 2 if name_of(dtype) == "bfloat16" else 1
 
 
 def panel_bytes(k: int, n: int, width: int, dtype: DType) -> int:
+    """The size of all the panels of a (k, n) matrix, without the exponent that may follow."""
     return round_up(k, rows_per_step(dtype)) * round_up(n, width) * dtype.itemsize
 
 
 def empty_panels(k: int, n: int, width: int, dtype: DType) -> Array:
+    """Allocate an aligned, flat array for the panels of a (k, n) matrix."""
     nbytes = panel_bytes(k, n, width, dtype) + EXPONENT.itemsize * (rows_per_step(dtype) - 1)
     memory = allocate(nbytes + ALIGNMENT)
     return memory[-address(memory) % ALIGNMENT :][:nbytes].view(dtype)
 
 
 def chunks(data: Array, k: int, n: int, width: int) -> Iterator[tuple[slice, Array]]:
-    """Each chunk's rows, and a view of its data by row of a step, step, panel and column."""
+    """Yield each chunk's rows, and a view of its panels.
+
+    The view's axes are the row within a step, the step, the panel and the column.
+    """
     panels, rows = ceil_div(n, width), rows_per_step(data.dtype)
     for start in range(0, k if n else 0, CHUNK):
         stop = min(start + CHUNK, round_up(k, rows))
@@ -36,7 +47,7 @@ def chunks(data: Array, k: int, n: int, width: int) -> Iterator[tuple[slice, Arr
 
 
 def counterparts(rows: Array, panels: Array) -> Iterator[tuple[Array, Array]]:
-    """Views of the same numbers in a chunk's plain rows and in its panels."""
+    """Yield pairs of views of the same numbers: in a chunk's plain rows, and in its panels."""
     width = panels.shape[-1]
     whole, ragged = divmod(rows.shape[1], width)
     for first, part in enumerate(panels):
@@ -48,6 +59,7 @@ def counterparts(rows: Array, panels: Array) -> Iterator[tuple[Array, Array]]:
 
 
 def fill_chunk(panels: Array, rows: Array) -> None:
+    """Copy a chunk's plain rows into its panels."""
     panels[:, -1], panels[:, :, -1] = 0, 0  # the last step and the last panel may be ragged
     for plain, packed in counterparts(rows, panels):
         packed[...] = plain

@@ -1,4 +1,8 @@
-"""Vectors."""
+"""Loading vectors whose lanes lie a stride apart in memory, converting them on the way.
+
+Each lane reads its own line: a row or a column of a matrix. Where the lines are dense, a short
+strip of each is loaded, and the strips are transposed in registers. Otherwise numbers are gathered.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -11,7 +15,7 @@ from dynops.compiler.simd import VectorType
 from dynops.compiler.values import shuffle
 from dynops.core.dtypes import DType
 
-PIECE_BYTES = 32  # of a line, in a transpose. Less would fetch lines that share a set more often
+STRIP_BYTES = 32  # with less, cache lines that share a set would be fetched more often
 
 
 def _is_plain_half(vector: VectorType, stored: DType) -> bool:
@@ -21,27 +25,28 @@ def _is_plain_half(vector: VectorType, stored: DType) -> bool:
 def transposed_steps(vector: VectorType, stored: DType) -> int:
     """How many numbers of each line `load_transposed` takes."""
     if _is_plain_half(vector, stored):
-        return PIECE_BYTES // 2
-    return min(vector.lanes, PIECE_BYTES // vector.itemsize)
+        return STRIP_BYTES // 2
+    return min(vector.lanes, STRIP_BYTES // vector.itemsize)
 
 
 def load_transposed(
     vector: VectorType, stored: DType, source: Bytes, stride: int
 ) -> Sequence[Value]:
-    """Vectors whose lanes are `stride` apart in memory, for a few adjacent numbers.
+    """Load a strip of adjacent numbers for each lane, and return a vector for each position in it.
 
-    Halves are transposed before they are widened, which takes half the shuffles.
+    The lanes' strips are `stride` bytes apart. Halves are transposed before they are widened, which
+    takes half the shuffles.
     """
     starts = [source + lane * stride for lane in range(vector.lanes)]
 
     def transposed(count: int, load: Callable[[Bytes], Value]) -> Sequence[Value]:
-        """The loads move pieces into place, which leaves only small squares."""
-        pieces = [*map(load, starts)]
-        return simd.transpose([simd.concatenate(pieces[n::count]) for n in range(count)])
+        """Transpose strips of `count` items. The loads place them, leaving only small squares."""
+        strips = [*map(load, starts)]
+        return simd.transpose([simd.concatenate(strips[n::count]) for n in range(count)])
 
     if not _is_plain_half(vector, stored):
-        piece = vector.with_lanes(transposed_steps(vector, stored))
-        return transposed(piece.lanes, lambda start: piece.load_from(start, stored))
+        strip = vector.with_lanes(transposed_steps(vector, stored))
+        return transposed(strip.lanes, lambda start: strip.load_from(start, stored))
     if stored.name == "bfloat16":  # in memory, the first of two is the low half
         pairs = transposed(8, VectorType(PAIRS, 8).load)
         return [half(pair) for pair in pairs for half in (later_of, earlier_of)]
@@ -53,7 +58,7 @@ def load_transposed(
 
 
 def gather(vector: VectorType, stored: DType, source: Bytes, stride: int, parts: int = 1) -> Value:
-    """Entries of `parts` adjacent numbers each."""
+    """Load one vector from entries that are `stride` bytes apart, each of `parts` numbers."""
     entry = vector.with_lanes(parts)
     return simd.concatenate(
         [entry.load_from(source + n * stride, stored) for n in range(vector.lanes // parts)]

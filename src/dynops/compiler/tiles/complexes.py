@@ -1,4 +1,9 @@
-"""Complex arithmetic, as real arithmetic on the parts. No machine ever computes on a whole one."""
+"""Complex arithmetic in users' kernels, as real arithmetic on the parts.
+
+So neither the compiler nor the simulator ever computes on a whole complex number. These rules round
+each product, as `a * b + c` does in a user's kernel. The FFT and the LU fuse theirs, which gives
+other bits, so they keep their own.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,11 +12,11 @@ from typing import NamedTuple, cast
 from dynops.compiler.places import Misuse
 from dynops.compiler.tiles import functions as f
 
-Apply = Callable[..., float]  # a real function, to real arguments
+Apply = Callable[..., float]  # applies a real function to real arguments
 
 
 class Parts(NamedTuple):
-    """They are annotated as numbers, but may be tiles."""
+    """An operand's real and imaginary parts. They are annotated as numbers, but may be tiles."""
 
     real: float
     imag: float | None = None  # None for a real operand, which saves the work on its zeros
@@ -43,7 +48,7 @@ def _multiply(_: Apply, a: Parts, b: Parts) -> Parts:
 
 
 def _divide(apply: Apply, a: Parts, b: Parts) -> Parts:
-    """The divisor is scaled first, so that its square neither overflows nor underflows."""
+    """Divide `a` by `b`, which is scaled first so that its square cannot overflow or underflow."""
     divisor = b.real
     if b.imag is not None:
         scale = apply(f.MAXIMUM, abs(b.real), abs(b.imag))
@@ -53,6 +58,7 @@ def _divide(apply: Apply, a: Parts, b: Parts) -> Parts:
 
 
 def _absolute(apply: Apply, a: Parts) -> Parts:
+    """The modulus, from the ratio of the parts, whose square cannot overflow."""
     sizes = abs(a.real), abs(a.imag_or_zero)
     large = apply(f.MAXIMUM, *sizes)
     ratio = apply(f.MINIMUM, *sizes) / large
@@ -73,6 +79,8 @@ def _where(apply: Apply, condition: Parts, a: Parts, b: Parts) -> Parts:
 
 
 def _comparison(function: f.Function, join: f.Function) -> Callable[..., Parts]:
+    """A rule that compares the parts with `function`, and combines the two outcomes with `join`."""
+
     def compare(apply: Apply, a: Parts, b: Parts) -> Parts:
         imags = apply(function, a.imag_or_zero, b.imag_or_zero)
         return Parts(apply(join, apply(function, a.real, b.real), imags))
@@ -90,6 +98,7 @@ _RULES: dict[f.Function, object] = {
 
 
 def rule_for(function: f.Function) -> Callable[..., Parts]:
+    """The complex version of a function, called as `rule(apply, *parts)`."""
     if function not in _RULES:
         raise Misuse(f"{function.name} takes no complex values. Use their .real, .imag or abs.")
     return cast(Callable[..., Parts], _RULES[function])

@@ -1,4 +1,8 @@
-"""Vector code for `gemm`: packing, around the microkernel that the built-in operators use."""
+"""The code of `tl.gemm`: a blocked matrix product around the built-in operators' microkernel.
+
+K is taken a chunk at a time, and b a block of panels at a time. Groups of rows of a pass over each
+block. An operand that is a local buffer of the right dtype is used in place; any other is packed.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +22,7 @@ from dynops.core.device import Device
 from dynops.core.dtypes import DType
 from dynops.core.spec import odd_lines
 
-L2_SHARE = 4  # the packed block of b takes this part of L2; the author's buffers are there too
+L2_SHARE = 4  # a packed block of b takes a quarter of L2, which the author's buffers use too
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Packing:
         return ROWS * (self.tile.row_pitch + self.sums_pitch) + self.panels * self.panel_pitch
 
     def views(self, start: int | Number) -> tuple[View, View, View]:
+        """The rows of a, the sums and the panels, in a scratch that begins at `start`."""
         tile, size = self.tile, self.tile.vector.itemsize
         memory = Memory("gemm's scratch", tile.vector.dtype, "local")
         sums_start = start + ROWS * tile.row_pitch
@@ -70,18 +75,22 @@ def gemm(
     scratch: Number,
     routines: Number,
 ) -> None:
-    """`routines` is the address of the tile's strided `row_routines`."""
+    """Emit `total = a @ b`, or `total += a @ b`.
+
+    `routines` is the address of the tile's strided `row_routines`.
+    """
     (m, k), n, width = a.shape, b.shape[1], packing.tile.columns
     left, sums, panels = packing.views(scratch)
     if not accumulate:
         total[:, : where(k == 0, n, 0)] = 0
 
     def is_ready(matrix: Tile) -> bool:
-        """A buffer is in the cache already, and its rows do not share cache sets."""
+        """Whether it is a local buffer of the sums' dtype: in the cache, and in distinct sets."""
         is_local = isinstance(matrix, View) and matrix.memory.role == "local"
         return is_local and matrix.dtype == sums.dtype
 
     def packed_b(block: Tile, count: int) -> tuple[int, int, int]:
+        """Pack a block into `count` panels. Return their start, row pitch and panel pitch."""
         for panel in loop(0, count):
             columns = slice(panel * width, lesser((panel + 1) * width, block.shape[1]))
             copy_in(panels[panel, : block.shape[0]], block[:, columns])
@@ -131,6 +140,7 @@ def _has_dense_rows(matrix: Tile) -> bool | Number:
 
 
 def _column_groups(n: int, packing: Packing, splits_off_ragged: bool) -> Iterator[slice]:
+    """Loop over blocks of columns that fit the panels. A ragged last panel may go on its own."""
     position, width = counter(0), packing.tile.columns
     for first in while_below(position, n):
         length = lesser(n - first, packing.panels * width)
@@ -149,7 +159,7 @@ def _call(*numbers: int | Number) -> None:
 
 
 def _row_groups(m: int) -> Iterator[slice]:
-    """Under four rows, too few sums hide the FMA's latency: so 7 or 8 are split evenly."""
+    """Loop over groups of rows, of the heights that `next_rows` gives the built-in kernels."""
     position = counter(0)
     for row in while_below(position, m):
         height = where((m - row > ROWS) & (m - row <= 8), 4, lesser(m - row, ROWS))

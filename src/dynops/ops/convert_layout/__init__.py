@@ -1,1 +1,1 @@
-"""Between the image layouts NCHW, NHWC and NC1HWC0."""
+"""Conversion between the image layouts NCHW, NHWC and NC1HWC0."""

@@ -15,7 +15,7 @@ AXES = {
 
 
 class Copy(NamedTuple):
-    """The same box of elements in two arrays. Offsets and strides are in bytes."""
+    """A copy of one box of elements between two arrays. Offsets and strides are in bytes."""
 
     name: str
     shape: tuple[int, ...]
@@ -26,7 +26,7 @@ class Copy(NamedTuple):
 
 
 def lengths(call: Call) -> dict[str, int]:
-    """Of every axis in any layout."""
+    """Check the call, and return the length of every axis of any layout, by its name."""
     x, given = call.inputs["x"], call.attributes
     source, c0, channels = given["source"], given["c0"], given["channels"]
     if x.ndim != len(AXES[source]):
@@ -68,12 +68,13 @@ def result_spec(call: Call) -> Spec:
 
 
 def copies(call: Call, out: Spec) -> list[Copy]:
-    """Whole blocks of channels, then the ragged block, then its padding."""
+    """The copies that make the result: whole blocks of channels, a ragged block, its padding."""
     source, target, found = call.attributes["source"], call.attributes["target"], lengths(call)
     c0 = found["C0"] if BLOCKED in (source, target) else found["C"]
     whole, ragged = divmod(found["C"], c0)
 
     def blocked_strides(spec: Spec, layout: str) -> tuple[int, ...]:
+        """An array's strides along the five axes of NC1HWC0, whatever its own layout is."""
         strides = dict(zip(AXES[layout], spec.strides, strict=True))
         if layout != BLOCKED:
             strides |= {"C1": c0 * strides["C"], "C0": strides["C"]}

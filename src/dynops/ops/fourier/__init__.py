@@ -1,6 +1,6 @@
-"""The FFT core: frames in, spectra out, as a list of small compiled stages.
+"""The FFT core, which the operators on frames share: frames in, spectra out.
 
-`schedule` decides, from length and dtype alone, which stages there are. `bundle` keeps one frame
-in each vector lane; `fold` spreads one frame over the lanes. Both run the same radix passes, on
-*points*: a vector of real parts followed by a vector of imaginary parts.
+On both devices it is a mixed-radix Cooley-Tukey FFT, with Bluestein's convolution for awkward
+lengths. A real frame of even length is *packed*: pairs of samples pass as complex numbers through
+an FFT of half the length, and post-processing then gives the real frame's bins.
 """

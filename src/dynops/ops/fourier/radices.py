@@ -20,7 +20,7 @@ LARGEST_PRIME = 31
 
 
 def prime_factors(n: int) -> list[int]:
-    """In rising order. What is left after the primes that have a radix counts as one factor."""
+    """The prime factors in rising order. What remains above `LARGEST_PRIME` counts as one."""
     factors = []
     for prime in range(2, LARGEST_PRIME + 1):
         while n % prime == 0:
@@ -30,6 +30,7 @@ def prime_factors(n: int) -> list[int]:
 
 
 def is_smooth(n: int) -> bool:
+    """Whether every prime factor of `n` has a radix."""
     return max(prime_factors(n), default=1) <= LARGEST_PRIME
 
 

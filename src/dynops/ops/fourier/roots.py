@@ -25,14 +25,15 @@ def unit_roots(k: Array, n: int) -> Array:
 
 
 @table
-def twiddles(span: int, radix: int, real: DType) -> Array:
-    """What joins `radix` transforms of length `span`: a row for each butterfly, without leg 0."""
-    exponents = np.outer(np.arange(span), np.arange(1, radix))
-    return unit_roots(exponents, span * radix).astype(complex_dtype(real))
+def twiddles(rows: int, columns: int, real: DType, first_column: int = 0) -> Array:
+    """The twiddles exp(-2 pi i row column / n) of one Cooley-Tukey step, n = rows * columns."""
+    exponents = np.outer(np.arange(rows), np.arange(first_column, columns))
+    return unit_roots(exponents, rows * columns).astype(complex_dtype(real))
 
 
 @table
-def untangling_twiddles(n: int, real: DType) -> Array:
+def real_twiddles(n: int, real: DType) -> Array:
+    """The twiddles of the real FFT's pre- and post-processing, for bins 0 to n / 4."""
     return unit_roots(np.arange(n // 4 + 1), n).astype(complex_dtype(real))
 
 

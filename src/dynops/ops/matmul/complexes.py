@@ -1,4 +1,4 @@
-"""A complex product as a real one, twice as deep and twice as wide.
+"""A complex product as a real one, with twice the K and twice the N.
 
 `a` and the result are their own interleaved parts. Each entry of `b` becomes the 2 x 2 block that
 multiplies by it. That takes the same four real products as any direct method.
@@ -20,9 +20,9 @@ class Staging(NamedTuple):
 
     operand: str
     dtype: DType  # the operand's
-    staged: Spec  # real
+    staged: Spec  # the stand-in, which is real
     axes: tuple[BatchAxis, ...]  # with strides in the operand, and in the stand-in
-    turned: int  # for b, the offset of the block's second row, which is i times its first
+    second_row: int  # for b, the offset of a block's second row, i times its first; else 0
 
     @property
     def region(self) -> str:
@@ -36,6 +36,7 @@ class RealProduct(NamedTuple):
 
 
 def as_real(call: Call, out: Spec) -> RealProduct:
+    """Restate a complex call as a real one, with the copies that its operands need."""
     real, a, b = sum_dtype(call), view_of(call, "a"), view_of(call, "b")
     in_out, whole = result_strides(call, out, out.ndim), complex_dtype(real)
     shape = *out.shape[: len(in_out) - 2], a.shape[-2], b.shape[-1]
@@ -53,7 +54,7 @@ def as_real(call: Call, out: Spec) -> RealProduct:
         elif specs[name].size:
             *dense, _ = c_strides((*batch, rows, copies * columns), whole.itemsize)
             axes = merge_axes((*batch, rows, columns), strides, (*dense, whole.itemsize))
-            turned = (copies - 1) * columns * whole.itemsize
-            stagings.append(Staging(name, dtype, specs[name], axes, turned))
+            second_row = (copies - 1) * columns * whole.itemsize
+            stagings.append(Staging(name, dtype, specs[name], axes, second_row))
     result = specs.pop("out")
     return RealProduct(Call(call.operator, specs, PLAIN), result, tuple(stagings))

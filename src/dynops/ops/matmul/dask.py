@@ -13,7 +13,7 @@ from dynops.runtime.arrays import is_lazy
 
 
 def chunked(operator: OpDef, call: Call, inputs: Inputs, results: Sequence[Spec]) -> da.Array:
-    """K is never cut: that would change the order of the sums."""
+    """Multiply block by block. K is never cut, since that would change the order of the sums."""
     labelled, kept, rank = [], [], max(spec.ndim for spec in call.inputs.values())
     for name, axes in {"a": ["m", "k"], "b": ["k", "n"]}.items():
         x, ndim = inputs[name], call.inputs[name].ndim

@@ -15,6 +15,8 @@ A, B, BIAS, OUT, WORKSPACE = range(5)  # their places among a kernel's operands
 
 
 class Matrix(NamedTuple):
+    """One operand of a plain product: its index among the operands, and its strides in bytes."""
+
     operand: int
     dtype: DType
     row_stride: int
@@ -30,7 +32,7 @@ class Matrix(NamedTuple):
 
 
 class MatmulSettings(NamedTuple):
-    """For each item of the batch, c (m x n) = a (m x k) times b (k x n), plus any bias."""
+    """A batch of products: c (m x n) = a (m x k) times b (k x n), plus any bias."""
 
     m: int
     n: int
@@ -41,7 +43,7 @@ class MatmulSettings(NamedTuple):
     bias: Matrix | None
     axes: tuple[BatchAxis, ...]  # with strides in a, b, c and the bias
     real: DType  # of the sums
-    packed: bool  # whether b is; its strides then mean nothing
+    packed: bool  # whether b is in panels; its strides then mean nothing
 
     @property
     def batch(self) -> int:
@@ -49,7 +51,7 @@ class MatmulSettings(NamedTuple):
 
     @property
     def transposed(self) -> "MatmulSettings":
-        """c.T = b.T times a.T, which has the same bits."""
+        """The product restated as c.T = b.T times a.T, which has the same bits."""
         axes = tuple(BatchAxis(length, (b, a, *rest)) for length, (a, b, *rest) in self.axes)
         a, b, c = self.b.transposed, self.a.transposed, self.c.transposed
         bias = self.bias and self.bias.transposed
@@ -105,6 +107,7 @@ def _result_dtype(call: Call) -> DType:
 
 
 def result_spec(call: Call) -> Spec:
+    """Check that the operands fit together, and return the shape and dtype of the result."""
     left, right = call.inputs["a"], call.inputs["b"]
     if right.format == PACKED:
         _check_packed(call)
@@ -150,7 +153,10 @@ def _check_packed(call: Call) -> None:
 
 
 def result_strides(call: Call, spec: Spec | None, rank: int) -> list[int]:
-    """Of the result or the bias: by the batch axes, the rows and the columns, even of a vector."""
+    """The strides of the result or the bias along the batch axes, the rows and the columns.
+
+    A product with a vector has no axis for its rows or its columns, and gets a stride of 0 there.
+    """
     strides = broadcast_strides(spec.shape, spec.strides, rank) if spec else [0] * rank
     if call.inputs["b"].ndim == 1:
         strides.append(0)
@@ -160,6 +166,7 @@ def result_strides(call: Call, spec: Spec | None, rank: int) -> list[int]:
 
 
 def resolve(call: Call, out: Spec) -> MatmulSettings:
+    """Reduce a call to a batch of plain products, with as few batch axes as possible."""
     left, right, bias = call.inputs["a"], call.inputs["b"], call.inputs.get("bias")
     a, b = view_of(call, "a"), view_of(call, "b")
     (m, k), n, batch = a.shape[-2:], b.shape[-1], _batch_shape(call, a, b)
@@ -177,7 +184,7 @@ def resolve(call: Call, out: Spec) -> MatmulSettings:
     a_row, c_row, bias_row = rows
 
     def matrix(index: int, spec: Spec, *sides: tuple[int, int]) -> Matrix:
-        """An axis of one element counts as dense."""
+        """Describe an operand from its (length, stride) pairs. A length of 1 counts as dense."""
         strides = (step if size > 1 else spec.dtype.itemsize for size, step in sides)
         return Matrix(index, spec.dtype, *strides)
 

@@ -18,19 +18,19 @@ def backward(given: Backward) -> Gradients:
     by_bias = None
     if given.needs[2]:
         by_bias = grad.to(sum_dtype(grad)).contiguous().sum_to_size(bias.shape)
-    turns_a = attributes["transpose_a"] and a.ndim > 1
-    turns_b = attributes["transpose_b"] and b.ndim > 1
+    transposes_a = attributes["transpose_a"] and a.ndim > 1
+    transposes_b = attributes["transpose_b"] and b.ndim > 1
     grad = grad[..., None] if b.ndim == 1 else grad
     grad = grad[..., None, :] if a.ndim == 1 else grad
-    left = a[None] if a.ndim == 1 else a.mT if turns_a else a
-    right = b[:, None] if b.ndim == 1 else b.mT if turns_b else b
+    left = a[None] if a.ndim == 1 else a.mT if transposes_a else a
+    right = b[:, None] if b.ndim == 1 else b.mT if transposes_b else b
     by_a = by_b = None
     if given.needs[0]:
         by_a = summed_product(grad, right.mH, left)
-        by_a = (by_a.mT if turns_a else by_a).reshape(a.shape)
+        by_a = (by_a.mT if transposes_a else by_a).reshape(a.shape)
     if given.needs[1]:
         by_b = summed_product(left.mH, grad, right)
-        by_b = (by_b.mT if turns_b else by_b).reshape(b.shape)
+        by_b = (by_b.mT if transposes_b else by_b).reshape(b.shape)
     return by_a, by_b, by_bias
 
 
@@ -48,7 +48,7 @@ def batched(
     mapped: Sequence[bool],
     settings: Sequence[object],
 ) -> Tensor:
-    """The mapped axis is first. Vectors become matrices, so that it stays a batch axis."""
+    """The rule for `vmap`. Vectors become matrices, so that its leading axis stays a batch axis."""
     a, b, bias = (
         x if x is None or is_mapped else x[None]
         for x, is_mapped in zip(inputs, mapped, strict=True)

@@ -1,4 +1,8 @@
-"""Planes."""
+"""The walk of a strided copy: a batch of 2-D planes, each cut into tiles.
+
+Only the walk is shared. A copy that keeps every bit moves integers, and transposes them in
+registers, while one that converts must load numbers, so each has its own inner loops.
+"""
 
 import math
 from typing import NamedTuple
@@ -13,6 +17,8 @@ NO_AXIS = BatchAxis(1, (0, 0))
 
 
 class PlaneCopy(Record):
+    """What a kernel needs to find its tiles. Each kind of copy extends it."""
+
     axes: Pointer[Axis]
     rows: int
     columns: int
@@ -27,6 +33,8 @@ class PlaneCopy(Record):
 
 
 class Planes(NamedTuple):
+    """The axes and the tile of a copy. Each axis has a stride in the source, then in the target."""
+
     axes: list[BatchAxis]
     rows: BatchAxis
     columns: BatchAxis
@@ -40,6 +48,7 @@ class Planes(NamedTuple):
         return Step(name, f"{height} x {width}", tiles, tile_nanoseconds, cores)
 
     def pack(self, record: type[PlaneCopy], **values: object) -> Packed:
+        """Fill a kernel's record. `values` has the two offsets, and the record's own fields."""
         axes, rows, columns, height, width = self
         return pack_record(
             record,
@@ -58,6 +67,7 @@ class Planes(NamedTuple):
 
 @inline
 def locate_tile(p: PlaneCopy, number: int) -> tuple[int, int, int, int]:
+    """A tile's offsets in the source and in the target, and its numbers of rows and columns."""
     rest, across = divmod(number, ceil_div(p.columns, p.tile_columns))
     plane, down = divmod(rest, ceil_div(p.rows, p.tile_rows))
     row, column = down * p.tile_rows, across * p.tile_columns

@@ -1,7 +1,8 @@
 """Triton helpers for tuples of tensors, which stand for a thread's registers.
 
 A tensor has one element in each thread, so a tuple of them can be indexed at compile time, as a
-tensor cannot. A number is a tuple too: `(real,)` or `(real, imaginary)`.
+tensor cannot. A number is a tuple too: `(real,)` or `(real, imaginary)`. Triton compiles only its
+own functions, so this arithmetic cannot be shared with the CPU's.
 
 Triton evaluates a kernel's annotations as it does its body, so those it cannot read are quoted.
 Triton 3.6 also tells a helper's variants apart by its flattened arguments alone, so no helper is
@@ -19,18 +20,19 @@ Numbers: TypeAlias = tuple[Number, ...]
 
 @triton.constexpr_function
 def padded(count: int) -> int:
+    """Round up to a power of two, which every axis of a Triton tensor must be."""
     return 1 << (count - 1).bit_length()
 
 
 @triton.jit
 def constant(value: float, like: tl.tensor) -> tl.tensor:
-    """With all the digits of `like`'s dtype. A bare Python float would be rounded to float32."""
+    """A constant with all the digits of `like`'s dtype. A bare float would be cut to float32."""
     return tl.full((), value, like.dtype)
 
 
 @triton.jit
 def stack(values: "tuple[tl.tensor, ...]") -> tl.tensor:
-    """One-dimensional tensors as the rows of one, repeating the last up to a power of two."""
+    """Make 1-D tensors the rows of one tensor, repeating the last up to a power of two."""
     for _ in tl.static_range(padded(len(values)) - len(values)):
         values += (values[len(values) - 1],)
     return tl.trans(tl.reshape(_join_all(values, 0, 1), (values[0].shape[0], len(values))))
@@ -50,7 +52,7 @@ def _join_all(
 
 @triton.jit
 def unstack(rows: tl.tensor) -> "tuple[tl.tensor, ...]":
-    """The inverse of `stack`. Triton moves the data through shared memory where it has to."""
+    """Split a stack into its rows. Triton moves the data through shared memory where it has to."""
     return _split_all(tl.trans(rows))
 
 
@@ -71,6 +73,7 @@ def _split_all(columns: tl.tensor) -> "tuple[tl.tensor, ...]":
 
 @triton.jit
 def stack_numbers(numbers: "Numbers") -> "Number":
+    """Stack real or complex numbers, part by part."""
     rows = (stack([number[0] for number in numbers]),)
     if len(numbers[0]) == 2:
         rows += (stack([number[1] for number in numbers]),)
@@ -79,7 +82,7 @@ def stack_numbers(numbers: "Numbers") -> "Number":
 
 @triton.jit
 def unstack_numbers(rows: "Number", COUNT: tl.constexpr) -> "Numbers":
-    """The first `COUNT` rows.
+    """Split a stack of numbers into its first `COUNT` rows.
 
     Memory is accessed in such stacks: Triton's compile time is quadratic in the number of accesses.
     """
@@ -98,7 +101,7 @@ def row_numbers(COUNT: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _in_one_axis(pointers: tl.tensor, PARTS: tl.constexpr) -> tl.tensor:
-    """So that threads run along the last axis, which Triton would otherwise guess at.
+    """Flatten pointers, so that threads run along the last axis, which Triton would guess at.
 
     Both parts of a complex number go in one access.
     """
@@ -111,6 +114,7 @@ def _in_one_axis(pointers: tl.tensor, PARTS: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _mask_for(pointers: tl.tensor, mask: tl.tensor, PARTS: tl.constexpr) -> tl.tensor:
+    """Reshape a mask to match `_in_one_axis`."""
     # The interpreter holds a mask as integers once a scalar condition has gone into it.
     flat = tl.reshape(tl.broadcast_to(mask != 0, pointers.shape), (pointers.numel,))
     return flat[:, None] if PARTS == 2 else flat
@@ -120,7 +124,10 @@ def _mask_for(pointers: tl.tensor, mask: tl.tensor, PARTS: tl.constexpr) -> tl.t
 def load_number(
     base: tl.tensor, index: tl.tensor, PARTS: tl.constexpr, mask: "tl.tensor | None" = None
 ) -> "Number":
-    """Masked numbers are zero. A constant `index` costs nothing: it goes into the instruction."""
+    """Load the real or complex numbers at `index`. Those that are masked out are zero.
+
+    A constant `index` costs nothing: it goes into the instruction.
+    """
     pointers = base + PARTS * index
     if mask is None:
         flat = tl.load(_in_one_axis(pointers, PARTS))
@@ -151,7 +158,7 @@ def minus(a: "Number", b: "Number") -> "Number":
 
 @triton.jit
 def negated(value: tl.tensor) -> tl.tensor:
-    """Triton's `-value` is `0 - value`, an instruction of its own. This folds into its user."""
+    """Negate, in a form that folds into the next instruction. Triton's `-x` is a subtraction."""
     return value * -1.0
 
 
@@ -167,7 +174,7 @@ def scaled(a: "Number", factor: tl.tensor) -> "Number":
 
 @triton.jit
 def times(a: "Number", b: "Number") -> "Number":
-    """`b` is real, or both are complex."""
+    """Multiply `a` by `b`. Either `b` is real, or both are complex."""
     if len(b) == 1:
         product = scaled(a, b[0])
     else:
@@ -190,7 +197,7 @@ def _makes_ptx() -> bool:
 
 @triton.jit
 def unvectorised(number: "Number") -> "Number":
-    """For what a loop carries. LLVM would pack it in padded vectors, which triple the work."""
+    """Hide a loop-carried number from LLVM, whose padded vectors would triple the work."""
     if _makes_ptx() and number[0].dtype == tl.float32:
         move: tl.constexpr = "mov.b32 $0, $1;"  # which the assembler drops
         number = [tl.inline_asm_elementwise(move, "=f,f", [x], x.dtype, True, 1) for x in number]
@@ -199,7 +206,7 @@ def unvectorised(number: "Number") -> "Number":
 
 @triton.jit
 def shuffle(rows: tl.tensor, source: tl.tensor, GROUP: tl.constexpr) -> tl.tensor:
-    """Each lane gets the column of lane `source` of its own group of lanes."""
+    """Give each lane the column of lane `source` of its own group of `GROUP` lanes."""
     if GROUP > 1:
         shape: tl.constexpr = (rows.shape[0], rows.shape[1] // GROUP, GROUP)
         index = tl.reshape(tl.broadcast_to(source, rows.shape), shape)
@@ -209,7 +216,7 @@ def shuffle(rows: tl.tensor, source: tl.tensor, GROUP: tl.constexpr) -> tl.tenso
 
 @triton.jit
 def quotient(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """Correctly rounded, which `/` on float32 is not."""
+    """Divide with correct rounding, which `/` on float32 does not do."""
     return a / b if b.dtype == tl.float64 else tl.div_rn(a, b)
 
 
@@ -220,7 +227,7 @@ def squared_norm(z: "Number") -> tl.tensor:
 
 @triton.jit
 def absolute(z: "Number") -> tl.tensor:
-    """Of a complex number. One whose square would leave the dtype's range is scaled first."""
+    """The modulus of a complex number. One whose square would be out of range is scaled first."""
     is_double: tl.constexpr = z[0].dtype == tl.float64
     reach = constant(2.0**500 if is_double else 2.0**60, z[0])
     shift = constant(2.0**600 if is_double else 2.0**90, z[0])
@@ -233,14 +240,14 @@ def absolute(z: "Number") -> tl.tensor:
 
 @triton.jit
 def widened(number: "Number") -> "Number":
-    """Halves are computed in float32, and integers in float64."""
+    """Convert to the dtype of the arithmetic: float32 for halves, and float64 for integers."""
     is_double: tl.constexpr = number[0].dtype == tl.float64 or number[0].dtype.is_int()
     return [part.to(tl.float64 if is_double else tl.float32) for part in number]
 
 
 @triton.jit
 def converted(number: "Number", dtype: tl.constexpr, PARTS: tl.constexpr) -> "Number":
-    """A real number may become a complex one."""
+    """Convert to `dtype`. With two `PARTS`, a real number becomes a complex one."""
     real = number[0].to(dtype)
     if len(number) == 2:
         result = real, number[1].to(dtype)
@@ -251,7 +258,7 @@ def converted(number: "Number", dtype: tl.constexpr, PARTS: tl.constexpr) -> "Nu
 
 @triton.jit
 def dot(a: "Number", b: "Number", PRECISION: tl.constexpr) -> "Number":
-    """Of two matrices, both real or both complex, on the matrix unit."""
+    """Multiply two matrices, both real or both complex, on the matrix unit."""
     real = tl.dot(a[0], b[0], input_precision=PRECISION)
     if len(a) == 2:
         imaginary = tl.dot(a[0], b[1], input_precision=PRECISION)

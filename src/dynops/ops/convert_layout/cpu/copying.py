@@ -1,4 +1,9 @@
-"""Copying a tile of a plane, bit for bit: by rows, by transposed squares, or one by one."""
+"""A cache-blocked strided copy, which moves elements as integers and so keeps every bit.
+
+A copy is a batch of planes, cut into tiles. If the source is dense down a plane's columns and the
+target along its rows, squares are transposed in registers, or a few channels are interleaved or
+parted. Otherwise rows are copied, by vectors if they are dense and else element by element.
+"""
 
 from dataclasses import dataclass
 
@@ -26,7 +31,7 @@ class Elements:
 
     @property
     def side(self) -> int:
-        """Of a square that fits the registers."""
+        """The side of a square of elements that fits the registers."""
         return min(self.vector_bytes // self.itemsize, SIDE_UNIT if self.itemsize == 1 else 8)
 
     @property
@@ -35,7 +40,7 @@ class Elements:
 
     @property
     def words(self) -> int:
-        """Lanes for one element."""
+        """How many lanes one element takes: two for a complex128, else one."""
         return ceil_div(self.itemsize, 8)
 
     def load(self, count: int, address: Bytes) -> Value:
@@ -53,6 +58,7 @@ class Plane(PlaneCopy):
 
 
 def move_square(e: Elements, p: Plane, target: Bytes, source: Bytes) -> None:
+    """Transpose one square, from the source's columns to the target's rows."""
     columns = [e.load(e.side, source + column * p.source_column) for column in range(e.side)]
     for row, values in enumerate(simd.transpose(columns, e.words)):
         simd.store(target + row * p.target_row, values)
@@ -64,13 +70,14 @@ def _regroup(e: Elements, values: Value, runs: int, length: int) -> Value:
     return shuffle(values, values, order.ravel().tolist())
 
 
-def weave(e: Elements, count: int, p: Plane, target: Bytes, source: Bytes) -> None:
-    """A few long columns, such as red, green and blue, into rows that lie back to back."""
+def interleave_columns(e: Elements, count: int, p: Plane, target: Bytes, source: Bytes) -> None:
+    """Interleave a few long columns, such as red, green and blue, into adjacent short rows."""
     columns = [e.load(e.side, source + min(n, count - 1) * p.source_column) for n in range(4)]
     simd.store(target, _regroup(e, simd.concatenate(columns), count, e.side))
 
 
-def unweave(e: Elements, count: int, p: Plane, target: Bytes, source: Bytes) -> None:
+def deinterleave_rows(e: Elements, count: int, p: Plane, target: Bytes, source: Bytes) -> None:
+    """Part adjacent short columns, such as pixels, into `count` long rows."""
     rows, lanes = _regroup(e, e.load(count * e.side, source), e.side, count), e.side * e.words
     for row in range(count):
         simd.store(target + row * p.target_row, simd.take(rows, row * lanes, lanes))
@@ -78,7 +85,10 @@ def unweave(e: Elements, count: int, p: Plane, target: Bytes, source: Bytes) -> 
 
 @inline
 def transpose(e: Elements, p: Plane, target: Bytes, source: Bytes, rows: int, columns: int) -> bool:
-    """False if the tile has no shape that vectors serve. Ragged ends overlap what came before."""
+    """Copy a tile with vector transposes, or return False if its shape suits none of them.
+
+    A ragged end overlaps what came before it.
+    """
     side, size = e.side, e.itemsize
     if rows >= side and columns >= side:
         for next_row in range(0, rows, side):
@@ -93,14 +103,14 @@ def transpose(e: Elements, p: Plane, target: Bytes, source: Bytes, rows: int, co
             at, start = target + row * p.target_row, source + row * size
             for count in FEW:
                 if columns == count:
-                    weave(e, count, p, at, start)
+                    interleave_columns(e, count, p, at, start)
     elif columns >= side and rows in FEW and p.source_column == rows * size:
         for next_column in range(0, columns, side):
             column = min(next_column, columns - side)
             at, start = target + column * size, source + column * p.source_column
             for count in FEW:
                 if rows == count:
-                    unweave(e, count, p, at, start)
+                    deinterleave_rows(e, count, p, at, start)
     else:
         return False
     return True
@@ -108,6 +118,7 @@ def transpose(e: Elements, p: Plane, target: Bytes, source: Bytes, rows: int, co
 
 @inline
 def copy_rows(e: Elements, p: Plane, target: Bytes, source: Bytes, rows: int, columns: int) -> None:
+    """Copy a tile row by row, with any strides."""
     size, step = e.itemsize, p.source_column
     is_dense = p.target_column == size and (step == size or address_of(p.constant) != 0)
     for row in range(rows):
@@ -126,15 +137,15 @@ def copy_planes(
     p: Plane, operands: CopyOperands, first: int, stop: int, scratch: Bytes, *, e: Elements
 ) -> None:
     origin = p.constant if address_of(p.constant) else operands.x
-    is_turned = p.source_row == e.itemsize and p.target_column == e.itemsize
+    is_transposed = p.source_row == e.itemsize and p.target_column == e.itemsize
     for number in range(first, stop):
         read, written, rows, columns = locate_tile(p, number)
         source, target = origin + read, operands.out + written
-        if not (is_turned and transpose(e, p, target, source, rows, columns)):
+        if not (is_transposed and transpose(e, p, target, source, rows, columns)):
             copy_rows(e, p, target, source, rows, columns)
 
 
-ZEROS = np.zeros(64, np.uint8)  # the widest vector of any dtype
+ZEROS = np.zeros(64, np.uint8)  # the source of padding, as long as the widest vector
 
 
 def kernels(tiling: LayoutTiling) -> list[Launch]:

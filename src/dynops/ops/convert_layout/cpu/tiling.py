@@ -1,4 +1,4 @@
-"""Each copy as a batch of planes, cut into tiles. A plane's rows run the way the target does."""
+"""The tiling of a layout conversion: each strided copy becomes a batch of tiled planes."""
 
 import math
 from dataclasses import dataclass
@@ -36,15 +36,16 @@ def tile(
         steps.append(
             p.step(box.name, TILE_NANOSECONDS + nbytes / BYTES_PER_NANOSECOND, device.cores)
         )
-    is_turned = planes[0].columns.strides[0] != itemsize == planes[0].rows.strides[0]
+    is_transposed = planes[0].columns.strides[0] != itemsize == planes[0].rows.strides[0]
     strategy, why = "copy", "no other axis of x is denser than the result's innermost"
-    if is_turned:
+    if is_transposed:
         strategy, why = "transpose", "x and the result are dense along different axes"
     vector_bytes = device.vector_bits // 8
     return LayoutTiling(strategy, why, tuple(steps), (), boxes, planes, itemsize, vector_bytes)
 
 
 def _planes(copy: Copy, itemsize: int, device: Device) -> Planes:
+    """Choose a plane: rows run along the target's densest axis, columns along the source's."""
     described = zip(copy.shape, copy.source_strides, copy.target_strides, strict=True)
     in_target_order = sorted(described, key=lambda axis: -abs(axis[2]))
     axes = list(merge_axes(*zip(*in_target_order, strict=True)))
@@ -63,6 +64,6 @@ def _planes(copy: Copy, itemsize: int, device: Device) -> Planes:
 
 
 def _side(length: int, most: int) -> int:
-    """Nearly equal tiles, so that the last is not a sliver."""
+    """A tile's side, of about `most`, chosen so that the last tile is not a sliver."""
     even = ceil_div(length, ceil_div(length, max(most, 1)))
     return min(length, ceil_div(even, SIDE_UNIT) * SIDE_UNIT if even > SIDE_UNIT else even)

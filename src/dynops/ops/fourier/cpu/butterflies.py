@@ -43,7 +43,10 @@ def _root(k: int, n: int) -> complex:
 
 
 def _odd_prime(n: int, x: Inputs[Z]) -> Outputs[Z]:
-    """Inputs j and n - j share a cosine and have opposite sines, which halves the products."""
+    """The DFT of an odd prime length.
+
+    Inputs j and n - j share a cosine and have opposite sines, which halves the products.
+    """
     sums, differences = {}, {}
     for j in range(1, n // 2 + 1):
         a, b = x(j), x(n - j)
@@ -63,7 +66,7 @@ def _odd_prime(n: int, x: Inputs[Z]) -> Outputs[Z]:
 
 
 def _good_thomas(inner: int, outer: int, x: Inputs[Z]) -> Outputs[Z]:
-    """Coprime lengths need no twiddles between them: the Chinese remainder theorem does it."""
+    """The prime-factor algorithm. Coprime lengths need no twiddles between them."""
     n = inner * outer
     columns = [_column(inner, x, n, start=j * inner, step=outer) for j in range(outer)]
     index = {(k % inner, k % outer): k for k in range(n)}
@@ -73,6 +76,7 @@ def _good_thomas(inner: int, outer: int, x: Inputs[Z]) -> Outputs[Z]:
 
 
 def _cooley_tukey(inner: int, outer: int, x: Inputs[Z]) -> Outputs[Z]:
+    """One step of decimation in time: `outer` DFTs of length `inner`, twiddled and joined."""
     n = inner * outer
     columns = [_column(inner, x, n, start=j, step=outer) for j in range(outer)]
     for low in range(inner):
@@ -82,6 +86,7 @@ def _cooley_tukey(inner: int, outer: int, x: Inputs[Z]) -> Outputs[Z]:
 
 
 def _column(length: int, x: Inputs[Z], n: int, start: int, step: int) -> dict[int, Z]:
+    """The DFT of every `step`-th input from `start`, wrapping round at `n`."""
     return dict(dft(length, lambda j: x((start + j * step) % n)))
 
 

@@ -1,4 +1,7 @@
-"""Spectra whose bins are not adjacent: a few frames go to dense rows, then out together."""
+"""Writing spectra whose bins are not adjacent, by a blocked transpose.
+
+A tile's spectra first go to dense rows in the scratch, and then out together, a bin at a time.
+"""
 
 import numpy as np
 
@@ -19,9 +22,11 @@ from dynops.ops.fourier.cpu.stores import are_adjacent
 
 
 class ViaRows(Stage):
+    """A stage that runs other stages into dense rows, and then copies the rows out."""
+
     stages: Pointer[Stage]
     group: int  # how many frames they take at once
-    rows: int
+    rows: int  # their offset in the scratch
     row_pitch: int
     bins: int
     bin_stride: int
@@ -31,7 +36,7 @@ class ViaRows(Stage):
 def transpose_block(
     vector: VectorType, width: int, stage: ViaRows, target: Bytes, rows: Bytes
 ) -> None:
-    """`width` frames by `width` bins. The lanes are doubles: a complex64, or half a complex128."""
+    """Transpose `width` frames by `width` bins. A lane is a complex64, or half a complex128."""
     loaded = [vector.load(rows + frame * stage.row_pitch) for frame in range(width)]
     for index, column in enumerate(simd.transpose(loaded, vector.lanes // width)):
         simd.store(target + index * stage.bin_stride, column)
@@ -72,7 +77,7 @@ def via_rows(
 def for_layout(
     schedule: Schedule, offset: Offsets, stages: list[Packed], group: int, layout: BinLayout
 ) -> list[Packed]:
-    """Stages that write dense rows of `group` frames at a time, made to write any layout."""
+    """Make stages that write dense rows, for `group` frames at a time, write any layout."""
     vector = schedule.vector
     doubles = VectorType(np.dtype(np.float64), vector.nbytes // 8)
     # Compiled even if unused: with one frame any layout is dense, but not at the next length.

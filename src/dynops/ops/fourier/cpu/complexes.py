@@ -1,4 +1,9 @@
-"""Complex vectors for generators: real parts in one register, imaginary parts in another."""
+"""The FFT's complex arithmetic on vectors, with its loads and stores.
+
+`Complex` has the parts in two registers, and `Pairs` has them interleaved in one. Both delay a
+scaling so that it fuses into the next addition. That fixes the bits of a spectrum, so they are not
+shared with the LU's `Field` or with users' kernels, which round in other places.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +16,8 @@ from dynops.compiler.values import lift, select, shuffle
 
 
 class Complex(NamedTuple):
+    """Complex numbers with the real parts in one register and the imaginary parts in another."""
+
     re: Value
     im: Value
 
@@ -28,7 +35,7 @@ class Complex(NamedTuple):
         return Complex(self.re, -self.im)
 
     def times_minus_i(self) -> Complex:
-        """Free: the compiler folds the sign into the next addition."""
+        """Multiply by -i. It is free: the compiler folds the sign into the next addition."""
         return Complex(self.im, -self.re)
 
     def scaled(self, factor: float) -> Complex:
@@ -69,6 +76,7 @@ class Pairs(NamedTuple):
         return Pairs(self.vector, self.unscaled, (re * factor, im * factor))
 
     def weighed(self, weighting: Weighting, weights: Pairs) -> Pairs:
+        """Multiply by weights, such as a window or a chirp."""
         if weighting is Weighting.PARTS:
             return Pairs(self.vector, Product(self.value, weights.value))
         straight = self.value * pick_in_pairs(weights.value, 0, 0)
@@ -84,7 +92,7 @@ def load_weighed(vector: VectorType, weighting: Weighting, source: Bytes, weight
 
 
 def load_point(vector: VectorType, address: Bytes) -> Complex:
-    """A point of a buffer is a vector of real parts, then a vector of imaginary parts."""
+    """Load a point: a vector of real parts, then a vector of imaginary parts."""
     return Complex(vector.load(address), vector.load(address + vector.nbytes))
 
 
@@ -94,18 +102,18 @@ def store_point(vector: VectorType, address: Bytes, z: Complex) -> None:
 
 
 def load_interleaved(vector: VectorType, address: Bytes) -> Complex:
-    """Consecutive entries of an ordinary complex array, one in each lane."""
+    """Load consecutive entries of an ordinary complex array, one in each lane."""
     return Complex(*simd.deinterleave(vector.with_lanes(2 * vector.lanes).load(address)))
 
 
 def _by_granule(vector: VectorType) -> list[int]:
-    """The numbers of two vectors, a granule of each in turn."""
+    """The lane indices of two vectors, a granule of each in turn."""
     starts, sides = range(0, vector.lanes, vector.granule), (0, vector.lanes)
     return [start + side + n for start in starts for side in sides for n in range(vector.granule)]
 
 
 def load_scrambled(vector: VectorType, address: Bytes) -> Complex:
-    """As `load_interleaved`, in an order that needs no shuffle between granules.
+    """Load consecutive complex entries, in an order that needs no shuffle between granules.
 
     Reversing the lanes still reverses the entries.
     """
@@ -115,6 +123,7 @@ def load_scrambled(vector: VectorType, address: Bytes) -> Complex:
 
 
 def store_scrambled(vector: VectorType, address: Bytes, z: Complex) -> None:
+    """Store entries that are in the order of `load_scrambled`."""
     order = _by_granule(vector)
     places = [*map((order[0::2] + order[1::2]).index, range(2 * vector.lanes))]
     simd.store(address, shuffle(z.re, z.im, places[: vector.lanes]))
@@ -122,7 +131,7 @@ def store_scrambled(vector: VectorType, address: Bytes, z: Complex) -> None:
 
 
 def broadcast_entry(vector: VectorType, table: Bytes, index: int) -> Complex:
-    """One entry of an ordinary complex array, in every lane."""
+    """Load one entry of an ordinary complex array into every lane."""
     entry = table + index * (2 * vector.itemsize)
     return Complex(vector.broadcast(entry), vector.broadcast(entry + vector.itemsize))
 
@@ -138,12 +147,12 @@ class Weighting(enum.Enum):
         return self.name.lower()
 
     def least(self, vector: VectorType) -> VectorType:
-        """The fewest lanes that can be weighed."""
+        """The shortest vector that can be weighed."""
         return vector.with_lanes(1 if self is Weighting.PARTS else 2)
 
 
-def untangle(low: Complex, high: Complex, twiddle: Complex) -> tuple[Complex, Complex]:
-    """Bins k and n/2 - k of a real frame, doubled, from those of its half-length complex FFT.
+def postprocess(low: Complex, high: Complex, twiddle: Complex) -> tuple[Complex, Complex]:
+    """The real FFT's post-processing: twice bins k and n/2 - k, from those of the half-length FFT.
 
     That FFT took even samples as real parts and odd samples as imaginary parts. The signs are
     arranged so that the imaginary parts of the first and last bins come out as +0.
@@ -154,13 +163,15 @@ def untangle(low: Complex, high: Complex, twiddle: Complex) -> tuple[Complex, Co
 
 
 class InLanes(NamedTuple):
-    """In place of a bundle's layout: levels in the scratch, as one vector for each bin."""
+    """A layout that leaves a bundle's levels in the scratch, as one vector for each bin."""
 
     offset: int
     power: float
 
 
 class Level(enum.Enum):
+    """How the level of a bin, which is its modulus to some power, is computed."""
+
     POWER = enum.auto()
     MAGNITUDE = enum.auto()
     ANY = enum.auto()  # by the C library's pow, lane by lane
@@ -186,7 +197,7 @@ def _squared(z: Complex) -> Value:
 
 
 def _magnitude(z: Complex) -> Value:
-    """Very large and very small numbers are scaled, so that their squares stay in range."""
+    """The modulus. Very large and very small numbers are scaled, to keep their squares in range."""
     bias = maths.layout_of(z.re.dtype).bias
     limit, shift = 2.0 ** (bias // 3), 2.0 ** (3 * bias // 4)
     size, one = abs(z.re) + abs(z.im), lift(1, z.re.dtype, z.re.lanes)

@@ -1,9 +1,10 @@
-"""The fold strategy, for lengths that the lanes divide: one frame spread over all the lanes.
+"""The fold: one frame spread over all the lanes, for lengths that the lanes divide.
 
-Cut the frame into one segment for each lane, and fold them with a butterfly and twiddles. That
-leaves independent short transforms, of which number r gives the bins r, r + lanes, r + 2 lanes...
-Put one in each lane, and after the usual passes each point holds adjacent bins. The buffer is no
-larger than one frame, so it stays in L1 long after a bundle would have left it.
+It is one step of decimation in frequency. Cut the frame into one segment for each lane, and fold
+them with a butterfly and twiddles. That leaves independent short transforms, of which number r
+gives the bins r, r + lanes, r + 2 lanes... Put one in each lane, and after the usual passes each
+point holds adjacent bins. The buffer is no larger than one frame, so it stays in L1 long after a
+bundle would have left it.
 """
 
 import numpy as np
@@ -20,8 +21,8 @@ from dynops.ops.fourier.cpu.complexes import (
     Weighting,
     load_point,
     load_weighed,
+    postprocess,
     store_point,
-    untangle,
 )
 from dynops.ops.fourier.cpu.passes import input_places, output_places, pass_stages
 from dynops.ops.fourier.cpu.rows import OF_THE_TILE, Source, Weighed, source_row, target_row
@@ -31,7 +32,7 @@ from dynops.ops.fourier.roots import unit_roots
 
 
 def lane_order(vector: VectorType) -> list[int]:
-    """Which of a point's adjacent bins each lane holds: so that interleaving stays in granules."""
+    """Which of a point's adjacent bins each lane holds. In this order, interleaving is cheap."""
     shape = (2, vector.lanes // vector.granule, vector.pairs)
     return [*map(int, np.arange(vector.lanes).reshape(shape).swapaxes(0, 1).ravel())]
 
@@ -47,7 +48,8 @@ def folding_twiddles(points: int, vector: VectorType) -> Array:
 
 
 @table
-def untangling_twiddles(points: int, vector: VectorType) -> Array:
+def real_twiddles(points: int, vector: VectorType) -> Array:
+    """The twiddles of the real FFT's post-processing, as points in `lane_order`."""
     bins = np.add.outer(np.arange((points + 1) // 2) * vector.lanes, lane_order(vector))
     return _as_points(unit_roots(bins, 2 * points * vector.lanes), vector)
 
@@ -69,7 +71,7 @@ def fold(
     buffer: Bytes,
     first: int,
 ) -> None:
-    """Make `lanes / 2` points. The one transpose also parts the real from the imaginary."""
+    """Fold `lanes / 2` points, from `first` on. One transpose also separates their two parts."""
     entry, point = 2 * vector.itemsize, 2 * vector.nbytes
     source, weights, length = source + first * entry, weights + first * entry, stage.points * entry
 
@@ -89,6 +91,7 @@ def fold(
 def load_folded(
     stage: Fold, tile: FrameTile, *, vector: VectorType, weighting: Weighting, width: int
 ) -> None:
+    """The first stage: weigh and fold each frame into its own buffer of points."""
     ahead, step = tile.next_write, tile.write_step
     for frame in range(tile.frames):
         source, weights = source_row(stage, tile, frame)
@@ -118,7 +121,7 @@ def store_bins(vector: VectorType, at: Bytes, z: Complex, bins: list[int]) -> No
 
 
 def load_partners(vector: VectorType, stage: Unfold, buffer: Bytes, index: int) -> Complex:
-    """The partners of one point's bins. They straddle two points, as far from the other end."""
+    """Load the bins that mirror one point's bins. They straddle two points near the other end."""
     order, lanes, mirror = lane_order(vector), vector.lanes, stage.points - index
     on, before = (load_point(vector, buffer + stage.places[mirror - back]) for back in (0, 1))
     picks = [lanes + order.index(lanes - k) if k else 0 for k in order]
@@ -128,6 +131,7 @@ def load_partners(vector: VectorType, stage: Unfold, buffer: Bytes, index: int) 
 def store_both(
     vector: VectorType, stage: Unfold, target: Bytes, index: int, rising: Complex, falling: Complex
 ) -> None:
+    """Store one point's bins, and their mirrored partners from the other end of the spectrum."""
     order, last, point = lane_order(vector), vector.lanes - 1, 2 * vector.nbytes
     store_bins(vector, target + index * point, rising, order)
     lowest = target + ((stage.points - index) * point - last * 2 * vector.itemsize)
@@ -136,6 +140,7 @@ def store_both(
 
 @kernel
 def store_folded(stage: Unfold, tile: FrameTile, *, vector: VectorType) -> None:
+    """The last stage of a complex transform: interleave each frame's points into its row."""
     ahead, step = tile.next_read, tile.read_step
     for frame in range(tile.frames):
         target = target_row(stage.target, tile, frame)
@@ -148,7 +153,8 @@ def store_folded(stage: Unfold, tile: FrameTile, *, vector: VectorType) -> None:
 
 
 @kernel
-def store_untangled(stage: Unfold, tile: FrameTile, *, vector: VectorType) -> None:
+def store_real_bins(stage: Unfold, tile: FrameTile, *, vector: VectorType) -> None:
+    """The last stage of a packed real transform: post-process each frame into its row."""
     ahead, step, single = tile.next_read, tile.read_step, vector.with_lanes(1)
     for frame in range(tile.frames):
         target = tile.targets[frame]
@@ -157,8 +163,8 @@ def store_untangled(stage: Unfold, tile: FrameTile, *, vector: VectorType) -> No
         for index in range((stage.points + 1) // 2):
             z = load_point(vector, buffer + stage.places[index])
             twiddle = load_point(vector, stage.twiddles + index * 2 * vector.nbytes)
-            rising, falling = untangle(z, partners, twiddle)
-            # A turn early, because its shuffles cross granules and take long.
+            rising, falling = postprocess(z, partners, twiddle)
+            # The partners are loaded a turn early: their shuffles cross granules, and are slow.
             partners = load_partners(vector, stage, buffer, index + 1)
             store_both(vector, stage, target, index, rising, falling)
             ahead = look_ahead(vector, 2, ahead, step, False)
@@ -173,7 +179,7 @@ def store_untangled(stage: Unfold, tile: FrameTile, *, vector: VectorType) -> No
 def fold_stages(
     schedule: FftSchedule, offset: Offsets, source: Source, target: int = OF_THE_TILE
 ) -> list[Packed]:
-    """The FFT of a weighed row: into a row of the scratch, or else as the frame's spectrum."""
+    """The stages of a weighed row's FFT, into a row of the scratch or else the frame's spectrum."""
     passes, vector, buffer = schedule.passes, schedule.vector, offset("points")
     points, packed = passes.length, schedule.packed and target == OF_THE_TILE
     common = {"buffer": buffer, "buffer_pitch": passes.nbytes, "points": points, "vector": vector}
@@ -189,10 +195,10 @@ def fold_stages(
         **common,
     )
     store = stage(
-        store_untangled if packed else store_folded,
+        store_real_bins if packed else store_folded,
         Unfold,
         places=output_places(passes, points),
-        twiddles=untangling_twiddles(points, vector) if packed else None,
+        twiddles=real_twiddles(points, vector) if packed else None,
         target=target,
         **common,
     )

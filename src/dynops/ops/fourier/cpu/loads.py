@@ -1,4 +1,7 @@
-"""The first stage of a bundle: weigh each frame's samples and transpose them into its lane."""
+"""The first stage of a bundle: weigh each frame's samples and transpose them into its lane.
+
+The points go to the buffer in digit-reversed order, ready for the radix passes.
+"""
 
 from dynops.compiler import Bytes, Int32, Pointer, Value, kernel, simd
 from dynops.compiler.simd import VectorType
@@ -13,11 +16,15 @@ class Load(Stage):
 
 
 def lane_pointers(vector: VectorType, pointers: Pointer[Bytes]) -> tuple[Bytes, ...]:
-    """Read them once, so that they can stay in registers."""
+    """Read each lane's pointer once, so that it can stay in a register."""
     return tuple(pointers[lane] for lane in range(vector.lanes))
 
 
 def stack_rows(vector: VectorType, count: int, rows: tuple[Bytes, ...], offset: int) -> list[Value]:
+    """Load `count` numbers from each lane's row, into vectors that a cheap transpose finishes.
+
+    The loads do the shuffling between granules.
+    """
     granule, narrow = vector.granule, vector.with_lanes(count)
     granules = [simd.take(narrow.load(row + offset), 0, granule) for row in rows]
     return [simd.concatenate(granules[lane::granule]) for lane in range(granule)]
@@ -33,10 +40,7 @@ def transpose_in(
     places: Pointer[Int32],
     first: int,
 ) -> None:
-    """Move `count` points, a granule at most, from each lane's row into the buffer.
-
-    The loads do the shuffling between granules, so only the cheap shuffles are left.
-    """
+    """Weigh `count` points, a granule at most, from each lane's row, and put them in the buffer."""
     offset, narrow = first * (2 * vector.itemsize), vector.with_lanes(2 * count)
     window = Pairs(vector, simd.take(narrow.load(weights + offset), 0, vector.lanes))
     stacked = stack_rows(vector, 2 * count, rows, offset)
@@ -48,7 +52,7 @@ def transpose_in(
 
 @kernel
 def load_rows(stage: Load, tile: FrameTile, *, vector: VectorType, weighting: Weighting) -> None:
-    """Each lane reads its own row: `tile.sources[lane]`."""
+    """Fill a bundle's buffer. Each lane reads its own row, at `tile.sources[lane]`."""
     rows, weights = lane_pointers(vector, tile.sources), tile.weights
     buffer, places, count = tile.scratch + stage.buffer, stage.places, stage.count
     first, ahead, step = 0, tile.next_write, tile.write_step

@@ -1,6 +1,8 @@
-"""Radix passes: the arithmetic of the FFT, in place, by decimation in time.
+"""Radix passes: a mixed-radix Cooley-Tukey FFT, in place, by decimation in time.
 
-Every lane holds an independent transform, so there are no shuffles and a twiddle is one number.
+The buffer holds points in digit-reversed order before the passes, and in natural order after them.
+Every lane holds an independent transform, so there are no shuffles and a twiddle is one number. A
+leg is one of the shorter transforms that a pass joins.
 """
 
 import math
@@ -27,12 +29,14 @@ class Pass(Stage):
     blocks: int
     span: int
     leg_stride: int
-    twiddles: Bytes
+    twiddles: Bytes  # a row for each butterfly of a block, without leg 0, whose twiddle is 1
 
 
 def butterfly(
     vector: VectorType, radix: int, at: Bytes, stride: int, twiddles: Bytes | None
 ) -> None:
+    """Twiddle `radix` points that are `stride` bytes apart, and replace them by their DFT."""
+
     def leg(index: int) -> Complex:
         z = load_point(vector, at + index * stride)
         if twiddles is None or index == 0:
@@ -47,6 +51,7 @@ def butterfly(
 def radix_pass(
     stage: Pass, tile: FrameTile, *, vector: VectorType, radix: int, is_first: bool
 ) -> None:
+    """Run one pass over the tile's buffers. The first joins adjacent points, with no twiddles."""
     stride, span = (2 * vector.nbytes, 1) if is_first else (stage.leg_stride, stage.span)
     ahead, step = tile.next_write, tile.write_step
     frame, start = 0, tile.scratch + stage.buffer
@@ -64,7 +69,7 @@ def radix_pass(
 
 
 def pass_stages(passes: Passes, buffer: int, frames_per_buffer: int) -> list[Packed]:
-    """Padded legs are finished one by one, each while it is in L1, before the last pass."""
+    """The stages of all the passes. Padded legs are finished one by one, each while it is in L1."""
 
     def one_pass(index: int, start: int, points: int) -> Packed:
         radix, span = passes.radices[index], math.prod(passes.radices[:index])
@@ -78,7 +83,7 @@ def pass_stages(passes: Passes, buffer: int, frames_per_buffer: int) -> list[Pac
             blocks=points // (radix * span),
             span=span,
             leg_stride=passes.leg_stride if is_last else span * passes.point_bytes,
-            twiddles=roots.twiddles(span, radix, passes.vector.dtype) if index else None,
+            twiddles=roots.twiddles(span, radix, passes.vector.dtype, 1) if index else None,
             vector=passes.vector,
             radix=radix,
             is_first=index == 0,

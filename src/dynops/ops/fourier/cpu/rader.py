@@ -33,13 +33,13 @@ def generator_powers(n: int) -> Array:
 
 
 def _part_places(places: Array, reals: Array, vector: VectorType) -> Array:
-    """Real numbers go into points in pairs."""
+    """The byte offsets of real numbers that go into points in pairs."""
     return np.asarray(places[reals // 2] + reals % 2 * vector.nbytes, np.int32)
 
 
 @table
 def sample_places(n: int, passes: Passes) -> Array:
-    """Sample 0 takes no part in the convolution. It waits just after the buffer."""
+    """The byte offset of each sample. Sample 0 is not convolved, and waits after the buffer."""
     places = np.full(n, passes.nbytes, np.int32)
     places[generator_powers(n)] = _part_places(
         input_places(passes), np.arange(n - 1), passes.vector
@@ -49,7 +49,10 @@ def sample_places(n: int, passes: Passes) -> Array:
 
 @table
 def result_places(n: int, passes: Passes) -> Array:
-    """For each k from 1, where the convolution leaves half of Hartley's H[k], less sample 0."""
+    """The byte offset at which the convolution leaves (H[k] - sample 0) / 2, for each k from 1.
+
+    H is the Hartley transform.
+    """
     lags, places = np.arange(n - 1), np.zeros(n, np.int32)
     outputs = output_places(passes, passes.length)
     places[generator_powers(n)[-lags]] = _part_places(outputs, lags, passes.vector)
@@ -58,7 +61,10 @@ def result_places(n: int, passes: Passes) -> Array:
 
 @table
 def kernel_spectrum(n: int, points: int, real: DType) -> Array:
-    """Untangling, multiplying and tangling again are Z'[k] = a Z[k] + b conj(Z[-k]). Rows: a, b."""
+    """The factors (a, b), for each k, that convolve a packed real sequence with the kernel.
+
+    Post-processing, the product and pre-processing together are Z'[k] = a Z[k] + b conj(Z[-k]).
+    """
     lags, taps = np.arange(2 - n, n - 1), np.zeros(2 * points, np.complex128)
     root = unit_roots(generator_powers(n)[-lags], n)
     taps[lags] = root.real - root.imag
@@ -76,14 +82,14 @@ def natural_places(count: int, vector: VectorType) -> Array:
 
 
 class Rader(Stage):
-    """All three of its own stages take this."""
+    """The record that all three of this method's own stages take."""
 
     n: int
     points: int
     first: int  # two buffers in the scratch
     second: int
     spare: int  # after the first: sample 0, then the sum of the other samples
-    samples: Pointer[Int32]
+    samples: Pointer[Int32]  # this and the next three are tables of places
     inputs: Pointer[Int32]
     outputs: Pointer[Int32]
     results: Pointer[Int32]
@@ -99,6 +105,7 @@ def move_samples(
     buffer: Bytes,
     j: int,
 ) -> None:
+    """Window `count` samples of each lane's row, from sample `j`, and put them in their places."""
     offset = j * vector.itemsize
     window = simd.take(vector.with_lanes(count).load(weights + offset), 0, vector.lanes)
     stacked = [samples * window for samples in stack_rows(vector, count, rows, offset)]
@@ -124,6 +131,7 @@ def load_permuted(r: Rader, tile: FrameTile, *, vector: VectorType) -> None:
 
 @kernel
 def convolve(r: Rader, tile: FrameTile, *, vector: VectorType) -> None:
+    """Multiply by the kernel's spectrum. Z'[-k] goes in place k, so the next FFT is an inverse."""
     source, target = tile.scratch + r.first, tile.scratch + r.second
     total = vector.load(source) + vector.load(source + vector.nbytes)
     simd.store(tile.scratch + r.spare + vector.nbytes, total)
@@ -136,7 +144,7 @@ def convolve(r: Rader, tile: FrameTile, *, vector: VectorType) -> None:
 
 @kernel
 def recombine(r: Rader, tile: FrameTile, *, vector: VectorType) -> None:
-    """X[k] from H[k] and H[n - k], in natural order in the first buffer."""
+    """Make each X[k] from Hartley's H[k] and H[n - k], in natural order in the first buffer."""
     source, target = tile.scratch + r.second, tile.scratch + r.first
     sample, others = load_point(vector, tile.scratch + r.spare)
     simd.store(target, sample + others)

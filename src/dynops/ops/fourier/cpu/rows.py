@@ -1,4 +1,7 @@
-"""Stages that work along one frame, held as an ordinary complex array: a row."""
+"""Stages that work along one frame, held as an ordinary complex array: a row.
+
+Bluestein's convolution uses them to multiply by its chirp, and to post-process a real frame.
+"""
 
 from typing import NamedTuple
 
@@ -11,8 +14,8 @@ from dynops.ops.fourier.cpu.complexes import (
     Weighting,
     load_scrambled,
     load_weighed,
+    postprocess,
     store_scrambled,
-    untangle,
 )
 from dynops.ops.fourier.cpu.schedule import FftSchedule
 from dynops.ops.fourier.cpu.stages import FrameTile, Stage, stage
@@ -29,12 +32,15 @@ class Source(NamedTuple):
 
 
 class Weighed(Stage):
+    """A stage that reads a `Source`."""
+
     source: int
     weights: Bytes
 
 
 @inline
 def source_row(stage: Weighed, tile: FrameTile, frame: int) -> tuple[Bytes, Bytes]:
+    """The addresses of the row that a stage reads for one frame, and of its weights."""
     source = tile.sources[frame] if stage.source == OF_THE_TILE else tile.scratch + stage.source
     return source, stage.weights if address_of(stage.weights) else tile.weights
 
@@ -65,6 +71,7 @@ def weigh_run(
     weights: Bytes,
     nbytes: int,
 ) -> None:
+    """Multiply `nbytes` of a row by their weights: in whole vectors, then in the shortest ones."""
     at, single = 0, weighting.least(vector)
     while at + vector.nbytes <= nbytes:
         weigh(vector, weighting, target + at, source + at, weights + at)
@@ -89,6 +96,7 @@ def weigh_row(
 def weigh_stage(
     vector: VectorType, source: Source, target: int, count: int, zeros: int = 0
 ) -> Packed:
+    """A stage that weighs `count` entries into the row `target`, and appends `zeros` zeros."""
     return stage(
         weigh_row,
         WeighRow,
@@ -102,14 +110,14 @@ def weigh_stage(
     )
 
 
-class UntangleRow(Stage):
+class PostprocessRow(Stage):
     source: int
     points: int
     twiddles: Bytes
 
 
 @kernel
-def untangle_row(stage: UntangleRow, tile: FrameTile, *, vector: VectorType) -> None:
+def postprocess_row(stage: PostprocessRow, tile: FrameTile, *, vector: VectorType) -> None:
     row, target, single = tile.scratch + stage.source, tile.targets[0], vector.with_lanes(2)
     simd.store(row + stage.points * single.nbytes, single.load(row))  # entry 0 is its own partner
     pairs = stage.points // 2 + 1
@@ -120,7 +128,7 @@ def untangle_row(stage: UntangleRow, tile: FrameTile, *, vector: VectorType) -> 
             (stage.points - first - (vector.lanes - 1)) * single.nbytes,
         )
         # The partners of rising bins fall, so their lanes are reversed on the way in and out.
-        rising, falling = untangle(
+        rising, falling = postprocess(
             load_scrambled(vector, row + low),
             load_scrambled(vector, row + high).reversed(),
             load_scrambled(vector, stage.twiddles + low),
@@ -129,13 +137,13 @@ def untangle_row(stage: UntangleRow, tile: FrameTile, *, vector: VectorType) -> 
         store_scrambled(vector, target + high, falling.reversed())
 
 
-def untangle_stage(schedule: FftSchedule, source: int) -> Packed:
-    """From the half-length complex transform, in a row of the scratch, to the real frame's bins."""
+def postprocess_stage(schedule: FftSchedule, source: int) -> Packed:
+    """A stage that makes a real frame's bins from its half-length FFT, in a row of the scratch."""
     return stage(
-        untangle_row,
-        UntangleRow,
+        postprocess_row,
+        PostprocessRow,
         source=source,
         points=schedule.points,
-        twiddles=roots.untangling_twiddles(schedule.n, schedule.vector.dtype),
+        twiddles=roots.real_twiddles(schedule.n, schedule.vector.dtype),
         vector=schedule.vector,
     )

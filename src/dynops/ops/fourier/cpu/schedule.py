@@ -1,6 +1,7 @@
-"""How a frame is transformed, as plain data. It depends on the length, the dtype and the machine.
+"""The schedule of a frame's transform, as plain data.
 
-Never on the batch, the hop or the threads: that is why a frame always gets the same bits.
+It depends on the length, the dtype and the machine, and never on the batch, the hop or the threads.
+That is why a frame always gets the same bits.
 """
 
 import abc
@@ -56,6 +57,7 @@ class Passes:
 
     @property
     def padded(self) -> bool:
+        """Whether a spare point follows each leg, to keep the legs in different sets of L1."""
         return self.leg_points * self.point_bytes % CONFLICT_BYTES == 0
 
     @property
@@ -67,7 +69,7 @@ class Passes:
         return self.legs * self.leg_stride
 
     def nanoseconds(self, length: int) -> float:
-        """For one frame that brings this many complex numbers."""
+        """The estimated time for one frame of `length` complex numbers."""
         cycles = radices.cycles_per_point(self.radices) + MOVE_CYCLES
         return length / self.vector.lanes * cycles / CYCLES_PER_NANOSECOND
 
@@ -77,7 +79,7 @@ class Passes:
 
 @dataclass(frozen=True, eq=False)
 class Schedule(abc.ABC):
-    """What the framing needs to know of any way to transform frames."""
+    """A way to transform frames, as the code that cuts them sees it."""
 
     n: int  # samples in a frame
     is_real: bool  # whether they are real; then only bins 0 to n // 2 are computed
@@ -115,7 +117,7 @@ class Schedule(abc.ABC):
 
     @property
     def takes_reals(self) -> bool:
-        """If not, real samples and weights are widened to complex ones first."""
+        """Whether the stages read real samples and weights. If not, those are made complex."""
         return self.is_real
 
     @property
@@ -124,7 +126,7 @@ class Schedule(abc.ABC):
 
     @property
     def packed(self) -> bool:
-        """Whether pairs of real samples pass as complex points, to be untangled at the end."""
+        """Whether pairs of real samples pass as complex points, to be post-processed at the end."""
         return False
 
     @property
@@ -148,7 +150,7 @@ class Schedule(abc.ABC):
 
     @property
     def prefetch_turns(self) -> tuple[float, float]:
-        """For how many points of a frame the stages prefetch output, and input."""
+        """How many times, for one frame, the stages prefetch a point of output and of input."""
         return math.inf, math.inf
 
     @cached_property
@@ -161,6 +163,8 @@ class Schedule(abc.ABC):
 
 @dataclass(frozen=True, eq=False)
 class FftSchedule(Schedule):
+    """A mixed-radix FFT: as a bundle, a fold, or Bluestein's convolution by two folds."""
+
     @property
     def packed(self) -> bool:
         return self.is_real and self.n % 2 == 0
@@ -230,7 +234,7 @@ class FftSchedule(Schedule):
 
     @cached_property
     def group(self) -> int:
-        """Short folds run better over several frames, if a share of L1 holds their buffers."""
+        """How many frames are folded together. Short folds gain, if a share of L1 holds them."""
         if self.bluestein or not self.folded:
             return 1
         return _power_of_two_frames(self.device.l1_bytes // 4 // (self.length * self.entry_bytes))
@@ -265,18 +269,20 @@ class FftSchedule(Schedule):
         if self.bluestein:
             fft = f"Bluestein's convolution by two FFTs of {self.length}, each a {fft}"
         lines = [f"complex FFT of length {self.points} on {self.vector}: {fft}"]
-        return lines + [f"untangle it into a real FFT of length {self.n}"] * self.packed
+        return lines + [f"post-process it into a real FFT of length {self.n}"] * self.packed
 
 
 @dataclass(frozen=True, eq=False)
 class RaderSchedule(Schedule):
+    """Rader's convolution, for real frames of prime length, by two bundled FFTs."""
+
     strategy = "fft, rader"
     why = "the frames are real and their length is prime"
     is_bundle = True
 
     @cached_property
     def passes(self) -> Passes:
-        """Of half the convolution's length: n - 1 itself, or padded to over twice that."""
+        """The passes over half the convolution, whose length is n - 1 or over twice that."""
         lengths = [radices.fast_length(self.n - 1), *filter(radices.is_smooth, [self.n // 2])]
         options = [Passes(self.vector, radices.choose_radices(length)) for length in lengths]
         return min(options, key=lambda passes: passes.nanoseconds(passes.length))

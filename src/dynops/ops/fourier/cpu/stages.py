@@ -19,7 +19,7 @@ MAX_FRAMES = 24  # in a tile
 
 
 class FrameTile(Mutable):
-    """What the stages work on. The lists repeat a frame where a bundle has lanes to spare."""
+    """The frames that the stages work on. The lists repeat one if a bundle has lanes to spare."""
 
     frames: int
     sources: Pointer[Bytes]  # contiguous samples, in the compute dtype
@@ -34,13 +34,13 @@ class FrameTile(Mutable):
 
 
 class Stage(Record):
-    """Each kind of stage extends this with its own arguments. It runs as `routine(stage, tile)`."""
+    """The record of a stage, run as `routine(stage, tile)`. Each kind adds its own arguments."""
 
     routine: int
 
 
 class BinLayout(NamedTuple):
-    """Where a spectrum goes, in bytes from its bin 0."""
+    """The layout of a spectrum, in bytes from its bin 0."""
 
     stride: int  # from bin to bin
     imag_offset: int  # from a real part to its imaginary part
@@ -48,7 +48,11 @@ class BinLayout(NamedTuple):
 
 
 def stage(kernel: Kernel, record: type[Stage], **arguments: object) -> Packed:
-    """The arguments that are not fields of the record are the kernel's compile-time constants."""
+    """Compile a stage and fill its record.
+
+    The arguments that are not fields of the record are the kernel's compile-time constants. Offsets
+    are plain arguments, because one kind of stage runs on several regions, or on parts of one.
+    """
     values = {name: arguments.pop(name) for name in fields(record) if name != "routine"}
     return pack_record(record, routine=kernel.compile(**arguments), **values)
 
@@ -65,6 +69,7 @@ def look_ahead(vector: VectorType, points: int, at: Bytes, step: int, for_writin
 
 @inline
 def run_stages(stages: Pointer[Stage], tile: FrameTile) -> None:
+    """Run a null-terminated list of stages on a tile."""
     while address_of(stages[0]):
         call(stages[0].routine, stages[0], tile)
         stages += 1

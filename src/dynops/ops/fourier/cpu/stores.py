@@ -1,4 +1,8 @@
-"""The last stage of a bundle: from each lane to its frame's spectrum, untangling on the way."""
+"""The last stage of a bundle: transpose each lane's points into its frame's spectrum.
+
+A packed real frame is post-processed on the way. The spectra go to dense rows, to any strides, or,
+as levels, back into the scratch.
+"""
 
 from collections.abc import Sequence
 
@@ -14,7 +18,7 @@ from dynops.ops.fourier.cpu.complexes import (
     Level,
     broadcast_entry,
     load_point,
-    untangle,
+    postprocess,
 )
 from dynops.ops.fourier.cpu.loads import lane_pointers
 from dynops.ops.fourier.cpu.schedule import Schedule
@@ -23,7 +27,7 @@ from dynops.ops.fourier.cpu.stages import BinLayout, FrameTile, Stage, look_ahea
 # Rows are not aligned, so a wider store would nearly always straddle two cache lines.
 ROW_STORE_BYTES = 32
 
-Run = tuple[int, Sequence[Complex]]  # the number of a bin, then it and those after it
+Run = tuple[int, Sequence[Complex]]  # the number of a bin, and the values from that bin on
 
 
 class Store(Stage):
@@ -39,7 +43,7 @@ class Store(Stage):
 def finish_bins(
     vector: VectorType, packed: bool, count: int, stage: Store, buffer: Bytes, first: int
 ) -> list[Run]:
-    """`count` bins from `first` on, and if packed their partners at the other end."""
+    """The values of `count` bins from `first` on and, if packed, of their mirrored partners."""
 
     def point(index: int) -> Complex:
         return load_point(vector, buffer + stage.places[index])
@@ -48,7 +52,7 @@ def finish_bins(
     if not packed:
         return [(first, [point(k) for k in bins])]
     pairs = [
-        untangle(point(k), point(stage.points - k), broadcast_entry(vector, stage.twiddles, k))
+        postprocess(point(k), point(stage.points - k), broadcast_entry(vector, stage.twiddles, k))
         for k in bins
     ]
     lows, highs = zip(*pairs, strict=True)
@@ -70,15 +74,15 @@ def transpose_out(
         width = max(len(parts), vector.granule)
         blocks = simd.transpose(parts * (width // len(parts)))
         for lane, row in enumerate(rows):
-            piece = simd.take(blocks[lane % width], lane - lane % width, len(parts))
-            simd.store(row + start * (2 * vector.itemsize), piece)
+            entries = simd.take(blocks[lane % width], lane - lane % width, len(parts))
+            simd.store(row + start * (2 * vector.itemsize), entries)
 
 
 @kernel
 def store_rows(
     stage: Store, tile: FrameTile, *, vector: VectorType, packed: bool, width: int
 ) -> None:
-    """Each lane writes a dense row, at `tile.targets[lane]`, `width` bins at a time."""
+    """Write each lane's dense row, at `tile.targets[lane]`, `width` bins at a time."""
     rows, buffer = lane_pointers(vector, tile.targets), tile.scratch + stage.buffer
     first, ahead, step = 0, tile.next_read, tile.read_step
     while first + width <= stage.count:
@@ -104,6 +108,7 @@ def store_apart(
     targets: Pointer[Bytes],
     first: int,
 ) -> None:
+    """Store one bin, and its partner if packed, number by number for each lane."""
     for k, (z,) in finish_bins(vector, packed, 1, stage, buffer, first):
         for lane in range(vector.lanes):
             at = targets[lane] + k * stage.bin_stride
@@ -113,6 +118,7 @@ def store_apart(
 
 @inline
 def are_adjacent(targets: Pointer[Bytes], count: int, step: int) -> bool:
+    """Whether each of the first `count` targets lies `step` bytes after the one before it."""
     matching, start = 1, address_of(targets[0])
     while matching < count and address_of(targets[matching]) == start + matching * step:
         matching += 1
@@ -123,7 +129,7 @@ def are_adjacent(targets: Pointer[Bytes], count: int, step: int) -> bool:
 def store_columns(
     stage: StoreColumns, tile: FrameTile, *, vector: VectorType, packed: bool
 ) -> None:
-    """For any strides. Where the lanes' spectra are adjacent columns, it stores whole vectors."""
+    """Write spectra with any strides: in whole vectors where the lanes' are adjacent columns."""
     targets, buffer = tile.targets, tile.scratch + stage.buffer
     is_interleaved = stage.imag_offset == vector.itemsize
     if is_interleaved and are_adjacent(targets, vector.lanes, 2 * vector.itemsize):
@@ -147,7 +153,7 @@ class StoreLevels(Store):
 def store_levels(
     stage: StoreLevels, tile: FrameTile, *, vector: VectorType, packed: bool, level: Level
 ) -> None:
-    """A vector for each bin, with the frames still in their lanes."""
+    """Leave the levels in the scratch: a vector for each bin, with a frame in each lane."""
     scratch, ahead, step = tile.scratch, tile.next_read, tile.read_step
     for first in range(stage.count):
         for k, (z,) in finish_bins(vector, packed, 1, stage, scratch + stage.buffer, first):
@@ -160,6 +166,7 @@ def store_levels(
 def store_stage(
     schedule: Schedule, buffer: int, places: Array, layout: BinLayout | InLanes
 ) -> Packed:
+    """The last stage that suits a layout."""
     vector, packed = schedule.vector, schedule.packed
     points = schedule.n // 2 if packed else schedule.bins
     common = {
@@ -167,7 +174,7 @@ def store_stage(
         "places": places,
         "count": points // 2 + 1 if packed else points,
         "points": points,
-        "twiddles": roots.untangling_twiddles(2 * points, vector.dtype) if packed else None,
+        "twiddles": roots.real_twiddles(2 * points, vector.dtype) if packed else None,
         "vector": vector,
         "packed": packed,
     }

@@ -8,7 +8,7 @@ from dynops.ops.fourier.cpu.complexes import Weighting
 from dynops.ops.fourier.cpu.fold import fold_stages
 from dynops.ops.fourier.cpu.loads import Load, load_rows
 from dynops.ops.fourier.cpu.passes import input_places, output_places, pass_stages
-from dynops.ops.fourier.cpu.rows import OF_THE_TILE, Source, untangle_stage, weigh_stage
+from dynops.ops.fourier.cpu.rows import OF_THE_TILE, Source, postprocess_stage, weigh_stage
 from dynops.ops.fourier.cpu.schedule import FftSchedule, Schedule
 from dynops.ops.fourier.cpu.stages import BinLayout, FrameTile, Offsets, Stage, stage
 from dynops.ops.fourier.cpu.stores import store_stage
@@ -17,7 +17,7 @@ from dynops.ops.fourier.cpu.stores import store_stage
 def fft_stages(
     schedule: FftSchedule, offset: Offsets, weighting: Weighting, layout: BinLayout
 ) -> list[Packed]:
-    """From a tile's samples and window to `schedule.bins` bins of each frame."""
+    """The stages from a tile's samples and window to `schedule.bins` bins of each frame."""
     if not schedule.folded:
         return bundle_stages(schedule, offset, weighting, layout)
     frame = Source(OF_THE_TILE, None, weighting)
@@ -26,7 +26,7 @@ def fft_stages(
 
 
 def _bluestein(schedule: FftSchedule, offset: Offsets, frame: Source) -> list[Packed]:
-    """Window; two FFTs that weigh by the chirp and by its spectrum; the chirp again."""
+    """Bluestein's stages: the window, an FFT after the chirp, one after its spectrum, the chirp."""
     vector, row = schedule.vector, offset("convolution")
     points, length = schedule.points, schedule.length
     chirp = roots.chirp(points, length, vector.dtype)
@@ -39,7 +39,7 @@ def _bluestein(schedule: FftSchedule, offset: Offsets, frame: Source) -> list[Pa
     convolved = Source(row, chirp, Weighting.CONJUGATE)
     if not schedule.packed:
         return [*stages, weigh_stage(vector, convolved, OF_THE_TILE, schedule.kept)]
-    return [*stages, weigh_stage(vector, convolved, row, points), untangle_stage(schedule, row)]
+    return [*stages, weigh_stage(vector, convolved, row, points), postprocess_stage(schedule, row)]
 
 
 def bundle_stages(
@@ -71,7 +71,7 @@ class Symmetry(Stage):
 
 @kernel
 def apply_symmetry(stage: Symmetry, tile: FrameTile, *, single: VectorType) -> None:
-    """Bin 0 is real, and bin n - k is the conjugate of bin k."""
+    """Make bin 0 real, and write each bin n - k as the conjugate of bin k."""
     stride, imag = stage.bin_stride, stage.imag_offset
     for frame in range(tile.frames):
         low = tile.targets[frame]
@@ -85,7 +85,7 @@ def apply_symmetry(stage: Symmetry, tile: FrameTile, *, single: VectorType) -> N
 
 
 def symmetry_stages(schedule: Schedule, layout: BinLayout, onesided: bool) -> list[Packed]:
-    """Needed for the upper half, or where a convolution leaves rounding noise in bin 0."""
+    """The stage, if any, that fills a real frame's upper bins or clears rounding noise in bin 0."""
     exact = schedule.packed or not schedule.bluestein
     if not schedule.is_real or (onesided and exact):
         return []

@@ -18,13 +18,13 @@ def root(k: int, n: int, part: int) -> float:
 
 @triton.constexpr_function
 def middle_divisor(n: int) -> int:
-    """The largest up to the square root, which is 1 for a prime."""
+    """The largest divisor of `n` up to its square root, which is 1 for a prime."""
     return max(d for d in range(1, math.isqrt(n) + 1) if n % d == 0)
 
 
 @triton.jit
 def rotated(z: "Number", K: tl.constexpr, N: tl.constexpr) -> "Number":
-    """z exp(-2 pi i K / N)."""
+    """Multiply `z` by exp(-2 pi i K / N)."""
     if 4 * K == N:
         z = z[1], negated(z[0])
     elif K != 0:
@@ -78,7 +78,7 @@ def _add_multiple(total: "Number", z: "Number", FACTOR: tl.constexpr) -> "Number
 
 @triton.jit
 def _odd_prime(z: "Numbers") -> "Numbers":
-    """Bins k and n - k share their cosine terms, and their sine terms but for the sign."""
+    """The DFT of an odd prime length. Bins k and n - k differ only in the sign of their sines."""
     n: tl.constexpr = len(z)
     sums, differences, total = (), (), z[0]
     for j in tl.static_range(1, n // 2 + 1):

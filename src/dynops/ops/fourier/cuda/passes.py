@@ -22,9 +22,8 @@ from dynops.ops.fourier.cuda.schedule import (
     RegisterSchedule,
     Tables,
     choose_radices,
-    stage_twiddles,
+    real_twiddles,
     tables_for,
-    untangling,
 )
 from dynops.ops.fourier.cuda.transform import complex_dft
 from dynops.runtime.cuda.launch import Argument, GpuProperties, GridLaunch, Scratch, power_of_two
@@ -47,7 +46,10 @@ def _legs(
     columns: tl.tensor,
     span: tl.tensor,
 ) -> "Number":
-    """With `factors`, the source is first conjugated and multiplied by them."""
+    """Load and twiddle the inputs of butterflies.
+
+    If there are `factors`, the source is first conjugated and multiplied by them.
+    """
     column = butterfly % columns
     z = load_number(source, (butterfly - column) * radix + leg * columns + column, 2)
     if factors is not None:
@@ -99,7 +101,7 @@ def matrix_pass(
     COLUMNS: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """As `fft_pass`, for any radix up to `SIDE`. Beyond the radix, the matrix holds zeros."""
+    """Do the work of `fft_pass` by a DFT matrix, padded with zeros, for any radix up to `SIDE`."""
     own, leg = (
         tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)[None, :],
         tl.arange(0, SIDE)[:, None],
@@ -118,7 +120,7 @@ def _dft_matrix(radix: int, real: DType) -> Array:
 
 
 def _pass_radices(n: int, real: DType, by_matrix: bool) -> list[tuple[int, ...]] | None:
-    """For each pass, the radices of its butterfly."""
+    """The radices of each pass's butterfly, or None if a prime factor of `n` has no butterfly."""
     passes = []
     while n > 1:
         longest = MATRIX_SIDE if by_matrix else RADIX_BYTES // real.itemsize
@@ -157,11 +159,11 @@ class StagedPasses(NamedTuple):
 
     @property
     def arguments(self) -> dict[str, Argument]:
-        """For the kernels before and after the passes."""
+        """The arguments that the kernels before and after the passes share."""
         points, real = self.points, self.real
         return {
             "chirp": None if self.length == points else roots.chirp(points, self.length, real),
-            "untangling": untangling(2 * points, real) if self.is_packed else None,
+            "real_twiddles": real_twiddles(2 * points, real) if self.is_packed else None,
             "IS_PACKED": self.is_packed,
             "points": points,
             "pitch": self.length,
@@ -174,7 +176,7 @@ class StagedPasses(NamedTuple):
         return max(1, min(self.frames, CHUNK_BYTES // (2 * self.real.itemsize * self.length)))
 
     def chunks(self) -> list[tuple[int, int]]:
-        """The first frame of each, and its number of frames."""
+        """The first frame and the number of frames of each chunk."""
         starts = range(0, self.frames, self._chunk)
         return [(first, min(self._chunk, self.frames - first)) for first in starts]
 
@@ -184,7 +186,7 @@ class StagedPasses(NamedTuple):
         return Scratch("frames", self.real, size), Scratch("other frames", self.real, size)
 
     def launches(self, count: int, gpu: GpuProperties) -> tuple[list[GridLaunch], Scratch]:
-        """For a chunk of `count` frames. Also returns the buffer that the last pass writes."""
+        """The passes over a chunk of `count` frames, and the buffer that the last one writes."""
         launches, (source, target) = [], self._buffers
         spectra: list[Array | None] = [None]
         if self.length != self.points:
@@ -197,7 +199,7 @@ class StagedPasses(NamedTuple):
                     "source": source,
                     "target": target,
                     "factors": spectrum if span == 1 else None,
-                    "twiddles": None if span == 1 else stage_twiddles(radix, span, self.real),
+                    "twiddles": None if span == 1 else roots.twiddles(radix, span, self.real),
                     "count": count,
                     "columns": self.length // radix,
                     "span": span,

@@ -1,4 +1,4 @@
-"""The FFT of frames that fit in a program's registers.
+"""The FFT of frames that fit in a program's registers: Cooley-Tukey, by decimation in frequency.
 
 An index into a frame is a number with one digit for each radix. At each stage a thread holds every
 value of one digit and runs a butterfly over them, while the other digits and the frame tell the
@@ -55,7 +55,7 @@ def item(radices: tuple[int, ...], index: int) -> int:
 
 @triton.jit
 def _decode(lane: tl.tensor, RADICES: tl.constexpr, COUNT: tl.constexpr) -> LaneIndices:
-    """The low bits of `lane` hold the digits of the first `COUNT` radices, lowest first."""
+    """Split thread numbers, whose low bits hold the digits of the first `COUNT` radices."""
     column, is_used = tl.zeros_like(lane), lane >= 0
     for i in tl.static_range(COUNT):
         digit = lane % padded(item(RADICES, i))
@@ -79,7 +79,10 @@ def lane_of(column: tl.tensor, RADICES: tl.constexpr) -> tl.tensor:
 def output_lanes(
     RADICES: tl.constexpr, FRAMES: tl.constexpr, ACROSS: tl.constexpr = False
 ) -> LaneIndices:
-    """Neighbouring threads take neighbouring columns, or with `ACROSS` neighbouring frames."""
+    """The part of the output that each thread holds.
+
+    Neighbouring threads take neighbouring columns, or with `ACROSS` neighbouring frames.
+    """
     lane = tl.arange(0, FRAMES * padded_product(RADICES, 0, -1))[None, :]
     lanes = _decode(lane // FRAMES if ACROSS else lane, RADICES, len(RADICES) - 1)
     return LaneIndices(lane % FRAMES if ACROSS else lanes.frame, lanes.column, lanes.is_used)
@@ -100,7 +103,7 @@ def fft(
     FRAMES: tl.constexpr,
     ACROSS: tl.constexpr = 0,
 ) -> "Numbers":
-    """Decimation in frequency. `twiddles` has a table for each stage but the last.
+    """Transform the frames in `z`. `twiddles` has a table for each stage but the last.
 
     In the first `ACROSS` stages, threads go across the frames.
     """
@@ -117,7 +120,7 @@ def fft(
 def _twiddled(
     z: "Numbers", table: tl.tensor, RADICES: tl.constexpr, STAGE: tl.constexpr, RUN: tl.constexpr
 ) -> "Numbers":
-    """`RUN` neighbouring threads differ only in their frame."""
+    """Twiddle a stage's results. `RUN` neighbouring threads differ only in their frame."""
     stages: tl.constexpr = len(RADICES)
     lane = tl.arange(0, z[0][0].shape[0])[None, :] // (RUN * padded_product(RADICES, 0, STAGE))
     later = _decode(lane, reverse(RADICES), stages - 1 - STAGE).column
@@ -137,6 +140,7 @@ def _exchanged(
     FRAMES: tl.constexpr,
     ACROSS: tl.constexpr,
 ) -> tl.tensor:
+    """Move values between threads, so that each holds the next stage's digit."""
     done: tl.constexpr = padded_product(RADICES, 0, STAGE)
     held: tl.constexpr = padded(item(RADICES, STAGE))
     coming: tl.constexpr = padded(item(RADICES, STAGE + 1))
@@ -163,5 +167,5 @@ def output_rows(RADICES: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def look_up(table: tl.tensor, column: tl.tensor, rows: tl.tensor) -> "Number":
-    """A stack of a table's complex numbers."""
+    """Load a stack of a table's complex numbers, at `column + rows`."""
     return load_number(table + 2 * column, rows, 2)

@@ -1,4 +1,4 @@
-"""How a length is transformed in registers, and the tables for it. Only n and the dtype decide."""
+"""The radices and tables of a transform in registers. Only the length and the dtype decide them."""
 
 import functools
 import math
@@ -47,7 +47,7 @@ class ThreadGrid(NamedTuple):
 
 
 class RegisterSchedule(NamedTuple):
-    """What the kernels are compiled for."""
+    """The radices and method of a transform in registers, for which the kernels are compiled."""
 
     radices: tuple[int, ...]
     is_packed: bool  # a real frame goes in as a complex one of half the length
@@ -55,17 +55,18 @@ class RegisterSchedule(NamedTuple):
 
     @property
     def threads(self) -> int:
-        """For one frame, at the stage that has the fewest."""
+        """How many threads one frame has, at the stage that has the fewest."""
         sides = [power_of_two(radix) for radix in self.radices]
         return math.prod(sides) // max(sides)
 
     @property
     def words(self) -> str:
+        """The reason for this strategy, as `explain` shows it."""
         method = "Bluestein's convolution" if self.is_bluestein else "a frame"
         return f"{method} fits in registers, as {' x '.join(map(str, self.radices))} points"
 
     def grid(self, gpu: GpuProperties, registers: int) -> ThreadGrid:
-        """As many programs as the GPU runs at once."""
+        """A grid of as many programs as the GPU runs at once."""
         threads = max(LEAST_THREADS, self.threads)
         wanted = BLUESTEIN_REGISTERS if self.is_bluestein else registers
         registers = min(wanted, REGISTER_FILE // threads)
@@ -74,10 +75,10 @@ class RegisterSchedule(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """In a kernel, these are pointers."""
+    """The constant tables of a transform. In a kernel, they are pointers."""
 
     twiddles: tuple[Array, ...]
-    untangling: Array | None = None
+    real_twiddles: Array | None = None
     chirp: Array | None = None
     chirp_spectrum: Array | None = None
     return_twiddles: tuple[Array, ...] | None = None  # of the convolution's second transform
@@ -95,7 +96,7 @@ def check_limits(operator: str, n_fft: int, frames: int) -> None:
 
 
 def _butterfly_cost(radix: int) -> float:
-    """Instructions for each point."""
+    """The estimated instructions for each point of a butterfly."""
     return sum(3 if prime == 2 else prime + 2 for prime in prime_factors(radix))
 
 
@@ -104,7 +105,7 @@ def _padded_length(radices: tuple[int, ...]) -> int:
 
 
 def _cost(radices: tuple[int, ...]) -> tuple[float, int]:
-    """Padding idles threads, but the digit that a thread holds is not padded."""
+    """The key that ranks radices. Padding idles threads, but a thread's own digit has none."""
     stages = ((_butterfly_cost(r) + EXCHANGE_COST) * r / power_of_two(r) for r in radices)
     scattering = EXCHANGE_COST * max(0, LEAST_RUN * radices[0] / math.prod(radices) - 1)
     return _padded_length(radices) * (sum(stages) + scattering), max(radices)
@@ -112,7 +113,7 @@ def _cost(radices: tuple[int, ...]) -> tuple[float, int]:
 
 @functools.lru_cache(1024)
 def _factorisations(n: int, largest: int) -> tuple[tuple[int, ...], ...]:
-    """With the radices in falling order."""
+    """Every way to factor `n` into radices up to `largest`, each in falling order."""
     if n == 1:
         return ((),)
     radices = [radix for radix in range(2, largest + 1) if n % radix == 0]
@@ -120,7 +121,7 @@ def _factorisations(n: int, largest: int) -> tuple[tuple[int, ...], ...]:
 
 
 def choose_radices(n: int, real: DType) -> tuple[int, ...] | None:
-    """The cheapest for a transform in registers, if there are any."""
+    """The cheapest radices for a transform in registers, or None if it does not fit."""
     longest = min(PROGRAM_BYTES // real.itemsize, MOST_PADDING * n)
     if n > longest:
         return None
@@ -129,7 +130,7 @@ def choose_radices(n: int, real: DType) -> tuple[int, ...] | None:
 
 
 def choose_schedule(n: int, real: DType, is_real: bool) -> RegisterSchedule | None:
-    """None if a frame does not fit."""
+    """A direct transform, or else Bluestein's; None if neither fits in registers."""
     is_packed = is_real and n % 2 == 0
     if radices := choose_radices(n // 2 if is_packed else n, real):
         return RegisterSchedule(radices, is_packed, is_bluestein=False)
@@ -139,26 +140,20 @@ def choose_schedule(n: int, real: DType, is_real: bool) -> RegisterSchedule | No
 
 
 @table
-def stage_twiddles(radix: int, later: int, real: DType) -> Array:
-    exponents = np.outer(np.arange(radix), np.arange(later))
-    return roots.unit_roots(exponents, radix * later).astype(complex_dtype(real))
-
-
-@table
-def untangling(n: int, real: DType) -> Array:
-    """-i exp(-2 pi i k / n)."""
+def real_twiddles(n: int, real: DType) -> Array:
+    """The twiddles of the real FFT's pre- and post-processing: -i exp(-2 pi i k / n)."""
     return (-1j * roots.unit_roots(np.arange(n // 2 + 1), n)).astype(complex_dtype(real))
 
 
 def _twiddles(radices: tuple[int, ...], real: DType) -> tuple[Array, ...]:
     stages = enumerate(radices[:-1], 1)
-    return tuple(stage_twiddles(radix, math.prod(radices[i:]), real) for i, radix in stages)
+    return tuple(roots.twiddles(radix, math.prod(radices[i:]), real) for i, radix in stages)
 
 
 def tables_for(schedule: RegisterSchedule, n: int, real: DType) -> Tables:
     twiddles, length = _twiddles(schedule.radices, real), math.prod(schedule.radices)
     if not schedule.is_bluestein:
-        return Tables(twiddles, untangling(n, real) if schedule.is_packed else None)
+        return Tables(twiddles, real_twiddles(n, real) if schedule.is_packed else None)
     return Tables(
         twiddles,
         chirp=roots.chirp(n, length, real),

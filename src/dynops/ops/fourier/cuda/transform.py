@@ -67,7 +67,7 @@ def complex_dft(
     FRAMES: tl.constexpr,
     ACROSS: tl.constexpr = 0,
 ) -> Points:
-    """Of the stack `z`, laid out as `input_rows`. With a chirp, `z` is padded with zeros."""
+    """Transform the stack `z`, laid out as `input_rows`. With a chirp, `z` is padded with zeros."""
     if tables.chirp is None:
         bins = fft(unstack_numbers(z, item(RADICES, 0)), tables.twiddles, RADICES, FRAMES, ACROSS)
         lanes = output_lanes(RADICES, FRAMES, len(RADICES) <= ACROSS)
@@ -79,7 +79,10 @@ def complex_dft(
 
 @triton.jit
 def _bluestein(z: "Number", tables: Tables, RADICES: tl.constexpr, FRAMES: tl.constexpr) -> Points:
-    """The second transform takes the radices in reverse, so it starts where the first one ends."""
+    """Transform by Bluestein's convolution.
+
+    The second FFT takes the radices in reverse, so it starts where the first one ends.
+    """
     lanes = input_lanes(RADICES, FRAMES)
     z = times(z, look_up(tables.chirp, lanes.column, input_rows(RADICES)))
     z = stack_numbers(fft(unstack_numbers(z, item(RADICES, 0)), tables.twiddles, RADICES, FRAMES))
@@ -92,8 +95,8 @@ def _bluestein(z: "Number", tables: Tables, RADICES: tl.constexpr, FRAMES: tl.co
 
 
 @triton.jit
-def untangled(own: "Number", mirror: "Number", twiddle: "Number") -> "tuple[Number, Number]":
-    """Twice the bins k and m - k of a real frame, from those of the same frame taken as complex."""
+def postprocessed(own: "Number", mirror: "Number", twiddle: "Number") -> "tuple[Number, Number]":
+    """The real FFT's post-processing: twice bins k and m - k, from those of the FFT of m pairs."""
     even = plus(own, conjugate(mirror))
     odd = times(minus(own, conjugate(mirror)), twiddle)
     return plus(even, odd), (even[0] - odd[0], odd[1] - even[1])
@@ -112,12 +115,12 @@ def real_dft(
     lanes = output_lanes(RADICES, FRAMES)
     frame, column = lanes.frame, lanes.column
 
-    # Each thread untangles its lower registers with the upper ones of the opposite column.
+    # Each thread post-processes its lower registers with the upper ones of the opposite column.
     lower, upper = _halves(bins, tl.reshape(column, (column.numel,)) == 0, half)
     opposite = lane_of((columns - column) % columns, RADICES)
     mirror = [shuffle(part, opposite, padded_product(RADICES, 0, -1)) for part in upper]
     row = columns * row_numbers(half)
-    low, high = untangled(lower, mirror, look_up(tables.untangling, column, row))
+    low, high = postprocessed(lower, mirror, look_up(tables.real_twiddles, column, row))
     is_used = lanes.is_used & _is_unpadded(half)
     is_low, is_high = is_used, is_used
     if radix % 2:  # the middle register mirrors itself
@@ -134,7 +137,10 @@ def real_dft(
 
 @triton.jit
 def _halves(bins: "Numbers", is_first: tl.tensor, HALF: tl.constexpr) -> "tuple[Number, Number]":
-    """The lower registers, and the upper in reverse. Column 0 mirrors itself, one register off."""
+    """Stack the lower registers, and the upper ones in reverse.
+
+    Column 0 mirrors itself, so its partners lie one register further on.
+    """
     radix: tl.constexpr = len(bins)
     lower, upper = (), ()
     for i in tl.static_range(HALF):

@@ -23,12 +23,13 @@ LAUNCHES = {"lanes": lanes.launch, "narrow": narrow.launch, "small": small.launc
 def tile_as_measured(
     call: Call, outputs: tuple[Spec, ...], device: Device, **choices: float
 ) -> AnyTiling:
+    """Tile a real or complex product, using the bfloat16 dot instruction if it measures faster."""
     if is_complex(call):
         if in_place := complex_rows.tile(resolve(call, outputs[0]), device):
             return in_place
         real = as_real(call, outputs[0])
         product = tile(real.call, (real.out,), device, **choices)
-        return staging.around(product, real.stagings, device.cores)
+        return staging.with_staging(product, real.stagings, device.cores)
     if device.dots_bfloat16 and all(name_of(call.inputs[x].dtype) == "bfloat16" for x in "ab"):
         device = replace(device, dots_bfloat16=pairs_pay(microkernel(as_dtype("float32"), device)))
     return tile(call, outputs, device, **choices)

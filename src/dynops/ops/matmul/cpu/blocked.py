@@ -1,8 +1,10 @@
-"""The blocked and streaming strategies: one nest of loops, with different sizes.
+"""The blocked and streaming strategies: GEMM in the manner of BLIS, as one nest of loops.
 
 A thread takes a tile of c through all of K, a span at a time, and keeps its sums in the scratch. It
-cuts a span of b into blocks, and a block into slabs. Groups of rows of a pass over each slab, while
-the next block is prefetched. Threads share nothing, so they never wait for each other.
+cuts a span of b into blocks of columns, and a block along K into slabs. A slab is packed into
+panels or read in place. Groups of rows of a pass over each slab, while the next block is
+prefetched. The strategies differ only in their sizes. Threads share nothing, so they never wait for
+each other.
 """
 
 from dataclasses import replace
@@ -24,11 +26,11 @@ from dynops.compiler.panels import panel_bytes
 from dynops.compiler.pointers import address_of, as_int64, local_record, null
 from dynops.compiler.system import call
 from dynops.core.spec import ceil_div, round_up
-from dynops.ops.matmul.cpu.epilogue import moved, write_results
+from dynops.ops.matmul.cpu.epilogue import results_at, write_results
 from dynops.ops.matmul.cpu.grid import Grid, TileOperands, find_tile, pack_grid
 from dynops.ops.matmul.cpu.packing import Copier, to_panels, to_rows
 from dynops.ops.matmul.cpu.pairs import to_pairs
-from dynops.ops.matmul.cpu.readahead import aim
+from dynops.ops.matmul.cpu.readahead import start_readahead
 from dynops.ops.matmul.cpu.slabs import Slab, slab_routines
 from dynops.ops.matmul.cpu.strategies import row_unit
 from dynops.ops.matmul.cpu.subnormals import NO_EXPONENT, may_flush
@@ -40,14 +42,14 @@ NEAR_STEPS = 8  # how far ahead a slab is prefetched into L1
 
 
 class Family(Record):
-    """Microkernels for 1 row, 2 rows and so on."""
+    """The compiled microkernels for 1 row, 2 rows and so on, up to `rows`."""
 
     routines: Pointer[int]
     rows: int
 
 
 class BlockedProduct(Grid):
-    span: int
+    span: int  # this and the next two are as in `Tiles`
     block_n: int
     slab: int
     family: Family
@@ -57,23 +59,23 @@ class BlockedProduct(Grid):
     a_by_rows: int  # whether rows of a are copied just before their first use, or all at once
     a_buffer: Offset
     a_step: int  # from row to row; 0 if each is used only once, so that a few can be reused
-    a_chunk: int  # from chunk to chunk of a span
-    a_size: int  # of a number in the buffer
+    a_chunk: int  # bytes from chunk to chunk of a span
+    a_size: int  # bytes of a number in the buffer
     copy_b: Copier  # null if b is read in place
     b_buffer: Offset
-    b_size: int
+    b_size: int  # bytes of a number of b
     b_is_packed: int
-    b_exponent: int  # the offset of the least one, in a b that is packed in pairs
-    panel_pitch: int  # unless b is packed: then it depends on the depth of the chunk
-    step_bytes: int  # of a panel, as the microkernels read it
-    b_stride: int
+    b_exponent: int  # the offset of the least exponent, in a b that is packed in pairs
+    panel_pitch: int  # unused if b is packed: then it depends on the depth of the chunk
+    step_bytes: int  # of one row of a panel, as the microkernels read it
+    b_stride: int  # this and the next are as in `Slab`
     near: int
     partial: Offset  # the sums of a chunk that takes several slabs
     sums: Offset
     sums_step: int  # from row to row; 0 if K is one slab
 
 
-class Place(NamedTuple):
+class Block(NamedTuple):
     """A block or a slab of b, within a tile."""
 
     start: int  # along K
@@ -89,20 +91,21 @@ def steps_in(g: BlockedProduct, depth: int) -> int:
 
 @inline
 def packed_depth(g: BlockedProduct, start: int, k: int) -> int:
-    """Of the chunk at `start`, in whole pairs."""
+    """The depth of a packed b's chunk that begins at `start`, rounded up to whole pairs."""
     return steps_in(g, min(CHUNK, k - start)) << g.pair_shift
 
 
 @inline
 def find_in_b(g: BlockedProduct, t: TileOperands, start: int, column: int) -> Bytes:
+    """The address of row `start` and column `column` of a tile's part of b."""
     if not g.b_is_packed:
         return t.b + (start * g.b_row + column * g.b_column)
     return t.b + (start * g.b_row + (t.column + column) * packed_depth(g, start, t.k) * g.b_size)
 
 
 @inline
-def aim_past(g: BlockedProduct, width: int, s: Slab, t: TileOperands, block: Place) -> None:
-    """The next block is to have arrived when the work on this one ends."""
+def read_ahead_of(g: BlockedProduct, width: int, s: Slab, t: TileOperands, block: Block) -> None:
+    """Start prefetching the block after this one, paced to arrive when this one is done."""
     start, column = block.start, block.column + block.columns
     if column == t.n:
         start, column = block.start + block.depth, 0
@@ -115,14 +118,17 @@ def aim_past(g: BlockedProduct, width: int, s: Slab, t: TileOperands, block: Pla
     groups = ceil_div(t.m, g.family.rows)
     steps = groups * max(1, block.columns // width) * max(1, block.depth >> g.pair_shift)
     source = find_in_b(g, t, start, column) if depth else t.b
-    aim(s, source, runs, run_bytes, stride, steps * g.step_bytes)
+    start_readahead(s, source, runs, run_bytes, stride, steps * g.step_bytes)
 
 
 @inline
 def copy_a(
     g: BlockedProduct, tile: Microkernel, buffer: Bytes, a: Bytes, rows: int, depth: int
 ) -> int:
-    """Rows of zeros fill up the last group. Gives the least exponent, if a goes into pairs."""
+    """Copy rows of a into the buffer, and fill up the last group with rows of zeros.
+
+    Returns the least exponent, if a goes into pairs.
+    """
     least = call(g.copy_a.routine, g.copy_a, buffer, a, rows, depth)
     for row in range(rows, round_up(rows, row_unit(tile))):
         simd.fill(tile.vector, buffer + row * tile.row_pitch, (depth + 1) * g.a_size, 0.0)
@@ -135,7 +141,7 @@ def copy_a(
 
 @inline
 def next_group(tile: Microkernel, family: Family, left: int) -> int:
-    """How many of the rows that are left to take. The last two groups are about equal."""
+    """How many of the remaining rows to take next. The last two groups are about equal."""
     if left <= family.rows:
         return left
     return min(family.rows, round_up(ceil_div(left, 2), row_unit(tile)))
@@ -147,13 +153,13 @@ def multiply_slab(
     tile: Microkernel,
     s: Slab,
     t: TileOperands,
-    slab: Place,
+    slab: Block,
     family: Family,
     a_buffer: Bytes,
     right: Bytes,
     scratch: Bytes,
 ) -> None:
-    """By all the tile's rows, a group at a time."""
+    """Multiply all the tile's rows by one slab, a group at a time. The last writes the results."""
     width, size = tile.columns, tile.vector.itemsize
     in_chunk, stop = slab.start % CHUNK, slab.start + slab.depth
     ends_chunk = stop == t.k or stop % CHUNK == 0
@@ -176,11 +182,13 @@ def multiply_slab(
             partial += whole * size if in_chunk else 0
             call(multiply, s, left, last, 1, partial, sums + whole * size, accumulate)
         if stop == t.k:
-            results = moved(g.epilogue, t.c, row, slab.column)
+            results = results_at(g.epilogue, t.c, row, slab.column)
             write_results(g.epilogue, sums, results, rows, whole)
             if ragged:
                 sums += (whole + width - ragged) * size
-                write_results(g.epilogue, sums, moved(g.epilogue, results, 0, whole), rows, ragged)
+                write_results(
+                    g.epilogue, sums, results_at(g.epilogue, results, 0, whole), rows, ragged
+                )
         row += rows
 
 
@@ -206,9 +214,9 @@ def blocked(
             bottom = min(top + g.span, t.k)
             for column in range(0, t.n, g.block_n):
                 columns = min(g.block_n, t.n - column)
-                aim_past(g, width, s, t, Place(top, bottom - top, column, columns))
+                read_ahead_of(g, width, s, t, Block(top, bottom - top, column, columns))
                 for start in range(top, max(bottom, 1), g.slab):
-                    slab = Place(start, min(g.slab, t.k - start), column, columns)
+                    slab = Block(start, min(g.slab, t.k - start), column, columns)
                     a_buffer = scratch + (g.a_buffer + (start - top) // CHUNK * g.a_chunk)
                     if not g.a_by_rows and column == 0 and start % CHUNK == 0:
                         source, depth = t.a + start * g.a_column, min(CHUNK, t.k - start)
@@ -231,6 +239,7 @@ def _family(tile: Microkernel, heights: tuple[int, ...], by_columns: bool = Fals
 
 
 def launch(tiling: MatmulTiling) -> Launch:
+    """Choose how a and b are copied, and fill the kernel's record."""
     p, tiles, tile = tiling.settings, tiling.tiles, tiling.tiles.registers
     b, width = p.b, tile.columns
     copy_b, panel_pitch, b_stride, unflushed = None, tiles.b_pitch, tile.panel_row_bytes, None

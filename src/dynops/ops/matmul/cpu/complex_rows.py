@@ -1,7 +1,8 @@
-"""A few complex rows by a b that is read once, and not expanded.
+"""The in-place complex strategy: a few rows of a times a b that is read once, and not expanded.
 
-The products and their order are those of the real product in `complexes.py`. A vector of b times
-the imaginary part of a is that vector with its pairs exchanged, times (-1, 1).
+The products and their order are those of the real product in `complexes.py`. Parts stay
+interleaved. A vector of b is multiplied by the real part of a; then its pairs are exchanged, and it
+is multiplied by (-1, 1) times the imaginary part. The sums wait in the scratch, by panel and row.
 """
 
 import math
@@ -16,7 +17,7 @@ from dynops.core.device import Device
 from dynops.core.dtypes import complex_dtype
 from dynops.core.spec import ceil_div
 from dynops.core.workspace import Region
-from dynops.ops.matmul.cpu.epilogue import one_nan
+from dynops.ops.matmul.cpu.epilogue import canonical_nan
 from dynops.ops.matmul.cpu.grid import Product, product_fields
 from dynops.ops.matmul.cpu.strategies import COPY_FMAS, MAX_TILE_NANOSECONDS
 from dynops.ops.matmul.settings import OUT, A, B, MatmulSettings
@@ -45,6 +46,7 @@ class ComplexRows(Product):
 
 
 def tile(p: MatmulSettings, device: Device) -> ComplexRowsTiling | None:
+    """The tiling of this strategy, or None if it does not suit the product."""
     vector = VectorType(p.real, device.lanes(p.real.itemsize))
     panel_bytes, whole = VECTORS * vector.nbytes, complex_dtype(p.real)
     is_plain = not p.bias and p.a.dtype == p.b.dtype == p.c.dtype == whole
@@ -69,6 +71,7 @@ def tile(p: MatmulSettings, device: Device) -> ComplexRowsTiling | None:
 
 
 def add_step(vector: VectorType, sums: Sums, a: Bytes, b: Bytes) -> Sums:
+    """Add the entry at `a` times the panel's row at `b`."""
     real = vector.broadcast(a)
     imaginary = vector.broadcast(a + vector.itemsize) * vector.repeating(-1, 1)
     return tuple(
@@ -81,7 +84,10 @@ def add_step(vector: VectorType, sums: Sums, a: Bytes, b: Bytes) -> Sums:
 def dense_slab(
     g: ComplexRows, vector: VectorType, buffer: Bytes, b: Bytes, depth: int
 ) -> tuple[Bytes, int]:
-    """Where its rows lie, and their pitch. Later slabs are prefetched."""
+    """The start and the pitch of a slab's rows, which are gathered into `buffer` unless dense.
+
+    Later slabs are prefetched.
+    """
     size, pairs = VECTORS * vector.nbytes, vector.lanes // 2
     if g.b_column == 2 * vector.itemsize:
         for step in range(depth):
@@ -102,6 +108,7 @@ def dense_slab(
 def add_slab(
     g: ComplexRows, vector: VectorType, partial: Bytes, a: Bytes, b: Bytes, pitch: int, depth: int
 ) -> None:
+    """Add every row of a times one slab of a panel to the current chunk's sums."""
     for row in range(g.m):
         at = partial + row * VECTORS * vector.nbytes
         sums = load_vectors(vector, at, VECTORS)
@@ -148,7 +155,7 @@ def complex_rows(
                 column = min((origin + panel) * width, last)
                 c = operands[OUT] + (in_c + row * g.c_row + column * 2 * vector.itemsize)
                 totals = load_vectors(vector, sums + (panel * g.m + row) * size, VECTORS)
-                store_vectors(vector, c, tuple(map(one_nan, totals)))
+                store_vectors(vector, c, tuple(map(canonical_nan, totals)))
 
 
 def launch(t: ComplexRowsTiling) -> Launch:

@@ -1,4 +1,7 @@
-"""Dot products of dense lines, one in each lane: they are transposed straight into the sums."""
+"""Dot products of dense vectors, one in each lane, for the lanes strategy.
+
+Strips of both operands are transposed in registers and go straight into the sums, with no buffer.
+"""
 
 from dynops.compiler import Bytes, Packed, Record, kernel, pack_record, simd
 from dynops.compiler.microkernel import CHUNK
@@ -8,19 +11,22 @@ from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.core.dtypes import DType
 from dynops.ops.matmul.settings import MatmulSettings
 
-STREAMS = 2  # for each operand
+STREAMS = 2  # of prefetches, for each operand
 
 
 class Dots(Record):
-    """Runs as `routine(dots, sums, a, b, items, k)`, for at least a vector of items."""
+    """The kernel's record. It runs as `routine(dots, sums, a, b, items, k)`.
+
+    There must be at least as many items as lanes.
+    """
 
     routine: int
-    a_item: int  # strides
+    a_item: int  # bytes from one item to the next
     b_item: int
 
 
 def prefetch_next(vector: VectorType, stored: DType, lines: Bytes, stride: int, step: int) -> None:
-    """As much of the next items as one piece holds of these, in streams of rising addresses."""
+    """Prefetch as much of the next items as a strip holds of these, in rising streams."""
     items, steps = max(1, vector.lanes // STREAMS), transposed_steps(vector, stored)
     for first in range(vector.lanes, 2 * vector.lanes, items):
         start = lines + (first * stride + items * step * stored.itemsize)
@@ -62,6 +68,7 @@ def dots(
 
 
 def dots_for(p: MatmulSettings, vector: VectorType) -> Packed | None:
+    """The kernel's record, or None unless the products are dot products of dense vectors."""
     is_dense = p.a.column_stride == p.b.row_stride == p.a.dtype.itemsize
     if not (p.m == p.n == 1 and p.a.dtype == p.b.dtype and is_dense):
         return None

@@ -1,4 +1,7 @@
-"""From finished sums to the result: add the bias, round, and store."""
+"""The epilogue of a product: add the bias to the finished sums, round them, and store them.
+
+The sums arrive in a buffer of plain rows. The result and the bias have any strides.
+"""
 
 import math
 from typing import NamedTuple
@@ -11,11 +14,11 @@ from dynops.core.dtypes import DType
 from dynops.ops.matmul.cpu.packing import Copier, new_copier
 from dynops.ops.matmul.settings import Matrix
 
-SQUARE_SIDE = 8  # few columns would not fill a larger one
+SQUARE_SIDE = 8  # of a transpose. A few columns would not fill a larger square
 
 
 class Results(NamedTuple):
-    """The same element of the result and of the bias."""
+    """The addresses of the same element in the result and in the bias."""
 
     c: Bytes
     bias: Bytes
@@ -27,7 +30,8 @@ class Epilogue(Record):
 
 
 @inline
-def moved(e: Epilogue, results: Results, row: int, column: int) -> Results:
+def results_at(e: Epilogue, results: Results, row: int, column: int) -> Results:
+    """The addresses that lie `row` rows and `column` columns further on."""
     c, bias = results
     if address_of(e.add_bias):
         bias += row * e.add_bias.row_stride + column * e.add_bias.column_stride
@@ -68,13 +72,13 @@ def add_bias(
             simd.store(at, single.load(at) + single.load_from(source + column * stride, stored))
 
 
-def one_nan(sums: Value) -> Value:
-    """Which of two NaNs survives depends on the order of operands, so all become the same one."""
+def canonical_nan(sums: Value) -> Value:
+    """Make every NaN the same one, since which of two survives depends on the operands' order."""
     return simd.select(sums != sums, math.nan, sums)
 
 
 def store_result(address: Bytes, sums: Value, stored: DType) -> None:
-    simd.store_as(address, one_nan(sums), stored)
+    simd.store_as(address, canonical_nan(sums), stored)
 
 
 def store_transposed(
@@ -96,7 +100,7 @@ def copy_out(
     vector: VectorType,
     stored: DType,
 ) -> None:
-    """From plain rows."""
+    """Round a buffer's rows into the result: by squares if its columns are dense, else by rows."""
     single, stride = vector.with_lanes(1), copier.column_stride
     square, size = vector.with_lanes(min(vector.lanes, SQUARE_SIDE)), stored.itemsize
     if copier.row_stride == size != stride and min(rows, columns) >= square.lanes:
@@ -121,7 +125,7 @@ def copy_out(
 
 
 def epilogue(c: Matrix, bias: Matrix | None, vector: VectorType, pitch: int) -> Packed:
-    """For sums in plain rows, `pitch` apart."""
+    """The epilogue's record, for sums in plain rows that are `pitch` bytes apart."""
     store = new_copier(copy_out.compile(vector=vector, stored=c.dtype), c, pitch, 0)
     add = bias and new_copier(add_bias.compile(vector=vector, stored=bias.dtype), bias, pitch, 0)
     return pack_record(Epilogue, store=store, add_bias=add)

@@ -1,4 +1,4 @@
-"""What all matmul strategies share: a grid of tiles over each item of the batch."""
+"""The grid of tiles over each item of the batch, which all the real strategies share."""
 
 from typing import NamedTuple
 
@@ -7,13 +7,15 @@ from dynops.compiler.microkernel import CHUNK
 from dynops.compiler.pointers import address_of
 from dynops.core.batches import BatchAxis
 from dynops.core.spec import ceil_div
-from dynops.ops.matmul.cpu.epilogue import Epilogue, Results, epilogue, moved
+from dynops.ops.matmul.cpu.epilogue import Epilogue, Results, epilogue, results_at
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
 from dynops.ops.matmul.settings import BIAS, MatmulSettings
 from dynops.runtime.cpu.batches import Axis, locate, pack_axes
 
 
 class Product(Record):
+    """The batch axes, lengths and strides of a product."""
+
     axes: Pointer[Axis]
     m: int
     n: int
@@ -25,7 +27,7 @@ class Product(Record):
 
 
 class Grid(Product):
-    """Each strategy extends this with its own arguments."""
+    """A product cut into tiles. Each strategy extends this with its own arguments."""
 
     bias_axes: Pointer[Axis]
     epilogue: Epilogue
@@ -40,7 +42,7 @@ class Grid(Product):
 
 
 class TileOperands(NamedTuple):
-    """Where a tile's parts of a, b and c start, its first column, and its three lengths."""
+    """A tile's starting addresses in a, b and c, its first column, and its three lengths."""
 
     a: Bytes
     b: Bytes
@@ -65,7 +67,7 @@ def find_tile(g: Grid, operands: Pointer[Bytes], number: int) -> TileOperands:
     bias = operands[BIAS]
     if address_of(g.bias_axes):
         bias += locate(g.bias_axes, item)[0]
-    c = moved(g.epilogue, Results(operands[g.c_operand] + in_c, bias), row, column)
+    c = results_at(g.epilogue, Results(operands[g.c_operand] + in_c, bias), row, column)
     m, n = min(g.tile_m, g.m - row), min(g.tile_n, g.n - column)
     return TileOperands(a, b, c, column, m, n, depth)
 
@@ -84,6 +86,7 @@ def product_fields(p: MatmulSettings) -> dict[str, object]:
 
 
 def pack_grid(tiling: MatmulTiling, record: type[Grid], **values: object) -> Packed:
+    """Fill a strategy's record: the grid, the offsets of its buffers, and its own `values`."""
     p, tiles = tiling.settings, tiling.tiles
     tiles_n = ceil_div(p.n, tiles.tile_n)
     return tiling.pack(

@@ -1,7 +1,8 @@
-"""The strategy for results too small to fill vectors, such as dot products: one in each lane.
+"""The lanes strategy, for results too small to fill vectors: one product in each lane.
 
 The order of the sums allows no vectors along K. But the items of a batch are independent, and so
-are the chunks of a deep product.
+are the chunks of a split K. A bundle of items, as many as a panel has columns, is copied so that
+each number of a, b and the sums becomes a row of vectors. The product is then three plain loops.
 """
 
 from dynops.compiler import (
@@ -19,7 +20,7 @@ from dynops.compiler.microkernel import CHUNK, Microkernel, Sums, load_vectors, 
 from dynops.compiler.pointers import address_of
 from dynops.compiler.system import call
 from dynops.ops.matmul.cpu.dots import Dots, dots_for
-from dynops.ops.matmul.cpu.epilogue import Epilogue, epilogue, moved, write_results
+from dynops.ops.matmul.cpu.epilogue import Epilogue, epilogue, results_at, write_results
 from dynops.ops.matmul.cpu.grid import Grid, find_tile, pack_grid
 from dynops.ops.matmul.cpu.packing import Copier, to_panels
 from dynops.ops.matmul.cpu.strategies import bundles
@@ -35,21 +36,21 @@ class Lines(Record):
     runs: int  # one for each line, or one for all if they are interleaved
     run_stride: int
     per_step: int  # a run's numbers for each step along K
-    buffer: int
+    buffer: int  # its offset in the scratch
     line_pitch: int
 
 
 class LanesProduct(Grid):
     items: int  # along the innermost batch axis
-    whole_items: int  # without a last, shorter chunk, which gets a bundle of its own
+    whole_items: int  # those items without a last, shorter chunk, which gets a bundle of its own
     bundles: int
     span: int  # how much of K the buffers hold
     left: Lines
     right: Lines
     dots: Dots  # null unless the lines can be read in place
-    by_items: Epilogue  # for one row of many items
-    partial: Offset
-    sums: Offset
+    by_items: Epilogue  # writes one row of the results of many items
+    partial: Offset  # the sums of the current chunk
+    sums: Offset  # and of the earlier chunks
 
 
 @inline
@@ -66,6 +67,7 @@ def load_bundle(tile: Microkernel, at: Bytes) -> Sums:
 
 @inline
 def multiply_lines(g: LanesProduct, tile: Microkernel, scratch: Bytes, depth: int) -> None:
+    """Add `depth` steps of each copied row times each copied column to the chunk's sums."""
     size, at = tile.panel_row_bytes, scratch + g.partial
     for row in range(g.m):
         for column in range(g.n):
@@ -84,6 +86,7 @@ def multiply_lines(g: LanesProduct, tile: Microkernel, scratch: Bytes, depth: in
 def copy_and_multiply(
     g: LanesProduct, tile: Microkernel, scratch: Bytes, a: Bytes, b: Bytes, items: int, k: int
 ) -> None:
+    """Compute a bundle's products in the scratch, a span of K at a time."""
     vector, partial, sums = tile.vector, scratch + g.partial, scratch + g.sums
     nbytes = g.m * g.n * tile.panel_row_bytes
     simd.fill(vector, partial, nbytes, 0.0)
@@ -120,26 +123,28 @@ def lanes(
         else:
             copy_and_multiply(g, tile, scratch, a, b, items, k)
         for row in range(m):
-            write_results(g.by_items, sums + row * pitch, moved(g.epilogue, c, row, 0), n, items)
+            write_results(
+                g.by_items, sums + row * pitch, results_at(g.epilogue, c, row, 0), n, items
+            )
 
 
 def _lines(
     tiling: MatmulTiling, region: str, matrix: Matrix, count: int, item_stride: int
 ) -> Packed:
-    """`matrix` has a line in each row."""
+    """The record that copies the first `count` rows of `matrix`, for each item, into `region`."""
     tile, size = tiling.microkernel, matrix.dtype.itemsize
-    is_woven = (matrix.row_stride, matrix.column_stride) == (size, count * size)
+    is_interleaved = (matrix.row_stride, matrix.column_stride) == (size, count * size)
     run = matrix._replace(
-        row_stride=size if is_woven else matrix.column_stride, column_stride=item_stride
+        row_stride=size if is_interleaved else matrix.column_stride, column_stride=item_stride
     )
     return pack_record(
         Lines,
         copier=to_panels(run, tile, 0),
-        runs=1 if is_woven else count,
+        runs=1 if is_interleaved else count,
         run_stride=matrix.row_stride,
-        per_step=count if is_woven else 1,
+        per_step=count if is_interleaved else 1,
         buffer=tiling.offset(region),
-        line_pitch=tile.panel_row_bytes * (1 if is_woven else tiling.tiles.span),
+        line_pitch=tile.panel_row_bytes * (1 if is_interleaved else tiling.tiles.span),
     )
 
 

@@ -2,7 +2,9 @@
 
 A few rows times a transposed b become this once the whole product is transposed. So the large
 operand is read once, along its rows, and never transposed: its numbers are only broadcast. They are
-converted a line at a time, between the multiplications, which hides the wait for memory.
+converted a cache line at a time, between the multiplications, which hides the wait for memory.
+
+b is packed into panels. If it fills at most half a vector, two rows of a are interleaved in each.
 """
 
 from dataclasses import replace
@@ -20,19 +22,27 @@ from dynops.compiler.microkernel import (
 from dynops.compiler.system import CACHE_LINE, call, prefetch
 from dynops.core.dtypes import DType
 from dynops.core.spec import ceil_div
-from dynops.ops.matmul.cpu.epilogue import moved, write_results
+from dynops.ops.matmul.cpu.epilogue import results_at, write_results
 from dynops.ops.matmul.cpu.grid import Grid, find_tile, pack_grid
 from dynops.ops.matmul.cpu.packing import Copier, to_panels
 from dynops.ops.matmul.cpu.pairs import HALF, load_pairs, numbers_per_step, to_pairs
 from dynops.ops.matmul.cpu.strategies import narrow_tiles
-from dynops.ops.matmul.cpu.subnormals import NO_EXPONENT, least_exponent, may_flush, no_sizes, watch
+from dynops.ops.matmul.cpu.subnormals import (
+    NO_EXPONENT,
+    initial_least,
+    least_exponent,
+    lower_least,
+    may_flush,
+)
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
 from dynops.runtime.cpu.steps import Launch
 
-AHEAD_BYTES = 512
+AHEAD_BYTES = 512  # how far along its rows a is prefetched
 
 
 class Fallback(Record):
+    """A version of the kernel that uses no bfloat16 pairs, and its record."""
+
     routine: int
     arguments: Bytes
 
@@ -43,15 +53,15 @@ class Narrow(Grid):
     a_buffer: Offset
     b_buffer: Offset
     sums: Offset
-    least: Offset  # a's least sizes. In memory they take no register from the sums
-    fallback: Fallback  # does the tile again, if pairs could have made a subnormal
+    least: Offset  # a's least magnitudes. In memory they take no register from the sums
+    fallback: Fallback  # computes a tile in which pairs could have made a subnormal
 
 
 def steps_in_a_line(tile: Microkernel, stored: DType) -> int:
     return max(tile.vector.lanes, CACHE_LINE // stored.itemsize // numbers_per_step(tile))
 
 
-def stage(
+def convert_lines(
     tile: Microkernel,
     stored: DType,
     buffer: Bytes,
@@ -60,6 +70,7 @@ def stage(
     ahead: int,
     least: Bytes,
 ) -> None:
+    """Convert a cache line of each row of a group into `buffer`, and prefetch `ahead` bytes on."""
     vector, step_bytes = tile.vector, stored.itemsize * numbers_per_step(tile)
 
     def load(at: Bytes) -> Value:
@@ -67,24 +78,26 @@ def stage(
 
     staged = list[Value]()
     for row in range(tile.rows):
-        sources = [a + (row * tile.woven + n) * stride for n in range(tile.woven)]
+        sources = [a + (row * tile.interleaved + n) * stride for n in range(tile.interleaved)]
         for source in sources:
             prefetch(source + ahead, to_l1=False)
         for step in range(0, steps_in_a_line(tile, stored), vector.lanes):
             values = [load(source + step * step_bytes) for source in sources]
-            target = buffer + (row * tile.row_pitch + step * tile.woven * vector.itemsize)
-            simd.store(target, simd.interleave(*values) if tile.woven > 1 else values[0])
+            target = buffer + (row * tile.row_pitch + step * tile.interleaved * vector.itemsize)
+            simd.store(target, simd.interleave(*values) if tile.interleaved > 1 else values[0])
             staged += values
     if tile.paired:
-        simd.store(least, watch(vector.load(least).view(HALF), staged))
+        simd.store(least, lower_least(vector.load(least).view(HALF), staged))
 
 
 def repeat_columns(tile: Microkernel, at: Bytes) -> None:
+    """Double each number in a row of the panel, to match two interleaved rows of a."""
     half = tile.vector.with_lanes(tile.vector.lanes // 2).load(at)
     simd.store(at, simd.interleave(half, half))
 
 
-def unweave(tile: Microkernel, sums: Bytes) -> None:
+def deinterleave_rows(tile: Microkernel, sums: Bytes) -> None:
+    """Part each vector of sums into the two rows that it holds."""
     for row in range(tile.rows):
         at = sums + row * tile.vector.nbytes
         simd.store(at, simd.concatenate(simd.deinterleave(tile.vector.load(at))))
@@ -103,26 +116,26 @@ def multiply_span(
     buffer: Bytes,
     least: Bytes,
 ) -> None:
-    """A group of rows times one panel. A step is one number, or one pair."""
+    """Multiply a group of rows by one panel, chunk by chunk. A step is one number, or one pair."""
     line, size, strides = steps_in_a_line(tile, stored), tile.a_step, packed_strides(tile)
     step_bytes, chunk = stored.itemsize * numbers_per_step(tile), CHUNK // numbers_per_step(tile)
-    to_next_rows = AHEAD_BYTES + tile.woven * tile.rows * g.a_row - steps * step_bytes
+    to_next_rows = AHEAD_BYTES + tile.interleaved * tile.rows * g.a_row - steps * step_bytes
     for start in range(0, steps, chunk):
         partial = zeros(tile.vector, tile.rows * tile.vectors)
         step, stop = start, min(start + chunk, steps)
         while step + line <= stop:
             ahead = AHEAD_BYTES if (steps - step) * step_bytes > AHEAD_BYTES else to_next_rows
-            stage(tile, stored, buffer, a + step * step_bytes, g.a_row, ahead, least)
+            convert_lines(tile, stored, buffer, a + step * step_bytes, g.a_row, ahead, least)
             for k in range(0, line, UNROLL):
                 right = panel + (step + k) * tile.panel_row_bytes
                 partial = add_products(tile, UNROLL, partial, buffer + k * size, right, strides)
             step += line
         if step < stop:  # the last line overlaps the one before it
-            stage(tile, stored, buffer, a + (stop - line) * step_bytes, g.a_row, 0, least)
+            convert_lines(tile, stored, buffer, a + (stop - line) * step_bytes, g.a_row, 0, least)
             for k in range(step - stop, 0):
                 right = panel + (stop + k) * tile.panel_row_bytes
                 partial = add_products(tile, 1, partial, buffer + (line + k) * size, right, strides)
-        pitch = tile.woven * g.epilogue.store.row_pitch
+        pitch = tile.interleaved * g.epilogue.store.row_pitch
         end_sums(tile, partial, sums, pitch, accumulate=not (is_first and start == 0))
 
 
@@ -139,17 +152,17 @@ def narrow(
 ) -> None:
     block, buffer, pitch = scratch + g.b_buffer, scratch + g.a_buffer, g.epilogue.store.row_pitch
     panels, panel_pitch = ceil_div(g.n, tile.columns), g.copy_b.panel_pitch
-    sums, group = scratch + g.sums, tile.woven * tile.rows
+    sums, group = scratch + g.sums, tile.interleaved * tile.rows
     for number in range(first, stop):
         a, b, c, _, rows, n, k = find_tile(g, operands, number)
         least_a, least_b = scratch + g.least, NO_EXPONENT
         if tile.paired:
-            simd.store(least_a, no_sizes(tile.vector))
+            simd.store(least_a, initial_least(tile.vector))
         for start in range(0, k, g.span):
             depth = min(g.span, k - start)
             found = call(g.copy_b.routine, g.copy_b, block, b + start * g.b_row, depth, n)
             steps, least_b = depth // numbers_per_step(tile), min(least_b, found)
-            for step in range(steps if tile.woven > 1 else 0):
+            for step in range(steps if tile.interleaved > 1 else 0):
                 repeat_columns(tile, block + step * tile.panel_row_bytes)
             for row in range(0, rows, group):
                 height = min(group, rows - row)  # a ragged group starts in the one before it
@@ -160,15 +173,15 @@ def narrow(
                     multiply_span(
                         g, tile, stored, left, right, steps, at, start == 0, buffer, least_a
                     )
-                if tile.woven > 1 and start + g.span >= k:
-                    unweave(tile, sums + row * pitch)
+                if tile.interleaved > 1 and start + g.span >= k:
+                    deinterleave_rows(tile, sums + row * pitch)
         if tile.paired and may_flush(least_exponent(tile.vector.load(least_a).view(HALF)), least_b):
             call(g.fallback.routine, g.fallback.arguments, operands, number, number + 1, scratch)
         else:
             whole, ragged = rows - rows % group, rows % group
             last = sums + (whole + group - ragged) * pitch
             write_results(g.epilogue, sums, c, whole, n)
-            write_results(g.epilogue, last, moved(g.epilogue, c, whole, 0), ragged, n)
+            write_results(g.epilogue, last, results_at(g.epilogue, c, whole, 0), ragged, n)
 
 
 def launch(tiling: MatmulTiling) -> Launch:

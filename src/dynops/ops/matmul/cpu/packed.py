@@ -1,6 +1,6 @@
-"""A right operand that is already in panels: chunk by chunk, and in each chunk panel by panel.
+"""`dynops.pack`: a right operand that is copied into panels once, for many products.
 
-bfloat16 is in pairs along K, and is followed by its least exponent.
+`compiler/panels.py` describes the layout.
 """
 
 from __future__ import annotations
@@ -32,13 +32,13 @@ from dynops.runtime.cpu.arrays import as_input
 
 
 class PackedMatrix(Formatted):
-    """Made by `dynops.pack`. It has a `shape` (K, N), a `dtype` and `nbytes`, and it pickles."""
+    """A matrix from `dynops.pack`. It has `shape` (K, N), `dtype` and `nbytes`, and it pickles."""
 
     def __repr__(self) -> str:
         return f"<PackedMatrix {self.shape} {self.dtype}>"
 
     def __reduce__(self) -> tuple[object, ...]:
-        """As the plain matrix, since another machine may want other panels."""
+        """Pickle the plain matrix, since another machine may want other panels."""
         return pack, (self._unpacked(),)
 
     def _chunks(self) -> Iterator[tuple[slice, Array]]:
@@ -46,7 +46,7 @@ class PackedMatrix(Formatted):
         return chunks(data_of(self), k, n, panel_width(self.dtype))
 
     def _unpacked(self, transpose: bool = False) -> Array:
-        """In C order, as `pack` was given it."""
+        """A plain copy in C order, of shape (K, N), or (N, K) with `transpose`."""
         result = np.empty(self.shape[:: -1 if transpose else 1], self.dtype)
         for rows, panels in self._chunks():
             for plain, packed in counterparts((result.T if transpose else result)[rows], panels):
@@ -54,7 +54,7 @@ class PackedMatrix(Formatted):
         return result
 
     def _columns(self, indices: Array) -> Array:
-        """One in each row of the result."""
+        """The columns at `indices`, one in each row of the result."""
         result = np.empty((len(indices), self.shape[0]), self.dtype)
         panel, column = np.divmod(indices, panel_width(self.dtype))
         for rows, panels in self._chunks():
@@ -65,6 +65,7 @@ class PackedMatrix(Formatted):
 
 
 def panel_width(dtype: DType) -> int:
+    """How many columns a panel of a packed matrix has on this machine."""
     return tall_microkernel(microkernel(compute_dtype(dtype), host_device())).columns
 
 

@@ -1,4 +1,7 @@
-"""Copying a block of a caller's matrix into a buffer, converting on the way."""
+"""Packing: copying a block of a caller's matrix into panels, converting it on the way.
+
+Dense rows are copied by vectors, dense columns are transposed in strips, and others are gathered.
+"""
 
 from collections.abc import Sequence
 
@@ -9,7 +12,7 @@ from dynops.compiler.microkernel import (
     zeros,
 )
 from dynops.compiler.simd import VectorType
-from dynops.compiler.strided_loads import PIECE_BYTES, gather, load_transposed, transposed_steps
+from dynops.compiler.strided_loads import STRIP_BYTES, gather, load_transposed, transposed_steps
 from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.ops.matmul.settings import Matrix
 
@@ -17,9 +20,10 @@ PREFETCH_ROWS = 8
 
 
 class Copier(Record):
-    """Runs as `routine(copier, buffer, matrix, rows, columns)`.
+    """A copy between a matrix and a buffer.
 
-    The buffer is cut into panels, `tile.columns` wide. Panels side by side make plain rows.
+    It runs as `routine(copier, buffer, matrix, rows, columns)`. The buffer is cut into panels,
+    `tile.columns` wide. Panels side by side make plain rows.
     """
 
     routine: int
@@ -30,7 +34,8 @@ class Copier(Record):
 
 
 @inline
-def place(copier: Copier, tile: Microkernel, buffer: Bytes, row: int, column: int) -> Bytes:
+def in_buffer(copier: Copier, tile: Microkernel, buffer: Bytes, row: int, column: int) -> Bytes:
+    """The address of one element in the buffer's panels."""
     in_panel = column % tile.columns * tile.vector.itemsize
     return buffer + (
         row * copier.row_pitch + column // tile.columns * copier.panel_pitch + in_panel
@@ -41,9 +46,9 @@ def place(copier: Copier, tile: Microkernel, buffer: Bytes, row: int, column: in
 def pad_last_panel(
     copier: Copier, tile: Microkernel, buffer: Bytes, rows: int, columns: int
 ) -> None:
-    """The rest of it is multiplied too: keep it harmless."""
+    """Zero a ragged last panel, since its spare columns are multiplied too."""
     for row in range(rows if columns % tile.columns else 0):
-        at = place(copier, tile, buffer, row, columns - columns % tile.columns)
+        at = in_buffer(copier, tile, buffer, row, columns - columns % tile.columns)
         store_vectors(tile.vector, at, zeros(tile.vector, tile.vectors))
 
 
@@ -57,8 +62,8 @@ def copy_panel_row(tile: Microkernel, target: Bytes, source: Bytes, stride: int)
 
 
 def prefetch_columns(vector: VectorType, start: Bytes, stride: int, number: int) -> None:
-    """As many lines as a transposed piece holds, from the columns at `start` in turn."""
-    count = max(1, vector.lanes * PIECE_BYTES // CACHE_LINE)
+    """Prefetch as many cache lines as a strip holds, from the columns at `start` in turn."""
+    count = max(1, vector.lanes * STRIP_BYTES // CACHE_LINE)
     for index in range(count):
         line, column = divmod(number * count + index, vector.lanes)
         prefetch(start + column * stride + line * CACHE_LINE)
@@ -89,25 +94,28 @@ def copy_in(
                 simd.store(target + v * vector.nbytes, value)
     elif row_stride == stored.itemsize and rows >= steps:
         for column in range(0, done, lanes):
-            source, target = matrix + column * column_stride, place(copier, tile, buffer, 0, column)
+            source, target = (
+                matrix + column * column_stride,
+                in_buffer(copier, tile, buffer, 0, column),
+            )
             for next_row in range(0, rows, steps):
-                row = min(next_row, rows - steps)  # a ragged end overlaps the piece before it
+                row = min(next_row, rows - steps)  # a ragged end overlaps the strip before it
                 following = source + lanes * column_stride
                 prefetch_columns(vector, following, column_stride, next_row // steps)
-                piece = load_transposed(vector, stored, source + row * row_stride, column_stride)
-                store_rows(target + row * copier.row_pitch, copier.row_pitch, piece)
+                strip = load_transposed(vector, stored, source + row * row_stride, column_stride)
+                store_rows(target + row * copier.row_pitch, copier.row_pitch, strip)
     elif abs(column_stride) < abs(row_stride):
         for row in range(rows):
             for column in range(0, done, lanes):
                 source = matrix + (row * row_stride + column * column_stride)
                 value = gather(vector, stored, source, column_stride)
-                simd.store(place(copier, tile, buffer, row, column), value)
+                simd.store(in_buffer(copier, tile, buffer, row, column), value)
     else:
         done = 0
 
     single = vector.with_lanes(1)
     for column in range(done, columns):
-        source, target = matrix + column * column_stride, place(copier, tile, buffer, 0, column)
+        source, target = matrix + column * column_stride, in_buffer(copier, tile, buffer, 0, column)
         for row in range(rows):
             value = single.load_from(source + row * row_stride, stored)
             simd.store(target + row * copier.row_pitch, value)
@@ -134,5 +142,5 @@ def to_panels(
 
 
 def to_rows(matrix: Matrix, tile: Microkernel, row_pitch: int) -> Packed:
-    """The last row must have room for whole panels."""
+    """A copier into plain rows. The last row must have room for whole panels."""
     return to_panels(matrix, tile, tile.sums_row_bytes, row_pitch)

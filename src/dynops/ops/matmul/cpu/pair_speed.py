@@ -11,12 +11,13 @@ from dynops.compiler.records import address
 from dynops.core.spec import ALIGNMENT
 
 TRIALS, PANELS, STEPS = 25, 32, CHUNK // 4  # all the panels are one, which stays in L1
-MOST_FMAS = 1.6  # that it may take as long as. It does the work of two, but its pairs must be made
+# The instruction pays if it is faster than this many FMAs. It does two, but its pairs must be made.
+MOST_FMAS = 1.6
 
 
 @functools.cache
 def pairs_pay(tile: Microkernel) -> bool:
-    """`tile` is for float32. The answer changes no result."""
+    """Whether the float32 microkernel `tile` is faster on pairs. The answer changes no result."""
     tiles = tile, replace(tile, stored=PAIRS, paired=True)
     routines = [multiply_panels.compile(tile=each).function for each in tiles]
     zeros = np.zeros(ALIGNMENT + STEPS * tile.panel_row_bytes + tile.rows * tile.row_pitch, "u1")

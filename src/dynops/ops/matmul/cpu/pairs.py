@@ -1,12 +1,16 @@
-"""Copying bfloat16 matrices into pairs along K, the form that the dot instruction reads."""
+"""Packing bfloat16 matrices into pairs along K, the form that the dot instruction reads.
+
+A pair is a 32-bit word with the earlier number in its top half. The panels are otherwise those of
+`packing.py`. An odd K ends in a pair whose later number is zero.
+"""
 
 import numpy as np
 
 from dynops.compiler import Bytes, Packed, Value, inline, kernel, pack_record, simd
 from dynops.compiler.microkernel import PAIRS, Microkernel, store_vectors
 from dynops.compiler.simd import VectorType
-from dynops.ops.matmul.cpu.packing import Copier, pad_last_panel, place, store_rows
-from dynops.ops.matmul.cpu.subnormals import least_exponent, no_sizes, watch
+from dynops.ops.matmul.cpu.packing import Copier, in_buffer, pad_last_panel, store_rows
+from dynops.ops.matmul.cpu.subnormals import initial_least, least_exponent, lower_least
 from dynops.ops.matmul.settings import Matrix
 
 HALF = np.dtype(np.uint16)
@@ -14,10 +18,10 @@ HALF_BYTES, PAIR_BYTES = 2, 4
 
 
 class PairCopier(Copier):
-    """Its strides count pairs. Its routine returns the least exponent that it met."""
+    """A copier whose strides go from pair to pair. Its routine returns the least exponent."""
 
     gap: int  # from the earlier number of a pair to the later, in the matrix
-    k_runs_down: int
+    k_runs_down: int  # true for b, and false for a
 
 
 def numbers_per_step(tile: Microkernel) -> int:
@@ -25,12 +29,12 @@ def numbers_per_step(tile: Microkernel) -> int:
 
 
 def load_earlier(vector: VectorType, source: Bytes) -> Value:
-    """Pairs whose later number is zero."""
+    """Load adjacent numbers as pairs whose later number is zero."""
     return VectorType(HALF, vector.lanes).load(source).astype(PAIRS) << 16
 
 
 def load_pairs(vector: VectorType, adjacent: bool, source: Bytes, gap: int) -> Value:
-    """From one run of numbers if a pair's two are adjacent, else from two runs."""
+    """Load a vector of pairs: from one run of numbers, or from two that are `gap` bytes apart."""
     if adjacent:
         words = VectorType(PAIRS, vector.lanes).load(source)
         return words << 16 | words >> 16  # the earlier number goes to the top half
@@ -39,7 +43,7 @@ def load_pairs(vector: VectorType, adjacent: bool, source: Bytes, gap: int) -> V
 
 
 def load_two_runs(tile: Microkernel, source: Bytes, gap: int) -> list[Value]:
-    """A row of a panel, from the run of its earlier numbers and that of its later."""
+    """Load a row of a panel, from the run of its earlier numbers and that of its later ones."""
     lanes, found = tile.vector.lanes, []
     halves = VectorType(HALF, 2 * lanes)
     for offset in range(0, tile.columns * HALF_BYTES, tile.vector.nbytes):
@@ -52,6 +56,7 @@ def load_two_runs(tile: Microkernel, source: Bytes, gap: int) -> list[Value]:
 def load_square(
     vector: VectorType, adjacent: bool, source: Bytes, stride: int, gap: int
 ) -> tuple[Value, ...]:
+    """Load and transpose a square of pairs, whose lines are `stride` bytes apart."""
     starts = (source + lane * stride for lane in range(vector.lanes))
     return simd.transpose([load_pairs(vector, adjacent, start, gap) for start in starts])
 
@@ -60,16 +65,19 @@ def load_square(
 def _copy_odd_end(
     copier: PairCopier, tile: Microkernel, buffer: Bytes, matrix: Bytes, rows: int, columns: int
 ) -> Value:
-    """The last k has no partner. Takes the counts of numbers, and returns the least sizes."""
-    least, is_down = no_sizes(tile.vector), copier.k_runs_down
+    """Copy the last numbers of an odd K, which have no partners. Return their least magnitudes.
+
+    Here `rows` and `columns` count numbers, not pairs.
+    """
+    least, is_down = initial_least(tile.vector), copier.k_runs_down
     if is_down:
         pad_last_panel(copier, tile, buffer + rows // 2 * copier.row_pitch, 1, columns)
     for index in range(columns if is_down else rows):
         row, column = (rows // 2, index) if is_down else (index, columns // 2)
         source = matrix + (row * copier.row_stride + column * copier.column_stride)
         word = load_earlier(tile.vector.with_lanes(1), source)
-        simd.store(place(copier, tile, buffer, row, column), word)
-        least = watch(least, [simd.take(word, 0, tile.vector.lanes)])
+        simd.store(in_buffer(copier, tile, buffer, row, column), word)
+        least = lower_least(least, [simd.take(word, 0, tile.vector.lanes)])
     return least
 
 
@@ -88,7 +96,7 @@ def copy_pairs(
     across, down, gap = copier.column_stride, copier.row_stride, copier.gap
     rows, columns = (height // 2, width) if copier.k_runs_down else (height, width // 2)
     pad_last_panel(copier, tile, buffer, rows, columns)
-    done, least = 0, no_sizes(vector)
+    done, least = 0, initial_least(vector)
     if (height if copier.k_runs_down else width) % 2:
         least = _copy_odd_end(copier, tile, buffer, matrix, height, width)
     if across == dense:
@@ -98,13 +106,13 @@ def copy_pairs(
             for _ in range(columns // tile.columns):
                 words = _load_panel_row(tile, adjacent, source, gap)
                 store_vectors(vector, target, words)
-                least = watch(least, words)
+                least = lower_least(least, words)
                 source += tile.columns * dense
                 target += copier.panel_pitch
             for v in range(columns % tile.columns // lanes):
                 last = load_pairs(vector, adjacent, source + v * lanes * dense, gap)
                 simd.store(target + v * vector.nbytes, last)
-                least = watch(least, [last])
+                least = lower_least(least, [last])
     elif down == dense and rows >= lanes:
         done = columns - columns % lanes
         for column in range(0, done, lanes):
@@ -112,14 +120,14 @@ def copy_pairs(
             for number in range((rows + lanes - 1) // lanes):
                 row = min(number * lanes, rows - lanes)
                 square = load_square(vector, adjacent, source + row * dense, across, gap)
-                store_rows(place(copier, tile, buffer, row, column), copier.row_pitch, square)
-                least = watch(least, square)
+                store_rows(in_buffer(copier, tile, buffer, row, column), copier.row_pitch, square)
+                least = lower_least(least, square)
     for column in range(done, columns):
         for row in range(rows):
             source = matrix + (row * down + column * across)
             word = load_pairs(vector.with_lanes(1), False, source, gap)
-            simd.store(place(copier, tile, buffer, row, column), word)
-            least = watch(least, [simd.take(word, 0, lanes)])
+            simd.store(in_buffer(copier, tile, buffer, row, column), word)
+            least = lower_least(least, [simd.take(word, 0, lanes)])
     return least_exponent(least)
 
 
@@ -133,6 +141,7 @@ def _load_panel_row(tile: Microkernel, adjacent: bool, source: Bytes, gap: int) 
 def to_pairs(
     matrix: Matrix, tile: Microkernel, row_pitch: int, panel_pitch: int, *, k_runs_down: bool
 ) -> Packed:
+    """A copier into panels of pairs."""
     down, across = matrix.row_stride, matrix.column_stride
     gap = down if k_runs_down else across
     panel = Microkernel(tile.vector, tile.vectors, PAIRS)

@@ -14,19 +14,26 @@ NEVER = 1 << 62
 
 
 class Readahead(Mutable):
-    at: Bytes
-    end: int  # of the run
-    quarter: int  # from stream to stream
+    """The progress of prefetching one block."""
+
+    at: Bytes  # the first stream's next address
+    end: int  # of that stream's run
+    quarter: int  # bytes from stream to stream
     runs: int  # that each stream has still to start
     run_bytes: int
-    stride: int
+    stride: int  # from run to run
     period: int  # turns of a microkernel's loop from one burst to the next
     wait: int  # turns until the next
 
 
 @inline
-def aim(ahead: Readahead, start: Bytes, runs: int, run_bytes: int, stride: int, work: int) -> None:
-    """To be through when the microkernels have read `work` bytes, or else as soon as can be."""
+def start_readahead(
+    ahead: Readahead, start: Bytes, runs: int, run_bytes: int, stride: int, work: int
+) -> None:
+    """Pace a block's prefetches, to end when the microkernels have read `work` bytes.
+
+    If that is too soon, they go as fast as they can.
+    """
     if stride == run_bytes or runs == 1:
         run_bytes = stride = ceil_div(runs * run_bytes, STREAMS)
         runs = STREAMS
@@ -45,7 +52,7 @@ def _prefetch_streams(at: Bytes, quarter: int, nbytes: int) -> None:
 
 @inline
 def advance(ahead: Readahead, wait: int, turn_bytes: int) -> int:
-    """After a turn that read so many bytes. A burst has as many. Gives the next `wait`."""
+    """Count a turn that read `turn_bytes`, and prefetch as many if it is time. Return the wait."""
     wait -= 1
     if not wait:
         burst = turn_bytes // STREAMS

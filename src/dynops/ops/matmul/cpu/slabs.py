@@ -1,7 +1,10 @@
-"""The microkernels of the blocked and streaming strategies.
+"""The loops around the microkernel in the blocked and streaming strategies.
 
-Each multiplies a few rows of a by a slab of b: some panels side by side, no deeper than a chunk.
-The rows of a are in a buffer, `row_pitch` apart. The slab is packed, or is read in place.
+A kernel multiplies a few rows of a by a slab of b: some panels side by side, no deeper than a
+chunk. The rows of a are in a buffer, `row_pitch` apart. The slab is packed, or is read in place.
+
+These loops differ from `multiply_panels` in that they resume a chunk's sums and prefetch the next
+block. That state takes registers, which the LU and the DFT should not pay for.
 """
 
 import functools
@@ -19,17 +22,21 @@ from dynops.compiler.microkernel import (
     add_products,
     end_sums,
     load_vectors,
+    prefetch_next_rows,
     start_sums,
 )
 from dynops.compiler.pointers import address_of
 from dynops.compiler.strided_loads import gather, load_transposed, transposed_steps
-from dynops.compiler.system import CACHE_LINE, prefetch
+from dynops.compiler.system import CACHE_LINE
 from dynops.ops.matmul.cpu.readahead import STREAMS, Readahead, advance
 
 LINES_OF_A = 2  # prefetched from each of the next rows, for each panel
+FEW_ROWS = 4  # a group with no more than these prefetches no rows
 
 
 class Slab(Readahead):
+    """The strides and depth of the current slab, beside the progress of the readahead."""
+
     panel_pitch: int
     b_stride: int  # from step to step, or from column to column if the columns are dense
     near: int  # from what is being read to what is prefetched into L1
@@ -56,16 +63,11 @@ def _strides(tile: Microkernel, s: Slab) -> Strides:
     return Strides(tile.row_pitch, tile.a_step, s.b_stride, s.panel_pitch, s.near)
 
 
-def _prefetch_next_rows(tile: Microkernel, a: Bytes, panel: int) -> None:
-    for row in range(tile.rows, 2 * tile.rows if tile.rows > 4 else 0):
-        for line in range(LINES_OF_A):
-            prefetch(a + (row * tile.row_pitch + (LINES_OF_A * panel + line) * CACHE_LINE))
-
-
 @inline
 def _walk_rows(
     tile: Microkernel, panels: int, sums: Sums, s: Slab, wait: int, a: Bytes, b: Bytes
 ) -> tuple[Sums, int]:
+    """Add a slab's steps, from dense rows of b. Return the sums and the readahead's wait."""
     step_bytes = panels * tile.panel_row_bytes
     unroll = max(1, min(UNROLL, STREAMS * CACHE_LINE // step_bytes))  # a line for each stream
     for _ in range(s.steps // unroll):
@@ -79,7 +81,7 @@ def _walk_rows(
 def _add_columns(
     tile: Microkernel, is_strip: bool, sums: Sums, a: Bytes, b: Bytes, stride: int
 ) -> Sums:
-    """A transposed piece's worth of steps, or one."""
+    """Add the steps of one transposed strip of b's columns, or else one gathered step."""
     vector, columns = tile.vector, []
     for v in range(tile.vectors):
         source = vector, tile.stored, b + v * vector.lanes * stride, stride
@@ -93,6 +95,7 @@ def _add_columns(
 def _walk_columns(
     tile: Microkernel, sums: Sums, s: Slab, wait: int, a: Bytes, b: Bytes
 ) -> tuple[Sums, int]:
+    """Add a slab's steps, from dense columns of b. Return the sums and the readahead's wait."""
     strip, size = transposed_steps(tile.vector, tile.stored), tile.stored.itemsize
     whole = s.steps - s.steps % strip
     for step in range(0, whole, strip):
@@ -104,7 +107,7 @@ def _walk_columns(
 
 
 @kernel
-def multiply_rows(
+def multiply_group(
     s: Slab,
     a: Bytes,
     b: Bytes,
@@ -116,11 +119,14 @@ def multiply_rows(
     tile: Microkernel,
     by_columns: bool,
 ) -> None:
-    """The sums start from `partial`, unless it is null, and are stored in `c` or added to it."""
+    """Multiply one group of rows by a slab, and store the sums in `c` or add them to it.
+
+    The sums start from `partial`, unless that is null.
+    """
     wait, panel = s.wait, 0
     for count in sorted({1 if by_columns else reach(tile), 1}, reverse=True):
         while panel + count <= panels:
-            _prefetch_next_rows(tile, a, panel)
+            prefetch_next_rows(tile, a, panel, LINES_OF_A if tile.rows > FEW_ROWS else 0)
             right, at = b + panel * s.panel_pitch, panel * tile.sums_row_bytes
             sums = start_sums(tile, count, c + at, s.sums_pitch)
             if address_of(partial):
@@ -136,7 +142,7 @@ def multiply_rows(
 
 @functools.cache
 def slab_routines(tile: Microkernel, heights: tuple[int, ...], by_columns: bool) -> Packed:
-    """For 1 row, 2 rows and so on, the shortest that has as many. So no M needs another."""
+    """The kernels for 1 row, 2 rows and so on: for each, the least of `heights` that has enough."""
     fitting = (min(h for h in heights if h > rows) for rows in range(max(heights)))
     tiles = (replace(tile, rows=height) for height in fitting)
-    return pack_list([multiply_rows.compile(tile=each, by_columns=by_columns) for each in tiles])
+    return pack_list([multiply_group.compile(tile=each, by_columns=by_columns) for each in tiles])

@@ -1,7 +1,8 @@
-"""The small strategy: K is one chunk and b stays in a cache, so all three are used in place.
+"""The small strategy: a register-tiled product with no packing.
 
-Edges need no other code. The last microkernel overlaps the one before it, and in a matrix that is
-smaller than one, the last row and the last vector repeat. They store the same bits again.
+K is one chunk and b stays in a cache, so all three matrices are used in place. Edges need no other
+code. The last microkernel overlaps the one before it, and in a matrix that is smaller than one, the
+last row and the last vector repeat. They store the same bits again.
 """
 
 import functools
@@ -14,7 +15,7 @@ from dynops.compiler.simd import VectorType
 from dynops.compiler.system import call
 from dynops.core.dtypes import DType
 from dynops.core.spec import ceil_div, round_up
-from dynops.ops.matmul.cpu.epilogue import moved, one_nan, write_results
+from dynops.ops.matmul.cpu.epilogue import canonical_nan, results_at, write_results
 from dynops.ops.matmul.cpu.grid import Grid, find_tile, pack_grid
 from dynops.ops.matmul.cpu.packing import Copier, to_rows
 from dynops.ops.matmul.cpu.strategies import SMALL_ROWS
@@ -26,6 +27,8 @@ Offsets = tuple[int, ...]
 
 @dataclass(frozen=True)
 class SmallTile:
+    """The shape of a register tile, and the dtypes of the three matrices that it works on."""
+
     rows: int
     vector: VectorType
     vectors: int
@@ -49,14 +52,14 @@ class SmallTile:
 class Small(Grid):
     copy_b: Copier  # null unless the rows of b must first be made dense
     b_buffer: Offset
-    copy_a: Copier  # likewise, unless converting each number of a once would pay
+    copy_a: Copier  # null unless converting each number of a only once would pay
     a_buffer: Offset
     sums: Offset  # where the results wait for a bias
     items: int  # in a run along the innermost batch axis, if each is one tile in place; else 0
 
 
 def clamped(count: int, step: int, last: int, stride: int) -> Offsets:
-    """Byte offsets of 0, `step`, ..., of which none passes `last`."""
+    """The byte offsets of indices 0, `step`, 2 `step` and so on, each limited to `last`."""
     return (0, *(simd.minimum(index * step, last) * stride for index in range(1, count)))
 
 
@@ -64,7 +67,7 @@ def store_tile(tile: SmallTile, sums: Sums, c: Bytes, rows: Offsets, columns: Of
     places = (c + row + column for row in rows for column in columns)
     lanes = tile.vector.lanes
     starts = range(0, tile.register.lanes, lanes)
-    parts = (simd.take(one_nan(total), start, lanes) for total in sums for start in starts)
+    parts = (simd.take(canonical_nan(total), start, lanes) for total in sums for start in starts)
     for at, part in zip(places, parts, strict=True):
         simd.store_as(at, part, tile.c)
 
@@ -77,7 +80,7 @@ def small(
     while number < stop:
         a, b, results, _, m, n, k = find_tile(g, operands, number)
         if n < lanes:  # the last tile of a wide b
-            b, results = b + (n - lanes) * g.b_column, moved(g.epilogue, results, 0, n - lanes)
+            b, results = b + (n - lanes) * g.b_column, results_at(g.epilogue, results, 0, n - lanes)
             n = lanes
         a_row, a_step, b_step = g.a_row, g.a_column, g.b_row
         c, c_row = results.c, g.epilogue.store.row_stride
@@ -130,6 +133,7 @@ def multiply(
     columns: Offsets,
     b_step: int,
 ) -> Sums:
+    """Sum one register tile over K. It needs its own loop, because its edges are clamped."""
     sums = zeros(tile.register, tile.rows * tile.vectors // tile.joined)
     for _ in range(k):
         rights = [tile.vector.load_from(b + column, tile.b) for column in columns]
@@ -146,7 +150,7 @@ def multiply(
 def _family(
     full: VectorType, registers: int, is_tall: bool, a: DType, b: DType, c: DType
 ) -> dict[SmallTile, Routine]:
-    """Narrowest first. They are compiled together, so that no shape needs another kernel."""
+    """Compile a kernel for each tile, narrowest first, so that no shape needs another."""
     lanes = [1 << n for n in range(full.lanes.bit_length())]
     shapes = [(each, vectors) for each in lanes for vectors in (1, 2)]
     shapes += [(full.lanes, vectors) for vectors in range(3, registers // 8 + 2)][:2]

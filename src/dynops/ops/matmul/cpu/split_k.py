@@ -1,4 +1,7 @@
-"""The last step of a deep product, whose chunks were multiplied apart: add their sums in turn."""
+"""The reduction of split-K: the chunks of K were multiplied apart, and their sums are now added.
+
+The sums start the workspace, as dense rows by item, chunk and row. They are added in K's order.
+"""
 
 from dataclasses import replace
 
@@ -15,7 +18,7 @@ from dynops.runtime.cpu.steps import Launch
 def add_chunks(
     g: Grid, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, vector: VectorType
 ) -> None:
-    """A tile is one row of the result. It is summed in place, in the first chunk's row."""
+    """Finish rows of the result, one for each tile. A row is summed in its first chunk's place."""
     pitch, single = g.epilogue.store.row_pitch, vector.with_lanes(1)
     whole = (g.n - g.n % vector.lanes) * vector.itemsize
     for number in range(first, stop):

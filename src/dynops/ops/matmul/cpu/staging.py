@@ -1,4 +1,8 @@
-"""A complex product: copies to and from the workspace, around a real product's own steps."""
+"""A staged complex product: copies to and from the workspace, around a real product's own steps.
+
+`matmul/complexes.py` describes the real product. Each copy converts its dtype and makes real
+entries complex. The real product's kernels are called with the stand-ins in place of the operands.
+"""
 
 from dataclasses import dataclass
 
@@ -29,6 +33,8 @@ class ComplexTiling(CpuTiling):
 
 
 class OperandStart(Record):
+    """An address, as the index of an operand and an offset into it."""
+
     operand: int
     offset: int
 
@@ -36,25 +42,29 @@ class OperandStart(Record):
 class StagingCopy(PlaneCopy):
     source: int  # the index of an operand, as is the next
     target: int
-    turned: int  # see `Staging`
+    second_row: int  # see `Staging`
 
 
 class Redirection(Record):
+    """A real product's kernel and record, and where each of its operands really starts."""
+
     routine: int
     arguments: Bytes
     starts: Pointer[OperandStart]
 
 
 def gathered(vector: VectorType, stored: DType, is_complex: bool, start: Bytes, step: int) -> Value:
+    """Gather real or complex entries, `step` bytes apart, as a vector of interleaved parts."""
     if is_complex:
         return gather(vector, stored, start, step, parts=2)
     reals = vector.with_lanes(vector.lanes // 2)
     return simd.interleave(gather(reals, stored, start, step), reals.splat(0))
 
 
-def store_entries(vector: VectorType, at: Bytes, turned: int, entries: Value) -> None:
-    simd.store(at + turned, simd.pick_in_pairs(entries, 1, 0) * vector.repeating(-1, 1))
-    simd.store(at, entries)  # over the others, unless this is b
+def store_entries(vector: VectorType, at: Bytes, second_row: int, entries: Value) -> None:
+    """Store complex entries, and i times them `second_row` bytes further on."""
+    simd.store(at + second_row, simd.pick_in_pairs(entries, 1, 0) * vector.repeating(-1, 1))
+    simd.store(at, entries)  # overwrites the first store, unless this is b
 
 
 @kernel
@@ -82,16 +92,17 @@ def copy_entries(
                     entries = run.load_from(at, stored)
                 else:
                     entries = gathered(run, stored, is_complex, at, step)
-                store_entries(run, target + column * pair.nbytes, p.turned, entries)
+                store_entries(run, target + column * pair.nbytes, p.second_row, entries)
             for column in range(whole, columns):
                 entry = gathered(pair, stored, is_complex, source + column * step, step)
-                store_entries(pair, target + column * p.target_column, p.turned, entry)
+                store_entries(pair, target + column * p.target_column, p.second_row, entry)
 
 
 @kernel
 def redirected(
     g: Redirection, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes
 ) -> None:
+    """Call a real product's kernel on the stand-ins."""
     own = local_pointers(WORKSPACE + 1)
     for index in range(WORKSPACE + 1):
         own[index] = operands[g.starts[index].operand] + g.starts[index].offset
@@ -111,8 +122,8 @@ def _step(s: Staging, cores: int) -> Step:
     return p.step(f"copy {s.operand}", ENTRY_NANOSECONDS * p.tile_rows * p.tile_columns, cores)
 
 
-def around(real: MatmulTiling, stagings: tuple[Staging, ...], cores: int) -> ComplexTiling:
-    """The stand-ins follow the product's own regions, whose offsets thus hold."""
+def with_staging(real: MatmulTiling, stagings: tuple[Staging, ...], cores: int) -> ComplexTiling:
+    """Add the copies to a real product's tiling. Its regions stay first, so their offsets hold."""
     before = [_step(s, cores) for s in stagings if s.operand != "out"]
     after = [_step(s, cores) for s in stagings if s.operand == "out"]
     regions = *real.regions, *(Region(s.region, s.staged.nbytes) for s in stagings)
@@ -131,7 +142,7 @@ def _copy(t: ComplexTiling, s: Staging) -> Launch:
         source_offset=read,
         target=target,
         target_offset=written,
-        turned=s.turned,
+        second_row=s.second_row,
     )
     routine = copy_entries.compile(stored=stored, is_complex=parts(s.dtype) == 2, real=real)
     return Launch(routine, arguments)

@@ -1,4 +1,7 @@
-"""The first strategy that suits a product, with its tiles and buffers."""
+"""Choosing a product's strategy, and sizing its tiles and buffers to the caches.
+
+Each strategy's function returns None if it does not suit the product. The first that does is taken.
+"""
 
 import functools
 import math
@@ -14,23 +17,23 @@ from dynops.core.spec import ceil_div, odd_lines, round_up
 from dynops.ops.matmul.settings import MatmulSettings
 
 SMALL_ROWS = 4  # of the small strategy's microkernel
-UNPACKED_ROWS = 128  # up to it, packing would cost more than reading b from L2
-SHALLOW = 16  # up to this K, a b of any width is read in place, so many panels at a time:
-SHALLOW_PANELS = 32
+UNPACKED_ROWS = 128  # up to this M, packing would cost more than reading b from L2
+SHALLOW = 16  # up to this K, a b of any width is read in place
+SHALLOW_PANELS = 32  # the width of a tile in that case
 LEAST_LANES_SPAN = 32
-STREAM_ROWS = 32  # above it, b is packed a large block at a time
-IN_PLACE_ROWS = 12  # the same for a b with dense rows
-TRANSPOSING_ROWS = 4  # up to it, the columns of b go straight from a transpose into the sums
+STREAM_ROWS = 32  # above this M, b is packed a large block at a time
+IN_PLACE_ROWS = 12  # the same limit, for a b with dense rows
+TRANSPOSING_ROWS = 4  # up to this M, b's columns go straight from a transpose into the sums
 STREAM_PANELS = 8  # in a block
-SLAB_ROWS, LEAST_SLAB_ROWS = 32, 8  # of a b in place: more save stores of sums, fewer suit memory
+SLAB_ROWS, LEAST_SLAB_ROWS = 32, 8  # of a b in place: more save stores, fewer suit memory
 TRANSPOSED_SLAB_BYTES = 16 << 10
 L2_SHARES = 4  # a packed block of b takes one, and the next, on its way in, another
-NARROW_ROWS, NARROW_COLUMNS = 4 * ROWS, 64  # the least, and the most
-NARROW_FILL = 0.7
+NARROW_ROWS, NARROW_COLUMNS = 4 * ROWS, 64  # the least M, and the greatest N
+NARROW_FILL = 0.7  # the least share of its lanes that a transposed product must use
 LONG_DEPTH = 64  # two cache lines of halves
-PAIRED_ROWS = 5  # from here, putting bfloat16 in pairs pays
+PAIRED_ROWS = 5  # from this M, putting bfloat16 in pairs pays
 
-COPY_FMAS = 8  # copying a vector of a or b takes as long as this many
+COPY_FMAS = 8  # copying a vector of a or b takes as long as this many FMAs
 TILE_NANOSECONDS = 10
 STRAGGLER = 0.03  # how much of a tile's time the last thread is expected to lag
 MAX_TILE_NANOSECONDS = 300e6  # so that Ctrl-C is seen
@@ -39,6 +42,8 @@ MAX_SUMS_BYTES = 4 << 20  # larger tiles would save under 1% of the time
 
 
 class Tiles(NamedTuple):
+    """A strategy's choices. A pitch is the bytes between a buffer's rows, or b's panels."""
+
     strategy: str
     why: str
     registers: Microkernel
@@ -51,7 +56,7 @@ class Tiles(NamedTuple):
     sums_pitch: int = 0
     span: int = CHUNK  # how much of K is copied at once
     slab: int = CHUNK  # how much of K a microkernel takes at once
-    heights: tuple[int, ...] = ()  # of its microkernels
+    heights: tuple[int, ...] = ()  # the numbers of rows that have a microkernel
 
 
 def choose_tiles(
@@ -72,7 +77,7 @@ def _share(count: int, parts: int, unit: int) -> int:
 
 
 def estimate(m: int, n: int, k: int, registers: Microkernel) -> float:
-    """In nanoseconds."""
+    """The estimated nanoseconds of an m x n x k tile."""
     lanes = registers.vector.lanes
     vectors = ceil_div(n, lanes)
     fmas = m * vectors * k + COPY_FMAS * (k * (m / lanes + vectors) + m * vectors)
@@ -85,15 +90,18 @@ def _parts_wanted(p: MatmulSettings, threads: int) -> int:
 
 
 def _parts_for_ctrl_c(m: int, n: int, k: int, tile: Microkernel) -> int:
+    """Into how many parts to cut a product, so that none keeps Ctrl-C waiting."""
     return 1 + math.floor(estimate(m, n, k, tile) / MAX_TILE_NANOSECONDS)
 
 
 def is_paired(p: MatmulSettings, device: Device) -> bool:
+    """Whether a and b go into bfloat16 pairs, for the dot instruction."""
     both = all(name_of(m.dtype) == "bfloat16" and m.dtype.isnative for m in (p.a, p.b))
     return device.dots_bfloat16 and both and (p.packed or p.m >= PAIRED_ROWS) and p.k > 0
 
 
 def is_tiny(p: MatmulSettings, tile: Microkernel) -> bool:
+    """Whether one result is so small that the lanes strategy would pay."""
     lanes = tile.vector.lanes
     # Otherwise the small strategy, which copies nothing, is as fast.
     pays = p.m * p.n <= SMALL_ROWS or (p.k >= LONG_DEPTH and not p.b.has_dense_rows)
@@ -101,7 +109,7 @@ def is_tiny(p: MatmulSettings, tile: Microkernel) -> bool:
 
 
 def bundles(p: MatmulSettings, depth: int, tile: Microkernel) -> tuple[int, int]:
-    """Along the innermost batch axis: the items of full depth, and all the bundles."""
+    """Along the innermost batch axis, the number of items of full depth and of all the bundles."""
     is_ragged = p.k % depth != 0
     whole = p.axes[-1].length - is_ragged
     return whole, ceil_div(whole, tile.columns) + is_ragged
@@ -123,11 +131,13 @@ def _small(
     p: MatmulSettings, k: int, tile: Microkernel, device: Device, threads: int
 ) -> Tiles | None:
     b_pitch = round_up(p.n, tile.columns if _is_narrow(p) else tile.vector.lanes) * p.real.itemsize
-    is_near = max(k, 1) * b_pitch <= device.l1_bytes // 2
-    is_ready = p.b.has_dense_rows and p.a.dtype == p.b.dtype == p.real
-    is_short = is_ready and p.m <= UNPACKED_ROWS and k * b_pitch <= device.l2_bytes // L2_SHARES
-    fits = k <= CHUNK and (is_near or (is_short and p.m > IN_PLACE_ROWS))
-    is_shallow = k <= SHALLOW and p.b.has_dense_rows and (is_ready or p.m <= 2 * SMALL_ROWS)
+    fits_l1 = max(k, 1) * b_pitch <= device.l1_bytes // 2
+    needs_no_copy = p.b.has_dense_rows and p.a.dtype == p.b.dtype == p.real
+    has_few_rows = (
+        needs_no_copy and p.m <= UNPACKED_ROWS and k * b_pitch <= device.l2_bytes // L2_SHARES
+    )
+    fits = k <= CHUNK and (fits_l1 or (has_few_rows and p.m > IN_PLACE_ROWS))
+    is_shallow = k <= SHALLOW and p.b.has_dense_rows and (needs_no_copy or p.m <= 2 * SMALL_ROWS)
     if p.packed or not (fits or is_shallow) or not p.c.has_dense_rows:
         return None
     tile_n = p.n if fits else SHALLOW_PANELS * tile.columns
@@ -145,22 +155,27 @@ def _small(
     }
     buffers["sums"] = tile_m * sums_pitch
     why = (
-        "b stays in L1" if is_near or not fits else "b stays in L2, and is too little used to pack"
+        "b stays in L1" if fits_l1 or not fits else "b stays in L2, and is too little used to pack"
     )
     return Tiles("small", why, tile, tile_m, tile_n, buffers, 0, a_pitch, b_pitch, sums_pitch)
 
 
 def tall_microkernel(full: Microkernel) -> Microkernel:
-    """With 512 bits: twelve rows fetch and convert half as much of b as six would."""
+    """The tile of the blocked and streaming strategies.
+
+    With 512 bits it has twelve rows, which fetch and convert half as much of b as six would.
+    """
     return replace(full, vectors=2, rows=2 * ROWS) if full.vector.nbytes == CACHE_LINE else full
 
 
 def row_unit(tile: Microkernel) -> int:
-    """Every group of rows but the last is a multiple of this."""
+    """The number of which every group of rows but the last is a multiple."""
     return tile.rows // 3
 
 
-def _reading(p: MatmulSettings, tile: Microkernel, device: Device, in_place: bool) -> Microkernel:
+def _microkernel_for(
+    p: MatmulSettings, tile: Microkernel, device: Device, in_place: bool
+) -> Microkernel:
     """The microkernel for the numbers as they are in a slab."""
     if is_paired(p, device):
         return replace(tile, stored=PAIRS, paired=True)
@@ -180,7 +195,7 @@ def _stream(
     heights = (*range(1, ROWS), *range(ROWS, tile.rows + 1, 2))
     in_place = not p.packed and not is_paired(p, device) and p.n >= width
     in_place = in_place and (by_rows or p.m <= TRANSPOSING_ROWS)
-    registers = _reading(p, tile, device, in_place)
+    registers = _microkernel_for(p, tile, device, in_place)
     step_bytes = registers.panel_row_bytes // (1 + (registers.stored == PAIRS))
 
     widest = max(1, tile_budget(device) // 4 // (rows * width * size)) * width
@@ -220,20 +235,20 @@ def _is_narrow(p: MatmulSettings) -> bool:
 
 
 def narrow_tiles(full: Microkernel) -> list[Microkernel]:
-    """Widest last. A narrower one has more rows, to keep enough sums under way."""
+    """The narrow strategy's tiles, widest last. Narrower ones have more rows, for enough sums."""
     sums, widths = ROWS * full.vectors, range(1, full.vectors + 1)
     tiles = [replace(full, vectors=v, rows=min(2 * ROWS, sums // v)) for v in widths]
-    return [replace(tiles[0], woven=2), *tiles]
+    return [replace(tiles[0], interleaved=2), *tiles]
 
 
 def _narrow_tile(n: int, full: Microkernel) -> Microkernel:
-    return next((each for each in narrow_tiles(full) if each.woven * n <= each.columns), full)
+    return next((each for each in narrow_tiles(full) if each.interleaved * n <= each.columns), full)
 
 
 def narrow_pays(p: MatmulSettings, full: Microkernel) -> bool:
-    """Whether it is worth transposing a product for. Else too many lanes would be idle."""
+    """Whether the narrow strategy would fill enough lanes to be worth transposing a product for."""
     tile = _narrow_tile(p.n, full)
-    return _is_narrow(p) and p.n >= NARROW_FILL * round_up(p.n, tile.columns // tile.woven)
+    return _is_narrow(p) and p.n >= NARROW_FILL * round_up(p.n, tile.columns // tile.interleaved)
 
 
 def _narrow(
@@ -251,7 +266,7 @@ def _narrow(
     buffers = {
         "a buffer": tile.rows * tile.row_pitch,
         "b buffer": ceil_div(p.n, tile.columns) * b_pitch,
-        "sums": tile_m * row_bytes // tile.woven,
+        "sums": tile_m * row_bytes // tile.interleaved,
         "least": tile.vector.nbytes,
     }
     return Tiles(
@@ -262,7 +277,7 @@ def _narrow(
         p.n,
         buffers,
         b_pitch=b_pitch,
-        sums_pitch=row_bytes // tile.woven,
+        sums_pitch=row_bytes // tile.interleaved,
         span=span,
     )
 
@@ -271,7 +286,7 @@ def _blocked(p: MatmulSettings, k: int, tile: Microkernel, device: Device, threa
     itemsize, depth, unit = p.real.itemsize, min(max(k, 1), CHUNK), row_unit(tile)
     rows, budget = round_up(p.m, unit), tile_budget(device)
     tile_m, tile_n = _blocked_sides(p.batch, rows, p.n, k, tile, budget, threads)
-    registers = _reading(p, tile, device, False)
+    registers = _microkernel_for(p, tile, device, False)
     in_a_step = 1 + (registers.stored == PAIRS)
     panel_pitch = odd_lines(ceil_div(depth, in_a_step) * registers.panel_row_bytes)
     panel_bytes = CHUNK // in_a_step * registers.panel_row_bytes
@@ -294,7 +309,7 @@ def _blocked(p: MatmulSettings, k: int, tile: Microkernel, device: Device, threa
 
 
 def tile_budget(device: Device) -> int:
-    """For a thread's rows of a and its sums together: its share of the outer caches."""
+    """The bytes for a thread's rows of a and its sums together: its share of the outer caches."""
     return min(max(device.l2_bytes, device.l3_bytes // (2 * device.cores)), MAX_SUMS_BYTES)
 
 
@@ -303,7 +318,7 @@ def tile_budget(device: Device) -> int:
 def _blocked_sides(
     batch: int, m: int, n: int, k: int, tile: Microkernel, budget: int, threads: int
 ) -> tuple[int, int]:
-    """Of the tiles within the budget, those with which the last thread should finish first."""
+    """The sides of the tile, within the budget, with which the last thread should finish first."""
     row_of_a = tile.row_pitch + 2 * CACHE_LINE  # with the most that a row of sums is padded by
     tallest = budget // (row_of_a + tile.sums_row_bytes) // tile.rows * tile.rows
     options = []

@@ -1,7 +1,7 @@
-"""Detects subnormals, which vdpbf16ps flushes to zero.
+"""Detecting products that could be subnormal, which the instruction vdpbf16ps flushes to zero.
 
-Otherwise it rounds just as two FMAs would. So kernels keep track of their least numbers, and use
-FMAs where those could make a subnormal.
+Otherwise it rounds just as two FMAs would. So kernels keep track of the least nonzero magnitudes of
+their operands, and a tile falls back to FMAs where those could make a subnormal.
 """
 
 from collections.abc import Iterable
@@ -21,27 +21,32 @@ LEAST_EXPONENTS = 2 * (BIAS + FRACTION_BITS) - 126
 NO_EXPONENT = 0xFF
 
 
-def no_sizes(vector: VectorType) -> Value:
+def initial_least(vector: VectorType) -> Value:
+    """The least magnitudes before any number has been seen."""
     return VectorType(np.dtype(np.uint16), 2 * vector.lanes).splat(0xFFFF)
 
 
-def watch(least: Value, pairs: Iterable[Value]) -> Value:
-    """The shift drops the sign, and the subtraction turns a zero into the largest."""
+def lower_least(least: Value, pairs: Iterable[Value]) -> Value:
+    """Lower the least magnitudes, lane by lane, to those of the bfloat16 in `pairs`.
+
+    The shift drops the sign, and the subtraction turns a zero into the largest.
+    """
     sizes = ((each.view(np.uint16) << 1) - 1 for each in pairs)
     return simd.minimum(least, reduce(simd.minimum, sizes))  # type: ignore[no-any-return]
 
 
 def least_exponent(sizes: Value) -> int:
+    """The biased exponent of the least of a vector of least magnitudes."""
     return cast(int, simd.least(sizes).astype(np.int64) >> FRACTION_BITS + 1)
 
 
 def least_exponent_in(numbers: Array) -> int:
-    """The same on the host, in parts that stay in the cache."""
+    """The least exponent in a bfloat16 array, found on the host in parts that stay in the cache."""
     parts = np.array_split(numbers.view(np.uint16), 1 + (len(numbers) >> 16))
     sizes = (((part << 1) - np.uint16(1)).min(initial=0xFFFF) for part in parts)
     return int(min(sizes)) >> FRACTION_BITS + 1
 
 
 def may_flush(a: int, b: int) -> bool:
-    """Given the least exponents of the two factors."""
+    """Whether factors with these least exponents could make a subnormal number."""
     return (a == 0) | (b == 0) | (a + b < LEAST_EXPONENTS)

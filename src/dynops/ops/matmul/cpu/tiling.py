@@ -1,4 +1,4 @@
-"""How a product is turned, cut along K and tiled: a pure function of the shapes and the device."""
+"""The tiling of a real product: whether it is transposed, whether K is split, and its steps."""
 
 from dataclasses import dataclass
 
@@ -33,8 +33,8 @@ CHOICES = {"l2_scale": (1, 0.125, 0.25, 0.5, 1.5), "l3_scale": (1, 0.125, 0.25)}
 class MatmulTiling(CpuTiling):
     whole: MatmulSettings
     settings: MatmulSettings  # what the first step computes: the same, unless K is split
-    chunks: int
-    depth: int  # K, for one item of that problem
+    chunks: int  # into how many K is split, or 1
+    depth: int  # K, for one item of `settings`
     microkernel: Microkernel
     tiles: Tiles
 
@@ -72,7 +72,10 @@ def tile(
 
 
 def _orient(p: MatmulSettings, tile: Microkernel, device: Device) -> MatmulSettings:
-    """Vectors run along the rows of c: transpose if those are very short, or only c.T has any."""
+    """Transpose the product if that suits the vectors, which run along the rows of c.
+
+    It does if those rows are very short, if only c.T has dense ones, or if it makes b narrow.
+    """
     if p.packed:
         return p
     is_thin = p.n <= TRANSPOSING_ROWS and p.m > SPLIT_K_SIDE and (p.n == 1 or p.k > SPLIT_K_SIDE)
@@ -84,6 +87,7 @@ def _orient(p: MatmulSettings, tile: Microkernel, device: Device) -> MatmulSetti
 
 
 def _splits_k(p: MatmulSettings, tile: Microkernel, threads: int) -> bool:
+    """Whether the results are too few to keep the lanes or the threads busy without split-K."""
     lanes = tile.vector.lanes
     if is_tiny(p, tile) and p.batch < lanes and p.k >= lanes * CHUNK:
         return True  # the chunks' sums are a small fraction of the operands
@@ -93,7 +97,7 @@ def _splits_k(p: MatmulSettings, tile: Microkernel, threads: int) -> bool:
 
 
 def _by_chunk(p: MatmulSettings, chunks: int) -> MatmulSettings:
-    """Each chunk as one more item of the batch, with its sums in the workspace."""
+    """Make each chunk of K one more item of the batch, with its sums in the workspace."""
     c = Matrix(WORKSPACE, p.real, p.n * p.real.itemsize, p.real.itemsize)
     step = p.m * c.row_stride
     axes = [BatchAxis(chunks, (CHUNK * p.a.column_stride, CHUNK * p.b.row_stride, step, 0))]
@@ -104,6 +108,7 @@ def _by_chunk(p: MatmulSettings, chunks: int) -> MatmulSettings:
 
 
 def _multiplying(p: MatmulSettings, k: int, tiles: Tiles, tile: Microkernel, threads: int) -> Step:
+    """The step that multiplies, with its count of tiles and their estimated time."""
     sides = f"{tiles.tile_m} x {tiles.tile_n} x {k}"
     if tiles.strategy == "lanes":
         sides = f"{tile.columns} of {sides}"

@@ -1,4 +1,4 @@
-"""The matrix product on the matrix unit.
+"""A tiled GEMM on the matrix unit: each program computes one tile of the result.
 
 Every tile runs through all of K in order, and K is never split among programs. That is why a row
 has the same bits at any M.
@@ -15,12 +15,12 @@ from dynops.runtime.cuda.sizes import is_aligned, known_aligned, multiple, revea
 
 BAND_TILES = tl.constexpr(8)  # rows of tiles that run together, so that they share `b` in L2
 CHUNK = tl.constexpr(512)  # of K. Wide sums start again after each, so that their error stays small
-NARROW_STORE = tl.constexpr(8192)  # elements
+NARROW_STORE = tl.constexpr(8192)  # the most elements in one store that is not aligned
 SIZES = ("bias", "out", "m", "n", "k", "inner_length")
 
 
 class Tile(NamedTuple):
-    """Its matrix, by two batch axes, and its first row and column."""
+    """A tile of the result: its indices along the two batch axes, and its first row and column."""
 
     outer: tl.tensor
     inner: tl.tensor
@@ -32,7 +32,7 @@ class Tile(NamedTuple):
 def _own_tile(
     m: tl.tensor, n: tl.tensor, inner_length: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr
 ) -> Tile:
-    """Tiles run down each band before they go across it."""
+    """Find this program's tile. Tiles run down each band before they go across it."""
     down, across = tl.cdiv(m, ROWS), tl.cdiv(n, COLUMNS)
     matrix, tile = tl.program_id(0) // (down * across), tl.program_id(0) % (down * across)
     band = tile // (BAND_TILES * across) * BAND_TILES
@@ -49,7 +49,7 @@ def _add_product(
     done: tl.tensor,
     PRECISION: tl.constexpr,
 ) -> "tuple[tl.tensor, tl.tensor]":
-    """The sums are those of the current chunk, and of the earlier ones."""
+    """Add a block's product. `sums` holds those of the current chunk, and of the earlier ones."""
     current, earlier = sums
     if a.dtype != b.dtype:
         a, b = a.to(current.dtype), b.to(current.dtype)
@@ -76,7 +76,7 @@ def _biased(sums: tl.tensor, bias: Rows, left: tl.tensor, n: tl.tensor) -> tl.te
 
 @triton.jit
 def _store_narrow(out: Rows, results: tl.tensor, left: tl.tensor, n: tl.tensor) -> None:
-    """A slice at a time, or the elements' addresses would not fit in the registers."""
+    """Store with any strides, a slice at a time so that the addresses fit in the registers."""
     if results.numel > NARROW_STORE:
         half: tl.constexpr = results.shape[1] // 2
         first, second = tl.split(results.reshape(results.shape[0], 2, half).permute(0, 2, 1))
@@ -107,6 +107,7 @@ def _store(
     m: tl.tensor,
     n: tl.tensor,
 ) -> None:
+    """Add the bias, round, and store the tile: with wide stores if its rows are aligned."""
     outer_stride, inner_stride, row_stride, column_stride = revealed(strides)
     start = out + tile.outer * outer_stride + tile.inner * inner_stride
     unit: tl.constexpr = 128 // out.dtype.element_ty.primitive_bitwidth
@@ -144,7 +145,7 @@ def _walk(
     ALONG_K: tl.constexpr,
     UNIT: tl.constexpr,
 ) -> Walk:
-    """With a `UNIT` above 1, the operand's lines are dense, aligned, and whole units long."""
+    """Start an operand's walk along K. With a `UNIT` above 1, its lines are aligned whole units."""
     outer, inner, side_stride, k_stride = [multiple(each, UNIT) for each in revealed(strides)]
     start = known_aligned(start) if UNIT > 1 else start
     start += tile.outer * outer + tile.inner * inner
@@ -161,8 +162,8 @@ def _walk(
 
 
 @triton.jit
-def _turned(block: tl.tensor, IS_TURNED: tl.constexpr) -> tl.tensor:
-    return tl.trans(block) if IS_TURNED else block
+def _transposed_if(block: tl.tensor, CONDITION: tl.constexpr) -> tl.tensor:
+    return tl.trans(block) if CONDITION else block
 
 
 @triton.jit(do_not_specialize=("a", "b", *SIZES))
@@ -188,7 +189,7 @@ def matmul_blocked(
     UNIT: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """An operand's strides are by the two batch axes, then by M or N, then by K."""
+    """Multiply with ordinary loads. An input's strides are by the batch axes, M or N, and K."""
     tile = _own_tile(m, n, inner_length, ROWS, COLUMNS)
     rows, columns = tile.top + tl.arange(0, ROWS), tile.left + tl.arange(0, COLUMNS)
     left = _walk(a, a_strides, tile, rows, m, k, DEPTH, A_ALONG_K, UNIT)
@@ -200,7 +201,11 @@ def matmul_blocked(
         a_tile = tl.load(a_block, left.is_inside & (left.step < left.depth - done), 0.0)
         b_tile = tl.load(b_block, right.is_inside & (right.step < right.depth - done), 0.0)
         sums = _add_product(
-            sums, _turned(a_tile, not A_ALONG_K), _turned(b_tile, B_ALONG_K), done, PRECISION
+            sums,
+            _transposed_if(a_tile, not A_ALONG_K),
+            _transposed_if(b_tile, B_ALONG_K),
+            done,
+            PRECISION,
         )
         a_block += left.advance
         b_block += right.advance
@@ -217,7 +222,10 @@ def _block(
     done: tl.tensor,
     ALONG_K: tl.constexpr,
 ) -> tl.tensor:
-    """Beyond the edges it holds zeros. `moves` has a bit for each batch axis that it walks."""
+    """Load a block through a descriptor, with zeros beyond the edges.
+
+    `moves` has a bit for each batch axis along which the operand is not broadcast.
+    """
     outer, inner = tile.outer * (moves >> 1), tile.inner * (moves & 1)
     block = operand.load([outer, inner, side, done] if ALONG_K else [outer, inner, done, side])
     return tl.reshape(block, (block.shape[2], block.shape[3]))
@@ -245,13 +253,13 @@ def matmul_described(
     DEPTH: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """The same sums, with the GPU's copy engine fetching the blocks."""
+    """Compute the sums of `matmul_blocked`, with the copy engine (TMA) fetching the blocks."""
     tile = _own_tile(m, n, inner_length, ROWS, COLUMNS)
     zeros = tl.zeros((ROWS, COLUMNS), tl.float32)
     sums = zeros, zeros
     for done in range(0, k, DEPTH):
-        a_tile = _turned(_block(a, tile, a_moves, tile.top, done, A_ALONG_K), not A_ALONG_K)
-        b_tile = _turned(_block(b, tile, b_moves, tile.left, done, B_ALONG_K), B_ALONG_K)
+        a_tile = _transposed_if(_block(a, tile, a_moves, tile.top, done, A_ALONG_K), not A_ALONG_K)
+        b_tile = _transposed_if(_block(b, tile, b_moves, tile.left, done, B_ALONG_K), B_ALONG_K)
         sums = _add_product(sums, a_tile, b_tile, done, PRECISION)
     biases = None if bias is None else _rows(bias, bias_strides, tile, m, BIAS_ROWS)
     _store(out, out_strides, biases, tile, sums[1] + sums[0], m, n)

@@ -17,18 +17,21 @@ from dynops.runtime.cuda.tuples import converted, load_number, negated, store_nu
 BLOCK, AXES = 512, 4
 
 
-@triton.jit(do_not_specialize=("source", "target", "turned"))
+@triton.jit(do_not_specialize=("source", "target", "second_row"))
 def copy_entries(
     source: tl.tensor,
     target: tl.tensor,
-    turned: tl.int64,
+    second_row: tl.int64,
     shape: "tuple[tl.tensor, ...]",
     source_strides: "tuple[tl.tensor, ...]",
     target_strides: "tuple[tl.tensor, ...]",
     PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """The innermost axis is first. Unless `turned` is 0, i times the entry goes that far on."""
+    """Copy entries as complex ones. Unless `second_row` is 0, i times each goes that far on.
+
+    The innermost axis comes first in `shape` and the strides.
+    """
     sides, reads, writes = revealed(shape), revealed(source_strides), revealed(target_strides)
     rest = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     read, written = tl.zeros_like(rest), tl.zeros_like(rest)
@@ -38,8 +41,8 @@ def copy_entries(
         rest //= sides[axis]
     entry = converted(load_number(source, read, PARTS, rest == 0), target.dtype.element_ty, 2)
     store_number(target, written, entry, rest == 0)
-    if turned != 0:
-        store_number(target, written + turned, (negated(entry[1]), entry[0]), rest == 0)
+    if second_row != 0:
+        store_number(target, written + second_row, (negated(entry[1]), entry[0]), rest == 0)
 
 
 def _copies(s: Staging, staged: Scratch) -> list[GridLaunch]:
@@ -52,7 +55,7 @@ def _copies(s: Staging, staged: Scratch) -> list[GridLaunch]:
             **dict(zip(("source", "target"), starts[::order], strict=True)),
             **dict(zip(("source_strides", "target_strides"), strides[::order], strict=True)),
             "shape": opaque(axis.length for axis in axes[::-1]),
-            "turned": s.turned // sizes[1],
+            "second_row": s.second_row // sizes[1],
             "PARTS": parts(s.dtype),
             "BLOCK": BLOCK,
         }
@@ -62,13 +65,15 @@ def _copies(s: Staging, staged: Scratch) -> list[GridLaunch]:
 
 
 def _redirected(launch: GridLaunch, regions: Mapping[str, Scratch]) -> GridLaunch:
-    def moved(start: Address | Scratch) -> Address | Scratch:
+    """Point a launch at the stand-ins in place of the operands."""
+
+    def in_workspace(start: Address | Scratch) -> Address | Scratch:
         return replace(regions[start.name], offset=start.offset) if start.name in regions else start
 
     def each(argument: Argument) -> Argument:
         if isinstance(argument, Descriptor):
-            return replace(argument, start=moved(argument.start))
-        return moved(argument) if isinstance(argument, Address) else argument
+            return replace(argument, start=in_workspace(argument.start))
+        return in_workspace(argument) if isinstance(argument, Address) else argument
 
     return launch._replace(
         arguments={name: each(argument) for name, argument in launch.arguments.items()},
@@ -76,7 +81,8 @@ def _redirected(launch: GridLaunch, regions: Mapping[str, Scratch]) -> GridLaunc
     )
 
 
-def around(real: GpuTiling, stagings: tuple[Staging, ...]) -> GpuTiling:
+def with_staging(real: GpuTiling, stagings: tuple[Staging, ...]) -> GpuTiling:
+    """Add the copies before and after a real product's launches."""
     regions = {s.operand: Scratch(s.region, s.staged.dtype, s.staged.size) for s in stagings}
     steps = [_redirected(step, regions) for step in real.steps if isinstance(step, GridLaunch)]
     for s in stagings:

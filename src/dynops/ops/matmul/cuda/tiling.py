@@ -11,7 +11,7 @@ from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
 from dynops.ops.matmul.complexes import as_real
 from dynops.ops.matmul.cuda.blocked import matmul_blocked, matmul_described
-from dynops.ops.matmul.cuda.staging import around
+from dynops.ops.matmul.cuda.staging import with_staging
 from dynops.ops.matmul.settings import MatmulSettings, Matrix, is_complex, resolve
 from dynops.runtime.cuda.launch import (
     WIDEST_ACCESS,
@@ -37,7 +37,7 @@ TILES = {
 # Where loads go element by element, their addresses take the registers of a larger tile.
 UNALIGNED_TILES = {2: ((128, 64, 32), (16, 32, 64)), 4: ((32, 32, 32),), 8: ((32, 32, 32),)}
 MOST_BIASES = 4096  # in a tile, if each has an address of its own
-CHOICES = {"tile_rank": (0, 1, 2, 3)}  # by the cost model
+CHOICES = {"tile_rank": (0, 1, 2, 3)}  # 0 is the tile that the cost model likes best
 # What a multiprocessor does in a cycle with halves: multiply-adds, and elements fetched from L2.
 PRODUCTS_PER_CYCLE, ELEMENTS_PER_CYCLE = 2048, 24
 STEP_CYCLES = 100  # for each turn of the loop, whatever its depth
@@ -61,16 +61,18 @@ class Variant(NamedTuple):
 
     @property
     def size(self) -> int:
-        """Of an element in the product."""
+        """The bytes of an element, as it is multiplied."""
         a, b, _ = self.dtypes
         return a.itemsize if a == b else self.real.itemsize
 
     @property
     def unit(self) -> int:
+        """How many elements of the smaller input dtype one wide access holds."""
         return WIDEST_ACCESS // min(dtype.itemsize for dtype in self.dtypes[:2])
 
     @property
     def is_described(self) -> bool:
+        """Whether aligned operands are loaded through tensor descriptors."""
         return self.gpu.has_copy_engine and self.real.itemsize == 4
 
 
@@ -87,6 +89,8 @@ class BlockShape(NamedTuple):
 
 @functools.cache
 def _tiles(v: Variant, is_aligned: bool) -> tuple[BlockShape, ...]:
+    """The tiles of a variant, with their depths and stages fitted to the GPU's shared memory."""
+
     def fitted(rows: int, columns: int, depth: int) -> BlockShape:
         room = v.gpu.shared_bytes // ((rows + columns) * v.size)  # in steps along K
         while v.size == 2 and 2 * depth > room:
@@ -104,7 +108,7 @@ def _tiles(v: Variant, is_aligned: bool) -> tuple[BlockShape, ...]:
 def choose_tile(
     s: MatmulSettings, tiles: Sequence[BlockShape], gpu: GpuProperties, rank: int
 ) -> BlockShape:
-    """The first is the one with which the busiest multiprocessor should finish first."""
+    """The tile of this rank. With that of rank 0, the busiest multiprocessor finishes first."""
 
     def cycles(tile: BlockShape) -> float:
         computing = tile.rows * tile.columns / PRODUCTS_PER_CYCLE
@@ -117,7 +121,7 @@ def choose_tile(
 
 
 class Side(NamedTuple):
-    """An input by the two batch axes, M or N, and K. Strides count elements."""
+    """An operand by the two batch axes, M or N, and K (N for c). Strides count elements."""
 
     start: Address
     shape: tuple[int, ...]
@@ -139,14 +143,14 @@ class Side(NamedTuple):
         )
 
     def stored(self, along_k: bool) -> "Side":
-        """With the denser of its last two axes last."""
+        """The operand as it is stored, with the denser of its last two axes last."""
         if along_k:
             return self
         shape, strides = ((*own[:-2], own[-1], own[-2]) for own in (self.shape, self.strides))
         return Side(self.start, shape, strides)
 
     def is_aligned(self, v: Variant) -> bool:
-        """As it is stored. A descriptor needs no whole units at the end of a line."""
+        """Whether a `stored` operand allows wide loads. A descriptor allows ragged line ends."""
         *others, last = self.strides
         if (last != 1 and self.shape[-1] != 1) or any(stride % v.unit for stride in others):
             return False
@@ -156,7 +160,7 @@ class Side(NamedTuple):
         return lines_differ and max(others) * self.start.dtype.itemsize < LARGEST_DESCRIBED_STRIDE
 
     def described(self, block: tuple[int, int], unit: int) -> tuple[Descriptor, int]:
-        """As it is stored; and a bit for each batch axis that it moves along."""
+        """A `stored` operand's descriptor, and a bit for each batch axis that it moves along."""
         pairs = [*zip(self.shape[:-1], self.strides, strict=False)]
         shape = *(n if stride else 1 for n, stride in pairs), self.shape[-1]
         strides = *(stride or unit for _, stride in pairs), 1
@@ -200,6 +204,7 @@ def _launch(v: Variant, sides: Sequence[Side], tile: BlockShape, is_aligned: boo
 
 @functools.cache
 def _family(v: Variant) -> tuple[GridLaunch, ...]:
+    """A launch of every kernel of a variant, so that they can all be compiled together."""
     dtypes = v.dtypes if v.bias is None else (*v.dtypes, v.bias)
     sides = [Side(Address("", dtype), (1,) * 4, (0,) * 4) for dtype in dtypes]
     kinds = ((tile, is_aligned) for is_aligned in (True, False) for tile in _tiles(v, is_aligned))
@@ -207,7 +212,7 @@ def _family(v: Variant) -> tuple[GridLaunch, ...]:
 
 
 def _runs_along_k(matrix: Matrix, k: int, by_default: bool) -> bool:
-    """For an operand with K last. One dense line along K counts, so that its loads are wide."""
+    """Whether an operand, given with K last, is denser along K. One dense line along K is."""
     if k < 2 and matrix.row_stride == matrix.dtype.itemsize:
         return by_default
     return bool(matrix.column_stride <= matrix.row_stride or not matrix.row_stride)
@@ -216,7 +221,7 @@ def _runs_along_k(matrix: Matrix, k: int, by_default: bool) -> bool:
 def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, *, tile_rank: int) -> GpuTiling:
     if is_complex(call):
         real = as_real(call, outputs[0])
-        return around(tile(real.call, (real.out,), gpu, tile_rank=tile_rank), real.stagings)
+        return with_staging(tile(real.call, (real.out,), gpu, tile_rank=tile_rank), real.stagings)
     s = resolve(call, outputs[0])
     if max(s.m, s.n, s.k) > LARGEST_SIDE:
         raise InvalidValueError(f"matmul: a GPU takes no side above {LARGEST_SIDE}.")

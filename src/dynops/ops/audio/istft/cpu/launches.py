@@ -102,7 +102,7 @@ def _synthesis(tiling: IstftTiling) -> Launch:
         bin_stride=bin_stride,
         frame_stride=frame_stride,
         points=schedule.n,
-        twiddles=roots.untangling_twiddles(o.n_fft, s.real) if tiling.kind.is_tangled else None,
+        twiddles=roots.real_twiddles(o.n_fft, s.real) if tiling.kind.is_tangled else None,
         ones=_ones(schedule.n, s.real),
         stages=stages,
         group=schedule.frames_per_tile,

@@ -4,7 +4,7 @@ import enum
 
 from dynops.compiler import Bytes, inline, simd
 from dynops.compiler.simd import VectorType
-from dynops.ops.fourier.cpu.complexes import load_scrambled, store_scrambled, untangle
+from dynops.ops.fourier.cpu.complexes import load_scrambled, postprocess, store_scrambled
 
 
 class SpectrumForm(enum.Enum):
@@ -35,7 +35,7 @@ def tangle_entries(
     """On conjugated bins, untangling is its own inverse."""
     entry = 2 * vector.itemsize
     low, high = k * entry, (points - k - (vector.lanes - 1)) * entry
-    rising, falling = untangle(
+    rising, falling = postprocess(
         load_scrambled(vector, bins + low).conjugate(),
         load_scrambled(vector, bins + high).reversed().conjugate(),
         load_scrambled(vector, twiddles + low),

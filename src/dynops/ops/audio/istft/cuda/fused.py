@@ -68,14 +68,14 @@ def istft_fused(
         for first in tl.range(begin + 1 - tl.cdiv(n_fft, hop), end, FRAMES, disable_licm=True):
             frame = tl.minimum(tl.maximum(first + lanes.frame, 0), frames - 1)
             spectrum = spec + 2 * (clip * clip_stride + frame * frame_stride)
-            if tables.untangling is not None:
+            if tables.real_twiddles is not None:
                 z = tangled_bins(
                     spectrum,
                     stride,
                     lanes.column,
                     input_rows(RADICES),
                     n_fft // 2,
-                    tables.untangling,
+                    tables.real_twiddles,
                     IS_ADJOINT,
                 )
             else:
@@ -86,7 +86,7 @@ def istft_fused(
             p = complex_dft(z, tables, RADICES, FRAMES)
             points = scaled(conjugate(p.value), constant(scale, z[0]))
             row = rows + ((tl.cast(first, tl.int32) + p.frame) & (ring - 1)) * n_fft * PARTS
-            if tables.untangling is not None:
+            if tables.real_twiddles is not None:
                 even, odd = look_up(window, p.column, p.row)
                 store_number(
                     row + 2 * p.column, p.row, (points[0] * even, points[1] * odd), p.is_used

@@ -7,7 +7,7 @@ import triton.language as tl
 
 from dynops.ops.audio.stft.cuda.framing import length_and_frames
 from dynops.ops.fourier.cuda.registers import look_up
-from dynops.ops.fourier.cuda.transform import untangled
+from dynops.ops.fourier.cuda.transform import postprocessed
 from dynops.runtime.cuda.tuples import (
     Number,
     conjugate,
@@ -84,7 +84,7 @@ def tangled_bins(
     column: tl.tensor,
     rows: tl.tensor,
     m: tl.tensor,
-    untangling: tl.tensor,
+    real_twiddles: tl.tensor,
     IS_ADJOINT: tl.constexpr,
 ) -> "Number":
     """The conjugated spectrum of a real frame that is taken as m pairs of samples."""
@@ -95,7 +95,7 @@ def tangled_bins(
     mirror = mirror[0], tl.where(is_real, 0, negated(mirror[1]))
     if IS_ADJOINT:
         own, mirror = (_doubled(own[0], is_real), own[1]), (_doubled(mirror[0], is_real), mirror[1])
-    return untangled(own, mirror, look_up(untangling, column, rows))[0]
+    return postprocessed(own, mirror, look_up(real_twiddles, column, rows))[0]
 
 
 @triton.jit

@@ -20,7 +20,7 @@ from dynops.runtime.cuda.tuples import conjugate, constant, load_number, scaled,
 def gather_bins(
     spec: tl.tensor,
     chirp: "tl.tensor | None",
-    untangling: "tl.tensor | None",
+    real_twiddles: "tl.tensor | None",
     target: tl.tensor,
     clip_stride: tl.int64,
     frame_stride: tl.int64,
@@ -37,7 +37,7 @@ def gather_bins(
 ) -> None:
     row, k = block_of_frame(pitch, BLOCK)
     start = (first + row) // frames * clip_stride + (first + row) % frames * frame_stride
-    if untangling is None:
+    if real_twiddles is None:
         z = conjugated_bins(
             spec + 2 * start,
             bin_stride,
@@ -49,7 +49,13 @@ def gather_bins(
         )
     else:
         z = tangled_bins(
-            spec + 2 * start, bin_stride, tl.minimum(k, points), 0, points, untangling, IS_ADJOINT
+            spec + 2 * start,
+            bin_stride,
+            tl.minimum(k, points),
+            0,
+            points,
+            real_twiddles,
+            IS_ADJOINT,
         )
     if chirp is not None:  # it is zero from `points` on
         z = times(z, load_number(chirp, k, 2, k < pitch))

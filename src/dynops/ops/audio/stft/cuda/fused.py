@@ -47,7 +47,7 @@ def store_spectra(
 
     With no `bin_stride` the bins are adjacent, and their offsets are constants.
     """
-    is_packed: tl.constexpr = tables.untangling is not None
+    is_packed: tl.constexpr = tables.real_twiddles is not None
     lanes = input_lanes(RADICES, FRAMES)
     own = spare + tl.program_id(0) * FRAMES * clip.n_fft * PARTS
     origin, step = locate_tile(clip, first, own, FRAMES, PARTS)

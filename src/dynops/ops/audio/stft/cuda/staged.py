@@ -14,7 +14,7 @@ from dynops.ops.audio.stft.cuda.framing import (
     windowed,
 )
 from dynops.ops.audio.stft.cuda.fused import OUT_STRIDES
-from dynops.ops.fourier.cuda.transform import untangled
+from dynops.ops.fourier.cuda.transform import postprocessed
 from dynops.runtime.cuda.tuples import (
     Number,
     conjugate,
@@ -93,7 +93,7 @@ def gather_frames(
 def scatter_bins(
     source: tl.tensor,
     chirp: "tl.tensor | None",
-    untangling: "tl.tensor | None",
+    real_twiddles: "tl.tensor | None",
     out: tl.tensor,
     frames: tl.int64,
     first: tl.int64,
@@ -110,13 +110,13 @@ def scatter_bins(
 ) -> None:
     row, k = block_of_frame(bins, BLOCK)
     frame, scale = source + 2 * row * pitch, constant(scale, tl.zeros((), source.dtype.element_ty))
-    if untangling is None:
+    if real_twiddles is None:
         z = transformed(frame, chirp, k, k < bins)
     else:
         lower = tl.minimum(k, 2 * points - k)  # the upper side mirrors it
         own = transformed(frame, chirp, tl.where(lower < points, lower, 0), k < bins)
         mirror = transformed(frame, chirp, tl.where(lower > 0, points - lower, 0), k < bins)
-        z = untangled(own, mirror, load_number(untangling, lower, 2, k < bins))[0]
+        z = postprocessed(own, mirror, load_number(real_twiddles, lower, 2, k < bins))[0]
         z, scale = select(k == lower, z, conjugate(z)), 0.5 * scale
     start = (first + row) // frames * out_clip_stride + (first + row) % frames * out_frame_stride
     store_number(out, start + k * out_bin_stride, EPILOGUE(scaled(z, scale), power), k < bins)
