@@ -11,6 +11,7 @@ panel of B is a chunk's rows, each `columns` wide, back to back.
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -120,14 +121,15 @@ class Strides(NamedTuple):
 
     a_row: int
     a_step: int
-    b_step: int
+    b_step: int  # a constant if B is packed, else a run-time value
     b_panel: int
-    ahead: int | None = None  # from the row of B that is read to the one that is prefetched
+    ahead: int | None = (
+        None  # how far past each row of B to prefetch, where `b_step` is not constant
+    )
 
 
 def packed_strides(tile: Microkernel, panel_pitch: int = 0) -> Strides:
-    b_step = tile.panel_row_bytes
-    return Strides(tile.row_pitch, tile.a_step, b_step, panel_pitch, PREFETCH_STEPS * b_step)
+    return Strides(tile.row_pitch, tile.a_step, tile.panel_row_bytes, panel_pitch)
 
 
 def zeros(vector: VectorType, count: int) -> Sums:
@@ -169,11 +171,12 @@ def add_products(
     stored = vector.dtype if tile.stored == PAIRS else tile.stored  # pairs are not converted
     panels = range(len(sums) // (tile.rows * tile.vectors))
     offsets = [panel * b_panel + v * width for panel in panels for v in range(tile.vectors)]
+    if isinstance(b_step, int):  # B is packed. Prefetches between the steps would spill sums
+        for panel, line in product(panels, range(0, steps * b_step, CACHE_LINE)):
+            prefetch(b + panel * b_panel + (PREFETCH_STEPS * b_step + line))
     for step in range(steps):
         left, row = a + step * a_step, b + step * b_step
-        # Short packed rows share a cache line, which is prefetched only once.
-        shares_a_line = isinstance(b_step, int) and step * b_step % CACHE_LINE >= b_step
-        if ahead is not None and not shares_a_line:
+        if ahead is not None:
             for offset in offsets[:: max(1, CACHE_LINE // width)]:
                 prefetch(row + ahead + offset)
         rights = [vector.load_from(row + offset, stored) for offset in offsets]
