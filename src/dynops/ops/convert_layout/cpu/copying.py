@@ -121,12 +121,13 @@ def copy_rows(e: Elements, p: Plane, target: Bytes, source: Bytes, rows: int, co
     """Copy a tile row by row, with any strides."""
     size, step = e.itemsize, p.source_column
     is_dense = p.target_column == size and (step == size or address_of(p.constant) != 0)
+    lanes, last = e.per_vector, columns - e.per_vector  # the last vector may overlap another
     for row in range(rows):
         at, start = target + row * p.target_row, source + row * p.source_row
-        if is_dense and columns >= e.per_vector:
-            for next_column in range(0, columns, e.per_vector):
-                column = min(next_column, columns - e.per_vector)
-                simd.store(at + column * size, e.load(e.per_vector, start + column * step))
+        if is_dense and last >= 0:
+            for column in range(0, last, lanes):
+                simd.store(at + column * size, e.load(lanes, start + column * step))
+            simd.store(at + last * size, e.load(lanes, start + last * step))
         else:
             for column in range(columns):
                 simd.store(at + column * p.target_column, e.load(1, start + column * step))
