@@ -1,13 +1,18 @@
-"""The microkernel: a few rows of A times one panel of B, with the sums held in registers.
+"""The GEMM microkernel: a few rows of A times a panel of B, with the sums held in registers.
 
-A is rows of one chunk each, `row_pitch` apart. A panel of B is a chunk's rows, `columns` wide and
-back to back.
+Each step along K adds an outer product: a number from each row of A is broadcast, and multiplied by
+the vectors of one row of B. `add_products` emits those steps for matmul's blocked, streaming and
+narrow strategies, and for the two kernels here, which serve the LU, the STFT's DFT and `tl.gemm`.
+
+K is cut into chunks of `CHUNK`. Packed, A is rows of one chunk each, `row_pitch` bytes apart. A
+panel of B is a chunk's rows, each `columns` wide, back to back.
 """
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,41 +22,44 @@ from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.core.device import Device
 from dynops.core.dtypes import DType
 
-# Estimates. They choose among tilings, and never change a result.
-FMA_NANOSECONDS = 0.17  # for a vector
-
+# The estimated time of one vector FMA. It chooses among tilings, and never changes a result.
+FMA_NANOSECONDS = 0.17
 
 CHUNK = 256  # part of the result's definition: it must never depend on a shape
-ROWS = 6
-UNROLL = 4
+ROWS = 6  # of A, in the usual microkernel
+UNROLL, STRIDED_UNROLL = 4, 2  # steps along K in one turn of the loop
 MIN_SUMS = 8  # two FMA units, four cycles deep
-PREFETCH_STEPS = 16  # how far ahead in a panel
+PREFETCH_STEPS = 16  # how many rows ahead a packed panel is prefetched
 
 PAIRS = np.dtype(np.uint32)  # two bfloat16 along K. The earlier is in the top half, and goes first
 
-Sums = tuple[Value, ...]  # row by row
+Sums = tuple[Value, ...]  # a tile's accumulators, row by row
 
 
 def earlier_of(pairs: Value) -> Value:
+    """The bfloat16 of each pair that comes first along K, as a float32."""
     return (pairs.view(PAIRS) & 0xFFFF_0000).view(np.float32)
 
 
 def later_of(pairs: Value) -> Value:
+    """The bfloat16 of each pair that comes second along K, as a float32."""
     return (pairs.view(PAIRS) << 16).view(np.float32)
 
 
 @dataclass(frozen=True)
 class Microkernel:
+    """The shape and number formats of a register tile of sums. It is a compile-time constant."""
+
     vector: VectorType
-    vectors: int  # in a row
-    stored: DType  # of the panels
+    vectors: int  # in a row of sums
+    stored: DType  # the dtype of B in memory
     rows: int = ROWS
-    paired: bool = False  # whether each number of A and B is really a pair
-    woven: int = 1  # rows of A interleaved in each row, and so repeats of each column of B
+    paired: bool = False  # whether A and B both hold pairs of bfloat16
+    interleaved: int = 1  # how many rows of A share a vector; B's columns repeat as often
     flushes: bool = True  # whether pairs may go to the instruction that flushes subnormals
 
     def __repr__(self) -> str:
-        sides = f"{self.rows * self.woven} x {self.columns // self.woven}"
+        sides = f"{self.rows * self.interleaved} x {self.columns // self.interleaved}"
         return f"{sides} of {'pairs' if self.paired else self.stored}"
 
     @property
@@ -65,19 +73,34 @@ class Microkernel:
 
     @property
     def row_pitch(self) -> int:
-        """The extra line keeps the rows in different cache sets."""
+        """The bytes between packed rows of A. An extra line keeps them in different cache sets."""
         return CHUNK * self.vector.itemsize + CACHE_LINE
 
     @property
     def panel_row_bytes(self) -> int:
         return self.columns * self.stored.itemsize
 
+    @property
+    def sums_row_bytes(self) -> int:
+        return self.vectors * self.vector.nbytes
+
+    @property
+    def splits_pairs(self) -> bool:
+        """Whether B alone holds pairs, so that a step takes two numbers from each row of A."""
+        return self.stored == PAIRS and not self.paired
+
+    @property
+    def a_step(self) -> int:
+        """The bytes that one step along K takes from a packed row of A."""
+        return self.vector.itemsize * (2 if self.splits_pairs else self.interleaved)
+
     def broadcast(self, a: Bytes) -> Value:
-        if self.woven == 1:
+        if self.interleaved == 1:
             return self.vector.broadcast(a)
-        return simd.take(self.vector.with_lanes(self.woven).load(a), 0, self.vector.lanes)
+        return simd.take(self.vector.with_lanes(self.interleaved).load(a), 0, self.vector.lanes)
 
     def add(self, left: Value, right: Value, total: Value) -> Value:
+        """`total + left * right`. For pairs, both products are added, the earlier first."""
         if not self.paired:
             return simd.fma(left, right, total)
         if self.flushes:
@@ -87,10 +110,26 @@ class Microkernel:
 
 
 @functools.cache
-def microkernel(real: DType, device: Device, stored: DType | None = None) -> Microkernel:
-    """Six rows of sums fill three quarters of the registers; the rest hold A and B."""
+def microkernel(real: DType, device: Device) -> Microkernel:
+    """The usual tile for a device. Its sums fill 3/4 of the registers; the rest hold A and B."""
     vector = VectorType(real, device.lanes(real.itemsize))
-    return Microkernel(vector, device.vector_registers // 8, real if stored is None else stored)
+    return Microkernel(vector, device.vector_registers // 8, real)
+
+
+class Strides(NamedTuple):
+    """The distances, in bytes, by which a microkernel moves through A and B. A step is along K."""
+
+    a_row: int
+    a_step: int
+    b_step: int  # a constant if B is packed, else a run-time value
+    b_panel: int
+    ahead: int | None = (
+        None  # how far past each row of B to prefetch, where `b_step` is not constant
+    )
+
+
+def packed_strides(tile: Microkernel, panel_pitch: int = 0) -> Strides:
+    return Strides(tile.row_pitch, tile.a_step, tile.panel_row_bytes, panel_pitch)
 
 
 def zeros(vector: VectorType, count: int) -> Sums:
@@ -107,38 +146,49 @@ def store_vectors(vector: VectorType, at: Bytes, values: Sequence[Value]) -> Non
 
 
 def start_sums(tile: Microkernel, panels: int, c: Bytes, c_pitch: int) -> Sums:
+    """Zeroed sums for `panels` panels. The part of C that they will go to is prefetched."""
     for row in range(tile.rows):
-        for line in range(0, panels * tile.vectors * tile.vector.nbytes, CACHE_LINE):
+        for line in range(0, panels * tile.sums_row_bytes, CACHE_LINE):
             prefetch(c + row * c_pitch + line, True)
     return zeros(tile.vector, tile.rows * panels * tile.vectors)
 
 
 def add_outer_product(
-    tile: Microkernel, sums: Sums, a: Bytes, rights: Sequence[Value], a_pitch: int | None = None
+    tile: Microkernel, sums: Sums, a: Bytes, rights: Sequence[Value], a_pitch: int
 ) -> Sums:
-    pitch = tile.row_pitch if a_pitch is None else a_pitch
-    lefts = (tile.broadcast(a + row * pitch) for row in range(tile.rows))
+    """Add one step: a column of A, which starts at `a`, times the row of B in `rights`."""
+    lefts = (tile.broadcast(a + row * a_pitch) for row in range(tile.rows))
     pairs = ((left, right) for left in lefts for right in rights)
     return tuple(tile.add(*pair, total) for pair, total in zip(pairs, sums, strict=True))
 
 
 def add_products(
-    tile: Microkernel, steps: int, sums: Sums, a: Bytes, b: Bytes, panel_pitch: int
+    tile: Microkernel, steps: int, sums: Sums, a: Bytes, b: Bytes, strides: Strides
 ) -> Sums:
+    """Add `steps` unrolled steps along K, over as many adjacent panels as `sums` has room for."""
+    a_row, a_step, b_step, b_panel, ahead = strides
     vector, width = tile.vector, tile.vector.lanes * tile.stored.itemsize
-    starts = [b + panel * panel_pitch for panel in range(len(sums) // (tile.rows * tile.vectors))]
-    for start, line in product(starts, range(0, steps * tile.panel_row_bytes, CACHE_LINE)):
-        prefetch(start + (PREFETCH_STEPS * tile.panel_row_bytes + line))
-    for k in range(steps):
-        rights = [
-            vector.load_from(start + (k * tile.panel_row_bytes + v * width), tile.stored)
-            for start, v in product(starts, range(tile.vectors))
-        ]
-        sums = add_outer_product(tile, sums, a + k * tile.woven * vector.itemsize, rights)
+    stored = vector.dtype if tile.stored == PAIRS else tile.stored  # pairs are not converted
+    panels = range(len(sums) // (tile.rows * tile.vectors))
+    offsets = [panel * b_panel + v * width for panel in panels for v in range(tile.vectors)]
+    if isinstance(b_step, int):  # B is packed. Prefetches between the steps would spill sums
+        for panel, line in product(panels, range(0, steps * b_step, CACHE_LINE)):
+            prefetch(b + panel * b_panel + (PREFETCH_STEPS * b_step + line))
+    for step in range(steps):
+        left, row = a + step * a_step, b + step * b_step
+        if ahead is not None:
+            for offset in offsets[:: max(1, CACHE_LINE // width)]:
+                prefetch(row + ahead + offset)
+        rights = [vector.load_from(row + offset, stored) for offset in offsets]
+        if tile.splits_pairs:
+            sums = add_outer_product(tile, sums, left, [*map(earlier_of, rights)], a_row)
+            left, rights = left + vector.itemsize, [*map(later_of, rights)]
+        sums = add_outer_product(tile, sums, left, rights, a_row)
     return sums
 
 
 def store_sums(tile: Microkernel, accumulate: bool, sums: Sums, c: Bytes, c_pitch: int) -> None:
+    """Write a tile's sums to C, or add them to it."""
     for index, total in enumerate(sums):
         row, v = divmod(index, len(sums) // tile.rows)
         at = c + row * c_pitch + v * tile.vector.nbytes
@@ -147,40 +197,31 @@ def store_sums(tile: Microkernel, accumulate: bool, sums: Sums, c: Bytes, c_pitc
 
 @inline
 def end_sums(tile: Microkernel, sums: Sums, c: Bytes, c_pitch: int, accumulate: int) -> None:
-    """`store_sums`, where `accumulate` is known only at run time."""
+    """Write a tile's sums to C or add them to it, where the choice is known only at run time."""
     if accumulate:
         store_sums(tile, True, sums, c, c_pitch)
     else:
         store_sums(tile, False, sums, c, c_pitch)
 
 
-def prefetch_next_rows(tile: Microkernel, a: Bytes, panel: int) -> None:
-    """One line of each of the next rows of A for each panel: a block has about as many."""
+def prefetch_next_rows(tile: Microkernel, a: Bytes, panel: int, lines: int = 1) -> None:
+    """Prefetch a few cache lines of each of the next rows of A. Each panel takes further ones."""
     for row in range(tile.rows, 2 * tile.rows):
-        prefetch(a + row * tile.row_pitch + panel * CACHE_LINE)
+        for line in range(lines):
+            prefetch(a + (row * tile.row_pitch + (lines * panel + line) * CACHE_LINE))
 
 
 @inline
-def finish_sums(
-    tile: Microkernel,
-    sums: Sums,
-    a: Bytes,
-    b: Bytes,
-    panel_pitch: int,
-    depth: int,
-    c: Bytes,
-    c_pitch: int,
-    accumulate: int,
-) -> None:
-    for _ in range(depth // UNROLL):
-        sums = add_products(tile, UNROLL, sums, a, b, panel_pitch)
-        a += UNROLL * tile.vector.itemsize
-        b += UNROLL * tile.panel_row_bytes
-    for _ in range(depth % UNROLL):
-        sums = add_products(tile, 1, sums, a, b, panel_pitch)
-        a += tile.vector.itemsize
-        b += tile.panel_row_bytes
-    end_sums(tile, sums, c, c_pitch, accumulate)
+def add_all_products(
+    tile: Microkernel, unroll: int, sums: Sums, a: Bytes, b: Bytes, strides: Strides, depth: int
+) -> Sums:
+    """Add `depth` steps along K, `unroll` in each turn of a loop and then the rest one by one."""
+    for steps, turns in (unroll, depth // unroll), (1, depth % unroll):
+        for _ in range(turns):
+            sums = add_products(tile, steps, sums, a, b, strides)
+            a += steps * strides.a_step
+            b += steps * strides.b_step
+    return sums
 
 
 @kernel
@@ -196,23 +237,16 @@ def multiply_panels(
     *,
     tile: Microkernel,
 ) -> None:
-    """C = A B or C += A B, for `tile.rows` rows and whole panels."""
-    panel = 0
-    while panel < panels:
-        prefetch_next_rows(tile, a, panel)
-        right, at = b + panel * panel_pitch, c + panel * tile.vectors * tile.vector.nbytes
-        if tile.reach > 1 and panel + tile.reach <= panels:
-            wide = start_sums(tile, tile.reach, at, c_pitch)
-            finish_sums(tile, wide, a, right, panel_pitch, depth, at, c_pitch, accumulate)
-            panel += tile.reach
-        else:
-            sums = start_sums(tile, 1, at, c_pitch)
-            finish_sums(tile, sums, a, right, panel_pitch, depth, at, c_pitch, accumulate)
-            panel += 1
-
-
-def _add_strided(tile: Microkernel, sums: Sums, a: Bytes, a_pitch: int, b: Bytes) -> Sums:
-    return add_outer_product(tile, sums, a, load_vectors(tile.vector, b, tile.vectors), a_pitch)
+    """Compute C = A B or C += A B from packed operands, for `tile.rows` rows and whole panels."""
+    panel, strides = 0, packed_strides(tile, panel_pitch)
+    for count in sorted({tile.reach, 1}, reverse=True):
+        while panel + count <= panels:
+            prefetch_next_rows(tile, a, panel)
+            right, at = b + panel * panel_pitch, c + panel * tile.sums_row_bytes
+            sums = start_sums(tile, count, at, c_pitch)
+            sums = add_all_products(tile, UNROLL, sums, a, right, strides, depth)
+            end_sums(tile, sums, at, c_pitch, accumulate)
+            panel += count
 
 
 @kernel
@@ -231,27 +265,29 @@ def multiply_strided(
     *,
     tile: Microkernel,
 ) -> None:
-    """As `multiply_panels`, on operands that need not be packed. A step is along K."""
+    """Compute C = A B or C += A B from operands with any strides, which are already in the cache.
+
+    It stays apart from `multiply_panels`, whose constant strides take no registers.
+    """
+    strides = Strides(a_pitch, a_step, b_step, panel_pitch)
     for panel in range(panels):
-        left, right, at = a, b + panel * panel_pitch, c + panel * tile.panel_row_bytes
+        right, at = b + panel * panel_pitch, c + panel * tile.sums_row_bytes
         sums = start_sums(tile, 1, at, c_pitch)
-        for _ in range(depth // 2):
-            sums = _add_strided(tile, sums, left, a_pitch, right)
-            sums = _add_strided(tile, sums, left + a_step, a_pitch, right + b_step)
-            left, right = left + 2 * a_step, right + 2 * b_step
-        if depth % 2:
-            sums = _add_strided(tile, sums, left, a_pitch, right)
+        sums = add_all_products(tile, STRIDED_UNROLL, sums, a, right, strides, depth)
         end_sums(tile, sums, at, c_pitch, accumulate)
 
 
 @functools.cache
 def row_routines(tile: Microkernel, *, is_strided: bool = False) -> Packed:
-    """The kernel for 1 row, 2 rows and so on, so that no M needs another."""
+    """The compiled kernels for 1 row, 2 rows and so on, so that no M needs another."""
     multiply = multiply_strided if is_strided else multiply_panels
     return pack_list([multiply.compile(tile=replace(tile, rows=n + 1)) for n in range(ROWS)])
 
 
 @inline
 def next_rows(left: int) -> int:
-    """How many of the rows that are left to take. Under four, too few sums hide FMA latency."""
+    """How many of the remaining rows to take next.
+
+    Under four rows, too few sums hide the FMA's latency, so 7 or 8 are split in two.
+    """
     return 4 if ROWS < left <= 8 else min(left, ROWS)

@@ -1,25 +1,27 @@
-"""A few complex rows by a b that is read once, and not expanded.
+"""The in-place complex strategy: a few rows of a times a b that is read once, and not expanded.
 
-The products and their order are those of the real product in `complexes.py`. A vector of b times
-the imaginary part of a is that vector with its pairs exchanged, times (-1, 1).
+The products and their order are those of the real product in `complexes.py`. Parts stay
+interleaved. A vector of b is multiplied by the real part of a; then its pairs are exchanged, and it
+is multiplied by (-1, 1) times the imaginary part. The sums wait in the scratch, by panel and row.
 """
 
 import math
 from dataclasses import dataclass
 
-from dynops.compiler import Bytes, Pointer, Record, inline, kernel, pack_record, simd
+from dynops.compiler import Bytes, Offset, Pointer, inline, kernel, simd
 from dynops.compiler.microkernel import CHUNK, FMA_NANOSECONDS, Sums, load_vectors, store_vectors
 from dynops.compiler.simd import VectorType
+from dynops.compiler.strided_loads import gather
 from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.core.device import Device
 from dynops.core.dtypes import complex_dtype
 from dynops.core.spec import ceil_div
 from dynops.core.workspace import Region
-from dynops.ops.matmul.cpu.epilogue import one_nan
-from dynops.ops.matmul.cpu.packing import gather
+from dynops.ops.matmul.cpu.epilogue import canonical_nan
+from dynops.ops.matmul.cpu.grid import Product, product_fields
 from dynops.ops.matmul.cpu.strategies import COPY_FMAS, MAX_TILE_NANOSECONDS
 from dynops.ops.matmul.settings import OUT, A, B, MatmulSettings
-from dynops.runtime.cpu.batches import Axis, locate, pack_axes
+from dynops.runtime.cpu.batches import locate
 from dynops.runtime.cpu.steps import Launch
 from dynops.runtime.cpu.tiling import CpuTiling, Step
 
@@ -36,22 +38,15 @@ class ComplexRowsTiling(CpuTiling):
     tile_panels: int
 
 
-class ComplexRows(Record):
-    axes: Pointer[Axis]
-    m: int
-    k: int
-    a_row: int  # strides
-    a_column: int
-    b_row: int
-    b_column: int
+class ComplexRows(Product):
     c_row: int
-    n: int
     tile_panels: int
-    sums: int  # in the scratch, which starts with the current chunk's
-    slab: int  # for a b whose rows are not dense
+    sums: Offset  # of the finished chunks. Those of the current chunk start the scratch
+    slab: Offset  # a dense copy of a slab, for a b whose rows are not dense
 
 
 def tile(p: MatmulSettings, device: Device) -> ComplexRowsTiling | None:
+    """The tiling of this strategy, or None if it does not suit the product."""
     vector = VectorType(p.real, device.lanes(p.real.itemsize))
     panel_bytes, whole = VECTORS * vector.nbytes, complex_dtype(p.real)
     is_plain = not p.bias and p.a.dtype == p.b.dtype == p.c.dtype == whole
@@ -72,10 +67,11 @@ def tile(p: MatmulSettings, device: Device) -> ComplexRowsTiling | None:
     sizes = {"partial": p.m * width, "sums": p.m * width, "slab": SLAB}
     regions = tuple(Region(name, count * panel_bytes, True) for name, count in sizes.items())
     why = f"with {p.m} x {p.k} on the left, b is read once, in its own order"
-    return ComplexRowsTiling("complex, stream rows", why, (step,), regions, p, vector, width)
+    return ComplexRowsTiling("complex in place", why, (step,), regions, p, vector, width)
 
 
 def add_step(vector: VectorType, sums: Sums, a: Bytes, b: Bytes) -> Sums:
+    """Add the entry at `a` times the panel's row at `b`."""
     real = vector.broadcast(a)
     imaginary = vector.broadcast(a + vector.itemsize) * vector.repeating(-1, 1)
     return tuple(
@@ -88,7 +84,10 @@ def add_step(vector: VectorType, sums: Sums, a: Bytes, b: Bytes) -> Sums:
 def dense_slab(
     g: ComplexRows, vector: VectorType, buffer: Bytes, b: Bytes, depth: int
 ) -> tuple[Bytes, int]:
-    """Where its rows lie, and their pitch. Later slabs are prefetched."""
+    """The start and the pitch of a slab's rows, which are gathered into `buffer` unless dense.
+
+    Later slabs are prefetched.
+    """
     size, pairs = VECTORS * vector.nbytes, vector.lanes // 2
     if g.b_column == 2 * vector.itemsize:
         for step in range(depth):
@@ -109,6 +108,7 @@ def dense_slab(
 def add_slab(
     g: ComplexRows, vector: VectorType, partial: Bytes, a: Bytes, b: Bytes, pitch: int, depth: int
 ) -> None:
+    """Add every row of a times one slab of a panel to the current chunk's sums."""
     for row in range(g.m):
         at = partial + row * VECTORS * vector.nbytes
         sums = load_vectors(vector, at, VECTORS)
@@ -155,24 +155,12 @@ def complex_rows(
                 column = min((origin + panel) * width, last)
                 c = operands[OUT] + (in_c + row * g.c_row + column * 2 * vector.itemsize)
                 totals = load_vectors(vector, sums + (panel * g.m + row) * size, VECTORS)
-                store_vectors(vector, c, tuple(map(one_nan, totals)))
+                store_vectors(vector, c, tuple(map(canonical_nan, totals)))
 
 
 def launch(t: ComplexRowsTiling) -> Launch:
     p = t.settings
-    arguments = pack_record(
-        ComplexRows,
-        axes=pack_axes(p.axes),
-        m=p.m,
-        k=p.k,
-        a_row=p.a.row_stride,
-        a_column=p.a.column_stride,
-        b_row=p.b.row_stride,
-        b_column=p.b.column_stride,
-        c_row=p.c.row_stride,
-        n=p.n,
-        tile_panels=t.tile_panels,
-        sums=t.offset("sums"),
-        slab=t.offset("slab"),
+    arguments = t.pack(
+        ComplexRows, **product_fields(p), c_row=p.c.row_stride, tile_panels=t.tile_panels
     )
     return Launch(complex_rows.compile(vector=t.vector), arguments)

@@ -1,40 +1,37 @@
-"""Dot products of dense lines, one in each lane: they are transposed straight into the sums."""
+"""Dot products of dense vectors, one in each lane, for the lanes strategy.
 
-from dynops.compiler import Bytes, Packed, Record, Value, kernel, pack_record, simd
+Strips of both operands are transposed in registers and go straight into the sums, with no buffer.
+"""
+
+from dynops.compiler import Bytes, Packed, Record, kernel, pack_record, simd
 from dynops.compiler.microkernel import CHUNK
 from dynops.compiler.simd import VectorType
+from dynops.compiler.strided_loads import gather, load_transposed, transposed_steps
 from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.core.dtypes import DType
-from dynops.ops.matmul.cpu.packing import gather, load_transposed, transposed_steps
 from dynops.ops.matmul.settings import MatmulSettings
 
-STREAMS = 2  # for each operand
+STREAMS = 2  # of prefetches, for each operand
 
 
 class Dots(Record):
-    """Runs as `routine(dots, sums, a, b, items, k)`, for at least a vector of items."""
+    """The kernel's record. It runs as `routine(dots, sums, a, b, items, k)`.
+
+    There must be at least as many items as lanes.
+    """
 
     routine: int
-    a_item: int  # strides
+    a_item: int  # bytes from one item to the next
     b_item: int
 
 
 def prefetch_next(vector: VectorType, stored: DType, lines: Bytes, stride: int, step: int) -> None:
-    """As much of the next items as one piece holds of these, in streams of rising addresses."""
+    """Prefetch as much of the next items as a strip holds of these, in rising streams."""
     items, steps = max(1, vector.lanes // STREAMS), transposed_steps(vector, stored)
     for first in range(vector.lanes, 2 * vector.lanes, items):
         start = lines + (first * stride + items * step * stored.itemsize)
         for line in range(0, items * steps * stored.itemsize, CACHE_LINE):
             prefetch(start + line, to_l1=False)
-
-
-def add_piece(
-    vector: VectorType, stored: DType, total: Value, g: Dots, a: Bytes, b: Bytes
-) -> Value:
-    lefts = load_transposed(vector, stored, a, g.a_item)
-    for pair in zip(lefts, load_transposed(vector, stored, b, g.b_item), strict=True):
-        total = simd.fma(*pair, total)
-    return total
 
 
 @kernel
@@ -58,8 +55,10 @@ def dots(
             for step in range(start, stop - steps + 1, steps):
                 prefetch_next(vector, stored, left, g.a_item, step)
                 prefetch_next(vector, stored, right, g.b_item, step)
-                at = step * size
-                partial = add_piece(vector, stored, partial, g, left + at, right + at)
+                lefts = load_transposed(vector, stored, left + step * size, g.a_item)
+                rights = load_transposed(vector, stored, right + step * size, g.b_item)
+                for factors in zip(lefts, rights, strict=True):
+                    partial = simd.fma(*factors, partial)
             for step in range(stop - stop % steps, stop):
                 x = gather(vector, stored, left + step * size, g.a_item)
                 y = gather(vector, stored, right + step * size, g.b_item)
@@ -69,6 +68,7 @@ def dots(
 
 
 def dots_for(p: MatmulSettings, vector: VectorType) -> Packed | None:
+    """The kernel's record, or None unless the products are dot products of dense vectors."""
     is_dense = p.a.column_stride == p.b.row_stride == p.a.dtype.itemsize
     if not (p.m == p.n == 1 and p.a.dtype == p.b.dtype and is_dense):
         return None

@@ -1,21 +1,22 @@
-"""The small strategy: K is one chunk and b stays in a cache, so all three are used in place.
+"""The small strategy: a register-tiled product with no packing.
 
-Edges need no other code. The last microkernel overlaps the one before it, and in a matrix that is
-smaller than one, the last row and the last vector repeat. They store the same bits again.
+K is one chunk and b stays in a cache, so all three matrices are used in place. Edges need no other
+code. The last microkernel overlaps the one before it, and in a matrix that is smaller than one, the
+last row and the last vector repeat. They store the same bits again.
 """
 
 import functools
 from dataclasses import dataclass
 
-from dynops.compiler import Bytes, Pointer, Routine, inline, kernel, pack_record, simd
+from dynops.compiler import Bytes, Offset, Pointer, Routine, inline, kernel, simd
 from dynops.compiler.microkernel import Sums, zeros
 from dynops.compiler.pointers import address_of
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import call
 from dynops.core.dtypes import DType
-from dynops.core.spec import ceil_div
-from dynops.ops.matmul.cpu.epilogue import moved, one_nan, write_results
-from dynops.ops.matmul.cpu.grid import Grid, find_tile, grid_fields
+from dynops.core.spec import ceil_div, round_up
+from dynops.ops.matmul.cpu.epilogue import canonical_nan, results_at, write_results
+from dynops.ops.matmul.cpu.grid import Grid, find_tile, pack_grid
 from dynops.ops.matmul.cpu.packing import Copier, to_rows
 from dynops.ops.matmul.cpu.strategies import SMALL_ROWS
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
@@ -26,6 +27,8 @@ Offsets = tuple[int, ...]
 
 @dataclass(frozen=True)
 class SmallTile:
+    """The shape of a register tile, and the dtypes of the three matrices that it works on."""
+
     rows: int
     vector: VectorType
     vectors: int
@@ -48,33 +51,23 @@ class SmallTile:
 
 class Small(Grid):
     copy_b: Copier  # null unless the rows of b must first be made dense
-    b_buffer: int
-    copy_a: Copier  # likewise, unless converting each number of a once would pay
-    a_buffer: int
-    sums: int  # where the results wait for a bias
+    b_buffer: Offset
+    copy_a: Copier  # null unless converting each number of a only once would pay
+    a_buffer: Offset
+    sums: Offset  # where the results wait for a bias
     items: int  # in a run along the innermost batch axis, if each is one tile in place; else 0
 
 
 def clamped(count: int, step: int, last: int, stride: int) -> Offsets:
-    """Byte offsets of 0, `step`, ..., of which none passes `last`."""
+    """The byte offsets of indices 0, `step`, 2 `step` and so on, each limited to `last`."""
     return (0, *(simd.minimum(index * step, last) * stride for index in range(1, count)))
-
-
-def add_step(
-    tile: SmallTile, sums: Sums, a: Bytes, rows: Offsets, b: Bytes, columns: Offsets
-) -> Sums:
-    rights = [tile.vector.load_from(b + column, tile.b) for column in columns]
-    rights = [simd.concatenate(rights)] if tile.joined > 1 else rights
-    lefts = (tile.register.broadcast_from(a + row, tile.a) for row in rows)
-    pairs = ((left, right) for left in lefts for right in rights)
-    return tuple(simd.fma(*pair, total) for pair, total in zip(pairs, sums, strict=True))
 
 
 def store_tile(tile: SmallTile, sums: Sums, c: Bytes, rows: Offsets, columns: Offsets) -> None:
     places = (c + row + column for row in rows for column in columns)
     lanes = tile.vector.lanes
     starts = range(0, tile.register.lanes, lanes)
-    parts = (simd.take(one_nan(total), start, lanes) for total in sums for start in starts)
+    parts = (simd.take(canonical_nan(total), start, lanes) for total in sums for start in starts)
     for at, part in zip(places, parts, strict=True):
         simd.store_as(at, part, tile.c)
 
@@ -87,7 +80,7 @@ def small(
     while number < stop:
         a, b, results, _, m, n, k = find_tile(g, operands, number)
         if n < lanes:  # the last tile of a wide b
-            b, results = b + (n - lanes) * g.b_column, moved(g.epilogue, results, 0, n - lanes)
+            b, results = b + (n - lanes) * g.b_column, results_at(g.epilogue, results, 0, n - lanes)
             n = lanes
         a_row, a_step, b_step = g.a_row, g.a_column, g.b_row
         c, c_row = results.c, g.epilogue.store.row_stride
@@ -140,9 +133,14 @@ def multiply(
     columns: Offsets,
     b_step: int,
 ) -> Sums:
+    """Sum one register tile over K. It needs its own loop, because its edges are clamped."""
     sums = zeros(tile.register, tile.rows * tile.vectors // tile.joined)
     for _ in range(k):
-        sums = add_step(tile, sums, a, rows, b, columns)
+        rights = [tile.vector.load_from(b + column, tile.b) for column in columns]
+        rights = [simd.concatenate(rights)] if tile.joined > 1 else rights
+        lefts = (tile.register.broadcast_from(a + row, tile.a) for row in rows)
+        pairs = ((left, right) for left in lefts for right in rights)
+        sums = tuple(simd.fma(*pair, total) for pair, total in zip(pairs, sums, strict=True))
         a += a_step
         b += b_step
     return sums
@@ -152,7 +150,7 @@ def multiply(
 def _family(
     full: VectorType, registers: int, is_tall: bool, a: DType, b: DType, c: DType
 ) -> dict[SmallTile, Routine]:
-    """Narrowest first. They are compiled together, so that no shape needs another kernel."""
+    """Compile a kernel for each tile, narrowest first, so that no shape needs another."""
     lanes = [1 << n for n in range(full.lanes.bit_length())]
     shapes = [(each, vectors) for each in lanes for vectors in (1, 2)]
     shapes += [(full.lanes, vectors) for vectors in range(3, registers // 8 + 2)][:2]
@@ -172,20 +170,17 @@ def launch(tiling: MatmulTiling) -> Launch:
     copy_a = to_rows(p.a, registers, tiles.a_pitch)
 
     def cost(tile: SmallTile) -> int:
-        rows = ceil_div(p.m, tile.rows) * tile.rows
+        rows = round_up(p.m, tile.rows)
         return rows * ceil_div(p.n, tile.columns) * (2 * tile.vectors + 1)
 
     tile = min((t for t in routines if t.vector.lanes <= p.n), key=cost)
     is_in_place = tile.a == p.a.dtype and p.b.has_dense_rows and not p.bias
     is_one_tile = tiling.chunks == 1 and tiles.tile_m >= p.m and tiles.tile_n >= p.n
-    arguments = pack_record(
+    arguments = pack_grid(
+        tiling,
         Small,
-        **grid_fields(tiling, tiles.sums_pitch),
         items=p.axes[-1].length if p.axes and is_in_place and is_one_tile else 0,
         copy_a=None if tile.a == p.a.dtype else copy_a,
-        a_buffer=tiling.offset("a"),
         copy_b=None if p.b.has_dense_rows else to_rows(p.b, registers, tiles.b_pitch),
-        b_buffer=tiling.offset("b"),
-        sums=tiling.offset("sums"),
     )
     return Launch(routines[tile], arguments)
