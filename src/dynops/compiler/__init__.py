@@ -11,7 +11,6 @@ The tracer is imported only when the code cache misses.
 """
 
 from dynops.compiler.kernel import Routine as Routine
-from dynops.compiler.kernel import inline as inline
 from dynops.compiler.kernel import kernel as kernel
 from dynops.compiler.pointers import Bytes as Bytes
 from dynops.compiler.pointers import Int32 as Int32
@@ -22,4 +21,5 @@ from dynops.compiler.pointers import Record as Record
 from dynops.compiler.records import Packed as Packed
 from dynops.compiler.records import pack_list as pack_list
 from dynops.compiler.records import pack_record as pack_record
+from dynops.compiler.traced import inline as inline
 from dynops.compiler.values import Value as Value

@@ -4,11 +4,9 @@ It covers all that the kernel can reach, so an edited helper changes the digest.
 """
 
 import hashlib
-import linecache
 import sys
 import types
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib import resources
 from importlib.resources.abc import Traversable
 
@@ -17,29 +15,11 @@ import numpy as np
 
 from dynops.compiler.purity import doubtful_names, is_pure
 from dynops.compiler.reach import Walk, home_of, is_authors
+from dynops.compiler.traced import source_of
 
 
 class Unstable(Exception):
     """The kernel reaches something that no fingerprint can stand for, such as a file."""
-
-
-class Traced:
-    """A function that is compiled from its source, which is read before its file can change."""
-
-    def __init__(self, function: Callable[..., object]) -> None:
-        self.function = self.__wrapped__ = function
-        source_of(function)
-
-
-_SOURCES = weakref.WeakKeyDictionary[Callable[..., object], list[str]]()
-
-
-def source_of(function: Callable[..., object]) -> str:
-    """Its whole file as it was when first asked for, be that in a folder, a zip or a notebook."""
-    if function not in _SOURCES:
-        linecache.checkcache(file := function.__code__.co_filename)
-        _SOURCES[function] = linecache.getlines(file, function.__globals__)
-    return "".join(_SOURCES[function])
 
 
 def _sources(folder: Traversable) -> Iterator[bytes]:

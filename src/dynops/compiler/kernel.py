@@ -9,17 +9,16 @@ import logging
 import time
 import typing
 from collections.abc import Callable, Hashable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from dynops.compiler import backend, cache
-from dynops.compiler.fingerprint import Traced, Unstable, fingerprint
+from dynops.compiler.fingerprint import Unstable, fingerprint
 from dynops.compiler.pointers import KernelType, parse_kind, storage_type, symbol
+from dynops.compiler.traced import Traced
 from dynops.core.forking import LOADING, cached_property
 from dynops.core.target import Target, host_target
 
 log = logging.getLogger("dynops.compile")
-
-F = TypeVar("F", bound=Callable[..., object])
 
 
 class Routine(NamedTuple):
@@ -36,7 +35,7 @@ class Trace(NamedTuple):
 
 def load_routine(
     function: Traced, variant: str, inputs: object, parameters: int, trace: Callable[[], Trace]
-) -> tuple[Routine, object]:
+) -> tuple[Routine, typing.Any]:
     """The routine and its notes, from the disk cache or else compiled now.
 
     `inputs` is all that the trace depends on, beside the function and the target.
@@ -115,8 +114,3 @@ class Kernel(Traced):
 def kernel(function: Callable[..., int | None]) -> Kernel:
     """Positional parameters are integers, pointers and records; keyword-only ones are constants."""
     return Kernel(function)
-
-
-def inline(function: F) -> F:
-    """Mark a helper that kernels call, and that has loops and branches as they do."""
-    return typing.cast(F, Traced(function))

@@ -11,7 +11,7 @@ from dynops.compiler.reach import is_authors
 from dynops.core.errors import KernelError
 
 
-class Place(NamedTuple):
+class SourceLine(NamedTuple):
     file: str
     line: int
 
@@ -21,19 +21,19 @@ class Place(NamedTuple):
         return f'  File "{self.file}", line {self.line}\n    {source}'.rstrip()
 
 
-def _first_of_the_authors(frames: Iterable[tuple[FrameType, int]]) -> Place | None:
+def _first_of_the_authors(frames: Iterable[tuple[FrameType, int]]) -> SourceLine | None:
     for frame, line in frames:
         if is_authors(frame.f_globals.get("__name__")):
-            return Place(frame.f_code.co_filename, line)
+            return SourceLine(frame.f_code.co_filename, line)
     return None
 
 
-def calling_place() -> Place | None:
+def calling_place() -> SourceLine | None:
     """The innermost of the author's lines that is running now."""
     return _first_of_the_authors(traceback.walk_stack(sys._getframe()))
 
 
-def raising_place(error: BaseException) -> Place | None:
+def raising_place(error: BaseException) -> SourceLine | None:
     """The innermost of the author's lines that an exception passed through."""
     return _first_of_the_authors(reversed([*traceback.walk_tb(error.__traceback__)]))
 
@@ -43,7 +43,7 @@ def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, Misuse) else f"{type(error).__name__}: {error}"
 
 
-def located(message: str, place: Place | None) -> str:
+def located(message: str, place: SourceLine | None) -> str:
     return f"{message}\n{place}" if place else message
 
 

@@ -11,8 +11,8 @@ from llvmlite import ir
 
 from dynops.compiler import pointers, values
 from dynops.compiler.floats import decode, encode
-from dynops.compiler.kernel import inline
 from dynops.compiler.pointers import Bytes
+from dynops.compiler.traced import inline
 from dynops.compiler.values import TARGET, Real, Value, lift, llvm_type, shuffle, unify
 from dynops.compiler.values import select as select
 from dynops.core.dtypes import DType

@@ -5,9 +5,9 @@ import copy
 import functools
 from types import CodeType, FunctionType
 
-from dynops.compiler.fingerprint import source_of
 from dynops.compiler.places import Misuse
 from dynops.compiler.reach import HOOKS
+from dynops.compiler.traced import source_of
 
 FRAME = "<frame>"  # in a traced function's scope, beside `HOOKS`
 COMPARISONS = {  # the hook, and whether to negate it

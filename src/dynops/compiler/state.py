@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from dynops.compiler.places import Misuse, Place
+from dynops.compiler.places import Misuse, SourceLine
 from dynops.compiler.reach import Walk, globals_of, home_of, is_authors, names_in
 from dynops.compiler.values import Composite
 
@@ -41,7 +41,7 @@ Snapshot = list[State]
 class Changing(Misuse):
     """It carries its own place: that of a use, which is not always the line being traced."""
 
-    def __init__(self, item: object, place: Place | None) -> None:
+    def __init__(self, item: object, place: SourceLine | None) -> None:
         what = (
             f"what {item.__name__} keeps" if inspect.isroutine(item) else f"a {type(item).__name__}"
         )
@@ -58,9 +58,9 @@ class Watcher:
     def __init__(self, kernel: Callable[..., object]) -> None:
         self._package = kernel.__module__.partition(".")[0]
         self.unsettled: dict[int, object] = {}  # by id
-        self._last_uses: dict[int, Place | None] = {}  # likewise, with the latest last
+        self._last_uses: dict[int, SourceLine | None] = {}  # likewise, with the latest last
 
-    def use(self, item: T, place: Place | None) -> T:
+    def use(self, item: T, place: SourceLine | None) -> T:
         self._last_uses.pop(id(item), None)
         self._last_uses[id(item)] = place
         if id(item) in self.unsettled:
@@ -78,7 +78,7 @@ class Watcher:
         """Tracing returns to an earlier point, but the objects cannot."""
         self.unsettled |= {id(item): item for item in self.changed_since(earlier)}
 
-    def refusal(self, changed: Sequence[object], place: Place | None) -> Changing:
+    def refusal(self, changed: Sequence[object], place: SourceLine | None) -> Changing:
         """It blames the one that was used last."""
         order = {key: index for index, key in enumerate(self._last_uses)}
         item = max(changed, key=lambda item: order.get(id(item), -1))

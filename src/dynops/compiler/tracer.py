@@ -21,12 +21,12 @@ from llvmlite import ir
 
 from dynops.compiler import backend, simd
 from dynops.compiler.cells import Cells
-from dynops.compiler.fingerprint import Traced
 from dynops.compiler.joins import CarriedTypes, LoopHead, Predecessor, Retrace, Variables, join
-from dynops.compiler.places import Misuse, Place, describe, located
+from dynops.compiler.places import Misuse, SourceLine, describe, located
 from dynops.compiler.reach import HOOKS, names_in
 from dynops.compiler.source import FRAME, assigned_in, definition, hooked
 from dynops.compiler.state import Changing, Snapshot, Watcher, named
+from dynops.compiler.traced import Traced
 from dynops.compiler.values import INT64, Steps, Value, branch, emit, emitting_to, lift, llvm_type
 from dynops.core.errors import CompileError
 from dynops.core.target import Target
@@ -49,7 +49,7 @@ class Tracer:
 
     def __init__(self, kernel: Callable[..., object], target: Target) -> None:
         self.kernel, self.target, self.watcher = kernel, target, Watcher(kernel)
-        self.place: Place | None = None  # of the statement being traced
+        self.place: SourceLine | None = None  # of the statement being traced
         self.carried: dict[int, CarriedTypes] = defaultdict(dict)  # by loop, in the order met
 
     def module(
@@ -243,7 +243,7 @@ class _Frame:
         return bool(predecessors)
 
     def execute(self, node: ast.expr | ast.stmt) -> Any:
-        self.tracer.place = Place(self.code.co_filename, node.lineno)
+        self.tracer.place = SourceLine(self.code.co_filename, node.lineno)
         try:
             return eval(hooked(node, self.code, self.tracer.is_watched), self.scope)
         except NameError as error:
@@ -258,7 +258,7 @@ class _Frame:
         return all(map(self.statement, statements))
 
     def statement(self, node: ast.stmt) -> bool:
-        self.tracer.place = Place(self.code.co_filename, node.lineno)
+        self.tracer.place = SourceLine(self.code.co_filename, node.lineno)
         match node:
             case ast.If():
                 return self.decide(self.execute(node.test), node)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from types import ModuleType, NoneType
+from types import NoneType
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -21,7 +21,6 @@ import numpy as np
 
 from dynops.core.dtypes import Array, as_dtype
 from dynops.core.errors import Error, InvalidTypeError, InvalidValueError
-from dynops.core.forking import import_whole
 from dynops.core.operator import OpDef
 from dynops.core.prototype import Prototype
 
@@ -77,13 +76,6 @@ NumpyLike: TypeAlias = SupportsArrayApi | SupportsToNumpy | Buffer | Sequence[ob
 ArrayLike: TypeAlias = NumpyLike | SupportsArray | SupportsDLPack
 NO_TENSOR = np.ndarray, NoneType, str  # the types of plain inputs; PyTorch 2.6 compiles no set
 FAILED_CONVERSIONS = AttributeError, TypeError, ValueError, RuntimeError, BufferError, OverflowError
-
-
-@functools.cache
-def tensors() -> ModuleType:
-    """`runtime.tensors`, which imports PyTorch."""
-    module: ModuleType = import_whole("dynops.runtime.tensors")
-    return module
 
 
 def is_tensor(value: object) -> TypeGuard[Tensor]:

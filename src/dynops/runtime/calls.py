@@ -13,10 +13,11 @@ from dynops.core.replay import Numbers, Replayer
 from dynops.core.spec import Formatted, Spec, spec_of
 from dynops.core.tables import Dependents
 from dynops.core.target import CHECKS_BOUNDS
-from dynops.runtime.arrays import is_tensor, tensors
+from dynops.runtime.arrays import is_tensor
 from dynops.runtime.backend import Backend, Program
 from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.call_key import split_key
+from dynops.runtime.cpu.program import tensors
 from dynops.runtime.cpu.threads import get_num_threads
 from dynops.runtime.devices import backend_of
 from dynops.runtime.operands import Operands

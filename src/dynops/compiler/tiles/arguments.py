@@ -13,6 +13,7 @@ from dynops.compiler.tiles.views import Memory, View
 from dynops.core.dtypes import Array
 
 INT64_LIMIT = 1 << 63
+PARAMETERS = 5  # of a step's routine: arguments, operands, first tile, stop tile, scratch
 
 
 class Placement(NamedTuple):

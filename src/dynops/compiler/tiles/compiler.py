@@ -11,12 +11,12 @@ from dynops.compiler.kernel import Trace
 from dynops.compiler.places import Misuse
 from dynops.compiler.pointers import WORD, as_int64
 from dynops.compiler.state import reachable_from
-from dynops.compiler.tiles import assigning, multiplying, reducing
-from dynops.compiler.tiles.arguments import Signature, members, rebuild, with_own_sums
+from dynops.compiler.tiles import assigning, multiplying, reduction_codegen
+from dynops.compiler.tiles.arguments import PARAMETERS, Signature, members, rebuild, with_own_sums
 from dynops.compiler.tiles.arithmetic import gemm_dtype
+from dynops.compiler.tiles.faults import Faults
 from dynops.compiler.tiles.flow import Variable, as_number, loop, pointer, value_of
 from dynops.compiler.tiles.functions import Function, widened
-from dynops.compiler.tiles.kernel import PARAMETERS, Faults, Notes
 from dynops.compiler.tiles.machine import Reduction, running_on
 from dynops.compiler.tiles.multiplying import packing_for
 from dynops.compiler.tiles.operands import Number, Tile, Vector, argument_dtypes
@@ -44,7 +44,7 @@ class Compiler:
     clock = 0
 
     def __init__(self, tracer: TileTracer, device: Device, parameters: Sequence[Number]) -> None:
-        self.lanes, self.notes = device.lanes(4), Notes([], [])
+        self.lanes, self.faults, self.gemm_dtypes = device.lanes(4), Faults([]), list[str]()
         self._tracer, self._device = tracer, device
         self._arguments, self._operands, self._first, self._stop, self._scratch = parameters
 
@@ -71,9 +71,7 @@ class Compiler:
     def require(self, holds: object, message: str, *numbers: int) -> None:
         if isinstance(holds, Number) or not holds:
             site = message, self._tracer.place
-            Faults(self.notes.sites).emit_check(
-                holds, site, self._workspace, [self._tile, *numbers]
-            )
+            self.faults.emit_check(holds, site, self._workspace, [self._tile, *numbers])
 
     def repeat(self, count: int) -> Iterable[Number]:
         return loop(0, count)
@@ -93,21 +91,21 @@ class Compiler:
 
     def reduce(self, how: Reduction, source: Tile | Vector) -> Any:
         if isinstance(source, Vector):
-            return reducing.reduce_vector(how, source.value)
-        return reducing.reduce_tile(how, source, self._ahead)
+            return reduction_codegen.reduce_vector(how, source.value)
+        return reduction_codegen.reduce_tile(how, source, self._ahead)
 
     def reduce_along(self, how: Reduction, source: Tile, axis: int, out: View) -> None:
-        reducing.reduce_along(how, source, axis, out, self._ahead)
+        reduction_codegen.reduce_along(how, source, axis, out, self._ahead)
 
     def scan(self, dtype: DType, source: Tile, axis: int, out: View) -> None:
-        reducing.scan(dtype, source, axis, out)
+        reduction_codegen.scan(dtype, source, axis, out)
 
     def gemm(self, a: Tile, b: Tile, total: View, accumulate: bool) -> None:
         packing = packing_for(gemm_dtype(a, b, total), self._device)
-        if (real := packing.tile.vector.dtype.name) not in self.notes.gemm_dtypes:
-            self.notes.gemm_dtypes.append(real)
+        if (real := packing.tile.vector.dtype.name) not in self.gemm_dtypes:
+            self.gemm_dtypes.append(real)
         scratch = self._scratch + _word(self._arguments, GEMM_SCRATCH)
-        routines = _word(_word(self._arguments, GEMM_ROUTINES), self.notes.gemm_dtypes.index(real))
+        routines = _word(_word(self._arguments, GEMM_ROUTINES), self.gemm_dtypes.index(real))
         multiplying.gemm(a, b, total, accumulate, packing, scratch, routines)
 
     def load(self, source: View, fill: float) -> Vector:
@@ -140,9 +138,8 @@ def trace_kernel(function: Callable[..., object], signature: Signature, device: 
             with running_on(compilers[-1]):
                 compilers[-1].run(function, signature)
 
-        return Trace(
-            tracer.module([llvm_type(INT64)] * PARAMETERS, body, False), compilers[-1].notes
-        )
+        text = tracer.module([llvm_type(INT64)] * PARAMETERS, body, has_result=False)
+        return Trace(text, (compilers[-1].faults.sites, compilers[-1].gemm_dtypes))
 
     first, changed = None, list[object]()
     # What outlives a tile may change, as a cache does, only if the next tiles' code does not.

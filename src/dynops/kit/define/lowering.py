@@ -12,7 +12,8 @@ from typing import NamedTuple
 from dynops.compiler import pack_list
 from dynops.compiler.microkernel import row_routines
 from dynops.compiler.tiles.arguments import Arguments, Namespace, Placement, split
-from dynops.compiler.tiles.kernel import NOTE_BYTES, Compiled, TileKernel, kernel
+from dynops.compiler.tiles.faults import NOTE_BYTES
+from dynops.compiler.tiles.kernel import Compiled, TileKernel, kernel
 from dynops.compiler.tiles.moves import block, count
 from dynops.compiler.tiles.views import Memory, Role, View
 from dynops.core.device import Device

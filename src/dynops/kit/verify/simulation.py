@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynops.compiler.places import Place, describe, located, raising_place
+from dynops.compiler.places import SourceLine, describe, located, raising_place
 from dynops.compiler.tiles.arguments import Namespace, with_own_sums
 from dynops.compiler.tiles.machine import running_on
 from dynops.compiler.tiles.views import View
@@ -152,6 +152,6 @@ def _check_written(operator: str, last: Stage, output: Watched, traffic: Traffic
             f"{operator}: output never written: no tile wrote "
             f"{output.index(first * output.dtype.itemsize)}, the first of {missed.sum()} such "
             f"elements.{before}",
-            traffic.writers.get(output.name) or Place(code.co_filename, code.co_firstlineno),
+            traffic.writers.get(output.name) or SourceLine(code.co_filename, code.co_firstlineno),
         )
     )

@@ -11,7 +11,7 @@ from dynops.compiler.tiles.complexes import Parts
 from dynops.compiler.tiles.functions import GATHER, Function, convert_array, two_sum, widened
 from dynops.compiler.tiles.machine import Reduction
 from dynops.compiler.tiles.operands import Expression, Tile, Vector, argument_dtypes
-from dynops.compiler.tiles.reducing import PARTIALS
+from dynops.compiler.tiles.reduction_codegen import PARTIALS
 from dynops.compiler.tiles.reductions import identity
 from dynops.compiler.tiles.vector_loop import views_in
 from dynops.compiler.tiles.views import View

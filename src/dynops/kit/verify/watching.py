@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from dynops.compiler.places import Misuse, Place, calling_place
+from dynops.compiler.places import Misuse, SourceLine, calling_place
 from dynops.compiler.tiles.functions import convert_array, widened
 from dynops.compiler.tiles.views import Memory, Role, View
 from dynops.core.dtypes import Array, part_dtype, parts
@@ -97,7 +97,7 @@ class Traffic:
     def __init__(self) -> None:
         self.clock = self._step_start = 0
         self.counts: Counter[str] = Counter()  # bytes read and written, and operations
-        self.writers: dict[str, Place | None] = {}  # a line that writes each output
+        self.writers: dict[str, SourceLine | None] = {}  # a line that writes each output
         self._starts, self._tiles = list[int](), list[int]()
 
     def start_step(self) -> None:

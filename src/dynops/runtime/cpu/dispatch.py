@@ -56,7 +56,7 @@ class Job(Mutable):
     joined: int  # threads so far; each takes the next scratch
 
 
-class Team(Record):
+class ThreadPool(Record):
     """The threads that help a caller: our workers, or else another library's OpenMP threads."""
 
     mailboxes: int  # the head of our workers' list
@@ -93,7 +93,7 @@ def work(job: Job) -> None:
     """Take tiles until none are left."""
     task, stop = job.task, job.stop_tile
     place = atomic_add(job, "joined", 1)
-    if place >= task.threads:  # a borrowed team may be larger than ours
+    if place >= task.threads:  # the OpenMP pool may have more threads than the task wants
         return
     scratch = job.workspace + (task.scratch_offset + place * task.scratch_bytes)
     mode = enter_default_float_mode()
@@ -138,9 +138,9 @@ def withdraw(job: Job, mailboxes: int) -> None:
 
 
 @inline
-def run_task(task: Task, operands: int, workspace: int, first: int, stop: int, team: int) -> None:
-    """A task for one thread needs no team."""
-    job, helpers, mailboxes = local_record(Job), record_at(Team, team), 0
+def run_task(task: Task, operands: int, workspace: int, first: int, stop: int, pool: int) -> None:
+    """Run a range of a task's tiles, with the pool's help. A task for one thread needs no pool."""
+    job, helpers, mailboxes = local_record(Job), record_at(ThreadPool, pool), 0
     job.task, job.operands, job.workspace = task, operands, workspace
     job.next_tile, job.stop_tile, job.joined = first, stop, 0
     if task.threads > 1:

@@ -2,7 +2,7 @@
 
     describe(lengths, attributes, inputs, out, workspace)  ->  the key of the call's program
     locate(inputs, out, workspace)                         ->  the operands' addresses
-    execute(tasks, first_tile, stop_tile, team, addresses)
+    execute(tasks, first_tile, stop_tile, pool, addresses)
 
 An argument of the first two is one item or a tuple of them. An array is a NumPy array, a plain
 tensor or a `Formatted`.
@@ -86,7 +86,7 @@ def locate_operands(self: int, arguments: int, count: int) -> int:
 def execute_tasks(self: int, arguments: int, count: int) -> int:
     """Runs those of each task's tiles that are in the range, without the GIL."""
     py, overflow = record_at(Python, self + BYTES_DATA), local_record(Word)
-    tasks, first, stop, team = (
+    tasks, first, stop, pool = (
         integer(py, word(arguments, n).value, overflow) for n in (0, 1, 2, 3)
     )
     addresses = word(arguments, 4).value
@@ -95,7 +95,7 @@ def execute_tasks(self: int, arguments: int, count: int) -> int:
     thread = call(py.PyEval_SaveThread)
     while word(tasks).value:
         task = record_at(Task, word(tasks).value)
-        run_task(task, operands, workspace, first, min(stop, task.tiles), team)
+        run_task(task, operands, workspace, first, min(stop, task.tiles), pool)
         tasks += WORD
     call(py.PyEval_RestoreThread, thread)
     return call(py.PyBytes_FromStringAndSize, 0, 0)

@@ -7,13 +7,13 @@ import sys
 
 from dynops.compiler import Packed, pack_record
 from dynops.core.forking import in_forked_child, may_be_forked
-from dynops.runtime.cpu.dispatch import Team, join
+from dynops.runtime.cpu.dispatch import ThreadPool, join
 
 PAUSE_SOFT = 1  # of OpenMP's omp_pause_resource_t
 
 
 @functools.cache
-def _team() -> Packed | None:
+def _torch_pool() -> Packed | None:
     """PyTorch's threads, or None in a child, where OpenMP may wait for its parent's for ever."""
     import multiprocessing  # PyTorch has already
 
@@ -25,11 +25,11 @@ def _team() -> Packed | None:
     # We may be the first to start those threads, and must not make PyTorch hang in a child.
     os.register_at_fork(before=functools.partial(library.omp_pause_resource_all, PAUSE_SOFT))
     start = ctypes.cast(library.GOMP_parallel, ctypes.c_void_p).value
-    return pack_record(Team, mailboxes=0, parallel=start, join=join.compile())
+    return pack_record(ThreadPool, mailboxes=0, parallel=start, join=join.compile())
 
 
-in_forked_child(_team.cache_clear)
+in_forked_child(_torch_pool.cache_clear)
 
 
-def torch_team(threads: int) -> Packed | None:
-    return _team() if sys.modules["torch"].get_num_threads() >= threads else None
+def openmp_pool(threads: int) -> Packed | None:
+    return _torch_pool() if sys.modules["torch"].get_num_threads() >= threads else None

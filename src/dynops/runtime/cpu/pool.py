@@ -1,4 +1,4 @@
-"""The host half of the thread pool: starting workers, and choosing the team for a run."""
+"""The host half of the thread pool: starting workers, and choosing the pool for a run."""
 
 import ctypes
 import functools
@@ -9,8 +9,8 @@ from typing import Any
 from dynops.compiler import Packed, pack_record
 from dynops.compiler.pointers import WORD
 from dynops.core.forking import hold_across_fork, in_forked_child
-from dynops.runtime.cpu.dispatch import IDLE, Backoff, Mailbox, Team, serve
-from dynops.runtime.cpu.openmp import torch_team
+from dynops.runtime.cpu.dispatch import IDLE, Backoff, Mailbox, ThreadPool, serve
+from dynops.runtime.cpu.openmp import openmp_pool
 
 MAILBOX_BYTES = 256  # keeps any two states on different cache lines
 NO_THREAD = ctypes.c_ulong(-1).value
@@ -50,7 +50,7 @@ class _Workers:
 
     def forget(self) -> None:
         self.count = 0
-        self.team = pack_record(Team, mailboxes=0, parallel=0, join=0)
+        self.pool = pack_record(ThreadPool, mailboxes=0, parallel=0, join=0)
 
     def grow(self, count: int) -> None:
         """If the system refuses a thread, callers simply do more of the work themselves."""
@@ -65,7 +65,7 @@ class _Workers:
             Mailbox,
             state=IDLE,
             missed=0,
-            next=self.team.words[0],
+            next=self.pool.words[0],
             bell=_held_lock(),
             **_backoff_fields(),
             release=c_address("PyThread_release_lock"),
@@ -75,15 +75,15 @@ class _Workers:
         ctypes.memmove(box, contents.address, WORD * len(contents.words))
         start = c_function("PyThread_start_new_thread", ctypes.c_ulong, *[ctypes.c_void_p] * 2)
         if start(main, box) != NO_THREAD:
-            self.team = pack_record(Team, mailboxes=box, parallel=0, join=0)
+            self.pool = pack_record(ThreadPool, mailboxes=box, parallel=0, join=0)
 
 
 WORKERS = _Workers()
 
 
-def team_of(threads: int, on_tensors: bool) -> Packed:
-    if on_tensors and (borrowed := torch_team(threads)):
+def pool_for(threads: int, on_tensors: bool) -> Packed:
+    if on_tensors and (borrowed := openmp_pool(threads)):
         return borrowed
     if WORKERS.count < threads - 1:
         WORKERS.grow(threads - 1)
-    return WORKERS.team
+    return WORKERS.pool

@@ -4,7 +4,8 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from types import ModuleType
 
 import numpy as np
 
@@ -12,16 +13,17 @@ from dynops.compiler import Packed, pack_list
 from dynops.core.device import Device, host_device
 from dynops.core.dtypes import Array
 from dynops.core.errors import OutOfMemoryError, show_count
+from dynops.core.forking import import_whole
 from dynops.core.operator import Choices, OpDef
 from dynops.core.prototype import Call
 from dynops.core.spec import SURE_TO_FIT, Spec, allocate, allocator, check_fits
 from dynops.core.target import CHECKS_BOUNDS
-from dynops.runtime.arrays import NO_TENSOR, Tensor, is_tensor, is_tensor_or_view, tensors, unwrap
+from dynops.runtime.arrays import NO_TENSOR, Tensor, is_tensor, is_tensor_or_view, unwrap
 from dynops.runtime.backend import ADDRESSABLE, Backend, Program, check_addressable
 from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.arrays import as_array, pin
 from dynops.runtime.cpu.checking import checked_launch
-from dynops.runtime.cpu.pool import team_of
+from dynops.runtime.cpu.pool import pool_for
 from dynops.runtime.cpu.steps import Runner
 from dynops.runtime.cpu.tiling import CpuTiling
 from dynops.runtime.queues import Check, GpuQueue
@@ -31,6 +33,13 @@ log = logging.getLogger("dynops.plan")
 
 NOTHING_TO_DO = CpuTiling("empty", "the output has no elements", steps=(), regions=())
 BYTE = np.dtype(np.uint8)
+
+
+@cache
+def tensors() -> ModuleType:
+    """`runtime.tensors`, which imports PyTorch."""
+    module: ModuleType = import_whole("dynops.runtime.tensors")
+    return module
 
 
 @dataclass
@@ -75,8 +84,8 @@ class CpuProgram(Program):
             for runner in self.runners:
                 runner.run(operands, check, on_tensors)
         else:
-            team = self.threads > 1 and team_of(self.threads, on_tensors)
-            entry.execute(self.tasks.address, 0, ADDRESSABLE, team and team.address, operands)
+            pool = self.threads > 1 and pool_for(self.threads, on_tensors)
+            entry.execute(self.tasks.address, 0, ADDRESSABLE, pool and pool.address, operands)
         if start:
             log.debug("ran %s in %.3f ms", self.name, 1e3 * (time.perf_counter() - start))
         return out

@@ -21,7 +21,7 @@ from dynops.core.forking import cached_property
 from dynops.core.workspace import Region
 from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.dispatch import COUNTER_BYTES, Task, serve
-from dynops.runtime.cpu.pool import team_of
+from dynops.runtime.cpu.pool import pool_for
 from dynops.runtime.cpu.tiling import CpuTiling, Step
 from dynops.runtime.queues import Check
 from dynops.runtime.streams import POLL_SECONDS
@@ -93,11 +93,11 @@ class Runner:
                 self._watch(operands, ctypes.c_int64.from_address(workspace + self.abandon), check)
 
     def _run_slices(self, operands: bytes, check: Check | None, on_tensors: bool = False) -> None:
-        (tasks, size), team = self._slices, self.threads > 1 and team_of(self.threads, on_tensors)
+        (tasks, size), pool = self._slices, self.threads > 1 and pool_for(self.threads, on_tensors)
         for first in range(0, self.tiles, size):
             if first and check:
                 check()
-            entry.execute(tasks.address, first, first + size, team and team.address, operands)
+            entry.execute(tasks.address, first, first + size, pool and pool.address, operands)
 
     def _watch(self, operands: bytes, abandoned: ctypes.c_int64, check: Check | None) -> None:
         over, turn = threading.Event(), threading.Lock()  # the turn is held while tiles run

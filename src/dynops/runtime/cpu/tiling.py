@@ -31,7 +31,7 @@ class Step:
     name: str
     tile: str  # what one tile is, in words
     tiles: int
-    tile_nanoseconds: float  # a rough estimate; it sizes slices and teams, never the arithmetic
+    tile_nanoseconds: float  # a rough estimate; it affects scheduling, never the arithmetic
     max_threads: int = 1
     stages: tuple[str, ...] = ()  # what happens to a tile, in words
     ordered: bool = False  # tiles then start one by one, and may wait for earlier ones
