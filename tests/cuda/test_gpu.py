@@ -47,7 +47,7 @@ def test_a_small_gpu_lowers_the_table_budget(cuda, monkeypatch):
 
 
 def test_a_gpu_queue_waits_on_the_gpu_and_never_on_the_host(cuda, monkeypatch):
-    gpu_queue, done = CudaQueue(opened(monkeypatch), "cuda:1"), []
+    gpu_queue, done = CudaQueue(opened(monkeypatch)), []
     gpu_queue.enqueuing(done.append)(None)
     assert done == [None]
     gpu_queue.stream.wait_event.assert_called_once()

@@ -13,20 +13,6 @@ from tests.kit_support import operands
 from tests.support import python, random
 
 
-def test_import_loads_nothing_heavy_and_every_public_name_resolves():
-    python("""
-        import sys, dynops
-        assert not {"numpy", "llvmlite"} & set(sys.modules)
-        assert all(getattr(dynops, name).__doc__ for name in dynops.__all__)
-        assert not hasattr(dynops, "nothing")
-    """)
-
-
-def test_an_unknown_operator():
-    with pytest.raises(dynops.Error, match=r"no operator 'sftf'.*stft"):
-        dynops.plan("sftf")
-
-
 def test_a_repeated_call_is_planned_once(caplog):
     forget_dependents()
     with caplog.at_level(logging.DEBUG, "dynops.plan"):

@@ -1,4 +1,4 @@
-"""From LLVM IR to object code, and from object code to an address that can be called."""
+"""The LLVM back end: optimising IR, and linking object code into this process."""
 
 import ctypes
 import functools
@@ -19,6 +19,7 @@ _loaded: list[object] = []  # code is never unloaded: a worker may be running it
 
 @functools.cache
 def target_machine(target: Target) -> llvm.TargetMachine:
+    """LLVM's code generator for a target."""
     if not (target.is_x86 or target.is_arm):
         raise CompileError(f"dynops runs on x86-64 and 64-bit Arm, not on {target.triple}.")
     llvm.initialize_all_targets()
@@ -40,7 +41,7 @@ def new_entry(parameters: Iterable[ir.Type], result: ir.Type) -> ir.Function:
 
 
 def optimised(text: str, target: Target) -> llvm.ModuleRef:
-    """Tidy up. The loops stay as they were written."""
+    """Parse and optimise LLVM IR. Loops stay as written: none is unrolled or vectorised."""
     module, machine = llvm.parse_assembly(text), target_machine(target)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
@@ -54,12 +55,13 @@ def optimised(text: str, target: Target) -> llvm.ModuleRef:
 
 @functools.cache
 def _linker() -> llvm.LLJIT:
-    target_machine(target := host_target())  # which initialises LLVM
-    return llvm.create_lljit_compiler(use_jit_link=not target.is_windows)  # it cannot link there
+    target_machine(target := host_target())  # this initialises LLVM
+    # JITLink cannot link on Windows.
+    return llvm.create_lljit_compiler(use_jit_link=not target.is_windows)
 
 
 def load(code: bytes) -> int:
-    """Link object code into this process. Returns the address of its entry point."""
+    """Link object code into this process, and return the address of its entry point."""
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     builder.import_symbol(bounds.SYMBOL, ctypes.addressof(bounds.BLOCK))
     try:

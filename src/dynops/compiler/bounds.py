@@ -1,4 +1,4 @@
-"""The bounds-checked build: a routine checks each access to memory first.
+"""The bounds-checked build, in which kernels call a checking routine before each access to memory.
 
 The routine and the ranges that it allows are in `runtime/cpu/checking.py`. They are reached through
 one block of memory, which the linker knows by name.
@@ -10,16 +10,15 @@ from pathlib import Path
 
 from llvmlite import ir
 
-from dynops.compiler.values import INT64, TARGET, emit, lift, llvm_type
+from dynops.compiler.values import INT64, TARGET, WORD_TYPE, emit, lift
 
 SYMBOL = "dynops_bounds"
 BLOCK = (ctypes.c_int64 * 16)()  # its first word is the routine's address
-WORD_TYPE = llvm_type(INT64)
-PLUMBING = ("bounds", "pointers", "simd", "tracer")
+PLUMBING = ("bounds", "pointers", "simd", "tracer")  # modules that a report never blames
 
 
 def _site() -> ir.Value:
-    """A C string that names the kernel's or generator's line at work."""
+    """The address of a C string that names the kernel's line which is being traced."""
     frame = sys._getframe()
     while frame.f_back and frame.f_globals["__name__"].removeprefix("dynops.compiler.") in PLUMBING:
         frame = frame.f_back
@@ -32,7 +31,10 @@ def _site() -> ir.Value:
 
 
 def guarded(address: ir.Value, type_: ir.Type, *, is_write: bool) -> ir.Value:
-    """The address to use: this one if it is allowed, else a harmless one."""
+    """Check an access in the bounds-checked build, and return the address that it should use.
+
+    That is the given address if the access is allowed, and otherwise a harmless one.
+    """
     if not TARGET.get().checks_bounds:
         return address
     element = getattr(type_, "element", type_)

@@ -12,8 +12,7 @@ import stat
 import warnings
 from pathlib import Path
 
-from dynops.core.errors import FileError
-from dynops.core.files import PARTIAL_SUFFIX, replacing
+from dynops.core.files import PARTIAL_SUFFIX, file_errors, replacing
 
 FORMAT_VERSION = 1
 SUFFIX = ".kernel"
@@ -24,6 +23,7 @@ _warned: set[Path] = set()
 
 
 def root() -> Path:
+    """The folder that holds all that dynops stores: `DYNOPS_CACHE_DIR`, or the user's cache."""
     return _root(os.environ.get("DYNOPS_CACHE_DIR") or _default_root())
 
 
@@ -43,10 +43,12 @@ def _root(name: str) -> Path:
 
 
 def folder() -> Path:
+    """The folder that holds compiled kernels in the current format."""
     return root() / f"kernels-v{FORMAT_VERSION}"
 
 
 def read(name: str) -> bytes | None:
+    """The code stored under a name, or None if it is absent, damaged or writable by others."""
     place = folder()
     try:
         with open(place / f"{name}{SUFFIX}", "rb") as file:
@@ -82,21 +84,17 @@ def has_failed() -> bool:
 
 
 def sizes() -> list[int]:
-    """Of each stored kernel, in bytes."""
-    try:
+    """The size in bytes of each stored kernel."""
+    with file_errors("list", folder()):
         return [path.stat().st_size for path in folder().glob(f"*{SUFFIX}")]
-    except OSError as error:
-        raise FileError(f"cannot list {folder()}: {error.strerror}.") from None
 
 
 def clear() -> int:
     """Delete our files and nothing else. Returns how many kernels there were."""
     kernels = list(folder().glob(f"*{SUFFIX}"))
     for path in (*kernels, *folder().glob(f".*{PARTIAL_SUFFIX}")):
-        try:
+        with file_errors("delete", path):
             path.unlink(missing_ok=True)
-        except OSError as error:
-            raise FileError(f"cannot delete {path}: {error.strerror}.") from None
     return len(kernels)
 
 
@@ -105,7 +103,10 @@ def _checksum(name: str, code: bytes) -> bytes:
 
 
 def is_private(status: os.stat_result) -> bool:
-    """Whoever can write the cache can run code in this process: only we and root may."""
+    """Whether only this user and root can write a file or folder.
+
+    Whoever can write the cache can run code in this process.
+    """
     if not hasattr(os, "geteuid"):
         return True
     others = stat.S_IWOTH | (0 if _is_own_group(status.st_gid) else stat.S_IWGRP)
@@ -114,7 +115,10 @@ def is_private(status: os.stat_result) -> bool:
 
 @functools.cache
 def _is_own_group(number: int) -> bool:
-    """Many systems give each user a group of their own name, and let it write by default."""
+    """Whether a group has this user as its only member.
+
+    Many systems give each user a group of their own name, and let it write by default.
+    """
     import grp
     import pwd
 
@@ -127,16 +131,17 @@ def _is_own_group(number: int) -> bool:
 
 
 def _levels(path: Path) -> list[Path]:
-    """From the cache's root down to the path."""
+    """The folders from the cache's root down to a path, and the path itself."""
     return [level for level in (*path.parents[::-1], path) if level.is_relative_to(root())]
 
 
 def shared_level(path: Path) -> Path | None:
-    """The first on the way to a path in the cache that other users can write."""
+    """The first folder or file on the way to a path in the cache that others can write."""
     return next((level for level in _levels(path) if not is_private(level.stat())), None)
 
 
 def make_folder(path: Path) -> None:
+    """Make a folder in the cache. Raises `OSError` if other users could write on the way to it."""
     if path.is_relative_to(NOWHERE):
         raise FileNotFoundError(0, "there is no home folder")
     for level in _levels(path):

@@ -15,7 +15,10 @@ PREFIX = "<cell "
 
 
 class Cells:
-    """Each running function has copies in its scope. The innermost one's are the latest."""
+    """The current values of a kernel's shared variables, each under a key of its own.
+
+    Each running function has copies in its scope. The innermost function's copies are the latest.
+    """
 
     def __init__(self) -> None:
         self._values: Variables = {}
@@ -23,7 +26,7 @@ class Cells:
         self._serials = itertools.count()
 
     def enter(self, function: FunctionType, node: ast.FunctionDef, scope: Variables) -> set[str]:
-        """Returns the names that the function shares."""
+        """Start a function: put its shared variables in its scope, and return their names."""
         code = function.__code__
         own = {*code.co_varnames, *code.co_cellvars}
         keys = {n: key for n, key in function.__globals__.get(KEYS, {}).items() if n not in own}
@@ -36,20 +39,23 @@ class Cells:
         return {*keys}
 
     def leave(self, variables: Variables) -> None:
+        """End the innermost function, whose variables are given."""
         self._scopes.pop()
         self.restore(variables)
 
     def check_shared(self, names: list[str]) -> None:
+        """Refuse a `nonlocal` that names a variable from outside the kernel."""
         if outside := {*names} - {*self._scopes[-1][1]}:
             raise Misuse(f"{min(outside)} belongs to no tile, so a kernel cannot change it.")
 
     def values(self) -> Variables:
-        """By key."""
+        """The latest value of each shared variable, by its key."""
         for scope, keys in self._scopes[-1:]:
             self._values |= {key: scope[name] for name, key in keys.items() if name in scope}
         return {**self._values}
 
     def restore(self, variables: Variables) -> None:
+        """Set every function's copies from a saved state. Other variables in it are ignored."""
         self._values = {key: item for key, item in variables.items() if key.startswith(PREFIX)}
         for scope, keys in self._scopes:
             for name, key in keys.items():

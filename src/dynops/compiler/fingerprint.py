@@ -23,6 +23,7 @@ class Unstable(Exception):
 
 
 def _sources(folder: Traversable) -> Iterator[bytes]:
+    """The contents of the top-level modules and of the whole compiler, in a fixed order."""
     for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
         if entry.name.endswith(".py"):
             yield entry.read_bytes()
@@ -36,7 +37,10 @@ COMPILER_DIGEST = hashlib.sha256(VERSIONS + b"".join(_sources(resources.files("d
 
 
 def fingerprint(*roots: object) -> str:
-    """Raises `Unstable` if the author's code reaches anything that is not known to be pure."""
+    """A digest of some objects, of all that they reach, and of the compiler's own source.
+
+    Raises `Unstable` if the author's code reaches anything that is not known to be pure.
+    """
     walk = _PureWalk()
     words = walk.through(*roots)
     if walk.names and (doubtful := doubtful_names(walk.names, walk.authors_modules)):
@@ -47,7 +51,10 @@ def fingerprint(*roots: object) -> str:
 
 
 class _PureWalk(Walk):
-    """Our own code is known to be pure, so only what the author's holds is judged."""
+    """A walk that raises `Unstable` where the author's code reaches something impure.
+
+    Our own code is known to be pure, so it is not judged.
+    """
 
     def stand_in(self, item: object) -> None:
         if self.is_in_authors and not is_pure(item):

@@ -1,4 +1,4 @@
-"""Between the bits of a stored float and a value that can be computed with.
+"""Conversions between the bits of a stored float and a value that can be computed with.
 
 Without F16C, LLVM converts float16 by calling helpers that may not exist, so that is done by hand.
 """
@@ -10,10 +10,14 @@ from dynops.core.dtypes import DType
 
 REBIAS = (127 - 15) << 23  # from float16's exponent bias to float32's
 FLOAT32_INF = 0x7F80_0000
-MAGNITUDE = 0x7FFF_FFFF
+MAGNITUDE = 0x7FFF_FFFF  # all of a float32's bits but the sign
+EXTRA_BITS = 13  # a float32's fraction has this many more than a float16's
+HALF_SIGN, HALF_TINY, HALF_INF, HALF_NAN = 0x8000, 0x0400, 0x7C00, 0x7E00  # float16's bits
+BFLOAT16_QUIET = 0x40  # keeps a NaN a NaN when the low half of its bits is dropped
 
 
 def decode(bits: Value, stored: DType) -> Value:
+    """The float that some stored bits stand for. A half may come back as a float32."""
     if stored.name == "bfloat16":  # the top half of a float32
         return (bits.astype(np.uint32) << 16).view(np.float32)
     if stored.name == "float16" and not TARGET.get().converts_float16:
@@ -22,44 +26,53 @@ def decode(bits: Value, stored: DType) -> Value:
 
 
 def encode(value: Value, stored: DType) -> Value:
+    """Round a float to a dtype, once, to nearest even. A half may come back as its 16 bits."""
     if stored.itemsize > 2:
         return value.astype(stored)
     single = value if value.dtype == np.float32 else _round_to_odd(value)
     if stored.name == "bfloat16":
         bits = single.view(np.uint32)
-        return select(single != single, (bits >> 16) | 0x40, _shift_rounding(bits, 16)).astype("u2")
+        is_nan, nan = single != single, (bits >> 16) | BFLOAT16_QUIET
+        return select(is_nan, nan, _shift_rounding(bits, 16)).astype("u2")
     return single.astype(stored) if TARGET.get().converts_float16 else _narrow_float16(single)
 
 
 def _round_to_odd(double: Value) -> Value:
-    """To float32 in such a way that rounding again, to a half, is as good as rounding once."""
+    """Round a float64 to float32, so that rounding again to a half is as good as rounding once.
+
+    The method is rounding to odd: truncate, and set the last bit if anything was lost.
+    """
     single = double.astype(np.float32)
     back, bits = single.astype(np.float64), single.view(np.uint32)
     inexact: Value = back != double
-    too_large: Value = back.call("llvm.fabs") > double.call("llvm.fabs")
+    too_large: Value = abs(back) > abs(double)
     truncated = bits - too_large.astype(np.uint32)
     return (truncated | inexact.astype(np.uint32)).view(np.float32)
 
 
 def _shift_rounding(bits: Value, places: int) -> Value:
-    """To nearest, ties to even."""
+    """Shift right, and round to nearest with ties to even."""
     just_under_half: int = (1 << places - 1) - 1
     return (bits + ((bits >> places) & 1) + just_under_half) >> places
 
 
 def _widen_float16(bits: Value) -> Value:
-    sign, magnitude = (bits & 0x8000) << 16, bits & 0x7FFF
+    """Convert float16's bits, held in a uint32, to a float32 by integer arithmetic."""
+    sign, magnitude = (bits & HALF_SIGN) << 16, bits & (HALF_SIGN - 1)
     subnormal = (magnitude.view(np.int32).astype(np.float32) * 2.0**-24).view(np.uint32)
-    normal, inf_or_nan = (magnitude << 13) + REBIAS, (magnitude << 13) | FLOAT32_INF
-    result = select(magnitude < 0x0400, subnormal, select(magnitude < 0x7C00, normal, inf_or_nan))
+    normal, inf_or_nan = (magnitude << EXTRA_BITS) + REBIAS, (magnitude << EXTRA_BITS) | FLOAT32_INF
+    large = select(magnitude < HALF_INF, normal, inf_or_nan)
+    result = select(magnitude < HALF_TINY, subnormal, large)
     return (result | sign).view(np.float32)
 
 
 def _narrow_float16(single: Value) -> Value:
+    """Round a float32 to float16's bits by integer arithmetic."""
     bits = single.view(np.uint32)
-    sign, magnitude = (bits >> 16) & 0x8000, bits & MAGNITUDE
+    sign, magnitude = (bits >> 16) & HALF_SIGN, bits & MAGNITUDE
     size = magnitude.view(np.float32)
     subnormal = (size + 0.5).view(np.uint32) & 0xFFFF  # beside 0.5, an ulp is float16's smallest
-    finite = select(size < 2.0**-14, subnormal, _shift_rounding(magnitude - REBIAS, 13))
-    result = select(size < 2.0**16, finite, select(size != size, lift(0x7E00, bits.dtype), 0x7C00))
+    finite = select(size < 2.0**-14, subnormal, _shift_rounding(magnitude - REBIAS, EXTRA_BITS))
+    inf_or_nan = select(size != size, lift(HALF_NAN, bits.dtype), HALF_INF)
+    result = select(size < 2.0**16, finite, inf_or_nan)
     return (result | sign).astype(np.uint16)

@@ -1,4 +1,7 @@
-"""Where two paths through a kernel meet, each variable must become one thing again."""
+"""Merging a kernel's variables where paths meet: after a branch, and at the head of a loop.
+
+A variable that differs between the paths becomes one of LLVM's phi nodes.
+"""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -25,16 +28,18 @@ Wrap = Callable[[Value | complex], object]  # gives it the class that the kernel
 
 
 class Conflict(Exception):
-    """The paths hold things that no one variable can."""
+    """The paths give a variable things that cannot be merged, such as a number and a pointer."""
 
 
 class PhiType(NamedTuple):
+    """The type of a merged value: a number, a vector, a pointer or a record."""
+
     kind: KernelType
     lanes: int | None = None
 
     @classmethod
     def of(cls, items: Sequence[object]) -> "PhiType":
-        """The one that holds them all. Beside a vector, a number takes the vector's precision."""
+        """The type that can hold all the items. Beside a vector, a number takes its precision."""
         if any(isinstance(item, Pointer | Record) for item in items):
             if len(kinds := {isinstance(x, Pointer | Record) and kind_of(x) for x in items}) > 1:
                 raise Conflict
@@ -46,6 +51,7 @@ class PhiType(NamedTuple):
         return cls(np.result_type(*dtypes, *map(weak, items)), next(iter(lanes), None))
 
     def convert(self, item: object) -> ir.Value:
+        """An item as an LLVM value of this type."""
         if isinstance(item, Pointer | Record):
             return item.ir
         assert isinstance(self.kind, np.dtype)
@@ -55,13 +61,17 @@ class PhiType(NamedTuple):
             return lift(item, self.kind, self.lanes).ir
 
     def phi(self, wrap: Wrap) -> tuple[ir.PhiInstr, object]:
+        """Emit an empty phi node. Returns it, and the object that the kernel sees in its place."""
         if not isinstance(self.kind, np.dtype):
             return (phi := emit().phi(ADDRESS)), symbol(phi, self.kind)
         return (phi := emit().phi(llvm_type(*self))), wrap(Value(phi, self.kind))
 
 
 def zip_values(items: Sequence[object], combine: Callable[[Sequence[object]], object]) -> object:
-    """One thing like the items, with `combine` of theirs for each number, vector or address."""
+    """Merge items of one structure, such as tuples, by calling `combine` on matching leaves.
+
+    A leaf is a number, a vector or an address. Raises `Conflict` if the structures differ.
+    """
     if all(isinstance(unwrapped(item), (Value, Pointer, Record, *CONSTANTS)) for item in items):
         return combine(items)
     if any(type(item) is not type(first := items[0]) for item in items):
@@ -84,6 +94,7 @@ def zip_values(items: Sequence[object], combine: Callable[[Sequence[object]], ob
 
 
 def _joinable(item: object, wrap: Wrap) -> object:
+    """Wrap a complex constant, so that its two parts can be merged."""
     return wrap(item) if isinstance(item, complex) else item
 
 
@@ -96,7 +107,10 @@ class Predecessor(NamedTuple):
 
 
 def join(predecessors: Sequence[Predecessor], wrap: Wrap) -> Variables:
-    """Continue where the paths meet. A variable that some lack, or that conflicts, is left out."""
+    """Merge paths into a new block, go on from there, and return the merged variables.
+
+    A variable that some paths lack, or that conflicts, is left out.
+    """
     if len(predecessors) == 1:
         emit().position_at_end(predecessors[0].block)
         return predecessors[0].variables
@@ -132,7 +146,10 @@ def join(predecessors: Sequence[Predecessor], wrap: Wrap) -> Variables:
 
 
 class Retrace(Exception):
-    """A loop's body has shown that its head was wrong. The loop's `CarriedTypes` now say how."""
+    """The kernel must be traced again, because a loop's head gave a variable too narrow a type.
+
+    The loop's `CarriedTypes` already hold the correction.
+    """
 
 
 # By variable: the types that its values need, in order; or None if it cannot be carried at all.
@@ -140,7 +157,11 @@ CarriedTypes = dict[str, list[PhiType] | None]
 
 
 class LoopHead:
-    """The variables that a loop changes. Their types are those before it, until proved wrong."""
+    """The first block of a loop, with a phi node for each variable that the loop changes.
+
+    Each starts with the type that it had before the loop. If the body proves that wrong, `go_back`
+    raises `Retrace`.
+    """
 
     def __init__(self, before: Variables, changed: set[str], known: CarriedTypes, wrap: Wrap):
         self._known, self._wrap = known, wrap
@@ -156,6 +177,7 @@ class LoopHead:
         emit().position_at_end(self._block)
 
     def _carry(self, item: object, known: list[PhiType] | None) -> object:
+        """Replace each leaf of a variable with a phi node that starts at the leaf's value."""
         types = iter(known or ())
 
         def start(items: Sequence[object]) -> object:
@@ -170,6 +192,7 @@ class LoopHead:
         return zip_values([_joinable(item, self._wrap)], start)
 
     def go_back(self, after: Variables) -> None:
+        """Close the loop: give the phi nodes their next values, and branch to the head."""
         needed: list[PhiType] = []
 
         def feed(pair: Sequence[object]) -> object:

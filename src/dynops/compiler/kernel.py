@@ -29,6 +29,8 @@ class Routine(NamedTuple):
 
 
 class Trace(NamedTuple):
+    """The result of tracing a kernel."""
+
     text: str  # unoptimised LLVM IR
     notes: object = None  # stored beside the code, as JSON
 
@@ -36,7 +38,7 @@ class Trace(NamedTuple):
 def load_routine(
     function: Traced, variant: str, inputs: object, parameters: int, trace: Callable[[], Trace]
 ) -> tuple[Routine, typing.Any]:
-    """The routine and its notes, from the disk cache or else compiled now.
+    """Load a routine from the disk cache, or else compile it. Returns it with its trace's notes.
 
     `inputs` is all that the trace depends on, beside the function and the target.
     """
@@ -59,6 +61,8 @@ def load_routine(
 
 
 class Kernel(Traced):
+    """A function under `@kernel`, with the routines that have been compiled from it."""
+
     def __init__(self, function: Callable[..., int | None]) -> None:
         super().__init__(function)
         code = function.__code__
@@ -68,7 +72,9 @@ class Kernel(Traced):
 
     def compile(self, **constants: Hashable) -> Routine:
         """The routine for these constants: from memory, from the disk cache, or compiled now."""
-        values = self._in_order(constants)
+        values = tuple([constants[name] for name in self._constants if name in constants])
+        if not len(values) == len(constants) == len(self._constants):
+            raise TypeError(f"{self.function.__name__} needs the constants {self._constants}")
         if routine := self._routines.get(values):
             return routine
         with LOADING:
@@ -89,14 +95,9 @@ class Kernel(Traced):
             module = backend.optimised(self._trace(constants, target), target)
             return str(backend.target_machine(target).emit_assembly(module))
 
-    def _in_order(self, constants: dict[str, Hashable]) -> tuple[Hashable, ...]:
-        values = [constants[name] for name in self._constants if name in constants]
-        if not len(values) == len(constants) == len(self._constants):
-            raise TypeError(f"{self.function.__name__} needs the constants {self._constants}")
-        return tuple(values)
-
     @cached_property
     def _kinds(self) -> list[KernelType]:
+        """The types of the run-time parameters, from their annotations."""
         hints = typing.get_type_hints(self.function)
         return [parse_kind(hints[name]) for name in self._parameters]
 
@@ -112,5 +113,9 @@ class Kernel(Traced):
 
 
 def kernel(function: Callable[..., int | None]) -> Kernel:
-    """Positional parameters are integers, pointers and records; keyword-only ones are constants."""
+    """Mark a function that is compiled to a C function.
+
+    Its positional parameters are integers, pointers and records. Its keyword-only parameters are
+    compile-time constants.
+    """
     return Kernel(function)

@@ -1,4 +1,8 @@
-"""Elementary functions of float32 and float64 values, from plain vector arithmetic."""
+"""Elementary functions of float32 and float64 values, from plain vector arithmetic.
+
+Each reduces its argument to a small range, and evaluates a polynomial there: a Taylor series for
+exp, log and atan, and a Chebyshev fit for erf. None branches, so every lane takes the same path.
+"""
 
 import functools
 import math
@@ -16,20 +20,25 @@ LN2_LOW = 1.42860682030941723212e-6
 
 # By itemsize: the least degrees at which the polynomials' own error is under half an ulp.
 EXP_DEGREES = {4: 7, 8: 13}
-ERF_DEGREES = {4: (6, 8), 8: (12, 22)}  # below 1, and above
-TANH_IS_ONE, ERF_IS_ONE = 20.0, 6.0  # from here, even in float64
+ERF_DEGREES = {4: (6, 8), 8: (12, 22)}  # for arguments below 1, and above
+TANH_IS_ONE, ERF_IS_ONE = 20.0, 6.0  # from here on they round to 1, even in float64
+LOG_SQUARE_BOUND, ATAN_SQUARE_BOUND = 0.03, 0.18  # no reduced argument's square is larger
 
 
 class FloatLayout(NamedTuple):
+    """How a float dtype's bits are divided into an exponent and a fraction."""
+
     integer: DType  # signed, of the same size
     fraction_bits: int
     bias: int
 
     @property
     def infinity(self) -> int:
+        """The bits of positive infinity."""
         return self.bits_of_power(self.bias + 1)
 
     def bits_of_power(self, exponent: int) -> int:
+        """The bits of the float 2^exponent."""
         return (exponent + self.bias) << self.fraction_bits
 
 
@@ -43,14 +52,14 @@ def sqrt(x: Value) -> Value:
 
 
 def power_of_two(exponent: Value) -> Value:
-    """In the float dtype of the integer's size. The result must be a normal number."""
+    """2^exponent, as a float of the integer's size. The result must be a normal number."""
     dtype = np.dtype(f"f{exponent.dtype.itemsize}")
     layout = layout_of(dtype)
     return ((exponent + layout.bias) << layout.fraction_bits).view(dtype)
 
 
 def split(x: Value, least: float = 1) -> tuple[Value, Value]:
-    """A positive normal number as a mantissa in [least, 2 least) and an integer exponent."""
+    """Split a positive normal number into a mantissa in [least, 2 least) and an exponent."""
     layout = layout_of(x.dtype)
     bits, start = x.view(layout.integer), int(np.array(least, x.dtype).view(layout.integer))
     exponent = (bits - start) >> layout.fraction_bits
@@ -58,7 +67,7 @@ def split(x: Value, least: float = 1) -> tuple[Value, Value]:
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """The constant term comes first."""
+    """Evaluate a polynomial by Horner's rule. The constant term comes first."""
     total = lift(coefficients[-1], x.dtype, x.lanes)
     for coefficient in coefficients[-2::-1]:
         total = fma(total, x, coefficient)
@@ -77,25 +86,29 @@ def scaled_log(x: Value, exponent: Real = 0, correction: Real = 0) -> Value:
     twos, f = (own + exponent).astype(x.dtype), mantissa - 1
     # log(1 + f) = 2 atanh(s), arranged so that the exact f carries most of it.
     s = f / (mantissa + 1)
-    rest = fma(s, fma(_odd_series(s * s, 0.03), 2, -f), fma(twos, LN2_LOW, correction))
+    series = _odd_series(s * s, LOG_SQUARE_BOUND)
+    rest = fma(s, fma(series, 2, -f), fma(twos, LN2_LOW, correction))
     return fma(twos, LN2_HIGH, f + rest)
 
 
 def atan2(y: Value, x: Value) -> Value:
-    """For finite arguments. The signs of zeros are ignored: the result is in (-pi, pi]."""
+    """The angle of the point (x, y), in (-pi, pi].
+
+    The arguments must be finite or NaN. The signs of zeros are ignored.
+    """
     across, up = abs(x), abs(y)
     small, large = minimum(across, up), maximum(across, up)
-    is_turned = small > large * math.tan(math.pi / 8)  # then measure from the diagonal
-    t = select(is_turned, small - large, small) / select(is_turned, small + large, large)
-    angle = fma(t, _odd_series(-(t * t), 0.18), t)
-    angle = select(is_turned, angle + math.pi / 4, select(large == 0, large, angle))
+    is_steep = small > large * math.tan(math.pi / 8)  # then measure from the diagonal
+    t = select(is_steep, small - large, small) / select(is_steep, small + large, large)
+    angle = fma(t, _odd_series(-(t * t), ATAN_SQUARE_BOUND), t)
+    angle = select(is_steep, angle + math.pi / 4, select(large == 0, large, angle))
     angle = select(up > across, math.pi / 2 - angle, angle)
     angle = select(x < 0, math.pi - angle, angle)
     return select((x != x) | (y != y), x + y, select(y < 0, -angle, angle))
 
 
 def _reduce_by_ln2(x: Value) -> tuple[Value, Value]:
-    """An integer n and a small q, such that exp(x) = 2^n (1 + q)."""
+    """Find an integer n and a small q such that exp(x) = 2^n (1 + q)."""
     layout = layout_of(x.dtype)
     rounder = 1.5 * 2.0**layout.fraction_bits  # beside it, an ulp is 1
     shifted = fma(x, 1 / math.log(2), rounder)
@@ -110,9 +123,9 @@ def exp(x: Value) -> Value:
     layout = layout_of(x.dtype)
     limit = (layout.bias + layout.fraction_bits + 2) * math.log(2)  # 0 or infinity from here
     exponent, q = _reduce_by_ln2(clip(x, -limit, limit))
-    if TARGET.get().has("avx512f"):  # which scales in one instruction, and rounds the same
+    if TARGET.get().has("avx512f"):  # AVX-512 scales in one instruction, and rounds the same
         return (q + 1).call("llvm.ldexp", exponent.astype(np.int32))
-    half = exponent >> 1  # in two steps, so that results may overflow or be subnormal
+    half = exponent >> 1  # scale in two steps, so that results may overflow or be subnormal
     return fma(q, power_of_two(half), power_of_two(half)) * power_of_two(exponent - half)
 
 
@@ -134,7 +147,10 @@ def tanh(x: Value) -> Value:
 
 @functools.cache
 def _fit(function: Callable[[float], float], low: float, degree: int) -> list[float]:
-    """On [low, 1], as a polynomial in the variable that runs from -1 to 1 there."""
+    """The coefficients of a Chebyshev fit to a function on [low, 1].
+
+    The polynomial's variable runs from -1 to 1 over that range.
+    """
     nodes = np.polynomial.chebyshev.chebpts1(16 * degree)  # many, to average out their rounding
     samples = np.array([function((1 + low + (1 - low) * node) / 2) for node in nodes])
     series = np.zeros(degree + 1)
@@ -145,15 +161,18 @@ def _fit(function: Callable[[float], float], low: float, degree: int) -> list[fl
 
 
 def _approximate(function: Callable[[float], float], x: Value, low: float, degree: int) -> Value:
+    """Evaluate `_fit`'s polynomial at an x in [low, 1]."""
     mapped = fma(x, 2 / (1 - low), -(1 + low) / (1 - low))
     return polynomial(mapped, _fit(function, low, degree))
 
 
 def _erf_excess(square: float) -> float:
+    """erf(x) / x - 1, as a function of x^2."""
     return math.erf(math.sqrt(square)) / math.sqrt(square) - 1
 
 
 def _scaled_erfc(inverse: float) -> float:
+    """erfc(x) exp(x^2), as a function of 1 / x."""
     return math.erfc(1 / inverse) * math.exp(inverse**-2)
 
 

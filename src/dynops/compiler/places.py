@@ -1,4 +1,4 @@
-"""Where in a kernel's source something happened."""
+"""Finding the line of a user's source that is at fault, and putting it in a message."""
 
 import linecache
 import sys
@@ -12,11 +12,13 @@ from dynops.core.errors import KernelError
 
 
 class SourceLine(NamedTuple):
+    """A line in a source file."""
+
     file: str
     line: int
 
     def __str__(self) -> str:
-        """As in a traceback, which editors can follow."""
+        """Show the line as a traceback does, which editors can follow."""
         source = linecache.getline(self.file, self.line).strip()
         return f'  File "{self.file}", line {self.line}\n    {source}'.rstrip()
 
@@ -39,13 +41,14 @@ def raising_place(error: BaseException) -> SourceLine | None:
 
 
 def describe(error: BaseException) -> str:
-    """Our own complaints are sentences; other exceptions need their type to be understood."""
+    """An exception as text. A `Misuse` is a sentence already; others need their type's name."""
     return str(error) if isinstance(error, Misuse) else f"{type(error).__name__}: {error}"
 
 
 def located(message: str, place: SourceLine | None) -> str:
+    """A message with its source line below it, if that is known."""
     return f"{message}\n{place}" if place else message
 
 
 class Misuse(KernelError):
-    """The kernel breaks a rule of the language. Whoever runs it adds the place."""
+    """The kernel breaks a rule of the language. Whoever runs the kernel adds the source line."""

@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 
 from dynops.compiler.bounds import guarded
-from dynops.compiler.values import INT32, INT64, Value, emit, lift, llvm_type
+from dynops.compiler.values import INT32, INT64, WORD_TYPE, Value, as_integer, emit, lift, llvm_type
 from dynops.core.dtypes import DType
 from dynops.core.spec import ceil_div
 
@@ -23,7 +23,7 @@ BYTE, ADDRESS = ir.IntType(8), ir.PointerType()
 
 Byte = NewType("Byte", int)
 Int32 = NewType("Int32", int)
-Offset = NewType("Offset", int)  # of the workspace's region that has the field's name
+Offset = NewType("Offset", int)  # where the workspace region of the field's name starts
 _SCALARS: dict[object, DType] = {
     int: INT64,
     Offset: INT64,
@@ -35,6 +35,8 @@ _SCALARS: dict[object, DType] = {
 
 @dataclass(frozen=True)
 class PointerTo:
+    """The type of a pointer."""
+
     element: KernelType
 
 
@@ -48,7 +50,7 @@ KernelType: TypeAlias = DType | PointerTo | RecordClass
 class Pointer(Generic[T]):
     """The address of an array of T, aligned or not. `p + n` and `p[n]` count elements."""
 
-    is_checked = True  # in the bounds-checked build
+    is_checked = True  # whether the bounds-checked build checks accesses through it
 
     def __init__(self, address: ir.Value, element: KernelType) -> None:
         self.ir = address
@@ -87,14 +89,14 @@ class Record(metaclass=RecordClass):
     def __init__(self, address: ir.Value) -> None:
         self.__dict__["ir"] = address
 
-    if typing.TYPE_CHECKING:  # which then sees the declared fields alone
+    if typing.TYPE_CHECKING:  # a type checker must see only the declared fields
         ir: ir.Value
     else:
 
         def __getattr__(self, name):
             value = field(self, name)[0]
             if not isinstance(self, Mutable):
-                value.ir.set_metadata("invariant.load", emit().module.add_metadata([]))
+                mark_invariant(value.ir)
             return value
 
         def __setattr__(self, name, value):
@@ -108,6 +110,7 @@ class Mutable(Record):
 
 
 def parse_kind(annotation: object) -> KernelType:
+    """The kernel type that an annotation stands for."""
     if isinstance(annotation, RecordClass):
         return annotation
     if typing.get_origin(annotation) is Pointer:
@@ -117,7 +120,7 @@ def parse_kind(annotation: object) -> KernelType:
 
 @functools.cache
 def fields(record: RecordClass) -> dict[str, KernelType]:
-    """In memory order: inherited fields first."""
+    """The type of each field of a record, in memory order. Inherited fields come first."""
     return {name: parse_kind(hint) for name, hint in typing.get_type_hints(record).items()}
 
 
@@ -139,6 +142,7 @@ def field(record: Record, name: str) -> Pointer[Any]:
 
 
 def storage_type(kind: KernelType) -> ir.Type:
+    """The LLVM type that holds a value of a kernel type."""
     return llvm_type(kind) if isinstance(kind, np.dtype) else ADDRESS
 
 
@@ -150,24 +154,32 @@ def symbol(value: ir.Value, kind: KernelType) -> Any:
 
 
 def kind_of(value: Any) -> KernelType:
+    """The kernel type of a value, a pointer or a record."""
     if isinstance(value, Record):
         return type(value)
     return PointerTo(value.element) if isinstance(value, Pointer) else np.dtype(value.dtype)
 
 
 def load(address: ir.Value, type_: ir.Type, checked: bool = True) -> ir.Value:
+    """Emit a load from an address that need not be aligned."""
     address = guarded(address, type_, is_write=False) if checked else address
     return emit().load(address, align=1, typ=type_)
 
 
 def store(address: ir.Value, value: ir.Value, checked: bool = True) -> None:
+    """Emit a store to an address that need not be aligned."""
     address = guarded(address, value.type, is_write=True) if checked else address
     emit().store(value, address, align=1)
 
 
+def mark_invariant(loaded: ir.Value) -> None:
+    """Tell LLVM that a load gives the same value for as long as the kernel runs."""
+    loaded.set_metadata("invariant.load", emit().module.add_metadata([]))
+
+
 def address_of(pointer: Pointer[T] | Record) -> int:
     """A pointer or record as a number; 0 if it is null."""
-    return typing.cast(int, Value(emit().ptrtoint(pointer.ir, llvm_type(INT64)), INT64))
+    return as_integer(emit().ptrtoint(pointer.ir, WORD_TYPE))
 
 
 def null() -> Bytes:
@@ -175,17 +187,19 @@ def null() -> Bytes:
 
 
 def record_at(record: type[R], address: int) -> R:
+    """View the memory at an integer address as a record."""
     return record(emit().inttoptr(lift(address, INT64).ir, ADDRESS))
 
 
 def as_int64(pointer: Pointer[T]) -> Pointer[int]:
-    """The same address, as that of 64-bit integers."""
+    """View a pointer as a pointer to 64-bit integers."""
     return Pointer(pointer.ir, INT64)
 
 
 def _stack_words(count: int) -> ir.Value:
+    """The address of some uninitialised words on the kernel's stack."""
     with emit().goto_entry_block():  # allocated once, even when asked for in a loop
-        start = emit().alloca(ir.ArrayType(llvm_type(INT64), count))
+        start = emit().alloca(ir.ArrayType(WORD_TYPE, count))
     start.type = ADDRESS  # llvmlite still gives it a typed pointer
     return start
 
@@ -201,5 +215,5 @@ def local_pointers(count: int) -> Pointer[Bytes]:
 
 
 def local_bytes(count: int) -> Bytes:
-    """The same, of bytes."""
+    """A constant number of uninitialised bytes that last until the kernel returns."""
     return Pointer(_stack_words(ceil_div(count, WORD)), _SCALARS[Byte])

@@ -40,7 +40,7 @@ MEMBERS = {
         ones outer prod promote_types real repeat reshape result_type roll round shape size sort
         stack sum take tile transpose where zeros""",
 }
-# Of NumPy's arrays, scalars, dtypes and ufuncs, and of Python's generators and classes.
+# The pure attributes of NumPy's arrays, scalars, dtypes and ufuncs, and of generators and classes.
 ATTRIBUTES = """T accumulate all any argmax argmin argsort astype clip conj conjugate copy cumprod
     cumsum diagonal dtype fill flatten imag item itemsize kind max mean min name nbytes ndim outer
     prod ravel real reduce repeat reshape round shape size squeeze strides sum swapaxes take tolist
@@ -66,7 +66,7 @@ def _pure_ids() -> frozenset[int]:
 
 
 def is_pure(item: object) -> bool:
-    """Whether the author's code may hold an object, if it may hold all that this is made of."""
+    """Whether the author's code may hold an object. The object's parts are judged separately."""
     if isinstance(item, types.ModuleType) or is_authors(home_of(item)) or not callable(item):
         return True  # a module is judged by its members, and an object by its kind
     if isinstance(item, functools.partial | types.MethodType | staticmethod):
@@ -74,7 +74,7 @@ def is_pure(item: object) -> bool:
     if isinstance(item, types.BuiltinMethodType) and not isinstance(
         item.__self__, types.ModuleType | None
     ):
-        return True  # it is judged by its object and its name
+        return True  # a method is judged by its object and its name
     if isinstance(item, type) and issubclass(item, np.generic):
         return home_of(item) in ("numpy", "ml_dtypes")
     exported = (vars(sys.modules[name]).values() for name in LANGUAGE if name in sys.modules)

@@ -22,13 +22,13 @@ from dynops.core.forking import cached_property
 
 LIBRARIES = frozenset({*sys.stdlib_module_names, "numpy", "llvmlite", "ml_dtypes"})
 PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
-HOOKS = "<tracer>"  # in the scope of a function that is being traced; no author could use this name
+HOOKS = "<tracer>"  # the tracer's name in a traced function's scope; no author could write it
 DEFINITIONS = (types.FunctionType, type, types.ModuleType)
-GENERATORS = ("collections", "dataclasses", "enum", "reprlib")  # they add methods to classes
+GENERATORS = ("collections", "dataclasses", "enum", "reprlib")  # modules that add methods
 
 
 def is_authors(module: str | None) -> bool:
-    """Whether a module is neither ours nor a library that is known by name."""
+    """Whether a module is the user's: neither ours, the standard library's nor in `LIBRARIES`."""
     return (module or "").partition(".")[0] not in {*LIBRARIES, "dynops"}
 
 
@@ -42,7 +42,10 @@ def home_of(item: object) -> str:
 
 
 def is_known_by_name(item: object) -> bool:
-    """Whether a definition is a library's or the compiler's, whose versions the cache's key has."""
+    """Whether a definition is a library's or the compiler's, so that its name can stand for it.
+
+    The cache's key covers the versions of those.
+    """
     home = home_of(item)
     return home.partition(".")[0] in LIBRARIES or home.startswith("dynops.compiler")
 
@@ -56,19 +59,26 @@ def names_in(code: types.CodeType) -> list[str]:
 
 
 def globals_of(function: Callable[..., object]) -> list[object]:
-    """The globals that a function names. One that a kernel defines has the kernel's variables."""
+    """The values of the globals that a function names.
+
+    A function that is defined inside a kernel gives none, since its globals are the kernel's
+    variables.
+    """
     scope = function.__globals__
     names = () if HOOKS in scope else names_in(function.__code__)
     return [scope[name] for name in names if name in scope]
 
 
 class Walk(ABC):
-    """One walk. A subclass says where it stops, and what to make of objects of unknown kinds."""
+    """One walk over some objects and all that they reach.
+
+    A subclass says where the walk stops, and what to make of objects of unknown kinds.
+    """
 
     def __init__(self) -> None:
         self.words: list[str] = []
-        self.names: set[str] = set()  # that the author's functions use
-        self.authors_modules: list[types.ModuleType] = []  # which those can reach
+        self.names: set[str] = set()  # the names that the author's functions use
+        self.authors_modules: list[types.ModuleType] = []  # the modules that they can reach
         self.is_in_authors = False  # whether the item at hand was reached from the author's code
         self._seen: dict[int, tuple[int, object]] = {}  # holding an object keeps its id unique
         self._modules: list[tuple[types.ModuleType, bool]] = []
@@ -99,6 +109,7 @@ class Walk(ABC):
         """What stands for an object that is of no kind that `_parts` knows."""
 
     def _describe(self, item: object) -> None:
+        """Append the words for an item."""
         if type(item) in PLAIN:
             self.words.append(repr(item))
         elif type(item) is tuple:
@@ -112,6 +123,7 @@ class Walk(ABC):
             self._enter(item)
 
     def _enter(self, item: object) -> None:
+        """Append the words for an object's parts, or a reference back if it has been seen."""
         was_in_authors = self.is_in_authors
         if isinstance(item, types.ModuleType):
             self._note_module(item)
@@ -128,6 +140,7 @@ class Walk(ABC):
         self.is_in_authors = was_in_authors
 
     def _note_module(self, module: types.ModuleType) -> None:
+        """Remember a module, whose members `through` describes at the end."""
         entry = module, self.is_in_authors
         if entry not in self._modules and (self.is_in_authors or not is_known_by_name(module)):
             self._modules.append(entry)
@@ -154,7 +167,7 @@ class Walk(ABC):
             case np.ndarray() | np.generic() if _is_plain_array(item):
                 digest = hashlib.sha256(item.tobytes()).hexdigest()
                 return item.dtype, item.shape, item.strides, digest
-            case _ if is_numpy_function(item):
+            case _ if _is_numpy_function(item):
                 return item.__name__  # type: ignore[attr-defined]
             case enum.Enum():
                 return item.name, item.value, type(item)
@@ -180,7 +193,7 @@ class Walk(ABC):
                 return tuple(item)
             case dict() if type(item) is dict:
                 return tuple(item.items())
-            case set() | frozenset() if is_plain_set(item):
+            case set() | frozenset() if _is_plain_set(item):
                 return tuple(sorted(map(repr, item)))
             case _ if hasattr(type(item), "__dataclass_fields__"):
                 declared = {name: getattr(item, name, None) for name in item.__dataclass_fields__}  # type: ignore[attr-defined]
@@ -193,6 +206,7 @@ class Walk(ABC):
         self.names.update(names if self.is_in_authors else ())
 
     def _function(self, function: types.FunctionType) -> object:
+        """What a function is made of: its code, defaults, closure and the globals that it names."""
         self._use_names(names := names_in(function.__code__))
         unbound = (name for name in names if name not in function.__globals__)
         built_in = [vars(builtins).get(name) for name in unbound] if self.is_in_authors else None
@@ -201,12 +215,12 @@ class Walk(ABC):
         return function.__code__, own, closure, *globals_of(function), built_in
 
 
-def is_numpy_function(item: object) -> bool:
-    """Whether it is one of the callables in NumPy's top level, most of which are not functions."""
+def _is_numpy_function(item: object) -> bool:
+    """Whether an item is a callable in NumPy's top level. Most of those are not functions."""
     return callable(item) and vars(np).get(str(getattr(item, "__name__", ""))) is item
 
 
-def is_plain_set(item: set[object] | frozenset[object]) -> bool:
+def _is_plain_set(item: set[object] | frozenset[object]) -> bool:
     return type(item) in (set, frozenset) and all(type(each) in PLAIN for each in item)
 
 
@@ -225,6 +239,8 @@ def _contents(cell: types.CellType) -> tuple[object, ...]:
 
 @functools.lru_cache(4096)
 def _code_digest(code: types.CodeType) -> str:
+    """A digest of a function's bytecode, constants and names, the same in every process."""
+
     def text(constant: object) -> str:
         if isinstance(constant, types.CodeType):
             return _code_digest(constant)
@@ -240,11 +256,16 @@ def _members(cls: type) -> list[tuple[str, object]]:
     """A class's methods and constants, without what Python generates for it."""
     members = {name: each for name, each in vars(cls).items() if not _is_generated(name, each)}
     if issubclass(cls, enum.Enum):
-        members = {k: v for k, v in members.items() if not (k[0] == k[-1] == "_" != k[1])}
+        members = {name: each for name, each in members.items() if not _is_sunder(name)}
         members |= cls.__members__
     declared = vars(cls).get("__dataclass_fields__", {}).values()
     factories = [(f.name, f.default_factory) for f in declared if callable(f.default_factory)]
     return [*members.items(), *factories]
+
+
+def _is_sunder(name: str) -> bool:
+    """Whether a name has the form `_name_`, which `enum` keeps for its own use."""
+    return name[0] == name[-1] == "_" != name[1]
 
 
 def _is_generated(name: str, member: object) -> bool:

@@ -18,14 +18,17 @@ from dynops.core.spec import Spec
 
 
 class Packed(NamedTuple):
-    """Words at a fixed address, never to be changed. They keep alive whatever they point to."""
+    """A packed record or list: words at a fixed address, which must never be changed.
+
+    It keeps alive whatever the words point to.
+    """
 
     address: int
     words: array.array[int]
     referents: list[object]
 
     def essence(self) -> object:
-        """What it says, wherever that lies in memory. See `are_alike`."""
+        """The packed values, without the address. `are_alike` compares these."""
         return self.referents
 
 
@@ -38,13 +41,18 @@ def pack_record(record: RecordClass, **values: object) -> Packed:
     if values.keys() != declared.keys():
         raise TypeError(f"{record.__name__} has fields {list(declared)}, not {list(values)}")
     for name in _float_fields(record):
-        (values[name],) = struct.unpack("q", struct.pack("d", values[name]))
+        values[name] = float_bits(values[name])
     return _pack([values[name] for name in declared])
 
 
 def pack_list(items: Sequence[object]) -> Packed:
-    """The items' words, then a zero word."""
+    """Pack each item into a word, and end the list with a zero word."""
     return _pack([*items, None])
+
+
+def float_bits(number: object) -> int:
+    """The bits of a float64, as a signed word."""
+    return int(struct.unpack("q", struct.pack("d", number))[0])
 
 
 @functools.cache
@@ -60,6 +68,7 @@ def _pack(items: list[Any]) -> Packed:
 
 
 def _word(item: Any) -> Any:
+    """The word that stands for an item: its address if it has one, or else the item itself."""
     if item is None:
         return 0
     if isinstance(item, np.ndarray):
@@ -73,12 +82,15 @@ _word_at, _DATA_OFFSET = ctypes.c_size_t.from_address, object.__basicsize__
 
 
 def address(array: Array) -> int:
-    """`array.ctypes.data` at a fifth of the cost: the word that NumPy's PyArray_DATA reads."""
+    """The address of an array's data, at a fifth of the cost of `array.ctypes.data`.
+
+    It reads the same word as NumPy's PyArray_DATA.
+    """
     return _word_at(id(array) + _DATA_OFFSET).value
 
 
 def array_at(start: int, spec: Spec) -> Array:
-    """A view of an operand that is known by its address. The caller keeps that alive."""
+    """A NumPy view of the operand at an address. The caller keeps the memory alive."""
     low, high = spec._extent
     memory: Any = (ctypes.c_char * (high - low)).from_address(start + low)
     return np.ndarray(spec.shape, spec.dtype, memory, -low, spec.strides)

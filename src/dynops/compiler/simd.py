@@ -1,4 +1,7 @@
-"""The vector layer. Any number of lanes compiles on any target; a register's worth is fastest."""
+"""Vector types and operations for built-in kernels.
+
+Any number of lanes compiles on any target. A register's worth is fastest.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ GRANULE_BYTES = 16
 
 @dataclass(frozen=True)
 class VectorType:
-    """A vector type. Memory is addressed in bytes and need not be aligned."""
+    """A dtype and a number of lanes. Its loads take byte addresses, which need not be aligned."""
 
     dtype: DType
     lanes: int
@@ -41,18 +44,19 @@ class VectorType:
 
     @property
     def granule(self) -> int:
-        """Lanes in a granule."""
+        """How many lanes fit in a 128-bit granule."""
         return min(self.lanes, GRANULE_BYTES // self.itemsize)
 
     @property
     def pairs(self) -> int:
-        """Pairs of lanes in a granule."""
+        """How many pairs of lanes fit in a granule."""
         return self.granule // 2
 
     def with_lanes(self, lanes: int) -> VectorType:
         return VectorType(self.dtype, lanes)
 
     def splat(self, number: Real) -> Value:
+        """A vector with one number in every lane."""
         return lift(number, self.dtype, self.lanes)
 
     def repeating(self, *pattern: float) -> Value:
@@ -61,14 +65,14 @@ class VectorType:
         return Value(ir.Constant(llvm_type(self.dtype, self.lanes), lanes), self.dtype)
 
     def counting(self) -> Value:
-        """Each lane's own number."""
+        """The vector 0, 1, 2 and so on."""
         return self.repeating(*range(self.lanes))
 
     def load(self, address: Bytes) -> Value:
         return Value(pointers.load(address.ir, llvm_type(self.dtype, self.lanes)), self.dtype)
 
     def broadcast(self, address: Bytes) -> Value:
-        """One number from memory, in every lane."""
+        """Load one number into every lane."""
         return self.splat(Value(pointers.load(address.ir, llvm_type(self.dtype)), self.dtype))
 
     def load_from(self, address: Bytes, stored: DType) -> Value:
@@ -76,9 +80,11 @@ class VectorType:
         return self._convert(self._bits(stored).load(address), stored)
 
     def broadcast_from(self, address: Bytes, stored: DType) -> Value:
+        """Load one number that is stored as any float dtype into every lane."""
         return self._convert(self._bits(stored).broadcast(address), stored)
 
     def _bits(self, stored: DType) -> VectorType:
+        """The type in which to load stored numbers: unsigned integers, if they need converting."""
         is_ready = stored == self.dtype
         return self if is_ready else VectorType(np.dtype(f"u{stored.itemsize}"), self.lanes)
 
@@ -96,7 +102,7 @@ def store(address: Bytes, value: Value) -> None:
 
 @inline
 def fill(vector: VectorType, start: Bytes, nbytes: int, number: float) -> None:
-    """In whole vectors, so it may run past the end."""
+    """Fill memory with a number. It writes whole vectors, so it may run past the end."""
     for at in range(0, nbytes, vector.nbytes):
         store(start + at, vector.splat(number))
 
@@ -154,9 +160,10 @@ class Product(Value):
 
 
 def amend(mask: Value, new: Real, old: Value) -> Value:
-    """`select`, for a result that is stored where `old` was loaded.
+    """Select as `select` does, for a result that will be stored where `old` was loaded.
 
-    LLVM would make a masked store of the two, which before AVX-512 is microcoded on AMD CPUs.
+    LLVM would merge a plain select and the store into a masked store, which AMD's CPUs microcode
+    before AVX-512.
     """
     chosen, real = values.select(mask, new, old), np.dtype(f"f{old.dtype.itemsize}")
     if TARGET.get().has("avx512f") or not TARGET.get().has("avx"):
@@ -165,42 +172,45 @@ def amend(mask: Value, new: Real, old: Value) -> Value:
 
 
 def minimum(a: Any, b: Any) -> Any:
-    """The second, where either is NaN."""
+    """The lesser of two numbers or vectors. Where a run-time comparison meets a NaN, it is `b`."""
     return select(a < b, a, b) if isinstance(a, Value) or isinstance(b, Value) else min(a, b)
 
 
 def maximum(a: Any, b: Any) -> Any:
-    """The second, where either is NaN."""
+    """The greater of two numbers or vectors. Where a run-time comparison meets a NaN, it is `b`."""
     return select(a > b, a, b) if isinstance(a, Value) or isinstance(b, Value) else max(a, b)
 
 
 def clip(value: Real, low: Real, high: Real) -> Any:
+    """Limit a value to the range from `low` to `high`. A NaN comes through."""
     return minimum(high, maximum(low, value))
 
 
 def lane_bits(mask: Value) -> int:
     """A comparison's outcomes as the bits of an integer, with lane 0 the lowest."""
     bits = values.emit().bitcast(mask.ir, ir.IntType(_lanes(mask)))
-    return cast(int, Value(values.emit().zext(bits, llvm_type(values.INT64)), values.INT64))
+    return values.as_integer(values.emit().zext(bits, values.WORD_TYPE))
 
 
 def first_integer(value: Value) -> int:
-    """Lane 0, as a kernel's ordinary integer."""
+    """The value in lane 0, as a kernel's ordinary integer."""
     return cast(int, value[0].astype(values.INT64))
 
 
 def fold(value: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    """One number from all the lanes: the top half is combined with the bottom half, repeatedly."""
+    """Reduce a vector to one number, by repeatedly combining its bottom half with its top half."""
     while half := _lanes(value) // 2:
         value = combine(take(value, 0, half), take(value, half, half))
     return value[0]
 
 
 def least(value: Value) -> Any:
+    """The least of a vector's lanes."""
     return fold(value, minimum)
 
 
 def greatest(value: Value) -> Any:
+    """The greatest of a vector's lanes."""
     return fold(value, maximum)
 
 
@@ -211,7 +221,7 @@ def _lanes(value: Value) -> int:
 
 
 def take(value: Value, start: int, count: int) -> Value:
-    """Consecutive lanes, wrapping round: so it can also repeat a short vector."""
+    """Take `count` consecutive lanes. They wrap round, so this can also repeat a short vector."""
     return shuffle(value, value, [(start + i) % _lanes(value) for i in range(count)])
 
 
@@ -229,19 +239,19 @@ def concatenate(parts: Sequence[Value]) -> Value:
 
 
 def pick_in_pairs(pairs: Value, first: int, second: int) -> Value:
-    """Each pair of lanes gets those two of its own. With (1, 0), they change places."""
+    """Fill each pair of lanes from its own lanes `first` and `second`; (1, 0) swaps them."""
     picks = [pair + lane for pair in range(0, _lanes(pairs), 2) for lane in (first, second)]
     return shuffle(pairs, pairs, picks)
 
 
 def interleave(a: Value, b: Value) -> Value:
-    """a0 b0 a1 b1 ..., in a vector of twice the lanes."""
+    """Interleave two vectors into one of twice the lanes: a0 b0 a1 b1 and so on."""
     lanes = _lanes(a)
     return shuffle(a, b, [lane + side for lane in range(lanes) for side in (0, lanes)])
 
 
 def deinterleave(value: Value) -> tuple[Value, Value]:
-    """The even lanes and the odd lanes."""
+    """Split a vector into its even lanes and its odd lanes."""
     lanes = _lanes(value)
     return shuffle(value, value, range(0, lanes, 2)), shuffle(value, value, range(1, lanes, 2))
 
@@ -275,5 +285,5 @@ def _zip_rounds(rows: Sequence[Value], lanes: int, unit: int) -> list[Value]:
         ]
 
     for _ in range(half.bit_length()):
-        rows = [shuffle(rows[i], rows[i + half], picks(f)) for i in range(half) for f in (0, half)]
+        rows = [shuffle(rows[i], rows[i + half], picks(j)) for i in range(half) for j in (0, half)]
     return list(rows)

@@ -1,4 +1,4 @@
-"""A function as a syntax tree, and its statements as code that calls the tracer's hooks."""
+"""Finding a function's syntax tree, and rewriting its statements to call the tracer's hooks."""
 
 import ast
 import copy
@@ -9,7 +9,7 @@ from dynops.compiler.places import Misuse
 from dynops.compiler.reach import HOOKS
 from dynops.compiler.traced import source_of
 
-FRAME = "<frame>"  # in a traced function's scope, beside `HOOKS`
+FRAME = "<frame>"  # the name under which a traced function's scope holds its frame
 COMPARISONS = {  # the hook, and whether to negate it
     ast.Eq: ("equal", False),
     ast.NotEq: ("differ", False),
@@ -21,16 +21,18 @@ COMPARISONS = {  # the hook, and whether to negate it
 
 
 def _hook(name: str, *arguments: ast.expr, keywords: list[ast.keyword] | None = None) -> ast.expr:
+    """The syntax of a call to one of the tracer's methods."""
     method = ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load())
     return ast.Call(method, [*arguments], keywords or [])
 
 
-def _later(node: ast.expr) -> ast.expr:
+def _thunk(node: ast.expr) -> ast.expr:
+    """Wrap an expression in a lambda, so that the hook decides when it runs."""
     return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
 
 
 def _defers_an_assignment(node: ast.AST) -> bool:
-    """Whether it has a `:=` in a part that only runs on some condition."""
+    """Whether an expression has a `:=` in a part that only runs on some condition."""
     match node:
         case ast.BoolOp(values=parts) | ast.Compare(ops=[_, _, *_], comparators=parts):
             pass
@@ -42,14 +44,17 @@ def _defers_an_assignment(node: ast.AST) -> bool:
 
 
 class _AddHooks(ast.NodeTransformer):
-    """For what Python cannot overload. With `is_watched`, also for each use of an object."""
+    """Replaces what Python cannot overload, such as `and`, `not` and `in`, with calls to hooks.
 
-    def __init__(self, is_watched: bool) -> None:
-        self.is_watched = is_watched
-        self._is_in_function = False  # in a lambda or a def within the statement
+    With `watches_objects`, each use of a name or an attribute goes through a hook too.
+    """
+
+    def __init__(self, watches_objects: bool) -> None:
+        self.watches_objects = watches_objects
+        self._is_in_function = False  # whether the visit is inside a lambda or a def
 
     def visit(self, node: ast.AST) -> ast.AST:
-        if not node._fields or (type(node) is ast.Name and not self.is_watched):
+        if not node._fields or (type(node) is ast.Name and not self.watches_objects):
             return node
         own = copy.copy(node)  # the tree is shared
         vars(own).update((k, [*v]) for k, v in vars(node).items() if type(v) is list)
@@ -62,35 +67,35 @@ class _AddHooks(ast.NodeTransformer):
         return ast.copy_location(self._rewrite(own), node)
 
     def _link(self, op: ast.cmpop, right: ast.expr) -> ast.expr:
-        """Of a chain of comparisons: the comparison as a function, and its right side for later."""
+        """One link of a chain of comparisons: the comparison and its right side, as lambdas."""
         compare = self._rewrite(
             ast.Compare(ast.Name("a", ast.Load()), [op], [ast.Name("b", ast.Load())])
         )
         parameters = ast.arguments([], [ast.arg("a"), ast.arg("b")], None, [], [], None, [])
-        return ast.Tuple([ast.Lambda(parameters, compare), _later(right)], ast.Load())  # type: ignore[arg-type]
+        return ast.Tuple([ast.Lambda(parameters, compare), _thunk(right)], ast.Load())  # type: ignore[arg-type]
 
     def _rewrite(self, node: ast.AST) -> ast.AST:
         match node:
-            case ast.Attribute(attr="__class__", ctx=ast.Load()) if self.is_watched:
+            case ast.Attribute(attr="__class__", ctx=ast.Load()) if self.watches_objects:
                 return _hook("class_of", node.value)
-            case ast.Name(ctx=ast.Load()) | ast.Attribute(ctx=ast.Load()) if self.is_watched:
+            case ast.Name(ctx=ast.Load()) | ast.Attribute(ctx=ast.Load()) if self.watches_objects:
                 return _hook("using", node)
             case ast.Nonlocal():  # an inner function has the outer one's scope as its globals
                 return ast.Global(node.names)
             case ast.NamedExpr() if not self._is_in_function:  # it may end up in a hook's lambda
                 frame = ast.Name(FRAME, ast.Load())
                 return _hook("assign", frame, ast.Constant(node.target.id), node.value)
-            case ast.JoinedStr() | ast.BinOp(op=ast.Mod()) if self.is_watched:
+            case ast.JoinedStr() | ast.BinOp(op=ast.Mod()) if self.watches_objects:
                 return _hook("text", node)
             case ast.FormattedValue(format_spec=ast.Call(args=[specification])):
-                node.format_spec = specification  # which must stay an f-string
+                node.format_spec = specification  # a format spec must stay an f-string
             case ast.Call():
                 return _hook("call", node.func, *node.args, keywords=node.keywords)
             case ast.IfExp():
-                return _hook("choose", node.test, _later(node.body), _later(node.orelse))
+                return _hook("choose", node.test, _thunk(node.body), _thunk(node.orelse))
             case ast.BoolOp():
                 name = "all_of" if isinstance(node.op, ast.And) else "any_of"
-                return _hook(name, *map(_later, node.values))
+                return _hook(name, *map(_thunk, node.values))
             case ast.UnaryOp(op=ast.Not()):
                 return _hook("negate", node.operand)
             case ast.Compare(ops=[_, _, *_]):
@@ -103,16 +108,17 @@ class _AddHooks(ast.NodeTransformer):
 
 
 @functools.lru_cache(4096)
-def hooked(node: ast.expr | ast.stmt, of: CodeType, is_watched: bool) -> CodeType:
-    """The code for part of a function."""
-    own = _AddHooks(is_watched).visit(node)
+def hooked(node: ast.expr | ast.stmt, function: CodeType, watches_objects: bool) -> CodeType:
+    """Compile one statement or expression of a function, with the hooks added."""
+    own = _AddHooks(watches_objects).visit(node)
     tree = ast.Expression(own) if isinstance(own, ast.expr) else ast.Module([own], [])  # type: ignore[list-item]
     mode = "eval" if isinstance(own, ast.expr) else "exec"
-    code = compile(ast.fix_missing_locations(tree), of.co_filename, mode, dont_inherit=True)
-    return code.replace(co_name=of.co_name)
+    code = compile(ast.fix_missing_locations(tree), function.co_filename, mode, dont_inherit=True)
+    return code.replace(co_name=function.co_name)
 
 
 def definition(function: FunctionType) -> ast.FunctionDef:
+    """The syntax tree of a function."""
     code = function.__code__
     if found := _definitions(source_of(function)).get((code.co_name, code.co_firstlineno)):
         return found
@@ -124,7 +130,7 @@ def definition(function: FunctionType) -> ast.FunctionDef:
 
 @functools.lru_cache(64)
 def _definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef]:
-    """By name and first line."""
+    """Every `def` in a file, by its name and first line."""
     found, pending = {}, list[ast.AST](ast.parse(source).body)
     for node in pending:
         if isinstance(node, ast.FunctionDef):
@@ -136,6 +142,7 @@ def _definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef]:
 
 @functools.lru_cache(4096)
 def assigned_in(node: ast.stmt) -> frozenset[str]:
+    """The names that a statement assigns, defines or deletes, at any depth."""
     names, pending = set[str](), list[ast.AST]([node])
     for part in pending:
         if isinstance(part, ast.stmt) and part is not node:

@@ -22,7 +22,7 @@ from dynops.compiler.places import Misuse, SourceLine
 from dynops.compiler.reach import Walk, globals_of, home_of, is_authors, names_in
 from dynops.compiler.values import Composite
 
-CONSTANTS = (type(None), int, float, complex, str, bytes, range, np.generic, np.dtype)
+IMMUTABLE = (type(None), int, float, complex, str, bytes, range, np.generic, np.dtype)
 SEQUENCES = (tuple, list, set, frozenset, collections.deque)
 INSTALLED = sysconfig.get_path("purelib"), sysconfig.get_path("platlib")
 
@@ -30,16 +30,21 @@ T = TypeVar("T")
 
 
 class State(NamedTuple):
+    """An object, and the words that described it at one moment."""
+
     item: object
     contents: list[str]
-    walk: Walk  # some words are ids, which it keeps unique by holding their objects
+    walk: Walk  # some words are ids; the walk keeps them unique by holding their objects
 
 
 Snapshot = list[State]
 
 
 class Changing(Misuse):
-    """It carries its own place: that of a use, which is not always the line being traced."""
+    """The kernel uses an object that has changed on a run-time path.
+
+    The error carries the line of that use, which is not always the line being traced.
+    """
 
     def __init__(self, item: object, place: SourceLine | None) -> None:
         what = (
@@ -53,14 +58,15 @@ class Changing(Misuse):
 
 
 class Watcher:
-    """For one trace of a kernel."""
+    """Tracks which objects are unsettled, and where each was last used, during one trace."""
 
     def __init__(self, kernel: Callable[..., object]) -> None:
         self._package = kernel.__module__.partition(".")[0]
         self.unsettled: dict[int, object] = {}  # by id
-        self._last_uses: dict[int, SourceLine | None] = {}  # likewise, with the latest last
+        self._last_uses: dict[int, SourceLine | None] = {}  # by id, with the latest last
 
     def use(self, item: T, place: SourceLine | None) -> T:
+        """Note a use of an object, and refuse it if the object is unsettled."""
         self._last_uses.pop(id(item), None)
         self._last_uses[id(item)] = place
         if id(item) in self.unsettled:
@@ -68,18 +74,22 @@ class Watcher:
         return item
 
     def snapshot(self, items: Iterable[object]) -> Snapshot:
-        unique = {id(item): item for item in items if not isinstance(item, (*CONSTANTS, Composite))}
+        """The present state of each of the items that can change."""
+        unique = {id(item): item for item in items if not isinstance(item, (*IMMUTABLE, Composite))}
         return [*map(self._state_of, unique.values())]
 
     def changed_since(self, before: Snapshot) -> list[object]:
         return [old.item for old in before if self._state_of(old.item).contents != old.contents]
 
-    def go_on_from(self, earlier: Snapshot) -> None:
-        """Tracing returns to an earlier point, but the objects cannot."""
+    def rewind_to(self, earlier: Snapshot) -> None:
+        """Mark as unsettled each object that has changed since a snapshot.
+
+        Tracing can return to that earlier point, but the objects cannot.
+        """
         self.unsettled |= {id(item): item for item in self.changed_since(earlier)}
 
     def refusal(self, changed: Sequence[object], place: SourceLine | None) -> Changing:
-        """It blames the one that was used last."""
+        """The error for some changed objects. It blames the one that was used last."""
         order = {key: index for index, key in enumerate(self._last_uses)}
         item = max(changed, key=lambda item: order.get(id(item), -1))
         return Changing(item, self._last_uses.get(id(item), place))
@@ -90,14 +100,14 @@ class Watcher:
 
 
 class _StateWalk(Walk):
-    """It looks into any object that the author's code could change."""
+    """A walk that looks into any object that the author's code could change."""
 
     def __init__(self, package: str) -> None:
         super().__init__()
-        self._package, self.is_in_authors = package, True  # all that it is given is the kernel's
+        self._package, self.is_in_authors = package, True  # every root is the author's
 
     def _is_watched(self, module: str) -> bool:
-        """The author's code is watched; what installed libraries keep for themselves is not."""
+        """Whether a module is the author's. An installed library's own state is not watched."""
         file = getattr(sys.modules.get(module), "__file__", None) or ""
         is_library = file.startswith(INSTALLED) and module.partition(".")[0] != self._package
         return is_authors(module) and not is_library
@@ -143,6 +153,9 @@ def named(names: list[str], items: Iterable[object]) -> Iterator[object]:
 
 
 def reachable_from(function: Callable[..., object]) -> list[object]:
-    """Its globals and its closure, apart, so that a change is put down to the right one."""
+    """A function's globals, its closure's values, and the function itself.
+
+    They are listed one by one, so that a change is blamed on the right object.
+    """
     own = named(names_in(function.__code__), globals_of(function))
     return [*own, *inspect.getclosurevars(function).nonlocals.values(), function]

@@ -10,7 +10,9 @@ from dynops.compiler.values import (
     INT32,
     INT64,
     TARGET,
+    WORD_TYPE,
     Value,
+    as_integer,
     emit,
     intrinsic,
     lift,
@@ -20,44 +22,43 @@ from dynops.compiler.values import (
 CACHE_LINE = 64  # bytes
 
 VOID = ir.VoidType()
-WORD_TYPE = llvm_type(INT64)
 
 # Round to nearest, keep subnormals, trap on nothing.
 DEFAULT_MXCSR = 0x1F80
 DEFAULT_FPCR = 0
+FULL_BARRIER = 15  # the operand of Arm's ISB instruction
 
 
 def _word(value: object) -> ir.Value:
     return value.ir if isinstance(value, Pointer | Record) else lift(value, INT64).ir
 
 
-def _integer(value: ir.Value) -> int:
-    return cast(int, Value(value, INT64))
-
-
 def call(routine: int, *arguments: object) -> int:
     """Call the C function at an address, with integers, pointers and records. It may be void."""
     words = [_word(argument) for argument in arguments]
     signature = ir.FunctionType(WORD_TYPE, [word.type for word in words])
-    return _integer(emit().call(emit().inttoptr(_word(routine), signature.as_pointer()), words))
+    return as_integer(emit().call(emit().inttoptr(_word(routine), signature.as_pointer()), words))
 
 
 def atomic_load(record: Record, name: str) -> int:
-    return _integer(emit().load_atomic(field(record, name).ir, "acquire", 8, typ=WORD_TYPE))
+    """Read a record's field, with acquire ordering."""
+    return as_integer(emit().load_atomic(field(record, name).ir, "acquire", 8, typ=WORD_TYPE))
 
 
 def atomic_store(record: Record, name: str, value: int) -> None:
+    """Write a record's field, with release ordering."""
     address = emit().gep(field(record, name).ir, [lift(0, INT64).ir], source_etype=WORD_TYPE)
     address.type = WORD_TYPE.as_pointer()  # llvmlite takes no opaque pointer here
     emit().store_atomic(_word(value), address, "release", align=8)
 
 
 def atomic_add(record: Record, name: str, value: int) -> int:
-    """Returns the old value."""
-    return _integer(emit().atomic_rmw("add", field(record, name).ir, _word(value), "acq_rel"))
+    """Add to a record's field atomically, and return its old value."""
+    return as_integer(emit().atomic_rmw("add", field(record, name).ir, _word(value), "acq_rel"))
 
 
 def compare_and_swap(record: Record, name: str, expected: int, value: int) -> bool:
+    """Set a record's field atomically if it holds `expected`, and return whether it did."""
     address = field(record, name).ir
     outcome = emit().cmpxchg(address, _word(expected), _word(value), "acq_rel", "acquire")
     return cast(bool, Value(emit().extract_value(outcome, 1), BOOL))
@@ -68,7 +69,7 @@ def pause() -> None:
     if TARGET.get().is_x86:
         intrinsic("llvm.x86.sse2.pause", VOID)
     else:
-        intrinsic("llvm.aarch64.isb", VOID, lift(15, INT32).ir)  # `yield` takes no time at all
+        intrinsic("llvm.aarch64.isb", VOID, lift(FULL_BARRIER, INT32).ir)  # `yield` takes no time
 
 
 def prefetch(address: Bytes, for_writing: bool = False, to_l1: bool = True) -> None:
@@ -79,6 +80,7 @@ def prefetch(address: Bytes, for_writing: bool = False, to_l1: bool = True) -> N
 
 
 def set_float_mode(mode: int) -> None:
+    """Set the thread's floating-point control register."""
     if TARGET.get().is_x86:
         slot = local_pointers(1).ir
         store(slot, lift(mode, INT32).ir, checked=False)
@@ -88,7 +90,7 @@ def set_float_mode(mode: int) -> None:
 
 
 def enter_default_float_mode() -> int:
-    """Returns the thread's previous mode, for `set_float_mode`."""
+    """Switch the thread to IEEE's default float mode, and return its previous mode."""
     if TARGET.get().is_x86:
         slot = local_pointers(1).ir
         intrinsic("llvm.x86.sse.stmxcsr", VOID, slot)
@@ -97,4 +99,4 @@ def enter_default_float_mode() -> int:
     else:
         previous = intrinsic("llvm.aarch64.get.fpcr", WORD_TYPE)
         set_float_mode(DEFAULT_FPCR)
-    return _integer(previous)
+    return as_integer(previous)

@@ -11,7 +11,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from llvmlite import ir
@@ -29,6 +29,7 @@ TARGET: ContextVar[Target] = ContextVar("target")  # what is being compiled for
 
 @contextlib.contextmanager
 def emitting_to(function: ir.Function, target: Target) -> Iterator[None]:
+    """Make a function the one that `emit` appends to, for the length of a `with` block."""
     tokens = _BUILDER.set(ir.IRBuilder(function.append_basic_block())), TARGET.set(target)
     try:
         yield
@@ -38,17 +39,27 @@ def emitting_to(function: ir.Function, target: Target) -> Iterator[None]:
 
 
 def emit() -> ir.IRBuilder:
-    """Where instructions go right now."""
+    """The builder that appends instructions to the function being compiled."""
     return _BUILDER.get()
 
 
 @functools.cache
 def llvm_type(dtype: DType, lanes: int | None = None) -> ir.Type:
+    """The LLVM type of a scalar, or with `lanes` of a vector."""
     if dtype.kind == "f":
         element = {2: ir.HalfType, 4: ir.FloatType, 8: ir.DoubleType}[dtype.itemsize]()
     else:
         element = ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
     return element if lanes is None else ir.VectorType(element, lanes)
+
+
+WORD_TYPE = llvm_type(INT64)
+
+
+def type_suffix(dtype: DType, lanes: int | None) -> str:
+    """A type as the names of LLVM's intrinsics spell it, such as "v8f32"."""
+    element = f"{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
+    return f"v{lanes}{element}" if lanes else element
 
 
 def intrinsic(name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
@@ -88,7 +99,10 @@ def _comparison(symbol: str) -> Callable[[Any, Any], Any]:
 
 
 class Value:
-    """Operators emit instructions. A scalar or Python number beside a vector fills every lane."""
+    """A run-time scalar or vector, whose operators emit instructions.
+
+    A scalar or a Python number beside a vector fills every lane.
+    """
 
     def __init__(self, value: ir.Value, dtype: DType) -> None:
         self.ir = value
@@ -109,11 +123,12 @@ class Value:
     __hash__ = None  # type: ignore[assignment]
 
     def __floordiv__(self, other: Value | int) -> Value:
-        """Of integers, rounded down as in Python. Nothing traps: a division by zero gives 0."""
+        """Divide integers and round down, as Python does. A division by zero gives 0."""
         if type(other) is int and other > 0 and other & (other - 1) == 0:
             return self >> other.bit_length() - 1
         a, b = unify(self, other)
         is_signed = a.dtype.kind == "i"
+        # The hardware would trap on 0, and may on -1. For those two, the quotient is a * b.
         safe = select((b == 0) | (b == -1 if is_signed else False), 1, b)
         if not is_signed:
             return select(b == 0, 0, Value(emit().udiv(a.ir, safe.ir), a.dtype))
@@ -148,13 +163,13 @@ class Value:
         return Value(emit().extract_element(self.ir, lift(lane, INT32).ir), self.dtype)
 
     def view(self, dtype: DTypeLike) -> Value:
-        """The same bits as another dtype. A vector's lanes change in number to keep its size."""
+        """Read the same bits as another dtype. A vector keeps its size, not its lane count."""
         dtype = np.dtype(dtype)
         lanes = self.lanes and self.lanes * self.dtype.itemsize // dtype.itemsize
         return Value(emit().bitcast(self.ir, llvm_type(dtype, lanes)), dtype)
 
     def astype(self, dtype: DTypeLike) -> Value:
-        """The same number as another dtype."""
+        """Convert the number to another dtype."""
         source, dtype = self.dtype, np.dtype(dtype)
         wider = dtype.itemsize > source.itemsize or source == BOOL
         if source == dtype:
@@ -171,10 +186,14 @@ class Value:
 
     def call(self, name: str, *others: Value) -> Value:
         """Apply an LLVM intrinsic that is overloaded on this value's type."""
-        vector = f"v{self.lanes}" if self.lanes else ""
-        suffix = f"{vector}{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
+        suffix = type_suffix(self.dtype, self.lanes)
         operands = [value.ir for value in (self, *others)]
         return Value(intrinsic(f"{name}.{suffix}", self.ir.type, *operands), self.dtype)
+
+
+def as_integer(word: ir.Value) -> int:
+    """A 64-bit word as a kernel's ordinary integer, which kernels annotate as `int`."""
+    return cast(int, Value(word, INT64))
 
 
 class Composite:
@@ -188,11 +207,15 @@ class Wrapper(Composite):
 
 
 def unwrapped(item: object) -> object:
+    """The `Value` inside a `Wrapper`. Any other item is returned as it is."""
     return item.value if isinstance(item, Wrapper) else item
 
 
 def weak(number: object) -> bool | int | float:
-    """A Python number of the same kind, which has no precision in `numpy.result_type`."""
+    """A Python zero of a number's kind: bool, int or float.
+
+    In `numpy.result_type` such a number is weak: it takes the precision of the others.
+    """
     if isinstance(value := unwrapped(number), Value | np.generic):
         return {"b": False, "f": 0.0}.get(value.dtype.kind, 0)
     return False if isinstance(number, bool) else 0.0 if isinstance(number, float) else 0
@@ -200,12 +223,12 @@ def weak(number: object) -> bool | int | float:
 
 def _constant(number: float, dtype: DType, lanes: int | None) -> Value:
     constant = ir.Constant(llvm_type(dtype), dtype.type(number).item())
-    return Value(
-        ir.Constant(llvm_type(dtype, lanes), [constant] * lanes) if lanes else constant, dtype
-    )
+    if lanes:
+        constant = ir.Constant(llvm_type(dtype, lanes), [constant] * lanes)
+    return Value(constant, dtype)
 
 
-_integer = functools.lru_cache(4096)(_constant)  # not floats: -0.0 would be taken for 0.0
+_integer = functools.lru_cache(4096)(_constant)  # a cache of floats would take -0.0 for 0.0
 
 
 @functools.lru_cache(1024)
@@ -214,7 +237,7 @@ def _shuffle_mask(picks: tuple[int, ...]) -> ir.Constant:
 
 
 def lift(number: Any, dtype: DType, lanes: int | None = None) -> Value:
-    """A Python number, scalar or vector as a value of the given dtype and lanes."""
+    """Convert a Python number, a scalar or a vector to a value of the given dtype and lanes."""
     if not isinstance(number, Value):
         return (_integer if type(number) is int else _constant)(number, dtype, lanes)
     if number.lanes is not None:
@@ -241,11 +264,12 @@ def unify(*numbers: Real) -> list[Value]:
 
 
 def shuffle(a: Value, b: Value, picks: Sequence[int]) -> Value:
-    """The chosen lanes of `a` followed by `b`."""
+    """A vector of chosen lanes, which are numbered through `a` and then through `b`."""
     return Value(emit().shuffle_vector(a.ir, b.ir, _shuffle_mask(tuple(picks))), a.dtype)
 
 
 def select(mask: Value, if_true: Real, if_false: Real) -> Value:
+    """Take `if_true` where the mask is set, and `if_false` elsewhere."""
     a, b = unify(if_true, if_false)
     if mask.lanes:
         a, b = lift(a, a.dtype, mask.lanes), lift(b, b.dtype, mask.lanes)
@@ -253,7 +277,7 @@ def select(mask: Value, if_true: Real, if_false: Real) -> Value:
 
 
 def branch(condition: object) -> tuple[ir.Block, ir.Block]:
-    """End the current block. Returns the empty ones that follow if it holds, and if not."""
+    """End the current block with a test. Returns the two new blocks: for true, and for false."""
     blocks, value = (emit().append_basic_block(), emit().append_basic_block()), unwrapped(condition)
     is_number = isinstance(value, Value) and value.dtype != BOOL
     emit().cbranch(lift(value != 0 if is_number else value, BOOL).ir, *blocks)
@@ -261,8 +285,8 @@ def branch(condition: object) -> tuple[ir.Block, ir.Block]:
 
 
 @dataclass(frozen=True)
-class Steps:
-    """A loop over it sees `item` of each position."""
+class LoopRange:
+    """A `range` whose bounds may be run-time values. A loop over it sees `item(position)`."""
 
     start: int
     stop: int
@@ -270,26 +294,29 @@ class Steps:
     item: Callable[[int], object] = lambda position: position
 
     @classmethod
-    def of(cls, *bounds: int) -> Steps:
-        """From the arguments of `range`."""
+    def of(cls, *bounds: int) -> LoopRange:
+        """Make one from the arguments of `range`."""
         start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
         return cls(start, stop, step)
 
     def __iter__(self) -> Iterator[object]:
         return map(self.item, range(self.start, self.stop, self.step))
 
-    def __reversed__(self) -> Steps:
+    def __reversed__(self) -> LoopRange:
         count = -((self.start - self.stop) // self.step)
-        return Steps(count - 1, -1, -1, lambda turn: self.item(self.start + turn * self.step))
+        return LoopRange(count - 1, -1, -1, lambda turn: self.item(self.start + turn * self.step))
 
-    def goes_on(self, position: int) -> bool:
+    def continues(self, position: int) -> bool:
+        """Whether a position is still short of the stop, in the direction of the step."""
         if type(self.step) is int:
             return position < self.stop if self.step > 0 else position > self.stop
         flip = self.step >> 63  # flipping all bits reverses the order of integers
         return position ^ flip < self.stop ^ flip
 
-    def enumerated(self, first: int = 0) -> Steps:
+    def enumerated(self, first: int = 0) -> LoopRange:
+        """Pair each item with its number, as `enumerate` does."""
+
         def item(position: int) -> tuple[int, object]:
             return first + (position - self.start) // self.step, self.item(position)
 
-        return Steps(self.start, self.stop, self.step, item)
+        return LoopRange(self.start, self.stop, self.step, item)

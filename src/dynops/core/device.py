@@ -28,6 +28,8 @@ class Processor(Protocol):
 
 @dataclass(frozen=True)
 class Device:
+    """A CPU, as a tiling sees it."""
+
     name: str
     cores: int
     vector_bits: int
@@ -42,6 +44,7 @@ class Device:
 
     @property
     def label(self) -> str:
+        """The name under which tunings for this CPU are filed."""
         return f"{self.name}, {self.vector_bits} bits, {self.l2_bytes >> 10} KiB of L2"
 
     def lanes(self, itemsize: int) -> int:
@@ -50,7 +53,7 @@ class Device:
 
 @functools.cache
 def host_device(cores: int | None = None) -> Device:
-    """This machine, with all the cores that the process may use or with the given number."""
+    """Describe this machine, with all the cores that the process may use or the given number."""
     if cores is not None:
         return replace(host_device(), cores=cores)
     target, caches = host_target(), ASSUMED_CACHE_BYTES | limits.data_caches()
@@ -72,7 +75,7 @@ def host_device(cores: int | None = None) -> Device:
 
 @functools.cache
 def with_scaled_caches(device: Device, l1: float, l2: float = 1, l3: float = 1) -> Device:
-    """For tuning: the best tiles are sometimes those for a smaller or larger cache."""
+    """A device with other cache sizes, whose tiles sometimes turn out faster in tuning."""
     return replace(
         device,
         l1_bytes=int(l1 * device.l1_bytes),

@@ -9,6 +9,7 @@ from typing import Any, NoReturn, TypeVar
 import pydantic
 
 from dynops.core.errors import FileError, InvalidValueError
+from dynops.core.files import file_errors
 
 MAX_BYTES = 2 << 20  # hostile contents can take five hundred times as much to parse
 VERSION_KEY = "format_version"
@@ -19,11 +20,13 @@ M = TypeVar("M", bound="Model")
 
 
 class Model(pydantic.BaseModel):
+    """The base of a JSON file's schemas. It converts no type, and refuses an unknown key."""
+
     model_config = pydantic.ConfigDict(strict=True, extra="forbid", frozen=True)
 
 
 class _Object(dict[str, object]):
-    """Remembers a repeated key, of which `json` would keep the last in silence."""
+    """A JSON object that remembers a repeated key, where `json` would silently keep the last."""
 
     def __init__(self, pairs: list[tuple[str, object]]) -> None:
         super().__init__()
@@ -34,6 +37,8 @@ class _Object(dict[str, object]):
 
 
 class Document:
+    """A parsed JSON text that can point to any of its values in an error."""
+
     def __init__(self, title: str, text: str) -> None:
         self.title, self._text = title, text.replace("\r\n", "\n").replace("\r", "\n")
         try:
@@ -50,20 +55,14 @@ class Document:
 
     @classmethod
     def read(cls, path: Path) -> "Document":
+        with file_errors("read", path), open(path, "rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise FileError(f"{path} is too large to be one of our JSON files.")
         try:
-            with open(path, "rb") as file:
-                data = file.read(MAX_BYTES + 1)
-            if len(data) > MAX_BYTES:
-                raise FileError(f"{path} is too large to be one of our JSON files.")
             return cls(str(path), data.decode(json.detect_encoding(data)))
         except UnicodeError:
             raise FileError(f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
-        except OSError as error:
-            raise (
-                error
-                if isinstance(error, FileError)
-                else FileError(f"cannot read {path}: {error.strerror}.")
-            ) from None
 
     def _refuse_repeats(self, item: Any, keys: Keys) -> None:
         if getattr(item, "repeated", None) is not None:
@@ -73,7 +72,10 @@ class Document:
                 self._refuse_repeats(part, (*keys, key))
 
     def parse(self, model: type[M], version: int, keys: Keys = ()) -> M:
-        """The object at the keys. One with no version has the first."""
+        """Validate the object at a path of keys. `version` is the newest format that is known.
+
+        An object that states no version has the first.
+        """
         item = self.content
         for key in keys:
             item = item[key]
@@ -83,15 +85,15 @@ class Document:
         if type(found) is not int or found < 1:
             self.fail((*keys, VERSION_KEY), "it must be a whole number, from 1")
         if found > version:
-            self.fail(
-                (*keys, VERSION_KEY), f"this dynops reads versions up to {version}. Upgrade it"
-            )
+            message = f"this dynops reads versions up to {version}. Upgrade it"
+            self.fail((*keys, VERSION_KEY), message)
         try:
             return model.model_validate({k: v for k, v in item.items() if k != VERSION_KEY})
         except pydantic.ValidationError as error:
             self._explain(keys, error.errors())
 
     def _explain(self, keys: Keys, faults: list[Any]) -> NoReturn:
+        """Raise the most telling of pydantic's errors, in our own words."""
         # A misspelt key is both unknown and missing; the first has the better place.
         fault = next((f for f in faults if f["type"] == "extra_forbidden"), faults[0])
         message = fault["msg"].removeprefix("Value error, ").replace("Input should", "it must")
@@ -105,6 +107,7 @@ class Document:
         self.fail((*keys, *fault["loc"]), message)
 
     def fail(self, keys: Keys, message: str) -> NoReturn:
+        """Raise an error about the value at a path of keys, with its line and column."""
         before = self._text[: self._offset(keys)]
         line, column = before.count("\n") + 1, len(before.rpartition("\n")[2]) + 1
         path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)
@@ -112,7 +115,7 @@ class Document:
         raise InvalidValueError(f"{where}{message.rstrip('.')}.")
 
     def _offset(self, keys: Keys) -> int:
-        """Of the value at the keys, or of the innermost that exists on the way."""
+        """Where in the text the value at a path of keys starts, or else its innermost parent."""
         text, read = self._text, json.JSONDecoder().raw_decode
 
         def skip(position: int) -> int:
@@ -133,7 +136,6 @@ class Document:
 
 
 def _known_keys(model: type[Model] = Model) -> list[str]:
-    return [
-        *model.model_fields,
-        *(key for sub in model.__subclasses__() for key in _known_keys(sub)),
-    ]
+    """The keys of every schema, as suggestions for a misspelt one."""
+    others = (key for subclass in model.__subclasses__() for key in _known_keys(subclass))
+    return [*model.model_fields, *others]

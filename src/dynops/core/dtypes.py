@@ -37,7 +37,7 @@ def as_dtype(value: Any) -> DType:
 
 @functools.lru_cache(256)
 def name_of(dtype: DType) -> str:
-    """`dtype.name`, which NumPy takes microseconds to work out. Byte order is no part of it."""
+    """A dtype's name, which ignores byte order. It is cached, since NumPy takes microseconds."""
     return dtype.name
 
 

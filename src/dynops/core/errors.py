@@ -67,7 +67,7 @@ class StreamError(Error, RuntimeError):
 
 
 def warn(message: str) -> None:
-    """About a call that probably means something else. It points at the caller's own line."""
+    """Warn of a call that probably means something else, and point at the user's own line."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "dynops":
         frame, level = frame.f_back, level + 1
@@ -84,4 +84,5 @@ def show_bytes(nbytes: int) -> str:
 
 
 def show_count(number: int, noun: str) -> str:
+    """A number with its noun, such as "1 tile" or "2 tiles"."""
     return f"{number} {noun}{'' if number == 1 else 's'}"

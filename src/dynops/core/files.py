@@ -6,7 +6,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from dynops.core.errors import FileError
+
 PARTIAL_SUFFIX = ".partial"
+
+
+@contextlib.contextmanager
+def file_errors(verb: str, path: Path) -> Iterator[None]:
+    """Turn the system's errors into a `FileError` that says what could not be done, and why."""
+    try:
+        yield
+    except FileError:
+        raise
+    except OSError as error:
+        raise FileError(f"cannot {verb} {path}: {error.strerror}.") from None
 
 
 @contextlib.contextmanager

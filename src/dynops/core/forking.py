@@ -70,12 +70,13 @@ def may_be_forked() -> bool:
 
 
 def in_forked_child(reset: Callable[[], None]) -> None:
+    """Have a function called in the child after each `fork`."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=reset)
 
 
 class cached_property(Generic[T]):
-    """As in `functools`, without the lock that Python 3.11 gives it and `fork` can strand."""
+    """`functools.cached_property` without Python 3.11's lock, which `fork` can leave held."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self.func = compute

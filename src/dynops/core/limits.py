@@ -16,6 +16,7 @@ ASSUMED_MEMORY = 8 << 30  # where the system does not say
 
 
 def usable_cores() -> int:
+    """How many cores the process's affinity and container quota allow."""
     if SYSTEM == "darwin":  # an efficiency core would hold up the end of each step
         return _sysctl("hw.perflevel0.logicalcpu") or os.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):
@@ -30,9 +31,10 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> int:
+    """The bytes of physical memory, or the container's limit if that is less."""
     if SYSTEM == "win32":
         status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its size, then the physical bytes
-        _kernel32().GlobalMemoryStatusEx(status)
+        ctypes.CDLL("kernel32").GlobalMemoryStatusEx(status)
         return int(status[1]) or ASSUMED_MEMORY
     try:
         bounds = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
@@ -44,7 +46,10 @@ def usable_memory() -> int:
 
 
 def data_caches() -> dict[int, int]:
-    """Bytes by level, for those that the system tells: L1 and L2 of one core, and the shared L3."""
+    """The size in bytes of each cache level that the system reports.
+
+    L1 and L2 are those of one core, and L3 is shared.
+    """
     read = {"darwin": _macos_caches, "win32": _windows_caches}.get(SYSTEM, _linux_caches)
     return {level: nbytes for level, nbytes in read() if nbytes}
 
@@ -57,7 +62,7 @@ def _linux_caches() -> Iterator[tuple[int, int]]:
 
 
 def _macos_caches() -> Iterator[tuple[int, int]]:
-    """Of the performance cores. On Arm several of them share an L2, which then also acts as L3."""
+    """The performance cores' caches. On Arm several cores share an L2, which then counts as L3."""
     l1, l2, l3 = (
         _sysctl(f"hw.perflevel0.{name}") or _sysctl(f"hw.{name}")
         for name in ("l1dcachesize", "l2cachesize", "l3cachesize")
@@ -67,25 +72,21 @@ def _macos_caches() -> Iterator[tuple[int, int]]:
 
 
 def _sysctl(name: str) -> int:
-    """0 if there is none of that name."""
+    """The value of one of macOS's system variables, or 0 if there is none of that name."""
     value, size = ctypes.c_uint64(), ctypes.c_size_t(8)
     arguments = ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0)
     return 0 if ctypes.CDLL(None).sysctlbyname(name.encode(), *arguments) else value.value
 
 
 def _windows_caches() -> Iterator[tuple[int, int]]:
-    """Those of the first core, from an array of SYSTEM_LOGICAL_PROCESSOR_INFORMATION."""
+    """The first core's caches, from an array of SYSTEM_LOGICAL_PROCESSOR_INFORMATION."""
     relation_cache, instruction_cache = 2, 1
     entries, size = ctypes.create_string_buffer(1 << 16), ctypes.c_uint32(1 << 16)
-    if _kernel32().GetLogicalProcessorInformation(entries, ctypes.byref(size)):
+    if ctypes.CDLL("kernel32").GetLogicalProcessorInformation(entries, ctypes.byref(size)):
         fields = struct.iter_unpack("<QI4xB3xII4x", entries.raw[: size.value])
         for cores, relation, level, nbytes, kind in fields:
             if cores & 1 and relation == relation_cache and kind != instruction_cache:
                 yield level, nbytes
-
-
-def _kernel32() -> ctypes.CDLL:
-    return ctypes.CDLL("kernel32")
 
 
 def _groups(controller: str) -> Iterator[Path]:
@@ -105,6 +106,7 @@ def _numbers(group: Path, *files: str) -> list[int]:
 
 
 def _read(path: Path) -> str:
+    """A file's text, or "" if it cannot be read."""
     try:
         return path.read_text(errors="replace")
     except OSError:

@@ -6,12 +6,12 @@ from dynops.core.dtypes import Array
 
 
 def in_double(x: Array) -> Array:
-    """Integers stay as they are."""
+    """Convert floats and complex numbers to double precision. Integers stay as they are."""
     return x if x.dtype.kind in "biu" else x.astype(complex if x.dtype.kind == "c" else float)
 
 
 def differences(result: Array, exact: Array) -> tuple[Array, Array]:
-    """Each element's absolute error, and the size of its exact value if that is finite."""
+    """Two arrays: each element's absolute error, and the size of its exact value if finite."""
     if result.dtype.kind in "iu" and exact.dtype.kind in "iu":  # float64 would lose low bits
         gaps = np.abs(result.astype(object) - exact.astype(object))
         return np.asarray(gaps, np.float64), np.abs(exact.astype(np.float64))
@@ -24,19 +24,22 @@ def differences(result: Array, exact: Array) -> tuple[Array, Array]:
 
 
 def rms(sizes: Array) -> float:
-    """Scaled first, so that no square overflows."""
+    """The root mean square of some magnitudes, scaled first so that no square overflows."""
     top = sizes.max(initial=0)
     return float(top * np.sqrt(((sizes / top) ** 2).mean()) if 0 < top < np.inf else top)
 
 
 def rms_error(result: Array, exact: Array) -> float:
-    """Relative to the whole: for results whose elements share one scale."""
+    """The RMS error over the exact result's RMS. It suits results whose elements share a scale."""
     error, size = differences(result, exact)
     return rms(error) / (rms(size) or 1)
 
 
 def median_error(result: Array, exact: Array) -> float:
-    """For a batch of separate problems, of which a few are sure to be ill-conditioned."""
+    """The median of the elements' errors, each relative to its exact size or to 1 if that is more.
+
+    It suits a batch of separate problems, of which a few are sure to be ill-conditioned.
+    """
     error, size = differences(result, exact)
     if np.isinf(error).any():
         return np.inf

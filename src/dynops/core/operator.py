@@ -36,8 +36,10 @@ class Case:
 
     inputs: tuple[Spec | str | None, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of an input's data
-    patterns: Mapping[str, str] = field(default_factory=dict)  # in that data, such as "ties"
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # for each input's data
+    patterns: Mapping[str, str] = field(
+        default_factory=dict
+    )  # in each input's data, such as "ties"
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,12 @@ class Refusal:
 
 
 class Samples(NamedTuple):
+    """The calls with which the kit verifies, profiles and tunes an operator."""
+
     cases: Sequence[Case] = ()  # between them, they reach every path
     refusals: Sequence[Refusal] = ()
-    workloads: Sequence[Case] = ()  # of a realistic size, to profile and to tune
-    reducing: Callable[[int], Case] | None = None  # for a length that is reduced, if it is no axis
+    workloads: Sequence[Case] = ()  # calls of a realistic size, to profile and to tune
+    reducing: Callable[[int], Case] | None = None  # a case for each length that is summed over
 
 
 class Implementation(NamedTuple):
@@ -70,7 +74,7 @@ class Implementation(NamedTuple):
 
 
 class Derivative(NamedTuple):
-    """An operator under PyTorch. See `bindings/torch` for the arguments."""
+    """An operator's rules for PyTorch's autograd and vmap. `bindings/torch` has their arguments."""
 
     backward: Callable[..., Sequence[object]]
     saves_outputs: Callable[[Mapping[str, object]], bool] | None = None  # given the attributes
@@ -81,7 +85,10 @@ class Derivative(NamedTuple):
 
 
 class _InFolder(dict[str, T]):
-    """For each module or package of an operator's folder, what it calls NAME. Imported on use."""
+    """Maps a module in an operator's folder, such as "cpu", to what it calls NAME in capitals.
+
+    The module is imported on first use.
+    """
 
     def __init__(self, folder: str, name: str) -> None:
         self._folder, self._name = folder, name
@@ -120,7 +127,7 @@ class OpDef:
     baseline: Reference | None = None
     generators: Mapping[str, Callable[[Array], Array]] = field(default_factory=dict)
     definition: Any = None
-    # PyTorch 2.6 cannot take a record as a constant while it compiles, but it can take this.
+    # PyTorch 2.6 cannot take an OpDef as a constant while it compiles, but it can take this string.
     key: str = field(init=False, default_factory=lambda: str(next(_SERIALS)))
 
     def __post_init__(self) -> None:
@@ -128,7 +135,10 @@ class OpDef:
 
     @classmethod
     def built_in(cls, function: Callable[..., object], *outputs: Operand, **parts: Any) -> "OpDef":
-        """From its public function. Its devices and bindings lie beside that function's module."""
+        """Define an operator from its public function.
+
+        Its implementations and bindings are found beside that function's module.
+        """
         place = function.__module__.rpartition(".")[0], function.__name__
         parts |= {name: _InFolder(*place) for name in ("implementations", "bindings")}
         return cls(Prototype.of(function, *outputs), **parts)
@@ -139,7 +149,11 @@ class OpDef:
 
     @cached_property
     def samples(self) -> Samples:
-        """Made on demand: naming bfloat16 imports ml_dtypes, which takes up to two seconds."""
+        """The sample calls.
+
+        They are made on demand, since naming bfloat16 imports ml_dtypes, which takes up to two
+        seconds.
+        """
         return self.make_samples()
 
     def __repr__(self) -> str:
@@ -153,12 +167,12 @@ class OpDef:
             raise InvalidValueError(message) from None
 
     def retiled(self, device: str, tiling: Callable[..., object]) -> "OpDef":
-        """The same with another tiling, and nothing to tune."""
+        """A copy of the operator with another tiling for one device, and nothing to tune."""
         own = Implementation(tiling, self.implementations[device].kernels)
         return replace(self, implementations={device: own})
 
     def binding(self, name: str) -> Any:
-        """None if it has none."""
+        """The operator's part for "torch", "dask" or "acl", or None if it has none."""
         try:
             return self.bindings[name]
         except KeyError:
@@ -169,6 +183,7 @@ class OpDef:
 
 
 def cost_of(flops: int, call: Call, outputs: Sequence[Spec]) -> Cost:
+    """A call's cost, if it reads each input and writes each output once."""
     return Cost(flops, sum(spec.nbytes for spec in (*call.inputs.values(), *outputs)))
 
 

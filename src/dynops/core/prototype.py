@@ -28,8 +28,10 @@ NoneRule: TypeAlias = Callable[[Mapping[str, object]], str]
 
 
 class Rule(NamedTuple):
+    """A condition that an attribute's value must meet."""
+
     holds: Callable[[float], bool]
-    words: str  # they follow "must be"
+    words: str  # the rule in a message, after "must be"
 
 
 NUMBER_OR_NAME = float | str
@@ -51,10 +53,10 @@ class Operand:
     dtype_hint: str = ""  # the way out, when the dtype is refused
     lengths: tuple[tuple[int, int | None], ...] = ()  # the least and the most, for each axis
     for_none: NoneRule | None = None
-    may_be_on_host: bool = False  # on any device, because its values are checked there
+    may_be_on_host: bool = False  # even in a call on a GPU, since the host checks its values
     known_as: tuple[str, ...] = ()  # its names in other libraries
-    # Where presets have parameters: a name or an array for a name, a tuple or a callable, given the
-    # arguments. It raises a ValueError for a name that is none.
+    # For presets with parameters: turns a name, a tuple or a callable into a preset's name or an
+    # array, given the call's arguments. It raises a ValueError for a name that it does not know.
     spelling: Callable[[object, Mapping[str, object]], object] | None = None
 
     def needs_no_array(self, value: object) -> TypeGuard[str | None]:
@@ -64,7 +66,7 @@ class Operand:
 
 @dataclass(frozen=True)
 class Attribute:
-    """A setting. None stands for the default."""
+    """An argument that is a setting and not an array. A value of None stands for the default."""
 
     name: str = ""
     type: object = None  # one of _CONVERTERS. A dtype is passed on by name, and a list as a tuple
@@ -72,31 +74,33 @@ class Attribute:
     required: bool = False
     minimum: int | None = None
     maximum: int | None = None
-    choices: tuple[str, ...] = ()  # of a string
+    choices: tuple[str, ...] = ()  # the strings that are allowed
     rule: Rule | None = None
-    is_length: bool = False  # of an axis, or another number that changes from call to call
+    is_length: bool = False  # whether it changes from call to call, as an axis's length does
     for_none: NoneRule | None = None
     known_as: tuple[str, ...] = ()
     aliases: tuple[tuple[str, AttributeValue], ...] = ()  # other libraries' words for its values
     # In a one-call function: an input, and how the default follows from it where that is given.
     default_from: tuple[str, Callable[[object], object]] | None = None
-    # Whether a call uses it, given those attributes that have no such rule. If not, any value of
-    # its type stands for the default.
+    # Whether a call uses this attribute, given the attributes that are always used. If it does not,
+    # any value of the right type stands for the default.
     is_used: Callable[[Mapping[str, AttributeValue]], bool] | None = None
 
 
 @dataclass(frozen=True)
 class Call:
-    """Arguments that passed a prototype. An input given by name is found among the attributes."""
+    """The checked arguments of a call. An input given by name is found among the attributes."""
 
-    operator: str  # its name
-    inputs: Mapping[str, Spec]  # those that are present
-    attributes: Mapping[str, Any]  # with their defaults
-    given: Mapping[str, AttributeValue] = field(default_factory=dict)  # those that the caller set
+    operator: str  # the operator's name
+    inputs: Mapping[str, Spec]  # absent inputs are left out
+    attributes: Mapping[str, Any]  # defaults are filled in
+    given: Mapping[str, AttributeValue] = field(default_factory=dict)  # what the caller set
 
 
 @dataclass(frozen=True)
 class Prototype:
+    """An operator's name, inputs, outputs and attributes."""
+
     name: str
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
@@ -105,7 +109,7 @@ class Prototype:
 
     @classmethod
     def of(cls, function: Callable[..., object], *outputs: Operand) -> Prototype:
-        """From a signature, whose inputs are annotated with an `Operand`.
+        """Read a prototype from a signature whose inputs are annotated with an `Operand`.
 
         Each other parameter but `out` is an attribute, of the first type in its annotation. An
         `Attribute` there adds its rules, and a default that the signature leaves as None.
@@ -121,7 +125,8 @@ class Prototype:
                 is_unset = item.required or parameter.default is None
                 default = item.default if is_unset else parameter.default
                 item = replace(item, type=kind, default=default)
-            items += [item] * (name != "out" and parameter.kind is not parameter.VAR_KEYWORD)
+            if name != "out" and parameter.kind is not parameter.VAR_KEYWORD:
+                items.append(item)
         inputs = tuple(item for item in items if isinstance(item, Operand))
         attributes = tuple(item for item in items if isinstance(item, Attribute))
         return cls(function.__name__, inputs, outputs, attributes)
@@ -135,10 +140,11 @@ class Prototype:
         return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", self.name).lower()
 
     def named(self, attributes: Sequence[object]) -> dict[str, object]:
+        """Give names to attribute values that come in the prototype's order."""
         return {each.name: value for each, value in zip(self.attributes, attributes, strict=True)}
 
     def checked_values(self, attributes: Sequence[object]) -> tuple[AttributeValue, ...]:
-        """One for each attribute, as a plain constant. None stays None."""
+        """Check a value for each attribute, and return them as plain constants. None stays None."""
         found = self._check_attributes(self.attributes, given := self.named(attributes))
         return tuple([None if value is None else found[name] for name, value in given.items()])
 
@@ -165,6 +171,7 @@ class Prototype:
         return {name: given.get(name) for name in known}
 
     def refuse_peers_names(self, keywords: Mapping[str, object]) -> None:
+        """Refuse a keyword that is another library's name for an argument, and give ours."""
         for item in self.parameters:
             for name in filter(keywords.__contains__, item.known_as):
                 raise InvalidTypeError(
@@ -172,6 +179,7 @@ class Prototype:
                 )
 
     def spelled(self, operand: Operand, value: object, attributes: Mapping[str, object]) -> object:
+        """Resolve an input given as a name, a tuple or a callable, if it has a `spelling`."""
         kinds = str, tuple  # PyTorch 2.6 compiles no union
         if not (operand.spelling and (isinstance(value, kinds) or callable(value))):
             return value
@@ -215,6 +223,7 @@ class Prototype:
         return Call(self.name, MappingProxyType(specs), MappingProxyType(attributes), chosen)
 
     def check_results(self, results: Sequence[Spec]) -> None:
+        """Check the dtypes and shapes that an operator's `infer` has given."""
         for operand, spec in zip(self.outputs, results, strict=True):
             self._check_dtype(operand, spec)
             self._check_shape(operand, spec)
@@ -266,6 +275,7 @@ class Prototype:
     def _check_attributes(
         self, attributes: Sequence[Attribute], arguments: Mapping[str, object]
     ) -> dict[str, AttributeValue]:
+        """Check each attribute. One that is absent, or that the call ignores, gets its default."""
         found = {
             a.name: a.default if a.is_used else self.check_attribute(a, arguments[a.name])
             for a in attributes
@@ -279,6 +289,7 @@ class Prototype:
         return found
 
     def check_attribute(self, attribute: Attribute, value: Any) -> AttributeValue:
+        """Convert a value to an attribute's type, and check it against the attribute's rules."""
         if value is None:
             return attribute.default
         if attribute.is_length and is_symbolic(value):
@@ -303,15 +314,15 @@ class Prototype:
 
 
 def _broken_rule(attribute: Attribute, value: Any) -> str:
+    """The words for the first rule that a value breaks, or "" if it breaks none."""
     if attribute.minimum is not None and value < attribute.minimum:
         way_out = "" if attribute.required else ". For the default, leave it out or pass None"
         return f"at least {attribute.minimum}{way_out}"
     if attribute.maximum is not None and value > attribute.maximum:
         return f"at most {attribute.maximum}"
     if attribute.choices and isinstance(value, str) and value not in attribute.choices:
-        return _either(
-            ["a number"] * (attribute.type == NUMBER_OR_NAME) + [*map(repr, attribute.choices)]
-        )
+        numeric = ["a number"] if attribute.type == NUMBER_OR_NAME else []
+        return _either([*numeric, *map(repr, attribute.choices)])
     return attribute.rule.words if attribute.rule and not attribute.rule.holds(value) else ""
 
 
@@ -344,7 +355,7 @@ def _to_float(value: object) -> float:
 
 
 def _to_number_or_name(value: object) -> float | str:
-    """A number may come as text, which is how it passes through PyTorch's operators."""
+    """Convert to a float or a name. A number may come as text, as from PyTorch's operators."""
     try:
         return float(value) if isinstance(value, str) else _to_float(value)
     except ValueError:
@@ -373,5 +384,6 @@ _CONVERTERS: dict[object, tuple[Callable[[object], object], str]] = {
 
 
 def _either(words: Iterable[str]) -> str:
+    """List alternatives as "a, b or c"."""
     *others, last = words
     return f"{', '.join(others)} or {last}" if others else last

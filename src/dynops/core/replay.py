@@ -1,13 +1,14 @@
-"""Planning for a new length without running the planner: record it once, and replay the record.
+"""Planning for a new length without running the planner: record it once, and replay the recording.
 
 A function of some integers is run with a `Symbol` for each one that has been seen to vary. Their
 arithmetic is written down as straight-line Python. Wherever the function looks at a value, by a
 comparison or by `int()`, a guard is written down too. A replay that fails a guard goes on to
-another record, so the records of a function form a tree.
+another recording, so the recordings of a function form a tree.
 
 Symbols cannot be hashed, so none gets into a cache. Whatever else they do not support raises, and
-the function is then simply called. So it is if a record's result differs from a plain run's, which
-is tried for the numbers that it was made with, and for the first others that it takes.
+the function is then simply called. The same happens if a recording's result differs from a plain
+run's. The two are compared for the numbers that it was made with, and for the first others that it
+takes.
 """
 
 from __future__ import annotations
@@ -30,8 +31,9 @@ R = TypeVar("R")
 Numbers = Sequence[int]
 Compute = Callable[[Any, Any], object]
 
-VISITS_BEFORE_RECORDING = 2  # a record costs as much as several calls
+VISITS_BEFORE_RECORDING = 2  # a recording costs as much as several calls
 MAX_BRANCHES = 256
+NEVER = -math.inf  # a count of visits that never leads to a recording
 
 _TAPE: ContextVar[_Tape | None] = ContextVar("tape", default=None)
 
@@ -41,10 +43,12 @@ def is_recording() -> bool:
 
 
 class _Exit(tuple[Hashable, ...]):
-    """Which guard of which record failed, and with what value."""
+    """Which guard of which recording failed, and with what value."""
 
 
 class _Tape:
+    """A recording in progress: lines of Python, and the constants that they name."""
+
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.constants: dict[str, object] = {"Exit": _Exit, "record": object()}
@@ -52,21 +56,26 @@ class _Tape:
         self._guarded: set[str] = set()
 
     def symbol(self, expression: str, value: object) -> Symbol:
+        """Record a computation, and return the symbol for its result."""
         if expression not in self._symbols:
             self._symbols[expression] = Symbol(self, f"v{len(self.lines)}", value)
             self.lines.append(f"v{len(self.lines)} = {expression}")
         return self._symbols[expression]
 
     def guard(self, expression: str, value: R) -> R:
+        """Record that a replay must exit unless an expression has this value, and return it."""
         if expression not in self._guarded:
             self._guarded.add(expression)
             leave = f"return Exit((record, {len(self.lines)}, {expression}))"
-            test = f"{'not ' if value else ''}({expression})" if type(value) is bool else None
-            self.lines.append(f"if {test or f'{expression} != {self.source(value)}'}: {leave}")
+            if type(value) is bool:
+                differs = f"not ({expression})" if value else expression
+            else:
+                differs = f"{expression} != {self.source(value)}"
+            self.lines.append(f"if {differs}: {leave}")
         return value
 
     def source(self, item: object) -> str:
-        """An expression that makes the item."""
+        """A Python expression that rebuilds an item, with variables in place of its symbols."""
         if isinstance(item, Symbol):
             return item.name
         if type(item) is int:
@@ -83,11 +92,13 @@ class _Tape:
 
 
 def _filled(kind: type[R], names: Sequence[str], *values: object) -> R:
+    """Make a dataclass instance from its attributes, without running its `__init__`."""
     vars(item := object.__new__(kind)).update(zip(names, values))  # noqa: B905
     return item
 
 
 def _parts(item: object) -> Sequence[object]:
+    """The members of a container that may hold symbols."""
     if isinstance(item, tuple | list):
         return item
     if isinstance(item, functools.partial) and not item.keywords:
@@ -100,6 +111,8 @@ def _holds_symbols(item: object) -> bool:
 
 
 def _binary(sign: str, compute: Compute, is_reflected: bool = False) -> Any:
+    """A `Symbol`'s method for an operator. A comparison records a guard, and gives a plain bool."""
+
     def method(self: Symbol, other: object) -> object:
         if not isinstance(other, Symbol | int | float):
             return NotImplemented
@@ -109,6 +122,10 @@ def _binary(sign: str, compute: Compute, is_reflected: bool = False) -> Any:
         return (self.tape.guard if type(value) is bool else self.tape.symbol)(expression, value)
 
     return method
+
+
+def _unary(function: Callable[[Any], object]) -> Callable[[Symbol], Symbol]:
+    return lambda x: x.tape.symbol(f"{x.tape.source(function)}({x.name})", function(x.value))
 
 
 def _arithmetic(sign: str, compute: Compute) -> tuple[Any, Any]:
@@ -138,7 +155,7 @@ def opaque(function: Callable[P, R]) -> Callable[P, R]:
 
 
 class Symbol:
-    """A number in a record, or the result of an opaque function."""
+    """A number in a recording, or the result of an opaque function."""
 
     def __init__(self, tape: _Tape, name: str, value: Any) -> None:
         self._tape, self.name, self.value = tape, name, value
@@ -161,15 +178,8 @@ class Symbol:
     __gt__, __ge__ = _binary(">", operator.gt), _binary(">=", operator.ge)
     __eq__, __ne__ = _binary("==", operator.eq), _binary("!=", operator.ne)
     __hash__ = None  # type: ignore[assignment]
-
-    def _apply(self, function: Callable[[Any], object]) -> Symbol:
-        return self.tape.symbol(f"{self.tape.source(function)}({self.name})", function(self.value))
-
-    __abs__, __floor__, __ceil__, bit_length = (
-        functools.partialmethod(apply, function)
-        for apply in [_apply]
-        for function in (abs, math.floor, math.ceil, int.bit_length)
-    )
+    __floor__, __ceil__ = _unary(math.floor), _unary(math.ceil)
+    __abs__, bit_length = _unary(abs), _unary(int.bit_length)
 
     def __neg__(self) -> Symbol:
         return self.tape.symbol(f"-{self.name}", -self.value)
@@ -184,7 +194,7 @@ class Symbol:
         return operator.index(self.tape.guard(self.name, self.value))
 
     def __format__(self, style: str) -> str:
-        """With no guard: text is for people, and a replay may repeat an older one."""
+        """Format the present value, with no guard: a replay may therefore repeat older text."""
         return format(self.value, style)
 
     def __repr__(self) -> str:
@@ -192,18 +202,19 @@ class Symbol:
 
 
 class Replayer(Generic[R]):
-    """Gives what its function would, for any numbers."""
+    """Wraps a function of integers, and replays a recording of it where one applies."""
 
     def __init__(self, function: Callable[[Numbers], R]) -> None:
         self._function, self._first, self._varying = function, list[int](), set[int]()
-        self._branches: dict[_Exit, Callable[[Numbers], R | _Exit] | float] = {}  # or its visits
-        self._doubted: dict[_Exit, list[int]] = {}  # records tried only with their own numbers
+        # For each exit: the recording to try next, or else how many calls have ended there.
+        self._branches: dict[_Exit, Callable[[Numbers], R | _Exit] | float] = {}
+        self._unconfirmed: dict[_Exit, list[int]] = {}  # tried only with their own numbers
 
     def __call__(self, numbers: Numbers) -> R:
         place = _Exit()
         while callable(branch := self._branches.get(place, 0)):
             if not isinstance(found := branch(numbers), _Exit):
-                return self._checked(place, numbers, found) if place in self._doubted else found
+                return self._checked(place, numbers, found) if place in self._unconfirmed else found
             place = found
         self._first = self._first or [*numbers]
         self._varying |= {n for n, number in enumerate(numbers) if number != self._first[n]}
@@ -211,27 +222,28 @@ class Replayer(Generic[R]):
             try:
                 record = self._record(numbers)
             except Exception:
-                result = self._function(numbers)  # which raises again if the call is at fault
-                self._branches[place] = -math.inf
+                result = self._function(numbers)  # this raises again if the call is at fault
+                self._branches[place] = NEVER
                 return result
-            self._doubted[place], self._branches[place] = [*numbers], record
+            self._unconfirmed[place], self._branches[place] = [*numbers], record
             return self._checked(place, numbers, record(numbers))
         if branch or len(self._branches) < MAX_BRANCHES:
             self._branches[place] = branch + 1
         return self._function(numbers)
 
     def _checked(self, place: _Exit, numbers: Numbers, replayed: object) -> R:
-        """Run the function itself, and drop the record unless it has given the same."""
-        branch, self._branches[place] = self._branches[place], -math.inf  # should the run raise
+        """Run the function itself, and drop the recording unless it has given the same result."""
+        branch, self._branches[place] = self._branches[place], NEVER  # in case the run raises
         if are_alike(result := self._function(numbers), replayed):
             self._branches[place] = branch
-            if self._doubted.get(place) != [*numbers]:
-                self._doubted.pop(place, None)
+            if self._unconfirmed.get(place) != [*numbers]:
+                self._unconfirmed.pop(place, None)
         else:
             log.warning("a replay for %s differed from its planner, and is dropped", [*numbers])
         return result
 
     def _record(self, numbers: Numbers) -> Callable[[Numbers], R | _Exit]:
+        """Run the function on symbols, and compile what it did into a Python function."""
         tape, varying = _Tape(), {*self._varying}
         fixed = [f"numbers[{n}] != {value}" for n, value in enumerate(numbers) if n not in varying]
         tape.lines.append(f"if {' or '.join(fixed) or False}: return Exit((record,))")

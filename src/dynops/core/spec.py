@@ -17,8 +17,8 @@ from dynops.core.errors import InvalidTypeError, InvalidValueError, OutOfMemoryE
 from dynops.core.replay import Symbol
 
 STRIDED = "ND"
-SURE_TO_FIT = 1 << 20  # bytes
-ALIGNMENT = 64  # of every workspace region: a cache line, and the widest vector
+SURE_TO_FIT = 1 << 20  # bytes; a smaller allocation is not checked against the memory
+ALIGNMENT = 64  # workspace regions are aligned to a cache line, which is also the widest vector
 
 _memory = functools.cache(limits.usable_memory)
 
@@ -80,7 +80,7 @@ class Spec:
 
 
 def allocator(spec: Spec) -> Callable[[], Array]:
-    """`spec.empty`, with its choices made ahead."""
+    """A function that does what `spec.empty` does, with the choice of method made once."""
     low, high = spec._extent
     if not (low == 0 < high == spec.nbytes < SURE_TO_FIT):
         return functools.partial(_view_of_new_bytes, spec)
@@ -96,6 +96,7 @@ def _view_of_new_bytes(spec: Spec) -> Array:
 
 
 def in_format(spec: Spec, format: str) -> Spec:
+    """A copy of a spec, labelled with a format other than the ordinary strided one."""
     labelled = Spec(spec.shape, spec.dtype, spec.strides)
     vars(labelled)["format"] = format
     return labelled
@@ -125,11 +126,15 @@ class Formatted:
         return self._data.nbytes
 
     def _unpacked(self) -> Array:
+        """The elements as an ordinary array."""
         raise NotImplementedError
 
 
 def check_fits(who_needs: str, nbytes: int) -> None:
-    """The system may grant more than there is, and then kill the process that uses it."""
+    """Refuse a request that is larger than memory. `who_needs` opens the message.
+
+    The system may grant more than there is, and then kill the process that uses it.
+    """
     if nbytes > (memory := _memory()):
         raise OutOfMemoryError(
             f"{who_needs} {show_bytes(nbytes)}, but there is only {show_bytes(memory)} of memory."
@@ -137,7 +142,7 @@ def check_fits(who_needs: str, nbytes: int) -> None:
 
 
 def allocate(nbytes: int) -> Array:
-    """Uninitialised bytes."""
+    """A new array of uninitialised bytes. Raises `OutOfMemoryError` if they do not fit."""
     if nbytes > SURE_TO_FIT:
         check_fits("the array needs", nbytes)
     try:
@@ -153,10 +158,12 @@ def spec_of(array: Array | Formatted) -> Spec:
 
 
 def data_of(array: Formatted) -> Array:
+    """The array that holds a formatted array's elements, in their special arrangement."""
     return array._data
 
 
 def c_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    """The strides, in bytes, of a dense array in C order."""
     strides = [itemsize]
     for length in shape[:0:-1]:
         strides.append(strides[-1] * length)
@@ -181,7 +188,10 @@ def _extent(shape: Sequence[int], strides: Sequence[int], dtype: DType) -> tuple
 
 
 def may_overlap_itself(spec: Spec) -> bool:
-    """False when each axis steps over all the finer ones, as in any slice or transpose."""
+    """Whether two of an array's elements might share memory.
+
+    They cannot if each axis steps over all the finer ones, as in any slice or transpose.
+    """
     if spec.size == 0:
         return False
     reach = spec.dtype.itemsize
@@ -193,7 +203,7 @@ def may_overlap_itself(spec: Spec) -> bool:
 
 
 def is_symbolic(length: object) -> bool:
-    """PyTorch's symbolic lengths pass through `infer` as they are, when it compiles."""
+    """Whether a length is one of the symbols that `torch.compile` passes through `infer`."""
     return type(length).__name__ == "SymInt"
 
 
@@ -213,9 +223,10 @@ def ceil_div(count: int, size: int) -> int:
 
 
 def aligned(nbytes: int) -> int:
+    """Round a size in bytes up to whole cache lines."""
     return ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
 
 
 def odd_lines(nbytes: int) -> int:
-    """A pitch of an odd number of cache lines, so that rows do not compete for the same sets."""
+    """Round a row's size up to an odd number of cache lines, so that rows use different sets."""
     return aligned(nbytes) | ALIGNMENT

@@ -36,13 +36,17 @@ class Dependents(dict[Hashable, V]):
             _DEPENDENTS[id(self)] = self  # type: ignore[assignment]
 
     def find(self, key: Hashable, make: Callable[..., V], *arguments: object) -> V:
+        """The cached value for a key, or else `make(*arguments)`, which is kept if it may be."""
         if (value := self.get(key)) is None:
             generation, value = Dependents.generation, make(*arguments)
             self.keep(key, value, generation)
         return value
 
     def keep(self, key: Hashable, value: V, generation: int) -> None:
-        """`generation` is that from before the value was made."""
+        """Store a value, unless the caches were emptied while it was being made.
+
+        `generation` is what `Dependents.generation` was before that.
+        """
         with _LOCK:
             if generation == Dependents.generation and not replay.is_recording():
                 if len(self) >= self.most:
@@ -51,6 +55,7 @@ class Dependents(dict[Hashable, V]):
 
 
 def forget_dependents() -> None:
+    """Empty every `Dependents` cache."""
     with _LOCK:
         Dependents.generation += 1
         for cache in [*_DEPENDENTS.values()]:
@@ -72,7 +77,7 @@ TABLES = _new_tables(default_budget())
 
 
 def _offer(key: Hashable, array: Array) -> Array:
-    """Returns the table to use: another thread's, if that came first."""
+    """Cache a table if it fits, and return the one to use: another thread's, if that came first."""
     with _LOCK:
         expected = len(TABLES) + (key not in TABLES)
         if 2 * array.nbytes <= TABLES.maxsize:  # a larger one would flush all the others
@@ -102,7 +107,10 @@ def set_table_budget(nbytes: int | None) -> None:
 
 
 def share_with_gpu(memory_bytes: int) -> None:
-    """A table's copy on a GPU lives as long as the table, so one budget holds for both."""
+    """Lower the default budget to suit a GPU's memory.
+
+    A table's copy on a GPU lives as long as the table, so one budget holds for both.
+    """
     with _LOCK:
         is_default = TABLES.maxsize == default_budget()
         _GPU_MEMORIES.append(memory_bytes)

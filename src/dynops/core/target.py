@@ -22,12 +22,12 @@ define void @probe(ptr %wide, ptr %half) "min-legal-vector-width"="512" {
 }
 declare <16 x float> @llvm.fma.v16f32(<16 x float>, <16 x float>, <16 x float>)
 """
-SIGNS = {"avx": "vmov", "avx512f": "zmm", "fma": "vfmadd213", "f16c": "vcvtps2ph"}
+TELLTALES = {"avx": "vmov", "avx512f": "zmm", "fma": "vfmadd213", "f16c": "vcvtps2ph"}
 
 
 @dataclass(frozen=True)
 class Target:
-    """What code is compiled for, in LLVM's terms."""
+    """A CPU and its features, in LLVM's terms."""
 
     triple: str
     cpu: str
@@ -63,6 +63,7 @@ class Target:
 
     @property
     def converts_float16(self) -> bool:
+        """Whether the CPU has instructions to convert between float16 and float32."""
         return self.is_arm or self.has("f16c")
 
 
@@ -78,19 +79,21 @@ def host_target() -> Target:
         triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
         try:
             features = tuple(filter(None, llvm.get_host_cpu_features().flatten().split(",")))
-        except RuntimeError:  # it cannot on every system
+        except RuntimeError:  # LLVM cannot list them on every system
             features = named_target(triple, cpu).features
         host = Target(triple, cpu, features, CHECKS_BOUNDS)
         if not (name := os.environ.get("DYNOPS_CPU")):
             return host
         named = named_target(triple, name)
-    if lacking := [feature for feature in SIGNS if named.has(feature) and not host.has(feature)]:
+    if lacking := [
+        feature for feature in TELLTALES if named.has(feature) and not host.has(feature)
+    ]:
         raise InvalidValueError(f"DYNOPS_CPU={name} needs {lacking[0]}, which this CPU lacks.")
     return named
 
 
 def named_target(triple: str, cpu: str) -> Target:
-    """LLVM warns of a name that it does not know, and takes it as "generic"."""
+    """The target for one of LLVM's CPU names. LLVM warns of an unknown one, and uses "generic"."""
     import llvmlite.binding as llvm
 
     if not triple.startswith("x86_64"):  # every 64-bit Arm has all that the kernels ask about
@@ -99,5 +102,5 @@ def named_target(triple: str, cpu: str) -> Target:
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu, "+64bit,+sse2")
     code = machine.emit_assembly(llvm.parse_assembly(PROBE))
-    features = (f"+{feature}" for feature, sign in SIGNS.items() if sign in code)
+    features = (f"+{feature}" for feature, sign in TELLTALES.items() if sign in code)
     return Target(triple, cpu, ("+64bit", "+sse2", *features), CHECKS_BOUNDS)

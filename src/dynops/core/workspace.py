@@ -20,8 +20,8 @@ class Layout:
     """Where each region lies. The shared ones come first, then a scratch for each thread."""
 
     regions: list[Region] = field(default_factory=list)
-    alignment: int = ALIGNMENT  # of each region
-    red_zone: int = 0  # unused bytes after each, so that an overrun does not land in the next
+    alignment: int = ALIGNMENT  # in bytes, for the start of each region
+    red_zone: int = 0  # unused bytes after each region, so that an overrun misses the next
 
     def add(self, region: Region) -> int:
         """Append a region, unless there is one of its name already, and return its offset."""
@@ -36,6 +36,7 @@ class Layout:
 
     @property
     def shared_bytes(self) -> int:
+        """The size of all the shared regions, which is also where the first scratch starts."""
         return self._room(self.regions, per_thread=False)
 
     @property
@@ -60,5 +61,6 @@ class Layout:
         return lines
 
     def _room(self, regions: list[Region], per_thread: bool) -> int:
+        """The padded size of some regions. Only the shared ones count, or only the others."""
         sizes = (region.nbytes for region in regions if region.per_thread == per_thread)
         return sum(ceil_div(n, self.alignment) * self.alignment + self.red_zone for n in sizes)

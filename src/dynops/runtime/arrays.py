@@ -42,7 +42,10 @@ class SupportsArray(Protocol):
 
 
 class Ragged(list["Array | Tensor"]):
-    """Arrays of different lengths, as a one-call function's first input. It makes the call."""
+    """A list of arrays of different lengths, as a one-call function's first input.
+
+    The function passes the whole call to `_call`, which a subclass implements.
+    """
 
     def __getitem__(self, index: SupportsIndex | slice) -> object:  # type: ignore[override]
         found = super().__getitem__(index)
@@ -79,23 +82,25 @@ FAILED_CONVERSIONS = AttributeError, TypeError, ValueError, RuntimeError, Buffer
 
 
 def is_tensor(value: object) -> TypeGuard[Tensor]:
+    """Whether a value is a PyTorch tensor. It never imports PyTorch."""
     torch = type(value) not in NO_TENSOR and sys.modules.get("torch")
     return bool(torch and isinstance(value, torch.Tensor))
 
 
 def is_compiling() -> bool:
+    """Whether `torch.compile` or `torch.export` is tracing."""
     torch = sys.modules.get("torch")
     return torch is not None and bool(torch.compiler.is_compiling())
 
 
 def is_proxy(value: object) -> bool:
-    """Whether it stands for a tensor or a length while `torch.fx` traces."""
+    """Whether a value stands for a tensor or a length while `torch.fx` traces."""
     fx = sys.modules.get("torch.fx")
     return fx is not None and isinstance(value, fx.Proxy)
 
 
 def is_traced(value: object) -> bool:
-    """Whether PyTorch must see its use: to record it, to batch it, or because it has no data."""
+    """Whether PyTorch must see a value's use: to record it, to batch it, or for lack of data."""
     if not is_tensor(value):
         return is_proxy(value)
     torch = sys.modules["torch"]
@@ -109,7 +114,10 @@ def is_traced(value: object) -> bool:
 
 
 def has_tangent(tensor: Tensor) -> bool:
-    """Below a dispatch mode, PyTorch cannot be asked."""
+    """Whether a tensor carries a forward-mode gradient.
+
+    Below a dispatch mode PyTorch cannot be asked, and the answer is no.
+    """
     torch = sys.modules["torch"]
     return bool(
         torch.autograd.forward_ad._current_level >= 0
@@ -119,7 +127,7 @@ def has_tangent(tensor: Tensor) -> bool:
 
 
 def needs_dispatcher(tensor: Tensor) -> bool:
-    """Whether only an operator that is registered with PyTorch can take it."""
+    """Whether only an operator that is registered with PyTorch can take a tensor."""
     torch = sys.modules["torch"]
     return bool(
         torch._C._len_torch_dispatch_stack()
@@ -130,16 +138,17 @@ def needs_dispatcher(tensor: Tensor) -> bool:
 
 
 def has_own_dispatch(tensor: Tensor) -> bool:
-    """Whether it is a subclass that only looks like a tensor, such as a fake or a quantised one."""
+    """Whether a tensor is of a subclass that only looks like one, as a fake tensor does."""
     return type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
 
 
 def is_lazy(value: object) -> bool:
+    """Whether a value is a Dask array."""
     return type(value).__module__.startswith("dask.array")
 
 
 def scalar_if_0d(result: object) -> Any:
-    """As NumPy's own functions return it. A tensor stays a tensor."""
+    """Turn a NumPy array with no axes into a scalar, as NumPy's own functions do."""
     return result[()] if type(result) is np.ndarray and not result.ndim else result
 
 
@@ -150,6 +159,7 @@ def mark_written(*values: object) -> None:
 
 
 def check_dense(tensor: Tensor, culprit: str) -> None:
+    """Refuse a tensor that is sparse, nested or uninitialised. `culprit` opens the message."""
     if isinstance(tensor, sys.modules["torch"].nn.parameter.UninitializedTensorMixin):
         refuse_no_data(culprit, "a lazy module's uninitialised tensor")
     if tensor.is_nested:
@@ -215,6 +225,7 @@ def check_joinable(operator: str, parts: Mapping[str, Tensor]) -> None:
 
 @contextlib.contextmanager
 def conversion_errors(value: object, culprit: str, written: bool) -> Iterator[None]:
+    """Turn a library's failure to give an array into our error. `culprit` opens the message."""
     try:
         yield
     except Error:
@@ -230,7 +241,10 @@ def conversion_errors(value: object, culprit: str, written: bool) -> Iterator[No
 
 
 def plain_tensor(tensor: Tensor, culprit: str, written: bool) -> Tensor:
-    """One whose memory holds its values, and whose use PyTorch need not see."""
+    """Check that a tensor's memory can be used without PyTorch's knowledge, and return it.
+
+    A lazy conjugate or negative input is first resolved into a copy.
+    """
     torch = sys.modules["torch"]
     check_dense(tensor, culprit)
     if torch._C._is_tracing():
@@ -253,12 +267,12 @@ def plain_tensor(tensor: Tensor, culprit: str, written: bool) -> Tensor:
 
 
 def view_of_memory(tensor: Tensor) -> Array:
-    """At the tensor's own address, on whatever device that is."""
+    """A NumPy view at a tensor's own address, on whatever device that is."""
     return np.asarray(_TensorMemory(tensor)).view(_dtype_of(tensor.dtype))
 
 
 def is_tensor_or_view(value: object) -> bool:
-    """Whether it is a tensor, or `view_of_memory` of one."""
+    """Whether a value is a tensor, or `view_of_memory` of one."""
     while type(value) is np.ndarray:
         value = value.base
     return is_tensor(value) or type(value) is _TensorMemory
@@ -268,7 +282,10 @@ _dtype_of = functools.cache(as_dtype)
 
 
 class _TensorMemory:
-    """`tensor.numpy()` would stop the tensor from ever being resized. This holds it for a call."""
+    """Shows a tensor's memory to NumPy, and keeps the tensor alive.
+
+    `tensor.numpy()` would stop the tensor from ever being resized.
+    """
 
     def __init__(self, tensor: Tensor) -> None:
         size, shape = tensor.itemsize, tensor.shape
@@ -289,11 +306,12 @@ class _TensorMemory:
 
 
 def unwrap(results: Sequence[object]) -> Any:
+    """A call's only result by itself, or several as a tuple."""
     return results[0] if len(results) == 1 else tuple(results)
 
 
 def as_outs(prototype: Prototype, out: object) -> Sequence[object]:
-    """`out=` is None, one array or spec, or a tuple with one for each output."""
+    """Turn `out=` into a sequence: empty for None, and otherwise with an item for each output."""
     if out is None:
         return ()
     outs, count = out if isinstance(out, tuple) else (out,), len(prototype.outputs)

@@ -1,4 +1,4 @@
-"""A device to the run path: it wraps arrays, and builds programs that allocate and run."""
+"""What the run path needs of a device: to wrap arrays, and to build programs that run there."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from typing import Protocol
 
 from dynops.core.device import Processor
 from dynops.core.dtypes import Array
-from dynops.core.errors import OutOfMemoryError
 from dynops.core.operator import OpDef
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
@@ -24,20 +23,27 @@ class Program:
     workspace_size: int
 
     def allocate(self, *, as_tensors: bool) -> Sequence[object]:
+        """Allocate an uninitialised array or tensor for each output."""
         raise NotImplementedError
 
     def run(
         self, inputs: Sequence[object], out: object, workspace: object, check: Check | None = None
     ) -> object:
-        """On plain or wrapped arrays that fit. It allocates what is None, and returns `out`."""
+        """Run the steps on plain or wrapped arrays that are known to fit, and return `out`.
+
+        If `out` or `workspace` is None, it is allocated.
+        """
         raise NotImplementedError
 
 
 class Explanation(Protocol):
+    """What `plan.explain` tells about a program."""
+
     @property
     def strategy(self) -> str: ...
 
-    def lines(self, workspace_size: int) -> list[str]: ...
+    def lines(self, workspace_size: int) -> list[str]:
+        """Describe the strategy, the steps and the workspace."""
 
 
 class Backend(Protocol):
@@ -52,23 +58,18 @@ class Backend(Protocol):
         """Whether an array is in this device's memory."""
 
     def wrap(self, value: object, operator: str, name: str, *, written: bool = ...) -> Array:
-        """A view with the array's dtype, shape, strides and address."""
+        """A NumPy view with an array's dtype, shape, strides and address."""
 
     def processor(self, threads: int) -> Processor:
-        """What a tiling may know of it."""
+        """Describe the device, for a tiling."""
 
     def build(
         self, operator: OpDef, call: Call, outputs: tuple[Spec, ...], threads: int
-    ) -> tuple[Program, Explanation]: ...
+    ) -> tuple[Program, Explanation]:
+        """Tile a checked call, and compile what it needs."""
 
     def hold(self, values: Sequence[object], gpu_queue: GpuQueue | None) -> None:
-        """Keep these arrays' memory where it is, for work that is done later."""
+        """Keep some arrays' memory where it is, for work that is done later."""
 
     def new_gpu_queue(self) -> GpuQueue | None:
-        """None if the host's threads do the work."""
-
-
-def check_addressable(operator: OpDef, call: Call, outputs: Sequence[Spec]) -> None:
-    for spec in (*call.inputs.values(), *outputs):
-        if any(abs(number) >= ADDRESSABLE for number in (spec.nbytes, *spec.shape, *spec.strides)):
-            raise OutOfMemoryError(f"{operator.name}: {spec} is too large to address.")
+        """Make a queue on this GPU. The CPU gives None."""

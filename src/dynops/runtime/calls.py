@@ -1,4 +1,4 @@
-"""From a call's arguments to its program: by a native key, by a replay, or by planning."""
+"""Finding the program for a call's arguments: by a native key, by a replay, or by planning."""
 
 import functools
 import logging
@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from dynops.core.dtypes import DType
-from dynops.core.errors import Error, InvalidTypeError, InvalidValueError
+from dynops.core.errors import Error, InvalidTypeError, InvalidValueError, OutOfMemoryError
 from dynops.core.operator import OpDef
 from dynops.core.prototype import Call, Prototype
 from dynops.core.replay import Numbers, Replayer
@@ -14,7 +14,7 @@ from dynops.core.spec import Formatted, Spec, spec_of
 from dynops.core.tables import Dependents
 from dynops.core.target import CHECKS_BOUNDS
 from dynops.runtime.arrays import is_tensor
-from dynops.runtime.backend import Backend, Program
+from dynops.runtime.backend import ADDRESSABLE, Backend, Program
 from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.call_key import split_key
 from dynops.runtime.cpu.program import tensors
@@ -25,25 +25,29 @@ from dynops.runtime.queues import GpuQueue, Work
 
 log = logging.getLogger("dynops.plan")
 
-MOST_KEYS = 256  # for each operator or plan
+MOST_KEYS = 256  # programs that are kept, for each operator or plan
 
 Values = tuple[object, ...]  # one for each of a prototype's inputs, or of its attributes
 Specs = Sequence[Spec | str | None]
+ArrayForm = tuple[DType, int] | Spec | str | None  # an ordinary array's is its dtype and rank
 Planner = Callable[[Numbers], Program]
 
 
 class Form(NamedTuple):
-    """A call without its numbers: the attributes that are lengths, and its arrays' geometry."""
+    """A call without its numbers, which are its lengths, shapes and strides.
+
+    Calls of one form share a planner, which makes a program from the numbers.
+    """
 
     backend: Backend
-    arrays: tuple[tuple[DType, int] | Spec | str | None, ...]  # inputs, then outs; dtype and rank
+    arrays: tuple[ArrayForm, ...]  # the inputs, then the outs
     attributes: Values
     typed: bytes | str  # the attributes again, such that 1, 1.0 and True differ
     lengths: tuple[int, ...]  # the places of the attributes that are among the numbers
     threads: int
 
     def filled(self, numbers: Numbers, inputs: int) -> tuple[Specs, Sequence[Spec], Values]:
-        """The inputs, the outs and the attributes."""
+        """Put the numbers back, and return the input specs, the output specs and the attributes."""
         rest = iter(numbers)
 
         def spec(dtype: DType, rank: int) -> Spec:
@@ -64,17 +68,18 @@ class Dispatcher:
         planner: Callable[[Form], Planner],
         backend: Backend | None = None,
     ) -> None:
-        """With no back end, a call runs where its inputs are."""
+        """Start with empty caches. With no back end, each call runs where its inputs are."""
         self._backend = backend
         self.programs = Dependents[Program](MOST_KEYS)
         self._planners = Dependents[Planner](MOST_KEYS)
         self._prototype, self._new_planner = prototype, planner
         self._places = [n for n, each in enumerate(prototype.attributes) if each.is_length]
-        self.lengths = sum(1 << place for place in self._places)
+        self.lengths = sum(1 << place for place in self._places)  # as a mask, for `describe`
 
     def run(
         self, inputs: Values, attributes: Values, out: object = None, workspace: object = None
     ) -> object:
+        """Run a call. `inputs` and `attributes` have a value for each of the prototype's."""
         if (result := self.run_plain(inputs, attributes, out, workspace)) is None:
             return self._run_checked(b"", inputs, attributes, out, workspace)
         return result
@@ -82,7 +87,7 @@ class Dispatcher:
     def run_plain(
         self, inputs: Values, attributes: Values, out: object, workspace: object
     ) -> object:
-        """None, with nothing done, if the call has no key."""
+        """Run a call by its native key. If it has none, do nothing and return None."""
         key = entry.describe(self.lengths, attributes, inputs, out, workspace)
         if (program := self.programs.get(key)) is None:
             if not key:
@@ -97,7 +102,7 @@ class Dispatcher:
     def _run_checked(
         self, key: bytes, inputs: Values, attributes: Values, out: object, workspace: object
     ) -> object:
-        """For a call whose key is empty, or has a new form."""
+        """Run a call with every check, because it has no key or its form is new."""
         generation = Dependents.generation
         if any(map(is_tensor, inputs)):
             tensors()  # from now on, a plain tensor has a key
@@ -105,7 +110,7 @@ class Dispatcher:
         work, result = operands.bind(program, workspace, is_later=False)
         if key and operands.is_direct:
             self.programs.keep(key, program, generation)
-            if workspace is None:  # whose length only `bind` checks
+            if workspace is None:  # only `bind` checks a workspace's length
                 self._planners.keep(split_key(key)[0], planner, generation)
         work(None)
         return result
@@ -113,18 +118,19 @@ class Dispatcher:
     def defer(
         self, inputs: Values, out: object, workspace: object, gpu_queue: GpuQueue | None
     ) -> tuple[Work, object]:
-        """A checked run, for a stream; and what will be its result."""
+        """Check a call now, and return the work for a stream to do, with its future result."""
         operands, _, program = self._prepare(inputs, (), out)
         return operands.bind(program, workspace, is_later=True, gpu_queue=gpu_queue)
 
     def _prepare(
         self, inputs: Values, attributes: Values, out: object
     ) -> tuple[Operands, Planner, Program]:
-        prototype, arrays = self._prototype, list[tuple[DType, int] | Spec | str | None]()
+        """Wrap a call's arrays, and find or make its planner and its program."""
+        prototype, arrays = self._prototype, list[ArrayForm]()
         try:
             backend = self._backend or backend_of(inputs)
             operands = Operands(backend, prototype, inputs, out)
-            if not entry.describe(0, attributes):  # a list or a 0-d tensor can change, for one
+            if not entry.describe(0, attributes):  # such as a list, which could change later
                 attributes = prototype.checked_values(attributes)
         except Error:
             prototype.bind(inputs, prototype.named(attributes))  # what is missing comes first
@@ -145,13 +151,14 @@ class Dispatcher:
 
 
 def describe_call(prototype: Prototype, call: Call) -> str:
+    """A call as text, with specs for its arrays."""
     arguments = {**call.inputs, **call.attributes}
     shown = [f"{name}={value!r}" for name, value in arguments.items() if value is not None]
     return f"{prototype.name}({', '.join(shown)})"
 
 
 def in_planned_order(spec: Spec, planned: Spec) -> Spec:
-    """An `out` may have the other byte order than its result."""
+    """An `out`'s spec in the planned byte order, since an `out` may have the other one."""
     is_swapped = spec.dtype != planned.dtype and spec.dtype.newbyteorder() == planned.dtype
     return Spec(spec.shape, planned.dtype, spec.strides) if is_swapped else spec
 
@@ -159,7 +166,10 @@ def in_planned_order(spec: Spec, planned: Spec) -> Spec:
 def check_call(
     operator: OpDef, arguments: Mapping[str, object], outs: Sequence[Spec]
 ) -> tuple[Call, tuple[Spec, ...]]:
-    """The call, and its outputs. The caller's may differ from the inferred in strides alone."""
+    """Check a call's arguments, and return the call with its outputs.
+
+    The caller's `outs` may differ from the inferred outputs in strides alone.
+    """
     inferred = operator.infer(call := operator.prototype.check(arguments, outs))
     outs = tuple(map(in_planned_order, outs, inferred))
     for out, expected in zip(outs, inferred, strict=False):
@@ -171,10 +181,14 @@ def check_call(
             raise InvalidValueError(
                 f"{operator.name}: out has shape {out.shape}, but the result has {expected.shape}."
             )
-    return call, outs or inferred
+    for spec in (*call.inputs.values(), *(outputs := outs or inferred)):
+        if any(abs(number) >= ADDRESSABLE for number in (spec.nbytes, *spec.shape, *spec.strides)):
+            raise OutOfMemoryError(f"{operator.name}: {spec} is too large to address.")
+    return call, outputs
 
 
 def _planned(operator: OpDef, form: Form, numbers: Numbers) -> Program:
+    """Check, tile and compile the call that a form and its numbers describe."""
     prototype = operator.prototype
     inputs, outs, attributes = form.filled(numbers, len(prototype.inputs))
     call, outputs = check_call(operator, prototype.bind(inputs, prototype.named(attributes)), outs)
@@ -185,7 +199,10 @@ def _planned(operator: OpDef, form: Form, numbers: Numbers) -> Program:
 
 
 def _planner(operator: OpDef, form: Form) -> Planner:
-    """Users' own functions get real integers, and are called for each new shape."""
+    """The function that makes a form's programs, by a replay where it can.
+
+    Users' operators are never replayed: their functions get real integers for each new shape.
+    """
     plan = functools.partial(_planned, operator, form)
     if operator.definition or CHECKS_BOUNDS:
         return plan

@@ -18,7 +18,7 @@ GPU_NAME = re.compile(r"cuda(?::(\d{1,3}))?")
 
 
 def gpu_backend(index: int | None = None) -> "CudaBackend":
-    """By default, that of PyTorch's current GPU."""
+    """The back end of a GPU, by default PyTorch's current one."""
     try:
         module = import_whole("dynops.runtime.cuda.backend")
     except ImportError as error:
@@ -30,7 +30,7 @@ def gpu_backend(index: int | None = None) -> "CudaBackend":
 
 
 def backend_named(device: object, setting: str = "device") -> Backend:
-    """From a name or a `torch.device`."""
+    """The back end for a name or a `torch.device`. `setting` names the argument in the error."""
     if str(device) == CPU.name:
         return CPU
     if not (match := GPU_NAME.fullmatch(str(device))):
@@ -39,7 +39,7 @@ def backend_named(device: object, setting: str = "device") -> Backend:
 
 
 def is_on_gpu(value: object) -> bool:
-    """The interpreter can be told to take every tensor."""
+    """Whether a value is a tensor on a GPU. Triton's interpreter can be told to take any tensor."""
     if not is_tensor(value):
         return False
     is_interpreted = os.environ.get("TRITON_INTERPRET") == "1"
@@ -47,12 +47,15 @@ def is_on_gpu(value: object) -> bool:
 
 
 def backend_of(values: Iterable[Tensor]) -> Backend:
-    """That of the first tensor on a GPU."""
+    """The back end of the first tensor that is on a GPU, or else the CPU's."""
     for tensor in filter(is_on_gpu, values):
         return gpu_backend(max(tensor.get_device(), 0))
     return CPU
 
 
 def chosen_backend() -> Backend:
-    """For those who cannot say where their arrays are: C programs, and the interpreter's users."""
+    """The back end that `DYNOPS_DEVICE` names, by default the CPU's.
+
+    It serves those who cannot say where their arrays are: C programs, and the interpreter's users.
+    """
     return backend_named(os.environ.get("DYNOPS_DEVICE") or CPU.name, "DYNOPS_DEVICE")

@@ -1,6 +1,5 @@
 """A call's arrays as their device wraps them, and the checks on them that come before any write."""
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,21 +17,21 @@ OVERLAP_EFFORT = 100_000  # for NumPy's exact test, which is exponential at wors
 
 
 class Operands:
+    """The inputs and outs of one call, each wrapped as a NumPy view by its back end."""
+
     def __init__(
         self, backend: Backend, prototype: Prototype, inputs: Sequence[object], out: object
     ) -> None:
         self._prototype, self._given, self.backend = prototype, inputs, backend
-        self.inputs = [
-            x
-            if operand.needs_no_array(x) or isinstance(x, Formatted)
-            else self._wrap_input(operand, x)
-            for operand, x in zip(prototype.inputs, inputs, strict=True)
-        ]
+        pairs = zip(prototype.inputs, inputs, strict=True)
+        self.inputs = [self._wrap_input(operand, x) for operand, x in pairs]
         self._results = as_outs(prototype, out)
         self.outs = self._wrap_outs(self._results)
         self.is_direct = False  # once bound: whether the program could take them as they were given
 
-    def _wrap_input(self, operand: Operand, x: object) -> Array:
+    def _wrap_input(self, operand: Operand, x: object) -> Array | Formatted | str | None:
+        if operand.needs_no_array(x) or isinstance(x, Formatted):
+            return x
         backend = CPU if operand.may_be_on_host and CPU.holds(x) else self.backend
         return backend.wrap(x, self._prototype.name, operand.name)
 
@@ -48,7 +47,11 @@ class Operands:
         is_later: bool,
         gpu_queue: GpuQueue | None = None,
     ) -> tuple[Work, object]:
-        """A run that keeps its operands alive and can be done any number of times; its result."""
+        """Check the arrays that will be written, and allocate the results if there is no `out`.
+
+        Returns the work and its result. The work keeps its operands alive, and can be done any
+        number of times. `is_later` says that a stream will do it.
+        """
         inputs = tuple(data_of(x) if isinstance(x, Formatted) else x for x in self.inputs)
         scratch = None if workspace is None else self._workspace(workspace, program.workspace_size)
         if self.outs or scratch is not None:
@@ -73,6 +76,7 @@ class Operands:
         return work, unwrap(results)
 
     def _workspace(self, workspace: object, needed: int) -> Array:
+        """Check the caller's workspace, and view the part that is needed as bytes."""
         name = self._prototype.name
         array = self.backend.wrap(workspace, name, "the workspace", written=True)
         if array.nbytes < needed:
@@ -88,9 +92,10 @@ class Operands:
         return array.reshape(-1).view(np.uint8)[:needed]
 
     def _check_writable(self, inputs: Sequence[object], scratch: Array | None) -> None:
+        """Refuse an `out` or a workspace that is read-only, or overlaps another array."""
         pairs = zip(self._prototype.inputs, inputs, strict=True)
         earlier = [(operand.name, x) for operand, x in pairs if isinstance(x, np.ndarray)]
-        written = [*zip(itertools.repeat("out"), self.outs)]
+        written = [("out", array) for array in self.outs]
         for name, array in written if scratch is None else [*written, ("the workspace", scratch)]:
             culprit = f"{self._prototype.name}: {name}"
             if not array.flags.writeable:
@@ -103,7 +108,10 @@ class Operands:
 
 
 def _share_memory(a: Array, b: Array) -> bool:
-    """Views that interleave, such as two columns of one array, span the same range but are safe."""
+    """Whether two arrays share an element, or that is too hard to tell.
+
+    Views that interleave, such as two columns of one array, span the same range but share none.
+    """
     try:
         return bool(np.shares_memory(a, b, OVERLAP_EFFORT))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:

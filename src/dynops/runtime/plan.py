@@ -26,13 +26,13 @@ from dynops.runtime.cpu.threads import checked_count, get_num_threads
 from dynops.runtime.devices import backend_named, backend_of
 from dynops.runtime.queues import GpuQueue, Work
 from dynops.runtime.registry import Source, find_operator
-from dynops.runtime.streams import Event, Stream, checked_stream, gpu_queue_of, submit
+from dynops.runtime.streams import Event, Stream, gpu_queue_of, submit
 
 log = logging.getLogger("dynops.plan")
 
 
 class Plan:
-    """Made by `dynops.plan`. It is immutable and holds no operands."""
+    """A checked and compiled call, made by `dynops.plan`. It is immutable and holds no operands."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Plan:
         device: str = CPU.name,
         /,
     ) -> None:
-        """`arguments` are bound, with arrays as specs. `outs` may be empty."""
+        """Plan a call whose `arguments` are bound, with arrays as specs. `outs` may be empty."""
         call, outputs = check_call(operator, arguments, outs)
         checked = {**arguments, **call.given}  # the caller's lists and 0-d arrays can change
         self._recipe = operator, checked, tuple(outs), threads, also_c_order, device
@@ -74,7 +74,7 @@ class Plan:
         return self._programs[0].workspace_size
 
     def explain(self) -> str:
-        """The strategy and why, the steps with their tiles, and each workspace region."""
+        """Describe the strategy and its reason, the steps with their tiles, and the workspace."""
         head = describe_call(self._prototype, self._call), *(f"  -> {s}" for s in self.outputs)
         return "\n".join([*head, *self._explanation.lines(self.workspace_size)])
 
@@ -83,7 +83,7 @@ class Plan:
         return f"<Plan {call}, strategy {self._explanation.strategy}>"
 
     def __reduce__(self) -> tuple[object, ...]:
-        """It is planned again where it arrives, for that machine."""
+        """Pickle the arguments, so that the call is planned again for the machine that loads it."""
         return Plan, self._recipe
 
     def run(self, *inputs: object, out: object = None, workspace: object = None) -> Any:
@@ -94,17 +94,18 @@ class Plan:
         """
         if len(inputs) != self._count:
             inputs = self._padded(inputs)
+        # `Dispatcher.run` would try this too, but asking here saves the usual run a call.
         result = self._dispatcher.run_plain(inputs, (), out, workspace)
         return self._dispatcher.run(inputs, (), out, workspace) if result is None else result
 
     def launch(
         self, *inputs: object, out: object = None, workspace: object = None, stream: Stream
     ) -> Event:
-        """As `run`, but it only checks the arguments, and leaves the work to the stream.
+        """Check the arguments as `run` does, and leave the work to a stream. Returns its event.
 
         The stream keeps the arrays alive. Leave them unchanged until the event is reached.
         """
-        stream = checked_stream(self._prototype.name, stream)
+        stream = Stream._checked(f"{self._prototype.name}: stream", stream)
         gpu_queue = gpu_queue_of(stream, self._backend)
         return submit(stream, *self._defer(inputs, out, workspace, gpu_queue), gpu_queue)
 
@@ -114,6 +115,7 @@ class Plan:
         return self._dispatcher.defer(self._padded(inputs), out, workspace, gpu_queue)
 
     def _padded(self, inputs: Values) -> Values:
+        """Add a None for each input that was left out."""
         if len(inputs) > self._count:
             raise InvalidTypeError(
                 f"{self._prototype.name}: got {len(inputs)} inputs, but takes at most "
@@ -125,7 +127,7 @@ class Plan:
 def _fitting(
     prototype: Prototype, call: Call, programs: Sequence[Program], form: Form, numbers: Numbers
 ) -> Program:
-    """The program that writes the layout of `out`, if all the arrays are as planned."""
+    """Check that all the arrays are as planned, and return the program for the layout of `out`."""
     (specs, given, _), name = form.filled(numbers, len(prototype.inputs)), prototype.name
     for operand, spec in zip(prototype.inputs, specs, strict=False):
         if planned := call.inputs.get(operand.name):
@@ -177,12 +179,13 @@ def plan(
     backend = backend_of([*arguments.values(), *outs]) if device is None else backend_named(device)
 
     def described(x: object, own: str, *, written: bool = False) -> Spec:
-        """An array stands for its spec, wherever it is."""
-        if isinstance(x, Spec | Formatted) and not (written and isinstance(x, Formatted)):
-            return x if isinstance(x, Spec) else spec_of(x)
-        return spec_of(
-            (CPU if CPU.holds(x) else backend_of([x])).wrap(x, name, own, written=written)
-        )
+        """The spec of an argument, which may be an array on any device."""
+        if isinstance(x, Spec):
+            return x
+        if isinstance(x, Formatted) and not written:
+            return spec_of(x)
+        holder = CPU if CPU.holds(x) else backend_of([x])
+        return spec_of(holder.wrap(x, name, own, written=written))
 
     for operand in prototype.inputs:
         arguments[operand.name] = x = prototype.spelled(operand, arguments[operand.name], arguments)

@@ -12,22 +12,29 @@ Work = Callable[[Check | None], object]
 class Marker(Protocol):
     """A point in a GPU queue."""
 
-    def query(self) -> bool: ...
+    def query(self) -> bool:
+        """Whether the GPU has reached it."""
 
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        """Wait until the GPU has reached it."""
 
     def milliseconds_since(self, earlier: Marker | float) -> float:
-        """Once both are reached. A number is a time from `perf_counter`."""
+        """The time from an earlier marker, or from a reading of `perf_counter`, to this one.
+
+        Both must have been reached.
+        """
 
 
 class GpuQueue(Protocol):
-    """A GPU's own queue."""
+    """A queue of work on a GPU, which runs in order."""
 
     device: str
 
     def enqueuing(self, job: Work) -> Work:
-        """A job that puts its kernels here, behind what the caller has given the GPU so far."""
+        """Wrap a job to put its kernels here, behind what the caller has given the GPU so far."""
 
-    def mark(self) -> Marker: ...
+    def mark(self) -> Marker:
+        """A marker after all the work so far."""
 
-    def wait(self, marker: Marker) -> None: ...
+    def wait(self, marker: Marker) -> None:
+        """Make later work wait for a marker, without waiting on the host."""

@@ -17,6 +17,7 @@ Source = str | os.PathLike[str]
 
 
 def find_operator(operator: Source | OpDef | Authored) -> OpDef:
+    """The `OpDef` for a built-in operator's name, a user's `Operator`, or a path to one."""
     if isinstance(operator, OpDef):
         return operator
     if operator is None:
@@ -28,13 +29,13 @@ def find_operator(operator: Source | OpDef | Authored) -> OpDef:
 
 
 def all_built_in() -> list[OpDef]:
-    """With those that only serve gradients."""
+    """Every built-in operator, including those that only serve gradients."""
     members = (item for home in BUILT_IN.values() for item in vars(import_whole(home)).values())
     return [*dict.fromkeys(item for item in members if isinstance(item, OpDef))]
 
 
 def load(source: Source) -> Any:
-    """A user's `Operator`: an installed one by name, or one from its folder or Python file.
+    """Load a user's `Operator`: an installed one by name, or one from its folder or Python file.
 
     Where a file has several, add `:NAME`. A file is run once in a process.
     """
@@ -51,6 +52,7 @@ def load(source: Source) -> Any:
 
 
 def _pickled(operator: OpDef) -> tuple[Callable[..., OpDef], tuple[object]]:
+    """Pickle an operator as a way to find it again."""
     if owner := operator.definition and operator.definition.owner:
         return find_operator, (owner,)
     if operator.name not in BUILT_IN or find_operator(operator.name) is not operator:

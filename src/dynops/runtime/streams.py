@@ -3,8 +3,8 @@
 A stream's jobs are run by whoever holds its turn. That is its own thread, or a caller who comes
 to synchronise before that thread has woken, and so saves two hand-offs.
 
-At its first launch on a GPU, a stream gets a CUDA stream as its queue. A job for the GPU puts its
-kernels in the GPU queue, and a job for the host first waits for the GPU queue.
+At its first launch on a GPU, a stream gets a GPU queue, which is a CUDA stream. A job for the GPU
+puts its kernels there, and a job for the host first waits until that queue is empty.
 """
 
 from __future__ import annotations
@@ -33,7 +33,14 @@ POLL_SECONDS = 0.05  # how soon a wait notices that it is cancelled
 
 
 class _Handle:
-    """It stands for work in this process, so its only copy is itself."""
+    """An object that stands for work in this process, so its only copy is itself."""
+
+    @classmethod
+    def _checked(cls, name: str, value: object) -> Self:
+        """The argument `name`, which must be of this class."""
+        if not isinstance(value, cls):
+            raise InvalidTypeError(f"{name}={value!r} must be a dynops.{cls.__name__}.")
+        return value
 
     def __copy__(self) -> Self:
         return self
@@ -56,9 +63,7 @@ class Event(_Handle):
         self._failure: BaseException | None = None
         self._time: float | None = None  # when the host reached it
         self._marker: Marker | None = None  # if the stream has a GPU queue
-        self._is_for_gpu_queue = (
-            False  # whether its job needs no more than its place in the GPU queue
-        )
+        self._only_enqueues = False  # whether its job need not wait for the GPU's earlier work
         self._gate = threading.Lock()
         self._gate.acquire()
 
@@ -67,6 +72,7 @@ class Event(_Handle):
         return self._is_issued() and (self._marker is None or self._marker.query())
 
     def _is_issued(self) -> bool:
+        """Whether the host has done its part. A GPU may still be working."""
         return self._time is not None
 
     def synchronize(self) -> None:
@@ -85,7 +91,7 @@ class Event(_Handle):
 
     def elapsed_time(self, end: Event) -> float:
         """Milliseconds from this event to a later one. It waits for both."""
-        for event in (self, _checked_event("elapsed_time: end", end)):
+        for event in (self, Event._checked("elapsed_time: end", end)):
             event.synchronize()
         assert self._time is not None
         assert end._time is not None
@@ -96,11 +102,13 @@ class Event(_Handle):
         return 1e3 * (end._time - self._time)
 
     def _finish(self, failure: BaseException | None) -> None:
+        """Mark the event as reached by the host, and wake those who wait for it."""
         if self._time is None:
             self._failure, self._time = failure, time.perf_counter()
             self._gate.release()
 
     def _wait(self, check: Check | None = None) -> None:
+        """Wait for the host's part, and call `check` now and then."""
         while self._time is None:
             if check:
                 check()
@@ -110,12 +118,6 @@ class Event(_Handle):
     def _check_cancelled(self) -> None:
         if self._is_cancelled:
             raise StreamError("the stream's work was cancelled before it was done.")
-
-
-def _checked_event(name: str, event: object) -> Event:
-    if not isinstance(event, Event):
-        raise InvalidTypeError(f"{name}={event!r} must be a dynops.Event.")
-    return event
 
 
 class Stream(_Handle):
@@ -134,7 +136,7 @@ class Stream(_Handle):
 
     def _reset_threading(self) -> None:
         self._gpu_queue: GpuQueue | None = None
-        self._latest: Marker | None = None  # behind all that is in the GPU queue
+        self._latest: Marker | None = None  # a marker after everything in the GPU queue
         self._turn, self._starting = threading.RLock(), threading.RLock()
         self._doorbell: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._has_thread = self._is_looking = self._is_prompt = False
@@ -151,13 +153,13 @@ class Stream(_Handle):
             event._wait(check)
             if event._failure:
                 raise event._failure
-            if event._marker:
-                self._gpu_queue.wait(
-                    event._marker
-                ) if self._gpu_queue else event._marker.synchronize()
+            if event._marker and self._gpu_queue:
+                self._gpu_queue.wait(event._marker)
+            elif event._marker:
+                event._marker.synchronize()
 
-        _checked_event("Stream.wait: event", event)
-        _append(self, job, None, is_for_gpu_queue=True)
+        Event._checked("Stream.wait: event", event)
+        _append(self, job, None, only_enqueues=True)
 
     def query(self) -> bool:
         """Whether all the work so far is done."""
@@ -194,10 +196,12 @@ class Stream(_Handle):
         return [event for event, _ in self._jobs.copy()]
 
     def _drain(self) -> None:
+        """Wait for the GPU queue, if there is one."""
         if self._latest:
             self._latest.synchronize()
 
     def _reach(self, event: Event) -> None:
+        """Wait for an event. If no other thread is running the jobs, run them on this one."""
         try:
             if not event._is_issued() and self._turn.acquire(blocking=False):
                 self._is_prompt = self._launched_within(PROMPT_SECONDS)
@@ -209,7 +213,10 @@ class Stream(_Handle):
             raise
 
     def _cancel(self) -> None:
-        """Returns when nothing touches the buffers any more: within one slice of a step."""
+        """Cancel all pending work, and wait until nothing touches its buffers.
+
+        That takes at most one slice of a step.
+        """
         pending = self._pending()
         for event in pending:
             event._is_cancelled = True
@@ -222,25 +229,27 @@ class Stream(_Handle):
         self._failure = None
 
     def _run_until(self, last: Event | None) -> None:
+        """Run jobs up to an event, or all of them. The caller must hold the turn."""
         while self._jobs and not (last and last._is_issued()):
             self._run_first()
 
     def _run_first(self) -> None:
-        """A job leaves the queue only when it is done, so that no interrupt can lose it."""
+        """Run the first job. It leaves the queue only when done, so no interrupt can lose it."""
         event, job = self._jobs[0]
         try:
             if not (self._failure or event._is_issued()):
                 event._check_cancelled()
                 self._issue(event, job)
         except Exception as error:
-            self._failure = error.with_traceback(None)  # whose frames would keep the buffers
+            self._failure = error.with_traceback(None)  # its frames would keep the buffers alive
         del job
         self._jobs[0] = event, None
         event._finish(self._failure)
         self._jobs.popleft()
 
     def _issue(self, event: Event, job: Work | None) -> None:
-        if job and not event._is_for_gpu_queue:
+        """Run a job, and mark its end in the GPU queue if there is one."""
+        if job and not event._only_enqueues:
             self._drain()
         try:
             if job:
@@ -250,10 +259,11 @@ class Stream(_Handle):
                 self._latest = event._marker = self._gpu_queue.mark()
 
     def _look_for_work(self) -> None:
-        """Returns when the caller no longer does the work itself, or has none."""
+        """Poll while the caller does each job itself, so that a launch need wake nobody."""
         self._is_looking = True
         while self._is_prompt and (self._jobs or self._launched_within(POLL_SECONDS)):
             time.sleep(LOOK_SECONDS)
+            # The caller may still come for one job, if that was launched just now.
             is_overdue = len(self._jobs) > self._launched_within(PROMPT_SECONDS)
             if is_overdue and self._turn.acquire(blocking=False):
                 self._is_prompt = False
@@ -261,6 +271,7 @@ class Stream(_Handle):
         self._is_looking = False  # from here on a launch rings, so none is missed
 
     def _serve(self) -> None:
+        """The main loop of the stream's thread, which ends after `IDLE_SECONDS` without work."""
         while True:
             self._look_for_work()
             with self._turn:
@@ -279,6 +290,7 @@ class Stream(_Handle):
         return time.perf_counter() - self._last_launch < seconds
 
     def _wake(self) -> None:
+        """See that the stream's thread will find a new job, and start the thread if need be."""
         self._last_launch = time.perf_counter()
         if self._is_looking:
             return
@@ -293,7 +305,7 @@ class Stream(_Handle):
 
 
 def gpu_queue_of(stream: Stream, backend: Backend) -> GpuQueue | None:
-    """For the next launch on this back end. None for the host."""
+    """The stream's queue on a back end's GPU, made on first use. For the CPU it is None."""
     if backend.kind == "cpu":
         return None
     with stream._starting:
@@ -309,11 +321,12 @@ def gpu_queue_of(stream: Stream, backend: Backend) -> GpuQueue | None:
 def submit(
     stream: Stream, job: Work | None, result: object = None, gpu_queue: GpuQueue | None = None
 ) -> Event:
-    """The stream keeps the job, and all that it refers to, until it is done."""
+    """Add a job to a stream, and return its event.
+
+    The stream keeps the job, and all that it refers to, until it is done.
+    """
     if job and gpu_queue:
-        return _append(
-            stream, gpu_queue.enqueuing(job), result, is_for_gpu_queue=True, is_quick=True
-        )
+        return _append(stream, gpu_queue.enqueuing(job), result, only_enqueues=True, is_quick=True)
     return _append(stream, job, result, is_quick=not job and bool(stream._gpu_queue))
 
 
@@ -322,12 +335,12 @@ def _append(
     job: Work | None,
     result: object,
     *,
-    is_for_gpu_queue: bool = False,
+    only_enqueues: bool = False,
     is_quick: bool = False,
 ) -> Event:
-    """The caller does a quick job itself, unless others are before it."""
+    """Queue a job. The caller does a quick one itself, unless others are before it."""
     event = Event(stream, result)
-    event._is_for_gpu_queue = is_for_gpu_queue
+    event._only_enqueues = only_enqueues
     stream._jobs.append((event, job))
     if is_quick and len(stream._jobs) == 1 and stream._turn.acquire(blocking=False):
         try:
@@ -339,18 +352,12 @@ def _append(
     return event
 
 
-def checked_stream(operator: str, stream: object) -> Stream:
-    if not isinstance(stream, Stream):
-        raise InvalidTypeError(f"{operator}: stream={stream!r} must be a dynops.Stream.")
-    return stream
-
-
 _STREAMS: weakref.WeakSet[Stream] = weakref.WeakSet()
 
 
 @atexit.register
 def abandon_all() -> None:
-    """Kernels must not outlive the memory that they write."""
+    """Cancel every stream's work, because kernels must not outlive the memory that they write."""
     streams = [*_STREAMS]
     for stream in streams:
         stream._warn_of_failure()
@@ -365,7 +372,7 @@ def abandon_all() -> None:
 
 
 def _after_fork() -> None:
-    """Pending work belongs to the parent: here its outputs may be half written."""
+    """Fail all pending work in a child. It is the parent's, and its outputs may be half written."""
     for stream in _STREAMS:
         stream._reset_threading()
         for event in stream._pending():

@@ -20,7 +20,10 @@ _empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # in half the time 
 
 
 def _to_dlpack(tensor: Tensor) -> object:
-    """PyTorch 2.6 looks through the wrapper of a finished transform, which has no address."""
+    """Export a tensor through DLPack, but first raise if it has no address.
+
+    PyTorch 2.6 would look through the wrapper of a finished transform, which has none.
+    """
     tensor.data_ptr()
     return torch._C._to_dlpack(tensor)
 
@@ -36,17 +39,21 @@ _FOR_THE_ENTRY = {
     "to_dlpack": _to_dlpack,
     "mark_written": lambda tensor: torch._C._increment_version((tensor,)),
 }
-c_function("Py_IncRef", None, ctypes.py_object)(_FOR_THE_ENTRY)  # for good
+c_function("Py_IncRef", None, ctypes.py_object)(_FOR_THE_ENTRY)  # never freed
 FILL_VIEW = 5  # its place among the words of DLPack's exchange table
 _addresses = {name: id(item) for name, item in _FOR_THE_ENTRY.items()} | {"fill_view": 0}
 if _capsule := getattr(Tensor, "__dlpack_c_exchange_api__", None):
     _table = (ctypes.c_size_t * (FILL_VIEW + 1)).from_address(capsule_contents(_capsule))
-    _addresses["fill_view"] = _table[FILL_VIEW] * (_table[0] & objects.LOW_HALF == 1)  # its version
+    if _table[0] & objects.LOW_HALF == 1:  # the table's major version
+        _addresses["fill_view"] = _table[FILL_VIEW]
 objects.TORCH[:] = pack_record(objects.Torch, **_addresses).words
 
 
 def allocator(spec: Spec) -> Callable[[], Tensor]:
-    """NumPy allocates a large tensor, because it asks for huge pages."""
+    """A function that allocates a tensor for a spec.
+
+    A large tensor is allocated by NumPy, which asks for huge pages.
+    """
     size, (low, high) = spec.dtype.itemsize, extent(spec)
     if low or high > SURE_TO_FIT or any(s % size for s in spec.strides) or not spec.dtype.isnative:
         return lambda: like(torch.empty(0, device="cpu"), spec.empty())

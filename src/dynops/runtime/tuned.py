@@ -20,6 +20,8 @@ from dynops.core.spec import STRIDED, Spec, c_strides
 
 
 class Key(NamedTuple):
+    """What a stored tuning applies to."""
+
     cpu: str  # or the GPU
     kernel: str  # a digest of the operator's source
     threads: int
@@ -27,6 +29,7 @@ class Key(NamedTuple):
 
 
 def file_for(operator: str) -> Path:
+    """The path of an operator's tuning file."""
     return _file_in(cache.root(), operator)
 
 
@@ -44,15 +47,18 @@ def show_choices(choices: Choices) -> str:
 
 
 def tuning_lines(operator: str, tuned: Choices | None) -> list[str]:
+    """The line of `plan.explain` that says which tuned choices are in use, if any are."""
     return [f"tuned: {show_choices(tuned)}, from {file_for(operator)}"] if tuned else []
 
 
 def bucket_top(length: int) -> int:
-    """The next power of two. Lengths that share it share a bucket."""
+    """Round a length up to a power of two. Lengths with the same result share a tuning."""
     return int(length) if length < 2 else 1 << int((length - 1).bit_length())
 
 
 def _bucket(call: Call, outputs: Sequence[Spec]) -> str:
+    """Describe a call with its lengths rounded up, so that similar calls get the same text."""
+
     def layout(spec: Spec) -> str:
         is_dense = spec.strides == c_strides(spec.shape, spec.dtype.itemsize)
         return f":{spec.format}" if spec.format != STRIDED else "" if is_dense else ":strided"
@@ -72,6 +78,7 @@ def _bucket(call: Call, outputs: Sequence[Spec]) -> str:
 
 @functools.lru_cache(256)
 def _kernel_digest(operator: OpDef, kind: str) -> str:
+    """A digest of an implementation's source, so that an edit makes old tunings lapse."""
     if operator.definition:
         return str(operator.definition.digest(kind))
     folder = Path(inspect.getfile(operator.implementation(kind).tiling)).parent
@@ -90,6 +97,7 @@ def key_for(operator: OpDef, call: Call, outputs: Sequence[Spec], device: Proces
 
 @functools.lru_cache(64)
 def _entries(path: Path, _version: tuple[int, ...]) -> Mapping[Key, Choices]:
+    """The choices in a tuning file, by key. A new `_version` makes the cache read it again."""
     try:
         entries = import_whole("dynops.runtime.tuning_file").read(path)
     except Error as error:
@@ -101,6 +109,7 @@ def _entries(path: Path, _version: tuple[int, ...]) -> Mapping[Key, Choices]:
 def tuned_choices(
     operator: OpDef, call: Call, outputs: Sequence[Spec], device: Processor
 ) -> Choices | None:
+    """The stored choices for a call, or None if there are none that the operator still offers."""
     if not (choices := operator.implementation(device.kind).choices):
         return None
     path = file_for(operator.name)

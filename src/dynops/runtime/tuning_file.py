@@ -6,13 +6,15 @@ from pathlib import Path
 from dynops.compiler import cache
 from dynops.core.documents import VERSION_KEY, Document, Model
 from dynops.core.errors import FileError
-from dynops.core.files import replacing
+from dynops.core.files import file_errors, replacing
 from dynops.runtime.tuned import Key
 
 FORMAT_VERSION = 1
 
 
 class TuningEntry(Model):
+    """The best choices that were found for one key."""
+
     cpu: str
     kernel: str
     threads: int
@@ -30,6 +32,7 @@ class _File(Model):
 
 
 def read(path: Path) -> list[TuningEntry]:
+    """The entries in a tuning file, or none if there is no file."""
     if not path.exists():
         return []
     if shared := cache.shared_level(path):
@@ -41,7 +44,7 @@ def update(path: Path, key: Key, entry: TuningEntry | None) -> None:
     """Replace or remove one entry. All others stay, also those that another process just added."""
     from filelock import FileLock
 
-    try:
+    with file_errors("write", path):
         cache.make_folder(path.parent)
         with FileLock(path.with_suffix(".lock")):
             old = read(path)
@@ -50,7 +53,3 @@ def update(path: Path, key: Key, entry: TuningEntry | None) -> None:
                 content = {VERSION_KEY: FORMAT_VERSION, **_File(entries=entries).model_dump()}
                 with replacing(path, mode=0o644) as file:
                     file.write(json.dumps(content, indent=2).encode() + b"\n")
-    except FileError:
-        raise
-    except OSError as error:
-        raise FileError(f"cannot write {path}: {error.strerror}.") from None

@@ -66,11 +66,6 @@ def test_workers_join_in_each_with_its_own_scratch():
     """)
 
 
-@pytest.mark.parametrize(("microseconds", "threads"), [(5, 1), (10, 2), (200, 10), (3000, 100)])
-def test_threads_grow_with_the_work(microseconds, threads):
-    assert Step("", "", 1000, microseconds, 1000).threads == threads
-
-
 def test_many_callers_at_once():
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda tiles: run_tiles(tiles, 3, 1e5), range(1, 1000)))

@@ -1,6 +1,5 @@
 """A tile kernel's arguments, split into what decides its code and what it reads at run time."""
 
-import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,18 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dynops.compiler.places import Misuse
+from dynops.compiler.records import float_bits
 from dynops.compiler.tiles.operands import Number
 from dynops.compiler.tiles.views import Memory, View
 from dynops.core.dtypes import Array
 
 INT64_LIMIT = 1 << 63
-PARAMETERS = 5  # of a step's routine: arguments, operands, first tile, stop tile, scratch
+PARAMETERS = 5  # a step's routine takes arguments, operands, first tile, stop tile and scratch
 
 
 class Placement(NamedTuple):
-    """Where an array is: at an offset from one of the step's operands, or from the scratch.
+    """Where an array lies: at an offset from one of the step's operands, or in the scratch.
 
-    A table is its own offset.
+    For a table, `offset` is the table itself, and becomes its address.
     """
 
     memory: Memory
@@ -30,6 +30,8 @@ class Placement(NamedTuple):
 
 
 class Arguments(NamedTuple):
+    """All that one step passes to its kernel."""
+
     data: Mapping[str, object]  # what the kernel reads from `t`
     operands: tuple[Placement | None, ...]
     local: tuple[Placement, ...]
@@ -37,10 +39,14 @@ class Arguments(NamedTuple):
 
 @dataclass(frozen=True)
 class Constant:
+    """A value of the tiling's data that is compiled into the kernel."""
+
     value: Any
 
 
 class ArrayForm(NamedTuple):
+    """What the kernel's code depends on about one array."""
+
     name: str
     memory: Memory
     rank: int
@@ -48,7 +54,7 @@ class ArrayForm(NamedTuple):
 
 
 class Signature(NamedTuple):
-    """Dtypes, ranks and constants. No length or other number is in it."""
+    """What decides a kernel's code: dtypes, ranks and constants, but no length or other number."""
 
     data: tuple[tuple[str, Any], ...]
     operands: tuple[ArrayForm | None, ...]
@@ -56,7 +62,7 @@ class Signature(NamedTuple):
 
 
 def plain_data(name: str, value: object) -> Any:
-    """What a kernel can read, as Python's own types. Raises TypeError on anything else."""
+    """Convert a value that a kernel will read to Python's own types, or raise `TypeError`."""
     if isinstance(value, tuple | list):
         return tuple(plain_data(name, item) for item in value)
     value = value.item() if isinstance(value, np.generic) else value
@@ -68,15 +74,17 @@ def plain_data(name: str, value: object) -> Any:
 
 
 def _form(value: object, words: list[int | Array]) -> Any:
+    """The compile-time part of a value. Its run-time numbers are appended to `words`."""
     if isinstance(value, tuple):
         return tuple(_form(item, words) for item in value)
     if type(value) not in (int, float):
         return Constant(value)
-    words.append(value if type(value) is int else struct.unpack("q", struct.pack("d", value))[0])
+    words.append(value if type(value) is int else float_bits(value))
     return type(value)
 
 
 def split(arguments: Arguments) -> tuple[Signature, list[int | Array]]:
+    """Split arguments into a signature, and the words that the kernel reads at run time."""
     words: list[int | Array] = []
 
     def array_form(array: Placement) -> ArrayForm:
@@ -94,7 +102,10 @@ def rebuild(
     as_float: Callable[[Any], Any],
     base: Callable[[Memory, Any], Any],
 ) -> list[Any]:
-    """The inverse of `split`: the kernel's parameters after `tile`."""
+    """Undo `split`, and return the kernel's parameters after `tile`.
+
+    `as_float` reads a word as a float. `base` gives the address that an array's offset counts from.
+    """
 
     def datum(form: Any) -> Any:
         if isinstance(form, tuple):
@@ -106,7 +117,7 @@ def rebuild(
     def view(form: ArrayForm) -> View:
         start = base(form.memory, next(words)) + next(words)
         shape, strides = ([next(words) for _ in range(form.rank)] for _ in range(2))
-        if form.memory.role not in ("input", "output") and form.rank:  # so loops are simpler
+        if form.memory.role not in ("input", "output") and form.rank:  # known to be dense
             strides[-1] = form.memory.dtype.itemsize
         return View(form.memory, start, tuple(shape), tuple(strides))
 
@@ -117,7 +128,7 @@ def rebuild(
 
 
 def with_own_sums(tile: int | Number, arrays: Sequence[View | None]) -> list[View | None]:
-    """Of sums across tiles, a tile sees its own part, which starts at zero."""
+    """Replace each array of sums across tiles with this tile's own part, set to zero."""
     own = [x.part(tile) if x is not None and x.memory.role == "sums" else x for x in arrays]
     for x in own:
         if x is not None and x.memory.role == "sums":
@@ -144,9 +155,10 @@ class Namespace:
         target = getattr(self, name)
         if not isinstance(target, View):
             raise Misuse(f"t.{name} is shared by all tiles, and cannot be changed.")
-        if source is not target:  # as it is after `local.x += y`
+        if source is not target:  # after `local.x += y` they are one, and the work is done
             target.assign(source)
 
 
 def members(namespace: Namespace) -> dict[str, Any]:
+    """The names and values in a namespace. It is no method, since a member could have its name."""
     return {name: value for name, value in vars(namespace).items() if name != "<title>"}

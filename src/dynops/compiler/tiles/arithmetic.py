@@ -18,7 +18,7 @@ from dynops.compiler.tiles.operands import (
     complex_of,
     greater,
     parts_of,
-    show,
+    shape_template,
 )
 from dynops.compiler.tiles.selections import integer
 from dynops.compiler.tiles.views import Memory, View, as_view, check_target
@@ -29,6 +29,7 @@ DTYPES = (*REALS, *COMPLEXES, *INTEGERS, "bool")
 
 
 def element_type(dtype: object) -> DType:
+    """A dtype in the native byte order. It must be one that the tile language has."""
     found = as_dtype(dtype)
     if name_of(found) not in DTYPES:
         raise Misuse(f"the tile language has no dtype {found}. It has {', '.join(DTYPES)}.")
@@ -60,7 +61,7 @@ def sigmoid(x: Elements) -> Any:
 
 
 def round(x: Elements) -> Any:
-    """To the nearest whole number, with ties to even. The result is still a float."""
+    """Round to the nearest whole number, with ties to even. The result is still a float."""
     return apply(f.ROUND, x)
 
 
@@ -78,7 +79,7 @@ def fma(a: Elements, b: Elements, c: Elements) -> Any:
 
 
 def complex(real: Elements, imag: Elements) -> Elements:
-    """From its two parts. Unlike `real + 1j * imag`, it computes nothing."""
+    """Make a complex value from its two parts. Unlike `real + 1j * imag`, it computes nothing."""
     return complex_of(real, imag)
 
 
@@ -112,7 +113,7 @@ def gemm(a: Tile, b: Tile, total: View, *, accumulate: bool = True) -> None:
         )
     check_target(total, 1j if "c" in (a.dtype.kind, b.dtype.kind) else 0)
     (m, k), (depth, n), (rows, columns) = a.shape, b.shape, total.shape
-    pair = show(a.shape)
+    pair = shape_template(a.shape)
     machine().require(
         (m == rows) & (k == depth) & (n == columns),
         f"gemm: shapes {pair} @ {pair} do not give {pair}.",
@@ -122,8 +123,10 @@ def gemm(a: Tile, b: Tile, total: View, *, accumulate: bool = True) -> None:
 
 
 def _multiply_parts(a: Parts, b: Parts, total: Parts, accumulate: bool) -> None:
+    """Compute a real or complex matrix product as up to four real ones."""
     real = [(a.real, b.real), (None if a.imag is None else -a.imag, b.imag)]
-    for target, terms in zip(total, (real, [(a.real, b.imag), (a.imag, b.real)]), strict=True):
+    imag = [(a.real, b.imag), (a.imag, b.real)]
+    for target, terms in zip(total, (real, imag), strict=True):
         present = [term for term in terms if term[0] is not None and term[1] is not None]
         for number, term in enumerate(present):
             machine().gemm(*term, target, accumulate or number > 0)
@@ -132,6 +135,10 @@ def _multiply_parts(a: Parts, b: Parts, total: Parts, accumulate: bool) -> None:
 
 
 def gemm_dtype(*matrices: Tile) -> DType:
-    """float32 holds any sum of a chunk of 8-bit products exactly: 256 * 255 * 255 < 2^24."""
+    """The float dtype in which a matrix product is summed.
+
+    Integers use float32, which holds any sum of a chunk of 8-bit products exactly: 256 * 255 * 255
+    < 2^24.
+    """
     floats = (widened(matrix.dtype) for matrix in matrices)
     return np.result_type(np.float32, *(dtype for dtype in floats if dtype.kind == "f"))

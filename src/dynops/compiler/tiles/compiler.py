@@ -9,14 +9,14 @@ from llvmlite import ir
 from dynops.compiler import simd, values
 from dynops.compiler.kernel import Trace
 from dynops.compiler.places import Misuse
-from dynops.compiler.pointers import WORD, as_int64
+from dynops.compiler.pointers import WORD, as_int64, mark_invariant
 from dynops.compiler.state import reachable_from
 from dynops.compiler.tiles import assigning, multiplying, reduction_codegen
 from dynops.compiler.tiles.arguments import PARAMETERS, Signature, members, rebuild, with_own_sums
 from dynops.compiler.tiles.arithmetic import gemm_dtype
 from dynops.compiler.tiles.faults import Faults
 from dynops.compiler.tiles.flow import Variable, as_number, loop, pointer, value_of
-from dynops.compiler.tiles.functions import Function, widened
+from dynops.compiler.tiles.functions import FLOAT32, Function, widened
 from dynops.compiler.tiles.machine import Reduction, running_on
 from dynops.compiler.tiles.multiplying import packing_for
 from dynops.compiler.tiles.operands import Number, Tile, Vector, argument_dtypes
@@ -24,7 +24,7 @@ from dynops.compiler.tiles.tracing import TileTracer
 from dynops.compiler.tiles.vector_loop import Prefetcher, element, single_vector, to_bits
 from dynops.compiler.tiles.views import Memory, View
 from dynops.compiler.tracer import MAX_STATES
-from dynops.compiler.values import INT64, Value, emit, llvm_type
+from dynops.compiler.values import INT64, WORD_TYPE, Value
 from dynops.core.device import Device
 from dynops.core.dtypes import DType
 from dynops.core.target import host_target
@@ -34,21 +34,26 @@ WORKSPACE_OPERAND, GEMM_SCRATCH, GEMM_ROUTINES, HEADER_WORDS = range(4)
 
 
 def _word(base: Number, index: int | Number) -> Number:
-    """From memory that stays as it is while the kernel runs."""
+    """Load a word from memory that does not change while the kernel runs."""
     value: Any = as_int64(pointer(base + index * WORD))[0]
-    value.ir.set_metadata("invariant.load", emit().module.add_metadata([]))
+    mark_invariant(value.ir)
     return Number(value)
 
 
 class Compiler:
+    """The `Machine` that emits vector code. See that class for what each method does."""
+
     clock = 0
 
     def __init__(self, tracer: TileTracer, device: Device, parameters: Sequence[Number]) -> None:
-        self.lanes, self.faults, self.gemm_dtypes = device.lanes(4), Faults([]), list[str]()
+        self.lanes = device.lanes(FLOAT32.itemsize)
+        self.faults, self.gemm_dtypes = Faults([]), list[str]()
         self._tracer, self._device = tracer, device
         self._arguments, self._operands, self._first, self._stop, self._scratch = parameters
 
     def run(self, function: Callable[..., object], signature: Signature) -> None:
+        """Emit the routine's body: unpack the arguments, and loop over a range of tiles."""
+
         def base(memory: Memory, operand: Number) -> Number | int:
             if memory.role in ("local", "table"):
                 return self._scratch if memory.role == "local" else 0
@@ -58,7 +63,7 @@ class Compiler:
         parameters = rebuild(signature, stream, lambda w: Number(w.value.view("f8")), base)
         self._workspace = _word(self._operands, _word(self._arguments, WORKSPACE_OPERAND))
         data, *operands, local = parameters
-        self._ahead = Prefetcher(
+        self._prefetcher = Prefetcher(
             [view for view in operands if view is not None and view.memory.role == "output"],
             [view for view in members(local).values() if view.memory.is_double],
         )
@@ -87,15 +92,15 @@ class Compiler:
         return as_number(element().evaluate(tile)[0])
 
     def assign(self, *pairs: tuple[View, object]) -> None:
-        assigning.assign(pairs, self.lanes, self._ahead)
+        assigning.assign(pairs, self.lanes, self._prefetcher)
 
     def reduce(self, how: Reduction, source: Tile | Vector) -> Any:
         if isinstance(source, Vector):
             return reduction_codegen.reduce_vector(how, source.value)
-        return reduction_codegen.reduce_tile(how, source, self._ahead)
+        return reduction_codegen.reduce_tile(how, source, self._prefetcher)
 
     def reduce_along(self, how: Reduction, source: Tile, axis: int, out: View) -> None:
-        reduction_codegen.reduce_along(how, source, axis, out, self._ahead)
+        reduction_codegen.reduce_along(how, source, axis, out, self._prefetcher)
 
     def scan(self, dtype: DType, source: Tile, axis: int, out: View) -> None:
         reduction_codegen.scan(dtype, source, axis, out)
@@ -112,7 +117,7 @@ class Compiler:
         result = Variable(value_of(fill, widened(source.dtype), self.lanes))
         for part in single_vector(source, self.lanes):
             value = part.evaluate(source)
-            is_whole = part.reach == "whole"
+            is_whole = part.access == "whole"
             result.set(value if is_whole else values.select(part.mask, value, result.get()))
         return Vector(result.get())
 
@@ -128,6 +133,7 @@ class Compiler:
 
 
 def trace_kernel(function: Callable[..., object], signature: Signature, device: Device) -> Trace:
+    """Trace a user's kernel. The notes are the sites of its checks, and the dtypes of its gemms."""
     tracer = TileTracer(function, host_target())
 
     def trace() -> Trace:
@@ -138,7 +144,7 @@ def trace_kernel(function: Callable[..., object], signature: Signature, device: 
             with running_on(compilers[-1]):
                 compilers[-1].run(function, signature)
 
-        text = tracer.module([llvm_type(INT64)] * PARAMETERS, body, has_result=False)
+        text = tracer.module([WORD_TYPE] * PARAMETERS, body, has_result=False)
         return Trace(text, (compilers[-1].faults.sites, compilers[-1].gemm_dtypes))
 
     first, changed = None, list[object]()

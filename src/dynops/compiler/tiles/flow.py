@@ -11,6 +11,7 @@ import numpy as np
 
 from dynops.compiler.pointers import ADDRESS, Bytes, Pointer
 from dynops.compiler.tiles.functions import convert
+from dynops.compiler.tiles.machine import machine
 from dynops.compiler.tiles.operands import Number, Vector, dtype_or_sample
 from dynops.compiler.values import INT64, Value, branch, emit, lift
 from dynops.core.dtypes import DType
@@ -19,7 +20,7 @@ Integer = int | Number | Value
 
 
 def value_of(item: object, dtype: DType | None = None, lanes: int | None = None) -> Value:
-    """A constant, number or vector, in the dtype given or else its own."""
+    """Convert a constant, a number or a vector to a `Value`, by default of its own dtype."""
     dtype = np.result_type(dtype_or_sample(item)) if dtype is None else dtype
     if isinstance(item, Number | Vector):
         item = item.value
@@ -30,15 +31,20 @@ def value_of(item: object, dtype: DType | None = None, lanes: int | None = None)
 
 
 def as_number(value: Value) -> Number:
+    """Widen a scalar to the tile language's bool, 64-bit int or 64-bit float."""
     return Number(value.astype(np.dtype({"b": bool, "f": float}.get(value.dtype.kind, int))))
 
 
 def pointer(address: Integer) -> Bytes:
+    """An integer address as a pointer to bytes."""
     return Pointer(emit().inttoptr(value_of(address, INT64).ir, ADDRESS), np.dtype(np.uint8))
 
 
 class Variable:
-    """On the stack, from where LLVM moves it to a register. With a count, an array."""
+    """A variable that generated code can change, or with `count` an array of them.
+
+    It is allocated on the stack, from where LLVM moves it to a register.
+    """
 
     def __init__(self, first: Value, count: int = 1) -> None:
         self._dtype, self._lanes = first.dtype, first.lanes
@@ -60,11 +66,13 @@ class Variable:
 
 
 def counter(first: Integer) -> Variable:
+    """A new integer variable."""
     return Variable(value_of(first, INT64))
 
 
 @contextlib.contextmanager
 def when(condition: object) -> Iterator[None]:
+    """Emit the body of a `with` block so that it runs only if the condition holds."""
     inside, after = branch(condition)
     emit().position_at_end(inside)
     yield
@@ -74,7 +82,10 @@ def when(condition: object) -> Iterator[None]:
 
 
 def either(condition: object) -> Iterator[bool]:
-    """The outcomes that the condition can have, each in a branch of its own."""
+    """Yield True and then False, each inside its own side of a run-time branch.
+
+    A constant condition yields only its own outcome.
+    """
     if not isinstance(condition, Number):
         yield bool(condition)
         return
@@ -87,7 +98,7 @@ def either(condition: object) -> Iterator[bool]:
 
 
 def while_below(position: Variable, stop: Integer) -> Iterator[Number]:
-    """The body advances the position."""
+    """Emit a loop that runs while a position is below `stop`. The body must advance it."""
     head = emit().append_basic_block()
     emit().branch(head)
     emit().position_at_end(head)
@@ -98,6 +109,7 @@ def while_below(position: Variable, stop: Integer) -> Iterator[Number]:
 
 
 def loop(start: Integer, stop: Integer, step: Integer = 1) -> Iterator[Number]:
+    """Emit a loop over a range with a positive step."""
     position = counter(start)
     for current in while_below(position, stop):
         yield current
@@ -105,10 +117,10 @@ def loop(start: Integer, stop: Integer, step: Integer = 1) -> Iterator[Number]:
 
 
 def nest(shape: Sequence[int]) -> Iterator[tuple[Number, ...]]:
-    """Every index of a shape."""
+    """Loop over every index of a shape, on whichever machine is at work."""
     if not shape:
         yield ()
         return
-    for first in loop(0, shape[0]):
+    for first in machine().repeat(shape[0]):
         for rest in nest(shape[1:]):
             yield first, *rest

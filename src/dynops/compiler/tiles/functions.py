@@ -12,10 +12,21 @@ import numpy as np
 from dynops.compiler import maths, simd
 from dynops.compiler.floats import decode, encode
 from dynops.compiler.places import Misuse
-from dynops.compiler.values import BOOL, INT64, Value, emit, intrinsic, lift, llvm_type, select
+from dynops.compiler.values import (
+    BOOL,
+    INT64,
+    Value,
+    emit,
+    intrinsic,
+    lift,
+    llvm_type,
+    select,
+    type_suffix,
+)
 from dynops.core.dtypes import HALVES, Array, DType, name_of
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+SPLITTER = 2.0**27 + 1  # Veltkamp's constant, which splits a float64 into two halves
 
 
 @functools.cache
@@ -26,15 +37,17 @@ def widened(stored: DType) -> DType:
 
 @dataclass(frozen=True, eq=False)
 class Function:
+    """An elementwise function, with its rule for dtypes and a version for each machine."""
+
     name: str
     on_arrays: Callable[..., Any]
     on_values: Callable[..., Value]
     domain: Literal["any", "numbers", "floats", "bits", "integers"] = "numbers"
-    result: DType | None = None  # if it is not that of the arguments
+    result: DType | None = None  # the result's dtype, if it is not that of the arguments
 
     @functools.lru_cache(4096, typed=True)  # noqa: B019  (functions last as long as the process)
     def argument_dtypes(self, *given: DType | float) -> list[DType]:
-        """What to convert the arguments to, from their dtypes. Python numbers stand for theirs."""
+        """The dtype to convert each argument to, given their dtypes or Python numbers."""
         if self is WHERE:
             return [BOOL, *[np.result_type(*given[1:])] * 2]
         common = np.result_type(*given)
@@ -58,19 +71,18 @@ def convert(value: Value, stored: DType) -> Value:
         return decode(to_half(value, stored), stored).astype(FLOAT32)
     if value.dtype.kind != "f" or stored.kind == "f":
         return value.astype(stored)
-    lanes = f"v{value.lanes}" if value.lanes else ""
     name = f"llvm.fpto{'s' if stored.kind == 'i' else 'u'}i.sat"
-    name += f".{lanes}i{8 * stored.itemsize}.{lanes}f{8 * value.dtype.itemsize}"
+    name += f".{type_suffix(stored, value.lanes)}.{type_suffix(value.dtype, value.lanes)}"
     return Value(intrinsic(name, llvm_type(stored, value.lanes), value.ir), stored)
 
 
 def to_half(value: Value, stored: DType) -> Value:
-    """The 16 bits."""
+    """Round a value to float16 or bfloat16, and return its 16 bits."""
     return encode(value if value.dtype.kind == "f" else value.astype(FLOAT64), stored).view("u2")
 
 
 def convert_array(array: object, stored: DType) -> Array:
-    """As `convert`."""
+    """Do to a NumPy array what `convert` does to a value."""
     array = np.asarray(array)
     if array.dtype.kind != "f" or stored.kind not in "iu":
         return np.asarray(np.asarray(array, stored), widened(stored))
@@ -82,17 +94,19 @@ def convert_array(array: object, stored: DType) -> Array:
 
 @functools.cache
 def rounding_to(stored: DType) -> Function:
+    """The function that casts to a dtype."""
     on_arrays = functools.partial(convert_array, stored=stored)
     on_values = functools.partial(convert, stored=stored)
     return Function(f"cast to {stored}", on_arrays, on_values, "any", widened(stored))
 
 
 def _extreme(pick: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    """A NaN on either side comes through, as in NumPy."""
+    """Make a minimum or maximum let through a NaN on either side, as NumPy's do."""
     return lambda a, b: select(a != a, a, pick(a, b))
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
+    """Divide and round down, as NumPy does."""
     if a.dtype.kind != "f":
         return a // b
     rest = Value(emit().frem(a.ir, b.ir), a.dtype)
@@ -103,7 +117,7 @@ def _floor_divide(a: Value, b: Value) -> Value:
 
 
 def _modulo(a: Value, b: Value) -> Value:
-    """With the sign of `b`, as in Python."""
+    """The remainder, with the sign of `b` as in Python. An integer modulo 0 is 0."""
     if a.dtype.kind != "f":
         return select(b == 0, 0, a % b)
     rest = Value(emit().frem(a.ir, b.ir), a.dtype)
@@ -116,10 +130,12 @@ def _has_other_sign(rest: Value, divisor: Value) -> Value:
 
 
 def _zero_like(signed: Value) -> Value:
+    """A zero with the sign of a value."""
     return lift(0, signed.dtype, signed.lanes).call("llvm.copysign", signed)
 
 
 def _power(base: Value, exponent: Value) -> Value:
+    """Raise to a power. Integers use repeated squaring."""
     if base.dtype.kind == "f":
         return base.call("llvm.pow", exponent)
     result = select((exponent < 0) & (abs(base) != 1), 0, lift(1, base.dtype, base.lanes))
@@ -129,7 +145,10 @@ def _power(base: Value, exponent: Value) -> Value:
 
 
 def _shift(direction: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    """LLVM leaves a shift by the whole width undefined."""
+    """Make a shift safe for any count. One that is out of range shifts every bit out.
+
+    LLVM leaves a shift by the whole width undefined, so that is done in two steps.
+    """
 
     def apply(a: Value, count: Value) -> Value:
         most = 8 * a.dtype.itemsize - 1
@@ -149,15 +168,15 @@ def _operator(name: str, symbol: str, *rest: Any) -> Function:
 
 
 def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
-    """The rounded sum, and what the rounding lost."""
+    """Knuth's TwoSum: the rounded sum, and what the rounding lost."""
     total = a + b
     return total, (a - (total - (total - a))) + (b - (total - a))
 
 
 def _fma(a: Array, b: Array, c: Array) -> Array:
-    """In float64, from halves of the factors whose products are exact, after Dekker."""
+    """Emulate a fused multiply-add in float64, by Dekker's exact product of split factors."""
     x, y = (np.asarray(factor, np.float64) for factor in (a, b))
-    x_high, y_high = ((scaled := f * (2.0**27 + 1)) - (scaled - f) for f in (x, y))
+    x_high, y_high = ((scaled := f * SPLITTER) - (scaled - f) for f in (x, y))
     x_low, y_low = x - x_high, y - y_high
     total, lost = two_sum(product := x * y, np.asarray(c, np.float64))
     lost += x_high * y_high - product + x_high * y_low + x_low * y_high + x_low * y_low
@@ -198,7 +217,7 @@ COS = Function("cos", np.cos, _llvm("cos"), "floats")
 
 
 def _marker(name: str) -> Function:
-    """Of an expression that the machines take apart themselves."""
+    """A function that only marks a kind of expression, which the machines take apart themselves."""
 
     def refuse(*_: object) -> NoReturn:
         raise Misuse(f"a {name} value cannot be used here.")
@@ -206,5 +225,5 @@ def _marker(name: str) -> Function:
     return Function(name, refuse, refuse)
 
 
-COMPLEX = _marker("complex")  # of a real and an imaginary part
-GATHER = _marker("gathered")  # of a view, and the bytes to add to each element's address
+COMPLEX = _marker("complex")  # its arguments are the real and the imaginary part
+GATHER = _marker("gathered")  # its arguments are a view, and an offset in bytes for each element

@@ -1,4 +1,4 @@
-"""`@dynops.kernel`: the code for one tile, and how it reports a broken rule at run time."""
+"""`@dynops.kernel`: a user's code for one tile, and the routines that are compiled from it."""
 
 import functools
 from collections.abc import Callable
@@ -20,12 +20,16 @@ from dynops.core.forking import LOADING
 
 
 class Compiled(NamedTuple):
+    """A tile kernel's routine for one signature, with what the host needs to run it."""
+
     routine: Routine
     faults: Faults
     packings: list[Packing]  # one for each dtype that it multiplies matrices in
 
 
 class TileKernel(Traced):
+    """A function under `@dynops.kernel`, with the routines that have been compiled from it."""
+
     def __init__(self, function: Callable[..., None]) -> None:
         if not isinstance(function, FunctionType):
             raise InvalidTypeError(f"kernel: {function!r} must be a Python function.")
@@ -34,7 +38,7 @@ class TileKernel(Traced):
         self._compiled: dict[Signature, Compiled] = {}
 
     def __reduce__(self) -> str:
-        """By its name, as functions are."""
+        """Pickle the kernel by its name, as functions are pickled."""
         return self.function.__qualname__
 
     def __call__(self, *_: object, **__: object) -> None:
@@ -44,6 +48,7 @@ class TileKernel(Traced):
         )
 
     def compile(self, signature: Signature, host: Device) -> Compiled:
+        """The routine for a signature: from memory, from the disk cache, or compiled now."""
         if signature not in self._compiled:
             with LOADING:
                 if signature not in self._compiled:

@@ -9,19 +9,23 @@ from dynops.compiler.tiles.functions import Function
 from dynops.core.dtypes import DType
 from dynops.core.errors import KernelError
 
-# The classes of these names are built on a machine, so here they are parameters.
+# The classes of these names import this module, so here they are type parameters.
 Tile = TypeVar("Tile", contravariant=True)
 View = TypeVar("View", contravariant=True)
 Vector = TypeVar("Vector")
 
 
 class Reduction(NamedTuple):
+    """How elements are reduced to one."""
+
     method: str  # "max", "min", or a way to sum: "plain", "pairwise" or "compensated"
     dtype: DType  # what each partial result is rounded to
 
 
 class Machine(Protocol[Tile, View, Vector]):
-    lanes: int  # of every vector
+    """What does a tile kernel's work: the compiler emits code, and the simulator uses NumPy."""
+
+    lanes: int  # the length of every vector
 
     @property
     def clock(self) -> int:
@@ -31,32 +35,40 @@ class Machine(Protocol[Tile, View, Vector]):
         """Stop the kernel unless the condition holds. The integers fill the message's braces."""
 
     def repeat(self, count: int) -> Iterable[Any]:
-        """A loop from 0."""
+        """Loop from 0 up to `count`."""
 
     def compute(self, function: Function, arguments: Sequence[object]) -> Any:
-        """On numbers and vectors."""
+        """Apply a function to numbers and vectors."""
 
-    def read(self, element: Tile) -> Any: ...
+    def read(self, element: Tile) -> Any:
+        """The number in a tile that has no axes."""
 
     def assign(self, *pairs: tuple[View, object]) -> None:
-        """Sources to targets of one shape. At each position, all reads come before the writes."""
+        """Write sources to targets of one shape. At each position, reads come before writes."""
 
-    def reduce(self, how: Reduction, source: Tile | Vector) -> Any: ...
+    def reduce(self, how: Reduction, source: Tile | Vector) -> Any:
+        """Reduce all the elements to one number."""
 
-    def reduce_along(self, how: Reduction, source: Tile, axis: int, out: View) -> None: ...
+    def reduce_along(self, how: Reduction, source: Tile, axis: int, out: View) -> None:
+        """Reduce along one axis, into `out`."""
 
     def scan(self, dtype: DType, source: Tile, axis: int, out: View) -> None:
-        """Running sums, each rounded to the dtype."""
+        """Write the running sums along an axis to `out`. Each is rounded to the dtype."""
 
-    def gemm(self, a: Tile, b: Tile, total: View, accumulate: bool) -> None: ...
+    def gemm(self, a: Tile, b: Tile, total: View, accumulate: bool) -> None:
+        """Add the real product `a @ b` to `total`, or without `accumulate` store it there."""
 
-    def load(self, source: View, fill: float) -> Vector: ...
+    def load(self, source: View, fill: float) -> Vector:
+        """Load a short view into a vector, whose other lanes get `fill`."""
 
-    def store(self, target: View, vector: Vector) -> None: ...
+    def store(self, target: View, vector: Vector) -> None:
+        """Store a vector's first lanes in a short view."""
 
-    def vector(self, numbers: Sequence[int], dtype: DType) -> Vector: ...
+    def vector(self, numbers: Sequence[int], dtype: DType) -> Vector:
+        """A constant vector."""
 
-    def shuffle(self, a: Vector, b: Vector, picks: Sequence[int]) -> Vector: ...
+    def shuffle(self, a: Vector, b: Vector, picks: Sequence[int]) -> Vector:
+        """A vector of chosen lanes, which are numbered through `a` and then through `b`."""
 
 
 AnyMachine = Machine[Any, Any, Any]
@@ -64,6 +76,7 @@ _MACHINE: ContextVar[AnyMachine] = ContextVar("machine")
 
 
 def machine() -> AnyMachine:
+    """The machine that is running or compiling the current kernel."""
     if current := _MACHINE.get(None):
         return current
     raise KernelError("this function of dynops.tl or dynops.simd works only inside a kernel.")

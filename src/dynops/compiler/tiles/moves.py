@@ -8,22 +8,23 @@ from typing import Any, TypeVar, cast
 
 from dynops.compiler.places import Misuse
 from dynops.compiler.tiles.machine import machine
-from dynops.compiler.tiles.operands import Tile, lesser, show
+from dynops.compiler.tiles.operands import Tile, lesser, shape_template
 from dynops.compiler.tiles.selections import Axis, Selection, integer
 from dynops.compiler.tiles.views import View, as_view, assign_together
-from dynops.compiler.values import Steps
+from dynops.compiler.values import LoopRange
 
 T = TypeVar("T", bound=Tile)
 
 
-def spans(length: int, size: int) -> Steps:
+def spans(length: int, size: int) -> LoopRange:
     """Slices that cover `length` in order. Each has `size` elements, except perhaps the last."""
     length, size = integer(length, "spans"), integer(size, "spans")
     machine().require(size > 0, "spans: the size must be positive, but is {}.", size)
-    return Steps(0, length, size, lambda start: slice(start, lesser(start + size, length)))
+    return LoopRange(0, length, size, lambda start: slice(start, lesser(start + size, length)))
 
 
 def _counts(shape: Sequence[int], sides: Sequence[int]) -> list[Any]:
+    """How many tiles cover each axis."""
     if not (isinstance(shape, Sequence) and isinstance(sides, Sequence)):
         raise Misuse("the shape and the tile's sides must be tuples, such as (n,).")
     if len(shape) != len(sides):
@@ -37,7 +38,10 @@ def count(shape: Sequence[int], sides: Sequence[int]) -> int:
 
 
 def block(tile: int, shape: Sequence[int], sides: Sequence[int]) -> tuple[slice, ...]:
-    """The slices of one of those tiles, cut short at the edges. The last axis runs first."""
+    """The slices of one of the tiles that cover a shape, cut short at the edges.
+
+    Tiles are numbered in C order.
+    """
     counts, slices = _counts(shape, sides), list[slice]()
     message = "out of bounds: tile {} is not among the {} that cover the shape."
     machine().require((tile >= 0) & (tile < math.prod(counts)), message, tile, math.prod(counts))
@@ -93,6 +97,7 @@ def copy_out(target: View, source: object, *, layout: str | None = None) -> None
 
 
 def _shape_for(source: object, target: View, primitive: str) -> tuple[Any, ...]:
+    """The shape of a copy's source, which must be a tile of the target's rank."""
     if not isinstance(source, Tile):
         raise Misuse(f"{primitive} copies tiles, but got a single value. Assign it, or use fill.")
     if source.ndim != target.ndim:
@@ -104,16 +109,19 @@ def _shape_for(source: object, target: View, primitive: str) -> tuple[Any, ...]:
 
 
 def _corner(tile: T, shape: Sequence[int]) -> T:
+    """The part of a tile that starts at its first element and has this shape, which must fit."""
     fits: Any = True
     for wanted, side in zip(shape, tile.sides, strict=True):
         fits &= side is None or wanted <= side
-    message = f"out of bounds: a tile of shape {show(shape)} does not fit {tile.name}, "
-    machine().require(fits, f"{message}which has shape {show(shape)}.", *shape, *tile.shape)
+    braces = shape_template(shape)
+    message = f"out of bounds: a tile of shape {braces} does not fit {tile.name}, "
+    machine().require(fits, f"{message}which has shape {braces}.", *shape, *tile.shape)
     axes = [Axis(n, None if side is None else shape[n]) for n, side in enumerate(tile.sides)]
     return tile.selected(Selection([0] * tile.ndim, axes), {})
 
 
 def _convert(target: View, source: View, layout: str, pad: float | None, *, inward: bool) -> None:
+    """Copy between two layouts. `inward` is true for `copy_in`, and false for `copy_out`."""
     names = str(layout).replace(" ", "").split("->")
     if len(names) != 2 or not {*names} <= {*CHANNELS_LAST}:
         raise Misuse(f"layout={layout!r} must join two of {', '.join(CHANNELS_LAST)} with '->'.")
@@ -123,8 +131,8 @@ def _convert(target: View, source: View, layout: str, pad: float | None, *, inwa
     source = source.transpose(*CHANNELS_LAST[names[0]])
     target = target.transpose(*CHANNELS_LAST[names[1]])
 
-    def move(to: View, of: View) -> None:
-        copy_in(to, of, pad=pad) if inward else copy_out(to, of)
+    def move(to: View, origin: View) -> None:
+        copy_in(to, origin, pad=pad) if inward else copy_out(to, origin)
 
     if source.ndim == target.ndim:
         move(target, source)

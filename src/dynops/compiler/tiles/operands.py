@@ -22,12 +22,13 @@ from dynops.compiler.values import CONSTANTS, INT64, Composite, Value, Wrapper, 
 from dynops.core.dtypes import DType, complex_dtype, name_of
 from dynops.core.forking import cached_property
 
-MAX_MULTIPLIED_POWER = 8
+MAX_MULTIPLIED_POWER = 8  # up to this, a constant power is computed by multiplying
 
 Method = Callable[[Any, Any], Any]
 
 
 def _binary(function: Function) -> tuple[Method, Method]:
+    """An operator's method and its reflection."""
     return lambda a, b: apply(function, a, b), lambda b, a: apply(function, a, b)
 
 
@@ -94,7 +95,7 @@ class Arithmetic:
 
 @dataclass(frozen=True, eq=False)
 class Number(Arithmetic, Wrapper):
-    """A Python bool, int or float that the compiler does not know. The simulator has real ones."""
+    """A bool, int or float that is known only at run time. The simulator uses Python's own."""
 
     value: Value
 
@@ -118,15 +119,16 @@ class Number(Arithmetic, Wrapper):
 
 
 def compares_floats(condition: Number) -> bool:
-    """Whether it is a comparison of floats, or made from one. The simulator has a `Truth` there."""
+    """Whether a condition is a comparison of floats, or is made from one.
+
+    The simulator has a `Truth` for such a condition.
+    """
     pending = [condition.value.ir]
     for value in pending:
         if getattr(value, "opname", "") == "fcmp":
             return True
-        sources = [
-            *getattr(value, "operands", ()),
-            *(v for v, _ in getattr(value, "incomings", ())),
-        ]
+        incoming = (source for source, _ in getattr(value, "incomings", ()))
+        sources = [*getattr(value, "operands", ()), *incoming]
         pending += [v for v in sources if v.type == value.type and all(v is not p for p in pending)]
     return False
 
@@ -202,6 +204,7 @@ class Tile(Arithmetic, Composite):
         return self.selected(transposed(self.name, self.sides, axes), {})
 
     def part(self, key: object) -> Self:
+        """Index with integers and slices. Even one element comes back as a tile."""
         return self.selected(indexed(self.name, self.sides, key), {})
 
     def __iter__(self) -> NoReturn:
@@ -222,26 +225,34 @@ class Tile(Arithmetic, Composite):
 
     @abstractmethod
     def selected(self, selection: Selection, done: dict[int, Tile]) -> Self:
-        """`done` has the tiles met so far, so that what is used twice is still computed once."""
+        """The tile that a selection picks from this one.
+
+        `done` has the results for the tiles met so far, so that a subexpression which is used twice
+        is still computed once.
+        """
 
     @abstractmethod
     def gathered(self, key: object) -> Tile:
-        """By a key that has tiles of indices in it."""
+        """Index with a key that has tiles of indices in it."""
 
     @property
     @abstractmethod
     def parts(self) -> Parts:
-        """Of a complex tile."""
+        """The real and imaginary parts of a complex tile."""
 
 
 @dataclass(frozen=True, eq=False)
 class Expression(Tile):
-    """A recipe. It is computed in one pass, with no temporary, where it is assigned or reduced."""
+    """A function of tiles that has not been computed yet.
+
+    It is computed in one pass, with no temporary, where it is assigned or reduced.
+    """
 
     function: Function
     arguments: tuple[Any, ...]
     dtype: DType
     sides: Sides
+    # When it was made, by the simulator's clock.
     born: int = field(default_factory=lambda: machine().clock, compare=False)
 
     name = "the expression"
@@ -276,6 +287,7 @@ def is_number(item: object) -> bool:
 
 
 def parts_of(item: object) -> Parts:
+    """The real and imaginary parts of anything. A real item's imaginary part is None."""
     if isinstance(item, Complex) or (isinstance(item, Tile) and item.dtype.kind == "c"):
         return item.parts
     if isinstance(item, complex | np.complexfloating):
@@ -300,11 +312,15 @@ def _is_float(item: object) -> bool:
 
 
 def _form_of(item: object) -> object:
+    """What two tiles must share to be a complex tile's parts: the dtype, and which axes stretch."""
     return isinstance(item, Tile) and (item.dtype, *(side is None for side in item.sides))
 
 
 def dtype_or_sample(item: object) -> Any:
-    """What `numpy.result_type` needs. A number takes the precision of the tile beside it."""
+    """What stands for an item in `numpy.result_type`: a dtype, or for a number a Python zero.
+
+    A number therefore takes the precision of the tile beside it.
+    """
     if isinstance(item, Tile | Vector):
         return widened(item.dtype)
     if not is_number(item):
@@ -316,25 +332,28 @@ def argument_dtypes(function: Function, arguments: Sequence[object]) -> list[DTy
     return function.argument_dtypes(*map(dtype_or_sample, arguments))
 
 
-def show(shape: Sequence[int]) -> str:
-    """A shape in a message for `Machine.require`."""
+def shape_template(shape: Sequence[int]) -> str:
+    """A shape with braces for its lengths, such as "({}, {})", for `Machine.require`."""
     return f"({', '.join(['{}'] * len(shape))}{',' * (len(shape) == 1)})"
 
 
 def joint_sides(first: Tile, second: Tile) -> Sides:
-    """A length of 1 never stretches by itself: a kernel must mean the same for every shape."""
+    """The sides of two tiles broadcast together. It checks that they agree.
+
+    A length of 1 never stretches by itself, because a kernel must mean the same for every shape.
+    """
     pairs = [*zip_longest(first.sides[::-1], second.sides[::-1])][::-1]
     agree: Any = True
     for a, b in pairs:
         if a is not None and b is not None and a is not b:
             agree &= a == b
-    message = f"tiles of shape {show(first.shape)} and {show(second.shape)} do not match."
-    machine().require(agree, message, *first.shape, *second.shape)
+    shapes = f"{shape_template(first.shape)} and {shape_template(second.shape)}"
+    machine().require(agree, f"tiles of shape {shapes} do not match.", *first.shape, *second.shape)
     return tuple(b if a is None else a for a, b in pairs)
 
 
 def _check_numbers(function: Function, arguments: Sequence[Any], dtypes: Sequence[DType]) -> None:
-    """Where Python or NumPy would raise, so does a kernel."""
+    """Stop the kernel where Python or NumPy would raise, as on a division by zero."""
     last, is_integer = arguments[-1], dtypes[-1].kind in "iu"
     if function in (f.FLOOR_DIVIDE, f.MODULO) and is_integer and all(map(is_number, arguments)):
         machine().require(last != 0, "division by zero.")
@@ -348,6 +367,7 @@ def _check_numbers(function: Function, arguments: Sequence[Any], dtypes: Sequenc
 
 
 def apply(function: Function, *arguments: Any) -> Any:
+    """Apply a function: at once to numbers and vectors, and as an `Expression` to tiles."""
     if any(part.imag is not None for part in map(parts_of, arguments)):
         real, imag = rule_for(function)(apply, *map(parts_of, arguments))
         return real if imag is None else complex_of(real, imag)
@@ -372,9 +392,10 @@ def where(condition: object, if_true: Elements, if_false: Elements) -> Any:
 
 
 def lesser(a: Real, b: Real) -> Any:
-    """Python's `min`, for numbers."""
+    """The lesser of two numbers, as Python's `min` picks it."""
     return where(b < a, b, a)
 
 
 def greater(a: Real, b: Real) -> Any:
+    """The greater of two numbers, as Python's `max` picks it."""
     return where(b > a, b, a)

@@ -1,4 +1,8 @@
-"""Vector code for sums and extremes. Each lane gathers its own share; a tree joins the lanes."""
+"""The vector code that the compiler emits for the reductions in `reductions.py`.
+
+Along a row, each lane accumulates every 32nd element, and a tree then combines the lanes. Along any
+other axis, each lane accumulates one whole line, beside its neighbours.
+"""
 
 import math
 from collections.abc import Iterator
@@ -14,6 +18,7 @@ from dynops.compiler.tiles.reductions import identity
 from dynops.compiler.tiles.vector_loop import (
     Prefetcher,
     VectorSlice,
+    element,
     to_bits,
     vector_loop,
     views_in,
@@ -22,12 +27,12 @@ from dynops.compiler.tiles.views import View
 from dynops.compiler.values import BOOL, Value, lift, select
 from dynops.core.dtypes import DType
 
-PARTIALS = 32  # several registers of them, so that one addition need not wait for the last
-LEVELS = 48  # of a pairwise sum: enough for any array
+PARTIALS = 32  # partial results; they fill several registers, so additions overlap
+LEVELS = 48  # the depth of a pairwise sum's stack: enough for any array
 
 
 class Accumulator:
-    """The plain sum."""
+    """A plain running sum in each lane. Subclasses accumulate in other ways."""
 
     def __init__(self, how: Reduction, lanes: int) -> None:
         self.how, self.lanes = how, lanes
@@ -44,14 +49,19 @@ class Accumulator:
         self.partial.set(self.join(self.partial.get(), value))
 
     def by_lane(self) -> Value:
+        """The result so far in each lane."""
         return self.partial.get()
 
     def result(self) -> Value:
+        """The result over all the lanes."""
         return simd.fold(self.by_lane(), self.join)
 
 
 class Extreme(Accumulator):
-    """NaNs are kept apart, which leaves one instruction in the chain of dependencies."""
+    """A running maximum or minimum in each lane.
+
+    NaNs are tracked apart, which leaves one instruction in the chain of dependencies.
+    """
 
     def __init__(self, how: Reduction, lanes: int) -> None:
         super().__init__(how, lanes)
@@ -92,13 +102,17 @@ class Compensated(Accumulator):
 
 
 class Pairwise(Accumulator):
-    """A binary counter: two sums of equally many terms are joined as soon as both exist."""
+    """A pairwise sum in each lane.
+
+    As in a binary counter, two sums of equally many terms are added as soon as both exist.
+    """
 
     def __init__(self, how: Reduction, lanes: int) -> None:
         super().__init__(how, lanes)
         self.stack, self.height, self.count = Variable(self.nothing, LEVELS), counter(0), counter(0)
 
     def _pop(self, times: Integer) -> None:
+        """Take sums off the stack, and add them to the partial sum."""
         for _ in loop(0, times):
             self.height.set(self.height.get() - 1)
             super().add(self.stack.get(self.height.get()))
@@ -131,12 +145,14 @@ def _start(how: Reduction, lanes: int) -> Accumulator:
     return ACCUMULATORS[how.method](how, lanes)
 
 
-def _add_row(total: Accumulator, source: Tile, row: tuple[Number, ...], ahead: Prefetcher) -> None:
+def _add_row(
+    total: Accumulator, source: Tile, row: tuple[Number, ...], prefetcher: Prefetcher
+) -> None:
     lanes = total.lanes
     for part in vector_loop(row, source.shape[-1] if source.ndim else 1, views_in(source), lanes):
-        ahead.keep_pace(None, source, lanes)
+        prefetcher.keep_pace(None, source, lanes)
         value = total.rounded(part.evaluate(source))
-        total.add(value if part.reach == "whole" else select(part.mask, value, total.nothing))
+        total.add(value if part.access == "whole" else select(part.mask, value, total.nothing))
 
 
 def reduce_vector(how: Reduction, vector: Value) -> Number:
@@ -145,19 +161,21 @@ def reduce_vector(how: Reduction, vector: Value) -> Number:
     return as_number(total.result())
 
 
-def reduce_tile(how: Reduction, source: Tile, ahead: Prefetcher) -> Number:
+def reduce_tile(how: Reduction, source: Tile, prefetcher: Prefetcher) -> Number:
     total = _start(how, PARTIALS)
     for row in nest(source.shape[:-1]):
-        _add_row(total, source, row, ahead)
+        _add_row(total, source, row, prefetcher)
     return as_number(total.result())
 
 
-def reduce_along(how: Reduction, source: Tile, axis: int, out: View, ahead: Prefetcher) -> None:
+def reduce_along(
+    how: Reduction, source: Tile, axis: int, out: View, prefetcher: Prefetcher
+) -> None:
     if axis == source.ndim - 1:
         for row in nest(out.shape):
             total = _start(how, PARTIALS)
-            _add_row(total, source, row, ahead)
-            VectorSlice(row, 1, 1, "whole").store_bits(out, to_bits(total.result(), out.dtype))
+            _add_row(total, source, row, prefetcher)
+            element(row).store_bits(out, to_bits(total.result(), out.dtype))
         return
     for lines in _lines(source.shape, axis, views_in(source, out)):
         total = _start(how, PARTIALS)
@@ -167,16 +185,20 @@ def reduce_along(how: Reduction, source: Tile, axis: int, out: View, ahead: Pref
 
 
 def _lines(shape: tuple[int, ...], axis: int, views: list[View]) -> Iterator[VectorSlice]:
-    """Lines along the axis, as many at once as lie side by side. Their indices leave it out."""
+    """Loop over the lines along an axis, a vector of neighbours at a time where they have any.
+
+    The indices leave that axis out.
+    """
     rest = (*shape[:axis], *shape[axis + 1 :])
     if axis == len(rest):
-        yield from (VectorSlice(row, 1, 1, "whole") for row in nest(rest))
+        yield from map(element, nest(rest))
         return
     for row in nest(rest[:-1]):
         yield from vector_loop(row, rest[-1], views, PARTIALS)
 
 
 def _along(lines: VectorSlice, axis: int, length: int) -> Iterator[VectorSlice]:
+    """Loop along some lines, with the axis put back into their index."""
     for step in loop(0, length):
         yield replace(lines, index=(*lines.index[:axis], step, *lines.index[axis:]))
 

@@ -1,8 +1,12 @@
-"""The tile language's sums, extremes and prefix sums."""
+"""The tile language's sums, extremes and prefix sums, as kernels call them.
+
+These functions check their arguments and pass the work to the machine. The compiler's code for it
+is in `reduction_codegen.py`.
+"""
 
 import math
 import typing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +14,7 @@ import numpy as np
 from dynops.compiler.places import Misuse
 from dynops.compiler.tiles import functions as f
 from dynops.compiler.tiles.arithmetic import arange, cast, element_type
+from dynops.compiler.tiles.flow import nest
 from dynops.compiler.tiles.functions import widened
 from dynops.compiler.tiles.machine import Reduction, machine
 from dynops.compiler.tiles.operands import Elements, Expression, Tile, Vector, complex_of, where
@@ -27,7 +32,7 @@ def sum(
     dtype: object = None,
     method: str = "plain",
 ) -> Any:
-    """Of all elements, as a number; or along one axis, into `out`.
+    """Sum all the elements to a number, or sum along one axis into `out`.
 
     Every partial sum is rounded to `dtype`: by default float32 for halves, and int64 for integers.
     `method` is "plain", "pairwise" or "compensated".
@@ -43,7 +48,7 @@ def sum(
 
 
 def cumsum(x: Tile, axis: int = -1, *, out: View, dtype: object = None) -> None:
-    """Running sums along an axis, from its start. `out` may be `x`; `dtype` is as for `sum`."""
+    """Write the running sums along an axis to `out`, which may be `x`. `dtype` is as for `sum`."""
     axis, chosen = _checked_axis(x, axis), _sum_dtype(x, dtype)
     if as_view(out, "out").ndim != x.ndim:
         raise Misuse(f"out has {out.ndim} axes, but the result has {x.ndim}.")
@@ -53,13 +58,14 @@ def cumsum(x: Tile, axis: int = -1, *, out: View, dtype: object = None) -> None:
 
 
 def _sum_dtype(x: Tile | Vector, dtype: object) -> DType:
+    """The real dtype that partial sums are rounded to."""
     own = widened(x.dtype)
-    return part_dtype(
-        element_type(dtype if dtype is not None else own if own.kind in "fc" else "i8")
-    )
+    default = own if own.kind in "fc" else "int64"
+    return part_dtype(element_type(default if dtype is None else dtype))
 
 
 def _paired_parts(x: Tile, out: View | None) -> Iterator[tuple[Tile, View | None]]:
+    """Pair the real and the imaginary part of `x` with those of `out`."""
     if out is not None:
         check_target(as_view(out, "out"), 1j)
     pairs = zip(x.parts, (None, None) if out is None else out.parts, strict=True)
@@ -67,17 +73,25 @@ def _paired_parts(x: Tile, out: View | None) -> Iterator[tuple[Tile, View | None
 
 
 def _real(out: View) -> View:
+    """Check that `out` is a real view, and return it."""
     if as_view(out, "out").dtype.kind == "c":
         raise Misuse(f"the result is real, but {out.name} is complex. Pass its .real.")
     return out
 
 
 def max(x: Elements, axis: int | None = None, *, out: View | None = None) -> Any:
-    """As `sum`. A NaN comes through; no elements give the least value of the dtype."""
+    """The greatest element, or along one axis the greatest of each line, into `out`.
+
+    A NaN comes through. No elements give the least value of the dtype.
+    """
     return _reduce(Reduction("max", widened(_reducible(x).dtype)), _reducible(x), axis, out)
 
 
 def min(x: Elements, axis: int | None = None, *, out: View | None = None) -> Any:
+    """The least element, or along one axis the least of each line, into `out`.
+
+    A NaN comes through. No elements give the greatest value of the dtype.
+    """
     return _reduce(Reduction("min", widened(_reducible(x).dtype)), _reducible(x), axis, out)
 
 
@@ -87,6 +101,7 @@ def argmax(x: Tile, axis: int | None = None, *, out: View | None = None) -> int 
 
 
 def argmin(x: Tile, axis: int | None = None, *, out: View | None = None) -> int | None:
+    """The index of the first least element, or of the first NaN. Without an axis, in C order."""
     return _first_extreme(min, x, axis, out)
 
 
@@ -97,29 +112,19 @@ def _first_extreme(
         raise Misuse(f"arg{extreme.__name__} takes a tile.")
     if axis is not None:
         axis, out = _checked_along(x, axis, out)
-        for index in _indices(out.shape):
-            out[index] = _first_extreme(
-                extreme, x[(*index[:axis], slice(None), *index[axis:])], None, None
-            )
+        for index in nest(out.shape):
+            line = x[(*index[:axis], slice(None), *index[axis:])]
+            out[index] = _first_extreme(extreme, line, None, None)
         return None
     machine().require(x.size > 0, f"arg{extreme.__name__}: the tile has no elements.")
-    places: Any = 0
+    positions: Any = 0
     for own, length in enumerate(x.shape):
-        places = places * length + arange(length)[(..., *[None] * (x.ndim - own - 1))]
-    return typing.cast(int, min(where((x == extreme(x)) | (x != x), places, x.size), out=out))
-
-
-def _indices(shape: Sequence[int]) -> Iterator[tuple[int, ...]]:
-    if not shape:
-        yield ()
-        return
-    for first in machine().repeat(shape[0]):
-        for rest in _indices(shape[1:]):
-            yield first, *rest
+        positions = positions * length + arange(length)[(..., *[None] * (x.ndim - own - 1))]
+    return typing.cast(int, min(where((x == extreme(x)) | (x != x), positions, x.size), out=out))
 
 
 def identity(how: Reduction) -> Any:
-    """The result for no elements."""
+    """The result of a reduction of no elements."""
     if how.method in SUM_METHODS:
         return 0
     ends: tuple[Any, Any] = (-math.inf, math.inf) if how.dtype.kind == "f" else (False, True)
@@ -143,6 +148,7 @@ def _checked_axis(x: object, axis: int) -> int:
 
 
 def _checked_along(x: Tile | Vector, axis: int, out: View | None) -> tuple[int, View]:
+    """Check the axis and the `out` of a reduction. Returns both, with the axis counted from 0."""
     axis, shape = _checked_axis(x, axis), typing.cast(Tile, x).shape
     if out is None:
         raise Misuse("a reduction along an axis needs a place for its result. Pass out=.")

@@ -11,12 +11,16 @@ Sides = tuple[int | None, ...]  # a shape, with None for an axis that stretches 
 
 
 class Axis(NamedTuple):
+    """One axis of a selection's result."""
+
     source: int | None  # the tile's axis that it runs along, unless it is new
     side: int | None
     step: int = 1
 
 
 class Selection(NamedTuple):
+    """Where a part of a tile starts, and how each of its axes runs through the tile."""
+
     starts: Sequence[int]  # along each of the tile's axes
     axes: Sequence[Axis]
 
@@ -25,7 +29,10 @@ class Selection(NamedTuple):
         return tuple(axis.side for axis in self.axes)
 
     def for_operand(self, sides: Sides) -> "Selection":
-        """For a tile in an expression, which may have fewer axes. Those that stretch still do."""
+        """Adapt the selection to one operand of an expression, which may have fewer axes.
+
+        An axis that stretches in the operand still does.
+        """
         missing = len(self.starts) - len(sides)
         axes = [
             Axis(None, None)
@@ -41,6 +48,7 @@ def as_tuple(key: object) -> tuple[object, ...]:
 
 
 def integer(item: object, purpose: str) -> int:
+    """Check that an item is an integer, constant or not. `purpose` names its use in the error."""
     value = unwrapped(item)
     is_number = isinstance(value, CONSTANTS) or (isinstance(value, Value) and not value.lanes)
     if (kind := type(weak(item) if is_number else item)) not in (int, bool):
@@ -49,7 +57,7 @@ def integer(item: object, purpose: str) -> int:
 
 
 def spelled_out(name: str, rank: int, key: object) -> tuple[object, ...]:
-    """An item for each axis, and a None for each new one."""
+    """Expand a key's `...` and missing axes, so that it has an item for each axis."""
     items = as_tuple(key)
     used = sum(item is not None and item is not ... for item in items)
     ellipses = [place for place, item in enumerate(items) if item is ...] or [len(items)]
@@ -59,6 +67,7 @@ def spelled_out(name: str, rank: int, key: object) -> tuple[object, ...]:
 
 
 def check_index(name: str, axis: int, index: int, holds: object, length: int) -> None:
+    """Stop the kernel unless `holds` says that an index is within its axis."""
     machine().require(holds, f"out of bounds: index {{}} {_outside(name, axis)}", index, length)
 
 
@@ -67,10 +76,9 @@ def _outside(name: str, axis: int) -> str:
 
 
 def _sliced(name: str, axis: int, length: int, span: slice) -> tuple[int, Axis]:
+    """Check a slice of one axis, and return its start and the axis that it leaves."""
     pairs = zip((span.start, span.stop, span.step), (0, length, 1), strict=True)
-    first, stop, step = (
-        own if given is None else integer(given, "a slice") for given, own in pairs
-    )
+    first, stop, step = (default if x is None else integer(x, "a slice") for x, default in pairs)
     machine().require(step > 0, "a slice's step must be positive, but is {}.", step)
     is_inside = (first >= 0) & (first <= stop) & (stop <= length)
     message = f"out of bounds: the slice {{}}:{{}}:{{}} {_outside(name, axis)}"
@@ -79,6 +87,7 @@ def _sliced(name: str, axis: int, length: int, span: slice) -> tuple[int, Axis]:
 
 
 def indexed(name: str, sides: Sides, key: object) -> Selection:
+    """The selection that a key of integers, slices, `...` and None makes."""
     starts, axes = list[int](), list[Axis]()
     for item in spelled_out(name, len(sides), key):
         if item is None:
@@ -99,6 +108,7 @@ def indexed(name: str, sides: Sides, key: object) -> Selection:
 
 
 def transposed(name: str, sides: Sides, order: Sequence[int]) -> Selection:
+    """The selection that puts the axes in another order."""
     if sorted(order) != [*range(len(sides))]:
         raise Misuse(f"{order} is not an order of the {len(sides)} axes of {name}.")
     return Selection([0] * len(sides), [Axis(axis, sides[axis]) for axis in order])

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from dynops.compiler.places import Misuse
 
-UNKNOWN = "...\N{WORD JOINER}"  # in place of the digits; the invisible joiner marks it
+UNKNOWN = "...\N{WORD JOINER}"  # stands for a number's digits; the invisible joiner marks it
 INSPECTIONS = "eq ne lt le gt ge len iter getitem contains hash"
 BUILDERS = ("format", "join")
 
@@ -36,5 +36,5 @@ for _name in dir(str):
 
 
 def guarded(item: object) -> object:
-    """The item, but as a `RunTimeText` if it is a string that was made from a run-time number."""
+    """Turn a string that was made from a run-time number into a `RunTimeText`. Others pass."""
     return RunTimeText(item) if type(item) is str and UNKNOWN in item else item

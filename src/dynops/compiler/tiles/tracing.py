@@ -27,11 +27,13 @@ from dynops.compiler.tiles.operands import (
 from dynops.compiler.tiles.selections import integer
 from dynops.compiler.tiles.text import guarded
 from dynops.compiler.tracer import Tracer
-from dynops.compiler.values import Composite, Steps, Value
+from dynops.compiler.values import Composite, LoopRange, Value
 
 
 class TileTracer(Tracer):
-    scalar, most_unrolled, is_watched = Number, 8, True
+    """Traces a user's kernel. Its checks happen at run time, and its Python objects are watched."""
+
+    scalar, most_unrolled, watches_objects = Number, 8, True
 
     def wrap(self, value: Value | complex) -> Number | Vector | Complex:
         if isinstance(value, complex):
@@ -42,7 +44,7 @@ class TileTracer(Tracer):
         machine().require(holds, message.replace("{", "{{").replace("}", "}}"))
 
     def call(self, function: Any, /, *arguments: Any, **keywords: object) -> object:
-        """An author's helper needs no decorator."""
+        """Trace a call. An author's helper is traced in line, and needs no decorator."""
         if inspect.ismethod(function):
             function, arguments = function.__func__, (function.__self__, *arguments)
         is_def = isinstance(function, FunctionType) and function.__code__.co_name[0] != "<"
@@ -58,7 +60,7 @@ class TileTracer(Tracer):
         return guarded(item)
 
     def same(self, a: object, b: object) -> object:
-        """Python's `is`, where its answer does not depend on how the simulator keeps its values."""
+        """Trace `a is b`, and refuse it where the simulator's answer could differ."""
         if a is b or not (_is_run_time(a) or _is_run_time(b)):
             return a is b
         if type(_sample(a)) is not type(_sample(b)):
@@ -91,28 +93,35 @@ def _type_of(item: object) -> type:
 
 
 def _refused(function: Callable[..., object]) -> Callable[..., NoReturn]:
+    """A stand-in for a built-in function that must not see a run-time number."""
+
     def refuse(*_: object) -> NoReturn:
         raise Misuse(f"{function.__name__} cannot look at a number that is known only at run time.")
 
     return refuse
 
 
-def _range(*bounds: int) -> Steps:
-    steps = Steps.of(*(integer(bound, "range") for bound in bounds))
+def _range(*bounds: int) -> LoopRange:
+    steps = LoopRange.of(*(integer(bound, "range") for bound in bounds))
     machine().require(steps.step != 0, "range: the step must not be zero.")
     return steps
 
 
 def _of_several(pick: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """Extend a function of two numbers to several, or to one sequence, as `min` takes them."""
     return lambda *items: functools.reduce(pick, items if len(items) > 1 else items[0])
 
 
 def _whole(rounding: Callable[[Number], Number]) -> Callable[[Number], Number]:
-    """An integer must not pass through a float, which would lose its last digits."""
+    """Make a rounding function return an integer, as Python's do.
+
+    An integer must not pass through a float, which would lose its last digits.
+    """
     return lambda x: arithmetic.cast(rounding(x) if x.value.dtype.kind == "f" else x, "int64")
 
 
 def _of_a_float(function: Callable[[Number], Number]) -> Callable[[Number], Number]:
+    """Make a function convert its argument to float64 first, as those in `math` do."""
     return lambda x: function(arithmetic.cast(x, "float64"))
 
 
@@ -143,12 +152,12 @@ _FOR_RUN_TIME: dict[Any, Callable[..., Any]] = {
 
 def _stand_in(function: Any, arguments: tuple[Any, ...]) -> Any:
     """What to call in place of one of Python's functions, given these arguments."""
-    if function is print or function is breakpoint:  # they are for the simulator
+    if function is print or function is breakpoint:  # these act only in the simulator
         return lambda *_, **__: None
     if (function is min or function is max) and isinstance(arguments[0], tuple | list):
         arguments = tuple(arguments[0])
     if function is len and isinstance(arguments[0], Tile):
         raise Misuse("a tile has no len. Use its shape.")
-    if any(isinstance(argument, Number | Steps) for argument in arguments):
+    if any(isinstance(argument, Number | LoopRange) for argument in arguments):
         return next((ours for own, ours in _FOR_RUN_TIME.items() if own is function), function)
     return function

@@ -26,15 +26,18 @@ from dynops.compiler.values import (
     lift,
     llvm_type,
     select,
+    type_suffix,
 )
 from dynops.core.dtypes import HALVES, DType, name_of
 
 
 def bits_dtype(stored: DType) -> DType:
+    """The unsigned integer dtype of the same size."""
     return np.dtype(f"u{stored.itemsize}")
 
 
 def from_bits(bits: Value, stored: DType) -> Value:
+    """Convert elements' stored bits to the values that a kernel computes with."""
     if not stored.isnative:
         bits = bits.call("llvm.bswap")
     if name_of(stored) in HALVES:
@@ -43,6 +46,7 @@ def from_bits(bits: Value, stored: DType) -> Value:
 
 
 def to_bits(value: Value, stored: DType) -> Value:
+    """Round values to a dtype, and return the bits to store."""
     if name_of(stored) in HALVES:
         return to_half(value, stored)
     converted = convert(value, stored)
@@ -50,6 +54,7 @@ def to_bits(value: Value, stored: DType) -> Value:
 
 
 def views_in(*items: object) -> list[View]:
+    """Every view that some expressions read, each once."""
     found, pending = dict[int, object](), [*items]
     while pending:
         item = pending.pop()
@@ -61,24 +66,31 @@ def views_in(*items: object) -> list[View]:
 
 
 def _stretches(tile: Tile) -> bool:
+    """Whether a tile has the same element all along a row."""
     return not tile.ndim or tile.sides[-1] is None
 
 
 @dataclass(frozen=True)
 class VectorSlice:
-    """Up to a vector's worth of one row. Views with fewer axes than the index stretch."""
+    """A run of up to `lanes` elements in one row, which can be loaded from or stored to any view.
 
-    index: tuple[Any, ...]  # of the first element
+    A view with fewer axes than the index stretches. `access` says how memory is reached: as a whole
+    vector, under a mask, or element by element.
+    """
+
+    index: tuple[Any, ...]  # the index of the first element
     lanes: int
-    count: Any
-    reach: Literal["whole", "masked", "strided"]
+    count: Any  # how many lanes hold elements
+    access: Literal["whole", "masked", "strided"]
 
     @property
     def mask(self) -> Value:
+        """Which lanes hold elements."""
         inside: Value = simd.VectorType(INT32, self.lanes).counting() < value_of(self.count, INT32)
         return inside
 
     def _address(self, view: View) -> Bytes:
+        """The address of the slice's first element in a view."""
         pairs = zip(self.index[::-1], view.strides[::-1], strict=False)
         offsets: list[Any] = [value_of(position * stride, INT64) for position, stride in pairs]
         address = pointer(view.start)
@@ -86,67 +98,70 @@ class VectorSlice:
             address += offset
         return address
 
-    def _number(self, view: View) -> Value:
-        """The address as an integer."""
+    def _address_value(self, view: View) -> Value:
+        """The first element's address, as an integer."""
         return cast(Value, pointers.address_of(self._address(view)))
 
     def _masked(self, operation: str, bits: Value, *rest: ir.Value, mask: Value) -> ir.Value:
-        """`bits` are stored, or fill the lanes that are not loaded."""
+        """Emit a masked load, store or gather. `bits` are stored, or fill the unloaded lanes."""
         addresses = f"v{self.lanes}p0" if operation == "gather" else "p0"
-        name = f"llvm.masked.{operation}.v{bits.lanes}i{8 * bits.dtype.itemsize}.{addresses}"
-        rest = *rest, lift(1, INT32).ir, mask.ir  # with the alignment
+        name = f"llvm.masked.{operation}.{type_suffix(bits.dtype, bits.lanes)}.{addresses}"
+        rest = *rest, lift(1, INT32).ir, mask.ir  # the 1 is the alignment
         if operation == "store":
             return intrinsic(name, ir.VoidType(), bits.ir, *rest)
         return intrinsic(name, bits.ir.type, *rest, bits.ir)
 
     def _with_both_parts(self, view: View) -> tuple["VectorSlice", View]:
-        """For one part of complex elements: the real numbers of both, side by side."""
+        """Widen a view of one part of complex elements to a real view of both, with its slice."""
         size, (*row, column) = view.dtype.itemsize, self.index
         start, strides = view.start - (view.memory.part or 0) * size, (*view.strides[:-1], size)
         both = View(replace(view.memory, part=None), start, view.sides, strides)
-        return VectorSlice((*row, 2 * column), 2 * self.lanes, 2 * self.count, self.reach), both
+        return VectorSlice((*row, 2 * column), 2 * self.lanes, 2 * self.count, self.access), both
 
     def _is_interleaved(self, view: View) -> bool:
-        return view.memory.part is not None and self.reach != "strided" and self.lanes > 1
+        """Whether a view is one part of dense complex elements, best reached with the other."""
+        return view.memory.part is not None and self.access != "strided" and self.lanes > 1
 
     def _one_by_one(self, view: View, spill: Variable) -> Iterator[tuple[Any, Any]]:
-        """The address of each element, and that of its lane in a vector on the stack."""
+        """Loop over the elements. Yields the address of each, and that of its lane in `spill`."""
         lanes: Pointer[int] = Pointer(spill.ir, bits_dtype(view.dtype))
         first = self._address(view)
         for lane in loop(0, self.count):
             yield (first + (lane * view.strides[-1]).value).ir, (lanes + cast(int, lane.value)).ir
 
     def load_bits(self, view: View) -> Value:
+        """Load the slice's elements from a view, as unsigned integers."""
         vector = simd.VectorType(bits_dtype(view.dtype), self.lanes)
         if view.memory.role == "range":
             steps = vector.counting() * value_of(0 if _stretches(view) else view.strides[-1], INT64)
-            return steps + self._number(view)
+            return steps + self._address_value(view)
         if _stretches(view):
             return vector.broadcast(self._address(view))
         if self._is_interleaved(view):
             wide, both = self._with_both_parts(view)
             return simd.deinterleave(wide.load_bits(both))[view.memory.part or 0]
-        if self.reach == "whole":
+        if self.access == "whole":
             return vector.load(self._address(view))
         zeros = vector.splat(0)
-        if self.reach == "masked":
+        if self.access == "masked":
             loaded = self._masked("load", zeros, self._address(view).ir, mask=self.mask)
             return Value(loaded, vector.dtype)
         spill = Variable(zeros)
-        for element, lane in self._one_by_one(view, spill):
-            pointers.store(lane, pointers.load(element, llvm_type(vector.dtype)))
+        for address, lane in self._one_by_one(view, spill):
+            pointers.store(lane, pointers.load(address, llvm_type(vector.dtype)))
         return spill.get()
 
     def _gather_bits(self, base: View, offsets: Value, are_equal: bool) -> Value:
+        """Load each lane from its own offset, in bytes, from the slice's start in `base`."""
         if are_equal:
             return self.load_bits(replace(base, start=base.start + Number(offsets[0])))
         addresses = ir.VectorType(ADDRESS, self.lanes)
         zeros = simd.VectorType(bits_dtype(base.dtype), self.lanes).splat(0)
-        each = emit().inttoptr((offsets + self._number(base)).ir, addresses)
+        each = emit().inttoptr((offsets + self._address_value(base)).ir, addresses)
         return Value(self._masked("gather", zeros, each, mask=self.mask), zeros.dtype)
 
     def store_parts(self, view: View, real: Value, imag: Value) -> None:
-        """The bits of both parts of complex elements."""
+        """Store the bits of both parts of complex elements."""
         reals, imags = cast(tuple[View, View], view.parts)
         if self._is_interleaved(reals):
             wide, both = self._with_both_parts(reals)
@@ -156,34 +171,35 @@ class VectorSlice:
             self.store_bits(imags, imag)
 
     def store_bits(self, view: View, bits: Value) -> None:
+        """Store elements, given as unsigned integers, in the slice's part of a view."""
         if self._is_interleaved(view):
             wide, both = self._with_both_parts(view)
-            own = simd.VectorType(BOOL, wide.lanes).repeating(
-                view.memory.part == 0, view.memory.part == 1
-            )
+            is_real = view.memory.part == 0
+            own = simd.VectorType(BOOL, wide.lanes).repeating(is_real, not is_real)
             twice = simd.interleave(bits, bits)
-            if self.reach == "whole" and view.memory.role == "local":  # masked stores can be slow
+            if self.access == "whole" and view.memory.role == "local":  # masked stores can be slow
                 wide.store_bits(both, select(own, twice, wide.load_bits(both)))
             else:
                 wide._masked("store", twice, wide._address(both).ir, mask=wide.mask & own)
-        elif self.reach == "whole":
+        elif self.access == "whole":
             simd.store(self._address(view), bits)
-        elif self.reach == "masked":
+        elif self.access == "masked":
             self._masked("store", bits, self._address(view).ir, mask=self.mask)
         else:
-            for element, lane in self._one_by_one(view, Variable(bits)):
-                pointers.store(element, pointers.load(lane, llvm_type(bits.dtype)))
+            for address, lane in self._one_by_one(view, Variable(bits)):
+                pointers.store(address, pointers.load(lane, llvm_type(bits.dtype)))
 
     def evaluate(self, item: object, known: dict[int, Value] | None = None) -> Value:
+        """Compute the slice of a view or an expression. `known` holds results so far, by id."""
         known = {} if known is None else known
         if id(item) in known:
             return known[id(item)]
         if isinstance(item, View):
-            known[id(item)] = from_bits(self.load_bits(item), item.dtype)
+            value = from_bits(self.load_bits(item), item.dtype)
         elif isinstance(item, Expression) and item.function is GATHER:
             base, offsets = item.arguments
             bits = self._gather_bits(base, self.evaluate(offsets, known), _stretches(offsets))
-            known[id(item)] = from_bits(bits, base.dtype)
+            value = from_bits(bits, base.dtype)
         elif isinstance(item, Expression):
             dtypes = argument_dtypes(item.function, item.arguments)
             arguments = [
@@ -191,27 +207,33 @@ class VectorSlice:
                 for each in item.arguments
             ]
             values = [value_of(*pair, self.lanes) for pair in zip(arguments, dtypes, strict=True)]
-            known[id(item)] = item.function.on_values(*values)
+            value = item.function.on_values(*values)
         else:
             return value_of(item, lanes=self.lanes)
-        return known[id(item)]
+        return known.setdefault(id(item), value)
 
     def bits_for(
         self, stored: DType, source: object, known: dict[int, Value] | None = None
     ) -> Value:
+        """Compute the slice of a source, as the bits of a dtype."""
         if isinstance(source, View) and source.dtype == stored:
             return self.load_bits(source)  # unchanged, even if it is a signalling NaN
         return to_bits(self.evaluate(source, known), stored)
 
 
 def is_dense(view: View, axis: int = -1) -> Any:
+    """Whether a view's elements lie side by side along an axis. It may be a run-time condition."""
     return view.memory.role == "range" or view.strides[axis] == view.memory.pitch
 
 
 def vector_loop(
     row: tuple[Number, ...], length: int, views: Sequence[View], lanes: int, unroll: int = 1
 ) -> Iterator[VectorSlice]:
-    """A row's slices. Unless unrolled they ignore the strides, so that sums keep their order."""
+    """Loop over a row in slices: whole vectors and a masked end, or strided if a view is.
+
+    Unless the loop is unrolled, the slices are the same for any strides, so that sums keep their
+    order.
+    """
     dense: Any = True
     for view in views:
         dense &= _stretches(view) or is_dense(view)
@@ -229,28 +251,32 @@ def vector_loop(
             yield VectorSlice((*row, whole), lanes, length - whole, "masked")
 
 
-def element() -> VectorSlice:
-    """Of a view with no axes."""
-    return VectorSlice((0,), 1, 1, "whole")
+def element(index: tuple[int | Number, ...] = (0,)) -> VectorSlice:
+    """The slice of one element, by default that of a view with no axes."""
+    return VectorSlice(index, 1, 1, "whole")
 
 
 def single_vector(view: View, lanes: int) -> Iterator[VectorSlice]:
-    """Of a view with one axis, no longer than a vector."""
+    """The slice of a view that fits one vector, in a branch for each way to access it."""
     for dense in either(is_dense(view)):
         for whole in either(dense and view.shape[0] == lanes):
-            reach: Any = "whole" if whole else "masked" if dense else "strided"
-            yield VectorSlice((0,), lanes, view.shape[0], reach)
+            access: Any = "whole" if whole else "masked" if dense else "strided"
+            yield VectorSlice((0,), lanes, view.shape[0], access)
 
 
 class _Cursor:
+    """The next address to prefetch in one array."""
+
     def __init__(self, start: int, itemsize: int, *, for_writing: bool) -> None:
         self._address, self._itemsize, self._for_writing = counter(start), itemsize, for_writing
 
     def move_past(self, view: View) -> None:
+        """Point just after a view's elements, where the next tile probably goes on."""
         self._itemsize = view.dtype.itemsize
         self._address.set(view.start + view.size * self._itemsize)
 
     def fetch(self, elements: int) -> None:
+        """Prefetch some elements, and move past them."""
         address, nbytes = Number(self._address.get()), elements * self._itemsize
         for line in range(0, nbytes, CACHE_LINE):
             prefetch(pointer(address + line), self._for_writing)
@@ -258,6 +284,8 @@ class _Cursor:
 
 
 class Prefetcher:
+    """Prefetches the next tile's input and output while a kernel computes from a double buffer."""
+
     def __init__(self, outputs: list[View], double_buffers: list[View]) -> None:
         self._outputs = {
             v.memory.name: _Cursor(v.start, v.dtype.itemsize, for_writing=True) for v in outputs
@@ -267,6 +295,7 @@ class Prefetcher:
         }
 
     def note(self, target: View, source: object) -> None:
+        """Note an assignment. If it fills a double buffer or writes an output, move its cursor."""
         name = target.memory.name
         if name in self._outputs:
             self._outputs[name].move_past(target)
@@ -274,7 +303,7 @@ class Prefetcher:
             self._fills[name].move_past(source)
 
     def keep_pace(self, target: View | None, source: object, lanes: int) -> None:
-        """Fetch as many elements as one turn of an assignment's or reduction's loop uses."""
+        """Prefetch as many elements as one iteration of an assignment or a reduction uses."""
         names = [view.memory.name for view in views_in(source) if isinstance(source, Expression)]
         cursors = [cursor for name, cursor in self._fills.items() if name in names]
         if cursors and target is not None and target.memory.role == "local":

@@ -14,35 +14,35 @@ _machine: Callable[[], Machine[Tile, View, Vector]] = machine
 
 
 def lanes() -> int:
-    """A constant: as many float32 as fill one of this CPU's registers."""
+    """The length of every vector: as many float32 as fill a register. It is a constant."""
     return machine().lanes
 
 
 def load(source: View, fill: float = 0) -> Vector:
-    """From one axis of at most `lanes()` elements. The other lanes get `fill`."""
+    """Load a vector from a view with one axis of at most `lanes()`. Other lanes get `fill`."""
     return _machine().load(_short(source, "load"), fill)
 
 
 def store(target: View, vector: Vector) -> None:
-    """As many of the first lanes as the target has elements."""
+    """Store as many of a vector's first lanes as the target has elements."""
     check_target(_short(target, "store"))
     machine().store(target, *_vectors(vector))
 
 
 def splat(number: float, dtype: object = "float32") -> Vector:
-    """One number in every lane."""
+    """A vector with one number in every lane."""
     zeros = machine().vector([0] * lanes(), _real(dtype))
     result: Vector = cast(where(True, cast(number, dtype), zeros), dtype)
     return result
 
 
 def iota(dtype: object = "int32") -> Vector:
-    """0, 1, 2 and so on."""
+    """The vector 0, 1, 2 and so on."""
     return _machine().vector(range(lanes()), _real(dtype))
 
 
 def shuffle(a: Vector, b: Vector, picks: Sequence[int]) -> Vector:
-    """For each lane, a constant that picks from the lanes of `a` followed by those of `b`."""
+    """A vector of chosen lanes. Each pick is a constant that counts through `a` and then `b`."""
     picks = [*picks]
     if len(picks) != lanes() or not all(type(p) is int and 0 <= p < 2 * lanes() for p in picks):
         raise Misuse(f"shuffle: picks must be {lanes()} constants below {2 * lanes()}.")
@@ -64,6 +64,7 @@ def _vectors(*items: Vector) -> tuple[Vector, ...]:
 
 
 def _short(view: View, primitive: str) -> View:
+    """Check that a view is real and fits one vector, and return it."""
     checked = as_view(view, f"{primitive}: the memory")
     if checked.dtype.kind == "c":
         raise Misuse(f"{primitive}: a vector is real. Use the .real and .imag of {view.name}.")

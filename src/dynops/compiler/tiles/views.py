@@ -34,13 +34,17 @@ CONSTANT_ROLES = {"input": "an input", "table": "a table", "range": "no memory"}
 
 @dataclass(frozen=True)
 class Memory:
-    """Two are equal if the same code can reach either, so a kernel may swap buffers."""
+    """The array that a view looks into.
+
+    Two are equal if the same code can reach either, so that a kernel may swap buffers.
+    """
 
     name: str = field(compare=False)
     dtype: DType
     role: Role
     is_double: bool = field(default=False, compare=False, kw_only=True)
-    part: int | None = field(default=None, kw_only=True)  # of complex elements: 0 real, 1 imaginary
+    # For a view of one part of complex elements: 0 for the real part, 1 for the imaginary.
+    part: int | None = field(default=None, kw_only=True)
 
     @property
     def pitch(self) -> int:
@@ -58,10 +62,13 @@ def _in_place(combine: Callable[[Any, Any], Any]) -> Callable[[View, Any], View]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class View(Tile):
+    """A tile that lies in memory, with a start and strides. Assigning to it writes there."""
+
     memory: Memory
     start: Any  # an address, or in the simulator an offset
     sides: Sides
     strides: tuple[Any, ...]  # in bytes
+    # The view and the key that this one was taken with. See `_has_given`.
     taken_as: tuple[View, object] | None = field(default=None, compare=False)
 
     __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
@@ -82,19 +89,19 @@ class View(Tile):
     @property
     def parts(self) -> Parts:
         real = part_dtype(self.dtype)
-        return Parts._make(
-            View(
-                replace(self.memory, dtype=real, part=part),
-                self.start + part * real.itemsize,
-                self.sides,
-                self.strides,
-                (self, name),
-            )
-            for part, name in enumerate(Parts._fields)
-        )
+
+        def view(part: int, name: str) -> View:
+            memory = replace(self.memory, dtype=real, part=part)
+            start = self.start + part * real.itemsize
+            return View(memory, start, self.sides, self.strides, (self, name))
+
+        return Parts._make((view(0, "real"), view(1, "imag")))
 
     def _has_given(self, source: object, key: object) -> bool:
-        """`x[key] += y` has done its work by the time that Python stores it back."""
+        """Whether `source` is the very view that `self[key]` gave, so that storing is needless.
+
+        `x[key] += y` has done its work by the time that Python stores the result back.
+        """
         parent, own_key = getattr(source, "taken_as", None) or (None, None)
         return parent is self and own_key is key
 
@@ -106,10 +113,10 @@ class View(Tile):
         start = self.start
         for first, stride in zip(selection.starts, self.strides, strict=True):
             start = start if type(first) is int and not first else start + first * stride
-        strides = [
-            0 if axis is None else _times(self.strides[axis], step)
-            for axis, _, step in selection.axes
-        ]
+        strides = []
+        for axis, _, step in selection.axes:
+            stride = 0 if axis is None else self.strides[axis]
+            strides.append(stride if type(step) is int and step == 1 else stride * step)
         return View(self.memory, start, selection.sides, tuple(strides))
 
     def part(self, key: object) -> View:
@@ -117,7 +124,7 @@ class View(Tile):
         return View(found.memory, found.start, found.sides, found.strides, (self, key))
 
     def gathered(self, key: object) -> Tile:
-        """As NumPy does, where the indices that are not slices stand together."""
+        """Index with tiles of indices, as NumPy does. No slice may stand between the indices."""
         items = spelled_out(self.name, self.ndim, key)
         places = [n for n, item in enumerate(items) if not isinstance(item, slice | None)]
         if places[-1] - places[0] >= len(places):
@@ -145,6 +152,7 @@ class View(Tile):
 
 
 def _assign_part(view: View, name: str, source: object) -> None:
+    """Carry out `view.real = source` or `view.imag = source`."""
     if name not in ("real", "imag"):
         raise Misuse(f"{view.name}.{name} cannot be assigned to.")
     if not view._has_given(source, sys.intern(name)):
@@ -154,11 +162,8 @@ def _assign_part(view: View, name: str, source: object) -> None:
 View.__setattr__ = _assign_part  # type: ignore[assignment, method-assign]
 
 
-def _times(stride: int, step: int) -> int:
-    return stride if type(step) is int and step == 1 else stride * step
-
-
 def _offsets(view: View, axis: int, indices: Tile) -> Tile:
+    """Check a tile of indices against an axis, and convert it to offsets in bytes."""
     if indices.dtype.kind not in "iu":
         raise Misuse(f"a tile of indices must hold integers, but this one is {indices.dtype}.")
     indices, length = apply(f.rounding_to(INT64), indices), view.shape[axis]
@@ -171,6 +176,7 @@ def _offsets(view: View, axis: int, indices: Tile) -> Tile:
 
 
 def _gather(base: View, offsets: Tile) -> Tile:
+    """The expression that reads each element at its offset from `base`."""
     if base.memory.role == "range":
         return cast(Tile, apply(f.rounding_to(base.dtype), base + offsets))
     if base.dtype.kind == "c":
@@ -180,6 +186,7 @@ def _gather(base: View, offsets: Tile) -> Tile:
 
 
 def as_view(item: object, purpose: str) -> View:
+    """Check that an item is a view. `purpose` names it in the error."""
     if not isinstance(item, View):
         got = "an expression" if isinstance(item, Tile) else f"a {type(item).__name__}"
         raise Misuse(f"{purpose} must be a buffer, an operand or a slice of one, but is {got}.")
@@ -187,6 +194,7 @@ def as_view(item: object, purpose: str) -> View:
 
 
 def check_target(target: View, source: object = 0) -> None:
+    """Check that a view may be written, and that the source's type and shape fit it."""
     name, (real, imag) = target.name, parts_of(source)
     if kind := CONSTANT_ROLES.get(target.memory.role):
         raise Misuse(f"{name} is {kind}, and cannot be written. Copy it to a local buffer.")
@@ -194,7 +202,7 @@ def check_target(target: View, source: object = 0) -> None:
         raise Misuse("a vector is written with simd.store.")
     if imag is not None and target.dtype.kind != "c":
         raise Misuse(f"{name} is real, but the source is complex. Take its .real, .imag or abs.")
-    dtype_or_sample(real)
+    dtype_or_sample(real)  # it raises if the source is not numeric
     if isinstance(source, Tile):
         if source.ndim > target.ndim:
             raise Misuse(f"the source has {source.ndim} axes, but {name} has {target.ndim} here.")
@@ -202,15 +210,15 @@ def check_target(target: View, source: object = 0) -> None:
 
 
 def assign_together(*pairs: tuple[View, object]) -> None:
-    """See `Machine.assign`. A complex target's source arrives there as its `Parts`."""
+    """Check and carry out several assignments at once, as `Machine.assign` describes."""
     for pair in pairs:
         check_target(*pair)
-    machine().assign(
-        *(
-            (
-                to,
-                Parts(parts_of(of).real, parts_of(of).imag_or_zero) if to.dtype.kind == "c" else of,
-            )
-            for to, of in pairs
-        )
-    )
+    machine().assign(*[(target, _source_for(target, source)) for target, source in pairs])
+
+
+def _source_for(target: View, source: object) -> object:
+    """A source as the machine takes it: for a complex target, as its two `Parts`."""
+    if target.dtype.kind != "c":
+        return source
+    parts = parts_of(source)
+    return Parts(parts.real, parts.imag_or_zero)

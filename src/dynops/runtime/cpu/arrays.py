@@ -23,7 +23,7 @@ from dynops.runtime.cpu.pool import c_function
 
 
 def as_array(value: object, operator: str, name: str, *, written: bool = False) -> Array:
-    """A view of the same memory. An input that has none, such as a list, is converted."""
+    """A NumPy view of an argument's memory. An input with none, such as a list, is converted."""
     if type(value) is np.ndarray:
         return value
     culprit = f"{operator}: {name}"
@@ -34,23 +34,18 @@ def as_array(value: object, operator: str, name: str, *, written: bool = False) 
 
 
 def as_input(value: object, operator: str, name: str) -> Array | Formatted:
+    """View an argument as `as_array` does, but let a `Formatted` array through."""
     return value if isinstance(value, Formatted) else as_array(value, operator, name)
 
 
 def like(example: object, array: Array) -> Any:
-    """`array` as a tensor over the same memory if `example` is a tensor, else as it is."""
+    """View an array as a tensor if `example` is a tensor, and otherwise return it as it is."""
     if not is_tensor(example):
         return array
     torch = sys.modules["torch"]
     if array.dtype.kind == "V":  # bfloat16, which NumPy and PyTorch cannot exchange
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
-
-
-def pin(*values: object) -> None:
-    """Stop tensors from being resized, which would free memory that launched work still uses."""
-    for tensor in filter(is_tensor, values):
-        sys.modules["torch"].empty(0, device="cpu").set_(tensor.untyped_storage()).numpy()
 
 
 def _view_tensor(tensor: Tensor, culprit: str, written: bool) -> Array:
@@ -85,7 +80,7 @@ def _view_other(value: Any, culprit: str, written: bool) -> Array:
                 "torch.from_dlpack of it."
             )
         try:
-            return view(value)
+            return _view_dlpack(value)
         except (BufferError, RuntimeError, TypeError):
             if not hasattr(value, "__array__"):
                 raise
@@ -112,8 +107,8 @@ def _check_tensors_in(items: list[object] | tuple[object, ...], culprit: str) ->
             _view_tensor(item, f"{culprit} has an item that", written=False)
 
 
-CPU, CUDA_PINNED, ROCM_PINNED = HOST_DEVICES = 1, 3, 11
-UNSIGNED, BFLOAT = 1, 4  # type codes
+HOST_DEVICES = 1, 3, 11  # DLPack's codes for the CPU, and for CUDA's and ROCm's pinned memory
+UNSIGNED, BFLOAT = 1, 4  # DLPack's type codes
 # Where the type code lies, in bytes from the start of each kind of capsule's struct.
 TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
 
@@ -122,6 +117,7 @@ _contents = c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object
 
 
 def capsule_contents(capsule: object) -> int:
+    """The address that a PyCapsule holds."""
     return int(_contents(capsule, _name_of(capsule)))
 
 
@@ -130,7 +126,7 @@ class Exporter(Protocol):
 
 
 class _AsIntegers:
-    """Hands bfloat16 on as unsigned integers, and all else as it is."""
+    """A DLPack exporter that relabels another's bfloat16 as unsigned integers, for NumPy."""
 
     def __init__(self, exporter: Exporter) -> None:
         self._exporter, self.is_bfloat = exporter, False
@@ -144,6 +140,7 @@ class _AsIntegers:
         return capsule
 
 
-def view(exporter: Exporter) -> Array:
+def _view_dlpack(exporter: Exporter) -> Array:
+    """A NumPy view of a DLPack exporter's memory, even in bfloat16."""
     array = np.from_dlpack(source := _AsIntegers(exporter))  # type: ignore[arg-type]
     return array.view(as_dtype("bfloat16")) if source.is_bfloat else array

@@ -8,6 +8,8 @@ from dynops.core.batches import BatchAxis
 
 
 class Axis(Record):
+    """A batch axis: its length, and its stride in bytes in each of three arrays."""
+
     length: int
     first: int
     second: int
@@ -15,6 +17,7 @@ class Axis(Record):
 
 
 def pack_axes(axes: Sequence[BatchAxis]) -> list[Packed]:
+    """Pack batch axes for `locate`, innermost first."""
     padded = [(length, *strides, 0, 0)[:4] for length, strides in reversed(axes)]
     return [pack_record(Axis, length=n, first=a, second=b, third=c) for n, a, b, c in padded]
 

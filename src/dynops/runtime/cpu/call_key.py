@@ -1,7 +1,7 @@
 """A call's key, read from its arguments by compiled code. Calls with one key share a program.
 
 The key is empty if the call needs a closer look: for an item of an unknown type, a tensor that
-PyTorch follows, or an `out` or workspace that is read-only or spans another array's memory.
+PyTorch tracks, or an `out` or workspace that is read-only or spans another array's memory.
 
 A key starts with the count of its numbers and ends with those: the attributes whose bits are set
 in `lengths`, then each array's lengths and strides in bytes. All the rest is the call's form.
@@ -29,47 +29,53 @@ from dynops.runtime.cpu.objects import (
     is_formatted,
     is_plain_tensor,
     items_of,
+    read,
     type_of,
     word,
 )
 
 NPY_VOID, NPY_WRITEABLE = 20, 0x400
-COMPLEX = 5  # DLPack's code
-LARGEST_STORAGE = 1 << 44
+COMPLEX = 5  # DLPack's type code
+LARGEST_STORAGE = 1 << 44  # bytes; a larger address cannot be a mere offset
 MAX_KEY_WORDS, MAX_NUMBERS, MAX_SPANS = 288, 128, 32  # under a page: Windows must probe more stack
 LENGTHS, ATTRIBUTES, INPUTS = range(3)  # the arguments of `describe`; the rest are written
 
 
 class CallKey(Mutable):
-    words: int
+    """A key while it is being written."""
+
+    words: int  # the address of the key's words
     length: int  # above MAX_KEY_WORDS once the call is refused
-    numbers: int
-    count: int
-    spans: int  # the first address and the end of each array so far
-    arrays: int
+    numbers: int  # the address of the numbers, which are appended last
+    count: int  # how many numbers there are
+    spans: int  # the address of a table: where each array starts and ends
+    arrays: int  # how many arrays that table has
     has_tensor: int
 
 
 def refuse(key: CallKey) -> None:
+    """Mark the call as one that gets no key."""
     key.length = MAX_KEY_WORDS + 1
 
 
 @inline
 def append(key: CallKey, value: int) -> None:
+    """Add a word to the call's form."""
     word(key.words, min(key.length, MAX_KEY_WORDS - 1)).value = value
     key.length += 1
 
 
 @inline
 def append_number(key: CallKey, value: int) -> None:
+    """Add a length or a stride to the call's numbers."""
     word(key.numbers, min(key.count, MAX_NUMBERS - 1)).value = value
     key.count += 1
 
 
 @inline
 def describe_ndarray(key: CallKey, array: NumpyArray, is_written: bool) -> None:
-    dtype = word(array.dtype + DTYPE_CODES).value
-    itemsize = word(array.dtype + DTYPE_ITEMSIZE).value
+    dtype = read(array.dtype + DTYPE_CODES)
+    itemsize = read(array.dtype + DTYPE_ITEMSIZE)
     if dtype >> 32 == NPY_VOID or (is_written and not array.flags & NPY_WRITEABLE):
         refuse(key)
     append(key, dtype)
@@ -78,17 +84,21 @@ def describe_ndarray(key: CallKey, array: NumpyArray, is_written: bool) -> None:
 
 @inline
 def describe_formatted(py: Python, key: CallKey, item: int) -> None:
-    """Its shape is part of the form."""
+    """Add a `Formatted` array to the key. Its shape is part of the form."""
     data, shape = data_of(item), record_at(FormattedSlots, item + HEAD).shape
-    append(key, word(data.dtype + DTYPE_CODES).value)
-    for axis in range(word(shape + HEAD).value):
-        append(key, integer(py, word(shape + TUPLE_ITEMS, axis).value, local_record(Word)))
-    add_span(key, data.data, data.data + word(data.shape).value * word(data.strides).value, False)
+    append(key, read(data.dtype + DTYPE_CODES))
+    for axis in range(read(shape + HEAD)):
+        append(key, integer(py, read(shape + TUPLE_ITEMS, axis), local_record(Word)))
+    add_span(key, data.data, data.data + read(data.shape) * read(data.strides), False)
 
 
 @inline
-def is_followed(py: Python, item: int, is_first: bool) -> bool:
-    """Whether PyTorch must see the tensor's use. Each question costs as much as a small kernel."""
+def is_tracked(py: Python, item: int, is_first: bool) -> bool:
+    """Whether PyTorch must see a tensor's use.
+
+    Each question costs as much as a small kernel, so those about PyTorch's own state are asked for
+    the first tensor only.
+    """
     torch = py.torch
     if ask(py, torch.requires_grad, item) and ask(py, torch.is_grad_enabled):
         return True
@@ -101,11 +111,14 @@ def is_followed(py: Python, item: int, is_first: bool) -> bool:
 
 @inline
 def describe_tensor(py: Python, key: CallKey, item: int, is_written: bool) -> None:
-    """Through DLPack, if that tells the whole truth. A sparse tensor has no such view, for one."""
-    if key.length > MAX_KEY_WORDS:  # refused already; and a trace might record an export
+    """Add a tensor to the key through DLPack, or refuse it if DLPack cannot describe it truly.
+
+    A sparse tensor, for one, has no DLPack view.
+    """
+    if key.length > MAX_KEY_WORDS:  # refused already, and a trace might record the export
         return
     torch, view, capsule = py.torch, 0, 0
-    if not (is_followed(py, item, not key.has_tensor) or ask(py, torch.is_neg, item)):
+    if not (is_tracked(py, item, not key.has_tensor) or ask(py, torch.is_neg, item)):
         if torch.fill_view:
             view = address_of(local_record(DLTensor))
             view = 0 if call(torch.fill_view, item, view) & LOW_HALF else view
@@ -129,13 +142,16 @@ def item_size(tensor: DLTensor) -> int:
 
 @inline
 def is_as_it_seems(py: Python, item: int, tensor: DLTensor) -> bool:
-    """Not if it is a lazy conjugate, or its storage was freed: its address is then its offset."""
-    if not tensor.strides or (
-        tensor.rank >> 32 & 0xFF == COMPLEX and ask(py, py.torch.is_conj, item)
-    ):
+    """Whether a tensor's DLPack view shows its real values.
+
+    It does not for a lazy conjugate, or if the storage was freed. The address is then just the
+    tensor's offset.
+    """
+    is_complex = (tensor.rank >> 32) & 0xFF == COMPLEX
+    if not tensor.strides or (is_complex and ask(py, py.torch.is_conj, item)):
         return False
     data = tensor.data + tensor.offset
-    if data > LARGEST_STORAGE or (tensor.rank & LOW_HALF and not word(tensor.shape).value):
+    if data > LARGEST_STORAGE or (tensor.rank & LOW_HALF and not read(tensor.shape)):
         return True
     return 0 <= ask(py, py.torch.storage_offset, item) * item_size(tensor) < data
 
@@ -149,25 +165,27 @@ def describe_layout(
     unit: int,
     is_written: bool,
 ) -> None:
+    """Add an array's rank, shape and strides to the key. Its strides count `unit` bytes."""
     rank, shape, strides = array.rank & LOW_HALF, array.shape, array.strides
     append(key, itemsize << 32 | rank)
     low, high = data, data + itemsize
     for axis in range(rank):
-        append_number(key, word(shape, axis).value)
+        append_number(key, read(shape, axis))
     for axis in range(rank):
-        append_number(key, stride := word(strides, axis).value * unit)
-        reach = (word(shape, axis).value - 1) * stride
+        append_number(key, stride := read(strides, axis) * unit)
+        reach = (read(shape, axis) - 1) * stride
         low, high = low + min(reach, 0), high + max(reach, 0)
     add_span(key, low, high, is_written)
 
 
 @inline
 def add_span(key: CallKey, low: int, high: int, is_written: bool) -> None:
+    """Note an array's range of addresses. Refuse a written one that meets an earlier array's."""
     if key.arrays == MAX_SPANS:
         refuse(key)
         return
     for other in range(key.arrays if is_written else 0):
-        if low < word(key.spans, 2 * other + 1).value and word(key.spans, 2 * other).value < high:
+        if low < read(key.spans, 2 * other + 1) and read(key.spans, 2 * other) < high:
             refuse(key)
     word(key.spans, 2 * key.arrays).value, word(key.spans, 2 * key.arrays + 1).value = low, high
     key.arrays += 1
@@ -175,17 +193,18 @@ def add_span(key: CallKey, low: int, high: int, is_written: bool) -> None:
 
 @kernel
 def describe_call(self: int, arguments: int, count: int) -> int:
+    """The built-in function `describe`. It returns the key as a new bytes object."""
     py = record_at(Python, self + BYTES_DATA)
     key, overflow = local_record(CallKey), local_record(Word)
     key.words, key.length = address_of(local_pointers(MAX_KEY_WORDS)), 1
     key.numbers, key.count = address_of(local_pointers(MAX_NUMBERS)), 0
     key.spans, key.arrays, key.has_tensor = address_of(local_pointers(2 * MAX_SPANS)), 0, 0
-    lengths = integer(py, word(arguments, LENGTHS).value, overflow)
+    lengths = integer(py, read(arguments, LENGTHS), overflow)
     for index in range(ATTRIBUTES, count):
         items, length = items_of(py, arguments, index)
         append(key, length if items != arguments + WORD * index else -1)
         for position in range(length):
-            item = word(items, position).value
+            item = read(items, position)
             kind = type_of(item)
             # 1 == 1.0 == True, but only one of them may be valid.
             append(key, item if kind == py.PyBool_Type else kind)
@@ -197,7 +216,7 @@ def describe_call(self: int, arguments: int, count: int) -> int:
                 if overflow.value:
                     refuse(key)
             elif kind == py.PyFloat_Type:
-                append(key, word(item + HEAD).value)
+                append(key, read(item + HEAD))
             elif kind == py.PyUnicode_Type:
                 characters = call(py.PyUnicode_GetLength, item)
                 append(key, characters)
@@ -216,13 +235,13 @@ def describe_call(self: int, arguments: int, count: int) -> int:
                     refuse(key)
     word(key.words).value = key.count
     for index in range(min(key.count, MAX_NUMBERS)):
-        append(key, word(key.numbers, index).value)
+        append(key, read(key.numbers, index))
     is_refused = key.length > MAX_KEY_WORDS or key.count > MAX_NUMBERS
     return call(py.PyBytes_FromStringAndSize, key.words, 0 if is_refused else WORD * key.length)
 
 
 def split_key(key: bytes) -> tuple[bytes, list[int]]:
-    """Its form and its numbers."""
+    """Split a key into its form and its numbers."""
     words = memoryview(key).cast("q")
     size = len(words) - words[0]
     return key[: WORD * size], words[size:].tolist()

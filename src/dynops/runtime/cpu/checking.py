@@ -21,6 +21,7 @@ from dynops.compiler.system import compare_and_swap
 from dynops.core.errors import KernelError
 from dynops.core.forking import hold_across_fork
 from dynops.core.spec import Spec, extent
+from dynops.runtime.cpu.objects import Word
 from dynops.runtime.cpu.steps import Launch
 from dynops.runtime.cpu.tiling import CpuTiling, Step
 
@@ -31,6 +32,8 @@ _TURN = hold_across_fork(threading.RLock())
 
 
 class Span(NamedTuple):
+    """A named range of addresses that a kernel may read, and perhaps write."""
+
     start: int
     stop: int
     is_writable: bool
@@ -38,12 +41,16 @@ class Span(NamedTuple):
 
 
 class Range(Record):
+    """A `Span` without its name, as the checking routine reads it."""
+
     start: int
     stop: int
     is_writable: int
 
 
 class Bounds(Mutable):
+    """The block of memory through which checked kernels find the routine and the ranges."""
+
     routine: int
     ranges: int  # the address of the first; they are sorted
     count: int
@@ -54,17 +61,16 @@ class Bounds(Mutable):
     is_write: int
 
 
-class Access(Mutable):
-    address: int
-
-
 RANGE_BYTES = WORD * len(fields(Range))
 
 
 @kernel
-def check(bounds: Bounds, access: Access, nbytes: int, is_write: int, site: int) -> None:
-    """It touches only records, which are never checked themselves."""
-    start, low, high = access.address, 0, bounds.count
+def check(bounds: Bounds, access: Word, nbytes: int, is_write: int, site: int) -> None:
+    """Check one access by a binary search of the ranges. A breach is noted, and sent elsewhere.
+
+    This kernel touches only records, which are never checked themselves.
+    """
+    start, low, high = access.value, 0, bounds.count
     while high - low > 1:
         middle = (low + high) >> 1
         if record_at(Range, bounds.ranges + middle * RANGE_BYTES).start <= start:
@@ -75,12 +81,13 @@ def check(bounds: Bounds, access: Access, nbytes: int, is_write: int, site: int)
     if near.start <= start and start + nbytes <= near.stop and is_write <= near.is_writable:
         return
     if abs(start - address_of(access)) > STACK_REACH:
-        access.address = bounds.harmless
+        access.value = bounds.harmless
         if compare_and_swap(bounds, "site", 0, site):
             bounds.address, bounds.nbytes, bounds.is_write = start, nbytes, is_write
 
 
 def _constants(item: object) -> Iterator[Span]:
+    """The spans of a packed record, and of all the records and tables that it points to."""
     if isinstance(item, np.ndarray):
         yield Span(address(item), address(item) + item.nbytes, False, "a table")
     elif isinstance(item, Packed):
@@ -90,33 +97,29 @@ def _constants(item: object) -> Iterator[Span]:
 
 
 def _regions(tiling: CpuTiling, workspace: int) -> Iterator[Span]:
-    for region in tiling.regions:
-        scratches = [
-            tiling.workspace.shared_bytes + n * tiling.workspace.scratch_bytes
-            for n in range(tiling.threads)
-        ]
+    """The spans of a workspace's regions, with one for each thread where they are per thread."""
+    layout = tiling.workspace
+    scratches = [layout.shared_bytes + n * layout.scratch_bytes for n in range(tiling.threads)]
+    for region in layout.regions:
         for base in scratches if region.per_thread else [0]:
-            start = workspace + base + tiling.offset(region.name)
+            start = workspace + base + layout.offset(region.name)
             yield Span(start, start + region.nbytes, True, f"the region {region.name!r}")
 
 
 def _disjoint(spans: list[Span]) -> list[Span]:
-    """Operands can share a stretch of memory, as two columns of one array do."""
+    """Sort spans, and merge those that overlap, as two columns of one array do."""
     merged: list[Span] = []
     for span in sorted(span for span in spans if span.start < span.stop):
         if merged and span.start < merged[-1].stop:
             last = merged.pop()
-            span = Span(
-                last.start,
-                max(last.stop, span.stop),
-                last.is_writable or span.is_writable,
-                last.name,
-            )
+            is_writable = last.is_writable or span.is_writable
+            span = last._replace(stop=max(last.stop, span.stop), is_writable=is_writable)
         merged.append(span)
     return merged
 
 
 def _describe(start: int, spans: list[Span]) -> str:
+    """Say where an address lies, relative to the nearest span."""
     used = (span for span in spans if span.start < span.stop)
     near = min(used, key=lambda span: max(span.start - start, start - span.stop + 1, 0))
     return f"at byte {start - near.start} of {near.name}, which has {near.stop - near.start}"
@@ -129,7 +132,10 @@ def checked_launch(
     step: Step,
     launch: Launch,
 ) -> Launch:
-    """`operands` has each one's spec, if it is present, and whether it is an output."""
+    """Add a monitor to a launch that sets up the allowed ranges, and raises after a breach.
+
+    `operands` has each operand's spec, or None if it is absent, and whether it is an output.
+    """
     routine, constants = check.compile(), [*_constants(launch.arguments)]
 
     @contextlib.contextmanager
@@ -149,10 +155,8 @@ def checked_launch(
         block = pack_record(
             Bounds, routine=routine, ranges=ranges, count=len(ranges), harmless=HARMLESS, **blank
         )
-        with (
-            _TURN,
-            launch.monitor(addresses, workspace) if launch.monitor else contextlib.nullcontext(),
-        ):
+        own = launch.monitor(addresses, workspace) if launch.monitor else contextlib.nullcontext()
+        with _TURN, own:
             ctypes.memmove(BLOCK, block.address, WORD * len(block.words))
             yield
             found = dict(zip(fields(Bounds), BLOCK, strict=False))

@@ -41,7 +41,7 @@ class Task(Record):
     threads: int
     nanoseconds: int  # a rough estimate, for all the tiles
     longest_run: int  # how many tiles a thread may take at once
-    scratch_offset: int  # of the first thread's scratch, in the workspace
+    scratch_offset: int  # where the first thread's scratch starts in the workspace
     scratch_bytes: int
 
 
@@ -53,49 +53,54 @@ class Job(Mutable):
     workspace: int
     next_tile: int
     stop_tile: int
-    joined: int  # threads so far; each takes the next scratch
+    joined: int  # how many threads have joined; each takes the next scratch
 
 
 class ThreadPool(Record):
-    """The threads that help a caller: our workers, or else another library's OpenMP threads."""
+    """The threads that help a caller: our own workers, or else PyTorch's OpenMP pool."""
 
     mailboxes: int  # the head of our workers' list
     parallel: int  # GOMP_parallel, or 0
-    join: int
+    join: int  # the routine that each OpenMP thread runs
 
 
 class Backoff(Mutable):
-    """The lock functions are CPython's, which exist on every system and work without the GIL."""
+    """What a waiting thread needs to take a nap.
 
-    backoff: int  # a lock that is never released: a timed acquire is a nap
+    The lock functions are CPython's, which exist on every system and work without the GIL.
+    """
+
+    nap_lock: int  # a lock that is never released: a timed acquire is a nap
     acquire_timed: int
 
 
 class Mailbox(Backoff):
+    """One worker's state, through which callers offer it jobs."""
+
     state: int
     next: int  # the address of another worker's mailbox, or 0
     bell: int  # a held lock: the worker sleeps by acquiring it, and is woken by its release
     release: int
-    missed: int  # nanoseconds of work, while it slept
+    missed: int  # the nanoseconds of work that it has missed while asleep
 
 
 @inline
 def idle(backoff: Backoff, spins: int) -> None:
-    """One turn of a loop that waits for another thread."""
+    """Wait a moment for another thread: spin at first, and take naps after `SPINS` tries."""
     if spins < SPINS:
         pause()
     else:  # that thread may need our core
-        call(backoff.acquire_timed, backoff.backoff, NAP_MICROSECONDS, 0)
+        call(backoff.acquire_timed, backoff.nap_lock, NAP_MICROSECONDS, 0)
 
 
 @inline
 def work(job: Job) -> None:
-    """Take tiles until none are left."""
+    """Run a job's tiles on this thread until none are left."""
     task, stop = job.task, job.stop_tile
-    place = atomic_add(job, "joined", 1)
-    if place >= task.threads:  # the OpenMP pool may have more threads than the task wants
+    thread = atomic_add(job, "joined", 1)
+    if thread >= task.threads:  # the OpenMP pool may have more threads than the task wants
         return
-    scratch = job.workspace + (task.scratch_offset + place * task.scratch_bytes)
+    scratch = job.workspace + (task.scratch_offset + thread * task.scratch_bytes)
     mode = enter_default_float_mode()
     first = atomic_load(job, "next_tile")
     while first < stop:
@@ -109,6 +114,7 @@ def work(job: Job) -> None:
 
 @inline
 def offer(job: Job, mailboxes: int) -> None:
+    """Offer a job to as many workers as it wants. Wake a sleeping one only if that is worth it."""
     wanted, nanoseconds = job.task.threads - 1, job.task.nanoseconds
     while wanted and mailboxes:
         box = record_at(Mailbox, mailboxes)
@@ -126,7 +132,10 @@ def offer(job: Job, mailboxes: int) -> None:
 
 @inline
 def withdraw(job: Job, mailboxes: int) -> None:
-    """On return no worker refers to the job, and all that they wrote is visible."""
+    """Take back untaken offers, and wait for the workers that took one.
+
+    On return no worker refers to the job, and all that they wrote is visible.
+    """
     while mailboxes:
         box = record_at(Mailbox, mailboxes)
         compare_and_swap(box, "state", address_of(job), IDLE)
@@ -155,12 +164,13 @@ def run_task(task: Task, operands: int, workspace: int, first: int, stop: int, p
 
 @kernel
 def join(job: Job) -> None:
+    """Help with a job. This is what each of the OpenMP pool's threads runs."""
     work(job)
 
 
 @kernel
 def serve(box: Mailbox) -> None:
-    """A worker's whole life."""
+    """A worker thread's main loop: take each job that is offered, and sleep when none comes."""
     spins = 0
     while True:
         state = atomic_load(box, "state")
@@ -181,28 +191,37 @@ COUNTER_BYTES = CACHE_LINE
 
 
 class Counter(Mutable):
+    """A number by which tiles wait for each other. Each lies on a cache line of its own."""
+
     value: int
+
+
+def _counter(counters: Bytes, index: int) -> Counter:
+    return record_at(Counter, address_of(counters + index * COUNTER_BYTES))
 
 
 @inline
 def announce(counters: Bytes, index: int, value: int) -> None:
-    atomic_store(record_at(Counter, address_of(counters + index * COUNTER_BYTES)), "value", value)
+    """Set a counter, which makes all that this thread has written visible to those who wait."""
+    atomic_store(_counter(counters, index), "value", value)
 
 
 @inline
 def count_up(counters: Bytes, index: int) -> None:
-    atomic_add(record_at(Counter, address_of(counters + index * COUNTER_BYTES)), "value", 1)
+    """Add one to a counter."""
+    atomic_add(_counter(counters, index), "value", 1)
 
 
 @inline
 def is_announced(counter: int) -> bool:
+    """Whether the counter at an address has been set to anything but 0."""
     return atomic_load(record_at(Counter, counter), "value") != 0
 
 
 @inline
 def wait_for(backoff: Backoff, counters: Bytes, index: int, value: int) -> None:
-    """On return, all that was written before that value was announced is visible."""
-    counter, spins = record_at(Counter, address_of(counters + index * COUNTER_BYTES)), 0
+    """Wait until a counter reaches a value. All that was written before that is then visible."""
+    counter, spins = _counter(counters, index), 0
     while atomic_load(counter, "value") < value:
         spins += 1
         idle(backoff, spins)

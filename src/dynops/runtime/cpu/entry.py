@@ -16,12 +16,7 @@ import numpy as np
 
 from dynops.compiler import kernel, pack_record
 from dynops.compiler.kernel import Kernel
-from dynops.compiler.pointers import (
-    WORD,
-    fields,
-    local_record,
-    record_at,
-)
+from dynops.compiler.pointers import WORD, fields, local_record, record_at
 from dynops.compiler.system import call
 from dynops.core.forking import LOADING
 from dynops.core.spec import ALIGNMENT, Formatted
@@ -41,6 +36,7 @@ from dynops.runtime.cpu.objects import (
     is_formatted,
     is_plain_tensor,
     items_of,
+    read,
     type_of,
     word,
 )
@@ -53,7 +49,11 @@ CAPSULE_NAME = np.frombuffer(b"dltensor\0", np.uint8)
 
 @kernel
 def locate_operands(self: int, arguments: int, count: int) -> int:
-    """An int is an address, and what is no array has the address 0. Outs count as written."""
+    """The built-in function `locate`. It returns the operands' addresses as a bytes object.
+
+    An int is taken as an address, and anything that is no array gets 0. The tensors after the
+    inputs are marked as written. The last address, the workspace's, is aligned.
+    """
     py, overflow, total = record_at(Python, self + BYTES_DATA), local_record(Word), 0
     for index in range(count):
         total += items_of(py, arguments, index)[1]
@@ -64,7 +64,7 @@ def locate_operands(self: int, arguments: int, count: int) -> int:
     for index in range(count):
         items, length = items_of(py, arguments, index)
         for position in range(length):
-            item, address = word(items, position).value, 0
+            item, address = read(items, position), 0
             if type_of(item) == py.ndarray:
                 address = record_at(NumpyArray, item + HEAD).data
             elif type_of(item) == py.PyLong_Type:
@@ -78,23 +78,23 @@ def locate_operands(self: int, arguments: int, count: int) -> int:
                 address = data_of(item).data
             word(slot).value = address
             slot += WORD
-    word(slot, -1).value = word(slot, -1).value + ALIGNMENT - 1 & -ALIGNMENT  # the workspace
+    workspace = word(slot, -1)
+    workspace.value = (workspace.value + ALIGNMENT - 1) & -ALIGNMENT
     return result
 
 
 @kernel
 def execute_tasks(self: int, arguments: int, count: int) -> int:
-    """Runs those of each task's tiles that are in the range, without the GIL."""
+    """The built-in function `execute`. It runs a range of each task's tiles, without the GIL."""
     py, overflow = record_at(Python, self + BYTES_DATA), local_record(Word)
-    tasks, first, stop, pool = (
-        integer(py, word(arguments, n).value, overflow) for n in (0, 1, 2, 3)
-    )
-    addresses = word(arguments, 4).value
+    tasks, first, stop, pool = (integer(py, read(arguments, n), overflow) for n in (0, 1, 2, 3))
+    addresses = read(arguments, 4)
     operands = addresses + BYTES_DATA
-    workspace = word(operands + word(addresses + HEAD).value, -1).value
+    end = operands + read(addresses + HEAD)
+    workspace = read(end, -1)
     thread = call(py.PyEval_SaveThread)
-    while word(tasks).value:
-        task = record_at(Task, word(tasks).value)
+    while read(tasks):
+        task = record_at(Task, read(tasks))
         run_task(task, operands, workspace, first, min(stop, task.tiles), pool)
         tasks += WORD
     call(py.PyEval_RestoreThread, thread)
@@ -102,9 +102,11 @@ def execute_tasks(self: int, arguments: int, count: int) -> int:
 
 
 def _built_in(function: Kernel) -> Callable[..., bytes]:
+    """Compile a kernel, and wrap it as a Python built-in function whose `self` is a `Python`."""
     name = np.frombuffer(f"{function.function.__name__}\0".encode(), np.uint8)
     method = np.array([name.ctypes.data, function.compile().address, METH_FASTCALL, 0], np.int64)
-    c_function("Py_IncRef", None, ctypes.py_object)((name, method, CAPSULE_NAME, TORCH))  # for good
+    in_use = name, method, CAPSULE_NAME, TORCH
+    c_function("Py_IncRef", None, ctypes.py_object)(in_use)  # so that they are never freed
     api = {symbol: c_address(symbol) for symbol in fields(Python) if symbol.startswith("Py")}
     types = {"ndarray": id(np.ndarray), "formatted": id(Formatted), "none": id(NoneType)}
     python = pack_record(Python, **api, **types, name=CAPSULE_NAME, torch=TORCH)
@@ -115,6 +117,7 @@ def _built_in(function: Kernel) -> Callable[..., bytes]:
 
 
 def _on_first_use(*arguments: object) -> bytes:
+    """Stand in for `describe` until that is loaded."""
     load()
     return describe(*arguments)
 
@@ -125,6 +128,7 @@ execute: Callable[..., bytes]
 
 
 def load() -> None:
+    """Compile or load the three built-in functions, unless that has been done."""
     global describe, locate, execute
     if describe is _on_first_use:
         with LOADING:

@@ -7,11 +7,11 @@ from dynops.compiler.pointers import WORD, fields, local_record, record_at
 from dynops.compiler.system import call
 
 # Where things lie in CPython's and NumPy's objects, in bytes.
-HEAD = object.__basicsize__  # it ends with the type; a length or a float's value follows
+HEAD = object.__basicsize__  # an object's head ends with its type; a length or a float follows
 TUPLE_ITEMS, BYTES_DATA = tuple.__basicsize__, bytes.__basicsize__ - 1
 DTYPE_CODES = HEAD + WORD  # one word: the kind, the byte order and the type's number
 DTYPE_ITEMSIZE = HEAD + WORD * (2 if np.__version__.startswith("1.") else 3)
-LOW_HALF = 0xFFFF_FFFF  # of a word, which holds a C int
+LOW_HALF = 0xFFFF_FFFF  # the part of a word that holds a C int
 FAILED = -2  # an answer from `ask`, with an exception set
 
 
@@ -59,11 +59,13 @@ class Python(Record):
     ndarray: int
     formatted: int
     none: int
-    name: int
+    name: int  # a C string: the name of DLPack's capsules
     torch: Torch
 
 
 class Word(Mutable):
+    """One word of memory. As a record, it is exempt from the bounds-checked build's checks."""
+
     value: int
 
 
@@ -80,11 +82,15 @@ class NumpyArray(Record):
 
 
 class FormattedSlots(Record):
+    """The first two slots of a `Formatted` object."""
+
     data: int
     shape: int
 
 
 class DLTensor(Mutable):
+    """DLPack's description of a tensor."""
+
     data: int
     device: int
     rank: int  # in the low half; then 8 bits for the kind, 8 for the size in bits, 16 for the lanes
@@ -94,14 +100,22 @@ class DLTensor(Mutable):
 
 
 def word(address: int, index: int = 0) -> Word:
+    """One word in an array of words, to read or to write."""
     return record_at(Word, address + WORD * index)
 
 
+def read(address: int, index: int = 0) -> int:
+    """The value of a word in an array of words."""
+    return word(address, index).value
+
+
 def type_of(item: int) -> int:
-    return word(item + HEAD, -1).value
+    """The address of a Python object's type."""
+    return read(item + HEAD, -1)
 
 
 def integer(py: Python, item: int, overflow: Word) -> int:
+    """The value of a Python int. `overflow` is set if it does not fit 64 bits."""
     overflow.value = 0
     return call(py.PyLong_AsLongLongAndOverflow, item, overflow)
 
@@ -109,14 +123,15 @@ def integer(py: Python, item: int, overflow: Word) -> int:
 @inline
 def items_of(py: Python, arguments: int, index: int) -> tuple[int, int]:
     """The address of an argument's items, and how many there are."""
-    argument = word(arguments, index).value
+    argument = read(arguments, index)
     if type_of(argument) == py.PyTuple_Type:
-        return argument + TUPLE_ITEMS, word(argument + HEAD).value
+        return argument + TUPLE_ITEMS, read(argument + HEAD)
     return arguments + WORD * index, 1
 
 
 @inline
 def is_plain_tensor(py: Python, item: int) -> bool:
+    """Whether an object is exactly a `Tensor` or a `Parameter`, and of no subclass."""
     return type_of(item) == py.torch.tensor or type_of(item) == py.torch.parameter
 
 
@@ -125,17 +140,19 @@ def is_formatted(py: Python, item: int) -> int:
 
 
 def data_of(item: int) -> NumpyArray:
+    """The NumPy array inside a `Formatted` object."""
     return record_at(NumpyArray, record_at(FormattedSlots, item + HEAD).data + HEAD)
 
 
 def call_python(py: Python, function: int, item: int | None) -> int:
+    """Call a Python function with one argument or none. Returns a new reference, or else 0."""
     (argument := local_record(Word)).value = 0 if item is None else item
     return call(py.PyObject_Vectorcall, function, argument, int(item is not None), 0)
 
 
 @inline
 def ask(py: Python, function: int, item: int | None = None) -> int:
-    """What a Python function answers, as an integer."""
+    """Call a Python function, and return its result as an integer: 0 for None, or else `FAILED`."""
     result, answer = call_python(py, function, item), FAILED
     if result:
         answer = 0 if type_of(result) == py.none else integer(py, result, local_record(Word))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dynops.compiler.pointers import WORD, RecordClass, fields
-from dynops.compiler.records import address
+from dynops.compiler.records import address, float_bits
 from dynops.core.errors import CompileError
 from dynops.core.spec import Formatted
 from dynops.runtime.cpu import call_key, objects
@@ -30,21 +30,21 @@ def _word(place: int, index: int = 0) -> int:
 
 
 def _fields(record: RecordClass, item: object) -> dict[str, int]:
+    """Read the words after an object's head as a record's fields."""
     return {name: _word(id(item) + objects.HEAD, n) for n, name in enumerate(fields(record))}
 
 
 def _readings() -> Iterator[tuple[str, object, object]]:
-    """What is read, its value, and the true one. No pointer is followed before its neighbours."""
+    """Yield what is read, the value that is found, and the true value.
+
+    No pointer is followed until the fields beside it have proved right.
+    """
     head, number, text = objects.HEAD, 1.25, b"12345678"
     items = number, text, None
     yield "an object's type", _word(id(items) + head, -1), id(tuple)
     yield "a tuple's length", _word(id(items) + head), len(items)
     yield "a tuple's first item", _word(id(items) + objects.TUPLE_ITEMS), id(number)
-    yield (
-        "a float's value",
-        _word(id(number) + head),
-        struct.unpack("q", struct.pack("d", number))[0],
-    )
+    yield "a float's value", _word(id(number) + head), float_bits(number)
     yield "the length of bytes", _word(id(text) + head), len(text)
     yield "the data of bytes", ctypes.string_at(id(text) + objects.BYTES_DATA, len(text)), text
 
@@ -61,9 +61,8 @@ def _readings() -> Iterator[tuple[str, object, object]]:
         yield "an array's flag for writing", bool(flag), array.flags.writeable
 
     for dtype in map(np.dtype, ("<f4", ">f4", "c16", "V24")):
-        kind, _, order, _, index = struct.unpack(
-            "cccci", ctypes.string_at(id(dtype) + objects.DTYPE_CODES, WORD)
-        )
+        packed = ctypes.string_at(id(dtype) + objects.DTYPE_CODES, WORD)
+        kind, _, order, _, index = struct.unpack("cccci", packed)
         codes = kind.decode(), order.decode(), index == call_key.NPY_VOID, index
         yield "a dtype's kind", codes, (dtype.kind, dtype.byteorder, dtype.kind == "V", dtype.num)
         size = _word(id(dtype) + objects.DTYPE_ITEMSIZE) & objects.LOW_HALF

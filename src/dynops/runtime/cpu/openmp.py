@@ -1,4 +1,4 @@
-"""Borrowing PyTorch's threads, which spin after their work and would take the cores from ours."""
+"""Borrowing PyTorch's OpenMP pool, whose threads spin after their work and would take our cores."""
 
 import ctypes
 import functools
@@ -9,12 +9,15 @@ from dynops.compiler import Packed, pack_record
 from dynops.core.forking import in_forked_child, may_be_forked
 from dynops.runtime.cpu.dispatch import ThreadPool, join
 
-PAUSE_SOFT = 1  # of OpenMP's omp_pause_resource_t
+PAUSE_SOFT = 1  # OpenMP's omp_pause_soft
 
 
 @functools.cache
 def _torch_pool() -> Packed | None:
-    """PyTorch's threads, or None in a child, where OpenMP may wait for its parent's for ever."""
+    """PyTorch's OpenMP pool, or None if it has none or this may be a child process.
+
+    In a child, OpenMP may wait for ever for its parent's threads.
+    """
     import multiprocessing  # PyTorch has already
 
     if may_be_forked() or multiprocessing.parent_process() is not None:
@@ -32,4 +35,5 @@ in_forked_child(_torch_pool.cache_clear)
 
 
 def openmp_pool(threads: int) -> Packed | None:
+    """PyTorch's OpenMP pool, if it can be used and has at least this many threads."""
     return _torch_pool() if sys.modules["torch"].get_num_threads() >= threads else None

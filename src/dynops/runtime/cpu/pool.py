@@ -1,4 +1,4 @@
-"""The host half of the thread pool: starting workers, and choosing the pool for a run."""
+"""The Python half of the thread pool: starting workers, and choosing the pool for a run."""
 
 import ctypes
 import functools
@@ -17,31 +17,34 @@ NO_THREAD = ctypes.c_ulong(-1).value
 
 
 def c_function(name: str, result: type | None, *arguments: type) -> Callable[..., Any]:
+    """A function of CPython's C API, which is called with the GIL held."""
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
 def c_address(name: str) -> int | None:
+    """The address of a function or an object in CPython's C API."""
     return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
 
 
 def _held_lock() -> int:
+    """The address of a new CPython lock, already acquired."""
     lock: int = c_function("PyThread_allocate_lock", ctypes.c_void_p)()
     c_function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 0)
     return lock
 
 
 def _backoff_fields() -> dict[str, int | None]:
-    return {"backoff": _held_lock(), "acquire_timed": c_address("PyThread_acquire_lock_timed")}
+    return {"nap_lock": _held_lock(), "acquire_timed": c_address("PyThread_acquire_lock_timed")}
 
 
 @functools.cache
 def backoff() -> Packed:
-    """For tiles that wait for each other."""
+    """The `Backoff` record for kernels whose tiles wait for each other."""
     return pack_record(Backoff, **_backoff_fields())
 
 
 class _Workers:
-    """Native threads with no Python state, so exit never waits for them. They are never stopped."""
+    """Our worker threads. They are never stopped, and have no Python state for exit to wait on."""
 
     def __init__(self) -> None:
         self._lock = hold_across_fork(threading.RLock())
@@ -49,11 +52,12 @@ class _Workers:
         in_forked_child(self.forget)
 
     def forget(self) -> None:
+        """Start again with no workers, as a forked child must."""
         self.count = 0
         self.pool = pack_record(ThreadPool, mailboxes=0, parallel=0, join=0)
 
     def grow(self, count: int) -> None:
-        """If the system refuses a thread, callers simply do more of the work themselves."""
+        """Start workers until there are `count`. If one cannot start, callers do its share."""
         main = serve.compile().address
         with self._lock:
             while self.count < count:
@@ -82,6 +86,7 @@ WORKERS = _Workers()
 
 
 def pool_for(threads: int, on_tensors: bool) -> Packed:
+    """The pool for a run: PyTorch's for a call on tensors, if possible, and otherwise our own."""
     if on_tensors and (borrowed := openmp_pool(threads)):
         return borrowed
     if WORKERS.count < threads - 1:

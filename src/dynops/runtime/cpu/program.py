@@ -1,6 +1,7 @@
-"""A call's compiled steps for one layout of its outputs: building them, and the one run path."""
+"""The CPU's back end: building a call's program from its tiling, and running it."""
 
 import logging
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,9 +20,9 @@ from dynops.core.prototype import Call
 from dynops.core.spec import SURE_TO_FIT, Spec, allocate, allocator, check_fits
 from dynops.core.target import CHECKS_BOUNDS
 from dynops.runtime.arrays import NO_TENSOR, Tensor, is_tensor, is_tensor_or_view, unwrap
-from dynops.runtime.backend import ADDRESSABLE, Backend, Program, check_addressable
+from dynops.runtime.backend import ADDRESSABLE, Backend, Program
 from dynops.runtime.cpu import entry
-from dynops.runtime.cpu.arrays import as_array, pin
+from dynops.runtime.cpu.arrays import as_array
 from dynops.runtime.cpu.checking import checked_launch
 from dynops.runtime.cpu.pool import pool_for
 from dynops.runtime.cpu.steps import Runner
@@ -37,13 +38,15 @@ BYTE = np.dtype(np.uint8)
 
 @cache
 def tensors() -> ModuleType:
-    """`runtime.tensors`, which imports PyTorch."""
+    """Import `runtime.tensors`, and with it PyTorch, on first use."""
     module: ModuleType = import_whole("dynops.runtime.tensors")
     return module
 
 
 @dataclass
 class CpuProgram(Program):
+    """A call's compiled steps on the CPU."""
+
     runners: tuple[Runner, ...]
     threads: int
     tasks: Packed | None  # all the steps, if they can run in one native call
@@ -51,13 +54,10 @@ class CpuProgram(Program):
     new_results: Callable[[], object]
     new_tensors: Sequence[Callable[[], Tensor]] = ()  # filled in when it first runs on tensors
 
-    def _check_fits(self) -> None:
-        nbytes = self.workspace_size + sum(spec.nbytes for spec in self.outputs)
-        check_fits(f"{self.name}: the result and the workspace need", nbytes)
-
     def allocate(self, *, as_tensors: bool) -> Sequence[Tensor]:
         if not self.is_small:
-            self._check_fits()
+            nbytes = self.workspace_size + sum(spec.nbytes for spec in self.outputs)
+            check_fits(f"{self.name}: the result and the workspace need", nbytes)
         if not as_tensors:
             return [spec.empty() for spec in self.outputs]
         self.new_tensors = self.new_tensors or [*map(tensors().allocator, self.outputs)]
@@ -78,7 +78,7 @@ class CpuProgram(Program):
             workspace = np.empty(size, BYTE) if self.is_small else allocate(size)
         operands = entry.locate(inputs, outs, workspace)
         start = log.isEnabledFor(logging.DEBUG) and time.perf_counter()
-        # Launched work has a check, and is not among PyTorch's operations.
+        # A stream's work has a check. It runs apart from PyTorch's, so it borrows no threads.
         on_tensors = self.threads > 1 and not check and any(map(is_tensor_or_view, inputs))
         if self.tasks is None:
             for runner in self.runners:
@@ -93,6 +93,8 @@ class CpuProgram(Program):
 
 @dataclass
 class CpuExplanation:
+    """What `plan.explain` tells about a program on the CPU."""
+
     name: str
     tiling: CpuTiling
     tuned: Choices | None = None  # the choices that came from a tuning file
@@ -123,7 +125,7 @@ def _call_each(functions: list[Callable[[], Array]]) -> tuple[Array, ...]:
 def build(
     operator: OpDef, call: Call, outputs: tuple[Spec, ...], threads: int
 ) -> tuple[CpuProgram, CpuExplanation]:
-    check_addressable(operator, call, outputs)
+    """Tile a checked call for the CPU, and compile what it needs."""
     tiling, tuned, device = NOTHING_TO_DO, None, host_device(threads)
     if any(spec.size for spec in outputs):
         tuned = tuned_choices(operator, call, outputs, device)
@@ -149,13 +151,12 @@ def build(
 def _runners(
     operator: OpDef, call: Call, outputs: tuple[Spec, ...], tiling: CpuTiling
 ) -> tuple[Runner, ...]:
+    """Compile a tiling's kernels, and make a runner for each step."""
     entry.load()
     if tiling is NOTHING_TO_DO:
         return ()
     try:
-        launches = [
-            *zip(tiling.steps, operator.implementations["cpu"].kernels(tiling), strict=True)
-        ]
+        steps = [*zip(tiling.steps, operator.implementation("cpu").kernels(tiling), strict=True)]
     except MemoryError as error:
         message = f"{operator.name}: its tables do not fit in memory. {error}"
         raise OutOfMemoryError(message) from None
@@ -163,8 +164,9 @@ def _runners(
         prototype = operator.prototype
         operands = {o.name: (call.inputs.get(o.name), False) for o in prototype.inputs}
         operands |= {o.name: (s, True) for o, s in zip(prototype.outputs, outputs, strict=True)}
-        launches = [(s, checked_launch(operator.name, operands, tiling, s, k)) for s, k in launches]
-    return tuple(Runner.of(step, launch, tiling) for step, launch in launches)
+        checked = partial(checked_launch, operator.name, operands, tiling)
+        steps = [(step, checked(step, launch)) for step, launch in steps]
+    return tuple(Runner.of(step, launch, tiling) for step, launch in steps)
 
 
 class CpuBackend:
@@ -175,7 +177,9 @@ class CpuBackend:
         return not is_tensor(value) or value.is_cpu
 
     def hold(self, values: Sequence[object], gpu_queue: GpuQueue | None) -> None:
-        pin(*values)
+        """Stop tensors from being resized, which would free memory that launched work uses."""
+        for tensor in filter(is_tensor, values):
+            sys.modules["torch"].empty(0, device="cpu").set_(tensor.untyped_storage()).numpy()
 
     def new_gpu_queue(self) -> None:
         return None

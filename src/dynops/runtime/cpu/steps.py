@@ -26,8 +26,11 @@ from dynops.runtime.cpu.tiling import CpuTiling, Step
 from dynops.runtime.queues import Check
 from dynops.runtime.streams import POLL_SECONDS
 
-SLICE_NANOSECONDS = 120e6  # shorter ones would leave threads waiting at each end
+SLICE_NANOSECONDS = 120e6  # shorter slices would leave threads waiting at each end
 ABANDON = Region("abandon", COUNTER_BYTES)  # a watched tiling must have it
+
+# Wraps a run, given its operands and workspace, to check what only the data can show.
+Monitor = Callable[[bytes, int], contextlib.AbstractContextManager[None]]
 
 
 class Launch(NamedTuple):
@@ -35,45 +38,47 @@ class Launch(NamedTuple):
 
     routine: Routine
     arguments: Packed
-    # Wraps a run, given its operands and workspace, to check what only the data can show.
-    monitor: Callable[[bytes, int], contextlib.AbstractContextManager[None]] | None = None
+    monitor: Monitor | None = None
 
 
 def operand_address(operands: bytes, index: int) -> int:
+    """One of the addresses that `entry.locate` gave."""
     return int.from_bytes(operands[index * WORD :][:WORD], sys.byteorder)
 
 
 @dataclass
 class Runner:
-    """Everything is compiled by the time it is made."""
+    """One step of a program, compiled and ready to run."""
 
     task: Packed
     tiles: int
     threads: int
-    nanoseconds: float  # of a tile
-    monitor: Callable[[bytes, int], contextlib.AbstractContextManager[None]] | None
+    nanoseconds: float  # an estimate for one tile
+    monitor: Monitor | None
     abandon: int | None  # the counter's offset, if it is watched
 
     @classmethod
     def of(cls, step: Step, launch: Launch, tiling: CpuTiling) -> "Runner":
         entry.load()
         serve.compile()
+        layout, threads = tiling.workspace, step.threads
         task = pack_record(
             Task,
             routine=launch.routine,
             arguments=launch.arguments,
             tiles=step.tiles,
-            threads=(threads := step.threads),
+            threads=threads,
             nanoseconds=math.floor(min(step.tiles * step.tile_nanoseconds, SLICE_NANOSECONDS)),
             longest_run=1 if step.ordered else step.tiles,
-            scratch_offset=tiling.workspace.shared_bytes,
-            scratch_bytes=tiling.workspace.scratch_bytes,
+            scratch_offset=layout.shared_bytes,
+            scratch_bytes=layout.scratch_bytes,
         )
-        abandon = tiling.offset(ABANDON.name) if tiling.is_watched else None
+        abandon = layout.offset(ABANDON.name) if tiling.is_watched else None
         return cls(task, step.tiles, threads, step.tile_nanoseconds, launch.monitor, abandon)
 
     @property
     def needs_python(self) -> bool:
+        """Whether the step is too long for one native call, or is monitored or watched."""
         is_long = self.tiles * self.nanoseconds > self.threads * SLICE_NANOSECONDS
         return is_long or self.monitor is not None or self.abandon is not None
 
@@ -84,7 +89,7 @@ class Runner:
         return pack_list([self.task]), self.threads * each
 
     def run(self, operands: bytes, check: Check | None = None, on_tensors: bool = False) -> None:
-        """`operands` is from `entry.locate`."""
+        """Run the step in slices. `operands` has the addresses from `entry.locate`."""
         workspace = operand_address(operands, -1)
         with self.monitor(operands, workspace) if self.monitor else contextlib.nullcontext():
             if self.abandon is None:
@@ -100,6 +105,7 @@ class Runner:
             entry.execute(tasks.address, first, first + size, pool and pool.address, operands)
 
     def _watch(self, operands: bytes, abandoned: ctypes.c_int64, check: Check | None) -> None:
+        """Run the step on another thread, and tell it to stop if this thread is interrupted."""
         over, turn = threading.Event(), threading.Lock()  # the turn is held while tiles run
 
         def stop_if_abandoned() -> None:

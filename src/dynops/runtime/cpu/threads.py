@@ -38,6 +38,7 @@ def get_num_threads() -> int:
 
 
 def checked_count(name: str, count: object) -> int:
+    """Check that the argument `name` is a valid number of threads, and return it."""
     if isinstance(count, bool) or not isinstance(count, numbers.Integral):
         raise InvalidTypeError(f"{name}={count!r} must be an integer.")
     if not 1 <= int(count) <= MAX_THREADS:
@@ -47,6 +48,7 @@ def checked_count(name: str, count: object) -> int:
 
 @functools.cache
 def _default() -> int:
+    """The thread limit from the environment, or else the number of usable cores."""
     if ours := os.environ.get("DYNOPS_NUM_THREADS", "").strip():
         if not ours.isdecimal():
             raise InvalidValueError(f"DYNOPS_NUM_THREADS={ours!r} must be a positive integer.")

@@ -11,10 +11,11 @@ from dynops.core.workspace import Layout, Region
 
 # Each thread adds to the caller's time, so the best count grows as the root of the work.
 JOINING_NANOSECONDS = 2000
-NANOSECONDS_PER_THREAD = 30_000  # this much is always worth one more
+NANOSECONDS_PER_THREAD = 30_000  # this much work is always worth one more thread
 
 
 def threads_worth(nanoseconds: float) -> int:
+    """How many threads should share work that would take this long on one."""
     by_root = (nanoseconds / JOINING_NANOSECONDS) ** 0.5
     return math.floor(max(1, by_root, nanoseconds / NANOSECONDS_PER_THREAD))
 
@@ -34,24 +35,24 @@ class Step:
     tile_nanoseconds: float  # a rough estimate; it affects scheduling, never the arithmetic
     max_threads: int = 1
     stages: tuple[str, ...] = ()  # what happens to a tile, in words
-    ordered: bool = False  # tiles then start one by one, and may wait for earlier ones
+    ordered: bool = False  # whether tiles start in order, so that one may wait for earlier ones
 
     @property
     def threads(self) -> int:
-        """As many threads as the work is worth."""
+        """How many threads run the step: as many as its work is worth, within its limits."""
         worth = threads_worth(self.tiles * self.tile_nanoseconds)
         return max(1, min(self.max_threads, self.tiles, worth))
 
 
 @dataclass(frozen=True)
 class CpuTiling:
-    """Operators extend this with whatever their kernels need to know."""
+    """A call's steps and workspace regions. Operators extend it with what their kernels need."""
 
     strategy: str
     why: str
     steps: tuple[Step, ...]
     regions: tuple[Region, ...]
-    is_watched: bool = field(default=False, kw_only=True)  # see steps.py
+    is_watched: bool = field(default=False, kw_only=True)  # run by another thread; see steps.py
 
     @property
     def threads(self) -> int:

@@ -29,7 +29,7 @@ def torch_dtype(dtype: DType) -> torch.dtype:
 
 
 def check_layout(culprit: str, spec: Spec) -> None:
-    """Any tensor passes, but a `Spec` or a C program can describe others."""
+    """Refuse a layout that no tensor could have, but that a `Spec` or a C program can describe."""
     size = spec.dtype.itemsize
     if not spec.dtype.isnative or any(stride < 0 or stride % size for stride in spec.strides):
         raise InvalidValueError(
@@ -39,7 +39,7 @@ def check_layout(culprit: str, spec: Spec) -> None:
 
 
 def tensor_over(memory: Tensor, spec: Spec, offset: int = 0) -> Tensor:
-    """`offset` bytes into a tensor of bytes, and aligned as its elements are."""
+    """View part of a tensor of bytes as a spec. `offset` must suit the elements' alignment."""
     start, size = memory.storage_offset() + offset, spec.dtype.itemsize
     empty = memory.new_empty(0, dtype=torch_dtype(spec.dtype))
     return empty.set_(memory.untyped_storage(), start // size, spec.shape, element_strides(spec))

@@ -25,10 +25,12 @@ IS_INTERPRETED: bool = triton.knobs.runtime.interpret  # as it was when the kern
 
 
 class CudaBackend:
+    """The `Backend` for one GPU."""
+
     kind = "cuda"
 
     def __init__(self, gpu: Gpu) -> None:
-        self.gpu, self.name = gpu, f"cuda:{gpu.index}"
+        self.gpu, self.name = gpu, gpu.name
 
     def holds(self, value: object) -> bool:
         return is_tensor(value) and value.device == self.gpu.device
@@ -53,7 +55,7 @@ class CudaBackend:
     def build(
         self, operator: OpDef, call: Call, outputs: tuple[Spec, ...], threads: int
     ) -> tuple[CudaProgram, CudaExplanation]:
-        return build(self.gpu, self.name, operator, call, outputs)
+        return build(self.gpu, operator, call, outputs)
 
     def hold(self, values: Sequence[object], gpu_queue: GpuQueue | None) -> None:
         assert isinstance(gpu_queue, CudaQueue)
@@ -61,10 +63,11 @@ class CudaBackend:
         self.gpu.hold(filter(self.holds, tensors), gpu_queue.stream)
 
     def new_gpu_queue(self) -> CudaQueue:
-        return CudaQueue(self.gpu, self.name)
+        return CudaQueue(self.gpu)
 
 
 def backend_for(index: int | None) -> CudaBackend:
+    """The back end of the GPU with an index, or for None of PyTorch's current GPU."""
     if not (IS_INTERPRETED or torch.cuda.is_available()):
         raise InvalidValueError(
             "PyTorch sees no GPU. To run the GPU kernels on host tensors, slowly, set "

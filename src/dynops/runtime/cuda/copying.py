@@ -1,6 +1,9 @@
-"""A strided copy in tiles, read along one axis and written along another.
+"""A tiled copy between arrays with any strides, which transposes where it has to.
 
-Elements are copied as integers, which keeps their bits.
+Each program copies one 2-D tile. The tile's columns run along the target's densest axis, and its
+rows along the source's densest of the others. If the source is denser along the rows, the tile is
+read that way and transposed, so that both loads and stores are coalesced. Elements are copied as
+integers, which keeps their bits.
 """
 
 import functools
@@ -25,7 +28,8 @@ from dynops.runtime.cuda.sizes import (
     within_rank,
 )
 
-WIDEST_WORD, OUTER_AXES = 8, 3
+WIDEST_WORD = 8  # bytes
+OUTER_AXES = 3  # one launch walks this many axes, beside the two of a tile
 READ, WRITE = 0, 1
 # Rows and columns of a tile, by whether the source is densest along the rows.
 TILES = {
@@ -44,7 +48,10 @@ def _block(
     FAST: tl.constexpr,
     UNIT: tl.constexpr,
 ) -> "tuple[tl.tensor, tl.tensor]":
-    """Pointers, and their mask. Threads run along the second axis, `UNIT` elements at a time."""
+    """The pointers and the mask for one tile of an array.
+
+    Threads run along the second axis, `UNIT` elements at a time.
+    """
     slow = firsts[0] + tl.arange(0, SLOW)[:, None]
     fast = firsts[1] + tl.arange(0, FAST)[None, :]
     if UNIT > 1:
@@ -56,9 +63,10 @@ def _block(
 
 @triton.jit
 def _in_source_order(
-    pair: "tuple[tl.tensor, tl.tensor]", IS_TURNED: tl.constexpr
+    pair: "tuple[tl.tensor, tl.tensor]", TRANSPOSES: tl.constexpr
 ) -> "tuple[tl.tensor, tl.tensor]":
-    return (pair[1], pair[0]) if IS_TURNED else pair
+    """Swap a (row, column) pair if the source is read transposed."""
+    return (pair[1], pair[0]) if TRANSPOSES else pair
 
 
 @triton.jit
@@ -72,17 +80,18 @@ def _copy(
     writes: "tuple[tl.tensor, tl.tensor]",
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    IS_TURNED: tl.constexpr,
+    TRANSPOSES: tl.constexpr,
     UNIT: tl.constexpr,
 ) -> None:
-    height, width = _in_source_order(lengths, IS_TURNED)
+    """Copy one tile. `firsts` is its corner; `reads` and `writes` are the two arrays' strides."""
+    height, width = _in_source_order(lengths, TRANSPOSES)
     pointers, mask = _block(
-        source, _in_source_order(firsts, IS_TURNED), (height * has_source, width), reads,
-        COLUMNS if IS_TURNED else ROWS, ROWS if IS_TURNED else COLUMNS, UNIT,
+        source, _in_source_order(firsts, TRANSPOSES), (height * has_source, width), reads,
+        COLUMNS if TRANSPOSES else ROWS, ROWS if TRANSPOSES else COLUMNS, UNIT,
     )  # fmt: skip
     values = tl.load(pointers, mask, 0)
     pointers, mask = _block(target, firsts, lengths, writes, ROWS, COLUMNS, UNIT)
-    tl.store(pointers, tl.trans(values) if IS_TURNED else values, mask)
+    tl.store(pointers, tl.trans(values) if TRANSPOSES else values, mask)
 
 
 @triton.jit(do_not_specialize=("source", "target", "has_source"))
@@ -95,9 +104,9 @@ def copy_tiles(
     target_strides: "tuple[tl.tensor, ...]",
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    IS_TURNED: tl.constexpr,
+    TRANSPOSES: tl.constexpr,
 ) -> None:
-    """A tile spans the first two axes. Without a source it writes zeros."""
+    """Copy this program's tile, which spans the first two axes. With no source, write zeros."""
     sides, read, written = revealed(shape), revealed(source_strides), revealed(target_strides)
     down, across = tl.cdiv(sides[0], ROWS).to(tl.int32), tl.cdiv(sides[1], COLUMNS).to(tl.int32)
     tile = tl.program_id(0)
@@ -110,10 +119,9 @@ def copy_tiles(
 
     unit: tl.constexpr = 128 // target.dtype.element_ty.primitive_bitwidth
     lengths, writes = (sides[0], sides[1]), (written[0], written[1])
-    reads = _in_source_order((read[0], read[1]), IS_TURNED)
-    in_units = (
-        reads[0] | writes[0] | lengths[1] | _in_source_order(lengths, IS_TURNED)[1]
-    ) % unit == 0
+    reads = _in_source_order((read[0], read[1]), TRANSPOSES)
+    widths = lengths[1] | _in_source_order(lengths, TRANSPOSES)[1]
+    in_units = (reads[0] | writes[0] | widths) % unit == 0
     if is_aligned(source) & is_aligned(target) & (reads[1] == 1) & (writes[1] == 1) & in_units:
         _copy(
             source,
@@ -125,23 +133,27 @@ def copy_tiles(
             writes,
             ROWS,
             COLUMNS,
-            IS_TURNED,
+            TRANSPOSES,
             unit,
         )
     else:
         _copy(
-            source, target, has_source, firsts, lengths, reads, writes, ROWS, COLUMNS, IS_TURNED, 1
+            source, target, has_source, firsts, lengths, reads, writes, ROWS, COLUMNS, TRANSPOSES, 1
         )
 
 
 def _word(dtype: DType) -> DType:
+    """The integer dtype in which elements of a dtype are copied."""
     return np.dtype(f"i{min(dtype.itemsize, WIDEST_WORD)}")
 
 
 def _ordered_axes(
     axes: Sequence[tuple[int, int, int]],
 ) -> tuple[BatchAxis, BatchAxis, list[BatchAxis]]:
-    """Of the axes but the target's densest, the source's densest; then that one; and the others."""
+    """Choose a tile's row axis and column axis, and list the other axes.
+
+    Each given axis is a length, a stride in the source and a stride in the target.
+    """
     merged = list(merge_axes(*zip(*sorted(axes, key=lambda axis: -axis[2]), strict=True)))
     columns = merged.pop() if merged else BatchAxis(1, (0, 0))
     if not merged:
@@ -155,7 +167,7 @@ def _launch(
     target: Address,
     axes: Sequence[BatchAxis],
     tile: tuple[int, int],
-    is_turned: bool,
+    transposes: bool,
 ) -> GridLaunch:
     shape, size = [axis.length for axis in axes], target.dtype.itemsize
     arguments: dict[str, Argument] = {
@@ -167,7 +179,7 @@ def _launch(
         "target_strides": opaque(axis.strides[WRITE] // size for axis in axes),
         "ROWS": tile[0],
         "COLUMNS": tile[1],
-        "IS_TURNED": is_turned,
+        "TRANSPOSES": transposes,
     }
     programs = ceil_div(shape[0], tile[0]) * ceil_div(shape[1], tile[1]) * math.prod(shape[2:])
     return GridLaunch(copy_tiles, programs, arguments)
@@ -180,15 +192,16 @@ def copy_launches(
     source_strides: Sequence[int],
     target_strides: Sequence[int],
 ) -> list[GridLaunch]:
-    """Strides count bytes."""
+    """The launches that copy an array, or with no source zero it. Strides count bytes."""
     word = _word(target.dtype)
     words = target.dtype.itemsize // word.itemsize, word.itemsize, word.itemsize
     rows, columns, outer = _ordered_axes(
         [*zip(shape, source_strides, target_strides, strict=True), words]
     )
-    is_turned = bool(0 < rows.strides[READ] < columns.strides[READ])
+    transposes = bool(0 < rows.strides[READ] < columns.strides[READ])
     tile = min(
-        TILES[is_turned], key=lambda t: ceil_div(rows.length, t[0]) * ceil_div(columns.length, t[1])
+        TILES[transposes],
+        key=lambda t: ceil_div(rows.length, t[0]) * ceil_div(columns.length, t[1]),
     )
 
     def moved(start: Address, offset: int) -> Address:
@@ -200,19 +213,18 @@ def copy_launches(
             moved(target, written),
             [rows, columns, *walked[::-1]],
             tile,
-            is_turned,
+            transposes,
         )
         for walked, (read, written) in within_rank(outer, OUTER_AXES, 2)
     ]
 
 
 def copy_family(dtype: DType) -> tuple[GridLaunch, ...]:
+    """A launch of each variant of the copy for a dtype, to compile ahead."""
     return _family(_word(dtype))
 
 
 @functools.cache
 def _family(word: DType) -> tuple[GridLaunch, ...]:
     start, axes = Address("", word), [BatchAxis(1, (0, 0))] * (2 + OUTER_AXES)
-    return tuple(
-        _launch(start, start, axes, tile, turned) for turned in TILES for tile in TILES[turned]
-    )
+    return tuple(_launch(start, start, axes, tile, key) for key in TILES for tile in TILES[key])

@@ -3,7 +3,7 @@
 import contextlib
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -16,16 +16,18 @@ from dynops.core import tables
 from dynops.core.dtypes import Array, as_dtype
 from dynops.core.errors import InvalidValueError
 from dynops.core.limits import usable_cores
+from dynops.runtime.cuda.arrays import torch_dtype
 from dynops.runtime.cuda.launch import GpuProperties, JitFunction
 
 LEAST_ARCHITECTURE = 80
 CYCLES_PER_SECOND = 2e9
 
 Options = Mapping[str, object]
+Guard = contextlib.AbstractContextManager[object]
 
 
 class Pointer:
-    """All that Triton asks of a tensor. It costs a tenth of a view."""
+    """An address with a dtype: all that Triton asks of a tensor, at a tenth of a view's cost."""
 
     __slots__ = ("_address", "dtype")
 
@@ -40,10 +42,12 @@ class Burst(NamedTuple):
     """The seconds that some calls took."""
 
     on_gpu: float
-    on_host: float  # to enqueue them
+    on_host: float  # the time that it took to enqueue them
 
 
 class Gpu:
+    """One GPU: its properties, its memory, its streams and its copies of tables."""
+
     is_interpreted = False
 
     def __init__(self, index: int) -> None:
@@ -64,17 +68,21 @@ class Gpu:
         self._open(own.total_memory)
 
     def _open(self, memory_bytes: int) -> None:
-        self.memory_bytes = memory_bytes
-        self._tables: dict[int, Tensor] = {}  # by the identity of the host's
+        self.name, self.memory_bytes = f"cuda:{self.index}", memory_bytes
+        self._tables: dict[int, Tensor] = {}  # by the id of the table on the host
         self._captured: dict[int, Tensor] = {}
         tables.share_with_gpu(memory_bytes)
 
-    def current(self) -> contextlib.AbstractContextManager[object]:
-        """Triton compiles for the current GPU, and launches on its current stream."""
-        guard: contextlib.AbstractContextManager[object] = torch.cuda.device(self.index)
+    def current(self) -> Guard:
+        """A context that makes this GPU the current one.
+
+        Triton compiles for the current GPU, and launches on its current stream.
+        """
+        guard: Guard = torch.cuda.device(self.index)
         return guard
 
     def is_capturing(self) -> bool:
+        """Whether the current stream is capturing a CUDA graph."""
         return bool(torch.cuda.is_current_stream_capturing())
 
     def launch(
@@ -83,7 +91,7 @@ class Gpu:
         kernel.run(*arguments, grid=(programs,), warmup=False, **options)
 
     def compile(self, launches: Sequence[tuple[JitFunction, Sequence[object], Options]]) -> None:
-        """Several at once, where there are several."""
+        """Compile the kernels for some launches, in parallel if there are several."""
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.current())
             if len(launches) > 1:
@@ -96,29 +104,27 @@ class Gpu:
         return torch.empty(nbytes, dtype=torch.uint8, device=self.device)
 
     def send(self, values: Array, target: Tensor) -> None:
-        """In the current stream's order, without waiting for it."""
+        """Copy values to the GPU in the current stream's order, without waiting for the stream."""
         target.copy_(torch.tensor(values, device="cpu").pin_memory(), non_blocking=True)
 
     def fetch(self, tensor: Tensor) -> Array:
-        """A dense copy on the host. It waits for the current stream."""
-        flat = (
-            torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
-            .copy_(tensor.detach())
-            .view(-1)
-        )
+        """Copy a tensor to a dense array on the host. This waits for the current stream."""
+        on_host = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+        flat = on_host.copy_(tensor.detach()).view(-1)
         values: Array = flat.view(torch.uint8).numpy() if len(flat) else np.empty(0, np.uint8)
         return values.view(as_dtype(tensor.dtype)).reshape(tuple(tensor.shape))
 
     def copy(self, target: Tensor | Array, source: Tensor | Array) -> None:
-        """Between the host and the GPU, or on the GPU. It is done when this returns."""
+        """Copy between the host and the GPU, or on the GPU, and wait until that is done."""
         torch.as_tensor(target).copy_(torch.as_tensor(source))
         self.finish()
 
     def finish(self) -> None:
+        """Wait for the current stream's work so far."""
         self.mark(self.current_stream()).synchronize()
 
     def table(self, array: Array) -> Tensor:
-        """A constant's copy here, which is kept for as long as the constant is."""
+        """A constant table's copy on this GPU, which is kept for as long as the table is."""
         if (copy := self._tables.get(id(array))) is None:
             if self.is_capturing():
                 raise InvalidValueError(
@@ -127,31 +133,29 @@ class Gpu:
                 )
             # Another thread's memory is in no graph's pool, and no mode of PyTorch's sees it.
             with ThreadPoolExecutor(1) as helper:
-                copy = self._tables.setdefault(
-                    id(array), helper.submit(self._upload, array).result()
-                )
+                uploaded = helper.submit(self._upload, array).result()
+                copy = self._tables.setdefault(id(array), uploaded)
             weakref.finalize(array, self._tables.pop, id(array), None)
         return copy
 
     def _upload(self, array: Array) -> Tensor:
-        """On a stream of its own, so that it waits for no work of the caller's."""
+        """Copy a table to the GPU on a stream of its own, so that it waits for no other work."""
         stream = self.new_stream()
         with self.current(), self.on_stream(stream):
-            copy = torch.empty(
-                array.shape, dtype=getattr(torch, array.dtype.name), device=self.device
-            )
+            copy = torch.empty(array.shape, dtype=torch_dtype(array.dtype), device=self.device)
             self.send(array, copy)
             self.mark(stream).synchronize()
         return copy
 
     def use_tables(self, copies: Iterable[Tensor]) -> None:
-        """Their memory must outlast the current stream's work, and any graph that reads them."""
+        """Keep tables' memory until the current stream's work is done, or for good in a graph."""
         if self.is_capturing():
             self._captured |= {id(copy): copy for copy in copies}
         else:
             self.hold(copies, self.current_stream())
 
     def hold(self, tensors: Iterable[Tensor], stream: torch.cuda.Stream) -> None:
+        """Keep PyTorch from reusing tensors' memory until a stream has done its work on them."""
         for tensor in tensors:
             tensor.record_stream(stream)
 
@@ -161,19 +165,23 @@ class Gpu:
     def current_stream(self) -> torch.cuda.Stream:
         return torch.cuda.current_stream(self.device)
 
-    @contextlib.contextmanager
-    def on_stream(self, stream: torch.cuda.Stream) -> Iterator[None]:
-        with torch.cuda.stream(stream):
-            yield
+    def on_stream(self, stream: torch.cuda.Stream) -> Guard:
+        guard: Guard = torch.cuda.stream(stream)
+        return guard
 
     def mark(self, stream: torch.cuda.Stream) -> torch.cuda.Event:
+        """Record an event, with a time, after a stream's work so far."""
         return stream.record_event(torch.cuda.Event(enable_timing=True))
 
     def idle(self, seconds: float) -> None:
+        """Keep the current stream busy for about this long."""
         torch.cuda._sleep(int(seconds * CYCLES_PER_SECOND))
 
     def burst(self, calls: Sequence[Callable[[], object]], head_start: float) -> Burst:
-        """Timed by events. The GPU first idles for `head_start` seconds, as the host enqueues."""
+        """Time some calls, by events on the GPU and by the clock on the host.
+
+        The GPU first idles for `head_start` seconds, while the host enqueues them.
+        """
         with self.current():
             self.idle(head_start)
             start, began = self.mark(self.current_stream()), time.perf_counter()

@@ -9,7 +9,7 @@ import dataclasses
 import threading
 import time
 import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from unittest.mock import patch
 
 import numpy as np
@@ -21,7 +21,7 @@ from triton.runtime.interpreter import TensorHandle
 
 from dynops.core.dtypes import Array, as_dtype
 from dynops.core.limits import usable_memory
-from dynops.runtime.cuda.gpu import Gpu, Options
+from dynops.runtime.cuda.gpu import Gpu, Guard, Options
 from dynops.runtime.cuda.launch import GpuProperties, JitFunction
 
 # With so few multiprocessors, programs take several tiles in turn even in a small call.
@@ -31,6 +31,8 @@ _TURN = threading.RLock()  # the interpreter rewrites `triton.language` while it
 
 
 class _Event:
+    """A stand-in for a CUDA event, which is reached as soon as it is made."""
+
     def __init__(self) -> None:
         self._time = time.perf_counter()
 
@@ -38,23 +40,27 @@ class _Event:
         return True
 
     def synchronize(self) -> None:
-        """It was reached when it was made."""
+        """Return at once."""
 
     def elapsed_time(self, end: "_Event") -> float:
         return 1e3 * (end._time - self._time)
 
 
 class _Stream:
+    """A stand-in for a CUDA stream, which never has work pending."""
+
     def wait_event(self, event: _Event) -> None:
-        """Every event has been reached."""
+        """Do nothing, since every event has been reached."""
 
 
 def _numbers(handle: TensorHandle) -> Array:
+    """The values in one of the interpreter's tensors, with bfloat16 as floats."""
     data: Array = handle.data
     return data.view(as_dtype("bfloat16")) if handle.dtype.scalar == tl.bfloat16 else data
 
 
 def _dot(a: TensorHandle, b: TensorHandle, sums: TensorHandle, *_: object) -> TensorHandle:
+    """Replace the interpreter's `tl.dot` with one whose sums do not depend on the tile."""
     left, right, total = _numbers(a).astype(float), _numbers(b).astype(float), sums.data
     step = 1 if total.dtype == np.float64 else DOT_STEP
     for k in range(0, left.shape[-1], step):
@@ -63,6 +69,7 @@ def _dot(a: TensorHandle, b: TensorHandle, sums: TensorHandle, *_: object) -> Te
 
 
 def _cast(source: TensorHandle, kind: tl.dtype) -> TensorHandle:
+    """Replace the interpreter's cast with one that knows bfloat16."""
     is_bfloat = kind.scalar == tl.bfloat16
     stored = interpreter._get_np_dtype(kind)
     values = _numbers(source).astype(as_dtype("bfloat16") if is_bfloat else stored)
@@ -72,7 +79,7 @@ def _cast(source: TensorHandle, kind: tl.dtype) -> TensorHandle:
 def _as_declared(
     executor: interpreter.GridExecutor, arguments: Sequence[object], keywords: object
 ) -> tuple[list[object], object]:
-    """It would give any small integer 32 bits."""
+    """Give 64 bits to each argument that is declared so. The interpreter goes by its value."""
     kinds = executor.fn.__annotations__
     return [
         tl.tensor(TensorHandle(np.array([value], np.int64), tl.int64), tl.int64)
@@ -83,7 +90,10 @@ def _as_declared(
 
 
 def _patching_once(patch_language: Callable[..., object]) -> Callable[..., object]:
-    """The interpreter would do so at each call of a helper, which takes most of its time."""
+    """Make the interpreter patch `triton.language` once for a launch.
+
+    It would do so at each call of a helper, which takes most of its time.
+    """
     scopes: list[types.SimpleNamespace] = []
     seen: set[str] = set()
 
@@ -101,13 +111,15 @@ def _patching_once(patch_language: Callable[..., object]) -> Callable[..., objec
 
 
 class Interpreter(Gpu):
+    """A `Gpu` that runs kernels in Triton's interpreter, on host tensors."""
+
     is_interpreted = True
 
     def __init__(self) -> None:
         self.index, self.device, self.properties = 0, torch.device("cpu"), PROPERTIES
         self._open(usable_memory())
 
-    def current(self) -> contextlib.AbstractContextManager[object]:
+    def current(self) -> Guard:
         return contextlib.nullcontext()
 
     def is_capturing(self) -> bool:
@@ -123,7 +135,7 @@ class Interpreter(Gpu):
             _TURN,
             patch.multiple(builder, create_dot=_dot, cast_impl=_cast, options=settings),
             patch.object(interpreter, "_patch_lang", _patching_once(interpreter._patch_lang)),
-            patch.multiple(  # it would copy tensors to the host and back, but is given addresses
+            patch.multiple(  # the executor would copy tensors to and fro, but it gets addresses
                 interpreter.GridExecutor,
                 _init_args_hst=_as_declared,
                 _restore_args_dev=lambda *_: None,
@@ -133,25 +145,24 @@ class Interpreter(Gpu):
             super().launch(kernel, programs, arguments, options)
 
     def compile(self, launches: Sequence[tuple[JitFunction, Sequence[object], Options]]) -> None:
-        """There is nothing to compile."""
+        """Do nothing, since the interpreter compiles nothing."""
 
     def send(self, values: Array, target: Tensor) -> None:
         target.copy_(torch.tensor(values, device="cpu"))
 
     def hold(self, tensors: Iterable[Tensor], stream: _Stream) -> None:
-        """No work outlasts its call."""
+        """Do nothing, since no work outlasts its call."""
 
     def new_stream(self) -> _Stream:
         return _Stream()
 
     current_stream = new_stream
 
-    @contextlib.contextmanager
-    def on_stream(self, stream: _Stream) -> Iterator[None]:
-        yield
+    def on_stream(self, stream: _Stream) -> Guard:
+        return contextlib.nullcontext()
 
     def mark(self, stream: _Stream) -> _Event:
         return _Event()
 
     def idle(self, seconds: float) -> None:
-        """The host is the GPU, so it cannot get ahead."""
+        """Do nothing, since the host does the GPU's work and cannot get ahead of it."""

@@ -11,7 +11,7 @@ from dynops.core.batches import merge_axes
 from dynops.core.dtypes import Array, DType
 from dynops.core.spec import Spec
 
-LEAST_DOT_SIDE = 16
+LEAST_DOT_SIDE = 16  # `tl.dot` takes no smaller tile
 WIDEST_ACCESS = 16  # bytes. Such loads, and tensor descriptors, need addresses that are so aligned
 
 
@@ -22,7 +22,7 @@ class GpuProperties(NamedTuple):
     architecture: int | str
     warp_size: int
     multiprocessors: int
-    shared_bytes: int  # for one program
+    shared_bytes: int  # the shared memory that one program may use
     name: str = ""
 
     @property
@@ -92,13 +92,13 @@ Argument: TypeAlias = "Buffer | JitFunction | tuple[Argument, ...] | float | str
 
 
 class GridLaunch(NamedTuple):
-    """One run of a kernel over a one-dimensional grid, whose other axes would stop at 65535."""
+    """One run of a kernel. Its grid has one axis, because CUDA's other two stop at 65535."""
 
     kernel: JitFunction
     programs: int
     arguments: Mapping[str, Argument]  # those that the kernel does not take are ignored
     warps: int = 4
-    stages: int = 1  # of software pipelining
+    stages: int = 1  # the depth of software pipelining
     registers: int | None = None  # a cap for each thread, where more programs at once pay
     unaligned: "GridLaunch | None" = None  # runs in its place if an input's address is unaligned
 
@@ -134,6 +134,8 @@ Step: TypeAlias = GridLaunch | ValueCheck | Report
 
 
 class GpuTiling(NamedTuple):
+    """A call's steps on a GPU."""
+
     strategy: str
     why: str
     steps: Sequence[Step]
@@ -143,13 +145,14 @@ class GpuTiling(NamedTuple):
 
 
 class NeedsDense(Exception):
-    """From a tiling that cannot walk this operand. It is asked again, with a dense stand-in."""
+    """A tiling cannot walk this operand's strides. It is asked again, with a dense stand-in."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
 
 def address(name: str, spec: Spec, offset: int = 0) -> Address:
+    """A pointer into the operand `name`, with the dtype of its spec."""
     return Address(name, spec.dtype, offset)
 
 
@@ -158,12 +161,15 @@ def element_strides(spec: Spec) -> tuple[int, ...]:
 
 
 def power_of_two(least: int) -> int:
-    """The next one up. Every side of a Triton tensor is one."""
+    """The smallest power of two from `least` up. Every side of a Triton tensor must be one."""
     return 1 << operator.index(max(least - 1, 0).bit_length())
 
 
 def batch_stride(name: str, spec: Spec, core_axes: int) -> int:
-    """In elements. The kernels walk one batch axis, so the operand's must merge into one."""
+    """The stride, in elements, of an operand's batch axes merged into one.
+
+    The kernels walk one batch axis, so this raises `NeedsDense` if the axes do not merge.
+    """
     rank = spec.ndim - core_axes
     axes = merge_axes(spec.shape[:rank], element_strides(spec)[:rank])
     if len(axes) > 1:

@@ -21,6 +21,7 @@ def spin(
     DEPTH: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
+    """Multiply the same two tiles `steps` times."""
     side, step = tl.arange(0, SIDE), tl.arange(0, DEPTH)
     a = tl.load(memory + side[:, None] * DEPTH + step[None, :])
     b = tl.load(memory + step[:, None] * SIDE + side[None, :])
@@ -32,7 +33,7 @@ def spin(
 
 @functools.cache
 def matrix_peak(gpu: Gpu, dtype: DType) -> float:
-    """In GFLOP/s, at the dtype's full accuracy."""
+    """Measure the matrix unit's peak in GFLOP/s, at a dtype's full accuracy."""
     memory = gpu.empty(SIDE * SIDE * dtype.itemsize).zero_()
     programs = PROGRAMS_PER_MULTIPROCESSOR * gpu.properties.multiprocessors
     pointer = Pointer(memory.data_ptr(), torch_dtype(dtype))

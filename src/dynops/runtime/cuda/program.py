@@ -1,4 +1,4 @@
-"""A call's launches on one GPU, with every pointer as an operand and an offset; and their run."""
+"""A call's program on one GPU: launches whose pointers are an operand and an offset."""
 
 import contextlib
 import logging
@@ -32,28 +32,31 @@ from dynops.runtime.queues import Check
 log = logging.getLogger("dynops.plan")
 
 REGION_ALIGNMENT = 256  # as CUDA aligns its own allocations
-WORKSPACE = -1  # its place among a run's operands
+WORKSPACE = -1  # the workspace's place among a run's operands
 
 
 class Slot(NamedTuple):
     """An argument that points into an operand."""
 
-    place: int  # among the kernel's arguments
+    place: int  # its position among the kernel's arguments
     operand: int
     offset: int
     dtype: torch.dtype
     block: tuple[tuple[int, ...], ...] | None  # a descriptor's shape, strides and block
 
 
-class Enqueue(NamedTuple):
+class BoundLaunch(NamedTuple):
+    """A `GridLaunch` with every argument resolved but the operands' addresses."""
+
     kernel: JitFunction
     programs: int
     arguments: tuple[object, ...]  # with None in each slot
     slots: tuple[Slot, ...]
     options: Options
-    unaligned: "Enqueue | None"
+    unaligned: "BoundLaunch | None"
 
     def filled(self, addresses: Sequence[int]) -> list[object]:
+        """The kernel's arguments, given the address of each operand."""
         arguments = [*self.arguments]
         for place, operand, offset, dtype, block in self.slots:
             pointer = Pointer(addresses[operand] + offset, dtype)
@@ -61,7 +64,7 @@ class Enqueue(NamedTuple):
         return arguments
 
 
-class Inspection(NamedTuple):
+class BoundCheck(NamedTuple):
     """A step on the host, with the place of its operand and the offset of its region."""
 
     step: ValueCheck | Report
@@ -72,6 +75,7 @@ class Inspection(NamedTuple):
 
 @contextlib.contextmanager
 def triton_errors(operator: str) -> Iterator[None]:
+    """Turn Triton's exceptions into ours."""
     try:
         yield
     except InterpreterError as error:
@@ -85,19 +89,17 @@ def triton_errors(operator: str) -> Iterator[None]:
 
 @dataclass
 class CudaProgram(Program):
+    """A call's compiled steps on one GPU. Running it only enqueues them, unless one is a check."""
+
     gpu: Gpu
-    steps: tuple[Enqueue | Inspection, ...]
+    steps: tuple[BoundLaunch | BoundCheck, ...]
     tables: tuple[Tensor, ...]
-    alignments: tuple[tuple[int, int, str], ...]  # an operand, the bytes, and its name
+    alignments: tuple[tuple[int, int, str], ...]  # each operand's place, alignment and name
 
     def allocate(self, *, as_tensors: bool = True) -> list[Tensor]:
+        empty, device = torch.empty_strided, self.gpu.device
         return [
-            torch.empty_strided(
-                spec.shape,
-                element_strides(spec),
-                dtype=torch_dtype(spec.dtype),
-                device=self.gpu.device,
-            )
+            empty(spec.shape, element_strides(spec), dtype=torch_dtype(spec.dtype), device=device)
             for spec in self.outputs
         ]
 
@@ -123,8 +125,8 @@ class CudaProgram(Program):
             if self.tables:
                 gpu.use_tables(self.tables)
             for step in self.steps:
-                if isinstance(step, Inspection):
-                    self._inspect(step, operands, addresses[WORKSPACE])
+                if isinstance(step, BoundCheck):
+                    self._check_on_host(step, operands, addresses[WORKSPACE])
                     continue
                 if step.unaligned and not _are_aligned(step, addresses, len(inputs)):
                     step = step.unaligned
@@ -133,15 +135,16 @@ class CudaProgram(Program):
         return out
 
     def by_kernel(self) -> dict[str, "CudaProgram"]:
-        """For profiling: each kernel's launches as a program of their own."""
-        launches = [step for step in self.steps if isinstance(step, Enqueue)]
+        """Split the launches into one program for each kernel, for profiling."""
+        launches = [step for step in self.steps if isinstance(step, BoundLaunch)]
         return {
             kernel.__name__: replace(self, steps=tuple(s for s in launches if s.kernel is kernel))
             for kernel in (step.kernel for step in launches)
         }
 
-    def _inspect(self, inspection: Inspection, operands: Sequence[Tensor], workspace: int) -> None:
-        (step, operand, offset, beside), gpu = inspection, self.gpu
+    def _check_on_host(self, bound: BoundCheck, operands: Sequence[Tensor], workspace: int) -> None:
+        """Run a `ValueCheck` or a `Report`, as far as a graph's capture allows."""
+        (step, operand, offset, beside), gpu = bound, self.gpu
         given, is_capturing = operands[operand], gpu.is_capturing()
 
         def view(region: Scratch) -> Tensor:
@@ -173,6 +176,7 @@ class CudaProgram(Program):
                 target.fill_(int(value))
 
 
-def _are_aligned(step: Enqueue, addresses: Sequence[int], inputs: int) -> bool:
+def _are_aligned(step: BoundLaunch, addresses: Sequence[int], inputs: int) -> bool:
+    """Whether each of a launch's pointers into an input allows the widest loads."""
     starts = (addresses[s.operand] + s.offset for s in step.slots if 0 <= s.operand < inputs)
     return not any(start % WIDEST_ACCESS for start in starts)

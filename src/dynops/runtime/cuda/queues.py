@@ -9,8 +9,10 @@ from dynops.runtime.queues import Check, Marker, Work
 
 
 class CudaMarker:
-    def __init__(self, gpu_queue: "CudaQueue") -> None:
-        self.gpu_queue, self.event = gpu_queue, gpu_queue.gpu.mark(gpu_queue.stream)
+    """A `Marker` that is a CUDA event."""
+
+    def __init__(self, queue: "CudaQueue") -> None:
+        self.queue, self.event = queue, queue.gpu.mark(queue.stream)
 
     def query(self) -> bool:
         return bool(self.event.query())
@@ -20,18 +22,20 @@ class CudaMarker:
 
     def milliseconds_since(self, earlier: Marker | float) -> float:
         if isinstance(earlier, CudaMarker):
-            if earlier.gpu_queue.gpu is self.gpu_queue.gpu:
+            if earlier.queue.gpu is self.queue.gpu:
                 return float(earlier.event.elapsed_time(self.event))
             earlier = earlier.milliseconds_since(0) / 1e3
         assert isinstance(earlier, float | int)
         return float(
-            1e3 * (self.gpu_queue.opened - earlier) + self.gpu_queue.origin.elapsed_time(self.event)
+            1e3 * (self.queue.opened - earlier) + self.queue.origin.elapsed_time(self.event)
         )
 
 
 class CudaQueue:
-    def __init__(self, gpu: Gpu, device: str) -> None:
-        self.gpu, self.device, self.stream = gpu, device, gpu.new_stream()
+    """A `GpuQueue` that is a CUDA stream."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu, self.device, self.stream = gpu, gpu.name, gpu.new_stream()
         # The same moment on both clocks, because the stream is idle.
         self.origin: torch.cuda.Event = gpu.mark(self.stream)
         self.opened = time.perf_counter()

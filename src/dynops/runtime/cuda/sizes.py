@@ -12,22 +12,26 @@ import triton.language as tl
 
 from dynops.core.batches import BatchAxis
 
-BIAS = tl.constexpr(1 << 48)
+BIAS = tl.constexpr(1 << 48)  # so that every size is positive, and needs 64 bits
 
 
 def opaque(sizes: Iterable[int]) -> tuple[int, ...]:
-    """Always odd, and always of 64 bits, even for a negative stride."""
+    """Encode sizes so that Triton sees nothing special in them. `revealed` decodes them.
+
+    Each code is odd and has 64 bits, even for a negative stride.
+    """
     return tuple([2 * (size + BIAS.value) + 1 for size in sizes])
 
 
 @triton.jit
 def revealed(sizes: "tuple[tl.tensor, ...]") -> "tuple[tl.tensor, ...]":
+    """Decode the sizes that `opaque` encoded."""
     return [(size >> 1) - BIAS for size in sizes]
 
 
 @triton.jit
 def multiple(size: tl.tensor, UNIT: tl.constexpr) -> tl.tensor:
-    """A multiple of `UNIT`, which is a power of two, in a form from which Triton can see that."""
+    """Return a size that is a multiple of `UNIT`, a power of two, so that Triton can see it is."""
     return size // UNIT * UNIT if UNIT > 1 else size
 
 
@@ -38,21 +42,24 @@ def is_aligned(pointer: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def known_aligned(pointer: tl.tensor) -> tl.tensor:
-    """A new value, because a hint on the pointer itself would hold in every branch."""
+    """Return a pointer with a hint that it is aligned to 16 bytes.
+
+    The result is a new value, because a hint on the pointer itself would hold in every branch.
+    """
     return tl.multiple_of(multiple(pointer.to(tl.int64), 16).to(pointer.dtype), 16)
 
 
 def within_rank(
     axes: Sequence[BatchAxis], rank: int, arrays: int
 ) -> Iterator[tuple[list[BatchAxis], list[int]]]:
-    """For a kernel that walks just `rank` axes: its axes and each array's offset, for each launch.
+    """Split a batch into launches of a kernel that walks exactly `rank` axes.
 
-    The host loops over the shortest.
+    Each launch gets its axes and an offset for each array. Missing axes have length 1. If there are
+    too many, the host loops over the shortest.
     """
-    surplus = range(len(axes) - rank)
-    looped = (
-        sorted(range(len(axes)), key=lambda n: axes[n].length)[: len(surplus)] if surplus else []
-    )
+    looped = []
+    if len(axes) > rank:
+        looped = sorted(range(len(axes)), key=lambda n: axes[n].length)[: len(axes) - rank]
     walked = [axis for n, axis in enumerate(axes) if n not in looped]
     walked = [BatchAxis(1, (0,) * arrays)] * (rank - len(walked)) + walked
     for index in itertools.product(*(range(axes[n].length) for n in looped)):
