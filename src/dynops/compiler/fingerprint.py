@@ -15,7 +15,7 @@ import numpy as np
 
 from dynops.compiler.purity import doubtful_names, is_pure
 from dynops.compiler.reach import Walk, home_of, is_authors
-from dynops.compiler.traced import source_of
+from dynops.compiler.traced import Traced, source_of
 
 
 class Unstable(Exception):
@@ -64,6 +64,8 @@ class _PureWalk(Walk):
             self.words.append(item.__code__.co_filename + source_of(item))
 
     def parts_of_unknown(self, item: object) -> object:
+        if type(item) is Traced:  # an `@inline` helper holds nothing but its function
+            return item.function
         if not self.is_in_authors:
             if hasattr(item, "__wrapped__"):
                 return item.__wrapped__

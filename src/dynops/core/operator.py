@@ -37,9 +37,7 @@ class Case:
     inputs: tuple[Spec | str | None, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # for each input's data
-    patterns: Mapping[str, str] = field(
-        default_factory=dict
-    )  # in each input's data, such as "ties"
+    patterns: Mapping[str, str] = field(default_factory=dict)  # in that data, such as "ties"
 
 
 @dataclass(frozen=True)
