@@ -4,11 +4,9 @@ It covers all that the kernel can reach, so an edited helper changes the digest.
 """
 
 import hashlib
-import linecache
 import sys
 import types
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib import resources
 from importlib.resources.abc import Traversable
 
@@ -17,32 +15,15 @@ import numpy as np
 
 from dynops.compiler.purity import doubtful_names, is_pure
 from dynops.compiler.reach import Walk, home_of, is_authors
+from dynops.compiler.traced import Traced, source_of
 
 
 class Unstable(Exception):
     """The kernel reaches something that no fingerprint can stand for, such as a file."""
 
 
-class Traced:
-    """A function that is compiled from its source, which is read before its file can change."""
-
-    def __init__(self, function: Callable[..., object]) -> None:
-        self.function = self.__wrapped__ = function
-        source_of(function)
-
-
-_SOURCES = weakref.WeakKeyDictionary[Callable[..., object], list[str]]()
-
-
-def source_of(function: Callable[..., object]) -> str:
-    """Its whole file as it was when first asked for, be that in a folder, a zip or a notebook."""
-    if function not in _SOURCES:
-        linecache.checkcache(file := function.__code__.co_filename)
-        _SOURCES[function] = linecache.getlines(file, function.__globals__)
-    return "".join(_SOURCES[function])
-
-
 def _sources(folder: Traversable) -> Iterator[bytes]:
+    """The contents of the top-level modules and of the whole compiler, in a fixed order."""
     for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
         if entry.name.endswith(".py"):
             yield entry.read_bytes()
@@ -56,7 +37,10 @@ COMPILER_DIGEST = hashlib.sha256(VERSIONS + b"".join(_sources(resources.files("d
 
 
 def fingerprint(*roots: object) -> str:
-    """Raises `Unstable` if the author's code reaches anything that is not known to be pure."""
+    """A digest of some objects, of all that they reach, and of the compiler's own source.
+
+    Raises `Unstable` if the author's code reaches anything that is not known to be pure.
+    """
     walk = _PureWalk()
     words = walk.through(*roots)
     if walk.names and (doubtful := doubtful_names(walk.names, walk.authors_modules)):
@@ -67,7 +51,10 @@ def fingerprint(*roots: object) -> str:
 
 
 class _PureWalk(Walk):
-    """Our own code is known to be pure, so only what the author's holds is judged."""
+    """A walk that raises `Unstable` where the author's code reaches something impure.
+
+    Our own code is known to be pure, so it is not judged.
+    """
 
     def stand_in(self, item: object) -> None:
         if self.is_in_authors and not is_pure(item):
@@ -77,6 +64,8 @@ class _PureWalk(Walk):
             self.words.append(item.__code__.co_filename + source_of(item))
 
     def parts_of_unknown(self, item: object) -> object:
+        if type(item) is Traced:  # an `@inline` helper holds nothing but its function
+            return item.function
         if not self.is_in_authors:
             if hasattr(item, "__wrapped__"):
                 return item.__wrapped__
