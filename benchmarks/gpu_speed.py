@@ -13,8 +13,8 @@ import triton
 import dynops
 from benchmarks.gpu_timing import copies_of, race
 from dynops.core.measures import median_error, rms_error
-from dynops.ops.audio.spectrogram.filters import mel_matrix
-from dynops.ops.audio.spectrogram.settings import MelDesign
+from dynops.ops.audio.features.filters import mel_matrix
+from dynops.ops.audio.features.settings import MelDesign
 from dynops.runtime.registry import find_operator
 
 DEVICE = "cuda"

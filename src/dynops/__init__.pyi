@@ -1,4 +1,4 @@
-# The public names. One that comes from a module named `op` or `*_op` is a built-in operator,
+# The public names. One that comes from a module named `op` is a built-in operator,
 # and this line is all the registration that it needs.
 from dynops import nn as nn
 from dynops import simd as simd
@@ -8,17 +8,17 @@ from dynops.core.errors import Error as Error
 from dynops.core.spec import Spec as Spec
 from dynops.core.tables import set_table_budget as set_table_budget
 from dynops.kit.define.operator import Operator as Operator
+from dynops.ops.audio.clips import Clips as Clips
+from dynops.ops.audio.fbank.op import fbank as fbank
+from dynops.ops.audio.fbank.streaming import StreamingFbank as StreamingFbank
+from dynops.ops.audio.features.filters import mel_filters as mel_filters
 from dynops.ops.audio.istft.op import istft as istft
 from dynops.ops.audio.istft.streaming import StreamingIstft as StreamingIstft
-from dynops.ops.audio.spectrogram.fbank_op import fbank as fbank
-from dynops.ops.audio.spectrogram.filters import mel_filters as mel_filters
-from dynops.ops.audio.spectrogram.mfcc_op import mfcc as mfcc
-from dynops.ops.audio.spectrogram.op import log_mel as log_mel
+from dynops.ops.audio.log_mel.op import log_mel as log_mel
+from dynops.ops.audio.log_mel.streaming import StreamingLogMel as StreamingLogMel
+from dynops.ops.audio.mfcc.op import mfcc as mfcc
 from dynops.ops.audio.spectrogram.op import spectrogram as spectrogram
-from dynops.ops.audio.spectrogram.streaming import StreamingFbank as StreamingFbank
-from dynops.ops.audio.spectrogram.streaming import StreamingLogMel as StreamingLogMel
-from dynops.ops.audio.stft.chunking import frame_count as frame_count
-from dynops.ops.audio.stft.clips import Clips as Clips
+from dynops.ops.audio.stft.counting import frame_count as frame_count
 from dynops.ops.audio.stft.op import stft as stft
 from dynops.ops.audio.stft.streaming import StreamingStft as StreamingStft
 from dynops.ops.convert_layout.op import convert_layout as convert_layout

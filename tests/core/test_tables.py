@@ -7,7 +7,7 @@ import pytest
 
 import dynops
 from dynops.core import limits, tables
-from dynops.ops.audio.stft.windows import named_window
+from dynops.ops.audio.framing.windows import named_window
 from tests.support import assert_same_bits, random
 
 

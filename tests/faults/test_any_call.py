@@ -12,7 +12,7 @@ import dynops
 from dynops import Spec
 from dynops.core.spec import spec_of
 from dynops.kit.verify.accuracy import exact_results
-from dynops.ops.audio.stft.settings import PAD_MODES
+from dynops.ops.audio.framing.settings import PAD_MODES
 from dynops.runtime.registry import BUILT_IN, find_operator
 from tests.support import THOROUGH, assert_same_bits, four_ulp, guarded, random
 

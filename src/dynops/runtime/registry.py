@@ -11,7 +11,7 @@ from dynops.core.errors import InvalidValueError, MissingArgumentError
 from dynops.core.forking import import_whole
 from dynops.core.operator import Authored, OpDef
 
-BUILT_IN = {name: home for name, home in dynops._HOMES.items() if home.endswith((".op", "_op"))}
+BUILT_IN = {name: home for name, home in dynops._HOMES.items() if home.endswith(".op")}
 
 Source = str | os.PathLike[str]
 

@@ -13,11 +13,11 @@ from dynops.cli.io.recording import Recording
 from dynops.core.dtypes import Array, DType
 from dynops.core.errors import FileError, InvalidValueError
 from dynops.core.spec import Spec
-from dynops.ops.audio.spectrogram import presets, settings
-from dynops.ops.audio.spectrogram.features import Features
-from dynops.ops.audio.spectrogram.filters import MelDesign, fitting_n_fft
-from dynops.ops.audio.stft import settings as stft
-from dynops.ops.audio.stft.chunking import ENDLESS, Chunker, bound
+from dynops.ops.audio.features import presets, settings
+from dynops.ops.audio.features.filters import MelDesign, fitting_n_fft
+from dynops.ops.audio.features.pipeline import Features
+from dynops.ops.audio.framing import settings as stft
+from dynops.ops.audio.framing.chunking import ENDLESS, Chunker, bound
 from dynops.runtime.registry import find_operator
 
 MAX_BLOCK_BINS = 1 << 19  # in the frames that are held at once; a short hop gives very many
@@ -57,7 +57,7 @@ class Recipe:
 
     def _resolve(self, arguments: Mapping[str, object]) -> Features:
         call, _ = bound(find_operator(self.name), self.name, ENDLESS, arguments)
-        return Features(stft.resolve(call), 1) if self.name == "stft" else settings.resolve(call)
+        return settings.resolve(call)
 
     def compile(self, rate: int | None, x: Array, arguments: Mapping[str, object]) -> None:
         """So that it is outside the timing."""

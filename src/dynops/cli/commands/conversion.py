@@ -19,9 +19,9 @@ from dynops.cli.io.sound import mixed_down, open_recording, resampled
 from dynops.cli.io.targets import Contents, Output, Rules, Source
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError
-from dynops.ops.audio.spectrogram.features import LOG_FACTORS, Features
-from dynops.ops.audio.spectrogram.filters import MelDesign, corners
-from dynops.ops.audio.spectrogram.presets import WHISPER_RATE
+from dynops.ops.audio.features.filters import MelDesign, corners
+from dynops.ops.audio.features.pipeline import LOG_FACTORS, Features
+from dynops.ops.audio.features.presets import WHISPER_RATE
 
 
 class Preparation(NamedTuple):

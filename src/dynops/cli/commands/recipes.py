@@ -6,10 +6,10 @@ import dynops
 from dynops.cli.commands.analysis import Recipe
 from dynops.cli.commands.options import DEFAULT_N_FFT, Feature
 from dynops.core.errors import InvalidValueError
-from dynops.ops.audio.spectrogram.presets import FIX_N_FFT, WHISPER, WHISPER_RATE
-from dynops.ops.audio.stft.chunking import ENDLESS, bound
+from dynops.ops.audio.features.presets import FIX_N_FFT, WHISPER, WHISPER_RATE
+from dynops.ops.audio.framing.chunking import ENDLESS, bound
+from dynops.ops.audio.framing.settings import resolve
 from dynops.ops.audio.stft.op import STFT
-from dynops.ops.audio.stft.settings import resolve
 from dynops.runtime.registry import find_operator
 
 DEFAULTS = {"window": "hann", "center": True, "pad_mode": "reflect"}

@@ -6,9 +6,9 @@ import numpy as np
 
 from dynops.core.dtypes import Array, DType
 from dynops.core.errors import InvalidValueError
+from dynops.ops.audio.framing.settings import LengthRule, check_lengths
+from dynops.ops.audio.framing.windows import named_window
 from dynops.ops.audio.istft.settings import Overlap
-from dynops.ops.audio.stft.settings import LengthRule, check_lengths
-from dynops.ops.audio.stft.windows import named_window
 
 LEAST_WEIGHT = 1e-11  # PyTorch's
 MAX_REMEMBERED_BYTES = 1 << 16  # of a window

@@ -16,10 +16,11 @@ from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.operator import Case, OpDef, Refusal, Samples
 from dynops.core.prototype import Attribute, Call, Operand
 from dynops.core.spec import Spec, check_fits, is_symbolic, spec_of
+from dynops.ops.audio.framing.parameters import N_FFT, RESULT, Hop, Lengths, Window, WinLength
+from dynops.ops.audio.framing.reference import fft_flops
+from dynops.ops.audio.framing.windows import named_window
 from dynops.ops.audio.istft import envelope
 from dynops.ops.audio.istft.settings import IstftSettings, resolve, resolve_adjoint
-from dynops.ops.audio.stft.op import N_FFT, RESULT, Hop, Lengths, Window, WinLength, fft_flops
-from dynops.ops.audio.stft.windows import named_window
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike, conversion_errors, is_tensor
 
 PAIRS_HINT = "If a last axis of 2 holds the parts, pass spec[..., 0] + 1j * spec[..., 1]."

@@ -6,7 +6,7 @@ from dynops.core.dtypes import DType, compute_dtype
 from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
-from dynops.ops.audio.stft.settings import check_window
+from dynops.ops.audio.framing.settings import check_window
 
 
 @dataclass(frozen=True)

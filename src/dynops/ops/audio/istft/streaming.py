@@ -7,10 +7,10 @@ import numpy as np
 from dynops.core.dtypes import Array, as_dtype, complex_dtype, compute_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.spec import Spec, ceil_div, check_fits
+from dynops.ops.audio.framing.chunking import bound
+from dynops.ops.audio.framing.parameters import WindowLike
 from dynops.ops.audio.istft.op import ISTFT
 from dynops.ops.audio.istft.settings import resolve
-from dynops.ops.audio.stft.chunking import bound
-from dynops.ops.audio.stft.op import WindowLike
 from dynops.runtime.arrays import ArrayT, NumpyLike, is_tensor
 from dynops.runtime.calls import dispatcher_of
 from dynops.runtime.cpu.arrays import as_array, like

@@ -5,10 +5,10 @@ from torch.nn.functional import pad
 
 from dynops.bindings.torch.binding import Backward, Gradients
 from dynops.core.operator import Derivative
+from dynops.ops.audio.framing.torch import Options, beside, frame_weights, window_gradient
 from dynops.ops.audio.istft.op import stft_adjoint
 from dynops.ops.audio.istft.settings import resolve, resolve_adjoint
 from dynops.ops.audio.stft.op import stft
-from dynops.ops.audio.stft.torch import Options, beside, frame_weights, window_gradient
 
 
 def adjoint_backward(given: Backward) -> Gradients:

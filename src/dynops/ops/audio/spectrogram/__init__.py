@@ -1,1 +1,1 @@
-"""Spectrograms and log-mel features: the STFT's stages, with another epilogue."""
+"""The power or magnitude spectrogram."""

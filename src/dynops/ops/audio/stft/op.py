@@ -2,50 +2,28 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Annotated
 
-import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-
 from dynops.bindings.functions import one_call
-from dynops.core.dtypes import COMPLEXES, INTEGERS, REALS, Array, complex_dtype, compute_dtype
+from dynops.core.dtypes import Array, complex_dtype, compute_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.operator import Case, OpDef, Refusal, Samples
-from dynops.core.prototype import Attribute, Call, Operand
-from dynops.core.spec import Spec, c_strides, spec_of
-from dynops.ops.audio.stft.settings import NUMPY_PAD_MODES, PAD_MODES, StftSettings, resolve
-from dynops.ops.audio.stft.windows import WINDOWS, named_window, spelled
-from dynops.ops.fourier.radices import MAX_LENGTH
+from dynops.core.prototype import Attribute, Call
+from dynops.core.spec import Spec, c_strides
+from dynops.ops.audio.framing.parameters import (
+    N_FFT,
+    PAD_MODE,
+    RESULT,
+    SIGNAL,
+    Hop,
+    Lengths,
+    Window,
+    WinLength,
+)
+from dynops.ops.audio.framing.reference import clip_by_clip, flops, spectra_of
+from dynops.ops.audio.framing.settings import resolve
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
-
-PCM_HINT = "Convert it first; for 16-bit PCM, x.astype('float32') / 32768."
-PEERS_SIGNALS = "input", "y", "waveform", "audio"
-SIGNAL = Operand(REALS + COMPLEXES, min_rank=1, dtype_hint=PCM_HINT, known_as=PEERS_SIGNALS)
-WINDOW = Operand(
-    REALS + COMPLEXES,
-    min_rank=1,
-    max_rank=1,
-    presets=(*WINDOWS,),
-    spelling=spelled,
-    known_as=("window_fn",),
-)
-RESULT = Operand(("float32", "float64", *COMPLEXES))
-N_FFT = Attribute(minimum=1, maximum=MAX_LENGTH, known_as=("nfft", "fft_length"))
-PAD_MODE = Attribute(
-    choices=PAD_MODES,
-    aliases=tuple((b, a) for a, b in NUMPY_PAD_MODES.items()),
-    is_used=lambda given: any(map(given.get, ("center", "padding", "preset"))),
-)
-
-WindowLike = ArrayLike | str | tuple[str, *tuple[float, ...]] | Callable[[int], ArrayLike] | None
-Window = Annotated[WindowLike, WINDOW]
-# A list is read as float64.
-Lengths = Annotated[ArrayLike | None, Operand((*INTEGERS, "float64"), may_be_on_host=True)]
-Hop = Annotated[int | None, Attribute(minimum=1, known_as=("hop", "hop_size", "frame_step"))]
-WinLength = Annotated[int | None, Attribute(minimum=1, known_as=("win_size", "nperseg"))]
 
 
 @one_call
@@ -105,65 +83,8 @@ def infer(call: Call) -> tuple[Spec, ...]:
     return (Spec((*shape, 2), real, (*strides, part)),)
 
 
-def fft_flops(frames: int, n_fft: int, is_real: bool) -> int:
-    """By the usual convention: 5 n log2(n) for a complex FFT, half that for a real one."""
-    return round(frames * (2.5 if is_real else 5) * n_fft * math.log2(n_fft))
-
-
-def flops(s: StftSettings) -> int:
-    return fft_flops(math.prod(s.batch) * s.frames, s.n_fft, s.is_real)
-
-
 def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
     return (clip_by_clip(resolve(call), inputs, spectra_of),)
-
-
-def clip_by_clip(
-    s: StftSettings,
-    inputs: Mapping[str, Array],
-    compute: Callable[[StftSettings, Mapping[str, Array]], Array],
-    pad_value: float = 0,
-) -> Array:
-    """Each signal as if it were alone, and then frames of `pad_value`."""
-    if s.is_silenced:
-        is_known = np.arange(s.length) < inputs["lengths"][..., None]
-        inputs = {**inputs, "x": np.where(is_known, inputs["x"], 0)}
-    whole = compute(replace(s, lengths=None), inputs)
-    if not s.lengths or s.is_silenced:
-        return whole
-    result = np.full_like(whole, pad_value)
-    for index in np.ndindex(s.batch):
-        length = int(inputs["lengths"][index])
-        if length and (frames := (length - s.covered) // s.hop + 1) > 0:
-            x = inputs["x"][index][:length]
-            alone = replace(s, signal=spec_of(x), lengths=None, frames=frames)
-            result[index][:, :frames] = compute(alone, {**inputs, "x": x})
-    return result
-
-
-def frames_of(s: StftSettings, x: Array) -> Array:
-    """Shape (..., frames, samples)."""
-    if not s.frames:
-        return np.zeros((*s.batch, 0, s.width), x.dtype)
-    signal = s.padded(x, max(s.pad, 0), max(s.pad_after, 0))
-    windows = sliding_window_view(signal[..., max(-s.pad, 0) :], s.width, axis=-1)
-    return np.asarray(windows[..., :: s.hop, :][..., : s.frames, :])
-
-
-def spectra_of(s: StftSettings, inputs: Mapping[str, Array], frames: Array | None = None) -> Array:
-    frames = frames_of(s, inputs["x"]) if frames is None else frames
-    window = named_window(s.window, s.win_length) if isinstance(s.window, str) else inputs["window"]
-    weights = np.zeros(s.width, np.result_type(frames, np.complex64))
-    weights[s.window_start : s.window_start + s.win_length] = window
-    if s.has_unit_window:
-        weights /= np.linalg.norm(weights)
-    if s.preparation:  # whose faint bins show an FFT's rounding. Unscaled, NumPy's is in float64
-        spectra = np.fft.fft(frames * weights, s.n_fft, norm="forward") * s.n_fft
-    else:
-        spectra = np.fft.fft(frames * weights, norm="ortho" if s.normalized else None)
-    # NumPy 1 gives complex128, whatever it is given.
-    spectra = spectra[..., : s.bins].swapaxes(-1, -2).astype(weights.dtype, copy=False)
-    return spectra if s.return_complex else np.stack([spectra.real, spectra.imag], axis=-1)
 
 
 def _case(x: Spec | None, window: Spec | str | None = None, **attributes: object) -> Case:

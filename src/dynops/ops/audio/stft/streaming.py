@@ -1,138 +1,12 @@
-"""Transforming the chunks of a signal as they arrive."""
+"""The STFT of a signal that comes in chunks."""
 
-import copy
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from dataclasses import replace
 
-import numpy as np
-
-from dynops.core.dtypes import Array, as_dtype
-from dynops.core.errors import InvalidValueError
-from dynops.core.operator import OpDef
-from dynops.core.prototype import Call
-from dynops.core.spec import Spec, check_fits
-from dynops.ops.audio.stft.chunking import ENDLESS, Chunker, bound
-from dynops.ops.audio.stft.op import STFT, WindowLike
-from dynops.ops.audio.stft.preparation import seed_after
-from dynops.ops.audio.stft.settings import (
-    StftSettings,
-    check_time_is_last,
-    resolve,
-    unpadded_attributes,
-)
-from dynops.runtime.arrays import ArrayT, NumpyLike, is_tensor
-from dynops.runtime.calls import dispatcher_of
-from dynops.runtime.cpu.arrays import as_array, like
-
-
-class FrameStream:
-    """An operator on frames, for a signal that comes in chunks."""
-
-    _operator: ClassVar[OpDef]
-    _is_by_frame: ClassVar[bool] = False
-
-    def _open(
-        self, s: StftSettings, call: Call, inputs: Sequence[Array | str | None], dtype: object
-    ) -> None:
-        attributes = self._operator.prototype.attributes
-        given = {**call.given, **unpadded_attributes(s)}
-        self._settings, self._inputs, self._dtype = s, tuple(inputs), as_dtype(dtype)
-        self._values = tuple(given.get(each.name) for each in attributes)
-        is_dithered = s.preparation and s.preparation.dither
-        self._seed_place = is_dithered and [each.name for each in attributes].index("seed")
-        self._start_again()
-        for frames in (2, 1):  # which compiles
-            self._run(np.zeros(s.width + (frames - 1) * min(s.hop, s.width), self._dtype))
-        self._start_again()
-
-    @property
-    def delay(self) -> int:
-        """In samples: frame t comes once `t * hop + delay` have been pushed.
-
-        The first also waits for the samples that its padding mirrors.
-        """
-        return self._settings.width - self._settings.pad
-
-    def __getstate__(self) -> dict[str, object]:
-        """A copy goes on by itself, from the same point of the signal."""
-        return vars(self) | {"_chunker": copy.copy(self._chunker)}
-
-    def _start_again(self) -> None:
-        self._chunker, self._frames = Chunker(self._settings), 0
-        self._first: object = None  # an empty chunk like the first that had samples
-        self._usual: tuple[object, ...] = ()  # the shape and dtype of the last chunk to be checked
-        self._nothing: Spec | None = None  # a result with no frames
-
-    def _begin(self, chunk: object, samples: Array) -> None:
-        name, batch = self._settings.operator, samples.shape[:-1]
-        if not samples.ndim:
-            raise InvalidValueError(
-                f"{name}: a chunk needs a last axis of time, but is one number."
-            )
-        if (held := self._chunker.held) is None or held.shape[:-1] != batch:
-            check_time_is_last(self._settings, "this chunk", samples.shape, is_chunk=True)
-        none = self._run(np.empty((0, self._settings.width), samples.dtype))
-        self._start_again()
-        shape = [*none.shape[1:]]
-        shape[0 if self._is_by_frame else 1] = 0
-        self._nothing = Spec((*batch, *shape), none.dtype)
-        self._first = like(chunk, np.empty(0)) if is_tensor(chunk) else None
-
-    def push(self, chunk: ArrayT | NumpyLike) -> ArrayT:
-        """Take the next samples, shape (..., time). Returns the frames that they complete.
-
-        The first chunk with any samples sets the dtype and the batch's shape.
-        """
-        if type(chunk) is np.ndarray and (chunk.shape, chunk.dtype) == self._usual:
-            samples = chunk
-        else:
-            samples = self._checked(chunk)
-        return self._transform(self._chunker.push(samples))  # type: ignore[return-value]
-
-    def _checked(self, chunk: object) -> Array:
-        samples, held = as_array(chunk, self._settings.operator, "chunk"), self._chunker.held
-        check_fits(f"{self._settings.operator}: a copy of this chunk needs", samples.nbytes)
-        if held is None or not held.shape[-1]:
-            if isinstance(chunk, list | tuple) and not samples.size:  # which has no dtype
-                samples = samples.astype(self._dtype)
-            self._begin(chunk, samples)
-            return samples
-        if samples.ndim and not samples.shape[-1]:
-            return held[..., :0]
-        is_alike = samples.dtype == held.dtype or samples.dtype.name == held.dtype.name
-        if samples.ndim and is_alike and samples.shape[:-1] == held.shape[:-1]:
-            self._usual = samples.shape, held.dtype
-            return samples.astype(held.dtype, copy=False)  # it may have the other byte order
-        raise InvalidValueError(
-            f"{self._settings.operator}: this chunk is {samples.dtype} of shape {samples.shape}, "
-            f"but the signal is {held.dtype} with a batch of {held.shape[:-1]}. "
-            "Call flush() to start another."
-        )
-
-    def flush(self) -> Any:
-        """End the signal, and return its last frames. The next push starts another signal."""
-        if self._chunker.held is None:
-            self.push(np.empty(0, self._dtype))
-        try:
-            return self._transform(self._chunker.finish())
-        finally:
-            self._start_again()
-
-    def _run(self, stretch: Array) -> Array:
-        values = self._values
-        if place := self._seed_place:
-            s = self._settings
-            assert s.preparation
-            seed = seed_after(s.preparation.seed, self._frames)
-            values = *values[:place], seed, *values[place + 1 :]
-            self._frames += (stretch.shape[-1] - s.width) // s.hop + 1
-        return dispatcher_of(self._operator).run((stretch, *self._inputs), values)  # type: ignore[return-value]
-
-    def _transform(self, stretch: Array) -> object:
-        if not stretch.shape[-1]:
-            assert self._nothing
-            return like(self._first, self._nothing.empty())
-        return self._run(stretch) if self._first is None else like(self._first, self._run(stretch))
+from dynops.ops.audio.framing.chunking import ENDLESS, bound
+from dynops.ops.audio.framing.parameters import WindowLike
+from dynops.ops.audio.framing.settings import resolve
+from dynops.ops.audio.framing.streaming import FrameStream
+from dynops.ops.audio.stft.op import STFT
 
 
 class StreamingStft(FrameStream):
@@ -164,4 +38,4 @@ class StreamingStft(FrameStream):
             name: value for name, value in locals().items() if name not in ("self", "dtype")
         }
         call, inputs = bound(STFT, "StreamingStft", ENDLESS, keywords)
-        self._open(resolve(call, "StreamingStft"), call, inputs, dtype)
+        self._open(resolve(replace(call, operator="StreamingStft")), call, inputs, dtype)

@@ -13,19 +13,19 @@ from dynops.core.batches import merge_axes
 from dynops.core.dtypes import Array, DType
 from dynops.core.spec import Spec
 from dynops.core.tables import table
-from dynops.ops.audio.istft import envelope
-from dynops.ops.audio.istft.cpu.overlap_add import Synthesis, overlap_add
-from dynops.ops.audio.istft.cpu.tiling import IstftTiling
-from dynops.ops.audio.istft.settings import IstftSettings
-from dynops.ops.audio.stft.cpu.batch import ALL_ALIKE
-from dynops.ops.audio.stft.cpu.framing import NO_BOOST, WINDOW
-from dynops.ops.audio.stft.cpu.launches import (
+from dynops.ops.audio.framing.cpu.batch import ALL_ALIKE
+from dynops.ops.audio.framing.cpu.frames import NO_BOOST, WINDOW
+from dynops.ops.audio.framing.cpu.launches import (
     STAGE_LISTS,
     prefetch_steps,
     spectrum_stages,
     window_launch,
 )
-from dynops.ops.audio.stft.cpu.samples import SampleFormat, Widening
+from dynops.ops.audio.framing.cpu.samples import SampleFormat, Widening
+from dynops.ops.audio.istft import envelope
+from dynops.ops.audio.istft.cpu.overlap_add import Synthesis, overlap_add
+from dynops.ops.audio.istft.cpu.tiling import IstftTiling
+from dynops.ops.audio.istft.settings import IstftSettings
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.cpu.complexes import Weighting
 from dynops.ops.fourier.cpu.stages import BinLayout

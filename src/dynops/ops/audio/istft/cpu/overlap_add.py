@@ -11,9 +11,9 @@ Lengths here count real numbers: a complex sample is two.
 from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, simd
 from dynops.compiler.pointers import as_int64, local_pointers, local_record
 from dynops.compiler.simd import VectorType
+from dynops.ops.audio.framing.cpu.batch import ALL_ALIKE
+from dynops.ops.audio.framing.cpu.samples import SampleFormat, copy_samples
 from dynops.ops.audio.istft.cpu.mirroring import SpectrumForm, conjugate, mirror, tangle
-from dynops.ops.audio.stft.cpu.batch import ALL_ALIKE
-from dynops.ops.audio.stft.cpu.samples import SampleFormat, copy_samples
 from dynops.ops.fourier.cpu.complexes import load_interleaved
 from dynops.ops.fourier.cpu.stages import MAX_FRAMES, FrameTile, Stage, run_stages
 from dynops.runtime.cpu.batches import Axis, locate

@@ -8,10 +8,10 @@ from dynops.core.device import Device
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, aligned, ceil_div, odd_lines
 from dynops.core.workspace import Region
+from dynops.ops.audio.framing.cpu.strategies import choose_schedule
+from dynops.ops.audio.framing.cpu.tiling import affordable_threads, window_step
 from dynops.ops.audio.istft.cpu.mirroring import SpectrumForm
 from dynops.ops.audio.istft.settings import IstftSettings, resolve, resolve_adjoint
-from dynops.ops.audio.stft.cpu.strategies import choose_schedule
-from dynops.ops.audio.stft.cpu.tiling import affordable_threads, window_step
 from dynops.ops.fourier.cpu.schedule import Schedule
 from dynops.runtime.cpu.tiling import CpuTiling, Step
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from dynops.ops.audio.stft.cuda.framing import length_and_frames
+from dynops.ops.audio.framing.cuda.frames import length_and_frames
 from dynops.ops.fourier.cuda.registers import look_up
 from dynops.ops.fourier.cuda.transform import untangled
 from dynops.runtime.cuda.tuples import (

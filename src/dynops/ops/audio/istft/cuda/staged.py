@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from dynops.ops.audio.framing.cuda.staged import block_of_frame, transformed
 from dynops.ops.audio.istft.cuda.fused import SIZES
 from dynops.ops.audio.istft.cuda.overlap_add import (
     Signal,
@@ -12,7 +13,6 @@ from dynops.ops.audio.istft.cuda.overlap_add import (
     tangled_bins,
     weighted,
 )
-from dynops.ops.audio.stft.cuda.staged import block_of_frame, transformed
 from dynops.runtime.cuda.tuples import conjugate, constant, load_number, scaled, store_number, times
 
 

@@ -8,12 +8,12 @@ from dynops.core.dtypes import Array, parts
 from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
+from dynops.ops.audio.framing.cuda.tiling import INT64
+from dynops.ops.audio.framing.cuda.windows import frame_window, window_parts
 from dynops.ops.audio.istft import envelope
 from dynops.ops.audio.istft.cuda.fused import istft_fused
 from dynops.ops.audio.istft.cuda.staged import add_frames, gather_bins, window_frames
 from dynops.ops.audio.istft.settings import IstftSettings, Overlap, resolve, resolve_adjoint
-from dynops.ops.audio.stft.cuda.tiling import INT64
-from dynops.ops.audio.stft.cuda.windows import frame_window, window_parts
 from dynops.ops.fourier.cuda.passes import StagedPasses
 from dynops.ops.fourier.cuda.schedule import (
     CHOICES,

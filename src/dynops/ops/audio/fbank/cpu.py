@@ -1,0 +1,3 @@
+"""`fbank` on a CPU, as for the other feature operators."""
+
+from dynops.ops.audio.features.cpu import FEATURES as FBANK  # noqa: F401

@@ -1,0 +1,3 @@
+"""`fbank` on a GPU, as for the other feature operators."""
+
+from dynops.ops.audio.features.cuda import FEATURES as FBANK  # noqa: F401

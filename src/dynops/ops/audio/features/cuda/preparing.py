@@ -1,0 +1,95 @@
+"""Kaldi's preparation of frames, which leaves them side by side in the workspace."""
+
+import triton
+import triton.language as tl
+
+from dynops.ops.audio.framing import preparation
+from dynops.ops.audio.framing.cuda.frames import SIZES, Clip, length_and_frames
+from dynops.runtime.cuda.tuples import constant
+
+(SHIFT_1, FACTOR_1), (SHIFT_2, FACTOR_2) = (map(tl.constexpr, each) for each in preparation.MIXERS)
+NOISE_MEAN = tl.constexpr(preparation.NOISE_MEAN)
+
+
+@triton.jit
+def _mixed(number: tl.tensor) -> tl.tensor:
+    number = (number ^ number >> SHIFT_1) * tl.full((), FACTOR_1, tl.uint32)
+    number = (number ^ number >> SHIFT_2) * tl.full((), FACTOR_2, tl.uint32)
+    return number ^ number >> 16
+
+
+@triton.jit
+def _samples(
+    clip: Clip, frame: tl.tensor, j: tl.tensor, key: tl.tensor, noise_scale: tl.tensor
+) -> tl.tensor:
+    """With their dither, from a signal that is mirrored as often as it takes."""
+    period = 2 * tl.maximum(clip.length, 1)
+    index = ((frame * clip.hop - clip.pad + j) % period + period) % period
+    index = tl.minimum(index, period - 1 - index)
+    is_sample = (j < clip.n_fft) & (index < clip.known) & (frame < clip.frames)
+    bits = _mixed(key + j.to(tl.uint32))
+    pairs = (bits & 0x00FF_00FF) + (bits >> 8 & 0x00FF_00FF)
+    noise = (pairs + (pairs >> 16) & 0xFFFF).to(noise_scale.dtype) - NOISE_MEAN
+    values = tl.load(clip.samples + index * clip.stride, is_sample != 0, 0).to(noise_scale.dtype)
+    return tl.where(j < clip.n_fft, values + noise * noise_scale, 0)
+
+
+ENERGY_STRIDES = ("energy_clip_stride", "energy_frame_stride")
+
+
+@triton.jit(
+    do_not_specialize=(
+        *("x", "lengths", "energy", "width", "counter", "removes_dc", "is_raw"),
+        *SIZES,
+        *ENERGY_STRIDES,
+    )
+)
+def prepare_frames(
+    x: tl.tensor,
+    lengths: "tl.tensor | None",
+    window: tl.tensor,
+    prepared: tl.tensor,
+    energy: "tl.tensor | None",
+    clip_stride: tl.int64,
+    time_stride: tl.int64,
+    length: tl.int64,
+    frames: tl.int64,
+    width: tl.int64,
+    n_fft: tl.int64,
+    hop: tl.int64,
+    pad: tl.int64,
+    covered: tl.int64,
+    counter: tl.int64,
+    removes_dc: tl.int32,
+    is_raw: tl.int32,
+    energy_clip_stride: tl.int64,
+    energy_frame_stride: tl.int64,
+    noise_scale: tl.float64,
+    preemphasis: tl.float64,
+    energy_floor: tl.float64,
+    BLOCK: tl.constexpr,
+) -> None:
+    """A program takes one frame. It applies the window too, and zeros follow up to `n_fft`."""
+    number = tl.program_id(0).to(tl.int64)
+    index, frame = number // frames, number % frames
+    own_length, known, live = length_and_frames(lengths, index, length, frames, hop, covered)
+    clip = Clip(x + index * clip_stride, time_stride, own_length, known, live, width, hop, pad, pad)
+    zeros = tl.zeros((BLOCK,), prepared.dtype.element_ty)
+    key, scale = _mixed((counter + frame).to(tl.uint32)), constant(noise_scale, zeros)
+    sums, squares = zeros, zeros
+    for start in range(0, width * removes_dc, BLOCK):
+        sums += _samples(clip, frame, start + tl.arange(0, BLOCK), key, scale)
+    mean = (tl.sum(sums).to(tl.float64) / width).to(zeros.dtype)
+    for start in range(0, n_fft, BLOCK):
+        j = start + tl.arange(0, BLOCK)
+        raw = tl.where(j < width, _samples(clip, frame, j, key, scale) - mean, 0)
+        earlier = _samples(clip, frame, tl.maximum(j - 1, 0), key, scale) - mean
+        emphasised = tl.fma(earlier, constant(-preemphasis, zeros), raw)
+        weighed = tl.where(j < width, emphasised * tl.load(window + j, j < width, 0), 0)
+        tl.store(prepared + number * n_fft + j, weighed, j < n_fft)
+        counted = tl.where(is_raw != 0, raw, weighed)
+        squares += counted * counted
+    if energy is not None:
+        total, floor = tl.sum(squares), constant(energy_floor, zeros)
+        at = energy + index * energy_clip_stride + frame * energy_frame_stride
+        tl.store(at, tl.log(tl.where(total < floor, floor, total)))

@@ -1,0 +1,75 @@
+"""Kaldi's preparation of frames under PyTorch, forwards and backwards."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from dynops.ops.audio.framing import preparation
+from dynops.ops.audio.framing.settings import StftSettings
+from dynops.ops.audio.framing.torch import as_constant, padded, unpadded
+from dynops.ops.audio.framing.windows import named_window
+from dynops.ops.audio.istft.op import stft_adjoint
+from dynops.ops.audio.stft.op import stft
+
+
+class Frames(NamedTuple):
+    """Each has the shape (..., frames, samples)."""
+
+    s: StftSettings
+    p: preparation.Preparation
+    raw: Tensor  # before the pre-emphasis
+    weighed: Tensor
+    window: Tensor
+
+    @classmethod
+    def of(cls, s: StftSettings, x: Tensor, lengths: Tensor | None) -> "Frames":
+        assert s.preparation
+        p, span = s.preparation, s.width + s.hop * (s.frames - 1)
+        raw = padded(s, x, lengths, span)[..., _places(s, x)]
+        if p.dither:
+            frames, samples = (torch.arange(n, device=x.device) for n in (s.frames, s.width))
+            keys = preparation.mixed(frames + preparation.first_counter(p.seed))[:, None]
+            noise = preparation.noise_sums(keys, samples).to(x.dtype) - preparation.NOISE_MEAN
+            raw = raw + noise * (p.dither / preparation.NOISE_DEVIATION)
+        raw = raw - raw.mean(-1, keepdim=True) if p.removes_dc else raw
+        window = as_constant(named_window(str(s.window), s.width), x)
+        emphasised = raw - p.preemphasis * torch.cat([raw[..., :1], raw[..., :-1]], -1)
+        return cls(s, p, raw, emphasised * window, window)
+
+    def spectra(self) -> Tensor:
+        n_fft = self.s.n_fft
+        signal = pad(self.weighed, (0, n_fft - self.s.width)).flatten(-2)
+        return stft(signal, n_fft, n_fft, center=False)
+
+    def energies(self) -> Tensor:
+        """Shape (..., 1, frames)."""
+        assert self.p.energy
+        return (self.raw if self.p.energy.is_raw else self.weighed).square().sum(-1)[..., None, :]
+
+    def backward(
+        self, by_spectra: Tensor, by_energy: Tensor | None, lengths: Tensor | None
+    ) -> Tensor:
+        """The gradient for the signal."""
+        s, p = self.s, self.p
+        grad = stft_adjoint(by_spectra, n_fft=s.n_fft, hop_length=s.n_fft)
+        grad = grad.unflatten(-1, (s.frames, s.n_fft))[..., : s.width]
+        if p.energy and by_energy is not None and not p.energy.is_raw:
+            grad = grad + 2 * by_energy.mT * self.weighed
+        grad = grad * self.window
+        later = pad(grad[..., 1:], (0, 1)) + pad(grad[..., :1], (0, s.width - 1))
+        grad = grad - p.preemphasis * later
+        if p.energy and by_energy is not None and p.energy.is_raw:
+            grad = grad + 2 * by_energy.mT * self.raw
+        grad = grad - grad.mean(-1, keepdim=True) if p.removes_dc else grad
+        signal = grad.new_zeros((*grad.shape[:-2], s.width + s.hop * (s.frames - 1)))
+        return unpadded(
+            s, signal.index_add(-1, _places(s, grad).flatten(), grad.flatten(-2)), lengths
+        )
+
+
+def _places(s: StftSettings, like: Tensor) -> Tensor:
+    """Of each frame's samples, in the padded signal."""
+    frames, samples = (torch.arange(n, device=like.device) for n in (s.frames, s.width))
+    return frames[:, None] * s.hop + samples

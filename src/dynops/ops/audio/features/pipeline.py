@@ -1,0 +1,74 @@
+"""`Features`: what is made of each frame's spectrum, and then of each clip's features."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dynops.core.spec import Spec
+from dynops.ops.audio.features.filters import Cepstra, MelDesign
+from dynops.ops.audio.framing.preparation import Energy
+from dynops.ops.audio.framing.settings import StftSettings
+
+LOG_FACTORS = {"ln": 1.0, "log10": 1 / math.log(10), "db": 10 / math.log(10), "none": 0.0}
+LEAST_VARIANCE = 1e-20  # Kaldi's
+
+
+class Normalisation(NamedTuple):
+    """Of each row, over a clip's frames."""
+
+    centres: bool
+    scales: bool
+    ddof: int
+
+
+@dataclass(frozen=True)
+class Features:
+    """The fields are in the order in which they apply."""
+
+    stft: StftSettings
+    power: float
+    epsilon: float = 0  # under the root of a magnitude
+    filters: MelDesign | Spec | None = None
+    log: str = "none"
+    floor: float = 0
+    offset: float = 0
+    is_energy_first: bool = False  # where there is one; otherwise it follows the filters' rows
+    dynamic_range: float | None = None
+    rescaling: tuple[float, float] = (0, 1)  # what is added, and then the factor
+    cepstra: Cepstra | None = None
+    normalisation: Normalisation | None = None
+    pad_value: float = 0
+    is_by_frame: bool = False  # whether the result's shape is (..., frames, rows)
+
+    @property
+    def energy(self) -> Energy | None:
+        return self.stft.preparation.energy if self.stft.preparation else None
+
+    @property
+    def mels(self) -> int:
+        if isinstance(self.filters, Spec):
+            return self.filters.shape[0]
+        return self.filters.n_mels if self.filters else self.stft.bins
+
+    @property
+    def filtered_rows(self) -> int:
+        return self.mels + bool(self.energy)
+
+    @property
+    def rows(self) -> int:
+        """Of the result."""
+        return self.cepstra.n_mfcc if self.cepstra else self.filtered_rows
+
+    @property
+    def whole_clip_option(self) -> str | None:
+        """An argument because of which a frame depends on all the others."""
+        if self.normalisation:
+            return "norm_vars" if self.normalisation.scales else "norm_means"
+        return None if self.dynamic_range is None else "dynamic_range"
+
+    def by_rows(self, result: Spec) -> Spec:
+        """The same memory, with the shape (..., rows, frames)."""
+        if not self.is_by_frame:
+            return result
+        shape, strides = ((*own[:-2], own[-1], own[-2]) for own in (result.shape, result.strides))
+        return Spec(shape, result.dtype, strides)

@@ -1,0 +1,1 @@
+"""What all audio operators share: windows, padding, frames and their FFT."""

@@ -1,0 +1,88 @@
+"""Framing with no whole signal at hand: counting frames, and cutting chunks into whole ones."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dynops.core.dtypes import Array
+from dynops.core.errors import InvalidValueError
+from dynops.core.operator import OpDef
+from dynops.core.prototype import Call
+from dynops.core.spec import Spec, spec_of
+from dynops.ops.audio.framing.settings import SYMMETRIC, StftSettings
+from dynops.runtime.cpu.arrays import as_array
+
+MAX_SLACK = 1 << 14  # samples that are done with, but which a view of the rest may keep alive
+ENDLESS = Spec(1 << 60, np.float32)
+
+
+def bound(
+    operator: OpDef, name: str, first: Spec, keywords: Mapping[str, object]
+) -> tuple[Call, Sequence[Array | str | None]]:
+    """A call that is checked under another name, and copies of its inputs after the first."""
+    prototype, inputs = replace(operator.prototype, name=name), list[Array | str | None]()
+    prototype.refuse_ambiguous_nones(keywords)
+    arguments = prototype.bind((first,), keywords)
+    for operand in prototype.inputs[1:]:
+        value = arguments[operand.name] = prototype.spelled(
+            operand, arguments[operand.name], arguments
+        )
+        if operand.needs_no_array(value):
+            inputs.append(value)
+        else:
+            inputs.append(array := as_array(value, name, operand.name).copy())
+            arguments[operand.name] = spec_of(array)
+    return replace(prototype.check(arguments), operator=operator.name), inputs
+
+
+class Chunker:
+    """Transformed with no padding, the stretches give the frames of the whole signal."""
+
+    def __init__(self, s: StftSettings) -> None:
+        if s.pad and s.pad_mode == "circular":
+            raise InvalidValueError(
+                f"{s.operator}: pad_mode='circular' needs the signal's end for its first frame. "
+                "Use 'reflect', 'constant' or 'replicate'."
+            )
+        self._settings, self._width, self._hop = s, s.width, s.hop
+        self._before, self._after = max(s.pad, 0), max(s.pad_after, 0)
+        self._kept = max(self._before, self._after) + 1  # the end's padding needs so many samples
+        self._lead = max(s.shortest, self._kept - 1 if s.pad_mode == SYMMETRIC else 0, 1)
+        self.held: Array | None = None
+        self._has_begun = False  # whether the start has its padding
+        self._next = max(-s.pad, 0)  # where in what is held the next frame starts; maybe beyond it
+
+    def push(self, chunk: Array) -> Array:
+        """What is complete now: no samples, or some frames' worth."""
+        held = np.concatenate((chunk,) if self.held is None else (self.held, chunk), -1)
+        if not self._has_begun and held.shape[-1] >= self._lead:
+            held, self._has_begun = self._settings.padded(held, self._before, 0), True
+        length, start = held.shape[-1], self._next
+        frames = (length - start - self._width) // self._hop + 1
+        if frames <= 0 or not self._has_begun:
+            stretch = held[..., :0]
+        else:
+            stretch = held[..., start : start + (frames - 1) * self._hop + self._width]
+            self._next += frames * self._hop
+        done = self._next if self._next + self._kept <= length else max(0, length - self._kept)
+        self.held = held[..., done:] if done < MAX_SLACK else held[..., done:].copy()
+        self._next -= done
+        return stretch
+
+    def finish(self) -> Array:
+        """The rest, with the end's padding. Something must have been pushed."""
+        s, held = self._settings, self.held
+        assert held is not None
+        if not self._has_begun:
+            if not (length := held.shape[-1]):
+                return held
+            if length < s.shortest:
+                raise InvalidValueError(
+                    f"{s.operator}: the signal ended after {length} samples, but n_fft={s.n_fft} "
+                    f"needs at least {s.shortest}. "
+                    "With center=True and pad_mode='constant', any length will do."
+                )
+        self.held = s.padded(held, 0 if self._has_begun else self._before, self._after)
+        self._has_begun = True
+        return self.push(held[..., :0])

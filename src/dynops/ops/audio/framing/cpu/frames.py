@@ -1,0 +1,240 @@
+"""The STFT's own kernels: preparing the window, and finding each tile's frames for the FFT."""
+
+import numpy as np
+
+from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, maths, simd
+from dynops.compiler.pointers import address_of, as_int64, local_pointers, local_record
+from dynops.compiler.simd import VectorType
+from dynops.ops.audio.framing.cpu.batch import Batch, Blank, Clip, count_live, find_clip, find_frame
+from dynops.ops.audio.framing.cpu.samples import SampleFormat, clear_samples, copy_samples
+from dynops.ops.audio.framing.settings import PAD_MODES
+from dynops.ops.fourier.cpu.stages import MAX_FRAMES, FrameTile, Stage, run_stages
+
+REFLECT, CONSTANT, REPLICATE, CIRCULAR, SYMMETRIC, REFLECT_TWICE = range(len(PAD_MODES) + 2)
+DOUBLE = VectorType(np.dtype(np.float64), 1)
+WINDOW = 1  # its place among the operands
+
+# A normalised window would push tiny samples deep into the subnormal numbers. So a frame with none
+# above the least normal number times this is done again, with weights that are this much larger.
+BOOST = 2.0**24
+NO_BOOST = -1
+
+
+class Window(Record):
+    table: Bytes  # a named window; null if the caller gives one
+    stride: int
+    length: int
+    start: int  # in the frame
+    n_fft: int
+    scale: float
+    workspace: int  # its place among the operands
+    weights: int  # where in it the result goes
+    boosted: int  # and where the larger weights go; or else NO_BOOST
+
+
+@inline
+def root_of_energy(w: Window, samples: SampleFormat, source: Bytes) -> Value:
+    """The Euclidean norm of a real window, summed in order in float64."""
+    energy = DOUBLE.splat(0)
+    for index in range(w.length):
+        weight = DOUBLE.load_from(source + index * w.stride, samples.stored)
+        energy += weight * weight
+    return maths.sqrt(energy)[0]
+
+
+@kernel
+def prepare_window(
+    w: Window,
+    operands: Pointer[Bytes],
+    first: int,
+    stop: int,
+    scratch: Bytes,
+    *,
+    samples: SampleFormat,
+    is_unit: bool,
+) -> None:
+    source = w.table if address_of(w.table) else operands[WINDOW]
+    usual = w.scale / root_of_energy(w, samples, source) if is_unit else w.scale
+    end = w.start + w.length
+    for is_boosted in range(1 if w.boosted == NO_BOOST else 2):
+        weights = operands[w.workspace] + (w.boosted if is_boosted else w.weights)
+        scale = usual * BOOST if is_boosted else usual
+        clear_samples(samples, weights, w.start)
+        copy_samples(samples, weights + w.start * samples.nbytes, source, w.stride, w.length, scale)
+        clear_samples(samples, weights + end * samples.nbytes, w.n_fft - end)
+
+
+class Framing(Record):
+    batch: Batch
+    tiles: int  # as many as there would be if all frames were live
+    stride: int  # between samples
+    width: int  # of a frame
+    hop: int
+    pad: int
+    pad_mode: int
+    blank: Blank
+    weights: int  # in the workspace
+    boosted: int  # likewise; or else NO_BOOST
+    tiny: float  # the bound on the samples of a frame that needs them
+    staging: int  # in the scratch
+    stages: Pointer[Stage]
+    frames_per_tile: int
+    write_step: int
+    read_step: int
+
+
+@inline
+def find_run_reflected_twice(f: Framing, last: int, start: int, stop: int) -> tuple[int, int, int]:
+    """As `find_run`, outside a signal whose padding turns round at each end of the inner part."""
+    inner = f.pad - f.width // 2
+    if start < -2 * inner:
+        return -2 * inner - start, -1, min(stop, -2 * inner)
+    if start < -inner:
+        return start + 2 * inner, 1, min(stop, -inner)
+    if start < 0:
+        return -start, -1, min(stop, 0)
+    if start <= last + inner:
+        return 2 * last - start, -1, min(stop, last + inner + 1)
+    if start <= last + 2 * inner:
+        return start - 2 * inner, 1, min(stop, last + 2 * inner + 1)
+    return 2 * (last + inner) - start, -1, stop
+
+
+@inline
+def find_run(f: Framing, length: int, start: int, stop: int) -> tuple[int, int, int]:
+    """From a place in the padded signal: its sample, the step to the next, and the run's end."""
+    if 0 <= start < length:
+        return start, 1, min(stop, length)
+    if f.pad_mode == SYMMETRIC:
+        turns, place = divmod(start, length)
+        end = min(stop, start - place + length)
+        return (length - 1 - place, -1, end) if turns & 1 else (place, 1, end)
+    if f.pad_mode == REFLECT_TWICE:
+        return find_run_reflected_twice(f, length - 1, start, stop)
+    edge, end = (0, min(stop, 0)) if start < 0 else (length - 1, stop)
+    if f.pad_mode == REFLECT:
+        return 2 * edge - start, -1, end
+    if f.pad_mode == CIRCULAR:
+        return start + length if start < 0 else start - length, 1, end
+    return length if f.pad_mode == CONSTANT else edge, 0, end
+
+
+@inline
+def stage_samples(
+    f: Framing, samples: SampleFormat, target: Bytes, clip: Clip, start: int, stop: int
+) -> None:
+    """Copy samples `start` to `stop` of the padded signal. Those that are not known are zeros."""
+    while start < stop:
+        source, step, end = find_run(f, clip.length, start, stop)
+        if source >= clip.known:
+            end = min(end, start + source + 1 - clip.known) if step < 0 else end
+            clear_samples(samples, target, end - start)
+        else:
+            end = min(end, start + clip.known - source) if step > 0 else end
+            run = clip.signal + source * f.stride
+            copy_samples(samples, target, run, step * f.stride, end - start, None)
+        target += (end - start) * samples.nbytes
+        start = end
+
+
+@inline
+def is_tiny(f: Framing, samples: SampleFormat, frame: Bytes) -> bool:
+    """Silence is not. Any usual frame is settled by its first numbers."""
+    single, nbytes, found = samples.vector.with_lanes(1), f.width * samples.nbytes, 0
+    vector, at = samples.vector, 0
+    while at < nbytes:
+        if at + vector.nbytes <= nbytes:
+            large, nonzero = compare_sizes(vector.load(frame + at), f.tiny)
+            at += vector.nbytes
+        else:
+            large, nonzero = compare_sizes(single.load(frame + at), f.tiny)
+            at += single.itemsize
+        if large:
+            return False
+        found |= nonzero
+    return found != 0
+
+
+def compare_sizes(numbers: Value, bound: float) -> tuple[int, int]:
+    """Which lanes are above the bound, and which are not zero."""
+    return simd.lane_bits(abs(numbers) > bound), simd.lane_bits(numbers != 0)
+
+
+@inline
+def redo_tiny_frames(f: Framing, samples: SampleFormat, tile: FrameTile, boosted: Bytes) -> None:
+    single, blank, usual = samples.vector.with_lanes(1), f.blank, tile.weights
+    sources, targets, count = tile.sources, tile.targets, 0
+    for lane in range(tile.frames):
+        if is_tiny(f, samples, sources[lane]):
+            sources[count], targets[count] = sources[lane], targets[lane]
+            count += 1
+    if not count:
+        return
+    for spare in range(count, f.frames_per_tile):
+        sources[spare], targets[spare] = sources[0], targets[0]
+    tile.frames, tile.weights = count, boosted
+    run_stages(f.stages, tile)
+    tile.weights = usual
+    for lane in range(count):
+        for entry in range(blank.entries):
+            at = targets[lane] + entry * blank.stride
+            real, imaginary = single.load(at), single.load(at + blank.imag_offset)
+            simd.store(at, real * (1 / BOOST))
+            simd.store(at + blank.imag_offset, imaginary * (1 / BOOST))
+
+
+@kernel
+def transform_frames(
+    f: Framing,
+    operands: Pointer[Bytes],
+    first: int,
+    stop: int,
+    scratch: Bytes,
+    *,
+    samples: SampleFormat,
+) -> None:
+    b, tile, lanes = f.batch, local_record(FrameTile), f.frames_per_tile
+    total, workspace = count_live(b, operands), operands[b.workspace]
+    tiles = (total + lanes - 1) // lanes
+    if tiles < f.tiles:  # each thread keeps its share
+        first, stop = first * tiles // f.tiles, stop * tiles // f.tiles
+    if first == stop:
+        return
+    sources, targets = local_pointers(MAX_FRAMES), local_pointers(MAX_FRAMES)
+    numbers = as_int64(local_pointers(MAX_FRAMES))
+    tile.sources, tile.targets, tile.numbers = sources, targets, numbers
+    tile.weights, tile.scratch = workspace + f.weights, scratch
+    tile.write_step, tile.read_step = f.write_step, f.read_step
+    readable = samples.unchanged and f.stride == samples.nbytes
+
+    row, frame = find_frame(b, operands, first * lanes)
+    clip, row = Clip(scratch, scratch, 0, 0, 0, 0), row - 1
+    for number in range(first, stop):
+        lane, tile.frames = 0, min(lanes, total - number * lanes)
+        while lane < tile.frames:
+            while frame >= clip.live:
+                row, frame = row + 1, frame - clip.live
+                clip = find_clip(b, operands, row)
+
+            # Overlapping frames of one signal are taken together: their samples are staged once.
+            count = min(tile.frames - lane, clip.live - frame) if f.hop <= f.width else 1
+            start = frame * f.hop - f.pad
+            end = start + (count - 1) * f.hop + f.width
+            if readable and start >= 0 and end <= clip.known:
+                source = clip.signal + start * samples.nbytes
+            else:
+                source = scratch + (f.staging + lane * f.width * samples.nbytes)
+                stage_samples(f, samples, source, clip, start, end)
+            for index in range(count):
+                sources[lane + index] = source + index * f.hop * samples.nbytes
+                targets[lane + index] = clip.results + (frame + index) * b.frame_stride
+                numbers[lane + index] = frame + index
+            lane, frame = lane + count, frame + count
+
+        for spare in range(lane, lanes):  # they repeat a frame, and store the same bits again
+            sources[spare], targets[spare] = sources[0], targets[0]
+        tile.next_write = targets[0]
+        tile.next_read = clip.signal + ((frame - 1) * f.hop - f.pad + f.width) * f.stride
+        run_stages(f.stages, tile)
+        if f.boosted != NO_BOOST:
+            redo_tiny_frames(f, samples, tile, workspace + f.boosted)

@@ -1,0 +1,1 @@
+"""Windowing and transforming frames on a GPU."""

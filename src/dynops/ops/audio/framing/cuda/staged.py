@@ -1,0 +1,122 @@
+"""The two ends of an STFT whose frames go through the workspace.
+
+Both count frames across the batch, from `first` on, and give each program a block of one frame.
+"""
+
+import triton
+import triton.language as tl
+
+from dynops.ops.audio.framing.cuda.frames import (
+    UNSPECIALIZED,
+    Clip,
+    length_and_frames,
+    read_padded,
+    windowed,
+)
+from dynops.ops.audio.framing.cuda.fused import OUT_STRIDES
+from dynops.ops.fourier.cuda.transform import untangled
+from dynops.runtime.cuda.tuples import (
+    Number,
+    conjugate,
+    constant,
+    load_number,
+    scaled,
+    select,
+    store_number,
+    times,
+    widened,
+)
+
+
+@triton.jit
+def block_of_frame(points: tl.tensor, BLOCK: tl.constexpr) -> "tuple[tl.tensor, tl.tensor]":
+    """This program's frame in the workspace, and its indices among the frame's first `points`."""
+    blocks = tl.cdiv(points, BLOCK).to(tl.int32)
+    index = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
+    return (tl.program_id(0) // blocks).to(tl.int64), index.to(tl.int64)
+
+
+@triton.jit
+def transformed(
+    frame: tl.tensor, chirp: "tl.tensor | None", k: tl.tensor, mask: tl.tensor
+) -> "Number":
+    """Bin `k` of a frame that the passes have left in the workspace."""
+    z = load_number(frame, k, 2, mask)
+    if chirp is not None:
+        z = times(conjugate(z), load_number(chirp, k, 2, mask))
+    return z
+
+
+@triton.jit(do_not_specialize=(*UNSPECIALIZED, "first", "pitch", "points"))
+def gather_frames(
+    x: tl.tensor,
+    lengths: "tl.tensor | None",
+    window: tl.tensor,
+    chirp: "tl.tensor | None",
+    target: tl.tensor,
+    clip_stride: tl.int64,
+    time_stride: tl.int64,
+    length: tl.int64,
+    frames: tl.int64,
+    n_fft: tl.int64,
+    hop: tl.int64,
+    pad: tl.int64,
+    covered: tl.int64,
+    padding: tl.int32,
+    first: tl.int64,
+    pitch: tl.int64,
+    points: tl.int64,
+    IS_PACKED: tl.constexpr,
+    PARTS: tl.constexpr,
+    WINDOW_PARTS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    row, j = block_of_frame(pitch, BLOCK)
+    index, frame = (first + row) // frames, (first + row) % frames
+    own_length, known, live = length_and_frames(lengths, index, length, frames, hop, covered)
+    samples = x + index * clip_stride * PARTS
+    clip = Clip(samples, time_stride, own_length, known, live, n_fft, hop, pad, padding)
+    if IS_PACKED:
+        even = widened(read_padded(clip, frame, 2 * j, 1))
+        odd = widened(read_padded(clip, frame, 2 * j + 1, 1))
+        weights = load_number(window, j, 2, j < points)
+        z = even[0] * weights[0], odd[0] * weights[1]
+    else:
+        weights = load_number(window, j, WINDOW_PARTS, j < points)
+        z = windowed(widened(read_padded(clip, frame, j, PARTS)), weights)
+    if chirp is not None:
+        z = times(z, load_number(chirp, j, 2, j < points))
+    store_number(target, row * pitch + j, z, j < pitch)
+
+
+@triton.jit(do_not_specialize=("frames", "first", "pitch", "points", "bins", *OUT_STRIDES))
+def scatter_bins(
+    source: tl.tensor,
+    chirp: "tl.tensor | None",
+    untangling: "tl.tensor | None",
+    out: tl.tensor,
+    frames: tl.int64,
+    first: tl.int64,
+    pitch: tl.int64,
+    points: tl.int64,
+    bins: tl.int64,
+    out_clip_stride: tl.int64,
+    out_frame_stride: tl.int64,
+    out_bin_stride: tl.int64,
+    scale: tl.float64,
+    power: tl.float64,
+    EPILOGUE: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    row, k = block_of_frame(bins, BLOCK)
+    frame, scale = source + 2 * row * pitch, constant(scale, tl.zeros((), source.dtype.element_ty))
+    if untangling is None:
+        z = transformed(frame, chirp, k, k < bins)
+    else:
+        lower = tl.minimum(k, 2 * points - k)  # the upper side mirrors it
+        own = transformed(frame, chirp, tl.where(lower < points, lower, 0), k < bins)
+        mirror = transformed(frame, chirp, tl.where(lower > 0, points - lower, 0), k < bins)
+        z = untangled(own, mirror, load_number(untangling, lower, 2, k < bins))[0]
+        z, scale = select(k == lower, z, conjugate(z)), 0.5 * scale
+    start = (first + row) // frames * out_clip_stride + (first + row) % frames * out_frame_stride
+    store_number(out, start + k * out_bin_stride, EPILOGUE(scaled(z, scale), power), k < bins)

@@ -1,0 +1,134 @@
+"""The STFT under PyTorch. Its gradients run on the adjoint, and on the padding as a linear map."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from dynops.core.dtypes import Array
+from dynops.core.spec import Spec
+from dynops.ops.audio.framing.settings import REFLECT_TWICE, SYMMETRIC, StftSettings
+from dynops.ops.audio.framing.windows import named_window
+from dynops.ops.audio.istft.op import stft_adjoint
+from dynops.runtime.arrays import needs_dispatcher
+from dynops.runtime.devices import gpu_backend, is_on_gpu
+
+Options = dict[str, Any]  # keywords that several calls share
+
+
+def beside(lengths: Tensor, device: torch.device) -> Tensor:
+    """They may be on the host."""
+    return lengths.long().to(device, non_blocking=True)
+
+
+def live_frames(s: StftSettings, lengths: Tensor, spectra: Tensor) -> Tensor:
+    """A mask of shape (..., 1, frames)."""
+    lengths = beside(lengths, spectra.device)[..., None, None]
+    lengths = torch.full_like(lengths, s.length) if s.is_silenced else lengths
+    ends = torch.arange(spectra.shape[-1], device=spectra.device) * s.hop + s.covered
+    return (ends <= lengths) & (lengths > 0)
+
+
+def _sources(
+    s: StftSettings, lengths: Tensor | None, span: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """For each padded sample, the sample that it copies, and whether it copies any."""
+    index = torch.arange(span, device=device) - s.pad
+    length = known = index.new_full((1,), s.length)
+    if lengths is not None:
+        known = beside(lengths, device)[..., None]
+        length = length if s.is_silenced else known
+    if s.pad_mode == REFLECT_TWICE:  # from the outer padding to the inner
+        last = length - 1 + 2 * s.inner_pad
+        index = last - (last - (index + s.inner_pad).abs()).abs() - s.inner_pad
+    if s.pad_mode == SYMMETRIC:
+        index = index % (2 * length.clamp(min=1))
+        index = torch.minimum(index, 2 * length - 1 - index)
+    elif s.pad_mode in ("reflect", REFLECT_TWICE):
+        index = length - 1 - (length - 1 - index.abs()).abs()
+    elif s.pad_mode == "circular":
+        index = index % length.clamp(min=1)
+    elif s.pad_mode == "replicate":
+        index = torch.minimum(index.clamp(min=0), length - 1)
+    is_real = (index >= 0) & (index < known)
+    return torch.where(is_real, index, 0).expand(*s.batch, span), is_real
+
+
+def padded(s: StftSettings, x: Tensor, lengths: Tensor | None, span: int) -> Tensor:
+    """Its first `span` samples."""
+    index, is_real = _sources(s, lengths, span, x.device)
+    return torch.where(is_real, x.gather(-1, index), 0)
+
+
+def unpadded(s: StftSettings, grad: Tensor, lengths: Tensor | None) -> Tensor:
+    """From a gradient for the samples that the frames cover."""
+    if lengths is not None or s.pad_mode not in ("reflect", "constant"):
+        index, is_real = _sources(s, lengths, grad.shape[-1], grad.device)
+        return grad.new_zeros(s.signal.shape).scatter_add(-1, index, torch.where(is_real, grad, 0))
+    whole = pad(grad, (0, s.length + 2 * s.pad - grad.shape[-1]))
+    inner = whole[..., s.pad : s.pad + s.length]
+    if s.pad_mode == "reflect" and s.pad:
+        steps = torch.arange(s.pad, device=grad.device)
+        mirrors = torch.cat([s.pad - steps, s.length - 2 - steps]).expand(*s.batch, -1)
+        ends = torch.cat([whole[..., : s.pad], whole[..., s.pad + s.length :]], -1)
+        return inner.scatter_add(-1, mirrors, ends)
+    return inner
+
+
+def as_constant(array: Array, like: Tensor) -> Tensor:
+    """A real table, in the precision and on the device of `like`."""
+    if not (torch.compiler.is_compiling() or needs_dispatcher(like)) and is_on_gpu(like):
+        gpu = gpu_backend(max(like.get_device(), 0)).gpu  # a new copy would synchronise
+        with gpu.current():
+            gpu.use_tables([copy := gpu.table(array)])
+        return copy.to(like.dtype.to_real())
+    return torch.tensor(array, dtype=like.dtype.to_real(), device=like.device)
+
+
+def frame_weights(
+    window: Tensor | None, name: Spec | str, length: int, n_fft: int, like: Tensor
+) -> Tensor:
+    """The window in the middle of a frame, in the precision of a complex tensor."""
+    real = like.dtype.to_real()
+    if window is None:
+        window = as_constant(named_window(str(name), length), like)
+    start = (n_fft - length) // 2
+    return pad(
+        window.to(like.dtype if window.is_complex() else real), (start, n_fft - length - start)
+    )
+
+
+def window_gradient(
+    signal: Tensor, spectra: Tensor, n_fft: int, hop: int, **options: Any
+) -> Tensor:
+    """Of a frame's `n_fft` weights. With a hop of `n_fft`, the adjoint lays frames side by side."""
+    frames = stft_adjoint(spectra, n_fft=n_fft, hop_length=n_fft, **options)
+    products = signal.unfold(-1, n_fft, hop).conj() * frames.unflatten(
+        -1, (spectra.shape[-1], n_fft)
+    )
+    return products.contiguous().flatten(0, -2).sum(0)
+
+
+def through_stft(
+    s: StftSettings, inputs: Sequence[Tensor], grad: Tensor, needs: Sequence[bool]
+) -> list[Tensor | None]:
+    """From a gradient for the complex spectra to those for the signal and the window."""
+    x, window, lengths = inputs[:3]
+    if 0 in grad.shape:
+        return [None if each is None else torch.zeros_like(each) for each in (x, window)]
+    if lengths is not None:
+        grad = torch.where(live_frames(s, lengths, grad), grad, 0)
+    options: Options = {"normalized": s.normalized, "return_complex": not s.onesided}
+    by_x = by_window = None
+    if needs[0]:
+        weights = frame_weights(window, s.window, s.win_length, s.n_fft, grad)
+        whole = stft_adjoint(grad, weights, n_fft=s.n_fft, hop_length=s.hop, **options)
+        by_x = unpadded(s, whole, lengths)
+    if needs[1]:
+        signal = padded(s, x, lengths, s.n_fft + s.hop * (grad.shape[-1] - 1))
+        by_window = window_gradient(signal, grad, s.n_fft, s.hop, **options).narrow(
+            0, s.window_start, s.win_length
+        )
+    return [by_x, by_window]

@@ -1,0 +1,10 @@
+"""The log-mel features of a signal that comes in chunks."""
+
+from dynops.ops.audio.features.streaming import FeatureStream
+from dynops.ops.audio.log_mel.op import LOG_MEL
+
+
+class StreamingLogMel(FeatureStream):
+    """As `StreamingStft`, with the arguments of `log_mel` and `dtype`."""
+
+    _operator = LOG_MEL
