@@ -17,7 +17,7 @@ from dynops.ops.audio.features import presets, settings
 from dynops.ops.audio.features.filters import MelDesign, fitting_n_fft
 from dynops.ops.audio.features.pipeline import Features
 from dynops.ops.audio.framing import settings as stft
-from dynops.ops.audio.framing.chunking import ENDLESS, Chunker, bound
+from dynops.ops.audio.framing.chunking import ENDLESS, Chunker, check_call
 from dynops.runtime.registry import find_operator
 
 MAX_BLOCK_BINS = 1 << 19  # in the frames that are held at once; a short hop gives very many
@@ -56,7 +56,7 @@ class Recipe:
         return self._features[rate]
 
     def _resolve(self, arguments: Mapping[str, object]) -> Features:
-        call, _ = bound(find_operator(self.name), self.name, ENDLESS, arguments)
+        call, _ = check_call(find_operator(self.name), self.name, ENDLESS, arguments)
         return settings.resolve(call)
 
     def compile(self, rate: int | None, x: Array, arguments: Mapping[str, object]) -> None:

@@ -114,7 +114,7 @@ def _adopted(how: Preparation, recipe: Recipe, source: Path, outputs: list[Outpu
             output.contents = _contents(analysis, frames, count, recording.rate, original.rate)
             return output.adopt()
 
-        count = int(s.frames_of(np.array(recording.claimed)))
+        count = int(s.count_frames(np.array(recording.claimed)))
         if rest := [each for each in outputs if not adopt(each, count - recipe.is_whisper)]:
             count = sum(block.shape[-1] for block in analysis.blocks())
             rest = [each for each in rest if not adopt(each, count)]

@@ -7,7 +7,7 @@ from dynops.cli.commands.analysis import Recipe
 from dynops.cli.commands.options import DEFAULT_N_FFT, Feature
 from dynops.core.errors import InvalidValueError
 from dynops.ops.audio.features.presets import FIX_N_FFT, WHISPER, WHISPER_RATE
-from dynops.ops.audio.framing.chunking import ENDLESS, bound
+from dynops.ops.audio.framing.chunking import ENDLESS, check_call
 from dynops.ops.audio.framing.settings import resolve
 from dynops.ops.audio.stft.op import STFT
 from dynops.runtime.registry import find_operator
@@ -62,7 +62,7 @@ def recipe_for(
         may_grow = "n_mels" in names and not options.keys() & FIX_N_FFT
         options = {"n_fft": DEFAULT_N_FFT, "window": "hann"} | options
         options |= {"power": 1.0} if kind == "magnitude" else {}
-        resolve(bound(STFT, "stft", ENDLESS, {n: options.get(n) for n in FRAMING})[0])
+        resolve(check_call(STFT, "stft", ENDLESS, {n: options.get(n) for n in FRAMING})[0])
         if may_grow:  # the recipe then finds it for each rate
             del options["n_fft"]
     else:
@@ -70,5 +70,5 @@ def recipe_for(
         options |= {"preset": "kaldi"} if name == "mfcc" else {}
     recipe = Recipe(name, options)
     any_rate = {"sample_rate": 1} if recipe.has_filters else {}
-    bound(find_operator(name), name, ENDLESS, options | any_rate)  # checks all that needs no rate
+    check_call(find_operator(name), name, ENDLESS, options | any_rate)  # all that needs no rate
     return recipe

@@ -61,17 +61,19 @@ class Clips(Ragged):
             return []
         if any(map(is_lazy, self)):
             return [call(operator, (clip, *inputs[1:]), (*attributes,), None) for clip in self]
-        job = _Job(operator, given, (*attributes,))
+        job = _ClipsCall(operator, given, (*attributes,))
         tensors = [each for each in (*self, *inputs[1:]) if is_tensor(each)]
         return job.padded(self) if any(map(_needs_pytorch, tensors)) else job.in_place(self)
 
 
 def _needs_pytorch(tensor: Tensor) -> bool:
+    """Whether PyTorch follows the tensor or it is on a GPU, so that the clips must be padded."""
     return is_traced(tensor) or is_on_gpu(tensor)
 
 
 @functools.cache
 def _ragged(operator: OpDef) -> OpDef:
+    """The operator with one more attribute, `ragged_frames`, which marks a call on `Clips`."""
     prototype, total = operator.prototype, Attribute("ragged_frames", int, is_length=True)
     return replace(
         operator, prototype=replace(prototype, attributes=(*prototype.attributes, total))
@@ -79,20 +81,24 @@ def _ragged(operator: OpDef) -> OpDef:
 
 
 class _Counts(NamedTuple):
+    """The sizes of a call's clips and of their results."""
+
     lengths: Array  # of each clip
     frames: Array
     is_by_frame: bool
     shortest: int  # of the signals that the operator takes
 
 
-class _Job:
+class _ClipsCall:
+    """One call of an operator on `Clips`."""
+
     def __init__(
         self, operator: OpDef, inputs: dict[str, object], attributes: tuple[object, ...]
     ) -> None:
         self._operator, self._inputs, self._attributes = operator, inputs, attributes
 
     def _count_frames(self, clips: Sequence[Array | Tensor]) -> _Counts:
-        """It also checks the call."""
+        """Check the call, and count each clip's samples and frames."""
         name, prototype, dtype = self._operator.name, self._operator.prototype, clips[0].dtype
         for index, clip in enumerate(clips):
             if clip.dtype != dtype or not clip.ndim:
@@ -119,10 +125,14 @@ class _Job:
                 f"{tuple(clips[index].shape)}, time last), but needs at least {s.shortest}. "
                 f"{stft.length_rule(s).way_out}"
             )
-        return _Counts(lengths, s.frames_of(lengths), f.is_by_frame, s.shortest)
+        return _Counts(lengths, s.count_frames(lengths), f.is_by_frame, s.shortest)
 
     def in_place(self, given: Sequence[object]) -> list[object]:
-        """The kernels find each signal by its distance from the longest."""
+        """Run on the clips where they lie, and cut the one result into a view for each.
+
+        The longest clip is passed as the signal. The kernels find the others by their offsets from
+        it.
+        """
         name = self._operator.name
         clips = [as_array(clip, name, f"clip {index}") for index, clip in enumerate(given)]
         lengths, frames, is_by_frame, shortest = self._count_frames(clips)
@@ -163,7 +173,7 @@ class _Job:
         return results
 
     def padded(self, given: Sequence[object]) -> list[object]:
-        """For gradients and for a GPU, they become one batch with `lengths`."""
+        """Run on the clips as one padded batch with `lengths`, as gradients and GPUs need."""
         torch = sys.modules["torch"]
         clips = [x if is_tensor(x) else torch.as_tensor(x) for x in given]
         check_joinable(self._operator.name, {f"clip {n}": clip for n, clip in enumerate(clips)})

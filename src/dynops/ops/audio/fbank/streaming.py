@@ -5,6 +5,9 @@ from dynops.ops.audio.features.streaming import FeatureStream
 
 
 class StreamingFbank(FeatureStream):
-    """As `StreamingStft`, with the arguments of `fbank` and `dtype`. Frames come before mels."""
+    """Kaldi's filterbank features of a signal that comes in chunks, with frames before mels.
+
+    It works as `StreamingStft` does, and takes the arguments of `fbank` and `dtype`.
+    """
 
     _operator, _is_by_frame = FBANK, True

@@ -23,7 +23,7 @@ from dynops.runtime.cpu.arrays import as_array
 KNEE_HERTZ, KNEE_MELS, LOG_STEP = 1000, 15, math.log(6.4) / 27
 HTK_MELS, HTK_HERTZ = 2595 / math.log(10), 700
 MAX_MELS = 1 << 16
-ON_THE_CORNER = 1e-9  # in bins: one so near a filter's end gets only rounding error as its weight
+ON_THE_CORNER = 1e-9  # in bins. A bin so near a filter's end has only rounding error as its weight
 BYTES_WHILE_BUILT = 3 * 8  # for each element of a matrix: it and two temporaries, in float64
 
 
@@ -56,38 +56,45 @@ MelNorm = Annotated[
 
 @dataclass(frozen=True)
 class MelDesign:
+    """The parameters of a bank of triangular mel filters."""
+
     sample_rate: float
     n_fft: int
     n_mels: int
     f_min: float
     f_max: float
-    mel_scale: str  # Kaldi's is HTK's, with sides that are straight in mels and not in Hz
+    mel_scale: str  # "kaldi" is HTK's scale, with sides that are straight in mels and not in Hz
     mel_norm: bool
 
     @classmethod
     def checked(
-        cls, operator: str, rate: float, n_fft: int, n_mels: int, f_min: float, f_max: float | None,
-        mel_scale: str, mel_norm: bool, *, names: tuple[str, str] = ("f_min", "f_max"),
-        may_pass_nyquist: bool = False,
+        cls, operator: str, sample_rate: float, n_fft: int, n_mels: int, f_min: float,
+        f_max: float | None, mel_scale: str, mel_norm: bool, *,
+        names: tuple[str, str] = ("f_min", "f_max"), may_pass_nyquist: bool = False,
     ) -> MelDesign:  # fmt: skip
-        f_max = rate / 2 if f_max is None else f_max
-        if f_min >= f_max or (f_max > rate / 2 and not may_pass_nyquist):
+        """A design whose band has been checked. `names` are the caller's for its two ends."""
+        nyquist = sample_rate / 2
+        f_max = nyquist if f_max is None else f_max
+        if f_min >= f_max or (f_max > nyquist and not may_pass_nyquist):
             raise InvalidValueError(
                 f"{operator}: {names[0]}={f_min:g} and {names[1]}={f_max:g} must rise, and stay "
-                f"within half the sample rate, {rate / 2:g}."
+                f"within half the sample rate, {nyquist:g}."
             )
-        return cls(rate, n_fft, n_mels, f_min, f_max, mel_scale, mel_norm)
+        return cls(sample_rate, n_fft, n_mels, f_min, f_max, mel_scale, mel_norm)
 
 
 class Cepstra(NamedTuple):
-    """The first rows of the orthonormal DCT-II of the log-mels, which any energy follows."""
+    """The parameters of the cepstrum: the first rows of the orthonormal DCT-II, with a lifter.
+
+    Its input is the log-mels, and then any energy.
+    """
 
     n_mfcc: int
     n_mels: int
     lifter: float
     first_phase: int  # of the lifter's sine: Kaldi counts from 0, and librosa from 1
-    has_energy: bool = False  # which then replaces coefficient 0
-    is_htk: bool = False  # coefficient 0 is then last
+    has_energy: bool = False  # whether the energy replaces coefficient 0
+    is_htk: bool = False  # whether coefficient 0 comes last
 
 
 def _to_mels(hertz: float, scale: str) -> float:
@@ -99,7 +106,10 @@ def _to_mels(hertz: float, scale: str) -> float:
 
 
 def corners(design: MelDesign) -> Array:
-    """In Hz. A filter rises from one, peaks at the next, and ends at the one after."""
+    """The filters' corners in Hz.
+
+    A filter rises from one, peaks at the next, and ends at the third.
+    """
     ends = (_to_mels(hertz, design.mel_scale) for hertz in (design.f_min, design.f_max))
     mels = np.linspace(*ends, design.n_mels + 2)  # type: ignore[call-overload]
     if design.mel_scale != "slaney":
@@ -109,7 +119,7 @@ def corners(design: MelDesign) -> Array:
 
 
 def _warped(design: MelDesign, hertz: Array) -> Array:
-    """Onto the axis along which a filter's sides are straight."""
+    """Map frequencies onto the axis along which a filter's sides are straight."""
     return np.log1p(hertz / HTK_HERTZ) if design.mel_scale == "kaldi" else hertz
 
 
@@ -124,7 +134,8 @@ def _mel_matrix(design: MelDesign) -> Array:
 def _cepstral_matrix(c: Cepstra) -> Array:
     order, matrix = np.arange(c.n_mfcc)[:, None], np.zeros((c.n_mfcc, c.n_mels + c.has_energy))
     cosines = np.cos(np.pi / c.n_mels * order * (np.arange(c.n_mels) + 0.5))
-    matrix[:, : c.n_mels] = cosines * np.sqrt((1 + ((order > 0) | c.is_htk)) / c.n_mels)
+    is_doubled = (order > 0) | c.is_htk  # HTK scales row 0 as it does the others
+    matrix[:, : c.n_mels] = cosines * np.sqrt((1 + is_doubled) / c.n_mels)
     if c.lifter:
         matrix *= 1 + c.lifter / 2 * np.sin(np.pi * (order + c.first_phase) / c.lifter)
     if c.has_energy:
@@ -133,11 +144,12 @@ def _cepstral_matrix(c: Cepstra) -> Array:
 
 
 def matrix_of(design: MelDesign | Cepstra) -> Array:
+    """The filters or the cosine transform as a dense matrix, in float64."""
     return _mel_matrix(design) if isinstance(design, MelDesign) else _cepstral_matrix(design)
 
 
 def bands(design: MelDesign | Cepstra) -> list[tuple[int, Array]]:
-    """Each row's first column, and its weights from there."""
+    """The matrix without the zeros at its rows' ends: each row's first column, and its weights."""
     if isinstance(design, Cepstra):
         rows = _cepstral_matrix(design)
         return [(int((row != 0).argmax()), np.trim_zeros(row)) for row in rows]
@@ -203,8 +215,9 @@ def mel_filters(
     values = sample_rate, n_fft, n_mels, f_min, f_max, mel_scale, mel_norm, dtype
     MEL_FILTERS.refuse_ambiguous_nones({"mel_norm": mel_norm})
     arguments = MEL_FILTERS.bind((), MEL_FILTERS.named(values) | unknown)
-    *given, kind = MEL_FILTERS.check(arguments).attributes.values()
-    design = MelDesign.checked("mel_filters", *given)
+    given = dict(MEL_FILTERS.check(arguments).attributes)
+    kind = given.pop("dtype")
+    design = MelDesign.checked("mel_filters", **given)
     shape = design.n_mels, design.n_fft // 2 + 1
     check_fits("mel_filters: the filters need", BYTES_WHILE_BUILT * math.prod(shape))
     warn_of_empty_filters("mel_filters", design)
@@ -220,7 +233,7 @@ def mel_filters(
     return cast(Array, out)
 
 
-_WHOLE = Prototype.of(mel_filters)
-MEL_FILTERS = replace(
-    _WHOLE, attributes=tuple(replace(a, required=n < 3) for n, a in enumerate(_WHOLE.attributes))
-)
+_SIGNATURE = Prototype.of(mel_filters)
+_REQUIRED = "sample_rate", "n_fft", "n_mels"
+_ATTRIBUTES = (replace(a, required=a.name in _REQUIRED) for a in _SIGNATURE.attributes)
+MEL_FILTERS = replace(_SIGNATURE, attributes=tuple(_ATTRIBUTES))

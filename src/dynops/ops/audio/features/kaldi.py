@@ -54,6 +54,7 @@ HighFreq = Annotated[float | None, Attribute(default=0.0, rule=FINITE)]
 
 
 def _samples(call: Call, name: str, least: int) -> int:
+    """Convert the option `name` from milliseconds to samples, of which it needs `least`."""
     given = call.attributes
     count = given["sample_rate"] * 0.001 * given[name]  # rounded as Kaldi does
     if not least <= count <= MAX_LENGTH:
@@ -66,6 +67,7 @@ def _samples(call: Call, name: str, least: int) -> int:
 
 
 def _framing(call: Call) -> stft.StftSettings:
+    """The frames that Kaldi's options describe."""
     given, signal = call.attributes, call.inputs["x"]
     width = _samples(call, "frame_length", 2)
     hop = _samples(call, "frame_shift", 1)
@@ -94,10 +96,6 @@ def _framing(call: Call) -> stft.StftSettings:
         covered,
         shortest=0,  # too short a clip has no frames
         frames=max(0, (signal.shape[-1] - covered) // hop + 1),
-        is_real=True,
-        onesided=True,
-        normalized=False,
-        return_complex=True,
         preparation=Preparation(
             given["dither"],
             given["seed"],
@@ -111,6 +109,7 @@ def _framing(call: Call) -> stft.StftSettings:
 
 
 def features(call: Call) -> Features:
+    """The pipeline of `fbank`, with which `mfcc` under Kaldi's preset begins."""
     given, s = call.attributes, _framing(call)
     stft.check_time_is_last(s, "x", s.signal.shape)
     if s.is_silenced and given["dither"]:
@@ -120,22 +119,16 @@ def features(call: Call) -> Features:
         )
     rate, high = given["sample_rate"], given["high_freq"]
     band = given["low_freq"], high if high > 0 else rate / 2 + high
-    filters = MelDesign.checked(
-        call.operator,
-        rate,
-        s.n_fft,
-        given["n_mels"],
-        *band,
-        "kaldi",
-        False,
-        names=("low_freq", "high_freq"),
-    )
+    design = rate, s.n_fft, given["n_mels"], *band, "kaldi", False
+    filters = MelDesign.checked(call.operator, *design, names=("low_freq", "high_freq"))
     return Features(
         s,
         power=2.0 if given.get("use_power", True) else 1.0,
         filters=filters,
         log="ln" if given.get("use_log_fbank", True) else "none",
         floor=FLOOR,
-        is_energy_first=call.operator == "fbank" and not given["htk_compat"],
+        is_energy_first=call.operator == "fbank"
+        and given["use_energy"]
+        and not given["htk_compat"],
         is_by_frame=True,
     )

@@ -15,22 +15,22 @@ from dynops.ops.audio.stft.op import stft
 
 
 class Frames(NamedTuple):
-    """Each has the shape (..., frames, samples)."""
+    """A signal's prepared frames, each tensor of shape (..., frames, samples), and their window."""
 
     s: StftSettings
     p: preparation.Preparation
     raw: Tensor  # before the pre-emphasis
-    weighed: Tensor
+    windowed: Tensor
     window: Tensor
 
     @classmethod
     def of(cls, s: StftSettings, x: Tensor, lengths: Tensor | None) -> "Frames":
+        """Cut a signal into frames, and prepare and window them."""
         assert s.preparation
-        p, span = s.preparation, s.width + s.hop * (s.frames - 1)
-        raw = padded(s, x, lengths, span)[..., _places(s, x)]
+        p, raw = s.preparation, padded(s, x, lengths)[..., _sample_indices(s, x)]
         if p.dither:
             frames, samples = (torch.arange(n, device=x.device) for n in (s.frames, s.width))
-            keys = preparation.mixed(frames + preparation.first_counter(p.seed))[:, None]
+            keys = preparation.hashed(frames + preparation.first_counter(p.seed))[:, None]
             noise = preparation.noise_sums(keys, samples).to(x.dtype) - preparation.NOISE_MEAN
             raw = raw + noise * (p.dither / preparation.NOISE_DEVIATION)
         raw = raw - raw.mean(-1, keepdim=True) if p.removes_dc else raw
@@ -40,36 +40,34 @@ class Frames(NamedTuple):
 
     def spectra(self) -> Tensor:
         n_fft = self.s.n_fft
-        signal = pad(self.weighed, (0, n_fft - self.s.width)).flatten(-2)
+        signal = pad(self.windowed, (0, n_fft - self.s.width)).flatten(-2)
         return stft(signal, n_fft, n_fft, center=False)
 
     def energies(self) -> Tensor:
-        """Shape (..., 1, frames)."""
+        """The sum of squares of each frame, of shape (..., 1, frames)."""
         assert self.p.energy
-        return (self.raw if self.p.energy.is_raw else self.weighed).square().sum(-1)[..., None, :]
+        return (self.raw if self.p.energy.is_raw else self.windowed).square().sum(-1)[..., None, :]
 
     def backward(
         self, by_spectra: Tensor, by_energy: Tensor | None, lengths: Tensor | None
     ) -> Tensor:
-        """The gradient for the signal."""
+        """Turn gradients for the spectra and the energies into one for the signal."""
         s, p = self.s, self.p
         grad = stft_adjoint(by_spectra, n_fft=s.n_fft, hop_length=s.n_fft)
         grad = grad.unflatten(-1, (s.frames, s.n_fft))[..., : s.width]
         if p.energy and by_energy is not None and not p.energy.is_raw:
-            grad = grad + 2 * by_energy.mT * self.weighed
+            grad = grad + 2 * by_energy.mT * self.windowed
         grad = grad * self.window
         later = pad(grad[..., 1:], (0, 1)) + pad(grad[..., :1], (0, s.width - 1))
         grad = grad - p.preemphasis * later
         if p.energy and by_energy is not None and p.energy.is_raw:
             grad = grad + 2 * by_energy.mT * self.raw
         grad = grad - grad.mean(-1, keepdim=True) if p.removes_dc else grad
-        signal = grad.new_zeros((*grad.shape[:-2], s.width + s.hop * (s.frames - 1)))
-        return unpadded(
-            s, signal.index_add(-1, _places(s, grad).flatten(), grad.flatten(-2)), lengths
-        )
+        signal, indices = grad.new_zeros((*grad.shape[:-2], s.span)), _sample_indices(s, grad)
+        return unpadded(s, signal.index_add(-1, indices.flatten(), grad.flatten(-2)), lengths)
 
 
-def _places(s: StftSettings, like: Tensor) -> Tensor:
-    """Of each frame's samples, in the padded signal."""
+def _sample_indices(s: StftSettings, like: Tensor) -> Tensor:
+    """The index of each frame's samples in the padded signal, of shape (frames, samples)."""
     frames, samples = (torch.arange(n, device=like.device) for n in (s.frames, s.width))
     return frames[:, None] * s.hop + samples

@@ -1,7 +1,8 @@
-"""From a gradient for magnitudes to one for their spectra, in one pass.
+"""A kernel that turns a gradient for magnitudes or their squares into one for the spectra.
 
-PyTorch would take four, and multiplies a complex tensor by a real one slowly. This records no
-gradient itself, so it serves only where none is wanted.
+It multiplies each complex bin by a real factor, in one pass over flat arrays. PyTorch would take
+four, and multiplies a complex tensor by a real one slowly. The kernel records no gradient itself,
+so it serves only where none is wanted.
 """
 
 import dynops.simd as simd
@@ -20,11 +21,12 @@ TILE_BINS = 4096
 def scale_spectra(
     tile: int, t: object, parts: View, grad: View, sizes: View | None, out: View, local: object
 ) -> None:
+    """Multiply each pair of `parts` by `grad / sizes`, or with no sizes by `2 * grad`."""
     (own,), lanes = tl.block(tile, grad.shape, (TILE_BINS,)), simd.lanes()
     for start in range(own.start, own.stop, lanes):
         stop = min(start + lanes, own.stop)
         factor = simd.load(grad[start:stop])
-        if sizes is None:  # of a square
+        if sizes is None:  # The levels were squares.
             factor = 2 * factor
         else:
             size = simd.load(sizes[start:stop])
@@ -55,7 +57,10 @@ SCALE_SPECTRA = Operator(
 
 
 def _by_frame(levels: Tensor) -> Tensor:
-    """Flat. A loss often hands its gradient back in C order, and our transpose is the faster."""
+    """Flatten levels frame by frame.
+
+    A loss often hands its gradient back in C order, and our transpose is faster than PyTorch's.
+    """
     if levels.mT.is_contiguous():
         return levels.mT.reshape(-1)
     images = levels.reshape(-1, *levels.shape[-2:], 1)

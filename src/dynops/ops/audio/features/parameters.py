@@ -44,7 +44,7 @@ _cached_n_fft = functools.lru_cache(64, typed=True)(default_n_fft)
 
 
 def _spelled(window: object, arguments: Mapping[str, object]) -> object:
-    """A callable needs the frame's length, which may be a default."""
+    """Spell a window as `stft` does, but give a callable the default `n_fft` if it needs one."""
     if not callable(window) or arguments["win_length"] or arguments["n_fft"]:
         return windows.spelled(window, arguments)
     if arguments["preset"] or arguments["filters"] is not None:
@@ -77,7 +77,7 @@ Log = Annotated[str | None, Attribute(default="ln", choices=(*LOG_FACTORS,), for
 Floor = Annotated[
     float | None, replace(AMOUNT, default=1e-10, known_as=("amin",), is_used=_has_log)
 ]
-Offset = Annotated[float | None, replace(AMOUNT, is_used=_has_log)]
+LogOffset = Annotated[float | None, replace(AMOUNT, is_used=_has_log)]
 RANGE = Attribute(rule=Rule(lambda value: value >= 0, "0 or more"), known_as=("top_db",))
 Padding = Annotated[int | None, Attribute(minimum=0, maximum=MAX_LENGTH)]
 NormMeans = Annotated[bool | None, Attribute(known_as=("subtract_mean", "normalize_means"))]

@@ -10,11 +10,11 @@ from dynops.ops.audio.framing.preparation import Energy
 from dynops.ops.audio.framing.settings import StftSettings
 
 LOG_FACTORS = {"ln": 1.0, "log10": 1 / math.log(10), "db": 10 / math.log(10), "none": 0.0}
-LEAST_VARIANCE = 1e-20  # Kaldi's
+LEAST_VARIANCE = 1e-20  # as in Kaldi
 
 
 class Normalisation(NamedTuple):
-    """Of each row, over a clip's frames."""
+    """How each row is normalised over a clip's frames: to a mean of 0, a variance of 1, or both."""
 
     centres: bool
     scales: bool
@@ -23,16 +23,20 @@ class Normalisation(NamedTuple):
 
 @dataclass(frozen=True)
 class Features:
-    """The fields are in the order in which they apply."""
+    """The pipeline of one call, with its fields in the order in which they apply.
+
+    A bin's level is its magnitude to the `power`. Filters turn a frame's levels into rows of
+    features.
+    """
 
     stft: StftSettings
     power: float
-    epsilon: float = 0  # under the root of a magnitude
+    epsilon: float = 0  # added under the root of a magnitude
     filters: MelDesign | Spec | None = None
     log: str = "none"
     floor: float = 0
     offset: float = 0
-    is_energy_first: bool = False  # where there is one; otherwise it follows the filters' rows
+    is_energy_first: bool = False  # whether a row of energies comes before the filters' rows
     dynamic_range: float | None = None
     rescaling: tuple[float, float] = (0, 1)  # what is added, and then the factor
     cepstra: Cepstra | None = None
@@ -46,28 +50,35 @@ class Features:
 
     @property
     def mels(self) -> int:
+        """The number of filters, or of bins if there are no filters."""
         if isinstance(self.filters, Spec):
             return self.filters.shape[0]
         return self.filters.n_mels if self.filters else self.stft.bins
 
     @property
+    def energy_row(self) -> int:
+        """The index of the energy among the filtered rows."""
+        return 0 if self.is_energy_first else self.mels
+
+    @property
     def filtered_rows(self) -> int:
+        """The number of rows before any cosine transform: the filters', and any energy."""
         return self.mels + bool(self.energy)
 
     @property
     def rows(self) -> int:
-        """Of the result."""
+        """The number of rows in the result."""
         return self.cepstra.n_mfcc if self.cepstra else self.filtered_rows
 
     @property
     def whole_clip_option(self) -> str | None:
-        """An argument because of which a frame depends on all the others."""
+        """The name of an argument that makes each frame depend on the whole clip, if any does."""
         if self.normalisation:
             return "norm_vars" if self.normalisation.scales else "norm_means"
         return None if self.dynamic_range is None else "dynamic_range"
 
     def by_rows(self, result: Spec) -> Spec:
-        """The same memory, with the shape (..., rows, frames)."""
+        """A view of the result with the shape (..., rows, frames)."""
         if not self.is_by_frame:
             return result
         shape, strides = ((*own[:-2], own[-1], own[-2]) for own in (result.shape, result.strides))

@@ -1,4 +1,4 @@
-"""Other libraries' defaults. A caller's own arguments go before them, except with Whisper's."""
+"""Other libraries' defaults. A caller's own arguments override them, except for Whisper's."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -21,7 +21,7 @@ WHISPER: Settings = {
 WHISPER_IMPLIES: Settings = {"win_length": 400, "padding": 200, "f_max": 8000.0, "epsilon": 0.0}
 WHISPER_RATE, WHISPER_MELS = 16_000, (80, 128)
 WHISPER_RESCALING = (4.0, 0.25)
-WHISPER_LEAVES = "preset", "sample_rate", "n_mels", "pad_value", "norm_means", "norm_vars", "ddof"
+WHISPER_ALLOWS = "preset", "sample_rate", "n_mels", "pad_value", "norm_means", "norm_vars", "ddof"
 
 LIBROSA: Settings = {"n_fft": 2048, "hop_length": 512, "n_mels": 128, "pad_mode": "constant"}
 LIBROSA |= {"log": "db", "dynamic_range": 80.0}
@@ -65,6 +65,7 @@ def no_dynamic_range(operator: str) -> NoneRule:
 
 
 def _check_whisper(call: Call) -> None:
+    """Refuse any argument that contradicts Whisper's features."""
     own = call.attributes
     if (rate := own["sample_rate"]) != WHISPER_RATE:
         raise InvalidValueError(
@@ -73,7 +74,7 @@ def _check_whisper(call: Call) -> None:
         )
     if own["n_mels"] not in WHISPER_MELS:
         raise InvalidValueError(f"log_mel: n_mels={own['n_mels']}, but Whisper has 80 or 128.")
-    fixed = (name for name in call.given if name not in (*WHISPER_LEAVES, "ragged_frames"))
+    fixed = (name for name in call.given if name not in (*WHISPER_ALLOWS, "ragged_frames"))
     whispers = WHISPER | WHISPER_IMPLIES
     conflicts = [name for name in fixed if call.given[name] != whispers.get(name)]
     for name in [*conflicts, *sorted(call.inputs.keys() & {"window", "filters"})]:
@@ -81,7 +82,7 @@ def _check_whisper(call: Call) -> None:
 
 
 def _hifigan_padding(call: Call) -> Settings:
-    """HiFi-GAN pads by half of the frames' overlap. With `center`, it then pads that again."""
+    """The attributes for HiFi-GAN's padding: half the frames' overlap, and `center` on top."""
     own = call.attributes
     n_fft, hop = own["n_fft"], own["hop_length"]
     if hop > n_fft + 1:
@@ -96,8 +97,8 @@ def _hifigan_padding(call: Call) -> Settings:
     return {"padding": inner + n_fft // 2, "pad_mode": mode}
 
 
-def _following(preset: str, own: Mapping[str, int]) -> Settings:
-    """The defaults that depend on other arguments."""
+def _dependent_defaults(preset: str, own: Mapping[str, int]) -> Settings:
+    """A preset's defaults that depend on other arguments."""
     if preset == "torchaudio":
         hop = max(1, (own["win_length"] or own["n_fft"]) // 2)
         return {"hop_length": hop, "f_max": own["sample_rate"] // 2}
@@ -108,6 +109,7 @@ def _following(preset: str, own: Mapping[str, int]) -> Settings:
 
 
 def with_preset(call: Call) -> Call:
+    """The call with its preset's value for each attribute that the caller did not set."""
     if (preset := call.attributes["preset"]) == "whisper":
         _check_whisper(call)
     own = {
@@ -118,7 +120,7 @@ def with_preset(call: Call) -> Call:
     }
     if own["log"] == "none" and "dynamic_range" not in call.given:
         own["dynamic_range"] = None
-    own |= _following(preset, own) | {**call.given}
+    own |= _dependent_defaults(preset, own) | {**call.given}
     if preset == "hifigan" and own["padding"] is None:
         own |= _hifigan_padding(replace(call, attributes=own))
     return replace(call, attributes=own)

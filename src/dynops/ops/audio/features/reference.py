@@ -1,4 +1,4 @@
-"""The shapes of all the features, and their values in plain NumPy."""
+"""The features in plain NumPy."""
 
 from collections.abc import Mapping
 
@@ -10,14 +10,15 @@ from dynops.ops.audio.features.filters import MelDesign, matrix_of
 from dynops.ops.audio.features.pipeline import LEAST_VARIANCE, LOG_FACTORS, Features
 from dynops.ops.audio.features.settings import resolve
 from dynops.ops.audio.framing.preparation import prepared
-from dynops.ops.audio.framing.reference import clip_by_clip, frames_of, spectra_of
+from dynops.ops.audio.framing.reference import clip_by_clip, cut_frames, spectra_of
 from dynops.ops.audio.framing.settings import StftSettings
 from dynops.ops.audio.framing.windows import named_window
 
 
 def _filtered(f: Features, s: StftSettings, inputs: Mapping[str, Array]) -> Array:
+    """The rows before any step on the whole clip: the filters' logarithms, and any energy."""
     x = inputs["x"]
-    frames = frames_of(s, x.astype(np.float64) if x.dtype.kind == "i" else x)
+    frames = cut_frames(s, x.astype(np.float64) if x.dtype.kind == "i" else x)
     raw, frames = prepared(s.preparation, frames) if s.preparation else (frames, frames)
     sizes: Array = np.abs(spectra_of(s, inputs, frames))
     levels = np.sqrt(sizes**2 + f.epsilon) if f.epsilon else sizes**f.power

@@ -15,13 +15,14 @@ from dynops.ops.audio.framing.parameters import PCM_HINT
 
 MEL_DESIGN = ("n_mels", "f_min", "f_max", "mel_scale", "mel_norm")
 # The arguments that `mfcc` takes with any preset.
-OF_ANY_MFCC = {
+FOR_ANY_PRESET = {
     *("sample_rate", "n_mfcc", "preset", "n_mels", "pad_value"),
     *("norm_means", "norm_vars", "ddof", "ragged_frames"),
 }
 
 
 def _design(call: Call) -> MelDesign:
+    """The mel filters that a call's arguments describe."""
     given = call.attributes
     values = (given[name] for name in ("sample_rate", "n_fft", *MEL_DESIGN))
     # The presets' libraries take a band beyond Nyquist, whose last filters are cut or empty.
@@ -47,6 +48,7 @@ def _with_fitting_n_fft(call: Call) -> Call:
 
 
 def _filters(call: Call, bins: int) -> MelDesign | Spec:
+    """The caller's own filters, checked against the bins, or else the design of ours."""
     given = call.attributes
     if not (own := call.inputs.get("filters")):
         return _design(call)
@@ -63,6 +65,7 @@ def _filters(call: Call, bins: int) -> MelDesign | Spec:
 
 
 def _log_mel(call: Call) -> Features:
+    """The pipeline as far as the clamp, for `log_mel` and for `mfcc` without Kaldi's preset."""
     call = _with_fitting_n_fft(call)
     given, s = call.attributes, stft.resolve(call)
     if given["preset"] == "torchaudio" and s.normalized:  # by the window's energy, and not by n_fft
@@ -90,9 +93,10 @@ def _log_mel(call: Call) -> Features:
 
 
 def _mfcc(call: Call) -> Features:
+    """The pipeline of `log_mel` or of `fbank`, by the preset, and then the cosine transform."""
     given, is_kaldi = call.attributes, call.attributes["preset"] == "kaldi"
     for name in (*call.given, *call.inputs.keys() & {"window", "filters"}):
-        if name not in OF_ANY_MFCC and (name in kaldi.OPTIONS) != is_kaldi:
+        if name not in FOR_ANY_PRESET and (name in kaldi.OPTIONS) != is_kaldi:
             rule = "has no meaning with" if is_kaldi else "is Kaldi's, and needs"
             raise InvalidValueError(f"mfcc: {name} {rule} preset='kaldi'.")
     f = kaldi.features(call) if is_kaldi else _log_mel(call)
@@ -107,6 +111,7 @@ def _mfcc(call: Call) -> Features:
 
 
 def resolve(call: Call) -> Features:
+    """Resolve and check a call of a feature operator. One of `stft` has only its framing."""
     if call.operator in ("stft", "spectrogram"):
         return Features(stft.resolve(call), call.attributes.get("power", 1))
     if call.operator == "fbank":

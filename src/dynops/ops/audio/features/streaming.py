@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dynops.core.errors import InvalidValueError
 from dynops.ops.audio.features.settings import resolve
-from dynops.ops.audio.framing.chunking import ENDLESS, bound
+from dynops.ops.audio.framing.chunking import ENDLESS, check_call
 from dynops.ops.audio.framing.streaming import FrameStream
 
 WAYS_OUT = {
@@ -14,13 +14,17 @@ WAYS_OUT = {
 
 
 class FeatureStream(FrameStream):
+    """The base of the streams of features. It refuses options that need a whole clip."""
+
     def __init__(
         self, sample_rate: float | None = None, *, dtype: object = "float32", **options: object
     ) -> None:
         name = type(self).__name__
         for other in (key for key in ("lengths", "pad_value") if options.get(key) is not None):
             raise InvalidValueError(f"{name}: {other} is for a batch of whole clips. Leave it out.")
-        call, inputs = bound(self._operator, name, ENDLESS, {"sample_rate": sample_rate, **options})
+        call, inputs = check_call(
+            self._operator, name, ENDLESS, {"sample_rate": sample_rate, **options}
+        )
         f, preset = resolve(call), options.get("preset")
         if option := f.whole_clip_option:
             way_out = "Leave it out."

@@ -1,4 +1,7 @@
-"""Spectrograms and log-mel features under PyTorch."""
+"""The gradients of the features under PyTorch.
+
+Each `through` function takes a gradient for one step's output, and returns that for its input.
+"""
 
 import math
 import operator
@@ -29,7 +32,7 @@ _default_n_fft = torch.compiler.assume_constant_result(default_n_fft)
 
 
 def _constant(value: object) -> object:
-    """The same value. These two functions make `torch.compile` specialise on a symbolic number."""
+    """Make `torch.compile` specialise on a symbolic number, by a call that keeps its value."""
     if isinstance(value, int):
         return operator.index(value)
     return math.ldexp(value, 0) if isinstance(value, float) else value
@@ -43,7 +46,7 @@ def constant_n_fft(*values: object) -> int:
 def recomputed_spectra(
     s: StftSettings, x: Tensor, window: Tensor | None, lengths: Tensor | None
 ) -> Tensor:
-    """Computed again, which is faster than keeping them."""
+    """Compute the forward call's spectra again, which is faster than keeping them."""
     options: Options = {"normalized": s.normalized, "onesided": s.onesided}
     options |= {"win_length": s.win_length, "window": s.window if window is None else window}
     is_centred = s.pad == s.n_fft // 2 and s.pad_after <= s.pad and s.covered < s.win_length
@@ -51,12 +54,12 @@ def recomputed_spectra(
         options |= {"pad_mode": s.pad_mode, "lengths": lengths}
         return stft(x, s.n_fft, s.hop, **options)[..., : s.frames]
     if s.pad or s.pad_after or lengths is not None:
-        x = padded(s, x, lengths, s.n_fft + s.hop * (s.frames - 1))
+        x = padded(s, x, lengths)
     return stft(x, s.n_fft, s.hop, center=False, **options)
 
 
 def through_levels(spectra: Tensor, levels: Tensor, power: float, grad: Tensor) -> Tensor:
-    """Where a level is 0 it has no direction, and gets no gradient."""
+    """The gradient for spectra, from one for their levels. A level of 0 passes none on."""
     is_plain = not (any(map(is_traced, (spectra, levels, grad))) or is_on_gpu(grad))
     if power in (1, 2) and grad.numel() and is_plain:
         return magnitudes.scaled(spectra, grad, levels if power == 1 else None)
@@ -75,11 +78,12 @@ def _through_log(shifted: Tensor, floor: float, factor: float, grad: Tensor) -> 
 
 
 def _peaks(values: Tensor, live: Tensor) -> Tensor:
+    """The greatest value in each clip's live frames."""
     return torch.where(live, values, -torch.inf).amax((-2, -1), keepdim=True)
 
 
 def _through_clamp(values: Tensor, live: Tensor, dynamic_range: float, grad: Tensor) -> Tensor:
-    """What was raised follows the peak."""
+    """The gradient before the clamp. That of the values which were raised goes to the peak."""
     peaks = _peaks(values, live)
     is_peak, is_raised = (values == peaks) & live, values < peaks - dynamic_range
     lost = (grad * is_raised).sum((-2, -1), keepdim=True)
@@ -87,6 +91,7 @@ def _through_clamp(values: Tensor, live: Tensor, dynamic_range: float, grad: Ten
 
 
 def _through_normalisation(n: Normalisation, values: Tensor, live: Tensor, grad: Tensor) -> Tensor:
+    """The gradient for rows before their normalisation, which had these `values`."""
     count = live.expand_as(grad).sum(-1, keepdim=True).clamp(min=1)
 
     def centred(rows: Tensor) -> Tensor:
@@ -97,15 +102,14 @@ def _through_normalisation(n: Normalisation, values: Tensor, live: Tensor, grad:
         return result
     distances, divisor = centred(values), (count - n.ddof).clamp(min=1)
     variance = distances.square().sum(-1, keepdim=True) / divisor
-    along = (grad * (distances if n.centres else torch.where(live, values, 0))).sum(
-        -1, keepdim=True
-    )
+    scaled = distances if n.centres else torch.where(live, values, 0)
+    along = (grad * scaled).sum(-1, keepdim=True)
     by_variance = along / divisor / torch.where(variance > LEAST_VARIANCE, variance, torch.inf)
     return (result - distances * by_variance) * variance.clamp(min=LEAST_VARIANCE).rsqrt()
 
 
 def _through_clip(f: Features, rows: Tensor, live: Tensor, grad: Tensor) -> Tensor:
-    """From a gradient for the result to one for the filtered rows, whose values are given."""
+    """The gradient for the filtered `rows`, back through normalisation, DCT and clamp."""
     cosines = as_constant(_matrix_of(f.cepstra), grad) if f.cepstra else None
     if f.normalisation:
         values = rows
@@ -120,8 +124,11 @@ def _through_clip(f: Features, rows: Tensor, live: Tensor, grad: Tensor) -> Tens
     return _through_clamp(rows.detach(), live, f.dynamic_range, grad)
 
 
-def features_backward(given: Backward) -> Gradients:
-    """Products are ours, because the gradient of PyTorch's would follow autocast."""
+def backward(given: Backward) -> Gradients:
+    """The gradients of `log_mel`, `fbank` and `mfcc`.
+
+    The matrix products are ours, because the gradient of PyTorch's would follow autocast.
+    """
     f, (grad,), needs = resolve(given.call), given.grads, given.needs
     s, inputs = f.stft, given.inputs
     x, window, lengths = (inputs[0], None, inputs[1]) if s.operator == "fbank" else inputs[:3]
@@ -133,6 +140,7 @@ def features_backward(given: Backward) -> Gradients:
             window = as_constant(named_window(str(s.window), s.win_length), grad)
         norm = torch.linalg.vector_norm(window := window.to(grad.dtype))
         s, window = replace(s, has_unit_window=False), window / norm
+    # Run the pipeline forwards again, as far as the filters.
     frames = Frames.of(s, x.to(grad.dtype), lengths) if s.preparation else None
     spectra = frames.spectra() if frames else recomputed_spectra(s, x, window, lengths)
     if f.power == 2 or f.epsilon:
@@ -147,6 +155,7 @@ def features_backward(given: Backward) -> Gradients:
     factor, mels = LOG_FACTORS[f.log], matmul(filters, levels)
     energies = frames.energies() if frames and f.energy else None
 
+    # Go backwards through the steps on whole clips, and through the logarithms.
     live = grad.new_ones((), dtype=torch.bool) if lengths is None else live_frames(s, lengths, grad)
     rows = mels
     if f.whole_clip_option:
@@ -157,11 +166,12 @@ def features_backward(given: Backward) -> Gradients:
             rows = torch.cat(parts[:: -1 if f.is_energy_first else 1], -2)
     grad, by_energy = _through_clip(f, rows, live, torch.where(live, grad, 0)), None
     if f.energy:
-        by_log = grad.narrow(-2, 0 if f.is_energy_first else f.mels, 1)
+        by_log = grad.narrow(-2, f.energy_row, 1)
         by_energy = _through_log(energies, f.energy.floor, 1, by_log)
         grad = grad.narrow(-2, int(f.is_energy_first), f.mels)
     grad = _through_log(mels + f.offset, f.floor, factor, grad) if factor else grad
 
+    # Go backwards through the filters, the levels and the transform.
     by_spectra = through_levels(spectra, levels, f.power, matmul(grad.mT, filters).mT)
     if frames:
         return [frames.backward(by_spectra, by_energy, lengths)]
@@ -172,4 +182,4 @@ def features_backward(given: Backward) -> Gradients:
     return [by_x, by_window, None, by_filters]
 
 
-FEATURES = Derivative(features_backward, batched=("x", "lengths"))
+FEATURES = Derivative(backward, batched=("x", "lengths"))

@@ -1,4 +1,4 @@
-"""Framing with no whole signal at hand: counting frames, and cutting chunks into whole ones."""
+"""Framing a signal that is not all at hand: checking the call, and cutting chunks into frames."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,14 +13,17 @@ from dynops.core.spec import Spec, spec_of
 from dynops.ops.audio.framing.settings import SYMMETRIC, StftSettings
 from dynops.runtime.cpu.arrays import as_array
 
-MAX_SLACK = 1 << 14  # samples that are done with, but which a view of the rest may keep alive
-ENDLESS = Spec(1 << 60, np.float32)
+MAX_SLACK = 1 << 14  # the most used-up samples that a view of the rest may keep alive
+ENDLESS = Spec(1 << 60, np.float32)  # stands for a signal of unknown length
 
 
-def bound(
+def check_call(
     operator: OpDef, name: str, first: Spec, keywords: Mapping[str, object]
 ) -> tuple[Call, Sequence[Array | str | None]]:
-    """A call that is checked under another name, and copies of its inputs after the first."""
+    """Check an operator's arguments, with only a spec for its first input.
+
+    Errors bear `name`. Returns the call, and copies of the other inputs.
+    """
     prototype, inputs = replace(operator.prototype, name=name), list[Array | str | None]()
     prototype.refuse_ambiguous_nones(keywords)
     arguments = prototype.bind((first,), keywords)
@@ -37,7 +40,10 @@ def bound(
 
 
 class Chunker:
-    """Transformed with no padding, the stretches give the frames of the whole signal."""
+    """Pads a signal that comes in chunks, and regroups it into stretches of whole frames.
+
+    Transformed with no padding, the stretches give the frames of the whole signal.
+    """
 
     def __init__(self, s: StftSettings) -> None:
         if s.pad and s.pad_mode == "circular":
@@ -54,7 +60,7 @@ class Chunker:
         self._next = max(-s.pad, 0)  # where in what is held the next frame starts; maybe beyond it
 
     def push(self, chunk: Array) -> Array:
-        """What is complete now: no samples, or some frames' worth."""
+        """Take a chunk, and return the samples of the frames that it completes, if any."""
         held = np.concatenate((chunk,) if self.held is None else (self.held, chunk), -1)
         if not self._has_begun and held.shape[-1] >= self._lead:
             held, self._has_begun = self._settings.padded(held, self._before, 0), True
@@ -71,7 +77,7 @@ class Chunker:
         return stretch
 
     def finish(self) -> Array:
-        """The rest, with the end's padding. Something must have been pushed."""
+        """Pad the end, and return the samples of the last frames. A push must have come first."""
         s, held = self._settings, self.held
         assert held is not None
         if not self._has_begun:

@@ -1,49 +1,31 @@
-"""The STFT of a Dask array."""
+"""Running an operator on the frames of a Dask array."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import dask.array as da
+import numpy as np
 
 from dynops.bindings.dask import Inputs, blockwise
 from dynops.core.operator import OpDef
 from dynops.core.spec import Spec, ceil_div
-from dynops.ops.audio.framing.settings import (
-    REFLECT_TWICE,
-    SYMMETRIC,
-    StftSettings,
-    unpadded_attributes,
-)
+from dynops.ops.audio.framing.settings import StftSettings, unpadded_attributes
 
 
 def _padded(x: da.Array, s: StftSettings) -> da.Array:
-    if s.pad_mode == REFLECT_TWICE:
-        for pad in (s.inner_pad, s.n_fft // 2):
-            once = replace(s, pad=pad, covered=s.n_fft - 2 * pad, pad_mode="reflect")
-            x = _padded(x, replace(once, signal=Spec(x.shape, x.dtype)))
-        return x
+    """The signal with its padding, from the first frame's first sample on."""
     before, after = max(s.pad, 0), max(s.pad_after, 0)
     if s.pad_mode == "constant":
-        ends = [
-            da.zeros((*x.shape[:-1], n), dtype=x.dtype, chunks=(*x.chunks[:-1], -1))
-            for n in (before, after)
-        ]
-    elif s.pad_mode == "circular":
-        ends = [x[..., s.length - before :], x[..., :after]]
-    elif s.pad_mode == SYMMETRIC:
-        ends = [x[..., :before][..., ::-1], x[..., s.length - after :][..., ::-1]]
-    elif s.pad_mode == "reflect":
-        ends = [x[..., 1 : before + 1][..., ::-1], x[..., s.length - 1 - after : -1][..., ::-1]]
-    else:
-        ends = (
-            [da.repeat(x[..., :1], before, -1), da.repeat(x[..., -1:], after, -1)] if before else []
-        )
-    return (da.concatenate([ends[0], x, ends[1]], -1) if before or after else x)[
-        ..., before - s.pad :
-    ]
+        batch, chunks = x.shape[:-1], (*x.chunks[:-1], -1)
+        ends = [da.zeros((*batch, n), dtype=x.dtype, chunks=chunks) for n in (before, after)]
+    else:  # Padding the indices near each end of the signal tells which samples the padding copies.
+        near = min(s.length, before + after + 1)
+        indices = s.padded(np.unique(np.r_[:near, s.length - near : s.length]), before, after)
+        ends = [x[..., indices[:before]], x[..., indices[len(indices) - after :]]]
+    whole = da.concatenate([ends[0], x, ends[1]], -1) if before or after else x
+    return whole[..., before - s.pad :]
 
 
-def framed(
+def chunked_by_frames(
     operator: OpDef,
     attributes: Mapping[str, object],
     s: StftSettings,
@@ -53,7 +35,10 @@ def framed(
     needs_whole: bool = False,
     is_by_frame: bool = False,
 ) -> da.Array:
-    """Chunks along time become runs of whole frames, each with the overlap that it needs."""
+    """Run an operator block by block, on runs of whole frames with the overlap that they need.
+
+    With `needs_whole`, each signal is one block.
+    """
     x, frames, batch = da.asarray(inputs["x"]), s.frames, [*range(len(s.batch))]
     counts = list[int]()
     if not result.size:

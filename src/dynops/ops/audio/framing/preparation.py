@@ -19,13 +19,15 @@ NOISE_MEAN, NOISE_DEVIATION = 4 * 255 / 2, math.sqrt(4 * (256**2 - 1) / 12)
 
 
 class Energy(NamedTuple):
-    """Of each frame, as one more feature: `log(max(sum of squares, floor))`."""
+    """How a frame's energy becomes one more feature: `log(max(sum of squares, floor))`."""
 
     is_raw: bool  # whether it is taken before the pre-emphasis and the window
     floor: float
 
 
 class Preparation(NamedTuple):
+    """The options of Kaldi's steps before the window."""
+
     dither: float
     seed: int
     removes_dc: bool
@@ -34,6 +36,8 @@ class Preparation(NamedTuple):
 
 
 class Integers(Protocol):
+    """An array, tensor or vector of integers, with the operators that the hash needs."""
+
     def __add__(self, other: Self, /) -> Self: ...
     def __xor__(self, other: Self, /) -> Self: ...
     def __mul__(self, other: int, /) -> Self: ...
@@ -44,34 +48,42 @@ class Integers(Protocol):
 T = TypeVar("T", bound=Integers)
 
 
-def mixed(number: T) -> T:
+def hashed(number: T) -> T:
+    """Hash 32-bit integers, by rounds of xor-shift and multiply."""
     number &= SEEDS - 1
     for shift, factor in MIXERS:
-        number = (number ^ number >> shift) * factor & SEEDS - 1
+        number = ((number ^ (number >> shift)) * factor) & (SEEDS - 1)
     return number ^ number >> 16
 
 
 def noise_sums(key: T, sample: T) -> T:
-    """`key` is `mixed(first_counter(seed) + frame)`."""
-    bits = mixed(key + sample)
+    """The unscaled dither of samples: the sum of the four bytes of each one's hash.
+
+    `key` is `hashed(first_counter(seed) + frame)`.
+    """
+    bits = hashed(key + sample)
     pairs = (bits & 0x00FF_00FF) + (bits >> 8 & 0x00FF_00FF)
-    return pairs + (pairs >> 16) & 0xFFFF
+    return (pairs + (pairs >> 16)) & 0xFFFF
 
 
 def first_counter(seed: int) -> int:
+    """The number that is hashed for a seed's first frame. Each later frame adds 1."""
     return seed * SEED_STRIDE % SEEDS
 
 
 def seed_after(seed: int, frames: int) -> int:
-    """The one whose noise goes on from that many frames of this one's."""
+    """The seed whose dither continues that of `seed` after so many frames."""
     return (seed + frames * pow(SEED_STRIDE, -1, SEEDS)) % SEEDS
 
 
 def prepared(p: Preparation, frames: Array) -> tuple[Array, Array]:
-    """In NumPy, for shape (..., frames, samples): before the pre-emphasis, and after it."""
+    """Prepare frames of shape (..., frames, samples) in NumPy.
+
+    Returns them before the pre-emphasis, and after it.
+    """
     if p.dither:
         count, width = frames.shape[-2:]
-        keys = mixed(first_counter(p.seed) + np.arange(count, dtype=np.int64))[:, None]
+        keys = hashed(first_counter(p.seed) + np.arange(count, dtype=np.int64))[:, None]
         noise = noise_sums(keys, np.arange(width)) - NOISE_MEAN
         frames = frames + (noise * (p.dither / NOISE_DEVIATION)).astype(frames.dtype)
     raw = frames - frames.mean(-1, keepdims=True) if p.removes_dc else frames

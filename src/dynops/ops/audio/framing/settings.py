@@ -1,4 +1,4 @@
-"""An STFT call with its defaults resolved, and the rules that join its arguments."""
+"""How a call cuts its signal into frames, and the rules that join its arguments."""
 
 import math
 from dataclasses import dataclass
@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynops.core.dtypes import Array
+from dynops.core.dtypes import Array, DType, compute_dtype
 from dynops.core.errors import InvalidValueError, show_count
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec, is_symbolic
+from dynops.core.spec import Spec, c_strides, is_symbolic
 from dynops.ops.audio.framing.preparation import Preparation
 
 PAD_MODES = ("reflect", "constant", "replicate", "circular")
-SYMMETRIC = "symmetric"  # Kaldi's: it mirrors the edge sample too, as often as it takes
-# HiFi-GAN's with center=True: it reflects the signal, and centring reflects the result again.
+SYMMETRIC = "symmetric"  # Kaldi's padding, which repeats the edge sample and mirrors again at need
+# HiFi-GAN's padding with center=True: the signal is reflected, and then so is the result.
 REFLECT_TWICE = "reflect twice"
 NUMPY_PAD_MODES = {"replicate": "edge", "circular": "wrap"}
 SILENCE = "silence"
@@ -24,6 +24,8 @@ MOST_CHANNELS_OF_NO_FRAMES = 64  # where the result would be empty, a refusal co
 
 @dataclass(frozen=True)
 class StftSettings:
+    """The framing and transform of one call, with every default resolved."""
+
     operator: str
     signal: Spec
     window: Spec | str
@@ -31,22 +33,21 @@ class StftSettings:
     n_fft: int
     hop: int
     win_length: int
-    pad: int  # samples before the signal, in the first frame. If negative, so many are skipped
+    pad: int  # samples of padding before the signal. If negative, so many samples are skipped
     pad_mode: str
     covered: int  # the samples that give one frame; each hop more gives another
-    shortest: int  # of the signals that can be padded and framed
+    shortest: int  # the length of the shortest signal that can be padded and framed
     frames: int
-    is_real: bool  # whether signal and window both are
-    onesided: bool
-    normalized: bool
-    return_complex: bool
-    preparation: Preparation | None = (
-        None  # a frame is then as long as the window, and zeros follow
-    )
+    is_real: bool = True  # whether signal and window both are
+    onesided: bool = True
+    normalized: bool = False
+    return_complex: bool = True
+    # Kaldi's steps before the window. A frame is then as long as the window, and zeros follow it.
+    preparation: Preparation | None = None
     has_unit_window: bool = False  # whether the window is divided by the root of its energy
-    is_silenced: bool = False  # whether zeros follow each of the `lengths`, up to the signal's
-    # For `Clips`: the frames of all, which lie one after the other in the result. The signal is the
-    # longest clip, and `lengths` has a row for each: its length, and its offset from that one.
+    is_silenced: bool = False  # whether each clip goes on as zeros, up to the signal's length
+    # Set for `Clips`: the frames of all clips, which lie one after another in the result. `signal`
+    # is then the longest clip, and `lengths` has each clip's length and its offset from that one.
     ragged_frames: int | None = None
 
     @property
@@ -58,12 +59,17 @@ class StftSettings:
         return self.signal.shape[-1]
 
     @property
+    def real(self) -> DType:
+        """The real dtype in which the call is computed."""
+        return compute_dtype(self.signal.dtype)
+
+    @property
     def bins(self) -> int:
         return self.n_fft // 2 + 1 if self.onesided else self.n_fft
 
     @property
     def window_start(self) -> int:
-        """A short window sits in the middle of the frame."""
+        """The sample of a frame at which its window starts. A short window is centred."""
         return 0 if self.preparation else (self.n_fft - self.win_length) // 2
 
     @property
@@ -72,7 +78,13 @@ class StftSettings:
         return self.win_length if self.preparation else self.n_fft
 
     @property
+    def span(self) -> int:
+        """The samples of the padded signal that the frames cover."""
+        return self.width + self.hop * (self.frames - 1)
+
+    @property
     def pad_after(self) -> int:
+        """The samples of padding that a frame can need after the signal."""
         return self.width - self.pad - self.covered
 
     @property
@@ -82,10 +94,12 @@ class StftSettings:
 
     @property
     def clips(self) -> int:
+        """The number of signals in the call."""
         return self.lengths.shape[0] if self.is_ragged and self.lengths else math.prod(self.batch)
 
     @property
     def is_ragged(self) -> bool:
+        """Whether the call is on `Clips`."""
         return self.ragged_frames is not None
 
     @property
@@ -93,8 +107,13 @@ class StftSettings:
         """The length of the result's axis of frames."""
         return self.frames if self.ragged_frames is None else self.ragged_frames
 
+    def frame_major(self, rows: int, dtype: DType) -> Spec:
+        """A result of shape (..., rows, frames), stored with each frame's rows adjacent."""
+        *batch, frame, row = c_strides((*self.batch, self.result_frames, rows), dtype.itemsize)
+        return Spec((*self.batch, rows, self.result_frames), dtype, (*batch, row, frame))
+
     def padded(self, samples: Array, before: int, after: int) -> Array:
-        """The samples with this padding. Each end gets all of its padding, or none."""
+        """Pad samples in this call's mode. Each end gets all of its padding, or none."""
         mode, widths = NUMPY_PAD_MODES.get(self.pad_mode, self.pad_mode), [(before, after)]
         if mode == REFLECT_TWICE:
             inner = min(before, self.inner_pad), min(after, self.inner_pad)
@@ -103,17 +122,20 @@ class StftSettings:
             samples = np.pad(samples, [*[(0, 0)] * (samples.ndim - 1), ends], mode)  # type: ignore[call-overload]
         return samples
 
-    def frames_of(self, lengths: Array) -> Array:
+    def count_frames(self, lengths: Array) -> Array:
         """How many frames clips of those lengths have."""
         return np.asarray(np.maximum((lengths - self.covered) // self.hop + 1, 0) * (lengths > 0))
 
 
+def is_complex(operand: Spec | str | None) -> bool:
+    return isinstance(operand, Spec) and operand.dtype.kind == "c"
+
+
 def resolve(call: Call) -> StftSettings:
+    """Resolve and check the framing of a call that takes arguments of `stft`."""
     operator, given, signal = call.operator, call.attributes, call.inputs["x"]
     n_fft, length = given["n_fft"], signal.shape[-1]
-    hop, win_length = given["hop_length"] or max(1, n_fft // 4), given["win_length"] or n_fft
-    window = call.inputs.get("window") or given.get("window", "boxcar")
-    check_window(operator, window, n_fft, win_length, defaulted=given["win_length"] is None)
+    window, win_length, hop = resolve_window(call)
 
     pad_mode = given["pad_mode"]
     if (padding := given.get("padding")) is not None:
@@ -135,12 +157,11 @@ def resolve(call: Call) -> StftSettings:
     if pad_mode == REFLECT_TWICE:
         for_padding = max(inner := pad - n_fft // 2, n_fft // 2 - inner) + 1
     shortest = max(covered, for_padding if pad else 0, 0)
-    if length < shortest and 0 not in signal.shape[:-1]:  # an empty batch has no short signal
+    is_empty_batch = 0 in signal.shape[:-1]  # it has no signal that could be too short
+    if length < shortest and not is_empty_batch:
         _refuse_length(operator, signal, n_fft, covered, shortest, pad_mode)
 
-    is_real = not any(
-        isinstance(spec, Spec) and spec.dtype.kind == "c" for spec in (signal, window)
-    )
+    is_real = not (is_complex(signal) or is_complex(window))
     if (onesided := given.get("onesided")) and not is_real:
         raise InvalidValueError(
             f"{operator}: onesided=True needs a real signal and window: a complex one has no "
@@ -156,13 +177,12 @@ def resolve(call: Call) -> StftSettings:
         shortest=shortest,
         window=window,
         n_fft=n_fft,
-        hop=hop if is_symbolic(length) else min(hop, length + 2 * pad + 1),  # no longer one differs
+        # Any hop past the padded signal gives one frame, so a huge one is cut to fit an integer.
+        hop=hop if is_symbolic(length) else min(hop, length + 2 * pad + 1),
         win_length=win_length,
         pad=pad,
         pad_mode=pad_mode,
-        frames=1 + (length - covered) // hop
-        if 0 not in signal.shape[:-1] or length >= covered
-        else 0,
+        frames=0 if is_empty_batch and length < covered else 1 + (length - covered) // hop,
         is_real=is_real,
         onesided=is_real if onesided is None else onesided,
         normalized=given["normalized"],
@@ -173,6 +193,7 @@ def resolve(call: Call) -> StftSettings:
 
 
 def lengths_of(call: Call) -> Spec | None:
+    """The call's `lengths`, if any, checked to have one entry for each signal."""
     lengths, signal = call.inputs.get("lengths"), call.inputs["x"]
     if lengths and lengths.shape != signal.shape[:-1] and "ragged_frames" not in call.attributes:
         raise InvalidValueError(
@@ -183,14 +204,14 @@ def lengths_of(call: Call) -> Spec | None:
 
 
 def unpadded_attributes(s: StftSettings) -> dict[str, object]:
-    """Those with which an operator, if it has them, takes a signal as already padded."""
+    """The attributes that make an operator take its signal as already padded."""
     if s.preparation:
         return {"snip_edges": True}
     return {"center": False, "align_to_window": None, "padding": 0}
 
 
 class LengthRule(NamedTuple):
-    """Besides 0, which stands for no clip."""
+    """The range in which each of `lengths` must lie, unless it is 0, which stands for no clip."""
 
     operator: str
     least: int
@@ -205,6 +226,7 @@ def length_rule(s: StftSettings) -> LengthRule:
 
 
 def check_lengths(rule: LengthRule, given: Array) -> None:
+    """Refuse the first length that is not a whole number within the rule."""
     with np.errstate(invalid="ignore"):
         whole = given.astype(np.int64)
     is_wrong = (whole != given) | (whole > rule.most) | ((whole < rule.least) & (whole != 0))
@@ -215,6 +237,11 @@ def check_lengths(rule: LengthRule, given: Array) -> None:
             f"be a whole number from {rule.least} to {rule.most}, or 0 for no clip. "
             f"{rule.way_out}".rstrip()
         )
+
+
+def _transposed(shape: tuple[int, ...]) -> str:
+    """The code that swaps the last two axes of an array, for an error message."""
+    return ".T" if len(shape) == 2 else ".swapaxes(-1, -2)"
 
 
 def check_time_is_last(
@@ -230,24 +257,26 @@ def check_time_is_last(
         return
     is_empty = not is_chunk and samples < s.covered <= channels and 0 not in shape
     if samples <= (MOST_CHANNELS_OF_NO_FRAMES if is_empty else MOST_CHANNELS):
-        swapped = ".T" if len(shape) == 2 else ".swapaxes(-1, -2)"
-        x, meant = ("chunk", "first push chunk[..., :0]") if is_chunk else ("x", "")
+        x = "chunk" if is_chunk else "x"
+        otherwise = "first push chunk[..., :0]" if is_chunk else "pass x[..., None, :]"
         raise InvalidValueError(
             f"{s.operator}: time is the last axis, so {name} of shape {shape} would be {channels} "
             f"channels of {show_count(samples, 'sample')}, and a frame has {s.width}. If channels "
-            f"are last, pass {x}{swapped}. If they are not, {meant or 'pass x[..., None, :]'}."
+            f"are last, pass {x}{_transposed(shape)}. If they are not, {otherwise}."
         )
 
 
-def check_window(
-    operator: str, window: Spec | str, n_fft: int, win_length: int, defaulted: bool
-) -> None:
+def resolve_window(call: Call) -> tuple[Spec | str, int, int]:
+    """A call's window, `win_length` and hop, with their defaults. The window must fit."""
+    operator, given, n_fft = call.operator, call.attributes, call.attributes["n_fft"]
+    window = call.inputs.get("window") or given.get("window", "boxcar")
+    win_length = given["win_length"] or n_fft
     if win_length > n_fft:
         raise InvalidValueError(
             f"{operator}: win_length={win_length} must be at most n_fft={n_fft}."
         )
     if isinstance(window, Spec) and window.size != win_length:
-        origin = " (n_fft, by default)" if defaulted else ""
+        origin = "" if given["win_length"] else " (n_fft, by default)"
         way_out = f"Pass win_length={window.size}."
         if not 0 < window.size <= n_fft:
             way_out = f"A window has from 1 to n_fft={n_fft} samples."
@@ -255,11 +284,13 @@ def check_window(
             f"{operator}: window has {window.size} samples, but win_length is "
             f"{win_length}{origin}. {way_out}"
         )
+    return window, win_length, given["hop_length"] or max(1, n_fft // 4)
 
 
 def _refuse_length(
     operator: str, signal: Spec, n_fft: int, covered: int, shortest: int, pad_mode: str
 ) -> None:
+    """Raise the error for a signal that is too short to pad or to frame."""
     where = f"(x has shape {signal.shape}, time last)"
     if shortest > covered:
         fault = f"n_fft={n_fft} is too long to pad the signal by {pad_mode!r} {where}"
@@ -270,9 +301,7 @@ def _refuse_length(
         if signal.shape[-1] == 0:
             way_out = "Pass a signal that is not empty."
     if signal.ndim > 1 and signal.shape[-2] >= shortest:
-        way_out = (
-            f"If channels are last, pass {'x.T' if signal.ndim == 2 else 'x.swapaxes(-1, -2)'}."
-        )
+        way_out = f"If channels are last, pass x{_transposed(signal.shape)}."
     raise InvalidValueError(
         f"{operator}: {fault}: its length must be at least {shortest}. {way_out}"
     )

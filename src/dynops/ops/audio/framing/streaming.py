@@ -20,7 +20,7 @@ from dynops.runtime.cpu.arrays import as_array, like
 
 
 class FrameStream:
-    """An operator on frames, for a signal that comes in chunks."""
+    """The base of the streams that run an operator on the frames of a signal in chunks."""
 
     _operator: ClassVar[OpDef]
     _is_by_frame: ClassVar[bool] = False
@@ -28,36 +28,38 @@ class FrameStream:
     def _open(
         self, s: StftSettings, call: Call, inputs: Sequence[Array | str | None], dtype: object
     ) -> None:
+        """Set the stream up from a checked call, and compile its kernels for `dtype`."""
         attributes = self._operator.prototype.attributes
         given = {**call.given, **unpadded_attributes(s)}
         self._settings, self._inputs, self._dtype = s, tuple(inputs), as_dtype(dtype)
         self._values = tuple(given.get(each.name) for each in attributes)
         is_dithered = s.preparation and s.preparation.dither
-        self._seed_place = is_dithered and [each.name for each in attributes].index("seed")
+        self._seed_index = is_dithered and [each.name for each in attributes].index("seed")
         self._start_again()
-        for frames in (2, 1):  # which compiles
+        for frames in (2, 1):  # Compile now, so that no push has to.
             self._run(np.zeros(s.width + (frames - 1) * min(s.hop, s.width), self._dtype))
         self._start_again()
 
     @property
     def delay(self) -> int:
-        """In samples: frame t comes once `t * hop + delay` have been pushed.
+        """The delay in samples: frame t comes once `t * hop + delay` have been pushed.
 
-        The first also waits for the samples that its padding mirrors.
+        The first frame also waits for the samples that its padding mirrors.
         """
         return self._settings.width - self._settings.pad
 
     def __getstate__(self) -> dict[str, object]:
-        """A copy goes on by itself, from the same point of the signal."""
+        """The state for a copy or a pickle, which goes on by itself from the same point."""
         return vars(self) | {"_chunker": copy.copy(self._chunker)}
 
     def _start_again(self) -> None:
         self._chunker, self._frames = Chunker(self._settings), 0
-        self._first: object = None  # an empty chunk like the first that had samples
+        self._first: object = None  # an empty tensor, if the first chunk was a tensor
         self._usual: tuple[object, ...] = ()  # the shape and dtype of the last chunk to be checked
         self._nothing: Spec | None = None  # a result with no frames
 
     def _begin(self, chunk: object, samples: Array) -> None:
+        """Start a signal with this chunk's dtype and batch, if the operator takes them."""
         name, batch = self._settings.operator, samples.shape[:-1]
         if not samples.ndim:
             raise InvalidValueError(
@@ -84,10 +86,11 @@ class FrameStream:
         return self._transform(self._chunker.push(samples))  # type: ignore[return-value]
 
     def _checked(self, chunk: object) -> Array:
+        """The chunk as an array, checked against the signal so far."""
         samples, held = as_array(chunk, self._settings.operator, "chunk"), self._chunker.held
         check_fits(f"{self._settings.operator}: a copy of this chunk needs", samples.nbytes)
         if held is None or not held.shape[-1]:
-            if isinstance(chunk, list | tuple) and not samples.size:  # which has no dtype
+            if isinstance(chunk, list | tuple) and not samples.size:  # An empty list has no dtype.
                 samples = samples.astype(self._dtype)
             self._begin(chunk, samples)
             return samples
@@ -113,16 +116,18 @@ class FrameStream:
             self._start_again()
 
     def _run(self, stretch: Array) -> Array:
+        """Run the operator on a stretch of whole frames. Any dither goes on from the last one."""
         values = self._values
-        if place := self._seed_place:
+        if index := self._seed_index:
             s = self._settings
             assert s.preparation
             seed = seed_after(s.preparation.seed, self._frames)
-            values = *values[:place], seed, *values[place + 1 :]
+            values = *values[:index], seed, *values[index + 1 :]
             self._frames += (stretch.shape[-1] - s.width) // s.hop + 1
         return dispatcher_of(self._operator).run((stretch, *self._inputs), values)  # type: ignore[return-value]
 
     def _transform(self, stretch: Array) -> object:
+        """The frames of a stretch, which may be empty, in the kind of array that was pushed."""
         if not stretch.shape[-1]:
             assert self._nothing
             return like(self._first, self._nothing.empty())

@@ -1,4 +1,4 @@
-"""The STFT under PyTorch. Its gradients run on the adjoint, and on the padding as a linear map."""
+"""The gradients of framing under PyTorch: the STFT's adjoint, and padding as a linear map."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,14 +18,14 @@ from dynops.runtime.devices import gpu_backend, is_on_gpu
 Options = dict[str, Any]  # keywords that several calls share
 
 
-def beside(lengths: Tensor, device: torch.device) -> Tensor:
-    """They may be on the host."""
+def lengths_on(lengths: Tensor, device: torch.device) -> Tensor:
+    """The lengths as int64 on a device. The caller's may be on the host."""
     return lengths.long().to(device, non_blocking=True)
 
 
 def live_frames(s: StftSettings, lengths: Tensor, spectra: Tensor) -> Tensor:
-    """A mask of shape (..., 1, frames)."""
-    lengths = beside(lengths, spectra.device)[..., None, None]
+    """A mask of the frames that lie within each clip, of shape (..., 1, frames)."""
+    lengths = lengths_on(lengths, spectra.device)[..., None, None]
     lengths = torch.full_like(lengths, s.length) if s.is_silenced else lengths
     ends = torch.arange(spectra.shape[-1], device=spectra.device) * s.hop + s.covered
     return (ends <= lengths) & (lengths > 0)
@@ -34,11 +34,11 @@ def live_frames(s: StftSettings, lengths: Tensor, spectra: Tensor) -> Tensor:
 def _sources(
     s: StftSettings, lengths: Tensor | None, span: int, device: torch.device
 ) -> tuple[Tensor, Tensor]:
-    """For each padded sample, the sample that it copies, and whether it copies any."""
+    """The index of the sample that each padded sample copies, and whether it copies any."""
     index = torch.arange(span, device=device) - s.pad
     length = known = index.new_full((1,), s.length)
     if lengths is not None:
-        known = beside(lengths, device)[..., None]
+        known = lengths_on(lengths, device)[..., None]
         length = length if s.is_silenced else known
     if s.pad_mode == REFLECT_TWICE:  # from the outer padding to the inner
         last = length - 1 + 2 * s.inner_pad
@@ -52,21 +52,23 @@ def _sources(
         index = index % length.clamp(min=1)
     elif s.pad_mode == "replicate":
         index = torch.minimum(index.clamp(min=0), length - 1)
-    is_real = (index >= 0) & (index < known)
-    return torch.where(is_real, index, 0).expand(*s.batch, span), is_real
+    is_sample = (index >= 0) & (index < known)
+    return torch.where(is_sample, index, 0).expand(*s.batch, span), is_sample
 
 
-def padded(s: StftSettings, x: Tensor, lengths: Tensor | None, span: int) -> Tensor:
-    """Its first `span` samples."""
-    index, is_real = _sources(s, lengths, span, x.device)
-    return torch.where(is_real, x.gather(-1, index), 0)
+def padded(s: StftSettings, x: Tensor, lengths: Tensor | None) -> Tensor:
+    """The part of the padded signal that the frames cover."""
+    index, is_sample = _sources(s, lengths, s.span, x.device)
+    return torch.where(is_sample, x.gather(-1, index), 0)
 
 
 def unpadded(s: StftSettings, grad: Tensor, lengths: Tensor | None) -> Tensor:
-    """From a gradient for the samples that the frames cover."""
+    """The adjoint of `padded`: add each padded sample's gradient to the sample that it copies."""
     if lengths is not None or s.pad_mode not in ("reflect", "constant"):
-        index, is_real = _sources(s, lengths, grad.shape[-1], grad.device)
-        return grad.new_zeros(s.signal.shape).scatter_add(-1, index, torch.where(is_real, grad, 0))
+        index, is_sample = _sources(s, lengths, grad.shape[-1], grad.device)
+        return grad.new_zeros(s.signal.shape).scatter_add(
+            -1, index, torch.where(is_sample, grad, 0)
+        )
     whole = pad(grad, (0, s.length + 2 * s.pad - grad.shape[-1]))
     inner = whole[..., s.pad : s.pad + s.length]
     if s.pad_mode == "reflect" and s.pad:
@@ -78,7 +80,7 @@ def unpadded(s: StftSettings, grad: Tensor, lengths: Tensor | None) -> Tensor:
 
 
 def as_constant(array: Array, like: Tensor) -> Tensor:
-    """A real table, in the precision and on the device of `like`."""
+    """A real table as a tensor, in the precision and on the device of `like`."""
     if not (torch.compiler.is_compiling() or needs_dispatcher(like)) and is_on_gpu(like):
         gpu = gpu_backend(max(like.get_device(), 0)).gpu  # a new copy would synchronise
         with gpu.current():
@@ -103,18 +105,20 @@ def frame_weights(
 def window_gradient(
     signal: Tensor, spectra: Tensor, n_fft: int, hop: int, **options: Any
 ) -> Tensor:
-    """Of a frame's `n_fft` weights. With a hop of `n_fft`, the adjoint lays frames side by side."""
+    """The gradient of a frame's `n_fft` weights, summed over all frames.
+
+    With a hop of `n_fft`, the adjoint lays the frames side by side.
+    """
     frames = stft_adjoint(spectra, n_fft=n_fft, hop_length=n_fft, **options)
-    products = signal.unfold(-1, n_fft, hop).conj() * frames.unflatten(
-        -1, (spectra.shape[-1], n_fft)
-    )
+    frames = frames.unflatten(-1, (spectra.shape[-1], n_fft))
+    products = signal.unfold(-1, n_fft, hop).conj() * frames
     return products.contiguous().flatten(0, -2).sum(0)
 
 
 def through_stft(
     s: StftSettings, inputs: Sequence[Tensor], grad: Tensor, needs: Sequence[bool]
 ) -> list[Tensor | None]:
-    """From a gradient for the complex spectra to those for the signal and the window."""
+    """Turn a gradient for the complex spectra into those for the signal and the window."""
     x, window, lengths = inputs[:3]
     if 0 in grad.shape:
         return [None if each is None else torch.zeros_like(each) for each in (x, window)]
@@ -127,8 +131,6 @@ def through_stft(
         whole = stft_adjoint(grad, weights, n_fft=s.n_fft, hop_length=s.hop, **options)
         by_x = unpadded(s, whole, lengths)
     if needs[1]:
-        signal = padded(s, x, lengths, s.n_fft + s.hop * (grad.shape[-1] - 1))
-        by_window = window_gradient(signal, grad, s.n_fft, s.hop, **options).narrow(
-            0, s.window_start, s.win_length
-        )
+        by_weights = window_gradient(padded(s, x, lengths), grad, s.n_fft, s.hop, **options)
+        by_window = by_weights.narrow(0, s.window_start, s.win_length)
     return [by_x, by_window]

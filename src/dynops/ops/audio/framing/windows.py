@@ -16,6 +16,8 @@ Periodic = Callable[[int], Array]
 
 
 def _cosine_sum(*coefficients: float) -> Periodic:
+    """A generalised cosine window, whose terms alternate in sign."""
+
     def window(n: int) -> Array:
         terms = (
             (-1) ** order * weight * unit_roots(order * np.arange(n), n).real
@@ -27,7 +29,7 @@ def _cosine_sum(*coefficients: float) -> Periodic:
 
 
 def _distance(n: int, half_width: float) -> Array:
-    """Of each sample from the peak, in half-widths."""
+    """The distance of each sample from the window's peak, in half-widths."""
     return np.asarray(np.abs(np.arange(n) - n / 2) / half_width)
 
 
@@ -90,7 +92,10 @@ LIMITS = {"kaiser": (0, 700), "gaussian": (1e-100, 1e100)}  # of a parameter
 
 
 def _parsed(name: str) -> tuple[Periodic, bool]:
-    """And whether it is symmetric. PyTorch's functions have "_window" in their names."""
+    """The periodic window that a name stands for, and whether the symmetric form is meant.
+
+    A name may end in "_window", as PyTorch's functions do.
+    """
     head, *words = name.split(" ")
     stem = head.removesuffix("_symmetric").removesuffix("_periodic").removesuffix("_window")
     if stem in WINDOWS and not words:
@@ -110,7 +115,7 @@ def _parsed(name: str) -> tuple[Periodic, bool]:
 
 
 def spelled(window: object, attributes: Mapping[str, object]) -> object:
-    """The name for a tuple, and the array that a callable makes."""
+    """Turn a tuple into a window's name and a callable into its array, and check any name."""
     if callable(window):
         length = attributes.get("win_length") or attributes.get("n_fft")
         return window(length) if isinstance(length, int | np.integer) and length > 0 else None
@@ -126,7 +131,7 @@ def spelled(window: object, attributes: Mapping[str, object]) -> object:
 
 @table
 def named_window(name: str, length: int) -> Array:
-    """In float64. A window of one sample is 1, whatever its name."""
+    """The weights of a named window, in float64. A window of one sample is always 1."""
     periodic, is_symmetric = _parsed(name)
     if length == 1:
         return np.ones(1)

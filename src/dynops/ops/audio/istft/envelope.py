@@ -1,4 +1,4 @@
-"""The NOLA check: every sample that is kept must get some weight from the window."""
+"""The check for nonzero overlap-add (NOLA): every kept sample needs some weight from the window."""
 
 import functools
 
@@ -8,14 +8,14 @@ from dynops.core.dtypes import Array, DType
 from dynops.core.errors import InvalidValueError
 from dynops.ops.audio.framing.settings import LengthRule, check_lengths
 from dynops.ops.audio.framing.windows import named_window
-from dynops.ops.audio.istft.settings import Overlap
+from dynops.ops.audio.istft.settings import IstftSettings, Overlap
 
-LEAST_WEIGHT = 1e-11  # PyTorch's
-MAX_REMEMBERED_BYTES = 1 << 16  # of a window
+LEAST_WEIGHT = 1e-11  # as in PyTorch
+MAX_REMEMBERED_BYTES = 1 << 16  # the largest window whose check is cached
 
 
 def _first_gap(window: Array, o: Overlap) -> tuple[int, bool] | None:
-    """The first sample with no weight, and whether every hop has such a sample."""
+    """Find the first sample with no weight, if any, and whether every hop has such a sample."""
     squares = np.zeros((o.depth + 1) * o.hop)
     squares[o.hop + o.window_start :][: o.win_length] = abs(window.astype(np.complex128)) ** 2
     running, hops = squares.reshape(-1, o.hop).cumsum(0), np.arange(o.frames - 1 + o.depth)
@@ -27,13 +27,17 @@ def _first_gap(window: Array, o: Overlap) -> tuple[int, bool] | None:
 
 @functools.lru_cache(64)
 def _remembered_gap(window: str | tuple[bytes, DType], o: Overlap) -> tuple[int, bool] | None:
+    """`_first_gap` with a cache, for a window's name or its bytes and dtype."""
     if isinstance(window, str):
         return _first_gap(named_window(window, o.win_length), o)
     return _first_gap(np.frombuffer(*window), o)
 
 
-def check(window: str | Array, o: Overlap) -> None:
-    """Between the first and the last few hops the weights repeat, so a short signal stands in."""
+def check(o: Overlap, window: str | Array) -> None:
+    """Refuse a window that leaves a sample of the result with no weight.
+
+    Between the first and the last few hops the weights repeat, so a short signal stands in.
+    """
     short = Overlap(o.n_fft, o.hop, o.win_length, int(min(o.frames, 2 * o.depth + 1)), o.start, 0)
     if isinstance(window, str):
         gap = _remembered_gap(window, short)
@@ -60,10 +64,10 @@ def check(window: str | Array, o: Overlap) -> None:
     )
 
 
-def check_clips(window: str | Array, o: Overlap, lengths: Array) -> None:
-    """The lengths themselves, and then each clip's weights."""
-    way_out = "For a longer result, pass length."
+def check_clips(s: IstftSettings, lengths: Array, window: str | Array | None = None) -> None:
+    """Check the lengths, and then each clip's weights. A named window need not be passed."""
+    o, way_out = s.overlap, "For a longer result, pass length."
     check_lengths(LengthRule("istft", 0, o.length, way_out), lengths)
     for length in np.unique(lengths).tolist():
         if (own := o.of_clip(int(length))).frames:
-            check(window, own)
+            check(own, str(s.window) if window is None else window)

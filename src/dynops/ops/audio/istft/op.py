@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -13,14 +13,15 @@ import numpy as np
 from dynops.bindings.functions import one_call
 from dynops.core.dtypes import COMPLEXES, Array, complex_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError
-from dynops.core.operator import Case, OpDef, Refusal, Samples
+from dynops.core.operator import OpDef, Refusal, Samples
 from dynops.core.prototype import Attribute, Call, Operand
 from dynops.core.spec import Spec, check_fits, is_symbolic, spec_of
 from dynops.ops.audio.framing.parameters import N_FFT, RESULT, Hop, Lengths, Window, WinLength
-from dynops.ops.audio.framing.reference import fft_flops
+from dynops.ops.audio.framing.reference import case_of, fft_flops
+from dynops.ops.audio.framing.settings import is_complex
 from dynops.ops.audio.framing.windows import named_window
 from dynops.ops.audio.istft import envelope
-from dynops.ops.audio.istft.settings import IstftSettings, resolve, resolve_adjoint
+from dynops.ops.audio.istft.settings import IstftSettings, resolve
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike, conversion_errors, is_tensor
 
 PAIRS_HINT = "If a last axis of 2 holds the parts, pass spec[..., 0] + 1j * spec[..., 1]."
@@ -31,7 +32,7 @@ Spectra = Annotated[
 
 
 def _greatest(lengths: object) -> int | None:
-    """None where they are not numbers, which the call then refuses."""
+    """The greatest of `lengths`, or None if they are not numbers, which the call then refuses."""
     not_numbers = contextlib.suppress(TypeError, ValueError, OverflowError)
     with conversion_errors(lengths, "istft: lengths", written=False), not_numbers:
         array = np.asarray(lengths.cpu() if is_tensor(lengths) else lengths)
@@ -88,28 +89,24 @@ def stft_adjoint(
     return_complex: bool = False,
     out: None = None,
 ) -> ArrayT:
-    """The adjoint of an STFT with no padding: the inverse's kernel, dividing by no window.
+    """The adjoint of an STFT with no padding: the inverse's kernel, dividing by no envelope.
 
     For a real result, the spectra have one side.
     """
 
 
-def _signal(s: IstftSettings) -> tuple[Spec, ...]:
+def infer(call: Call) -> tuple[Spec, ...]:
+    s = resolve(call)
+    is_known = not any(map(is_symbolic, (s.overlap.frames, s.overlap.length))) and not s.lengths
+    if isinstance(s.window, str) and is_known and s.spectra.size and not s.is_adjoint:
+        envelope.check(s.overlap, s.window)
     dtype = complex_dtype(s.real) if s.return_complex else s.real
     return (Spec((*s.batch, s.overlap.length), dtype),)
 
 
-def infer(call: Call) -> tuple[Spec, ...]:
+def flops(call: Call) -> int:
     s = resolve(call)
-    is_known = not any(map(is_symbolic, (s.overlap.frames, s.overlap.length)))
-    if isinstance(s.window, str) and is_known and s.spectra.size and not s.lengths:
-        envelope.check(s.window, s.overlap)
-    return _signal(s)
-
-
-def flops(s: IstftSettings) -> int:
-    frames = math.prod(s.batch) * s.overlap.frames
-    return fft_flops(frames, s.overlap.n_fft, not s.is_complex)
+    return fft_flops(s.clips * s.overlap.frames, s.overlap.n_fft, not s.is_complex)
 
 
 def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
@@ -127,12 +124,13 @@ def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
 
 
 def _inverse(s: IstftSettings, inputs: Mapping[str, Array]) -> Array:
+    """The inverse STFT in NumPy, of spectra whose frames all count."""
     o = s.overlap
     inverse = np.fft.ifft if s.is_complex else np.fft.irfft
     frames: Array = inverse(
         inputs["spec"], o.n_fft, axis=-2, norm="ortho" if s.normalized else None
     )
-    weights = np.zeros(o.n_fft, frames.dtype if s.has_complex_window else frames.real.dtype)
+    weights = np.zeros(o.n_fft, frames.dtype if is_complex(s.window) else frames.real.dtype)
     window = named_window(s.window, o.win_length) if isinstance(s.window, str) else inputs["window"]
     weights[o.window_start : o.window_start + o.win_length] = window
 
@@ -149,23 +147,15 @@ def _inverse(s: IstftSettings, inputs: Mapping[str, Array]) -> Array:
 
 
 def adjoint_reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
-    o = (s := resolve_adjoint(call)).overlap
+    o = (s := resolve(call)).overlap
     frames = np.fft.ifft(inputs["spec"], o.n_fft, -2, "ortho" if s.normalized else "forward")
-    signal = np.zeros((*s.batch, o.span), frames.dtype)
+    signal, weights = np.zeros((*s.batch, o.span), frames.dtype), np.conj(inputs.get("window", 1))
     for frame in range(o.frames):
-        signal[..., frame * o.hop :][..., : o.n_fft] += frames[..., frame] * np.conj(
-            inputs.get("window", 1)
-        )
+        signal[..., frame * o.hop :][..., : o.n_fft] += frames[..., frame] * weights
     return (signal if s.return_complex else signal.real,)
 
 
-def _case(
-    shape: tuple[int, ...],
-    window: Spec | str | None = None,
-    dtype: str = "complex64",
-    **attributes: object,
-) -> Case:
-    return Case((Spec(shape, dtype), window), attributes)
+_case = partial(case_of, dtype="complex64")
 
 
 def samples() -> Samples:
@@ -173,10 +163,12 @@ def samples() -> Samples:
         _case((3, 201, 70), "hann", n_fft=400, hop_length=160),
         _case((1025, 40), "hamming", n_fft=2048, length=25_000),
         _case((40, 8, 3), Spec(15, "float64"), n_fft=15, hop_length=2, normalized=True),
-        _case((2, 20, 99), "hamming", "complex128", n_fft=20, center=False, return_complex=True),
+        _case(
+            (2, 20, 99), "hamming", dtype="complex128", n_fft=20, center=False, return_complex=True
+        ),
         _case((74, 30), n_fft=74, win_length=50, length=99),
         _case((2, 21, 30), Spec(19, "complex64"), n_fft=21, win_length=19, return_complex=True),
-        _case((2, 20, 30), Spec(20, "complex128"), "complex128", n_fft=20, length=200),
+        _case((2, 20, 30), Spec(20, "complex128"), dtype="complex128", n_fft=20, length=200),
     )
     refusals = (
         Refusal(_case((3, 4, 2), dtype="float32", n_fft=4), InvalidTypeError, "last axis of 2"),
@@ -196,17 +188,8 @@ def samples() -> Samples:
 
 
 ISTFT = OpDef.built_in(
-    istft,
-    RESULT,
-    infer=infer,
-    reference=reference,
-    flops=lambda call: flops(resolve(call)),
-    make_samples=samples,
+    istft, RESULT, infer=infer, reference=reference, flops=flops, make_samples=samples
 )
 STFT_ADJOINT = OpDef.built_in(
-    stft_adjoint,
-    RESULT,
-    infer=lambda call: _signal(resolve_adjoint(call)),
-    reference=adjoint_reference,
-    flops=lambda call: flops(resolve_adjoint(call)),
+    stft_adjoint, RESULT, infer=infer, reference=adjoint_reference, flops=flops
 )

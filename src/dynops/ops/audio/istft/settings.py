@@ -1,12 +1,13 @@
 """An inverse STFT call with its defaults resolved, and the rules that join its arguments."""
 
+import math
 from dataclasses import dataclass, replace
 
 from dynops.core.dtypes import DType, compute_dtype
 from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
-from dynops.ops.audio.framing.settings import check_window
+from dynops.ops.audio.framing.settings import is_complex, resolve_window
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Overlap:
 
     @property
     def span(self) -> int:
+        """The samples that the frames cover."""
         return self.n_fft + self.hop * (self.frames - 1)
 
     @property
@@ -39,19 +41,21 @@ class Overlap:
         return self.n_fft - 2 * self.start
 
     def of_clip(self, length: int) -> "Overlap":
-        """For one of the `lengths`: it has the frames that `stft` would have given it."""
+        """The overlap for a clip of this length, which has the frames that `stft` would give it."""
         frames = max(0, (length - self.covered) // self.hop + 1) if length else 0
         return replace(self, frames=min(frames, self.frames), length=length)
 
 
 @dataclass(frozen=True)
 class IstftSettings:
+    """A call of `istft` or of the STFT's adjoint, with every default resolved."""
+
     spectra: Spec
     window: Spec | str
     overlap: Overlap
     normalized: bool
     return_complex: bool
-    is_adjoint: bool = False  # of the STFT, for gradients: nothing is divided by the window
+    is_adjoint: bool = False  # whether this is the STFT's adjoint, which divides by no envelope
     lengths: Spec | None = None
 
     @property
@@ -59,31 +63,41 @@ class IstftSettings:
         return self.spectra.shape[:-2]
 
     @property
+    def clips(self) -> int:
+        return math.prod(self.batch)
+
+    @property
     def real(self) -> DType:
+        """The real dtype in which the call is computed."""
         return compute_dtype(self.spectra.dtype)
 
     @property
-    def has_complex_window(self) -> bool:
-        return isinstance(self.window, Spec) and self.window.dtype.kind == "c"
+    def is_complex(self) -> bool:
+        """Whether the frames are complex. A real result is then the real part of their sum."""
+        return self.return_complex or is_complex(self.window)
 
     @property
-    def is_complex(self) -> bool:
-        """Whether the frames are. A real result is then the real part of their sum."""
-        return self.return_complex or self.has_complex_window
+    def gain(self) -> float:
+        """The factor by which the kernels' unscaled FFT is too large."""
+        n_fft = self.overlap.n_fft
+        gain = math.sqrt(n_fft) if self.normalized else 1 if self.is_adjoint else n_fft
+        # Mirroring a real frame's spectrum counts each bin twice, but the adjoint counts it once.
+        return 2 * gain if self.is_adjoint and not self.is_complex else gain
 
     @property
     def bins(self) -> int:
-        """That are read. For real frames, the upper half is taken to mirror the lower."""
+        """The number of bins that are read. A real frame's upper half mirrors its lower."""
         n_fft = self.overlap.n_fft
         return n_fft if self.is_complex else n_fft // 2 + 1
 
 
 def resolve(call: Call) -> IstftSettings:
+    """Resolve and check a call of `istft` or `stft_adjoint`."""
+    if call.operator == "stft_adjoint":
+        return _resolve_adjoint(call)
     given, spectra = call.attributes, call.inputs["spec"]
     n_fft, (bins, frames) = given["n_fft"], spectra.shape[-2:]
-    hop, win_length = given["hop_length"] or max(1, n_fft // 4), given["win_length"] or n_fft
-    window = call.inputs.get("window") or given.get("window", "boxcar")
-    check_window("istft", window, n_fft, win_length, defaulted=given["win_length"] is None)
+    window, win_length, hop = resolve_window(call)
 
     onesided = bins != n_fft if given["onesided"] is None else given["onesided"]
     if bins != (wanted := n_fft // 2 + 1 if onesided else n_fft):
@@ -94,7 +108,7 @@ def resolve(call: Call) -> IstftSettings:
         )
     if onesided and given["return_complex"]:
         raise InvalidValueError(f"istft: return_complex=True needs all {n_fft} bins, not one side.")
-    if onesided and isinstance(window, Spec) and window.dtype.kind == "c":
+    if onesided and is_complex(window):
         raise InvalidValueError(f"istft: a complex window needs all {n_fft} bins, not one side.")
     if not frames and 0 not in spectra.shape[:-2]:
         raise InvalidValueError(f"istft: spec has shape {spectra.shape}, but needs a frame.")
@@ -115,8 +129,8 @@ def resolve(call: Call) -> IstftSettings:
     return IstftSettings(spectra, window, overlap, *options, lengths=lengths)
 
 
-def resolve_adjoint(call: Call) -> IstftSettings:
-    """The window, if there is one, is an array of `n_fft` weights."""
+def _resolve_adjoint(call: Call) -> IstftSettings:
+    """Resolve a call of the adjoint, whose window, if any, is an array of `n_fft` weights."""
     given, spectra = call.attributes, call.inputs["spec"]
     n_fft, hop, frames = given["n_fft"], given["hop_length"], spectra.shape[-1]
     overlap = Overlap(n_fft, hop, n_fft, frames, 0, n_fft + hop * (frames - 1))

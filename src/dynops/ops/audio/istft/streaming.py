@@ -7,8 +7,9 @@ import numpy as np
 from dynops.core.dtypes import Array, as_dtype, complex_dtype, compute_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.spec import Spec, ceil_div, check_fits
-from dynops.ops.audio.framing.chunking import bound
+from dynops.ops.audio.framing.chunking import check_call
 from dynops.ops.audio.framing.parameters import WindowLike
+from dynops.ops.audio.framing.settings import is_complex
 from dynops.ops.audio.istft.op import ISTFT
 from dynops.ops.audio.istft.settings import resolve
 from dynops.runtime.arrays import ArrayT, NumpyLike, is_tensor
@@ -20,9 +21,10 @@ LENGTH = [each.name for each in ISTFT.prototype.attributes].index("length")
 
 
 class StreamingIstft:
-    """However the frames are cut, the samples have the bits that one call of `istft` would give.
+    """The inverse STFT of frames that come in chunks.
 
-    The arguments are those of `istft`. Kernels for signals of `dtype` are compiled at once; other
+    However the frames are cut, the samples have the bits that one call of `istft` would give. The
+    arguments are those of `istft`. Kernels for signals of `dtype` are compiled at once; other
     dtypes work too. It holds the few frames that overlap the next. One thread at a time may use it.
     """
 
@@ -43,31 +45,27 @@ class StreamingIstft:
             name: value for name, value in locals().items() if name not in ("self", "dtype")
         }
         self._dtype = complex_dtype(compute_dtype(as_dtype(dtype)))
-        call, self._inputs = bound(ISTFT, NAME, Spec((1, 1), self._dtype), keywords)
+        call, self._inputs = check_call(ISTFT, NAME, Spec((1, 1), self._dtype), keywords)
         values = tuple(call.given.get(each.name) for each in ISTFT.prototype.attributes)
         self._before, self._after = values[:LENGTH], values[LENGTH + 1 :]
-        is_two_sided = (
-            onesided is False
-            or return_complex
-            or any(spec.dtype.kind == "c" for name, spec in call.inputs.items() if name == "window")
-        )
+        is_two_sided = onesided is False or return_complex or is_complex(call.inputs.get("window"))
         self._bins = n_fft if is_two_sided else n_fft // 2 + 1
         spectra = Spec((self._bins, 1), self._dtype)
-        self._overlap = o = resolve(bound(ISTFT, NAME, spectra, keywords)[0]).overlap
+        self._overlap = o = resolve(check_call(ISTFT, NAME, spectra, keywords)[0]).overlap
         # A call that starts with so many earlier frames has all that reach into the next samples.
         self._history = max(o.depth - 1, ceil_div(o.start, o.hop))
         self._delay = o.start + max(0, o.hop + o.start - o.n_fft)
         self._start_again()
-        self.push(np.zeros((self._bins, self._history + 2), self._dtype))  # which compiles
+        self.push(np.zeros((self._bins, self._history + 2), self._dtype))  # This compiles.
         self._start_again()
 
     @property
     def delay(self) -> int:
-        """In samples: after t frames, `t * hop - delay` have been returned."""
+        """The delay in samples: after t frames, `t * hop - delay` have been returned."""
         return self._delay
 
     def _start_again(self) -> None:
-        self._held: Array | None = None  # by frame, as the kernels read best
+        self._held: Array | None = None  # shape (..., frames, bins), which the kernels read fastest
         self._usual: tuple[object, ...] = ()  # the shape and dtype of the last chunk to be checked
         self._dropped = self._returned = 0  # frames, and samples
         self._first: object = None  # an empty tensor, if the first chunk was one
@@ -87,6 +85,7 @@ class StreamingIstft:
         return samples  # type: ignore[return-value]
 
     def _joined(self, chunk: object) -> Array:
+        """Check a chunk, and return the held frames with its own after them."""
         spectra, held = as_array(chunk, NAME, "chunk"), self._held
         if spectra.ndim < 2 or spectra.dtype.kind != "c":
             raise InvalidTypeError(
@@ -128,14 +127,16 @@ class StreamingIstft:
             self._start_again()
 
     def _up_to(self, held: Array, stop: int) -> object:
+        """The samples before `stop` that have not been returned yet, from the held frames."""
         origin, spectra = self._dropped * self._overlap.hop, held.swapaxes(-1, -2)
         if stop > self._returned:
-            attributes = *self._before, stop - origin, *self._after
-            signal = cast(Array, dispatcher_of(ISTFT).run((spectra, *self._inputs), attributes))
+            signal = self._invert(spectra, stop - origin)
             samples, self._returned = signal[..., self._returned - origin :], stop
-        else:  # an empty batch checks the chunk, and gives the dtype
-            empty = np.empty((0, *spectra.shape[-2:]), held.dtype)
-            attributes = *self._before, None, *self._after
-            signal = cast(Array, dispatcher_of(ISTFT).run((empty, *self._inputs), attributes))
+        else:  # Inverting an empty batch checks the chunk, and gives the dtype.
+            signal = self._invert(np.empty((0, *spectra.shape[-2:]), held.dtype), None)
             samples = np.empty((*held.shape[:-2], 0), signal.dtype)
         return samples if self._first is None else like(self._first, samples)
+
+    def _invert(self, spectra: Array, length: int | None) -> Array:
+        attributes = *self._before, length, *self._after
+        return cast(Array, dispatcher_of(ISTFT).run((spectra, *self._inputs), attributes))

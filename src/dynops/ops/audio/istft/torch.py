@@ -5,14 +5,15 @@ from torch.nn.functional import pad
 
 from dynops.bindings.torch.binding import Backward, Gradients
 from dynops.core.operator import Derivative
-from dynops.ops.audio.framing.torch import Options, beside, frame_weights, window_gradient
+from dynops.ops.audio.framing.torch import Options, frame_weights, lengths_on, window_gradient
 from dynops.ops.audio.istft.op import stft_adjoint
-from dynops.ops.audio.istft.settings import resolve, resolve_adjoint
+from dynops.ops.audio.istft.settings import resolve
 from dynops.ops.audio.stft.op import stft
 
 
 def adjoint_backward(given: Backward) -> Gradients:
-    s, (spectra, window), (grad,) = resolve_adjoint(given.call), given.inputs, given.grads
+    """The gradients of the adjoint. That for its spectra is an STFT."""
+    s, (spectra, window), (grad,) = resolve(given.call), given.inputs, given.grads
     n_fft, hop = s.overlap.n_fft, s.overlap.hop
     by_spectra = stft(grad, n_fft, hop, window=window, center=False, normalized=s.normalized)
     if not given.needs[1]:
@@ -22,20 +23,25 @@ def adjoint_backward(given: Backward) -> Gradients:
 
 
 def backward(given: Backward) -> Gradients:
-    """The signal is `adjoint(share * spectra, w) / envelope`, whose envelope sums |w|^2."""
+    """The gradients of `istft`, which is `adjoint(share * spectra, window) / envelope`.
+
+    The envelope is the overlap-add of the window's squared magnitudes.
+    """
     s, (spectra, window, lengths), (grad,) = resolve(given.call), given.inputs, given.grads
     o = s.overlap
     weights = frame_weights(window, s.window, o.win_length, o.n_fft, spectra)
     framing: Options = {"n_fft": o.n_fft, "hop_length": o.hop}
     bins = torch.arange(s.bins, device=grad.device)[:, None]
+    # `share` is each bin's factor in the inverse FFT: twice as much if it stands for its mirror.
     has_mirror = (bins > 0) & (2 * bins != o.n_fft) & (not s.is_complex)
     share = (1 + has_mirror.to(spectra.dtype.to_real())) / (
         o.n_fft**0.5 if s.normalized else o.n_fft
     )
 
+    # The envelope is the overlap-add of frames of ones, which are spectra with only a DC bin.
     constant = (bins[: o.n_fft // 2 + 1] == 0).to(spectra.dtype).expand(-1, o.frames)
     if lengths is not None:
-        ends = beside(lengths, grad.device)[..., None]
+        ends = lengths_on(lengths, grad.device)[..., None]
         grad = torch.where(torch.arange(o.length, device=grad.device) < ends, grad, 0)
         starts = torch.arange(o.frames, device=grad.device) * o.hop
         live = ((starts + o.covered <= ends) & (ends > 0))[..., None, :]

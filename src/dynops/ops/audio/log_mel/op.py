@@ -1,4 +1,4 @@
-"""Spectrograms and log-mel features."""
+"""Log-mel features."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ from dynops.ops.audio.features.parameters import (
     Filters,
     Floor,
     Log,
+    LogOffset,
     MelFft,
     MelWindow,
     NMels,
     NormMeans,
     NormVars,
     Off,
-    Offset,
     On,
     Padding,
     PadMode,
@@ -33,8 +33,9 @@ from dynops.ops.audio.features.parameters import (
     Power,
 )
 from dynops.ops.audio.features.presets import PRESETS, no_dynamic_range
-from dynops.ops.audio.features.record import mel_case, record_of, sample_call
+from dynops.ops.audio.features.record import mel_case, record_of
 from dynops.ops.audio.framing.parameters import SIGNAL, Hop, Lengths, WinLength
+from dynops.ops.audio.framing.reference import case_of
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
 DynamicRange = Annotated[float | None, replace(RANGE, for_none=no_dynamic_range("log_mel"))]
@@ -63,7 +64,7 @@ def log_mel(
     filters: Filters = None,
     log: Log = None,
     floor: Floor = None,
-    offset: Offset = None,
+    offset: LogOffset = None,
     dynamic_range: DynamicRange = None,
     padding: Padding = None,
     epsilon: Amount = None,
@@ -112,10 +113,12 @@ def samples() -> Samples:
         mel_case((3, 7000), preset="whisper"),
         mel_case((2, 12_000), n_fft=2048, n_mels=50, mel_scale="htk", log="db", dynamic_range=20),
         mel_case((2, 5000), preset="hifigan", log="none", norm_vars=True, norm_means=False),
-        mel_case((2, 900), "float64", None, None, Spec((7, 38), "float32"), n_fft=74, log="none"),
+        mel_case(
+            (2, 900), None, None, Spec((7, 38), "float32"), dtype="float64", n_fft=74, log="none"
+        ),
     )
     refusals = (
-        Refusal(sample_call((999,)), MissingArgumentError, "sample_rate is required"),
+        Refusal(case_of(999), MissingArgumentError, "sample_rate is required"),
         Refusal(mel_case(dtype="complex64"), InvalidTypeError, "x has dtype complex64"),
         Refusal(mel_case(preset="whisper", sample_rate=44_100), InvalidValueError, "Resample"),
         Refusal(mel_case(preset="whisper", n_mels=64), InvalidValueError, "80 or 128"),
@@ -126,12 +129,12 @@ def samples() -> Samples:
         Refusal(mel_case(sr=8000), InvalidTypeError, "it is called sample_rate"),
         Refusal(mel_case(floor=-1), InvalidValueError, "0 or more"),
         Refusal(
-            mel_case((999,), "float32", None, None, Spec((201, 9), "f4")),
+            mel_case(999, None, None, Spec((201, 9), "f4")),
             InvalidValueError,
             "filters.T",
         ),
         Refusal(
-            mel_case((999,), "float32", None, None, Spec((9, 201), "f4"), n_mels=9),
+            mel_case(999, None, None, Spec((9, 201), "f4"), n_mels=9),
             InvalidValueError,
             "your own",
         ),

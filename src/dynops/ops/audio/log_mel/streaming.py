@@ -5,6 +5,9 @@ from dynops.ops.audio.log_mel.op import LOG_MEL
 
 
 class StreamingLogMel(FeatureStream):
-    """As `StreamingStft`, with the arguments of `log_mel` and `dtype`."""
+    """Log-mel features of a signal that comes in chunks.
+
+    It works as `StreamingStft` does, and takes the arguments of `log_mel` and `dtype`.
+    """
 
     _operator = LOG_MEL

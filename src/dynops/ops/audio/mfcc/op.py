@@ -54,7 +54,7 @@ def mfcc(
     filters: mel.Filters = None,
     log: mel.Log = None,
     floor: mel.Floor = None,
-    offset: mel.Offset = None,
+    offset: mel.LogOffset = None,
     dynamic_range: DynamicRange = None,
     frame_length: kaldi.FrameLength = None,
     frame_shift: kaldi.FrameShift = None,

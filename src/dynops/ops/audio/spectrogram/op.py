@@ -9,7 +9,7 @@ from dynops.core.errors import InvalidValueError
 from dynops.core.operator import Refusal, Samples
 from dynops.core.prototype import POSITIVE, Attribute
 from dynops.ops.audio.features.parameters import NO_POWER
-from dynops.ops.audio.features.record import record_of, sample_call
+from dynops.ops.audio.features.record import record_of
 from dynops.ops.audio.framing.parameters import (
     N_FFT,
     PAD_MODE,
@@ -19,6 +19,7 @@ from dynops.ops.audio.framing.parameters import (
     Window,
     WinLength,
 )
+from dynops.ops.audio.framing.reference import case_of
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
 
@@ -48,16 +49,16 @@ def spectrogram(
 
 def samples() -> Samples:
     cases = (
-        sample_call((2, 6000), "float32", "hann", n_fft=400, hop_length=160),  # from the lanes
-        sample_call((2, 9000), "float32", "hann", n_fft=2048, power=1.0),  # by rows
-        sample_call((3, 700), "float16", n_fft=20, onesided=False, power=0.6),
-        sample_call((2, 1500), "float64", n_fft=74, normalized=True),
+        case_of((2, 6000), "hann", n_fft=400, hop_length=160),  # the FFT leaves columns
+        case_of((2, 9000), "hann", n_fft=2048, power=1.0),  # it leaves rows
+        case_of((3, 700), dtype="float16", n_fft=20, onesided=False, power=0.6),
+        case_of((2, 1500), dtype="float64", n_fft=74, normalized=True),
     )
     refusals = (
-        Refusal(sample_call((99,), n_fft=8, power=0), InvalidValueError, "power=0.0 must be"),
-        Refusal(sample_call((3,), n_fft=8), InvalidValueError, "at least 5"),
+        Refusal(case_of(99, n_fft=8, power=0), InvalidValueError, "power=0.0 must be"),
+        Refusal(case_of(3, n_fft=8), InvalidValueError, "at least 5"),
     )
-    workloads = (sample_call((16, 160_000), "float32", "hann", n_fft=400, hop_length=160),)
+    workloads = (case_of((16, 160_000), "hann", n_fft=400, hop_length=160),)
     return Samples(cases, refusals, workloads)
 
 

@@ -11,6 +11,7 @@ DTYPES = ("float32", "float64", *COMPLEXES)
 
 
 def _check_dtypes(arguments: Mapping[str, Any]) -> None:
+    """Hold the window and `out` to the signal's dtype, as the C interface requires."""
     own, window, out = arguments["x"].dtype, arguments["window"], arguments["out"]
     if own.name not in DTYPES:
         return  # the prototype refuses it

@@ -7,7 +7,7 @@ import numpy as np
 
 from dynops.core.errors import InvalidValueError
 from dynops.core.spec import check_fits
-from dynops.ops.audio.framing.chunking import ENDLESS, bound
+from dynops.ops.audio.framing.chunking import ENDLESS, check_call
 from dynops.ops.audio.framing.settings import resolve
 from dynops.ops.audio.stft.op import STFT
 from dynops.runtime.arrays import ArrayLike, Tensor, is_tensor, scalar_if_0d
@@ -26,7 +26,7 @@ def frame_count(
     """How many frames `stft` gives for a number of samples, or for each of an array of them."""
     framing = {"n_fft": n_fft, "hop_length": hop_length, "win_length": win_length}
     framing |= {"center": center, "align_to_window": align_to_window}
-    call, _ = bound(STFT, "frame_count", ENDLESS, framing)
+    call, _ = check_call(STFT, "frame_count", ENDLESS, framing)
     s = resolve(replace(call, operator="frame_count"))
     gpu = lengths.device if is_tensor(lengths) and lengths.is_cuda else None
     given = as_array(cast(Tensor, lengths).cpu() if gpu else lengths, "frame_count", "lengths")
@@ -36,5 +36,5 @@ def frame_count(
         or not ((given >= 0) & (given < 2**62) & (np.floor(given) == given)).all()
     ):
         raise InvalidValueError("frame_count: lengths must be whole numbers, from 0.")
-    counts = like(lengths, s.frames_of(given.astype(np.int64)))
+    counts = like(lengths, s.count_frames(given.astype(np.int64)))
     return counts.to(gpu) if gpu else scalar_if_0d(counts)

@@ -1,29 +1,26 @@
 """The STFT on a CPU."""
 
-from dynops.compiler import Packed, pack_list
+from dataclasses import replace
+
 from dynops.core.device import Device
-from dynops.core.dtypes import compute_dtype
 from dynops.core.operator import Implementation
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
-from dynops.ops.audio.framing.cpu.batch import Place
 from dynops.ops.audio.framing.cpu.launches import (
-    STAGE_LISTS,
     filling_launches,
     framing_launches,
-    spectrum_stages,
-    weighting_of,
+    shared_spectrum_stages,
 )
 from dynops.ops.audio.framing.cpu.strategies import choose_schedule
-from dynops.ops.audio.framing.cpu.tiling import StftTiling, filling_steps, framed
+from dynops.ops.audio.framing.cpu.tiling import FrameTiling, filling_steps, frame_tiling
 from dynops.ops.audio.framing.settings import resolve
 from dynops.ops.fourier.cpu.stages import BinLayout
 from dynops.runtime.cpu.steps import Launch
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> StftTiling:
+def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> FrameTiling:
     s = resolve(call)
-    real, strides = compute_dtype(s.signal.dtype), outputs[0].strides
+    real, strides = s.real, outputs[0].strides
     layout = BinLayout(
         stride=strides[len(s.batch)] if s.bins > 1 else 2 * real.itemsize,
         imag_offset=real.itemsize if s.return_complex else strides[-1],
@@ -31,27 +28,15 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> StftTiling:
     dense = layout == BinLayout(2 * real.itemsize, real.itemsize)
     schedule = choose_schedule(call.attributes["strategy"], s.n_fft, s.is_real, real, device, dense)
     epilogue = f"store {s.bins} bins of each frame" + (", by way of dense rows" * schedule.via_rows)
-    fields = framed(s, schedule, outputs[0], layout, schedule.frames_per_tile, [epilogue])
-    fields["steps"] += filling_steps(s, outputs[0], device)
-    return StftTiling(**fields)
+    tiling = frame_tiling(s, schedule, outputs[0], layout, schedule.frames_per_tile, [epilogue])
+    return replace(tiling, steps=tiling.steps + filling_steps(s, outputs[0], device))
 
 
-def kernels(tiling: StftTiling) -> list[Launch]:
-    s, schedule, layout = tiling.settings, tiling.schedule, tiling.layout
-
-    def make() -> Packed:
-        return pack_list(
-            spectrum_stages(schedule, tiling.offset, weighting_of(tiling), layout, s.onesided)
-        )
-
-    stages = STAGE_LISTS.find((schedule, weighting_of(tiling), layout, s.onesided), make)
-    is_run = (
-        schedule.dense and tiling.output.strides[len(s.batch) + 1] == s.bins * schedule.entry_bytes
+def kernels(tiling: FrameTiling) -> list[Launch]:
+    stages = shared_spectrum_stages(
+        tiling, tiling.weighting, tiling.layout, tiling.settings.onesided
     )
-    place = Place(tiling.output, tiling.output_operand)
-    return framing_launches(tiling, stages, place, layout, is_run=is_run) + filling_launches(
-        tiling, 0
-    )
+    return framing_launches(tiling, stages, tiling.results) + filling_launches(tiling, 0)
 
 
 STFT = Implementation(tile, kernels)

@@ -8,12 +8,12 @@ from dynops.bindings.dask import Inputs
 from dynops.core.operator import OpDef
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
-from dynops.ops.audio.framing.dask import framed
+from dynops.ops.audio.framing.dask import chunked_by_frames
 from dynops.ops.audio.framing.settings import resolve
 
 
 def chunked(operator: OpDef, call: Call, inputs: Inputs, results: Sequence[Spec]) -> da.Array:
-    return framed(operator, call.given, resolve(call), inputs, results[0])
+    return chunked_by_frames(operator, call.given, resolve(call), inputs, results[0])
 
 
 STFT = chunked

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dynops.ops.audio.framing.chunking import ENDLESS, bound
+from dynops.ops.audio.framing.chunking import ENDLESS, check_call
 from dynops.ops.audio.framing.parameters import WindowLike
 from dynops.ops.audio.framing.settings import resolve
 from dynops.ops.audio.framing.streaming import FrameStream
@@ -10,9 +10,10 @@ from dynops.ops.audio.stft.op import STFT
 
 
 class StreamingStft(FrameStream):
-    """However the signal is cut, the frames have the bits that one call of `stft` would give.
+    """The STFT of a signal that comes in chunks.
 
-    The arguments are those of `stft`, but the padding cannot be circular. Kernels for `dtype` are
+    However the signal is cut, the frames have the bits that one call of `stft` would give. The
+    arguments are those of `stft`, but the padding cannot be circular. Kernels for `dtype` are
     compiled at once; other dtypes work too. It holds about one frame of samples. One thread at a
     time may use it.
     """
@@ -37,5 +38,5 @@ class StreamingStft(FrameStream):
         keywords = {
             name: value for name, value in locals().items() if name not in ("self", "dtype")
         }
-        call, inputs = bound(STFT, "StreamingStft", ENDLESS, keywords)
+        call, inputs = check_call(STFT, "StreamingStft", ENDLESS, keywords)
         self._open(resolve(replace(call, operator="StreamingStft")), call, inputs, dtype)

@@ -1,19 +1,21 @@
-"""Limiting each clip to a range below its own peak: one pass to find that, and one to apply it."""
+"""Limiting each clip's features to a dynamic range below the clip's own peak, in place.
+
+The first pass leaves the peak of each row in the workspace. The second takes the greatest of a
+clip's, raises what lies too far below it, and rescales. A tile is one row of one clip.
+"""
 
 import math
 
-from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, simd
+from dynops.compiler import Bytes, Offset, Pointer, Record, Value, inline, kernel, simd
 from dynops.compiler.simd import VectorType
 from dynops.ops.audio.framing.cpu.batch import Batch, find_clip
 
 
 class Clamp(Record):
-    """A tile is one row of one clip."""
+    """The arguments of both passes."""
 
     batch: Batch
-    rows: int
-    row_stride: int
-    peaks: int  # in the workspace: one for each tile
+    peaks: Offset  # one number for each tile
     dynamic_range: float
     shift: float
     scale: float
@@ -23,26 +25,22 @@ class Clamp(Record):
 def find_row(
     c: Clamp, vector: VectorType, operands: Pointer[Bytes], tile: int
 ) -> tuple[Bytes, int, int, int]:
-    """The row, its stride, its frames, and how many of them can be taken as whole vectors.
+    """A tile's row, its stride, its frames, and how many of them can be taken as whole vectors.
 
-    Where frames lie one after the other, any equal share of their numbers does as well.
+    Where the frames lie one after another, any equal share of their numbers serves as a row.
     """
-    index, row = divmod(tile, c.rows)
+    index, row = divmod(tile, c.batch.rows)
     clip, size = find_clip(c.batch, operands, index), vector.itemsize
-    row_stride, stride = c.row_stride, c.batch.frame_stride
-    if row_stride == size and stride == c.rows * size:
+    row_stride, stride = c.batch.row_stride, c.batch.frame_stride
+    if row_stride == size and stride == c.batch.rows * size:
         row_stride, stride = clip.live * size, size
     whole = clip.live - clip.live % vector.lanes if stride == size else 0
     return clip.results + row * row_stride, stride, clip.live, whole
 
 
 def higher(a: Value, b: Value) -> Value:
-    """A NaN comes through, as in NumPy."""
+    """The greater of two values. A NaN comes through, as in NumPy."""
     return simd.select(a != a, a, simd.maximum(a, b))
-
-
-def highest(value: Value) -> Value:
-    return simd.fold(value, higher)
 
 
 @kernel
@@ -56,13 +54,14 @@ def find_peaks(
         for frame in range(0, whole, vector.lanes):
             value = vector.load(row + frame * vector.itemsize)
             peaks, nans = simd.maximum(value, peaks), simd.select(value != value, value, nans)
-        peak = single.splat(highest(higher(nans, peaks)))
+        peak = single.splat(simd.fold(higher(nans, peaks), higher))
         for frame in range(whole, frames):
             peak = higher(peak, single.load(row + frame * stride))
         simd.store(operands[c.batch.workspace] + (c.peaks + tile * vector.itemsize), peak)
 
 
 def limit(c: Clamp, vector: VectorType, at: Bytes, peak: Value) -> None:
+    """Clamp and rescale the vector at `at`."""
     lowest = vector.splat((peak - c.dynamic_range)[0])
     simd.store(at, (simd.maximum(vector.load(at), lowest) + c.shift) * c.scale)
 
@@ -71,16 +70,13 @@ def limit(c: Clamp, vector: VectorType, at: Bytes, peak: Value) -> None:
 def clamp(
     c: Clamp, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, vector: VectorType
 ) -> None:
-    single = vector.with_lanes(1)
-    peak = single.splat(0)
+    single, rows = vector.with_lanes(1), c.batch.rows
+    peak, peaks = single.splat(0), operands[c.batch.workspace] + c.peaks
     for tile in range(first, stop):
-        if tile == first or tile % c.rows == 0:
-            peak = single.splat(-math.inf)
-            for other in range(tile - tile % c.rows, tile - tile % c.rows + c.rows):
-                peak = higher(
-                    peak,
-                    single.load(operands[c.batch.workspace] + (c.peaks + other * vector.itemsize)),
-                )
+        if tile == first or tile % rows == 0:  # a new clip, whose peak is that of all its rows
+            peak, first_row = single.splat(-math.inf), tile - tile % rows
+            for other in range(first_row, first_row + rows):
+                peak = higher(peak, single.load(peaks + other * vector.itemsize))
         row, stride, frames, whole = find_row(c, vector, operands, tile)
         for frame in range(0, whole, vector.lanes):
             limit(c, vector, row + frame * vector.itemsize, peak)

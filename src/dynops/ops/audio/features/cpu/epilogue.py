@@ -1,41 +1,45 @@
-"""The stages that follow the transform.
+"""The stages that follow the transform: levels, filters, logarithms and the final store.
 
-Levels are held in one of two ways: as *rows*, one for each frame; or as *columns*, one vector for
-each bin with a frame in each lane. Filters work on columns, where a weight is a single number.
+A bin's level is its magnitude to some power. A tile's levels are held either as rows, one for each
+frame, or as columns: one vector for each bin, with a frame in each lane. Filters are a banded
+matrix product on columns, where a weight is a single number.
 """
 
-from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, maths, simd
+from dynops.compiler import Bytes, Offset, Pointer, Record, Value, kernel, maths, simd
 from dynops.compiler.pointers import address_of, as_int64, local_pointers, local_record
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.ops.audio.features.cpu.filterbank import BAND_BYTES
-from dynops.ops.audio.framing.cpu.batch import Batch, find_clip
+from dynops.ops.audio.framing.cpu.batch import ABSENT, Batch, find_clip
 from dynops.ops.fourier.cpu.complexes import Level, load_interleaved
-from dynops.ops.fourier.cpu.rows import OF_THE_TILE
 from dynops.ops.fourier.cpu.stages import MAX_FRAMES, FrameTile, Stage, run_stages
 from dynops.ops.fourier.cpu.stores import are_adjacent
 
 
-class ByRows(Stage):
-    stages: Pointer[Stage]  # which write complex spectra
+class LevelsByRows(Stage):
+    stages: Pointer[Stage]  # the transform, which writes complex spectra
     group: int  # how many frames they take at once
-    spectra: int
+    spectra: Offset
     spectrum_pitch: int
     bins: int
     power: float
-    rows: int  # in the scratch, or OF_THE_TILE
+    levels_by_frame: Offset  # if ABSENT, the rows go straight to the output
     row_pitch: int
 
 
-def convert(
+def store_levels(
     vector: VectorType, level: Level, power: float, row: Bytes, spectrum: Bytes, k: int
 ) -> None:
+    """Store the levels of a vector of bins, from bin `k` on."""
     z = load_interleaved(vector, spectrum + k * (2 * vector.itemsize))
     simd.store(row + k * vector.itemsize, level.of(z, power))
 
 
 @kernel
-def levels_by_rows(stage: ByRows, tile: FrameTile, *, vector: VectorType, level: Level) -> None:
+def levels_by_rows(
+    stage: LevelsByRows, tile: FrameTile, *, vector: VectorType, level: Level
+) -> None:
+    """Transform a tile's frames a group at a time, and store each one's levels as a row."""
     part, spectra = local_record(FrameTile), local_pointers(MAX_FRAMES)
     single = vector.with_lanes(1)
     for frame in range(stage.group):
@@ -48,60 +52,64 @@ def levels_by_rows(stage: ByRows, tile: FrameTile, *, vector: VectorType, level:
         part.frames, part.sources = min(stage.group, tile.frames - first), tile.sources + first
         run_stages(stage.stages, part)
         for frame in range(part.frames):
-            row = tile.scratch + (stage.rows + (first + frame) * stage.row_pitch)
+            row = tile.scratch + (stage.levels_by_frame + (first + frame) * stage.row_pitch)
             spectrum = spectra[frame]
-            if stage.rows == OF_THE_TILE:
+            if stage.levels_by_frame == ABSENT:
                 row = tile.targets[first + frame]
             for k in range(0, bins - vector.lanes + 1, vector.lanes):
-                convert(vector, level, power, row, spectrum, k)
+                store_levels(vector, level, power, row, spectrum, k)
             for k in range(bins - bins % vector.lanes, bins):
-                convert(single, level, power, row, spectrum, k)
+                store_levels(single, level, power, row, spectrum, k)
 
 
-class Turn(Stage):
-    rows: int
+class Transpose(Stage):
+    levels_by_frame: Offset
     row_pitch: int
-    columns: int
+    levels: Offset
     bins: int
 
 
-def turn_square(vector: VectorType, rows: Pointer[Bytes], columns: Bytes, k: int) -> None:
+def transpose_square(vector: VectorType, rows: Pointer[Bytes], columns: Bytes, k: int) -> None:
+    """Turn a vector from each row, from entry `k` on, into as many columns."""
     square = [vector.load(rows[lane] + k * vector.itemsize) for lane in range(vector.lanes)]
     for index, column in enumerate(simd.transpose(square)):
         simd.store(columns + (k + index) * vector.nbytes, column)
 
 
 @kernel
-def rows_to_columns(stage: Turn, tile: FrameTile, *, vector: VectorType) -> None:
-    """Both have room for whole squares. Spare lanes repeat a frame, as the tile's targets do."""
+def rows_to_columns(stage: Transpose, tile: FrameTile, *, vector: VectorType) -> None:
+    """Transpose a tile's levels. Rows and columns both have room for whole squares of vectors.
+
+    Spare lanes repeat a frame, as the tile's targets do.
+    """
     rows = local_pointers(vector.lanes)
     for lane in range(vector.lanes):
-        rows[lane] = tile.scratch + (
-            stage.rows + (lane if lane < tile.frames else 0) * stage.row_pitch
-        )
+        frame = lane if lane < tile.frames else 0
+        rows[lane] = tile.scratch + (stage.levels_by_frame + frame * stage.row_pitch)
     for k in range(0, stage.bins, vector.lanes):
-        turn_square(vector, rows, tile.scratch + stage.columns, k)
+        transpose_square(vector, rows, tile.scratch + stage.levels, k)
 
 
-class Root(Stage):
-    columns: int
+class Roots(Stage):
+    levels: Offset
     bins: int
     epsilon: float
 
 
 @kernel
-def take_roots(stage: Root, tile: FrameTile, *, vector: VectorType) -> None:
+def take_roots(stage: Roots, tile: FrameTile, *, vector: VectorType) -> None:
+    """Turn columns of squared magnitudes into `sqrt(square + epsilon)`."""
     for k in range(stage.bins):
-        at = tile.scratch + (stage.columns + k * vector.nbytes)
+        at = tile.scratch + (stage.levels + k * vector.nbytes)
         simd.store(at, maths.sqrt(vector.load(at) + stage.epsilon))
 
 
 class Filter(Stage):
-    bank: Bytes  # null for the caller's own, which is in the workspace
-    own_bank: int  # from the window's weights
+    bank: Bytes  # null for the caller's own filters, whose bank is in the workspace
+    own_bank: int  # the bytes from the window to that bank
     filters: int
-    columns: int
-    results: int
+    columns: int  # where in the scratch the input is
+    results: int  # and where the output goes
     offset: float
     floor: float
     log_factor: float  # 0 for no logarithm
@@ -109,6 +117,7 @@ class Filter(Stage):
 
 
 def compressed(stage: Filter, total: Value) -> Value:
+    """The scaled logarithm of a filter's output, after its offset and floor."""
     shifted = total + stage.offset
     return simd.select(
         shifted <= stage.floor, stage.floor_result, maths.log(shifted) * stage.log_factor
@@ -117,12 +126,13 @@ def compressed(stage: Filter, total: Value) -> Value:
 
 @kernel
 def apply_filters(stage: Filter, tile: FrameTile, *, vector: VectorType) -> None:
+    """Multiply columns by a bank of filters, and take any logarithm."""
     bank = stage.bank if address_of(stage.bank) else tile.weights + stage.own_bank
-    places, weights = as_int64(bank), bank + stage.filters * BAND_BYTES
+    extents, weights = as_int64(bank), bank + stage.filters * BAND_BYTES
     columns, results = tile.scratch + stage.columns, tile.scratch + stage.results
     for row in range(stage.filters):
-        total, column = vector.splat(0), columns + places[2 * row] * vector.nbytes
-        for _ in range(places[2 * row + 1]):
+        total, column = vector.splat(0), columns + extents[2 * row] * vector.nbytes
+        for _ in range(extents[2 * row + 1]):
             total = simd.fma(vector.load(column), vector.broadcast(weights), total)
             column += vector.nbytes
             weights += vector.itemsize
@@ -136,26 +146,19 @@ def apply_filters(stage: Filter, tile: FrameTile, *, vector: VectorType) -> None
 class Emit(Stage):
     columns: int
     count: int
-    stride: int  # in the output, from one to the next
+    stride: int  # in the output, from one row to the next
 
 
 def emit_square(vector: VectorType, columns: Bytes, targets: Pointer[Bytes], k: int) -> None:
+    """Transpose a square of columns, from column `k` on, into the frames' results."""
     square = [vector.load(columns + (k + index) * vector.nbytes) for index in range(vector.lanes)]
     for lane, row in enumerate(simd.transpose(square)):
         simd.store(targets[lane] + k * vector.itemsize, row)
 
 
-@inline
-def emit_one_by_one(stage: Emit, tile: FrameTile, vector: VectorType, first: int) -> None:
-    single, columns = vector.with_lanes(1), tile.scratch + stage.columns
-    for k in range(first, stage.count):
-        for frame in range(tile.frames):
-            value = single.load(columns + (k * vector.nbytes + frame * vector.itemsize))
-            simd.store(tile.targets[frame] + k * stage.stride, value)
-
-
 @kernel
 def emit_columns(stage: Emit, tile: FrameTile, *, vector: VectorType) -> None:
+    """Store a tile's columns in the results, as whole vectors where the layout allows."""
     columns, targets, done = tile.scratch + stage.columns, tile.targets, stage.count
     if stage.stride == vector.itemsize:
         done -= done % vector.lanes
@@ -168,23 +171,26 @@ def emit_columns(stage: Emit, tile: FrameTile, *, vector: VectorType) -> None:
             prefetch(at + (vector.nbytes + CACHE_LINE), True)  # for the next tile
     else:
         done = 0
-    emit_one_by_one(stage, tile, vector, done)
+    single = vector.with_lanes(1)
+    for k in range(done, stage.count):
+        for frame in range(tile.frames):
+            value = single.load(columns + (k * vector.nbytes + frame * vector.itemsize))
+            simd.store(targets[frame] + k * stage.stride, value)
 
 
-class Revisit(Record):
-    """Runs stages on columns of features that have waited in the workspace, frame by frame."""
+class SecondPass(Record):
+    """The arguments of `second_pass`."""
 
     waiting: Batch
     results: Batch
     shares: int  # a tile is one of so many in a clip
-    rows: int
-    columns: int  # in the scratch
+    filtered: Offset
     stages: Pointer[Stage]
 
 
 @kernel
-def revisit(
-    r: Revisit,
+def second_pass(
+    r: SecondPass,
     operands: Pointer[Bytes],
     first: int,
     stop: int,
@@ -192,6 +198,7 @@ def revisit(
     *,
     vector: VectorType,
 ) -> None:
+    """Read the clamped log-mels back from the workspace as columns, and run stages on them."""
     tile, lanes = local_record(FrameTile), vector.lanes
     rows, targets = local_pointers(lanes), local_pointers(lanes)
     tile.targets, tile.scratch = targets, scratch
@@ -205,6 +212,6 @@ def revisit(
                 frame = block * lanes + (lane if lane < tile.frames else 0)
                 rows[lane] = waiting.results + frame * r.waiting.frame_stride
                 targets[lane] = clip.results + frame * r.results.frame_stride
-            for k in range(0, r.rows, lanes):
-                turn_square(vector, rows, scratch + r.columns, k)
+            for k in range(0, r.waiting.rows, lanes):
+                transpose_square(vector, rows, scratch + r.filtered, k)
             run_stages(r.stages, tile)

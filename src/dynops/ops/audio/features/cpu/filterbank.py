@@ -1,8 +1,8 @@
-"""The form in which the kernels read filters, be they designed or the caller's own."""
+"""The banded form in which the kernels read filters, whether ours or the caller's own."""
 
 import numpy as np
 
-from dynops.compiler import Bytes, Pointer, Record, inline, kernel, simd
+from dynops.compiler import Bytes, Offset, Pointer, Record, inline, kernel, simd
 from dynops.compiler.pointers import WORD, as_int64
 from dynops.compiler.simd import VectorType
 from dynops.core.dtypes import Array, DType
@@ -11,24 +11,27 @@ from dynops.ops.audio.features.filters import Cepstra, MelDesign, bands
 
 # A bank is each filter's first bin and number of bins, as words; then all their weights.
 BAND_BYTES = 2 * WORD
+FILTERS = 3  # their index among the operands of `log_mel` and `mfcc`
 
 
 @table
 def designed_bank(design: MelDesign | Cepstra, real: DType) -> Array:
+    """The bank of a design, as bytes."""
     filters = bands(design)
-    places = np.array([(first, len(weights)) for first, weights in filters], np.int64)
+    extents = np.array([(first, len(weights)) for first, weights in filters], np.int64)
     weights = np.concatenate([weights for _, weights in filters]).astype(real)
-    return np.concatenate([places.reshape(-1).view(np.uint8), weights.view(np.uint8)])
+    return np.concatenate([extents.reshape(-1).view(np.uint8), weights.view(np.uint8)])
 
 
 class OwnFilters(Record):
-    operand: int
+    """The arguments of `make_bank`. Strides are in bytes."""
+
     rows: int
     bins: int
     row_stride: int
     bin_stride: int
-    workspace: int  # its place among the operands
-    bank: int  # where in it the result goes
+    workspace: int  # its index among the operands
+    filter_bank: Offset
 
 
 @inline
@@ -47,16 +50,16 @@ def make_bank(
     single: VectorType,
     stored: DType,
 ) -> None:
-    """The zeros at each end of a filter are left out."""
-    places = as_int64(operands[f.workspace] + f.bank)
-    target = operands[f.workspace] + (f.bank + f.rows * BAND_BYTES)
+    """Pack the caller's filters into a bank, without the zeros at the ends of each."""
+    bank = operands[f.workspace] + f.filter_bank
+    extents, target = as_int64(bank), bank + f.rows * BAND_BYTES
     for row in range(f.rows):
-        weights, low, high = operands[f.operand] + row * f.row_stride, 0, f.bins
+        weights, low, high = operands[FILTERS] + row * f.row_stride, 0, f.bins
         while low < high and is_zero(single, stored, weights + low * f.bin_stride):
             low += 1
         while low < high and is_zero(single, stored, weights + (high - 1) * f.bin_stride):
             high -= 1
-        places[2 * row], places[2 * row + 1] = low, high - low
+        extents[2 * row], extents[2 * row + 1] = low, high - low
         for k in range(low, high):
             simd.store(target, single.load_from(weights + k * f.bin_stride, stored))
             target += single.itemsize

@@ -1,4 +1,8 @@
-"""Giving each row of a clip a mean of 0 and a variance of 1. The sums are in float64, in order."""
+"""Mean and variance normalisation (CMVN) of each row of a clip, in place.
+
+One pass sums a row and its squares, in float64 and in order, and a second applies the result. Rows
+that are adjacent in memory are taken together, one in each lane.
+"""
 
 import numpy as np
 
@@ -11,11 +15,9 @@ DOUBLE = np.dtype(np.float64)
 
 
 class Normalise(Record):
-    """A tile is a vector's worth of one clip's rows."""
+    """The arguments of `normalise`. `centres` and `scales` are flags."""
 
     batch: Batch
-    rows: int
-    row_stride: int
     centres: int
     scales: int
     ddof: int
@@ -23,7 +25,11 @@ class Normalise(Record):
 
 @inline
 def normalise_lanes(n: Normalise, vector: VectorType, start: Bytes, frames: int) -> None:
-    """Distances are from the first frame, so that a large mean costs the variance no digits."""
+    """Normalise a vector of adjacent rows over their frames.
+
+    The sums are of distances from the first frame, so that a large mean costs the variance no
+    digits.
+    """
     wide, stride = VectorType(DOUBLE, vector.lanes), n.batch.frame_stride
     origin, sums, squares = wide.load_from(start, vector.dtype), wide.splat(0), wide.splat(0)
     for frame in range(frames):
@@ -49,14 +55,15 @@ def normalise(
     *,
     vector: VectorType,
 ) -> None:
-    lanes = vector.lanes
+    """Normalise rows. A tile is a vector's worth of one clip's rows."""
+    b, lanes = n.batch, vector.lanes
     for tile in range(first, stop):
-        index, group = divmod(tile, (n.rows + lanes - 1) // lanes)
-        clip, rows = find_clip(n.batch, operands, index), min(lanes, n.rows - group * lanes)
-        start = clip.results + group * lanes * n.row_stride
-        frames = clip.frames if n.batch.is_silenced else clip.live
-        if frames and rows == lanes and n.row_stride == vector.itemsize:
+        index, group = divmod(tile, (b.rows + lanes - 1) // lanes)
+        clip, rows = find_clip(b, operands, index), min(lanes, b.rows - group * lanes)
+        start = clip.results + group * lanes * b.row_stride
+        frames = clip.frames if b.is_silenced else clip.live
+        if frames and rows == lanes and b.row_stride == vector.itemsize:
             normalise_lanes(n, vector, start, frames)
         elif frames:
             for row in range(rows):
-                normalise_lanes(n, vector.with_lanes(1), start + row * n.row_stride, frames)
+                normalise_lanes(n, vector.with_lanes(1), start + row * b.row_stride, frames)

@@ -1,29 +1,32 @@
-"""The stage that prepares frames as Kaldi does, and points the tile at them."""
+"""Kaldi's preparation of frames: dither, DC removal, pre-emphasis and the log energy.
+
+This stage comes before the FFT. It leaves each frame as a row in the scratch, with zeros up to
+`n_fft`, and points the tile at those rows. The energies form one vector, with a frame in each lane.
+"""
 
 import numpy as np
 
-from dynops.compiler import Bytes, Packed, Value, inline, kernel, maths, simd
+from dynops.compiler import Bytes, Offset, Packed, Value, inline, kernel, maths, simd
 from dynops.compiler.simd import VectorType
 from dynops.compiler.values import lift
+from dynops.ops.audio.features.cpu.tiling import FeatureTiling
 from dynops.ops.audio.framing import preparation
-from dynops.ops.audio.framing.settings import StftSettings
-from dynops.ops.fourier.cpu.schedule import Schedule
-from dynops.ops.fourier.cpu.stages import FrameTile, Stage, stage
+from dynops.ops.audio.framing.cpu.batch import ABSENT
+from dynops.ops.fourier.cpu.stages import FrameTile, Stage
 
-NO_ENERGY = -1
 HASH = np.dtype(np.uint32)
 
 
 class Prepare(Stage):
     width: int
     n_fft: int
-    frames: int  # in the scratch: one for each lane, and one more for the dither
+    prepared: Offset  # a frame for each lane, and one more to add the dither in
     pitch: int
     noise_scale: float
     counter: int
     removes_dc: int
     preemphasis: float
-    energy: int  # where in the scratch the vector of log energies goes; or else NO_ENERGY
+    energy: int  # where in the scratch the vector of log energies goes, or ABSENT
     is_raw: int
     energy_scale: float
     energy_floor: float
@@ -32,14 +35,15 @@ class Prepare(Stage):
 def add_noise(
     p: Prepare, vector: VectorType, target: Bytes, x: Bytes, number: int, at: int
 ) -> None:
-    key, hashes = preparation.mixed(lift(p.counter + number, HASH)), VectorType(HASH, vector.lanes)
+    """Add the dither of frame `number` to a vector of its samples, from sample `at` on."""
+    key, hashes = preparation.hashed(lift(p.counter + number, HASH)), VectorType(HASH, vector.lanes)
     sums = preparation.noise_sums(hashes.splat(key), hashes.counting() + lift(at, HASH))
     noise = (sums.view(np.int32).astype(vector.dtype) - preparation.NOISE_MEAN) * p.noise_scale
     simd.store(target + at * vector.itemsize, vector.load(x + at * vector.itemsize) + noise)
 
 
 def term(vector: VectorType, x: Bytes, mean: Value | None, weights: Bytes | None, at: int) -> Value:
-    """A sample as it is; or the square of one that is centred, or weighed."""
+    """A vector of the terms that `total` adds up."""
     value = vector.load(x + at * vector.itemsize)
     if mean is not None:
         value = value - mean
@@ -50,18 +54,15 @@ def term(vector: VectorType, x: Bytes, mean: Value | None, weights: Bytes | None
     return value * value
 
 
-def across(value: Value) -> Value:
-    return simd.fold(value, Value.__add__)
-
-
 @inline
 def total(
     p: Prepare, vector: VectorType, x: Bytes, mean: Value | None, weights: Bytes | None
 ) -> Value:
+    """Sum a frame's samples; or, given a mean or weights, their centred or weighted squares."""
     whole, sums = p.width - p.width % vector.lanes, vector.splat(0)
     for at in range(0, whole, vector.lanes):
         sums += term(vector, x, mean, weights, at)
-    result = across(sums)
+    result = simd.fold(sums, Value.__add__)
     for at in range(whole, p.width):
         result += term(vector.with_lanes(1), x, mean, weights, at)[0]
     return result
@@ -70,6 +71,7 @@ def total(
 def emphasise(
     vector: VectorType, target: Bytes, x: Bytes, mean: Value, factor: Value, at: int, back: int = 1
 ) -> None:
+    """Store `x[at] + factor * x[at - back]` for a vector of samples, each less the mean."""
     own, earlier = (vector.load(x + (at - n) * vector.itemsize) - mean for n in (0, back))
     simd.store(target + at * vector.itemsize, simd.fma(earlier, factor, own))
 
@@ -77,7 +79,7 @@ def emphasise(
 @kernel
 def prepare_frames(p: Prepare, tile: FrameTile, *, vector: VectorType) -> None:
     single, lanes, width = vector.with_lanes(1), vector.lanes, p.width
-    factor, rows = single.splat(-p.preemphasis)[0], tile.scratch + p.frames
+    factor, rows = single.splat(-p.preemphasis)[0], tile.scratch + p.prepared
     for lane in range(tile.frames):
         x, row, whole = tile.sources[lane], rows + lane * p.pitch, width - width % lanes
         if p.noise_scale != 0:
@@ -104,7 +106,7 @@ def prepare_frames(p: Prepare, tile: FrameTile, *, vector: VectorType) -> None:
                 emphasise(single, row, x, mean, factor, at)
         tile.sources[lane] = row
 
-        if p.energy != NO_ENERGY:
+        if p.energy != ABSENT:
             if p.is_raw:
                 energy = total(p, vector, x, mean, None)
             else:
@@ -112,7 +114,7 @@ def prepare_frames(p: Prepare, tile: FrameTile, *, vector: VectorType) -> None:
             simd.store(tile.scratch + (p.energy + lane * vector.itemsize), energy)
     for spare in range(tile.frames, lanes):
         tile.sources[spare] = rows
-    if p.energy != NO_ENERGY:
+    if p.energy != ABSENT:
         energies = vector.load(tile.scratch + p.energy)
         energies = simd.select(vector.counting() < tile.frames, energies, energies[0])
         energies *= p.energy_scale
@@ -120,25 +122,27 @@ def prepare_frames(p: Prepare, tile: FrameTile, *, vector: VectorType) -> None:
         simd.store(tile.scratch + p.energy, maths.log(floored))
 
 
-def preparing_stage(
-    s: StftSettings, schedule: Schedule, frames: int, pitch: int, energy: int
-) -> Packed:
-    assert s.preparation
-    p, is_raw = s.preparation, bool(s.preparation.energy and s.preparation.energy.is_raw)
-    return stage(
-        prepare_frames,
+def preparing_stages(tiling: FeatureTiling) -> list[Packed]:
+    """The stage that prepares frames, if the call has Kaldi's options."""
+    s, schedule = tiling.settings, tiling.schedule
+    if not (p := s.preparation):
+        return []
+    is_raw = bool(p.energy and p.energy.is_raw)
+    energy = tiling.offset("filtered") + tiling.features.energy_row * schedule.vector.nbytes
+    prepare = tiling.pack(
         Prepare,
+        routine=prepare_frames.compile(vector=schedule.vector),
         width=s.width,
         n_fft=s.n_fft,
-        frames=frames,
-        pitch=pitch,
+        pitch=tiling.route.prepared_pitch,
         noise_scale=p.dither / preparation.NOISE_DEVIATION,
         counter=preparation.first_counter(p.seed),
         removes_dc=int(p.removes_dc),
         preemphasis=p.preemphasis,
-        energy=energy if p.energy else NO_ENERGY,
+        energy=energy if p.energy else ABSENT,
         is_raw=int(is_raw),
-        energy_scale=4.0 if schedule.packed and not is_raw else 1.0,  # its weights are halved
+        # A packed transform has its window halved, which quarters the windowed energy.
+        energy_scale=4.0 if schedule.packed and not is_raw else 1.0,
         energy_floor=p.energy.floor if p.energy else 0.0,
-        vector=schedule.vector,
     )
+    return [prepare]

@@ -1,7 +1,7 @@
 """Banded filters on a tile of spectra, the logarithm, and the limit on a clip's dynamic range.
 
-Filter m starts at bin `bands[0, m]` and has `bands[1, m]` taps. Its tap t is `taps[t, m]`, so that
-neighbouring threads take neighbouring filters.
+The filters are a banded matrix product. Filter m starts at bin `bands[0, m]` and has `bands[1, m]`
+taps. Its tap t is `taps[t, m]`, so that neighbouring threads take neighbouring filters.
 """
 
 from typing import NamedTuple
@@ -16,6 +16,8 @@ UNROLLED_TAPS = tl.constexpr(4)  # their loads are in flight together
 
 
 class Filterbank(NamedTuple):
+    """A bank of filters, and the logarithm that follows it."""
+
     bands: tl.tensor
     taps: tl.tensor
     mels: tl.tensor
@@ -35,7 +37,7 @@ def pack_filters(
     bin_stride: tl.int64,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A program takes one of the caller's own filters, and leaves out the zeros at each end."""
+    """Pack the caller's filters into bands and taps, one for each program, without end zeros."""
     mel = tl.program_id(0)
     weights, low, high = filters + mel * mel_stride, bins, 0
     for start in range(0, bins, BLOCK):
@@ -69,7 +71,10 @@ def store_features(
     FRAMES: tl.constexpr,
     MELS: tl.constexpr,
 ) -> tl.tensor:
-    """Store `count` frames, which are zeros from `live` on. Returns the live ones' peak."""
+    """Filter a tile of levels, and store `count` frames, which are zeros from `live` on.
+
+    Returns the peak of the live frames.
+    """
     frame = tl.arange(0, FRAMES)[:, None]
     peaks = tl.full((FRAMES, MELS), float("-inf"), spectra.dtype.element_ty)
     rows = spectra + tl.maximum(tl.minimum(frame, count - 1), 0) * pitch
@@ -98,7 +103,7 @@ def store_features(
 
 @triton.jit(
     do_not_specialize=(
-        *("lengths", "out_clip_stride", "out_mel_stride", "out_frame_stride"),
+        *("lengths", "out_clip_stride", "out_row_stride", "out_frame_stride"),
         *("mels", "frames", "hop", "covered", "tiles", "shares"),
     )
 )
@@ -107,7 +112,7 @@ def limit_range(
     peaks: tl.tensor,
     lengths: "tl.tensor | None",
     out_clip_stride: tl.int64,
-    out_mel_stride: tl.int64,
+    out_row_stride: tl.int64,
     out_frame_stride: tl.int64,
     mels: tl.int32,
     frames: tl.int64,
@@ -121,7 +126,10 @@ def limit_range(
     MELS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """`shares` programs take each clip. Each first finds its peak from those of its tiles."""
+    """Clamp each clip to a range below its peak, and rescale it.
+
+    `shares` programs take each clip. Each first finds the clip's peak from those of its tiles.
+    """
     clip = (tl.program_id(0) // shares).to(tl.int64)
     live = length_and_frames(lengths, clip, frames, frames, hop, covered)[2]
     greatest = tl.full((BLOCK,), float("-inf"), peaks.dtype.element_ty)
@@ -133,7 +141,7 @@ def limit_range(
     for block in range(tl.program_id(0) % shares, across * tl.cdiv(mels, MELS), shares):
         mel = block // across * MELS + tl.arange(0, MELS)[:, None]
         frame = (block % across).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[None, :]
-        index = clip * out_clip_stride + mel * out_mel_stride + frame * out_frame_stride
+        index = clip * out_clip_stride + mel * out_row_stride + frame * out_frame_stride
         is_live = (mel < mels) & (frame < live)
         limited = _greater(load_number(out, index, 1, is_live)[0], least)
         rescaled = (limited + constant(shift, least)) * constant(factor, least)

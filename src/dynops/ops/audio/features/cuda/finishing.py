@@ -12,7 +12,7 @@ LEAST_VARIANCE = tl.constexpr(pipeline.LEAST_VARIANCE)
 
 @triton.jit(
     do_not_specialize=(
-        *("out", "lengths", "out_clip_stride", "out_mel_stride", "out_frame_stride"),
+        *("out", "lengths", "out_clip_stride", "out_row_stride", "out_frame_stride"),
         *("mels", "frames", "hop", "covered", "centres", "scales", "ddof"),
     )
 )
@@ -20,7 +20,7 @@ def finish_clips(
     out: tl.tensor,
     lengths: "tl.tensor | None",
     out_clip_stride: tl.int64,
-    out_mel_stride: tl.int64,
+    out_row_stride: tl.int64,
     out_frame_stride: tl.int64,
     mels: tl.int32,
     frames: tl.int64,
@@ -32,10 +32,14 @@ def finish_clips(
     pad_value: tl.float64,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A program takes one row. Its sums are in float64, of distances from the first frame."""
+    """Normalise one row of a clip in each program, and fill its frames past the clip's end.
+
+    The sums are in float64, and of distances from the first frame, which keeps the variance's
+    digits.
+    """
     clip, mel = (tl.program_id(0) // mels).to(tl.int64), tl.program_id(0) % mels
     live = length_and_frames(lengths, clip, frames, frames, hop, covered)[2]
-    row = out + (clip * out_clip_stride + mel * out_mel_stride)
+    row = out + (clip * out_clip_stride + mel * out_row_stride)
     origin = tl.load(row).to(tl.float64)
     sums, squares = tl.zeros((BLOCK,), tl.float64), tl.zeros((BLOCK,), tl.float64)
     for start in range(0, live * (centres | scales), BLOCK):

@@ -1,4 +1,9 @@
-"""The epilogues of a spectrogram, and the kernels of `log_mel`: fused, or on stored spectra."""
+"""The kernels from frames to filtered features, and the epilogues that turn a bin into a level.
+
+`log_mel_fused` transforms a tile of frames in registers, leaves their levels as rows in a small
+buffer, and filters them from there. `filter_spectra` filters rows that are already in the
+workspace: the levels of long frames, or log-mels for the cosine transform.
+"""
 
 import triton
 import triton.language as tl
@@ -7,7 +12,6 @@ from dynops.ops.audio.features.cuda.filterbank import Filterbank, store_features
 from dynops.ops.audio.framing.cuda.frames import UNSPECIALIZED, Clip, length_and_frames
 from dynops.ops.audio.framing.cuda.fused import store_spectra
 from dynops.ops.fourier.cuda.schedule import Tables
-from dynops.runtime.cuda.launch import JitFunction
 from dynops.runtime.cuda.tuples import Number, absolute, constant, squared_norm
 
 
@@ -23,25 +27,22 @@ def magnitude_of(bin_: "Number", power: tl.tensor) -> "Number":
 
 @triton.jit
 def any_power_of(bin_: "Number", power: tl.tensor) -> "Number":
-    """In float64, because the exponential magnifies the logarithm's rounding."""
+    """A bin's magnitude to any power.
+
+    It is in float64, because `exp` magnifies the log's rounding.
+    """
     log = tl.log(absolute(bin_).to(tl.float64))
     return (tl.exp(log * constant(power, log)).to(bin_[0].dtype),)
 
 
 @triton.jit
 def softened_magnitude_of(bin_: "Number", epsilon: tl.tensor) -> "Number":
+    """`sqrt(abs(bin) ** 2 + epsilon)`."""
     square = squared_norm(bin_)
     return (tl.sqrt((square + constant(epsilon, square)).to(tl.float64)).to(square.dtype),)
 
 
-def epilogue_for(power: float, epsilon: float) -> tuple[JitFunction, float]:
-    """With the number that it takes."""
-    if epsilon:
-        return softened_magnitude_of, epsilon
-    return {1.0: magnitude_of, 2.0: power_of}.get(power, any_power_of), power
-
-
-SIZES = ("bins", "clips", "mels", "out_clip_stride", "out_mel_stride", "out_frame_stride")
+SIZES = ("bins", "clips", "mels", "out_clip_stride", "out_row_stride", "out_frame_stride")
 
 
 @triton.jit(do_not_specialize=("out", *UNSPECIALIZED, *SIZES))
@@ -69,7 +70,7 @@ def log_mel_fused(
     clips: tl.int32,
     mels: tl.int32,
     out_clip_stride: tl.int64,
-    out_mel_stride: tl.int64,
+    out_row_stride: tl.int64,
     out_frame_stride: tl.int64,
     scale: tl.float64,
     power: tl.float64,
@@ -84,7 +85,10 @@ def log_mel_fused(
     WINDOW_PARTS: tl.constexpr,
     IS_MIRRORED: tl.constexpr,
 ) -> None:
-    """Programs take tiles in turn. Each reuses its own rows of `spectra`, which stay in cache."""
+    """Transform and filter all frames. The programs take tiles in turn.
+
+    Each program reuses its own rows of `spectra`, which therefore stay in cache.
+    """
     bank = Filterbank(bands, taps, mels, offset, floor, log_factor)
     tiles, own = tl.cdiv(frames, FRAMES).to(tl.int32), spectra + tl.program_id(0) * FRAMES * bins
     for tile in tl.range(tl.program_id(0), clips * tiles, tl.num_programs(0), disable_licm=True):
@@ -99,7 +103,7 @@ def log_mel_fused(
         tl.debug_barrier()
         target = out + (index * out_clip_stride + first * out_frame_stride)
         peak = store_features(
-            bank, own, bins, target, out_mel_stride, out_frame_stride, frames - first, live - first,
+            bank, own, bins, target, out_row_stride, out_frame_stride, frames - first, live - first,
             FRAMES, MELS,
         )  # fmt: skip
         if peaks is not None:
@@ -121,7 +125,7 @@ def filter_spectra(
     bins: tl.int64,
     mels: tl.int32,
     out_clip_stride: tl.int64,
-    out_mel_stride: tl.int64,
+    out_row_stride: tl.int64,
     out_frame_stride: tl.int64,
     offset: tl.float64,
     floor: tl.float64,
@@ -129,6 +133,7 @@ def filter_spectra(
     FRAMES: tl.constexpr,
     MELS: tl.constexpr,
 ) -> None:
+    """Filter the rows of `spectra`, a tile of frames in each program."""
     tile, tiles = tl.program_id(0), tl.cdiv(frames, FRAMES).to(tl.int32)
     index, first = (tile // tiles).to(tl.int64), (tile % tiles).to(tl.int64) * FRAMES
     live = length_and_frames(lengths, index, frames, frames, hop, covered)[2]
@@ -136,7 +141,7 @@ def filter_spectra(
         Filterbank(bands, taps, mels, offset, floor, log_factor),
         spectra + (index * frames + first) * bins, bins,
         out + (index * out_clip_stride + first * out_frame_stride),
-        out_mel_stride, out_frame_stride, frames - first, live - first, FRAMES, MELS,
+        out_row_stride, out_frame_stride, frames - first, live - first, FRAMES, MELS,
     )  # fmt: skip
     if peaks is not None:
         tl.store(peaks + tile, peak)

@@ -1,4 +1,8 @@
-"""Kaldi's preparation of frames, which leaves them side by side in the workspace."""
+"""Kaldi's preparation of frames: dither, DC removal, pre-emphasis, window and log energy.
+
+The frames are left side by side in the workspace, each with zeros up to `n_fft`. The usual kernels
+then transform that as a signal with a hop of `n_fft`.
+"""
 
 import triton
 import triton.language as tl
@@ -12,7 +16,8 @@ NOISE_MEAN = tl.constexpr(preparation.NOISE_MEAN)
 
 
 @triton.jit
-def _mixed(number: tl.tensor) -> tl.tensor:
+def _hashed(number: tl.tensor) -> tl.tensor:
+    """`preparation.hashed`, in Triton."""
     number = (number ^ number >> SHIFT_1) * tl.full((), FACTOR_1, tl.uint32)
     number = (number ^ number >> SHIFT_2) * tl.full((), FACTOR_2, tl.uint32)
     return number ^ number >> 16
@@ -22,12 +27,15 @@ def _mixed(number: tl.tensor) -> tl.tensor:
 def _samples(
     clip: Clip, frame: tl.tensor, j: tl.tensor, key: tl.tensor, noise_scale: tl.tensor
 ) -> tl.tensor:
-    """With their dither, from a signal that is mirrored as often as it takes."""
+    """Read samples `j` of a frame and add their dither.
+
+    The signal is mirrored as often as needed.
+    """
     period = 2 * tl.maximum(clip.length, 1)
     index = ((frame * clip.hop - clip.pad + j) % period + period) % period
     index = tl.minimum(index, period - 1 - index)
     is_sample = (j < clip.n_fft) & (index < clip.known) & (frame < clip.frames)
-    bits = _mixed(key + j.to(tl.uint32))
+    bits = _hashed(key + j.to(tl.uint32))
     pairs = (bits & 0x00FF_00FF) + (bits >> 8 & 0x00FF_00FF)
     noise = (pairs + (pairs >> 16) & 0xFFFF).to(noise_scale.dtype) - NOISE_MEAN
     values = tl.load(clip.samples + index * clip.stride, is_sample != 0, 0).to(noise_scale.dtype)
@@ -69,13 +77,13 @@ def prepare_frames(
     energy_floor: tl.float64,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A program takes one frame. It applies the window too, and zeros follow up to `n_fft`."""
+    """Prepare one frame in each program."""
     number = tl.program_id(0).to(tl.int64)
     index, frame = number // frames, number % frames
     own_length, known, live = length_and_frames(lengths, index, length, frames, hop, covered)
     clip = Clip(x + index * clip_stride, time_stride, own_length, known, live, width, hop, pad, pad)
     zeros = tl.zeros((BLOCK,), prepared.dtype.element_ty)
-    key, scale = _mixed((counter + frame).to(tl.uint32)), constant(noise_scale, zeros)
+    key, scale = _hashed((counter + frame).to(tl.uint32)), constant(noise_scale, zeros)
     sums, squares = zeros, zeros
     for start in range(0, width * removes_dc, BLOCK):
         sums += _samples(clip, frame, start + tl.arange(0, BLOCK), key, scale)
@@ -85,9 +93,9 @@ def prepare_frames(
         raw = tl.where(j < width, _samples(clip, frame, j, key, scale) - mean, 0)
         earlier = _samples(clip, frame, tl.maximum(j - 1, 0), key, scale) - mean
         emphasised = tl.fma(earlier, constant(-preemphasis, zeros), raw)
-        weighed = tl.where(j < width, emphasised * tl.load(window + j, j < width, 0), 0)
-        tl.store(prepared + number * n_fft + j, weighed, j < n_fft)
-        counted = tl.where(is_raw != 0, raw, weighed)
+        windowed = tl.where(j < width, emphasised * tl.load(window + j, j < width, 0), 0)
+        tl.store(prepared + number * n_fft + j, windowed, j < n_fft)
+        counted = tl.where(is_raw != 0, raw, windowed)
         squares += counted * counted
     if energy is not None:
         total, floor = tl.sum(squares), constant(energy_floor, zeros)

@@ -1,7 +1,6 @@
 """The launches of spectrograms and of all the features that are made from them."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,34 +10,40 @@ from dynops.core.spec import Spec, ceil_div
 from dynops.core.tables import table
 from dynops.ops.audio.features.cuda.filterbank import limit_range, pack_filters
 from dynops.ops.audio.features.cuda.finishing import finish_clips
-from dynops.ops.audio.features.cuda.fused import epilogue_for, filter_spectra, log_mel_fused
+from dynops.ops.audio.features.cuda.fused import (
+    any_power_of,
+    filter_spectra,
+    log_mel_fused,
+    magnitude_of,
+    power_of,
+    softened_magnitude_of,
+)
 from dynops.ops.audio.features.cuda.preparing import prepare_frames
 from dynops.ops.audio.features.filters import Cepstra, MelDesign, bands
 from dynops.ops.audio.features.pipeline import LOG_FACTORS, Features, Normalisation
 from dynops.ops.audio.features.settings import resolve
 from dynops.ops.audio.framing import preparation
 from dynops.ops.audio.framing.cuda.tiling import (
-    Destination,
+    Arguments,
+    Results,
     clip_arguments,
-    framed,
-    fused_arguments,
+    fused_launches,
+    gpu_tiling,
     grid_of,
+    length_checks,
     schedule_of,
     signal_arguments,
     spectra_tiling,
-    staged,
+    staged_launches,
 )
 from dynops.ops.audio.framing.cuda.windows import frame_window
 from dynops.ops.audio.framing.settings import StftSettings
 from dynops.runtime.cuda.launch import (
-    Address,
-    Argument,
     GpuProperties,
     GpuTiling,
     GridLaunch,
     Scratch,
     address,
-    batch_stride,
     element_strides,
 )
 
@@ -49,11 +54,13 @@ BLOCK, LIMIT_MELS, MOST_SHARES = 256, 8, 1024
 
 @table
 def _bands(design: MelDesign | Cepstra) -> Array:
+    """A design's first bins and numbers of taps, of shape (2, filters)."""
     return np.array([(first, len(taps)) for first, taps in bands(design)], np.int32).T.copy()
 
 
 @table
 def _taps(design: MelDesign | Cepstra, real: DType) -> Array:
+    """A design's weights, of shape (taps, filters)."""
     taps = np.zeros((max(1, _bands(design)[1].max()), len(bands(design))), real)
     for mel, (_, weights) in enumerate(bands(design)):
         taps[: len(weights), mel] = weights
@@ -62,12 +69,12 @@ def _taps(design: MelDesign | Cepstra, real: DType) -> Array:
 
 def _filterbank(
     filters: MelDesign | Cepstra | Spec, real: DType
-) -> tuple[list[GridLaunch], dict[str, Argument]]:
-    """The launches that prepare it, and where it then is."""
+) -> tuple[list[GridLaunch], Arguments]:
+    """The launches that pack a bank of filters, if any, and the arguments that then find it."""
     if not isinstance(filters, Spec):
         return [], {"bands": _bands(filters), "taps": _taps(filters, real)}
     (mels, bins), (mel_stride, bin_stride) = filters.shape, element_strides(filters)
-    bank: dict[str, Argument] = {
+    bank: Arguments = {
         "bands": Scratch("bands", np.dtype(np.int32), 2 * mels),
         "taps": Scratch("taps", real, mels * bins),
     }
@@ -76,34 +83,24 @@ def _filterbank(
     return [GridLaunch(pack_filters, mels, arguments)], bank
 
 
-class Rows(NamedTuple):
-    """Features in the result or in the workspace. Strides count elements."""
-
-    start: Address | Scratch
-    clip_stride: int
-    row_stride: int
-    frame_stride: int
-    rows: int
-
-    def part(self, first: int, count: int) -> "Rows":
-        offset = self.start.offset + first * self.row_stride * self.start.dtype.itemsize
-        return self._replace(start=replace(self.start, offset=offset), rows=count)
-
-    @property
-    def arguments(self) -> dict[str, Argument]:
-        names = "out", "out_clip_stride", "out_mel_stride", "out_frame_stride", "mels"
-        return dict(zip(names, self, strict=True))
+def _epilogue(f: Features) -> Arguments:
+    """The arguments that make a kernel turn each bin into its level."""
+    if f.epsilon:
+        return {"EPILOGUE": softened_magnitude_of, "power": float(f.epsilon), "OUT_PARTS": 1}
+    function = {1.0: magnitude_of, 2.0: power_of}.get(f.power, any_power_of)
+    return {"EPILOGUE": function, "power": float(f.power), "OUT_PARTS": 1}
 
 
-def _preparing(f: Features, energy: Rows, prepared: Scratch) -> GridLaunch:
+def _preparing(f: Features, energy: Results, prepared: Scratch) -> GridLaunch:
+    """The launch that prepares frames as Kaldi does, and stores any energies."""
     s, p = f.stft, f.stft.preparation
     assert p
     arguments = signal_arguments(s) | {
         "window": frame_window(s.window, s.width, s.width, prepared.dtype)[1],
         "prepared": prepared,
-        "energy": energy.start if p.energy else None,
-        "energy_clip_stride": energy.clip_stride,
-        "energy_frame_stride": energy.frame_stride,
+        "energy": energy.out if p.energy else None,
+        "energy_clip_stride": energy.out_clip_stride,
+        "energy_frame_stride": energy.out_frame_stride,
         "width": s.width,
         "n_fft": s.n_fft,
         "counter": preparation.first_counter(p.seed),
@@ -117,36 +114,36 @@ def _preparing(f: Features, energy: Rows, prepared: Scratch) -> GridLaunch:
     return GridLaunch(prepare_frames, s.clips * s.frames, arguments)
 
 
-def _side_by_side(s: StftSettings, real: DType) -> StftSettings:
-    """For frames that have been prepared."""
-    signal, sizes = Spec((s.clips, s.frames * s.n_fft), real), ("hop", "win_length", "covered")
+def _side_by_side(s: StftSettings) -> StftSettings:
+    """The framing that reads prepared frames, which lie side by side and are windowed already."""
+    signal, sizes = Spec((s.clips, s.frames * s.n_fft), s.real), ("hop", "win_length", "covered")
     plain = replace(s, signal=signal, window="boxcar", lengths=None, pad=0, pad_mode="constant")
     return replace(plain, preparation=None, is_silenced=False, **dict.fromkeys(sizes, s.n_fft))  # type: ignore[arg-type]
 
 
 def _filtering(
-    f: Features, s: StftSettings, rows: Rows, gpu: GpuProperties, registers: int
+    f: Features, s: StftSettings, mels: Results, gpu: GpuProperties, registers: int
 ) -> list[GridLaunch]:
-    """From the signal to the clamped log-mels."""
+    """The launches from a signal that is framed by `s` to the clamped log-mels."""
     assert f.filters
-    schedule, real = schedule_of(s), rows.start.dtype
+    schedule, real = schedule_of(s), s.real
     grid = grid_of(s, schedule, gpu, registers) if schedule else None
     frames = grid.frames if grid else STAGED_FRAMES
-    tiles, (epilogue, power) = ceil_div(s.frames, frames), epilogue_for(f.power, f.epsilon)
+    tiles = ceil_div(s.frames, frames)
     peaks = None if f.dynamic_range is None else Scratch("peaks", real, s.clips * tiles)
-    shared = clip_arguments(s) | rows.arguments | {"peaks": peaks}
+    shared = clip_arguments(s) | mels._asdict() | {"mels": f.mels, "peaks": peaks}
     steps, bank = _filterbank(f.filters, real)
     filtering = shared | bank | {"bins": s.bins, "FRAMES": frames, "MELS": MELS}
     filtering |= {"offset": float(f.offset), "floor": float(f.floor)}
-    filtering |= {"log_factor": LOG_FACTORS[f.log]}
+    filtering |= {"log_factor": LOG_FACTORS[f.log]} | _epilogue(f)
     if schedule and grid:
-        before, arguments = fused_arguments(s, schedule, grid, epilogue, power)
-        spectra = Scratch("spectra", real, grid.programs * frames * s.bins)
-        steps += [*before, grid.launch(log_mel_fused, arguments | filtering | {"spectra": spectra})]
+        filtering["spectra"] = Scratch("spectra", real, grid.programs * frames * s.bins)
+        steps += fused_launches(log_mel_fused, s, schedule, grid, filtering)
     else:
-        spectra = Scratch("spectra", real, s.clips * s.frames * s.bins)
-        steps += staged(s, Destination(spectra, s.frames * s.bins, s.bins, 1, epilogue, power), gpu)
-        steps.append(GridLaunch(filter_spectra, s.clips * tiles, filtering | {"spectra": spectra}))
+        filtering["spectra"] = spectra = Scratch("spectra", real, s.clips * s.frames * s.bins)
+        stored = Results(spectra, s.frames * s.bins, 1, s.bins)
+        steps += staged_launches(s, stored._asdict() | _epilogue(f), gpu)
+        steps.append(GridLaunch(filter_spectra, s.clips * tiles, filtering))
     if f.dynamic_range is not None:
         shares = min(ceil_div(s.frames, BLOCK) * ceil_div(f.mels, LIMIT_MELS), MOST_SHARES)
         shift, factor = map(float, f.rescaling)
@@ -156,50 +153,43 @@ def _filtering(
     return steps
 
 
-def _cepstra(s: StftSettings, cepstra: Cepstra, mels: Rows, out: Rows) -> GridLaunch:
-    """The cosine transform is one more bank of filters, with no logarithm."""
-    arguments = clip_arguments(s) | out.arguments | _filterbank(cepstra, out.start.dtype)[1]
-    arguments |= {"spectra": mels.start, "bins": mels.rows, "peaks": None}
+def _cepstra(f: Features, cepstra: Cepstra, mels: Results, out: Results) -> GridLaunch:
+    """The launch of the cosine transform, which is one more bank of filters with no logarithm."""
+    s = f.stft
+    arguments = clip_arguments(s) | out._asdict() | _filterbank(cepstra, s.real)[1]
+    arguments |= {"spectra": mels.out, "bins": f.filtered_rows, "mels": f.rows, "peaks": None}
     arguments |= dict.fromkeys(("offset", "floor", "log_factor"), 0.0)
     arguments |= {"FRAMES": STAGED_FRAMES, "MELS": MELS}
     return GridLaunch(filter_spectra, s.clips * ceil_div(s.frames, STAGED_FRAMES), arguments)
 
 
-def _finishing(f: Features, out: Rows) -> GridLaunch:
+def _finishing(f: Features, out: Results) -> GridLaunch:
+    """The launch that normalises the result, and fills the frames past each clip."""
     how = f.normalisation or Normalisation(False, False, 0)
-    arguments = (
-        clip_arguments(f.stft) | out.arguments | {n: int(v) for n, v in how._asdict().items()}
-    )
-    arguments |= {"pad_value": float(f.pad_value), "BLOCK": BLOCK}
-    return GridLaunch(finish_clips, f.stft.clips * out.rows, arguments)
+    arguments = clip_arguments(f.stft) | {name: int(x) for name, x in how._asdict().items()}
+    arguments |= out._asdict() | {"mels": f.rows, "pad_value": float(f.pad_value), "BLOCK": BLOCK}
+    return GridLaunch(finish_clips, f.stft.clips * f.rows, arguments)
 
 
 def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, *, registers: int) -> GpuTiling:
     f = resolve(call)
-    s, spec, real = f.stft, f.by_rows(outputs[0]), outputs[0].dtype
+    s = f.stft
+    out = filtered = Results.of(f.by_rows(outputs[0]))
     if not f.filters:
-        return spectra_tiling(s, Destination.of(spec, *epilogue_for(f.power, 0)), gpu, registers)
+        return spectra_tiling(s, out._asdict() | _epilogue(f), gpu, registers)
 
-    *_, row_stride, frame_stride = element_strides(spec)
-    clip_stride = batch_stride("out", spec, 2)
-    out = rows = Rows(address("out", spec), clip_stride, row_stride, frame_stride, f.rows)
     if f.cepstra:
         size = s.frames * f.filtered_rows
-        waiting = Scratch("log-mels", real, s.clips * size)
-        rows = Rows(waiting, size, 1, f.filtered_rows, f.filtered_rows)
+        filtered = Results(Scratch("log-mels", s.real, s.clips * size), size, 1, f.filtered_rows)
     if s.preparation:
-        prepared = Scratch("prepared frames", real, s.clips * s.frames * s.n_fft)
-        is_after_energy = bool(f.energy) and f.is_energy_first
-        energy, mels = (
-            rows.part(0 if is_after_energy else f.mels, 1),
-            rows.part(is_after_energy, f.mels),
-        )
-        steps = [_preparing(f, energy, prepared)]
-        for launch in _filtering(f, _side_by_side(s, real), mels, gpu, registers):
+        prepared = Scratch("prepared frames", s.real, s.clips * s.frames * s.n_fft)
+        steps = [_preparing(f, filtered.from_row(f.energy_row), prepared)]
+        mels = filtered.from_row(int(f.is_energy_first))
+        for launch in _filtering(f, _side_by_side(s), mels, gpu, registers):
             steps.append(launch._replace(arguments={**launch.arguments, "x": prepared}))
     else:
-        steps = _filtering(f, s, rows, gpu, registers)
-    steps += [_cepstra(s, f.cepstra, rows, out)] if f.cepstra else []
+        steps = _filtering(f, s, filtered, gpu, registers)
+    steps += [_cepstra(f, f.cepstra, filtered, out)] if f.cepstra else []
     needs_filling = s.lengths and not s.is_silenced and (f.pad_value or s.preparation)
     steps += [_finishing(f, out)] if f.normalisation or needs_filling else []
-    return framed(s, schedule_of(s), steps)
+    return gpu_tiling(schedule_of(s), [*length_checks(s), *steps])

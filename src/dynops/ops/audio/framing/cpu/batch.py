@@ -1,7 +1,8 @@
 """Finding a call's clips in a kernel, and filling the frames past their ends.
 
-Only live frames are transformed. They are numbered through the whole batch, so that short clips
-still fill the lanes. Where the clips differ, a table in the workspace has an entry for each.
+A frame is live if it must be transformed; the others lie past a clip's end. Live frames are
+numbered through the whole batch, so that short clips still fill the lanes. Where the clips differ
+in length, a table in the workspace has an entry for each.
 """
 
 import contextlib
@@ -10,62 +11,69 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynops.compiler import Bytes, Packed, Pointer, Record, inline, kernel, pack_record, simd
+from dynops.compiler import Bytes, Offset, Pointer, Record, inline, kernel, simd
 from dynops.compiler.pointers import WORD, address_of, record_at
 from dynops.compiler.records import array_at
 from dynops.compiler.simd import VectorType
-from dynops.core.batches import merge_axes
 from dynops.core.dtypes import Array
 from dynops.core.spec import Spec
 from dynops.ops.audio.framing.settings import StftSettings, check_lengths, length_rule
-from dynops.runtime.cpu.batches import Axis, locate, pack_axes
+from dynops.runtime.cpu.batches import Axis, locate
 from dynops.runtime.cpu.steps import operand_address
 
-ALL_ALIKE = -1
-SIGNAL = 0  # its place among the operands
+ABSENT = -1  # in place of the offset of a region that this call does not need
+SIGNAL = 0  # its index among the operands
 ENTRY_BYTES = 3 * WORD
 
 
 class Entry(Record):
-    """One more follows the last clip's."""
+    """One clip's row of the table. An extra row after the last holds the total of live frames."""
 
     first: int  # the number of its first live frame
     length: int
-    offset: int  # of one of `Clips`, from the signal
+    offset: int  # with `Clips`, the bytes from the signal operand to this clip
 
 
 class Batch(Record):
+    """The layout of a call's signals and of their results. Strides are in bytes."""
+
     axes: Pointer[Axis]
-    count: int
-    length: int
-    frames: int  # of each clip's result, unless they are ragged
-    results: int  # a place among the operands, and an offset in that
-    start: int
+    count: int  # of clips
+    length: int  # of the signal
+    frames: int  # in each clip's result, unless the clips are ragged
+    results: int  # the index of the operand that holds the results
+    start: int  # the byte at which they start in it
     frame_stride: int
-    workspace: int  # its place among the operands
-    table: int  # where in it the entries are; or else ALL_ALIKE
+    rows: int  # the bins or features of one frame
+    row_stride: int
+    imag_offset: int  # from a result's real part to its imaginary part
+    parts: int  # 1 for real results, and 2 for complex ones
+    workspace: int  # its index among the operands
+    clips: Offset  # the table of entries; ABSENT if every clip has the signal's length
     is_ragged: int
     is_silenced: int
 
 
 class Clip(NamedTuple):
+    """One signal of the batch, and its results."""
+
     signal: Bytes
     results: Bytes
-    length: int  # where its padding starts
+    length: int  # the sample at which its end padding starts
     known: int  # where zeros take over from its samples
-    live: int
-    frames: int
+    live: int  # how many frames are transformed
+    frames: int  # how many its result has
 
 
 def entry_of(b: Batch, operands: Pointer[Bytes], index: int) -> Entry:
-    return record_at(Entry, address_of(operands[b.workspace] + (b.table + index * ENTRY_BYTES)))
+    return record_at(Entry, address_of(operands[b.workspace] + (b.clips + index * ENTRY_BYTES)))
 
 
 @inline
 def find_clip(b: Batch, operands: Pointer[Bytes], index: int) -> Clip:
     in_signal, in_results, _ = locate(b.axes, 0 if b.is_ragged else index)
     length, known, live, frames = b.length, b.length, b.frames, b.frames
-    if b.table != ALL_ALIKE:
+    if b.clips != ABSENT:
         own = entry_of(b, operands, index)
         known, live = own.length, entry_of(b, operands, index + 1).first - own.first
         length = length if b.is_silenced else known
@@ -77,13 +85,13 @@ def find_clip(b: Batch, operands: Pointer[Bytes], index: int) -> Clip:
 
 @inline
 def count_live(b: Batch, operands: Pointer[Bytes]) -> int:
-    return b.count * b.frames if b.table == ALL_ALIKE else entry_of(b, operands, b.count).first
+    return b.count * b.frames if b.clips == ABSENT else entry_of(b, operands, b.count).first
 
 
 @inline
 def find_frame(b: Batch, operands: Pointer[Bytes], number: int) -> tuple[int, int]:
-    """A live frame's clip, and its number there."""
-    if b.table == ALL_ALIKE:
+    """The clip that a live frame of the batch belongs to, and the frame's number in that clip."""
+    if b.clips == ABSENT:
         return divmod(number, b.frames)
     low, high = 0, b.count
     while high - low > 1:
@@ -95,36 +103,12 @@ def find_frame(b: Batch, operands: Pointer[Bytes], number: int) -> tuple[int, in
     return low, number - entry_of(b, operands, low).first
 
 
-class Place(NamedTuple):
-    """Where results go. Their shape is (..., rows, frames), and there may be an axis of parts."""
-
-    spec: Spec
-    operand: int
-    start: int = 0
-
-
-def pack_batch(s: StftSettings, place: Place, workspace: int, table: int) -> Packed:
-    rank, strides = len(s.batch), place.spec.strides
-    return pack_record(
-        Batch,
-        axes=pack_axes(merge_axes(s.batch, s.signal.strides[:rank], strides[:rank])),
-        count=s.clips,
-        length=s.length,
-        frames=s.frames,
-        results=place.operand,
-        start=place.start,
-        frame_stride=strides[rank + 1],
-        workspace=workspace,
-        table=table,
-        is_ragged=int(s.is_ragged),
-        is_silenced=int(s.is_silenced),
-    )
-
-
 def _live_frames(s: StftSettings, lengths: Array) -> Array:
+    """How many frames of each clip must be transformed."""
     if not s.is_silenced:
-        return s.frames_of(lengths)
-    # Those that start within the clip, and a silent one. Or all, if the end's padding has samples.
+        return s.count_frames(lengths)
+    # A silenced clip needs the frames that start within it, and one silent frame to repeat. It
+    # needs all its frames if the padding at the signal's end copies any of its samples.
     reaches_end = (lengths + s.pad_after >= s.length) | (s.pad_mode == "circular")
     return np.where(reaches_end, s.frames, ((lengths + s.pad) // s.hop + 2).clip(1, s.frames))
 
@@ -133,7 +117,10 @@ def _live_frames(s: StftSettings, lengths: Array) -> Array:
 def filling_table(
     s: StftSettings, operand: int, offset: int, operands: bytes, workspace: int
 ) -> Iterator[None]:
-    """The kernels read a checked copy, whatever happens to the caller's array meanwhile."""
+    """Check `lengths` and fill the table of clips from them, before the first step runs.
+
+    The kernels then read a checked copy, whatever happens to the caller's array meanwhile.
+    """
     assert s.lengths
     given = array_at(operand_address(operands, operand), s.lengths).copy()
     table = array_at(workspace + offset, Spec((s.clips + 1, ENTRY_BYTES // WORD), np.int64))
@@ -146,24 +133,17 @@ def filling_table(
     yield
 
 
-class Blank(Record):
-    """The layout of a frame's results."""
-
-    entries: int
-    stride: int
-    imag_offset: int
-    parts: int  # 1 if the entries are real
-
-
 class Filling(Record):
     batch: Batch
-    blank: Blank
     value: float  # unless a clip is silenced: then its last live frame repeats
 
 
 @inline
 def spread(vector: VectorType, at: Bytes, count: int, period: int) -> None:
-    """Repeat the `period` numbers before `at`, which are one or at least a vector."""
+    """Fill `count` numbers at `at` by repeating the `period` numbers before them.
+
+    The period is 1, or at least a whole vector.
+    """
     size, whole = vector.itemsize, count - count % vector.lanes
     if period == 1:
         value = vector.broadcast(at + -size)
@@ -186,18 +166,17 @@ def fill_frames(
     *,
     vector: VectorType,
 ) -> None:
-    """A tile is a clip. It writes one frame, and repeats it."""
-    b, blank, single, size = f.batch, f.blank, vector.with_lanes(1), vector.itemsize
-    parts = blank.parts
-    numbers = blank.entries * parts
-    is_dense = blank.stride == parts * size and b.frame_stride == numbers * size
-    is_dense = is_dense and (parts == 1 or blank.imag_offset == size)
+    """Fill the frames past each clip's end, by repeating one frame. A tile is a clip."""
+    b, parts, single, size = f.batch, f.batch.parts, vector.with_lanes(1), vector.itemsize
+    numbers = b.rows * parts
+    is_dense = b.row_stride == parts * size and b.frame_stride == numbers * size
+    is_dense = is_dense and (parts == 1 or b.imag_offset == size)
     for index in range(first, stop):
         clip = find_clip(b, operands, index)
         model = clip.live - b.is_silenced
         start, others = clip.results + model * b.frame_stride, clip.frames - model - 1
         for number in range(numbers if others >= 0 else 0):
-            at = start + (number // parts * blank.stride + number % parts * blank.imag_offset)
+            at = start + (number // parts * b.row_stride + number % parts * b.imag_offset)
             if not b.is_silenced:
                 simd.store(at, single.splat(f.value))
             if b.frame_stride == size:

@@ -1,8 +1,8 @@
-"""The DFT strategy: frames times a DFT matrix, on matmul's microkernel.
+"""The DFT strategy: the frames times a DFT matrix, as a blocked matrix product.
 
-A tile's frames are windowed a chunk at a time, straight into the rows that the microkernel
-reads. Everything is real arithmetic: the matrix has a column for each part of each bin, and for
-complex samples a row for each part.
+A tile's frames are windowed a chunk at a time, straight into the rows that the compiler's
+microkernel reads. Everything is real arithmetic: the matrix has a column for each part of each bin,
+and for complex samples a row for each part.
 """
 
 import numpy as np
@@ -27,7 +27,7 @@ RUN = 32
 
 @table
 def dft_matrix(n: int, is_real: bool, tile: Microkernel) -> Array:
-    """In panels. Hop and window are no part of it."""
+    """The DFT matrix, packed into the microkernel's panels. It serves any hop and window."""
     parts, bins = (1, n // 2 + 1) if is_real else (2, n)
     roots, shape = unit_roots(np.arange(n), n), (parts * n, 2 * bins, tile.columns)
     data = empty_panels(*shape, tile.vector.dtype)
@@ -44,8 +44,8 @@ class DftProduct(Stage):
     matrix: Bytes
     depth: int
     columns: int
-    block_panels: int  # how many stay in cache while all the tile's frames pass
-    frames: int  # in the scratch, as is the next
+    block_panels: int  # how many panels stay in cache while all the tile's frames pass
+    frames: int  # an offset into the scratch, as is `sums`
     sums: int
     sums_pitch: int
 
@@ -54,6 +54,7 @@ class DftProduct(Stage):
 def multiply_frames(
     stage: DftProduct, tile: FrameTile, *, registers: Microkernel, weighting: Weighting
 ) -> None:
+    """Window a tile's frames, multiply them by the DFT matrix, and store their spectra."""
     vector, size, pitch = registers.vector, registers.vector.itemsize, stage.sums_pitch
     frames, sums = tile.scratch + stage.frames, tile.scratch + stage.sums
     panels = (stage.columns + registers.columns - 1) // registers.columns
@@ -91,6 +92,7 @@ def multiply_frames(
 def dft_stages(
     schedule: DftSchedule, offset: Offsets, weighting: Weighting, layout: BinLayout
 ) -> list[Packed]:
+    """The stages of the DFT strategy, which stand in for those of an FFT."""
     registers = schedule.registers
     product = stage(
         multiply_frames,

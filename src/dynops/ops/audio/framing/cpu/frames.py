@@ -1,35 +1,49 @@
-"""The STFT's own kernels: preparing the window, and finding each tile's frames for the FFT."""
+"""The two kernels of the short-time Fourier transform: one for the window, and one for frames.
+
+`prepare_window` leaves a frame's worth of weights in the workspace. `transform_frames` then takes
+the batch's frames a tile at a time. It lists where each frame's samples and results lie, and runs a
+list of stages on them: the FFT, and whatever follows it. Frames are read where they lie in the
+signal, unless they need padding, gathering or a cast. Those are first copied to the scratch.
+"""
 
 import numpy as np
 
-from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, maths, simd
+from dynops.compiler import Bytes, Offset, Pointer, Record, Value, inline, kernel, maths, simd
 from dynops.compiler.pointers import address_of, as_int64, local_pointers, local_record
 from dynops.compiler.simd import VectorType
-from dynops.ops.audio.framing.cpu.batch import Batch, Blank, Clip, count_live, find_clip, find_frame
+from dynops.ops.audio.framing.cpu.batch import (
+    ABSENT,
+    Batch,
+    Clip,
+    count_live,
+    find_clip,
+    find_frame,
+)
 from dynops.ops.audio.framing.cpu.samples import SampleFormat, clear_samples, copy_samples
 from dynops.ops.audio.framing.settings import PAD_MODES
 from dynops.ops.fourier.cpu.stages import MAX_FRAMES, FrameTile, Stage, run_stages
 
 REFLECT, CONSTANT, REPLICATE, CIRCULAR, SYMMETRIC, REFLECT_TWICE = range(len(PAD_MODES) + 2)
 DOUBLE = VectorType(np.dtype(np.float64), 1)
-WINDOW = 1  # its place among the operands
+WINDOW = 1  # its index among the operands
 
 # A normalised window would push tiny samples deep into the subnormal numbers. So a frame with none
-# above the least normal number times this is done again, with weights that are this much larger.
+# above the least normal number times this is transformed again, by a window this much larger.
 BOOST = 2.0**24
-NO_BOOST = -1
 
 
 class Window(Record):
+    """The arguments of `prepare_window`."""
+
     table: Bytes  # a named window; null if the caller gives one
     stride: int
     length: int
-    start: int  # in the frame
+    start: int  # the sample of the frame at which the window starts
     n_fft: int
     scale: float
-    workspace: int  # its place among the operands
-    weights: int  # where in it the result goes
-    boosted: int  # and where the larger weights go; or else NO_BOOST
+    workspace: int  # its index among the operands
+    window: Offset
+    boosted_window: Offset  # ABSENT unless the transform is normalised
 
 
 @inline
@@ -53,11 +67,15 @@ def prepare_window(
     samples: SampleFormat,
     is_unit: bool,
 ) -> None:
+    """Cast and scale the window, and put zeros around it to the length of a frame.
+
+    With `is_unit`, it is also divided by its Euclidean norm.
+    """
     source = w.table if address_of(w.table) else operands[WINDOW]
     usual = w.scale / root_of_energy(w, samples, source) if is_unit else w.scale
     end = w.start + w.length
-    for is_boosted in range(1 if w.boosted == NO_BOOST else 2):
-        weights = operands[w.workspace] + (w.boosted if is_boosted else w.weights)
+    for is_boosted in range(1 if w.boosted_window == ABSENT else 2):
+        weights = operands[w.workspace] + (w.boosted_window if is_boosted else w.window)
         scale = usual * BOOST if is_boosted else usual
         clear_samples(samples, weights, w.start)
         copy_samples(samples, weights + w.start * samples.nbytes, source, w.stride, w.length, scale)
@@ -65,6 +83,8 @@ def prepare_window(
 
 
 class Framing(Record):
+    """The arguments of `transform_frames`."""
+
     batch: Batch
     tiles: int  # as many as there would be if all frames were live
     stride: int  # between samples
@@ -72,11 +92,10 @@ class Framing(Record):
     hop: int
     pad: int
     pad_mode: int
-    blank: Blank
-    weights: int  # in the workspace
-    boosted: int  # likewise; or else NO_BOOST
-    tiny: float  # the bound on the samples of a frame that needs them
-    staging: int  # in the scratch
+    window: Offset
+    boosted_window: Offset  # ABSENT unless the transform is normalised
+    tiny: float  # a frame with no sample above this needs the boosted window
+    staging: Offset
     stages: Pointer[Stage]
     frames_per_tile: int
     write_step: int
@@ -85,7 +104,7 @@ class Framing(Record):
 
 @inline
 def find_run_reflected_twice(f: Framing, last: int, start: int, stop: int) -> tuple[int, int, int]:
-    """As `find_run`, outside a signal whose padding turns round at each end of the inner part."""
+    """`find_run` for the padding of a signal that is reflected, and then reflected again."""
     inner = f.pad - f.width // 2
     if start < -2 * inner:
         return -2 * inner - start, -1, min(stop, -2 * inner)
@@ -102,13 +121,17 @@ def find_run_reflected_twice(f: Framing, last: int, start: int, stop: int) -> tu
 
 @inline
 def find_run(f: Framing, length: int, start: int, stop: int) -> tuple[int, int, int]:
-    """From a place in the padded signal: its sample, the step to the next, and the run's end."""
+    """Find the run of evenly spaced samples that begins at `start` in the padded signal.
+
+    Returns the index of its first sample, the step to the next (1, -1 or 0), and where it ends. The
+    index of a run of zeros is `length`.
+    """
     if 0 <= start < length:
         return start, 1, min(stop, length)
     if f.pad_mode == SYMMETRIC:
-        turns, place = divmod(start, length)
-        end = min(stop, start - place + length)
-        return (length - 1 - place, -1, end) if turns & 1 else (place, 1, end)
+        turns, within = divmod(start, length)
+        end = min(stop, start - within + length)
+        return (length - 1 - within, -1, end) if turns & 1 else (within, 1, end)
     if f.pad_mode == REFLECT_TWICE:
         return find_run_reflected_twice(f, length - 1, start, stop)
     edge, end = (0, min(stop, 0)) if start < 0 else (length - 1, stop)
@@ -123,7 +146,7 @@ def find_run(f: Framing, length: int, start: int, stop: int) -> tuple[int, int, 
 def stage_samples(
     f: Framing, samples: SampleFormat, target: Bytes, clip: Clip, start: int, stop: int
 ) -> None:
-    """Copy samples `start` to `stop` of the padded signal. Those that are not known are zeros."""
+    """Copy samples `start` to `stop` of the padded signal, with zeros from `clip.known` on."""
     while start < stop:
         source, step, end = find_run(f, clip.length, start, stop)
         if source >= clip.known:
@@ -139,7 +162,10 @@ def stage_samples(
 
 @inline
 def is_tiny(f: Framing, samples: SampleFormat, frame: Bytes) -> bool:
-    """Silence is not. Any usual frame is settled by its first numbers."""
+    """Whether a frame is so faint that a normalised window would make it subnormal.
+
+    All zeros does not count. Any usual frame is settled by its first few numbers.
+    """
     single, nbytes, found = samples.vector.with_lanes(1), f.width * samples.nbytes, 0
     vector, at = samples.vector, 0
     while at < nbytes:
@@ -156,13 +182,14 @@ def is_tiny(f: Framing, samples: SampleFormat, frame: Bytes) -> bool:
 
 
 def compare_sizes(numbers: Value, bound: float) -> tuple[int, int]:
-    """Which lanes are above the bound, and which are not zero."""
+    """Bit masks of the lanes whose magnitude is above the bound, and of those that are not 0."""
     return simd.lane_bits(abs(numbers) > bound), simd.lane_bits(numbers != 0)
 
 
 @inline
-def redo_tiny_frames(f: Framing, samples: SampleFormat, tile: FrameTile, boosted: Bytes) -> None:
-    single, blank, usual = samples.vector.with_lanes(1), f.blank, tile.weights
+def boost_tiny_frames(f: Framing, samples: SampleFormat, tile: FrameTile, boosted: Bytes) -> None:
+    """Transform a tile's tiny frames again with the boosted window, and scale the results back."""
+    single, b, usual = samples.vector.with_lanes(1), f.batch, tile.weights
     sources, targets, count = tile.sources, tile.targets, 0
     for lane in range(tile.frames):
         if is_tiny(f, samples, sources[lane]):
@@ -176,11 +203,11 @@ def redo_tiny_frames(f: Framing, samples: SampleFormat, tile: FrameTile, boosted
     run_stages(f.stages, tile)
     tile.weights = usual
     for lane in range(count):
-        for entry in range(blank.entries):
-            at = targets[lane] + entry * blank.stride
-            real, imaginary = single.load(at), single.load(at + blank.imag_offset)
+        for entry in range(b.rows):
+            at = targets[lane] + entry * b.row_stride
+            real, imaginary = single.load(at), single.load(at + b.imag_offset)
             simd.store(at, real * (1 / BOOST))
-            simd.store(at + blank.imag_offset, imaginary * (1 / BOOST))
+            simd.store(at + b.imag_offset, imaginary * (1 / BOOST))
 
 
 @kernel
@@ -193,17 +220,18 @@ def transform_frames(
     *,
     samples: SampleFormat,
 ) -> None:
+    """Find the frames of tiles `first` to `stop`, and run the stages on each tile."""
     b, tile, lanes = f.batch, local_record(FrameTile), f.frames_per_tile
     total, workspace = count_live(b, operands), operands[b.workspace]
     tiles = (total + lanes - 1) // lanes
-    if tiles < f.tiles:  # each thread keeps its share
+    if tiles < f.tiles:  # Some frames are not live. Each thread keeps its share of the rest.
         first, stop = first * tiles // f.tiles, stop * tiles // f.tiles
     if first == stop:
         return
     sources, targets = local_pointers(MAX_FRAMES), local_pointers(MAX_FRAMES)
     numbers = as_int64(local_pointers(MAX_FRAMES))
     tile.sources, tile.targets, tile.numbers = sources, targets, numbers
-    tile.weights, tile.scratch = workspace + f.weights, scratch
+    tile.weights, tile.scratch = workspace + f.window, scratch
     tile.write_step, tile.read_step = f.write_step, f.read_step
     readable = samples.unchanged and f.stride == samples.nbytes
 
@@ -231,10 +259,10 @@ def transform_frames(
                 numbers[lane + index] = frame + index
             lane, frame = lane + count, frame + count
 
-        for spare in range(lane, lanes):  # they repeat a frame, and store the same bits again
+        for spare in range(lane, lanes):  # Spare lanes repeat a frame, and store its bits again.
             sources[spare], targets[spare] = sources[0], targets[0]
         tile.next_write = targets[0]
         tile.next_read = clip.signal + ((frame - 1) * f.hop - f.pad + f.width) * f.stride
         run_stages(f.stages, tile)
-        if f.boosted != NO_BOOST:
-            redo_tiny_frames(f, samples, tile, workspace + f.boosted)
+        if f.boosted_window != ABSENT:
+            boost_tiny_frames(f, samples, tile, workspace + f.boosted_window)

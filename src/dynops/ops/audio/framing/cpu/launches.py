@@ -1,4 +1,4 @@
-"""Joins the framing kernels and a strategy's stages for one tiling."""
+"""The launches that window, transform and fill frames, with the arguments of each."""
 
 import math
 from collections.abc import Callable
@@ -6,23 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from dynops.compiler import Packed, pack_record
-from dynops.compiler.simd import VectorType
+from dynops.compiler import Packed, pack_list
+from dynops.core.batches import merge_axes
 from dynops.core.spec import Spec, spec_of
 from dynops.core.tables import Dependents
-from dynops.ops.audio.framing.cpu.batch import (
-    ALL_ALIKE,
-    Blank,
-    Filling,
-    Place,
-    fill_frames,
-    filling_table,
-    pack_batch,
-)
+from dynops.ops.audio.framing.cpu.batch import Batch, Filling, fill_frames, filling_table
 from dynops.ops.audio.framing.cpu.dft import dft_stages
 from dynops.ops.audio.framing.cpu.frames import (
     BOOST,
-    NO_BOOST,
     Framing,
     Window,
     prepare_window,
@@ -30,14 +21,15 @@ from dynops.ops.audio.framing.cpu.frames import (
 )
 from dynops.ops.audio.framing.cpu.samples import SampleFormat, Widening
 from dynops.ops.audio.framing.cpu.strategies import DftSchedule
-from dynops.ops.audio.framing.cpu.tiling import StftTiling
-from dynops.ops.audio.framing.settings import PAD_MODES, REFLECT_TWICE, SYMMETRIC
+from dynops.ops.audio.framing.cpu.tiling import FrameTiling, Results, WindowedTiling
+from dynops.ops.audio.framing.settings import PAD_MODES, REFLECT_TWICE, SYMMETRIC, is_complex
 from dynops.ops.audio.framing.windows import named_window
 from dynops.ops.fourier.cpu.complexes import Weighting
 from dynops.ops.fourier.cpu.rader import rader_stages
 from dynops.ops.fourier.cpu.schedule import FftSchedule, RaderSchedule, Schedule
 from dynops.ops.fourier.cpu.stages import BinLayout, Offsets
 from dynops.ops.fourier.cpu.transform import fft_stages, symmetry_stages
+from dynops.runtime.cpu.batches import pack_axes
 from dynops.runtime.cpu.steps import Launch
 
 STAGES_OF: dict[type, Callable[..., list[Packed]]] = {
@@ -46,112 +38,117 @@ STAGES_OF: dict[type, Callable[..., list[Packed]]] = {
     DftSchedule: dft_stages,
 }
 
-# They do not depend on the signal's shape, so a new length is planned without them.
+# Lists of stages do not depend on the signal's shape, so a new length reuses them.
 STAGE_LISTS = Dependents[Packed](64)
-
-
-def weighting_of(tiling: StftTiling) -> Weighting:
-    window = tiling.settings.window
-    return (
-        Weighting.COMPLEX
-        if isinstance(window, Spec) and window.dtype.kind == "c"
-        else Weighting.PARTS
-    )
 
 
 def spectrum_stages(
     schedule: Schedule, offset: Offsets, weighting: Weighting, layout: BinLayout, onesided: bool
 ) -> list[Packed]:
+    """The stages from samples to spectra, with the mirrored half if both sides are wanted."""
     transform = STAGES_OF[type(schedule)](schedule, offset, weighting, layout)
     return [*transform, *symmetry_stages(schedule, layout, onesided)]
 
 
+def shared_spectrum_stages(
+    tiling: WindowedTiling, weighting: Weighting, layout: BinLayout, onesided: bool
+) -> Packed:
+    """`spectrum_stages` as a packed list, which all shapes with the same frames share."""
+    schedule, offset, how = tiling.schedule, tiling.workspace.offset, (weighting, layout, onesided)
+    key = schedule, how, *(offset(region.name) for region in schedule.regions)
+    return STAGE_LISTS.find(key, lambda: pack_list(spectrum_stages(schedule, offset, *how)))
+
+
 def window_launch(
+    tiling: WindowedTiling,
     window: Spec | str,
     length: int,
-    vector: VectorType,
-    widening: Widening,
+    widens: bool,
     is_unit: bool = False,
-    **place: float,
+    **fields: float,
 ) -> Launch:
-    """`place` has the other fields of `Window`."""
+    """The launch that prepares the window. `fields` are its start, `n_fft` and scale.
+
+    With `widens`, a real weight is stored twice, for both parts of a complex sample.
+    """
     table = None if isinstance(window, Spec) else named_window(window, length)
     spec = window if isinstance(window, Spec) else spec_of(table)  # type: ignore[arg-type]
-    samples = SampleFormat(
-        spec.dtype, vector, Widening.NONE if spec.dtype.kind == "c" else widening
-    )
-    arguments = pack_record(Window, table=table, stride=spec.strides[0], length=length, **place)
+    widening = Widening.BOTH if widens and not is_complex(window) else Widening.NONE
+    samples = SampleFormat(spec.dtype, tiling.schedule.vector, widening)
+    fields |= {"stride": spec.strides[0], "length": length, "workspace": tiling.output_operand + 1}
+    arguments = tiling.pack(Window, table=table, **fields)
     return Launch(prepare_window.compile(samples=samples, is_unit=is_unit), arguments)
 
 
-def batch_of(tiling: StftTiling, place: Place) -> Packed:
-    s = tiling.settings
-    table = tiling.offset("clips") if s.lengths else ALL_ALIKE
-    return pack_batch(s, place, tiling.output_operand + 1, table)
-
-
-def framing_launches(
-    tiling: StftTiling, stages: Packed, place: Place, layout: BinLayout, *, is_run: bool
-) -> list[Launch]:
-    """The window, then the frames. With `is_run`, a tile's results are one stretch of memory."""
-    s, schedule, rank = tiling.settings, tiling.schedule, len(tiling.settings.batch)
-    scale = 0.5 if schedule.packed else 1.0  # untangling doubles the bins
-    boosted = tiling.offset("boosted window") if tiling.is_boosted else NO_BOOST
-    window = window_launch(
-        s.window,
-        s.win_length,
-        schedule.vector,
-        Widening.NONE if schedule.takes_reals else Widening.BOTH,
-        s.has_unit_window,
-        start=s.window_start,
-        n_fft=s.n_fft,
-        scale=scale / math.sqrt(s.n_fft) if s.normalized else scale,
+def pack_batch(tiling: FrameTiling, results: Results) -> Packed:
+    s, strides, rank = tiling.settings, results.spec.strides, len(tiling.settings.batch)
+    return tiling.pack(
+        Batch,
+        axes=pack_axes(merge_axes(s.batch, s.signal.strides[:rank], strides[:rank])),
+        count=s.clips,
+        length=s.length,
+        frames=s.frames,
+        results=results.operand,
+        start=results.start,
+        frame_stride=strides[rank + 1],
+        rows=results.spec.shape[rank],
+        row_stride=results.layout.stride,
+        imag_offset=results.layout.imag_offset,
+        parts=results.layout.parts,
         workspace=tiling.output_operand + 1,
-        weights=tiling.offset("window"),
-        boosted=boosted,
+        is_ragged=int(s.is_ragged),
+        is_silenced=int(s.is_silenced),
     )
+
+
+def framing_launches(tiling: FrameTiling, stages: Packed, results: Results) -> list[Launch]:
+    """The launches that prepare the window, and then run `stages` on each tile of frames."""
+    s, schedule, rank = tiling.settings, tiling.schedule, len(tiling.settings.batch)
+    scale = 0.5 if schedule.packed else 1.0  # the real FFT's post-processing doubles the bins
+    scale = scale / math.sqrt(s.n_fft) if s.normalized else scale
+    fields = {"start": s.window_start, "n_fft": s.n_fft, "scale": scale}
+    widens = not schedule.takes_reals
+    window = window_launch(tiling, s.window, s.win_length, widens, s.has_unit_window, **fields)
     if s.lengths:
         monitor = partial(filling_table, s, tiling.lengths_operand, tiling.offset("clips"))
         window = window._replace(monitor=monitor)
-    entries, frame_stride = place.spec.shape[rank], place.spec.strides[rank + 1]
-    arguments = pack_record(
+    # The results are prefetched only where a tile's are one stretch of memory.
+    spec, layout, size = results.spec, results.layout, schedule.vector.itemsize
+    frame_stride, row_bytes = spec.strides[rank + 1], layout.parts * size
+    is_dense = layout.stride == row_bytes and frame_stride == spec.shape[rank] * row_bytes
+    arguments = tiling.pack(
         Framing,
-        batch=batch_of(tiling, place),
+        batch=pack_batch(tiling, results),
         tiles=next(step.tiles for step in tiling.steps if step.name == "transform"),
         stride=s.signal.strides[-1],
         width=s.width,
         hop=s.hop,
         pad=s.pad,
         pad_mode=(*PAD_MODES, SYMMETRIC, REFLECT_TWICE).index(s.pad_mode),
-        blank=pack_record(Blank, entries=entries, **layout._asdict()),
-        weights=tiling.offset("window"),
-        boosted=boosted,
-        tiny=float(np.finfo(schedule.vector.dtype).smallest_normal) * BOOST,
-        staging=tiling.offset("staging"),
+        tiny=float(np.finfo(s.real).smallest_normal) * BOOST,
         stages=stages,
         frames_per_tile=tiling.frames_per_tile,
-        **prefetch_steps(schedule, frame_stride * is_run, s.hop * s.signal.strides[-1]),
+        **prefetch_steps(schedule, frame_stride * is_dense, s.hop * s.signal.strides[-1]),
     )
-    as_stored = s.signal.dtype.kind == "c" or schedule.takes_reals
-    samples = SampleFormat(
-        s.signal.dtype, schedule.vector, Widening.NONE if as_stored else Widening.ZERO
-    )
+    widening = Widening.ZERO if widens and not is_complex(s.signal) else Widening.NONE
+    samples = SampleFormat(s.signal.dtype, schedule.vector, widening)
     return [window, Launch(transform_frames.compile(samples=samples), arguments)]
 
 
-def filling_launches(tiling: StftTiling, value: float) -> list[Launch]:
-    """One for each of `filling_steps`."""
-    s = tiling.settings
-    if not s.lengths or s.is_ragged:
+def filling_launches(tiling: FrameTiling, value: float) -> list[Launch]:
+    """The launch that fills the frames past each clip with `value`, if the call needs one."""
+    if not tiling.settings.lengths or tiling.settings.is_ragged:
         return []
-    blank = pack_record(Blank, entries=tiling.output.shape[len(s.batch)], **tiling.layout._asdict())
-    batch = batch_of(tiling, Place(tiling.output, tiling.output_operand))
-    arguments = pack_record(Filling, batch=batch, blank=blank, value=value)
+    arguments = tiling.pack(Filling, batch=pack_batch(tiling, tiling.results), value=value)
     return [Launch(fill_frames.compile(vector=tiling.schedule.vector), arguments)]
 
 
 def prefetch_steps(schedule: Schedule, early_bytes: int, late_bytes: int) -> dict[str, int]:
-    """Spread a frame's output over all stages but the last, and its new input over the last."""
+    """How many bytes the stages prefetch for each point that they handle.
+
+    A frame's `early_bytes` are spread over all stages but the last, and its `late_bytes` over the
+    last. In an STFT they are its results, and its new samples.
+    """
     most = schedule.vector.nbytes  # as much as a stage prefetches for a point
     write_turns, read_turns = schedule.prefetch_turns
     return {

@@ -18,6 +18,8 @@ class Widening(enum.Enum):
 
 @dataclass(frozen=True)
 class SampleFormat:
+    """How samples are stored, and what they are converted to."""
+
     stored: DType
     vector: VectorType
     widening: Widening
@@ -27,17 +29,14 @@ class SampleFormat:
         return f"{self.stored} as {self.vector}{widened}"
 
     @property
-    def stored_bytes(self) -> int:
-        return self.stored.itemsize
-
-    @property
     def nbytes(self) -> int:
-        """Of one converted sample."""
+        """The size of one converted sample."""
         is_pair = self.stored.kind == "c" or self.widening is not Widening.NONE
         return self.vector.itemsize * (2 if is_pair else 1)
 
     @property
     def unchanged(self) -> bool:
+        """Whether the stored samples need no conversion."""
         return part_dtype(self.stored) == self.vector.dtype and self.widening is Widening.NONE
 
     @property
@@ -68,11 +67,12 @@ def copy_samples(
     count: int,
     scale: Value | float | None,
 ) -> None:
+    """Convert `count` samples that lie `stride` bytes apart into adjacent ones, times any scale."""
     done = 0
-    if stride == samples.stored_bytes:
+    if stride == samples.stored.itemsize:
         while done + samples.per_vector <= count:
             at = target + done * samples.nbytes
-            convert(samples, samples.per_vector, at, source + done * samples.stored_bytes, scale)
+            convert(samples, samples.per_vector, at, source + done * samples.stored.itemsize, scale)
             done += samples.per_vector
     for index in range(done, count):
         convert(samples, 1, target + index * samples.nbytes, source + index * stride, scale)
@@ -80,6 +80,7 @@ def copy_samples(
 
 @inline
 def clear_samples(samples: SampleFormat, target: Bytes, count: int) -> None:
+    """Write `count` converted samples of zero, and nothing past them."""
     single = samples.vector.with_lanes(1)
     for index in range(count * samples.nbytes // single.itemsize):
         simd.store(target + index * single.itemsize, single.splat(0))

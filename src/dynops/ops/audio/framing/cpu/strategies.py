@@ -19,6 +19,8 @@ DFT_WINS_REAL, DFT_WINS_COMPLEX = 111, 53
 
 @dataclass(frozen=True, eq=False)
 class DftSchedule(Schedule):
+    """The sizes and buffers of a transform by a product with the DFT matrix."""
+
     why: str
 
     strategy = "dft"
@@ -39,7 +41,7 @@ class DftSchedule(Schedule):
 
     @property
     def row_bytes(self) -> int:
-        """Of the matrix and of the sums: whole panels."""
+        """The size of a row of the matrix, or of the sums, in whole panels."""
         return ceil_div(2 * self.bins, self.registers.columns) * self.registers.panel_row_bytes
 
     @property
@@ -68,7 +70,7 @@ class DftSchedule(Schedule):
 def choose_schedule(
     strategy: str, n: int, is_real: bool, dtype: DType, device: Device, dense: bool
 ) -> Schedule:
-    """Shared by every shape that has these frames."""
+    """Choose how frames of `n` samples are transformed. The signal's shape plays no part."""
     frames = (n, is_real, VectorType(dtype, device.lanes(dtype.itemsize)), device, dense)
     if strategy != "dft":
         fft = fft_schedule(*frames)

@@ -1,15 +1,18 @@
-"""The STFT's tiles and buffers. A tile is as many frames as its stages take at once."""
+"""The tiles and buffers for transforming frames. A tile is as many as the stages take at once."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
+from dynops.compiler import Packed
+from dynops.compiler.pointers import RecordClass, offset_fields
 from dynops.core.device import Device
 from dynops.core.spec import Spec, aligned, ceil_div
 from dynops.core.workspace import Region
-from dynops.ops.audio.framing.cpu.batch import ENTRY_BYTES
-from dynops.ops.audio.framing.settings import StftSettings
+from dynops.ops.audio.framing.cpu.batch import ABSENT, ENTRY_BYTES
+from dynops.ops.audio.framing.settings import StftSettings, is_complex
+from dynops.ops.fourier.cpu.complexes import Weighting
 from dynops.ops.fourier.cpu.schedule import Schedule
 from dynops.ops.fourier.cpu.stages import BinLayout
 from dynops.runtime.cpu.tiling import CpuTiling, Step
@@ -19,18 +22,57 @@ from dynops.runtime.cpu.tiling import CpuTiling, Step
 SCRATCH_BUDGET, SCRATCH_BUDGET_N_FFT = 12 << 20, 8192
 TILE_OVERHEAD_NANOSECONDS = 30
 FILLED_BYTES_PER_NANOSECOND = 20
+OPTIONAL_REGIONS = {"boosted window", "clips", "lengths", "levels by frame"}
+# The indices of the output and of `lengths` among each operator's operands.
+OPERANDS = {
+    "stft": (3, 2),
+    "spectrogram": (3, 2),
+    "log_mel": (4, 2),
+    "mfcc": (4, 2),
+    "fbank": (2, 1),
+}
+
+
+class Results(NamedTuple):
+    """An array that results go to, of shape (..., rows, frames) and perhaps an axis of parts."""
+
+    spec: Spec
+    layout: BinLayout
+    operand: int
+    start: int = 0  # in bytes
 
 
 @dataclass(frozen=True)
-class StftTiling(CpuTiling):
-    settings: StftSettings
+class WindowedTiling(CpuTiling):
+    """What the tilings of the forward and the inverse transforms have in common."""
+
     schedule: Schedule
     output: Spec
+    output_operand: int  # the output's index among the operands. The workspace follows it
+
+    def pack(self, record: RecordClass, /, **values: object) -> Packed:
+        """Fill a kernel's record. An optional region that this call lacks has the offset ABSENT."""
+        unused = OPTIONAL_REGIONS - {region.name for region in self.regions}
+        absent = (name for name in offset_fields(record) if name.replace("_", " ") in unused)
+        return super().pack(record, **dict.fromkeys(absent, ABSENT), **values)
+
+
+@dataclass(frozen=True)
+class FrameTiling(WindowedTiling):
+    """The tiling of an operator that transforms the frames of a signal."""
+
+    lengths_operand: int
+    settings: StftSettings
     layout: BinLayout
     frames_per_tile: int
-    is_boosted: bool  # whether tiny frames are done again, with larger weights
-    lengths_operand: int = 2  # their places among the operands. The workspace follows the output
-    output_operand: int = 3
+
+    @property
+    def results(self) -> Results:
+        return Results(self.output, self.layout, self.output_operand)
+
+    @property
+    def weighting(self) -> Weighting:
+        return Weighting.COMPLEX if is_complex(self.settings.window) else Weighting.PARTS
 
 
 def window_step(n_fft: int) -> Step:
@@ -39,18 +81,20 @@ def window_step(n_fft: int) -> Step:
 
 
 def affordable_threads(n_fft: int, scratch: Sequence[Region], device: Device) -> int:
+    """The most threads whose scratch together stays within the budget."""
     budget = SCRATCH_BUDGET * ceil_div(n_fft, SCRATCH_BUDGET_N_FFT)
     return min(device.cores, budget // sum(aligned(region.nbytes) for region in scratch))
 
 
 def filling_steps(s: StftSettings, output: Spec, device: Device) -> tuple[Step, ...]:
+    """The step that fills the frames past each clip's end, if the call needs one."""
     if not s.lengths or s.is_ragged:
         return ()
     nanoseconds = output.nbytes / s.clips / FILLED_BYTES_PER_NANOSECOND
     return (Step("fill", "the frames past 1 clip", s.clips, nanoseconds, device.cores),)
 
 
-def framed(
+def frame_tiling(
     s: StftSettings,
     schedule: Schedule,
     output: Spec,
@@ -60,10 +104,11 @@ def framed(
     buffers: Sequence[Region] = (),
     *,
     is_linear: bool = True,
-) -> dict[str, Any]:
-    """The fields of a tiling for any operator that transforms frames, and then does `epilogue`.
+) -> FrameTiling:
+    """The steps and regions that window and transform frames, `per_tile` at a time.
 
-    With `is_linear`, the results grow in proportion to the signal.
+    `epilogue` says in words what then happens to a tile, and `buffers` is the scratch for that.
+    With `is_linear`, the results grow in proportion to the signal, so tiny frames can be boosted.
     """
     # Only frames that cannot be read in place pass through "staging".
     staging = Region("staging", per_tile * schedule.frame_bytes, per_thread=True)
@@ -82,17 +127,7 @@ def framed(
         ),
     )
     lengths = [Region("clips", ENTRY_BYTES * (s.clips + 1))] if s.lengths else []
-    is_boosted = s.normalized and is_linear
-    boosted = [Region("boosted window", schedule.frame_bytes)] * is_boosted
-    return {
-        "strategy": schedule.strategy,
-        "why": schedule.why,
-        "steps": (window_step(s.n_fft), transform),
-        "regions": (Region("window", schedule.frame_bytes), *boosted, *lengths, *scratch),
-        "settings": s,
-        "schedule": schedule,
-        "output": output,
-        "layout": layout,
-        "frames_per_tile": per_tile,
-        "is_boosted": is_boosted,
-    }
+    boosted = [Region("boosted window", schedule.frame_bytes)] * (s.normalized and is_linear)
+    regions = Region("window", schedule.frame_bytes), *boosted, *lengths, *scratch
+    common = schedule.strategy, schedule.why, (window_step(s.n_fft), transform), regions
+    return FrameTiling(*common, schedule, output, *OPERANDS[s.operator], s, layout, per_tile)

@@ -10,7 +10,7 @@ from dynops.runtime.cuda.tuples import Number, load_number, store_number, times,
 
 # Beyond either end, a sample's index moves by this much for each step. Zeros have no index.
 REFLECT, REPLICATE, CIRCULAR, CONSTANT = map(tl.constexpr, (-1, 0, 1, 2))
-REFLECT_TWICE = tl.constexpr(3)  # which is folded into REFLECT
+REFLECT_TWICE = tl.constexpr(3)  # `read_padded` undoes the outer reflection, and then reflects
 SILENCED = tl.constexpr(-(1 << 30))  # in place of `covered`: zeros follow each of the lengths
 PADDINGS = {"reflect": REFLECT, "replicate": REPLICATE, "circular": CIRCULAR, "constant": CONSTANT}
 PADDINGS[settings.REFLECT_TWICE] = REFLECT_TWICE
@@ -26,7 +26,7 @@ class Clip(NamedTuple):
 
     samples: tl.tensor
     stride: tl.tensor
-    length: tl.tensor  # where its padding starts
+    length: tl.tensor  # the sample at which its end padding starts
     known: tl.tensor  # where zeros take over from its samples
     frames: tl.tensor
     n_fft: tl.tensor
@@ -44,7 +44,7 @@ def length_and_frames(
     hop: tl.tensor,
     covered: tl.tensor,
 ) -> "tuple[tl.tensor, tl.tensor, tl.tensor]":
-    """Those three fields of a `Clip`."""
+    """A clip's `length`, `known` and `frames`, as `Clip` holds them."""
     known = length
     if lengths is not None:
         known = tl.load(lengths + clip).to(tl.int64)
@@ -56,7 +56,7 @@ def length_and_frames(
 
 @triton.jit
 def read_padded(clip: Clip, frame: tl.tensor, j: tl.tensor, PARTS: tl.constexpr) -> "Number":
-    """Sample `j` of each frame. It is 0 past the end of the frame, and past the last frame."""
+    """Read sample `j` of each frame. It is 0 past the frame's end, and past the last frame."""
     time = frame * clip.hop - clip.pad + j
     if clip.padding == REFLECT_TWICE:  # from the outer padding to the inner
         inner = clip.pad - clip.n_fft // 2
@@ -74,7 +74,7 @@ def read_padded(clip: Clip, frame: tl.tensor, j: tl.tensor, PARTS: tl.constexpr)
 
 @triton.jit
 def windowed(samples: "Number", weights: "Number") -> "Number":
-    """As a complex number. The order of the factors is one that `times` takes."""
+    """Multiply samples by their weights, either real or complex, into complex numbers."""
     if len(samples) == 1 and len(weights) == 2:
         z = samples[0] * weights[0], samples[0] * weights[1]
     else:
@@ -86,7 +86,7 @@ def windowed(samples: "Number", weights: "Number") -> "Number":
 def locate_tile(
     clip: Clip, first: tl.tensor, spare: tl.tensor, FRAMES: tl.constexpr, PARTS: tl.constexpr
 ) -> "tuple[tl.tensor, tl.tensor]":
-    """Where the frames from `first` on lie as plain runs of samples, and how far apart.
+    """Find where the frames from `first` on lie as plain runs of samples, and how far apart.
 
     That is the signal itself, unless they need padding or gathering. Then they are copied to
     `spare` by a rolled loop, which takes none of the transform's registers.
@@ -116,7 +116,10 @@ def read_frames(
     WINDOW_PARTS: tl.constexpr,
     IS_PACKED: tl.constexpr,
 ) -> "Number":
-    """A stack of windowed points. A packed one is two samples. From `n_fft` on they are 0."""
+    """Read and window the FFT's input points. They are 0 from `n_fft` on.
+
+    With `IS_PACKED`, a point is two neighbouring real samples.
+    """
     if IS_PACKED:
         even = widened(load_number(starts + 2 * column, 2 * rows, 1))
         odd = widened(load_number(starts + 2 * column, 2 * rows + 1, 1))

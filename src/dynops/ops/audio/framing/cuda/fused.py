@@ -1,4 +1,9 @@
-"""The STFT in one pass, for frames that fit in registers: frame, pad, window, transform, store."""
+"""The STFT in one kernel, for frames that fit in registers.
+
+A program takes a tile of consecutive frames of one clip. It pads and windows them as it reads them,
+runs the FFT in registers, and stores each bin through an epilogue, which leaves it complex or makes
+one real number of it. Strides count elements.
+"""
 
 import triton
 import triton.language as tl
@@ -18,7 +23,7 @@ from dynops.runtime.cuda.tuples import Number, conjugate, constant, scaled, stor
 
 @triton.jit
 def as_complex(bin_: "Number", power: tl.tensor) -> "Number":
-    """The epilogue of the STFT itself. Others turn a bin into one real number."""
+    """The epilogue of the STFT itself, which leaves a bin as it is."""
     return bin_
 
 
@@ -66,19 +71,15 @@ def store_spectra(
     for i in tl.static_range(len(stacks)):
         frame, column, row, is_used, value = stacks[i]
         result, is_stored = EPILOGUE(value, power), is_used & (frame < count)
-        store_number(
-            target + len(result) * (frame * pitch + column * stride),
-            row * stride,
-            result,
-            is_stored,
-        )
+        start = target + len(result) * (frame * pitch + column * stride)
+        store_number(start, row * stride, result, is_stored)
         if IS_MIRRORED:  # both sides of a real frame's spectrum
             is_stored &= (column + row > 0) & (2 * (column + row) < bins)
             mirror = target + len(result) * (frame * pitch + (bins - column) * stride)
             store_number(mirror, -row * stride, EPILOGUE(conjugate(value), power), is_stored)
 
 
-OUT_STRIDES = ("out_clip_stride", "out_frame_stride", "out_bin_stride")
+OUT_STRIDES = ("out_clip_stride", "out_frame_stride", "out_row_stride")
 
 
 @triton.jit(do_not_specialize=(*UNSPECIALIZED, "bins", "clips", *OUT_STRIDES))
@@ -102,7 +103,7 @@ def stft_fused(
     clips: tl.int32,
     out_clip_stride: tl.int64,
     out_frame_stride: tl.int64,
-    out_bin_stride: "tl.tensor | None",
+    out_row_stride: "tl.tensor | None",
     scale: tl.float64,
     power: tl.float64,
     EPILOGUE: tl.constexpr,
@@ -113,7 +114,7 @@ def stft_fused(
     OUT_PARTS: tl.constexpr,
     IS_MIRRORED: tl.constexpr,
 ) -> None:
-    """Programs take tiles of `FRAMES` frames of one clip in turn."""
+    """Transform all frames. The programs take tiles of `FRAMES` frames of one clip in turn."""
     tiles = tl.cdiv(frames, FRAMES).to(tl.int32)
     for tile in tl.range(tl.program_id(0), clips * tiles, tl.num_programs(0), disable_licm=True):
         index, first = (tile // tiles).to(tl.int64), (tile % tiles).to(tl.int64) * FRAMES
@@ -123,7 +124,7 @@ def stft_fused(
         target = out + (index * out_clip_stride + first * out_frame_stride) * OUT_PARTS
         store_spectra(
             clip, first, spare, window, tables, scale, power,
-            target, out_frame_stride, out_bin_stride,
+            target, out_frame_stride, out_row_stride,
             tl.minimum(frames - first, FRAMES).to(tl.int32), bins,
             EPILOGUE, RADICES, FRAMES, PARTS, WINDOW_PARTS, IS_MIRRORED,
         )  # fmt: skip

@@ -1,6 +1,9 @@
-"""The two ends of an STFT whose frames go through the workspace.
+"""The first and last kernels of an STFT whose frames are too long for registers.
 
-Both count frames across the batch, from `first` on, and give each program a block of one frame.
+`gather_frames` leaves windowed frames in the workspace, as rows of complex points that lie `pitch`
+apart. The FFT's passes transform them there, and `scatter_bins` stores their bins. Both count
+frames across the batch, from `first` on, and give each program a block of one frame. A chirp, if
+there is one, is that of Bluestein's algorithm.
 """
 
 import triton
@@ -30,7 +33,7 @@ from dynops.runtime.cuda.tuples import (
 
 @triton.jit
 def block_of_frame(points: tl.tensor, BLOCK: tl.constexpr) -> "tuple[tl.tensor, tl.tensor]":
-    """This program's frame in the workspace, and its indices among the frame's first `points`."""
+    """Find this program's frame in the workspace, and its block of the frame's first `points`."""
     blocks = tl.cdiv(points, BLOCK).to(tl.int32)
     index = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
     return (tl.program_id(0) // blocks).to(tl.int64), index.to(tl.int64)
@@ -71,6 +74,7 @@ def gather_frames(
     WINDOW_PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    """Pad and window frames into the workspace."""
     row, j = block_of_frame(pitch, BLOCK)
     index, frame = (first + row) // frames, (first + row) % frames
     own_length, known, live = length_and_frames(lengths, index, length, frames, hop, covered)
@@ -102,21 +106,22 @@ def scatter_bins(
     bins: tl.int64,
     out_clip_stride: tl.int64,
     out_frame_stride: tl.int64,
-    out_bin_stride: tl.int64,
+    out_row_stride: tl.int64,
     scale: tl.float64,
     power: tl.float64,
     EPILOGUE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    """Store transformed frames through the epilogue, after any real FFT's post-processing."""
     row, k = block_of_frame(bins, BLOCK)
     frame, scale = source + 2 * row * pitch, constant(scale, tl.zeros((), source.dtype.element_ty))
     if untangling is None:
         z = transformed(frame, chirp, k, k < bins)
     else:
-        lower = tl.minimum(k, 2 * points - k)  # the upper side mirrors it
+        lower = tl.minimum(k, 2 * points - k)  # a bin of the upper half mirrors one of the lower
         own = transformed(frame, chirp, tl.where(lower < points, lower, 0), k < bins)
         mirror = transformed(frame, chirp, tl.where(lower > 0, points - lower, 0), k < bins)
         z = untangled(own, mirror, load_number(untangling, lower, 2, k < bins))[0]
         z, scale = select(k == lower, z, conjugate(z)), 0.5 * scale
     start = (first + row) // frames * out_clip_stride + (first + row) % frames * out_frame_stride
-    store_number(out, start + k * out_bin_stride, EPILOGUE(scaled(z, scale), power), k < bins)
+    store_number(out, start + k * out_row_stride, EPILOGUE(scaled(z, scale), power), k < bins)

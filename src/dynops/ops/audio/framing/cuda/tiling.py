@@ -1,18 +1,19 @@
-"""The launches of an STFT: one fused pass if a frame fits in registers, else several."""
+"""The launches that transform frames: one kernel if a frame fits in registers, else several."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from dynops.core.dtypes import Array, compute_dtype, part_dtype, parts
+from dynops.core.dtypes import part_dtype, parts
 from dynops.core.spec import Spec, ceil_div
 from dynops.ops.audio.framing.cuda.frames import PADDINGS, SILENCED
-from dynops.ops.audio.framing.cuda.fused import as_complex, stft_fused
+from dynops.ops.audio.framing.cuda.fused import stft_fused
 from dynops.ops.audio.framing.cuda.staged import gather_frames, scatter_bins
-from dynops.ops.audio.framing.cuda.windows import frame_window, window_parts
-from dynops.ops.audio.framing.settings import StftSettings, check_lengths, length_rule
+from dynops.ops.audio.framing.cuda.windows import frame_window
+from dynops.ops.audio.framing.settings import StftSettings, check_lengths, is_complex, length_rule
 from dynops.ops.fourier.cuda.passes import StagedPasses
 from dynops.ops.fourier.cuda.schedule import (
     RegisterSchedule,
@@ -36,67 +37,79 @@ from dynops.runtime.cuda.launch import (
     element_strides,
 )
 
+Arguments = dict[str, Argument]
+
 INT64 = np.dtype(np.int64)
 BLOCK = 512  # points of a frame for one program, on their way to or from the workspace
 
 
-class Destination(NamedTuple):
-    """Where spectra go, and what is made of each bin."""
+class Results(NamedTuple):
+    """The address and strides of results, named as the kernels' arguments.
+
+    Strides count elements.
+    """
 
     out: Address | Scratch
-    clip_stride: int
-    frame_stride: int
-    bin_stride: int
-    epilogue: JitFunction = as_complex
-    power: float = 1
+    out_clip_stride: int
+    out_row_stride: int
+    out_frame_stride: int
 
     @classmethod
-    def of(cls, out: Spec, epilogue: JitFunction, power: float = 1) -> "Destination":
-        *_, bins, frames = element_strides(out)
-        clips = batch_stride("out", out, 2)
-        return cls(
-            address("out", out), clips, frames, bins if out.shape[-2] > 1 else 1, epilogue, power
-        )
+    def of(cls, out: Spec) -> "Results":
+        """The results in an output of shape (..., rows, frames)."""
+        *_, row_stride, frame_stride = element_strides(out)
+        row_stride = row_stride if out.shape[-2] > 1 else 1
+        return cls(address("out", out), batch_stride("out", out, 2), row_stride, frame_stride)
+
+    def from_row(self, row: int) -> "Results":
+        """The part of these results that starts at `row`."""
+        offset = self.out.offset + row * self.out_row_stride * self.out.dtype.itemsize
+        return self._replace(out=replace(self.out, offset=offset))
 
 
 def schedule_of(s: StftSettings) -> RegisterSchedule | None:
-    check_limits(s.operator, s.n_fft, math.prod(s.batch) * s.frames)
-    return choose_schedule(s.n_fft, compute_dtype(s.signal.dtype), s.is_real)
+    """The FFT's schedule in registers, or None if a frame does not fit in them."""
+    check_limits(s.operator, s.n_fft, s.clips * s.frames)
+    return choose_schedule(s.n_fft, s.real, s.is_real)
 
 
 def grid_of(
     s: StftSettings, schedule: RegisterSchedule, gpu: GpuProperties, registers: int
 ) -> ThreadGrid:
+    """The grid of a fused kernel, with no more programs than there are tiles."""
     grid = schedule.grid(gpu, registers)
-    return grid.at_most(math.prod(s.batch) * ceil_div(s.frames, grid.frames))
+    return grid.at_most(s.clips * ceil_div(s.frames, grid.frames))
 
 
 def checked_lengths(s: StftSettings) -> Scratch | None:
-    """Where the kernels find them."""
-    return Scratch("lengths", INT64, math.prod(s.batch)) if s.lengths else None
+    """The region in which the kernels find a checked copy of `lengths`, if there are any."""
+    return Scratch("lengths", INT64, s.clips) if s.lengths else None
 
 
-def framed(
-    s: StftSettings, schedule: RegisterSchedule | None, launches: list[GridLaunch]
-) -> GpuTiling:
-    """With the check of `lengths` before them."""
-    rule = length_rule(s)
-    bounds = rule.least, rule.most
-    check = ValueCheck("lengths", partial(check_lengths, rule), checked_lengths(s), bounds)
-    steps: list[Step] = [check, *launches] if s.lengths else [*launches]
+def gpu_tiling(schedule: RegisterSchedule | None, steps: list[Step]) -> GpuTiling:
+    """The tiling with these steps, named for whether a frame fits in registers."""
     if schedule:
         return GpuTiling("fused", schedule.words, steps)
     return GpuTiling("passes", "a frame does not fit in registers", steps)
 
 
-def clip_arguments(s: StftSettings) -> dict[str, Argument]:
-    """What `length_and_frames` takes."""
+def length_checks(s: StftSettings) -> list[Step]:
+    """The step that checks and copies `lengths`, if there are any."""
+    rule = length_rule(s)
+    bounds = rule.least, rule.most
+    check = ValueCheck("lengths", partial(check_lengths, rule), checked_lengths(s), bounds)
+    return [check] if s.lengths else []
+
+
+def clip_arguments(s: StftSettings) -> Arguments:
+    """The arguments from which `length_and_frames` finds a clip's end."""
     covered = SILENCED.value if s.is_silenced else s.covered
     sizes = {"length": s.length, "frames": s.frames, "hop": s.hop, "covered": covered}
     return {"lengths": checked_lengths(s), **sizes}
 
 
-def signal_arguments(s: StftSettings) -> dict[str, Argument]:
+def signal_arguments(s: StftSettings) -> Arguments:
+    """The arguments from which a kernel finds a clip's samples, and its end."""
     return {
         **clip_arguments(s),
         "x": address("x", s.signal),
@@ -106,88 +119,86 @@ def signal_arguments(s: StftSettings) -> dict[str, Argument]:
     }
 
 
-def _framing(s: StftSettings, window: Array | Scratch) -> dict[str, Argument]:
-    return {
-        **signal_arguments(s),
+def _framing(s: StftSettings) -> tuple[list[GridLaunch], Arguments]:
+    """The launches that prepare the window, and the arguments for reading windowed frames."""
+    launches, window = frame_window(s.window, s.win_length, s.n_fft, s.real, s.has_unit_window)
+    return launches, signal_arguments(s) | {
         "window": window,
         "n_fft": s.n_fft,
+        "bins": s.bins,
         "padding": PADDINGS[s.pad_mode].value,
+        "scale": 1 / math.sqrt(s.n_fft) if s.normalized else 1.0,
         "PARTS": parts(s.signal.dtype),
-        "WINDOW_PARTS": window_parts(s.window),
+        "WINDOW_PARTS": 1 + is_complex(s.window),
     }
 
 
-def _finishing(s: StftSettings, epilogue: JitFunction, power: float) -> dict[str, Argument]:
-    scale = 1 / math.sqrt(s.n_fft) if s.normalized else 1.0
-    return {"bins": s.bins, "scale": scale, "power": float(power), "EPILOGUE": epilogue}
-
-
-def fused_arguments(
+def fused_launches(
+    kernel: JitFunction,
     s: StftSettings,
     schedule: RegisterSchedule,
     grid: ThreadGrid,
-    epilogue: JitFunction,
-    power: float,
-) -> tuple[list[GridLaunch], dict[str, Argument]]:
-    """The launches that must come first, and what a kernel passes on to `store_spectra`."""
-    real, stored = compute_dtype(s.signal.dtype), s.signal.dtype
-    launches, window = frame_window(s.window, s.win_length, s.n_fft, real, s.has_unit_window)
-    spare = grid.programs * grid.frames * s.n_fft * parts(stored)
-    return launches, {
-        **_framing(s, window),
-        **_finishing(s, epilogue, power),
-        "tables": tables_for(schedule, s.n_fft, real),
-        "spare": Scratch("padded frames", part_dtype(stored), spare),
-        "clips": math.prod(s.batch),
+    own: Arguments,
+) -> list[GridLaunch]:
+    """The window's launches, and then a fused kernel's, which also gets its `own` arguments."""
+    launches, arguments = _framing(s)
+    spare = grid.programs * grid.frames * s.n_fft * parts(s.signal.dtype)
+    arguments |= {
+        "tables": tables_for(schedule, s.n_fft, s.real),
+        "spare": Scratch("padded frames", part_dtype(s.signal.dtype), spare),
+        "clips": s.clips,
         "RADICES": schedule.radices,
         "FRAMES": grid.frames,
         "IS_MIRRORED": schedule.is_packed and not s.onesided,
     }
+    return [*launches, grid.launch(kernel, arguments | own)]
 
 
-def _placing(target: Destination) -> dict[str, Argument]:
-    return {
-        "out": target.out,
-        "out_clip_stride": target.clip_stride,
-        "out_frame_stride": target.frame_stride,
-        "out_bin_stride": target.bin_stride,
-    }
-
-
-def _fused(
-    s: StftSettings, schedule: RegisterSchedule, grid: ThreadGrid, target: Destination
+def around_passes(
+    passes: StagedPasses,
+    before: JitFunction,
+    after: JitFunction,
+    outputs: int,
+    block: int,
+    given: Arguments,
+    gpu: GpuProperties,
 ) -> list[GridLaunch]:
-    launches, arguments = fused_arguments(s, schedule, grid, target.epilogue, target.power)
-    arguments |= _placing(target) | {"OUT_PARTS": 2 if target.epilogue is as_complex else 1}
-    if target.bin_stride == 1:
-        arguments["out_bin_stride"] = None
-    return [*launches, grid.launch(stft_fused, arguments)]
+    """The FFT's passes on each chunk of frames, between the kernels `before` and `after`.
 
-
-def staged(
-    s: StftSettings, target: Destination, gpu: GpuProperties, by_matrix: bool = False
-) -> list[GridLaunch]:
-    real = compute_dtype(s.signal.dtype)
-    launches, window = frame_window(s.window, s.win_length, s.n_fft, real, s.has_unit_window)
-    passes = StagedPasses.of(s.n_fft, real, math.prod(s.batch) * s.frames, s.is_real, by_matrix)
-    given = _framing(s, window) | _finishing(s, target.epilogue, target.power) | _placing(target)
-    given |= passes.arguments | {"BLOCK": BLOCK}
+    Those two take `block` points for each program, and `after` handles `outputs` of each frame.
+    """
+    launches, given = [], given | passes.arguments | {"BLOCK": block}
     for first, count in passes.chunks():
         middle, result = passes.launches(count, gpu)
-        own: dict[str, Argument] = given | {"first": first, "source": result}
+        own: Arguments = given | {"first": first, "source": result}
         launches += [
-            GridLaunch(gather_frames, count * ceil_div(passes.length, BLOCK), own),
+            GridLaunch(before, count * ceil_div(passes.length, block), own),
             *middle,
-            GridLaunch(scatter_bins, count * ceil_div(s.bins, BLOCK), own),
+            GridLaunch(after, count * ceil_div(outputs, block), own),
         ]
     return launches
 
 
+def staged_launches(
+    s: StftSettings, target: Arguments, gpu: GpuProperties, by_matrix: bool = False
+) -> list[GridLaunch]:
+    """The launches that transform frames by way of the workspace."""
+    launches, given = _framing(s)
+    passes = StagedPasses.of(s.n_fft, s.real, s.clips * s.frames, s.is_real, by_matrix)
+    return launches + around_passes(
+        passes, gather_frames, scatter_bins, s.bins, BLOCK, given | target, gpu
+    )
+
+
 def spectra_tiling(
-    s: StftSettings, target: Destination, gpu: GpuProperties, registers: int
+    s: StftSettings, target: Arguments, gpu: GpuProperties, registers: int
 ) -> GpuTiling:
+    """The tiling that stores spectra. `target` has the arguments of the results and epilogue."""
     if schedule := schedule_of(s):
-        return framed(
-            s, schedule, _fused(s, schedule, grid_of(s, schedule, gpu, registers), target)
-        )
-    return framed(s, None, staged(s, target, gpu))
+        if target["out_row_stride"] == 1:  # which lets the kernel use constant offsets
+            target = target | {"out_row_stride": None}
+        grid = grid_of(s, schedule, gpu, registers)
+        launches = fused_launches(stft_fused, s, schedule, grid, target)
+    else:
+        launches = staged_launches(s, target, gpu)
+    return gpu_tiling(schedule, [*length_checks(s), *launches])

@@ -24,6 +24,7 @@ def centre_window(
     PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    """Cast the caller's window, and put zeros on both sides of it to the length of a frame."""
     j = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     own = j - (n_fft - win_length) // 2
     weights = load_number(window, own * stride, PARTS, (own >= 0) & (own < win_length))
@@ -32,7 +33,7 @@ def centre_window(
 
 @triton.jit(do_not_specialize=("n_fft",))
 def normalise_window(target: tl.tensor, n_fft: tl.int32, BLOCK: tl.constexpr) -> None:
-    """One program divides a real window by the root of its energy, which it sums in float64."""
+    """Divide a real window by its Euclidean norm, which one program sums in float64."""
     squares = tl.zeros((BLOCK,), tl.float64)
     for start in range(0, n_fft, BLOCK):
         j = start + tl.arange(0, BLOCK)
@@ -47,29 +48,26 @@ def normalise_window(target: tl.tensor, n_fft: tl.int32, BLOCK: tl.constexpr) ->
 
 @table
 def _centred(name: str, win_length: int, n_fft: int, real: DType, is_unit: bool) -> Array:
+    """A named window, with zeros on both sides of it to the length of a frame."""
     before, weights = (n_fft - win_length) // 2, named_window(name, win_length)
     weights = weights / np.linalg.norm(weights) if is_unit else weights
     return np.pad(weights, (before, n_fft - win_length - before)).astype(real)
 
 
-def window_parts(window: Spec | str) -> int:
-    return 1 if isinstance(window, str) else parts(window.dtype)
-
-
 def frame_window(
     window: Spec | str, win_length: int, n_fft: int, real: DType, is_unit: bool = False
 ) -> tuple[list[GridLaunch], Array | Scratch]:
-    """The launches that prepare it, and where it then is."""
+    """The launches that prepare a window, if any, and the table or region that then holds it."""
     if isinstance(window, str):
         return [], _centred(window, win_length, n_fft, real, is_unit)
-    target = Scratch("window", real, n_fft * window_parts(window))
+    target = Scratch("window", real, n_fft * parts(window.dtype))
     arguments: dict[str, Argument] = {
         "window": address("window", window),
         "target": target,
         "stride": element_strides(window)[0],
         "win_length": win_length,
         "n_fft": n_fft,
-        "PARTS": window_parts(window),
+        "PARTS": parts(window.dtype),
         "BLOCK": BLOCK,
     }
     launches = [GridLaunch(centre_window, ceil_div(n_fft, BLOCK), arguments)]

@@ -2,7 +2,6 @@
 
 from dynops.core.operator import Implementation
 from dynops.ops.audio.istft.cpu.launches import kernels
-from dynops.ops.audio.istft.cpu.tiling import tile, tile_adjoint
+from dynops.ops.audio.istft.cpu.tiling import tile
 
-ISTFT = Implementation(tile, kernels)
-STFT_ADJOINT = Implementation(tile_adjoint, kernels)
+ISTFT = STFT_ADJOINT = Implementation(tile, kernels)

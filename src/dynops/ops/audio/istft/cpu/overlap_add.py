@@ -1,4 +1,7 @@
-"""The inverse STFT's kernel.
+"""The inverse STFT's kernel: weighted overlap-add.
+
+Each frame is transformed back, windowed and added to its neighbours. The sum is divided by the
+envelope, which is the overlap-add of the window's squares.
 
 A thread takes a run of frames in order. Its accumulator holds the samples that the current frame
 covers; adding a frame also moves it on by one hop, and the hop at its front is then complete. A run
@@ -8,25 +11,27 @@ however the frames are shared out.
 Lengths here count real numbers: a complex sample is two.
 """
 
-from dynops.compiler import Bytes, Pointer, Record, Value, inline, kernel, simd
+from dynops.compiler import Bytes, Offset, Pointer, Record, Value, inline, kernel, simd
 from dynops.compiler.pointers import as_int64, local_pointers, local_record
 from dynops.compiler.simd import VectorType
-from dynops.ops.audio.framing.cpu.batch import ALL_ALIKE
+from dynops.ops.audio.framing.cpu.batch import ABSENT
 from dynops.ops.audio.framing.cpu.samples import SampleFormat, copy_samples
-from dynops.ops.audio.istft.cpu.mirroring import SpectrumForm, conjugate, mirror, tangle
+from dynops.ops.audio.istft.cpu.preprocessing import SpectrumForm, conjugate, mirror, preprocess
 from dynops.ops.fourier.cpu.complexes import load_interleaved
 from dynops.ops.fourier.cpu.stages import MAX_FRAMES, FrameTile, Stage, run_stages
 from dynops.runtime.cpu.batches import Axis, locate
 
-SPECTRA = 0  # its place among the operands
+SPECTRA = 0  # its index among the operands
 
 
 class Synthesis(Record):
+    """The arguments of `overlap_add`."""
+
     axes: Pointer[Axis]
     total: int  # frames in the batch
     frames: int  # in one signal
-    output: int  # its place among the operands. The workspace follows it
-    lengths: int  # where in the workspace each signal's own is; or else ALL_ALIKE
+    output: int  # its index among the operands. The workspace follows it
+    lengths: Offset  # each clip's own; ABSENT if the call gave none
     covered: int  # the samples that give one frame
     tile_frames: int
     bins: int
@@ -48,41 +53,45 @@ class Synthesis(Record):
     part_bits: int  # 1 if its samples are complex
     step: int  # between the numbers that are written: 2 keeps the real parts alone
     is_adjoint: int  # the envelope is then 1
-    scale: float  # what the FFT multiplies by
-    window: int  # in the workspace, with zeros up to a whole vector
-    staging: int  # in the scratch, as are the rest
-    points_in: int
-    points_out: int
-    pitch: int  # of those two
-    sums: int
-    envelope: int
+    scale: float  # the FFT's gain, which is divided out
+    window: Offset  # with zeros up to a whole vector
+    staging: Offset  # a frame's bins, if they need gathering or a cast
+    points_in: Offset
+    points_out: Offset
+    pitch: int  # from one frame's points to the next, in both of those
+    overlap: Offset  # the accumulator
+    envelope: Offset  # the sums of the window's squares, which move along with it
 
 
-def weighed_sum(
-    vector: VectorType, kind: SpectrumForm, row: Bytes, window: Bytes, before: Value, at: int
+def plus_windowed(
+    vector: VectorType, form: SpectrumForm, row: Bytes, window: Bytes, before: Value, at: int
 ) -> Value:
-    """The FFT has left the conjugates, so each imaginary part changes sign."""
-    if kind.is_mirrored:
+    """`before` plus a vector of a frame's windowed samples, from byte `at` on.
+
+    The FFT has left their conjugates, so each imaginary part changes sign.
+    """
+    if form is SpectrumForm.MIRRORED:
         return simd.fma(load_interleaved(vector, row + 2 * at).re, vector.load(window + at), before)
-    if kind.has_complex_window:  # the window's conjugate times the point's
+    if form is SpectrumForm.COMPLEX_WINDOW:  # the window's conjugate times the point's
         (a, b), (c, d) = (simd.deinterleave(vector.load(each + at)) for each in (row, window))
         return before + simd.interleave(simd.fma(a, c, -b * d), -simd.fma(a, d, b * c))
-    return simd.fma(
-        vector.load(row + at), vector.load(window + at) * vector.repeating(1, -1), before
-    )
+    weights = vector.load(window + at) * vector.repeating(1, -1)
+    return simd.fma(vector.load(row + at), weights, before)
 
 
 @inline
 def add_frame(
-    g: Synthesis, vector: VectorType, kind: SpectrumForm, sums: Bytes, row: Bytes, window: Bytes
+    g: Synthesis, vector: VectorType, form: SpectrumForm, sums: Bytes, row: Bytes, window: Bytes
 ) -> None:
+    """Move the accumulator on by one hop, and add a windowed frame to it."""
     older = sums + g.hop * vector.itemsize
     for at in range(0, g.width * vector.itemsize, vector.nbytes):
-        simd.store(sums + at, weighed_sum(vector, kind, row, window, vector.load(older + at), at))
+        simd.store(sums + at, plus_windowed(vector, form, row, window, vector.load(older + at), at))
 
 
-def plus_squares(kind: SpectrumForm, weights: Value, before: Value) -> Value:
-    if kind.has_complex_window:
+def plus_squares(form: SpectrumForm, weights: Value, before: Value) -> Value:
+    """`before` plus the squared magnitudes of a vector of weights."""
+    if form is SpectrumForm.COMPLEX_WINDOW:
         real, imaginary = simd.deinterleave(weights)
         squares = simd.fma(real, real, imaginary * imaginary)
         return before + simd.interleave(squares, squares)
@@ -91,48 +100,49 @@ def plus_squares(kind: SpectrumForm, weights: Value, before: Value) -> Value:
 
 @inline
 def add_window(
-    g: Synthesis, vector: VectorType, kind: SpectrumForm, envelope: Bytes, window: Bytes
+    g: Synthesis, vector: VectorType, form: SpectrumForm, envelope: Bytes, window: Bytes
 ) -> None:
+    """Move the envelope on by one hop, and add the window's squares to it."""
     older = envelope + g.hop * vector.itemsize
     for at in range(0, g.width * vector.itemsize, vector.nbytes):
-        total = plus_squares(kind, vector.load(window + at), vector.load(older + at))
+        total = plus_squares(form, vector.load(window + at), vector.load(older + at))
         simd.store(envelope + at, total)
 
 
 def quotient(g: Synthesis, vector: VectorType, scratch: Bytes, index: int) -> Value:
+    """A vector of finished samples: the accumulator over the envelope and the FFT's gain."""
     at = scratch + index * vector.itemsize
-    return vector.load(at + g.sums) / (vector.load(at + g.envelope) * g.scale)
+    return vector.load(at + g.overlap) / (vector.load(at + g.envelope) * g.scale)
 
 
 @inline
-def place(g: Synthesis, vector: VectorType, signal: Bytes, index: int) -> Bytes:
-    return signal + (
-        (index >> g.part_bits) * g.sample_stride + (index & g.part_bits) * vector.itemsize
-    )
+def address_in(g: Synthesis, vector: VectorType, signal: Bytes, index: int) -> Bytes:
+    """The address of a signal's real number `index`."""
+    sample, part = index >> g.part_bits, index & g.part_bits
+    return signal + (sample * g.sample_stride + part * vector.itemsize)
 
 
 @inline
 def write(
-    g: Synthesis, vector: VectorType, signal: Bytes, scratch: Bytes, origin: int, count: int
+    g: Synthesis, vector: VectorType, signal: Bytes, scratch: Bytes, origin: int, stop: int
 ) -> None:
-    """The accumulator's first numbers, which belong in the signal from `origin` on."""
-    first, stop, lanes = max(0, -origin), count, vector.lanes
+    """Finish the accumulator's first `stop` numbers, and store them from `origin` on."""
+    first, lanes = max(0, -origin), vector.lanes
     if g.sample_stride == vector.itemsize << g.part_bits and g.step == 1 and stop - first >= lanes:
         for start in range(first, stop, lanes):
             index = min(start, stop - lanes)  # a ragged end overlaps the vector before
-            simd.store(
-                signal + (origin + index) * vector.itemsize, quotient(g, vector, scratch, index)
-            )
+            value = quotient(g, vector, scratch, index)
+            simd.store(signal + (origin + index) * vector.itemsize, value)
     else:
         for index in range(first, stop, g.step):
-            value = quotient(g, vector.with_lanes(1), scratch, index)
-            simd.store(place(g, vector, signal, origin + index), value)
+            number = quotient(g, vector.with_lanes(1), scratch, index)
+            simd.store(address_in(g, vector, signal, origin + index), number)
 
 
 @inline
 def find_end(g: Synthesis, operands: Pointer[Bytes], row: int) -> tuple[int, int]:
-    """A signal's own frames, and its length."""
-    if g.lengths == ALL_ALIKE:
+    """The number of frames that a clip has, and its length."""
+    if g.lengths == ABSENT:
         return g.frames, g.length
     samples = as_int64(operands[g.output + 1] + g.lengths)[row]
     frames = max(0, (samples - g.covered) // (g.hop >> g.part_bits) + 1) if samples else 0
@@ -141,25 +151,27 @@ def find_end(g: Synthesis, operands: Pointer[Bytes], row: int) -> tuple[int, int
 
 @inline
 def clear_rest(g: Synthesis, vector: VectorType, signal: Bytes, start: int) -> None:
+    """Write zeros from a signal's number `start` to its end."""
     if g.sample_stride == vector.itemsize << g.part_bits and g.step == 1:
         while start + vector.lanes <= g.length:
             simd.store(signal + start * vector.itemsize, vector.splat(0))
             start += vector.lanes
     for index in range(start, g.length, g.step):
-        simd.store(place(g, vector, signal, index), vector.with_lanes(1).splat(0))
+        simd.store(address_in(g, vector, signal, index), vector.with_lanes(1).splat(0))
 
 
 @inline
 def load_frame(
-    g: Synthesis, samples: SampleFormat, kind: SpectrumForm, row: Bytes, bins: Bytes, scratch: Bytes
+    g: Synthesis, samples: SampleFormat, form: SpectrumForm, row: Bytes, bins: Bytes, scratch: Bytes
 ) -> None:
+    """Turn one frame's bins into the FFT's input, in `row`."""
     vector = samples.vector
     if not samples.unchanged or g.bin_stride != samples.nbytes:
         copy_samples(samples, scratch + g.staging, bins, g.bin_stride, g.bins, None)
         bins = scratch + g.staging
-    if kind.is_tangled:
-        tangle(vector, row, bins, g.twiddles, g.points, 1 + g.is_adjoint)
-    elif kind.is_mirrored:
+    if form is SpectrumForm.PACKED:
+        preprocess(vector, row, bins, g.twiddles, g.points, 1 + g.is_adjoint)
+    elif form is SpectrumForm.MIRRORED:
         mirror(vector, row, bins, g.points, 1 + g.is_adjoint)
     else:
         conjugate(vector, row, bins, g.points)
@@ -174,8 +186,9 @@ def overlap_add(
     scratch: Bytes,
     *,
     samples: SampleFormat,
-    kind: SpectrumForm,
+    form: SpectrumForm,
 ) -> None:
+    """Invert the frames of tiles `first` to `stop`, a group at a time, and store their samples."""
     vector, window = samples.vector, operands[g.output + 1] + g.window
     tile, sources = local_record(FrameTile), local_pointers(MAX_FRAMES)
     targets = local_pointers(MAX_FRAMES)
@@ -200,18 +213,18 @@ def overlap_add(
         for lane in range(tile.frames):
             if read_frame == g.frames:
                 read_row, read_frame = read_row + 1, 0
-                in_spectra, read_live = (
-                    locate(g.axes, read_row)[0],
-                    find_end(g, operands, read_row)[0],
-                )
+                in_spectra = locate(g.axes, read_row)[0]
+                read_live = find_end(g, operands, read_row)[0]
             if read_frame < read_live:
                 bins = operands[SPECTRA] + (in_spectra + read_frame * g.frame_stride)
-                load_frame(g, samples, kind, sources[lane], bins, scratch)
+                load_frame(g, samples, form, sources[lane], bins, scratch)
                 is_any_live = True
             read_frame += 1
         # The roles are the reverse of the STFT's: here the spectra are the bulk to prefetch.
         tile.next_write = operands[SPECTRA] + (in_spectra + read_frame * g.frame_stride)
-        tile.next_read = place(g, vector, operands[g.output] + in_signal, frame * g.hop - g.start)
+        tile.next_read = address_in(
+            g, vector, operands[g.output] + in_signal, frame * g.hop - g.start
+        )
         if is_any_live:
             run_stages(g.stages, tile)
 
@@ -228,11 +241,11 @@ def overlap_add(
                 continue
             if not added:
                 nbytes = (g.width + g.hop + vector.lanes) * vector.itemsize
-                simd.fill(vector, scratch + g.sums, nbytes, 0)
+                simd.fill(vector, scratch + g.overlap, nbytes, 0)
                 simd.fill(vector, scratch + g.envelope, nbytes, g.is_adjoint)
-            add_frame(g, vector, kind, scratch + g.sums, targets[lane], window)
+            add_frame(g, vector, form, scratch + g.overlap, targets[lane], window)
             if added <= g.halo and not g.is_adjoint:  # after that, the envelope stays as it is
-                add_window(g, vector, kind, scratch + g.envelope, window)
+                add_window(g, vector, form, scratch + g.envelope, window)
 
             added += 1
             if number + lane >= begin:

@@ -1,6 +1,5 @@
 """The inverse STFT's tiles and buffers. A tile is a run of frames."""
 
-import math
 from dataclasses import dataclass
 
 from dynops.compiler.pointers import WORD
@@ -9,42 +8,34 @@ from dynops.core.prototype import Call
 from dynops.core.spec import Spec, aligned, ceil_div, odd_lines
 from dynops.core.workspace import Region
 from dynops.ops.audio.framing.cpu.strategies import choose_schedule
-from dynops.ops.audio.framing.cpu.tiling import affordable_threads, window_step
-from dynops.ops.audio.istft.cpu.mirroring import SpectrumForm
-from dynops.ops.audio.istft.settings import IstftSettings, resolve, resolve_adjoint
-from dynops.ops.fourier.cpu.schedule import Schedule
-from dynops.runtime.cpu.tiling import CpuTiling, Step
+from dynops.ops.audio.framing.cpu.tiling import WindowedTiling, affordable_threads, window_step
+from dynops.ops.audio.framing.settings import is_complex
+from dynops.ops.audio.istft.cpu.preprocessing import SpectrumForm
+from dynops.ops.audio.istft.settings import IstftSettings, resolve
+from dynops.runtime.cpu.tiling import Step
 
 HALOS_IN_A_TILE = 4  # a thread that takes a single tile repeats at most this share of the work
-WORK_PER_FFT = 1.5
+WORK_PER_FFT = 1.5  # the time of a whole frame, in that of its FFT
+LENGTHS = 2  # their index among the operands. The adjoint has none, and has its output there
 
 
 @dataclass(frozen=True)
-class IstftTiling(CpuTiling):
+class IstftTiling(WindowedTiling):
     settings: IstftSettings
-    schedule: Schedule
-    output: Spec
-    kind: SpectrumForm
+    form: SpectrumForm
     tile_frames: int
     pitch: int
     window_length: int  # with its zeros, in samples
 
 
 def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> IstftTiling:
-    return overlapped(resolve(call), outputs[0], device)
-
-
-def tile_adjoint(call: Call, outputs: tuple[Spec, ...], device: Device) -> IstftTiling:
-    return overlapped(resolve_adjoint(call), outputs[0], device)
-
-
-def overlapped(s: IstftSettings, output: Spec, device: Device) -> IstftTiling:
+    s = resolve(call)
     o, size, parts = s.overlap, s.real.itemsize, 1 + s.is_complex
     if s.is_complex:
-        kind = SpectrumForm.COMPLEX_WINDOW if s.has_complex_window else SpectrumForm.COMPLEX
+        form = SpectrumForm.COMPLEX_WINDOW if is_complex(s.window) else SpectrumForm.COMPLEX
     else:
-        kind = SpectrumForm.MIRRORED if o.n_fft % 2 else SpectrumForm.TANGLED
-    points = o.n_fft // 2 if kind.is_tangled else o.n_fft
+        form = SpectrumForm.MIRRORED if o.n_fft % 2 else SpectrumForm.PACKED
+    points = o.n_fft // 2 if form is SpectrumForm.PACKED else o.n_fft
     schedule = choose_schedule("auto", points, False, s.real, device, True)
     group, vector = schedule.frames_per_tile, schedule.vector
     tile_frames = group * max(1, ceil_div(HALOS_IN_A_TILE * (o.depth - 1), group))
@@ -53,20 +44,18 @@ def overlapped(s: IstftSettings, output: Spec, device: Device) -> IstftTiling:
     accumulator = aligned(parts * (o.n_fft + o.hop) * size) + vector.nbytes
     sizes = {"staging": 2 * s.bins * size, "points in": group * pitch, "points out": group * pitch}
     sizes |= {"overlap": accumulator, "envelope": accumulator}
-    scratch = (
-        *(Region(name, nbytes, per_thread=True) for name, nbytes in sizes.items()),
-        *schedule.regions,
-    )
+    scratch = [Region(name, nbytes, per_thread=True) for name, nbytes in sizes.items()]
+    scratch += schedule.regions
     lengths = [Region("lengths", WORD * s.lengths.size)] if s.lengths else []
     window_bytes = aligned(parts * o.n_fft * size)
     synthesis = Step(
         "synthesise",
         tile=f"{tile_frames} frames",
-        tiles=ceil_div(math.prod(s.batch) * o.frames, tile_frames),
+        tiles=ceil_div(s.clips * o.frames, tile_frames),
         tile_nanoseconds=WORK_PER_FFT * tile_frames * schedule.frame_nanoseconds(),
         max_threads=affordable_threads(o.n_fft, scratch, device),
         stages=(
-            f"conjugate {s.bins} bins into {points} {kind} points",
+            f"conjugate {s.bins} bins into {points} {form} points",
             *schedule.describe(),
             "multiply by the window, overlap and add, and divide by the sum of its squares",
         ),
@@ -76,10 +65,11 @@ def overlapped(s: IstftSettings, output: Spec, device: Device) -> IstftTiling:
         schedule.why,
         (window_step(o.n_fft), synthesis),
         (Region("window", window_bytes), *lengths, *scratch),
-        s,
         schedule,
-        output,
-        kind,
+        outputs[0],
+        LENGTHS if s.is_adjoint else LENGTHS + 1,
+        s,
+        form,
         tile_frames,
         pitch,
         window_bytes // (parts * size),

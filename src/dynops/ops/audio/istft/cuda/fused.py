@@ -1,4 +1,9 @@
-"""The inverse STFT in one pass, for frames that fit in registers."""
+"""The inverse STFT in one kernel, by weighted overlap-add, for frames that fit in registers.
+
+A program walks along a segment of a clip. It inverts a tile of frames in registers, and leaves them
+windowed in its own ring of rows, which stays in cache. It then adds up the samples that the tile
+completes. It begins with the few earlier frames that reach into its segment.
+"""
 
 import triton
 import triton.language as tl
@@ -8,7 +13,7 @@ from dynops.ops.audio.istft.cuda.overlap_add import (
     conjugated_bins,
     end_of_clip,
     overlap_add,
-    tangled_bins,
+    preprocessed_bins,
     weighted,
 )
 from dynops.ops.fourier.cuda.registers import input_lanes, input_rows, look_up
@@ -52,10 +57,7 @@ def istft_fused(
     IS_ADJOINT: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A program walks along a segment of a clip, with its latest frames in a cached ring.
-
-    It first repeats the few earlier frames that reach into the segment.
-    """
+    """Invert all clips. The programs take segments of `segment_hops` hops in turn."""
     rows = rings + tl.program_id(0).to(tl.int64) * ring * n_fft * PARTS
     lanes = input_lanes(RADICES, FRAMES)
     stride = 1 if bin_stride is None else bin_stride.to(tl.int64)
@@ -69,7 +71,7 @@ def istft_fused(
             frame = tl.minimum(tl.maximum(first + lanes.frame, 0), frames - 1)
             spectrum = spec + 2 * (clip * clip_stride + frame * frame_stride)
             if tables.untangling is not None:
-                z = tangled_bins(
+                z = preprocessed_bins(
                     spectrum,
                     stride,
                     lanes.column,

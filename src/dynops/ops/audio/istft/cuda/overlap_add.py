@@ -41,20 +41,23 @@ def end_of_clip(
     covered: tl.tensor,
     hop: tl.tensor,
 ) -> "tuple[tl.tensor, tl.tensor]":
-    """Its own frames, and its own length."""
+    """The number of frames that a clip has, and its length."""
     _, known, live = length_and_frames(lengths, clip, length, frames, hop, covered)
     return tl.minimum(live, frames), known
 
 
 @triton.jit
 def _doubled(real: tl.tensor, has_no_mirror: tl.tensor) -> tl.tensor:
-    """The adjoint counts every bin once. Mirroring counts most twice, and the scale halves all."""
+    """Double the bins that have no mirror image, for the adjoint.
+
+    The adjoint counts every bin once. Mirroring counts the others twice, and the scale halves all.
+    """
     return tl.where(has_no_mirror, 2 * real, real)
 
 
 @triton.jit
 def weighted(z: "Number", weights: "Number", PARTS: tl.constexpr) -> "Number":
-    """By the conjugated window. A real result takes the real part."""
+    """Multiply points by the conjugated window. A real result keeps the real part."""
     z = times(z, conjugate(weights))
     return z if PARTS == 2 else (z[0],)
 
@@ -69,7 +72,10 @@ def conjugated_bins(
     IS_REAL: tl.constexpr,
     IS_ADJOINT: tl.constexpr,
 ) -> "Number":
-    """Their forward transform is the inverse, conjugated. A real frame's upper half mirrors."""
+    """Read bins `k`, conjugated, so that a forward FFT gives the conjugate of the inverse.
+
+    The upper half of a real frame's spectrum is read from its mirror image.
+    """
     is_mirrored = (2 * k > n_fft) & IS_REAL
     real, imaginary = load_number(spectrum, tl.where(is_mirrored, n_fft - k, k) * stride, 2, mask)
     if IS_REAL and IS_ADJOINT:
@@ -78,7 +84,7 @@ def conjugated_bins(
 
 
 @triton.jit
-def tangled_bins(
+def preprocessed_bins(
     spectrum: tl.tensor,
     stride: tl.tensor,
     column: tl.tensor,
@@ -87,7 +93,7 @@ def tangled_bins(
     untangling: tl.tensor,
     IS_ADJOINT: tl.constexpr,
 ) -> "Number":
-    """The conjugated spectrum of a real frame that is taken as m pairs of samples."""
+    """Read a real frame's conjugated bins, pre-processed into `m` points for a half-length FFT."""
     own = load_number(spectrum + 2 * column * stride, rows * stride, 2)
     mirror = load_number(spectrum + 2 * (m - column) * stride, -rows * stride, 2)
     is_real = (column == 0) & (rows == 0)  # the first and the last bin

@@ -1,4 +1,9 @@
-"""The steps around the passes of an inverse STFT whose frames go through the workspace."""
+"""The kernels around the FFT's passes, in an inverse STFT whose frames are too long for registers.
+
+`gather_bins` leaves conjugated spectra in the workspace, as rows of complex points that lie `pitch`
+apart, and the passes transform them there. `window_frames` keeps each windowed frame as a row of
+samples. Once all are there, `add_frames` does the weighted overlap-add.
+"""
 
 import triton
 import triton.language as tl
@@ -10,7 +15,7 @@ from dynops.ops.audio.istft.cuda.overlap_add import (
     conjugated_bins,
     end_of_clip,
     overlap_add,
-    tangled_bins,
+    preprocessed_bins,
     weighted,
 )
 from dynops.runtime.cuda.tuples import conjugate, constant, load_number, scaled, store_number, times
@@ -36,20 +41,15 @@ def gather_bins(
     BLOCK: tl.constexpr,
 ) -> None:
     row, k = block_of_frame(pitch, BLOCK)
-    start = (first + row) // frames * clip_stride + (first + row) % frames * frame_stride
+    clip, frame = (first + row) // frames, (first + row) % frames
+    spectrum = spec + 2 * (clip * clip_stride + frame * frame_stride)
     if untangling is None:
         z = conjugated_bins(
-            spec + 2 * start,
-            bin_stride,
-            k,
-            n_fft,
-            k < points,
-            PARTS + WINDOW_PARTS == 2,
-            IS_ADJOINT,
+            spectrum, bin_stride, k, n_fft, k < points, PARTS + WINDOW_PARTS == 2, IS_ADJOINT
         )
     else:
-        z = tangled_bins(
-            spec + 2 * start, bin_stride, tl.minimum(k, points), 0, points, untangling, IS_ADJOINT
+        z = preprocessed_bins(
+            spectrum, bin_stride, tl.minimum(k, points), 0, points, untangling, IS_ADJOINT
         )
     if chirp is not None:  # it is zero from `points` on
         z = times(z, load_number(chirp, k, 2, k < pitch))

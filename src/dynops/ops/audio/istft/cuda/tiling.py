@@ -1,19 +1,19 @@
 """The launches of an inverse STFT, and of the STFT's adjoint."""
 
-import math
 from dataclasses import replace
 from functools import partial
 
-from dynops.core.dtypes import Array, parts
+from dynops.core.dtypes import parts
 from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
-from dynops.ops.audio.framing.cuda.tiling import INT64
-from dynops.ops.audio.framing.cuda.windows import frame_window, window_parts
+from dynops.ops.audio.framing.cuda.tiling import INT64, Arguments, around_passes, gpu_tiling
+from dynops.ops.audio.framing.cuda.windows import frame_window
+from dynops.ops.audio.framing.settings import is_complex
 from dynops.ops.audio.istft import envelope
 from dynops.ops.audio.istft.cuda.fused import istft_fused
 from dynops.ops.audio.istft.cuda.staged import add_frames, gather_bins, window_frames
-from dynops.ops.audio.istft.settings import IstftSettings, Overlap, resolve, resolve_adjoint
+from dynops.ops.audio.istft.settings import IstftSettings, resolve
 from dynops.ops.fourier.cuda.passes import StagedPasses
 from dynops.ops.fourier.cuda.schedule import (
     CHOICES,
@@ -24,7 +24,6 @@ from dynops.ops.fourier.cuda.schedule import (
     tables_for,
 )
 from dynops.runtime.cuda.launch import (
-    Argument,
     GpuProperties,
     GpuTiling,
     GridLaunch,
@@ -38,14 +37,16 @@ from dynops.runtime.cuda.launch import (
 )
 
 BLOCK = 1024
+REGISTERS = CHOICES["registers"][0]  # for the adjoint, which is not tuned
 LONGEST_HOP = 1 << 23  # offsets within a tile have 32 bits
 RING_BYTES = 64 << 20  # of all programs; a hop far below the frame's length leaves room for fewer
 
 
 def _fused(
-    s: IstftSettings, schedule: RegisterSchedule, given: dict[str, Argument], grid: ThreadGrid
+    s: IstftSettings, schedule: RegisterSchedule, given: Arguments, grid: ThreadGrid
 ) -> list[GridLaunch]:
-    o, clips = s.overlap, math.prod(s.batch)
+    """The launch for frames that fit in registers, with each clip cut into segments."""
+    o, clips = s.overlap, s.clips
     frames = grid.frames
     ring, earlier = power_of_two(frames + o.depth - 1), o.depth - 1
     ring_size = ring * o.n_fft * (1 + s.return_complex)
@@ -72,47 +73,38 @@ def _fused(
     return [grid.launch(istft_fused, arguments)]
 
 
-def _staged(s: IstftSettings, given: dict[str, Argument], gpu: GpuProperties) -> list[GridLaunch]:
-    o, clips = s.overlap, math.prod(s.batch)
-    passes, steps = StagedPasses.of(o.n_fft, s.real, clips * o.frames, not s.is_complex), []
-    size = passes.frames * o.n_fft * (1 + s.return_complex)
-    given = given | passes.arguments | {"rows": Scratch("windowed frames", s.real, size)}
-    for first, count in passes.chunks():
-        middle, result = passes.launches(count, gpu)
-        own: dict[str, Argument] = given | {"first": first, "source": result}
-        steps += [
-            GridLaunch(gather_bins, count * ceil_div(passes.length, BLOCK), own),
-            *middle,
-            GridLaunch(window_frames, count * ceil_div(passes.points, BLOCK), own),
-        ]
-    return [*steps, GridLaunch(add_frames, clips * ceil_div(o.length, BLOCK), given)]
-
-
-def _check_window(overlap: Overlap, window: Array) -> None:
-    envelope.check(window, overlap)
-
-
-def _check_clips(s: IstftSettings, lengths: Array, window: Array | None = None) -> None:
-    envelope.check_clips(str(s.window) if window is None else window, s.overlap, lengths)
-
-
-def _overlapped(
-    operator: str, s: IstftSettings, out: Spec, gpu: GpuProperties, registers: int
-) -> GpuTiling:
+def _staged(s: IstftSettings, given: Arguments, gpu: GpuProperties) -> list[GridLaunch]:
+    """The launches for frames that go through the workspace."""
     o = s.overlap
-    check_limits(operator, o.n_fft, math.prod(s.batch) * max(o.frames, o.length // o.hop))
+    passes = StagedPasses.of(o.n_fft, s.real, s.clips * o.frames, not s.is_complex)
+    size = passes.frames * o.n_fft * (1 + s.return_complex)
+    given = given | {"rows": Scratch("windowed frames", s.real, size)}
+    launches = around_passes(passes, gather_bins, window_frames, passes.points, BLOCK, given, gpu)
+    return [*launches, GridLaunch(add_frames, s.clips * ceil_div(o.length, BLOCK), given)]
+
+
+def tile(
+    call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, *, registers: int = REGISTERS
+) -> GpuTiling:
+    s, (out,) = resolve(call), outputs
+    if s.is_adjoint and s.overlap.frames == 1:  # One frame has no use for its hop, however long.
+        s = replace(s, overlap=replace(s.overlap, hop=s.overlap.n_fft))
+    elif s.is_adjoint and s.overlap.hop > LONGEST_HOP:
+        raise InvalidValueError(
+            f"stft: on a GPU, a gradient needs a hop_length of at most {LONGEST_HOP}."
+        )
+    o, operator = s.overlap, "stft" if s.is_adjoint else "istft"
+    check_limits(operator, o.n_fft, s.clips * max(o.frames, o.length // o.hop))
     steps, lengths = list[Step](), None
     if s.lengths:
         lengths = Scratch("lengths", INT64, s.lengths.size)
         beside = "window" if isinstance(s.window, Spec) else None
-        steps.append(
-            ValueCheck("lengths", partial(_check_clips, s), lengths, (0, o.length), beside)
-        )
+        check = partial(envelope.check_clips, s)
+        steps.append(ValueCheck("lengths", check, lengths, (0, o.length), beside))
     elif isinstance(s.window, Spec) and not s.is_adjoint:
-        steps.append(ValueCheck("window", partial(_check_window, o)))
+        steps.append(ValueCheck("window", partial(envelope.check, o)))
     before, window = frame_window(s.window, o.win_length, o.n_fft, s.real)
-    scale = 1 / (math.sqrt(o.n_fft) if s.normalized else 1 if s.is_adjoint else o.n_fft)
-    given: dict[str, Argument] = {
+    given: Arguments = {
         "spec": address("spec", s.spectra),
         "lengths": lengths,
         "window": window,
@@ -123,29 +115,14 @@ def _overlapped(
         "out_clip_stride": batch_stride("out", out, 1),
         "out_time_stride": element_strides(out)[-1],
         **{name: getattr(o, name) for name in ("start", "length", "frames", "n_fft", "hop")},
-        "scale": scale / 2 if s.is_adjoint and not s.is_complex else scale,
+        "scale": 1 / s.gain,
         "PARTS": parts(out.dtype),
-        "WINDOW_PARTS": window_parts(s.window),
+        "WINDOW_PARTS": 1 + is_complex(s.window),
         "IS_ADJOINT": s.is_adjoint,
         "BLOCK": BLOCK,
     }
     if schedule := choose_schedule(o.n_fft, s.real, not s.is_complex):
-        fused = _fused(s, schedule, given, schedule.grid(gpu, registers))
-        return GpuTiling("fused", schedule.words, [*steps, *before, *fused])
-    steps += [*before, *_staged(s, given, gpu)]
-    return GpuTiling("passes", "a frame does not fit in registers", steps)
-
-
-def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, *, registers: int) -> GpuTiling:
-    return _overlapped("istft", resolve(call), outputs[0], gpu, registers)
-
-
-def tile_adjoint(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties) -> GpuTiling:
-    s = resolve_adjoint(call)
-    if s.overlap.frames == 1:
-        s = replace(s, overlap=replace(s.overlap, hop=s.overlap.n_fft))
-    elif s.overlap.hop > LONGEST_HOP:
-        raise InvalidValueError(
-            f"stft: on a GPU, a gradient needs a hop_length of at most {LONGEST_HOP}."
-        )
-    return _overlapped("stft", s, outputs[0], gpu, CHOICES["registers"][0])
+        launches = _fused(s, schedule, given, schedule.grid(gpu, registers))
+    else:
+        launches = _staged(s, given, gpu)
+    return gpu_tiling(schedule, [*steps, *before, *launches])

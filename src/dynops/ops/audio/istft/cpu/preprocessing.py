@@ -1,4 +1,9 @@
-"""From a frame's bins to the points whose forward FFT is the conjugate of its samples."""
+"""Turning a frame's bins into the points whose forward FFT is the conjugate of its samples.
+
+Complex frames need only conjugation. A real frame of even length takes the real FFT's
+pre-processing, into half as many points. One of odd length has its bins mirrored into a whole
+spectrum. Bins and points are rows of complex numbers, with their parts interleaved.
+"""
 
 import enum
 
@@ -8,31 +13,24 @@ from dynops.ops.fourier.cpu.complexes import load_scrambled, store_scrambled, un
 
 
 class SpectrumForm(enum.Enum):
-    TANGLED = enum.auto()  # real samples in pairs, from an FFT of half the length
+    """How a frame's samples come out of the FFT."""
+
+    PACKED = enum.auto()  # real samples in pairs, from an FFT of half the length
     MIRRORED = enum.auto()  # real samples as the real parts, for an odd length
     COMPLEX = enum.auto()
     COMPLEX_WINDOW = enum.auto()
 
     def __str__(self) -> str:
-        return "complex" if self.has_complex_window else self.name.lower()
-
-    @property
-    def is_tangled(self) -> bool:
-        return self is SpectrumForm.TANGLED
-
-    @property
-    def is_mirrored(self) -> bool:
-        return self is SpectrumForm.MIRRORED
-
-    @property
-    def has_complex_window(self) -> bool:
-        return self is SpectrumForm.COMPLEX_WINDOW
+        return "complex" if self is SpectrumForm.COMPLEX_WINDOW else self.name.lower()
 
 
-def tangle_entries(
+def preprocess_entries(
     vector: VectorType, row: Bytes, bins: Bytes, twiddles: Bytes, points: int, k: int
 ) -> None:
-    """On conjugated bins, untangling is its own inverse."""
+    """Pre-process a vector of bins from `k` up, with their mirror images from `points - k` down.
+
+    On conjugated bins, the real FFT's post-processing is its own inverse, so it serves here too.
+    """
     entry = 2 * vector.itemsize
     low, high = k * entry, (points - k - (vector.lanes - 1)) * entry
     rising, falling = untangle(
@@ -45,17 +43,22 @@ def tangle_entries(
 
 
 @inline
-def tangle(
+def preprocess(
     vector: VectorType, row: Bytes, bins: Bytes, twiddles: Bytes, points: int, ends: int
 ) -> None:
-    """`ends` multiplies the two bins that have no mirror image."""
+    """Turn a real frame's bins into `points` points, for an FFT of half the frame's length.
+
+    `ends` multiplies the two bins that have no mirror image.
+    """
     single, pairs = vector.with_lanes(1), points // 2 + 1
     if pairs > vector.lanes:
         for start in range(1, pairs, vector.lanes):
-            tangle_entries(vector, row, bins, twiddles, points, min(start, pairs - vector.lanes))
+            preprocess_entries(
+                vector, row, bins, twiddles, points, min(start, pairs - vector.lanes)
+            )
     else:
         for k in range(1, pairs):
-            tangle_entries(single, row, bins, twiddles, points, k)
+            preprocess_entries(single, row, bins, twiddles, points, k)
     # The first and the last bin of a real frame are real, whatever is stored.
     first, last = single.load(bins), single.load(bins + points * 2 * vector.itemsize)
     simd.store(row, (first + last) * ends)
@@ -64,6 +67,7 @@ def tangle(
 
 @inline
 def conjugate(vector: VectorType, row: Bytes, bins: Bytes, count: int) -> None:
+    """Store the conjugates of `count` bins."""
     pair, nbytes = vector.with_lanes(2), count * 2 * vector.itemsize
     whole = nbytes - nbytes % vector.nbytes
     for at in range(0, whole, vector.nbytes):
@@ -74,6 +78,10 @@ def conjugate(vector: VectorType, row: Bytes, bins: Bytes, count: int) -> None:
 
 @inline
 def mirror(vector: VectorType, row: Bytes, bins: Bytes, points: int, ends: int) -> None:
+    """Store the whole conjugated spectrum of a real frame of odd length.
+
+    `ends` multiplies bin 0.
+    """
     pair = vector.with_lanes(2)
     conjugate(vector, row, bins, points // 2 + 1)
     simd.store(row, vector.with_lanes(1).load(bins) * ends)
