@@ -29,7 +29,7 @@ def _design(call: Call) -> MelDesign:
     design = MelDesign.checked(call.operator, *values, may_pass_nyquist=bool(given["preset"]))
     rate, n_fft = design.sample_rate, design.n_fft
     if given["preset"] == "torchaudio" and n_fft > 1 and rate >= 2:
-        # It puts the last bin at rate // 2, which is not its place if the rate or n_fft is odd.
+        # torchaudio puts the last bin at rate // 2, which is wrong if the rate or n_fft is odd.
         return replace(design, sample_rate=rate // 2 * n_fft / (n_fft // 2))
     return design
 

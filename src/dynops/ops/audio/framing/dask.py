@@ -1,28 +1,46 @@
 """Running an operator on the frames of a Dask array."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import dask.array as da
-import numpy as np
 
 from dynops.bindings.dask import Inputs, blockwise
 from dynops.core.operator import OpDef
 from dynops.core.spec import Spec, ceil_div
-from dynops.ops.audio.framing.settings import StftSettings, unpadded_attributes
+from dynops.ops.audio.framing.settings import (
+    REFLECT_TWICE,
+    SYMMETRIC,
+    StftSettings,
+    unpadded_attributes,
+)
 
 
 def _padded(x: da.Array, s: StftSettings) -> da.Array:
-    """The signal with its padding, from the first frame's first sample on."""
+    """The signal with its padding, from the first frame's first sample on.
+
+    Each mode is written in slices, because Dask's query planner fails on an array of indices.
+    """
+    if s.pad_mode == REFLECT_TWICE:
+        for pad in (s.inner_pad, s.n_fft // 2):
+            once = replace(s, pad=pad, covered=s.n_fft - 2 * pad, pad_mode="reflect")
+            x = _padded(x, replace(once, signal=Spec(x.shape, x.dtype)))
+        return x
     before, after = max(s.pad, 0), max(s.pad_after, 0)
+    if not (before or after):
+        return x[..., -s.pad :]
     if s.pad_mode == "constant":
         batch, chunks = x.shape[:-1], (*x.chunks[:-1], -1)
         ends = [da.zeros((*batch, n), dtype=x.dtype, chunks=chunks) for n in (before, after)]
-    else:  # Padding the indices near each end of the signal tells which samples the padding copies.
-        near = min(s.length, before + after + 1)
-        indices = s.padded(np.unique(np.r_[:near, s.length - near : s.length]), before, after)
-        ends = [x[..., indices[:before]], x[..., indices[len(indices) - after :]]]
-    whole = da.concatenate([ends[0], x, ends[1]], -1) if before or after else x
-    return whole[..., before - s.pad :]
+    elif s.pad_mode == "circular":
+        ends = [x[..., s.length - before :], x[..., :after]]
+    elif s.pad_mode == SYMMETRIC:
+        ends = [x[..., :before][..., ::-1], x[..., s.length - after :][..., ::-1]]
+    elif s.pad_mode == "reflect":
+        ends = [x[..., 1 : before + 1][..., ::-1], x[..., s.length - 1 - after : -1][..., ::-1]]
+    else:
+        ends = [da.repeat(x[..., :1], before, -1), da.repeat(x[..., -1:], after, -1)]
+    return da.concatenate([ends[0], x, ends[1]], -1)[..., before - s.pad :]
 
 
 def chunked_by_frames(

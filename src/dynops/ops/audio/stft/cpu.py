@@ -29,7 +29,8 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> FrameTiling:
     schedule = choose_schedule(call.attributes["strategy"], s.n_fft, s.is_real, real, device, dense)
     epilogue = f"store {s.bins} bins of each frame" + (", by way of dense rows" * schedule.via_rows)
     tiling = frame_tiling(s, schedule, outputs[0], layout, schedule.frames_per_tile, [epilogue])
-    return replace(tiling, steps=tiling.steps + filling_steps(s, outputs[0], device))
+    filling = filling_steps(s, outputs[0], device)
+    return replace(tiling, steps=tiling.steps + filling) if filling else tiling
 
 
 def kernels(tiling: FrameTiling) -> list[Launch]:

@@ -48,7 +48,7 @@ def _shared_stages(tiling: FeatureTiling) -> Sequence[object]:
     transform = tiling.schedule, tiling.route, tiling.weighting, tiling.settings.bins
     recipe = f.power, f.epsilon, f.filters, f.log, f.floor, f.offset, f.is_energy_first
     used = (r.name for r in tiling.regions if r.per_thread or r.name == "filter bank")
-    key = transform, recipe, *(int(tiling.offset(name)) for name in used)
+    key = transform, recipe, *map(int, map(tiling.workspace.offset, used))
     stages = STAGE_LISTS.find(key, lambda: pack_list(_levels(tiling) + _filters(tiling)))
     return stages.referents[:-1]  # without the null that ends the list
 

@@ -54,8 +54,8 @@ def shared_spectrum_stages(
     tiling: WindowedTiling, weighting: Weighting, layout: BinLayout, onesided: bool
 ) -> Packed:
     """`spectrum_stages` as a packed list, which all shapes with the same frames share."""
-    schedule, offset, how = tiling.schedule, tiling.workspace.offset, (weighting, layout, onesided)
-    key = schedule, how, *(offset(region.name) for region in schedule.regions)
+    schedule, offset, how = tiling.schedule, tiling.offset, (weighting, layout, onesided)
+    key = schedule, how, *(region.nbytes for region in tiling.regions if region.per_thread)
     return STAGE_LISTS.find(key, lambda: pack_list(spectrum_stages(schedule, offset, *how)))
 
 

@@ -22,7 +22,7 @@ from dynops.runtime.cpu.tiling import CpuTiling, Step
 SCRATCH_BUDGET, SCRATCH_BUDGET_N_FFT = 12 << 20, 8192
 TILE_OVERHEAD_NANOSECONDS = 30
 FILLED_BYTES_PER_NANOSECOND = 20
-OPTIONAL_REGIONS = {"boosted window", "clips", "lengths", "levels by frame"}
+OPTIONAL_FIELDS = {"boosted_window", "clips", "lengths", "levels_by_frame"}  # of type `Offset`
 # The indices of the output and of `lengths` among each operator's operands.
 OPERANDS = {
     "stft": (3, 2),
@@ -52,9 +52,10 @@ class WindowedTiling(CpuTiling):
 
     def pack(self, record: RecordClass, /, **values: object) -> Packed:
         """Fill a kernel's record. An optional region that this call lacks has the offset ABSENT."""
-        unused = OPTIONAL_REGIONS - {region.name for region in self.regions}
-        absent = (name for name in offset_fields(record) if name.replace("_", " ") in unused)
-        return super().pack(record, **dict.fromkeys(absent, ABSENT), **values)
+        for field in OPTIONAL_FIELDS.intersection(offset_fields(record)):
+            if field.replace("_", " ") not in [region.name for region in self.regions]:
+                values[field] = ABSENT
+        return super().pack(record, **values)
 
 
 @dataclass(frozen=True)
