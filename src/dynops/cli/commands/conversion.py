@@ -19,9 +19,9 @@ from dynops.cli.io.sound import mixed_down, open_recording, resampled
 from dynops.cli.io.targets import Contents, Output, Rules, Source
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError
-from dynops.ops.audio.spectrogram.features import LOG_FACTORS, Features
-from dynops.ops.audio.spectrogram.filters import MelDesign, corners
-from dynops.ops.audio.spectrogram.presets import WHISPER_RATE
+from dynops.ops.audio.features.filters import MelDesign, corners
+from dynops.ops.audio.features.pipeline import LOG_FACTORS, Features
+from dynops.ops.audio.features.presets import WHISPER_RATE
 
 
 class Preparation(NamedTuple):
@@ -114,7 +114,7 @@ def _adopted(how: Preparation, recipe: Recipe, source: Path, outputs: list[Outpu
             output.contents = _contents(analysis, frames, count, recording.rate, original.rate)
             return output.adopt()
 
-        count = int(s.frames_of(np.array(recording.claimed)))
+        count = int(s.count_frames(np.array(recording.claimed)))
         if rest := [each for each in outputs if not adopt(each, count - recipe.is_whisper)]:
             count = sum(block.shape[-1] for block in analysis.blocks())
             rest = [each for each in rest if not adopt(each, count)]

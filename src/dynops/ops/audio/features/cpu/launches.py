@@ -1,0 +1,172 @@
+"""The launches of a feature operator: the framing's, with the stages and passes that follow."""
+
+import math
+from collections.abc import Sequence
+
+from dynops.compiler import Packed, pack_list
+from dynops.core.spec import Spec
+from dynops.ops.audio.features.cpu import clamping, epilogue, normalising
+from dynops.ops.audio.features.cpu.filterbank import OwnFilters, designed_bank, make_bank
+from dynops.ops.audio.features.cpu.preparing import preparing_stages
+from dynops.ops.audio.features.cpu.tiling import FeatureTiling
+from dynops.ops.audio.features.pipeline import LOG_FACTORS, Normalisation
+from dynops.ops.audio.framing.cpu.launches import (
+    STAGE_LISTS,
+    STAGES_OF,
+    filling_launches,
+    framing_launches,
+    pack_batch,
+    spectrum_stages,
+)
+from dynops.ops.audio.framing.cpu.tiling import Results
+from dynops.ops.fourier.cpu.complexes import InLanes, Level
+from dynops.ops.fourier.cpu.stages import BinLayout
+from dynops.runtime.cpu.steps import Launch
+
+
+def kernels(tiling: FeatureTiling) -> list[Launch]:
+    f, output = tiling.features, tiling.results
+    results, last_stages = output, _cepstra(tiling) + _emit(tiling, output)
+    stages = last_stages
+    if tiling.waiting:  # The log-mels go to the workspace, and `last_stages` run after the clamp.
+        layout = BinLayout(tiling.waiting.dtype.itemsize, 0, parts=1)
+        results = Results(tiling.waiting, layout, output.operand + 1, tiling.offset("log-mels"))
+        stages = _emit(tiling, results, "filtered")
+    all_stages = pack_list([*preparing_stages(tiling), *_shared_stages(tiling), *stages])
+    launches = framing_launches(tiling, all_stages, results)
+    if isinstance(f.filters, Spec):
+        launches.insert(1, _own_filters(tiling, f.filters))
+    launches += [] if f.dynamic_range is None else _clamp(tiling, results)
+    launches += [_second_pass(tiling, results, last_stages)] if tiling.waiting else []
+    launches += filling_launches(tiling, f.pad_value)
+    return launches + ([_normalise(tiling, f.normalisation)] if f.normalisation else [])
+
+
+def _shared_stages(tiling: FeatureTiling) -> Sequence[object]:
+    """The stages from samples to filtered rows, which all shapes with this pipeline share."""
+    f = tiling.features
+    transform = tiling.schedule, tiling.route, tiling.weighting, tiling.settings.bins
+    recipe = f.power, f.epsilon, f.filters, f.log, f.floor, f.offset, f.is_energy_first
+    used = (r.name for r in tiling.regions if r.per_thread or r.name == "filter bank")
+    key = transform, recipe, *map(int, map(tiling.workspace.offset, used))
+    stages = STAGE_LISTS.find(key, lambda: pack_list(_levels(tiling) + _filters(tiling)))
+    return stages.referents[:-1]  # without the null that ends the list
+
+
+def _levels(tiling: FeatureTiling) -> list[Packed]:
+    """The stages from samples to levels."""
+    s, schedule, route, offset = tiling.settings, tiling.schedule, tiling.route, tiling.offset
+    vector, weighting = schedule.vector, tiling.weighting
+    power = 2.0 if tiling.features.epsilon else tiling.features.power  # the roots come later
+    if route.from_lanes:
+        in_lanes = InLanes(offset("levels"), power)
+        return STAGES_OF[type(schedule)](schedule, offset, weighting, in_lanes)
+    dense = BinLayout(schedule.entry_bytes, vector.itemsize)
+    rows = {"row_pitch": route.row_pitch, "bins": s.bins}
+    by_rows = tiling.pack(
+        epilogue.LevelsByRows,
+        routine=epilogue.levels_by_rows.compile(vector=vector, level=Level.for_power(power)),
+        stages=spectrum_stages(schedule, offset, weighting, dense, s.onesided),
+        group=route.group,
+        spectrum_pitch=route.spectrum_pitch,
+        power=power,
+        **rows,
+    )
+    if not route.by_columns:
+        return [by_rows]
+    transpose = epilogue.rows_to_columns.compile(vector=vector)
+    return [by_rows, tiling.pack(epilogue.Transpose, routine=transpose, **rows)]
+
+
+def _filters(tiling: FeatureTiling) -> list[Packed]:
+    """The stages from levels to filtered rows, if there are filters."""
+    f, vector, offset = tiling.features, tiling.schedule.vector, tiling.offset
+    if not f.filters:
+        return []
+    factor = LOG_FACTORS[f.log]
+    apply = tiling.pack(
+        epilogue.Filter,
+        routine=epilogue.apply_filters.compile(vector=vector),
+        bank=None if isinstance(f.filters, Spec) else designed_bank(f.filters, vector.dtype),
+        own_bank=offset("filter bank") - offset("window") if isinstance(f.filters, Spec) else 0,
+        filters=f.mels,
+        columns=offset("levels"),
+        results=offset("filtered") + f.is_energy_first * vector.nbytes,
+        offset=f.offset,
+        floor=f.floor,
+        log_factor=factor,
+        floor_result=factor * math.log(f.floor) if f.floor else -math.inf,
+    )
+    if not f.epsilon:
+        return [apply]
+    roots = epilogue.take_roots.compile(vector=vector)
+    return [tiling.pack(epilogue.Roots, routine=roots, bins=f.stft.bins, epsilon=f.epsilon), apply]
+
+
+def _cepstra(tiling: FeatureTiling) -> list[Packed]:
+    """The stage of any cosine transform, which is one more bank of filters with no logarithm."""
+    if not (cepstra := tiling.features.cepstra):
+        return []
+    apply = tiling.pack(
+        epilogue.Filter,
+        routine=epilogue.apply_filters.compile(vector=tiling.schedule.vector),
+        bank=designed_bank(cepstra, tiling.settings.real),
+        filters=cepstra.n_mfcc,
+        columns=tiling.offset("filtered"),
+        results=tiling.offset("cepstra"),
+        **dict.fromkeys(("own_bank", "offset", "floor", "log_factor", "floor_result"), 0),
+    )
+    return [apply]
+
+
+def _emit(tiling: FeatureTiling, results: Results, region: str = "") -> list[Packed]:
+    """The stage that stores the columns in `region`, by default the pipeline's last ones."""
+    if not tiling.route.by_columns:
+        return []
+    f, emit = tiling.features, epilogue.emit_columns.compile(vector=tiling.schedule.vector)
+    region = region or ("cepstra" if f.cepstra else "filtered" if f.filters else "levels")
+    rows = {"count": results.spec.shape[-2], "stride": results.layout.stride}
+    return [tiling.pack(epilogue.Emit, routine=emit, columns=tiling.offset(region), **rows)]
+
+
+def _own_filters(tiling: FeatureTiling, filters: Spec) -> Launch:
+    arguments = tiling.pack(
+        OwnFilters,
+        rows=filters.shape[0],
+        bins=filters.shape[1],
+        row_stride=filters.strides[0],
+        bin_stride=filters.strides[1],
+        workspace=tiling.output_operand + 1,
+    )
+    single = tiling.schedule.vector.with_lanes(1)
+    return Launch(make_bank.compile(single=single, stored=filters.dtype), arguments)
+
+
+def _clamp(tiling: FeatureTiling, results: Results) -> list[Launch]:
+    f, batch = tiling.features, pack_batch(tiling, results)
+    shift, scale = f.rescaling
+    arguments = tiling.pack(
+        clamping.Clamp, batch=batch, dynamic_range=f.dynamic_range, shift=shift, scale=scale
+    )
+    passes = clamping.find_peaks, clamping.clamp
+    return [Launch(each.compile(vector=tiling.schedule.vector), arguments) for each in passes]
+
+
+def _second_pass(tiling: FeatureTiling, waiting: Results, stages: list[Packed]) -> Launch:
+    arguments = tiling.pack(
+        epilogue.SecondPass,
+        waiting=pack_batch(tiling, waiting),
+        results=pack_batch(tiling, tiling.results),
+        shares=tiling.shares,
+        stages=stages,
+    )
+    return Launch(epilogue.second_pass.compile(vector=tiling.schedule.vector), arguments)
+
+
+def _normalise(tiling: FeatureTiling, how: Normalisation) -> Launch:
+    vector, options = tiling.schedule.vector, {name: int(x) for name, x in how._asdict().items()}
+    arguments = tiling.pack(
+        normalising.Normalise, batch=pack_batch(tiling, tiling.results), **options
+    )
+    half = vector.with_lanes(vector.lanes // 2)  # as float64, float32 lanes fill a whole vector
+    return Launch(normalising.normalise.compile(vector=half), arguments)
