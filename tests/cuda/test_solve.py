@@ -3,7 +3,7 @@ import pytest
 
 import dynops
 from tests.cuda.support import check, on_gpu, run
-from tests.ops.linalg.solve.support import adjoint, conditioned, residual
+from tests.ops.linalg.support import adjoint, conditioned, residual
 from tests.support import assert_same_bits, random
 
 

@@ -1,8 +1,3 @@
-"""The Cholesky factors of a Dask array: only its batch axes are cut."""
+"""`cholesky` on Dask arrays."""
 
-from functools import partial
-
-from dynops.ops.linalg.solve.dask import chunked
-from dynops.ops.linalg.solve.failure import NOT_DEFINITE
-
-CHOLESKY = partial(chunked, NOT_DEFINITE)
+from dynops.ops.linalg.batch.dask import CHOLESKY as CHOLESKY

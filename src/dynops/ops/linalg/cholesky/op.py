@@ -8,13 +8,18 @@ from functools import partial
 import numpy as np
 
 from dynops.bindings.functions import one_call
-from dynops.core.dtypes import Array, parts
-from dynops.core.errors import InvalidTypeError, InvalidValueError
-from dynops.core.operator import Case, OpDef, Refusal, Samples
+from dynops.core.dtypes import Array
+from dynops.core.operator import OpDef, Samples
 from dynops.core.prototype import Call, Operand
-from dynops.core.spec import Spec
-from dynops.ops.linalg.logdet.op import RESULTS, Matrices, near_identity
-from dynops.ops.linalg.solve.settings import inverse_spec
+from dynops.ops.linalg.batch.operands import (
+    RESULTS,
+    Matrices,
+    cubic_flops,
+    matrix_case,
+    matrix_refusals,
+    near_identity,
+)
+from dynops.ops.linalg.batch.settings import square_result
 from dynops.runtime.arrays import ArrayLike, ArrayT
 
 
@@ -37,12 +42,7 @@ def cholesky(
     """
 
 
-def flops(call: Call) -> int:
-    a = call.inputs["a"]
-    return parts(a.dtype) ** 2 * a.size * a.shape[-1] // 3
-
-
-def textbook(a: Array) -> Array:
+def textbook_cholesky(a: Array) -> Array:
     """In the precision of the input. NumPy's own works in float64."""
     w = a.astype(np.result_type(a, "f4"))
     with np.errstate(all="ignore"):
@@ -52,7 +52,7 @@ def textbook(a: Array) -> Array:
     return np.tril(w)
 
 
-def factored(
+def reference(
     method: Callable[[Array], Array], call: Call, inputs: Mapping[str, Array]
 ) -> tuple[Array, ...]:
     axes = (-1, -2) if call.attributes["upper"] else (-1, -1)
@@ -64,32 +64,24 @@ def positive_definite(uniform: Array) -> Array:
     return np.asarray(root @ root.swapaxes(-1, -2).conj())
 
 
-def _case(*shape: int, dtype: str = "float32", **attributes: bool) -> Case:
-    return Case((Spec(shape, dtype),), attributes)
-
-
 def samples() -> Samples:
     cases = (
-        _case(3, 70, 3, 3),  # lanes
-        _case(37, 11, 11, dtype="complex128", upper=True),
-        _case(5, 0, 0),
-        _case(7, 61, 61, upper=True),  # panels
-        _case(301, 301, dtype="float64"),
+        matrix_case(3, 70, 3, 3),  # lanes
+        matrix_case(37, 11, 11, dtype="complex128", upper=True),
+        matrix_case(5, 0, 0),
+        matrix_case(7, 61, 61, upper=True),  # panels
+        matrix_case(301, 301, dtype="float64"),
     )
-    refusals = (
-        Refusal(_case(2, 2, dtype="U1"), InvalidTypeError, "a has dtype <U1"),
-        Refusal(_case(2, 3), InvalidValueError, "must be equally long"),
-    )
-    return Samples(cases, refusals, (_case(10_000, 16, 16),))
+    return Samples(cases, matrix_refusals(), (matrix_case(10_000, 16, 16),))
 
 
 CHOLESKY = OpDef.built_in(
     cholesky,
     Operand(RESULTS),
-    infer=lambda call: (inverse_spec("cholesky", call),),
-    reference=partial(factored, np.linalg.cholesky),
-    baseline=partial(factored, textbook),
-    flops=flops,
+    infer=lambda call: (square_result(call),),
+    reference=partial(reference, np.linalg.cholesky),
+    baseline=partial(reference, textbook_cholesky),
+    flops=partial(cubic_flops, 1),
     make_samples=samples,
     generators={"a": positive_definite},
 )

@@ -6,7 +6,7 @@ from torch import Tensor
 from dynops.bindings.torch.binding import Backward, Gradients
 from dynops.bindings.torch.tangents import Forward, Tangents
 from dynops.core.operator import Derivative
-from dynops.ops.linalg.solve.op import solve_triangular
+from dynops.ops.linalg.solve_triangular.op import solve_triangular
 from dynops.ops.matmul.op import matmul
 
 

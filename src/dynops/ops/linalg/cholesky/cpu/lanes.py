@@ -2,30 +2,26 @@
 
 import math
 
-from dynops.compiler import Bytes, Pointer, Value, inline, kernel, maths, pack_record, simd
-from dynops.ops.linalg.cholesky.cpu.tiling import CholeskyTiling
-from dynops.ops.linalg.logdet.cpu.copying import Runs, write, writer
-from dynops.ops.linalg.logdet.cpu.field import Field, Numbers
-from dynops.ops.linalg.logdet.cpu.lanes import (
+from dynops.compiler import Bytes, Pointer, Value, inline, kernel, maths, simd
+from dynops.ops.linalg.batch.cpu.bundles import (
     Bundles,
-    Lines,
-    bundle_fields,
     bundle_places,
+    bundle_reader,
     bundle_sides,
     group,
     group_size,
     lane_stride,
-    load_all,
     read_bundle,
-    store_all,
 )
-from dynops.ops.linalg.solve.cpu.failures import failure_offset, note_failure
+from dynops.ops.linalg.batch.cpu.copying import Copier, Runs, copy, pack_runs
+from dynops.ops.linalg.batch.cpu.failures import note_failure
+from dynops.ops.linalg.batch.cpu.field import Field, Lines, Numbers
+from dynops.ops.linalg.cholesky.cpu.tiling import CholeskyTiling
 from dynops.runtime.cpu.steps import Launch
 
 
-class Factorings(Bundles):
+class CholeskyBundles(Bundles):
     writer: Runs
-    failure: int
 
 
 def root_of(square: Value) -> Value:
@@ -40,9 +36,9 @@ def over(numbers: Numbers, root: Value) -> Numbers:
 @inline
 def reduced(field: Field, rows: Lines, pivot_row: Bytes, end: int) -> Numbers:
     """The rows' entries at offset `end`, less the products of all before them."""
-    totals = load_all(field, rows, end)
+    totals = field.load_all(rows, end)
     for at in range(0, end, field.nbytes):
-        left, rights = field.load(pivot_row + at), load_all(field, rows, at)
+        left, rights = field.load(pivot_row + at), field.load_all(rows, at)
         totals = field.minus_products(totals, left, rights, conjugates_left=True)
     return totals
 
@@ -68,10 +64,10 @@ def factor(field: Field, bundle: Bytes, n: int) -> Value:
         grouped = n - (n - k - 1) % size
         for row in range(k + 1, grouped, size):
             rows = group(field, bundle + row * pitch, pitch)
-            store_all(field, rows, at, over(reduced(field, rows, pivot_row, at), root))
+            field.store_all(rows, at, over(reduced(field, rows, pivot_row, at), root))
         for row in range(grouped, n):
             alone = (bundle + row * pitch,)
-            store_all(field, alone, at, over(reduced(field, alone, pivot_row, at), root))
+            field.store_all(alone, at, over(reduced(field, alone, pivot_row, at), root))
         for right in range(at + field.nbytes, pitch, field.nbytes):
             field.store(pivot_row + right, field.constant(0))
     return root
@@ -79,7 +75,13 @@ def factor(field: Field, bundle: Bytes, n: int) -> Value:
 
 @kernel
 def factor_bundles(
-    g: Factorings, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, field: Field
+    g: CholeskyBundles,
+    operands: Pointer[Bytes],
+    first: int,
+    stop: int,
+    scratch: Bytes,
+    *,
+    field: Field,
 ) -> None:
     bundle = scratch + g.bundle
     for start in range(first * field.lanes, stop * field.lanes, field.lanes):
@@ -91,16 +93,12 @@ def factor_bundles(
             field.store(bundle + at, field.select(root != root, field.not_a_number(), number))
         for lane in range(min(field.lanes, g.count - start) if failed else 0):
             if failed >> lane & 1:
-                note_failure(g, operands, g.failure, start + lane)
-        write(g.writer, bundle_places(g, field, g.writer, operands, 2, start), bundle)
+                note_failure(g, operands, start + lane)
+        copy(g.writer, field, bundle_places(g, field, g.writer, operands, 2, start), bundle)
 
 
 def launch(t: CholeskyTiling) -> Launch:
-    (p, out_strides, failure), field = t.settings, t.field
-    arguments = pack_record(
-        Factorings,
-        **bundle_fields(p, field, t),
-        writer=writer(field, p.real, *bundle_sides(field, p.n, *out_strides), lane_stride(p, 2)),
-        failure=failure_offset(t, failure),
-    )
-    return Launch(factor_bundles.compile(field=field), arguments)
+    sides = bundle_sides(t.field, t.a.n, *t.out_strides)
+    writer = pack_runs(Copier(t.field, t.a.computed, writes=True), *sides, lane_stride(t.a, 2))
+    routine = factor_bundles.compile(field=t.field)
+    return t.launch(routine, CholeskyBundles, reader=bundle_reader(t), writer=writer)

@@ -1,27 +1,16 @@
 """Matrices that stay in registers, laid out as for `solve`. Both triangles are kept up to date."""
 
-import math
-
 import triton
 import triton.language as tl
 
-from dynops.core.dtypes import parts
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec, ceil_div
+from dynops.core.spec import Spec
+from dynops.ops.linalg.batch.cuda.resident import COLUMN, ROW, offsets, own_items, picked
+from dynops.ops.linalg.batch.cuda.tiling import LARGEST_N, Walked, check_order, tile_resident
 from dynops.ops.linalg.cholesky.settings import resolve
-from dynops.ops.linalg.logdet.cuda.determinant import minus_product
-from dynops.ops.linalg.logdet.cuda.tiling import check_order
-from dynops.ops.linalg.solve.cuda.resident import COLUMN, ROW, divided, offsets, own_items, picked
-from dynops.ops.linalg.solve.cuda.tiling import (
-    LARGEST_N,
-    REGISTERS,
-    Residence,
-    Walked,
-    reported,
-    walks,
-)
-from dynops.runtime.cuda.launch import GpuProperties, GpuTiling, GridLaunch
-from dynops.runtime.cuda.sizes import opaque, revealed
+from dynops.ops.linalg.lu.cuda.pivoting import divided, minus_product
+from dynops.runtime.cuda.launch import GpuProperties, GpuTiling
+from dynops.runtime.cuda.sizes import revealed
 from dynops.runtime.cuda.tuples import conjugate, converted, load_number, select, store_number
 
 
@@ -60,16 +49,10 @@ def cholesky_resident(
 
 
 def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties) -> GpuTiling:
-    check_order("cholesky", a := call.inputs["a"], LARGEST_N)
-    (p, (out_row, out_column), failure), (out,) = resolve(call, outputs[0]), outputs
-    r, launches = Residence.of(p.n, gpu), []
+    check_order(call, LARGEST_N)
+    p, out_strides = resolve(call, outputs)
     arrays = [
-        Walked("a", "a", a.dtype, 0, (p.row_stride, p.column_stride)),
-        Walked("out", "out", out.dtype, 2, (out_row, out_column)),
+        Walked("a", call.inputs["a"].dtype, 0, (p.row_stride, p.column_stride)),
+        Walked("out", outputs[0].dtype, 2, out_strides),
     ]
-    for lengths, own in walks(p, arrays):
-        own |= {"n": p.n, "shape": opaque(lengths), "PARTS": parts(a.dtype)}
-        own |= {"SIDE": r.side, "MATRICES": r.matrices}
-        programs = ceil_div(math.prod(lengths), r.matrices)
-        launches.append(GridLaunch(cholesky_resident, programs, own, r.warps, registers=REGISTERS))
-    return reported(p, launches, failure)
+    return tile_resident(cholesky_resident, p, arrays, {"PARTS": p.parts}, gpu)

@@ -1,0 +1,1 @@
+"""A batch of square matrices, as every operator of the family sees it."""

@@ -1,0 +1,190 @@
+"""Real or complex arithmetic behind one interface, so that each algorithm is written once."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from dynops.compiler import Bytes, Value, simd
+from dynops.compiler.maths import FloatLayout, layout_of, power_of_two
+from dynops.compiler.simd import VectorType, fma
+from dynops.core.dtypes import DType
+from dynops.ops.linalg.batch.settings import Stored
+
+Number = tuple[Value, ...]  # the real part, then the imaginary part if there is one
+Numbers = tuple[Number, ...]
+Lines = tuple[Bytes, ...]  # the addresses of rows or columns that are worked on together
+
+
+@dataclass(frozen=True)
+class Field:
+    """In a buffer, a vector of real parts is followed by the vector of their imaginary parts."""
+
+    vector: VectorType
+    parts: int
+    gap: int  # bytes from a real part to its imaginary part
+    registers: int = 1  # that a vector fills
+
+    @classmethod
+    def of(cls, real: DType, lanes: int, parts: int, registers: int = 1) -> Field:
+        vector = VectorType(real, registers * lanes)
+        return cls(vector, parts, vector.nbytes, registers)
+
+    def __repr__(self) -> str:
+        return f"{'complex ' * (self.parts - 1)}{self.vector}"
+
+    @property
+    def lanes(self) -> int:
+        return self.vector.lanes
+
+    @property
+    def nbytes(self) -> int:
+        return self.parts * self.gap
+
+    @property
+    def single(self) -> Field:
+        """One number at a time, in the same buffers."""
+        return Field(self.vector.with_lanes(1), self.parts, self.gap)
+
+    @property
+    def real(self) -> Field:
+        """Real numbers, in the same vectors."""
+        return Field(self.vector, 1, self.gap, self.registers)
+
+    @property
+    def layout(self) -> FloatLayout:
+        return layout_of(self.vector.dtype)
+
+    @property
+    def infinity(self) -> int:
+        """As a magnitude."""
+        return self.layout.infinity
+
+    @property
+    def integers(self) -> VectorType:
+        return VectorType(self.layout.integer, self.lanes)
+
+    def offset(self, index: int) -> int:
+        """Of one number in a run of vectors."""
+        lanes = self.gap // self.vector.itemsize
+        vectors = (index & -lanes) * (self.parts - 1)
+        return (index + vectors) * self.vector.itemsize
+
+    def at(self, run: Bytes, index: int) -> Bytes:
+        return run + self.offset(index)
+
+    def constant(self, real: float) -> Number:
+        return tuple(self.vector.splat(part) for part in (real, 0)[: self.parts])
+
+    def not_a_number(self) -> Number:
+        return (self.vector.splat(math.nan),) * self.parts
+
+    def load(self, address: Bytes) -> Number:
+        return tuple(self.vector.load(address + part * self.gap) for part in range(self.parts))
+
+    def broadcast(self, address: Bytes) -> Number:
+        return tuple(self.vector.broadcast(address + part * self.gap) for part in range(self.parts))
+
+    def spread(self, single: Number) -> Number:
+        return tuple(simd.take(part, 0, self.lanes) for part in single)
+
+    def store(self, address: Bytes, number: Number) -> None:
+        for index, part in enumerate(number):
+            simd.store(address + index * self.gap, part)
+
+    def load_spaced(self, start: Bytes, pitch: int, count: int) -> Numbers:
+        return tuple(self.load(start + index * pitch) for index in range(count))
+
+    def store_spaced(self, start: Bytes, pitch: int, numbers: Numbers) -> None:
+        for index, number in enumerate(numbers):
+            self.store(start + index * pitch, number)
+
+    def load_all(self, lines: Lines, offset: int = 0) -> Numbers:
+        return tuple(self.load(line + offset) for line in lines)
+
+    def store_all(self, lines: Lines, offset: int, numbers: Numbers) -> None:
+        for line, number in zip(lines, numbers, strict=True):
+            self.store(line + offset, number)
+
+    def read(self, address: Bytes, stored: Stored) -> Number:
+        """Adjacent entries of a caller's array."""
+        flat = self.vector.with_lanes(stored.parts * self.lanes).load_from(address, stored.dtype)
+        return simd.deinterleave(flat) if stored.parts == 2 else self.widened(flat)
+
+    def widened(self, real: Value) -> Number:
+        return (real, self.vector.splat(0))[: self.parts]
+
+    def write(self, address: Bytes, number: Number, stored: DType) -> None:
+        """The inverse of `read`."""
+        simd.store_as(address, simd.interleave(*number) if self.parts == 2 else number[0], stored)
+
+    def magnitude(self, number: Number) -> Any:
+        """The bits of the largest part. As integers they order like sizes, with NaN on top."""
+        sizes = (abs(part).view(self.layout.integer) for part in number)
+        return functools.reduce(simd.maximum, sizes)
+
+    def exponent(self, magnitude: Any) -> Any:
+        """Limited to those whose power of two, and its reciprocal, are normal numbers."""
+        _, fraction_bits, bias = self.layout
+        return simd.clip((magnitude >> fraction_bits) - bias, 1 - bias, bias - 1)
+
+    def power(self, exponent: Any) -> Value:
+        return power_of_two(exponent)
+
+    def shifted(self, number: Number, exponent: Value) -> Number:
+        """Times 2^exponent, in two steps: that power itself may be out of range."""
+        least, most = 1 - self.layout.bias, self.layout.bias
+        half = simd.clip(exponent >> 1, least, most)
+        rest = simd.clip(exponent - half, least, most)
+        return self.scaled(self.scaled(number, self.power(half)), self.power(rest))
+
+    def scaled(self, number: Number, factor: Value) -> Number:
+        return tuple(part * factor for part in number)
+
+    def select(self, mask: Value, if_true: Number, if_false: Number) -> Number:
+        return tuple(simd.select(mask, *pair) for pair in zip(if_true, if_false, strict=True))
+
+    def amend(self, mask: Value, new: Number, old: Number) -> Number:
+        return tuple(simd.amend(mask, *pair) for pair in zip(new, old, strict=True))
+
+    def quotient(self, x: Number, y: Number) -> Number:
+        """Exactly 1 where the two are equal. A product with 1/y would not be."""
+        if self.parts == 1:
+            return (x[0] / y[0],)
+        unit = self.scaled(y, self.power(-self.exponent(self.magnitude(y))) * 0.125)
+        norm = dot(y, unit)  # about |y|, whose square might be out of range
+        return dot(x, unit) / norm, (x[1] * unit[0] - x[0] * unit[1]) / norm
+
+    def minus_product(
+        self, x: Number, left: Number, right: Number, conjugates_left: bool = False
+    ) -> Number:
+        """Only `right` is negated: LLVM would do that to a broadcast before it, in a register."""
+        first = tuple(fma(left[0], -part, total) for part, total in zip(right, x, strict=True))
+        if self.parts == 1:
+            return first
+        turned = (-right[1], right[0]) if conjugates_left else (right[1], -right[0])
+        return fma(left[1], turned[0], first[0]), fma(left[1], turned[1], first[1])
+
+    def minus_products(
+        self, totals: Numbers, left: Number, rights: Numbers, conjugates_left: bool = False
+    ) -> Numbers:
+        pairs = zip(totals, rights, strict=True)
+        return tuple(self.minus_product(x, left, right, conjugates_left) for x, right in pairs)
+
+    def quotients(self, numbers: Numbers, divisor: Number) -> Numbers:
+        return tuple(self.quotient(number, divisor) for number in numbers)
+
+
+def negated(x: Number) -> Number:
+    return tuple(-part for part in x)
+
+
+def conjugate(x: Number) -> Number:
+    return x[0], *(-part for part in x[1:])
+
+
+def dot(x: Number, y: Number) -> Value:
+    """The real part of x times the conjugate of y."""
+    return fma(x[0], y[0], x[1] * y[1])

@@ -1,0 +1,55 @@
+"""x"""
+
+from dynops.compiler import Bytes, Pointer, inline, kernel, simd
+from dynops.compiler.pointers import local_bytes
+from dynops.compiler.system import call
+from dynops.ops.linalg.batch.cpu.bundles import read_bundle
+from dynops.ops.linalg.batch.cpu.field import Field
+from dynops.ops.linalg.batch.cpu.items import find_item
+from dynops.ops.linalg.det.cpu.results import SLOGDET, outcome_of, write_results
+from dynops.ops.linalg.lu.cpu.lanes import LuBundles, factor_bundle
+
+
+class BundleDeterminants(LuBundles):
+    operator: int
+    rook_fallback: int
+    results_are_dense: int
+
+
+@inline
+def copy_result(field: Field, parts: int, staged: Bytes, lane: int, target: Bytes) -> None:
+    one = field.single.vector
+    for part in range(parts):
+        value = one.load(staged + (lane * parts + part) * one.itemsize)
+        simd.store(target + part * one.itemsize, value)
+
+
+@kernel
+def bundle_determinants(
+    g: BundleDeterminants,
+    operands: Pointer[Bytes],
+    first: int,
+    stop: int,
+    scratch: Bytes,
+    *,
+    field: Field,
+) -> None:
+    bundle, staging, real = scratch + g.bundle, local_bytes(2 * field.nbytes), field.vector.dtype
+    for number in range(first, stop):
+        start = number * field.lanes
+        count = min(field.lanes, g.count - start)
+        matrix, signs, logs = find_item(g, operands, start)
+        read_bundle(g, field, operands, start, bundle)
+        whole, risks = factor_bundle(g, field, scratch, matrix + g.bundle_stride, None)
+
+        is_direct = g.results_are_dense and count == field.lanes
+        if not is_direct:
+            signs, logs = staging, staging + field.nbytes
+        write_results(g.operator, field, real, outcome_of(field, whole), signs, logs)
+        for lane in range(0 if is_direct and not risks else count):
+            if risks >> lane & 1:
+                call(g.rook_fallback, g, operands, start + lane, g.operator, bundle, 1)
+            elif not is_direct:
+                _, sign_place, log_place = find_item(g, operands, start + lane)
+                copy_result(field, field.parts, signs, lane, sign_place)
+                copy_result(field, 1 if g.operator == SLOGDET else 0, logs, lane, log_place)

@@ -1,0 +1,20 @@
+"""Determinants of a Dask array: only its batch axes are cut."""
+
+from collections.abc import Sequence
+
+from dynops.bindings.dask import Inputs, Labelled, blockwise
+from dynops.core.operator import OpDef
+from dynops.core.prototype import Call
+from dynops.core.spec import Spec
+
+
+def chunked(operator: OpDef, call: Call, inputs: Inputs, results: Sequence[Spec]) -> object:
+    batch = [*range(results[0].ndim)]
+    labelled: list[Labelled] = [(inputs["a"], [*batch, "row", "column"])]
+    if call.operator != "slogdet":
+        return blockwise(operator, {}, labelled, batch, results[0])
+    both = blockwise(operator, {}, labelled, [*batch, "result"], results[0], new_axes={"result": 2})
+    return both[..., 0], both[..., 1].real
+
+
+LOGDET = SLOGDET = DET = chunked

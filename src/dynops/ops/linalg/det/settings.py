@@ -1,0 +1,26 @@
+"""The results of the three determinant operators."""
+
+from typing import Generic, NamedTuple
+
+from dynops.core.prototype import Call
+from dynops.core.spec import Spec
+from dynops.ops.linalg.batch.settings import real_dtype, square_result
+from dynops.runtime.arrays import ArrayT
+
+
+class SlogdetResult(NamedTuple, Generic[ArrayT]):
+    """What `slogdet` returns."""
+
+    sign: ArrayT
+    logabsdet: ArrayT
+
+
+def result_specs(call: Call) -> tuple[Spec, ...]:
+    """One number for each matrix, and for `slogdet` a second one that is always real."""
+    square = square_result(call)
+    first = Spec(square.shape[:-2], square.dtype)
+    return (
+        (first, Spec(first.shape, real_dtype(first.dtype)))
+        if call.operator == "slogdet"
+        else (first,)
+    )

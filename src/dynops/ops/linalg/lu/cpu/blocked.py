@@ -1,0 +1,204 @@
+"""The strategy for large matrices: blocks of columns, updated on matmul's microkernel.
+
+Stage 0 reads the blocks, last to first, and weighs the columns. Stage s updates every later block
+with block s - 1. A block is factored as soon as it has had its last update, so in a team that
+overlaps the rest of the stage. A thread working alone does the same tasks in the same order. Each
+matrix has tasks for two attempts, of which the second's mostly have nothing to do, then one for
+each part of what follows.
+"""
+
+from dynops.compiler import Bytes, Pointer, inline, kernel, simd
+from dynops.compiler.microkernel import Microkernel, next_rows
+from dynops.compiler.pointers import WORD, address_of, as_int64
+from dynops.compiler.system import CACHE_LINE, call, prefetch
+from dynops.ops.linalg.batch.cpu.field import Field, Numbers
+from dynops.ops.linalg.batch.cpu.items import find_item
+from dynops.ops.linalg.lu.cpu.panel import solve
+from dynops.ops.linalg.lu.cpu.resident import BlockLu, data_of, read_block, retry_of, start_of
+from dynops.ops.linalg.lu.cpu.rook_pivoting import swap
+from dynops.ops.linalg.lu.cpu.tiling import ATTEMPTS, LOWER_COPIES
+from dynops.runtime.cpu.dispatch import announce, count_up, wait_for
+
+ROWS_AHEAD = 6
+
+
+@inline
+def lower_of(g: BlockLu, tile: Microkernel, state: Bytes, block: int) -> Bytes:
+    """From the block's own first row on."""
+    return state + (g.lower + block % LOWER_COPIES * g.size * tile.row_pitch)
+
+
+def store_negated(
+    field: Field, tile: Microkernel, square: Numbers, upper: Bytes, pitch: int, v: int
+) -> None:
+    """A complex product becomes a real one twice as deep: imaginary parts get rows of their own."""
+    per_panel = tile.columns // field.lanes
+    for k, number in enumerate(square):
+        negated = tuple(-part for part in number)
+        rows = [negated, (number[-1], negated[0])][: field.parts]
+        for block, row in enumerate(rows):
+            for index, part in enumerate(row):
+                column = v * field.parts + index
+                panel, within = column >> per_panel.bit_length() - 1, column & per_panel - 1
+                start = upper + (block * field.lanes + k) * tile.panel_row_bytes
+                simd.store(start + panel * pitch + within * field.vector.nbytes, part)
+
+
+@inline
+def subtract_products(
+    g: BlockLu,
+    field: Field,
+    tile: Microkernel,
+    lower: Bytes,
+    upper: Bytes,
+    depth: int,
+    target: Bytes,
+    rows: int,
+) -> None:
+    row, pitch, panels = 0, g.factoring.pitch, g.width * field.parts // tile.columns
+    while row < rows:
+        height, left = next_rows(rows - row), lower + row * tile.row_pitch
+        multiply, at = g.multiply[height - 1], target + row * pitch
+        call(multiply, left, upper, g.upper_pitch, panels, depth * field.parts, at, pitch, 1)
+        row += height
+
+
+@inline
+def update(
+    g: BlockLu,
+    field: Field,
+    tile: Microkernel,
+    done: int,
+    block: int,
+    state: Bytes,
+    scratch: Bytes,
+) -> None:
+    top, pitch, vectors = start_of(g, done), g.factoring.pitch, g.width // field.lanes
+    depth, swaps = start_of(g, done + 1) - top, as_int64(state + g.swaps) + top
+    rows, lower = data_of(g, state, block) + top * pitch, lower_of(g, tile, state, done)
+    for k in range(depth):
+        later = min(k + ROWS_AHEAD, depth - 1)
+        for offset in range(0, vectors * field.nbytes, CACHE_LINE):
+            prefetch(rows + ((later + swaps[later]) * pitch + offset), True)
+        swap(field, rows + k * pitch, rows + (k + swaps[k]) * pitch, vectors, field.nbytes)
+
+    upper = scratch + g.upper
+    for k in range(0, depth, field.lanes):
+        left, target = lower + k * tile.row_pitch, rows + k * pitch
+        offset = k // field.lanes * field.nbytes
+        if k:
+            subtract_products(g, field, tile, left, upper, k, target, field.lanes)
+        pivots = field.at(state + g.pivots, top + k)
+        for v in range(vectors):
+            square = field.load_spaced(target + v * field.nbytes, pitch, field.lanes)
+            square = solve(field, square, left + offset, tile.row_pitch, pivots)
+            field.store_spaced(target + v * field.nbytes, pitch, square)
+            place = upper + k * field.parts * tile.panel_row_bytes
+            store_negated(field, tile, square, place, g.upper_pitch, v)
+    left, target = lower + depth * tile.row_pitch, rows + depth * pitch
+    subtract_products(g, field, tile, left, upper, depth, target, g.size - top - depth)
+
+
+@inline
+def factor(g: BlockLu, field: Field, block: int, state: Bytes, scratch: Bytes) -> None:
+    f, top = g.factoring, start_of(g, block)
+    rows, width = data_of(g, state, block) + top * f.pitch, start_of(g, block + 1) - top
+    swaps, pivots = state + (g.swaps + top * WORD), field.at(state + g.pivots, top)
+    weights = state + (g.weights + top * field.vector.itemsize)
+    lead = g.size - g.n if block == 0 else 0
+    call(f.routine, f, rows, g.size - top, width, lead, swaps, pivots, weights, scratch, rows)
+
+
+@inline
+def publish(
+    g: BlockLu, field: Field, tile: Microkernel, block: int, state: Bytes, scratch: Bytes
+) -> None:
+    """Copy a factored block's rows, in their new order, to where later updates read them."""
+    f, top = g.factoring, start_of(g, block)
+    rows, order = data_of(g, state, block) + top * f.pitch, as_int64(scratch + f.order)
+    lower = lower_of(g, tile, state, block)
+    nbytes = (start_of(g, block + 1) - top) // field.lanes * field.nbytes
+    for position in range(g.size - top):
+        source, target = rows + order[position] * f.pitch, lower + position * tile.row_pitch
+        for offset in range(0, nbytes, field.nbytes):
+            field.store(target + offset, field.load(source + offset))
+
+
+@inline
+def wait(g: BlockLu, state: Bytes, attempt: int, first: int, stop: int, stages: int) -> None:
+    """Until each of these blocks has had that many stages. Attempts count over all matrices."""
+    for block in range(first, stop if address_of(g.backoff) else first):
+        wait_for(g.backoff, state + g.progress, block, attempt * g.blocks + stages)
+
+
+@inline
+def run_task(
+    g: BlockLu,
+    field: Field,
+    tile: Microkernel,
+    operands: Pointer[Bytes],
+    attempt: int,
+    task: int,
+    state: Bytes,
+    scratch: Bytes,
+) -> None:
+    (item, is_retry), block, stage, last = divmod(attempt, ATTEMPTS), task, 0, g.blocks - 1
+    while block > last:
+        stage += 1
+        block -= g.blocks - stage
+    if stage == 0:
+        block = last - block
+        wait(g, state, attempt, last, last + 1, 0)  # all that came before is finished
+        wait(g, state, 0, g.blocks, g.blocks + 1, item * g.parts)
+    else:
+        wait(g, state, attempt, stage - 1, stage, stage)
+        wait(g, state, attempt, block, block + 1, stage)
+
+    if not is_retry or retry_of(g, state)[0].is_on:
+        if stage == 0:
+            read_block(g, field, find_item(g, operands, item)[0], block, state, is_retry)
+            if block == 0:
+                wait(g, state, attempt, 1, g.blocks, 1)
+                call(g.weigh, g, state, is_retry)
+        else:
+            update(g, field, tile, stage - 1, block, state, scratch)
+        if block == stage:
+            factor(g, field, block, state, scratch)
+            if block < last:
+                reader = stage + 1 - LOWER_COPIES  # the last stage to read this copy
+                wait(g, state, attempt, reader, g.blocks if reader > 0 else reader, reader + 1)
+                publish(g, field, tile, block, state, scratch)
+            elif not is_retry:
+                call(g.prepare_retry, g, operands, item, state)
+    if is_retry and stage == last:
+        call(g.conclude, g, operands, item, state)
+    announce(state + g.progress, block, attempt * g.blocks + stage + 1)
+
+
+@kernel
+def blocked(
+    g: BlockLu,
+    operands: Pointer[Bytes],
+    first: int,
+    stop: int,
+    scratch: Bytes,
+    *,
+    field: Field,
+    tile: Microkernel,
+) -> None:
+    """A tile is one task in a team, and else all the tasks of a matrix."""
+    tasks, state = g.blocks * (g.blocks + 1) // 2, scratch
+    each = ATTEMPTS * tasks + g.parts
+    if address_of(g.backoff):
+        state = operands[g.workspace]
+    else:
+        first, stop = first * each, stop * each
+    for number in range(first, stop):
+        item, task = divmod(number, each)
+        if task < ATTEMPTS * tasks:
+            attempt = ATTEMPTS * item + task // tasks
+            run_task(g, field, tile, operands, attempt, task % tasks, state, scratch)
+        else:
+            wait(g, state, ATTEMPTS * (item + 1), g.blocks - 1, g.blocks, 0)
+            call(g.finish, g, operands, item, task - ATTEMPTS * tasks, state, scratch)
+            count_up(state + g.progress, g.blocks)  # the counter after the blocks' is the parts'

@@ -1,0 +1,176 @@
+"""LU of a block that one core holds: a whole matrix, or some columns of a large one.
+
+The block is the transpose, so a line is a column. Its rows stay where they are; a list gives their
+order. Zero rows and columns in front round its sides up to whole vectors, which leaves only the
+first panel ragged.
+"""
+
+from dataclasses import dataclass
+
+from dynops.compiler import Bytes, Offset, Packed, Pointer, inline, kernel
+from dynops.compiler.pointers import as_int64, local_pointers
+from dynops.ops.linalg.batch.cpu.field import Field, Lines, Numbers
+from dynops.ops.linalg.lu.cpu.panel import (
+    PanelBuffers,
+    factor_lines,
+    keep_multipliers,
+    load_rows,
+    solve,
+    store_rows,
+    transposed,
+)
+from dynops.ops.linalg.lu.cpu.tiling import LuTiling
+
+TILE_ROWS = 4
+MOST_VECTORS = 3
+
+
+@dataclass(frozen=True)
+class Strip:
+    """The width of a microkernel."""
+
+    field: Field
+    vectors: int
+
+    def __repr__(self) -> str:
+        return f"{self.vectors} x {self.field}"
+
+    @property
+    def narrower(self) -> "Strip":
+        return Strip(self.field, max(1, self.vectors - 1))
+
+
+class BlockBuffers(PanelBuffers):
+    """The buffers of `factor_block`, which is its routine."""
+
+    routine: int
+    pitch: int  # of the block's rows
+    order: Offset  # for each position, its row
+    place: Offset  # the inverse
+
+
+def rows_at(block: Bytes, pitch: int, order: Pointer[int]) -> Lines:
+    return tuple(block + order[row] * pitch for row in range(TILE_ROWS))
+
+
+def places(strip: Strip, rows: Lines, offset: int) -> Lines:
+    return tuple(
+        row + offset + v * strip.field.nbytes for row in rows for v in range(strip.vectors)
+    )
+
+
+def subtract_step(strip: Strip, tile: Numbers, rows: Lines, multipliers: Bytes, k: int) -> Numbers:
+    field, start = strip.field, multipliers + k * strip.field.nbytes
+    rights = [field.load(start + v * field.lanes * field.nbytes) for v in range(strip.vectors)]
+    lefts = (field.broadcast(row + k * field.vector.itemsize) for row in rows)
+    pairs = ((left, right) for left in lefts for right in rights)
+    return tuple(field.minus_product(x, *pair) for x, pair in zip(tile, pairs, strict=True))
+
+
+@inline
+def update_tile(strip: Strip, rows: Lines, v: int, multipliers: Bytes, first: int) -> None:
+    """Rows start at their part of the panel, and vector `v` counts from the end of that."""
+    field = strip.field
+    addresses = places(strip, rows, (v + 1) * field.nbytes)
+    tile, own = field.load_all(addresses), multipliers + v * field.lanes * field.nbytes
+    for k in range(first, field.lanes):
+        tile = subtract_step(strip, tile, rows, own, k)
+    field.store_all(addresses, 0, tile)
+
+
+@inline
+def update_rows(strip: Strip, rows: Lines, vectors: int, multipliers: Bytes, first: int) -> None:
+    v = 0
+    while v + strip.vectors <= vectors:
+        update_tile(strip, rows, v, multipliers, first)
+        v += strip.vectors
+    if strip.vectors > 2 and v + 2 == vectors:
+        update_tile(strip.narrower, rows, v, multipliers, first)
+    elif strip.vectors > 1 and v < vectors:
+        update_tile(strip.narrower.narrower, rows, v, multipliers, first)
+
+
+@inline
+def bring_to_top(
+    order: Pointer[int],
+    place: Pointer[int],
+    chosen: Pointer[int],
+    top: int,
+    first: int,
+    stop: int,
+    swaps: Pointer[int],
+    one: Field,
+    weights: Bytes,
+) -> None:
+    """`swaps` gets how far below each position its pivot row was, in a sequence of exchanges."""
+    for k in range(stop):
+        chosen[k] = order[top + (k if k < first else chosen[k])]
+    for k in range(stop):
+        position, displaced = place[chosen[k]], order[top + k]
+        order[position], place[displaced] = displaced, position
+        order[top + k], place[chosen[k]] = chosen[k], top + k
+        swaps[top + k] = position - (top + k)
+        here, there = one.at(weights, top + k), one.at(weights, position)
+        weight, other = one.load(here), one.load(there)
+        one.store(here, other)
+        one.store(there, weight)
+
+
+@kernel
+def factor_block(
+    f: BlockBuffers,
+    block: Bytes,
+    rows: int,
+    columns: int,
+    lead: int,
+    swaps: Pointer[int],
+    pivots: Bytes,
+    weights: Bytes,
+    scratch: Bytes,
+    ahead: Bytes,
+    *,
+    strip: Strip,
+) -> None:
+    field, pitch = strip.field, f.pitch
+    lines, multipliers = scratch + f.lines, scratch + f.multipliers
+    order, place = as_int64(scratch + f.order), as_int64(scratch + f.place)
+    chosen, lanes = as_int64(local_pointers(field.lanes)), field.lanes
+    for row in range(rows):
+        order[row] = place[row] = row
+    for panel in range(columns // lanes):
+        top, first = panel * lanes, lead if panel == 0 else 0
+        column, own_pivots = block + panel * field.nbytes, pivots + panel * field.nbytes
+        height, width = (rows - top) // lanes, (columns - top) // lanes - 1  # in vectors
+        for v in range(height):
+            square = transposed(load_rows(field, column, pitch, order + (top + v * lanes)))
+            field.store_spaced(lines + v * field.nbytes, f.line_pitch, square)
+        own_weights = weights + panel * field.vector.nbytes
+        ahead = factor_lines(
+            f, field, first, height, chosen, own_pivots, own_weights, scratch, ahead
+        )
+        for v in range(height):
+            square = transposed(field.load_spaced(lines + v * field.nbytes, f.line_pitch, lanes))
+            store_rows(field, column, pitch, order + (top + v * lanes), square)
+        bring_to_top(order, place, chosen, top, first, lanes, swaps, field.real.single, weights)
+
+        field.store_spaced(lines, field.nbytes, load_rows(field, column, pitch, order + top))
+        keep_multipliers(field, column, pitch, order + top, multipliers)
+        for v in range(width):
+            square = load_rows(field, column + (v + 1) * field.nbytes, pitch, order + top)
+            square = solve(field, square, lines, field.nbytes, own_pivots)
+            store_rows(field, column + (v + 1) * field.nbytes, pitch, order + top, square)
+            field.store_spaced(multipliers + v * lanes * field.nbytes, field.nbytes, square)
+        for position in range(top + lanes, rows if width else 0, TILE_ROWS):
+            update_rows(strip, rows_at(column, pitch, order + position), width, multipliers, first)
+
+
+def factoring(tiling: LuTiling) -> Packed:
+    field = tiling.field
+    sums = tiling.register_bytes * 3 // 4  # the rest hold the two factors
+    vectors = max(1, min(MOST_VECTORS, sums // (TILE_ROWS * field.nbytes)))
+    return tiling.pack(
+        BlockBuffers,
+        routine=factor_block.compile(strip=Strip(field, vectors)),
+        pitch=tiling.blocks.pitch,
+        line_pitch=tiling.blocks.line_pitch,
+    )

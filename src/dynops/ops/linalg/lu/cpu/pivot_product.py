@@ -1,0 +1,92 @@
+"""What all strategies share: finding a matrix in the batch, and the product of its pivots.
+
+That is kept as mantissa and exponent, so that one logarithm ends the job.
+"""
+
+from typing import Any, NamedTuple
+
+from dynops.compiler import Value, maths, simd
+from dynops.compiler.simd import fma, select
+from dynops.ops.linalg.batch.cpu.field import Field, Number, dot, negated
+
+# Random matrices grow by about n^(2/3), orthogonal ones by up to n.
+GROWTH_PER_ROW = 16
+RANGE_MARGIN = 3  # binades between half of the dtype's range and the safe range of pivots
+
+
+class Determinant(NamedTuple):
+    """phase (high + low) 2^exponent. With `low`, a logarithm near 0 keeps all its digits."""
+
+    phase: Number
+    high: Value  # in [1, 2)
+    low: Value
+    exponent: Value
+    least: Value  # the magnitudes of the smallest and largest pivots
+    greatest: Value
+
+
+def of_pivot(field: Field, pivot: Number, exponent: Value | int) -> Determinant:
+    """Of the 1 x 1 matrix `pivot 2^exponent`."""
+    if field.parts == 1:
+        size = abs(pivot[0])
+        phase: Number = (select(pivot[0] < 0, -1, field.vector.splat(1)),)
+    else:
+        size = maths.sqrt(dot(pivot, pivot))
+        phase = tuple(part / size for part in pivot)
+    (mantissa, own), magnitude = maths.split(size), field.magnitude(pivot)
+    return Determinant(phase, mantissa, field.vector.splat(0), own + exponent, magnitude, magnitude)
+
+
+def product(field: Field, a: Determinant, b: Determinant) -> Determinant:
+    high = a.high * b.high
+    low = fma(a.low, b.high, fma(a.high, b.low, fma(a.high, b.high, -high)))
+    carry: Value = high >= 2
+    zero = tuple(part - part for part in a.phase)
+    return Determinant(
+        (a.phase[0] * b.phase[0],)
+        if field.parts == 1
+        else field.minus_product(zero, negated(a.phase), b.phase),
+        select(carry, high * 0.5, high),
+        select(carry, low * 0.5, low),
+        a.exponent + b.exponent + carry.astype(a.exponent.dtype),
+        simd.minimum(a.least, b.least),
+        simd.maximum(a.greatest, b.greatest),
+    )
+
+
+def across_lanes(field: Field, whole: Determinant) -> Determinant:
+    def lanes(start: int, count: int) -> Determinant:
+        phase, *others = whole
+        parts = tuple(simd.take(part, start, count) for part in phase)
+        return Determinant(parts, *(simd.take(value, start, count) for value in others))
+
+    for half in (field.lanes >> shift for shift in range(1, field.lanes.bit_length())):
+        whole = product(field, lanes(0, half), lanes(half, half))
+    return whole
+
+
+def negated_if(field: Field, mask: Any, whole: Determinant) -> Determinant:
+    return whole._replace(phase=field.select(mask, negated(whole.phase), whole.phase))
+
+
+def has_tiny_pivot(field: Field, whole: Determinant) -> Value:
+    is_tiny: Value = whole.least < field.layout.bits_of_power(RANGE_MARGIN - field.layout.bias // 2)
+    return is_tiny
+
+
+def is_out_of_range(field: Field, whole: Determinant) -> Value:
+    """Whether an overflow or an underflow may have changed the result.
+
+    An overflow ends up in a pivot. What an underflow loses is far below the last digit of any
+    pivot in the safe range, which is half of the dtype's, so that squares fit too.
+    """
+    highest = field.layout.bits_of_power(field.layout.bias // 2 - RANGE_MARGIN)
+    is_outside: Value = has_tiny_pivot(field, whole) | (whole.greatest > highest)
+    return is_outside
+
+
+def has_grown(field: Field, pivot: Value, largest_entry: Value, n: int) -> Value:
+    """Whether a pivot has grown enough to cost digits. Both are weighted magnitudes."""
+    real = field.vector.dtype
+    is_too_large: Value = pivot.view(real) > largest_entry.view(real) * (n * GROWTH_PER_ROW)
+    return is_too_large

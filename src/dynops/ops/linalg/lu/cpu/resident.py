@@ -1,0 +1,163 @@
+"""The strategy for matrices that fit a core's cache, and the steps that it shares with blocked.py.
+
+Each line is scaled by a power of two as it is read. That changes no pivot choice and no rounding,
+but keeps matrices of any scale on the fast path. What becomes of the factors is up to two routines
+of the operator's.
+"""
+
+from dynops.compiler import Bytes, Mutable, Offset, Pointer, inline, kernel, simd
+from dynops.compiler.pointers import address_of, as_int64, fields, local_pointers, record_at
+from dynops.compiler.system import call
+from dynops.ops.linalg.batch.cpu.copying import Runs, copy
+from dynops.ops.linalg.batch.cpu.field import Field
+from dynops.ops.linalg.batch.cpu.items import find_item
+from dynops.ops.linalg.batch.cpu.sharing import SharedBatch
+from dynops.ops.linalg.lu.cpu.factor_block import BlockBuffers
+from dynops.ops.linalg.lu.cpu.pivot_product import (
+    Determinant,
+    across_lanes,
+    has_grown,
+    is_out_of_range,
+    negated_if,
+    of_pivot,
+    product,
+)
+from dynops.ops.linalg.lu.cpu.weights import weighted
+
+LARGEST_ENTRY = 2.0  # after scaling
+
+
+class BlockLu(SharedBatch):
+    """Each operator extends this with what its routines need."""
+
+    conclude: int  # runs once a matrix is factored, as `conclude(g, operands, item, state)`
+    finish: int  # then for each part, as `finish(g, operands, item, part, state, scratch)`
+    parts: int
+    reader: Runs
+    factoring: BlockBuffers
+    weigh: int  # runs once a matrix is read, as `weigh(g, state, is_retry)`
+    size: int  # n, rounded up to whole vectors
+    blocks: int
+    width: int  # of each block but the first, which has what is left
+    matrix: Offset  # places in the buffer that holds one matrix's state
+    pivots: Offset
+    exponents: Offset
+    weights: Offset  # of the columns, exchanged along with them
+    row_sizes: Offset  # each row's largest weighted magnitude, or a bound on it
+    swaps: Offset
+    retry: Offset
+    # The rest is for several blocks.
+    prepare_retry: int
+    shuffled_reader: Runs  # which never takes its lines for adjacent ones
+    multiply: Pointer[int]
+    lower: Offset  # factored blocks, as the microkernel's left operand
+    upper: Offset  # the multipliers of one block, negated, as its right operand; in the scratch
+    upper_pitch: int
+
+
+class Retry(Mutable):
+    """A second attempt, of retry.py. Each line's row follows it, then each column's exponent."""
+
+    is_on: int
+    is_odd: int  # the lines' permutation
+    exponent: int  # the sum of the columns'
+
+
+def retry_of(g: BlockLu, state: Bytes) -> tuple[Retry, Pointer[int], Pointer[int]]:
+    rows = as_int64(state + g.retry) + len(fields(Retry))
+    return record_at(Retry, address_of(state + g.retry)), rows, rows + g.n
+
+
+@inline
+def start_of(g: BlockLu, block: int) -> int:
+    return max(0, g.size - (g.blocks - block) * g.width)
+
+
+@inline
+def data_of(g: BlockLu, state: Bytes, block: int) -> Bytes:
+    """From the top row on."""
+    return state + (g.matrix + block * g.size * g.factoring.pitch)
+
+
+@inline
+def read_block(
+    g: BlockLu, field: Field, matrix: Bytes, block: int, state: Bytes, is_retry: int
+) -> None:
+    lead, pitch, sources = g.size - g.n, g.factoring.pitch, local_pointers(field.lanes)
+    start, (_, rows, shifts) = start_of(g, block), retry_of(g, state)
+    for top in range(start, start_of(g, block + 1), field.lanes):
+        column = data_of(g, state, block) + (top - start) // field.lanes * field.nbytes
+        for lane in range(field.lanes):
+            line = max(top + lane - lead, 0)
+            sources[lane] = matrix + (rows[line] if is_retry else line) * g.row_stride
+        reader = g.shuffled_reader if is_retry else g.reader
+        largest = copy(reader, field, sources, column + lead * pitch)
+        is_real = field.integers.counting() >= lead - top
+        exponent = simd.select(is_real, field.exponent(largest), 0)
+        simd.store(state + (g.exponents + top * field.vector.itemsize), exponent)
+        factor = simd.select(is_real, field.power(-exponent), 0)
+        for row in range(lead):
+            field.store(column + row * pitch, field.constant(0))
+        for row in range(lead, g.size):
+            number = field.load(column + row * pitch)
+            if is_retry:
+                number = field.shifted(number, -exponent - shifts[row - lead])
+                number = field.select(is_real, number, field.constant(0))
+            else:
+                number = field.scaled(number, factor)
+            field.store(column + row * pitch, number)
+
+
+@inline
+def determinant_of(g: BlockLu, field: Field, state: Bytes) -> Determinant:
+    """Of the matrix as it was read. Its least and greatest pivots are those after scaling."""
+    swaps, is_odd = as_int64(state + g.swaps), False
+    lanewise = of_pivot(field, field.constant(1), 0)
+    for v in range(g.size // field.lanes):
+        pivots = field.load(state + (g.pivots + v * field.nbytes))
+        exponents = field.integers.load(state + (g.exponents + v * field.vector.nbytes))
+        lanewise = product(field, lanewise, of_pivot(field, pivots, exponents))
+    for position in range(g.size):
+        is_odd ^= swaps[position] != 0
+    return negated_if(field.single, is_odd, across_lanes(field, lanewise))
+
+
+@inline
+def clear_weights(g: BlockLu, field: Field, state: Bytes) -> None:
+    """Give every column a weight of 1."""
+    nbytes = g.size * field.vector.itemsize
+    simd.fill(field.vector, state + g.weights, nbytes, 1.0)
+    simd.fill(field.vector, state + g.row_sizes, nbytes, LARGEST_ENTRY)
+
+
+@inline
+def is_spoilt(g: BlockLu, field: Field, whole: Determinant, state: Bytes) -> int:
+    """Whether range or pivot growth may have cost the factors their accuracy."""
+    risks = simd.lane_bits(is_out_of_range(field.single, whole))
+    for v in range(g.size // field.lanes):
+        size = field.magnitude(field.load(state + (g.pivots + v * field.nbytes)))
+        tables = state + v * field.vector.nbytes
+        pivot = weighted(field, size, field.vector.load(tables + g.weights))
+        largest = field.integers.load(tables + g.row_sizes)
+        risks |= simd.lane_bits(has_grown(field, pivot, largest, g.n))
+    return risks
+
+
+@kernel
+def resident(
+    g: BlockLu, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, field: Field
+) -> None:
+    """A tile is one part of an item. Threads that share an item each factor it."""
+    f, block, size, parts = g.factoring, scratch + g.matrix, g.size, max(g.parts, 1)
+    tables = scratch + g.swaps, scratch + g.pivots, scratch + g.weights
+    retry_of(g, scratch)[0].is_on = 0
+    for number in range(first, stop):
+        item, part = divmod(number, parts)
+        if number == first or part == 0:
+            read_block(g, field, find_item(g, operands, item)[0], 0, scratch, False)
+            call(g.weigh, g, scratch, 0)
+            ahead = find_item(g, operands, min(item + 1, g.count - 1))[0]
+            call(f.routine, f, block, size, size, size - g.n, *tables, scratch, ahead)
+            call(g.conclude, g, operands, item, scratch)
+        if g.parts:
+            call(g.finish, g, operands, item, part, scratch, scratch)

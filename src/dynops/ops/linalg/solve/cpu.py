@@ -1,0 +1,3 @@
+"""`solve` on a CPU."""
+
+from dynops.ops.linalg.substitution.cpu import SOLVE as SOLVE

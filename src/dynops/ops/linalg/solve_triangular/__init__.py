@@ -1,0 +1,1 @@
+"""Triangular linear systems, by substitution alone."""
