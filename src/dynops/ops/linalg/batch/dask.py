@@ -1,4 +1,7 @@
-"""Inverses, factors and solutions of Dask arrays. A matrix is never cut, but its columns may be."""
+"""Inverses, factors and solutions of Dask arrays. `a` is cut only along its batch axes.
+
+`b` may also be cut between its columns.
+"""
 
 from collections.abc import Sequence
 
@@ -15,7 +18,10 @@ from dynops.runtime.calls import Values
 
 
 def _block(*arrays: Array, operator: OpDef, attributes: Values) -> object:
-    """After the inputs come their indices along each batch axis, for the error to name."""
+    """Run one block, and name a matrix that fails by its index in the whole array.
+
+    The arrays are the operator's inputs, and then the block's indices along each batch axis.
+    """
     count = len(operator.prototype.inputs)
     try:
         return run_block(*arrays[:count], operator=operator, attributes=attributes)
@@ -25,6 +31,7 @@ def _block(*arrays: Array, operator: OpDef, attributes: Values) -> object:
 
 
 def chunked(operator: OpDef, call: Call, inputs: Inputs, results: Sequence[Spec]) -> da.Array:
+    """Build the lazy result. `a` and the rows of `b` are first joined into whole chunks."""
     a = da.asarray(inputs["a"]).rechunk({-2: -1, -1: -1})
     has_b = call.operator in ("solve", "solve_triangular")
     core = ["row"] if has_b and call.inputs["b"].ndim == 1 else ["row", "column"]

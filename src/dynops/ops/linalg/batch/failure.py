@@ -9,6 +9,8 @@ from dynops.core.prototype import Call
 
 
 class Failure(NamedTuple):
+    """How to report a matrix that fails, given its number in the flat batch."""
+
     operator: str
     batch: tuple[int, ...]  # of `a`, with 1 for an axis that the kernels do not count
 
@@ -28,4 +30,5 @@ def error_at(operator: str, index: tuple[int, ...]) -> LinAlgError:
 
 
 def failure_of(call: Call, batch: tuple[int, ...]) -> Failure | None:
+    """Return how to report a failure, or None if the caller passed `check=False`."""
     return Failure(call.operator, batch) if call.attributes["check"] else None

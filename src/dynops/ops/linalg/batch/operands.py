@@ -20,7 +20,10 @@ Columns = Annotated[ArrayLike, Operand(ENTRIES, min_rank=1)]
 
 
 def near_identity(uniform: Array) -> Array:
-    """Well conditioned, as are its triangles. From entries of any size around zero."""
+    """Make matrices that are well conditioned, as are their triangles, from random entries.
+
+    The entries may be of any size, as long as they are spread around zero.
+    """
     n, wide = uniform.shape[-1], uniform.astype(np.result_type(result_dtype(uniform.dtype), "f8"))
     return np.asarray(np.eye(n) + wide / (2 * np.sqrt(n) * abs(wide).max(initial=1)))
 

@@ -1,4 +1,4 @@
-"""A call as a flat batch of square matrices."""
+"""A call's input `a`, described as a flat batch of square matrices."""
 
 import math
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from dynops.ops.linalg.batch.failure import Failure
 
 
 class Stored(NamedTuple):
-    """An entry of a caller's array."""
+    """The type of an array's entries: one real number, or two for a complex one."""
 
     dtype: DType  # of each part
     parts: int
@@ -33,6 +33,8 @@ class Stored(NamedTuple):
 
 
 class SquareBatch(NamedTuple):
+    """The matrices of a call: their order, strides and dtypes. Strides count bytes."""
+
     operator: str
     n: int
     row_stride: int
@@ -40,12 +42,13 @@ class SquareBatch(NamedTuple):
     axes: tuple[BatchAxis, ...]  # with strides in the matrices and in up to two more operands
     stored: Stored
     real: DType  # of each part of an entry, as it is computed
-    parts: int
-    workspace: int  # its place among a kernel's operands
+    parts: int  # 2 if entries are computed as complex numbers, and else 1
+    workspace: int  # the workspace's index among a kernel's operands
     failure: Failure | None  # None if a matrix that fails is not reported
 
     @property
     def batch(self) -> int:
+        """The number of matrices."""
         return math.prod(axis.length for axis in self.axes)
 
     @property
@@ -55,10 +58,12 @@ class SquareBatch(NamedTuple):
 
 
 def real_dtype(dtype: DType) -> DType:
+    """The real dtype that entries are computed in: float64 for integers, float32 for halves."""
     return np.dtype(np.float64) if dtype.kind in "biu" else compute_dtype(dtype)
 
 
 def result_dtype(dtype: DType) -> DType:
+    """The dtype of the result for entries of this dtype."""
     return complex_dtype(real_dtype(dtype)) if parts(dtype) == 2 else real_dtype(dtype)
 
 

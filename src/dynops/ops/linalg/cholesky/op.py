@@ -43,7 +43,7 @@ def cholesky(
 
 
 def textbook_cholesky(a: Array) -> Array:
-    """In the precision of the input. NumPy's own works in float64."""
+    """Factor in the precision of the input. NumPy's own works in float64."""
     w = a.astype(np.result_type(a, "f4"))
     with np.errstate(all="ignore"):
         for k in range(a.shape[-1]):
@@ -55,11 +55,13 @@ def textbook_cholesky(a: Array) -> Array:
 def reference(
     method: Callable[[Array], Array], call: Call, inputs: Mapping[str, Array]
 ) -> tuple[Array, ...]:
+    """Compute either factor, given a function that finds the lower one."""
     axes = (-1, -2) if call.attributes["upper"] else (-1, -1)
     return (method(inputs["a"].swapaxes(*axes)).swapaxes(*axes),)
 
 
 def positive_definite(uniform: Array) -> Array:
+    """Make well-conditioned, positive definite matrices from random entries."""
     root = near_identity(uniform)
     return np.asarray(root @ root.swapaxes(-1, -2).conj())
 

@@ -11,7 +11,7 @@ from dynops.ops.matmul.op import matmul
 
 
 def _halved_lower(x: Tensor) -> Tensor:
-    """Of a Hermitian matrix, the lower triangle whose sum with its adjoint that is."""
+    """The lower triangle with half the diagonal. Adding its adjoint restores a Hermitian `x`."""
     identity = torch.eye(x.shape[-1], dtype=x.dtype.to_real(), device=x.device)
     return x * (torch.ones_like(identity).tril() - identity / 2)
 

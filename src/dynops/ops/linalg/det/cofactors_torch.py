@@ -25,17 +25,17 @@ LARGEST_SHIFT = 1000  # binades, in one multiplication
 
 
 def scaled_cofactors(a: Tensor, determinant: Tensor, scale: Tensor) -> Tensor:
-    """The conjugates of each matrix's cofactors, times its scale."""
+    """Return the conjugates of each matrix's cofactors, times its scale."""
     a = a.to(determinant.dtype)
     is_traced = torch.compiler.is_compiling() or needs_dispatcher(determinant)
     is_followed = torch.is_grad_enabled() or torch._C._are_functorch_transforms_active()
     if is_traced and not (is_followed or forward_ad._current_level >= 0):
-        return _when_run(a, determinant, scale)
+        return _cofactors_node(a, determinant, scale)
     return _cofactors(a, determinant, scale, is_traced=is_traced)
 
 
 def _cofactors(a: Tensor, determinant: Tensor, scale: Tensor, *, is_traced: bool) -> Tensor:
-    """Take the long way for the hard matrices, or for all where their values cannot be seen."""
+    """Balance and nudge the hard matrices, or all of them if their values cannot be seen."""
     size = determinant.detach().abs()
     is_hard = (size < torch.finfo(size.dtype).tiny) | size.isinf()
     is_known = not (is_traced or (a.is_cuda and torch.cuda.is_current_stream_capturing()))
@@ -54,12 +54,12 @@ def _cofactors(a: Tensor, determinant: Tensor, scale: Tensor, *, is_traced: bool
 
 
 @torch.library.custom_op("dynops::cofactors", mutates_args=())
-def _when_run(a: Tensor, determinant: Tensor, scale: Tensor) -> Tensor:
-    """One node of a compiled graph, which finds out only as it runs which matrices are hard."""
+def _cofactors_node(a: Tensor, determinant: Tensor, scale: Tensor) -> Tensor:
+    """Compute cofactors as one node of a compiled graph, which finds hard matrices as it runs."""
     return _cofactors(a, determinant, scale, is_traced=False).contiguous()
 
 
-@_when_run.register_fake
+@_cofactors_node.register_fake
 def _(a: Tensor, determinant: Tensor, scale: Tensor) -> Tensor:
     return a.new_empty(a.shape)
 
@@ -72,6 +72,7 @@ def _with_mapped_axes(x: Tensor) -> Tensor:
 
 
 def _from_inverse(a: Tensor, determinant: Tensor, scale: Tensor) -> Tensor:
+    """The scaled cofactors of matrices whose determinants are in range."""
     # The determinant multiplies last: as a right-hand side, it could leave the range on the way.
     return logdet_gradient(a, scale) * determinant.conj()[..., None, None]
 

@@ -9,6 +9,7 @@ from dynops.core.spec import Spec
 
 
 def chunked(operator: OpDef, call: Call, inputs: Inputs, results: Sequence[Spec]) -> object:
+    """Build the lazy result. The two results of `slogdet` share a block, and are then split."""
     batch = [*range(results[0].ndim)]
     labelled: list[Labelled] = [(inputs["a"], [*batch, "row", "column"])]
     if call.operator != "slogdet":

@@ -1,4 +1,4 @@
-"""Determinants and their logarithms."""
+"""Determinants, their logarithms, and the operator that gives their gradient."""
 
 from __future__ import annotations
 

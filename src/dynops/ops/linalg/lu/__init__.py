@@ -1,1 +1,1 @@
-"""x"""
+"""The LU factorisation with partial pivoting, which determinants, `inv` and `solve` share."""

@@ -1,4 +1,4 @@
-"""Inverses and linear systems, and the operator that gives a determinant's gradient."""
+"""The references, costs and sample calls of the operators that solve systems."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -36,7 +36,7 @@ def textbook_solve(a: Array, b: Array) -> Array:
 def reference(
     method: Callable[[Array, Array], Array], call: Call, inputs: Mapping[str, Array]
 ) -> tuple[Array, ...]:
-    """The reference of all four operators."""
+    """Compute the result of any of the four operators, given a function that solves a x = b."""
     a = inputs["a"]
     identity = np.eye(a.shape[-1], dtype=a.dtype)
     if call.operator == "solve_triangular":
@@ -57,7 +57,10 @@ def system_case(
 
 
 def solution_samples(**required: bool) -> Samples:
-    """For triangular systems, every other case is the upper one."""
+    """The samples of an operator with a `b`.
+
+    Every call is given the `required` attributes. In every other case, they are true.
+    """
     shapes = (
         ((3, 70, 3, 3), (70, 3, 2), "float32"),  # lanes
         ((37, 6, 6), (6,), "complex64"),

@@ -18,13 +18,16 @@ from dynops.ops.linalg.batch.settings import (
     square_result,
 )
 
-# What the right-hand sides are. The last is for a gradient, whose result is stored as its adjoint.
+# The kinds of right-hand sides. The last is for a gradient, whose result is stored as its adjoint.
 GIVEN, IDENTITY, SCALED_IDENTITY = range(3)
 INVERSES = "inv", "logdet_gradient"  # the operators that solve for an identity
 
 
 class Systems(NamedTuple):
-    """a x = b. The batch axes have strides in a, b and x; all the others in b and x."""
+    """The systems a x = b of a call.
+
+    The batch axes of `a` have strides in a, b and x. All the other axes have strides in b and x.
+    """
 
     a: SquareBatch
     kind: int
@@ -38,10 +41,12 @@ class Systems(NamedTuple):
 
     @property
     def repeat_count(self) -> int:
+        """How many blocks of columns each matrix is solved for."""
         return math.prod(axis.length for axis in self.repeats)
 
 
 def solution_specs(call: Call) -> tuple[Spec, ...]:
+    """Check that `a` and `b` fit together, and return the spec of x."""
     name, a, b = call.operator, square_result(call), call.inputs["b"]
 
     def shapes() -> str:
@@ -58,30 +63,36 @@ def solution_specs(call: Call) -> tuple[Spec, ...]:
 
 
 def _inverses(call: Call, out: Spec) -> Systems:
+    """Describe `inv` or `logdet_gradient`. The gradient is stored transposed."""
     a, n, is_gradient = call.inputs["a"], out.shape[-1], call.operator == "logdet_gradient"
     b = call.inputs["scale"] if is_gradient else out  # an identity is never read
     axes = merge_axes(a.shape[:-2], *(x.strides[: a.ndim - 2] for x in (a, b, out)))
     rows, columns = (BatchAxis(n, (0, stride)) for stride in out.strides[-2:])
-    matrices = square_batch(
-        call, (out,), axes, None if is_gradient else failure_of(call, a.shape[:-2])
-    )
+    failure = None if is_gradient else failure_of(call, a.shape[:-2])
+    matrices = square_batch(call, (out,), axes, failure)
     if is_gradient:
         return Systems(matrices, SCALED_IDENTITY, Stored.of(b.dtype), columns, rows)
     return Systems(matrices, IDENTITY, Stored.of(b.dtype), rows, columns)
 
 
 def _solutions(call: Call, out: Spec) -> Systems:
-    """A matrix that is broadcast is factored once. Its longest axis of columns gets the vectors."""
+    """Describe `solve` or `solve_triangular`.
+
+    A matrix that is broadcast is factored once, so the axes that it is broadcast along count as
+    more axes of columns. The longest of those is the one that the vectors run along.
+    """
     a, b = call.inputs["a"], call.inputs["b"]
     rank = out.ndim - min(b.ndim, 2)
     in_a, in_b = (broadcast_strides(x.shape[:-2], x.strides[:-2], rank) for x in (a, b))
+    # Split the batch into the axes along which `a` changes, and those that share one matrix.
     own = [length if step else 1 for length, step in zip(out.shape, in_a, strict=False)]
     shared = [1 if step else length for length, step in zip(out.shape, in_a, strict=False)]
     axes = merge_axes(own, in_a, in_b, out.strides[:rank])
     sides = zip(b.shape[-2:], b.strides[-2:], out.strides[rank:], strict=True)
     rows, *others = (BatchAxis(length, tuple(strides)) for length, *strides in sides)
     others = [*merge_axes(shared, in_b, out.strides[:rank]), *others] or [BatchAxis(1, (0, 0))]
-    columns = others.pop(max(range(len(others)), key=lambda axis: (others[axis].length, axis)))
+    longest = max(range(len(others)), key=lambda axis: (others[axis].length, axis))
+    columns = others.pop(longest)
     matrices = square_batch(call, (out,), axes, failure_of(call, tuple(own[rank + 2 - a.ndim :])))
     repeats = tuple(axis for axis in others if axis.length > 1)
     systems = Systems(matrices, GIVEN, Stored.of(b.dtype), rows, columns, repeats)

@@ -1,4 +1,4 @@
-"""Inverses and linear systems under PyTorch. Only the call itself reports a failure."""
+"""Linear systems under PyTorch. Only the call itself reports a failure, never its derivative."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,10 +16,12 @@ from dynops.ops.matmul.torch import summed_product
 
 
 def inverse_change(outer: Tensor, middle: Tensor) -> Tensor:
+    """Return `-outer @ middle @ outer`: how an inverse changes as its matrix does."""
     return -matmul(matmul(outer, middle), outer)
 
 
 def _solved(call: Call, a: Tensor, b: Tensor, *, is_adjoint: bool) -> Tensor:
+    """Solve with `a` or its adjoint, by the operator that was called."""
     a, given = a.mH if is_adjoint else a, call.attributes
     if call.operator == "solve":
         return solve(a, b, check=False)
@@ -28,6 +30,7 @@ def _solved(call: Call, a: Tensor, b: Tensor, *, is_adjoint: bool) -> Tensor:
 
 
 def _used_part(call: Call, a: Tensor) -> Tensor:
+    """Zero the entries of a matrix that the call ignores."""
     if call.operator == "solve":
         return a
     offset = int(call.attributes["unitriangular"])
@@ -35,6 +38,7 @@ def _used_part(call: Call, a: Tensor) -> Tensor:
 
 
 def _as_columns(call: Call, x: Tensor) -> Tensor:
+    """Give a vector an axis of columns, if the call's `b` is a vector."""
     return x[..., None] if call.inputs["b"].ndim == 1 else x
 
 
@@ -61,7 +65,7 @@ def batched(
     mapped: Sequence[bool],
     settings: Sequence[object],
 ) -> Tensor:
-    """The mapped axis is first. A matrix that is not mapped is factored once."""
+    """The rule for `vmap`, whose axis comes first. A matrix that is not mapped is factored once."""
     a, b = (x if is_mapped else x[None] for x, is_mapped in zip(inputs, mapped, strict=True))
     columns = b[..., None] if b.ndim == 2 else b
     rank = max(a.ndim, columns.ndim)

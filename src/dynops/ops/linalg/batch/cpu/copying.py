@@ -63,10 +63,12 @@ class Copier:
         return f"{self.field} {'to' if self.writes else 'from'} {self.stored}"
 
     def outgoing(self, slot: Bytes, pitch: int = 0, count: int = 1) -> Numbers:
+        """Load vectors from the buffer, as they are to be written."""
         numbers = self.field.load_spaced(slot, pitch, count)
         return tuple(map(conjugate, numbers)) if self.conjugates else numbers
 
     def incoming(self, slot: Bytes, pitch: int, *numbers: Number) -> Numbers:
+        """Store vectors that were read in the buffer, and return them."""
         self.field.store_spaced(slot, pitch, numbers)
         return numbers
 
@@ -158,7 +160,7 @@ def copy_panel(r: Runs, matrix: Bytes, first: int, count: int, buffer: Bytes, *,
             copy(
                 r,
                 field,
-                lane_places(field, start, r.lane_stride, field.lanes),
+                lane_addresses(field, start, r.lane_stride, field.lanes),
                 buffer + v * field.nbytes,
             )
     for row in range(r.length if not c.writes and count % field.lanes else 0):
@@ -169,12 +171,12 @@ def copy_panel(r: Runs, matrix: Bytes, first: int, count: int, buffer: Bytes, *,
             scalar.adjacent(entry, field.at(buffer + row * r.pitch, column))
 
 
-def lane_places(field: Field, first: Bytes, stride: int, count: int) -> Pointer[Bytes]:
-    """Spare lanes repeat the last of `count`."""
-    places = local_pointers(field.lanes)
+def lane_addresses(field: Field, first: Bytes, stride: int, count: int) -> Pointer[Bytes]:
+    """Give each lane an address, `stride` apart. Spare lanes repeat the last of `count`."""
+    addresses = local_pointers(field.lanes)
     for lane in range(field.lanes):
-        places[lane] = first + simd.minimum(lane, count - 1) * stride
-    return places
+        addresses[lane] = first + simd.minimum(lane, count - 1) * stride
+    return addresses
 
 
 def copy(

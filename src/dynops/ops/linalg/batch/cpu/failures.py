@@ -12,12 +12,13 @@ from dynops.runtime.backend import ADDRESSABLE
 from dynops.runtime.cpu.dispatch import COUNTER_BYTES, Counter
 
 FIRST_FAILURE = Region("first failure", COUNTER_BYTES)
-NO_FAILURE = ADDRESSABLE
+NO_FAILURE = ADDRESSABLE  # larger than the number of any item
 UNCHECKED = -1  # in place of the region's offset
 
 
 @inline
 def note_failure(g: Batch, operands: Pointer[Bytes], item: int) -> None:
+    """Record that an item failed, unless an earlier one already has."""
     first = record_at(Counter, address_of(operands[g.workspace] + g.failure))
     while g.failure != UNCHECKED:
         known = atomic_load(first, "value")
@@ -26,6 +27,8 @@ def note_failure(g: Batch, operands: Pointer[Bytes], item: int) -> None:
 
 
 class FailureMonitor:
+    """Resets the first failure's counter before a run, and raises afterwards if it was set."""
+
     def __init__(self, failure: Failure, offset: int, _: bytes, workspace: int) -> None:
         self._failure, self._first = failure, ctypes.c_int64.from_address(workspace + offset)
 

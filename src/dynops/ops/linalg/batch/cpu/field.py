@@ -20,12 +20,15 @@ Lines = tuple[Bytes, ...]  # the addresses of rows or columns that are worked on
 
 @dataclass(frozen=True)
 class Field:
-    """In a buffer, a vector of real parts is followed by the vector of their imaginary parts."""
+    """Arithmetic on vectors of real or complex numbers, and their layout in a buffer.
+
+    In a buffer, a vector of real parts is followed by the vector of their imaginary parts.
+    """
 
     vector: VectorType
     parts: int
     gap: int  # bytes from a real part to its imaginary part
-    registers: int = 1  # that a vector fills
+    registers: int = 1  # how many registers a vector fills
 
     @classmethod
     def of(cls, real: DType, lanes: int, parts: int, registers: int = 1) -> Field:
@@ -45,12 +48,12 @@ class Field:
 
     @property
     def single(self) -> Field:
-        """One number at a time, in the same buffers."""
+        """A field with one lane, for one number at a time in the same buffers."""
         return Field(self.vector.with_lanes(1), self.parts, self.gap)
 
     @property
     def real(self) -> Field:
-        """Real numbers, in the same vectors."""
+        """The field of real numbers, with the same vectors."""
         return Field(self.vector, 1, self.gap, self.registers)
 
     @property
@@ -59,15 +62,16 @@ class Field:
 
     @property
     def infinity(self) -> int:
-        """As a magnitude."""
+        """The `magnitude` of infinity."""
         return self.layout.infinity
 
     @property
     def integers(self) -> VectorType:
+        """The vector of integers that are as wide as the real numbers."""
         return VectorType(self.layout.integer, self.lanes)
 
     def offset(self, index: int) -> int:
-        """Of one number in a run of vectors."""
+        """The byte offset of one number in a run of vectors."""
         lanes = self.gap // self.vector.itemsize
         vectors = (index & -lanes) * (self.parts - 1)
         return (index + vectors) * self.vector.itemsize
@@ -88,6 +92,7 @@ class Field:
         return tuple(self.vector.broadcast(address + part * self.gap) for part in range(self.parts))
 
     def spread(self, single: Number) -> Number:
+        """Repeat a single number in every lane."""
         return tuple(simd.take(part, 0, self.lanes) for part in single)
 
     def store(self, address: Bytes, number: Number) -> None:
@@ -95,6 +100,7 @@ class Field:
             simd.store(address + index * self.gap, part)
 
     def load_spaced(self, start: Bytes, pitch: int, count: int) -> Numbers:
+        """Load vectors that lie `pitch` bytes apart."""
         return tuple(self.load(start + index * pitch) for index in range(count))
 
     def store_spaced(self, start: Bytes, pitch: int, numbers: Numbers) -> None:
@@ -102,6 +108,7 @@ class Field:
             self.store(start + index * pitch, number)
 
     def load_all(self, lines: Lines, offset: int = 0) -> Numbers:
+        """Load the vector at this offset in each line."""
         return tuple(self.load(line + offset) for line in lines)
 
     def store_all(self, lines: Lines, offset: int, numbers: Numbers) -> None:
@@ -109,15 +116,16 @@ class Field:
             self.store(line + offset, number)
 
     def read(self, address: Bytes, stored: Stored) -> Number:
-        """Adjacent entries of a caller's array."""
+        """Load adjacent entries of a caller's array, converting them from their stored type."""
         flat = self.vector.with_lanes(stored.parts * self.lanes).load_from(address, stored.dtype)
         return simd.deinterleave(flat) if stored.parts == 2 else self.widened(flat)
 
     def widened(self, real: Value) -> Number:
+        """Turn a real vector into a number of this field."""
         return (real, self.vector.splat(0))[: self.parts]
 
     def write(self, address: Bytes, number: Number, stored: DType) -> None:
-        """The inverse of `read`."""
+        """Store a vector as adjacent entries of a caller's array."""
         simd.store_as(address, simd.interleave(*number) if self.parts == 2 else number[0], stored)
 
     def magnitude(self, number: Number) -> Any:
@@ -126,7 +134,7 @@ class Field:
         return functools.reduce(simd.maximum, sizes)
 
     def exponent(self, magnitude: Any) -> Any:
-        """Limited to those whose power of two, and its reciprocal, are normal numbers."""
+        """The binary exponent of a magnitude, limited so that 2^e and 2^-e are both normal."""
         _, fraction_bits, bias = self.layout
         return simd.clip((magnitude >> fraction_bits) - bias, 1 - bias, bias - 1)
 
@@ -134,7 +142,7 @@ class Field:
         return power_of_two(exponent)
 
     def shifted(self, number: Number, exponent: Value) -> Number:
-        """Times 2^exponent, in two steps: that power itself may be out of range."""
+        """Multiply by 2^exponent, in two steps because that power may be out of range."""
         least, most = 1 - self.layout.bias, self.layout.bias
         half = simd.clip(exponent >> 1, least, most)
         rest = simd.clip(exponent - half, least, most)
@@ -150,7 +158,7 @@ class Field:
         return tuple(simd.amend(mask, *pair) for pair in zip(new, old, strict=True))
 
     def quotient(self, x: Number, y: Number) -> Number:
-        """Exactly 1 where the two are equal. A product with 1/y would not be."""
+        """Divide x by y. Equal numbers give exactly 1, which a product with 1/y would not."""
         if self.parts == 1:
             return (x[0] / y[0],)
         unit = self.scaled(y, self.power(-self.exponent(self.magnitude(y))) * 0.125)
@@ -160,7 +168,11 @@ class Field:
     def minus_product(
         self, x: Number, left: Number, right: Number, conjugates_left: bool = False
     ) -> Number:
-        """Only `right` is negated: LLVM would do that to a broadcast before it, in a register."""
+        """Return x - left * right, by fused multiply-adds.
+
+        Only `right` is negated. If `left` were, LLVM would negate it in a register before
+        broadcasting it.
+        """
         first = tuple(fma(left[0], -part, total) for part, total in zip(right, x, strict=True))
         if self.parts == 1:
             return first

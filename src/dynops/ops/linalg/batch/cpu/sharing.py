@@ -11,8 +11,8 @@ from dynops.runtime.cpu.dispatch import Backoff, announce
 from dynops.runtime.cpu.steps import Launch
 from dynops.runtime.cpu.tiling import Step
 
-TEAM_EFFICIENCY = 0.85
-MAX_SOLO_NANOSECONDS = 300e6  # so that Ctrl-C is seen
+SHARING_EFFICIENCY = 0.85  # an estimate of the share of time that threads do not spend waiting
+MAX_SOLO_NANOSECONDS = 300e6  # a longer matrix is cut into tasks, so that Ctrl-C is seen
 RESET = Step("reset", "the progress counters", 1, 0)
 
 
@@ -24,8 +24,9 @@ class SharedBatch(Batch):
     backoff: Backoff  # null if each thread has its own matrix
 
 
-def team_pays(batch: int, team: int, nanoseconds: float, cores: int) -> bool:
-    together = batch / (team * TEAM_EFFICIENCY)
+def sharing_pays(batch: int, threads: int, nanoseconds: float, cores: int) -> bool:
+    """Whether threads should share each matrix, instead of each taking matrices of its own."""
+    together = batch / (threads * SHARING_EFFICIENCY)
     return together < ceil_div(batch, cores) or nanoseconds > MAX_SOLO_NANOSECONDS
 
 
@@ -35,10 +36,10 @@ def reset(g: SharedBatch, operands: Pointer[Bytes], first: int, stop: int, scrat
         announce(operands[g.workspace] + g.progress, counter, 0)
 
 
-def after_reset(launch: Launch, is_team: bool) -> list[Launch]:
+def after_reset(launch: Launch, threads_share: bool) -> list[Launch]:
     """Put a reset before the launch if threads share each matrix.
 
     It is compiled either way, so that no batch size needs another kernel.
     """
     resetting = Launch(reset.compile(), launch.arguments)
-    return [resetting, launch] if is_team else [launch]
+    return [resetting, launch] if threads_share else [launch]

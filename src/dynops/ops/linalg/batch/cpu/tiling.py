@@ -20,9 +20,10 @@ from dynops.runtime.cpu.tiling import CpuTiling, Step
 # Up to this n, a bundle of real matrices mostly waits for its own chain of comparisons and
 # divisions. With two registers to a vector, two chains overlap. Measured at 128 and 256 bits.
 DOUBLED_UP_TO = 16
-# Estimates. They size teams and slices, and never change a result.
+
+# Estimates. They choose the number of threads and the slices, and never change a result.
 FMA_NANOSECONDS = 0.35  # for a vector
-STEP_NANOSECONDS = 25
+STEP_NANOSECONDS = 25  # the overhead of one step of an elimination
 
 
 @dataclass(frozen=True)
@@ -57,23 +58,29 @@ class FollowUp(NamedTuple):
     """What an operator does with the factors of a bundle or a matrix, in independent parts."""
 
     parts: int = 0
-    nanoseconds: float = 0  # of them all
+    nanoseconds: float = 0  # of all the parts together
     state: Mapping[str, int] = {}  # regions, and their bytes, for each matrix in work
     scratch: Mapping[str, int] = {}  # for each thread
 
 
-def lanes_field(p: SquareBatch, device: Device) -> Field:
-    is_doubled = p.n <= DOUBLED_UP_TO and p.parts == 1 and device.vector_bits <= 256
-    return Field.of(p.real, device.lanes(p.real.itemsize), p.parts, 2 if is_doubled else 1)
+def lanes_field(a: SquareBatch, device: Device) -> Field:
+    """The field for a bundle, which has one matrix in each lane."""
+    is_doubled = a.n <= DOUBLED_UP_TO and a.parts == 1 and device.vector_bits <= 256
+    return Field.of(a.real, device.lanes(a.real.itemsize), a.parts, 2 if is_doubled else 1)
 
 
 def parts_step(
-    name: str, p: SquareBatch, matrices: int, nanoseconds: float, then: FollowUp, device: Device
+    name: str, a: SquareBatch, matrices: int, nanoseconds: float, then: FollowUp, device: Device
 ) -> Step:
+    """Make the step whose tile is one part of the follow-up, for so many matrices at once.
+
+    `nanoseconds` is the time of what comes before the follow-up.
+    """
     parts, tile = max(then.parts, 1), "1 matrix" if matrices == 1 else f"{matrices} matrices"
-    tiles, each = ceil_div(p.batch, matrices) * parts, (nanoseconds + then.nanoseconds) / parts
+    tiles, each = ceil_div(a.batch, matrices) * parts, (nanoseconds + then.nanoseconds) / parts
     return Step(name, tile + ", with some of the columns" * (parts > 1), tiles, each, device.cores)
 
 
 def regions_of(sizes: Mapping[str, int], *, per_thread: bool = True) -> tuple[Region, ...]:
+    """Make regions of the workspace from their names and sizes in bytes."""
     return tuple([Region(name, nbytes, per_thread) for name, nbytes in sizes.items()])

@@ -1,4 +1,4 @@
-"""The launches of linear systems. Only n and the dtype choose the kernel."""
+"""The limit on n, and the launches of kernels that keep whole matrices in registers."""
 
 import math
 from collections.abc import Sequence
@@ -30,11 +30,12 @@ from dynops.runtime.cuda.sizes import opaque, within_rank
 
 LARGEST_N, LEAST_SIDE = 64, 4
 ENTRIES_PER_THREAD, LEAST_THREADS, MOST_THREADS = 8, 128, 256
-BATCH_AXES = 2
-REGISTERS = 255
+BATCH_AXES = 2  # that a kernel walks by itself
+REGISTERS = 255  # for each thread
 
 
 def check_order(call: Call, largest: int) -> None:
+    """Refuse matrices that are too large for a GPU's kernels."""
     name, a = call.operator, call.inputs["a"]
     if a.shape[-1] > largest:
         raise DeviceLimitError(
@@ -42,14 +43,14 @@ def check_order(call: Call, largest: int) -> None:
         )
 
 
-class Walked(NamedTuple):
-    """An array of matrices. Its strides along the batch have this place in each axis."""
+class MatrixOperand(NamedTuple):
+    """An array of matrices, as a kernel walks it."""
 
     name: str  # of the operand, and of the kernel's argument
     dtype: DType
-    place: int
+    position: int  # of its stride, among those of each batch axis
     strides: tuple[int, ...]  # of a row and a column
-    offset: int = 0
+    offset: int = 0  # in bytes
 
 
 def _raise_first(failure: Failure, failed: Array) -> None:
@@ -58,13 +59,14 @@ def _raise_first(failure: Failure, failed: Array) -> None:
 
 
 def padded_side(n: int) -> int:
+    """The side of the tensor that holds an n x n matrix."""
     return max(LEAST_SIDE, power_of_two(n))
 
 
 def tile_resident(
     kernel: JitFunction,
-    p: SquareBatch,
-    arrays: Sequence[Walked],
+    a: SquareBatch,
+    arrays: Sequence[MatrixOperand],
     given: dict[str, Argument],
     gpu: GpuProperties,
     repeats: Sequence[BatchAxis] = (),
@@ -75,28 +77,28 @@ def tile_resident(
     A kernel that solves systems also has `columns`: how many there are, and how many one program
     takes. Each matrix has a flag in the workspace, which the kernel sets if it fails.
     """
-    side = padded_side(p.n)
+    side = padded_side(a.n)
     threads = min(max(LEAST_THREADS, side**2 // ENTRIES_PER_THREAD), MOST_THREADS)
     matrices = max(1, threads * ENTRIES_PER_THREAD // side**2)  # in a program
-    flags = Scratch("failures", np.dtype(np.int8), p.batch)
-    flag_strides = c_strides([axis.length for axis in p.axes], 1)
-    axes = [BatchAxis(n, (*own, flag)) for (n, own), flag in zip(p.axes, flag_strides, strict=True)]
+    flags = Scratch("failures", np.dtype(np.int8), a.batch)
+    flag_strides = c_strides([axis.length for axis in a.axes], 1)
+    axes = [BatchAxis(n, (*own, flag)) for (n, own), flag in zip(a.axes, flag_strides, strict=True)]
     axes += [BatchAxis(n, (0, *strides, 0)) for n, strides in repeats]
     steps: list[GridLaunch | Report] = []
     for walked, offsets in within_rank(axes, BATCH_AXES, 4):  # a, b, the result and the flags
         lengths = [axis.length for axis in walked]
-        arguments = given | {"n": p.n, "SIDE": side, "MATRICES": matrices}
+        arguments = given | {"n": a.n, "SIDE": side, "MATRICES": matrices}
         arguments["shape"] = opaque([*lengths, *columns])
         arguments["failed"] = replace(flags, offset=offsets[-1])
         arguments["failed_strides"] = opaque([*(axis.strides[-1] for axis in walked), 0, 0])
-        for name, dtype, place, strides, offset in arrays:
+        for name, dtype, position, strides, offset in arrays:
             stored = np.dtype(np.uint8) if dtype.kind == "b" else dtype
-            every = *(axis.strides[place] for axis in walked), *strides
-            arguments[name] = Address(name, stored, offset + offsets[place])
+            every = *(axis.strides[position] for axis in walked), *strides
+            arguments[name] = Address(name, stored, offset + offsets[position])
             arguments[f"{name}_strides"] = opaque(stride // dtype.itemsize for stride in every)
         programs = ceil_div(math.prod(lengths), matrices) * (ceil_div(*columns) if columns else 1)
         warps = threads // gpu.warp_size
         steps.append(GridLaunch(kernel, programs, arguments, warps, registers=REGISTERS))
-    if p.failure:
-        steps.append(Report(flags, partial(_raise_first, p.failure)))
+    if a.failure:
+        steps.append(Report(flags, partial(_raise_first, a.failure)))
     return GpuTiling("resident", "a matrix fits in a program's registers", steps)

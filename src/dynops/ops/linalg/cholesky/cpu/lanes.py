@@ -1,11 +1,15 @@
-"""The strategy for small matrices: a bundle of them, one in each lane, a column at a time."""
+"""The lanes strategy: the Cholesky-Crout algorithm on a bundle, with one matrix in each lane.
+
+The bundle is stored row by row, and is overwritten by the factor a column at a time. Each entry is
+reduced by the dot product of two rows that are finished up to that column.
+"""
 
 import math
 
 from dynops.compiler import Bytes, Pointer, Value, inline, kernel, maths, simd
 from dynops.ops.linalg.batch.cpu.bundles import (
     Bundles,
-    bundle_places,
+    bundle_addresses,
     bundle_reader,
     bundle_sides,
     group,
@@ -25,17 +29,18 @@ class CholeskyBundles(Bundles):
 
 
 def root_of(square: Value) -> Value:
-    """NaN unless it is positive. That then reaches every later root."""
+    """The square root of a positive number, and else NaN, which then reaches every later root."""
     return maths.sqrt(simd.select(square > 0, square, math.nan))
 
 
-def over(numbers: Numbers, root: Value) -> Numbers:
+def over_root(numbers: Numbers, root: Value) -> Numbers:
+    """Divide real or complex numbers by a real root."""
     return tuple(tuple(part / root for part in number) for number in numbers)
 
 
 @inline
 def reduced(field: Field, rows: Lines, pivot_row: Bytes, end: int) -> Numbers:
-    """The rows' entries at offset `end`, less the products of all before them."""
+    """The rows' entries at offset `end`, less their dot products with the pivot's row before it."""
     totals = field.load_all(rows, end)
     for at in range(0, end, field.nbytes):
         left, rights = field.load(pivot_row + at), field.load_all(rows, at)
@@ -45,7 +50,10 @@ def reduced(field: Field, rows: Lines, pivot_row: Bytes, end: int) -> Numbers:
 
 @inline
 def squared_length(field: Field, row: Bytes, end: int) -> Value:
-    """From zero: beside a large diagonal, each term would be rounded coarsely."""
+    """Sum the squares of a row's entries before offset `end`.
+
+    The sum starts from zero: beside a large diagonal, each term would be rounded coarsely.
+    """
     total = field.vector.splat(0)
     for at in range(0, end, field.nbytes):
         for part in field.load(row + at):
@@ -55,7 +63,7 @@ def squared_length(field: Field, row: Bytes, end: int) -> Value:
 
 @inline
 def factor(field: Field, bundle: Bytes, n: int) -> Value:
-    """Gives the last root."""
+    """Factor the bundle in place. Return the last root, which is NaN in the lanes that failed."""
     pitch, root, size = n * field.nbytes, field.vector.splat(1), group_size(field)
     for k in range(n):
         pivot_row, at = bundle + k * pitch, k * field.nbytes
@@ -64,10 +72,10 @@ def factor(field: Field, bundle: Bytes, n: int) -> Value:
         grouped = n - (n - k - 1) % size
         for row in range(k + 1, grouped, size):
             rows = group(field, bundle + row * pitch, pitch)
-            field.store_all(rows, at, over(reduced(field, rows, pivot_row, at), root))
+            field.store_all(rows, at, over_root(reduced(field, rows, pivot_row, at), root))
         for row in range(grouped, n):
             alone = (bundle + row * pitch,)
-            field.store_all(alone, at, over(reduced(field, alone, pivot_row, at), root))
+            field.store_all(alone, at, over_root(reduced(field, alone, pivot_row, at), root))
         for right in range(at + field.nbytes, pitch, field.nbytes):
             field.store(pivot_row + right, field.constant(0))
     return root
@@ -83,6 +91,7 @@ def factor_bundles(
     *,
     field: Field,
 ) -> None:
+    """Compute the factors, or NaNs for a matrix that fails. A tile is one bundle."""
     bundle = scratch + g.bundle
     for start in range(first * field.lanes, stop * field.lanes, field.lanes):
         read_bundle(g, field, operands, start, bundle)
@@ -94,7 +103,7 @@ def factor_bundles(
         for lane in range(min(field.lanes, g.count - start) if failed else 0):
             if failed >> lane & 1:
                 note_failure(g, operands, start + lane)
-        copy(g.writer, field, bundle_places(g, field, g.writer, operands, 2, start), bundle)
+        copy(g.writer, field, bundle_addresses(g, field, g.writer, operands, 2, start), bundle)
 
 
 def launch(t: CholeskyTiling) -> Launch:

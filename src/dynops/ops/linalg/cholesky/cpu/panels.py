@@ -1,19 +1,28 @@
-"""The strategy for large matrices: panels of the factor's rows, which lie along the vectors.
+"""The panels strategy: blocked up-looking Cholesky, for large matrices.
 
-A panel is substituted through all the panels before it, and then through itself. In a team, it
-follows one chunk behind the panel before. A thread working alone does the same in the same order.
+A panel holds some rows of the factor, transposed so that they lie along the vectors. It is
+substituted through all the panels before it, and then through itself. If threads share a matrix,
+each panel follows one chunk behind the panel before. A thread working alone does the same in the
+same order.
 """
 
 from dynops.compiler import Bytes, Offset, Pointer, Value, inline, kernel
 from dynops.compiler.pointers import address_of, as_int64, local_bytes
 from dynops.compiler.system import call
 from dynops.core.spec import ceil_div
-from dynops.ops.linalg.batch.cpu.copying import ONE_RUN, Copier, Runs, copy, lane_places, pack_runs
+from dynops.ops.linalg.batch.cpu.copying import (
+    ONE_RUN,
+    Copier,
+    Runs,
+    copy,
+    lane_addresses,
+    pack_runs,
+)
 from dynops.ops.linalg.batch.cpu.failures import note_failure
 from dynops.ops.linalg.batch.cpu.field import Field, Number, Numbers
 from dynops.ops.linalg.batch.cpu.items import find_item
 from dynops.ops.linalg.batch.cpu.sharing import SharedBatch, after_reset
-from dynops.ops.linalg.cholesky.cpu.lanes import over, root_of
+from dynops.ops.linalg.cholesky.cpu.lanes import over_root, root_of
 from dynops.ops.linalg.cholesky.cpu.tiling import CholeskyTiling
 from dynops.ops.linalg.substitution.cpu.sweep import CHUNK, Panel, Triangle, each_width, sweep_chunk
 from dynops.runtime.cpu.dispatch import announce, wait_for
@@ -40,7 +49,7 @@ class CholeskyPanels(SharedBatch):
 
 
 def triangular(field: Field, numbers: Numbers, root: Value, diagonal: int) -> Numbers:
-    """With the root in the diagonal's lane, and zeros before it."""
+    """Put the root in the diagonal's lane of a column, and zeros in the lanes before it."""
     lanes = (field.integers.counting() + v * field.lanes for v in range(len(numbers)))
     return tuple(
         field.select(
@@ -56,18 +65,20 @@ def triangular(field: Field, numbers: Numbers, root: Value, diagonal: int) -> Nu
 def divided(
     panel: Panel, t: Triangle, x: Bytes, pitch: int, top: int, column: int, totals: Numbers
 ) -> Numbers:
+    """Divide a column by its diagonal entry, which is first found if it lies in this panel."""
     diagonal = t.row(column) + t.column(column)
     if column < top:
-        return over(totals, panel.entry(diagonal)[0])
+        return over_root(totals, panel.entry(diagonal)[0])
     panel.store(x + column * pitch, totals)  # the diagonal is among them
     root = panel.field.vector.splat(root_of(panel.field.single.load(diagonal)[0])[0])
-    return triangular(panel.field, over(totals, root), root, column - top)
+    return triangular(panel.field, over_root(totals, root), root, column - top)
 
 
 @kernel
 def factor_chunk(
     g: CholeskyPanels, entries: Bytes, rows: Pointer[int], top: int, first: int, *, panel: Panel
 ) -> None:
+    """Finish one chunk of columns, from `first` on, in the panel whose first row is `top`."""
     t = Triangle(entries, rows, rows + g.n, 1, min(top + g.width, g.n))
     x, pitch = t.row(top), g.pitch
     sweep_chunk(panel, t, x, pitch, first, lambda *own: divided(panel, t, x, pitch, top, *own))
@@ -75,7 +86,7 @@ def factor_chunk(
 
 @inline
 def wait(g: CholeskyPanels, state: Bytes, item: int, panel: int, columns: int) -> None:
-    """A panel that has been written out counts as having n + 1 columns."""
+    """Wait until a panel has finished so many columns. Once written out, it counts as n + 1."""
     if address_of(g.backoff) and panel >= 0:
         wait_for(g.backoff, state + g.progress, panel, item * (g.n + 1) + columns)
 
@@ -84,13 +95,17 @@ def wait(g: CholeskyPanels, state: Bytes, item: int, panel: int, columns: int) -
 def fill_rows(
     g: CholeskyPanels, field: Field, out: Bytes, top: int, stop: int, column: int, number: Number
 ) -> None:
-    """From that column on."""
+    """Write a number to the result's rows from `top` to `stop`, from this column to the end."""
     source = local_bytes(field.nbytes)
     field.store(source, number)
     for row in range(top, stop, field.lanes):
         first = out + (row * g.out_row + column * g.out_column)
         copy(
-            g.filler, field, lane_places(field, first, g.out_row, stop - row), source, g.n - column
+            g.filler,
+            field,
+            lane_addresses(field, first, g.out_row, stop - row),
+            source,
+            g.n - column,
         )
 
 
@@ -104,18 +119,19 @@ def factor_panel(
     state: Bytes,
     rows: Pointer[int],
 ) -> None:
+    """Read one panel, factor it and write it out. The last one reports a failure."""
     (a, _, out), top, entries = find_item(g, operands, item), panel * g.width, state + g.panels
     stop, done = min(top + g.width, g.n), item * (g.n + 1)
     wait(g, state, item, g.counters - 1, 0)  # the matrix before is finished
     for row in range(top, stop, field.lanes):
-        sources = lane_places(field, a + row * g.row_stride, g.row_stride, stop - row)
+        sources = lane_addresses(field, a + row * g.row_stride, g.row_stride, stop - row)
         copy(g.reader, field, sources, entries + rows[row], stop)
     for first in range(0, stop, CHUNK):
         wait(g, state, item, panel - 1, min(first + CHUNK, top))
         call(g.sweeps[(stop - top - 1) // field.lanes], g, entries, rows, top, first)
         announce(state + g.progress, panel, done + min(first + CHUNK, stop))
     for row in range(top, stop, field.lanes):
-        targets = lane_places(field, out + row * g.out_row, g.out_row, stop - row)
+        targets = lane_addresses(field, out + row * g.out_row, g.out_row, stop - row)
         copy(g.writer, field, targets, entries + rows[row], stop)
     fill_rows(g, field, out, top, stop, stop, field.constant(0))
     wait(g, state, item, panel - 1, g.n + 1)
@@ -136,7 +152,7 @@ def factor_panels(
     *,
     field: Field,
 ) -> None:
-    """A tile is one panel in a team, and else all the panels of a matrix."""
+    """Compute the factors. A tile is one panel if threads share a matrix, and else a matrix."""
     rows, state, count, start = as_int64(scratch + g.tables), scratch, g.counters, 0
     for top in range(0, g.n, g.width):
         for row in range(top, min(top + g.width, g.n)):
@@ -165,6 +181,6 @@ def launches(t: CholeskyTiling, panel: Panel) -> list[Launch]:
         width=panel.columns,
         pitch=t.pitch,
         counters=ceil_div(a.n, panel.columns),
-        backoff=backoff() if t.is_team else None,
+        backoff=backoff() if t.threads_share else None,
     )
-    return after_reset(launch, t.is_team)
+    return after_reset(launch, t.threads_share)

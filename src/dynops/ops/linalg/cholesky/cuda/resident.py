@@ -1,4 +1,8 @@
-"""Matrices that stay in registers, laid out as for `solve`. Both triangles are kept up to date."""
+"""Right-looking Cholesky of matrices that stay in registers, indexed by matrix, row and column.
+
+Both triangles are kept up to date, so that a step can pick its row as well as its column by a
+masked sum, with no transpose.
+"""
 
 import triton
 import triton.language as tl
@@ -6,7 +10,7 @@ import triton.language as tl
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.ops.linalg.batch.cuda.resident import COLUMN, ROW, offsets, own_items, picked
-from dynops.ops.linalg.batch.cuda.tiling import LARGEST_N, Walked, check_order, tile_resident
+from dynops.ops.linalg.batch.cuda.tiling import LARGEST_N, MatrixOperand, check_order, tile_resident
 from dynops.ops.linalg.cholesky.settings import resolve
 from dynops.ops.linalg.lu.cuda.pivoting import divided, minus_product
 from dynops.runtime.cuda.launch import GpuProperties, GpuTiling
@@ -50,9 +54,9 @@ def cholesky_resident(
 
 def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties) -> GpuTiling:
     check_order(call, LARGEST_N)
-    p, out_strides = resolve(call, outputs)
+    a, out_strides = resolve(call, outputs)
     arrays = [
-        Walked("a", call.inputs["a"].dtype, 0, (p.row_stride, p.column_stride)),
-        Walked("out", outputs[0].dtype, 2, out_strides),
+        MatrixOperand("a", call.inputs["a"].dtype, 0, (a.row_stride, a.column_stride)),
+        MatrixOperand("out", outputs[0].dtype, 2, out_strides),
     ]
-    return tile_resident(cholesky_resident, p, arrays, {"PARTS": p.parts}, gpu)
+    return tile_resident(cholesky_resident, a, arrays, {"PARTS": a.parts}, gpu)

@@ -1,14 +1,17 @@
-"""x"""
+"""The determinant of a matrix that needs the fallback, by rook pivoting in float64.
+
+A matrix that holds a NaN, is plainly singular or is triangular needs no elimination.
+"""
 
 import math
 
 from dynops.compiler import Bytes, Pointer, kernel, simd
 from dynops.core.dtypes import DType
 from dynops.ops.linalg.batch.cpu.field import Field
-from dynops.ops.linalg.batch.cpu.items import Batch, find_item
+from dynops.ops.linalg.batch.cpu.items import Batch, Matrix, find_item
 from dynops.ops.linalg.batch.settings import Stored
 from dynops.ops.linalg.det.cpu.results import Outcome, outcome_of, write_results
-from dynops.ops.linalg.lu.cpu.pivot_product import Determinant, of_pivot, product
+from dynops.ops.linalg.lu.cpu.pivot_product import Determinant, from_constant, from_pivot, product
 from dynops.ops.linalg.lu.cpu.rook_pivoting import (
     INFINITY,
     abandon_counter,
@@ -23,11 +26,12 @@ from dynops.ops.linalg.lu.cpu.rook_pivoting import (
 )
 
 
-def with_special_cases(one: Field, whole: Determinant) -> Outcome:
-    sign, log, modulus = outcome_of(one, whole)
-    is_zero, is_infinite = whole.least == 0, whole.greatest == INFINITY
-    is_nan = (whole.greatest > INFINITY) | (is_zero & is_infinite)
-    sign, nan = one.select(is_zero, one.constant(0), sign), one.vector.splat(math.nan)
+def with_special_cases(scalar: Field, det: Determinant) -> Outcome:
+    """The outcome of a determinant whose pivots may be zero, infinite or NaN."""
+    sign, log, modulus = outcome_of(scalar, det)
+    is_zero, is_infinite = det.least == 0, det.greatest == INFINITY
+    is_nan = (det.greatest > INFINITY) | (is_zero & is_infinite)
+    sign, nan = scalar.select(is_zero, scalar.constant(0), sign), scalar.vector.splat(math.nan)
     log = simd.select(is_zero, -math.inf, simd.select(is_infinite, math.inf, log))
     return Outcome(
         tuple(simd.select(is_nan | (part != part), nan, part) for part in sign),
@@ -43,34 +47,37 @@ def rook_fallback(
     item: int,
     operator: int,
     buffer: Bytes,
-    at_risk: int,
+    is_flagged: int,
     *,
     field: Field,
     stored: Stored,
     real: DType,
 ) -> None:
-    """Replace the results if the matrix is at risk, or upper triangular, which pivots would mix."""
-    one, n, (matrix, first, second) = field.single, g.n, find_item(g, operands, item)
+    """Replace an item's results if it is flagged for the fallback, or is upper triangular.
+
+    The block strategies' pivoting would mix such a triangle's entries, whose diagonal is exact.
+    """
+    scalar, n, (entries, first, second) = field.single, g.n, find_item(g, operands, item)
+    a = Matrix(g, scalar, stored, entries)
     abandon, r = abandon_counter(g, operands), rook_at(field, buffer, n)
-    is_upper = is_triangle(g, one, stored, matrix, upper=True)
-    if not (at_risk or is_upper) or is_abandoned(abandon):
+    is_upper = is_triangle(a, upper=True)
+    if not (is_flagged or is_upper) or is_abandoned(abandon):
         return
-    has_nan, is_singular = survey(g, one, stored, matrix, r)
-    whole = of_pivot(one, one.constant(1), 0)
+    has_nan, is_singular = survey(a, r)
+    det = from_constant(scalar, 1)
     if has_nan:
-        whole = of_pivot(one, one.constant(math.nan), 0)
+        det = from_constant(scalar, math.nan)
     elif is_singular:
-        whole = of_pivot(one, one.constant(0), 0)
-    elif is_upper or is_triangle(g, one, stored, matrix, upper=False):
+        det = from_constant(scalar, 0)
+    elif is_upper or is_triangle(a, upper=False):
         for k in range(n):
-            entry = one.read(matrix + k * (g.row_stride + g.column_stride), stored)
-            whole = product(one, whole, of_pivot(one, *normalise(one, entry)))
+            det = product(scalar, det, from_pivot(scalar, *normalise(scalar, a.entry(k, k))))
     else:
-        prefer_columns(g, one, stored, matrix, r)
-        copy_scaled(g, field, stored, matrix, r)
-        whole = eliminate(field, r, n, False, abandon)
+        prefer_columns(a, r)
+        copy_scaled(a, field, r)
+        det = eliminate(field, r, n, False, abandon)
         if is_abandoned(abandon):
             return
         for index in range(2 * n):
-            whole = whole._replace(exponent=whole.exponent + r.exponents[index])
-    write_results(operator, one, real, with_special_cases(one, whole), first, second)
+            det = det._replace(exponent=det.exponent + r.exponents[index])
+    write_results(operator, scalar, real, with_special_cases(scalar, det), first, second)

@@ -1,4 +1,4 @@
-"""x"""
+"""Determinants of small matrices: the LU of a bundle, which has one matrix in each lane."""
 
 from dynops.compiler import Bytes, Pointer, inline, kernel, simd
 from dynops.compiler.pointers import local_bytes
@@ -11,17 +11,18 @@ from dynops.ops.linalg.lu.cpu.lanes import LuBundles, factor_bundle
 
 
 class BundleDeterminants(LuBundles):
-    operator: int
+    operator: int  # its index in OPERATORS
     rook_fallback: int
     results_are_dense: int
 
 
 @inline
 def copy_result(field: Field, parts: int, staged: Bytes, lane: int, target: Bytes) -> None:
-    one = field.single.vector
+    """Copy one lane's result from the staging buffer to the caller's array."""
+    scalar = field.single.vector
     for part in range(parts):
-        value = one.load(staged + (lane * parts + part) * one.itemsize)
-        simd.store(target + part * one.itemsize, value)
+        value = scalar.load(staged + (lane * parts + part) * scalar.itemsize)
+        simd.store(target + part * scalar.itemsize, value)
 
 
 @kernel
@@ -34,22 +35,26 @@ def bundle_determinants(
     *,
     field: Field,
 ) -> None:
+    """Compute determinants. A tile is one bundle.
+
+    Results are staged unless the bundle is full and they are adjacent in the caller's arrays.
+    """
     bundle, staging, real = scratch + g.bundle, local_bytes(2 * field.nbytes), field.vector.dtype
     for number in range(first, stop):
         start = number * field.lanes
         count = min(field.lanes, g.count - start)
         matrix, signs, logs = find_item(g, operands, start)
         read_bundle(g, field, operands, start, bundle)
-        whole, risks = factor_bundle(g, field, scratch, matrix + g.bundle_stride, None)
+        det, flagged = factor_bundle(g, field, scratch, matrix + g.bundle_stride, None)
 
         is_direct = g.results_are_dense and count == field.lanes
         if not is_direct:
             signs, logs = staging, staging + field.nbytes
-        write_results(g.operator, field, real, outcome_of(field, whole), signs, logs)
-        for lane in range(0 if is_direct and not risks else count):
-            if risks >> lane & 1:
+        write_results(g.operator, field, real, outcome_of(field, det), signs, logs)
+        for lane in range(0 if is_direct and not flagged else count):
+            if flagged >> lane & 1:
                 call(g.rook_fallback, g, operands, start + lane, g.operator, bundle, 1)
             elif not is_direct:
-                _, sign_place, log_place = find_item(g, operands, start + lane)
-                copy_result(field, field.parts, signs, lane, sign_place)
-                copy_result(field, 1 if g.operator == SLOGDET else 0, logs, lane, log_place)
+                _, sign_target, log_target = find_item(g, operands, start + lane)
+                copy_result(field, field.parts, signs, lane, sign_target)
+                copy_result(field, 1 if g.operator == SLOGDET else 0, logs, lane, log_target)

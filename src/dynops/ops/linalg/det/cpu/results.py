@@ -1,4 +1,4 @@
-"""x"""
+"""Turning the product of the pivots into the results of `logdet`, `slogdet` or `det`."""
 
 import math
 from typing import NamedTuple
@@ -14,28 +14,31 @@ LOGDET, SLOGDET, DET = range(len(OPERATORS))
 
 
 class Outcome(NamedTuple):
+    """A determinant as its sign, its modulus, and the logarithm of that modulus."""
+
     sign: Number
     log: Value
     modulus: Value
 
 
-def outcome_of(field: Field, whole: Determinant) -> Outcome:
-    phase = whole.phase
+def outcome_of(field: Field, det: Determinant) -> Outcome:
+    phase = det.phase
     if field.parts == 2:  # a long product drifts off the unit circle; adding 0 mends a -0
         size = maths.sqrt(dot(phase, phase))
         phase = tuple(part / size + 0 for part in phase)
-    log = maths.scaled_log(whole.high, whole.exponent, whole.low / whole.high)
-    return Outcome(phase, log, *field.shifted((whole.high + whole.low,), whole.exponent))
+    log = maths.scaled_log(det.high, det.exponent, det.low / det.high)
+    return Outcome(phase, log, *field.shifted((det.high + det.low,), det.exponent))
 
 
 def logarithm(sign: Number, log: Value) -> Number:
+    """The result of `logdet`: the complex logarithm, or NaN for a negative real determinant."""
     if len(sign) == 2:
         return log, maths.atan2(sign[1], sign[0])
     return (select(sign[0] < 0, math.nan, log),)
 
 
 def value_of(found: Outcome) -> Number:
-    """A part that is zero stays so, even where the modulus overflows."""
+    """The result of `det`. A part that is zero stays so, even where the modulus overflows."""
     return tuple(select(part == 0, 0, part * found.modulus) for part in found.sign)
 
 
@@ -43,7 +46,7 @@ def value_of(found: Outcome) -> Number:
 def write_results(
     operator: int, field: Field, real: DType, found: Outcome, first: Bytes, second: Bytes
 ) -> None:
-    """With the lanes adjacent."""
+    """Write an operator's results, with those of the lanes side by side."""
     if operator == SLOGDET:
         field.write(first, found.sign, real)
         simd.store_as(second, found.log, real)

@@ -12,8 +12,8 @@ from dynops.ops.linalg.det.cuda.determinant import (
     NO_KEY,
     PivotProduct,
     empty_product,
-    is_at_risk,
     multiplier,
+    needs_fallback,
     outcome_of,
     reciprocal,
     store_results,
@@ -39,7 +39,7 @@ SIZES = ("source", "matrix_stride", "row_stride", "column_stride", "size", "n")
 
 @triton.jit
 def row_at(rows: tl.tensor, is_chosen: tl.tensor) -> tl.tensor:
-    """The chosen thread's column of a stack, in every thread. Integer sums are the fastest."""
+    """Give every thread the row that the chosen thread holds. Integer sums do that fastest."""
     bits = rows.to(tl.int64 if rows.dtype == tl.float64 else tl.int32, bitcast=True)
     chosen = tl.sum(tl.where(is_chosen[None, :], bits, 0), 1, keep_dims=True)
     return tl.broadcast_to(chosen.to(rows.dtype, bitcast=True), rows.shape)
@@ -47,6 +47,7 @@ def row_at(rows: tl.tensor, is_chosen: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _resume(state: tl.tensor, zeros: tl.tensor, PARTS: tl.constexpr) -> PivotProduct:
+    """Load the pivots' product that the previous panel left in the state."""
     phase = (tl.load(state + PHASE).to(zeros.dtype) + zeros,)
     if PARTS == 2:
         phase += (tl.load(state + PHASE + 1).to(zeros.dtype) + zeros,)
@@ -62,7 +63,7 @@ def factor_panel(
     states: tl.tensor,
     signs: "tl.tensor | None",
     logs: "tl.tensor | None",
-    at_risk: tl.tensor,
+    fallback_flags: tl.tensor,
     matrix_stride: tl.int64,
     row_stride: tl.int64,
     column_stride: tl.int64,
@@ -73,9 +74,10 @@ def factor_panel(
     WIDTH: tl.constexpr,
     PARTS: tl.constexpr,
 ) -> None:
-    """A program takes the first columns of one `size` x `size` matrix, which began as n x n.
+    """Reduce the first columns of a `size` x `size` matrix, which began as n x n.
 
-    `order` gets the pivots' rows and then the others. The last panel writes the results.
+    A program takes one matrix, and each row of the panel stays with one thread. `order` gets the
+    pivots' rows and then the others. The last panel writes the results.
     """
     matrix, row = tl.program_id(0).to(tl.int64), tl.arange(0, ROWS)
     state, order = states + matrix * STATE_SIZE, order + matrix * n
@@ -86,14 +88,14 @@ def factor_panel(
 
     zeros, passed = tl.zeros_like(panel[0][0]), tl.zeros_like(row)
     if size == n:
-        whole = empty_product(zeros, PARTS)
+        det = empty_product(zeros, PARTS)
         exchanges, least, greatest = 0, tl.full((), NO_KEY, tl.int32), 0
         sizes = size_of(panel[0])
         for c in tl.static_range(1, WIDTH):
             sizes = tl.maximum(sizes, size_of(panel[c]))
         largest = tl.max(sizes)
     else:
-        whole = _resume(state, zeros, PARTS)
+        det = _resume(state, zeros, PARTS)
         exchanges = tl.load(state + EXCHANGES).to(tl.int32)
         least = tl.load(state + LEAST).to(tl.int32)
         greatest = tl.load(state + GREATEST).to(tl.int32)
@@ -109,7 +111,7 @@ def factor_panel(
         panel = rotated + (ratio,)  # noqa: RUF005, the next column comes first, so the loop stays rolled
         is_free &= row != chosen
         passed += (is_free & (row < chosen)).to(tl.int32)
-        whole = times_pivot(whole, top[0])
+        det = times_pivot(det, top[0])
         least, greatest = tl.minimum(least, key), tl.maximum(greatest, key)
 
     exchanges, is_first = (exchanges + tl.sum(passed)) % 2, row == 0
@@ -120,17 +122,17 @@ def factor_panel(
         store_number(weights, places, stack_numbers(panel), is_free[None, :])
         fields = state + 0 * row
         for i in tl.static_range(PARTS):
-            tl.store(fields + PHASE + i, whole.phase[i], is_first)
-        tl.store(fields + MANTISSA, whole.mantissa, is_first)
-        tl.store(fields + EXPONENT, whole.exponent, is_first)
+            tl.store(fields + PHASE + i, det.phase[i], is_first)
+        tl.store(fields + MANTISSA, det.mantissa, is_first)
+        tl.store(fields + EXPONENT, det.exponent, is_first)
         tl.store(state + EXCHANGES, exchanges)
         tl.store(state + LEAST, least)
         tl.store(state + GREATEST, greatest)
         tl.store(state + LARGEST, largest)
     else:
-        sign, log, modulus = outcome_of(whole, exchanges)
+        sign, log, modulus = outcome_of(det, exchanges)
         store_results(signs, logs, first + matrix + 0 * row, sign, log, modulus, is_first)
-        tl.store(at_risk + first + matrix, is_at_risk(least, greatest, largest, n))
+        tl.store(fallback_flags + first + matrix, needs_fallback(least, greatest, largest, n))
 
 
 @triton.jit(do_not_specialize=(*SIZES, "width"))
@@ -152,7 +154,7 @@ def schur_complement(
     PARTS: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """A program takes one tile of what is left of a matrix after a panel of `width` columns."""
+    """Compute what is left of a matrix after a panel of `width` columns, a tile in each program."""
     left = size - width
     tiles = tl.cdiv(left, TILE)
     matrix, tile = (tl.program_id(0) // (tiles * tiles)).to(tl.int64), tl.program_id(0)

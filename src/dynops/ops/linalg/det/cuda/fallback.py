@@ -1,7 +1,8 @@
-"""The slow path, for the rare matrix whose pivots left the safe range or grew.
+"""The fallback: LU with complete pivoting, for a matrix whose pivots left the safe range or grew.
 
-It works in float64, in the workspace. Rows and columns are scaled by powers of two, which takes
-care of the range, and complete pivoting bounds growth. One program takes a whole matrix.
+One program takes a whole matrix, and works on a row-major float64 copy in the workspace. Rows and
+columns are scaled by powers of two, which takes care of the range, and complete pivoting bounds
+growth.
 """
 
 from typing import NamedTuple
@@ -29,6 +30,8 @@ NO_ENTRY = tl.constexpr(-(1 << 20))  # the exponent of a row or column of zeros
 
 
 class MatrixSource(NamedTuple):
+    """One of the caller's matrices, and how to read it."""
+
     entries: tl.tensor
     row_stride: tl.tensor
     column_stride: tl.tensor
@@ -38,6 +41,7 @@ class MatrixSource(NamedTuple):
 
 @triton.jit
 def _read(a: MatrixSource, i: tl.tensor, j: tl.tensor, PARTS: tl.constexpr) -> "Number":
+    """Load the entries in rows i and columns j as float64, with zeros outside the matrix."""
     is_read = (i < a.n) & (j < a.n) & ((i == j) | ~a.is_triangular)
     number = load_number(a.entries, i * a.row_stride + j * a.column_stride, PARTS, is_read)
     return [part.to(tl.float64) for part in number]
@@ -45,7 +49,7 @@ def _read(a: MatrixSource, i: tl.tensor, j: tl.tensor, PARTS: tl.constexpr) -> "
 
 @triton.jit
 def _exponent(size: tl.tensor) -> tl.tensor:
-    """Within the range that `power_of_two` can undo."""
+    """The binary exponent of a size, limited to what `power_of_two` can undo, or NO_ENTRY for 0."""
     biased = size.to(tl.int64, bitcast=True) >> MANTISSA_BITS & (2 * BIAS + 1)
     exponent = biased.to(tl.int32) - BIAS
     return tl.where(size == 0, NO_ENTRY, tl.minimum(tl.maximum(exponent, 1 - BIAS), BIAS - 1))
@@ -76,7 +80,10 @@ def _find_exponents(
     TILE: tl.constexpr,
     PARTS: tl.constexpr,
 ) -> "tuple[tl.tensor, tl.tensor]":
-    """Of each row's largest entry, after the scaling `across`. Returns their sum and the least."""
+    """Store the exponent of each row's largest entry. Return their sum and the least of them.
+
+    `across` has exponents that the columns are divided by first.
+    """
     total, least = 0, 0
     for top in range(0, a.n, TILE):
         i, best = top + tl.arange(0, TILE)[:, None], tl.full((TILE, TILE), NO_ENTRY, tl.int32)
@@ -98,7 +105,10 @@ def _find_exponents(
 def _better(
     best: tl.tensor, place: tl.tensor, entry: "Number", at: tl.tensor
 ) -> "tuple[tl.tensor, tl.tensor]":
-    """Sizes are compared as bits, so that a NaN wins and is seen."""
+    """Keep the larger of the best size so far and an entry's, with its index.
+
+    Sizes are compared as bits, so that a NaN wins and is seen.
+    """
     bits = size_of(entry).to(tl.int64, bitcast=True) & 0x7FFFFFFFFFFFFFFF
     return tl.maximum(best, bits), tl.where(bits > best, at, place)
 
@@ -107,13 +117,16 @@ def _better(
 def _factor(
     a: MatrixSource, w: tl.tensor, exponents: tl.tensor, TILE: tl.constexpr, PARTS: tl.constexpr
 ) -> "tuple[Number, tl.tensor, tl.tensor]":
-    """`w` has room for the matrix, the pivot's row and its multipliers."""
+    """Scale and factor one matrix. Return its determinant's sign, logarithm and modulus.
+
+    `w` has room for the matrix, the pivot's row and its multipliers.
+    """
     n, line = a.n, tl.arange(0, TILE)
     top_row, ratios = w + n * n * PARTS, w + (n + 1) * n * PARTS
     rows, columns = exponents, exponents + n  # and later, which of them are used
     row_sum, row_least = _find_exponents(a, None, rows, TILE, PARTS)
-    turned = MatrixSource(a.entries, a.column_stride, a.row_stride, n, a.is_triangular)
-    column_sum, column_least = _find_exponents(turned, rows, columns, TILE, PARTS)
+    transposed = MatrixSource(a.entries, a.column_stride, a.row_stride, n, a.is_triangular)
+    column_sum, column_least = _find_exponents(transposed, rows, columns, TILE, PARTS)
     is_singular = tl.minimum(row_least, column_least) == NO_ENTRY
 
     best, place = tl.zeros((TILE, TILE), tl.int64), tl.zeros((TILE, TILE), tl.int32)
@@ -126,7 +139,7 @@ def _factor(
             best, place = _better(best, place, entry, i * n + j)
 
     zero = tl.zeros((1,), tl.float64)
-    whole, special, exchanges, k = empty_product(zero, PARTS), zero, 0, 0
+    det, not_finite, exchanges, k = empty_product(zero, PARTS), zero, 0, 0
     while (k < n) & ~is_singular:
         tl.debug_barrier()
         greatest = tl.max(best)
@@ -134,11 +147,11 @@ def _factor(
         at = tl.min(tl.where(best == greatest, place, n * n - 1))
         pivot = load_number(w, at + tl.zeros((1,), tl.int32), PARTS)
         size = size_of(pivot)
-        special += tl.where(size < float("inf"), 0, size)
+        not_finite += tl.where(size < float("inf"), 0, size)
         exponent = tl.where(size == 0, 0, _exponent(size))
         pivot = scaled(pivot, power_of_two(-exponent))  # even a subnormal one can then be squared
-        whole = times_pivot(whole, pivot)
-        whole = PivotProduct(whole.phase, whole.mantissa, whole.exponent + exponent)
+        det = times_pivot(det, pivot)
+        det = PivotProduct(det.phase, det.mantissa, det.exponent + exponent)
         p, q, inverse = at // n, at % n, reciprocal(pivot)
         for start in range(0, n, TILE):
             i = start + line
@@ -164,10 +177,10 @@ def _factor(
                 best, place = _better(best, place, new, r * n + c)
         k += 1
 
-    whole = PivotProduct(whole.phase, whole.mantissa, whole.exponent + row_sum + column_sum)
-    sign, log, modulus = outcome_of(whole, exchanges)
+    det = PivotProduct(det.phase, det.mantissa, det.exponent + row_sum + column_sum)
+    sign, log, modulus = outcome_of(det, exchanges)
     sign = [tl.where(is_singular, 0, part) for part in sign]
-    return sign, tl.where(is_singular, float("-inf"), log) + special, modulus + special
+    return sign, tl.where(is_singular, float("-inf"), log) + not_finite, modulus + not_finite
 
 
 @triton.jit(do_not_specialize=(*SIZES, "signs", "logs"))
@@ -175,7 +188,7 @@ def logdet_fallback(
     a: tl.tensor,
     signs: "tl.tensor | None",
     logs: "tl.tensor | None",
-    at_risk: tl.tensor,
+    fallback_flags: tl.tensor,
     buffers: tl.tensor,
     exponents: tl.tensor,
     matrix_stride: tl.int64,
@@ -187,17 +200,17 @@ def logdet_fallback(
     TILE: tl.constexpr,
     PARTS: tl.constexpr,
 ) -> None:
-    """Replace the results of the matrices at risk. Programs take the batch's items in turn."""
+    """Replace the results of the flagged matrices. Programs take the batch's items in turn."""
     program, programs = tl.program_id(0).to(tl.int64), tl.num_programs(0).to(tl.int64)
     w, own = buffers + program * (n + 2) * n * PARTS, exponents + program * 2 * n
     for start in range(program, count, programs * SCAN):
         items = start + programs * tl.arange(0, SCAN)
-        items = tl.where(tl.load(at_risk + items, items < count, 0) != 0, items, count)
+        items = tl.where(tl.load(fallback_flags + items, items < count, 0) != 0, items, count)
         matrix = tl.min(items)
         while matrix < count:
             entries = a + matrix * matrix_stride * PARTS
-            whole = MatrixSource(entries, row_stride, column_stride, n, n < 0)
-            has_nan, is_triangular = _survey(whole, TILE, PARTS)
+            full = MatrixSource(entries, row_stride, column_stride, n, n < 0)
+            has_nan, is_triangular = _survey(full, TILE, PARTS)
             source = MatrixSource(entries, row_stride, column_stride, n, is_triangular)
             sign, log, modulus = _factor(source, w, own, TILE, PARTS)
             is_nan = has_nan | (log != log)

@@ -37,7 +37,7 @@ RESULT_SIZES = ("scales", "out", "scale_stride")
 
 @triton.jit
 def _reciprocal(pivot: "Number") -> "Number":
-    """Of any size: there is no fallback here."""
+    """Return 1 / pivot for a pivot of any size, since the gradient has no fallback."""
     if len(pivot) == 1:
         inverse = (quotient(constant(1, pivot[0]), pivot[0]),)
     else:
@@ -49,7 +49,11 @@ def _reciprocal(pivot: "Number") -> "Number":
 
 @triton.jit
 def _step(row: "Numbers", top: "Numbers", is_pivot: tl.tensor) -> "Numbers":
-    """The first column goes, and the inverse's next comes last, so that the loop stays rolled."""
+    """Do one Gauss-Jordan step on a row, given the pivot's row `top`.
+
+    The first column is dropped and the inverse's next one comes last, so that the loop stays
+    rolled.
+    """
     inverse, zeros = _reciprocal(top[0]), [tl.zeros_like(part) for part in top[0]]
     # The pivot's row starts from zeros, so that one product serves to scale it and to clear others.
     ratio = select(is_pivot, [-part for part in inverse], times(row[0], inverse))
@@ -62,7 +66,7 @@ def _step(row: "Numbers", top: "Numbers", is_pivot: tl.tensor) -> "Numbers":
 
 @triton.jit
 def _scaled(entries: "Number", scale: "Number") -> "Number":
-    """A zero scale gives zeros, even from a singular matrix."""
+    """Multiply the entries' conjugates by the scale. A zero scale gives zeros, even from NaNs."""
     return [tl.where(size_of(scale) == 0, 0, part) for part in times(conjugate(entries), scale)]
 
 
@@ -81,7 +85,7 @@ def invert_resident(
     MATRICES: tl.constexpr,
     PARTS: tl.constexpr,
 ) -> None:
-    """For any n up to `SIDE`, with `SIDE` threads to a matrix."""
+    """Compute the gradients of matrices with any n up to `SIDE`, with `SIDE` threads to each."""
     thread, column = tl.arange(0, MATRICES * SIDE), tl.arange(0, SIDE)[None, :]
     lane, matrix = thread % SIDE, tl.program_id(0).to(tl.int64) * MATRICES + thread // SIDE
     is_row = (lane < n) & (matrix < count)
@@ -126,7 +130,10 @@ def invert_panel(
     WIDTH: tl.constexpr,
     PARTS: tl.constexpr,
 ) -> None:
-    """A program takes one matrix's columns from `done` on. `steps` is the inverse of `pivots`."""
+    """Do the steps of one panel, whose columns start at `done`. A program takes one matrix.
+
+    `pivots` gets each step's row, and `steps` each row's step.
+    """
     matrix, own = tl.program_id(0).to(tl.int64), tl.arange(0, ROWS)
     column, width = tl.arange(0, WIDTH)[None, :], tl.minimum(n - done, WIDTH)
     index = matrix * matrix_stride + own[:, None] * row_stride + (done + column) * column_stride
@@ -148,6 +155,7 @@ def invert_panel(
 
 @triton.jit
 def _own_tile(n: tl.tensor, TILE: tl.constexpr) -> "tuple[tl.tensor, tl.tensor, tl.tensor]":
+    """Return the matrix, the rows and the columns of this program's tile."""
     tiles, tile = tl.cdiv(n, TILE), tl.program_id(0)
     row = tile // tiles % tiles * TILE + tl.arange(0, TILE)[:, None]
     column = tile % tiles * TILE + tl.arange(0, TILE)[None, :]
@@ -172,7 +180,10 @@ def apply_panel(
     PARTS: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """The panel's steps on a tile of the other columns: its entries weigh its pivots' rows."""
+    """Apply a panel's steps to a tile of the other columns, as one matrix product.
+
+    The panel's entries are the weights with which its pivot rows are added to each row.
+    """
     matrix, row, column = _own_tile(n, TILE)
     k, end = done + tl.arange(0, DEPTH)[:, None], tl.minimum(done + width, n)
     is_other = (column < n) & ((column < done) | (column >= end))
@@ -201,11 +212,12 @@ def store_inverse(
     TILE: tl.constexpr,
     PARTS: tl.constexpr,
 ) -> None:
+    """Write a tile of the result: the inverse in its true order, scaled, as its adjoint."""
     matrix, k, j = _own_tile(n, TILE)
     read = tl.load(pivots + matrix * n + k, k < n, 0)
     written = tl.load(pivots + matrix * n + j, j < n, 0)
     entries = load_number(source, (matrix * n + read) * pitch + j, PARTS, (k < n) & (j < n))
     scale = load_number(scales, (first + matrix) * scale_stride + 0 * j, PARTS)
     places = tl.trans(((first + matrix) * n + written) * n + k)
-    turned = [tl.trans(part) for part in _scaled(entries, scale)]
-    store_number(out, places, turned, tl.trans((k < n) & (j < n)))
+    transposed = [tl.trans(part) for part in _scaled(entries, scale)]
+    store_number(out, places, transposed, tl.trans((k < n) & (j < n)))

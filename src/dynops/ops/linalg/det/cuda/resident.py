@@ -10,8 +10,8 @@ import triton.language as tl
 from dynops.ops.linalg.det.cuda.determinant import (
     NO_KEY,
     empty_product,
-    is_at_risk,
     multiplier,
+    needs_fallback,
     outcome_of,
     reciprocal,
     store_results,
@@ -36,6 +36,7 @@ SIZES = ("a", "matrix_stride", "row_stride", "column_stride", "count", "n")
 
 @triton.jit
 def group_maximum(value: tl.tensor, GROUP: tl.constexpr) -> tl.tensor:
+    """Give each thread the greatest value among the `GROUP` threads that share its matrix."""
     if GROUP > 1:
         groups = tl.reshape(value, (value.shape[0] // GROUP, GROUP))
         greatest = tl.broadcast_to(tl.max(groups, 1, keep_dims=True), groups.shape)
@@ -47,7 +48,7 @@ def group_maximum(value: tl.tensor, GROUP: tl.constexpr) -> tl.tensor:
 def _eliminate(
     rows: "tuple[Numbers, ...]", lane: tl.tensor, GROUP: tl.constexpr, ROWS: tl.constexpr
 ) -> "tuple[tuple[Numbers, ...], Number, tl.tensor]":
-    """The rows after one step, the pivot, and its key.
+    """Do one step of the elimination. Return the new rows, the pivot, and its key.
 
     Columns move one place to the left, so every step is the same code and the loop stays rolled.
     """
@@ -87,6 +88,7 @@ def _first_columns(row: "Numbers", COUNT: tl.constexpr) -> "Numbers":
 
 @triton.jit
 def _parity(bits: tl.tensor) -> tl.tensor:
+    """Return 1 if an odd number of bits is set, and else 0."""
     for step in tl.static_range(6 if bits.dtype == tl.uint64 else 5):
         bits ^= bits >> (1 << step)
     return bits & 1
@@ -97,7 +99,7 @@ def logdet_resident(
     a: tl.tensor,
     signs: "tl.tensor | None",
     logs: "tl.tensor | None",
-    at_risk: tl.tensor,
+    fallback_flags: tl.tensor,
     matrix_stride: tl.int64,
     row_stride: tl.int64,
     column_stride: tl.int64,
@@ -110,8 +112,9 @@ def logdet_resident(
     PARTS: tl.constexpr,
     IS_VAST: tl.constexpr,
 ) -> None:
-    """For any n up to `SIDE`, which `GROUP` divides. The rows narrow `STEP` columns at a time.
+    """Compute the determinants of `MATRICES` matrices in each program, for any n up to `SIDE`.
 
+    `GROUP` divides `SIDE`. As columns are eliminated, the rows are narrowed by `STEP` at a time.
     With `IS_VAST`, offsets within a program's own matrices need 64 bits.
     """
     whole_side: tl.constexpr = padded(SIDE)
@@ -134,14 +137,14 @@ def logdet_resident(
         for c in tl.static_range(SIDE):
             largest = tl.maximum(largest, size_of(row[c]))
         rows += (row,)
-    # Now, or the compiler would keep every original entry to find it after the loops.
+    # Reduce now, or the compiler would keep every original entry to do so after the loops.
     largest = group_maximum(largest, GROUP)
 
     # Each pivot passes over the unused rows above it. Only the parity of their number counts.
     one = tl.full(thread.shape, 1, tl.uint64 if SIDE > 32 else tl.uint32)
     used, passed = one - 1, one - 1
     least, greatest = tl.full(thread.shape, NO_KEY, tl.int32), tl.zeros_like(thread)
-    whole = empty_product(tl.zeros_like(largest), PARTS)
+    det = empty_product(tl.zeros_like(largest), PARTS)
     for width in tl.static_range(SIDE, 0, -STEP):
         rows = [_first_columns(wider, width) for wider in rows]
         for _ in tl.range(width - STEP, tl.minimum(n, width), loop_unroll_factor=1):
@@ -149,11 +152,11 @@ def logdet_resident(
             bit = one << row_of(key, whole_side).to(one.dtype)
             used |= bit
             passed ^= ~used & (bit - 1)
-            whole = times_pivot(whole, pivot)
+            det = times_pivot(det, pivot)
             least, greatest = tl.minimum(least, key), tl.maximum(greatest, key)
 
-    sign, log, modulus = outcome_of(whole, _parity(passed))
+    sign, log, modulus = outcome_of(det, _parity(passed))
     is_stored = (lane == 0) & (matrix < count)
     store_results(signs, logs, matrix, sign, log, modulus, is_stored)
-    is_risky = is_at_risk(least, greatest, largest, n)
-    tl.store(at_risk + matrix, is_risky, is_stored)
+    is_flagged = needs_fallback(least, greatest, largest, n)
+    tl.store(fallback_flags + matrix, is_flagged, is_stored)

@@ -1,4 +1,4 @@
-"""The launches of `logdet`, `slogdet` and `det`. Only n and the dtype choose."""
+"""The launches of `logdet`, `slogdet` and `det`. Only n and the dtype choose the strategy."""
 
 import math
 from collections.abc import Iterator
@@ -37,9 +37,9 @@ RESIDENT = {
     16: {2: 1, 3: 1, 4: 2, 8: 8, 16: 16, 32: 32},
 }
 CHOICES = {"warps": (1, 2, 4)}  # of a program whose matrices are resident
-PHASES = 4  # in which the rows narrow; each is compiled apart
+PHASES = 4  # how often a resident matrix's rows narrow; each width is compiled apart
 PANEL_BYTES, PANEL_ROW_BYTES, LEAST_PANEL_ROWS, PANEL_THREADS = 128 << 10, 128, 64, 256
-UPDATE_TILES = {4: 64, 8: 32, 16: 32}
+UPDATE_TILES = {4: 64, 8: 32, 16: 32}  # their sides, by the size of an entry in bytes
 WORKSPACE_BYTES = 256 << 20  # for the matrices that are in work at once, if there are several
 FALLBACK_TILE, FALLBACK_SCAN, FALLBACK_REGISTERS = 16, 256, 128
 RESULTS = {  # the kernels' arguments, and the outputs that they get
@@ -50,22 +50,13 @@ RESULTS = {  # the kernels' arguments, and the outputs that they get
 INT32, DOUBLE = np.dtype(np.int32), np.dtype(np.float64)
 
 
-def _resident(
-    a: Spec, side: int, group: int, given: dict[str, Argument], gpu: GpuProperties, warps: int
-) -> GridLaunch:
-    matrices = warps * gpu.warp_size // group
-    reach = matrices * batch_stride("a", a, 2) + power_of_two(side) * sum(element_strides(a)[-2:])
-    arguments = given | {"SIDE": side, "GROUP": group, "MATRICES": matrices}
-    arguments |= {"STEP": max(1, side // PHASES), "IS_VAST": reach * parts(a.dtype) >= 2**31}
-    programs = ceil_div(math.prod(a.shape[:-2]), matrices)
-    return GridLaunch(logdet_resident, programs, arguments, warps)
-
-
-class Blocking(NamedTuple):
-    """How large matrices go through the workspace, a chunk of the batch at a time."""
+class GpuBatch(NamedTuple):
+    """A call's matrices, and how large ones go through the workspace, a chunk at a time."""
 
     a: Spec
-    real: DType
+    real: DType  # that it is computed in
+    n: int
+    batch: int  # the number of matrices
 
     @property
     def entry_bytes(self) -> int:
@@ -73,32 +64,37 @@ class Blocking(NamedTuple):
 
     @property
     def pitch(self) -> int:
-        return ceil_div(self.a.shape[-1], 16) * 16
+        """The entries from one row of a buffer to the next."""
+        return ceil_div(self.n, 16) * 16
 
     @property
     def chunk(self) -> int:
-        room = WORKSPACE_BYTES // (2 * self.a.shape[-1] * self.pitch * self.entry_bytes)
-        return max(1, min(math.prod(self.a.shape[:-2]), room))
+        """How many matrices are in the workspace at once."""
+        room = WORKSPACE_BYTES // (2 * self.n * self.pitch * self.entry_bytes)
+        return max(1, min(self.batch, room))
 
     @property
     def widest(self) -> int:
+        """The most columns that a panel can have."""
         return PANEL_ROW_BYTES // self.entry_bytes
 
     @property
     def tile(self) -> int:
+        """The side of the tiles in which the rest of a matrix is updated."""
         return UPDATE_TILES[self.entry_bytes]
 
     def region(self, name: str, entries: int) -> Scratch:
-        """With so many entries for each matrix of a chunk."""
+        """A region with so many entries for each matrix of a chunk."""
         return Scratch(name, self.real, self.chunk * entries * parts(self.a.dtype))
 
     def buffers(self) -> list[Scratch]:
-        return [self.region(name, self.a.shape[-1] * self.pitch) for name in ("even", "odd")]
+        """Two buffers. Each panel's update reads one of them and writes the other."""
+        return [self.region(name, self.n * self.pitch) for name in ("even", "odd")]
 
     def panel(
         self, size: int, gpu: GpuProperties, nbytes: int = PANEL_BYTES
     ) -> tuple[int, int, int]:
-        """Its rows, padded; its columns; and its warps."""
+        """Return the padded rows, the columns and the warps of a panel with `size` rows."""
         rows = max(power_of_two(size), LEAST_PANEL_ROWS)
         width = max(1, min(self.widest, nbytes // (rows * self.entry_bytes)))
         return rows, width, min(rows, PANEL_THREADS) // gpu.warp_size
@@ -106,8 +102,8 @@ class Blocking(NamedTuple):
     def chunks(
         self, given: dict[str, Argument], gpu: GpuProperties
     ) -> Iterator[tuple[int, dict[str, Argument]]]:
-        """How many matrices each has, and the arguments that read them from the input."""
-        a, count = self.a, math.prod(self.a.shape[:-2])
+        """Yield each chunk's number of matrices, and the arguments that read it from the input."""
+        a, count = self.a, self.batch
         given = given | {
             "pitch": self.pitch,
             "TILE": self.tile,
@@ -120,12 +116,25 @@ class Blocking(NamedTuple):
             yield min(self.chunk, count - first), given | own
 
     def reading(self, buffer: Scratch) -> dict[str, Argument]:
-        strides = {"matrix_stride": self.a.shape[-1] * self.pitch, "row_stride": self.pitch}
+        """The arguments that make a buffer the source of the next launches."""
+        strides = {"matrix_stride": self.n * self.pitch, "row_stride": self.pitch}
         return {"source": buffer, **strides, "column_stride": 1}
 
 
-def _blocked(b: Blocking, given: dict[str, Argument], gpu: GpuProperties) -> list[GridLaunch]:
-    n, buffers, steps = b.a.shape[-1], b.buffers(), list[GridLaunch]()
+def _resident(
+    b: GpuBatch, side: int, group: int, given: dict[str, Argument], gpu: GpuProperties, warps: int
+) -> GridLaunch:
+    """The launch for matrices that are padded to `side`, with `group` threads to each."""
+    a, matrices = b.a, warps * gpu.warp_size // group
+    reach = matrices * batch_stride("a", a, 2) + power_of_two(side) * sum(element_strides(a)[-2:])
+    arguments = given | {"SIDE": side, "GROUP": group, "MATRICES": matrices}
+    arguments |= {"STEP": max(1, side // PHASES), "IS_VAST": reach * parts(a.dtype) >= 2**31}
+    return GridLaunch(logdet_resident, ceil_div(b.batch, matrices), arguments, warps)
+
+
+def _blocked(b: GpuBatch, given: dict[str, Argument], gpu: GpuProperties) -> list[GridLaunch]:
+    """Two launches for each panel: one factors it, and one computes the Schur complement."""
+    n, buffers, steps = b.n, b.buffers(), list[GridLaunch]()
     given = given | {
         "weights": b.region("weights", b.widest * n),
         "order": Scratch("order", INT32, b.chunk * n),
@@ -147,57 +156,57 @@ def _blocked(b: Blocking, given: dict[str, Argument], gpu: GpuProperties) -> lis
     return steps
 
 
-def _fallback(a: Spec, given: dict[str, Argument], gpu: GpuProperties) -> GridLaunch:
-    n, count = a.shape[-1], math.prod(a.shape[:-2])
-    size = (n + 2) * n * parts(a.dtype)
+def _fallback(b: GpuBatch, given: dict[str, Argument], gpu: GpuProperties) -> GridLaunch:
+    """The launch that scans the flags and factors again the matrices that need it."""
+    size = (b.n + 2) * b.n * parts(b.a.dtype)
     room = max(1, WORKSPACE_BYTES // max(1, size * DOUBLE.itemsize))
-    programs = min(count, room, 4 * gpu.multiprocessors)
+    programs = min(b.batch, room, 4 * gpu.multiprocessors)
     arguments: dict[str, Argument] = given | {
         "buffers": Scratch("fallback", DOUBLE, programs * size),
-        "exponents": Scratch("exponents", INT32, programs * 2 * n),
+        "exponents": Scratch("exponents", INT32, programs * 2 * b.n),
         "SCAN": FALLBACK_SCAN,
         "TILE": FALLBACK_TILE,
     }
     return GridLaunch(logdet_fallback, programs, arguments, registers=FALLBACK_REGISTERS)
 
 
-def matrices_of(call: Call) -> tuple[Spec, DType, dict[str, Argument]]:
-    """The input, the dtype that it is computed in, and how to read it."""
+def matrices_of(call: Call) -> tuple[GpuBatch, dict[str, Argument]]:
+    """Describe the input, and return the kernels' arguments that read it."""
     check_order(call, LARGEST_N)
     a = call.inputs["a"]
     a = Spec(a.shape, np.uint8, a.strides) if a.dtype.kind == "b" else a
+    b = GpuBatch(a, real_dtype(a.dtype), a.shape[-1], math.prod(a.shape[:-2]))
     given: dict[str, Argument] = {
         "matrix_stride": batch_stride("a", a, 2),
         "row_stride": element_strides(a)[-2],
         "column_stride": element_strides(a)[-1],
-        "count": math.prod(a.shape[:-2]),
-        "n": a.shape[-1],
+        "count": b.batch,
+        "n": b.n,
         "PARTS": parts(a.dtype),
     }
-    return a, real_dtype(a.dtype), given
+    return b, given
 
 
 def dense(name: str, spec: Spec) -> Argument:
+    """The address of an output that the kernels can only write in C order."""
     if spec != Spec(spec.shape, spec.dtype):
         raise NeedsDense(name)
     return address(name, spec)
 
 
 def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, *, warps: int) -> GpuTiling:
-    a, real, given = matrices_of(call)
+    b, given = matrices_of(call)
     results = RESULTS[call.operator]
     given |= {
-        "a": address("a", a),
+        "a": address("a", b.a),
         "signs": None,
         "logs": None,
         **{key: dense(own, out) for (key, own), out in zip(results, outputs, strict=True)},
-        "at_risk": Scratch("at risk", np.dtype(np.int8), math.prod(a.shape[:-2])),
+        "fallback_flags": Scratch("fallback flags", np.dtype(np.int8), b.batch),
     }
-    groups, fallback = RESIDENT[parts(a.dtype) * real.itemsize], _fallback(a, given, gpu)
-    if side := next((side for side in groups if side >= a.shape[-1]), None):
+    groups, fallback = RESIDENT[b.entry_bytes], _fallback(b, given, gpu)
+    if side := next((side for side in groups if side >= b.n), None):
         why = f"a matrix fits in the registers of {show_count(groups[side], 'thread')}"
-        return GpuTiling(
-            "resident", why, [_resident(a, side, groups[side], given, gpu, warps), fallback]
-        )
-    steps = [*_blocked(Blocking(a, real), given, gpu), fallback]
-    return GpuTiling("blocked", f"n is above {max(groups)}", steps)
+        launch = _resident(b, side, groups[side], given, gpu, warps)
+        return GpuTiling("resident", why, [launch, fallback])
+    return GpuTiling("blocked", f"n is above {max(groups)}", [*_blocked(b, given, gpu), fallback])

@@ -18,6 +18,7 @@ def panel_at(g: BlockLu, field: Field, state: Bytes, block: int, top: int) -> By
 
 
 def row_exponents(g: BlockLu, field: Field, state: Bytes, top: int) -> Value:
+    """The exponents that a vector of the caller's rows were scaled by."""
     return field.integers.load(state + (g.exponents + top * field.vector.itemsize))
 
 
@@ -47,7 +48,7 @@ def exponents_of(g: BlockLu, field: Field, state: Bytes, entries: Bytes, top: in
 
 @inline
 def shortfall(g: BlockLu, field: Field, state: Bytes, column: int, level: int) -> int:
-    """By how many binades a column's largest exponent is below a level, or 0 if it is not."""
+    """Count the binades by which a column's largest exponent is below a level, if it is."""
     offset, largest = column * g.factoring.pitch, field.integers.splat(NO_ENTRY)
     for block in range(g.blocks):
         start = start_of(g, block)
@@ -65,21 +66,21 @@ def shortfall(g: BlockLu, field: Field, state: Bytes, column: int, level: int) -
 def weigh_columns(g: BlockLu, state: Bytes, is_retry: int, *, field: Field) -> None:
     """Fill in the weights, and the rows' sizes that pivot growth is measured against."""
     clear_weights(g, field, state)
-    lead, pitch, one = g.size - g.n, g.factoring.pitch, field.real.single
-    weights, shifts = one.at(state + g.weights, lead), retry_of(g, state)[2]
+    padding, pitch, scalar = g.size - g.n, g.factoring.pitch, field.real.single
+    weights, shifts = scalar.at(state + g.weights, padding), retry_of(g, state)[2]
     level, is_weighted = top_exponent(g, field, state) - SLACK_BINADES, False
-    lifts = one.integers.splat(0)
+    lifts = scalar.integers.splat(0)
     for block in range(g.blocks):
         for top in range(start_of(g, block), start_of(g, block + 1), field.lanes):
             panel = panel_at(g, field, state, block, top)
-            for column in range(max(top - lead, 0), top + field.lanes - lead):
+            for column in range(max(top - padding, 0), top + field.lanes - padding):
                 shift = shifts[column] if is_retry else 0
                 # Most columns have a large enough entry near the diagonal.
                 near = exponents_of(g, field, state, panel + column * pitch, top)
                 if shift or not simd.lane_bits(near >= level):
                     binades = shortfall(g, field, state, column, level - shift) + shift
-                    lift = clipped(one, one.integers.splat(binades))
-                    simd.store(one.at(weights, column), one.power(lift))
+                    lift = clipped(scalar, scalar.integers.splat(binades))
+                    simd.store(scalar.at(weights, column), scalar.power(lift))
                     lifts, is_weighted = lifts + lift, is_weighted or binades != 0
     if not is_weighted:
         return
@@ -90,7 +91,7 @@ def weigh_columns(g: BlockLu, state: Bytes, is_retry: int, *, field: Field) -> N
             panel = panel_at(g, field, state, block, top)
             sizes, losses = weigh_line(field, panel, pitch, g.n, weights, True)
             sizes = simd.select(are_real(g, field, top), sizes, field.infinity)
-            simd.store(one.at(state + g.row_sizes, top), sizes)
-            gain -= simd.first_integer(one.integers.splat(simd.fold(losses, Value.__add__)))
+            simd.store(scalar.at(state + g.row_sizes, top), sizes)
+            gain -= simd.first_integer(scalar.integers.splat(simd.fold(losses, Value.__add__)))
     if gain < 0:
         clear_weights(g, field, state)

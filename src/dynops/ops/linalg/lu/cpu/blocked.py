@@ -1,10 +1,13 @@
-"""The strategy for large matrices: blocks of columns, updated on matmul's microkernel.
+"""The blocked strategy: right-looking LU with look-ahead, for matrices too large for a cache.
 
-Stage 0 reads the blocks, last to first, and weighs the columns. Stage s updates every later block
-with block s - 1. A block is factored as soon as it has had its last update, so in a team that
-overlaps the rest of the stage. A thread working alone does the same tasks in the same order. Each
-matrix has tasks for two attempts, of which the second's mostly have nothing to do, then one for
-each part of what follows.
+The transposed matrix is stored as blocks of columns. Stage 0 reads the blocks, last to first, and
+weighs the columns. Stage s updates every later block with block s - 1, on the microkernel of
+`compiler/microkernel.py`. A task is one stage of one block. A block is factored as soon as it has
+had its last update, so if threads share the matrix, that overlaps the rest of the stage. A thread
+working alone does the same tasks in the same order.
+
+Each matrix has tasks for two attempts, although those of the second mostly have nothing to do. Then
+comes one task for each part of the operator's follow-up.
 """
 
 from dynops.compiler import Bytes, Pointer, inline, kernel, simd
@@ -13,33 +16,38 @@ from dynops.compiler.pointers import WORD, address_of, as_int64
 from dynops.compiler.system import CACHE_LINE, call, prefetch
 from dynops.ops.linalg.batch.cpu.field import Field, Numbers
 from dynops.ops.linalg.batch.cpu.items import find_item
-from dynops.ops.linalg.lu.cpu.panel import solve
+from dynops.ops.linalg.lu.cpu.panel import later_multipliers
 from dynops.ops.linalg.lu.cpu.resident import BlockLu, data_of, read_block, retry_of, start_of
 from dynops.ops.linalg.lu.cpu.rook_pivoting import swap
 from dynops.ops.linalg.lu.cpu.tiling import ATTEMPTS, LOWER_COPIES
 from dynops.runtime.cpu.dispatch import announce, count_up, wait_for
 
-ROWS_AHEAD = 6
+ROWS_AHEAD = 6  # how far ahead the rows to exchange are prefetched
 
 
 @inline
 def lower_of(g: BlockLu, tile: Microkernel, state: Bytes, block: int) -> Bytes:
-    """From the block's own first row on."""
+    """The address of a factored block's copy, which starts at the block's first pivot row."""
     return state + (g.lower + block % LOWER_COPIES * g.size * tile.row_pitch)
 
 
 def store_negated(
     field: Field, tile: Microkernel, square: Numbers, upper: Bytes, pitch: int, v: int
 ) -> None:
-    """A complex product becomes a real one twice as deep: imaginary parts get rows of their own."""
-    per_panel = tile.columns // field.lanes
+    """Pack a square of multipliers, negated, as the microkernel's right operand.
+
+    A complex product becomes a real one twice as deep, in which imaginary parts get rows of their
+    own.
+    """
+    per_panel = tile.columns // field.lanes  # vectors, and a power of two
+    panel_bits = per_panel.bit_length() - 1
     for k, number in enumerate(square):
         negated = tuple(-part for part in number)
         rows = [negated, (number[-1], negated[0])][: field.parts]
         for block, row in enumerate(rows):
             for index, part in enumerate(row):
                 column = v * field.parts + index
-                panel, within = column >> per_panel.bit_length() - 1, column & per_panel - 1
+                panel, within = column >> panel_bits, column & (per_panel - 1)
                 start = upper + (block * field.lanes + k) * tile.panel_row_bytes
                 simd.store(start + panel * pitch + within * field.vector.nbytes, part)
 
@@ -55,6 +63,7 @@ def subtract_products(
     target: Bytes,
     rows: int,
 ) -> None:
+    """Subtract from so many rows of a block, by adding `lower` times the negated `upper`."""
     row, pitch, panels = 0, g.factoring.pitch, g.width * field.parts // tile.columns
     while row < rows:
         height, left = next_rows(rows - row), lower + row * tile.row_pitch
@@ -73,6 +82,11 @@ def update(
     state: Bytes,
     scratch: Bytes,
 ) -> None:
+    """Apply the factored block `done` to a later block.
+
+    The rows are exchanged, the pivot rows are solved for multipliers, and their products are
+    subtracted from the rows below.
+    """
     top, pitch, vectors = start_of(g, done), g.factoring.pitch, g.width // field.lanes
     depth, swaps = start_of(g, done + 1) - top, as_int64(state + g.swaps) + top
     rows, lower = data_of(g, state, block) + top * pitch, lower_of(g, tile, state, done)
@@ -91,22 +105,23 @@ def update(
         pivots = field.at(state + g.pivots, top + k)
         for v in range(vectors):
             square = field.load_spaced(target + v * field.nbytes, pitch, field.lanes)
-            square = solve(field, square, left + offset, tile.row_pitch, pivots)
+            square = later_multipliers(field, square, left + offset, tile.row_pitch, pivots)
             field.store_spaced(target + v * field.nbytes, pitch, square)
-            place = upper + k * field.parts * tile.panel_row_bytes
-            store_negated(field, tile, square, place, g.upper_pitch, v)
+            own = upper + k * field.parts * tile.panel_row_bytes
+            store_negated(field, tile, square, own, g.upper_pitch, v)
     left, target = lower + depth * tile.row_pitch, rows + depth * pitch
     subtract_products(g, field, tile, left, upper, depth, target, g.size - top - depth)
 
 
 @inline
-def factor(g: BlockLu, field: Field, block: int, state: Bytes, scratch: Bytes) -> None:
+def factor_own_block(g: BlockLu, field: Field, block: int, state: Bytes, scratch: Bytes) -> None:
+    """Factor a block from its diagonal down, once it has had all its updates."""
     f, top = g.factoring, start_of(g, block)
     rows, width = data_of(g, state, block) + top * f.pitch, start_of(g, block + 1) - top
     swaps, pivots = state + (g.swaps + top * WORD), field.at(state + g.pivots, top)
     weights = state + (g.weights + top * field.vector.itemsize)
-    lead = g.size - g.n if block == 0 else 0
-    call(f.routine, f, rows, g.size - top, width, lead, swaps, pivots, weights, scratch, rows)
+    padding = g.size - g.n if block == 0 else 0
+    call(f.routine, f, rows, g.size - top, width, padding, swaps, pivots, weights, scratch, rows)
 
 
 @inline
@@ -126,7 +141,10 @@ def publish(
 
 @inline
 def wait(g: BlockLu, state: Bytes, attempt: int, first: int, stop: int, stages: int) -> None:
-    """Until each of these blocks has had that many stages. Attempts count over all matrices."""
+    """Wait until each of the blocks from `first` to `stop` has had so many stages of an attempt.
+
+    Attempts are numbered over all the matrices. A thread working alone has nothing to wait for.
+    """
     for block in range(first, stop if address_of(g.backoff) else first):
         wait_for(g.backoff, state + g.progress, block, attempt * g.blocks + stages)
 
@@ -142,14 +160,16 @@ def run_task(
     state: Bytes,
     scratch: Bytes,
 ) -> None:
-    (item, is_retry), block, stage, last = divmod(attempt, ATTEMPTS), task, 0, g.blocks - 1
-    while block > last:
+    """Run one stage of one block, once the tasks that it depends on have finished."""
+    item, is_retry = divmod(attempt, ATTEMPTS)
+    block, stage, last = task, 0, g.blocks - 1
+    while block > last:  # each stage has one task fewer than the stage before
         stage += 1
         block -= g.blocks - stage
     if stage == 0:
         block = last - block
-        wait(g, state, attempt, last, last + 1, 0)  # all that came before is finished
-        wait(g, state, 0, g.blocks, g.blocks + 1, item * g.parts)
+        wait(g, state, attempt, last, last + 1, 0)  # the attempt before is finished
+        wait(g, state, 0, g.blocks, g.blocks + 1, item * g.parts)  # and so are its parts
     else:
         wait(g, state, attempt, stage - 1, stage, stage)
         wait(g, state, attempt, block, block + 1, stage)
@@ -163,7 +183,7 @@ def run_task(
         else:
             update(g, field, tile, stage - 1, block, state, scratch)
         if block == stage:
-            factor(g, field, block, state, scratch)
+            factor_own_block(g, field, block, state, scratch)
             if block < last:
                 reader = stage + 1 - LOWER_COPIES  # the last stage to read this copy
                 wait(g, state, attempt, reader, g.blocks if reader > 0 else reader, reader + 1)
@@ -186,7 +206,7 @@ def blocked(
     field: Field,
     tile: Microkernel,
 ) -> None:
-    """A tile is one task in a team, and else all the tasks of a matrix."""
+    """Run tasks in order. A tile is one task if threads share a matrix, and else a whole matrix."""
     tasks, state = g.blocks * (g.blocks + 1) // 2, scratch
     each = ATTEMPTS * tasks + g.parts
     if address_of(g.backoff):
@@ -201,4 +221,4 @@ def blocked(
         else:
             wait(g, state, ATTEMPTS * (item + 1), g.blocks - 1, g.blocks, 0)
             call(g.finish, g, operands, item, task - ATTEMPTS * tasks, state, scratch)
-            count_up(state + g.progress, g.blocks)  # the counter after the blocks' is the parts'
+            count_up(state + g.progress, g.blocks)  # the last counter counts finished parts

@@ -1,8 +1,11 @@
-"""LU of a block that one core holds: a whole matrix, or some columns of a large one.
+"""Right-looking LU of a block that one core holds: a whole matrix, or columns of a large one.
 
-The block is the transpose, so a line is a column. Its rows stay where they are; a list gives their
-order. Zero rows and columns in front round its sides up to whole vectors, which leaves only the
-first panel ragged.
+The block is stored row by row and is the transpose of the caller's matrix, so a line is a column.
+Each panel is transposed into a buffer and factored by `panel.py`. The columns to its right are then
+updated in register tiles.
+
+Rows stay where they are, and a list gives their order. Zero rows and columns in front pad the sides
+to whole vectors, which leaves only the first panel ragged.
 """
 
 from dataclasses import dataclass
@@ -14,8 +17,8 @@ from dynops.ops.linalg.lu.cpu.panel import (
     PanelBuffers,
     factor_lines,
     keep_multipliers,
+    later_multipliers,
     load_rows,
-    solve,
     store_rows,
     transposed,
 )
@@ -27,7 +30,7 @@ MOST_VECTORS = 3
 
 @dataclass(frozen=True)
 class Strip:
-    """The width of a microkernel."""
+    """The width of a register tile, in vectors of a field."""
 
     field: Field
     vectors: int
@@ -41,25 +44,28 @@ class Strip:
 
 
 class BlockBuffers(PanelBuffers):
-    """The buffers of `factor_block`, which is its routine."""
+    """The routine `factor_block`, and the buffers that it needs."""
 
     routine: int
     pitch: int  # of the block's rows
     order: Offset  # for each position, its row
-    place: Offset  # the inverse
+    position_of: Offset  # for each row, its position
 
 
 def rows_at(block: Bytes, pitch: int, order: Pointer[int]) -> Lines:
+    """The addresses of the next rows in the order, enough for one tile."""
     return tuple(block + order[row] * pitch for row in range(TILE_ROWS))
 
 
-def places(strip: Strip, rows: Lines, offset: int) -> Lines:
+def tile_addresses(strip: Strip, rows: Lines, offset: int) -> Lines:
+    """The address of each vector of a tile, row by row."""
     return tuple(
         row + offset + v * strip.field.nbytes for row in rows for v in range(strip.vectors)
     )
 
 
 def subtract_step(strip: Strip, tile: Numbers, rows: Lines, multipliers: Bytes, k: int) -> Numbers:
+    """Subtract the product of the panel's column k and its multipliers from a tile."""
     field, start = strip.field, multipliers + k * strip.field.nbytes
     rights = [field.load(start + v * field.lanes * field.nbytes) for v in range(strip.vectors)]
     lefts = (field.broadcast(row + k * field.vector.itemsize) for row in rows)
@@ -69,9 +75,12 @@ def subtract_step(strip: Strip, tile: Numbers, rows: Lines, multipliers: Bytes, 
 
 @inline
 def update_tile(strip: Strip, rows: Lines, v: int, multipliers: Bytes, first: int) -> None:
-    """Rows start at their part of the panel, and vector `v` counts from the end of that."""
+    """Apply a panel's steps to one tile.
+
+    `rows` point to their entries in the panel, and the tile starts `v` vectors after the panel.
+    """
     field = strip.field
-    addresses = places(strip, rows, (v + 1) * field.nbytes)
+    addresses = tile_addresses(strip, rows, (v + 1) * field.nbytes)
     tile, own = field.load_all(addresses), multipliers + v * field.lanes * field.nbytes
     for k in range(first, field.lanes):
         tile = subtract_step(strip, tile, rows, own, k)
@@ -80,6 +89,7 @@ def update_tile(strip: Strip, rows: Lines, v: int, multipliers: Bytes, first: in
 
 @inline
 def update_rows(strip: Strip, rows: Lines, vectors: int, multipliers: Bytes, first: int) -> None:
+    """Apply a panel's steps to a few rows, with a narrower tile for what is left at the end."""
     v = 0
     while v + strip.vectors <= vectors:
         update_tile(strip, rows, v, multipliers, first)
@@ -93,27 +103,31 @@ def update_rows(strip: Strip, rows: Lines, vectors: int, multipliers: Bytes, fir
 @inline
 def bring_to_top(
     order: Pointer[int],
-    place: Pointer[int],
+    position_of: Pointer[int],
     chosen: Pointer[int],
     top: int,
     first: int,
     stop: int,
     swaps: Pointer[int],
-    one: Field,
+    scalar: Field,
     weights: Bytes,
 ) -> None:
-    """`swaps` gets how far below each position its pivot row was, in a sequence of exchanges."""
+    """Reorder the rows and their weights so that a panel's pivot rows come next, from `top`.
+
+    It is done as a sequence of exchanges. `swaps` gets how far below each position its pivot row
+    was.
+    """
     for k in range(stop):
         chosen[k] = order[top + (k if k < first else chosen[k])]
     for k in range(stop):
-        position, displaced = place[chosen[k]], order[top + k]
-        order[position], place[displaced] = displaced, position
-        order[top + k], place[chosen[k]] = chosen[k], top + k
+        position, displaced = position_of[chosen[k]], order[top + k]
+        order[position], position_of[displaced] = displaced, position
+        order[top + k], position_of[chosen[k]] = chosen[k], top + k
         swaps[top + k] = position - (top + k)
-        here, there = one.at(weights, top + k), one.at(weights, position)
-        weight, other = one.load(here), one.load(there)
-        one.store(here, other)
-        one.store(there, weight)
+        here, there = scalar.at(weights, top + k), scalar.at(weights, position)
+        weight, other = scalar.load(here), scalar.load(there)
+        scalar.store(here, other)
+        scalar.store(there, weight)
 
 
 @kernel
@@ -122,7 +136,7 @@ def factor_block(
     block: Bytes,
     rows: int,
     columns: int,
-    lead: int,
+    padding: int,
     swaps: Pointer[int],
     pivots: Bytes,
     weights: Bytes,
@@ -131,14 +145,15 @@ def factor_block(
     *,
     strip: Strip,
 ) -> None:
+    """Factor a block in place, and store its pivots and swaps. `padding` lines are skipped."""
     field, pitch = strip.field, f.pitch
     lines, multipliers = scratch + f.lines, scratch + f.multipliers
-    order, place = as_int64(scratch + f.order), as_int64(scratch + f.place)
+    order, position_of = as_int64(scratch + f.order), as_int64(scratch + f.position_of)
     chosen, lanes = as_int64(local_pointers(field.lanes)), field.lanes
     for row in range(rows):
-        order[row] = place[row] = row
+        order[row] = position_of[row] = row
     for panel in range(columns // lanes):
-        top, first = panel * lanes, lead if panel == 0 else 0
+        top, first = panel * lanes, padding if panel == 0 else 0
         column, own_pivots = block + panel * field.nbytes, pivots + panel * field.nbytes
         height, width = (rows - top) // lanes, (columns - top) // lanes - 1  # in vectors
         for v in range(height):
@@ -151,13 +166,15 @@ def factor_block(
         for v in range(height):
             square = transposed(field.load_spaced(lines + v * field.nbytes, f.line_pitch, lanes))
             store_rows(field, column, pitch, order + (top + v * lanes), square)
-        bring_to_top(order, place, chosen, top, first, lanes, swaps, field.real.single, weights)
+        bring_to_top(
+            order, position_of, chosen, top, first, lanes, swaps, field.real.single, weights
+        )
 
         field.store_spaced(lines, field.nbytes, load_rows(field, column, pitch, order + top))
         keep_multipliers(field, column, pitch, order + top, multipliers)
         for v in range(width):
             square = load_rows(field, column + (v + 1) * field.nbytes, pitch, order + top)
-            square = solve(field, square, lines, field.nbytes, own_pivots)
+            square = later_multipliers(field, square, lines, field.nbytes, own_pivots)
             store_rows(field, column + (v + 1) * field.nbytes, pitch, order + top, square)
             field.store_spaced(multipliers + v * lanes * field.nbytes, field.nbytes, square)
         for position in range(top + lanes, rows if width else 0, TILE_ROWS):
@@ -165,8 +182,9 @@ def factor_block(
 
 
 def factoring(tiling: LuTiling) -> Packed:
+    """Compile `factor_block` with the widest tile that the registers hold, and pack its record."""
     field = tiling.field
-    sums = tiling.register_bytes * 3 // 4  # the rest hold the two factors
+    sums = tiling.register_bytes * 3 // 4  # the other registers hold the products' operands
     vectors = max(1, min(MOST_VECTORS, sums // (TILE_ROWS * field.nbytes)))
     return tiling.pack(
         BlockBuffers,

@@ -1,7 +1,8 @@
-"""The LU of small matrices: a bundle of them, one in each lane, stored row by row.
+"""The lanes strategy: the LU of a bundle of small matrices, one in each lane, stored row by row.
 
 It is right-looking elimination with row exchanges, as in LAPACK. Every lane has its own pivot, so
-rows are exchanged by selects, inside the elimination's own pass. A line is a column.
+rows are exchanged by selects, inside the elimination's own pass. At each step the corner is the
+entry on the diagonal, and `where` says how many rows below it each lane's pivot lies.
 """
 
 from dynops.compiler import Bytes, Offset, Value, inline, simd
@@ -11,16 +12,19 @@ from dynops.ops.linalg.batch.cpu.field import Field, Lines, Number, Numbers
 from dynops.ops.linalg.batch.cpu.tiling import BatchTiling
 from dynops.ops.linalg.lu.cpu.pivot_product import (
     Determinant,
+    from_constant,
+    from_pivot,
     has_grown,
     is_out_of_range,
     negated_if,
-    of_pivot,
     product,
 )
 from dynops.ops.linalg.lu.cpu.weights import weigh_bundle, weighted
 
 
 class LuBundles(Bundles):
+    """The arguments of a kernel that factors bundles."""
+
     bundle_stride: int  # in the caller's array
     prefetch_step: int  # spreads the fetch of the next bundle over this one's passes
     weights: Offset  # a vector for each row
@@ -28,7 +32,7 @@ class LuBundles(Bundles):
 
 @inline
 def find_lower(field: Field, bundle: Bytes, n: int) -> Value:
-    """The lanes that hold lower triangular matrices. Pivoting would only spoil those."""
+    """Find the lanes whose matrices are lower triangular. Pivoting would only harm those."""
     above = field.integers.splat(0)
     for column in range(1, n):
         for row in range(column):
@@ -60,7 +64,10 @@ def exchange_weights(field: Field, weights: Bytes, count: int, where: Value) -> 
 def find_pivot(
     field: Field, corner: Bytes, pitch: int, count: int, stays: Value, weights: Bytes | None
 ) -> tuple[Number, Value, Value]:
-    """The first largest number from the corner down, its index, and its weighted magnitude."""
+    """Return the first largest number from the corner down, its index, and its weighted size.
+
+    Lanes in the mask `stays` keep the corner as their pivot.
+    """
     pivot, index, at = field.load(corner), field.integers.splat(0), corner
     best, where = (
         simd.select(stays, field.infinity, candidate_size(field, pivot, weights, 0)),
@@ -96,6 +103,7 @@ def select_all(field: Field, mask: Value, if_true: Numbers, if_false: Numbers) -
 def keep_pivot(
     field: Field, swaps: Bytes | None, k: int, corner: Bytes, pivot: Number, where: Value
 ) -> None:
+    """Store a step's pivot and its exchange, if the factors are wanted."""
     if swaps is not None:
         field.store(corner, pivot)
         simd.store(swaps + k * field.vector.nbytes, where)
@@ -139,14 +147,15 @@ def reduce_lines(
 def factor_bundle(
     g: LuBundles, field: Field, scratch: Bytes, ahead: Bytes, swaps: Bytes | None
 ) -> tuple[Determinant, int]:
-    """Factor the bundle. Returns the determinants, and a bit for each lane that needs the fallback.
+    """Factor the bundle. Return the determinants, and a bit for each lane that needs the fallback.
 
-    Given a place for the swaps, it also leaves the factors in the bundle.
+    Given a buffer for the swaps, it also leaves the factors in the bundle. Meanwhile it prefetches
+    the next bundle, which starts at `ahead`.
     """
     n, pitch, bundle, weights = g.n, g.n * field.nbytes, scratch + g.bundle, scratch + g.weights
     largest, is_weighted = weigh_bundle(field, bundle, n, weights)
     greatest = field.integers.splat(0)
-    whole, is_lower = of_pivot(field, field.constant(1), 0), find_lower(field, bundle, n)
+    det, is_lower = from_constant(field, 1), find_lower(field, bundle, n)
     for k in range(n):
         corner, count = bundle + k * (pitch + field.nbytes), n - k
         if is_weighted:
@@ -157,7 +166,7 @@ def factor_bundle(
         make_multipliers(field, corner, pitch, count, pivot, where)
         keep_pivot(field, swaps, k, corner, pivot, where)
         greatest = simd.maximum(size, greatest)
-        whole = product(field, whole, negated_if(field, where != 0, of_pivot(field, pivot, 0)))
+        det = product(field, det, negated_if(field, where != 0, from_pivot(field, pivot, 0)))
         column = 1
         for together in (group_size(field), 1)[: group_size(field)]:
             while column + together <= count:
@@ -166,7 +175,7 @@ def factor_bundle(
                 reduce_lines(field, lines, pitch, *step, ahead, g.prefetch_step)
                 column, ahead = column + together, ahead + (count - 1) * g.prefetch_step
     is_unstable = has_grown(field, simd.select(is_lower, 0, greatest), largest, n)
-    return whole, simd.lane_bits(is_out_of_range(field, whole) | is_unstable)
+    return det, simd.lane_bits(is_out_of_range(field, det) | is_unstable)
 
 
 def lu_bundle_fields(t: BatchTiling) -> dict[str, object]:

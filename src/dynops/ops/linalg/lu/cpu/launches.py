@@ -1,4 +1,4 @@
-"""The launches of the resident and blocked strategies, for any operator and for `det`."""
+"""The launches of the resident and blocked strategies, for any operator."""
 
 from dynops.compiler.microkernel import row_routines
 from dynops.ops.linalg.batch.cpu.copying import ONE_RUN, Copier, pack_runs
@@ -17,7 +17,7 @@ FOR_SEVERAL_BLOCKS = "prepare_retry", "shuffled_reader", "multiply", "lower", "u
 
 
 def block_launches(t: LuTiling, record: type[BlockLu], **own: object) -> list[Launch]:
-    """`own` has the operator's routines, and the fields that its record adds."""
+    """Launch the LU. `own` has the operator's routines, and the fields that its record adds."""
     a, field, blocks = t.a, t.field, t.blocks
     lines = Copier(field, a.stored, measures=True), ONE_RUN, (a.n, a.column_stride, blocks.pitch)
     own |= {
@@ -30,7 +30,7 @@ def block_launches(t: LuTiling, record: type[BlockLu], **own: object) -> list[La
         "width": blocks.width,
         "upper_pitch": blocks.upper_pitch,
         "counters": blocks.count + 1,
-        "backoff": backoff() if t.is_team else None,
+        "backoff": backoff() if t.threads_share else None,
     }
     if blocks.count == 1:
         own |= dict.fromkeys(FOR_SEVERAL_BLOCKS)
@@ -43,4 +43,4 @@ def block_launches(t: LuTiling, record: type[BlockLu], **own: object) -> list[La
         multiply=row_routines(t.microkernel),
         **own,
     )
-    return after_reset(launch, t.is_team)
+    return after_reset(launch, t.threads_share)

@@ -1,6 +1,7 @@
-"""What all strategies share: finding a matrix in the batch, and the product of its pivots.
+"""The product of an LU's pivots, and the tests on them that call for the fallback.
 
-That is kept as mantissa and exponent, so that one logarithm ends the job.
+The product is kept as a mantissa and an exponent, so that it cannot overflow and needs only one
+logarithm at the end.
 """
 
 from typing import Any, NamedTuple
@@ -15,7 +16,10 @@ RANGE_MARGIN = 3  # binades between half of the dtype's range and the safe range
 
 
 class Determinant(NamedTuple):
-    """phase (high + low) 2^exponent. With `low`, a logarithm near 0 keeps all its digits."""
+    """A product of pivots, equal to phase * (high + low) * 2^exponent.
+
+    `low` holds the rounding errors of `high`, so that a logarithm near 0 keeps all its digits.
+    """
 
     phase: Number
     high: Value  # in [1, 2)
@@ -25,8 +29,8 @@ class Determinant(NamedTuple):
     greatest: Value
 
 
-def of_pivot(field: Field, pivot: Number, exponent: Value | int) -> Determinant:
-    """Of the 1 x 1 matrix `pivot 2^exponent`."""
+def from_pivot(field: Field, pivot: Number, exponent: Value | int) -> Determinant:
+    """The determinant of the 1 x 1 matrix `pivot * 2^exponent`."""
     if field.parts == 1:
         size = abs(pivot[0])
         phase: Number = (select(pivot[0] < 0, -1, field.vector.splat(1)),)
@@ -37,7 +41,12 @@ def of_pivot(field: Field, pivot: Number, exponent: Value | int) -> Determinant:
     return Determinant(phase, mantissa, field.vector.splat(0), own + exponent, magnitude, magnitude)
 
 
+def from_constant(field: Field, value: float) -> Determinant:
+    return from_pivot(field, field.constant(value), 0)
+
+
 def product(field: Field, a: Determinant, b: Determinant) -> Determinant:
+    """Multiply two determinants, lane by lane."""
     high = a.high * b.high
     low = fma(a.low, b.high, fma(a.high, b.low, fma(a.high, b.high, -high)))
     carry: Value = high >= 2
@@ -54,39 +63,42 @@ def product(field: Field, a: Determinant, b: Determinant) -> Determinant:
     )
 
 
-def across_lanes(field: Field, whole: Determinant) -> Determinant:
+def across_lanes(field: Field, det: Determinant) -> Determinant:
+    """Multiply the determinants in all the lanes into one."""
+
     def lanes(start: int, count: int) -> Determinant:
-        phase, *others = whole
+        phase, *others = det
         parts = tuple(simd.take(part, start, count) for part in phase)
         return Determinant(parts, *(simd.take(value, start, count) for value in others))
 
     for half in (field.lanes >> shift for shift in range(1, field.lanes.bit_length())):
-        whole = product(field, lanes(0, half), lanes(half, half))
-    return whole
+        det = product(field, lanes(0, half), lanes(half, half))
+    return det
 
 
-def negated_if(field: Field, mask: Any, whole: Determinant) -> Determinant:
-    return whole._replace(phase=field.select(mask, negated(whole.phase), whole.phase))
+def negated_if(field: Field, mask: Any, det: Determinant) -> Determinant:
+    return det._replace(phase=field.select(mask, negated(det.phase), det.phase))
 
 
-def has_tiny_pivot(field: Field, whole: Determinant) -> Value:
-    is_tiny: Value = whole.least < field.layout.bits_of_power(RANGE_MARGIN - field.layout.bias // 2)
+def has_tiny_pivot(field: Field, det: Determinant) -> Value:
+    """Whether a pivot is below the safe range."""
+    is_tiny: Value = det.least < field.layout.bits_of_power(RANGE_MARGIN - field.layout.bias // 2)
     return is_tiny
 
 
-def is_out_of_range(field: Field, whole: Determinant) -> Value:
+def is_out_of_range(field: Field, det: Determinant) -> Value:
     """Whether an overflow or an underflow may have changed the result.
 
     An overflow ends up in a pivot. What an underflow loses is far below the last digit of any
     pivot in the safe range, which is half of the dtype's, so that squares fit too.
     """
     highest = field.layout.bits_of_power(field.layout.bias // 2 - RANGE_MARGIN)
-    is_outside: Value = has_tiny_pivot(field, whole) | (whole.greatest > highest)
+    is_outside: Value = has_tiny_pivot(field, det) | (det.greatest > highest)
     return is_outside
 
 
 def has_grown(field: Field, pivot: Value, largest_entry: Value, n: int) -> Value:
-    """Whether a pivot has grown enough to cost digits. Both are weighted magnitudes."""
+    """Whether a pivot has grown enough to cost digits. Both values are weighted magnitudes."""
     real = field.vector.dtype
     is_too_large: Value = pivot.view(real) > largest_entry.view(real) * (n * GROWTH_PER_ROW)
     return is_too_large

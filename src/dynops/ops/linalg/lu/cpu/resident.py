@@ -1,8 +1,11 @@
-"""The strategy for matrices that fit a core's cache, and the steps that it shares with blocked.py.
+"""The resident strategy, for matrices that fit a core's cache. `blocked.py` shares its steps.
+
+A matrix is read transposed into blocks of columns, of which this strategy has only one, and
+factored by `factor_block`. All the buffers that belong to one matrix are called its state. Two
+routines of the operator's, `conclude` and `finish`, then use the factors.
 
 Each line is scaled by a power of two as it is read. That changes no pivot choice and no rounding,
-but keeps matrices of any scale on the fast path. What becomes of the factors is up to two routines
-of the operator's.
+but keeps matrices of any scale on the fast path.
 """
 
 from dynops.compiler import Bytes, Mutable, Offset, Pointer, inline, kernel, simd
@@ -16,10 +19,11 @@ from dynops.ops.linalg.lu.cpu.factor_block import BlockBuffers
 from dynops.ops.linalg.lu.cpu.pivot_product import (
     Determinant,
     across_lanes,
+    from_constant,
+    from_pivot,
     has_grown,
     is_out_of_range,
     negated_if,
-    of_pivot,
     product,
 )
 from dynops.ops.linalg.lu.cpu.weights import weighted
@@ -28,54 +32,59 @@ LARGEST_ENTRY = 2.0  # after scaling
 
 
 class BlockLu(SharedBatch):
-    """Each operator extends this with what its routines need."""
+    """The arguments of both block strategies. Each operator adds what its routines need.
+
+    Each block has a progress counter, of the stages that it has had over all the matrices so far.
+    """
 
     conclude: int  # runs once a matrix is factored, as `conclude(g, operands, item, state)`
     finish: int  # then for each part, as `finish(g, operands, item, part, state, scratch)`
-    parts: int
+    parts: int  # of the follow-up, for each matrix
     reader: Runs
     factoring: BlockBuffers
     weigh: int  # runs once a matrix is read, as `weigh(g, state, is_retry)`
     size: int  # n, rounded up to whole vectors
     blocks: int
     width: int  # of each block but the first, which has what is left
-    matrix: Offset  # places in the buffer that holds one matrix's state
+    matrix: Offset  # this buffer and the next six are in the matrix's state
     pivots: Offset
-    exponents: Offset
+    exponents: Offset  # of the powers of two that the lines were divided by
     weights: Offset  # of the columns, exchanged along with them
     row_sizes: Offset  # each row's largest weighted magnitude, or a bound on it
-    swaps: Offset
+    swaps: Offset  # for each position, how far below it the pivot was
     retry: Offset
-    # The rest is for several blocks.
+    # Only the blocked strategy uses the rest.
     prepare_retry: int
     shuffled_reader: Runs  # which never takes its lines for adjacent ones
-    multiply: Pointer[int]
+    multiply: Pointer[int]  # the microkernel, for each number of rows
     lower: Offset  # factored blocks, as the microkernel's left operand
     upper: Offset  # the multipliers of one block, negated, as its right operand; in the scratch
     upper_pitch: int
 
 
 class Retry(Mutable):
-    """A second attempt, of retry.py. Each line's row follows it, then each column's exponent."""
+    """The header of a matrix's second attempt, which `retry.py` prepares."""
 
     is_on: int
-    is_odd: int  # the lines' permutation
-    exponent: int  # the sum of the columns'
+    is_odd: int  # whether the lines' permutation is
+    exponent: int  # the sum of the columns' shifts
 
 
 def retry_of(g: BlockLu, state: Bytes) -> tuple[Retry, Pointer[int], Pointer[int]]:
+    """Return the second attempt's header, each line's row in `a`, and each column's shift."""
     rows = as_int64(state + g.retry) + len(fields(Retry))
     return record_at(Retry, address_of(state + g.retry)), rows, rows + g.n
 
 
 @inline
 def start_of(g: BlockLu, block: int) -> int:
+    """The first column of a block. Only block 0 can be narrower than the others."""
     return max(0, g.size - (g.blocks - block) * g.width)
 
 
 @inline
 def data_of(g: BlockLu, state: Bytes, block: int) -> Bytes:
-    """From the top row on."""
+    """The address of a block's top row."""
     return state + (g.matrix + block * g.size * g.factoring.pitch)
 
 
@@ -83,25 +92,26 @@ def data_of(g: BlockLu, state: Bytes, block: int) -> Bytes:
 def read_block(
     g: BlockLu, field: Field, matrix: Bytes, block: int, state: Bytes, is_retry: int
 ) -> None:
-    lead, pitch, sources = g.size - g.n, g.factoring.pitch, local_pointers(field.lanes)
+    """Copy a block's lines from the caller's matrix, scale them, and store their exponents."""
+    padding, pitch, sources = g.size - g.n, g.factoring.pitch, local_pointers(field.lanes)
     start, (_, rows, shifts) = start_of(g, block), retry_of(g, state)
     for top in range(start, start_of(g, block + 1), field.lanes):
         column = data_of(g, state, block) + (top - start) // field.lanes * field.nbytes
         for lane in range(field.lanes):
-            line = max(top + lane - lead, 0)
+            line = max(top + lane - padding, 0)
             sources[lane] = matrix + (rows[line] if is_retry else line) * g.row_stride
         reader = g.shuffled_reader if is_retry else g.reader
-        largest = copy(reader, field, sources, column + lead * pitch)
-        is_real = field.integers.counting() >= lead - top
+        largest = copy(reader, field, sources, column + padding * pitch)
+        is_real = field.integers.counting() >= padding - top
         exponent = simd.select(is_real, field.exponent(largest), 0)
         simd.store(state + (g.exponents + top * field.vector.itemsize), exponent)
         factor = simd.select(is_real, field.power(-exponent), 0)
-        for row in range(lead):
+        for row in range(padding):
             field.store(column + row * pitch, field.constant(0))
-        for row in range(lead, g.size):
+        for row in range(padding, g.size):
             number = field.load(column + row * pitch)
             if is_retry:
-                number = field.shifted(number, -exponent - shifts[row - lead])
+                number = field.shifted(number, -exponent - shifts[row - padding])
                 number = field.select(is_real, number, field.constant(0))
             else:
                 number = field.scaled(number, factor)
@@ -110,13 +120,16 @@ def read_block(
 
 @inline
 def determinant_of(g: BlockLu, field: Field, state: Bytes) -> Determinant:
-    """Of the matrix as it was read. Its least and greatest pivots are those after scaling."""
+    """Multiply the pivots into the determinant of the matrix as it was read.
+
+    Its least and greatest pivots are those after scaling.
+    """
     swaps, is_odd = as_int64(state + g.swaps), False
-    lanewise = of_pivot(field, field.constant(1), 0)
+    lanewise = from_constant(field, 1)
     for v in range(g.size // field.lanes):
         pivots = field.load(state + (g.pivots + v * field.nbytes))
         exponents = field.integers.load(state + (g.exponents + v * field.vector.nbytes))
-        lanewise = product(field, lanewise, of_pivot(field, pivots, exponents))
+        lanewise = product(field, lanewise, from_pivot(field, pivots, exponents))
     for position in range(g.size):
         is_odd ^= swaps[position] != 0
     return negated_if(field.single, is_odd, across_lanes(field, lanewise))
@@ -131,23 +144,26 @@ def clear_weights(g: BlockLu, field: Field, state: Bytes) -> None:
 
 
 @inline
-def is_spoilt(g: BlockLu, field: Field, whole: Determinant, state: Bytes) -> int:
+def needs_fallback(g: BlockLu, field: Field, det: Determinant, state: Bytes) -> int:
     """Whether range or pivot growth may have cost the factors their accuracy."""
-    risks = simd.lane_bits(is_out_of_range(field.single, whole))
+    flagged = simd.lane_bits(is_out_of_range(field.single, det))
     for v in range(g.size // field.lanes):
         size = field.magnitude(field.load(state + (g.pivots + v * field.nbytes)))
         tables = state + v * field.vector.nbytes
         pivot = weighted(field, size, field.vector.load(tables + g.weights))
         largest = field.integers.load(tables + g.row_sizes)
-        risks |= simd.lane_bits(has_grown(field, pivot, largest, g.n))
-    return risks
+        flagged |= simd.lane_bits(has_grown(field, pivot, largest, g.n))
+    return flagged
 
 
 @kernel
 def resident(
     g: BlockLu, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, field: Field
 ) -> None:
-    """A tile is one part of an item. Threads that share an item each factor it."""
+    """Factor matrices, and run the operator's routines on them.
+
+    A tile is one part of an item. Threads that get parts of the same item each factor it.
+    """
     f, block, size, parts = g.factoring, scratch + g.matrix, g.size, max(g.parts, 1)
     tables = scratch + g.swaps, scratch + g.pivots, scratch + g.weights
     retry_of(g, scratch)[0].is_on = 0

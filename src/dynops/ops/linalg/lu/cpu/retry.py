@@ -1,16 +1,17 @@
-"""A second attempt at a large matrix whose first was spoilt: far cheaper than rook pivoting.
+"""A second attempt at a blocked matrix that needs the fallback: far cheaper than rook pivoting.
 
-Its columns are scaled by powers of two as well, which takes care of the range. If the pivots grew,
-its lines are shuffled too: exponential growth needs them in a very particular order.
+Its columns are scaled by powers of two as well as its rows, which takes care of the range. If the
+pivots grew, its lines are shuffled too, since exponential growth needs them in a very particular
+order.
 """
 
 from dynops.compiler import Bytes, Pointer, inline, kernel, simd
-from dynops.ops.linalg.batch.cpu.copying import copy, lane_places
+from dynops.ops.linalg.batch.cpu.copying import copy, lane_addresses
 from dynops.ops.linalg.batch.cpu.field import Field
-from dynops.ops.linalg.batch.cpu.items import find_item
+from dynops.ops.linalg.batch.cpu.items import Matrix, find_item
 from dynops.ops.linalg.batch.settings import Stored
 from dynops.ops.linalg.lu.cpu.pivot_product import has_tiny_pivot
-from dynops.ops.linalg.lu.cpu.resident import BlockLu, determinant_of, is_spoilt, retry_of
+from dynops.ops.linalg.lu.cpu.resident import BlockLu, determinant_of, needs_fallback, retry_of
 from dynops.ops.linalg.lu.cpu.rook_pivoting import HASH_FACTOR, NO_ENTRY, is_triangular
 
 
@@ -18,12 +19,12 @@ from dynops.ops.linalg.lu.cpu.rook_pivoting import HASH_FACTOR, NO_ENTRY, is_tri
 def find_shifts(
     g: BlockLu, field: Field, matrix: Bytes, buffer: Bytes, shifts: Pointer[int]
 ) -> int:
-    """Each column's largest exponent, once the rows are scaled. Gives their sum."""
+    """Store each column's largest exponent once the rows are scaled, and return their sum."""
     pitch, tops, total = g.factoring.pitch, buffer + field.nbytes, 0
     for column in range(g.n):
         simd.store(tops + column * pitch, field.integers.splat(NO_ENTRY))
     for top in range(0, g.n, field.lanes):
-        sources = lane_places(field, matrix + top * g.row_stride, g.row_stride, g.n - top)
+        sources = lane_addresses(field, matrix + top * g.row_stride, g.row_stride, g.n - top)
         own = field.exponent(copy(g.reader, field, sources, buffer))
         for at in range(0, g.n * pitch, pitch):
             size = field.magnitude(field.load(buffer + at))
@@ -38,11 +39,11 @@ def find_shifts(
 
 @inline
 def shuffle(rows: Pointer[int], n: int) -> bool:
-    """Always in the same way. Gives whether that is an odd permutation."""
+    """Shuffle the rows with a fixed seed, and return whether that is an odd permutation."""
     is_odd, seed = False, 1
     for line in range(n):
         seed = seed * HASH_FACTOR + 1
-        other = line + (seed >> 32 & 0x7FFF_FFFF) % (n - line)
+        other = line + (seed >> 32 & 0x7FFF_FFFF) % (n - line)  # the high bits are the random ones
         rows[line], rows[other] = rows[other], rows[line]
         is_odd ^= other != line
     return is_odd
@@ -52,15 +53,18 @@ def shuffle(rows: Pointer[int], n: int) -> bool:
 def prepare_retry(
     g: BlockLu, operands: Pointer[Bytes], item: int, state: Bytes, *, field: Field, stored: Stored
 ) -> None:
-    """Turns it on or off. A triangular matrix needs no elimination, and gets none."""
-    one, whole = field.single, determinant_of(g, field, state)
+    """Decide whether a matrix gets a second attempt, and if so choose its shifts and order.
+
+    A triangular matrix gets none, because the last fallback needs no pivoting for it.
+    """
+    scalar, det = field.single, determinant_of(g, field, state)
     matrix, (retry, rows, shifts) = find_item(g, operands, item)[0], retry_of(g, state)
-    retry.is_on = 0
-    if not is_spoilt(g, field, whole, state) or is_triangular(g, one, stored, matrix):
+    retry.is_on, a = 0, Matrix(g, scalar, stored, matrix)
+    if not needs_fallback(g, field, det, state) or is_triangular(a):
         return
     retry.is_on, retry.is_odd = 1, 0
     retry.exponent = find_shifts(g, field, matrix, state + g.matrix, shifts)
     for line in range(g.n):
         rows[line] = line
-    if not simd.lane_bits(has_tiny_pivot(one, whole)):
+    if not simd.lane_bits(has_tiny_pivot(scalar, det)):
         retry.is_odd = shuffle(rows, g.n)

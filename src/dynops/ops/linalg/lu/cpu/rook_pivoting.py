@@ -1,7 +1,8 @@
-"""The slow path, for the rare matrix that plain LU may have got wrong.
+"""The last fallback: unblocked LU with rook pivoting, for a matrix that plain LU may get wrong.
 
-It works in float64. Rows and columns are scaled by powers of two, which takes care of the range.
-Each pivot is the largest of both its row and its column (rook pivoting), which bounds growth.
+It works on a copy in float64, stored row by row. Rows and columns are scaled by powers of two,
+which takes care of the range. Each pivot is the largest of both its row and its column, which
+bounds growth.
 """
 
 from typing import Any, NamedTuple
@@ -13,9 +14,15 @@ from dynops.compiler.maths import layout_of
 from dynops.compiler.pointers import WORD, address_of, as_int64
 from dynops.core.spec import ceil_div
 from dynops.ops.linalg.batch.cpu.field import Field, Number
-from dynops.ops.linalg.batch.cpu.items import Batch
-from dynops.ops.linalg.batch.settings import SquareBatch, Stored
-from dynops.ops.linalg.lu.cpu.pivot_product import Determinant, negated_if, of_pivot, product
+from dynops.ops.linalg.batch.cpu.items import Batch, Matrix
+from dynops.ops.linalg.batch.settings import SquareBatch
+from dynops.ops.linalg.lu.cpu.pivot_product import (
+    Determinant,
+    from_constant,
+    from_pivot,
+    negated_if,
+    product,
+)
 from dynops.ops.linalg.lu.cpu.weights import SLACK_BINADES
 from dynops.runtime.cpu.dispatch import is_announced
 
@@ -24,18 +31,19 @@ LANES = 4  # short rows are the usual case, and long ones wait for memory
 INFINITY = layout_of(DOUBLE).infinity
 NO_ENTRY = -(1 << 20)  # the exponent of a column of zeros
 LARGEST_SHIFT = layout_of(DOUBLE).bias - 1
-# Between the columns' exponents, if they are scaled first. The unknowns must share one scale.
+# The most that the columns' exponents may differ by if the columns are scaled first, since the
+# unknowns of a system must share one scale.
 WIDEST_SPREAD = layout_of(DOUBLE).bias // 2
 HASH_FACTOR = 0x2545_F491_4F6C_DD1D
 
 
-def buffer_bytes(p: SquareBatch) -> int:
-    """The matrix, then the tables of a `Rook`."""
-    return p.n * (ceil_div(p.n, LANES) * LANES * p.parts * DOUBLE.itemsize + 4 * WORD)
+def buffer_bytes(a: SquareBatch) -> int:
+    """The size of a `Rook`'s buffer: the matrix, and then its two tables."""
+    return a.n * (ceil_div(a.n, LANES) * LANES * a.parts * DOUBLE.itemsize + 4 * WORD)
 
 
 class Rook(NamedTuple):
-    """A buffer. Each table has n entries for the rows, and then n for the columns."""
+    """The parts of the fallback's buffer. Each table has n entries for rows, then n for columns."""
 
     entries: Bytes  # in the end, unit L below U
     pitch: int
@@ -49,93 +57,95 @@ def rook_at(field: Field, buffer: Bytes, n: int) -> Rook:
     return Rook(buffer, pitch, exponents, exponents + 2 * n)
 
 
-def nanoseconds(p: SquareBatch) -> float:
-    """For one matrix, when its rows come from memory."""
-    return p.parts**2 * p.n**3 / 6 + 20 * p.n**2
+def nanoseconds(a: SquareBatch) -> float:
+    """Estimate the fallback's time for one matrix whose rows come from memory."""
+    return a.parts**2 * a.n**3 / 6 + 20 * a.n**2
 
 
 @inline
 def is_abandoned(counter: int) -> bool:
+    """Whether the caller was interrupted. `counter` is what `abandon_counter` returned."""
     return counter != 0 and is_announced(counter)
 
 
 @inline
-def size_of(one: Field, stored: Stored, entry: Bytes) -> Any:
-    return one.magnitude(one.read(entry, stored))[0]
-
-
-@inline
-def is_triangle(g: Batch, one: Field, stored: Stored, matrix: Bytes, upper: bool) -> bool:
-    down, across = (g.row_stride, g.column_stride)[:: 1 if upper else -1]
-    for row in range(1, g.n):
+def is_triangle(a: Matrix, upper: bool) -> bool:
+    for row in range(1, a.g.n):
         for column in range(row):
-            if size_of(one, stored, matrix + (row * down + column * across)):
+            if a.size(row, column) if upper else a.size(column, row):
                 return False
     return True
 
 
 @inline
-def is_triangular(g: Batch, one: Field, stored: Stored, matrix: Bytes) -> bool:
-    return is_triangle(g, one, stored, matrix, True) or is_triangle(g, one, stored, matrix, False)
+def is_triangular(a: Matrix) -> bool:
+    return is_triangle(a, upper=True) or is_triangle(a, upper=False)
 
 
 @inline
-def are_equal(g: Batch, one: Field, stored: Stored, first: Bytes, second: Bytes) -> bool:
-    for column in range(g.n):
-        x, y = (one.read(row + column * g.column_stride, stored) for row in (first, second))
+def are_equal(a: Matrix, first: int, second: int) -> bool:
+    """Whether two rows of the caller's matrix are equal."""
+    for column in range(a.g.n):
+        x, y = a.entry(first, column), a.entry(second, column)
         if simd.lane_bits((x[0] != y[0]) | (x[-1] != y[-1])):
             return False
     return True
 
 
 @inline
-def survey(g: Batch, one: Field, stored: Stored, matrix: Bytes, r: Rook) -> tuple[bool, bool]:
-    """Finds the exponents. Returns whether there is a NaN, and whether it is plainly singular."""
-    n, has_nan, is_singular, exponents, hashes = g.n, False, False, r.exponents, r.order
+def survey(a: Matrix, r: Rook) -> tuple[bool, bool]:
+    """Find the exponents that scale the rows, and then the columns.
+
+    Returns whether the matrix holds a NaN, and whether it is plainly singular: it has a zero row or
+    column, or a repeated row, which is found by hashing.
+    """
+    n, scalar, exponents, hashes = a.g.n, a.scalar, r.exponents, r.order
+    has_nan = is_singular = False
     for column in range(n):
         exponents[n + column] = NO_ENTRY
     for row in range(n):
-        source, largest, hashed = matrix + row * g.row_stride, 0, 0
+        largest = hashed = 0
         for column in range(n):
-            largest = max(largest, size_of(one, stored, source + column * g.column_stride))
+            largest = max(largest, a.size(row, column))
         has_nan, is_singular = has_nan or largest > INFINITY, is_singular or largest == 0
-        exponents[row] = exponent = one.exponent(largest)
+        exponents[row] = exponent = scalar.exponent(largest)
         for column in range(n):
-            entry = one.read(source + column * g.column_stride, stored)
+            entry = a.entry(row, column)
             bits = simd.first_integer(entry[0].view(np.int64) + 2 * entry[-1].view(np.int64))
             hashed += (bits ^ bits >> 32) * (2 * column + HASH_FACTOR)
-            size = one.magnitude(entry)[0]
+            size = scalar.magnitude(entry)[0]
             if size:
-                exponents[n + column] = max(exponents[n + column], one.exponent(size) - exponent)
+                exponents[n + column] = max(exponents[n + column], scalar.exponent(size) - exponent)
         hashes[row] = hashed
         for other in range(0 if is_singular or largest >= INFINITY else row):
             if hashes[other] == hashed and not is_singular:
-                is_singular = are_equal(g, one, stored, source, matrix + other * g.row_stride)
+                is_singular = are_equal(a, row, other)
     for column in range(n):
         is_singular = is_singular or exponents[n + column] == NO_ENTRY
     return has_nan, is_singular
 
 
 @inline
-def exponent_of(g: Batch, one: Field, stored: Stored, matrix: Bytes, row: int, column: int) -> int:
+def exponent_of(a: Matrix, row: int, column: int) -> int:
     """The exponent of an entry, or NO_ENTRY for a zero."""
-    size = size_of(one, stored, matrix + (row * g.row_stride + column * g.column_stride))
-    exponent: int = one.exponent(size) if size else NO_ENTRY
+    size = a.size(row, column)
+    exponent: int = a.scalar.exponent(size) if size else NO_ENTRY
     return exponent
 
 
 @inline
-def prefer_columns(g: Batch, one: Field, stored: Stored, matrix: Bytes, r: Rook) -> None:
+def prefer_columns(a: Matrix, r: Rook) -> None:
     """Scale the columns before the rows instead, unless that leaves a smaller determinant.
 
     `survey` scales the rows first, which misjudges them if it is the columns that differ.
     """
-    n, rows, columns, top, bottom = g.n, r.order, r.order + g.n, NO_ENTRY, -NO_ENTRY
+    n, top, bottom = a.g.n, NO_ENTRY, -NO_ENTRY
+    rows, columns = r.order, r.order + n  # the order is not in use yet, so it holds the exponents
     for column in range(n):
         columns[column] = NO_ENTRY
     for row in range(n):
         for column in range(n):
-            columns[column] = max(columns[column], exponent_of(g, one, stored, matrix, row, column))
+            columns[column] = max(columns[column], exponent_of(a, row, column))
     for column in range(n):
         top, bottom = max(top, columns[column]), min(bottom, columns[column])
     for column in range(n):
@@ -144,7 +154,7 @@ def prefer_columns(g: Batch, one: Field, stored: Stored, matrix: Bytes, r: Rook)
     for row in range(n):
         largest = NO_ENTRY
         for column in range(n):
-            own = exponent_of(g, one, stored, matrix, row, column) - columns[column]
+            own = exponent_of(a, row, column) - columns[column]
             largest = max(largest, own)
         rows[row] = largest
         gain += r.exponents[row] + r.exponents[n + row] - largest - columns[row]
@@ -153,8 +163,9 @@ def prefer_columns(g: Batch, one: Field, stored: Stored, matrix: Bytes, r: Rook)
 
 
 @inline
-def copy_scaled(g: Batch, field: Field, stored: Stored, a: Bytes, r: Rook) -> None:
-    one, n = field.single, g.n
+def copy_scaled(a: Matrix, field: Field, r: Rook) -> None:
+    """Copy the caller's matrix into the buffer, scaled by the exponents, and reset the order."""
+    scalar, n = a.scalar, a.g.n
     for row in range(n):
         r.order[row] = r.order[n + row] = row
         target = r.entries + row * r.pitch
@@ -162,22 +173,22 @@ def copy_scaled(g: Batch, field: Field, stored: Stored, a: Bytes, r: Rook) -> No
         for column in range(n):
             # Only the shift of a zero can be out of range.
             shift = min(-r.exponents[row] - r.exponents[n + column], LARGEST_SHIFT)
-            entry = one.read(a + (row * g.row_stride + column * g.column_stride), stored)
-            one.store(one.at(target, column), one.scaled(entry, one.power(shift)))
+            entry = scalar.scaled(a.entry(row, column), scalar.power(shift))
+            scalar.store(scalar.at(target, column), entry)
 
 
 @inline
-def find_pivot(one: Field, w: Bytes, pitch: int, k: int, n: int) -> tuple[int, int]:
-    """Its row and its column."""
+def find_pivot(scalar: Field, w: Bytes, pitch: int, k: int, n: int) -> tuple[int, int]:
+    """Find the row and column of an entry that is the largest in both, from step k on."""
     row, column, best = k, k, 0
     while True:
         for other in range(k, n):
-            size = one.magnitude(one.load(one.at(w + row * pitch, other)))[0]
+            size = scalar.magnitude(scalar.load(scalar.at(w + row * pitch, other)))[0]
             if size > best:
                 column, best = other, size
         searched = row
         for other in range(k, n if best else k):
-            size = one.magnitude(one.load(one.at(w + other * pitch, column)))[0]
+            size = scalar.magnitude(scalar.load(scalar.at(w + other * pitch, column)))[0]
             if size > best:
                 row, best = other, size
         if row == searched:
@@ -186,6 +197,7 @@ def find_pivot(one: Field, w: Bytes, pitch: int, k: int, n: int) -> tuple[int, i
 
 @inline
 def swap(field: Field, a: Bytes, b: Bytes, count: int, step: int) -> None:
+    """Exchange `count` vectors, which lie `step` bytes apart, between two addresses."""
     for index in range(count):
         first, second = field.load(a + index * step), field.load(b + index * step)
         field.store(a + index * step, second)
@@ -193,48 +205,53 @@ def swap(field: Field, a: Bytes, b: Bytes, count: int, step: int) -> None:
 
 
 @inline
-def normalise(one: Field, pivot: Number) -> tuple[Number, Any]:
-    """Even a subnormal pivot can then be squared."""
-    exponent = one.exponent(one.magnitude(pivot)[0])
-    return one.scaled(pivot, one.power(-exponent)), exponent
+def normalise(scalar: Field, pivot: Number) -> tuple[Number, Any]:
+    """Split off a pivot's exponent, so that even a subnormal pivot can then be squared."""
+    exponent = scalar.exponent(scalar.magnitude(pivot)[0])
+    return scalar.scaled(pivot, scalar.power(-exponent)), exponent
 
 
 @inline
 def eliminate(field: Field, r: Rook, n: int, keeps_order: bool, abandon: int) -> Determinant:
-    """Of the scaled matrix. It stops at a pivot of zero."""
-    one, w, pitch, order = field.single, r.entries, r.pitch, r.order
-    whole = of_pivot(one, one.constant(1), 0)
+    """Factor the scaled matrix in place, and return its determinant. A zero pivot ends it early.
+
+    With `keeps_order`, the pivots are taken from the diagonal.
+    """
+    scalar, w, pitch, order = field.single, r.entries, r.pitch, r.order
+    det = from_constant(scalar, 1)
     for k in range(n):
-        row, column = (k, k) if keeps_order else find_pivot(one, w, pitch, k, n)
+        row, column = (k, k) if keeps_order else find_pivot(scalar, w, pitch, k, n)
         line, start = w + k * pitch, k // field.lanes * field.nbytes
         swap(field, line, w + row * pitch, pitch // field.nbytes, field.nbytes)
-        swap(one, one.at(w, k), one.at(w, column), n if column != k else 0, pitch)
+        swap(scalar, scalar.at(w, k), scalar.at(w, column), n if column != k else 0, pitch)
         order[k], order[row] = order[row], order[k]
         order[n + k], order[n + column] = order[n + column], order[n + k]
-        pivot, exponent = normalise(one, one.load(one.at(line, k)))
-        whole = product(one, whole, of_pivot(one, pivot, exponent))
-        whole = negated_if(one, (row != k) != (column != k), whole)
-        if one.magnitude(pivot)[0] == 0 or is_abandoned(abandon):
+        pivot, exponent = normalise(scalar, scalar.load(scalar.at(line, k)))
+        det = product(scalar, det, from_pivot(scalar, pivot, exponent))
+        det = negated_if(scalar, (row != k) != (column != k), det)
+        if scalar.magnitude(pivot)[0] == 0 or is_abandoned(abandon):
             break
-        is_right = field.integers.counting() > k % field.lanes  # of L, in the first vector
+        is_right = field.integers.counting() > k % field.lanes  # the lanes that are not L's
         for below in range(k + 1, n):
             target = w + below * pitch
-            entry = one.load(one.at(target, k))
-            if one.magnitude(entry)[0]:
-                ratio = one.quotient(one.scaled(entry, one.power(-exponent)), pivot)
+            entry = scalar.load(scalar.at(target, k))
+            if scalar.magnitude(entry)[0]:
+                ratio = scalar.quotient(scalar.scaled(entry, scalar.power(-exponent)), pivot)
                 multiplier, head = field.spread(ratio), field.load(target + start)
                 for at in range(start + field.nbytes, pitch, field.nbytes):
                     old, left = field.load(target + at), field.load(line + at)
                     field.store(target + at, field.minus_product(old, left, multiplier))
                 reduced = field.minus_product(head, field.load(line + start), multiplier)
                 field.store(target + start, field.select(is_right, reduced, head))
-                one.store(one.at(target, k), ratio)
-    return whole
+                scalar.store(scalar.at(target, k), ratio)
+    return det
 
 
 def abandon_counter(g: Batch, operands: Pointer[Bytes]) -> int:
+    """The address of the counter that Ctrl-C sets, or 0 if the call is not watched."""
     return g.is_watched * address_of(operands[g.workspace])
 
 
-def double_field(p: SquareBatch) -> Field:
-    return Field.of(DOUBLE, LANES, p.parts)
+def double_field(a: SquareBatch) -> Field:
+    """The field that the fallback computes in."""
+    return Field.of(DOUBLE, LANES, a.parts)

@@ -38,16 +38,17 @@ def weighted(field: Field, magnitude: Value, weight: Value) -> Value:
 
 @inline
 def weigh_line(
-    field: Field, line: Bytes, pitch: int, n: int, weights: Bytes, is_shared: bool
+    field: Field, line: Bytes, pitch: int, n: int, weights: Bytes, is_one_matrix: bool
 ) -> tuple[Value, Value]:
     """Find each lane's largest weighted magnitude, and the logarithm of how much it has grown.
 
-    With `is_shared` the lanes are lines of one matrix. Otherwise each has its own weights.
+    With `is_one_matrix`, the lanes are lines of one matrix. Otherwise each lane has its own
+    weights.
     """
     plain = heaviest = field.integers.splat(0)
     for index in range(n):
         size = field.magnitude(field.load(line + index * pitch))
-        if is_shared:
+        if is_one_matrix:
             weight = field.vector.broadcast(weights + index * field.vector.itemsize)
         else:
             weight = field.vector.load(weights + index * field.vector.nbytes)
@@ -76,13 +77,16 @@ def measure_rows(field: Field, bundle: Bytes, n: int, sizes: Bytes) -> tuple[Val
 
 @inline
 def weigh_bundle(field: Field, bundle: Bytes, n: int, weights: Bytes) -> tuple[Value, bool]:
-    """Return each lane's largest magnitude, and whether it had to fill in the rows' weights."""
+    """Return each lane's largest magnitude, and whether any lane's rows are uneven.
+
+    Only if they are does `weights` end up holding the rows' weights.
+    """
     least, greatest = measure_rows(field, bundle, n, weights)
     largest, is_uneven = greatest.view(field.layout.integer), least * EVEN_RATIO < greatest
     if not simd.lane_bits(is_uneven):
         return largest, False
-    gain, places = field.integers.splat(0), range(0, n * field.vector.nbytes, field.vector.nbytes)
-    for at in places:
+    gain, offsets = field.integers.splat(0), range(0, n * field.vector.nbytes, field.vector.nbytes)
+    for at in offsets:
         binades = (largest - field.integers.load(weights + at)) >> field.layout.fraction_bits
         lift = clipped(field, simd.select(is_uneven, simd.maximum(binades - SLACK_BINADES, 0), 0))
         simd.store(weights + at, field.power(lift))
@@ -90,6 +94,6 @@ def weigh_bundle(field: Field, bundle: Bytes, n: int, weights: Bytes) -> tuple[V
     for column in range(n):
         line = bundle + column * field.nbytes
         gain -= weigh_line(field, line, n * field.nbytes, n, weights, False)[1]
-    for at in places:
+    for at in offsets:
         simd.store(weights + at, simd.amend(gain < 0, 1, field.vector.load(weights + at)))
     return largest, True

@@ -1,4 +1,4 @@
-"""x"""
+"""Choosing a pivot and eliminating with it, in Triton, for real and complex numbers alike."""
 
 import triton
 import triton.language as tl
@@ -8,7 +8,7 @@ from dynops.runtime.cuda.tuples import Number, negated, quotient
 
 @triton.jit
 def size_of(entry: "Number") -> tl.tensor:
-    """Within a factor of sqrt(2) of the magnitude. A NaN stays one."""
+    """The larger part's absolute value: within sqrt(2) of the modulus. A NaN stays a NaN."""
     size = tl.abs(entry[0])
     if len(entry) == 2:
         size = tl.maximum(size, tl.abs(entry[1]), propagate_nan=tl.PropagateNan.ALL)
@@ -17,7 +17,7 @@ def size_of(entry: "Number") -> tl.tensor:
 
 @triton.jit
 def leading_bits(size: tl.tensor) -> tl.tensor:
-    """They sort as the sizes do, with NaN on top."""
+    """The top 31 bits of a size. As integers they sort as the sizes do, with NaN on top."""
     if size.dtype == tl.float64:
         bits = (size.to(tl.int64, bitcast=True) >> 32).to(tl.int32)
     else:
@@ -27,17 +27,22 @@ def leading_bits(size: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def pivot_key(entry: "Number", row: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
-    """The size's leading bits, then the row in reverse: one integer maximum picks the pivot."""
+    """Join a size's leading bits with its row, so that one integer maximum picks the pivot.
+
+    The row is stored inverted, so that the first of equal entries wins.
+    """
     return (leading_bits(entry[0] if len(entry) == 1 else size_of(entry)) | (ROWS - 1)) ^ row
 
 
 @triton.jit
 def row_of(key: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
+    """The row that a `pivot_key` names."""
     return ~key & (ROWS - 1)
 
 
 @triton.jit
 def minus_product(entry: "Number", a: "Number", b: "Number") -> "Number":
+    """Return entry - a * b, by fused multiply-adds."""
     real = tl.fma(negated(a[0]), b[0], entry[0])
     if len(entry) == 2:
         imaginary = tl.fma(negated(a[1]), b[0], tl.fma(negated(a[0]), b[1], entry[1]))
@@ -49,7 +54,7 @@ def minus_product(entry: "Number", a: "Number", b: "Number") -> "Number":
 
 @triton.jit
 def divided(x: "Number", y: "Number") -> "Number":
-    """Exactly 1 where the two are equal, and with no square that could be out of range."""
+    """Divide x by y. Equal numbers give exactly 1, and no square is formed that could overflow."""
     if len(y) == 1:
         ratio = [quotient(part, y[0]) for part in x]
     else:

@@ -33,15 +33,15 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> SolveTiling:
     if a.n <= LANES_UP_TO:
         field = lanes_field(a, device)
         strategy, why = "lanes", f"n is at most {LANES_UP_TO}"
-        shares, own = split_for_lanes(s, field), {"bundle": a.n**2 * field.nbytes}
+        split, own = split_for_lanes(s, field), {"bundle": a.n**2 * field.nbytes}
     else:
         panel = widest_panel(a, device, a.stored, a.stored.dtype.itemsize)
         strategy, why, field = "panels", f"n is above {LANES_UP_TO}", panel.field
-        shares, own = split_for_panels(s, panel, device), {"tables": 2 * a.n * WORD}
-    then, reading = follow_up(s, field, shares, not panel), FMA_NANOSECONDS * COPY_FMAS * a.n**2
+        split, own = split_for_panels(s, panel, device), {"tables": 2 * a.n * WORD}
+    then, reading = follow_up(s, field, split, not panel), FMA_NANOSECONDS * COPY_FMAS * a.n**2
     step = parts_step("substitute", a, 1 if panel else field.lanes, reading / 4, then, device)
     regions = FIRST_FAILURE, *regions_of({**own, **then.scratch})
-    return SolveTiling(strategy, why, (step,), regions, a, field, s, shares, panel, None)
+    return SolveTiling(strategy, why, (step,), regions, a, field, s, split, panel, None)
 
 
 def kernels(t: SolveTiling) -> list[Launch]:
@@ -51,7 +51,7 @@ def kernels(t: SolveTiling) -> list[Launch]:
     launch = t.launch(
         solve_triangles.compile(field=t.field, stored=t.a.stored),
         Triangles,
-        sides=pack_sides(t, Sides, t.field, t.shares.pitch, t.shares.panel),
+        sides=pack_sides(t, Sides, t.field, t.split.pitch, t.split.panel),
         sweeps=each_width(sweep, t.panel),
         substitute_few=few_columns(t.a, t.systems.columns.length, t.field.vector),
         is_upper=int(t.systems.is_upper),

@@ -1,7 +1,7 @@
 """Substitution for too few columns to fill a vector: the triangle's rows go across the lanes.
 
 Each chunk's own unknowns are found by `sweep`. The later rows then get the sums that it would have
-given them, in the same order.
+given them, in the same order, so the bits are the same.
 """
 
 from collections.abc import Sequence
@@ -18,18 +18,19 @@ from dynops.ops.linalg.batch.settings import SquareBatch
 from dynops.ops.linalg.substitution.cpu.sweep import CHUNK
 from dynops.ops.matmul.cpu.packing import load_transposed, transposed_steps
 
-VECTORS = 2  # of rows at once
+VECTORS = 2  # of rows, worked on at once
 LANES_PER_COLUMN = 4  # with more columns than that allows, `sweep` alone is as fast
 
 
 def minus_products(
     vector: VectorType, sums: Sequence[Value], entries: Sequence[Value], known: Bytes
 ) -> tuple[Value, ...]:
+    """Subtract from the sums a column's entries, times one known number of the solution."""
     right = -vector.broadcast(known)
     return tuple(simd.fma(each, right, total) for each, total in zip(entries, sums, strict=True))
 
 
-def minus_piece(
+def minus_columns(
     g: Batch,
     vector: VectorType,
     stored: DType,
@@ -39,10 +40,13 @@ def minus_piece(
     pitch: int,
     order: int,
 ) -> Sequence[Value]:
-    """A few adjacent columns of dense rows, from the left if `order` is 1, else the right."""
+    """Subtract the products of a few adjacent columns, which are transposed from dense rows.
+
+    They are taken from the left if `order` is 1, and from the right if it is -1.
+    """
     rows = (entries + v * vector.lanes * g.row_stride for v in range(VECTORS))
-    pieces = [load_transposed(vector, stored, each, g.row_stride) for each in rows]
-    for column, each in [*enumerate(zip(*pieces, strict=True))][::order]:
+    squares = [load_transposed(vector, stored, each, g.row_stride) for each in rows]
+    for column, each in [*enumerate(zip(*squares, strict=True))][::order]:
         sums = minus_products(vector, sums, each, x + column * pitch)
     return sums
 
@@ -57,7 +61,10 @@ def chunk_sums(
     pitch: int,
     is_upper: int,
 ) -> Sequence[Value]:
-    """For a block with this top left entry. An upper triangle's columns go from the right."""
+    """Return minus the product of a block of the triangle and one chunk of the solution.
+
+    `entries` is the block's top left entry. An upper triangle's columns are taken from the right.
+    """
     sums: Sequence[Value] = zeros(vector, VECTORS)
     rows, steps = VECTORS * vector.lanes, transposed_steps(vector, stored)
     ahead = entries + rows * g.row_stride
@@ -74,21 +81,22 @@ def chunk_sums(
         if is_upper:
             column = CHUNK - (turn + 1) * steps
             at, known = entries + column * stored.itemsize, x + column * pitch
-            sums = minus_piece(g, vector, stored, sums, at, known, pitch, -1)
+            sums = minus_columns(g, vector, stored, sums, at, known, pitch, -1)
         else:
             at, known = entries + turn * steps * stored.itemsize, x + turn * steps * pitch
-            sums = minus_piece(g, vector, stored, sums, at, known, pitch, 1)
+            sums = minus_columns(g, vector, stored, sums, at, known, pitch, 1)
     return sums
 
 
 def load_rows(vector: VectorType, stored: DType, at: Bytes) -> list[Value]:
+    """Load the block's rows in one dense column."""
     return [
         vector.load_from(at + v * vector.lanes * stored.itemsize, stored) for v in range(VECTORS)
     ]
 
 
 def prefetch_rows(g: Batch, vector: VectorType, stored: DType, block: Bytes, turn: int) -> None:
-    """All of a block's dense rows over the turns."""
+    """Prefetch this turn's share of a block's dense rows."""
     count = ceil_div(VECTORS * vector.lanes * transposed_steps(vector, stored), CHUNK)
     for row in range(count):
         for line in range(0, CHUNK * stored.itemsize + 1, CACHE_LINE):
@@ -110,7 +118,8 @@ def substitute_few(
     vector: VectorType,
     stored: DType,
 ) -> None:
-    n, rows, one, size = g.n, VECTORS * vector.lanes, vector.with_lanes(1), vector.itemsize
+    """Solve for the first few columns of the panel `x`, in place."""
+    n, rows, scalar, size = g.n, VECTORS * vector.lanes, vector.with_lanes(1), vector.itemsize
     start, step = (n - 1, -1) if is_upper else (0, 1)
     buffer = local_bytes(VECTORS * vector.nbytes)
     for first in range(0, n, CHUNK):
@@ -127,12 +136,15 @@ def substitute_few(
                 store_vectors(vector, buffer, sums)
                 for row in range(next_row, min(next_row + rows, high)):
                     at = x + (row * pitch + column)
-                    simd.store(at, one.load(at) + one.load(buffer + (row - top) * size))
+                    simd.store(at, scalar.load(at) + scalar.load(buffer + (row - top) * size))
 
 
-def few_columns(p: SquareBatch, columns: int, vector: VectorType) -> Routine | None:
-    """It is compiled for any count of columns, so that no other count needs a kernel."""
-    if p.parts == 2 or p.n <= CHUNK or p.stored.nbytes not in (p.row_stride, p.column_stride):
+def few_columns(a: SquareBatch, columns: int, vector: VectorType) -> Routine | None:
+    """Return the routine if it suits the matrices and pays for so few columns, and else None.
+
+    It is compiled for any count of columns, so that no other count needs a new kernel.
+    """
+    if a.parts == 2 or a.n <= CHUNK or a.stored.nbytes not in (a.row_stride, a.column_stride):
         return None
-    routine = substitute_few.compile(vector=vector, stored=p.stored.dtype)
+    routine = substitute_few.compile(vector=vector, stored=a.stored.dtype)
     return routine if columns <= max(1, vector.lanes // LANES_PER_COLUMN) else None

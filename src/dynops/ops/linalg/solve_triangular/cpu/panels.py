@@ -1,13 +1,15 @@
-"""The strategy for large triangular systems: the caller's matrix is read where it lies."""
+"""The panels strategy: blocked substitution through a large triangle, which is read where it lies.
+
+Only the right-hand sides are copied, into a panel whose columns lie along the vectors.
+"""
 
 from dynops.compiler import Bytes, Offset, Pointer, inline, kernel
 from dynops.compiler.pointers import as_int64
 from dynops.compiler.system import call
 from dynops.ops.linalg.batch.cpu.failures import note_failure
 from dynops.ops.linalg.batch.cpu.field import Field
-from dynops.ops.linalg.batch.cpu.items import Batch, find_item
+from dynops.ops.linalg.batch.cpu.items import Batch, Matrix, find_item
 from dynops.ops.linalg.batch.settings import Stored
-from dynops.ops.linalg.lu.cpu.rook_pivoting import size_of
 from dynops.ops.linalg.substitution.cpu.sides import Sides, copy_columns, fill, find_part
 from dynops.ops.linalg.substitution.cpu.sweep import Triangle, substitute
 
@@ -22,10 +24,10 @@ class Triangles(Batch):
 
 
 @inline
-def has_zero_diagonal(g: Triangles, one: Field, stored: Stored, matrix: Bytes) -> bool:
+def has_zero_diagonal(g: Triangles, a: Matrix) -> bool:
     has_zero = False
     for k in range(0 if g.is_unit else g.n):
-        has_zero |= size_of(one, stored, matrix + k * (g.row_stride + g.column_stride)) == 0
+        has_zero |= a.size(k, k) == 0
     return has_zero
 
 
@@ -40,7 +42,7 @@ def solve_triangles(
     field: Field,
     stored: Stored,
 ) -> None:
-    """A tile is one part of an item."""
+    """Solve triangular systems. A tile is one part of an item."""
     s, rows, is_singular = g.sides, as_int64(scratch + g.tables), False
     panel = scratch + s.panel
     for k in range(g.n):
@@ -50,7 +52,7 @@ def solve_triangles(
         a, b, x = find_item(g, operands, item)
         in_b, in_x, begin, end = find_part(s, part)
         if number == first or part == 0:
-            is_singular = has_zero_diagonal(g, field.single, stored, a)
+            is_singular = has_zero_diagonal(g, Matrix(g, field.single, stored, a))
         for start in range(begin, end, s.width):
             count = min(s.width, end - start)
             vectors = (count + field.lanes - 1) // field.lanes

@@ -1,4 +1,9 @@
-"""Solving with one matrix's LU, a panel at a time: that of the blocks, or of the rook fallback."""
+"""Solving with one matrix's LU, a panel at a time. It comes from the blocks or from the fallback.
+
+The factors are those of the matrix with its rows and columns permuted and scaled by powers of two.
+A panel is permuted and scaled like the rows, substituted through L and then U, and permuted and
+scaled back like the columns.
+"""
 
 from typing import NamedTuple
 
@@ -7,7 +12,7 @@ from dynops.compiler.pointers import WORD, address_of, as_int64, fields, record_
 from dynops.compiler.system import call
 from dynops.ops.linalg.batch.cpu.failures import note_failure
 from dynops.ops.linalg.batch.cpu.field import Field
-from dynops.ops.linalg.batch.cpu.items import Batch, find_item
+from dynops.ops.linalg.batch.cpu.items import Batch, Matrix, find_item
 from dynops.ops.linalg.batch.settings import Stored
 from dynops.ops.linalg.lu.cpu import rook_pivoting as rook
 from dynops.ops.linalg.substitution.cpu.sides import (
@@ -20,24 +25,27 @@ from dynops.ops.linalg.substitution.cpu.sides import (
 from dynops.ops.linalg.substitution.cpu.sweep import Triangle, substitute
 from dynops.ops.linalg.substitution.settings import GIVEN
 
-# PLAIN factors are of the rows in their own order, with no column scaled. ROOK ones are in float64.
+# The kinds of factors. PLAIN ones have the rows in their own order, and no column scaled. RETRIED
+# ones come from a second attempt, and ROOK ones from the fallback, in float64.
 PLAIN, RETRIED, ROOK, UNSOLVABLE = range(4)
 
 
 class Header(Mutable):
+    """What kind of factors a matrix has, and where their entries are."""
+
     kind: int
     entries: Bytes
 
 
 class Factors(NamedTuple):
-    """Unit L below U. The tables have an entry for each of their rows or columns."""
+    """A matrix's unit L and its U, with tables that have an entry for each row or column."""
 
     header: Header
     rows: Pointer[int]  # offsets, as in a `Triangle`
     columns: Pointer[int]
-    sources: Pointer[int]  # the caller's row
-    targets: Pointer[int]  # the caller's column
-    row_exponents: Pointer[int]  # of the powers of two that they were divided by
+    sources: Pointer[int]  # the caller's row, for each row
+    targets: Pointer[int]  # the caller's column, for each column
+    row_exponents: Pointer[int]  # of the powers of two that the rows were divided by
     column_exponents: Pointer[int]
 
 
@@ -45,14 +53,14 @@ def factors_bytes(n: int) -> int:
     return WORD * (len(fields(Header)) + n * (len(Factors._fields) - 1))
 
 
-def factors_at(place: Bytes, n: int) -> Factors:
-    first = as_int64(place) + len(fields(Header))
+def factors_at(address: Bytes, n: int) -> Factors:
+    first = as_int64(address) + len(fields(Header))
     tables = (first + table * n for table in range(len(Factors._fields) - 1))
-    return Factors(record_at(Header, address_of(place)), *tables)
+    return Factors(record_at(Header, address_of(address)), *tables)
 
 
 class Solver(Sides):
-    """For one field. It runs as `routine(solver, factors, b, x, first, stop, scratch, abandon)`."""
+    """Solves in one field, as `routine(solver, factors, b, x, first, stop, scratch, abandon)`."""
 
     routine: int
     sweeps: Pointer[int]
@@ -61,7 +69,7 @@ class Solver(Sides):
 
 @inline
 def largest_exponent(field: Field, f: Factors, s: Sides, staged: Bytes) -> Value:
-    """Of each column, once its rows are scaled."""
+    """The largest exponent in each column of a panel, once its rows are scaled."""
     largest = field.integers.splat(rook.NO_ENTRY)
     for row in range(s.n):
         size = field.magnitude(field.load(staged + f.sources[row] * s.pitch))
@@ -71,8 +79,12 @@ def largest_exponent(field: Field, f: Factors, s: Sides, staged: Bytes) -> Value
 
 
 @inline
-def take_in(field: Field, f: Factors, s: Sides, staged: Bytes, x: Bytes, vectors: int) -> None:
-    """Where the matrix is of an extreme range, each column gets a scale too, in one more row."""
+def scale_sides(field: Field, f: Factors, s: Sides, staged: Bytes, x: Bytes, vectors: int) -> None:
+    """Copy the staged right-hand sides to `x`, with their rows ordered and scaled as the factors'.
+
+    Unless the factors are plain, each column gets a scale too, which is kept in one more row of
+    `x`.
+    """
     if f.header.kind == PLAIN:
         for row in range(s.n):
             factor = field.power(field.integers.splat(-f.row_exponents[row]))
@@ -89,7 +101,10 @@ def take_in(field: Field, f: Factors, s: Sides, staged: Bytes, x: Bytes, vectors
 
 
 @inline
-def give_out(field: Field, f: Factors, s: Sides, x: Bytes, staged: Bytes, vectors: int) -> None:
+def unscale_solutions(
+    field: Field, f: Factors, s: Sides, x: Bytes, staged: Bytes, vectors: int
+) -> None:
+    """Copy the solutions back to the staged panel, in the caller's order and scale."""
     is_plain = f.header.kind == PLAIN
     for row in range(s.n):
         target = staged + f.targets[row] * s.pitch
@@ -115,7 +130,8 @@ def solve_panels(
     field: Field,
     stored: Stored,
 ) -> None:
-    panel, staged, one = scratch + s.panel, scratch + s.staged, field.single
+    """Solve for the columns from `first` to `stop`. A zero scale gives zeros for any matrix."""
+    panel, staged, scalar = scratch + s.panel, scratch + s.staged, field.single
     f = factors_at(factors, s.n)
     t, kind = Triangle(f.header.entries, f.rows, f.columns, 1, s.n), f.header.kind
     for start in range(first, stop, s.width):
@@ -123,17 +139,17 @@ def solve_panels(
         vectors = (count + field.lanes - 1) // field.lanes
         if rook.is_abandoned(abandon):
             return
-        if one.magnitude(diagonal_of(s.kind, one, stored, b))[0] == 0:
+        if scalar.magnitude(diagonal_of(s.kind, scalar, stored, b))[0] == 0:
             fill(field, s, staged, vectors, field.constant(0))
         elif kind == UNSOLVABLE:
             fill(field, s, staged, vectors, field.not_a_number())
         else:
             copy_columns(s.b, b, start, count, staged)
-            take_in(field, f, s, staged, panel, vectors)
+            scale_sides(field, f, s, staged, panel, vectors)
             zeros = start if s.kind != GIVEN and kind == PLAIN else 0
             substitute(s.sweeps[vectors - 1], t, False, True, panel, s.pitch, zeros)
             substitute(s.sweeps[vectors - 1], t, True, False, panel, s.pitch, 0)
-            give_out(field, f, s, panel, staged, vectors)
+            unscale_solutions(field, f, s, panel, staged, vectors)
         copy_columns(s.x, x, start, count, staged)
 
 
@@ -148,28 +164,31 @@ def rook_factors(
     field: Field,
     stored: Stored,
 ) -> None:
-    """A matrix fails exactly where `det` would find it singular."""
-    one, n, matrix = field.single, g.n, find_item(g, operands, item)[0]
+    """Factor a matrix by rook pivoting, and fill in its `Factors`.
+
+    A matrix fails exactly where `det` would find it singular.
+    """
+    a, n = Matrix(g, field.single, stored, find_item(g, operands, item)[0]), g.n
     r, f = rook.rook_at(field, buffer, n), factors_at(factors, n)
     abandon = rook.abandon_counter(g, operands)
     f.header.kind, f.header.entries = UNSOLVABLE, r.entries
     if rook.is_abandoned(abandon):
         return
-    has_nan, is_singular = rook.survey(g, one, stored, matrix, r)
+    has_nan, is_singular = rook.survey(a, r)
     if not (has_nan or is_singular):
-        is_triangular = rook.is_triangular(g, one, stored, matrix)
+        is_triangular = rook.is_triangular(a)
         if not is_triangular:
-            rook.prefer_columns(g, one, stored, matrix, r)
-        rook.copy_scaled(g, field, stored, matrix, r)
-        whole = rook.eliminate(field, r, n, is_triangular, abandon)
-        is_singular, has_nan = whole.least[0] == 0, whole.greatest[0] > rook.INFINITY
+            rook.prefer_columns(a, r)
+        rook.copy_scaled(a, field, r)
+        det = rook.eliminate(field, r, n, is_triangular, abandon)
+        is_singular, has_nan = det.least[0] == 0, det.greatest[0] > rook.INFINITY
     if is_singular and not has_nan:
         note_failure(g, operands, item)
     if is_singular or has_nan:
         return
     f.header.kind = ROOK
     for k in range(n):
-        f.rows[k], f.columns[k] = k * r.pitch, one.offset(k)
+        f.rows[k], f.columns[k] = k * r.pitch, field.offset(k)
         f.sources[k], f.targets[k] = r.order[k], r.order[n + k]
         f.row_exponents[k] = r.exponents[r.order[k]]
         f.column_exponents[k] = r.exponents[n + r.order[n + k]]
@@ -185,6 +204,7 @@ def solve_part(
     factors: Bytes,
     scratch: Bytes,
 ) -> None:
+    """Run a solver on one part of an item's columns."""
     (_, b, x), (in_b, in_x, first, stop) = find_item(g, operands, item), find_part(s, part)
     abandon = rook.abandon_counter(g, operands)
     call(s.routine, s, factors, b + in_b, x + in_x, first, stop, scratch, abandon)

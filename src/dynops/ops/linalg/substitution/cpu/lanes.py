@@ -1,14 +1,15 @@
-"""The strategy for small matrices: a bundle of them is factored, one in each lane.
+"""The lanes strategy: a bundle of small matrices is factored, one in each lane, and solved with.
 
-A few columns are solved for in the same lanes. Many are laid across the lanes instead, for one
-matrix at a time, whose entries are broadcast. The arithmetic is the same.
+A few columns are solved for in their matrices' own lanes. Many are laid across the lanes instead,
+for one matrix at a time, whose entries are broadcast. The arithmetic is the same. Triangular
+matrices skip the LU.
 """
 
 from typing import NamedTuple
 
 from dynops.compiler import Bytes, Offset, Pointer, inline, kernel, simd
 from dynops.compiler.system import call
-from dynops.ops.linalg.batch.cpu.bundles import bundle_places, group, group_size, read_bundle
+from dynops.ops.linalg.batch.cpu.bundles import bundle_addresses, group, group_size, read_bundle
 from dynops.ops.linalg.batch.cpu.copying import Runs, copy
 from dynops.ops.linalg.batch.cpu.failures import note_failure
 from dynops.ops.linalg.batch.cpu.field import Field, Lines, Number, Numbers, conjugate
@@ -34,7 +35,7 @@ class BundleSystems(LuBundles):
 
 
 class Factored(NamedTuple):
-    """A bundle, or the one lane of it that the addresses point to."""
+    """The factors of a bundle, or of the one lane of it that the addresses point to."""
 
     entries: Bytes
     swaps: Bytes | None
@@ -48,7 +49,7 @@ class Factored(NamedTuple):
 def substitute_small(
     g: BundleSystems, field: Field, f: Factored, columns: Lines, is_upper: int, is_unit: int
 ) -> None:
-    """Solve with a lower triangle, or with an upper one from its end."""
+    """Solve with a lower triangle from its top, or with an upper one from its end."""
     n, step, pitch, corner, top = g.n, field.nbytes, g.sides.pitch, f.entries, 0
     if is_upper:
         corner, top, step, pitch = corner + (n * n - 1) * step, (n - 1) * pitch, -step, -pitch
@@ -69,10 +70,8 @@ def eliminate_in_lanes(
     """Repeat the factorisation's exchanges and eliminations on each lane's right-hand sides."""
     step, pitch = g.sides.pitch, g.n * field.nbytes
     for k in range(g.n - 1):
-        lines, corner = (
-            tuple(column + k * step for column in columns),
-            f.entries + k * (pitch + field.nbytes),
-        )
+        lines = tuple(column + k * step for column in columns)
+        corner = f.entries + k * (pitch + field.nbytes)
         where = field.integers.load(swaps + k * field.vector.nbytes)
         reduce_lines(field, lines, step, corner, pitch, g.n - k, where, keeps_top=True)
 
@@ -81,7 +80,10 @@ def eliminate_in_lanes(
 def eliminate_across(
     g: BundleSystems, field: Field, f: Factored, swaps: Bytes, columns: Lines
 ) -> None:
-    """x"""
+    """Repeat one matrix's exchanges and eliminations on columns that lie across the lanes.
+
+    Each pass does two steps, which halves the stores.
+    """
     step, pitch = g.sides.pitch, g.n * field.nbytes
 
     def pivot_row(k: int) -> int:
@@ -109,16 +111,15 @@ def eliminate_across(
 @inline
 def solve_vectors(g: BundleSystems, field: Field, f: Factored, panel: Bytes, vectors: int) -> None:
     """Solve for a panel's vectors in place, a group at a time."""
-    v, whole = 0, group(field, panel, field.nbytes)
-    for lines in [whole[:size] for size in (4, 2, 1) if size <= len(whole)]:
+    v, widest = 0, group(field, panel, field.nbytes)
+    eliminate = eliminate_across if f.is_one_lane else eliminate_in_lanes
+    for lines in [widest[:size] for size in (4, 2, 1) if size <= len(widest)]:
         while v + len(lines) <= vectors:
             columns = tuple(line + v * field.nbytes for line in lines)
             if f.swaps is None:
                 substitute_small(g, field, f, columns, g.is_upper, g.is_unit)
             else:
-                (eliminate_across if f.is_one_lane else eliminate_in_lanes)(
-                    g, field, f, f.swaps, columns
-                )
+                eliminate(g, field, f, f.swaps, columns)
                 substitute_small(g, field, f, columns, True, False)
             v += len(lines)
 
@@ -133,9 +134,10 @@ def solve_in_lanes(
     part: int,
     panel: Bytes,
 ) -> None:
+    """Solve one part for the whole bundle, with each matrix's columns in its own lane."""
     s, (in_b, in_x, _, count) = g.sides, find_part(g.sides, part)
     if s.kind != IDENTITY:
-        sources = bundle_places(g, field, g.b_reader, operands, 1, start, in_b)
+        sources = bundle_addresses(g, field, g.b_reader, operands, 1, start, in_b)
         copy(g.b_reader, field, sources, panel)
     if s.kind != GIVEN:
         diagonal = field.constant(1)
@@ -145,7 +147,7 @@ def solve_in_lanes(
         for k in range(g.n):
             field.store(panel + k * (s.pitch + field.nbytes), diagonal)
     solve_vectors(g, field, f, panel, count)
-    copy(g.x_writer, field, bundle_places(g, field, g.x_writer, operands, 2, start, in_x), panel)
+    copy(g.x_writer, field, bundle_addresses(g, field, g.x_writer, operands, 2, start, in_x), panel)
 
 
 @inline
@@ -158,6 +160,7 @@ def solve_across(
     part: int,
     panel: Bytes,
 ) -> None:
+    """Solve one part for one matrix, with its columns across the lanes."""
     s, width = g.sides, group_size(field) * field.lanes
     (_, b, x), (in_b, in_x, first, stop) = find_item(g, operands, item), find_part(g.sides, part)
     for start in range(first, stop, width):
@@ -175,8 +178,11 @@ def lane_of(field: Field, f: Factored, lane: int) -> Factored:
 
 
 @inline
-def spoil_singular(g: BundleSystems, field: Field, bundle: Bytes) -> int:
-    """Gives the lanes with a zero on the diagonal. A NaN as the first divisor reaches every row."""
+def mark_singular(g: BundleSystems, field: Field, bundle: Bytes) -> int:
+    """Return a bit for each triangle with a zero on its diagonal, and make its solution NaN.
+
+    A NaN is stored as the first divisor, from where it reaches every row.
+    """
     pitch, least = (g.n + 1) * field.nbytes, field.integers.splat(1)
     for k in range(0 if g.is_unit else g.n):
         least = simd.minimum(field.magnitude(field.load(bundle + k * pitch)), least)
@@ -196,8 +202,11 @@ def solve_bundles(
     field: Field,
     is_triangular: bool,
 ) -> None:
-    """A tile is one part of a bundle. Threads that share a bundle each factor it."""
-    bundle, panel, risks = scratch + g.bundle, scratch + g.sides.panel, 0
+    """Solve the systems of bundles, and then again those that need the fallback.
+
+    A tile is one part of a bundle. Threads that get parts of the same bundle each factor it.
+    """
+    bundle, panel, flagged = scratch + g.bundle, scratch + g.sides.panel, 0
     swaps = None if is_triangular else scratch + g.swaps
     f = Factored(bundle, swaps)
     for number in range(first, stop):
@@ -207,19 +216,19 @@ def solve_bundles(
         if number == first or part == 0:
             read_bundle(g, field, operands, start, bundle)
             if is_triangular:
-                risks = spoil_singular(g, field, bundle)
+                flagged = mark_singular(g, field, bundle)
             else:
                 ahead = find_item(g, operands, start)[0] + g.bundle_stride
-                risks = factor_bundle(g, field, scratch, ahead, swaps)[1]
+                flagged = factor_bundle(g, field, scratch, ahead, swaps)[1]
         if g.is_across:
             for lane in range(count):
                 solve_across(g, field, lane_of(field, f, lane), operands, start + lane, part, panel)
         else:
             solve_in_lanes(g, field, f, operands, start, part, panel)
-        for lane in range(count if risks else 0):
-            if risks >> lane & 1 and is_triangular:
+        for lane in range(count if flagged else 0):
+            if flagged >> lane & 1 and is_triangular:
                 note_failure(g, operands, start + lane)
-            elif risks >> lane & 1:
+            elif flagged >> lane & 1:
                 item, factors = start + lane, scratch + g.factors
                 call(g.rook_factors, g, operands, item, scratch + g.rook, factors)
                 solve_part(g, g.rook_solver, operands, item, part, factors, scratch)

@@ -36,7 +36,7 @@ def pack_sides(
         if s.kind == GIVEN
         else identity_panel.compile(c=reader, kind=s.kind)
     )
-    parts_per_repeat = ceil_div(columns, t.shares.part)
+    parts_per_repeat = ceil_div(columns, t.split.part)
     return t.pack(
         record,
         b=pack_runs(reader, ONE_RUN, (n, b_row, pitch), b_column, read),
@@ -49,7 +49,7 @@ def pack_sides(
         repeats=pack_axes(s.repeats),
         parts=s.repeat_count * parts_per_repeat,
         parts_per_repeat=parts_per_repeat,
-        part_width=t.shares.part,
+        part_width=t.split.part,
         **own,
     )
 
@@ -71,7 +71,7 @@ def _fallback_fields(t: SolveTiling) -> dict[str, object]:
 
 def launch_bundles(t: SolveTiling, **own: object) -> Launch:
     """Launch the lanes strategy. `own` has the fields that only an LU needs."""
-    s, field, pitch = t.systems, t.field, t.shares.pitch
+    s, field, pitch = t.systems, t.field, t.split.pitch
     reader, writer = _copiers(s, field)
     b, x = (
         ((t.a.n, row, pitch), (s.columns.length, column, field.nbytes))
@@ -82,8 +82,8 @@ def launch_bundles(t: SolveTiling, **own: object) -> Launch:
     return t.launch(
         solve_bundles.compile(field=field, is_triangular=s.is_triangular),
         BundleSystems,
-        sides=pack_sides(t, Sides, field, pitch, t.shares.panel),
-        is_across=int(t.shares.is_across),
+        sides=pack_sides(t, Sides, field, pitch, t.split.panel),
+        is_across=int(t.split.is_across),
         b_reader=pack_runs(reader, *b, lane_stride(t.a, 1)),
         x_writer=pack_runs(writer, *x, lane_stride(t.a, 2)),
         is_upper=int(s.is_upper),
@@ -101,6 +101,6 @@ def kernels(t: SolveTiling) -> list[Launch]:
         BlockSystems,
         conclude=conclude.compile(field=t.lu.field, stored=t.a.stored),
         finish=finish.compile(),
-        solver=_solver(t, t.panel, t.shares.pitch, t.shares.panel),
+        solver=_solver(t, t.panel, t.split.pitch, t.split.panel),
         **_fallback_fields(t),
     )

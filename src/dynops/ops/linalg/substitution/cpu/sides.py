@@ -45,14 +45,16 @@ def copy_columns(r: Runs, matrix: Bytes, first: int, count: int, panel: Bytes) -
 
 @inline
 def fill(field: Field, s: Sides, panel: Bytes, vectors: int, number: Number) -> None:
+    """Set the first vectors of every row of a panel to one number."""
     for row in range(s.n):
         for v in range(vectors):
             field.store(panel + (row * s.pitch + v * field.nbytes), number)
 
 
 @inline
-def diagonal_of(kind: int, one: Field, stored: Stored, scale: Bytes) -> Number:
-    return conjugate(one.read(scale, stored)) if kind == SCALED_IDENTITY else one.constant(1)
+def diagonal_of(kind: int, scalar: Field, stored: Stored, scale: Bytes) -> Number:
+    """The diagonal entry of a right-hand side that is made instead of read, and else 1."""
+    return conjugate(scalar.read(scale, stored)) if kind == SCALED_IDENTITY else scalar.constant(1)
 
 
 @kernel

@@ -1,7 +1,8 @@
-"""Substitution through a large triangle, for a panel of columns that lie along the vectors.
+"""Blocked substitution through a large triangle, for a panel of columns that lie along the vectors.
 
-The unknowns are found a chunk at a time. That chunk of the panel then stays in L1 while it is
-subtracted from all the later rows, a few at once as in matmul's microkernel.
+The unknowns are found a chunk of rows at a time. That chunk of the panel then stays in L1 while it
+is subtracted from all the later rows, a few at once as in a matrix product's microkernel. The
+triangle is read through tables of offsets, so it can have any layout.
 """
 
 import functools
@@ -23,13 +24,13 @@ ROWS_AHEAD = 2 * ROWS
 
 @dataclass(frozen=True)
 class Panel:
-    """Its width, and how the triangle's entries are stored."""
+    """The width of a panel, and how the entries of the triangle are stored."""
 
     field: Field
     vectors: int
     stored: Stored
     gap: int  # bytes from an entry's real part to its imaginary part; 0 if it has none
-    conjugates: bool = False  # the entries, in the products
+    conjugates: bool = False  # whether the products take the entries' conjugates
     depth: int = CHUNK  # part of the result's definition: so many products are summed from zero
 
     def __repr__(self) -> str:
@@ -40,6 +41,7 @@ class Panel:
         return self.vectors * self.field.lanes
 
     def entry(self, address: Bytes) -> Number:
+        """Load one entry of the triangle into every lane."""
         load = functools.partial(self.field.vector.broadcast_from, stored=self.stored.dtype)
         if self.stored.parts == 1:
             return self.field.widened(load(address))
@@ -49,6 +51,7 @@ class Panel:
         return self.field.minus_products(totals, self.entry(entry), rights, self.conjugates)
 
     def load(self, row: Bytes) -> Numbers:
+        """Load one row of the panel."""
         return self.field.load_spaced(row, self.field.nbytes, self.vectors)
 
     def store(self, row: Bytes, numbers: Numbers) -> None:
@@ -56,7 +59,7 @@ class Panel:
 
 
 class Triangle(NamedTuple):
-    """Lower, of order n. With a step of -1 the tables are read backwards, which makes it upper."""
+    """A lower triangle of order n. A step of -1 reads the tables backwards, for an upper one."""
 
     entries: Bytes
     rows: Pointer[int]  # an entry lies at the sum of its row's offset and its column's
@@ -74,12 +77,13 @@ class Triangle(NamedTuple):
 def reduced(
     panel: Panel, sums: tuple[Numbers, ...], rows: list[Bytes], column: int, known: Bytes
 ) -> tuple[Numbers, ...]:
+    """Subtract from each row's sums its entry in one column, times that row of the solution."""
     rights, pairs = panel.load(known), zip(sums, rows, strict=True)
     return tuple(panel.minus_products(own, row + column, rights) for own, row in pairs)
 
 
 def add_sums(panel: Panel, sums: tuple[Numbers, ...], targets: list[Bytes]) -> None:
-    """All are loaded before any is stored, as spare rows repeat the last."""
+    """Add the sums to rows of the panel. All are loaded first, as spare rows repeat the last."""
     totals = [
         tuple(tuple(map(operator.add, *pair)) for pair in zip(panel.load(at), own, strict=True))
         for at, own in zip(targets, sums, strict=True)
@@ -89,11 +93,12 @@ def add_sums(panel: Panel, sums: tuple[Numbers, ...], targets: list[Bytes]) -> N
 
 
 def tile_rows(t: Triangle, top: int) -> list[int]:
+    """The rows of a register tile. Those beyond the triangle repeat its last row."""
     return [simd.minimum(top + row, t.n - 1) for row in range(ROWS)]
 
 
 def prefetch_diagonal(t: Triangle, rows: list[Bytes], column: int) -> None:
-    """That meets all of a square's cache lines, whether its rows or its columns are dense."""
+    """Prefetch a square's diagonal, which meets all its cache lines in either layout."""
     for index, row in enumerate(rows):
         prefetch(row + t.column(column + index))
 
@@ -102,7 +107,7 @@ def prefetch_diagonal(t: Triangle, rows: list[Bytes], column: int) -> None:
 def subtract_known(
     panel: Panel, t: Triangle, x: Bytes, pitch: int, top: int, first: int, stop: int
 ) -> None:
-    """From the rows of one tile, their products with these rows of the solution."""
+    """Subtract from a tile of rows their products with the solution's rows `first` to `stop`."""
     own, ahead = tile_rows(t, top), [*map(t.row, tile_rows(t, top + ROWS_AHEAD))]
     rows, targets = [*map(t.row, own)], [x + row * pitch for row in own]
     for start in range(first, stop, panel.depth):
@@ -123,7 +128,10 @@ def sweep_chunk(
     first: int,
     finish: Callable[[int, Numbers], Numbers],
 ) -> None:
-    """From row `first` to the end of its chunk. `finish` does a row's division."""
+    """Solve from row `first` to the end of its chunk, and subtract that from the later rows.
+
+    `finish` does a row's division.
+    """
     stop = min((first // CHUNK + 1) * CHUNK, t.n)
     for top in range(first, t.n, ROWS):
         subtract_known(panel, t, x, pitch, top, first, min(top, stop))
@@ -137,6 +145,7 @@ def sweep_chunk(
 
 @inline
 def divided(panel: Panel, t: Triangle, is_unit: int, row: int, totals: Numbers) -> Numbers:
+    """Divide a row by its diagonal entry, unless the triangle has a unit diagonal."""
     if is_unit:
         return totals
     return panel.field.quotients(totals, panel.entry(t.row(row) + t.column(row)))
@@ -156,6 +165,7 @@ def sweep(
     *,
     panel: Panel,
 ) -> None:
+    """Solve for the panel `x` in place, from row `first` on."""
     t = Triangle(entries, rows, columns, step, n)
     while first < n:
         sweep_chunk(panel, t, x, pitch, first, lambda *row: divided(panel, t, is_unit, *row))
@@ -166,7 +176,10 @@ def sweep(
 def substitute(
     routine: int, t: Triangle, is_upper: int, is_unit: int, x: Bytes, pitch: int, zeros: int
 ) -> None:
-    """In place, with the tables and the panel given from the top. It begins with so many zeros."""
+    """Call a `sweep` for either triangle, given the tables and the panel from the top.
+
+    The panel's first `zeros` rows are known to be zero, and are mostly skipped.
+    """
     start, step = (t.n - 1, -1) if is_upper else (0, 1)
     tables, x = (t.rows + start, t.columns + start), x + start * pitch
     call(routine, t.entries, *tables, step, t.n, is_unit, x, step * pitch, zeros - zeros % ROWS)

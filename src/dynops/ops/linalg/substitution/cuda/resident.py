@@ -1,7 +1,8 @@
-"""Linear systems whose matrices stay in registers, as tensors by matrix, row and column.
+"""LU with partial pivoting and substitution, for matrices that stay in registers.
 
-No rows are exchanged: each has the number of the step in which it gave the pivot. A row or a column
-is picked out by a masked sum, so every step is the same code and the loops stay rolled.
+A tensor is indexed by matrix, row and column. No rows are exchanged: each has the number of the
+step in which it gave the pivot. A row or a column is picked out by a masked sum, so every step is
+the same code and the loops stay rolled.
 """
 
 import triton
@@ -15,7 +16,10 @@ from dynops.runtime.cuda.tuples import Number, converted, load_number, select, s
 
 @triton.jit
 def _factor(a: "Number", n: tl.tensor, SIDE: tl.constexpr) -> "tuple[Number, tl.tensor]":
-    """The multipliers take the place of what they clear. Rows that pad keep the step `SIDE`."""
+    """Return the factors, and the step in which each row gave the pivot.
+
+    The multipliers take the place of what they clear. Rows that only pad keep the step `SIDE`.
+    """
     row, column = tl.arange(0, SIDE)[None, :, None], tl.arange(0, SIDE)[None, None, :]
     step = tl.full((a[0].shape[0], SIDE, 1), SIDE, tl.int32)
     for k in tl.range(n, loop_unroll_factor=1):
@@ -49,9 +53,11 @@ def solve_resident(
     B_PARTS: tl.constexpr,
     IS_UPPER: tl.constexpr,
 ) -> None:
-    """`shape` has two batch axes, the columns, and those of one program. With no `b`, inverses.
+    """Factor `MATRICES` matrices in each program, and solve for some of their columns.
 
-    With `IS_UPPER`, the matrices are their own factors.
+    `shape` has the lengths of two batch axes, the number of columns, and how many of them one
+    program takes. With no `b`, the results are inverses. With `IS_UPPER`, the matrices are their
+    own factors.
     """
     parts: tl.constexpr = 2 if A_PARTS + B_PARTS > 2 else 1
     dtype: tl.constexpr = out.dtype.element_ty

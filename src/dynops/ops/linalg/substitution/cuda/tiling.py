@@ -4,7 +4,7 @@ from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.ops.linalg.batch.cuda.tiling import (
     LARGEST_N,
-    Walked,
+    MatrixOperand,
     check_order,
     padded_side,
     tile_resident,
@@ -13,11 +13,12 @@ from dynops.ops.linalg.substitution.cuda.resident import solve_resident
 from dynops.ops.linalg.substitution.settings import GIVEN, resolve
 from dynops.runtime.cuda.launch import Argument, GpuProperties, GpuTiling
 
-WIDEST, PANELS_PER_PROGRAM = 16, 16  # columns at once; then enough to outweigh the factoring
+WIDEST = 16  # the most columns in a panel
+PANELS_PER_PROGRAM = 16  # enough to outweigh the factoring, which each program repeats
 
 
-def _reversed(array: Walked, n: int, sides: int) -> Walked:
-    """Its rows, or its columns too. That makes a lower triangle an upper one."""
+def _reversed(array: MatrixOperand, n: int, sides: int) -> MatrixOperand:
+    """Reverse an operand's rows, and with two sides its columns: a lower triangle becomes upper."""
     row, column = array.strides
     strides = -row, -column if sides == 2 else column
     return array._replace(strides=strides, offset=(n - 1) * sum(array.strides[:sides]))
@@ -28,9 +29,12 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties) -> GpuTiling
     a, (out,) = call.inputs["a"], outputs
     s = resolve(call, out)
     in_b, in_x = zip(s.rows.strides, s.columns.strides, strict=True)
-    arrays = [Walked("a", a.dtype, 0, a.strides[-2:]), Walked("out", out.dtype, 2, in_x)]
+    arrays = [
+        MatrixOperand("a", a.dtype, 0, a.strides[-2:]),
+        MatrixOperand("out", out.dtype, 2, in_x),
+    ]
     if s.kind == GIVEN:
-        arrays.append(Walked("b", call.inputs["b"].dtype, 1, in_b))
+        arrays.append(MatrixOperand("b", call.inputs["b"].dtype, 1, in_b))
     if s.is_triangular and not s.is_upper:
         arrays = [_reversed(array, s.a.n, 2 if array.name == "a" else 1) for array in arrays]
     width = min(padded_side(s.a.n), WIDEST)
