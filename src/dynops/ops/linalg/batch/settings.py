@@ -67,8 +67,8 @@ def result_dtype(dtype: DType) -> DType:
     return complex_dtype(real_dtype(dtype)) if parts(dtype) == 2 else real_dtype(dtype)
 
 
-def square_result(call: Call) -> Spec:
-    """Check that `a` is square, and return its shape with the dtype that it is computed in."""
+def square_input(call: Call) -> Spec:
+    """Return the input `a`, after checking that its matrices are square."""
     a = call.inputs["a"]
     if a.shape[-1] != a.shape[-2]:
         way_out = ""
@@ -78,7 +78,13 @@ def square_result(call: Call) -> Spec:
             f"{call.operator}: a has shape {a.shape}, "
             f"but its last two axes must be equally long.{way_out}"
         )
-    return Spec(a.shape, result_dtype(a.dtype))
+    return a
+
+
+def square_result(call: Call) -> tuple[Spec]:
+    """The one output of an operator whose result has the shape of `a`."""
+    a = square_input(call)
+    return (Spec(a.shape, result_dtype(a.dtype)),)
 
 
 def square_batch(

@@ -80,7 +80,7 @@ def samples() -> Samples:
 CHOLESKY = OpDef.built_in(
     cholesky,
     Operand(RESULTS),
-    infer=lambda call: (square_result(call),),
+    infer=square_result,
     reference=partial(reference, np.linalg.cholesky),
     baseline=partial(reference, textbook_cholesky),
     flops=partial(cubic_flops, 1),

@@ -108,7 +108,7 @@ def samples() -> Samples:
 
 
 def infer_gradient(call: Call) -> tuple[Spec, ...]:
-    result, scale = square_result(call), call.inputs["scale"]
+    (result,), scale = square_result(call), call.inputs["scale"]
     if (scale.shape, scale.dtype) != (result.shape[:-2], result.dtype):
         raise InvalidValueError(f"logdet_gradient: {scale} has no scale for each of {result}.")
     return (result,)

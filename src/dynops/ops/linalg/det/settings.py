@@ -4,7 +4,7 @@ from typing import Generic, NamedTuple
 
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
-from dynops.ops.linalg.batch.settings import real_dtype, square_result
+from dynops.ops.linalg.batch.settings import real_dtype, result_dtype, square_input
 from dynops.runtime.arrays import ArrayT
 
 
@@ -17,10 +17,8 @@ class SlogdetResult(NamedTuple, Generic[ArrayT]):
 
 def result_specs(call: Call) -> tuple[Spec, ...]:
     """One number for each matrix, and for `slogdet` a second one that is always real."""
-    square = square_result(call)
-    first = Spec(square.shape[:-2], square.dtype)
-    return (
-        (first, Spec(first.shape, real_dtype(first.dtype)))
-        if call.operator == "slogdet"
-        else (first,)
-    )
+    a = square_input(call)
+    first = Spec(a.shape[:-2], result_dtype(a.dtype))
+    if call.operator != "slogdet":
+        return (first,)
+    return first, Spec(first.shape, real_dtype(a.dtype))

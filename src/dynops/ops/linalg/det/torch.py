@@ -6,7 +6,7 @@ from torch import Tensor
 from dynops.bindings.torch.binding import Backward, Gradients, torch_dtype
 from dynops.bindings.torch.tangents import Forward, Tangents, total
 from dynops.core.operator import Derivative
-from dynops.ops.linalg.batch.settings import square_result
+from dynops.ops.linalg.batch.settings import result_dtype
 from dynops.ops.linalg.det.cofactors_torch import scaled_cofactors
 from dynops.ops.linalg.det.op import logdet_gradient
 from dynops.ops.linalg.substitution.torch import inverse_change
@@ -14,7 +14,7 @@ from dynops.ops.linalg.substitution.torch import inverse_change
 
 def backward(given: Backward) -> Gradients:
     """The gradient of `logdet` and `slogdet`: a multiple of the inverse's adjoint."""
-    scale = given.grads[-1].to(torch_dtype(square_result(given.call).dtype))
+    scale = given.grads[-1].to(torch_dtype(result_dtype(given.call.inputs["a"].dtype)))
     if given.call.operator == "slogdet" and scale.is_complex():  # the sign turns with the matrix
         scale = scale - 1j * (given.grads[0].conj() * given.outputs[0]).imag
     return [logdet_gradient(given.inputs[0], scale)]

@@ -39,9 +39,4 @@ def samples() -> Samples:
     return Samples(cases, matrix_refusals(), [matrix_case(10_000, 16, 16)])
 
 
-INV = solver(
-    inv,
-    infer=lambda call: (square_result(call),),
-    flops=partial(cubic_flops, 6),
-    make_samples=samples,
-)
+INV = solver(inv, infer=square_result, flops=partial(cubic_flops, 6), make_samples=samples)

@@ -15,7 +15,7 @@ from dynops.ops.linalg.batch.settings import (
     Stored,
     result_dtype,
     square_batch,
-    square_result,
+    square_input,
 )
 
 # The kinds of right-hand sides. The last is for a gradient, whose result is stored as its adjoint.
@@ -47,7 +47,7 @@ class Systems(NamedTuple):
 
 def solution_specs(call: Call) -> tuple[Spec, ...]:
     """Check that `a` and `b` fit together, and return the spec of x."""
-    name, a, b = call.operator, square_result(call), call.inputs["b"]
+    name, a, b = call.operator, square_input(call), call.inputs["b"]
 
     def shapes() -> str:
         return f"a has shape {a.shape}, b has shape {b.shape}"
@@ -58,7 +58,7 @@ def solution_specs(call: Call) -> tuple[Spec, ...]:
             f"{name}: a has {a.shape[-1]} rows, but b has {rows} ({shapes()}).{hint}"
         )
     batch = broadcast_shape(name, a.shape[:-2], b.shape[:-2], shapes)
-    dtype = np.promote_types(a.dtype, result_dtype(b.dtype))
+    dtype = np.promote_types(result_dtype(a.dtype), result_dtype(b.dtype))
     return (Spec((*batch, *b.shape[-2:]), dtype),)
 
 

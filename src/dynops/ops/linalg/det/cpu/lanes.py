@@ -45,14 +45,14 @@ def bundle_determinants(
         count = min(field.lanes, g.count - start)
         matrix, signs, logs = find_item(g, operands, start)
         read_bundle(g, field, operands, start, bundle)
-        det, flagged = factor_bundle(g, field, scratch, matrix + g.bundle_stride, None)
+        whole, rook_lanes = factor_bundle(g, field, scratch, matrix + g.bundle_stride, None)
 
         is_direct = g.results_are_dense and count == field.lanes
         if not is_direct:
             signs, logs = staging, staging + field.nbytes
-        write_results(g.operator, field, real, outcome_of(field, det), signs, logs)
-        for lane in range(0 if is_direct and not flagged else count):
-            if flagged >> lane & 1:
+        write_results(g.operator, field, real, outcome_of(field, whole), signs, logs)
+        for lane in range(0 if is_direct and not rook_lanes else count):
+            if rook_lanes >> lane & 1:
                 call(g.rook_fallback, g, operands, start + lane, g.operator, bundle, 1)
             elif not is_direct:
                 _, sign_target, log_target = find_item(g, operands, start + lane)

@@ -155,7 +155,8 @@ def factor_bundle(
     n, pitch, bundle, weights = g.n, g.n * field.nbytes, scratch + g.bundle, scratch + g.weights
     largest, is_weighted = weigh_bundle(field, bundle, n, weights)
     greatest = field.integers.splat(0)
-    det, is_lower = from_constant(field, 1), find_lower(field, bundle, n)
+    # The tracer orders variables by name, so even a rename here can move registers: time it.
+    whole, is_lower = from_constant(field, 1), find_lower(field, bundle, n)
     for k in range(n):
         corner, count = bundle + k * (pitch + field.nbytes), n - k
         if is_weighted:
@@ -166,7 +167,7 @@ def factor_bundle(
         make_multipliers(field, corner, pitch, count, pivot, where)
         keep_pivot(field, swaps, k, corner, pivot, where)
         greatest = simd.maximum(size, greatest)
-        det = product(field, det, negated_if(field, where != 0, from_pivot(field, pivot, 0)))
+        whole = product(field, whole, negated_if(field, where != 0, from_pivot(field, pivot, 0)))
         column = 1
         for together in (group_size(field), 1)[: group_size(field)]:
             while column + together <= count:
@@ -175,7 +176,7 @@ def factor_bundle(
                 reduce_lines(field, lines, pitch, *step, ahead, g.prefetch_step)
                 column, ahead = column + together, ahead + (count - 1) * g.prefetch_step
     is_unstable = has_grown(field, simd.select(is_lower, 0, greatest), largest, n)
-    return det, simd.lane_bits(is_out_of_range(field, det) | is_unstable)
+    return whole, simd.lane_bits(is_out_of_range(field, whole) | is_unstable)
 
 
 def lu_bundle_fields(t: BatchTiling) -> dict[str, object]:

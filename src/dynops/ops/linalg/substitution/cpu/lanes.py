@@ -206,7 +206,7 @@ def solve_bundles(
 
     A tile is one part of a bundle. Threads that get parts of the same bundle each factor it.
     """
-    bundle, panel, flagged = scratch + g.bundle, scratch + g.sides.panel, 0
+    bundle, panel, rook_lanes = scratch + g.bundle, scratch + g.sides.panel, 0
     swaps = None if is_triangular else scratch + g.swaps
     f = Factored(bundle, swaps)
     for number in range(first, stop):
@@ -216,19 +216,19 @@ def solve_bundles(
         if number == first or part == 0:
             read_bundle(g, field, operands, start, bundle)
             if is_triangular:
-                flagged = mark_singular(g, field, bundle)
+                rook_lanes = mark_singular(g, field, bundle)
             else:
                 ahead = find_item(g, operands, start)[0] + g.bundle_stride
-                flagged = factor_bundle(g, field, scratch, ahead, swaps)[1]
+                rook_lanes = factor_bundle(g, field, scratch, ahead, swaps)[1]
         if g.is_across:
             for lane in range(count):
                 solve_across(g, field, lane_of(field, f, lane), operands, start + lane, part, panel)
         else:
             solve_in_lanes(g, field, f, operands, start, part, panel)
-        for lane in range(count if flagged else 0):
-            if flagged >> lane & 1 and is_triangular:
+        for lane in range(count if rook_lanes else 0):
+            if rook_lanes >> lane & 1 and is_triangular:
                 note_failure(g, operands, start + lane)
-            elif flagged >> lane & 1:
+            elif rook_lanes >> lane & 1:
                 item, factors = start + lane, scratch + g.factors
                 call(g.rook_factors, g, operands, item, scratch + g.rook, factors)
                 solve_part(g, g.rook_solver, operands, item, part, factors, scratch)
