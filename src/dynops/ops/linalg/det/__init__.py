@@ -1,0 +1,1 @@
+"""Determinants and their logarithms, as the product of an LU's pivots, and their gradient."""

@@ -1,0 +1,1 @@
+"""The LU factorisation with partial pivoting, which determinants, `inv` and `solve` share."""
