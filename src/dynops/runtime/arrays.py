@@ -45,6 +45,8 @@ class SupportsArray(Protocol):
 class Ragged(list["Array | Tensor"]):
     """Arrays of different lengths, as a one-call function's first input. It makes the call."""
 
+    _operators = "stft", "spectrogram", "log_mel", "fbank", "mfcc"  # those that take it
+
     def __getitem__(self, index: SupportsIndex | slice) -> object:  # type: ignore[override]
         found = super().__getitem__(index)
         return type(self)(found) if isinstance(index, slice) else found
@@ -230,7 +232,7 @@ def conversion_errors(value: object, culprit: str, written: bool) -> Iterator[No
     except FAILED_CONVERSIONS as error:
         use = "written in place" if written else "read as an array"
         reason = str(error).splitlines()[0]
-        if "inhomogeneous" in reason and culprit.endswith(": x"):
+        if "inhomogeneous" in reason and culprit.removesuffix(": x") in Ragged._operators:
             reason = "its items differ in shape. For signals of any lengths, pass dynops.Clips(x)."
         raise InvalidTypeError(
             f"{culprit} (a {type(value).__name__}) cannot be {use}: {reason}"

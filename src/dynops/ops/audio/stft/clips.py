@@ -32,8 +32,6 @@ from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.arrays import as_array, like
 from dynops.runtime.devices import is_on_gpu
 
-OPERATORS = "stft", "spectrogram", "log_mel", "fbank", "mfcc"
-
 
 class Clips(Ragged):
     """A list of signals, each of shape (..., time), with one dtype and any lengths.
@@ -46,8 +44,10 @@ class Clips(Ragged):
         self, operator: OpDef, inputs: Sequence[object], attributes: Sequence[object], out: object
     ) -> object:
         name, names = operator.name, [each.name for each in operator.prototype.inputs]
-        if name not in OPERATORS or operator.definition:
-            raise InvalidTypeError(f"{name} takes no Clips. These do: {', '.join(OPERATORS)}.")
+        if name not in self._operators or operator.definition:
+            raise InvalidTypeError(
+                f"{name} takes no Clips. These do: {', '.join(self._operators)}."
+            )
         given = dict(zip(names, inputs, strict=True))
         pad_value = operator.prototype.named(attributes).get("pad_value")
         for other, value in {"lengths": given["lengths"], "pad_value": pad_value}.items():
