@@ -17,7 +17,7 @@ import dynops
 from dynops.cli.io import record
 from dynops.cli.io.case_tables import read_cases
 from dynops.cli.io.matrices import read_array
-from dynops.cli.io.sound import open_recording
+from dynops.io.sound import open_recording
 from dynops.kit.define import devices
 from dynops.kit.define.notation import parse_case
 from dynops.kit.define.prototypes import load_prototype

@@ -7,7 +7,6 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.testing import assert_close
 
 import dynops
-from dynops.nn import swap_linears
 from dynops.runtime.registry import all_built_in
 from tests.kit_support import EXAMPLES
 from tests.support import random
@@ -179,24 +178,6 @@ REFUSED_BY_PYTORCH = [("clips", "escaped"), ("attribute", "uninitialised")]
 )
 def test_each_array_of_each_class(name, kind):
     check(*OTHERS[name], kind)
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
-@pytest.mark.parametrize("name", ["weight", "bias"])
-def test_a_layer_refuses_a_parameter_on_the_meta_device(name, dtype):
-    layer = dynops.nn.Linear(3, 3, bias=name == "bias", dtype=dtype)
-    setattr(layer, name, torch.nn.Parameter(getattr(layer, name).to("meta")))
-    with pytest.raises(dynops.Error, match=f"{name} is on device meta"):
-        layer(A.to(dtype))
-
-
-@pytest.mark.parametrize("kind", ["meta", "lenient fake", "freed", "functional"])
-def test_a_frozen_layers_input(kind):
-    model = torch.nn.Sequential(torch.nn.Embedding(3, 3), torch.nn.Linear(3, 3))
-    model[1].weight = model[0].weight
-    swap_linears(model, frozen=True)
-    check(lambda x: model[1](x), {"x": A}, kind)
-    check(lambda indices: model[0](indices), {"indices": torch.tensor([2, 0])}, kind)
 
 
 def test_a_shrunken_storage_is_refused():

@@ -1,5 +1,4 @@
 import ctypes
-import pickle
 import sys
 from functools import partial
 
@@ -317,37 +316,6 @@ def test_a_users_operator_with_a_backward():
         torch.func.jacrev(f)(x) for f in (torch.vmap(softmax), partial(torch.softmax, dim=-1))
     )
     torch.testing.assert_close(ours, theirs)
-
-
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_the_swapped_linear(dtype):
-    torch.manual_seed(0)
-    model = torch.nn.Sequential(torch.nn.Linear(300, 70), torch.nn.Linear(70, 9, bias=False)).to(
-        dtype
-    )
-    x, names = torch.randn(4, 20, 300).to(dtype), [*model.state_dict()]
-    expected = model(x)
-    assert dynops.nn.swap_linears(model) is model
-    assert [*model.state_dict()] == names
-    traced = model(x)
-    torch.testing.assert_close(traced, expected, atol=torch.finfo(dtype).eps, rtol=0.01)
-    traced.sum().backward()
-    assert model[0].weight.grad.any()
-    with torch.no_grad():
-        assert torch.equal(model(x), traced)
-        assert torch.equal(model(x[2, 7]), traced[2, 7])
-        assert torch.equal(pickle.loads(pickle.dumps(model))(x), traced)
-        assert torch.equal(torch.compile(model, fullgraph=True, backend="aot_eager")(x), traced)
-        model[1].weight.neg_()
-        assert torch.equal(model(x), -traced)
-
-
-@torch.inference_mode()
-def test_a_linear_made_in_inference_mode_sees_loaded_weights():
-    layer, x = dynops.nn.Linear(8, 3, bias=False), torch.randn(2, 8)
-    before = layer(x)
-    layer.load_state_dict({"weight": -layer.weight})
-    assert torch.equal(layer(x), -before)
 
 
 LOADER = """

@@ -13,7 +13,7 @@ import soundfile
 from scipy.io import wavfile
 
 import dynops
-from tests.cli.io.test_containers import muxed, tones
+from tests.io.test_containers import muxed, tones
 from tests.kit_support import command
 from tests.support import HANG_SECONDS, ROOT, assert_same_bits, needs_posix, random
 

@@ -13,7 +13,8 @@ import soxr
 
 import dynops
 from dynops.cli.commands import analysis
-from dynops.cli.io import outputs, sound
+from dynops.cli.io import outputs
+from dynops.io import sound
 from tests.kit_support import command
 from tests.support import HANG_SECONDS, ROOT, assert_same_bits, needs_posix, python, random
 

@@ -9,10 +9,10 @@ import numpy as np
 
 import dynops
 from dynops.cli.commands.options import DEFAULT_N_FFT
-from dynops.cli.io.recording import Recording
 from dynops.core.dtypes import Array, DType
 from dynops.core.errors import FileError, InvalidValueError
 from dynops.core.spec import Spec
+from dynops.io.recording import Recording
 from dynops.ops.audio.spectrogram import presets, settings
 from dynops.ops.audio.spectrogram.features import Features
 from dynops.ops.audio.spectrogram.filters import MelDesign, fitting_n_fft

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -14,11 +14,12 @@ from dynops.cli.commands.analysis import Analysis, Recipe
 from dynops.cli.io import plot
 from dynops.cli.io.corpus import Conversion
 from dynops.cli.io.outputs import FramesFile
-from dynops.cli.io.recording import Recording
-from dynops.cli.io.sound import mixed_down, open_recording, resampled
 from dynops.cli.io.targets import Contents, Output, Rules, Source
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError
+from dynops.io.losses import warn
+from dynops.io.recording import Recording
+from dynops.io.sound import mixed_down, open_recording, resampled
 from dynops.ops.audio.spectrogram.features import LOG_FACTORS, Features
 from dynops.ops.audio.spectrogram.filters import MelDesign, corners
 from dynops.ops.audio.spectrogram.presets import WHISPER_RATE
@@ -30,19 +31,26 @@ class Preparation(NamedTuple):
     mono: bool
 
 
-def _prepared(source: Path, recording: Recording, how: Preparation, is_whisper: bool) -> Recording:
-    recording = mixed_down(recording) if how.mono else recording
-    rate = WHISPER_RATE if is_whisper else how.resample
-    if rate is None or rate == recording.rate:
-        return recording
-    if not recording.rate:
-        raise FileError(f"{source} does not say what its rate is. Pass --sample-rate.")
-    if how.resample is None:
-        warnings.warn(
-            f"{source} is resampled from {recording.rate} to {rate} Hz, for the preset.",
-            stacklevel=1,
-        )
-    return resampled(recording, rate)
+@contextlib.contextmanager
+def _prepared(
+    source: Path, how: Preparation, is_whisper: bool
+) -> Iterator[tuple[Recording, int | None]]:
+    """Open a recording, mixed down and resampled as asked. Gives it with its original rate."""
+    with open_recording(source) as recording:
+        own_rate = recording.rate or how.sample_rate
+        if how.sample_rate not in (None, own_rate):
+            raise FileError(
+                f"{source} has {own_rate} Hz, not --sample-rate {how.sample_rate}. Use --resample."
+            )
+        recording = replace(mixed_down(recording) if how.mono else recording, rate=own_rate)
+        rate = WHISPER_RATE if is_whisper else how.resample
+        if rate and rate != own_rate:
+            if not own_rate:
+                raise FileError(f"{source} does not say what its rate is. Pass --sample-rate.")
+            if how.resample is None:
+                warn(f"{source} is resampled from {own_rate} to {rate} Hz, for the preset.")
+            recording = resampled(recording, rate)
+        yield recording, own_rate
 
 
 def _power(f: Features, frames: Array) -> Array:
@@ -99,9 +107,8 @@ def _adopted(how: Preparation, recipe: Recipe, source: Path, outputs: list[Outpu
     """Adopt those outputs that fit. The recording is decoded only if the header does not tell."""
     with (
         warnings.catch_warnings(action="ignore"),  # a conversion would repeat them
-        open_recording(source, how.sample_rate) as original,
+        _prepared(source, how, recipe.is_whisper) as (recording, source_rate),
     ):
-        recording = _prepared(source, original, how, recipe.is_whisper)
         analysis = Analysis(recipe, recording, explains=False)
         s = analysis.features.stft
         length = max(s.covered, s.shortest, 1)
@@ -111,7 +118,7 @@ def _adopted(how: Preparation, recipe: Recipe, source: Path, outputs: list[Outpu
         frames = next(Analysis(recipe, silence, explains=False).blocks())
 
         def adopt(output: Output, count: int) -> bool:
-            output.contents = _contents(analysis, frames, count, recording.rate, original.rate)
+            output.contents = _contents(analysis, frames, count, recording.rate, source_rate)
             return output.adopt()
 
         count = int(s.frames_of(np.array(recording.claimed)))
@@ -157,8 +164,10 @@ def _transform(
 ) -> Report:
     """No file is replaced until all have been written in full."""
     outputs = [each for each in (array, picture) if each]
-    with open_recording(source, how.sample_rate) as original, contextlib.ExitStack() as pending:
-        recording = _prepared(source, original, how, recipe.is_whisper)
+    with (
+        _prepared(source, how, recipe.is_whisper) as (recording, source_rate),
+        contextlib.ExitStack() as pending,
+    ):
         analysis = Analysis(recipe, recording, explains=explains)
         overview, saved, count, shown = plot.Overview(), None, 0, 0.0
         is_by_frame = analysis.features.is_by_frame
@@ -183,7 +192,7 @@ def _transform(
             file = pending.enter_context(picture.open())
             rows = frames.shape[-2]
             _draw(analysis, overview, recording.rate, rows, source, picture.path, file)
-        contents = _contents(analysis, frames, count, recording.rate, original.rate)
+        contents = _contents(analysis, frames, count, recording.rate, source_rate)
         for output in outputs:
             output.contents = contents
     return Report(

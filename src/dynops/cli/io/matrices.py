@@ -7,10 +7,10 @@ from typing import Annotated
 import numpy as np
 from typer import Option
 
-from dynops.cli.io import npy
 from dynops.cli.io.matrix_text import parse_matrix
 from dynops.core.dtypes import Array, as_dtype, complex_dtype, compute_dtype
 from dynops.core.errors import FileError
+from dynops.io import npy
 
 RAW_HALF = np.dtype("V2")  # how `numpy.save` stores bfloat16
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from dynops.cli.io.sound import STANDARD_INPUT
 from dynops.cli.io.walk import Walk
 from dynops.core.errors import FileError
+from dynops.io.sound import STANDARD_INPUT
 
 
 class Named(NamedTuple):

@@ -9,11 +9,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from dynops.cli.io import npy, plot
+from dynops.cli.io import plot
 from dynops.cli.io.outputs import make_folder, writing
 from dynops.cli.io.record import Appender, Entry
-from dynops.cli.io.sound import STANDARD_INPUT
 from dynops.core.errors import FileError
+from dynops.io import npy
+from dynops.io.sound import STANDARD_INPUT
 
 CHUNK_BYTES = 1 << 16
 HEADER_BYTES = 128  # of the arrays that we write

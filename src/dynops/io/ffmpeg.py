@@ -13,11 +13,11 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from dynops.cli.io.losses import Timeline, warn, warn_of_gaps, warn_of_truncation
-from dynops.cli.io.recording import BLOCK_SAMPLES, Recording, as_floats, changed_midway
-from dynops.cli.io.speakers import in_wav_order
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError
+from dynops.io.losses import Timeline, warn, warn_of_gaps, warn_of_truncation
+from dynops.io.recording import BLOCK_SAMPLES, Recording, as_floats, changed_midway
+from dynops.io.speakers import in_wav_order
 
 MP4, MATROSKA = "mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm"
 # Formats that state the length of a track, or of the whole file. For others FFmpeg may guess.

@@ -8,7 +8,7 @@ from torch.export import Dim, export
 
 import dynops
 from dynops.nn import swap_linears
-from tests.bindings.torch.test_frozen import TOKENS, frozen_and_not, no_unpacking  # noqa: F401
+from tests.nn.test_frozen import TOKENS, frozen_and_not, no_unpacking  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::UserWarning"

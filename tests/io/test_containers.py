@@ -11,9 +11,9 @@ import soundfile
 from scipy.io import wavfile
 
 import dynops
-from dynops.cli.io import ogg
-from dynops.cli.io.losses import Timeline
-from dynops.cli.io.sound import open_recording
+from dynops.io import ogg
+from dynops.io.losses import Timeline
+from dynops.io.sound import open_recording
 
 TONES = [300, 500, 700, 60, 1100, 1300, 1500, 1700]
 LAYOUTS = {1: "mono", 3: "3.0", 4: "quad", 6: "5.1", 8: "7.1"}

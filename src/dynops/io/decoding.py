@@ -19,13 +19,13 @@ from typing import IO
 import numpy as np
 import soundfile
 
-from dynops.cli.io import ogg
-from dynops.cli.io.losses import Timeline, warn, warn_of_gaps, warn_of_truncation
-from dynops.cli.io.recording import BLOCK_SAMPLES, Recording, as_floats, changed_midway
-from dynops.cli.io.speakers import VORBIS_ORDERS, in_wav_order
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError
 from dynops.core.spec import ceil_div
+from dynops.io import ogg
+from dynops.io.losses import Timeline, warn, warn_of_gaps, warn_of_truncation
+from dynops.io.recording import BLOCK_SAMPLES, Recording, as_floats, changed_midway
+from dynops.io.speakers import VORBIS_ORDERS, in_wav_order
 
 # What only libsndfile's log tells: a size that does not match the file; RF64's size of the data and
 # of a frame; that an Opus stream has Vorbis's order of channels; and that an Ogg stream breaks off.
@@ -62,7 +62,7 @@ def decode(path: Path, file: IO[bytes], stack: contextlib.ExitStack) -> Recordin
 
 def _chain(path: Path, file: IO[bytes], bounds: list[tuple[int, int]]) -> Recording:
     """The links of an Ogg file one after the other, each as it is alone."""
-    from dynops.cli.io import ffmpeg
+    from dynops.io import ffmpeg
 
     def survey(decoder: Decoder) -> tuple[dict[tuple[int, int], Recording], list[float]]:
         """The links that can be opened, and the times at which the others stand."""
@@ -118,7 +118,7 @@ def _stream(path: Path, file: IO[bytes], stack: contextlib.ExitStack, start: flo
     else:
         recording, stated = _by_libsndfile(path, file, sound, start), sound.frames
     if recording is None:
-        from dynops.cli.io import ffmpeg
+        from dynops.io import ffmpeg
 
         recording = ffmpeg.decode(path, file, stack, start)
     if unread > 0 and (not stated or size - unread < LEAST_WAV_BYTES):
@@ -184,7 +184,7 @@ def _speakers(file: IO[bytes], sound: _Unseeking) -> list[str]:
         return VORBIS_ORDERS.get(sound.channels, "").split()
     # ALAC's decoder has sorted its channels already.
     if sound.format in NAMES_SPEAKERS and sound.channels > 2 and "ALAC" not in sound.subtype:
-        from dynops.cli.io import ffmpeg
+        from dynops.io import ffmpeg
 
         speakers = ffmpeg.named_speakers(file)
         return speakers if len(speakers) == sound.channels else []
@@ -214,7 +214,7 @@ def _by_libsndfile(
     """The file's audio, or None if FFmpeg would get more of it."""
     position, rate, packets = file.tell(), sound.samplerate, Timeline()
     if _is_doubtful(file, sound):
-        from dynops.cli.io import ffmpeg
+        from dynops.io import ffmpeg
 
         packets = ffmpeg.packet_timeline(file)
         most = sound.frames + ffmpeg.CODEC_PADDING * (sound.format == "OGG") + 0.5

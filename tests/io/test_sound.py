@@ -3,7 +3,7 @@ import pytest
 import soundfile
 
 import dynops
-from dynops.cli.io.sound import open_recording
+from dynops.io.sound import open_recording
 
 TONE = 0.5 * np.sin(np.arange(4000) / 7)
 

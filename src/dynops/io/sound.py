@@ -12,24 +12,24 @@ from typing import IO
 
 import numpy as np
 
-from dynops.cli.io import npy
-from dynops.cli.io.recording import BLOCK_SAMPLES, Recording, as_floats
 from dynops.core.dtypes import Array, compute_dtype
 from dynops.core.errors import Error, FileError
+from dynops.io import npy
+from dynops.io.recording import BLOCK_SAMPLES, Recording, as_floats
 
 STANDARD_INPUT = Path("-")
 MAX_CHANNELS = 1024  # libsndfile's
 
 
 @contextlib.contextmanager
-def open_recording(path: Path, rate: int | None = None) -> Iterator[Recording]:
+def open_recording(path: Path) -> Iterator[Recording]:
     """The contents decide the format, never the name."""
     with contextlib.ExitStack() as stack:
         try:
             file = stack.enter_context(_seekable(path))
             is_array = file.read(len(npy.NPY_MAGIC)) == npy.NPY_MAGIC
             file.seek(0)
-            recording = _array(path, file, rate) if is_array else _sound(path, file, rate, stack)
+            recording = _array(file) if is_array else _sound(path, file, stack)
         except Error:
             raise
         except OSError as error:
@@ -57,16 +57,13 @@ def _seekable(path: Path) -> Iterator[IO[bytes]]:
         yield file
 
 
-def _sound(path: Path, file: IO[bytes], rate: int | None, stack: contextlib.ExitStack) -> Recording:
-    from dynops.cli.io.decoding import decode  # its libraries are slow to import
+def _sound(path: Path, file: IO[bytes], stack: contextlib.ExitStack) -> Recording:
+    from dynops.io.decoding import decode  # its libraries are slow to import
 
-    sound = decode(path, file, stack)
-    if rate not in (None, sound.rate):
-        raise FileError(f"{path} has {sound.rate} Hz, not --sample-rate {rate}. Use --resample.")
-    return sound
+    return decode(path, file, stack)
 
 
-def _array(path: Path, file: IO[bytes], rate: int | None) -> Recording:
+def _array(file: IO[bytes]) -> Recording:
     def mapped() -> Array:
         """Anew for each block, so that the pages which are done with do not stay resident."""
         file.seek(0)
@@ -83,7 +80,7 @@ def _array(path: Path, file: IO[bytes], rate: int | None) -> Recording:
     channels = shape[0] if len(shape) == 2 else None
     size = max(1, BLOCK_SAMPLES // (channels or 1))
     blocks = (as_floats(mapped()[..., start : start + size]) for start in range(0, shape[-1], size))
-    return Recording(rate, channels, shape[-1], blocks, as_floats(whole[..., :0]).dtype)
+    return Recording(None, channels, shape[-1], blocks, as_floats(whole[..., :0]).dtype)
 
 
 def mixed_down(recording: Recording) -> Recording:

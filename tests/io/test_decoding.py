@@ -9,8 +9,8 @@ import pytest
 import soundfile
 
 import dynops
-from dynops.cli.io.recording import BLOCK_SAMPLES
-from dynops.cli.io.sound import open_recording
+from dynops.io.recording import BLOCK_SAMPLES
+from dynops.io.sound import open_recording
 
 
 def sweep(seconds, rate, channels=1):

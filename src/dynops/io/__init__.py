@@ -1,0 +1,1 @@
+"""Reading recordings, from sound files and from `.npy` files. Nothing here is public yet."""
