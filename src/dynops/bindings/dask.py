@@ -18,7 +18,7 @@ Labelled = tuple[object, Sequence[int | str]]  # an input, and a label for each 
 
 
 def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> object:
-    """A wrong argument raises now, not when the result is computed."""
+    """Check a call on Dask arrays now, and build its lazy result by the operator's chunk rule."""
     name, prototype = operator.name, operator.prototype
     if not (rule := operator.binding("dask")):
         raise InvalidValueError(
@@ -28,8 +28,8 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
         raise InvalidValueError(f"{name}: out= cannot be used with Dask. Use the result's store().")
     arguments, given = prototype.bind(inputs, prototype.named(attributes)), Inputs()
     for operand in prototype.inputs:
-        given[operand.name] = arguments[operand.name]
-        value = given[operand.name]
+        value: Any = arguments[operand.name]
+        given[operand.name] = value
         if is_lazy(value):
             if any(length != length for length in value.shape):
                 raise InvalidValueError(
@@ -46,7 +46,7 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
 
 
 def run_block(*arrays: object, operator: OpDef, attributes: Values) -> object:
-    """Several results travel as one, side by side on a last axis."""
+    """Run the operator on one block. Several results are stacked on a new last axis."""
     found = dispatcher_of(operator).run(arrays, attributes)
     return np.stack(found, -1) if isinstance(found, tuple) else found
 
@@ -60,7 +60,10 @@ def blockwise(
     block: Callable[..., object] = run_block,
     **options: object,
 ) -> da.Array:
-    """`index` has a label for each axis of the result. `options` are those of Dask's own."""
+    """Map an operator over blocks with `dask.array.blockwise`, which also gets `options`.
+
+    `index` has a label for each axis of the result.
+    """
     pairs = [(x, tuple(map(str, labels)) if is_lazy(x) else None) for x, labels in inputs]
     return da.blockwise(
         block,

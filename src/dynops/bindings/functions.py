@@ -45,7 +45,7 @@ INFERRING = """
 
 
 def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> object:
-    """Run it now, unless PyTorch or Dask must see the call."""
+    """Run a call now, or hand it to `Clips`, PyTorch or Dask if one of them must see it."""
     is_dynamo: object = False
     for value in inputs:
         if type(value) not in NO_TENSOR:
@@ -74,7 +74,7 @@ def _binding(name: str) -> typing.Any:
 
 
 def _lenient(signature: inspect.Signature) -> inspect.Signature:
-    """It takes missing and unknown arguments, since the prototype's errors say more of them."""
+    """Let a signature take missing and unknown arguments, so that the prototype reports them."""
     known = (
         p.replace(annotation=p.empty, default=None if p.default is p.empty else p.default)
         for p in signature.parameters.values()
@@ -83,7 +83,7 @@ def _lenient(signature: inspect.Signature) -> inspect.Signature:
 
 
 def one_call(declared: Callable[P, R]) -> Callable[P, R]:
-    """Gives a body to a function that has only a signature and a docstring.
+    """Write the body of a function that has only a signature and a docstring.
 
     It calls the record that has the function's name in capitals, in the same module. A new result
     with no axes becomes a scalar, and several become the named tuple that it is said to return.
@@ -121,7 +121,10 @@ def one_call(declared: Callable[P, R]) -> Callable[P, R]:
         prototype.bind((), {p.name: 0 for p in prototype.parameters if p.required} | unknown)
 
     def spell(index: int, value: object, first: object, attributes: dict[str, object]) -> object:
-        """What a callable makes goes where the first input is."""
+        """Turn an input given as a tuple or a callable into a name or an array.
+
+        An array that a callable makes goes to the first input's device.
+        """
         found = prototype.spelled(prototype.inputs[index], value, attributes)
         if callable(value) and is_tensor(first) and not first.is_cpu:
             return sys.modules["torch"].as_tensor(found, device=first.device)
@@ -135,7 +138,7 @@ def one_call(declared: Callable[P, R]) -> Callable[P, R]:
     ambiguous = tuple(each.name for each in prototype.parameters if each.for_none)
 
     def refusing_nones(*arguments: P.args, **keywords: P.kwargs) -> R:
-        """Inside the function, a None that was written cannot be told from one left out."""
+        """Refuse an ambiguous None, which the body could not tell from an argument left out."""
         for name in ambiguous:
             if name in keywords and keywords[name] is None:
                 prototype.refuse_ambiguous_nones(keywords)

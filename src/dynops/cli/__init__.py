@@ -1,1 +1,1 @@
-"""The command line: one file for each command, with the file readers and plots beside them."""
+"""The command line: `commands/` has the commands, and `io/` the files that they read and write."""

@@ -24,6 +24,7 @@ NOTABLE_FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "neon")
 
 
 def _gpus() -> dict[str, str]:
+    """Describe each GPU by its name, or say why there is none."""
     if not importlib.util.find_spec("triton"):
         return {"gpu": "none, without dynops[cuda]"}
     found: dict[str, str] = {}
@@ -72,7 +73,7 @@ app.add_typer(cache.app, name="cache")
 
 
 class _CompileNotices(logging.Handler):
-    """Says why the first run is slower."""
+    """A log handler that tells the user why the first run is slower."""
 
     explained = False
 

@@ -1,4 +1,4 @@
-"""Signals end a command by an exception, so that a partial file is still removed."""
+"""Ending a command on a signal by raising an exception, so that a partial file is still removed."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
-SIGNALLED = 128  # an exit code, less the signal's number
+SIGNALLED = 128  # a signal's exit code is this plus its number
 RESEND_SECONDS = 0.01
 
 
@@ -20,6 +20,7 @@ def _is_unwinding() -> bool:
 
 
 def unwind(code: int) -> None:
+    """Exit with this code, unless the command is already cleaning up."""
     if not _is_unwinding():
         sys.exit(code)
 
@@ -43,7 +44,7 @@ def interrupted_once() -> Iterator[None]:
 
 
 def on_termination(end: Callable[[int], None]) -> None:
-    """`end` is given the exit code."""
+    """Call `end` with the exit code when SIGTERM or SIGHUP arrives, unless that is ignored."""
     sys.unraisablehook = _resend
     # Windows has no SIGHUP.
     for ending in (number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")):
@@ -52,7 +53,7 @@ def on_termination(end: Callable[[int], None]) -> None:
 
 
 def _resend(unraisable: "sys.UnraisableHookArgs") -> None:
-    """A finaliser swallows the exception, so the signal must come again once it has returned."""
+    """Send a signal again, a moment later, if a finaliser has swallowed its exception."""
     match unraisable.exc_value:
         case KeyboardInterrupt():
             _send_soon(signal.SIGINT)

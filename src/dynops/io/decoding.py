@@ -20,10 +20,10 @@ import numpy as np
 import soundfile
 
 from dynops.core.dtypes import Array
-from dynops.core.errors import FileError
+from dynops.core.errors import FileError, warn
 from dynops.core.spec import ceil_div
 from dynops.io import ogg
-from dynops.io.losses import Timeline, warn, warn_of_gaps, warn_of_truncation
+from dynops.io.losses import Timeline, warn_of_gaps, warn_of_truncation
 from dynops.io.recording import BLOCK_SAMPLES, Recording, as_floats, changed_midway
 from dynops.io.speakers import VORBIS_ORDERS, in_wav_order
 
@@ -36,36 +36,42 @@ RF64_SIZES = re.compile(r"Data size *: (\d+).*?Block Align *: ([1-9]\d*)", re.DO
 OPUS_SURROUND = re.compile(r"Channel Mapping *: 1\b")
 OGG_UNENDED = "Last page lacks an end-of-stream bit"
 NIST_COUNT, NIST_HEADER_BYTES = re.compile(rb"sample_count -i (\d+)"), 1024
-UNKNOWN_SIZE = 0x7FFF_0000  # from here: what a program that writes to a pipe puts in the header
-UNKNOWN_FRAMES = 2**63 - 1  # libsndfile's
+UNKNOWN_SIZE = 0x7FFF_0000  # a program that writes to a pipe puts this or more in the header
+UNKNOWN_FRAMES = 2**63 - 1  # the length that libsndfile gives when it knows none
 NAMES_SPEAKERS = ("AIFF", "CAF")  # formats whose header may give the channels in any order
 READ_AS = {"DOUBLE": "float64", "PCM_16": "int16"}  # NumPy converts faster than libsndfile
 SHORT_FLAC_BYTES = 4 << 20
 LEAST_WAV_BYTES = 44  # a header that states less is one that libsndfile knows to ignore
-TAG_BYTES = 4096  # that may follow the stated end of a WAV or AIFF file without a warning
+TAG_BYTES = 4096  # so many may follow the stated end of a WAV or AIFF file without a warning
 
 Decoder = Callable[[Path, IO[bytes], contextlib.ExitStack, float], Recording]
 
 
 class _Unseeking(soundfile.SoundFile):  # type: ignore[misc]
-    """soundfile seeks after each read, and a seek restarts a decoder without its state."""
+    """A sound file that claims not to be seekable, so that it is decoded without a break.
+
+    soundfile otherwise seeks after each read, and a seek restarts a decoder without its state.
+    """
 
     def seekable(self) -> bool:
         return False
 
 
 def decode(path: Path, file: IO[bytes], stack: contextlib.ExitStack) -> Recording:
-    """The audio of an unbuffered file, with its channels in WAV's order. `path` is for messages."""
+    """Open the audio of an unbuffered file, with its channels in WAV's order.
+
+    `path` is only for messages. `stack` keeps the decoder open.
+    """
     bounds = ogg.link_bounds(file)
     return _chain(path, file, bounds) if len(bounds) > 1 else _stream(path, file, stack, 0)
 
 
 def _chain(path: Path, file: IO[bytes], bounds: list[tuple[int, int]]) -> Recording:
-    """The links of an Ogg file one after the other, each as it is alone."""
+    """Join the links of a chained Ogg file, each decoded as it would be alone."""
     from dynops.io import ffmpeg
 
     def survey(decoder: Decoder) -> tuple[dict[tuple[int, int], Recording], list[float]]:
-        """The links that can be opened, and the times at which the others stand."""
+        """Try every link. Returns those that open, and the start times of those that do not."""
         parts, damaged, seconds = {}, [], 0.0
         for link in bounds:
             try:
@@ -107,7 +113,7 @@ def _seconds(recording: Recording) -> float:
 
 
 def _stream(path: Path, file: IO[bytes], stack: contextlib.ExitStack, start: float) -> Recording:
-    """Choose the library for a file, or for a link that begins `start` seconds into one."""
+    """Open a file, or a link that begins `start` seconds in, with the library that suits it."""
     size = os.fstat(file.fileno()).st_size
     file.seek(0)
     unread = size - (_stated_size(file) or size)
@@ -134,7 +140,10 @@ def _stream(path: Path, file: IO[bytes], stack: contextlib.ExitStack, start: flo
 
 
 def _stated_size(file: IO[bytes]) -> int | None:
-    """Of a WAV or AIFF file. Both libraries pass over what follows it in silence."""
+    """The file size that a WAV or AIFF header states, or None for any other format.
+
+    Both libraries silently ignore whatever follows that size.
+    """
     head = file.read(8)
     if head[:4] not in (b"RIFF", b"FORM"):
         return None
@@ -148,7 +157,7 @@ def _ends_as_stated(file: IO[bytes], stated: int) -> bool:
     """
     file.seek(0)
     data = file.read()
-    least, most = data[8:10], data[10:12]  # samples in a frame
+    least, most = data[8:10], data[10:12]  # STREAMINFO's bounds on the samples in a frame
     if not data.startswith(b"fLaC") or data.find(b"fLaC", 1) > 0:
         return False
     if least != most or not stated or not any(most):
@@ -156,10 +165,10 @@ def _ends_as_stated(file: IO[bytes], stated: int) -> bool:
     frames = ceil_div(stated, int.from_bytes(most, "big"))
     if frames > sys.maxunicode:
         return False
-    tail = data[-int.from_bytes(data[15:18], "big") :]  # as long as the longest frame
+    tail = data[-int.from_bytes(data[15:18], "big") :]  # STREAMINFO's largest frame size
 
     def has_frame(number: int) -> bool:
-        coded = re.escape(chr(number).encode(errors="surrogatepass"))  # as UTF-8 is
+        coded = re.escape(chr(number).encode(errors="surrogatepass"))  # FLAC uses UTF-8
         return bool(re.search(rb"\xff\xf8.." + coded, tail, re.DOTALL))
 
     return has_frame(frames - 1) and not has_frame(frames)
@@ -179,7 +188,7 @@ def _is_doubtful(file: IO[bytes], sound: _Unseeking) -> bool:
 
 
 def _speakers(file: IO[bytes], sound: _Unseeking) -> list[str]:
-    """The speaker of each channel, where that may not be in WAV's order."""
+    """The speaker of each channel, or nothing if the channels are in WAV's order already."""
     if sound.subtype == "VORBIS" or OPUS_SURROUND.search(sound.extra_info):
         return VORBIS_ORDERS.get(sound.channels, "").split()
     # ALAC's decoder has sorted its channels already.
@@ -192,7 +201,7 @@ def _speakers(file: IO[bytes], sound: _Unseeking) -> list[str]:
 
 
 def _stated_frames(file: IO[bytes], sound: _Unseeking) -> int:
-    """The length in the header. For some formats libsndfile gives what the file has instead."""
+    """The length that the header states. For some formats libsndfile gives the real one instead."""
     if sound.format == "RF64" and (sizes := RF64_SIZES.search(sound.extra_info)):
         return int(sizes[1]) // int(sizes[2])  # its count of samples is optional, and often wrong
     if sound.format == "NIST":
@@ -203,6 +212,7 @@ def _stated_frames(file: IO[bytes], sound: _Unseeking) -> int:
 
 
 def _lacks_bytes(sound: _Unseeking) -> bool:
+    """Whether libsndfile's log says that the file is smaller than its header states."""
     sizes = WRONG_SIZE.search(sound.extra_info)
     stated, real = (int(sizes["stated"]), int(sizes["real"])) if sizes else (0, 0)
     return real < stated and not UNKNOWN_SIZE <= stated < 1 << 32
@@ -211,7 +221,7 @@ def _lacks_bytes(sound: _Unseeking) -> bool:
 def _by_libsndfile(
     path: Path, file: IO[bytes], sound: _Unseeking, start: float
 ) -> Recording | None:
-    """The file's audio, or None if FFmpeg would get more of it."""
+    """Decode a file with libsndfile, or return None if FFmpeg would get more of its audio."""
     position, rate, packets = file.tell(), sound.samplerate, Timeline()
     if _is_doubtful(file, sound):
         from dynops.io import ffmpeg
@@ -222,7 +232,7 @@ def _by_libsndfile(
         if packets.seconds and (is_guessed or packets.seconds * rate > most):
             return None
     order, stated = in_wav_order(_speakers(file, sound)), _stated_frames(file, sound)
-    file.seek(position)  # libsndfile shares it
+    file.seek(position)  # libsndfile shares the file's position
 
     def blocks() -> Iterator[Array]:
         dtype, total = READ_AS.get(sound.subtype, "float32"), 0

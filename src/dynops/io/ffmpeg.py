@@ -14,8 +14,8 @@ import numpy as np
 from av.container import InputContainer
 
 from dynops.core.dtypes import Array
-from dynops.core.errors import FileError
-from dynops.io.losses import Timeline, warn, warn_of_gaps, warn_of_truncation
+from dynops.core.errors import FileError, warn
+from dynops.io.losses import Timeline, warn_of_gaps, warn_of_truncation
 from dynops.io.recording import BLOCK_SAMPLES, Recording, as_floats, changed_midway
 from dynops.io.speakers import in_wav_order
 
@@ -25,7 +25,7 @@ TRACK_IS_TIMED = (MP4, "flac", "caf", "wv", "tta", "ape")
 FILE_IS_TIMED = (MATROSKA, "flv")
 CODEC_PADDING = 4096  # the most samples by which a stream's packets may outlast its audio
 LEAST_LOSS = 0.1  # seconds; a stated length may be rounded
-LAST_PICTURE = 2.0  # seconds for which a video may show it, though its packet does not say so
+LAST_PICTURE = 2.0  # seconds for which a video may hold its last picture, beyond its packet's end
 ROUNDING = 0.002  # seconds; MP4's edit lists and Matroska may count in 600ths or 1000ths
 ITUNES_LENGTH = re.compile(r"\s*(?:\w{8} ){3}([0-9A-Fa-f]{16})")  # after the delay and padding
 MOST_PLANES = 7  # PyAV 14 crashes on a frame with more
@@ -70,7 +70,7 @@ def named_speakers(file: IO[bytes]) -> list[str]:
 
 
 def decode(path: Path, file: IO[bytes], stack: contextlib.ExitStack, start: float) -> Recording:
-    """The first audio track. Messages count their times from `start` seconds."""
+    """Open the file's first audio track. Messages count their times from `start` seconds."""
     try:
         container = stack.enter_context(_open(file))
     except (av.FFmpegError, OSError) as error:
@@ -100,7 +100,7 @@ def decode(path: Path, file: IO[bytes], stack: contextlib.ExitStack, start: floa
             held.append(as_floats(_samples(frame)))
             count += frame.samples
             if (count - CODEC_PADDING) * channels >= BLOCK_SAMPLES:
-                block = np.concatenate(held, -1)  # its end waits, since that may be padding
+                block = np.concatenate(held, -1)  # its end is held back: it may be padding
                 yield block[:, :-CODEC_PADDING]
                 held, count = [block[:, -CODEC_PADDING:]], CODEC_PADDING
         yield np.concatenate(held, -1)[:, : max(0, count - track.padding(rate))]
@@ -139,10 +139,11 @@ class _Track:
 
     @property
     def _now(self) -> float:
+        """The time that decoding has reached, in seconds from the start of the file."""
         return self._start + self._timeline.seconds
 
     def frames(self) -> Iterator[av.AudioFrame]:
-        """At least one frame, and all of the same rate and channels."""
+        """Yield at least one frame, all of the same rate and channels, and then warn of losses."""
         usual, tick = None, _seconds(1, self._stream)
         try:
             for frame in self._decoded():
@@ -165,6 +166,7 @@ class _Track:
         self._warn_of_losses(rate=usual[1])
 
     def _decoded(self) -> Iterator[av.AudioFrame]:
+        """Yield the track's frames, noting where the packets end and which are damaged."""
         streams = [*self._container.streams]
         ticks = {stream.index: _seconds(1, stream) for stream in streams}
         is_whole_timed = self._container.format.name in FILE_IS_TIMED

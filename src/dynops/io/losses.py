@@ -1,18 +1,19 @@
 """Finding where a recording has lost audio, and warning of it."""
 
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-from dynops.core.errors import show_count
+from dynops.core.errors import show_count, warn
 
 LEAST_GAP = 0.015  # seconds: more than a timestamp's rounding, and less than a usual packet
 RESTART = 1.0  # seconds by which timestamps fall where one stream follows another
 
 
 class Gap(NamedTuple):
+    """A stretch of time for which a stream has no audio."""
+
     place: float  # in seconds of the audio that is there
-    lead: float  # of the timestamps over that audio, just before the gap
+    lead: float  # how far the timestamps were ahead of that audio, just before the gap
     seconds: float
 
 
@@ -24,11 +25,12 @@ class Timeline:
 
     def __init__(self) -> None:
         self.gaps: list[Gap] = []
-        self.seconds = 0.0  # of audio so far
+        self.seconds = 0.0  # the length of the audio so far
         self._lead: float | None = None
         self._settled = 0  # how many of the gaps came before the last restart
 
     def add(self, timestamp: float | None, seconds: float) -> None:
+        """Note the next packet or frame: its timestamp, if it has one, and its length."""
         if timestamp is not None:
             lead = timestamp - self.seconds
             before = lead if self._lead is None else self._lead
@@ -47,12 +49,8 @@ class Timeline:
         return sum(gap.seconds for gap in self.gaps)
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, stacklevel=1)
-
-
 def warn_of_gaps(path: Path, timeline: Timeline, start: float) -> None:
-    """Name the first gap. The stream begins `start` seconds into the file."""
+    """Warn of lost audio, naming the first gap. The stream begins `start` seconds into the file."""
     first, *rest = timeline.gaps
     place = start + first.place
     more = f", and in {show_count(len(rest), 'later gap')}" if rest else ""

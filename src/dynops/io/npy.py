@@ -27,7 +27,7 @@ class Truncated(ValueError):
 
 
 def map_npy(file: IO[bytes]) -> Array:
-    """Mapped, not loaded."""
+    """Map a `.npy` file into memory, read-only, without loading it."""
     shape, order, dtype = _header(file, os.fstat(file.fileno()).st_size)
     if not math.prod(shape) * dtype.itemsize:
         return np.empty(shape, dtype)
@@ -35,7 +35,7 @@ def map_npy(file: IO[bytes]) -> Array:
 
 
 def load_npz(file: IO[bytes], name: str | None) -> Array:
-    """The array of that name, or the only one."""
+    """Load the array of that name from a `.npz` file, or with no name its only array."""
     try:
         with zipfile.ZipFile(file) as archive:
             names = [m.removesuffix(".npy") for m in archive.namelist() if m.endswith(".npy")]
@@ -54,13 +54,15 @@ def load_npz(file: IO[bytes], name: str | None) -> Array:
 
 
 def _header(file: IO[bytes], present: int) -> tuple[tuple[int, ...], Literal["C", "F"], DType]:
-    """NumPy would allocate whatever length a header claims, before it applies its own limit."""
+    """Read and check the shape, order and dtype of an array whose file has `present` bytes.
+
+    NumPy would allocate whatever length a header claims, before it applies its own limit.
+    """
     head = io.BytesIO(file.read(MAX_HEADER_BYTES))
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about old headers, which are read all the same
-            is_first = npy.read_magic(head) == (1, 0)
-            read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+        with warnings.catch_warnings(action="ignore"):  # NumPy warns of old headers, but reads them
+            is_version_1 = npy.read_magic(head) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
             shape, by_column, dtype = read_header(head)
     except (*DAMAGE, ValueError) as error:
         raise ValueError(f"its header is damaged ({error})") from None

@@ -1,19 +1,20 @@
-"""Parting a chained Ogg file, as `cat` makes them, into links that are each a whole file."""
+"""Splitting a chained Ogg file, as `cat` makes them, into links that are each a whole file."""
 
 import contextlib
 import itertools
 import os
-import tempfile
 from collections.abc import Iterator
 from typing import IO
 
+from dynops.io.files import temporary_file
+
 FIRST_PAGE = b"OggS\0\2" + bytes(8)  # the mark, the version, "begins a stream", and position 0
-HEADER_BYTES = 27  # of a page. The last is the number of segments, whose lengths follow
+HEADER_BYTES = 27  # in a page's header. The last is the number of segments, whose lengths follow
 CHUNK_BYTES = 1 << 20
 
 
 def link_bounds(file: IO[bytes]) -> list[tuple[int, int]]:
-    """Where each link starts and ends. Any other file is one link."""
+    """Find the byte at which each link starts and ends. A file that is not Ogg is one link."""
     size, starts, first_pages_end = os.fstat(file.fileno()).st_size, [0], 0
     file.seek(0)
     if file.read(len(FIRST_PAGE)) == FIRST_PAGE:
@@ -27,6 +28,7 @@ def link_bounds(file: IO[bytes]) -> list[tuple[int, int]]:
 
 
 def _first_pages(file: IO[bytes], size: int) -> Iterator[int]:
+    """Yield the position of each page that begins a stream."""
     for start in range(0, size, CHUNK_BYTES):
         file.seek(start)
         chunk, place = file.read(CHUNK_BYTES + len(FIRST_PAGE) - 1), -1
@@ -35,10 +37,8 @@ def _first_pages(file: IO[bytes], size: int) -> Iterator[int]:
 
 
 def copy(file: IO[bytes], link: tuple[int, int], stack: contextlib.ExitStack) -> IO[bytes]:
-    """One link as an unbuffered temporary file, since a decoder reads only whole files."""
-    (start, end), scratch = link, stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    """Copy one link to an unbuffered temporary file, since a decoder reads only whole files."""
+    start, end = link
     file.seek(start)
-    for place in range(start, end, CHUNK_BYTES):
-        scratch.write(file.read(min(CHUNK_BYTES, end - place)))
-    scratch.flush()
-    return stack.enter_context(open(scratch.fileno(), "rb", 0, closefd=False))
+    sizes = (min(CHUNK_BYTES, end - place) for place in range(start, end, CHUNK_BYTES))
+    return temporary_file(map(file.read, sizes), stack)

@@ -9,20 +9,22 @@ import numpy as np
 from dynops.core.dtypes import Array, DType
 from dynops.core.errors import FileError, show_count
 
-BLOCK_SAMPLES = 1 << 17  # of all channels together
+BLOCK_SAMPLES = 1 << 17  # in one block, counting all channels together
 
 
 @dataclass(frozen=True)
 class Recording:
+    """An open recording. Its blocks can be read once."""
+
     rate: int | None  # a `.npy` file has none
     channels: int | None  # None if a block has only the axis of time
-    claimed: int  # samples; the header may be wrong
+    claimed: int  # the length in samples by the header, which may be wrong
     blocks: Iterator[Array]  # time last; full scale is 1
     dtype: DType  # of the blocks
 
 
 def as_floats(block: Array) -> Array:
-    """With full scale as 1."""
+    """Convert samples to float32 or wider, with an integer type's full scale as 1."""
     if block.dtype.kind in "fc":
         return np.array(block, np.result_type(block.dtype.newbyteorder("="), np.float32))
     full_scale = 1 << (8 * block.dtype.itemsize - 1)

@@ -2,9 +2,7 @@
 
 import contextlib
 import itertools
-import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -13,59 +11,51 @@ from typing import IO
 import numpy as np
 
 from dynops.core.dtypes import Array, compute_dtype
-from dynops.core.errors import Error, FileError
+from dynops.core.errors import FileError
 from dynops.io import npy
+from dynops.io.files import file_errors, temporary_file
 from dynops.io.recording import BLOCK_SAMPLES, Recording, as_floats
 
 STANDARD_INPUT = Path("-")
-MAX_CHANNELS = 1024  # libsndfile's
+PIPE_BYTES = 1 << 16  # read at a time
+MAX_CHANNELS = 1024  # the same limit as libsndfile's
 
 
 @contextlib.contextmanager
 def open_recording(path: Path) -> Iterator[Recording]:
-    """The contents decide the format, never the name."""
+    """Open a sound file or a `.npy` file. The contents decide the format, never the name."""
     with contextlib.ExitStack() as stack:
-        try:
-            file = stack.enter_context(_seekable(path))
+        with file_errors("read", path, ValueError):
+            file = _open_seekable(path, stack)
             is_array = file.read(len(npy.NPY_MAGIC)) == npy.NPY_MAGIC
             file.seek(0)
-            recording = _array(file) if is_array else _sound(path, file, stack)
-        except Error:
-            raise
-        except OSError as error:
-            raise FileError(f"cannot read {path}: {error.strerror}.") from None
-        except ValueError as error:
-            raise FileError(f"cannot read {path}: {error}.") from None
+            if is_array:
+                recording = _open_array(file)
+            else:
+                from dynops.io.decoding import decode  # its libraries are slow to import
+
+                recording = decode(path, file, stack)
         yield recording
 
 
-@contextlib.contextmanager
-def _seekable(path: Path) -> Iterator[IO[bytes]]:
-    """Most formats need to seek, so a pipe goes to a temporary file first."""
-    if path == STANDARD_INPUT and sys.stdin.isatty():
+def _open_seekable(path: Path, stack: contextlib.ExitStack) -> IO[bytes]:
+    """Open a file unbuffered. A pipe is copied to a temporary file, since most formats seek."""
+    if path != STANDARD_INPUT:
+        source: IO[bytes] = stack.enter_context(path.open("rb", 0))
+        if source.seekable():
+            return source
+    elif sys.stdin.isatty():
         raise FileError("'-' reads standard input, but nothing is piped to it.")
-    with contextlib.ExitStack() as stack:
-        file = (
-            sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb", 0))
-        )
-        if path == STANDARD_INPUT or not file.seekable():
-            source, file = file, stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(source, file)
-            file.flush()
-            file = stack.enter_context(open(file.fileno(), "rb", 0, closefd=False))
-            file.seek(0)
-        yield file
+    else:
+        source = sys.stdin.buffer
+    return temporary_file(iter(lambda: source.read(PIPE_BYTES), b""), stack)
 
 
-def _sound(path: Path, file: IO[bytes], stack: contextlib.ExitStack) -> Recording:
-    from dynops.io.decoding import decode  # its libraries are slow to import
+def _open_array(file: IO[bytes]) -> Recording:
+    """Open a `.npy` file as a recording with no rate. Its longer axis is time."""
 
-    return decode(path, file, stack)
-
-
-def _array(file: IO[bytes]) -> Recording:
     def mapped() -> Array:
-        """Anew for each block, so that the pages which are done with do not stay resident."""
+        """Map the array anew for each block, so that finished pages do not stay resident."""
         file.seek(0)
         array = npy.map_npy(file)
         return array.T if array.ndim == 2 and array.shape[0] > array.shape[1] else array
@@ -84,12 +74,14 @@ def _array(file: IO[bytes]) -> Recording:
 
 
 def mixed_down(recording: Recording) -> Recording:
+    """The recording with its channels averaged into one."""
     if recording.channels is None:
         return recording
     return replace(recording, channels=None, blocks=(block.mean(0) for block in recording.blocks))
 
 
 def resampled(recording: Recording, rate: int) -> Recording:
+    """The recording converted to another rate, block by block, with soxr."""
     import soxr
 
     def blocks() -> Iterator[Array]:

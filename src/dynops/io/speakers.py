@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 # By FFmpeg's names: front, back and side; left, centre and right; low-frequency effects; top.
 WAV_ORDER = "FL FR FC LFE BL BR FLC FRC BC SL SR TC TFL TFC TFR TBL TBC TBR"
-# For each number of channels. Opus shares them, in its mapping family 1.
+# Vorbis's order for each number of channels. Opus shares them, in its mapping family 1.
 VORBIS_ORDERS = {
     3: "FL FC FR",
     5: "FL FC FR BL BR",

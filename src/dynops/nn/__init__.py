@@ -19,7 +19,7 @@ torch.fx.wrap("linear")  # to torch.fx it is one call, as PyTorch's own is
 
 
 def _weight_and_bias(layer: torch.nn.Module) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """A module's own way to its parameters takes a fifth of a small call."""
+    """Fetch a layer's parameters directly: a module's own lookup takes a fifth of a small call."""
     own = layer._parameters
     if "weight" in own and "bias" in own:  # not if it is pruned or parametrised, for example
         return own["weight"], own["bias"]
@@ -27,7 +27,7 @@ def _weight_and_bias(layer: torch.nn.Module) -> tuple[torch.Tensor, torch.Tensor
 
 
 class Linear(torch.nn.Linear):
-    """The same parameters and results, and a row gets the same bits in any batch.
+    """A `torch.nn.Linear` that runs on dynops, and gives a row the same bits in any batch.
 
     Sums and the bias are in float32, and are rounded once. The weight is read in place.
     """
@@ -56,7 +56,7 @@ class _Conv1D(torch.nn.Module):
 
 @functools.cache
 def _conv1d_class(original: type) -> type[_Conv1D]:
-    """A subclass, since Transformers and its adapters look for the layer by `isinstance`."""
+    """Subclass Transformers' `Conv1D`, since it and its adapters find the layer by `isinstance`."""
     return type("Conv1D", (_Conv1D, original), {})
 
 

@@ -22,13 +22,14 @@ _CHANGING = hold_across_fork(threading.RLock())  # held while any weight changes
 
 
 def is_packable(values: Tensor) -> bool:
+    """Whether a tensor is a dense matrix of floats on the CPU, as packing needs."""
     is_dense = values.layout is torch.strided and values.ndim == 2
     return is_dense and values.is_cpu and values.dtype in FLOATS
 
 
 @contextlib.contextmanager
 def _unobserved() -> Iterator[None]:
-    """Keep a change of form out of whatever trace or mode the caller is in."""
+    """Hide packing and unpacking from whatever trace or mode the caller is in."""
     with contextlib.ExitStack() as stack:
         if torch._C._is_tracing():
             stack.callback(torch._C._set_tracing_state, torch._C._get_tracing_state())
@@ -56,7 +57,7 @@ class FixedContents(NamedTuple):
         return self
 
     def current(self) -> None:
-        """There is no packed matrix for the native path."""
+        """Return None: these contents have no packed matrix for the native path."""
 
     def unpacked(self) -> Tensor:
         if self.panels is None:
@@ -65,7 +66,7 @@ class FixedContents(NamedTuple):
 
 
 class _Loan:
-    """A plain tensor whose memory others may write. It is copy-on-write, so that we can tell."""
+    """A plain copy of a weight that others may write. It is copy-on-write, so writes show."""
 
     def __init__(self, values: Tensor) -> None:
         own = torch.empty(values.shape, dtype=values.dtype, device="cpu")
@@ -78,7 +79,7 @@ class _Loan:
         return _use_count(self._storage._cdata) + sys.getrefcount(self._storage)
 
     def borrowers(self) -> int:
-        """How many others hold the memory. Another process may, if it is shared memory."""
+        """How many others hold the memory. Shared memory counts as held by another process."""
         return self._references() - self._own_references + bool(self._storage.is_shared())
 
     def may_have_changed(self) -> bool:
@@ -87,7 +88,7 @@ class _Loan:
 
 
 def _use_count(storage: int) -> int:
-    """How many tensors are over a storage. PyTorch 2.6 has the function only if built for CUDA."""
+    """The number of tensors over a storage. PyTorch 2.6 has the function only if built for CUDA."""
     if count := getattr(torch._C, "_storage_Use_Count", None):
         return int(count(storage))
     return ctypes.c_uint32.from_address(storage + ctypes.sizeof(ctypes.c_void_p)).value
@@ -109,9 +110,11 @@ class Contents:
     def __init__(self, values: Tensor, transpose: bool) -> None:
         self.transpose = transpose
         self.packed: PackedMatrix | None = None
-        self.last_entry: Callable[[], Tensor | None] = lambda: None  # of a state dict
+        self.last_entry: Callable[[], Tensor | None] = lambda: (
+            None
+        )  # the last one put in a state dict
         self._loan: _Loan | None = None
-        self._copy: Callable[[], Tensor | None] = lambda: None  # the last one, while views hold it
+        self._copy: Callable[[], Tensor | None] = lambda: None  # the last unpacked copy, if held
         self._fixed: FixedContents  # the panels if there are any, and else the plain numbers
         if is_packable(values):
             self._pack(values.detach())
@@ -120,7 +123,7 @@ class Contents:
 
     @classmethod
     def over(cls, shared: FixedContents) -> "Contents":
-        """The contents that another process has shared."""
+        """Make contents over the memory that another process has shared."""
         contents = cls(torch.empty(0, device="cpu"), shared.transpose)
         contents._adopt(shared)
         return contents
@@ -166,7 +169,7 @@ class Contents:
                 self._loan = None
 
     def _trust_loan(self, loan: _Loan) -> None:
-        """Free the panels, which may be out of date."""
+        """Make the lent tensor the weight, and free the panels, which may be out of date."""
         self._adopt(FixedContents(loan.tensor, None, self.transpose))
 
     @torch.compiler.disable
@@ -196,7 +199,7 @@ class Contents:
 
     @torch.compiler.disable
     def lend(self) -> Tensor:
-        """A plain tensor that stays the weight for as long as it, or any alias of it, is held."""
+        """Lend a plain tensor that stays the weight for as long as any alias of it is held."""
         with _CHANGING, _unobserved():
             if self._loan is None and self.packed is None:
                 return self._fixed.stored.detach()

@@ -68,19 +68,20 @@ def _unpack_state(module: Module, state: dict[str, Tensor], prefix: str, _: obje
 
 
 def _return_free_memory() -> None:
-    """glibc would keep an original's pages, in a hole too small for the next packed weight."""
+    """Trim glibc's heap, which would keep a freed weight's pages in a hole too small to reuse."""
     if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
         library.malloc_trim(0)
 
 
 def freeze(model: Module, transposes: Mapping[Module, bool]) -> None:
-    """Pack the layers' weights, one at a time. One that anything else would unpack stays plain."""
+    """Pack the layers' weights one by one. A weight that any module would unpack stays plain."""
     holders = defaultdict[int, list[tuple[Module, str]]](list)
     for module in model.modules():
         for name, parameter in module._parameters.items():
             holders[id(parameter)].append((module, name))
 
     def reads_transposed(module: Module, name: str) -> bool | None:
+        """Whether a module reads a parameter as (out, in), or None if it cannot read it packed."""
         looks_up = isinstance(module, torch.nn.Embedding) and module.max_norm is None
         return (looks_up or transposes.get(module)) if name == "weight" else None
 

@@ -77,7 +77,7 @@ def _panels_shape(k: int, n: int, width: int, dtype: np.dtype[np.generic]) -> tu
 
 
 def look_up(packed: PackedMatrix, indices: Tensor) -> Tensor:
-    """The rows of an embedding that is tied to a layer, which are the packed columns."""
+    """Look up rows of an embedding that is tied to a layer. They are the packed columns."""
     if indices.dtype not in (torch.int32, torch.int64):
         raise InvalidValueError(f"An embedding's indices must be integers, not {indices.dtype}.")
     (width, count), wanted = packed.shape, indices.reshape(-1).numpy()

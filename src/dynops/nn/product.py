@@ -1,4 +1,4 @@
-"""What a linear layer computes: one native call where it can be, and else what PyTorch needs."""
+"""A linear layer's product: one native call where possible, and else what PyTorch must see."""
 
 import functools
 
@@ -24,6 +24,7 @@ from dynops.runtime.registry import all_built_in
 
 @functools.cache
 def _opens(gpu: int) -> bool:
+    """Whether dynops can use this GPU. If it cannot, it warns once."""
     try:
         gpu_backend(gpu)
     except Error as error:
@@ -34,12 +35,12 @@ def _opens(gpu: int) -> bool:
 
 @torch.compiler.assume_constant_result
 def _has_kernels(gpu: int) -> bool:
-    """A model that ran on a GPU before dynops had kernels for one must still run."""
+    """Whether dynops runs on this GPU. If not, a model must still run, on PyTorch's product."""
     return _opens(gpu)
 
 
 def _is_ours(tensor: Tensor) -> bool:
-    """Whether the kernels can take it, or could once it is no longer fake."""
+    """Whether the kernels can take a tensor, or could once it is no longer fake."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
         is_plain = not is_traceable_wrapper_subclass(tensor)
     else:
@@ -49,7 +50,7 @@ def _is_ours(tensor: Tensor) -> bool:
 
 
 def _nested(x: Tensor, weight: Tensor, bias: Tensor | None, transpose: bool) -> Tensor:
-    """All the parts' rows go through one product."""
+    """Apply a layer to a nested tensor, with the rows of all its parts in one product."""
     if x.layout is torch.jagged:
         rows = linear(x.values(), weight, bias, transpose)
         ragged = x._ragged_idx, x._maybe_min_seqlen, x._maybe_max_seqlen
@@ -57,13 +58,13 @@ def _nested(x: Tensor, weight: Tensor, bias: Tensor | None, transpose: bool) -> 
     parts = x.unbind()
     rows = torch.cat([part.reshape(-1, part.shape[-1]) for part in parts])
     rows = linear(rows, weight, bias, transpose)
-    pieces = zip(rows.split([part.shape[:-1].numel() for part in parts]), parts, strict=True)
-    shaped = [own.view(*part.shape[:-1], rows.shape[-1]) for own, part in pieces]
+    pairs = zip(rows.split([part.shape[:-1].numel() for part in parts]), parts, strict=True)
+    shaped = [own.view(*part.shape[:-1], rows.shape[-1]) for own, part in pairs]
     return torch.nested.as_nested_tensor(shaped)
 
 
 def _as_rows(x: Tensor) -> Tensor:
-    """The rows of a contiguous batch make one product, which reads the weight once."""
+    """Make a batch contiguous, so that its rows form one product that reads the weight once."""
     return x.contiguous() if x.ndim > 2 else x
 
 
@@ -76,7 +77,7 @@ def _autocast(x: Tensor) -> Tensor:
 def _natively(
     x: Tensor, weight: Tensor | Formatted, bias: Tensor | None, transpose: bool
 ) -> Tensor | None:
-    """None, with nothing done, unless all are plain and PyTorch need not see the call."""
+    """Multiply by one native call, or return None if PyTorch must see the call or an operand."""
     is_plain = type(x) is Tensor and x.is_cpu and x.layout is torch.strided
     if is_plain and (dtype := FLOATS.get(x.dtype)):
         run, attributes = dispatcher_of(MATMUL).run_plain, (False, transpose, dtype)
@@ -98,12 +99,8 @@ class FrozenProduct(torch.autograd.Function):
     def backward(ctx: FunctionCtx, grad: Tensor) -> tuple[Tensor | None, ...]:
         needs_x, _, needs_bias, _ = ctx.needs_input_grad
         by_x = linear(grad, as_tensor(ctx.packed._unpacked()), None) if needs_x else None
-        return (
-            by_x,
-            None,
-            grad.contiguous().sum_to_size(ctx.bias_shape) if needs_bias else None,
-            None,
-        )
+        by_bias = grad.contiguous().sum_to_size(ctx.bias_shape) if needs_bias else None
+        return by_x, None, by_bias, None
 
 
 def _is_transformed() -> bool:
@@ -143,7 +140,7 @@ def _frozen_operator(x: Tensor, weight: Frozen, bias: Tensor | None, transpose: 
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, transpose: bool = True) -> Tensor:
-    """With `transpose` the weight has shape (out, in), and otherwise (in, out)."""
+    """Compute a linear layer. The weight has shape (out, in), or (in, out) if not `transpose`."""
     is_compiling = torch.compiler.is_dynamo_compiling()
     if x.is_nested:
         return _nested(x, weight, bias, transpose)

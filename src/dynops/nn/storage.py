@@ -1,4 +1,4 @@
-"""What stands for the memory of a frozen weight, which has none in the order of its elements."""
+"""Stand-ins for the memory of a frozen weight, which has none in the order of its elements."""
 
 from collections.abc import Sequence
 from functools import partial

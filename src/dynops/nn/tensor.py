@@ -78,7 +78,7 @@ class Frozen(Tensor):
         return made
 
     def _read(self, whole: Tensor) -> Tensor:
-        """This tensor's part of the plain numbers."""
+        """Select this view's elements from the whole weight's plain numbers."""
         if self.is_whole:
             return whole
         if self.dtype is not whole.dtype:
@@ -220,6 +220,7 @@ class Frozen(Tensor):
         args: Sequence[Tensor],
         kwargs: Mapping[str, object] | None = None,
     ) -> object:
+        """Take a shortcut on the packed numbers, refuse a write, or else run on plain numbers."""
         kwargs = kwargs or {}
         if (shortcut := _SHORTCUTS.get(op)) and (found := shortcut(*args, **kwargs)) is not None:
             return found
@@ -285,7 +286,7 @@ def _call_override(function: Callable[..., object], *args: object, **kwargs: obj
 
 @torch.compiler.disable
 def _unconverted(weight: Frozen) -> Frozen:
-    """The result of a conversion that had nothing to do, as in `model.cpu()`.
+    """Choose what a conversion returns when it had nothing to do, as in `model.cpu()`.
 
     Given a `FrozenWeight`, a module would swap its parameter for it, which fails once a compiled
     graph or a view refers to the parameter. Given a `Frozen`, it sets the parameter's `data`.
@@ -343,7 +344,7 @@ def _detach(weight: Frozen) -> Frozen:
 
 
 def _overwrite(weight: Tensor, values: Tensor, non_blocking: bool = False) -> Tensor | None:
-    """`copy_` into a whole weight, as `load_state_dict` does."""
+    """Run `copy_` into a whole weight, as `load_state_dict` does. Returns None for any other."""
     if not (isinstance(weight, Frozen) and weight.is_whole):
         return None
     if not isinstance(weight.contents, Contents):
@@ -356,6 +357,7 @@ def _overwrite(weight: Tensor, values: Tensor, non_blocking: bool = False) -> Te
 
 
 def _embedding(weight: Tensor, indices: Tensor, *_: object) -> Tensor | None:
+    """Look up an embedding's rows in the packed weight, or return None if that cannot be done."""
     if not (isinstance(weight, Frozen) and weight.is_whole and weight.contents.transpose):
         return None
     if indices.is_nested or indices.layout is not torch.strided:
@@ -375,6 +377,7 @@ def _matmul(
     transpose: bool | None,
     dtype: str | None,
 ) -> Tensor | None:
+    """Multiply by the packed weight, or return None if that cannot be done."""
     if not (isinstance(weight, Frozen) and weight.is_whole) or transpose_x:
         return None
     stored, panels, is_transposed = weight.contents.fixed()
@@ -398,7 +401,7 @@ _SHORTCUTS: dict[torch._ops.OpOverload, Callable[..., Tensor | None]] = {
 
 
 def _can_take_data(target: Tensor, source: Tensor) -> bool:
-    """PyTorch asks this before `target.data = source`, which would leave a null address."""
+    """Answer PyTorch's check before `target.data = source`, which must not get a null address."""
     if isinstance(source, Frozen) and not isinstance(target, Frozen):
         refuse_memory("Assigning it to another tensor's .data")
     return bool(aten._has_compatible_shallow_copy_type.default.decompose(target, source))
@@ -410,7 +413,7 @@ _ATEN.impl("_has_compatible_shallow_copy_type", _can_take_data, "PythonTLSSnapsh
 
 
 def frozen_tensor(values: Tensor, transpose: bool) -> FrozenWeight:
-    """These numbers, packed for a layer that reads its weight transposed or not."""
+    """Pack a weight's numbers. `transpose` says whether its layer reads it as (out, in)."""
     return FrozenWeight(Contents(values, transpose), values.shape, values.dtype, values.device)
 
 

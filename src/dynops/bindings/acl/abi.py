@@ -29,17 +29,19 @@ class InUseError(Error):
 
 
 def not_null(**pointers: int) -> None:
+    """Refuse the first of these pointers that is NULL, by its name."""
     for name, pointer in pointers.items():
         if not pointer:
             raise MissingArgumentError(f"{name} is NULL.")
 
 
 def signed(word: int) -> int:
+    """Read an unsigned 64-bit word as a signed one."""
     return word - (word >> 63 << 64)
 
 
 def read(address: int, count: int, code: str) -> tuple[int, ...]:
-    """An array of 8-byte numbers, with a format code of `struct`."""
+    """Read an array of 8-byte numbers, whose type is a format code of `struct`."""
     return struct.unpack(f"{count}{code}", ctypes.string_at(address, 8 * count)) if count else ()
 
 
@@ -49,10 +51,16 @@ def write(address: int, word: int) -> None:
 
 T = TypeVar("T")
 
-KIND_SHIFT, FIRST_KIND, STEP = 48, 0xD0, 16  # far above any real address
+KIND_SHIFT, FIRST_KIND, STEP = 48, 0xD0, 16  # handles lie far above any real address
 
 
 class Handles(Generic[T]):
+    """The live objects of one kind, by the opaque handles that a C program holds.
+
+    No handle is used twice, so a stale one is told from a foreign one. `noun` and `fate` are the
+    words for those two errors.
+    """
+
     _kinds: ClassVar = itertools.count(FIRST_KIND)
 
     def __init__(self, noun: str, fate: str) -> None:

@@ -1,6 +1,7 @@
 """Building the shared library for this Python, once, and the flags that programs need for it."""
 
 import hashlib
+import itertools
 import os
 import shlex
 import shutil
@@ -24,7 +25,7 @@ COMPILERS = {"CC": ("cc", "gcc", "clang"), "CXX": ("c++", "g++", "clang++")}
 
 
 def compiler(variable: str) -> list[str]:
-    """From CC or CXX, or else the usual names."""
+    """The compiler's command: from the variable CC or CXX, or else the first usual name found."""
     chosen = shlex.split(os.environ.get(variable, ""))
     for command in [chosen] if chosen else ([name] for name in COMPILERS[variable]):
         if shutil.which(command[0]):
@@ -37,13 +38,12 @@ def compiler(variable: str) -> list[str]:
 
 
 def python_library() -> Path:
+    """Find this Python's shared library, which a C program loads."""
     folders = [sysconfig.get_config_var(name) or "" for name in ("LIBDIR", "LIBPL")]
     folders += [f"{folders[0]}/{sysconfig.get_config_var('MULTIARCH')}", f"{sys.base_prefix}/lib"]
     stem = f"libpython{sysconfig.get_config_var('LDVERSION')}"
-    for path in (
-        Path(folder, stem + suffix) for suffix in (".so.1.0", ".so") for folder in folders
-    ):
-        if path.is_file():
+    for suffix, folder in itertools.product((".so.1.0", ".so"), folders):
+        if (path := Path(folder, stem + suffix)).is_file():
             return path
     raise CompileError(
         f"this Python has no shared library ({stem}.so), which C programs need. Install it (on "
@@ -63,16 +63,17 @@ def _digest(*parts: object) -> str:
 
 
 def home() -> Path:
-    """One for each Python environment. An upgrade of dynops rebuilds it in place."""
+    """The cache folder for this Python environment's C files. An upgrade rebuilds it in place."""
     return cache.root() / "c" / _digest(sys.prefix)
 
 
 def _is_trusted(path: Path) -> bool:
+    """Whether a file exists, and no other user could have written it."""
     return path.is_file() and not cache.shared_level(path)
 
 
 def _write(folder: Path, files: Mapping[str, bytes]) -> None:
-    """What is unchanged keeps its time, so that Make builds nothing again."""
+    """Write files into a folder. One that is unchanged keeps its time, so Make rebuilds nothing."""
     try:
         for name, content in files.items():
             cache.make_folder((path := folder / name).parent)
@@ -88,12 +89,11 @@ def _headers(entries: Sequence[Entry]) -> dict[str, bytes]:
 
 
 def include_folders(operators: Sequence[Entry] = ()) -> list[Path]:
-    """Those of users' operators first."""
+    """Write the headers, and return their folders, with those of users' operators first."""
     own = home() / "include"
     _write(home(), {".gitignore": b"*\n"})
-    _write(
-        own, {"acl/acl.h": (HERE / "include/acl/acl.h").read_bytes(), **_headers(library_entries())}
-    )
+    _write(own, {"acl/acl.h": (HERE / "include/acl/acl.h").read_bytes()})
+    _write(own, _headers(library_entries()))
     folders = [own.parent / f"operator-{_digest(entry.source)}" for entry in operators]
     for folder, entry in zip(folders, operators, strict=True):
         _write(folder, _headers([entry]))
@@ -101,6 +101,7 @@ def include_folders(operators: Sequence[Entry] = ()) -> list[Path]:
 
 
 def _sources() -> dict[str, bytes]:
+    """The library's C files by name: those that are shipped, and those that are generated."""
     places = {
         "PYTHON_LIBRARY": python_library(),
         "PYTHON_EXECUTABLE": Path(sys.executable),
@@ -119,26 +120,20 @@ def _sources() -> dict[str, bytes]:
 
 
 def library() -> Path:
-    """Built if it is missing, damaged or out of date."""
+    """The path of the shared library, which is built if it is missing, damaged or out of date."""
     sources, (include,) = _sources(), include_folders()
     path = include.parent / "lib" / f"lib{LIBRARY}.so"
     recipe = _digest(sources, (include / "acl/acl.h").read_bytes())
     stamp = path.with_suffix(".stamp")
-    if (
-        _is_trusted(path)
-        and _is_trusted(stamp)
-        and stamp.read_bytes() == _digest(recipe, path.read_bytes()).encode()
-    ):
+    is_built = _is_trusted(path) and _is_trusted(stamp)
+    if is_built and stamp.read_bytes() == _digest(recipe, path.read_bytes()).encode():
         return path
     with tempfile.TemporaryDirectory() as scratch:
         for name, source in sources.items():
             Path(scratch, name).write_bytes(source)
         command = [*compiler("CC"), "-std=gnu11", "-O2", "-shared", "-fPIC", "-pthread"]
-        command += [
-            f"-I{include}",
-            f"-I{_python_headers()}",
-            f"-Wl,-soname,{path.name},-z,nodelete",
-        ]
+        command += [f"-I{include}", f"-I{_python_headers()}"]
+        command += [f"-Wl,-soname,{path.name},-z,nodelete"]
         command += [*(name for name in sources if name.endswith(".c")), "-ldl", "-o", path.name]
         done = subprocess.run(
             command, cwd=scratch, capture_output=True, text=True, errors="replace"

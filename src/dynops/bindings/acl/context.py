@@ -1,7 +1,7 @@
 """A C program's memory, tensors, streams and executors, from aclInit to aclFinalize."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from dynops.bindings.acl import phases
 from dynops.bindings.acl.abi import BadHandleError, Handles, not_null, signed, write
@@ -21,7 +21,7 @@ SHOWN_LEAKS = 5
 
 
 class Context:
-    """The lock is never held while compiling, copying or waiting."""
+    """The state behind the C functions. Its lock is never held to compile, copy or wait."""
 
     def __init__(self) -> None:
         self.lock, self.memory, self.default_queue = threading.RLock(), DeviceMemory(CPU), Queue()
@@ -32,6 +32,7 @@ class Context:
         )
 
     def open_device(self) -> None:
+        """Use the memory of the device that `DYNOPS_DEVICE` names."""
         if (backend := chosen_backend()) is not self.memory.backend:
             module = None if backend is CPU else import_whole("dynops.bindings.acl.gpu_memory")
             self.memory = (module.GpuMemory if module else DeviceMemory)(backend)
@@ -44,7 +45,7 @@ class Context:
             raise InvalidValueError(f"deviceId={signed(device)}, but the only device is 0.")
 
     def reset_device(self, device: int) -> None:
-        """Every stream is waited for, even if one has failed."""
+        """Wait for every stream, even if one has failed, and then raise the first failure."""
         self.set_device(device)
         failures = []
         for queue in [self.default_queue, *self.queues.live.values()]:
@@ -56,7 +57,7 @@ class Context:
             raise failures[0]
 
     def release_all(self) -> str:
-        """Returns what there was, in words."""
+        """Free all that the program has left, and describe it. Returns "" if nothing was left."""
         with self.lock:
             blocks = self.memory.live()
             leaks = {
@@ -103,6 +104,7 @@ class Context:
     def _copy_blocks(
         self, target: int, capacity: int, source: int, count: int, kind: int
     ) -> list[Block | None]:
+        """Check a copy's arguments, and return the blocks of its source and its target."""
         if count:
             not_null(target=target, source=source)
         if kind >= len(COPY_KINDS):
@@ -111,7 +113,8 @@ class Context:
         sides = zip({"source": source, "target": target}.items(), COPY_KINDS[kind], strict=True)
         return [self.memory.checked(*pair, count, on_device=side) for pair, side in sides if count]
 
-    def _when_idle(self, blocks: Sequence[Block | None], act: Callable[[], object]) -> None:
+    def _wait_for(self, blocks: Sequence[Block | None]) -> None:
+        """Wait for all the queued work that uses these blocks."""
         with self.lock:
             pending = [pair for block in filter(None, blocks) for pair in block.pending().items()]
         for queue, use in pending:
@@ -119,12 +122,12 @@ class Context:
                 use.event.synchronize()
             finally:
                 queue.awaited = max(queue.awaited, use.number)
-        act()
 
     def copy(self, target: int, capacity: int, source: int, count: int, kind: int) -> None:
         with self.lock:
             blocks = self._copy_blocks(target, capacity, source, count, kind)
-        self._when_idle(blocks, lambda: self.memory.move(target, source, count, blocks))
+        self._wait_for(blocks)
+        self.memory.move(target, source, count, blocks)
 
     def copy_async(
         self, target: int, capacity: int, source: int, count: int, kind: int, stream: int
@@ -144,10 +147,10 @@ class Context:
             _check_capacity(count, capacity)
             with self.lock:
                 found = self.memory.find(target)
-                block = self.memory.checked(
-                    "target", target, count, on_device=not found or found.on_device
-                )
-            self._when_idle([block], lambda: self.memory.fill(target, value & 0xFF, count, block))
+                on_device = not found or found.on_device
+                block = self.memory.checked("target", target, count, on_device=on_device)
+            self._wait_for([block])
+            self.memory.fill(target, value & 0xFF, count, block)
 
     def create_tensor(self, result: int, *description: int) -> None:
         with self.lock:
@@ -163,6 +166,7 @@ class Context:
             self.executors.pop(executor, "executor")
 
     def prepare(self, entry: Entry, *words: int) -> None:
+        """Run an operator's first phase: check the call, and make its executor."""
         size_result, executor_result = words[-2:]
         not_null(workspaceSize=size_result, executor=executor_result)
         try:
@@ -176,7 +180,7 @@ class Context:
         write(size_result, executor.workspace_size)
 
     def launch(self, entry: Entry, workspace: int, size: int, handle: int, stream: int) -> None:
-        """A refused launch leaves its executor as it was."""
+        """Run an operator's second phase: queue the work. A refused launch keeps its executor."""
         with self.lock:
             executor, queue = self.executors.get(handle, "executor"), self._queue(stream)
             if executor.entry is not entry:
@@ -190,9 +194,8 @@ class Context:
                     )
             executor.check_alive()
             gpu_queue = gpu_queue_of(queue.stream, self.memory.backend)
-            event = submit(
-                queue.stream, executor.job(scratch, workspace, gpu_queue), None, gpu_queue
-            )
+            job = executor.job(scratch, workspace, gpu_queue)
+            event = submit(queue.stream, job, None, gpu_queue)
             note_use([*executor.blocks, scratch], queue, event, entry.function)
             del self.executors.live[handle]
 

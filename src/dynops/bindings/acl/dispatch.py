@@ -1,4 +1,4 @@
-"""Where each call from the shared library arrives, and where each failure becomes a status."""
+"""The one Python function that the shared library calls. It turns each failure into a status."""
 
 import ctypes
 import functools
@@ -41,6 +41,7 @@ in_forked_child(lambda: setattr(CONTEXT, "lock", threading.RLock()))
 
 @functools.cache
 def _entry(source: bytes) -> Entry:
+    """Find the entry that a program names, and refuse it if its arguments have since changed."""
     digest, _, name = os.fsdecode(source).partition(" ")
     if signature_digest(entry := entry_for(name)) != digest:
         raise InvalidValueError(f"the prototype of {name} has changed. Build the program again.")
@@ -59,6 +60,12 @@ def _finalize(note: Callable[[str], None]) -> None:
 def dispatch(
     function: str, source: bytes | None, words: int, count: int, message: int, room: int
 ) -> int:
+    """Run one C function, and return its status.
+
+    `words` points to `count` arguments of 64 bits. `source` names the operator, and is None for the
+    other functions. An error's text goes to `message`, which has `room` bytes.
+    """
+
     def note(text: str, *, aloud: bool = True) -> None:
         line = f"{function}: {text}".encode(errors="backslashreplace")[: room - 1] + b"\0"
         ctypes.memmove(message, line, len(line))
@@ -80,11 +87,11 @@ def dispatch(
         elif source is None:
             FUNCTIONS[function](*read(words, count, "Q"))
         else:
-            entry = _entry(source)
-            phase: Callable[..., None] = (
-                CONTEXT.launch if function == entry.function else CONTEXT.prepare
-            )
-            phase(entry, *read(words, count, "Q"))
+            entry, arguments = _entry(source), read(words, count, "Q")
+            if function == entry.function:
+                CONTEXT.launch(entry, *arguments)
+            else:
+                CONTEXT.prepare(entry, *arguments)
     except (Error, MemoryError) as error:
         note(str(error) or "out of memory.", aloud=LOGS_FAILURES)
         return getattr(error, "status", OutOfMemoryError.status)

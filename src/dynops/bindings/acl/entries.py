@@ -18,7 +18,9 @@ def camel_case(*names: str) -> dict[str, str]:
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    function: str  # the second phase; the first has GetWorkspaceSize after it
+    """How C programs call one operator: its function, headers, arguments and narrower rules."""
+
+    function: str  # the name of the second phase; the first adds GetWorkspaceSize to it
     headers: tuple[str, ...]
     source: str  # where the operator is found
     parameters: Mapping[str, str]  # in C's order: the operator's name for each, and C's
@@ -32,6 +34,8 @@ class Entry:
 
     @cached_property
     def prototype(self) -> Prototype:
+        """The operator's prototype, cut down to the arguments and rules that C has."""
+
         def narrow(items: tuple[Any, ...]) -> tuple[Any, ...]:
             kept = (item for item in items if item.name in self.parameters)
             return tuple(replace(item, **self.narrowed.get(item.name, {})) for item in kept)
@@ -41,17 +45,18 @@ class Entry:
 
     @cached_property
     def items(self) -> list[Parameter]:
-        """In C's order."""
+        """The inputs, outputs and attributes, in the order of the C function's parameters."""
         own = self.prototype
         declared: list[Parameter] = [*own.inputs, *own.outputs, *own.attributes]
         return sorted(declared, key=lambda item: [*self.parameters].index(item.name))
 
     @cached_property
     def takes_pointers(self) -> bool:
+        """Whether any attribute is a string or a list, which C passes by pointer."""
         return any(each.type not in (int, bool, float) for each in self.prototype.attributes)
 
     def in_c_terms(self, message: str) -> str:
-        """An operator's message, with the names that the C program knows."""
+        """Rewrite an operator's message with the names that the C program knows."""
         names = {own: name.removesuffix("Optional") for own, name in self.parameters.items()}
         text = message.removeprefix(f"{self.prototype.name}: ")
         return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), text)
@@ -59,12 +64,13 @@ class Entry:
 
 @functools.cache
 def library_entries() -> list[Entry]:
+    """The entries of the built-in operators, which the shared library exports."""
     return [entry for operator in all_built_in() if (entry := operator.binding("acl"))]
 
 
 @functools.cache
 def entry_for(source: str) -> Entry:
-    """A user's operator takes its inputs, its outputs and its attributes, in their order."""
+    """Find or make an entry. A user's takes the inputs, outputs and attributes, in their order."""
     if own := [entry for entry in library_entries() if entry.source == source]:
         return own[0]
     prototype = find_operator(source).prototype

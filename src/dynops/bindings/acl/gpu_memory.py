@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynops.bindings.acl.memory import Block, DeviceMemory
+from dynops.bindings.acl.memory import Block, DeviceMemory, Pages
 from dynops.compiler.records import array_at
 from dynops.core.spec import Spec
 from dynops.runtime.arrays import Tensor
@@ -12,6 +12,8 @@ from dynops.runtime.cuda.gpu import Gpu
 
 
 class GpuBlock(Block):
+    """An allocation in a GPU's memory, held as a tensor of bytes."""
+
     is_on_gpu = True
     bytes: Tensor
 
@@ -26,26 +28,26 @@ class GpuBlock(Block):
         return tensor_over(self.bytes, spec, offset)
 
     def give_back(self) -> None:
-        """Also where a cached call still has a view of it."""
+        """Free the memory, even if a cached call still has a view of it."""
         self.bytes.untyped_storage().resize_(0)
 
 
 class GpuMemory(DeviceMemory):
+    """A program's allocations, with device memory on a GPU and host memory in pages."""
+
     def __init__(self, backend: CudaBackend) -> None:
         super().__init__(backend)
         self._gpu = backend.gpu
         self._limit += self._gpu.memory_bytes
 
     def new_block(self, nbytes: int, *, on_device: bool) -> Block:
-        return (
-            GpuBlock(nbytes, self._gpu) if on_device else super().new_block(nbytes, on_device=False)
-        )
+        return GpuBlock(nbytes, self._gpu) if on_device else Pages(nbytes, on_device=False)
 
-    def nothing(self, spec: Spec) -> Tensor:
+    def empty_array(self, spec: Spec) -> Tensor:
         return tensor_over(self._gpu.empty(0), spec)
 
     def _bytes(self, block: Block | None, pointer: int, count: int) -> Tensor:
-        """A NumPy array, for the host's."""
+        """View some bytes: as a tensor if they are on the GPU, and else as a NumPy array."""
         if block and block.is_on_gpu:
             return block.bytes[pointer - block.start :][:count]
         return array_at(pointer, Spec(count, np.uint8))

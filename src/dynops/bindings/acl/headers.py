@@ -19,11 +19,14 @@ POINTERS: dict[object, str] = {
 
 
 class Parameter(NamedTuple):
+    """One parameter of a C function."""
+
     type: str
     name: str
 
     @property
     def word(self) -> str:
+        """The C expression that turns the parameter into a 64-bit word."""
         if self.type == SCALARS[float]:
             return f"dynopsBits({self.name})"
         is_pointer = self.type.endswith(("*", "Stream "))
@@ -43,7 +46,7 @@ PHASE_TWO = [
 
 
 def c_string(text: str | os.PathLike[str]) -> str:
-    """A literal that is the same text whatever it holds."""
+    """Write text as a C string literal, with every doubtful byte escaped."""
     plain = (
         chr(b) if (chr(b).isalnum() and b < 128) or b in b"/._- :" else f"\\{b:03o}"
         for b in os.fsencode(text)
@@ -52,6 +55,7 @@ def c_string(text: str | os.PathLike[str]) -> str:
 
 
 def _parameters(entry: Entry, item: Operand | Attribute) -> list[Parameter]:
+    """The C parameters for one operand or attribute. A list takes a pointer and a count."""
     name = entry.parameters[item.name]
     if entry not in library_entries():  # so that no name is a keyword or a macro in C
         name += "_"
@@ -60,20 +64,18 @@ def _parameters(entry: Entry, item: Operand | Attribute) -> list[Parameter]:
     if item.type in SCALARS:
         return [Parameter(SCALARS[item.type], name)]
     pointer = Parameter(f"const {POINTERS[item.type]} *", name)
-    return (
-        [pointer]
-        if POINTERS[item.type] == "char"
-        else [pointer, Parameter("uint64_t ", f"{name}Count")]
-    )
+    count = Parameter("uint64_t ", f"{name}Count")
+    return [pointer] if POINTERS[item.type] == "char" else [pointer, count]
 
 
 def _phases(entry: Entry) -> dict[str, list[Parameter]]:
+    """The names and parameters of an entry's two C functions."""
     own = [parameter for item in entry.items for parameter in _parameters(entry, item)]
     return {f"{entry.function}GetWorkspaceSize": own + PHASE_ONE_RESULTS, entry.function: PHASE_TWO}
 
 
 def signature_digest(entry: Entry) -> str:
-    """It travels with each call, so that a program built for an older prototype is refused."""
+    """A digest of the C signatures. Each call carries it, so that a stale program is refused."""
     return hashlib.sha256(repr(_phases(entry)).encode()).hexdigest()[:8]
 
 
@@ -84,6 +86,7 @@ def _declaration(function: str, parameters: list[Parameter]) -> str:
 
 
 def definitions(entry: Entry, linkage: str = "") -> str:
+    """The C definitions of an entry's two functions, which pass their arguments to Python."""
     source = c_string(f"{signature_digest(entry)} {entry.source}")
     return "\n".join(
         f"{linkage}{_declaration(function, parameters)}\n{{\n"
@@ -94,14 +97,16 @@ def definitions(entry: Entry, linkage: str = "") -> str:
 
 
 def _rule(entry: Entry, item: Operand | Attribute) -> str:
+    """The line of a header's comment that gives one argument's rules, or "" if it has none."""
     facts = []
     if isinstance(item, Operand):
-        facts += [", ".join(item.dtypes)]
-        facts += [f"{item.min_rank} to {item.max_rank} axes"] * (
-            item.max_rank not in (None, item.min_rank)
-        )
-        facts += [f"{item.min_rank}-D"] * (item.max_rank == item.min_rank)
-        facts += [f"at least {item.min_rank}-D"] * (item.max_rank is None and item.min_rank > 0)
+        facts.append(", ".join(item.dtypes))
+        if item.max_rank == item.min_rank:
+            facts.append(f"{item.min_rank}-D")
+        elif item.max_rank is not None:
+            facts.append(f"{item.min_rank} to {item.max_rank} axes")
+        elif item.min_rank:
+            facts.append(f"at least {item.min_rank}-D")
         facts += ["may be NULL"] * (not item.required and item in entry.prototype.inputs)
     elif item.type in POINTERS and not item.required:
         facts += ["NULL for the default"]
@@ -109,7 +114,7 @@ def _rule(entry: Entry, item: Operand | Attribute) -> str:
 
 
 def header(entry: Entry) -> str:
-    """A built-in entry's functions are in the library. A user's are in its header."""
+    """An entry's header. It defines a user's functions, and only declares the library's own."""
     declarations = "\n".join(f"{_declaration(*phase)};\n" for phase in _phases(entry).items())
     guard = f"DYNOPS_{entry.function}_H"
     return f"""\

@@ -1,4 +1,7 @@
-"""Device memory, with a record of each allocation's bounds, life and users. Here it is pages."""
+"""A C program's memory, with each allocation's bounds, life and queued users.
+
+On the CPU, device memory is ordinary pages. `gpu_memory.py` puts it on a GPU.
+"""
 
 import bisect
 import contextlib
@@ -22,7 +25,10 @@ from dynops.runtime.streams import Event, Stream
 
 
 class Queue:
-    """Work counts as pending until it is waited for, so a missing wait fails on every run."""
+    """A stream, with counts of the work that was launched on it and that has been waited for.
+
+    Work counts as pending until it is waited for, so that a missing wait fails on every run.
+    """
 
     def __init__(self) -> None:
         self.stream = Stream()
@@ -42,19 +48,23 @@ HUGE_PAGES_FROM = 4 << 20
 
 
 class Use(NamedTuple):
-    number: int  # among its queue's launches
+    """Queued work that uses a block."""
+
+    number: int  # its position among its queue's launches
     event: Event
     function: str
 
 
 class Block:
+    """One allocation, on the host or the device."""
+
     is_on_gpu = False
 
     def __init__(self, memory: Array | Tensor, start: int, nbytes: int, *, on_device: bool) -> None:
-        """`memory` has one byte more, so that a pointer to the end starts no other block."""
+        """Wrap `memory`. It has a spare byte, so that a pointer to the end is in no other block."""
         self.bytes, self.start, self.nbytes, self.on_device = memory, start, nbytes, on_device
         self.is_freed = False
-        self.uses: dict[Queue, Use] = {}  # the latest on each
+        self.uses: dict[Queue, Use] = {}  # the latest on each queue
 
     def view(self, spec: Spec, offset: int) -> Array | Tensor:
         raise NotImplementedError
@@ -63,13 +73,15 @@ class Block:
         raise NotImplementedError
 
     def pending(self) -> dict[Queue, Use]:
+        """The uses of this block that the program has not yet waited for."""
         self.uses = {queue: use for queue, use in self.uses.items() if use.number > queue.awaited}
         return self.uses
 
-    def meets(self, other: "Block") -> bool:
+    def overlaps(self, other: "Block") -> bool:
         return self.start <= other.start + other.nbytes and other.start <= self.start + self.nbytes
 
     def check(self, name: str, start: int, stop: int) -> None:
+        """Refuse a range of addresses unless it lies in this block, and the block is not freed."""
         if self.is_freed:
             raise BadPointerError(f"{name} points to memory that has been freed.")
         if start < self.start or stop > self.start + self.nbytes:
@@ -80,6 +92,8 @@ class Block:
 
 
 class Pages(Block):
+    """A block in the host's memory, mapped by itself so that freeing it returns its pages."""
+
     def __init__(self, nbytes: int, *, on_device: bool) -> None:
         self._pages = mmap.mmap(-1, nbytes + 1, flags=mmap.MAP_PRIVATE)
         if nbytes >= HUGE_PAGES_FROM:
@@ -99,6 +113,7 @@ class Pages(Block):
 
 
 def note_use(blocks: Iterable[Block | None], queue: Queue, event: Event, function: str) -> None:
+    """Record that newly queued work uses these blocks."""
     queue.launched += 1
     use = Use(queue.launched, event, function)
     for block in filter(None, blocks):
@@ -106,6 +121,8 @@ def note_use(blocks: Iterable[Block | None], queue: Queue, event: Event, functio
 
 
 class DeviceMemory:
+    """All of a program's allocations, and the checks on the pointers that it passes."""
+
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self._starts: list[int] = []  # sorted
@@ -119,18 +136,19 @@ class DeviceMemory:
     def new_block(self, nbytes: int, *, on_device: bool) -> Block:
         return Pages(nbytes, on_device=on_device)
 
-    def nothing(self, spec: Spec) -> Array | Tensor:
+    def empty_array(self, spec: Spec) -> Array | Tensor:
         """An array with no elements."""
         return np.empty(spec.shape, spec.dtype)
 
     def move(self, target: int, source: int, count: int, blocks: list[Block | None]) -> None:
-        """`blocks` are the source's and the target's."""
+        """Copy bytes. `blocks` are those of the source and of the target."""
         ctypes.memmove(target, source, count)
 
     def fill(self, target: int, value: int, count: int, block: Block | None) -> None:
         ctypes.memset(target, value, count)
 
     def allocate(self, nbytes: int, *, on_device: bool) -> int:
+        """Make a block within the memory limit, and return its address."""
         try:
             if self._live_bytes + nbytes > self._limit:
                 raise MemoryError
@@ -140,7 +158,9 @@ class DeviceMemory:
                 f"{show_bytes(nbytes)} cannot be allocated: {show_bytes(self._live_bytes)} of "
                 f"{show_bytes(self._limit)} are in use."
             ) from None
-        for freed in [each for each in self._freed if each.meets(block)] if block.is_on_gpu else ():
+        for freed in (
+            [each for each in self._freed if each.overlaps(block)] if block.is_on_gpu else ()
+        ):
             self._forget(freed)  # a GPU hands the same addresses out again
         bisect.insort(self._starts, block.start)
         self._blocks[block.start] = block
@@ -148,12 +168,13 @@ class DeviceMemory:
         return block.start
 
     def find(self, pointer: int) -> Block | None:
+        """The block that a pointer lies in, live or freed, or None."""
         index = bisect.bisect(self._starts, pointer)
         block = self._blocks[self._starts[index - 1]] if index else None
         return block if block and pointer <= block.start + block.nbytes else None
 
     def checked(self, name: str, pointer: int, nbytes: int, *, on_device: bool) -> Block | None:
-        """The block of these bytes. None for the program's own memory, which cannot be checked."""
+        """Check some bytes, and return their block, or None for the program's own memory."""
         not_null(**{name: pointer})
         block = self.find(pointer)
         check_side(name, pointer, block, on_device=on_device)
@@ -162,6 +183,7 @@ class DeviceMemory:
         return block
 
     def free(self, pointer: int, *, on_device: bool) -> None:
+        """Free a block, unless the pointer is not its start or queued work still uses it."""
         block, maker = self.find(pointer), "aclrtMalloc" if on_device else "aclrtMallocHost"
         if not block or block.on_device != on_device:
             raise BadPointerError(f"{pointer:#x} did not come from {maker}.")
@@ -178,6 +200,7 @@ class DeviceMemory:
         self.release(block)
 
     def release(self, block: Block) -> None:
+        """Give back a block's memory, but remember its addresses to catch a later use."""
         block.is_freed = True
         block.give_back()
         self._live_bytes -= block.nbytes
@@ -193,6 +216,7 @@ class DeviceMemory:
 
 
 def check_side(name: str, pointer: int, block: Block | None, *, on_device: bool) -> None:
+    """Refuse a host pointer where device memory is needed, and the reverse."""
     if on_device and not (block and block.on_device):
         raise BadPointerError(f"{name} ({pointer:#x}) is not device memory from aclrtMalloc.")
     if not on_device and block and block.on_device:

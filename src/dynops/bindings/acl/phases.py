@@ -1,4 +1,4 @@
-"""The two phases of any entry, from a C program's words."""
+"""The two phases of a C call: planning it from the program's arguments, and making its job."""
 
 import ctypes
 import os
@@ -25,7 +25,10 @@ MAX_LIST = 1 << 16
 
 @dataclass(eq=False)
 class Executor:
-    """Calls with the same words share one: no handle is reused, and no tensor changes."""
+    """A checked and planned call, which is ready to launch.
+
+    Calls with the same arguments share one, since no handle is reused and no tensor changes.
+    """
 
     entry: Entry
     plan: Plan
@@ -39,21 +42,20 @@ class Executor:
         return [tensor.block for tensor in self.tensors.values() if tensor.block]
 
     def check_alive(self) -> None:
+        """Refuse the call if the memory of one of its tensors has been freed."""
         for block in self.blocks:
             if block.is_freed:
                 _check_memory(self.entry, self.tensors)
 
     def job(self, block: Block | None, workspace: int, gpu_queue: GpuQueue | None) -> Work:
+        """The work to queue with this workspace. It is kept for as long as the workspace stays."""
         if not self._latest or self._latest[:2] != (block, workspace):
             prototype, arrays = self.entry.prototype, {n: t.array for n, t in self.tensors.items()}
             inputs = [arrays.get(operand.name) for operand in prototype.inputs]
             outs = tuple(arrays[operand.name] for operand in prototype.outputs)
             scratch = block and block.bytes[workspace - block.start :][: self.workspace_size]
-            self._latest = (
-                block,
-                workspace,
-                self.plan._defer(tuple(inputs), outs, scratch, gpu_queue)[0],
-            )
+            work = self.plan._defer(tuple(inputs), outs, scratch, gpu_queue)[0]
+            self._latest = block, workspace, work
         return self._latest[2]
 
 
@@ -61,6 +63,7 @@ PLANS, EXECUTORS = Dependents[Plan](256), Dependents[Executor](256)
 
 
 def _attribute(attribute: Attribute, words: Iterator[int]) -> object:
+    """Decode one attribute from the next word, or from the next two for a list."""
     word = next(words)
     if attribute.type in (int, bool):
         return attribute.type(signed(word))
@@ -75,7 +78,7 @@ def _attribute(attribute: Attribute, words: Iterator[int]) -> object:
 
 
 def _decode(entry: Entry, words: Iterator[int]) -> tuple[dict[str, int], dict[str, object]]:
-    """The tensors' handles, and the attributes. A NULL is the first thing to be refused."""
+    """Split the arguments into tensor handles and attributes, refusing any wrong NULL first."""
     handles, attributes = {}, {}
     for item in entry.items:
         if not isinstance(item, Operand):
@@ -94,6 +97,7 @@ def _plan(
     threads: int,
     device: str,
 ) -> Plan:
+    """Check a call against the C entry's narrower rules, and plan it. Errors use C's names."""
     narrow, operator = entry.prototype, entry.operator
     inputs = [specs.get(operand.name) for operand in narrow.inputs]
     outs = [specs[operand.name] for operand in narrow.outputs]
@@ -122,16 +126,16 @@ def _prepare(
     key = entry, threads, device, *specs.items(), repr(attributes)
     plan = PLANS.find(key, _plan, entry, specs, attributes, threads, device)
     _check_memory(entry, tensors)
-    # What little an empty input needs, as the logdet of 0 x 0 matrices does, the plan allocates.
+    # Empty inputs ask for no workspace. If they need a little, as in logdet, the plan allocates it.
     is_empty = not any(specs[o.name].size for o in entry.prototype.inputs if o.name in specs)
-    return Executor(
-        entry, plan, tensors, frozenset(handles.values()), 0 if is_empty else plan.workspace_size
-    )
+    workspace_size = 0 if is_empty else plan.workspace_size
+    return Executor(entry, plan, tensors, frozenset(handles.values()), workspace_size)
 
 
 def prepare(
     entry: Entry, words: tuple[int, ...], known: Handles[Tensor], backend: Backend
 ) -> Executor:
+    """The executor for these arguments: a cached one that is still valid, or else a new one."""
     recipe = entry, words, known, get_num_threads(), backend.name
     if entry.takes_pointers:  # the same words can then mean another call
         return _prepare(*recipe)

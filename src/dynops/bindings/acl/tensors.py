@@ -18,6 +18,8 @@ MAX_RANK = 64  # NumPy's
 
 @dataclass(eq=False)
 class Tensor:
+    """What `aclCreateTensor` makes: a spec, and the memory that it describes."""
+
     spec: Spec  # with its format
     data: int
     first: int  # the address of its first element
@@ -26,6 +28,7 @@ class Tensor:
     memory: DeviceMemory
 
     def check_memory(self, name: str) -> None:
+        """Refuse a tensor whose view or storage is not in live device memory."""
         if self.spec.size:
             not_null(**{f"the data of {name}": self.data})
             check_side(f"the data of {name}", self.data, self.block, on_device=True)
@@ -40,9 +43,9 @@ class Tensor:
 
     @cached_property
     def array(self) -> object:
-        """Once its memory has been checked."""
+        """The tensor as an array of its device. Call `check_memory` first."""
         if not (self.spec.size and self.block):
-            return self.memory.nothing(self.spec)
+            return self.memory.empty_array(self.spec)
         return self.block.view(self.spec, self.first - self.block.start)
 
 
@@ -67,6 +70,7 @@ def make_tensor(
     storage_rank: int,
     data: int,
 ) -> Tensor:
+    """Make a tensor from the arguments of `aclCreateTensor`. Its memory is checked later."""
     shape = _shape("viewShape", view_shape, view_rank)
     storage = _shape("storageShape", storage_shape, storage_rank)
     for name, number, known in (("dataType", data_type, DTYPES), ("format", format, FORMATS)):

@@ -12,6 +12,7 @@ from dynops.core.operator import OpDef
 def batched(
     operator: OpDef, op: Callable[..., Any], info: Any, axes: Sequence[int | None], *arguments: Any
 ) -> object:
+    """Apply an operator's vmap rule. Returns the results, and the axis that each is mapped over."""
     prototype, rule = operator.prototype, operator.bindings["torch"].batched
     count = len(prototype.inputs)
     pairs = zip(arguments[:count], axes, strict=False)
@@ -43,19 +44,22 @@ def batched(
 
 
 def with_rank(x: torch.Tensor, rank: int) -> torch.Tensor:
-    """With new axes after the mapped one."""
+    """Raise a tensor's rank by inserting axes of length 1 after the mapped one."""
     return x[(slice(None), *[None] * (rank - x.ndim))]
 
 
 def is_batched_by_old_vmap(tensors: Sequence[torch.Tensor | None]) -> bool:
-    """`vectorize=True` and `is_grads_batched` still use that one. It lacks rules for most views."""
+    """Whether PyTorch's older vmap has batched any of the tensors.
+
+    `vectorize=True` and `is_grads_batched` still use that one, which lacks rules for most views.
+    """
     return any(x is not None and torch._C._functorch.is_legacy_batchedtensor(x) for x in tensors)
 
 
 def through_vmap(
     derivative: Callable[..., object], tensors: Sequence[torch.Tensor | None]
 ) -> tuple[torch.Tensor | None, ...]:
-    """Run it under `torch.vmap`, on gradients or tangents that the older vmap has batched."""
+    """Run a derivative under `torch.vmap`, on tensors that the older vmap has batched."""
     level = torch._C._vmapmode_increment_nesting() - 1
     torch._C._vmapmode_decrement_nesting()
     plain = [torch._remove_batch_dim(x, level, 1, 0) for x in tensors if x is not None]

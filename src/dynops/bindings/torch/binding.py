@@ -42,7 +42,9 @@ Gradients = Sequence[Tensor | None]  # one for each input; those at the end may 
 
 
 class Backward(NamedTuple):
-    """What a derivative is given. Made of differentiable operations, derivatives nest.
+    """What an operator's backward rule is given.
+
+    A rule made of differentiable operations can itself be differentiated.
 
     The order of PyTorch's sums follows the strides, so make a tensor contiguous before summing it.
     """
@@ -66,6 +68,8 @@ def _spec(tensor: Tensor) -> Spec:
 
 
 class Binding:
+    """One operator registered with PyTorch, with its fake, vmap and autograd rules."""
+
     def __init__(self, operator: OpDef, name: str) -> None:
         self.operator, self.name, prototype = operator, name, operator.prototype
         self.count, self._calls = len(prototype.inputs), Dependents[Call](MOST_KEYS)
@@ -97,7 +101,7 @@ class Binding:
         return found
 
     def _as_function(binding: "Binding") -> Any:
-        """The same gradient again: `torch.func` takes only this form, and it costs less to call."""
+        """Wrap the rules in an `autograd.Function`, which `torch.func` needs and is cheaper."""
 
         class Function(torch.autograd.Function):
             setup_context, backward = staticmethod(binding.save), staticmethod(binding.backward)
@@ -117,13 +121,14 @@ class Binding:
         return Function
 
     def record(self, inputs: Values, attributes: Values) -> object:
+        """Run a call in eager mode and record it for autograd, bypassing PyTorch's dispatcher."""
         if self.presets or str in map(type, inputs):
             inputs, presets = _as_arguments(self.name, self.presets, inputs)
             attributes += presets
         return self._apply(*inputs, *attributes)
 
     def split(self, arguments: Values) -> tuple[Values, Values]:
-        """The inputs, with each preset in its place; and the attributes."""
+        """Split the schema's arguments into inputs, with presets in place, and attributes."""
         inputs, end = arguments[: self.count], len(arguments) - len(self.presets)
         for place, index in enumerate(self.presets, end):
             if arguments[place]:
@@ -131,7 +136,7 @@ class Binding:
         return inputs, arguments[self.count : end]
 
     def checked_again(self, inputs: Sequence[Tensor], settings: Values) -> Call:
-        """For a derivative. Checking anew would take as long as a small backward pass."""
+        """Check a call for its derivative, with a cache: it costs as much as a small backward."""
         if all(x is None or type(x) in PLAIN for x in inputs) and (
             key := entry.describe(0, settings)
         ):
@@ -159,6 +164,8 @@ class Binding:
         return result_example(self.operator.name, dict(zip(names, arguments, strict=False)))
 
     def fake(self, *arguments: object) -> object:
+        """The results' shapes, dtypes and strides with no data, for PyTorch's tracers."""
+
         def empty(spec: Spec) -> Tensor:
             strides = [stride // spec.dtype.itemsize for stride in spec.strides]
             return example.new_empty_strided(spec.shape, strides, dtype=torch_dtype(spec.dtype))
@@ -167,7 +174,7 @@ class Binding:
         return unwrap([*map(empty, self.operator.infer(self.checked(arguments)))])
 
     def save(self, ctx: FunctionCtx, inputs: Values, output: object) -> None:
-        """Where the outputs are not saved, the caller is free to change them in place."""
+        """Save what the derivative needs. Outputs that are not saved may be changed in place."""
         saved, ctx.settings = inputs[: self.count], inputs[self.count :]
         is_dual, rule = forward_ad._current_level >= 0, self.derivative.saves_outputs
         if is_dual or (rule and rule(self.operator.prototype.named(self.split(inputs)[1]))):
@@ -201,7 +208,11 @@ class Binding:
         ]
 
     def jvp(self, ctx: FunctionCtx, *tangents: Tensor | None) -> object:
-        """PyTorch turns forward mode off in here, which would drop the tangents of outer levels."""
+        """Compute the outputs' tangents.
+
+        PyTorch turns forward mode off in here, which would drop the tangents of outer levels, so it
+        is turned on again.
+        """
 
         def again(inputs: Sequence[Tensor | None]) -> Tensor:
             return self.function.apply(*inputs, *ctx.settings)
@@ -224,10 +235,12 @@ class Binding:
 
 
 def _conformed(grad: Tensor, x: Tensor) -> Tensor:
+    """Convert a gradient or tangent to the dtype of the tensor that it belongs to."""
     return (grad.real if grad.is_complex() and not x.is_complex() else grad).to(x.dtype)
 
 
 def bound(operator: OpDef) -> Binding:
+    """An operator's binding, which is registered under a free name on first use."""
     if operator not in _BINDINGS:
         with LOADING:
             stem = operator.name if operator.definition is None else f"user_{operator.name}"
@@ -240,7 +253,11 @@ def bound(operator: OpDef) -> Binding:
 
 @torch.compiler.assume_constant_result
 def _layout(key: str) -> tuple[str, tuple[int, ...], tuple[int, ...], Aliases]:
-    """Its name, where its presets and texts are, and its aliases. This also registers it."""
+    """Register an operator, and return the constants that a compiled call needs.
+
+    They are its name, the positions of the inputs with presets and of the attributes that the
+    schema takes as text, and its aliases.
+    """
     binding = bound(operator := BY_KEY[key])
     attributes = [*enumerate(operator.prototype.attributes)]
     texts = (n for n, each in attributes if each.type in (np.dtype, NUMBER_OR_NAME))
@@ -249,6 +266,7 @@ def _layout(key: str) -> tuple[str, tuple[int, ...], tuple[int, ...], Aliases]:
 
 
 def _for_schema(attributes: Values, texts: tuple[int, ...], aliases: Aliases) -> list[object]:
+    """Convert attributes to the types of the PyTorch schema, and resolve their aliases."""
     settings = [*attributes]
     for index in texts:
         if settings[index] is not None:
@@ -259,7 +277,8 @@ def _for_schema(attributes: Values, texts: tuple[int, ...], aliases: Aliases) ->
     return settings
 
 
-def _as_tensor(value: object, operator: str) -> Tensor | None:
+def tensor_input(value: object, operator: str) -> Tensor | None:
+    """Copy an input that is some other kind of array to a tensor. None stays None."""
     if isinstance(value, Tensor):
         check_dense(value, f"{operator}: an input")
     if value is None or isinstance(value, Tensor) or is_proxy(value):
@@ -272,9 +291,10 @@ def _as_tensor(value: object, operator: str) -> Tensor | None:
 
 
 def _as_arguments(name: str, named: tuple[int, ...], inputs: Values) -> tuple[Values, Values]:
+    """Split inputs into tensors and the names of presets, as the schema takes them."""
     presets = [inputs[index] if isinstance(inputs[index], str) else None for index in named]
     tensors = [
-        None if index in named and isinstance(value, str) else _as_tensor(value, name)
+        None if index in named and isinstance(value, str) else tensor_input(value, name)
         for index, value in enumerate(inputs)
     ]
     return tuple(tensors), tuple(presets)
@@ -293,6 +313,7 @@ def _is_eager(inputs: Sequence[Tensor], attributes: Values) -> bool:
 
 
 def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> object:
+    """Make a call that PyTorch must see: for autograd, a transform, a trace or compilation."""
     if out is not None:
         raise InvalidValueError(
             f"{operator.name}: out= cannot be used on a tensor that requires a gradient, or one "

@@ -6,23 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dynops.bindings.torch.binding import call
+from dynops.bindings.torch.binding import call, tensor_input
 from dynops.core.dtypes import Array
 from dynops.core.errors import Error, KernelError
 from dynops.core.operator import OpDef
-from dynops.runtime.cpu.arrays import as_array, like
-
-
-def _as_tensor(array: Array) -> Tensor:
-    tensor: Tensor = like(torch.empty(0), np.array(array))
-    return tensor
+from dynops.runtime.cpu.arrays import as_array
 
 
 def _forward(
     operator: OpDef, arguments: Mapping[str, object]
 ) -> tuple[dict[str, Tensor], Sequence[Tensor]]:
-    """The inputs that can have a gradient, and the outputs."""
-    given = {n: _as_tensor(x) if isinstance(x, np.ndarray) else x for n, x in arguments.items()}
+    """Run the operator on tensors. Returns the inputs that can have a gradient, and the outputs."""
+    arrays = {n: x for n, x in arguments.items() if isinstance(x, np.ndarray)}
+    given = {**arguments, **{n: tensor_input(x, operator.name) for n, x in arrays.items()}}
     leaves = {
         name: x.requires_grad_()
         for name, x in given.items()
@@ -34,7 +30,7 @@ def _forward(
 
 
 def run_backward(operator: OpDef, arguments: Mapping[str, object]) -> None:
-    """One call and its gradient, so that their kernels are compiled."""
+    """Run one call and its gradient, so that their kernels are compiled."""
     if results := [y for y in _forward(operator, arguments)[1] if y.requires_grad]:
         broadcast = [y.new_ones(()).expand_as(y) for y in results]  # as the gradient of a sum is
         for grads in ([*map(torch.ones_like, results)], broadcast):
@@ -46,7 +42,8 @@ def pull_back(
 ) -> dict[str, Array]:
     """The gradients of the outputs' weighted sum, by name."""
     leaves, outputs = _forward(operator, arguments)
-    pairs = [(y, _as_tensor(w)) for y, w in zip(outputs, weights, strict=True) if y.requires_grad]
+    grads = (tensor_input(weight, operator.name) for weight in weights)
+    pairs = [(y, grad) for y, grad in zip(outputs, grads, strict=True) if y.requires_grad]
     try:
         torch.autograd.backward([y for y, _ in pairs], [w for _, w in pairs])
     except Error:

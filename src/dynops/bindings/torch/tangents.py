@@ -12,6 +12,8 @@ Tangents = Sequence[Tensor | None]  # one for each output; None stands for zeros
 
 
 class Forward(NamedTuple):
+    """What an operator's forward-mode rule is given."""
+
     call: Call
     inputs: Sequence[Tensor]  # None for one that is absent
     outputs: Sequence[Tensor]
@@ -20,24 +22,28 @@ class Forward(NamedTuple):
 
 
 def total(terms: Sequence[Tensor | None]) -> Tensor | None:
+    """The sum of the terms that are not None, or None if there are none."""
     present = [term for term in terms if term is not None]
     return sum(present[1:], present[0]) if present else None
 
 
 def multilinear(given: Forward) -> Tangents:
-    """For an operator that is linear in each input that can have a tangent."""
+    """The forward rule of an operator that is linear in each input that can have a tangent."""
     inputs = given.inputs
-    return [
-        total([
-            given.again([*inputs[:place], tangent, *inputs[place + 1 :]])
-            for place, tangent in enumerate(given.tangents)
-            if tangent is not None
-        ])
-    ]  # fmt: skip
+    terms = [
+        given.again([*inputs[:place], tangent, *inputs[place + 1 :]])
+        for place, tangent in enumerate(given.tangents)
+        if tangent is not None
+    ]
+    return [total(terms)]
 
 
 def transposed(backward: Callable[..., Sequence[Tensor | None]], given: Forward) -> Tangents:
-    """A backward pass is linear in the gradients that it gets. Its own backward is the forward."""
+    """Derive a forward rule from a backward one.
+
+    A backward pass is linear in the gradients that it gets, so its own backward is the forward
+    mode.
+    """
     moving = [n for n, y in enumerate(given.outputs) if y.is_floating_point() or y.is_complex()]
     zeros, reached = [*map(torch.zeros_like, given.outputs)], list[Tensor]()
 

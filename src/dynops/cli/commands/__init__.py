@@ -1,1 +1,1 @@
-"""A file for each command."""
+"""A module for each command, and beside them the parts of `stft` and `verify`."""

@@ -20,17 +20,18 @@ from dynops.ops.audio.stft import settings as stft
 from dynops.ops.audio.stft.chunking import ENDLESS, Chunker, bound
 from dynops.runtime.registry import find_operator
 
-MAX_BLOCK_BINS = 1 << 19  # in the frames that are held at once; a short hop gives very many
-KALDI_SCALE = 32768
+MAX_BLOCK_BINS = 1 << 19  # limits the frames held at once, since a short hop gives very many
+KALDI_SCALE = 32768  # Kaldi takes samples at the scale of int16
 
 
 @dataclass
 class Recipe:
-    """An operator and its arguments, for every file."""
+    """An operator and its arguments, which are the same for every file of a run."""
 
     name: str
     options: Mapping[str, object]
     is_whisper: bool = False  # the options then leave out its last frame and its clamp
+    fits_n_fft: bool = False  # whether `n_fft` grows, for each rate, until no mel filter is empty
     _features: dict[int | None, Features] = field(default_factory=dict)
     _compiled: set[tuple[int | None, DType]] = field(default_factory=set)
 
@@ -39,16 +40,20 @@ class Recipe:
         return self.name not in ("stft", "spectrogram")
 
     def arguments(self, rate: int | None) -> dict[str, object]:
-        s = self.features(rate).stft
-        arguments = {**self.options} if s.preparation else {**self.options, "n_fft": s.n_fft}
+        """The operator's keyword arguments for a recording of this rate."""
+        framing = self.features(rate).stft
+        arguments = (
+            {**self.options} if framing.preparation else {**self.options, "n_fft": framing.n_fft}
+        )
         return arguments | {"sample_rate": rate} if self.has_filters else arguments
 
     def features(self, rate: int | None) -> Features:
+        """The operator's resolved settings for a recording of this rate."""
         if rate not in self._features:
             if self.has_filters and not rate:
                 raise InvalidValueError("mel filters need the file's rate. Pass --sample-rate.")
             arguments = {**self.options, **({"sample_rate": rate} if self.has_filters else {})}
-            if "window" in arguments and "n_fft" not in arguments:
+            if self.fits_n_fft:
                 design = self._resolve(arguments | {"n_fft": DEFAULT_N_FFT}).filters
                 assert isinstance(design, MelDesign)
                 arguments["n_fft"] = fitting_n_fft(self.name, design)
@@ -60,7 +65,7 @@ class Recipe:
         return Features(stft.resolve(call), 1) if self.name == "stft" else settings.resolve(call)
 
     def compile(self, rate: int | None, x: Array, arguments: Mapping[str, object]) -> None:
-        """So that it is outside the timing."""
+        """Compile the kernels for this rate and dtype once, so that no timing includes that."""
         if (rate, x.dtype) not in self._compiled:
             self.plan(x, arguments)
             self._compiled.add((rate, x.dtype))
@@ -70,16 +75,16 @@ class Recipe:
 
 
 class Analysis:
-    """Of one recording."""
+    """The features of one recording, computed block by block."""
 
-    def __init__(self, recipe: Recipe, recording: Recording, *, explains: bool) -> None:
+    def __init__(self, recipe: Recipe, recording: Recording, *, explains: bool = False) -> None:
         self.recipe, self.features = recipe, recipe.features(recording.rate)
         self.samples, self.seconds, self.explanation = 0, 0.0, ""  # the seconds are spent computing
         self._recording, self._explains = recording, explains
         self._peaks: Array = np.array(-np.inf, np.float32)  # of each channel
 
     def blocks(self) -> Iterator[Array]:
-        """At least one, with frames last. Whisper's still need `clamped`, at the end."""
+        """Yield at least one block, with frames last. Whisper's still need `clamped` at the end."""
         held = None  # Whisper drops the last frame
         for frames in self._frames():
             if self.recipe.is_whisper:
@@ -90,45 +95,53 @@ class Analysis:
             yield frames.swapaxes(-1, -2) if self.features.is_by_frame else frames
 
     def clamped(self, frames: Array) -> Array:
+        """Apply Whisper's clamp and rescaling, which need the peak of the whole recording."""
         shift, scale = presets.WHISPER_RESCALING
         return np.asarray((np.maximum(frames, self._peaks - presets.WHISPER_RANGE) + shift) * scale)
 
     def _frames(self) -> Iterator[Array]:
-        s, recording = self.features.stft, self._recording
-        most = max(1, MAX_BLOCK_BINS // (s.n_fft * (recording.channels or 1)))
+        """Transform a short recording in one call, and a long one in padded stretches."""
+        framing, recording = self.features.stft, self._recording
+        most = max(1, MAX_BLOCK_BINS // (framing.n_fft * (recording.channels or 1)))
         blocks, arguments = self._counted(), self.recipe.arguments(recording.rate)
         first = [*itertools.islice(blocks, 2)]
-        if len(first) == 1 and self.samples < most * s.hop:
+        if len(first) == 1 and self.samples < most * framing.hop:
             yield self._transform(first[0], arguments)
             return
         known = {each.name for each in find_operator(self.recipe.name).prototype.attributes}
-        arguments |= {name: x for name, x in stft.unpadded_attributes(s).items() if name in known}
+        arguments |= {
+            name: x for name, x in stft.unpadded_attributes(framing).items() if name in known
+        }
         for stretch in self._stretches(itertools.chain(first, blocks)):
-            for start in range(0, stretch.shape[-1] - s.width + 1, most * s.hop):
-                part = stretch[..., start : start + (most - 1) * s.hop + s.width]
+            for start in range(0, stretch.shape[-1] - framing.width + 1, most * framing.hop):
+                part = stretch[..., start : start + (most - 1) * framing.hop + framing.width]
                 yield self._transform(part, arguments)
 
     def _stretches(self, blocks: Iterator[Array]) -> Iterator[Array]:
-        s = self.features.stft
-        if s.pad and s.pad_mode == "circular":  # the first frame needs the end
+        """Yield the padded signal in overlapping stretches, each of which starts at a frame."""
+        framing = self.features.stft
+        if framing.pad and framing.pad_mode == "circular":  # the first frame needs the end
             whole = np.concatenate([*blocks], -1)
-            yield np.pad(whole, [*[(0, 0)] * (whole.ndim - 1), (s.pad, s.pad)], "wrap")
+            yield np.pad(whole, [*[(0, 0)] * (whole.ndim - 1), (framing.pad, framing.pad)], "wrap")
         else:
-            chunker = Chunker(s)
+            chunker = Chunker(framing)
             yield from map(chunker.push, blocks)
             yield chunker.finish()
 
     def _counted(self) -> Iterator[Array]:
-        s = self.features.stft
+        """Yield and count the samples, at Kaldi's scale if need be. Too few are refused."""
+        framing = self.features.stft
         for block in self._recording.blocks:
             self.samples += block.shape[-1]
-            yield block * KALDI_SCALE if s.preparation else block
-        if s.preparation and self.samples < s.covered:
-            raise FileError(f"it has {self.samples} samples, but one frame needs {s.covered}.")
-        if self.samples < max(s.shortest, 1):
+            yield block * KALDI_SCALE if framing.preparation else block
+        if framing.preparation and self.samples < framing.covered:
             raise FileError(
-                f"it has {self.samples} samples, but with --n-fft {s.n_fft} its length must be at "
-                f"least {s.shortest}. Use a shorter one, or --pad-mode constant."
+                f"it has {self.samples} samples, but one frame needs {framing.covered}."
+            )
+        if self.samples < max(framing.shortest, 1):
+            raise FileError(
+                f"it has {self.samples} samples, but with --n-fft {framing.n_fft} its length must "
+                f"be at least {framing.shortest}. Use a shorter one, or --pad-mode constant."
             )
 
     def _transform(self, x: Array, arguments: Mapping[str, object]) -> Array:

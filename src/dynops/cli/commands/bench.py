@@ -4,16 +4,9 @@ import statistics
 from functools import partial
 
 from dynops.bindings.functions import call
-from dynops.cli.commands.options import (
-    CaseOption,
-    DeviceOption,
-    OperatorArgument,
-    chosen_device,
-    given_cases,
-)
+from dynops.cli.commands.options import CaseOption, DeviceOption, OperatorArgument, timing_setup
 from dynops.cli.io.terminal import show_table
 from dynops.core.errors import KernelError
-from dynops.runtime.registry import find_operator
 
 ROUNDS = 5
 PAUSE_SECONDS = 0.12  # NumPy's BLAS threads keep spinning for a while
@@ -23,23 +16,21 @@ def bench(source: OperatorArgument, case: CaseOption = None, device: DeviceOptio
     """Time an operator against its own NumPy reference, which gets halves as float32."""
     from dynops.kit.define.notation import show_case
     from dynops.kit.perf import timing
-    from dynops.kit.verify import accuracy, calls, guards, samples
+    from dynops.kit.verify import accuracy, calls, guards
     from dynops.kit.verify.verifier import Verifier
 
-    operator, rows = find_operator(source), []
-    backend = chosen_device(operator, device)
-    for each in given_cases(operator, case) or samples.workloads(operator):
-        inputs, checked = calls.random_inputs(operator, each, 0), calls.checked(operator, each)[0]
+    operator, backend, cases = timing_setup(source, case, device)
+    gpu, rows = guards.gpu_of(backend), []
+    for each in cases:
+        inputs, checked = calls.random_inputs(operator, each, 0), calls.call_of(operator, each)
         if failure := Verifier(operator, backend=backend).inaccuracy(each, inputs):
             raise KernelError(f"{operator.name}: a wrong result is not timed. {failure}")
-        arguments = operator.prototype.bind(each.inputs, each.attributes)
+        arguments = calls.arguments_of(operator, each)
         named = [arguments.pop(operand.name) for operand in operator.prototype.inputs]
         pairs = zip(calls.placed(operator, inputs, backend), named, strict=True)
         arrays = tuple(name if array is None else array for array, name in pairs)
         whole = partial(call, operator, arrays, tuple(arguments.values()), None)
-        if (
-            gpu := guards.gpu_of(backend)
-        ) and gpu.is_interpreted:  # its tensors look like the host's
+        if gpu and gpu.is_interpreted:  # its tensors look like the host's
             whole = partial(calls.plan_for(operator, each, inputs, backend=backend).run, *arrays)
         contenders = (
             timing.on_device(whole, backend),

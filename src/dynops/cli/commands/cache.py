@@ -19,6 +19,7 @@ app = typer.Typer(no_args_is_help=True, help="Manage the compiled kernels on dis
 
 
 def _in_dtype(work: list[tuple[OpDef, Case]], dtype: DType) -> list[tuple[OpDef, Case]]:
+    """Convert the cases to a dtype, and keep those that their operators accept."""
     from dynops.kit.verify import calls, samples
 
     retyped = ((operator, samples.with_dtype(operator, case, dtype)) for operator, case in work)
@@ -51,7 +52,7 @@ def warm(
         if gradients and (not operator.definition or operator.definition.has("backward")):
             from dynops.bindings.torch.driving import run_backward
 
-            arguments = operator.prototype.bind(case.inputs, case.attributes)
+            arguments = calls.arguments_of(operator, case)
             run_backward(operator, arguments | calls.random_inputs(operator, case, 0))
     if cache.has_failed():
         raise FileError(f"the kernels could not be stored in {cache.folder()}.")

@@ -49,20 +49,10 @@ def cc(
         return
     if not arguments:
         raise InvalidValueError("there is nothing to build. Try: dynops cc main.cpp -o main")
-    is_cpp = any(
-        argument.endswith(MAYBE_CPP)
-        for argument in arguments
-        if argument not in _outputs(arguments)
-    )
-    command = [
-        *building.compiler("CXX" if is_cpp else "CC"),
-        *building.compile_flags(entries),
-        *arguments,
-    ]
+    outputs = [name for flag, name in itertools.pairwise(arguments) if flag == "-o"]
+    is_cpp = any(each.endswith(MAYBE_CPP) for each in arguments if each not in outputs)
+    compiler = building.compiler("CXX" if is_cpp else "CC")
+    command = [*compiler, *building.compile_flags(entries), *arguments]
     if NO_LINKING.isdisjoint(arguments):
         command += [*building.link_flags(), "-lm"]
     raise typer.Exit(subprocess.run(command).returncode)
-
-
-def _outputs(arguments: list[str]) -> list[str]:
-    return [name for flag, name in itertools.pairwise(arguments) if flag == "-o"]

@@ -1,12 +1,12 @@
-"""One recording, from its file to its outputs, in memory that does not grow with its length."""
+"""Converting one recording into its outputs, in memory that does not grow with its length."""
 
 import contextlib
 import math
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,9 @@ from dynops.cli.io import plot
 from dynops.cli.io.corpus import Conversion
 from dynops.cli.io.outputs import FramesFile
 from dynops.cli.io.targets import Contents, Output, Rules, Source
+from dynops.cli.io.terminal import Advance
 from dynops.core.dtypes import Array
-from dynops.core.errors import FileError
-from dynops.io.losses import warn
+from dynops.core.errors import FileError, warn
 from dynops.io.recording import Recording
 from dynops.io.sound import mixed_down, open_recording, resampled
 from dynops.ops.audio.spectrogram.features import LOG_FACTORS, Features
@@ -25,63 +25,26 @@ from dynops.ops.audio.spectrogram.filters import MelDesign, corners
 from dynops.ops.audio.spectrogram.presets import WHISPER_RATE
 
 
-class Preparation(NamedTuple):
-    sample_rate: int | None  # of a file that does not say
-    resample: int | None
-    mono: bool
+def _power(features: Features, frames: Array) -> Array:
+    """Undo the features' logarithm and exponent, which leaves the power that a plot shows."""
+    exponent = 2 / features.power
+    if factor := LOG_FACTORS[features.log]:
+        return np.exp(frames / factor * exponent, dtype=np.float64)
+    return frames if exponent == 1 else np.power(np.abs(frames), exponent, dtype=np.float64)
 
 
-@contextlib.contextmanager
-def _prepared(
-    source: Path, how: Preparation, is_whisper: bool
-) -> Iterator[tuple[Recording, int | None]]:
-    """Open a recording, mixed down and resampled as asked. Gives it with its original rate."""
-    with open_recording(source) as recording:
-        own_rate = recording.rate or how.sample_rate
-        if how.sample_rate not in (None, own_rate):
-            raise FileError(
-                f"{source} has {own_rate} Hz, not --sample-rate {how.sample_rate}. Use --resample."
-            )
-        recording = replace(mixed_down(recording) if how.mono else recording, rate=own_rate)
-        rate = WHISPER_RATE if is_whisper else how.resample
-        if rate and rate != own_rate:
-            if not own_rate:
-                raise FileError(f"{source} does not say what its rate is. Pass --sample-rate.")
-            if how.resample is None:
-                warn(f"{source} is resampled from {own_rate} to {rate} Hz, for the preset.")
-            recording = resampled(recording, rate)
-        yield recording, own_rate
-
-
-def _power(f: Features, frames: Array) -> Array:
-    if factor := LOG_FACTORS[f.log]:
-        return np.exp(frames / factor * (2 / f.power), dtype=np.float64)
-    return frames if f.power == 2 else np.power(np.abs(frames), 2 / f.power, dtype=np.float64)
-
-
-def _draw(
-    analysis: Analysis,
-    overview: plot.Overview,
-    rate: int | None,
-    rows: int,
-    source: Path,
-    picture: Path,
-    file: BinaryIO,
-) -> None:
-    s, filters = analysis.features.stft, analysis.features.filters
-    cycles = np.arange(rows) / s.n_fft
+def _scale(analysis: Analysis, rate: int | None, rows: int) -> plot.Scale:
+    """The axes of a recording's picture."""
+    framing, filters = analysis.features.stft, analysis.features.filters
+    cycles = np.arange(rows) / framing.n_fft
     if isinstance(filters, MelDesign):
         cycles = corners(filters)[1:-1] / filters.sample_rate
-    scale = plot.Scale(
-        s.width // 2 - s.pad, min(s.hop, analysis.samples), rate, cycles, bool(filters)
-    )
-    title = f"{source.name}: n_fft {s.n_fft}, hop {s.hop}, {s.window} window"
-    plot.draw(overview, scale, title, file, picture.suffix)
-    file.flush()
+    first_centre = framing.width // 2 - framing.pad
+    return plot.Scale(first_centre, min(framing.hop, analysis.samples), rate, cycles, bool(filters))
 
 
 class Report(NamedTuple):
-    """What was done. All but the last are the keys of its JSON."""
+    """What one conversion did. All its fields but the last are the keys of `--json`."""
 
     file: str
     samples: int
@@ -103,106 +66,121 @@ def _contents(
     return Contents((*channels, *sides), frames.dtype.name, rate, math.prod(channels), source_rate)
 
 
-def _adopted(how: Preparation, recipe: Recipe, source: Path, outputs: list[Output]) -> list[Output]:
-    """Adopt those outputs that fit. The recording is decoded only if the header does not tell."""
-    with (
-        warnings.catch_warnings(action="ignore"),  # a conversion would repeat them
-        _prepared(source, how, recipe.is_whisper) as (recording, source_rate),
-    ):
-        analysis = Analysis(recipe, recording, explains=False)
-        s = analysis.features.stft
-        length = max(s.covered, s.shortest, 1)
-        shape = (recording.channels, length) if recording.channels else (length,)
-        # A little silence gives frames of the same rows and dtype.
-        silence = replace(recording, blocks=iter([np.zeros(shape, recording.dtype)]))
-        frames = next(Analysis(recipe, silence, explains=False).blocks())
+@dataclass(frozen=True)
+class Converter:
+    """How a run converts each of its recordings. Every worker has a copy."""
 
-        def adopt(output: Output, count: int) -> bool:
-            output.contents = _contents(analysis, frames, count, recording.rate, source_rate)
-            return output.adopt()
+    recipe: Recipe
+    rules: Rules
+    sample_rate: int | None  # for a file that states none
+    resample: int | None
+    mono: bool
+    explains: bool
 
-        count = int(s.frames_of(np.array(recording.claimed)))
-        if rest := [each for each in outputs if not adopt(each, count - recipe.is_whisper)]:
-            count = sum(block.shape[-1] for block in analysis.blocks())
-            rest = [each for each in rest if not adopt(each, count)]
-    return [each for each in outputs if each not in rest]
+    def convert(self, job: Conversion, advance: Advance) -> Report | None:
+        """Make the outputs that a recording needs. Returns None if all were there already."""
+        source = Path(job.source)
+        state = Source.of(job.source, is_recorded=bool(self.rules.appenders))
+        array, picture = (target and Output(target, state, self.rules) for target in job[1:])
+        outputs = [each for each in (array, picture) if each]
+        kept = [each for each in outputs if each.resume()]
+        if found := [each for each in outputs if each.is_adoptable]:
+            kept += self._adopt(source, found)
+        if outputs and len(kept) == len(outputs):
+            advance(1)
+            return None
+        array, picture = (None if each in kept else each for each in (array, picture))
+        report = self._transform(source, array, picture, advance)
+        return report if report.wrote or not outputs else None
 
-
-def convert(
-    how: Preparation,
-    recipe: Recipe,
-    rules: Rules,
-    job: Conversion,
-    advance: Callable[[float], None],
-    *,
-    explains: bool,
-) -> Report | None:
-    """Make the outputs that a recording needs. Gives None if all were there already."""
-    source = Path(job.source)
-    state = Source.of(job.source, is_recorded=bool(rules.appenders))
-    array, picture = (target and Output(target, state, rules) for target in job[1:])
-    outputs = [each for each in (array, picture) if each]
-    kept = [each for each in outputs if each.resume()]
-    if found := [each for each in outputs if each.is_adoptable]:
-        kept += _adopted(how, recipe, source, found)
-    if outputs and len(kept) == len(outputs):
-        advance(1)
-        return None
-    array, picture = (None if each in kept else each for each in (array, picture))
-    report = _transform(how, recipe, source, array, picture, advance, explains)
-    return report if report.wrote or not outputs else None
-
-
-def _transform(
-    how: Preparation,
-    recipe: Recipe,
-    source: Path,
-    array: Output | None,
-    picture: Output | None,
-    advance: Callable[[float], None],
-    explains: bool,
-) -> Report:
-    """No file is replaced until all have been written in full."""
-    outputs = [each for each in (array, picture) if each]
-    with (
-        _prepared(source, how, recipe.is_whisper) as (recording, source_rate),
-        contextlib.ExitStack() as pending,
-    ):
-        analysis = Analysis(recipe, recording, explains=explains)
-        overview, saved, count, shown = plot.Overview(), None, 0, 0.0
-        is_by_frame = analysis.features.is_by_frame
-        for frames in analysis.blocks():
-            count += frames.shape[-1]
-            if array:
-                saved = saved or FramesFile(
-                    pending.enter_context(array.open()), frames, is_by_frame
+    @contextlib.contextmanager
+    def _open(self, source: Path) -> Iterator[tuple[Recording, int | None]]:
+        """Open a recording, mixed down and resampled as asked. Gives it with its original rate."""
+        with open_recording(source) as recording:
+            own, stated = recording.rate or self.sample_rate, self.sample_rate
+            if stated not in (None, own):
+                raise FileError(
+                    f"{source} has {own} Hz, not --sample-rate {stated}. Use --resample."
                 )
-                saved.append(frames)
+            recording = replace(mixed_down(recording) if self.mono else recording, rate=own)
+            rate = WHISPER_RATE if self.recipe.is_whisper else self.resample
+            if rate and rate != own:
+                if not own:
+                    raise FileError(f"{source} does not say what its rate is. Pass --sample-rate.")
+                if self.resample is None:
+                    warn(f"{source} is resampled from {own} to {rate} Hz, for the preset.")
+                recording = resampled(recording, rate)
+            yield recording, own
+
+    def _adopt(self, source: Path, outputs: list[Output]) -> list[Output]:
+        """Adopt and return the outputs that have the right shape and dtype.
+
+        The recording is decoded only if the length in its header does not fit them.
+        """
+        with (
+            warnings.catch_warnings(action="ignore"),  # a conversion would repeat them
+            self._open(source) as (recording, source_rate),
+        ):
+            analysis = Analysis(self.recipe, recording)
+            framing = analysis.features.stft
+            length = max(framing.covered, framing.shortest, 1)
+            shape = (recording.channels, length) if recording.channels else (length,)
+            # A little silence gives frames of the same rows and dtype.
+            silence = replace(recording, blocks=iter([np.zeros(shape, recording.dtype)]))
+            frames = next(Analysis(self.recipe, silence).blocks())
+
+            def adopt(output: Output, count: int) -> bool:
+                output.contents = _contents(analysis, frames, count, recording.rate, source_rate)
+                return output.adopt()
+
+            count = int(framing.frames_of(np.array(recording.claimed))) - self.recipe.is_whisper
+            if rest := [each for each in outputs if not adopt(each, count)]:
+                count = sum(block.shape[-1] for block in analysis.blocks())
+                rest = [each for each in rest if not adopt(each, count)]
+        return [each for each in outputs if each not in rest]
+
+    def _transform(
+        self, source: Path, array: Output | None, picture: Output | None, advance: Advance
+    ) -> Report:
+        """Compute and write the outputs. No file is replaced until all are written in full."""
+        outputs = [each for each in (array, picture) if each]
+        with self._open(source) as (recording, source_rate), contextlib.ExitStack() as pending:
+            analysis = Analysis(self.recipe, recording, explains=self.explains)
+            overview, saved, count, shown = plot.Overview(), None, 0, 0.0
+            for frames in analysis.blocks():
+                count += frames.shape[-1]
+                if array and not saved:
+                    file = pending.enter_context(array.open())
+                    saved = FramesFile(file, frames, analysis.features.is_by_frame)
+                if saved:
+                    saved.append(frames)
+                if picture:
+                    with np.errstate(all="ignore"):
+                        overview.add(_power(analysis.features, frames))
+                share = min(1, analysis.samples / max(recording.claimed, 1))
+                advance(share - shown)
+                shown = share
+            if saved:
+                if self.recipe.is_whisper:
+                    saved.rewrite(analysis.clamped)
+                saved.close()
             if picture:
-                with np.errstate(all="ignore"):
-                    overview.add(_power(analysis.features, frames))
-            share = min(1, analysis.samples / max(recording.claimed, 1))
-            advance(share - shown)
-            shown = share
-        if saved:
-            if recipe.is_whisper:
-                saved.rewrite(analysis.clamped)
-            saved.close()
-        if picture:
-            file = pending.enter_context(picture.open())
-            rows = frames.shape[-2]
-            _draw(analysis, overview, recording.rate, rows, source, picture.path, file)
-        contents = _contents(analysis, frames, count, recording.rate, source_rate)
-        for output in outputs:
-            output.contents = contents
-    return Report(
-        str(source),
-        analysis.samples,
-        recording.rate,
-        contents.channels,
-        [*contents.shape],
-        contents.dtype,
-        round(1e3 * analysis.seconds, 3),
-        [str(output.path) for output in outputs if output.is_written],
-        analysis.explanation,
-    )
+                file, stft = pending.enter_context(picture.open()), analysis.features.stft
+                title = f"{source.name}: n_fft {stft.n_fft}, hop {stft.hop}, {stft.window} window"
+                scale = _scale(analysis, recording.rate, frames.shape[-2])
+                plot.draw(overview, scale, title, file, picture.path.suffix)
+                file.flush()
+            contents = _contents(analysis, frames, count, recording.rate, source_rate)
+            for output in outputs:
+                output.contents = contents
+        return Report(
+            str(source),
+            analysis.samples,
+            recording.rate,
+            contents.channels,
+            [*contents.shape],
+            contents.dtype,
+            round(1e3 * analysis.seconds, 3),
+            [str(output.path) for output in outputs if output.is_written],
+            analysis.explanation,
+        )

@@ -1,6 +1,5 @@
 """`dynops logdet`."""
 
-import json
 import time
 from pathlib import Path
 from typing import Annotated, BinaryIO
@@ -11,7 +10,7 @@ from typer import Argument, Option
 
 import dynops
 from dynops.cli.io.matrices import DecimalOption, DtypeOption, SkipOption, read_array, split_name
-from dynops.cli.io.outputs import JsonOption, as_plain, check_output, writing
+from dynops.cli.io.outputs import ExplainOption, JsonOption, check_output, show_json, writing
 from dynops.core.dtypes import Array
 
 SHOWN_ROWS = 20
@@ -25,7 +24,7 @@ def logdet(
     output: Annotated[
         Path | None, Option("--output", "-o", help="Save signs and logs: .npz, .npy or .csv.")
     ] = None,
-    explain: Annotated[bool, Option("--explain", help="Print the plan.")] = False,
+    explain: ExplainOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """The sign of each matrix's determinant, and the log of its absolute value."""
@@ -42,10 +41,7 @@ def logdet(
         with writing(output) as stream:
             WRITERS[output.suffix.lower()](stream, sign, log)
     if as_json:
-        values = {} if output else {"sign": as_plain(sign), "logabsdet": as_plain(log)}
-        typer.echo(
-            json.dumps({"shape": log.shape, "wrote": [str(output)] * bool(output), **values})
-        )
+        show_json(log.shape, output, sign=sign, logabsdet=log)
         return
     for index, _ in zip(np.ndindex(log.shape), range(SHOWN_ROWS), strict=False):
         place = f"{list(index)} " if index else ""

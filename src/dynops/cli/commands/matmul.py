@@ -1,8 +1,6 @@
 """`dynops matmul`."""
 
-import json
 import time
-import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -19,8 +17,8 @@ from dynops.cli.io.matrices import (
     read_array,
     split_name,
 )
-from dynops.cli.io.outputs import JsonOption, as_plain, check_output, writing
-from dynops.core.errors import FileError
+from dynops.cli.io.outputs import ExplainOption, JsonOption, check_output, show_json, writing
+from dynops.core.errors import FileError, warn
 
 
 def matmul(
@@ -35,7 +33,7 @@ def matmul(
     output: Annotated[
         Path | None, Option("--output", "-o", help="Save the result as .npy, not print it.")
     ] = None,
-    explain: Annotated[bool, Option("--explain", help="Print the plan.")] = False,
+    explain: ExplainOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """The matrix product of two arrays."""
@@ -46,13 +44,9 @@ def matmul(
         if array.dtype.kind in "biu":
             raise FileError(f"{path} holds {array.dtype}. Pass --dtype float64, or another float.")
     if dtype and all(array.dtype.name != dtype for array in operands):
-        warnings.warn("--dtype has no effect: it is for text, raw and integer files.", stacklevel=1)
+        warn("--dtype has no effect: it is for text, raw and integer files.")
     plan = dynops.plan(
-        "matmul",
-        *operands,
-        transpose_a=transpose_a,
-        transpose_b=transpose_b,
-        out_dtype=out_dtype and out_dtype.value,
+        "matmul", *operands, transpose_a=transpose_a, transpose_b=transpose_b, out_dtype=out_dtype
     )
     if explain:
         typer.echo(plan.explain(), err=as_json)
@@ -64,9 +58,6 @@ def matmul(
         with writing(output) as stream:
             np.save(stream, product)
     if as_json:
-        values = {} if output else {"product": as_plain(product)}
-        typer.echo(
-            json.dumps({"shape": product.shape, "wrote": [str(output)] * bool(output), **values})
-        )
+        show_json(product.shape, output, product=product)
     else:
         typer.echo(f"wrote {typer.format_filename(output)}" if output else product)

@@ -1,10 +1,9 @@
 """`dynops new`."""
 
-import enum
 import re
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -13,16 +12,10 @@ from dynops.core.errors import InvalidValueError
 from dynops.runtime.registry import BUILT_IN
 
 
-class TemplateName(enum.StrEnum):
-    elementwise = "elementwise"
-    reduce = "reduce"
-    matmul = "matmul"
-
-
 def new(
     folder: Annotated[Path, Argument(metavar="NAME", help="The folder to make.")],
     template: Annotated[
-        TemplateName | None,
+        Literal["elementwise", "reduce", "matmul"] | None,
         Option(help="Default: the one that suits the prototype, else elementwise."),
     ] = None,
     prototype: Annotated[Path | None, Option(help="A JSON prototype to start from.")] = None,
@@ -37,19 +30,18 @@ def new(
         raise InvalidValueError(
             f"there is an operator called {folder} already. Choose another name."
         )
-    chosen = template and template.value
     if prototype:
         document = Document.read(prototype)
         has_several = isinstance(document.content, list) and len(document.content) > 1
         content = pick_prototype(document, folder.name if has_several else None)[1]
     else:
-        chosen = chosen or "elementwise"
+        template = template or "elementwise"
         try:
             name = checked_name(re.sub(r"[- ]", "_", folder.absolute().name))
         except ValueError as error:
             raise InvalidValueError(f"{error}.") from None
-        content = scaffold.default_prototype(name, chosen)
-    chosen, files = scaffold.generate(content, chosen)
+        content = scaffold.default_prototype(name, template)
+    chosen, files = scaffold.generate(content, template)
     scaffold.write_folder(folder, files)
     for name in files:
         typer.echo(f"wrote {typer.format_filename(folder / name)}")

@@ -1,8 +1,7 @@
 """The arguments that commands share. `--help` must not import an operator."""
 
-import enum
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option, echo
 
@@ -10,6 +9,7 @@ from dynops.core.operator import Case, OpDef
 from dynops.runtime.backend import Backend
 from dynops.runtime.cpu.program import CPU
 from dynops.runtime.devices import backend_named
+from dynops.runtime.registry import find_operator
 
 OperatorArgument = Annotated[
     str,
@@ -23,6 +23,7 @@ DeviceOption = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
 
 
 def chosen_device(operator: OpDef, name: str) -> Backend:
+    """Find the device that `--device` names, check that the operator runs there, and name a GPU."""
     backend = backend_named(name, "--device")
     operator.implementation(backend.kind)
     if backend is not CPU:
@@ -31,6 +32,7 @@ def chosen_device(operator: OpDef, name: str) -> Backend:
 
 
 def given_cases(operator: OpDef, texts: Sequence[str] | None) -> list[Case]:
+    """Parse each `--case`, and raise if the operator refuses one."""
     from dynops.kit.define.notation import parse_case
     from dynops.kit.verify.calls import checked
 
@@ -40,13 +42,18 @@ def given_cases(operator: OpDef, texts: Sequence[str] | None) -> list[Case]:
     return cases
 
 
+def timing_setup(
+    source: str, texts: Sequence[str] | None, device: str
+) -> tuple[OpDef, Backend, list[Case]]:
+    """The operator, the device and the cases to time: those given, or else its workloads."""
+    from dynops.kit.verify.samples import workloads
+
+    operator = find_operator(source)
+    backend = chosen_device(operator, device)
+    return operator, backend, given_cases(operator, texts) or workloads(operator)
+
+
 DEFAULT_N_FFT = 512
 
 
-class Feature(enum.StrEnum):
-    complex = "complex"
-    magnitude = "magnitude"
-    power = "power"
-    log_mel = "log-mel"
-    fbank = "fbank"
-    mfcc = "mfcc"
+Feature = Literal["complex", "magnitude", "power", "log-mel", "fbank", "mfcc"]  # for `--kind`

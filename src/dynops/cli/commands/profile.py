@@ -11,22 +11,16 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO
 import typer
 from typer import Option
 
-from dynops.cli.commands.options import (
-    CaseOption,
-    DeviceOption,
-    OperatorArgument,
-    chosen_device,
-    given_cases,
-)
+from dynops.cli.commands.options import CaseOption, DeviceOption, OperatorArgument, timing_setup
 from dynops.cli.io.outputs import JsonOption, check_output, writing
 from dynops.cli.io.plot import SUFFIXES
 from dynops.cli.io.terminal import progress, show_table
 from dynops.runtime.cpu.threads import get_num_threads
-from dynops.runtime.registry import find_operator
 
 if TYPE_CHECKING:
     from dynops.kit.perf.profile import Measurement
 
+DEFAULT_SHAPES = 12
 STEADY_WITHIN = 0.10  # of the median rate
 
 
@@ -45,18 +39,14 @@ def profile(
 ) -> None:
     """Time an operator over a sweep of shapes, beside the machine's limits."""
     from dynops.kit.perf import profile as kit
-    from dynops.kit.verify.samples import workloads
 
     if plot:
         check_output(plot, "--plot", SUFFIXES, [])
-    operator = find_operator(source)
-    backend = chosen_device(operator, device)
-    centres = given_cases(operator, case) or workloads(operator)[:1]
-    cases = [
-        each for c in centres for each in kit.sweep(operator, c, shapes or (1 if case else 12))
-    ]
+    operator, backend, centres = timing_setup(source, case, device)
+    centres, count = (centres, shapes or 1) if case else (centres[:1], shapes or DEFAULT_SHAPES)
+    cases = [each for centre in centres for each in kit.sweep(operator, centre, count)]
     with progress("Timing", len(cases)) as advance:
-        rows = kit.profile(operator, cases, lambda: advance(1), backend)
+        rows = kit.profile(operator, cases, advance, backend)
     steady = sum(abs(row.from_median) <= STEADY_WITHIN for row in rows)
     if as_json:
         facts = {
@@ -68,10 +58,9 @@ def profile(
         typer.echo(json.dumps(facts | {"rows": [*map(dataclasses.asdict, rows)]}, indent=2))
     else:
         _show(rows)
-        is_cpu = backend.kind == "cpu"
-        where, peak = (
-            (f"{get_num_threads()} threads", "FMA") if is_cpu else (backend.name, "matrix unit's")
-        )
+        where, peak = f"{get_num_threads()} threads", "FMA"
+        if backend.kind != "cpu":
+            where, peak = backend.name, "matrix unit's"
         typer.echo(
             f"{steady} of {len(rows)} shapes are within {STEADY_WITHIN:.0%} of the median rate, on "
             f"{where}.\nThe roofline is the slower of the {peak} peak and a copy "
@@ -85,35 +74,18 @@ def profile(
 
 def _show(rows: Sequence[Measurement]) -> None:
     steps = [*dict.fromkeys(name for row in rows for name in row.step_seconds)]
-    show_table(
-        [
-            "case",
-            "ms",
-            *(f"{name} ms" for name in steps),
-            "GFLOP/s",
-            "GB/s",
-            "roofline",
-            "from median",
-        ],
-        [
-            (
-                row.case,
-                1e3 * row.seconds,
-                *(
-                    1e3 * row.step_seconds[name] if name in row.step_seconds else ""
-                    for name in steps
-                ),
-                row.gflops,
-                row.gbytes_per_second,
-                f"{row.roofline_share:.0%} of {row.bound}",
-                f"{row.from_median:+.0%}",
-            )
-            for row in rows
-        ],
-    )
+
+    def cells(row: Measurement) -> list[object]:
+        by_step = (1e3 * row.step_seconds[s] if s in row.step_seconds else "" for s in steps)
+        shares = f"{row.roofline_share:.0%} of {row.bound}", f"{row.from_median:+.0%}"
+        return [row.case, 1e3 * row.seconds, *by_step, row.gflops, row.gbytes_per_second, *shares]
+
+    times = ["ms", *(f"{name} ms" for name in steps)]
+    show_table(["case", *times, "GFLOP/s", "GB/s", "roofline", "from median"], map(cells, rows))
 
 
 def _draw(name: str, rows: Sequence[Measurement], file: BinaryIO, suffix: str) -> None:
+    """Plot each case's share of the roofline, and its distance from the median rate."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(12, 1.5 + 0.3 * min(len(rows), 100)), dpi=120, layout="constrained")

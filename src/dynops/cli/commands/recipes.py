@@ -1,10 +1,10 @@
-"""From the options of `dynops stft` to an operator's arguments."""
+"""Turning the options of `dynops stft` into an operator and its arguments."""
 
 from collections.abc import Mapping
 
 import dynops
 from dynops.cli.commands.analysis import Recipe
-from dynops.cli.commands.options import DEFAULT_N_FFT, Feature
+from dynops.cli.commands.options import DEFAULT_N_FFT
 from dynops.core.errors import InvalidValueError
 from dynops.ops.audio.spectrogram.presets import FIX_N_FFT, WHISPER, WHISPER_RATE
 from dynops.ops.audio.stft.chunking import ENDLESS, bound
@@ -33,33 +33,39 @@ KINDS = {
 PRESET_KINDS = {"whisper": ("log-mel",), "kaldi": ("mfcc", "fbank")}
 
 
-def _kind(given: Feature | None, preset: str | None, options: Mapping[str, object]) -> str:
+def flag_for(name: str, value: object) -> str:
+    """The flag that sets an option to this value, such as `--n-fft` or `--no-center`."""
+    return f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+
+
+def _kind(given: str, preset: str, options: Mapping[str, object]) -> str:
+    """Choose a key of `KINDS`, and refuse any option that does not belong to that kind."""
     usual = PRESET_KINDS[preset][0] if preset else "power" if "power" in options else "complex"
-    kind = given.value if given else usual
+    kind = given or usual
     if preset and kind not in PRESET_KINDS[preset]:
         raise InvalidValueError(f"--preset needs --kind {usual}, for {preset}.")
     kind = KALDI_MFCC if (kind, preset) == ("mfcc", "kaldi") else kind
     for name in (name for name in options if name not in KINDS[kind][1]):
         kinds = (each for each, (_, names) in KINDS.items() if name in names)
-        flag = f"{'no-' * (options[name] is False)}{name.replace('_', '-')}"
+        flag = flag_for(name, options[name])
         without = ", without --preset" * (kind == KALDI_MFCC and name in KINDS["mfcc"][1])
-        raise InvalidValueError(f"--{flag} needs --kind {' or '.join(kinds)}{without}.")
+        raise InvalidValueError(f"{flag} needs --kind {' or '.join(kinds)}{without}.")
     return kind
 
 
-def recipe_for(
-    feature: Feature | None, preset: str | None, every: Mapping[str, object], resample: int | None
-) -> Recipe:
-    """A wrong option is reported once, before any file."""
+def recipe_for(every: Mapping[str, object]) -> Recipe:
+    """Make the recipe, and check its options, so that a wrong one is reported before any file."""
     options = {name: x for name, x in every.items() if x is not None and x != DEFAULTS.get(name)}
-    name, names = KINDS[kind := _kind(feature, preset, options)]
+    given, preset = (str(options.pop(key, "")) for key in ("kind", "preset"))
+    resample, _ = (options.pop(key, None) for key in ("resample", "mono"))
+    name, _ = KINDS[kind := _kind(given, preset, options)]
     if preset == "whisper":  # the operator knows what contradicts it
         no_clips, rate = dynops.Spec((0, WHISPER_RATE), "float32"), resample or WHISPER_RATE
         dynops.plan(name, no_clips, sample_rate=rate, preset=preset, **options)  # type: ignore[arg-type]
         own = {key: WHISPER[key] for key in ("n_fft", "hop_length", "log")}
         return Recipe(name, options | own, is_whisper=True)
-    if "window" in names:
-        may_grow = "n_mels" in names and not options.keys() & FIX_N_FFT
+    may_grow = kind in ("log-mel", "mfcc") and not options.keys() & FIX_N_FFT
+    if kind not in ("fbank", KALDI_MFCC):
         options = {"n_fft": DEFAULT_N_FFT, "window": "hann"} | options
         options |= {"power": 1.0} if kind == "magnitude" else {}
         resolve(bound(STFT, "stft", ENDLESS, {n: options.get(n) for n in FRAMING})[0])
@@ -68,7 +74,7 @@ def recipe_for(
     else:
         options = {KALDI_NAMES.get(key, key): value for key, value in options.items()}
         options |= {"preset": "kaldi"} if name == "mfcc" else {}
-    recipe = Recipe(name, options)
+    recipe = Recipe(name, options, fits_n_fft=may_grow)
     any_rate = {"sample_rate": 1} if recipe.has_filters else {}
     bound(find_operator(name), name, ENDLESS, options | any_rate)  # checks all that needs no rate
     return recipe

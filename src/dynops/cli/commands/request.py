@@ -6,31 +6,20 @@ import shlex
 import warnings
 from typing import NamedTuple
 
-from dynops.cli.commands.analysis import Recipe
-from dynops.cli.commands.options import Feature
-from dynops.cli.commands.recipes import DEFAULTS, recipe_for
+from dynops.cli.commands.recipes import DEFAULTS, MELS, flag_for, recipe_for
 from dynops.cli.io.record import Options, Record
 from dynops.core.errors import Error
 
+KALDI_FRAMING = "snip_edges", "frame_length", "frame_shift"
+DECIDING = "kind", "preset", *MELS, "n_mfcc", *KALDI_FRAMING, "resample", "mono"
 PROBE_RATES = (16_000, 48_000)  # two, since some defaults follow the rate
 
 
-def _recipe(options: Options) -> Recipe:
-    rest = {**options}
-    kind, preset, resample, _ = (rest.pop(n, None) for n in ("kind", "preset", "resample", "mono"))
-    return recipe_for(
-        Feature(str(kind)) if kind else None,
-        str(preset) if preset else None,
-        rest,
-        resample if isinstance(resample, int) else None,
-    )
-
-
 def _meaning(options: Options) -> object:
-    """A value that all spellings of the same features share, as with and without a default."""
+    """Resolve options to a value that is equal for all spellings of the same features."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            recipe = _recipe(options)
+            recipe = recipe_for(options)
             features = [*map(recipe.features, PROBE_RATES)]
     except (Error, KeyError, TypeError, ValueError):  # a record may hold anything
         return options
@@ -40,25 +29,26 @@ def _meaning(options: Options) -> object:
 def _as_flags(options: Options) -> str:
     words = []
     for name, value in options.items():
-        words.append(f"--{'no-' * (value is False)}{name.replace('_', '-')}")
+        words.append(flag_for(name, value))
         words += [] if isinstance(value, bool) else [str(value)]
     return shlex.join(words) or "the default options"
 
 
 class Request(NamedTuple):
+    """The features that one run of `dynops stft` asks for."""
+
     options: Options  # by the names of their flags, and without those left at their defaults
     sample_rate: int | None  # it describes a file, so it may differ within a folder
 
     @classmethod
     def of(cls, every: Options, sample_rate: int | None) -> "Request":
+        """Pick, from all of the command's parameters, those that decide the features."""
         usual = {**DEFAULTS, "mono": False}
-        given = {name: x for name, x in every.items() if x is not None and x != usual.get(name)}
+        given = {n: every[n] for n in DECIDING if every[n] not in (None, usual.get(n))}
         return cls(given, sample_rate)
 
-    def recipe(self) -> Recipe:
-        return _recipe(self.options)
-
     def identify(self, record: Record) -> tuple[str, Options]:
+        """The id and the options under which the record lists such features, or will."""
         for options_id, options in record.options.items():
             if options == self.options or _meaning(options) == _meaning(self.options):
                 return options_id, options
@@ -66,5 +56,6 @@ class Request(NamedTuple):
         return hashlib.sha256(text.encode()).hexdigest()[:12], self.options
 
     def contrast(self, other: Options | None) -> str:
+        """Describe how other options differ from this run's, for an error message."""
         theirs = "options that the record has lost" if other is None else _as_flags(other)
         return f"with {theirs}, and this run has {_as_flags(self.options)}"

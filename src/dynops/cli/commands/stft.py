@@ -1,13 +1,11 @@
 """`dynops stft`."""
 
 import contextlib
-import enum
-import functools
 import itertools
 import json
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -29,16 +27,16 @@ if TYPE_CHECKING:
     from dynops.cli.commands.conversion import Report
 
 
-class Preset(enum.StrEnum):
-    whisper = "whisper"
-    kaldi = "kaldi"
+Preset = Literal["whisper", "kaldi"]
 
 
 def _count(text: str, default: str | bool = False) -> Any:
+    """An option that takes a positive integer."""
     return Option(min=1, help=text, show_default=default)
 
 
 def stft(
+    context: typer.Context,
     files: Annotated[list[Path], Argument(help="Sound, video, .npy or folders; '-' is a pipe.")],
     kind: Annotated[Feature | None, Option(help="What to compute.", show_default="complex")] = None,
     preset: Annotated[Preset | None, Option(help="Whisper's log-mels; Kaldi's MFCCs.")] = None,
@@ -84,20 +82,12 @@ def stft(
     as_json: JsonOption = False,
 ) -> None:
     """The short-time Fourier transform of recordings, their spectrograms, or their features."""
-    from dynops.cli.commands.conversion import Preparation, convert
+    from dynops.cli.commands.conversion import Converter
+    from dynops.cli.commands.recipes import recipe_for
     from dynops.cli.commands.request import Request
 
-    options = {
-        **{"kind": kind and kind.value, "preset": preset and preset.value},
-        **{"n_fft": n_fft, "hop_length": hop_length, "win_length": win_length, "window": window},
-        **{"center": center, "pad_mode": pad_mode, "normalized": normalized, "power": power},
-        **{"n_mels": n_mels, "mel_scale": mel_scale, "f_min": f_min, "f_max": f_max, "log": log},
-        **{"floor": floor, "n_mfcc": n_mfcc, "snip_edges": snip_edges},
-        **{"frame_length": frame_length, "frame_shift": frame_shift},
-        **{"resample": resample, "mono": mono},
-    }
-    request = Request.of(options, sample_rate)
-    recipe = request.recipe()
+    request = Request.of(context.params, sample_rate)  # it reads the options of the features
+    recipe = recipe_for(request.options)
     if picture is not None and recipe.name == "mfcc":
         raise InvalidValueError("--plot cannot draw cepstra. Draw --kind log-mel or fbank.")
     if skip_existing and output is None and picture is None:
@@ -106,8 +96,8 @@ def stft(
     is_corpus = any(map(os.path.isdir, files))  # a line for each file would bury the errors
     with contextlib.ExitStack() as records:
         corpus = Corpus(files, to, request, skip_existing, records)
-        how, wanted = Preparation(sample_rate, resample, mono), corpus.wanted
-        work = functools.partial(convert, how, recipe, corpus.rules, explains=explain)
+        converter = Converter(recipe, corpus.rules, sample_rate, resample, mono, explain)
+        wanted = corpus.wanted
         workers = min(jobs or dynops.get_num_threads(), len(wanted))
         has_pipe = any(os.path.exists(path) and not _is_stored(path) for path in files)
         if has_pipe or STANDARD_INPUT in files or (len(files) == 1 and not is_corpus):
@@ -115,7 +105,7 @@ def stft(
         done, skipped, failures = 0, corpus.skipped, 0
         with (
             progress("Transforming", len(wanted)) as advance,
-            in_order(work, wanted, workers, advance) as outcomes,
+            in_order(converter.convert, wanted, workers, advance) as outcomes,
         ):
             converted = zip((job.source for job in wanted), outcomes, strict=True)
             for source, outcome in itertools.chain(converted, corpus.refused):
@@ -150,6 +140,7 @@ def stft(
 
 
 def _is_stored(path: Path) -> bool:
+    """Whether a path is a regular file or a folder, and so no pipe."""
     return os.path.isfile(path) or os.path.isdir(path)
 
 
@@ -161,6 +152,7 @@ def _report_error(source: str, error: Exception, as_json: bool) -> None:
 
 
 def _in_words(report: "Report", recipe: "Recipe") -> str:
+    """Describe one conversion for a person."""
     rate, samples, (rows, frames) = report.sample_rate, report.samples, report.shape[-2:]
     length = f"{samples / rate:.2f} s, {rate} Hz" if rate else f"{samples} samples"
     channels = "mono" if report.channels == 1 else f"{report.channels} channels"

@@ -7,10 +7,11 @@ from dynops.cli.io.corpus import OutputFolder
 from dynops.cli.io.record import Kind
 from dynops.core.errors import show_count
 
-MOST_KINDS = 20  # that are named; numbered files can have a suffix each
+MOST_KINDS = 20  # only so many are named, since numbered files can have a suffix each
 
 
 def left_out(counts: Counter[str]) -> Iterator[str]:
+    """Yield the line that counts what a walk left out, if it left out anything."""
     if counts:
         named = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))[:MOST_KINDS]
         words = [f"{count} {kind}" for kind, count in named]
@@ -20,7 +21,7 @@ def left_out(counts: Counter[str]) -> Iterator[str]:
 
 
 def mixes(folder: OutputFolder) -> Iterator[str]:
-    """A line for each way in which the folder's arrays differ, with an example of each sort."""
+    """Yield a line for each way in which the folder's arrays differ, with an example of each."""
     record = folder.record
     record.catch_up()
     if len(kinds := record.array_kinds()) < 2:

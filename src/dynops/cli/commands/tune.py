@@ -6,16 +6,9 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from dynops.cli.commands.options import (
-    CaseOption,
-    DeviceOption,
-    OperatorArgument,
-    chosen_device,
-    given_cases,
-)
+from dynops.cli.commands.options import CaseOption, DeviceOption, OperatorArgument, timing_setup
 from dynops.cli.io.terminal import progress
 from dynops.core.errors import InvalidValueError
-from dynops.runtime.registry import find_operator
 from dynops.runtime.tuned import file_for, show_choices
 
 
@@ -28,14 +21,11 @@ def tune(
     """Search an operator's tiling choices, and store the winners for later plans."""
     from dynops.kit.define.notation import show_case
     from dynops.kit.perf import tune as kit
-    from dynops.kit.verify.samples import workloads
 
-    operator = find_operator(source)
-    backend = chosen_device(operator, device)
+    operator, backend, cases = timing_setup(source, case, device)
     if all(len(values) == 1 for values in operator.implementation(backend.kind).choices.values()):
         way_out = " Give its Operator some choices=." * bool(operator.definition)
         raise InvalidValueError(f"{operator.name} declares no tiling choices to search.{way_out}")
-    cases = given_cases(operator, case) or workloads(operator)
     buckets = [*{kit.bucket_of(operator, each, backend): each for each in cases}.values()]
     deadline, kept = time.monotonic() + budget, 0
     for index, each in enumerate(buckets):
@@ -47,9 +37,8 @@ def tune(
             typer.echo(f"  rejected {show_choices(choices)}: {objection}")
         verdict = "the default is the fastest"
         if result.best:
-            verdict = (
-                f"{show_choices(result.best)} runs at {result.speedup:.2f}x the default's speed"
-            )
+            winner = show_choices(result.best)
+            verdict = f"{winner} runs at {result.speedup:.2f}x the default's speed"
             verdict += ", and is kept" if result.is_kept else ", which is within the noise"
         typer.echo(f"  of {result.tried} candidates, {verdict}")
         kept += result.is_kept

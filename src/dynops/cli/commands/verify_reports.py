@@ -18,7 +18,7 @@ from dynops.kit.define.notation import show_case
 from dynops.kit.verify import precision, samples, shrinking
 from dynops.kit.verify.calls import checked
 from dynops.kit.verify.campaign import cases_to_verify
-from dynops.kit.verify.edges import Finder
+from dynops.kit.verify.edges import EdgeFinder
 from dynops.kit.verify.guards import gpu_of
 from dynops.kit.verify.simulation import Simulation
 from dynops.kit.verify.verifier import Failure, Verifier
@@ -31,14 +31,15 @@ NOTHING_FINITE = (
 
 
 class Session:
+    """One run of `dynops verify`: it checks cases, prints failures, and counts what passed."""
+
     def __init__(
         self, verifier: Verifier, source: str, device: str | None, budget: int | None
     ) -> None:
         self.verifier, self.operator = verifier, verifier.operator
         self._command = ["dynops", "verify", source]
-        self._command += ["--simulate"] * bool(verifier.device) + ["--device", device or ""] * bool(
-            device
-        )
+        self._command += ["--simulate"] if verifier.device else []
+        self._command += ["--device", device] if device else []
         self._command += ["--seed", str(verifier.seed)] * bool(verifier.seed)
         self._counts, self._start = Counter[str](), time.monotonic()
         self._deadline, self._share = self._start + (budget or math.inf), 1.0
@@ -49,6 +50,7 @@ class Session:
         return show_case(self.operator.prototype, case)
 
     def _check(self, case: Case, name: str = "", *, shrink: bool = True) -> bool:
+        """Check one case and report any failure. Returns whether it passed or was skipped."""
         try:
             failure = self.verifier.check(case)
         except DeviceLimitError as error:
@@ -67,6 +69,7 @@ class Session:
         return True
 
     def _fail(self, failure: Failure, name: str = "", *, shrink: bool = False) -> None:
+        """Print a failure, shrunk if asked, with the command that repeats it."""
         self._counts["failures"] += 1
         typer.secho(f"FAILED ({failure.check}): {name}{self._shown(failure.case)}", fg="red")
         smallest = shrinking.shrink(self.verifier, failure, self._deadline) if shrink else failure
@@ -78,11 +81,12 @@ class Session:
             typer.echo(f"To repeat it:\n  {command}")
 
     def check_each(self, cases: Iterable[Case]) -> None:
-        """Unshrunk, so that a `print` or a breakpoint in the kernel is met on this case alone."""
+        """Check given cases without shrinking, so that a breakpoint is met on those alone."""
         for case in cases:
             self._check(case, shrink=False)
 
     def check_table(self, rows: Sequence[TableCase]) -> None:
+        """Check a table's cases, and the output shapes and dtypes that it expects."""
         for name, case, expected in rows:
             try:
                 outputs = checked(self.operator, case)[1]
@@ -97,10 +101,13 @@ class Session:
                 typer.echo(f"ok  {name}: {self._shown(case)}")
 
     def check_generated(self, device: Profile) -> None:
-        """Stops at the first failure: the others mostly have the same cause."""
+        """Check generated cases, and then the calls that must be refused.
+
+        It stops at the first case that fails, since the others mostly have the same cause.
+        """
         gpu = gpu_of(self.verifier.backend)
         is_slow = bool(self.verifier.device or (gpu and gpu.is_interpreted))
-        finder = Finder(self.operator, device, is_slow, gpu.properties if gpu else None)
+        finder = EdgeFinder(self.operator, device, is_slow, gpu.properties if gpu else None)
         if not self._pass_all(cases_to_verify(finder, self.verifier.seed)):
             return
         if not self.verifier.has_compared:
@@ -112,6 +119,7 @@ class Session:
             self._counts["refusals"] += 1
 
     def _pass_all(self, cases: Iterable[tuple[Case, float]]) -> bool:
+        """Check cases until one fails or the time is up. Returns whether none failed."""
         done = 0.0
         with progress("Verifying", 1, is_logged=True) as advance:
             for case, share in cases:
@@ -125,6 +133,7 @@ class Session:
         return True
 
     def show_precision(self, cases: Sequence[Case]) -> None:
+        """Print the errors of these cases, and how they grow with the reduced length."""
         try:
             self._show_precision(cases)
         except KernelError as error:  # the checks that follow will shrink it
@@ -151,6 +160,7 @@ class Session:
         typer.echo()
 
     def _show_load(self) -> None:
+        """Print each buffer's peak in the simulator, and each core's load in the largest case."""
         assert self.verifier.device
         for name, capacity, _ in self.verifier.device._loads({}):
             peak = max(simulation.buffer_bytes[name] for _, simulation in self._simulations)
@@ -161,33 +171,22 @@ class Session:
             f"With {self._shown(case)}, the tiles read {show_bytes(total['read'])} and write "
             f"{show_bytes(total['written'])}. Dealt to the cores in turn:"
         )
-        show_table(
-            ["core", "tiles", "read", "written", "operations"],
-            [
-                (
-                    core,
-                    load["tiles"],
-                    show_bytes(load["read"]),
-                    show_bytes(load["written"]),
-                    load["operations"],
-                )
-                for core, load in enumerate(simulation.by_core[:SHOWN_CORES])
-            ],
-        )
+        rows = []
+        for core, load in enumerate(simulation.by_core[:SHOWN_CORES]):
+            traffic = show_bytes(load["read"]), show_bytes(load["written"])
+            rows.append((core, load["tiles"], *traffic, load["operations"]))
+        show_table(["core", "tiles", "read", "written", "operations"], rows)
 
     def conclude(self) -> bool:
-        """Returns whether all was well."""
+        """Print the summary if every check passed, and return whether it did."""
         counts = self._counts
         if counts["failures"]:
             return False
         if self._simulations:
             self._show_load()
         sharing = "threads" if self.verifier.backend is CPU else "grids"
-        checks = (
-            "memory and accuracy"
-            if self.verifier.device
-            else f"accuracy, workspace, strides and {sharing}"
-        )
+        compiled_checks = f"accuracy, workspace, strides and {sharing}"
+        checks = "memory and accuracy" if self.verifier.device else compiled_checks
         if self.verifier.has_backward and find_spec("torch"):
             checks = f"backward, {checks}"
         elif self.verifier.has_backward:

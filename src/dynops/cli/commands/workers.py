@@ -20,7 +20,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Generic, NamedTuple, TypeVar
 
 import dynops
-from dynops.cli.io.terminal import REDRAW_SECONDS
+from dynops.cli.io.terminal import REDRAW_SECONDS, Advance
 from dynops.cli.signals import on_termination, unwind
 from dynops.core.errors import Error, FileError
 
@@ -29,11 +29,12 @@ GRACE_SECONDS = 2  # for a worker to remove its partial files, before it is kill
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
-Advance = Callable[[float], None]
 Failure = Error | MemoryError
 
 
 class Attempt(NamedTuple, Generic[Outcome]):
+    """What a worker sends back for one job."""
+
     outcome: Outcome | Failure
     warnings: list[Warning | str]
 
@@ -41,6 +42,7 @@ class Attempt(NamedTuple, Generic[Outcome]):
 def _attempt(
     work: Callable[[Job, Advance], Outcome], job: Job, advance: Advance
 ) -> Outcome | Failure:
+    """Do one job, and return its error instead of raising it."""
     try:
         return work(job, advance)
     except (Error, MemoryError) as error:
@@ -53,18 +55,22 @@ def _attempt(
 
 
 class _Shared(ctypes.Structure):
+    """The memory through which a worker reports progress and is told to stop."""
+
     _fields_ = (("progress", ctypes.c_double), ("is_stopped", ctypes.c_bool))
 
 
 def _serve(
     work: Callable[[Job, Advance], Outcome], threads: int, pipe: Connection, shared: _Shared
 ) -> None:
-    """The life of a worker: it does each job that it is sent, until it is sent None."""
+    """Run a worker: do each job that arrives on the pipe, until None arrives."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command hears it too, and stops them
     on_termination(unwind)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     dynops.set_num_threads(threads)
-    logging.getLogger("dynops.compile").setLevel(logging.WARNING)  # each would say the same
+    logging.getLogger("dynops.compile").setLevel(
+        logging.WARNING
+    )  # or each worker repeats its notices
 
     def advance(amount: float) -> None:
         if shared.is_stopped:
@@ -102,6 +108,7 @@ class _Worker(Generic[Job, Outcome]):
             self.pipe.send(job)
 
     def failure(self) -> FileError:
+        """The error for the job that this worker was doing when it died."""
         self.process.join(GRACE_SECONDS)
         code = self.process.exitcode or 0
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
@@ -132,7 +139,7 @@ def _stop(workers: Sequence[_Worker[Job, Outcome]]) -> None:
 def in_order(
     work: Callable[[Job, Advance], Outcome], jobs: Sequence[Job], count: int, advance: Advance
 ) -> Iterator[Iterator[Outcome | Failure]]:
-    """The outcomes of the jobs, done by `count` workers, or with 0 by this process."""
+    """Give the jobs' outcomes in order. `count` workers do them, or with 0 this process."""
     if not count:
         yield (_attempt(work, job, advance) for job in jobs)
         return
@@ -141,6 +148,7 @@ def in_order(
     finished: dict[int, Attempt[Outcome]] = {}
 
     def hand_out() -> None:
+        """Start any missing workers, and top up each worker's jobs."""
         while waiting and len(workers) < count:
             workers.append(_Worker(work, threads))
         # The last jobs go out one at a time, so that none waits behind a long one.
@@ -150,6 +158,7 @@ def in_order(
                 worker.send(jobs[worker.held[-1]])
 
     def collect() -> None:
+        """Wait briefly for outcomes. A dead worker's job fails, and its other jobs wait again."""
         ready = wait([worker.pipe for worker in workers], REDRAW_SECONDS)
         for worker in [*workers]:
             before, worker.shown = worker.shown, worker.shared.progress

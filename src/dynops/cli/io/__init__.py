@@ -1,1 +1,1 @@
-"""Reading and writing the files and the terminal."""
+"""The commands' own input and output: matrix files, output folders, plots and the terminal."""

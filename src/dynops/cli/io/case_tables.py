@@ -1,13 +1,12 @@
 """Tables of test cases as CSV. Cells hold Python's tuples, with or without quotes round them."""
 
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dynops.cli.io.cells import decode, split_rows
-from dynops.core.errors import Error, FileError
+from dynops.core.errors import Error, FileError, warn
 from dynops.core.operator import Case
 from dynops.core.prototype import Prototype
 from dynops.core.spec import Spec
@@ -16,17 +15,21 @@ from dynops.kit.define.notation import checked_range, parse_literal
 MAX_BYTES = 2 << 20  # some twenty thousand cases
 NAME, API, SHAPES, DTYPES = "testcase_name", "api_name", "tensor_view_shapes", "tensor_dtypes"
 ATTRIBUTES, OUTPUTS, RANGES = "attributes", "output_tensor_indexes", "input_data_ranges"
-# Without a header. A row's last cell is empty, so a row that lost its line break starts there.
+# The columns of a table with no header. The last is empty, so a row that has lost the line break
+# before it starts there.
 COLUMNS = (NAME, API, SHAPES, DTYPES, "", ATTRIBUTES, OUTPUTS, "", "", RANGES, "", "")
 
 
 class TableCase(NamedTuple):
+    """One row of a table of cases."""
+
     name: str
     case: Case
     outputs: tuple[Spec, ...]  # as the table expects them
 
 
 def read_cases(path: Path, prototype: Prototype) -> list[TableCase]:
+    """Read a table's cases for one operator. Other rows are skipped with a warning."""
     line, found, others = 0, list[TableCase](), set[str]()
     try:
         with open(path, "rb") as file:
@@ -48,33 +51,36 @@ def read_cases(path: Path, prototype: Prototype) -> list[TableCase]:
             f"{path} has no case for {prototype.name}{listed and f', only for {listed}'}."
         )
     if others:
-        warnings.warn(f"the rows for {listed} were skipped.", stacklevel=1)
+        warn(f"the rows for {listed} were skipped.")
     return found
 
 
 def _is_for(prototype: Prototype, api: str) -> bool:
+    """Whether a row's `api_name` is empty, or names this operator in Python's or C's spelling."""
     given, own = (name.replace("_", "").lower() for name in (api, prototype.name))
     return given in ("", own, f"acl{own}", f"aclnn{own}")
 
 
 def _depth(text: str) -> int:
+    """How many more brackets the text opens than it closes."""
     return sum(map(text.count, "([{")) - sum(map(text.count, ")]}"))
 
 
 def _records(text: str) -> Iterator[tuple[int, list[str]]]:
-    """Cells that were cut at a comma inside brackets are joined again."""
+    """Yield each line's number and cells. A cell that was cut inside brackets is joined again."""
     outside = re.sub(r"(?m)^([^(\n]*)\(.*\)", r"\1", text)
-    for line, pieces in split_rows(text, guess=max(",;\t|", key=outside.count))[0]:
+    for line, fragments in split_rows(text, guess=max(",;\t|", key=outside.count))[0]:
         cells, depth = list[list[str]](), 0
-        for piece in pieces:
+        for fragment in fragments:
             cells += [[]] * (depth <= 0)
-            cells[-1].append(piece)
-            depth = max(depth, 0) + _depth(piece)
-        if not pieces[0].startswith("#"):
+            cells[-1].append(fragment)
+            depth = max(depth, 0) + _depth(fragment)
+        if not fragments[0].startswith("#"):
             yield line, [",".join(cell) for cell in cells]
 
 
 def _rows(text: str) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield each case's line number and its cells by column name, with or without a header."""
     header: list[str] = []
     has_begun = False
     for line, cells in _records(text):
@@ -94,11 +100,12 @@ def _rows(text: str) -> Iterator[tuple[int, dict[str, str]]]:
                 row = cells[start : start + len(COLUMNS) - 1]
                 for number, (title, cell) in enumerate(zip(COLUMNS, row, strict=False), 1):
                     if cell and not title:
-                        warnings.warn(f"line {line}: column {number} is not used.", stacklevel=1)
+                        warn(f"line {line}: column {number} is not used.")
                 yield line, dict(zip(COLUMNS, row, strict=False))
 
 
 def _literal(cells: dict[str, str], column: str, default: Any = None) -> Any:
+    """Parse a cell as a Python literal. A column with no default is required."""
     if not (text := cells.get(column)):
         if default is None:
             raise ValueError(f"{column} is missing")
@@ -111,7 +118,7 @@ def _literal(cells: dict[str, str], column: str, default: Any = None) -> Any:
 
 
 def _tuples(item: object) -> list[Any]:
-    """`((1, 2))` has lost a level for want of a comma."""
+    """Make a list of tuples, also from `((1, 2))`, which has lost a level for want of a comma."""
     if not isinstance(item, tuple | list):
         return [item]
     return [*item] if all(isinstance(part, tuple | list | None) for part in item) else [item]
@@ -122,6 +129,7 @@ def _listed(item: object) -> list[Any]:
 
 
 def _case(prototype: Prototype, cells: dict[str, str], line: int) -> TableCase:
+    """Make a case, and its expected outputs, from one row's cells."""
     shapes, dtypes = _tuples(_literal(cells, SHAPES)), _listed(_literal(cells, DTYPES))
     if len(shapes) != len(dtypes):
         raise ValueError(f"it has {len(shapes)} shapes, but {len(dtypes)} dtypes")

@@ -1,4 +1,4 @@
-"""From the bytes of a text file to rows of cells and numbers, whatever its separator and locale."""
+"""Splitting a text file into rows of cells and numbers, whatever its separator and locale."""
 
 import csv
 import io
@@ -13,12 +13,14 @@ DASHES = str.maketrans("\u2212\u2013\u2019\udc96\udc92\udca0", "--'-' ")
 
 
 def _real(mark: str) -> str:
+    """The regular expression for an unsigned real number with this decimal mark."""
     other, point = re.escape(MARKS[mark == "."]), re.escape(mark)
     grouped = rf"[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+"
     return rf"(?:(?:{grouped}|\d+)(?:{point}\d*)?|{point}\d+)(?:[ed][+-]?\d+)?|nan|inf(?:inity)?"
 
 
 def _pattern(mark: str) -> re.Pattern[str]:
+    """The pattern of a real or complex number with this decimal mark."""
     real = f"(?:{_real(mark)})"
     imaginary = rf"(?:[+-]?{real} ?(?=[+-]))?[+-]? ?{real}[ij]"
     return re.compile(rf"(?P<real>[+-]?{real})|{imaginary}|\({imaginary}\)", re.I | re.A)
@@ -28,11 +30,12 @@ PATTERNS = {mark: _pattern(mark) for mark in MARKS}
 
 
 def is_number(cell: str) -> bool:
+    """Whether a cell is a number with either decimal mark."""
     return any(pattern.fullmatch(cell) for pattern in PATTERNS.values())
 
 
 def parse_number(cell: str, mark: str) -> float | complex | None:
-    """None if the cell is no number when `mark` is the decimal mark."""
+    """Parse a cell with `mark` as the decimal mark, or return None if it is no number."""
     match = PATTERNS[mark].fullmatch(cell)
     if match is None:
         return None
@@ -55,6 +58,7 @@ class Row(NamedTuple):
 
 
 def decode(data: bytes) -> str:
+    """Decode a text file, and replace lookalike digits, spaces and dashes with plain ones."""
     text = data.decode(json.detect_encoding(data), "surrogateescape")
     if BINARY.search(text):
         raise ValueError("it is neither text, .npy nor .npz")
@@ -68,7 +72,11 @@ def decode(data: bytes) -> str:
 
 
 def split_rows(text: str, skip: int = 0, guess: str = "") -> tuple[list[Row], str]:
-    """The rows that are not empty, and the separator: as stated, guessed, or between numbers."""
+    """Return the rows that are not empty, and the separator.
+
+    The separator is the one that the file states, or else `guess`, or else the one that parts the
+    most numbers.
+    """
     lines = list(io.StringIO(text, newline=None))
     lines = ["\n" if n < skip or COMMENT.match(line) else line for n, line in enumerate(lines)]
     if lines and (stated := re.match(r'"?sep=(.)"?', lines[0], re.I)):
@@ -95,6 +103,7 @@ def _split(lines: list[str], separator: str) -> list[Row]:
 
 
 def _digits_explained(lines: list[str], separator: str, least: int = 2) -> int:
+    """Score a separator by the digits that it leaves in rows of at least `least` numbers."""
     try:
         rows = _split(lines, separator)
     except ValueError:

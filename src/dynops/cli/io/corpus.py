@@ -18,12 +18,16 @@ from dynops.io.sound import STANDARD_INPUT
 
 
 class Conversion(NamedTuple):
+    """One recording, and where its array and its picture go."""
+
     source: str
     output: Target | None
     picture: Target | None
 
 
 class Destination(NamedTuple):
+    """The value of `-o` or `--plot`, and the suffixes that it may have."""
+
     option: str
     text: str | None  # as it was typed, since a path would lose a last slash
     suffixes: Sequence[str]
@@ -40,10 +44,11 @@ class Request(Protocol):
         """The id and the options under which the record lists such features, or will."""
 
     def contrast(self, other: Options | None) -> str:
-        """Words for how other options differ."""
+        """Describe how other options differ from this run's, for an error message."""
 
 
 def _is_folder(to: Destination, given: Sequence[Path]) -> bool:
+    """Whether a destination names a folder. One that names an unusable file is refused."""
     if to.text is None:
         return False
     if to.text.endswith(("/", os.sep)) or os.path.isdir(Path(to.text)):
@@ -55,6 +60,11 @@ def _is_folder(to: Destination, given: Sequence[Path]) -> bool:
         inputs = f"there are {len(given)} inputs" if len(given) > 1 else "the input is a folder"
         raise FileError(f"{to.option} {to.text} is one file, but {inputs}. Name a folder.")
     return True
+
+
+def _single_file(to: Destination) -> Target | None:
+    """The target of an option that names one file, or None if the option was not given."""
+    return Target(None, to.text, has_options=True) if to.text else None
 
 
 def _identity(path: str) -> int | None:
@@ -74,23 +84,26 @@ class OutputFolder:
         self.options_id, self.options = request.identify(record)
         self._suffix, self._request = to.suffixes[0], request
         self._has_no_other_options = record.options.keys() <= {self.options_id}
-        self._way_to = functools.cache(self._way_to_folder)
+        self._cached_relative_folder = functools.cache(self._relative_folder)
 
-    def _way_to_folder(self, folder: str) -> str:
-        """A source's folder as the record writes it: from here, so that both can move together."""
-        way = os.path.abspath(folder)
+    def _relative_folder(self, folder: str) -> str:
+        """The relative path from here to a source's folder, so that both can move together."""
+        relative = os.path.abspath(folder)
         with contextlib.suppress(ValueError):  # it is on another of Windows's drives
-            way = os.path.relpath(way, self.record.folder)
-        return "" if way == os.curdir else way.replace(os.sep, "/") + "/"
+            relative = os.path.relpath(relative, self.record.folder)
+        return "" if relative == os.curdir else relative.replace(os.sep, "/") + "/"
 
     def _name(self, stem: str) -> str:
         return stem.replace(os.sep, "/") + self._suffix
 
     def target(self, named: Named) -> Target:
-        """A recording keeps its output's name when one with the same stem comes or goes."""
+        """Choose a recording's output.
+
+        It keeps its recorded name when another recording with the same stem comes or goes.
+        """
         folder, base = os.path.split(named.source)
         is_piped = named.source == str(STANDARD_INPUT)
-        source = named.source if is_piped else self._way_to(folder) + base
+        source = named.source if is_piped else self._cached_relative_folder(folder) + base
         entry = self.record.get(name := self._name(named.stem))
         if not (entry and entry.source == source):
             for stem in {os.path.splitext(named.name)[0], named.name} - {named.stem}:
@@ -103,9 +116,9 @@ class OutputFolder:
         return Target(self.text, name, source, entry, has_options)
 
     def refuse_a_mix(self, jobs: Sequence[Conversion], resumes: bool) -> None:
-        """Arrays of other options may be there only if this run is meant to replace them all.
+        """Refuse a run that would leave arrays of other options beside its own.
 
-        A resumed run is meant to if the last array was made with its options.
+        A resumed run counts as replacing them only if the last array was made with its options.
         """
         self.record.catch_up()
         last = self.record.last_array
@@ -136,7 +149,7 @@ class Corpus:
         resumes: bool,
         stack: contextlib.ExitStack,
     ) -> None:
-        """The destinations are those of arrays and of pictures. `stack` keeps the records open."""
+        """Sort the inputs. `destinations` are `-o` and `--plot`; `stack` keeps records open."""
         record_of = functools.cache(lambda folder: Record(folder, stack))
         self._destinations = destinations
         self._folders = [
@@ -164,13 +177,12 @@ class Corpus:
         self.rules = Rules(resumes, frozenset(walk.trees), beside, self._begin_records())
 
     def _sort(self, named: Named, claimed: Sequence[dict[str, str]], resumes: bool) -> None:
-        """No output may replace an input, or the output of another file."""
+        """Count a recording as skipped or wanted.
+
+        It is refused if an output would replace an input, or the output of another recording.
+        """
         targets = [
-            folder.target(named)
-            if folder
-            else Target(None, to.text, has_options=True)
-            if to.text
-            else None
+            folder.target(named) if folder else _single_file(to)
             for folder, to in zip(self._folders, self._destinations, strict=True)
         ]
         is_done = resumes
@@ -198,6 +210,7 @@ class Corpus:
             self.wanted.append(Conversion(named.source, *targets))
 
     def _begin_records(self) -> dict[str, Appender]:
+        """Make the output folders, and note this run's options in their records."""
         appenders = {}
         for folder in filter(None, self._folders if self.wanted else ()):
             make_folder(Path(folder.text))

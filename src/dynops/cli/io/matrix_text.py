@@ -2,13 +2,13 @@
 
 import cmath
 import re
-import warnings
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from dynops.cli.io.cells import MARKS, Row, decode, is_number, parse_number, split_rows
 from dynops.core.dtypes import Array
+from dynops.core.errors import warn
 
 MISSING = re.compile(r"n/?a|null|none|-+|\?|#.*", re.I)
 TOTAL = re.compile(r"(grand )?totals?:?|sum", re.I)
@@ -17,7 +17,7 @@ SHOWN_CHARACTERS = 30
 
 
 def parse_matrix(data: bytes, decimal: str | None = None, skip_rows: int = 0) -> Array:
-    """As float64 or complex128. Raises ValueError."""
+    """Parse a text file's matrix as float64 or complex128. Raises ValueError."""
     rows, separator = split_rows(decode(data), skip_rows)
     header, body = _find_body(rows)
     first, stop = _find_columns(header, body)
@@ -28,7 +28,7 @@ def parse_matrix(data: bytes, decimal: str | None = None, skip_rows: int = 0) ->
                 f"{_filled(body[-1])}. To skip lines at the top, pass --skip-rows"
             )
     while stop - first > 1 and _is_text([row.cells[stop - 1] for row in body]):
-        warnings.warn(f"column {stop} holds no numbers and was skipped.", stacklevel=1)
+        warn(f"column {stop} holds no numbers and was skipped.")
         stop -= 1
     matrix, mark = _numbers(body, range(first, stop), decimal, separator)
     cells = [row.cells[first:stop] for row in body]
@@ -36,19 +36,20 @@ def parse_matrix(data: bytes, decimal: str | None = None, skip_rows: int = 0) ->
     if _has_numbers_for_header(cells, mark, body[0].line, is_named=is_named):
         return matrix[1:]
     if not is_named and _may_have_index(cells, mark):
-        warnings.warn(
+        warn(
             f"column {first + 1} was read as numbers. If it holds row labels, save the file "
-            "without them: in pandas, with index=False.",
-            stacklevel=1,
+            "without them: in pandas, with index=False."
         )
     return matrix
 
 
 def _filled(row: Row) -> int:
+    """The number of cells in a row that are not empty."""
     return sum(map(bool, row.cells))
 
 
 def _words(row: Row) -> int:
+    """The number of cells in a row that are neither numbers nor missing values."""
     return sum(not (is_number(cell) or MISSING.fullmatch(cell)) for cell in row.cells if cell)
 
 
@@ -57,7 +58,7 @@ def _is_text(cells: list[str]) -> bool:
 
 
 def _counts_up(cells: list[str]) -> bool:
-    """As the labels that pandas and R give by default."""
+    """Whether the cells count up from 0 or 1, like the default labels of pandas and R."""
     return any(cells == [str(start + n) for n in range(len(cells))] for start in (0, 1))
 
 
@@ -87,10 +88,7 @@ def _has_numbers_for_header(
     if not is_named and _marks_whole_numbers(zip(*others, strict=True), mark):
         return True
     if len(first) > 1 or not is_named:
-        warnings.warn(
-            f"line {line} was read as numbers. If it is a header, pass --skip-rows {line}.",
-            stacklevel=1,
-        )
+        warn(f"line {line} was read as numbers. If it is a header, pass --skip-rows {line}.")
     return False
 
 
@@ -101,7 +99,7 @@ def _may_have_index(cells: list[list[str]], mark: str) -> bool:
 
 
 def _find_body(rows: list[Row]) -> tuple[Row | None, list[Row]]:
-    """The row above the numbers, and the numbers, without titles and footnotes."""
+    """Find the row above the numbers, and the rows of numbers, without titles and footnotes."""
     numeric = [index for index, row in enumerate(rows) if any(map(is_number, row.cells))]
     if not numeric:
         raise ValueError("it holds no numbers")
@@ -109,10 +107,10 @@ def _find_body(rows: list[Row]) -> tuple[Row | None, list[Row]]:
     for footer in rows[numeric[-1] + 1 :]:
         if not _words(footer):
             raise ValueError(f"line {footer.line} has missing values")
-        warnings.warn(f"line {footer.line} holds no numbers and was skipped.", stacklevel=1)
+        warn(f"line {footer.line} holds no numbers and was skipped.")
 
     def is_title(row: Row) -> bool:
-        """A row with as many cells as the matrix and a number in it is a typing mistake instead."""
+        """Whether a row is a title. One as long as the matrix's with a number in it is a typo."""
         words, filled = _words(row), _filled(row)
         is_other_shape = filled != _filled(last) or 2 * (words - _words(last)) > filled
         return words == filled or (words > _words(last) and is_other_shape)
@@ -129,7 +127,7 @@ def _find_body(rows: list[Row]) -> tuple[Row | None, list[Row]]:
 
 
 def _find_columns(header: Row | None, body: list[Row]) -> tuple[int, int]:
-    """Those of the numbers, without margins and row labels."""
+    """Find where the columns of numbers start and stop, without margins and row labels."""
     first = min(next(n for n, cell in enumerate(row.cells) if cell) for row in body)
     stop = max(n for n, cell in enumerate(body[-1].cells) if cell) + 1
     if header and _filled(header) > 1 and any(header.cells[stop : len(body[-1].cells)]):
@@ -171,12 +169,12 @@ def _numbers(
 
 
 def _settle_ambiguity(place: tuple[int, int, str], separator: str) -> None:
-    """A point is the decimal mark, unless the file's style suggests that it may not be."""
+    """Refuse or warn of a cell like `1.234` where the file's style leaves its mark in doubt."""
     doubt = f"{_show(*place)} may have decimals or thousands"
     if "," in place[2] or separator == ";":
         raise ValueError(f"{doubt}. Pass --decimal point or --decimal comma")
     if separator in "\t|":
-        warnings.warn(f"{doubt}; read as decimals. --decimal chooses.", stacklevel=1)
+        warn(f"{doubt}; read as decimals. --decimal chooses.")
 
 
 def _show(line: int, column: int, cell: str) -> str:

@@ -12,13 +12,15 @@ from dynops.io.sound import STANDARD_INPUT
 
 
 class Named(NamedTuple):
+    """A recording, and the name from which its outputs get theirs."""
+
     source: str
     name: str  # what it is called within the inputs
-    stem: str  # of its outputs: the name without its suffix, unless that would clash
+    stem: str  # its outputs' stem: the name without its suffix, unless that would clash
 
 
 def _relative(paths: Sequence[str]) -> list[str]:
-    """The paths within the deepest folder that has them all."""
+    """Make the paths relative to the deepest folder that holds them all."""
     whole = [*map(os.path.abspath, paths)]
     common = os.path.commonpath(whole) if whole else ""
     return [os.path.relpath(path, common) for path in whole]
@@ -29,7 +31,7 @@ def _prefix(folder: str) -> str:
 
 
 def named_recordings(given: Sequence[Path], walk: Walk) -> list[Named]:
-    """The files given, and those in the folders given. An empty folder joins `walk.failures`."""
+    """Name the given files, and those in the given folders. An empty folder is a failure."""
     folders = [str(path) for path in given if os.path.isdir(path)]
     places, found = dict(zip(folders, _relative(folders), strict=True)), list[tuple[str, str]]()
     for path in given:

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from dynops.core.dtypes import Array
+from dynops.core.errors import warn
 
 SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 RANGE_DB = 80
@@ -15,19 +16,25 @@ MAX_PANELS = 8
 DPI = 150
 PNG_MAGIC = b"\x89PNG"
 ENDINGS = (b"IEND\xaeB`\x82", b"</svg>", b"%%EOF", b"\xff\xd9")  # of a whole file in each format
-TIME_UNITS = ((3 * 3600, 3600, "h"), (300, 60, "min"), (0, 1, "s"))  # from this many seconds
+# For each unit of time: the shortest recording that uses it, its length in seconds, and its name.
+TIME_UNITS = ((3 * 3600, 3600, "h"), (300, 60, "min"), (0, 1, "s"))
 
 
 class Scale(NamedTuple):
+    """What a picture's axes measure."""
+
     first: float  # the centre of frame 0, in samples
     hop: int
     rate: int | None  # without one, the axes count samples
-    cycles: Array  # of each row, for one sample
+    cycles: Array  # each row's frequency, in cycles per sample
     is_mel: bool = False
 
 
 class Overview:
-    """Mean power, in no more columns than a panel has. Each holds twice as much as it fills up."""
+    """A recording's mean power, in no more columns than a panel has pixels.
+
+    Whenever the columns are full, neighbours are merged, so that each holds twice as many frames.
+    """
 
     def __init__(self) -> None:
         self.frames, self.channels = 0, 0
@@ -35,7 +42,7 @@ class Overview:
         self._sums = np.empty(0)
 
     def add(self, power: Array) -> None:
-        """The next frames, with shape ([channels,] rows, frames)."""
+        """Add the power of the next frames, which has shape ([channels,] rows, frames)."""
         rows, count = power.shape[-2:]
         if not count:
             return
@@ -57,7 +64,7 @@ class Overview:
         self.frames += count
 
     def decibels(self) -> Array:
-        """Relative to the peak."""
+        """The level of each row and column, in decibels relative to the peak."""
         counts = np.minimum(self._width, np.arange(self.frames, 0, -self._width))
         means = self._sums[..., : len(counts)] / counts
         peak = means.max(initial=0, where=np.isfinite(means)) or 1
@@ -69,6 +76,7 @@ def _inches(channels: int) -> tuple[float, float]:
 
 
 def is_whole(picture: bytes) -> bool:
+    """Whether a picture's file ends as its format requires."""
     return picture.rstrip().endswith(ENDINGS)
 
 
@@ -79,13 +87,11 @@ def is_drawing(picture: bytes, channels: int) -> bool:
 
 
 def draw(overview: Overview, scale: Scale, title: str, file: BinaryIO, suffix: str) -> None:
-    """One panel for each channel."""
+    """Draw the spectrogram into a file, with one panel for each channel."""
     from matplotlib.figure import Figure
 
     if overview.channels > MAX_PANELS:
-        warnings.warn(
-            f"the picture shows {MAX_PANELS} of {overview.channels} channels.", stacklevel=1
-        )
+        warn(f"the picture shows {MAX_PANELS} of {overview.channels} channels.")
     levels, samples = overview.decibels(), overview.frames * scale.hop
     unit, name = 1, "samples"
     if scale.rate:
@@ -99,13 +105,7 @@ def draw(overview: Overview, scale: Scale, title: str, file: BinaryIO, suffix: s
     for number, (panel, level) in enumerate(zip(panels, levels, strict=True), 1):
         extent = start / unit, (start + samples) / unit, *_frequency_axis(panel, scale)
         image = panel.imshow(
-            level,
-            extent=extent,
-            origin="lower",
-            aspect="auto",
-            cmap="magma",
-            vmin=-RANGE_DB,
-            vmax=0,
+            level, "magma", extent=extent, origin="lower", aspect="auto", vmin=-RANGE_DB, vmax=0
         )
         panel.set_ylabel(f"Channel {number}\n" * (len(levels) > 1) + f"Frequency ({hertz})")
     panels[-1].set_xlabel(f"Time ({name})")
@@ -118,7 +118,7 @@ def draw(overview: Overview, scale: Scale, title: str, file: BinaryIO, suffix: s
 
 
 def _frequency_axis(panel: Any, scale: Scale) -> tuple[float, float]:
-    """The image's lower and upper edge. Mels are drawn evenly, and labelled in Hz."""
+    """Return the image's lower and upper edge. Mels are drawn evenly, and labelled here in Hz."""
     centres = scale.cycles * (scale.rate or 1)
     if not scale.is_mel:
         half = (centres[1] - centres[0]) / 2 if len(centres) > 1 else 0.5

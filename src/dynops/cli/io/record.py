@@ -16,6 +16,7 @@ from typing import BinaryIO, NamedTuple, get_type_hints
 
 import dynops
 from dynops.core.errors import FileError
+from dynops.io.files import file_errors
 
 NAME, VERSION = ".dynops.jsonl", 1
 VERSION_KEY = "format_version"  # only a line of options has it, and has it first
@@ -39,7 +40,7 @@ class Kind(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """The line of one output. Times are in nanoseconds."""
+    """The record's line for one output. Times are in nanoseconds."""
 
     output: str
     options_id: str
@@ -75,16 +76,6 @@ def _object(line: bytes) -> dict[str, object]:
     return found if isinstance(found, dict) else {}
 
 
-@contextlib.contextmanager
-def _reporting(verb: str, path: Path) -> Iterator[None]:
-    try:
-        yield
-    except FileError:
-        raise
-    except OSError as error:
-        raise FileError(f"cannot {verb} {path}: {error.strerror}.") from None
-
-
 class Record:
     """A folder's record, indexed by output. The entries stay on disk, since there may be millions.
 
@@ -96,17 +87,19 @@ class Record:
         self.options: dict[str, Options] = {}  # by their ids
         self.last_options_id: str | None = None
         self.last_array: Kind | None = None
-        self.end = 0  # of the lines that have been read
+        self.end = 0  # the offset up to which lines have been read
         self._stack = stack
         self._file: BinaryIO | None = None
-        self._slots: dict[str, int] = {}  # each output's place in the next two
+        self._slots: dict[str, int] = {}  # each output's index in `_offsets` and `_kinds`
         self._offsets, self._kinds = array.array("q"), list[Kind]()
-        self._spelled: dict[bytes, Kind] = {}  # by their text in a line
+        self._kinds_by_text: dict[
+            bytes, Kind
+        ] = {}  # the kinds seen so far, by their text in a line
         self.catch_up()
 
     def catch_up(self) -> None:
         """Read the lines that have been appended since the last time."""
-        with _reporting("read", self.path):
+        with file_errors("read", self.path):
             if not self._file and os.path.lexists(self.path):
                 if not self.path.is_file():
                     raise self._refusal("it is not a file")
@@ -127,13 +120,17 @@ class Record:
         )
 
     def _check_opening(self, line: bytes) -> None:
+        """Refuse a file whose first line is not a record's, whole or torn."""
         is_ours_or_torn = OPENING.startswith(line.strip(b"\0\r\n ")[: len(OPENING)])
         is_whole = bool(_object(line).keys() & {VERSION_KEY, "options_id"})
         if not (is_ours_or_torn or is_whole) or b"\r" in line.strip():
             raise self._refusal("its first line must be one JSON object, in UTF-8")
 
     def _entry(self, line: dict[str, object]) -> Entry | None:
-        """None for a torn line. One that is whole but wrong is no work of a crash."""
+        """Check a parsed line and make its entry, or return None for a torn line.
+
+        A line that is whole but wrong is refused, since no crash could have caused it.
+        """
         if not line:
             return None
         with contextlib.suppress(KeyError):
@@ -145,9 +142,12 @@ class Record:
         raise self._refusal(f"the line of {line.get('output')!r:.200} has {fault}")
 
     def _index(self, line: bytes, offset: int) -> None:
-        """Only the start of a usual entry is read now, which takes under half the time."""
+        """Note the offset and kind of a line's output, or the options that the line gives.
+
+        Only the start of a usual entry is parsed here, which takes under half the time.
+        """
         start = ENTRY_START.match(line) if line.endswith(b"}\n") else None
-        if start and (kind := self._spelled.get(start["kind"])):
+        if start and (kind := self._kinds_by_text.get(start["kind"])):
             name = _parse(text) if "\\" in (text := start["name"].decode()) else text[1:-1]
         elif VERSION_KEY in (found := _object(line)):
             self._note_options(found)
@@ -155,7 +155,7 @@ class Record:
         elif entry := self._entry(found):
             name, kind = entry.output, Kind(*_kind(found))
             if start:
-                self._spelled[start["kind"]] = kind
+                self._kinds_by_text[start["kind"]] = kind
         else:
             return
         if (slot := self._slots.setdefault(name, len(self._kinds))) == len(self._kinds):
@@ -215,15 +215,15 @@ class Appender:
 
     def _write(self, line: Mapping[str, object]) -> None:
         data = json.dumps(line, separators=(",", ":")).encode() + b"\n"
-        with _reporting("write", self._path), open(self._path, "a+b") as file:
+        with file_errors("write", self._path), open(self._path, "a+b") as file:
             if file.tell():
                 file.seek(-1, os.SEEK_END)
                 data = data if file.read(1) == b"\n" else b"\n" + data  # after a torn line
             file.write(data)
 
     def check_turn(self) -> None:
-        """Of two runs that write to a folder at once with different options, stop the earlier."""
-        with _reporting("read", self._path), open(self._path, "rb") as file:
+        """Raise `Superseded` if another run has since begun to write here with other options."""
+        with file_errors("read", self._path), open(self._path, "rb") as file:
             file.seek(self._checked)
             news = file.read().rpartition(b"\n")[0]
         if (place := news.rfind(OPENING)) >= 0:

@@ -17,13 +17,16 @@ from dynops.io import npy
 from dynops.io.sound import STANDARD_INPUT
 
 CHUNK_BYTES = 1 << 16
-HEADER_BYTES = 128  # of the arrays that we write
+HEADER_BYTES = 128  # in the `.npy` files that we write
 
 Stamp = tuple[int, int] | tuple[None, None]
 
 
 class Target(NamedTuple):
-    """Where an output goes. A file that the user named has no folder, and so no record."""
+    """The path of one output, and what its folder's record says of it.
+
+    A file that the user named in full has no folder, and so no record.
+    """
 
     folder: str | None
     name: str
@@ -59,6 +62,7 @@ class Source(NamedTuple):
 
     @classmethod
     def of(cls, path: str, *, is_recorded: bool) -> "Source":
+        """Take a file's size and time, and its checksum too if a record will list it."""
         size, mtime = _stamp(path)
         if is_recorded and size is not None:
             # What cannot be read is reported when it is decoded.
@@ -86,7 +90,7 @@ class Rules(NamedTuple):
     appenders: Mapping[str, Appender]  # for each output folder
 
     def is_among_inputs(self, path: Path) -> bool:
-        """Whether a file is there, or is a link to one that is."""
+        """Whether a file, or what it links to, lies in an input folder or beside an input."""
         folders = Path(os.path.realpath(path.parent)), Path(os.path.realpath(path)).parent
         return any(
             folder in self.beside or not self.trees.isdisjoint([folder, *folder.parents])
@@ -146,7 +150,7 @@ class _Kept(Exception):
 
 
 class Output:
-    """A target while its recording is converted."""
+    """One output while its recording is converted: it keeps, adopts or replaces the old file."""
 
     def __init__(self, target: Target, source: Source, rules: Rules) -> None:
         """Refuse at once to replace the output of another recording."""
@@ -171,6 +175,7 @@ class Output:
 
     @property
     def _is_protected(self) -> bool:
+        """Whether the file lies among the inputs, where it may be the user's own."""
         return self._target.folder is not None and self._rules.is_among_inputs(self.path)
 
     @property
@@ -187,6 +192,7 @@ class Output:
         return self._is_plausible() and not self._is_protected
 
     def _is_plausible(self) -> bool:
+        """Whether an unlisted file is newer than its source, in a folder with no other options."""
         made, recorded = _stamp(self.path)[1], self._source.mtime
         is_newer = made is not None and recorded is not None and made >= recorded
         return self._is_orphan and self._target.has_options and is_newer
@@ -220,7 +226,7 @@ class Output:
 
     @contextlib.contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        """A new file, which takes its place when the block ends, if nothing is lost by that."""
+        """Open a new file, which replaces the old when the block ends, if that loses nothing."""
         make_folder(self.path.parent)
         with contextlib.suppress(_Kept):
             with writing(self.path) as file:
@@ -258,6 +264,7 @@ class Output:
         return "it has changed since dynops made it"
 
     def _equals(self, new: BinaryIO) -> bool:
+        """Whether the file that is there has the same bytes as the new one."""
         if _stamp(self.path)[0] != new.seek(0, os.SEEK_END):
             return False
         with open(self.path, "rb") as old:
@@ -270,6 +277,7 @@ class Output:
             return _checksum(file) == entry.crc32
 
     def _note(self, crc: int, *, adopted: bool = False) -> None:
+        """Append this output's entry to the folder's record, if it has one."""
         if not self._appender:
             return
         assert self.contents

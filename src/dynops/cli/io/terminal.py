@@ -9,15 +9,18 @@ import typer
 
 REDRAW_SECONDS, LOG_SECONDS = 0.1, 10
 
+Advance = Callable[[float], None]  # is told each further amount of work that has been done
+
 
 def show_facts(facts: dict[str, object]) -> None:
+    """Print names and values in two columns."""
     width = max(map(len, facts))
     for name, value in facts.items():
         typer.echo(f"{name:{width}}  {value}")
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The first column holds text. Nothing is wrapped or cut, so a case can be copied from it."""
+    """Print a table whose first column is text. Nothing is wrapped, so a case can be copied out."""
     cells = [
         header,
         *([f"{c:.3g}" if isinstance(c, float) else str(c) for c in row] for row in rows),
@@ -27,29 +30,34 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         typer.echo("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip())
 
 
-def _logging(title: str, total: float) -> Callable[[float], None]:
-    done, due = 0.0, time.monotonic() + LOG_SECONDS
+def _throttled(show: Callable[[float], None], seconds: float) -> Advance:
+    """A function that adds up progress, and shows the total at most once in so many seconds."""
+    done, due = 0.0, time.monotonic() + seconds
 
     def advance(amount: float) -> None:
         nonlocal done, due
         done += amount
         if time.monotonic() >= due:
-            due = time.monotonic() + LOG_SECONDS
-            typer.echo(f"{title}: {done / total:.0%}", err=True)
+            due = time.monotonic() + seconds
+            show(done)
 
     return advance
 
 
 @contextlib.contextmanager
-def progress(
-    title: str, total: float, *, is_logged: bool = False
-) -> Iterator[Callable[[float], None]]:
-    """Gives a function that advances the bar. No thread redraws it, which would disturb timing.
+def progress(title: str, total: float, *, is_logged: bool = False) -> Iterator[Advance]:
+    """Show a progress bar, and give the function that advances it.
 
-    With no terminal there is none, or if `is_logged` a line now and then.
+    No thread redraws the bar, since that would disturb timing. Without a terminal there is no bar,
+    but `is_logged` prints a line now and then.
     """
+
+    def log(done: float) -> None:
+        if is_logged:
+            typer.echo(f"{title}: {done / total:.0%}", err=True)
+
     if not sys.stderr.isatty():
-        yield _logging(title, total) if is_logged else lambda _: None
+        yield _throttled(log, LOG_SECONDS)
         return
     from rich.console import Console
     from rich.progress import Progress
@@ -60,12 +68,6 @@ def progress(
     ) as bar:
         task = bar.add_task(title, total=total)
         bar.refresh()
-        due = time.monotonic()
-
-        def advance(amount: float) -> None:
-            nonlocal due
-            if is_due := time.monotonic() >= due:
-                due = time.monotonic() + REDRAW_SECONDS
-            bar.update(task, advance=amount, refresh=is_due)
-
-        yield advance
+        yield _throttled(
+            lambda done: bar.update(task, completed=done, refresh=True), REDRAW_SECONDS
+        )

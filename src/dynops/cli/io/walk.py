@@ -17,23 +17,22 @@ VIDEO = """mp4 m4v mov qt mkv webm avi ts mts m2ts m2t mpg mpeg mpe vob flv f4v 
     ogv ogx mxf rm rmvb dv wtv"""
 SUFFIXES = {f".{name}" for name in (*SOUND.split(), *VIDEO.split())}  # of a folder's recordings
 
-Listing = Callable[
-    [str], bool
-]  # whether a folder's record lists a file, given its path in the walk
+# Whether a folder's record lists a file, given the file's path in the walk.
+Listing = Callable[[str], bool]
 
 
 class Walk:
     """A walk of the input folders. It follows every link, except one to a folder above it."""
 
     def __init__(self, outputs: str | None, record_of: Callable[[Path], record.Record]) -> None:
-        """The arrays under the folder `outputs` are not taken for recordings."""
+        """Begin a walk. The arrays under the folder `outputs` are not taken for recordings."""
         self.left_out = Counter[str]()  # by kind
         self.failures: list[tuple[str, FileError]] = []
         self.trees: set[Path] = set()  # the real paths of the folders given or linked to
         self._outputs, self._record_of = outputs and os.path.realpath(outputs), record_of
 
     def recordings(self, folder: Path) -> Iterator[str]:
-        """Their paths within the folder: those of each folder in order, then its subfolders'."""
+        """Yield the relative paths of a folder's recordings in order, and then its subfolders'."""
         self.trees.add(root := Path(os.path.realpath(folder)))
         pending: list[tuple[str, tuple[Path, ...], tuple[Listing, ...]]] = [("", (root,), ())]
         while pending:
@@ -66,6 +65,7 @@ class Walk:
             pending += reversed(subfolders)
 
     def _lists(self, folder: Path, start: int, name: str) -> bool:
+        """Whether a folder's record lists a file, whose path there begins at `name[start]`."""
         return name[start:].replace(os.sep, "/") in self._record_of(folder)
 
     def _entered(self, entry: os.DirEntry[str], ancestors: tuple[Path, ...]) -> Path | None:

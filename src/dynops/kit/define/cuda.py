@@ -1,4 +1,4 @@
-"""From an author's tiling to the launch of their Triton kernel: one program for each tile."""
+"""Turning an author's tiling into a launch of their Triton kernel, one program for each tile."""
 
 import inspect
 
@@ -27,6 +27,7 @@ def tile(
     gpu: GpuProperties,
     **choices: Choice,
 ) -> GpuTiling:
+    """Plan a user's operator on a GPU. The kernel gets by name whatever it declares."""
     kernel, prototype = definition.cuda_kernel, definition.prototype
     chain = definition.chain(call, outputs, gpu_profile(gpu), **choices)
     if len(chain.stages) > 1 or chain.workspace or chain.tables:

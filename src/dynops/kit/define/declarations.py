@@ -41,7 +41,7 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        """As counted against the capacity."""
+        """The bytes that count against a device's capacity: twice the size, if it is double."""
         return math.prod(self.shape) * self.dtype.itemsize * (1 + self.double)
 
     def __repr__(self) -> str:
@@ -63,6 +63,7 @@ def table(build: Callable[P, ArrayLike]) -> Callable[P, Array]:
 
 
 def _constant(name: str, array: object) -> Array:
+    """A table in C order that its author cannot change: the array itself, or else a copy."""
     if not isinstance(array, np.ndarray):
         raise InvalidTypeError(f"tables[{name!r}] must be a NumPy array, but is {array!r}.")
     is_constant = not array.flags.writeable and array.base is None

@@ -29,6 +29,8 @@ REFUSALS = (ValueError, TypeError, AssertionError)  # what `infer` raises on pur
 
 
 class Definition:
+    """An author's functions. Each is called with the arguments that it names, and is checked."""
+
     def __init__(
         self,
         prototype: Prototype,
@@ -77,11 +79,12 @@ class Definition:
         return digest_of([Path(code.co_filename) for code in codes if code])
 
     def digest(self, kind: str) -> str:
-        """Of the sources on which a tuning for this kind of device rests."""
+        """A digest of the source files on which a tuning for this kind of device depends."""
         return self._cpu_digest if kind == "cpu" else self._digest_with(self.cuda_kernel.fn)
 
     @cached_property
     def cuda_kernel(self) -> JitFunction:
+        """The Triton kernel. If the author gave a function that returns it, that is called now."""
         found: object = self._cuda
         if inspect.isfunction(found) and not inspect.signature(found).parameters:
             try:
@@ -111,6 +114,7 @@ class Definition:
         return {name: tuple(dict.fromkeys(values)) for name, values in choices.items()}
 
     def _wanted(self, role: str, function: object, offered: list[str]) -> list[str]:
+        """The names, among those offered, that one of the author's functions asks for."""
         if not callable(function):
             raise InvalidTypeError(f"{self.name}: {role}={function!r} must be a function.")
         parameters = inspect.signature(function).parameters.values()
@@ -125,6 +129,7 @@ class Definition:
         return offered if takes_all else [p.name for p in parameters if p.name in offered]
 
     def _run(self, role: str, inputs: Mapping[str, object], call: Call, **more: object) -> Any:
+        """Call one of the author's functions, and report its failure with the line at fault."""
         function, wanted = self._functions[role]
         offered = {**inputs, **call.attributes, **more}
         try:
@@ -138,6 +143,7 @@ class Definition:
             raise KernelError(located(message, raising_place(error))) from error
 
     def _one_each(self, role: str, result: object) -> tuple[Any, ...]:
+        """Check that a function returned one result for each output, and make a tuple of them."""
         kind = "a dynops.Spec" if role == "infer" else "an array"
         results = tuple(result) if isinstance(result, tuple | list) else (result,)
         if len(results) != len(self._outputs) or any(item is None for item in results):
@@ -165,6 +171,7 @@ class Definition:
     def chain(
         self, call: Call, outputs: Sequence[Spec], device: Profile, **choices: Choice
     ) -> Chain:
+        """Run the author's tiling function for a call, with defaults for the choices not given."""
         specs = _plain({**call.inputs, **self.named(outputs)})
         defaults = {name: values[0] for name, values in self.choices.items()}
         declared = self._run("tiling", specs, call, device=device, **defaults | choices)
@@ -175,6 +182,7 @@ class Definition:
         return tuple(map(np.asarray, results))
 
     def backward_needs_outputs(self, _: object) -> bool:
+        """Whether the author's `backward` asks for any output, which must then be saved."""
         return not {*self._functions.get("backward", (None, ()))[1]}.isdisjoint(self._outputs)
 
     def has(self, role: str) -> bool:
@@ -204,7 +212,7 @@ class Definition:
         return found
 
     def generate(self, call: Call, drawn: Mapping[str, Array], rng: object) -> dict[str, Array]:
-        """The test data, from random data."""
+        """Let the author's `generate`, if there is one, turn random inputs into test data."""
         found = self._run("generate", drawn, call, rng=rng) if self.has("generate") else {}
         if not isinstance(found, Mapping) or not {*found} <= {*self._inputs}:
             raise KernelError(f"{self.name}: generate must return a dict of inputs, by name.")
@@ -242,6 +250,7 @@ class Definition:
 
 
 def _plain(specs: Mapping[str, Spec]) -> dict[str, Spec]:
+    """Put specs in C order and native byte order, which is how an author sees them."""
     return {
         name: Spec(spec.shape, spec.dtype if spec.dtype.isnative else spec.dtype.newbyteorder())
         for name, spec in specs.items()

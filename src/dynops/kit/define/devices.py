@@ -21,7 +21,7 @@ SHIPPED = Path(__file__).with_name("profiles")
 
 
 class Load(NamedTuple):
-    """What lies in one of a device's on-chip buffers."""
+    """One of a device's on-chip memories, and the local buffers that lie in it."""
 
     name: str
     capacity: int
@@ -33,6 +33,8 @@ class Load(NamedTuple):
 
 
 class Profile(Model):
+    """A device as a tiling sees it: its cores, its on-chip memory and its alignment."""
+
     name: Annotated[str, Field(min_length=1)]
     description: str = ""
     cores: Annotated[int, Field(ge=1, le=1 << 16)]
@@ -50,7 +52,7 @@ class Profile(Model):
         return self.align(most - most % self.tile_alignment)
 
     def _loads(self, local: Mapping[str, Buffer]) -> list[Load]:
-        """For each on-chip buffer. Where there is one, everything lies in it."""
+        """Sort local buffers into the on-chip memories. If there is only one, it has them all."""
         if self.l1_buffer_bytes is None:
             return [Load("local buffer", self.local_buffer_bytes, local)]
         return [
@@ -88,7 +90,7 @@ def gpu_profile(gpu: GpuProperties) -> Profile:
 
 
 def find_profile(source: str, prototype: Prototype) -> Profile:
-    """By name or by path. The host is always allowed, and others as the prototype says."""
+    """Find a profile by name or path. Any but the host must be one that the prototype supports."""
     if source == HOST:
         return host_profile(host_device())
     shipped = {path.stem: path for path in SHIPPED.glob("*.json")}

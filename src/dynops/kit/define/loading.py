@@ -3,8 +3,10 @@
 import hashlib
 import importlib
 import inspect
+import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
@@ -20,34 +22,31 @@ PACKAGE_PREFIX = "_operators_"  # of the packages that are made of folders
 
 
 def installed() -> dict[str, EntryPoint]:
+    """The operators that installed packages offer, by name."""
     return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
 
 
 def load(source: str) -> Authored | None:
-    """An installed name comes first, so that no stray folder can stand in for it."""
+    """Load an operator by its installed name or its path, or return None if there is none.
+
+    An installed name comes first, so that no stray folder can stand in for it.
+    """
     if point := installed().get(source):
         return _pick(source, _importing(source, point.load), "")
     head, colon, wanted = source.rpartition(":")
     for name, member in [(source, ""), (head, wanted)][: 1 + bool(colon)]:
         path = Path(name).expanduser() if name.startswith("~/") else Path(name)
-        if name and _is(path.is_dir):
+        if name and os.path.isdir(path):
             path /= MAIN_FILE
-            if not _is(path.is_file):
+            if not os.path.isfile(path):
                 raise InvalidValueError(f"{name} is no operator's folder: it has no {MAIN_FILE}.")
-        if path.suffix == ".py" and _is(path.is_file):
-            return _pick(name, _importing(name, lambda path=path: _import(path)), member)  # type: ignore[misc]
+        if path.suffix == ".py" and os.path.isfile(path):
+            return _pick(name, _importing(name, partial(_import, path)), member)
     return None
 
 
-def _is(test: Callable[[], bool]) -> bool:
-    try:
-        return test()
-    except OSError:  # a name that is too long, for one
-        return False
-
-
 def _import(path: Path) -> ModuleType:
-    """As a module of a package made of its folder, so that `from . import helper` works."""
+    """Import a file as part of a package made of its folder, so `from . import helper` works."""
     folder = path.parent.resolve()
     name = f"{PACKAGE_PREFIX}{hashlib.sha256(bytes(folder)).hexdigest()[:16]}"
     if name not in sys.modules:
@@ -59,26 +58,27 @@ def _import(path: Path) -> ModuleType:
 
 
 def _importing(source: str, run: Callable[[], object]) -> object:
+    """Run an import, and report its failure with the line at fault."""
     try:
         with LOADING:
             return run()
     except Error:
         raise
     except Exception as error:
-        place = raising_place(error)
         if isinstance(error, SyntaxError):
-            message = f'{error.msg}\n  File "{error.filename}", line {error.lineno}'
-            raise InvalidValueError(f"{source} cannot be imported: {message}") from error
-        raise InvalidValueError(
-            located(f"{source} cannot be imported: {describe(error)}", place)
-        ) from error
+            reason = f'{error.msg}\n  File "{error.filename}", line {error.lineno}'
+        else:
+            reason = located(describe(error), raising_place(error))
+        raise InvalidValueError(f"{source} cannot be imported: {reason}") from error
 
 
 def _is_at_home(operator: Authored, module: object) -> bool:
+    """Whether an operator is defined in this module, and not just imported by it."""
     return inspect.getmodule(getattr(operator, "_home", None)) is module
 
 
 def _pick(source: str, found: object, wanted: str) -> Authored:
+    """Choose the operator called `wanted` from a module, or with no name its only one."""
     members = vars(found) if isinstance(found, ModuleType) else {"": found}
     operators = {name: item for name, item in members.items() if isinstance(item, Authored)}
     chosen = {item for name, item in operators.items() if wanted in ("", name, item.name)}

@@ -1,6 +1,7 @@
-"""From an author's tiling to a plan's steps and regions on the host.
+"""Turning an author's tiling into a plan's steps and workspace regions on the CPU.
 
-gather the inputs that cannot be reshaped in place -> the kernels -> scatter such outputs
+Operands are used in place, at any strides. Where a tiling asks for a shape that the strides cannot
+give, a step before the kernels gathers the input, or one after them scatters the output.
 """
 
 import contextlib
@@ -32,7 +33,7 @@ COPY_TILE_BYTES = 64 << 10
 
 
 def strides_as(spec: Spec, shape: Sequence[int]) -> tuple[int, ...] | None:
-    """The strides that reach the same elements in the same order, if there are any."""
+    """The strides with which `shape` reaches the same elements in the same order, or None."""
     if not spec.size:
         return Spec(shape, spec.dtype).strides
     axes = [axis for axis in zip(spec.shape, spec.strides, strict=True) if axis[0] > 1]
@@ -54,7 +55,7 @@ def copy_tile(tile: int, t: Namespace, source: View, target: View, local: Namesp
     target[part] = source[part]
 
 
-# Estimates. They size the team of threads, and never change a result.
+# Estimates. They decide how many threads are used, and never change a result.
 BYTES_PER_NANOSECOND, FLOPS_PER_NANOSECOND, TILE_NANOSECONDS = 10, 30, 20
 LEAST_PADDED_ROW = 512  # bytes; longer rows of a buffer are padded so as not to share cache sets
 
@@ -63,6 +64,8 @@ _Copy = tuple[str, Placement, Placement]  # a title, the source and the target
 
 
 class _Stage(NamedTuple):
+    """A step with its compiled kernel, and the numbers and tables that the kernel is passed."""
+
     step: Step
     compiled: Compiled
     words: list[int | Array]
@@ -70,6 +73,8 @@ class _Stage(NamedTuple):
 
 @dataclass(frozen=True)
 class TileTiling(CpuTiling):
+    """The CPU's plan for a user's operator."""
+
     operator: str
     stages: tuple[_Stage, ...]
     workspace_operand: int
@@ -81,6 +86,7 @@ def _stage(step: Step, kernel: TileKernel, arguments: Arguments, device: Device)
 
 
 def _copy(title: str, source: Placement, target: Placement, device: Device) -> _Stage:
+    """Make the step that copies an array from one placement to another."""
     sides = sides_within(target.shape, COPY_TILE_BYTES // target.memory.dtype.itemsize)
     nanoseconds = 2 * COPY_TILE_BYTES / BYTES_PER_NANOSECOND
     shown = " x ".join(map(str, sides))
@@ -95,6 +101,7 @@ def _copy(title: str, source: Placement, target: Placement, device: Device) -> _
 def _place_buffer(
     name: str, buffer: declarations.Buffer, layout: Layout, role: Role, operand: int = 0
 ) -> Placement:
+    """Add a buffer to a layout, with long rows padded, and say where it lies."""
     shape, itemsize = buffer.shape, buffer.dtype.itemsize
     padded = shape
     if len(shape) > 1 and shape[-1] * itemsize >= LEAST_PADDED_ROW:
@@ -105,11 +112,12 @@ def _place_buffer(
 
 
 def kernel_data(call: Call, declared: declarations.Tiling) -> Mapping[str, object]:
+    """The values that a kernel reads from `t`: the attributes, and the tiling's data."""
     return {**call.attributes, **declared.data}
 
 
 class _Placements:
-    """Where each array lies, and the copies that put operands there and back."""
+    """Records where each array lies, and which operands must be copied to a dense buffer."""
 
     def __init__(self, names: list[str], specs: Mapping[str, Spec], call: Call, chain: Chain):
         self.workspace = host_layout(Region("fault note", NOTE_BYTES))
@@ -120,9 +128,8 @@ class _Placements:
         }
         for name, x in chain.tables.items():
             strides = c_strides(x.shape, x.itemsize)
-            self._placements[name] = Placement(
-                Memory(name, x.dtype, "table"), 0, x, x.shape, strides
-            )
+            memory = Memory(name, x.dtype, "table")
+            self._placements[name] = Placement(memory, 0, x, x.shape, strides)
         for name, spec in specs.items():
             memory = Memory(name, spec.dtype, "input" if name in call.inputs else "output")
             own = Placement(memory, names.index(name), 0, spec.shape, spec.strides)
@@ -131,6 +138,7 @@ class _Placements:
             self._placements[name] = own if is_reached else self._dense(own, spec, len(names))
 
     def _dense(self, own: Placement, spec: Spec, workspace: int) -> Placement:
+        """Give an operand a dense buffer in the workspace, and note the copy that this needs."""
         name, strides = own.memory.name, c_strides(spec.shape, spec.dtype.itemsize)
         offset = self.workspace.add(Region(f"dense {name}", spec.nbytes))
         dense = own._replace(operand=workspace, offset=offset, strides=strides)
@@ -141,6 +149,7 @@ class _Placements:
         return dense
 
     def seen_by(self, stage: Stage, name: str, role: Role) -> Placement:
+        """An array's placement, in the shape and role that one step's kernel sees it in."""
         own = self._placements[name]
         if (shape := stage.tiling.shapes.get(name)) is not None:
             strides = strides_as(Spec(own.shape, own.memory.dtype, own.strides), shape)
@@ -163,6 +172,7 @@ def _step(stage: Stage, nanoseconds: float, device: Device) -> Step:
 def tile(
     definition: Definition, call: Call, outputs: tuple[Spec, ...], device: Device, **choices: Choice
 ) -> TileTiling:
+    """Plan a user's operator on the CPU, and compile its kernels."""
     chain = definition.chain(call, outputs, host_profile(device), **choices)
     names = [o.name for o in (*definition.prototype.inputs, *definition.prototype.outputs)]
     placements = _Placements(names, {**call.inputs, **definition.named(outputs)}, call, chain)
@@ -178,23 +188,18 @@ def tile(
         stages.append(_stage(_step(stage, work, device), stage.kernel, arguments, device))
     stages += [_copy(*copy, device) for copy in placements.scatters]
     packings = [packing.nbytes for stage in stages for packing in stage.compiled.packings]
-    own = {"local buffers": local_bytes, "gemm": max(packings, default=0)}
+    scratch_bytes = {"local buffers": local_bytes, "gemm": max(packings, default=0)}
+    per_thread = (Region(name, size, True) for name, size in scratch_bytes.items() if size)
+    steps, regions = tuple(s.step for s in stages), (*placements.workspace.regions, *per_thread)
+    why = f"{definition.name} is written in the tile language"
     return TileTiling(
-        "tile kernel",
-        f"{definition.name} is written in the tile language",
-        tuple(stage.step for stage in stages),
-        (
-            *placements.workspace.regions,
-            *(Region(name, size, True) for name, size in own.items() if size),
-        ),
-        definition.name,
-        tuple(stages),
-        len(names),
+        "tile kernel", why, steps, regions, definition.name, tuple(stages), len(names)
     )
 
 
 @contextlib.contextmanager
 def _monitor(compiled: Compiled, operator: str, _: bytes, workspace: int) -> Iterator[None]:
+    """Clear the workspace's fault note before a step, and raise what it holds afterwards."""
     compiled.faults.clear(workspace)
     yield
     compiled.faults.check(workspace, operator)

@@ -21,7 +21,7 @@ EXAMPLE = "x=float32[3,70] eps=1e-5"
 
 
 def parse_literal(text: str) -> object:
-    """A Python number, string, tuple, list or dict. Nothing is run. Raises ValueError."""
+    """Parse a Python number, string, tuple, list or dict, without running it. Raises ValueError."""
     try:
         with warnings.catch_warnings(action="ignore"):
             if len(text) <= MAX_LITERAL:
@@ -46,7 +46,7 @@ def _checked_pattern(name: str, spec: Spec) -> str:
 
 
 def parse_case(prototype: Prototype, text: str) -> Case:
-    """Only the notation is checked here. Whether the call is valid is for phase one to say."""
+    """Parse a case. Only the notation is checked, and not whether the operator takes the call."""
     given: dict[str, Any] = {}
     ranges, patterns, position = {}, {}, 0
     try:
@@ -82,6 +82,8 @@ def parse_case(prototype: Prototype, text: str) -> Case:
 
 
 def show_case(prototype: Prototype, case: Case) -> str:
+    """Write a case in the notation that `parse_case` reads."""
+
     def shown(name: str, value: Any) -> str:
         if isinstance(value, Spec):
             span = "@{}..{}".format(*case.ranges[name]) if name in case.ranges else ""

@@ -130,7 +130,7 @@ class Operator(Authored):
         self._attributes = dict.fromkeys(each.name for each in loaded.attributes)
 
     def __reduce__(self) -> tuple[object, ...]:
-        """By the name that it has beside its kernel, as functions are pickled."""
+        """Pickle the operator by its variable's name in its kernel's module, as for a function."""
         kernel = self._home
         for name in (name for name, item in kernel.__globals__.items() if item is self):
             if kernel.__module__.startswith(PACKAGE_PREFIX):
@@ -139,7 +139,7 @@ class Operator(Authored):
         raise pickle.PicklingError(f"{self} must be a variable of its kernel's module.")
 
     def __call__(self, /, *inputs: object, out: object = None, **attributes: object) -> Any:
-        """Inputs go by position or by name, and attributes by name."""
+        """Run the operator. Inputs go by position or by name, and attributes by name."""
         values = tuple((self._attributes | attributes).values())
         if len(inputs) != self._inputs or len(values) != len(self._attributes):
             bound = tuple(self._record.prototype.bind(inputs, attributes).values())

@@ -1,4 +1,4 @@
-"""Prototypes as JSON files."""
+"""Reading and checking prototypes that are written as JSON."""
 
 import json
 import keyword
@@ -41,6 +41,7 @@ def checked_name(name: str) -> str:
 
 
 def _as_list(item: object) -> object:
+    """Split a string of comma-separated words into a list. Anything else is left alone."""
     return [word.strip() for word in item.split(",")] if isinstance(item, str) else item
 
 
@@ -51,6 +52,7 @@ def _dtype(name: str) -> str:
 
 
 def _length_range(item: object) -> tuple[int, int | None]:
+    """Turn one axis of a `dim_range` into its least and most length, with None for no limit."""
     match item:
         case bool() | [bool(), _] | [_, bool()]:
             pass
@@ -107,7 +109,7 @@ class _Prototype(Model):
 
 
 def load_prototype(source: object, name: str | None = None, beside: Path = Path()) -> Prototype:
-    """From a file or a dict. A relative path is looked for `beside` first."""
+    """Read a prototype from a file or a dict. A relative path is looked for in `beside` first."""
     if isinstance(source, Mapping | list):
         try:
             document = Document("the prototype", json.dumps(source, indent=2))
@@ -124,7 +126,7 @@ def load_prototype(source: object, name: str | None = None, beside: Path = Path(
 
 
 def pick_prototype(document: Document, name: str | None) -> tuple[Prototype, object]:
-    """The only one, or the one of that name; and its JSON. All are checked."""
+    """Check all of a document's prototypes. Returns the named or only one, and its JSON."""
     is_list = isinstance(document.content, list)
     contents = document.content if is_list else [document.content]
     found: dict[str, tuple[Prototype, object]] = {}
@@ -147,6 +149,7 @@ def pick_prototype(document: Document, name: str | None) -> tuple[Prototype, obj
 
 
 def _build(document: Document, keys: Keys) -> Prototype:
+    """Check the prototype at these keys of a document, and make a `Prototype` of it."""
     parsed = document.parse(_Prototype, FORMAT_VERSION, keys)
     parts: dict[str, list[Any]] = {"input_desc": [], "output_desc": [], "attr_desc": []}
     taken = set[str]()
@@ -162,9 +165,8 @@ def _build(document: Document, keys: Keys) -> Prototype:
             built.append(make(document, at, item))
 
     for index, operand in enumerate(parts["input_desc"]):
-        is_fixed = operand.max_rank == len(operand.lengths) and all(
-            least == most for least, most in operand.lengths
-        )
+        has_lengths = operand.max_rank == len(operand.lengths)
+        is_fixed = has_lengths and all(least == most for least, most in operand.lengths)
         if not (parsed.dynamic_shape or is_fixed):
             document.fail(
                 (*keys, "input_desc", index, "dim_range"),
@@ -183,14 +185,9 @@ def _operand(document: Document, at: Keys, item: _Operand) -> Operand:
             document.fail((*at, "dim_range"), f"{item.format} has {rank} axes")
         rank = len(item.dim_range)
     dtypes = tuple(dict.fromkeys(item.data_type))
+    formats, lengths = tuple(dict.fromkeys(("ND", item.format))), tuple(item.dim_range or ())
     return Operand(
-        dtypes,
-        rank or 0,
-        rank,
-        item.name,
-        item.require,
-        formats=tuple(dict.fromkeys(("ND", item.format))),
-        lengths=(*(item.dim_range or ()),),
+        dtypes, rank or 0, rank, item.name, item.require, formats=formats, lengths=lengths
     )
 
 

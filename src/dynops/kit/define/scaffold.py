@@ -17,26 +17,14 @@ from dynops.kit.verify.samples import seeds
 TEMPLATES = Path(__file__).with_name("templates")
 FLOATS = ["float32", "float16", "bfloat16"]
 # What the templates call their own variables.
-TAKEN = {
-    *("dynops", "tl", "math", "min", "dict", "tile", "t", "local", "span", "size", "rows"),
-    *(
-        "columns",
-        "count",
-        "length",
-        "width",
-        "height",
-        "side",
-        "each",
-        "sums",
-        "depth",
-        "m",
-        "k",
-        "n",
-    ),
-}
+VARIABLES = """dynops tl math min dict tile t local span size rows columns count length width height
+    side each sums depth m k n"""
+TAKEN = set(VARIABLES.split())
 
 
 def default_prototype(name: str, template: str) -> dict[str, object]:
+    """The JSON of the prototype that a template starts from."""
+
     def operands(*names: str, **more: object) -> list[dict[str, object]]:
         return [{"name": each, "data_type": FLOATS, "format": "ND", **more} for each in names]
 
@@ -54,11 +42,12 @@ def default_prototype(name: str, template: str) -> dict[str, object]:
 
 
 def _variable(operand: Operand) -> str:
-    """A kernel's parameters go by position, so it can call them anything."""
+    """An operand's name in a kernel. It can differ from the prototype's, as it goes by position."""
     return operand.name + "_" * (operand.name in TAKEN)
 
 
 def _by_name(*operands: Operand) -> list[str]:
+    """The names of operands that a template passes by name. One that it uses itself is refused."""
     for operand in operands:
         if operand.name in TAKEN:
             raise InvalidValueError(f"it uses the name {operand.name!r} itself. Rename the operand")
@@ -66,6 +55,7 @@ def _by_name(*operands: Operand) -> list[str]:
 
 
 def _dtype(source: Operand, output: Operand) -> str:
+    """The code for an output's dtype: that of the source, if the output can have all of those."""
     follows = {*source.dtypes} <= {*output.dtypes}
     return f"{source.name}.dtype" if follows else f'"{output.dtypes[0]}"'
 
@@ -75,21 +65,19 @@ def _lines(lines: Iterable[str], depth: int = 1) -> str:
 
 
 def _elementwise(prototype: Prototype, required: list[Operand]) -> dict[str, str]:
+    """The values for the placeholders of the elementwise template."""
     first, outputs = required[0], prototype.outputs
     alike = [o for o in required if (o.lengths, o.max_rank) == (first.lengths, first.max_rank)]
     x, *others = names = _by_name(*alike)
     formula = " * ".join(f"{{0}}{name}" for name in (names if others else [x, x])) + " + 1"
-    checks = [
-        (
-            f"if {o}.shape != {x}.shape:",
-            f'    raise ValueError(f"{o} must have shape {{{x}.shape}}.")',
-        )
-        for o in others
-    ]
+    checks = []
+    for other in others:
+        checks.append(f"if {other}.shape != {x}.shape:")
+        checks.append(f'    raise ValueError(f"{other} must have shape {{{x}.shape}}.")')
     return {
         "x": x,
         "inputs": ", ".join(names),
-        "shape_checks": _lines(line for pair in checks for line in pair),
+        "shape_checks": _lines(checks),
         "specs": ", ".join(f"dynops.Spec({x}.shape, {_dtype(first, o)})" for o in outputs),
         "itemsizes": " + ".join(f"{name}.dtype.itemsize" for name in names),
         "buffers": _lines((f'"{n}": tl.Buffer(size, {n}.dtype, double=True),' for n in names), 3),
@@ -103,6 +91,7 @@ def _elementwise(prototype: Prototype, required: list[Operand]) -> dict[str, str
 
 
 def _reduce(prototype: Prototype, required: list[Operand]) -> dict[str, str]:
+    """The values for the placeholders of the reduce template."""
     (x,), output = _by_name(required[0]), _only_output(prototype)
     keeps_axis = output.max_rank is not None and output.max_rank == required[0].max_rank
     return {
@@ -114,6 +103,7 @@ def _reduce(prototype: Prototype, required: list[Operand]) -> dict[str, str]:
 
 
 def _matmul(prototype: Prototype, required: list[Operand]) -> dict[str, str]:
+    """The values for the placeholders of the matmul template."""
     if len(required) < 2 or not all("float" in dtype for o in required[:2] for dtype in o.dtypes):
         raise InvalidValueError("it needs two required inputs of floats")
     names = _by_name(*required[:2], _only_output(prototype))
@@ -123,12 +113,13 @@ def _matmul(prototype: Prototype, required: list[Operand]) -> dict[str, str]:
         flag = next((f for f in (f"transpose_{name}", f"transpose_{side}") if f in declared), "")
         parts[side], parts[f"{side}_flag"] = name, flag and f", {flag}"
         parts["flags"] += parts[f"{side}_flag"]
-        parts[f"{side}_shape"] = (
-            f"{name}.shape[::-1] if {flag} else " * bool(flag) + f"{name}.shape"
-        )
-        parts[f"{side}_depth"] = f"{name}.shape[{f'0 if {flag} else ' * bool(flag)}1]"
-        parts[f"{side}_matrix"] = f"({name}.T if {flag} else {name})" if flag else name
-        transposes += [f"if t.{flag}:", f"    {name} = {name}.T"] * bool(flag)
+        shape, axis, matrix = f"{name}.shape", "1", name
+        if flag:
+            shape = f"{shape}[::-1] if {flag} else {shape}"
+            axis, matrix = f"0 if {flag} else 1", f"({name}.T if {flag} else {name})"
+            transposes += [f"if t.{flag}:", f"    {name} = {name}.T"]
+        parts[f"{side}_shape"], parts[f"{side}_matrix"] = shape, matrix
+        parts[f"{side}_depth"] = f"{name}.shape[{axis}]"
     return parts | {"transposes": _lines(transposes)}
 
 
@@ -146,13 +137,14 @@ PARTS: dict[str, Callable[[Prototype, list[Operand]], dict[str, str]]] = {
 
 
 def _likely_templates(prototype: Prototype) -> list[str]:
+    """All the templates, with those first that the prototype's names hint at."""
     words = " ".join([prototype.name, *(a.name for a in prototype.attributes)]).lower()
     hints = {"matmul": "matmul|gemm|transpose_[ab]", "reduce": "reduce|sum|mean"}
     return sorted(PARTS, key=lambda name: not re.search(hints.get(name, "$^"), words))
 
 
 def _files(prototype: Prototype, content: object, template: str) -> dict[str, str]:
-    """Every name in a prototype is an identifier, so none can turn into code."""
+    """Fill in a template. A prototype's names are identifiers, so none can turn into code."""
     snake = prototype.snake_name
     parts = {
         "name": prototype.name,
@@ -173,7 +165,10 @@ def _files(prototype: Prototype, content: object, template: str) -> dict[str, st
 
 
 def _compact_json(content: object) -> str:
-    """With each list of plain values on one line. No JSON string holds a raw line break."""
+    """Format JSON with each list of plain values on one line.
+
+    The patterns cannot match inside a string, since no JSON string holds a raw line break.
+    """
     text = json.dumps(content, indent=2)
     for plain in (r'(?:-?\d+|"\w+"|null)', r"(?:\[[^\n]*\]|-?\d+)"):
         pattern = rf"\[\n\s*({plain}(?:,\n\s*{plain})*)\n\s*\]"
@@ -182,7 +177,7 @@ def _compact_json(content: object) -> str:
 
 
 def generate(content: object, template: str | None) -> tuple[str, dict[str, str]]:
-    """The template, and the files. Left open, it is the likeliest one that accepts some call."""
+    """Return a template's name and its files. With no template, take the likeliest that works."""
     prototype, objections = load_prototype(content), []
     for name in [template] if template else _likely_templates(prototype):
         try:
@@ -204,7 +199,7 @@ def generate(content: object, template: str | None) -> tuple[str, dict[str, str]
 
 
 def write_folder(folder: Path, files: Mapping[str, str]) -> None:
-    """All of the files or none, and never over another."""
+    """Write all of the files or none, and never over another file."""
     made: list[Callable[[], None]] = []
     try:
         if not folder.is_dir():

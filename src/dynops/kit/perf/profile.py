@@ -3,26 +3,17 @@
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from dynops.core.operator import Case, OpDef
 from dynops.kit.define.notation import show_case
-from dynops.kit.perf.timing import (
-    arithmetic_peak,
-    buffers_for,
-    burst,
-    copying,
-    median_ratio,
-    on_device,
-    ready_to_run,
-    take_turns,
-)
-from dynops.kit.verify.calls import checked, is_accepted, placed, plan_for, random_inputs
+from dynops.kit.perf import timing
+from dynops.kit.verify.calls import call_of, is_accepted, placed, plan_for, random_inputs
 from dynops.kit.verify.dimensions import dimensions, resized
 from dynops.runtime.backend import Backend
 from dynops.runtime.cpu import entry
@@ -33,11 +24,20 @@ if TYPE_CHECKING:
     from dynops.runtime.cuda.program import CudaProgram
 
 ROUNDS = 7
-SMALLEST, LARGEST = 0.5, 1.5  # of each length in a sweep, beside the workload's
+# A sweep makes a length odd, rounds it down to a power of two, or (half of the time) leaves it.
+ROUNDINGS: list[Callable[[int], int]] = [
+    lambda n: n | 1,
+    lambda n: 1 << n.bit_length() - 1,
+    int,
+    int,
+]
+SMALLEST, LARGEST = 0.5, 1.5  # a sweep's lengths, as multiples of the workload's
 
 
-@dataclass(frozen=True)
+@dataclass
 class Measurement:
+    """The speed of one case: a row of `dynops profile`."""
+
     case: str
     seconds: float
     step_seconds: dict[str, float]
@@ -45,40 +45,38 @@ class Measurement:
     gbytes_per_second: float
     bound: str  # which limit is the lower: "compute" or "memory"
     roofline_share: float
-    from_median: float  # of the rate that is bound, with the machine's drift cancelled
+    from_median: float = 0  # how far the limiting rate is from its median, with drift cancelled
 
 
 def sweep(operator: OpDef, workload: Case, count: int) -> list[Case]:
-    """The workload, and shapes around it: odd lengths, powers of two, and any."""
+    """Make up to `count` cases around a workload, with odd lengths, powers of two and others."""
     rng, free, found = random.Random(0), dimensions(operator, workload), [workload]
-    roundings: list[Callable[[int], int]] = [
-        lambda n: n | 1,
-        lambda n: 1 << n.bit_length() - 1,
-        int,
-        int,
-    ]
 
     def near(length: int) -> int:
-        return rng.choice(roundings)(max(1, round(length * rng.uniform(SMALLEST, LARGEST))))
+        return rng.choice(ROUNDINGS)(max(1, round(length * rng.uniform(SMALLEST, LARGEST))))
 
     for _ in range(20 * count):
         case = resized(workload, {each: each.clip(near(each.length(workload))) for each in free})
         if len(found) < count and case not in found and is_accepted(operator, case):
             found.append(case)
-    return sorted(found, key=lambda case: operator.cost(checked(operator, case)[0]))
+    return sorted(found, key=lambda case: operator.cost(call_of(operator, case)))
 
 
 def _kernel_seconds(plan: Plan, inputs: Sequence[object], backend: Backend) -> dict[str, float]:
-    """All the launches of each kernel alone, on the workspace that a whole run has left."""
-    program, (outs, workspace) = cast("CudaProgram", plan._programs[0]), buffers_for(plan, backend)
+    """Time each GPU kernel's launches alone, on the workspace that a whole run has left."""
+    program, (outs, workspace) = (
+        cast("CudaProgram", plan._programs[0]),
+        timing.buffers_for(plan, backend),
+    )
     program.run(inputs, outs, workspace)
     return {
-        name: burst(on_device(partial(part.run, inputs, outs, workspace), backend))
+        name: timing.burst(timing.on_device(partial(part.run, inputs, outs, workspace), backend))
         for name, part in program.by_kernel().items()
     }
 
 
 def _step_seconds(plan: Plan, inputs: Sequence[object], backend: Backend) -> dict[str, float]:
+    """Time each step of a plan, by its name."""
     if backend is not CPU:
         return _kernel_seconds(plan, inputs, backend)
     program, explanation = cast(CpuProgram, plan._programs[0]), plan._explanation
@@ -94,50 +92,36 @@ def _step_seconds(plan: Plan, inputs: Sequence[object], backend: Backend) -> dic
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def _measurements(
-    operator: OpDef, cases: Sequence[Case], backend: Backend
-) -> Iterator[dict[str, Any]]:
-    """Each case is timed in turns with one fixed case, and with a copy of as many bytes."""
-    middle = cases[len(cases) // 2]
-    yardstick = ready_to_run(operator, middle, random_inputs(operator, middle, 0), backend)
-    for case in cases:
-        inputs, call = random_inputs(operator, case, 0), checked(operator, case)[0]
-        flops, nbytes = operator.cost(call)
-        compute = flops / 1e9 / arithmetic_peak([x.dtype for x in inputs.values()], backend)
-        contenders = [
-            ready_to_run(operator, case, inputs, backend),
-            yardstick,
-            copying(nbytes, backend),
-        ]
-        own, fixed, copy = take_turns(contenders, ROUNDS)
-        seconds, memory = statistics.median(own), statistics.median(copy)
-        yield {
-            "case": show_case(operator.prototype, case),
-            "seconds": seconds,
-            "step_seconds": _step_seconds(
-                plan_for(operator, case, inputs, backend=backend),
-                placed(operator, inputs, backend),
-                backend,
-            ),
-            "gflops": flops / seconds / 1e9,
-            "gbytes_per_second": nbytes / seconds / 1e9,
-            "bound": "compute" if compute > memory else "memory",
-            "roofline_share": max(compute, memory) / seconds,
-            "steady": [work / median_ratio(own, fixed) for work in (flops, nbytes)],
-        }
-
-
 def profile(
-    operator: OpDef, cases: Sequence[Case], tick: Callable[[], None], backend: Backend = CPU
+    operator: OpDef, cases: Sequence[Case], advance: Callable[[int], None], backend: Backend = CPU
 ) -> list[Measurement]:
-    rows = []
-    for row in _measurements(operator, cases, backend):
+    """Time each case in turns with a fixed case, to cancel drift, and with a copy of its bytes."""
+    middle, rows, steady_rates = cases[len(cases) // 2], [], []
+    yardstick = timing.ready_to_run(operator, middle, random_inputs(operator, middle, 0), backend)
+    for case in cases:
+        inputs = random_inputs(operator, case, 0)
+        flops, nbytes = operator.cost(call_of(operator, case))
+        compute = flops / 1e9 / timing.arithmetic_peak([x.dtype for x in inputs.values()], backend)
+        run = timing.ready_to_run(operator, case, inputs, backend)
+        contenders = run, yardstick, timing.copying(nbytes, backend)
+        own, fixed, copies = timing.take_turns(contenders, ROUNDS)
+        seconds, memory = statistics.median(own), statistics.median(copies)
+        plan = plan_for(operator, case, inputs, backend=backend)
+        row = Measurement(
+            show_case(operator.prototype, case),
+            seconds,
+            _step_seconds(plan, placed(operator, inputs, backend), backend),
+            gflops=flops / seconds / 1e9,
+            gbytes_per_second=nbytes / seconds / 1e9,
+            bound="compute" if compute > memory else "memory",
+            roofline_share=max(compute, memory) / seconds,
+        )
         rows.append(row)
-        tick()
-    by_bytes = statistics.mode(row["bound"] for row in rows) == "memory"
-    rates = [row.pop("steady")[by_bytes] for row in rows]
-    median = statistics.median(rates) or 1
-    return [
-        Measurement(**row, from_median=rate / median - 1)
-        for row, rate in zip(rows, rates, strict=True)
-    ]
+        ratio = timing.median_ratio(own, fixed)
+        steady_rates.append({"compute": flops / ratio, "memory": nbytes / ratio})
+        advance(1)
+    bound = statistics.mode(row.bound for row in rows)
+    median = statistics.median(rates[bound] for rates in steady_rates) or 1
+    for row, rates in zip(rows, steady_rates, strict=True):
+        row.from_median = rates[bound] / median - 1
+    return rows

@@ -1,4 +1,4 @@
-"""Timing on a machine whose speed drifts, and the measurement of its two limits."""
+"""Timing on a machine whose speed drifts, and measuring its peak arithmetic and copy rates."""
 
 import functools
 import math
@@ -48,11 +48,11 @@ class OnGpu:
         return self.enqueue()
 
     def seconds(self) -> float:
+        """The GPU's time for one call, from a burst that is enqueued before the GPU starts."""
         once = self.gpu.burst([self.enqueue], 0)
         count = math.ceil(min(BURST_SECONDS / once.on_gpu, MOST_ENQUEUED))
-        return (
-            self.gpu.burst([self.enqueue] * count, HEAD_START * count * once.on_host).on_gpu / count
-        )
+        head_start = HEAD_START * count * once.on_host
+        return self.gpu.burst([self.enqueue] * count, head_start).on_gpu / count
 
 
 def on_device(contender: Contender, backend: Backend) -> Contender:
@@ -60,27 +60,24 @@ def on_device(contender: Contender, backend: Backend) -> Contender:
 
 
 def buffers_for(plan: Plan, backend: Backend) -> tuple[tuple[object, ...], object]:
-    """Its outputs, and its workspace."""
+    """Allocate a plan's outputs and its workspace."""
     outs, gpu = tuple(plan._programs[0].allocate(as_tensors=False)), gpu_of(backend)
     return outs, (gpu.empty if gpu else allocate)(plan.workspace_size)
 
 
 def ready_to_run(operator: OpDef, case: Case, inputs: Arrays, backend: Backend = CPU) -> Contender:
-    """Phase two alone, with its buffers allocated."""
-    plan, arrays = (
-        plan_for(operator, case, inputs, backend=backend),
-        placed(operator, inputs, backend),
-    )
+    """A function that runs a case's plan and nothing else: its buffers are allocated already."""
+    plan = plan_for(operator, case, inputs, backend=backend)
+    arrays = placed(operator, inputs, backend)
     outs, workspace = buffers_for(plan, backend)
     return on_device(lambda: plan.run(*arrays, out=outs, workspace=workspace), backend)
 
 
 def burst(contender: Contender) -> float:
-    """The median of some calls, in seconds, after one that warms the caches."""
-    if isinstance(contender, OnGpu):
-        contender()
-        return contender.seconds()
+    """The median time of some calls, in seconds, after one call that warms the caches."""
     contender()
+    if isinstance(contender, OnGpu):
+        return contender.seconds()
     times, deadline = list[float](), time.perf_counter() + BURST_SECONDS
     while (start := time.perf_counter()) < deadline or not times:
         contender()
@@ -89,7 +86,7 @@ def burst(contender: Contender) -> float:
 
 
 def take_turns(contenders: Sequence[Contender], rounds: int, pause: float = 0) -> list[list[float]]:
-    """Each one's time in each round. The order flips, so that nobody always goes first."""
+    """Time each contender in each round. The order flips, so that none always goes first."""
     times: list[list[float]] = [[] for _ in contenders]
     for number in range(rounds):
         for index in range(len(contenders))[:: -1 if number % 2 else 1]:
@@ -99,7 +96,7 @@ def take_turns(contenders: Sequence[Contender], rounds: int, pause: float = 0) -
 
 
 def median_ratio(first: Sequence[float], second: Sequence[float]) -> float:
-    """Of times from the same rounds, which cancels drift."""
+    """The median ratio of times from the same rounds, which cancels the machine's drift."""
     return statistics.median(a / b for a, b in zip(first, second, strict=True))
 
 
@@ -121,6 +118,7 @@ def finish(memory: Bytes, sums: tuple[Value, ...]) -> None:
 
 @kernel
 def spin(memory: Bytes, steps: int, *, vector: VectorType) -> None:
+    """Run independent chains of fused multiply-adds in registers, to keep the FMA units full."""
     factor, sums = vector.load(memory), start(vector)
     for _ in range(steps):
         sums = step(sums, factor)
@@ -129,7 +127,7 @@ def spin(memory: Bytes, steps: int, *, vector: VectorType) -> None:
 
 @functools.cache
 def fma_peak(dtype: str) -> float:
-    """In GFLOP/s: independent chains on every thread, the best of several trials."""
+    """Measure the CPU's peak in GFLOP/s: the best of several trials of `spin` on every thread."""
     vector = VectorType(np.dtype(dtype), host_device().lanes(np.dtype(dtype).itemsize))
     routine, threads = spin.compile(vector=vector).function, get_num_threads()
 
@@ -156,7 +154,7 @@ def copy(
 
 
 def arithmetic_peak(dtypes: Sequence[DType], backend: Backend) -> float:
-    """In GFLOP/s, for inputs of these dtypes."""
+    """Measure a device's peak in GFLOP/s, for inputs of these dtypes."""
     reals = [part_dtype(dtype) for dtype in dtypes]
     widest = "float64" if any(real.itemsize == 8 for real in reals) else "float32"
     if not (gpu := gpu_of(backend)):
@@ -167,7 +165,7 @@ def arithmetic_peak(dtypes: Sequence[DType], backend: Backend) -> float:
 
 
 def copying(nbytes: int, backend: Backend = CPU) -> Contender:
-    """A copy, on all the device's cores, that reads and writes this many bytes in all."""
+    """A function that copies on all of a device's cores, moving `nbytes` in reads plus writes."""
     if gpu := gpu_of(backend):
         source, target = (gpu.empty(ceil_div(nbytes, 2)) for _ in range(2))
         return OnGpu(functools.partial(target.copy_, source), gpu)

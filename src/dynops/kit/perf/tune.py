@@ -10,7 +10,7 @@ from dynops.core.errors import Error
 from dynops.core.operator import Case, Choice, Choices, OpDef
 from dynops.kit.perf.timing import Contender, median_ratio, ready_to_run, take_turns
 from dynops.kit.verify import calls
-from dynops.kit.verify.calls import checked, is_accepted, random_inputs
+from dynops.kit.verify.calls import checked, random_inputs
 from dynops.kit.verify.dimensions import axes_of, with_lengths
 from dynops.kit.verify.edges import MAX_ELEMENTS
 from dynops.kit.verify.guards import POISON
@@ -29,7 +29,8 @@ FINAL_ROUNDS, LEAST_WINS, LEAST_SPEEDUP = 15, 13, 1.03
 
 @dataclass
 class Result:
-    key: Key
+    """What the search for one bucket found."""
+
     tried: int = 0
     rejected: list[tuple[Choices, str]] = field(default_factory=list)
     best: Choices | None = None  # the fastest in the search, unless that was the default
@@ -38,6 +39,7 @@ class Result:
 
 
 def bucket_of(operator: OpDef, case: Case, backend: Backend = CPU) -> Key:
+    """The key under which a case's tuning is stored. Cases of similar size share one."""
     return key_for(operator, *checked(operator, case), backend.processor(get_num_threads()))
 
 
@@ -48,23 +50,22 @@ def _with_choices(operator: OpDef, choices: Choices, kind: str) -> OpDef:
 
 
 class _Gate:
-    """A winner serves its whole bucket, so its bits are checked at the bucket's far corner too."""
+    """Rejects candidates that fail or change the bits.
+
+    A winner serves its whole bucket, so it is checked on the bucket's largest shape too.
+    """
 
     def __init__(self, default: OpDef, case: Case, backend: Backend) -> None:
         self._run = functools.partial(calls.run_over, backend=backend)
         corner = with_lengths(case, {axis: bucket_top(n) for axis, n in axes_of(case).items()})
         limit = max(MAX_ELEMENTS, 8 * calls.elements(default, case))
-        is_usable = (
-            corner != case
-            and is_accepted(default, corner)
-            and calls.elements(default, corner) <= limit
-        )
-        self.trials = [
-            (each, random_inputs(default, each, 0)) for each in (case, corner)[: 1 + is_usable]
-        ]
+        is_usable = corner != case and calls.is_within(default, corner, limit)
+        cases = [case, corner] if is_usable else [case]
+        self.trials = [(each, random_inputs(default, each, 0)) for each in cases]
         self._expected = [self._run(default, *trial) for trial in self.trials]
 
     def objection(self, candidate: OpDef) -> str:
+        """Say why a candidate is rejected, or return "" if it is sound."""
         for (case, inputs), expected in zip(self.trials, self._expected, strict=True):
             try:
                 # Poisoned, or memory that the last candidate filled could pass for this one's work.
@@ -83,17 +84,17 @@ def tune(
     advance: Callable[[float], None],
     backend: Backend = CPU,
 ) -> Result:
-    """Climb from the default: whatever differs from the best so far in one choice is tried next.
+    """Hill-climb from the default choices, and store a winner that beats the noise.
+
+    Whatever differs from the best so far in one choice is tried next.
 
     `advance` is told each further share of the time that is used.
     """
     before_trial = time.monotonic()
     deadline = before_trial + SEARCH_SHARE * seconds
-    result, defaults = (
-        Result(bucket_of(operator, case, backend)),
-        default_choices(operator, backend.kind),
-    )
-    stored = [e.choices for e in tuning_file.read(file_for(operator.name)) if e.key == result.key]
+    result, key = Result(), bucket_of(operator, case, backend)
+    defaults, file = default_choices(operator, backend.kind), file_for(operator.name)
+    stored = [e.choices for e in tuning_file.read(file) if e.key == key]
     default = _with_choices(operator, defaults, backend.kind)
     gate = _Gate(default, case, backend)
     standard: Contender = ready_to_run(default, *gate.trials[0], backend)
@@ -102,6 +103,7 @@ def tune(
     barred: set[tuple[str, Choice]] = set()  # values that got a candidate rejected
 
     def upcoming() -> Choices | None:
+        """The next untried choices: stored ones first, then neighbours of the fastest so far."""
         seen = [choices for choices, _ in speedups]
         for start, _ in sorted(speedups, key=lambda pair: -pair[1]):
             near = [
@@ -136,15 +138,15 @@ def tune(
         result.best, result.speedup = best, median_ratio(before, after)
         result.is_kept = beats_the_noise(before, after)
     if result.is_kept:
-        entry = tuning_file.TuningEntry(
-            **result.key._asdict(), choices=dict(best), speedup=round(result.speedup, 3)
-        )
-        tuning_file.update(file_for(operator.name), result.key, entry)
+        speedup = round(result.speedup, 3)
+        entry = tuning_file.TuningEntry(**key._asdict(), choices=dict(best), speedup=speedup)
+        tuning_file.update(file, key, entry)
     elif stored:
-        tuning_file.update(file_for(operator.name), result.key, None)
+        tuning_file.update(file, key, None)
     return result
 
 
 def beats_the_noise(before: list[float], after: list[float]) -> bool:
+    """Whether a candidate won enough of the final rounds, and by enough, to be kept."""
     wins = sum(new < old for old, new in zip(before, after, strict=True))
     return wins >= LEAST_WINS and median_ratio(before, after) >= LEAST_SPEEDUP

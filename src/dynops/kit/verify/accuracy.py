@@ -1,4 +1,7 @@
-"""Judging results against the float64 reference, and against its error in their precision."""
+"""Judging a result against the float64 reference.
+
+The bar is the baseline: the reference's own error when it computes in the result's precision.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -19,12 +22,13 @@ BASELINE_FACTOR, FLOOR_ULPS = 2, 4
 # lost half its digits.
 OUTLIER_FACTOR = 16
 SINGLES = {"float64": "float32", "complex128": "complex64"}
-# 29 more bits; and the reference's own error adds to that of the result that it is compared with.
+# float64 has 29 more bits than float32. The root of 2 is there because the reference's own error
+# adds to that of the result that it is compared with.
 DOUBLE_SCALE = 2.0**-29 * 2**0.5
 
 
 class Outcome(NamedTuple):
-    """Three versions of one output."""
+    """One output as the kernel, the float64 reference and the baseline computed it."""
 
     result: Array
     exact: Array
@@ -33,7 +37,7 @@ class Outcome(NamedTuple):
 
 
 def finfo(dtype: DType) -> "np.finfo[np.floating]":
-    """NumPy's does not know bfloat16, and ml_dtypes can take two seconds to import."""
+    """The limits of a float dtype. ml_dtypes knows bfloat16, but can take seconds to import."""
     found: np.finfo[np.floating] = sys.modules.get("ml_dtypes", np).finfo(dtype)
     return found
 
@@ -43,25 +47,25 @@ def epsilon(dtype: DType) -> float:
 
 
 def exact_results(operator: OpDef, call: Call, inputs: Arrays) -> tuple[Array, ...]:
+    """Run the reference in float64."""
     with np.errstate(all="ignore"):
         return operator.reference(call, {name: in_double(x) for name, x in inputs.items()})
 
 
 def baseline_inputs(inputs: Arrays) -> Arrays:
-    """Halves are computed in float32, as PyTorch does."""
+    """Widen halves to float32, in which PyTorch computes them too."""
     return {n: x.astype(np.float32) if name_of(x.dtype) in HALVES else x for n, x in inputs.items()}
 
 
 def _baselines(
     operator: OpDef, call: Call, inputs: Arrays, exacts: Sequence[Array]
 ) -> Sequence[Array]:
-    """In float64 the reference is its own baseline, so its error is scaled down from float32's."""
+    """Run the reference in the inputs' own precision.
+
+    In float64 it would be its own baseline, so there its float32 error is scaled down instead.
+    """
     compute = operator.baseline or operator.reference
-    single = {
-        n: x.astype(SINGLES[name_of(x.dtype)])
-        for n, x in inputs.items()
-        if name_of(x.dtype) in SINGLES
-    }
+    single = {n: x.astype(to) for n, x in inputs.items() if (to := SINGLES.get(name_of(x.dtype)))}
     narrow = {**baseline_inputs(inputs), **single}
     found = compute(call, narrow)
     if not single:
@@ -81,7 +85,10 @@ def outcomes(
     *,
     strictest: bool = False,
 ) -> list[Outcome]:
-    """With `strictest` the baseline is taken to be exact. Most results pass even so."""
+    """Pair each result with its exact value and its baseline.
+
+    With `strictest` the baseline is taken to be exact, which is quicker. Most results pass even so.
+    """
     exacts, found = exact_results(operator, call, inputs), list[Outcome]()
     with np.errstate(all="ignore"):
         baselines = exacts if strictest else _baselines(operator, call, inputs, exacts)
@@ -98,20 +105,19 @@ def outcomes(
                 exact = baseline = rounded
             else:  # beyond the dtype's range, the right result is infinite
                 exact = np.where(np.isinf(rounded), rounded, exact)
-            found.append(
-                Outcome(result, exact, np.where(np.isfinite(baseline), baseline, exact), has_failed)
-            )
+            baseline = np.where(np.isfinite(baseline), baseline, exact)
+            found.append(Outcome(result, exact, baseline, has_failed))
     return found
 
 
 def scaled_errors(result: Array, exact: Array) -> Array:
-    """Relative to each exact value, or to their RMS where cancellation has made it smaller."""
+    """Divide each element's error by its exact value, or by their RMS if that is larger."""
     error, size = differences(result, exact)
     return np.asarray(error / np.maximum(size, rms(size) or 1))
 
 
 def complaint(operator: OpDef, name: str, outcome: Outcome, dtype: DType) -> str:
-    """Empty if the result is accurate enough for an output of this dtype."""
+    """Describe how a result misses the reference, or return "" if it is good enough for `dtype`."""
     result, exact, baseline, _ = outcome
     if not result.size:
         return ""

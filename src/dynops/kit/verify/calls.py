@@ -1,5 +1,6 @@
-"""From a case to a checked call, its random arrays and its plan."""
+"""What a sample case becomes: a checked call, random arrays, a plan and a run."""
 
+import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -20,19 +21,28 @@ from dynops.runtime.cpu.threads import get_num_threads
 from dynops.runtime.plan import Plan
 
 FLOAT_RANGE, INTEGER_RANGE = (-2, 2), (-100, 100)
-BYTES_PER_ELEMENT = 128  # in all the copies that checking makes
+BYTES_PER_ELEMENT = 128  # the memory of all the copies that checking makes
 
 Arrays = Mapping[str, Array]
 
 
+def arguments_of(operator: OpDef, case: Case) -> dict[str, object]:
+    """A case's inputs and attributes by name, in the prototype's order."""
+    return operator.prototype.bind(case.inputs, case.attributes)
+
+
 def checked(operator: OpDef, case: Case) -> tuple[Call, tuple[Spec, ...]]:
-    """Phase one, as far as the outputs' specs."""
-    prototype = operator.prototype
-    call = prototype.check(prototype.bind(case.inputs, case.attributes))
+    """Check a case as planning would, and return its call and the specs of its outputs."""
+    call = operator.prototype.check(arguments_of(operator, case))
     return call, operator.infer(call)
 
 
+def call_of(operator: OpDef, case: Case) -> Call:
+    return checked(operator, case)[0]
+
+
 def is_accepted(operator: OpDef, case: Case) -> bool:
+    """Whether the operator takes the case. A fault in its own code is raised."""
     try:
         checked(operator, case)
     except KernelError:  # a fault in the operator, and no refusal
@@ -43,18 +53,33 @@ def is_accepted(operator: OpDef, case: Case) -> bool:
 
 
 def elements(operator: OpDef, case: Case) -> int:
+    """The number of elements in all of a case's inputs and outputs."""
     call, outputs = checked(operator, case)
     return sum(spec.size for spec in (*call.inputs.values(), *outputs))
 
 
+def is_within(
+    operator: OpDef, case: Case, most_elements: int, most_flops: float = math.inf
+) -> bool:
+    """Whether the operator takes the case, and the case is no larger than these limits."""
+    return (
+        is_accepted(operator, case)
+        and elements(operator, case) <= most_elements
+        and (most_flops == math.inf or operator.flops(call_of(operator, case)) <= most_flops)
+    )
+
+
+def data_ranges(operator: OpDef, case: Case) -> dict[str, tuple[float, float]]:
+    """The range of each input's random data, where the case or the operator gives one."""
+    own = operator.definition.data_ranges(call_of(operator, case)) if operator.definition else {}
+    return {**own, **case.ranges}
+
+
 def random_inputs(operator: OpDef, case: Case, *seed: int) -> dict[str, Array]:
+    """Draw a case's input arrays, with their ranges, patterns and the operator's own structure."""
     if (needed := BYTES_PER_ELEMENT * elements(operator, case)) > usable_memory():
         raise OutOfMemoryError(f"{operator.name}: checking this case takes {show_bytes(needed)}.")
-    call = checked(operator, case)[0]
-    ranges = (operator.definition.data_ranges(call) if operator.definition else {}) | {
-        **case.ranges
-    }
-    inputs = {}
+    call, ranges, inputs = call_of(operator, case), data_ranges(operator, case), {}
     for name, spec in call.inputs.items():
         rng = np.random.default_rng([*seed, zlib.crc32(name.encode())])
         inputs[name] = _random(spec, ranges.get(name), rng)
@@ -83,13 +108,9 @@ def _random(spec: Spec, span: tuple[float, float] | None, rng: np.random.Generat
 
 
 def placed(operator: OpDef, arrays: Arrays, backend: Backend) -> list[object]:
-    """In the prototype's order, and each where a caller would have it."""
-    return [
-        Guarded(arrays[o.name], CPU if o.may_be_on_host else backend).array
-        if o.name in arrays
-        else None
-        for o in operator.prototype.inputs
-    ]
+    """Copy the inputs to the device where a caller would have them, in the prototype's order."""
+    homes = {o.name: CPU if o.may_be_on_host else backend for o in operator.prototype.inputs}
+    return [Guarded(arrays[n], home).array if n in arrays else None for n, home in homes.items()]
 
 
 def plan_for(
@@ -100,14 +121,16 @@ def plan_for(
     threads: int = 0,
     backend: Backend = CPU,
 ) -> Plan:
-    arguments = operator.prototype.bind(case.inputs, case.attributes)
-    arguments |= {name: spec_of(array) for name, array in arrays.items()}
+    """Plan a case for the layout of these arrays. With 0 threads it takes the current number."""
+    arguments = arguments_of(operator, case) | {
+        name: spec_of(array) for name, array in arrays.items()
+    }
     threads = threads or get_num_threads()
     return Plan(operator, arguments, [*map(spec_of, outs)], threads, False, backend.name)
 
 
 def spread_out(array: Array, backend: Backend = CPU) -> Array:
-    """The same values, with the axes in reverse order and gaps between; on a CPU, backwards."""
+    """Copy an array to a layout with reversed axes and gaps, and on a CPU negative strides."""
     backing = np.zeros((2, *array.shape), array.dtype, order="F")
     view: Array = (np.flip(backing) if backend is CPU else backing)[1, ...]
     view[...] = array
@@ -115,7 +138,7 @@ def spread_out(array: Array, backend: Backend = CPU) -> Array:
 
 
 def broadcast_views(inputs: Arrays) -> Iterator[tuple[str, int, Array]]:
-    """For each input and each of its axes, its first slice along that axis, repeated in place."""
+    """Yield, for each axis of each input, a view that repeats its first slice by a stride of 0."""
     for name, array in inputs.items():
         for axis in (axis for axis, length in enumerate(array.shape) if length > 1):
             yield name, axis, np.broadcast_to(array.take([0], axis), array.shape)
@@ -132,7 +155,7 @@ def run_over(
     old_outputs: int = 0,
     strided_outputs: bool = False,
 ) -> tuple[Array, ...]:
-    """Run over memory that is filled with the given bytes."""
+    """Run a case between guard bands, over a workspace and outputs filled with the given bytes."""
     outs = [spec.empty() for spec in checked(operator, case)[1]]
     for out in outs:
         out[...] = np.full(out.itemsize, old_outputs, np.uint8).view(out.dtype)[0]

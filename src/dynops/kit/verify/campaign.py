@@ -1,41 +1,39 @@
-"""The cases that `verify` runs, with those first that find most."""
+"""The cases that `verify` runs. Those that find the most faults come first."""
 
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dynops.core.operator import Case, OpDef
-from dynops.kit.verify.calls import checked, elements
+from dynops.kit.verify.calls import call_of, data_ranges, elements, is_within
 from dynops.kit.verify.dimensions import dimensions, resized, square_inputs
-from dynops.kit.verify.edges import Finder
+from dynops.kit.verify.edges import EdgeFinder
 from dynops.kit.verify.patterns import FOR_MATRICES, PATTERNS, can_hold
 from dynops.kit.verify.samples import seeds
 
-MEDIUM_LENGTH, MEDIUM_ELEMENTS = 67, 1 << 15
-MAX_PATTERNED_INPUTS = 3  # that get a pattern alone
-WITHIN_ANY_RANGE = "ties"
+MEDIUM_LENGTHS, MEDIUM_ELEMENTS = (9, 19, 35, 67), 1 << 15  # a little past powers of two
+MAX_PATTERNED_INPUTS = 3  # only so many get each pattern on their own
+WITHIN_ANY_RANGE = "ties"  # the one pattern that never leaves an input's range
 
 
-def _medium(finder: Finder, case: Case) -> Case:
-    """Its dimensions grow together, the last ones first, to some vectors and a bit."""
+def _medium(finder: EdgeFinder, case: Case) -> Case:
+    """Grow a case's dimensions together, the last ones first, to a few vectors and a remainder."""
     free = dimensions(finder.operator, case)
-    for length in (9, 19, 35, MEDIUM_LENGTH):
+    for length in MEDIUM_LENGTHS:
         for dimension in reversed(free):
             longer = resized(case, {dimension: dimension.clip(max(length, dimension.length(case)))})
-            if (
-                finder.is_affordable(longer)
-                and elements(finder.operator, longer) <= MEDIUM_ELEMENTS
-            ):
+            if is_within(finder.operator, longer, MEDIUM_ELEMENTS) and finder.is_affordable(longer):
                 case = longer
     return case
 
 
 def _patterned(operator: OpDef, case: Case, name: str) -> list[Case]:
-    """With the pattern in each input that can take it, and in all of those."""
-    call, definition = checked(operator, case)[0], operator.definition
-    ranges = {**(definition.data_ranges(call) if definition else {}), **case.ranges}
-    # A built-in operator's further inputs are such as windows and lengths.
-    names = [*call.inputs] if definition else {*[*call.inputs][:1]} - {*operator.generators}
+    """Variants of a case with a pattern in each input that can take it, and in all of those."""
+    call, ranges = call_of(operator, case), data_ranges(operator, case)
+    # A built-in operator gets patterns in its first input only: the rest are windows, lengths, etc.
+    names = (
+        [*call.inputs] if operator.definition else {*[*call.inputs][:1]} - {*operator.generators}
+    )
     if PATTERNS[name] in FOR_MATRICES:
         names = [each for each in square_inputs(operator, case) if each in names]
     takers = [
@@ -49,12 +47,13 @@ def _patterned(operator: OpDef, case: Case, name: str) -> list[Case]:
 
 
 def _hard(operator: OpDef, cases: Sequence[Case], rng: random.Random) -> list[Case]:
-    """Each pattern once, on one of the cases."""
+    """Apply each pattern of hard data once, to a case chosen at random."""
     found = [_patterned(operator, rng.choice(cases), name) for name in PATTERNS if cases]
     return [rng.choice(each) for each in found if each]
 
 
-def _rounds(finder: Finder, starts: list[Case], rng: random.Random) -> Iterator[list[Case]]:
+def _rounds(finder: EdgeFinder, starts: list[Case], rng: random.Random) -> Iterator[list[Case]]:
+    """Yield the seeds, then patterns at a medium size, and then the edges around each seed."""
     operator, first = finder.operator, starts[0]
     yield starts
     medium = _medium(finder, first)
@@ -66,8 +65,8 @@ def _rounds(finder: Finder, starts: list[Case], rng: random.Random) -> Iterator[
         yield [*edges, *(hard if start is first else rng.sample(hard, min(len(hard), 3)))]
 
 
-def cases_to_verify(finder: Finder, seed: int) -> Iterator[tuple[Case, float]]:
-    """Each with its share of the whole."""
+def cases_to_verify(finder: EdgeFinder, seed: int) -> Iterator[tuple[Case, float]]:
+    """Yield each case once, with its share of the whole run for the progress bar."""
     starts, done = seeds(finder.operator), list[Case]()
     for cases in _rounds(finder, starts, random.Random(seed)):
         new = [case for n, case in enumerate(cases) if case not in done and case not in cases[:n]]

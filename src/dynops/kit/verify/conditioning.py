@@ -17,7 +17,11 @@ DRAWS, INTEGER_DRAWS = 8, 32
 
 
 def _nudged(x: Array, draw: int, ulps: int, is_matrix: bool) -> Array:
-    """By a function of the value, so that ties stay ties; but elimination keeps none."""
+    """Move each element by up to `ulps` units in the last place.
+
+    The move is a function of the value, so that ties stay ties. In a matrix it is random, since
+    elimination keeps no ties.
+    """
     parts = np.array(in_double(x), ndmin=1, order="C").view(float)
     angles = np.random.default_rng(draw).random(parts.shape) if is_matrix else np.frexp(parts)[0]
     parts *= 1 + ulps * epsilon(x.dtype) * np.sin(draw**2 + draw * 1e9 * angles)
@@ -25,12 +29,13 @@ def _nudged(x: Array, draw: int, ulps: int, is_matrix: bool) -> Array:
 
 
 class Neighbourhood:
-    """The inputs that are a few ulp away. `orders` has those that are square matrices."""
+    """The inputs that lie a few ulp from a case's. `orders` gives each square matrix's order."""
 
     def __init__(self, operator: OpDef, call: Call, inputs: Arrays, orders: Mapping[str, int]):
         self._operator, self._call, self._inputs, self._orders = operator, call, inputs, orders
 
     def _results(self, index: int, draws: int, ulps: int) -> Iterator[Array]:
+        """Yield one exact output for each of several sets of nudged inputs."""
         floats = {n: x for n, x in baseline_inputs(self._inputs).items() if x.dtype.kind in "fc"}
         for draw in range(1, 1 + draws if floats else 0):
             near = {n: _nudged(x, draw, ulps, n in self._orders) for n, x in floats.items()}
@@ -40,7 +45,7 @@ class Neighbourhood:
                 continue
 
     def nearest(self, index: int, outcome: Outcome) -> Iterator[Outcome]:
-        """The outcome with less and less of the error that the problem itself explains."""
+        """Yield the outcome again and again, each time excusing more of what nudging explains."""
         result, exact = outcome.result, outcome.exact
         if result.dtype.kind in "biu":
             for near in self._results(index, INTEGER_DRAWS, FLOOR_ULPS):

@@ -1,4 +1,4 @@
-"""Finds the axes of a call that must change together, by trying `infer`."""
+"""Finding the axes of a call that must change together, by trying `infer`."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -14,22 +14,18 @@ MAX_SEARCHED = 3  # axes in a group; larger groups are tried only whole
 
 @dataclass(frozen=True)
 class Dimension:
+    """A group of input axes that must have the same length, and the limits of that length."""
+
     name: str
     axes: tuple[Axis, ...]
     least: int
     most: int | None
 
     def length(self, case: Case) -> int:
-        return _length(case, self.axes[0])
+        return axes_of(case)[self.axes[0]]
 
     def clip(self, length: int) -> int:
         return max(self.least, length if self.most is None else min(length, self.most))
-
-
-def _length(case: Case, axis: Axis) -> int:
-    spec = case.inputs[axis[0]]
-    assert isinstance(spec, Spec)
-    return spec.shape[axis[1]]
 
 
 def resized(case: Case, lengths: Mapping[Dimension, int]) -> Case:
@@ -47,6 +43,7 @@ def with_lengths(case: Case, lengths: Mapping[Axis, int]) -> Case:
 
 
 def axes_of(case: Case) -> dict[Axis, int]:
+    """The length of every axis of every input."""
     specs = [(index, spec) for index, spec in enumerate(case.inputs) if isinstance(spec, Spec)]
     return {(index, axis): n for index, spec in specs for axis, n in enumerate(spec.shape)}
 
@@ -66,7 +63,7 @@ def dimensions(operator: OpDef, case: Case) -> list[Dimension]:
 
 
 def _groups(left: list[Axis]) -> Iterator[tuple[Axis, ...]]:
-    """The caller removes what it has placed."""
+    """Yield groups of axes to try, smallest first. The caller removes those that it has placed."""
     for size in range(1, MAX_SEARCHED + 1):
         yield from itertools.combinations(left, size)
     if left:
@@ -85,7 +82,7 @@ def _dimension(operator: OpDef, axes: tuple[Axis, ...]) -> Dimension:
 
 
 def is_reduced(operator: OpDef, case: Case, dimension: Dimension) -> bool:
-    """Whether the outputs' shapes ignore it."""
+    """Whether the outputs' shapes do not depend on a dimension."""
     other = resized(case, {dimension: dimension.clip(2 * dimension.length(case))})
     if other == case or not is_accepted(operator, other):
         return False
@@ -94,7 +91,7 @@ def is_reduced(operator: OpDef, case: Case, dimension: Dimension) -> bool:
 
 
 def square_inputs(operator: OpDef, case: Case) -> dict[str, int]:
-    """The order of each input that must be a square matrix, or a batch of them."""
+    """The order n of each input that must be an n x n matrix, or a batch of them."""
     found, specs = {}, [*enumerate(zip(operator.prototype.inputs, case.inputs, strict=False))]
     for dimension in dimensions(operator, case):
         for index, (operand, spec) in specs:

@@ -4,12 +4,13 @@ import bisect
 import contextlib
 import itertools
 import random
+from dataclasses import dataclass
 
 from dynops.core.device import host_device
 from dynops.core.errors import KernelError
 from dynops.core.operator import Case, OpDef
 from dynops.kit.define.devices import Profile
-from dynops.kit.verify.calls import checked, elements, is_accepted
+from dynops.kit.verify.calls import checked, is_within
 from dynops.kit.verify.dimensions import Dimension, dimensions, resized
 from dynops.runtime.cuda.launch import GpuProperties
 from dynops.runtime.tuned import default_choices
@@ -23,42 +24,44 @@ SAMPLED_BY_SEED = 10  # of the cases at one edge; the first seed keeps them all
 
 
 def _is_constant(datum: object) -> bool:
-    """Such as the name of a strategy."""
+    """Whether a tiling's datum is compiled into the kernel, as the name of a strategy is."""
     return isinstance(datum, bool | str)
 
 
-class Finder:
-    """`is_slow` is for the simulator, and Triton's interpreter."""
+@dataclass
+class EdgeFinder:
+    """Finds the lengths at which an operator's tiling changes, and makes cases around them."""
 
-    def __init__(
-        self, operator: OpDef, device: Profile, is_slow: bool, gpu: GpuProperties | None
-    ) -> None:
-        self.operator, self.device, self.is_slow, self.gpu = operator, device, is_slow, gpu
+    operator: OpDef
+    device: Profile
+    is_slow: bool  # whether cases run in the simulator, or in Triton's interpreter
+    gpu: GpuProperties | None
 
     def is_affordable(self, case: Case) -> bool:
+        """Whether the operator takes the case, and it is small enough to verify."""
         most = MAX_SIMULATED_ELEMENTS if self.is_slow else MAX_ELEMENTS
-        if not is_accepted(self.operator, case) or elements(self.operator, case) > most:
+        if not is_within(self.operator, case, most, MAX_FLOPS):
             return False
-        call, outputs = checked(self.operator, case)
-        if self.is_slow and self.operator.definition:
+        if self.is_slow and (definition := self.operator.definition):
             with contextlib.suppress(KernelError):
-                stages = self.operator.definition.chain(call, outputs, self.device).stages
-                if max(stage.tiling.tiles for stage in stages) > MAX_SIMULATED_TILES:
-                    return False
-        return self.operator.cost(call).flops <= MAX_FLOPS
+                stages = definition.chain(*checked(self.operator, case), self.device).stages
+                return all(stage.tiling.tiles <= MAX_SIMULATED_TILES for stage in stages)
+        return True
 
     def cut(self, case: Case) -> tuple[object, list[int]]:
-        """What changes at a tile's edge; and the buffers' sides, at which inner loops turn."""
+        """Describe how a case is cut into tiles, or give None if it is too large or empty.
+
+        The first result changes at a tile's edge. The second lists the sides of the local buffers,
+        which are the edges of the kernel's inner loops.
+        """
         if not self.is_affordable(case):
             return None, []
         call, outputs = checked(self.operator, case)
         if not all(spec.size for spec in outputs):
             return None, []
         if not (definition := self.operator.definition) and self.gpu:
-            choices = default_choices(self.operator, self.gpu.kind)
-            cut = self.operator.implementation(self.gpu.kind).tiling(
-                call, outputs, self.gpu, **choices
-            )
+            tile = self.operator.implementation(self.gpu.kind).tiling
+            cut = tile(call, outputs, self.gpu, **default_choices(self.operator, self.gpu.kind))
             return (cut.why, [getattr(step, "programs", 0) for step in cut.steps]), []
         if not definition:
             tiling = self.operator.implementations["cpu"].tiling(call, outputs, host_device(1))
@@ -75,18 +78,22 @@ class Finder:
         return cuts, [side for buffer in buffers for side in buffer.shape]
 
     def lengths(self, case: Case, dimension: Dimension) -> list[int]:
+        """The lengths to try for a dimension: its ends, and both sides of tile and vector edges."""
+
         def cut(length: int) -> tuple[object, list[int]]:
             return self.cut(resized(case, {dimension: length}))
 
         powers = {dimension.clip(1 << power) for power in range(MAX_LENGTH.bit_length())}
         cuts = {n: found for n in sorted(powers) if (found := cut(n))[0] is not None}
-        edges = [
-            low
-            + bisect.bisect(range(low, high), False, key=lambda n: cut(n)[0] != cuts[low][0])
-            - 1
-            for low, high in itertools.pairwise(cuts)
-            if cuts[low][0] != cuts[high][0]
-        ][:EDGES_BY_DIMENSION]
+
+        def last_alike(low: int, high: int) -> int:
+            changes = bisect.bisect(
+                range(low, high), False, key=lambda n: cut(n)[0] != cuts[low][0]
+            )
+            return low + changes - 1
+
+        spans = ((a, b) for a, b in itertools.pairwise(cuts) if cuts[a][0] != cuts[b][0])
+        edges = [last_alike(*span) for span in spans][:EDGES_BY_DIMENSION]
         longest = max(cuts, default=dimension.length(case))
         edges += {*VECTOR_EDGES, *(cuts[longest][1] if cuts else ())}
         around = {edge + offset for edge in edges for offset in (-1, 0, 1)}
@@ -94,6 +101,7 @@ class Finder:
         return sorted({dimension.clip(n) for n in around | ends if 0 <= n <= longest})
 
     def around(self, case: Case, rng: random.Random, *, thorough: bool) -> list[Case]:
+        """Make cases with one dimension at an edge, and some with all of them at edges."""
         options = {each: self.lengths(case, each) for each in dimensions(self.operator, case)}
         single = [resized(case, {each: n}) for each, lengths in options.items() for n in lengths]
         if not thorough:

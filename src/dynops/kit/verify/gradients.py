@@ -1,4 +1,4 @@
-"""`backward` against differences of the reference in float64, along a random direction."""
+"""Checking `backward` against finite differences of the reference, along a random direction."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,18 +10,18 @@ from dynops.core.forking import import_whole
 from dynops.core.measures import in_double, rms
 from dynops.core.operator import Case, OpDef
 from dynops.kit.verify.accuracy import epsilon, exact_results
-from dynops.kit.verify.calls import Arrays, checked, random_inputs
+from dynops.kit.verify.calls import Arrays, arguments_of, checked, random_inputs
 
 STEP = 2.0**-22  # relative to each element, which keeps its sign, and zeros where they are
-NOISE = 2.0**-24  # of a difference, relative to the output
+NOISE = 2.0**-24  # the noise in a difference, relative to the output
 KINK = 0.01  # slopes that differ by this share on the two sides make no derivative
 LEAST_TOLERANCE = 1e-5  # what the differences themselves are good for
-CANCELLED_ULPS = 16  # of the outputs, which a derivative near zero cannot be resolved from
-DRAWS = 3  # a case fails only on all of them: one may be badly conditioned
+CANCELLED_ULPS = 16  # a derivative that is within so many ulps of the outputs is as good as zero
+DRAWS = 3  # a case must fail on every draw, since one may be badly conditioned
 
 
 class Slope(NamedTuple):
-    """Of the outputs, as one input moves."""
+    """The outputs' central differences as one input moves, and where they are smooth."""
 
     direction: Array
     changes: list[Array]
@@ -34,15 +34,11 @@ def _normal(like: Array, rng: np.random.Generator) -> Array:
 
 
 def _direction(x: Array, rng: np.random.Generator) -> Array:
+    """A random direction in which to move an input, scaled by each element's size."""
     direction = abs(x) * _normal(x, rng)
-    if x.ndim > 1 and np.array_equal(x, x.swapaxes(-1, -2).conj()):  # then it must stay so
+    if x.ndim > 1 and np.array_equal(x, x.swapaxes(-1, -2).conj()):  # it must stay Hermitian
         direction = direction + direction.swapaxes(-1, -2).conj()
     return np.asarray(direction)
-
-
-def _dot(a: Array, b: Array) -> float:
-    """With PyTorch's convention for complex gradients."""
-    return float(np.vdot(a, b).real)
 
 
 def _norm(x: Array) -> float:
@@ -50,6 +46,7 @@ def _norm(x: Array) -> float:
 
 
 def _faults(operator: OpDef, case: Case, inputs: Arrays, rng: np.random.Generator) -> Iterator[str]:
+    """Yield a message for each input whose gradient misses the finite differences."""
     call, specs = checked(operator, case)
 
     def results(**changed: Array) -> list[Array]:
@@ -81,9 +78,7 @@ def _faults(operator: OpDef, case: Case, inputs: Arrays, rng: np.random.Generato
         return np.concatenate([np.where(w != 0, w.conj() * y, 0).real.ravel() for w, y in pairs])
 
     pull_back = import_whole("dynops.bindings.torch.driving").pull_back
-    gradients = pull_back(
-        operator, {**operator.prototype.bind(case.inputs, case.attributes), **inputs}, weights
-    )
+    gradients = pull_back(operator, {**arguments_of(operator, case), **inputs}, weights)
     eps = max(epsilon(x.dtype) for x in (*inputs.values(), *weights))
     is_finite = all(
         np.isfinite(y.astype(s.dtype)).all() for y, s in zip(exacts, specs, strict=True)
@@ -95,10 +90,11 @@ def _faults(operator: OpDef, case: Case, inputs: Arrays, rng: np.random.Generato
         is_wrong = ~np.isfinite(gradient := in_double(gradient))
         if is_wrong.any() and not (is_finite and all(each.all() for each in are_smooth)):
             continue
-        found, expected = _dot(gradient, direction), float(terms.sum())
-        allowed = max(2 * eps**0.5, LEAST_TOLERANCE) * _norm(terms) + (
-            CANCELLED_ULPS * eps + NOISE
-        ) * _norm(weighed(exacts)) * max(1, rms(abs(direction)))
+        # The conjugate in `vdot` is PyTorch's convention for complex gradients.
+        found, expected = float(np.vdot(gradient, direction).real), float(terms.sum())
+        rounding = max(2 * eps**0.5, LEAST_TOLERANCE) * _norm(terms)
+        unresolved = (CANCELLED_ULPS * eps + NOISE) * _norm(weighed(exacts))
+        allowed = rounding + unresolved * max(1, rms(abs(direction)))
         if not abs(found - expected) <= allowed:
             yield (
                 f"The gradient of {name} is wrong. Along a random direction, backward gives a "
@@ -107,7 +103,7 @@ def _faults(operator: OpDef, case: Case, inputs: Arrays, rng: np.random.Generato
 
 
 def gradient_complaint(operator: OpDef, case: Case, seed: int) -> str:
-    """Empty if all is well."""
+    """Describe a wrong gradient, or return "" if all are right on some draw of the data."""
     first = ""
     for draw in range(DRAWS):
         inputs, rng = random_inputs(operator, case, seed, draw), np.random.default_rng([seed, draw])

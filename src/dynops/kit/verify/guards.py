@@ -1,4 +1,4 @@
-"""Arrays on any device, between bands of poison that show a stray write and spoil a stray read."""
+"""Arrays on any device, between guard bands that reveal a stray write and poison a stray read."""
 
 from typing import TYPE_CHECKING, cast
 
@@ -24,7 +24,7 @@ def gpu_of(backend: Backend) -> "Gpu | None":
 
 
 class Guarded:
-    """`array` has the given values and strides."""
+    """A copy of some values, with their strides, between guard bands. The copy is `array`."""
 
     def __init__(self, values: Array, backend: Backend) -> None:
         self._spec, self._gpu = spec_of(values), gpu_of(backend)
@@ -44,12 +44,11 @@ class Guarded:
         return np.ndarray(spec.shape, spec.dtype, self._host, self._start, spec.strides)
 
     def read(self, culprit: str) -> Array:
+        """Fetch the values, and raise if a kernel has written to either band."""
         if self._gpu:
             self._gpu.copy(self._host, self._memory)
-        for side, band in (
-            ("before", self._host[:BAND_BYTES]),
-            ("after", self._host[-BAND_BYTES:]),
-        ):
+        bands = {"before": self._host[:BAND_BYTES], "after": self._host[-BAND_BYTES:]}
+        for side, band in bands.items():
             if (band != POISON).any():
                 raise KernelError(f"{culprit}: a kernel wrote just {side} it.")
         return self._view()

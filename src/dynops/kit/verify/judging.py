@@ -32,7 +32,7 @@ Run = tuple[Arrays, Sequence[Array]]  # inputs, and their results
 
 
 def _on_hard_data(outcome: Outcome) -> Outcome:
-    """Without the errors of rounding or underflow, and those where the reference fails too."""
+    """Excuse the errors of rounding and underflow, and those where the reference fails too."""
     result, exact = outcome.result, outcome.exact
     if result.dtype.kind in "biu":
         return outcome._replace(result=np.where(outcome.baseline_fails, exact, result))
@@ -44,7 +44,7 @@ def _on_hard_data(outcome: Outcome) -> Outcome:
 
 
 class Judge:
-    """`again` runs the case on other data."""
+    """Decides whether one case's results are accurate. `again` runs it on another draw of data."""
 
     def __init__(self, operator: OpDef, case: Case, again: Callable[[int], Run]) -> None:
         self._operator, self._case, self._again = operator, case, again
@@ -57,7 +57,7 @@ class Judge:
 
     @np.errstate(all="ignore")
     def complaint(self, run: Run) -> str:
-        """Empty if all is well."""
+        """Describe how a run's results miss the reference, or return "" if they pass."""
         operator = self._operator
         quick = outcomes(operator, self._call, *run, strictest=True)
         self.has_compared |= any(np.isfinite(outcome.exact).any() for outcome in quick)
@@ -70,9 +70,8 @@ class Judge:
             if self._complaint(index, fair) and self._is_confirmed(index, fair):
                 # The worst element is among those that nothing excuses.
                 is_right = differences(fair.result, fair.exact)[0] == 0
-                shown = np.where(is_right, outcome.exact, outcome.result).astype(
-                    outcome.result.dtype
-                )
+                shown = np.where(is_right, outcome.exact, outcome.result)
+                shown = shown.astype(outcome.result.dtype)
                 return self._complaint(index, outcome._replace(result=shown))
         return ""
 
@@ -81,6 +80,7 @@ class Judge:
         return complaint(self._operator, name, outcome, self._specs[index].dtype)
 
     def _fairest(self, index: int, inputs: Arrays, outcome: Outcome) -> Outcome:
+        """Excuse every error of an output that hard data or ill conditioning explains."""
         fair = _on_hard_data(outcome) if self._case.patterns else outcome
         if self._complaint(index, fair):
             near = Neighbourhood(self._operator, self._call, inputs, self._orders)
@@ -95,12 +95,12 @@ class Judge:
         return map(self._again, range(1, min(MAX_DRAWS, ENOUGH_ELEMENTS // max(size, 1))))
 
     def _is_confirmed(self, index: int, first: Outcome) -> bool:
+        """Whether an output still fails once it is pooled with runs on other data."""
         drawn, measure = [first], self._operator.measure
 
         def pooled() -> Outcome:
-            return Outcome(
-                *(np.stack([*map(in_double, each)]) for each in zip(*drawn, strict=True))
-            )
+            fields = zip(*drawn, strict=True)
+            return Outcome(*(np.stack([*map(in_double, each)]) for each in fields))
 
         for run in self._more_runs(first.result.size):
             outcome = outcomes(self._operator, self._call, *run)[index]
@@ -113,7 +113,7 @@ class Judge:
         return bool(self._complaint(index, pooled()))
 
     def _measured(self, run: Run) -> tuple[float, float]:
-        """The result's error, and the baseline's."""
+        """The errors of the result and of the baseline, by the operator's own measure."""
         found = outcomes(self._operator, self._call, *run)
         results, exacts, baselines, _ = ([*map(in_double, x)] for x in zip(*found, strict=True))
         inputs = {name: in_double(x) for name, x in run[0].items()}
@@ -125,6 +125,7 @@ class Judge:
         return (0, 0) if is_hopeless and self._case.patterns else (own, np.nan_to_num(baseline))
 
     def _by_own_measure(self, run: Run) -> str:
+        """Judge a run by the operator's `measure`, pooled with more draws if it fails alone."""
         eps = max(epsilon(spec.dtype) for spec in self._specs) or max(
             (epsilon(x.dtype) for x in run[0].values()), default=0
         )

@@ -10,19 +10,21 @@ from dynops.compiler.tiles.operands import Arithmetic, Truth
 
 
 class Float(np.float64):
-    """It divides by zero as the compiled kernel does, and is a Python float otherwise."""
+    """A float that divides by zero as a compiled kernel does, and otherwise acts as Python's."""
 
     __hash__ = np.float64.__hash__
 
 
 def _like_python(result: object) -> object:
-    """NumPy's own bools would add up to True."""
+    """Wrap NumPy's scalars in the simulator's own. Two NumPy bools would add up to True."""
     if isinstance(result, tuple):
         return tuple(map(_like_python, result))
     return {np.bool_: Truth, np.float64: Float}.get(type(result), lambda same: same)(result)
 
 
 def _keeping_the_kind(name: str) -> Callable[..., object]:
+    """Make an operator method of `Float` whose result is again one of the simulator's numbers."""
+
     def method(self: Float, *others: object) -> object:
         if any(isinstance(other, Arithmetic) for other in others):
             return NotImplemented
@@ -33,13 +35,8 @@ def _keeping_the_kind(name: str) -> Callable[..., object]:
 
 
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "pow")
-for _name in (
-    *ARITHMETIC,
-    *(f"r{name}" for name in ARITHMETIC),
-    "neg",
-    "abs",
-    *(c.name for c in COMPARISONS),
-):
+REFLECTED = [f"r{name}" for name in ARITHMETIC]
+for _name in (*ARITHMETIC, *REFLECTED, "neg", "abs", *(c.name for c in COMPARISONS)):
     setattr(Float, f"__{_name}__", _keeping_the_kind(f"__{_name}__"))
 
 

@@ -18,21 +18,22 @@ def _by_precision(dtype: DType, half: float, single: float, double: float) -> fl
 
 
 def offset(x: Array, dtype: DType, _: np.random.Generator) -> Array:
-    """Half of the digits are common to all elements, so a difference of squares has none left."""
+    """Add a large constant, so that a difference of squares has no digits left."""
     return x + _by_precision(dtype, 2**6, 2**12, 2**26)
 
 
 def negative(x: Array, _: DType, __: np.random.Generator) -> Array:
-    """Zero, as padding or as a first maximum, is then above them all."""
+    """Make all elements negative, so that a zero as padding or as a first maximum shows."""
     return np.asarray(-1 - abs(x))
 
 
 def ties(x: Array, _: DType, rng: np.random.Generator) -> Array:
+    """Fill the array with only a few distinct values."""
     return np.asarray(rng.choice(x.reshape(-1)[:TIED_VALUES], x.shape))
 
 
 def zeros(x: Array, _: DType, rng: np.random.Generator) -> Array:
-    """A third of the elements, and the whole of the last row."""
+    """Set a third of the elements to zero, and the whole of the last row."""
     sparse = np.where(rng.random(x.shape) < 1 / 3, 0, x)
     if x.ndim > 1:
         sparse[(-1,) * (x.ndim - 1)] = 0
@@ -40,12 +41,12 @@ def zeros(x: Array, _: DType, rng: np.random.Generator) -> Array:
 
 
 def tiny(x: Array, dtype: DType, _: np.random.Generator) -> Array:
-    """Their squares underflow."""
+    """Scale the elements down until their squares underflow."""
     return x * 2.0 ** -(9 if dtype == np.float16 else _by_precision(dtype, 80, 80, 200))
 
 
 def huge(x: Array, dtype: DType, rng: np.random.Generator) -> Array:
-    """Their squares overflow. Short integers take their whole range."""
+    """Scale the elements up until their squares overflow. Short integers take their whole range."""
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
         return np.asarray(rng.integers(limits.min, limits.max, x.shape, endpoint=True))
@@ -53,11 +54,12 @@ def huge(x: Array, dtype: DType, rng: np.random.Generator) -> Array:
 
 
 def singular(x: Array, _: DType, __: np.random.Generator) -> Array:
-    """A column of zeros, so that every algorithm meets an exact zero."""
+    """Zero one column, so that every algorithm meets an exact zero."""
     return np.where(np.arange(x.shape[-1]) == x.shape[-1] // 2, 0, x)
 
 
 def ill_conditioned(x: Array, dtype: DType, _: np.random.Generator) -> Array:
+    """Replace the singular values with ones that span several orders of magnitude."""
     left, values, right = np.linalg.svd(x, full_matrices=False)
     least = 1 / _by_precision(dtype, 1e2, 1e4, 1e4)
     return np.asarray((left * np.geomspace(1, least, values.shape[-1])) @ right)
@@ -70,11 +72,11 @@ PATTERNS: dict[str, Pattern] = {
 
 
 def can_hold(name: str, dtype: DType, rank: int) -> bool:
+    """Whether a pattern suits an input of this dtype and rank."""
     pattern = PATTERNS[name]
     if dtype.kind in "biu":
-        return pattern in (ties, zeros) or (
-            pattern is huge and dtype.kind != "b" and dtype.itemsize <= 2
-        )
+        is_short = dtype.kind != "b" and dtype.itemsize <= 2
+        return pattern in (ties, zeros) or (pattern is huge and is_short)
     return rank >= 2 or pattern not in FOR_MATRICES
 
 

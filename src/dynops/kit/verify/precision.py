@@ -9,8 +9,12 @@ import numpy as np
 from dynops.core.dtypes import Array, DType
 from dynops.core.measures import differences
 from dynops.core.operator import Case, OpDef
-from dynops.kit.verify.accuracy import epsilon, finfo, outcomes
-from dynops.kit.verify.calls import checked, elements, is_accepted, random_inputs
+from dynops.kit.verify.accuracy import Outcome, epsilon, finfo, outcomes
+from dynops.kit.verify.calls import (
+    call_of,
+    is_within,
+    random_inputs,
+)
 from dynops.kit.verify.dimensions import dimensions, is_reduced, resized
 from dynops.kit.verify.edges import MAX_ELEMENTS, MAX_FLOPS
 from dynops.kit.verify.verifier import Verifier
@@ -19,6 +23,8 @@ LENGTHS = [4**power for power in range(2, 11)]
 
 
 class Errors(NamedTuple):
+    """The errors of one output: a row of the table that `--precision` prints."""
+
     output: str
     absolute: float  # these three are the greatest of any element
     relative: float
@@ -29,41 +35,39 @@ class Errors(NamedTuple):
 
 
 def _spacing(size: Array, dtype: DType) -> Array:
-    """From one number of the dtype to the next."""
+    """The gap between neighbouring numbers of the dtype, at each of these magnitudes."""
     if dtype.kind in "biu":
         return np.ones_like(size)
     exponent = np.floor(np.log2(np.maximum(size, float(finfo(dtype).smallest_normal))))
     return np.asarray(epsilon(dtype) * 2**exponent)
 
 
-def measure(verifier: Verifier, case: Case) -> list[Errors]:
-    operator, found = verifier.operator, list[Errors]()
-    inputs = random_inputs(operator, case, verifier.seed)
-    versions = outcomes(
-        operator, checked(operator, case)[0], inputs, verifier.results(case, inputs)
+def _errors(operator: OpDef, name: str, outcome: Outcome) -> Errors:
+    result, exact, baseline, _ = outcome
+    (error, size), unit = differences(result, exact), epsilon(result.dtype) or 1
+    worst = np.unravel_index(error.argmax(), error.shape)
+    return Errors(
+        name,
+        float(error.max()),
+        float((error / np.where(size > 0, size, 1)).max()),
+        float((error / _spacing(size, result.dtype)).max()),
+        f"[{', '.join(map(str, worst))}]",
+        operator.measure(result, exact) / unit,
+        operator.measure(baseline, exact) / unit,
     )
-    for operand, (result, exact, baseline, _) in zip(
-        operator.prototype.outputs, versions, strict=True
-    ):
-        if np.isfinite(exact).any():  # else there is no error to speak of
-            (error, size), unit = differences(result, exact), epsilon(result.dtype) or 1
-            worst = np.unravel_index(error.argmax(), error.shape)
-            found.append(
-                Errors(
-                    operand.name,
-                    float(error.max()),
-                    float((error / np.where(size > 0, size, 1)).max()),
-                    float((error / _spacing(size, result.dtype)).max()),
-                    f"[{', '.join(map(str, worst))}]",
-                    operator.measure(result, exact) / unit,
-                    operator.measure(baseline, exact) / unit,
-                )
-            )
-    return found
+
+
+def measure(verifier: Verifier, case: Case) -> list[Errors]:
+    """Run a case, and measure the errors of each output that has a finite exact value."""
+    operator = verifier.operator
+    inputs = random_inputs(operator, case, verifier.seed)
+    found = outcomes(operator, call_of(operator, case), inputs, verifier.results(case, inputs))
+    pairs = zip(operator.prototype.outputs, found, strict=True)
+    return [_errors(operator, o.name, each) for o, each in pairs if np.isfinite(each.exact).any()]
 
 
 def growing(operator: OpDef, case: Case) -> tuple[str, dict[int, Case]]:
-    """The reduced length's name, and a case for each of some lengths.
+    """Return the name of the reduced length, and a case for each of several values of it.
 
     If the outputs keep every axis, as with softmax, the first input's last stands in.
     """
@@ -77,18 +81,13 @@ def growing(operator: OpDef, case: Case) -> tuple[str, dict[int, Case]]:
             return "length", {}
         lengths = dict.fromkeys(map(chosen[-1].clip, LENGTHS))
         name, series = chosen[-1].name, {n: resized(case, {chosen[-1]: n}) for n in lengths}
-    return name, {
-        length: each
-        for length, each in series.items()
-        if is_accepted(operator, each)
-        and elements(operator, each) <= 8 * MAX_ELEMENTS
-        and operator.cost(checked(operator, each)[0]).flops <= 2 * MAX_FLOPS
-    }
+    limits = 8 * MAX_ELEMENTS, 2 * MAX_FLOPS
+    return name, {n: each for n, each in series.items() if is_within(operator, each, *limits)}
 
 
 def growth_exponent(errors: dict[int, float]) -> float | None:
-    """The p for which the error is nearest to c n^p."""
+    """Fit the errors to c * n^p, and return p; or None if there are too few points."""
     points = [(math.log(n), math.log(e)) for n, e in errors.items() if n and 0 < e < math.inf]
     if len(points) < 2:
         return None
-    return statistics.linear_regression([x for x, _ in points], [y for _, y in points]).slope
+    return statistics.linear_regression(*zip(*points, strict=True)).slope

@@ -2,21 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from dynops.core.dtypes import COMPLEXES, INTEGERS, REALS, DType, complex_dtype, compute_dtype
 from dynops.core.errors import Error, InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.operator import Case, OpDef, Refusal
 from dynops.core.prototype import Operand
 from dynops.core.spec import Spec
-from dynops.kit.verify.calls import checked, elements, is_accepted
+from dynops.kit.verify.calls import is_accepted, is_within
 from dynops.kit.verify.dimensions import dimensions, resized, with_lengths
 
 LENGTHS, RANKS = (5, 8, 64, 1), (2, 1, 3, 0, 4)  # in the order tried
 MAX_TRIALS, MAX_SHAPES, MAX_FLAGS = 500, 4, 4
-STAND_INS: dict[object, Any] = {
+# The values that required attributes get, and how much a numeric one is raised by in a variant.
+STAND_INS: dict[object, object] = {
     int: 1,
     float: 1.0,
     bool: False,
@@ -24,23 +24,27 @@ STAND_INS: dict[object, Any] = {
     list[int]: (1,),
     list[float]: (1.0,),
 }
-MAX_MIXED = 4  # inputs whose dtype is changed alone
+NUDGES: dict[object, float] = {int: 1, float: 0.25}
+MAX_MIXED = 4  # so many inputs each get another dtype on their own
 WIDE_RANGE = (-100, 100)  # where a careless exp overflows
 WORKLOAD_ELEMENTS, WORKLOAD_FLOPS = 4 << 20, 4 << 30
 
 
 def _ranks(operand: Operand) -> list[int]:
+    """The ranks to try for an input, in order."""
     most = math.inf if operand.max_rank is None else operand.max_rank
     return [rank for rank in RANKS if operand.min_rank <= rank <= most] or [operand.min_rank]
 
 
 def _spec(operand: Operand, rank: int, length: int) -> Spec:
+    """An input of this rank, with every axis as near to `length` as its range allows."""
     ranges = operand.lengths or [(0, None)] * rank
     shape = [max(least, length if most is None else min(length, most)) for least, most in ranges]
     return Spec(shape, operand.dtypes[0])
 
 
 def _first_shapes(operator: OpDef) -> list[Case]:
+    """Search for a few calls that `infer` accepts, each with other ranks."""
     inputs, found = operator.prototype.inputs, list[Case]()
     attributes = {
         a.name: STAND_INS[a.type] if a.default is None else a.default
@@ -59,7 +63,7 @@ def _first_shapes(operator: OpDef) -> list[Case]:
 
 
 def _retyped(operator: OpDef, case: Case, names: Sequence[str]) -> Case | None:
-    """Each input has the first of these dtypes that it takes. None if no input takes any."""
+    """Give each input the first of these dtypes that it takes; None if no input takes any."""
     inputs, is_taken = [*case.inputs], False
     for index, (operand, spec) in enumerate(zip(operator.prototype.inputs, inputs, strict=False)):
         if isinstance(spec, Spec) and (taken := [n for n in names if n in operand.dtypes]):
@@ -68,13 +72,17 @@ def _retyped(operator: OpDef, case: Case, names: Sequence[str]) -> Case | None:
 
 
 def with_dtype(operator: OpDef, case: Case, dtype: DType) -> Case | None:
-    """Each input that takes the dtype has it, or else its complex form. None if no input does."""
+    """Give each input the dtype, or else its complex form; None if no input takes either."""
     complex_form = [complex_dtype(compute_dtype(dtype)).name] if dtype.name in REALS else []
     return _retyped(operator, case, [dtype.name, *complex_form])
 
 
+def _with_attributes(case: Case, changes: Mapping[str, object]) -> Case:
+    return replace(case, attributes={**case.attributes, **changes})
+
+
 def _variants(operator: OpDef, case: Case) -> Iterator[Case]:
-    """With other dtypes, attributes and data, and without each optional input."""
+    """Vary a case's dtypes, attributes and data, and leave out each optional input in turn."""
     inputs, attributes = operator.prototype.inputs, operator.prototype.attributes
     pairs = [*zip(inputs, case.inputs, strict=True)]
     for dtype in dict.fromkeys(dtype for operand in inputs for dtype in operand.dtypes):
@@ -84,26 +92,22 @@ def _variants(operator: OpDef, case: Case) -> Iterator[Case]:
             other = Spec(spec.shape, dtype)  # type: ignore[union-attr]
             yield replace(case, inputs=tuple(other if o is changed else s for o, s in pairs))
     for attribute in attributes:
-        if attribute.type in (int, float):
-            value = (case.attributes.get(attribute.name, attribute.default) or 0) + (
-                0.25 if attribute.type is float else 1
-            )
-            yield replace(case, attributes={**case.attributes, attribute.name: value})
+        if attribute.type in NUDGES:
+            value = case.attributes.get(attribute.name, attribute.default) or 0
+            yield _with_attributes(case, {attribute.name: value + NUDGES[attribute.type]})
     floats = [o.name for o, s in pairs if isinstance(s, Spec) and s.dtype.name in REALS]
     free = [name for name in floats if name not in operator.definition.ranges]
     yield replace(case, ranges={**dict.fromkeys(free, WIDE_RANGE), **case.ranges})
     flags = [a for a in attributes if a.type is bool][:MAX_FLAGS]
     for count in range(1, len(flags) + 1):
         for flipped in itertools.combinations(flags, count):
-            yield replace(
-                case, attributes={**case.attributes, **{a.name: not a.default for a in flipped}}
-            )
+            yield _with_attributes(case, {a.name: not a.default for a in flipped})
     for absent in (operand for operand in inputs if not operand.required):
         yield replace(case, inputs=tuple(None if o is absent else spec for o, spec in pairs))
 
 
 def seeds(operator: OpDef) -> list[Case]:
-    """The operator's own cases; for a user's, also those that the prototype suggests."""
+    """The cases that others grow from: the operator's own, and a user's prototype's suggestions."""
     found = [*operator.samples.cases]
     if operator.definition:
         found = [*_first_shapes(operator), *found]
@@ -113,40 +117,41 @@ def seeds(operator: OpDef) -> list[Case]:
                 "operator a valid one, as in cases=['x=float32[3,70] axis=1']."
             )
         variants = [case for case in _variants(operator, found[0]) if is_accepted(operator, case)]
-        found += [
-            case for index, case in enumerate(variants) if case not in found + variants[:index]
-        ]
+        for case in variants:
+            if case not in found:
+                found.append(case)
     return found
 
 
 def workloads(operator: OpDef) -> list[Case]:
-    """The operator's own, or else its first case, grown until it takes some milliseconds."""
+    """The cases to time: the operator's own, or else its first seed grown to some milliseconds."""
     if operator.samples.workloads:
         return [*operator.samples.workloads]
     case = seeds(operator)[0]
     free = dimensions(operator, case)
     for power in range(1, WORKLOAD_ELEMENTS.bit_length()):
         larger = resized(case, {dimension: dimension.clip(1 << power) for dimension in free})
-        if is_accepted(operator, larger):
-            flops = operator.cost(checked(operator, larger)[0]).flops
-            if elements(operator, larger) > 3 * WORKLOAD_ELEMENTS or flops > WORKLOAD_FLOPS:
-                break
+        if is_within(operator, larger, 3 * WORKLOAD_ELEMENTS, WORKLOAD_FLOPS):
             case = larger
+        elif is_accepted(operator, larger):
+            break
     return [case]
 
 
 def refusals(operator: OpDef) -> list[Refusal]:
-    """The operator's own, and a breach of each rule in its prototype."""
+    """The calls that must be refused: the operator's own, and a breach of each prototype rule."""
     case, found = seeds(operator)[0], [*operator.samples.refusals]
     for index, operand in enumerate(operator.prototype.inputs[: len(case.inputs)]):
         found += _breaches(case, index, operand)
     for attribute in operator.prototype.attributes:
-        wrong = {**case.attributes, attribute.name: 1j}
-        found.append(Refusal(replace(case, attributes=wrong), InvalidTypeError, attribute.name))
+        wrong = _with_attributes(case, {attribute.name: 1j})
+        found.append(Refusal(wrong, InvalidTypeError, attribute.name))
     return found
 
 
 def _breaches(case: Case, index: int, operand: Operand) -> Iterator[Refusal]:
+    """Yield calls in which one input is missing, or has a wrong dtype, rank or length."""
+
     def given(spec: Spec | None, error: type[Error]) -> Refusal:
         inputs = (*case.inputs[:index], spec, *case.inputs[index + 1 :])
         return Refusal(replace(case, inputs=inputs), error, operand.name)

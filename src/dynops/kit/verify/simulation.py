@@ -13,7 +13,7 @@ import numpy as np
 from dynops.compiler.places import Place, describe, located, raising_place
 from dynops.compiler.tiles.arguments import Namespace, with_own_sums
 from dynops.compiler.tiles.machine import running_on
-from dynops.compiler.tiles.views import View
+from dynops.compiler.tiles.views import Role, View
 from dynops.core.dtypes import Array, parts
 from dynops.core.errors import KernelError, show_bytes
 from dynops.core.prototype import Call
@@ -28,6 +28,8 @@ from dynops.kit.verify.watching import NEVER, Traffic, Watched, watch
 
 
 class Simulation(NamedTuple):
+    """The outputs of one simulated call, and what the simulator saw on the way."""
+
     outputs: tuple[Array, ...]
     buffer_bytes: Counter[str]  # the peak in each on-chip buffer
     by_core: list[Counter[str]]  # tiles, bytes read, bytes written and operations
@@ -38,21 +40,17 @@ class Simulation(NamedTuple):
 def simulate(
     definition: Definition, call: Call, inputs: Mapping[str, Array], device: Profile
 ) -> Simulation:
+    """Run a call's kernels as plain Python. Raises `KernelError` if a tile breaks a rule."""
     specs = definition.named(definition.infer(call))
     outputs = {name: np.zeros(spec.shape, spec.dtype) for name, spec in specs.items()}
     by_core, peaks = [Counter[str]() for _ in range(device.cores)], Counter[str]()
     if not any(spec.size for spec in specs.values()):
         return Simulation((*outputs.values(),), peaks, by_core, {}, [])
     chain = definition.chain(call, [*specs.values()], device)
-    memories = {
-        name: watch(name, np.array(inputs[name], order="C"), "input") for name in call.inputs
-    }
+    memories = {n: watch(n, np.array(inputs[n], order="C"), "input") for n in call.inputs}
     memories |= {name: watch(name, x, "output") for name, x in outputs.items()}
     memories |= {name: watch(name, x, "table") for name, x in chain.tables.items()}
-    memories |= {
-        name: watch(name, np.zeros(b.shape, b.dtype), "workspace")
-        for name, b in chain.workspace.items()
-    }
+    memories |= {n: _watch_buffer(n, b, "workspace") for n, b in chain.workspace.items()}
     simulator = Simulator(device)
     for stage in chain.stages:
         is_alone = len(chain.stages) == 1
@@ -71,6 +69,10 @@ def simulate(
     return Simulation((*outputs.values(),), peaks, by_core, unread, [*simulator.warnings])
 
 
+def _watch_buffer(name: str, buffer: Buffer, role: Role) -> Watched:
+    return watch(name, np.zeros(buffer.shape, buffer.dtype), role)
+
+
 def _view(memory: Watched, shape: Sequence[int] | None = None) -> View:
     data = memory.data if shape is None else memory.data.reshape(shape)
     return View(replace(memory, data=data), 0, data.shape, c_strides(data.shape, data.itemsize))
@@ -84,15 +86,13 @@ def _run_stage(
     traffic: Traffic,
     by_core: list[Counter[str]],
 ) -> None:
+    """Run every tile of one step, and count each one's work against a core in turn."""
     tiling = stage.tiling
     arrays = [
         own and _view(replace(memories[own[0]], role=own[1]), tiling.shapes.get(own[0]))
         for own in stage.arrays
     ]
-    local = {
-        name: _view(watch(f"local.{name}", np.zeros(b.shape, b.dtype), "local"))
-        for name, b in tiling.local.items()
-    }
+    local = {n: _view(_watch_buffer(f"local.{n}", b, "local")) for n, b in tiling.local.items()}
     data = {
         n: np.float64(v) if type(v) is float else v for n, v in kernel_data(call, tiling).items()
     }
@@ -112,12 +112,12 @@ def _run_stage(
 
 
 def _shuffled(tiles: int) -> list[int]:
-    """Tile 0 stays first, as someone in a debugger expects."""
+    """The tiles in a fixed random order. Tile 0 stays first, as someone in a debugger expects."""
     return [*range(min(tiles, 1)), *random.Random(0).sample(range(1, tiles), max(tiles - 1, 0))]
 
 
 def _check_buffers(title: str, local: Mapping[str, Buffer], device: Profile) -> None:
-    """All tiles have the same buffers, so the first is named."""
+    """Refuse local buffers that are misaligned or too large. All tiles have the same ones."""
     for load in device._loads(local):
         used = 0
         for name, buffer in load.buffers.items():
@@ -140,18 +140,16 @@ def _check_buffers(title: str, local: Mapping[str, Buffer], device: Profile) -> 
 
 
 def _check_written(operator: str, last: Stage, output: Watched, traffic: Traffic) -> None:
+    """Refuse an output that has an element which no tile wrote."""
     times = output.written.reshape(-1, parts(output.dtype)).min(1)
     if not (missed := times == NEVER).any():
         return
     first, code = int(missed.argmax()), inspect.unwrap(last.kernel.function).__code__
-    before = (
-        f" Tile {traffic.tile_at(times[first - 1])} wrote the element before it." if first else ""
+    message = (
+        f"{operator}: output never written: no tile wrote "
+        f"{output.index(first * output.dtype.itemsize)}, the first of {missed.sum()} such elements."
     )
-    raise KernelError(
-        located(
-            f"{operator}: output never written: no tile wrote "
-            f"{output.index(first * output.dtype.itemsize)}, the first of {missed.sum()} such "
-            f"elements.{before}",
-            traffic.writers.get(output.name) or Place(code.co_filename, code.co_firstlineno),
-        )
-    )
+    if first:
+        message += f" Tile {traffic.tile_at(times[first - 1])} wrote the element before it."
+    place = traffic.writers.get(output.name) or Place(code.co_filename, code.co_firstlineno)
+    raise KernelError(located(message, place))

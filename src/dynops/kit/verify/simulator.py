@@ -24,7 +24,7 @@ from dynops.kit.verify.watching import Access, Traffic
 
 
 class _Pass:
-    """One pass over some expressions. What they share is computed once."""
+    """One evaluation of some expressions, in which a part that they share is computed once."""
 
     def __init__(self, simulator: "Simulator") -> None:
         self._simulator, self._known = simulator, dict[int, Array]()
@@ -47,7 +47,7 @@ class _Pass:
         return self._known[id(item)]
 
     def whole(self, tile: Tile | Vector) -> Array:
-        """With its stretched axes at their full length."""
+        """Evaluate a tile, with its broadcast axes at their full length."""
         values = self.evaluate(tile)
         return np.broadcast_to(values, tile.shape) if isinstance(tile, Tile) else values
 
@@ -64,7 +64,11 @@ class _Pass:
         return result
 
     def write(self, target: View, values: object, *, may_coincide: bool) -> None:
-        """Compiled code writes as it goes, so it would read some of what it has just written."""
+        """Store values, unless the target overlaps something that this pass has read.
+
+        Compiled code writes as it goes, so it would read some of what it has just written. With
+        `may_coincide`, a source that is exactly the target is allowed.
+        """
         for source, _ in self._reads.values():
             is_same = may_coincide and source.offsets is None and _coincide(source.view, target)
             if not is_same and source.memory.role != "range" and source.overlaps(Access(target)):
@@ -76,12 +80,15 @@ class _Pass:
 
 
 def _coincide(a: View, b: View) -> bool:
+    """Whether two views have the same elements in the same order."""
     return (a.start, a.shape) == (b.start, b.shape) and all(
         n == 1 or own == other for n, own, other in zip(a.shape, a.strides, b.strides, strict=True)
     )
 
 
 class Simulator:
+    """The tile language's `Machine`, implemented with NumPy on watched memory."""
+
     def __init__(self, device: Profile) -> None:
         self.device, self.lanes, self.traffic = device, host_device().lanes(4), Traffic()
         self.warnings: dict[str, None] = {}  # in the order met
@@ -139,7 +146,7 @@ class Simulator:
         own.write(out, self._reduce(how, values, lanes), may_coincide=False)
 
     def _reduce(self, how: Reduction, values: Array, lanes: int) -> Array:
-        """Along the first axis, with the roundings of the compiled code, if not its very bits."""
+        """Reduce the first axis, rounding as the compiled code does, if not to its very bits."""
         self.traffic.counts["operations"] += values.size
         if how.method in ("max", "min"):
             return np.asarray(getattr(values, how.method)(0, initial=identity(how)))
@@ -200,20 +207,21 @@ class Simulator:
 
 
 def _in_groups(terms: Array, size: int) -> Array:
-    """The first axis as (groups, size), filled up with zeros."""
+    """Split the first axis into (groups, size), padded with zeros."""
     padded = np.zeros((max(1, ceil_div(len(terms), size)) * size, *terms.shape[1:]), terms.dtype)
     padded[: len(terms)] = terms
     return padded.reshape(len(padded) // size, size, *terms.shape[1:])
 
 
 def _compensated_sum(terms: Array) -> Array:
-    """Along the first axis: the running sum, and then all that its additions lost."""
+    """Sum the first axis, and add back all that the additions lost to rounding."""
     running = np.add.accumulate(terms)
     lost = two_sum(running[:-1], terms[1:])[1].sum(0)
     return np.asarray(running[-1] + np.where(np.isfinite(lost), lost, 0))
 
 
 def _tree_sum(terms: Array) -> Any:
+    """Sum the first axis pairwise."""
     while len(terms) > 1:
         pairs = _in_groups(terms, 2)
         terms = pairs[:, 0] + pairs[:, 1]

@@ -1,4 +1,4 @@
-"""The checks of one case."""
+"""The checks that one case must pass: the same bits, accuracy, gradients and refusals."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,10 +14,11 @@ from dynops.core.operator import Case, OpDef, Refusal
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.kit.define.devices import Profile
-from dynops.kit.verify import calls
 from dynops.kit.verify.accuracy import baseline_inputs, exact_results
 from dynops.kit.verify.calls import (
     Arrays,
+    broadcast_views,
+    call_of,
     checked,
     random_inputs,
     run_over,
@@ -39,19 +40,19 @@ ADVICE = (
 )
 THREAD_COUNTS, MULTIPROCESSOR_COUNTS = (2, 5), (1, 5)
 
+Results = tuple[Array, ...]
+
 
 class Failure(NamedTuple):
+    """A case, the name of the check that it failed, and what was wrong."""
+
     check: str
     message: str
     case: Case
 
 
-class _Failed(Exception):
-    """The check's name, and what it found."""
-
-
 def _always_threaded(operator: OpDef) -> OpDef:
-    """Small cases would stay on one thread, whatever the plan allows."""
+    """A copy of the operator that uses every allowed thread, even on small cases."""
 
     def tiling(*arguments: object) -> object:
         own = operator.implementations["cpu"].tiling(*arguments)
@@ -65,13 +66,11 @@ def _always_threaded(operator: OpDef) -> OpDef:
 
 
 def _on_smaller_gpu(operator: OpDef, multiprocessors: int) -> OpDef:
-    """Its programs then take other tiles, as other threads would."""
+    """A copy of the operator that tiles for fewer multiprocessors, which changes its grids."""
 
     def tiling(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties) -> object:
-        smaller, choices = (
-            gpu._replace(multiprocessors=multiprocessors),
-            default_choices(operator, gpu.kind),
-        )
+        smaller = gpu._replace(multiprocessors=multiprocessors)
+        choices = default_choices(operator, gpu.kind)
         return operator.implementation(gpu.kind).tiling(call, outputs, smaller, **choices)
 
     return operator.retiled("cuda", tiling)
@@ -79,97 +78,101 @@ def _on_smaller_gpu(operator: OpDef, multiprocessors: int) -> OpDef:
 
 @dataclass
 class Verifier:
+    """Checks an operator's cases, compiled for a device or in the simulator."""
+
     operator: OpDef
     seed: int = 0
-    device: Profile | None = None  # to simulate on
+    device: Profile | None = None  # the profile to simulate on, or None to run compiled code
     backend: Backend = CPU
-    simulation: Simulation | None = None  # the latest
+    simulation: Simulation | None = None  # the latest that was run
     has_compared: bool = False  # whether any reference had a finite number in it
 
     def check(self, case: Case) -> Failure | None:
-        """Raises if phase one refuses the case."""
+        """Return a case's first failure, if it has one. Raises if the operator refuses the case."""
         try:
-            if case.patterns and self.is_beyond_reference(case):
-                return None
-            inputs = random_inputs(self.operator, case, self.seed)
-            results = self.results(case, inputs)
-            if any(result.size for result in results):
-                if not (self.device or case.patterns):
-                    self._check_repeats(case, inputs, results)
-                if message := self.inaccuracy(case, inputs, results):
-                    return Failure("accuracy", message, case)
-                self._check_backward(case)
-        except _Failed as failed:
-            return Failure(failed.args[0], failed.args[1], case)
+            return next((Failure(*fault, case) for fault in self._faults(case)), None)
         except CompileError as error:
             return Failure("compiling", str(error), case)
         except KernelError as error:
             return Failure("running", str(error) + ADVICE * self.is_beyond_reference(case), case)
-        return None
+
+    def _faults(self, case: Case) -> Iterator[tuple[str, str]]:
+        """Run the checks in order, and yield the name and the message of each that fails."""
+        if case.patterns and self.is_beyond_reference(case):
+            return
+        own, inputs = self.operator, random_inputs(self.operator, case, self.seed)
+        results = self.results(case, inputs)
+        if not any(result.size for result in results):
+            return
+        if not (self.device or case.patterns):
+            hint = (
+                " --simulate may name the line." if own.definition and self.backend is CPU else ""
+            )
+            for check, cause, *runs in self._repeats(case, inputs, results):
+                for operand, first, again in zip(own.prototype.outputs, *runs, strict=True):
+                    if first.tobytes() != again.tobytes():
+                        yield check, f"{operand.name} depends {cause}.{hint}"
+        if message := self.inaccuracy(case, inputs, results):
+            yield "accuracy", message
+        checks_backward = self.has_backward and not case.patterns and find_spec("torch")
+        if checks_backward and (message := gradient_complaint(own, case, self.seed)):
+            yield "backward", message
 
     def is_beyond_reference(self, case: Case) -> bool:
-        """Whether it raises, as an inverse does on a singular matrix."""
+        """Whether the reference raises on this case, as an inverse does on a singular matrix."""
         try:
             inputs = random_inputs(self.operator, case, self.seed)
         except Error:
             return False
         try:
-            exact_results(self.operator, call := checked(self.operator, case)[0], inputs)
+            exact_results(self.operator, call := call_of(self.operator, case), inputs)
             with np.errstate(all="ignore"):
                 self.operator.reference(call, baseline_inputs(inputs))
         except (Error, np.linalg.LinAlgError):
             return True
         return False
 
-    def results(self, case: Case, inputs: Arrays) -> tuple[Array, ...]:
+    def results(self, case: Case, inputs: Arrays) -> Results:
+        """Run a case: in the simulator if there is a profile, and else compiled, on one thread."""
         if not self.device:
             return run_over(self.operator, case, inputs, 1, backend=self.backend)
-        call = checked(self.operator, case)[0]
+        call = call_of(self.operator, case)
         self.simulation = simulate(self.operator.definition, call, inputs, self.device)
         return self.simulation.outputs
 
-    def _check_repeats(self, case: Case, inputs: Arrays, results: tuple[Array, ...]) -> None:
+    def _repeats(
+        self, case: Case, inputs: Arrays, results: Results
+    ) -> Iterator[tuple[str, str, Results, Results]]:
+        """Run a case again in ways that must not change its bits.
+
+        Yields the check's name, what a difference would depend on, and the two runs to compare.
+        """
         own, run = self.operator, partial(run_over, backend=self.backend)
+        found = run(own, case, inputs, 1, old_outputs=POISON)
+        yield "coverage", "on what it held before: some of it is never written", results, found
+        found = run(own, case, inputs, 1, old_workspace=POISON)
+        yield "workspace", "on what the workspace held: a buffer is read unwritten", results, found
         spread = {name: spread_out(x, self.backend) for name, x in inputs.items()}
-
-        def repeats() -> Iterator[tuple[str, str, tuple[Array, ...]]]:
-            found = run(own, case, inputs, 1, old_outputs=POISON)
-            yield "coverage", "on what it held before: some of it is never written", found
-            found = run(own, case, inputs, 1, old_workspace=POISON)
-            yield "workspace", "on what the workspace held: a buffer is read unwritten", found
-            found = run(own, case, spread, 1, strided_outputs=True)
-            yield "strides", "on the operands' strides", found
-            for count in MULTIPROCESSOR_COUNTS * (self.backend is not CPU):
-                found = run(_on_smaller_gpu(own, count), case, inputs)
-                yield "grid", f"on the number of multiprocessors: it differs on {count}", found
-            for threads in THREAD_COUNTS * (self.backend is CPU):
-                found = run_over(_always_threaded(own), case, inputs, threads)
-                yield "threads", f"on the number of threads: 1 and {threads} differ", found
-
-        for check, cause, repeated in repeats():
-            self._require_same_bits(check, cause, results, repeated)
-        for name, axis, view in calls.broadcast_views(inputs):
+        found = run(own, case, spread, 1, strided_outputs=True)
+        yield "strides", "on the operands' strides", results, found
+        if self.backend is CPU:
+            for count in THREAD_COUNTS:
+                found = run(_always_threaded(own), case, inputs, count)
+                yield "threads", f"on the number of threads: 1 and {count} differ", results, found
+        else:
+            for count in MULTIPROCESSOR_COUNTS:
+                cause = f"on the number of multiprocessors: it differs on {count}"
+                yield "grid", cause, results, run(_on_smaller_gpu(own, count), case, inputs)
+        for name, axis, view in broadcast_views(inputs):
             try:
                 expected = run(own, case, {**inputs, name: view.copy()}, 1)
             except Error:  # repeating a slice can break a rule: it makes a matrix singular, for one
                 continue
-            found = run(own, case, {**inputs, name: view}, 1)
             cause = f"on the operands' strides: axis {axis} of {name} is broadcast"
-            self._require_same_bits("strides", cause, expected, found)
-
-    def _require_same_bits(
-        self, check: str, cause: str, expected: Sequence[Array], found: Sequence[Array]
-    ) -> None:
-        own = self.operator
-        for operand, first, again in zip(own.prototype.outputs, expected, found, strict=True):
-            if not calls.same_bits([first], [again]):
-                hint = " --simulate may name the line." * bool(
-                    own.definition and self.backend is CPU
-                )
-                raise _Failed(check, f"{operand.name} depends {cause}.{hint}")
+            yield "strides", cause, expected, run(own, case, {**inputs, name: view}, 1)
 
     def inaccuracy(self, case: Case, inputs: Arrays, results: Sequence[Array] = ()) -> str:
-        """Empty if there is none."""
+        """Describe how the results miss the reference, or return "" if they pass."""
 
         def again(draw: int) -> Run:
             others = random_inputs(self.operator, case, self.seed, draw)
@@ -185,20 +188,12 @@ class Verifier:
 
     @property
     def has_backward(self) -> bool:
-        """One that is checked in this kind of run, if PyTorch is there."""
-        definition = self.operator.definition
-        return (
-            bool(definition and definition.has("backward"))
-            and not self.device
-            and self.backend is CPU
-        )
-
-    def _check_backward(self, case: Case) -> None:
-        is_checked = self.has_backward and not case.patterns and find_spec("torch")
-        if is_checked and (message := gradient_complaint(self.operator, case, self.seed)):
-            raise _Failed("backward", message)
+        """Whether the operator has a `backward` that this run checks, if PyTorch is installed."""
+        definition, is_native = self.operator.definition, not self.device and self.backend is CPU
+        return bool(is_native and definition and definition.has("backward"))
 
     def check_refusal(self, refusal: Refusal) -> Failure | None:
+        """Return a failure unless the call is refused, with the right error and words."""
         try:
             checked(self.operator, refusal.case)
         except Error as error:

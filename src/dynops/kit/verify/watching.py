@@ -18,14 +18,14 @@ NEVER = -1
 
 @dataclass(frozen=True, eq=False)
 class Watched(Memory):
-    """A dense array. The times are flat, with one for each real number."""
+    """A dense array, with the times at which each of its real numbers was written and read."""
 
     data: Array = field(repr=False)
-    written: Array = field(repr=False)  # last
-    read: Array = field(repr=False)  # first, in the latest step that did
+    written: Array = field(repr=False)  # the time of the last write
+    read: Array = field(repr=False)  # the time of the first read in the latest step that read it
 
     def show(self, view: View) -> str:
-        """What has not been written shows as `--`."""
+        """Format a view's values for `print`, with `--` for those that have not been written."""
         places = addresses(view)
         values = self.data.reshape(-1).view(view.dtype)[places // view.dtype.itemsize]
         is_unwritten = self.written[places // part_dtype(view.dtype).itemsize] == NEVER
@@ -33,6 +33,7 @@ class Watched(Memory):
         return str(np.ma.masked_array(values.astype(widened(view.dtype)), is_unwritten))
 
     def index(self, address: int) -> str:
+        """Name the element at a byte address, as in `x[2, 5]`."""
         index = np.unravel_index(address // self.data.itemsize, self.data.shape)
         return f"{self.name}[{', '.join(map(str, index))}]"
 
@@ -43,6 +44,7 @@ def watch(name: str, array: Array, role: Role) -> Watched:
 
 
 def addresses(view: View) -> Array:
+    """The byte address of each of a view's elements."""
     found = np.asarray(view.start)
     for length, stride in zip(view.shape, view.strides, strict=True):
         found = found[..., None] + np.arange(length) * stride
@@ -50,7 +52,7 @@ def addresses(view: View) -> Array:
 
 
 class Access(NamedTuple):
-    """The real elements of a view; in a gather, each moved by so many bytes."""
+    """A read or write of a view's real elements. A gather moves each by `offsets` bytes."""
 
     view: View
     offsets: Array | None = None
@@ -64,7 +66,7 @@ class Access(NamedTuple):
         return addresses(self.view) + (0 if self.offsets is None else self.offsets)
 
     def of(self, flat: Array) -> tuple[Array, Array | EllipsisType]:
-        """An array and a key, which together reach this part of the numbers or of their times."""
+        """Return an array and a key that select these elements from the numbers or their times."""
         view, size = self.view, self.view.dtype.itemsize
         if self.offsets is not None or not view.size:
             return flat, self.addresses // size
@@ -92,7 +94,7 @@ class Access(NamedTuple):
 
 
 class Traffic:
-    """Reads and writes, held to the rules of what tiles may share."""
+    """Carries out reads and writes, and refuses those that break the rules of what tiles share."""
 
     def __init__(self) -> None:
         self.clock = self._step_start = 0
@@ -109,20 +111,22 @@ class Traffic:
         self._tiles.append(tile)
 
     def tile_at(self, time: int) -> int:
+        """The tile that was running at a time."""
         return self._tiles[bisect.bisect(self._starts, time) - 1]
 
     def _by_another_tile(self, times: Array) -> Array:
-        """Of this step. It could as well have run later, or at the same time."""
+        """Which times belong to another tile of this step, which could as well have run later."""
         return (times >= self._step_start) & (times < self._starts[-1])
 
     def _refuse(self, access: Access, times: Array, is_wrong: Array, message: str) -> None:
+        """Raise `Misuse` about the first element at which `is_wrong` holds, if there is one."""
         if is_wrong.any():
             first = int(is_wrong.argmax())
             element = access.memory.index(access.addresses.flat[first])
             raise Misuse(message.format(element=element, tile=self.tile_at(times.flat[first])))
 
     def load(self, access: Access) -> tuple[Array, int]:
-        """The elements, and when the latest of them was written."""
+        """Read the elements, and return them with the time at which the latest was written."""
         memory, role = access.memory, access.memory.role
         if role == "range":
             return access.addresses.astype(memory.dtype), NEVER
@@ -130,9 +134,8 @@ class Traffic:
         if role not in ("input", "table"):
             who = "this tile has not" if role == "local" else "no tile has yet"
             message = f"read of unwritten {role} memory: {who} written {{element}}."
-            self._refuse(
-                access, times, times < (self._starts[-1] if role == "local" else 0), message
-            )
+            earliest = self._starts[-1] if role == "local" else 0
+            self._refuse(access, times, times < earliest, message)
             message = "race: this reads {element}, which tile {tile} of the same step writes."
             self._refuse(access, times, self._by_another_tile(times), message)
         values = access.get(access.numbers)
@@ -143,6 +146,7 @@ class Traffic:
         return values.astype(widened(memory.dtype)), times.max(initial=NEVER)
 
     def store(self, access: Access, values: object) -> None:
+        """Write the elements, unless that writes an output twice or races with another tile."""
         memory = access.memory
         if memory.role == "output":
             if memory.name not in self.writers:
@@ -152,15 +156,11 @@ class Traffic:
             self._refuse(access, times, times != NEVER, message)
         elif memory.role != "local":
             for verb, flat in {"writes": memory.written, "reads": memory.read}.items():
-                message = (
-                    f"race: this writes {{element}}, which tile {{tile}} of the same step {verb}."
-                )
-                self._refuse(
-                    access, times := access.get(flat), self._by_another_tile(times), message
-                )
-        self.counts["written"] += (
-            access.view.size * memory.dtype.itemsize * (memory.role != "local")
-        )
+                times = access.get(flat)
+                message = "race: this writes {element}, which tile {tile} of the same step "
+                self._refuse(access, times, self._by_another_tile(times), f"{message}{verb}.")
+        if memory.role != "local":
+            self.counts["written"] += access.view.size * memory.dtype.itemsize
         self.clock += 1
         access.set(access.numbers, convert_array(values, memory.dtype))
         access.set(memory.written, self.clock)
