@@ -49,8 +49,7 @@ def signatures():
     return found
 
 
-def _types_in(annotation):
-    return [annotation, *(own for inner in typing.get_args(annotation) for own in _types_in(inner))]
+
 
 
 def commands(command=None, path="dynops"):
@@ -60,9 +59,7 @@ def commands(command=None, path="dynops"):
         flags = [str(position)] if p.param_type_name == "argument" else p.opts + p.secondary_opts
         facts = {"required": p.required, "default": str(p.default), "values": p.nargs}
         own |= dict.fromkeys(flags, facts | {"repeats": p.multiple})
-        for kind in _types_in(getattr(command.callback, "__annotations__", {}).get(p.name)):
-            if isinstance(kind, enum.EnumType):
-                own |= {f"{flags[0]} {choice.value}": {} for choice in kind}
+        own |= {f"{flags[0]} {choice}": {} for choice in getattr(p.type, "choices", ())}
     found = {path: own}
     for name, inner in getattr(command, "commands", {}).items():
         found |= commands(inner, f"{path} {name}")
