@@ -111,7 +111,7 @@ def test_a_containers_limit_counts_although_the_system_would_grant_more():
         dynops.stft(x, 400, 100, out=np.empty((201, 20_001), "complex64"))
         for call in (
             lambda: dynops.stft(x, 400, 100),
-            lambda: dynops.mfcc(x[:999], 16_000, n_mels=1000, n_mfcc=1000),
+            lambda: dynops.mfcc(x[:999], 16_000, n_fft=400, n_mels=1000, n_mfcc=1000),
         ):
             try:
                 call()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from dynops.core.errors import show_bytes
-from dynops.core.spec import ALIGNMENT, ceil_div
+from dynops.core.spec import ALIGNMENT, round_up
 
 
 @dataclass(frozen=True)
@@ -22,27 +22,31 @@ class Layout:
     regions: list[Region] = field(default_factory=list)
     alignment: int = ALIGNMENT  # in bytes, for the start of each region
     red_zone: int = 0  # unused bytes after each region, so that an overrun misses the next
+    shared_bytes: int = field(default=0, init=False)  # also where the first scratch starts
+    scratch_bytes: int = field(default=0, init=False)  # of one thread
+    _offsets: dict[str, int] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        given, self.regions = self.regions, []
+        for region in given:
+            self.add(region)
 
     def add(self, region: Region) -> int:
         """Append a region, unless there is one of its name already, and return its offset."""
-        if all(each.name != region.name for each in self.regions):
+        if region.name not in self._offsets:
             self.regions.append(region)
-        return self.offset(region.name)
+            room = round_up(region.nbytes, self.alignment) + self.red_zone
+            if region.per_thread:
+                self._offsets[region.name] = self.scratch_bytes
+                self.scratch_bytes += room
+            else:
+                self._offsets[region.name] = self.shared_bytes
+                self.shared_bytes += room
+        return self._offsets[region.name]
 
     def offset(self, name: str) -> int:
         """Where a region starts: in the workspace if it is shared, else in a thread's scratch."""
-        index = [region.name for region in self.regions].index(name)
-        return self._room(self.regions[:index], self.regions[index].per_thread)
-
-    @property
-    def shared_bytes(self) -> int:
-        """The size of all the shared regions, which is also where the first scratch starts."""
-        return self._room(self.regions, per_thread=False)
-
-    @property
-    def scratch_bytes(self) -> int:
-        """The size of one thread's scratch."""
-        return self._room(self.regions, per_thread=True)
+        return self._offsets[name]
 
     def size(self, threads: int = 1) -> int:
         """The whole workspace, with the slack that lets a buffer at any address be aligned."""
@@ -59,8 +63,3 @@ class Layout:
                 where = f"per thread, at {offset} + {self.scratch_bytes} * thread"
             lines.append(f"  {region.name:{width}}  {show_bytes(region.nbytes):>10}  {where}")
         return lines
-
-    def _room(self, regions: list[Region], per_thread: bool) -> int:
-        """The padded size of some regions. Only the shared ones count, or only the others."""
-        sizes = (region.nbytes for region in regions if region.per_thread == per_thread)
-        return sum(ceil_div(n, self.alignment) * self.alignment + self.red_zone for n in sizes)

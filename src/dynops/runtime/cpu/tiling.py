@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from dynops.compiler import Packed, pack_record
 from dynops.compiler.pointers import RecordClass, offset_fields
+from dynops.core.forking import cached_property
 from dynops.core.spec import ALIGNMENT
 from dynops.core.target import CHECKS_BOUNDS
 from dynops.core.workspace import Layout, Region
@@ -58,7 +59,7 @@ class CpuTiling:
     def threads(self) -> int:
         return max((step.threads for step in self.steps), default=1)
 
-    @property
+    @cached_property
     def workspace(self) -> Layout:
         return host_layout(*self.regions)
 
