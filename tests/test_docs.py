@@ -23,6 +23,7 @@ def test_examples_run(code):
 
 
 @pytest.mark.parametrize("name", WALKTHROUGHS)
+@pytest.mark.slow
 def test_walkthroughs_work_step_by_step(name, tmp_path, monkeypatch):
     """A block after a file's name is that file. A diff edits the operator."""
     monkeypatch.chdir(tmp_path)

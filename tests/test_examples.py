@@ -31,6 +31,7 @@ def test_an_exact_state_has_one_local_energy():
     assert max(by_inverse, by_derivatives) < 1e-9
 
 
+@pytest.mark.slow
 def test_whisper_hears_the_same_in_our_features():
     done = python(EXAMPLES / "transcribe.py", EXAMPLES / "speech.wav", check=False)
     if "cannot be downloaded" in done.stderr:
@@ -41,6 +42,7 @@ def test_whisper_hears_the_same_in_our_features():
     assert float(difference.split()[-1]) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_model_with_swapped_layers():
     done = python(EXAMPLES / "half_precision_model.py", check=False)
     if "cannot be downloaded" in done.stderr:

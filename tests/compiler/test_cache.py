@@ -95,6 +95,7 @@ print("traced" if "dynops.compiler.tracer" in sys.modules else "done")
 """
 
 
+@pytest.mark.slow
 def test_a_second_process_traces_no_operator_strategy_or_gradient():
     python(EVERYTHING, PYTHONHASHSEED=1)
     assert python(EVERYTHING, PYTHONHASHSEED=2).stdout == "done\n"

@@ -22,11 +22,13 @@ def run_tests(*files, **environment):
 
 
 @pytest.mark.parametrize("bits", sorted({*VECTOR_BITS} - {host_device().vector_bits, 128}))
+@pytest.mark.slow
 def test_each_other_vector_width(bits):
     """The generic CPU has 128 bits."""
     run_tests(*ON_EVERY_TARGET, DYNOPS_VECTOR_BITS=bits)
 
 
+@pytest.mark.slow
 def test_a_generic_cpu_with_no_fma_or_half_conversion():
     run_tests(
         "tests/compiler/test_simd.py",
@@ -36,6 +38,7 @@ def test_a_generic_cpu_with_no_fma_or_half_conversion():
     )
 
 
+@pytest.mark.slow
 def test_the_bounds_checked_build():
     run_tests("tests/ops/test_records.py", "tests/faults/test_any_call.py", DYNOPS_CHECK_BOUNDS=1)
 
@@ -73,6 +76,7 @@ if not triple.startswith("arm64"):
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not host_target().is_x86, reason="it runs x86 code")
+@pytest.mark.slow
 def test_mach_o_objects_link_and_on_x86_give_the_same_bits(tmp_path):
     mach_o = bytes.fromhex("cffaedfe")
     python(

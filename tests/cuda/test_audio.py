@@ -7,6 +7,8 @@ from dynops.kit.verify.calls import spread_out
 from tests.cuda.support import BACKEND, check, on_gpu, run, tensor
 from tests.support import assert_same_bits, random
 
+pytestmark = pytest.mark.slow
+
 # One radix, two, three, odd ones, and Bluestein's. The longest go through the workspace.
 LENGTHS = [1, 2, 15, 16, 37, 150, 400, 512]
 LONG = [4, 6, 50, 62, 64, 401, 441, 1000, 1024, 2048, 3000, 4096, 8192, 16384]

@@ -8,6 +8,8 @@ import pytest
 from tests.cuda.calls_to_compile import CALLS, QUICK
 from tests.support import ROOT, THOROUGH, python
 
+pytestmark = pytest.mark.slow
+
 SOURCE = ROOT / "src"
 TARGETS = {"sm_80": 163 << 10, "sm_90": 227 << 10, "gfx942": 64 << 10}  # with their shared memory
 ON_MATRIX_UNIT = {

@@ -12,6 +12,8 @@ from tests.bindings.acl.test_programs import build, execute
 from tests.cuda.support import GPU, HAS_GPU, tensor
 from tests.kit_support import EXAMPLES, command, edit, edited_example
 
+pytestmark = pytest.mark.slow
+
 SWIGLU, CASE = EXAMPLES / "swiglu", "gate=float32[3,171] up=float32[3,171]"
 
 

@@ -20,6 +20,7 @@ def test_each_template_passes_at_once_and_is_tidy(tmp_path, template):
         python("-m", "ruff", *check, "--no-cache", "--config", ROOT / "pyproject.toml", tmp_path)
 
 
+@pytest.mark.slow
 def test_from_the_matmul_prototype_and_its_own_test_passes(tmp_path):
     printed = command(
         "new", tmp_path / "mm", "--prototype", EXAMPLES / "dynamic_matmul" / "prototype.json"
@@ -50,6 +51,7 @@ def operand(name, dtype="float32", **more):
         ),
     ],
 )
+@pytest.mark.slow
 def test_from_any_prototype(tmp_path, inputs, outputs):
     hostile = '"""\nraise SystemExit  # [\n 1 ]'
     own = {

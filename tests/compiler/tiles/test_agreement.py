@@ -357,6 +357,7 @@ SPECIAL = [0.0, -0.0, 0.1, 1.0, 2.0, -2.0, -7.5, 1e300, math.inf, -math.inf, mat
     suppress_health_check=list(HealthCheck),
 )
 @given(blocks(2))
+@pytest.mark.slow
 def test_generated_kernels(tmp_path_factory, lines):
     path = tmp_path_factory.mktemp("kernel") / "generated.py"
     path.write_text(SOURCE.format("\n".join(lines)))

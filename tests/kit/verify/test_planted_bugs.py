@@ -207,6 +207,7 @@ FORMULAS = {
 @pytest.mark.parametrize(
     "name", [*sorted(p.parent.name for p in EXAMPLES.glob("*/op.py")), "layer_norm/backward.py"]
 )
+@pytest.mark.slow
 def test_the_examples_pass(name, options):
     code, printed = command("verify", EXAMPLES / name, *options)
     assert code == 0, printed
@@ -228,6 +229,7 @@ def failure_of(folder, *options):
 
 
 @pytest.mark.parametrize("bug", BUGS)
+@pytest.mark.slow
 def test_a_bug_is_found_shrunk_and_repeated(tmp_path, bug):
     example, edits, expected = BUGS[bug]
     assert re.match(expected, failure_of(edited_example(example, tmp_path, *edits))[0])

@@ -20,6 +20,7 @@ from tests.kit_support import EXAMPLES, command, edited_example, verified
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.slow
 def test_the_built_in_operators_pass(name):
     if name == "istft" and np.__version__.startswith("1."):
         pytest.skip("NumPy 1 has no float32 FFT, whose error would be the yardstick")

@@ -9,6 +9,7 @@ from tests.support import four_ulp, random, relative_error
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.slow
 def test_every_length_up_to_512(dtype):
     for n_fft in range(1, 513):
         ours, theirs = errors(n_fft, dtype)
@@ -17,6 +18,7 @@ def test_every_length_up_to_512(dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("n_fft", LARGE)
+@pytest.mark.slow
 def test_long_frames(n_fft, dtype):
     ours, theirs = errors(n_fft, dtype)
     assert ours <= max(2 * theirs, four_ulp(dtype))
