@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynops.compiler.places import describe, located, raising_place
+from dynops.compiler.places import SourceLine, describe, located, raising_place
 from dynops.compiler.tiles.arguments import Namespace, with_own_sums
 from dynops.compiler.tiles.machine import running_on
 from dynops.compiler.tiles.views import Role, View
