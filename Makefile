@@ -71,7 +71,7 @@ WINE = WINEPREFIX=$(CURDIR)/.venv-windows/wine WINEDEBUG=-all KMP_AFFINITY=disab
 WINDOWS_PIP = $(PYTHON) -m pip install --quiet --no-compile --only-binary :all: \
 	--platform win_amd64 --python-version 3.11 --target .venv-windows/Lib/site-packages
 # Under Wine, transformers and ruff do not load, and PyTorch corrupts its own heap on random STFTs.
-WINDOWS_TESTS ?= tests/ops tests/cli --ignore-glob "*/test_conventions.py" \
+WINDOWS_TESTS ?= tests/ops tests/io tests/cli --ignore-glob "*/test_conventions.py" \
 	-k "not same_refusals and not refusing_what_it_refuses and not is_tidy"
 
 test-windows: SHELL = bash -o pipefail
