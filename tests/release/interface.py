@@ -1,6 +1,5 @@
 """The public interface as data. At a release, its output becomes `VERSION/interface.json`."""
 
-import enum
 import inspect
 import json
 import re
@@ -49,7 +48,8 @@ def signatures():
     return found
 
 
-
+def _types_in(annotation):
+    return [annotation, *(own for inner in typing.get_args(annotation) for own in _types_in(inner))]
 
 
 def commands(command=None, path="dynops"):
@@ -59,7 +59,9 @@ def commands(command=None, path="dynops"):
         flags = [str(position)] if p.param_type_name == "argument" else p.opts + p.secondary_opts
         facts = {"required": p.required, "default": str(p.default), "values": p.nargs}
         own |= dict.fromkeys(flags, facts | {"repeats": p.multiple})
-        own |= {f"{flags[0]} {choice}": {} for choice in getattr(p.type, "choices", ())}
+        for kind in _types_in(getattr(command.callback, "__annotations__", {}).get(p.name)):
+            if typing.get_origin(kind) is typing.Literal:
+                own |= {f"{flags[0]} {choice}": {} for choice in typing.get_args(kind)}
     found = {path: own}
     for name, inner in getattr(command, "commands", {}).items():
         found |= commands(inner, f"{path} {name}")
