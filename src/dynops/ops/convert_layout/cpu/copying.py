@@ -54,7 +54,7 @@ class CopyOperands(Record):
 
 
 class Plane(PlaneCopy):
-    constant: Bytes  # if not null, it is read in place of x
+    constant: Bytes  # the zeros that padding is copied from, or null to read `x`
 
 
 def move_square(e: Elements, p: Plane, target: Bytes, source: Bytes) -> None:
@@ -72,6 +72,7 @@ def _regroup(e: Elements, values: Value, runs: int, length: int) -> Value:
 
 def interleave_columns(e: Elements, count: int, p: Plane, target: Bytes, source: Bytes) -> None:
     """Interleave a few long columns, such as red, green and blue, into adjacent short rows."""
+    # Four vectors concatenate evenly, so the last column repeats. `_regroup` drops the spares.
     columns = [e.load(e.side, source + min(n, count - 1) * p.source_column) for n in range(4)]
     simd.store(target, _regroup(e, simd.concatenate(columns), count, e.side))
 
@@ -101,7 +102,7 @@ def transpose(e: Elements, p: Plane, target: Bytes, source: Bytes, rows: int, co
         for next_row in range(0, rows, side):
             row = min(next_row, rows - side)
             at, start = target + row * p.target_row, source + row * size
-            for count in FEW:
+            for count in FEW:  # unrolled, so that each count is a constant in its own branch
                 if columns == count:
                     interleave_columns(e, count, p, at, start)
     elif columns >= side and rows in FEW and p.source_column == rows * size:
@@ -120,6 +121,7 @@ def transpose(e: Elements, p: Plane, target: Bytes, source: Bytes, rows: int, co
 def copy_rows(e: Elements, p: Plane, target: Bytes, source: Bytes, rows: int, columns: int) -> None:
     """Copy a tile row by row, with any strides."""
     size, step = e.itemsize, p.source_column
+    # The zeros of padding count as dense, since they fill a whole vector.
     is_dense = p.target_column == size and (step == size or address_of(p.constant) != 0)
     lanes, last = e.per_vector, columns - e.per_vector  # the last vector may overlap another
     for row in range(rows):

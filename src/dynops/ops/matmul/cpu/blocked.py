@@ -1,10 +1,15 @@
 """The blocked and streaming strategies: GEMM in the manner of BLIS, as one nest of loops.
 
-A thread takes a tile of c through all of K, a span at a time, and keeps its sums in the scratch. It
-cuts a span of b into blocks of columns, and a block along K into slabs. A slab is packed into
-panels or read in place. Groups of rows of a pass over each slab, while the next block is
+A thread takes a tile of `c` through all of K, a span at a time, and keeps its sums in the scratch.
+It cuts a span of `b` into blocks of columns, and a block along K into slabs. A slab is packed into
+panels or read in place. Groups of rows of `a` pass over each slab, while the next block is
 prefetched. The strategies differ only in their sizes. Threads share nothing, so they never wait for
 each other.
+
+A chunk is `CHUNK` numbers along K, whose products are summed from zero. The argument `tile` is the
+microkernel's shape, and `t` is the tile of `c`. A pair is two bfloat16 along K (`pairs.py`). The
+instruction that multiplies pairs flushes subnormals to zero, so the operands' least exponents
+decide whether it is safe (`subnormals.py`).
 """
 
 from dataclasses import replace
@@ -37,7 +42,7 @@ from dynops.ops.matmul.cpu.subnormals import NO_EXPONENT, may_flush
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
 from dynops.runtime.cpu.steps import Launch
 
-UNFLUSHED_ROWS = 2  # so rare that one short microkernel will do
+UNFLUSHED_ROWS = 2  # subnormals are so rare that one short microkernel will do
 NEAR_STEPS = 8  # how far ahead a slab is prefetched into L1
 
 
@@ -49,34 +54,36 @@ class Family(Record):
 
 
 class BlockedProduct(Grid):
+    """The kernel's arguments. Fields of type `Offset` are offsets in the thread's scratch."""
+
     span: int  # this and the next two are as in `Tiles`
     block_n: int
     slab: int
     family: Family
-    unflushed: Family  # takes over where pairs could make a subnormal; null if a is not in pairs
-    pair_shift: int  # 1 if a step along a slab is a pair
+    unflushed: Family  # takes over where pairs could make a subnormal; null unless `a` is in pairs
+    pair_shift: int  # 1 if a step along a slab is a pair, and else 0
     copy_a: Copier
-    a_by_rows: int  # whether rows of a are copied just before their first use, or all at once
+    a_by_rows: int  # whether rows of `a` are copied just before their first use, not all at once
     a_buffer: Offset
-    a_step: int  # from row to row; 0 if each is used only once, so that a few can be reused
+    a_step: int  # bytes between the buffer's rows; 0 if every group reuses the same few
     a_chunk: int  # bytes from chunk to chunk of a span
     a_size: int  # bytes of a number in the buffer
-    copy_b: Copier  # null if b is read in place
+    copy_b: Copier  # null if `b` is read in place
     b_buffer: Offset
-    b_size: int  # bytes of a number of b
-    b_is_packed: int
-    b_exponent: int  # the offset of the least exponent, in a b that is packed in pairs
-    panel_pitch: int  # unused if b is packed: then it depends on the depth of the chunk
-    step_bytes: int  # of one row of a panel, as the microkernels read it
+    b_size: int  # bytes of a number of `b`
+    b_is_packed: int  # whether `b` comes from `dynops.pack`
+    b_exponent: int  # bytes from the start of a `b` that is packed in pairs to its least exponent
+    panel_pitch: int  # bytes between panels; unused if `b` is packed, where it varies by chunk
+    step_bytes: int  # the size of one row of a panel, as the microkernels read it
     b_stride: int  # this and the next are as in `Slab`
     near: int
     partial: Offset  # the sums of a chunk that takes several slabs
-    sums: Offset
-    sums_step: int  # from row to row; 0 if K is one slab
+    sums: Offset  # the sums of the finished chunks
+    sums_step: int  # bytes between rows of sums; 0 if K is one slab, so that groups reuse them
 
 
 class Block(NamedTuple):
-    """A block or a slab of b, within a tile."""
+    """A block or a slab of `b`, within a tile."""
 
     start: int  # along K
     depth: int
@@ -91,13 +98,13 @@ def steps_in(g: BlockedProduct, depth: int) -> int:
 
 @inline
 def packed_depth(g: BlockedProduct, start: int, k: int) -> int:
-    """The depth of a packed b's chunk that begins at `start`, rounded up to whole pairs."""
+    """The depth of a packed `b`'s chunk that begins at `start`, rounded up to whole pairs."""
     return steps_in(g, min(CHUNK, k - start)) << g.pair_shift
 
 
 @inline
 def find_in_b(g: BlockedProduct, t: TileOperands, start: int, column: int) -> Bytes:
-    """The address of row `start` and column `column` of a tile's part of b."""
+    """The address of row `start` and column `column` of a tile's part of `b`."""
     if not g.b_is_packed:
         return t.b + (start * g.b_row + column * g.b_column)
     return t.b + (start * g.b_row + (t.column + column) * packed_depth(g, start, t.k) * g.b_size)
@@ -125,13 +132,14 @@ def read_ahead_of(g: BlockedProduct, width: int, s: Slab, t: TileOperands, block
 def copy_a(
     g: BlockedProduct, tile: Microkernel, buffer: Bytes, a: Bytes, rows: int, depth: int
 ) -> int:
-    """Copy rows of a into the buffer, and fill up the last group with rows of zeros.
+    """Copy rows of `a` into the buffer, and fill up the last group with rows of zeros.
 
-    Returns the least exponent, if a goes into pairs.
+    Returns the least exponent, if `a` goes into pairs.
     """
     least = call(g.copy_a.routine, g.copy_a, buffer, a, rows, depth)
     for row in range(rows, round_up(rows, row_unit(tile))):
         simd.fill(tile.vector, buffer + row * tile.row_pitch, (depth + 1) * g.a_size, 0.0)
+    # This is an odd depth where `b` is in pairs and `a` is not.
     if depth & g.pair_shift and not address_of(g.unflushed):
         for row in range(rows):  # the last pair's later half is 0, and adding -0 changes no bit
             at = buffer + (row * tile.row_pitch + depth * tile.vector.itemsize)
@@ -159,7 +167,10 @@ def multiply_slab(
     right: Bytes,
     scratch: Bytes,
 ) -> None:
-    """Multiply all the tile's rows by one slab, a group at a time. The last writes the results."""
+    """Multiply all the rows of `t` by one slab, a group at a time.
+
+    The last slab along K also writes the results.
+    """
     width, size = tile.columns, tile.vector.itemsize
     in_chunk, stop = slab.start % CHUNK, slab.start + slab.depth
     ends_chunk = stop == t.k or stop % CHUNK == 0
@@ -210,6 +221,7 @@ def blocked(
         family, least_a, least_b = g.family, NO_EXPONENT, NO_EXPONENT
         if g.b_is_packed and address_of(g.unflushed):
             least_b = as_int64(operands[g.b_operand] + g.b_exponent)[0]
+        # A K of 0 still takes one empty slab, which writes the results.
         for top in range(0, max(t.k, 1), g.span):
             bottom = min(top + g.span, t.k)
             for column in range(0, t.n, g.block_n):
@@ -239,7 +251,7 @@ def _family(tile: Microkernel, heights: tuple[int, ...], by_columns: bool = Fals
 
 
 def launch(tiling: MatmulTiling) -> Launch:
-    """Choose how a and b are copied, and fill the kernel's record."""
+    """Choose how `a` and `b` are copied, and fill the kernel's record."""
     p, tiles, tile = tiling.settings, tiling.tiles, tiling.tiles.registers
     b, width = p.b, tile.columns
     copy_b, panel_pitch, b_stride, unflushed = None, tiles.b_pitch, tile.panel_row_bytes, None

@@ -1,8 +1,11 @@
-"""The in-place complex strategy: a few rows of a times a b that is read once, and not expanded.
+"""The in-place complex strategy: a few rows of `a` times a `b` that is read once, unexpanded.
 
-The products and their order are those of the real product in `complexes.py`. Parts stay
-interleaved. A vector of b is multiplied by the real part of a; then its pairs are exchanged, and it
-is multiplied by (-1, 1) times the imaginary part. The sums wait in the scratch, by panel and row.
+The products and their order are those of the real product in `complexes.py`. Real and imaginary
+parts stay interleaved. A vector of `b` is multiplied by the real part of `a`; then each entry's two
+parts are exchanged, and it is multiplied by (-1, 1) times the imaginary part. The sums wait in the
+scratch, by panel and row.
+
+A panel is `VECTORS` vectors of columns, and a slab is `SLAB` rows of a panel.
 """
 
 import math
@@ -25,9 +28,9 @@ from dynops.runtime.cpu.batches import locate
 from dynops.runtime.cpu.steps import Launch
 from dynops.runtime.cpu.tiling import CpuTiling, Step
 
-MOST_ROWS = 48  # above it, expanding b for the real microkernel pays
+MOST_ROWS = 48  # above it, expanding `b` for the real microkernel pays
 VECTORS = 4  # in a panel: enough sums to hide an FMA's latency
-SLAB = 8  # rows of b that are read side by side
+SLAB = 8  # rows of `b` that are read side by side
 DEPTH = CHUNK // 2  # of a chunk, in complex numbers
 
 
@@ -39,10 +42,10 @@ class ComplexRowsTiling(CpuTiling):
 
 
 class ComplexRows(Product):
-    c_row: int
-    tile_panels: int
-    sums: Offset  # of the finished chunks. Those of the current chunk start the scratch
-    slab: Offset  # a dense copy of a slab, for a b whose rows are not dense
+    c_row: int  # bytes between the result's rows
+    tile_panels: int  # how many panels one unit of work has
+    sums: Offset  # the finished chunks' sums, in the scratch; the current chunk's are at its start
+    slab: Offset  # in the scratch: a dense copy of a slab, if the rows of `b` are not dense
 
 
 def tile(p: MatmulSettings, device: Device) -> ComplexRowsTiling | None:
@@ -108,7 +111,7 @@ def dense_slab(
 def add_slab(
     g: ComplexRows, vector: VectorType, partial: Bytes, a: Bytes, b: Bytes, pitch: int, depth: int
 ) -> None:
-    """Add every row of a times one slab of a panel to the current chunk's sums."""
+    """Add every row of `a` times one slab of a panel to the current chunk's sums."""
     for row in range(g.m):
         at = partial + row * VECTORS * vector.nbytes
         sums = load_vectors(vector, at, VECTORS)
@@ -131,7 +134,7 @@ def complex_rows(
     size, sums = VECTORS * vector.nbytes, scratch + g.sums
     width = VECTORS * vector.lanes // 2
     all_panels = ceil_div(g.n, width)
-    last = g.n - width  # a ragged end overlaps the panel before it
+    last = g.n - width  # a ragged end overlaps the panel before it; `tile` ensures there is one
     for number in range(first, stop):
         item, part = divmod(number, ceil_div(all_panels, g.tile_panels))
         in_a, in_b, in_c = locate(g.axes, item)

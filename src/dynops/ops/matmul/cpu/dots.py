@@ -49,6 +49,7 @@ def dots(
     steps, size = transposed_steps(vector, stored), stored.itemsize
     for next_item in range(0, items, vector.lanes):
         item = min(next_item, items - vector.lanes)  # a ragged end overlaps the items before it
+        # The total starts at -0, because adding to that changes no bit.
         left, right, total = a + item * g.a_item, b + item * g.b_item, vector.splat(-0.0)
         for start in range(0, k, CHUNK):
             stop, partial = min(start + CHUNK, k), vector.splat(0)

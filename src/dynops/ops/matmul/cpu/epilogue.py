@@ -25,8 +25,8 @@ class Results(NamedTuple):
 
 
 class Epilogue(Record):
-    store: Copier
-    add_bias: Copier  # null if there is none
+    store: Copier  # rounds the sums into the result
+    add_bias: Copier  # null if there is no bias
 
 
 @inline
@@ -127,5 +127,6 @@ def copy_out(
 def epilogue(c: Matrix, bias: Matrix | None, vector: VectorType, pitch: int) -> Packed:
     """The epilogue's record, for sums in plain rows that are `pitch` bytes apart."""
     store = new_copier(copy_out.compile(vector=vector, stored=c.dtype), c, pitch, 0)
+    # Both copiers get a panel pitch of 0, which they never read.
     add = bias and new_copier(add_bias.compile(vector=vector, stored=bias.dtype), bias, pitch, 0)
     return pack_record(Epilogue, store=store, add_bias=add)

@@ -1,4 +1,7 @@
-"""The grid of tiles over each item of the batch, which all the real strategies share."""
+"""The grid of tiles over each item of the batch, which all the real strategies share.
+
+A tile is a rectangle of the result `c`, and is a thread's unit of work.
+"""
 
 from typing import NamedTuple
 
@@ -29,20 +32,20 @@ class Product(Record):
 class Grid(Product):
     """A product cut into tiles. Each strategy extends this with its own arguments."""
 
-    bias_axes: Pointer[Axis]
+    bias_axes: Pointer[Axis]  # null if there is no bias
     epilogue: Epilogue
-    chunks: int  # above 1, the innermost batch axis runs over K's chunks, and c holds their sums
-    tile_m: int
-    tile_n: int
-    tiles_n: int
+    chunks: int  # above 1, the innermost batch axis runs over K's chunks, whose sums go to `c`
+    tile_m: int  # a tile's rows
+    tile_n: int  # a tile's columns
+    tiles_n: int  # how many tiles lie side by side in an item
     tiles_per_item: int
-    a_operand: int  # indices of operands: a and b change places in a transposed product
+    a_operand: int  # indices of operands: `a` and `b` change places in a transposed product
     b_operand: int
     c_operand: int
 
 
 class TileOperands(NamedTuple):
-    """A tile's starting addresses in a, b and c, its first column, and its three lengths."""
+    """A tile's starting addresses in `a`, `b` and `c`, its first column, and its three lengths."""
 
     a: Bytes
     b: Bytes

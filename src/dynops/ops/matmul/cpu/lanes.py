@@ -2,7 +2,8 @@
 
 The order of the sums allows no vectors along K. But the items of a batch are independent, and so
 are the chunks of a split K. A bundle of items, as many as a panel has columns, is copied so that
-each number of a, b and the sums becomes a row of vectors. The product is then three plain loops.
+each number of `a`, `b` and the sums becomes a row of vectors. The product is then three plain
+loops.
 """
 
 from dynops.compiler import (
@@ -30,27 +31,27 @@ from dynops.runtime.cpu.steps import Launch
 
 
 class Lines(Record):
-    """The rows of a or the columns of b. They are copied as runs, with an item in each lane."""
+    """The rows of `a` or the columns of `b`. They are copied as runs, with an item in each lane."""
 
     copier: Copier
     runs: int  # one for each line, or one for all if they are interleaved
-    run_stride: int
+    run_stride: int  # bytes between runs, in the operand
     per_step: int  # a run's numbers for each step along K
-    buffer: int  # its offset in the scratch
-    line_pitch: int
+    buffer: int  # the offset of the copies in the scratch
+    line_pitch: int  # bytes between lines, in that buffer
 
 
 class LanesProduct(Grid):
-    items: int  # along the innermost batch axis
+    items: int  # how many lie along the innermost batch axis
     whole_items: int  # those items without a last, shorter chunk, which gets a bundle of its own
-    bundles: int
+    bundles: int  # how many those items make
     span: int  # how much of K the buffers hold
-    left: Lines
-    right: Lines
+    left: Lines  # the rows of `a`
+    right: Lines  # the columns of `b`
     dots: Dots  # null unless the lines can be read in place
     by_items: Epilogue  # writes one row of the results of many items
-    partial: Offset  # the sums of the current chunk
-    sums: Offset  # and of the earlier chunks
+    partial: Offset  # the sums of the current chunk, in the scratch
+    sums: Offset  # the sums of the earlier chunks, in the scratch
 
 
 @inline
@@ -123,6 +124,7 @@ def lanes(
         else:
             copy_and_multiply(g, tile, scratch, a, b, items, k)
         for row in range(m):
+            # `by_items` takes the result's columns as its rows, and the items as its columns.
             write_results(
                 g.by_items, sums + row * pitch, results_at(g.epilogue, c, row, 0), n, items
             )
@@ -139,7 +141,7 @@ def _lines(
     )
     return pack_record(
         Lines,
-        copier=to_panels(run, tile, 0),
+        copier=to_panels(run, tile, 0),  # a bundle is one panel, so it needs no panel pitch
         runs=1 if is_interleaved else count,
         run_stride=matrix.row_stride,
         per_step=count if is_interleaved else 1,

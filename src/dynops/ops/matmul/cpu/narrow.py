@@ -1,10 +1,24 @@
-"""The narrow strategy, for a tall a with dense rows and a few columns of b.
+"""The narrow strategy, for a tall `a` with dense rows and a `b` with few columns.
 
-A few rows times a transposed b become this once the whole product is transposed. So the large
+A few rows times a transposed `b` become this once the whole product is transposed. So the large
 operand is read once, along its rows, and never transposed: its numbers are only broadcast. They are
 converted a cache line at a time, between the multiplications, which hides the wait for memory.
 
-b is packed into panels. If it fills at most half a vector, two rows of a are interleaved in each.
+`b` is packed into panels. If its columns fill at most half a vector, each vector of sums holds two
+rows of the result, interleaved. A group is the rows of `a` that are multiplied at once. The
+argument `tile` is the microkernel's shape, whereas a tile of the result is a thread's unit of work.
+
+K is cut at four levels. A span is what is packed of `b` at once. A chunk is `CHUNK` numbers, whose
+products are summed from zero. A line is what is converted of each row at once: a cache line, or a
+vector if that is more. A step is one number, or one pair.
+
+A pair is two bfloat16 along K, which one dot instruction multiplies (`pairs.py`). That instruction
+flushes subnormals to zero, so the kernel tracks the least exponents of both operands. If they are
+too low, it computes the tile of the result again without pairs (`subnormals.py`).
+
+Ragged ends are read by stepping back over earlier rows or numbers. `strategies.py` makes that safe:
+it chooses this strategy only if M is at least a group and K at least a line. It uses pairs only if
+K is even.
 """
 
 from dataclasses import replace
@@ -37,7 +51,7 @@ from dynops.ops.matmul.cpu.subnormals import (
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
 from dynops.runtime.cpu.steps import Launch
 
-AHEAD_BYTES = 512  # how far along its rows a is prefetched
+AHEAD_BYTES = 512  # how far along its rows `a` is prefetched
 
 
 class Fallback(Record):
@@ -48,13 +62,15 @@ class Fallback(Record):
 
 
 class Narrow(Grid):
-    copy_b: Copier
-    span: int  # how much of K is packed at once
-    a_buffer: Offset
-    b_buffer: Offset
-    sums: Offset
-    least: Offset  # a's least magnitudes. In memory they take no register from the sums
-    fallback: Fallback  # computes a tile in which pairs could have made a subnormal
+    """The kernel's arguments. Its offsets are in the thread's scratch."""
+
+    copy_b: Copier  # packs a span of `b`; for pairs, its routine returns their least exponent
+    span: int  # how many numbers along K are packed at once
+    a_buffer: Offset  # one converted line of each row of a group
+    b_buffer: Offset  # the panels of one span
+    sums: Offset  # the sums of a tile of the result, in plain rows
+    least: Offset  # a vector of `a`'s least nonzero magnitudes, kept in memory to spare a register
+    fallback: Fallback  # redoes a tile of the result in which pairs could have made a subnormal
 
 
 def steps_in_a_line(tile: Microkernel, stored: DType) -> int:
@@ -74,6 +90,7 @@ def convert_lines(
     vector, step_bytes = tile.vector, stored.itemsize * numbers_per_step(tile)
 
     def load(at: Bytes) -> Value:
+        # True says that a pair's numbers are adjacent, so the gap of 0 is unused.
         return load_pairs(vector, True, at, 0) if tile.paired else vector.load_from(at, stored)
 
     staged = list[Value]()
@@ -87,11 +104,12 @@ def convert_lines(
             simd.store(target, simd.interleave(*values) if tile.interleaved > 1 else values[0])
             staged += values
     if tile.paired:
+        # HALF is uint16: the magnitudes are compared as the bits of single bfloat16 numbers.
         simd.store(least, lower_least(vector.load(least).view(HALF), staged))
 
 
 def repeat_columns(tile: Microkernel, at: Bytes) -> None:
-    """Double each number in a row of the panel, to match two interleaved rows of a."""
+    """Duplicate each number in a row of the panel, to match two interleaved rows of `a`."""
     half = tile.vector.with_lanes(tile.vector.lanes // 2).load(at)
     simd.store(at, simd.interleave(half, half))
 
@@ -116,9 +134,13 @@ def multiply_span(
     buffer: Bytes,
     least: Bytes,
 ) -> None:
-    """Multiply a group of rows by one panel, chunk by chunk. A step is one number, or one pair."""
+    """Multiply a span of a group of rows by one panel, chunk by chunk.
+
+    The first span's first chunk overwrites `sums`, and the others add to them.
+    """
     line, size, strides = steps_in_a_line(tile, stored), tile.a_step, packed_strides(tile)
     step_bytes, chunk = stored.itemsize * numbers_per_step(tile), CHUNK // numbers_per_step(tile)
+    # Near the span's end, the prefetch wraps round to the start of the next group's rows.
     to_next_rows = AHEAD_BYTES + tile.interleaved * tile.rows * g.a_row - steps * step_bytes
     for start in range(0, steps, chunk):
         partial = zeros(tile.vector, tile.rows * tile.vectors)
@@ -132,7 +154,7 @@ def multiply_span(
             step += line
         if step < stop:  # the last line overlaps the one before it
             convert_lines(tile, stored, buffer, a + (stop - line) * step_bytes, g.a_row, 0, least)
-            for k in range(step - stop, 0):
+            for k in range(step - stop, 0):  # only the new steps, counted back from the line's end
                 right = panel + (stop + k) * tile.panel_row_bytes
                 partial = add_products(tile, 1, partial, buffer + (line + k) * size, right, strides)
         pitch = tile.interleaved * g.epilogue.store.row_pitch
@@ -155,14 +177,16 @@ def narrow(
     sums, group = scratch + g.sums, tile.interleaved * tile.rows
     for number in range(first, stop):
         a, b, c, _, rows, n, k = find_tile(g, operands, number)
+        # `least_a` is the address of a vector of magnitudes, and `least_b` is an exponent.
         least_a, least_b = scratch + g.least, NO_EXPONENT
         if tile.paired:
             simd.store(least_a, initial_least(tile.vector))
         for start in range(0, k, g.span):
             depth = min(g.span, k - start)
+            # The routine returns the span's least exponent, which means something only for pairs.
             found = call(g.copy_b.routine, g.copy_b, block, b + start * g.b_row, depth, n)
             steps, least_b = depth // numbers_per_step(tile), min(least_b, found)
-            for step in range(steps if tile.interleaved > 1 else 0):
+            for step in range(steps if tile.interleaved > 1 else 0):  # empty unless interleaved
                 repeat_columns(tile, block + step * tile.panel_row_bytes)
             for row in range(0, rows, group):
                 height = min(group, rows - row)  # a ragged group starts in the one before it
@@ -179,6 +203,7 @@ def narrow(
             call(g.fallback.routine, g.fallback.arguments, operands, number, number + 1, scratch)
         else:
             whole, ragged = rows - rows % group, rows % group
+            # A ragged group's sums begin with rows that it repeats. Its new rows start at `last`.
             last = sums + (whole + group - ragged) * pitch
             write_results(g.epilogue, sums, c, whole, n)
             write_results(g.epilogue, last, results_at(g.epilogue, c, whole, 0), ragged, n)
@@ -199,6 +224,7 @@ def launch(tiling: MatmulTiling) -> Launch:
     plain = variant(replace(tile, paired=False), copy_b=copy_b, fallback=None)
     if not tile.paired:
         return plain
+    # `to_pairs` takes the row pitch first, whereas `to_panels` takes the panel pitch first.
     copy_b = to_pairs(p.b, replace(full, paired=True), pitch, tiles.b_pitch, k_runs_down=True)
     fallback = pack_record(Fallback, routine=plain.routine, arguments=plain.arguments)
     return variant(tile, copy_b=copy_b, fallback=fallback)

@@ -1,6 +1,8 @@
 """Packing: copying a block of a caller's matrix into panels, converting it on the way.
 
 Dense rows are copied by vectors, dense columns are transposed in strips, and others are gathered.
+
+The argument `tile` is the microkernel's shape, which sets the width of a panel.
 """
 
 from collections.abc import Sequence
@@ -27,9 +29,9 @@ class Copier(Record):
     """
 
     routine: int
-    row_stride: int  # in the matrix
+    row_stride: int  # bytes, in the matrix, as is the next
     column_stride: int
-    row_pitch: int  # in the buffer
+    row_pitch: int  # bytes, in the buffer, as is the next
     panel_pitch: int
 
 
@@ -47,7 +49,7 @@ def pad_last_panel(
     copier: Copier, tile: Microkernel, buffer: Bytes, rows: int, columns: int
 ) -> None:
     """Zero a ragged last panel, since its spare columns are multiplied too."""
-    for row in range(rows if columns % tile.columns else 0):
+    for row in range(rows if columns % tile.columns else 0):  # empty if the last panel is full
         at = in_buffer(copier, tile, buffer, row, columns - columns % tile.columns)
         store_vectors(tile.vector, at, zeros(tile.vector, tile.vectors))
 

@@ -1,4 +1,7 @@
-"""Measures whether vdpbf16ps is faster than FMAs. It is on some CPUs that have it, not on all."""
+"""Measures whether vdpbf16ps is faster than FMAs. It is on some CPUs that have it, not on all.
+
+That instruction multiplies pairs of bfloat16, which `pairs.py` describes.
+"""
 
 import functools
 import time
@@ -26,6 +29,7 @@ def pairs_pay(tile: Microkernel) -> bool:
 
     def seconds(index: int) -> float:
         start = time.perf_counter()
+        # Both pitches are 0, so that all stays in L1. False overwrites the sums.
         routines[index](factors, factors, 0, PANELS, STEPS, c, 0, False)
         return time.perf_counter() - start
 

@@ -13,15 +13,15 @@ from dynops.ops.matmul.cpu.packing import Copier, in_buffer, pad_last_panel, sto
 from dynops.ops.matmul.cpu.subnormals import initial_least, least_exponent, lower_least
 from dynops.ops.matmul.settings import Matrix
 
-HALF = np.dtype(np.uint16)
+HALF = np.dtype(np.uint16)  # the bits of one bfloat16, which is half of a pair
 HALF_BYTES, PAIR_BYTES = 2, 4
 
 
 class PairCopier(Copier):
     """A copier whose strides go from pair to pair. Its routine returns the least exponent."""
 
-    gap: int  # from the earlier number of a pair to the later, in the matrix
-    k_runs_down: int  # true for b, and false for a
+    gap: int  # bytes from the earlier number of a pair to the later, in the matrix
+    k_runs_down: int  # whether K is the row index: true for `b`, and false for `a`
 
 
 def numbers_per_step(tile: Microkernel) -> int:
@@ -92,6 +92,11 @@ def copy_pairs(
     tile: Microkernel,
     adjacent: bool,
 ) -> int:
+    """Copy `height` by `width` numbers into pairs, and return their least exponent.
+
+    `adjacent` says whether the two numbers of a pair are neighbours in the matrix. `subnormals.py`
+    says what the exponent is for.
+    """
     vector, lanes, dense = tile.vector, tile.vector.lanes, PAIR_BYTES if adjacent else HALF_BYTES
     across, down, gap = copier.column_stride, copier.row_stride, copier.gap
     rows, columns = (height // 2, width) if copier.k_runs_down else (height, width // 2)
@@ -148,6 +153,7 @@ def to_pairs(
     return pack_record(
         PairCopier,
         routine=copy_pairs.compile(tile=panel, adjacent=gap == HALF_BYTES),
+        # The stride along K is doubled, to go from pair to pair.
         row_stride=down + gap * k_runs_down,
         column_stride=across + gap * (not k_runs_down),
         row_pitch=row_pitch,

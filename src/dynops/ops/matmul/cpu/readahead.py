@@ -1,4 +1,4 @@
-"""Prefetching the next block of b, a little at a time during the work on this one.
+"""Prefetching the next block of `b`, a little at a time during the work on this one.
 
 A block is runs of bytes. Four streams each take a quarter of the runs, in memory order, since that
 is how a core gets the most from memory.
@@ -17,13 +17,13 @@ class Readahead(Mutable):
     """The progress of prefetching one block."""
 
     at: Bytes  # the first stream's next address
-    end: int  # of that stream's run
+    end: int  # the address at which that stream's run ends
     quarter: int  # bytes from stream to stream
-    runs: int  # that each stream has still to start
+    runs: int  # how many runs each stream has still to start
     run_bytes: int
-    stride: int  # from run to run
+    stride: int  # bytes from run to run
     period: int  # turns of a microkernel's loop from one burst to the next
-    wait: int  # turns until the next
+    wait: int  # turns until the next burst
 
 
 @inline
@@ -61,6 +61,7 @@ def advance(ahead: Readahead, wait: int, turn_bytes: int) -> int:
         wait = ahead.period
         if address_of(ahead.at) & -CACHE_LINE >= ahead.end:
             ahead.end += ahead.stride
+            # Move to the start of the next run.
             ahead.at += ahead.end - ahead.run_bytes - address_of(ahead.at)
             wait = wait if ahead.runs else NEVER
             ahead.runs -= 1

@@ -1,7 +1,7 @@
 """The loops around the microkernel in the blocked and streaming strategies.
 
-A kernel multiplies a few rows of a by a slab of b: some panels side by side, no deeper than a
-chunk. The rows of a are in a buffer, `row_pitch` apart. The slab is packed, or is read in place.
+A kernel multiplies a few rows of `a` by a slab of `b`: some panels side by side, no deeper than a
+chunk. The rows of `a` are in a buffer, `row_pitch` apart. The slab is packed, or is read in place.
 
 These loops differ from `multiply_panels` in that they resume a chunk's sums and prefetch the next
 block. That state takes registers, which the LU and the DFT should not pay for.
@@ -37,11 +37,11 @@ FEW_ROWS = 4  # a group with no more than these prefetches no rows
 class Slab(Readahead):
     """The strides and depth of the current slab, beside the progress of the readahead."""
 
-    panel_pitch: int
-    b_stride: int  # from step to step, or from column to column if the columns are dense
-    near: int  # from what is being read to what is prefetched into L1
-    steps: int
-    sums_pitch: int
+    panel_pitch: int  # bytes between panels of `b`
+    b_stride: int  # bytes from step to step, or from column to column if the columns are dense
+    near: int  # bytes from what is being read to what is prefetched into L1
+    steps: int  # the depth along K, in numbers or in bfloat16 pairs
+    sums_pitch: int  # bytes between rows of sums
 
 
 def reach(tile: Microkernel) -> int:
@@ -67,7 +67,7 @@ def _strides(tile: Microkernel, s: Slab) -> Strides:
 def _walk_rows(
     tile: Microkernel, panels: int, sums: Sums, s: Slab, wait: int, a: Bytes, b: Bytes
 ) -> tuple[Sums, int]:
-    """Add a slab's steps, from dense rows of b. Return the sums and the readahead's wait."""
+    """Add a slab's steps, from dense rows of `b`. Return the sums and the readahead's wait."""
     step_bytes = panels * tile.panel_row_bytes
     unroll = max(1, min(UNROLL, STREAMS * CACHE_LINE // step_bytes))  # a line for each stream
     for _ in range(s.steps // unroll):
@@ -81,7 +81,7 @@ def _walk_rows(
 def _add_columns(
     tile: Microkernel, is_strip: bool, sums: Sums, a: Bytes, b: Bytes, stride: int
 ) -> Sums:
-    """Add the steps of one transposed strip of b's columns, or else one gathered step."""
+    """Add the steps of one transposed strip of `b`'s columns, or else one gathered step."""
     vector, columns = tile.vector, []
     for v in range(tile.vectors):
         source = vector, tile.stored, b + v * vector.lanes * stride, stride
@@ -95,7 +95,7 @@ def _add_columns(
 def _walk_columns(
     tile: Microkernel, sums: Sums, s: Slab, wait: int, a: Bytes, b: Bytes
 ) -> tuple[Sums, int]:
-    """Add a slab's steps, from dense columns of b. Return the sums and the readahead's wait."""
+    """Add a slab's steps, from dense columns of `b`. Return the sums and the readahead's wait."""
     strip, size = transposed_steps(tile.vector, tile.stored), tile.stored.itemsize
     whole = s.steps - s.steps % strip
     for step in range(0, whole, strip):
@@ -124,6 +124,7 @@ def multiply_group(
     The sums start from `partial`, unless that is null.
     """
     wait, panel = s.wait, 0
+    # Take as many panels at once as the registers allow, and then the rest singly.
     for count in sorted({1 if by_columns else reach(tile), 1}, reverse=True):
         while panel + count <= panels:
             prefetch_next_rows(tile, a, panel, LINES_OF_A if tile.rows > FEW_ROWS else 0)

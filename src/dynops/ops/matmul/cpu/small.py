@@ -1,8 +1,10 @@
 """The small strategy: a register-tiled product with no packing.
 
-K is one chunk and b stays in a cache, so all three matrices are used in place. Edges need no other
-code. The last microkernel overlaps the one before it, and in a matrix that is smaller than one, the
-last row and the last vector repeat. They store the same bits again.
+K is one chunk and `b` stays in a cache, so all three matrices are used in place. Edges need no
+other code. The last microkernel overlaps the one before it, and in a matrix that is smaller than
+one, the last row and the last vector repeat. They store the same bits again.
+
+The argument `tile` is the shape of the sums in registers. The tiles of `grid.py` are units of work.
 """
 
 import functools
@@ -50,12 +52,15 @@ class SmallTile:
 
 
 class Small(Grid):
-    copy_b: Copier  # null unless the rows of b must first be made dense
+    """The kernel's arguments. Its offsets are in the thread's scratch."""
+
+    copy_b: Copier  # null unless the rows of `b` must first be made dense
     b_buffer: Offset
-    copy_a: Copier  # null unless converting each number of a only once would pay
+    copy_a: Copier  # null unless converting each number of `a` only once would pay
     a_buffer: Offset
     sums: Offset  # where the results wait for a bias
-    items: int  # in a run along the innermost batch axis, if each is one tile in place; else 0
+    # The innermost batch axis's length, if each item is one unit of work in place; else 0.
+    items: int
 
 
 def clamped(count: int, step: int, last: int, stride: int) -> Offsets:
@@ -79,7 +84,7 @@ def small(
     lanes, number = tile.vector.lanes, first
     while number < stop:
         a, b, results, _, m, n, k = find_tile(g, operands, number)
-        if n < lanes:  # the last tile of a wide b
+        if n < lanes:  # the last tile of a wide `b` steps back; `launch` ensures N >= lanes
             b, results = b + (n - lanes) * g.b_column, results_at(g.epilogue, results, 0, n - lanes)
             n = lanes
         a_row, a_step, b_step = g.a_row, g.a_column, g.b_row

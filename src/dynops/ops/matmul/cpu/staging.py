@@ -1,7 +1,8 @@
 """A staged complex product: copies to and from the workspace, around a real product's own steps.
 
 `matmul/complexes.py` describes the real product. Each copy converts its dtype and makes real
-entries complex. The real product's kernels are called with the stand-ins in place of the operands.
+entries complex. The real product's kernels are called with these copies, the stand-ins, in place of
+the operands.
 """
 
 from dataclasses import dataclass
@@ -42,7 +43,7 @@ class OperandStart(Record):
 class StagingCopy(PlaneCopy):
     source: int  # the index of an operand, as is the next
     target: int
-    second_row: int  # see `Staging`
+    second_row: int  # bytes from an entry of `b` to i times that entry; 0 for the other operands
 
 
 class Redirection(Record):
@@ -64,7 +65,7 @@ def gathered(vector: VectorType, stored: DType, is_complex: bool, start: Bytes, 
 def store_entries(vector: VectorType, at: Bytes, second_row: int, entries: Value) -> None:
     """Store complex entries, and i times them `second_row` bytes further on."""
     simd.store(at + second_row, simd.pick_in_pairs(entries, 1, 0) * vector.repeating(-1, 1))
-    simd.store(at, entries)  # overwrites the first store, unless this is b
+    simd.store(at, entries)  # overwrites the first store, unless this is `b`
 
 
 @kernel

@@ -1,6 +1,9 @@
 """Choosing a product's strategy, and sizing its tiles and buffers to the caches.
 
 Each strategy's function returns None if it does not suit the product. The first that does is taken.
+
+`Tiles` are the threads' units of work, whereas an argument `tile` or `full` is a microkernel's
+shape.
 """
 
 import functools
@@ -17,23 +20,23 @@ from dynops.core.spec import ceil_div, odd_lines, round_up
 from dynops.ops.matmul.settings import MatmulSettings
 
 SMALL_ROWS = 4  # of the small strategy's microkernel
-UNPACKED_ROWS = 128  # up to this M, packing would cost more than reading b from L2
-SHALLOW = 16  # up to this K, a b of any width is read in place
+UNPACKED_ROWS = 128  # up to this M, packing would cost more than reading `b` from L2
+SHALLOW = 16  # up to this K, a `b` of any width is read in place
 SHALLOW_PANELS = 32  # the width of a tile in that case
 LEAST_LANES_SPAN = 32
-STREAM_ROWS = 32  # above this M, b is packed a large block at a time
-IN_PLACE_ROWS = 12  # the same limit, for a b with dense rows
-TRANSPOSING_ROWS = 4  # up to this M, b's columns go straight from a transpose into the sums
+STREAM_ROWS = 32  # above this M, `b` is packed a large block at a time
+IN_PLACE_ROWS = 12  # the same limit, for a `b` with dense rows
+TRANSPOSING_ROWS = 4  # up to this M, `b`'s columns go straight from a transpose into the sums
 STREAM_PANELS = 8  # in a block
-SLAB_ROWS, LEAST_SLAB_ROWS = 32, 8  # of a b in place: more save stores, fewer suit memory
+SLAB_ROWS, LEAST_SLAB_ROWS = 32, 8  # of a `b` in place: more save stores, fewer suit memory
 TRANSPOSED_SLAB_BYTES = 16 << 10
-L2_SHARES = 4  # a packed block of b takes one, and the next, on its way in, another
+L2_SHARES = 4  # a packed block of `b` takes one, and the next, on its way in, another
 NARROW_ROWS, NARROW_COLUMNS = 4 * ROWS, 64  # the least M, and the greatest N
 NARROW_FILL = 0.7  # the least share of its lanes that a transposed product must use
-LONG_DEPTH = 64  # two cache lines of halves
+LONG_DEPTH = 64  # two cache lines of 16-bit numbers
 PAIRED_ROWS = 5  # from this M, putting bfloat16 in pairs pays
 
-COPY_FMAS = 8  # copying a vector of a or b takes as long as this many FMAs
+COPY_FMAS = 8  # copying a vector of `a` or `b` takes as long as this many FMAs
 TILE_NANOSECONDS = 10
 STRAGGLER = 0.03  # how much of a tile's time the last thread is expected to lag
 MAX_TILE_NANOSECONDS = 300e6  # so that Ctrl-C is seen
@@ -42,7 +45,7 @@ MAX_SUMS_BYTES = 4 << 20  # larger tiles would save under 1% of the time
 
 
 class Tiles(NamedTuple):
-    """A strategy's choices. A pitch is the bytes between a buffer's rows, or b's panels."""
+    """A strategy's choices. A pitch is the bytes between a buffer's rows, or `b`'s panels."""
 
     strategy: str
     why: str
@@ -50,7 +53,7 @@ class Tiles(NamedTuple):
     tile_m: int
     tile_n: int
     buffers: dict[str, int]  # bytes, for each thread
-    block_n: int = 0  # columns of b packed at once
+    block_n: int = 0  # columns of `b` packed at once
     a_pitch: int = 0
     b_pitch: int = 0
     sums_pitch: int = 0
@@ -95,7 +98,7 @@ def _parts_for_ctrl_c(m: int, n: int, k: int, tile: Microkernel) -> int:
 
 
 def is_paired(p: MatmulSettings, device: Device) -> bool:
-    """Whether a and b go into bfloat16 pairs, for the dot instruction."""
+    """Whether `a` and `b` go into bfloat16 pairs, for the dot instruction."""
     both = all(name_of(m.dtype) == "bfloat16" and m.dtype.isnative for m in (p.a, p.b))
     return device.dots_bfloat16 and both and (p.packed or p.m >= PAIRED_ROWS) and p.k > 0
 
@@ -163,7 +166,7 @@ def _small(
 def tall_microkernel(full: Microkernel) -> Microkernel:
     """The tile of the blocked and streaming strategies.
 
-    With 512 bits it has twelve rows, which fetch and convert half as much of b as six would.
+    With 512 bits it has twelve rows, which fetch and convert half as much of `b` as six would.
     """
     return replace(full, vectors=2, rows=2 * ROWS) if full.vector.nbytes == CACHE_LINE else full
 
@@ -230,6 +233,7 @@ def _stream(
 
 
 def _is_narrow(p: MatmulSettings) -> bool:
+    """Whether a product suits the narrow strategy, whose ragged ends need its least M and K."""
     is_tall = p.m > max(p.n, NARROW_ROWS - 1)
     return is_tall and p.n <= NARROW_COLUMNS and p.k >= LONG_DEPTH and p.a.has_dense_rows
 
@@ -309,7 +313,7 @@ def _blocked(p: MatmulSettings, k: int, tile: Microkernel, device: Device, threa
 
 
 def tile_budget(device: Device) -> int:
-    """The bytes for a thread's rows of a and its sums together: its share of the outer caches."""
+    """The bytes for a thread's rows of `a` and its sums together: its share of the outer caches."""
     return min(max(device.l2_bytes, device.l3_bytes // (2 * device.cores)), MAX_SUMS_BYTES)
 
 

@@ -1,7 +1,8 @@
 """Detecting products that could be subnormal, which the instruction vdpbf16ps flushes to zero.
 
-Otherwise it rounds just as two FMAs would. So kernels keep track of the least nonzero magnitudes of
-their operands, and a tile falls back to FMAs where those could make a subnormal.
+That instruction multiplies the bfloat16 pairs of `pairs.py`. Apart from flushing, it rounds just as
+two FMAs would. So kernels keep track of the least nonzero magnitudes of their operands, and a tile
+of the result falls back to FMAs where those could make a subnormal.
 """
 
 from collections.abc import Iterable
@@ -18,7 +19,7 @@ BIAS, FRACTION_BITS = 127, 7
 # With biased exponents that add up to this, every product, and so every sum, is a multiple of
 # the least normal float32.
 LEAST_EXPONENTS = 2 * (BIAS + FRACTION_BITS) - 126
-NO_EXPONENT = 0xFF
+NO_EXPONENT = 0xFF  # the least exponent before any nonzero number has been seen
 
 
 def initial_least(vector: VectorType) -> Value:
@@ -49,4 +50,5 @@ def least_exponent_in(numbers: Array) -> int:
 
 def may_flush(a: int, b: int) -> bool:
     """Whether factors with these least exponents could make a subnormal number."""
+    # A biased exponent of 0 means that a factor may itself be subnormal.
     return (a == 0) | (b == 0) | (a + b < LEAST_EXPONENTS)

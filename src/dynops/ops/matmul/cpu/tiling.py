@@ -31,7 +31,7 @@ CHOICES = {"l2_scale": (1, 0.125, 0.25, 0.5, 1.5), "l3_scale": (1, 0.125, 0.25)}
 
 @dataclass(frozen=True)
 class MatmulTiling(CpuTiling):
-    whole: MatmulSettings
+    whole: MatmulSettings  # the whole product, transposed if that pays
     settings: MatmulSettings  # what the first step computes: the same, unless K is split
     chunks: int  # into how many K is split, or 1
     depth: int  # K, for one item of `settings`
@@ -72,9 +72,9 @@ def tile(
 
 
 def _orient(p: MatmulSettings, tile: Microkernel, device: Device) -> MatmulSettings:
-    """Transpose the product if that suits the vectors, which run along the rows of c.
+    """Transpose the product if that suits the vectors, which run along the rows of `c`.
 
-    It does if those rows are very short, if only c.T has dense ones, or if it makes b narrow.
+    It does if those rows are very short, if only `c.T` has dense ones, or if it makes `b` narrow.
     """
     if p.packed:
         return p
@@ -82,7 +82,7 @@ def _orient(p: MatmulSettings, tile: Microkernel, device: Device) -> MatmulSetti
     is_by_column = not p.c.has_dense_rows and p.c.transposed.has_dense_rows and p.m > 2 * ROWS
     if is_thin or is_by_column:
         p = p.transposed
-    is_cheap = p.m <= TRANSPOSING_ROWS or p.b.has_dense_rows or is_paired(p, device)  # to read b
+    is_cheap = p.m <= TRANSPOSING_ROWS or p.b.has_dense_rows or is_paired(p, device)  # to read `b`
     return p if is_cheap or not narrow_pays(p.transposed, tile) else p.transposed
 
 

@@ -17,8 +17,8 @@ GROUP = 4  # lines that share a pass, where a number takes one register
 class Bundles(Batch):
     """The arguments of a kernel that works on bundles."""
 
-    reader: Runs
-    bundle: Offset
+    reader: Runs  # copies the caller's matrices into the bundle
+    bundle: Offset  # in the scratch
 
 
 def group_size(field: Field) -> int:
@@ -41,7 +41,10 @@ def bundle_addresses(
     start: int,
     offset: int = 0,
 ) -> Pointer[Bytes]:
-    """Find each lane's item in one of `find_item`'s operands, from item `start` on."""
+    """Find each lane's item in one of `find_item`'s operands, from item `start` on.
+
+    `operand` is 0 for `a`, 1 for the second operand and 2 for the last.
+    """
     count = min(field.lanes, g.count - start)
     first = find_item(g, operands, start)[operand] + offset
     addresses = lane_addresses(field, first, r.lane_stride, count)

@@ -1,8 +1,8 @@
 """Strided copies between a caller's array and a buffer of vectors, in either direction.
 
 `copy_runs` gives each lane its own runs of entries: a whole matrix, a row or a column. Dense runs
-are transposed in registers, a granule at a time. Otherwise each vector is one load or store if its
-lanes are adjacent in the array, and a gather or a scatter if not.
+are transposed in registers, a 128-bit granule at a time. Otherwise each vector is one load or store
+if its lanes are adjacent in the array, and a gather or a scatter if not.
 
 `copy_panel` lays any number of one matrix's columns across the lanes of several vectors.
 """
@@ -31,17 +31,21 @@ ONE_RUN: Side = (1, 0, 0)
 
 
 class Runs(Record):
-    """What each lane copies, and the routines that do it."""
+    """What each lane copies, and the routines that do it.
+
+    A stride is a distance in the caller's array, and a pitch is one in the buffer. Both are in
+    bytes.
+    """
 
     routine: int  # a `copy_runs`
     panel_routine: int  # a `copy_panel` or its like, if the lanes are the columns of a panel
-    runs: int
+    runs: int  # how many each lane has
     run_stride: int
     run_pitch: int
-    length: int  # of a run
-    stride: int
+    length: int  # entries in a run
+    stride: int  # from entry to entry, as is `pitch`
     pitch: int
-    is_evenly_spaced: int  # whether the lanes' addresses are, apart from spare ones that repeat
+    is_evenly_spaced: int  # whether the lanes' addresses are evenly spaced, apart from spare ones
     lane_stride: int  # between those addresses, if so
 
 
@@ -55,9 +59,9 @@ class Copier:
 
     field: Field
     stored: Stored
-    writes: bool = False  # to the caller's array
-    conjugates: bool = False  # what it writes
-    measures: bool = False  # the largest magnitude that each lane reads
+    writes: bool = False  # whether it copies to the caller's array
+    conjugates: bool = False  # whether it conjugates what it writes
+    measures: bool = False  # whether it finds the largest magnitude that each lane reads
 
     def __repr__(self) -> str:
         return f"{self.field} {'to' if self.writes else 'from'} {self.stored}"
@@ -150,7 +154,7 @@ def copy_panel(r: Runs, matrix: Bytes, first: int, count: int, buffer: Bytes, *,
     field, whole, scalar = c.field, count // c.field.lanes, replace(c, field=c.field.single)
     matrix += first * r.lane_stride
     if r.lane_stride == c.stored.nbytes:
-        for row in range(r.length if whole else 0):
+        for row in range(r.length if whole else 0):  # skipped if no vector is full
             for v in range(whole):
                 entries = matrix + (row * r.stride + v * field.lanes * c.stored.nbytes)
                 c.adjacent(entries, buffer + (row * r.pitch + v * field.nbytes))
@@ -163,6 +167,7 @@ def copy_panel(r: Runs, matrix: Bytes, first: int, count: int, buffer: Bytes, *,
                 lane_addresses(field, start, r.lane_stride, field.lanes),
                 buffer + v * field.nbytes,
             )
+    # When reading, zero a ragged last vector first. Otherwise the range is empty.
     for row in range(r.length if not c.writes and count % field.lanes else 0):
         field.store(buffer + (row * r.pitch + whole * field.nbytes), field.constant(0))
     for column in range(whole * field.lanes, count):

@@ -20,6 +20,7 @@ UNCHECKED = -1  # in place of the region's offset
 def note_failure(g: Batch, operands: Pointer[Bytes], item: int) -> None:
     """Record that an item failed, unless an earlier one already has."""
     first = record_at(Counter, address_of(operands[g.workspace] + g.failure))
+    # The condition never changes: it skips an unchecked call, and otherwise retries the swap.
     while g.failure != UNCHECKED:
         known = atomic_load(first, "value")
         if known <= item or compare_and_swap(first, "value", known, item):

@@ -26,7 +26,7 @@ class Field:
     """
 
     vector: VectorType
-    parts: int
+    parts: int  # 1 for real numbers, and 2 for complex ones
     gap: int  # bytes from a real part to its imaginary part
     registers: int = 1  # how many registers a vector fills
 
@@ -73,6 +73,7 @@ class Field:
     def offset(self, index: int) -> int:
         """The byte offset of one number in a run of vectors."""
         lanes = self.gap // self.vector.itemsize
+        # In a complex run, each earlier vector is followed by its imaginary parts.
         vectors = (index & -lanes) * (self.parts - 1)
         return (index + vectors) * self.vector.itemsize
 

@@ -12,9 +12,9 @@ class Batch(Record):
     """The arguments that every kernel of the family takes. Each strategy adds its own."""
 
     axes: Pointer[Axis]
-    count: int  # of items
-    n: int
-    row_stride: int
+    count: int  # how many items the batch has
+    n: int  # the order of each matrix
+    row_stride: int  # of `a`, in bytes, as is the next
     column_stride: int
     workspace: int  # the workspace's index among the operands, after the outputs
     is_watched: int  # whether the counter at the start of the workspace can abandon a fallback

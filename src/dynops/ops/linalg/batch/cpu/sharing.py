@@ -19,9 +19,9 @@ RESET = Step("reset", "the progress counters", 1, 0)
 class SharedBatch(Batch):
     """The arguments of a kernel whose threads may share each matrix."""
 
-    progress: Offset
+    progress: Offset  # the counters, in the workspace if threads share each matrix
     counters: int  # how many that region holds
-    backoff: Backoff  # null if each thread has its own matrix
+    backoff: Backoff  # how a thread waits; null if each thread has its own matrix
 
 
 def sharing_pays(batch: int, threads: int, nanoseconds: float, cores: int) -> bool:

@@ -55,7 +55,11 @@ class BatchTiling(CpuTiling):
 
 
 class FollowUp(NamedTuple):
-    """What an operator does with the factors of a bundle or a matrix, in independent parts."""
+    """What an operator does with the factors of a bundle or a matrix, in independent parts.
+
+    In `solve` it is the substitution, and a part is some of the right-hand sides. A determinant has
+    no parts.
+    """
 
     parts: int = 0
     nanoseconds: float = 0  # of all the parts together

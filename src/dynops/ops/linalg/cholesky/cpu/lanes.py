@@ -25,7 +25,7 @@ from dynops.runtime.cpu.steps import Launch
 
 
 class CholeskyBundles(Bundles):
-    writer: Runs
+    writer: Runs  # copies the bundle's factors to the result
 
 
 def root_of(square: Value) -> Value:
@@ -97,6 +97,7 @@ def factor_bundles(
         read_bundle(g, field, operands, start, bundle)
         root = factor(field, bundle, g.n)
         failed = simd.lane_bits(root != root)
+        # Both ranges are empty unless some lane failed.
         for at in range(0, g.n * g.n * field.nbytes if failed else 0, field.nbytes):
             number = field.load(bundle + at)
             field.store(bundle + at, field.select(root != root, field.not_a_number(), number))

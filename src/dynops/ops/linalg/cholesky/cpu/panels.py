@@ -3,7 +3,7 @@
 A panel holds some rows of the factor, transposed so that they lie along the vectors. It is
 substituted through all the panels before it, and then through itself. If threads share a matrix,
 each panel follows one chunk behind the panel before. A thread working alone does the same in the
-same order.
+same order. A chunk is `CHUNK` columns of the factor, as in `substitution/cpu/sweep.py`.
 """
 
 from dynops.compiler import Bytes, Offset, Pointer, Value, inline, kernel
@@ -36,15 +36,15 @@ class CholeskyPanels(SharedBatch):
     Each panel has a counter, of the columns that it has finished over all the matrices so far.
     """
 
-    reader: Runs
-    writer: Runs
+    reader: Runs  # copies a vector of rows of `a` into a panel
+    writer: Runs  # copies them from there to the result
     filler: Runs  # writes one number all along a row
-    out_row: int  # the result's strides
+    out_row: int  # the result's strides, in bytes
     out_column: int
     sweeps: Pointer[int]  # a `factor_chunk` for each width of panel
     width: int  # of a panel, in rows of the factor
-    pitch: int  # from one of the factor's columns to the next, in a panel
-    panels: Offset  # in the matrix's state
+    pitch: int  # bytes from one of the factor's columns to the next, in a panel
+    panels: Offset  # in the workspace if threads share each matrix, and else in the scratch
     tables: Offset  # in the scratch: the offsets of the factor's rows, then those of its columns
 
 
@@ -86,7 +86,11 @@ def factor_chunk(
 
 @inline
 def wait(g: CholeskyPanels, state: Bytes, item: int, panel: int, columns: int) -> None:
-    """Wait until a panel has finished so many columns. Once written out, it counts as n + 1."""
+    """Wait until a panel has finished so many columns. Once written out, it counts as n + 1.
+
+    The counters run on from matrix to matrix, so waiting for 0 columns is waiting for the matrix
+    before. `backoff` is null for a thread alone, which waits for nothing.
+    """
     if address_of(g.backoff) and panel >= 0:
         wait_for(g.backoff, state + g.progress, panel, item * (g.n + 1) + columns)
 
@@ -136,7 +140,7 @@ def factor_panel(
     fill_rows(g, field, out, top, stop, stop, field.constant(0))
     wait(g, state, item, panel - 1, g.n + 1)
     root = field.single.load(entries + (rows[stop - 1] + (stop - 1) * g.pitch))[0][0]
-    if stop == g.n and root != root:
+    if stop == g.n and root != root:  # any failure makes the last root NaN
         note_failure(g, operands, item)
         fill_rows(g, field, out, 0, g.n, 0, field.not_a_number())
     announce(state + g.progress, panel, done + g.n + 1)
@@ -158,7 +162,7 @@ def factor_panels(
         for row in range(top, min(top + g.width, g.n)):
             rows[row], rows[g.n + row] = start + field.offset(row - top), row * g.pitch
         start += (top + g.width) * g.pitch
-    if address_of(g.backoff):
+    if address_of(g.backoff):  # threads share each matrix
         state = operands[g.workspace]
     else:
         first, stop = first * count, stop * count

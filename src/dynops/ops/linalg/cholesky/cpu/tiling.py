@@ -34,8 +34,8 @@ COPY_FMAS = 4  # an estimate, for a vector that is read and written
 class CholeskyTiling(BatchTiling):
     out_strides: tuple[int, ...]  # of a row and a column
     panel: Panel | None = None  # None in the lanes strategy
-    pitch: int = 0  # of a panel's rows
-    threads_share: bool = False  # each matrix
+    pitch: int = 0  # bytes from one of the factor's columns to the next, in a panel
+    threads_share: bool = False  # whether several threads work on each matrix
 
 
 def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> CholeskyTiling:

@@ -32,6 +32,7 @@ def kernels(t: LuTiling) -> list[Launch]:
     if t.strategy != "lanes":
         routine = conclude.compile(field=field)
         return block_launches(t, BlockDeterminants, conclude=routine, finish=None, **own)
+    # The slice keeps a stride for each output. The outputs lie between `a` and the workspace.
     dense_strides = (a.computed.nbytes, a.real.itemsize)[: a.workspace - 1]
     own["results_are_dense"] = int(len(a.axes) == 1 and a.axes[0].strides[1:] == dense_strides)
     routine = bundle_determinants.compile(field=field)

@@ -11,7 +11,7 @@ from dynops.ops.linalg.lu.cpu.resident import BlockLu, determinant_of, needs_fal
 
 class BlockDeterminants(BlockLu):
     operator: int  # its index in OPERATORS
-    rook_fallback: int
+    rook_fallback: int  # the routine of `fallback.py`
 
 
 @kernel
@@ -20,10 +20,11 @@ def conclude(
 ) -> None:
     """Write a factored matrix's results, and let the fallback replace them if it must."""
     scalar, det, retry = field.single, determinant_of(g, field, state), retry_of(g, state)[0]
-    if retry.is_on:
+    if retry.is_on:  # undo the shuffle and the scaling of `lu/cpu/retry.py`
         det = negated_if(scalar, retry.is_odd != 0, det)
         det = det._replace(exponent=det.exponent + retry.exponent)
     _, first, second = find_item(g, operands, item)
     write_results(g.operator, scalar, scalar.vector.dtype, outcome_of(scalar, det), first, second)
     is_flagged = needs_fallback(g, field, det, state)
+    # It is called even without the flag, because it also replaces an upper triangle's results.
     call(g.rook_fallback, g, operands, item, g.operator, state + g.matrix, is_flagged)

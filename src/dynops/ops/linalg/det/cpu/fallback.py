@@ -75,7 +75,7 @@ def rook_fallback(
     else:
         prefer_columns(a, r)
         copy_scaled(a, field, r)
-        det = eliminate(field, r, n, False, abandon)
+        det = eliminate(field, r, n, False, abandon)  # False: search for pivots
         if is_abandoned(abandon):
             return
         for index in range(2 * n):

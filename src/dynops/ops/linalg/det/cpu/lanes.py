@@ -12,8 +12,8 @@ from dynops.ops.linalg.lu.cpu.lanes import LuBundles, factor_bundle
 
 class BundleDeterminants(LuBundles):
     operator: int  # its index in OPERATORS
-    rook_fallback: int
-    results_are_dense: int
+    rook_fallback: int  # the routine of `fallback.py`
+    results_are_dense: int  # whether the items' results are adjacent in every output
 
 
 @inline
@@ -51,10 +51,13 @@ def bundle_determinants(
         if not is_direct:
             signs, logs = staging, staging + field.nbytes
         write_results(g.operator, field, real, outcome_of(field, whole), signs, logs)
+        # The range is empty if all results are in place and no lane needs the fallback.
         for lane in range(0 if is_direct and not rook_lanes else count):
             if rook_lanes >> lane & 1:
+                # The final 1 says that the matrix is flagged for the fallback.
                 call(g.rook_fallback, g, operands, start + lane, g.operator, bundle, 1)
             elif not is_direct:
                 _, sign_target, log_target = find_item(g, operands, start + lane)
                 copy_result(field, field.parts, signs, lane, sign_target)
+                # Only `slogdet` has a second result. For the others, this copies nothing.
                 copy_result(field, 1 if g.operator == SLOGDET else 0, logs, lane, log_target)

@@ -1,6 +1,7 @@
 """The column weights of `weights.py`, for a matrix that has been read into blocks.
 
-Its rows have been scaled by then, so their exponents are added back to compare the columns.
+Rows and columns here are the caller's. The rows have been scaled by then, so their exponents are
+added back to compare the columns. A binade is a factor of two.
 """
 
 from dynops.compiler import Bytes, Value, inline, kernel, simd
@@ -85,11 +86,12 @@ def weigh_columns(g: BlockLu, state: Bytes, is_retry: int, *, field: Field) -> N
     if not is_weighted:
         return
 
+    # The gain is the logarithm of how much the weights tighten Hadamard's bound.
     gain = simd.first_integer(lifts) << LOG_BITS
     for block in range(g.blocks):
         for top in range(start_of(g, block), start_of(g, block + 1), field.lanes):
             panel = panel_at(g, field, state, block, top)
-            sizes, losses = weigh_line(field, panel, pitch, g.n, weights, True)
+            sizes, losses = weigh_line(field, panel, pitch, g.n, weights, True)  # one matrix
             sizes = simd.select(are_real(g, field, top), sizes, field.infinity)
             simd.store(scalar.at(state + g.row_sizes, top), sizes)
             gain -= simd.first_integer(scalar.integers.splat(simd.fold(losses, Value.__add__)))

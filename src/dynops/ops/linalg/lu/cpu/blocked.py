@@ -1,13 +1,21 @@
 """The blocked strategy: right-looking LU with look-ahead, for matrices too large for a cache.
 
-The transposed matrix is stored as blocks of columns. Stage 0 reads the blocks, last to first, and
-weighs the columns. Stage s updates every later block with block s - 1, on the microkernel of
-`compiler/microkernel.py`. A task is one stage of one block. A block is factored as soon as it has
-had its last update, so if threads share the matrix, that overlaps the rest of the stage. A thread
-working alone does the same tasks in the same order.
+The matrix is stored transposed, as blocks of columns, so that each block comes from consecutive
+rows of the caller's. Rows and columns here are those of the transpose. A step of the LU subtracts
+multiples of the pivot's column from later columns, so the multipliers form the upper factor, and
+the pivots stay in the lower.
 
-Each matrix has tasks for two attempts, although those of the second mostly have nothing to do. Then
-comes one task for each part of the operator's follow-up.
+A task is one stage of one block. Stage 0 reads the blocks, and then finds the weights by which
+candidate pivots are compared in a badly scaled matrix (`weights.py`). Stage s updates every later
+block with block s - 1, on the microkernel of `compiler/microkernel.py`, whose shape is the argument
+`tile`. A block is factored as soon as it has had its last update, so if threads share the matrix,
+that overlaps the rest of the stage. A thread working alone does the same tasks in the same order.
+
+Each matrix has tasks for two attempts. The second is skipped unless the first one's pivots grew too
+much or left the safe range. It is the same LU, of the matrix rescaled and perhaps shuffled
+(`retry.py`). If that fails too, the operator's `conclude` turns to rook pivoting. Last comes the
+follow-up, which is the operator's use of the factors, with a task for each part. In `solve`, a part
+is some of the right-hand sides.
 """
 
 from dynops.compiler import Bytes, Pointer, inline, kernel, simd
@@ -36,8 +44,10 @@ def store_negated(
 ) -> None:
     """Pack a square of multipliers, negated, as the microkernel's right operand.
 
-    A complex product becomes a real one twice as deep, in which imaginary parts get rows of their
-    own.
+    The square is vector `v` of `field.lanes` pivot rows. A complex product becomes a real one twice
+    as deep, in which a multiplier m fills two rows. The row with `block` 0 holds -m, and meets the
+    left operand's real parts. The row with `block` 1 holds -i m, and meets its imaginary parts.
+    Here `block` is not a block of the matrix.
     """
     per_panel = tile.columns // field.lanes  # vectors, and a power of two
     panel_bits = per_panel.bit_length() - 1
@@ -68,6 +78,7 @@ def subtract_products(
     while row < rows:
         height, left = next_rows(rows - row), lower + row * tile.row_pitch
         multiply, at = g.multiply[height - 1], target + row * pitch
+        # The final 1 makes the microkernel add to the target, instead of overwriting it.
         call(multiply, left, upper, g.upper_pitch, panels, depth * field.parts, at, pitch, 1)
         row += height
 
@@ -90,10 +101,11 @@ def update(
     top, pitch, vectors = start_of(g, done), g.factoring.pitch, g.width // field.lanes
     depth, swaps = start_of(g, done + 1) - top, as_int64(state + g.swaps) + top
     rows, lower = data_of(g, state, block) + top * pitch, lower_of(g, tile, state, done)
+    # The pivot of row k lay `swaps[k]` rows below it.
     for k in range(depth):
         later = min(k + ROWS_AHEAD, depth - 1)
         for offset in range(0, vectors * field.nbytes, CACHE_LINE):
-            prefetch(rows + ((later + swaps[later]) * pitch + offset), True)
+            prefetch(rows + ((later + swaps[later]) * pitch + offset), True)  # for writing
         swap(field, rows + k * pitch, rows + (k + swaps[k]) * pitch, vectors, field.nbytes)
 
     upper = scratch + g.upper
@@ -102,7 +114,7 @@ def update(
         offset = k // field.lanes * field.nbytes
         if k:
             subtract_products(g, field, tile, left, upper, k, target, field.lanes)
-        pivots = field.at(state + g.pivots, top + k)
+        pivots = field.at(state + g.pivots, top + k)  # their values, not their positions
         for v in range(vectors):
             square = field.load_spaced(target + v * field.nbytes, pitch, field.lanes)
             square = later_multipliers(field, square, left + offset, tile.row_pitch, pivots)
@@ -120,7 +132,8 @@ def factor_own_block(g: BlockLu, field: Field, block: int, state: Bytes, scratch
     rows, width = data_of(g, state, block) + top * f.pitch, start_of(g, block + 1) - top
     swaps, pivots = state + (g.swaps + top * WORD), field.at(state + g.pivots, top)
     weights = state + (g.weights + top * field.vector.itemsize)
-    padding = g.size - g.n if block == 0 else 0
+    padding = g.size - g.n if block == 0 else 0  # zeros in front fill n up to whole vectors
+    # The last argument is where to prefetch from, for which the block itself will do.
     call(f.routine, f, rows, g.size - top, width, padding, swaps, pivots, weights, scratch, rows)
 
 
@@ -143,8 +156,10 @@ def publish(
 def wait(g: BlockLu, state: Bytes, attempt: int, first: int, stop: int, stages: int) -> None:
     """Wait until each of the blocks from `first` to `stop` has had so many stages of an attempt.
 
-    Attempts are numbered over all the matrices. A thread working alone has nothing to wait for.
+    Attempts are numbered over all the matrices, and the counters run on from one to the next. So
+    waiting for 0 stages of the last block is waiting for the end of the attempt before.
     """
+    # `backoff` is null unless threads share the matrix. A thread alone waits for nothing.
     for block in range(first, stop if address_of(g.backoff) else first):
         wait_for(g.backoff, state + g.progress, block, attempt * g.blocks + stages)
 
@@ -167,12 +182,15 @@ def run_task(
         stage += 1
         block -= g.blocks - stage
     if stage == 0:
+        # Block 0 is read last, because its task goes on to weigh the whole matrix, and a task may
+        # wait only for those that started before it.
         block = last - block
         wait(g, state, attempt, last, last + 1, 0)  # the attempt before is finished
-        wait(g, state, 0, g.blocks, g.blocks + 1, item * g.parts)  # and so are its parts
+        # So are earlier matrices' follow-ups, whose parts the counter after the last block counts.
+        wait(g, state, 0, g.blocks, g.blocks + 1, item * g.parts)
     else:
-        wait(g, state, attempt, stage - 1, stage, stage)
-        wait(g, state, attempt, block, block + 1, stage)
+        wait(g, state, attempt, stage - 1, stage, stage)  # the block to apply is factored
+        wait(g, state, attempt, block, block + 1, stage)  # this one has had its earlier stages
 
     if not is_retry or retry_of(g, state)[0].is_on:
         if stage == 0:
@@ -185,12 +203,14 @@ def run_task(
         if block == stage:
             factor_own_block(g, field, block, state, scratch)
             if block < last:
-                reader = stage + 1 - LOWER_COPIES  # the last stage to read this copy
+                # `publish` overwrites an older block's copy, which stage `reader` must have
+                # finished with. The first blocks overwrite none, so their range is empty.
+                reader = stage + 1 - LOWER_COPIES
                 wait(g, state, attempt, reader, g.blocks if reader > 0 else reader, reader + 1)
                 publish(g, field, tile, block, state, scratch)
             elif not is_retry:
                 call(g.prepare_retry, g, operands, item, state)
-    if is_retry and stage == last:
+    if is_retry and stage == last:  # even if the second attempt was skipped
         call(g.conclude, g, operands, item, state)
     announce(state + g.progress, block, attempt * g.blocks + stage + 1)
 
@@ -206,10 +226,13 @@ def blocked(
     field: Field,
     tile: Microkernel,
 ) -> None:
-    """Run tasks in order. A tile is one task if threads share a matrix, and else a whole matrix."""
+    """Run the units of work from `first` to `stop`, in order.
+
+    A unit is one task if threads share a matrix, and otherwise all the tasks of one matrix.
+    """
     tasks, state = g.blocks * (g.blocks + 1) // 2, scratch
     each = ATTEMPTS * tasks + g.parts
-    if address_of(g.backoff):
+    if address_of(g.backoff):  # threads share each matrix
         state = operands[g.workspace]
     else:
         first, stop = first * each, stop * each
@@ -219,6 +242,7 @@ def blocked(
             attempt = ATTEMPTS * item + task // tasks
             run_task(g, field, tile, operands, attempt, task % tasks, state, scratch)
         else:
+            # Wait for the end of this matrix's second attempt.
             wait(g, state, ATTEMPTS * (item + 1), g.blocks - 1, g.blocks, 0)
             call(g.finish, g, operands, item, task - ATTEMPTS * tasks, state, scratch)
             count_up(state + g.progress, g.blocks)  # the last counter counts finished parts

@@ -2,7 +2,7 @@
 
 The block is stored row by row and is the transpose of the caller's matrix, so a line is a column.
 Each panel is transposed into a buffer and factored by `panel.py`. The columns to its right are then
-updated in register tiles.
+updated in tiles, each of which is a few rows by a few vectors, held in registers.
 
 Rows stay where they are, and a list gives their order. Zero rows and columns in front pad the sides
 to whole vectors, which leaves only the first panel ragged.
@@ -44,10 +44,10 @@ class Strip:
 
 
 class BlockBuffers(PanelBuffers):
-    """The routine `factor_block`, and the buffers that it needs."""
+    """The routine `factor_block`, and the buffers that it needs in the scratch."""
 
     routine: int
-    pitch: int  # of the block's rows
+    pitch: int  # bytes between the block's rows
     order: Offset  # for each position, its row
     position_of: Offset  # for each row, its position
 
@@ -118,6 +118,7 @@ def bring_to_top(
     was.
     """
     for k in range(stop):
+        # Turn the pivots' positions into rows. Those before `first` are padding, and stay put.
         chosen[k] = order[top + (k if k < first else chosen[k])]
     for k in range(stop):
         position, displaced = position_of[chosen[k]], order[top + k]
@@ -177,6 +178,7 @@ def factor_block(
             square = later_multipliers(field, square, lines, field.nbytes, own_pivots)
             store_rows(field, column + (v + 1) * field.nbytes, pitch, order + top, square)
             field.store_spaced(multipliers + v * lanes * field.nbytes, field.nbytes, square)
+        # The range is empty for the last panel, which has no columns to its right.
         for position in range(top + lanes, rows if width else 0, TILE_ROWS):
             update_rows(strip, rows_at(column, pitch, order + position), width, multipliers, first)
 

@@ -25,9 +25,9 @@ from dynops.ops.linalg.lu.cpu.weights import weigh_bundle, weighted
 class LuBundles(Bundles):
     """The arguments of a kernel that factors bundles."""
 
-    bundle_stride: int  # in the caller's array
-    prefetch_step: int  # spreads the fetch of the next bundle over this one's passes
-    weights: Offset  # a vector for each row
+    bundle_stride: int  # bytes from one bundle to the next, in the caller's array
+    prefetch_step: int  # bytes between prefetches, which spreads them over a bundle's passes
+    weights: Offset  # a vector for each row, in the scratch; see `weights.py`
 
 
 @inline
@@ -169,6 +169,7 @@ def factor_bundle(
         greatest = simd.maximum(size, greatest)
         whole = product(field, whole, negated_if(field, where != 0, from_pivot(field, pivot, 0)))
         column = 1
+        # Take whole groups of columns, then single ones. The slice drops the 1 if a group is 1.
         for together in (group_size(field), 1)[: group_size(field)]:
             while column + together <= count:
                 lines = group(field, corner + column * field.nbytes, field.nbytes)[:together]

@@ -1,7 +1,7 @@
 """Unblocked LU of a panel: as many lines as a vector has lanes, each laid along the vectors.
 
-A position is an index along the lines. Nothing is exchanged here: a position that has given a pivot
-is only marked as spent.
+A line is a column of the block in `factor_block.py`, and a position is an index along the lines.
+Nothing is exchanged here: a position that has given a pivot is only marked as spent.
 """
 
 from dynops.compiler import Bytes, Offset, Pointer, Record, Value, inline, simd
@@ -15,8 +15,8 @@ class PanelBuffers(Record):
 
     lines: Offset  # the panel
     spent: Offset  # -1 for each position that has given a pivot, and else 0
-    multipliers: Offset
-    line_pitch: int
+    multipliers: Offset  # a vector of multipliers for each step of the panel
+    line_pitch: int  # bytes between the panel's lines
 
 
 def transposed(numbers: Numbers) -> Numbers:
@@ -140,7 +140,7 @@ def factor_lines(
     scalar, lines, spent, pitch = field.single, scratch + b.lines, scratch + b.spent, b.line_pitch
     for v in range(vectors):
         simd.store(spent + v * field.vector.nbytes, field.integers.splat(0))
-    field.store(pivots, field.constant(1))
+    field.store(pivots, field.constant(1))  # the lines before `first` are padding, with pivots of 1
     following = search(field, lines + first * pitch, vectors, weights)
     for k in range(first, field.lanes):
         line, position = lines + k * pitch, following

@@ -12,7 +12,7 @@ from dynops.ops.linalg.batch.cpu.field import Field, Number, dot, negated
 
 # Random matrices grow by about n^(2/3), orthogonal ones by up to n.
 GROWTH_PER_ROW = 16
-RANGE_MARGIN = 3  # binades between half of the dtype's range and the safe range of pivots
+RANGE_MARGIN = 3  # powers of two between half of the dtype's range and the safe range of pivots
 
 
 class Determinant(NamedTuple):
@@ -21,7 +21,7 @@ class Determinant(NamedTuple):
     `low` holds the rounding errors of `high`, so that a logarithm near 0 keeps all its digits.
     """
 
-    phase: Number
+    phase: Number  # the sign, or a complex number of modulus 1
     high: Value  # in [1, 2)
     low: Value
     exponent: Value
@@ -50,6 +50,7 @@ def product(field: Field, a: Determinant, b: Determinant) -> Determinant:
     high = a.high * b.high
     low = fma(a.low, b.high, fma(a.high, b.low, fma(a.high, b.high, -high)))
     carry: Value = high >= 2
+    # This zero has as many lanes as `a`, which may have fewer than `field`.
     zero = tuple(part - part for part in a.phase)
     return Determinant(
         (a.phase[0] * b.phase[0],)

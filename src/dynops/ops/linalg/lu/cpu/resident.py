@@ -4,8 +4,9 @@ A matrix is read transposed into blocks of columns, of which this strategy has o
 factored by `factor_block`. All the buffers that belong to one matrix are called its state. Two
 routines of the operator's, `conclude` and `finish`, then use the factors.
 
-Each line is scaled by a power of two as it is read. That changes no pivot choice and no rounding,
-but keeps matrices of any scale on the fast path.
+A line is a row of the caller's matrix, and so a column of a block. Each line is scaled by a power
+of two as it is read. That changes no pivot choice and no rounding, but keeps matrices of any scale
+on the fast path.
 """
 
 from dynops.compiler import Bytes, Mutable, Offset, Pointer, inline, kernel, simd
@@ -35,39 +36,42 @@ class BlockLu(SharedBatch):
     """The arguments of both block strategies. Each operator adds what its routines need.
 
     Each block has a progress counter, of the stages that it has had over all the matrices so far.
+
+    The state lies in the workspace if threads share each matrix, and otherwise in the thread's
+    scratch.
     """
 
     conclude: int  # runs once a matrix is factored, as `conclude(g, operands, item, state)`
     finish: int  # then for each part, as `finish(g, operands, item, part, state, scratch)`
-    parts: int  # of the follow-up, for each matrix
-    reader: Runs
+    parts: int  # how many times `finish` runs for each matrix; 0 for a determinant
+    reader: Runs  # copies a vector of lines from the caller's matrix
     factoring: BlockBuffers
     weigh: int  # runs once a matrix is read, as `weigh(g, state, is_retry)`
     size: int  # n, rounded up to whole vectors
-    blocks: int
-    width: int  # of each block but the first, which has what is left
+    blocks: int  # how many a matrix has
+    width: int  # the columns in each block but the first, which has what is left
     matrix: Offset  # this buffer and the next six are in the matrix's state
-    pivots: Offset
+    pivots: Offset  # the pivots' values
     exponents: Offset  # of the powers of two that the lines were divided by
-    weights: Offset  # of the columns, exchanged along with them
-    row_sizes: Offset  # each row's largest weighted magnitude, or a bound on it
+    weights: Offset  # of the caller's columns, exchanged along with them; see `weights.py`
+    row_sizes: Offset  # each line's largest weighted magnitude, or a bound on it
     swaps: Offset  # for each position, how far below it the pivot was
-    retry: Offset
+    retry: Offset  # a `Retry`, and then the two tables of `retry_of`
     # Only the blocked strategy uses the rest.
-    prepare_retry: int
-    shuffled_reader: Runs  # which never takes its lines for adjacent ones
+    prepare_retry: int  # the routine of `retry.py`, which runs after the first attempt
+    shuffled_reader: Runs  # a `reader` for lines that are not evenly spaced
     multiply: Pointer[int]  # the microkernel, for each number of rows
-    lower: Offset  # factored blocks, as the microkernel's left operand
+    lower: Offset  # factored blocks, as the microkernel's left operand; in the state
     upper: Offset  # the multipliers of one block, negated, as its right operand; in the scratch
-    upper_pitch: int
+    upper_pitch: int  # bytes between the panels of `upper`
 
 
 class Retry(Mutable):
     """The header of a matrix's second attempt, which `retry.py` prepares."""
 
-    is_on: int
-    is_odd: int  # whether the lines' permutation is
-    exponent: int  # the sum of the columns' shifts
+    is_on: int  # whether the second attempt runs
+    is_odd: int  # whether the lines' permutation is odd
+    exponent: int  # the sum of the shifts, the exponents that scale the caller's columns
 
 
 def retry_of(g: BlockLu, state: Bytes) -> tuple[Retry, Pointer[int], Pointer[int]]:
@@ -102,7 +106,7 @@ def read_block(
             sources[lane] = matrix + (rows[line] if is_retry else line) * g.row_stride
         reader = g.shuffled_reader if is_retry else g.reader
         largest = copy(reader, field, sources, column + padding * pitch)
-        is_real = field.integers.counting() >= padding - top
+        is_real = field.integers.counting() >= padding - top  # the lanes that are not padding
         exponent = simd.select(is_real, field.exponent(largest), 0)
         simd.store(state + (g.exponents + top * field.vector.itemsize), exponent)
         factor = simd.select(is_real, field.power(-exponent), 0)
@@ -162,7 +166,8 @@ def resident(
 ) -> None:
     """Factor matrices, and run the operator's routines on them.
 
-    A tile is one part of an item. Threads that get parts of the same item each factor it.
+    A unit of work is one part of an item's `finish`. Threads that get parts of the same item each
+    factor it.
     """
     f, block, size, parts = g.factoring, scratch + g.matrix, g.size, max(g.parts, 1)
     tables = scratch + g.swaps, scratch + g.pivots, scratch + g.weights
@@ -171,9 +176,10 @@ def resident(
         item, part = divmod(number, parts)
         if number == first or part == 0:
             read_block(g, field, find_item(g, operands, item)[0], 0, scratch, False)
-            call(g.weigh, g, scratch, 0)
+            call(g.weigh, g, scratch, 0)  # 0: this is not a second attempt
             ahead = find_item(g, operands, min(item + 1, g.count - 1))[0]
             call(f.routine, f, block, size, size, size - g.n, *tables, scratch, ahead)
             call(g.conclude, g, operands, item, scratch)
         if g.parts:
+            # The scratch is passed twice, because it also holds the state.
             call(g.finish, g, operands, item, part, scratch, scratch)

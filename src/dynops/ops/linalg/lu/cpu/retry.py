@@ -1,8 +1,8 @@
 """A second attempt at a blocked matrix that needs the fallback: far cheaper than rook pivoting.
 
-Its columns are scaled by powers of two as well as its rows, which takes care of the range. If the
-pivots grew, its lines are shuffled too, since exponential growth needs them in a very particular
-order.
+The caller's columns are scaled by powers of two as well as the rows, which takes care of the range.
+A column's exponent is called its shift. Unless a pivot was tiny, the rows are shuffled too, since
+exponential growth needs them in a very particular order.
 """
 
 from dynops.compiler import Bytes, Pointer, inline, kernel, simd

@@ -45,9 +45,9 @@ def buffer_bytes(a: SquareBatch) -> int:
 class Rook(NamedTuple):
     """The parts of the fallback's buffer. Each table has n entries for rows, then n for columns."""
 
-    entries: Bytes  # in the end, unit L below U
-    pitch: int
-    exponents: Pointer[int]
+    entries: Bytes  # the matrix, which ends up as a unit L below U
+    pitch: int  # bytes between its rows
+    exponents: Pointer[int]  # of the powers of two that the rows and columns are divided by
     order: Pointer[int]  # for each position, the caller's row or column
 
 
@@ -117,6 +117,7 @@ def survey(a: Matrix, r: Rook) -> tuple[bool, bool]:
             if size:
                 exponents[n + column] = max(exponents[n + column], scalar.exponent(size) - exponent)
         hashes[row] = hashed
+        # Skip the search if the answer is known, or if the row is not finite.
         for other in range(0 if is_singular or largest >= INFINITY else row):
             if hashes[other] == hashed and not is_singular:
                 is_singular = are_equal(a, row, other)
@@ -158,6 +159,7 @@ def prefer_columns(a: Matrix, r: Rook) -> None:
             largest = max(largest, own)
         rows[row] = largest
         gain += r.exponents[row] + r.exponents[n + row] - largest - columns[row]
+    # The range is empty unless the new exponents are to replace those of `survey`.
     for index in range(2 * n if gain >= 0 and top - bottom <= WIDEST_SPREAD else 0):
         r.exponents[index] = r.order[index]
 
@@ -187,7 +189,7 @@ def find_pivot(scalar: Field, w: Bytes, pitch: int, k: int, n: int) -> tuple[int
             if size > best:
                 column, best = other, size
         searched = row
-        for other in range(k, n if best else k):
+        for other in range(k, n if best else k):  # a row of zeros ends the search
             size = scalar.magnitude(scalar.load(scalar.at(w + other * pitch, column)))[0]
             if size > best:
                 row, best = other, size
@@ -249,6 +251,7 @@ def eliminate(field: Field, r: Rook, n: int, keeps_order: bool, abandon: int) ->
 
 def abandon_counter(g: Batch, operands: Pointer[Bytes]) -> int:
     """The address of the counter that Ctrl-C sets, or 0 if the call is not watched."""
+    # `is_watched` is 0 or 1.
     return g.is_watched * address_of(operands[g.workspace])
 
 

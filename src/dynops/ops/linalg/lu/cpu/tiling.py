@@ -47,10 +47,10 @@ class ColumnBlocks:
 
     size: int = 0  # n, rounded up to whole vectors
     count: int = 0
-    width: int = 0
-    pitch: int = 0  # of a block's rows
-    line_pitch: int = 0  # of a panel's lines
-    upper_pitch: int = 0  # of the microkernel's panels of multipliers
+    width: int = 0  # in columns
+    pitch: int = 0  # bytes between a block's rows
+    line_pitch: int = 0  # bytes between a panel's lines
+    upper_pitch: int = 0  # bytes between the microkernel's panels of multipliers
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class LuTiling(BatchTiling):
     microkernel: Microkernel
     register_bytes: int  # of all the vector registers together
     blocks: ColumnBlocks
-    threads_share: bool  # each matrix
-    parts: int  # of the operator's follow-up, for each matrix
+    threads_share: bool  # whether several threads work on each matrix
+    parts: int  # how many parts the operator's `FollowUp` has, for each matrix
 
 
 def lu_field(a: SquareBatch, device: Device) -> tuple[Field, bool]:

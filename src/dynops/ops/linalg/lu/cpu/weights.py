@@ -16,6 +16,7 @@ import math
 from dynops.compiler import Bytes, Value, inline, simd
 from dynops.ops.linalg.batch.cpu.field import Field
 
+# A binade is a factor of two.
 # A line is lifted to within so many binades of the largest entry. Stopping short settles ties in
 # favour of large lines, and spares most matrices any weights.
 SLACK_BINADES = 2
@@ -42,7 +43,7 @@ def weigh_line(
 ) -> tuple[Value, Value]:
     """Find each lane's largest weighted magnitude, and the logarithm of how much it has grown.
 
-    With `is_one_matrix`, the lanes are lines of one matrix. Otherwise each lane has its own
+    If `is_one_matrix` is set, the lanes are lines of one matrix. Otherwise each lane has its own
     weights.
     """
     plain = heaviest = field.integers.splat(0)
@@ -54,6 +55,7 @@ def weigh_line(
             weight = field.vector.load(weights + index * field.vector.nbytes)
         plain = simd.maximum(size, plain)
         heaviest = simd.maximum(weighted(field, size, weight), heaviest)
+    # A float's bits, read as an integer, are close to its logarithm in fixed point.
     return heaviest, (heaviest - plain) >> (field.layout.fraction_bits - LOG_BITS)
 
 
@@ -85,6 +87,7 @@ def weigh_bundle(field: Field, bundle: Bytes, n: int, weights: Bytes) -> tuple[V
     largest, is_uneven = greatest.view(field.layout.integer), least * EVEN_RATIO < greatest
     if not simd.lane_bits(is_uneven):
         return largest, False
+    # The gain is the logarithm of how much the weights tighten Hadamard's bound.
     gain, offsets = field.integers.splat(0), range(0, n * field.vector.nbytes, field.vector.nbytes)
     for at in offsets:
         binades = (largest - field.integers.load(weights + at)) >> field.layout.fraction_bits

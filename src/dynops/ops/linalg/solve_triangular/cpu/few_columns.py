@@ -1,7 +1,8 @@
 """Substitution for too few columns to fill a vector: the triangle's rows go across the lanes.
 
-Each chunk's own unknowns are found by `sweep`. The later rows then get the sums that it would have
-given them, in the same order, so the bits are the same.
+The unknowns are found a chunk of rows at a time, by the `sweep` of `substitution/cpu/sweep.py`. The
+later rows then get the sums that it would have given them, in the same order, so the bits are the
+same.
 """
 
 from collections.abc import Sequence
@@ -125,9 +126,11 @@ def substitute_few(
     for first in range(0, n, CHUNK):
         stop = min(first + CHUNK, n)
         offsets = tables + start, tables + (n + start)
+        # Giving `stop` as the triangle's order keeps the sweep within this chunk.
         call(sweep, entries, *offsets, step, stop, is_unit, x + start * pitch, step * pitch, first)
         left, low, high = (n - stop, 0, n - stop) if is_upper else (first, stop, n)
         for next_row in range(low, high, rows):
+            # `few_columns` guarantees that n exceeds a chunk, so `top` is never negative.
             top = min(next_row, n - rows)  # a ragged end overlaps other rows, which are left out
             block = entries + (top * g.row_stride + left * g.column_stride)
             for column in range(0, columns * size, size):

@@ -18,15 +18,15 @@ class Triangles(Batch):
     sides: Sides
     sweeps: Pointer[int]  # a `sweep` for each width of panel
     substitute_few: int  # the routine of few_columns.py, or null unless that pays
-    tables: Offset  # the offsets of the caller's rows, then those of its columns
+    tables: Offset  # in the scratch: the offsets of the caller's rows, then those of its columns
     is_upper: int
-    is_unit: int
+    is_unit: int  # whether the diagonal is taken to be ones
 
 
 @inline
 def has_zero_diagonal(g: Triangles, a: Matrix) -> bool:
     has_zero = False
-    for k in range(0 if g.is_unit else g.n):
+    for k in range(0 if g.is_unit else g.n):  # a unit diagonal is not read
         has_zero |= a.size(k, k) == 0
     return has_zero
 
@@ -42,7 +42,7 @@ def solve_triangles(
     field: Field,
     stored: Stored,
 ) -> None:
-    """Solve triangular systems. A tile is one part of an item."""
+    """Solve triangular systems. A unit of work is one part of an item's columns."""
     s, rows, is_singular = g.sides, as_int64(scratch + g.tables), False
     panel = scratch + s.panel
     for k in range(g.n):
@@ -65,5 +65,6 @@ def solve_triangles(
                 if g.substitute_few:
                     call(g.substitute_few, g, sweep, a, rows, *options, count)
                 else:
+                    # The final 0 says that no leading rows are known to be zero.
                     substitute(sweep, Triangle(a, rows, rows + g.n, 1, g.n), *options, 0)
             copy_columns(s.x, x + in_x, start, count, panel)

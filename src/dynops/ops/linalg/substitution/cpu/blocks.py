@@ -1,6 +1,6 @@
 """What follows the resident or blocked LU: its factors are put in order, then solved with.
 
-That LU exchanges columns, so a P = L U with a unit L, and x = P inverse(U) inverse(L) b.
+That LU exchanges columns, so `a P = L U` with a unit L, and `x = P inverse(U) inverse(L) b`.
 """
 
 from dynops.compiler import Bytes, Offset, Pointer, inline, kernel, simd
@@ -31,10 +31,10 @@ from dynops.ops.linalg.substitution.cpu.factors import (
 
 
 class BlockSystems(BlockLu):
-    solver: Solver
-    rook_solver: Solver
-    rook_factors: int
-    factors: Offset  # in the matrix's state
+    solver: Solver  # for the blocks' own factors
+    rook_solver: Solver  # for the fallback's factors, in float64
+    rook_factors: int  # the routine of that name in `factors.py`
+    factors: Offset  # a `Factors`, in the matrix's state
 
 
 @inline
@@ -43,7 +43,7 @@ def take_as_factored(g: BlockLu, field: Field, matrix: Bytes, state: Bytes) -> N
     scalar, padding = field.single, g.size - g.n
     clear_weights(g, field, state)
     for block in range(g.blocks):
-        read_block(g, field, matrix, block, state, False)
+        read_block(g, field, matrix, block, state, False)  # not a second attempt
         start, data = start_of(g, block), data_of(g, state, block)
         for line in range(max(start, padding), start_of(g, block + 1)):
             pivot = scalar.load(scalar.at(data + line * g.factoring.pitch, line - start))

@@ -2,7 +2,7 @@
 
 The factors are those of the matrix with its rows and columns permuted and scaled by powers of two.
 A panel is permuted and scaled like the rows, substituted through L and then U, and permuted and
-scaled back like the columns.
+scaled back like the columns. `sides.py` says what panels and parts are.
 """
 
 from typing import NamedTuple
@@ -26,7 +26,8 @@ from dynops.ops.linalg.substitution.cpu.sweep import Triangle, substitute
 from dynops.ops.linalg.substitution.settings import GIVEN
 
 # The kinds of factors. PLAIN ones have the rows in their own order, and no column scaled. RETRIED
-# ones come from a second attempt, and ROOK ones from the fallback, in float64.
+# ones come from the second attempt of `lu/cpu/retry.py`, and ROOK ones from the fallback, in
+# float64. A matrix that is singular or holds a NaN is UNSOLVABLE.
 PLAIN, RETRIED, ROOK, UNSOLVABLE = range(4)
 
 
@@ -63,8 +64,8 @@ class Solver(Sides):
     """Solves in one field, as `routine(solver, factors, b, x, first, stop, scratch, abandon)`."""
 
     routine: int
-    sweeps: Pointer[int]
-    staged: Offset  # a second panel, whose rows are in the caller's order
+    sweeps: Pointer[int]  # a `sweep` for each width of panel, from one vector up
+    staged: Offset  # a second panel in the scratch, whose rows are in the caller's order
 
 
 @inline
@@ -130,7 +131,10 @@ def solve_panels(
     field: Field,
     stored: Stored,
 ) -> None:
-    """Solve for the columns from `first` to `stop`. A zero scale gives zeros for any matrix."""
+    """Solve for the columns from `first` to `stop`.
+
+    If `b` is an identity scaled by zero, the solution is zeros for any matrix.
+    """
     panel, staged, scalar = scratch + s.panel, scratch + s.staged, field.single
     f = factors_at(factors, s.n)
     t, kind = Triangle(f.header.entries, f.rows, f.columns, 1, s.n), f.header.kind
@@ -146,7 +150,9 @@ def solve_panels(
         else:
             copy_columns(s.b, b, start, count, staged)
             scale_sides(field, f, s, staged, panel, vectors)
+            # An identity's columns from `start` on begin with that many rows of zeros.
             zeros = start if s.kind != GIVEN and kind == PLAIN else 0
+            # The flags are `is_upper` and `is_unit`: first the unit L, and then U.
             substitute(s.sweeps[vectors - 1], t, False, True, panel, s.pitch, zeros)
             substitute(s.sweeps[vectors - 1], t, True, False, panel, s.pitch, 0)
             unscale_solutions(field, f, s, panel, staged, vectors)

@@ -21,24 +21,26 @@ from dynops.ops.linalg.substitution.settings import GIVEN, IDENTITY, SCALED_IDEN
 
 
 class BundleSystems(LuBundles):
+    """The kernel's arguments. Its offsets are in the scratch."""
+
     sides: Sides  # its pitch is that of the panel, in either arrangement
     is_across: int  # whether the columns lie across the lanes
     b_reader: Runs  # these two copy columns that stay in their matrices' lanes
     x_writer: Runs
     is_upper: int  # these two are for triangular systems, and the rest for the others
     is_unit: int
-    swaps: Offset
-    rook_solver: Solver
-    rook_factors: int
-    rook: Offset
-    factors: Offset
+    swaps: Offset  # for each step, how far below the diagonal each lane's pivot lay
+    rook_solver: Solver  # solves with the fallback's factors
+    rook_factors: int  # the routine of that name in `factors.py`
+    rook: Offset  # the fallback's buffer
+    factors: Offset  # the fallback's `Factors`
 
 
 class Factored(NamedTuple):
     """The factors of a bundle, or of the one lane of it that the addresses point to."""
 
     entries: Bytes
-    swaps: Bytes | None
+    swaps: Bytes | None  # None for triangular matrices, which have no LU
     is_one_lane: bool = False
 
     def load(self, field: Field, address: Bytes) -> Number:
@@ -120,7 +122,7 @@ def solve_vectors(g: BundleSystems, field: Field, f: Factored, panel: Bytes, vec
                 substitute_small(g, field, f, columns, g.is_upper, g.is_unit)
             else:
                 eliminate(g, field, f, f.swaps, columns)
-                substitute_small(g, field, f, columns, True, False)
+                substitute_small(g, field, f, columns, True, False)  # upper, and not unit
             v += len(lines)
 
 
@@ -184,9 +186,9 @@ def mark_singular(g: BundleSystems, field: Field, bundle: Bytes) -> int:
     A NaN is stored as the first divisor, from where it reaches every row.
     """
     pitch, least = (g.n + 1) * field.nbytes, field.integers.splat(1)
-    for k in range(0 if g.is_unit else g.n):
+    for k in range(0 if g.is_unit else g.n):  # a unit diagonal is not read
         least = simd.minimum(field.magnitude(field.load(bundle + k * pitch)), least)
-    first = bundle + g.is_upper * (g.n - 1) * pitch
+    first = bundle + g.is_upper * (g.n - 1) * pitch  # the last corner if upper, else the first
     field.store(first, field.select(least == 0, field.not_a_number(), field.load(first)))
     return simd.lane_bits(least == 0)
 
@@ -204,7 +206,9 @@ def solve_bundles(
 ) -> None:
     """Solve the systems of bundles, and then again those that need the fallback.
 
-    A tile is one part of a bundle. Threads that get parts of the same bundle each factor it.
+    A unit of work is one part of a bundle's columns. Threads that get parts of the same bundle each
+    factor it. `rook_lanes` has a bit for each matrix that needs the fallback, or for each singular
+    triangle.
     """
     bundle, panel, rook_lanes = scratch + g.bundle, scratch + g.sides.panel, 0
     swaps = None if is_triangular else scratch + g.swaps

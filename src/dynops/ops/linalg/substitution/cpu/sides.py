@@ -14,20 +14,24 @@ from dynops.runtime.cpu.batches import Axis, locate
 
 
 class Sides(Record):
-    """How one matrix's columns are cut into parts and panels, and copied."""
+    """How one matrix's columns are cut into parts and panels, and copied.
 
-    b: Runs
-    x: Runs
+    A matrix that is broadcast against `b` has several sets of right-hand sides, which are called
+    its repeats.
+    """
+
+    b: Runs  # reads the right-hand sides into a panel
+    x: Runs  # writes the solutions from a panel
     kind: int  # of the right-hand sides: GIVEN, IDENTITY or SCALED_IDENTITY
     n: int
-    panel: Offset
-    pitch: int  # of the panel's rows
+    panel: Offset  # in the scratch
+    pitch: int  # bytes between the panel's rows
     width: int  # of a panel, in columns
-    columns: int  # of one repeat
+    columns: int  # how many one repeat has
     repeats: Pointer[Axis]
-    parts: int
+    parts: int  # how many there are, over all the repeats
     parts_per_repeat: int
-    part_width: int
+    part_width: int  # in columns
 
 
 @inline

@@ -18,6 +18,7 @@ from dynops.compiler.system import call, prefetch
 from dynops.ops.linalg.batch.cpu.field import Field, Number, Numbers
 from dynops.ops.linalg.batch.settings import Stored
 
+# The rows in a chunk. This is not the matrix product's `CHUNK`.
 CHUNK = 16 * ROWS
 ROWS_AHEAD = 2 * ROWS
 
@@ -27,7 +28,7 @@ class Panel:
     """The width of a panel, and how the entries of the triangle are stored."""
 
     field: Field
-    vectors: int
+    vectors: int  # in a row of the panel
     stored: Stored
     gap: int  # bytes from an entry's real part to its imaginary part; 0 if it has none
     conjugates: bool = False  # whether the products take the entries' conjugates
@@ -182,6 +183,7 @@ def substitute(
     """
     start, step = (t.n - 1, -1) if is_upper else (0, 1)
     tables, x = (t.rows + start, t.columns + start), x + start * pitch
+    # An upper triangle is a lower one read backwards, so the panel's pitch is negated too.
     call(routine, t.entries, *tables, step, t.n, is_unit, x, step * pitch, zeros - zeros % ROWS)
 
 

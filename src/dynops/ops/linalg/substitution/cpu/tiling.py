@@ -28,8 +28,8 @@ class ColumnSplit(NamedTuple):
     """How one matrix's columns are cut up."""
 
     panel: int  # the columns that are solved for at once
-    part: int  # the columns of one tile
-    pitch: int  # of a panel's rows
+    part: int  # the columns of one unit of work
+    pitch: int  # bytes between a panel's rows
     is_across: bool = True  # whether the columns lie across the lanes
 
 
@@ -68,7 +68,7 @@ def split_for_lanes(s: Systems, field: Field) -> ColumnSplit:
     if matrices * ceil_div(k, field.lanes) < bonus * k:
         return _across_lanes(s, field, group_size(field))
     # An odd pitch keeps the rows in different cache sets. Without a gap, all is one run to copy.
-    vectors = k | (k > UNPADDED_UP_TO)
+    vectors = k | (k > UNPADDED_UP_TO)  # the comparison is 0 or 1
     return ColumnSplit(k, k, vectors * field.nbytes, is_across=False)
 
 
