@@ -25,11 +25,11 @@ class ViaRows(Stage):
     """A stage that runs other stages into dense rows, and then copies the rows out."""
 
     stages: Pointer[Stage]
-    group: int  # how many frames they take at once
-    rows: int  # their offset in the scratch
+    group: int  # how many frames those stages take at once
+    rows: int  # offset in the scratch of the rows, one for each frame
     row_pitch: int
     bins: int
-    bin_stride: int
+    bin_stride: int  # this and `imag_offset` are the output's `BinLayout`
     imag_offset: int
 
 
@@ -40,7 +40,7 @@ def transpose_block(
     loaded = [vector.load(rows + frame * stage.row_pitch) for frame in range(width)]
     for index, column in enumerate(simd.transpose(loaded, vector.lanes // width)):
         simd.store(target + index * stage.bin_stride, column)
-        prefetch(target + index * stage.bin_stride + 2 * CACHE_LINE, True)  # for a later tile
+        prefetch(target + index * stage.bin_stride + 2 * CACHE_LINE, True)  # for a later write
 
 
 @kernel
@@ -52,6 +52,7 @@ def via_rows(
     for frame in range(frames):
         targets[frame] = rows + frame * stage.row_pitch
     part.weights, part.scratch = tile.weights, tile.scratch
+    # The inner stages write to the scratch, so a step of 0 keeps their prefetches there.
     part.next_write, part.write_step = rows, 0
     part.next_read, part.read_step = tile.next_read, tile.read_step
     for first in range(0, frames, stage.group):

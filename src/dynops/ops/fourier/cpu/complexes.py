@@ -53,7 +53,7 @@ class Pairs(NamedTuple):
 
     vector: VectorType
     unscaled: Value
-    factors: tuple[float, float] = (1, 1)  # of each part; a chain of them costs a single product
+    factors: tuple[float, float] = (1, 1)  # pending for each part; a chain costs one product
 
     @property
     def value(self) -> Value:
@@ -115,7 +115,7 @@ def _by_granule(vector: VectorType) -> list[int]:
 def load_scrambled(vector: VectorType, address: Bytes) -> Complex:
     """Load consecutive complex entries, in an order that needs no shuffle between granules.
 
-    Reversing the lanes still reverses the entries.
+    A granule is 128 bits of a vector. Reversing the lanes still reverses the entries.
     """
     first, second = load_point(vector, address)
     order = _by_granule(vector)
@@ -165,7 +165,7 @@ def postprocess(low: Complex, high: Complex, twiddle: Complex) -> tuple[Complex,
 class InLanes(NamedTuple):
     """A layout that leaves a bundle's levels in the scratch, as one vector for each bin."""
 
-    offset: int
+    offset: int  # of the levels, in bytes from the start of the scratch
     power: float
 
 

@@ -5,6 +5,8 @@ them with a butterfly and twiddles. That leaves independent short transforms, of
 gives the bins r, r + lanes, r + 2 lanes... Put one in each lane, and after the usual passes each
 point holds adjacent bins. The buffer is no larger than one frame, so it stays in L1 long after a
 bundle would have left it.
+
+The flag that ends a call of `look_ahead` says whether the prefetched memory will be written.
 """
 
 import numpy as np
@@ -55,11 +57,11 @@ def real_twiddles(points: int, vector: VectorType) -> Array:
 
 
 class Fold(Weighed):
-    buffer: int
-    buffer_pitch: int
-    places: Pointer[Int32]
-    points: int
-    twiddles: Bytes
+    buffer: int  # offset in the scratch of the first frame's buffer
+    buffer_pitch: int  # bytes to the next frame's buffer
+    places: Pointer[Int32]  # where each point goes, in bytes from its buffer's start
+    points: int  # points in a buffer: the FFT's length over the number of lanes
+    twiddles: Bytes  # the table from `folding_twiddles`
 
 
 def fold(
@@ -104,12 +106,12 @@ def load_folded(
 
 
 class Unfold(Stage):
-    buffer: int
-    buffer_pitch: int
-    places: Pointer[Int32]
-    points: int
-    twiddles: Bytes
-    target: int
+    buffer: int  # offset in the scratch of the first frame's buffer
+    buffer_pitch: int  # bytes to the next frame's buffer
+    places: Pointer[Int32]  # where each point lies. One more entry wraps round to point 0
+    points: int  # points in a buffer: the FFT's length over the number of lanes
+    twiddles: Bytes  # the table from `real_twiddles`; null for a complex transform
+    target: int  # offset in the scratch of the row to write, or OF_THE_TILE
 
 
 def store_bins(vector: VectorType, at: Bytes, z: Complex, bins: list[int]) -> None:

@@ -1,6 +1,8 @@
 """The first stage of a bundle: weigh each frame's samples and transpose them into its lane.
 
 The points go to the buffer in digit-reversed order, ready for the radix passes.
+
+A row is one frame's samples. `vector.pairs` is how many complex numbers fit in a 128-bit granule.
 """
 
 from dynops.compiler import Bytes, Int32, Pointer, Value, kernel, simd
@@ -10,9 +12,9 @@ from dynops.ops.fourier.cpu.stages import FrameTile, Stage, look_ahead
 
 
 class Load(Stage):
-    buffer: int
-    places: Pointer[Int32]
-    count: int
+    buffer: int  # offset in the scratch
+    places: Pointer[Int32]  # where each point goes, in bytes from the buffer's start
+    count: int  # points in a frame
 
 
 def lane_pointers(vector: VectorType, pointers: Pointer[Bytes]) -> tuple[Bytes, ...]:
@@ -58,8 +60,8 @@ def load_rows(stage: Load, tile: FrameTile, *, vector: VectorType, weighting: We
     first, ahead, step = 0, tile.next_write, tile.write_step
     while first + vector.pairs <= count:
         transpose_in(vector, weighting, vector.pairs, rows, weights, buffer, places, first)
-        ahead = look_ahead(vector, vector.pairs, ahead, step, True)
+        ahead = look_ahead(vector, vector.pairs, ahead, step, True)  # for writing
         first += vector.pairs
     tile.next_write = ahead
-    if first < count:
+    if first < count:  # a granule holds two points at most, so only one can be left
         transpose_in(vector, weighting, 1, rows, weights, buffer, places, first)

@@ -23,12 +23,12 @@ from dynops.ops.fourier.cpu.stages import FrameTile, Stage, look_ahead, stage
 class Pass(Stage):
     """Joins `radix` transforms of `span` points into one, `blocks` times over."""
 
-    buffer: int
-    buffer_pitch: int  # to the next buffer, if the tile's frames fill several
-    frames_per_buffer: int
+    buffer: int  # offset in the scratch
+    buffer_pitch: int  # bytes to the next buffer, if the tile's frames fill several
+    frames_per_buffer: int  # the number of lanes in a bundle, and 1 in a fold
     blocks: int
     span: int
-    leg_stride: int
+    leg_stride: int  # bytes between the points of one butterfly
     twiddles: Bytes  # a row for each butterfly of a block, without leg 0, whose twiddle is 1
 
 
@@ -60,7 +60,7 @@ def radix_pass(
             at, twiddles = start + block * radix * stride, stage.twiddles
             for _ in range(span):
                 butterfly(vector, radix, at, stride, None if is_first else twiddles)
-                ahead = look_ahead(vector, radix, ahead, step, True)
+                ahead = look_ahead(vector, radix, ahead, step, True)  # for writing
                 at += 2 * vector.nbytes
                 twiddles += (radix - 1) * 2 * vector.itemsize
         frame += stage.frames_per_buffer
@@ -83,6 +83,7 @@ def pass_stages(passes: Passes, buffer: int, frames_per_buffer: int) -> list[Pac
             blocks=points // (radix * span),
             span=span,
             leg_stride=passes.leg_stride if is_last else span * passes.point_bytes,
+            # The 1 starts the table at leg 1.
             twiddles=roots.twiddles(span, radix, passes.vector.dtype, 1) if index else None,
             vector=passes.vector,
             radix=radix,

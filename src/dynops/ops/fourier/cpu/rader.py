@@ -3,6 +3,8 @@
 Taken in the order of a generator's powers, samples 1 to n - 1 turn the transform into a cyclic
 convolution. With the kernel cos + sin (Hartley's) that convolution is real, so it needs only two
 complex FFTs of half its length. In a bundle the reordering is free: it is a table of places.
+
+In the prose here, the kernel is the convolution's, and not a compiled function.
 """
 
 import numpy as np
@@ -61,7 +63,7 @@ def result_places(n: int, passes: Passes) -> Array:
 
 @table
 def kernel_spectrum(n: int, points: int, real: DType) -> Array:
-    """The factors (a, b), for each k, that convolve a packed real sequence with the kernel.
+    """The factors `a` and `b`, for each k, that convolve a packed real sequence with the kernel.
 
     Post-processing, the product and pre-processing together are Z'[k] = a Z[k] + b conj(Z[-k]).
     """
@@ -84,16 +86,17 @@ def natural_places(count: int, vector: VectorType) -> Array:
 class Rader(Stage):
     """The record that all three of this method's own stages take."""
 
-    n: int
-    points: int
-    first: int  # two buffers in the scratch
-    second: int
-    spare: int  # after the first: sample 0, then the sum of the other samples
-    samples: Pointer[Int32]  # this and the next three are tables of places
-    inputs: Pointer[Int32]
-    outputs: Pointer[Int32]
-    results: Pointer[Int32]
-    spectrum: Bytes
+    n: int  # samples in a frame
+    points: int  # the length of each of the two FFTs
+    first: int  # offset in the scratch of the first FFT's buffer
+    second: int  # the same for the second FFT
+    spare: int  # offset of a point after the first buffer: sample 0, then the sum of the others
+    # These four tables hold byte offsets from a buffer's start.
+    samples: Pointer[Int32]  # where each sample goes in the first buffer
+    inputs: Pointer[Int32]  # where each point goes before an FFT
+    outputs: Pointer[Int32]  # where each point lies after an FFT
+    results: Pointer[Int32]  # where each result of the convolution lies in the second buffer
+    spectrum: Bytes  # the table from `kernel_spectrum`
 
 
 def move_samples(
@@ -115,6 +118,7 @@ def move_samples(
 
 @kernel
 def load_permuted(r: Rader, tile: FrameTile, *, vector: VectorType) -> None:
+    """Window each lane's frame, and put its samples in the order of the generator's powers."""
     rows, weights = lane_pointers(vector, tile.sources), tile.weights
     buffer = tile.scratch + r.first
     if 2 * r.points >= r.n:  # the convolution is padded with zeros
@@ -123,7 +127,7 @@ def load_permuted(r: Rader, tile: FrameTile, *, vector: VectorType) -> None:
     whole, ahead = r.n - r.n % vector.granule, tile.next_write
     for j in range(0, whole, vector.granule):
         move_samples(vector, vector.granule, r, rows, weights, buffer, j)
-        ahead = look_ahead(vector, vector.pairs, ahead, tile.write_step, True)
+        ahead = look_ahead(vector, vector.pairs, ahead, tile.write_step, True)  # for writing
     for j in range(whole, r.n):
         move_samples(vector, 1, r, rows, weights, buffer, j)
     tile.next_write = ahead
@@ -133,6 +137,7 @@ def load_permuted(r: Rader, tile: FrameTile, *, vector: VectorType) -> None:
 def convolve(r: Rader, tile: FrameTile, *, vector: VectorType) -> None:
     """Multiply by the kernel's spectrum. Z'[-k] goes in place k, so the next FFT is an inverse."""
     source, target = tile.scratch + r.first, tile.scratch + r.second
+    # Point 0 holds the sums of the even and of the odd terms. Bin 0 needs their total.
     total = vector.load(source) + vector.load(source + vector.nbytes)
     simd.store(tile.scratch + r.spare + vector.nbytes, total)
     for k in range(r.points):

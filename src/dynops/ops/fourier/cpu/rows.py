@@ -1,6 +1,9 @@
 """Stages that work along one frame, held as an ordinary complex array: a row.
 
 Bluestein's convolution uses them to multiply by its chirp, and to post-process a real frame.
+
+To weigh a row is to multiply it by a table, entry by entry. A convolution takes one frame at a
+time, so the kernels here read only frame 0 of the tile.
 """
 
 from typing import NamedTuple
@@ -26,7 +29,7 @@ OF_THE_TILE = -1  # in place of an offset into the scratch: the frame's own sour
 class Source(NamedTuple):
     """A row to read, and what to multiply it by."""
 
-    offset: int
+    offset: int  # in the scratch, or OF_THE_TILE
     weights: Array | None  # None for the tile's own: the window
     weighting: Weighting
 
@@ -34,8 +37,8 @@ class Source(NamedTuple):
 class Weighed(Stage):
     """A stage that reads a `Source`."""
 
-    source: int
-    weights: Bytes
+    source: int  # offset in the scratch, or OF_THE_TILE
+    weights: Bytes  # null for the tile's window
 
 
 @inline
@@ -51,9 +54,9 @@ def target_row(target: int, tile: FrameTile, frame: int) -> Bytes:
 
 
 class WeighRow(Weighed):
-    target: int
-    count: int
-    zeros: int  # how many follow the weighed entries
+    target: int  # offset in the scratch, or OF_THE_TILE
+    count: int  # complex entries to weigh
+    zeros: int  # how many complex zeros follow them
 
 
 def weigh(
@@ -111,8 +114,8 @@ def weigh_stage(
 
 
 class PostprocessRow(Stage):
-    source: int
-    points: int
+    source: int  # offset in the scratch of the row, which has room for one more entry
+    points: int  # complex entries in the row: half the frame's length
     twiddles: Bytes
 
 
@@ -120,6 +123,7 @@ class PostprocessRow(Stage):
 def postprocess_row(stage: PostprocessRow, tile: FrameTile, *, vector: VectorType) -> None:
     row, target, single = tile.scratch + stage.source, tile.targets[0], vector.with_lanes(2)
     simd.store(row + stage.points * single.nbytes, single.load(row))  # entry 0 is its own partner
+    # A pair is bin k and bin `points - k`. A frame that needs a convolution has a vector of them.
     pairs = stage.points // 2 + 1
     for start in range(0, pairs, vector.lanes):
         first = min(start, pairs - vector.lanes)  # a ragged end overlaps the vector before

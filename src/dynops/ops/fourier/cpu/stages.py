@@ -1,6 +1,9 @@
 """Stages: the small kernels that a tile passes through, called by address from a list.
 
 Each compiles once for a dtype and a building block. A new FFT length is only a new list.
+
+A tile is the group of frames that the stages take at once. In a stage's record, strides, pitches
+and offsets are in bytes. The package's `__init__.py` defines bundles, folds, points and places.
 """
 
 from collections.abc import Callable
@@ -21,22 +24,22 @@ MAX_FRAMES = 24  # in a tile
 class FrameTile(Mutable):
     """The frames that the stages work on. The lists repeat one if a bundle has lanes to spare."""
 
-    frames: int
-    sources: Pointer[Bytes]  # contiguous samples, in the compute dtype
-    targets: Pointer[Bytes]  # where bin 0 goes
-    numbers: Pointer[int]  # of each frame, in its clip
-    weights: Bytes  # one complex entry for each point of a frame
-    scratch: Bytes  # this thread's; stages hold offsets into it
+    frames: int  # how many frames there are, without the repeats
+    sources: Pointer[Bytes]  # each frame's contiguous samples, in the compute dtype
+    targets: Pointer[Bytes]  # where each frame's bin 0 goes
+    numbers: Pointer[int]  # each frame's number in its clip
+    weights: Bytes  # the window, laid out like a frame's samples
+    scratch: Bytes  # this thread's scratch, into which stages hold offsets
     next_write: Bytes  # how far the output has been prefetched
-    write_step: int  # how far that moves on for each point that a stage handles
-    next_read: Bytes  # the same for the samples that the next tile will be the first to read
-    read_step: int
+    write_step: int  # the bytes by which that moves on for each point that a stage handles
+    next_read: Bytes  # how far the next tile's new samples have been prefetched
+    read_step: int  # the bytes by which that moves on for each point that the last stage handles
 
 
 class Stage(Record):
     """The record of a stage, run as `routine(stage, tile)`. Each kind adds its own arguments."""
 
-    routine: int
+    routine: int  # the address of the compiled kernel
 
 
 class BinLayout(NamedTuple):
@@ -44,7 +47,7 @@ class BinLayout(NamedTuple):
 
     stride: int  # from bin to bin
     imag_offset: int  # from a real part to its imaginary part
-    parts: int = 2  # of an entry; a real one has no use for the offset
+    parts: int = 2  # 2 for complex entries; 1 for real ones, which have no use for `imag_offset`
 
 
 def stage(kernel: Kernel, record: type[Stage], **arguments: object) -> Packed:

@@ -2,6 +2,9 @@
 
 A packed real frame is post-processed on the way. The spectra go to dense rows, to any strides, or,
 as levels, back into the scratch.
+
+A row is one frame's spectrum, and a level is a bin's magnitude to some power. The flag that ends a
+call of `look_ahead` or `prefetch` says whether the memory will be written.
 """
 
 from collections.abc import Sequence
@@ -31,13 +34,13 @@ Run = tuple[int, Sequence[Complex]]  # the number of a bin, and the values from 
 
 
 class Store(Stage):
-    """Stores bins 0 to count - 1. If packed, bin `points - k` goes with each bin k."""
+    """A stage that stores bins 0 to `count - 1`. If packed, bin `points - k` goes with bin k."""
 
-    buffer: int
-    places: Pointer[Int32]
+    buffer: int  # offset in the scratch
+    places: Pointer[Int32]  # where each point lies, in bytes from the buffer's start
     count: int
-    points: int
-    twiddles: Bytes
+    points: int  # points that the buffer holds for a spectrum
+    twiddles: Bytes  # the table for post-processing; null unless packed
 
 
 def finish_bins(
@@ -51,6 +54,7 @@ def finish_bins(
     bins = [first + index for index in range(count)]
     if not packed:
         return [(first, [point(k) for k in bins])]
+    # Bin 0's partner is point `points`, for which the table of places wraps round to point 0.
     pairs = [
         postprocess(point(k), point(stage.points - k), broadcast_entry(vector, stage.twiddles, k))
         for k in bins
@@ -88,7 +92,7 @@ def store_rows(
     while first + width <= stage.count:
         transpose_out(vector, packed, width, stage, buffer, rows, first)
         ahead = look_ahead(vector, width, ahead, step, False)
-        if packed:
+        if packed:  # the mirrored bins are as many points again
             ahead = look_ahead(vector, width, ahead, step, False)
         first += width
     for last in range(first, stage.count):
@@ -129,7 +133,7 @@ def are_adjacent(targets: Pointer[Bytes], count: int, step: int) -> bool:
 def store_columns(
     stage: StoreColumns, tile: FrameTile, *, vector: VectorType, packed: bool
 ) -> None:
-    """Write spectra with any strides: in whole vectors where the lanes' are adjacent columns."""
+    """Write spectra with any strides, in whole vectors if the frames are adjacent in memory."""
     targets, buffer = tile.targets, tile.scratch + stage.buffer
     is_interleaved = stage.imag_offset == vector.itemsize
     if is_interleaved and are_adjacent(targets, vector.lanes, 2 * vector.itemsize):
@@ -145,7 +149,7 @@ def store_columns(
 
 
 class StoreLevels(Store):
-    levels: int  # in the scratch
+    levels: int  # offset in the scratch
     power: float
 
 

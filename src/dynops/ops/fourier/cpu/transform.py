@@ -63,9 +63,9 @@ def bundle_stages(
 
 
 class Symmetry(Stage):
-    n: int
+    n: int  # samples in a frame
     mirrored: int  # how many bins after bin 0 have a conjugate to be written
-    bin_stride: int
+    bin_stride: int  # this and `imag_offset` are the output's `BinLayout`
     imag_offset: int
 
 

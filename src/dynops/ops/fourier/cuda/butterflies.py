@@ -10,7 +10,7 @@ from dynops.runtime.cuda.tuples import Number, Numbers, constant, minus, negated
 
 @triton.constexpr_function
 def root(k: int, n: int, part: int) -> float:
-    """The real or the imaginary part of exp(-2 pi i k / n)."""
+    """The real part of exp(-2 pi i k / n) if `part` is 0, or its imaginary part if that is 1."""
     turn = (4 * k + part * n) % (4 * n)  # in units of 1 / 4n; the sine is a shifted cosine
     # The angle is reduced in integers, so that the error does not grow with it.
     return math.sin(math.pi / 2 * (n - min(turn, 4 * n - turn)) / n)

@@ -3,6 +3,10 @@
 Each pass is one large radix of a Stockham FFT. Its butterflies are whole register FFTs, or products
 with a DFT matrix on the matrix unit. A length with a prime factor that has no butterfly becomes
 Bluestein's convolution.
+
+A leg is one of a butterfly's inputs. `columns` is the number of butterflies in a frame, and
+`COLUMNS` the number in a program. To the FFT in `registers.py`, each butterfly is a frame, and
+`p.column + p.row` is an index within it.
 """
 
 import math
@@ -74,6 +78,7 @@ def fft_pass(
 ) -> None:
     """Join transforms of length `span`, in `count` frames that have `columns` butterflies each."""
     radix: tl.constexpr = product(RADICES, 0, len(RADICES))
+    # `True` is `ACROSS`: neighbouring threads take neighbouring butterflies, whose legs adjoin.
     lanes, first = input_lanes(RADICES, COLUMNS, True), tl.program_id(0) * COLUMNS
     flat = tl.minimum(first + lanes.frame, count * columns - 1)
     leg = lanes.column + input_rows(RADICES)
@@ -215,6 +220,7 @@ class StagedPasses(NamedTuple):
         given: dict[str, Argument],
         gpu: GpuProperties,
     ) -> GridLaunch:
+        # A butterfly is a plain complex FFT: neither packed nor Bluestein's.
         radix, schedule = math.prod(radices), RegisterSchedule(radices, False, False)
         if self.by_matrix:
             given |= {"matrix": _dft_matrix(radix, self.real), "radix": radix, "SIDE": MATRIX_SIDE}

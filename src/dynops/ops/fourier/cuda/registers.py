@@ -4,6 +4,10 @@ An index into a frame is a number with one digit for each radix. At each stage a
 value of one digit and runs a butterfly over them, while the other digits and the frame tell the
 threads apart. Between stages the threads exchange, so that they hold the next digit. Going in and
 coming out alike, the thread at `column` holds the points `column + columns * register`.
+
+A *lane* is a thread. A *stack* is a tensor with a row for each register and a column for each
+thread. The variables `row` and `rows` mostly hold `columns * register`, so that a point's index is
+`column + row`. In `fft` and `_exchanged`, `rows` holds the stacks themselves.
 """
 
 import math
@@ -28,9 +32,9 @@ from dynops.runtime.cuda.tuples import (
 class LaneIndices(NamedTuple):
     """What each thread works on, as rows that broadcast over a stack."""
 
-    frame: tl.tensor
-    column: tl.tensor
-    is_used: tl.tensor  # digits are padded to powers of two, and the spare threads repeat others
+    frame: tl.tensor  # which of the program's frames
+    column: tl.tensor  # the index of the thread's first point
+    is_used: tl.tensor  # false for threads that pad a digit to a power of two, and repeat others
 
 
 @triton.constexpr_function

@@ -37,7 +37,7 @@ class ThreadGrid(NamedTuple):
     programs: int
     frames: int
     warps: int
-    registers: int
+    registers: int  # the most that a thread may use
 
     def at_most(self, programs: int) -> "ThreadGrid":
         return self._replace(programs=min(self.programs, programs))
@@ -77,9 +77,9 @@ class RegisterSchedule(NamedTuple):
 class Tables(NamedTuple):
     """The constant tables of a transform. In a kernel, they are pointers."""
 
-    twiddles: tuple[Array, ...]
-    real_twiddles: Array | None = None
-    chirp: Array | None = None
+    twiddles: tuple[Array, ...]  # a table for each stage but the last
+    real_twiddles: Array | None = None  # None unless real frames are packed
+    chirp: Array | None = None  # this and the next two are None without Bluestein's convolution
     chirp_spectrum: Array | None = None
     return_twiddles: tuple[Array, ...] | None = None  # of the convolution's second transform
 

@@ -1,4 +1,7 @@
-"""The DFT of frames of any length that fits in registers: complex, real or Bluestein's."""
+"""The DFT of frames of any length that fits in registers: complex, real or Bluestein's.
+
+`registers.py` explains lanes, stacks, columns and rows.
+"""
 
 from typing import NamedTuple
 
@@ -40,15 +43,16 @@ from dynops.runtime.cuda.tuples import (
 class Points(NamedTuple):
     """A stack of a transform's results."""
 
-    frame: tl.tensor  # within the tile
+    frame: tl.tensor  # which of the program's frames
     column: tl.tensor  # a point's index is its thread's column plus its register's row
     row: tl.tensor
-    is_used: tl.tensor
+    is_used: tl.tensor  # false for padding, and for a point that another stack holds
     value: Number
 
 
 @triton.jit
 def _is_unpadded(COUNT: tl.constexpr) -> tl.tensor:
+    """A mask of the rows of a stack of `COUNT` that do not just pad it to a power of two."""
     rows = row_numbers(COUNT)
     return tl.arange(0, rows.shape[0])[:, None] < COUNT
 
@@ -81,7 +85,8 @@ def complex_dft(
 def _bluestein(z: "Number", tables: Tables, RADICES: tl.constexpr, FRAMES: tl.constexpr) -> Points:
     """Transform by Bluestein's convolution.
 
-    The second FFT takes the radices in reverse, so it starts where the first one ends.
+    The second FFT takes the radices in reverse, so it starts where the first one ends. Conjugating
+    its input and its output makes it an inverse.
     """
     lanes = input_lanes(RADICES, FRAMES)
     z = times(z, look_up(tables.chirp, lanes.column, input_rows(RADICES)))

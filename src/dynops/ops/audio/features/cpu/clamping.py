@@ -1,7 +1,8 @@
 """Limiting each clip's features to a dynamic range below the clip's own peak, in place.
 
 The first pass leaves the peak of each row in the workspace. The second takes the greatest of a
-clip's, raises what lies too far below it, and rescales. A tile is one row of one clip.
+clip's, raises what lies too far below it, and rescales. A tile is one row of one clip: one
+feature over its live frames, which are those that do not lie past the clip's end.
 """
 
 import math
@@ -15,9 +16,9 @@ class Clamp(Record):
     """The arguments of both passes."""
 
     batch: Batch
-    peaks: Offset  # one number for each tile
+    peaks: Offset  # in the workspace: one number for each tile
     dynamic_range: float
-    shift: float
+    shift: float  # a clamped value x becomes (x + shift) * scale
     scale: float
 
 
@@ -50,6 +51,7 @@ def find_peaks(
     single = vector.with_lanes(1)
     for tile in range(first, stop):
         row, stride, frames, whole = find_row(c, vector, operands, tile)
+        # `simd.maximum` drops a NaN here, so `nans` keeps any that is seen.
         peaks, nans = vector.splat(-math.inf), vector.splat(-math.inf)
         for frame in range(0, whole, vector.lanes):
             value = vector.load(row + frame * vector.itemsize)

@@ -3,6 +3,9 @@
 A bin's level is its magnitude to some power. A tile's levels are held either as rows, one for each
 frame, or as columns: one vector for each bin, with a frame in each lane. Filters are a banded
 matrix product on columns, where a weight is a single number.
+
+A tile is the group of frames that the stages take at once. Pitches, strides and offsets are in
+bytes, and an `Offset` is into the thread's scratch.
 """
 
 from dynops.compiler import Bytes, Offset, Pointer, Record, Value, kernel, maths, simd
@@ -18,12 +21,12 @@ from dynops.ops.fourier.cpu.stores import are_adjacent
 
 class LevelsByRows(Stage):
     stages: Pointer[Stage]  # the transform, which writes complex spectra
-    group: int  # how many frames they take at once
-    spectra: Offset
+    group: int  # how many frames those stages take at once
+    spectra: Offset  # a group's complex spectra, `spectrum_pitch` apart
     spectrum_pitch: int
     bins: int
     power: float
-    levels_by_frame: Offset  # if ABSENT, the rows go straight to the output
+    levels_by_frame: Offset  # the rows, `row_pitch` apart; ABSENT if they go straight to the output
     row_pitch: int
 
 
@@ -63,9 +66,9 @@ def levels_by_rows(
 
 
 class Transpose(Stage):
-    levels_by_frame: Offset
+    levels_by_frame: Offset  # the rows that are read
     row_pitch: int
-    levels: Offset
+    levels: Offset  # the columns that are written
     bins: int
 
 
@@ -91,7 +94,7 @@ def rows_to_columns(stage: Transpose, tile: FrameTile, *, vector: VectorType) ->
 
 
 class Roots(Stage):
-    levels: Offset
+    levels: Offset  # the columns, which are changed in place
     bins: int
     epsilon: float
 
@@ -106,14 +109,14 @@ def take_roots(stage: Roots, tile: FrameTile, *, vector: VectorType) -> None:
 
 class Filter(Stage):
     bank: Bytes  # null for the caller's own filters, whose bank is in the workspace
-    own_bank: int  # the bytes from the window to that bank
-    filters: int
+    own_bank: int  # the bytes from the window, which is also in the workspace, to that bank
+    filters: int  # the number of filters
     columns: int  # where in the scratch the input is
     results: int  # and where the output goes
-    offset: float
-    floor: float
-    log_factor: float  # 0 for no logarithm
-    floor_result: float  # rounded once, so that silence comes out exact
+    offset: float  # a number that is added to each output before its logarithm
+    floor: float  # the least value whose logarithm is taken
+    log_factor: float  # multiplies the natural logarithm; 0 for no logarithm
+    floor_result: float  # the result at the floor, rounded once so that silence comes out exact
 
 
 def compressed(stage: Filter, total: Value) -> Value:
@@ -137,16 +140,16 @@ def apply_filters(stage: Filter, tile: FrameTile, *, vector: VectorType) -> None
             column += vector.nbytes
             weights += vector.itemsize
         simd.store(results + row * vector.nbytes, total)
-    # A loop of its own, so that the logarithms overlap.
+    # A loop of its own, so that the logarithms overlap. Its range is empty if there are none.
     for row in range(stage.filters if stage.log_factor else 0):
         at = results + row * vector.nbytes
         simd.store(at, compressed(stage, vector.load(at)))
 
 
 class Emit(Stage):
-    columns: int
-    count: int
-    stride: int  # in the output, from one row to the next
+    columns: int  # where in the scratch the columns are
+    count: int  # the number of columns
+    stride: int  # in the output, from one feature of a frame to the next
 
 
 def emit_square(vector: VectorType, columns: Bytes, targets: Pointer[Bytes], k: int) -> None:
@@ -168,7 +171,7 @@ def emit_columns(stage: Emit, tile: FrameTile, *, vector: VectorType) -> None:
         for k in range(done):
             at = targets[0] + k * stage.stride
             simd.store(at, vector.load(columns + k * vector.nbytes))
-            prefetch(at + (vector.nbytes + CACHE_LINE), True)  # for the next tile
+            prefetch(at + (vector.nbytes + CACHE_LINE), True)  # for the next tile to write
     else:
         done = 0
     single = vector.with_lanes(1)
@@ -181,11 +184,11 @@ def emit_columns(stage: Emit, tile: FrameTile, *, vector: VectorType) -> None:
 class SecondPass(Record):
     """The arguments of `second_pass`."""
 
-    waiting: Batch
-    results: Batch
-    shares: int  # a tile is one of so many in a clip
-    filtered: Offset
-    stages: Pointer[Stage]
+    waiting: Batch  # the clamped log-mels, in the workspace
+    results: Batch  # the output
+    shares: int  # how many runs of frames each clip is cut into
+    filtered: Offset  # where the log-mels go as columns
+    stages: Pointer[Stage]  # the cosine transform and the final store
 
 
 @kernel
@@ -198,7 +201,11 @@ def second_pass(
     *,
     vector: VectorType,
 ) -> None:
-    """Read the clamped log-mels back from the workspace as columns, and run stages on them."""
+    """Read the clamped log-mels back from the workspace as columns, and run stages on them.
+
+    MFCCs with a dynamic range need this, since the clamp waits for a whole clip's peak. `first` and
+    `stop` count runs of frames.
+    """
     tile, lanes = local_record(FrameTile), vector.lanes
     rows, targets = local_pointers(lanes), local_pointers(lanes)
     tile.targets, tile.scratch = targets, scratch

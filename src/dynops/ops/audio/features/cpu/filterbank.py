@@ -26,12 +26,12 @@ def designed_bank(design: MelDesign | Cepstra, real: DType) -> Array:
 class OwnFilters(Record):
     """The arguments of `make_bank`. Strides are in bytes."""
 
-    rows: int
+    rows: int  # the number of filters
     bins: int
     row_stride: int
     bin_stride: int
-    workspace: int  # its index among the operands
-    filter_bank: Offset
+    workspace: int  # the workspace's index among the operands
+    filter_bank: Offset  # in the workspace: where the bank goes
 
 
 @inline

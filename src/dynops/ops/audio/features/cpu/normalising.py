@@ -2,6 +2,8 @@
 
 One pass sums a row and its squares, in float64 and in order, and a second applies the result. Rows
 that are adjacent in memory are taken together, one in each lane.
+
+A row is one feature over all of a clip's frames.
 """
 
 import numpy as np
@@ -15,12 +17,12 @@ DOUBLE = np.dtype(np.float64)
 
 
 class Normalise(Record):
-    """The arguments of `normalise`. `centres` and `scales` are flags."""
+    """The arguments of `normalise`."""
 
     batch: Batch
-    centres: int
-    scales: int
-    ddof: int
+    centres: int  # whether the mean is subtracted
+    scales: int  # whether to divide by the standard deviation
+    ddof: int  # the variance's divisor is the number of frames less this
 
 
 @inline
@@ -61,6 +63,7 @@ def normalise(
         index, group = divmod(tile, (b.rows + lanes - 1) // lanes)
         clip, rows = find_clip(b, operands, index), min(lanes, b.rows - group * lanes)
         start = clip.results + group * lanes * b.row_stride
+        # The silence after a silenced clip counts. Any other clip's filling does not.
         frames = clip.frames if b.is_silenced else clip.live
         if frames and rows == lanes and b.row_stride == vector.itemsize:
             normalise_lanes(n, vector, start, frames)

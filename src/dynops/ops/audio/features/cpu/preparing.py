@@ -18,18 +18,20 @@ HASH = np.dtype(np.uint32)
 
 
 class Prepare(Stage):
-    width: int
+    """The arguments of `prepare_frames`."""
+
+    width: int  # samples in a frame, before the zeros
     n_fft: int
-    prepared: Offset  # a frame for each lane, and one more to add the dither in
-    pitch: int
-    noise_scale: float
-    counter: int
+    prepared: Offset  # in the scratch: a row for each lane, and one more to add the dither in
+    pitch: int  # bytes from one row to the next
+    noise_scale: float  # the dither over the deviation of the unscaled noise; 0 for no dither
+    counter: int  # what is hashed for frame 0's dither: see `framing/preparation.py`
     removes_dc: int
     preemphasis: float
     energy: int  # where in the scratch the vector of log energies goes, or ABSENT
-    is_raw: int
-    energy_scale: float
-    energy_floor: float
+    is_raw: int  # whether the energy is taken before the pre-emphasis and the window
+    energy_scale: float  # 4 where the FFT's window is halved and the energy is not raw, else 1
+    energy_floor: float  # the least energy, before the logarithm
 
 
 def add_noise(
@@ -95,6 +97,7 @@ def prepare_frames(p: Prepare, tile: FrameTile, *, vector: VectorType) -> None:
 
         for at in range(whole, p.n_fft, lanes):
             simd.store(row + at * vector.itemsize, vector.splat(0))
+        # Sample 0 has none before it, so it stands in for that one: `back` is 0.
         emphasise(single, row, x, mean, factor, 0, 0)
         if width > lanes:  # the first vector and the last overlap the aligned ones
             emphasise(vector, row, x, mean, factor, 1)
@@ -116,6 +119,7 @@ def prepare_frames(p: Prepare, tile: FrameTile, *, vector: VectorType) -> None:
         tile.sources[spare] = rows
     if p.energy != ABSENT:
         energies = vector.load(tile.scratch + p.energy)
+        # Spare lanes store to the first frame's results, so they must repeat its energy.
         energies = simd.select(vector.counting() < tile.frames, energies, energies[0])
         energies *= p.energy_scale
         floored = simd.select(energies < p.energy_floor, p.energy_floor, energies)

@@ -2,6 +2,9 @@
 
 The filters are a banded matrix product. Filter m starts at bin `bands[0, m]` and has `bands[1, m]`
 taps. Its tap t is `taps[t, m]`, so that neighbouring threads take neighbouring filters.
+
+A level is a bin's magnitude to some power. A tile is `FRAMES` consecutive frames of one clip, and a
+frame is live unless it lies past the clip's end. Strides count elements.
 """
 
 from typing import NamedTuple
@@ -20,10 +23,10 @@ class Filterbank(NamedTuple):
 
     bands: tl.tensor
     taps: tl.tensor
-    mels: tl.tensor
-    offset: tl.tensor
-    floor: tl.tensor
-    log_factor: tl.tensor  # 0 for no logarithm
+    mels: tl.tensor  # the number of filters
+    offset: tl.tensor  # a number that is added to each output before its logarithm
+    floor: tl.tensor  # the least value whose logarithm is taken
+    log_factor: tl.tensor  # multiplies the natural logarithm; 0 for no logarithm
 
 
 @triton.jit(do_not_specialize=("filters", "mels", "bins", "mel_stride", "bin_stride"))
@@ -79,6 +82,7 @@ def store_features(
     peaks = tl.full((FRAMES, MELS), float("-inf"), spectra.dtype.element_ty)
     rows = spectra + tl.maximum(tl.minimum(frame, count - 1), 0) * pitch
     for start in range(0, bank.mels, MELS):
+        # `0 * frame` broadcasts the filters' numbers over the frames.
         mel = start + tl.arange(0, MELS)[None, :] + 0 * frame
         is_mel = mel < bank.mels
         levels = rows + load_number(bank.bands, mel, 1, is_mel)[0]
@@ -131,6 +135,7 @@ def limit_range(
     `shares` programs take each clip. Each first finds the clip's peak from those of its tiles.
     """
     clip = (tl.program_id(0) // shares).to(tl.int64)
+    # Only the count of live frames is wanted, so `frames` also stands in for the length.
     live = length_and_frames(lengths, clip, frames, frames, hop, covered)[2]
     greatest = tl.full((BLOCK,), float("-inf"), peaks.dtype.element_ty)
     for start in range(0, tiles, BLOCK):

@@ -1,4 +1,7 @@
-"""The last pass over each clip's features: normalising, and filling the frames past its end."""
+"""The last pass over each clip's features: normalising, and filling the frames past its end.
+
+A row is one feature over all frames, and a frame is live unless it lies past its clip's end.
+"""
 
 import triton
 import triton.language as tl
@@ -38,10 +41,12 @@ def finish_clips(
     digits.
     """
     clip, mel = (tl.program_id(0) // mels).to(tl.int64), tl.program_id(0) % mels
+    # Only the count of live frames is wanted, so `frames` also stands in for the length.
     live = length_and_frames(lengths, clip, frames, frames, hop, covered)[2]
     row = out + (clip * out_clip_stride + mel * out_row_stride)
     origin = tl.load(row).to(tl.float64)
     sums, squares = tl.zeros((BLOCK,), tl.float64), tl.zeros((BLOCK,), tl.float64)
+    # `centres` and `scales` are 0 or 1. With neither, the range is empty and nothing is summed.
     for start in range(0, live * (centres | scales), BLOCK):
         frame = start + tl.arange(0, BLOCK)
         value = tl.load(row + frame * out_frame_stride, frame < live, 0).to(tl.float64)

@@ -3,6 +3,9 @@
 `log_mel_fused` transforms a tile of frames in registers, leaves their levels as rows in a small
 buffer, and filters them from there. `filter_spectra` filters rows that are already in the
 workspace: the levels of long frames, or log-mels for the cosine transform.
+
+A level is a bin's magnitude to some power. `framing/cuda/frames.py` explains a clip's arguments,
+and `filterbank.py` those of the filters. In `out_row_stride`, a row is one feature of the result.
 """
 
 import triton
@@ -37,7 +40,7 @@ def any_power_of(bin_: "Number", power: tl.tensor) -> "Number":
 
 @triton.jit
 def softened_magnitude_of(bin_: "Number", epsilon: tl.tensor) -> "Number":
-    """`sqrt(abs(bin) ** 2 + epsilon)`."""
+    """`sqrt(abs(bin) ** 2 + epsilon)`. The kernels pass `epsilon` in their argument `power`."""
     square = squared_norm(bin_)
     return (tl.sqrt((square + constant(epsilon, square)).to(tl.float64)).to(square.dtype),)
 
@@ -96,11 +99,12 @@ def log_mel_fused(
         own_length, known, live = length_and_frames(lengths, index, length, frames, hop, covered)
         samples = x + index * clip_stride * PARTS
         clip = Clip(samples, time_stride, own_length, known, live, n_fft, hop, pad, padding)
+        # All `FRAMES` rows go to `own`, `bins` apart. `None` says that a row's levels are adjacent.
         store_spectra(
             clip, first, spare, window, tables, scale, power, own, bins, None, FRAMES, bins,
             EPILOGUE, RADICES, FRAMES, PARTS, WINDOW_PARTS, IS_MIRRORED,
         )  # fmt: skip
-        tl.debug_barrier()
+        tl.debug_barrier()  # threads now read levels that others stored
         target = out + (index * out_clip_stride + first * out_frame_stride)
         peak = store_features(
             bank, own, bins, target, out_row_stride, out_frame_stride, frames - first, live - first,
@@ -108,7 +112,7 @@ def log_mel_fused(
         )  # fmt: skip
         if peaks is not None:
             tl.store(peaks + tile, peak)
-        tl.debug_barrier()
+        tl.debug_barrier()  # the next tile overwrites the levels
 
 
 @triton.jit(do_not_specialize=("out", "lengths", "frames", "hop", "covered", *SIZES))
@@ -136,6 +140,7 @@ def filter_spectra(
     """Filter the rows of `spectra`, a tile of frames in each program."""
     tile, tiles = tl.program_id(0), tl.cdiv(frames, FRAMES).to(tl.int32)
     index, first = (tile // tiles).to(tl.int64), (tile % tiles).to(tl.int64) * FRAMES
+    # Only the count of live frames is wanted, so `frames` also stands in for the length.
     live = length_and_frames(lengths, index, frames, frames, hop, covered)[2]
     peak = store_features(
         Filterbank(bands, taps, mels, offset, floor, log_factor),

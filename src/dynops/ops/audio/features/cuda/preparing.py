@@ -2,6 +2,9 @@
 
 The frames are left side by side in the workspace, each with zeros up to `n_fft`. The usual kernels
 then transform that as a signal with a hop of `n_fft`.
+
+`framing/preparation.py` defines the dither and the options, and `framing/cuda/frames.py` explains a
+clip's arguments. A frame takes `width` samples from the signal.
 """
 
 import triton
@@ -36,6 +39,7 @@ def _samples(
     index = tl.minimum(index, period - 1 - index)
     is_sample = (j < clip.n_fft) & (index < clip.known) & (frame < clip.frames)
     bits = _hashed(key + j.to(tl.uint32))
+    # The sum of the hash's four bytes is nearly Gaussian.
     pairs = (bits & 0x00FF_00FF) + (bits >> 8 & 0x00FF_00FF)
     noise = (pairs + (pairs >> 16) & 0xFFFF).to(noise_scale.dtype) - NOISE_MEAN
     values = tl.load(clip.samples + index * clip.stride, is_sample != 0, 0).to(noise_scale.dtype)
@@ -81,10 +85,12 @@ def prepare_frames(
     number = tl.program_id(0).to(tl.int64)
     index, frame = number // frames, number % frames
     own_length, known, live = length_and_frames(lengths, index, length, frames, hop, covered)
+    # The second `pad` only fills the field for the mode, which `_samples` does not read.
     clip = Clip(x + index * clip_stride, time_stride, own_length, known, live, width, hop, pad, pad)
     zeros = tl.zeros((BLOCK,), prepared.dtype.element_ty)
     key, scale = _hashed((counter + frame).to(tl.uint32)), constant(noise_scale, zeros)
     sums, squares = zeros, zeros
+    # `removes_dc` is 0 or 1. Without it the range is empty, and the mean is 0.
     for start in range(0, width * removes_dc, BLOCK):
         sums += _samples(clip, frame, start + tl.arange(0, BLOCK), key, scale)
     mean = (tl.sum(sums).to(tl.float64) / width).to(zeros.dtype)

@@ -3,6 +3,9 @@
 A frame is live if it must be transformed; the others lie past a clip's end. Live frames are
 numbered through the whole batch, so that short clips still fill the lanes. Where the clips differ
 in length, a table in the workspace has an entry for each.
+
+Clips are *ragged* if they come as `Clips`: their results then follow one another with no gaps. They
+are *silenced* if each goes on as zeros, up to the signal's length.
 """
 
 import contextlib
@@ -29,27 +32,27 @@ ENTRY_BYTES = 3 * WORD
 class Entry(Record):
     """One clip's row of the table. An extra row after the last holds the total of live frames."""
 
-    first: int  # the number of its first live frame
-    length: int
+    first: int  # the number of its first live frame, counted through the batch
+    length: int  # in samples
     offset: int  # with `Clips`, the bytes from the signal operand to this clip
 
 
 class Batch(Record):
     """The layout of a call's signals and of their results. Strides are in bytes."""
 
-    axes: Pointer[Axis]
-    count: int  # of clips
-    length: int  # of the signal
+    axes: Pointer[Axis]  # the batch's axes, with their strides in the signal and in the results
+    count: int  # the number of clips
+    length: int  # samples along the signal's time axis
     frames: int  # in each clip's result, unless the clips are ragged
     results: int  # the index of the operand that holds the results
-    start: int  # the byte at which they start in it
+    start: int  # the byte of that operand at which the results start
     frame_stride: int
-    rows: int  # the bins or features of one frame
+    rows: int  # how many bins or features one frame has
     row_stride: int
-    imag_offset: int  # from a result's real part to its imaginary part
+    imag_offset: int  # bytes from a result's real part to its imaginary part; 0 if it is real
     parts: int  # 1 for real results, and 2 for complex ones
-    workspace: int  # its index among the operands
-    clips: Offset  # the table of entries; ABSENT if every clip has the signal's length
+    workspace: int  # the workspace's index among the operands
+    clips: Offset  # in the workspace: the table of entries; ABSENT if no lengths were given
     is_ragged: int
     is_silenced: int
 
@@ -60,9 +63,9 @@ class Clip(NamedTuple):
     signal: Bytes
     results: Bytes
     length: int  # the sample at which its end padding starts
-    known: int  # where zeros take over from its samples
+    known: int  # the sample from which it reads as zeros: its own length
     live: int  # how many frames are transformed
-    frames: int  # how many its result has
+    frames: int  # how many frames its result has
 
 
 def entry_of(b: Batch, operands: Pointer[Bytes], index: int) -> Entry:
@@ -134,15 +137,17 @@ def filling_table(
 
 
 class Filling(Record):
+    """The arguments of `fill_frames`."""
+
     batch: Batch
-    value: float  # unless a clip is silenced: then its last live frame repeats
+    value: float  # what fills the frames, unless a clip is silenced: its last live frame repeats
 
 
 @inline
 def spread(vector: VectorType, at: Bytes, count: int, period: int) -> None:
     """Fill `count` numbers at `at` by repeating the `period` numbers before them.
 
-    The period is 1, or at least a whole vector.
+    The caller has written those already. The period is 1, or at least a whole vector.
     """
     size, whole = vector.itemsize, count - count % vector.lanes
     if period == 1:
@@ -173,8 +178,10 @@ def fill_frames(
     is_dense = is_dense and (parts == 1 or b.imag_offset == size)
     for index in range(first, stop):
         clip = find_clip(b, operands, index)
+        # The frame to repeat is a silenced clip's last live one, or else the first past the end.
         model = clip.live - b.is_silenced
         start, others = clip.results + model * b.frame_stride, clip.frames - model - 1
+        # The range is empty if the clip leaves no frame to fill.
         for number in range(numbers if others >= 0 else 0):
             at = start + (number // parts * b.row_stride + number % parts * b.imag_offset)
             if not b.is_silenced:

@@ -3,6 +3,9 @@
 A tile's frames are windowed a chunk at a time, straight into the rows that the compiler's
 microkernel reads. Everything is real arithmetic: the matrix has a column for each part of each bin,
 and for complex samples a row for each part.
+
+A tile is a group of frames, except in `dft_matrix`, where it is the microkernel's shape.
+`compiler/microkernel.py` explains chunks and panels.
 """
 
 import numpy as np
@@ -40,14 +43,14 @@ def dft_matrix(n: int, is_real: bool, tile: Microkernel) -> Array:
 
 
 class DftProduct(Stage):
-    multiply: Pointer[int]
+    multiply: Pointer[int]  # the microkernel's routines, for 1 row, 2 rows and so on
     matrix: Bytes
-    depth: int
-    columns: int
+    depth: int  # real numbers in a frame, which are the matrix's rows
+    columns: int  # real numbers in a spectrum
     block_panels: int  # how many panels stay in cache while all the tile's frames pass
-    frames: int  # an offset into the scratch, as is `sums`
-    sums: int
-    sums_pitch: int
+    frames: int  # offset in the scratch of the windowed chunks of the frames
+    sums: int  # offset in the scratch of the spectra
+    sums_pitch: int  # bytes from one spectrum to the next
 
 
 @kernel
@@ -76,6 +79,7 @@ def multiply_frames(
                 for first in range(0, depth, RUN):
                     a, b = left + first * size, block + first * registers.panel_row_bytes
                     length = min(RUN, depth - first)
+                    # The last argument is `accumulate`, which is 0 only for the first run.
                     call(multiply, a, b, panel_pitch, count, length, at, pitch, start + first)
                 frame += height
 

@@ -4,6 +4,9 @@
 the batch's frames a tile at a time. It lists where each frame's samples and results lie, and runs a
 list of stages on them: the FFT, and whatever follows it. Frames are read where they lie in the
 signal, unless they need padding, gathering or a cast. Those are first copied to the scratch.
+
+A tile is the group of frames that the stages take at once, and `lane` is a frame's place in it.
+`batch.py` says which frames are live.
 """
 
 import numpy as np
@@ -36,14 +39,14 @@ class Window(Record):
     """The arguments of `prepare_window`."""
 
     table: Bytes  # a named window; null if the caller gives one
-    stride: int
-    length: int
+    stride: int  # bytes between the given weights
+    length: int  # the number of given weights
     start: int  # the sample of the frame at which the window starts
     n_fft: int
     scale: float
-    workspace: int  # its index among the operands
-    window: Offset
-    boosted_window: Offset  # ABSENT unless the transform is normalised
+    workspace: int  # the workspace's index among the operands
+    window: Offset  # in the workspace: the prepared weights
+    boosted_window: Offset  # in the workspace: those times BOOST; ABSENT if no frame is boosted
 
 
 @inline
@@ -86,20 +89,20 @@ class Framing(Record):
     """The arguments of `transform_frames`."""
 
     batch: Batch
-    tiles: int  # as many as there would be if all frames were live
-    stride: int  # between samples
-    width: int  # of a frame
-    hop: int
-    pad: int
-    pad_mode: int
-    window: Offset
-    boosted_window: Offset  # ABSENT unless the transform is normalised
+    tiles: int  # how many tiles there would be if all frames were live
+    stride: int  # bytes between the signal's samples
+    width: int  # samples in a frame
+    hop: int  # in samples
+    pad: int  # samples of padding before the signal. If negative, so many samples are skipped
+    pad_mode: int  # REFLECT, CONSTANT or another of the constants above
+    window: Offset  # in the workspace, as `prepare_window` left it
+    boosted_window: Offset  # likewise; ABSENT if no frame is boosted
     tiny: float  # a frame with no sample above this needs the boosted window
-    staging: Offset
+    staging: Offset  # in a thread's scratch: the frames that cannot be read in place
     stages: Pointer[Stage]
     frames_per_tile: int
-    write_step: int
-    read_step: int
+    write_step: int  # bytes of results to prefetch for each point that a stage handles
+    read_step: int  # the same for the next tile's samples
 
 
 @inline
@@ -205,6 +208,7 @@ def boost_tiny_frames(f: Framing, samples: SampleFormat, tile: FrameTile, booste
     for lane in range(count):
         for entry in range(b.rows):
             at = targets[lane] + entry * b.row_stride
+            # Both are loaded first: a real result's `imag_offset` is 0, and it must be scaled once.
             real, imaginary = single.load(at), single.load(at + b.imag_offset)
             simd.store(at, real * (1 / BOOST))
             simd.store(at + b.imag_offset, imaginary * (1 / BOOST))
@@ -236,6 +240,7 @@ def transform_frames(
     readable = samples.unchanged and f.stride == samples.nbytes
 
     row, frame = find_frame(b, operands, first * lanes)
+    # `row` is a clip's number. An empty clip stands before the first, so the loop finds that one.
     clip, row = Clip(scratch, scratch, 0, 0, 0, 0), row - 1
     for number in range(first, stop):
         lane, tile.frames = 0, min(lanes, total - number * lanes)

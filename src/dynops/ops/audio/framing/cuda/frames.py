@@ -1,4 +1,8 @@
-"""Reading windowed frames out of a signal that is padded on the fly."""
+"""Reading windowed frames out of a signal that is padded on the fly.
+
+`PARTS` and `WINDOW_PARTS` are 1 for real samples or weights, and 2 for complex ones. So is the
+third argument of `load_number`. Strides and lengths count samples.
+"""
 
 from typing import NamedTuple
 
@@ -24,15 +28,15 @@ UNSPECIALIZED = ("x", "lengths", "padding", *SIZES)
 class Clip(NamedTuple):
     """One signal of the batch, and how it is framed."""
 
-    samples: tl.tensor
+    samples: tl.tensor  # the address of its first sample
     stride: tl.tensor
     length: tl.tensor  # the sample at which its end padding starts
-    known: tl.tensor  # where zeros take over from its samples
-    frames: tl.tensor
+    known: tl.tensor  # the sample from which it reads as zeros: its own length
+    frames: tl.tensor  # how many frames are live, that is, not past its end
     n_fft: tl.tensor
     hop: tl.tensor
-    pad: tl.tensor
-    padding: tl.tensor
+    pad: tl.tensor  # samples of padding before it
+    padding: tl.tensor  # the mode: REFLECT, CONSTANT or another of the constants above
 
 
 @triton.jit
@@ -44,7 +48,11 @@ def length_and_frames(
     hop: tl.tensor,
     covered: tl.tensor,
 ) -> "tuple[tl.tensor, tl.tensor, tl.tensor]":
-    """A clip's `length`, `known` and `frames`, as `Clip` holds them."""
+    """A clip's `length`, `known` and `frames`, as `Clip` holds them.
+
+    `length` and `frames` are those of a clip that fills the signal. `covered` is the number of
+    samples that give one frame; each hop more gives another.
+    """
     known = length
     if lengths is not None:
         known = tl.load(lengths + clip).to(tl.int64)
@@ -118,7 +126,8 @@ def read_frames(
 ) -> "Number":
     """Read and window the FFT's input points. They are 0 from `n_fft` on.
 
-    With `IS_PACKED`, a point is two neighbouring real samples.
+    The points' indices are `column + rows`, as in `fourier/cuda/registers.py`. With `IS_PACKED`, a
+    point is two neighbouring real samples. `n_fft` is None if no point lies past the frame's end.
     """
     if IS_PACKED:
         even = widened(load_number(starts + 2 * column, 2 * rows, 1))

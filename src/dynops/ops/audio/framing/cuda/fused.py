@@ -3,6 +3,9 @@
 A program takes a tile of consecutive frames of one clip. It pads and windows them as it reads them,
 runs the FFT in registers, and stores each bin through an epilogue, which leaves it complex or makes
 one real number of it. Strides count elements.
+
+`frames.py` explains a clip's arguments, and `fourier/cuda/registers.py` the columns, rows and
+stacks that hold a frame. In `out_row_stride`, a row is one bin of the result.
 """
 
 import triton
@@ -50,7 +53,8 @@ def store_spectra(
 ) -> None:
     """Transform `FRAMES` frames from `first` on, and store `count` of them `pitch` apart.
 
-    With no `bin_stride` the bins are adjacent, and their offsets are constants.
+    With no `bin_stride` the bins are adjacent, and their offsets are constants. `spare` has room
+    for each program's tile of padded frames, and `power` is only passed on to the epilogue.
     """
     is_packed: tl.constexpr = tables.real_twiddles is not None
     lanes = input_lanes(RADICES, FRAMES)
@@ -71,6 +75,7 @@ def store_spectra(
     for i in tl.static_range(len(stacks)):
         frame, column, row, is_used, value = stacks[i]
         result, is_stored = EPILOGUE(value, power), is_used & (frame < count)
+        # `len(result)` is 1 for a real result, and 2 for a complex one.
         start = target + len(result) * (frame * pitch + column * stride)
         store_number(start, row * stride, result, is_stored)
         if IS_MIRRORED:  # both sides of a real frame's spectrum

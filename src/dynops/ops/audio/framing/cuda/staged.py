@@ -4,6 +4,8 @@
 apart. The FFT's passes transform them there, and `scatter_bins` stores their bins. Both count
 frames across the batch, from `first` on, and give each program a block of one frame. A chirp, if
 there is one, is that of Bluestein's algorithm.
+
+`frames.py` explains a clip's arguments. With `IS_PACKED`, a point is two real samples.
 """
 
 import triton
@@ -46,6 +48,7 @@ def transformed(
     """Bin `k` of a frame that the passes have left in the workspace."""
     z = load_number(frame, k, 2, mask)
     if chirp is not None:
+        # The convolution's second FFT stood in for an inverse, so it left the conjugate.
         z = times(conjugate(z), load_number(chirp, k, 2, mask))
     return z
 

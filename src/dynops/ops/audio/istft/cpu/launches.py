@@ -40,6 +40,7 @@ def _ones(points: int, real: DType) -> Array:
 def kernels(tiling: IstftTiling) -> list[Launch]:
     s, o = tiling.settings, tiling.settings.overlap
     fields = {"start": o.window_start, "n_fft": tiling.window_length, "scale": 1.0}
+    # `False` is `is_unit`: the window is not divided by its norm.
     window = window_launch(tiling, s.window, o.win_length, s.is_complex, False, **fields)
     if s.lengths or (isinstance(s.window, Spec) and not s.is_adjoint):
         copy = tiling.offset("lengths") if s.lengths else ABSENT

@@ -1,14 +1,25 @@
 """The inverse STFT's kernel: weighted overlap-add.
 
 Each frame is transformed back, windowed and added to its neighbours. The sum is divided by the
-envelope, which is the overlap-add of the window's squares.
+envelope, which is the overlap-add of the window's squares. The STFT's adjoint, which gives its
+gradient, is the same sum with an envelope of 1.
+
+There is only a forward FFT. The unscaled inverse of X is `conj(fft(conj(X)))`, so the bins are
+conjugated on the way in, and the FFT's output as it is windowed. A `SpectrumForm` says how that
+output holds a real frame: if PACKED, two samples in each complex point; if MIRRORED, one in each
+real part.
 
 A thread takes a run of frames in order. Its accumulator holds the samples that the current frame
 covers; adding a frame also moves it on by one hop, and the hop at its front is then complete. A run
 begins with the earlier frames that reach into it, so each sample is the same sum in the same order
 however the frames are shared out.
 
-Lengths here count real numbers: a complex sample is two.
+A tile is the least run of frames that a thread can take. The FFT takes a smaller or equal *group*
+at once, which a `FrameTile` describes, and `lane` is a frame's place in its group. A frame is
+*live* unless it lies past the end of its clip.
+
+Lengths and positions count real numbers, unless they name another unit: a complex sample is two.
+Strides and offsets are in bytes.
 """
 
 from dynops.compiler import Bytes, Offset, Pointer, Record, Value, inline, kernel, simd
@@ -27,40 +38,41 @@ SPECTRA = 0  # its index among the operands
 class Synthesis(Record):
     """The arguments of `overlap_add`."""
 
-    axes: Pointer[Axis]
+    axes: Pointer[Axis]  # the batch's axes, with their strides in the spectra and in the output
     total: int  # frames in the batch
-    frames: int  # in one signal
-    output: int  # its index among the operands. The workspace follows it
-    lengths: Offset  # each clip's own; ABSENT if the call gave none
-    covered: int  # the samples that give one frame
-    tile_frames: int
-    bins: int
+    frames: int  # frames in one clip's spectra
+    output: int  # the output's index among the operands. The workspace follows it
+    lengths: Offset  # in the workspace: each clip's length in samples; ABSENT if none were given
+    covered: int  # the samples that give `stft` one frame; each hop more gives another
+    tile_frames: int  # frames in a tile
+    bins: int  # bins that are read from each frame
     bin_stride: int
     frame_stride: int
-    points: int  # of the FFT
-    twiddles: Bytes
-    ones: Bytes  # the FFT's weights
-    stages: Pointer[Stage]
-    group: int  # how many frames they take at once
-    write_step: int
-    read_step: int
-    width: int  # of a frame
+    points: int  # complex points in one FFT
+    twiddles: Bytes  # the table for `preprocess`; null unless the form is PACKED
+    ones: Bytes  # weights of 1, since the FFT's stages always multiply their input by some
+    stages: Pointer[Stage]  # the forward FFT
+    group: int  # how many frames the stages take at once
+    write_step: int  # bytes of the next spectra to prefetch for each point that a stage handles
+    read_step: int  # the same for the output. `overlap_add` says why the names look swapped
+    width: int  # the length of a frame
     hop: int
-    halo: int  # how many earlier frames reach into one
-    start: int
-    length: int
+    halo: int  # how many earlier frames overlap a frame
+    start: int  # how much of the first frame precedes the output: the padding of `center`
+    length: int  # the length of each signal in the output
     sample_stride: int  # in the output
-    part_bits: int  # 1 if its samples are complex
+    part_bits: int  # 1 if frames are complex, else 0: the shift from samples to real numbers
     step: int  # between the numbers that are written: 2 keeps the real parts alone
-    is_adjoint: int  # the envelope is then 1
+    is_adjoint: int  # 1 for the STFT's adjoint, else 0. It is also used as a number
     scale: float  # the FFT's gain, which is divided out
-    window: Offset  # with zeros up to a whole vector
+    window: Offset  # in the workspace: the window, with zeros up to a whole vector
+    # The remaining offsets are into a thread's scratch.
     staging: Offset  # a frame's bins, if they need gathering or a cast
-    points_in: Offset
-    points_out: Offset
-    pitch: int  # from one frame's points to the next, in both of those
+    points_in: Offset  # the FFT's input, with a row for each frame of a group
+    points_out: Offset  # the FFT's output, likewise
+    pitch: int  # bytes from one such row to the next
     overlap: Offset  # the accumulator
-    envelope: Offset  # the sums of the window's squares, which move along with it
+    envelope: Offset  # the sums of the window's squares, which move with the accumulator
 
 
 def plus_windowed(
@@ -70,7 +82,7 @@ def plus_windowed(
 
     The FFT has left their conjugates, so each imaginary part changes sign.
     """
-    if form is SpectrumForm.MIRRORED:
+    if form is SpectrumForm.MIRRORED:  # only the real parts are samples
         return simd.fma(load_interleaved(vector, row + 2 * at).re, vector.load(window + at), before)
     if form is SpectrumForm.COMPLEX_WINDOW:  # the window's conjugate times the point's
         (a, b), (c, d) = (simd.deinterleave(vector.load(each + at)) for each in (row, window))
@@ -126,7 +138,10 @@ def address_in(g: Synthesis, vector: VectorType, signal: Bytes, index: int) -> B
 def write(
     g: Synthesis, vector: VectorType, signal: Bytes, scratch: Bytes, origin: int, stop: int
 ) -> None:
-    """Finish the accumulator's first `stop` numbers, and store them from `origin` on."""
+    """Finish the accumulator's first `stop` numbers, and store them from `origin` on.
+
+    `origin` is negative where a frame starts before the output. Those numbers are dropped.
+    """
     first, lanes = max(0, -origin), vector.lanes
     if g.sample_stride == vector.itemsize << g.part_bits and g.step == 1 and stop - first >= lanes:
         for start in range(first, stop, lanes):
@@ -141,7 +156,7 @@ def write(
 
 @inline
 def find_end(g: Synthesis, operands: Pointer[Bytes], row: int) -> tuple[int, int]:
-    """The number of frames that a clip has, and its length."""
+    """The number of live frames in clip number `row`, and the clip's length."""
     if g.lengths == ABSENT:
         return g.frames, g.length
     samples = as_int64(operands[g.output + 1] + g.lengths)[row]
@@ -169,6 +184,8 @@ def load_frame(
     if not samples.unchanged or g.bin_stride != samples.nbytes:
         copy_samples(samples, scratch + g.staging, bins, g.bin_stride, g.bins, None)
         bins = scratch + g.staging
+    # The adjoint counts each bin once. A real inverse counts those with a mirror image twice, so
+    # `1 + g.is_adjoint` doubles the others too, and `g.scale` then halves them all.
     if form is SpectrumForm.PACKED:
         preprocess(vector, row, bins, g.twiddles, g.points, 1 + g.is_adjoint)
     elif form is SpectrumForm.MIRRORED:
@@ -196,15 +213,21 @@ def overlap_add(
     tile.write_step, tile.read_step = g.write_step, g.read_step
     for lane in range(g.group):
         targets[lane] = scratch + (g.points_out + lane * g.pitch)
+        # `add_frame` reads past a row's end, by up to two vectors if MIRRORED. The window is zero
+        # there, but zero times a stale NaN would still reach the accumulator.
         ragged_end = targets[lane] + g.points * samples.nbytes
         simd.fill(vector, ragged_end, 2 * vector.nbytes, 0)
 
     begin, end = first * g.tile_frames, min(stop * g.tile_frames, g.total)
+    # From here on, a row is a clip's number in the batch.
     row, frame = divmod(begin, g.frames)
+    # The earlier frames that reach into this run are added up, but store nothing.
     warm_up = min(frame, g.halo)
     frame -= warm_up
     in_spectra, in_signal, _ = locate(g.axes, row)
     live, length = find_end(g, operands, row)
+    # Loading runs a group ahead of adding, so it has its own position. `added` counts the frames
+    # that have gone into the accumulator since it was cleared.
     read_row, read_frame, read_live, added = row, frame, live, 0
     for number in range(begin - warm_up, end, g.group):
         tile.frames, is_any_live = min(g.group, end - number), False
@@ -220,7 +243,8 @@ def overlap_add(
                 load_frame(g, samples, form, sources[lane], bins, scratch)
                 is_any_live = True
             read_frame += 1
-        # The roles are the reverse of the STFT's: here the spectra are the bulk to prefetch.
+        # These two are only prefetched, and are named for the forward STFT. Most stages prefetch
+        # `next_write`, so it gets the spectra, which are the bulk, although here they are read.
         tile.next_write = operands[SPECTRA] + (in_spectra + read_frame * g.frame_stride)
         tile.next_read = address_in(
             g, vector, operands[g.output] + in_signal, frame * g.hop - g.start
@@ -235,13 +259,14 @@ def overlap_add(
                 live, length = find_end(g, operands, row)
             signal, origin = operands[g.output] + in_signal, frame * g.hop - g.start
             frame += 1
-            if frame > live:
-                if frame == 1 and number + lane >= begin:
+            if frame > live:  # `frame` now counts from 1, so the last live frame equals `live`
+                if frame == 1 and number + lane >= begin:  # a clip with no live frame is all zeros
                     clear_rest(g, vector, signal, 0)
                 continue
             if not added:
                 nbytes = (g.width + g.hop + vector.lanes) * vector.itemsize
                 simd.fill(vector, scratch + g.overlap, nbytes, 0)
+                # The envelope starts at 0, or is 1 throughout for the adjoint.
                 simd.fill(vector, scratch + g.envelope, nbytes, g.is_adjoint)
             add_frame(g, vector, form, scratch + g.overlap, targets[lane], window)
             if added <= g.halo and not g.is_adjoint:  # after that, the envelope stays as it is
@@ -249,6 +274,7 @@ def overlap_add(
 
             added += 1
             if number + lane >= begin:
+                # A frame completes one hop, but a clip's last frame completes all that it covers.
                 count = min(g.width if frame == live else g.hop, length - origin)
                 write(g, vector, signal, scratch, origin, count)
                 if frame == live:

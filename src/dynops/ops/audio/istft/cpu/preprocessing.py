@@ -17,8 +17,8 @@ class SpectrumForm(enum.Enum):
 
     PACKED = enum.auto()  # real samples in pairs, from an FFT of half the length
     MIRRORED = enum.auto()  # real samples as the real parts, for an odd length
-    COMPLEX = enum.auto()
-    COMPLEX_WINDOW = enum.auto()
+    COMPLEX = enum.auto()  # complex samples, for a real window
+    COMPLEX_WINDOW = enum.auto()  # complex samples, for a complex window
 
     def __str__(self) -> str:
         return "complex" if self is SpectrumForm.COMPLEX_WINDOW else self.name.lower()
@@ -50,8 +50,10 @@ def preprocess(
 
     `ends` multiplies the two bins that have no mirror image.
     """
+    # A pair is bin k and its mirror image, bin `points - k`.
     single, pairs = vector.with_lanes(1), points // 2 + 1
     if pairs > vector.lanes:
+        # A ragged end overlaps the vector before it.
         for start in range(1, pairs, vector.lanes):
             preprocess_entries(
                 vector, row, bins, twiddles, points, min(start, pairs - vector.lanes)

@@ -3,6 +3,9 @@
 A program walks along a segment of a clip. It inverts a tile of frames in registers, and leaves them
 windowed in its own ring of rows, which stays in cache. It then adds up the samples that the tile
 completes. It begins with the few earlier frames that reach into its segment.
+
+`overlap_add.py` explains the conjugates and the units. In `p.row`, a row is an offset within a
+frame, as in `fourier/cuda/registers.py`.
 """
 
 import triton
@@ -57,7 +60,10 @@ def istft_fused(
     IS_ADJOINT: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Invert all clips. The programs take segments of `segment_hops` hops in turn."""
+    """Invert all clips. The programs take segments of `segment_hops` hops in turn.
+
+    Each program's ring has `ring` rows, a power of two. With no `bin_stride`, bins are adjacent.
+    """
     rows = rings + tl.program_id(0).to(tl.int64) * ring * n_fft * PARTS
     lanes = input_lanes(RADICES, FRAMES)
     stride = 1 if bin_stride is None else bin_stride.to(tl.int64)
@@ -68,9 +74,10 @@ def istft_fused(
         signal = Signal(samples, out_time_stride, start, length, live, n_fft, hop, known)
         end = tl.minimum(begin + segment_hops, tl.cdiv(start + length, hop))
         for first in tl.range(begin + 1 - tl.cdiv(n_fft, hop), end, FRAMES, disable_licm=True):
+            # A frame outside the clip repeats the nearest one, and `overlap_add` leaves it out.
             frame = tl.minimum(tl.maximum(first + lanes.frame, 0), frames - 1)
             spectrum = spec + 2 * (clip * clip_stride + frame * frame_stride)
-            if tables.real_twiddles is not None:
+            if tables.real_twiddles is not None:  # a real frame, by an FFT of half its length
                 z = preprocessed_bins(
                     spectrum,
                     stride,
@@ -82,6 +89,7 @@ def istft_fused(
                 )
             else:
                 k = lanes.column + input_rows(RADICES)
+                # The parts add up to 2 only if samples and window are both real.
                 z = conjugated_bins(
                     spectrum, stride, k, n_fft, k < n_fft, PARTS + WINDOW_PARTS == 2, IS_ADJOINT
                 )
@@ -101,7 +109,7 @@ def istft_fused(
                 store_number(
                     row + PARTS * p.column, p.row, weighted(points, weights, PARTS), is_used
                 )
-            tl.debug_barrier()
+            tl.debug_barrier()  # threads now read what others stored in the ring
             low = (tl.maximum(begin - first, 0) * hop).to(tl.int32)
             high = (tl.minimum(end - first, FRAMES) * hop).to(tl.int32)
             for block in range(low, high, BLOCK):
@@ -118,4 +126,4 @@ def istft_fused(
                     WINDOW_PARTS,
                     IS_ADJOINT,
                 )
-            tl.debug_barrier()
+            tl.debug_barrier()  # the next tile overwrites rows of the ring

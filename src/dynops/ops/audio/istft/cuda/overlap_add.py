@@ -1,4 +1,11 @@
-"""What both ways of inverting share: reading conjugated bins, and adding up windowed frames."""
+"""What both ways of inverting share: reading conjugated bins, and adding up windowed frames.
+
+There is only a forward FFT, and the unscaled inverse of X is `conj(fft(conj(X)))`. The envelope is
+the overlap-add of the window's squares, by which all but the STFT's adjoint divide.
+
+`PARTS` and `WINDOW_PARTS` are 1 for real samples or weights, and 2 for complex ones. So is the
+third argument of `load_number`. Strides count elements, and lengths count samples.
+"""
 
 from typing import NamedTuple
 
@@ -22,14 +29,14 @@ from dynops.runtime.cuda.tuples import (
 class Signal(NamedTuple):
     """One result of the batch, and how frames lie on it."""
 
-    samples: tl.tensor
+    samples: tl.tensor  # the address of its first sample
     stride: tl.tensor
     start: tl.tensor  # the first sample that is kept, from the start of the first frame
-    length: tl.tensor
-    frames: tl.tensor
+    length: tl.tensor  # samples in the output
+    frames: tl.tensor  # how many frames are live, that is, not past the clip's end
     n_fft: tl.tensor
     hop: tl.tensor
-    known: tl.tensor  # where zeros take over
+    known: tl.tensor  # the clip's own length. Zeros are stored from there on
 
 
 @triton.jit
@@ -41,7 +48,10 @@ def end_of_clip(
     covered: tl.tensor,
     hop: tl.tensor,
 ) -> "tuple[tl.tensor, tl.tensor]":
-    """The number of frames that a clip has, and its length."""
+    """The number of live frames in a clip, and its length.
+
+    `covered` is the number of samples that give `stft` one frame.
+    """
     _, known, live = length_and_frames(lengths, clip, length, frames, hop, covered)
     return tl.minimum(live, frames), known
 
@@ -93,7 +103,10 @@ def preprocessed_bins(
     real_twiddles: tl.tensor,
     IS_ADJOINT: tl.constexpr,
 ) -> "Number":
-    """Read a real frame's conjugated bins, pre-processed into `m` points for a half-length FFT."""
+    """Read a real frame's conjugated bins, pre-processed into `m` points for a half-length FFT.
+
+    The points' indices are `column + rows`, as in `fourier/cuda/registers.py`.
+    """
     own = load_number(spectrum + 2 * column * stride, rows * stride, 2)
     mirror = load_number(spectrum + 2 * (m - column) * stride, -rows * stride, 2)
     is_real = (column == 0) & (rows == 0)  # the first and the last bin
@@ -101,6 +114,8 @@ def preprocessed_bins(
     mirror = mirror[0], tl.where(is_real, 0, negated(mirror[1]))
     if IS_ADJOINT:
         own, mirror = (_doubled(own[0], is_real), own[1]), (_doubled(mirror[0], is_real), mirror[1])
+    # On conjugated bins, post-processing is its own inverse. Its second result, point m - k, is
+    # dropped, since that point is computed in its own place.
     return postprocessed(own, mirror, look_up(real_twiddles, column, rows))[0]
 
 
@@ -119,7 +134,8 @@ def overlap_add(
 ) -> None:
     """Finish the samples `offset` after the start of frame `first`.
 
-    Frame f is row `f & ring_mask`. The frames are added from the last back, whatever the tile.
+    `rows` holds windowed frames, with frame f in row `f & ring_mask`. They are added from the last
+    back, so a sum does not depend on how the frames are shared out.
     """
     frame, j = tl.cast(first, tl.int32) + offset // signal.hop, offset % signal.hop
     zeros = tl.zeros(offset.shape, window.dtype.element_ty)

@@ -3,6 +3,8 @@
 `gather_bins` leaves conjugated spectra in the workspace, as rows of complex points that lie `pitch`
 apart, and the passes transform them there. `window_frames` keeps each windowed frame as a row of
 samples. Once all are there, `add_frames` does the weighted overlap-add.
+
+`overlap_add.py` explains the conjugates and the units. A chirp is that of Bluestein's algorithm.
 """
 
 import triton
@@ -40,14 +42,17 @@ def gather_bins(
     IS_ADJOINT: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    """Copy the conjugated spectra of the batch's frames, from `first` on, into the workspace."""
     row, k = block_of_frame(pitch, BLOCK)
     clip, frame = (first + row) // frames, (first + row) % frames
     spectrum = spec + 2 * (clip * clip_stride + frame * frame_stride)
     if real_twiddles is None:
+        # The parts add up to 2 only if samples and window are both real.
         z = conjugated_bins(
             spectrum, bin_stride, k, n_fft, k < points, PARTS + WINDOW_PARTS == 2, IS_ADJOINT
         )
     else:
+        # `k` is the whole index, so the `rows` that are added to it are 0.
         z = preprocessed_bins(
             spectrum, bin_stride, tl.minimum(k, points), 0, points, real_twiddles, IS_ADJOINT
         )
@@ -71,6 +76,7 @@ def window_frames(
     WINDOW_PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    """Conjugate, scale and window the transformed frames, and store them in `rows`."""
     row, j = block_of_frame(points, BLOCK)
     z = transformed(source + 2 * row * pitch, chirp, j, j < points)
     z = scaled(conjugate(z), constant(scale, z[0]))
@@ -100,6 +106,7 @@ def add_frames(
     IS_ADJOINT: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    """Overlap and add the frames in `rows`. Each program finishes `BLOCK` samples of one clip."""
     blocks = tl.cdiv(length, BLOCK)
     clip, time = tl.program_id(0) // blocks, start + tl.program_id(0) % blocks * BLOCK
     samples = out + clip * out_clip_stride * PARTS
@@ -107,6 +114,7 @@ def add_frames(
     signal = Signal(samples, out_time_stride, start, length, live, n_fft, hop, known)
     offset = (time % hop).to(tl.int32) + tl.arange(0, BLOCK)
     own = rows + clip * frames * n_fft * PARTS
+    # There is no ring, so its mask is -1. `offset >= 0` is always true: every sample is wanted.
     overlap_add(
         signal, own, -1, window, time // hop, offset, offset >= 0, PARTS, WINDOW_PARTS, IS_ADJOINT
     )
