@@ -13,7 +13,7 @@ from llvmlite import ir
 from dynops.compiler.values import INT64, TARGET, WORD_TYPE, emit, lift
 
 SYMBOL = "dynops_bounds"
-BLOCK = (ctypes.c_int64 * 16)()  # its first word is the routine's address
+BLOCK = (ctypes.c_int64 * 16)()  # a `checking.Bounds`; its first word is the routine's address
 PLUMBING = ("bounds", "pointers", "simd", "tracer")  # modules that a report never blames
 
 
@@ -42,6 +42,7 @@ def guarded(address: ir.Value, type_: ir.Type, *, is_write: bool) -> ir.Value:
     nbytes = bits // 8 * getattr(type_, "count", 1)
     builder, module = emit(), emit().module
     block = module.globals.get(SYMBOL) or ir.GlobalVariable(module, WORD_TYPE, SYMBOL)
+    # The address is passed through a stack slot, so that the routine can replace it.
     with builder.goto_entry_block():
         slot = builder.alloca(WORD_TYPE)
     builder.store(builder.ptrtoint(address, WORD_TYPE), slot)

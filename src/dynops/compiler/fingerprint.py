@@ -1,6 +1,8 @@
 """A digest of everything that decides a kernel's machine code, found without tracing it.
 
 It covers all that the kernel can reach, so an edited helper changes the digest.
+
+`purity.py` says what counts as pure. The author is the user who wrote a kernel.
 """
 
 import hashlib

@@ -1,6 +1,8 @@
 """Conversions between the bits of a stored float and a value that can be computed with.
 
 Without F16C, LLVM converts float16 by calling helpers that may not exist, so that is done by hand.
+
+A half is a 16-bit float of either kind: float16 or bfloat16.
 """
 
 import numpy as np
@@ -71,7 +73,8 @@ def _narrow_float16(single: Value) -> Value:
     bits = single.view(np.uint32)
     sign, magnitude = (bits >> 16) & HALF_SIGN, bits & MAGNITUDE
     size = magnitude.view(np.float32)
-    subnormal = (size + 0.5).view(np.uint32) & 0xFFFF  # beside 0.5, an ulp is float16's smallest
+    # The ulp of 0.5 is float16's least subnormal, so the sum's low bits are the rounded result.
+    subnormal = (size + 0.5).view(np.uint32) & 0xFFFF
     finite = select(size < 2.0**-14, subnormal, _shift_rounding(magnitude - REBIAS, EXTRA_BITS))
     inf_or_nan = select(size != size, lift(HALF_NAN, bits.dtype), HALF_INF)
     result = select(size < 2.0**16, finite, inf_or_nan)

@@ -1,6 +1,9 @@
 """Merging a kernel's variables where paths meet: after a branch, and at the head of a loop.
 
-A variable that differs between the paths becomes one of LLVM's phi nodes.
+A variable that differs between the paths becomes one of LLVM's phi nodes, which takes its value
+from whichever path ran. A variable with parts, such as a tuple, gets a phi node for each leaf: each
+number, vector or address in it. A loop carries a variable if it hands the value from one iteration
+to the next.
 """
 
 import dataclasses
@@ -24,7 +27,9 @@ from dynops.compiler.values import (
 )
 
 Variables = dict[str, object]
-Wrap = Callable[[Value | complex], object]  # gives it the class that the kernel's language has
+# A tracer's `wrap` method. In a user's kernel it turns a bare value into a `Number`, a `Vector` or
+# a `Complex`. In a built-in kernel it returns the value as it is.
+Wrap = Callable[[Value | complex], object]
 
 
 class Conflict(Exception):
@@ -35,12 +40,16 @@ class PhiType(NamedTuple):
     """The type of a merged value: a number, a vector, a pointer or a record."""
 
     kind: KernelType
-    lanes: int | None = None
+    lanes: int | None = None  # None unless it is a vector
 
     @classmethod
     def of(cls, items: Sequence[object]) -> "PhiType":
-        """The type that can hold all the items. Beside a vector, a number takes its precision."""
+        """The type that can hold all the items. Raises `Conflict` if there is none.
+
+        If any item is a vector, the result is a vector, and any scalar's own precision is ignored.
+        """
         if any(isinstance(item, Pointer | Record) for item in items):
+            # A number puts False in the set, so it conflicts with any pointer or record.
             if len(kinds := {isinstance(x, Pointer | Record) and kind_of(x) for x in items}) > 1:
                 raise Conflict
             return cls(kinds.pop())  # type: ignore[arg-type]
@@ -70,7 +79,8 @@ class PhiType(NamedTuple):
 def zip_values(items: Sequence[object], combine: Callable[[Sequence[object]], object]) -> object:
     """Merge items of one structure, such as tuples, by calling `combine` on matching leaves.
 
-    A leaf is a number, a vector or an address. Raises `Conflict` if the structures differ.
+    Any other part, such as a string or a dtype, must be the same in all the items. Raises
+    `Conflict` if it is not, or if the structures differ.
     """
     if all(isinstance(unwrapped(item), (Value, Pointer, Record, *CONSTANTS)) for item in items):
         return combine(items)
@@ -85,8 +95,11 @@ def zip_values(items: Sequence[object], combine: Callable[[Sequence[object]], ob
         return getattr(first, "_make", tuple)(zipped)
     if isinstance(first, slice):
         return slice(*parts(("start", "stop", "step")))
+    # A `Composite` is a dataclass that holds values, such as a view. A field that is declared with
+    # `compare=False` is only a note about the object, and goes back to its default.
     if isinstance(first, Composite):
         return type(first)(*parts([f.name for f in dataclasses.fields(first) if f.compare]))  # type: ignore[arg-type]
+    # Containers must be the very same object, since `==` on values inside them would emit code.
     is_plain = not isinstance(first, tuple | list | dict | np.ndarray)
     if all(item is first or (is_plain and item == first) for item in items):
         return first
@@ -101,9 +114,9 @@ def _joinable(item: object, wrap: Wrap) -> object:
 class Predecessor(NamedTuple):
     """One path's state at the point where it meets others."""
 
-    block: ir.Block  # still open
+    block: ir.Block  # the path's last block, which `join` has yet to end with a branch
     variables: Variables
-    objects: Snapshot
+    objects: Snapshot  # the Python objects that the kernel can reach; see `state.py`
 
 
 def join(predecessors: Sequence[Predecessor], wrap: Wrap) -> Variables:
@@ -118,6 +131,8 @@ def join(predecessors: Sequence[Predecessor], wrap: Wrap) -> Variables:
 
     def combine(items: Sequence[object]) -> object:
         first = items[0]
+        # Equal ints stay a constant, so that code which tests them is still decided while
+        # compiling. Equal floats may yet differ, as 0.0 and -0.0 do.
         if all(x is first or (type(x) is type(first) is int and x == first) for x in items):
             return first
         type_ = PhiType.of(items)
@@ -146,13 +161,16 @@ def join(predecessors: Sequence[Predecessor], wrap: Wrap) -> Variables:
 
 
 class Retrace(Exception):
-    """The kernel must be traced again, because a loop's head gave a variable too narrow a type.
+    """The kernel must be traced again, because a loop's head was wrong about a variable.
 
-    The loop's `CarriedTypes` already hold the correction.
+    Either its type was too narrow, or it cannot be carried: an iteration leaves it unset, or sets
+    it to another kind of thing. The loop's `CarriedTypes` already hold the correction.
     """
 
 
-# By variable: the types that its values need, in order; or None if it cannot be carried at all.
+# What earlier traces have learnt about a loop's variables, by name. A list has the types of the
+# variable's leaves, in order. None means that it cannot be carried, so each iteration starts with
+# it unset. A variable with no entry keeps the types that it had before the loop.
 CarriedTypes = dict[str, list[PhiType] | None]
 
 
@@ -169,7 +187,7 @@ class LoopHead:
         self._carried = {
             name: self._carry(item, known.get(name))
             for name, item in before.items()
-            if name in changed and known.get(name, ()) is not None
+            if name in changed and known.get(name, ()) is not None  # only None rules it out
         }
         self.variables = {n: v for n, v in before.items() if n not in changed} | self._carried
         emit().position_at_end(self._entry)
@@ -181,6 +199,7 @@ class LoopHead:
         types = iter(known or ())
 
         def start(items: Sequence[object]) -> object:
+            # `known` stops at the leaf that forced a retrace. Later leaves keep their own types.
             type_ = next(types, None) or PhiType.of(items)
             emit().position_at_end(self._entry)
             first = type_.convert(items[0])
@@ -196,10 +215,12 @@ class LoopHead:
         needed: list[PhiType] = []
 
         def feed(pair: Sequence[object]) -> object:
+            # The pair is a leaf's phi node, and the leaf's value at the end of the iteration.
             needed.append(PhiType.of(pair))
             if needed[-1] != PhiType.of(pair[:1]):
                 self._known[name] = needed
                 raise Retrace
+            # The phi node has this type already, so converting it gives the node itself.
             needed[-1].convert(pair[0]).add_incoming(needed[-1].convert(pair[1]), emit().block)
             return pair[0]
 

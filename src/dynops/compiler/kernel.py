@@ -40,7 +40,8 @@ def load_routine(
 ) -> tuple[Routine, typing.Any]:
     """Load a routine from the disk cache, or else compile it. Returns it with its trace's notes.
 
-    `inputs` is all that the trace depends on, beside the function and the target.
+    `inputs` is all that the trace depends on, beside the function and the target. `variant` names
+    the routine in the log, and `parameters` is how many arguments it takes.
     """
     name, target, trace = function.function.__name__, host_target(), functools.cache(trace)
     try:

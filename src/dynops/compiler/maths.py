@@ -110,7 +110,7 @@ def atan2(y: Value, x: Value) -> Value:
 def _reduce_by_ln2(x: Value) -> tuple[Value, Value]:
     """Find an integer n and a small q such that exp(x) = 2^n (1 + q)."""
     layout = layout_of(x.dtype)
-    rounder = 1.5 * 2.0**layout.fraction_bits  # beside it, an ulp is 1
+    rounder = 1.5 * 2.0**layout.fraction_bits  # adding it rounds to an integer: its ulp is 1
     shifted = fma(x, 1 / math.log(2), rounder)
     twos = shifted - rounder
     r = fma(twos, -LN2_LOW, fma(twos, -LN2_HIGH, x))

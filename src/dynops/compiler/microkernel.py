@@ -6,6 +6,12 @@ narrow strategies, and for the two kernels here, which serve the LU, the STFT's 
 
 K is cut into chunks of `CHUNK`. Packed, A is rows of one chunk each, `row_pitch` bytes apart. A
 panel of B is a chunk's rows, each `columns` wide, back to back.
+
+A `tile` here is a `Microkernel`: the block of C whose sums are in registers. It is not a step's
+unit of work. Pitches and strides are in bytes, and `depth` counts steps along K.
+
+bfloat16 may be packed in pairs: two neighbours along K in one 32-bit lane, so that a step covers
+both. One instruction multiplies and adds pairs, but it flushes subnormals: it treats them as zero.
 """
 
 import functools
@@ -26,9 +32,9 @@ from dynops.core.dtypes import DType
 FMA_NANOSECONDS = 0.17
 
 CHUNK = 256  # part of the result's definition: it must never depend on a shape
-ROWS = 6  # of A, in the usual microkernel
+ROWS = 6  # the rows of A that the usual microkernel takes at once
 UNROLL, STRIDED_UNROLL = 4, 2  # steps along K in one turn of the loop
-MIN_SUMS = 8  # two FMA units, four cycles deep
+MIN_SUMS = 8  # the independent sums that keep two FMA units busy, at four cycles each
 PREFETCH_STEPS = 16  # how many rows ahead a packed panel is prefetched
 
 PAIRS = np.dtype(np.uint32)  # two bfloat16 along K. The earlier is in the top half, and goes first
@@ -51,9 +57,9 @@ class Microkernel:
     """The shape and number formats of a register tile of sums. It is a compile-time constant."""
 
     vector: VectorType
-    vectors: int  # in a row of sums
+    vectors: int  # how many vectors a row of sums has
     stored: DType  # the dtype of B in memory
-    rows: int = ROWS
+    rows: int = ROWS  # how many rows of sums there are
     paired: bool = False  # whether A and B both hold pairs of bfloat16
     interleaved: int = 1  # how many rows of A share a vector; B's columns repeat as often
     flushes: bool = True  # whether pairs may go to the instruction that flushes subnormals
@@ -119,10 +125,10 @@ def microkernel(real: DType, device: Device) -> Microkernel:
 class Strides(NamedTuple):
     """The distances, in bytes, by which a microkernel moves through A and B. A step is along K."""
 
-    a_row: int
+    a_row: int  # from one row of A to the next
     a_step: int
     b_step: int  # a constant if B is packed, else a run-time value
-    b_panel: int
+    b_panel: int  # from one panel of B to the next
     ahead: int | None = (
         None  # how far past each row of B to prefetch, where `b_step` is not constant
     )
@@ -149,7 +155,7 @@ def start_sums(tile: Microkernel, panels: int, c: Bytes, c_pitch: int) -> Sums:
     """Zeroed sums for `panels` panels. The part of C that they will go to is prefetched."""
     for row in range(tile.rows):
         for line in range(0, panels * tile.sums_row_bytes, CACHE_LINE):
-            prefetch(c + row * c_pitch + line, True)
+            prefetch(c + row * c_pitch + line, True)  # for writing
     return zeros(tile.vector, tile.rows * panels * tile.vectors)
 
 
@@ -239,7 +245,7 @@ def multiply_panels(
 ) -> None:
     """Compute C = A B or C += A B from packed operands, for `tile.rows` rows and whole panels."""
     panel, strides = 0, packed_strides(tile, panel_pitch)
-    for count in sorted({tile.reach, 1}, reverse=True):
+    for count in sorted({tile.reach, 1}, reverse=True):  # then any last panel on its own
         while panel + count <= panels:
             prefetch_next_rows(tile, a, panel)
             right, at = b + panel * panel_pitch, c + panel * tile.sums_row_bytes

@@ -3,6 +3,9 @@
 The matrix is stored chunk by chunk along K, and each chunk panel by panel. The last panel is padded
 with zeros. bfloat16 is stored in pairs along K, and is followed by its least exponent, as an
 `EXPONENT`. Saved programs hold this layout, so it must not change.
+
+The matrix is the right operand of a product, with K rows. A chunk is `CHUNK` of those rows, and a
+panel is `width` of a chunk's columns. A step is one row of a panel. See `microkernel.py`.
 """
 
 from collections.abc import Iterator
@@ -40,9 +43,10 @@ def chunks(data: Array, k: int, n: int, width: int) -> Iterator[tuple[slice, Arr
     The view's axes are the row within a step, the step, the panel and the column.
     """
     panels, rows = ceil_div(n, width), rows_per_step(data.dtype)
-    for start in range(0, k if n else 0, CHUNK):
+    for start in range(0, k if n else 0, CHUNK):  # a matrix with no columns has no chunks
         stop = min(start + CHUNK, round_up(k, rows))
         chunk = data[start * panels * width : stop * panels * width]
+        # The first axis is reversed because a pair's earlier row is its top half, second in memory.
         yield slice(start, stop), chunk.reshape(panels, -1, width, rows).transpose(3, 1, 0, 2)[::-1]
 
 

@@ -23,7 +23,9 @@ BYTE, ADDRESS = ir.IntType(8), ir.PointerType()
 
 Byte = NewType("Byte", int)
 Int32 = NewType("Int32", int)
-Offset = NewType("Offset", int)  # where the workspace region of the field's name starts
+# A record's field that says where the workspace region of the same name starts. It counts bytes:
+# from the workspace's start if the region is shared, and from `scratch` if each thread has one.
+Offset = NewType("Offset", int)
 _SCALARS: dict[object, DType] = {
     int: INT64,
     Offset: INT64,

@@ -3,6 +3,8 @@
 It follows live objects: from a function to its closure and the globals that it names, in whatever
 module they are, and from a container to its contents. Equal words mean equal objects, so the code
 cache hashes them (`fingerprint.py`), and the tracer compares them to see a change (`state.py`).
+
+The author is the user who wrote a kernel, and the author's code is what `is_authors` accepts.
 """
 
 import builtins
@@ -81,8 +83,8 @@ class Walk(ABC):
         self.authors_modules: list[types.ModuleType] = []  # the modules that they can reach
         self.is_in_authors = False  # whether the item at hand was reached from the author's code
         self._seen: dict[int, tuple[int, object]] = {}  # holding an object keeps its id unique
-        self._modules: list[tuple[types.ModuleType, bool]] = []
-        self._all_names: set[str] = set()
+        self._modules: list[tuple[types.ModuleType, bool]] = []  # and whether the author reached it
+        self._all_names: set[str] = set()  # the names that any function uses, ours included
 
     def through(self, *roots: object) -> list[str]:
         """Describe the roots and all that they reach."""

@@ -25,7 +25,7 @@ class Packed(NamedTuple):
 
     address: int
     words: array.array[int]
-    referents: list[object]
+    referents: list[object]  # the item that each word was made from
 
     def essence(self) -> object:
         """The packed values, without the address. `are_alike` compares these."""

@@ -113,7 +113,7 @@ def store_as(address: Bytes, value: Value, stored: DType) -> None:
 
 
 def fma(a: Real, b: Real, c: Real) -> Value:
-    """`a * b + c`: rounded once where the target has the instruction, else twice."""
+    """Compute `a * b + c`, rounded once where the target has the instruction, and else twice."""
     x, y, z = unify(a, b, c)
     return x.call("llvm.fma", y, z) if TARGET.get().has_fma else x * y + z
 
@@ -127,9 +127,10 @@ _BFLOAT16 = _Bfloat16()  # llvmlite has no such type
 
 
 def dot_bfloat16(a: Value, b: Value, c: Value) -> Value:
-    """Add to each float32 the product of its lane's top halves, then that of the bottom halves.
+    """Add to `c` the products of the pairs of bfloat16 that each lane of `a` and `b` holds.
 
-    It needs AVX512-BF16. It rounds like two FMAs, but takes and gives subnormal numbers as zero.
+    The product of the top halves is added first, then that of the bottom halves. It needs
+    AVX512-BF16. It rounds like two FMAs, but flushes subnormals: it takes and gives them as zero.
     """
     halves = ir.VectorType(_BFLOAT16, 2 * _lanes(c))
     factors = [values.emit().bitcast(factor.ir, halves) for factor in (a, b)]
@@ -168,6 +169,7 @@ def amend(mask: Value, new: Real, old: Value) -> Value:
     chosen, real = values.select(mask, new, old), np.dtype(f"f{old.dtype.itemsize}")
     if TARGET.get().has("avx512f") or not TARGET.get().has("avx"):
         return chosen
+    # The fence changes no bits. It only hides the select from LLVM's optimiser.
     return chosen.view(real).call("llvm.arithmetic.fence").view(old.dtype)
 
 

@@ -132,7 +132,7 @@ def definition(function: FunctionType) -> ast.FunctionDef:
 def _definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef]:
     """Every `def` in a file, by its name and first line."""
     found, pending = {}, list[ast.AST](ast.parse(source).body)
-    for node in pending:
+    for node in pending:  # the list grows as the loop runs
         if isinstance(node, ast.FunctionDef):
             found[node.name, min([node.lineno, *(d.lineno for d in node.decorator_list)])] = node
         for block in ("body", "orelse", "handlers", "finalbody", "cases"):
@@ -144,7 +144,7 @@ def _definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef]:
 def assigned_in(node: ast.stmt) -> frozenset[str]:
     """The names that a statement assigns, defines or deletes, at any depth."""
     names, pending = set[str](), list[ast.AST]([node])
-    for part in pending:
+    for part in pending:  # the list grows as the loop runs
         if isinstance(part, ast.stmt) and part is not node:
             names |= assigned_in(part)
         elif not isinstance(part, ast.Name):

@@ -3,6 +3,9 @@
 Tracing runs each statement once, however often the compiled code will. An object that changes on a
 path which is chosen at run time is then left in a state that holds on that path alone. It is
 unsettled, and any later use of it is refused.
+
+The author is the user who wrote the kernel. An object's state is the list of words that the walk in
+`reach.py` describes it with.
 """
 
 import collections
@@ -136,7 +139,7 @@ class _StateWalk(Walk):
                 return position, *gc.get_referents(item)
         try:
             with warnings.catch_warnings(action="ignore"):
-                return type(item), item.__reduce_ex__(4)[1:3]
+                return type(item), item.__reduce_ex__(4)[1:3]  # what pickle would rebuild it from
         except Exception:  # whatever an object raises when it cannot be pickled
             return tuple(gc.get_referents(item))
 
@@ -144,7 +147,7 @@ class _StateWalk(Walk):
 def named(names: list[str], items: Iterable[object]) -> Iterator[object]:
     """The items, with each module replaced by those of its members that have one of the names."""
     pending, modules = [*items], set[types.ModuleType]()
-    for item in pending:
+    for item in pending:  # the list grows as the loop runs
         if not isinstance(item, types.ModuleType):
             yield item
         elif item not in modules:

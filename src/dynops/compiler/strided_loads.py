@@ -19,6 +19,7 @@ STRIP_BYTES = 32  # with less, cache lines that share a set would be fetched mor
 
 
 def _is_plain_half(vector: VectorType, stored: DType) -> bool:
+    """Whether 16-bit numbers can be transposed first, and widened to float32 afterwards."""
     return stored.itemsize == 2 and stored.isnative and vector.itemsize == 4 and vector.lanes >= 8
 
 
@@ -47,10 +48,12 @@ def load_transposed(
     if not _is_plain_half(vector, stored):
         strip = vector.with_lanes(transposed_steps(vector, stored))
         return transposed(strip.lanes, lambda start: strip.load_from(start, stored))
-    if stored.name == "bfloat16":  # in memory, the first of two is the low half
+    # In memory the first of two bfloat16 is a pair's low half, whereas the microkernel packs it in
+    # the top half. That is why `later_of` comes before `earlier_of` here.
+    if stored.name == "bfloat16":
         pairs = transposed(8, VectorType(PAIRS, 8).load)
         return [half(pair) for pair in pairs for half in (later_of, earlier_of)]
-    # Each of these has two steps, in alternate granules.
+    # Vector i holds positions i and i + 8 of the strips, in alternate groups of 8 lanes.
     mixed = transposed(8, VectorType(np.dtype(np.uint16), 16).load)
     picks = ([16 * (n // 8) + 8 * side + n % 8 for n in range(vector.lanes)] for side in (0, 1))
     halves = (shuffle(each, each, own) for own in picks for each in mixed)

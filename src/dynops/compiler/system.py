@@ -74,7 +74,7 @@ def pause() -> None:
 
 def prefetch(address: Bytes, for_writing: bool = False, to_l1: bool = True) -> None:
     """Start loading a cache line, into L1 or else L2. Any address is safe."""
-    locality, as_data = 2 + to_l1, 1
+    locality, as_data = 2 + to_l1, 1  # LLVM's locality is 3 for L1, and 2 for L2
     flags = (lift(flag, INT32).ir for flag in (for_writing, locality, as_data))
     intrinsic("llvm.prefetch.p0", VOID, address.ir, *flags)
 

@@ -30,5 +30,5 @@ class Traced:
 
 
 def inline(function: F) -> F:
-    """Mark a helper that kernels call, and that has loops and branches as they do."""
+    """Mark a helper that is traced as a kernel is, so that it may loop and branch at run time."""
     return cast(F, Traced(function))

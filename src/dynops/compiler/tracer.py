@@ -62,7 +62,8 @@ class Tracer:
     def __init__(self, kernel: Callable[..., object], target: Target) -> None:
         self.kernel, self.target, self.watcher = kernel, target, Watcher(kernel)
         self.place: SourceLine | None = None  # the line that is being traced
-        self.carried: dict[int, CarriedTypes] = defaultdict(dict)  # by loop, in the order met
+        # What each loop's variables need; see `joins.py`. Loops are numbered in the order met.
+        self.carried: dict[int, CarriedTypes] = defaultdict(dict)
 
     def module(
         self, parameters: list[ir.Type], body: Callable[[list[ir.Value]], object], has_result: bool
@@ -231,7 +232,7 @@ class _Frame:
         cells = zip(self.code.co_freevars, function.__closure__ or (), strict=True)
         closure = {name: cell.cell_contents for name, cell in cells}
         self.scope = {**function.__globals__, **closure, HOOKS: tracer, FRAME: self}
-        self.shared = tracer.cells.enter(function, self.node, self.scope)
+        self.shared = tracer.cells.enter(function, self.node, self.scope)  # names; see `cells.py`
         self.mentioned = [*names_in(self.code), *closure]
         self.iterators: list[object] = []  # those that unrolled loops are running through
         self.returns: list[Predecessor] = []
@@ -297,6 +298,7 @@ class _Frame:
             ) from None
 
     def block(self, statements: Iterable[ast.stmt]) -> bool:
+        """Trace statements in order, and stop after one that no path gets past."""
         return all(map(self.statement, statements))
 
     def statement(self, node: ast.stmt) -> bool:
@@ -402,6 +404,7 @@ class _Frame:
         `begin` starts an iteration, and returns the state for the next one.
         """
         tracer, watcher, exits = self.tracer, self.tracer.watcher, list[Predecessor]()
+        # Each head so far, with the objects' state there and the ids of those that were unsettled.
         heads: list[tuple[LoopHead, Snapshot, set[int]]] = []
         changed, watched = {*assigned_in(node), *hidden}, [each.item for each in tracer.objects()]
         changed |= {*tracer.cells.values()}

@@ -101,7 +101,7 @@ def _comparison(symbol: str) -> Callable[[Any, Any], Any]:
 class Value:
     """A run-time scalar or vector, whose operators emit instructions.
 
-    A scalar or a Python number beside a vector fills every lane.
+    A scalar or a Python number that is combined with a vector is repeated in every lane.
     """
 
     def __init__(self, value: ir.Value, dtype: DType) -> None:
@@ -124,7 +124,7 @@ class Value:
 
     def __floordiv__(self, other: Value | int) -> Value:
         """Divide integers and round down, as Python does. A division by zero gives 0."""
-        if type(other) is int and other > 0 and other & (other - 1) == 0:
+        if type(other) is int and other > 0 and other & (other - 1) == 0:  # a power of two
             return self >> other.bit_length() - 1
         a, b = unify(self, other)
         is_signed = a.dtype.kind == "i"
@@ -197,7 +197,7 @@ def as_integer(word: ir.Value) -> int:
 
 
 class Composite:
-    """A dataclass that can hold values. Where paths meet, its compared fields are joined."""
+    """A dataclass that can hold values. `joins.py` merges it field by field where paths meet."""
 
 
 class Wrapper(Composite):
@@ -310,7 +310,7 @@ class LoopRange:
         """Whether a position is still short of the stop, in the direction of the step."""
         if type(self.step) is int:
             return position < self.stop if self.step > 0 else position > self.stop
-        flip = self.step >> 63  # flipping all bits reverses the order of integers
+        flip = self.step >> 63  # -1 for a negative step; flipping all bits reverses the order
         return position ^ flip < self.stop ^ flip
 
     def enumerated(self, first: int = 0) -> LoopRange:

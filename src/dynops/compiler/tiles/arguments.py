@@ -23,8 +23,8 @@ class Placement(NamedTuple):
     """
 
     memory: Memory
-    operand: int
-    offset: int | Array
+    operand: int  # an index into the step's `operands`; unused for a table or a local buffer
+    offset: int | Array  # in bytes, as are the strides
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
@@ -50,13 +50,13 @@ class ArrayForm(NamedTuple):
     name: str
     memory: Memory
     rank: int
-    is_double: bool
+    is_double: bool  # whether it is a double buffer; see `Memory`
 
 
 class Signature(NamedTuple):
     """What decides a kernel's code: dtypes, ranks and constants, but no length or other number."""
 
-    data: tuple[tuple[str, Any], ...]
+    data: tuple[tuple[str, Any], ...]  # each name in `t`, with what `_form` gives for it
     operands: tuple[ArrayForm | None, ...]
     local: tuple[ArrayForm, ...]
 
@@ -128,7 +128,10 @@ def rebuild(
 
 
 def with_own_sums(tile: int | Number, arrays: Sequence[View | None]) -> list[View | None]:
-    """Replace each array of sums across tiles with this tile's own part, set to zero."""
+    """Replace each array of sums across tiles with this tile's own part, set to zero.
+
+    A sum across tiles has a part for each tile, so that no two tiles write to the same memory.
+    """
     own = [x.part(tile) if x is not None and x.memory.role == "sums" else x for x in arrays]
     for x in own:
         if x is not None and x.memory.role == "sums":

@@ -111,6 +111,7 @@ def gemm(a: Tile, b: Tile, total: View, *, accumulate: bool = True) -> None:
             "gemm takes floats, or 8-bit integers with an int32 total, and a constant for "
             f"accumulate. It got {', '.join(names)} and {accumulate}."
         )
+    # The number stands for the product: only whether it is complex matters.
     check_target(total, 1j if "c" in (a.dtype.kind, b.dtype.kind) else 0)
     (m, k), (depth, n), (rows, columns) = a.shape, b.shape, total.shape
     pair = shape_template(a.shape)

@@ -65,8 +65,8 @@ def _by_rows(
 
 def _copy(target: View, source: View, lanes: int) -> None:
     """Copy along the target's dense axis. If the source's is the other one, transpose squares."""
-    is_by_column = is_dense(target, -2) & (is_dense(target) ^ True)
-    if is_dense(target) is not True:
+    is_by_column = is_dense(target, -2) & (is_dense(target) ^ True)  # `^ True` is a run-time `not`
+    if is_dense(target) is not True:  # unless it is known while compiling to be dense
         target, source = (_swapped_if(is_by_column, view) for view in (target, source))
     *batch, rows, columns = target.shape
     is_transposed = is_dense(source) is not True and (

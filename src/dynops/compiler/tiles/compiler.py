@@ -29,7 +29,9 @@ from dynops.core.device import Device
 from dynops.core.dtypes import DType
 from dynops.core.target import host_target
 
-# The first words of the arguments; then come those of `arguments.split`.
+# The first words of the arguments: the workspace's index among the operands, the offset in bytes of
+# `tl.gemm`'s buffers in the scratch, and the address of a list of its routines for each dtype. Then
+# come the words of `arguments.split`.
 WORKSPACE_OPERAND, GEMM_SCRATCH, GEMM_ROUTINES, HEADER_WORDS = range(4)
 
 
@@ -43,7 +45,7 @@ def _word(base: Number, index: int | Number) -> Number:
 class Compiler:
     """The `Machine` that emits vector code. See that class for what each method does."""
 
-    clock = 0
+    clock = 0  # only the simulator keeps time
 
     def __init__(self, tracer: TileTracer, device: Device, parameters: Sequence[Number]) -> None:
         self.lanes = device.lanes(FLOAT32.itemsize)
@@ -56,6 +58,7 @@ class Compiler:
 
         def base(memory: Memory, operand: Number) -> Number | int:
             if memory.role in ("local", "table"):
+                # A table's offset is absolute.
                 return self._scratch if memory.role == "local" else 0
             return _word(self._operands, operand)
 

@@ -18,7 +18,7 @@ from dynops.compiler.values import INT64, branch, emit
 from dynops.core.errors import KernelError
 
 Site = tuple[str, SourceLine | None]  # a message with braces for its numbers, and the author's line
-RARELY_FAILS = [1 << 20, 1]  # branch weights
+RARELY_FAILS = [1 << 20, 1]  # branch weights, which tell LLVM that a check nearly always passes
 MAX_NUMBERS = 135  # the tile's number, and two shapes with as many axes as NumPy allows
 NOTE_BYTES = WORD * (1 + MAX_NUMBERS)
 

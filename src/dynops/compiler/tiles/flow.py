@@ -1,6 +1,7 @@
 """Loops, branches and variables in the code being generated.
 
 A loop is a Python generator that yields once: whatever the `for` body emits is the loop's body.
+A branch is a generator too: `either` yields once for each side.
 """
 
 import contextlib

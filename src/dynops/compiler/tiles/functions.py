@@ -42,6 +42,8 @@ class Function:
     name: str
     on_arrays: Callable[..., Any]
     on_values: Callable[..., Value]
+    # What the arguments must be. "floats" converts integers to floats, "numbers" and "integers"
+    # convert bools to int64, and "bits" and "integers" refuse floats.
     domain: Literal["any", "numbers", "floats", "bits", "integers"] = "numbers"
     result: DType | None = None  # the result's dtype, if it is not that of the arguments
 

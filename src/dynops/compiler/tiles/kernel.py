@@ -62,7 +62,7 @@ class TileKernel(Traced):
             return trace_kernel(self.function, signature, host)
 
         dtypes = ", ".join(str(form.memory.dtype) for form in signature.operands if form)
-        inputs = signature, replace(host, cores=0, memory_bytes=0)
+        inputs = signature, replace(host, cores=0, memory_bytes=0)  # these change no code
         routine, (sites, gemm_dtypes) = load_routine(self, dtypes, inputs, PARAMETERS, trace)
         faults = Faults([(message, place and SourceLine(*place)) for message, place in sites])
         packings = [packing_for(np.dtype(real), host) for real in gemm_dtypes]

@@ -80,7 +80,7 @@ def copy_in(
         return target
     filled = _corner(target, _shape_for(source, target, "copy_in"))
     filled.assign(source)
-    for axis in range(target.ndim if pad is not None else 0):
+    for axis in range(target.ndim if pad is not None else 0):  # no padding if `pad` is None
         inside = [slice(length) for length in filled.shape[:axis]]
         target.part((*inside, slice(filled.shape[axis], None))).assign(pad)
     return filled
@@ -139,14 +139,15 @@ def _convert(target: View, source: View, layout: str, pad: float | None, *, inwa
         return
     blocked, plain = (source, target) if source.ndim > target.ndim else (target, source)
     blocks, c0, channels = blocked.shape[0], blocked.shape[-1], plain.shape[-1]
-    if (blocked is target) == inward:
+    if (blocked is target) == inward:  # the blocked side is the local buffer
         message = "out of bounds: {} blocks of {} do not hold {} channels."
         machine().require(channels <= blocks * c0, message, blocks, c0, channels)
     elif not inward:
         message = "out of bounds: {} channels do not fill {} blocks of {}."
         machine().require(blocks * c0 <= channels, message, channels, blocks, c0)
     if inward and blocked is source:
-        copy_in(plain, plain[..., :0], pad=pad)  # the blocks need not reach every channel
+        # Copying nothing pads the whole buffer, since the blocks need not reach every channel.
+        copy_in(plain, plain[..., :0], pad=pad)
     for number in machine().repeat(blocks):
         group = plain[..., lesser(number * c0, channels) : lesser((number + 1) * c0, channels)]
         if blocked is target:

@@ -1,7 +1,8 @@
 """The code of `tl.gemm`: a blocked matrix product around the built-in operators' microkernel.
 
-K is taken a chunk at a time, and b a block of panels at a time. Groups of rows of a pass over each
-block. An operand that is a local buffer of the right dtype is used in place; any other is packed.
+K is taken a chunk at a time, and `b` a block of panels at a time; `microkernel.py` defines chunks
+and panels. Each block is multiplied by the rows of `a`, a few at a time. An operand that is a local
+buffer of the right dtype is used in place; any other is packed. Pitches are in bytes.
 """
 
 from collections.abc import Iterator
@@ -22,15 +23,15 @@ from dynops.core.device import Device
 from dynops.core.dtypes import DType
 from dynops.core.spec import odd_lines
 
-L2_SHARE = 4  # a packed block of b takes a quarter of L2, which the author's buffers use too
+L2_SHARE = 4  # a packed block of `b` takes a quarter of L2, which the author's buffers use too
 
 
 @dataclass(frozen=True)
 class Packing:
-    """The scratch of a product: a few rows of a, their sums, and the panels of a block of b."""
+    """The scratch of a product: a few rows of `a`, their sums, and a block of `b` in panels."""
 
-    tile: Microkernel
-    panels: int
+    tile: Microkernel  # the microkernel's shape
+    panels: int  # how many panels a block of `b` has
 
     @property
     def panel_pitch(self) -> int:
@@ -45,7 +46,7 @@ class Packing:
         return ROWS * (self.tile.row_pitch + self.sums_pitch) + self.panels * self.panel_pitch
 
     def views(self, start: int | Number) -> tuple[View, View, View]:
-        """The rows of a, the sums and the panels, in a scratch that begins at `start`."""
+        """The rows of `a`, the sums and the panels, in a scratch that begins at `start`."""
         tile, size = self.tile, self.tile.vector.itemsize
         memory = Memory("gemm's scratch", tile.vector.dtype, "local")
         sums_start = start + ROWS * tile.row_pitch
@@ -77,15 +78,19 @@ def gemm(
 ) -> None:
     """Emit `total = a @ b`, or `total += a @ b`.
 
-    `routines` is the address of the tile's strided `row_routines`.
+    `routines` is the address of the microkernel's strided `row_routines`.
     """
     (m, k), n, width = a.shape, b.shape[1], packing.tile.columns
     left, sums, panels = packing.views(scratch)
     if not accumulate:
+        # With K = 0 no chunk writes the total, so it is zeroed here. Otherwise the slice is empty.
         total[:, : where(k == 0, n, 0)] = 0
 
     def is_ready(matrix: Tile) -> bool:
-        """Whether it is a local buffer of the sums' dtype: in the cache, and in distinct sets."""
+        """Whether a matrix needs no packing: it is a local buffer of the sums' dtype.
+
+        Such a buffer is in the cache already, and its rows fall in different cache sets.
+        """
         is_local = isinstance(matrix, View) and matrix.memory.role == "local"
         return is_local and matrix.dtype == sums.dtype
 
@@ -96,6 +101,7 @@ def gemm(
             copy_in(panels[panel, : block.shape[0]], block[:, columns])
         return panels.start, panels.strides[1], panels.strides[0]
 
+    # Whether the microkernel can use each matrix in place. The answer may be a run-time one.
     takes_a, takes_b = is_ready(a), is_ready(b) and _has_dense_rows(b)
     takes_total = total.dtype == sums.dtype and _has_dense_rows(total)
     for start in loop(0, k, CHUNK):
@@ -104,7 +110,7 @@ def gemm(
         for columns in _column_groups(n, packing, takes_a):
             block, length = b[chunk, columns], columns.stop - columns.start
             count, is_whole = (length + width - 1) // width, length % width == 0
-            right = [counter(0) for _ in range(3)]
+            right = [counter(0) for _ in range(3)]  # the block's start, row pitch and panel pitch
             for in_place in either(takes_b is not False and takes_b & is_whole):
                 own = (
                     (block.start, block.strides[0], packing.tile.panel_row_bytes)

@@ -1,4 +1,8 @@
-"""What a kernel computes with: numbers, vectors, and expressions over whole tiles."""
+"""What a kernel computes with: numbers, vectors, and expressions over whole tiles.
+
+A tile's `sides` are its shape, with None for an axis that stretches: one that was added by indexing
+with None, and broadcasts to any length.
+"""
 
 from __future__ import annotations
 
@@ -84,7 +88,7 @@ class Arithmetic:
     @property
     def imag(self) -> Elements:
         imag = parts_of(self).imag
-        return apply(f.WHERE, True, 0, self) if imag is None else imag
+        return apply(f.WHERE, True, 0, self) if imag is None else imag  # zeros of the same shape
 
     def conjugate(self) -> Self | Elements:
         real, imag = parts_of(self)
@@ -124,7 +128,7 @@ def compares_floats(condition: Number) -> bool:
     The simulator has a `Truth` for such a condition.
     """
     pending = [condition.value.ir]
-    for value in pending:
+    for value in pending:  # the list grows as the loop runs
         if getattr(value, "opname", "") == "fcmp":
             return True
         incoming = (source for source, _ in getattr(value, "incomings", ()))

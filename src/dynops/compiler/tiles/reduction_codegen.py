@@ -2,6 +2,8 @@
 
 Along a row, each lane accumulates every 32nd element, and a tree then combines the lanes. Along any
 other axis, each lane accumulates one whole line, beside its neighbours.
+
+A row runs along the last axis. A line is the elements along the reduced axis that give one result.
 """
 
 import math
@@ -88,7 +90,7 @@ class Compensated(Accumulator):
 
     def __init__(self, how: Reduction, lanes: int) -> None:
         super().__init__(how, lanes)
-        self.excess = Variable(self.nothing)
+        self.excess = Variable(self.nothing)  # how much too large rounding has made the sum
 
     def add(self, value: Value) -> None:
         before, corrected = self.partial.get(), self.rounded(value - self.excess.get())
@@ -119,7 +121,7 @@ class Pairwise(Accumulator):
 
     def add(self, value: Value) -> None:
         count = self.count.get()
-        carries = ((count ^ (count + 1)) >> 1).call("llvm.ctpop")
+        carries = ((count ^ (count + 1)) >> 1).call("llvm.ctpop")  # the count's trailing 1 bits
         self.partial.set(value)
         self._pop(Number(carries))
         self.stack.set(self.partial.get(), self.height.get())

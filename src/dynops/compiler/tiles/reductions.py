@@ -67,7 +67,7 @@ def _sum_dtype(x: Tile | Vector, dtype: object) -> DType:
 def _paired_parts(x: Tile, out: View | None) -> Iterator[tuple[Tile, View | None]]:
     """Pair the real and the imaginary part of `x` with those of `out`."""
     if out is not None:
-        check_target(as_view(out, "out"), 1j)
+        check_target(as_view(out, "out"), 1j)  # `out` must be able to hold a complex number
     pairs = zip(x.parts, (None, None) if out is None else out.parts, strict=True)
     return typing.cast(Iterator[tuple[Tile, View | None]], pairs)
 
@@ -152,6 +152,7 @@ def _checked_along(x: Tile | Vector, axis: int, out: View | None) -> tuple[int, 
     axis, shape = _checked_axis(x, axis), typing.cast(Tile, x).shape
     if out is None:
         raise Misuse("a reduction along an axis needs a place for its result. Pass out=.")
+    # This expression is never computed. It only carries the result's shape to `check_target`.
     rest = Expression(f.ADD, (), f.FLOAT32, (*shape[:axis], *shape[axis + 1 :]))
     if _real(out).ndim != rest.ndim:
         raise Misuse(f"out has {out.ndim} axes, but the result has {rest.ndim}.")

@@ -14,8 +14,8 @@ class Axis(NamedTuple):
     """One axis of a selection's result."""
 
     source: int | None  # the tile's axis that it runs along, unless it is new
-    side: int | None
-    step: int = 1
+    side: int | None  # its length, or None if it stretches
+    step: int = 1  # in elements of the source axis
 
 
 class Selection(NamedTuple):

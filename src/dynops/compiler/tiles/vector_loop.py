@@ -244,6 +244,7 @@ def vector_loop(
             continue
         whole = 0
         for width in dict.fromkeys((unroll * lanes, lanes)):
+            # A width is a power of two, so the mask rounds the length down to a multiple of it.
             start, whole = whole, length & -width
             for column in loop(start, whole, width):
                 yield VectorSlice((*row, column), width, width, "whole")
@@ -284,12 +285,17 @@ class _Cursor:
 
 
 class Prefetcher:
-    """Prefetches the next tile's input and output while a kernel computes from a double buffer."""
+    """Prefetches the next tile's input and output while a kernel computes from a double buffer.
+
+    A double buffer is a local buffer that was declared with `double=True`. No second copy of it is
+    made: the input that will fill it next is only brought into the cache.
+    """
 
     def __init__(self, outputs: list[View], double_buffers: list[View]) -> None:
         self._outputs = {
             v.memory.name: _Cursor(v.start, v.dtype.itemsize, for_writing=True) for v in outputs
         }
+        # An item size of 0 keeps a cursor still until its buffer is first filled.
         self._fills = {
             v.memory.name: _Cursor(v.start, 0, for_writing=False) for v in double_buffers
         }

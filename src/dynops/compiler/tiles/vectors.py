@@ -32,6 +32,7 @@ def store(target: View, vector: Vector) -> None:
 def splat(number: float, dtype: object = "float32") -> Vector:
     """A vector with one number in every lane."""
     zeros = machine().vector([0] * lanes(), _real(dtype))
+    # `where` always picks the number. The zeros only make its result a vector.
     result: Vector = cast(where(True, cast(number, dtype), zeros), dtype)
     return result
 

@@ -27,7 +27,8 @@ from dynops.compiler.tiles.selections import Selection, Sides, as_tuple, check_i
 from dynops.compiler.values import INT64
 from dynops.core.dtypes import DType, part_dtype
 
-# "sums" has a part for each tile. A "range" is no memory: each element is its own address.
+# "sums" is a sum across tiles, with a part for each tile to write. A "range" comes from `arange`
+# and is no memory: each element's value is its own address.
 Role: TypeAlias = Literal["input", "output", "local", "workspace", "sums", "table", "range"]
 CONSTANT_ROLES = {"input": "an input", "table": "a table", "range": "no memory"}
 
@@ -42,6 +43,7 @@ class Memory:
     name: str = field(compare=False)
     dtype: DType
     role: Role
+    # Whether it is a double buffer, whose next contents `vector_loop.Prefetcher` fetches early.
     is_double: bool = field(default=False, compare=False, kw_only=True)
     # For a view of one part of complex elements: 0 for the real part, 1 for the imaginary.
     part: int | None = field(default=None, kw_only=True)
@@ -170,7 +172,7 @@ def _offsets(view: View, axis: int, indices: Tile) -> Tile:
     least, most = (machine().reduce(Reduction(end, INT64), indices) for end in ("min", "max"))
     check_index(view.name, axis, least, least >= 0, length)
     check_index(view.name, axis, most, most < length, length)
-    # They are read again later, and may have been overwritten by then.
+    # The indices are clamped too, since they are read again later and may be overwritten by then.
     offsets: Tile = apply(f.MINIMUM, apply(f.MAXIMUM, indices, 0), length - 1) * view.strides[axis]
     return offsets
 

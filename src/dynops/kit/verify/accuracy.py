@@ -1,6 +1,6 @@
-"""Judging a result against the float64 reference.
+"""Judging a result against the exact one, which is what the reference gives in float64.
 
-The bar is the baseline: the reference's own error when it computes in the result's precision.
+The baseline is what the reference gives in the result's own precision. Its error sets the bar.
 """
 
 import sys
@@ -17,6 +17,7 @@ from dynops.core.operator import OpDef
 from dynops.core.prototype import Call
 from dynops.kit.verify.calls import Arrays
 
+# A result may have this many times the baseline's error, or this many ulp if that is more.
 BASELINE_FACTOR, FLOOR_ULPS = 2, 4
 # One wrong element hardly moves a mean. It fails if it is far off the baseline's worst, and has
 # lost half its digits.
@@ -33,7 +34,7 @@ class Outcome(NamedTuple):
     result: Array
     exact: Array
     baseline: Array
-    baseline_fails: Array  # where it was out of range, so that the exact value stands in
+    baseline_fails: Array  # true where the baseline was out of range; it holds `exact` there
 
 
 def finfo(dtype: DType) -> "np.finfo[np.floating]":
@@ -72,6 +73,7 @@ def _baselines(
         return found
     pairs = zip(exacts, found, exact_results(operator, call, narrow), strict=True)
     return [
+        # `rough` and `right` come from the same float32 inputs, computed in float32 and float64.
         exact + (rough - right) * DOUBLE_SCALE if exact.dtype.kind in "fc" else exact
         for exact, rough, right in pairs
     ]

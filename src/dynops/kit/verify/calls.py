@@ -21,7 +21,7 @@ from dynops.runtime.cpu.threads import get_num_threads
 from dynops.runtime.plan import Plan
 
 FLOAT_RANGE, INTEGER_RANGE = (-2, 2), (-100, 100)
-BYTES_PER_ELEMENT = 128  # the memory of all the copies that checking makes
+BYTES_PER_ELEMENT = 128  # the memory per element of all the copies that checking makes
 
 Arrays = Mapping[str, Array]
 
@@ -132,6 +132,7 @@ def plan_for(
 def spread_out(array: Array, backend: Backend = CPU) -> Array:
     """Copy an array to a layout with reversed axes and gaps, and on a CPU negative strides."""
     backing = np.zeros((2, *array.shape), array.dtype, order="F")
+    # The extra axis varies fastest, so taking one of its two slices leaves the gaps.
     view: Array = (np.flip(backing) if backend is CPU else backing)[1, ...]
     view[...] = array
     return view
@@ -155,7 +156,10 @@ def run_over(
     old_outputs: int = 0,
     strided_outputs: bool = False,
 ) -> tuple[Array, ...]:
-    """Run a case between guard bands, over a workspace and outputs filled with the given bytes."""
+    """Run a case between the guard bands of `guards.py`, and return its outputs.
+
+    The workspace and the outputs are first filled with the bytes `old_workspace` and `old_outputs`.
+    """
     outs = [spec.empty() for spec in checked(operator, case)[1]]
     for out in outs:
         out[...] = np.full(out.itemsize, old_outputs, np.uint8).view(out.dtype)[0]

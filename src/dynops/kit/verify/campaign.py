@@ -1,4 +1,8 @@
-"""The cases that `verify` runs. Those that find the most faults come first."""
+"""The cases that `verify` runs. Those that find the most faults come first.
+
+A seed case, from `samples.seeds`, is a small valid call that others are grown from. The integer
+`seed` is the random generator's. An edge is a length at which the tiling changes; see `edges.py`.
+"""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -42,6 +46,7 @@ def _patterned(operator: OpDef, case: Case, name: str) -> list[Case]:
         if can_hold(name, call.inputs[each].dtype, call.inputs[each].ndim)
         and (each not in ranges or name == WITHIN_ANY_RANGE)
     ]
+    # Each input gets the pattern on its own. If there are several, all then get it together.
     groups = [[each] for each in takers[:MAX_PATTERNED_INPUTS]] + [takers] * (len(takers) > 1)
     return [replace(case, patterns=dict.fromkeys(group, name)) for group in groups]
 
@@ -72,4 +77,4 @@ def cases_to_verify(finder: EdgeFinder, seed: int) -> Iterator[tuple[Case, float
         new = [case for n, case in enumerate(cases) if case not in done and case not in cases[:n]]
         done += new
         for case in new:
-            yield case, 1 / (2 + len(starts)) / len(new)
+            yield case, 1 / (2 + len(starts)) / len(new)  # each of the rounds has an equal share

@@ -13,7 +13,7 @@ from dynops.core.prototype import Call
 from dynops.kit.verify.accuracy import FLOOR_ULPS, Outcome, baseline_inputs, epsilon, exact_results
 from dynops.kit.verify.calls import Arrays
 
-DRAWS, INTEGER_DRAWS = 8, 32
+DRAWS, INTEGER_DRAWS = 8, 32  # how many nudged sets of inputs to try, for float and integer outputs
 
 
 def _nudged(x: Array, draw: int, ulps: int, is_matrix: bool) -> Array:
@@ -24,12 +24,13 @@ def _nudged(x: Array, draw: int, ulps: int, is_matrix: bool) -> Array:
     """
     parts = np.array(in_double(x), ndmin=1, order="C").view(float)
     angles = np.random.default_rng(draw).random(parts.shape) if is_matrix else np.frexp(parts)[0]
+    # The sine serves as a hash: a number from -1 to 1 that the draw and the angle decide.
     parts *= 1 + ulps * epsilon(x.dtype) * np.sin(draw**2 + draw * 1e9 * angles)
     return parts.view(complex if x.dtype.kind == "c" else float).reshape(x.shape)
 
 
 class Neighbourhood:
-    """The inputs that lie a few ulp from a case's. `orders` gives each square matrix's order."""
+    """The inputs that lie a few ulp from a case's. `orders` has the n of each n x n input."""
 
     def __init__(self, operator: OpDef, call: Call, inputs: Arrays, orders: Mapping[str, int]):
         self._operator, self._call, self._inputs, self._orders = operator, call, inputs, orders
@@ -37,7 +38,7 @@ class Neighbourhood:
     def _results(self, index: int, draws: int, ulps: int) -> Iterator[Array]:
         """Yield one exact output for each of several sets of nudged inputs."""
         floats = {n: x for n, x in baseline_inputs(self._inputs).items() if x.dtype.kind in "fc"}
-        for draw in range(1, 1 + draws if floats else 0):
+        for draw in range(1, 1 + draws if floats else 0):  # integer inputs cannot be nudged
             near = {n: _nudged(x, draw, ulps, n in self._orders) for n, x in floats.items()}
             try:
                 yield exact_results(self._operator, self._call, {**self._inputs, **near})[index]
@@ -45,7 +46,12 @@ class Neighbourhood:
                 continue
 
     def nearest(self, index: int, outcome: Outcome) -> Iterator[Outcome]:
-        """Yield the outcome again and again, each time excusing more of what nudging explains."""
+        """Yield the outcome after each draw, with its result moved nearer to the exact one.
+
+        Each element's error is reduced by its slack: how far nudging the inputs has moved the exact
+        value so far, scaled to the ulps that are allowed. An integer is excused if any draw gives
+        it.
+        """
         result, exact = outcome.result, outcome.exact
         if result.dtype.kind in "biu":
             for near in self._results(index, INTEGER_DRAWS, FLOOR_ULPS):

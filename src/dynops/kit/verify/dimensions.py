@@ -53,6 +53,7 @@ def dimensions(operator: OpDef, case: Case) -> list[Dimension]:
     found, axes = list[Dimension](), axes_of(case)
     for length in dict.fromkeys(axes.values()):
         left = [axis for axis in axes if axes[axis] == length]
+        # The lengths to try in its place: one more, double, and one less if that is at least 2.
         others = [length + 1, 2 * length or 2, *[length - 1] * (length > 2)]
         for group in _groups(left):
             trials = (with_lengths(case, dict.fromkeys(group, other)) for other in others)

@@ -15,12 +15,12 @@ from dynops.kit.verify.dimensions import Dimension, dimensions, resized
 from dynops.runtime.cuda.launch import GpuProperties
 from dynops.runtime.tuned import default_choices
 
-VECTOR_EDGES = (16, 64)
+VECTOR_EDGES = (16, 64)  # lengths at which a loop over vectors is likely to change its path
 MAX_ELEMENTS, MAX_FLOPS, MAX_LENGTH = 1 << 20, 1 << 31, 1 << 18
 MAX_SIMULATED_ELEMENTS, MAX_SIMULATED_TILES = 1 << 16, 40
-EDGES_BY_DIMENSION = 3
-MIXED_BY_SEED = 4  # cases in which every dimension is at some edge
-SAMPLED_BY_SEED = 10  # of the cases at one edge; the first seed keeps them all
+EDGES_BY_DIMENSION = 3  # how many changes of the tiling are tried along one dimension
+MIXED_BY_SEED = 4  # for each seed case, how many cases have every dimension at some edge
+SAMPLED_BY_SEED = 10  # how many cases with one edge are kept; the first seed case keeps all
 
 
 def _is_constant(datum: object) -> bool:
@@ -87,6 +87,7 @@ class EdgeFinder:
         cuts = {n: found for n in sorted(powers) if (found := cut(n))[0] is not None}
 
         def last_alike(low: int, high: int) -> int:
+            # The key is False while the cut is that of `low`, so this counts such lengths.
             changes = bisect.bisect(
                 range(low, high), False, key=lambda n: cut(n)[0] != cuts[low][0]
             )
@@ -97,6 +98,7 @@ class EdgeFinder:
         longest = max(cuts, default=dimension.length(case))
         edges += {*VECTOR_EDGES, *(cuts[longest][1] if cuts else ())}
         around = {edge + offset for edge in edges for offset in (-1, 0, 1)}
+        # The length just short of the longest is left out where cases run slowly.
         ends = {dimension.least, dimension.least + 1, longest - (not self.is_slow), longest}
         return sorted({dimension.clip(n) for n in around | ends if 0 <= n <= longest})
 

@@ -12,10 +12,10 @@ from dynops.core.operator import Case, OpDef
 from dynops.kit.verify.accuracy import epsilon, exact_results
 from dynops.kit.verify.calls import Arrays, arguments_of, checked, random_inputs
 
-STEP = 2.0**-22  # relative to each element, which keeps its sign, and zeros where they are
+STEP = 2.0**-22  # relative to each element, so that signs and zeros stay as they are
 NOISE = 2.0**-24  # the noise in a difference, relative to the output
-KINK = 0.01  # slopes that differ by this share on the two sides make no derivative
-LEAST_TOLERANCE = 1e-5  # what the differences themselves are good for
+KINK = 0.01  # if the slopes on the two sides differ by this share, there is no derivative
+LEAST_TOLERANCE = 1e-5  # the relative accuracy of the finite differences themselves
 CANCELLED_ULPS = 16  # a derivative that is within so many ulps of the outputs is as good as zero
 DRAWS = 3  # a case must fail on every draw, since one may be badly conditioned
 
@@ -23,8 +23,8 @@ DRAWS = 3  # a case must fail on every draw, since one may be badly conditioned
 class Slope(NamedTuple):
     """The outputs' central differences as one input moves, and where they are smooth."""
 
-    direction: Array
-    changes: list[Array]
+    direction: Array  # in which the input moves
+    changes: list[Array]  # one for each output, as in `are_smooth`
     are_smooth: list[Array]
 
 
@@ -50,7 +50,7 @@ def _faults(operator: OpDef, case: Case, inputs: Arrays, rng: np.random.Generato
     call, specs = checked(operator, case)
 
     def results(**changed: Array) -> list[Array]:
-        return [y * 1.0 for y in exact_results(operator, call, {**inputs, **changed})]
+        return [y * 1.0 for y in exact_results(operator, call, {**inputs, **changed})]  # as floats
 
     def slope(name: str) -> Slope:
         direction = _direction(x := in_double(inputs[name]), rng)
@@ -66,6 +66,8 @@ def _faults(operator: OpDef, case: Case, inputs: Arrays, rng: np.random.Generato
 
     exacts = results()
     slopes = {name: slope(name) for name, x in inputs.items() if x.dtype.kind not in "biu"}
+    # Random weights reduce the outputs to one number, whose derivative is checked. They are what
+    # `backward` gets as the outputs' gradients, and are 0 where there is no derivative.
     weights = []
     for index, (y, spec) in enumerate(zip(exacts, specs, strict=True)):
         is_used = np.isfinite(y.astype(spec.dtype)) & (spec.dtype.kind not in "biu")
@@ -74,6 +76,7 @@ def _faults(operator: OpDef, case: Case, inputs: Arrays, rng: np.random.Generato
         weights.append(np.where(is_used, _normal(y, rng), 0).astype(spec.dtype))
 
     def weighed(outputs: list[Array]) -> Array:
+        """The outputs' elements times their weights, in one flat array of real numbers."""
         pairs = zip(map(in_double, weights), outputs, strict=True)
         return np.concatenate([np.where(w != 0, w.conj() * y, 0).real.ravel() for w, y in pairs])
 

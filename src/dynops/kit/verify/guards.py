@@ -44,7 +44,10 @@ class Guarded:
         return np.ndarray(spec.shape, spec.dtype, self._host, self._start, spec.strides)
 
     def read(self, culprit: str) -> Array:
-        """Fetch the values, and raise if a kernel has written to either band."""
+        """Fetch the values, and raise if a kernel has written to either band.
+
+        `culprit` names the array in the error.
+        """
         if self._gpu:
             self._gpu.copy(self._host, self._memory)
         bands = {"before": self._host[:BAND_BYTES], "after": self._host[-BAND_BYTES:]}

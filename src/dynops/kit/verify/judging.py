@@ -1,4 +1,21 @@
-"""Whether a case's results are accurate enough: by a quick test, and then by fairer ones."""
+"""Deciding whether a case's results are accurate enough, by ever more lenient tests.
+
+The exact result is the reference's in float64. The baseline is the reference's in the kernel's own
+precision, and the kernel's error may be `BASELINE_FACTOR` times as large as the baseline's. An
+output passes at the first of these stages that accepts it:
+
+1. Compare it with the exact result alone, allowing a few ulp. This is quick, and usually enough.
+2. Allow for the baseline's error. On hard data, which has one of the patterns in `patterns.py`,
+   also excuse rounding and underflow.
+3. Excuse as much of each error as moving the inputs by a few ulp explains (`conditioning.py`).
+4. If the output is small, judge it together with runs on other draws of random data.
+
+To excuse an element is to replace it with its exact value. The fairest outcome is the most lenient.
+
+Two things are called measure. `operator.measure` reduces one output's errors to a number, and the
+stages use it. A user's `definition.measure` judges all the outputs at once, as by a residual. Where
+there is one, `_by_own_measure` replaces the stages.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -22,17 +39,22 @@ from dynops.kit.verify.calls import Arrays, checked
 from dynops.kit.verify.conditioning import Neighbourhood
 from dynops.kit.verify.dimensions import square_inputs
 
-# A few numbers say little about an error's size, so more are drawn before a small case is failed.
+# A few numbers say little about an error's size, so more are drawn before a small case is failed:
+# up to ENOUGH_ELEMENTS in all, in at most MAX_DRAWS runs. A gross error fails after FEW_DRAWS.
 ENOUGH_ELEMENTS, FEW_DRAWS, MAX_DRAWS = 256, 4, 64
 
-# Hard data is there to find lost digits. A sum of equal terms rounds the same way every time.
+# On hard data rounding errors add up, since a sum of equal terms rounds the same way every time.
+# Such data is there to find the loss of many digits, so the loss of 6 bits is excused.
 HARD_DATA_ULPS = 64
 
 Run = tuple[Arrays, Sequence[Array]]  # inputs, and their results
 
 
 def _on_hard_data(outcome: Outcome) -> Outcome:
-    """Excuse the errors of rounding and underflow, and those where the reference fails too."""
+    """Return a copy of the outcome in which excused elements have their exact values.
+
+    Errors of rounding and underflow are excused, and so are elements where the reference fails too.
+    """
     result, exact = outcome.result, outcome.exact
     if result.dtype.kind in "biu":
         return outcome._replace(result=np.where(outcome.baseline_fails, exact, result))
@@ -49,10 +71,16 @@ class Judge:
     def __init__(self, operator: OpDef, case: Case, again: Callable[[int], Run]) -> None:
         self._operator, self._case, self._again = operator, case, again
         self._call, self._specs = checked(operator, case)
-        self.has_compared = False  # whether the reference had a finite number in it
+        # Whether any exact result so far had a finite number in it. If none does in a whole
+        # campaign, passing proves nothing, and `dynops verify` reports a failure.
+        self.has_compared = False
 
     @cached_property
     def _orders(self) -> dict[str, int]:
+        """The size n of each input that must be an n x n matrix, by name.
+
+        Elimination rounds each element up to n times, so n is added to the ulps that are allowed.
+        """
         return square_inputs(self._operator, self._case)
 
     @np.errstate(all="ignore")
@@ -68,7 +96,7 @@ class Judge:
         for index, outcome in enumerate(outcomes(operator, self._call, *run)):
             fair = self._fairest(index, run[0], outcome)
             if self._complaint(index, fair) and self._is_confirmed(index, fair):
-                # The worst element is among those that nothing excuses.
+                # Report the real errors, but only of elements that are neither right nor excused.
                 is_right = differences(fair.result, fair.exact)[0] == 0
                 shown = np.where(is_right, outcome.exact, outcome.result)
                 shown = shown.astype(outcome.result.dtype)
@@ -76,6 +104,7 @@ class Judge:
         return ""
 
     def _complaint(self, index: int, outcome: Outcome) -> str:
+        """Describe how the output with this index misses the reference, or return ""."""
         name = self._operator.prototype.outputs[index].name
         return complaint(self._operator, name, outcome, self._specs[index].dtype)
 
@@ -85,6 +114,7 @@ class Judge:
         if self._complaint(index, fair):
             near = Neighbourhood(self._operator, self._call, inputs, self._orders)
             is_excused = differences(fair.result, fair.exact)[0] == 0
+            # Each outcome has its result moved nearer to the exact one than the last had.
             for nearer in near.nearest(index, outcome):
                 fair = nearer._replace(result=np.where(is_excused, outcome.exact, nearer.result))
                 if not self._complaint(index, fair):
@@ -92,6 +122,7 @@ class Judge:
         return fair
 
     def _more_runs(self, size: int) -> Iterator[Run]:
+        """Run the case on further draws, as many as an output of `size` elements needs."""
         return map(self._again, range(1, min(MAX_DRAWS, ENOUGH_ELEMENTS // max(size, 1))))
 
     def _is_confirmed(self, index: int, first: Outcome) -> bool:
@@ -108,12 +139,17 @@ class Judge:
             if len(drawn) == FEW_DRAWS:
                 result, exact, baseline, _ = pooled()
                 usual = max(measure(baseline, exact), epsilon(self._specs[index].dtype))
-                if measure(result, exact) > MAX_DRAWS * usual:  # which no more draws could dilute
+                # MAX_DRAWS is a ratio here. An error that is so many times the usual one would fail
+                # even if all the remaining draws were exact.
+                if measure(result, exact) > MAX_DRAWS * usual:
                     break
         return bool(self._complaint(index, pooled()))
 
     def _measured(self, run: Run) -> tuple[float, float]:
-        """The errors of the result and of the baseline, by the operator's own measure."""
+        """The errors of the result and of the baseline, by the user's `definition.measure`.
+
+        On hard data that defeats the baseline too, both are given as 0, so that the run passes.
+        """
         found = outcomes(self._operator, self._call, *run)
         results, exacts, baselines, _ = ([*map(in_double, x)] for x in zip(*found, strict=True))
         inputs = {name: in_double(x) for name, x in run[0].items()}
@@ -125,7 +161,9 @@ class Judge:
         return (0, 0) if is_hopeless and self._case.patterns else (own, np.nan_to_num(baseline))
 
     def _by_own_measure(self, run: Run) -> str:
-        """Judge a run by the operator's `measure`, pooled with more draws if it fails alone."""
+        """Judge a run by the user's `definition.measure`, with more draws if it fails alone."""
+        # Take the coarsest output's epsilon. Integers have none, so if all the outputs are
+        # integers, take the coarsest input's.
         eps = max(epsilon(spec.dtype) for spec in self._specs) or max(
             (epsilon(x.dtype) for x in run[0].values()), default=0
         )

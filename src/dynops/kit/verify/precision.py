@@ -26,11 +26,11 @@ class Errors(NamedTuple):
     """The errors of one output: a row of the table that `--precision` prints."""
 
     output: str
-    absolute: float  # these three are the greatest of any element
+    absolute: float  # this and the next two are each the greatest error of any element
     relative: float
     ulps: float
     worst: str  # the element with the greatest absolute error
-    overall: float  # by the operator's own measure, in units of the dtype's epsilon
+    overall: float  # the error by `operator.measure`, in units of the dtype's epsilon
     baseline: float  # the same, for the reference in the result's precision
 
 

@@ -25,7 +25,7 @@ STAND_INS: dict[object, object] = {
     list[float]: (1.0,),
 }
 NUDGES: dict[object, float] = {int: 1, float: 0.25}
-MAX_MIXED = 4  # so many inputs each get another dtype on their own
+MAX_MIXED = 4  # how many inputs are given another dtype, one input at a time
 WIDE_RANGE = (-100, 100)  # where a careless exp overflows
 WORKLOAD_ELEMENTS, WORKLOAD_FLOPS = 4 << 20, 4 << 30
 
@@ -87,7 +87,7 @@ def _variants(operator: OpDef, case: Case) -> Iterator[Case]:
     pairs = [*zip(inputs, case.inputs, strict=True)]
     for dtype in dict.fromkeys(dtype for operand in inputs for dtype in operand.dtypes):
         yield _retyped(operator, case, [dtype]) or case
-    for changed, spec in pairs[: MAX_MIXED * (len(pairs) > 1)]:
+    for changed, spec in pairs[: MAX_MIXED * (len(pairs) > 1)]:  # a lone input has no mix
         for dtype in changed.dtypes[1:2] if isinstance(spec, Spec) else ():
             other = Spec(spec.shape, dtype)  # type: ignore[union-attr]
             yield replace(case, inputs=tuple(other if o is changed else s for o, s in pairs))
@@ -144,7 +144,7 @@ def refusals(operator: OpDef) -> list[Refusal]:
     for index, operand in enumerate(operator.prototype.inputs[: len(case.inputs)]):
         found += _breaches(case, index, operand)
     for attribute in operator.prototype.attributes:
-        wrong = _with_attributes(case, {attribute.name: 1j})
+        wrong = _with_attributes(case, {attribute.name: 1j})  # no attribute is complex
         found.append(Refusal(wrong, InvalidTypeError, attribute.name))
     return found
 
@@ -162,6 +162,7 @@ def _breaches(case: Case, index: int, operand: Operand) -> Iterator[Refusal]:
         return
     for dtype in [d for d in (*REALS, *INTEGERS, *COMPLEXES) if d not in operand.dtypes][:1]:
         yield given(Spec(spec.shape, dtype), InvalidTypeError)
+    # Here and below, -1 stands for a limit that cannot be broken, and is skipped.
     for rank in (operand.min_rank - 1, -1 if operand.max_rank is None else operand.max_rank + 1):
         if rank >= 0:
             yield given(Spec((1,) * rank, spec.dtype), InvalidValueError)

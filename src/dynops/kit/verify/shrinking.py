@@ -41,7 +41,7 @@ def shrink(verifier: Verifier, failure: Failure, deadline: float) -> Failure:
         for dimension in free:
             passing = max(dimension.least, 1) - 1  # bisect between that and the failing length
             while (length := dimension.length(smallest.case)) - passing > 1:
-                trial = min(2 * passing + 1, (passing + length) // 2)
+                trial = min(2 * passing + 1, (passing + length) // 2)  # try short lengths first
                 if not fails(resized(smallest.case, {dimension: trial})):
                     passing = trial
     return smallest

@@ -89,6 +89,7 @@ def _run_stage(
     """Run every tile of one step, and count each one's work against a core in turn."""
     tiling = stage.tiling
     arrays = [
+        # Each item is an array's name and its role in this step, or None for an absent input.
         own and _view(replace(memories[own[0]], role=own[1]), tiling.shapes.get(own[0]))
         for own in stage.arrays
     ]

@@ -28,7 +28,8 @@ class _Pass:
 
     def __init__(self, simulator: "Simulator") -> None:
         self._simulator, self._known = simulator, dict[int, Array]()
-        self._reads: dict[int, tuple[Access, int]] = {}  # with the time of the latest write
+        # Each read so far, by the id of its view, with the time when its data was last written.
+        self._reads: dict[int, tuple[Access, int]] = {}
 
     def _load(self, access: Access) -> Array:
         values, time = self._simulator.traffic.load(access)
@@ -146,7 +147,10 @@ class Simulator:
         own.write(out, self._reduce(how, values, lanes), may_coincide=False)
 
     def _reduce(self, how: Reduction, values: Array, lanes: int) -> Array:
-        """Reduce the first axis, rounding as the compiled code does, if not to its very bits."""
+        """Reduce the first axis, rounding as the compiled code does, if not to its very bits.
+
+        The compiled code keeps `lanes` partial sums, and adds them in a tree at the end.
+        """
         self.traffic.counts["operations"] += values.size
         if how.method in ("max", "min"):
             return np.asarray(getattr(values, how.method)(0, initial=identity(how)))

@@ -85,7 +85,7 @@ class Verifier:
     device: Profile | None = None  # the profile to simulate on, or None to run compiled code
     backend: Backend = CPU
     simulation: Simulation | None = None  # the latest that was run
-    has_compared: bool = False  # whether any reference had a finite number in it
+    has_compared: bool = False  # whether any exact result on ordinary data had a finite number
 
     def check(self, case: Case) -> Failure | None:
         """Return a case's first failure, if it has one. Raises if the operator refuses the case."""

@@ -1,4 +1,7 @@
-"""The simulator's memory: it knows when each element was written, and so by which tile."""
+"""The simulator's memory: it knows when each element was written, and so by which tile.
+
+Time is `Traffic.clock`, which goes up by one at the start of each tile and at each write.
+"""
 
 import bisect
 from collections import Counter
@@ -66,7 +69,10 @@ class Access(NamedTuple):
         return addresses(self.view) + (0 if self.offsets is None else self.offsets)
 
     def of(self, flat: Array) -> tuple[Array, Array | EllipsisType]:
-        """Return an array and a key that select these elements from the numbers or their times."""
+        """Return an array and a key that select these elements from `flat`.
+
+        `flat` has an item for each real number in the memory: its value, or a time from `Watched`.
+        """
         view, size = self.view, self.view.dtype.itemsize
         if self.offsets is not None or not view.size:
             return flat, self.addresses // size
@@ -88,7 +94,7 @@ class Access(NamedTuple):
     def overlaps(self, other: "Access") -> bool:
         if self.memory.data is not other.memory.data:
             return False
-        if self.offsets is None is other.offsets:
+        if self.offsets is None is other.offsets:  # neither is a gather
             return bool(np.shares_memory(self.get(self.numbers), other.get(other.numbers)))
         return bool(np.isin(self.addresses, other.addresses).any())
 
@@ -100,7 +106,7 @@ class Traffic:
         self.clock = self._step_start = 0
         self.counts: Counter[str] = Counter()  # bytes read and written, and operations
         self.writers: dict[str, SourceLine | None] = {}  # a line that writes each output
-        self._starts, self._tiles = list[int](), list[int]()
+        self._starts, self._tiles = list[int](), list[int]()  # each tile's start time and number
 
     def start_step(self) -> None:
         self._step_start = self.clock + 1

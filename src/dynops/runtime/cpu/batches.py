@@ -26,9 +26,10 @@ def pack_axes(axes: Sequence[BatchAxis]) -> list[Packed]:
 def locate(axes: Pointer[Axis], index: int) -> tuple[int, int, int]:
     """The byte offset of one item of the batch, in each array."""
     first, second, third = 0, 0, 0
-    while index:
+    while index:  # at 0, all the remaining positions are 0
         axis = axes[0]
         axes += 1
+        # The list ends with a null. Its last axis is the outermost, which needs no division.
         index, position = divmod(index, axis.length) if address_of(axes[0]) else (0, index)
         first += position * axis.first
         second += position * axis.second

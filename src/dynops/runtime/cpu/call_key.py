@@ -1,10 +1,12 @@
 """A call's key, read from its arguments by compiled code. Calls with one key share a program.
 
 The key is empty if the call needs a closer look: for an item of an unknown type, a tensor that
-PyTorch tracks, or an `out` or workspace that is read-only or spans another array's memory.
+PyTorch tracks, or an `out` or workspace that is read-only or spans another array's memory. To
+refuse a call here means only to give it that empty key, which sends it down the slower path.
 
-A key starts with the count of its numbers and ends with those: the attributes whose bits are set
-in `lengths`, then each array's lengths and strides in bytes. All the rest is the call's form.
+A key is 64-bit words: its form, and then its numbers. The numbers are what changes with the sizes:
+the attributes whose bits are set in `lengths`, then each array's lengths and strides in bytes. The
+form starts with the count of the numbers, and has all the rest, such as types and ranks.
 """
 
 from dynops.compiler import Mutable, inline, kernel
@@ -37,20 +39,22 @@ from dynops.runtime.cpu.objects import (
 NPY_VOID, NPY_WRITEABLE = 20, 0x400
 COMPLEX = 5  # DLPack's type code
 LARGEST_STORAGE = 1 << 44  # bytes; a larger address cannot be a mere offset
-MAX_KEY_WORDS, MAX_NUMBERS, MAX_SPANS = 288, 128, 32  # under a page: Windows must probe more stack
-LENGTHS, ATTRIBUTES, INPUTS = range(3)  # the arguments of `describe`; the rest are written
+# Together these take less than a page of stack. For more, Windows would need a stack probe.
+MAX_KEY_WORDS, MAX_NUMBERS, MAX_SPANS = 288, 128, 32
+# The positions of `describe`'s arguments. The arrays in any later ones are written to.
+LENGTHS, ATTRIBUTES, INPUTS = range(3)
 
 
 class CallKey(Mutable):
     """A key while it is being written."""
 
     words: int  # the address of the key's words
-    length: int  # above MAX_KEY_WORDS once the call is refused
+    length: int  # how many words there are; above MAX_KEY_WORDS once the call is refused
     numbers: int  # the address of the numbers, which are appended last
     count: int  # how many numbers there are
     spans: int  # the address of a table: where each array starts and ends
     arrays: int  # how many arrays that table has
-    has_tensor: int
+    has_tensor: int  # whether a tensor has been met yet
 
 
 def refuse(key: CallKey) -> None:
@@ -61,6 +65,7 @@ def refuse(key: CallKey) -> None:
 @inline
 def append(key: CallKey, value: int) -> None:
     """Add a word to the call's form."""
+    # Past the limit the last word is overwritten. That is harmless, since the call is refused.
     word(key.words, min(key.length, MAX_KEY_WORDS - 1)).value = value
     key.length += 1
 
@@ -79,6 +84,7 @@ def describe_ndarray(key: CallKey, array: NumpyArray, is_written: bool) -> None:
     if dtype >> 32 == NPY_VOID or (is_written and not array.flags & NPY_WRITEABLE):
         refuse(key)
     append(key, dtype)
+    # The unit is 1, since NumPy's strides are in bytes.
     describe_layout(key, array, array.data, itemsize & LOW_HALF, 1, is_written)
 
 
@@ -89,6 +95,7 @@ def describe_formatted(py: Python, key: CallKey, item: int) -> None:
     append(key, read(data.dtype + DTYPE_CODES))
     for axis in range(read(shape + HEAD)):
         append(key, integer(py, read(shape + TUPLE_ITEMS, axis), local_record(Word)))
+    # The data is one flat array, which is only read.
     add_span(key, data.data, data.data + read(data.shape) * read(data.strides), False)
 
 
@@ -121,13 +128,14 @@ def describe_tensor(py: Python, key: CallKey, item: int, is_written: bool) -> No
     if not (is_tracked(py, item, not key.has_tensor) or ask(py, torch.is_neg, item)):
         if torch.fill_view:
             view = address_of(local_record(DLTensor))
+            # `fill_view` returns 0 on success.
             view = 0 if call(torch.fill_view, item, view) & LOW_HALF else view
         elif capsule := call_python(py, torch.to_dlpack, item):
             view = call(py.PyCapsule_GetPointer, capsule, py.name)
     tensor, key.has_tensor = record_at(DLTensor, view), 1
     if view and is_as_it_seems(py, item, tensor):
         append(key, tensor.device)
-        append(key, tensor.rank >> 32)
+        append(key, tensor.rank >> 32)  # the dtype
         size = item_size(tensor)
         describe_layout(key, tensor, tensor.data + tensor.offset, size, size, is_written)
     else:
@@ -184,7 +192,7 @@ def add_span(key: CallKey, low: int, high: int, is_written: bool) -> None:
     if key.arrays == MAX_SPANS:
         refuse(key)
         return
-    for other in range(key.arrays if is_written else 0):
+    for other in range(key.arrays if is_written else 0):  # inputs may overlap each other
         if low < read(key.spans, 2 * other + 1) and read(key.spans, 2 * other) < high:
             refuse(key)
     word(key.spans, 2 * key.arrays).value, word(key.spans, 2 * key.arrays + 1).value = low, high
@@ -196,13 +204,14 @@ def describe_call(self: int, arguments: int, count: int) -> int:
     """The built-in function `describe`. It returns the key as a new bytes object."""
     py = record_at(Python, self + BYTES_DATA)
     key, overflow = local_record(CallKey), local_record(Word)
+    # The length starts at 1, since the first word is kept for the count of the numbers.
     key.words, key.length = address_of(local_pointers(MAX_KEY_WORDS)), 1
     key.numbers, key.count = address_of(local_pointers(MAX_NUMBERS)), 0
     key.spans, key.arrays, key.has_tensor = address_of(local_pointers(2 * MAX_SPANS)), 0, 0
     lengths = integer(py, read(arguments, LENGTHS), overflow)
     for index in range(ATTRIBUTES, count):
         items, length = items_of(py, arguments, index)
-        append(key, length if items != arguments + WORD * index else -1)
+        append(key, length if items != arguments + WORD * index else -1)  # -1: not a tuple
         for position in range(length):
             item = read(items, position)
             kind = type_of(item)
@@ -216,7 +225,7 @@ def describe_call(self: int, arguments: int, count: int) -> int:
                 if overflow.value:
                     refuse(key)
             elif kind == py.PyFloat_Type:
-                append(key, read(item + HEAD))
+                append(key, read(item + HEAD))  # the float's bits
             elif kind == py.PyUnicode_Type:
                 characters = call(py.PyUnicode_GetLength, item)
                 append(key, characters)

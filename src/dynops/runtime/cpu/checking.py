@@ -25,7 +25,7 @@ from dynops.runtime.cpu.objects import Word
 from dynops.runtime.cpu.steps import Launch
 from dynops.runtime.cpu.tiling import CpuTiling, Step
 
-STACK_REACH = 1 << 17  # how far a kernel's local arrays can be from the access
+STACK_REACH = 1 << 17  # bytes; an address this near to the checker's own stack slot is on the stack
 HARMLESS = np.zeros(1 << 12, np.uint8)  # where a refused access goes instead
 
 _TURN = hold_across_fork(threading.RLock())
@@ -51,11 +51,13 @@ class Range(Record):
 class Bounds(Mutable):
     """The block of memory through which checked kernels find the routine and the ranges."""
 
-    routine: int
-    ranges: int  # the address of the first; they are sorted
+    routine: int  # the address of `check`
+    ranges: int  # the address of an array of `count` ranges, sorted by their starts
     count: int
-    harmless: int
-    site: int  # these four describe the first breach
+    harmless: int  # the address of `HARMLESS`
+    # The last four describe the first breach. `site` is the address of a C string that names the
+    # kernel's line, or 0 while there has been no breach.
+    site: int
     address: int
     nbytes: int
     is_write: int
@@ -68,6 +70,7 @@ RANGE_BYTES = WORD * len(fields(Range))
 def check(bounds: Bounds, access: Word, nbytes: int, is_write: int, site: int) -> None:
     """Check one access by a binary search of the ranges. A breach is noted, and sent elsewhere.
 
+    `access` holds the address, and lies on the checked kernel's stack. A breach replaces it.
     This kernel touches only records, which are never checked themselves.
     """
     start, low, high = access.value, 0, bounds.count
@@ -78,6 +81,7 @@ def check(bounds: Bounds, access: Word, nbytes: int, is_write: int, site: int) -
         else:
             high = middle
     near = record_at(Range, bounds.ranges + low * RANGE_BYTES)
+    # The two flags are 0 or 1, so `<=` refuses only a write to a read-only range.
     if near.start <= start and start + nbytes <= near.stop and is_write <= near.is_writable:
         return
     if abs(start - address_of(access)) > STACK_REACH:

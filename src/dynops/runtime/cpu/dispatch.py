@@ -33,25 +33,28 @@ WAKING_NANOSECONDS = 60_000
 
 
 class Task(Record):
-    """A step of a plan: `routine(arguments, operands, first_tile, stop_tile, scratch)`."""
+    """A step of a plan: `routine(arguments, operands, first_tile, stop_tile, scratch)`.
+
+    `dynops.compiler` explains those parameters. A tile is one of the step's units of work.
+    """
 
     routine: int
-    arguments: Bytes
+    arguments: Bytes  # the address of the kernel's record
     tiles: int
     threads: int
     nanoseconds: int  # a rough estimate, for all the tiles
     longest_run: int  # how many tiles a thread may take at once
-    scratch_offset: int  # where the first thread's scratch starts in the workspace
-    scratch_bytes: int
+    scratch_offset: int  # where the first thread's scratch starts, in bytes into the workspace
+    scratch_bytes: int  # the size of each thread's scratch
 
 
 class Job(Mutable):
-    """One slice of a task's tiles. It lives on the caller's stack."""
+    """A range of a task's tiles, being run. It lives on the caller's stack."""
 
     task: Task
-    operands: int
-    workspace: int
-    next_tile: int
+    operands: int  # the address of the list of the operands' addresses
+    workspace: int  # the workspace's address
+    next_tile: int  # the first tile that no thread has taken
     stop_tile: int
     joined: int  # how many threads have joined; each takes the next scratch
 
@@ -59,8 +62,8 @@ class Job(Mutable):
 class ThreadPool(Record):
     """The threads that help a caller: our own workers, or else PyTorch's OpenMP pool."""
 
-    mailboxes: int  # the head of our workers' list
-    parallel: int  # GOMP_parallel, or 0
+    mailboxes: int  # the address of the first `Mailbox` in our workers' list, or 0
+    parallel: int  # the address of OpenMP's GOMP_parallel, or 0 for our own workers
     join: int  # the routine that each OpenMP thread runs
 
 
@@ -71,17 +74,17 @@ class Backoff(Mutable):
     """
 
     nap_lock: int  # a lock that is never released: a timed acquire is a nap
-    acquire_timed: int
+    acquire_timed: int  # PyThread_acquire_lock_timed(lock, microseconds, is_interruptible)
 
 
 class Mailbox(Backoff):
     """One worker's state, through which callers offer it jobs."""
 
-    state: int
+    state: int  # ASLEEP, IDLE, or a job's address, with TAKEN added once the worker has it
     next: int  # the address of another worker's mailbox, or 0
     bell: int  # a held lock: the worker sleeps by acquiring it, and is woken by its release
-    release: int
-    missed: int  # the nanoseconds of work that it has missed while asleep
+    release: int  # PyThread_release_lock
+    missed: int  # the nanoseconds of work that the worker has missed while asleep
 
 
 @inline
@@ -122,7 +125,7 @@ def offer(job: Job, mailboxes: int) -> None:
             wanted -= 1
         elif atomic_load(box, "state") == ASLEEP:
             if atomic_add(box, "missed", nanoseconds) + nanoseconds < WAKING_NANOSECONDS:
-                wanted -= 1
+                wanted -= 1  # the job does without this worker, and asks no other in its place
             elif compare_and_swap(box, "state", ASLEEP, address_of(job)):
                 atomic_store(box, "missed", 0)
                 call(box.release, box.bell)
@@ -154,7 +157,7 @@ def run_task(task: Task, operands: int, workspace: int, first: int, stop: int, p
     job.next_tile, job.stop_tile, job.joined = first, stop, 0
     if task.threads > 1:
         if helpers.parallel:
-            call(helpers.parallel, helpers.join, job, 0, 0)
+            call(helpers.parallel, helpers.join, job, 0, 0)  # OpenMP's default threads, no flags
             return
         mailboxes = helpers.mailboxes
     offer(job, mailboxes)
@@ -183,7 +186,7 @@ def serve(box: Mailbox) -> None:
             spins += 1
             pause()
         elif compare_and_swap(box, "state", IDLE, ASLEEP):
-            call(box.acquire_timed, box.bell, -1, 0)
+            call(box.acquire_timed, box.bell, -1, 0)  # -1 is no time limit
             spins = 0
 
 

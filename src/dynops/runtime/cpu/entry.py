@@ -5,7 +5,11 @@
     execute(tasks, first_tile, stop_tile, pool, addresses)
 
 An argument of the first two is one item or a tuple of them. An array is a NumPy array, a plain
-tensor or a `Formatted`.
+tensor or a `Formatted`. `call_key.py` explains the key and `lengths`.
+
+The kernels here follow CPython's METH_FASTCALL convention: `arguments` points to `count` objects,
+and the result is a new object, or 0 with an exception set. `self` is a bytes object that holds a
+`Python` record.
 """
 
 import ctypes
@@ -57,7 +61,7 @@ def locate_operands(self: int, arguments: int, count: int) -> int:
     py, overflow, total = record_at(Python, self + BYTES_DATA), local_record(Word), 0
     for index in range(count):
         total += items_of(py, arguments, index)[1]
-    result = call(py.PyBytes_FromStringAndSize, 0, WORD * total)
+    result = call(py.PyBytes_FromStringAndSize, 0, WORD * total)  # uninitialised bytes
     if not result:
         return 0
     slot = result + BYTES_DATA
@@ -71,6 +75,7 @@ def locate_operands(self: int, arguments: int, count: int) -> int:
                 address = integer(py, item, overflow)
             elif is_plain_tensor(py, item):
                 address = ask(py, py.torch.data_ptr, item)
+                # Argument 0 is the inputs. The tensors in the others will be written.
                 if address == FAILED or (index and ask(py, py.torch.mark_written, item) == FAILED):
                     call(py.Py_DecRef, result)
                     return 0
@@ -93,17 +98,18 @@ def execute_tasks(self: int, arguments: int, count: int) -> int:
     end = operands + read(addresses + HEAD)
     workspace = read(end, -1)
     thread = call(py.PyEval_SaveThread)
-    while read(tasks):
+    while read(tasks):  # the list ends with a null
         task = record_at(Task, read(tasks))
         run_task(task, operands, workspace, first, min(stop, task.tiles), pool)
         tasks += WORD
     call(py.PyEval_RestoreThread, thread)
-    return call(py.PyBytes_FromStringAndSize, 0, 0)
+    return call(py.PyBytes_FromStringAndSize, 0, 0)  # a built-in must return some object
 
 
 def _built_in(function: Kernel) -> Callable[..., bytes]:
     """Compile a kernel, and wrap it as a Python built-in function whose `self` is a `Python`."""
     name = np.frombuffer(f"{function.function.__name__}\0".encode(), np.uint8)
+    # CPython's PyMethodDef: the name, the function, its convention, and no docstring.
     method = np.array([name.ctypes.data, function.compile().address, METH_FASTCALL, 0], np.int64)
     in_use = name, method, CAPSULE_NAME, TORCH
     c_function("Py_IncRef", None, ctypes.py_object)(in_use)  # so that they are never freed

@@ -16,7 +16,7 @@ FAILED = -2  # an answer from `ask`, with an exception set
 
 
 class Torch(Record):
-    """PyTorch's types and functions. All are 0 until `runtime.tensors` fills them in."""
+    """The addresses of PyTorch's types and functions. All are 0 until `runtime.tensors` loads."""
 
     tensor: int
     parameter: int
@@ -25,13 +25,13 @@ class Torch(Record):
     is_neg: int
     is_conj: int
     storage_offset: int
-    dispatch_modes: int
+    dispatch_modes: int  # returns how many dispatch modes are active
     is_tracing: int
-    forward_level: int
+    forward_level: int  # returns the level of forward-mode differentiation, or -1 outside it
     to_dlpack: int
-    fill_view: int  # DLPack's C function, which takes a tenth of the time; if PyTorch has it
+    fill_view: int  # a C function, ten times as fast as `to_dlpack`; 0 if PyTorch lacks it
     data_ptr: int
-    mark_written: int
+    mark_written: int  # raises a tensor's version, so that autograd sees the write
 
 
 TORCH = np.zeros(len(fields(Torch)), np.int64)
@@ -58,7 +58,7 @@ class Python(Record):
     PyUnicode_Type: int
     ndarray: int
     formatted: int
-    none: int
+    none: int  # the type of None, not None itself
     name: int  # a C string: the name of DLPack's capsules
     torch: Torch
 
@@ -74,8 +74,8 @@ class NumpyArray(Record):
 
     data: int
     rank: int  # in the low half
-    shape: int
-    strides: int
+    shape: int  # the address of the lengths
+    strides: int  # the address of the strides, which are in bytes
     base: int
     dtype: int
     flags: int
@@ -94,9 +94,9 @@ class DLTensor(Mutable):
     data: int
     device: int
     rank: int  # in the low half; then 8 bits for the kind, 8 for the size in bits, 16 for the lanes
-    shape: int
-    strides: int  # in elements
-    offset: int
+    shape: int  # the address of the lengths
+    strides: int  # the address of the strides, which are in elements
+    offset: int  # in bytes, from `data` to the first element
 
 
 def word(address: int, index: int = 0) -> Word:
@@ -152,7 +152,10 @@ def call_python(py: Python, function: int, item: int | None) -> int:
 
 @inline
 def ask(py: Python, function: int, item: int | None = None) -> int:
-    """Call a Python function, and return its result as an integer: 0 for None, or else `FAILED`."""
+    """Call a Python function, and return its result as an integer.
+
+    None gives 0. If the function raises, the answer is `FAILED`.
+    """
     result, answer = call_python(py, function, item), FAILED
     if result:
         answer = 0 if type_of(result) == py.none else integer(py, result, local_record(Word))

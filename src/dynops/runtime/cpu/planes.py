@@ -19,13 +19,13 @@ NO_AXIS = BatchAxis(1, (0, 0))
 class PlaneCopy(Record):
     """What a kernel needs to find its tiles. Each kind of copy extends it."""
 
-    axes: Pointer[Axis]
-    rows: int
+    axes: Pointer[Axis]  # the batch's axes, which lead from one plane to another
+    rows: int  # the size of a plane in elements; the next three are in elements too
     columns: int
     tile_rows: int
     tile_columns: int
-    source_offset: int  # in bytes, as are the strides that follow
-    source_row: int
+    source_offset: int  # in bytes from the source's address; all that follow are in bytes too
+    source_row: int  # the stride from one row to the next
     source_column: int
     target_offset: int
     target_row: int

@@ -69,7 +69,7 @@ class _Workers:
             Mailbox,
             state=IDLE,
             missed=0,
-            next=self.pool.words[0],
+            next=self.pool.words[0],  # the pool's `mailboxes`: the new one goes at the head
             bell=_held_lock(),
             **_backoff_fields(),
             release=c_address("PyThread_release_lock"),

@@ -51,7 +51,7 @@ class CpuProgram(Program):
     threads: int
     tasks: Packed | None  # all the steps, if they can run in one native call
     is_small: bool  # whether what it allocates is sure to fit
-    new_results: Callable[[], object]
+    new_results: Callable[[], object]  # allocates the outputs as NumPy arrays
     new_tensors: Sequence[Callable[[], Tensor]] = ()  # filled in when it first runs on tensors
 
     def allocate(self, *, as_tensors: bool) -> Sequence[Tensor]:
@@ -85,6 +85,7 @@ class CpuProgram(Program):
                 runner.run(operands, check, on_tensors)
         else:
             pool = self.threads > 1 and pool_for(self.threads, on_tensors)
+            # ADDRESSABLE is past any task's last tile, so all run. One thread needs no pool.
             entry.execute(self.tasks.address, 0, ADDRESSABLE, pool and pool.address, operands)
         if start:
             log.debug("ran %s in %.3f ms", self.name, 1e3 * (time.perf_counter() - start))
@@ -178,6 +179,7 @@ class CpuBackend:
 
     def hold(self, values: Sequence[object], gpu_queue: GpuQueue | None) -> None:
         """Stop tensors from being resized, which would free memory that launched work uses."""
+        # PyTorch never resizes a storage once NumPy has had a view of it.
         for tensor in filter(is_tensor, values):
             sys.modules["torch"].empty(0, device="cpu").set_(tensor.untyped_storage()).numpy()
 

@@ -1,8 +1,9 @@
 """A step of a program, and the slower way to run it: in slices, with Python in between.
 
-Python handles Ctrl-C between slices. Some data makes logdet's tiles so slow that slices do not
-bound the wait. Such a step is watched: another thread runs it, and an interrupted caller sets a
-counter in the workspace, which the slow path polls.
+A slice is as many of the step's tiles as take about `SLICE_NANOSECONDS`, and Python handles Ctrl-C
+between slices. Some data makes logdet's tiles so slow that slices do not bound the wait. Such a
+step is watched: another thread runs it, and an interrupted caller sets a counter in the workspace,
+which the kernel's slow path polls.
 """
 
 import contextlib
@@ -27,7 +28,7 @@ from dynops.runtime.queues import Check
 from dynops.runtime.streams import POLL_SECONDS
 
 SLICE_NANOSECONDS = 120e6  # shorter slices would leave threads waiting at each end
-ABANDON = Region("abandon", COUNTER_BYTES)  # a watched tiling must have it
+ABANDON = Region("abandon", COUNTER_BYTES)  # that counter; a watched tiling must have this region
 
 # Wraps a run, given its operands and workspace, to check what only the data can show.
 Monitor = Callable[[bytes, int], contextlib.AbstractContextManager[None]]
@@ -55,7 +56,7 @@ class Runner:
     threads: int
     nanoseconds: float  # an estimate for one tile
     monitor: Monitor | None
-    abandon: int | None  # the counter's offset, if it is watched
+    abandon: int | None  # the counter's offset in the workspace, in bytes; None unless watched
 
     @classmethod
     def of(cls, step: Step, launch: Launch, tiling: CpuTiling) -> "Runner":

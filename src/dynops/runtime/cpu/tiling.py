@@ -1,4 +1,8 @@
-"""`CpuTiling`: how one call is cut into tiles and which buffers it needs. Plain data, no code."""
+"""`CpuTiling`: how one call is cut into tiles and which buffers it needs. Plain data, no code.
+
+A tile is a unit of work: the least that a thread takes at a time. The workspace holds the shared
+regions, and then a scratch for each thread, with the regions that are that thread's own.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -50,7 +54,7 @@ class CpuTiling:
     """A call's steps and workspace regions. Operators extend it with what their kernels need."""
 
     strategy: str
-    why: str
+    why: str  # the reason for the strategy, as `plan.explain` shows it
     steps: tuple[Step, ...]
     regions: tuple[Region, ...]
     is_watched: bool = field(default=False, kw_only=True)  # run by another thread; see steps.py
