@@ -52,6 +52,7 @@ def test_a_model_with_swapped_layers():
     assert "36 of 36 layers" in done.stdout
 
 
+@pytest.mark.slow
 def test_zarr_to_zarr():
     assert "one call: True" in python(EXAMPLES / "zarr_to_zarr.py").stdout
 

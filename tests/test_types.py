@@ -11,6 +11,7 @@ follow_imports = skip
 """
 
 
+@pytest.mark.slow
 def test_a_type_checker_sees_the_kind_of_the_result(tmp_path):
     pytest.importorskip("mypy")
     (tmp_path / "use.py").write_text(

@@ -84,6 +84,7 @@ def test_cache_warm_info_and_clear(dynops_command, tmp_path):
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["notes.txt"]
 
 
+@pytest.mark.slow
 def test_cache_warm_for_one_dtype_with_gradients(dynops_command, tmp_path):
     operators = "spectrogram", ROOT / "examples" / "swiglu"
     arguments = "cache", "warm", *operators, "--dtype", "float16", "--gradients"

@@ -18,6 +18,7 @@ UP_TO_64 = "inv", "solve", "solve_triangular", "cholesky"
 
 
 @each("cases")
+@pytest.mark.slow
 def test_cases(operator, case):
     verifier = Verifier(operator, backend=BACKEND)
     if operator.name in UP_TO_64 and case.inputs[0].shape[-1] > 64:

@@ -142,6 +142,7 @@ def test_a_case_has_a_limit():
 
 
 @pytest.mark.parametrize("name", READERS)
+@pytest.mark.slow
 def test_only_our_errors(name, tmp_path):
     code = f"from tests.faults.test_parsers import fuzz; fuzz({name!r}, {str(tmp_path)!r})"
     python(code, OPENBLAS_NUM_THREADS=1)  # each of its threads would take address space

@@ -312,6 +312,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_processes_share_the_packed_numbers(tmp_path):
     (tmp_path / "share.py").write_text(SHARING)
     assert {*python("-B", tmp_path / "share.py").stdout.splitlines()} == {"0 True 2.5"}

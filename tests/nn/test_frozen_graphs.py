@@ -10,9 +10,12 @@ import dynops
 from dynops.nn import swap_linears
 from tests.nn.test_frozen import TOKENS, frozen_and_not, no_unpacking  # noqa: F401
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::UserWarning"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings(
+        "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::UserWarning"
+    ),
+]
 
 IS_OLDEST = torch.__version__ < "2.7"
 needs_subclass_support = pytest.mark.skipif(

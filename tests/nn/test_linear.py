@@ -85,6 +85,7 @@ def test_linear_is_one_graph_at_any_number_of_rows():
             assert compiled(torch.ones(rows, 4)).tolist() == [[4]] * rows
 
 
+@pytest.mark.slow
 def test_an_exported_linear_loads_in_another_process(tmp_path):
     program = torch.export.export(ones_layer(), (torch.ones(3, 4),), dynamic_shapes=[{0: Dim("b")}])
     torch.export.save(program, tmp_path / "layer.pt2")

@@ -151,6 +151,7 @@ def _fresh_compiler():
 @pytest.mark.filterwarnings("ignore:.*get_attr Node", "ignore:Node .* does not reference")
 @pytest.mark.parametrize("name", OPERATORS)
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.slow
 def test_each_operator_in_each_mode(mode, name):
     function, shape, dtype = OPERATORS[name]
     sizes = enumerate([(6, 7), (9, 13)])

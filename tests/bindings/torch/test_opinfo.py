@@ -60,6 +60,7 @@ def with_gradients(function, sample):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.slow
 def test_every_sample(database, name):
     torch.manual_seed(0)
     checked = 0

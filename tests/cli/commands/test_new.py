@@ -13,6 +13,7 @@ def assert_passes(folder):
 
 
 @pytest.mark.parametrize("template", ["elementwise", "reduce", "matmul"])
+@pytest.mark.slow
 def test_each_template_passes_at_once_and_is_tidy(tmp_path, template):
     assert command("new", tmp_path / "my-op", "--template", template)[0] == 0
     assert_passes(tmp_path / "my-op")

@@ -236,6 +236,7 @@ def test_a_bug_is_found_shrunk_and_repeated(tmp_path, bug):
 
 
 @pytest.mark.parametrize("bug", BUGS_ON_THE_MODEL)
+@pytest.mark.slow
 def test_a_bug_that_a_device_would_show(tmp_path, bug):
     example, edits, expected = BUGS_ON_THE_MODEL[bug]
     assert re.search(

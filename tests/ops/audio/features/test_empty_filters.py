@@ -48,6 +48,7 @@ def test_every_way_in_grows_alike(options):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
 @pytest.mark.parametrize("window", ["hann", torch.hann_window])
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.slow
 def test_a_compiled_gradient_grows_alike(window, dynamic):
     def loss(x, rate, n_fft=None):
         return dynops.log_mel(x, rate, n_mels=128, n_fft=n_fft, window=window).sum()
