@@ -84,9 +84,8 @@ def copy_entries(
     for number in range(first, stop):
         read, written, rows, columns = locate_tile(p, number)
         whole = columns - columns % RUN if p.target_column == pair.nbytes else 0
-        for row in range(rows):
-            source = operands[p.source] + (read + row * p.source_row)
-            target = operands[p.target] + (written + row * p.target_row)
+        source, target = operands[p.source] + read, operands[p.target] + written
+        for _ in range(rows):
             for column in range(0, whole, RUN):
                 at = source + column * step
                 if is_complex and step == 2 * stored.itemsize:
@@ -97,6 +96,7 @@ def copy_entries(
             for column in range(whole, columns):
                 entry = gathered(pair, stored, is_complex, source + column * step, step)
                 store_entries(pair, target + column * p.target_column, p.second_row, entry)
+            source, target = source + p.source_row, target + p.target_row
 
 
 @kernel
