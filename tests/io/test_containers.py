@@ -205,3 +205,9 @@ def test_a_wav_of_int64_is_refused(read):
     wavfile.write(file := io.BytesIO(), 8000, np.arange(4000, dtype=np.int64))
     with pytest.raises(dynops.Error, match=r"take holds int64.*Save it as"):
         read(file.getvalue())
+
+
+def test_a_tag_that_is_not_utf_8(read):
+    contents = muxed("ipod", "aac", tones(16_000, 16_000), 16_000)
+    assert b"Lavf" in contents
+    np.testing.assert_equal(read(contents.replace(b"Lavf", b"L\xe4vf")), read(contents))

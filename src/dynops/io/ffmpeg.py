@@ -40,7 +40,9 @@ def _open(file: IO[bytes]) -> InputContainer:
     file.seek(0)
     methods = cast(IO[bytes], SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell))
     options = {"protocol_whitelist": "none"}
-    return av.open(methods, "r", container_options=options, metadata_errors="replace")
+    # A tag need not be UTF-8. From version 19, PyAV allows for that without being told.
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+    return av.open(methods, "r", container_options=options, **lenient)  # type: ignore[call-overload,no-any-return]
 
 
 def _seconds(ticks: int | None, stream: av.stream.Stream) -> float:
@@ -65,7 +67,7 @@ def named_speakers(file: IO[bytes]) -> list[str]:
     """The speaker that the header gives each channel. Empty if FFmpeg cannot read it."""
     with contextlib.suppress(av.FFmpegError, OSError), _open(file) as container:
         for stream in container.streams.audio[:1]:
-            return [channel.name for channel in stream.layout.channels]
+            return [channel.name for channel in stream.codec_context.layout.channels]
     return []
 
 
