@@ -67,7 +67,8 @@ def named_speakers(file: IO[bytes]) -> list[str]:
     """The speaker that the header gives each channel. Empty if FFmpeg cannot read it."""
     with contextlib.suppress(av.FFmpegError, OSError), _open(file) as container:
         for stream in container.streams.audio[:1]:
-            return [channel.name for channel in stream.codec_context.layout.channels]
+            if stream.codec_context is not None:
+                return [channel.name for channel in stream.codec_context.layout.channels]
     return []
 
 
