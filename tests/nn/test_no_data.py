@@ -5,7 +5,7 @@ import torch
 
 import dynops
 from dynops.nn import swap_linears
-from tests.bindings.torch.test_no_data import A, check
+from tests.bindings.torch.test_no_data import KINDS, A, check
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 
@@ -26,3 +26,6 @@ def test_a_frozen_layers_input(kind):
     swap_linears(model, frozen=True)
     check(lambda x: model[1](x), {"x": A}, kind)
     check(lambda indices: model[0](indices), {"indices": torch.tensor([2, 0])}, kind)
+    if kind == "freed":  # whatever its memory holds now could pass for indices
+        with pytest.raises(dynops.Error, match="Embedding: the input"):
+            model[0](KINDS[kind](torch.tensor([2, 0])))

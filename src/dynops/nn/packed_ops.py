@@ -74,7 +74,7 @@ def look_up(packed: PackedMatrix, indices: Tensor) -> Tensor:
     """Look up rows of an embedding that is tied to a layer. They are the packed columns."""
     if indices.dtype not in (torch.int32, torch.int64):
         raise InvalidValueError(f"An embedding's indices must be integers, not {indices.dtype}.")
-    (width, count), wanted = packed.shape, indices.reshape(-1).numpy()
+    (width, count), wanted = packed.shape, as_array(indices, "Embedding", "the input").reshape(-1)
     if wanted.size and not 0 <= wanted.min() <= wanted.max() < count:
         raise IndexError(f"An index is outside the embedding's {count} rows.")
     return like(indices, packed._columns(wanted)).view(*indices.shape, width)
