@@ -232,6 +232,7 @@ def test_files_with_one_name_keep_their_folders():
     assert all(os.path.exists(f"out/{name}.npy") for name in ("x/s", "y/s", "in"))
 
 
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")  # pytest's own is
 def test_warnings_come_back_from_the_workers():
     soundfile.write("slow.wav", X[0], 8000)
     with pytest.warns(UserWarning, match="slow.wav is resampled"):

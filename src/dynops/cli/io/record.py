@@ -10,6 +10,7 @@ import json
 import operator
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, get_type_hints
@@ -200,6 +201,15 @@ class Record:
                             yield entry
 
 
+def _lock(file: BinaryIO) -> None:
+    """Keep other writers out until the file is closed: a line half written would look torn."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with contextlib.suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(file, fcntl.LOCK_EX)
+
+
 class Appender:
     """The writing end of a record, of which each worker has a copy."""
 
@@ -216,7 +226,8 @@ class Appender:
     def _write(self, line: Mapping[str, object]) -> None:
         data = json.dumps(line, separators=(",", ":")).encode() + b"\n"
         with file_errors("write", self._path), open(self._path, "a+b") as file:
-            if file.tell():
+            _lock(file)
+            if file.seek(0, os.SEEK_END):
                 file.seek(-1, os.SEEK_END)
                 data = data if file.read(1) == b"\n" else b"\n" + data  # after a torn line
             file.write(data)
