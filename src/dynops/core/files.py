@@ -6,20 +6,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from dynops.core.errors import FileError
+from dynops.core.errors import Error, FileError
 
 PARTIAL_SUFFIX = ".partial"
 
 
 @contextlib.contextmanager
-def file_errors(verb: str, path: Path) -> Iterator[None]:
-    """Turn the system's errors into a `FileError` that says what could not be done, and why."""
+def file_errors(verb: str, path: Path, *others: type[Exception]) -> Iterator[None]:
+    """Report an `OSError`, or one of `others`, as "cannot VERB PATH: REASON."."""
+    caught: tuple[type[Exception], ...] = OSError, *others
     try:
         yield
-    except FileError:
+    except Error:
         raise
-    except OSError as error:
-        raise FileError(f"cannot {verb} {path}: {error.strerror}.") from None
+    except caught as error:
+        reason = getattr(error, "strerror", None) or error
+        raise FileError(f"cannot {verb} {path}: {reason}.") from None
 
 
 @contextlib.contextmanager

@@ -1,26 +1,10 @@
-"""What the readers and writers of files share: errors that name the file, and temporary copies."""
+"""Temporary files, for input that the decoders cannot read where it lies."""
 
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
 from typing import IO
-
-from dynops.core.errors import Error, FileError
-
-
-@contextlib.contextmanager
-def file_errors(verb: str, path: Path, *others: type[Exception]) -> Iterator[None]:
-    """Report an `OSError`, or one of `others`, as "cannot VERB PATH: REASON."."""
-    caught: tuple[type[Exception], ...] = OSError, *others
-    try:
-        yield
-    except Error:
-        raise
-    except caught as error:
-        reason = getattr(error, "strerror", None) or error
-        raise FileError(f"cannot {verb} {path}: {reason}.") from None
 
 
 def temporary_file(chunks: Iterable[bytes], stack: contextlib.ExitStack) -> IO[bytes]:

@@ -12,8 +12,9 @@ import numpy as np
 
 from dynops.core.dtypes import Array, compute_dtype
 from dynops.core.errors import FileError
+from dynops.core.files import file_errors
 from dynops.io import npy
-from dynops.io.files import file_errors, temporary_file
+from dynops.io.files import temporary_file
 from dynops.io.recording import BLOCK_SAMPLES, Recording, as_floats
 
 STANDARD_INPUT = Path("-")

@@ -9,8 +9,8 @@ from typer import Option
 from dynops.cli.io.matrix_text import parse_matrix
 from dynops.core.dtypes import Array, as_dtype, complex_dtype, compute_dtype
 from dynops.core.errors import FileError
+from dynops.core.files import file_errors
 from dynops.io import npy
-from dynops.io.files import file_errors
 
 RAW_HALF = np.dtype("V2")  # how `numpy.save` stores bfloat16
 

@@ -17,8 +17,7 @@ from typer import Option, echo
 
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError
-from dynops.core.files import replacing
-from dynops.io.files import file_errors
+from dynops.core.files import file_errors, replacing
 
 JsonOption = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 ExplainOption = Annotated[bool, Option("--explain", help="Print the plan.")]

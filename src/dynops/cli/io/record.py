@@ -17,7 +17,7 @@ from typing import BinaryIO, NamedTuple, get_type_hints
 
 import dynops
 from dynops.core.errors import FileError
-from dynops.io.files import file_errors
+from dynops.core.files import file_errors
 
 NAME, VERSION = ".dynops.jsonl", 1
 VERSION_KEY = "format_version"  # only a line of options has it, and has it first
