@@ -2,7 +2,6 @@ import gc
 import importlib.util
 import logging
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -13,10 +12,6 @@ os.environ["DYNOPS_CACHE_DIR"] = str(Path(__file__).parent.parent / "build" / "t
 
 # The references' idle threads would otherwise spin, on cores that the other test workers need.
 os.environ |= {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
-
-# Without a GPU, Triton's kernels run in its interpreter. It reads this when it is imported.
-if not shutil.which("nvidia-smi"):
-    os.environ["TRITON_INTERPRET"] = "1"
 
 # No deadline: an example may have to compile a kernel.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

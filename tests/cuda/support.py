@@ -3,23 +3,32 @@
 import numpy as np
 import pytest
 import torch
+import triton
 
 from dynops.core.operator import Case
 from dynops.core.spec import spec_of
 from dynops.kit.verify.accuracy import exact_results
-from dynops.kit.verify.calls import checked, run_over
+from dynops.kit.verify.calls import checked, run_over, same_bits
 from dynops.kit.verify.guards import POISON
 from dynops.runtime.cpu.arrays import like
 from dynops.runtime.devices import gpu_backend
 from dynops.runtime.registry import all_built_in
+from tests.cuda.emulator import gpu as emulator
+from tests.cuda.emulator.library import COMPILER
 from tests.support import four_ulp, random
 
-BACKEND = gpu_backend()
+IS_EMULATED = not (triton.knobs.runtime.interpret or torch.cuda.is_available())
+if IS_EMULATED and not COMPILER:
+    pytest.skip("there is no GPU, and its emulator needs a C compiler", allow_module_level=True)
+
+BACKENDS = emulator.install() if IS_EMULATED else (gpu_backend(),)
+BACKEND = BACKENDS[0]
 GPU = BACKEND.gpu
 HAS_GPU = not GPU.is_interpreted
 OPERATORS = {operator.name: operator for operator in all_built_in()}
 
-needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="too slow for the interpreter, or beyond it")
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="too slow for the emulator, or beyond it")
+needs_emulator = pytest.mark.skipif(not IS_EMULATED, reason="it needs the emulator's checks")
 needs_interpreter = pytest.mark.skipif(HAS_GPU, reason="it stands in for a test on a GPU")
 
 
@@ -41,8 +50,13 @@ def _case(name, inputs, attributes):
 
 
 def run(name, *inputs, strided=False, **attributes):
-    memory = {"old_workspace": POISON, "old_outputs": POISON, "strided_outputs": strided}
-    results = run_over(*_case(name, inputs, attributes), backend=BACKEND, **memory)
+    """Run a call on the current GPU. The emulator must give the same bits in its other order."""
+    case, options = _case(name, inputs, attributes), {"strided_outputs": strided}
+    options["backend"] = gpu_backend()
+    results = run_over(*case, old_workspace=POISON, old_outputs=POISON, **options)
+    if IS_EMULATED:
+        with emulator.backwards():
+            assert same_bits(run_over(*case, **options), results)
     return results[0] if len(results) == 1 else results
 
 

@@ -39,11 +39,12 @@ def backend_named(device: object, setting: str = "device") -> Backend:
 
 
 def is_on_gpu(value: object) -> bool:
-    """Whether a value is a tensor on a GPU. Triton's interpreter can be told to take any tensor."""
-    if not is_tensor(value):
-        return False
-    is_interpreted = os.environ.get("TRITON_INTERPRET") == "1"
-    return bool(value.is_cuda or (is_interpreted and chosen_backend() is not CPU))
+    """Whether a value is a tensor on a GPU, or one that Triton's interpreter is to take."""
+    return is_tensor(value) and bool(value.is_cuda or _host_tensors_are_on_gpu())
+
+
+def _host_tensors_are_on_gpu() -> bool:
+    return os.environ.get("TRITON_INTERPRET") == "1" and chosen_backend() is not CPU
 
 
 def backend_of(values: Iterable[Tensor]) -> Backend:

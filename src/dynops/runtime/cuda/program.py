@@ -106,14 +106,19 @@ class CudaProgram(Program):
     def run(
         self, inputs: Sequence[object], out: object, workspace: object, check: Check | None = None
     ) -> object:
-        gpu = self.gpu
         if out is None:
             out = unwrap(outs := self.allocate())
         else:
             mark_written(*(outs := [*out] if isinstance(out, tuple) else [out]), workspace)
         if workspace is None and self.workspace_size:
-            workspace = gpu.empty(self.workspace_size)
+            workspace = self.gpu.empty(self.workspace_size)
         operands = [x.tensor if type(x) is DeviceView else x for x in (*inputs, *outs, workspace)]
+        self._enqueue(operands, len(inputs))
+        return out
+
+    def _enqueue(self, operands: Sequence[Tensor], inputs: int) -> None:
+        """Enqueue the steps. The operands are that many inputs, the outputs and the workspace."""
+        gpu = self.gpu
         addresses = [x.data_ptr() if isinstance(x, Tensor) else 0 for x in operands]
         addresses[WORKSPACE] += -addresses[WORKSPACE] % REGION_ALIGNMENT
         for operand, nbytes, name in self.alignments:
@@ -128,11 +133,10 @@ class CudaProgram(Program):
                 if isinstance(step, BoundCheck):
                     self._check_on_host(step, operands, addresses[WORKSPACE])
                     continue
-                if step.unaligned and not _are_aligned(step, addresses, len(inputs)):
+                if step.unaligned and not _are_aligned(step, addresses, inputs):
                     step = step.unaligned
                 gpu.launch(step.kernel, step.programs, step.filled(addresses), step.options)
         log.debug("enqueued %s", self.name)
-        return out
 
     def by_kernel(self) -> dict[str, "CudaProgram"]:
         """Split the launches into one program for each kernel, for profiling."""
