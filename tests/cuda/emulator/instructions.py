@@ -10,6 +10,7 @@ from tests.cuda.emulator.library import load_library
 from tests.cuda.emulator.ptx import UnknownInstruction
 
 MOST_OPERANDS = 8
+FLAGS = "flushes", "saturates", "transposes", "takes_carry", "gives_carry", "is_collective"
 LESS, EQUAL, GREATER, UNORDERED = 1, 2, 4, 8
 OUTCOMES = {"eq": EQUAL, "ne": LESS | GREATER, "num": LESS | EQUAL | GREATER, "nan": UNORDERED}
 OUTCOMES |= {"lt": LESS, "le": LESS | EQUAL, "gt": GREATER, "ge": GREATER | EQUAL}
@@ -55,6 +56,8 @@ RULES = (
     Rule(r"(not|neg|abs|popc|clz)\.(?:INTEGER|pred)", "integer", (2,)),
     Rule(r"(mul)\.(?:lo|wide|(hi))\.INTEGER", "integer", (3,)),
     Rule(r"(mad)\.(?:lo|wide|(hi))\.INTEGER", "integer", (4,)),
+    Rule(r"(add|sub)c?(?:\.cc)?\.INTEGER", "carrying", (3,)),
+    Rule(r"(mad)c?\.(lo|hi)(?:\.cc)?\.u(?:32|64)", "carrying", (4,)),
     Rule(r"(min|max)\.(relu)\.s32", "integer", (3,)),
     Rule(r"(shf)\.([lr])\.(wrap|clamp)\.b32", "integer", (4,)),
     Rule(r"(bfe|prmt)\.INTEGER", "integer", (4,)),
@@ -131,10 +134,7 @@ class Form(ctypes.Structure):
         *((name, Type) for name in ("type", "source_type")),
         *((name, ctypes.c_char) for name in ("space", "rounding")),
         ("outcomes", ctypes.c_uint8),
-        *(
-            (name, ctypes.c_bool)
-            for name in ("flushes", "saturates", "transposes", "is_collective")
-        ),
+        *((name, ctypes.c_bool) for name in FLAGS),
         *((name, ctypes.c_uint16) for name in ("rows", "columns", "depth")),
         ("starts", ctypes.c_uint8 * (MOST_OPERANDS + 1)),
     )
@@ -164,7 +164,7 @@ def _type(modifier: str) -> Type | None:
 def decode(opcode: str, lengths: tuple[int, ...]) -> Form:
     """Decode an opcode, given the number of registers in each of its operands."""
     rule, handler = _rule_for(opcode, lengths)
-    _, *modifiers = opcode.split(".")
+    name, *modifiers = opcode.split(".")
     starts = itertools.accumulate((0, *lengths, *[0] * (MOST_OPERANDS - len(lengths))))
     form = Form(
         execute=ctypes.cast(load_library()[handler], ctypes.c_void_p),
@@ -172,6 +172,8 @@ def decode(opcode: str, lengths: tuple[int, ...]) -> Form:
         flushes="ftz" in modifiers,
         saturates="sat" in modifiers,
         transposes="trans" in modifiers,
+        takes_carry=name in ("addc", "subc", "madc"),
+        gives_carry="cc" in modifiers,
         is_collective=rule.is_collective,
         starts=(*starts,),
     )
