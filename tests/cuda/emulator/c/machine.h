@@ -11,6 +11,7 @@ enum {
     MOST_WARPS = 32,
     MOST_OPERANDS = 8,
     SHARED_START = 1024, /* the address of a program's shared memory, as on the hardware */
+    CONSTANT_START = 4096, /* that of the parameters and tables, where the host has no memory */
     MESSAGE_BYTES = 900, /* Triton copies a message into 1024 bytes */
 };
 

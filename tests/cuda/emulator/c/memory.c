@@ -74,10 +74,7 @@ void forget_memory(void) {
     region_count = 0;
 }
 
-void open_memory(void) {
-    allow_memory((uintptr_t)launch.kernel->constants, launch.kernel->constant_bytes, false);
-    APPEND(accesses, (Access){0});
-}
+void open_memory(void) { APPEND(accesses, (Access){0}); }
 
 void clear_shared_memory(void) {
     memset(shared_histories, 0, launch.shared_bytes * sizeof(History));
@@ -173,6 +170,10 @@ static bool contains(uint64_t start, uint64_t size, uint64_t address, uint64_t b
     return address - start < size && bytes <= size - (address - start);
 }
 
+static bool is_constant(uint64_t address, int size) {
+    return contains(CONSTANT_START, launch.kernel->constant_bytes, address, size);
+}
+
 static _Noreturn void fail_bounds(Space space, uint64_t address, int size) {
     fail("out of bounds: %d bytes at 0x%" PRIx64 " in %s memory", size, address, name_of(space));
 }
@@ -195,9 +196,8 @@ uint8_t *locate(Space space, uint64_t address, int size, int lane) {
         return shared_memory + (address - SHARED_START);
     if (space == LOCAL && contains(0, kernel->local_bytes, address, size))
         return launch.warp->local_memory + lane * kernel->local_bytes + address;
-    uint64_t constants = (uintptr_t)kernel->constants;
-    if (space == CONSTANT && contains(constants, kernel->constant_bytes, address, size))
-        return (uint8_t *)address;
+    if (space == CONSTANT && is_constant(address, size))
+        return kernel->constants + (address - CONSTANT_START);
     fail_bounds(space, address, size);
 }
 
@@ -212,6 +212,7 @@ static History *histories_of(Space space, uint64_t address, int size) {
 }
 
 void load(Space space, uint64_t address, void *to, int size, int lane) {
+    if (space == GLOBAL && is_constant(address, size)) space = CONSTANT; /* a module's own table */
     const uint8_t *bytes = space == GLOBAL ? (uint8_t *)address : locate(space, address, size, lane);
     History *histories = histories_of(space, address, size);
     for (int n = 0; histories && n < size; n++) note_read(space, &histories[n]);
