@@ -9,10 +9,13 @@ import torch
 
 import dynops
 from tests.bindings.acl.test_programs import build, execute
-from tests.cuda.support import GPU, HAS_GPU, tensor
+from tests.cuda.support import GPU, HAS_GPU, IS_EMULATED, tensor
 from tests.kit_support import EXAMPLES, command, edit, edited_example
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(IS_EMULATED, reason="test_interpreter.py runs them, as a user would"),
+]
 
 SWIGLU, CASE = EXAMPLES / "swiglu", "gate=float32[3,171] up=float32[3,171]"
 

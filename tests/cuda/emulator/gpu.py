@@ -91,7 +91,7 @@ class EmulatedGpu(Interpreter):
         return _setting(device=self.index)
 
     def empty(self, nbytes: int) -> Tensor:
-        memory = super().empty(nbytes).fill_(0xFF)
+        memory = super().empty(nbytes)
         self._allocations[id(memory)] = memory
         return memory
 
@@ -102,8 +102,9 @@ class EmulatedGpu(Interpreter):
 
         Outside a program it may touch its tensor arguments, and memory from `empty`.
         """
+        bases = (getattr(argument, "base", argument) for argument in arguments)  # of descriptors
         writable = _THREAD.writable or [
-            *filter(torch.is_tensor, arguments),
+            *filter(torch.is_tensor, bases),
             *self._allocations.values(),
         ]
         library = load_library()

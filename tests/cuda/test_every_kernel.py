@@ -1,0 +1,188 @@
+"""Every operator in every strategy and dtype, under all the checks of `dynops verify`.
+
+The slow tests give each call one architecture, and an operator's first strategy all of its integer
+dtypes. THOROUGH=1 runs every combination.
+"""
+
+import itertools
+import re
+
+import numpy as np
+import pytest
+
+from dynops import Spec
+from dynops.core.dtypes import as_dtype, compute_dtype
+from dynops.core.operator import Case
+from dynops.kit.verify.calls import checked, is_accepted, random_inputs, same_bits
+from dynops.kit.verify.verifier import Verifier
+from dynops.runtime.cuda.building import tile
+from dynops.runtime.cuda.launch import GridLaunch
+from dynops.runtime.tuned import default_choices
+from tests.cuda.emulator import gpu as emulator
+from tests.cuda.support import BACKENDS, HAS_GPU, IS_EMULATED, OPERATORS, needs_emulator
+from tests.support import ROOT, THOROUGH
+
+MELS = {"sample_rate": 8000, "n_mels": 10}
+# The shortest frame whose transform, in any dtype, does not fit in a program's registers.
+LONG_FRAME = 17280
+
+
+def signals(n_fft, window="hamming", **attributes):
+    clips, length, hop = (2, 150, 7) if n_fft < 100 else (1, n_fft + 9, 9)
+    options = {"n_fft": n_fft, "hop_length": hop, "center": n_fft < 100, **attributes}
+    return lambda dtype: Case((Spec((clips, length), dtype), window), options)
+
+
+def kaldi(frame_length, **attributes):
+    options = {**MELS, "frame_length": frame_length, "frame_shift": 10, **attributes}
+    return lambda dtype: Case((Spec((2, 8 * frame_length + 170), dtype),), options)
+
+
+def spectra(n_fft):
+    options = {"n_fft": n_fft, "hop_length": n_fft // 3}
+    shape = 2, n_fft // 2 + 1, 9 if n_fft < 100 else 2
+    return lambda dtype: Case((Spec(shape, dtype), "hamming"), options)
+
+
+def matrices(n, **attributes):
+    return lambda dtype: Case((Spec((5 if n < 10 else 2, n, n), dtype),), attributes)
+
+
+def systems(n, **attributes):
+    return lambda dtype: Case((Spec((2, n, n), dtype), Spec((n, 3), dtype)), attributes)
+
+
+def scaled_matrices(n):
+    return lambda dtype: Case((Spec((2, n, n), dtype), Spec(2, np.result_type(real(dtype), "f"))))
+
+
+def real(dtype):
+    return dtype if dtype.kind == "c" else compute_dtype(dtype) if is_inexact(dtype) else "float64"
+
+
+def is_inexact(dtype):
+    return dtype.kind not in "biu"
+
+
+def products(m, k, n):
+    return lambda dtype: Case((Spec((2, m, k), dtype), Spec((k, n), dtype)))
+
+
+def images(source, target):
+    return lambda dtype: Case((Spec((2, 19, 5, 7), dtype),), {"source": source, "target": target})
+
+
+OWN_FILTERS = {"sample_rate": 8000, "n_fft": 32, "hop_length": 7}
+# For each operator: a strategy, and what makes a case that reaches it in any dtype.
+CALLS = {
+    "stft": [
+        ("fused", signals(32)),
+        ("fused", signals(37)),  # by Bluestein's method
+        ("passes", signals(LONG_FRAME)),
+        ("dft", signals(34, strategy="dft")),
+    ],
+    "istft": [("fused", spectra(32)), ("passes", spectra(LONG_FRAME))],
+    "stft_adjoint": [("fused", spectra(32)), ("passes", spectra(LONG_FRAME))],
+    "spectrogram": [("fused", signals(32)), ("passes", signals(LONG_FRAME))],
+    "log_mel": [
+        ("fused", signals(32, **MELS, dynamic_range=3)),
+        (
+            "fused",
+            lambda dtype: Case(
+                (Spec(150, dtype), Spec(32, "float32"), None, Spec((5, 17), "float32")),
+                {**OWN_FILTERS, "preset": "torchaudio", "normalized": True},
+                {"filters": (0, 1)},
+            ),
+        ),
+        ("passes", signals(LONG_FRAME, **MELS)),
+    ],
+    "fbank": [("fused", kaldi(8, norm_vars=True)), ("passes", kaldi(4096))],
+    "mfcc": [
+        ("fused", kaldi(8, preset="kaldi", n_mfcc=5)),
+        ("passes", signals(LONG_FRAME, **MELS, n_mfcc=5)),
+    ],
+    **{
+        name: [("resident", matrices(5)), ("blocked", matrices(70))]
+        for name in ("det", "logdet", "slogdet", "inv", "cholesky")
+    },
+    "logdet_gradient": [("resident", scaled_matrices(5)), ("blocked", scaled_matrices(70))],
+    "solve": [("resident", systems(5)), ("blocked", systems(70))],
+    "solve_triangular": [
+        ("resident", systems(5, upper=False)),
+        ("blocked", systems(70, upper=True)),
+    ],
+    "matmul": [("wide loads", products(40, 72, 48)), ("narrow loads", products(33, 71, 35))],
+    "convert_layout": [("copy", images("NCHW", "NHWC")), ("copy", images("NCHW", "NC1HWC0"))],
+}
+QUICK = {"stft-0-float32", "slogdet-0-float32", "matmul-0-float16"}
+
+
+def all_calls():
+    """Yield a title, the operator, the strategy, the case and the back end of each test."""
+    for name, calls in CALLS.items():
+        operator = OPERATORS[name]
+        dtypes = [*map(as_dtype, operator.prototype.inputs[0].dtypes)]
+        for (number, (strategy, make)), (turn, dtype) in itertools.product(
+            enumerate(calls), enumerate(dtypes)
+        ):
+            title = f"{name}-{number}-{dtype}"
+            if not is_accepted(operator, make(dtype)):  # only Kaldi's presets take int16
+                assert (name, dtype) == ("mfcc", "int16")
+                continue
+            if THOROUGH or dtype in ("float32", dtypes[0]):
+                backends = BACKENDS
+            elif is_inexact(dtype) or number == 0:
+                backends = [BACKENDS[turn % len(BACKENDS)]]
+            else:
+                continue
+            yield from ((title, operator, strategy, make(dtype), own) for own in backends)
+
+
+def tiling_of(operator, case, backend):
+    gpu, choices = backend.gpu.properties, default_choices(operator, "cuda")
+    return tile(operator, *checked(operator, case), gpu, choices)[0]
+
+
+@pytest.mark.parametrize(
+    ("operator", "strategy", "case", "backend"),
+    [
+        pytest.param(
+            *call,
+            id=f"{title}-sm_{call[-1].gpu.properties.architecture}",
+            marks=[pytest.mark.slow] * (title not in QUICK),
+        )
+        for title, *call in all_calls()
+    ],
+)
+def test_a_call(operator, strategy, case, backend):
+    assert strategy in tiling_of(operator, case, backend).strategy
+    verifier, inputs = Verifier(operator, backend=backend), random_inputs(operator, case, 0)
+    if not (IS_EMULATED or HAS_GPU):  # the interpreter is too slow for the other checks
+        assert verifier.inaccuracy(case, inputs) == ""
+        return
+    assert verifier.check(case) is None
+    if IS_EMULATED:
+        forwards = verifier.results(case, inputs)
+        with emulator.backwards():
+            assert same_bits(verifier.results(case, inputs), forwards)
+
+
+def kernels_in_the_source():
+    """Helpers have a bare decorator, and the profiler's peak is no operator."""
+    paths = (path for path in (ROOT / "src").rglob("*.py") if path.name != "peak.py")
+    pattern = re.compile(r"^@triton.jit\([^@]*?def (\w+)", re.MULTILINE)
+    return {name for path in paths for name in pattern.findall(path.read_text())}
+
+
+@needs_emulator
+@pytest.mark.parametrize("backend", BACKENDS, ids=lambda backend: backend.name)
+def test_no_kernel_is_left_out(backend):
+    assert {*CALLS} == {*OPERATORS}
+    launched = {
+        step.kernel.__name__
+        for _, operator, _, case, own in all_calls()
+        for step in tiling_of(operator, case, own).steps
+        if own is backend and isinstance(step, GridLaunch)
+    }
+    needs_copy_engine = set() if backend.gpu.properties.has_copy_engine else {"matmul_described"}
+    assert launched == kernels_in_the_source() - needs_copy_engine
