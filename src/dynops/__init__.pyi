@@ -3,11 +3,14 @@
 from dynops import nn as nn
 from dynops import simd as simd
 from dynops import tl as tl
+from dynops.compiler.items.control import scan as scan
+from dynops.compiler.items.control import while_loop as while_loop
 from dynops.compiler.tiles.kernel import kernel as kernel
 from dynops.core.errors import Error as Error
 from dynops.core.spec import Spec as Spec
 from dynops.core.tables import set_table_budget as set_table_budget
 from dynops.kit.define.operator import Operator as Operator
+from dynops.kit.vectorize.function import vectorize as vectorize
 from dynops.ops.audio.clips import Clips as Clips
 from dynops.ops.audio.fbank.op import fbank as fbank
 from dynops.ops.audio.fbank.streaming import StreamingFbank as StreamingFbank

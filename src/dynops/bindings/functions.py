@@ -55,6 +55,8 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
         result = dispatcher_of(operator).run_plain(inputs, attributes, out, None)
         if result is not None:
             return result
+    if not is_dynamo and (rule := _inside_vectorize(operator, inputs)):
+        return rule(operator, inputs, attributes, out)
     if isinstance(inputs[0], Ragged):
         return inputs[0]._call(operator, inputs, attributes, out)
     if any(map(is_traced, inputs)):
@@ -66,6 +68,13 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
     if any(map(is_lazy, inputs)):
         return _binding("dask").call(operator, inputs, attributes, out)
     return dispatcher_of(operator).run(inputs, attributes, out)
+
+
+def _inside_vectorize(operator: OpDef, inputs: Values) -> Callable[..., object] | None:
+    """The function that traces a call, if an input is an item of a vectorized function."""
+    if any(type(x).__module__ == "dynops.compiler.items.traced" for x in inputs):
+        return typing.cast(Callable[..., object], _binding("items").call)
+    return None
 
 
 @functools.cache

@@ -29,7 +29,7 @@ def _sources(folder: Traversable) -> Iterator[bytes]:
     for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
         if entry.name.endswith(".py"):
             yield entry.read_bytes()
-        elif entry.name in ("compiler", "tiles"):
+        elif entry.name in ("compiler", "items", "tiles"):
             yield from _sources(entry)
 
 

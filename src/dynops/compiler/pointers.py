@@ -162,16 +162,16 @@ def kind_of(value: Any) -> KernelType:
     return PointerTo(value.element) if isinstance(value, Pointer) else np.dtype(value.dtype)
 
 
-def load(address: ir.Value, type_: ir.Type, checked: bool = True) -> ir.Value:
-    """Emit a load from an address that need not be aligned."""
+def load(address: ir.Value, type_: ir.Type, checked: bool = True, align: int = 1) -> ir.Value:
+    """Emit a load. By default its address need not be aligned."""
     address = guarded(address, type_, is_write=False) if checked else address
-    return emit().load(address, align=1, typ=type_)
+    return emit().load(address, align=align, typ=type_)
 
 
-def store(address: ir.Value, value: ir.Value, checked: bool = True) -> None:
-    """Emit a store to an address that need not be aligned."""
+def store(address: ir.Value, value: ir.Value, checked: bool = True, align: int = 1) -> None:
+    """Emit a store. By default its address need not be aligned."""
     address = guarded(address, value.type, is_write=True) if checked else address
-    emit().store(value, address, align=1)
+    emit().store(value, address, align=align)
 
 
 def mark_invariant(loaded: ir.Value) -> None:

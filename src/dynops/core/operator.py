@@ -5,6 +5,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from dynops.core.dtypes import Array
@@ -82,20 +83,20 @@ class Derivative(NamedTuple):
     forward: Callable[..., Sequence[object]] | None = None
 
 
-class _InFolder(dict[str, T]):
-    """Maps a module in an operator's folder, such as "cpu", to what it calls NAME in capitals.
+class InFolder(dict[str, T]):
+    """Maps a module in an operator's folder, such as "cpu", to what `pick` takes from it.
 
     The module is imported on first use.
     """
 
-    def __init__(self, folder: str, name: str) -> None:
-        self._folder, self._name = folder, name
+    def __init__(self, folder: str, pick: Callable[[ModuleType], T]) -> None:
+        self._folder, self._pick = folder, pick
 
     def __missing__(self, part: str) -> T:
         with LOADING:
             if not importlib.util.find_spec(module := f"{self._folder}.{part}"):
                 raise KeyError(part)
-            return self.setdefault(part, vars(importlib.import_module(module))[self._name.upper()])
+            return self.setdefault(part, self._pick(importlib.import_module(module)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +113,8 @@ class OpDef:
     baseline:   stands in for the reference in float32, where that would compute in float64.
     generators: for an input whose test data must have some structure: such data, from random data.
     definition: the author's own functions, for an operator written in the tile language.
+    owner:      the user's object that it belongs to, if it is not built in.
+    is_stale:   for a vectorized function, whether something that it captures has changed.
     """
 
     prototype: Prototype
@@ -125,6 +128,8 @@ class OpDef:
     baseline: Reference | None = None
     generators: Mapping[str, Callable[[Array], Array]] = field(default_factory=dict)
     definition: Any = None
+    owner: "Authored | None" = None
+    is_stale: Callable[[], bool] | None = None
     # PyTorch 2.6 cannot take an OpDef as a constant while it compiles, but it can take this string.
     key: str = field(init=False, default_factory=lambda: str(next(_SERIALS)))
 
@@ -135,10 +140,11 @@ class OpDef:
     def built_in(cls, function: Callable[..., object], *outputs: Operand, **parts: Any) -> "OpDef":
         """Define an operator from its public function.
 
-        Its implementations and bindings are found beside that function's module.
+        Its implementations and bindings are found beside that function's module, under its name in
+        capitals.
         """
-        place = function.__module__.rpartition(".")[0], function.__name__
-        parts |= {name: _InFolder(*place) for name in ("implementations", "bindings")}
+        folder, own = function.__module__.rpartition(".")[0], function.__name__.upper()
+        parts |= {name: InFolder(folder, lambda module: vars(module)[own]) for name in ("implementations", "bindings")}
         return cls(Prototype.of(function, *outputs), **parts)
 
     @property
@@ -176,6 +182,13 @@ class OpDef:
         except KeyError:
             return None
 
+    def refuse_if_stale(self) -> None:
+        if self.is_stale and self.is_stale():
+            raise InvalidValueError(
+                f"{self.name}: a global or an array that it captures has changed since this plan or "
+                "compiled graph was made. Make that again, or pass the value as an argument."
+            )
+
     def cost(self, call: Call) -> Cost:
         return cost_of(self.flops(call), call, self.infer(call))
 
@@ -186,13 +199,21 @@ def cost_of(flops: int, call: Call, outputs: Sequence[Spec]) -> Cost:
 
 
 class Authored:
-    """The base of `dynops.Operator`. Users hold it, so that the record stays internal."""
+    """The base of users' operators. They hold it, so that the record stays internal."""
 
     _record: OpDef
 
     @property
     def name(self) -> str:
         return self._record.name
+
+    def _record_for(self, inputs: Sequence[object], keywords: Mapping[str, object]) -> OpDef:
+        """The record that takes a call's arguments."""
+        return self._record
+
+    def _recipe_for(self, record: OpDef) -> tuple[Callable[..., OpDef], tuple[object, ...]]:
+        """How a pickle finds one of its records again."""
+        return getattr, (self, "_record")
 
     def __repr__(self) -> str:
         return repr(self._record)

@@ -48,6 +48,7 @@ class Plan:
         call, outputs = check_call(operator, arguments, outs)
         checked = {**arguments, **call.given}  # the caller's lists and 0-d arrays can change
         self._recipe = operator, checked, tuple(outs), threads, also_c_order, device
+        self._operator = operator
         self._backend = backend = backend_named(device)
         self._prototype, self._call, layouts = operator.prototype, call, [outputs]
         if also_c_order and not outs:  # what `numpy.empty(shape)` gives, so many will pass it
@@ -92,7 +93,7 @@ class Plan:
         Arrays must have the planned shape, dtype and strides. The result is `out`, or else a new
         array of the first input's kind. Runs that overlap in time need a workspace each.
         """
-        if len(inputs) != self._count:
+        if len(inputs) != self._count or self._operator.is_stale:
             inputs = self._padded(inputs)
         # `Dispatcher.run` would try this too, but asking here saves the usual run a call.
         result = self._dispatcher.run_plain(inputs, (), out, workspace)
@@ -115,7 +116,8 @@ class Plan:
         return self._dispatcher.defer(self._padded(inputs), out, workspace, gpu_queue)
 
     def _padded(self, inputs: Values) -> Values:
-        """Add a None for each input that was left out."""
+        """Check that the plan can take these inputs, and add a None for each that was left out."""
+        self._operator.refuse_if_stale()
         if len(inputs) > self._count:
             raise InvalidTypeError(
                 f"{self._prototype.name}: got {len(inputs)} inputs, but takes at most "
@@ -171,7 +173,8 @@ def plan(
     which is the fastest, and C order. `threads` defaults to `get_num_threads()`. `device` is "cpu",
     "cuda", "cuda:N" or a `torch.device`; by default it is where the inputs are.
     """
-    record = find_operator(operator)
+    is_authored = isinstance(operator, Authored)
+    record = operator._record_for(inputs, attributes) if is_authored else find_operator(operator)  # type: ignore[union-attr]
     prototype, name = record.prototype, record.name
     prototype.refuse_ambiguous_nones(attributes)
     arguments = prototype.bind(inputs, attributes)

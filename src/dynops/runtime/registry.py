@@ -51,10 +51,10 @@ def load(source: Source) -> Any:
     return found
 
 
-def _pickled(operator: OpDef) -> tuple[Callable[..., OpDef], tuple[object]]:
+def _pickled(operator: OpDef) -> tuple[Callable[..., OpDef], tuple[object, ...]]:
     """Pickle an operator as a way to find it again."""
-    if owner := operator.definition and operator.definition.owner:
-        return find_operator, (owner,)
+    if operator.owner:
+        return operator.owner._recipe_for(operator)
     if operator.name not in BUILT_IN or find_operator(operator.name) is not operator:
         raise pickle.PicklingError(f"{operator} is not a built-in operator, or a user's.")
     return find_operator, (operator.name,)

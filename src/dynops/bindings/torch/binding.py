@@ -152,6 +152,7 @@ class Binding:
         return prototype.check(prototype.bind(specs, prototype.named(attributes)))
 
     def run(self, *arguments: object) -> object:
+        self.operator.refuse_if_stale()
         found = dispatcher_of(self.operator).run(*self.split(arguments))
         if arguments[0] is not None:
             return found
@@ -243,7 +244,7 @@ def bound(operator: OpDef) -> Binding:
     """An operator's binding, which is registered under a free name on first use."""
     if operator not in _BINDINGS:
         with LOADING:
-            stem = operator.name if operator.definition is None else f"user_{operator.name}"
+            stem = operator.name if operator.owner is None else f"user_{operator.name}"
             taken = {binding.name for binding in _BINDINGS.values()}
             names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
             if operator not in _BINDINGS:

@@ -42,7 +42,6 @@ class Definition:
     ) -> None:
         self.prototype, self.name = prototype, prototype.name
         self._kernel, self.ranges, self._cuda = kernel, ranges, cuda
-        self.owner: object = None  # the user's object, by which it is pickled
         self._inputs, self._outputs, attributes = (
             [item.name for item in part]
             for part in (prototype.inputs, prototype.outputs, prototype.attributes)

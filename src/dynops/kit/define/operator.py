@@ -102,7 +102,6 @@ class Operator(Authored):
             "measure": measure,
         }
         definition = Definition(loaded, kernel, functions, choices or {}, ranges or {}, cuda)
-        definition.owner = self
 
         def parsed(texts: Sequence[str]) -> list[Case]:
             if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
@@ -125,6 +124,7 @@ class Operator(Authored):
             {"torch": Derivative(definition.backward, definition.backward_needs_outputs)},
             lambda: samples,
             definition=definition,
+            owner=self,
         )
         self._inputs = len(loaded.inputs)
         self._attributes = dict.fromkeys(each.name for each in loaded.attributes)

@@ -9,7 +9,8 @@ from dynops.compiler import Routine
 from dynops.core.device import Device
 from dynops.core.spec import ceil_div
 from dynops.core.workspace import Region
-from dynops.ops.linalg.batch.cpu.failures import FIRST_FAILURE, UNCHECKED, FailureMonitor
+from dynops.ops.linalg.batch.cpu.failures import UNCHECKED
+from dynops.runtime.cpu.failures import FIRST_FAILURE, FailureMonitor
 from dynops.ops.linalg.batch.cpu.field import Field
 from dynops.ops.linalg.batch.cpu.items import Batch
 from dynops.ops.linalg.batch.settings import SquareBatch
@@ -38,7 +39,7 @@ class BatchTiling(CpuTiling):
         a, failure, monitor = self.a, UNCHECKED, None
         if a.failure:
             failure = self.offset(FIRST_FAILURE.name)
-            monitor = partial(FailureMonitor, a.failure, failure)
+            monitor = partial(FailureMonitor, a.failure.error, failure)
         arguments = self.pack(
             record,
             axes=pack_axes(a.axes),

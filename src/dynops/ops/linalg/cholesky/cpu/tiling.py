@@ -6,7 +6,7 @@ from dynops.compiler.pointers import WORD
 from dynops.core.device import Device
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div, odd_lines
-from dynops.ops.linalg.batch.cpu.failures import FIRST_FAILURE
+from dynops.runtime.cpu.failures import FIRST_FAILURE
 from dynops.ops.linalg.batch.cpu.sharing import RESET, sharing_pays
 from dynops.ops.linalg.batch.cpu.tiling import (
     FMA_NANOSECONDS,

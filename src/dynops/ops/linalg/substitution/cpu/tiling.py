@@ -8,7 +8,7 @@ from dynops.core.device import Device
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
 from dynops.ops.linalg.batch.cpu.bundles import group_size
-from dynops.ops.linalg.batch.cpu.failures import FIRST_FAILURE
+from dynops.runtime.cpu.failures import FIRST_FAILURE
 from dynops.ops.linalg.batch.cpu.field import Field
 from dynops.ops.linalg.batch.cpu.tiling import BatchTiling, FollowUp
 from dynops.ops.linalg.batch.settings import SquareBatch, Stored

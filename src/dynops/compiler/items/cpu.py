@@ -1,0 +1,146 @@
+"""A stage as a CPU kernel, with an item in each lane of a vector.
+
+A tile is a run of items. The kernel takes them a group of bundles at a time: it has each operand
+transposed into the scratch, computes the bundles, and has the results transposed back. The routines
+that transpose are compiled apart from it, so an operand's strides need no other kernel.
+"""
+
+import math
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from dynops.compiler import Bytes, Pointer, Value, backend, simd
+from dynops.compiler.flow import Index, any_lane, loop, only_if
+from dynops.compiler.items.graph import Axis, Node
+from dynops.compiler.items.kernels import MANY, BundleCode, Tapes
+from dynops.compiler.items.lowering import Steps
+from dynops.compiler.items.operations import SUM_CHUNK, Operations, unrolling_limit
+from dynops.compiler.items.stages import FAILURE_BITS, Arguments, CpuNotes, Stage, Transfer
+from dynops.compiler.items.storage import Elements, Memory, Scratch
+from dynops.compiler.items.traced import NO_FAILURE
+from dynops.compiler.kernel import Trace
+from dynops.compiler.pointers import ADDRESS, WORD, parse_kind, symbol
+from dynops.compiler.system import call
+from dynops.compiler.values import INT32, INT64, WORD_TYPE, emit, emitting_to, lift, select
+from dynops.core.target import Target
+
+MOST_UNROLLED, BUDGET = 300, 4000  # instructions in one node, and in all
+GROUP_BYTES = CHUNK_BYTES = 8 << 10  # of all the operands' transposed copies; a part of L1
+MOST_BUNDLES, LEAST_STEPS = 32, 4
+
+
+def _power_of_two_within(nbytes: int, each: int, least: int, most: int) -> int:
+    return max(least, min(most, 1 << (nbytes // max(each, 1)).bit_length() >> 1))
+
+
+@dataclass
+class Operand:
+    """An input or output of the kernel, and the items that it is at."""
+
+    transfer: Transfer
+    start: Bytes
+    node: Node
+    scratch: Scratch
+    steps: int  # in a whole chunk
+    first_item: Index = 0
+    items: Index = 0
+
+    def copy(self, layout: Bytes, start: Bytes, buffer: Memory) -> None:
+        call(self.transfer.routine, layout, start, self.first_item, self.items, buffer.start)
+
+    def _copy_steps(self, buffer: Memory, first: Index, count: Index) -> None:
+        own = self.transfer
+        layout = emit().select((count == self.steps).ir, own.layout.ir, own.last_layout.ir)  # type: ignore[union-attr]
+        self.copy(Pointer(layout, own.layout.element), self.start + first * own.step_stride, buffer)  # type: ignore[arg-type]
+
+    def chunk(self, first: Index, count: Index, is_read: bool) -> Memory:
+        buffer = self.scratch.new((self.steps, *self.node.shape), self.node.dtype)
+        if is_read:
+            self._copy_steps(buffer, first, count)
+        return buffer
+
+    def written(self, chunk: Memory, first: Index, count: Index) -> None:
+        self._copy_steps(chunk, first, count)
+
+
+def _note_failure(counter: Bytes, first_item: Index, codes: Value) -> None:
+    """Keep the least of all failures, counted as an item's number and then the check's."""
+    with only_if(any_lane(codes != NO_FAILURE), is_rare=True):
+        items = simd.VectorType(INT64, codes.lanes or 1).counting() + first_item
+        found = select(codes == NO_FAILURE, (1 << 63) - 1, items << FAILURE_BITS | codes.astype(INT64))
+        emit().atomic_rmw("min", counter.ir, simd.least(found).ir, "monotonic")
+
+
+def _store_sums(code: BundleCode, target: Bytes) -> None:
+    """Add up each sum's lanes, and store the results one after another."""
+    for flat, length in code.flat_sums():
+        for index in loop(0, length):
+            total = simd.fold(flat.at([index], [0]), Value.__add__)
+            simd.store(target + index * WORD, total)  # type: ignore[arg-type]
+        target += length * WORD  # type: ignore[arg-type]
+
+
+def _emit_kernel(
+    stage: Stage, lanes: int, g: Arguments, operands: Pointer[Bytes], first: int, stop: int, memory: Bytes
+) -> CpuNotes:
+    scratch, workspace, own = Scratch(memory + g.arrays, lanes), operands[g.workspace], stage.graph
+    inputs = [(node, node.axis) for node in own.parameters[: len(stage.operands)]]
+    outputs = {n: (own.results[n], x) for n, x in enumerate(stage.axes) if n not in stage.summed}
+    moved = [*inputs, *outputs.values()]
+
+    def bundle_bytes(has_axis: bool) -> int:
+        return sum(lanes * x.size * x.dtype.itemsize for x, axis in moved if bool(axis) == has_axis)
+
+    bundles = _power_of_two_within(GROUP_BYTES, bundle_bytes(False), 1, MOST_BUNDLES)
+    steps = _power_of_two_within(CHUNK_BYTES, bundle_bytes(True), LEAST_STEPS, SUM_CHUNK)
+    lengths = {Axis(name): g.lengths[n] for n, name in enumerate(stage.dynamic_axes)}
+    tapes = Tapes(memory + g.tapes, lanes, lengths)  # type: ignore[arg-type]
+    operations = Operations(scratch, unrolling_limit(own, MOST_UNROLLED, BUDGET))
+    code = BundleCode(stage, operations, tapes, steps)
+    transfers = [g.transfers[n] for n in range(len(moved))]
+    arrays = [
+        Operand(transfer, operands[transfer.operand] + transfer.offset, node, scratch, steps)
+        for transfer, (node, _) in zip(transfers, moved, strict=True)
+    ]
+    buffers = [None if axis else scratch.new((bundles, *x.shape), x.dtype) for x, axis in moved]
+    shared = [workspace + g.shared[n] for n in range(stage.shared)]
+
+    def copy_group(places: range, first_item: Index, items: Index) -> None:
+        for array, buffer in ((arrays[n], buffers[n]) for n in places):
+            if buffer and array.node.size:
+                array.first_item, array.items = first_item, items
+                array.copy(array.transfer.layout, array.start, buffer)
+
+    for tile in loop(first, stop):
+        code.clear_sums()
+        tile_stop = simd.minimum((tile + 1) * g.tile_items, g.count)
+        for group in loop(tile * g.tile_items, tile_stop, bundles * lanes):
+            items = simd.minimum(tile_stop - group, bundles * lanes)
+            copy_group(range(len(inputs)), group, items)
+            for bundle in loop(0, (items + lanes - 1) // lanes if bundles > 1 else 1):
+                start, count = group + bundle * lanes, simd.minimum(items - bundle * lanes, lanes)
+                for array in arrays:
+                    array.first_item, array.items = start, count
+                views: list[Elements | Steps] = [
+                    buffer.part(bundle) if buffer else array
+                    for array, buffer in zip(arrays, buffers, strict=True)
+                ]
+                is_item = simd.VectorType(INT32, lanes).counting() < count.astype(INT32)
+                targets = dict(zip(outputs, views[len(inputs) :], strict=True))
+                codes = code.emit(views[: len(inputs)], shared, g.constants, targets, is_item)  # type: ignore[arg-type]
+                if codes is not None:
+                    _note_failure(workspace + g.failure, start, codes)
+            copy_group(range(len(inputs), len(moved)), group, items)
+        _store_sums(code, workspace + (g.sums + tile * g.sums_pitch))
+    return CpuNotes(bundles, steps, scratch.nbytes, tapes.sizes)
+
+
+def trace_stage(stage: Stage, target: Target) -> Trace:
+    """The kernel's LLVM IR, with what its tiling must know."""
+    entry = backend.new_entry([ADDRESS, ADDRESS, WORD_TYPE, WORD_TYPE, ADDRESS], ir.VoidType())
+    kinds = map(parse_kind, (Arguments, Pointer[Bytes], int, int, Bytes))
+    with emitting_to(entry, target):
+        notes = _emit_kernel(stage, stage.lanes(target), *map(symbol, entry.args, kinds))
+        emit().ret_void()
+    return Trace(str(entry.module), notes)

@@ -1,0 +1,277 @@
+"""Emitting the operations on whole arrays: as straight-line code if they are small, else as loops.
+
+Both ways do the same arithmetic in the same order, so the choice changes no bits.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dynops.compiler import Value, pointers, simd
+from dynops.compiler.flow import Index, Variable, loop
+from dynops.compiler.items import graph
+from dynops.compiler.items.functions import FUNCTIONS, cast
+from dynops.compiler.items.graph import Graph, Node, Shape
+from dynops.compiler.items.storage import (
+    Elements,
+    Formula,
+    Memory,
+    Place,
+    Registers,
+    Scratch,
+    constant_table,
+    loops,
+    shared_array,
+)
+from dynops.compiler.values import INT32, INT64, TARGET, lift, llvm_type
+from dynops.core.dtypes import Array, DType
+from dynops.core.spec import ceil_div
+
+SUM_CHUNK = 64  # terms. A longer sum adds such chunks in float64, which keeps its error small
+DOUBLE = np.dtype(np.float64)
+LOOP_COST = 60  # what a loop costs to compile, in instructions
+ELEMENT_COST = 4  # an element of an unrolled array is often loaded and stored too
+ROUTINE_BONUS = 3  # a routine gains more from being unrolled than a product does, having no tiles
+FMA_SLOTS = 8  # so many sums must be under way to keep a core's multipliers busy
+# Roughly how many instructions a function emits. Any other emits one.
+COSTS = dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "hypot"), 40)
+COSTS |= dict.fromkeys(("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "cbrt"), 60)
+COSTS |= dict.fromkeys(("arcsin", "arccos", "arctan", "arctan2", "fmod", "remainder"), 60)
+COSTS |= dict.fromkeys(("sin", "cos", "tan", "power", "floor_divide"), 120)
+
+
+def cost_of(node: Node) -> int:
+    """How many instructions a node takes if it is unrolled."""
+    if node.op == "apply":
+        return node.size * max(ELEMENT_COST, COSTS.get(node.detail, 1))
+    if node.op == "reduce":
+        return math.prod(np.broadcast_shapes(*(arg.shape for arg in node.args)))
+    if node.op == "routine":
+        return int(node.detail.cost / ROUTINE_BONUS)
+    return node.size * ELEMENT_COST if node.op == "total" else 0
+
+
+def all_nodes(own: Graph) -> Iterator[Node]:
+    """A graph's nodes, with those of its loops."""
+    for node in own.nodes:
+        yield from all_nodes(node.detail.body) if node.op == "loop" else [node]
+
+
+def unrolling_limit(own: Graph, largest: int, budget: int) -> int:
+    """The cost up to which nodes are unrolled, such that the whole kernel stays within a budget."""
+    costs = np.array([cost_of(node) for node in all_nodes(own)])
+    while largest > LOOP_COST and np.where(costs <= largest, costs, LOOP_COST).sum() > budget:
+        largest = largest * 3 // 4
+    return largest
+
+
+def identity_of(function: str, dtype: DType) -> float:
+    """The number that changes nothing in a reduction."""
+    if function == "add":
+        return -0.0 if dtype.kind == "f" else 0
+    is_least = function == "maximum"
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if is_least else np.iinfo(dtype).max
+    return (-math.inf if is_least else math.inf) if dtype.kind == "f" else not is_least
+
+
+def combined(function: str, so_far: Value | None, *factors: Value) -> Value:
+    """Add a term, or a product of two, to a reduction."""
+    if len(factors) == 2 and so_far is not None and so_far.dtype.kind == "f":
+        return simd.fma(*factors, so_far)
+    term = factors[0] * factors[1] if len(factors) == 2 else factors[0]
+    return term if so_far is None else FUNCTIONS[function](so_far, term)
+
+
+def _as_strides(table: Array) -> tuple[int, list[int]] | None:
+    """A table's first entry and its step along each axis, if those give all of it."""
+    first, axes = int(table.flat[0]), range(table.ndim)
+    steps = [int(table.take(min(1, table.shape[n] - 1), n).flat[0]) - first for n in axes]
+    expected = sum(index * step for index, step in zip(np.indices(table.shape, sparse=True), steps, strict=True))
+    return (first, steps) if (table == first + expected).all() else None
+
+
+def _offsets(array: Memory) -> Array | None:
+    """The offset in bytes of each element, if that is known while compiling."""
+    if any(isinstance(stride, Value) for stride in array.strides):
+        return None
+    pairs = zip(np.indices(array.shape, sparse=True), array.strides, strict=True)
+    return np.broadcast_to(sum(index * stride for index, stride in pairs), array.shape).ravel()  # type: ignore[misc]
+
+
+@dataclass
+class Operations:
+    """Emits nodes that have one result and no state."""
+
+    scratch: Scratch
+    most_unrolled: int  # the cost above which a node becomes loops
+
+    def splat(self, number: float, dtype: DType) -> Value:
+        return lift(number, dtype, self.scratch.lanes)
+
+    def is_small(self, size: int) -> bool:
+        return size * ELEMENT_COST <= self.most_unrolled
+
+    def constant(self, node: Node) -> Elements:
+        array = node.detail.array
+        if not self.is_small(node.size):
+            return shared_array(constant_table(array), node.shape, node.dtype, self.scratch.lanes)
+        return Registers(node.shape, node.dtype, [self.splat(x, node.dtype) for x in array.flat])
+
+    def apply(self, node: Node, *operands: Elements) -> Elements:
+        function = FUNCTIONS.get(node.detail) or functools.partial(cast, dtype=node.dtype)
+        if cost_of(node) <= self.most_unrolled or node.size == 1:
+            columns = [_spread(operand, node.shape) for operand in operands]
+            return Registers(node.shape, node.dtype, [*map(function, *columns)])
+        cost = COSTS.get(node.detail, 1) + sum(getattr(each, "cost", 1) for each in operands)
+        return Formula(node.shape, node.dtype, function, [*map(self.scratch.indexable, operands)], cost)
+
+    def take(self, node: Node, *sources: Elements) -> Elements:
+        table, first = node.detail.array, sources[0]
+        if len(sources) == 1 and not self.is_small(node.size):
+            first = self.scratch.stored(first)
+        if len(sources) == 1 and isinstance(first, Memory):
+            offsets = _offsets(first)
+            if offsets is not None and (found := _as_strides(offsets[table])):
+                return replace(first, shape=node.shape, start=first.start + found[0], strides=found[1])
+        starts = np.cumsum([0, *(math.prod(source.shape) for source in sources)])
+        owners = np.searchsorted(starts, table.ravel(), "right") - 1
+        numbers = table.ravel() - starts[owners]
+        if self.is_small(node.size):
+            picks = zip(owners.tolist(), numbers.tolist(), strict=True)
+            element = functools.cache(lambda owner, number: _element(sources[owner], number))
+            return Registers(node.shape, node.dtype, [element(*pick) for pick in picks])
+        target = self.scratch.new(node.shape, node.dtype)
+        for owner, source in enumerate([first, *sources[1:]]):
+            self._copy_by_table(source, numbers[owners == owner], target, np.flatnonzero(owners == owner))
+        return target
+
+    def _copy_by_table(self, source: Elements, picks: Array, target: Memory, places: Array) -> None:
+        written = places * self.scratch.lanes * target.dtype.itemsize
+        if self.is_small(len(picks)) and isinstance(source, Registers):
+            for pick, offset in zip(picks.tolist(), written.tolist(), strict=True):
+                target.store(target.start + offset, source.values[pick])
+            return
+        memory = self.scratch.stored(source)
+        if (offsets := _offsets(memory)) is None:
+            offsets = _offsets(memory := self.scratch.copy(memory))
+        table = constant_table(np.stack([offsets[picks], written], -1).astype(np.int32))  # type: ignore[index]
+
+        def entry(offset: Index) -> Index:
+            loaded = pointers.load((table + offset).ir, llvm_type(INT32), checked=False, align=4)  # type: ignore[arg-type]
+            return Value(loaded, INT32).astype(INT64)
+
+        for at in loop(0, 8 * len(picks), 8):
+            target.store(target.start + entry(at + 4), memory.load(memory.start + entry(at)))  # type: ignore[arg-type]
+
+    def reduce(self, node: Node, *operands: Elements) -> Elements:
+        function, axes = node.detail
+        shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+        terms = math.prod(shape[axis] for axis in axes)
+        if cost_of(node) > self.most_unrolled or terms > SUM_CHUNK:
+            return self._reduce_in_loops(node, shape, [*map(self.scratch.indexable, operands)])
+        order = np.moveaxis(graph.positions(shape), axes, range(-len(axes), 0)).reshape(-1, terms)
+        columns, sums = [_spread(operand, shape) for operand in operands], []
+        for numbers in order.tolist():
+            so_far = None
+            for number in numbers:
+                so_far = combined(function, so_far, *(column[number] for column in columns))
+            sums.append(so_far)
+        return Registers(node.shape, node.dtype, sums)  # type: ignore[arg-type]
+
+    def _reduce_in_loops(self, node: Node, shape: Shape, operands: Sequence[Elements]) -> Elements:
+        """Compute a tile of results at a time, in registers, as a matrix product's microkernel does."""
+        (function, axes), tile = node.detail, _tile_for(node.shape, operands)
+        target, shifts = self.scratch.new(node.shape, node.dtype), [*np.ndindex(tile)]
+        identity = self.splat(identity_of(function, node.dtype), node.dtype)
+
+        def add_terms(place: Place, sums: Sequence[Variable]) -> None:
+            @functools.cache
+            def factor(index: int, shift: tuple[int, ...]) -> Value:
+                return operands[index].at(place, shift)
+
+            for shift, so_far in zip(shifts, sums, strict=True):
+                own = (tuple(s * (n > 1) for s, n in zip(shift, x.shape, strict=True)) for x in operands)
+                so_far.value = combined(function, so_far.value, *map(factor, range(2), own))
+
+        for turns in loops([ceil_div(n, side) for n, side in zip(node.shape, tile, strict=True)]):
+            # A last tile that would be ragged moves back, and computes some results again.
+            corner = [
+                simd.minimum(turn * side, n - side) if n % side else turn * side
+                for turn, side, n in zip(turns, tile, node.shape, strict=True)
+            ]
+            sums = self._over_terms(node, shape, corner, identity, len(shifts), add_terms)
+            for shift, value in zip(shifts, sums, strict=True):
+                target.put(corner, shift, value)
+        return target
+
+    def _over_terms(
+        self,
+        node: Node,
+        shape: Shape,
+        corner: list[Index],
+        identity: Value,
+        count: int,
+        add_terms: Callable[[Place, Sequence[Variable]], None],
+    ) -> list[Value]:
+        """Run `add_terms` over the reduced axes, and return the tile's `count` results."""
+        (function, axes), place = node.detail, [*corner]
+        is_long = math.prod(shape[axis] for axis in axes) > SUM_CHUNK
+        if not (is_long and function == "add" and node.dtype.kind == "f"):
+            sums = [Variable(identity) for _ in range(count)]
+            for indices in loops([shape[axis] for axis in axes]):
+                for axis, index in zip(axes, indices, strict=True):
+                    place[axis] = index
+                add_terms(place, sums)
+            return [each.value for each in sums]
+        *outer, inner = sorted(axes, key=shape.__getitem__)
+        totals = self.scratch.new((count,), DOUBLE)
+        totals.assign(Registers((1,), DOUBLE, [identity.astype(DOUBLE)]))
+        for *indices, chunk in loops([*(shape[n] for n in outer), ceil_div(shape[inner], SUM_CHUNK)]):
+            for axis, index in zip(outer, indices, strict=True):
+                place[axis] = index
+            sums, first = [Variable(identity) for _ in range(count)], chunk * SUM_CHUNK
+            for place[inner] in loop(first, simd.minimum(first + SUM_CHUNK, shape[inner])):
+                add_terms(place, sums)
+            for n, each in enumerate(sums):
+                totals.put([0], [n], totals.at([0], [n]) + each.value.astype(DOUBLE))
+        return [each.astype(node.dtype) for each in totals.all()]
+
+
+def _element(array: Elements, number: int) -> Value:
+    if isinstance(array, Registers):
+        return array.values[number]
+    return array.at((0,) * len(array.shape), [*map(int, np.unravel_index(number, array.shape))])
+
+
+def _spread(array: Elements, shape: Shape) -> list[Value]:
+    """An array's elements, broadcast to a shape."""
+    values = array.all()
+    if array.shape == shape:
+        return values
+    return [values[n] for n in np.broadcast_to(graph.positions(array.shape), shape).ravel().tolist()]
+
+
+def _tile_for(shape: Shape, operands: Sequence[Elements]) -> Shape:
+    """The tile of a reduction's results with which the fewest cycles go to loads and arithmetic."""
+    longest_first = sorted(range(len(shape)), key=lambda axis: -shape[axis])
+    axes = [axis for axis in longest_first if shape[axis] > 1]
+    # Along a row one operand stays the same, and down a column the other does.
+    lone = [[axis for axis in axes if other.shape[axis] == 1][:1] for other in operands]
+    axes = [*dict.fromkeys(axis for own in (*lone, axes) for axis in own)][:2]
+    weights = [getattr(operand, "cost", 1) for operand in operands]
+
+    def cycles(tile: Shape) -> float:
+        tiles = math.prod(ceil_div(n, side) for n, side in zip(shape, tile, strict=True))
+        reads = [math.prod(s for s, n in zip(tile, x.shape, strict=True) if n > 1) for x in operands]
+        sums, held = math.prod(tile), min(reads) if len(reads) == 2 and min(reads) < math.prod(tile) else 0
+        if sums + held + 1 > TARGET.get().vector_registers or (sums > 1 and sums * max(weights) > 64):
+            return math.inf
+        return tiles * (max(sums, np.dot(reads, weights), FMA_SLOTS) + sum(reads) / 8)
+
+    sides = [range(1, min(n, 8) + 1) if axis in axes else [1] for axis, n in enumerate(shape)]
+    return min(itertools.product(*sides), key=cycles)

@@ -1,0 +1,206 @@
+"""NumPy's products, on traced arrays. Each is an Einstein sum of two arrays at a time."""
+
+import functools
+import string
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dynops.compiler.items import graph
+from dynops.compiler.items.traced import Dynamic, Traced, aligned, as_traced, implements
+from dynops.compiler.items.ufuncs import joined
+
+Labels = Sequence[Hashable]  # one for each axis
+
+
+def _arranged(a: Traced, labels: Labels, order: Labels) -> Traced:
+    """An array with an axis for each label of `order`, of length 1 where it lacks that label."""
+    labels = [*labels]
+    if len(labels) != a.ndim:
+        raise ValueError(f"{a!r} has {a.ndim} axes, but this product gives it {len(labels)}.")
+    while repeated := [label for label in labels if labels.count(label) > 1]:
+        first = labels.index(repeated[0])
+        second = labels.index(repeated[0], first + 1)
+        if a.ids.shape[first] != a.ids.shape[second]:
+            raise ValueError(f"the axes {first} and {second} of {a!r} must be equally long.")
+        a = a.diagonal(0, first, second)
+        labels = [each for n, each in enumerate(labels) if n not in (first, second)] + repeated[:1]
+    a = a.transpose([labels.index(label) for label in order if label in labels])
+    return a[(*(slice(None) if label in labels else None for label in order), ...)]
+
+
+def _sum_of_products(a: Traced, b: Traced, kept: int) -> Traced:
+    """Multiply arrays of one rank and precision, and sum over all axes after the first `kept`."""
+    if a.is_complex or b.is_complex:
+        each: Callable[[Traced, Traced], Traced] = functools.partial(_sum_of_products, kept=kept)
+        if not (a.is_complex and b.is_complex):
+            a, b = (a, b) if a.is_complex else (b, a)
+            return joined(each(a.real, b), each(a.imag, b))
+        real = each(a.real, b.real) - each(a.imag, b.imag)
+        return joined(real, each(a.real, b.imag) + each(a.imag, b.real))
+    (a, b), dynamic = aligned([a, b])
+    args, summed = [a.node(), b.node()], range(kept, a.ndim)
+    if dynamic and dynamic.position >= kept:
+        if any(x.shape[axis] != 1 for x in args for axis in summed):
+            args = [graph.reduce("add", args, summed)]
+        node, dynamic = graph.total("add", args, dynamic.axis), None
+    else:
+        node = graph.reduce("add", args, summed)
+    return _without_last_axes(Traced.of(node, None, dynamic), kept)
+
+
+def _without_last_axes(a: Traced, kept: int) -> Traced:
+    return a.with_ids(a.ids.reshape(a.ids.shape[:kept])[()])
+
+
+def contracted(a: object, left: Labels, b: object, right: Labels, out: Labels) -> Traced:
+    """Multiply two arrays, and sum over the labels that `out` lacks. A length of 1 broadcasts."""
+    arrays, order = [as_traced(a), as_traced(b)], [*dict.fromkeys((*out, *left, *right))]
+    dtype = np.result_type(*(x.dtype for x in arrays))
+    if dtype == bool:
+        counts = contracted(arrays[0].astype(np.int32), left, b, right, out)
+        return counts.astype(bool)
+    real = np.zeros((), dtype).real.dtype
+    x, y = (
+        _arranged(x.astype(dtype if x.is_complex else real, copy=False), labels, order)
+        for x, labels in zip(arrays, (left, right), strict=True)
+    )
+    return _sum_of_products(x, y, len(out))
+
+
+def _length(a: Traced, axis: int) -> int | str:
+    """An axis's length, or the name of a dynamic one."""
+    is_dynamic = isinstance(a.dynamic, Dynamic) and a.dynamic.position == axis % a.ndim
+    return a.dynamic.axis.name if is_dynamic and a.dynamic else a.ids.shape[axis]
+
+
+def _check_meets(a: Traced, left: int, b: Traced, right: int) -> None:
+    if not (a.ndim and b.ndim) or _length(a, left) != _length(b, right):
+        raise ValueError(f"{a!r} and {b!r} cannot be multiplied: the summed axes differ in length.")
+
+
+@implements(np.matmul)
+def matmul(x1: object, x2: object) -> Traced:
+    a, b = as_traced(x1), as_traced(x2)
+    _check_meets(a, -1, b, -min(b.ndim, 2))
+    rows, columns = ["row"][: a.ndim - 1], ["column"][: b.ndim - 1]
+    left, right = [*range(2 - a.ndim, 0), *rows, "k"], [*range(2 - b.ndim, 0), "k", *columns]
+    return contracted(a, left, b, right, [*range(2 - max(a.ndim, b.ndim), 0), *rows, *columns])
+
+
+@implements(np.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
+    a, b = as_traced(a), as_traced(b)
+    pairs = (range(-axes, 0), range(axes)) if np.ndim(axes) == 0 else map(np.atleast_1d, axes)
+    left, right = [*range(a.ndim)], [*range(a.ndim, a.ndim + b.ndim)]
+    for first, second in zip(*pairs, strict=True):
+        _check_meets(a, first, b, second)
+        right[second] = left[first]
+    return contracted(a, left, b, right, [x for x in left + right if (x in left) != (x in right)])
+
+
+@implements(np.dot)
+def dot(a: Any, b: Any) -> Traced:
+    a, b = as_traced(a), as_traced(b)
+    return tensordot(a, b, ([-1], [-min(b.ndim, 2)]) if a.ndim and b.ndim else 0)
+
+
+@implements(np.inner)
+def inner(a: Any, b: Any) -> Traced:
+    return tensordot(a, b, ([-1], [-1]) if as_traced(a).ndim and as_traced(b).ndim else 0)
+
+
+@implements(np.vdot)
+def vdot(a: Any, b: Any) -> Traced:
+    a, b = as_traced(a).conj(), as_traced(b)
+    if a.dynamic:
+        return tensordot(a, b, (range(a.ndim), range(b.ndim)))
+    return dot(a.ravel(), b.ravel())
+
+
+@implements(np.outer, vars(np.linalg).get("outer"))
+def outer(a: object, b: object) -> Traced:
+    return tensordot(as_traced(a).ravel(), as_traced(b).ravel(), 0)
+
+
+@implements(vars(np).get("vecdot"), vars(np.linalg).get("vecdot"))
+def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Traced:
+    a, b = (np.moveaxis(as_traced(x), axis, -1) for x in (x1, x2))
+    return matmul(a.conj()[..., None, :], b[..., None])[..., 0, 0]
+
+
+implements(vars(np).get("matvec"))(lambda a, x: matmul(a, as_traced(x)[..., None])[..., 0])
+implements(np.linalg.multi_dot)(lambda arrays: functools.reduce(dot, arrays))
+
+
+@implements(np.kron)
+def kron(a: object, b: object) -> Traced:
+    (x, y), _ = aligned([as_traced(a), as_traced(b)])
+    left, right = range(0, 2 * x.ndim, 2), range(1, 2 * x.ndim, 2)
+    product = contracted(x, left, y, right, range(2 * x.ndim))
+    return product.reshape([m * n for m, n in zip(x.shape, y.shape, strict=True)])
+
+
+@implements(np.cross, vars(np.linalg).get("cross"))
+def cross(a: Any, b: Any, *, axis: int = -1) -> Any:
+    a, b = (np.moveaxis(as_traced(x), axis, -1) for x in (a, b))
+    if (_length(a, -1), _length(b, -1)) != (3, 3):
+        raise ValueError(f"a cross product needs vectors of 3 numbers, but got {a!r} and {b!r}.")
+    terms = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return np.stack(terms, axis)
+
+
+@implements(np.trace)
+def trace(a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    return a.diagonal(offset, axis1, axis2).sum(-1)
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Any, n: int) -> Any:
+    if n == 0:
+        return np.zeros_like(a) + np.eye(a.shape[-1], dtype=a.dtype)
+    if n < 0 or n == 1:
+        return a if n == 1 else matrix_power(np.linalg.inv(a), -n)
+    half = matrix_power(a, n // 2)
+    return half @ half @ a if n % 2 else half @ half
+
+
+def _labels(term: str, rank: int) -> list[Hashable]:
+    """A term's letters, with negative numbers for the axes that "..." stands for."""
+    before, dots, after = term.partition("...")
+    if set(before + after) - set(string.ascii_letters):
+        raise ValueError(f"einsum cannot read {term!r}.")
+    return [*before, *(range(len(before + after) - rank, 0) if dots else ()), *after]
+
+
+@implements(np.einsum)
+def einsum(subscripts: str, *operands: object, optimize: object = False) -> Traced:
+    terms, arrow, result = subscripts.replace(" ", "").partition("->")
+    arrays = [*map(as_traced, operands)]
+    dtype = np.result_type(*(x.dtype for x in arrays))
+    pending = [(x, _labels(t, x.ndim)) for x, t in zip(arrays, terms.split(","), strict=True)]
+    used = [label for _, labels in pending for label in labels]
+    if not arrow:
+        result = "..." + "".join(sorted(x for x in used if isinstance(x, str) and used.count(x) == 1))
+    extra = len({label for label in used if isinstance(label, int)})
+    out = _labels(result, len(result.replace("...", "")) + extra)
+    if {*out} - {*used} or len({*out}) < len(out) or (extra and "..." not in result):
+        raise ValueError(f"einsum cannot give {result!r} from {terms!r}.")
+    if len(pending) == 1:
+        whole = _arranged(*pending[0], [*dict.fromkeys((*out, *used))])
+        return whole.sum(tuple(range(len(out), whole.ndim)), dtype) if whole.ndim > len(out) else whole  # type: ignore[no-any-return]
+    lengths = {x: n for a, own in pending for x, n in zip(own, a.ids.shape, strict=False) if n > 1}
+    while len(pending) > 1:
+        # The next pair is the one with the least arithmetic, and of those the first.
+        pairs = [(i, j) for j in range(len(pending)) for i in range(j)]
+        first, second = min(
+            pairs,
+            key=lambda pair: np.prod([lengths.get(x, 1) for x in {*pending[pair[0]][1], *pending[pair[1]][1]}]),
+        )
+        (b, right), (a, left) = pending.pop(second), pending.pop(first)
+        later = {*out, *(label for _, labels in pending for label in labels)}
+        kept = [x for x in dict.fromkeys((*left, *right)) if x in later] if pending else out
+        a = a.astype(dtype if a.is_complex else np.zeros((), dtype).real.dtype, copy=False)
+        pending.append((contracted(a, left, b, right, kept), kept))
+    return pending[0][0]

@@ -1,0 +1,106 @@
+"""Routines: algorithms on the matrices of one item, such as the LU, as nodes of a graph.
+
+A routine is written once, with scalars and loops, as its textbook writes it. `scalars.py` has what
+it is written in. Its loops are unrolled for small matrices, and stay loops for large ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dynops.compiler.fingerprint import fingerprint
+from dynops.compiler.items import graph
+from dynops.compiler.items.graph import Node, Shape, Type
+from dynops.compiler.items.moves import zeros
+from dynops.compiler.items.traced import Dynamic, Trace, Traced, aligned, refuse
+from dynops.core.dtypes import DType, part_dtype, parts
+from dynops.core.forking import cached_property
+
+Form = tuple[Shape, DType]  # of one matrix, vector or scalar
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """An algorithm and its derivative. Each function also gets the call's settings, by keyword.
+
+    emit:     from a `Code` and a `Matrix` for each operand, a `Matrix` or `Scalar` for each result.
+    cost:     from the operands' shapes, the instructions that it takes unrolled, for real numbers.
+    backward: from the operands, the results and their cotangents, as three lists of traced arrays,
+              the operands' cotangents. Forward mode follows from it.
+    """
+
+    emit: Callable[..., Sequence[Any]]
+    cost: Callable[..., float]
+    backward: Callable[..., Sequence[Traced | None]]
+
+    def __repr__(self) -> str:
+        return self._identity
+
+    @cached_property
+    def _identity(self) -> str:
+        return fingerprint(self.emit)
+
+    def __call__(
+        self, operands: Sequence[tuple[Traced, int]], results: Sequence[Form], **settings: Hashable
+    ) -> list[Traced]:
+        """Apply it to the last axes of some arrays. Each comes with the number of those axes."""
+        if any(x.dynamic and x.dynamic.position >= x.ndim - rank for x, rank in operands):
+            refuse("a matrix's own axes cannot be dynamic here. Leave them out of dynamic=.")
+        corners, dynamic = aligned([zeros(x.shape[: x.ndim - rank]) for x, rank in operands])
+        batch = np.broadcast_shapes(*(x.ids.shape for x in corners))
+        arrays = [x[(*[None] * (len(batch) + rank - x.ndim), ...)] for x, rank in operands]
+        forms = tuple((x.ids.shape[len(batch) :], x.dtype) for x in arrays)
+        call = RoutineCall(self, batch, forms, tuple(results), tuple(settings.items()))
+        nodes = call.results_for([node for array in arrays for node in array.nodes()])
+        return _grouped(nodes, call.results, dynamic)
+
+
+def _grouped(nodes: Sequence[Node], forms: Sequence[Form], dynamic: Dynamic | None = None) -> list[Traced]:
+    """Make arrays of nodes, with two nodes for a complex one."""
+    rest = iter(nodes)
+    return [Traced.of(next(rest), next(rest) if t.kind == "c" else None, dynamic) for _, t in forms]
+
+
+class RoutineCall(NamedTuple):
+    """The detail of a routine's node. The node has an argument or result for each real part."""
+
+    routine: Routine
+    batch: Shape  # the axes before the matrices' own
+    operands: tuple[Form, ...]
+    results: tuple[Form, ...]
+    settings: tuple[tuple[str, Hashable], ...]
+
+    def results_for(self, args: Sequence[Node]) -> list[Node]:
+        axis = graph.axis_of(args)
+        types = [Type(self.batch + s, part_dtype(t), axis) for s, t in self.results for _ in range(parts(t))]
+        return graph.parts("routine", args, self, types)
+
+    def results_of(self, node: Node) -> list[Node]:
+        return self.results_for(node.args)
+
+    @property
+    def cost(self) -> float:
+        """The instructions that it takes unrolled, for one matrix."""
+        factor = max(parts(dtype) for _, dtype in self.operands) ** 2
+        return factor * self.routine.cost(*(shape for shape, _ in self.operands))
+
+    def pull_back(self, node: Node, given: Mapping[int, Node]) -> list[Node | None]:
+        """The cotangents of a node's arguments, with all the batch's axes."""
+        nodes, start = self.results_of(node), 0
+        with Trace().running():  # a derivative raises for nothing
+            filled = [given.get(n) or graph.filled(x, 0) for n, x in enumerate(nodes)]
+            cotangents: list[Traced | None] = [*_grouped(filled, self.results)]
+            for index, (_, dtype) in enumerate(self.results):
+                if not given.keys() & range(start, start := start + parts(dtype)):
+                    cotangents[index] = None
+            operands, results = _grouped(node.args, self.operands), _grouped(nodes, self.results)
+            found = self.routine.backward(operands, results, cotangents, **dict(self.settings))
+            return [
+                None if change is None else change.astype(dtype).nodes()[part]
+                for change, (_, dtype) in zip(found, self.operands, strict=True)
+                for part in range(parts(dtype))
+            ]

@@ -1,0 +1,137 @@
+"""Splitting a graph into the kernels that run it: one for what all items share, and one for each.
+
+Constants leave the graph too, for a table, so that another value needs no other kernel.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dynops.compiler import Bytes, Offset, Pointer, Record
+from dynops.compiler.items import graph
+from dynops.compiler.items.graph import Axis, Graph, Node
+from dynops.core.dtypes import Array
+from dynops.core.target import Target
+
+IMMEDIATE = 0.0, 1.0, -1.0, 0.5, 2.0, np.inf, -np.inf  # with NaN, these stay in the code
+FAILURE_BITS = 16  # a failure is its item's number, and in so many lower bits its check's
+WORD = 8  # each constant starts at a multiple of it
+
+
+class Stage(NamedTuple):
+    """One kernel. Its graph's parameters are the operands, the shared values, and the constants."""
+
+    graph: Graph
+    operands: tuple[int, ...]  # which of the function's inputs it reads
+    shared: int  # how many values it takes from the stage before
+    offsets: tuple[int, ...]  # of the constants, in their table
+    axes: tuple[Axis | None, ...]  # each output's dynamic axis
+    summed: tuple[int, ...]  # the outputs that are summed over the batch
+    is_checked: bool  # whether the graph's last result is the number of a failure
+    is_single: bool  # whether any of the function's floats are float32, which doubles the lanes
+
+    def lanes(self, target: Target) -> int:
+        return target.vector_bits // (32 if self.is_single else 64)
+
+    @property
+    def dynamic_axes(self) -> list[str]:
+        """The names of the dynamic axes, in the order in which the kernel gets their lengths."""
+        return sorted({x.name for x in (*self.axes, *_axes_in(self.graph)) if x and x.name})
+
+
+class Transfer(Record):
+    """How a CPU kernel copies one operand to or from its scratch."""
+
+    routine: int  # called as routine(layout, start, first_item, items, buffer)
+    operand: int
+    offset: int
+    layout: Bytes  # for an operand with a dynamic axis, that of a whole chunk of steps
+    last_layout: Bytes  # of the last chunk, if that is shorter
+    step_stride: int
+
+
+class Arguments(Record):
+    """The arguments of a stage's CPU kernel."""
+
+    count: int  # of items
+    tile_items: int
+    transfers: Pointer[Transfer]  # for the inputs, and then the outputs that are not summed
+    lengths: Pointer[int]  # of the dynamic axes
+    shared: Pointer[int]  # the offset of each shared value in the workspace
+    constants: Bytes
+    workspace: int  # its place among the operands
+    sums: int  # the offset of each tile's sums in the workspace, which are 64-bit words
+    sums_pitch: int
+    failure: int  # the offset of the first failure in the workspace
+    arrays: Offset
+    tapes: Offset
+
+
+class CpuNotes(NamedTuple):
+    """What a stage's tiling must know of its CPU kernel."""
+
+    bundles: int  # that are copied together
+    steps: int  # in a chunk
+    scratch_bytes: int
+    tapes: Sequence[tuple[str | int, int]]  # a dynamic axis or a length, and the bytes of a step
+
+
+def _axes_in(own: Graph) -> set[Axis | None]:
+    found = {node.detail if node.op == "length" else node.axis for node in own.nodes}
+    found |= {node.detail[1] for node in own.nodes if node.op == "total"}
+    loops = [node.detail for node in own.nodes if node.op == "loop"]
+    return found.union(*({loop.axis, *_axes_in(loop.body)} for loop in loops))
+
+
+def _is_in_table(node: Node) -> bool:
+    if node.op != "constant" or node.dtype.kind != "f":
+        return False
+    return not (np.isin(node.detail.array, IMMEDIATE) | np.isnan(node.detail.array)).all()
+
+
+def _stage(
+    inputs: Sequence[Node], shared: Sequence[Node], results: Sequence[Node], **fields: object
+) -> tuple[Stage, Array]:
+    """Make a stage and its table of constants. It reads only the inputs that it needs."""
+    nodes = graph.ordered(results, {*shared}.__contains__)
+    operands = tuple(n for n, each in enumerate(inputs) if each in {*nodes} - {*shared})
+    constants, table, offsets = [*filter(_is_in_table, nodes)], b"", []
+    for node in constants:
+        offsets.append(len(table))
+        table += node.detail.array.tobytes()
+        table += bytes(-len(table) % WORD)
+    new = {node: graph.parameter(node.type) for node in (*shared, *constants)}
+    own = Graph((*(inputs[n] for n in operands), *new.values()), (*graph.substituted(results, new),))
+    stage = Stage(own, operands, len(shared), (*offsets,), **fields)  # type: ignore[arg-type]
+    return stage, np.frombuffer(table + bytes(WORD), np.uint8)
+
+
+def split(
+    whole: Graph,
+    are_shared: Sequence[bool],
+    axes: Sequence[Axis | None],
+    summed: Sequence[int],
+    check: bool,
+) -> list[tuple[Stage, Array]]:
+    """The stages of a graph, each with its constants. `axes` has an entry for each output."""
+    results = whole.results[: len(axes) + check]
+    nodes = graph.ordered(results)
+    pairs = [*zip(whole.parameters, are_shared, strict=True)]
+    varying = graph.depending_on((x for x, is_shared in pairs if not is_shared), nodes)
+
+    def is_handed_over(node: Node) -> bool:
+        is_storable = node.axis is None or bool(node.axis.name)
+        is_worth_it = node.op not in ("constant", "length", "take", "loop", "routine")
+        return node not in varying and is_storable and is_worth_it
+
+    # With no shared argument, the little that depends on constants alone needs no kernel of its own.
+    stops = is_handed_over if any(are_shared) else lambda _: False
+    shared = [node for node in graph.ordered(results, stops) if stops(node)]
+    is_single = any(node.dtype == np.float32 for node in whole.nodes)
+    once = {"axes": tuple(node.axis for node in shared), "summed": (), "is_checked": False}
+    each = {"axes": (*axes,), "summed": (*summed,), "is_checked": len(results) > len(axes)}
+    return [
+        *([_stage(whole.parameters, (), shared, is_single=is_single, **once)] if shared else []),
+        _stage(whole.parameters, shared, results, is_single=is_single, **each),
+    ]

@@ -1,0 +1,211 @@
+"""Where the arrays of a bundle of items are while a kernel runs. An element has a lane for each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from llvmlite import ir
+
+from dynops.compiler import Bytes, Pointer, Value, pointers
+from dynops.compiler.flow import Index, loop
+from dynops.compiler.items.graph import Shape
+from dynops.compiler.values import BOOL, emit, lift, llvm_type
+from dynops.core.dtypes import Array, DType
+from dynops.core.spec import c_strides
+
+Place = Sequence[Index]  # an index for each axis
+BYTE = np.dtype(np.uint8)
+
+
+class Elements:
+    """An array whose elements can be asked for. An axis of length 1 ignores its index."""
+
+    shape: Shape
+    dtype: DType
+
+    def at(self, place: Place, shift: Sequence[int]) -> Value:
+        """The element at `place + shift`. Neighbours share their `place`, and so an address."""
+        raise NotImplementedError
+
+    def all(self) -> list[Value]:
+        """Every element, in C order."""
+        return [self.at((0,) * len(self.shape), index) for index in np.ndindex(self.shape)]
+
+
+@dataclass
+class Registers(Elements):
+    """An array whose elements are values. Only constants can index it."""
+
+    shape: Shape
+    dtype: DType
+    values: list[Value]
+
+    def at(self, place: Place, shift: Sequence[int]) -> Value:
+        number = 0
+        for length, index, more in zip(self.shape, place, shift, strict=True):
+            number = number if length == 1 else number * length + index + more  # type: ignore[assignment]
+        return self.values[number]
+
+    def all(self) -> list[Value]:
+        return self.values
+
+
+@dataclass
+class Formula(Elements):
+    """An array whose elements are computed where they are asked for."""
+
+    shape: Shape
+    dtype: DType
+    function: Callable[..., Value]
+    operands: Sequence[Elements]
+    cost: int  # in instructions, for one element
+
+    def at(self, place: Place, shift: Sequence[int]) -> Value:
+        return self.function(*(operand.at(place, shift) for operand in self.operands))
+
+
+@dataclass
+class Memory(Elements):
+    """An array in memory. Strides count bytes. A boolean takes a byte."""
+
+    shape: Shape
+    dtype: DType
+    start: Bytes
+    strides: Sequence[Index]
+    lanes: int
+    is_shared: bool = False  # whether it holds one number for all the lanes
+    block: Block | None = None  # the scratch that it lies in, which is free once nothing holds it
+    _latest: list[object] = field(default_factory=list, init=False)
+
+    def address(self, place: Place, shift: Sequence[int]) -> Bytes:
+        moving, offset = list[tuple[Index, Index]](), 0
+        for length, stride, index, more in zip(self.shape, self.strides, place, shift, strict=True):
+            if length == 1 or (type(stride) is int and not stride):
+                continue
+            moving += [(index, stride)] if isinstance(index, Value) else []
+            more += 0 if isinstance(index, Value) else index
+            moving += [(more, stride)] if more and isinstance(stride, Value) else []
+            offset += 0 if isinstance(stride, Value) else more * stride
+        key = emit().block, [(id(i), id(s)) if isinstance(i, Value) else (i, id(s)) for i, s in moving]
+        if self._latest[:1] != [key]:
+            base = self.start
+            for index, stride in moving:
+                base += index * stride  # type: ignore[arg-type]
+            self._latest = [key, base, moving]
+        return self._latest[1] + offset  # type: ignore[operator, no-any-return]
+
+    def load(self, address: Bytes) -> Value:
+        stored = BYTE if self.dtype == BOOL else self.dtype
+        kind = llvm_type(stored, None if self.is_shared else self.lanes)
+        value = Value(pointers.load(address.ir, kind, align=stored.itemsize), stored)
+        value = lift(value, stored, self.lanes)
+        return value != 0 if self.dtype == BOOL else value
+
+    def store(self, address: Bytes, value: Value) -> None:
+        value = value.astype(BYTE) if self.dtype == BOOL else value
+        pointers.store(address.ir, value.ir, align=value.dtype.itemsize)
+
+    def at(self, place: Place, shift: Sequence[int]) -> Value:
+        return self.load(self.address(place, shift))
+
+    def put(self, place: Place, shift: Sequence[int], value: Value) -> None:
+        self.store(self.address(place, shift), value)
+
+    def part(self, *leading: Index) -> Memory:
+        """The array at some indices along the first axes."""
+        count, zeros = len(leading), (0,) * len(self.shape)
+        start = self.address((*leading, *zeros[count:]), zeros)
+        return replace(self, shape=self.shape[count:], start=start, strides=self.strides[count:])
+
+    def assign(self, source: Elements) -> None:
+        """Store an array that broadcasts to this one."""
+        is_unrolled = isinstance(source, Registers) and len(source.values) > 1
+        cost = source.cost if isinstance(source, Formula) else 1
+        for place, shift in places(self.shape, is_unrolled, cost):
+            self.put(place, shift, source.at(place, shift))
+
+
+MOST_IN_A_TURN = 16  # instructions, in a loop that is unrolled for short axes
+
+
+def places(shape: Shape, is_unrolled: bool, cost: int = 1) -> Iterator[tuple[Place, Sequence[int]]]:
+    """Go through a shape in C order: by loops, but for short last axes if an element is cheap."""
+    rolled = 0 if is_unrolled else len(shape)
+    while rolled and math.prod(shape[rolled - 1 :]) * cost <= MOST_IN_A_TURN:
+        rolled -= 1
+    rest = (0,) * (len(shape) - rolled)
+    for place in loops(shape[:rolled]):
+        for shift in np.ndindex(shape[rolled:]):
+            yield (*place, *rest), (*(0,) * rolled, *shift)
+
+
+def loops(lengths: Sequence[Index]) -> Iterator[tuple[Index, ...]]:
+    """Emit a nest of loops, and yield their positions."""
+    if not lengths:
+        yield ()
+        return
+    for index in loop(0, lengths[0]):
+        for rest in loops(lengths[1:]):
+            yield index, *rest
+
+
+class Block:
+    """A stretch of the scratch, which is given back when this object goes."""
+
+    def __init__(self, taken: dict[int, int], nbytes: int) -> None:
+        start = 0
+        for first, stop in sorted(taken.items()):
+            if start + nbytes <= first:
+                break
+            start = stop
+        self._taken, self.start, taken[start] = taken, start, start + nbytes
+
+    def __del__(self) -> None:
+        del self._taken[self.start]
+
+
+class Scratch:
+    """The memory of one thread's arrays. Arrays that are never needed together share it."""
+
+    def __init__(self, start: Bytes, lanes: int) -> None:
+        self.start, self.lanes, self.nbytes = start, lanes, 0
+        self._taken: dict[int, int] = {}
+
+    def new(self, shape: Shape, dtype: DType) -> Memory:
+        """An uninitialised array."""
+        size, unit = self.lanes * dtype.itemsize, min(64, 8 * self.lanes)
+        nbytes = max(1, math.prod(shape)) * size
+        block = Block(self._taken, nbytes + -nbytes % unit)
+        self.nbytes = max(self.nbytes, *self._taken.values())
+        strides = c_strides(shape, size)
+        return Memory(shape, dtype, self.start + block.start, strides, self.lanes, block=block)
+
+    def stored(self, array: Elements) -> Memory:
+        """An array in memory: itself if it is there, and else a copy."""
+        return array if isinstance(array, Memory) else self.copy(array)
+
+    def copy(self, array: Elements) -> Memory:
+        (target := self.new(array.shape, array.dtype)).assign(array)
+        return target
+
+    def indexable(self, array: Elements) -> Elements:
+        """An array that run-time indices can go through."""
+        return self.copy(array) if isinstance(array, Registers) and len(array.values) > 1 else array
+
+
+def constant_table(array: Array) -> Bytes:
+    """The address of an array that becomes part of the kernel."""
+    data, module = bytearray(array.tobytes()), emit().module
+    table = ir.GlobalVariable(module, ir.ArrayType(ir.IntType(8), len(data)), module.get_unique_name("table"))
+    table.initializer = ir.Constant(table.value_type, data)
+    table.global_constant, table.linkage, table.align = True, "private", 8
+    table.type = pointers.ADDRESS  # llvmlite still gives it a typed pointer
+    return Pointer(table, BYTE)
+
+
+def shared_array(start: Bytes, shape: Shape, dtype: DType, lanes: int) -> Memory:
+    """A dense array of single numbers, which every lane sees."""
+    return Memory(shape, dtype, start, c_strides(shape, dtype.itemsize), lanes, is_shared=True)

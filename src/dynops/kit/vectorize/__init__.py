@@ -1,0 +1,1 @@
+"""`dynops.vectorize`: a function of one item as an operator. `compiler/items/` compiles it."""

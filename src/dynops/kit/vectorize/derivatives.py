@@ -1,0 +1,72 @@
+"""The derivatives of an item operator, as item operators. Each computes its values again."""
+
+from collections.abc import Callable, Sequence
+
+from dynops.compiler.items import graph
+from dynops.compiler.items.derivatives import Changes, pull_back, push_forward, summed_like
+from dynops.compiler.items.graph import Graph, Node
+from dynops.compiler.items.tracing import Item, ItemFunction
+from dynops.compiler.places import Misuse
+from dynops.core.errors import InvalidValueError
+from dynops.kit.vectorize.operator import ItemOperator
+from dynops.kit.vectorize.signature import Core
+
+Indices = tuple[int, ...]
+Rule = Callable[[ItemFunction, Sequence[Node]], tuple[Changes, Sequence[Item]]]
+
+
+def _derived(
+    base: ItemOperator, kind: str, given: Sequence[Core], found: Sequence[Core], summed: Indices, rule: Rule
+) -> ItemOperator:
+    """An operator with more inputs, for cotangents or tangents, whose outputs a rule gives."""
+    count, name = len(base.names), f"{base.name}_{kind}"
+
+    def trace(items: tuple[Item, ...]) -> ItemFunction:
+        function = base.function(items[:count])
+        more = [graph.parameter(item.type) for item in items[count:]]
+        try:
+            changes, outputs = rule(function, more)
+        except Misuse as error:
+            raise InvalidValueError(f"{base.name}: {error}") from None
+        results = (x or graph.filled(item.type, 0) for x, item in zip(changes, outputs, strict=True))
+        return ItemFunction(Graph((*function.graph.parameters, *more), (*results,)), items, (*outputs,))
+
+    return ItemOperator(
+        name,
+        (*base.names, *(f"{kind}_{count + n}" for n in range(len(given)))),
+        base.signature._replace(inputs=(*base.signature.inputs, *given), outputs=(*found,)),
+        (*base.are_weak, *[False] * len(given)),
+        summed,
+        False,
+        trace,
+        base.owner,
+    )
+
+
+def reverse(base: ItemOperator, outputs: Indices, inputs: Indices, summed: Indices) -> ItemOperator:
+    """From the inputs and some outputs' cotangents, the cotangents of some inputs, for each item."""
+
+    def rule(function: ItemFunction, cotangents: Sequence[Node]) -> tuple[Changes, Sequence[Item]]:
+        results = [function.graph.results[n] for n in outputs]
+        axes = [function.outputs[n].type.axis for n in outputs]
+        given: Changes = [*map(summed_like, cotangents, results, axes)]
+        found = pull_back(results, given, [function.graph.parameters[n] for n in inputs])
+        return found, [function.inputs[n]._replace(is_weak=False) for n in inputs]
+
+    cores = [base.signature.outputs[n] for n in outputs], [base.signature.inputs[n] for n in inputs]
+    key = "reverse", outputs, inputs, summed
+    return base.relative(key, lambda: _derived(base, "backward", *cores, summed, rule))
+
+
+def forward(base: ItemOperator, inputs: Indices, outputs: Indices) -> ItemOperator:
+    """From the inputs and some of their tangents, the tangents of some outputs."""
+
+    def rule(function: ItemFunction, tangents: Sequence[Node]) -> tuple[Changes, Sequence[Item]]:
+        given = {function.graph.parameters[n]: x for n, x in zip(inputs, tangents, strict=True)}
+        _, found = push_forward([function.graph.results[n] for n in outputs], given)
+        return found, [function.outputs[n] for n in outputs]
+
+    cores = [base.signature.inputs[n] for n in inputs], [base.signature.outputs[n] for n in outputs]
+    summed = tuple(place for place, n in enumerate(outputs) if n in base.summed)
+    key = "forward", inputs, outputs
+    return base.relative(key, lambda: _derived(base, "forward", *cores, summed, rule))
