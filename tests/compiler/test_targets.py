@@ -31,6 +31,7 @@ def test_each_other_vector_width(bits):
 @pytest.mark.slow
 def test_a_generic_cpu_with_no_fma_or_half_conversion():
     run_tests(
+        "tests/compiler/test_functions.py",
         "tests/compiler/test_simd.py",
         "tests/compiler/tiles/test_maths.py",
         *ON_EVERY_TARGET,

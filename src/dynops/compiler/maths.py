@@ -2,6 +2,7 @@
 
 Each reduces its argument to a small range, and evaluates a polynomial there: a Taylor series for
 exp, log and atan, and a Chebyshev fit for erf. None branches, so every lane takes the same path.
+`exponentials.py` and `trigonometry.py` build the other functions from the pieces here.
 """
 
 import functools
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynops.compiler.simd import clip, fma, maximum, minimum
-from dynops.compiler.values import TARGET, Real, Value, lift, select
+from dynops.compiler.values import TARGET, Real, Value, lift, select, unify
 from dynops.core.dtypes import DType
 
 LN2_HIGH = 0.693145751953125  # short, so that its product with an exponent is exact
@@ -51,6 +52,60 @@ def sqrt(x: Value) -> Value:
     return x.call("llvm.sqrt")
 
 
+def floor(x: Value) -> Value:
+    return x.call("llvm.floor")
+
+
+def trunc(x: Value) -> Value:
+    return x.call("llvm.trunc")
+
+
+def rint(x: Value) -> Value:
+    return x.call("llvm.roundeven")
+
+
+def copysign(size: Real, sign: Value) -> Value:
+    return lift(size, sign.dtype, sign.lanes).call("llvm.copysign", sign)
+
+
+def signbit(x: Value) -> Value:
+    is_set: Value = x.view(layout_of(x.dtype).integer) < 0
+    return is_set
+
+
+def round_product(x: Value, factor: float) -> tuple[Value, Value]:
+    """Round x * factor to a whole number, as a float and as an integer.
+
+    The product must be under a quarter of 2^digits, where floats are still half a unit apart.
+    """
+    layout = layout_of(x.dtype)
+    rounder = 1.5 * 2.0**layout.fraction_bits  # adding it rounds to an integer: its ulp is 1
+    shifted, bits = fma(x, factor, rounder), int(np.array(rounder, x.dtype).view(layout.integer))
+    return shifted - rounder, shifted.view(layout.integer) - bits
+
+
+def halves(x: Value) -> tuple[Value, Value]:
+    """Split a finite number into the leading half of its digits, and the rest."""
+    layout = layout_of(x.dtype)
+    high = (x.view(layout.integer) & -(2 << layout.fraction_bits // 2)).view(x.dtype)
+    return high, x - high
+
+
+def ordered_sum(large: Real, small: Value) -> tuple[Value, Value]:
+    """Dekker's Fast2Sum: a rounded sum and what it lost, given the larger term first."""
+    total = large + small
+    return total, small - (total - large)
+
+
+def two_product(a: Value, b: Real) -> tuple[Value, Value]:
+    """A rounded product, and what the rounding lost."""
+    product = a * b
+    if TARGET.get().has_fma:
+        return product, fma(a, b, -product)
+    (a_high, a_low), (b_high, b_low) = map(halves, unify(a, b))
+    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+
+
 def power_of_two(exponent: Value) -> Value:
     """2^exponent, as a float of the integer's size. The result must be a normal number."""
     dtype = np.dtype(f"f{exponent.dtype.itemsize}")
@@ -64,6 +119,14 @@ def split(x: Value, least: float = 1) -> tuple[Value, Value]:
     bits, start = x.view(layout.integer), int(np.array(least, x.dtype).view(layout.integer))
     exponent = (bits - start) >> layout.fraction_bits
     return (bits - (exponent << layout.fraction_bits)).view(x.dtype), exponent
+
+
+def normalise(x: Value) -> tuple[Value, Value]:
+    """Write a positive number, which may be subnormal, as a normal one times 2^exponent."""
+    digits = layout_of(x.dtype).fraction_bits + 1
+    is_subnormal = x < float(np.finfo(x.dtype).tiny)
+    exponent = select(is_subnormal, lift(-digits, layout_of(x.dtype).integer), 0)
+    return select(is_subnormal, x * 2.0**digits, x), exponent
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -107,42 +170,59 @@ def atan2(y: Value, x: Value) -> Value:
     return select((x != x) | (y != y), x + y, select(y < 0, -angle, angle))
 
 
-def _reduce_by_ln2(x: Value) -> tuple[Value, Value]:
+def exp_tail(r: Value) -> Value:
+    """(exp(r) - 1 - r) / r^2, for |r| up to log(2) / 2."""
+    powers = range(2, EXP_DEGREES[r.dtype.itemsize] + 1)
+    return polynomial(r, [1 / math.factorial(power) for power in powers])
+
+
+def exp_limit(dtype: DType) -> float:
+    """The size of argument from which exp is 0 or infinity."""
+    layout = layout_of(dtype)
+    return (layout.bias + layout.fraction_bits + 2) * math.log(2)
+
+
+def reduce_by_ln2(x: Value) -> tuple[Value, Value]:
     """Find an integer n and a small q such that exp(x) = 2^n (1 + q)."""
-    layout = layout_of(x.dtype)
-    rounder = 1.5 * 2.0**layout.fraction_bits  # adding it rounds to an integer: its ulp is 1
-    shifted = fma(x, 1 / math.log(2), rounder)
-    twos = shifted - rounder
+    twos, exponent = round_product(x, 1 / math.log(2))
     r = fma(twos, -LN2_LOW, fma(twos, -LN2_HIGH, x))
-    taylor = [1 / math.factorial(power) for power in range(2, EXP_DEGREES[x.dtype.itemsize] + 1)]
-    exponent = shifted.view(layout.integer) - int(np.array(rounder, x.dtype).view(layout.integer))
-    return exponent, fma(r * r, polynomial(r, taylor), r)
+    return exponent, fma(r * r, exp_tail(r), r)
 
 
-def exp(x: Value) -> Value:
-    layout = layout_of(x.dtype)
-    limit = (layout.bias + layout.fraction_bits + 2) * math.log(2)  # 0 or infinity from here
-    exponent, q = _reduce_by_ln2(clip(x, -limit, limit))
+def ldexp(x: Value, exponent: Value) -> Value:
+    """x 2^exponent, for an x near 1. The result may overflow or be subnormal."""
     if TARGET.get().has("avx512f"):  # AVX-512 scales in one instruction, and rounds the same
-        return (q + 1).call("llvm.ldexp", exponent.astype(np.int32))
-    half = exponent >> 1  # scale in two steps, so that results may overflow or be subnormal
+        return x.call("llvm.ldexp", exponent.astype(np.int32))
+    half = exponent >> 1
+    return x * power_of_two(half) * power_of_two(exponent - half)
+
+
+def exp(x: Value, twos: int = 0) -> Value:
+    """exp(x) 2^twos."""
+    limit = exp_limit(x.dtype)
+    exponent, q = reduce_by_ln2(clip(x, -limit, limit))
+    exponent += twos
+    if TARGET.get().has("avx512f"):
+        return ldexp(q + 1, exponent)
+    half = exponent >> 1  # as `ldexp` does, with the addition fused into the first step
     return fma(q, power_of_two(half), power_of_two(half)) * power_of_two(exponent - half)
 
 
-def log(x: Value) -> Value:
-    digits = layout_of(x.dtype).fraction_bits + 1
-    is_subnormal = x < float(np.finfo(x.dtype).tiny)
-    shift = select(is_subnormal, lift(-digits, layout_of(x.dtype).integer), 0)
-    result = scaled_log(select(is_subnormal, x * 2.0**digits, x), shift)
+def with_log_limits(x: Value, result: Value) -> Value:
+    """Correct a logarithm of x where x is zero, negative, infinite or NaN."""
     special = select(x == 0, -math.inf, select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), result, special)
 
 
+def log(x: Value) -> Value:
+    return with_log_limits(x, scaled_log(*normalise(x)))
+
+
 def tanh(x: Value) -> Value:
-    exponent, q = _reduce_by_ln2(2 * minimum(TANH_IS_ONE, abs(x)))
+    exponent, q = reduce_by_ln2(2 * minimum(TANH_IS_ONE, abs(x)))
     scale = power_of_two(exponent)
     grown = fma(q, scale, scale - 1)  # exp(2 |x|) - 1, without the cancellation
-    return (grown / (grown + 2)).call("llvm.copysign", x)
+    return copysign(grown / (grown + 2), x)
 
 
 @functools.cache
@@ -182,4 +262,4 @@ def erf(x: Value) -> Value:
     square = size * size
     near = fma(size, _approximate(_erf_excess, square, 0, near_degree), size)
     far = 1 - exp(-square) * _approximate(_scaled_erfc, 1 / size, 1 / ERF_IS_ONE, far_degree)
-    return select(size < 1, near, far).call("llvm.copysign", x)
+    return copysign(select(size < 1, near, far), x)

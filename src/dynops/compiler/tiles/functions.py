@@ -9,20 +9,10 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 
-from dynops.compiler import maths, simd
+from dynops.compiler import arithmetic, maths, simd, trigonometry
 from dynops.compiler.floats import decode, encode
 from dynops.compiler.places import Misuse
-from dynops.compiler.values import (
-    BOOL,
-    INT64,
-    Value,
-    emit,
-    intrinsic,
-    lift,
-    llvm_type,
-    select,
-    type_suffix,
-)
+from dynops.compiler.values import BOOL, INT64, Value, select
 from dynops.core.dtypes import HALVES, Array, DType, name_of
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -67,15 +57,9 @@ class Function:
 
 def convert(value: Value, stored: DType) -> Value:
     """Round to a dtype, and widen again. Floats become integers by truncating and saturating."""
-    if stored == BOOL:
-        return value if value.dtype == BOOL else value != 0
     if name_of(stored) in HALVES:
         return decode(to_half(value, stored), stored).astype(FLOAT32)
-    if value.dtype.kind != "f" or stored.kind == "f":
-        return value.astype(stored)
-    name = f"llvm.fpto{'s' if stored.kind == 'i' else 'u'}i.sat"
-    name += f".{type_suffix(stored, value.lanes)}.{type_suffix(value.dtype, value.lanes)}"
-    return Value(intrinsic(name, llvm_type(stored, value.lanes), value.ir), stored)
+    return arithmetic.cast(value, stored)
 
 
 def to_half(value: Value, stored: DType) -> Value:
@@ -100,69 +84,6 @@ def rounding_to(stored: DType) -> Function:
     on_arrays = functools.partial(convert_array, stored=stored)
     on_values = functools.partial(convert, stored=stored)
     return Function(f"cast to {stored}", on_arrays, on_values, "any", widened(stored))
-
-
-def _extreme(pick: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    """Make a minimum or maximum let through a NaN on either side, as NumPy's do."""
-    return lambda a, b: select(a != a, a, pick(a, b))
-
-
-def _floor_divide(a: Value, b: Value) -> Value:
-    """Divide and round down, as NumPy does."""
-    if a.dtype.kind != "f":
-        return a // b
-    rest = Value(emit().frem(a.ir, b.ir), a.dtype)
-    nearly = (a - rest) / b - _has_other_sign(rest, b).astype(a.dtype)
-    below = nearly.call("llvm.floor")
-    quotient = select(nearly - below > 0.5, below + 1, below)
-    return select(b == 0, a / b, select(nearly == 0, _zero_like(a / b), quotient))
-
-
-def _modulo(a: Value, b: Value) -> Value:
-    """The remainder, with the sign of `b` as in Python. An integer modulo 0 is 0."""
-    if a.dtype.kind != "f":
-        return select(b == 0, 0, a % b)
-    rest = Value(emit().frem(a.ir, b.ir), a.dtype)
-    return select(rest == 0, _zero_like(b), select(_has_other_sign(rest, b), rest + b, rest))
-
-
-def _has_other_sign(rest: Value, divisor: Value) -> Value:
-    differs: Value = (rest != 0) & ((rest < 0) ^ (divisor < 0))
-    return differs
-
-
-def _zero_like(signed: Value) -> Value:
-    """A zero with the sign of a value."""
-    return lift(0, signed.dtype, signed.lanes).call("llvm.copysign", signed)
-
-
-def _power(base: Value, exponent: Value) -> Value:
-    """Raise to a power. Integers use repeated squaring."""
-    if base.dtype.kind == "f":
-        return base.call("llvm.pow", exponent)
-    result = select((exponent < 0) & (abs(base) != 1), 0, lift(1, base.dtype, base.lanes))
-    for bit in range(8 * base.dtype.itemsize):  # a constant exponent leaves only what it needs
-        result, base = select((exponent >> bit) & 1 != 0, result * base, result), base * base
-    return result
-
-
-def _shift(direction: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    """Make a shift safe for any count. One that is out of range shifts every bit out.
-
-    LLVM leaves a shift by the whole width undefined, so that is done in two steps.
-    """
-
-    def apply(a: Value, count: Value) -> Value:
-        most = 8 * a.dtype.itemsize - 1
-        is_whole = (count < 0) | (count > most)
-        once = direction(a, select(is_whole, most, count))
-        return direction(once, is_whole.astype(a.dtype))
-
-    return apply
-
-
-def _llvm(name: str) -> Callable[..., Value]:
-    return lambda x, *others: x.call(f"llvm.{name}", *others)
 
 
 def _operator(name: str, symbol: str, *rest: Any) -> Function:
@@ -191,31 +112,30 @@ def _erf(x: Array) -> Array:
 
 ADD, SUBTRACT, MULTIPLY = _operator("add", "+"), _operator("sub", "-"), _operator("mul", "*")
 DIVIDE, NEGATE = _operator("truediv", "/", "floats"), _operator("neg", "-")
-FLOOR_DIVIDE = Function("//", operator.floordiv, _floor_divide)
+FLOOR_DIVIDE = Function("//", operator.floordiv, arithmetic.floor_divide)
 AND, OR = _operator("and_", "&", "bits"), _operator("or_", "|", "bits")
 XOR = _operator("xor", "^", "bits")
-INVERT = Function("~", operator.invert, lambda x: Value(emit().not_(x.ir), x.dtype), "bits")
-SHIFT_LEFT = Function("<<", operator.lshift, _shift(operator.lshift), "integers")
-SHIFT_RIGHT = Function(">>", operator.rshift, _shift(operator.rshift), "integers")
+INVERT = Function("~", operator.invert, arithmetic.invert, "bits")
+SHIFT_LEFT = Function("<<", operator.lshift, arithmetic.left_shift, "integers")
+SHIFT_RIGHT = Function(">>", operator.rshift, arithmetic.right_shift, "integers")
 COMPARISONS = [_operator(name, name, "any", BOOL) for name in ("lt", "le", "gt", "ge", "eq", "ne")]
 
 WHERE = Function("where", np.where, select, "any")
 ABSOLUTE = Function("abs", np.abs, abs)
-MINIMUM = Function("minimum", np.minimum, _extreme(simd.minimum), "any")
-MAXIMUM = Function("maximum", np.maximum, _extreme(simd.maximum), "any")
+MINIMUM = Function("minimum", np.minimum, arithmetic.minimum, "any")
+MAXIMUM = Function("maximum", np.maximum, arithmetic.maximum, "any")
 FMA = Function("fma", _fma, simd.fma, "floats")
-FLOOR = Function("floor", np.floor, _llvm("floor"), "floats")
-ROUND = Function("round", np.rint, _llvm("roundeven"), "floats")
+FLOOR = Function("floor", np.floor, maths.floor, "floats")
+ROUND = Function("round", np.rint, maths.rint, "floats")
 SQRT = Function("sqrt", np.sqrt, maths.sqrt, "floats")
 EXP = Function("exp", np.exp, maths.exp, "floats")
 LOG = Function("log", np.log, maths.log, "floats")
 TANH = Function("tanh", np.tanh, maths.tanh, "floats")
 ERF = Function("erf", _erf, maths.erf, "floats")
-# For floats, these call the C library lane by lane.
-POWER = Function("**", np.power, _power)
-MODULO = Function("%", operator.mod, _modulo)
-SIN = Function("sin", np.sin, _llvm("sin"), "floats")
-COS = Function("cos", np.cos, _llvm("cos"), "floats")
+POWER = Function("**", np.power, arithmetic.power)
+MODULO = Function("%", operator.mod, arithmetic.remainder)
+SIN = Function("sin", np.sin, trigonometry.sin, "floats")
+COS = Function("cos", np.cos, trigonometry.cos, "floats")
 
 
 def _marker(name: str) -> Function:
