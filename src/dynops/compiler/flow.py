@@ -92,7 +92,10 @@ class Variable:
     @property
     def value(self) -> Value:
         if self._block is not emit().block:  # within a block, the last value is still good
-            self._known, self._block = Value(emit().load(self._slot), self._known.dtype), emit().block
+            self._known, self._block = (
+                Value(emit().load(self._slot), self._known.dtype),
+                emit().block,
+            )
         return self._known
 
     @value.setter

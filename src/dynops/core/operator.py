@@ -144,7 +144,10 @@ class OpDef:
         capitals.
         """
         folder, own = function.__module__.rpartition(".")[0], function.__name__.upper()
-        parts |= {name: InFolder(folder, lambda module: vars(module)[own]) for name in ("implementations", "bindings")}
+        parts |= {
+            name: InFolder(folder, lambda module: vars(module)[own])
+            for name in ("implementations", "bindings")
+        }
         return cls(Prototype.of(function, *outputs), **parts)
 
     @property

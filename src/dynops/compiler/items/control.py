@@ -183,7 +183,12 @@ def _nodes(arrays: Sequence[Traced]) -> list[Node]:
 
 
 def _loop(
-    trace: Trace, axis: Axis, step: Callable[..., Any], init: Any, x: object, sequences: dict[Node, Node]
+    trace: Trace,
+    axis: Axis,
+    step: Callable[..., Any],
+    init: Any,
+    x: object,
+    sequences: dict[Node, Node],
 ) -> tuple[Any, Any]:
     """Trace a loop's step, again if it changes a carry's type, and add the loop to the trace."""
     firsts, failed_before = [*map(as_traced, leaves(init))], trace.failed

@@ -5,7 +5,6 @@ transposed into the scratch, computes the bundles, and has the results transpose
 that transpose are compiled apart from it, so an operand's strides need no other kernel.
 """
 
-import math
 from dataclasses import dataclass
 
 from llvmlite import ir
@@ -13,7 +12,7 @@ from llvmlite import ir
 from dynops.compiler import Bytes, Pointer, Value, backend, simd
 from dynops.compiler.flow import Index, any_lane, loop, only_if
 from dynops.compiler.items.graph import Axis, Node
-from dynops.compiler.items.kernels import MANY, BundleCode, Tapes
+from dynops.compiler.items.kernels import BundleCode, Tapes
 from dynops.compiler.items.lowering import Steps
 from dynops.compiler.items.operations import SUM_CHUNK, Operations, unrolling_limit
 from dynops.compiler.items.stages import FAILURE_BITS, Arguments, CpuNotes, Stage, Transfer
@@ -22,7 +21,7 @@ from dynops.compiler.items.traced import NO_FAILURE
 from dynops.compiler.kernel import Trace
 from dynops.compiler.pointers import ADDRESS, WORD, parse_kind, symbol
 from dynops.compiler.system import call
-from dynops.compiler.values import INT32, INT64, WORD_TYPE, emit, emitting_to, lift, select
+from dynops.compiler.values import INT32, INT64, WORD_TYPE, emit, emitting_to, select
 from dynops.core.target import Target
 
 MOST_UNROLLED, BUDGET = 300, 4000  # instructions in one node, and in all
@@ -68,7 +67,9 @@ def _note_failure(counter: Bytes, first_item: Index, codes: Value) -> None:
     """Keep the least of all failures, counted as an item's number and then the check's."""
     with only_if(any_lane(codes != NO_FAILURE), is_rare=True):
         items = simd.VectorType(INT64, codes.lanes or 1).counting() + first_item
-        found = select(codes == NO_FAILURE, (1 << 63) - 1, items << FAILURE_BITS | codes.astype(INT64))
+        found = select(
+            codes == NO_FAILURE, (1 << 63) - 1, items << FAILURE_BITS | codes.astype(INT64)
+        )
         emit().atomic_rmw("min", counter.ir, simd.least(found).ir, "monotonic")
 
 
@@ -82,7 +83,13 @@ def _store_sums(code: BundleCode, target: Bytes) -> None:
 
 
 def _emit_kernel(
-    stage: Stage, lanes: int, g: Arguments, operands: Pointer[Bytes], first: int, stop: int, memory: Bytes
+    stage: Stage,
+    lanes: int,
+    g: Arguments,
+    operands: Pointer[Bytes],
+    first: int,
+    stop: int,
+    memory: Bytes,
 ) -> CpuNotes:
     scratch, workspace, own = Scratch(memory + g.arrays, lanes), operands[g.workspace], stage.graph
     inputs = [(node, node.axis) for node in own.parameters[: len(stage.operands)]]

@@ -71,7 +71,11 @@ RULES: dict[str, tuple[Callable[..., Term] | None, ...]] = {
     "negative": (lambda t, y, x: -t,),
     "absolute": (lambda t, y, x: _with_sign(t, x),),
     "copysign": (lambda t, y, a, b: _with_sign(_with_sign(t, a), y), None),
-    "where": (None, lambda t, y, m, a, b: f("where", m, t, 0), lambda t, y, m, a, b: f("where", m, 0, t)),
+    "where": (
+        None,
+        lambda t, y, m, a, b: f("where", m, t, 0),
+        lambda t, y, m, a, b: f("where", m, 0, t),
+    ),
     **dict.fromkeys(("minimum", "maximum"), (_share, lambda t, y, a, b: _share(t, y, b, a))),
     "remainder": (lambda t, y, a, b: t, lambda t, y, a, b: -t * f("floor_divide", a, b)),
     "fmod": (lambda t, y, a, b: t, lambda t, y, a, b: -t * f("rint", (a - y) / b)),
@@ -94,7 +98,10 @@ RULES: dict[str, tuple[Callable[..., Term] | None, ...]] = {
     "arcsin": (lambda t, y, x: t / f("sqrt", (1 - x) * (1 + x)),),
     "arccos": (lambda t, y, x: -t / f("sqrt", (1 - x) * (1 + x)),),
     "arctan": (lambda t, y, x: t / (1 + x * x),),
-    "arctan2": (lambda t, y, a, b: _over_square(t, b, a, b), lambda t, y, a, b: _over_square(t, -a, a, b)),
+    "arctan2": (
+        lambda t, y, a, b: _over_square(t, b, a, b),
+        lambda t, y, a, b: _over_square(t, -a, a, b),
+    ),
     "sinh": (lambda t, y, x: t * f("cosh", x),),
     "cosh": (lambda t, y, x: t * f("sinh", x),),
     "tanh": (lambda t, y, x: t * (1 - y * y),),
@@ -189,7 +196,10 @@ def _pulled(node: Node, index: int, cotangent: Node) -> Node | None:
         factors, along = [graph.steps(cotangent)], node.detail
     else:
         others = [x for n, x in enumerate(node.args) if n != index]
-        factors = [cotangent, *(others if node.detail[0] == "add" else [_weights_of_extremes(node)])]
+        factors = [
+            cotangent,
+            *(others if node.detail[0] == "add" else [_weights_of_extremes(node)]),
+        ]
         along = node.detail[1] if node.op == "total" else along
     return _conformed(factors, arg, along)
 
@@ -213,7 +223,9 @@ def pull_back(results: Sequence[Node], cotangents: Changes, inputs: Sequence[Nod
             by_part.setdefault(node.args[0], {})[node.detail] = cotangent
             continue
         else:
-            changes = [_pulled(node, n, cotangent) if need else None for n, need in enumerate(needs)]
+            changes = [
+                _pulled(node, n, cotangent) if need else None for n, need in enumerate(needs)
+            ]
         for arg, change in zip(node.args, changes, strict=True):
             found[arg] = _added(found.get(arg), change)
     return [found.get(each) for each in inputs]
@@ -234,10 +246,16 @@ def _loop_parts(node: Node) -> list[Node]:
 def _pull_back_loop(node: Node, given: Mapping[int, Node], needs: Sequence[bool]) -> Changes:
     """Run through the steps the other way, from the carries that the loop has left behind."""
     loop: Loop = node.detail
-    carries, captured, parameters = loop.carries, loop.carries + loop.sequences, loop.body.parameters
+    carries, captured, parameters = (
+        loop.carries,
+        loop.carries + loop.sequences,
+        loop.body.parameters,
+    )
     histories = _loop_parts(node)[carries + loop.outputs :]
     sequences = dict(zip(parameters, (*histories, *node.args[carries:captured]), strict=False))
-    stepping = {n: graph.parameter(x.type._replace(axis=None)) for n, x in given.items() if n >= carries}
+    stepping = {
+        n: graph.parameter(x.type._replace(axis=None)) for n, x in given.items() if n >= carries
+    }
     sequences |= {step: given[n] for n, step in stepping.items()}
     of_outputs = [stepping.get(carries + n) for n in range(loop.outputs)]
     of_histories = [stepping.get(carries + loop.outputs + n) for n in range(carries)]
@@ -262,13 +280,17 @@ def _pull_back_loop(node: Node, given: Mapping[int, Node], needs: Sequence[bool]
             "derivative for that array. Detach it, or leave the axis out of dynamic=."
         )
     inner = [_zeros_if_none(found[n], parameters[n]) for n in (*carried, *others)]
-    inner = graph.substituted(inner, dict(zip(parameters[captured:], node.args[captured:], strict=True)))
+    inner = graph.substituted(
+        inner, dict(zip(parameters[captured:], node.args[captured:], strict=True))
+    )
     links = [
         Carry(own, _zeros_if_none(given.get(n), own), following)
         for (n, own), following in zip(carried.items(), inner, strict=False)
     ]
     mask, is_reversed = None if loop.mask is None else parameters[loop.mask], not loop.is_reversed
-    results = graph.loop(loop.axis, links, sequences, inner[len(links) :], mask=mask, is_reversed=is_reversed)
+    results = graph.loop(
+        loop.axis, links, sequences, inner[len(links) :], mask=mask, is_reversed=is_reversed
+    )
     changes: Changes = [None] * len(parameters)
     for n, result in zip((*carried, *others), results, strict=False):
         is_summed = n >= carries and (n >= captured or not node.args[n].axis)
@@ -332,7 +354,11 @@ def _push_routine(node: Node, tangents: Changes) -> tuple[list[Node], Changes]:
 def _push_loop(node: Node, tangents: Changes) -> tuple[list[Node], Changes]:
     """Make one loop that carries the tangents beside the values."""
     loop: Loop = node.detail
-    carries, captured, parameters = loop.carries, loop.carries + loop.sequences, loop.body.parameters
+    carries, captured, parameters = (
+        loop.carries,
+        loop.carries + loop.sequences,
+        loop.body.parameters,
+    )
     moving = {n for n, tangent in enumerate(tangents) if tangent}
     while True:
         own = {n: graph.parameter(parameters[n].type) for n in sorted(moving)}
@@ -357,7 +383,12 @@ def _push_loop(node: Node, tangents: Changes) -> tuple[list[Node], Changes]:
     mask = None if loop.mask is None else parameters[loop.mask]
     results = iter(
         graph.loop(
-            loop.axis, links, dict(among(carries, captured)), inner[len(links) :], mask=mask, is_reversed=loop.is_reversed
+            loop.axis,
+            links,
+            dict(among(carries, captured)),
+            inner[len(links) :],
+            mask=mask,
+            is_reversed=loop.is_reversed,
         )
     )
     found, pushed = list[Node](), dict[int, Node]()

@@ -294,7 +294,9 @@ class Graph:
         for node in self.nodes:
             detail = node.detail.key if isinstance(node.detail, Numbers) else node.detail
             args = [numbers[arg] for arg in node.args]
-            digest.update(repr((node.op, args, detail, node.shape, node.dtype.str, node.axis)).encode())
+            digest.update(
+                repr((node.op, args, detail, node.shape, node.dtype.str, node.axis)).encode()
+            )
         digest.update(repr([numbers[result] for result in self.results]).encode())
         return digest.hexdigest()
 

@@ -38,7 +38,9 @@ class Tapes:
         for earlier, nbytes in self.sizes:
             start += (self.lengths[Axis(earlier)] if isinstance(earlier, str) else earlier) * nbytes  # type: ignore[arg-type]
         self.sizes.append((axis.name or axis.length or 0, pitch))
-        return Tape(Memory(shape, type_.dtype, start, (pitch, *c_strides(type_.shape, size)), self.lanes))
+        return Tape(
+            Memory(shape, type_.dtype, start, (pitch, *c_strides(type_.shape, size)), self.lanes)
+        )
 
 
 @dataclass
@@ -70,14 +72,18 @@ class BundleCode:
         for index in stage.summed:
             result, axis = stage.graph.results[index], stage.axes[index]
             type_ = Type(result.shape, sum_dtype(result.dtype))
-            self.sums[index] = tapes.new(axis, type_).whole if axis else self._scratch.new(*type_[:2])
+            self.sums[index] = (
+                tapes.new(axis, type_).whole if axis else self._scratch.new(*type_[:2])
+            )
 
     def flat_sums(self) -> list[tuple[Memory, Index]]:
         """Each sum as a vector, with its length."""
         found = []
         for index, sums in self.sums.items():
             size, axis = self._stage.graph.results[index].size, self._stage.axes[index]
-            flat = Memory((MANY,), sums.dtype, sums.start, [sums.lanes * sums.dtype.itemsize], sums.lanes)
+            flat = Memory(
+                (MANY,), sums.dtype, sums.start, [sums.lanes * sums.dtype.itemsize], sums.lanes
+            )
             found.append((flat, size * self._tapes.lengths[axis] if axis else size))
         return found
 
@@ -108,7 +114,9 @@ class BundleCode:
 
         def add(sums: Memory, terms: Elements) -> None:
             def added(old: Value, term: Value) -> Value:
-                return old + (term if is_item is None else select(is_item, term, 0)).astype(old.dtype)
+                return old + (term if is_item is None else select(is_item, term, 0)).astype(
+                    old.dtype
+                )
 
             sums.assign(Formula(sums.shape, sums.dtype, added, [sums, scratch.indexable(terms)], 4))
 
@@ -119,7 +127,9 @@ class BundleCode:
         sequences = [(results[n], axis, targets[n]) for n, axis in enumerate(stage.axes) if axis]
         whole = [n for n in range(len(results)) if n >= len(stage.axes) or not stage.axes[n]]
         evaluation = Evaluation(self._machine, stage.graph, arguments)
-        found = dict(zip(whole, evaluation.run([results[n] for n in whole], sequences), strict=True))  # type: ignore[arg-type]
+        found = dict(
+            zip(whole, evaluation.run([results[n] for n in whole], sequences), strict=True)
+        )  # type: ignore[arg-type]
         for index in (index for index in whole if index < len(stage.axes)):
             if index in self.sums:
                 add(self.sums[index], found[index])

@@ -83,7 +83,9 @@ class State:
             self.memory.assign(first)
 
     def get(self) -> Elements:
-        return self.memory or Registers(self._shape, self._dtype, [x.value for x in self._variables])
+        return self.memory or Registers(
+            self._shape, self._dtype, [x.value for x in self._variables]
+        )
 
     def update(self, function: Callable[..., Value], *operands: Elements) -> None:
         """Set each element to a function of itself and of the operands' elements."""
@@ -120,14 +122,18 @@ class Total:
     def end_chunk(self) -> None:
         if self._earlier:
             operands = [self._earlier, self._operations.scratch.indexable(self._recent.get())]
-            self._earlier.assign(Formula(self._node.shape, DOUBLE, lambda a, b: a + b.astype(DOUBLE), operands, 4))
+            self._earlier.assign(
+                Formula(self._node.shape, DOUBLE, lambda a, b: a + b.astype(DOUBLE), operands, 4)
+            )
             self._recent.update(lambda _: self._identity)
 
     def result(self) -> Elements:
         if not self._earlier:
             return self._recent.get()
         shape, dtype = self._node.shape, self._node.dtype
-        return self._operations.scratch.copy(Formula(shape, dtype, lambda x: x.astype(dtype), [self._earlier], 2))
+        return self._operations.scratch.copy(
+            Formula(shape, dtype, lambda x: x.astype(dtype), [self._earlier], 2)
+        )
 
 
 @dataclass
@@ -169,7 +175,9 @@ class Evaluation:
         self._machine, self._operations, self._graph = machine, machine.operations, own
         self._values: dict[Node, object] = dict(zip(own.parameters, arguments, strict=True))
 
-    def run(self, wanted: Sequence[Node], outputs: Sequence[tuple[Node, Axis, Steps]] = ()) -> list[Elements]:
+    def run(
+        self, wanted: Sequence[Node], outputs: Sequence[tuple[Node, Axis, Steps]] = ()
+    ) -> list[Elements]:
         """Compute some nodes that are no sequences, and write others that are to their outputs."""
         roots = [*wanted, *(node for node, _, _ in outputs)]
         self._nodes = graph.ordered(roots)
@@ -272,16 +280,24 @@ class Evaluation:
         read = {node: values[node] for node in own.nodes if node in values}
         read |= {x: Tape(scratch.stored(values[x.args[0]])) for x in own.nodes if x.op == "steps"}  # type: ignore[arg-type]
         stacks = {x: scratch.new(x.shape, x.dtype) for x in own.roots if x.op == "stacked"}
-        written = [(node, target or machine.new_tape(own.axis, node.type)) for node, target in own.written]
+        written = [
+            (node, target or machine.new_tape(own.axis, node.type)) for node, target in own.written
+        ]
         written += [(node.args[0], Tape(memory)) for node, memory in stacks.items()]
         totals = {x: Total(self._operations, x) for x in own.roots if x.op == "total"}
-        loops = {x: Carries(machine, x, [values.get(arg) for arg in x.args]) for x in own.roots if x.op == "loop"}
+        loops = {
+            x: Carries(machine, x, [values.get(arg) for arg in x.args])
+            for x in own.roots
+            if x.op == "loop"
+        }
 
         for first, count, positions in self._chunks(own, [*totals.values()], [*loops.values()]):
             sources = {node: steps.chunk(first, count, True) for node, steps in read.items()}  # type: ignore[attr-defined]
             targets = [steps.chunk(first, count, False) for _, steps in written]
             for position in positions:
-                step: dict[Node, object] = {node: chunk.part(position) for node, chunk in sources.items()}
+                step: dict[Node, object] = {
+                    node: chunk.part(position) for node, chunk in sources.items()
+                }
                 self._run_step([x for x in own.nodes if x not in read], step, totals, loops)
                 for (node, _), target in zip(written, targets, strict=True):
                     target.part(position).assign(step[node] if node in step else values[node])  # type: ignore[arg-type]
@@ -293,7 +309,13 @@ class Evaluation:
         values.update(stacks)
         values.update({node: total.result() for node, total in totals.items()})
         values.update({node: carries.current() for node, carries in loops.items()})
-        values.update({node: tape for (node, kept), (_, tape) in zip(own.written, written, strict=False) if not kept})
+        values.update(
+            {
+                node: tape
+                for (node, kept), (_, tape) in zip(own.written, written, strict=False)
+                if not kept
+            }
+        )
 
     def _run_step(
         self,
@@ -308,7 +330,10 @@ class Evaluation:
                 plain.append(node)
                 continue
             self._compute(plain, step)
-            plain, args = [], [step[x] if x in step else self._values[x] for x in _stepped_args(node)]
+            plain, args = (
+                [],
+                [step[x] if x in step else self._values[x] for x in _stepped_args(node)],
+            )
             if node in totals:
                 totals[node].add(*args)  # type: ignore[arg-type]
             elif node in loops:
@@ -367,7 +392,9 @@ class Carries:
         own, before, scratch = self.loop, self.current(), self._machine.operations.scratch
         arguments = [*before, *steps, *self._captured]
         places = [n for n in range(len(own.body.results)) if n < own.carries or n in wanted]
-        results = Evaluation(self._machine, own.body, arguments).run([own.body.results[n] for n in places])  # type: ignore[arg-type]
+        results = Evaluation(self._machine, own.body, arguments).run(
+            [own.body.results[n] for n in places]
+        )  # type: ignore[arg-type]
         self._mask = None if own.mask is None else arguments[own.mask].all()[0]  # type: ignore[attr-defined]
         # A next carry must not change while the others are set, so it may be no view of one.
         blocks = [state.memory.block for state in self._states if state.memory]
@@ -375,7 +402,9 @@ class Carries:
             scratch.copy(x) if isinstance(x, Memory) and x.block in blocks else x
             for x in results[: own.carries]
         ]
-        found = dict(zip(places[own.carries :], map(self._masked, results[own.carries :]), strict=True))
+        found = dict(
+            zip(places[own.carries :], map(self._masked, results[own.carries :]), strict=True)
+        )
         return found | dict(enumerate(before, len(own.body.results)))
 
     def _masked(self, output: Elements) -> Elements:
@@ -383,11 +412,17 @@ class Carries:
             return output
         scratch = self._machine.operations.scratch
         masked = Formula(output.shape, output.dtype, lambda x: select(mask, x, 0), [output], 2)
-        return Registers(output.shape, output.dtype, masked.all()) if isinstance(output, Registers) else scratch.copy(masked)
+        return (
+            Registers(output.shape, output.dtype, masked.all())
+            if isinstance(output, Registers)
+            else scratch.copy(masked)
+        )
 
     def advance(self) -> None:
         """Set the carries for the next step."""
         mask = self._mask
         for state, following in zip(self._states, self._following, strict=True):
-            state.update(lambda old, new: new if mask is None else select(mask, new, old), following)
+            state.update(
+                lambda old, new: new if mask is None else select(mask, new, old), following
+            )
         self._following = []

@@ -174,7 +174,9 @@ def full(shape: object, fill_value: object, dtype: object = None, order: str = "
 
 
 @implements(np.full_like)
-def full_like(a: Traced, fill_value: object, dtype: object = None, *, shape: object = None) -> Traced:
+def full_like(
+    a: Traced, fill_value: object, dtype: object = None, *, shape: object = None
+) -> Traced:
     return full(a.shape if shape is None else shape, fill_value, dtype or a.dtype)
 
 
@@ -201,7 +203,9 @@ implements(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axi
 implements(np.iscomplexobj)(operator.attrgetter("is_complex"))
 implements(np.isrealobj)(lambda a: not a.is_complex)
 implements(np.result_type)(
-    lambda *given: result_type(*(np.zeros((), x) if isinstance(x, np.dtype | type | str) else x for x in given))
+    lambda *given: result_type(
+        *(np.zeros((), x) if isinstance(x, np.dtype | type | str) else x for x in given)
+    )
 )
 
 

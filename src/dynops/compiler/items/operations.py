@@ -91,7 +91,10 @@ def _as_strides(table: Array) -> tuple[int, list[int]] | None:
     """A table's first entry and its step along each axis, if those give all of it."""
     first, axes = int(table.flat[0]), range(table.ndim)
     steps = [int(table.take(min(1, table.shape[n] - 1), n).flat[0]) - first for n in axes]
-    expected = sum(index * step for index, step in zip(np.indices(table.shape, sparse=True), steps, strict=True))
+    expected = sum(
+        index * step
+        for index, step in zip(np.indices(table.shape, sparse=True), steps, strict=True)
+    )
     return (first, steps) if (table == first + expected).all() else None
 
 
@@ -128,7 +131,9 @@ class Operations:
             columns = [_spread(operand, node.shape) for operand in operands]
             return Registers(node.shape, node.dtype, [*map(function, *columns)])
         cost = COSTS.get(node.detail, 1) + sum(getattr(each, "cost", 1) for each in operands)
-        return Formula(node.shape, node.dtype, function, [*map(self.scratch.indexable, operands)], cost)
+        return Formula(
+            node.shape, node.dtype, function, [*map(self.scratch.indexable, operands)], cost
+        )
 
     def take(self, node: Node, *sources: Elements) -> Elements:
         table, first = node.detail.array, sources[0]
@@ -137,7 +142,9 @@ class Operations:
         if len(sources) == 1 and isinstance(first, Memory):
             offsets = _offsets(first)
             if offsets is not None and (found := _as_strides(offsets[table])):
-                return replace(first, shape=node.shape, start=first.start + found[0], strides=found[1])
+                return replace(
+                    first, shape=node.shape, start=first.start + found[0], strides=found[1]
+                )
         starts = np.cumsum([0, *(math.prod(source.shape) for source in sources)])
         owners = np.searchsorted(starts, table.ravel(), "right") - 1
         numbers = table.ravel() - starts[owners]
@@ -147,7 +154,9 @@ class Operations:
             return Registers(node.shape, node.dtype, [element(*pick) for pick in picks])
         target = self.scratch.new(node.shape, node.dtype)
         for owner, source in enumerate([first, *sources[1:]]):
-            self._copy_by_table(source, numbers[owners == owner], target, np.flatnonzero(owners == owner))
+            self._copy_by_table(
+                source, numbers[owners == owner], target, np.flatnonzero(owners == owner)
+            )
         return target
 
     def _copy_by_table(self, source: Elements, picks: Array, target: Memory, places: Array) -> None:
@@ -195,7 +204,10 @@ class Operations:
                 return operands[index].at(place, shift)
 
             for shift, so_far in zip(shifts, sums, strict=True):
-                own = (tuple(s * (n > 1) for s, n in zip(shift, x.shape, strict=True)) for x in operands)
+                own = (
+                    tuple(s * (n > 1) for s, n in zip(shift, x.shape, strict=True))
+                    for x in operands
+                )
                 so_far.value = combined(function, so_far.value, *map(factor, range(2), own))
 
         for turns in loops([ceil_div(n, side) for n, side in zip(node.shape, tile, strict=True)]):
@@ -231,7 +243,9 @@ class Operations:
         *outer, inner = sorted(axes, key=shape.__getitem__)
         totals = self.scratch.new((count,), DOUBLE)
         totals.assign(Registers((1,), DOUBLE, [identity.astype(DOUBLE)]))
-        for *indices, chunk in loops([*(shape[n] for n in outer), ceil_div(shape[inner], SUM_CHUNK)]):
+        for *indices, chunk in loops(
+            [*(shape[n] for n in outer), ceil_div(shape[inner], SUM_CHUNK)]
+        ):
             for axis, index in zip(outer, indices, strict=True):
                 place[axis] = index
             sums, first = [Variable(identity) for _ in range(count)], chunk * SUM_CHUNK
@@ -253,7 +267,9 @@ def _spread(array: Elements, shape: Shape) -> list[Value]:
     values = array.all()
     if array.shape == shape:
         return values
-    return [values[n] for n in np.broadcast_to(graph.positions(array.shape), shape).ravel().tolist()]
+    return [
+        values[n] for n in np.broadcast_to(graph.positions(array.shape), shape).ravel().tolist()
+    ]
 
 
 def _tile_for(shape: Shape, operands: Sequence[Elements]) -> Shape:
@@ -267,9 +283,16 @@ def _tile_for(shape: Shape, operands: Sequence[Elements]) -> Shape:
 
     def cycles(tile: Shape) -> float:
         tiles = math.prod(ceil_div(n, side) for n, side in zip(shape, tile, strict=True))
-        reads = [math.prod(s for s, n in zip(tile, x.shape, strict=True) if n > 1) for x in operands]
-        sums, held = math.prod(tile), min(reads) if len(reads) == 2 and min(reads) < math.prod(tile) else 0
-        if sums + held + 1 > TARGET.get().vector_registers or (sums > 1 and sums * max(weights) > 64):
+        reads = [
+            math.prod(s for s, n in zip(tile, x.shape, strict=True) if n > 1) for x in operands
+        ]
+        sums, held = (
+            math.prod(tile),
+            min(reads) if len(reads) == 2 and min(reads) < math.prod(tile) else 0,
+        )
+        if sums + held + 1 > TARGET.get().vector_registers or (
+            sums > 1 and sums * max(weights) > 64
+        ):
             return math.inf
         return tiles * (max(sums, np.dot(reads, weights), FMA_SLOTS) + sum(reads) / 8)
 

@@ -182,21 +182,27 @@ def einsum(subscripts: str, *operands: object, optimize: object = False) -> Trac
     pending = [(x, _labels(t, x.ndim)) for x, t in zip(arrays, terms.split(","), strict=True)]
     used = [label for _, labels in pending for label in labels]
     if not arrow:
-        result = "..." + "".join(sorted(x for x in used if isinstance(x, str) and used.count(x) == 1))
+        result = "..." + "".join(
+            sorted(x for x in used if isinstance(x, str) and used.count(x) == 1)
+        )
     extra = len({label for label in used if isinstance(label, int)})
     out = _labels(result, len(result.replace("...", "")) + extra)
     if {*out} - {*used} or len({*out}) < len(out) or (extra and "..." not in result):
         raise ValueError(f"einsum cannot give {result!r} from {terms!r}.")
     if len(pending) == 1:
         whole = _arranged(*pending[0], [*dict.fromkeys((*out, *used))])
-        return whole.sum(tuple(range(len(out), whole.ndim)), dtype) if whole.ndim > len(out) else whole  # type: ignore[no-any-return]
+        return (
+            whole.sum(tuple(range(len(out), whole.ndim)), dtype) if whole.ndim > len(out) else whole
+        )  # type: ignore[no-any-return]
     lengths = {x: n for a, own in pending for x, n in zip(own, a.ids.shape, strict=False) if n > 1}
     while len(pending) > 1:
         # The next pair is the one with the least arithmetic, and of those the first.
         pairs = [(i, j) for j in range(len(pending)) for i in range(j)]
         first, second = min(
             pairs,
-            key=lambda pair: np.prod([lengths.get(x, 1) for x in {*pending[pair[0]][1], *pending[pair[1]][1]}]),
+            key=lambda pair: np.prod(
+                [lengths.get(x, 1) for x in {*pending[pair[0]][1], *pending[pair[1]][1]}]
+            ),
         )
         (b, right), (a, left) = pending.pop(second), pending.pop(first)
         later = {*out, *(label for _, labels in pending for label in labels)}

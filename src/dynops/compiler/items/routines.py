@@ -59,7 +59,9 @@ class Routine:
         return _grouped(nodes, call.results, dynamic)
 
 
-def _grouped(nodes: Sequence[Node], forms: Sequence[Form], dynamic: Dynamic | None = None) -> list[Traced]:
+def _grouped(
+    nodes: Sequence[Node], forms: Sequence[Form], dynamic: Dynamic | None = None
+) -> list[Traced]:
     """Make arrays of nodes, with two nodes for a complex one."""
     rest = iter(nodes)
     return [Traced.of(next(rest), next(rest) if t.kind == "c" else None, dynamic) for _, t in forms]
@@ -76,7 +78,11 @@ class RoutineCall(NamedTuple):
 
     def results_for(self, args: Sequence[Node]) -> list[Node]:
         axis = graph.axis_of(args)
-        types = [Type(self.batch + s, part_dtype(t), axis) for s, t in self.results for _ in range(parts(t))]
+        types = [
+            Type(self.batch + s, part_dtype(t), axis)
+            for s, t in self.results
+            for _ in range(parts(t))
+        ]
         return graph.parts("routine", args, self, types)
 
     def results_of(self, node: Node) -> list[Node]:

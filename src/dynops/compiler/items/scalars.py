@@ -47,7 +47,9 @@ class Scalar:
         """Another number as a scalar. A Python number takes this one's precision."""
         if isinstance(other, Scalar):
             return other
-        return Scalar(other if isinstance(other, Value) else lift(other, self.real.dtype, self.real.lanes))
+        return Scalar(
+            other if isinstance(other, Value) else lift(other, self.real.dtype, self.real.lanes)
+        )
 
     def widened(self, count: int) -> tuple[Value, ...]:
         return (*self.parts, self.like(0).real)[:count]
@@ -100,7 +102,9 @@ class Product(Scalar):
     """A product that is not yet rounded."""
 
     def __init__(self, left: Scalar, right: Scalar) -> None:
-        self._left, self._right = sorted((Scalar(*left.parts), Scalar(*right.parts)), key=lambda x: len(x.parts))
+        self._left, self._right = sorted(
+            (Scalar(*left.parts), Scalar(*right.parts)), key=lambda x: len(x.parts)
+        )
 
     @property
     def parts(self) -> tuple[Value, ...]:
@@ -111,8 +115,13 @@ class Product(Scalar):
         return Product(-self._left, self._right)
 
     def added_to(self, other: Scalar) -> Scalar:
-        right, totals = self._right.parts, other.widened(max(len(other.parts), len(self._right.parts)))
-        sums = (simd.fma(self._left.real, x, total) for x, total in zip(right, totals, strict=False))
+        right, totals = (
+            self._right.parts,
+            other.widened(max(len(other.parts), len(self._right.parts))),
+        )
+        sums = (
+            simd.fma(self._left.real, x, total) for x, total in zip(right, totals, strict=False)
+        )
         return self._with_imaginary_terms(Scalar(*sums, *totals[len(right) :]))
 
     def _with_imaginary_terms(self, so_far: Scalar) -> Scalar:
@@ -125,7 +134,12 @@ class Product(Scalar):
 def where(mask: Value, a: Scalar | float, b: Scalar) -> Scalar:
     """Take `a` in the lanes of a mask, and `b` in the others."""
     count = max(len(b.like(a).parts), len(b.parts))
-    return Scalar(*(select(mask, *pair) for pair in zip(b.like(a).widened(count), b.widened(count), strict=True)))
+    return Scalar(
+        *(
+            select(mask, *pair)
+            for pair in zip(b.like(a).widened(count), b.widened(count), strict=True)
+        )
+    )
 
 
 def binade(size: Value) -> Value:
@@ -221,7 +235,10 @@ class Code:
 
     def in_memory(self, source: Matrix) -> Matrix:
         """A matrix that `rolled` code can read."""
-        held = (Registers(x.shape, x.dtype, x.all()) if isinstance(x, Variables) else x for x in source.parts)
+        held = (
+            Registers(x.shape, x.dtype, x.all()) if isinstance(x, Variables) else x
+            for x in source.parts
+        )
         return Matrix([*map(self.operations.scratch.stored, held)])
 
     def spoil(self, mask: Value, matrix: Matrix) -> None:
@@ -234,7 +251,9 @@ class Code:
     def variable(self, first: Scalar | Value) -> Matrix:
         return self.filled((), first.dtype, lambda: first)
 
-    def fold(self, first: Scalar, start: Index, stop: Index, step: Callable[[Scalar, Index], Scalar]) -> Scalar:
+    def fold(
+        self, first: Scalar, start: Index, stop: Index, step: Callable[[Scalar, Index], Scalar]
+    ) -> Scalar:
         """Apply `step(so_far, k)` for each k of a range."""
         if self.is_unrolled:
             return functools.reduce(step, self.range(start, stop), first)
@@ -259,7 +278,9 @@ def emit_call(operations: Operations, node: Node, args: Sequence[Elements]) -> l
         found = call.routine.emit(code, *_matrices(arrays, call.operands), **dict(call.settings))
         matrices = (x if isinstance(x, Matrix) else code.variable(x) for x in found)
         own = (part for matrix in matrices for part in matrix.parts)
-        return [Registers(x.shape, x.dtype, x.all()) if isinstance(x, Variables) else x for x in own]
+        return [
+            Registers(x.shape, x.dtype, x.all()) if isinstance(x, Variables) else x for x in own
+        ]
 
     if not rank:
         return emit_one(args if code.is_unrolled else [*map(scratch.stored, args)])

@@ -102,7 +102,9 @@ def _stage(
         table += node.detail.array.tobytes()
         table += bytes(-len(table) % WORD)
     new = {node: graph.parameter(node.type) for node in (*shared, *constants)}
-    own = Graph((*(inputs[n] for n in operands), *new.values()), (*graph.substituted(results, new),))
+    own = Graph(
+        (*(inputs[n] for n in operands), *new.values()), (*graph.substituted(results, new),)
+    )
     stage = Stage(own, operands, len(shared), (*offsets,), **fields)  # type: ignore[arg-type]
     return stage, np.frombuffer(table + bytes(WORD), np.uint8)
 

@@ -89,7 +89,10 @@ class Memory(Elements):
             more += 0 if isinstance(index, Value) else index
             moving += [(more, stride)] if more and isinstance(stride, Value) else []
             offset += 0 if isinstance(stride, Value) else more * stride
-        key = emit().block, [(id(i), id(s)) if isinstance(i, Value) else (i, id(s)) for i, s in moving]
+        key = (
+            emit().block,
+            [(id(i), id(s)) if isinstance(i, Value) else (i, id(s)) for i, s in moving],
+        )
         if self._latest[:1] != [key]:
             base = self.start
             for index, stride in moving:
@@ -199,7 +202,9 @@ class Scratch:
 def constant_table(array: Array) -> Bytes:
     """The address of an array that becomes part of the kernel."""
     data, module = bytearray(array.tobytes()), emit().module
-    table = ir.GlobalVariable(module, ir.ArrayType(ir.IntType(8), len(data)), module.get_unique_name("table"))
+    table = ir.GlobalVariable(
+        module, ir.ArrayType(ir.IntType(8), len(data)), module.get_unique_name("table")
+    )
     table.initializer = ir.Constant(table.value_type, data)
     table.global_constant, table.linkage, table.align = True, "private", 8
     table.type = pointers.ADDRESS  # llvmlite still gives it a typed pointer

@@ -322,7 +322,9 @@ class Traced:
         return self.with_ids(self.ids.copy())
 
     def reshape(self, *shape: object, **keywords: object) -> Traced:
-        found: Traced = FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, **keywords)
+        found: Traced = FUNCTIONS[np.reshape](
+            self, shape[0] if len(shape) == 1 else shape, **keywords
+        )
         return found
 
     def transpose(self, *axes: object) -> Traced:
@@ -367,10 +369,12 @@ class Traced:
         "a value decides an `if`, `while`, `and`, `or`, `not`, `min` or `max`, but each item would "
         "go its own way. Use np.where, dynops.while_loop, &, |, ~, np.minimum or np.maximum."
     )
-    __float__ = __int__ = __complex__ = __floor__ = __ceil__ = __trunc__ = item = tolist = _refusing(
-        "a value is needed as a Python number, but it differs between items. Use NumPy's functions "
-        "in place of math's, and .astype in place of float() or int(). To store it, make the array "
-        "with np.zeros_like(x) or np.zeros(shape, like=x)."
+    __float__ = __int__ = __complex__ = __floor__ = __ceil__ = __trunc__ = item = tolist = (
+        _refusing(
+            "a value is needed as a Python number, but it differs between items. Use NumPy's functions "
+            "in place of math's, and .astype in place of float() or int(). To store it, make the array "
+            "with np.zeros_like(x) or np.zeros(shape, like=x)."
+        )
     )
     __index__ = _refusing(
         "a value is needed as a Python integer, but it differs between items. For a loop, use "

@@ -44,7 +44,9 @@ class Item(NamedTuple):
 
     @property
     def dynamic(self) -> Dynamic | None:
-        names = [Dynamic(Axis(n), place) for place, n in enumerate(self.shape) if isinstance(n, str)]
+        names = [
+            Dynamic(Axis(n), place) for place, n in enumerate(self.shape) if isinstance(n, str)
+        ]
         return names[0] if names else None
 
     @property
@@ -87,7 +89,9 @@ def _result(array: Traced, is_summed: bool) -> tuple[Item, Node]:
     return item, graph.moved(whole.node(), lambda own: own.reshape(item.type.shape))
 
 
-def _traced_once(function: Callable[..., object], items: Sequence[Item], summed: Sequence[int] = ()) -> ItemFunction:
+def _traced_once(
+    function: Callable[..., object], items: Sequence[Item], summed: Sequence[int] = ()
+) -> ItemFunction:
     with Trace().running() as trace:
         parameters = [graph.parameter(item.type) for item in items]
         try:
@@ -108,20 +112,36 @@ def _traced_once(function: Callable[..., object], items: Sequence[Item], summed:
 
 
 def apply_to_items(
-    function: Callable[..., object], inputs: Sequence[object], ranks: Sequence[int], summed: Sequence[int]
+    function: Callable[..., object],
+    inputs: Sequence[object],
+    ranks: Sequence[int],
+    summed: Sequence[int],
 ) -> Any:
     """Trace a function of items that have so many axes, for each item of some traced arrays."""
     arrays = [*map(as_traced, inputs)]
     batches = [x.shape[: x.ndim - rank] for x, rank in zip(arrays, ranks, strict=True)]
     batch, found = np.broadcast_shapes(*batches), []
     for index in np.ndindex(batch):
-        places = (tuple(i % n for i, n in zip(index[len(batch) - len(own) :], own, strict=True)) for own in batches)
-        found.append(function(*(x[place] if place else x for x, place in zip(arrays, places, strict=True))))
+        places = (
+            tuple(i % n for i, n in zip(index[len(batch) - len(own) :], own, strict=True))
+            for own in batches
+        )
+        found.append(
+            function(*(x[place] if place else x for x, place in zip(arrays, places, strict=True)))
+        )
     results = []
-    for n, items in enumerate(columns := [*zip(*(x if isinstance(x, tuple) else [x] for x in found), strict=True)]):
+    for n, items in enumerate(
+        columns := [*zip(*(x if isinstance(x, tuple) else [x] for x in found), strict=True)]
+    ):
         whole = FUNCTIONS[np.stack](items)
         is_summed = n in summed or n - len(columns) in summed
-        results.append(whole.sum(0) if is_summed else whole.reshape(*batch, *whole.shape[1:])[()] if batch else whole[0])
+        results.append(
+            whole.sum(0)
+            if is_summed
+            else whole.reshape(*batch, *whole.shape[1:])[()]
+            if batch
+            else whole[0]
+        )
     return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -149,7 +169,9 @@ def _refusing_impure_calls() -> Iterator[None]:
             return
         is_users = is_authors(caller.f_globals.get("__name__"))
         if is_users and current_trace() and not _is_pure(module, name):
-            refuse(IMPURE.format(f"the call of {module.lstrip('_')}.{name}".replace("builtins.", "")))
+            refuse(
+                IMPURE.format(f"the call of {module.lstrip('_')}.{name}".replace("builtins.", ""))
+            )
 
     earlier = sys.getprofile()
     sys.setprofile(check)  # type: ignore[arg-type]
@@ -195,7 +217,9 @@ def _line_that_changes(function: Callable[..., object], items: Sequence[Item]) -
     return lines[-1] if lines else None
 
 
-def trace_function(name: str, function: Callable[..., object], items: Sequence[Item], summed: Sequence[int]) -> ItemFunction:
+def trace_function(
+    name: str, function: Callable[..., object], items: Sequence[Item], summed: Sequence[int]
+) -> ItemFunction:
     """Trace a function for items of given shapes and dtypes, or raise with the line at fault."""
     has_changed = _state(function)
     try:

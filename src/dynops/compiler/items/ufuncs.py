@@ -185,7 +185,8 @@ def _complex_root(z: Traced) -> Traced:
     larger = np.sqrt(np.where(is_right, x, -x) / 2 + abs(z) / 2)
     smaller = y / np.where(larger == 0, 1, 2 * larger)
     return joined(
-        np.where(is_right, larger, abs(smaller)), np.where(is_right, smaller, np.copysign(larger, y))
+        np.where(is_right, larger, abs(smaller)),
+        np.where(is_right, smaller, np.copysign(larger, y)),
     )
 
 
@@ -258,7 +259,9 @@ for _ufunc in (getattr(np, name) for name in (*PRIMITIVES.split(), *REAL)):
 @implements(np.where)
 def where(condition: object, *choices: object) -> Traced:
     if not choices:
-        refuse("np.where with one argument gives each item another shape. Use np.where(mask, a, b).")
+        refuse(
+            "np.where with one argument gives each item another shape. Use np.where(mask, a, b)."
+        )
     mask, dtype = as_traced(condition).astype(bool, copy=False), result_type(*choices)
     a, b = (converted(as_traced(choice), dtype) for choice in choices)
     if dtype.kind == "c":
@@ -277,7 +280,12 @@ def select(condlist: list[object], choicelist: list[object], default: object = 0
 def clip(
     a: Any, a_min: object = None, a_max: object = None, *, min: object = None, max: object = None
 ) -> Any:
-    for limit, function in (a_min, np.maximum), (min, np.maximum), (a_max, np.minimum), (max, np.minimum):
+    for limit, function in (
+        (a_min, np.maximum),
+        (min, np.maximum),
+        (a_max, np.minimum),
+        (max, np.minimum),
+    ):
         a = a if limit is None else FUNCTIONS[function](a, limit)
     return as_traced(a).copy()
 

@@ -71,7 +71,9 @@ class Watch(Walk):
             self._watch(state)
             return ""
         elif isinstance(item, dict | list | set | collections.deque):
-            self._watch_contents(lambda: [*item, *item.values()] if isinstance(item, dict) else item)
+            self._watch_contents(
+                lambda: [*item, *item.values()] if isinstance(item, dict) else item
+            )
         elif _keeps_attributes(item):
             self._holders.append((item, set()))
             return ""
@@ -95,13 +97,23 @@ class Watch(Walk):
             kinds = [*holder.__mro__] if isinstance(holder, type) else [type(holder)]
         names = {*scope} if self.names & BY_ANY_NAME else {*self.names}
         if isinstance(holder, type):  # operators call these
-            names |= {name for name, x in scope.items() if name[:2] == "__" and name not in SETUP and callable(x)}
+            names |= {
+                name
+                for name, x in scope.items()
+                if name[:2] == "__" and name not in SETUP and callable(x)
+            }
         done |= (names := names - done)
         self._watch_names(scope, names)
-        slots = [x for x in names if type(getattr(type(holder), x, None)) is types.MemberDescriptorType]
+        slots = [
+            x for x in names if type(getattr(type(holder), x, None)) is types.MemberDescriptorType
+        ]
         if slots:
             self._watch_contents(lambda: [getattr(holder, name, ABSENT) for name in slots])
-        return [*kinds, *(scope[x] for x in names if x in scope), *(getattr(holder, x, None) for x in slots)]
+        return [
+            *kinds,
+            *(scope[x] for x in names if x in scope),
+            *(getattr(holder, x, None) for x in slots),
+        ]
 
     def _watch_function(self, function: types.FunctionType) -> None:
         if not is_authors(home_of(function)):
@@ -142,7 +154,9 @@ def _keeps_attributes(item: object) -> bool:
     if isinstance(item, types.ModuleType | type | types.SimpleNamespace):
         return True
     bases = (base for base in type(item).__mro__[:-1] if base.__module__ not in ("abc", "typing"))
-    return type(item) is not object and all(is_authors(x.__module__) and x.__new__ is object.__new__ for x in bases)
+    return type(item) is not object and all(
+        is_authors(x.__module__) and x.__new__ is object.__new__ for x in bases
+    )
 
 
 def _is_fixed(item: object) -> bool:
@@ -151,7 +165,9 @@ def _is_fixed(item: object) -> bool:
         return True
     if isinstance(item, types.ModuleType | type):
         return not is_authors(home_of(item))
-    is_ours = isinstance(item, Authored) or (type(item) is types.FunctionType and not is_authors(home_of(item)))
+    is_ours = isinstance(item, Authored) or (
+        type(item) is types.FunctionType and not is_authors(home_of(item))
+    )
     return is_ours and not hasattr(item, "__wrapped__")
 
 

@@ -47,7 +47,9 @@ class Copier:
     @classmethod
     def of(cls, dtype: DType, lanes: int, writes: bool) -> "Copier":
         kind = "f" if dtype.itemsize >= 4 and dtype.isnative else "u"
-        return cls(VectorType(np.dtype(f"{kind}{dtype.itemsize}"), lanes), writes, not dtype.isnative)
+        return cls(
+            VectorType(np.dtype(f"{kind}{dtype.itemsize}"), lanes), writes, not dtype.isnative
+        )
 
     def __repr__(self) -> str:
         return f"{self.vector} {'out' if self.writes else 'in'}{' swapped' * self.swaps}"
@@ -67,7 +69,10 @@ class Copier:
         if self.writes:
             vectors = [self.vector.load(slot) for slot in slots]
             whole = simd.concatenate((vectors * 2)[: 1 << (size - 1).bit_length()])
-            simd.store(items, shuffle(whole, whole, [n % size * lanes + n // size for n in range(size * lanes)]))
+            simd.store(
+                items,
+                shuffle(whole, whole, [n % size * lanes + n // size for n in range(size * lanes)]),
+            )
             return
         whole = self.read(items, size * lanes)
         for first, slot in enumerate(slots):
@@ -114,7 +119,9 @@ def copy_bundle(c: Copier, m: Layout, lanes: Pointer[Bytes], bundle: Bytes) -> N
 
 
 @kernel
-def copy_items(m: Layout, start: Bytes, first: int, count: int, buffer: Bytes, *, c: Copier) -> None:
+def copy_items(
+    m: Layout, start: Bytes, first: int, count: int, buffer: Bytes, *, c: Copier
+) -> None:
     """Copy `count` items, from item `first` on, to or from consecutive bundles."""
     lanes, addresses, done = c.vector.lanes, local_pointers(c.vector.lanes), 0
     for size in [*range(1, max(2, c.granule))]:
@@ -122,7 +129,10 @@ def copy_items(m: Layout, start: Bytes, first: int, count: int, buffer: Bytes, *
             copy_packed(c, m, start + first * m.item_stride, count // lanes, buffer, size)
             done = count // lanes * lanes
     for item in range(first + done, first + count, lanes):
-        bundle, present = buffer + (item - first) // lanes * m.bundle_bytes, min(lanes, first + count - item)
+        bundle, present = (
+            buffer + (item - first) // lanes * m.bundle_bytes,
+            min(lanes, first + count - item),
+        )
         at = start + locate(m.axes, item)[0]
         is_even = item + present <= m.row_items or item % m.row_items + present <= m.row_items
         if is_even and present == lanes and m.item_stride == c.vector.itemsize:
@@ -139,9 +149,13 @@ def copy_items(m: Layout, start: Bytes, first: int, count: int, buffer: Bytes, *
 
 
 @functools.lru_cache(256)
-def _tables(c: Copier, shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Array, Array, Array]:
+def _tables(
+    c: Copier, shape: tuple[int, ...], strides: tuple[int, ...]
+) -> tuple[Array, Array, Array]:
     """The granules, the other elements, and all the elements of an item, by their addresses."""
-    offsets = sum(map(np.multiply, np.indices(shape, sparse=True), strides), np.zeros(shape, np.int64))
+    offsets = sum(
+        map(np.multiply, np.indices(shape, sparse=True), strides), np.zeros(shape, np.int64)
+    )
     order = np.argsort(offsets.ravel(), kind="stable")
     elements, size = np.stack([offsets.ravel()[order], order * c.vector.nbytes], -1), c.granule
     starts = np.flatnonzero(np.diff(elements[:, 0], prepend=-1 << 62) != c.vector.itemsize)
@@ -149,13 +163,21 @@ def _tables(c: Copier, shape: tuple[int, ...], strides: tuple[int, ...]) -> tupl
     run_start, run_length = np.repeat(starts, lengths), np.repeat(lengths, lengths)
     within, is_in_granule = np.arange(len(order)) - run_start, (run_length >= size) & (size > 1)
     # A run's last granule moves back over the one before, so that it is whole.
-    firsts = (run_start + np.minimum(within, run_length - size))[is_in_granule & (within % size == 0)]
-    granules = np.column_stack([elements[firsts, 0], elements[firsts[:, None] + np.arange(size), 1]])
+    firsts = (run_start + np.minimum(within, run_length - size))[
+        is_in_granule & (within % size == 0)
+    ]
+    granules = np.column_stack(
+        [elements[firsts, 0], elements[firsts[:, None] + np.arange(size), 1]]
+    )
     return granules.ravel(), elements[~is_in_granule].ravel(), elements.ravel()
 
 
 def pack_layout(
-    c: Copier, batch: Sequence[int], batch_strides: Sequence[int], shape: Sequence[int], strides: Sequence[int]
+    c: Copier,
+    batch: Sequence[int],
+    batch_strides: Sequence[int],
+    shape: Sequence[int],
+    strides: Sequence[int],
 ) -> Packed:
     """Describe an operand whose items have a shape and strides."""
     tables = _tables(c, tuple(map(int, shape)), tuple(map(int, strides)))
@@ -172,7 +194,10 @@ def pack_layout(
         item_stride=item_stride,
         packed=size if is_dense and len(axes) == 1 and item_stride == size * itemsize else 0,
         bundle_bytes=size * c.vector.nbytes,
-        **{name: table for name, table in zip(("granules", "singles", "elements"), tables, strict=True)},
+        **{
+            name: table
+            for name, table in zip(("granules", "singles", "elements"), tables, strict=True)
+        },
         granule_words=len(granules),
         single_words=len(singles),
         element_words=len(elements),

@@ -30,7 +30,10 @@ from dynops.runtime.cpu.failures import FIRST_FAILURE, FailureMonitor
 from dynops.runtime.cpu.steps import Launch
 from dynops.runtime.cpu.tiling import CpuTiling, Step
 
-NANOSECONDS_PER_OPERATION, NANOSECONDS_PER_NUMBER = 0.25, 1.0  # in a bundle; to compute, and to copy
+NANOSECONDS_PER_OPERATION, NANOSECONDS_PER_NUMBER = (
+    0.25,
+    1.0,
+)  # in a bundle; to compute, and to copy
 LEAST_SUM_TILES, MOST_SUM_TILES, SUM_BYTES = 16, 1024, 4 << 20
 ELEMENTS_PER_TILE = 64  # in the step that adds up the tiles' sums
 
@@ -64,7 +67,9 @@ class Sums(Record):
 
 
 @kernel
-def add_tiles(g: Sums, operands: Pointer[Bytes], first: int, stop: int, _: Bytes, *, dtype: DType) -> None:
+def add_tiles(
+    g: Sums, operands: Pointer[Bytes], first: int, stop: int, _: Bytes, *, dtype: DType
+) -> None:
     """Add up the tiles' sums of some elements, in the tiles' order."""
     word = VectorType(np.dtype("f8" if dtype.kind == "f" else dtype), 1)
     for element in range(first * ELEMENTS_PER_TILE, min(stop * ELEMENTS_PER_TILE, g.size)):
@@ -101,24 +106,48 @@ def _tile_items(count: int, lanes: int, bundles: int, sum_size: int | None) -> i
 def tile(operator: ItemOperator, call: Call, specs: tuple[Spec, ...], device: Device) -> ItemTiling:
     own = operator.resolve(call)
     stages, function, rank = operator.stages(own), own.function, len(own.batch)
-    inputs = [Strided.of(call.inputs[x], item, rank) for x, item in zip(operator.names, function.inputs, strict=True)]
-    outputs = [Strided.of(spec, item, rank) for spec, item in zip(specs, function.outputs, strict=True)]
+    inputs = [
+        Strided.of(call.inputs[x], item, rank)
+        for x, item in zip(operator.names, function.inputs, strict=True)
+    ]
+    outputs = [
+        Strided.of(spec, item, rank) for spec, item in zip(specs, function.outputs, strict=True)
+    ]
     last, notes = stages[-1][0], [compiled(operator.name, stage)[1] for stage, _ in stages]
-    sum_size, lanes = sum(outputs[index].size for index in operator.summed), last.lanes(host_target())
-    tile_items = _tile_items(own.count, lanes, notes[-1].bundles, sum_size if operator.summed else None)
+    sum_size, lanes = (
+        sum(outputs[index].size for index in operator.summed),
+        last.lanes(host_target()),
+    )
+    tile_items = _tile_items(
+        own.count, lanes, notes[-1].bundles, sum_size if operator.summed else None
+    )
     tiles = ceil_div(own.count, tile_items)
 
     def nanoseconds(stage: Stage, moved: Sequence[Strided]) -> float:
         copied = sum(each.size for each in (*(inputs[n] for n in stage.operands), *moved))
-        return NANOSECONDS_PER_OPERATION * operations_in(stage.graph, own.lengths) + NANOSECONDS_PER_NUMBER * copied
+        return (
+            NANOSECONDS_PER_OPERATION * operations_in(stage.graph, own.lengths)
+            + NANOSECONDS_PER_NUMBER * copied
+        )
 
     shared = shared_values(stages, own)
-    steps = [Step("shared", "what all items share", 1, nanoseconds(stage, shared)) for stage, _ in stages[:-1]]
+    steps = [
+        Step("shared", "what all items share", 1, nanoseconds(stage, shared))
+        for stage, _ in stages[:-1]
+    ]
     each = nanoseconds(last, outputs) * (tile_items // lanes)
-    steps.append(Step("items", f"{tile_items} items", tiles, each, device.threads))
+    steps.append(Step("items", f"{tile_items} items", tiles, each, device.cores))
     for index in operator.summed:
         count = ceil_div(outputs[index].size, ELEMENTS_PER_TILE)
-        steps.append(Step("sum", f"{ELEMENTS_PER_TILE} numbers", count, ELEMENTS_PER_TILE * tiles, device.threads))
+        steps.append(
+            Step(
+                "sum",
+                f"{ELEMENTS_PER_TILE} numbers",
+                count,
+                ELEMENTS_PER_TILE * tiles,
+                device.cores,
+            )
+        )
     tapes = (sum(own.lengths.get(axis, axis) * nbytes for axis, nbytes in x.tapes) for x in notes)  # type: ignore[call-overload]
     regions = (
         *[FIRST_FAILURE] * last.is_checked,
@@ -136,7 +165,10 @@ def _transfer(
 ) -> Packed:
     def layout(steps: int | None) -> Packed:
         more = 0 if steps is None else 1
-        shape, strides = (*[steps or 0] * more, *own.shape), (*[own.step_stride] * more, *own.strides)
+        shape, strides = (
+            (*[steps or 0] * more, *own.shape),
+            (*[own.step_stride] * more, *own.strides),
+        )
         return pack_layout(copier, batch, own.batch_strides[: len(batch)], shape, strides)
 
     return pack_record(
@@ -150,13 +182,19 @@ def _transfer(
     )
 
 
-def _launch(t: ItemTiling, stage: Stage, constants: Array, shared: Sequence[Strided], is_last: bool) -> Launch:
+def _launch(
+    t: ItemTiling, stage: Stage, constants: Array, shared: Sequence[Strided], is_last: bool
+) -> Launch:
     (routine, notes), lanes = compiled(t.operator.name, stage), stage.lanes(host_target())
     batch, workspace = t.own.batch if is_last else (), len(t.inputs) + len(t.outputs)
     offsets = [t.offset(f"shared {n}") for n in range(len(shared))]
     moved = [(t.inputs[n], False, n, 0) for n in stage.operands]
     if is_last:
-        moved += [(x, True, len(t.inputs) + n, 0) for n, x in enumerate(t.outputs) if n not in stage.summed]
+        moved += [
+            (x, True, len(t.inputs) + n, 0)
+            for n, x in enumerate(t.outputs)
+            if n not in stage.summed
+        ]
     else:
         moved += [(x, True, workspace, offset) for x, offset in zip(shared, offsets, strict=True)]
     failure = t.offset(FIRST_FAILURE.name) if stage.is_checked else 0
@@ -177,7 +215,11 @@ def _launch(t: ItemTiling, stage: Stage, constants: Array, shared: Sequence[Stri
         failure=failure,
     )
     error = functools.partial(t.operator.error, t.own.function, batch)
-    return Launch(routine, arguments, functools.partial(FailureMonitor, error, failure) if stage.is_checked else None)
+    return Launch(
+        routine,
+        arguments,
+        functools.partial(FailureMonitor, error, failure) if stage.is_checked else None,
+    )
 
 
 def kernels(t: ItemTiling) -> list[Launch]:
@@ -186,7 +228,10 @@ def kernels(t: ItemTiling) -> list[Launch]:
     launches = [_launch(t, *stage, shared, stage is stages[-1]) for stage in stages]
     for number, index in enumerate(t.operator.summed):
         own = t.outputs[index]
-        shape, strides = (1 if own.steps is None else own.steps, *own.shape), (own.step_stride, *own.strides)
+        shape, strides = (
+            (1 if own.steps is None else own.steps, *own.shape),
+            (own.step_stride, *own.strides),
+        )
         arguments = pack_record(
             Sums,
             workspace=len(t.inputs) + len(t.outputs),

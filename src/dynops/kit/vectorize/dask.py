@@ -36,28 +36,39 @@ def _block(record: OpDef, token: str, *arrays: Array) -> object:
         raise own.error_at(own.resolve(call).function, index, error.check) from None
 
 
-def chunked(own: ItemOperator, _: OpDef, call: Call, inputs: Inputs, results: Sequence[Spec]) -> object:
+def chunked(
+    own: ItemOperator, _: OpDef, call: Call, inputs: Inputs, results: Sequence[Spec]
+) -> object:
     """Build the lazy results. Each item is first joined into one chunk."""
     each = own.unsummed()
     resolved, signature = each.resolve(call), own.signature
     batch, arrays = resolved.batch, []
     for name, core in zip(own.names, signature.inputs, strict=True):
         arrays.append(da.asarray(inputs[name]).rechunk({-1 - n: -1 for n in range(len(core))}))
-    indices = [da.arange(n, chunks=-1)[(..., *[None] * (len(batch) - 1 - axis))] for axis, n in enumerate(batch)]
+    indices = [
+        da.arange(n, chunks=-1)[(..., *[None] * (len(batch) - 1 - axis))]
+        for axis, n in enumerate(batch)
+    ]
     pairs = zip(signature.outputs, resolved.outputs, strict=True)
     found = da.apply_gufunc(
         functools.partial(_block, each.record, each.record.key),
         str(signature._replace(inputs=(*signature.inputs, *[()] * len(batch)))),
         *arrays,
         *indices,
-        output_sizes={str(x): n for core, spec in pairs for x, n in zip(core, spec.shape[len(batch) :], strict=True)},
+        output_sizes={
+            str(x): n
+            for core, spec in pairs
+            for x, n in zip(core, spec.shape[len(batch) :], strict=True)
+        },
         meta=unwrap([np.empty((0,) * spec.ndim, spec.dtype) for spec in resolved.outputs]),
         allow_rechunk=True,
     )
     axes = tuple(range(len(batch)))
     return unwrap(
         [
-            x.sum(axes, np.result_type(x.dtype, "f8") if x.dtype.kind in "fc" else None).astype(x.dtype)
+            x.sum(axes, np.result_type(x.dtype, "f8") if x.dtype.kind in "fc" else None).astype(
+                x.dtype
+            )
             if n in own.summed
             else x
             for n, x in enumerate(found if isinstance(found, tuple) else [found])

@@ -16,7 +16,12 @@ Rule = Callable[[ItemFunction, Sequence[Node]], tuple[Changes, Sequence[Item]]]
 
 
 def _derived(
-    base: ItemOperator, kind: str, given: Sequence[Core], found: Sequence[Core], summed: Indices, rule: Rule
+    base: ItemOperator,
+    kind: str,
+    given: Sequence[Core],
+    found: Sequence[Core],
+    summed: Indices,
+    rule: Rule,
 ) -> ItemOperator:
     """An operator with more inputs, for cotangents or tangents, whose outputs a rule gives."""
     count, name = len(base.names), f"{base.name}_{kind}"
@@ -28,8 +33,12 @@ def _derived(
             changes, outputs = rule(function, more)
         except Misuse as error:
             raise InvalidValueError(f"{base.name}: {error}") from None
-        results = (x or graph.filled(item.type, 0) for x, item in zip(changes, outputs, strict=True))
-        return ItemFunction(Graph((*function.graph.parameters, *more), (*results,)), items, (*outputs,))
+        results = (
+            x or graph.filled(item.type, 0) for x, item in zip(changes, outputs, strict=True)
+        )
+        return ItemFunction(
+            Graph((*function.graph.parameters, *more), (*results,)), items, (*outputs,)
+        )
 
     return ItemOperator(
         name,

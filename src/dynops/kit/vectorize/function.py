@@ -13,6 +13,7 @@ from typing import Any, overload
 import numpy as np
 
 from dynops.bindings.functions import call
+from dynops.compiler.items.control import leaves
 from dynops.compiler.items.traced import Traced, current_trace, is_traced, is_weak
 from dynops.compiler.items.tracing import Item, ItemFunction, apply_to_items, trace_function
 from dynops.compiler.items.watching import Watch
@@ -71,7 +72,9 @@ class Vectorized(Authored):
         if type(check) is not bool:
             raise InvalidTypeError(f"{name}: check={check!r} must be True or False.")
         if signature is None and dynamic:
-            raise InvalidValueError(f"{name}: dynamic={dynamic!r} needs a signature that has those axes.")
+            raise InvalidValueError(
+                f"{name}: dynamic={dynamic!r} needs a signature that has those axes."
+            )
         self._signature = None if signature is None else parse(name, signature, dynamic)
         self._traces: _Traces | None = None
         self._key, FUNCTIONS[id(self)] = id(self), self
@@ -90,10 +93,6 @@ class Vectorized(Authored):
     def __repr__(self) -> str:
         return f"<vectorized {self._name}{f' {self._signature}' if self._signature else ''}>"
 
-    def __get__(self, instance: object, owner: type | None = None) -> Vectorized:
-        """Bind a method. Its signature leaves out `self`."""
-        return self
-
     def __reduce__(self) -> str | tuple[object, ...]:
         """Pickle it as a function is. In a script, what Dask's workers get is the code itself."""
         found: object = sys.modules.get(getattr(self, "__module__", ""))
@@ -107,7 +106,9 @@ class Vectorized(Authored):
     def _findable(self) -> Callable[..., object]:
         """A copy of the function, under a name that leads to it and not to this object."""
         own = self._function
-        copy = types.FunctionType(own.__code__, own.__globals__, own.__name__, own.__defaults__, own.__closure__)
+        copy = types.FunctionType(
+            own.__code__, own.__globals__, own.__name__, own.__defaults__, own.__closure__
+        )
         copy.__qualname__, copy.__kwdefaults__ = f"{own.__qualname__}._findable", own.__kwdefaults__
         return copy
 
@@ -170,7 +171,9 @@ class Vectorized(Authored):
         names = (own[n] if n < len(own) else f"argument{n}" for n in range(count))
         return tuple(f"{name}_" if name == "out" else name for name in names)
 
-    def _in_order(self, inputs: Sequence[object], named: Mapping[str, object]) -> tuple[object, ...]:
+    def _in_order(
+        self, inputs: Sequence[object], named: Mapping[str, object]
+    ) -> tuple[object, ...]:
         """A call's arguments by position."""
         count = len(self._signature.inputs) if self._signature else len(inputs) + len(named)
         if not named and len(inputs) == count > 0:
@@ -249,7 +252,9 @@ def _as_arrays(inputs: Sequence[object]) -> tuple[object, ...]:
         if example is None or isinstance(value, list | tuple):
             return value if any(map(is_tensor, leaves(value))) else np.asarray(value)
         torch = sys.modules["torch"]
-        name = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}.get(type(value))
+        name = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}.get(
+            type(value)
+        )
         dtype = getattr(torch, name or value.dtype.name)  # type: ignore[union-attr]
         return torch.full((), value if name else value.item(), dtype=dtype, device=example.device)  # type: ignore[union-attr]
 
@@ -307,6 +312,10 @@ def vectorize(
         check: Whether an item that fails, as at a singular matrix, raises an error that names the
             first. If not, that item alone gives NaN, and a GPU is not waited for.
     """
-    dynamic, summed = (x if np.iterable(x) and not isinstance(x, str) else [x] for x in (dynamic, summed))  # type: ignore[assignment]
-    make = functools.partial(Vectorized, signature=signature, dynamic=(*dynamic,), summed=(*summed,), check=check)  # type: ignore[misc]
+    dynamic, summed = (
+        x if np.iterable(x) and not isinstance(x, str) else [x] for x in (dynamic, summed)
+    )  # type: ignore[assignment]
+    make = functools.partial(
+        Vectorized, signature=signature, dynamic=(*dynamic,), summed=(*summed,), check=check
+    )  # type: ignore[misc]
     return make if function is None else make(function)

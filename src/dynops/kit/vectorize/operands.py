@@ -28,7 +28,10 @@ class Strided(NamedTuple):
         rank, real = spec.ndim - len(item.shape), part_dtype(spec.dtype)
         strides, steps, step_stride = [*spec.strides[rank:]], None, 0
         if item.dynamic:
-            steps, step_stride = spec.shape[rank + item.dynamic.position], strides.pop(item.dynamic.position)
+            steps, step_stride = (
+                spec.shape[rank + item.dynamic.position],
+                strides.pop(item.dynamic.position),
+            )
         strides += [real.itemsize] * (spec.dtype.kind == "c")
         batch = broadcast_strides(spec.shape[:rank], spec.strides[:rank], batch_rank)
         return cls(real, batch, steps, step_stride, item.type.shape, (*strides,))

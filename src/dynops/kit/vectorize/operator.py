@@ -92,9 +92,13 @@ class ItemOperator:
     @cached_property
     def record(self) -> OpDef:
         cores = zip(self.names, self.signature.inputs, strict=True)
-        inputs = tuple(Operand(DTYPES, len(core), name=name, dtype_hint=HINT) for name, core in cores)
+        inputs = tuple(
+            Operand(DTYPES, len(core), name=name, dtype_hint=HINT) for name, core in cores
+        )
         count = len(self.signature.outputs)
-        outputs = tuple(Operand(DTYPES, name=f"out[{n}]" if count > 1 else "out") for n in range(count))
+        outputs = tuple(
+            Operand(DTYPES, name=f"out[{n}]" if count > 1 else "out") for n in range(count)
+        )
         return OpDef(
             Prototype(self.name, inputs, outputs),
             self.infer,
@@ -126,7 +130,10 @@ class ItemOperator:
                 )
             results = [f"result {n}" if len(cores) > 1 else "the result" for n in range(len(cores))]
             shapes = (item.shape for item in (*items, *found.outputs))
-            bind_lengths(self.name, zip((*self.names, *results), (*self.signature.inputs, *cores), shapes, strict=True))
+            bind_lengths(
+                self.name,
+                zip((*self.names, *results), (*self.signature.inputs, *cores), shapes, strict=True),
+            )
             for result, core, item in zip(results, cores, found.outputs, strict=True):
                 if item.dynamic and core[item.dynamic.position] != item.dynamic.axis.name:
                     raise InvalidValueError(
@@ -138,7 +145,11 @@ class ItemOperator:
 
     def resolve(self, call: Call) -> Resolved:
         """Check a call's shapes, and trace the function for its items."""
-        specs, cores, dynamic = [call.inputs[x] for x in self.names], self.signature.inputs, self.signature.dynamic
+        specs, cores, dynamic = (
+            [call.inputs[x] for x in self.names],
+            self.signature.inputs,
+            self.signature.dynamic,
+        )
         ranks = [spec.ndim - len(core) for spec, core in zip(specs, cores, strict=True)]
         shapes = [spec.shape[rank:] for spec, rank in zip(specs, ranks, strict=True)]
         lengths = bind_lengths(self.name, zip(self.names, cores, shapes, strict=True))
@@ -154,11 +165,16 @@ class ItemOperator:
                     f"{self.name}: the axis {axis} is empty, so it has no least or greatest element."
                 )
         outputs = tuple(
-            Spec((*(() if n in self.summed else batch), *(lengths.get(x, x) for x in item.shape)), item.dtype)  # type: ignore[arg-type]
+            Spec(
+                (*(() if n in self.summed else batch), *(lengths.get(x, x) for x in item.shape)),
+                item.dtype,
+            )  # type: ignore[arg-type]
             for n, item in enumerate(function.outputs)
         )
         are_shared = tuple(bool(batch) and not rank for rank in ranks)
-        return Resolved(function, batch, {x: lengths[x] for x in sorted(dynamic)}, are_shared, outputs)  # type: ignore[misc]
+        return Resolved(
+            function, batch, {x: lengths[x] for x in sorted(dynamic)}, are_shared, outputs
+        )  # type: ignore[misc]
 
     def _item(self, name: str, core: Core, shape: Shape, spec: Spec, is_weak: bool) -> Item:
         pairs, dynamic = zip(core, shape, strict=True), self.signature.dynamic
@@ -193,6 +209,8 @@ class ItemOperator:
     def error_at(self, function: ItemFunction, index: Shape, number: int) -> Error:
         kind, words, place = function.failures[number]
         culprit = f"item [{', '.join(map(str, index))}]" if index else "the item"
-        error = kind(located(f"{self.name}: {culprit} {words}. With check=False, it raises nothing.", place))
+        error = kind(
+            located(f"{self.name}: {culprit} {words}. With check=False, it raises nothing.", place)
+        )
         vars(error).update(index=index, check=number)
         return error

@@ -24,7 +24,11 @@ def looped(
     for index in np.ndindex(own.batch):
         pairs = zip(arrays, operator.are_weak, strict=True)
         found = function(*(x[index].item() if is_weak else x[index] for x, is_weak in pairs))
-        for result, item in zip(results, found if isinstance(found, tuple) else [found], strict=True):
+        for result, item in zip(
+            results, found if isinstance(found, tuple) else [found], strict=True
+        ):
             result[index] = item
     batch = tuple(range(len(own.batch)))
-    return tuple(np.asarray(x.sum(batch)) if n in operator.summed else x for n, x in enumerate(results))
+    return tuple(
+        np.asarray(x.sum(batch)) if n in operator.summed else x for n, x in enumerate(results)
+    )

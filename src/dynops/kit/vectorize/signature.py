@@ -54,7 +54,9 @@ def parse(name: str, text: object, dynamic: Iterable[str]) -> Signature:
     names = [*dynamic]
     for axis in names:
         if not isinstance(axis, str) or not any(axis in core for core in inputs):
-            raise InvalidValueError(f"{name}: dynamic={axis!r} names no axis of an argument in {text!r}.")
+            raise InvalidValueError(
+                f"{name}: dynamic={axis!r} names no axis of an argument in {text!r}."
+            )
     for core in inputs + outputs:
         if sum(axis in names for axis in core) > 1:
             raise InvalidValueError(
@@ -73,7 +75,9 @@ def bind_lengths(
         if len(shape) != len(core):
             raise InvalidValueError(f"{name}: {shown} in the signature.")
         for axis, length in zip(core, shape, strict=True):
-            known, source = lengths.setdefault(axis, (length, operand)) if isinstance(axis, str) else (axis, "")
+            known, source = (
+                lengths.setdefault(axis, (length, operand)) if isinstance(axis, str) else (axis, "")
+            )
             if known != length:
                 clash = f", but {axis} is {known} in {source}" if source else ""
                 raise InvalidValueError(f"{name}: {shown} in the signature{clash}.")

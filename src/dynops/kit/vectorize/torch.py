@@ -37,8 +37,12 @@ def backward(operator: ItemOperator, given: Backward) -> Gradients:
     # The gradient of what all items share is summed in the kernel.
     summed = tuple(place for place, n in enumerate(inputs) if max(ranks) and not ranks[n])
     own = derivatives.reverse(operator, outputs, inputs, summed)
-    found = dict(zip(inputs, _run(own, *given.inputs, *(given.grads[n] for n in outputs)), strict=True))
-    return [found[n].sum_to_size(x.shape) if n in found else None for n, x in enumerate(given.inputs)]
+    found = dict(
+        zip(inputs, _run(own, *given.inputs, *(given.grads[n] for n in outputs)), strict=True)
+    )
+    return [
+        found[n].sum_to_size(x.shape) if n in found else None for n, x in enumerate(given.inputs)
+    ]
 
 
 def forward(operator: ItemOperator, given: Forward) -> Tangents:
@@ -52,7 +56,11 @@ def forward(operator: ItemOperator, given: Forward) -> Tangents:
 
 
 def batched(
-    operator: ItemOperator, op: Callable[..., object], inputs: Sequence[Tensor], mapped: Sequence[bool], _: object
+    operator: ItemOperator,
+    op: Callable[..., object],
+    inputs: Sequence[Tensor],
+    mapped: Sequence[bool],
+    _: object,
 ) -> object:
     """Make the mapped axis a first batch axis, over which nothing is summed."""
     ranks = _batch_ranks(operator, inputs)
@@ -64,7 +72,9 @@ def batched(
     if not operator.summed:
         return op(*arrays)
     found, axes = _run(operator.unsummed(), *arrays), tuple(range(1, rank + 1))
-    return unwrap([x.sum(axes) if n in operator.summed and rank else x for n, x in enumerate(found)])
+    return unwrap(
+        [x.sum(axes) if n in operator.summed and rank else x for n, x in enumerate(found)]
+    )
 
 
 def binding(operator: ItemOperator) -> Derivative:

@@ -29,10 +29,14 @@ def factor(code: Code, a: Matrix) -> Sequence[Matrix]:
     return lower, has_failed
 
 
-def backward(_: Sequence[Traced], results: Sequence[Traced], cotangents: Sequence[Traced]) -> Sequence[Traced]:
+def backward(
+    _: Sequence[Traced], results: Sequence[Traced], cotangents: Sequence[Traced]
+) -> Sequence[Traced]:
     upper = adjoint(results[0])
     inner = np.tril(upper @ cotangents[0])
-    half = solve_triangular(upper, (inner + adjoint(np.tril(inner, -1))) / 2, upper=True, check=False)
+    half = solve_triangular(
+        upper, (inner + adjoint(np.tril(inner, -1))) / 2, upper=True, check=False
+    )
     return [adjoint(solve_triangular(upper, adjoint(half), upper=True, check=False))]
 
 

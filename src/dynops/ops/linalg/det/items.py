@@ -32,7 +32,11 @@ def adjugate(a: Traced, sign: Traced) -> Any:
 
     def around(_: object) -> tuple[object, object]:
         n, sizes = a.shape[-1], abs(a)
-        rows = np.where(sizes.any(-1, keepdims=True), sizes.max(-1, keepdims=True), sizes.max((-2, -1), keepdims=True))
+        rows = np.where(
+            sizes.any(-1, keepdims=True),
+            sizes.max(-1, keepdims=True),
+            sizes.max((-2, -1), keepdims=True),
+        )
         rows = np.exp2(np.rint(np.log2(np.where(rows == 0, 1, rows))))
         columns = (sizes / rows).max(-2, keepdims=True)
         scales = rows * np.exp2(np.rint(np.log2(np.where(columns == 0, 1, columns))))
@@ -77,7 +81,10 @@ def _outcome(dtype: DType, a: Traced) -> Sequence[Traced]:
     """The sign, the logarithm of the modulus, and the value."""
     forms = [((), dtype), ((), part_dtype(dtype)), ((), dtype)]
     if not a.ids.size:
-        return [np.full(a.shape[:-2], x, t, like=a)[()] for x, (_, t) in zip((1, 0, 1), forms, strict=True)]
+        return [
+            np.full(a.shape[:-2], x, t, like=a)[()]
+            for x, (_, t) in zip((1, 0, 1), forms, strict=True)
+        ]
     return ROUTINE([(a.astype(dtype, copy=False), 2)], forms)
 
 
@@ -91,7 +98,11 @@ def slogdet(dtype: DType, a: Traced) -> tuple[Traced, ...]:
 
 def logdet(dtype: DType, a: Traced) -> Any:
     sign, log = slogdet(dtype, a)
-    return log + 1j * np.angle(sign) if sign.is_complex else log + np.where(sign < 0, math.nan, 0 * sign)
+    return (
+        log + 1j * np.angle(sign)
+        if sign.is_complex
+        else log + np.where(sign < 0, math.nan, 0 * sign)
+    )
 
 
 DET, LOGDET, SLOGDET = det, logdet, slogdet

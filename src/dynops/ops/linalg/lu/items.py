@@ -33,24 +33,40 @@ def _row_weights(code: Code, a: Matrix) -> tuple[Matrix, Value]:
     integer, fraction_bits, bias = maths.layout_of(real)
     sizes = code.filled((n,), real, lambda i: _largest(code, real, n, lambda j: a[i, j].size()))
     largest = _largest(code, real, n, lambda i: sizes[i].real)
-    least = code.fold(Scalar(largest), 0, n, lambda low, i: Scalar(simd.minimum(sizes[i].real, low.real)))
-    weights, is_uneven = code.filled((n,), real, lambda _: code.number(1, real)), least.real * EVEN_RATIO < largest
+    least = code.fold(
+        Scalar(largest), 0, n, lambda low, i: Scalar(simd.minimum(sizes[i].real, low.real))
+    )
+    weights, is_uneven = (
+        code.filled((n,), real, lambda _: code.number(1, real)),
+        least.real * EVEN_RATIO < largest,
+    )
     with only_if(any_lane(is_uneven)):
         gain = code.variable(code.number(0, integer))
         for i in code.range(n):
             binades = (largest.view(integer) - sizes[i].real.view(integer)) >> fraction_bits
-            lift = select(is_uneven, simd.clip(binades - SLACK_BINADES, 0, bias - HEADROOM_BINADES), 0)
+            lift = select(
+                is_uneven, simd.clip(binades - SLACK_BINADES, 0, bias - HEADROOM_BINADES), 0
+            )
             weights[i], gain[()] = maths.power_of_two(lift), gain[()].real + (lift << LOG_BITS)
         for j in code.range(n):
             plain = _largest(code, real, n, lambda i: a[i, j].size())  # noqa: B023
             heavy = _largest(code, real, n, lambda i: a[i, j].size() * weights[i].real)  # noqa: B023
-            gain[()] = gain[()].real - ((heavy.view(integer) - plain.view(integer)) >> (fraction_bits - LOG_BITS))
+            gain[()] = gain[()].real - (
+                (heavy.view(integer) - plain.view(integer)) >> (fraction_bits - LOG_BITS)
+            )
         for i in code.range(n):
             weights[i] = where(gain[()].real < 0, 1, weights[i])
     return weights, largest
 
 
-def _exchange(code: Code, k: Index, n: int, chosen: Value, get: Callable[[Index], Scalar], put: Callable[[Index, Scalar], None]) -> None:
+def _exchange(
+    code: Code,
+    k: Index,
+    n: int,
+    chosen: Value,
+    get: Callable[[Index], Scalar],
+    put: Callable[[Index, Scalar], None],
+) -> None:
     """Exchange entry k of a line with the one that each lane has chosen, which is no earlier."""
     top = Scalar(*get(k).parts)
 
@@ -64,7 +80,9 @@ def _exchange(code: Code, k: Index, n: int, chosen: Value, get: Callable[[Index]
 
 def _exchange_rows(code: Code, w: Matrix, k: Index, chosen: Value) -> None:
     for j in code.range(k, w.shape[1]):
-        _exchange(code, k, w.shape[0], chosen, lambda i: w[i, j], lambda i, x: w.__setitem__((i, j), x))  # noqa: B023
+        _exchange(
+            code, k, w.shape[0], chosen, lambda i: w[i, j], lambda i, x: w.__setitem__((i, j), x)
+        )
 
 
 def _eliminate_below(code: Code, w: Matrix, k: Index) -> None:
@@ -161,26 +179,46 @@ def eliminate_carefully(code: Code, a: Matrix, b: Matrix | None) -> Careful:
 
     def greatest(exponent: Callable[[Index], Value]) -> Value:
         lowest = Scalar(code.number(NO_ENTRY, integer))
-        found = code.fold(lowest, 0, n, lambda top, i: Scalar(simd.maximum(exponent(i), top.real))).real
+        found = code.fold(
+            lowest, 0, n, lambda top, i: Scalar(simd.maximum(exponent(i), top.real))
+        ).real
         return select(found < NO_ENTRY // 2, 0, found)
 
     rows = code.filled((n,), integer, lambda i: greatest(lambda j: _exponent(w[i, j])))
-    columns = code.filled((w.shape[1],), integer, lambda j: greatest(lambda i: _exponent(w[i, j]) - rows[i].real))
+    columns = code.filled(
+        (w.shape[1],), integer, lambda j: greatest(lambda i: _exponent(w[i, j]) - rows[i].real)
+    )
     for i, j in code.each(w.shape):
         w[i, j] = shifted(w[i, j], -rows[i].real - columns[j].real)
-    is_odd, exchanges = code.variable(code.number(False, np.dtype(bool))), code.matrix((n,), integer)
+    is_odd, exchanges = (
+        code.variable(code.number(False, np.dtype(bool))),
+        code.matrix((n,), integer),
+    )
     for k in code.range(n):
         best, row, column = (code.variable(code.number(x, integer)) for x in (-1, k, k))
         for i in code.range(k, n):
             for j in code.range(k, n):
-                size = simd.maximum(*(abs(part).view(integer) for part in (w[i, j].parts * 2)[:2]))  # NaN on top
+                size = simd.maximum(
+                    *(abs(part).view(integer) for part in (w[i, j].parts * 2)[:2])
+                )  # NaN on top
                 is_better = size > best[()].real
-                for variable, value in (row, code.number(i, integer)), (column, code.number(j, integer)), (best, size):
+                for variable, value in (
+                    (row, code.number(i, integer)),
+                    (column, code.number(j, integer)),
+                    (best, size),
+                ):
                     variable[()] = select(is_better, value, variable[()].real)
         exchanges[k] = column[()]
         _exchange_rows(code, w, k, row[()].real)
         for i in code.range(n):
-            _exchange(code, k, n, exchanges[k].real, lambda j: w[i, j], lambda j, x: w.__setitem__((i, j), x))  # noqa: B023
+            _exchange(
+                code,
+                k,
+                n,
+                exchanges[k].real,
+                lambda j: w[i, j],
+                lambda j, x: w.__setitem__((i, j), x),
+            )
         is_odd[()] = is_odd[()].real ^ (row[()].real != k) ^ (exchanges[k].real != k)
         pivot = Scalar(*w[k, k].parts)
         w[k, k] = where(best[()].real == 0, 1, pivot)  # all that is left is zero, and stays so
@@ -197,12 +235,21 @@ def solve(code: Code, a: Matrix, b: Matrix) -> Sequence[Matrix]:
     is_singular = code.variable(code.number(False, np.dtype(bool)))
     with only_if(any_lane(needs_fallback), is_rare=True):
         rolled = code.rolled
-        (w, _), _, columns, exchanges = eliminate_carefully(rolled, code.in_memory(a), code.in_memory(b))
+        (w, _), _, columns, exchanges = eliminate_carefully(
+            rolled, code.in_memory(a), code.in_memory(b)
+        )
         is_singular[()] = needs_fallback & (_special(w[n - 1, n - 1]) == 0)
         _substitute_back(rolled, w)
         for k in rolled.range(n - 1, -1, -1):
             for j in rolled.range(n, w.shape[1]):
-                _exchange(rolled, k, n, exchanges[k].real, lambda i: w[i, j], lambda i, x: w.__setitem__((i, j), x))  # noqa: B023
+                _exchange(
+                    rolled,
+                    k,
+                    n,
+                    exchanges[k].real,
+                    lambda i: w[i, j],
+                    lambda i, x: w.__setitem__((i, j), x),
+                )
 
         def unscaled(i: Index, j: Index) -> Scalar:
             found = shifted(w[i, j + n], columns[j + n].real - columns[i].real).astype(a.dtype)
@@ -219,7 +266,10 @@ def _product_of_pivots(code: Code, eliminated: Eliminated) -> tuple[Scalar, Valu
     w, real = eliminated.w, part_dtype(eliminated.w.dtype)
     one = Scalar(code.number(1, real))
     sign = code.variable(where(eliminated.is_odd, -1, one).astype(w.dtype))
-    high, low, exponent = (code.variable(code.number(*x)) for x in ((1, real), (0, real), (0, maths.layout_of(real).integer)))
+    high, low, exponent = (
+        code.variable(code.number(*x))
+        for x in ((1, real), (0, real), (0, maths.layout_of(real).integer))
+    )
     for k in code.range(w.shape[0]):
         pivot, scale = w[k, k], 0
         if len(pivot.parts) == 2:
@@ -255,13 +305,19 @@ def determinant(code: Code, a: Matrix) -> Sequence[Matrix]:
         rolled = code.rolled
         eliminated, rows, columns, _ = eliminate_carefully(rolled, code.in_memory(a), None)
         sign, high, low, exponent = _product_of_pivots(rolled, eliminated)
-        exponent = rolled.fold(Scalar(exponent), 0, n, lambda total, i: total + rows[i] + columns[i]).real
+        exponent = rolled.fold(
+            Scalar(exponent), 0, n, lambda total, i: total + rows[i] + columns[i]
+        ).real
         # Zero, infinite and NaN pivots show in a plain product of what stands for each.
         w, one = eliminated.w, Scalar(code.number(1, high.dtype))
         special = rolled.fold(one, 0, n, lambda total, k: total * _special(w[k, k])).real
         sign, log, value = _outcome(sign, high, low, exponent)
         sign = where(special == 0, 0, where(special != special, sign * math.nan, sign))
-        careful = sign, where(special == 1, log, Scalar(maths.log(special))), where(special == 1, value, sign * special)
+        careful = (
+            sign,
+            where(special == 1, log, Scalar(maths.log(special))),
+            where(special == 1, value, sign * special),
+        )
         for result, found in zip(results, careful, strict=True):
             result[()] = where(needs_fallback, found.astype(result.dtype), result[()])
     return results

@@ -11,7 +11,9 @@ from dynops.core.dtypes import DType
 from dynops.ops.linalg.batch.items import adjoint, by_columns, fail_if
 
 
-def substitute(code: Code, a: Matrix, b: Matrix, *, upper: bool, unitriangular: bool) -> Sequence[Matrix]:
+def substitute(
+    code: Code, a: Matrix, b: Matrix, *, upper: bool, unitriangular: bool
+) -> Sequence[Matrix]:
     """The solution, and whether the diagonal holds a zero."""
     (n, columns), x = b.shape, code.copy(b)
     is_singular = code.variable(code.number(False, np.dtype(bool)))

@@ -10,11 +10,11 @@ from dynops.core.device import Device
 from dynops.core.spec import ceil_div
 from dynops.core.workspace import Region
 from dynops.ops.linalg.batch.cpu.failures import UNCHECKED
-from dynops.runtime.cpu.failures import FIRST_FAILURE, FailureMonitor
 from dynops.ops.linalg.batch.cpu.field import Field
 from dynops.ops.linalg.batch.cpu.items import Batch
 from dynops.ops.linalg.batch.settings import SquareBatch
 from dynops.runtime.cpu.batches import pack_axes
+from dynops.runtime.cpu.failures import FIRST_FAILURE, FailureMonitor
 from dynops.runtime.cpu.steps import Launch
 from dynops.runtime.cpu.tiling import CpuTiling, Step
 

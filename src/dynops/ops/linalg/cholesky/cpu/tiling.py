@@ -6,7 +6,6 @@ from dynops.compiler.pointers import WORD
 from dynops.core.device import Device
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div, odd_lines
-from dynops.runtime.cpu.failures import FIRST_FAILURE
 from dynops.ops.linalg.batch.cpu.sharing import RESET, sharing_pays
 from dynops.ops.linalg.batch.cpu.tiling import (
     FMA_NANOSECONDS,
@@ -21,6 +20,7 @@ from dynops.ops.linalg.cholesky.settings import resolve
 from dynops.ops.linalg.substitution.cpu.sweep import CHUNK, Panel
 from dynops.ops.linalg.substitution.cpu.tiling import widest_panel
 from dynops.runtime.cpu.dispatch import COUNTER_BYTES
+from dynops.runtime.cpu.failures import FIRST_FAILURE
 from dynops.runtime.cpu.tiling import Step
 
 LANES_UP_TO = 48  # measured

@@ -6,7 +6,6 @@ from dynops.core.device import Device
 from dynops.core.operator import Implementation
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
-from dynops.runtime.cpu.failures import FIRST_FAILURE
 from dynops.ops.linalg.batch.cpu.tiling import lanes_field, parts_step, regions_of
 from dynops.ops.linalg.solve_triangular.cpu.few_columns import few_columns
 from dynops.ops.linalg.solve_triangular.cpu.panels import Triangles, solve_triangles
@@ -22,6 +21,7 @@ from dynops.ops.linalg.substitution.cpu.tiling import (
     widest_panel,
 )
 from dynops.ops.linalg.substitution.settings import resolve
+from dynops.runtime.cpu.failures import FIRST_FAILURE
 from dynops.runtime.cpu.steps import Launch
 
 LANES_UP_TO = 48  # measured

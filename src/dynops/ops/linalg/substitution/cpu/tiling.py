@@ -8,7 +8,6 @@ from dynops.core.device import Device
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
 from dynops.ops.linalg.batch.cpu.bundles import group_size
-from dynops.runtime.cpu.failures import FIRST_FAILURE
 from dynops.ops.linalg.batch.cpu.field import Field
 from dynops.ops.linalg.batch.cpu.tiling import BatchTiling, FollowUp
 from dynops.ops.linalg.batch.settings import SquareBatch, Stored
@@ -17,6 +16,7 @@ from dynops.ops.linalg.lu.cpu.tiling import LuTiling, lu_field, tile_lu
 from dynops.ops.linalg.substitution.cpu.factors import factors_bytes
 from dynops.ops.linalg.substitution.cpu.sweep import Panel
 from dynops.ops.linalg.substitution.settings import Systems, resolve
+from dynops.runtime.cpu.failures import FIRST_FAILURE
 
 ACROSS_BONUS = 1.1  # for columns that need no transposing, once there are enough to hide latency
 PART_FMAS = 1 << 14  # the least work in a part: enough to outweigh finding it
