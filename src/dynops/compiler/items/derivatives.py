@@ -348,6 +348,8 @@ def _push_routine(node: Node, tangents: Changes) -> tuple[list[Node], Changes]:
     pulled = _pull_back_routine(node, probes, [*map(bool, tangents)])
     pairs = [(change, tangent) for change, tangent in zip(pulled, tangents, strict=True) if change]
     pushed = pull_back([x for x, _ in pairs], [x for _, x in pairs], [*probes.values()])
+    ones = {probe: graph.filled(probe, 1) for probe in probes.values()}  # a rule may test for 0
+    pushed = [change and graph.substituted([change], ones)[0] for change in pushed]
     return results, [*map(dict(zip(probes, pushed, strict=True)).get, range(len(results)))]
 
 

@@ -57,7 +57,7 @@ class Numbers:
         return hash(self.key)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Node:
     """An operation on other nodes. The function of the same name as its `op` describes it.
 

@@ -185,6 +185,7 @@ class Evaluation:
         for user, arg in [(n, x) for n in self._nodes for x in n.args] + [(None, x) for x in roots]:
             self._users[arg].append(user)
         levels, passes = self._plan(outputs)
+        self._taped = {node for own in passes.values() for node, _ in own.written}
         for level in range(max(levels.values(), default=0) + 1):
             is_due = (x for x in self._nodes if levels[x] == level and not (x.axis or _walk_of(x)))
             self._compute([x for x in is_due if x not in self._values], self._values)
@@ -244,7 +245,7 @@ class Evaluation:
     def _compute(self, nodes: Sequence[Node], values: dict[Node, object]) -> None:
         """Emit nodes in order, and forget each once all its users are done, to free its memory."""
         remaining = collections.Counter(arg for node in nodes for arg in node.args)
-        own = {node for node in nodes if remaining[node] == len(self._users[node])}
+        own = {x for x in nodes if remaining[x] == len(self._users[x]) and x not in self._taped}
         for node in nodes:
             args = [values[arg] if arg in values else self._values[arg] for arg in node.args]
             values[node] = self._emit(node, args)

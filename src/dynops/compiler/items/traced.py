@@ -294,6 +294,7 @@ class Traced:
         self, function: Callable[..., object], _: object, arguments: Any, keywords: Any
     ) -> Any:
         name = function.__name__
+        keywords.pop("device", None)  # NumPy adds it to a call with like=
         if function not in FUNCTIONS and function.__module__ == "numpy.linalg" and name in LINALG:
             return getattr(sys.modules["dynops"], name)(*arguments, **keywords)
         if function not in FUNCTIONS:

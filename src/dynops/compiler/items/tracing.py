@@ -1,6 +1,7 @@
 """Tracing a user's function into a graph, and refusing one whose trace would not stand for it."""
 
 import contextlib
+import gc
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -173,12 +174,15 @@ def _refusing_impure_calls() -> Iterator[None]:
                 IMPURE.format(f"the call of {module.lstrip('_')}.{name}".replace("builtins.", ""))
             )
 
-    earlier = sys.getprofile()
+    earlier, was_collecting = sys.getprofile(), gc.isenabled()
+    gc.disable()  # a collection would run other objects' finalisers
     sys.setprofile(check)  # type: ignore[arg-type]
     try:
         yield
     finally:
         getattr(earlier, "enable", lambda: sys.setprofile(earlier))()  # cProfile is no function
+        if was_collecting:
+            gc.enable()
 
 
 IMPURE = (
@@ -221,15 +225,15 @@ def trace_function(
     name: str, function: Callable[..., object], items: Sequence[Item], summed: Sequence[int]
 ) -> ItemFunction:
     """Trace a function for items of given shapes and dtypes, or raise with the line at fault."""
-    has_changed = _state(function)
     try:
+        # The first run may import modules and fill caches. The second must change nothing.
+        found, has_changed = _traced_once(function, items, summed), _state(function)
         with _refusing_impure_calls():
-            found = _traced_once(function, items, summed)
-        is_repeatable = _traced_once(function, items, summed).graph.digest == found.graph.digest
+            again = _traced_once(function, items, summed)
     except Exception as error:
         kind = InvalidTypeError if isinstance(error, Misuse | TypeError) else InvalidValueError
         raise kind(located(f"{name}: {describe(error)}", raising_place(error))) from error
-    if has_changed() or not is_repeatable:
+    if has_changed() or again.graph.digest != found.graph.digest:
         message = IMPURE.format("a draw of random numbers, or another change outside the function,")
         place = _line_that_changes(function, items) if has_changed() else None
         raise InvalidTypeError(located(f"{name}: {message}", place))
