@@ -6,8 +6,8 @@ Both ways do the same arithmetic in the same order, so the choice changes no bit
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -34,6 +34,7 @@ from dynops.core.spec import ceil_div
 SUM_CHUNK = 64  # terms. A longer sum adds such chunks in float64, which keeps its error small
 DOUBLE = np.dtype(np.float64)
 LOOP_COST = 60  # what a loop costs to compile, in instructions
+LEAST_LIMIT = 40  # a node of this cost is smaller unrolled
 ELEMENT_COST = 4  # an element of an unrolled array is often loaded and stored too
 ROUTINE_BONUS = 3  # a routine gains more from being unrolled than a product does, having no tiles
 FMA_SLOTS = 8  # so many sums must be under way to keep a core's multipliers busy
@@ -63,8 +64,10 @@ def all_nodes(own: Graph) -> Iterator[Node]:
 
 def unrolling_limit(own: Graph, largest: int, budget: int) -> int:
     """The cost up to which nodes are unrolled, such that the whole kernel stays within a budget."""
-    costs = np.array([cost_of(node) for node in all_nodes(own)])
-    while largest > LOOP_COST and np.where(costs <= largest, costs, LOOP_COST).sum() > budget:
+    nodes = [*all_nodes(own)]
+    costs = np.array([cost_of(node) for node in nodes])
+    sizes = costs * [ROUTINE_BONUS if node.op == "routine" else 1 for node in nodes]
+    while largest > LEAST_LIMIT and np.where(costs <= largest, sizes, LOOP_COST).sum() > budget:
         largest = largest * 3 // 4
     return largest
 
@@ -112,6 +115,7 @@ class Operations:
 
     scratch: Scratch
     most_unrolled: int  # the cost above which a node becomes loops
+    subroutines: dict[Hashable, object] = field(default_factory=dict)  # see `scalars.py`
 
     def splat(self, number: float, dtype: DType) -> Value:
         return lift(number, dtype, self.scratch.lanes)

@@ -27,7 +27,7 @@ Form = tuple[Shape, DType]  # of one matrix, vector or scalar
 class Routine:
     """An algorithm and its derivative. Each function also gets the call's settings, by keyword.
 
-    emit:     from a `Code` and a `Matrix` for each operand, a `Matrix` or `Scalar` for each result.
+    emit:     from a `Code` and a `Matrix` for each operand, a `Matrix` for each result.
     cost:     from the operands' shapes, the instructions that it takes unrolled, for real numbers.
     backward: from the operands, the results and their cotangents, as three lists of traced arrays,
               the operands' cotangents. Forward mode follows from it.

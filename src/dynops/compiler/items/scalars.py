@@ -9,19 +9,25 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+from llvmlite import ir
 
-from dynops.compiler import Value, maths, simd
+from dynops.compiler import Pointer, Value, maths, simd
 from dynops.compiler.flow import Index, Variable, any_lane, loop, only_if
 from dynops.compiler.items.graph import Node, Shape
 from dynops.compiler.items.operations import Operations, cost_of
 from dynops.compiler.items.routines import Form, RoutineCall
-from dynops.compiler.items.storage import Elements, Memory, Registers, loops
-from dynops.compiler.values import lift, select
+from dynops.compiler.items.storage import BYTE, Elements, Memory, Registers, Scratch, loops
+from dynops.compiler.pointers import ADDRESS
+from dynops.compiler.values import TARGET, emit, emitting_to, lift, select
 from dynops.core.dtypes import DType, complex_dtype, part_dtype, parts
+from dynops.core.spec import ceil_div
+
+Emit = Callable[..., Sequence["Matrix"]]  # from a `Code` and some matrices, more matrices
 
 
 class Scalar:
@@ -201,10 +207,28 @@ class Code:
     operations: Operations
     is_unrolled: bool
 
-    @property
-    def rolled(self) -> Code:
-        """The same with loops, for work that is rare."""
-        return Code(self.operations, False)
+    def rolled_call(self, emit_code: Emit, *operands: Matrix, **settings: Hashable) -> list[Matrix]:
+        """Run some code with loops, on copies that it may change. Equal calls share the code."""
+        forms, known = tuple((x.shape, x.dtype) for x in operands), self.operations.subroutines
+        if (key := (emit_code, forms, *settings.items())) not in known:
+            known[key] = _subroutine(self.operations, emit_code, forms, settings)
+        own: Subroutine = known[key]  # type: ignore[assignment]
+        lanes = self.operations.scratch.lanes
+        frame = self.operations.scratch.new((ceil_div(own.nbytes, lanes),), BYTE)
+
+        def in_frame(matrix: Matrix) -> Matrix:
+            return Matrix(
+                [
+                    replace(x, start=frame.start + x.block.start, block=frame.block)
+                    for x in matrix.parts
+                ]
+            )  # type: ignore[type-var, attr-defined]
+
+        for target, source in zip(map(in_frame, own.operands), operands, strict=True):
+            for pair in zip(target.parts, _settled(source).parts, strict=True):
+                Memory.assign(*pair)  # type: ignore[arg-type]
+        emit().call(own.function, [frame.start.ir])
+        return [*map(in_frame, own.results)]
 
     def range(self, start: Index, stop: Index | None = None, step: int = 1) -> Iterable[Index]:
         start, stop = (0, start) if stop is None else (start, stop)
@@ -230,16 +254,11 @@ class Code:
             made[index] = entry(*index)
         return made
 
-    def copy(self, source: Matrix) -> Matrix:
+    def writable(self, source: Matrix) -> Matrix:
+        """An operand's entries, in a matrix that may be changed. Rolled code has its own copy."""
+        if not self.is_unrolled:
+            return source
         return self.filled(source.shape, source.dtype, lambda *index: source[index])
-
-    def in_memory(self, source: Matrix) -> Matrix:
-        """A matrix that `rolled` code can read."""
-        held = (
-            Registers(x.shape, x.dtype, x.all()) if isinstance(x, Variables) else x
-            for x in source.parts
-        )
-        return Matrix([*map(self.operations.scratch.stored, held)])
 
     def spoil(self, mask: Value, matrix: Matrix) -> None:
         """Fill a matrix with NaN, in the lanes of a mask."""
@@ -268,22 +287,61 @@ def _matrices(arrays: Iterable[Elements], forms: Sequence[Form]) -> list[Matrix]
     return [Matrix([next(rest) for _ in range(parts(dtype))]) for _, dtype in forms]
 
 
+def _settled(matrix: Matrix) -> Matrix:
+    """A matrix with the values that its variables have now."""
+    return Matrix(
+        [
+            Registers(x.shape, x.dtype, x.all()) if isinstance(x, Variables) else x
+            for x in matrix.parts
+        ]
+    )
+
+
+class Subroutine(NamedTuple):
+    """Rolled code in a function of its own. Its one argument is the scratch that it works in."""
+
+    function: ir.Function
+    nbytes: int
+    operands: list[Matrix]  # where they lie in that scratch
+    results: list[Matrix]
+
+
+def _subroutine(
+    operations: Operations, emit_code: Emit, forms: Sequence[Form], settings: Mapping[str, Hashable]
+) -> Subroutine:
+    module = emit().module
+    function = ir.Function(
+        module, ir.FunctionType(ir.VoidType(), [ADDRESS]), module.get_unique_name("routine")
+    )
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    with emitting_to(function, TARGET.get()):
+        scratch = Scratch(Pointer(function.args[0], BYTE), operations.scratch.lanes)
+        code = Code(replace(operations, scratch=scratch), False)
+        operands = [
+            Matrix([scratch.new(s, part_dtype(t)) for _ in range(parts(t))]) for s, t in forms
+        ]
+        found = map(_settled, emit_code(code, *operands, **settings))
+        results = [Matrix([*map(scratch.stored, matrix.parts)]) for matrix in found]
+        emit().ret_void()
+    return Subroutine(function, scratch.nbytes, operands, results)
+
+
 def emit_call(operations: Operations, node: Node, args: Sequence[Elements]) -> list[Elements]:
     """Emit a routine's node. A stack of matrices takes a loop."""
     call: RoutineCall = node.detail
-    scratch, rank = operations.scratch, len(call.batch)
-    code = Code(operations, cost_of(node) <= operations.most_unrolled)
+    code, scratch = Code(operations, True), operations.scratch
 
     def emit_one(arrays: Iterable[Elements]) -> list[Elements]:
-        found = call.routine.emit(code, *_matrices(arrays, call.operands), **dict(call.settings))
-        matrices = (x if isinstance(x, Matrix) else code.variable(x) for x in found)
-        own = (part for matrix in matrices for part in matrix.parts)
-        return [
-            Registers(x.shape, x.dtype, x.all()) if isinstance(x, Variables) else x for x in own
-        ]
+        operands, settings = _matrices(arrays, call.operands), dict(call.settings)
+        if cost_of(node) <= operations.most_unrolled:
+            found = call.routine.emit(code, *operands, **settings)
+        else:
+            found = code.rolled_call(call.routine.emit, *operands, **settings)
+        return [part for matrix in found for part in _settled(matrix).parts]
 
-    if not rank:
-        return emit_one(args if code.is_unrolled else [*map(scratch.stored, args)])
+    if not call.batch:
+        return emit_one(args)
     stacks: list[Memory] = [*map(scratch.stored, args)]
     results = [scratch.new(x.shape, x.dtype) for x in call.results_of(node)]
     for index in loops(call.batch):

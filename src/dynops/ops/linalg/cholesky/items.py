@@ -15,7 +15,7 @@ from dynops.ops.linalg.solve_triangular.op import solve_triangular
 
 def factor(code: Code, a: Matrix) -> Sequence[Matrix]:
     """The lower factor, from the lower triangle, and whether the matrix is not positive definite."""
-    n, lower = a.shape[0], code.copy(a)
+    n, lower = a.shape[0], code.writable(a)
     has_failed = code.variable(code.number(False, np.dtype(bool)))
     for k in code.range(n):
         has_failed[()] = has_failed[()].real | ((lower[k, k].real > 0) == False)  # noqa: E712

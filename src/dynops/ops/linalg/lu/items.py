@@ -13,7 +13,15 @@ import numpy as np
 
 from dynops.compiler import Value, maths, simd
 from dynops.compiler.flow import Index, any_lane, only_if
-from dynops.compiler.items.scalars import Code, Matrix, Scalar, binade, reciprocal_binade, where
+from dynops.compiler.items.scalars import (
+    Code,
+    Emit,
+    Matrix,
+    Scalar,
+    binade,
+    reciprocal_binade,
+    where,
+)
 from dynops.compiler.values import select
 from dynops.core.dtypes import DType, part_dtype
 
@@ -61,28 +69,30 @@ def _row_weights(code: Code, a: Matrix) -> tuple[Matrix, Value]:
 
 def _exchange(
     code: Code,
+    w: Matrix,
     k: Index,
-    n: int,
     chosen: Value,
-    get: Callable[[Index], Scalar],
-    put: Callable[[Index, Scalar], None],
+    *,
+    row: Index | None = None,
+    column: Index | None = None,
 ) -> None:
-    """Exchange entry k of a line with the one that each lane has chosen, which is no earlier."""
-    top = Scalar(*get(k).parts)
+    """Exchange entry k of a vector, a row or a column with the later one that each lane chose."""
+
+    def place(index: Index) -> tuple[Index, ...]:
+        return tuple(each for each in (row, index, column) if each is not None)
 
     def step(found: Scalar, i: Index) -> Scalar:
-        is_chosen, entry = chosen == code.number(i, chosen.dtype), get(i)
-        put(i, where(is_chosen, top, entry))
+        is_chosen, entry = chosen == code.number(i, chosen.dtype), w[place(i)]
+        w[place(i)] = where(is_chosen, top, entry)
         return where(is_chosen, entry, found)
 
-    put(k, code.fold(top, k + 1, n, step))
+    top = w[place(k)]
+    w[place(k)] = code.fold(top, k + 1, w.shape[0], step)
 
 
 def _exchange_rows(code: Code, w: Matrix, k: Index, chosen: Value) -> None:
     for j in code.range(k, w.shape[1]):
-        _exchange(
-            code, k, w.shape[0], chosen, lambda i: w[i, j], lambda i, x: w.__setitem__((i, j), x)
-        )
+        _exchange(code, w, k, chosen, column=j)
 
 
 def _eliminate_below(code: Code, w: Matrix, k: Index) -> None:
@@ -137,7 +147,7 @@ def eliminate(code: Code, a: Matrix, b: Matrix | None) -> tuple[Eliminated, Valu
             size = w[i, k].size() * weights[i].real
             chosen[()] = select(size > best[()].real, code.number(i, integer), chosen[()].real)
             best[()] = simd.maximum(size, best[()].real)
-        _exchange(code, k, n, chosen[()].real, weights.__getitem__, weights.__setitem__)
+        _exchange(code, weights, k, chosen[()].real)
         _exchange_rows(code, w, k, chosen[()].real)
         is_odd[()] = is_odd[()].real ^ (chosen[()].real != code.number(k, integer))
         square, edge = w[k, k].squared(), 2.0 ** (2 * (bias // 2 - RANGE_MARGIN))
@@ -173,7 +183,7 @@ class Careful(NamedTuple):
 
 
 def eliminate_carefully(code: Code, a: Matrix, b: Matrix | None) -> Careful:
-    """Eliminate in float64, with complete pivoting. `code` is rolled, and the matrices in memory."""
+    """Eliminate in float64, with complete pivoting."""
     n, integer = a.shape[0], np.dtype(np.int64)
     w = _side_by_side(code, a, b, np.result_type(a.dtype, np.float64))
 
@@ -211,14 +221,7 @@ def eliminate_carefully(code: Code, a: Matrix, b: Matrix | None) -> Careful:
         exchanges[k] = column[()]
         _exchange_rows(code, w, k, row[()].real)
         for i in code.range(n):
-            _exchange(
-                code,
-                k,
-                n,
-                exchanges[k].real,
-                lambda j: w[i, j],
-                lambda j, x: w.__setitem__((i, j), x),
-            )
+            _exchange(code, w, k, exchanges[k].real, row=i)
         is_odd[()] = is_odd[()].real ^ (row[()].real != k) ^ (exchanges[k].real != k)
         pivot = Scalar(*w[k, k].parts)
         w[k, k] = where(best[()].real == 0, 1, pivot)  # all that is left is zero, and stays so
@@ -227,38 +230,37 @@ def eliminate_carefully(code: Code, a: Matrix, b: Matrix | None) -> Careful:
     return Careful(Eliminated(w, is_odd[()].real), rows, columns, exchanges)
 
 
+def _solve_carefully(code: Code, a: Matrix, b: Matrix) -> Sequence[Matrix]:
+    n, ((w, _), _, columns, exchanges) = a.shape[0], eliminate_carefully(code, a, b)
+    is_singular = _special(w[n - 1, n - 1]) == 0
+    _substitute_back(code, w)
+    for k in code.range(n - 1, -1, -1):
+        for j in code.range(n, w.shape[1]):
+            _exchange(code, w, k, exchanges[k].real, column=j)
+    for i, j in code.each(b.shape):
+        b[i, j] = shifted(w[i, j + n], columns[j + n].real - columns[i].real).astype(b.dtype)
+    code.spoil(is_singular, b)
+    return b, code.variable(is_singular)
+
+
 def solve(code: Code, a: Matrix, b: Matrix) -> Sequence[Matrix]:
     """The solution of a x = b, and whether a is singular."""
     n, ((w, _), needs_fallback) = a.shape[0], eliminate(code, a, b)
     _substitute_back(code, w)
     x = code.filled(b.shape, a.dtype, lambda i, j: w[i, j + n])
-    is_singular = code.variable(code.number(False, np.dtype(bool)))
-    with only_if(any_lane(needs_fallback), is_rare=True):
-        rolled = code.rolled
-        (w, _), _, columns, exchanges = eliminate_carefully(
-            rolled, code.in_memory(a), code.in_memory(b)
-        )
-        is_singular[()] = needs_fallback & (_special(w[n - 1, n - 1]) == 0)
-        _substitute_back(rolled, w)
-        for k in rolled.range(n - 1, -1, -1):
-            for j in rolled.range(n, w.shape[1]):
-                _exchange(
-                    rolled,
-                    k,
-                    n,
-                    exchanges[k].real,
-                    lambda i: w[i, j],
-                    lambda i, x: w.__setitem__((i, j), x),
-                )
+    results = x, code.variable(code.number(False, np.dtype(bool)))
+    _fall_back(code, needs_fallback, results, _solve_carefully, a, b)
+    return results
 
-        def unscaled(i: Index, j: Index) -> Scalar:
-            found = shifted(w[i, j + n], columns[j + n].real - columns[i].real).astype(a.dtype)
-            return where(is_singular[()].real, found * math.nan, found)
 
-        careful = rolled.filled(b.shape, a.dtype, unscaled)
-        for index in code.each(b.shape):
-            x[index] = where(needs_fallback, careful[index], x[index])
-    return x, is_singular
+def _fall_back(
+    code: Code, mask: Value, results: Sequence[Matrix], careful: Emit, *operands: Matrix
+) -> None:
+    """Replace the results, in the lanes of a mask, with those of the careful code."""
+    with only_if(any_lane(mask), is_rare=True):
+        for result, found in zip(results, code.rolled_call(careful, *operands), strict=True):
+            for index in code.each(result.shape):
+                result[index] = where(mask, found[index], result[index])
 
 
 def _product_of_pivots(code: Code, eliminated: Eliminated) -> tuple[Scalar, Value, Value, Value]:
@@ -297,29 +299,26 @@ def _outcome(sign: Scalar, high: Value, low: Value, exponent: Value) -> list[Sca
     return [sign, Scalar(maths.scaled_log(high, exponent, low / high)), value]
 
 
+def _determinant_carefully(code: Code, a: Matrix) -> Sequence[Matrix]:
+    n, (eliminated, rows, columns, _) = a.shape[0], eliminate_carefully(code, a, None)
+    sign, high, low, exponent = _product_of_pivots(code, eliminated)
+    exponent = code.fold(Scalar(exponent), 0, n, lambda total, i: total + rows[i] + columns[i]).real
+    sign, log, value = _outcome(sign, high, low, exponent)
+    # Zero, infinite and NaN pivots show in a plain product of what stands for each.
+    one = Scalar(code.number(1, high.dtype))
+    special = code.fold(one, 0, n, lambda total, k: total * _special(eliminated.w[k, k])).real
+    sign = where(special == 0, 0, where(special != special, sign * math.nan, sign))
+    log = where(special == 1, log, Scalar(select(special == 0, -math.inf, special)))
+    found = sign, log, where(special == 1, value, sign * special)
+    dtypes = a.dtype, part_dtype(a.dtype), a.dtype
+    return [code.variable(x.astype(dtype)) for x, dtype in zip(found, dtypes, strict=True)]
+
+
 def determinant(code: Code, a: Matrix) -> Sequence[Matrix]:
     """The sign of a determinant, the logarithm of its modulus, and its value."""
-    n, (eliminated, needs_fallback) = a.shape[0], eliminate(code, a, None)
+    eliminated, needs_fallback = eliminate(code, a, None)
     results = [*map(code.variable, _outcome(*_product_of_pivots(code, eliminated)))]
-    with only_if(any_lane(needs_fallback), is_rare=True):
-        rolled = code.rolled
-        eliminated, rows, columns, _ = eliminate_carefully(rolled, code.in_memory(a), None)
-        sign, high, low, exponent = _product_of_pivots(rolled, eliminated)
-        exponent = rolled.fold(
-            Scalar(exponent), 0, n, lambda total, i: total + rows[i] + columns[i]
-        ).real
-        # Zero, infinite and NaN pivots show in a plain product of what stands for each.
-        w, one = eliminated.w, Scalar(code.number(1, high.dtype))
-        special = rolled.fold(one, 0, n, lambda total, k: total * _special(w[k, k])).real
-        sign, log, value = _outcome(sign, high, low, exponent)
-        sign = where(special == 0, 0, where(special != special, sign * math.nan, sign))
-        careful = (
-            sign,
-            where(special == 1, log, Scalar(maths.log(special))),
-            where(special == 1, value, sign * special),
-        )
-        for result, found in zip(results, careful, strict=True):
-            result[()] = where(needs_fallback, found.astype(result.dtype), result[()])
+    _fall_back(code, needs_fallback, results, _determinant_carefully, a)
     return results
 
 

@@ -15,7 +15,7 @@ def substitute(
     code: Code, a: Matrix, b: Matrix, *, upper: bool, unitriangular: bool
 ) -> Sequence[Matrix]:
     """The solution, and whether the diagonal holds a zero."""
-    (n, columns), x = b.shape, code.copy(b)
+    (n, columns), x = b.shape, code.writable(b)
     is_singular = code.variable(code.number(False, np.dtype(bool)))
     for k in code.range(n - 1, -1, -1) if upper else code.range(n):
         if not unitriangular:
