@@ -1,5 +1,8 @@
 """The one-call functions on a GPU's tensors, under each of PyTorch's transforms."""
 
+import contextlib
+import warnings
+
 import pytest
 import torch
 
@@ -11,6 +14,8 @@ from tests.cuda.support import GPU, HAS_GPU, needs_gpu, tensor
 pytestmark = [
     pytest.mark.usefixtures("tensors_are_on_gpu"),
     pytest.mark.filterwarnings("ignore::DeprecationWarning:torch"),
+    # PyTorch says so if a product of its own is the first work in autograd's thread.
+    pytest.mark.filterwarnings("ignore:Attempting to run cu.*no current CUDA context"),
 ]
 
 
@@ -98,6 +103,34 @@ def test_out_is_written_in_place():
         dynops.matmul(a, a, out=a)
 
 
+@contextlib.contextmanager
+def waiting_refused():
+    def set_mode(mode):
+        with warnings.catch_warnings(action="ignore"):  # PyTorch warns that it is a prototype
+            torch.cuda.set_sync_debug_mode(mode)
+
+    before = torch.cuda.get_sync_debug_mode()
+    try:
+        set_mode("error")
+        yield
+    finally:
+        set_mode(before)
+
+
+def test_waiting_is_allowed_again_after_a_failure(monkeypatch):
+    modes = []
+
+    def set_mode(mode):
+        warnings.warn("a prototype", stacklevel=1)
+        modes.append(mode)
+
+    monkeypatch.setattr(torch.cuda, "get_sync_debug_mode", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", set_mode)
+    with pytest.raises(KeyError), waiting_refused():
+        raise KeyError
+    assert modes == ["error", 1]
+
+
 @needs_gpu
 def test_no_call_waits_for_the_gpu():
     x, a = tensor((2, 4000)).requires_grad_(), tensor((4, 4))
@@ -110,11 +143,10 @@ def test_no_call_waits_for_the_gpu():
         )
 
     work()
-    torch.cuda.set_sync_debug_mode("error")
-    try:
+    with waiting_refused():
         work()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+        with pytest.raises(RuntimeError, match="synchronizing"):
+            a.sum().item()
 
 
 @needs_gpu

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from dynops.bindings.torch import binding
 from dynops.core.errors import Error, warn
+from dynops.core.forking import import_whole
 from dynops.core.spec import Formatted
 from dynops.nn.contents import Contents
 from dynops.nn.packed_ops import FLOATS, as_tensor
@@ -27,6 +28,7 @@ def _opens(gpu: int) -> bool:
     """Whether dynops can use this GPU. If it cannot, it warns once."""
     try:
         gpu_backend(gpu)
+        import_whole("dynops.runtime.cuda.compiling").check_launchers()
     except Error as error:
         warn(f"dynops.nn.Linear runs PyTorch's own product on this GPU: {error}")
         return False

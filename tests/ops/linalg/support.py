@@ -1,5 +1,4 @@
 import numpy as np
-import scipy.linalg
 
 from tests.support import random, wider
 
@@ -37,4 +36,6 @@ def wilkinson(n):
 
 
 def by_lu(a, b):
+    import scipy.linalg  # `make test-gpu` imports this module, and does without SciPy
+
     return np.stack([scipy.linalg.lu_solve(scipy.linalg.lu_factor(m), b) for m in a])

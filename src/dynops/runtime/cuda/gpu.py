@@ -1,4 +1,4 @@
-"""One GPU. Every call into CUDA is here, and goes through PyTorch or Triton."""
+"""One GPU. Every call into CUDA goes through it."""
 
 import contextlib
 import time
@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import triton
 from torch import Tensor
 
 from dynops.core import tables
 from dynops.core.dtypes import Array, as_dtype
 from dynops.core.errors import InvalidValueError
-from dynops.core.limits import usable_cores
 from dynops.runtime.cuda.arrays import torch_dtype
+from dynops.runtime.cuda.compiling import Variant, compile_kernels, started_driver
+from dynops.runtime.cuda.contexts import ensure_context
 from dynops.runtime.cuda.launch import GpuProperties, JitFunction
 
 LEAST_ARCHITECTURE = 80
@@ -49,11 +49,12 @@ class Gpu:
     """One GPU: its properties, its memory, its streams and its copies of tables."""
 
     is_interpreted = False
+    needs_context = False  # whether a thread must have a CUDA context before it launches
 
     def __init__(self, index: int) -> None:
         self.index, self.device = index, torch.device("cuda", index)
         with self.current():
-            driver = triton.runtime.driver.active
+            driver = started_driver()
             target, limits = driver.get_current_target(), driver.utils.get_device_properties(index)
         own = torch.cuda.get_device_properties(index)
         sizes = limits["multiprocessor_count"], limits["max_shared_mem"]
@@ -65,6 +66,7 @@ class Gpu:
                 f"dynops needs sm_{LEAST_ARCHITECTURE} or newer, "
                 f"but this is {self.properties.label}."
             )
+        self.needs_context = target.backend == "cuda"
         self._open(own.total_memory)
 
     def _open(self, memory_bytes: int) -> None:
@@ -88,17 +90,15 @@ class Gpu:
     def launch(
         self, kernel: JitFunction, programs: int, arguments: Sequence[object], options: Options
     ) -> None:
+        """Launch a kernel on the current stream. This GPU must be the current one."""
+        if self.needs_context:
+            ensure_context(self.index)
         kernel.run(*arguments, grid=(programs,), warmup=False, **options)
 
-    def compile(self, launches: Sequence[tuple[JitFunction, Sequence[object], Options]]) -> None:
-        """Compile the kernels for some launches, in parallel if there are several."""
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(self.current())
-            if len(launches) > 1:
-                pool = stack.enter_context(ThreadPoolExecutor(usable_cores()))
-                stack.enter_context(triton.AsyncCompileMode(pool))
-            for kernel, arguments, options in launches:
-                kernel.run(*arguments, grid=(1,), warmup=True, **options)
+    def compile(self, launches: Sequence[Variant]) -> None:
+        """Compile the kernels for some launches."""
+        with self.current():
+            compile_kernels(launches)
 
     def empty(self, nbytes: int) -> Tensor:
         return torch.empty(nbytes, dtype=torch.uint8, device=self.device)

@@ -18,6 +18,7 @@ from dynops.runtime.arrays import is_tensor, mark_written, unwrap
 from dynops.runtime.backend import Program
 from dynops.runtime.cpu.arrays import as_array
 from dynops.runtime.cuda.arrays import DeviceView, torch_dtype
+from dynops.runtime.cuda.compiling import describe_c_build, is_from_c_build
 from dynops.runtime.cuda.gpu import Gpu, Options, Pointer
 from dynops.runtime.cuda.launch import (
     WIDEST_ACCESS,
@@ -85,6 +86,10 @@ def triton_errors(operator: str) -> Iterator[None]:
         while causes[-1].__cause__:
             causes.append(causes[-1].__cause__)
         raise CompileError(f"{operator}: Triton cannot build its kernel: {causes[-1]}") from error
+    except Exception as error:
+        if is_from_c_build(error):
+            raise CompileError(f"{operator}: {describe_c_build(error)}") from error
+        raise
 
 
 @dataclass

@@ -45,7 +45,8 @@ class CudaQueue:
 
         def enqueue(check: Check | None) -> None:
             self.stream.wait_event(inputs_are_ready)
-            with self.gpu.on_stream(self.stream):
+            # Leaving a stream selects the thread's earlier GPU, which would open a context there.
+            with self.gpu.current(), self.gpu.on_stream(self.stream):
                 job(check)
 
         return enqueue
