@@ -57,12 +57,25 @@ test-pythons: $(PYTHONS:%=.venv-python%/ready)
 	touch $@
 
 # These two need a GPU. They use the Python at hand, with PyTorch and Triton, and install nothing.
+# Each stops after GPU_SECONDS, which leaves it time to start and end within eight minutes.
+# REHEARSAL=1 runs them on the emulator instead, and writes the table to a copy of the manual.
+GPU_SECONDS ?= 440
+GPU_PYTHON = PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" PYTHONUNBUFFERED=1 \
+	OMP_NUM_THREADS=1 $(PYTHON)
+# test_code.py only compiles, which needs no GPU.
+GPU_TESTS ?= tests/cuda --ignore tests/cuda/test_code.py
+GPU_WORK ?=
+
+# A warning from another release of PyTorch is listed, and does not cost a test its result.
 test-gpu:
-	$(PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No GPU is visible.')"
-	PYTHONPATH=src OMP_NUM_THREADS=1 $(PYTHON) -m pytest -n auto -p no:benchmark tests/cuda
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 TORCHINDUCTOR_COMPILE_THREADS=1 COLUMNS=160 $(GPU_PYTHON) \
+		-m pytest -p xdist -n logical --maxschedchunk 1 -q --tb short -W default \
+		--continue-on-collection-errors -p tests.cuda.timed_run --seconds=$(GPU_SECONDS) \
+		$(if $(REHEARSAL),--rehearsal) $(GPU_TESTS)
 
 bench-gpu:
-	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu_speed
+	$(if $(REHEARSAL),BENCH_TRIAL="$${BENCH_TRIAL:-build/rehearsal}") $(GPU_PYTHON) \
+		-m benchmarks.gpu_speed --seconds $(GPU_SECONDS) $(GPU_WORK)
 
 # It needs Wine and micromamba. Wine's own C library lacks functions, its NUMA calls are stubs, and
 # Python cannot start there unless its standard streams are pipes.

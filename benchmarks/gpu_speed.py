@@ -1,264 +1,169 @@
-"""The GPU kernels against PyTorch on the same GPU. Arguments choose the rows that contain them."""
+"""The GPU kernels against PyTorch on the same GPU, within a budget of time.
 
-import concurrent.futures
+The work that has a target comes first. All cores compile it, and then one process measures it
+while the others rest. The manual's table is rewritten after each result.
+"""
+
+import argparse
 import functools
-import multiprocessing
-import os
+import itertools
+import queue
+import statistics
 import sys
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
-import torch
-import triton
+from benchmarks import gpu_timing, manual, trial
+from benchmarks.gpu_timing import Result
+from benchmarks.gpu_work import DEVICE, GROUPS, WORKS, Group
+from benchmarks.manual import shown
+from benchmarks.workers import OUT_OF_TIME, Failure, Worker
+from dynops.core.limits import usable_cores
 
-import dynops
-from benchmarks import trial
-from benchmarks.gpu_timing import copies_of, race
-from benchmarks.trial import sized
-from dynops.core.measures import median_error, rms_error
-from dynops.runtime.devices import gpu_backend
-from dynops.runtime.registry import find_operator
+# The most of the remaining time that compiling may take: for the targets, and then for the rest.
+TARGETS_SHARE, OTHERS_SHARE = 0.4, 0.7
+LONGEST_SECONDS = 60  # a measurement that takes longer has hung
+HEADER = """Times are in microseconds.
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # where a trial is interpreted
-CLIPS, SAMPLES = sized((64, 160_000), (1, 1000))
-CHECKED_ITEMS = 1000  # of a batch
-WIDER = {torch.complex64: torch.complex128, torch.complex128: torch.complex128}
-WORST_ERROR = 1e-2  # beyond it a result is wrong, whatever its dtype
+| Work | Speed-up | Target | dynops | PyTorch | Copy | dynops, host | PyTorch, host \
+| Error | PyTorch's error |
+|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"""
 
-
-class Work(NamedTuple):
-    title: str
-    operator: str
-    inputs: Callable[[], list[object]]
-    attributes: dict[str, object]
-    peer: Callable[..., torch.Tensor]  # gives the operator's last result, in the inputs' precision
+Outcomes = Mapping[str, Result | Failure]  # by the work's title
 
 
-def normal(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-    return torch.randn(shape, dtype=dtype, device=DEVICE)
+def in_turn(groups: Iterable[Group]) -> Iterator[tuple[Group, str]]:
+    """Each group with the title of its first work, then with that of its second, and so on."""
+    columns = ([(group, work.title) for work in group.works] for group in groups)
+    return filter(None, itertools.chain(*itertools.zip_longest(*columns)))
 
 
-@functools.cache
-def hann(n: int, dtype: torch.dtype) -> torch.Tensor:
-    return torch.hann_window(n, dtype=torch.float64, device=DEVICE).to(dtype)
+def compile_all(titles: Sequence[str], workers: Sequence[Worker], deadline: float) -> set[str]:
+    """Fill Triton's cache, and return the titles that there was time for.
+
+    An error is left for the measurement to report: here it may be for want of memory.
+    """
+    batches: dict[str, list[str]] = {}
+    for title in titles:  # one worker takes all the work that shares its kernels
+        batches.setdefault(WORKS[title].kernels or title, []).append(title)
+    idle, tried = queue.SimpleQueue[Worker](), set[str]()
+    for worker in workers:
+        idle.put(worker)
+
+    def compile_batch(batch: list[str]) -> None:
+        worker = idle.get()
+        for title in batch:
+            if worker.run(functools.partial(gpu_timing.warm, title), deadline) != OUT_OF_TIME:
+                tried.add(title)
+        idle.put(worker)
+
+    with ThreadPoolExecutor(len(workers)) as threads:
+        list(threads.map(compile_batch, batches.values()))
+    return tried
 
 
-@functools.cache
-def mel_filters(n_fft: int, n_mels: int, dtype: torch.dtype) -> torch.Tensor:
-    return torch.tensor(dynops.mel_filters(16_000, n_fft, n_mels), dtype=dtype, device=DEVICE)
+def outcomes_of(
+    chosen: Sequence[tuple[Group, str]], workers: Sequence[Worker], deadline: float, share: float
+) -> Iterator[tuple[Group, str, Result | Failure]]:
+    """Compile and then measure as much of some work as the deadline allows.
+
+    Compiling gets at most `share` of the time.
+    """
+    now = time.monotonic()
+    titles = [title for _, title in chosen]
+    compiled = compile_all(titles, workers, now + share * (deadline - now))
+    for group, title in chosen:
+        if title not in compiled:
+            continue
+        worker = max(workers, key=lambda each: each.is_running)
+        limit = min(deadline, time.monotonic() + LONGEST_SECONDS)
+        outcome = worker.run(functools.partial(gpu_timing.measure, title), limit)
+        if outcome == OUT_OF_TIME and limit == deadline:
+            return
+        yield group, title, outcome
 
 
-def torch_stft(x: torch.Tensor, n_fft: int, hop: int) -> torch.Tensor:
-    return torch.stft(x, n_fft, hop, window=hann(n_fft, x.dtype), return_complex=True)
-
-
-def torch_mels(x: torch.Tensor, n_fft: int, hop: int, n_mels: int, stop: int | None = None):
-    return mel_filters(n_fft, n_mels, x.dtype) @ torch_stft(x, n_fft, hop)[..., :stop].abs() ** 2
-
-
-def torch_whisper(x: torch.Tensor) -> torch.Tensor:
-    logs = torch_mels(x, 400, 160, 80, -1).clamp(min=1e-10).log10()
-    return (torch.maximum(logs, logs.amax((1, 2), keepdim=True) - 8) + 4) / 4
-
-
-def signals(dtype: torch.dtype = torch.float32) -> list[object]:
-    return [normal(CLIPS, SAMPLES, dtype=dtype), "hann"]
-
-
-def stft(n_fft: int, hop: int, dtype: torch.dtype = torch.float32) -> Work:
-    return Work(
-        f"stft {n_fft}/{hop}" + " float64" * (dtype == torch.float64),
-        "stft",
-        lambda: signals(dtype),
-        {"n_fft": n_fft, "hop_length": hop},
-        lambda x, _: torch_stft(x, n_fft, hop),
-    )
-
-
-def istft(n_fft: int, hop: int) -> Work:
-    return Work(
-        f"istft {n_fft}/{hop}",
-        "istft",
-        lambda: [torch_stft(normal(CLIPS, SAMPLES), n_fft, hop), "hann"],
-        {"n_fft": n_fft, "hop_length": hop},
-        lambda spectra, _: torch.istft(spectra, n_fft, hop, window=hann(n_fft, spectra.real.dtype)),
-    )
-
-
-def whisper() -> Work:
-    attributes = {"sample_rate": 16_000, "preset": "whisper"}
-    return Work("log_mel whisper", "log_mel", lambda: signals()[:1], attributes, torch_whisper)
-
-
-def slogdet(count: int, n: int, dtype: str = "float32") -> Work:
-    return Work(
-        f"slogdet {count} of {n} x {n} {dtype}",
-        "slogdet",
-        lambda: [normal(count, n, n, dtype=getattr(torch, dtype))],
-        {},
-        lambda a: torch.linalg.slogdet(a).logabsdet,
-    )
-
-
-def small_systems(name: str, count: int, n: int) -> Work:
-    """Neither side waits for the GPU to report a failure."""
-
-    def inputs() -> list[object]:
-        root = torch.eye(n, device=DEVICE) + normal(count, n, n) / (2 * n)
-        return [root @ root.mT, *[normal(count, n, 1)] * name.startswith("solve")]
-
-    def peer(*arrays: torch.Tensor) -> torch.Tensor:
-        if given:
-            return torch.linalg.solve_triangular(*arrays, **given)
-        return getattr(torch.linalg, f"{name}_ex")(*arrays)[0]
-
-    given = {"upper": False} if name == "solve_triangular" else {}
-    return Work(f"{name} {count} of {n} x {n}", name, inputs, {**given, "check": False}, peer)
-
-
-def matmul(m: int, k: int, n: int, dtype: str = "float16", batch: tuple[int, ...] = ()) -> Work:
-    """`b` is stored by columns, as a linear layer's weight is."""
-    kind = getattr(torch, dtype)
-    return Work(
-        f"matmul {' x '.join(map(str, (*batch, m, k, n)))} {dtype}",
-        "matmul",
-        lambda: [normal(*batch, m, k, dtype=kind), normal(*batch, n, k, dtype=kind).mT],
-        {},
-        torch.matmul,
-    )
-
-
-def layout(shape: tuple[int, ...], source: str, target: str, dtype: str) -> Work:
-    return Work(
-        f"convert_layout {source} to {target} {list(shape)} {dtype}",
-        "convert_layout",
-        lambda: [normal(*shape, dtype=getattr(torch, dtype))],
-        {"source": source, "target": target},
-        lambda x: x.permute([source.index(axis) for axis in target]).contiguous(),
-    )
-
-
-def tiny_workloads() -> Iterator[Work]:
-    yield from (
-        stft(400, 160),
-        istft(400, 160),
-        whisper(),
-        slogdet(3, 4),
-        small_systems("solve", 3, 4),
-    )
-    yield from (matmul(16, 16, 16), layout((1, 3, 4, 4), "NCHW", "NHWC", "float32"))
-
-
-def full_workloads() -> Iterator[Work]:
-    frames = (400, 160), (512, 128), (2048, 512)
-    others = (256, 64), (320, 160), (800, 200), (1024, 256), (1200, 300), (4096, 1024), (8192, 2048)
-    awkward = (441, 110), (401, 100), (16384, 4096), (65536, 16384), (10007, 2500)
-    yield from (stft(*frame) for frame in (*frames, *others, *awkward))
-    yield stft(512, 128, torch.float64)
-    yield Work(
-        "spectrogram 512/128",
-        "spectrogram",
-        signals,
-        {"n_fft": 512},
-        lambda x, _: torch_stft(x, 512, 128).abs() ** 2,
-    )
-    yield whisper()
-    yield Work(
-        "log_mel 2048/512, 128 mels",
-        "log_mel",
-        signals,
-        {"sample_rate": 16_000, "n_fft": 2048, "n_mels": 128},
-        lambda x, _: torch_mels(x, 2048, 512, 128).clamp(min=1e-10).log(),
-    )
-    yield from (istft(*frame) for frame in (*frames, (16384, 4096)))
-    yield from (slogdet(100_000, n) for n in (2, 3, 4, 6, 8, 11, 16, 20, 24, 27, 32))
-    yield from (slogdet(100_000, n, t) for t in ("float64", "complex64") for n in (4, 16, 32))
-    sizes = (10_000, 48), (10_000, 64), (2000, 128), (100, 512), (1, 1024), (1, 4096)
-    yield from (slogdet(*size) for size in sizes)
-    for name in ("inv", "solve", "cholesky", "solve_triangular"):
-        yield from (small_systems(name, 20_000, n) for n in (4, 8, 16, 32, 64))
-    yield from (matmul(n, n, n) for n in (512, 1024, 2048, 4096, 8192))
-    yield from (matmul(3000, 5120, 7168), matmul(4096, 4096, 4096, "bfloat16"))
-    weights = (4096, 4096), (4096, 14336), (14336, 4096), (768, 3072)
-    yield from (matmul(m, *weight) for weight in weights for m in (1, 16, 64))
-    yield from (
-        matmul(256, 4096, 4096),
-        matmul(2001, 2003, 2005),
-        matmul(64, 64, 64, batch=(4096,)),
-    )
-    yield from (matmul(4096, 4096, 4096, "float32"), matmul(1, 4096, 4096, "float32"))
-    yield matmul(2048, 2048, 2048, "float64")
-    yield layout((64, 256, 56, 56), "NCHW", "NHWC", "float16")
-    yield layout((64, 224, 224, 3), "NHWC", "NCHW", "float32")
-
-
-workloads = sized(full_workloads, tiny_workloads)
-
-
-def errors(work: Work, inputs: list[object], result: torch.Tensor) -> list[float]:
-    """Ours and PyTorch's, against PyTorch in float64."""
-    wide = [x.to(WIDER.get(x.dtype, torch.float64)) if torch.is_tensor(x) else x for x in inputs]
-    exact, *results = (
-        x[: CHECKED_ITEMS if x.ndim < 3 else 4].to(WIDER.get(x.dtype, torch.float64)).cpu().numpy()
-        for x in (work.peer(*wide), result, work.peer(*inputs))
-    )
-    return [(median_error if work.operator == "slogdet" else rms_error)(x, exact) for x in results]
-
-
-def ours(work: Work, inputs: list[object]) -> Callable[[], torch.Tensor | tuple[torch.Tensor, ...]]:
-    """Through the public function, which allocates as PyTorch's does."""
-    names = [operand.name for operand in find_operator(work.operator).prototype.inputs]
-    arrays = dict(zip(names[1:], inputs[1:], strict=False))
-    return functools.partial(getattr(dynops, work.operator), inputs[0], **arrays, **work.attributes)
-
-
-def measure(work: Work) -> str:
-    torch.manual_seed(0)
-    copies = copies_of(work.inputs())
-    calls = [ours(work, own) for own in copies]
-    outputs = found if isinstance(found := calls[0](), tuple) else (found,)
-    error, theirs = errors(work, copies[0], outputs[-1])
-    assert error < WORST_ERROR, (work.title, error)
-    moved = sum(x.nbytes for x in (*copies[0], *outputs) if torch.is_tensor(x))
-    halves = [torch.empty(2, moved // 32 * 16, dtype=torch.int8, device=DEVICE) for _ in copies]
-    own, peer, copy = race({
-        "dynops": calls,
-        "PyTorch": [functools.partial(work.peer, *each) for each in copies],
-        "copy": [functools.partial(half[0].copy_, half[1]) for half in halves],
-    }).values()  # fmt: skip
-    seconds = own.on_gpu, peer.on_gpu, copy.on_gpu, own.on_host, peer.on_host
+def line(group: Group, title: str, outcome: Result | Failure) -> str:
+    """One outcome in full, for the screen."""
+    if isinstance(outcome, Failure):
+        return f"| {title} | FAILED |\n{outcome.reason}"
+    own, peer = outcome.own, outcome.peer
+    seconds = own.on_gpu, peer.on_gpu, outcome.copy.on_gpu, own.on_host, peer.on_host
     times = " | ".join(f"{1e6 * each:.1f}" for each in seconds)
-    ratio = peer.on_gpu / own.on_gpu
-    return f"| {work.title} | {ratio:.2f} | {times} | {error:.1e} | {theirs:.1e} |"
+    errors = f"{outcome.error:.1e} | {outcome.peer_error:.1e}"
+    return f"| {title} | {outcome.lead:.2f} | {group.target or ''} | {times} | {errors} |"
 
 
-def build(index: int) -> None:
-    """Fill Triton's cache."""
-    work = list(workloads())[index]
-    ours(work, work.inputs())()
+def summary(group: Group, outcomes: Outcomes) -> str:
+    """A group's row in the manual. A target is met only if all its work has been measured."""
+    own = {work.title: outcomes[work.title] for work in group.works if work.title in outcomes}
+    leads = {title: each.lead for title, each in own.items() if isinstance(each, Result)}
+    count = f"{len(leads)}" + f" of {len(group.works)}" * (len(leads) < len(group.works))
+    if failures := len(own) - len(leads):
+        count += f"; {failures} failed"
+    mean = least = ""
+    target = str(group.target or "")
+    if leads:
+        slowest = min(leads, key=leads.__getitem__)
+        mean = shown(statistics.geometric_mean(leads.values()))
+        least = f"{shown(leads[slowest])} ({slowest})" * (len(leads) > 1)
+        if group.target and leads[slowest] < group.target:
+            target += ", missed"
+        elif group.target and len(leads) == len(group.works):
+            target += ", met"
+    return f"| {group.title} | {mean} | {target} | {least} | {count} |\n"
 
 
-def main(words: list[str]) -> None:
-    if DEVICE == "cpu":
-        if not trial.FOLDER:
-            sys.exit("This benchmark needs a GPU, and PyTorch sees none.")
-        os.environ["DYNOPS_DEVICE"] = "cuda"
-    chosen = {
-        index: work
-        for index, work in enumerate(workloads())
-        if not words or any(word in work.title for word in words)
-    }
-    context = multiprocessing.get_context("spawn")
-    with concurrent.futures.ProcessPoolExecutor(min(12, context.cpu_count()), context) as pool:
-        list(pool.map(build, chosen))
-    label = gpu_backend().gpu.properties.label
-    print(f"{label}, torch {torch.__version__}, triton {triton.__version__}\n")
-    times = "dynops | PyTorch | Copy | dynops, host | PyTorch, host"
-    print(f"Times are in microseconds.\n\n| Work | Speed-up | {times} | Error | PyTorch's error |")
-    print("|---|" + "--:|" * 8)
-    for work in chosen.values():
-        print(measure(work), flush=True)
+def table(machine: str, outcomes: Outcomes) -> str:
+    return (
+        f"Measured on {machine}.\n\n"
+        "| Work | Speed-up | Target | Least speed-up | Cases |\n|---|--:|---|---|--:|\n"
+    ) + "".join(summary(group, outcomes) for group in GROUPS)
+
+
+def run(words: Sequence[str], workers: Sequence[Worker], deadline: float) -> bool:
+    """Measure the work whose title has one of the words. Returns whether all of it succeeded."""
+    chosen = [each for each in in_turn(GROUPS) if not words or any(w in each[1] for w in words)]
+    if not chosen:
+        sys.exit(f"No work has any of {words} in its title.")
+    if isinstance(machine := workers[0].run(gpu_timing.describe_machine, deadline), Failure):
+        sys.exit(f"The GPU did not open. {machine.reason}")
+    print(f"{machine}. {HEADER}", flush=True)
+    outcomes: dict[str, Result | Failure] = {}
+    targets = [(group, title) for group, title in chosen if group.target]
+    for stage, share in ((targets, TARGETS_SHARE), (chosen, OTHERS_SHARE)):
+        undone = [(group, title) for group, title in stage if title not in outcomes]
+        for group, title, outcome in outcomes_of(undone, workers, deadline, share):
+            outcomes[title] = outcome
+            print(line(group, title, outcome), flush=True)
+            if trial.FOLDER or not words:  # a few rows must not replace the whole table
+                manual.fill("gpu.md", {"gpu": table(machine, outcomes)}.get)
+    if not words:
+        print(f"\n{table(machine, outcomes)}", end="")
+    failed = [title for title, outcome in outcomes.items() if isinstance(outcome, Failure)]
+    left_out = [title for _, title in chosen if title not in outcomes]
+    for heading, titles in (("Failed", failed), ("Left out for want of time", left_out)):
+        if titles:
+            print(f"\n{heading}: {'; '.join(titles)}")
+    return not (failed or left_out)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="measure only work with one in its title")
+    parser.add_argument("--seconds", type=float, default=3600, help="the budget of time")
+    arguments = parser.parse_args()
+    if DEVICE == "cpu" and not trial.FOLDER:
+        sys.exit("This benchmark needs a GPU, and PyTorch sees none.")
+    workers = [Worker(gpu_timing.finish) for _ in range(usable_cores())]
+    try:
+        succeeded = run(arguments.words, workers, time.monotonic() + arguments.seconds)
+    finally:
+        for worker in workers:
+            worker.stop()
+    sys.exit(not succeeded)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

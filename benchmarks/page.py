@@ -1,6 +1,5 @@
 """Writes the latest figures into the manual's tables, and the README's picture."""
 
-import re
 import statistics
 from collections import Counter
 from importlib.metadata import version
@@ -10,12 +9,11 @@ from pathlib import Path
 import matplotlib.figure
 
 import dynops
-from benchmarks import trial
+from benchmarks import manual
 from benchmarks.figures import Figure, latest
+from benchmarks.manual import shown
 from dynops.core.device import host_device
 
-DOCS = Path(__file__).parent.parent / "docs"
-TABLE = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 PEERS = "numpy", "torch", "librosa", "scipy", "jax"
 LOSS = 1 / 1.2  # an awkward call is listed if it is this much slower
 AHEAD, BEHIND = "#2a6f97", "#c8553d"
@@ -27,10 +25,6 @@ def rows_of(table: str) -> dict[str, list[Figure]]:
         if figure.table == table:
             rows.setdefault(figure.row, []).append(figure)
     return rows
-
-
-def shown(lead: float) -> str:
-    return f"{lead:.{2 if lead < 1 else 1 if lead < 9.95 else 0}f}"
 
 
 def mean_lead(cases: list[Figure]) -> float:
@@ -100,13 +94,9 @@ def draw(rows: dict[str, list[Figure]], path: Path) -> None:
 
 
 def main() -> None:
-    def filled(match: re.Match[str]) -> str:
-        return match[1] + text + match[3] if (text := written(match[2])) else match[0]
-
-    folder, page = Path(trial.FOLDER or DOCS), (DOCS / "performance.md").read_text()
-    (folder / "performance.md").write_text(TABLE.sub(filled, page))
+    manual.fill("performance.md", written)
     if jobs := rows_of("jobs"):
-        draw(jobs, folder / "overview.png")
+        draw(jobs, manual.WRITTEN_DOCS / "overview.png")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
 
 # Set before dynops compiles anything. Tests share one cache, and leave the user's alone.
 os.environ["DYNOPS_CACHE_DIR"] = str(Path(__file__).parent.parent / "build" / "test-cache")
@@ -13,9 +12,12 @@ os.environ["DYNOPS_CACHE_DIR"] = str(Path(__file__).parent.parent / "build" / "t
 # The references' idle threads would otherwise spin, on cores that the other test workers need.
 os.environ |= {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
 
-# No deadline: an example may have to compile a kernel.
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
+if importlib.util.find_spec("hypothesis"):  # `make test-gpu` does without it
+    from hypothesis import settings
+
+    # No deadline: an example may have to compile a kernel.
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""Every benchmark still runs, at a tiny size."""
+"""Every benchmark still runs, at a tiny size. The GPU's is in cuda/test_make_targets.py."""
 
 import json
 import re
@@ -18,10 +18,8 @@ SOURCES = {path.stem: path.read_text() for path in (ROOT / "benchmarks").glob("[
 PROGRAMS = sorted(name for name, text in SOURCES.items() if '__name__ == "__main__"' in text)
 
 
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "page"])
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name not in ("page", "gpu_speed")])
 def test_a_benchmark_runs(name, tmp_path):
-    if name == "gpu_speed":
-        pytest.importorskip("triton")
     if name == "c_speed" and not shutil.which("cc"):
         pytest.skip("it needs a C compiler")
     done = python("-m", f"benchmarks.{name}", BENCH_TRIAL=tmp_path)

@@ -65,6 +65,7 @@ class AbsentGpu(Interpreter):
     def __init__(self, gpu):
         self.index, self.device, self.properties = 0, torch.device("cpu"), gpu
         self._open(usable_memory())
+        self.needs_context = False
 
 
 def install(target):

@@ -107,7 +107,7 @@ def build_a_module():
 @pytest.fixture(params=["no compiler", "a wrong CC", "no headers"])
 def no_c(request, monkeypatch, tmp_path):
     """Break the C compiler in one of three ways. Returns words of the error that follows."""
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setitem(vars(triton.knobs.cache), "dir", str(tmp_path))
     monkeypatch.setattr(triton.knobs.build, "impl", None)
     monkeypatch.delenv("CC", raising=False)
     forget_compiler = getattr(getattr(build, "_find_compiler", None), "cache_clear", list)

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Sequence
 
 import torch
-import triton
 
 from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidValueError
@@ -15,13 +14,11 @@ from dynops.core.spec import Spec
 from dynops.runtime.arrays import conversion_errors, is_tensor, plain_tensor, view_of_memory
 from dynops.runtime.cuda.arrays import DeviceView
 from dynops.runtime.cuda.building import CudaExplanation, build
-from dynops.runtime.cuda.gpu import Gpu
+from dynops.runtime.cuda.gpu import IS_INTERPRETED, Gpu
 from dynops.runtime.cuda.launch import GpuProperties
 from dynops.runtime.cuda.program import CudaProgram
 from dynops.runtime.cuda.queues import CudaQueue
 from dynops.runtime.queues import GpuQueue
-
-IS_INTERPRETED: bool = triton.knobs.runtime.interpret  # as it was when the kernels were defined
 
 
 class CudaBackend:

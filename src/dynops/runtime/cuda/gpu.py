@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import triton
 from torch import Tensor
 
 from dynops.core import tables
@@ -19,6 +20,7 @@ from dynops.runtime.cuda.compiling import Variant, compile_kernels, started_driv
 from dynops.runtime.cuda.contexts import ensure_context
 from dynops.runtime.cuda.launch import GpuProperties, JitFunction
 
+IS_INTERPRETED: bool = triton.knobs.runtime.interpret  # as it was when the kernels were defined
 LEAST_ARCHITECTURE = 80
 CYCLES_PER_SECOND = 2e9
 
@@ -49,7 +51,6 @@ class Gpu:
     """One GPU: its properties, its memory, its streams and its copies of tables."""
 
     is_interpreted = False
-    needs_context = False  # whether a thread must have a CUDA context before it launches
 
     def __init__(self, index: int) -> None:
         self.index, self.device = index, torch.device("cuda", index)
@@ -66,11 +67,11 @@ class Gpu:
                 f"dynops needs sm_{LEAST_ARCHITECTURE} or newer, "
                 f"but this is {self.properties.label}."
             )
-        self.needs_context = target.backend == "cuda"
         self._open(own.total_memory)
 
     def _open(self, memory_bytes: int) -> None:
         self.name, self.memory_bytes = f"cuda:{self.index}", memory_bytes
+        self.needs_context = self.properties.backend == "cuda" and not IS_INTERPRETED
         self._tables: dict[int, Tensor] = {}  # by the id of the table on the host
         self._captured: dict[int, Tensor] = {}
         tables.share_with_gpu(memory_bytes)
