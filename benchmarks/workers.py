@@ -26,7 +26,7 @@ def _serve(parent: Connection, check: Callable[[], object]) -> None:
             try:
                 parent.send(job())
             except Exception:
-                reason, is_fatal = traceback.format_exc(limit=-3).rstrip(), True
+                reason, is_fatal = traceback.format_exc(-3, chain=False).rstrip(), True
                 with contextlib.suppress(Exception):
                     check()
                     is_fatal = False

@@ -65,7 +65,7 @@ def make(tmp_path):
 
     def run(*arguments):
         done = subprocess.run(
-            ["make", "--silent", f"PYTHON={sys.executable}", *arguments],
+            ["make", "--silent", f"PYTHON={sys.executable}", "REHEARSAL=", *arguments],
             cwd=ROOT,
             env=inherited | own,
             stdout=subprocess.PIPE,
@@ -89,12 +89,13 @@ def test_only_a_rehearsal_does_without_a_gpu(make, target):
 @pytest.mark.slow
 def test_a_rehearsal_of_the_tests(make):
     """All the files are imported, so none of them needs an absent package."""
-    code, text = make("test-gpu", "REHEARSAL=1", "PYTEST_ADDOPTS=-k test_a_new_threads_first_call")
+    chosen = "test_a_new_threads_first_call or test_a_target_is_met"
+    code, text = make("test-gpu", "REHEARSAL=1", f"PYTEST_ADDOPTS=-k '{chosen}'")
     assert code == 0, text
     assert re.search(
         r"\d s  passed tests/cuda/test_threads.py::test_a_new_threads_first_call", text
     )
-    assert "Left out" not in text
+    assert "1 passed" in text  # the other test is not for a GPU
 
 
 @pytest.mark.slow
@@ -112,7 +113,8 @@ def test_tests_that_fault_or_hang(make, tmp_path):
 
 @pytest.mark.slow
 def test_a_budget_of_no_time_runs_no_test(make):
-    code, text = make("test-gpu", "REHEARSAL=1", "GPU_SECONDS=0")
+    tests = "GPU_TESTS=tests/cuda/test_threads.py"
+    code, text = make("test-gpu", "REHEARSAL=1", "GPU_SECONDS=0", tests)
     assert code
     assert "the 0 seconds are spent" in text
     assert "passed" not in text

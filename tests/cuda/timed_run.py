@@ -56,9 +56,14 @@ class Worker:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items):
-        from tests.cuda.support import needs_gpu
+        """Drop the tests that a GPU would skip, in a rehearsal too, and order the others."""
+        from tests.cuda.support import needs_emulator, needs_gpu, needs_interpreter
 
-        items[:] = informative_first(items, lambda item: needs_gpu.mark in item.iter_markers())
+        def has(item, *marks):
+            return any(each.mark in item.iter_markers() for each in marks)
+
+        kept = [item for item in items if not has(item, needs_emulator, needs_interpreter)]
+        items[:] = informative_first(kept, lambda item: has(item, needs_gpu))
 
     def pytest_runtest_logreport(self, report):
         self.has_failed |= report.failed
@@ -128,5 +133,10 @@ class Controller:
         left_out = [test for test in self.collected if test not in self.started | self.ended]
         if left_out:
             terminalreporter.write_line(f"Left out: {len(left_out)} of {len(self.collected)} tests")
-        for function, count in Counter(test.partition("[")[0] for test in left_out).items():
-            terminalreporter.write_line(f"{count:5} of {function}")
+        functions = Counter(test.partition("[")[0] for test in sorted(left_out))
+        last_file = None
+        for function, count in functions.items():
+            file, _, name = function.partition("::")
+            if file != last_file:
+                terminalreporter.write_line(f"  {(last_file := file)}")
+            terminalreporter.write_line(f"{count:7} of {name}")
