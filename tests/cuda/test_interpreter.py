@@ -1,11 +1,19 @@
 """Users without a GPU run the kernels in Triton's interpreter, which needs a process of its own."""
 
+import numpy as np
 import pytest
+import triton
 
 from tests.cuda.support import needs_emulator
 from tests.support import python
 
-pytestmark = [pytest.mark.slow, needs_emulator]
+IS_BROKEN = triton.__version__.startswith("3.6") and np.lib.NumpyVersion(np.__version__) >= "2.4.0"
+
+pytestmark = [
+    pytest.mark.slow,
+    needs_emulator,
+    pytest.mark.skipif(IS_BROKEN, reason="Triton 3.6's interpreter fails under NumPy 2.4"),
+]
 
 
 @pytest.mark.parametrize(

@@ -83,8 +83,8 @@ RULES = (
     Rule(r"cvt\.rn\.b?f16x2\.f32", "floats_to_pair", (3,)),
     Rule(r"cvt\.rna\.tf32\.f32", "float_to_tf32", (2,)),
     # Memory.
-    Rule(r"ld\.(?:global|SHARED|local|param|const)HINTS VECTOR\.ANY", "load_vector", (2,)),
-    Rule(r"st\.(?:global|SHARED|local)HINTS VECTOR\.ANY", "store_vector", (2,)),
+    Rule(r"ld(?:\.(?:global|SHARED|local|param|const))?HINTS VECTOR\.ANY", "load_vector", (2,)),
+    Rule(r"st(?:\.(?:global|SHARED|local))?HINTS VECTOR\.ANY", "store_vector", (2,)),
     Rule(r"(?:atom|red)SCOPE\.(add|or|min|max)\.INTEGER", "atomic", (2, 3)),
     Rule(
         r"ldmatrix\.sync\.aligned\.m8n8\.x\d(?:\.trans)?\.SHARED\.b16", "load_matrices", (2,), True
@@ -168,6 +168,7 @@ def decode(opcode: str, lengths: tuple[int, ...]) -> Form:
     starts = itertools.accumulate((0, *lengths, *[0] * (MOST_OPERANDS - len(lengths))))
     form = Form(
         execute=ctypes.cast(load_library()[handler], ctypes.c_void_p),
+        space=b"g",
         rounding=b"n",
         flushes="ftz" in modifiers,
         saturates="sat" in modifiers,

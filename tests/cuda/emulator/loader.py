@@ -14,7 +14,7 @@ import numpy as np
 from tests.cuda.emulator.instructions import Form, decode
 from tests.cuda.emulator.ptx import Module, UnknownInstruction, Variable
 
-SHARED_START, CONSTANT_START = 1024, 4096  # as in machine.h
+SHARED_START, CONSTANT_START, LOCAL_START = 1024, 4096, 1 << 20  # as in machine.h
 ALIGNMENT = 16  # of each variable
 SPECIAL_REGISTERS = ["%tid.x", "%ntid.x", "%laneid"]
 SPECIAL_REGISTERS += [f"%{name}.{axis}" for name in ("ctaid", "nctaid") for axis in "xyz"]
@@ -58,7 +58,8 @@ def load(module: Module) -> Kernel:
         constants[offsets[name] :][: len(values)] = np.frombuffer(values, np.uint8)
     local_offsets, local_bytes = _laid_out(module.local_variables)
     symbols = {name: CONSTANT_START + offset for name, offset in offsets.items()}
-    symbols |= local_offsets | module.labels | {"global_smem": SHARED_START}
+    symbols |= {name: LOCAL_START + offset for name, offset in local_offsets.items()}
+    symbols |= module.labels | {"global_smem": SHARED_START}
     symbols |= dict.fromkeys((*SPECIAL_REGISTERS, DISCARDED), 0)
 
     words = [word for s in module.statements for operand in s.operands for word in operand]

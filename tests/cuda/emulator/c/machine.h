@@ -11,7 +11,9 @@ enum {
     MOST_WARPS = 32,
     MOST_OPERANDS = 8,
     SHARED_START = 1024, /* the address of a program's shared memory, as on the hardware */
-    CONSTANT_START = 4096, /* that of the parameters and tables, where the host has no memory */
+    /* The host has no memory at these two, so a generic address tells its space. */
+    CONSTANT_START = 4096, /* of the parameters and tables */
+    LOCAL_START = 1 << 20,
     MESSAGE_BYTES = 900, /* Triton copies a message into 1024 bytes */
 };
 

@@ -174,6 +174,16 @@ static bool is_constant(uint64_t address, int size) {
     return contains(CONSTANT_START, launch.kernel->constant_bytes, address, size);
 }
 
+static bool is_local(uint64_t address, int size) {
+    return contains(LOCAL_START, launch.kernel->local_bytes, address, size);
+}
+
+/* A generic address counts as global, unless it is a thread's own or in a module's table. */
+static Space space_of(Space space, uint64_t address, int size) {
+    if (space != GLOBAL) return space;
+    return is_local(address, size) ? LOCAL : is_constant(address, size) ? CONSTANT : GLOBAL;
+}
+
 static _Noreturn void fail_bounds(Space space, uint64_t address, int size) {
     fail("out of bounds: %d bytes at 0x%" PRIx64 " in %s memory", size, address, name_of(space));
 }
@@ -194,8 +204,8 @@ uint8_t *locate(Space space, uint64_t address, int size, int lane) {
     const Kernel *kernel = launch.kernel;
     if (space == SHARED && contains(SHARED_START, launch.shared_bytes, address, size))
         return shared_memory + (address - SHARED_START);
-    if (space == LOCAL && contains(0, kernel->local_bytes, address, size))
-        return launch.warp->local_memory + lane * kernel->local_bytes + address;
+    if (space == LOCAL && is_local(address, size))
+        return launch.warp->local_memory + lane * kernel->local_bytes + (address - LOCAL_START);
     if (space == CONSTANT && is_constant(address, size))
         return kernel->constants + (address - CONSTANT_START);
     fail_bounds(space, address, size);
@@ -212,7 +222,7 @@ static History *histories_of(Space space, uint64_t address, int size) {
 }
 
 void load(Space space, uint64_t address, void *to, int size, int lane) {
-    if (space == GLOBAL && is_constant(address, size)) space = CONSTANT; /* a module's own table */
+    space = space_of(space, address, size);
     const uint8_t *bytes = space == GLOBAL ? (uint8_t *)address : locate(space, address, size, lane);
     History *histories = histories_of(space, address, size);
     for (int n = 0; histories && n < size; n++) note_read(space, &histories[n]);
@@ -220,9 +230,10 @@ void load(Space space, uint64_t address, void *to, int size, int lane) {
 }
 
 void store(Space space, uint64_t address, const void *from, int size, int lane) {
+    space = space_of(space, address, size);
     uint8_t *bytes = space == GLOBAL ? (uint8_t *)address : locate(space, address, size, lane);
     History *histories = histories_of(space, address, size);
-    if (space == GLOBAL && !histories) fail("a write to an input or a table");
+    if (space == CONSTANT || (space == GLOBAL && !histories)) fail("a write to an input or a table");
     for (int n = 0; histories && n < size; n++)
         note_write(space, &histories[n], bytes[n] != ((const uint8_t *)from)[n]);
     memcpy(bytes, from, size);
