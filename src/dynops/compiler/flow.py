@@ -7,7 +7,7 @@ through memory, never through a Python name.
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from llvmlite import ir
 
@@ -16,15 +16,15 @@ from dynops.compiler.values import BOOL, INT64, WORD_TYPE, Value, branch, emit, 
 Index: TypeAlias = int | Value  # a constant, or a run-time integer that all lanes share
 
 
-def loop(start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
-    """Emit a loop over a range, and yield its position. A constant single turn needs no loop."""
-    is_constant = isinstance(start, int) and isinstance(stop, int)
-    if is_constant and len(turns := range(start, stop, step)) < 2:
+def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
+    """Emit a loop over a range, and yield its position. A run-time step must be positive."""
+    is_constant = not any(isinstance(bound, Value) for bound in (start, stop, step))
+    if is_constant and len(turns := range(*cast(tuple[int], (start, stop, step)))) < 2:
         yield from turns
         return
 
     def continues(position: Value) -> Value:
-        found: Value = position < stop if step > 0 else position > stop
+        found: Value = position > stop if isinstance(step, int) and step < 0 else position < stop
         return found
 
     first, before = lift(start, INT64), emit().block

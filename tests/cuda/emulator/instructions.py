@@ -28,7 +28,7 @@ WORDS = {
     "COMPARISON": f"(?:{'|'.join(OUTCOMES)})",
     "SHARED": r"shared(?:::cta|::cluster)?",
     "HINTS": r"(?:\.(?:nc|ca|cg|cs|L[12]::\w+))*",
-    "SCOPE": r"(?:\.(?:global|gpu|cta|relaxed|acq_rel))+",
+    "SCOPE": r"(?:\.(?:global|sys|gpu|cta|relaxed|acq_rel))+",
     "VECTOR": r"(?:\.v[248])?",
     "SHAPE": r"m\d+n\d+k\d+",
 }

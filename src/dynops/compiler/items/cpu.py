@@ -10,18 +10,17 @@ from dataclasses import dataclass
 from llvmlite import ir
 
 from dynops.compiler import Bytes, Pointer, Value, backend, simd
-from dynops.compiler.flow import Index, any_lane, loop, only_if
+from dynops.compiler.flow import Index, loop
 from dynops.compiler.items.graph import Axis, Node
-from dynops.compiler.items.kernels import BundleCode, Tapes
+from dynops.compiler.items.kernels import BundleCode, Tapes, note_failure
 from dynops.compiler.items.lowering import Steps
 from dynops.compiler.items.operations import SUM_CHUNK, Operations, unrolling_limit
-from dynops.compiler.items.stages import FAILURE_BITS, Arguments, CpuNotes, Stage, Transfer
+from dynops.compiler.items.stages import Arguments, Notes, Stage, Transfer
 from dynops.compiler.items.storage import Elements, Memory, Scratch
-from dynops.compiler.items.traced import NO_FAILURE
 from dynops.compiler.kernel import Trace
 from dynops.compiler.pointers import ADDRESS, WORD, parse_kind, symbol
 from dynops.compiler.system import call
-from dynops.compiler.values import INT32, INT64, WORD_TYPE, emit, emitting_to, select
+from dynops.compiler.values import INT32, WORD_TYPE, emit, emitting_to
 from dynops.core.target import Target
 
 MOST_UNROLLED, BUDGET = 300, 4000  # instructions in one node, and in all
@@ -63,16 +62,6 @@ class Operand:
         self._copy_steps(chunk, first, count)
 
 
-def _note_failure(counter: Bytes, first_item: Index, codes: Value) -> None:
-    """Keep the least of all failures, counted as an item's number and then the check's."""
-    with only_if(any_lane(codes != NO_FAILURE), is_rare=True):
-        items = simd.VectorType(INT64, codes.lanes or 1).counting() + first_item
-        found = select(
-            codes == NO_FAILURE, (1 << 63) - 1, items << FAILURE_BITS | codes.astype(INT64)
-        )
-        emit().atomic_rmw("min", counter.ir, simd.least(found).ir, "monotonic")
-
-
 def _store_sums(code: BundleCode, target: Bytes) -> None:
     """Add up each sum's lanes, and store the results one after another."""
     for flat, length in code.flat_sums():
@@ -90,7 +79,7 @@ def _emit_kernel(
     first: int,
     stop: int,
     memory: Bytes,
-) -> CpuNotes:
+) -> Notes:
     scratch, workspace, own = Scratch(memory + g.arrays, lanes), operands[g.workspace], stage.graph
     inputs = [(node, node.axis) for node in own.parameters[: len(stage.operands)]]
     outputs = {n: (own.results[n], x) for n, x in enumerate(stage.axes) if n not in stage.summed}
@@ -137,10 +126,10 @@ def _emit_kernel(
                 targets = dict(zip(outputs, views[len(inputs) :], strict=True))
                 codes = code.emit(views[: len(inputs)], shared, g.constants, targets, is_item)  # type: ignore[arg-type]
                 if codes is not None:
-                    _note_failure(workspace + g.failure, start, codes)
+                    note_failure(workspace + g.failure, start, codes)
             copy_group(range(len(inputs), len(moved)), group, items)
         _store_sums(code, workspace + (g.sums + tile * g.sums_pitch))
-    return CpuNotes(bundles, steps, scratch.nbytes, tapes.sizes)
+    return Notes(bundles, steps, scratch.nbytes, tapes.sizes)
 
 
 def trace_stage(stage: Stage, target: Target) -> Trace:

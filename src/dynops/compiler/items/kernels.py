@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from dynops.compiler import Bytes, Value
-from dynops.compiler.flow import Index, loop
+from dynops.compiler import Bytes, Value, simd
+from dynops.compiler.flow import Index, any_lane, loop, only_if
 from dynops.compiler.items.graph import Axis, Type
 from dynops.compiler.items.lowering import Evaluation, Machine, Steps, Tape
 from dynops.compiler.items.operations import DOUBLE, Operations
-from dynops.compiler.items.stages import Stage
+from dynops.compiler.items.stages import FAILURE_BITS, Stage
 from dynops.compiler.items.storage import Elements, Formula, Memory, Scratch, shared_array
-from dynops.compiler.values import select
+from dynops.compiler.items.traced import NO_FAILURE
+from dynops.compiler.values import INT64, emit, select
 from dynops.core.dtypes import DType
 from dynops.core.spec import c_strides, round_up
 
@@ -21,6 +22,16 @@ MANY = 2  # stands for the length of an axis that is known only at run time
 def sum_dtype(dtype: DType) -> DType:
     """The dtype in which an output is summed over the batch."""
     return DOUBLE if dtype.kind == "f" else dtype
+
+
+def note_failure(counter: Bytes, first_item: Index, codes: Value) -> None:
+    """Keep the least of all failures, counted as an item's number and then the check's."""
+    with only_if(any_lane(codes != NO_FAILURE), is_rare=True):
+        items = simd.VectorType(INT64, codes.lanes or 1).counting() + first_item
+        found = select(
+            codes == NO_FAILURE, (1 << 63) - 1, items << FAILURE_BITS | codes.astype(INT64)
+        )
+        emit().atomic_rmw("min", counter.ir, simd.least(found).ir, "monotonic")
 
 
 @dataclass

@@ -3,7 +3,8 @@
 Constants leave the graph too, for a table, so that another value needs no other kernel.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from dynops.compiler import Bytes, Offset, Pointer, Record
 from dynops.compiler.items import graph
 from dynops.compiler.items.graph import Axis, Graph, Node
 from dynops.core.dtypes import Array
+from dynops.core.forking import cached_property
 from dynops.core.target import Target
 
 IMMEDIATE = 0.0, 1.0, -1.0, 0.5, 2.0, np.inf, -np.inf  # with NaN, these stay in the code
@@ -19,7 +21,8 @@ FAILURE_BITS = 16  # a failure is its item's number, and in so many lower bits i
 WORD = 8  # each constant starts at a multiple of it
 
 
-class Stage(NamedTuple):
+@dataclass(frozen=True)
+class Stage:
     """One kernel. Its graph's parameters are the operands, the shared values, and the constants."""
 
     graph: Graph
@@ -34,7 +37,12 @@ class Stage(NamedTuple):
     def lanes(self, target: Target) -> int:
         return target.vector_bits // (32 if self.is_single else 64)
 
-    @property
+    @cached_property
+    def key(self) -> str:
+        """A text that stands for all that its kernel depends on."""
+        return repr(self)
+
+    @cached_property
     def dynamic_axes(self) -> list[str]:
         """The names of the dynamic axes, in the order in which the kernel gets their lengths."""
         return sorted({x.name for x in (*self.axes, *_axes_in(self.graph)) if x and x.name})
@@ -68,13 +76,17 @@ class Arguments(Record):
     tapes: Offset
 
 
-class CpuNotes(NamedTuple):
-    """What a stage's tiling must know of its CPU kernel."""
+class Notes(NamedTuple):
+    """What a stage's tiling must know of its kernel."""
 
     bundles: int  # that are copied together
     steps: int  # in a chunk
     scratch_bytes: int
     tapes: Sequence[tuple[str | int, int]]  # a dynamic axis or a length, and the bytes of a step
+
+    def tape_bytes(self, lengths: Mapping[str, int]) -> int:
+        """The size of one thread's tapes, given the lengths of the dynamic axes."""
+        return sum((lengths[x] if isinstance(x, str) else x) * nbytes for x, nbytes in self.tapes)
 
 
 def _axes_in(own: Graph) -> set[Axis | None]:

@@ -1,21 +1,20 @@
 """An item operator on the CPU: its steps and workspace, and its kernels' arguments."""
 
 import functools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from dynops.compiler import Bytes, Packed, Pointer, Record, Routine, kernel, pack_record, simd
-from dynops.compiler.items.stages import Arguments, CpuNotes, Stage, Transfer
+from dynops.compiler.items.stages import Arguments, Notes, Stage, Transfer
 from dynops.compiler.kernel import Trace, load_routine
 from dynops.compiler.pointers import WORD
 from dynops.compiler.simd import VectorType
 from dynops.compiler.traced import Traced
 from dynops.core.batches import merge_axes
 from dynops.core.device import Device
-from dynops.core.dtypes import Array, DType
+from dynops.core.dtypes import DType
 from dynops.core.forking import LOADING, import_whole
 from dynops.core.operator import Implementation
 from dynops.core.prototype import Call
@@ -23,7 +22,7 @@ from dynops.core.spec import Spec, ceil_div, round_up
 from dynops.core.target import host_target
 from dynops.core.workspace import Region
 from dynops.kit.vectorize.copying import Copier, copy_items, pack_layout
-from dynops.kit.vectorize.operands import Strided, shared_values
+from dynops.kit.vectorize.jobs import Job, Strided, jobs_for
 from dynops.kit.vectorize.operator import ItemOperator, Resolved, operations_in
 from dynops.runtime.cpu.batches import Axis, locate, pack_axes
 from dynops.runtime.cpu.failures import FIRST_FAILURE, FailureMonitor
@@ -35,22 +34,22 @@ NANOSECONDS_PER_OPERATION, NANOSECONDS_PER_NUMBER = (
     1.0,
 )  # in a bundle; to compute, and to copy
 LEAST_SUM_TILES, MOST_SUM_TILES, SUM_BYTES = 16, 1024, 4 << 20
-ELEMENTS_PER_TILE = 64  # in the step that adds up the tiles' sums
+SUM_ELEMENTS = 64  # in a tile of the step that adds up the tiles' sums
 
-_COMPILED: dict[str, tuple[Routine, CpuNotes]] = {}
+_COMPILED: dict[str, tuple[Routine, Notes]] = {}
 
 
-def compiled(name: str, stage: Stage) -> tuple[Routine, CpuNotes]:
+def compiled(name: str, stage: Stage) -> tuple[Routine, Notes]:
     """A stage's kernel: from memory, from the disk cache, or compiled now."""
 
     def trace() -> Trace:
         found: Trace = import_whole("dynops.compiler.items.cpu").trace_stage(stage, host_target())
         return found
 
-    if (key := repr(stage)) not in _COMPILED:
+    if (key := stage.key) not in _COMPILED:
         with LOADING:
             routine, notes = load_routine(Traced(Stage.lanes), name, key, 5, trace)
-            _COMPILED.setdefault(key, (routine, CpuNotes(*notes)))
+            _COMPILED.setdefault(key, (routine, Notes(*notes)))
     return _COMPILED[key]
 
 
@@ -72,7 +71,7 @@ def add_tiles(
 ) -> None:
     """Add up the tiles' sums of some elements, in the tiles' order."""
     word = VectorType(np.dtype("f8" if dtype.kind == "f" else dtype), 1)
-    for element in range(first * ELEMENTS_PER_TILE, min(stop * ELEMENTS_PER_TILE, g.size)):
+    for element in range(first * SUM_ELEMENTS, min(stop * SUM_ELEMENTS, g.size)):
         total, sums = word.splat(0), operands[g.workspace] + (g.start + element * WORD)
         for tile in range(g.tiles):
             total += word.load(sums + tile * g.pitch)
@@ -85,164 +84,106 @@ class ItemTiling(CpuTiling):
 
     operator: ItemOperator
     own: Resolved
-    inputs: Sequence[Strided]
-    outputs: Sequence[Strided]
+    jobs: Sequence[Job]
     tile_items: int
-
-    @property
-    def sum_sizes(self) -> list[int]:
-        return [self.outputs[index].size for index in self.operator.summed]
+    workspace_place: int  # among the operands
 
 
-def _tile_items(count: int, lanes: int, bundles: int, sum_size: int | None) -> int:
+def _tile_items(job: Job, notes: Notes) -> int:
     """The items in a tile. With sums it decides their order, so it never depends on the threads."""
-    if sum_size is None:
-        return bundles * lanes
-    by_memory = max(LEAST_SUM_TILES, SUM_BYTES // max(1, sum_size * WORD))
-    tiles = min(MOST_SUM_TILES, by_memory, 2 ** (count.bit_length() // 2))
-    return round_up(max(1, ceil_div(count, tiles)), lanes)
+    lanes = job.stage.lanes(host_target())
+    if not job.summed:
+        return notes.bundles * lanes
+    by_memory = max(LEAST_SUM_TILES, SUM_BYTES // max(1, job.sum_size * WORD))
+    tiles = min(MOST_SUM_TILES, by_memory, 2 ** (job.items.bit_length() // 2))
+    return round_up(max(1, ceil_div(job.items, tiles)), lanes)
+
+
+def _bundle_nanoseconds(job: Job, own: Resolved) -> float:
+    computing = NANOSECONDS_PER_OPERATION * operations_in(job.stage.graph, own.lengths)
+    return computing + NANOSECONDS_PER_NUMBER * sum(x.size for x in (*job.inputs, *job.outputs))
 
 
 def tile(operator: ItemOperator, call: Call, specs: tuple[Spec, ...], device: Device) -> ItemTiling:
     own = operator.resolve(call)
-    stages, function, rank = operator.stages(own), own.function, len(own.batch)
-    inputs = [
-        Strided.of(call.inputs[x], item, rank)
-        for x, item in zip(operator.names, function.inputs, strict=True)
-    ]
-    outputs = [
-        Strided.of(spec, item, rank) for spec, item in zip(specs, function.outputs, strict=True)
-    ]
-    last, notes = stages[-1][0], [compiled(operator.name, stage)[1] for stage, _ in stages]
-    sum_size, lanes = (
-        sum(outputs[index].size for index in operator.summed),
-        last.lanes(host_target()),
-    )
-    tile_items = _tile_items(
-        own.count, lanes, notes[-1].bundles, sum_size if operator.summed else None
-    )
-    tiles = ceil_div(own.count, tile_items)
-
-    def nanoseconds(stage: Stage, moved: Sequence[Strided]) -> float:
-        copied = sum(each.size for each in (*(inputs[n] for n in stage.operands), *moved))
-        return (
-            NANOSECONDS_PER_OPERATION * operations_in(stage.graph, own.lengths)
-            + NANOSECONDS_PER_NUMBER * copied
-        )
-
-    shared = shared_values(stages, own)
-    steps = [
-        Step("shared", "what all items share", 1, nanoseconds(stage, shared))
-        for stage, _ in stages[:-1]
-    ]
-    each = nanoseconds(last, outputs) * (tile_items // lanes)
+    *before, last = jobs = jobs_for(operator, own, call, specs)
+    notes = [compiled(operator.name, job.stage)[1] for job in jobs]
+    lanes, tile_items = last.stage.lanes(host_target()), _tile_items(last, notes[-1])
+    tiles, nanoseconds = ceil_div(last.items, tile_items), _bundle_nanoseconds(last, own)
+    steps = [Step("shared", "what all items share", 1, _bundle_nanoseconds(x, own)) for x in before]
+    each = nanoseconds * (tile_items // lanes)
     steps.append(Step("items", f"{tile_items} items", tiles, each, device.cores))
-    for index in operator.summed:
-        count = ceil_div(outputs[index].size, ELEMENTS_PER_TILE)
-        steps.append(
-            Step(
-                "sum",
-                f"{ELEMENTS_PER_TILE} numbers",
-                count,
-                ELEMENTS_PER_TILE * tiles,
-                device.cores,
-            )
-        )
-    tapes = (sum(own.lengths.get(axis, axis) * nbytes for axis, nbytes in x.tapes) for x in notes)  # type: ignore[call-overload]
+    for output in last.summed:
+        count, each = ceil_div(output.size, SUM_ELEMENTS), SUM_ELEMENTS * tiles
+        steps.append(Step("sum", f"{SUM_ELEMENTS} numbers", count, each, device.cores))
     regions = (
-        *[FIRST_FAILURE] * last.is_checked,
-        *(Region(f"shared {n}", x.size * x.dtype.itemsize) for n, x in enumerate(shared)),
-        *[Region("sums", tiles * sum_size * WORD)] * bool(operator.summed),
-        Region("arrays", max(x.scratch_bytes for x in notes), per_thread=True),
-        Region("tapes", max(tapes), per_thread=True),
+        *[FIRST_FAILURE] * last.stage.is_checked,
+        *(Region(str(x.place), x.size * x.dtype.itemsize) for x in last.shared),
+        *[Region("sums", tiles * last.sum_size * WORD)] * bool(last.summed),
+        Region("arrays", max(each.scratch_bytes for each in notes), per_thread=True),
+        Region("tapes", max(each.tape_bytes(own.lengths) for each in notes), per_thread=True),
     )
-    why = f"each of a vector's {lanes} lanes computes an item"
-    return ItemTiling("lanes", why, (*steps,), regions, operator, own, inputs, outputs, tile_items)
+    why, place = f"each of a vector's {lanes} lanes computes an item", len(call.inputs) + len(specs)
+    return ItemTiling("lanes", why, (*steps,), regions, operator, own, jobs, tile_items, place)
 
 
-def _transfer(
-    own: Strided, batch: Sequence[int], copier: Copier, chunk: int, operand: int, offset: int = 0
-) -> Packed:
-    def layout(steps: int | None) -> Packed:
-        more = 0 if steps is None else 1
-        shape, strides = (
-            (*[steps or 0] * more, *own.shape),
-            (*[own.step_stride] * more, *own.strides),
-        )
-        return pack_layout(copier, batch, own.batch_strides[: len(batch)], shape, strides)
+def _transfer(t: ItemTiling, job: Job, array: Strided, chunk: int, writes: bool) -> Packed:
+    copier = Copier.of(array.dtype, job.stage.lanes(host_target()), writes)
+
+    def layout(*steps: int) -> Packed:
+        shape = (*steps, *array.shape[len(steps) :])
+        return pack_layout(copier, job.batch, array.batch_strides, shape, array.strides)
 
     return pack_record(
         Transfer,
         routine=copy_items.compile(c=copier),
-        operand=operand,
-        offset=offset,
-        layout=layout(None if own.steps is None else chunk),
-        last_layout=None if own.steps is None else layout(own.steps % chunk),
-        step_stride=own.step_stride,
+        operand=t.workspace_place if isinstance(array.place, str) else array.place,
+        offset=t.offset(array.place) if isinstance(array.place, str) else 0,
+        layout=layout(chunk) if array.has_steps else layout(),
+        last_layout=layout(array.shape[0] % chunk) if array.has_steps else None,
+        step_stride=array.strides[0] if array.has_steps else 0,
     )
 
 
-def _launch(
-    t: ItemTiling, stage: Stage, constants: Array, shared: Sequence[Strided], is_last: bool
-) -> Launch:
-    (routine, notes), lanes = compiled(t.operator.name, stage), stage.lanes(host_target())
-    batch, workspace = t.own.batch if is_last else (), len(t.inputs) + len(t.outputs)
-    offsets = [t.offset(f"shared {n}") for n in range(len(shared))]
-    moved = [(t.inputs[n], False, n, 0) for n in stage.operands]
-    if is_last:
-        moved += [
-            (x, True, len(t.inputs) + n, 0)
-            for n, x in enumerate(t.outputs)
-            if n not in stage.summed
-        ]
-    else:
-        moved += [(x, True, workspace, offset) for x, offset in zip(shared, offsets, strict=True)]
-    failure = t.offset(FIRST_FAILURE.name) if stage.is_checked else 0
+def _launch(t: ItemTiling, job: Job) -> Launch:
+    routine, notes = compiled(t.operator.name, job.stage)
+    transfers = [_transfer(t, job, array, notes.steps, False) for array in job.inputs]
+    transfers += [_transfer(t, job, array, notes.steps, True) for array in job.outputs]
+    failure = t.offset(FIRST_FAILURE.name) if job.stage.is_checked else 0
     arguments = t.pack(
         Arguments,
-        count=math.prod(batch),
+        count=job.items,
         tile_items=t.tile_items,
-        transfers=[
-            _transfer(x, batch, Copier.of(x.dtype, lanes, writes), notes.steps, *place)
-            for x, writes, *place in moved
-        ],
-        lengths=[t.own.lengths[name] for name in stage.dynamic_axes],
-        shared=offsets,
-        constants=constants,
-        workspace=workspace,
-        sums=t.offset("sums") if stage.summed else 0,
-        sums_pitch=sum(t.sum_sizes) * WORD,
+        transfers=transfers,
+        lengths=[t.own.lengths[name] for name in job.stage.dynamic_axes],
+        shared=[t.offset(str(array.place)) for array in job.shared],
+        constants=job.constants,
+        workspace=t.workspace_place,
+        sums=t.offset("sums") if job.summed else 0,
+        sums_pitch=job.sum_size * WORD,
         failure=failure,
     )
-    error = functools.partial(t.operator.error, t.own.function, batch)
-    return Launch(
-        routine,
-        arguments,
-        functools.partial(FailureMonitor, error, failure) if stage.is_checked else None,
-    )
+    if not job.stage.is_checked:
+        return Launch(routine, arguments)
+    error = functools.partial(t.operator.error, t.own.function, job.batch)
+    return Launch(routine, arguments, functools.partial(FailureMonitor, error, failure))
 
 
 def kernels(t: ItemTiling) -> list[Launch]:
-    stages = t.operator.stages(t.own)
-    shared = shared_values(stages, t.own)
-    launches = [_launch(t, *stage, shared, stage is stages[-1]) for stage in stages]
-    for number, index in enumerate(t.operator.summed):
-        own = t.outputs[index]
-        shape, strides = (
-            (1 if own.steps is None else own.steps, *own.shape),
-            (own.step_stride, *own.strides),
-        )
+    launches, last, start = [_launch(t, job) for job in t.jobs], t.jobs[-1], 0
+    for output in last.summed:
         arguments = pack_record(
             Sums,
-            workspace=len(t.inputs) + len(t.outputs),
-            output=len(t.inputs) + index,
-            axes=pack_axes(merge_axes(shape, strides)),
-            size=own.size,
-            start=t.offset("sums") + sum(t.sum_sizes[:number]) * WORD,
-            pitch=sum(t.sum_sizes) * WORD,
-            tiles=ceil_div(t.own.count, t.tile_items),
+            workspace=t.workspace_place,
+            output=output.place,
+            axes=pack_axes(merge_axes(output.shape, output.strides)),
+            size=output.size,
+            start=t.offset("sums") + start,
+            pitch=last.sum_size * WORD,
+            tiles=ceil_div(last.items, t.tile_items),
         )
-        launches.append(Launch(add_tiles.compile(dtype=own.dtype), arguments))
+        launches.append(Launch(add_tiles.compile(dtype=output.dtype), arguments))
+        start += output.size * WORD
     return launches
 
 

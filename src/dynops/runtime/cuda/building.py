@@ -19,6 +19,7 @@ from dynops.runtime.cuda.copying import copy_family, copy_launches
 from dynops.runtime.cuda.gpu import Gpu, Options, Pointer
 from dynops.runtime.cuda.launch import (
     Address,
+    Addresses,
     Argument,
     Descriptor,
     GpuProperties,
@@ -136,9 +137,15 @@ class _Lowering:
             if isinstance(argument := launch.arguments[name], Address | Descriptor | Scratch):
                 slots.append(self._slot(place, argument))
                 argument = None
+            elif isinstance(argument, Addresses):
+                slots += [
+                    self._slot(place, each)._replace(is_listed=True) for each in argument.pointers
+                ]
+                argument = ()
             arguments.append(self._constant(argument))
         backend = self._gpu.properties.backend
         options = _options(launch.warps, launch.stages, launch.registers, backend)
+        options = {**options, "extern_libs": (launch.library,)} if launch.library else options
         unaligned = launch.unaligned and self.launch(launch.unaligned)
         return BoundLaunch(
             launch.kernel, launch.programs, (*arguments,), (*slots,), options, unaligned

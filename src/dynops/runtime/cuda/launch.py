@@ -76,6 +76,13 @@ class Descriptor:
     block: tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class Addresses:
+    """Any number of pointers, which reach the kernel as a tuple of `opaque` integers."""
+
+    pointers: tuple[Address | Scratch, ...]
+
+
 class JitFunction(Protocol):
     """A function under `triton.jit`."""
 
@@ -88,7 +95,7 @@ class JitFunction(Protocol):
 
 # A NumPy array comes from a `table` function, and reaches the kernel as a pointer.
 Buffer: TypeAlias = "Address | Descriptor | Scratch | Array"
-Argument: TypeAlias = "Buffer | JitFunction | tuple[Argument, ...] | float | str | None"
+Argument: TypeAlias = "Buffer | Addresses | JitFunction | tuple[Argument, ...] | float | str | None"
 
 
 class GridLaunch(NamedTuple):
@@ -101,6 +108,7 @@ class GridLaunch(NamedTuple):
     stages: int = 1  # the depth of software pipelining
     registers: int | None = None  # a cap for each thread, where more programs at once pay
     unaligned: "GridLaunch | None" = None  # runs in its place if an input's address is unaligned
+    library: tuple[str, str] | None = None  # the name and the file of LLVM IR that it calls
 
 
 class ValueCheck(NamedTuple):

@@ -28,6 +28,7 @@ from dynops.runtime.cuda.launch import (
     ValueCheck,
     element_strides,
 )
+from dynops.runtime.cuda.sizes import opaque
 from dynops.runtime.queues import Check
 
 log = logging.getLogger("dynops.plan")
@@ -44,6 +45,7 @@ class Slot(NamedTuple):
     offset: int
     dtype: torch.dtype
     block: tuple[tuple[int, ...], ...] | None  # a descriptor's shape, strides and block
+    is_listed: bool = False  # whether it is the next of an argument's `Addresses`
 
 
 class BoundLaunch(NamedTuple):
@@ -59,7 +61,10 @@ class BoundLaunch(NamedTuple):
     def filled(self, addresses: Sequence[int]) -> list[object]:
         """The kernel's arguments, given the address of each operand."""
         arguments = [*self.arguments]
-        for place, operand, offset, dtype, block in self.slots:
+        for place, operand, offset, dtype, block, is_listed in self.slots:
+            if is_listed:
+                arguments[place] += opaque([addresses[operand] + offset])  # type: ignore[operator]
+                continue
             pointer = Pointer(addresses[operand] + offset, dtype)
             arguments[place] = TensorDescriptor(pointer, *map(list, block)) if block else pointer
         return arguments
