@@ -1,44 +1,78 @@
-"""Thousands of Kalman filters at once, each tracking a target from noisy positions."""
+"""Thousands of Kalman filters at once, each tracking a target from noisy positions.
 
-import torch
+The filter is written for one target. `dynops.vectorize` runs it for all of them, a step at a time
+or a whole track at a time.
+"""
 
-from dynops import cholesky, matmul, solve_triangular
+import numpy as np
+
+import dynops
 
 
-def kalman_step(x, p, z, f, q, h, r):
-    """Predict by f with noise q; then observe z, through h with noise r. x and z are columns.
+def predict(x, p, f, q):
+    """Move the state x and its covariance p forward by f, which adds noise of covariance q."""
+    return f @ x, f @ p @ f.T + q
 
-    Gives the state, its covariance, and the innovation in standard deviations.
+
+def update(x, p, z, h, r):
+    """Correct x and p by a measurement z of h @ x, whose noise has the covariance r.
+
+    The Kalman gain is P H' inv(S). With S = L L', half of that inverse goes into the gain and half
+    into the innovation, so that the correction of p is exactly symmetric.
     """
-    x, p = matmul(f, x), matmul(matmul(f, p), f.mT, bias=q)
-    seen = matmul(h, p)
-    factor = cholesky(matmul(seen, h.mT, bias=r))
-    gain = solve_triangular(factor, seen, upper=False)
-    innovation = solve_triangular(factor, matmul(-h, x, bias=z), upper=False)
-    return matmul(gain.mT, innovation, bias=x), matmul(-gain.mT, gain, bias=p), innovation
+    hp = h @ p
+    factor = np.linalg.cholesky(hp @ h.T + r)
+    gain = dynops.solve_triangular(factor, hp, upper=False).T
+    innovation = dynops.solve_triangular(factor, z - h @ x, upper=False)
+    return x + gain @ innovation, p - gain @ gain.T
+
+
+@dynops.vectorize(signature="(n),(n,n),(m),(n,n),(n,n),(m,n),(m,m)->(n),(n,n)")
+def kalman_step(x, p, z, f, q, h, r):
+    """Give the state and its covariance after one more measurement."""
+    return update(*predict(x, p, f, q), z, h, r)
+
+
+@dynops.vectorize(signature="(n),(n,n),(t,m),(n,n),(n,n),(m,n),(m,m)->(t,n),(n,n)", dynamic="t")
+def kalman_track(x, p, measurements, f, q, h, r):
+    """Give the state after each measurement, and the last covariance."""
+
+    def step(estimate, z):
+        x, p = update(*predict(*estimate, f, q), z, h, r)
+        return (x, p), x
+
+    (x, p), states = dynops.scan(step, (x, p), measurements)
+    return states, p
 
 
 def constant_velocity(axes):
-    """f, q, h and r for a state of positions and then velocities."""
-    identity = torch.eye(axes)
-    f = torch.kron(torch.tensor([[1.0, 1], [0, 1]]), identity)
-    q = torch.kron(torch.tensor([[1 / 3, 1 / 2], [1 / 2, 1]]), identity) / 1000
-    return f, q, torch.eye(axes, 2 * axes), identity
+    """Give f, q, h and r for a state of positions and then velocities."""
+    identity = np.eye(axes)
+    f = np.kron([[1, 1], [0, 1]], identity)
+    q = np.kron([[1 / 3, 1 / 2], [1 / 2, 1]], identity) / 1000
+    return f, q, np.eye(axes, 2 * axes), identity
 
 
-def main(targets=5000):
-    torch.manual_seed(0)
-    f, q, h, r = model = constant_velocity(3)
-    truth, x = torch.randn(targets, 6, 1), torch.zeros(targets, 6, 1)
-    p = torch.eye(6).expand(targets, 6, 6)
-    for _ in range(50):
-        truth = f @ truth + cholesky(q) @ torch.randn(targets, 6, 1)
-        z = h @ truth + cholesky(r) @ torch.randn(targets, 3, 1)
-        x, p, innovation = kalman_step(x, p, z, *model)
-    error, expected = (h @ (x - truth)).std(), p[:, 0, 0].mean().sqrt()
-    print(
-        f"position error {error:.3f}, predicted {expected:.3f}; innovations {innovation.std():.3f}"
-    )
+def simulate(rng, targets, steps, f, q, h, r):
+    """Give the targets' last states, and their measurements, of shape (targets, steps, m)."""
+    truth, measurements = rng.standard_normal((targets, len(f))), []
+    for _ in range(steps):
+        truth = truth @ f.T + rng.multivariate_normal(np.zeros(len(q)), q, targets)
+        measurements.append(truth @ h.T + rng.multivariate_normal(np.zeros(len(r)), r, targets))
+    return truth, np.stack(measurements, axis=1)
+
+
+def main():
+    model = constant_velocity(3)
+    truth, measurements = simulate(np.random.default_rng(0), 5000, 50, *model)
+    x, p = prior = np.zeros(6), np.eye(6)
+    for z in measurements.swapaxes(0, 1):
+        x, p = kalman_step(x, p, z, *model)
+    error, predicted = (x - truth)[:, :3].std(), np.sqrt(p[0, 0, 0])
+    print(f"step by step: the position's error is {error:.3f}; the filter predicts {predicted:.3f}")
+
+    states, _ = kalman_track(*prior, measurements, *model)
+    print(f"whole tracks: they end within {np.abs(states[:, -1] - x).max():.1e} of those states")
 
 
 if __name__ == "__main__":

@@ -11,19 +11,27 @@ from tests.support import assert_same_bits, python, random
 
 def figures(example):
     printed = python("-W", "error::UserWarning", EXAMPLES / f"{example}.py").stdout
-    return [*map(float, re.findall(r"-?\d+\.[\de-]+", printed))]
+    return [*map(float, re.findall(r"-?\d+\.[\de+-]+", printed))]
 
 
 def test_the_gaussian_mixtures_improve_and_agree_with_scipy():
     before, after, ours, theirs = figures("gaussian_mixture")
-    assert after > before + 1
+    assert after > before + 100  # by 1 for each point
     assert ours == theirs
 
 
 def test_the_kalman_filters_know_their_own_error():
-    error, predicted, innovations = figures("kalman_filters")
-    assert (error, innovations) == pytest.approx((predicted, 1), rel=0.03)
+    error, predicted, by_scan = figures("kalman_filters")
+    assert error == pytest.approx(predicted, rel=0.03)
     assert error < 0.5
+    assert by_scan < 1e-10
+
+
+def test_the_beamformer_gains_what_theory_predicts():
+    before, after, gain, predicted = figures("beamformer")
+    assert gain == pytest.approx(after - before, abs=0.11)
+    assert gain == pytest.approx(predicted, abs=1)  # a few low bins hold most of the noise
+    assert gain > 10
 
 
 def test_an_exact_state_has_one_local_energy():
