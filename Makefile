@@ -32,7 +32,7 @@ bench: .venv-bench/peers
 .venv-bench/peers: .venv-bench/ready
 	-.venv-bench/bin/python -m pip install --quiet --no-deps openvino torchaudio
 	rm -rf .venv-bench/lib/*/site-packages/torchaudio/lib
-	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge libxsmm=1.17 fftw
+	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge libxsmm=1.17 fftw eigen
 	-.venv-bench/bin/python -m pip install --quiet --no-deps --prefix $@ ipp==2026.1.0 ipp-include==2026.1.0
 	-for library in $(CURDIR)/$@/lib/libipp*.so.12; do ln -sf $$library $$library.1; done
 

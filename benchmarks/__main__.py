@@ -9,13 +9,13 @@ from benchmarks import figures
 # glibc then keeps freed memory, so that nobody pays page faults for a large output. With the
 # default settings the peers pay more of them than dynops, which would flatter it.
 NO_PAGE_FAULTS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
-WITH_THE_DEFAULT_ALLOCATOR = "model_speed", "start_up", "stft_process"
-JOBS = "speech_speed", "torch_speed", "linalg_steps", "model_speed"
+WITH_THE_DEFAULT_ALLOCATOR = "model_speed", "start_up", "steps_calls", "stft_process"
+JOBS = "speech_speed", "torch_speed", "steps_speed", "model_speed"
 OPERATORS = "stft", "audio", "logdet", "linalg", "jax", "matmul", "layout", "kit"
 MODULES = (
     *JOBS,
     *(f"{name}_speed" for name in OPERATORS),
-    *("cliffs", "small_calls", "c_speed", "start_up"),
+    *("cliffs", "small_calls", "steps_calls", "c_speed", "start_up"),
     *(f"{name}_accuracy" for name in ("stft", "logdet", "matmul")),
     *("matmul_steadiness", "stft_process", "scaling"),
 )

@@ -20,6 +20,8 @@ class Figure(NamedTuple):
     seconds: float = 0
     peer: str = ""  # the fastest
     lead: float = 0  # its time over ours
+    floor: float = 0  # seconds, if it was measured
+    target: str = ""  # for the lead or the text
 
 
 def _keep(figure: Figure) -> None:
@@ -34,17 +36,25 @@ def latest() -> list[Figure]:
     return [*{figure[:3]: figure for figure in figures}.values()]
 
 
-def state(table: str, row: str, text: str) -> None:
-    print(f"{row}: {text}", flush=True)
-    _keep(Figure(table, row, text=text))
+def _beside(target: str) -> str:
+    return f"; target {target}" if target else ""
 
 
-def rank(table: str, row: str, case: object, seconds: Mapping[str, float]) -> None:
+def state(table: str, row: str, text: str, target: str = "") -> None:
+    print(f"{row}: {text}{_beside(target)}", flush=True)
+    _keep(Figure(table, row, text=text, target=target))
+
+
+def rank(
+    table: str, row: str, case: object, seconds: Mapping[str, float], target: str = ""
+) -> None:
     peer = min((name for name in seconds if name not in (OURS, FLOOR)), key=seconds.__getitem__)
     lead = seconds[peer] / seconds[OURS]
     times = ", ".join(f"{name} {1e3 * time:.3g}" for name, time in seconds.items())
-    print(f"{lead:6.2f}  {row}: {case}  (ms: {times})", flush=True)
-    _keep(Figure(table, row, str(case), "", seconds[OURS], peer, lead))
+    print(f"{lead:6.2f}  {row}: {case}  (ms: {times}){_beside(target)}", flush=True)
+    _keep(
+        Figure(table, row, str(case), "", seconds[OURS], peer, lead, seconds.get(FLOOR, 0), target)
+    )
 
 
 def compete(

@@ -16,7 +16,7 @@ from dynops.core.device import host_device
 
 DOCS = Path(__file__).parent.parent / "docs"
 TABLE = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-PEERS = "numpy", "torch", "librosa", "scipy", "jax"
+PEERS = "numpy", "torch", "librosa", "scipy", "jax", "numba"
 LOSS = 1 / 1.2  # an awkward call is listed if it is this much slower
 AHEAD, BEHIND = "#2a6f97", "#c8553d"
 
@@ -48,6 +48,19 @@ def summary(cases: list[Figure]) -> str:
     return f"{usual_peer(cases)} | {shown(mean_lead(cases))}{least}"
 
 
+def with_targets(figures: list[Figure]) -> str:
+    """Write a table that has a line for each case, with its target."""
+    if figures[0].text:
+        header = "| Measure | Result | Target |\n|---|--:|--:|\n"
+        return header + "".join(f"| {x.row} | {x.text} | {x.target} |\n" for x in figures)
+    header = "| Work | ms | Copy, ms | Peer | Lead | Target |\n|---|--:|--:|---|--:|--:|\n"
+    return header + "".join(
+        f"| {x.row}: {x.case} | {1e3 * x.seconds:.3g} | {1e3 * x.floor:.2g} "
+        f"| {x.peer} | {shown(x.lead)} | {x.target} |\n"
+        for x in figures
+    )
+
+
 def machine() -> str:
     return f"{dynops.get_num_threads()} cores of {host_device().name.replace('znver', 'AMD Zen ')}"
 
@@ -69,6 +82,8 @@ def written(table: str) -> str:
         return "".join(["| Call | ms | Lead |\n|---|--:|--:|\n", *lines]) if awkward else ""
     if not (rows := rows_of(table)):
         return ""
+    if (figures := [case for cases in rows.values() for case in cases])[0].target:
+        return with_targets(figures)
     is_race = not next(iter(rows.values()))[0].text
     header = (
         "| Work | Peer | Lead |\n|---|---|--:|" if is_race else "| Measure | Result |\n|---|--:|"
@@ -105,7 +120,7 @@ def main() -> None:
 
     folder, page = Path(trial.FOLDER or DOCS), (DOCS / "performance.md").read_text()
     (folder / "performance.md").write_text(TABLE.sub(filled, page))
-    if jobs := rows_of("jobs"):
+    if jobs := rows_of("steps") | rows_of("jobs"):
         draw(jobs, folder / "overview.png")
 
 
