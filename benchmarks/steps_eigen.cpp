@@ -87,6 +87,10 @@ template <class T, int N, int M, int Steps> void kalman_track(void **arrays, lon
             const Padded<T, 1, N> moved = times(x, f_t);
             const Padded<T, N, N> fp = times(f, p);
             p = times(fp, f_t) + q;
+            unrolled<N>([&](int i) { // keeps it symmetric
+                for (int j = 0; j < i; j++)
+                    p(j, i) = p(i, j);
+            });
             Padded<T, M, N> gain = times(h, p);
             Padded<T, M, M> s = times(gain, h_t) + r;
             const Padded<T, 1, M> seen = times(moved, h_t);

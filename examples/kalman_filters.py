@@ -11,7 +11,8 @@ import dynops
 
 def predict(x, p, f, q):
     """Move the state x and its covariance p forward by f, which adds noise of covariance q."""
-    return f @ x, f @ p @ f.T + q
+    p = f @ p @ f.T + q
+    return f @ x, (p + p.T) / 2  # or rounding would make it less symmetric with every step
 
 
 def update(x, p, z, h, r):
