@@ -1,7 +1,6 @@
 """The whole steps in JAX, written for one item and run by `jit` and `vmap`.
 
-JAX's own Cholesky factor and triangular solver call LAPACK for each item. Each step is therefore
-also run with the two written out in scalars, which XLA can fuse across the batch.
+Each runs in two ways: with JAX's own Cholesky factor and triangular solver, and with unrolled ones.
 """
 
 import math
@@ -13,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from benchmarks import steps_unrolled
 from benchmarks.peers import BUILDS
 from benchmarks.steps_work import Task
 from benchmarks.timing import Contender
@@ -32,20 +32,12 @@ class Algebra(NamedTuple):
 
 
 def _cholesky(a: Array) -> Array:
-    n, a = len(a), (a + a.conj().T) / 2  # as JAX's own does, for a symmetric gradient
-    rows = [[jnp.zeros((), a.dtype)] * n for _ in range(n)]
-    for i in range(n):
-        for j in range(i + 1):
-            rest = a[i, j] - sum(rows[i][k] * rows[j][k].conj() for k in range(j))
-            rows[i][j] = jnp.sqrt(rest.real) if i == j else rest / rows[j][j]
-    return jnp.array(rows)
+    rows = steps_unrolled.cholesky(jnp, a)
+    return jnp.array([row + [0] * (len(a) - len(row)) for row in rows])
 
 
 def _substitute(factor: Array, b: Array) -> Array:
-    rows: list[Array] = []
-    for i in range(len(b)):
-        rows.append((b[i] - sum(factor[i, k] * rows[k] for k in range(i))) / factor[i, i].real)
-    return jnp.stack(rows)
+    return jnp.stack(steps_unrolled.substitute(factor, b))
 
 
 LAPACK = Algebra(jnp.linalg.cholesky, partial(jax.scipy.linalg.solve_triangular, lower=True))
@@ -55,6 +47,7 @@ UNROLLED = Algebra(_cholesky, _substitute)
 def kalman_step(algebra: Algebra, x: Array, p: Array, z: Array, *model: Array) -> Arrays:
     f, q, h, r = model
     x, p = f @ x, f @ p @ f.T + q
+    p = (p + p.T) / 2
     hp = h @ p
     both = algebra.substitute(algebra.cholesky(hp @ h.T + r), jnp.column_stack([hp, z - h @ x]))
     gain, innovation = both[:, :-1].T, both[:, -1]
@@ -102,11 +95,14 @@ def log_density(algebra: Algebra, x: Array, mean: Array, covariance: Array) -> A
     def density(mean: Array, covariance: Array) -> Array:
         factor = algebra.cholesky(covariance)
         whitened = algebra.substitute(factor, x - mean)
-        log_det = 2 * sum(jnp.log(factor[i, i]) for i in range(len(x)))
+        log_det = 2 * jnp.log(factor.diagonal()).sum()
         return -((whitened**2).sum() + log_det + len(x) * math.log(2 * math.pi)) / 2
 
+    if algebra is UNROLLED:  # split first, or each entry's gradient would be padded to a matrix
+        density = partial(steps_unrolled.log_density, jnp, [*x])
+        mean, covariance = [*mean], [[*row] for row in covariance]
     value, gradients = jax.value_and_grad(density, (0, 1))(mean, covariance)
-    return value, *gradients
+    return value, *map(jnp.asarray, gradients)
 
 
 def contender(algebra: Algebra, task: Task) -> Contender:

@@ -24,8 +24,9 @@ Kernel = Callable[..., None]
 Matrix = np.ndarray
 
 numba.config.CACHE_DIR = str(BUILDS / "numba")
+numba.config.SLP_VECTORIZE = True  # it is off by default, and doubles the speed of unrolled loops
 kernel = numba.njit(parallel=True, fastmath=True, error_model="numpy", cache=True)
-inlined = numba.njit(forceinline=True, fastmath=True, error_model="numpy")
+inlined = numba.njit(inline="always")  # before LLVM optimises the loops for unknown sizes
 
 
 @intrinsic(prefer_literal=True)
@@ -115,6 +116,9 @@ def kalman_track(n: int, m: int, steps: int = 1) -> Kernel:
                     add_product(x, f_t, fill(moved, 0))
                     add_product(f, p, fill(fp, 0))
                     add_product(fp, f_t, load(q, p))
+                    for i in range(n):
+                        for j in range(i):
+                            p[j, i] = p[i, j]
                     add_product(h, p, fill(gain, 0))
                     add_product(gain, h_t, load(r, s))
                     for i in range(m):

@@ -44,6 +44,8 @@ def peers_for(name: str, words: set[str]) -> Peers:
         peers["JAX, unrolled"] = partial(steps_jax.contender, steps_jax.UNROLLED)
     if "compile" in words and not trial.FOLDER:
         peers["torch.compile"] = steps_torch.compiled
+        if name == "log_density":
+            peers["torch.compile, unrolled"] = steps_torch.unrolled_log_density
     if "pytorch" in words:
         peers["PyTorch"] = steps_torch.eager
     return peers

@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor, linalg
 
+from benchmarks import steps_unrolled
 from benchmarks.peers import BUILDS
 from benchmarks.steps_work import Task, with_gradient
 from benchmarks.timing import Contender
@@ -23,6 +24,7 @@ def kalman_step(x: Tensor, p: Tensor, z: Tensor, *model: Tensor) -> Tensors:
     """Take a step with the shared matrices on the right, where each makes one large product."""
     f, q, h, r = model
     x, p = x @ f.T, ((p @ f.T).mT @ f.T).add_(q)
+    p = (p + p.mT).mul_(0.5)
     hp = (p @ h.T).mT
     factor = linalg.cholesky((hp @ h.T).add_(r))
     both = linalg.solve_triangular(
@@ -72,6 +74,11 @@ def log_density(x: Tensor, mean: Tensor, covariance: Tensor) -> Tensor:
     return -(whitened.square().sum((1, 2)) + log_det + x.shape[1] * math.log(2 * math.pi)) / 2
 
 
+def _unrolled_log_density(x: Tensor, mean: Tensor, covariance: Tensor) -> Tensor:
+    rows = [row.unbind(1) for row in covariance.unbind(1)]
+    return steps_unrolled.log_density(torch, x.unbind(1), mean.unbind(1), rows)
+
+
 def _orbitals(x: Tensor) -> Tensors:
     """Give the Slater matrices and their columns' wavenumbers."""
     index = torch.arange(x.shape[-1], dtype=x.dtype)
@@ -107,3 +114,8 @@ def compiled(task: Task) -> Contender:
     torch.compiler.reset()  # or the many sizes would reach its limit on recompiling
     step = step_named(task.name, partial(torch.compile, dynamic=False))
     return partial(step, *map(torch.from_numpy, task.inputs))
+
+
+def unrolled_log_density(task: Task) -> Contender:
+    density = torch.compile(_unrolled_log_density, dynamic=False)
+    return partial(with_gradient, density, *map(torch.from_numpy, task.inputs))
