@@ -1,6 +1,7 @@
 """Peers that may be missing: optional packages, and C libraries in one conda prefix."""
 
 import ctypes
+import functools
 import hashlib
 import importlib
 import os
@@ -22,6 +23,7 @@ class Skipped(Exception):
     """The peer is not installed, or cannot do this on this CPU."""
 
 
+@functools.cache
 def optional(name: str) -> ModuleType | None:
     """Import a peer, or say that it is skipped."""
     try:

@@ -18,7 +18,7 @@ from benchmarks.steps_work import filters
 from benchmarks.stft_process import figure, seconds
 from benchmarks.timing import race
 from benchmarks.trial import sized
-from examples.kalman_filters import kalman_step
+from examples.kalman_filters import kalman_step, predict, update
 
 STATES = sized((4, 6, 8, 12, 24), (4,))
 RUNS = sized(3, 1)
@@ -62,7 +62,11 @@ def first_calls() -> None:
 
 def one_item() -> None:
     x, p, z, *model = (x.astype("float32") for x in filters(np.random.default_rng(0), 1, 6, 3))
-    burst = race({"call": repeated(partial(kalman_step, x[0], p[0], z[0], *model))})["call"]
+    call = partial(kalman_step, x[0], p[0], z[0], *model)
+    expected = update(*predict(x[0], p[0], *model[:2]), z[0], *model[2:])
+    for found, right in zip(call(), expected, strict=True):
+        np.testing.assert_allclose(found, right, atol=1e-5)
+    burst = race({"call": repeated(call)})["call"]
     state("steps_calls", "A call on one item, 6 states", f"{1e6 * burst / REPEATS:.1f} us", "10 us")
 
 
