@@ -14,9 +14,10 @@ import numpy as np
 import torch
 
 import dynops
-from benchmarks import steps_eigen, steps_torch, trial
+from benchmarks import steps_eigen, trial
 from benchmarks.figures import FLOOR, OURS, rank
 from benchmarks.peers import Skipped, optional
+from benchmarks.steps_torch import compiled, eager, step_named, unrolled_log_density
 from benchmarks.steps_work import WORKS, Task, Work, ours
 from benchmarks.timing import Contender, race
 
@@ -43,11 +44,11 @@ def peers_for(name: str, words: set[str]) -> Peers:
         peers["JAX"] = partial(steps_jax.contender, steps_jax.LAPACK)
         peers["JAX, unrolled"] = partial(steps_jax.contender, steps_jax.UNROLLED)
     if "compile" in words and not trial.FOLDER:
-        peers["torch.compile"] = steps_torch.compiled
+        peers["torch.compile"] = compiled
         if name == "log_density":
-            peers["torch.compile, unrolled"] = steps_torch.unrolled_log_density
+            peers["torch.compile, unrolled"] = unrolled_log_density
     if "pytorch" in words:
-        peers["PyTorch"] = steps_torch.eager
+        peers["PyTorch"] = eager
     return peers
 
 
@@ -59,7 +60,7 @@ def task_of(work: Work, dtype: str) -> Task:
     """Draw a work's data, and find the right results by PyTorch in double precision."""
     inputs = work.inputs(dtype)
     wide = (torch.from_numpy(x.astype(np.promote_types(x.dtype, "float64"))) for x in inputs)
-    results = as_arrays(steps_torch.step_named(work.name)(*wide))
+    results = as_arrays(step_named(work.name)(*wide))
     expected = [np.ascontiguousarray(x, inputs[0].dtype) for x in results]
     return Task(work.name, work.sizes, inputs, expected)
 
