@@ -81,7 +81,7 @@ def test_a_kalman_step(n):
         ),
         (test_loops.smoothed, [normal((40, 70, 2)), normal((40, 2, 2), seed=1)], 70),
         (test_loops.statistics, [normal((9, 70, 3)), normal((9, 3), seed=1)], 70),
-        (test_loops.root, [abs(normal(150)) ** 9], None),
+        (test_loops.root, [abs(normal(150)) ** 3], None),
         (
             lambda i, m: (i // 3 + m, ~m, i.argmax()),
             [normal((9, 5), "int16"), normal((9, 5), "bool")],

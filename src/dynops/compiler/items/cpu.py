@@ -5,27 +5,35 @@ transposed into the scratch, computes the bundles, and has the results transpose
 that transpose are compiled apart from it, so an operand's strides need no other kernel.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from llvmlite import ir
 
 from dynops.compiler import Bytes, Pointer, Value, backend, simd
 from dynops.compiler.flow import Index, loop
-from dynops.compiler.items.graph import Axis, Node
+from dynops.compiler.items.graph import Axis, Graph, Node
 from dynops.compiler.items.kernels import BundleCode, Tapes, note_failure
 from dynops.compiler.items.lowering import Steps
-from dynops.compiler.items.operations import SUM_CHUNK, Operations, unrolling_limit
+from dynops.compiler.items.operations import Operations, cost_of, unrolling_limit
 from dynops.compiler.items.stages import Arguments, Notes, Stage, Transfer
-from dynops.compiler.items.storage import Elements, Memory, Scratch
+from dynops.compiler.items.storage import Elements, Memory, Scratch, places
+from dynops.compiler.items.sums import SUM_CHUNK
 from dynops.compiler.kernel import Trace
 from dynops.compiler.pointers import ADDRESS, WORD, parse_kind, symbol
-from dynops.compiler.system import call
+from dynops.compiler.system import CACHE_LINE, call, prefetch
 from dynops.compiler.values import INT32, WORD_TYPE, emit, emitting_to
+from dynops.core.spec import ceil_div
 from dynops.core.target import Target
 
-MOST_UNROLLED, BUDGET = 300, 4000  # instructions in one node, and in all
+E = __import__("os").environ
+MOST_UNROLLED, BUDGET = (
+    int(E.get("MU", 300)),
+    int(E.get("BU", 4000)),
+)  # instructions in one node, and in all
 GROUP_BYTES = CHUNK_BYTES = 8 << 10  # of all the operands' transposed copies; a part of L1
-MOST_BUNDLES, LEAST_STEPS = 32, 4
+MOST_BUNDLES, LEAST_STEPS = 32, int(E.get("LS", 8))
+MOST_PREFETCHED = 128 << 10  # bytes in a bundle; more would not stay in L2
 
 
 def _power_of_two_within(nbytes: int, each: int, least: int, most: int) -> int:
@@ -62,6 +70,36 @@ class Operand:
         self._copy_steps(chunk, first, count)
 
 
+class Prefetcher:
+    """Fetches the operands of a later bundle while this one is computed, a part before each node."""
+
+    def __init__(self, own: Graph, operands: Sequence[Operand], first_item: Index) -> None:
+        self._work = sum(cost_of(node) for node in own.nodes if not node.axis)
+        self._spans = [
+            (
+                x.start + first_item * x.transfer.item_stride,
+                x.node.size * x.node.dtype.itemsize * x.scratch.lanes,
+            )
+            for x in operands
+        ]
+        self._lines = sum(ceil_div(nbytes, CACHE_LINE) for _, nbytes in self._spans)
+        self._lines *= self._lines * CACHE_LINE <= MOST_PREFETCHED and not E.get("NP")
+
+    def before(self, node: Node) -> None:
+        if not (self._lines and (cost := cost_of(node))):
+            return
+        lines = min(self._lines, ceil_div(self._lines * cost, self._work))
+        self._lines, self._work = self._lines - lines, self._work - cost
+        while lines:
+            start, nbytes = self._spans.pop(0)
+            now = min(lines, ceil_div(nbytes, CACHE_LINE))
+            for (line,), (more,) in places((now,), False):
+                prefetch(start + (line + more) * CACHE_LINE)
+            if nbytes > now * CACHE_LINE:
+                self._spans.insert(0, (start + now * CACHE_LINE, nbytes - now * CACHE_LINE))
+            lines -= now
+
+
 def _store_sums(code: BundleCode, target: Bytes) -> None:
     """Add up each sum's lanes, and store the results one after another."""
     for flat, length in code.flat_sums():
@@ -89,7 +127,9 @@ def _emit_kernel(
         return sum(lanes * x.size * x.dtype.itemsize for x, axis in moved if bool(axis) == has_axis)
 
     bundles = _power_of_two_within(GROUP_BYTES, bundle_bytes(False), 1, MOST_BUNDLES)
-    steps = _power_of_two_within(CHUNK_BYTES, bundle_bytes(True), LEAST_STEPS, SUM_CHUNK)
+    largest = max((lanes * x.size * x.dtype.itemsize for x in own.nodes if x.axis), default=0)
+    step_bytes = max(largest, bundle_bytes(True))
+    steps = _power_of_two_within(CHUNK_BYTES, step_bytes, LEAST_STEPS, SUM_CHUNK)
     lengths = {Axis(name): g.lengths[n] for n, name in enumerate(stage.dynamic_axes)}
     tapes = Tapes(memory + g.tapes, lanes, lengths)  # type: ignore[arg-type]
     operations = Operations(scratch, unrolling_limit(own, MOST_UNROLLED, BUDGET))
@@ -124,7 +164,11 @@ def _emit_kernel(
                 ]
                 is_item = simd.VectorType(INT32, lanes).counting() < count.astype(INT32)
                 targets = dict(zip(outputs, views[len(inputs) :], strict=True))
-                codes = code.emit(views[: len(inputs)], shared, g.constants, targets, is_item)  # type: ignore[arg-type]
+                whole = [x for x, buffer in zip(arrays, buffers, strict=True) if buffer]
+                ahead = Prefetcher(own, whole, start + bundles * lanes)
+                codes = code.emit(
+                    views[: len(inputs)], shared, g.constants, targets, is_item, ahead.before
+                )  # type: ignore[arg-type]
                 if codes is not None:
                     note_failure(workspace + g.failure, start, codes)
             copy_group(range(len(inputs), len(moved)), group, items)

@@ -14,7 +14,7 @@ from dynops.compiler.flow import loop, only_if
 from dynops.compiler.items.graph import Axis, Node
 from dynops.compiler.items.kernels import MANY, BundleCode, Tapes, note_failure
 from dynops.compiler.items.lowering import Tape
-from dynops.compiler.items.operations import SUM_CHUNK, Operations, unrolling_limit
+from dynops.compiler.items.operations import Operations, unrolling_limit
 from dynops.compiler.items.stages import Notes, Stage
 from dynops.compiler.items.storage import BYTE, Memory, Scratch
 from dynops.compiler.kernel import Trace
@@ -24,6 +24,7 @@ from dynops.core.target import Target
 
 GPU = Target("nvptx64-nvidia-cuda", "", ("+fma",))
 MOST_UNROLLED, BUDGET = 600, 8000  # instructions in one node, and in all
+CHUNK = 4  # steps
 GLOBAL = ir.PointerType(addrspace=1)
 
 
@@ -54,7 +55,7 @@ def _emit_thread(stage: Stage, rank: int, memory: Bytes, words: Iterator[Value])
     arrays = [operand(start, *each) for start, each in zip(starts, moved, strict=True)]
     operations = Operations(scratch, unrolling_limit(own, MOST_UNROLLED, BUDGET))
     own_tapes = Tapes(tapes + thread * tape_bytes, 1, lengths)
-    code = BundleCode(stage, operations, own_tapes, SUM_CHUNK // 8)
+    code = BundleCode(stage, operations, own_tapes, CHUNK)
     with only_if(thread >= threads):
         emit().ret_void()
         emit().position_at_end(emit().append_basic_block())

@@ -242,6 +242,27 @@ def parts(op: str, args: Sequence[Node], detail: Hashable, types: Sequence[Type]
     return [make("part", (whole,), index, type_) for index, type_ in enumerate(types)]
 
 
+def by_chunks(node: Node, args: Sequence[Node], steps: int) -> Node:
+    """A sequence's node for several steps at once, which lie along a new first axis.
+
+    The arguments have that axis too, with a length of 1 in those that are no sequences.
+    """
+    detail, type_ = node.detail, Type((steps, *node.shape), node.dtype)
+    if node.op == "take":
+        starts = np.cumsum([0, *(arg.size for arg in args)])
+        rows = (
+            start + positions(x.shape).reshape(x.shape[0], -1)
+            for start, x in zip(starts, args, strict=False)
+        )
+        numbers = np.hstack([np.broadcast_to(own, (steps, own.shape[1])) for own in rows])
+        return take(args, numbers[:, detail.array])
+    if node.op == "reduce":
+        detail = detail[0], tuple(axis + 1 for axis in detail[1])
+    elif node.op == "routine":
+        detail, type_ = detail._replace(batch=(steps, *detail.batch)), node.type._replace(axis=None)
+    return make(node.op, args, detail, type_)
+
+
 def ordered(roots: Iterable[Node], stops: Callable[[Node], bool] = lambda _: False) -> list[Node]:
     """The roots and all that they depend on, each after its arguments.
 

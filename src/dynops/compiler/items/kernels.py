@@ -6,17 +6,18 @@ from dataclasses import dataclass, field
 
 from dynops.compiler import Bytes, Value, simd
 from dynops.compiler.flow import Index, any_lane, loop, only_if
-from dynops.compiler.items.graph import Axis, Type
+from dynops.compiler.items.graph import Axis, Node, Type
 from dynops.compiler.items.lowering import Evaluation, Machine, Steps, Tape
-from dynops.compiler.items.operations import DOUBLE, Operations
+from dynops.compiler.items.operations import Operations
 from dynops.compiler.items.stages import FAILURE_BITS, Stage
 from dynops.compiler.items.storage import Elements, Formula, Memory, Scratch, shared_array
+from dynops.compiler.items.sums import DOUBLE
 from dynops.compiler.items.traced import NO_FAILURE
 from dynops.compiler.values import INT64, emit, select
 from dynops.core.dtypes import DType
 from dynops.core.spec import c_strides, round_up
 
-MANY = 2  # stands for the length of an axis that is known only at run time
+MANY = 3  # stands for a length that is known only at run time. It is that of no chunk
 
 
 def sum_dtype(dtype: DType) -> DType:
@@ -110,10 +111,11 @@ class BundleCode:
         constants: Bytes,
         outputs: Mapping[int, Memory | Steps],
         is_item: Value | None,
+        before: Callable[[Node], None] | None = None,
     ) -> Value | None:
         """Compute the outputs. Returns each lane's failure, if the stage is checked.
 
-        `is_item` marks the lanes that hold an item of their own.
+        `is_item` marks the lanes that hold an item of their own. `before` is told of each node.
         """
         stage, scratch = self._stage, self._scratch
         arguments, results = [*inputs], stage.graph.results
@@ -137,10 +139,12 @@ class BundleCode:
             targets[index] = SummedSteps(sums, scratch, self._machine.chunk, dtype, add)
         sequences = [(results[n], axis, targets[n]) for n, axis in enumerate(stage.axes) if axis]
         whole = [n for n in range(len(results)) if n >= len(stage.axes) or not stage.axes[n]]
-        evaluation = Evaluation(self._machine, stage.graph, arguments)
-        found = dict(
-            zip(whole, evaluation.run([results[n] for n in whole], sequences), strict=True)
-        )  # type: ignore[arg-type]
+        given, wanted = (
+            zip(stage.graph.parameters, arguments, strict=True),
+            [results[n] for n in whole],
+        )
+        evaluation = Evaluation(self._machine, given, wanted, sequences)  # type: ignore[arg-type]
+        found = dict(zip(whole, evaluation.run(before), strict=True))
         for index in (index for index in whole if index < len(stage.axes)):
             if index in self.sums:
                 add(self.sums[index], found[index])

@@ -1,39 +1,32 @@
-"""Emitting a graph: the order of its work, and the loops along its axes.
-
-A sequence is never computed whole. Each is computed a step at a time, in a pass: a loop along its
-axis that serves some totals, loops and outputs. What needs the end of one pass is in a later one,
-and a costly sequence that several passes use is kept on a tape.
-"""
+"""Emitting a graph, level by level of its schedule, with the loops of its passes."""
 
 from __future__ import annotations
 
 import collections
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, TypeAlias, cast
 
 from dynops.compiler import Value, simd
 from dynops.compiler.flow import Index, Variable, any_lane, loop, repeating
 from dynops.compiler.items import graph, scalars
-from dynops.compiler.items.graph import Axis, Graph, Loop, Node, Type
-from dynops.compiler.items.operations import (
-    COSTS,
-    DOUBLE,
-    SUM_CHUNK,
-    Operations,
-    combined,
-    identity_of,
-)
-from dynops.compiler.items.storage import Elements, Formula, Memory, Registers
+from dynops.compiler.items.graph import Axis, Loop, Node, Type
+from dynops.compiler.items.operations import Operations, cost_of
+from dynops.compiler.items.schedule import Pass, Schedule, stepped_args, walk_of
+from dynops.compiler.items.states import State, Total
+from dynops.compiler.items.storage import Elements, Formula, Memory, Registers, single
+from dynops.compiler.items.sums import SUM_CHUNK
 from dynops.compiler.values import INT64, lift, select
 
 MOST_FUSED = 200  # instructions in the formula of an element
 MOST_HELD = 8  # a larger array waits out a pass in memory
+LEAST_BY_CHUNKS = int(
+    __import__("os").environ.get("LC", 16)
+)  # a pass with a product of this cost computes a chunk of steps at a time
 
 
 class Steps(Protocol):
-    """A sequence in memory, or in an operand. Each pass reads or writes it a chunk at a time."""
+    """A sequence in memory, or in an operand. A pass reads or writes it a chunk at a time."""
 
     def chunk(self, first: Index, count: Index, is_read: bool) -> Memory:
         """The steps from `first` on, along a first axis."""
@@ -49,12 +42,14 @@ class Tape:
     whole: Memory
 
     def chunk(self, first: Index, count: Index, is_read: bool) -> Memory:
-        own = self.whole
-        start = own.start + first * own.strides[0]  # type: ignore[arg-type]
-        return Memory(own.shape, own.dtype, start, own.strides, own.lanes, own.is_shared, own.block)
+        return replace(self.whole, start=self.whole.part(first).start)
 
     def written(self, chunk: Memory, first: Index, count: Index) -> None:
         """Do nothing, since the chunk is in its place."""
+
+
+# What stands for a node: an array, a whole sequence, or the results of a loop or a routine.
+Lowered: TypeAlias = Elements | Steps | Mapping[int, Elements]
 
 
 @dataclass
@@ -67,357 +62,256 @@ class Machine:
     new_tape: Callable[[Axis, Type], Tape]
 
     def length(self, axis: Axis) -> Index:
-        return self.lengths.get(axis, axis.length)  # type: ignore[arg-type]
-
-
-class State:
-    """An array that the steps of a loop change: in registers if it is small, else in memory."""
-
-    def __init__(self, operations: Operations, type_: Type | Node, first: Elements) -> None:
-        self._scratch, self._shape, self._dtype = operations.scratch, type_.shape, type_.dtype
-        self.memory, self._variables = None, list[Variable]()
-        if operations.is_small(size := graph.positions(type_.shape).size):
-            self._variables = [Variable(x) for x in first.all() * (size // len(first.all() or [0]))]
-        else:
-            self.memory = self._scratch.new(type_.shape, type_.dtype)
-            self.memory.assign(first)
-
-    def get(self) -> Elements:
-        return self.memory or Registers(
-            self._shape, self._dtype, [x.value for x in self._variables]
-        )
-
-    def update(self, function: Callable[..., Value], *operands: Elements) -> None:
-        """Set each element to a function of itself and of the operands' elements."""
-        if self.memory:
-            given = [self.memory, *map(self._scratch.indexable, operands)]
-            self.memory.assign(Formula(self._shape, self._dtype, function, given, len(given)))
-            return
-        formula = Formula(self._shape, self._dtype, function, [self.get(), *operands], 1)
-        for variable, value in zip(self._variables, formula.all(), strict=True):
-            variable.value = value
-
-
-def _single(value: Value, rank: int) -> Registers:
-    """One value, as an array that broadcasts."""
-    return Registers((1,) * rank, value.dtype, [value])
-
-
-class Total:
-    """The state of a `total` node. A sum of floats goes by chunks, as `reduce` does."""
-
-    def __init__(self, operations: Operations, node: Node) -> None:
-        self._operations, self._node, self._function = operations, node, node.detail[0]
-        # A sum starts at 0 and not -0, so that the zeros of a finished item change no bit.
-        self._identity = operations.splat(identity_of(self._function, node.dtype) + 0, node.dtype)
-        self._recent = State(operations, node, _single(self._identity, len(node.shape)))
-        self._earlier = None
-        if self._function == "add" and node.dtype.kind == "f":
-            self._earlier = operations.scratch.new(node.shape, DOUBLE)
-            self._earlier.assign(_single(operations.splat(0, DOUBLE), len(node.shape)))
-
-    def add(self, *factors: Elements) -> None:
-        self._recent.update(functools.partial(combined, self._function), *factors)
-
-    def end_chunk(self) -> None:
-        if self._earlier:
-            operands = [self._earlier, self._operations.scratch.indexable(self._recent.get())]
-            self._earlier.assign(
-                Formula(self._node.shape, DOUBLE, lambda a, b: a + b.astype(DOUBLE), operands, 4)
-            )
-            self._recent.update(lambda _: self._identity)
-
-    def result(self) -> Elements:
-        if not self._earlier:
-            return self._recent.get()
-        shape, dtype = self._node.shape, self._node.dtype
-        return self._operations.scratch.copy(
-            Formula(shape, dtype, lambda x: x.astype(dtype), [self._earlier], 2)
-        )
-
-
-@dataclass
-class Pass:
-    """One loop along an axis."""
-
-    axis: Axis
-    is_reversed: bool
-    roots: list[Node] = field(default_factory=list)  # its totals, stacks and loops
-    written: list[tuple[Node, Steps | None]] = field(default_factory=list)  # None is a new tape
-    nodes: list[Node] = field(default_factory=list)  # all that a step computes or reads, in order
-
-
-def _walk_of(node: Node) -> tuple[Axis, bool] | None:
-    """The axis along which a node needs a pass, and whether that is reversed."""
-    if node.op == "loop":
-        return node.detail.axis, node.detail.is_reversed
-    if node.op == "total":
-        return node.detail[1:]  # type: ignore[no-any-return]
-    return (node.detail, False) if node.op == "stacked" else None
-
-
-def _stepped_args(node: Node) -> Sequence[Node]:
-    """The arguments of which a node takes a step at a time."""
-    if node.op == "loop":
-        return node.args[node.detail.carries :][: node.detail.sequences]
-    return () if node.op == "steps" else node.args
-
-
-def _is_cheap(node: Node) -> bool:
-    """Whether a sequence is better computed again than kept."""
-    return node.op in ("take", "routine") or (node.op == "apply" and node.detail not in COSTS)
+        return self.lengths.get(axis, axis.length or 0)
 
 
 class Evaluation:
-    """Emits one graph, for given arguments."""
+    """Emits a graph for given arguments: some of its nodes, and some sequences to their outputs."""
 
-    def __init__(self, machine: Machine, own: Graph, arguments: Sequence[Elements | Steps]) -> None:
-        self._machine, self._operations, self._graph = machine, machine.operations, own
-        self._values: dict[Node, object] = dict(zip(own.parameters, arguments, strict=True))
+    def __init__(
+        self,
+        machine: Machine,
+        arguments: Iterable[tuple[Node, Lowered]],
+        wanted: Sequence[Node],
+        outputs: Sequence[tuple[Node, Axis, Steps]] = (),
+    ) -> None:
+        self._machine, self._scratch = machine, machine.operations.scratch
+        self._values, self._wanted, self._outputs = dict(arguments), wanted, outputs
+        self._schedule = Schedule(wanted, [output[:2] for output in outputs])
+        self._taped = {
+            x for _, passes in self._schedule.levels() for own in passes for x in own.taped
+        }
 
-    def run(
-        self, wanted: Sequence[Node], outputs: Sequence[tuple[Node, Axis, Steps]] = ()
-    ) -> list[Elements]:
-        """Compute some nodes that are no sequences, and write others that are to their outputs."""
-        roots = [*wanted, *(node for node, _, _ in outputs)]
-        self._nodes = graph.ordered(roots)
-        self._users = collections.defaultdict[Node, list[Node | None]](list)
-        for user, arg in [(n, x) for n in self._nodes for x in n.args] + [(None, x) for x in roots]:
-            self._users[arg].append(user)
-        levels, passes = self._plan(outputs)
-        self._taped = {node for own in passes.values() for node, _ in own.written}
-        for level in range(max(levels.values(), default=0) + 1):
-            is_due = (x for x in self._nodes if levels[x] == level and not (x.axis or _walk_of(x)))
-            self._compute([x for x in is_due if x not in self._values], self._values)
-            for own in (each for key, each in passes.items() if key[0] == level):
+    def run(self, before: Callable[[Node], None] | None = None) -> list[Elements]:
+        """Emit it all, and return the wanted nodes. `before` is told of each that is no sequence."""
+        for nodes, passes in self._schedule.levels():
+            self._compute(
+                [node for node in nodes if node not in self._values], self._values, before
+            )
+            for own in passes:
                 self._run_pass(own)
-        return [self._values[node] for node in wanted]  # type: ignore[misc]
+        return self._arrays(self._wanted, {})
 
-    def _plan(
-        self, outputs: Sequence[tuple[Node, Axis, Steps]]
-    ) -> tuple[dict[Node, int], dict[tuple[int, Axis], Pass]]:
-        """Find the level from which each node is known, and the passes. Odd levels run backwards."""
-        levels, passes = dict[Node, int](), dict[tuple[int, Axis], Pass]()
+    def _arrays(self, nodes: Iterable[Node], step: Mapping[Node, Lowered]) -> list[Elements]:
+        return [cast(Elements, step[x] if x in step else self._values[x]) for x in nodes]
 
-        def pass_at(level: int, axis: Axis) -> Pass:
-            return passes.setdefault((level, axis), Pass(axis, level % 2 == 1))
-
-        for node in self._nodes:
-            level = max((levels[arg] for arg in node.args), default=0)
-            if walk := _walk_of(node):
-                level += (level + walk[1]) % 2
-                pass_at(level, walk[0]).roots.append(node)
-                level += node.op != "loop"
-            elif node.op == "part" and node.args[0].op == "loop":
-                level += node.axis is None or node.args[0].detail.stops_early
-            levels[node] = level
-        for node, axis, target in outputs:
-            pass_at(levels[node], axis).written.append((node, target))
-        passes = dict(sorted(passes.items(), key=lambda each: each[0][0]))
-
-        first_pass: dict[Node, Pass] = {}
-        for own in passes.values():
-            own.nodes = self._step_of(own, first_pass)
-            for node in own.nodes:
-                first_pass.setdefault(node, own)
-        return levels, passes
-
-    def _step_of(self, own: Pass, first_pass: Mapping[Node, Pass]) -> list[Node]:
-        """What a pass computes or reads in a step. Earlier passes are told what to keep for it."""
-        done: dict[Node, None] = {}
-        pending = [*own.roots, *(node for node, _ in own.written)]
-        while pending:
-            if (node := pending.pop()) in done or not (node.axis or node in own.roots):
-                continue
-            done[node] = None
-            maker = node.args[0] if node.op == "part" and node.args[0].op == "loop" else node
-            if node.op == "parameter" or node.op == "steps":
-                continue
-            if maker in first_pass and not _is_cheap(node):
-                earlier = first_pass[maker]
-                if all(node is not each or target is not None for each, target in earlier.written):
-                    earlier.written.append((node, None))
-                    earlier.nodes += [node] * (node not in earlier.nodes)
-            else:
-                pending += _stepped_args(node)
-        return [node for node in self._nodes if node in done]
-
-    def _compute(self, nodes: Sequence[Node], values: dict[Node, object]) -> None:
+    def _compute(
+        self,
+        nodes: Sequence[Node],
+        values: dict[Node, Lowered],
+        before: Callable[[Node], None] | None = None,
+    ) -> None:
         """Emit nodes in order, and forget each once all its users are done, to free its memory."""
-        remaining = collections.Counter(arg for node in nodes for arg in node.args)
-        own = {x for x in nodes if remaining[x] == len(self._users[x]) and x not in self._taped}
+        remaining, users = (
+            collections.Counter(x for node in nodes for x in node.args),
+            self._schedule.users,
+        )
+        own = {node for node in nodes if remaining[node] == len(users[node])} - self._taped
         for node in nodes:
-            args = [values[arg] if arg in values else self._values[arg] for arg in node.args]
-            values[node] = self._emit(node, args)
-            del args
+            if before:
+                before(node)
+            values[node] = self._emit(node, self._arrays(node.args, values))
             for arg in node.args:
                 remaining[arg] -= 1
                 if arg in own and not remaining[arg]:
                     del values[arg]
 
-    def _emit(self, node: Node, args: Sequence[object]) -> object:
+    def _emit(self, node: Node, args: Sequence[Elements]) -> Lowered:
+        operations = self._machine.operations
         if node.op == "part":
-            return args[0][node.detail]  # type: ignore[index]
+            return cast(Mapping[int, Elements], args[0])[node.detail]
         if node.op == "routine":
-            return scalars.emit_call(self._operations, node, args)  # type: ignore[arg-type]
+            return dict(enumerate(scalars.emit_call(operations, node, args)))
         if node.op == "length":
-            lanes = self._operations.scratch.lanes
-            return _single(lift(self._machine.length(node.detail), INT64, lanes), 0)
-        found = getattr(self._operations, node.op)(node, *args)
+            return single(lift(self._machine.length(node.detail), INT64, self._scratch.lanes), 0)
+        found: Elements = getattr(operations, node.op)(node, *args)
         if not isinstance(found, Formula):
             return found
-        user, *others = self._users[node]
-        is_fused = user and not others and user.axis == node.axis and found.cost <= MOST_FUSED
-        if is_fused and user.op == "reduce" and len(user.args) == 1:  # type: ignore[union-attr]
-            return found
-        is_fused = is_fused and user.op == "apply" and user.shape == node.shape  # type: ignore[union-attr]
-        return found if is_fused else self._operations.scratch.copy(found)
+        # A formula is left to its one user, if that asks for each element once.
+        user, *others = self._schedule.users[node]
+        if user and not others and user.axis == node.axis and found.cost <= MOST_FUSED:
+            is_same_shape = user.op == "apply" and user.shape == node.shape
+            if is_same_shape or (user.op == "reduce" and len(user.args) == 1):
+                return found
+        return self._scratch.copy(found)
 
     def _run_pass(self, own: Pass) -> None:
-        machine, scratch, values = self._machine, self._operations.scratch, self._values
-        for arg in dict.fromkeys(arg for node in own.nodes for arg in node.args if not arg.axis):
-            if isinstance(value := values.get(arg), Registers) and len(value.values) > MOST_HELD:
+        machine, scratch, values = self._machine, self._scratch, self._values
+        for arg in dict.fromkeys(arg for node in own.nodes for arg in node.args):
+            if isinstance(value := values.get(arg), Registers) and arg.size > MOST_HELD:
                 values[arg] = scratch.copy(value)
-        read = {node: values[node] for node in own.nodes if node in values}
-        read |= {x: Tape(scratch.stored(values[x.args[0]])) for x in own.nodes if x.op == "steps"}  # type: ignore[arg-type]
+        read = {node: cast(Steps, values[node]) for node in own.nodes if node in values}
+        for node in (node for node in own.nodes if node.op == "steps"):
+            read[node] = Tape(scratch.stored(*self._arrays(node.args, {})))
+        nodes = [node for node in own.nodes if node not in read]
         stacks = {x: scratch.new(x.shape, x.dtype) for x in own.roots if x.op == "stacked"}
-        written = [
-            (node, target or machine.new_tape(own.axis, node.type)) for node, target in own.written
-        ]
-        written += [(node.args[0], Tape(memory)) for node, memory in stacks.items()]
-        totals = {x: Total(self._operations, x) for x in own.roots if x.op == "total"}
-        loops = {
-            x: Carries(machine, x, [values.get(arg) for arg in x.args])
-            for x in own.roots
-            if x.op == "loop"
+        tapes = {node: machine.new_tape(own.axis, node.type) for node in own.taped}
+        written = [(self._outputs[n][0], self._outputs[n][2]) for n in own.outputs]
+        written += [*tapes.items(), *((x.args[0], Tape(memory)) for x, memory in stacks.items())]
+        carries = {x: Carries(machine, x, values) for x in own.roots if x.op == "loop"}
+        is_by_chunks = (
+            not (carries or own.is_reversed) and bool(own.axis.name) and _has_products(nodes)
+        )
+        totals = {
+            x: Total(machine.operations, x, is_by_chunks) for x in own.roots if x.op == "total"
         }
 
-        for first, count, positions in self._chunks(own, [*totals.values()], [*loops.values()]):
-            sources = {node: steps.chunk(first, count, True) for node, steps in read.items()}  # type: ignore[attr-defined]
-            targets = [steps.chunk(first, count, False) for _, steps in written]
-            for position in positions:
-                step: dict[Node, object] = {
-                    node: chunk.part(position) for node, chunk in sources.items()
-                }
-                self._run_step([x for x in own.nodes if x not in read], step, totals, loops)
-                for (node, _), target in zip(written, targets, strict=True):
-                    target.part(position).assign(step[node] if node in step else values[node])  # type: ignore[arg-type]
-                for carries in loops.values():
-                    carries.advance()
-            for (_, steps), target in zip(written, targets, strict=True):
+        for first, count in self._chunks(own, totals.values(), carries.values()):
+            sources = {node: steps.chunk(first, count, True) for node, steps in read.items()}
+            targets = [(node, steps.chunk(first, count, False)) for node, steps in written]
+            if is_by_chunks:
+                self._run_chunk(nodes, count, sources, targets, totals)
+            else:
+                for position in loop(count - 1, -1, -1) if own.is_reversed else loop(0, count):
+                    step: dict[Node, Lowered] = {
+                        x: each.part(position) for x, each in sources.items()
+                    }
+                    self._run_step(nodes, step, totals, carries)
+                    for node, target in targets:
+                        target.part(position).assign(*self._arrays([node], step))
+                    for each in carries.values():
+                        each.advance()
+            for (_, steps), (_, target) in zip(written, targets, strict=True):
                 steps.written(target, first, count)
-
-        values.update(stacks)
+        values.update({**stacks, **tapes})
         values.update({node: total.result() for node, total in totals.items()})
-        values.update({node: carries.current() for node, carries in loops.items()})
-        values.update(
-            {
-                node: tape
-                for (node, kept), (_, tape) in zip(own.written, written, strict=False)
-                if not kept
-            }
-        )
+        values.update({node: dict(enumerate(each.current())) for node, each in carries.items()})
 
     def _run_step(
         self,
         nodes: Sequence[Node],
-        step: dict[Node, object],
+        step: dict[Node, Lowered],
         totals: Mapping[Node, Total],
-        loops: Mapping[Node, Carries],
+        carries: Mapping[Node, Carries],
     ) -> None:
         plain: list[Node] = []
         for node in nodes:
-            if not _walk_of(node):
+            if not walk_of(node):
                 plain.append(node)
                 continue
             self._compute(plain, step)
-            plain, args = (
-                [],
-                [step[x] if x in step else self._values[x] for x in _stepped_args(node)],
-            )
+            plain.clear()
             if node in totals:
-                totals[node].add(*args)  # type: ignore[arg-type]
-            elif node in loops:
-                wanted = {user.detail for user in self._users[node] if user}
-                step[node] = loops[node].step(args, wanted)  # type: ignore[arg-type]
+                totals[node].add(*self._arrays(node.args, step))
+            elif node in carries:
+                wanted = {user.detail for user in self._schedule.users[node] if user}
+                step[node] = carries[node].step(self._arrays(stepped_args(node), step), wanted)
         self._compute(plain, step)
 
+    def _run_chunk(
+        self,
+        nodes: Sequence[Node],
+        count: Index,
+        sources: Mapping[Node, Memory],
+        targets: Sequence[tuple[Node, Memory]],
+        totals: Mapping[Node, Total],
+    ) -> None:
+        """Compute a chunk's steps together, so that a product loads its fixed matrix once for all.
+
+        The steps past `count` are computed from whatever the scratch holds, and never used.
+        """
+        length, arguments = self._machine.chunk, dict[Node, Lowered]()
+        lifted = {x: graph.parameter(Type((length, *x.shape), x.dtype)) for x in sources}
+        for node, source in sources.items():
+            is_whole = source.shape[0] == length  # as an operand's buffer is, and no tape
+            arguments[lifted[node]] = whole = (
+                source if is_whole else self._scratch.new(*lifted[node].type[:2])
+            )
+            for position in () if is_whole else loop(0, count):
+                whole.part(position).assign(source.part(position))
+
+        def chunk_of(node: Node) -> Node:
+            if node not in lifted:  # it is no sequence, so it has one step for all
+                arguments[own := graph.parameter(node.type)] = self._values[node]
+                lifted[node] = graph.moved(own, lambda each: each[None])
+            return lifted[node]
+
+        for node in (node for node in nodes if not walk_of(node)):
+            lifted[node] = graph.by_chunks(node, [*map(chunk_of, node.args)], length)
+        wanted = [*(x for total in totals for x in total.args), *(node for node, _ in targets)]
+        chunks = [*map(chunk_of, wanted)]
+        results = Evaluation(self._machine, arguments.items(), chunks).run()
+        found = dict(zip(wanted, results, strict=True))
+        for node, total in totals.items():
+            total.add_steps(count, *(found[arg] for arg in node.args))
+        for node, target in targets:
+            steps = self._scratch.stored(found[node])
+            for position in loop(0, count):
+                target.part(position).assign(steps.part(position))
+
     def _chunks(
-        self, own: Pass, totals: Sequence[Total], loops: Sequence[Carries]
-    ) -> Iterator[tuple[Index, Index, Iterator[Index]]]:
-        """Emit a pass's loops. Yields a chunk's first step, its length, and a loop through it."""
-        machine, is_reversed = self._machine, own.is_reversed
-        if leader := next((each for each in loops if each.loop.stops_early), None):
+        self, own: Pass, totals: Iterable[Total], carries: Iterable[Carries]
+    ) -> Iterator[tuple[Index, Index]]:
+        """Emit a pass's loops over its chunks. Yields a chunk's first step, and its length."""
+        machine = self._machine
+        if leader := next((each for each in carries if each.loop.stops_early), None):
             taken = Variable(lift(0, INT64))
             with repeating() as go_on_if:
-                go_on_if((taken.value < own.axis.length) & any_lane(leader.mask()))
-                yield taken.value, 1, iter([0])
+                go_on_if((taken.value < machine.length(own.axis)) & any_lane(leader.mask()))
+                yield taken.value, 1
                 taken.value += 1
             machine.lengths[own.axis] = taken.value
             return
 
         def pieces(first: Index, count: Index, size: int) -> Iterator[tuple[Index, Index]]:
-            if isinstance(count, int) and count <= size:
-                yield first, count
-                return
             last = (count - 1) // size * size
-            for start in loop(last, -1, -size) if is_reversed else loop(0, count, size):
+            for start in loop(last, -1, -size) if own.is_reversed else loop(0, count, size):
                 yield first + start, simd.minimum(count - start, size)
 
-        chunk = machine.chunk if own.axis.name else SUM_CHUNK
         for block in pieces(0, machine.length(own.axis), SUM_CHUNK):
-            for first, count in pieces(*block, chunk) if chunk < SUM_CHUNK else [block]:
-                yield first, count, loop(count - 1, -1, -1) if is_reversed else loop(0, count)
+            yield from pieces(*block, machine.chunk) if own.axis.name else [block]
             for total in totals:
                 total.end_chunk()
+
+
+def _has_products(nodes: Iterable[Node]) -> bool:
+    products = (x for x in nodes if x.op in ("reduce", "total") and len(x.args) == 2)
+    return any(cost_of(node) >= LEAST_BY_CHUNKS for node in products)
 
 
 class Carries:
     """The state of a `loop` node while its pass runs."""
 
-    def __init__(self, machine: Machine, node: Node, args: Sequence[object]) -> None:
-        self._machine, self.loop = machine, node.detail
+    def __init__(self, machine: Machine, node: Node, values: Mapping[Node, Lowered]) -> None:
         own: Loop = node.detail
-        pairs = zip(own.body.parameters[: own.carries], args, strict=False)
-        self._states = [State(machine.operations, x, first) for x, first in pairs]  # type: ignore[arg-type]
-        self._captured = args[own.carries + own.sequences :]
+        self._machine, self.loop = machine, own
+        firsts = (cast(Elements, values[arg]) for arg in node.args[: own.carries])
+        pairs = zip(firsts, own.body.parameters, strict=False)
+        self._states = [State(machine.operations, like, first) for first, like in pairs]
+        self._captured = [values[arg] for arg in node.args[own.carries + own.sequences :]]
+        self._mask: Value | None = None
+        self._following: list[Elements] = []
 
     def current(self) -> list[Elements]:
         return [state.get() for state in self._states]
 
     def mask(self) -> Value:
-        return self._states[self.loop.mask].get().all()[0]
+        """The lanes that go on, in a loop that stops early."""
+        return self._states[self.loop.mask or 0].get().all()[0]
 
     def step(self, steps: Sequence[Elements], wanted: set[int]) -> dict[int, Elements]:
-        """Emit the body. Returns this step of the wanted sequences, by their places in the results."""
+        """Emit the body. Returns this step of the wanted sequences, by their places as results."""
         own, before, scratch = self.loop, self.current(), self._machine.operations.scratch
-        arguments = [*before, *steps, *self._captured]
+        arguments = zip(own.body.parameters, (*before, *steps, *self._captured), strict=True)
         places = [n for n in range(len(own.body.results)) if n < own.carries or n in wanted]
-        results = Evaluation(self._machine, own.body, arguments).run(
-            [own.body.results[n] for n in places]
-        )  # type: ignore[arg-type]
-        self._mask = None if own.mask is None else arguments[own.mask].all()[0]  # type: ignore[attr-defined]
+        results = Evaluation(self._machine, arguments, [own.body.results[n] for n in places]).run()
+        self._mask = None if own.mask is None else (*before, *steps)[own.mask].all()[0]
         # A next carry must not change while the others are set, so it may be no view of one.
         blocks = [state.memory.block for state in self._states if state.memory]
         self._following = [
             scratch.copy(x) if isinstance(x, Memory) and x.block in blocks else x
             for x in results[: own.carries]
         ]
-        found = dict(
-            zip(places[own.carries :], map(self._masked, results[own.carries :]), strict=True)
-        )
-        return found | dict(enumerate(before, len(own.body.results)))
+        outputs = zip(places[own.carries :], map(self._masked, results[own.carries :]), strict=True)
+        return dict(outputs) | dict(enumerate(before, len(own.body.results)))
 
     def _masked(self, output: Elements) -> Elements:
         if (mask := self._mask) is None:
             return output
-        scratch = self._machine.operations.scratch
         masked = Formula(output.shape, output.dtype, lambda x: select(mask, x, 0), [output], 2)
-        return (
-            Registers(output.shape, output.dtype, masked.all())
-            if isinstance(output, Registers)
-            else scratch.copy(masked)
-        )
+        if isinstance(output, Registers):
+            return replace(output, values=masked.all())
+        return self._machine.operations.scratch.copy(masked)
 
     def advance(self) -> None:
         """Set the carries for the next step."""

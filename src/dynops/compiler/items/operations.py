@@ -4,15 +4,14 @@ Both ways do the same arithmetic in the same order, so the choice changes no bit
 """
 
 import functools
-import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dynops.compiler import Value, pointers, simd
-from dynops.compiler.flow import Index, Variable, loop
+from dynops.compiler import Value, pointers
+from dynops.compiler.flow import Index, loop
 from dynops.compiler.items import graph
 from dynops.compiler.items.functions import FUNCTIONS, cast
 from dynops.compiler.items.graph import Graph, Node, Shape
@@ -20,24 +19,21 @@ from dynops.compiler.items.storage import (
     Elements,
     Formula,
     Memory,
-    Place,
     Registers,
     Scratch,
     constant_table,
-    loops,
     shared_array,
 )
-from dynops.compiler.values import INT32, INT64, TARGET, lift, llvm_type
+from dynops.compiler.items.sums import SUM_CHUNK, Reduction, combined
+from dynops.compiler.values import INT32, INT64, lift, llvm_type
 from dynops.core.dtypes import Array, DType
-from dynops.core.spec import ceil_div
 
-SUM_CHUNK = 64  # terms. A longer sum adds such chunks in float64, which keeps its error small
-DOUBLE = np.dtype(np.float64)
 LOOP_COST = 60  # what a loop costs to compile, in instructions
 LEAST_LIMIT = 40  # a node of this cost is smaller unrolled
 ELEMENT_COST = 4  # an element of an unrolled array is often loaded and stored too
-ROUTINE_BONUS = 3  # a routine gains more from being unrolled than a product does, having no tiles
-FMA_SLOTS = 8  # so many sums must be under way to keep a core's multipliers busy
+ROUTINE_BONUS = int(
+    __import__("os").environ.get("RB", 3)
+)  # a routine gains more from being unrolled than a product does, having no tiles
 # Roughly how many instructions a function emits. Any other emits one.
 COSTS = dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "hypot"), 40)
 COSTS |= dict.fromkeys(("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "cbrt"), 60)
@@ -70,24 +66,6 @@ def unrolling_limit(own: Graph, largest: int, budget: int) -> int:
     while largest > LEAST_LIMIT and np.where(costs <= largest, sizes, LOOP_COST).sum() > budget:
         largest = largest * 3 // 4
     return largest
-
-
-def identity_of(function: str, dtype: DType) -> float:
-    """The number that changes nothing in a reduction."""
-    if function == "add":
-        return -0.0 if dtype.kind == "f" else 0
-    is_least = function == "maximum"
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min if is_least else np.iinfo(dtype).max
-    return (-math.inf if is_least else math.inf) if dtype.kind == "f" else not is_least
-
-
-def combined(function: str, so_far: Value | None, *factors: Value) -> Value:
-    """Add a term, or a product of two, to a reduction."""
-    if len(factors) == 2 and so_far is not None and so_far.dtype.kind == "f":
-        return simd.fma(*factors, so_far)
-    term = factors[0] * factors[1] if len(factors) == 2 else factors[0]
-    return term if so_far is None else FUNCTIONS[function](so_far, term)
 
 
 def _as_strides(table: Array) -> tuple[int, list[int]] | None:
@@ -134,7 +112,7 @@ class Operations:
         if cost_of(node) <= self.most_unrolled or node.size == 1:
             columns = [_spread(operand, node.shape) for operand in operands]
             return Registers(node.shape, node.dtype, [*map(function, *columns)])
-        cost = COSTS.get(node.detail, 1) + sum(getattr(each, "cost", 1) for each in operands)
+        cost = COSTS.get(node.detail, 1) + sum(each.cost for each in operands)
         return Formula(
             node.shape, node.dtype, function, [*map(self.scratch.indexable, operands)], cost
         )
@@ -197,67 +175,14 @@ class Operations:
         return Registers(node.shape, node.dtype, sums)  # type: ignore[arg-type]
 
     def _reduce_in_loops(self, node: Node, shape: Shape, operands: Sequence[Elements]) -> Elements:
-        """Compute a tile of results at a time, in registers, as a matrix product's microkernel does."""
-        (function, axes), tile = node.detail, _tile_for(node.shape, operands)
-        target, shifts = self.scratch.new(node.shape, node.dtype), [*np.ndindex(tile)]
-        identity = self.splat(identity_of(function, node.dtype), node.dtype)
-
-        def add_terms(place: Place, sums: Sequence[Variable]) -> None:
-            @functools.cache
-            def factor(index: int, shift: tuple[int, ...]) -> Value:
-                return operands[index].at(place, shift)
-
-            for shift, so_far in zip(shifts, sums, strict=True):
-                own = (
-                    tuple(s * (n > 1) for s, n in zip(shift, x.shape, strict=True))
-                    for x in operands
-                )
-                so_far.value = combined(function, so_far.value, *map(factor, range(2), own))
-
-        for turns in loops([ceil_div(n, side) for n, side in zip(node.shape, tile, strict=True)]):
-            # A last tile that would be ragged moves back, and computes some results again.
-            corner = [
-                simd.minimum(turn * side, n - side) if n % side else turn * side
-                for turn, side, n in zip(turns, tile, node.shape, strict=True)
-            ]
-            sums = self._over_terms(node, shape, corner, identity, len(shifts), add_terms)
-            for shift, value in zip(shifts, sums, strict=True):
-                target.put(corner, shift, value)
+        function, axes = node.detail
+        target, lengths = self.scratch.new(node.shape, node.dtype), {n: shape[n] for n in axes}
+        reduction = Reduction(function, target, operands, lengths)
+        if math.prod(lengths.values()) > SUM_CHUNK and function == "add" and node.dtype.kind == "f":
+            reduction.emit_by_chunks(self.scratch, max(reversed(axes), key=shape.__getitem__))
+        else:
+            reduction.emit()
         return target
-
-    def _over_terms(
-        self,
-        node: Node,
-        shape: Shape,
-        corner: list[Index],
-        identity: Value,
-        count: int,
-        add_terms: Callable[[Place, Sequence[Variable]], None],
-    ) -> list[Value]:
-        """Run `add_terms` over the reduced axes, and return the tile's `count` results."""
-        (function, axes), place = node.detail, [*corner]
-        is_long = math.prod(shape[axis] for axis in axes) > SUM_CHUNK
-        if not (is_long and function == "add" and node.dtype.kind == "f"):
-            sums = [Variable(identity) for _ in range(count)]
-            for indices in loops([shape[axis] for axis in axes]):
-                for axis, index in zip(axes, indices, strict=True):
-                    place[axis] = index
-                add_terms(place, sums)
-            return [each.value for each in sums]
-        *outer, inner = sorted(axes, key=shape.__getitem__)
-        totals = self.scratch.new((count,), DOUBLE)
-        totals.assign(Registers((1,), DOUBLE, [identity.astype(DOUBLE)]))
-        for *indices, chunk in loops(
-            [*(shape[n] for n in outer), ceil_div(shape[inner], SUM_CHUNK)]
-        ):
-            for axis, index in zip(outer, indices, strict=True):
-                place[axis] = index
-            sums, first = [Variable(identity) for _ in range(count)], chunk * SUM_CHUNK
-            for place[inner] in loop(first, simd.minimum(first + SUM_CHUNK, shape[inner])):
-                add_terms(place, sums)
-            for n, each in enumerate(sums):
-                totals.put([0], [n], totals.at([0], [n]) + each.value.astype(DOUBLE))
-        return [each.astype(node.dtype) for each in totals.all()]
 
 
 def _element(array: Elements, number: int) -> Value:
@@ -274,31 +199,3 @@ def _spread(array: Elements, shape: Shape) -> list[Value]:
     return [
         values[n] for n in np.broadcast_to(graph.positions(array.shape), shape).ravel().tolist()
     ]
-
-
-def _tile_for(shape: Shape, operands: Sequence[Elements]) -> Shape:
-    """The tile of a reduction's results with which the fewest cycles go to loads and arithmetic."""
-    longest_first = sorted(range(len(shape)), key=lambda axis: -shape[axis])
-    axes = [axis for axis in longest_first if shape[axis] > 1]
-    # Along a row one operand stays the same, and down a column the other does.
-    lone = [[axis for axis in axes if other.shape[axis] == 1][:1] for other in operands]
-    axes = [*dict.fromkeys(axis for own in (*lone, axes) for axis in own)][:2]
-    weights = [getattr(operand, "cost", 1) for operand in operands]
-
-    def cycles(tile: Shape) -> float:
-        tiles = math.prod(ceil_div(n, side) for n, side in zip(shape, tile, strict=True))
-        reads = [
-            math.prod(s for s, n in zip(tile, x.shape, strict=True) if n > 1) for x in operands
-        ]
-        sums, held = (
-            math.prod(tile),
-            min(reads) if len(reads) == 2 and min(reads) < math.prod(tile) else 0,
-        )
-        if sums + held + 1 > TARGET.get().vector_registers or (
-            sums > 1 and sums * max(weights) > 64
-        ):
-            return math.inf
-        return tiles * (max(sums, np.dot(reads, weights), FMA_SLOTS) + sum(reads) / 8)
-
-    sides = [range(1, min(n, 8) + 1) if axis in axes else [1] for axis, n in enumerate(shape)]
-    return min(itertools.product(*sides), key=cycles)

@@ -35,7 +35,11 @@ class Stage:
     is_single: bool  # whether any of the function's floats are float32, which doubles the lanes
 
     def lanes(self, target: Target) -> int:
-        return target.vector_bits // (32 if self.is_single else 64)
+        return (
+            int(__import__("os").environ.get("LN", 1))
+            * target.vector_bits
+            // (32 if self.is_single else 64)
+        )
 
     @cached_property
     def key(self) -> str:
@@ -57,6 +61,7 @@ class Transfer(Record):
     layout: Bytes  # for an operand with a dynamic axis, that of a whole chunk of steps
     last_layout: Bytes  # of the last chunk, if that is shorter
     step_stride: int
+    item_stride: int  # if the items are dense and follow each other, and else 0
 
 
 class Arguments(Record):

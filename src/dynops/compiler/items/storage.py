@@ -25,6 +25,7 @@ class Elements:
 
     shape: Shape
     dtype: DType
+    cost = 1  # in instructions, for one element
 
     def at(self, place: Place, shift: Sequence[int]) -> Value:
         """The element at `place + shift`. Neighbours share their `place`, and so an address."""
@@ -53,6 +54,11 @@ class Registers(Elements):
         return self.values
 
 
+def single(value: Value, rank: int) -> Registers:
+    """One value, as an array that broadcasts."""
+    return Registers((1,) * rank, value.dtype, [value])
+
+
 @dataclass
 class Formula(Elements):
     """An array whose elements are computed where they are asked for."""
@@ -61,7 +67,7 @@ class Formula(Elements):
     dtype: DType
     function: Callable[..., Value]
     operands: Sequence[Elements]
-    cost: int  # in instructions, for one element
+    cost: int = 1
 
     def at(self, place: Place, shift: Sequence[int]) -> Value:
         return self.function(*(operand.at(place, shift) for operand in self.operands))
@@ -126,8 +132,7 @@ class Memory(Elements):
     def assign(self, source: Elements) -> None:
         """Store an array that broadcasts to this one."""
         is_unrolled = isinstance(source, Registers) and len(source.values) > 1
-        cost = source.cost if isinstance(source, Formula) else 1
-        for place, shift in places(self.shape, is_unrolled, cost):
+        for place, shift in places(self.shape, is_unrolled, source.cost):
             self.put(place, shift, source.at(place, shift))
 
 

@@ -129,6 +129,7 @@ def tile(operator: ItemOperator, call: Call, specs: tuple[Spec, ...], device: De
 
 def _transfer(t: ItemTiling, job: Job, array: Strided, chunk: int, writes: bool) -> Packed:
     copier = Copier.of(array.dtype, job.stage.lanes(host_target()), writes)
+    axes, nbytes = merge_axes(job.batch, array.batch_strides), array.size * array.dtype.itemsize
 
     def layout(*steps: int) -> Packed:
         shape = (*steps, *array.shape[len(steps) :])
@@ -141,6 +142,7 @@ def _transfer(t: ItemTiling, job: Job, array: Strided, chunk: int, writes: bool)
         offset=t.offset(array.place) if isinstance(array.place, str) else 0,
         layout=layout(chunk) if array.has_steps else layout(),
         last_layout=layout(array.shape[0] % chunk) if array.has_steps else None,
+        item_stride=nbytes if [axis.strides for axis in axes] == [(nbytes,)] else 0,
         step_stride=array.strides[0] if array.has_steps else 0,
     )
 

@@ -74,7 +74,7 @@ def backward(
     return [sum(total[1:], total[0]) if total else None]
 
 
-ROUTINE = Routine(lu.determinant, lambda a: a[0] ** 2 * (a[0] + 10), backward)
+ROUTINE = Routine(lu.determinant, lu.cost, backward)
 
 
 def _outcome(dtype: DType, a: Traced) -> Sequence[Traced]:

@@ -30,6 +30,11 @@ GROWTH_PER_ROW, RANGE_MARGIN = 16, 3
 NO_ENTRY = -(1 << 20)  # the exponent of a line of zeros
 
 
+def cost(a: Sequence[int], b: Sequence[int] = (0, 0)) -> int:
+    """The instructions of an unrolled elimination, given its operands' shapes."""
+    return a[0] ** 2 * (a[0] + 2 * b[1] + 10)
+
+
 def _largest(code: Code, dtype: DType, count: int, size: Callable[[Index], Value]) -> Value:
     zero = Scalar(code.number(0, part_dtype(dtype)))
     return code.fold(zero, 0, count, lambda top, n: Scalar(simd.maximum(size(n), top.real))).real

@@ -18,7 +18,7 @@ def backward(
     return -of_b @ adjoint(results[0]), of_b
 
 
-ROUTINE = Routine(lu.solve, lambda a, b: a[0] ** 2 * (a[0] + 2 * b[1] + 10), backward)
+ROUTINE = Routine(lu.solve, lu.cost, backward)
 
 
 def solve(dtype: DType, a: Traced, b: Traced, *, check: bool) -> Traced:
