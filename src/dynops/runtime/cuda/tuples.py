@@ -153,7 +153,7 @@ def plus(a: "Number", b: "Number") -> "Number":
 
 @triton.jit
 def minus(a: "Number", b: "Number") -> "Number":
-    return a[0] - b[0], a[1] - b[1]
+    return (a[0] - b[0], a[1] - b[1]) if len(a) == 2 else (a[0] - b[0],)
 
 
 @triton.jit
@@ -258,7 +258,7 @@ def converted(number: "Number", dtype: tl.constexpr, PARTS: tl.constexpr) -> "Nu
 
 @triton.jit
 def dot(a: "Number", b: "Number", PRECISION: tl.constexpr) -> "Number":
-    """Multiply two matrices, both real or both complex, on the matrix unit."""
+    """Multiply two matrices, both real or both complex, in a mode of `tl.dot`."""
     real = tl.dot(a[0], b[0], input_precision=PRECISION)
     if len(a) == 2:
         imaginary = tl.dot(a[0], b[1], input_precision=PRECISION)

@@ -1,1 +1,1 @@
-"""What the GPU's kernels for small matrices share."""
+"""What the GPU's kernels for batches of matrices share."""

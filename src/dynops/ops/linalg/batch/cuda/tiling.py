@@ -1,56 +1,79 @@
-"""The limit on n, and the launches of kernels that keep whole matrices in registers."""
+"""A batch of matrices as a GPU's kernels see it: its arguments, its chunks and its flags."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from dynops.core.batches import BatchAxis
-from dynops.core.dtypes import Array, DType
+from dynops.core.batches import merge_axes
+from dynops.core.dtypes import Array
 from dynops.core.errors import DeviceLimitError
 from dynops.core.prototype import Call
-from dynops.core.spec import c_strides, ceil_div
+from dynops.ops.linalg.batch.cuda.matrix import LARGEST_N
 from dynops.ops.linalg.batch.failure import Failure
 from dynops.ops.linalg.batch.settings import SquareBatch
-from dynops.runtime.cuda.launch import (
-    Address,
-    Argument,
-    GpuProperties,
-    GpuTiling,
-    GridLaunch,
-    JitFunction,
-    Report,
-    Scratch,
-    power_of_two,
-)
-from dynops.runtime.cuda.sizes import opaque, within_rank
+from dynops.runtime.cuda.launch import Address, Argument, NeedsDense, Report, Scratch
 
-LARGEST_N, LEAST_SIDE = 64, 4
-ENTRIES_PER_THREAD, LEAST_THREADS, MOST_THREADS = 8, 128, 256
-BATCH_AXES = 2  # that a kernel walks by itself
-REGISTERS = 255  # for each thread
+Arguments = dict[str, Argument]
+WORKSPACE_BYTES = 256 << 20  # for the matrices that are in work at once, if there are several
 
 
-def check_order(call: Call, largest: int) -> None:
-    """Refuse matrices that are too large for a GPU's kernels."""
-    name, a = call.operator, call.inputs["a"]
-    if a.shape[-1] > largest:
+def input_address(call: Call, name: str) -> Address:
+    """A pointer to an input. Booleans are read as bytes."""
+    dtype = call.inputs[name].dtype
+    return Address(name, np.dtype(np.uint8) if dtype.kind == "b" else dtype)
+
+
+def matrix_stride(a: SquareBatch, name: str = "a", position: int = 0) -> int:
+    """The bytes from one matrix of an operand to the next, whose strides are at `position`.
+
+    The kernels walk one batch axis, so this raises `NeedsDense` if the axes do not merge.
+    """
+    axes = merge_axes([x.length for x in a.axes], [x.strides[position] for x in a.axes])
+    if len(axes) > 1:
+        raise NeedsDense(name)
+    return axes[0].strides[0] if axes else 0
+
+
+def flags_of(a: SquareBatch) -> Scratch:
+    """A byte for each matrix: whether it needs the fallback, and in the end whether it failed."""
+    return Scratch("flags", np.dtype(np.int8), a.batch)
+
+
+def batch_arguments(call: Call, a: SquareBatch) -> Arguments:
+    """The arguments through which kernels read the input `a`, if it is not too large for them."""
+    if a.n > LARGEST_N.value:
         raise DeviceLimitError(
-            f"{name}: a has shape {a.shape}, but a GPU takes n up to {largest}. The CPU takes any."
+            f"{a.operator}: a has shape {call.inputs['a'].shape}, "
+            f"but a GPU takes n up to {LARGEST_N.value}. The CPU takes any."
         )
+    return {
+        "a": input_address(call, "a"),
+        "flags": flags_of(a),
+        "matrix_stride": matrix_stride(a) // a.stored.nbytes,
+        "row_stride": a.row_stride // a.stored.nbytes,
+        "column_stride": a.column_stride // a.stored.nbytes,
+        "count": a.batch,
+        "first": 0,
+        "n": a.n,
+        "A_PARTS": a.stored.parts,
+        "PARTS": a.parts,
+    }
 
 
-class MatrixOperand(NamedTuple):
-    """An array of matrices, as a kernel walks it."""
+def room_for(count: int, nbytes: int) -> int:
+    """How many of `count` buffers of a size the workspace takes at once. It takes at least one."""
+    return max(1, min(count, WORKSPACE_BYTES // max(1, nbytes)))
 
-    name: str  # of the operand, and of the kernel's argument
-    dtype: DType
-    position: int  # of its stride, among those of each batch axis
-    strides: tuple[int, ...]  # of a row and a column
-    offset: int = 0  # in bytes
+
+def chunks(call: Call, a: SquareBatch, length: int) -> Iterator[tuple[int, Arguments]]:
+    """Cut a batch into chunks. Yield each one's length, and the arguments that are its own."""
+    for first in range(0, a.batch, length):
+        count = min(length, a.batch - first)
+        start = replace(input_address(call, "a"), offset=first * matrix_stride(a))
+        flags = replace(flags_of(a), offset=first)
+        yield count, {"a": start, "flags": flags, "count": count, "first": first}
 
 
 def _raise_first(failure: Failure, failed: Array) -> None:
@@ -58,47 +81,6 @@ def _raise_first(failure: Failure, failed: Array) -> None:
         raise failure.error(int(failed.argmax()))
 
 
-def padded_side(n: int) -> int:
-    """The side of the tensor that holds an n x n matrix."""
-    return max(LEAST_SIDE, power_of_two(n))
-
-
-def tile_resident(
-    kernel: JitFunction,
-    a: SquareBatch,
-    arrays: Sequence[MatrixOperand],
-    given: dict[str, Argument],
-    gpu: GpuProperties,
-    repeats: Sequence[BatchAxis] = (),
-    columns: tuple[int, ...] = (),
-) -> GpuTiling:
-    """Launch a kernel over the batch, as often as it takes to walk all its axes.
-
-    A kernel that solves systems also has `columns`: how many there are, and how many one program
-    takes. Each matrix has a flag in the workspace, which the kernel sets if it fails.
-    """
-    side = padded_side(a.n)
-    threads = min(max(LEAST_THREADS, side**2 // ENTRIES_PER_THREAD), MOST_THREADS)
-    matrices = max(1, threads * ENTRIES_PER_THREAD // side**2)  # in a program
-    flags = Scratch("failures", np.dtype(np.int8), a.batch)
-    flag_strides = c_strides([axis.length for axis in a.axes], 1)
-    axes = [BatchAxis(n, (*own, flag)) for (n, own), flag in zip(a.axes, flag_strides, strict=True)]
-    axes += [BatchAxis(n, (0, *strides, 0)) for n, strides in repeats]
-    steps: list[GridLaunch | Report] = []
-    for walked, offsets in within_rank(axes, BATCH_AXES, 4):  # a, b, the result and the flags
-        lengths = [axis.length for axis in walked]
-        arguments = given | {"n": a.n, "SIDE": side, "MATRICES": matrices}
-        arguments["shape"] = opaque([*lengths, *columns])
-        arguments["failed"] = replace(flags, offset=offsets[-1])
-        arguments["failed_strides"] = opaque([*(axis.strides[-1] for axis in walked), 0, 0])
-        for name, dtype, position, strides, offset in arrays:
-            stored = np.dtype(np.uint8) if dtype.kind == "b" else dtype
-            every = *(axis.strides[position] for axis in walked), *strides
-            arguments[name] = Address(name, stored, offset + offsets[position])
-            arguments[f"{name}_strides"] = opaque(stride // dtype.itemsize for stride in every)
-        programs = ceil_div(math.prod(lengths), matrices) * (ceil_div(*columns) if columns else 1)
-        warps = threads // gpu.warp_size
-        steps.append(GridLaunch(kernel, programs, arguments, warps, registers=REGISTERS))
-    if a.failure:
-        steps.append(Report(flags, partial(_raise_first, a.failure)))
-    return GpuTiling("resident", "a matrix fits in a program's registers", steps)
+def failure_report(a: SquareBatch) -> list[Report]:
+    """The step that raises for the first matrix that failed, if the call is checked."""
+    return [Report(flags_of(a), partial(_raise_first, a.failure))] if a.failure else []

@@ -1,9 +1,14 @@
-"""Choosing a pivot and eliminating with it, in Triton, for real and complex numbers alike."""
+"""Choosing a pivot, eliminating with it and judging it, for real and complex numbers alike."""
 
 import triton
 import triton.language as tl
 
-from dynops.runtime.cuda.tuples import Number, negated, quotient
+from dynops.runtime.cuda.tuples import Number, constant, negated, quotient
+
+# Random matrices grow by about n^(2/3), orthogonal ones by up to n.
+GROWTH_PER_ROW = tl.constexpr(16)
+# Pivots within this factor of 1 lose nothing to underflow, and their squares fit too.
+SAFE_SINGLE, SAFE_DOUBLE = tl.constexpr(2.0**60), tl.constexpr(2.0**508)
 
 
 @triton.jit
@@ -26,18 +31,24 @@ def leading_bits(size: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def pivot_key(entry: "Number", row: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
-    """Join a size's leading bits with its row, so that one integer maximum picks the pivot.
+def size_bits(entry: "Number") -> tl.tensor:
+    """All the bits of an entry's size as a float64. They sort as `leading_bits` do."""
+    return size_of(entry).to(tl.float64).to(tl.int64, bitcast=True) & 0x7FFFFFFFFFFFFFFF
+
+
+@triton.jit
+def pivot_key(bits: tl.tensor, row: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
+    """Join the bits of an entry's size with its row, so that one integer maximum picks the pivot.
 
     The row is stored inverted, so that the first of equal entries wins.
     """
-    return (leading_bits(entry[0] if len(entry) == 1 else size_of(entry)) | (ROWS - 1)) ^ row
+    return (bits | (ROWS - 1)) ^ row
 
 
 @triton.jit
 def row_of(key: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
     """The row that a `pivot_key` names."""
-    return ~key & (ROWS - 1)
+    return (~key & (ROWS - 1)).to(tl.int32)
 
 
 @triton.jit
@@ -65,3 +76,14 @@ def divided(x: "Number", y: "Number") -> "Number":
             quotient(x[1] * real - x[0] * imaginary, norm),
         )
     return ratio
+
+
+@triton.jit
+def needs_fallback(
+    least_key: tl.tensor, greatest_key: tl.tensor, largest_entry: tl.tensor, n: tl.tensor
+) -> tl.tensor:
+    """Whether range or pivot growth may have cost accuracy. An overflow ends up in a pivot."""
+    is_double: tl.constexpr = largest_entry.dtype == tl.float64
+    reach = constant(SAFE_DOUBLE if is_double else SAFE_SINGLE, largest_entry)
+    limit = tl.minimum(reach, largest_entry * (n * GROWTH_PER_ROW))
+    return (least_key < leading_bits(1 / reach)) | (greatest_key > leading_bits(limit))
