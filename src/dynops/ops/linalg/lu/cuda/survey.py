@@ -16,11 +16,10 @@ HASH_FACTOR = tl.constexpr(0x2545_F491_4F6C_DD1D)
 
 @triton.jit
 def _hashed(entries: "Number", j: tl.tensor) -> tl.tensor:
-    """Mix entries with their columns. Both zeros give the same."""
+    """Mix entries with their columns. Adding 0 turns a -0 into 0."""
     mixed = (j + 1).to(tl.int64) * HASH_FACTOR
     for part in tl.static_range(len(entries)):
-        bits = entries[part].to(tl.float64).to(tl.int64, bitcast=True)
-        mixed = mixed + tl.where(entries[part] == 0, 0, bits)
+        mixed = mixed + (entries[part].to(tl.float64) + 0).to(tl.int64, bitcast=True)
         mixed = (mixed ^ mixed >> 32) * HASH_FACTOR
         mixed ^= mixed >> 29
     return mixed
