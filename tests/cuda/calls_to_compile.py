@@ -78,9 +78,10 @@ CALLS = {
     "resident": ("slogdet", *matrices(8, "float32"), {}),
     "blocked": ("slogdet", *matrices(70, "float32"), {}),
     "resident gradient": ("logdet_gradient", *matrices(8, "float32", True), {}),
-    "blocked gradient": ("logdet_gradient", *matrices(40, "float32", True), {}),
     "solve": ("solve", *systems(8, "float32"), {}),
+    "blocked solve": ("solve", *systems(70, "float32"), {}),
     "cholesky": ("cholesky", *matrices(8, "float32"), {}),
+    "blocked cholesky": ("cholesky", *matrices(70, "float32"), {}),
     "complex product": ("matmul", *products("complex64", False)),
     "linear": ("matmul", *products("float16", True, 1)),
     "float32 product": ("matmul", *products("float32", False)),
@@ -98,13 +99,13 @@ CALLS |= {"adjoint": ("stft_adjoint", *spectra(257, None), {"n_fft": 512, "hop_l
 CALLS |= {
     f"{name} {n} {dtype}": (name, *matrices(n, dtype, name != "slogdet"), {})
     for name in ("slogdet", "logdet_gradient")
-    for n in (3, 16, 24, 32, 48, 64, 300, 600, 1100)
+    for n in (3, 16, 24, 32, 48, 64, 300)
     for dtype in ("float32", "complex64", "float64")
 }
 CALLS |= {
     f"{dtype} product": ("matmul", *products(dtype, False)) for dtype in ("bfloat16", "float64")
 }
-for n, dtype in itertools.product((3, 16, 32, 64), ("float32", "complex64", "float64")):
+for n, dtype in itertools.product((3, 16, 32, 64, 300), ("float32", "complex64", "float64")):
     CALLS |= {f"{f} {n} {dtype}": (f, *matrices(n, dtype), {}) for f in ("det", "inv", "cholesky")}
     CALLS[f"solve {n} {dtype}"] = "solve", *systems(n, dtype), {}
     CALLS[f"triangular {n} {dtype}"] = "solve_triangular", *systems(n, dtype), {"upper": False}

@@ -12,15 +12,9 @@ pytestmark = pytest.mark.slow
 
 SOURCE = ROOT / "src"
 TARGETS = {"sm_80": 163 << 10, "sm_90": 227 << 10, "gfx942": 64 << 10}  # with their shared memory
-ON_MATRIX_UNIT = {
-    "matmul_blocked",
-    "matmul_described",
-    "matrix_pass",
-    "schur_complement",
-    "apply_panel",
-}
-# It has a second variant, for matrices whose entries are that far apart.
-WITH_NARROW_OFFSETS = {"logdet_resident"}
+ON_MATRIX_UNIT = {"matmul_blocked", "matmul_described", "matrix_pass"}
+# They have a second variant, for matrices whose entries are that far apart.
+WITH_NARROW_OFFSETS = {"logdet_resident", "factor_resident"}
 # Under their cap of 128 registers, the FFTs of some lengths keep a few scalars in memory.
 FFT_SPILL_BYTES = 32
 

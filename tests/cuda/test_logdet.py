@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+import torch
 
-from tests.cuda.support import check, on_gpu, run
+import dynops
+from tests.cuda.support import GPU, check, on_gpu, run
+from tests.ops.linalg.support import conditioned, wilkinson
 from tests.support import assert_same_bits, random, relative_error
 
 
@@ -31,10 +34,15 @@ def test_random_matrices(n, dtype):
     assert np.median(abs(log / exact.logabsdet - 1)) <= 4 * np.finfo(dtype).eps
 
 
-def wilkinson(n):
-    a = np.eye(n) - np.tril(np.ones((n, n)), -1)
-    a[:, -1] = 1
-    return a
+@pytest.mark.parametrize(("n", "dtype"), [(7, "float32"), (70, "float32"), (35, "complex128")])
+def test_equal_rows_are_singular(n, dtype):
+    a = random((4, n, n), dtype)
+    a[0, 1], a[1, -1], a[2] = a[0, 0], a[1, 2], a[2].real > 0
+    a[2, 3] = np.where(a[2, -2] == 0, -0.0, 1)
+    a[3, -1, 1:] = a[3, 2, 1:]  # these two differ in one entry
+    signs, logs = run("slogdet", a)
+    assert (signs[:3].tolist(), logs[:3].tolist()) == ([0] * 3, [-np.inf] * 3)
+    assert logs[3] == pytest.approx(np.linalg.slogdet(a[3].astype(complex))[1], rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -128,3 +136,27 @@ def test_the_gradient_of_extreme_matrices(n):
     a = np.stack([np.ones((n, n)), 1e200j * np.eye(n), 1e-200 * np.eye(n)])
     found = run("logdet_gradient", a, np.array([0, 1, 1], complex))
     np.testing.assert_allclose(found, np.multiply.outer([0, 1e-200j, 1e200], np.eye(n)), rtol=1e-15)
+
+
+def gradient_of_det(a):
+    leaf = torch.tensor(a, device=GPU.device, requires_grad=True)
+    return torch.autograd.grad(dynops.det(leaf).sum(), leaf)[0].cpu().numpy()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("tensors_are_on_gpu")
+def test_cofactors_of_a_column_of_zeros_beside_columns_in_other_units(launches):
+    found = gradient_of_det(np.float32([[1e3, 0, 1e-3], [2e3, 0, 5e-3], [1e3, 0, 3e-3]]))
+    np.testing.assert_allclose(found, np.outer([-1, 2, -3], [0, 1, 0]), rtol=3e-7, atol=1e-15)
+    assert "factor_resident" in launches
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("tensors_are_on_gpu")
+@pytest.mark.parametrize("n", [4, 70])
+def test_cofactors_of_a_nearly_singular_matrix(n):
+    """The last pivot is mere rounding, which cancels only if both factors have the same LU."""
+    left, sizes, right = np.linalg.svd(conditioned(1, n, "float64", 2)[0] * 1.5)
+    a = ((left[:, :-1] * sizes[:-1]) @ right[:-1]).astype("float32")
+    exact = np.linalg.det(left @ right) * sizes[:-1].prod() * np.outer(left[:, -1], right[-1])
+    assert relative_error(gradient_of_det(a), exact) <= 4 * n * np.finfo("float32").eps

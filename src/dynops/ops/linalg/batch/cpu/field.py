@@ -162,8 +162,11 @@ class Field:
         """Divide x by y. Equal numbers give exactly 1, which a product with 1/y would not."""
         if self.parts == 1:
             return (x[0] / y[0],)
-        unit = self.scaled(y, self.power(-self.exponent(self.magnitude(y))) * 0.125)
-        norm = dot(y, unit)  # about |y|, whose square might be out of range
+        exponent, lift = self.exponent(self.magnitude(y)), self.layout.bias // 2
+        unit = self.scaled(y, self.power(-exponent) * 0.125)
+        # Beside a y that is nearly subnormal, the products below would lose digits.
+        unit = self.select(exponent < -3 * lift // 2, self.scaled(unit, 2.0**lift), unit)
+        norm = dot(y, unit)  # not the square of y, which might be out of range
         return dot(x, unit) / norm, (x[1] * unit[0] - x[0] * unit[1]) / norm
 
     def minus_product(

@@ -177,7 +177,9 @@ def factor_bundle(
                 reduce_lines(field, lines, pitch, *step, ahead, g.prefetch_step)
                 column, ahead = column + together, ahead + (count - 1) * g.prefetch_step
     is_unstable = has_grown(field, simd.select(is_lower, 0, greatest), largest, n)
-    return whole, simd.lane_bits(is_out_of_range(field, whole) | is_unstable)
+    # A huge entry that reaches no pivot could still overflow in a substitution.
+    widest = whole._replace(greatest=simd.maximum(whole.greatest, largest))
+    return whole, simd.lane_bits(is_out_of_range(field, widest) | is_unstable)
 
 
 def lu_bundle_fields(t: BatchTiling) -> dict[str, object]:

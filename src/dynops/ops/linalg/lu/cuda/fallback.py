@@ -187,12 +187,12 @@ def factor_carefully(
         copy_rows(a, m, tables, top, TILE)
     tl.debug_barrier()
     largest = largest_entry(tables, m.n, TILE)
-    is_upper, is_lower = _find_triangles(m, TILE)
+    is_upper, is_lower = _find_triangles(a, TILE)
     is_triangular = is_upper | is_lower
-    scaling, has_zero_line = _choose_scaling(m, tables + 2 * m.n, largest, is_triangular, TILE)
+    scaling, has_zero_line = _choose_scaling(a, tables + 2 * m.n, largest, is_triangular, TILE)
     least = tl.where(largest == largest, 0, largest)
     greatest = least
-    if (largest == largest) & ~has_zero_line & ~has_equal_rows(m, tables, TILE):
+    if (largest == largest) & ~has_zero_line & ~has_equal_rows(a, tables, TILE):
         if is_triangular & IS_DETERMINANT:
             scaling = Scaling(scaling.exponents, scaling.total * 0)
         else:

@@ -69,7 +69,11 @@ def divided(x: "Number", y: "Number") -> "Number":
     if len(y) == 1:
         ratio = [quotient(part, y[0]) for part in x]
     else:
-        real, imaginary = quotient(y[0], size_of(y)) * 0.5, quotient(y[1], size_of(y)) * 0.5
+        # y's direction is made short enough not to overflow, or long enough for a subnormal y.
+        is_double: tl.constexpr = y[0].dtype == tl.float64
+        is_tiny = size_of(y) < constant(2.0**-768 if is_double else 2.0**-96, y[0])
+        length = tl.where(is_tiny, constant(2.0**256 if is_double else 2.0**32, y[0]), 0.5)
+        real, imaginary = [quotient(part, size_of(y)) * length for part in y]
         norm = y[0] * real + y[1] * imaginary
         ratio = (
             quotient(x[0] * real + x[1] * imaginary, norm),
@@ -82,8 +86,12 @@ def divided(x: "Number", y: "Number") -> "Number":
 def needs_fallback(
     least_key: tl.tensor, greatest_key: tl.tensor, largest_entry: tl.tensor, n: tl.tensor
 ) -> tl.tensor:
-    """Whether range or pivot growth may have cost accuracy. An overflow ends up in a pivot."""
+    """Whether range or pivot growth may have cost accuracy.
+
+    An overflow in the LU ends up in a pivot. A huge entry could also overflow in a substitution.
+    """
     is_double: tl.constexpr = largest_entry.dtype == tl.float64
     reach = constant(SAFE_DOUBLE if is_double else SAFE_SINGLE, largest_entry)
     limit = tl.minimum(reach, largest_entry * (n * GROWTH_PER_ROW))
-    return (least_key < leading_bits(1 / reach)) | (greatest_key > leading_bits(limit))
+    is_out_of_range = (least_key < leading_bits(1 / reach)) | (largest_entry > reach)
+    return is_out_of_range | (greatest_key > leading_bits(limit))

@@ -22,8 +22,8 @@ from dynops.ops.linalg.lu.cpu.resident import (
 from dynops.ops.linalg.lu.cpu.rook_pivoting import is_triangle, swap
 from dynops.ops.linalg.substitution.cpu.factors import (
     PLAIN,
-    RETRIED,
     ROOK,
+    SCALED,
     Solver,
     factors_at,
     solve_part,
@@ -56,8 +56,7 @@ def record_factors(g: BlockSystems, field: Field, state: Bytes) -> None:
     """Apply to each block the exchanges that it has not had, and fill in the `Factors`."""
     f, (retry, rows, shifts) = factors_at(state + g.factors, g.n), retry_of(g, state)
     padding, pitch, swaps = g.size - g.n, g.factoring.pitch, as_int64(state + g.swaps)
-    f.header.kind, f.header.entries = RETRIED if retry.is_on else PLAIN, state + g.matrix
-    exponent = field.single.integers
+    exponent, is_tiny = field.single.integers, True
     for block in range(g.blocks):
         start, stop, data = start_of(g, block), start_of(g, block + 1), data_of(g, state, block)
         for position in range(start, g.size):
@@ -70,6 +69,8 @@ def record_factors(g: BlockSystems, field: Field, state: Bytes) -> None:
             f.sources[k] = rows[k] if retry.is_on else k
             own = exponent.load(state + (g.exponents + line * exponent.nbytes))
             f.row_exponents[k] = simd.first_integer(own)
+            is_tiny = is_tiny and f.row_exponents[k] < -(field.layout.bias // 2)
+    f.header.kind, f.header.entries = SCALED if retry.is_on or is_tiny else PLAIN, state + g.matrix
     for k in range(g.n):
         other = k + swaps[padding + k]
         f.targets[k], f.targets[other] = f.targets[other], f.targets[k]

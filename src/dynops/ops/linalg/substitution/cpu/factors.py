@@ -25,10 +25,11 @@ from dynops.ops.linalg.substitution.cpu.sides import (
 from dynops.ops.linalg.substitution.cpu.sweep import Triangle, substitute
 from dynops.ops.linalg.substitution.settings import GIVEN
 
-# The kinds of factors. PLAIN ones have the rows in their own order, and no column scaled. RETRIED
-# ones come from the second attempt of `lu/cpu/retry.py`, and ROOK ones from the fallback, in
-# float64. A matrix that is singular or holds a NaN is UNSOLVABLE.
-PLAIN, RETRIED, ROOK, UNSOLVABLE = range(4)
+# The kinds of factors. PLAIN ones have the rows in their own order, and no column scaled. SCALED
+# ones come from the second attempt of `lu/cpu/retry.py`, or from a matrix so tiny that its
+# right-hand sides could overflow. ROOK ones come from the fallback, in float64. A matrix that is
+# singular or holds a NaN is UNSOLVABLE.
+PLAIN, SCALED, ROOK, UNSOLVABLE = range(4)
 
 
 class Header(Mutable):
