@@ -17,6 +17,7 @@ from dynops.runtime.cuda.launch import Address, Argument, NeedsDense, Report, Sc
 
 Arguments = dict[str, Argument]
 WORKSPACE_BYTES = 256 << 20  # for the matrices that are in work at once, if there are several
+ALL_REGISTERS = 255  # of a thread. With no cap given, the assembler may spill to stay below it
 
 
 def input_address(call: Call, name: str) -> Address:

@@ -2,7 +2,12 @@
 
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
-from dynops.ops.linalg.batch.cuda.tiling import batch_arguments, failure_report, matrix_stride
+from dynops.ops.linalg.batch.cuda.tiling import (
+    ALL_REGISTERS,
+    batch_arguments,
+    failure_report,
+    matrix_stride,
+)
 from dynops.ops.linalg.cholesky.cuda.kernels import cholesky_panel, cholesky_resident, store_factors
 from dynops.ops.linalg.cholesky.settings import resolve
 from dynops.ops.linalg.lu.cuda import tiling as lu
@@ -17,7 +22,6 @@ from dynops.runtime.cuda.sizes import opaque
 
 LEAST_SIDE, LARGEST_RESIDENT = 4, 64
 ENTRIES_PER_THREAD, LEAST_THREADS, MOST_THREADS = 8, 128, 256
-REGISTERS = 255  # for each thread
 
 
 def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties) -> GpuTiling:
@@ -37,6 +41,6 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties) -> GpuTiling
     matrices = max(1, threads * ENTRIES_PER_THREAD // side**2)  # in a program
     given |= {"SIDE": side, "MATRICES": matrices}
     programs, warps = ceil_div(a.batch, matrices), threads // gpu.warp_size
-    launch = GridLaunch(cholesky_resident, programs, given, warps, registers=REGISTERS)
+    launch = GridLaunch(cholesky_resident, programs, given, warps, registers=ALL_REGISTERS)
     why = "a matrix fits in a program's registers"
     return GpuTiling("resident", why, [launch, *failure_report(a)])

@@ -7,7 +7,13 @@ import numpy as np
 from dynops.core.errors import show_count
 from dynops.core.prototype import Call
 from dynops.core.spec import ceil_div
-from dynops.ops.linalg.batch.cuda.tiling import Arguments, chunks, matrix_stride, room_for
+from dynops.ops.linalg.batch.cuda.tiling import (
+    ALL_REGISTERS,
+    Arguments,
+    chunks,
+    matrix_stride,
+    room_for,
+)
 from dynops.ops.linalg.batch.settings import SquareBatch
 from dynops.ops.linalg.lu.cuda.blocked import (
     copy_matrices,
@@ -34,7 +40,7 @@ RESIDENT = {
 WIDTH, LINE = 32, 128  # a panel's columns, and how many entries of a line a step takes at once
 PANEL_THREADS = 256
 TILE, UPDATE_TILES = 32, {4: 64, 8: 32, 16: 32}  # the latter by the size of an entry in bytes
-FALLBACK_TILE, FALLBACK_REGISTERS, FALLBACKS_PER_MULTIPROCESSOR = LEAST_DOT_SIDE, 255, 4
+FALLBACK_TILE, FALLBACKS_PER_MULTIPROCESSOR = LEAST_DOT_SIDE, 4
 INT32, INT64, DOUBLE = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float64)
 
 
@@ -116,4 +122,4 @@ def fallback_launch(
         "strips": Scratch("fallback strips", DOUBLE, programs * a.n * FALLBACK_TILE * a.parts),
         "TILE": FALLBACK_TILE,
     }
-    return GridLaunch(kernel, programs, given | own, registers=FALLBACK_REGISTERS)
+    return GridLaunch(kernel, programs, given | own, registers=ALL_REGISTERS)

@@ -4,6 +4,7 @@ from dynops.core.batches import BatchAxis
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
 from dynops.ops.linalg.batch.cuda.tiling import (
+    ALL_REGISTERS,
     Arguments,
     batch_arguments,
     failure_report,
@@ -63,11 +64,13 @@ def _substitution(s: Systems, count: int, given: Arguments, gpu: GpuProperties) 
     if a.n <= LARGEST_SMALL[a.computed.nbytes]:
         lanes = SMALL_WARPS * gpu.warp_size
         given = given | {"SIDE": max(LEAST_SIDE, power_of_two(a.n)), "LANES": lanes}
-        return GridLaunch(solve_small, ceil_div(count * columns, lanes), given, SMALL_WARPS)
+        programs = ceil_div(count * columns, lanes)
+        return GridLaunch(solve_small, programs, given, SMALL_WARPS, registers=ALL_REGISTERS)
     size, most = a.n * lu.TILE * a.parts, STRIPS_PER_MULTIPROCESSOR * gpu.multiprocessors
     programs = room_for(min(count * ceil_div(columns, lu.TILE), most), size * a.real.itemsize)
     strips = Scratch("strips", a.real, programs * size)  # the first chunk's are the most
-    return GridLaunch(solve_strips, programs, given | {"strips": strips, "TILE": lu.TILE})
+    given = given | {"strips": strips, "TILE": lu.TILE}
+    return GridLaunch(solve_strips, programs, given, registers=ALL_REGISTERS)
 
 
 def _by_lu(call: Call, s: Systems, given: Arguments, gpu: GpuProperties) -> list[GridLaunch]:
