@@ -165,7 +165,8 @@ class Field:
         exponent, lift = self.exponent(self.magnitude(y)), self.layout.bias // 2
         unit = self.scaled(y, self.power(-exponent) * 0.125)
         # Beside a y that is nearly subnormal, the products below would lose digits.
-        unit = self.select(exponent < -3 * lift // 2, self.scaled(unit, 2.0**lift), unit)
+        lifted = tuple(part * 2.0**lift for part in unit)
+        unit = self.select(exponent < -3 * lift // 2, lifted, unit)
         norm = dot(y, unit)  # not the square of y, which might be out of range
         return dot(x, unit) / norm, (x[1] * unit[0] - x[0] * unit[1]) / norm
 

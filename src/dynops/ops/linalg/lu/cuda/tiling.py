@@ -40,7 +40,7 @@ RESIDENT = {
 WIDTH, LINE = 32, 128  # a panel's columns, and how many entries of a line a step takes at once
 PANEL_THREADS = 256
 TILE, UPDATE_TILES = 32, {4: 64, 8: 32, 16: 32}  # the latter by the size of an entry in bytes
-FALLBACK_TILE, FALLBACKS_PER_MULTIPROCESSOR = LEAST_DOT_SIDE, 4
+FALLBACK_TILE, FALLBACKS_PER_MULTIPROCESSOR = LEAST_DOT_SIDE, 3
 INT32, INT64, DOUBLE = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float64)
 
 

@@ -16,19 +16,24 @@ from dynops.runtime.cuda.tuples import Number, dot, load_number, minus, select, 
 def solve_block(
     m: Matrix, x: "Number", top: tl.tensor, is_upper: tl.tensor, is_unit: tl.tensor
 ) -> "tuple[Number, tl.tensor]":
-    """Solve with the diagonal block that begins at `top`. Also return which lanes divided by 0."""
+    """Solve with the diagonal block that begins at `top`. Also return which lanes divided by 0.
+
+    Rows beyond n end up with any values. A step names rows by bits, so there are at most 32. No
+    test of a row is used twice, since keeping its result costs more than repeating it.
+    """
     side: tl.constexpr = x[0].shape[0]
-    i, count = top + tl.arange(0, side)[:, None], tl.minimum(m.n - top, side)
-    rows, is_singular = row_offsets(m, i), tl.zeros((1, x[0].shape[1]), tl.int1)
+    line, count = tl.arange(0, side)[:, None], tl.minimum(m.n - top, side)
+    rows = m.entries + row_offsets(m, tl.minimum(top + line, m.n - 1)) * len(m.zero)
+    bits, is_singular = 1 << line, tl.zeros((1, x[0].shape[1]), tl.int1)
     for step in tl.range(count, loop_unroll_factor=1):
-        k = top + tl.where(is_upper, count - 1 - step, step)
-        known = picked(x, i == k, 0)
+        k = tl.where(is_upper, count - 1 - step, step)
+        known = picked(x, bits & (1 << k) != 0, 0)
         if not is_unit:
-            pivot = like(load_entries(m, k, k), x)
+            pivot = like(load_entries(m, top + k, top + k), x)
             known, is_singular = divided(known, pivot), is_singular | (size_of(pivot) == 0)
-        is_later = (i >= tl.where(is_upper, 0, k + 1)) & (i < tl.where(is_upper, k, m.n))
-        column = like(load_number(m.entries, rows + k * m.column_stride, len(m.zero), is_later), x)
-        x = select(is_later, minus_product(x, column, known), select(i == k, known, x))
+        is_later = bits & tl.where(is_upper, (1 << k) - 1, -2 << k) != 0
+        column = like(load_number(rows, (top + k) * m.column_stride, len(m.zero)), x)
+        x = select(is_later, minus_product(x, column, known), select(line == k, known, x))
     return x, is_singular
 
 

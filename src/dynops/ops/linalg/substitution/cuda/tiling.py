@@ -20,6 +20,7 @@ from dynops.runtime.cuda.launch import (
     GpuTiling,
     GridLaunch,
     Scratch,
+    Step,
     address,
     power_of_two,
 )
@@ -96,7 +97,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties) -> GpuTiling
     triangle = UPPER if s.is_upper else LOWER
     given |= {"orders": None} | _triangles(triangle, triangle, triangle if s.is_unit else NEITHER)
     launch = _substitution(s, s.a.batch, given, gpu)
-    steps = [launch, *failure_report(s.a)]
+    steps: list[Step] = [launch, *failure_report(s.a)]
     if launch.kernel is solve_small:
         return GpuTiling("resident", "a column fits in the registers of a thread", steps)
     return GpuTiling("blocked", f"n is above {LARGEST_SMALL[s.a.computed.nbytes]}", steps)
