@@ -23,6 +23,7 @@ from tests.support import assert_same_bits, random, relative_error
         *(on_gpu(n, dtype) for n in (4, 16, 32, 100) for dtype in ("float64", "complex64")),
     ],
 )
+@pytest.mark.slow
 def test_random_matrices(n, dtype):
     a = random((3 if n > 32 else 37, n, n), dtype)
     if a.dtype.kind != "c":
@@ -35,6 +36,7 @@ def test_random_matrices(n, dtype):
 
 
 @pytest.mark.parametrize(("n", "dtype"), [(7, "float32"), (70, "float32"), (35, "complex128")])
+@pytest.mark.slow
 def test_equal_rows_are_singular(n, dtype):
     a = random((4, n, n), dtype)
     a[0, 1], a[1, -1], a[2] = a[0, 0], a[1, 2], a[2].real > 0
@@ -66,6 +68,7 @@ def test_equal_rows_are_singular(n, dtype):
         on_gpu(1e-30 * np.eye(100)[::-1], 1, -6907.7553),
     ],
 )
+@pytest.mark.slow
 def test_extreme_matrices_leave_their_neighbours_alone(a, sign, log):
     batch = np.stack([np.eye(len(a)), a, np.eye(len(a))]).astype("float32")
     signs, logs = run("slogdet", batch)
@@ -73,6 +76,7 @@ def test_extreme_matrices_leave_their_neighbours_alone(a, sign, log):
     np.testing.assert_allclose(logs, [0, log, 0], rtol=3e-6, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_logdet_of_negative_and_complex_determinants():
     assert np.isnan(run("logdet", np.array([[0, 1], [1, 0]], "float32")))
     entries = np.array([2j, -3, -1j, 1, 1e-30 - 1e-30j, -1 + 0.01j], "complex64")
@@ -89,6 +93,7 @@ def test_a_matrix_has_the_same_bits_in_any_batch_and_layout(n):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64"])
+@pytest.mark.slow
 def test_integers(dtype):
     a = np.array([[[1, 1, 0], [0, 1, 1], [1, 0, 1]], [[0, 1, 0], [1, 0, 0], [0, 0, 1]]], dtype)
     signs, logs = run("slogdet", a)
@@ -118,6 +123,7 @@ def test_uneven_batches_and_strided_results():
         ),
     ],
 )
+@pytest.mark.slow
 def test_the_gradient(n, dtype):
     a = np.linalg.qr(random((3, n, n), "complex128" if "complex" in dtype else "float64"))[
         0
@@ -132,6 +138,7 @@ def test_the_gradient(n, dtype):
 
 
 @pytest.mark.parametrize("n", [2, 17])
+@pytest.mark.slow
 def test_the_gradient_of_extreme_matrices(n):
     a = np.stack([np.ones((n, n)), 1e200j * np.eye(n), 1e-200 * np.eye(n)])
     found = run("logdet_gradient", a, np.array([0, 1, 1], complex))
