@@ -1,8 +1,7 @@
 """The DFT of frames that do not fit in registers, in passes through the workspace.
 
 Each pass is one large radix of a Stockham FFT. Its butterflies are whole register FFTs, or products
-with a DFT matrix on the matrix unit. A length with a prime factor that has no butterfly becomes
-Bluestein's convolution.
+with a DFT matrix. A length with a prime factor that has no butterfly becomes Bluestein's convolution.
 
 A leg is one of a butterfly's inputs. `columns` is the number of butterflies in a frame, and
 `COLUMNS` the number in a program. To the FFT in `registers.py`, each butterfly is a frame, and
@@ -104,7 +103,6 @@ def matrix_pass(
     radix: tl.int32,
     SIDE: tl.constexpr,
     COLUMNS: tl.constexpr,
-    PRECISION: tl.constexpr,
 ) -> None:
     """Do the work of `fft_pass` by a DFT matrix, padded with zeros, for any radix up to `SIDE`."""
     own, leg = (
@@ -113,7 +111,7 @@ def matrix_pass(
     )
     last = tl.minimum(own, count * columns - 1)
     z = _legs(source, factors, twiddles, last, tl.minimum(leg, radix - 1), radix, columns, span)
-    z = dot(load_number(matrix, leg * SIDE + tl.trans(leg), 2), z, PRECISION)
+    z = dot(load_number(matrix, leg * SIDE + tl.trans(leg), 2), z, "ieee")
     index = (own // span * radix + leg) * span + own % span
     store_number(target, index, z, (leg < radix) & (own < count * columns))
 
@@ -224,7 +222,7 @@ class StagedPasses(NamedTuple):
         radix, schedule = math.prod(radices), RegisterSchedule(radices, False, False)
         if self.by_matrix:
             given |= {"matrix": _dft_matrix(radix, self.real), "radix": radix, "SIDE": MATRIX_SIDE}
-            given |= {"COLUMNS": MATRIX_COLUMNS, "PRECISION": gpu.dot_precision(self.real)}
+            given |= {"COLUMNS": MATRIX_COLUMNS}
             return GridLaunch(matrix_pass, ceil_div(butterflies, MATRIX_COLUMNS), given)
         threads = max(LEAST_THREADS, LEAST_COLUMNS * schedule.threads)
         columns = threads // schedule.threads

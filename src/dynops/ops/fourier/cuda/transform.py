@@ -101,7 +101,10 @@ def _bluestein(z: "Number", tables: Tables, RADICES: tl.constexpr, FRAMES: tl.co
 
 @triton.jit
 def postprocessed(own: "Number", mirror: "Number", twiddle: "Number") -> "tuple[Number, Number]":
-    """The real FFT's post-processing: twice bins k and m - k, from those of the FFT of m pairs."""
+    """The real FFT's post-processing: twice bins k and m - k, from those of the FFT of m pairs.
+
+    Halve the arguments and not the results, or a bin above half the largest number overflows.
+    """
     even = plus(own, conjugate(mirror))
     odd = times(minus(own, conjugate(mirror)), twiddle)
     return plus(even, odd), (even[0] - odd[0], odd[1] - even[1])
@@ -122,6 +125,7 @@ def real_dft(
 
     # Each thread post-processes its lower registers with the upper ones of the opposite column.
     lower, upper = _halves(bins, tl.reshape(column, (column.numel,)) == 0, half)
+    lower, upper = scaled(lower, 0.5 * scale), scaled(upper, 0.5 * scale)
     opposite = lane_of((columns - column) % columns, RADICES)
     mirror = [shuffle(part, opposite, padded_product(RADICES, 0, -1)) for part in upper]
     row = columns * row_numbers(half)
@@ -131,8 +135,8 @@ def real_dft(
     if radix % 2:  # the middle register mirrors itself
         is_low, is_high = is_used & (2 * (column + row) <= m), is_used & (2 * (column + row) < m)
     points = (
-        Points(frame, column, row, is_low, scaled(low, 0.5 * scale)),
-        Points(frame, m - column, -row, is_high, scaled(high, 0.5 * scale)),
+        Points(frame, column, row, is_low, low),
+        Points(frame, m - column, -row, is_high, high),
     )
     if radix % 2 == 0:  # bin m / 2 has no partner
         middle = bins[half][0][None, :] * scale, negated(bins[half][1][None, :] * scale)

@@ -1,7 +1,11 @@
-"""A tiled GEMM on the matrix unit: each program computes one tile of the result.
+"""A tiled GEMM: each program computes one tile of the result.
+
+Halves and float64 are multiplied on the matrix unit. float32 is multiplied by fused multiply-adds,
+because NVIDIA's unit takes it only in pieces, which lose bits and turn infinities into NaN.
 
 Every tile runs through all of K in order, and K is never split among programs. That is why a row
-has the same bits at any M.
+has the same bits at any M. The sums start again after each `CHUNK` of K, so that their error stays
+small, and the chunks' sums are added outside the matrix unit.
 
 An operand is read as it is stored: with K along its rows if `ALONG_K`, else down its columns.
 """
@@ -14,7 +18,6 @@ import triton.language as tl
 from dynops.runtime.cuda.sizes import is_aligned, known_aligned, multiple, revealed
 
 BAND_TILES = tl.constexpr(8)  # rows of tiles that run together, so that they share `b` in L2
-CHUNK = tl.constexpr(512)  # of K. Wide sums start again after each, so that their error stays small
 NARROW_STORE = tl.constexpr(8192)  # the most elements in one store that is not aligned
 SIZES = ("bias", "out", "m", "n", "k", "inner_length")
 
@@ -42,21 +45,50 @@ def _own_tile(
 
 
 @triton.jit
-def _add_product(
-    sums: "tuple[tl.tensor, tl.tensor]",
-    a: tl.tensor,
-    b: tl.tensor,
-    done: tl.tensor,
-    PRECISION: tl.constexpr,
-) -> "tuple[tl.tensor, tl.tensor]":
-    """Add a block's product. `sums` holds those of the current chunk, and of the earlier ones."""
-    current, earlier = sums
-    if a.dtype != b.dtype:
-        a, b = a.to(current.dtype), b.to(current.dtype)
-    if a.dtype.primitive_bitwidth > 16:  # noqa: SIM102, as the first is known when it is compiled
-        if tl.cast(done, tl.int32) % CHUNK == 0:
-            current, earlier = tl.zeros_like(current), earlier + current
-    return tl.dot(a, b, current, input_precision=PRECISION, out_dtype=current.dtype), earlier
+def _chunk_sums(
+    a: "Walk | Described",
+    b: "Walk | Described",
+    start: tl.tensor,
+    stop: tl.tensor,
+    sums: tl.tensor,
+    BLOCK_AT: tl.constexpr,
+    A_ALONG_K: tl.constexpr,
+    B_ALONG_K: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> tl.tensor:
+    """Add the products from `start` to `stop` of K. `BLOCK_AT` loads a block of an operand."""
+    for done in range(start, stop, DEPTH):
+        left, right = BLOCK_AT(a, done, A_ALONG_K), BLOCK_AT(b, done, B_ALONG_K)
+        left = left if A_ALONG_K else tl.trans(left)
+        right = tl.trans(right) if B_ALONG_K else right
+        if left.dtype != right.dtype:
+            left, right = left.to(sums.dtype), right.to(sums.dtype)
+        sums = tl.dot(left, right, sums, input_precision="ieee", out_dtype=sums.dtype)
+    return sums
+
+
+@triton.jit
+def _sums(
+    a: "Walk | Described",
+    b: "Walk | Described",
+    k: tl.tensor,
+    zeros: tl.tensor,
+    BLOCK_AT: tl.constexpr,
+    A_ALONG_K: tl.constexpr,
+    B_ALONG_K: tl.constexpr,
+    DEPTH: tl.constexpr,
+    CHUNK: tl.constexpr,
+) -> tl.tensor:
+    """A tile's sums over all of K. `CHUNK` is None for a tile that is only given one chunk."""
+    if CHUNK is None:
+        total = _chunk_sums(a, b, 0, k, zeros, BLOCK_AT, A_ALONG_K, B_ALONG_K, DEPTH)
+    else:
+        total = zeros
+        for chunk in range(tl.cdiv(k.to(tl.int64), CHUNK).to(tl.int32)):
+            start = chunk * CHUNK
+            stop = start + tl.minimum(k - start, CHUNK)
+            total += _chunk_sums(a, b, start, stop, zeros, BLOCK_AT, A_ALONG_K, B_ALONG_K, DEPTH)
+    return total
 
 
 class Rows(NamedTuple):
@@ -124,10 +156,10 @@ def _store(
 
 
 class Walk(NamedTuple):
-    """An operand's first block, and the way to the next."""
+    """An operand's first block, and the way to the others."""
 
     pointers: tl.tensor
-    advance: tl.tensor
+    k_stride: tl.tensor
     is_inside: tl.tensor  # along M or N
     step: tl.tensor  # along K
     depth: tl.tensor
@@ -157,13 +189,15 @@ def _walk(
         length = multiple(length, UNIT)
         side_stride = tl.full((), 1, tl.int64) if UNIT > 1 else side_stride
     return Walk(
-        start + sides * side_stride + step * k_stride, DEPTH * k_stride, sides < length, step, k
+        start + sides * side_stride + step * k_stride, k_stride, sides < length, step, k
     )
 
 
 @triton.jit
-def _transposed_if(block: tl.tensor, CONDITION: tl.constexpr) -> tl.tensor:
-    return tl.trans(block) if CONDITION else block
+def _walked_block(walk: Walk, done: tl.tensor, ALONG_K: tl.constexpr) -> tl.tensor:
+    """Load the block that starts `done` along K, with zeros beyond the edges."""
+    is_inside = walk.is_inside & (walk.step < walk.depth - done)
+    return tl.load(walk.pointers + done * walk.k_stride, is_inside, 0.0)
 
 
 @triton.jit(do_not_specialize=("a", "b", *SIZES))
@@ -187,7 +221,7 @@ def matmul_blocked(
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     UNIT: tl.constexpr,
-    PRECISION: tl.constexpr,
+    CHUNK: tl.constexpr,
 ) -> None:
     """Multiply with ordinary loads. An input's strides are by the batch axes, M or N, and K."""
     tile = _own_tile(m, n, inner_length, ROWS, COLUMNS)
@@ -196,38 +230,33 @@ def matmul_blocked(
     right = _walk(b, b_strides, tile, columns, n, k, DEPTH, B_ALONG_K, UNIT)
     is_double: tl.constexpr = a.dtype.element_ty == tl.float64 or b.dtype.element_ty == tl.float64
     zeros = tl.zeros((ROWS, COLUMNS), tl.float64 if is_double else tl.float32)
-    sums, a_block, b_block = (zeros, zeros), left.pointers, right.pointers
-    for done in range(0, k, DEPTH):
-        a_tile = tl.load(a_block, left.is_inside & (left.step < left.depth - done), 0.0)
-        b_tile = tl.load(b_block, right.is_inside & (right.step < right.depth - done), 0.0)
-        sums = _add_product(
-            sums,
-            _transposed_if(a_tile, not A_ALONG_K),
-            _transposed_if(b_tile, B_ALONG_K),
-            done,
-            PRECISION,
-        )
-        a_block += left.advance
-        b_block += right.advance
+    sums = _sums(left, right, k, zeros, _walked_block, A_ALONG_K, B_ALONG_K, DEPTH, CHUNK)
     biases = None if bias is None else _rows(bias, bias_strides, tile, m, BIAS_ROWS)
-    _store(out, out_strides, biases, tile, sums[1] + sums[0], m, n)
+    _store(out, out_strides, biases, tile, sums, m, n)
+
+
+class Described(NamedTuple):
+    """An operand's descriptor, and a tile's place in it."""
+
+    descriptor: tl.tensor_descriptor
+    outer: tl.tensor
+    inner: tl.tensor
+    side: tl.tensor  # along M or N
 
 
 @triton.jit
-def _block(
-    operand: tl.tensor_descriptor,
-    tile: Tile,
-    moves: tl.tensor,
-    side: tl.tensor,
-    done: tl.tensor,
-    ALONG_K: tl.constexpr,
-) -> tl.tensor:
-    """Load a block through a descriptor, with zeros beyond the edges.
+def _described(
+    descriptor: tl.tensor_descriptor, tile: Tile, moves: tl.tensor, side: tl.tensor
+) -> Described:
+    """Place a tile. `moves` has a bit for each batch axis on which the operand is not broadcast."""
+    return Described(descriptor, tile.outer * (moves >> 1), tile.inner * (moves & 1), side)
 
-    `moves` has a bit for each batch axis along which the operand is not broadcast.
-    """
-    outer, inner = tile.outer * (moves >> 1), tile.inner * (moves & 1)
-    block = operand.load([outer, inner, side, done] if ALONG_K else [outer, inner, done, side])
+
+@triton.jit
+def _described_block(operand: Described, done: tl.tensor, ALONG_K: tl.constexpr) -> tl.tensor:
+    """Load the block that starts `done` along K, with zeros beyond the edges."""
+    descriptor, outer, inner, side = operand
+    block = descriptor.load([outer, inner, side, done] if ALONG_K else [outer, inner, done, side])
     return tl.reshape(block, (block.shape[2], block.shape[3]))
 
 
@@ -251,15 +280,12 @@ def matmul_described(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
-    PRECISION: tl.constexpr,
+    CHUNK: tl.constexpr,
 ) -> None:
     """Compute the sums of `matmul_blocked`, with the copy engine (TMA) fetching the blocks."""
     tile = _own_tile(m, n, inner_length, ROWS, COLUMNS)
     zeros = tl.zeros((ROWS, COLUMNS), tl.float32)
-    sums = zeros, zeros
-    for done in range(0, k, DEPTH):
-        a_tile = _transposed_if(_block(a, tile, a_moves, tile.top, done, A_ALONG_K), not A_ALONG_K)
-        b_tile = _transposed_if(_block(b, tile, b_moves, tile.left, done, B_ALONG_K), B_ALONG_K)
-        sums = _add_product(sums, a_tile, b_tile, done, PRECISION)
+    left, right = _described(a, tile, a_moves, tile.top), _described(b, tile, b_moves, tile.left)
+    sums = _sums(left, right, k, zeros, _described_block, A_ALONG_K, B_ALONG_K, DEPTH, CHUNK)
     biases = None if bias is None else _rows(bias, bias_strides, tile, m, BIAS_ROWS)
-    _store(out, out_strides, biases, tile, sums[1] + sums[0], m, n)
+    _store(out, out_strides, biases, tile, sums, m, n)

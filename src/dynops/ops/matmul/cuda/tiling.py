@@ -4,6 +4,8 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import triton
+
 from dynops.core.batches import BatchAxis
 from dynops.core.dtypes import DType
 from dynops.core.errors import InvalidValueError
@@ -24,8 +26,7 @@ from dynops.runtime.cuda.launch import (
 )
 from dynops.runtime.cuda.sizes import opaque, within_rank
 
-# Rows, columns and depth, by the bytes of an element in the product. Above halves the depth is
-# fixed, because a float32 product's steps are rounded one by one.
+# Rows, columns and depth, by the bytes of an element in the product.
 TILES = {
     2: (
         *((128, 256, 64), (128, 128, 64), (64, 128, 64), (64, 64, 64), (64, 32, 128)),
@@ -36,6 +37,10 @@ TILES = {
 }
 # Where loads go element by element, their addresses take the registers of a larger tile.
 UNALIGNED_TILES = {2: ((128, 64, 32), (16, 32, 64)), 4: ((32, 32, 32),), 8: ((32, 32, 32),)}
+# The part of K after which the sums start again. That of wide dtypes is the CPU's. The matrix unit
+# truncates its sums of halves, and over a chunk this costs under half an ulp of a float16.
+CHUNKS = {2: 32768, 4: 256, 8: 256}
+MOST_CARRIED_SUMS = 128 * 128  # a larger tile has no registers for those of the earlier chunks
 MOST_BIASES = 4096  # in a tile, if each has an address of its own
 CHOICES = {"tile_rank": (0, 1, 2, 3)}  # 0 is the tile that the cost model likes best
 # What a multiprocessor does in a cycle with halves: multiply-adds, and elements fetched from L2.
@@ -47,6 +52,17 @@ BATCH_AXES = 2
 IN_AXES = "a", "b", "out", "bias"  # the order of an axis's strides
 LARGEST_SIDE = 2**31 - 512  # a tile's indices have 32 bits
 LARGEST_DESCRIBED_STRIDE = 1 << 40
+# From sm_100 on, drivers up to CUDA 13.1 encode the descriptor of a small array wrongly, and its
+# loads can fault. Triton 3.9 mends such a descriptor, and 3.6 does not.
+FAULTY_DESCRIPTORS_FROM, MENDING_TRITON = 100, (3, 9)
+
+
+def has_sound_descriptors(gpu: GpuProperties) -> bool:
+    """Whether a GPU has a copy engine that this Triton can be trusted to drive."""
+    version = tuple(map(int, triton.__version__.split(".")[:2]))
+    return gpu.has_copy_engine and (
+        int(gpu.architecture) < FAULTY_DESCRIPTORS_FROM or version >= MENDING_TRITON
+    )
 
 
 class Variant(NamedTuple):
@@ -73,7 +89,7 @@ class Variant(NamedTuple):
     @property
     def is_described(self) -> bool:
         """Whether aligned operands are loaded through tensor descriptors."""
-        return self.gpu.has_copy_engine and self.real.itemsize == 4
+        return self.real.itemsize == 4 and has_sound_descriptors(self.gpu)
 
 
 class BlockShape(NamedTuple):
@@ -82,6 +98,11 @@ class BlockShape(NamedTuple):
     depth: int
     warps: int
     stages: int
+
+    @property
+    def carries_sums(self) -> bool:
+        """Whether the tile can take a K of several chunks."""
+        return self.rows * self.columns <= MOST_CARRIED_SUMS
 
     def programs(self, m: int, n: int, batch: int) -> int:
         return batch * ceil_div(m, self.rows) * ceil_div(n, self.columns)
@@ -105,18 +126,17 @@ def _tiles(v: Variant, is_aligned: bool) -> tuple[BlockShape, ...]:
     return tuple(fitted(*t) for t in tiles if not v.bias_has_rows or t[0] * t[1] <= MOST_BIASES)
 
 
-def choose_tile(
-    s: MatmulSettings, tiles: Sequence[BlockShape], gpu: GpuProperties, rank: int
-) -> BlockShape:
+def choose_tile(s: MatmulSettings, v: Variant, is_aligned: bool, rank: int) -> BlockShape:
     """The tile of this rank. With that of rank 0, the busiest multiprocessor finishes first."""
 
     def cycles(tile: BlockShape) -> float:
         computing = tile.rows * tile.columns / PRODUCTS_PER_CYCLE
         fetching = (tile.rows + tile.columns) / ELEMENTS_PER_CYCLE
         steps = ceil_div(max(s.k, 1), tile.depth)
-        waves = ceil_div(tile.programs(s.m, s.n, s.batch), gpu.multiprocessors)
+        waves = ceil_div(tile.programs(s.m, s.n, s.batch), v.gpu.multiprocessors)
         return waves * steps * (tile.depth * max(computing, fetching) + STEP_CYCLES)
 
+    tiles = [tile for tile in _tiles(v, is_aligned) if tile.carries_sums or s.k <= CHUNKS[v.size]]
     return sorted(tiles, key=cycles)[min(rank, len(tiles) - 1)] if rank else min(tiles, key=cycles)
 
 
@@ -152,6 +172,8 @@ class Side(NamedTuple):
     def is_aligned(self, v: Variant) -> bool:
         """Whether a `stored` operand allows wide loads. A descriptor allows ragged line ends."""
         *others, last = self.strides
+        if self.start.offset % WIDEST_ACCESS:  # where the host loops over a batch axis
+            return False
         if (last != 1 and self.shape[-1] != 1) or any(stride % v.unit for stride in others):
             return False
         if not v.is_described:
@@ -185,7 +207,7 @@ def _launch(v: Variant, sides: Sequence[Side], tile: BlockShape, is_aligned: boo
         "COLUMNS": tile.columns,
         "DEPTH": tile.depth,
         "UNIT": v.unit if is_aligned else 1,
-        "PRECISION": v.gpu.dot_precision(v.real),
+        "CHUNK": CHUNKS[v.size] if tile.carries_sums else None,
     }
     is_described = is_aligned and v.is_described
     for name, side, length, along_k in zip("ab", (a, b), tile, v.along_k, strict=False):
@@ -240,11 +262,11 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, *, tile_rank
             Side.of("out", s.c, axes, offsets, s.m, s.n),
         ]
         sides += [Side.of("bias", s.bias, axes, offsets, s.m, s.n)] if s.bias else []
-        launch = _launch(v, sides, choose_tile(s, _tiles(v, False), gpu, tile_rank), False)
+        launch = _launch(v, sides, choose_tile(s, v, False, tile_rank), False)
         if s.k and all(
             side.stored(own).is_aligned(v) for side, own in zip(sides, along_k, strict=False)
         ):
-            aligned = _launch(v, sides, choose_tile(s, _tiles(v, True), gpu, tile_rank), True)
+            aligned = _launch(v, sides, choose_tile(s, v, True, tile_rank), True)
             launch = aligned._replace(unaligned=launch)
         launches.append(launch)
     why = (

@@ -58,7 +58,14 @@ def pack_filters(
 
 @triton.jit
 def _greater(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """The greater of two values, or NaN if either is. Plain `tl.maximum` drops a NaN."""
     return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def _greatest(values: tl.tensor) -> tl.tensor:
+    """The greatest of some values, or NaN if any is. `tl.max` drops a NaN."""
+    return tl.reduce(values, None, _greater)
 
 
 @triton.jit
@@ -98,11 +105,11 @@ def store_features(
         if bank.log_factor != 0:
             floored = _greater(total + constant(bank.offset, total), constant(bank.floor, total))
             total = constant(bank.log_factor, total) * tl.log(floored)
-        peaks = tl.where(is_mel & (frame < live), tl.maximum(peaks, total), peaks)
+        peaks = tl.where(is_mel & (frame < live), _greater(peaks, total), peaks)
         features = tl.trans(tl.where(frame < live, total, 0))
         index = tl.trans(mel * mel_stride + frame * frame_stride)
         store_number(target, index, (features,), tl.trans(is_mel & (frame < count)))
-    return tl.max(peaks)
+    return _greatest(peaks)
 
 
 @triton.jit(
@@ -140,8 +147,8 @@ def limit_range(
     greatest = tl.full((BLOCK,), float("-inf"), peaks.dtype.element_ty)
     for start in range(0, tiles, BLOCK):
         tile = tl.minimum(start + tl.arange(0, BLOCK), tiles - 1)
-        greatest = tl.maximum(greatest, tl.load(peaks + clip * tiles + tile))
-    least = tl.max(greatest) - constant(dynamic_range, greatest)
+        greatest = _greater(greatest, tl.load(peaks + clip * tiles + tile))
+    least = _greatest(greatest) - constant(dynamic_range, greatest)
     across = tl.cdiv(live, BLOCK).to(tl.int32)
     for block in range(tl.program_id(0) % shares, across * tl.cdiv(mels, MELS), shares):
         mel = block // across * MELS + tl.arange(0, MELS)[:, None]

@@ -119,12 +119,13 @@ def scatter_bins(
     row, k = block_of_frame(bins, BLOCK)
     frame, scale = source + 2 * row * pitch, constant(scale, tl.zeros((), source.dtype.element_ty))
     if real_twiddles is None:
-        z = transformed(frame, chirp, k, k < bins)
+        z = scaled(transformed(frame, chirp, k, k < bins), scale)
     else:
         lower = tl.minimum(k, 2 * points - k)  # a bin of the upper half mirrors one of the lower
         own = transformed(frame, chirp, tl.where(lower < points, lower, 0), k < bins)
         mirror = transformed(frame, chirp, tl.where(lower > 0, points - lower, 0), k < bins)
+        own, mirror = scaled(own, 0.5 * scale), scaled(mirror, 0.5 * scale)
         z = postprocessed(own, mirror, load_number(real_twiddles, lower, 2, k < bins))[0]
-        z, scale = select(k == lower, z, conjugate(z)), 0.5 * scale
+        z = select(k == lower, z, conjugate(z))
     start = (first + row) // frames * out_clip_stride + (first + row) % frames * out_frame_stride
-    store_number(out, start + k * out_row_stride, EPILOGUE(scaled(z, scale), power), k < bins)
+    store_number(out, start + k * out_row_stride, EPILOGUE(z, power), k < bins)
