@@ -13,6 +13,8 @@ class Row(NamedTuple):
 
     `pooled` names the axes of a result, such as a frame's bins, along which errors are measured
     together. Either device may be 4 ulp from the exact result, so by default they may be 8 apart.
+    Below the normal numbers an ulp shrinks no further. A result that is made from subnormal numbers
+    inherits their coarse steps, so one that is under `least_size` has the ulp of that size.
 
     Some cases are `unordered`: infinities meet in a sum whose order is each device's own. One order
     gives `inf + 1` where another gives `inf - inf` or `0 * inf`, so neither answer is the right
@@ -28,6 +30,7 @@ class Row(NamedTuple):
     ulps: float = 8
     unordered: tuple[str, ...] = ()
     is_quick: bool = False
+    least_size: float = 0
 
 
 def special_numbers(dtype):
@@ -72,7 +75,9 @@ def disagreement(row, case, found, expected):
             np.sqrt(np.mean(abs(x) ** 2, row.pooled, keepdims=True))
             for x in (ours - theirs, theirs)
         )
-        ulp = np.maximum(size * float(limits.eps), float(limits.smallest_subnormal))
+        ulp = np.maximum(size, max(row.least_size, float(limits.smallest_normal))) * float(
+            limits.eps
+        )
         is_wrong = (error > row.ulps * ulp) & (abs(ours - theirs) >= error)
     if not is_wrong.any():
         return ""

@@ -60,14 +60,19 @@ def signals(operator, title, dtype="float32", samples=200, pooled=(-2,), **attri
     cases, x = stacked(with_each_number(random(samples, dtype), samples // 2 + 1))
     window = attributes.pop("window", None)
     inputs = (x, window) if window else (x,)
-    return Row(operator, f"{title} {dtype}", cases, inputs, attributes, pooled, unordered=INFINITE)
+    # The window rounds each subnormal sample, and a bin adds up n_fft of those errors.
+    least_bin = float(np.finfo(dtype).smallest_normal) * attributes.get("n_fft", 1) ** 0.5
+    comparison = {"unordered": INFINITE, "least_size": least_bin ** attributes.get("power", 1)}
+    return Row(operator, f"{title} {dtype}", cases, inputs, attributes, pooled, **comparison)
 
 
 def spectra(operator, n_fft, dtype="complex64", **attributes):
     cases, spec = stacked(with_each_number(random((n_fft // 2 + 1, 9), dtype), (3, 4)))
     attributes |= {"n_fft": n_fft, "hop_length": n_fft // 2}
     inputs = spec, "hamming"
-    return Row(operator, f"{n_fft} {dtype}", cases, inputs, attributes, (-1,), unordered=INFINITE)
+    # A bin and its mirror image add up to twice the largest number before the sum is scaled.
+    unordered = (*INFINITE, "largest", "-largest")
+    return Row(operator, f"{n_fft} {dtype}", cases, inputs, attributes, (-1,), unordered=unordered)
 
 
 def images(dtype):

@@ -188,9 +188,7 @@ def _walk(
         sides, step = side[None, :], tl.arange(0, DEPTH)[:, None]
         length = multiple(length, UNIT)
         side_stride = tl.full((), 1, tl.int64) if UNIT > 1 else side_stride
-    return Walk(
-        start + sides * side_stride + step * k_stride, k_stride, sides < length, step, k
-    )
+    return Walk(start + sides * side_stride + step * k_stride, k_stride, sides < length, step, k)
 
 
 @triton.jit

@@ -32,19 +32,19 @@ TILES = {
         *((128, 256, 64), (128, 128, 64), (64, 128, 64), (64, 64, 64), (64, 32, 128)),
         *((16, 128, 128), (16, 32, 256), (16, 32, 32)),
     ),
-    4: ((128, 64, 32), (64, 32, 32), (16, 32, 32)),
+    4: ((128, 64, 16), (64, 64, 16), (16, 32, 32)),
     8: ((32, 64, 32), (16, 32, 32)),
 }
 # Where loads go element by element, their addresses take the registers of a larger tile.
-UNALIGNED_TILES = {2: ((128, 64, 32), (16, 32, 64)), 4: ((32, 32, 32),), 8: ((32, 32, 32),)}
+UNALIGNED_TILES = {2: ((128, 64, 32), (16, 32, 64)), 4: ((64, 32, 16),), 8: ((32, 32, 32),)}
 # The part of K after which the sums start again. That of wide dtypes is the CPU's. The matrix unit
 # truncates its sums of halves, and over a chunk this costs under half an ulp of a float16.
 CHUNKS = {2: 32768, 4: 256, 8: 256}
 MOST_CARRIED_SUMS = 128 * 128  # a larger tile has no registers for those of the earlier chunks
 MOST_BIASES = 4096  # in a tile, if each has an address of its own
 CHOICES = {"tile_rank": (0, 1, 2, 3)}  # 0 is the tile that the cost model likes best
-# What a multiprocessor does in a cycle with halves: multiply-adds, and elements fetched from L2.
-PRODUCTS_PER_CYCLE, ELEMENTS_PER_CYCLE = 2048, 24
+# What a multiprocessor does in a cycle: multiply-adds by an element's bytes, and bytes from L2.
+PRODUCTS_PER_CYCLE, BYTES_PER_CYCLE = {2: 2048, 4: 128, 8: 128}, 48
 STEP_CYCLES = 100  # for each turn of the loop, whatever its depth
 STAGES, SUM_BYTES_PER_WARP = 4, 8192
 REGISTERS = 255  # with no cap, the assembler spills to fit programs that shared memory cannot
@@ -88,8 +88,8 @@ class Variant(NamedTuple):
 
     @property
     def is_described(self) -> bool:
-        """Whether aligned operands are loaded through tensor descriptors."""
-        return self.real.itemsize == 4 and has_sound_descriptors(self.gpu)
+        """Whether aligned operands are loaded through tensor descriptors. Only halves gain."""
+        return self.size == 2 and has_sound_descriptors(self.gpu)
 
 
 class BlockShape(NamedTuple):
@@ -130,8 +130,8 @@ def choose_tile(s: MatmulSettings, v: Variant, is_aligned: bool, rank: int) -> B
     """The tile of this rank. With that of rank 0, the busiest multiprocessor finishes first."""
 
     def cycles(tile: BlockShape) -> float:
-        computing = tile.rows * tile.columns / PRODUCTS_PER_CYCLE
-        fetching = (tile.rows + tile.columns) / ELEMENTS_PER_CYCLE
+        computing = tile.rows * tile.columns / PRODUCTS_PER_CYCLE[v.size]
+        fetching = (tile.rows + tile.columns) * v.size / BYTES_PER_CYCLE
         steps = ceil_div(max(s.k, 1), tile.depth)
         waves = ceil_div(tile.programs(s.m, s.n, s.batch), v.gpu.multiprocessors)
         return waves * steps * (tile.depth * max(computing, fetching) + STEP_CYCLES)
