@@ -16,6 +16,7 @@ from tests.support import random
 
 OPERATORS = {operator.name: operator for operator in all_built_in()}
 INFINITE = ("inf", "-inf")
+OVERFLOWING = (*INFINITE, "largest", "-largest")
 
 
 def with_each_number(array, index):
@@ -53,26 +54,28 @@ def products(dtype_name):
         "equal rows": (with_entry(a, 1, a[0]), b),
     }
     inputs = tuple(np.stack(each) for each in zip(*pairs.values(), strict=True))
-    return Row("matmul", dtype_name, [*pairs], inputs, {})
+    return Row("matmul", dtype_name, [*pairs], inputs, {}, is_quick=dtype_name == "float32")
 
 
-def signals(operator, title, dtype="float32", samples=200, pooled=(-2,), **attributes):
+def signals(
+    operator, title, dtype="float32", samples=200, pooled=(-2,), unordered=INFINITE, **attributes
+):
     cases, x = stacked(with_each_number(random(samples, dtype), samples // 2 + 1))
     window = attributes.pop("window", None)
     inputs = (x, window) if window else (x,)
     # The window rounds each subnormal sample, and a bin adds up n_fft of those errors.
     least_bin = float(np.finfo(dtype).smallest_normal) * attributes.get("n_fft", 1) ** 0.5
-    comparison = {"unordered": INFINITE, "least_size": least_bin ** attributes.get("power", 1)}
+    comparison = {"unordered": unordered, "least_size": least_bin ** attributes.get("power", 1)}
     return Row(operator, f"{title} {dtype}", cases, inputs, attributes, pooled, **comparison)
 
 
-def spectra(operator, n_fft, dtype="complex64", **attributes):
-    cases, spec = stacked(with_each_number(random((n_fft // 2 + 1, 9), dtype), (3, 4)))
-    attributes |= {"n_fft": n_fft, "hop_length": n_fft // 2}
-    inputs = spec, "hamming"
+def spectra(operator, n_fft, dtype="complex64"):
+    spec = random((n_fft // 2 + 1, 9), dtype)
+    ignored = {"NaN as bin 0's imaginary part": with_entry(spec, (0, 4), complex(1, np.nan))}
+    cases, spec = stacked(with_each_number(spec, (3, 4)) | ignored)
+    inputs, attributes = (spec, "hamming"), {"n_fft": n_fft, "hop_length": n_fft // 2}
     # A bin and its mirror image add up to twice the largest number before the sum is scaled.
-    unordered = (*INFINITE, "largest", "-largest")
-    return Row(operator, f"{n_fft} {dtype}", cases, inputs, attributes, (-1,), unordered=unordered)
+    return Row(operator, f"{n_fft} {dtype}", cases, inputs, attributes, (-1,), 8, OVERFLOWING)
 
 
 def images(dtype):
@@ -85,17 +88,20 @@ MELS = {"sample_rate": 8000, "n_mels": 6}
 KALDI = MELS | {"frame_length": 4, "frame_shift": 2}
 ROWS = [
     *map(products, ("float16", "bfloat16", "float32", "float64", "complex64")),
-    signals("stft", "fft", **FRAMES),
+    signals("stft", "fft", **FRAMES)._replace(is_quick=True),
     signals("stft", "fft", "float64", **FRAMES),
     signals("stft", "dft", **FRAMES, strategy="dft"),
     signals("stft", "Bluestein", **FRAMES | {"n_fft": 37}, strategy="fft"),
     *(signals("spectrogram", f"power {p}", **FRAMES, power=p) for p in (2.0, 1.0, 0.6)),
     signals("log_mel", "plain", **FRAMES, **MELS),
+    signals("log_mel", "subnormal floor", **FRAMES, **MELS, power=1.0, floor=1e-44),
     signals("log_mel", "Whisper", samples=1600, sample_rate=16_000, preset="whisper"),
     signals("log_mel", "normalised", **FRAMES, **MELS, pooled=(-2, -1), norm_means=True),
     signals("mfcc", "with a range", **FRAMES, **MELS, n_mfcc=4, dynamic_range=8),
-    signals("fbank", "with energy", **KALDI, pooled=(-1,), use_energy=True),
+    # The pre-emphasis takes the bins to twice the largest number, within the transform.
+    signals("fbank", "energy", **KALDI, pooled=(-1,), unordered=OVERFLOWING, use_energy=True),
     spectra("istft", 32),
+    spectra("istft", 15),
     spectra("stft_adjoint", 32),
     *map(images, ("float16", "float32")),
     *special_matrices.ROWS,

@@ -60,7 +60,7 @@ def profile(
         _show(rows)
         where, peak = f"{get_num_threads()} threads", "FMA"
         if backend.kind != "cpu":
-            where, peak = backend.name, "matrix unit's"
+            where, peak = backend.name, "arithmetic"
         typer.echo(
             f"{steady} of {len(rows)} shapes are within {STEADY_WITHIN:.0%} of the median rate, on "
             f"{where}.\nThe roofline is the slower of the {peak} peak and a copy "

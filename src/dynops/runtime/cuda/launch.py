@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
 
-import numpy as np
-
 from dynops.core.batches import merge_axes
 from dynops.core.dtypes import Array, DType
 from dynops.core.spec import Spec
@@ -41,10 +39,6 @@ class GpuProperties(NamedTuple):
     def has_copy_engine(self) -> bool:
         """Whether tensor descriptors are more than pointers."""
         return isinstance(self.architecture, int) and self.architecture >= 90
-
-    def dot_precision(self, dtype: DType) -> str:
-        """The mode of `tl.dot` that keeps the dtype's accuracy and uses the matrix unit."""
-        return "tf32x3" if self.backend == "cuda" and dtype == np.float32 else "ieee"
 
 
 @dataclass(frozen=True)

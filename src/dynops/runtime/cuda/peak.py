@@ -1,11 +1,11 @@
-"""The most arithmetic that a GPU can do: products on the matrix unit that touch no memory."""
+"""The most arithmetic that a GPU can do: multiply-adds that touch no memory."""
 
 import functools
 
 import triton
 import triton.language as tl
 
-from dynops.core.dtypes import DType, compute_dtype
+from dynops.core.dtypes import DType
 from dynops.runtime.cuda.arrays import torch_dtype
 from dynops.runtime.cuda.gpu import Gpu, Pointer
 
@@ -14,32 +14,37 @@ LEAST_SECONDS = 0.005
 
 
 @triton.jit(do_not_specialize=("steps",))
-def spin(
-    memory: tl.tensor,
-    steps: tl.int32,
-    SIDE: tl.constexpr,
-    DEPTH: tl.constexpr,
-    PRECISION: tl.constexpr,
-) -> None:
-    """Multiply the same two tiles `steps` times."""
+def spin(memory: tl.tensor, steps: tl.int32, SIDE: tl.constexpr, DEPTH: tl.constexpr) -> None:
+    """Give each of a tile's sums `DEPTH` multiply-adds, `steps` times.
+
+    As in `matmul`, float32 takes plain FMAs, and the other dtypes take the matrix unit.
+    """
     side, step = tl.arange(0, SIDE), tl.arange(0, DEPTH)
-    a = tl.load(memory + side[:, None] * DEPTH + step[None, :])
-    b = tl.load(memory + step[:, None] * SIDE + side[None, :])
-    sums = tl.zeros((SIDE, SIDE), tl.float64 if a.dtype == tl.float64 else tl.float32)
-    for _ in range(steps):
-        sums = tl.dot(a, b, sums, input_precision=PRECISION, out_dtype=sums.dtype)
-    tl.store(memory + side[:, None] * SIDE + side[None, :], sums)  # zeros, as they were
+    own = memory + (1 + tl.program_id(0)) * SIDE * SIDE + side[:, None] * SIDE + side[None, :]
+    if memory.dtype.element_ty == tl.float32:
+        sums, factor = tl.load(own), tl.load(memory)
+        for _ in range(steps):
+            for _ in tl.static_range(DEPTH):
+                sums = tl.fma(sums, factor, factor)
+    else:
+        a = tl.load(memory + side[:, None] * DEPTH + step[None, :])
+        b = tl.load(memory + step[:, None] * SIDE + side[None, :])
+        sums = tl.zeros((SIDE, SIDE), tl.float64 if a.dtype == tl.float64 else tl.float32)
+        for _ in range(steps):
+            sums = tl.dot(a, b, sums, input_precision="ieee", out_dtype=sums.dtype)
+    tl.store(own, sums)  # zeros, as they were
 
 
 @functools.cache
 def matrix_peak(gpu: Gpu, dtype: DType) -> float:
-    """Measure the matrix unit's peak in GFLOP/s, at a dtype's full accuracy."""
-    memory = gpu.empty(SIDE * SIDE * dtype.itemsize).zero_()
+    """Measure the peak, in GFLOP/s, of the instructions with which `matmul` multiplies a dtype."""
     programs = PROGRAMS_PER_MULTIPROCESSOR * gpu.properties.multiprocessors
+    # The first tile holds the factors, and each program has one of the others for its sums.
+    memory = gpu.empty((1 + programs) * SIDE * SIDE * dtype.itemsize).zero_()
     pointer = Pointer(memory.data_ptr(), torch_dtype(dtype))
 
     def seconds(steps: int) -> float:
-        arguments = pointer, steps, SIDE, DEPTH, gpu.properties.dot_precision(compute_dtype(dtype))
+        arguments = pointer, steps, SIDE, DEPTH
         launch = functools.partial(gpu.launch, spin, programs, arguments, {"num_warps": WARPS})
         return min(gpu.burst([launch], 0).on_gpu for _ in range(3))
 

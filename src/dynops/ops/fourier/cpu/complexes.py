@@ -10,9 +10,13 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
+import numpy as np
+
 from dynops.compiler import Bytes, Value, maths, simd
 from dynops.compiler.simd import Product, VectorType, fma, pick_in_pairs
 from dynops.compiler.values import lift, select, shuffle
+
+MOST_LOST = 2.0**-10  # of a power. The bound keeps the correction of an absurd one positive
 
 
 class Complex(NamedTuple):
@@ -187,9 +191,20 @@ class Level(enum.Enum):
         if self is Level.POWER:
             return _squared(z)
         size = _magnitude(z)
-        if self is Level.MAGNITUDE:
-            return size
-        return size.call("llvm.pow", lift(power, size.dtype, size.lanes))
+        return size if self is Level.MAGNITUDE else _raised(size, power)
+
+
+def _raised(size: Value, power: float) -> Value:
+    """Raise to a power that has all of float64's digits, whatever the dtype."""
+    rounded = lift(power, size.dtype, size.lanes)
+    result = size.call("llvm.pow", rounded)
+    if size.dtype == np.float64:
+        return result
+    # The logarithm magnifies the power's rounding, to 18 ulp for the largest sizes.
+    lost = lift(power, np.dtype(np.float64), size.lanes) - rounded.astype(np.float64)
+    limits = np.finfo(size.dtype)
+    log = maths.log(simd.clip(size, float(limits.smallest_normal), float(limits.max)))
+    return result * simd.fma(simd.clip(lost.astype(size.dtype), -MOST_LOST, MOST_LOST), log, 1)
 
 
 def _squared(z: Complex) -> Value:

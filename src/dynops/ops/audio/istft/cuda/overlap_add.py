@@ -84,12 +84,16 @@ def conjugated_bins(
 ) -> "Number":
     """Read bins `k`, conjugated, so that a forward FFT gives the conjugate of the inverse.
 
-    The upper half of a real frame's spectrum is read from its mirror image.
+    The upper half of a real frame's spectrum is read from its mirror image. A bin that is its own
+    mirror image is real, whatever its imaginary part holds.
     """
     is_mirrored = (2 * k > n_fft) & IS_REAL
     real, imaginary = load_number(spectrum, tl.where(is_mirrored, n_fft - k, k) * stride, 2, mask)
-    if IS_REAL and IS_ADJOINT:
-        real = _doubled(real, (k == 0) | (2 * k == n_fft))
+    if IS_REAL:
+        has_no_mirror = (k == 0) | (2 * k == n_fft)
+        imaginary = tl.where(has_no_mirror, 0, imaginary)
+        if IS_ADJOINT:
+            real = _doubled(real, has_no_mirror)
     return real, tl.where(is_mirrored, imaginary, negated(imaginary))
 
 
