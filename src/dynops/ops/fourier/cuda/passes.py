@@ -1,7 +1,8 @@
 """The DFT of frames that do not fit in registers, in passes through the workspace.
 
 Each pass is one large radix of a Stockham FFT. Its butterflies are whole register FFTs, or products
-with a DFT matrix. A length with a prime factor that has no butterfly becomes Bluestein's convolution.
+with a DFT matrix. A length with a prime factor that has no butterfly becomes Bluestein's
+convolution.
 
 A leg is one of a butterfly's inputs. `columns` is the number of butterflies in a frame, and
 `COLUMNS` the number in a program. To the FFT in `registers.py`, each butterfly is a frame, and
