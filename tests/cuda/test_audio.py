@@ -4,13 +4,14 @@ import torch
 
 import dynops
 from dynops.kit.verify.calls import spread_out
+from dynops.ops.fourier.cuda import passes
 from tests.cuda.support import BACKEND, check, on_gpu, run, tensor
 from tests.support import assert_same_bits, random
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
 # One radix, two, three, odd ones, and Bluestein's. The longest go through the workspace.
-LENGTHS = [1, 2, 15, 16, 37, 150, 400, 512]
+LENGTHS = [16, *(pytest.param(n, marks=slow) for n in (1, 2, 15, 37, 150, 400, 512))]
 LONG = [4, 6, 50, 62, 64, 401, 441, 1000, 1024, 2048, 3000, 4096, 8192, 16384]
 LONG += [8402, 10007, 40_000, 3**10, 65536, 1 << 20]
 every_length = pytest.mark.parametrize("n_fft", [*LENGTHS, *map(on_gpu, LONG)])
@@ -27,6 +28,7 @@ def test_istft(n_fft):
     check("istft", spectra, "hamming", n_fft=n_fft, hop_length=n_fft // 2 + 1)
 
 
+@slow
 @pytest.mark.parametrize(
     ("dtype", "window", "n_fft"),
     [
@@ -46,19 +48,46 @@ def test_stft_dtypes(dtype, window, n_fft):
     check("stft", x, weights, n_fft=n_fft, win_length=n_fft - 3, center=False, normalized=True)
 
 
+@slow
 @pytest.mark.parametrize("pad_mode", ["reflect", "constant", "replicate", "circular"])
 def test_padding_and_lengths(pad_mode):
     x, lengths = random((4, 700)), np.array([700, 33, 0, 411])
     check("stft", x, "hann", lengths, n_fft=64, hop_length=7, pad_mode=pad_mode, onesided=False)
 
 
-@pytest.mark.parametrize("n_fft", [9000, 3**8, 4106])  # packed, odd, and Bluestein's
-def test_one_frame_through_the_workspace_and_back(n_fft):
-    options = {"n_fft": n_fft, "center": False}
-    spectra = check("stft", random(n_fft, "float64"), "hamming", onesided=False, **options)
-    check("istft", spectra, **options)
+@slow
+@pytest.mark.parametrize(
+    ("n_fft", "dtype"),
+    [
+        *((n_fft, "float64") for n_fft in (9000, 3**8, 4106)),  # packed, odd, and Bluestein's
+        *((n_fft, "float32") for n_fft in (1 << 15, 3**8, 4106)),
+    ],
+)
+def test_one_frame_through_the_workspace_and_back(n_fft, dtype):
+    x, options = random(n_fft, dtype), {"n_fft": n_fft, "center": False}
+    assert "strategy passes" in repr(dynops.plan("stft", x, **options, device="cuda"))
+    check("istft", check("stft", x, "hamming", onesided=False, **options), **options)
 
 
+def test_frames_go_through_the_workspace_in_chunks(monkeypatch):
+    x, options = random((2, 300)), {"n_fft": 74, "hop_length": 50, "strategy": "dft"}
+    whole = check("stft", x, "hamming", **options)
+    monkeypatch.setattr(passes, "CHUNK_BYTES", 3 * 128 * 8)  # three of the frames, when padded
+    assert "5 launches" in dynops.plan("stft", x, "hamming", **options, device="cuda").explain()
+    assert_same_bits(run("stft", x, "hamming", **options), whole)
+
+
+@slow
+@pytest.mark.parametrize(
+    "dtype", ["float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
+)
+@pytest.mark.parametrize("strategy", ["fft", "dft"])
+@pytest.mark.parametrize("n_fft", [4, 3])  # real frames are packed if their length is even
+def test_each_way_to_read_samples(n_fft, strategy, dtype):
+    check("stft", random((2, 300), dtype), "hamming", n_fft=n_fft, strategy=strategy)
+
+
+@slow
 def test_a_frame_has_the_same_bits_in_any_tile_and_layout():
     x, options = random((3, 900)), {"n_fft": 64, "hop_length": 5, "center": False}
     whole = run("stft", x, "hann", **options)
@@ -72,16 +101,19 @@ def test_known_spectra():
     assert spectra[:, 0].tolist() == [[6, 0], [-3, 1], [0, 0]]
 
 
+@slow
 @pytest.mark.parametrize("power", [2.0, 1.0, 0.6])
 def test_spectrogram(power):
     check("spectrogram", random((2, 300)), "hann", n_fft=64, power=power)
 
 
+@slow
 @pytest.mark.parametrize("scale", [1e-30, 1e30])
 def test_magnitudes_whose_squares_do_not_fit(scale):
     check("spectrogram", random(300) * np.float32(scale), "hann", n_fft=64, power=1.0)
 
 
+@slow
 def test_whisper_features_of_unequal_clips():
     x, lengths = random((3, 2900)), np.array([2900, 1000, 2900])
     x[2] = 0
@@ -89,13 +121,26 @@ def test_whisper_features_of_unequal_clips():
     assert np.allclose(features[2], -1.5, rtol=2e-7, atol=0)
 
 
-@pytest.mark.parametrize(("n_fft", "dtype"), [(64, "float32"), (8640, "float64")])
+@slow
+def test_one_nan_reaches_the_whole_of_its_clip_through_whispers_peak():
+    x = random((2, 2900))
+    x[0, 2000] = np.nan
+    features = run("log_mel", x, None, np.array([2900, 2900]), sample_rate=16_000, preset="whisper")
+    assert np.isnan(features[0]).all()
+    assert np.isfinite(features[1]).all()
+
+
+@slow
+@pytest.mark.parametrize(
+    ("n_fft", "dtype"), [(64, "float32"), (8640, "float64"), (3**8, "float32")]
+)
 def test_own_filters(n_fft, dtype):
     filters = np.triu(np.tril(abs(random((35, n_fft // 2 + 1))), 9))
     x = random(n_fft + 40, dtype)
     check("log_mel", x, None, None, filters, sample_rate=1, n_fft=n_fft, center=False, log="none")
 
 
+@slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -109,12 +154,14 @@ def test_istft_options(options):
     check("istft", random((2, 64, 90), "complex64"), "hamming", n_fft=64, **options)
 
 
+@slow
 def test_istft_has_the_same_bits_in_any_batch():
     spectra = random((5, 33, 150), "complex64")
     whole = run("istft", spectra, "hann", n_fft=64)
     assert_same_bits(run("istft", spectra[3], "hann", n_fft=64), whole[3])
 
 
+@slow
 @pytest.mark.parametrize(
     ("n_fft", "dtype"),
     [
@@ -126,12 +173,13 @@ def test_istft_has_the_same_bits_in_any_batch():
         on_gpu(10007, "float32"),
     ],
 )
-def test_the_dft_on_the_matrix_unit(n_fft, dtype):
+def test_the_dft_by_matrices(n_fft, dtype):
     check(
         "stft", random((2, n_fft + 9), dtype), "hamming", n_fft=n_fft, center=False, strategy="dft"
     )
 
 
+@slow
 @pytest.mark.parametrize(
     ("n_fft", "hop", "window", "options"),
     [
@@ -156,12 +204,14 @@ def test_the_adjoint(n_fft, hop, window, options):
     check("stft_adjoint", spectra, weights, n_fft=n_fft, hop_length=hop, **options)
 
 
+@slow
 @pytest.mark.parametrize("return_complex", [False, True])
 def test_istft_with_a_complex_window(return_complex):
     spectra, window = random((2, 21, 9), "complex64"), random(21, "complex64", 1)
     check("istft", spectra, window, n_fft=21, return_complex=return_complex)
 
 
+@slow
 @pytest.mark.parametrize(
     ("name", "shape", "dtype", "options"),
     [
@@ -182,6 +232,7 @@ MELS = {"sample_rate": 8000, "n_mels": 10}
 UNEQUAL = np.array([1000, 0, 450])
 
 
+@slow
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -202,6 +253,7 @@ def test_features_of_unequal_clips(name, options, pad_value):
     np.testing.assert_allclose(found[live], expected[live], atol=1e-11)
 
 
+@slow
 @pytest.mark.parametrize("n_fft", [64, 8640])  # fused, and through the workspace
 @pytest.mark.parametrize(
     "options", [{"preset": "torchaudio", "normalized": True}, {"preset": "hifigan", "center": True}]
@@ -213,6 +265,7 @@ def test_a_presets_own_conventions_with_a_window_array(n_fft, options):
     np.testing.assert_allclose(run("log_mel", x, window, **options), expected, atol=1e-11)
 
 
+@slow
 @pytest.mark.parametrize("n_fft", [64, 2 * 67])
 @pytest.mark.parametrize("window", ["hamming", "an array"])
 def test_the_inverse_of_unequal_clips(n_fft, window):
@@ -221,8 +274,22 @@ def test_the_inverse_of_unequal_clips(n_fft, window):
     check("istft", spectra, window, UNEQUAL, n_fft=n_fft, hop_length=30, length=1005)
 
 
-def test_clips(monkeypatch):
-    monkeypatch.setenv("DYNOPS_DEVICE", "cuda")
+@slow
+@pytest.mark.parametrize("dtype", ["int16", "float16", "bfloat16", "float32"])
+def test_kaldis_features_in_single_precision(dtype):
+    options = {"frame_length": 4, "frame_shift": 2, "dither": 1.0, "use_energy": True}
+    check("fbank", random((2, 300), dtype), sample_rate=8000, n_mels=6, **options)
+
+
+@slow
+@pytest.mark.parametrize("n_fft", [16, 19])  # packed, and Bluestein's
+def test_istft_in_double_precision(n_fft):
+    check("istft", random((2, n_fft // 2 + 1, 9), "complex128"), "hamming", n_fft=n_fft)
+
+
+@slow
+@pytest.mark.usefixtures("tensors_are_on_gpu")
+def test_clips():
     clips = [tensor(300), tensor((2, 411), seed=1)]
     for found, clip in zip(dynops.fbank(dynops.Clips(clips), **MELS), clips, strict=True):
         assert found.device == clip.device

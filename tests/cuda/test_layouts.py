@@ -1,10 +1,15 @@
+import numpy as np
 import pytest
 
-from tests.cuda.support import check
-from tests.support import random
+import dynops
+from dynops.runtime.cuda.copying import TILES
+from tests.cuda.support import check, run
+from tests.support import assert_same_bits, random
 
 
-@pytest.mark.parametrize("dtype", ["int8", "float16", "complex128"])
+@pytest.mark.parametrize(
+    "dtype", ["float16", *(pytest.param(x, marks=pytest.mark.slow) for x in ("int8", "complex128"))]
+)
 @pytest.mark.parametrize(
     ("shape", "source", "target", "channels"),
     [
@@ -21,3 +26,24 @@ def test_conversions(shape, source, target, channels, dtype):
     x = random(shape, dtype)
     result = check("convert_layout", x, source=source, target=target, channels=channels)
     assert set(result.ravel().tolist()) <= {0, *x.ravel().tolist()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    ("transposes", "rows", "columns"), [(key, *tile) for key in TILES for tile in TILES[key]]
+)
+@pytest.mark.parametrize("less", [0, 1])  # aligned sides, for wide accesses, and ragged ones
+def test_every_tile_keeps_every_bit(less, transposes, rows, columns, dtype):
+    """Random bytes hold NaNs with payloads, and subnormal numbers."""
+    height, width = (side - less if side > 1 else 1 for side in (rows, columns))
+    lines, line = (width, height) if transposes else (height, width)
+    noise = np.random.default_rng(0).bytes(lines * (line + 16) * np.dtype(dtype).itemsize)
+    stored = np.frombuffer(noise, dtype).reshape(1, 1, lines, line + 16)[..., :line]
+    x, layouts = (
+        stored.swapaxes(2, 3) if transposes else stored,
+        {"source": "NCHW", "target": "NCHW"},
+    )
+    explained = dynops.plan("convert_layout", x, **layouts, device="cuda").explain()
+    assert f"rows={rows} columns={columns}" in explained
+    assert_same_bits(run("convert_layout", x, **layouts), x)

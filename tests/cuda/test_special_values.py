@@ -97,7 +97,9 @@ ROWS = [
     signals("log_mel", "subnormal floor", **FRAMES, **MELS, power=1.0, floor=1e-44),
     signals("log_mel", "Whisper", samples=1600, sample_rate=16_000, preset="whisper"),
     signals("log_mel", "normalised", **FRAMES, **MELS, pooled=(-2, -1), norm_means=True),
-    signals("mfcc", "with a range", **FRAMES, **MELS, n_mfcc=4, dynamic_range=8),
+    signals("mfcc", "with a range", **FRAMES, **MELS, n_mfcc=4, dynamic_range=8)._replace(
+        is_quick=True
+    ),
     # The pre-emphasis takes the bins to twice the largest number, within the transform.
     signals("fbank", "energy", **KALDI, pooled=(-1,), unordered=OVERFLOWING, use_energy=True),
     spectra("istft", 32),
