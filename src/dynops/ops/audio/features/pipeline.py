@@ -45,6 +45,11 @@ class Features:
     is_by_frame: bool = False  # whether the result's shape is (..., frames, rows)
 
     @property
+    def floor_result(self) -> float:
+        """The result at the floor. A kernel's own logarithm would start from a rounded floor."""
+        return LOG_FACTORS[self.log] * math.log(self.floor) if self.floor else -math.inf
+
+    @property
     def energy(self) -> Energy | None:
         return self.stft.preparation.energy if self.stft.preparation else None
 

@@ -1,6 +1,5 @@
 """The launches of a feature operator: the framing's, with the stages and passes that follow."""
 
-import math
 from collections.abc import Sequence
 
 from dynops.compiler import Packed, pack_list
@@ -95,7 +94,7 @@ def _filters(tiling: FeatureTiling) -> list[Packed]:
         offset=f.offset,
         floor=f.floor,
         log_factor=factor,
-        floor_result=factor * math.log(f.floor) if f.floor else -math.inf,
+        floor_result=f.floor_result,
     )
     if not f.epsilon:
         return [apply]

@@ -27,6 +27,7 @@ class Filterbank(NamedTuple):
     offset: tl.tensor  # a number that is added to each output before its logarithm
     floor: tl.tensor  # the least value whose logarithm is taken
     log_factor: tl.tensor  # multiplies the natural logarithm; 0 for no logarithm
+    floor_result: tl.tensor  # the result at the floor, even one that the dtype cannot hold
 
 
 @triton.jit(do_not_specialize=("filters", "mels", "bins", "mel_stride", "bin_stride"))
@@ -103,8 +104,12 @@ def store_features(
                 weights += bank.mels
                 levels += 1
         if bank.log_factor != 0:
-            floored = _greater(total + constant(bank.offset, total), constant(bank.floor, total))
-            total = constant(bank.log_factor, total) * tl.log(floored)
+            total += constant(bank.offset, total)
+            total = tl.where(
+                total <= constant(bank.floor, total),
+                constant(bank.floor_result, total),
+                constant(bank.log_factor, total) * tl.log(total),
+            )
         peaks = tl.where(is_mel & (frame < live), _greater(peaks, total), peaks)
         features = tl.trans(tl.where(frame < live, total, 0))
         index = tl.trans(mel * mel_stride + frame * frame_stride)

@@ -80,6 +80,7 @@ def log_mel_fused(
     offset: tl.float64,
     floor: tl.float64,
     log_factor: tl.float64,
+    floor_result: tl.float64,
     EPILOGUE: tl.constexpr,
     RADICES: tl.constexpr,
     FRAMES: tl.constexpr,
@@ -92,7 +93,7 @@ def log_mel_fused(
 
     Each program reuses its own rows of `spectra`, which therefore stay in cache.
     """
-    bank = Filterbank(bands, taps, mels, offset, floor, log_factor)
+    bank = Filterbank(bands, taps, mels, offset, floor, log_factor, floor_result)
     tiles, own = tl.cdiv(frames, FRAMES).to(tl.int32), spectra + tl.program_id(0) * FRAMES * bins
     for tile in tl.range(tl.program_id(0), clips * tiles, tl.num_programs(0), disable_licm=True):
         index, first = (tile // tiles).to(tl.int64), (tile % tiles).to(tl.int64) * FRAMES
@@ -134,6 +135,7 @@ def filter_spectra(
     offset: tl.float64,
     floor: tl.float64,
     log_factor: tl.float64,
+    floor_result: tl.float64,
     FRAMES: tl.constexpr,
     MELS: tl.constexpr,
 ) -> None:
@@ -143,7 +145,7 @@ def filter_spectra(
     # Only the count of live frames is wanted, so `frames` also stands in for the length.
     live = length_and_frames(lengths, index, frames, frames, hop, covered)[2]
     peak = store_features(
-        Filterbank(bands, taps, mels, offset, floor, log_factor),
+        Filterbank(bands, taps, mels, offset, floor, log_factor, floor_result),
         spectra + (index * frames + first) * bins, bins,
         out + (index * out_clip_stride + first * out_frame_stride),
         out_row_stride, out_frame_stride, frames - first, live - first, FRAMES, MELS,

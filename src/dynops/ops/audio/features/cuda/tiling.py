@@ -135,7 +135,7 @@ def _filtering(
     steps, bank = _filterbank(f.filters, real)
     filtering = shared | bank | {"bins": s.bins, "FRAMES": frames, "MELS": MELS}
     filtering |= {"offset": float(f.offset), "floor": float(f.floor)}
-    filtering |= {"log_factor": LOG_FACTORS[f.log]} | _epilogue(f)
+    filtering |= {"log_factor": LOG_FACTORS[f.log], "floor_result": f.floor_result} | _epilogue(f)
     if schedule and grid:
         filtering["spectra"] = Scratch("spectra", real, grid.programs * frames * s.bins)
         steps += fused_launches(log_mel_fused, s, schedule, grid, filtering)
@@ -158,7 +158,7 @@ def _cepstra(f: Features, cepstra: Cepstra, mels: Results, out: Results) -> Grid
     s = f.stft
     arguments = clip_arguments(s) | out._asdict() | _filterbank(cepstra, s.real)[1]
     arguments |= {"spectra": mels.out, "bins": f.filtered_rows, "mels": f.rows, "peaks": None}
-    arguments |= dict.fromkeys(("offset", "floor", "log_factor"), 0.0)
+    arguments |= dict.fromkeys(("offset", "floor", "log_factor", "floor_result"), 0.0)
     arguments |= {"FRAMES": STAGED_FRAMES, "MELS": MELS}
     return GridLaunch(filter_spectra, s.clips * ceil_div(s.frames, STAGED_FRAMES), arguments)
 
