@@ -9,7 +9,8 @@ from dynops.core.dtypes import DType
 from dynops.runtime.cuda.arrays import torch_dtype
 from dynops.runtime.cuda.gpu import Gpu, Pointer
 
-SIDE, DEPTH, WARPS, PROGRAMS_PER_MULTIPROCESSOR = 64, 32, 4, 4
+SIDE, DEPTH, PROGRAMS_PER_MULTIPROCESSOR = 64, 32, 4
+OPTIONS = {"num_warps": 4, "enable_fp_fusion": False}
 LEAST_SECONDS = 0.005
 
 
@@ -45,7 +46,7 @@ def matrix_peak(gpu: Gpu, dtype: DType) -> float:
 
     def seconds(steps: int) -> float:
         arguments = pointer, steps, SIDE, DEPTH
-        launch = functools.partial(gpu.launch, spin, programs, arguments, {"num_warps": WARPS})
+        launch = functools.partial(gpu.launch, spin, programs, arguments, OPTIONS)
         return min(gpu.burst([launch], 0).on_gpu for _ in range(3))
 
     steps = 1
