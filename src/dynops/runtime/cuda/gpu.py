@@ -1,4 +1,4 @@
-"""One GPU. Every call into CUDA is here, and goes through PyTorch or Triton."""
+"""One GPU. Every call into CUDA goes through it."""
 
 import contextlib
 import time
@@ -15,10 +15,12 @@ from torch import Tensor
 from dynops.core import tables
 from dynops.core.dtypes import Array, as_dtype
 from dynops.core.errors import InvalidValueError
-from dynops.core.limits import usable_cores
 from dynops.runtime.cuda.arrays import torch_dtype
+from dynops.runtime.cuda.compiling import Variant, compile_kernels, started_driver
+from dynops.runtime.cuda.contexts import ensure_context
 from dynops.runtime.cuda.launch import GpuProperties, JitFunction
 
+IS_INTERPRETED: bool = triton.knobs.runtime.interpret  # as it was when the kernels were defined
 LEAST_ARCHITECTURE = 80
 CYCLES_PER_SECOND = 2e9
 
@@ -53,7 +55,7 @@ class Gpu:
     def __init__(self, index: int) -> None:
         self.index, self.device = index, torch.device("cuda", index)
         with self.current():
-            driver = triton.runtime.driver.active
+            driver = started_driver()
             target, limits = driver.get_current_target(), driver.utils.get_device_properties(index)
         own = torch.cuda.get_device_properties(index)
         sizes = limits["multiprocessor_count"], limits["max_shared_mem"]
@@ -69,6 +71,7 @@ class Gpu:
 
     def _open(self, memory_bytes: int) -> None:
         self.name, self.memory_bytes = f"cuda:{self.index}", memory_bytes
+        self.needs_context = self.properties.backend == "cuda" and not IS_INTERPRETED
         self._tables: dict[int, Tensor] = {}  # by the id of the table on the host
         self._captured: dict[int, Tensor] = {}
         tables.share_with_gpu(memory_bytes)
@@ -88,17 +91,15 @@ class Gpu:
     def launch(
         self, kernel: JitFunction, programs: int, arguments: Sequence[object], options: Options
     ) -> None:
+        """Launch a kernel on the current stream. This GPU must be the current one."""
+        if self.needs_context:
+            ensure_context(self.index)
         kernel.run(*arguments, grid=(programs,), warmup=False, **options)
 
-    def compile(self, launches: Sequence[tuple[JitFunction, Sequence[object], Options]]) -> None:
-        """Compile the kernels for some launches, in parallel if there are several."""
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(self.current())
-            if len(launches) > 1:
-                pool = stack.enter_context(ThreadPoolExecutor(usable_cores()))
-                stack.enter_context(triton.AsyncCompileMode(pool))
-            for kernel, arguments, options in launches:
-                kernel.run(*arguments, grid=(1,), warmup=True, **options)
+    def compile(self, launches: Sequence[Variant]) -> None:
+        """Compile the kernels for some launches."""
+        with self.current():
+            compile_kernels(launches)
 
     def empty(self, nbytes: int) -> Tensor:
         return torch.empty(nbytes, dtype=torch.uint8, device=self.device)
