@@ -116,7 +116,7 @@ def _tiles(v: Variant, is_aligned: bool) -> tuple[BlockShape, ...]:
         room = v.gpu.shared_bytes // ((rows + columns) * v.size)  # in steps along K
         while v.size == 2 and 2 * depth > room:
             depth //= 2
-        sum_bytes = rows * columns * v.real.itemsize * (1 + (v.size > 2))
+        sum_bytes = 2 * rows * columns * v.real.itemsize  # this chunk's, and the earlier ones'
         warps = min(8, max(4, sum_bytes * (2 - is_aligned) // SUM_BYTES_PER_WARP))
         return BlockShape(
             rows, columns, depth, warps, max(1, min(STAGES - (v.size > 2), room // depth))
