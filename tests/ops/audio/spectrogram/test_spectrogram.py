@@ -34,3 +34,11 @@ def test_each_method_against_pytorch(n_fft, power):
 def test_a_magnitude_whose_square_is_out_of_range(scale):
     expected = dynops.spectrogram(X, 64, power=1) * scale
     np.testing.assert_allclose(dynops.spectrogram(X * scale, 64, power=1), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("power", [0.6, 1.1])
+def test_a_power_keeps_the_digits_that_float32_lacks(power):
+    x = np.array([0, 1e-30, 1, 1e7, 1e30, np.inf, np.nan], "float32")
+    found = dynops.spectrogram(x, 1, power=power, center=False)[0]
+    np.testing.assert_allclose(found[:5], x[:5].astype(float) ** power, rtol=2e-7)
+    assert not np.isfinite(found[5:]).any()
