@@ -1,18 +1,17 @@
-"""What the interpreter cannot see: the code that Triton makes for each kind of GPU."""
+"""What the emulator cannot see: the machine code that Triton makes for each kind of GPU."""
 
 import json
-import re
 
 import pytest
 
 from tests.cuda.calls_to_compile import CALLS, QUICK
-from tests.support import ROOT, THOROUGH, python
+from tests.cuda.test_every_kernel import kernels_in_the_source
+from tests.support import THOROUGH, python
 
 pytestmark = pytest.mark.slow
 
-SOURCE = ROOT / "src"
 TARGETS = {"sm_80": 163 << 10, "sm_90": 227 << 10, "gfx942": 64 << 10}  # with their shared memory
-ON_MATRIX_UNIT = {"matmul_blocked", "matmul_described", "matrix_pass"}
+ON_MATRIX_UNIT = {"linear", "bfloat16 product", "full bias"}
 # They have a second variant, for matrices whose entries are that far apart.
 WITH_NARROW_OFFSETS = {"logdet_resident", "factor_resident"}
 # Under their cap of 128 registers, the FFTs of some lengths keep a few scalars in memory.
@@ -31,15 +30,9 @@ def check(target, title, report, may_spill=0):
         name, is_double = kernel["name"], "float64" in title
         assert kernel["shared"] <= TARGETS[target], kernel
         assert is_double or kernel["spilled"] <= may_spill, kernel
-        assert is_double or kernel["matrix"] or name not in ON_MATRIX_UNIT, kernel
-        assert "tf32" not in kernel["precisions"], kernel
+        assert kernel["matrix"] or title not in ON_MATRIX_UNIT, kernel
+        assert {*kernel["precisions"]} <= {"ieee"}, kernel
         assert not kernel["narrow"] or name in WITH_NARROW_OFFSETS, kernel
-
-
-def kernels_in_the_source():
-    """Helpers have a bare decorator, and the profiler's peak is no operator."""
-    texts = (path.read_text() for path in SOURCE.rglob("cuda/*.py") if path.name != "peak.py")
-    return {name for text in texts for name in re.findall(r"@triton.jit\([^@]*?def (\w+)", text)}
 
 
 @pytest.mark.parametrize("target", TARGETS)

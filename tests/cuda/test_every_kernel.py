@@ -111,7 +111,8 @@ CALLS = {
         ("resident", systems(5, upper=False)),
         ("blocked", systems(70, upper=True)),
     ],
-    "matmul": [("wide loads", products(40, 72, 48)), ("narrow loads", products(33, 71, 35))],
+    # Odd sides need narrow loads, except where an entry is as wide as a load.
+    "matmul": [("wide loads", products(40, 72, 48)), ("loads", products(33, 71, 35))],
     "convert_layout": [("copy", images("NCHW", "NHWC")), ("copy", images("NCHW", "NC1HWC0"))],
 }
 QUICK = {"stft-0-float32", "slogdet-0-float32", "matmul-0-float16"}
@@ -169,7 +170,7 @@ def test_a_call(operator, strategy, case, backend):
 
 def kernels_in_the_source():
     """Helpers have a bare decorator, and the profiler's peak is no operator."""
-    paths = (path for path in (ROOT / "src").rglob("*.py") if path.name != "peak.py")
+    paths = (path for path in (ROOT / "src").rglob("cuda/*.py") if path.name != "peak.py")
     pattern = re.compile(r"^@triton.jit\([^@]*?def (\w+)", re.MULTILINE)
     return {name for path in paths for name in pattern.findall(path.read_text())}
 

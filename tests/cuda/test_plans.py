@@ -22,7 +22,7 @@ def test_explain_names_the_device_the_grid_and_the_tiles():
     text = on_gpu("logdet", Spec((1000, 70, 70), "float32")).explain()
     assert f"device: cuda:0, {GPU.properties.label}" in text
     assert re.search(r"factor_panel: 3 launches, the first with a grid of 1,?000 programs", text)
-    assert "tiles of rows=128 width=32" in text
+    assert "tiles of width=32 line=128" in text
 
 
 def test_the_workspace_is_exact_at_any_alignment():

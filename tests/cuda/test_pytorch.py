@@ -56,7 +56,7 @@ def test_torch_compile_takes_the_whole_graph(launches):
     compiled = torch.compile(loss, fullgraph=True, backend="inductor" if HAS_GPU else "aot_eager")
     x, a = tensor(40, "float64").requires_grad_(), tensor((4, 4), "float64", 1)
     found = torch.autograd.grad(compiled(x, a), x)
-    assert {"logdet_resident", "invert_resident"} <= {*launches}
+    assert {"logdet_resident", "factor_resident"} <= {*launches}
     torch.testing.assert_close(found, torch.autograd.grad(loss(x, a), x))
 
 
