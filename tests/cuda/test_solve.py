@@ -79,6 +79,11 @@ def test_rows_and_columns_near_the_ends_of_the_range(n, dtype):
     assert relative_error(scales * run("solve", a * scales.T, b), exact) < tolerance
 
 
+def test_a_solution_with_entries_at_both_ends_of_the_range():
+    x = run("solve", np.diag([1e-300, 1e300]), np.ones((2, 1)))
+    np.testing.assert_allclose(x, [[1e300], [1e-300]], rtol=1e-15)
+
+
 @each_strategy
 @pytest.mark.parametrize("name", ["solve", "solve_triangular"])
 def test_a_column_has_the_same_bits_in_any_company(name, n):

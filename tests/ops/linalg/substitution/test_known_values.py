@@ -49,3 +49,11 @@ def test_numpys_shapes(a, b):
     columns = b[:, None] if b.ndim == 1 else b
     exact = np.linalg.solve(a, columns[(None,) * (a.ndim - columns.ndim)])
     np.testing.assert_allclose(dynops.solve(a, b), exact[..., 0] if b.ndim == 1 else exact, 1e-11)
+
+
+@pytest.mark.parametrize("n", [2, 70, 200])
+@pytest.mark.parametrize(("dtype", "size"), [("f", 1e30), ("d", 1e300), ("D", 1e300)])
+def test_a_solution_with_entries_at_both_ends_of_the_range(n, dtype, size):
+    diagonal = np.array([1 / size, size, *[1] * (n - 2)], dtype)
+    x = dynops.solve(np.diag(diagonal), np.ones(n, dtype))
+    np.testing.assert_allclose(x, 1 / diagonal, rtol=2 * np.finfo(dtype).eps)

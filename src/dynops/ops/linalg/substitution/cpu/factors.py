@@ -23,7 +23,7 @@ from dynops.ops.linalg.substitution.cpu.sides import (
     find_part,
 )
 from dynops.ops.linalg.substitution.cpu.sweep import Triangle, substitute
-from dynops.ops.linalg.substitution.settings import GIVEN
+from dynops.ops.linalg.substitution.settings import GIVEN, ROOM_ABOVE, ROOM_BELOW
 
 # The kinds of factors. PLAIN ones have the rows in their own order, and no column scaled. SCALED
 # ones come from the second attempt of `lu/cpu/retry.py`, or from a matrix so tiny that its
@@ -70,14 +70,16 @@ class Solver(Sides):
 
 
 @inline
-def largest_exponent(field: Field, f: Factors, s: Sides, staged: Bytes) -> Value:
-    """The largest exponent in each column of a panel, once its rows are scaled."""
-    largest = field.integers.splat(rook.NO_ENTRY)
+def column_shifts(field: Field, f: Factors, s: Sides, staged: Bytes) -> Value:
+    """The exponent that each column of a panel is scaled down by, after its rows are scaled."""
+    largest, least = field.integers.splat(rook.NO_ENTRY), field.integers.splat(-rook.NO_ENTRY)
     for row in range(s.n):
         size = field.magnitude(field.load(staged + f.sources[row] * s.pitch))
-        own = simd.select(size == 0, rook.NO_ENTRY, field.exponent(size) - f.row_exponents[row])
-        largest = simd.maximum(own, largest)
-    return largest
+        own = field.exponent(size) - f.row_exponents[row]
+        largest = simd.select(size == 0, largest, simd.maximum(own, largest))
+        least = simd.select(size == 0, least, simd.minimum(own, least))
+    bias = field.layout.bias
+    return simd.clip(least + (bias - ROOM_BELOW), largest - (bias - ROOM_ABOVE), largest)
 
 
 @inline
@@ -94,7 +96,7 @@ def scale_sides(field: Field, f: Factors, s: Sides, staged: Bytes, x: Bytes, vec
                 field.store(x + at, field.scaled(field.load(staged + at), factor))
         return
     for at in range(0, vectors * field.nbytes, field.nbytes):
-        shift = largest_exponent(field, f, s, staged + at)
+        shift = column_shifts(field, f, s, staged + at)
         simd.store(x + (s.n * s.pitch + at), shift)
         for row in range(s.n):
             number = field.load(staged + (f.sources[row] * s.pitch + at))

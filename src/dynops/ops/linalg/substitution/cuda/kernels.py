@@ -10,8 +10,9 @@ import triton.language as tl
 from dynops.ops.linalg.batch.cuda.matrix import BATCH, Matrix, zero_of
 from dynops.ops.linalg.lu.cuda.blocked import in_workspace
 from dynops.ops.linalg.lu.cuda.fallback import factor_carefully, next_flagged
-from dynops.ops.linalg.lu.cuda.pivot_product import NO_ENTRY, exponent_of, shifted
+from dynops.ops.linalg.lu.cuda.pivot_product import BIAS, NO_ENTRY, exponent_of, shifted
 from dynops.ops.linalg.lu.cuda.pivoting import size_of
+from dynops.ops.linalg.substitution import settings
 from dynops.ops.linalg.substitution.cuda.sides import (
     SIDES,
     Sides,
@@ -23,6 +24,7 @@ from dynops.ops.linalg.substitution.cuda.sweep import load_strip, solve_block, s
 from dynops.runtime.cuda.tuples import Number, load_number
 
 TRIANGLES = ("flags", "first", "first_triangle", "last_triangle", "unit_triangle")
+ROOM_BELOW, ROOM_ABOVE = tl.constexpr(settings.ROOM_BELOW), tl.constexpr(settings.ROOM_ABOVE)
 
 
 @triton.jit
@@ -151,10 +153,15 @@ def _fill_scaled(
     Each column is also divided by a power of two of its own, whose exponent is returned.
     """
     line, largest = tl.arange(0, TILE)[:, None], tl.full((TILE, TILE), NO_ENTRY, tl.int32)
+    least = -largest
     for top in range(0, m.n, TILE):
         given, own = _sides_and_exponents(m, s, exponents, top + line, B_PARTS)
-        largest = tl.maximum(largest, exponent_of(size_of(given)) - own)
-    shift = tl.max(largest, 0, keep_dims=True)
+        size = size_of(given)
+        largest = tl.maximum(largest, exponent_of(size) - own)
+        least = tl.where(size == 0, least, tl.minimum(least, exponent_of(size) - own))
+    highest, lowest = tl.max(largest, 0, keep_dims=True), tl.min(least, 0, keep_dims=True)
+    shift = tl.minimum(lowest + (BIAS - ROOM_BELOW), highest)
+    shift = tl.maximum(shift, highest - (BIAS - ROOM_ABOVE))
     for top in range(0, m.n, TILE):
         given, own = _sides_and_exponents(m, s, exponents, top + line, B_PARTS)
         store_strip(strip, top + line, m.n, shifted(given, -own - shift))
