@@ -22,8 +22,8 @@ from dynops.ops.linalg.batch.settings import (
 GIVEN, IDENTITY, SCALED_IDENTITY = range(3)
 INVERSES = "inv", "logdet_gradient"  # the operators that solve for an identity
 
-# An extreme system's right-hand side is scaled to a largest entry near 1, unless that would take its
-# smallest within ROOM_BELOW binades of underflow. Then it stays higher, but ROOM_ABOVE from overflow.
+# An extreme system's right-hand side is scaled to a largest entry near 1. It stays higher if its
+# smallest would come within ROOM_BELOW binades of underflow, but keeps ROOM_ABOVE from overflow.
 ROOM_BELOW, ROOM_ABOVE = 60, 24
 
 
