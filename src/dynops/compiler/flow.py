@@ -45,7 +45,7 @@ def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
 
 @contextlib.contextmanager
 def repeating() -> Iterator[Callable[[Value], None]]:
-    """Emit a loop with no end. It gives a function that leaves the loop unless a condition holds."""
+    """Emit an endless loop. It gives a function that leaves the loop unless a condition holds."""
     head, after = emit().append_basic_block(), emit().append_basic_block()
 
     def go_on_if(condition: Value) -> None:
@@ -83,6 +83,9 @@ def any_lane(mask: Value) -> Value:
 class Variable:
     """A value that loops and branches may change. LLVM keeps it in a register."""
 
+    _known: Value  # its value in `_block`
+    _block: ir.Block
+
     def __init__(self, first: Value) -> None:
         with emit().goto_block(entry := emit().function.entry_basic_block):
             emit().position_at_start(entry)
@@ -92,10 +95,8 @@ class Variable:
     @property
     def value(self) -> Value:
         if self._block is not emit().block:  # within a block, the last value is still good
-            self._known, self._block = (
-                Value(emit().load(self._slot), self._known.dtype),
-                emit().block,
-            )
+            self._known = Value(emit().load(self._slot), self._known.dtype)
+            self._block = emit().block
         return self._known
 
     @value.setter

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import typing
 from dataclasses import dataclass
 from typing import Any, Generic, NewType, TypeAlias, TypeVar
@@ -12,7 +13,7 @@ from llvmlite import ir
 
 from dynops.compiler.bounds import guarded
 from dynops.compiler.values import INT32, INT64, WORD_TYPE, Value, as_integer, emit, lift, llvm_type
-from dynops.core.dtypes import DType
+from dynops.core.dtypes import Array, DType
 from dynops.core.spec import ceil_div
 
 T = TypeVar("T")
@@ -58,7 +59,7 @@ class Pointer(Generic[T]):
         self.ir = address
         self.element = element
 
-    def __add__(self, count: int) -> Pointer[T]:
+    def __add__(self, count: int | Value) -> Pointer[T]:
         size = self.element.itemsize if isinstance(self.element, np.dtype) else WORD
         if type(count) is int and not count:
             return self
@@ -172,6 +173,18 @@ def store(address: ir.Value, value: ir.Value, checked: bool = True, align: int =
     """Emit a store. By default its address need not be aligned."""
     address = guarded(address, value.type, is_write=True) if checked else address
     emit().store(value, address, align=align)
+
+
+def constant_table(array: Array) -> Bytes:
+    """The address of an array that becomes part of the kernel."""
+    data, module = array.tobytes(), emit().module
+    name = f"table.{hashlib.sha256(data).hexdigest()[:16]}"
+    if (table := module.globals.get(name)) is None:
+        table = ir.GlobalVariable(module, ir.ArrayType(BYTE, len(data)), name)
+        table.initializer = ir.Constant(table.value_type, bytearray(data))
+        table.global_constant, table.linkage, table.align = True, "private", WORD
+        table.type = ADDRESS  # llvmlite still gives it a typed pointer
+    return Pointer(table, np.dtype(np.uint8))
 
 
 def mark_invariant(loaded: ir.Value) -> None:

@@ -12,12 +12,11 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
 
-from dynops.compiler import flow, maths
+from dynops.compiler import flow, maths, pointers
 from dynops.compiler.maths import copysign, ordered_sum, polynomial
 from dynops.compiler.simd import clip, fma, maximum
-from dynops.compiler.values import INT32, INT64, Value, emit, lift, llvm_type, select
+from dynops.compiler.values import INT32, INT64, Value, lift, llvm_type, select
 
 FLOAT64 = np.dtype(np.float64)
 CHUNK_BITS, CHUNKS = 24, 50  # 2/pi is stored in chunks, enough for the largest float64
@@ -59,14 +58,10 @@ def _pieces_of_half_pi(*places: int) -> list[float]:
 
 def _chunk_of_two_over_pi(index: Value) -> Value:
     """Load one chunk of the bits of 2/pi, as a whole float64."""
-    module, name, element = emit().module, "two_over_pi", llvm_type(FLOAT64)
-    if (table := module.globals.get(name)) is None:
-        bits = int(2 ** (CHUNK_BITS * CHUNKS) / _half_pi())
-        chunks = [float((bits >> CHUNK_BITS * place) % 2**CHUNK_BITS) for place in range(CHUNKS)]
-        table = ir.GlobalVariable(module, ir.ArrayType(element, CHUNKS), name)
-        table.linkage, table.global_constant = "private", True
-        table.initializer = ir.Constant(table.value_type, chunks[::-1])
-    return Value(emit().load(emit().gep(table, [lift(0, INT64).ir, index.ir])), FLOAT64)
+    bits = int(2 ** (CHUNK_BITS * CHUNKS) / _half_pi())
+    chunks = [(bits >> CHUNK_BITS * place) % 2**CHUNK_BITS for place in reversed(range(CHUNKS))]
+    address = pointers.constant_table(np.array(chunks, FLOAT64)) + index * FLOAT64.itemsize
+    return Value(pointers.load(address.ir, llvm_type(FLOAT64), False, FLOAT64.itemsize), FLOAT64)
 
 
 def _reduce_usual(x: Value) -> Reduced:

@@ -3,13 +3,17 @@
 An item is what one call of the user's function sees. The kernel gives each item a lane of a vector,
 or a thread of a GPU, so an item's arithmetic is scalar and its bits depend on no other item.
 
-    tracing      `traced.py` runs the function on stand-ins for arrays. `ufuncs.py`, `moves.py`,
-                 `products.py`, `reductions.py` and `control.py` hold what it may call
-    the graph    `graph.py`: operations on whole, real arrays. `derivatives.py` makes more graphs
+    tracing      `tracing.py` runs the function on the stand-ins for arrays of `traced.py`. What it
+                 may call is in `ufuncs.py`, `moves.py`, `products.py`, `reductions.py` and
+                 `control.py`. `watching.py` sees when what it captured changes
+    the graph    `graph.py` has operations on whole, real arrays, and `derivatives.py` their rules
+    routines     `routines.py` makes a node of an algorithm such as the LU, which is written in the
+                 loops of `code.py` and the numbers of `scalars.py`
     stages       `stages.py` takes out what all items share, and the constants
-    lowering     `lowering.py` orders the work into loops, and `operations.py` emits each node on the
-                 arrays of `storage.py`. `routines.py` serves algorithms such as the LU
-    devices      `cpu.py` with `copying.py`, and `gpu.py`, bring the items in and the results out
+    lowering     `schedule.py` orders the work into passes, and `lowering.py` emits them with the
+                 `states.py` that they change. `operations.py`, `sums.py` and `functions.py` emit
+                 each node, on the arrays of `storage.py`
+    devices      `kernels.py` computes a bundle. `cpu.py` and `gpu.py` bring the items in and out
 
 The lowering is imported only when the code cache misses.
 """

@@ -17,12 +17,12 @@ from dynops.compiler.items.kernels import BundleCode, Tapes, note_failure
 from dynops.compiler.items.lowering import Steps
 from dynops.compiler.items.operations import Operations, cost_of, unrolling_limit
 from dynops.compiler.items.stages import Arguments, Notes, Stage, Transfer
-from dynops.compiler.items.storage import Elements, Memory, Scratch, places
+from dynops.compiler.items.storage import Memory, Scratch, places
 from dynops.compiler.items.sums import SUM_CHUNK
 from dynops.compiler.kernel import Trace
 from dynops.compiler.pointers import ADDRESS, WORD, parse_kind, symbol
 from dynops.compiler.system import CACHE_LINE, call, prefetch
-from dynops.compiler.values import INT32, WORD_TYPE, emit, emitting_to
+from dynops.compiler.values import INT32, INT64, WORD_TYPE, emit, emitting_to, lift
 from dynops.core.spec import ceil_div
 from dynops.core.target import Target
 
@@ -52,13 +52,19 @@ class Operand:
     first_item: Index = 0
     items: Index = 0
 
+    @property
+    def nbytes(self) -> int:
+        """The size of a bundle, or of one of its steps."""
+        return self.node.size * self.node.dtype.itemsize * self.scratch.lanes
+
     def copy(self, layout: Bytes, start: Bytes, buffer: Memory) -> None:
         call(self.transfer.routine, layout, start, self.first_item, self.items, buffer.start)
 
     def _copy_steps(self, buffer: Memory, first: Index, count: Index) -> None:
         own = self.transfer
-        layout = emit().select((count == self.steps).ir, own.layout.ir, own.last_layout.ir)  # type: ignore[union-attr]
-        self.copy(Pointer(layout, own.layout.element), self.start + first * own.step_stride, buffer)  # type: ignore[arg-type]
+        is_whole = lift(count, INT64) == self.steps
+        layout = emit().select(is_whole.ir, own.layout.ir, own.last_layout.ir)
+        self.copy(Pointer(layout, own.layout.element), self.start + first * own.step_stride, buffer)
 
     def chunk(self, first: Index, count: Index, is_read: bool) -> Memory:
         buffer = self.scratch.new((self.steps, *self.node.shape), self.node.dtype)
@@ -71,17 +77,11 @@ class Operand:
 
 
 class Prefetcher:
-    """Fetches the operands of a later bundle while this one is computed, a part before each node."""
+    """Fetches a later bundle's operands while this one is computed, a part before each node."""
 
     def __init__(self, own: Graph, operands: Sequence[Operand], first_item: Index) -> None:
         self._work = sum(cost_of(node) for node in own.nodes if not node.axis)
-        self._spans = [
-            (
-                x.start + first_item * x.transfer.item_stride,
-                x.node.size * x.node.dtype.itemsize * x.scratch.lanes,
-            )
-            for x in operands
-        ]
+        self._spans = [(x.start + first_item * x.transfer.item_stride, x.nbytes) for x in operands]
         self._lines = sum(ceil_div(nbytes, CACHE_LINE) for _, nbytes in self._spans)
         self._lines *= self._lines * CACHE_LINE <= MOST_PREFETCHED and not E.get("NP")
 
@@ -105,8 +105,8 @@ def _store_sums(code: BundleCode, target: Bytes) -> None:
     for flat, length in code.flat_sums():
         for index in loop(0, length):
             total = simd.fold(flat.at([index], [0]), Value.__add__)
-            simd.store(target + index * WORD, total)  # type: ignore[arg-type]
-        target += length * WORD  # type: ignore[arg-type]
+            simd.store(target + index * WORD, total)
+        target += length * WORD
 
 
 def _emit_kernel(
@@ -131,7 +131,7 @@ def _emit_kernel(
     step_bytes = max(largest, bundle_bytes(True))
     steps = _power_of_two_within(CHUNK_BYTES, step_bytes, LEAST_STEPS, SUM_CHUNK)
     lengths = {Axis(name): g.lengths[n] for n, name in enumerate(stage.dynamic_axes)}
-    tapes = Tapes(memory + g.tapes, lanes, lengths)  # type: ignore[arg-type]
+    tapes = Tapes(memory + g.tapes, lanes, lengths)
     operations = Operations(scratch, unrolling_limit(own, MOST_UNROLLED, BUDGET))
     code = BundleCode(stage, operations, tapes, steps)
     transfers = [g.transfers[n] for n in range(len(moved))]
@@ -158,7 +158,7 @@ def _emit_kernel(
                 start, count = group + bundle * lanes, simd.minimum(items - bundle * lanes, lanes)
                 for array in arrays:
                     array.first_item, array.items = start, count
-                views: list[Elements | Steps] = [
+                views: list[Memory | Steps] = [
                     buffer.part(bundle) if buffer else array
                     for array, buffer in zip(arrays, buffers, strict=True)
                 ]
@@ -166,9 +166,8 @@ def _emit_kernel(
                 targets = dict(zip(outputs, views[len(inputs) :], strict=True))
                 whole = [x for x, buffer in zip(arrays, buffers, strict=True) if buffer]
                 ahead = Prefetcher(own, whole, start + bundles * lanes)
-                codes = code.emit(
-                    views[: len(inputs)], shared, g.constants, targets, is_item, ahead.before
-                )  # type: ignore[arg-type]
+                given = views[: len(inputs)]
+                codes = code.emit(given, shared, g.constants, targets, is_item, ahead.before)
                 if codes is not None:
                     note_failure(workspace + g.failure, start, codes)
             copy_group(range(len(inputs), len(moved)), group, items)

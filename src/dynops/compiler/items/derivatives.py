@@ -190,16 +190,14 @@ def _pulled(node: Node, index: int, cotangent: Node) -> Node | None:
         factors = [through]
     elif node.op == "take":
         factors = [_scattered(node, index, cotangent)]
-    elif node.op == "steps":
-        return graph.stacked(cotangent, node.axis)  # type: ignore[arg-type]
+    elif node.op == "steps" and along:
+        return graph.stacked(cotangent, along)
     elif node.op == "stacked":
         factors, along = [graph.steps(cotangent)], node.detail
     else:
         others = [x for n, x in enumerate(node.args) if n != index]
-        factors = [
-            cotangent,
-            *(others if node.detail[0] == "add" else [_weights_of_extremes(node)]),
-        ]
+        is_sum = node.detail[0] == "add"
+        factors = [cotangent, *(others if is_sum else [_weights_of_extremes(node)])]
         along = node.detail[1] if node.op == "total" else along
     return _conformed(factors, arg, along)
 
@@ -246,11 +244,8 @@ def _loop_parts(node: Node) -> list[Node]:
 def _pull_back_loop(node: Node, given: Mapping[int, Node], needs: Sequence[bool]) -> Changes:
     """Run through the steps the other way, from the carries that the loop has left behind."""
     loop: Loop = node.detail
-    carries, captured, parameters = (
-        loop.carries,
-        loop.carries + loop.sequences,
-        loop.body.parameters,
-    )
+    parameters, carries = loop.body.parameters, loop.carries
+    captured = carries + loop.sequences  # the place of the first parameter that is captured
     histories = _loop_parts(node)[carries + loop.outputs :]
     sequences = dict(zip(parameters, (*histories, *node.args[carries:captured]), strict=False))
     stepping = {
@@ -356,11 +351,8 @@ def _push_routine(node: Node, tangents: Changes) -> tuple[list[Node], Changes]:
 def _push_loop(node: Node, tangents: Changes) -> tuple[list[Node], Changes]:
     """Make one loop that carries the tangents beside the values."""
     loop: Loop = node.detail
-    carries, captured, parameters = (
-        loop.carries,
-        loop.carries + loop.sequences,
-        loop.body.parameters,
-    )
+    parameters, carries = loop.body.parameters, loop.carries
+    captured = carries + loop.sequences  # the place of the first parameter that is captured
     moving = {n for n, tangent in enumerate(tangents) if tangent}
     while True:
         own = {n: graph.parameter(parameters[n].type) for n in sorted(moving)}
@@ -375,7 +367,7 @@ def _push_loop(node: Node, tangents: Changes) -> tuple[list[Node], Changes]:
     carried = [n for n in own if n < carries]
     changing = [n for n in range(carries, len(values)) if changes[n]]
     inner = [*values[:carries], *(_zeros_if_none(changes[n], values[n]) for n in carried)]
-    inner += [*values[carries:], *(changes[n] for n in changing)]  # type: ignore[misc]
+    inner += [*values[carries:], *(change for change in changes[carries:] if change)]
 
     def among(first: int, stop: int) -> list[tuple[Node, Node]]:
         return [pair for pair, n in zip(pairs, places, strict=True) if first <= n < stop]
@@ -383,15 +375,9 @@ def _push_loop(node: Node, tangents: Changes) -> tuple[list[Node], Changes]:
     inner = graph.substituted(inner, dict(among(captured, len(parameters))))
     links = [Carry(*pair, x) for pair, x in zip(among(0, carries), inner, strict=False)]
     mask = None if loop.mask is None else parameters[loop.mask]
+    sequences, outputs = dict(among(carries, captured)), inner[len(links) :]
     results = iter(
-        graph.loop(
-            loop.axis,
-            links,
-            dict(among(carries, captured)),
-            inner[len(links) :],
-            mask=mask,
-            is_reversed=loop.is_reversed,
-        )
+        graph.loop(loop.axis, links, sequences, outputs, mask=mask, is_reversed=loop.is_reversed)
     )
     found, pushed = list[Node](), dict[int, Node]()
     histories = [n + len(values) for n in carried]

@@ -61,7 +61,7 @@ def _emit_thread(stage: Stage, rank: int, memory: Bytes, words: Iterator[Value])
         emit().position_at_end(emit().append_basic_block())
     code.clear_sums()
     for item in loop(thread, count, threads):
-        rest, index = item, list[Value]()
+        rest, index = lift(item, INT64), list[Value]()
         for length in batch[:0:-1]:
             rest, position = divmod(rest, length)
             index.insert(0, position)
@@ -72,21 +72,21 @@ def _emit_thread(stage: Stage, rank: int, memory: Bytes, words: Iterator[Value])
         if codes is not None:
             note_failure(failure, item, codes)
     sums += thread * WORD
-    for flat, length in code.flat_sums():
-        for element in loop(0, length):
+    for flat, size in code.flat_sums():
+        for element in loop(0, size):
             store((sums + element * threads * WORD).ir, flat.at([element], [0]).ir, align=WORD)
-        sums += length * threads * WORD
+        sums += size * threads * WORD
     return Notes(1, 1, scratch.nbytes, own_tapes.sizes)
 
 
 def _for_amd(text: str) -> str:
     """Put a module's variables and tables in the address spaces in which AMD's GPUs have them."""
-    cast = r'%"\1.own" = alloca \2, addrspace(5)\n  %"\1" = addrspacecast ptr addrspace(5) %"\1.own" to ptr'
-    text = re.sub(r'%"([^"]+)" = alloca (.*)', cast, text)
+    own = r'%"\1.own" = alloca \2, addrspace(5)'
+    cast = r'%"\1" = addrspacecast ptr addrspace(5) %"\1.own" to ptr'
+    text = re.sub(r'%"([^"]+)" = alloca (.*)', rf"{own}\n  {cast}", text)
     for name in re.findall(r'^(@"[^"]+") = private constant', text, re.MULTILINE):
-        text = re.sub(
-            f"(?<!\n){re.escape(name)}", f"addrspacecast (ptr addrspace(4) {name} to ptr)", text
-        )
+        use = f"addrspacecast (ptr addrspace(4) {name} to ptr)"
+        text = re.sub(f"(?<!\n){re.escape(name)}", use, text)
     return text.replace("= private constant", "= private addrspace(4) constant")
 
 

@@ -28,7 +28,7 @@ PREDICATES = "less", "less_equal", "equal", "not_equal", "signbit"
 
 
 class Axis(NamedTuple):
-    """An axis that is walked step by step: a dynamic one, a scan's, or the turns of a while loop."""
+    """An axis that is walked step by step: a dynamic one, a scan's, or a while loop's turns."""
 
     name: str = ""  # of a dynamic axis
     length: int | None = None  # of any other. A while loop may stop sooner
@@ -250,10 +250,8 @@ def by_chunks(node: Node, args: Sequence[Node], steps: int) -> Node:
     detail, type_ = node.detail, Type((steps, *node.shape), node.dtype)
     if node.op == "take":
         starts = np.cumsum([0, *(arg.size for arg in args)])
-        rows = (
-            start + positions(x.shape).reshape(x.shape[0], -1)
-            for start, x in zip(starts, args, strict=False)
-        )
+        pairs = zip(starts, args, strict=False)
+        rows = (start + positions(x.shape).reshape(x.shape[0], -1) for start, x in pairs)
         numbers = np.hstack([np.broadcast_to(own, (steps, own.shape[1])) for own in rows])
         return take(args, numbers[:, detail.array])
     if node.op == "reduce":
@@ -315,9 +313,8 @@ class Graph:
         for node in self.nodes:
             detail = node.detail.key if isinstance(node.detail, Numbers) else node.detail
             args = [numbers[arg] for arg in node.args]
-            digest.update(
-                repr((node.op, args, detail, node.shape, node.dtype.str, node.axis)).encode()
-            )
+            fields = node.op, args, detail, node.shape, node.dtype.str, node.axis
+            digest.update(repr(fields).encode())
         digest.update(repr([numbers[result] for result in self.results]).encode())
         return digest.hexdigest()
 
@@ -379,7 +376,7 @@ def loop(
     Whatever does not depend on the parameters is computed before the loop.
     """
     results = [*(carry.following for carry in carries), *outputs]
-    nodes = ordered([*results, *[mask] * bool(mask)])  # type: ignore[list-item]
+    nodes = ordered([*results, mask] if mask else results)
     sequences = {step: whole for step, whole in sequences.items() if step in {*nodes}}
     own = [*(carry.parameter for carry in carries), *sequences]
     inside = depending_on(own, nodes)
@@ -391,6 +388,7 @@ def loop(
 
     captured = {x: parameter(x.type) for x in ordered(results, is_captured) if is_captured(x)}
     body = Graph((*own, *captured.values()), (*substituted(results, captured),))
-    detail = Loop(body, len(carries), len(sequences), axis, is_reversed, mask and own.index(mask))
+    place = own.index(mask) if mask else None
+    detail = Loop(body, len(carries), len(sequences), axis, is_reversed, place)
     args = [*(carry.first for carry in carries), *sequences.values(), *captured]
     return parts("loop", args, detail, detail.result_types)

@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+import numpy as np
 
 from dynops.compiler import Bytes, Value, simd
 from dynops.compiler.flow import Index, any_lane, loop, only_if
@@ -29,9 +32,8 @@ def note_failure(counter: Bytes, first_item: Index, codes: Value) -> None:
     """Keep the least of all failures, counted as an item's number and then the check's."""
     with only_if(any_lane(codes != NO_FAILURE), is_rare=True):
         items = simd.VectorType(INT64, codes.lanes or 1).counting() + first_item
-        found = select(
-            codes == NO_FAILURE, (1 << 63) - 1, items << FAILURE_BITS | codes.astype(INT64)
-        )
+        numbers = items << FAILURE_BITS | codes.astype(INT64)
+        found = select(codes == NO_FAILURE, np.iinfo(INT64).max, numbers)
         emit().atomic_rmw("min", counter.ir, simd.least(found).ir, "monotonic")
 
 
@@ -48,11 +50,10 @@ class Tapes:
         shape, size = (MANY, *type_.shape), self.lanes * type_.dtype.itemsize
         pitch, start = round_up(math.prod(type_.shape) * size, 8), self.start
         for earlier, nbytes in self.sizes:
-            start += (self.lengths[Axis(earlier)] if isinstance(earlier, str) else earlier) * nbytes  # type: ignore[arg-type]
+            start += (self.lengths[Axis(earlier)] if isinstance(earlier, str) else earlier) * nbytes
         self.sizes.append((axis.name or axis.length or 0, pitch))
-        return Tape(
-            Memory(shape, type_.dtype, start, (pitch, *c_strides(type_.shape, size)), self.lanes)
-        )
+        strides = pitch, *c_strides(type_.shape, size)
+        return Tape(Memory(shape, type_.dtype, start, strides, self.lanes))
 
 
 @dataclass
@@ -84,18 +85,15 @@ class BundleCode:
         for index in stage.summed:
             result, axis = stage.graph.results[index], stage.axes[index]
             type_ = Type(result.shape, sum_dtype(result.dtype))
-            self.sums[index] = (
-                tapes.new(axis, type_).whole if axis else self._scratch.new(*type_[:2])
-            )
+            sums = tapes.new(axis, type_).whole if axis else self._scratch.new(*type_[:2])
+            self.sums[index] = sums
 
     def flat_sums(self) -> list[tuple[Memory, Index]]:
         """Each sum as a vector, with its length."""
         found = []
         for index, sums in self.sums.items():
             size, axis = self._stage.graph.results[index].size, self._stage.axes[index]
-            flat = Memory(
-                (MANY,), sums.dtype, sums.start, [sums.lanes * sums.dtype.itemsize], sums.lanes
-            )
+            flat = replace(sums, shape=(MANY,), strides=[sums.lanes * sums.dtype.itemsize])
             found.append((flat, size * self._tapes.lengths[axis] if axis else size))
         return found
 
@@ -127,9 +125,8 @@ class BundleCode:
 
         def add(sums: Memory, terms: Elements) -> None:
             def added(old: Value, term: Value) -> Value:
-                return old + (term if is_item is None else select(is_item, term, 0)).astype(
-                    old.dtype
-                )
+                own = term if is_item is None else select(is_item, term, 0)
+                return old + own.astype(old.dtype)
 
             sums.assign(Formula(sums.shape, sums.dtype, added, [sums, scratch.indexable(terms)], 4))
 
@@ -137,17 +134,15 @@ class BundleCode:
         for index in (index for index in self.sums if stage.axes[index]):
             sums, dtype = Tape(self.sums[index]), results[index].dtype
             targets[index] = SummedSteps(sums, scratch, self._machine.chunk, dtype, add)
-        sequences = [(results[n], axis, targets[n]) for n, axis in enumerate(stage.axes) if axis]
+        axes = ((n, axis) for n, axis in enumerate(stage.axes) if axis)
+        sequences = [(results[n], axis, cast(Steps, targets[n])) for n, axis in axes]
         whole = [n for n in range(len(results)) if n >= len(stage.axes) or not stage.axes[n]]
-        given, wanted = (
-            zip(stage.graph.parameters, arguments, strict=True),
-            [results[n] for n in whole],
-        )
-        evaluation = Evaluation(self._machine, given, wanted, sequences)  # type: ignore[arg-type]
+        given = zip(stage.graph.parameters, arguments, strict=True)
+        evaluation = Evaluation(self._machine, given, [results[n] for n in whole], sequences)
         found = dict(zip(whole, evaluation.run(before), strict=True))
         for index in (index for index in whole if index < len(stage.axes)):
             if index in self.sums:
                 add(self.sums[index], found[index])
             else:
-                targets[index].assign(found[index])  # type: ignore[union-attr]
+                cast(Memory, targets[index]).assign(found[index])
         return found[len(stage.axes)].all()[0] if stage.is_checked else None

@@ -9,7 +9,8 @@ from typing import Protocol, TypeAlias, cast
 
 from dynops.compiler import Value, simd
 from dynops.compiler.flow import Index, Variable, any_lane, loop, repeating
-from dynops.compiler.items import graph, scalars
+from dynops.compiler.items import graph
+from dynops.compiler.items.code import emit_call
 from dynops.compiler.items.graph import Axis, Loop, Node, Type
 from dynops.compiler.items.operations import Operations, cost_of
 from dynops.compiler.items.schedule import Pass, Schedule, stepped_args, walk_of
@@ -78,16 +79,13 @@ class Evaluation:
         self._machine, self._scratch = machine, machine.operations.scratch
         self._values, self._wanted, self._outputs = dict(arguments), wanted, outputs
         self._schedule = Schedule(wanted, [output[:2] for output in outputs])
-        self._taped = {
-            x for _, passes in self._schedule.levels() for own in passes for x in own.taped
-        }
+        passes = (own for _, passes in self._schedule.levels() for own in passes)
+        self._taped = {node for own in passes for node in own.taped}
 
     def run(self, before: Callable[[Node], None] | None = None) -> list[Elements]:
-        """Emit it all, and return the wanted nodes. `before` is told of each that is no sequence."""
+        """Emit it all, and return the wanted nodes. `before` is told of nodes outside passes."""
         for nodes, passes in self._schedule.levels():
-            self._compute(
-                [node for node in nodes if node not in self._values], self._values, before
-            )
+            self._compute([x for x in nodes if x not in self._values], self._values, before)
             for own in passes:
                 self._run_pass(own)
         return self._arrays(self._wanted, {})
@@ -102,10 +100,8 @@ class Evaluation:
         before: Callable[[Node], None] | None = None,
     ) -> None:
         """Emit nodes in order, and forget each once all its users are done, to free its memory."""
-        remaining, users = (
-            collections.Counter(x for node in nodes for x in node.args),
-            self._schedule.users,
-        )
+        users = self._schedule.users
+        remaining = collections.Counter(x for node in nodes for x in node.args)
         own = {node for node in nodes if remaining[node] == len(users[node])} - self._taped
         for node in nodes:
             if before:
@@ -121,7 +117,7 @@ class Evaluation:
         if node.op == "part":
             return cast(Mapping[int, Elements], args[0])[node.detail]
         if node.op == "routine":
-            return dict(enumerate(scalars.emit_call(operations, node, args)))
+            return dict(enumerate(emit_call(operations, node, args)))
         if node.op == "length":
             return single(lift(self._machine.length(node.detail), INT64, self._scratch.lanes), 0)
         found: Elements = getattr(operations, node.op)(node, *args)
@@ -149,12 +145,9 @@ class Evaluation:
         written = [(self._outputs[n][0], self._outputs[n][2]) for n in own.outputs]
         written += [*tapes.items(), *((x.args[0], Tape(memory)) for x, memory in stacks.items())]
         carries = {x: Carries(machine, x, values) for x in own.roots if x.op == "loop"}
-        is_by_chunks = (
-            not (carries or own.is_reversed) and bool(own.axis.name) and _has_products(nodes)
-        )
-        totals = {
-            x: Total(machine.operations, x, is_by_chunks) for x in own.roots if x.op == "total"
-        }
+        is_plain = bool(own.axis.name) and not (carries or own.is_reversed)
+        is_by_chunks, operations = is_plain and _has_products(nodes), machine.operations
+        totals = {x: Total(operations, x, is_by_chunks) for x in own.roots if x.op == "total"}
 
         for first, count in self._chunks(own, totals.values(), carries.values()):
             sources = {node: steps.chunk(first, count, True) for node, steps in read.items()}
@@ -163,9 +156,7 @@ class Evaluation:
                 self._run_chunk(nodes, count, sources, targets, totals)
             else:
                 for position in loop(count - 1, -1, -1) if own.is_reversed else loop(0, count):
-                    step: dict[Node, Lowered] = {
-                        x: each.part(position) for x, each in sources.items()
-                    }
+                    step: dict[Node, Lowered] = {x: y.part(position) for x, y in sources.items()}
                     self._run_step(nodes, step, totals, carries)
                     for node, target in targets:
                         target.part(position).assign(*self._arrays([node], step))
@@ -214,9 +205,8 @@ class Evaluation:
         lifted = {x: graph.parameter(Type((length, *x.shape), x.dtype)) for x in sources}
         for node, source in sources.items():
             is_whole = source.shape[0] == length  # as an operand's buffer is, and no tape
-            arguments[lifted[node]] = whole = (
-                source if is_whole else self._scratch.new(*lifted[node].type[:2])
-            )
+            whole = source if is_whole else self._scratch.new(lifted[node].shape, node.dtype)
+            arguments[lifted[node]] = whole
             for position in () if is_whole else loop(0, count):
                 whole.part(position).assign(source.part(position))
 
@@ -315,9 +305,10 @@ class Carries:
 
     def advance(self) -> None:
         """Set the carries for the next step."""
-        mask = self._mask
+
+        def chosen(old: Value, new: Value) -> Value:
+            return new if self._mask is None else select(self._mask, new, old)
+
         for state, following in zip(self._states, self._following, strict=True):
-            state.update(
-                lambda old, new: new if mask is None else select(mask, new, old), following
-            )
+            state.update(chosen, following)
         self._following = []

@@ -21,10 +21,10 @@ from dynops.compiler.items.storage import (
     Memory,
     Registers,
     Scratch,
-    constant_table,
     shared_array,
 )
 from dynops.compiler.items.sums import SUM_CHUNK, Reduction, combined
+from dynops.compiler.pointers import constant_table
 from dynops.compiler.values import INT32, INT64, lift, llvm_type
 from dynops.core.dtypes import Array, DType
 
@@ -68,23 +68,23 @@ def unrolling_limit(own: Graph, largest: int, budget: int) -> int:
     return largest
 
 
+def _strided(shape: Shape, strides: Sequence[int]) -> Array:
+    """The offset of each element of an array."""
+    terms = map(np.multiply, np.indices(shape, sparse=True), strides)
+    return functools.reduce(np.add, terms, np.zeros(shape, np.int64))
+
+
 def _as_strides(table: Array) -> tuple[int, list[int]] | None:
     """A table's first entry and its step along each axis, if those give all of it."""
     first, axes = int(table.flat[0]), range(table.ndim)
     steps = [int(table.take(min(1, table.shape[n] - 1), n).flat[0]) - first for n in axes]
-    expected = sum(
-        index * step
-        for index, step in zip(np.indices(table.shape, sparse=True), steps, strict=True)
-    )
-    return (first, steps) if (table == first + expected).all() else None
+    return (first, steps) if (table == first + _strided(table.shape, steps)).all() else None
 
 
 def _offsets(array: Memory) -> Array | None:
     """The offset in bytes of each element, if that is known while compiling."""
-    if any(isinstance(stride, Value) for stride in array.strides):
-        return None
-    pairs = zip(np.indices(array.shape, sparse=True), array.strides, strict=True)
-    return np.broadcast_to(sum(index * stride for index, stride in pairs), array.shape).ravel()  # type: ignore[misc]
+    known = [stride for stride in array.strides if not isinstance(stride, Value)]
+    return np.ravel(_strided(array.shape, known)) if len(known) == len(array.shape) else None
 
 
 @dataclass
@@ -93,7 +93,7 @@ class Operations:
 
     scratch: Scratch
     most_unrolled: int  # the cost above which a node becomes loops
-    subroutines: dict[Hashable, object] = field(default_factory=dict)  # see `scalars.py`
+    subroutines: dict[Hashable, object] = field(default_factory=dict)  # see `code.py`
 
     def splat(self, number: float, dtype: DType) -> Value:
         return lift(number, dtype, self.scratch.lanes)
@@ -113,9 +113,8 @@ class Operations:
             columns = [_spread(operand, node.shape) for operand in operands]
             return Registers(node.shape, node.dtype, [*map(function, *columns)])
         cost = COSTS.get(node.detail, 1) + sum(each.cost for each in operands)
-        return Formula(
-            node.shape, node.dtype, function, [*map(self.scratch.indexable, operands)], cost
-        )
+        indexable = [*map(self.scratch.indexable, operands)]
+        return Formula(node.shape, node.dtype, function, indexable, cost)
 
     def take(self, node: Node, *sources: Elements) -> Elements:
         table, first = node.detail.array, sources[0]
@@ -124,9 +123,8 @@ class Operations:
         if len(sources) == 1 and isinstance(first, Memory):
             offsets = _offsets(first)
             if offsets is not None and (found := _as_strides(offsets[table])):
-                return replace(
-                    first, shape=node.shape, start=first.start + found[0], strides=found[1]
-                )
+                offset, strides = found
+                return replace(first, shape=node.shape, start=first.start + offset, strides=strides)
         starts = np.cumsum([0, *(math.prod(source.shape) for source in sources)])
         owners = np.searchsorted(starts, table.ravel(), "right") - 1
         numbers = table.ravel() - starts[owners]
@@ -136,9 +134,8 @@ class Operations:
             return Registers(node.shape, node.dtype, [element(*pick) for pick in picks])
         target = self.scratch.new(node.shape, node.dtype)
         for owner, source in enumerate([first, *sources[1:]]):
-            self._copy_by_table(
-                source, numbers[owners == owner], target, np.flatnonzero(owners == owner)
-            )
+            places = np.flatnonzero(owners == owner)
+            self._copy_by_table(source, numbers[places], target, places)
         return target
 
     def _copy_by_table(self, source: Elements, picks: Array, target: Memory, places: Array) -> None:
@@ -148,16 +145,16 @@ class Operations:
                 target.store(target.start + offset, source.values[pick])
             return
         memory = self.scratch.stored(source)
-        if (offsets := _offsets(memory)) is None:
-            offsets = _offsets(memory := self.scratch.copy(memory))
-        table = constant_table(np.stack([offsets[picks], written], -1).astype(np.int32))  # type: ignore[index]
+        while (offsets := _offsets(memory)) is None:  # a copy's strides are known
+            memory = self.scratch.copy(memory)
+        table = constant_table(np.stack([offsets[picks], written], -1).astype(np.int32))
 
         def entry(offset: Index) -> Index:
-            loaded = pointers.load((table + offset).ir, llvm_type(INT32), checked=False, align=4)  # type: ignore[arg-type]
+            loaded = pointers.load((table + offset).ir, llvm_type(INT32), checked=False, align=4)
             return Value(loaded, INT32).astype(INT64)
 
         for at in loop(0, 8 * len(picks), 8):
-            target.store(target.start + entry(at + 4), memory.load(memory.start + entry(at)))  # type: ignore[arg-type]
+            target.store(target.start + entry(at + 4), memory.load(memory.start + entry(at)))
 
     def reduce(self, node: Node, *operands: Elements) -> Elements:
         function, axes = node.detail
@@ -166,13 +163,13 @@ class Operations:
         if cost_of(node) > self.most_unrolled or terms > SUM_CHUNK:
             return self._reduce_in_loops(node, shape, [*map(self.scratch.indexable, operands)])
         order = np.moveaxis(graph.positions(shape), axes, range(-len(axes), 0)).reshape(-1, terms)
-        columns, sums = [_spread(operand, shape) for operand in operands], []
-        for numbers in order.tolist():
-            so_far = None
-            for number in numbers:
-                so_far = combined(function, so_far, *(column[number] for column in columns))
+        factors, sums = [*zip(*(_spread(operand, shape) for operand in operands), strict=True)], []
+        for first, *others in order.tolist():
+            so_far = combined(function, None, *factors[first])
+            for number in others:
+                so_far = combined(function, so_far, *factors[number])
             sums.append(so_far)
-        return Registers(node.shape, node.dtype, sums)  # type: ignore[arg-type]
+        return Registers(node.shape, node.dtype, sums)
 
     def _reduce_in_loops(self, node: Node, shape: Shape, operands: Sequence[Elements]) -> Elements:
         function, axes = node.detail
@@ -196,6 +193,5 @@ def _spread(array: Elements, shape: Shape) -> list[Value]:
     values = array.all()
     if array.shape == shape:
         return values
-    return [
-        values[n] for n in np.broadcast_to(graph.positions(array.shape), shape).ravel().tolist()
-    ]
+    numbers = np.broadcast_to(graph.positions(array.shape), shape)
+    return [values[n] for n in numbers.ravel().tolist()]

@@ -1,6 +1,6 @@
 """Routines: algorithms on the matrices of one item, such as the LU, as nodes of a graph.
 
-A routine is written once, with scalars and loops, as its textbook writes it. `scalars.py` has what
+A routine is written once, with scalars and loops, as its textbook writes it. `code.py` has what
 it is written in. Its loops are unrolled for small matrices, and stay loops for large ones.
 """
 
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -16,9 +16,12 @@ from dynops.compiler.fingerprint import fingerprint
 from dynops.compiler.items import graph
 from dynops.compiler.items.graph import Node, Shape, Type
 from dynops.compiler.items.moves import zeros
-from dynops.compiler.items.traced import Dynamic, Trace, Traced, aligned, refuse
-from dynops.core.dtypes import DType, part_dtype, parts
+from dynops.compiler.items.traced import Dynamic, Trace, Traced, aligned, as_traced, refuse
+from dynops.core.dtypes import Array, DType, part_dtype, parts
 from dynops.core.forking import cached_property
+
+if TYPE_CHECKING:
+    from dynops.compiler.items.code import Emit
 
 Form = tuple[Shape, DType]  # of one matrix, vector or scalar
 
@@ -33,9 +36,9 @@ class Routine:
               the operands' cotangents. Forward mode follows from it.
     """
 
-    emit: Callable[..., Sequence[Any]]
+    emit: Emit
     cost: Callable[..., float]
-    backward: Callable[..., Sequence[Traced | None]]
+    backward: Callable[..., Sequence[Array | None]]
 
     def __repr__(self) -> str:
         return self._identity
@@ -45,18 +48,19 @@ class Routine:
         return fingerprint(self.emit)
 
     def __call__(
-        self, operands: Sequence[tuple[Traced, int]], results: Sequence[Form], **settings: Hashable
-    ) -> list[Traced]:
-        """Apply it to the last axes of some arrays. Each comes with the number of those axes."""
-        if any(x.dynamic and x.dynamic.position >= x.ndim - rank for x, rank in operands):
+        self, matrices: Sequence[Array], results: Sequence[Form], **settings: Hashable
+    ) -> list[Array]:
+        """Apply it to the last two axes of some traced arrays."""
+        operands = [*map(as_traced, matrices)]
+        if any(x.dynamic and x.dynamic.position >= x.ndim - 2 for x in operands):
             refuse("a matrix's own axes cannot be dynamic here. Leave them out of dynamic=.")
-        corners, dynamic = aligned([zeros(x.shape[: x.ndim - rank]) for x, rank in operands])
+        corners, dynamic = aligned([zeros(x.shape[:-2]) for x in operands])
         batch = np.broadcast_shapes(*(x.ids.shape for x in corners))
-        arrays = [x[(*[None] * (len(batch) + rank - x.ndim), ...)] for x, rank in operands]
+        arrays = [x[(*[None] * (len(batch) + 2 - x.ndim), ...)] for x in operands]
         forms = tuple((x.ids.shape[len(batch) :], x.dtype) for x in arrays)
         call = RoutineCall(self, batch, forms, tuple(results), tuple(settings.items()))
         nodes = call.results_for([node for array in arrays for node in array.nodes()])
-        return _grouped(nodes, call.results, dynamic)
+        return cast(list[Array], _grouped(nodes, call.results, dynamic))
 
 
 def _grouped(
@@ -77,12 +81,9 @@ class RoutineCall(NamedTuple):
     settings: tuple[tuple[str, Hashable], ...]
 
     def results_for(self, args: Sequence[Node]) -> list[Node]:
-        axis = graph.axis_of(args)
-        types = [
-            Type(self.batch + s, part_dtype(t), axis)
-            for s, t in self.results
-            for _ in range(parts(t))
-        ]
+        """The nodes of the results' parts, given those of the operands'."""
+        forms = [(shape, part_dtype(t)) for shape, t in self.results for _ in range(parts(t))]
+        types = [Type(self.batch + shape, dtype, graph.axis_of(args)) for shape, dtype in forms]
         return graph.parts("routine", args, self, types)
 
     def results_of(self, node: Node) -> list[Node]:
@@ -106,7 +107,7 @@ class RoutineCall(NamedTuple):
             operands, results = _grouped(node.args, self.operands), _grouped(nodes, self.results)
             found = self.routine.backward(operands, results, cotangents, **dict(self.settings))
             return [
-                None if change is None else change.astype(dtype).nodes()[part]
+                None if change is None else as_traced(change).astype(dtype).nodes()[part]
                 for change, (_, dtype) in zip(found, self.operands, strict=True)
                 for part in range(parts(dtype))
             ]

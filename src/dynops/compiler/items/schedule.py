@@ -99,7 +99,7 @@ class Schedule:
         self._levels[node] = level
 
     def _fill(self, own: Pass, first_pass: Mapping[Node, Pass]) -> None:
-        """Find what a pass computes or reads in a step, and have earlier ones keep what it needs."""
+        """Find what a pass computes or reads in a step. Earlier ones keep what it needs."""
         done: set[Node] = set()
         pending = [*own.roots, *(self._sequences[index][0] for index in own.outputs)]
         while pending:

@@ -144,7 +144,7 @@ def split(
         is_worth_it = node.op not in ("constant", "length", "take", "loop", "routine")
         return node not in varying and is_storable and is_worth_it
 
-    # With no shared argument, the little that depends on constants alone needs no kernel of its own.
+    # With no shared argument, the little that depends on constants alone needs no kernel.
     stops = is_handed_over if any(are_shared) else lambda _: False
     shared = [node for node in graph.ordered(results, stops) if stops(node)]
     is_single = any(node.dtype == np.float32 for node in whole.nodes)

@@ -52,9 +52,8 @@ class Total:
         self._scratch, self._node, self._function = operations.scratch, node, node.detail[0]
         # A sum starts at 0 and not -0, so that the zeros of a finished item change no bit.
         self._identity = operations.splat(identity_of(self._function, node.dtype) + 0, node.dtype)
-        self._recent = State(
-            operations, node, single(self._identity, len(node.shape)), takes_chunks
-        )
+        first = single(self._identity, len(node.shape))
+        self._recent = State(operations, node, first, takes_chunks)
         self._earlier = None
         if self._function == "add" and node.dtype.kind == "f":
             self._earlier = operations.scratch.new(node.shape, DOUBLE)
@@ -75,15 +74,13 @@ class Total:
     def end_chunk(self) -> None:
         if earlier := self._earlier:
             operands = [earlier, self._scratch.indexable(self._recent.get())]
-            earlier.assign(
-                Formula(earlier.shape, DOUBLE, lambda a, b: a + b.astype(DOUBLE), operands, 4)
-            )
+            added = Formula(earlier.shape, DOUBLE, lambda a, b: a + b.astype(DOUBLE), operands, 4)
+            earlier.assign(added)
             self._recent.update(lambda _: self._identity)
 
     def result(self) -> Elements:
         if not (earlier := self._earlier):
             return self._recent.get()
         dtype = self._node.dtype
-        return self._scratch.copy(
-            Formula(earlier.shape, dtype, lambda x: x.astype(dtype), [earlier], 2)
-        )
+        rounded = Formula(earlier.shape, dtype, lambda x: x.astype(dtype), [earlier], 2)
+        return self._scratch.copy(rounded)

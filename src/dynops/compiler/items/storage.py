@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
-from llvmlite import ir
 
-from dynops.compiler import Bytes, Pointer, Value, pointers
+from dynops.compiler import Bytes, Value, pointers
 from dynops.compiler.flow import Index, loop
 from dynops.compiler.items.graph import Shape
 from dynops.compiler.values import BOOL, emit, lift, llvm_type
-from dynops.core.dtypes import Array, DType
+from dynops.core.dtypes import DType
 from dynops.core.spec import c_strides
 
 Place = Sequence[Index]  # an index for each axis
@@ -47,7 +47,7 @@ class Registers(Elements):
     def at(self, place: Place, shift: Sequence[int]) -> Value:
         number = 0
         for length, index, more in zip(self.shape, place, shift, strict=True):
-            number = number if length == 1 else number * length + index + more  # type: ignore[assignment]
+            number = number if length == 1 else number * length + cast(int, index) + more
         return self.values[number]
 
     def all(self) -> list[Value]:
@@ -84,9 +84,11 @@ class Memory(Elements):
     lanes: int
     is_shared: bool = False  # whether it holds one number for all the lanes
     block: Block | None = None  # the scratch that it lies in, which is free once nothing holds it
-    _latest: list[object] = field(default_factory=list, init=False)
+    # The last address that was computed, after its key. It also holds what the key has ids of.
+    _latest: tuple[object, Bytes, object] | None = field(default=None, init=False)
 
     def address(self, place: Place, shift: Sequence[int]) -> Bytes:
+        """The address of an element: a part that is computed at run time, and a constant."""
         moving, offset = list[tuple[Index, Index]](), 0
         for length, stride, index, more in zip(self.shape, self.strides, place, shift, strict=True):
             if length == 1 or (type(stride) is int and not stride):
@@ -95,16 +97,13 @@ class Memory(Elements):
             more += 0 if isinstance(index, Value) else index
             moving += [(more, stride)] if more and isinstance(stride, Value) else []
             offset += 0 if isinstance(stride, Value) else more * stride
-        key = (
-            emit().block,
-            [(id(i), id(s)) if isinstance(i, Value) else (i, id(s)) for i, s in moving],
-        )
-        if self._latest[:1] != [key]:
+        key = emit().block, [(id(i) if isinstance(i, Value) else i, id(s)) for i, s in moving]
+        if not self._latest or self._latest[0] != key:
             base = self.start
             for index, stride in moving:
-                base += index * stride  # type: ignore[arg-type]
-            self._latest = [key, base, moving]
-        return self._latest[1] + offset  # type: ignore[operator, no-any-return]
+                base += index * stride
+            self._latest = key, base, moving
+        return self._latest[1] + offset
 
     def load(self, address: Bytes) -> Value:
         stored = BYTE if self.dtype == BOOL else self.dtype
@@ -202,18 +201,6 @@ class Scratch:
     def indexable(self, array: Elements) -> Elements:
         """An array that run-time indices can go through."""
         return self.copy(array) if isinstance(array, Registers) and len(array.values) > 1 else array
-
-
-def constant_table(array: Array) -> Bytes:
-    """The address of an array that becomes part of the kernel."""
-    data, module = bytearray(array.tobytes()), emit().module
-    table = ir.GlobalVariable(
-        module, ir.ArrayType(ir.IntType(8), len(data)), module.get_unique_name("table")
-    )
-    table.initializer = ir.Constant(table.value_type, data)
-    table.global_constant, table.linkage, table.align = True, "private", 8
-    table.type = pointers.ADDRESS  # llvmlite still gives it a typed pointer
-    return Pointer(table, BYTE)
 
 
 def shared_array(start: Bytes, shape: Shape, dtype: DType, lanes: int) -> Memory:

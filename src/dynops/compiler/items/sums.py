@@ -1,4 +1,4 @@
-"""Reductions and products in loops. A tile of results stays in registers, as in a GEMM's microkernel."""
+"""Reductions and products in loops. A tile of results stays in registers, as in a GEMM."""
 
 import functools
 import itertools

@@ -194,10 +194,7 @@ def pack_layout(
         item_stride=item_stride,
         packed=size if is_dense and len(axes) == 1 and item_stride == size * itemsize else 0,
         bundle_bytes=size * c.vector.nbytes,
-        **{
-            name: table
-            for name, table in zip(("granules", "singles", "elements"), tables, strict=True)
-        },
+        **dict(zip(("granules", "singles", "elements"), tables, strict=True)),
         granule_words=len(granules),
         single_words=len(singles),
         element_words=len(elements),

@@ -29,10 +29,8 @@ from dynops.runtime.cpu.failures import FIRST_FAILURE, FailureMonitor
 from dynops.runtime.cpu.steps import Launch
 from dynops.runtime.cpu.tiling import CpuTiling, Step
 
-NANOSECONDS_PER_OPERATION, NANOSECONDS_PER_NUMBER = (
-    0.25,
-    1.0,
-)  # in a bundle; to compute, and to copy
+NANOSECONDS_PER_OPERATION = 0.25  # for a whole bundle
+NANOSECONDS_PER_NUMBER = 1.0  # to copy it in or out
 LEAST_SUM_TILES, MOST_SUM_TILES, SUM_BYTES = 16, 1024, 4 << 20
 SUM_ELEMENTS = 64  # in a tile of the step that adds up the tiles' sums
 

@@ -50,7 +50,7 @@ _NOTES: dict[str, Notes] = {}
 def _library(
     name: str, stage: Stage, rank: int, words: int, gpu: GpuProperties
 ) -> tuple[str, Notes]:
-    """A stage's function, by its symbol. Its IR is a file in Triton's cache, where Triton links it."""
+    """A stage's function, by its symbol. Triton links its IR from a file in its own cache."""
     if words > MOST_WORDS:
         raise DeviceLimitError(f"{name}: it has too many operands and axes for a GPU. Stack some.")
     key = fingerprint(stage.key, rank, gpu.backend)
@@ -62,12 +62,11 @@ def _library(
                 text, notes = lowering.trace_stage(stage, symbol, rank, words, gpu.backend == "hip")
                 cache.put(f"; {json.dumps(notes)}\n{text}", file)
             LIBRARIES[symbol] = cache.get_file(file)
-            _NOTES[symbol] = Notes(
-                *json.loads(Path(LIBRARIES[symbol]).read_text().partition("\n")[0][1:])
-            )
+            first_line = Path(LIBRARIES[symbol]).read_text().partition("\n")[0]
+            _NOTES[symbol] = Notes(*json.loads(first_line.removeprefix(";")))
     if (nbytes := _NOTES[symbol].scratch_bytes) > MOST_LOCAL_BYTES:
         raise DeviceLimitError(
-            f"{name}: one item's arrays take {show_bytes(nbytes)} at a time, but a GPU's thread has "
+            f"{name}: one item's arrays take {show_bytes(nbytes)} at a time, but a GPU thread has "
             f"{show_bytes(MOST_LOCAL_BYTES)}. Make a long axis dynamic, or run it on the CPU."
         )
     return symbol, _NOTES[symbol]
@@ -116,9 +115,7 @@ def _launches(operator: ItemOperator, own: Resolved, job: Job, gpu: GpuPropertie
             "out": address(output),
             "threads": threads,
             "shape": opaque([1, *output.shape][::-1]),
-            "strides": opaque(
-                stride // output.dtype.itemsize for stride in [0, *output.strides][::-1]
-            ),
+            "strides": opaque(x // output.dtype.itemsize for x in [0, *output.strides][::-1]),
             "BLOCK": SUM_BLOCK,
         }
         launches.append(GridLaunch(add_threads, output.size, arguments))

@@ -1,11 +1,10 @@
-"""The Triton kernels of an item operator. The one for the items only calls a function in LLVM IR."""
+"""The Triton kernels of an item operator. The items' own only calls a function in LLVM IR."""
 
 import ctypes
 import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import triton
 import triton.language as tl
 from triton.language import core
@@ -33,11 +32,10 @@ def _on_host(symbol: str) -> int:
 
 def _call_in_interpreter(symbol: str, words: Sequence[tl.tensor]) -> None:
     """Triton's interpreter cannot run LLVM IR, so the host does."""
-    function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(words))(
-        _on_host(getattr(symbol, "value", symbol))
-    )
-    for own in np.broadcast(*(word.handle.data for word in words[:1])):
-        function(int(own[0]), *(int(word.handle.data[0]) for word in words[1:]))
+    kind, (threads, *others) = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(words)), words
+    function = kind(_on_host(getattr(symbol, "value", symbol)))
+    for thread in threads.handle.data.tolist():
+        function(thread, *(word.handle.data.item() for word in others))
 
 
 _call = _call_in_interpreter if triton.knobs.runtime.interpret else _call_on_gpu

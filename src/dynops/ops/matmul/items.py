@@ -1,21 +1,20 @@
 """`matmul` inside a vectorized function."""
 
-from dynops.compiler.items.traced import Traced
-from dynops.core.dtypes import DType
+from dynops.core.dtypes import Array, DType
 
 
 def matmul(
     dtype: DType,
-    a: Traced,
-    b: Traced,
-    bias: Traced | None,
+    a: Array,
+    b: Array,
+    bias: Array | None,
     *,
     transpose_a: bool,
     transpose_b: bool,
     **_: object,
-) -> Traced:
+) -> Array:
     product = (a.mT if transpose_a else a) @ (b.mT if transpose_b else b)
-    return (product if bias is None else product + bias).astype(dtype, copy=False)  # type: ignore[no-any-return]
+    return (product if bias is None else product + bias).astype(dtype, copy=False)
 
 
 MATMUL = matmul

@@ -1,22 +1,26 @@
 """What the family's operators share inside a vectorized function."""
 
 from collections.abc import Callable
-from typing import Any
 
-from dynops.compiler.items.traced import Traced, current_trace
+import numpy as np
+
+from dynops.compiler.items.traced import as_traced, current_trace
+from dynops.core.dtypes import Array
 from dynops.core.errors import LinAlgError
 
-
-def adjoint(a: Traced) -> Any:
-    return a.conj().mT
+FLAG = (), np.dtype(bool)  # the form of a routine's result that says whether it failed
 
 
-def fail_if(mask: Traced, words: str, check: bool) -> None:
+def adjoint(a: Array) -> Array:
+    return a.conj().swapaxes(-1, -2)
+
+
+def fail_if(mask: Array, words: str, check: bool) -> None:
     """Make an item fail, if this call and the whole function are both checked."""
     if check and (trace := current_trace()):
-        trace.fail_if(mask, LinAlgError, words)
+        trace.fail_if(as_traced(mask), LinAlgError, words)
 
 
-def by_columns(solve: Callable[[Traced], Traced], b: Traced) -> Traced:
+def by_columns(solve: Callable[[Array], Array], b: Array) -> Array:
     """Solve for a matrix of columns, or for a vector as one column."""
     return solve(b[:, None])[..., 0] if b.ndim == 1 else solve(b)

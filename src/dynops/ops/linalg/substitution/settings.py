@@ -22,10 +22,6 @@ from dynops.ops.linalg.batch.settings import (
 GIVEN, IDENTITY, SCALED_IDENTITY = range(3)
 INVERSES = "inv", "logdet_gradient"  # the operators that solve for an identity
 
-# An extreme system's right-hand side is scaled to a largest entry near 1. It stays higher if its
-# smallest would come within ROOM_BELOW binades of underflow, but keeps ROOM_ABOVE from overflow.
-ROOM_BELOW, ROOM_ABOVE = 60, 24
-
 
 class Systems(NamedTuple):
     """The systems a x = b of a call.

@@ -8,7 +8,8 @@ from dynops.compiler import Bytes, Value, inline, kernel, simd
 from dynops.ops.linalg.batch.cpu.field import Field
 from dynops.ops.linalg.lu.cpu.resident import BlockLu, clear_weights, data_of, retry_of, start_of
 from dynops.ops.linalg.lu.cpu.rook_pivoting import NO_ENTRY
-from dynops.ops.linalg.lu.cpu.weights import LOG_BITS, SLACK_BINADES, clipped, weigh_line
+from dynops.ops.linalg.lu.cpu.weights import clipped, weigh_line
+from dynops.ops.linalg.lu.thresholds import LOG_BITS, SLACK_BINADES
 
 
 @inline

@@ -9,10 +9,7 @@ from typing import Any, NamedTuple
 from dynops.compiler import Value, maths, simd
 from dynops.compiler.simd import fma, select
 from dynops.ops.linalg.batch.cpu.field import Field, Number, dot, negated
-
-# Random matrices grow by about n^(2/3), orthogonal ones by up to n.
-GROWTH_PER_ROW = 16
-RANGE_MARGIN = 3  # powers of two between half of the dtype's range and the safe range of pivots
+from dynops.ops.linalg.lu.thresholds import GROWTH_PER_ROW, RANGE_MARGIN
 
 
 class Determinant(NamedTuple):

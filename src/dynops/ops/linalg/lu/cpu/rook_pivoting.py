@@ -23,7 +23,7 @@ from dynops.ops.linalg.lu.cpu.pivot_product import (
     negated_if,
     product,
 )
-from dynops.ops.linalg.lu.cpu.weights import SLACK_BINADES
+from dynops.ops.linalg.lu.thresholds import SLACK_BINADES
 from dynops.runtime.cpu.dispatch import is_announced
 
 DOUBLE = np.dtype(np.float64)

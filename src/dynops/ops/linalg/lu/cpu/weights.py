@@ -15,14 +15,7 @@ import math
 
 from dynops.compiler import Bytes, Value, inline, simd
 from dynops.ops.linalg.batch.cpu.field import Field
-
-# A binade is a factor of two.
-# A line is lifted to within so many binades of the largest entry. Stopping short settles ties in
-# favour of large lines, and spares most matrices any weights.
-SLACK_BINADES = 2
-EVEN_RATIO = 32  # small matrices whose rows are this close in size get none either
-HEADROOM_BINADES = 16  # above the largest weight, for pivots that grow
-LOG_BITS = 4  # after the point, in a logarithm to base 2
+from dynops.ops.linalg.lu.thresholds import EVEN_RATIO, HEADROOM_BINADES, LOG_BITS, SLACK_BINADES
 
 
 def clipped(field: Field, lift: Value) -> Value:

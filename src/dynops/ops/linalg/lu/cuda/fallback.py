@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 
 from dynops.ops.linalg.batch.cuda.matrix import LARGEST_N, Matrix, load_entries, store_entries
+from dynops.ops.linalg.lu import thresholds
 from dynops.ops.linalg.lu.cuda.blocked import (
     eliminate,
     exchange,
@@ -24,7 +25,7 @@ from dynops.ops.linalg.lu.cuda.survey import copy_rows, has_equal_rows, largest_
 
 TABLES = tl.constexpr(8)  # of n integers: 2 for a survey, 4 for exponents, 2 for the columns' order
 SCAN = tl.constexpr(256)  # flags that are read at once
-SLACK_BINADES = tl.constexpr(2)  # how far short of the largest entry a small column is lifted
+SLACK_BINADES = tl.constexpr(thresholds.SLACK_BINADES)
 WIDEST_SPREAD = tl.constexpr(BIAS.value // 2)  # of columns' exponents: unknowns share one scale
 
 

@@ -3,10 +3,10 @@
 import triton
 import triton.language as tl
 
+from dynops.ops.linalg.lu import thresholds
 from dynops.runtime.cuda.tuples import Number, constant, negated, quotient
 
-# Random matrices grow by about n^(2/3), orthogonal ones by up to n.
-GROWTH_PER_ROW = tl.constexpr(16)
+GROWTH_PER_ROW = tl.constexpr(thresholds.GROWTH_PER_ROW)
 # Pivots within this factor of 1 lose nothing to underflow, and their squares fit too.
 SAFE_SINGLE, SAFE_DOUBLE = tl.constexpr(2.0**60), tl.constexpr(2.0**508)
 

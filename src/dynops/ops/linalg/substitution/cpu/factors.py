@@ -15,6 +15,7 @@ from dynops.ops.linalg.batch.cpu.field import Field
 from dynops.ops.linalg.batch.cpu.items import Batch, Matrix, find_item
 from dynops.ops.linalg.batch.settings import Stored
 from dynops.ops.linalg.lu.cpu import rook_pivoting as rook
+from dynops.ops.linalg.lu.thresholds import ROOM_ABOVE, ROOM_BELOW
 from dynops.ops.linalg.substitution.cpu.sides import (
     Sides,
     copy_columns,
@@ -23,7 +24,7 @@ from dynops.ops.linalg.substitution.cpu.sides import (
     find_part,
 )
 from dynops.ops.linalg.substitution.cpu.sweep import Triangle, substitute
-from dynops.ops.linalg.substitution.settings import GIVEN, ROOM_ABOVE, ROOM_BELOW
+from dynops.ops.linalg.substitution.settings import GIVEN
 
 # The kinds of factors. PLAIN ones have the rows in their own order, and no column scaled. SCALED
 # ones come from the second attempt of `lu/cpu/retry.py`, or from a matrix so tiny that its
@@ -79,7 +80,8 @@ def column_shifts(field: Field, f: Factors, s: Sides, staged: Bytes) -> Value:
         largest = simd.select(size == 0, largest, simd.maximum(own, largest))
         least = simd.select(size == 0, least, simd.minimum(own, least))
     bias = field.layout.bias
-    return simd.clip(least + (bias - ROOM_BELOW), largest - (bias - ROOM_ABOVE), largest)
+    shift: Value = simd.clip(least + (bias - ROOM_BELOW), largest - (bias - ROOM_ABOVE), largest)
+    return shift
 
 
 @inline

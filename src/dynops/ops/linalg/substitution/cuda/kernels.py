@@ -8,11 +8,11 @@ import triton
 import triton.language as tl
 
 from dynops.ops.linalg.batch.cuda.matrix import BATCH, Matrix, zero_of
+from dynops.ops.linalg.lu import thresholds
 from dynops.ops.linalg.lu.cuda.blocked import in_workspace
 from dynops.ops.linalg.lu.cuda.fallback import factor_carefully, next_flagged
 from dynops.ops.linalg.lu.cuda.pivot_product import BIAS, NO_ENTRY, exponent_of, shifted
 from dynops.ops.linalg.lu.cuda.pivoting import size_of
-from dynops.ops.linalg.substitution import settings
 from dynops.ops.linalg.substitution.cuda.sides import (
     SIDES,
     Sides,
@@ -24,7 +24,7 @@ from dynops.ops.linalg.substitution.cuda.sweep import load_strip, solve_block, s
 from dynops.runtime.cuda.tuples import Number, load_number
 
 TRIANGLES = ("flags", "first", "first_triangle", "last_triangle", "unit_triangle")
-ROOM_BELOW, ROOM_ABOVE = tl.constexpr(settings.ROOM_BELOW), tl.constexpr(settings.ROOM_ABOVE)
+ROOM_BELOW, ROOM_ABOVE = tl.constexpr(thresholds.ROOM_BELOW), tl.constexpr(thresholds.ROOM_ABOVE)
 
 
 @triton.jit
