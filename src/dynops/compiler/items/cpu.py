@@ -26,13 +26,9 @@ from dynops.compiler.values import INT32, INT64, WORD_TYPE, emit, emitting_to, l
 from dynops.core.spec import ceil_div
 from dynops.core.target import Target
 
-E = __import__("os").environ
-MOST_UNROLLED, BUDGET = (
-    int(E.get("MU", 300)),
-    int(E.get("BU", 4000)),
-)  # instructions in one node, and in all
+MOST_UNROLLED, BUDGET = 150, 6000  # instructions in one node, and in all
 GROUP_BYTES = CHUNK_BYTES = 8 << 10  # of all the operands' transposed copies; a part of L1
-MOST_BUNDLES, LEAST_STEPS = 32, int(E.get("LS", 8))
+MOST_BUNDLES, LEAST_STEPS = 32, 8
 MOST_PREFETCHED = 128 << 10  # bytes in a bundle; more would not stay in L2
 
 
@@ -83,7 +79,7 @@ class Prefetcher:
         self._work = sum(cost_of(node) for node in own.nodes if not node.axis)
         self._spans = [(x.start + first_item * x.transfer.item_stride, x.nbytes) for x in operands]
         self._lines = sum(ceil_div(nbytes, CACHE_LINE) for _, nbytes in self._spans)
-        self._lines *= self._lines * CACHE_LINE <= MOST_PREFETCHED and not E.get("NP")
+        self._lines *= self._lines * CACHE_LINE <= MOST_PREFETCHED
 
     def before(self, node: Node) -> None:
         if not (self._lines and (cost := cost_of(node))):

@@ -138,7 +138,8 @@ class BundleCode:
         sequences = [(results[n], axis, cast(Steps, targets[n])) for n, axis in axes]
         whole = [n for n in range(len(results)) if n >= len(stage.axes) or not stage.axes[n]]
         given = zip(stage.graph.parameters, arguments, strict=True)
-        evaluation = Evaluation(self._machine, given, [results[n] for n in whole], sequences)
+        wanted = [results[n] for n in whole]
+        evaluation = Evaluation(self._machine, given, wanted, sequences, is_last=True)
         found = dict(zip(whole, evaluation.run(before), strict=True))
         for index in (index for index in whole if index < len(stage.axes)):
             if index in self.sums:

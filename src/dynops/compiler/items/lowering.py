@@ -21,9 +21,7 @@ from dynops.compiler.values import INT64, lift, select
 
 MOST_FUSED = 200  # instructions in the formula of an element
 MOST_HELD = 8  # a larger array waits out a pass in memory
-LEAST_BY_CHUNKS = int(
-    __import__("os").environ.get("LC", 16)
-)  # a pass with a product of this cost computes a chunk of steps at a time
+LEAST_BY_CHUNKS = 16  # a pass with a product of this cost computes a chunk of steps at a time
 
 
 class Steps(Protocol):
@@ -75,7 +73,9 @@ class Evaluation:
         arguments: Iterable[tuple[Node, Lowered]],
         wanted: Sequence[Node],
         outputs: Sequence[tuple[Node, Axis, Steps]] = (),
+        is_last: bool = False,  # whether the wanted nodes are only copied out, so may be formulas
     ) -> None:
+        self._is_last = is_last
         self._machine, self._scratch = machine, machine.operations.scratch
         self._values, self._wanted, self._outputs = dict(arguments), wanted, outputs
         self._schedule = Schedule(wanted, [output[:2] for output in outputs])
@@ -125,6 +125,8 @@ class Evaluation:
             return found
         # A formula is left to its one user, if that asks for each element once.
         user, *others = self._schedule.users[node]
+        if not (user or others) and self._is_last:
+            return found
         if user and not others and user.axis == node.axis and found.cost <= MOST_FUSED:
             is_same_shape = user.op == "apply" and user.shape == node.shape
             if is_same_shape or (user.op == "reduce" and len(user.args) == 1):

@@ -31,9 +31,7 @@ from dynops.core.dtypes import Array, DType
 LOOP_COST = 60  # what a loop costs to compile, in instructions
 LEAST_LIMIT = 40  # a node of this cost is smaller unrolled
 ELEMENT_COST = 4  # an element of an unrolled array is often loaded and stored too
-ROUTINE_BONUS = int(
-    __import__("os").environ.get("RB", 3)
-)  # a routine gains more from being unrolled than a product does, having no tiles
+ROUTINE_BONUS = 11  # a routine gains more from being unrolled than a product does, having no tiles
 # Roughly how many instructions a function emits. Any other emits one.
 COSTS = dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "hypot"), 40)
 COSTS |= dict.fromkeys(("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "cbrt"), 60)

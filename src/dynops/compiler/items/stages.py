@@ -35,11 +35,7 @@ class Stage:
     is_single: bool  # whether any of the function's floats are float32, which doubles the lanes
 
     def lanes(self, target: Target) -> int:
-        return (
-            int(__import__("os").environ.get("LN", 1))
-            * target.vector_bits
-            // (32 if self.is_single else 64)
-        )
+        return target.vector_bits // (32 if self.is_single else 64)
 
     @cached_property
     def key(self) -> str:

@@ -135,7 +135,7 @@ class Memory(Elements):
             self.put(place, shift, source.at(place, shift))
 
 
-MOST_IN_A_TURN = 16  # instructions, in a loop that is unrolled for short axes
+MOST_IN_A_TURN = 48  # instructions, in a loop that is unrolled for short axes
 
 
 def places(shape: Shape, is_unrolled: bool, cost: int = 1) -> Iterator[tuple[Place, Sequence[int]]]:
