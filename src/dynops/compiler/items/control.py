@@ -1,8 +1,10 @@
 """`scan` and `while_loop`: loops that stay loops in a vectorized function."""
 
+import copy
+import dataclasses
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,43 +19,67 @@ from dynops.compiler.items.traced import (
     current_trace,
     refuse,
     result_type,
+    running_trace,
+    xp,
 )
+from dynops.compiler.items.ufuncs import where
 from dynops.compiler.items.watching import Watch
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 
 C = TypeVar("C")
+Tree = Any  # arrays and numbers, in any nest of tuples, lists, dicts and dataclasses
+Step = Callable[[C, Tree], tuple[C, Tree]]
 
 MOST_STEPS = 1 << 24
-MOST_PROMOTIONS = 8  # a carry's dtype and shape settle within so many turns, or never
 
 
-def leaves(tree: object) -> list[Any]:
-    """The arrays and numbers in nested tuples, lists and dicts. None holds none."""
-    if type(tree) is dict:
-        return leaves([tree[key] for key in sorted(tree)])
+def _branches(tree: Tree) -> dict[int | str, Tree] | None:
+    """A tree's parts by their keys, or None if it is a leaf."""
+    if isinstance(tree, dict):
+        return dict(sorted(tree.items(), key=operator.itemgetter(0)))
     if isinstance(tree, tuple | list):
-        return [leaf for each in tree for leaf in leaves(each)]
-    return [] if tree is None else [tree]
+        return dict(enumerate(tree))
+    if dataclasses.is_dataclass(tree):
+        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
+    return {} if tree is None else None
 
 
-def rebuilt(tree: Any, new: Iterator[object]) -> Any:
+def leaves(tree: Tree) -> list[Tree]:
+    """The arrays and numbers in a tree. None holds none."""
+    branches = _branches(tree)
+    return [tree] if branches is None else [x for each in branches.values() for x in leaves(each)]
+
+
+def _structure(tree: Tree) -> object:
+    """The keys of a tree, at all depths."""
+    return (own := _branches(tree)) and {key: _structure(each) for key, each in own.items()}
+
+
+def rebuilt(tree: Tree, new: Iterator[object]) -> Tree:
     """A tree of the same structure, with other leaves."""
-    if type(tree) is dict:
-        found = {key: rebuilt(tree[key], new) for key in sorted(tree)}
-        return {key: found[key] for key in tree}
+    if (branches := _branches(tree)) is None:
+        return next(new)
+    parts = {key: rebuilt(each, new) for key, each in branches.items()}
     if isinstance(tree, tuple | list):
-        return getattr(tree, "_make", type(tree))([rebuilt(each, new) for each in tree])
-    return None if tree is None else next(new)
+        return getattr(tree, "_make", type(tree))(parts.values())
+    found = copy.copy(tree)
+    for key, part in parts.items():
+        if isinstance(found, dict):
+            found[key] = part
+        else:
+            object.__setattr__(found, str(key), part)  # a frozen dataclass takes this too
+    return found
 
 
-def scan(step: Callable[[C, Any], tuple[C, Any]], init: C, xs: object) -> tuple[C, Any]:
+def scan(step: Step[C], init: C, xs: Tree) -> tuple[C, Tree]:
     """Run `carry, y = step(carry, x)` for each `x` along the first axis of `xs`.
 
     In a vectorized function the loop stays inside the kernel. On plain arrays it is a Python loop.
 
     Args:
         step: From the carry and one `x`, the next carry and one `y`, which may be None.
-        init: The first carry. It, `xs` and `y` may be arrays, or tuples, lists or dicts of them.
+        init: The first carry. It, `xs` and `y` may be arrays, or tuples, lists, dicts or
+            dataclasses of them. A Python number takes the dtype and shape that the step gives it.
         xs: The first axis of each array has the same length, and may be dynamic.
 
     Returns:
@@ -86,7 +112,7 @@ def while_loop(
     Args:
         condition: From the carry, whether to go on.
         body: From the carry, the next one.
-        init: The first carry: an array or a number, or a tuple, list or dict of them.
+        init: The first carry: an array, a number, or a tuple, list, dict or dataclass of them.
         max_steps: An item that needs more steps raises an error, or with `check=False` gives NaN.
             A gradient's workspace has room for so many carries.
     """
@@ -98,8 +124,8 @@ def while_loop(
     if trace := current_trace():
         goes_on, carry = repeat(trace, condition, body, init, max_steps)
         trace.fail_if(goes_on, InvalidValueError, words)
-        spoilt = (_nan_if(goes_on, x) if x.dtype.kind in "fc" else x for x in leaves(carry))
-        return rebuilt(carry, spoilt)  # type: ignore[no-any-return]
+        last: C = rebuilt(carry, (_nan_if(goes_on, x) for x in leaves(carry)))
+        return last
     for _ in range(max_steps):
         if not condition(init):
             return init
@@ -110,7 +136,10 @@ def while_loop(
 
 
 def _nan_if(mask: Traced, x: Traced) -> Traced:
-    found: Traced = np.where(mask, complex(math.nan, math.nan) if x.is_complex else math.nan, x)  # type: ignore[assignment]
+    """An array that is NaN where a mask is set, if its dtype has a NaN."""
+    if x.dtype.kind not in "fc":
+        return x
+    found = where(mask, complex(math.nan, math.nan) if x.is_complex else math.nan, x)
     found.is_weak = x.is_weak
     return found
 
@@ -126,15 +155,14 @@ def repeat(
         return holds.astype(bool).reshape(())[()], carry
 
     def step(carry: tuple[Traced, C], _: None) -> tuple[tuple[Traced, C], None]:
-        return tested(body(carry[1])), None
+        return tested(_like_carry(carry[1], body(carry[1]))), None
 
-    step.__wrapped__ = condition, body  # type: ignore[attr-defined]
     trace.loops += 1
-    first = rebuilt(init, map(as_traced, leaves(init)))
-    return _loop(trace, Axis("", max_steps, trace.loops), step, tested(first), None, {})[0]  # type: ignore[no-any-return]
+    axis, first = Axis("", max_steps, trace.loops), rebuilt(init, map(as_traced, leaves(init)))
+    return _loop(trace, axis, _watched(step, condition, body), tested(first), None, {})[0]
 
 
-def _traced_scan(trace: Trace, step: Callable[..., Any], init: Any, xs: object) -> tuple[Any, Any]:
+def _traced_scan(trace: Trace, step: Step[C], init: C, xs: Tree) -> tuple[C, Tree]:
     arrays = [*map(as_traced, leaves(xs))]
     if any(not x.ndim or (x.dynamic and x.dynamic.position) for x in arrays):
         refuse("scan runs along the first axis of each array in xs, and no other may be dynamic.")
@@ -149,14 +177,35 @@ def _traced_scan(trace: Trace, step: Callable[..., Any], init: Any, xs: object) 
             wholes = [*map(graph.steps, array.nodes())]
         parameters = [graph.parameter(whole.type._replace(axis=None)) for whole in wholes]
         sequences.update(zip(parameters, wholes, strict=True))
-        steps.append(_read_only(Traced.of(*parameters)))  # type: ignore[arg-type]
-    return _loop(trace, axis, step, init, rebuilt(xs, iter(steps)), sequences)
+        steps.append(_like(array, iter(parameters)).read_only())
+
+    def checked_step(carry: C, x: Tree) -> tuple[C, Tree]:
+        if not isinstance(found := step(carry, x), tuple) or len(found) != 2:
+            refuse("a scan's step must return a pair: the carry, and a y or None.")
+        return _like_carry(carry, found[0]), found[1]
+
+    return _loop(
+        trace, axis, _watched(checked_step, step), init, rebuilt(xs, iter(steps)), sequences
+    )
 
 
-def _read_only(array: Traced) -> Traced:
-    if isinstance(array.ids, np.ndarray):
-        array.ids.flags.writeable = False
-    return array
+def _like_carry(carry: C, following: C) -> C:
+    """The next carry, which must have the structure of the one before."""
+    if _structure(following) != _structure(carry):
+        refuse(f"a step turns the carry {carry!r} into {following!r}. Keep its structure.")
+    return following
+
+
+def _watched(step: Step[C], *functions: object) -> Step[C]:
+    """A step that refuses a side effect of the user's functions, since it is traced only once."""
+
+    def watched_step(carry: C, x: Tree) -> tuple[C, Tree]:
+        watch, found = Watch(*functions), step(carry, x)
+        if watch.has_changed():
+            refuse("a loop's step changes a Python variable or object. Put that in the carry.")
+        return found
+
+    return watched_step if running_trace().is_strict else step
 
 
 def _like(example: Traced, nodes: Iterator[Node], dynamic: Dynamic | None = None) -> Traced:
@@ -167,63 +216,97 @@ def _like(example: Traced, nodes: Iterator[Node], dynamic: Dynamic | None = None
 
 
 def _promoted(first: Traced, following: Traced) -> Traced:
-    """A first carry in the dtype and shape that a step gives it, as in a Python loop."""
+    """A carry in a dtype and shape that hold the next one too. That is itself if it already does."""
     if first.dynamic or following.dynamic:
         refuse("a loop's carry cannot have a dynamic axis. Compute such an array inside the body.")
+    if first.shape != following.shape and not (first.is_weak or following.is_weak):
+        refuse(f"a step turns the carry {first!r} into {following!r}. Give init that shape.")
     dtype, is_weak = result_type(first, following), first.is_weak and following.is_weak
-    shape = np.broadcast_shapes(first.shape, following.shape)
+    shape = first.shape or following.shape
     if (dtype, shape, is_weak) == (first.dtype, first.shape, first.is_weak):
         return first
-    ids = np.broadcast_to(first.astype(dtype).ids, shape).copy()[()]
-    return Traced(ids, dtype, None, is_weak)
+    return Traced(np.broadcast_to(first.astype(dtype).ids, shape)[()], dtype, None, is_weak)
 
 
-def _nodes(arrays: Sequence[Traced]) -> list[Node]:
+def _nodes(arrays: Iterable[Traced]) -> list[Node]:
     return [node for array in arrays for node in array.nodes()]
 
 
 def _loop(
-    trace: Trace,
-    axis: Axis,
-    step: Callable[..., Any],
-    init: Any,
-    x: object,
-    sequences: dict[Node, Node],
-) -> tuple[Any, Any]:
-    """Trace a loop's step, again if it changes a carry's type, and add the loop to the trace."""
+    trace: Trace, axis: Axis, step: Step[C], init: C, x: Tree, sequences: dict[Node, Node]
+) -> tuple[C, Tree]:
+    """Trace a loop's step, again if it changes a carry's type, and add the loop to the trace.
+
+    `sequences` has the whole sequence for each of the parameters that `x` is made of.
+    """
     firsts, failed_before = [*map(as_traced, leaves(init))], trace.failed
-    for _ in range(MOST_PROMOTIONS):
+    while True:  # a carry's type only ever widens, so this ends
         parameters = [graph.parameter(node.type) for node in _nodes(firsts)]
         remaining = iter(parameters)
-        carries = [_read_only(_like(first, remaining)) for first in firsts]
+        carries = [_like(first, remaining).read_only() for first in firsts]
         trace.failed = failed = graph.parameter(failed_before.type)
-        watch = Watch(step)
         with trace.in_loop():
-            found = step(rebuilt(init, iter(carries)), x)
-        if watch.has_changed():
-            refuse("a loop's step changes a Python variable or object. Put that in the carry.")
-        if not isinstance(found, tuple) or len(found) != 2 or len(leaves(found[0])) != len(firsts):
-            refuse("a step must give a carry of the same structure as init, and for scan a y too.")
-        following = [*map(as_traced, leaves(found[0]))]
+            carry, y = step(rebuilt(init, iter(carries)), x)
+        following, ys = ([*map(as_traced, leaves(tree))] for tree in (carry, y))
         earlier, firsts = firsts, [*map(_promoted, firsts, following)]
         if all(map(operator.is_, earlier, firsts)):
             break
-    else:
-        refuse("the shape of this loop's carry changes at every step.")
-    following = [_promoted(*pair) for pair in zip(following, firsts, strict=True)]
-    links = [*map(Carry, parameters, _nodes(firsts), _nodes(following))]
+    if any(each.dynamic for each in ys):
+        refuse("a scan's y cannot have a dynamic axis. Sum over it, or leave it out of dynamic=.")
+    links = [*map(Carry, parameters, _nodes(firsts), _nodes(map(_promoted, following, firsts)))]
     if can_fail := trace.failed is not failed:
         links.append(Carry(failed, failed_before, trace.failed))
-    ys = [*map(as_traced, leaves(found[1]))]
-    if any(y.dynamic for y in ys):
-        refuse("a scan's y cannot have a dynamic axis.")
     mask = parameters[0] if axis.loop else None
     results = iter(graph.loop(axis, links, sequences, _nodes(ys), mask=mask))
-    last = rebuilt(found[0], iter([_like(first, results) for first in firsts]))
+    last = rebuilt(carry, iter([_like(first, results) for first in firsts]))
     trace.failed = next(results) if can_fail else failed_before
     if axis.name:
         wholes = (graph.moved(node, operator.itemgetter(None)) for node in results)
     else:
         wholes = (graph.stacked(node, axis) for node in results)
     dynamic = Dynamic(axis, 0) if axis.name else None
-    return last, rebuilt(found[1], iter([_like(y, wholes, dynamic) for y in ys]))
+    return last, rebuilt(y, iter([_like(each, wholes, dynamic) for each in ys]))
+
+
+def apply_to_items(
+    function: Callable[..., object],
+    inputs: Sequence[object],
+    ranks: Sequence[int],
+    summed: Sequence[int],
+    check: bool = True,
+) -> Traced | tuple[Traced, ...]:
+    """Trace a vectorized function inside another. Its items have so many axes each."""
+    trace, arrays = running_trace(), [as_traced(x).read_only() for x in inputs]
+    batch_rank, failed = max(x.ndim - n for x, n in zip(arrays, ranks, strict=True)), trace.failed
+    results = _over_batch(function, arrays, ranks, batch_rank)
+    if not check:
+        trace.failed = failed
+    for index in {index % len(results) for index in summed}:
+        results[index] = results[index].sum(tuple(range(batch_rank)))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def _over_batch(
+    function: Callable[..., object], arrays: list[Traced], ranks: Sequence[int], batch_rank: int
+) -> list[Traced]:
+    """Apply a function of items along the first of so many batch axes, and then along the rest."""
+    if not batch_rank:
+        found = function(*arrays)
+        return [as_traced(x).copy() for x in (found if isinstance(found, tuple) else [found])]
+    own = {n: x for n, x in enumerate(arrays) if x.ndim - ranks[n] == batch_rank}
+    varying = {n: x for n, x in own.items() if x.lengths[0] != 1} or own
+    arrays = [x[0] if n in own and n not in varying else x for n, x in enumerate(arrays)]
+
+    def step(_: None, parts: dict[int, Traced]) -> tuple[None, list[Traced]]:
+        given = [parts.get(n, x) for n, x in enumerate(arrays)]
+        return None, _over_batch(function, given, ranks, batch_rank - 1)
+
+    # A scan's results can have no dynamic axis but its own, so beside another it is unrolled.
+    if all(
+        not x.dynamic or (n in varying and not x.dynamic.position) for n, x in enumerate(arrays)
+    ):
+        return [*scan(step, None, varying)[1]]
+    turns = (
+        dict(zip(varying, parts, strict=True)) for parts in zip(*varying.values(), strict=True)
+    )
+    return [*map(xp.stack, zip(*(step(None, parts)[1] for parts in turns), strict=True))]

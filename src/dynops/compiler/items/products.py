@@ -1,15 +1,17 @@
 """NumPy's products, on traced arrays. Each is an Einstein sum of two arrays at a time."""
 
 import functools
+import itertools
+import math
 import string
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from dynops.compiler.items import graph
-from dynops.compiler.items.traced import Dynamic, Traced, aligned, as_traced, implements
+from dynops.compiler.items.traced import Traced, aligned, as_traced, implements, refuse, xp
 from dynops.compiler.items.ufuncs import joined
+from dynops.core.dtypes import DType, part_dtype
 
 Labels = Sequence[Hashable]  # one for each axis
 
@@ -26,14 +28,15 @@ def _arranged(a: Traced, labels: Labels, order: Labels) -> Traced:
             raise ValueError(f"the axes {first} and {second} of {a!r} must be equally long.")
         a = a.diagonal(0, first, second)
         labels = [each for n, each in enumerate(labels) if n not in (first, second)] + repeated[:1]
-    a = a.transpose([labels.index(label) for label in order if label in labels])
+    if labels != (present := [label for label in order if label in labels]):
+        a = a.transpose([*map(labels.index, present)])
     return a[(*(slice(None) if label in labels else None for label in order), ...)]
 
 
 def _sum_of_products(a: Traced, b: Traced, kept: int) -> Traced:
     """Multiply arrays of one rank and precision, and sum over all axes after the first `kept`."""
     if a.is_complex or b.is_complex:
-        each: Callable[[Traced, Traced], Traced] = functools.partial(_sum_of_products, kept=kept)
+        each = functools.partial(_sum_of_products, kept=kept)
         if not (a.is_complex and b.is_complex):
             a, b = (a, b) if a.is_complex else (b, a)
             return joined(each(a.real, b), each(a.imag, b))
@@ -47,52 +50,43 @@ def _sum_of_products(a: Traced, b: Traced, kept: int) -> Traced:
         node, dynamic = graph.total("add", args, dynamic.axis), None
     else:
         node = graph.reduce("add", args, summed)
-    return _without_last_axes(Traced.of(node, None, dynamic), kept)
+    found = Traced.of(node, None, dynamic)
+    return found.with_ids(found.ids.reshape(node.shape[:kept])[()])
 
 
-def _without_last_axes(a: Traced, kept: int) -> Traced:
-    return a.with_ids(a.ids.reshape(a.ids.shape[:kept])[()])
+def _in_precision(a: Traced, dtype: DType) -> Traced:
+    """Convert a factor. A real one stays real, which halves the arithmetic."""
+    return a.astype(dtype if a.is_complex else part_dtype(dtype), copy=False)
 
 
-def contracted(a: object, left: Labels, b: object, right: Labels, out: Labels) -> Traced:
+def contracted(a: Traced, left: Labels, b: Traced, right: Labels, out: Labels) -> Traced:
     """Multiply two arrays, and sum over the labels that `out` lacks. A length of 1 broadcasts."""
-    arrays, order = [as_traced(a), as_traced(b)], [*dict.fromkeys((*out, *left, *right))]
-    dtype = np.result_type(*(x.dtype for x in arrays))
-    if dtype == bool:
-        counts = contracted(arrays[0].astype(np.int32), left, b, right, out)
-        return counts.astype(bool)
-    real = np.zeros((), dtype).real.dtype
-    x, y = (
-        _arranged(x.astype(dtype if x.is_complex else real, copy=False), labels, order)
-        for x, labels in zip(arrays, (left, right), strict=True)
-    )
-    return _sum_of_products(x, y, len(out))
-
-
-def _length(a: Traced, axis: int) -> int | str:
-    """An axis's length, or the name of a dynamic one."""
-    is_dynamic = isinstance(a.dynamic, Dynamic) and a.dynamic.position == axis % a.ndim
-    return a.dynamic.axis.name if is_dynamic and a.dynamic else a.ids.shape[axis]
+    dtype, order = np.result_type(a.dtype, b.dtype), [*dict.fromkeys((*out, *left, *right))]
+    if dtype.kind == "b":
+        return contracted(a.astype(np.int32), left, b, right, out).astype(bool)
+    a, b = _in_precision(a, dtype), _in_precision(b, dtype)
+    return _sum_of_products(_arranged(a, left, order), _arranged(b, right, order), len(out))
 
 
 def _check_meets(a: Traced, left: int, b: Traced, right: int) -> None:
-    if not (a.ndim and b.ndim) or _length(a, left) != _length(b, right):
+    if not (a.ndim and b.ndim) or a.lengths[left] != b.lengths[right]:
         raise ValueError(f"{a!r} and {b!r} cannot be multiplied: the summed axes differ in length.")
 
 
-@implements(np.matmul)
+@implements(np.matmul, vars(np.linalg).get("matmul"))
 def matmul(x1: object, x2: object) -> Traced:
     a, b = as_traced(x1), as_traced(x2)
     _check_meets(a, -1, b, -min(b.ndim, 2))
     rows, columns = ["row"][: a.ndim - 1], ["column"][: b.ndim - 1]
+    # The batch axes are labelled from the end, as they broadcast.
     left, right = [*range(2 - a.ndim, 0), *rows, "k"], [*range(2 - b.ndim, 0), "k", *columns]
     return contracted(a, left, b, right, [*range(2 - max(a.ndim, b.ndim), 0), *rows, *columns])
 
 
 @implements(np.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
+def tensordot(a: object, b: object, axes: int | Sequence[int | Sequence[int]] = 2) -> Traced:
     a, b = as_traced(a), as_traced(b)
-    pairs = (range(-axes, 0), range(axes)) if np.ndim(axes) == 0 else map(np.atleast_1d, axes)
+    pairs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else map(np.atleast_1d, axes)
     left, right = [*range(a.ndim)], [*range(a.ndim, a.ndim + b.ndim)]
     for first, second in zip(*pairs, strict=True):
         _check_meets(a, first, b, second)
@@ -101,18 +95,18 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
 
 
 @implements(np.dot)
-def dot(a: Any, b: Any) -> Traced:
+def dot(a: object, b: object) -> Traced:
     a, b = as_traced(a), as_traced(b)
     return tensordot(a, b, ([-1], [-min(b.ndim, 2)]) if a.ndim and b.ndim else 0)
 
 
 @implements(np.inner)
-def inner(a: Any, b: Any) -> Traced:
+def inner(a: object, b: object) -> Traced:
     return tensordot(a, b, ([-1], [-1]) if as_traced(a).ndim and as_traced(b).ndim else 0)
 
 
 @implements(np.vdot)
-def vdot(a: Any, b: Any) -> Traced:
+def vdot(a: object, b: object) -> Traced:
     a, b = as_traced(a).conj(), as_traced(b)
     if a.dynamic:
         return tensordot(a, b, (range(a.ndim), range(b.ndim)))
@@ -125,8 +119,8 @@ def outer(a: object, b: object) -> Traced:
 
 
 @implements(vars(np).get("vecdot"), vars(np.linalg).get("vecdot"))
-def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Traced:
-    a, b = (np.moveaxis(as_traced(x), axis, -1) for x in (x1, x2))
+def vecdot(x1: object, x2: object, *, axis: int = -1) -> Traced:
+    a, b = (xp.moveaxis(as_traced(x), axis, -1) for x in (x1, x2))
     return matmul(a.conj()[..., None, :], b[..., None])[..., 0, 0]
 
 
@@ -143,25 +137,26 @@ def kron(a: object, b: object) -> Traced:
 
 
 @implements(np.cross, vars(np.linalg).get("cross"))
-def cross(a: Any, b: Any, *, axis: int = -1) -> Any:
-    a, b = (np.moveaxis(as_traced(x), axis, -1) for x in (a, b))
-    if (_length(a, -1), _length(b, -1)) != (3, 3):
+def cross(a: object, b: object, *, axis: int = -1) -> Traced:
+    a, b = (xp.moveaxis(as_traced(x), axis, -1) for x in (a, b))
+    if (a.lengths[-1], b.lengths[-1]) != (3, 3):
         raise ValueError(f"a cross product needs vectors of 3 numbers, but got {a!r} and {b!r}.")
     terms = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return np.stack(terms, axis)
+    return xp.stack(terms, axis)
 
 
 @implements(np.trace)
-def trace(a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+def trace(a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Traced:
     return a.diagonal(offset, axis1, axis2).sum(-1)
 
 
 @implements(np.linalg.matrix_power)
-def matrix_power(a: Any, n: int) -> Any:
+def matrix_power(a: Traced, n: int) -> Traced:
+    _check_meets(a, -1, a, -2)
     if n == 0:
-        return np.zeros_like(a) + np.eye(a.shape[-1], dtype=a.dtype)
+        return xp.full_like(a, np.eye(a.shape[-1]))
     if n < 0 or n == 1:
-        return a if n == 1 else matrix_power(np.linalg.inv(a), -n)
+        return a if n == 1 else matrix_power(as_traced(np.linalg.inv(a)), -n)
     half = matrix_power(a, n // 2)
     return half @ half @ a if n % 2 else half @ half
 
@@ -176,37 +171,37 @@ def _labels(term: str, rank: int) -> list[Hashable]:
 
 @implements(np.einsum)
 def einsum(subscripts: str, *operands: object, optimize: object = False) -> Traced:
+    if not isinstance(subscripts, str):
+        refuse("np.einsum takes its subscripts as text here, such as 'ij,j->i'.")
     terms, arrow, result = subscripts.replace(" ", "").partition("->")
     arrays = [*map(as_traced, operands)]
     dtype = np.result_type(*(x.dtype for x in arrays))
-    pending = [(x, _labels(t, x.ndim)) for x, t in zip(arrays, terms.split(","), strict=True)]
-    used = [label for _, labels in pending for label in labels]
+    factors = [(x, _labels(t, x.ndim)) for x, t in zip(arrays, terms.split(","), strict=True)]
+    used = [label for _, labels in factors for label in labels]
     if not arrow:
-        result = "..." + "".join(
-            sorted(x for x in used if isinstance(x, str) and used.count(x) == 1)
-        )
-    extra = len({label for label in used if isinstance(label, int)})
-    out = _labels(result, len(result.replace("...", "")) + extra)
-    if {*out} - {*used} or len({*out}) < len(out) or (extra and "..." not in result):
+        result = "..." + "".join(sorted(x for x in used if type(x) is str and used.count(x) == 1))
+    batch_rank = len({label for label in used if isinstance(label, int)})
+    out = _labels(result, len(result.replace("...", "")) + batch_rank)
+    if {*out} - {*used} or len({*out}) < len(out) or (batch_rank and "..." not in result):
         raise ValueError(f"einsum cannot give {result!r} from {terms!r}.")
-    if len(pending) == 1:
-        whole = _arranged(*pending[0], [*dict.fromkeys((*out, *used))])
-        return (
-            whole.sum(tuple(range(len(out), whole.ndim)), dtype) if whole.ndim > len(out) else whole
-        )  # type: ignore[no-any-return]
-    lengths = {x: n for a, own in pending for x, n in zip(own, a.ids.shape, strict=False) if n > 1}
-    while len(pending) > 1:
-        # The next pair is the one with the least arithmetic, and of those the first.
-        pairs = [(i, j) for j in range(len(pending)) for i in range(j)]
-        first, second = min(
-            pairs,
-            key=lambda pair: np.prod(
-                [lengths.get(x, 1) for x in {*pending[pair[0]][1], *pending[pair[1]][1]}]
-            ),
-        )
-        (b, right), (a, left) = pending.pop(second), pending.pop(first)
-        later = {*out, *(label for _, labels in pending for label in labels)}
-        kept = [x for x in dict.fromkeys((*left, *right)) if x in later] if pending else out
-        a = a.astype(dtype if a.is_complex else np.zeros((), dtype).real.dtype, copy=False)
-        pending.append((contracted(a, left, b, right, kept), kept))
-    return pending[0][0]
+    if len(factors) > 1:
+        return _contracted_in_pairs([(_in_precision(x, dtype), own) for x, own in factors], out)
+    whole = _arranged(*factors[0], [*dict.fromkeys((*out, *used))])
+    summed = tuple(range(len(out), whole.ndim))
+    return whole.sum(summed, dtype) if summed else whole
+
+
+def _contracted_in_pairs(factors: list[tuple[Traced, Labels]], out: Labels) -> Traced:
+    """Contract several arrays. The next pair is always the one with the least arithmetic."""
+    lengths = {x: n for a, own in factors for x, n in zip(own, a.ids.shape, strict=False) if n > 1}
+
+    def cost(pair: tuple[int, int]) -> int:
+        return math.prod(lengths.get(x, 1) for x in {x for n in pair for x in factors[n][1]})
+
+    while len(factors) > 1:
+        first, second = min(itertools.combinations(range(len(factors)), 2), key=cost)
+        (b, right), (a, left) = factors.pop(second), factors.pop(first)
+        later = {*out, *(label for _, labels in factors for label in labels)}
+        kept = [x for x in dict.fromkeys((*left, *right)) if x in later] if factors else out
+        factors.append((contracted(a, left, b, right, kept), kept))
+    return factors[0][0]

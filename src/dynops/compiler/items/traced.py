@@ -9,32 +9,41 @@ stands for the number 0. A dynamic axis has a length of 1 among the ids.
 from __future__ import annotations
 
 import contextlib
+import inspect
+import math
 import operator
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dynops.compiler.items import graph
 from dynops.compiler.items.graph import Axis, Node, Shape
-from dynops.compiler.places import Misuse, SourceLine, calling_place
+from dynops.compiler.items.purity import users_line
+from dynops.compiler.places import Misuse, SourceLine
 from dynops.core.dtypes import Array, DType, complex_dtype, part_dtype
 from dynops.core.errors import Error
 
 F = TypeVar("F", bound=Callable[..., object])
+Rule = Callable[..., "Traced"]
 
 MOST_ELEMENTS = 1 << 19  # in one array, counting both parts of a complex number
 MOST_OPERATIONS = 5000
 NO_FAILURE = 1 << 15  # above the number of any check
 CODE = np.dtype(np.int32)
-WEAK_TYPES: dict[str, type] = {"i": int, "f": float, "c": complex}
+WEAK_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 LINALG = "solve", "inv", "det", "slogdet", "cholesky"  # these mean our operators of the same names
 # The stand-ins for NumPy's functions. The modules that define them fill this in.
-FUNCTIONS: dict[object, Callable[..., Any]] = {}
+FUNCTIONS: dict[object, Rule] = {}
 _TRACE: ContextVar[Trace] = ContextVar("trace")
+
+ANOTHER_CALL = "this array is left over from another call. Return it, or pass it as an argument."
+MAKE_IT_TRACED = "Make an array to fill with np.zeros_like(x) or np.zeros(shape, like=x)."
 
 
 class Failure(NamedTuple):
@@ -48,18 +57,24 @@ class Failure(NamedTuple):
 class Trace:
     """One run of a function on traced arrays."""
 
-    def __init__(self) -> None:
-        self._nodes: list[Node] = []
-        self._starts = [1]  # the first id of each node, and then the next id
+    def __init__(self, is_strict: bool = False) -> None:
+        self.is_strict = is_strict  # whether a loop's step is checked for side effects
         self.failures: list[Failure] = []
         self.failed = graph.constant(np.array(NO_FAILURE, CODE))  # the first failure's number
-        self.refusal: Misuse | None = None  # kept, since NumPy and users may catch it
+        # The first refusal is kept, since NumPy and users may catch it.
+        self.refusal: tuple[Misuse, SourceLine | None] | None = None
         self.nonempty: set[str] = set()  # the dynamic axes that must have a step
         self.loops = 0
-        self.arrays: list[Array] = []  # the ids of every traced array, oldest first
+        self.arrays: list[weakref.ref[Array]] = []  # the ids of every traced array, oldest first
+        # The ids of each view at a traced index, with the array and the key that gave it.
+        self.views: list[tuple[weakref.ref[Array], Traced, tuple[object, ...]]] = []
+        self._nodes: list[Node] = []
+        self._starts = [1]  # the first id of each node, and then the next id
+        self._by_ids: dict[tuple[bytes, Shape, DType], Node] = {}
 
     @contextlib.contextmanager
     def running(self) -> Iterator[Trace]:
+        """Make this the thread's current trace."""
         token = _TRACE.set(self)
         try:
             yield self
@@ -69,7 +84,8 @@ class Trace:
     @contextlib.contextmanager
     def in_loop(self) -> Iterator[None]:
         """Make all arrays read-only while a loop's step is traced, since it is traced only once."""
-        writable = [ids for ids in self.arrays if ids.flags.writeable]
+        alive = (reference() for reference in self.arrays)
+        writable = [ids for ids in alive if ids is not None and ids.flags.writeable]
         for ids in writable:
             ids.flags.writeable = False
         yield
@@ -85,70 +101,144 @@ class Trace:
                 "unrolled: write a long one with dynops.scan."
             )
         start = self._starts[-1]
+        ids = np.arange(start, start + node.size, dtype=np.float64).reshape(node.shape)
         if node.size:
             self._nodes.append(node)
             self._starts.append(start + node.size)
-        return np.arange(start, start + node.size, dtype=np.float64).reshape(node.shape)
+            self._by_ids[ids.tobytes(), node.shape, node.dtype] = node
+        return ids
 
     def node(self, ids: Array, dtype: DType) -> Node:
         """The node that holds the elements with these real ids."""
         check_size(ids.shape)
-        table, zero = np.asarray(ids).astype(np.int64), graph.constant(np.zeros((), dtype))
-        if not table.size:
-            return graph.take([zero], table)
-        starts = np.array([0, *self._starts[:-1]])
-        return graph.take(*graph.used_sources([zero, *self._nodes], starts, table))
+        if (key := (ids.tobytes(), ids.shape, dtype)) not in self._by_ids:
+            sources = [graph.constant(np.zeros((), dtype)), *self._nodes]
+            table, starts = np.asarray(ids).astype(np.int64), np.array([0, *self._starts[:-1]])
+            if table.size:
+                sources, table = graph.used_sources(sources, starts, table)
+            self._by_ids[key] = graph.take(sources, table)
+        return self._by_ids[key]
 
     def fail_if(self, mask: Traced, error: type[Error], words: str) -> None:
         """Make an item fail if any element of a mask is set."""
-        self.failures.append(Failure(error, words, calling_place()))
-        failed = np.any(mask).node()
+        self.failures.append(Failure(error, words, users_line()))
         codes = (graph.constant(np.array(n, CODE)) for n in (len(self.failures) - 1, NO_FAILURE))
-        self.failed = graph.apply("minimum", self.failed, graph.apply("where", failed, *codes))
+        code = graph.apply("where", mask.any().node(), *codes)
+        self.failed = graph.apply("minimum", self.failed, code)
 
 
 def current_trace() -> Trace | None:
+    """The trace that this thread is in, if any."""
     return _TRACE.get(None)
+
+
+def running_trace() -> Trace:
+    """The trace that this thread must be in, since it has a traced array."""
+    return _TRACE.get(None) or refuse(ANOTHER_CALL)
 
 
 def refuse(message: str) -> NoReturn:
     """Refuse what the function has just done. The message says what to write instead."""
     error = Misuse(message)
-    if trace := current_trace():
-        trace.refusal = error
+    if (trace := current_trace()) and not trace.refusal:
+        trace.refusal = error, users_line()
     raise error
 
 
+def refuse_function(name: str) -> NoReturn:
+    """Refuse a function that has no stand-in."""
+    refuse(
+        f"{name} cannot be applied to an item's values. Write it with the NumPy functions that the "
+        "manual lists, or apply it outside the function."
+    )
+
+
 def check_size(shape: Shape) -> None:
-    if (size := np.prod(shape, dtype=float)) > MOST_ELEMENTS:
+    """Refuse an array that is too large for one item."""
+    if (size := math.prod(shape)) > MOST_ELEMENTS:
         refuse(
-            f"an array of one item has {size:.0f} numbers, but the limit is {MOST_ELEMENTS}. Make "
+            f"an array of one item has {size} numbers, but the limit is {MOST_ELEMENTS}. Make "
             "a long axis dynamic, or use dynops.matmul and its like for large matrices."
         )
 
 
-def checked_dtype(dtype: object) -> DType:
+def checked_dtype(dtype: DTypeLike | None) -> DType:
     """A dtype in native byte order, if items can have it."""
-    found: DType = np.dtype(dtype).newbyteorder("=")  # type: ignore[call-overload]
+    found: DType = np.dtype(dtype)
+    if found.kind in "OSU":
+        refuse("this needs arrays or numbers, but gets other objects. Pass their numbers instead.")
     if found.kind not in "biu" and found.char not in "fdFD":
         refuse(f"this gives {found} numbers. Convert with .astype(np.float32) or np.float64 first.")
-    return found
+    return found if found.isnative else found.newbyteorder("=")
 
 
-class Dynamic(NamedTuple):
-    """A traced array's dynamic axis, and which of its axes that is."""
+def implements(*functions: object) -> Callable[[F], F]:
+    """Register the stand-in for some of NumPy's functions. A None among them is skipped."""
 
-    axis: Axis
-    position: int
+    def register(stand_in: F) -> F:
+        FUNCTIONS.update(dict.fromkeys(filter(None, functions), cast(Rule, stand_in)))
+        return stand_in
+
+    return register
 
 
-def _operator(ufunc: np.ufunc) -> tuple[Callable[..., Traced], ...]:
+class _StandIns:
+    """The stand-ins by name: `xp.sqrt` is `np.sqrt`, but gives a traced array for any operand."""
+
+    def __getattr__(self, name: str) -> Rule:
+        return FUNCTIONS[getattr(np, name)]
+
+
+xp = _StandIns()
+
+
+def _call(
+    function: object, name: str, arguments: Sequence[object], keywords: dict[str, object]
+) -> Traced:
+    """Run the stand-in for one of NumPy's functions, and see to its `out=`."""
+    stand_in, target = FUNCTIONS.get(function) or refuse_function(name), keywords.pop("out", None)
+    if not isinstance(target, Traced | None):
+        refuse(
+            "an item's values are written to an ordinary array, which all items would share. "
+            f"{MAKE_IT_TRACED} Or write a = a + b in place of a += b."
+        )
+    mask = (
+        keywords.pop("where", None)
+        if isinstance(function, np.ufunc) and target is not None
+        else None
+    )
+    if mask is not None:  # what is left out must neither fail nor put NaNs in a gradient
+        arguments = [x if is_weak(x) else xp.where(mask, x, True) for x in arguments]
+    try:
+        result = stand_in(*arguments, **keywords)
+    except TypeError:
+        try:
+            inspect.signature(stand_in).bind(*arguments, **keywords)
+        except TypeError as error:
+            refuse(f"{name} takes fewer options here: {error}. Use np.where, or a separate step.")
+        raise
+    if target is None:
+        return result
+    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise TypeError(f"the {result.dtype} result of {name} does not fit in {target.dtype}.")
+    target[...] = result if mask is None else xp.where(mask, result, target)
+    return target
+
+
+def _operator(ufunc: np.ufunc) -> tuple[Rule, Rule, Rule]:
     """An operator's method, its reflection, and its form in place."""
 
-    def forward(*operands: Any) -> Traced:
-        result: Traced = FUNCTIONS[ufunc](*operands)
+    def forward(*operands: object) -> Traced:
+        if not all(isinstance(x, OPERANDS) or hasattr(x, "__array__") for x in operands):
+            return cast(Traced, NotImplemented)  # the user's own class may have the operator
         # Python's own numbers stay Python's, and so weak, under its operators.
-        result.is_weak = result.dtype.kind != "b" and all(map(is_weak, operands))
+        are_weak = all(is_weak(x) or type(x) is bool for x in operands)
+        if are_weak and ufunc in (np.add, np.subtract, np.multiply, np.negative):
+            operands = tuple(
+                x.astype(int) if x.dtype == bool else x for x in map(as_traced, operands)
+            )
+        result = FUNCTIONS[ufunc](*operands)
+        result.is_weak = are_weak
         return result
 
     def in_place(self: Traced, other: object) -> Traced:
@@ -159,44 +249,60 @@ def _operator(ufunc: np.ufunc) -> tuple[Callable[..., Traced], ...]:
     return forward, lambda self, other: forward(other, self), in_place
 
 
-def _method(function: Callable[..., object]) -> Callable[..., Any]:
-    return lambda self, *arguments, **keywords: FUNCTIONS[function](self, *arguments, **keywords)
+def _method(function: Callable[..., object]) -> Rule:
+    """The method that does what one of NumPy's functions does."""
+    return lambda *arguments, **keywords: _call(
+        function, f".{function.__name__}", arguments, keywords
+    )
 
 
 def _refusing(message: str) -> Callable[..., NoReturn]:
     return lambda *_, **__: refuse(message)
 
 
+class Dynamic(NamedTuple):
+    """A traced array's dynamic axis, and which of its axes that is."""
+
+    axis: Axis
+    position: int
+
+
 class Traced:
     """An array or a scalar of one item. It has a shape and a dtype, but no values."""
 
     __array_priority__ = 1000
-    __hash__ = None  # type: ignore[assignment]
 
     def __init__(
         self, ids: Array, dtype: DType, dynamic: Dynamic | None = None, is_weak: bool = False
     ) -> None:
-        self.ids = ids  # a NumPy scalar for a scalar, which cannot be changed in place
-        self.dtype, self.dynamic, self.is_weak, self._trace = dtype, dynamic, is_weak, _TRACE.get()
+        self._ids = ids  # a NumPy scalar for a scalar, which cannot be changed in place
+        self.dtype, self.dynamic, self._trace = dtype, dynamic, running_trace()
+        self.is_weak = is_weak  # whether it stands for a Python number
         if type(ids) is np.ndarray:
-            self._trace.arrays.append(ids)
+            self._trace.arrays.append(weakref.ref(ids))
 
-    @classmethod
-    def of(cls, real: Node, imag: Node | None = None, dynamic: Dynamic | None = None) -> Traced:
+    @staticmethod
+    def of(real: Node, imag: Node | None = None, dynamic: Dynamic | None = None) -> Traced:
         """The array that holds a node, or two as its real and imaginary parts."""
-        ids, dtype = _TRACE.get().ids(real), real.dtype
+        trace = running_trace()
+        ids, dtype = trace.ids(real), real.dtype
         if imag is not None:
-            ids, dtype = np.asarray(ids + 1j * _TRACE.get().ids(imag)), complex_dtype(dtype)
-        return cls(ids[()], dtype, dynamic)
+            ids, dtype = np.asarray(ids + 1j * trace.ids(imag)), complex_dtype(dtype)
+        return Traced(ids[()], dtype, dynamic)
+
+    @property
+    def ids(self) -> Array:
+        """The id of each element. They mean nothing in another trace."""
+        return self._ids if self._trace is _TRACE.get(None) else refuse(ANOTHER_CALL)
 
     def nodes(self) -> list[Node]:
         """The node of the real part, and that of the imaginary part if there is one."""
-        if self._trace is not current_trace():
-            refuse("this array belongs to another call of a vectorized function.")
-        parts = (self.ids.real, self.ids.imag)[: 1 + self.is_complex]
-        return [self._trace.node(part, part_dtype(self.dtype)) for part in parts]
+        if not self.is_complex:
+            return [self._trace.node(self.ids, self.dtype)]
+        return [self._trace.node(x, part_dtype(self.dtype)) for x in (self.ids.real, self.ids.imag)]
 
     def node(self) -> Node:
+        """The node of a real array."""
         (node,) = self.nodes()
         return node
 
@@ -204,36 +310,44 @@ class Traced:
         """An array of the same elements, whose dynamic axis has not moved."""
         return Traced(ids, self.dtype, self.dynamic)
 
+    def read_only(self) -> Traced:
+        """A view that refuses writes. An array with no axes becomes a scalar."""
+        ids = np.broadcast_to(self.ids, self.ids.shape)[()]
+        return Traced(ids, self.dtype, self.dynamic, self.is_weak)
+
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # so that `isinstance` answers as it would for the real thing
         if self.is_weak:
             return WEAK_TYPES[self.dtype.kind]
-        return np.ndarray if isinstance(self.ids, np.ndarray) else self.dtype.type
+        return np.ndarray if isinstance(self._ids, np.ndarray) else self.dtype.type
 
     def __repr__(self) -> str:
-        lengths = [*map(str, self.ids.shape)]
-        if self.dynamic:
-            lengths[self.dynamic.position] = self.dynamic.axis.name
-        return f"<traced {self.dtype}[{', '.join(lengths)}]>"
+        return f"<traced {self.dtype}[{', '.join(map(str, self.lengths))}]>"
 
     @property
     def is_complex(self) -> bool:
         return self.dtype.kind == "c"
 
     @property
-    def shape(self) -> tuple[Any, ...]:
-        lengths: list[int | Traced] = [*self.ids.shape]
+    def lengths(self) -> tuple[int | str, ...]:
+        """The shape, with a dynamic axis's name in place of its length."""
+        lengths: list[int | str] = [*self._ids.shape]
         if self.dynamic:
-            lengths[self.dynamic.position] = Length(self.dynamic.axis)
+            lengths[self.dynamic.position] = self.dynamic.axis.name
         return tuple(lengths)
+
+    @property
+    def shape(self) -> Shape:
+        """The shape as the user's code sees it, where a `Length` passes for an integer."""
+        return tuple(cast(int, Length(Axis(n))) if isinstance(n, str) else n for n in self.lengths)
 
     @property
     def ndim(self) -> int:
         return self.ids.ndim
 
     @property
-    def size(self) -> int | Traced:
-        return self.ids.size * Length(self.dynamic.axis) if self.dynamic else self.ids.size
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def real(self) -> Traced:
@@ -251,16 +365,44 @@ class Traced:
     def imag(self, value: object) -> None:
         self.imag[...] = value
 
-    def astype(self, dtype: object, copy: bool = True) -> Traced:
+    @property
+    def T(self) -> Traced:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Traced:
+        return self.swapaxes(-1, -2)
+
+    def astype(self, dtype: DTypeLike, copy: bool = True) -> Traced:
         if (dtype := checked_dtype(dtype)) == self.dtype:
-            return self.with_ids(self.ids.copy()) if copy or self.is_weak else self
+            return self.copy() if copy or self.is_weak else self
         if dtype.kind == "b":
-            found: Traced = self != 0
-            return found
+            return xp.not_equal(self, 0)
         real, *imag = (graph.cast(part, part_dtype(dtype)) for part in self.nodes())
         if dtype.kind != "c":
             return Traced.of(real, None, self.dynamic)
         return Traced.of(real, imag[0] if imag else graph.filled(real, 0), self.dynamic)
+
+    def copy(self, order: str = "C") -> Traced:
+        return self.with_ids(self.ids.copy())
+
+    def conj(self) -> Traced:
+        return xp.conjugate(self) if self.is_complex else self  # NumPy makes no copy either
+
+    def reshape(self, *shape: object, order: str = "C") -> Traced:
+        return xp.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+
+    def transpose(self, *axes: object) -> Traced:
+        return xp.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self, order: str = "C") -> Traced:
+        return self.ravel(order).copy()
+
+    def fill(self, value: object) -> None:
+        self[...] = value
+
+    def sort(self, axis: int = -1) -> None:
+        self[...] = xp.sort(self, axis)
 
     def __len__(self) -> int:
         if self.dynamic and self.dynamic.position == 0:
@@ -273,42 +415,8 @@ class Traced:
     def __iter__(self) -> Iterator[Traced]:
         return (self[index] for index in range(len(self)))
 
-    def __array_ufunc__(
-        self, ufunc: np.ufunc, method: str, *inputs: object, **keywords: Any
-    ) -> Any:
-        (target, *_), name = keywords.pop("out", [None]), ufunc.__name__
-        if target is not None and type(target) is not Traced:
-            refuse(NOT_A_CONTAINER)
-        function = FUNCTIONS.get(ufunc if method == "__call__" else (ufunc, method))
-        if not function:
-            refuse_function(name if method == "__call__" else f"{name}.{method}")
-        result = function(*inputs, **keywords)
-        if target is None:
-            return result
-        if not np.can_cast(result.dtype, target.dtype, "same_kind"):
-            raise TypeError(f"the {result.dtype} result of {name} does not fit in {target.dtype}.")
-        target[...] = result
-        return target
-
-    def __array_function__(
-        self, function: Callable[..., object], _: object, arguments: Any, keywords: Any
-    ) -> Any:
-        name = function.__name__
-        keywords.pop("device", None)  # NumPy adds it to a call with like=
-        if function not in FUNCTIONS and function.__module__ == "numpy.linalg" and name in LINALG:
-            return getattr(sys.modules["dynops"], name)(*arguments, **keywords)
-        if function not in FUNCTIONS:
-            refuse_function(f"{function.__module__}.{function.__name__}")
-        return FUNCTIONS[function](*arguments, **keywords)
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if not name.startswith("_") and hasattr(np.ndarray, name):
-            refuse_function(f"an array's .{name}")
-        raise AttributeError(f"an array has no attribute {name!r}")
-
     def __getitem__(self, key: object) -> Traced:
-        found: Traced = FUNCTIONS[operator.getitem](self, key)
-        return found
+        return FUNCTIONS[operator.getitem](self, key)
 
     def __setitem__(self, key: object, value: object) -> None:
         FUNCTIONS[operator.setitem](self, key, value)
@@ -317,29 +425,42 @@ class Traced:
         return self // other, self % other
 
     def __round__(self, digits: int | None = None) -> Traced:
-        return self.round().astype(np.int64) if digits is None else self.round(digits)  # type: ignore[no-any-return]
-
-    def __copy__(self, *_: object) -> Traced:
-        return self.with_ids(self.ids.copy())
-
-    def reshape(self, *shape: object, **keywords: object) -> Traced:
-        found: Traced = FUNCTIONS[np.reshape](
-            self, shape[0] if len(shape) == 1 else shape, **keywords
-        )
+        found = self.round().astype(np.int64) if digits is None else self.round(digits)
+        found.is_weak = self.is_weak or digits is None
         return found
 
-    def transpose(self, *axes: object) -> Traced:
-        found: Traced = FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
-        return found
+    def __array_ufunc__(
+        self,
+        ufunc: np.ufunc,
+        method: str,
+        *inputs: object,
+        out: Sequence[object] = (None,),
+        **keywords: object,
+    ) -> Traced:
+        name, keywords["out"] = f"the ufunc {ufunc.__name__}", out[0]
+        if method == "__call__":
+            return _call(ufunc, name, inputs, keywords)
+        return _call((ufunc, method), f"{name}.{method}", inputs, keywords)
 
-    def flatten(self) -> Traced:
-        return self.reshape(-1).__copy__()
+    def __array_function__(
+        self,
+        function: Callable[..., object],
+        _: object,
+        arguments: Sequence[object],
+        keywords: dict[str, object],
+    ) -> object:
+        module, name = function.__module__, function.__name__
+        keywords = {key: x for key, x in keywords.items() if key != "device"}  # like= adds it
+        if function not in FUNCTIONS and module == "numpy.linalg" and name in LINALG:
+            return getattr(sys.modules["dynops"], name)(*arguments, **keywords)
+        return _call(function, f"{module}.{name}".replace("numpy.", "np."), arguments, keywords)
 
-    def fill(self, value: object) -> None:
-        self[...] = value
+    def __getattr__(self, name: str) -> NoReturn:
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            refuse_function(f"an array's .{name}")
+        raise AttributeError(f"an array has no attribute {name!r}")
 
-    T, mT = property(transpose), property(lambda self: self.swapaxes(-1, -2))
-    copy = __deepcopy__ = __copy__
+    conjugate, __copy__, __deepcopy__ = conj, copy, copy
     __add__, __radd__, __iadd__ = _operator(np.add)
     __sub__, __rsub__, __isub__ = _operator(np.subtract)
     __mul__, __rmul__, __imul__ = _operator(np.multiply)
@@ -355,10 +476,9 @@ class Traced:
     __rshift__, __rrshift__, __irshift__ = _operator(np.right_shift)
     __lt__, __le__ = _operator(np.less)[0], _operator(np.less_equal)[0]
     __gt__, __ge__ = _operator(np.greater)[0], _operator(np.greater_equal)[0]
-    __eq__, __ne__ = _operator(np.equal)[0], _operator(np.not_equal)[0]
+    __eq__, __ne__ = _operator(np.equal)[0], _operator(np.not_equal)[0]  # type: ignore[assignment]
     __neg__, __pos__ = _operator(np.negative)[0], _operator(np.positive)[0]
     __abs__, __invert__ = _operator(np.absolute)[0], _operator(np.invert)[0]
-    conj = conjugate = _operator(np.conjugate)[0]
     all, any, sum, prod, min, max = map(_method, (np.all, np.any, np.sum, np.prod, np.min, np.max))
     mean, var, std, cumsum, cumprod = map(_method, (np.mean, np.var, np.std, np.cumsum, np.cumprod))
     argmin, argmax, argsort, dot = map(_method, (np.argmin, np.argmax, np.argsort, np.dot))
@@ -370,28 +490,23 @@ class Traced:
         "a value decides an `if`, `while`, `and`, `or`, `not`, `min` or `max`, but each item would "
         "go its own way. Use np.where, dynops.while_loop, &, |, ~, np.minimum or np.maximum."
     )
-    __float__ = __int__ = __complex__ = __floor__ = __ceil__ = __trunc__ = item = tolist = (
-        _refusing(
-            "a value is needed as a Python number, but it differs between items. Use NumPy's functions "
-            "in place of math's, and .astype in place of float() or int(). To store it, make the array "
-            "with np.zeros_like(x) or np.zeros(shape, like=x)."
-        )
+    __float__ = _refusing(
+        "a value is needed as a Python number, but it differs between items. Use NumPy's functions "
+        f"in place of math's, and .astype in place of float() or int(). {MAKE_IT_TRACED}"
     )
-    __index__ = _refusing(
-        "a value is needed as a Python integer, but it differs between items. For a loop, use "
-        "dynops.while_loop. To index a constant table, use np.array(table, like=i)[i]."
+    __int__ = __complex__ = __floor__ = __ceil__ = __trunc__ = item = tolist = __float__
+    __index__ = __hash__ = _refusing(
+        "a value is needed as a Python integer or key, but it differs between items. For a loop, "
+        "use dynops.while_loop. To index a constant table, use np.array(table, like=i)[i]."
     )
     __array__ = _refusing(
         "an item's values go to np.array, np.asarray or another library, such as SciPy, but they "
         "are not known while compiling. Use np.stack, np.array(..., like=x), or the NumPy "
-        "functions that the manual lists. Make an array to fill with np.zeros(shape, like=x)."
+        f"functions that the manual lists. {MAKE_IT_TRACED}"
     )
 
 
-NOT_A_CONTAINER = (
-    "an item's values are written to an ordinary array, which all items would share. Make it with "
-    "np.zeros_like(x) or np.zeros(shape, like=x), or write a = a + b in place of a += b."
-)
+OPERANDS = Traced, int, float, complex, list, tuple, range  # with whatever has an `__array__`
 
 
 class Length(Traced):
@@ -401,30 +516,23 @@ class Length(Traced):
         super().__init__(Traced.of(graph.length(axis)).ids, graph.INT64, is_weak=True)
         self.axis = axis
 
-    __index__ = _refusing("the length of a dynamic axis is needed as a Python integer.")
+    def __eq__(self, other: object) -> Traced | bool:  # type: ignore[override]
+        """An axis is as long as itself, so that code may assert that shapes agree."""
+        return (isinstance(other, Length) and other.axis == self.axis) or super().__eq__(other)
 
+    def __ne__(self, other: object) -> Traced | bool:  # type: ignore[override]
+        return (self == other) is not True and super().__ne__(other)
 
-def refuse_function(name: str) -> NoReturn:
-    refuse(
-        f"{name} cannot be applied to an item's values. Write it with the NumPy functions that the "
-        "manual lists, or apply it outside the function."
+    __index__ = __hash__ = _refusing(
+        "the length of a dynamic axis is needed as a Python integer, but it differs between calls. "
+        "Add like=x to np.zeros, np.ones or np.arange, and loop with dynops.scan."
     )
-
-
-def implements(*functions: object) -> Callable[[F], F]:
-    """Register the stand-in for some of NumPy's functions. A None among them is skipped."""
-
-    def register(stand_in: F) -> F:
-        FUNCTIONS.update(dict.fromkeys(filter(None, functions), stand_in))
-        return stand_in
-
-    return register
 
 
 def is_traced(value: object) -> bool:
     """Whether a value is traced, or is a list that holds such a one."""
-    if type(value) in (list, tuple):
-        return any(map(is_traced, value))  # type: ignore[call-overload]
+    if isinstance(value, list | tuple):
+        return any(map(is_traced, value))
     return isinstance(value, Traced)
 
 
@@ -438,29 +546,33 @@ def as_traced(value: object) -> Traced:
     if isinstance(value, Traced):
         return value
     if is_traced(value):
-        found: Traced = FUNCTIONS[np.stack](value)
-        return found
-    if type(value).__module__.partition(".")[0] == "torch":
+        return xp.stack(value)
+    if hasattr(value, "requires_grad"):
         refuse("a tensor is captured, so it would get no gradient. Pass it as an argument.")
+    if hasattr(value, "__array_ufunc__") and type(value) not in (np.ndarray, np.memmap):
+        refuse(f"a {type(value).__name__} has its own arithmetic. Convert it with np.asarray.")
     array = np.asarray(value)
+    if type(value) is int and array.dtype == object:  # such as 10**23
+        array = array.astype(float)
     array = array.astype(checked_dtype(array.dtype), order="C")
-    parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)
-    found = Traced.of(*(graph.constant(part.copy()) for part in parts))  # type: ignore[arg-type]
+    if array.dtype.kind == "c":
+        found = Traced.of(graph.constant(array.real.copy()), graph.constant(array.imag.copy()))
+    else:
+        found = Traced.of(graph.constant(array))
     found.is_weak = is_weak(value)
     return found
 
 
-def result_type(*values: object) -> DType:
-    """The dtype of a result, where Python's numbers are weak."""
-    arrays = [x if isinstance(x, Traced) or is_weak(x) else as_traced(x) for x in values]
-    strong = [x.dtype for x in arrays if not is_weak(x)]  # type: ignore[attr-defined]
-    kinds = {np.dtype(x.__class__).kind for x in arrays if is_weak(x)}
-    dtype = np.result_type(*strong) if strong else graph.BOOL
-    for kind in sorted(kinds, key="ifc".index):
-        if "buifc".index(kind) > max("buifc".index(dtype.kind), 2 * (dtype.kind == "u")):
-            is_single = dtype == np.float32
-            dtype = np.dtype(np.complex64 if is_single else WEAK_TYPES[kind])
-    return checked_dtype(dtype)
+def result_type(*arrays: Traced) -> DType:
+    """The dtype in which arrays meet. Python's numbers are weak, as in NumPy 2."""
+    dtype = np.result_type(bool, *(x.dtype for x in arrays if not x.is_weak))
+    kinds = [bool, int, float, complex]
+    weak = max(
+        (WEAK_TYPES[x.dtype.kind] for x in arrays if x.is_weak), key=kinds.index, default=bool
+    )
+    if kinds.index(weak) > kinds.index(WEAK_TYPES[dtype.kind]):
+        return np.dtype(np.complex64 if dtype == np.float32 else weak)
+    return dtype
 
 
 def aligned(arrays: Sequence[Traced]) -> tuple[list[Traced], Dynamic | None]:
@@ -475,5 +587,8 @@ def aligned(arrays: Sequence[Traced]) -> tuple[list[Traced], Dynamic | None]:
     dynamic = found.pop()
     if found or any(array.ids.shape[dynamic.position] != 1 for array in lifted):
         shapes = " and ".join(map(repr, arrays))
-        refuse(f"{shapes} do not broadcast. A dynamic axis must meet itself or a length of 1.")
+        refuse(
+            f"{shapes} do not broadcast. A dynamic axis must meet itself or a length of 1, and an "
+            "array can have only one. Leave an axis out of dynamic=."
+        )
     return lifted, dynamic

@@ -5,178 +5,197 @@ a small kernel: each is compared with the very object that it was, and each arra
 """
 
 import collections
+import dis
 import functools
+import gc
+import inspect
+import itertools
 import operator
 import random
+import sys
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from enum import Enum
 
 import numpy as np
 
-from dynops.compiler.reach import PLAIN, Walk, home_of, is_authors, names_in
+from dynops.compiler.reach import PLAIN, home_of, is_authors, names_in
 from dynops.core.operator import Authored
-
-Test = Callable[[], bool]  # whether something is as it was
 
 ABSENT = object()
 MOST_OBJECTS = 2000
-BY_ANY_NAME = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "replace"}
+# Code that uses one of these may read any attribute.
+BY_ANY_NAME = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "MATCH_CLASS"}
 SETUP = "__init__", "__post_init__", "__repr__", "__annotate__", "__annotate_func__"
-UNCHANGING = (
-    *(tuple, frozenset, slice, np.generic, np.dtype, np.ufunc, type(np.sum), types.CodeType),
-    *(types.MethodType, types.BuiltinFunctionType, functools.partial, property),
-    *(staticmethod, classmethod),
+ATTRIBUTES_ONLY = "abc", "argparse", "typing"  # modules whose classes keep no other state
+UNCHANGING = (*PLAIN, np.number, np.bool_, np.dtype, np.ufunc, np.finfo, np.iinfo, type(np.sum))
+CONTAINERS = list, set, collections.deque
+# These never change, but what they refer to may.
+WRAPPERS = (
+    *(tuple, frozenset, slice, types.MappingProxyType, functools.partial, types.MethodType),
+    *(property, staticmethod, classmethod),
 )
 
 
-class Watch(Walk):
+@functools.cache
+def is_users(module: str | None) -> bool:
+    """Whether a module is the user's own, and no library that a function may call on constants."""
+    return is_authors(module) and (module or "").partition(".")[0] not in ("scipy", "torch")
+
+
+class Watch:
     """The state of all that some functions can reach.
 
-    Of a module, a class or an instance, that is the attributes whose names the code uses.
+    For a module, a class or an instance, that is the attributes whose names the code uses.
     """
 
     def __init__(self, *functions: object) -> None:
-        super().__init__()
         self.is_complete = True  # whether every object that they reach can be watched
+        self.names: set[str] = set()  # that the user's code uses
         self._bindings: list[tuple[Callable[[str, object], object], str, object]] = []
-        self._tests: list[Test] = []
+        self._values: list[tuple[Callable[[], object], object]] = []
         self._holders: list[tuple[object, set[str]]] = []  # each with the names that are watched
-        self._watched: dict[int, object] = {}
-        self.through(*functions)
-        while values := [x for holder, done in self._holders for x in self._more_of(holder, done)]:
-            self.through(*values)
+        self._seen: dict[int, object] = {}
+        pending = [*functions]
+        while pending and len(self._seen) < MOST_OBJECTS:
+            if type(item := pending.pop()) not in PLAIN and id(item) not in self._seen:
+                self._seen[id(item)] = item
+                pending += self._watch(item)
+            if not pending:  # the code that was found may use more names
+                pending = [x for pair in self._holders for x in self._watch_attributes(*pair)]
+        self.is_complete &= not pending
 
     def has_changed(self) -> bool:
+        """Whether anything differs from what it was when the watch began."""
         for get, name, value in self._bindings:
             if get(name, ABSENT) is not value:
                 return True
-        for test in self._tests:  # noqa: SIM110, as a loop is quicker
-            if not test():
+        for read, value in self._values:  # noqa: SIM110, as a loop is quicker
+            if read() != value:
                 return True
         return False
 
-    def stand_in(self, item: object) -> str | None:
-        if id(item) in self._watched or _is_fixed(item):
-            return ""
-        if len(self._watched) > MOST_OBJECTS:
-            self.is_complete = False
-            return ""
-        self._watched[id(item)] = item
-        if type(item) is types.FunctionType:
-            self._watch_function(item)
-        elif isinstance(item, np.ndarray) and not item.dtype.hasobject:
-            self._watch(lambda: (item.shape, item.dtype, item.tobytes()))
-            return ""
-        elif state := random_state_of(item):
-            self._watch(state)
-            return ""
-        elif isinstance(item, dict | list | set | collections.deque):
-            self._watch_contents(
-                lambda: [*item, *item.values()] if isinstance(item, dict) else item
-            )
-        elif _keeps_attributes(item):
+    def _watch(self, item: object) -> Iterable[object]:
+        """Watch an object's own state, and return the objects that it leads to."""
+        kind, home = type(item), home_of(item)
+        if home == "dynops.compiler.items.traced":
+            return ()
+        if isinstance(item, types.FunctionType):
+            return self._watch_function(item) if is_users(home) else vars(item).values()
+        if is_users(home) or _has_only_attributes(kind):
             self._holders.append((item, set()))
-            return ""
-        return None
+            self._watch_value(getattr(item, "__dict__", {}).__len__)
+        if isinstance(item, types.ModuleType | type):
+            self.names.update(home.split(".") if home == "numpy.random" else ())
+            return getattr(item, "__bases__", ())
+        if isinstance(item, np.ndarray) and not item.dtype.hasobject:
+            self._watch_value(lambda: (item.shape, item.dtype, item.tobytes()))
+        elif state := random_state_of(item):
+            self._watch_value(state)
+        elif isinstance(item, dict):
+            return kind, *self._watch_contents(item), *self._watch_contents(item.values())
+        elif isinstance(item, CONTAINERS):
+            return kind, *self._watch_contents(item)
+        elif isinstance(item, WRAPPERS):
+            return kind, *gc.get_referents(item)
+        elif isinstance(item, types.BuiltinMethodType):
+            return (item.__self__,)
+        elif isinstance(item, functools.cached_property):
+            return (item.func,)
+        elif "__wrapped__" in getattr(item, "__dict__", ()):  # a cached or a vectorized function
+            return kind, vars(item)["__wrapped__"]
+        elif not (isinstance(item, (*UNCHANGING, Authored, Enum)) or _has_only_attributes(kind)):
+            self.is_complete &= inspect.isdatadescriptor(item) or inspect.ismethoddescriptor(item)
+        return (kind,)
 
-    def parts_of_unknown(self, item: object) -> object:
-        if isinstance(item, dict):
-            return type(item), tuple(item.items())
-        if isinstance(item, tuple | list | set | frozenset | collections.deque):
-            return type(item), tuple(item)
-        if hasattr(item, "__wrapped__"):
-            return item.__wrapped__
-        self.is_complete &= isinstance(item, UNCHANGING) or type(item) is object
-        return None
+    def _watch_function(self, function: types.FunctionType) -> Iterable[object]:
+        """Watch a function's code, defaults, closure, globals and imports."""
+        code, scope = function.__code__, function.__globals__
+        operands = _operands_in(code)
+        self.names.update(names_in(code), operands.keys() & BY_ANY_NAME)
+        own = ["__code__", *(x for x in ("__defaults__", "__kwdefaults__") if getattr(function, x))]
+        found = self._watch_names(functools.partial(getattr, function), own)[1:]
+        found += self._watch_names(scope.get, operands["LOAD_GLOBAL"] | operands["LOAD_NAME"])
+        for cell in function.__closure__ or ():
+            found += self._watch_names(functools.partial(_attribute, cell), ["cell_contents"])
+        # An import may be relative to any package that the function is in.
+        parts = (scope.get("__package__") or "").split(".")
+        packages = ["", *itertools.accumulate(f"{part}." for part in parts if part)]
+        imports = {f"{x}{name}".rstrip(".") for x in packages for name in operands["IMPORT_NAME"]}
+        self.names.update(part for name in imports for part in name.split("."))
+        return *found, *self._watch_names(sys.modules.get, imports), *vars(function).values()
 
-    def _more_of(self, holder: object, done: set[str]) -> list[object]:
+    def _watch_attributes(self, holder: object, done: set[str]) -> list[object]:
         """Watch a holder's attributes under names that are new, and return what they hold."""
-        scope, kinds = getattr(holder, "__dict__", {}), []
-        if not done:
-            done.add("")
-            kinds = [*holder.__mro__] if isinstance(holder, type) else [type(holder)]
-        names = {*scope} if self.names & BY_ANY_NAME else {*self.names}
+        scope: Mapping[str, object] = getattr(holder, "__dict__", {})
+        members = (pair for base in type(holder).__mro__[:-1] for pair in vars(base).items())
+        slots = {
+            x for x, own in members if type(own) is types.MemberDescriptorType and x[:2] != "__"
+        }
+        names = self.names
+        if names & BY_ANY_NAME:
+            names = names | {x for x in (*scope, *slots) if x[:2] != "__" and x != "_abc_impl"}
         if isinstance(holder, type):  # operators call these
-            names |= {
-                name
-                for name, x in scope.items()
-                if name[:2] == "__" and name not in SETUP and callable(x)
-            }
+            names = names | {x for x in scope if x[:2] == "__" and callable(scope[x])} - {*SETUP}
         done |= (names := names - done)
-        self._watch_names(scope, names)
-        slots = [
-            x for x in names if type(getattr(type(holder), x, None)) is types.MemberDescriptorType
-        ]
-        if slots:
-            self._watch_contents(lambda: [getattr(holder, name, ABSENT) for name in slots])
-        return [
-            *kinds,
-            *(scope[x] for x in names if x in scope),
-            *(getattr(holder, x, None) for x in slots),
-        ]
+        found = self._watch_names(scope.get, names & scope.keys())
+        return found + self._watch_names(functools.partial(getattr, holder), names & slots)
 
-    def _watch_function(self, function: types.FunctionType) -> None:
-        if not is_authors(home_of(function)):
-            return
-        self._watch_names(function.__globals__, names_in(function.__code__))
-        if cells := function.__closure__:
-            self._watch_contents(lambda: [*map(_contents, cells)])
-        if function.__defaults__ or function.__kwdefaults__:
-            self._watch_contents(lambda: (function.__defaults__, function.__kwdefaults__))
+    def _watch_names(
+        self, get: Callable[[str, object], object], names: Iterable[str]
+    ) -> list[object]:
+        """Watch what some names stand for, even if that is nothing yet, and return the objects."""
+        new = [(get, name, get(name, ABSENT)) for name in names]
+        self._bindings += new
+        return [value for _, _, value in new]
 
-    def _watch_names(self, scope: "dict[str, object]", names: Iterable[str]) -> None:
-        self._bindings += [(scope.get, name, scope[name]) for name in names if name in scope]
+    def _watch_value(self, read: Callable[[], object]) -> None:
+        self._values.append((read, read()))
 
-    def _watch(self, read: Callable[[], object]) -> None:
-        then = read()
-        self._tests.append(lambda: read() == then)
-
-    def _watch_contents(self, read: Callable[[], Iterable[object]]) -> None:
-        """Watch some objects by their identity, since 1 == 1.0, and arrays have no truth."""
-        then = [*read()]
-
-        def is_same() -> bool:
-            now = [*read()]
-            return len(now) == len(then) and all(map(operator.is_, now, then))
-
-        self._tests.append(is_same)
+    def _watch_contents(self, contents: Collection[object]) -> list[object]:
+        """Watch a container's objects by identity, since 1 == 1.0, and arrays have no truth."""
+        then = [*contents]
+        self._watch_value(
+            lambda: len(contents) == len(then) and all(map(operator.is_, contents, then))
+        )
+        return then
 
 
-def _contents(cell: types.CellType) -> object:
+@functools.lru_cache(1024)
+def _operands_in(code: types.CodeType) -> dict[str, set[str]]:
+    """The names that a function loads or imports, by instruction, nested functions included."""
+    found = {name: set[str]() for name in ("LOAD_GLOBAL", "LOAD_NAME", "IMPORT_NAME")}
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in (*found, "MATCH_CLASS"):
+            found.setdefault(instruction.opname, set()).add(instruction.argval)
+        elif isinstance(instruction.argval, types.CodeType):
+            for name, operands in _operands_in(instruction.argval).items():
+                found.setdefault(name, set()).update(operands)
+    return found
+
+
+def _attribute(cell: types.CellType, name: str, default: object) -> object:
+    """`getattr` for a closure's cell, which raises another error if it is empty."""
     try:
-        return cell.cell_contents
+        return getattr(cell, name)
     except ValueError:
-        return ABSENT
+        return default
 
 
-def _keeps_attributes(item: object) -> bool:
-    """Whether all of an item's state is in its attributes."""
-    if isinstance(item, types.ModuleType | type | types.SimpleNamespace):
-        return True
-    bases = (base for base in type(item).__mro__[:-1] if base.__module__ not in ("abc", "typing"))
-    return type(item) is not object and all(
-        is_authors(x.__module__) and x.__new__ is object.__new__ for x in bases
+def _has_only_attributes(kind: type) -> bool:
+    """Whether all the state of a class's instances is in their attributes."""
+    is_python = 1 << 9  # the flag of a class that is made at run time
+    return kind is types.SimpleNamespace or all(
+        (is_users(base.__module__) or base.__module__ in ATTRIBUTES_ONLY)
+        and base.__flags__ & is_python
+        and not isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
+        for base in kind.__mro__[:-1]
     )
-
-
-def _is_fixed(item: object) -> bool:
-    """Whether an item is part of a library, or of a trace, and so needs no watching."""
-    if type(item) in PLAIN or home_of(type(item)).startswith("dynops.compiler.items"):
-        return True
-    if isinstance(item, types.ModuleType | type):
-        return not is_authors(home_of(item))
-    is_ours = isinstance(item, Authored) or (
-        type(item) is types.FunctionType and not is_authors(home_of(item))
-    )
-    return is_ours and not hasattr(item, "__wrapped__")
 
 
 def random_state_of(item: object) -> Callable[[], object] | None:
     """A function that reads a random generator's state, or None if the item is no generator."""
     if home_of(item).startswith("numpy.random"):
-        bits = getattr(item, "bit_generator", item)
-        if hasattr(bits, "get_state"):
-            return lambda: (state := bits.get_state())[1][:2].tolist() + [*state[2:]]
-        if hasattr(bits, "state"):
-            return lambda: repr(bits.state)
+        bits = getattr(item, "bit_generator", None) or getattr(item, "_bit_generator", item)
+        return (lambda: repr(bits.state)) if hasattr(bits, "state") else None
     return item.getstate if type(item) is random.Random else None

@@ -234,7 +234,7 @@ class Vectorized(Authored):
         if out is not None:
             raise TypeError(f"{self._name} takes no out= inside a vectorized function.")
         cores = self._signature.inputs if self._signature else [()] * len(inputs)
-        return apply_to_items(self._function, inputs, [*map(len, cores)], self._summed)
+        return apply_to_items(self._function, inputs, [*map(len, cores)], self._summed, self._check)
 
 
 def _record_again(function: Vectorized, form: Form, outputs: int, is_summed: bool) -> OpDef:
