@@ -1,16 +1,21 @@
 """Holding a vectorized function to NumPy's own run of it."""
 
 import numpy as np
+import pytest
 
 import dynops
 
+needs_numpy_2 = pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) < "2.0.0", reason="NumPy 1 promotes scalars by their values"
+)
+
 
 def normal(shape, dtype="float64", seed=0):
+    """Normal random numbers, or integers of one digit."""
     rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
     if dtype.kind in "biu":
-        return rng.integers(-9 * (dtype.kind == "i"), 2 if dtype.kind == "b" else 10, shape).astype(
-            dtype
-        )
+        least, limit = -9 if dtype.kind == "i" else 0, 2 if dtype.kind == "b" else 10
+        return rng.integers(least, limit, shape).astype(dtype)
     values = rng.normal(size=shape)
     return np.asarray(values + 1j * rng.normal(size=shape) if dtype.kind == "c" else values, dtype)
 
@@ -43,7 +48,7 @@ def signature_for(function, arrays, dynamic=None):
         names = (("t" if n == dynamic else f"n{n}" for n in np.shape(x)) for x in items)
         return ",".join(f"({','.join(own)})" for own in names)
 
-    items = [array[0].copy() if array.ndim > 1 else array[0] for array in arrays]
+    items = [array[0].copy() for array in arrays]
     with np.errstate(all="ignore"):
         return f"{cores(items)}->{cores(as_tuple(function(*items)))}"
 

@@ -162,7 +162,7 @@ def _from_originals(sources: Sequence[Node], table: Array) -> tuple[list[Node], 
 def used_sources(sources: Sequence[Node], starts: Array, table: Array) -> tuple[list[Node], Array]:
     """Keep the sources that a table picks from, given where each starts, and renumber the table."""
     owners = np.searchsorted(starts, table, "right") - 1
-    used = np.unique(owners)
+    used = np.flatnonzero(np.bincount(owners.ravel()))  # `np.unique` would import `np.ma`
     kept = [sources[owner] for owner in used.tolist()]
     new_starts = np.cumsum([0, *(node.size for node in kept)])
     return kept, np.asarray(table - starts[owners] + new_starts[np.searchsorted(used, owners)])

@@ -18,19 +18,23 @@ IMPURE_PARTS = {"random", "npyio", "_npyio_impl", "memmap", "io"}  # of NumPy an
 IMPURE_NAMES = {"print", "input", "open", "id", "exec", "eval", "globals", "fromfile", "tofile"}
 
 
+def _is_written_by_user(frame: types.FrameType) -> bool:
+    """Whether a frame runs the user's own source, and not code that a library has generated."""
+    return is_users(frame.f_globals.get("__name__")) and frame.f_code.co_filename != "<string>"
+
+
 def users_line(error: BaseException | None = None) -> SourceLine | None:
     """The innermost of the traced function's own lines that is running, or that raised an error.
 
     An installed package that it calls is passed over.
     """
-    frames = []
+    frames: list[tuple[str, SourceLine]] = []  # each with its package, innermost first
     stack = traceback.walk_stack(sys._getframe())
     for frame, line in reversed([*traceback.walk_tb(error.__traceback__)]) if error else stack:
-        if (
-            module := str(frame.f_globals.get("__name__"))
-        ) == "dynops.compiler.items.tracing" and frames:
+        module = str(frame.f_globals.get("__name__"))
+        if frames and module == "dynops.compiler.items.tracing":
             break
-        if is_users(module):
+        if _is_written_by_user(frame):
             frames.append((module.partition(".")[0], SourceLine(frame.f_code.co_filename, line)))
     own = (x for package, x in frames if package == frames[-1][0] or "-packages" not in x.file)
     return next(own, None)
@@ -87,10 +91,10 @@ def line_that_changes(watch: Watch, run: Callable[[], object]) -> SourceLine | N
 
     def follow(frame: types.FrameType, event: str, _: object) -> Callable[..., object] | None:
         nonlocal place
-        if not is_users(frame.f_globals.get("__name__")) or watch.has_changed():
+        if not _is_written_by_user(frame) or watch.has_changed():
             return None
         running = frame.f_back if event == "return" else frame
-        if running and is_users(running.f_globals.get("__name__")):
+        if running and _is_written_by_user(running):
             place = SourceLine(running.f_code.co_filename, running.f_lineno)
         return follow
 

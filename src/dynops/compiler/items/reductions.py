@@ -214,7 +214,7 @@ def _running(
     if not _needs_scan(steps):
         return xp.stack([*itertools.accumulate(steps, combine)], axis)
 
-    def step(carry: tuple[object, Traced], x: Traced) -> tuple[tuple[object, Traced], Traced]:
+    def step(carry: tuple[bool, Traced], x: Traced) -> tuple[tuple[bool, Traced], Traced]:
         is_first, so_far = carry
         so_far = where(is_first, x, combine(so_far, x))
         return (False, so_far), so_far

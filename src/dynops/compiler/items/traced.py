@@ -43,7 +43,7 @@ FUNCTIONS: dict[object, Rule] = {}
 _TRACE: ContextVar[Trace] = ContextVar("trace")
 
 ANOTHER_CALL = "this array is left over from another call. Return it, or pass it as an argument."
-MAKE_IT_TRACED = "Make an array to fill with np.zeros_like(x) or np.zeros(shape, like=x)."
+MAKE_IT_TRACED = "Make an array to fill with np.zeros_like(x), which also takes shape=."
 
 
 class Failure(NamedTuple):
@@ -249,11 +249,14 @@ def _operator(ufunc: np.ufunc) -> tuple[Rule, Rule, Rule]:
     return forward, lambda self, other: forward(other, self), in_place
 
 
-def _method(function: Callable[..., object]) -> Rule:
-    """The method that does what one of NumPy's functions does."""
-    return lambda *arguments, **keywords: _call(
-        function, f".{function.__name__}", arguments, keywords
-    )
+def _methods(names: str) -> list[Rule]:
+    """The methods that do what NumPy's functions of the same names do."""
+
+    def method(name: str) -> Rule:
+        function = getattr(np, name)
+        return lambda *arguments, **keywords: _call(function, f".{name}", arguments, keywords)
+
+    return [*map(method, names.split())]
 
 
 def _refusing(message: str) -> Callable[..., NoReturn]:
@@ -479,12 +482,12 @@ class Traced:
     __eq__, __ne__ = _operator(np.equal)[0], _operator(np.not_equal)[0]  # type: ignore[assignment]
     __neg__, __pos__ = _operator(np.negative)[0], _operator(np.positive)[0]
     __abs__, __invert__ = _operator(np.absolute)[0], _operator(np.invert)[0]
-    all, any, sum, prod, min, max = map(_method, (np.all, np.any, np.sum, np.prod, np.min, np.max))
-    mean, var, std, cumsum, cumprod = map(_method, (np.mean, np.var, np.std, np.cumsum, np.cumprod))
-    argmin, argmax, argsort, dot = map(_method, (np.argmin, np.argmax, np.argsort, np.dot))
-    clip, round, trace, ravel = map(_method, (np.clip, np.round, np.trace, np.ravel))
-    squeeze, swapaxes, diagonal = map(_method, (np.squeeze, np.swapaxes, np.diagonal))
-    repeat, take = map(_method, (np.repeat, np.take))
+    all, any, sum, prod, min, max, mean, var, std = _methods(
+        "all any sum prod min max mean var std"
+    )
+    cumsum, cumprod, argmin, argmax, argsort = _methods("cumsum cumprod argmin argmax argsort")
+    clip, round, dot, trace, repeat, take = _methods("clip round dot trace repeat take")
+    ravel, squeeze, swapaxes, diagonal = _methods("ravel squeeze swapaxes diagonal")
 
     __bool__ = _refusing(
         "a value decides an `if`, `while`, `and`, `or`, `not`, `min` or `max`, but each item would "
@@ -497,12 +500,12 @@ class Traced:
     __int__ = __complex__ = __floor__ = __ceil__ = __trunc__ = item = tolist = __float__
     __index__ = __hash__ = _refusing(
         "a value is needed as a Python integer or key, but it differs between items. For a loop, "
-        "use dynops.while_loop. To index a constant table, use np.array(table, like=i)[i]."
+        "use dynops.while_loop. To index a constant table, use np.array(table, like=i[...])[i]."
     )
     __array__ = _refusing(
         "an item's values go to np.array, np.asarray or another library, such as SciPy, but they "
-        "are not known while compiling. Use np.stack, np.array(..., like=x), or the NumPy "
-        f"functions that the manual lists. {MAKE_IT_TRACED}"
+        "are not known while compiling. Use np.stack, .astype, np.array(..., like=an_array), or "
+        f"the NumPy functions that the manual lists. {MAKE_IT_TRACED}"
     )
 
 

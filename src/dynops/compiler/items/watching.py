@@ -11,6 +11,7 @@ import gc
 import inspect
 import itertools
 import operator
+import pickle
 import random
 import sys
 import types
@@ -26,7 +27,10 @@ ABSENT = object()
 MOST_OBJECTS = 2000
 # Code that uses one of these may read any attribute.
 BY_ANY_NAME = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "MATCH_CLASS"}
-SETUP = "__init__", "__post_init__", "__repr__", "__annotate__", "__annotate_func__"
+PROCESS_STATE = {"environ", "argv"}  # libraries hold these, and so they go unwatched
+SETUP = {"__init__", "__post_init__"}  # these matter only if the code can make an instance
+BY_INSTANCE = {"type", "__class__", "replace"}  # which it can with these, without naming the class
+DESCRIPTIONS = {"__repr__", "__annotate__", "__annotate_func__"}
 ATTRIBUTES_ONLY = "abc", "argparse", "typing"  # modules whose classes keep no other state
 UNCHANGING = (*PLAIN, np.number, np.bool_, np.dtype, np.ufunc, np.finfo, np.iinfo, type(np.sum))
 CONTAINERS = list, set, collections.deque
@@ -54,7 +58,7 @@ class Watch:
         self.names: set[str] = set()  # that the user's code uses
         self._bindings: list[tuple[Callable[[str, object], object], str, object]] = []
         self._values: list[tuple[Callable[[], object], object]] = []
-        self._holders: list[tuple[object, set[str]]] = []  # each with the names that are watched
+        self._holders: dict[int, tuple[object, set[str]]] = {}  # each with its watched names
         self._seen: dict[int, object] = {}
         pending = [*functions]
         while pending and len(self._seen) < MOST_OBJECTS:
@@ -62,8 +66,10 @@ class Watch:
                 self._seen[id(item)] = item
                 pending += self._watch(item)
             if not pending:  # the code that was found may use more names
-                pending = [x for pair in self._holders for x in self._watch_attributes(*pair)]
-        self.is_complete &= not pending
+                pending = [
+                    x for own in self._holders.values() for x in self._watch_attributes(*own)
+                ]
+        self.is_complete &= not (pending or self.names & PROCESS_STATE)
 
     def has_changed(self) -> bool:
         """Whether anything differs from what it was when the watch began."""
@@ -82,9 +88,11 @@ class Watch:
             return ()
         if isinstance(item, types.FunctionType):
             return self._watch_function(item) if is_users(home) else vars(item).values()
-        if is_users(home) or _has_only_attributes(kind):
-            self._holders.append((item, set()))
-            self._watch_value(getattr(item, "__dict__", {}).__len__)
+        for holder in (item, *kind.__mro__):
+            is_holder = is_users(home_of(holder)) or _has_only_attributes(type(holder))
+            if is_holder and id(holder) not in self._holders:
+                self._holders[id(holder)] = holder, set()
+                self._watch_value(getattr(holder, "__dict__", {}).__len__)
         if isinstance(item, types.ModuleType | type):
             self.names.update(home.split(".") if home == "numpy.random" else ())
             return getattr(item, "__bases__", ())
@@ -93,20 +101,20 @@ class Watch:
         elif state := random_state_of(item):
             self._watch_value(state)
         elif isinstance(item, dict):
-            return kind, *self._watch_contents(item), *self._watch_contents(item.values())
+            return self._watch_contents(item) + self._watch_contents(item.values())
         elif isinstance(item, CONTAINERS):
-            return kind, *self._watch_contents(item)
+            return self._watch_contents(item)
         elif isinstance(item, WRAPPERS):
-            return kind, *gc.get_referents(item)
+            return gc.get_referents(item)
         elif isinstance(item, types.BuiltinMethodType):
             return (item.__self__,)
         elif isinstance(item, functools.cached_property):
             return (item.func,)
         elif "__wrapped__" in getattr(item, "__dict__", ()):  # a cached or a vectorized function
-            return kind, vars(item)["__wrapped__"]
+            return (vars(item)["__wrapped__"],)
         elif not (isinstance(item, (*UNCHANGING, Authored, Enum)) or _has_only_attributes(kind)):
             self.is_complete &= inspect.isdatadescriptor(item) or inspect.ismethoddescriptor(item)
-        return (kind,)
+        return ()
 
     def _watch_function(self, function: types.FunctionType) -> Iterable[object]:
         """Watch a function's code, defaults, closure, globals and imports."""
@@ -123,7 +131,8 @@ class Watch:
         packages = ["", *itertools.accumulate(f"{part}." for part in parts if part)]
         imports = {f"{x}{name}".rstrip(".") for x in packages for name in operands["IMPORT_NAME"]}
         self.names.update(part for name in imports for part in name.split("."))
-        return *found, *self._watch_names(sys.modules.get, imports), *vars(function).values()
+        found += self._watch_names(vars(function).get, vars(function))
+        return found + self._watch_names(sys.modules.get, imports)
 
     def _watch_attributes(self, holder: object, done: set[str]) -> list[object]:
         """Watch a holder's attributes under names that are new, and return what they hold."""
@@ -135,8 +144,10 @@ class Watch:
         names = self.names
         if names & BY_ANY_NAME:
             names = names | {x for x in (*scope, *slots) if x[:2] != "__" and x != "_abc_impl"}
-        if isinstance(holder, type):  # operators call these
-            names = names | {x for x in scope if x[:2] == "__" and callable(scope[x])} - {*SETUP}
+        if isinstance(holder, type):  # operators call its special methods
+            is_called = id(holder) in self._seen or names & BY_INSTANCE
+            special = {x for x in scope if x[:2] == "__" and callable(scope[x])} - DESCRIPTIONS
+            names = names | (special if is_called else special - SETUP)
         done |= (names := names - done)
         found = self._watch_names(scope.get, names & scope.keys())
         return found + self._watch_names(functools.partial(getattr, holder), names & slots)
@@ -196,6 +207,8 @@ def _has_only_attributes(kind: type) -> bool:
 def random_state_of(item: object) -> Callable[[], object] | None:
     """A function that reads a random generator's state, or None if the item is no generator."""
     if home_of(item).startswith("numpy.random"):
-        bits = getattr(item, "bit_generator", None) or getattr(item, "_bit_generator", item)
-        return (lambda: repr(bits.state)) if hasattr(bits, "state") else None
+        if hasattr(item, "get_state"):
+            return lambda: pickle.dumps(item.get_state())
+        bits = getattr(item, "bit_generator", item)
+        return (lambda: pickle.dumps(bits.state)) if hasattr(bits, "state") else None
     return item.getstate if type(item) is random.Random else None
