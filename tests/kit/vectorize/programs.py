@@ -95,7 +95,7 @@ class Program(NamedTuple):
 
 def _arguments(rng, is_dynamic):
     n, m = rng.choice([1, 2, 3, 4, 5, 9, 13], 2).tolist()
-    real = rng.choice(["float32", "float64"])
+    real = str(rng.choice(["float32", "float64"]))
     dtypes = [real] * 6 + [np.result_type(real, "F").name, "float32", "int32", "int64", "bool"]
     shapes = [(n, n), (n,), [(), (m,), (m, n), (n, m), (2, n, n)][rng.integers(5)]]
     shapes += [(STEPS, n), (STEPS,)] * is_dynamic
@@ -142,6 +142,8 @@ def _is_supported(template, a, b, c, m):
         return False
     if any(x.dtype.kind not in "fc" for x in used) and "definite" in template:
         return False
+    if ("k" in _names(template) and a.ndim == 1) or ("argsort" in template and b.ndim == 1):
+        return False  # NumPy lets a scalar have the axis 0
     if template == "assigned(a, b, a > 0)" and b.ndim > 1:
         return False
     if not any(STEPS in x.shape for x in used):

@@ -57,6 +57,7 @@ def assert_refused(body, advice, tmp_path, **scope):
         ("y = np.asarray(x)", "like="),
         ("y = np.array([[x[0]]])", "np.stack"),
         ("y = np.sum([x[0], x[1]])", "np.stack"),
+        ("y = np.eye(3).dot(x)", "a @ b in place of a.dot(b)"),
         ("y = np.full(3, x[0], float)", FILL),
         ("np.zeros(3)[1] = x[0]", FILL),
         ("np.zeros(3)[:] = x", FILL),

@@ -8,6 +8,7 @@ stands for the number 0. A dynamic axis has a length of 1 among the ids.
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import inspect
 import math
@@ -112,12 +113,18 @@ class Trace:
         """The node that holds the elements with these real ids."""
         check_size(ids.shape)
         if (key := (ids.tobytes(), ids.shape, dtype)) not in self._by_ids:
-            sources = [graph.constant(np.zeros((), dtype)), *self._nodes]
-            table, starts = np.asarray(ids).astype(np.int64), np.array([0, *self._starts[:-1]])
-            if table.size:
-                sources, table = graph.used_sources(sources, starts, table)
-            self._by_ids[key] = graph.take(sources, table)
+            self._by_ids[key] = self._gather(np.asarray(ids).astype(np.int64), dtype)
         return self._by_ids[key]
+
+    def _gather(self, table: Array, dtype: DType) -> Node:
+        """A node that takes elements from those that have ids."""
+        if not table.size:
+            return graph.constant(np.zeros(table.shape, dtype))
+        owner = bisect.bisect(self._starts, table.min()) - 1
+        if owner >= 0 and table.max() < self._starts[owner + 1]:  # the usual case, and quicker
+            return graph.take([self._nodes[owner]], table - self._starts[owner])
+        sources = [graph.constant(np.zeros((), dtype)), *self._nodes]
+        return graph.take(*graph.used_sources(sources, np.array([0, *self._starts[:-1]]), table))
 
     def fail_if(self, mask: Traced, error: type[Error], words: str) -> None:
         """Make an item fail if any element of a mask is set."""
@@ -424,6 +431,10 @@ class Traced:
     def __setitem__(self, key: object, value: object) -> None:
         FUNCTIONS[operator.setitem](self, key, value)
 
+    def __pow__(self, other: object) -> Traced:
+        is_square = self.ndim and type(other) is int and other == 2  # which keeps booleans in int8
+        return xp.square(self) if is_square else _operator(np.power)[0](self, other)
+
     def __divmod__(self, other: object) -> tuple[Traced, Traced]:
         return self // other, self % other
 
@@ -470,7 +481,7 @@ class Traced:
     __truediv__, __rtruediv__, __itruediv__ = _operator(np.divide)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operator(np.floor_divide)
     __mod__, __rmod__, __imod__ = _operator(np.remainder)
-    __pow__, __rpow__, __ipow__ = _operator(np.power)
+    __rpow__, __ipow__ = _operator(np.power)[1:]
     __matmul__, __rmatmul__, __imatmul__ = _operator(np.matmul)
     __and__, __rand__, __iand__ = _operator(np.bitwise_and)
     __or__, __ror__, __ior__ = _operator(np.bitwise_or)
@@ -503,9 +514,10 @@ class Traced:
         "use dynops.while_loop. To index a constant table, use np.array(table, like=i[...])[i]."
     )
     __array__ = _refusing(
-        "an item's values go to np.array, np.asarray or another library, such as SciPy, but they "
-        "are not known while compiling. Use np.stack, .astype, np.array(..., like=an_array), or "
-        f"the NumPy functions that the manual lists. {MAKE_IT_TRACED}"
+        "an item's values go to np.array, np.asarray, an ordinary array's method or another "
+        "library, such as SciPy, but they are not known while compiling. Use np.stack, "
+        "np.array(..., like=an_array), .astype, a @ b in place of a.dot(b), or the NumPy functions "
+        f"that the manual lists. {MAKE_IT_TRACED}"
     )
 
 
@@ -528,7 +540,7 @@ class Length(Traced):
 
     __index__ = __hash__ = _refusing(
         "the length of a dynamic axis is needed as a Python integer, but it differs between calls. "
-        "Add like=x to np.zeros, np.ones or np.arange, and loop with dynops.scan."
+        "Use np.zeros_like(x, shape=...) or np.arange(length, like=x), and loop with dynops.scan."
     )
 
 
