@@ -33,7 +33,7 @@ a.cumsum(k); np.cos(a).prod(k); np.linalg.norm(a, axis=k); np.sort(a, k); a - a.
 a.T; a[0]; a[..., -1]; a[::-1]; a[1:]; a[..., ::2]; a[None]; a[..., None]; a.ravel(); np.diag(a)
 np.tril(a); np.roll(a, 1, k); np.stack([a, b], k); np.concatenate([a, b], k); np.moveaxis(a, k, -1)
 assigned(a, b, 0); assigned(a, b, (..., slice(1, None))); assigned(a, b, a > 0); through_view(a, b)
-a[(b > 0).sum() % len(a)]; assigned(a, b, (c > 0).sum() % len(a)); a[np.argsort(b)[:2] % len(a)]
+a[(b > 0).sum() % len(a)]; assigned(a, b, (c > 0).sum() % len(a)); a[b.argsort(kind='stable')[:2] % len(a)]
 np.linalg.solve(definite(m), a); np.linalg.inv(definite(m)); np.linalg.cholesky(definite(m))
 np.linalg.det(definite(m)); np.linalg.slogdet(definite(m))[1]; np.linalg.solve(definite(m), m)
 smoothed(a, b)[0]; smoothed(a, b)[1]; filtered(a, m); halved(a, b); summed_halves(a)
