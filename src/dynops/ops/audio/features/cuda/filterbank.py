@@ -27,6 +27,7 @@ class Filterbank(NamedTuple):
     offset: tl.tensor  # a number that is added to each output before its logarithm
     floor: tl.tensor  # the least value whose logarithm is taken
     log_factor: tl.tensor  # multiplies the natural logarithm; 0 for no logarithm
+    floor_result: tl.tensor  # the result at the floor, even one that the dtype cannot hold
 
 
 @triton.jit(do_not_specialize=("filters", "mels", "bins", "mel_stride", "bin_stride"))
@@ -58,7 +59,14 @@ def pack_filters(
 
 @triton.jit
 def _greater(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """The greater of two values, or NaN if either is. Plain `tl.maximum` drops a NaN."""
     return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def _greatest(values: tl.tensor) -> tl.tensor:
+    """The greatest of some values, or NaN if any is. `tl.max` drops a NaN."""
+    return tl.reduce(values, None, _greater)
 
 
 @triton.jit
@@ -96,13 +104,17 @@ def store_features(
                 weights += bank.mels
                 levels += 1
         if bank.log_factor != 0:
-            floored = _greater(total + constant(bank.offset, total), constant(bank.floor, total))
-            total = constant(bank.log_factor, total) * tl.log(floored)
-        peaks = tl.where(is_mel & (frame < live), tl.maximum(peaks, total), peaks)
+            total += constant(bank.offset, total)
+            total = tl.where(
+                total <= constant(bank.floor, total),
+                constant(bank.floor_result, total),
+                constant(bank.log_factor, total) * tl.log(total),
+            )
+        peaks = tl.where(is_mel & (frame < live), _greater(peaks, total), peaks)
         features = tl.trans(tl.where(frame < live, total, 0))
         index = tl.trans(mel * mel_stride + frame * frame_stride)
         store_number(target, index, (features,), tl.trans(is_mel & (frame < count)))
-    return tl.max(peaks)
+    return _greatest(peaks)
 
 
 @triton.jit(
@@ -140,8 +152,8 @@ def limit_range(
     greatest = tl.full((BLOCK,), float("-inf"), peaks.dtype.element_ty)
     for start in range(0, tiles, BLOCK):
         tile = tl.minimum(start + tl.arange(0, BLOCK), tiles - 1)
-        greatest = tl.maximum(greatest, tl.load(peaks + clip * tiles + tile))
-    least = tl.max(greatest) - constant(dynamic_range, greatest)
+        greatest = _greater(greatest, tl.load(peaks + clip * tiles + tile))
+    least = _greatest(greatest) - constant(dynamic_range, greatest)
     across = tl.cdiv(live, BLOCK).to(tl.int32)
     for block in range(tl.program_id(0) % shares, across * tl.cdiv(mels, MELS), shares):
         mel = block // across * MELS + tl.arange(0, MELS)[:, None]
