@@ -33,6 +33,15 @@ def test_scan(is_dynamic, n, dtype):
     )
 
 
+def test_a_step_may_change_the_containers_that_it_gets():
+    def step(state, x):
+        x["a"] = x["a"] * 2
+        state["total"] = state["total"] + x["a"]
+        return state, None
+
+    check(lambda a: dynops.scan(step, {"total": 0}, {"a": a})[0]["total"], normal((3, 4, 2)))
+
+
 def statistics(points, w):
     centred = points - points.mean(0)
     scores = np.exp(centred @ w / 4)
@@ -48,9 +57,8 @@ def statistics(points, w):
 def test_dynamic_axes_at_every_chunk_edge_compile_nothing(caplog):
     check(statistics, normal((9, 5, 3)), normal((9, 3), seed=1), dynamic=5)
     with caplog.at_level("INFO", "dynops.compile"):
-        for steps in (2, 4, 16, 17, 63, 64, 65, 130):
-            if steps != 2:
-                check(statistics, normal((9, steps, 3)), normal((9, 3), seed=1), dynamic=steps)
+        for steps in (4, 16, 17, 63, 64, 65, 130):
+            check(statistics, normal((9, steps, 3)), normal((9, 3), seed=1), dynamic=steps)
     assert not caplog.records
 
 

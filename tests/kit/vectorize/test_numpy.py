@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dynops
-from tests.kit.vectorize.support import assert_close, check, normal
+from tests.kit.vectorize.support import assert_close, check, needs_numpy_2, normal
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -3.0, 1e-30, 1e30, np.inf, -np.inf, np.nan]
 UNARY = """negative positive absolute fabs sign square reciprocal sqrt cbrt exp exp2 expm1 log log2
@@ -42,7 +42,8 @@ def test_complex_functions_of_elements(dtype):
     z = np.array([2, -2, 3j, -3j, *3 * normal(20, dtype)], dtype)
     check_each_element(COMPLEX_UNARY, z)
     check_each_element("add subtract multiply divide equal not_equal", z[:, None], z)
-    check(lambda z, w: (z**w, z**3, z**-2, z**0.5, 2**z, 0 ** abs(w), z.real / w), z, z[::-1] / 3)
+    powers = z[:, None], z[::-1, None] / 3  # as arrays, which every NumPy promotes alike
+    check(lambda z, w: (z**w, z**3, z**-2, z**0.5, 2**z, 0 ** abs(w), z.real / w), *powers)
 
 
 @pytest.mark.parametrize(("a", "b"), [("int8", "uint8"), ("int64", "int32"), ("bool", "uint16")])
@@ -50,6 +51,7 @@ def test_integer_functions_of_elements(a, b):
     check_each_element(INTEGER_BINARY, normal((9, 1), a), normal(9, b, 1))
 
 
+@needs_numpy_2
 def test_dtypes_follow_numpys_rules_for_python_numbers():
     def mixed(x, i, m):
         return (
@@ -62,8 +64,7 @@ def test_dtypes_follow_numpys_rules_for_python_numbers():
     for found, own in zip(
         dynops.vectorize(mixed)(*arrays), zip(*map(mixed, *arrays), strict=True), strict=True
     ):
-        if np.lib.NumpyVersion(np.__version__) >= "2.0.0":
-            assert_close(found, np.array(own))
+        assert_close(found, np.array(own))
 
 
 def test_a_python_number_as_an_argument_is_weak_and_compiles_nothing(caplog):
@@ -125,10 +126,12 @@ def test_traced_indices():
         b = a.copy()
         b[i[0]] = -b[i[1]]
         b[..., i[2]] += 1
+        b[np.where(i[0] > 0, 1, 0), [0, 2]] = 5
         return (
             a[i[0]],
             a[i[0], i[1]],
             a[:, i],
+            a[i, i[::-1]],
             a[np.argmax(a[:, 0])],
             b,
             np.array([5, 6, 7], like=i)[i[0]],
@@ -139,6 +142,8 @@ def test_traced_indices():
     indices[7, 1] = 3
     with pytest.raises(ValueError, match=r"item \[7\] has an index out of bounds"):
         dynops.vectorize(lambda v, i: v[i], signature="(n),()->()")(normal(3), indices[:, 1])
+    unchecked = dynops.vectorize(lambda v, i: v[i], signature="(n),()->()", check=False)
+    assert np.flatnonzero(np.isnan(unchecked(normal(3), indices[:, 1]))).tolist() == [7]
 
 
 def products(a, b, v):
@@ -161,7 +166,11 @@ def products(a, b, v):
     ("n", "dtype"), [(3, "complex128"), (4, "int32"), (13, "float32"), (70, "float64")]
 )
 def test_products(n, dtype):
-    function = products if dtype != "int32" else lambda a, b, v: (a @ b, v @ v, (a > 0) @ (b > 5))
+    function = (
+        products
+        if dtype != "int32"
+        else lambda a, b, v: (a @ b, (v > 0) ** 2, (a > 0) @ (b > 5), v @ v)
+    )
     shapes = (n - 1, n), (n, n), (n,)
     check(function, *(normal((9, *shape), dtype, seed) for seed, shape in enumerate(shapes)))
 

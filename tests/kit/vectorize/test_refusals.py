@@ -107,7 +107,6 @@ def assert_refused(body, advice, tmp_path, **scope):
         ("y = np.average(t, weights=x[:1])", "match neither"),
         ("y = x[:1].copy()\ny[:] = t", "lacks its dynamic axis"),
         # Loops.
-        ("seen = []\ndynops.scan(lambda c, s: (c, seen.append(s)), 0, t)", "Put that in the carry"),
         (
             "n = 0\ndef body(c):\n    nonlocal n\n    n += 1\n    return c + n\n"
             "dynops.while_loop(lambda c: c < 9, body, x[0])",
@@ -115,6 +114,10 @@ def assert_refused(body, advice, tmp_path, **scope):
         ),
         ("y = x.copy()\ndef step(c, s):\n    y[0] += s #\ndynops.scan(step, 0, t)", COPY),
         ("def step(c, s):\n    c += s #\ndynops.scan(step, x.copy(), t)", COPY),
+        ("ys = []\ndynops.scan(lambda c, s: (c, ys.append(s)), 0, t) #\nx = ys[0]", "in the carry"),
+        ("ks = iter(range(9))\ndynops.scan(lambda c, s: (c + next(ks), s), 0, t)", "in the carry"),
+        ("ys = []\ndynops.vectorize(lambda s: ys.append(s) or s)(x)", "in the carry"),
+        ("dynops.scan(lambda c, s: (c.append(s) or c, None), [0], t)", "Keep its structure"),
         ("dynops.scan(lambda c, s: c + s, 0, t)", "the carry, and a y or None"),
         ("dynops.scan(lambda c, s: ({'b': s}, None), {'a': 0}, t)", "Keep its structure"),
         ("dynops.scan(lambda c, s: (c + x, None), x[:1], t)", "Give init that shape"),

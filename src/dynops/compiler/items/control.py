@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -155,7 +156,7 @@ def repeat(
         return holds.astype(bool).reshape(())[()], carry
 
     def step(carry: tuple[Traced, C], _: None) -> tuple[tuple[Traced, C], None]:
-        return tested(_like_carry(carry[1], body(carry[1]))), None
+        return tested(_like_carry(init, body(carry[1]))), None
 
     trace.loops += 1
     axis, first = Axis("", max_steps, trace.loops), rebuilt(init, map(as_traced, leaves(init)))
@@ -182,17 +183,17 @@ def _traced_scan(trace: Trace, step: Step[C], init: C, xs: Tree) -> tuple[C, Tre
     def checked_step(carry: C, x: Tree) -> tuple[C, Tree]:
         if not isinstance(found := step(carry, x), tuple) or len(found) != 2:
             refuse("a scan's step must return a pair: the carry, and a y or None.")
-        return _like_carry(carry, found[0]), found[1]
+        return _like_carry(init, found[0]), found[1]
 
     return _loop(
         trace, axis, _watched(checked_step, step), init, rebuilt(xs, iter(steps)), sequences
     )
 
 
-def _like_carry(carry: C, following: C) -> C:
-    """The next carry, which must have the structure of the one before."""
-    if _structure(following) != _structure(carry):
-        refuse(f"a step turns the carry {carry!r} into {following!r}. Keep its structure.")
+def _like_carry(init: C, following: C) -> C:
+    """The next carry, which must have the structure of the first."""
+    if _structure(following) != _structure(init):
+        refuse(f"a step turns the carry {init!r} into {following!r}. Keep its structure.")
     return following
 
 
@@ -201,7 +202,7 @@ def _watched(step: Step[C], *functions: object) -> Step[C]:
 
     def watched_step(carry: C, x: Tree) -> tuple[C, Tree]:
         watch, found = Watch(*functions), step(carry, x)
-        if watch.has_changed():
+        if watch.has_changed() or ("next" in watch.names and not watch.is_complete):
             refuse("a loop's step changes a Python variable or object. Put that in the carry.")
         return found
 
@@ -245,8 +246,8 @@ def _loop(
         remaining = iter(parameters)
         carries = [_like(first, remaining).read_only() for first in firsts]
         trace.failed = failed = graph.parameter(failed_before.type)
-        with trace.in_loop():
-            carry, y = step(rebuilt(init, iter(carries)), x)
+        with trace.in_loop():  # the step gets new containers, which it may change
+            carry, y = step(rebuilt(init, iter(carries)), rebuilt(x, iter(leaves(x))))
         following, ys = ([*map(as_traced, leaves(tree))] for tree in (carry, y))
         earlier, firsts = firsts, [*map(_promoted, firsts, following)]
         if all(map(operator.is_, earlier, firsts)):
@@ -297,6 +298,7 @@ def _over_batch(
     varying = {n: x for n, x in own.items() if x.lengths[0] != 1} or own
     arrays = [x[0] if n in own and n not in varying else x for n, x in enumerate(arrays)]
 
+    @functools.wraps(function, ())  # so that its side effects are seen
     def step(_: None, parts: dict[int, Traced]) -> tuple[None, list[Traced]]:
         given = [parts.get(n, x) for n, x in enumerate(arrays)]
         return None, _over_batch(function, given, ranks, batch_rank - 1)

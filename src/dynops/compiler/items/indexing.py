@@ -57,7 +57,8 @@ def _choices(a: Traced, key: Key) -> Iterator[tuple[Traced, Key]]:
     """
     place = next(n for n, part in enumerate(key) if isinstance(part, Traced))
     index, axis = key[place], _axes(a, key)[place].start
-    length = a.ids.shape[axis]
+    length, index = a.ids.shape[axis], index.astype(np.result_type(index.dtype, np.int32))
+    index = where(index < 0, index + length, index)
     if index.ndim:
         if dynamic := index.dynamic or a.dynamic:
             refuse_dynamic(dynamic.axis.name)
@@ -70,7 +71,7 @@ def _choices(a: Traced, key: Key) -> Iterator[tuple[Traced, Key]]:
         index = index.ravel()[table[tuple(others)]]
     for value in range(length):
         part = np.full(key[place].shape, value) if key[place].ndim else value
-        yield (index == value) | (index == value - length), (*key[:place], part, *key[place + 1 :])
+        yield index == value, (*key[:place], part, *key[place + 1 :])
 
 
 def _check_indices(a: Traced, key: Key) -> None:
@@ -93,10 +94,9 @@ def _check_indices(a: Traced, key: Key) -> None:
 def _picked(a: Traced, key: Key) -> Traced:
     if not is_traced(key):
         return moved(lambda _, ids: ids[key], [a])
-    (_, first), *others = _choices(a, key)
-    found = _picked(a, first)
-    for mask, other in others:
-        found = where(mask, _picked(a, other), found)
+    found = as_traced(np.array(np.nan if a.dtype.kind in "fc" else 0, a.dtype))  # if out of bounds
+    for mask, chosen in _choices(a, key):
+        found = where(mask, _picked(a, chosen), found)
     return found.copy()
 
 
@@ -120,7 +120,7 @@ def getitem(a: Traced, given: object) -> Traced:
 
 def _assign(a: Traced, key: Key, new: Traced) -> None:
     if is_traced(key):
-        if any(isinstance(part, np.ndarray | list | tuple) for part in key):
+        if any(isinstance(part, Traced) and part.ndim for part in key):
             refuse("an assignment takes one traced index at a time. Use np.where, or a loop.")
         for mask, chosen in _choices(a, key):
             _assign(a, chosen, where(mask, new, _picked(a, chosen)))

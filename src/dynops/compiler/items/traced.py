@@ -566,7 +566,7 @@ def as_traced(value: object) -> Traced:
         refuse("a tensor is captured, so it would get no gradient. Pass it as an argument.")
     if hasattr(value, "__array_ufunc__") and type(value) not in (np.ndarray, np.memmap):
         refuse(f"a {type(value).__name__} has its own arithmetic. Convert it with np.asarray.")
-    array = np.asarray(value)
+    check_size((array := np.asarray(value)).shape)
     if type(value) is int and array.dtype == object:  # such as 10**23
         array = array.astype(float)
     array = array.astype(checked_dtype(array.dtype), order="C")

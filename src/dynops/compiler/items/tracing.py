@@ -103,7 +103,8 @@ def _record(
         are_summed = [n in summed or n - len(arrays) in summed for n in range(len(arrays))]
         outputs, results = zip(*map(_result, map(as_traced, arrays), are_summed), strict=True)
     traced = Graph(tuple(parameters), (*results, trace.failed) if trace.failures else results)
-    if {node for node in traced.nodes if node.op == "parameter"} - {*parameters}:
+    # The first run lets this pass, so that the second can name the loop that has the side effect.
+    if trace.is_strict and {x for x in traced.nodes if x.op == "parameter"} - {*parameters}:
         raise Misuse("an array from a loop's step is used outside it. Return it as the step's y.")
     return ItemFunction(traced, (*items,), outputs, (*trace.failures,), frozenset(trace.nonempty))
 
