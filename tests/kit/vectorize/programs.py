@@ -29,11 +29,13 @@ a.astype(np.float32); a.astype(np.float64); np.arctan2(a, abs(b) + 1); np.nan_to
 a @ b; a @ b; a.T @ a; a @ a.T; a @ m; m @ a; np.outer(a, b); np.vdot(a, b); np.trace(m)
 np.einsum('i...,i...->...', a, b); np.einsum('ij,jk,kl->il', a, m, b); np.tensordot(a, b, (0, 0))
 a.sum(); a.sum(k); a.mean(k, keepdims=True); a.max(k); a.min(); a.var(k); a.argmax(k); a.any(k)
-a.cumsum(k); np.cos(a).prod(k); np.linalg.norm(a, axis=k); np.sort(a, k); a - a.mean(k, keepdims=True)
+a.cumsum(k); np.cos(a).prod(k); np.linalg.norm(a, axis=k); np.sort(a, k)
+a - a.mean(k, keepdims=True)
 a.T; a[0]; a[..., -1]; a[::-1]; a[1:]; a[..., ::2]; a[None]; a[..., None]; a.ravel(); np.diag(a)
 np.tril(a); np.roll(a, 1, k); np.stack([a, b], k); np.concatenate([a, b], k); np.moveaxis(a, k, -1)
 assigned(a, b, 0); assigned(a, b, (..., slice(1, None))); assigned(a, b, a > 0); through_view(a, b)
-a[(b > 0).sum() % len(a)]; assigned(a, b, (c > 0).sum() % len(a)); a[b.argsort(kind='stable')[:2] % len(a)]
+a[(b > 0).sum() % len(a)]; assigned(a, b, (c > 0).sum() % len(a))
+a[b.argsort(kind='stable')[:2] % len(a)]
 np.linalg.solve(definite(m), a); np.linalg.inv(definite(m)); np.linalg.cholesky(definite(m))
 np.linalg.det(definite(m)); np.linalg.slogdet(definite(m))[1]; np.linalg.solve(definite(m), m)
 smoothed(a, b)[0]; smoothed(a, b)[1]; filtered(a, m); halved(a, b); summed_halves(a)

@@ -93,7 +93,7 @@ def root(x):
 
 def test_each_item_of_a_while_loop_stops_on_its_own():
     x = np.array([1, 2, 1e6, 0.25, 1e-8] * 5)
-    roots, steps = check(root, x, ulps=0)
+    _, steps = check(root, x, ulps=0)
     assert steps[:3].tolist() == [0, 4, 14]
 
 

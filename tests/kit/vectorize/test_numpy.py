@@ -15,8 +15,8 @@ BINARY = """add subtract multiply divide floor_divide remainder fmod power minim
     logical_and logical_or logical_xor isclose"""
 COMPLEX_UNARY = """negative absolute square reciprocal sqrt exp log log2 log10 sin cos tan sinh cosh
     tanh conjugate rint angle isnan isinf isfinite real imag"""
-INTEGER_BINARY = """add subtract multiply divide floor_divide remainder fmod minimum maximum less equal
-    bitwise_and bitwise_or bitwise_xor"""
+INTEGER_BINARY = """add subtract multiply divide floor_divide remainder fmod minimum maximum less
+    equal bitwise_and bitwise_or bitwise_xor"""
 
 
 def check_each_element(names, *arrays):

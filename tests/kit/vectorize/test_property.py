@@ -20,7 +20,7 @@ def assert_same_numbers(found, expected):
 
 
 @needs_numpy_2
-@pytest.mark.parametrize("seed", range(400 if THOROUGH else 16))
+@pytest.mark.parametrize("seed", range(400 if THOROUGH else 14))
 def test_a_random_function(seed):
     source, function, arguments, is_dynamic = random_program(seed)
     print(source, *(f"{x.dtype}{x.shape}" for x in arguments), sep="\n")

@@ -1,14 +1,9 @@
 """What cannot be traced is refused, with the user's own line and what to write instead."""
 
-import contextlib
 import cProfile
-import datetime
+import importlib
 import itertools
-import logging
-import math
-import os
 import random
-import secrets
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +15,7 @@ import dynops
 from tests.kit.vectorize.support import assert_close, normal
 from tests.support import python
 
+MODULES = "contextlib datetime dynops logging math os random secrets time"
 IMPURE = "pass the values in as arguments"
 COPY = "Write to a .copy()"
 FILL = "np.zeros_like(x)"
@@ -27,12 +23,13 @@ DYNAMIC = "out of dynamic="
 
 
 def assert_refused(body, advice, tmp_path, **scope):
-    """Run a function of a vector x and a sequence t. The last line, or one marked #, is at fault."""
+    """Run lines on a vector x and a sequence t. The last, or one that ends in #, is at fault."""
     lines = body.split("\n")
     source = "\n    ".join(["def function(x, t):", *lines, "return x.sum()"])
     path = tmp_path / "user.py"
     path.write_text(source)
-    scope = globals() | scope | {"__name__": "user", "path": path}
+    scope |= {name: importlib.import_module(name) for name in MODULES.split()}
+    scope |= {"__name__": "user", "np": np, "path": path}
     exec(compile(source, path, "exec"), scope)
     function = dynops.vectorize(scope["function"], signature="(n),(t)->()", dynamic="t")
     with pytest.raises(dynops.Error) as caught:
@@ -79,6 +76,7 @@ def assert_refused(body, advice, tmp_path, **scope):
         ("y = x @ x[:2]", "the summed axes differ in length"),
         ("with contextlib.suppress(Exception):\n    y = bool(x[0]) #\ny = float(x[0])", "np.where"),
         ("def helper(y):\n    return math.exp(y) #\nhelper(x[0])", "in place of math's"),
+        ("dynops.vectorize(np.add, signature='(n),(n)->(n)')(x, x[:1])", "but n is 3"),
         # Writes to arguments.
         ("x[0] = 1", COPY),
         ("x += 1", COPY),

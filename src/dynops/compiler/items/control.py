@@ -217,7 +217,7 @@ def _like(example: Traced, nodes: Iterator[Node], dynamic: Dynamic | None = None
 
 
 def _promoted(first: Traced, following: Traced) -> Traced:
-    """A carry in a dtype and shape that hold the next one too. That is itself if it already does."""
+    """Widen a carry until its dtype and shape hold the next one. If they do, return it as it is."""
     if first.dynamic or following.dynamic:
         refuse("a loop's carry cannot have a dynamic axis. Compute such an array inside the body.")
     if first.shape != following.shape and not (first.is_weak or following.is_weak):

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from dynops.compiler.items.watching import Watch, is_users
 from dynops.compiler.places import SourceLine
 
-# The modules whose functions only compute, and from their arguments alone.
+# The modules whose functions only compute, and from their arguments alone; and the debugger.
 PURE_MODULES = """abc bisect builtins cmath collections contextlib copy dataclasses decimal dynops
-    enum fractions functools heapq importlib itertools json math numbers numpy operator re scipy
-    statistics string struct types typing weakref"""
+    enum fractions functools heapq importlib itertools json math numbers numpy operator pdb re
+    scipy statistics string struct types typing weakref"""
 IMPURE_PARTS = {"random", "npyio", "_npyio_impl", "memmap", "io"}  # of NumPy and SciPy
 IMPURE_NAMES = {"print", "input", "open", "id", "exec", "eval", "globals", "fromfile", "tofile"}
 

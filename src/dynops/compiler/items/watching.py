@@ -8,7 +8,6 @@ import collections
 import dis
 import functools
 import gc
-import inspect
 import itertools
 import operator
 import pickle
@@ -33,6 +32,7 @@ BY_INSTANCE = {"type", "__class__", "replace"}  # which it can with these, witho
 DESCRIPTIONS = {"__repr__", "__annotate__", "__annotate_func__"}
 ATTRIBUTES_ONLY = "abc", "argparse", "typing"  # modules whose classes keep no other state
 UNCHANGING = (*PLAIN, np.number, np.bool_, np.dtype, np.ufunc, np.finfo, np.iinfo, type(np.sum))
+BUILT_IN = "builtins", "collections", "_collections"
 CONTAINERS = list, set, collections.deque
 # These never change, but what they refer to may.
 WRAPPERS = (
@@ -66,9 +66,8 @@ class Watch:
                 self._seen[id(item)] = item
                 pending += self._watch(item)
             if not pending:  # the code that was found may use more names
-                pending = [
-                    x for own in self._holders.values() for x in self._watch_attributes(*own)
-                ]
+                for holder, done in self._holders.values():
+                    pending += self._watch_attributes(holder, done)
         self.is_complete &= not (pending or self.names & PROCESS_STATE)
 
     def has_changed(self) -> bool:
@@ -94,7 +93,8 @@ class Watch:
                 self._holders[id(holder)] = holder, set()
                 self._watch_value(getattr(holder, "__dict__", {}).__len__)
         if isinstance(item, types.ModuleType | type):
-            self.names.update(home.split(".") if home == "numpy.random" else ())
+            if home == "numpy.random":  # whatever it was imported as
+                self.names.add("random")
             return getattr(item, "__bases__", ())
         if isinstance(item, np.ndarray) and not item.dtype.hasobject:
             self._watch_value(lambda: (item.shape, item.dtype, item.tobytes()))
@@ -113,7 +113,8 @@ class Watch:
         elif "__wrapped__" in getattr(item, "__dict__", ()):  # a cached or a vectorized function
             return (vars(item)["__wrapped__"],)
         elif not (isinstance(item, (*UNCHANGING, Authored, Enum)) or _has_only_attributes(kind)):
-            self.is_complete &= inspect.isdatadescriptor(item) or inspect.ismethoddescriptor(item)
+            # What is left is fixed only if it is a slot, a field or a method of a built-in class.
+            self.is_complete &= hasattr(kind, "__get__") and home in BUILT_IN
         return ()
 
     def _watch_function(self, function: types.FunctionType) -> Iterable[object]:
@@ -137,10 +138,7 @@ class Watch:
     def _watch_attributes(self, holder: object, done: set[str]) -> list[object]:
         """Watch a holder's attributes under names that are new, and return what they hold."""
         scope: Mapping[str, object] = getattr(holder, "__dict__", {})
-        members = (pair for base in type(holder).__mro__[:-1] for pair in vars(base).items())
-        slots = {
-            x for x, own in members if type(own) is types.MemberDescriptorType and x[:2] != "__"
-        }
+        slots = _slots_of(type(holder))
         names = self.names
         if names & BY_ANY_NAME:
             names = names | {x for x in (*scope, *slots) if x[:2] != "__" and x != "_abc_impl"}
@@ -191,6 +189,14 @@ def _attribute(cell: types.CellType, name: str, default: object) -> object:
         return getattr(cell, name)
     except ValueError:
         return default
+
+
+def _slots_of(kind: type) -> set[str]:
+    """The names in the `__slots__` of a class and its bases."""
+    members = (
+        pair for base in kind.__mro__ if "__slots__" in vars(base) for pair in vars(base).items()
+    )
+    return {name for name, member in members if type(member) is types.MemberDescriptorType}
 
 
 def _has_only_attributes(kind: type) -> bool:

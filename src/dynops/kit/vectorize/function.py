@@ -14,7 +14,7 @@ import numpy as np
 
 from dynops.bindings.functions import call
 from dynops.compiler.items.control import leaves
-from dynops.compiler.items.traced import Traced, current_trace, is_traced, is_weak
+from dynops.compiler.items.traced import Traced, as_traced, current_trace, is_traced, is_weak
 from dynops.compiler.items.tracing import Item, ItemFunction, apply_to_items, trace_function
 from dynops.compiler.items.watching import Watch
 from dynops.core.dtypes import as_dtype
@@ -23,7 +23,7 @@ from dynops.core.forking import cached_property, import_whole
 from dynops.core.operator import Authored, OpDef
 from dynops.kit.vectorize.operator import ItemOperator
 from dynops.kit.vectorize.reference import looped
-from dynops.kit.vectorize.signature import MOST_OPERANDS, Signature, parse
+from dynops.kit.vectorize.signature import MOST_OPERANDS, Signature, bind_lengths, parse
 from dynops.runtime.arrays import is_compiling, is_tensor, scalar_if_0d
 
 Form = tuple[bool, ...]  # for each argument of a call, whether it is a Python number
@@ -234,6 +234,9 @@ class Vectorized(Authored):
         if out is not None:
             raise TypeError(f"{self._name} takes no out= inside a vectorized function.")
         cores = self._signature.inputs if self._signature else [()] * len(inputs)
+        pairs = zip(map(as_traced, inputs), cores, strict=True)
+        items = [x.lengths[max(x.ndim - len(core), 0) :] for x, core in pairs]
+        bind_lengths(self._name, zip(self._names(len(inputs)), cores, items, strict=True))
         return apply_to_items(self._function, inputs, [*map(len, cores)], self._summed, self._check)
 
 
