@@ -7,11 +7,14 @@ or a thread of a GPU, so an item's arithmetic is scalar and its bits depend on n
                  `purity.py` finds its side effects, and `watching.py` changes in what it captures
     its library  `ufuncs.py`, `complexes.py`, `moves.py`, `indexing.py`, `products.py`,
                  `reductions.py` and `control.py` hold what it may call
-    the graph    `graph.py`: operations on whole, real arrays. `derivatives.py` makes more graphs
+    the graph    `graph.py` has operations on whole, real arrays, and `derivatives.py` their rules
+    routines     `routines.py` makes a node of an algorithm such as the LU, which is written in the
+                 loops of `code.py` and the numbers of `scalars.py`
     stages       `stages.py` takes out what all items share, and the constants
-    lowering     `lowering.py` orders the work into loops, and `operations.py` emits each node on the
-                 arrays of `storage.py`. `routines.py` serves algorithms such as the LU
-    devices      `cpu.py` with `copying.py`, and `gpu.py`, bring the items in and the results out
+    lowering     `schedule.py` orders the work into passes, and `lowering.py` emits them with the
+                 `states.py` that they change. `operations.py`, `sums.py` and `functions.py` emit
+                 each node, on the arrays of `storage.py`
+    devices      `kernels.py` computes a bundle. `cpu.py` and `gpu.py` bring the items in and out
 
 The lowering is imported only when the code cache misses.
 """
