@@ -10,6 +10,7 @@ import pytest
 
 from dynops.compiler import backend, flow, pointers
 from dynops.compiler.items.functions import FUNCTIONS, cast
+from dynops.compiler.tiles.functions import POWER
 from dynops.compiler.values import BOOL, INT64, WORD_TYPE, Value, emit, emitting_to, lift, llvm_type
 from dynops.core.target import Target, host_target
 from tests.support import assert_same_bits
@@ -170,7 +171,7 @@ def test_angles_next_to_multiples_of_half_pi(name, dtype):
 @pytest.mark.parametrize("y", [-1, 0.5, 1, 2, 3])
 def test_a_constant_power_agrees_with_a_variable_one(y, dtype):
     def power(x):
-        return FUNCTIONS["power"](x, lift(y, x.dtype, x.lanes))
+        return POWER.on_values(x, lift(y, x.dtype, x.lanes))
 
     x = special(dtype)
     expected = apply("power", x, np.full_like(x, y))

@@ -84,10 +84,13 @@ def _double_power(x: Value, y: Value) -> Value:
     return maths.ldexp(head + fma(r * r, maths.exp_tail(r), fma(r_low, head, head_low)), exponent)
 
 
+def shortcut_for(y: Value) -> Callable[[Value], Value] | None:
+    """A power in one operation, if the exponent is a constant that has one."""
+    return SHORTCUTS.get(_constant_in(y)) if y.dtype.kind == "f" else None
+
+
 def power(x: Value, y: Value) -> Value:
-    """x^y, with the special cases of C's `pow`. Some constant powers take one operation."""
-    if shortcut := SHORTCUTS.get(_constant_in(y)):
-        return shortcut(x)
+    """x^y, with the special cases of C's `pow`."""
     size = (_single_power if x.dtype == np.float32 else _double_power)(abs(x), y)
     is_whole, half = maths.trunc(y) == y, y * 0.5
     size = select((y == 0) | (x == 1) | ((x == -1) & is_whole), 1, size)

@@ -45,6 +45,14 @@ def test_new_lengths_are_replayed_with_the_bits_of_a_plan(title, monkeypatch, ca
     assert "differed" not in caplog.text
 
 
+@pytest.mark.parametrize("name", ["det", "inv", "solve", "cholesky"])
+def test_a_new_batch_of_matrices_is_replayed(name, caplog):
+    for count in range(20, 30):
+        a = np.tile(np.eye(4), (count, 1, 1))
+        assert getattr(dynops, name)(*[a] * (1 + (name == "solve"))).max() == 1
+    assert "differed" not in caplog.text
+
+
 @pytest.mark.parametrize(
     ("name", "words"),
     [

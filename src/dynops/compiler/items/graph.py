@@ -8,8 +8,10 @@ Operations apply to it step by step, and any other node serves as a sequence tha
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import math
+import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +21,7 @@ import numpy as np
 
 from dynops.compiler.places import Misuse
 from dynops.core.dtypes import Array, DType
-from dynops.core.forking import cached_property
+from dynops.core.forking import cached_property, hold_across_fork
 
 Shape = tuple[int, ...]
 
@@ -85,6 +87,7 @@ class Node:
 
 
 _NODES: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
+_MAKING = hold_across_fork(threading.RLock())
 
 
 def make(op: str, args: Sequence[Node], detail: Hashable, type_: Type) -> Node:
@@ -92,7 +95,8 @@ def make(op: str, args: Sequence[Node], detail: Hashable, type_: Type) -> Node:
     if 0 in type_.shape and op != "constant":
         return constant(np.zeros(type_.shape, type_.dtype))
     key = op, tuple(map(id, args)), detail, type_
-    return _NODES.setdefault(key, Node(op, tuple(args), detail, *type_))
+    with _MAKING:
+        return _NODES.setdefault(key, Node(op, tuple(args), detail, *type_))
 
 
 def axis_of(nodes: Iterable[Node]) -> Axis | None:
@@ -132,6 +136,12 @@ def value_of(node: Node) -> Array | None:
 def positions(shape: Shape) -> Array:
     """The number of each element of an array, in C order."""
     return np.arange(math.prod(shape)).reshape(shape)
+
+
+def offsets_of(shape: Shape, strides: Sequence[int]) -> Array:
+    """The offset of each element of an array."""
+    terms = map(np.multiply, np.indices(shape, sparse=True), strides)
+    return functools.reduce(np.add, terms, np.zeros(shape, np.int64))
 
 
 def take(sources: Sequence[Node], table: Array) -> Node:

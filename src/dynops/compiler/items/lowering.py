@@ -123,13 +123,15 @@ class Evaluation:
         found: Elements = getattr(operations, node.op)(node, *args)
         if not isinstance(found, Formula):
             return found
-        # A formula is left to its one user, if that asks for each element once.
+        # A formula is left to its one user, if that is a loop that asks for each element once.
         user, *others = self._schedule.users[node]
         if not (user or others) and self._is_last:
             return found
-        if user and not others and user.axis == node.axis and found.cost <= MOST_FUSED:
+        is_rolled = user and cost_of(user) > operations.most_unrolled
+        if user and is_rolled and not others and user.axis == node.axis:
             is_same_shape = user.op == "apply" and user.shape == node.shape
-            if is_same_shape or (user.op == "reduce" and len(user.args) == 1):
+            asks_once = is_same_shape or (user.op == "reduce" and len(user.args) == 1)
+            if asks_once and found.cost <= MOST_FUSED:
                 return found
         return self._scratch.copy(found)
 

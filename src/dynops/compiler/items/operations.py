@@ -66,23 +66,18 @@ def unrolling_limit(own: Graph, largest: int, budget: int) -> int:
     return largest
 
 
-def _strided(shape: Shape, strides: Sequence[int]) -> Array:
-    """The offset of each element of an array."""
-    terms = map(np.multiply, np.indices(shape, sparse=True), strides)
-    return functools.reduce(np.add, terms, np.zeros(shape, np.int64))
-
-
 def _as_strides(table: Array) -> tuple[int, list[int]] | None:
     """A table's first entry and its step along each axis, if those give all of it."""
     first, axes = int(table.flat[0]), range(table.ndim)
     steps = [int(table.take(min(1, table.shape[n] - 1), n).flat[0]) - first for n in axes]
-    return (first, steps) if (table == first + _strided(table.shape, steps)).all() else None
+    return (first, steps) if (table == first + graph.offsets_of(table.shape, steps)).all() else None
 
 
 def _offsets(array: Memory) -> Array | None:
     """The offset in bytes of each element, if that is known while compiling."""
     known = [stride for stride in array.strides if not isinstance(stride, Value)]
-    return np.ravel(_strided(array.shape, known)) if len(known) == len(array.shape) else None
+    is_known = len(known) == len(array.shape)
+    return np.ravel(graph.offsets_of(array.shape, known)) if is_known else None
 
 
 @dataclass

@@ -9,7 +9,7 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 
-from dynops.compiler import arithmetic, maths, simd, trigonometry
+from dynops.compiler import arithmetic, maths, powers, simd, trigonometry
 from dynops.compiler.floats import decode, encode
 from dynops.compiler.places import Misuse
 from dynops.compiler.values import BOOL, INT64, Value, select
@@ -106,6 +106,11 @@ def _fma(a: Array, b: Array, c: Array) -> Array:
     return np.where(np.isfinite(lost) & (lost != 0), total + lost, total).astype(a.dtype)
 
 
+def _power(x: Value, y: Value) -> Value:
+    shortcut = powers.shortcut_for(y)
+    return shortcut(x) if shortcut else arithmetic.power(x, y)
+
+
 def _erf(x: Array) -> Array:
     return np.asarray(np.vectorize(math.erf, otypes=[x.dtype])(x))
 
@@ -132,7 +137,7 @@ EXP = Function("exp", np.exp, maths.exp, "floats")
 LOG = Function("log", np.log, maths.log, "floats")
 TANH = Function("tanh", np.tanh, maths.tanh, "floats")
 ERF = Function("erf", _erf, maths.erf, "floats")
-POWER = Function("**", np.power, arithmetic.power)
+POWER = Function("**", np.power, _power)
 MODULO = Function("%", operator.mod, arithmetic.remainder)
 SIN = Function("sin", np.sin, trigonometry.sin, "floats")
 COS = Function("cos", np.cos, trigonometry.cos, "floats")

@@ -6,17 +6,21 @@ are transposed in registers. In a ragged last bundle, the spare lanes repeat the
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from dynops.compiler import Bytes, Packed, Pointer, Record, Value, inline, kernel, pack_record, simd
+from dynops.compiler.items.graph import Shape, offsets_of
 from dynops.compiler.pointers import local_pointers
 from dynops.compiler.simd import VectorType
 from dynops.compiler.values import shuffle
 from dynops.core.batches import merge_axes
 from dynops.core.dtypes import Array, DType
+from dynops.core.replay import opaque
 from dynops.runtime.cpu.batches import Axis, locate, pack_axes
 
 
@@ -47,9 +51,8 @@ class Copier:
     @classmethod
     def of(cls, dtype: DType, lanes: int, writes: bool) -> "Copier":
         kind = "f" if dtype.itemsize >= 4 and dtype.isnative else "u"
-        return cls(
-            VectorType(np.dtype(f"{kind}{dtype.itemsize}"), lanes), writes, not dtype.isnative
-        )
+        element = np.dtype(f"{kind}{dtype.itemsize}")
+        return cls(VectorType(element, lanes), writes, not dtype.isnative)
 
     def __repr__(self) -> str:
         return f"{self.vector} {'out' if self.writes else 'in'}{' swapped' * self.swaps}"
@@ -69,10 +72,8 @@ class Copier:
         if self.writes:
             vectors = [self.vector.load(slot) for slot in slots]
             whole = simd.concatenate((vectors * 2)[: 1 << (size - 1).bit_length()])
-            simd.store(
-                items,
-                shuffle(whole, whole, [n % size * lanes + n // size for n in range(size * lanes)]),
-            )
+            picks = [n % size * lanes + n // size for n in range(size * lanes)]
+            simd.store(items, shuffle(whole, whole, picks))
             return
         whole = self.read(items, size * lanes)
         for first, slot in enumerate(slots):
@@ -129,11 +130,8 @@ def copy_items(
             copy_packed(c, m, start + first * m.item_stride, count // lanes, buffer, size)
             done = count // lanes * lanes
     for item in range(first + done, first + count, lanes):
-        bundle, present = (
-            buffer + (item - first) // lanes * m.bundle_bytes,
-            min(lanes, first + count - item),
-        )
-        at = start + locate(m.axes, item)[0]
+        bundle = buffer + (item - first) // lanes * m.bundle_bytes
+        at, present = start + locate(m.axes, item)[0], min(lanes, first + count - item)
         is_even = item + present <= m.row_items or item % m.row_items + present <= m.row_items
         if is_even and present == lanes and m.item_stride == c.vector.itemsize:
             for word in range(0, m.element_words, 2):
@@ -148,54 +146,54 @@ def copy_items(
         copy_bundle(c, m, addresses, bundle)
 
 
+class Tables(NamedTuple):
+    """The lists of a `Layout`, for one shape and its strides."""
+
+    granules: Array
+    singles: Array
+    elements: Array
+    is_short_and_dense: bool  # whether the item is less than a granule, in C order with no gaps
+
+
 @functools.lru_cache(256)
-def _tables(
-    c: Copier, shape: tuple[int, ...], strides: tuple[int, ...]
-) -> tuple[Array, Array, Array]:
-    """The granules, the other elements, and all the elements of an item, by their addresses."""
-    offsets = sum(
-        map(np.multiply, np.indices(shape, sparse=True), strides), np.zeros(shape, np.int64)
-    )
-    order = np.argsort(offsets.ravel(), kind="stable")
-    elements, size = np.stack([offsets.ravel()[order], order * c.vector.nbytes], -1), c.granule
-    starts = np.flatnonzero(np.diff(elements[:, 0], prepend=-1 << 62) != c.vector.itemsize)
+def _tables(c: Copier, shape: Shape, strides: Shape) -> Tables:
+    """List an item's elements by their addresses."""
+    offsets, size, itemsize = np.ravel(offsets_of(shape, strides)), c.granule, c.vector.itemsize
+    order = np.argsort(offsets, kind="stable")
+    elements = np.stack([offsets[order], order * c.vector.nbytes], -1)
+    starts = np.flatnonzero(np.diff(elements[:, 0], prepend=-1 << 62) != itemsize)
     lengths = np.diff(starts, append=len(order))
     run_start, run_length = np.repeat(starts, lengths), np.repeat(lengths, lengths)
     within, is_in_granule = np.arange(len(order)) - run_start, (run_length >= size) & (size > 1)
     # A run's last granule moves back over the one before, so that it is whole.
-    firsts = (run_start + np.minimum(within, run_length - size))[
-        is_in_granule & (within % size == 0)
-    ]
-    granules = np.column_stack(
-        [elements[firsts, 0], elements[firsts[:, None] + np.arange(size), 1]]
-    )
-    return granules.ravel(), elements[~is_in_granule].ravel(), elements.ravel()
+    firsts = run_start + np.minimum(within, run_length - size)
+    firsts = firsts[is_in_granule & (within % size == 0), None]
+    granules = np.hstack([elements[firsts, 0], elements[firsts + np.arange(size), 1]])
+    is_dense = np.array_equal(offsets, itemsize * np.arange(len(order)))
+    lists = (each.ravel() for each in (granules, elements[~is_in_granule], elements))
+    return Tables(*lists, is_dense and len(order) < max(2, size))
 
 
+@opaque
 def pack_layout(
-    c: Copier,
-    batch: Sequence[int],
-    batch_strides: Sequence[int],
-    shape: Sequence[int],
-    strides: Sequence[int],
+    c: Copier, batch: Shape, batch_strides: Sequence[int], shape: Shape, strides: Shape
 ) -> Packed:
     """Describe an operand whose items have a shape and strides."""
-    tables = _tables(c, tuple(map(int, shape)), tuple(map(int, strides)))
-    axes, (granules, singles, elements) = merge_axes(batch, batch_strides), tables
+    tables, axes = _tables(c, shape, strides), merge_axes(batch, batch_strides)
     row_items, item_stride = (axes[-1].length, axes[-1].strides[0]) if axes else (1, 0)
-    size, itemsize = len(elements) // 2, c.vector.itemsize
-    is_dense = size < max(2, c.granule) and elements.tolist() == [
-        word for n in range(size) for word in (n * itemsize, n * c.vector.nbytes)
-    ]
+    size = math.prod(shape)
+    has_no_gaps = len(axes) == 1 and item_stride == size * c.vector.itemsize
     return pack_record(
         Layout,
         axes=pack_axes(axes),
         row_items=row_items,
         item_stride=item_stride,
-        packed=size if is_dense and len(axes) == 1 and item_stride == size * itemsize else 0,
+        packed=size if tables.is_short_and_dense and has_no_gaps else 0,
         bundle_bytes=size * c.vector.nbytes,
-        **dict(zip(("granules", "singles", "elements"), tables, strict=True)),
-        granule_words=len(granules),
-        single_words=len(singles),
-        element_words=len(elements),
+        granules=tables.granules,
+        granule_words=len(tables.granules),
+        singles=tables.singles,
+        single_words=len(tables.singles),
+        elements=tables.elements,
+        element_words=len(tables.elements),
     )

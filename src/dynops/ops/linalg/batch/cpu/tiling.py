@@ -12,6 +12,7 @@ from dynops.core.workspace import Region
 from dynops.ops.linalg.batch.cpu.failures import UNCHECKED
 from dynops.ops.linalg.batch.cpu.field import Field
 from dynops.ops.linalg.batch.cpu.items import Batch
+from dynops.ops.linalg.batch.failure import Failure
 from dynops.ops.linalg.batch.settings import SquareBatch
 from dynops.runtime.cpu.batches import pack_axes
 from dynops.runtime.cpu.failures import FIRST_FAILURE, FailureMonitor
@@ -39,7 +40,7 @@ class BatchTiling(CpuTiling):
         a, failure, monitor = self.a, UNCHECKED, None
         if a.failure:
             failure = self.offset(FIRST_FAILURE.name)
-            monitor = partial(FailureMonitor, a.failure.error, failure)
+            monitor = partial(FailureMonitor, partial(Failure.error, a.failure), failure)
         arguments = self.pack(
             record,
             axes=pack_axes(a.axes),
