@@ -35,6 +35,10 @@ class DeviceLimitError(InvalidValueError):
     """A call is valid, but beyond a stated limit of this kind of device."""
 
 
+class BeyondReferenceError(InvalidValueError):
+    """A vectorized function raises in NumPy, so there is no result to compare its kernel's with."""
+
+
 class LinAlgError(Error, np.linalg.LinAlgError):
     """A matrix is singular, or not positive definite. `index` is its place in the batch."""
 

@@ -59,6 +59,26 @@ class Samples(NamedTuple):
     reducing: Callable[[int], Case] | None = None  # a case for each length that is summed over
 
 
+class Data(NamedTuple):
+    """Random data for an input: the range of its elements, and a structure that is made of them."""
+
+    span: tuple[float, float]
+    generator: Callable[[Array], Array] | None = None
+
+
+class Domain(NamedTuple):
+    """The calls that the kit may make of a vectorized function.
+
+    fixed_axes:    for each input, the axes that are compiled in, counted from the end.
+    data:          for a call, the data of those inputs that the usual data does not suit.
+    is_affordable: whether the reference, a loop in Python, is quick enough on a call.
+    """
+
+    fixed_axes: Mapping[str, Sequence[int]]
+    data: Callable[[Call], Mapping[str, Data]]
+    is_affordable: Callable[[Call], bool]
+
+
 class Implementation(NamedTuple):
     """An operator on one kind of device.
 
@@ -81,6 +101,7 @@ class Derivative(NamedTuple):
     batched: tuple[str, ...] | Callable[..., object] = ()
     # The outputs' tangents. By default `backward` is transposed, which costs one more pass of it.
     forward: Callable[..., Sequence[object]] | None = None
+    skips_unused: bool = False  # whether `backward` takes None, not zeros, for an unused output
 
 
 class InFolder(dict[str, T]):
@@ -115,6 +136,7 @@ class OpDef:
     definition: the author's own functions, for an operator written in the tile language.
     owner:      the user's object that it belongs to, if it is not built in.
     is_stale:   for a vectorized function, whether something that it captures has changed.
+    registered: what a framework has made of it, by the framework's name.
     """
 
     prototype: Prototype
@@ -130,6 +152,8 @@ class OpDef:
     definition: Any = None
     owner: "Authored | None" = None
     is_stale: Callable[[], bool] | None = None
+    make_domain: Callable[[], Domain] | None = None  # only a vectorized function has one
+    registered: dict[str, Any] = field(init=False, default_factory=dict)
     # PyTorch 2.6 cannot take an OpDef as a constant while it compiles, but it can take this string.
     key: str = field(init=False, default_factory=lambda: str(next(_SERIALS)))
 
@@ -163,6 +187,15 @@ class OpDef:
         """
         return self.make_samples()
 
+    @property
+    def is_vectorized(self) -> bool:
+        """Whether it is a function under `dynops.vectorize`, or a derivative of one."""
+        return self.make_domain is not None
+
+    @cached_property
+    def domain(self) -> Domain | None:
+        return self.make_domain() if self.make_domain else None
+
     def __repr__(self) -> str:
         return f"<Operator {self.name}>"
 
@@ -186,10 +219,11 @@ class OpDef:
             return None
 
     def refuse_if_stale(self) -> None:
+        """Refuse to run a vectorized function with captured values that no longer hold."""
         if self.is_stale and self.is_stale():
             raise InvalidValueError(
-                f"{self.name}: a global or an array that it captures has changed since this plan or "
-                "compiled graph was made. Make that again, or pass the value as an argument."
+                f"{self.name}: a global or an array that it captures has changed since this plan "
+                "or graph was made. Make that again, or pass the value as an argument."
             )
 
     def cost(self, call: Call) -> Cost:
@@ -204,14 +238,15 @@ def cost_of(flops: int, call: Call, outputs: Sequence[Spec]) -> Cost:
 class Authored:
     """The base of users' operators. They hold it, so that the record stays internal."""
 
-    _record: OpDef
+    _record: OpDef  # of an `Operator`; a vectorized function has several
+    _home: Callable[..., object]  # a function from the module that defines it
 
     @property
     def name(self) -> str:
         return self._record.name
 
     def _record_for(self, inputs: Sequence[object], keywords: Mapping[str, object]) -> OpDef:
-        """The record that takes a call's arguments."""
+        """The record that takes a call's arguments, or with none, the one for the kit."""
         return self._record
 
     def _recipe_for(self, record: OpDef) -> tuple[Callable[..., OpDef], tuple[object, ...]]:

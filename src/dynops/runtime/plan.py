@@ -173,8 +173,7 @@ def plan(
     which is the fastest, and C order. `threads` defaults to `get_num_threads()`. `device` is "cpu",
     "cuda", "cuda:N" or a `torch.device`; by default it is where the inputs are.
     """
-    is_authored = isinstance(operator, Authored)
-    record = operator._record_for(inputs, attributes) if is_authored else find_operator(operator)  # type: ignore[union-attr]
+    record = find_operator(operator, inputs, attributes)
     prototype, name = record.prototype, record.name
     prototype.refuse_ambiguous_nones(attributes)
     arguments = prototype.bind(inputs, attributes)

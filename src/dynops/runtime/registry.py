@@ -3,7 +3,7 @@
 import copyreg
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import dynops
@@ -16,8 +16,15 @@ BUILT_IN = {name: home for name, home in dynops._HOMES.items() if home.endswith(
 Source = str | os.PathLike[str]
 
 
-def find_operator(operator: Source | OpDef | Authored) -> OpDef:
-    """The `OpDef` for a built-in operator's name, a user's `Operator`, or a path to one."""
+def find_operator(
+    operator: Source | OpDef | Authored,
+    inputs: Sequence[object] = (),
+    keywords: Mapping[str, object] | None = None,
+) -> OpDef:
+    """The `OpDef` for a built-in operator's name, a user's operator, or a path to one.
+
+    A vectorized function's depends on the call's arguments.
+    """
     if isinstance(operator, OpDef):
         return operator
     if operator is None:
@@ -25,7 +32,8 @@ def find_operator(operator: Source | OpDef | Authored) -> OpDef:
     if isinstance(operator, str) and operator in BUILT_IN:
         found: OpDef = getattr(import_whole(BUILT_IN[operator]), operator.upper())
         return found
-    return (operator if isinstance(operator, Authored) else load(operator))._record
+    authored: Authored = operator if isinstance(operator, Authored) else load(operator)
+    return authored._record_for(inputs, keywords or {})
 
 
 def all_built_in() -> list[OpDef]:
@@ -35,9 +43,10 @@ def all_built_in() -> list[OpDef]:
 
 
 def load(source: Source) -> Any:
-    """Load a user's `Operator`: an installed one by name, or one from its folder or Python file.
+    """Load a user's `Operator` or vectorized function, by its installed name or its path.
 
-    Where a file has several, add `:NAME`. A file is run once in a process.
+    The path is a folder's or a Python file's. Where a file has several, add `:NAME`. A file is run
+    once in a process.
     """
     loading = import_whole("dynops.kit.define.loading")
     found = loading.load(os.fspath(source)) if isinstance(source, str | os.PathLike) else None

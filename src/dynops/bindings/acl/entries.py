@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from dynops.core.errors import InvalidValueError
 from dynops.core.forking import cached_property
 from dynops.core.operator import OpDef
 from dynops.core.prototype import Parameter, Prototype
@@ -73,7 +74,13 @@ def entry_for(source: str) -> Entry:
     """Find or make an entry. A user's takes the inputs, outputs and attributes, in their order."""
     if own := [entry for entry in library_entries() if entry.source == source]:
         return own[0]
-    prototype = find_operator(source).prototype
+    operator = find_operator(source)
+    if operator.is_vectorized:
+        raise InvalidValueError(
+            f"{operator.name} is a vectorized function, which C cannot call. Write it as a "
+            "dynops.Operator."
+        )
+    prototype = operator.prototype
     items: list[Parameter] = [*prototype.inputs, *prototype.outputs, *prototype.attributes]
     name = "".join(word[:1].upper() + word[1:] for word in prototype.name.split("_"))
     header = f"aclnn_{prototype.snake_name}.h"

@@ -4,6 +4,8 @@ Its arguments are the inputs, the attributes, and last the name of each input th
 """
 
 import itertools
+import re
+import uuid
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -35,7 +37,7 @@ SCHEMA_TYPES: dict[object, str] = {
 }
 
 LIBRARY = torch.library.Library("dynops", "FRAGMENT")
-_BINDINGS: dict[OpDef, "Binding"] = {}
+_NAMES: set[str] = set()  # that are taken in the library
 
 Aliases = tuple[tuple[int, str, object], ...]  # an attribute's place, a word, and its value
 Gradients = Sequence[Tensor | None]  # one for each input; those at the end may be left out
@@ -52,7 +54,7 @@ class Backward(NamedTuple):
     call: Call
     inputs: Sequence[Tensor]  # None for one that is absent
     outputs: Sequence[Tensor]  # if it saves them
-    grads: Sequence[Tensor]  # one for each output
+    grads: Sequence[Tensor]  # one for each output; see `Derivative.skips_unused`
     needs: Sequence[bool]  # whether each input's gradient is wanted
 
 
@@ -68,13 +70,34 @@ def _spec(tensor: Tensor) -> Spec:
 
 
 class Binding:
-    """One operator registered with PyTorch, with its fake, vmap and autograd rules."""
+    """One operator as PyTorch knows it, with its fake, vmap and autograd rules."""
 
-    def __init__(self, operator: OpDef, name: str) -> None:
-        self.operator, self.name, prototype = operator, name, operator.prototype
+    def __init__(self, operator: OpDef) -> None:
+        self.operator, self.name, prototype = operator, operator.name, operator.prototype
         self.count, self._calls = len(prototype.inputs), Dependents[Call](MOST_KEYS)
         self.presets = tuple(n for n, operand in enumerate(prototype.inputs) if operand.presets)
-        parameters = [f"Tensor{'?' * (not o.required)} {o.name}_" for o in prototype.inputs]
+        self.function, self._registered = self._as_function(), ""
+        # Without the part in Python, which is for torch.func and takes ten times a small call.
+        self._apply = vars(torch._C._FunctionBase)["apply"].__get__(None, self.function)
+        if not operator.is_vectorized:  # a saved program looks for it by name
+            self.registered()
+
+    def registered(self) -> str:
+        """The operator's name in `torch.ops.dynops`. The first call registers it, for good."""
+        with LOADING:
+            if not self._registered:
+                self._register(name := _free_name(self.operator))
+                self._registered = name
+        return self._registered
+
+    @cached_property
+    def op(self) -> Any:
+        return getattr(torch.ops.dynops, self.registered()).default
+
+    def _register(self, name: str) -> None:
+        prototype = self.operator.prototype
+        inputs = enumerate(prototype.inputs)  # by their places, since a schema takes only ASCII
+        parameters = [f"Tensor{'?' * (not o.required)} input{n}" for n, o in inputs]
         parameters += [
             f"{'SymInt' if a.is_length else SCHEMA_TYPES[a.type]}? {a.name}_"
             for a in prototype.attributes
@@ -82,18 +105,11 @@ class Binding:
         parameters += [f"str? {prototype.inputs[index].name}_name" for index in self.presets]
         results = ", ".join(["Tensor"] * len(prototype.outputs))
         LIBRARY.define(f"{name}({', '.join(parameters)}) -> ({results})")
-        LIBRARY.impl(name, torch.no_grad()(self.run), "CompositeExplicitAutograd")
-        self.op = getattr(torch.ops.dynops, name).default
-        torch.library.register_fake(self.op, self.fake, lib=LIBRARY)
-        torch.library.register_vmap(
-            self.op, partial(batching.batched, operator, self.op), lib=LIBRARY
-        )
-        torch.library.register_autograd(
-            self.op, self.backward, setup_context=self.save, lib=LIBRARY
-        )
-        self.function = self._as_function()
-        # Without the part in Python, which is for torch.func and takes ten times a small call.
-        self._apply = vars(torch._C._FunctionBase)["apply"].__get__(None, self.function)
+        LIBRARY.impl(name, torch.no_grad()(self._run_if_fresh), "CompositeExplicitAutograd")
+        op = getattr(torch.ops.dynops, name).default
+        torch.library.register_fake(op, self.fake, lib=LIBRARY)
+        torch.library.register_vmap(op, partial(batching.batched, self.operator, op), lib=LIBRARY)
+        torch.library.register_autograd(op, self.backward, setup_context=self.save, lib=LIBRARY)
 
     @cached_property
     def derivative(self) -> Derivative:
@@ -151,8 +167,12 @@ class Binding:
         specs = [_spec(each) if isinstance(each, Tensor) else each for each in inputs]
         return prototype.check(prototype.bind(specs, prototype.named(attributes)))
 
-    def run(self, *arguments: object) -> object:
+    def _run_if_fresh(self, *arguments: object) -> object:
+        """Run a call from PyTorch's dispatcher, which may come from a graph made long ago."""
         self.operator.refuse_if_stale()
+        return self.run(*arguments)
+
+    def run(self, *arguments: object) -> object:
         found = dispatcher_of(self.operator).run(*self.split(arguments))
         if arguments[0] is not None:
             return found
@@ -183,13 +203,15 @@ class Binding:
         ctx.save_for_backward(*saved)
         if is_dual:
             ctx.save_for_forward(*saved)
+        if is_dual or self.derivative.skips_unused:
             ctx.set_materialize_grads(False)
 
     def backward(self, ctx: FunctionCtx, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         saved, count = ctx.saved_tensors, self.count
-        whole = [
-            torch.zeros_like(saved[count + n]) if g is None else g for n, g in enumerate(grads)
-        ]
+        whole = [*grads]
+        for n, grad in enumerate(grads):
+            if grad is None and not self.derivative.skips_unused:
+                whole[n] = torch.zeros_like(saved[count + n])
         if batching.is_batched_by_old_vmap(whole):
             return batching.through_vmap(partial(self.backward, ctx), whole)
         call = self.checked_again(saved[:count], ctx.settings)
@@ -237,19 +259,31 @@ class Binding:
 
 def _conformed(grad: Tensor, x: Tensor) -> Tensor:
     """Convert a gradient or tangent to the dtype of the tensor that it belongs to."""
+    if grad.dtype is x.dtype:
+        return grad
     return (grad.real if grad.is_complex() and not x.is_complex() else grad).to(x.dtype)
 
 
+def _free_name(operator: OpDef) -> str:
+    """Take a name for an operator in the library."""
+    stem = "user_" * bool(operator.owner) + re.sub("[^A-Za-z0-9]+", "_", operator.name)
+    if operator.is_vectorized:
+        # PyTorch's caches outlast a process, and know an operator only by its name. In the next
+        # process, a vectorized function may have other results and its derivatives other names.
+        stem += f"_{uuid.uuid4().hex[:12]}"
+    names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+    _NAMES.add(name := next(each for each in names if each not in _NAMES))
+    return name
+
+
 def bound(operator: OpDef) -> Binding:
-    """An operator's binding, which is registered under a free name on first use."""
-    if operator not in _BINDINGS:
+    """An operator's binding, which is made on first use."""
+    if "torch" not in operator.registered:
         with LOADING:
-            stem = operator.name if operator.owner is None else f"user_{operator.name}"
-            taken = {binding.name for binding in _BINDINGS.values()}
-            names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-            if operator not in _BINDINGS:
-                _BINDINGS[operator] = Binding(operator, next(n for n in names if n not in taken))
-    return _BINDINGS[operator]
+            if "torch" not in operator.registered:
+                operator.registered["torch"] = Binding(operator)
+    found: Binding = operator.registered["torch"]
+    return found
 
 
 @torch.compiler.assume_constant_result
@@ -263,7 +297,7 @@ def _layout(key: str) -> tuple[str, tuple[int, ...], tuple[int, ...], Aliases]:
     attributes = [*enumerate(operator.prototype.attributes)]
     texts = (n for n, each in attributes if each.type in (np.dtype, NUMBER_OR_NAME))
     aliases = ((n, *alias) for n, each in attributes for alias in each.aliases)
-    return binding.name, binding.presets, tuple(texts), tuple(aliases)
+    return binding.registered(), binding.presets, tuple(texts), tuple(aliases)
 
 
 def _for_schema(attributes: Values, texts: tuple[int, ...], aliases: Aliases) -> list[object]:
@@ -325,7 +359,7 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
     if torch.compiler.is_dynamo_compiling() and forward_ad._current_level >= 0:
         return _call_uncompiled(operator, inputs, attributes, out)
     name, named, texts, aliases = _layout(operator.key)
-    tensors, presets = _as_arguments(name, named, inputs)
+    tensors, presets = _as_arguments(operator.prototype.name, named, inputs)
     if torch.compiler.is_compiling() or any(map(is_proxy, tensors)):
         settings = _for_schema(attributes, texts, aliases)
         return getattr(torch.ops.dynops, name)(*tensors, *settings, *presets)

@@ -3,6 +3,8 @@
 import statistics
 from functools import partial
 
+import typer
+
 from dynops.bindings.functions import call
 from dynops.cli.commands.options import CaseOption, DeviceOption, OperatorArgument, timing_setup
 from dynops.cli.io.terminal import show_table
@@ -40,3 +42,5 @@ def bench(source: OperatorArgument, case: CaseOption = None, device: DeviceOptio
         ours, theirs = map(statistics.median, times)
         rows.append((show_case(operator.prototype, each), 1e3 * ours, 1e3 * theirs, theirs / ours))
     show_table(["case", "dynops ms", "NumPy ms", "NumPy / dynops"], rows)
+    if operator.is_vectorized:
+        typer.echo("NumPy runs the function on one item at a time, as numpy.vectorize does.")

@@ -11,7 +11,14 @@ import typer
 
 from dynops.cli.io.case_tables import TableCase
 from dynops.cli.io.terminal import progress, show_table
-from dynops.core.errors import DeviceLimitError, Error, KernelError, show_bytes, show_count
+from dynops.core.errors import (
+    BeyondReferenceError,
+    DeviceLimitError,
+    Error,
+    KernelError,
+    show_bytes,
+    show_count,
+)
 from dynops.core.operator import Case
 from dynops.kit.define.devices import Profile
 from dynops.kit.define.notation import show_case
@@ -28,6 +35,10 @@ SHOWN_CORES = 16
 NOTHING_FINITE = (
     "FAILED: the reference gave nothing but NaN and infinity. Give the operator ranges=."
 )
+NOTHING_COMPARED = (
+    "FAILED: nothing was compared. In NumPy, the function raised or gave only NaN and infinity on "
+    "all the data that was tried. Give ranges that suit it, as in --case 'x=float32[40,3]@5..9'."
+)
 
 
 class Session:
@@ -43,7 +54,7 @@ class Session:
         self._command += ["--seed", str(verifier.seed)] * bool(verifier.seed)
         self._counts, self._start = Counter[str](), time.monotonic()
         self._deadline, self._share = self._start + (budget or math.inf), 1.0
-        self._warnings = set[str]()
+        self._warnings, self._first_skip = set[str](), ""
         self._simulations: list[tuple[Case, Simulation]] = []
 
     def _shown(self, case: Case) -> str:
@@ -55,6 +66,10 @@ class Session:
             failure = self.verifier.check(case)
         except DeviceLimitError as error:
             typer.echo(f"skipped: {error}")
+            return True
+        except BeyondReferenceError as error:
+            self._counts["skipped"] += 1
+            self._first_skip = self._first_skip or f"{self._shown(case)}\n{error}"
             return True
         for warning in self.verifier.simulation.warnings if self.verifier.simulation else ():
             if warning not in self._warnings:
@@ -110,7 +125,7 @@ class Session:
         finder = EdgeFinder(self.operator, device, is_slow, gpu.properties if gpu else None)
         if not self._pass_all(cases_to_verify(finder, self.verifier.seed)):
             return
-        if not self.verifier.has_compared:
+        if not (self.verifier.has_compared or self.operator.is_vectorized):  # see `conclude`
             self._counts["failures"] += 1
             typer.secho(NOTHING_FINITE, fg="red")
         for refusal in samples.refusals(self.operator):
@@ -181,6 +196,12 @@ class Session:
         """Print the summary if every check passed, and return whether it did."""
         counts = self._counts
         if counts["failures"]:
+            return False
+        if counts["skipped"]:
+            skipped = show_count(counts["skipped"], "case")
+            typer.echo(f"Skipped {skipped}, on whose data it raises. The first: {self._first_skip}")
+        if self.operator.is_vectorized and not self.verifier.has_compared:
+            typer.secho(NOTHING_COMPARED, fg="red")
             return False
         if self._simulations:
             self._show_load()

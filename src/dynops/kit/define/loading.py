@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import inspect
 import os
+import pkgutil
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +16,7 @@ from dynops.compiler.places import describe, located, raising_place
 from dynops.core.errors import Error, InvalidValueError
 from dynops.core.forking import LOADING
 from dynops.core.operator import Authored
+from dynops.runtime import registry
 
 ENTRY_POINT_GROUP = "dynops.operators"
 MAIN_FILE = "op.py"
@@ -42,6 +44,17 @@ def load(source: str) -> Authored | None:
                 raise InvalidValueError(f"{name} is no operator's folder: it has no {MAIN_FILE}.")
         if path.suffix == ".py" and os.path.isfile(path):
             return _pick(name, _importing(name, partial(_import, path)), member)
+    return None
+
+
+def recipe_by_name(operator: Authored) -> tuple[Callable[[str], object], tuple[str]] | None:
+    """How a pickle can find an operator that is a variable of its own module, if it is one."""
+    if not (module := sys.modules.get(operator._home.__module__)):
+        return None
+    for name in (name for name, item in vars(module).items() if item is operator):
+        if module.__name__.startswith(PACKAGE_PREFIX):
+            return registry.load, (f"{module.__file__}:{name}",)
+        return pkgutil.resolve_name, (f"{module.__name__}:{name}",)
     return None
 
 
@@ -74,19 +87,22 @@ def _importing(source: str, run: Callable[[], object]) -> object:
 
 def _is_at_home(operator: Authored, module: object) -> bool:
     """Whether an operator is defined in this module, and not just imported by it."""
-    return inspect.getmodule(getattr(operator, "_home", None)) is module
+    return inspect.getmodule(operator._home) is module
 
 
 def _pick(source: str, found: object, wanted: str) -> Authored:
     """Choose the operator called `wanted` from a module, or with no name its only one."""
     members = vars(found) if isinstance(found, ModuleType) else {"": found}
     operators = {name: item for name, item in members.items() if isinstance(item, Authored)}
-    chosen = {item for name, item in operators.items() if wanted in ("", name, item.name)}
+    chosen = {item for item in operators.values() if wanted in ("", item.name)}
+    chosen = {operators[wanted]} if wanted in operators else chosen
     if len(chosen) > 1:  # those that it imports, such as its backward pass, come second
         chosen = {item for item in chosen if _is_at_home(item, found)}
     if len(chosen) == 1:
         return chosen.pop()
     if not operators:
-        raise InvalidValueError(f"{source} defines no dynops.Operator.")
-    ways = " or ".join(f"{source}:{item.name}" for item in operators.values())
+        raise InvalidValueError(f"{source} defines no dynops.Operator or vectorized function.")
+    own = [item.name for item in operators.values()]
+    names = own if len({*own}) == len(own) else operators  # all lambdas have one name
+    ways = " or ".join(f"{source}:{name}" for name in names)
     raise InvalidValueError(f"{source} has no one operator of that name. Use {ways}.")

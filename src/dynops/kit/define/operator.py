@@ -4,7 +4,6 @@ import functools
 import inspect
 import os
 import pickle
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,10 +24,9 @@ from dynops.core.operator import (
 from dynops.kit.define import cuda as on_gpu
 from dynops.kit.define import lowering
 from dynops.kit.define.definition import Definition
-from dynops.kit.define.loading import PACKAGE_PREFIX
+from dynops.kit.define.loading import recipe_by_name
 from dynops.kit.define.notation import parse_case
 from dynops.kit.define.prototypes import load_prototype
-from dynops.runtime.registry import load
 
 
 class Operator(Authored):
@@ -131,11 +129,8 @@ class Operator(Authored):
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickle the operator by its variable's name in its kernel's module, as for a function."""
-        kernel = self._home
-        for name in (name for name, item in kernel.__globals__.items() if item is self):
-            if kernel.__module__.startswith(PACKAGE_PREFIX):
-                return load, (f"{kernel.__code__.co_filename}:{name}",)
-            return pkgutil.resolve_name, (f"{kernel.__module__}:{name}",)
+        if recipe := recipe_by_name(self):
+            return recipe
         raise pickle.PicklingError(f"{self} must be a variable of its kernel's module.")
 
     def __call__(self, /, *inputs: object, out: object = None, **attributes: object) -> Any:

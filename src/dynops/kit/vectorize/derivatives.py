@@ -12,6 +12,7 @@ from dynops.kit.vectorize.operator import ItemOperator
 from dynops.kit.vectorize.signature import Core
 
 Indices = tuple[int, ...]
+# Given a function and parameters for its cotangents or tangents, a derivative's nodes and items.
 Rule = Callable[[ItemFunction, Sequence[Node]], tuple[Changes, Sequence[Item]]]
 
 
@@ -33,27 +34,27 @@ def _derived(
             changes, outputs = rule(function, more)
         except Misuse as error:
             raise InvalidValueError(f"{base.name}: {error}") from None
-        results = (
-            x or graph.filled(item.type, 0) for x, item in zip(changes, outputs, strict=True)
-        )
-        return ItemFunction(
-            Graph((*function.graph.parameters, *more), (*results,)), items, (*outputs,)
-        )
+        pairs = zip(changes, outputs, strict=True)
+        results = tuple(change or graph.filled(item.type, 0) for change, item in pairs)
+        return ItemFunction(Graph((*function.graph.parameters, *more), results), items, (*outputs,))
 
     return ItemOperator(
         name,
-        (*base.names, *(f"{kind}_{count + n}" for n in range(len(given)))),
+        (*base.names, *(f"{kind} input {count + n}" for n in range(len(given)))),
         base.signature._replace(inputs=(*base.signature.inputs, *given), outputs=(*found,)),
         (*base.are_weak, *[False] * len(given)),
         summed,
-        False,
-        trace,
-        base.owner,
+        check=False,
+        trace=trace,
+        owner=base.owner,
     )
 
 
 def reverse(base: ItemOperator, outputs: Indices, inputs: Indices, summed: Indices) -> ItemOperator:
-    """From the inputs and some outputs' cotangents, the cotangents of some inputs, for each item."""
+    """The operator that pulls the cotangents of some outputs back to some inputs.
+
+    It takes the inputs and then those cotangents. `summed` indexes its own outputs.
+    """
 
     def rule(function: ItemFunction, cotangents: Sequence[Node]) -> tuple[Changes, Sequence[Item]]:
         results = [function.graph.results[n] for n in outputs]
@@ -68,7 +69,10 @@ def reverse(base: ItemOperator, outputs: Indices, inputs: Indices, summed: Indic
 
 
 def forward(base: ItemOperator, inputs: Indices, outputs: Indices) -> ItemOperator:
-    """From the inputs and some of their tangents, the tangents of some outputs."""
+    """The operator that pushes the tangents of some inputs forward to some outputs.
+
+    It takes the inputs and then those tangents.
+    """
 
     def rule(function: ItemFunction, tangents: Sequence[Node]) -> tuple[Changes, Sequence[Item]]:
         given = {function.graph.parameters[n]: x for n, x in zip(inputs, tangents, strict=True)}

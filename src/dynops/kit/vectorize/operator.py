@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 
@@ -19,21 +20,24 @@ from dynops.compiler.items.tracing import Item, ItemFunction
 from dynops.compiler.places import located
 from dynops.core.batches import broadcast_shape
 from dynops.core.dtypes import COMPLEXES, INTEGERS, Array, parts
-from dynops.core.errors import Error, InvalidValueError
-from dynops.core.forking import cached_property
-from dynops.core.operator import Authored, InFolder, OpDef, Reference, Samples
+from dynops.core.errors import Error, InvalidValueError, show_count
+from dynops.core.forking import cached_property, import_whole
+from dynops.core.operator import Authored, InFolder, OpDef
 from dynops.core.prototype import Call, Operand, Prototype
 from dynops.core.spec import Spec
-from dynops.kit.vectorize.signature import Core, Signature, bind_lengths
+from dynops.kit.vectorize.signature import Core, Shaped, Signature, bind_lengths
 
 DTYPES = ("float32", "float64", *COMPLEXES, *INTEGERS, "bool")
-HINT = "A vectorized function takes no half precision: convert it to float32."
+DTYPE_HINT = "Convert half precision to float32."
+SHAPE_HINT = "An item's axes come last, and only the axes before them broadcast."
+RESULT_HINT = "Give the result its own axes there. A new name takes any length."
 WHILE_STEPS = 16  # a guess at a while loop's turns, for scheduling
 
 Shape = tuple[int, ...]
 
 
-class Resolved(NamedTuple):
+@dataclass(frozen=True)
+class Resolved:
     """A call of an item operator, with its function traced."""
 
     function: ItemFunction
@@ -43,7 +47,7 @@ class Resolved(NamedTuple):
     outputs: tuple[Spec, ...]
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def count(self) -> int:
         return math.prod(self.batch)
 
 
@@ -66,6 +70,11 @@ def operations_in(graph: Graph, lengths: Mapping[str, int]) -> float:
     return total
 
 
+def _for_kit(module: str) -> types.ModuleType:
+    """Import a module of this package that only the kit's commands need."""
+    return cast(types.ModuleType, import_whole(f"{__package__}.{module}"))
+
+
 @dataclass(eq=False)
 class ItemOperator:
     """An operator that applies one function to each item of a batch."""
@@ -78,8 +87,7 @@ class ItemOperator:
     check: bool
     trace: Callable[[tuple[Item, ...]], ItemFunction]
     owner: Authored | None = None
-    reference: Reference | None = None
-    make_samples: Callable[[ItemOperator], Samples] = lambda _: Samples()
+    source: Callable[..., object] | None = None  # the user's function; a derivative has none
     is_stale: Callable[[], bool] | None = None
     functions: dict[tuple[Item, ...], ItemFunction] = field(default_factory=dict)
     _relatives: dict[Hashable, ItemOperator] = field(default_factory=dict, init=False)
@@ -87,26 +95,25 @@ class ItemOperator:
 
     @staticmethod
     def of(record: OpDef) -> ItemOperator:
-        return cast(ItemOperator, record.infer.__self__)  # type: ignore[attr-defined]
+        """The item operator that has made a record."""
+        return cast(ItemOperator, cast(types.MethodType, record.infer).__self__)
 
     @cached_property
     def record(self) -> OpDef:
-        cores = zip(self.names, self.signature.inputs, strict=True)
-        inputs = tuple(
-            Operand(DTYPES, len(core), name=name, dtype_hint=HINT) for name, core in cores
-        )
+        """The operator as plans, bindings and the kit know it."""
+        pairs = zip(self.names, self.signature.inputs, strict=True)
+        inputs = [Operand(DTYPES, len(core), name=x, dtype_hint=DTYPE_HINT) for x, core in pairs]
         count = len(self.signature.outputs)
-        outputs = tuple(
-            Operand(DTYPES, name=f"out[{n}]" if count > 1 else "out") for n in range(count)
-        )
+        outputs = [Operand(DTYPES, name=f"out[{n}]" if count > 1 else "out") for n in range(count)]
         return OpDef(
-            Prototype(self.name, inputs, outputs),
+            Prototype(self.name, (*inputs,), (*outputs,)),
             self.infer,
-            self.reference,  # type: ignore[arg-type]
+            lambda _, inputs: _for_kit("reference").looped(self, inputs),
             self.flops,
             InFolder(__package__, lambda module: module.implementation(self)),
             InFolder(__package__, lambda module: module.binding(self)),
-            functools.partial(self.make_samples, self),
+            make_samples=lambda: _for_kit("samples").samples(self),
+            make_domain=lambda: _for_kit("samples").domain(self),
             owner=self.owner,
             is_stale=self.is_stale,
         )
@@ -120,70 +127,67 @@ class ItemOperator:
         return self.relative("unsummed", lambda: replace(self, summed=())) if self.summed else self
 
     def function(self, items: tuple[Item, ...]) -> ItemFunction:
-        """The function for items of these shapes and dtypes."""
+        """The function, traced for items of these shapes and dtypes."""
         if items not in self.functions:
-            found, cores = self.trace(items), self.signature.outputs
-            if len(found.outputs) != len(cores):
-                raise InvalidValueError(
-                    f"{self.name}: the function returns {len(found.outputs)} results, but the "
-                    f"signature {self.signature} has {len(cores)}. Return a tuple of that many."
-                )
-            results = [f"result {n}" if len(cores) > 1 else "the result" for n in range(len(cores))]
-            shapes = (item.shape for item in (*items, *found.outputs))
-            bind_lengths(
-                self.name,
-                zip((*self.names, *results), (*self.signature.inputs, *cores), shapes, strict=True),
-            )
-            for result, core, item in zip(results, cores, found.outputs, strict=True):
-                if item.dynamic and core[item.dynamic.position] != item.dynamic.axis.name:
-                    raise InvalidValueError(
-                        f"{self.name}: {result} has the dynamic axis {item.dynamic.axis.name}, so "
-                        "the signature must give it that name."
-                    )
-            self.functions[items] = found
+            self._check_results(found := self.trace(items))
+            self.functions.setdefault(items, found)
         return self.functions[items]
+
+    def _check_results(self, function: ItemFunction) -> None:
+        """Refuse results that do not fit the signature."""
+        cores, count = self.signature.outputs, len(function.outputs)
+        if count != len(cores):
+            raise InvalidValueError(
+                f"{self.name}: the function returns {show_count(count, 'result')}, but the "
+                f"signature {self.signature} has {len(cores)}. Return several as a tuple."
+            )
+        results = [f"result {n}" if count > 1 else "the result" for n in range(count)]
+        shapes = (item.shape for item in (*function.inputs, *function.outputs))
+        operands = map(Shaped, (*self.names, *results), (*self.signature.inputs, *cores), shapes)
+        bind_lengths(self.name, operands, RESULT_HINT)
+        for result, core, item in zip(results, cores, function.outputs, strict=True):
+            if item.dynamic and core[item.dynamic.position] != item.dynamic.axis.name:
+                raise InvalidValueError(
+                    f"{self.name}: {result} has the dynamic axis {item.dynamic.axis.name}, so the "
+                    "signature must give it that name."
+                )
 
     def resolve(self, call: Call) -> Resolved:
         """Check a call's shapes, and trace the function for its items."""
-        specs, cores, dynamic = (
-            [call.inputs[x] for x in self.names],
-            self.signature.inputs,
-            self.signature.dynamic,
-        )
+        specs, cores = [call.inputs[name] for name in self.names], self.signature.inputs
         ranks = [spec.ndim - len(core) for spec, core in zip(specs, cores, strict=True)]
         shapes = [spec.shape[rank:] for spec, rank in zip(specs, ranks, strict=True)]
-        lengths = bind_lengths(self.name, zip(self.names, cores, shapes, strict=True))
+        bound = bind_lengths(self.name, map(Shaped, self.names, cores, shapes), SHAPE_HINT)
+        lengths = {axis: cast(int, bound[axis]) for axis in sorted(self.signature.dynamic)}
         batch: Shape = ()
         for name, spec, rank in zip(self.names, specs, ranks, strict=True):
             context = functools.partial("{} has shape {}".format, name, spec.shape)
             batch = broadcast_shape(self.name, batch, spec.shape[:rank], context)
-        items = tuple(map(self._item, self.names, cores, shapes, specs, self.are_weak))
-        function = self.function(items)
+        items = map(self._item, self.names, cores, shapes, specs, self.are_weak)
+        function = self.function(tuple(items))
         for axis in sorted(function.nonempty):
             if lengths[axis] == 0:
                 raise InvalidValueError(
-                    f"{self.name}: the axis {axis} is empty, so it has no least or greatest element."
+                    f"{self.name}: the axis {axis} is empty, so it has no least or greatest "
+                    "element. Give it at least one."
                 )
-        outputs = tuple(
-            Spec(
-                (*(() if n in self.summed else batch), *(lengths.get(x, x) for x in item.shape)),
-                item.dtype,
-            )  # type: ignore[arg-type]
-            for n, item in enumerate(function.outputs)
-        )
+        outputs = []
+        for index, item in enumerate(function.outputs):
+            shape = [lengths[n] if isinstance(n, str) else n for n in item.shape]
+            outputs.append(Spec(shape if index in self.summed else [*batch, *shape], item.dtype))
         are_shared = tuple(bool(batch) and not rank for rank in ranks)
-        return Resolved(
-            function, batch, {x: lengths[x] for x in sorted(dynamic)}, are_shared, outputs
-        )  # type: ignore[misc]
+        return Resolved(function, batch, lengths, are_shared, tuple(outputs))
 
     def _item(self, name: str, core: Core, shape: Shape, spec: Spec, is_weak: bool) -> Item:
+        """An argument's item. Refuses one that is too large."""
         pairs, dynamic = zip(core, shape, strict=True), self.signature.dynamic
         lengths = tuple(axis if axis in dynamic else operator.index(n) for axis, n in pairs)
         item = Item(lengths, spec.dtype.newbyteorder("="), is_weak)
-        if (size := math.prod(item.type.shape)) > MOST_ELEMENTS:
+        size, most = (n // parts(item.dtype) for n in (math.prod(item.type.shape), MOST_ELEMENTS))
+        if size > most:
             raise InvalidValueError(
-                f"{self.name}: an item of {name} has {size // parts(item.dtype)} numbers, but the limit is "
-                f"{MOST_ELEMENTS // parts(item.dtype)}. Name its long axis in dynamic=, or use dynops.matmul and its like."
+                f"{self.name}: an item of {name} has {size} numbers, but the limit is {most}. Name "
+                "its long axis in dynamic=, or use dynops.matmul and its like."
             )
         return item
 
@@ -207,10 +211,10 @@ class ItemOperator:
         return self.error_at(function, tuple(map(int, np.unravel_index(item, batch))), number)
 
     def error_at(self, function: ItemFunction, index: Shape, number: int) -> Error:
+        """The error of the item at a batch index, which has failed the check with this number."""
         kind, words, place = function.failures[number]
         culprit = f"item [{', '.join(map(str, index))}]" if index else "the item"
-        error = kind(
-            located(f"{self.name}: {culprit} {words}. With check=False, it raises nothing.", place)
-        )
+        message = f"{self.name}: {culprit} {words}. With check=False, it raises nothing."
+        error = kind(located(message, place))
         vars(error).update(index=index, check=number)
         return error

@@ -1,34 +1,40 @@
-"""A vectorized function's reference: the function itself, on one item at a time."""
+"""A vectorized function's reference: the function itself in NumPy, on one item at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
+from dynops.compiler.places import describe, located, raising_place
 from dynops.core.dtypes import Array
+from dynops.core.errors import BeyondReferenceError
 from dynops.core.prototype import Call
 from dynops.core.spec import spec_of
 from dynops.kit.vectorize.operator import ItemOperator
 
 
-def looped(
-    function: Callable[..., object], operator: ItemOperator, call: Call, inputs: Mapping[str, Array]
-) -> tuple[Array, ...]:
+def looped(operator: ItemOperator, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
     """Compute a call in NumPy, in the precision of the arrays that it is given."""
-    specs = {name: spec_of(np.asarray(array)) for name, array in inputs.items()}
-    own = operator.unsummed().resolve(Call(call.operator, specs, {}))
-    arrays = [
-        np.broadcast_to(inputs[name], own.batch + specs[name].shape[specs[name].ndim - len(core) :])
-        for name, core in zip(operator.names, operator.signature.inputs, strict=True)
-    ]
+    assert operator.source, "a derivative has no reference"
+    arrays = [np.asarray(inputs[name]) for name in operator.names]
+    specs = dict(zip(operator.names, map(spec_of, arrays), strict=True))
+    own = operator.unsummed().resolve(Call(operator.name, specs, {}))
+    pairs = zip(arrays, operator.signature.inputs, strict=True)
+    arrays = [np.broadcast_to(x, own.batch + x.shape[x.ndim - len(core) :]) for x, core in pairs]
     results = [spec.empty() for spec in own.outputs]
     for index in np.ndindex(own.batch):
-        pairs = zip(arrays, operator.are_weak, strict=True)
-        found = function(*(x[index].item() if is_weak else x[index] for x, is_weak in pairs))
-        for result, item in zip(
-            results, found if isinstance(found, tuple) else [found], strict=True
-        ):
-            result[index] = item
+        weighed = zip(arrays, operator.are_weak, strict=True)
+        items = [x[index].item() if is_weak else x[index] for x, is_weak in weighed]
+        try:
+            found = operator.source(*items)
+            for result, item in zip(results, _as_tuple(found), strict=True):
+                result[index] = item
+        except Exception as error:
+            message = f"{operator.name}: in NumPy, the function fails: {describe(error)}"
+            raise BeyondReferenceError(located(message, raising_place(error))) from error
     batch = tuple(range(len(own.batch)))
-    return tuple(
-        np.asarray(x.sum(batch)) if n in operator.summed else x for n, x in enumerate(results)
-    )
+    sums = {n: np.asarray(results[n].sum(batch)) for n in operator.summed}
+    return tuple(sums.get(n, result) for n, result in enumerate(results))
+
+
+def _as_tuple(results: object) -> tuple[object, ...]:
+    return results if isinstance(results, tuple) else (results,)

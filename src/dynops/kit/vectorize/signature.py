@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 
@@ -22,10 +22,10 @@ class Signature(NamedTuple):
     dynamic: frozenset[str] = frozenset()
 
     def __str__(self) -> str:
-        return "->".join(",".join(map(show_core, cores)) for cores in self[:2])  # type: ignore[arg-type]
+        return "->".join(",".join(map(show_core, side)) for side in (self.inputs, self.outputs))
 
 
-def show_core(core: Core) -> str:
+def show_core(core: Sequence[str | int]) -> str:
     return f"({','.join(map(str, core))})"
 
 
@@ -42,7 +42,10 @@ def parse(name: str, text: object, dynamic: Iterable[str]) -> Signature:
         )
     inputs, outputs = (
         tuple(
-            tuple(int(axis) if axis.isdigit() else axis for axis in re.findall(r"\w+", core))
+            tuple(
+                int(axis) if axis.isascii() and axis.isdigit() else axis
+                for axis in re.findall(r"\w+", core)
+            )
             for core in re.findall(CORE, side)
         )
         for side in plain.split("->")
@@ -55,30 +58,45 @@ def parse(name: str, text: object, dynamic: Iterable[str]) -> Signature:
     for axis in names:
         if not isinstance(axis, str) or not any(axis in core for core in inputs):
             raise InvalidValueError(
-                f"{name}: dynamic={axis!r} names no axis of an argument in {text!r}."
+                f"{name}: dynamic={axis!r} names no axis of an argument in {text!r}. Give one "
+                "name, or a tuple of them."
             )
     for core in inputs + outputs:
         if sum(axis in names for axis in core) > 1:
             raise InvalidValueError(
-                f"{name}: {show_core(core)} has two dynamic axes, but an array can have only one."
+                f"{name}: {show_core(core)} has two dynamic axes, but an array can have only one. "
+                "Leave the other out of dynamic=."
             )
     return Signature(inputs, outputs, frozenset(names))
 
 
-def bind_lengths(
-    name: str, operands: Iterable[tuple[str, Core, Sequence[int | str]]]
-) -> dict[str, int | str]:
-    """The length of each named axis, from each operand's name, core and item shape."""
-    lengths: dict[str, tuple[int | str, str]] = {}
-    for operand, core, shape in operands:
-        shown = f"{operand} has items of shape {show_core(tuple(shape))}, for {show_core(core)}"
-        if len(shape) != len(core):
-            raise InvalidValueError(f"{name}: {shown} in the signature.")
-        for axis, length in zip(core, shape, strict=True):
-            known, source = (
-                lengths.setdefault(axis, (length, operand)) if isinstance(axis, str) else (axis, "")
-            )
-            if known != length:
-                clash = f", but {axis} is {known} in {source}" if source else ""
-                raise InvalidValueError(f"{name}: {shown} in the signature{clash}.")
-    return {axis: length for axis, (length, _) in lengths.items()}
+class Shaped(NamedTuple):
+    """An argument or a result, with its axes in the signature and the shape of its items."""
+
+    name: str
+    core: Core
+    shape: Sequence[int | str]  # in a traced item, a dynamic axis has its name
+
+
+def bind_lengths(name: str, operands: Iterable[Shaped], way_out: str) -> dict[str, int | str]:
+    """The length of each named axis. Refuses shapes that do not fit the signature."""
+
+    def refuse(operand: Shaped, reason: str = "") -> NoReturn:
+        raise InvalidValueError(
+            f"{name}: {operand.name} has items of shape {show_core(operand.shape)}, but the "
+            f"signature gives it {show_core(operand.core)}{reason}. {way_out}"
+        )
+
+    lengths, sources = dict[str, int | str](), dict[str, str]()
+    for operand in operands:
+        if len(operand.shape) != len(operand.core):
+            refuse(operand)
+        for axis, length in zip(operand.core, operand.shape, strict=True):
+            if isinstance(axis, int):
+                if length != axis:
+                    refuse(operand)
+            elif axis not in lengths:
+                lengths[axis], sources[axis] = length, operand.name
+            elif length != lengths[axis]:
+                refuse(operand, f", and {axis} is {lengths[axis]} in {sources[axis]}")
+    return lengths

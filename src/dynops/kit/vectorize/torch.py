@@ -1,18 +1,20 @@
 """An item operator under PyTorch: its derivatives, `vmap` and `torch.compile`."""
 
-import functools
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from dynops.bindings import functions
 from dynops.bindings.torch.batching import with_rank
-from dynops.bindings.torch.binding import Backward, Gradients
+from dynops.bindings.torch.binding import Backward, Gradients, bound
 from dynops.bindings.torch.tangents import Forward, Tangents
-from dynops.core.operator import Derivative, OpDef
+from dynops.core.operator import Derivative
 from dynops.kit.vectorize import derivatives
-from dynops.kit.vectorize.function import FUNCTIONS, Form, Vectorized
+from dynops.kit.vectorize.arguments import Form, as_tensor, form_of
+from dynops.kit.vectorize.function import FUNCTIONS, Vectorized
 from dynops.kit.vectorize.operator import ItemOperator
 from dynops.runtime.arrays import unwrap
 
@@ -22,8 +24,13 @@ def _run(operator: ItemOperator, *inputs: Tensor) -> Sequence[Tensor]:
     return found if isinstance(found, tuple) else [found]
 
 
-def _can_move(x: Tensor) -> bool:
-    return bool(x.is_floating_point() or x.is_complex())
+def _floats_among(tensors: Sequence[Tensor | None]) -> dict[int, Tensor]:
+    """The tensors that can have a derivative, by their places."""
+    return {
+        place: x
+        for place, x in enumerate(tensors)
+        if x is not None and (x.is_floating_point() or x.is_complex())
+    }
 
 
 def _batch_ranks(operator: ItemOperator, inputs: Sequence[Tensor]) -> list[int]:
@@ -31,28 +38,30 @@ def _batch_ranks(operator: ItemOperator, inputs: Sequence[Tensor]) -> list[int]:
 
 
 def backward(operator: ItemOperator, given: Backward) -> Gradients:
+    """Run one kernel, from the outputs that the loss uses to the inputs that need a gradient."""
+    gradients: list[Tensor | None] = [None] * len(given.inputs)
+    if not (grads := _floats_among(given.grads)):
+        return gradients
     ranks = _batch_ranks(operator, given.inputs)
-    outputs = tuple(n for n, grad in enumerate(given.grads) if _can_move(grad))
-    inputs = tuple(n for n in range(len(ranks)) if given.needs[n])
+    needed = [n for n in range(len(ranks)) if given.needs[n]]
     # The gradient of what all items share is summed in the kernel.
-    summed = tuple(place for place, n in enumerate(inputs) if max(ranks) and not ranks[n])
-    own = derivatives.reverse(operator, outputs, inputs, summed)
-    found = dict(
-        zip(inputs, _run(own, *given.inputs, *(given.grads[n] for n in outputs)), strict=True)
-    )
-    return [
-        found[n].sum_to_size(x.shape) if n in found else None for n, x in enumerate(given.inputs)
-    ]
+    summed = [place for place, n in enumerate(needed) if not ranks[n]] if any(ranks) else []
+    reverse = derivatives.reverse(operator, (*grads,), (*needed,), (*summed,))
+    for n, found in zip(needed, _run(reverse, *given.inputs, *grads.values()), strict=True):
+        shape = given.inputs[n].shape
+        gradients[n] = found if found.shape == shape else found.sum_to_size(shape)
+    return gradients
 
 
 def forward(operator: ItemOperator, given: Forward) -> Tangents:
-    inputs = tuple(n for n, x in enumerate(given.tangents) if x is not None and _can_move(x))
-    outputs = tuple(n for n, y in enumerate(given.outputs) if _can_move(y))
-    if not (inputs and outputs):
-        return [None] * len(given.outputs)
-    tangents = (given.tangents[n].to(given.inputs[n].dtype) for n in inputs)  # type: ignore[union-attr]
-    found = _run(derivatives.forward(operator, inputs, outputs), *given.inputs, *tangents)
-    return [*map(dict(zip(outputs, found, strict=True)).get, range(len(given.outputs)))]
+    """Run one kernel, from the inputs that have a tangent to all the float outputs."""
+    tangents, outputs = _floats_among(given.tangents), _floats_among(given.outputs)
+    found = {}
+    if tangents and outputs:
+        pushed = derivatives.forward(operator, (*tangents,), (*outputs,))
+        converted = [tangent.to(given.inputs[n].dtype) for n, tangent in tangents.items()]
+        found = dict(zip(outputs, _run(pushed, *given.inputs, *converted), strict=True))
+    return [found.get(n) for n in range(len(given.outputs))]
 
 
 def batched(
@@ -71,23 +80,45 @@ def batched(
     ]
     if not operator.summed:
         return op(*arrays)
-    found, axes = _run(operator.unsummed(), *arrays), tuple(range(1, rank + 1))
-    return unwrap(
-        [x.sum(axes) if n in operator.summed and rank else x for n, x in enumerate(found)]
-    )
+    results = [*_run(operator.unsummed(), *arrays)]
+    for n in operator.summed if rank else ():
+        results[n] = results[n].sum(tuple(range(1, rank + 1)), dtype=results[n].dtype)
+    return unwrap(results)
 
 
 def binding(operator: ItemOperator) -> Derivative:
-    rules = (functools.partial(rule, operator) for rule in (backward, batched, forward))
-    return Derivative(next(rules), None, *rules)
+    return Derivative(
+        partial(backward, operator),
+        batched=partial(batched, operator),
+        forward=partial(forward, operator),
+        skips_unused=True,
+    )
 
 
-@torch.compiler.assume_constant_result
-def _prepare(key: int, form: Form, dtypes: tuple[torch.dtype, ...]) -> None:
-    """Make a function's record, outside the graph that `torch.compile` traces."""
-    FUNCTIONS[key]._operator(form, [torch.empty(0, dtype=dtype) for dtype in dtypes])
+def _refresh(key: str) -> None:
+    FUNCTIONS[key]._current()
 
 
-def record_while_compiling(function: Vectorized, form: Form, inputs: Sequence[Tensor]) -> OpDef:
-    _prepare(function._key, form, tuple([x.dtype for x in inputs]))
-    return function._traces.records[form if any(form) else len(form)]  # type: ignore[union-attr]
+def _register(key: str, _edition: str, form: Form, dtypes: tuple[torch.dtype, ...]) -> str:
+    """Register a function's operator, and return its name."""
+    examples = [torch.empty(0, dtype=dtype) for dtype in dtypes]
+    return bound(FUNCTIONS[key]._operator(form, examples).record).registered()
+
+
+# These run outside the graph that `torch.compile` traces.
+_refresh, _register = map(torch.compiler.assume_constant_result, (_refresh, _register))
+_call_uncompiled = torch._disable_dynamo(Vectorized.__call__)
+
+
+def call_while_compiling(function: Vectorized, inputs: Sequence[object], out: object) -> object:
+    """Put a call in the graph of `torch.compile`, or break the graph where it cannot hold one."""
+    tensors = [x for x in inputs if isinstance(x, Tensor)]
+    if not tensors or out is not None or forward_ad._current_level >= 0:
+        return _call_uncompiled(function, *inputs, out=out)
+    tensors = [as_tensor(x, tensors[0]) for x in inputs]
+    _refresh(function._key)
+    assert function._edition
+    # Reading the edition's key ties the graph to it, so a new edition is compiled anew.
+    dtypes = tuple([x.dtype for x in tensors])
+    name = _register(function._key, function._edition.key, form_of(inputs), dtypes)
+    return getattr(torch.ops.dynops, name)(*tensors)

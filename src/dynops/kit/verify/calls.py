@@ -10,7 +10,7 @@ import numpy as np
 from dynops.core.dtypes import Array
 from dynops.core.errors import Error, KernelError, OutOfMemoryError, show_bytes
 from dynops.core.limits import usable_memory
-from dynops.core.operator import Case, OpDef
+from dynops.core.operator import Case, Data, OpDef
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, spec_of
 from dynops.kit.verify.guards import Guarded
@@ -72,7 +72,20 @@ def is_within(
 def data_ranges(operator: OpDef, case: Case) -> dict[str, tuple[float, float]]:
     """The range of each input's random data, where the case or the operator gives one."""
     own = operator.definition.data_ranges(call_of(operator, case)) if operator.definition else {}
-    return {**own, **case.ranges}
+    found = {name: data.span for name, data in _suitable_data(operator, case).items()}
+    return {**own, **found, **case.ranges}
+
+
+def _suitable_data(operator: OpDef, case: Case) -> dict[str, Data]:
+    """The data that a vectorized function needs, for inputs that the case gives no range."""
+    found = operator.domain.data(call_of(operator, case)) if operator.domain else {}
+    return {name: data for name, data in found.items() if name not in case.ranges}
+
+
+def drawn(spec: Spec, data: Data | None, rng: np.random.Generator) -> Array:
+    """A random array of this kind of data, or with None of the usual kind."""
+    values = _random(spec, data.span if data else None, rng)
+    return data.generator(values).astype(spec.dtype) if data and data.generator else values
 
 
 def random_inputs(operator: OpDef, case: Case, *seed: int) -> dict[str, Array]:
@@ -80,9 +93,10 @@ def random_inputs(operator: OpDef, case: Case, *seed: int) -> dict[str, Array]:
     if (needed := BYTES_PER_ELEMENT * elements(operator, case)) > usable_memory():
         raise OutOfMemoryError(f"{operator.name}: checking this case takes {show_bytes(needed)}.")
     call, ranges, inputs = call_of(operator, case), data_ranges(operator, case), {}
+    data = {name: Data(span) for name, span in ranges.items()} | _suitable_data(operator, case)
     for name, spec in call.inputs.items():
         rng = np.random.default_rng([*seed, zlib.crc32(name.encode())])
-        inputs[name] = _random(spec, ranges.get(name), rng)
+        inputs[name] = drawn(spec, data.get(name), rng)
         if name in case.patterns:
             inputs[name] = with_pattern(case.patterns[name], inputs[name], rng)
         if name in operator.generators:

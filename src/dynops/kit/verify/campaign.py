@@ -35,9 +35,7 @@ def _patterned(operator: OpDef, case: Case, name: str) -> list[Case]:
     """Variants of a case with a pattern in each input that can take it, and in all of those."""
     call, ranges = call_of(operator, case), data_ranges(operator, case)
     # A built-in operator gets patterns in its first input only: the rest are windows, lengths, etc.
-    names = (
-        [*call.inputs] if operator.definition else {*[*call.inputs][:1]} - {*operator.generators}
-    )
+    names = [*call.inputs] if operator.owner else {*[*call.inputs][:1]} - {*operator.generators}
     if PATTERNS[name] in FOR_MATRICES:
         names = [each for each in square_inputs(operator, case) if each in names]
     takers = [

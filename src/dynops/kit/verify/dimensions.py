@@ -48,9 +48,22 @@ def axes_of(case: Case) -> dict[Axis, int]:
     return {(index, axis): n for index, spec in specs for axis, n in enumerate(spec.shape)}
 
 
+def _fixed_axes(operator: OpDef, case: Case) -> set[Axis]:
+    """A vectorized function's item axes. Each new length of one would compile a kernel."""
+    fixed = operator.domain.fixed_axes if operator.domain else {}
+    inputs = enumerate(zip(operator.prototype.inputs, case.inputs, strict=False))
+    return {
+        (index, spec.ndim + axis)
+        for index, (operand, spec) in inputs
+        if isinstance(spec, Spec)
+        for axis in fixed.get(operand.name, ())
+    }
+
+
 def dimensions(operator: OpDef, case: Case) -> list[Dimension]:
     """The smallest groups of equally long axes that can change while the rest stay."""
-    found, axes = list[Dimension](), axes_of(case)
+    found, fixed = list[Dimension](), _fixed_axes(operator, case)
+    axes = {axis: length for axis, length in axes_of(case).items() if axis not in fixed}
     for length in dict.fromkeys(axes.values()):
         left = [axis for axis in axes if axes[axis] == length]
         # The lengths to try in its place: one more, double, and one less if that is at least 2.
@@ -93,10 +106,10 @@ def is_reduced(operator: OpDef, case: Case, dimension: Dimension) -> bool:
 
 def square_inputs(operator: OpDef, case: Case) -> dict[str, int]:
     """The order n of each input that must be an n x n matrix, or a batch of them."""
-    found, specs = {}, [*enumerate(zip(operator.prototype.inputs, case.inputs, strict=False))]
-    for dimension in dimensions(operator, case):
-        for index, (operand, spec) in specs:
-            last_two = {(index, getattr(spec, "ndim", 0) - back) for back in (1, 2)}
-            if last_two <= {*dimension.axes}:
-                found[operand.name] = dimension.length(case)
+    found, lengths = {}, axes_of(case)
+    groups = [{*each.axes} for each in dimensions(operator, case)] + [_fixed_axes(operator, case)]
+    for index, spec in enumerate(case.inputs):
+        rows, columns = ((index, getattr(spec, "ndim", 0) - back) for back in (2, 1))
+        if any({rows, columns} <= group for group in groups) and lengths[rows] == lengths[columns]:
+            found[operator.prototype.inputs[index].name] = lengths[rows]
     return found

@@ -42,6 +42,8 @@ class EdgeFinder:
         most = MAX_SIMULATED_ELEMENTS if self.is_slow else MAX_ELEMENTS
         if not is_within(self.operator, case, most, MAX_FLOPS):
             return False
+        if domain := self.operator.domain:
+            return domain.is_affordable(checked(self.operator, case)[0])
         if self.is_slow and (definition := self.operator.definition):
             with contextlib.suppress(KernelError):
                 stages = definition.chain(*checked(self.operator, case), self.device).stages

@@ -4,7 +4,7 @@ import itertools
 import time
 from dataclasses import replace
 
-from dynops.core.errors import Error
+from dynops.core.errors import BeyondReferenceError, Error
 from dynops.core.operator import Case
 from dynops.kit.verify.calls import is_accepted
 from dynops.kit.verify.dimensions import dimensions, resized
@@ -28,7 +28,10 @@ def shrink(verifier: Verifier, failure: Failure, deadline: float) -> Failure:
         nonlocal smallest
         if next(runs) > MAX_RUNS or time.monotonic() > deadline:
             return False
-        found = verifier.check(case) if is_accepted(verifier.operator, case) else None
+        try:
+            found = verifier.check(case) if is_accepted(verifier.operator, case) else None
+        except BeyondReferenceError:
+            return False
         if found and found.check == failure.check:
             smallest = found
         return found is smallest

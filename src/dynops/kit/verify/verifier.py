@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynops.core.dtypes import Array
-from dynops.core.errors import CompileError, Error, KernelError
+from dynops.core.errors import BeyondReferenceError, CompileError, Error, KernelError
 from dynops.core.operator import Case, OpDef, Refusal
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
@@ -88,13 +88,22 @@ class Verifier:
     has_compared: bool = False  # whether any exact result on ordinary data had a finite number
 
     def check(self, case: Case) -> Failure | None:
-        """Return a case's first failure, if it has one. Raises if the operator refuses the case."""
+        """Return a case's first failure, if it has one.
+
+        Raises if the operator refuses the case, and `BeyondReferenceError` if nothing can judge it.
+        """
         try:
             return next((Failure(*fault, case) for fault in self._faults(case)), None)
         except CompileError as error:
             return Failure("compiling", str(error), case)
         except KernelError as error:
             return Failure("running", str(error) + ADVICE * self.is_beyond_reference(case), case)
+        except Error as error:
+            if "check" not in vars(error):  # the one that an item of a vectorized function failed
+                raise
+            if case.patterns or self.is_beyond_reference(case):  # on hard data, rounding decides
+                raise BeyondReferenceError(str(error)) from error
+            return Failure("running", f"{error}\nIn NumPy, the function raises nothing.", case)
 
     def _faults(self, case: Case) -> Iterator[tuple[str, str]]:
         """Run the checks in order, and yield the name and the message of each that fails."""
@@ -190,7 +199,8 @@ class Verifier:
     def has_backward(self) -> bool:
         """Whether the operator has a `backward` that this run checks, if PyTorch is installed."""
         definition, is_native = self.operator.definition, not self.device and self.backend is CPU
-        return bool(is_native and definition and definition.has("backward"))
+        has_one = self.operator.is_vectorized or (definition and definition.has("backward"))
+        return bool(is_native and has_one)
 
     def check_refusal(self, refusal: Refusal) -> Failure | None:
         """Return a failure unless the call is refused, with the right error and words."""
