@@ -31,7 +31,7 @@ DTYPES = ("float32", "float64", *COMPLEXES, *INTEGERS, "bool")
 DTYPE_HINT = "Convert half precision to float32."
 SHAPE_HINT = "An item's axes come last, and only the axes before them broadcast."
 RESULT_HINT = "Give the result its own axes there. A new name takes any length."
-WHILE_STEPS = 16  # a guess at a while loop's turns, for scheduling
+WHILE_STEPS = 16  # a guess at the steps that a while loop usually takes
 
 Shape = tuple[int, ...]
 
@@ -51,13 +51,16 @@ class Resolved:
         return math.prod(self.batch)
 
 
-def operations_in(graph: Graph, lengths: Mapping[str, int]) -> float:
-    """Roughly how much arithmetic a graph does for one item."""
+def operations_in(graph: Graph, lengths: Mapping[str, int], while_steps: float = math.inf) -> float:
+    """Roughly how much arithmetic a graph does for one item.
+
+    By default a while loop runs to its limit, so that no slice of a call keeps Ctrl-C waiting.
+    """
     total = 0.0
     for node in graph.nodes:
         axis, work = node.axis, node.size * (node.op in ("apply", "total"))
         if node.op == "loop":
-            axis, work = node.detail.axis, operations_in(node.detail.body, lengths)
+            axis, work = node.detail.axis, operations_in(node.detail.body, lengths, while_steps)
         elif node.op == "routine":
             work = node.detail.cost * math.prod(node.detail.batch)
         elif node.op == "reduce":
@@ -65,7 +68,8 @@ def operations_in(graph: Graph, lengths: Mapping[str, int]) -> float:
         elif node.op == "total":
             axis = node.detail[1]
         if axis:
-            work *= lengths[axis.name] if axis.name else WHILE_STEPS if axis.loop else axis.length
+            steps = axis.length if axis.length is not None else lengths[axis.name]
+            work *= min(steps, while_steps) if axis.loop else steps
         total += work
     return total
 
@@ -196,7 +200,7 @@ class ItemOperator:
 
     def flops(self, call: Call) -> int:
         own = self.resolve(call)
-        return int(own.count * operations_in(own.function.graph, own.lengths))
+        return int(own.count * operations_in(own.function.graph, own.lengths, WHILE_STEPS))
 
     def stages(self, own: Resolved) -> list[tuple[Stage, Array]]:
         """The kernels of a call, each with its constants. The last gives the outputs."""

@@ -117,7 +117,7 @@ def call_while_compiling(function: Vectorized, inputs: Sequence[object], out: ob
         return _call_uncompiled(function, *inputs, out=out)
     tensors = [as_tensor(x, tensors[0]) for x in inputs]
     _refresh(function._key)
-    assert function._edition
+    assert function._edition is not None
     # Reading the edition's key ties the graph to it, so a new edition is compiled anew.
     dtypes = tuple([x.dtype for x in tensors])
     name = _register(function._key, function._edition.key, form_of(inputs), dtypes)

@@ -25,7 +25,7 @@ from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.arrays import as_array
 from dynops.runtime.cpu.checking import checked_launch
 from dynops.runtime.cpu.pool import pool_for
-from dynops.runtime.cpu.steps import Runner
+from dynops.runtime.cpu.steps import Monitor, Runner, operand_address
 from dynops.runtime.cpu.tiling import CpuTiling
 from dynops.runtime.queues import Check, GpuQueue
 from dynops.runtime.tuned import default_choices, tuned_choices, tuning_lines
@@ -50,6 +50,7 @@ class CpuProgram(Program):
     runners: tuple[Runner, ...]
     threads: int
     tasks: Packed | None  # all the steps, if they can run in one native call
+    monitor: Monitor | None  # round that call, if it is of one step
     is_small: bool  # whether what it allocates is sure to fit
     new_results: Callable[[], object]  # allocates the outputs as NumPy arrays
     new_tensors: Sequence[Callable[[], Tensor]] = ()  # filled in when it first runs on tensors
@@ -86,7 +87,12 @@ class CpuProgram(Program):
         else:
             pool = self.threads > 1 and pool_for(self.threads, on_tensors)
             # ADDRESSABLE is past any task's last tile, so all run. One thread needs no pool.
-            entry.execute(self.tasks.address, 0, ADDRESSABLE, pool and pool.address, operands)
+            arguments = self.tasks.address, 0, ADDRESSABLE, pool and pool.address, operands
+            if self.monitor is None:
+                entry.execute(*arguments)
+            else:
+                with self.monitor(operands, operand_address(operands, -1)):
+                    entry.execute(*arguments)
         if start:
             log.debug("ran %s in %.3f ms", self.name, 1e3 * (time.perf_counter() - start))
         return out
@@ -134,7 +140,8 @@ def build(
         tiling = operator.implementations["cpu"].tiling(call, outputs, device, **choices)
     check_fits(f"{operator.name}: the workspace needs", size := tiling.workspace_size)
     runners = _runners(operator, call, outputs, tiling)
-    is_native = not any(runner.needs_python for runner in runners)
+    monitor = runners[0].monitor if len(runners) == 1 else None
+    is_native = all(runner.is_short and runner.monitor is monitor for runner in runners)
     allocators = [*map(allocator, outputs)]
     program = CpuProgram(
         operator.name,
@@ -143,6 +150,7 @@ def build(
         runners,
         tiling.threads,
         pack_list([runner.task for runner in runners]) if is_native else None,
+        monitor,
         size + sum(spec.nbytes for spec in outputs) <= SURE_TO_FIT,
         allocators[0] if len(outputs) == 1 else partial(_call_each, allocators),
     )

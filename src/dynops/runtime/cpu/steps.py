@@ -78,10 +78,10 @@ class Runner:
         return cls(task, step.tiles, threads, step.tile_nanoseconds, launch.monitor, abandon)
 
     @property
-    def needs_python(self) -> bool:
-        """Whether the step is too long for one native call, or is monitored or watched."""
-        is_long = self.tiles * self.nanoseconds > self.threads * SLICE_NANOSECONDS
-        return is_long or self.monitor is not None or self.abandon is not None
+    def is_short(self) -> bool:
+        """Whether the step is sure to be short enough for one native call."""
+        fits = self.tiles * self.nanoseconds <= self.threads * SLICE_NANOSECONDS
+        return fits and self.abandon is None
 
     @cached_property
     def _slices(self) -> tuple[Packed, int]:
