@@ -49,6 +49,8 @@ def test_a_call_sees_a_changed_value_and_an_old_plan_refuses():
     function = dynops.vectorize(lambda x: x @ weights, signature="(n)->()")
     plan = dynops.plan(function, x)
     assert function(x) == plan.run(x) == 3
+    weights = np.ones(3)  # another array, but the same function
+    assert plan.run(x) == 3
     weights[2] = 5
     with dynops.Stream() as stream:
         for use in (plan.run, functools.partial(plan.launch, stream=stream)):

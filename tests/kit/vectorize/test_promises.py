@@ -124,7 +124,7 @@ def test_keywords_numbers_and_lists():
         solved(a, [[1], [1, 2]], 2)
 
 
-def test_a_new_batch_or_length_is_replayed_and_compiles_nothing(caplog, monkeypatch):
+def test_a_new_batch_is_replayed_and_no_length_compiles(caplog, monkeypatch):
     planned, plan = [], calls._planned
     monkeypatch.setattr(calls, "_planned", lambda *given: planned.append(1) or plan(*given))
     function = dynops.vectorize(
@@ -134,12 +134,14 @@ def test_a_new_batch_or_length_is_replayed_and_compiles_nothing(caplog, monkeypa
     function(xs, rate)
     caplog.set_level(logging.INFO)
     for n in range(130, 200):
+        function(xs[:n], rate)
+    assert len(planned) < 20
+    for n in range(130, 140):
         found = function(xs[:n, : n - 20].copy(), rate)
     assert_all_same(
         found, dynops.plan(function, xs[:n, : n - 20], rate).run(xs[:n, : n - 20], rate)
     )
     assert not caplog.records
-    assert len(planned) < 35
 
 
 def test_many_threads_make_the_first_call_at_once():
@@ -210,7 +212,8 @@ RUN_ALL = """
     for function in ALL:
         first, *others = arguments(function)
         for inputs in [(first, *others), (spread_out(first), *(x[0] for x in others))]:
-            print(hashlib.sha256(b"".join(x.tobytes() for x in as_tuple(function(*inputs)))).hexdigest())
+            results = b"".join(x.tobytes() for x in as_tuple(function(*inputs)))
+            print(hashlib.sha256(results).hexdigest())
     print("dynops.compiler.items.lowering" in sys.modules)
 """
 

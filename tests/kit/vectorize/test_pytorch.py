@@ -94,7 +94,7 @@ def test_numbers_and_lists_beside_tensors():
         for a in (3, 3.0, np.float32(3), [3, 3], 3.0):
             found = function(a, x)
             assert found.tolist() == [3, 3]
-            assert found.dtype == (torch.float64 if a == [3, 3] else torch.float32)
+            assert found.dtype == (torch.float64 if type(a) is list else torch.float32)
     assert torch.autograd.grad(found.sum(), x)[0].tolist() == [3, 3]
 
 

@@ -251,10 +251,14 @@ class Binding:
             backward = partial(self._gradients, call, saved, needs)
             rule = self.derivative.forward or partial(transposed, backward)
             found = rule(Forward(call, inputs, outputs, own, again))
-            pairs = zip(found, outputs, strict=True)
-            return unwrap(
-                [torch.zeros_like(y) if t is None else _conformed(t, y) for t, y in pairs]
-            )
+            return unwrap([_tangent(*pair) for pair in zip(found, outputs, strict=True)])
+
+
+def _tangent(found: Tensor | None, output: Tensor) -> Tensor | None:
+    """An output's tangent as PyTorch wants it: None for integers, and otherwise a tensor."""
+    if not (output.is_floating_point() or output.is_complex()):
+        return None
+    return torch.zeros_like(output) if found is None else _conformed(found, output)
 
 
 def _conformed(grad: Tensor, x: Tensor) -> Tensor:

@@ -51,19 +51,23 @@ class _Edition:
         return found
 
     def is_stale(self) -> bool:
-        """Whether a captured value has changed. If so, the function's next call traces it again."""
-        if not self._watch.has_changed() and (self._watch.is_complete or self._traces_agree()):
+        """Whether a captured value has changed. If so, the function's next call starts afresh."""
+        if self._watch.is_complete and not self._watch.has_changed():
             return False
+        # Something has changed, or may have, unseen. A new trace tells whether that matters.
+        watch = Watch(self._owner._home)
+        with contextlib.suppress(Error):
+            if all(map(self._is_as_traced, [*self.operators.values()])):
+                self._watch = watch
+                return False
         if self._owner._edition is self:
             self._owner._edition = None
         return True
 
-    def _traces_agree(self) -> bool:
-        """Trace the function again, since it reaches an object whose changes cannot be seen."""
-        return all(
-            self.trace(items).graph.digest == function.graph.digest
-            for operator in [*self.operators.values()]
-            for items, function in [*operator.functions.items()]
+    def _is_as_traced(self, operator: ItemOperator) -> bool:
+        pairs = [(old, self.trace(items)) for items, old in [*operator.functions.items()]]
+        return bool(pairs) and all(
+            (old.graph.digest, old.outputs) == (new.graph.digest, new.outputs) for old, new in pairs
         )
 
 

@@ -27,8 +27,9 @@ SIZES = (3, 4, 5, 2, 6, 7, 8, 9, 1, 10, 12, 16)  # of item axes, in the order tr
 MOST_TRACES, MOST_DTYPE_TRIALS = 600, 64
 # The reference runs Python for each item, and perhaps for each of its steps.
 MOST_ITEMS, MOST_ITEM_STEPS, TIMED_ITEM_STEPS, TIMED_STEPS = 300, 1500, 1 << 14, 32
-TRIAL_ITEMS = 12  # each of which is run alone, to judge a choice of data
-OTHER_DTYPES = {"float32": ("float64", "complex64"), "complex64": ("complex128",)}
+TRIAL_ITEMS = 64  # each of which is run alone, to judge a choice of data
+OTHER_DTYPES = ("float32", "float64"), ("float32", "complex64"), ("complex64", "complex128")
+OTHER_BATCHES: tuple[list[Shape], ...] = [()], [(BATCH,), ()], [(3, 1), (7,)]
 
 
 def _dominant(x: Array) -> Array:
@@ -40,10 +41,13 @@ def _definite(x: Array) -> Array:
     return np.asarray((_dominant(x) + _dominant(x).swapaxes(-1, -2).conj()) / 2)
 
 
+DOMINANT, DEFINITE = Data((-1, 1), _dominant), Data((-1, 1), _definite)
+NEGATED = Data((-1, 1), lambda x: -_dominant(x))
 # The data that is tried for each kind of argument, the most general first.
-FOR_FLOATS = (None, Data((0.25, 2)), Data((0.1, 0.9)), Data((1.25, 3)), Data((0.01, 0.1)))
-FOR_INTEGERS = (Data((-9, 9)), Data((1, 9)), Data((0, 2)), Data((0, 1)))
-FOR_SQUARES = (Data((-1, 1), _dominant), Data((-1, 1), _definite), Data((0.1, 1), _definite))
+FLOAT_SPANS = (0.25, 2), (0.1, 0.9), (1.25, 3), (0.01, 0.1), (10, 100), (-2, -0.25)
+FOR_FLOATS = (None, *map(Data, FLOAT_SPANS))
+FOR_INTEGERS = (*map(Data, [(-9, 9), (1, 9), (0, 2), (0, 1)]),)
+FOR_SQUARES = (DOMINANT, DEFINITE, Data((0.1, 1), _definite))
 
 
 def dtype_trials(count: int) -> list[tuple[str, ...]]:
@@ -99,36 +103,31 @@ def _accepted(operator: ItemOperator) -> tuple[Lengths, Sequence[str]]:
     )
 
 
-def _cases(operator: ItemOperator) -> list[Case]:
+def _cases(operator: ItemOperator, lengths: Lengths, dtypes: Sequence[str]) -> list[Case]:
     """Calls in each precision, on one item, with shared or broadcast inputs, on larger items."""
-    lengths, dtypes = _accepted(operator)
     case = functools.partial(_case, operator)
     found = [case(lengths, dtypes, (BATCH,))]
-    for old, others in OTHER_DTYPES.items():
-        found += [case(lengths, [x if d == old else d for d in dtypes], (BATCH,)) for x in others]
-    larger = {
-        axis: n if axis in operator.signature.dynamic else n + 6 for axis, n in lengths.items()
-    }
-    found += [case(lengths, dtypes, ()), case(lengths, dtypes, (BATCH,), ())]
-    found += [case(lengths, dtypes, (3, 1), (7,)), case(larger, dtypes, (BATCH,))]
-    distinct = [each for n, each in enumerate(found) if each not in found[:n]]
-    return [distinct[0], *(each for each in distinct[1:] if _is_worth_running(operator, each))]
+    if not _is_worth_running(operator, found[0]):
+        return found  # complex numbers must not hide that no real ones can be compared
+    others = [
+        case(lengths, [new if dtype == old else dtype for dtype in dtypes], (BATCH,))
+        for old, new in OTHER_DTYPES
+    ]
+    others += [case(lengths, dtypes, *batches) for batches in OTHER_BATCHES]
+    others.append(case({axis: n + 6 for axis, n in lengths.items()}, dtypes, (BATCH,)))
+    for each in others:
+        if each not in found and _is_worth_running(operator, each):
+            found.append(each)
+    return found
 
 
 def _is_worth_running(operator: ItemOperator, case: Case) -> bool:
-    """Whether the function takes a case, both when it is traced and in NumPy."""
+    """Whether the function takes a case, and in NumPy gives some finite result for it."""
     try:
         call = call_of(operator.record, case)
     except Error:
         return False
     return _best_data(operator, _one_item(operator, call))[0] > 0
-
-
-def _workload(operator: ItemOperator) -> Case:
-    lengths, dtypes = _accepted(operator)
-    dynamic = dict.fromkeys(operator.signature.dynamic, TIMED_STEPS)
-    count = TIMED_ITEM_STEPS // max(dynamic.values(), default=1)
-    return _case(operator, {**lengths, **dynamic}, dtypes, (count,))
 
 
 def _one_item(operator: ItemOperator, call: Call) -> tuple[Spec, ...]:
@@ -140,6 +139,7 @@ def _one_item(operator: ItemOperator, call: Call) -> tuple[Spec, ...]:
 
 
 def _options(spec: Spec) -> Sequence[Data | None]:
+    """The kinds of data to try for an item."""
     if spec.dtype.kind in "biu":
         return [None] if spec.dtype.kind == "b" else FOR_INTEGERS
     is_square = spec.ndim > 1 and spec.shape[-1] == spec.shape[-2] != STEPS
@@ -147,23 +147,21 @@ def _options(spec: Spec) -> Sequence[Data | None]:
 
 
 def _merit(operator: ItemOperator, specs: Sequence[Spec], data: Sequence[Data | None]) -> float:
-    """Rate some data from 0, if the function always raises, to 1 if its results are all finite."""
-    rng, shares = np.random.default_rng(0), []
+    """The share of the function's results that are finite, on random items of this data."""
+    rng, finite = np.random.default_rng(0), 0
     for _ in range(TRIAL_ITEMS):
-        inputs = dict(zip(operator.names, map(drawn, specs, data, [rng] * len(specs)), strict=True))
-        share = 0.0
+        arrays = [drawn(spec, kind, rng) for spec, kind in zip(specs, data, strict=True)]
         with contextlib.suppress(Error), np.errstate(all="ignore"):
-            results = looped(operator, inputs)
-            share = 0.01 + 0.99 * float(np.mean([np.isfinite(x).all() for x in results]))
-        shares.append(share)
-    return float(np.mean(shares))
+            results = looped(operator, dict(zip(operator.names, arrays, strict=True)))
+            finite += sum(bool(np.isfinite(result).all()) for result in results)
+    return finite / (TRIAL_ITEMS * len(operator.signature.outputs))
 
 
 @functools.lru_cache(64)
 def _best_data(operator: ItemOperator, specs: tuple[Spec, ...]) -> tuple[float, Choice]:
     """Search for data on which the function is finite and raises nothing. Returns its merit too."""
     options = [*map(_options, specs)]
-    merit = functools.cache(lambda data: round(_merit(operator, specs, data), 6))
+    merit = functools.cache(lambda data: _merit(operator, specs, data))
 
     def fittest(trials: Iterable[tuple[Data | None, ...]]) -> tuple[Data | None, ...]:
         tried = [*trials]
@@ -174,6 +172,9 @@ def _best_data(operator: ItemOperator, specs: tuple[Spec, ...]) -> tuple[float, 
     best = fittest(tuple(own[min(n, len(own) - 1)] for own in options) for n in ranks)
     for n, own in [*enumerate(options)] * 2:
         best = fittest((*best[:n], option, *best[n + 1 :]) for option in own)
+    # A function that needs a positive diagonal probably needs symmetry too, as Cholesky does.
+    if merit(tuple(NEGATED if data is DOMINANT else data for data in best)) < merit(best):
+        best = tuple(DEFINITE if data is DOMINANT else data for data in best)
     pairs = zip(operator.names, best, strict=True)
     return merit(best), {name: data for name, data in pairs if data}
 
@@ -185,7 +186,12 @@ def _is_affordable(operator: ItemOperator, call: Call) -> bool:
 
 
 def samples(operator: ItemOperator) -> Samples:
-    return Samples(_cases(operator), workloads=[_workload(operator)])
+    """The cases to verify, and one to time."""
+    lengths, dtypes = _accepted(operator)
+    steps = dict.fromkeys(operator.signature.dynamic, TIMED_STEPS)
+    count = TIMED_ITEM_STEPS // max(steps.values(), default=1)
+    workload = _case(operator, {**lengths, **steps}, dtypes, (count,))
+    return Samples(_cases(operator, lengths, dtypes), workloads=[workload])
 
 
 def domain(operator: ItemOperator) -> Domain:

@@ -104,6 +104,7 @@ def outcomes(
             has_failed = np.isfinite(exact) & ~np.isfinite(baseline)
             if result.dtype.kind in "biu":
                 has_failed = (abs(exact.astype(float) - rounded) >= 1) & (result.dtype.kind != "b")
+                has_failed |= baseline != rounded  # as an index does, of floats that overflow
                 exact = baseline = rounded
             else:  # beyond the dtype's range, the right result is infinite
                 exact = np.where(np.isinf(rounded), rounded, exact)

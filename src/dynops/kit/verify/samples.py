@@ -66,6 +66,8 @@ def _retyped(operator: OpDef, case: Case, names: Sequence[str]) -> Case | None:
     """Give each input the first of these dtypes that it takes; None if no input takes any."""
     inputs, is_taken = [*case.inputs], False
     for index, (operand, spec) in enumerate(zip(operator.prototype.inputs, inputs, strict=False)):
+        if operator.is_vectorized and isinstance(spec, Spec) and spec.dtype.kind in "biu":
+            continue  # its prototype allows any dtype, but the function needs this one
         if isinstance(spec, Spec) and (taken := [n for n in names if n in operand.dtypes]):
             inputs[index], is_taken = Spec(spec.shape, taken[0]), True
     return replace(case, inputs=tuple(inputs)) if is_taken else None
