@@ -103,7 +103,9 @@ def _parts(item: object) -> Sequence[object]:
         return item
     if isinstance(item, functools.partial) and not item.keywords:
         return item.func, *item.args
-    return [*vars(item).values()] if is_dataclass(type(item)) else ()
+    # What is compared by identity is made once and shared. A walk of a graph would never end.
+    is_value = is_dataclass(type(item)) and type(item).__eq__ is not object.__eq__
+    return [*vars(item).values()] if is_value else ()
 
 
 def _holds_symbols(item: object) -> bool:

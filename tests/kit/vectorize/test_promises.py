@@ -144,6 +144,16 @@ def test_a_new_batch_is_replayed_and_no_length_compiles(caplog, monkeypatch):
     assert not caplog.records
 
 
+def test_a_replay_does_not_walk_every_path_of_a_checked_graph():
+    def branching(x):
+        for _ in range(60):
+            x = x * x + x
+        return x[x.argmax()]
+
+    function = dynops.vectorize(branching, signature="(n)->()")
+    assert not any(function(np.zeros((count, 2))).any() for count in range(2, 9))
+
+
 def test_many_threads_make_the_first_call_at_once():
     function, gate = (
         dynops.vectorize(blend.__wrapped__, signature="(n),(n)->(n)"),

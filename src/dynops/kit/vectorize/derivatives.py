@@ -64,8 +64,7 @@ def reverse(base: ItemOperator, outputs: Indices, inputs: Indices, summed: Indic
         return found, [function.inputs[n]._replace(is_weak=False) for n in inputs]
 
     cores = [base.signature.outputs[n] for n in outputs], [base.signature.inputs[n] for n in inputs]
-    key = "reverse", outputs, inputs, summed
-    return base.relative(key, lambda: _derived(base, "backward", *cores, summed, rule))
+    return _derived(base, "backward", *cores, summed, rule)
 
 
 def forward(base: ItemOperator, inputs: Indices, outputs: Indices) -> ItemOperator:
@@ -81,5 +80,4 @@ def forward(base: ItemOperator, inputs: Indices, outputs: Indices) -> ItemOperat
 
     cores = [base.signature.inputs[n] for n in inputs], [base.signature.outputs[n] for n in outputs]
     summed = tuple(place for place, n in enumerate(outputs) if n in base.summed)
-    key = "forward", inputs, outputs
-    return base.relative(key, lambda: _derived(base, "forward", *cores, summed, rule))
+    return _derived(base, "forward", *cores, summed, rule)

@@ -122,13 +122,17 @@ class ItemOperator:
             is_stale=self.is_stale,
         )
 
-    def relative(self, key: Hashable, make: Callable[[], ItemOperator]) -> ItemOperator:
+    def relative(self, make: Callable[..., ItemOperator], *settings: Hashable) -> ItemOperator:
         """An operator that follows from this one, such as a derivative. It is made once."""
-        return self._relatives.get(key) or self._relatives.setdefault(key, make())
+        key = make, settings
+        return self._relatives.get(key) or self._relatives.setdefault(key, make(self, *settings))
 
     def unsummed(self) -> ItemOperator:
         """The same operator, with a result for each item where this one has a sum."""
-        return self.relative("unsummed", lambda: replace(self, summed=())) if self.summed else self
+        return self.relative(ItemOperator._without_sums) if self.summed else self
+
+    def _without_sums(self) -> ItemOperator:
+        return replace(self, summed=())
 
     def function(self, items: tuple[Item, ...]) -> ItemFunction:
         """The function, traced for items of these shapes and dtypes."""

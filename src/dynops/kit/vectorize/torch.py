@@ -46,7 +46,7 @@ def backward(operator: ItemOperator, given: Backward) -> Gradients:
     needed = [n for n in range(len(ranks)) if given.needs[n]]
     # The gradient of what all items share is summed in the kernel.
     summed = [place for place, n in enumerate(needed) if not ranks[n]] if any(ranks) else []
-    reverse = derivatives.reverse(operator, (*grads,), (*needed,), (*summed,))
+    reverse = operator.relative(derivatives.reverse, (*grads,), (*needed,), (*summed,))
     for n, found in zip(needed, _run(reverse, *given.inputs, *grads.values()), strict=True):
         shape = given.inputs[n].shape
         gradients[n] = found if found.shape == shape else found.sum_to_size(shape)
@@ -58,7 +58,7 @@ def forward(operator: ItemOperator, given: Forward) -> Tangents:
     tangents, outputs = _floats_among(given.tangents), _floats_among(given.outputs)
     found = {}
     if tangents and outputs:
-        pushed = derivatives.forward(operator, (*tangents,), (*outputs,))
+        pushed = operator.relative(derivatives.forward, (*tangents,), (*outputs,))
         converted = [tangent.to(given.inputs[n].dtype) for n, tangent in tangents.items()]
         found = dict(zip(outputs, _run(pushed, *given.inputs, *converted), strict=True))
     return [found.get(n) for n in range(len(given.outputs))]
