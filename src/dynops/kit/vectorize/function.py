@@ -10,7 +10,7 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar, cast, overload
+from typing import Any, cast, overload
 
 import numpy as np
 
@@ -26,8 +26,6 @@ from dynops.kit.vectorize.arguments import Conversion, Form, Parameters, form_of
 from dynops.kit.vectorize.operator import DTYPES, ItemOperator
 from dynops.kit.vectorize.signature import Signature, parse
 from dynops.runtime.arrays import scalar_if_0d
-
-T = TypeVar("T")
 
 # Functions and their editions have keys, which `torch.compile` can take as constants.
 _KEYS = map(str, itertools.count())
@@ -140,7 +138,7 @@ class Vectorized(Authored):
         edition, kinds = self._current(), tuple(map(type, inputs))
         convert = Conversion.of(self._name, self._parameters.names(len(inputs)), inputs)
         route = self._operator(form_of(inputs), convert(inputs), edition).record, convert
-        if not {list, tuple} & {*kinds}:  # the next one may hold traced arrays
+        if not any(isinstance(x, list | tuple) for x in inputs):  # the next may hold traced arrays
             edition.routes[kinds] = route
         return route
 
@@ -316,6 +314,5 @@ def vectorize(
     return Vectorized(function, *settings)
 
 
-def _as_tuple(values: T | Iterable[T]) -> tuple[T, ...]:
-    is_several = isinstance(values, Iterable) and not isinstance(values, str)
-    return tuple(cast(Iterable[T], values if is_several else [values]))
+def _as_tuple(values: object) -> tuple[Any, ...]:
+    return (*values,) if isinstance(values, Iterable) and not isinstance(values, str) else (values,)

@@ -58,7 +58,7 @@ def operations_in(graph: Graph, lengths: Mapping[str, int], while_steps: float =
     """
     total = 0.0
     for node in graph.nodes:
-        axis, work = node.axis, node.size * (node.op in ("apply", "total"))
+        axis, work = node.axis, float(node.size * (node.op in ("apply", "total")))
         if node.op == "loop":
             axis, work = node.detail.axis, operations_in(node.detail.body, lengths, while_steps)
         elif node.op == "routine":
