@@ -24,6 +24,7 @@ from dynops.runtime.backend import ADDRESSABLE, Backend, Program
 from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.arrays import as_array
 from dynops.runtime.cpu.checking import checked_launch
+from dynops.runtime.cpu.failures import FailureMonitor
 from dynops.runtime.cpu.pool import pool_for
 from dynops.runtime.cpu.steps import Monitor, Runner, operand_address
 from dynops.runtime.cpu.tiling import CpuTiling
@@ -50,7 +51,7 @@ class CpuProgram(Program):
     runners: tuple[Runner, ...]
     threads: int
     tasks: Packed | None  # all the steps, if they can run in one native call
-    monitor: Monitor | None  # round that call, if it is of one step
+    monitor: Monitor | None  # round that call
     is_small: bool  # whether what it allocates is sure to fit
     new_results: Callable[[], object]  # allocates the outputs as NumPy arrays
     new_tensors: Sequence[Callable[[], Tensor]] = ()  # filled in when it first runs on tensors
@@ -140,8 +141,10 @@ def build(
         tiling = operator.implementations["cpu"].tiling(call, outputs, device, **choices)
     check_fits(f"{operator.name}: the workspace needs", size := tiling.workspace_size)
     runners = _runners(operator, call, outputs, tiling)
-    monitor = runners[0].monitor if len(runners) == 1 else None
-    is_native = all(runner.is_short and runner.monitor is monitor for runner in runners)
+    monitor, *others = [runner.monitor for runner in runners if runner.monitor] or [None]
+    # A failed item only gives NaN, so later steps may run before it is reported.
+    can_wait = monitor is None or getattr(monitor, "func", None) is FailureMonitor
+    is_native = can_wait and not others and all(runner.is_short for runner in runners)
     allocators = [*map(allocator, outputs)]
     program = CpuProgram(
         operator.name,
