@@ -35,6 +35,16 @@ def rms_error(result: Array, exact: Array) -> float:
     return rms(error) / (rms(size) or 1)
 
 
+def trimmed_error(result: Array, exact: Array) -> float:
+    """`rms_error` without the worst twentieth of the finite errors.
+
+    It suits any formula on a batch, where an unstable item's luck would otherwise decide.
+    """
+    error, size = differences(result, exact)
+    kept = np.sort(error, axis=None)[: error.size - error.size // 20]
+    return np.inf if np.isinf(error).any() else rms(kept) / (rms(size) or 1)
+
+
 def median_error(result: Array, exact: Array) -> float:
     """The median of the elements' errors, each relative to its exact size or to 1 if that is more.
 

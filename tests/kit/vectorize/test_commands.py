@@ -6,6 +6,7 @@ import pytest
 import dynops
 from dynops.kit.define.notation import parse_case
 from dynops.kit.verify.calls import random_inputs
+from dynops.kit.verify.gradients import gradient_complaint
 from dynops.kit.verify.verifier import Verifier
 from dynops.runtime.registry import find_operator
 from tests.kit_support import command
@@ -74,6 +75,34 @@ def test_a_fault_is_found_and_shrunk():
     code, text = command("verify", f"{__file__}:faulty")
     assert code == 1
     assert "FAILED (accuracy): x=float32[37]\nIt shrinks to x=float32[1]" in text
+
+
+def test_only_code_that_conjugates_gets_complex_numbers():
+    def dtypes(function):
+        return {case.inputs[0].dtype.name for case in find_operator(function).samples.cases}
+
+    assert dtypes(energy) == {"float32", "float64"}
+    assert "complex64" in dtypes(dynops.vectorize(lambda z: z * z.conj()))
+
+
+def test_a_gradient_may_lose_digits_but_not_be_wrong():
+    pytest.importorskip("torch")
+
+    def complaint(function):
+        operator = find_operator(dynops.vectorize(function))
+        return gradient_complaint(operator, operator.samples.cases[0], 0)
+
+    assert not complaint(lambda x: np.exp(x + 9) - np.exp(x / 3 + 3) ** 3 + x)
+    assert "x is wrong" in complaint(lambda x: x * (1 if type(x).__module__ == "numpy" else 1.1))
+
+
+def test_one_wrong_item_is_found_although_the_measure_leaves_out_the_worst():
+    operator = find_operator(energy)
+    inputs = random_inputs(operator, case := parse_case(operator.prototype, "x=float32[300,9]"), 0)
+    result = energy(**inputs)
+    assert not Verifier(operator).inaccuracy(case, inputs, [result])
+    result[77] *= 1.001
+    assert "out[77] is" in Verifier(operator).inaccuracy(case, inputs, [result])
 
 
 def test_an_index_of_floats_that_overflow_is_no_fault():

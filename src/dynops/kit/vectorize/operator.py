@@ -22,6 +22,7 @@ from dynops.core.batches import broadcast_shape
 from dynops.core.dtypes import COMPLEXES, INTEGERS, Array, parts
 from dynops.core.errors import Error, InvalidValueError, show_count
 from dynops.core.forking import cached_property, import_whole
+from dynops.core.measures import trimmed_error
 from dynops.core.operator import Authored, InFolder, OpDef
 from dynops.core.prototype import Call, Operand, Prototype
 from dynops.core.spec import Spec
@@ -118,6 +119,7 @@ class ItemOperator:
             InFolder(__package__, lambda module: module.binding(self)),
             make_samples=lambda: _for_kit("samples").samples(self),
             make_domain=lambda: _for_kit("samples").domain(self),
+            measure=trimmed_error,
             owner=self.owner,
             is_stale=self.is_stale,
         )

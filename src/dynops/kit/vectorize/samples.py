@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from dynops.compiler.items.watching import Watch
 from dynops.core.dtypes import Array
 from dynops.core.errors import Error
 from dynops.core.operator import Case, Data, Domain, Samples
@@ -17,6 +18,7 @@ from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.kit.vectorize.operator import ItemOperator, Shape
 from dynops.kit.vectorize.reference import looped
+from dynops.kit.verify.accuracy import DOUBLES
 from dynops.kit.verify.calls import call_of, drawn
 
 Lengths = Mapping[str, int]  # of the signature's named axes
@@ -28,7 +30,8 @@ MOST_TRACES, MOST_DTYPE_TRIALS = 600, 64
 # The reference runs Python for each item, and perhaps for each of its steps.
 MOST_ITEMS, MOST_ITEM_STEPS, TIMED_ITEM_STEPS, TIMED_STEPS = 300, 1500, 1 << 14, 32
 TRIAL_ITEMS = 64  # each of which is run alone, to judge a choice of data
-OTHER_DTYPES = ("float32", "float64"), ("float32", "complex64"), ("complex64", "complex128")
+# Code that uses none of these is taken to be for real numbers: its `a.T` is then no adjoint.
+COMPLEX_NAMES = {"conj", "conjugate", "vdot", "vecdot", "real", "imag", "angle"}
 OTHER_BATCHES: tuple[list[Shape], ...] = [()], [(BATCH,), ()], [(3, 1), (7,)]
 
 
@@ -109,9 +112,12 @@ def _cases(operator: ItemOperator, lengths: Lengths, dtypes: Sequence[str]) -> l
     found = [case(lengths, dtypes, (BATCH,))]
     if not _is_worth_running(operator, found[0]):
         return found  # complex numbers must not hide that no real ones can be compared
+    changes = [*DOUBLES.items()]
+    if COMPLEX_NAMES & Watch(operator.source).names:
+        changes.append(("float32", "complex64"))
     others = [
         case(lengths, [new if dtype == old else dtype for dtype in dtypes], (BATCH,))
-        for old, new in OTHER_DTYPES
+        for old, new in changes
     ]
     others += [case(lengths, dtypes, *batches) for batches in OTHER_BATCHES]
     others.append(case({axis: n + 6 for axis, n in lengths.items()}, dtypes, (BATCH,)))

@@ -23,6 +23,7 @@ BASELINE_FACTOR, FLOOR_ULPS = 2, 4
 # lost half its digits.
 OUTLIER_FACTOR = 16
 SINGLES = {"float64": "float32", "complex128": "complex64"}
+DOUBLES = {single: double for double, single in SINGLES.items()}
 # float64 has 29 more bits than float32. The root of 2 is there because the reference's own error
 # adds to that of the result that it is compared with.
 DOUBLE_SCALE = 2.0**-29 * 2**0.5

@@ -1,6 +1,7 @@
 """Checking `backward` against finite differences of the reference, along a random direction."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,9 @@ from dynops.core.dtypes import Array
 from dynops.core.forking import import_whole
 from dynops.core.measures import in_double, rms
 from dynops.core.operator import Case, OpDef
-from dynops.kit.verify.accuracy import epsilon, exact_results
-from dynops.kit.verify.calls import Arrays, arguments_of, checked, random_inputs
+from dynops.core.spec import Spec
+from dynops.kit.verify.accuracy import DOUBLES, epsilon, exact_results
+from dynops.kit.verify.calls import Arrays, arguments_of, checked, is_accepted, random_inputs
 
 STEP = 2.0**-22  # relative to each element, so that signs and zeros stay as they are
 NOISE = 2.0**-24  # the noise in a difference, relative to the output
@@ -24,7 +26,8 @@ class Slope(NamedTuple):
     """The outputs' central differences as one input moves, and where they are smooth."""
 
     direction: Array  # in which the input moves
-    changes: list[Array]  # one for each output, as in `are_smooth`
+    changes: list[Array]  # one for each output, as in the next two
+    doubts: list[Array]  # how much the slopes on the two sides differ
     are_smooth: list[Array]
 
 
@@ -62,7 +65,7 @@ def _faults(operator: OpDef, case: Case, inputs: Arrays, rng: np.random.Generato
         smooth = [
             abs(a - b) <= KINK * abs(a + b) + n for (a, b), n in zip(sides, noises, strict=True)
         ]
-        return Slope(direction, [(a + b) / 2 for a, b in sides], smooth)
+        return Slope(direction, [(a + b) / 2 for a, b in sides], [a - b for a, b in sides], smooth)
 
     exacts = results()
     slopes = {name: slope(name) for name, x in inputs.items() if x.dtype.kind not in "biu"}
@@ -86,7 +89,7 @@ def _faults(operator: OpDef, case: Case, inputs: Arrays, rng: np.random.Generato
     is_finite = all(
         np.isfinite(y.astype(s.dtype)).all() for y, s in zip(exacts, specs, strict=True)
     )
-    for name, (direction, changes, are_smooth) in slopes.items():
+    for name, (direction, changes, doubts, are_smooth) in slopes.items():
         # A gradient that is left out, or passed straight through a step, is so on purpose.
         if (gradient := gradients.get(name)) is None or not (terms := weighed(changes)).any():
             continue
@@ -97,7 +100,7 @@ def _faults(operator: OpDef, case: Case, inputs: Arrays, rng: np.random.Generato
         found, expected = float(np.vdot(gradient, direction).real), float(terms.sum())
         rounding = max(2 * eps**0.5, LEAST_TOLERANCE) * _norm(terms)
         unresolved = (CANCELLED_ULPS * eps + NOISE) * _norm(weighed(exacts))
-        allowed = rounding + unresolved * max(1, rms(abs(direction)))
+        allowed = rounding + unresolved * max(1, rms(abs(direction))) + _norm(weighed(doubts))
         if not abs(found - expected) <= allowed:
             yield (
                 f"The gradient of {name} is wrong. Along a random direction, backward gives a "
@@ -115,4 +118,20 @@ def gradient_complaint(operator: OpDef, case: Case, seed: int) -> str:
         if not fault:
             return ""
         first = first or fault
+    # A vectorized function's gradient is the same graph in any precision. If it is right in double
+    # precision, then the function is too ill-conditioned for single.
+    if (
+        operator.is_vectorized
+        and (wide := _in_double(case)) != case
+        and is_accepted(operator, wide)
+    ):
+        return gradient_complaint(operator, wide, seed) and first
     return first
+
+
+def _in_double(case: Case) -> Case:
+    specs = (
+        Spec(x.shape, DOUBLES.get(x.dtype.name, x.dtype)) if isinstance(x, Spec) else x
+        for x in case.inputs
+    )
+    return replace(case, inputs=tuple(specs))
