@@ -105,6 +105,16 @@ def test_one_wrong_item_is_found_although_the_measure_leaves_out_the_worst():
     assert "out[77] is" in Verifier(operator).inaccuracy(case, inputs, [result])
 
 
+def test_numpys_elimination_in_double_precision_does_not_set_the_bar():
+    def unstable(x):
+        waves = np.cos(np.outer(x, np.arange(len(x), dtype=x.dtype)))
+        return np.trace(np.linalg.inv(waves) @ waves)
+
+    operator = find_operator(dynops.vectorize(unstable, signature="(n)->()"))
+    case = parse_case(operator.prototype, "x=float32[300,7]")
+    assert not Verifier(operator).inaccuracy(case, random_inputs(operator, case, 0))
+
+
 def test_an_index_of_floats_that_overflow_is_no_fault():
     case = "weights=float32[9,3] x=float32[9,3]@huge"
     assert (

@@ -119,6 +119,7 @@ class ItemOperator:
             InFolder(__package__, lambda module: module.binding(self)),
             make_samples=lambda: _for_kit("samples").samples(self),
             make_domain=lambda: _for_kit("samples").domain(self),
+            baseline=lambda _, inputs: _for_kit("reference").baseline(self, inputs),
             measure=trimmed_error,
             owner=self.owner,
             is_stale=self.is_stale,

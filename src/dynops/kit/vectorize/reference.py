@@ -1,9 +1,11 @@
 """A vectorized function's reference: the function itself in NumPy, on one item at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
+from dynops.compiler.items.traced import LINALG
 from dynops.compiler.places import describe, located, raising_place
 from dynops.core.dtypes import Array
 from dynops.core.errors import BeyondReferenceError
@@ -11,15 +13,47 @@ from dynops.core.prototype import Call
 from dynops.core.spec import spec_of
 from dynops.kit.vectorize.operator import ItemOperator
 
+ELIMINATION_ULPS = 2  # how far an elimination's rounding moves its matrix, roughly
 
-def looped(operator: ItemOperator, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
-    """Compute a call in NumPy, in the precision of the arrays that it is given."""
+
+class _AtOwnPrecision(np.ndarray[Any, Any]):
+    """An array on which `np.linalg` errs as it would in single precision.
+
+    NumPy eliminates in double precision whatever the dtype, which would set too high a bar.
+    """
+
+    def __array_function__(
+        self,
+        func: Callable[..., object],
+        types: Iterable[type],
+        args: Iterable[Any],
+        kwargs: Mapping[str, object],
+    ) -> object:
+        if func.__name__ in LINALG and args:
+            matrix, *others = args
+            noise = np.random.default_rng(0).uniform(-1, 1, np.shape(matrix))
+            ulp = np.finfo(dtype := np.result_type(matrix, np.float32)).eps
+            args = (matrix * (1 + ELIMINATION_ULPS * float(ulp) * noise)).astype(dtype), *others
+        found = super().__array_function__(func, types, args, kwargs)
+        return found.view(type(self)) if type(found) is np.ndarray else found
+
+
+def baseline(operator: ItemOperator, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
+    """Compute a call in NumPy, with the error that is to be expected in its precision."""
+    return looped(operator, inputs, _AtOwnPrecision)
+
+
+def looped(
+    operator: ItemOperator, inputs: Mapping[str, Array], kind: type[Array] = np.ndarray
+) -> tuple[Array, ...]:
+    """Compute a call in NumPy. The function gets its arrays as this `kind`."""
     assert operator.source, "a derivative has no reference"
     arrays = [np.asarray(inputs[name]) for name in operator.names]
     specs = dict(zip(operator.names, map(spec_of, arrays), strict=True))
     own = operator.unsummed().resolve(Call(operator.name, specs, {}))
     pairs = zip(arrays, operator.signature.inputs, strict=True)
     arrays = [np.broadcast_to(x, own.batch + x.shape[x.ndim - len(core) :]) for x, core in pairs]
+    arrays = [x.view(kind) for x in arrays]
     results = [spec.empty() for spec in own.outputs]
     for index in np.ndindex(own.batch):
         weighed = zip(arrays, operator.are_weak, strict=True)

@@ -34,6 +34,7 @@ from dynops.kit.verify.accuracy import (
     epsilon,
     finfo,
     outcomes,
+    scaled_errors,
 )
 from dynops.kit.verify.calls import Arrays, checked
 from dynops.kit.verify.conditioning import Neighbourhood
@@ -109,8 +110,14 @@ class Judge:
         return complaint(self._operator, name, outcome, self._specs[index].dtype)
 
     def _fairest(self, index: int, inputs: Arrays, outcome: Outcome) -> Outcome:
-        """Excuse every error of an output that hard data or ill conditioning explains."""
+        """Excuse every error of an output that hard data or ill conditioning explains.
+
+        For a vectorized function, that includes each element of which NumPy loses half the digits.
+        """
         fair = _on_hard_data(outcome) if self._case.patterns else outcome
+        if self._operator.is_vectorized:  # its formula is the user's, and may be unstable
+            lost = scaled_errors(fair.baseline, fair.exact) > epsilon(outcome.result.dtype) ** 0.5
+            fair = fair._replace(result=np.where(lost, fair.exact, fair.result))
         if self._complaint(index, fair):
             near = Neighbourhood(self._operator, self._call, inputs, self._orders)
             is_excused = differences(fair.result, fair.exact)[0] == 0

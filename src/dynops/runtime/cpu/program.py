@@ -141,10 +141,11 @@ def build(
         tiling = operator.implementations["cpu"].tiling(call, outputs, device, **choices)
     check_fits(f"{operator.name}: the workspace needs", size := tiling.workspace_size)
     runners = _runners(operator, call, outputs, tiling)
-    monitor, *others = [runner.monitor for runner in runners if runner.monitor] or [None]
+    monitors = [runner.monitor for runner in runners if runner.monitor]
+    monitor = monitors[0] if monitors else None
     # A failed item only gives NaN, so later steps may run before it is reported.
     can_wait = monitor is None or getattr(monitor, "func", None) is FailureMonitor
-    is_native = can_wait and not others and all(runner.is_short for runner in runners)
+    is_native = can_wait and len(monitors) <= 1 and all(runner.is_short for runner in runners)
     allocators = [*map(allocator, outputs)]
     program = CpuProgram(
         operator.name,
