@@ -3,9 +3,10 @@
 An item is what one call of the user's function sees. The kernel gives each item a lane of a vector,
 or a thread of a GPU, so an item's arithmetic is scalar and its bits depend on no other item.
 
-    tracing      `tracing.py` runs the function on the stand-ins for arrays of `traced.py`. What it
-                 may call is in `ufuncs.py`, `moves.py`, `products.py`, `reductions.py` and
-                 `control.py`. `watching.py` sees when what it captured changes
+    tracing      `tracing.py` runs the function on the stand-ins for arrays of `traced.py`.
+                 `purity.py` finds its side effects, and `watching.py` changes in what it captures
+    its library  `ufuncs.py`, `complexes.py`, `moves.py`, `indexing.py`, `products.py`,
+                 `reductions.py` and `control.py` hold what it may call
     the graph    `graph.py` has operations on whole, real arrays, and `derivatives.py` their rules
     routines     `routines.py` makes a node of an algorithm such as the LU, which is written in the
                  loops of `code.py` and the numbers of `scalars.py`

@@ -15,16 +15,17 @@ from typing import Any, cast, overload
 import numpy as np
 
 from dynops.bindings.functions import call
-from dynops.compiler.items.traced import is_traced
-from dynops.compiler.items.tracing import Item, ItemFunction, apply_to_items, trace_function
+from dynops.compiler.items.control import apply_to_items
+from dynops.compiler.items.traced import as_traced, is_traced
+from dynops.compiler.items.tracing import Item, ItemFunction, trace_function
 from dynops.compiler.items.watching import Watch
 from dynops.core.dtypes import DType, as_dtype
 from dynops.core.errors import Error, InvalidTypeError, InvalidValueError
 from dynops.core.forking import cached_property, import_whole
 from dynops.core.operator import Authored, OpDef
 from dynops.kit.vectorize.arguments import Conversion, Form, Parameters, form_of
-from dynops.kit.vectorize.operator import DTYPES, ItemOperator
-from dynops.kit.vectorize.signature import Signature, parse
+from dynops.kit.vectorize.operator import DTYPES, SHAPE_HINT, ItemOperator
+from dynops.kit.vectorize.signature import Shaped, Signature, bind_lengths, parse
 from dynops.runtime.arrays import scalar_if_0d
 
 # Functions and their editions have keys, which `torch.compile` can take as constants.
@@ -147,7 +148,11 @@ class Vectorized(Authored):
         if out is not None:
             raise TypeError(f"{self._name} takes no out= inside a vectorized function.")
         cores = self._signature.inputs if self._signature else [()] * len(inputs)
-        return apply_to_items(self._home, inputs, [*map(len, cores)], self._summed)
+        pairs = zip(map(as_traced, inputs), cores, strict=True)
+        shapes = [x.lengths[max(x.ndim - len(core), 0) :] for x, core in pairs]
+        operands = map(Shaped, self._parameters.names(len(inputs)), cores, shapes)
+        bind_lengths(self._name, operands, SHAPE_HINT)
+        return apply_to_items(self._home, inputs, [*map(len, cores)], self._summed, self._check)
 
     def _current(self) -> _Edition:
         """The edition for the captured values as they are now."""
