@@ -65,7 +65,7 @@ A, B = np.eye(3), np.ones(3)
         ((A, B, 1), {"b": B}, "got 3 by position and b="),
         ((A, B), {"size": 1}, "and size=. .* functools.partial"),
         ((B, B, 1), {}, r"a has shape \(3,\), but must be at least 2-D"),
-        ((A, B[:2], 1), {}, r"b has items of shape \(2\), .* \(n\), and n is 3 in a. An item's"),
+        ((A, B[:2], 1), {}, r"b has items of shape \(2\), .* \(n\), but n is 3 in a. An item's"),
         ((A, np.ones((4, 3)), B), {}, r"\(4,\) and \(3,\) do not broadcast \(scale has"),
         ((A.astype("float16"), B, 1), {}, "a has dtype float16, .* Convert half"),
         ((A, "text", 1), {}, "b "),
@@ -94,7 +94,7 @@ def test_a_call_without_a_signature_refuses():
     [
         ("(2)->(2)", r"x has items of shape \(3\), but the signature gives it \(2\)"),
         ("(n)->()", r"the result has items of shape \(2\), but the signature gives it \(\)"),
-        ("(n)->(n)", "and n is 3 in x. Give the result its own axes"),
+        ("(n)->(n)", "but n is 3 in x. Give the result its own axes"),
         ("(n)->(m),(m)", "returns 1 result, but the signature .* has 2"),
     ],
 )

@@ -81,10 +81,12 @@ class Shaped(NamedTuple):
 def bind_lengths(name: str, operands: Iterable[Shaped], way_out: str) -> dict[str, int | str]:
     """The length of each named axis. Refuses shapes that do not fit the signature."""
 
-    def refuse(operand: Shaped, reason: str = "") -> NoReturn:
+    def refuse(operand: Shaped, clash: str = "") -> NoReturn:
+        given = f"the signature gives it {show_core(operand.core)}"
+        rule = f"and {given}, but {clash}" if clash else f"but {given}"
         raise InvalidValueError(
-            f"{name}: {operand.name} has items of shape {show_core(operand.shape)}, but the "
-            f"signature gives it {show_core(operand.core)}{reason}. {way_out}"
+            f"{name}: {operand.name} has items of shape {show_core(operand.shape)}, {rule}. "
+            f"{way_out}"
         )
 
     lengths, sources = dict[str, int | str](), dict[str, str]()
@@ -98,5 +100,5 @@ def bind_lengths(name: str, operands: Iterable[Shaped], way_out: str) -> dict[st
             elif axis not in lengths:
                 lengths[axis], sources[axis] = length, operand.name
             elif length != lengths[axis]:
-                refuse(operand, f", and {axis} is {lengths[axis]} in {sources[axis]}")
+                refuse(operand, f"{axis} is {lengths[axis]} in {sources[axis]}")
     return lengths
