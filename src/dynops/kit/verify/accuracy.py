@@ -23,6 +23,7 @@ BASELINE_FACTOR, FLOOR_ULPS = 2, 4
 # lost half its digits.
 OUTLIER_FACTOR = 16
 SINGLES = {"float64": "float32", "complex128": "complex64"}
+DOUBLES = {single: double for double, single in SINGLES.items()}
 # float64 has 29 more bits than float32. The root of 2 is there because the reference's own error
 # adds to that of the result that it is compared with.
 DOUBLE_SCALE = 2.0**-29 * 2**0.5
@@ -104,6 +105,7 @@ def outcomes(
             has_failed = np.isfinite(exact) & ~np.isfinite(baseline)
             if result.dtype.kind in "biu":
                 has_failed = (abs(exact.astype(float) - rounded) >= 1) & (result.dtype.kind != "b")
+                has_failed |= baseline != rounded  # as an index does, of floats that overflow
                 exact = baseline = rounded
             else:  # beyond the dtype's range, the right result is infinite
                 exact = np.where(np.isinf(rounded), rounded, exact)
