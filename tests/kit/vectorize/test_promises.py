@@ -124,7 +124,7 @@ def test_keywords_numbers_and_lists():
         solved(a, [[1], [1, 2]], 2)
 
 
-def test_a_new_batch_is_replayed_and_no_length_compiles(caplog, monkeypatch):
+def test_a_new_batch_or_length_is_replayed_and_compiles_nothing(caplog, monkeypatch):
     planned, plan = [], calls._planned
     monkeypatch.setattr(calls, "_planned", lambda *given: planned.append(1) or plan(*given))
     function = dynops.vectorize(
@@ -134,10 +134,8 @@ def test_a_new_batch_is_replayed_and_no_length_compiles(caplog, monkeypatch):
     function(xs, rate)
     caplog.set_level(logging.INFO)
     for n in range(130, 200):
-        function(xs[:n], rate)
-    assert len(planned) < 20
-    for n in range(130, 140):
         found = function(xs[:n, : n - 20].copy(), rate)
+    assert len(planned) < 20
     assert_all_same(
         found, dynops.plan(function, xs[:n, : n - 20], rate).run(xs[:n, : n - 20], rate)
     )
