@@ -8,11 +8,16 @@ from dynops.core.device import VECTOR_BITS, host_device
 from dynops.core.target import host_target
 from tests.support import python
 
+VECTORIZED = (
+    "tests/kit/vectorize/test_loops.py",
+    "tests/kit/vectorize/test_linalg.py::test_results[13-complex128]",
+)
 ON_EVERY_TARGET = (
     "tests/ops/test_records.py",
     "tests/ops/audio/stft/test_edges.py",
     "tests/ops/matmul/test_same_bits.py::test_the_defined_order_at_every_edge",
     "tests/ops/convert_layout/test_layouts.py::test_every_bit_reaches_its_place",
+    *VECTORIZED,
 )
 
 
@@ -41,7 +46,8 @@ def test_a_generic_cpu_with_no_fma_or_half_conversion():
 
 @pytest.mark.slow
 def test_the_bounds_checked_build():
-    run_tests("tests/ops/test_records.py", "tests/faults/test_any_call.py", DYNOPS_CHECK_BOUNDS=1)
+    files = "tests/ops/test_records.py", "tests/faults/test_any_call.py", *VECTORIZED
+    run_tests(*files, DYNOPS_CHECK_BOUNDS=1)
 
 
 AS_IF_ON = """

@@ -21,8 +21,9 @@ pytestmark = [
     [
         ("tests/cuda/test_kit.py",),
         ("tests/cuda/test_every_kernel.py", "-k", "float32 or bfloat16 and matmul or istft-0"),
+        ("tests/cuda/test_vectorize.py", "-k", "first_failure or summed"),
     ],
-    ids=("the kit", "the operators"),
+    ids=("the kit", "the operators", "vectorized functions"),
 )
 def test_in_the_interpreter(arguments):
     done = python("-m", "pytest", "-q", *arguments, TRITON_INTERPRET=1)

@@ -144,5 +144,5 @@ def test_gradients(name, request):
 
 def test_an_item_past_the_limit_is_refused():
     square = dynops.vectorize(lambda a: a @ a @ a, signature="(n,n)->(n,n)")
-    with pytest.raises(ValueError, match="but a GPU's thread has 16.0 KiB"):
+    with pytest.raises(ValueError, match=r"but a GPU thread has 16\.0 KiB"):
         dynops.plan(square, Spec((5, 64, 64), "float32"), device="cuda")

@@ -64,7 +64,7 @@ class Pointer(Generic[T]):
         if type(count) is int and not count:
             return self
         offset = lift(count if size == 1 else count * size, INT64)
-        return Pointer(emit().gep(self.ir, [offset.ir], source_etype=BYTE), self.element)
+        return type(self)(emit().gep(self.ir, [offset.ir], source_etype=BYTE), self.element)
 
     def __getitem__(self, index: int) -> T:
         stored = load((self + index).ir, storage_type(self.element), self.is_checked)
@@ -175,6 +175,12 @@ def store(address: ir.Value, value: ir.Value, checked: bool = True, align: int =
     emit().store(value, address, align=align)
 
 
+class _InTable(Pointer[Byte]):
+    """An address in a kernel's own constants, of which the bounds-checked build does not know."""
+
+    is_checked = False
+
+
 def constant_table(array: Array) -> Bytes:
     """The address of an array that becomes part of the kernel."""
     data, module = array.tobytes(), emit().module
@@ -184,7 +190,7 @@ def constant_table(array: Array) -> Bytes:
         table.initializer = ir.Constant(table.value_type, bytearray(data))
         table.global_constant, table.linkage, table.align = True, "private", WORD
         table.type = ADDRESS  # llvmlite still gives it a typed pointer
-    return Pointer(table, np.dtype(np.uint8))
+    return _InTable(table, np.dtype(np.uint8))
 
 
 def mark_invariant(loaded: ir.Value) -> None:

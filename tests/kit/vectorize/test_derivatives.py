@@ -1,4 +1,4 @@
-"""Derivatives of vectorized functions, against finite differences, in both modes and to two orders."""
+"""Derivatives of vectorized functions against finite differences, in both modes and orders."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,6 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import dynops
 from tests.kit.vectorize.support import definite, normal, signature_for
-
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
 

@@ -98,3 +98,13 @@ def test_the_first_failure_is_named_with_its_line():
     assert "lower = np.linalg.cholesky(a)" in str(caught.value)
     found = dynops.vectorize(twice, signature="(n,n)->(n,n)", check=False)(a)
     assert np.isnan(found).all((2, 3)).tolist() == [[False] * 20, [False] * 11 + [True] * 9]
+
+
+def test_right_hand_sides_along_a_dynamic_axis():
+    def whitened(a, points):
+        lower = dynops.solve_triangular(a, points.T, upper=False)
+        return np.linalg.solve(a, points.T).T + lower.T
+
+    a, points = normal((5, 3, 3), "float64") + 4 * np.eye(3), normal((5, 70, 3), "float64")
+    found = dynops.vectorize(whitened, signature="(d,d),(t,d)->(t,d)", dynamic="t")(a, points)
+    np.testing.assert_allclose(found, [*map(whitened, a, points)], atol=1e-14)

@@ -108,7 +108,7 @@ class Memory(Elements):
     def load(self, address: Bytes) -> Value:
         stored = BYTE if self.dtype == BOOL else self.dtype
         kind = llvm_type(stored, None if self.is_shared else self.lanes)
-        value = Value(pointers.load(address.ir, kind, align=stored.itemsize), stored)
+        value = Value(pointers.load(address.ir, kind, address.is_checked, stored.itemsize), stored)
         value = lift(value, stored, self.lanes)
         return value != 0 if self.dtype == BOOL else value
 

@@ -170,8 +170,8 @@ def _tables(c: Copier, shape: Shape, strides: Shape) -> Tables:
     firsts = firsts[is_in_granule & (within % size == 0), None]
     granules = np.hstack([elements[firsts, 0], elements[firsts + np.arange(size), 1]])
     is_dense = np.array_equal(offsets, itemsize * np.arange(len(order)))
-    lists = (each.ravel() for each in (granules, elements[~is_in_granule], elements))
-    return Tables(*lists, is_dense and len(order) < max(2, size))
+    singles, is_short = elements[~is_in_granule], len(order) < max(2, size)
+    return Tables(granules.ravel(), singles.ravel(), elements.ravel(), is_short and is_dense)
 
 
 @opaque

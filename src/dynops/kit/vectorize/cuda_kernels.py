@@ -18,10 +18,11 @@ LIBRARIES: dict[str, str] = {}  # the file of each function, by its symbol
 
 @core.extern
 def _call_on_gpu(
-    symbol: tl.constexpr, words: Sequence[tl.tensor], _semantic: object = None
+    symbol: tl.constexpr, *groups: Sequence[tl.tensor], _semantic: object = None
 ) -> tl.tensor:
+    words = [word for group in groups for word in group]
     types = {(tl.int64,) * len(words): (symbol.value, tl.int64)}
-    return core.extern_elementwise("", "", [*words], types, is_pure=False, _semantic=_semantic)
+    return core.extern_elementwise("", "", words, types, is_pure=False, _semantic=_semantic)
 
 
 @functools.cache
@@ -30,9 +31,10 @@ def _on_host(symbol: str) -> int:
     return backend.load(backend.target_machine(target).emit_object(backend.optimised(text, target)))
 
 
-def _call_in_interpreter(symbol: str, words: Sequence[tl.tensor]) -> None:
+def _call_in_interpreter(symbol: str, *groups: Sequence[tl.tensor]) -> None:
     """Triton's interpreter cannot run LLVM IR, so the host does."""
-    kind, (threads, *others) = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(words)), words
+    threads, *others = (word for group in groups for word in group)
+    kind = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (1 + len(others)))
     function = kind(_on_host(getattr(symbol, "value", symbol)))
     for thread in threads.handle.data.tolist():
         function(thread, *(word.handle.data.item() for word in others))
@@ -51,7 +53,7 @@ def run_items(
 ) -> None:
     """Call a stage's function once in each thread."""
     thread = tl.program_id(0).to(tl.int64) * THREADS + tl.arange(0, THREADS)
-    _call(SYMBOL, (thread, constants.to(tl.int64)) + revealed(addresses) + revealed(sizes))  # noqa: RUF005
+    _call(SYMBOL, (thread, constants.to(tl.int64)), revealed(addresses), revealed(sizes))
 
 
 @triton.jit(do_not_specialize=("value",))

@@ -21,6 +21,10 @@ def fail_if(mask: Array, words: str, check: bool) -> None:
         trace.fail_if(as_traced(mask), LinAlgError, words)
 
 
-def by_columns(solve: Callable[[Array], Array], b: Array) -> Array:
-    """Solve for a matrix of columns, or for a vector as one column."""
-    return solve(b[:, None])[..., 0] if b.ndim == 1 else solve(b)
+def by_columns(solve: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
+    """Solve for a matrix of columns. A vector is one column, and dynamic columns go one by one."""
+    if b.ndim == 1:
+        return solve(a, b[:, None])[..., 0]
+    if isinstance(as_traced(b).lengths[-1], str):
+        return solve(a[..., None, :, :], b.swapaxes(-1, -2)[..., None])[..., 0].swapaxes(-1, -2)
+    return solve(a, b)

@@ -1,7 +1,6 @@
 """`cholesky` inside a vectorized function. As elsewhere, the input moves as a Hermitian matrix."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
@@ -35,7 +34,10 @@ def backward(
     _: Sequence[Array], results: Sequence[Array], cotangents: Sequence[Array]
 ) -> Sequence[Array]:
     upper = adjoint(results[0])
-    upper_solve = partial(solve_triangular, upper, upper=True, check=False)
+
+    def upper_solve(b: Array) -> Array:
+        return solve_triangular(upper, b, upper=True, check=False)
+
     inner = np.tril(upper @ cotangents[0])
     hermitian = (inner + adjoint(np.tril(inner, -1))) / 2
     half = upper_solve(hermitian)

@@ -19,7 +19,7 @@ ROUTINE = Routine(lu.solve, lu.cost, backward)
 
 
 def solve(dtype: DType, a: Array, b: Array, *, check: bool) -> Array:
-    def for_columns(columns: Array) -> Array:
+    def for_columns(a: Array, columns: Array) -> Array:
         if 0 in columns.shape[-2:]:
             return (a @ columns).astype(dtype)
         operands = [x.astype(dtype, copy=False) for x in (a, columns)]
@@ -27,7 +27,7 @@ def solve(dtype: DType, a: Array, b: Array, *, check: bool) -> Array:
         fail_if(is_singular, "has a singular matrix", check)
         return x
 
-    return by_columns(for_columns, b)
+    return by_columns(for_columns, a, b)
 
 
 SOLVE = solve

@@ -49,7 +49,7 @@ ROUTINE = Routine(substitute, lambda a, b: a[0] * (a[0] / 2 + 4) * b[1] + a[0] *
 def solve_triangular(
     dtype: DType, a: Array, b: Array, *, upper: bool, unitriangular: bool, check: bool
 ) -> Array:
-    def for_columns(columns: Array) -> Array:
+    def for_columns(a: Array, columns: Array) -> Array:
         if 0 in columns.shape[-2:]:
             return (a @ columns).astype(dtype)
         operands = [x.astype(dtype, copy=False) for x in (a, columns)]
@@ -58,7 +58,7 @@ def solve_triangular(
         fail_if(is_singular, "has a singular matrix", check)
         return x
 
-    return by_columns(for_columns, b)
+    return by_columns(for_columns, a, b)
 
 
 SOLVE_TRIANGULAR = solve_triangular
