@@ -30,6 +30,17 @@ from dynops.ops.linalg.det.op import det as det
 from dynops.ops.linalg.det.op import logdet as logdet
 from dynops.ops.linalg.det.op import slogdet as slogdet
 from dynops.ops.linalg.det.settings import SlogdetResult as SlogdetResult
+from dynops.ops.linalg.eigh.op import eigh as eigh
+from dynops.ops.linalg.eigh.op import eigvalsh as eigvalsh
+from dynops.ops.linalg.svd.op import svd as svd
+from dynops.ops.linalg.svd.op import svdvals as svdvals
+from dynops.ops.linalg.qr.op import qr as qr
+from dynops.ops.linalg.lstsq.op import lstsq as lstsq
+from dynops.ops.linalg.expm.op import expm as expm
+from dynops.ops.linalg.orthogonal.results import EighResult as EighResult
+from dynops.ops.linalg.orthogonal.results import LstsqResult as LstsqResult
+from dynops.ops.linalg.orthogonal.results import QRResult as QRResult
+from dynops.ops.linalg.orthogonal.results import SVDResult as SVDResult
 from dynops.ops.linalg.inv.op import inv as inv
 from dynops.ops.linalg.solve.op import solve as solve
 from dynops.ops.linalg.solve_triangular.op import solve_triangular as solve_triangular

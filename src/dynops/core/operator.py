@@ -132,6 +132,8 @@ class OpDef:
     bindings:   a `Derivative` for "torch", a chunk rule for "dask", a C entry for "acl".
     measure:    the relative error of a result, given the reference's.
     baseline:   stands in for the reference in float32, where that would compute in float64.
+    own_measure: judges all the results together, as by a residual, in the place of `measure`. It
+                takes the call, its inputs, the results and the exact ones.
     generators: for an input whose test data must have some structure: such data, from random data.
     definition: the author's own functions, for an operator written in the tile language.
     owner:      the user's object that it belongs to, if it is not built in.
@@ -149,10 +151,12 @@ class OpDef:
     measure: Callable[[Array, Array], float] = rms_error
     baseline: Reference | None = None
     generators: Mapping[str, Callable[[Array], Array]] = field(default_factory=dict)
+    own_measure: Callable[..., float] | None = None
     definition: Any = None
     owner: "Authored | None" = None
     is_stale: Callable[[], bool] | None = None
     make_domain: Callable[[], Domain] | None = None  # only a vectorized function has one
+    runs_as_vectorized: bool = False  # whether it is built in, with `items.py` as its only source
     registered: dict[str, Any] = field(init=False, default_factory=dict)
     # PyTorch 2.6 cannot take an OpDef as a constant while it compiles, but it can take this string.
     key: str = field(init=False, default_factory=lambda: str(next(_SERIALS)))

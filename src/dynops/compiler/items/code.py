@@ -31,6 +31,9 @@ from dynops.core.spec import ceil_div
 Emit = Callable[..., Sequence["Matrix"]]  # from a `Code` and some matrices, more matrices
 N = TypeVar("N", Scalar, Value)
 
+BLOCK = 4  # so many columns go through a loop together, so that their sums overlap in time
+LONGEST_PLAIN_SUM = 24  # a longer one goes by chunks, which keeps its error small
+
 
 class Variables(Elements):
     """A small array that a routine changes. Only constants can index it."""
@@ -48,41 +51,40 @@ class Variables(Elements):
             self._cells[key] = Variable(value)
 
 
-@dataclass
 class Matrix:
-    """An array of scalars, of any rank, or a view of a row or a column."""
+    """An array of scalars, of any rank, or a view of one."""
 
-    parts: Sequence[Elements]
-    # For each axis of the parts: the index at which a view fixes it, or None.
-    fixed: tuple[Index | None, ...] = ()
+    def __init__(
+        self,
+        parts: Sequence[Elements],
+        shape: Shape | None = None,
+        place: Callable[..., Place] = lambda *index: index,  # in the parts, given a view's indices
+    ) -> None:
+        self.parts, self._place = parts, place
+        self.shape = parts[0].shape if shape is None else shape
+        self.dtype = complex_dtype(parts[0].dtype) if len(parts) == 2 else parts[0].dtype
 
     @property
-    def shape(self) -> Shape:
-        whole = self.parts[0].shape
-        return tuple(n for n, at in zip(whole, self.fixed, strict=False) if at is None) or whole
-
-    @property
-    def dtype(self) -> DType:
-        return complex_dtype(self.parts[0].dtype) if len(self.parts) == 2 else self.parts[0].dtype
+    def T(self) -> Matrix:
+        return Matrix(self.parts, self.shape[::-1], lambda i, j: self._place(j, i))
 
     def row(self, i: Index) -> Matrix:
-        return Matrix(self.parts, (i, None))
+        return Matrix(self.parts, self.shape[1:], lambda j: self._place(i, j))
 
     def column(self, j: Index) -> Matrix:
-        return Matrix(self.parts, (None, j))
+        return self.T.row(j)
 
-    def _place(self, index: Index | tuple[Index, ...]) -> tuple[Place, Sequence[int]]:
-        given = index if isinstance(index, tuple) else (index,)
-        place = tuple(given[0] if at is None else at for at in self.fixed) or given
+    def _located(self, index: Index | tuple[Index, ...]) -> tuple[Place, Sequence[int]]:
+        place = self._place(*index) if isinstance(index, tuple) else self._place(index)
         return place, (0,) * len(place)
 
     def __getitem__(self, index: Index | tuple[Index, ...]) -> Scalar:
-        return Scalar(*(part.at(*self._place(index)) for part in self.parts))
+        return Scalar(*(part.at(*self._located(index)) for part in self.parts))
 
     def __setitem__(self, index: Index | tuple[Index, ...], number: Scalar | Value) -> None:
         values = (number if isinstance(number, Scalar) else Scalar(number)).widened(len(self.parts))
         for part, value in zip(self.parts, values, strict=True):
-            cast(Memory | Variables, part).put(*self._place(index), value)
+            cast(Memory | Variables, part).put(*self._located(index), value)
 
     def settled(self) -> list[Elements]:
         """The parts, with the values that their variables have now."""
@@ -109,6 +111,15 @@ class Code:
         """Every index of a shape."""
         return np.ndindex(shape) if self.is_unrolled else loops(shape)
 
+    def blocks(self, start: Index, stop: int) -> Iterator[Sequence[Index]]:
+        """The indices of a range, a few at a time."""
+        if self.is_unrolled or stop <= BLOCK:
+            yield from ([index] for index in self.range(start, stop))
+            return
+        middle = start + ((stop - start) & (BLOCK - 1))
+        yield from ([index] for index in loop(start, middle))
+        yield from ([first + n for n in range(BLOCK)] for first in loop(middle, stop, BLOCK))
+
     def number(self, value: float | Index, dtype: DType) -> Value:
         """A constant or an index, in every lane."""
         return lift(value, dtype, self.operations.scratch.lanes)
@@ -121,6 +132,27 @@ class Code:
         """An uninitialised matrix."""
         new = Variables if self.is_unrolled or not shape else self.operations.scratch.new
         return Matrix([new(shape, part_dtype(dtype)) for _ in range(parts(dtype))])
+
+    def by_columns(
+        self, shape: Shape, dtype: DType, entry: Callable[..., Scalar | Value] | None = None
+    ) -> Matrix:
+        """A matrix whose columns are dense. Its entries may be a function of their indices."""
+        made, (m, n), scratch = self.matrix((), dtype), shape, self.operations.scratch
+        if self.is_unrolled:
+            made = self.matrix(shape, dtype)
+        else:  # with an odd pitch, the entries of a row do not crowd into a few sets of the cache
+            stored = (scratch.new((n, m | 1), part.dtype) for part in made.parts)
+            made = Matrix([replace(x, shape=shape, strides=x.strides[::-1]) for x in stored])
+        for j, i in self.each((n, m)) if entry else ():
+            made[i, j] = entry(i, j)
+        return made
+
+    def identity(self, shape: Shape, dtype: DType) -> Matrix:
+        """A matrix by columns, with ones on its diagonal."""
+        made = self.by_columns(shape, dtype, lambda *_: self.number(0, part_dtype(dtype)))
+        for i in self.range(min(shape)):
+            made[i, i] = self.number(1, part_dtype(dtype))
+        return made
 
     def filled(self, shape: Shape, dtype: DType, entry: Callable[..., Scalar | Value]) -> Matrix:
         """A matrix whose entries are a function of their indices."""
@@ -151,6 +183,32 @@ class Code:
         for k in self.range(start, stop):
             so_far[()] = step(current(), k)
         return current()
+
+    def sums(
+        self,
+        firsts: Sequence[Scalar],
+        start: Index,
+        stop: int,
+        added: Callable[[Sequence[Scalar], Index], Sequence[Scalar]],
+    ) -> list[Scalar]:
+        """Several sums over a range. `added(so_far, k)` gives them with their terms for k."""
+
+        def run(given: Sequence[Scalar], start: Index, stop: Index) -> list[Scalar]:
+            cells = [*map(self.cell, given)]
+            for k in self.range(start, stop):
+                for cell, total in zip(cells, added([x[()] for x in cells], k), strict=True):
+                    cell[()] = total
+            return [cell[()] for cell in cells]
+
+        if stop <= LONGEST_PLAIN_SUM:
+            return run(firsts, start, stop)
+        totals, chunk = [*map(self.cell, firsts)], max(LONGEST_PLAIN_SUM // 2, math.isqrt(stop))
+        zeros = [x.like(0).astype(x.dtype) for x in firsts]
+        for first in self.range(start, stop, chunk):
+            end = min(first + chunk, stop) if self.is_unrolled else simd.minimum(first + chunk, stop)
+            for total, part in zip(totals, run(zeros, first, end), strict=True):
+                total[()] += part
+        return [total[()] for total in totals]
 
     def largest(
         self, dtype: DType, start: Index, stop: Index, size: Callable[[Index], Value]

@@ -109,7 +109,7 @@ RULES: dict[str, tuple[Callable[..., Term] | None, ...]] = {
     "arccosh": (lambda t, y, x: t / (f("sqrt", x - 1) * f("sqrt", x + 1)),),
     "arctanh": (lambda t, y, x: t / ((1 - x) * (1 + x)),),
     "hypot": (lambda t, y, a, b: t * (a / _or_one(y)), lambda t, y, a, b: t * (b / _or_one(y))),
-    **dict.fromkeys(("floor", "ceil", "trunc", "rint"), (None,)),
+    **dict.fromkeys(("floor", "ceil", "trunc", "rint", "reciprocal_binade"), (None,)),
     "floor_divide": (None, None),
 }
 

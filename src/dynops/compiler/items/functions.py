@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from dynops.compiler import arithmetic, exponentials, maths, powers, trigonometry
 from dynops.compiler.arithmetic import cast as cast
+from dynops.compiler.items.scalars import reciprocal_binade
 from dynops.compiler.values import Value, select
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
@@ -43,6 +44,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "rint": maths.rint,
     "copysign": maths.copysign,
     "signbit": maths.signbit,
+    "reciprocal_binade": reciprocal_binade,  # this one is not NumPy's
     # Floats and integers.
     "add": operator.add,
     "subtract": operator.sub,

@@ -185,9 +185,13 @@ def norm(
     x, axes = inexact(x), _axes(x, axis)
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
         return _root(_sum_of_squares(x, axes, keepdims))
+    if len(axes) == 2 and ord in (2, -2, "nuc"):
+        values = FUNCTIONS[np.linalg.svd](xp.moveaxis(x, axes, (-2, -1)), compute_uv=False)
+        found = total(values, -1) if ord == "nuc" else values[..., 0 if ord == 2 else -1][()]
+        return xp.expand_dims(found, axes) if keepdims else found
     is_of_matrix = len(axes) == 2 and ord in (1, -1, math.inf, -math.inf)
     if isinstance(ord, str) or not (len(axes) == 1 or is_of_matrix):
-        refuse(f"np.linalg.norm has no ord={ord!r} for {x!r} here. Use 1, np.inf or 'fro'.")
+        refuse(f"np.linalg.norm has no ord={ord!r} for {x!r} .")
     if is_of_matrix or math.isinf(ord):
         sizes = total(abs(x), axes[abs(ord) != 1], keepdims=True) if is_of_matrix else abs(x)
         return _reduced("maximum" if ord > 0 else "minimum", sizes, axes, keepdims)

@@ -21,7 +21,7 @@ from dynops.core.dtypes import Array, DType, part_dtype, parts
 from dynops.core.forking import cached_property
 
 if TYPE_CHECKING:
-    from dynops.compiler.items.code import Emit
+    from dynops.compiler.items.code import Code, Emit, Matrix
 
 Form = tuple[Shape, DType]  # of one matrix, vector or scalar
 
@@ -34,11 +34,13 @@ class Routine:
     cost:     from the operands' shapes, the instructions that it takes unrolled, for real numbers.
     backward: from the operands, the results and their cotangents, as three lists of traced arrays,
               the operands' cotangents. Forward mode follows from it.
+    is_serial: whether most of its time is spent waiting on one chain of divisions and roots.
     """
 
     emit: Emit
     cost: Callable[..., float]
     backward: Callable[..., Sequence[Array | None]]
+    is_serial: bool = False
 
     def __repr__(self) -> str:
         return self._identity
@@ -61,6 +63,26 @@ class Routine:
         call = RoutineCall(self, batch, forms, tuple(results), tuple(settings.items()))
         nodes = call.results_for([node for array in arrays for node in array.nodes()])
         return cast(list[Array], _grouped(nodes, call.results, dynamic))
+
+
+def with_derivative(
+    function: Callable[..., Array], backward: Callable[..., Sequence[Array | None]]
+) -> Callable[..., Array]:
+    """Give a function from matrices to a matrix a derivative in the place of that of its steps.
+
+    `backward` takes the operands as a list, the result and its cotangent.
+    """
+    detaching = Routine(_first, lambda *_: 0, lambda *_: [None])
+    attaching = Routine(_first, lambda *_: 0, lambda x, y, of_y: [None, *backward(x[1:], *y, *of_y)])
+
+    def through(routine: Routine, *matrices: Array) -> Array:
+        return routine(matrices, [(matrices[0].shape[-2:], matrices[0].dtype)])[0]
+
+    return lambda *given: through(attaching, function(*(through(detaching, x) for x in given)), *given)
+
+
+def _first(_: Code, *operands: Matrix) -> Sequence[Matrix]:
+    return operands[:1]
 
 
 def _grouped(

@@ -56,6 +56,10 @@ class Scalar:
     def __mul__(self, other: Scalar | Value | float) -> Scalar:
         return Product(self, self.like(other))
 
+    def rounded(self) -> Scalar:
+        """The number itself. A product is computed now, and no longer fuses."""
+        return Scalar(*self.parts)
+
     def scaled(self, factor: Value) -> Scalar:
         """A product with a real number, which is rounded at once."""
         return Scalar(*(part * factor for part in self.parts))
@@ -115,7 +119,7 @@ class Product(Scalar):
         return Scalar(simd.fma(imag, -d, x), simd.fma(imag, c, y))
 
 
-def where(mask: Value, a: Scalar | float, b: Scalar) -> Scalar:
+def where(mask: Value, a: Scalar | Value | float, b: Scalar) -> Scalar:
     """Take `a` in the lanes of a mask, and `b` in the others."""
     count = max(len(b.like(a).parts), len(b.parts))
     pairs = zip(b.like(a).widened(count), b.widened(count), strict=True)

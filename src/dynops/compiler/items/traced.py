@@ -38,7 +38,8 @@ NO_FAILURE = 1 << 15  # above the number of any check
 CODE = np.dtype(np.int32)
 WEAK_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
-LINALG = "solve", "inv", "det", "slogdet", "cholesky"  # these mean our operators of the same names
+# These functions of `numpy.linalg` mean our operators of the same names.
+LINALG = "solve", "inv", "det", "slogdet", "cholesky", "eigh", "eigvalsh", "svdvals", "qr", "lstsq"
 # The stand-ins for NumPy's functions. The modules that define them fill this in.
 FUNCTIONS: dict[object, Rule] = {}
 _TRACE: ContextVar[Trace] = ContextVar("trace")

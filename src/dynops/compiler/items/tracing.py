@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 # Importing these registers their stand-ins.
-from dynops.compiler.items import complexes, graph, indexing, reductions  # noqa: F401
+from dynops.compiler.items import complexes, graph, indexing, reductions, spectra  # noqa: F401
 from dynops.compiler.items.control import apply_to_items as apply_to_items
 from dynops.compiler.items.graph import Axis, Graph, Node, Shape, Type
 from dynops.compiler.items.purity import (
@@ -120,6 +120,13 @@ def _checked(name: str, record: Callable[[Trace], ItemFunction], trace: Trace) -
         kind = InvalidTypeError if isinstance(error, Misuse | TypeError) else InvalidValueError
         raise kind(located(f"{name}: {describe(error)}", place)) from raised
     return found
+
+
+def trace_built_in(
+    name: str, function: Callable[..., object], items: Sequence[Item]
+) -> ItemFunction:
+    """Trace one of our own functions, which is known to be pure."""
+    return _checked(name, functools.partial(_record, function, items, ()), Trace())
 
 
 def trace_function(

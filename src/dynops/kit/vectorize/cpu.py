@@ -22,7 +22,7 @@ from dynops.core.spec import Spec, ceil_div, round_up
 from dynops.core.target import host_target
 from dynops.core.workspace import Region
 from dynops.kit.vectorize.copying import Copier, copy_items, pack_layout
-from dynops.kit.vectorize.jobs import Job, Strided, jobs_for
+from dynops.kit.vectorize.jobs import Job, Planner, Strided
 from dynops.kit.vectorize.operator import ItemOperator, Resolved, operations_in
 from dynops.runtime.cpu.batches import Axis, locate, pack_axes
 from dynops.runtime.cpu.failures import FIRST_FAILURE, FailureMonitor
@@ -102,9 +102,9 @@ def _bundle_nanoseconds(job: Job, own: Resolved) -> float:
     return computing + NANOSECONDS_PER_NUMBER * sum(x.size for x in (*job.inputs, *job.outputs))
 
 
-def tile(operator: ItemOperator, call: Call, specs: tuple[Spec, ...], device: Device) -> ItemTiling:
-    own = operator.resolve(call)
-    *before, last = jobs = jobs_for(operator, own, call, specs)
+def tile(planner: Planner, call: Call, specs: tuple[Spec, ...], device: Device) -> ItemTiling:
+    operator, own, jobs = planner(call, specs)
+    *before, last = jobs
     notes = [compiled(operator.name, job.stage)[1] for job in jobs]
     lanes, tile_items = last.stage.lanes(host_target()), _tile_items(last, notes[-1])
     tiles, nanoseconds = ceil_div(last.items, tile_items), _bundle_nanoseconds(last, own)
@@ -187,5 +187,5 @@ def kernels(t: ItemTiling) -> list[Launch]:
     return launches
 
 
-def implementation(operator: ItemOperator) -> Implementation:
-    return Implementation(functools.partial(tile, operator), kernels)
+def implementation(planner: Planner) -> Implementation:
+    return Implementation(functools.partial(tile, planner), kernels)

@@ -15,11 +15,12 @@ from dynops.core.batches import BatchAxis, merge_axes
 from dynops.core.dtypes import Array
 from dynops.core.errors import DeviceLimitError, show_bytes
 from dynops.core.forking import LOADING, import_whole
-from dynops.core.operator import Implementation
+from dynops.core.operator import Implementation, OpDef
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
+from dynops.kit.vectorize.built_in import in_pytorch
 from dynops.kit.vectorize.cuda_kernels import LIBRARIES, add_threads, run_items, set_word
-from dynops.kit.vectorize.jobs import Job, Strided, jobs_for
+from dynops.kit.vectorize.jobs import Job, Planner, Strided
 from dynops.kit.vectorize.operator import ItemOperator, Resolved
 from dynops.runtime.cpu.failures import NO_FAILURE
 from dynops.runtime.cuda.launch import (
@@ -48,9 +49,10 @@ _NOTES: dict[str, Notes] = {}
 
 
 def _library(
-    name: str, stage: Stage, rank: int, words: int, gpu: GpuProperties
+    record: OpDef, stage: Stage, rank: int, words: int, gpu: GpuProperties
 ) -> tuple[str, Notes]:
     """A stage's function, by its symbol. Triton links its IR from a file in its own cache."""
+    name = record.name
     if words > MOST_WORDS:
         raise DeviceLimitError(f"{name}: it has too many operands and axes for a GPU. Stack some.")
     key = fingerprint(stage.key, rank, gpu.backend)
@@ -65,9 +67,10 @@ def _library(
             first_line = Path(LIBRARIES[symbol]).read_text().partition("\n")[0]
             _NOTES[symbol] = Notes(*json.loads(first_line.removeprefix(";")))
     if (nbytes := _NOTES[symbol].scratch_bytes) > MOST_LOCAL_BYTES:
+        way_out = "Make a long axis dynamic" if record.owner else f"Use {in_pytorch(name)}"
         raise DeviceLimitError(
             f"{name}: one item's arrays take {show_bytes(nbytes)} at a time, but a GPU thread has "
-            f"{show_bytes(MOST_LOCAL_BYTES)}. Make a long axis dynamic, or run it on the CPU."
+            f"{show_bytes(MOST_LOCAL_BYTES)}. {way_out}, or run it on the CPU."
         )
     return symbol, _NOTES[symbol]
 
@@ -79,9 +82,9 @@ def _threads(job: Job, tape_bytes: int) -> int:
     return max(1, min(job.items, most, max(THREADS, by_memory)))
 
 
-def _launches(operator: ItemOperator, own: Resolved, job: Job, gpu: GpuProperties) -> list[Step]:
+def _launches(record: OpDef, own: Resolved, job: Job, gpu: GpuProperties) -> list[Step]:
     """The launch of one stage, and those that add up its sums."""
-    prototype, moved = operator.record.prototype, (*job.inputs, *job.outputs)
+    prototype, moved = record.prototype, (*job.inputs, *job.outputs)
 
     def address(array: Strided) -> Address | Scratch:
         if isinstance(array.place, str):
@@ -94,7 +97,7 @@ def _launches(operator: ItemOperator, own: Resolved, job: Job, gpu: GpuPropertie
     for index, array in enumerate(moved):
         sizes += [*(axis.strides[index] for axis in axes), *array.strides]
     words = FIXED_WORDS + len(job.shared) + len(moved) + len(sizes)
-    symbol, notes = _library(operator.name, job.stage, len(axes), words, gpu)
+    symbol, notes = _library(record, job.stage, len(axes), words, gpu)
     threads = _threads(job, tape_bytes := notes.tape_bytes(own.lengths))
     whose = "shared " if own.batch and not job.batch else ""
     tapes = Scratch(f"{whose}tapes", BYTE, threads * tape_bytes)
@@ -128,17 +131,14 @@ def _raise_first(operator: ItemOperator, own: Resolved, failures: Array) -> None
         raise operator.error(own.function, own.batch, int(failures[0]))
 
 
-def tile(
-    operator: ItemOperator, call: Call, specs: tuple[Spec, ...], gpu: GpuProperties
-) -> GpuTiling:
-    own = operator.resolve(call)
-    jobs = jobs_for(operator, own, call, specs)
-    steps = [step for job in jobs for step in _launches(operator, own, job, gpu)]
+def tile(planner: Planner, call: Call, specs: tuple[Spec, ...], gpu: GpuProperties) -> GpuTiling:
+    operator, own, jobs = planner(call, specs)
+    steps = [step for job in jobs for step in _launches(operator.caller, own, job, gpu)]
     if jobs[-1].stage.is_checked:
         steps.insert(0, GridLaunch(set_word, 1, {"word": FAILURE, "value": NO_FAILURE}, 1))
         steps.append(Report(FAILURE, functools.partial(_raise_first, operator, own)))
     return GpuTiling("threads", "each thread computes an item", steps)
 
 
-def implementation(operator: ItemOperator) -> Implementation:
-    return Implementation(functools.partial(tile, operator))
+def implementation(planner: Planner) -> Implementation:
+    return Implementation(functools.partial(tile, planner))

@@ -1,7 +1,7 @@
 """A call of an item operator as a job for each of its stages, on any device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from dynops.compiler.items.graph import Node, Shape
@@ -67,11 +67,26 @@ class Job(NamedTuple):
         return sum(each.size for each in self.summed)
 
 
-def jobs_for(operator: ItemOperator, own: Resolved, call: Call, specs: Sequence[Spec]) -> list[Job]:
-    """The job for what all items share, if they share anything, and then the job for the items."""
-    given = (*(call.inputs[name] for name in operator.names), *specs)
-    items = (*own.function.inputs, *own.function.outputs)
-    arrays = [Strided.of(n, given[n], item, own.batch) for n, item in enumerate(items)]
+class Work(NamedTuple):
+    """All that a call runs. Each job but the last has one item."""
+
+    operator: ItemOperator
+    own: Resolved
+    jobs: Sequence[Job]
+
+
+Planner = Callable[[Call, Sequence[Spec]], Work]  # from a call and its outputs
+
+
+def work_on(operator: ItemOperator, operands: Sequence[tuple[int, Spec]]) -> Work:
+    """A job for what all items share, if they share anything, and then the job for the items.
+
+    The operator's inputs and outputs are views of a call's operands, each after that one's place.
+    """
+    inputs_by_name = dict(zip(operator.names, (spec for _, spec in operands), strict=False))
+    own = operator.resolve(Call(operator.name, inputs_by_name, {}))
+    pairs = zip(operands, (*own.function.inputs, *own.function.outputs), strict=True)
+    arrays = [Strided.of(*operand, item, own.batch) for operand, item in pairs]
     *before, (last, constants) = operator.stages(own)
     jobs, shared = [], list[Strided]()
     for stage, table in before:
@@ -81,4 +96,5 @@ def jobs_for(operator: ItemOperator, own: Resolved, call: Call, specs: Sequence[
     inputs, results = [arrays[n] for n in last.operands], arrays[len(operator.names) :]
     outputs = [each for n, each in enumerate(results) if n not in last.summed]
     summed = [results[n] for n in last.summed]
-    return [*jobs, Job(last, constants, own.batch, inputs, shared, outputs, summed)]
+    jobs.append(Job(last, constants, own.batch, inputs, shared, outputs, summed))
+    return Work(operator, own, jobs)

@@ -8,7 +8,7 @@ import operator
 import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from dynops.core.operator import Authored, InFolder, OpDef
 from dynops.core.prototype import Call, Operand, Prototype
 from dynops.core.spec import Spec
 from dynops.kit.vectorize.signature import Core, Shaped, Signature, bind_lengths
+
+if TYPE_CHECKING:
+    from dynops.kit.vectorize.jobs import Work
 
 DTYPES = ("float32", "float64", *COMPLEXES, *INTEGERS, "bool")
 DTYPE_HINT = "Convert half precision to float32."
@@ -115,7 +118,7 @@ class ItemOperator:
             self.infer,
             lambda _, inputs: _for_kit("reference").looped(self, inputs),
             self.flops,
-            InFolder(__package__, lambda module: module.implementation(self)),
+            InFolder(__package__, lambda module: module.implementation(self.work)),
             InFolder(__package__, lambda module: module.binding(self)),
             make_samples=lambda: _for_kit("samples").samples(self),
             make_domain=lambda: _for_kit("samples").domain(self),
@@ -124,6 +127,16 @@ class ItemOperator:
             owner=self.owner,
             is_stale=self.is_stale,
         )
+
+    @property
+    def caller(self) -> OpDef:
+        """The record whose calls it runs."""
+        return self.record
+
+    def work(self, call: Call, outputs: Sequence[Spec]) -> Work:
+        """The work of a call whose operands are this operator's own."""
+        operands = [*enumerate((*(call.inputs[name] for name in self.names), *outputs))]
+        return cast("Work", import_whole(f"{__package__}.jobs").work_on(self, operands))
 
     def relative(self, make: Callable[..., ItemOperator], *settings: Hashable) -> ItemOperator:
         """An operator that follows from this one, such as a derivative. It is made once."""

@@ -5,18 +5,37 @@ from typing import Any
 
 import numpy as np
 
+from dynops.compiler.items.control import leaves, rebuilt
 from dynops.compiler.items.traced import LINALG
 from dynops.compiler.places import describe, located, raising_place
 from dynops.core.dtypes import Array
 from dynops.core.errors import BeyondReferenceError
 from dynops.core.prototype import Call
 from dynops.core.spec import spec_of
+from dynops.kit.vectorize.conventions import WITH_OUR_CONVENTIONS
 from dynops.kit.vectorize.operator import ItemOperator
 
 ELIMINATION_ULPS = 2  # how far an elimination's rounding moves its matrix, roughly
 
 
-class _AtOwnPrecision(np.ndarray[Any, Any]):
+class _WithOurConventions(np.ndarray[Any, Any]):
+    """An array on which `np.linalg` chooses the signs that dynops does."""
+
+    def __array_function__(
+        self,
+        func: Callable[..., object],
+        types: Iterable[type],
+        args: Iterable[Any],
+        kwargs: Mapping[str, object],
+    ) -> object:
+        if own := WITH_OUR_CONVENTIONS.get(func.__name__):
+            found = own(*(np.asarray(x) if isinstance(x, np.ndarray) else x for x in args), **kwargs)
+        else:
+            found = super().__array_function__(func, types, args, kwargs)
+        return rebuilt(found, (x.view(type(self)) if type(x) is np.ndarray else x for x in leaves(found)))
+
+
+class _AtOwnPrecision(_WithOurConventions):
     """An array on which `np.linalg` errs as it would in single precision.
 
     NumPy eliminates in double precision whatever the dtype, which would set too high a bar.
@@ -29,13 +48,12 @@ class _AtOwnPrecision(np.ndarray[Any, Any]):
         args: Iterable[Any],
         kwargs: Mapping[str, object],
     ) -> object:
-        if func.__name__ in LINALG and args:
+        if func.__name__ in (*LINALG, "svd") and args:
             matrix, *others = args
             noise = np.random.default_rng(0).uniform(-1, 1, np.shape(matrix))
             ulp = np.finfo(dtype := np.result_type(matrix, np.float32)).eps
             args = (matrix * (1 + ELIMINATION_ULPS * float(ulp) * noise)).astype(dtype), *others
-        found = super().__array_function__(func, types, args, kwargs)
-        return found.view(type(self)) if type(found) is np.ndarray else found
+        return super().__array_function__(func, types, args, kwargs)
 
 
 def baseline(operator: ItemOperator, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
@@ -44,7 +62,7 @@ def baseline(operator: ItemOperator, inputs: Mapping[str, Array]) -> tuple[Array
 
 
 def looped(
-    operator: ItemOperator, inputs: Mapping[str, Array], kind: type[Array] = np.ndarray
+    operator: ItemOperator, inputs: Mapping[str, Array], kind: type[Array] = _WithOurConventions
 ) -> tuple[Array, ...]:
     """Compute a call in NumPy. The function gets its arrays as this `kind`."""
     assert operator.source, "a derivative has no reference"

@@ -14,9 +14,11 @@ from dynops.bindings.torch.tangents import Forward, Tangents
 from dynops.core.operator import Derivative
 from dynops.kit.vectorize import derivatives
 from dynops.kit.vectorize.arguments import Form, as_tensor, form_of
+from dynops.kit.vectorize.built_in import BuiltIn
 from dynops.kit.vectorize.function import FUNCTIONS, Vectorized
 from dynops.kit.vectorize.operator import ItemOperator
 from dynops.runtime.arrays import unwrap
+from dynops.runtime.calls import Values
 
 
 def _run(operator: ItemOperator, *inputs: Tensor) -> Sequence[Tensor]:
@@ -91,6 +93,22 @@ def binding(operator: ItemOperator) -> Derivative:
         partial(backward, operator),
         batched=partial(batched, operator),
         forward=partial(forward, operator),
+        skips_unused=True,
+    )
+
+
+def built_in_binding(own: BuiltIn) -> Derivative:
+    """The rules of a built-in operator, which are those of each call's item operator."""
+
+    def on_items(_: object, inputs: Sequence[Tensor], mapped: Sequence[bool], settings: Values) -> object:
+        items = [x.new_empty(x.shape[is_mapped:], device="meta") for x, is_mapped in zip(inputs, mapped, strict=True)]
+        operator = own.operator(bound(own.record).checked((*items, *settings)))
+        return batched(operator, lambda *arrays: unwrap(_run(operator, *arrays)), inputs, mapped, ())
+
+    return Derivative(
+        lambda given: backward(own.operator(given.call), given),
+        batched=on_items,
+        forward=lambda given: forward(own.operator(given.call), given),
         skips_unused=True,
     )
 

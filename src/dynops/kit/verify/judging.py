@@ -13,7 +13,7 @@ output passes at the first of these stages that accepts it:
 To excuse an element is to replace it with its exact value. The fairest outcome is the most lenient.
 
 Two things are called measure. `operator.measure` reduces one output's errors to a number, and the
-stages use it. A user's `definition.measure` judges all the outputs at once, as by a residual. Where
+stages use it. `operator.own_measure` judges all the outputs at once, as by a residual. Where
 there is one, `_by_own_measure` replaces the stages.
 """
 
@@ -90,7 +90,7 @@ class Judge:
         operator = self._operator
         quick = outcomes(operator, self._call, *run, strictest=True)
         self.has_compared |= any(np.isfinite(outcome.exact).any() for outcome in quick)
-        if operator.definition and operator.definition.has("measure"):
+        if operator.own_measure:
             return self._by_own_measure(run)
         if not any(self._complaint(*each) for each in enumerate(quick)):
             return ""
@@ -153,22 +153,21 @@ class Judge:
         return bool(self._complaint(index, pooled()))
 
     def _measured(self, run: Run) -> tuple[float, float]:
-        """The errors of the result and of the baseline, by the user's `definition.measure`.
+        """The errors of the result and of the baseline, by the operator's own measure.
 
         On hard data that defeats the baseline too, both are given as 0, so that the run passes.
         """
         found = outcomes(self._operator, self._call, *run)
         results, exacts, baselines, _ = ([*map(in_double, x)] for x in zip(*found, strict=True))
         inputs = {name: in_double(x) for name, x in run[0].items()}
-        own, baseline = (
-            self._operator.definition.measure(self._call, inputs, each, exacts)
-            for each in (results, baselines)
-        )
+        measure = self._operator.own_measure
+        assert measure
+        own, baseline = (measure(self._call, inputs, x, exacts) for x in (results, baselines))
         is_hopeless = np.isnan(baseline) or any(each.baseline_fails.any() for each in found)
         return (0, 0) if is_hopeless and self._case.patterns else (own, np.nan_to_num(baseline))
 
     def _by_own_measure(self, run: Run) -> str:
-        """Judge a run by the user's `definition.measure`, with more draws if it fails alone."""
+        """Judge a run by the operator's own measure, with more draws if it fails alone."""
         # Take the coarsest output's epsilon. Integers have none, so if all the outputs are
         # integers, take the coarsest input's.
         eps = max(epsilon(spec.dtype) for spec in self._specs) or max(

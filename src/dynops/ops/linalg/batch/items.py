@@ -1,12 +1,18 @@
 """What the family's operators share inside a vectorized function."""
 
 from collections.abc import Callable
+from operator import itemgetter
+from typing import TypeVar, cast
 
 import numpy as np
 
-from dynops.compiler.items.traced import as_traced, current_trace
+from dynops.compiler.items.control import repeat
+from dynops.compiler.items.traced import as_traced, current_trace, running_trace
+from dynops.compiler.items.ufuncs import primitive
 from dynops.core.dtypes import Array
 from dynops.core.errors import LinAlgError
+
+T = TypeVar("T")
 
 FLAG = (), np.dtype(bool)  # the form of a routine's result that says whether it failed
 
@@ -19,6 +25,25 @@ def fail_if(mask: Array, words: str, check: bool) -> None:
     """Make an item fail, if this call and the whole function are both checked."""
     if check and (trace := current_trace()):
         trace.fail_if(as_traced(mask), LinAlgError, words)
+
+
+def sizes_of(a: Array) -> Array:
+    """A cheap bound on each entry's modulus."""
+    return abs(a.real) + abs(a.imag) if np.iscomplexobj(a) else abs(a)
+
+
+def normaliser(sizes: Array) -> Array:
+    """The powers of two that take magnitudes to between 1 and 2, as far as they can."""
+    return cast(Array, primitive("reciprocal_binade", as_traced(sizes)))
+
+
+def only_if_any(mask: Array, compute: Callable[[], T], otherwise: T) -> T:
+    """Compute some arrays only for an item that has a mask set somewhere."""
+    if any(node.axis for node in as_traced(mask).nodes()):  # a loop's carry can be no sequence
+        return compute()
+    first: tuple[object, T] = mask.any(), otherwise
+    _, (_, found) = repeat(running_trace(), itemgetter(0), lambda _: (False, compute()), first, 1)
+    return found
 
 
 def by_columns(solve: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:

@@ -28,7 +28,7 @@ def near_identity(uniform: Array) -> Array:
     return np.asarray(np.eye(n) + wide / (2 * np.sqrt(n) * abs(wide).max(initial=1)))
 
 
-def matrix_case(*shape: int, dtype: str = "float32", **attributes: bool) -> Case:
+def matrix_case(*shape: int, dtype: str = "float32", **attributes: bool | str) -> Case:
     return Case((Spec(shape, dtype),), attributes)
 
 

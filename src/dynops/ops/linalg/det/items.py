@@ -9,7 +9,7 @@ from dynops.compiler.items.control import repeat
 from dynops.compiler.items.routines import Routine
 from dynops.compiler.items.traced import as_traced, current_trace
 from dynops.core.dtypes import Array, DType, part_dtype
-from dynops.ops.linalg.batch.items import adjoint
+from dynops.ops.linalg.batch.items import adjoint, normaliser, only_if_any
 from dynops.ops.linalg.det.routine import determinant
 from dynops.ops.linalg.inv.op import inv
 from dynops.ops.linalg.lu import items as lu
@@ -23,8 +23,8 @@ def _scaled_inverse(a: Array, is_singular: Array) -> Array:
     return np.where(is_singular, 0, det(a.dtype, safe))[..., None, None] * inv(safe, check=False)
 
 
-def _power_of_two_near(sizes: Array) -> Array:
-    return np.exp2(np.rint(np.log2(np.where(sizes == 0, 1, sizes))))
+def _power_of_two_below(sizes: Array) -> Array:
+    return np.where(sizes == 0, 1, 1 / normaliser(sizes))
 
 
 def adjugate(a: Array, sign: Array) -> Array:
@@ -34,24 +34,19 @@ def adjugate(a: Array, sign: Array) -> Array:
     those at four points around it, along two such matrices. That makes two derivatives right.
     """
 
-    def around(_: object) -> tuple[np.bool_ | bool, Array]:
+    def around() -> Array:
         n, sizes = a.shape[-1], abs(a)
         rows = sizes.max(-1, keepdims=True)
-        rows = _power_of_two_near(np.where(rows == 0, rows.max(-2, keepdims=True), rows))
-        scales = rows * _power_of_two_near((sizes / rows).max(-2, keepdims=True))
+        rows = _power_of_two_below(np.where(rows == 0, rows.max(-2, keepdims=True), rows))
+        scales = rows * _power_of_two_below((sizes / rows).max(-2, keepdims=True))
         vectors = np.cos(GOLDEN * np.arange(1, 4 * n + 1) ** 2).reshape(4, n)
         first, second = np.outer(*vectors[:2]), np.outer(*vectors[2:])
         steps = np.stack([first + second, first - second, second - first, -first - second])
         points = a[..., None, :, :] + scales[..., None, :, :] * steps.astype(sizes.dtype)
-        return False, _scaled_inverse(points, slogdet(a.dtype, points)[0] == 0).mean(-3)
+        return _scaled_inverse(points, slogdet(a.dtype, points)[0] == 0).mean(-3)
 
-    is_singular, trace = sign == 0, current_trace()
-    assert trace
-    usual = _scaled_inverse(a, is_singular)
-    if any(node.axis for node in as_traced(a).nodes()):  # a loop's carry can be no sequence
-        mean = around(None)[1]
-    else:
-        _, (_, mean) = repeat(trace, lambda carry: carry[0], around, (is_singular.any(), usual), 1)
+    usual = _scaled_inverse(a, is_singular := sign == 0)
+    mean = only_if_any(is_singular, around, usual)
     return np.where(is_singular[..., None, None], mean, usual)
 
 

@@ -47,19 +47,21 @@ class Systems(NamedTuple):
 
 def solution_specs(call: Call) -> tuple[Spec, ...]:
     """Check that `a` and `b` fit together, and return the spec of x."""
-    name, a, b = call.operator, square_input(call), call.inputs["b"]
+    name, a, b = call.operator, call.inputs["a"], call.inputs["b"]
+    if name != "lstsq":
+        square_input(call)
 
     def shapes() -> str:
         return f"a has shape {a.shape}, b has shape {b.shape}"
 
-    if (rows := b.shape[-2:][0]) != a.shape[-1]:
-        hint = " For a batch of vectors, pass b[..., None]." * (b.shape[-1] == a.shape[-1])
+    if (rows := b.shape[-2:][0]) != a.shape[-2]:
+        hint = " For a batch of vectors, pass b[..., None]." * (b.shape[-1] == a.shape[-2])
         raise InvalidValueError(
-            f"{name}: a has {a.shape[-1]} rows, but b has {rows} ({shapes()}).{hint}"
+            f"{name}: a has {a.shape[-2]} rows, but b has {rows} ({shapes()}).{hint}"
         )
     batch = broadcast_shape(name, a.shape[:-2], b.shape[:-2], shapes)
     dtype = np.promote_types(result_dtype(a.dtype), result_dtype(b.dtype))
-    return (Spec((*batch, *b.shape[-2:]), dtype),)
+    return (Spec((*batch, a.shape[-1], *b.shape[-2:][1:]), dtype),)
 
 
 def _inverses(call: Call, out: Spec) -> Systems:

@@ -1,0 +1,113 @@
+"""Built-in operators whose only source is their rule for one item, in `items.py`.
+
+Such an operator has its own prototype and checks. Each call then runs as a vectorized function.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import cast
+
+from dynops.bindings import items
+from dynops.compiler.items.tracing import ItemFunction, trace_built_in
+from dynops.core.errors import Error, LinAlgError
+from dynops.core.operator import InFolder, OpDef
+from dynops.core.prototype import Call, Operand, Prototype
+from dynops.core.spec import Spec
+from dynops.kit.vectorize.jobs import Work
+from dynops.kit.vectorize.operator import ItemOperator, Shape
+from dynops.kit.vectorize.signature import parse
+
+MOST_KEPT = 64  # item operators, of which there is one for each set of attributes
+
+
+def in_pytorch(name: str) -> str:
+    """The function of PyTorch that does the same as one of these operators."""
+    return f"torch.linalg.{name.removesuffix('_backward').replace('expm', 'matrix_exp')}"
+
+
+@dataclass(eq=False)
+class _ForBuiltIn(ItemOperator):
+    """An item operator that runs the calls of a built-in one."""
+
+    built_in: OpDef | None = None
+
+    @property
+    def caller(self) -> OpDef:
+        return self.built_in or self.record
+
+    def error_at(self, function: ItemFunction, index: Shape, number: int) -> Error:
+        fault = function.failures[number].words.removeprefix("has a matrix that ")
+        culprit = f"a[{', '.join(map(str, index))}]" if index else "a"
+        error = LinAlgError(
+            f"{self.name}: {culprit} {fault}. With check=False, such a matrix gives NaN instead."
+        )
+        vars(error).update(index=index, check=number)
+        return error
+
+
+@dataclass(eq=False)
+class BuiltIn:
+    """What makes an operator of an item's rule.
+
+    signature: for a call, the items' axes. Those named in `DYNAMIC` compile nothing.
+    rearranged: for a call that some other arrangement of its operands suits better, that work.
+    """
+
+    signature: Callable[[Call], str]
+    rearranged: Callable[[BuiltIn, Call, Sequence[Spec]], Work | None] = lambda *_: None
+    record: OpDef = field(init=False)
+
+    DYNAMIC = "t"
+
+    def define(self, function: Callable[..., object], *outputs: Operand, **parts: object) -> OpDef:
+        """Make the operator's record. `parts` are those of an `OpDef`."""
+        folder = function.__module__.rpartition(".")[0]
+        rules = InFolder(folder, lambda module: vars(module)[function.__name__.upper()])
+
+        def binding(module: ModuleType) -> object:
+            return module.built_in_binding(self)
+
+        self.record = OpDef(
+            Prototype.of(function, *outputs),
+            implementations=InFolder(__package__, lambda module: module.implementation(self.work)),
+            bindings=ChainMap(rules, InFolder(__package__, binding)),
+            runs_as_vectorized=True,
+            **parts,
+        )
+        return self.record
+
+    def operator(self, call: Call) -> ItemOperator:
+        """The item operator of a call."""
+        return self.variant(_whole, self.signature(call), *call.attributes.items())
+
+    @functools.lru_cache(MOST_KEPT)  # noqa: B019  (built-in operators last as long as the process)
+    def variant(
+        self, function: Callable[..., object], text: str, *attributes: tuple[str, Hashable]
+    ) -> ItemOperator:
+        """An item operator for `function(rule, *inputs)`, where `rule` traces this operator."""
+        name, prototype = self.record.name, self.record.prototype
+
+        def rule(*inputs: object, **changes: Hashable) -> object:
+            given = dict(attributes) | changes
+            values = tuple(given[each.name] for each in prototype.attributes)
+            return items.call(self.record, inputs, values, None)
+
+        signature = parse(name, text, (self.DYNAMIC,) * (self.DYNAMIC in text))
+        count = len(signature.inputs)
+        names = (*(operand.name for operand in prototype.inputs), "steps")[:count]
+        trace = functools.partial(trace_built_in, name, functools.partial(function, rule))
+        return _ForBuiltIn(
+            name, names, signature, (False,) * count, (), True, trace, built_in=self.record
+        )
+
+    def work(self, call: Call, outputs: Sequence[Spec]) -> Work:
+        return self.rearranged(self, call, outputs) or self.operator(call).work(call, outputs)
+
+
+def _whole(rule: Callable[..., object], *inputs: object) -> object:
+    return rule(*inputs)

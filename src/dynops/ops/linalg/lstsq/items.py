@@ -1,0 +1,93 @@
+"""`lstsq` inside a vectorized function.
+
+The matrix is factored by QR. If the triangle is surely of full rank, it is solved by substitution,
+and else by its SVD. None of that depends on b, so a matrix that all items share is factored once.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dynops.compiler.items.routines import with_derivative
+from dynops.core.dtypes import Array, DType
+from dynops.ops.linalg.batch.items import adjoint, by_columns, normaliser, only_if_any, sizes_of
+from dynops.ops.linalg.qr.op import qr
+from dynops.ops.linalg.solve_triangular.op import solve_triangular
+from dynops.ops.linalg.svd.op import svd, svdvals
+
+
+def _sum_of_squares(x: Array, axes: int | tuple[int, ...]) -> Array:
+    return (x.real * x.real + x.imag * x.imag if np.iscomplexobj(x) else x * x).sum(axes)
+
+
+def _factored(a: Array) -> tuple[Array, Array, Array]:
+    """A scale, and Q and R of the scaled matrix, or of its adjoint if it is wide."""
+    scale = normaliser(sizes_of(a).max((-2, -1), keepdims=True))
+    return scale, *qr(a * scale if a.shape[-2] >= a.shape[-1] else adjoint(a * scale))
+
+
+def _inverse_factors(r: Array, rcond: Array) -> tuple[Array, Array]:
+    """Two matrices whose product is the pseudo-inverse."""
+    u, s, vh = svd(r, check=False)
+    is_kept = s > rcond[..., 0] * s[..., :1]
+    return adjoint(vh) * np.where(is_kept, 1 / s, s * 0)[..., None, :], adjoint(u)
+
+
+def _solved(a: Array, b: Array, rcond: Array) -> Array:
+    scale, q, r = _factored(a)
+    inverse = solve_triangular(r, np.eye(r.shape[-1], dtype=r.dtype), upper=True, check=False)
+    # This bounds the square of the condition number.
+    bound = (_sum_of_squares(r, (-2, -1)) * _sum_of_squares(inverse, (-2, -1)))[..., None, None]
+    is_doubtful = ~(bound * np.maximum(rcond, np.finfo(r.dtype).eps) ** 2 < 0.25)
+    left, right = only_if_any(is_doubtful, lambda: _inverse_factors(r, rcond), (r, r))
+    if a.shape[-2] >= a.shape[-1]:
+        c = adjoint(q) @ (b * scale)
+        usual = solve_triangular(r, c, upper=True, check=False)
+        return np.where(is_doubtful, left @ (right @ c), usual)
+    usual = solve_triangular(adjoint(r), b * scale, upper=False, check=False)
+    return q @ np.where(is_doubtful, adjoint(right) @ (adjoint(left) @ (b * scale)), usual)
+
+
+def _solution_backward(operands: Sequence[Array], x: Array, of_x: Array) -> Sequence[Array | None]:
+    """The derivative of the pseudo-inverse, for changes that keep the rank."""
+    a, b, rcond = operands
+    of_b = solution(adjoint(a), of_x, rcond)
+    through_residual = (b - a @ x) @ adjoint(solution(a, of_b, rcond))
+    through_null_space = solution(adjoint(a), x, rcond) @ adjoint(of_x - adjoint(a) @ of_b)
+    return through_residual + through_null_space - of_b @ adjoint(x), of_b, None
+
+
+def _values(a: Array) -> Array:
+    scale, _, r = _factored(a)
+    return svdvals(r, check=False)[..., None, :] / scale
+
+
+def _values_backward(operands: Sequence[Array], _: Array, of_values: Array) -> Sequence[Array]:
+    u, _, vh = svd(operands[0], full_matrices=False, check=False)
+    return [u * of_values @ vh]
+
+
+solution = with_derivative(_solved, _solution_backward)
+singular_values = with_derivative(_values, _values_backward)
+
+
+def lstsq(dtype: DType, a: Array, b: Array, *, rcond: float | None) -> tuple[Array, ...]:
+    a, b, (m, n) = a.astype(dtype, copy=False), b.astype(dtype, copy=False), a.shape[-2:]
+    eps = np.finfo(dtype).eps
+    cutoff = np.full((1, 1), eps * max(m, n) if rcond is None else eps if rcond < 0 else rcond, eps.dtype)
+    if m and n:
+        x = by_columns(lambda a, columns: solution(a, columns, cutoff), a, b)
+        values = singular_values(a)[..., 0, :]
+        scale, _, r = _factored(a)
+        scaled = svdvals(r, check=False)
+    else:
+        x, values = adjoint(a) @ b, a.real.sum(-1)[..., :0]
+        scaled = values
+    residual = (b - (a @ x[..., None])[..., 0])[..., None] if b.ndim == 1 else b - a @ x
+    rank = (scaled > cutoff[0] * scaled[..., :1]).sum(-1)
+    batch = residual.shape[:-2]
+    values = np.broadcast_to(values, (*batch, min(m, n)))
+    return x, _sum_of_squares(residual, -2), np.broadcast_to(rank, batch)[()], values
+
+
+LSTSQ = lstsq

@@ -1,0 +1,1 @@
+"""What the orthogonal decompositions share: reflections, rotations, and their operators."""

@@ -1,0 +1,114 @@
+"""The implicit QR algorithm on a real band of two diagonals, by Givens rotations.
+
+Every lane takes every sweep. One that has converged is rotated by the identity, which changes no
+number, so its results do not depend on the others.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dynops.compiler import Value, maths
+from dynops.compiler.arithmetic import invert
+from dynops.compiler.flow import Index, Variable, any_lane, repeating
+from dynops.compiler.items.code import Code, Matrix
+from dynops.compiler.items.scalars import Scalar, where
+from dynops.compiler.values import INT64, lift, select
+from dynops.core.dtypes import DType
+
+MOST_SWEEPS = 60  # for one value. Two or three are usual
+# For so many sweeps an entry must become negligible beside its neighbours, which keeps the digits
+# of small values. After that it is enough to be negligible beside the whole matrix.
+STRICT_SWEEPS = 12
+
+
+def roundoff(dtype: DType) -> float:
+    return float(np.finfo(dtype).eps) / 2
+
+
+def negligible(dtype: DType) -> float:
+    """A size that counts as 0 in a scaled matrix. Its square is still far from underflow."""
+    return roundoff(dtype) ** 2
+
+
+class Rotation(NamedTuple):
+    """A Givens rotation, by its cosine and its sine."""
+
+    c: Scalar
+    s: Scalar
+
+    @classmethod
+    def that_clears(cls, f: Scalar, g: Scalar, is_active: Value) -> tuple["Rotation", Scalar]:
+        """The rotation that takes (f, g) to (r, 0), and r. An inactive lane gets the identity."""
+        square = (f * f + g * g).real
+        r, turns = maths.sqrt(square), is_active & (square > negligible(square.dtype) ** 2 / 16)
+        return cls(where(turns, f / r, f.like(1)), where(turns, g / r, f.like(0))), where(turns, r, f)
+
+    def apply(self, x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
+        return self.s * y + self.c * x, self.c * y - self.s * x
+
+    def apply_to_columns(self, code: Code, bases: Sequence[Matrix], j: Index) -> None:
+        """Rotate the columns j and j + 1 of some matrices."""
+        for basis in bases:
+            for i in code.range(basis.shape[0]):
+                basis[i, j], basis[i, j + 1] = self.apply(basis[i, j], basis[i, j + 1])
+
+
+class Band(NamedTuple):
+    """A symmetric tridiagonal matrix, or an upper bidiagonal one."""
+
+    d: Matrix  # the diagonal
+    e: Matrix  # e[i] joins d[i - 1] to d[i]. The first and the last are outside the matrix
+    joins: Matrix  # `e` as it was when the sweep began. Where it is 0, a new block starts
+
+    @classmethod
+    def of(cls, code: Code, w: Matrix) -> "Band":
+        """Take a matrix's diagonal and the one above it. They must be real."""
+        n, zero = w.shape[1], Scalar(w[0, 0].real).like(0)
+        e, joins = (code.filled((n + 1,), zero.dtype, lambda _: zero) for _ in range(2))
+        for i in code.range(1, n):
+            e[i] = w[i - 1, i].real
+        return cls(code.filled((n,), zero.dtype, lambda i: w[i, i].real), e, joins)
+
+
+def diagonalise(code: Code, band: Band, sweep: Callable[[Index, Value], None]) -> Value:
+    """Clear a band's second diagonal from the bottom up. Returns the lanes that did not converge.
+
+    `sweep(last, is_active)` must take one QR step on the rows up to `last`.
+    """
+    (d, e, joins), has_failed = band, Variable(code.mask(False))
+    u = roundoff(d.dtype)
+
+    def is_joined(i: Index, floor: Value) -> Value:
+        return e[i].size() > (d[i - 1].size() + d[i].size()) * u + floor
+
+    for last in code.range(d.shape[0] - 1, 0, -1):
+        sweeps = Variable(lift(0, INT64))
+        with repeating() as go_on_if:
+            is_strict = code.number(sweeps.value < STRICT_SWEEPS, np.dtype(bool))
+            floor = select(is_strict, negligible(d.dtype), code.number(u, d.dtype))
+            is_active = is_joined(last, floor)
+            go_on_if(any_lane(is_active) & (sweeps.value < MOST_SWEEPS))
+            for i in code.range(1, last):
+                e[i] = joins[i] = where(is_joined(i, floor) | invert(is_active), e[i], e[i].like(0))
+            sweep(last, is_active)
+            sweeps.value += 1
+        has_failed.value |= is_active
+    return has_failed.value
+
+
+def sort(code: Code, values: Matrix, bases: Sequence[Matrix], *, is_descending: bool) -> None:
+    """Sort some real values by selection, and the columns of some matrices with them."""
+    n, integer = values.shape[0], maths.layout_of(values.dtype).integer
+    for k in code.range(n - 1):
+        best, chosen = Variable(values[k].real), Variable(code.number(k, integer))
+        for i in code.range(k + 1, n):
+            value = values[i].real
+            is_better = value > best.value if is_descending else value < best.value
+            best.value = select(is_better, value, best.value)
+            chosen.value = select(is_better, code.number(i, integer), chosen.value)
+        code.exchange(values, k, chosen.value)
+        for basis in bases:
+            for i in code.range(n):
+                code.exchange(basis.row(i), k, chosen.value)

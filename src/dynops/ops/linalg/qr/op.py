@@ -1,0 +1,117 @@
+"""The QR decomposition."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, ParamSpec, TypeVar, cast
+
+import numpy as np
+
+from dynops.bindings.functions import one_call
+from dynops.core.dtypes import Array
+from dynops.core.operator import Case, Samples
+from dynops.core.prototype import Attribute, Call, Operand
+from dynops.core.spec import Spec
+from dynops.kit.vectorize import conventions
+from dynops.kit.vectorize.built_in import BuiltIn
+from dynops.kit.vectorize.jobs import Work, work_on
+from dynops.ops.linalg.batch.operands import RESULTS, matrix_case
+from dynops.ops.linalg.batch.settings import result_dtype
+from dynops.ops.linalg.orthogonal import operands
+from dynops.ops.linalg.orthogonal.long_bases import completed, steps_for
+from dynops.ops.linalg.orthogonal.operands import Matrices, adjoint, misfit, skewness
+from dynops.ops.linalg.orthogonal.results import QRResult
+from dynops.runtime.arrays import ArrayLike, ArrayT
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def _with_r_alone(both: F) -> F:
+    """For mode="r", leave out the empty Q that the operator has, as NumPy does."""
+
+    @functools.wraps(both)
+    def function(a: object = None, mode: object = "reduced", *, out: Array | None = None, **unknown: object) -> object:
+        if not (isinstance(mode, str) and mode == "r"):
+            return both(a, mode, out=out, **unknown)
+        given = (out[..., :0, :0], out) if getattr(out, "ndim", 0) > 1 else out
+        return cast(QRResult[Array], both(a, mode, out=given, **unknown)).R
+
+    return cast(F, function)
+
+
+@_with_r_alone
+@one_call
+def qr(
+    a: Matrices[ArrayT],
+    mode: Annotated[str, Attribute(choices=("reduced", "complete", "r"))] = "reduced",
+    *,
+    out: tuple[ArrayLike, ArrayLike] | ArrayLike | None = None,
+) -> QRResult[ArrayT]:
+    """Orthonormal columns Q and an upper triangular R, for which `Q @ R` is `a`.
+
+    The diagonal of R is real, and never negative. A matrix that is not finite gives NaN.
+
+    Args:
+        a: Shape (..., m, n), for k = min(m, n) up to 64. Integers give float64.
+        mode: "reduced" gives Q k columns, and "complete" gives it m. "r" returns only R, with k rows.
+        out: A tuple of two arrays to write the results to, or for "r" one array.
+    """
+
+
+def infer(call: Call) -> tuple[Spec, ...]:
+    a, mode = operands.small_input(call), call.attributes["mode"]
+    (*batch, m, n), dtype = a.shape, result_dtype(a.dtype)
+    k = m if mode == "complete" else min(m, n)
+    return Spec((*batch, *((0, 0) if mode == "r" else (m, k))), dtype), Spec((*batch, k, n), dtype)
+
+
+def _with_long_basis(rule: Callable[..., Sequence[Array]], a: Array, steps: Array) -> object:
+    q, r = rule(a, mode="reduced")
+    return completed(q, steps), np.concatenate([r, np.zeros_like(q[len(r) :])])
+
+
+def rearranged(own: BuiltIn, call: Call, outputs: Sequence[Spec]) -> Work | None:
+    """A Q that is too large for an item is written a column at a time."""
+    a = call.inputs["a"]
+    if not (call.attributes["mode"] == "complete" and operands.is_long(a.shape[-2])):
+        return None
+    operator = own.variant(_with_long_basis, "(m,n),(t)->(m,t),(m,n)", *call.attributes.items())
+    return work_on(operator, [(0, a), steps_for(a), *enumerate(outputs, 1)])
+
+
+def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
+    found = conventions.qr(inputs["a"], call.attributes["mode"])
+    return found if isinstance(found, tuple) else (found[..., :0, :0], found)
+
+
+def error(call: Call, inputs: Mapping[str, Array], results: Sequence[Array], _: object) -> float:
+    """Judge by the matrix that the results make, and by orthogonality."""
+    a, (q, r) = inputs["a"], results
+    if np.tril(r, -1).any():
+        return np.inf
+    if call.attributes["mode"] == "r":
+        return misfit(adjoint(r) @ r, adjoint(a) @ a)
+    return float(np.max([misfit(q @ r, a), skewness(q)]))
+
+
+def samples() -> Samples:
+    cases = (
+        matrix_case(3, 70, 4, 3),  # unrolled
+        matrix_case(37, 30, 7, dtype="complex128", mode="complete"),  # in loops
+        matrix_case(11, 5, 9, mode="r"),
+        matrix_case(5, 3, 0, mode="complete"),
+    )
+    return Samples(cases, operands.refusals(), (matrix_case(10_000, 16, 8),))
+
+
+QR = BuiltIn(lambda _: "(m,n)->(p,q),(k,n)", rearranged).define(
+    qr,
+    Operand(RESULTS, name="Q"),
+    Operand(RESULTS, name="R"),
+    infer=infer,
+    reference=reference,
+    own_measure=error,
+    flops=functools.partial(operands.flops, 4),
+    make_samples=samples,
+)

@@ -1,0 +1,92 @@
+"""Golub and Kahan's SVD: a bidiagonal form by reflections, and then implicit QR sweeps on it."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from dynops.compiler import Value, maths, simd
+from dynops.compiler.flow import Index
+from dynops.compiler.items.code import Code, Matrix
+from dynops.compiler.items.scalars import where
+from dynops.compiler.values import select
+from dynops.ops.linalg.orthogonal.reflections import Reflections
+from dynops.ops.linalg.orthogonal.rotations import (
+    Band,
+    Rotation,
+    diagonalise,
+    negligible,
+    roundoff,
+    sort,
+)
+from dynops.ops.linalg.orthogonal.scaling import scale_of
+
+
+def _shift(code: Code, band: Band, last: Index) -> Value:
+    """The smaller singular value of the last 2 x 2 block.
+
+    It is 0 if the last block of the band has a negligible entry on its diagonal. Any other shift
+    would stop there, while this one moves that entry to the bottom.
+    """
+    d, e, joins = band
+    u, floor = roundoff(d.dtype), negligible(d.dtype)
+
+    def is_singular(so_far: Value, i: Index) -> Value:
+        return (so_far & (joins[i].real != 0)) | (d[i].size() <= e[i + 1].size() * u + floor)
+
+    a, b, c = d[last - 1].size(), e[last].real, d[last].size()
+    wide, narrow = (maths.sqrt(simd.fma(x, x, b * b)) for x in (a + c, a - c))
+    smaller = (a + a) * c / (wide + narrow)
+    return select(code.fold(code.mask(False), 0, last, is_singular), 0, smaller)
+
+
+def _sweep(code: Code, band: Band, bases: Sequence[Matrix], last: Index, is_active: Value) -> None:
+    """Take one implicit QR step, by chasing a bulge down each block of the band."""
+    (d, e, joins), shift = band, _shift(code, band, last)
+    bulge = code.cell(code.number(0, d.dtype))
+    for i in code.range(last):
+        # A block starts from the first column of B'B - shift^2, which is divided by d[i] here.
+        starts_block = joins[i].is_zero()
+        ratio = where(d[i].size() <= negligible(d.dtype), 0, d[i].like(shift) / d[i])
+        f, g = where(starts_block, d[i] - ratio * shift, e[i]), where(starts_block, e[i + 1], bulge[()])
+        right, r = Rotation.that_clears(f, g, is_active)
+        e[i] = where(starts_block, 0, r)
+        f, off = right.apply(d[i], e[i + 1])
+        left, d[i] = Rotation.that_clears(f, (right.s * d[i + 1]).rounded(), is_active)
+        e[i + 1], d[i + 1] = left.apply(off, (right.c * d[i + 1]).rounded())
+        bulge[()], e[i + 2] = left.s * e[i + 2], left.c * e[i + 2]
+        left.apply_to_columns(code, bases[:1], i)
+        right.apply_to_columns(code, bases[1:], i)
+
+
+def decompose(code: Code, a: Matrix, *, columns: int) -> Sequence[Matrix]:
+    """Of a matrix that is not wide: whether it is not finite or diverged, and its values.
+
+    Unless `columns` is 0, so many columns of U follow, and then the conjugate of V.
+    """
+    n = a.shape[1]
+    scale = scale_of(code, a.dtype, (a[index] for index in code.each(a.shape)))
+    w = code.by_columns(a.shape, a.dtype, lambda i, j: a[i, j].scaled(scale.there))
+
+    left, right = Reflections(code, w), Reflections(code, w.T, offset=1)
+    for first, stop in (0, right.count), (right.count, left.count):
+        for k in code.range(first, stop):
+            left.clear(k)
+            left.apply_adjoint(k, w, k + 1)
+            if stop == right.count:
+                right.clear(k)
+                right.apply_adjoint(k, w.T, k + 1)
+
+    band = Band.of(code, w)
+    bases = [code.identity((n, n), band.d.dtype) for _ in range(2 if columns else 0)]
+    has_diverged = diagonalise(code, band, partial(_sweep, code, band, bases))
+    for j in code.range(n):
+        is_negative, band.d[j] = band.d[j].real < 0, band.d[j].size()
+        for basis in bases[:1]:
+            for i in code.range(n):
+                basis[i, j] = where(is_negative, -basis[i, j], basis[i, j])
+    sort(code, band.d, bases, is_descending=True)
+
+    results = [code.filled((n,), band.d.dtype, lambda i: band.d[i].scaled(scale.back))]
+    if bases:
+        results += [left.applied_to(bases[0], columns), right.applied_to(bases[1], n)]
+    code.spoil(scale.is_not_finite | has_diverged, *results)
+    return [code.cell(scale.is_not_finite), code.cell(has_diverged), *results]
