@@ -205,7 +205,9 @@ class Code:
         totals, chunk = [*map(self.cell, firsts)], max(LONGEST_PLAIN_SUM // 2, math.isqrt(stop))
         zeros = [x.like(0).astype(x.dtype) for x in firsts]
         for first in self.range(start, stop, chunk):
-            end = min(first + chunk, stop) if self.is_unrolled else simd.minimum(first + chunk, stop)
+            end = (
+                min(first + chunk, stop) if self.is_unrolled else simd.minimum(first + chunk, stop)
+            )
             for total, part in zip(totals, run(zeros, first, end), strict=True):
                 total[()] += part
         return [total[()] for total in totals]

@@ -73,12 +73,16 @@ def with_derivative(
     `backward` takes the operands as a list, the result and its cotangent.
     """
     detaching = Routine(_first, lambda *_: 0, lambda *_: [None])
-    attaching = Routine(_first, lambda *_: 0, lambda x, y, of_y: [None, *backward(x[1:], *y, *of_y)])
+    attaching = Routine(
+        _first, lambda *_: 0, lambda x, y, of_y: [None, *backward(x[1:], *y, *of_y)]
+    )
 
     def through(routine: Routine, *matrices: Array) -> Array:
         return routine(matrices, [(matrices[0].shape[-2:], matrices[0].dtype)])[0]
 
-    return lambda *given: through(attaching, function(*(through(detaching, x) for x in given)), *given)
+    return lambda *given: through(
+        attaching, function(*(through(detaching, x) for x in given)), *given
+    )
 
 
 def _first(_: Code, *operands: Matrix) -> Sequence[Matrix]:

@@ -121,6 +121,7 @@ class Operator(Authored):
             implementations,
             {"torch": Derivative(definition.backward, definition.backward_needs_outputs)},
             lambda: samples,
+            own_measure=definition.measure if definition.has("measure") else None,
             definition=definition,
             owner=self,
         )

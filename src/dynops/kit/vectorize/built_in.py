@@ -10,7 +10,6 @@ from collections import ChainMap
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import cast
 
 from dynops.bindings import items
 from dynops.compiler.items.tracing import ItemFunction, trace_built_in

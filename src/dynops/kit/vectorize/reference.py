@@ -29,10 +29,14 @@ class _WithOurConventions(np.ndarray[Any, Any]):
         kwargs: Mapping[str, object],
     ) -> object:
         if own := WITH_OUR_CONVENTIONS.get(func.__name__):
-            found = own(*(np.asarray(x) if isinstance(x, np.ndarray) else x for x in args), **kwargs)
+            found = own(
+                *(np.asarray(x) if isinstance(x, np.ndarray) else x for x in args), **kwargs
+            )
         else:
             found = super().__array_function__(func, types, args, kwargs)
-        return rebuilt(found, (x.view(type(self)) if type(x) is np.ndarray else x for x in leaves(found)))
+        return rebuilt(
+            found, (x.view(type(self)) if type(x) is np.ndarray else x for x in leaves(found))
+        )
 
 
 class _AtOwnPrecision(_WithOurConventions):

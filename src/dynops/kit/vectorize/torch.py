@@ -100,10 +100,17 @@ def binding(operator: ItemOperator) -> Derivative:
 def built_in_binding(own: BuiltIn) -> Derivative:
     """The rules of a built-in operator, which are those of each call's item operator."""
 
-    def on_items(_: object, inputs: Sequence[Tensor], mapped: Sequence[bool], settings: Values) -> object:
-        items = [x.new_empty(x.shape[is_mapped:], device="meta") for x, is_mapped in zip(inputs, mapped, strict=True)]
+    def on_items(
+        _: object, inputs: Sequence[Tensor], mapped: Sequence[bool], settings: Values
+    ) -> object:
+        items = [
+            x.new_empty(x.shape[is_mapped:], device="meta")
+            for x, is_mapped in zip(inputs, mapped, strict=True)
+        ]
         operator = own.operator(bound(own.record).checked((*items, *settings)))
-        return batched(operator, lambda *arrays: unwrap(_run(operator, *arrays)), inputs, mapped, ())
+        return batched(
+            operator, lambda *arrays: unwrap(_run(operator, *arrays)), inputs, mapped, ()
+        )
 
     return Derivative(
         lambda given: backward(own.operator(given.call), given),

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dynops.compiler.items.control import repeat
 from dynops.compiler.items.routines import Routine
-from dynops.compiler.items.traced import as_traced, current_trace
 from dynops.core.dtypes import Array, DType, part_dtype
 from dynops.ops.linalg.batch.items import adjoint, normaliser, only_if_any
 from dynops.ops.linalg.det.routine import determinant

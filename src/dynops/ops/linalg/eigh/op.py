@@ -74,7 +74,9 @@ def error(_: Call, __: object, results: Sequence[Array], exact: Sequence[Array])
     of_values = values_misfit(results[0], exact[0])
     if len(results) == 1:
         return of_values
-    return float(np.max([of_values, misfit(product(*results), product(*exact)), skewness(results[1])]))
+    return float(
+        np.max([of_values, misfit(product(*results), product(*exact)), skewness(results[1])])
+    )
 
 
 def samples() -> Samples:

@@ -22,7 +22,7 @@ from dynops.kit.vectorize.jobs import Work, work_on
 from dynops.ops.linalg.batch.operands import FLOATS, RESULTS
 from dynops.ops.linalg.batch.settings import real_dtype
 from dynops.ops.linalg.orthogonal import operands
-from dynops.ops.linalg.orthogonal.operands import Columns, Matrices, misfit, values_misfit
+from dynops.ops.linalg.orthogonal.operands import Columns, Matrices, values_misfit
 from dynops.ops.linalg.orthogonal.results import LstsqResult
 from dynops.ops.linalg.substitution.settings import solution_specs
 from dynops.runtime.arrays import ArrayLike, ArrayT
@@ -33,7 +33,11 @@ Ratio = Annotated[float | None, Attribute(rule=Rule(math.isfinite, "finite"))]
 
 @one_call
 def lstsq(
-    a: Matrices[ArrayT], b: Columns, rcond: Ratio = None, *, out: tuple[ArrayLike, ...] | None = None
+    a: Matrices[ArrayT],
+    b: Columns,
+    rcond: Ratio = None,
+    *,
+    out: tuple[ArrayLike, ...] | None = None,
 ) -> LstsqResult[ArrayT]:
     """The x that brings `a @ x` closest to `b`, or of several such the one of least norm.
 
@@ -62,7 +66,9 @@ def infer(call: Call) -> tuple[Spec, ...]:
 def signature(call: Call) -> str:
     if (b := call.inputs["b"]).ndim == 1:
         return "(m,n),(m)->(n),(k),(),(s)"
-    is_fixed = b.shape[-1] <= MOST_FIXED_COLUMNS and b.shape[-1] * b.shape[-2] <= operands.MOST_ENTRIES
+    is_fixed = (
+        b.shape[-1] <= MOST_FIXED_COLUMNS and b.shape[-1] * b.shape[-2] <= operands.MOST_ENTRIES
+    )
     return "(m,n),(m,k)->(n,k),(k),(),(s)".replace("k", "k" if is_fixed else BuiltIn.DYNAMIC)
 
 
@@ -104,7 +110,9 @@ def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
     for index in np.ndindex(batch):
         if not (np.isfinite(a[index]).all() and np.isfinite(b[index]).all()):
             raise np.linalg.LinAlgError("LAPACK takes only finite numbers.")
-        for result, found in zip(results, conventions.lstsq(a[index], b[index], rcond), strict=True):
+        for result, found in zip(
+            results, conventions.lstsq(a[index], b[index], rcond), strict=True
+        ):
             result[index] = found
     return tuple(results)
 
@@ -125,7 +133,9 @@ def error(
         fitted = top * size + np.linalg.norm(b, axis=-2)
         of_x = np.linalg.norm(x - right, axis=-2) / (fitted / least + misses * top / least**2)
         of_residuals = abs(np.sqrt(residuals) - misses) / fitted
-    is_judged = np.broadcast_to((rank == right_rank)[..., None] & (fitted > 0) & (least > 0), size.shape)
+    is_judged = np.broadcast_to(
+        (rank == right_rank)[..., None] & (fitted > 0) & (least > 0), size.shape
+    )
     if 2 * (rank != right_rank).sum() > rank.size:  # rounding decides a rank only now and then
         return math.inf
     others = (rms(each[is_judged]) for each in (of_x, of_residuals))

@@ -43,7 +43,9 @@ class Rotation(NamedTuple):
         """The rotation that takes (f, g) to (r, 0), and r. An inactive lane gets the identity."""
         square = (f * f + g * g).real
         r, turns = maths.sqrt(square), is_active & (square > negligible(square.dtype) ** 2 / 16)
-        return cls(where(turns, f / r, f.like(1)), where(turns, g / r, f.like(0))), where(turns, r, f)
+        return cls(where(turns, f / r, f.like(1)), where(turns, g / r, f.like(0))), where(
+            turns, r, f
+        )
 
     def apply(self, x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
         return self.s * y + self.c * x, self.c * y - self.s * x

@@ -1,13 +1,13 @@
 """Scaling by powers of two, after which no square or sum of a decomposition leaves the range."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from dynops.compiler import Value, maths, simd
 from dynops.compiler.arithmetic import invert
-from dynops.compiler.flow import Index, Variable
-from dynops.compiler.items.code import Code, Matrix
+from dynops.compiler.flow import Variable
+from dynops.compiler.items.code import Code
 from dynops.compiler.items.scalars import Scalar, binade
 from dynops.core.dtypes import DType, part_dtype
 

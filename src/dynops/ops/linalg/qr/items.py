@@ -28,7 +28,9 @@ def backward(
     of_q = of_q + a[..., k:] @ adjoint(of_r[..., k:])
     square, of_square = r[..., :k], of_r[..., :k]
     inner = square @ adjoint(of_square) - adjoint(of_q) @ q
-    hermitian = np.tril(inner, -1) + adjoint(np.tril(inner, -1)) + inner.real * np.eye(k, dtype=bool)
+    hermitian = (
+        np.tril(inner, -1) + adjoint(np.tril(inner, -1)) + inner.real * np.eye(k, dtype=bool)
+    )
     first = solve_triangular(square, adjoint(of_q + q @ hermitian), upper=True, check=False)
     return [np.concatenate([adjoint(first), q @ of_r[..., k:]], -1)]
 

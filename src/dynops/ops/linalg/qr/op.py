@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, ParamSpec, TypeVar, cast
+from typing import Annotated, TypeVar, cast
 
 import numpy as np
 
 from dynops.bindings.functions import one_call
 from dynops.core.dtypes import Array
-from dynops.core.operator import Case, Samples
+from dynops.core.operator import Samples
 from dynops.core.prototype import Attribute, Call, Operand
 from dynops.core.spec import Spec
 from dynops.kit.vectorize import conventions
@@ -31,7 +31,9 @@ def _with_r_alone(both: F) -> F:
     """For mode="r", leave out the empty Q that the operator has, as NumPy does."""
 
     @functools.wraps(both)
-    def function(a: object = None, mode: object = "reduced", *, out: Array | None = None, **unknown: object) -> object:
+    def function(
+        a: object = None, mode: object = "reduced", *, out: Array | None = None, **unknown: object
+    ) -> object:
         if not (isinstance(mode, str) and mode == "r"):
             return both(a, mode, out=out, **unknown)
         given = (out[..., :0, :0], out) if getattr(out, "ndim", 0) > 1 else out

@@ -70,7 +70,11 @@ def _checked(a: Array, columns: int, check: bool) -> Sequence[Array]:
     tall = a if a.shape[-2] >= a.shape[-1] else a.swapaxes(-1, -2)
     if not tall.shape[-1]:
         zeros = tall.sum(-1, keepdims=True)
-        return tall.real.sum(-2), zeros + np.eye(tall.shape[-2], columns, dtype=a.dtype), tall[..., :0, :]
+        return (
+            tall.real.sum(-2),
+            zeros + np.eye(tall.shape[-2], columns, dtype=a.dtype),
+            tall[..., :0, :],
+        )
     found = _decomposed(tall, columns)
     report(*found[:2], check=check)
     return found[2:]

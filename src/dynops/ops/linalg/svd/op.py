@@ -9,7 +9,6 @@ import numpy as np
 
 from dynops.bindings.functions import one_call
 from dynops.core.dtypes import Array
-from dynops.core.forking import import_whole
 from dynops.core.operator import Samples
 from dynops.core.prototype import Call, Operand
 from dynops.core.spec import Spec
@@ -93,7 +92,9 @@ def error(
         return values_misfit(results[0], exact[0])
     (u, s, vh), k = results, exact[1].shape[-1]
     of_product = misfit(u[..., :k] * s[..., None, :] @ vh[..., :k, :], inputs["a"])
-    return float(np.max([values_misfit(s, exact[1]), of_product, skewness(u), skewness(adjoint(vh))]))
+    return float(
+        np.max([values_misfit(s, exact[1]), of_product, skewness(u), skewness(adjoint(vh))])
+    )
 
 
 def samples(**options: bool) -> Samples:

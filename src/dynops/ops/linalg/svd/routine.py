@@ -46,7 +46,10 @@ def _sweep(code: Code, band: Band, bases: Sequence[Matrix], last: Index, is_acti
         # A block starts from the first column of B'B - shift^2, which is divided by d[i] here.
         starts_block = joins[i].is_zero()
         ratio = where(d[i].size() <= negligible(d.dtype), 0, d[i].like(shift) / d[i])
-        f, g = where(starts_block, d[i] - ratio * shift, e[i]), where(starts_block, e[i + 1], bulge[()])
+        f, g = (
+            where(starts_block, d[i] - ratio * shift, e[i]),
+            where(starts_block, e[i + 1], bulge[()]),
+        )
         right, r = Rotation.that_clears(f, g, is_active)
         e[i] = where(starts_block, 0, r)
         f, off = right.apply(d[i], e[i + 1])
