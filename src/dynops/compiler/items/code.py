@@ -137,14 +137,15 @@ class Code:
         self, shape: Shape, dtype: DType, entry: Callable[..., Scalar | Value] | None = None
     ) -> Matrix:
         """A matrix whose columns are dense. Its entries may be a function of their indices."""
-        made, (m, n), scratch = self.matrix((), dtype), shape, self.operations.scratch
+        (m, n), scratch = shape, self.operations.scratch
         if self.is_unrolled:
             made = self.matrix(shape, dtype)
         else:  # with an odd pitch, the entries of a row do not crowd into a few sets of the cache
-            stored = (scratch.new((n, m | 1), part.dtype) for part in made.parts)
+            stored = (scratch.new((n, m | 1), part_dtype(dtype)) for _ in range(parts(dtype)))
             made = Matrix([replace(x, shape=shape, strides=x.strides[::-1]) for x in stored])
-        for j, i in self.each((n, m)) if entry else ():
-            made[i, j] = entry(i, j)
+        if entry:
+            for j, i in self.each((n, m)):
+                made[i, j] = entry(i, j)
         return made
 
     def identity(self, shape: Shape, dtype: DType) -> Matrix:
@@ -205,9 +206,8 @@ class Code:
         totals, chunk = [*map(self.cell, firsts)], max(LONGEST_PLAIN_SUM // 2, math.isqrt(stop))
         zeros = [x.like(0).astype(x.dtype) for x in firsts]
         for first in self.range(start, stop, chunk):
-            end = (
-                min(first + chunk, stop) if self.is_unrolled else simd.minimum(first + chunk, stop)
-            )
+            end = first + chunk
+            end = min(end, stop) if isinstance(end, int) else simd.minimum(end, stop)
             for total, part in zip(totals, run(zeros, first, end), strict=True):
                 total[()] += part
         return [total[()] for total in totals]

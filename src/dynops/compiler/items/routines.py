@@ -65,6 +65,22 @@ class Routine:
         return cast(list[Array], _grouped(nodes, call.results, dynamic))
 
 
+def _first(_: Code, *operands: Matrix) -> Sequence[Matrix]:
+    return operands[:1]
+
+
+def _through(routine: Routine, first: Array, *others: Array) -> Array:
+    return routine([first, *others], [(first.shape[-2:], first.dtype)])[0]
+
+
+_DETACHING = Routine(_first, lambda *_: 0, lambda *_: [None])
+
+
+def detached(matrices: Array) -> Array:
+    """The same numbers, through which no derivative passes."""
+    return _through(_DETACHING, matrices)
+
+
 def with_derivative(
     function: Callable[..., Array], backward: Callable[..., Sequence[Array | None]]
 ) -> Callable[..., Array]:
@@ -72,21 +88,8 @@ def with_derivative(
 
     `backward` takes the operands as a list, the result and its cotangent.
     """
-    detaching = Routine(_first, lambda *_: 0, lambda *_: [None])
-    attaching = Routine(
-        _first, lambda *_: 0, lambda x, y, of_y: [None, *backward(x[1:], *y, *of_y)]
-    )
-
-    def through(routine: Routine, *matrices: Array) -> Array:
-        return routine(matrices, [(matrices[0].shape[-2:], matrices[0].dtype)])[0]
-
-    return lambda *given: through(
-        attaching, function(*(through(detaching, x) for x in given)), *given
-    )
-
-
-def _first(_: Code, *operands: Matrix) -> Sequence[Matrix]:
-    return operands[:1]
+    own = Routine(_first, lambda *_: 0, lambda x, y, of_y: [None, *backward(x[1:], *y, *of_y)])
+    return lambda *operands: _through(own, function(*map(detached, operands)), *operands)
 
 
 def _grouped(

@@ -7,7 +7,7 @@ import numpy as np
 
 from dynops.compiler.items.traced import Traced, implements, xp
 
-PINV_RCOND = 1e-15  # NumPy's default, at any precision
+PINV_RCOND = 1e-15  # NumPy's default
 
 
 def _operator(name: str, *arguments: object) -> Traced:
@@ -24,7 +24,9 @@ def svd(
 @implements(np.linalg.pinv)
 def pinv(a: Traced, rcond: float | None = None, hermitian: bool = False) -> Traced:
     identity = np.eye(a.shape[-2], dtype=a.dtype)
-    return _operator("lstsq", a, identity, PINV_RCOND if rcond is None else rcond)[0]
+    if rcond is None and a.real.dtype != np.float32:  # whose rounding NumPy's default is far below
+        rcond = PINV_RCOND
+    return _operator("lstsq", a, identity, rcond)[0]
 
 
 @implements(np.linalg.matrix_rank)

@@ -3,6 +3,7 @@
 Constants leave the graph too, for a table, so that another value needs no other kernel.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,6 +20,10 @@ from dynops.core.target import Target
 IMMEDIATE = 0.0, 1.0, -1.0, 0.5, 2.0, np.inf, -np.inf  # with NaN, these stay in the code
 FAILURE_BITS = 16  # a failure is its item's number, and in so many lower bits its check's
 WORD = 8  # each constant starts at a multiple of it
+WHILE_STEPS = 16  # a guess at the steps that a while loop usually takes
+# Two vectors of lanes go together, each working while the other waits, if serial routines that cost
+# at most so much are at least this share of the work. Larger ones have enough to do meanwhile.
+MOST_SERIAL_COST, SERIAL_SHARE = 100_000, 0.15
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,15 @@ class Stage:
     is_single: bool  # whether any of the function's floats are float32, which doubles the lanes
 
     def lanes(self, target: Target) -> int:
-        return target.vector_bits // (32 if self.is_single else 64)
+        return self.vectors * target.vector_bits // (32 if self.is_single else 64)
+
+    @cached_property
+    def vectors(self) -> int:
+        """How many of the processor's vectors an element takes."""
+        calls = [node.detail for node in self.graph.nodes if node.op == "routine"]
+        serial = [x for x in calls if x.routine.is_serial and x.cost <= MOST_SERIAL_COST]
+        whole = operations_in(self.graph, dict.fromkeys(self.dynamic_axes, 1), 0)
+        return 2 if sum(x.cost * math.prod(x.batch) for x in serial) > SERIAL_SHARE * whole else 1
 
     @cached_property
     def key(self) -> str:
@@ -88,6 +101,29 @@ class Notes(NamedTuple):
     def tape_bytes(self, lengths: Mapping[str, int]) -> int:
         """The size of one thread's tapes, given the lengths of the dynamic axes."""
         return sum((lengths[x] if isinstance(x, str) else x) * nbytes for x, nbytes in self.tapes)
+
+
+def operations_in(own: Graph, lengths: Mapping[str, int], while_steps: float = math.inf) -> float:
+    """Roughly how much arithmetic a graph does for one item.
+
+    By default a while loop runs to its limit, so that no slice of a call keeps Ctrl-C waiting.
+    """
+    total = 0.0
+    for node in own.nodes:
+        axis, work = node.axis, float(node.size * (node.op in ("apply", "total")))
+        if node.op == "loop":
+            axis, work = node.detail.axis, operations_in(node.detail.body, lengths, while_steps)
+        elif node.op == "routine":
+            work = node.detail.cost * math.prod(node.detail.batch)
+        elif node.op == "reduce":
+            work = len(node.args) * math.prod(np.broadcast_shapes(*(x.shape for x in node.args)))
+        elif node.op == "total":
+            axis = node.detail[1]
+        if axis:
+            steps = axis.length if axis.length is not None else lengths[axis.name]
+            work *= min(steps, while_steps) if axis.loop else steps
+        total += work
+    return total
 
 
 def _axes_in(own: Graph) -> set[Axis | None]:

@@ -10,6 +10,7 @@ from collections import ChainMap
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
+from typing import Any
 
 from dynops.bindings import items
 from dynops.compiler.items.tracing import ItemFunction, trace_built_in
@@ -63,7 +64,7 @@ class BuiltIn:
 
     DYNAMIC = "t"
 
-    def define(self, function: Callable[..., object], *outputs: Operand, **parts: object) -> OpDef:
+    def define(self, function: Callable[..., object], *outputs: Operand, **parts: Any) -> OpDef:
         """Make the operator's record. `parts` are those of an `OpDef`."""
         folder = function.__module__.rpartition(".")[0]
         rules = InFolder(folder, lambda module: vars(module)[function.__name__.upper()])

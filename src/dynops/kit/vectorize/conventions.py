@@ -15,7 +15,8 @@ def _largest(basis: Array) -> Array:
     """Each column's largest entry, or only its sign if that is real."""
     if not np.iscomplexobj(basis):
         is_negative = -basis.min(-2, keepdims=True) > basis.max(-2, keepdims=True)
-        return np.where(is_negative, basis.dtype.type(-1), basis.dtype.type(1))
+        signs: Array = np.where(is_negative, basis.dtype.type(-1), basis.dtype.type(1))
+        return signs
     rows = (basis.real * basis.real + basis.imag * basis.imag).argmax(-2)[..., None, :]
     found: Array = np.where(np.arange(basis.shape[-2])[:, None] == rows, basis, 0).sum(-2)
     return found[..., None, :]
@@ -52,7 +53,7 @@ def svd(
     if not compute_uv:
         return np.linalg.svd(a, compute_uv=False)
     found = np.linalg.svd(a, full_matrices)
-    return found._make(with_singular_signs(*found))
+    return type(found)(*with_singular_signs(*found))
 
 
 def qr(a: Array, mode: str = "reduced") -> Array | tuple[Array, Array]:
@@ -60,7 +61,7 @@ def qr(a: Array, mode: str = "reduced") -> Array | tuple[Array, Array]:
     found = np.linalg.qr(a, "complete" if mode == "complete" else "reduced")
     signs = np.ones_like(found.R, shape=found.R.shape[:-1])
     signs[..., : min(a.shape[-2:])] = np.where(found.R.diagonal(0, -2, -1).real < 0, -1, 1)
-    found = found._make((found.Q * signs[..., None, :], found.R * signs[..., None]))
+    found = type(found)(found.Q * signs[..., None, :], found.R * signs[..., None])
     return found.R if mode == "r" else found
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dynops.compiler import Bytes, Packed, Pointer, Record, Routine, kernel, pack_record, simd
-from dynops.compiler.items.stages import Arguments, Notes, Stage, Transfer
+from dynops.compiler.items.stages import Arguments, Notes, Stage, Transfer, operations_in
 from dynops.compiler.kernel import Trace, load_routine
 from dynops.compiler.pointers import WORD
 from dynops.compiler.simd import VectorType
@@ -23,7 +23,7 @@ from dynops.core.target import host_target
 from dynops.core.workspace import Region
 from dynops.kit.vectorize.copying import Copier, copy_items, pack_layout
 from dynops.kit.vectorize.jobs import Job, Planner, Strided
-from dynops.kit.vectorize.operator import ItemOperator, Resolved, operations_in
+from dynops.kit.vectorize.operator import ItemOperator, Resolved
 from dynops.runtime.cpu.batches import Axis, locate, pack_axes
 from dynops.runtime.cpu.failures import FIRST_FAILURE, FailureMonitor
 from dynops.runtime.cpu.steps import Launch

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from dynops.compiler.items import stages
-from dynops.compiler.items.graph import Graph
-from dynops.compiler.items.stages import FAILURE_BITS, Stage
+from dynops.compiler.items.stages import FAILURE_BITS, WHILE_STEPS, Stage, operations_in
 from dynops.compiler.items.traced import MOST_ELEMENTS
 from dynops.compiler.items.tracing import Item, ItemFunction
 from dynops.compiler.places import located
@@ -35,7 +34,6 @@ DTYPES = ("float32", "float64", *COMPLEXES, *INTEGERS, "bool")
 DTYPE_HINT = "Convert half precision to float32."
 SHAPE_HINT = "An item's axes come last, and only the axes before them broadcast."
 RESULT_HINT = "Give the result its own axes there. A new name takes any length."
-WHILE_STEPS = 16  # a guess at the steps that a while loop usually takes
 
 Shape = tuple[int, ...]
 
@@ -53,29 +51,6 @@ class Resolved:
     @property
     def count(self) -> int:
         return math.prod(self.batch)
-
-
-def operations_in(graph: Graph, lengths: Mapping[str, int], while_steps: float = math.inf) -> float:
-    """Roughly how much arithmetic a graph does for one item.
-
-    By default a while loop runs to its limit, so that no slice of a call keeps Ctrl-C waiting.
-    """
-    total = 0.0
-    for node in graph.nodes:
-        axis, work = node.axis, float(node.size * (node.op in ("apply", "total")))
-        if node.op == "loop":
-            axis, work = node.detail.axis, operations_in(node.detail.body, lengths, while_steps)
-        elif node.op == "routine":
-            work = node.detail.cost * math.prod(node.detail.batch)
-        elif node.op == "reduce":
-            work = len(node.args) * math.prod(np.broadcast_shapes(*(x.shape for x in node.args)))
-        elif node.op == "total":
-            axis = node.detail[1]
-        if axis:
-            steps = axis.length if axis.length is not None else lengths[axis.name]
-            work *= min(steps, while_steps) if axis.loop else steps
-        total += work
-    return total
 
 
 def _for_kit(module: str) -> types.ModuleType:

@@ -6,7 +6,8 @@ import scipy.linalg
 import torch
 
 import dynops
-from tests.ops.linalg.orthogonal.support import adjoint, misfit
+from tests.ops.linalg.orthogonal.support import misfit
+from tests.ops.linalg.support import adjoint
 from tests.support import assert_same_bits, random
 
 slow = pytest.mark.slow
@@ -15,7 +16,13 @@ slow = pytest.mark.slow
 @pytest.mark.parametrize(("n", "dtype"), [(3, "f"), (9, "F"), pytest.param(64, "f", marks=slow)])
 def test_beside_pytorch(n, dtype):
     plain = random((10, n, n), dtype) / n**0.5
-    kinds = plain, np.triu(plain), np.triu(plain, 1), plain - adjoint(plain), -plain @ adjoint(plain)
+    kinds = (
+        plain,
+        np.triu(plain),
+        np.triu(plain, 1),
+        plain - adjoint(plain),
+        -plain @ adjoint(plain),
+    )
     a = np.array([kind * size for kind in kinds for size in (1e-6, 0.3, 1, 8)], dtype)
     exact, ours = scipy.linalg.expm(a.astype(complex)), dynops.expm(a)
     theirs = torch.matrix_exp(torch.from_numpy(a)).numpy()

@@ -1,22 +1,15 @@
 """Matrices that are hard to decompose, and the errors of a decomposition in wider arithmetic."""
 
 import numpy as np
-import torch
+import scipy.linalg
 
+from tests.ops.linalg.support import adjoint, unitary
 from tests.support import random
-
-
-def adjoint(a):
-    return a.conj().swapaxes(-1, -2)
 
 
 def wide(x):
     x = np.asarray(x)
     return x.astype(np.clongdouble if np.iscomplexobj(x) else np.longdouble)
-
-
-def unitary(n, dtype, seed):
-    return np.linalg.qr(random((n, n), np.result_type(dtype, "f8"), seed))[0]
 
 
 def spectra(k, dtype):
@@ -30,7 +23,7 @@ def spectra(k, dtype):
 
 def hard_matrices(m, n, dtype):
     k, info, plain = min(m, n), np.finfo(dtype), random((m, n), np.result_type(dtype, "f8"))
-    left, right = unitary(m, dtype, 1)[:, :k], unitary(n, dtype, 2)[:k]
+    left, right = unitary(1, m, dtype, 1)[0, :, :k], unitary(1, n, dtype, 2)[0, :k]
     found = [left * values @ right for values in spectra(k, dtype)]
     found += [np.eye(m, k) * values @ np.eye(k, n) for values in spectra(k, dtype)[:12]]
     for ratio in (1e-4, float(info.eps), float(info.tiny) ** 0.7):
@@ -47,17 +40,18 @@ def hard_matrices(m, n, dtype):
 
 
 def hard_hermitian(n, dtype):
-    basis, signs = unitary(n, dtype, 1), (-1) ** np.arange(n)
+    basis, signs = unitary(1, n, dtype, 1)[0], (-1) ** np.arange(n)
     found = [basis * (x * s) @ adjoint(basis) for x in spectra(n, dtype) for s in (1, signs)]
     others = hard_matrices(n, n, dtype)
     a = np.concatenate([np.array(found).astype(dtype), others, adjoint(others)])
     return np.tril(a, -1) + adjoint(np.tril(a, -1)) + a.real * np.eye(n, dtype=bool)
 
 
-def by_lapack(name, *arrays, **options):
-    """PyTorch calls LAPACK in the arrays' own precision, which NumPy does not."""
-    found = getattr(torch.linalg, name)(*map(torch.from_numpy, arrays), **options)
-    return [x.resolve_conj().numpy() for x in found]
+def by_lapack(name, a):
+    """SciPy calls LAPACK in the array's own precision, which NumPy does not."""
+    options = {"driver": "evd"} if name == "eigh" else {}  # NumPy's and PyTorch's
+    found = (getattr(scipy.linalg, name)(matrix, **options) for matrix in a)
+    return [np.stack(each) for each in zip(*found, strict=True)]
 
 
 def misfit(found, expected):

@@ -47,7 +47,8 @@ def test_out_and_plans():
     out = np.empty((3, 4, 9), "float32").T, np.empty((9, 3, 3), "float32")
     assert dynops.qr(a, out=out).Q is out[0]
     assert_same_bits(out[0].copy(), q)
-    assert dynops.qr(a, "r", out=(alone := np.empty_like(r))) is alone
+    alone = np.empty_like(r)
+    assert dynops.qr(a, "r", out=alone) is alone
     assert_same_bits(alone, r)
     plan = dynops.plan("qr", Spec(a.shape, "float32"))
     assert "lanes" in plan.explain()

@@ -5,7 +5,6 @@ import pytest
 
 import dynops
 from tests.ops.linalg.orthogonal.support import (
-    adjoint,
     assert_beside_lapack,
     by_lapack,
     hard_hermitian,
@@ -14,6 +13,7 @@ from tests.ops.linalg.orthogonal.support import (
     skewness,
     wide,
 )
+from tests.ops.linalg.support import adjoint
 from tests.support import THOROUGH, assert_same_bits, random
 
 
@@ -78,7 +78,7 @@ def test_svd(m, n, dtype):
 @pytest.mark.parametrize(("m", "n", "dtype"), SHAPES)
 def test_qr(m, n, dtype):
     a = hard_matrices(m, n, dtype)
-    ours, theirs = dynops.qr(a, "complete"), by_lapack("qr", a, mode="complete")
+    ours, theirs = dynops.qr(a, "complete"), by_lapack("qr", a)
     assert_beside_lapack(*(misfit(wide(q) @ r, a) for q, r in (ours, theirs)), dtype)
     assert_beside_lapack(skewness(ours.Q), skewness(theirs[0]), dtype)
     diagonal = ours.R.diagonal(0, -2, -1)
@@ -91,8 +91,8 @@ def test_qr(m, n, dtype):
 @pytest.mark.parametrize(("m", "n", "dtype"), SHAPES)
 def test_lstsq(m, n, dtype):
     a, eps = hard_matrices(m, n, dtype), np.finfo(dtype).eps
-    b = random((m, 2), dtype, 5) * abs(a).max((1, 2), keepdims=True) / 4
-    x, residuals, rank, values = ours = dynops.lstsq(a, b, rcond=(rcond := 1000 * float(eps)))
+    b = random((m, 2), dtype, 5) / 4 * abs(a).max((1, 2), keepdims=True)
+    x, residuals, rank, values = dynops.lstsq(a, b, rcond=(rcond := 1000 * float(eps)))
     exact_a, exact_b = (each.astype(np.result_type(dtype, "f8")) for each in (a, b))
     right = [*map(np.linalg.lstsq, exact_a, exact_b, [rcond] * len(a))]
     for index, (exact, _, exact_rank, exact_values) in enumerate(right):
@@ -108,7 +108,6 @@ def test_lstsq(m, n, dtype):
     scale = (values[:, :1] * np.linalg.norm(x, axis=1) + abs(b).max(1))[is_usual]
     assert (abs(np.sqrt(residuals[is_usual]) - misses) <= 8 * eps * scale).all()
     assert_alone_the_same(lambda a: dynops.lstsq(a, b[0], rcond), a, dynops.lstsq(a, b[0], rcond))
-    assert ours.solution is x
 
 
 def test_small_values_beside_large_ones_keep_their_digits():

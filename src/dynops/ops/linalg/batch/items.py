@@ -37,13 +37,19 @@ def normaliser(sizes: Array) -> Array:
     return cast(Array, primitive("reciprocal_binade", as_traced(sizes)))
 
 
-def only_if_any(mask: Array, compute: Callable[[], T], otherwise: T) -> T:
-    """Compute some arrays only for an item that has a mask set somewhere."""
+def only_if_any(mask: Array, compute: Callable[[Array], T], a: Array, otherwise: T) -> T:
+    """Compute some arrays from `a`, but only for an item that has a mask set somewhere.
+
+    This is a loop of at most one step. It carries `a`, or the work would be moved out of it.
+    """
     if any(node.axis for node in as_traced(mask).nodes()):  # a loop's carry can be no sequence
-        return compute()
-    first: tuple[object, T] = mask.any(), otherwise
-    _, (_, found) = repeat(running_trace(), itemgetter(0), lambda _: (False, compute()), first, 1)
-    return found
+        return compute(a)
+
+    def step(carry: tuple[object, Array, T]) -> tuple[object, Array, T]:
+        return False, carry[1], compute(carry[1])
+
+    first: tuple[object, Array, T] = mask.any(), a, otherwise
+    return repeat(running_trace(), itemgetter(0), step, first, 1)[1][2]
 
 
 def by_columns(solve: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:

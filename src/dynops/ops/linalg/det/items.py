@@ -32,7 +32,7 @@ def adjugate(a: Array, sign: Array) -> Array:
     those at four points around it, along two such matrices. That makes two derivatives right.
     """
 
-    def around() -> Array:
+    def around(a: Array) -> Array:
         n, sizes = a.shape[-1], abs(a)
         rows = sizes.max(-1, keepdims=True)
         rows = _power_of_two_below(np.where(rows == 0, rows.max(-2, keepdims=True), rows))
@@ -44,7 +44,7 @@ def adjugate(a: Array, sign: Array) -> Array:
         return _scaled_inverse(points, slogdet(a.dtype, points)[0] == 0).mean(-3)
 
     usual = _scaled_inverse(a, is_singular := sign == 0)
-    mean = only_if_any(is_singular, around, usual)
+    mean = only_if_any(is_singular, around, a, usual)
     return np.where(is_singular[..., None, None], mean, usual)
 
 

@@ -10,7 +10,7 @@ from dynops.kit.vectorize.conventions import with_signs
 from dynops.ops.linalg.batch.items import FLAG, adjoint
 from dynops.ops.linalg.batch.settings import result_dtype
 from dynops.ops.linalg.eigh.routine import decompose
-from dynops.ops.linalg.orthogonal.items import are_used, over_gaps, report, skew
+from dynops.ops.linalg.orthogonal.items import are_used, checked, over_gaps, skew
 
 
 def backward(
@@ -21,7 +21,7 @@ def backward(
     has_vectors: bool,
 ) -> Sequence[Array]:
     values, vectors = (results if has_vectors else _decomposed(operands[0], True))[2:]
-    of_values, of_vectors = *cotangents[2:], *[None] * (not has_vectors)
+    of_values, of_vectors = cotangents[2], cotangents[3] if has_vectors else None
     terms = [] if of_values is None else [vectors * of_values[..., None, :]]
     if of_vectors is not None:
         gaps, is_used = values[..., None, :] - values[..., None], are_used(of_vectors)
@@ -39,22 +39,20 @@ def _decomposed(a: Array, has_vectors: bool) -> Sequence[Array]:
     return ROUTINE([a], forms, has_vectors=has_vectors)
 
 
-def _checked(a: Array, has_vectors: bool, triangle: str, check: bool) -> Sequence[Array]:
+def _results(a: Array, has_vectors: bool, triangle: str, check: bool) -> Sequence[Array]:
     a = a.astype(result_dtype(a.dtype), copy=False)
     if not a.shape[-1]:
         return a.real.sum(-1), a
-    found = _decomposed(a if triangle == "L" else adjoint(a), has_vectors)
-    report(*found[:2], check=check)
-    return found[2:]
+    return checked(_decomposed(a if triangle == "L" else adjoint(a), has_vectors), check)
 
 
 def eigh(_: DType, a: Array, *, UPLO: str, check: bool) -> tuple[Array, Array]:
-    values, vectors = _checked(a, True, UPLO, check)
+    values, vectors = _results(a, True, UPLO, check)
     return values, with_signs(vectors)
 
 
 def eigvalsh(_: DType, a: Array, *, UPLO: str, check: bool) -> Array:
-    return _checked(a, False, UPLO, check)[0]
+    return _results(a, False, UPLO, check)[0]
 
 
 EIGH, EIGVALSH = eigh, eigvalsh

@@ -1,7 +1,6 @@
-"""The symmetric QR algorithm: Householder's tridiagonal form, then sweeps with Wilkinson's shift."""
+"""The symmetric QR algorithm: a tridiagonal form, and then sweeps with Wilkinson's shift."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from dynops.compiler import Value, maths, simd
 from dynops.compiler.flow import Index
@@ -9,7 +8,7 @@ from dynops.compiler.items.code import Code, Matrix
 from dynops.compiler.items.scalars import Scalar, where
 from dynops.compiler.values import select
 from dynops.ops.linalg.orthogonal.reflections import Reflections
-from dynops.ops.linalg.orthogonal.rotations import Band, Rotation, diagonalise, sort
+from dynops.ops.linalg.orthogonal.rotations import Band, diagonalise, sort
 from dynops.ops.linalg.orthogonal.scaling import scale_of
 
 
@@ -23,22 +22,22 @@ def _wilkinson_shift(band: Band, last: Index) -> Value:
 
 def _sweep(code: Code, band: Band, bases: Sequence[Matrix], last: Index, is_active: Value) -> None:
     """Take one implicit QR step, by chasing a bulge down each block of the band."""
-    (d, e, joins), shift = band, _wilkinson_shift(band, last)
+    (d, e), shift = band, _wilkinson_shift(band, last)
     bulge = code.cell(code.number(0, d.dtype))
     for i in code.range(last):
-        starts_block, off = joins[i].is_zero(), e[i + 1]
+        starts_block, off = band.starts_block(i, bulge[()]), e[i + 1]
         f, g = where(starts_block, d[i] - shift, e[i]), where(starts_block, off, bulge[()])
-        rotation, r = Rotation.that_clears(f, g, is_active)
+        rotation, r = band.rotation(f, g, is_active)
         c, s = rotation
         mixed = (c + c) * off + s * (d[i + 1] - d[i])
         d[i], d[i + 1] = d[i] + s * mixed, d[i + 1] - s * mixed
-        e[i], e[i + 1] = where(starts_block, 0, r), -off + c * mixed
+        e[i], e[i + 1] = where(starts_block, e[i], r), -off + c * mixed
         bulge[()], e[i + 2] = s * e[i + 2], c * e[i + 2]
         rotation.apply_to_columns(code, bases, i)
 
 
 def decompose(code: Code, a: Matrix, *, has_vectors: bool) -> Sequence[Matrix]:
-    """From a lower triangle: whether it is not finite or diverged, its values, and their vectors."""
+    """Decompose a lower triangle. Two flags come first: it is not finite; it did not converge."""
     n, w = a.shape[0], code.by_columns(a.shape, a.dtype)
     for i in code.range(n):
         w[i, i] = a[i, i].real
@@ -56,7 +55,7 @@ def decompose(code: Code, a: Matrix, *, has_vectors: bool) -> Sequence[Matrix]:
 
     band = Band.of(code, w.T)
     bases = [code.identity(a.shape, band.d.dtype) for _ in range(has_vectors)]
-    has_diverged = diagonalise(code, band, partial(_sweep, code, band, bases))
+    has_diverged = diagonalise(code, band, bases, _sweep)
     sort(code, band.d, bases, is_descending=False)
 
     values = code.filled((n,), band.d.dtype, lambda i: Scalar((band.d[i].real + 0) * scale.back))

@@ -62,7 +62,7 @@ def expm(dtype: DType, a: Array) -> Array:
             new_rest = np.where(scale < 1, new_rest, rest)
         return np.minimum(scale * 2, 1), new_ones, new_rest
 
-    first = scale, np.ones_like(a.real[..., 0]), _series(a * scale)
+    first: tuple[Array, ...] = scale, np.ones_like(a.real[..., 0]), _series(a * scale)
     most = np.finfo(dtype).maxexp - int(math.log2(HEADROOM))
     _, (_, ones, rest) = repeat(running_trace(), lambda x: (x[0] < 1).any(), step, first, most)
     nan = complex(math.nan, math.nan) if np.iscomplexobj(a) else math.nan

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dynops.compiler.items.routines import with_derivative
+from dynops.compiler.items.routines import detached, with_derivative
 from dynops.core.dtypes import Array, DType
 from dynops.ops.linalg.batch.items import adjoint, by_columns, normaliser, only_if_any, sizes_of
 from dynops.ops.linalg.qr.op import qr
@@ -18,6 +18,10 @@ from dynops.ops.linalg.svd.op import svd, svdvals
 
 def _sum_of_squares(x: Array, axes: int | tuple[int, ...]) -> Array:
     return (x.real * x.real + x.imag * x.imag if np.iscomplexobj(x) else x * x).sum(axes)
+
+
+def _substituted(triangle: Array, b: Array, *, upper: bool = True) -> Array:
+    return solve_triangular(triangle, b, upper=upper, check=False)
 
 
 def _factored(a: Array) -> tuple[Array, Array, Array]:
@@ -35,16 +39,15 @@ def _inverse_factors(r: Array, rcond: Array) -> tuple[Array, Array]:
 
 def _solved(a: Array, b: Array, rcond: Array) -> Array:
     scale, q, r = _factored(a)
-    inverse = solve_triangular(r, np.eye(r.shape[-1], dtype=r.dtype), upper=True, check=False)
+    inverse = _substituted(r, np.eye(r.shape[-1], dtype=r.dtype))
     # This bounds the square of the condition number.
     bound = (_sum_of_squares(r, (-2, -1)) * _sum_of_squares(inverse, (-2, -1)))[..., None, None]
     is_doubtful = ~(bound * np.maximum(rcond, np.finfo(r.dtype).eps) ** 2 < 0.25)
-    left, right = only_if_any(is_doubtful, lambda: _inverse_factors(r, rcond), (r, r))
+    left, right = only_if_any(is_doubtful, lambda r: _inverse_factors(r, rcond), r, (r, r))
     if a.shape[-2] >= a.shape[-1]:
         c = adjoint(q) @ (b * scale)
-        usual = solve_triangular(r, c, upper=True, check=False)
-        return np.where(is_doubtful, left @ (right @ c), usual)
-    usual = solve_triangular(adjoint(r), b * scale, upper=False, check=False)
+        return np.where(is_doubtful, left @ (right @ c), _substituted(r, c))
+    usual = _substituted(adjoint(r), b * scale, upper=False)
     return q @ np.where(is_doubtful, adjoint(right) @ (adjoint(left) @ (b * scale)), usual)
 
 
@@ -57,9 +60,13 @@ def _solution_backward(operands: Sequence[Array], x: Array, of_x: Array) -> Sequ
     return through_residual + through_null_space - of_b @ adjoint(x), of_b, None
 
 
+def _scaled_values(a: Array) -> Array:
+    """The singular values of the scaled matrix, which cannot overflow."""
+    return svdvals(_factored(a)[2], check=False)
+
+
 def _values(a: Array) -> Array:
-    scale, _, r = _factored(a)
-    return svdvals(r, check=False)[..., None, :] / scale
+    return _scaled_values(a)[..., None, :] / _factored(a)[0]
 
 
 def _values_backward(operands: Sequence[Array], _: Array, of_values: Array) -> Sequence[Array]:
@@ -74,14 +81,12 @@ singular_values = with_derivative(_values, _values_backward)
 def lstsq(dtype: DType, a: Array, b: Array, *, rcond: float | None) -> tuple[Array, ...]:
     a, b, (m, n) = a.astype(dtype, copy=False), b.astype(dtype, copy=False), a.shape[-2:]
     eps = np.finfo(dtype).eps
-    cutoff = np.full(
-        (1, 1), eps * max(m, n) if rcond is None else eps if rcond < 0 else rcond, eps.dtype
-    )
+    ratio = eps * max(m, n) if rcond is None else eps if rcond < 0 else rcond
+    cutoff = np.full((1, 1), ratio, eps.dtype)
     if m and n:
         x = by_columns(lambda a, columns: solution(a, columns, cutoff), a, b)
         values = singular_values(a)[..., 0, :]
-        scale, _, r = _factored(a)
-        scaled = svdvals(r, check=False)
+        scaled = _scaled_values(detached(a))
     else:
         x, values = adjoint(a) @ b, a.real.sum(-1)[..., :0]
         scaled = values

@@ -122,7 +122,7 @@ def error(
 ) -> float:
     """Judge each result against what a rounding of the inputs could do to it."""
     (x, residuals, rank, values), (right, squares, right_rank, right_values) = results, exact
-    a, b = inputs["a"], inputs["b"]
+    b = inputs["b"]
     x, right, b = (each[..., None] if inputs["b"].ndim == 1 else each for each in (x, right, b))
     if not right_values.size:
         return float(x.any())

@@ -1,15 +1,19 @@
 """What the decompositions share inside a vectorized function."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dynops.core.dtypes import Array
 from dynops.ops.linalg.batch.items import adjoint, fail_if
 
 
-def report(is_not_finite: Array, has_diverged: Array, check: bool) -> None:
-    """Make an item fail, by the two flags that an iteration gives."""
+def checked(results: Sequence[Array], check: bool) -> Sequence[Array]:
+    """Make an item fail by the two flags that come first among some results. Returns the others."""
+    is_not_finite, has_diverged, *others = results
     fail_if(is_not_finite, "has a matrix that is not finite", check)
     fail_if(has_diverged, "has a matrix that does not converge", check)
+    return others
 
 
 def skew(x: Array) -> Array:

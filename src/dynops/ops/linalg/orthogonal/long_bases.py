@@ -9,7 +9,7 @@ from dynops.ops.linalg.batch.items import adjoint
 
 
 def steps_for(a: Spec) -> tuple[int, Spec]:
-    """An operand that is never read, and only gives the dynamic axis the length of a's long side."""
+    """An operand that is never read. It gives the dynamic axis the length of a's long side."""
     return 0, Spec([max(a.shape[-2:])], a.dtype, [0])
 
 
@@ -27,4 +27,5 @@ def completed(thin: Array, steps: Array) -> Array:
         unit = (np.arange(m) == j).astype(s.dtype)
         return j + 1, np.where(j < n, thin @ unit[:n], unit - weighted @ (unit @ thin).conj())
 
-    return scan(column, 0, steps)[1].T
+    columns: Array = scan(column, 0, steps)[1]
+    return columns.T

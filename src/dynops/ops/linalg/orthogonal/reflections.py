@@ -1,4 +1,4 @@
-"""Householder reflections, H = I - tau v v', in LAPACK's convention: H' x is real, and v[0] is 1."""
+"""Householder reflections, H = I - tau v v'. As in LAPACK, H' x is real and v[0] is 1."""
 
 from collections.abc import Callable, Sequence
 

@@ -17,10 +17,13 @@ from dynops.compiler.items.scalars import Scalar, where
 from dynops.compiler.values import INT64, lift, select
 from dynops.core.dtypes import DType
 
-MOST_SWEEPS = 60  # for one value. Two or three are usual
+# The limit for one value is so many sweeps, and more for each row. Two or three in all are usual.
+MOST_SWEEPS, MORE_FOR_A_ROW = 40, 4
 # For so many sweeps an entry must become negligible beside its neighbours, which keeps the digits
 # of small values. After that it is enough to be negligible beside the whole matrix.
 STRICT_SWEEPS = 12
+# A longer band takes so many rotations that errors in their lengths would add up. It mends them.
+MOST_PLAIN_ROWS = 24
 
 
 def roundoff(dtype: DType) -> float:
@@ -33,28 +36,22 @@ def negligible(dtype: DType) -> float:
 
 
 class Rotation(NamedTuple):
-    """A Givens rotation, by its cosine and its sine."""
+    """A Givens rotation, by its cosine, which is not negative, and its sine."""
 
     c: Scalar
     s: Scalar
-
-    @classmethod
-    def that_clears(cls, f: Scalar, g: Scalar, is_active: Value) -> tuple["Rotation", Scalar]:
-        """The rotation that takes (f, g) to (r, 0), and r. An inactive lane gets the identity."""
-        square = (f * f + g * g).real
-        r, turns = maths.sqrt(square), is_active & (square > negligible(square.dtype) ** 2 / 16)
-        return cls(where(turns, f / r, f.like(1)), where(turns, g / r, f.like(0))), where(
-            turns, r, f
-        )
 
     def apply(self, x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
         return self.s * y + self.c * x, self.c * y - self.s * x
 
     def apply_to_columns(self, code: Code, bases: Sequence[Matrix], j: Index) -> None:
         """Rotate the columns j and j + 1 of some matrices."""
+        # Rutishauser's form uses no cosine, whose rounding near 1 would stretch the columns.
+        s, tangent = self.s, self.s / (self.c + 1)  # of half the angle
         for basis in bases:
             for i in code.range(basis.shape[0]):
-                basis[i, j], basis[i, j + 1] = self.apply(basis[i, j], basis[i, j + 1])
+                x, y = basis[i, j], basis[i, j + 1]
+                basis[i, j], basis[i, j + 1] = x + s * (y - tangent * x), y - s * (x + tangent * y)
 
 
 class Band(NamedTuple):
@@ -62,39 +59,59 @@ class Band(NamedTuple):
 
     d: Matrix  # the diagonal
     e: Matrix  # e[i] joins d[i - 1] to d[i]. The first and the last are outside the matrix
-    joins: Matrix  # `e` as it was when the sweep began. Where it is 0, a new block starts
 
     @classmethod
     def of(cls, code: Code, w: Matrix) -> "Band":
         """Take a matrix's diagonal and the one above it. They must be real."""
         n, zero = w.shape[1], Scalar(w[0, 0].real).like(0)
-        e, joins = (code.filled((n + 1,), zero.dtype, lambda _: zero) for _ in range(2))
+        e = code.filled((n + 1,), zero.dtype, lambda _: zero)
         for i in code.range(1, n):
             e[i] = w[i - 1, i].real
-        return cls(code.filled((n,), zero.dtype, lambda i: w[i, i].real), e, joins)
+        return cls(code.filled((n,), zero.dtype, lambda i: w[i, i].real), e)
+
+    def rotation(self, f: Scalar, g: Scalar, is_active: Value) -> tuple[Rotation, Scalar]:
+        """The rotation that takes (f, g) to (r, 0), and r. An inactive lane gets the identity."""
+        square = (f * f + g * g).real
+        length, is_negative = maths.sqrt(square), f.real < 0
+        turns = is_active & (square > negligible(square.dtype) ** 2 / 16)
+        c, s = Scalar(f.size()) / length, where(is_negative, -g, g) / length
+        if self.d.shape[0] > MOST_PLAIN_ROWS:
+            shortfall = (f.like(1) - c * c - s * s).real * 0.5
+            c, s = c + c * shortfall, s + s * shortfall
+        rotation = Rotation(where(turns, c, f.like(1)), where(turns, s, f.like(0)))
+        return rotation, where(turns, select(is_negative, -length, length), f)
+
+    def starts_block(self, i: Index, bulge: Scalar) -> Value:
+        """Whether nothing joins row i to those above, so that a sweep must start again there."""
+        found: Value = self.e[i].size() + bulge.size() <= negligible(bulge.dtype)
+        return found
 
 
-def diagonalise(code: Code, band: Band, sweep: Callable[[Index, Value], None]) -> Value:
-    """Clear a band's second diagonal from the bottom up. Returns the lanes that did not converge.
+# Takes one QR step on a band's rows up to an index, in the lanes of a mask, and rotates some bases.
+Sweep = Callable[[Code, Band, Sequence[Matrix], Index, Value], None]
 
-    `sweep(last, is_active)` must take one QR step on the rows up to `last`.
-    """
-    (d, e, joins), has_failed = band, Variable(code.mask(False))
-    u = roundoff(d.dtype)
+
+def diagonalise(code: Code, band: Band, bases: Sequence[Matrix], sweep: Sweep) -> Value:
+    """Clear a band's second diagonal from the bottom up. Returns the lanes in which that fails."""
+    (d, e), has_failed = band, Variable(code.mask(False))
+    n, most = d.shape[0], MOST_SWEEPS + MORE_FOR_A_ROW * d.shape[0]
+    # Each sweep adds its own rounding, so a long band gains nothing from a closer tolerance.
+    u = roundoff(d.dtype) * max(1, n**0.5 / 2)
 
     def is_joined(i: Index, floor: Value) -> Value:
-        return e[i].size() > (d[i - 1].size() + d[i].size()) * u + floor
+        found: Value = e[i].size() > (d[i - 1].size() + d[i].size()) * u + floor
+        return found
 
-    for last in code.range(d.shape[0] - 1, 0, -1):
+    for last in code.range(n - 1, 0, -1):
         sweeps = Variable(lift(0, INT64))
         with repeating() as go_on_if:
             is_strict = code.number(sweeps.value < STRICT_SWEEPS, np.dtype(bool))
             floor = select(is_strict, negligible(d.dtype), code.number(u, d.dtype))
             is_active = is_joined(last, floor)
-            go_on_if(any_lane(is_active) & (sweeps.value < MOST_SWEEPS))
+            go_on_if(any_lane(is_active) & (sweeps.value < most))
             for i in code.range(1, last):
-                e[i] = joins[i] = where(is_joined(i, floor) | invert(is_active), e[i], e[i].like(0))
-            sweep(last, is_active)
+                e[i] = where(is_joined(i, floor) | invert(is_active), e[i], e[i].like(0))
+            sweep(code, band, bases, last, is_active)
             sweeps.value += 1
         has_failed.value |= is_active
     return has_failed.value

@@ -30,4 +30,5 @@ def scale_of(code: Code, dtype: DType, entries: Iterable[Scalar]) -> Scale:
             top.value = simd.maximum(abs(part).view(integer), top.value)
     largest = top.value.view(real)
     exponent = binade(largest)
-    return Scale(*map(maths.power_of_two, (-exponent, exponent)), invert(largest < math.inf))
+    there, back = maths.power_of_two(-exponent), maths.power_of_two(exponent)
+    return Scale(there, back, invert(largest < math.inf))

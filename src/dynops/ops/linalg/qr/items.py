@@ -21,7 +21,7 @@ def backward(
 ) -> Sequence[Array]:
     a, k = operands[0], min(operands[0].shape[-2:])
     r, whole = results if columns else _decomposed(a, k)
-    of_r, of_whole = *cotangents, *[None] * (not columns)
+    of_r, of_whole = cotangents[0], cotangents[1] if columns else None
     q, of_r = whole[..., :k], np.zeros_like(r) if of_r is None else np.triu(of_r)
     of_q = np.zeros_like(q) if of_whole is None else through_complement(whole, of_whole, k)
     # A wide matrix is a square one, and more columns that Q's adjoint only multiplies.
@@ -31,7 +31,8 @@ def backward(
     hermitian = (
         np.tril(inner, -1) + adjoint(np.tril(inner, -1)) + inner.real * np.eye(k, dtype=bool)
     )
-    first = solve_triangular(square, adjoint(of_q + q @ hermitian), upper=True, check=False)
+    sides = adjoint(of_q + q @ hermitian)
+    first: Array = solve_triangular(square, sides, upper=True, check=False)
     return [np.concatenate([adjoint(first), q @ of_r[..., k:]], -1)]
 
 

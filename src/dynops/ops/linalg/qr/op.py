@@ -36,7 +36,7 @@ def _with_r_alone(both: F) -> F:
     ) -> object:
         if not (isinstance(mode, str) and mode == "r"):
             return both(a, mode, out=out, **unknown)
-        given = (out[..., :0, :0], out) if getattr(out, "ndim", 0) > 1 else out
+        given = (out[..., :0, :0], out) if out is not None and getattr(out, "ndim", 0) > 1 else out
         return cast(QRResult[Array], both(a, mode, out=given, **unknown)).R
 
     return cast(F, function)
@@ -56,7 +56,7 @@ def qr(
 
     Args:
         a: Shape (..., m, n), for k = min(m, n) up to 64. Integers give float64.
-        mode: "reduced" gives Q k columns, and "complete" gives it m. "r" returns only R, with k rows.
+        mode: "reduced" gives Q k columns, and "complete" gives it m. "r" returns R alone.
         out: A tuple of two arrays to write the results to, or for "r" one array.
     """
 

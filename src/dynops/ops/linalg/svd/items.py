@@ -9,7 +9,13 @@ from dynops.core.dtypes import Array, DType
 from dynops.kit.vectorize.conventions import with_singular_signs
 from dynops.ops.linalg.batch.items import FLAG, adjoint
 from dynops.ops.linalg.batch.settings import result_dtype
-from dynops.ops.linalg.orthogonal.items import are_used, over_gaps, report, skew, through_complement
+from dynops.ops.linalg.orthogonal.items import (
+    are_used,
+    checked,
+    over_gaps,
+    skew,
+    through_complement,
+)
 from dynops.ops.linalg.svd.routine import decompose
 
 
@@ -43,7 +49,7 @@ def backward(
 ) -> Sequence[Array]:
     a, n = operands[0], operands[0].shape[-1]
     s, u, conjugate = (results if columns else _decomposed(a, n))[2:]
-    of_s, of_u, of_conjugate = *cotangents[2:], *[None] * (0 if columns else 2)
+    of_s, of_u, of_conjugate = cotangents[2:] if columns else (cotangents[2], None, None)
     terms = [] if of_s is None else [u[..., :n] * of_s[..., None, :]]
     if of_u is not None or of_conjugate is not None:
         of_v = None if of_conjugate is None else of_conjugate.conj()
@@ -64,7 +70,7 @@ def _decomposed(a: Array, columns: int) -> Sequence[Array]:
     return ROUTINE([a], [FLAG, FLAG, ((n,), a.real.dtype), *bases], columns=columns)
 
 
-def _checked(a: Array, columns: int, check: bool) -> Sequence[Array]:
+def _results(a: Array, columns: int, check: bool) -> Sequence[Array]:
     """The values, and the bases of the longer side and of the shorter one."""
     a = a.astype(result_dtype(a.dtype), copy=False)
     tall = a if a.shape[-2] >= a.shape[-1] else a.swapaxes(-1, -2)
@@ -75,20 +81,18 @@ def _checked(a: Array, columns: int, check: bool) -> Sequence[Array]:
             zeros + np.eye(tall.shape[-2], columns, dtype=a.dtype),
             tall[..., :0, :],
         )
-    found = _decomposed(tall, columns)
-    report(*found[:2], check=check)
-    return found[2:]
+    return checked(_decomposed(tall, columns), check)
 
 
 def svd(_: DType, a: Array, *, full_matrices: bool, check: bool) -> tuple[Array, Array, Array]:
     m, n = a.shape[-2:]
-    s, long, short = _checked(a, max(m, n) if full_matrices else min(m, n), check)
+    s, long, short = _results(a, max(m, n) if full_matrices else min(m, n), check)
     u, v = (long, short) if m >= n else (short, long)
     return with_singular_signs(u, s, v.swapaxes(-1, -2))
 
 
 def svdvals(_: DType, a: Array, *, check: bool) -> Array:
-    return _checked(a, 0, check)[0]
+    return _results(a, 0, check)[0]
 
 
 SVD, SVDVALS = svd, svdvals

@@ -48,7 +48,7 @@ def svd(
 
 @one_call
 def svdvals(a: Matrices[ArrayT], *, check: bool = True, out: ArrayLike | None = None) -> ArrayT:
-    """The singular values of `svd`, with the same bits, in less time. The arguments are the same."""
+    """The singular values of `svd`, with the same bits, in less time. It has those arguments."""
 
 
 def infer(call: Call) -> tuple[Spec, ...]:

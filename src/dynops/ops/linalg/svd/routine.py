@@ -1,7 +1,6 @@
 """Golub and Kahan's SVD: a bidiagonal form by reflections, and then implicit QR sweeps on it."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from dynops.compiler import Value, maths, simd
 from dynops.compiler.flow import Index
@@ -11,7 +10,6 @@ from dynops.compiler.values import select
 from dynops.ops.linalg.orthogonal.reflections import Reflections
 from dynops.ops.linalg.orthogonal.rotations import (
     Band,
-    Rotation,
     diagonalise,
     negligible,
     roundoff,
@@ -26,11 +24,12 @@ def _shift(code: Code, band: Band, last: Index) -> Value:
     It is 0 if the last block of the band has a negligible entry on its diagonal. Any other shift
     would stop there, while this one moves that entry to the bottom.
     """
-    d, e, joins = band
+    d, e = band
     u, floor = roundoff(d.dtype), negligible(d.dtype)
 
     def is_singular(so_far: Value, i: Index) -> Value:
-        return (so_far & (joins[i].real != 0)) | (d[i].size() <= e[i + 1].size() * u + floor)
+        is_negligible: Value = d[i].size() <= e[i + 1].size() * u + floor
+        return is_negligible | (so_far & (e[i].real != 0))
 
     a, b, c = d[last - 1].size(), e[last].real, d[last].size()
     wide, narrow = (maths.sqrt(simd.fma(x, x, b * b)) for x in (a + c, a - c))
@@ -40,20 +39,20 @@ def _shift(code: Code, band: Band, last: Index) -> Value:
 
 def _sweep(code: Code, band: Band, bases: Sequence[Matrix], last: Index, is_active: Value) -> None:
     """Take one implicit QR step, by chasing a bulge down each block of the band."""
-    (d, e, joins), shift = band, _shift(code, band, last)
+    (d, e), shift = band, _shift(code, band, last)
     bulge = code.cell(code.number(0, d.dtype))
     for i in code.range(last):
         # A block starts from the first column of B'B - shift^2, which is divided by d[i] here.
-        starts_block = joins[i].is_zero()
+        starts_block = band.starts_block(i, bulge[()])
         ratio = where(d[i].size() <= negligible(d.dtype), 0, d[i].like(shift) / d[i])
         f, g = (
             where(starts_block, d[i] - ratio * shift, e[i]),
             where(starts_block, e[i + 1], bulge[()]),
         )
-        right, r = Rotation.that_clears(f, g, is_active)
-        e[i] = where(starts_block, 0, r)
+        right, r = band.rotation(f, g, is_active)
+        e[i] = where(starts_block, e[i], r)
         f, off = right.apply(d[i], e[i + 1])
-        left, d[i] = Rotation.that_clears(f, (right.s * d[i + 1]).rounded(), is_active)
+        left, d[i] = band.rotation(f, (right.s * d[i + 1]).rounded(), is_active)
         e[i + 1], d[i + 1] = left.apply(off, (right.c * d[i + 1]).rounded())
         bulge[()], e[i + 2] = left.s * e[i + 2], left.c * e[i + 2]
         left.apply_to_columns(code, bases[:1], i)
@@ -61,7 +60,7 @@ def _sweep(code: Code, band: Band, bases: Sequence[Matrix], last: Index, is_acti
 
 
 def decompose(code: Code, a: Matrix, *, columns: int) -> Sequence[Matrix]:
-    """Of a matrix that is not wide: whether it is not finite or diverged, and its values.
+    """Decompose a matrix that is not wide. Two flags, as for `eigh`, precede the values.
 
     Unless `columns` is 0, so many columns of U follow, and then the conjugate of V.
     """
@@ -80,7 +79,7 @@ def decompose(code: Code, a: Matrix, *, columns: int) -> Sequence[Matrix]:
 
     band = Band.of(code, w)
     bases = [code.identity((n, n), band.d.dtype) for _ in range(2 if columns else 0)]
-    has_diverged = diagonalise(code, band, partial(_sweep, code, band, bases))
+    has_diverged = diagonalise(code, band, bases, _sweep)
     for j in code.range(n):
         is_negative, band.d[j] = band.d[j].real < 0, band.d[j].size()
         for basis in bases[:1]:
