@@ -28,8 +28,9 @@ def _shift(code: Code, band: Band, last: Index) -> Value:
     u, floor = roundoff(d.dtype), negligible(d.dtype)
 
     def is_singular(so_far: Value, i: Index) -> Value:
-        is_negligible: Value = d[i].size() <= e[i + 1].size() * u + floor
-        return is_negligible | (so_far & (e[i].real != 0))
+        is_negligible = d[i].size() <= e[i + 1].size() * u + floor
+        found: Value = is_negligible | (so_far & (e[i].real != 0))
+        return found
 
     a, b, c = d[last - 1].size(), e[last].real, d[last].size()
     wide, narrow = (maths.sqrt(simd.fma(x, x, b * b)) for x in (a + c, a - c))
