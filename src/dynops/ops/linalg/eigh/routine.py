@@ -25,7 +25,7 @@ def _sweep(code: Code, band: Band, bases: Sequence[Matrix], last: Index, is_acti
     (d, e), shift = band, _wilkinson_shift(band, last)
     bulge = code.cell(code.number(0, d.dtype))
     for i in code.range(last):
-        starts_block, off = band.starts_block(i, bulge[()]), e[i + 1]
+        starts_block, off = band.starts_block(code, i, bulge[()]), e[i + 1]
         f, g = where(starts_block, d[i] - shift, e[i]), where(starts_block, off, bulge[()])
         rotation, r = band.rotation(f, g, is_active)
         c, s = rotation
@@ -56,7 +56,7 @@ def decompose(code: Code, a: Matrix, *, has_vectors: bool) -> Sequence[Matrix]:
     band = Band.of(code, w.T)
     bases = [code.identity(a.shape, band.d.dtype) for _ in range(has_vectors)]
     has_diverged = diagonalise(code, band, bases, _sweep)
-    sort(code, band.d, bases, is_descending=False)
+    bases = sort(code, band.d, bases, is_descending=False)
 
     values = code.filled((n,), band.d.dtype, lambda i: Scalar((band.d[i].real + 0) * scale.back))
     results = [values, *(reflections.applied_to(basis, n) for basis in bases)]

@@ -96,7 +96,6 @@ class Reflections:
         code, n = self._code, basis.shape[0]
         product = code.identity((self._length, columns), self._matrix.dtype)
         for j, i in code.each((n, n)):
-            # Adding 0 turns -0 into 0, whose sign may depend on the sweeps that other lanes took.
-            product[i, j] = basis[i, j] + 0
+            product[i, j] = basis[i, j]
         self.apply_all(product)
         return product

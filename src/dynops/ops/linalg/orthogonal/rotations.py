@@ -81,8 +81,10 @@ class Band(NamedTuple):
         rotation = Rotation(where(turns, c, f.like(1)), where(turns, s, f.like(0)))
         return rotation, where(turns, select(is_negative, -length, length), f)
 
-    def starts_block(self, i: Index, bulge: Scalar) -> Value:
+    def starts_block(self, code: Code, i: Index, bulge: Scalar) -> Value:
         """Whether nothing joins row i to those above, so that a sweep must start again there."""
+        if isinstance(i, int) and not i:
+            return code.mask(True)
         found: Value = self.e[i].size() + bulge.size() <= negligible(bulge.dtype)
         return found
 
@@ -117,9 +119,12 @@ def diagonalise(code: Code, band: Band, bases: Sequence[Matrix], sweep: Sweep) -
     return has_failed.value
 
 
-def sort(code: Code, values: Matrix, bases: Sequence[Matrix], *, is_descending: bool) -> None:
-    """Sort some real values by selection, and the columns of some matrices with them."""
+def sort(
+    code: Code, values: Matrix, bases: Sequence[Matrix], *, is_descending: bool
+) -> list[Matrix]:
+    """Sort some real values by selection. Returns some bases with their columns in that order."""
     n, integer = values.shape[0], maths.layout_of(values.dtype).integer
+    order = code.filled((n,), integer, lambda i: code.number(i, integer))
     for k in code.range(n - 1):
         best, chosen = Variable(values[k].real), Variable(code.number(k, integer))
         for i in code.range(k + 1, n):
@@ -128,6 +133,21 @@ def sort(code: Code, values: Matrix, bases: Sequence[Matrix], *, is_descending: 
             best.value = select(is_better, value, best.value)
             chosen.value = select(is_better, code.number(i, integer), chosen.value)
         code.exchange(values, k, chosen.value)
-        for basis in bases:
-            for i in code.range(n):
-                code.exchange(basis.row(i), k, chosen.value)
+        code.exchange(order, k, chosen.value)
+    return [_in_order(code, basis, order) for basis in bases]
+
+
+def _in_order(code: Code, basis: Matrix, order: Matrix) -> Matrix:
+    """A matrix whose column j is, in each lane, the column `order[j]` of a basis."""
+    n, made = basis.shape[0], code.by_columns(basis.shape, basis.dtype)
+    for j in code.range(n):
+        for rows in code.blocks(0, n):
+            found = [Variable(basis[i, 0].real) for i in rows]
+            for k in code.range(1, n):
+                is_chosen = order[j].real == code.number(k, order.dtype)
+                for i, entry in zip(rows, found, strict=True):
+                    entry.value = select(is_chosen, basis[i, k].real, entry.value)
+            for i, entry in zip(rows, found, strict=True):
+                # Adding 0 turns -0 into 0, whose sign may depend on the sweeps of other lanes.
+                made[i, j] = entry.value + 0
+    return made

@@ -44,7 +44,7 @@ def _sweep(code: Code, band: Band, bases: Sequence[Matrix], last: Index, is_acti
     bulge = code.cell(code.number(0, d.dtype))
     for i in code.range(last):
         # A block starts from the first column of B'B - shift^2, which is divided by d[i] here.
-        starts_block = band.starts_block(i, bulge[()])
+        starts_block = band.starts_block(code, i, bulge[()])
         ratio = where(d[i].size() <= negligible(d.dtype), 0, d[i].like(shift) / d[i])
         f, g = (
             where(starts_block, d[i] - ratio * shift, e[i]),
@@ -86,7 +86,7 @@ def decompose(code: Code, a: Matrix, *, columns: int) -> Sequence[Matrix]:
         for basis in bases[:1]:
             for i in code.range(n):
                 basis[i, j] = where(is_negative, -basis[i, j], basis[i, j])
-    sort(code, band.d, bases, is_descending=True)
+    bases = sort(code, band.d, bases, is_descending=True)
 
     results = [code.filled((n,), band.d.dtype, lambda i: band.d[i].scaled(scale.back))]
     if bases:
