@@ -33,6 +33,14 @@ def optional(name: str) -> ModuleType | None:
         return None
 
 
+def jax_for_peers() -> ModuleType:
+    """Import JAX, with float64 allowed and with what it compiles kept for later runs."""
+    jax = importlib.import_module("jax")
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_compilation_cache_dir", str(BUILDS / "jax"))
+    return jax
+
+
 def driver(source: str, library: str, *flags: str) -> ctypes.CDLL:
     """Build and load our driver for a C library. Each call gives a copy of its own."""
     if not (found := sorted((C_PEERS / "lib").glob(f"lib{library}.so*"))):

@@ -8,20 +8,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from benchmarks import steps_unrolled
-from benchmarks.peers import BUILDS
-from benchmarks.steps_work import Task
+from benchmarks.peers import jax_for_peers
+from benchmarks.rows import Task
 from benchmarks.timing import Contender
 from examples.gaussian_mixture import LEAST_EXPONENT, RIDGE
 
 Arrays = tuple[Array, ...]
 
-jax.config.update("jax_enable_x64", True)
-jax.config.update("jax_compilation_cache_dir", str(BUILDS / "jax"))
+jax = jax_for_peers()
 
 
 class Algebra(NamedTuple):

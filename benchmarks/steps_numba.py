@@ -16,7 +16,7 @@ from numba.np.arrayobj import populate_array
 
 import dynops
 from benchmarks.peers import BUILDS
-from benchmarks.steps_work import Task
+from benchmarks.rows import Task
 from benchmarks.timing import Contender
 from examples.gaussian_mixture import LEAST_EXPONENT, RIDGE
 

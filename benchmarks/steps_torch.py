@@ -10,7 +10,8 @@ from torch import Tensor, linalg
 
 from benchmarks import steps_unrolled
 from benchmarks.peers import BUILDS
-from benchmarks.steps_work import Task, with_gradient
+from benchmarks.rows import Task
+from benchmarks.steps_work import with_gradient
 from benchmarks.timing import Contender
 from examples import gaussian_mixture, slater_energy
 

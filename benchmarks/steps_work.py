@@ -1,7 +1,7 @@
 """The whole steps that are timed: their sizes, data and targets, and how dynops takes them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -9,20 +9,10 @@ import numpy as np
 import torch
 
 import dynops
+from benchmarks.rows import Arrays, Task
 from benchmarks.timing import Contender
 from benchmarks.trial import sized
 from examples import beamformer, gaussian_mixture, kalman_filters, slater_energy
-
-Arrays = Sequence[np.ndarray]
-
-
-class Task(NamedTuple):
-    """A step and its data, as a peer is given them."""
-
-    name: str  # of the function that takes the step, in each peer's module
-    sizes: tuple[int, ...]  # of one item, which a peer may compile for
-    inputs: Arrays
-    expected: Arrays  # the right results, which also give the outputs' shapes and dtypes
 
 
 class Work(NamedTuple):
