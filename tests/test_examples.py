@@ -3,14 +3,15 @@ import re
 import numpy as np
 import pytest
 import soundfile
+from matplotlib.image import imread
 
 import dynops
 from tests.kit_support import EXAMPLES
 from tests.support import assert_same_bits, python, random
 
 
-def figures(example):
-    printed = python("-W", "error::UserWarning", EXAMPLES / f"{example}.py").stdout
+def figures(example, *arguments):
+    printed = python("-W", "error::UserWarning", EXAMPLES / f"{example}.py", *arguments).stdout
     return [*map(float, re.findall(r"-?\d+\.[\de+-]+", printed))]
 
 
@@ -37,6 +38,17 @@ def test_the_beamformer_gains_what_theory_predicts():
 def test_an_exact_state_has_one_local_energy():
     by_inverse, by_derivatives = figures("slater_energy")
     assert max(by_inverse, by_derivatives) < 1e-9
+
+
+def test_the_diffusion_tensors_find_the_phantoms_fibres(tmp_path):
+    printed = figures("diffusion_tensors", tmp_path / "map.png")
+    fractions, degrees, from_numpy = np.reshape(printed, (2, 3)).T  # ordinary, and weighted
+    along, across = 1.7, 0.35  # the phantom's diffusivities
+    assert fractions == pytest.approx((along - across) / np.hypot(along, 2**0.5 * across), abs=0.01)
+    assert degrees[1] < degrees[0] < 2
+    assert max(from_numpy) < 1e-12
+    # The corpus callosum crosses the middle from left to right, which is red.
+    assert imread(tmp_path / "map.png")[132, 200, :3] == pytest.approx([0.8, 0.12, 0.12], abs=0.1)
 
 
 @pytest.mark.slow
