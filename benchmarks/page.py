@@ -55,6 +55,19 @@ def with_targets(figures: list[Figure]) -> str:
     )
 
 
+def by_size(rows: dict[str, list[Figure]]) -> str:
+    """Write a table of microseconds with a column for each case. The peer's are in brackets."""
+    cases = [*dict.fromkeys(x.case for figures in rows.values() for x in figures)]
+    lines = [["Call", *(case.removeprefix("lone ") for case in cases)]]
+    lines.append(["---", *["--:"] * len(cases)])
+    for row, figures in rows.items():
+        cells = {
+            x.case: f"{shown(1e6 * x.seconds)} ({shown(1e6 * x.seconds * x.lead)})" for x in figures
+        }
+        lines.append([row, *(cells.get(case, "") for case in cases)])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
 def machine() -> str:
     return f"{dynops.get_num_threads()} cores of {host_device().name.replace('znver', 'AMD Zen ')}"
 
@@ -76,6 +89,8 @@ def written(table: str) -> str:
         return "".join(["| Call | ms | Lead |\n|---|--:|--:|\n", *lines]) if awkward else ""
     if not (rows := rows_of(table)):
         return ""
+    if table == "lone_matrix":
+        return by_size(rows)
     if (figures := [case for cases in rows.values() for case in cases])[0].target:
         return with_targets(figures)
     is_race = not next(iter(rows.values()))[0].text

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from benchmarks.decomposition_speed import check, task_of
 from tests.support import ROOT, python
 
 pytestmark = [
@@ -36,6 +37,24 @@ def test_the_runner_writes_its_figures_into_the_page(tmp_path):
     assert all(f"| {row} | PyTorch |" in page for row in rows)
     assert "Transformers in" not in page.partition("<!-- jobs -->")[2].partition("<!-- end -->")[0]
     assert (tmp_path / "overview.png").stat().st_size
+
+
+def test_the_runner_writes_the_decompositions_into_the_page(tmp_path):
+    python("-m", "benchmarks", "decomposition_speed", BENCH_TRIAL=tmp_path)
+    page = (tmp_path / "performance.md").read_text()
+    assert re.search(r"^\| `svd`: 40 of 3 x 3, float32 \|.*\| 12 \|$", page, re.MULTILINE)
+    assert re.search(r"^\| `eigh` \| [\d.]+ \([\d.]+\) \|$", page, re.MULTILINE)
+
+
+@pytest.mark.parametrize("name", ["eigh", "svd", "qr", "lstsq", "expm"])
+def test_one_wrong_matrix_stops_a_decompositions_race(name):
+    task = task_of(name, (20, 4, 4), "float32")
+    check("right", task, task.expected)
+    for index in range(len(task.expected)):
+        results = [x.copy() for x in task.expected]
+        results[index][7] += 1
+        with pytest.raises(AssertionError, match="wrong"):
+            check("wrong", task, results)
 
 
 def test_every_module_is_a_benchmark_or_serves_one():
