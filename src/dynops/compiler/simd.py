@@ -161,16 +161,16 @@ class Product(Value):
 
 
 def amend(mask: Value, new: Real, old: Value) -> Value:
-    """Select as `select` does, for a result that will be stored where `old` was loaded.
+    """Select as `select` does, for a result that will be stored where `old` was loaded."""
+    return for_plain_store(values.select(mask, new, old))
 
-    LLVM would merge a plain select and the store into a masked store, which AMD's CPUs microcode
-    before AVX-512.
-    """
-    chosen, real = values.select(mask, new, old), np.dtype(f"f{old.dtype.itemsize}")
+
+def for_plain_store(chosen: Value) -> Value:
+    """Keep LLVM from merging a select and its store, since AMD microcodes that before AVX-512."""
     if TARGET.get().has("avx512f") or not TARGET.get().has("avx"):
         return chosen
     # The fence changes no bits. It only hides the select from LLVM's optimiser.
-    return chosen.view(real).call("llvm.arithmetic.fence").view(old.dtype)
+    return chosen.view(f"f{chosen.dtype.itemsize}").call("llvm.arithmetic.fence").view(chosen.dtype)
 
 
 def minimum(a: Any, b: Any) -> Any:

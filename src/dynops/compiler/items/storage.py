@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
+from llvmlite import ir
 
-from dynops.compiler import Bytes, Value, pointers
+from dynops.compiler import Bytes, Value, pointers, simd
 from dynops.compiler.flow import Index, loop
 from dynops.compiler.items.graph import Shape
 from dynops.compiler.values import BOOL, emit, lift, llvm_type
@@ -114,6 +115,8 @@ class Memory(Elements):
 
     def store(self, address: Bytes, value: Value) -> None:
         value = value.astype(BYTE) if self.dtype == BOOL else value
+        if isinstance(value.ir, ir.SelectInstr) and value.dtype.itemsize >= 4:
+            value = simd.for_plain_store(value)
         pointers.store(address.ir, value.ir, align=value.dtype.itemsize)
 
     def at(self, place: Place, shift: Sequence[int]) -> Value:

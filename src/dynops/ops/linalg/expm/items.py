@@ -43,7 +43,7 @@ def _squared(ones: Array, rest: Array) -> tuple[Array, Array]:
 
 
 def _with_diagonal(x: Array, more: Array) -> Array:
-    return np.where(np.eye(x.shape[-1], dtype=bool), x + more[..., None], x)
+    return x + more[..., None] * np.eye(x.shape[-1], dtype=more.dtype)
 
 
 def expm(dtype: DType, a: Array) -> Array:

@@ -26,7 +26,7 @@ def _substituted(triangle: Array, b: Array, *, upper: bool = True) -> Array:
 
 def _factored(a: Array) -> tuple[Array, Array, Array]:
     """A scale, and Q and R of the scaled matrix, or of its adjoint if it is wide."""
-    scale = normaliser(sizes_of(a).max((-2, -1), keepdims=True))
+    scale = normaliser(sizes_of(a).max(-2, keepdims=True).max(-1, keepdims=True))
     return scale, *qr(a * scale if a.shape[-2] >= a.shape[-1] else adjoint(a * scale))
 
 
