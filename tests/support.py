@@ -102,3 +102,10 @@ def python(*arguments, cwd=ROOT, check=True, **environment):
     )
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def thorough(*values):
+    """The parameters of a test that runs only with THOROUGH=1, because it compiles for long."""
+    return pytest.param(
+        *values, marks=pytest.mark.skipif(not THOROUGH, reason="THOROUGH is not set")
+    )

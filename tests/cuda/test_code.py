@@ -6,7 +6,7 @@ import pytest
 
 from tests.cuda.calls_to_compile import CALLS, QUICK
 from tests.cuda.test_every_kernel import kernels_in_the_source
-from tests.support import THOROUGH, python
+from tests.support import THOROUGH, python, thorough
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +35,7 @@ def check(target, title, report, may_spill=0):
         assert not kernel["narrow"] or name in WITH_NARROW_OFFSETS, kernel
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", [thorough("sm_80"), "sm_90", "gfx942"])
 def test_every_kernel(target):
     reports = compiled(target, QUICK)
     for title, report in reports.items():

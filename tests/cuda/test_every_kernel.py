@@ -1,7 +1,7 @@
 """Every operator in every strategy and dtype, under all the checks of `dynops verify`.
 
-The slow tests give each call one architecture, and an operator's first strategy all of its integer
-dtypes. THOROUGH=1 runs every combination.
+The slow tests run each strategy in each dtype that it computes in, on one architecture. Dtypes that
+are only converted while loading are dealt out among the operators. THOROUGH=1 runs them all.
 """
 
 import itertools
@@ -116,11 +116,12 @@ CALLS = {
     "convert_layout": [("copy", images("NCHW", "NHWC")), ("copy", images("NCHW", "NC1HWC0"))],
 }
 QUICK = {"stft-0-float32", "slogdet-0-float32", "matmul-0-float16"}
+DEALT_AMONG = 4
 
 
 def all_calls():
     """Yield a title, the operator, the strategy, the case and the back end of each test."""
-    for name, calls in CALLS.items():
+    for place, (name, calls) in enumerate(CALLS.items()):
         operator = OPERATORS[name]
         dtypes = [*map(as_dtype, operator.prototype.inputs[0].dtypes)]
         for (number, (strategy, make)), (turn, dtype) in itertools.product(
@@ -130,9 +131,11 @@ def all_calls():
             if not is_accepted(operator, make(dtype)):  # only Kaldi's presets take int16
                 assert (name, dtype) == ("mfcc", "int16")
                 continue
-            if THOROUGH or dtype in ("float32", dtypes[0]):
+            is_own = name == "matmul" or dtype.char in "fdFD"
+            is_dealt = number == 0 and (turn + place) % DEALT_AMONG == 0
+            if THOROUGH or dtype == "float32" or (name, dtype) == ("matmul", "float16"):
                 backends = BACKENDS
-            elif is_inexact(dtype) or number == 0:
+            elif is_own or is_dealt:
                 backends = [BACKENDS[turn % len(BACKENDS)]]
             else:
                 continue

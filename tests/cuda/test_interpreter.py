@@ -20,7 +20,7 @@ pytestmark = [
     "arguments",
     [
         ("tests/cuda/test_kit.py",),
-        ("tests/cuda/test_every_kernel.py", "-k", "float32 or bfloat16 and matmul or istft-0"),
+        ("tests/cuda/test_every_kernel.py", "-k", "0-float32 or bfloat16 and matmul"),
         ("tests/cuda/test_vectorize.py", "-k", "first_failure or summed"),
     ],
     ids=("the kit", "the operators", "vectorized functions"),

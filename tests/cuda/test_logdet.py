@@ -5,7 +5,7 @@ import torch
 import dynops
 from tests.cuda.support import GPU, check, on_gpu, run
 from tests.ops.linalg.support import conditioned, wilkinson
-from tests.support import assert_same_bits, random, relative_error
+from tests.support import assert_same_bits, random, relative_error, thorough
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_a_matrix_has_the_same_bits_in_any_batch_and_layout(n):
     assert_same_bits(run("slogdet", np.asfortranarray(a))[1], logs)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64"])
+@pytest.mark.parametrize("dtype", ["bool", "int64", thorough("int8"), thorough("uint16")])
 @pytest.mark.slow
 def test_integers(dtype):
     a = np.array([[[1, 1, 0], [0, 1, 1], [1, 0, 1]], [[0, 1, 0], [1, 0, 0], [0, 0, 1]]], dtype)
@@ -112,10 +112,9 @@ def test_uneven_batches_and_strided_results():
 @pytest.mark.parametrize(
     ("n", "dtype"),
     [
-        *((n, "float32") for n in (1, 3, 8, 11, 37)),
+        *((n, "float32") for n in (1, 3, 8, 11)),
+        *(thorough(*case) for case in [(37, "float32"), (6, "complex64"), (19, "complex128")]),
         (5, "float16"),
-        (6, "complex64"),
-        (19, "complex128"),
         *(
             on_gpu(n, dtype)
             for n in (16, 32, 64, 300)

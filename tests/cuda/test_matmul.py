@@ -9,7 +9,7 @@ from dynops.kit.verify.calls import spread_out
 from dynops.ops.matmul.cuda import tiling
 from dynops.runtime.cuda.launch import GpuProperties
 from tests.cuda.support import BACKEND, GPU, check, needs_gpu, on_gpu, run, tensor
-from tests.support import assert_same_bits, four_ulp, random, relative_error, wider
+from tests.support import assert_same_bits, four_ulp, random, relative_error, thorough, wider
 
 pytestmark = pytest.mark.usefixtures("each_architecture")
 slow = pytest.mark.slow
@@ -53,7 +53,7 @@ def test_shapes(a, b, dtype):
 
 
 @slow
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float16", thorough("bfloat16"), "float32", "float64"])
 def test_every_tile_gives_the_same_bits(dtype, with_each_tile):
     """On sm_90 the tiles of halves differ in their instruction too: `mma` or `wgmma`."""
     a, b = random((130, 296), dtype), random((296, 264), dtype, 1)

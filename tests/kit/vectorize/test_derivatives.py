@@ -7,6 +7,7 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import dynops
 from tests.kit.vectorize.support import definite, normal, signature_for
+from tests.support import thorough
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
 
@@ -92,7 +93,7 @@ def test_first_derivatives(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [thorough(x) if x == "complex systems" else x for x in CASES])
 def test_second_derivatives(name):
     assert gradgradcheck(*prepared(name), check_fwd_over_rev=True, fast_mode=True)
 

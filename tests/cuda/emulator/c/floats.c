@@ -107,7 +107,9 @@ static inline double least(double a, double b) {
 }
 static inline double greatest(double a, double b) { return -least(-a, -b); }
 
-FLOAT(add, 2, a + b)
+/* Which of two NaNs a sum keeps is not specified. Here the order makes no difference, so that the
+   lanes of a reduction agree. */
+FLOAT(add, 2, isnan(a) && isnan(b) ? NAN : a + b)
 FLOAT(sub, 2, a - b)
 FLOAT(mul, 2, a * b)
 FLOAT(div, 2, a / b)

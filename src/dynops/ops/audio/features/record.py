@@ -7,7 +7,7 @@ from dynops.core.operator import OpDef, Samples
 from dynops.core.prototype import Call, Operand
 from dynops.core.spec import Spec
 from dynops.ops.audio.features.filters import MelDesign, warn_of_empty_filters
-from dynops.ops.audio.features.reference import reference
+from dynops.ops.audio.features.reference import baseline, reference
 from dynops.ops.audio.features.settings import resolve
 from dynops.ops.audio.framing.reference import case_of, flops
 
@@ -39,6 +39,7 @@ def record_of(function: Callable[..., object], make_samples: Callable[[], Sample
         Operand(("float32", "float64")),
         infer=infer,
         reference=reference,
+        baseline=baseline,
         flops=lambda call: flops(resolve(call).stft),
         make_samples=make_samples,
     )

@@ -54,3 +54,9 @@ def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
 
     result = clip_by_clip(f.stft, inputs, compute, f.pad_value)
     return (result.swapaxes(-1, -2) if f.is_by_frame else result,)
+
+
+def baseline(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
+    """The reference in the result's precision, which for integer samples is float32."""
+    x = inputs["x"]
+    return reference(call, {**inputs, "x": x.astype(np.float32) if x.dtype.kind == "i" else x})

@@ -1,5 +1,6 @@
 """The operands that the family's operators accept, and sample calls and data for them."""
 
+import math
 from typing import Annotated
 
 import numpy as np
@@ -22,8 +23,13 @@ Columns = Annotated[ArrayLike, Operand(ENTRIES, min_rank=1)]
 def near_identity(uniform: Array) -> Array:
     """Make matrices that are well conditioned, as are their triangles, from random entries.
 
-    The entries may be of any size, as long as they are spread around zero.
+    The entries may be of any size, as long as they are spread around zero. Integers give a
+    positive definite matrix of integers instead, with a heavy diagonal.
     """
+    if uniform.dtype.kind in "biu":
+        below = np.tril(np.sign(uniform.astype(int)), -1) * (uniform.dtype.kind != "b")
+        diagonal = np.eye(n := uniform.shape[-1], dtype=int) * math.ceil(3 * math.sqrt(n))
+        return np.asarray(below + below.swapaxes(-1, -2) + diagonal)
     n, wide = uniform.shape[-1], uniform.astype(np.result_type(result_dtype(uniform.dtype), "f8"))
     return np.asarray(np.eye(n) + wide / (2 * np.sqrt(n) * abs(wide).max(initial=1)))
 

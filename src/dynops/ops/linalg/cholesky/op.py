@@ -63,7 +63,7 @@ def reference(
 def positive_definite(uniform: Array) -> Array:
     """Make well-conditioned, positive definite matrices from random entries."""
     root = near_identity(uniform)
-    return np.asarray(root @ root.swapaxes(-1, -2).conj())
+    return root if root.dtype.kind == "i" else np.asarray(root @ root.swapaxes(-1, -2).conj())
 
 
 def samples() -> Samples:
