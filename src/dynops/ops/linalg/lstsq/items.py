@@ -81,7 +81,7 @@ singular_values = with_derivative(_values, _values_backward)
 def lstsq(dtype: DType, a: Array, b: Array, *, rcond: float | None) -> tuple[Array, ...]:
     a, b, (m, n) = a.astype(dtype, copy=False), b.astype(dtype, copy=False), a.shape[-2:]
     eps = np.finfo(dtype).eps
-    ratio = eps * max(m, n) if rcond is None else eps if rcond < 0 else rcond
+    ratio = eps * max(m, n) if rcond is None else eps if rcond <= 0 else min(rcond, 1)
     cutoff = np.full((1, 1), ratio, eps.dtype)
     if m and n:
         x = by_columns(lambda a, columns: solution(a, columns, cutoff), a, b)
