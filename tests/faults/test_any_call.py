@@ -126,6 +126,21 @@ def images(draw):
     return [x], {"source": source, "target": target, "c0": c0, "channels": c}
 
 
+@st.composite
+def small_matrices(draw, name, **more):
+    """Each size of matrix must be compiled, so a quick run varies only a sample case's batch."""
+    case = draw(st.sampled_from(find_operator(name).samples.cases))
+    (a, *others), batch = case.inputs, draw(BATCHES)
+    (m, n), dtype, attributes = a.shape[-2:], a.dtype, case.attributes
+    if THOROUGH:
+        n, dtype = draw(st.sampled_from([1, 2, 5, 12])), draw(st.sampled_from("fdFD"))
+        m = n if a.shape[-2] == m == a.shape[-1] else draw(st.sampled_from([1, 5, 40]))
+        attributes = draw(st.fixed_dictionaries(more))
+    batch = batch if a.ndim > 2 else ()
+    shapes = [(*batch, m, n), *((*batch, m, b.shape[-1]) if b.ndim > 1 else m for b in others)]
+    return [random(shape, dtype, seed) for seed, shape in enumerate(shapes)], attributes
+
+
 ANY_SIGNAL = one_of("float32", "float32", "complex64", more=[*FLOATS, *COMPLEXES])
 SIDES = maybe(st.just(False))
 CALLS = {
@@ -155,6 +170,10 @@ CALLS = {
     "solve": systems("check", has_columns=True),
     "cholesky": systems("upper"),
     "solve_triangular": systems("upper", "unitriangular", has_columns=True),
+    **{name: small_matrices(name, UPLO=st.sampled_from("LU")) for name in ("eigh", "eigvalsh")},
+    "svd": small_matrices("svd", full_matrices=st.booleans()),
+    "qr": small_matrices("qr", mode=st.sampled_from(["reduced", "complete", "r"])),
+    **{name: small_matrices(name) for name in ("svdvals", "lstsq", "expm")},
     "matmul": products(),
     "convert_layout": images(),
 }
@@ -191,11 +210,15 @@ def test_any_call(name, data):
     specs = [spec_of(x) if isinstance(x, np.ndarray) else x for x in inputs]
     call = prototype.check(prototype.bind(specs, attributes))
     named = zip((operand.name for operand in prototype.inputs), inputs, strict=False)
-    exacts = exact_results(operator, call, {n: x for n, x in named if n in call.inputs})
+    arrays = {n: x for n, x in named if n in call.inputs}
+    exacts, measure = exact_results(operator, call, arrays), operator.own_measure
     for result, exact in zip(plain, exacts, strict=True):
         rounding = four_ulp(result.dtype) * (1 if result.itemsize < 4 else GROSS_ERROR)
         assert result.shape == exact.shape
-        assert not result.size or operator.measure(result, exact) <= rounding
+        if result.size and measure:
+            assert measure(call, arrays, plain, exacts) <= four_ulp(plain[0].dtype) * GROSS_ERROR
+        elif result.size:
+            assert operator.measure(result, exact) <= rounding
 
     for index, x in enumerate(inputs):
         if isinstance(x, np.ndarray):

@@ -3,6 +3,7 @@
 Each axis of each operand is dense, spread, reversed, broadcast or overlapping.
 """
 
+import itertools
 import re
 
 import numpy as np
@@ -17,6 +18,7 @@ from tests.support import THOROUGH, assert_same_bits, guarded, inputs_of, random
 KINDS = ("dense", "spread", "reversed", "broadcast", "overlapping")
 DRAWS = 60 if THOROUGH else 6  # of random layouts, beside those in which one axis is broadcast
 
+BY_ITEM = [name for name in BUILT_IN if find_operator(name).runs_as_vectorized]
 LU = {"lanes", "resident", "blocked"}
 FFT = {"fft, bundle", "fft, fold", "fft, rader", "fft, bluestein", "dft"}
 STRATEGIES = {
@@ -25,6 +27,7 @@ STRATEGIES = {
     **dict.fromkeys(("stft", "spectrogram", "log_mel", "mfcc"), FFT),
     "istft": FFT - {"fft, rader"},
     "fbank": FFT - {"fft, rader"},  # its frames are even
+    **dict.fromkeys(BY_ITEM, frozenset({"lanes"})),
     "convert_layout": {"copy", "transpose"},
     "matmul": {
         *("lanes", "small", "narrow", "blocked", "split-K", "complex, small"),
@@ -147,7 +150,9 @@ def results_of(name, arrays, attributes):
     return [y for y in outputs if y.requires_grad], leaves
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in BY_ITEM)) for name in BUILT_IN]
+)
 def test_a_views_gradient_has_the_bits_of_its_copys(name):
     """The outputs' gradients are views too, as autograd's are. PyTorch has no reversed axes."""
     import torch
@@ -159,7 +164,8 @@ def test_a_views_gradient_has_the_bits_of_its_copys(name):
         return [x.resolve_conj().contiguous().reshape(-1) for x in found if x is not None]
 
     rng, kinds = np.random.default_rng(0), [kind for kind in KINDS if kind != "reversed"]
-    for inputs, attributes in calls_of(name):
+    most = 1 if name in BY_ITEM and not THOROUGH else None  # each size compiles its own gradient
+    for inputs, attributes in itertools.islice(calls_of(name), most):
         outputs = results_of(name, inputs, attributes)[0]
         if not outputs:  # of integers
             continue

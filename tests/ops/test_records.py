@@ -7,6 +7,7 @@ import dynops
 from dynops import Spec
 from dynops.core.spec import spec_of
 from dynops.kit.verify.accuracy import exact_results
+from dynops.kit.verify.verifier import Verifier
 from dynops.runtime.registry import BUILT_IN, find_operator
 from tests.support import assert_same_bits, four_ulp, guarded, inputs_of, spread_out
 
@@ -41,10 +42,12 @@ def test_matches_the_reference(operator, case):
     inputs, prototype = inputs_of(operator, case), operator.prototype
     call = prototype.check(prototype.bind(case.inputs, case.attributes))
     names = [operand.name for operand in prototype.inputs]
-    exacts = exact_results(
-        operator, call, {n: x for n, x in zip(names, inputs, strict=False) if n in call.inputs}
-    )
-    for result, exact in zip(run(operator, case, inputs), exacts, strict=True):
+    arrays = {n: x for n, x in zip(names, inputs, strict=False) if n in call.inputs}
+    results, exacts = run(operator, case, inputs), exact_results(operator, call, arrays)
+    if operator.runs_as_vectorized:  # a basis is not unique, and the reference has its own error
+        assert Verifier(operator).inaccuracy(case, arrays, results) == ""
+        return
+    for result, exact in zip(results, exacts, strict=True):
         assert result.shape == exact.shape
         roundings = case.inputs[0].shape[-1] ** 0.5 if operator.name == "det" else 1  # n factors
         assert operator.measure(result, exact) <= max(roundings, 1) * four_ulp(result.dtype)

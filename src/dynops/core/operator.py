@@ -67,7 +67,7 @@ class Data(NamedTuple):
 
 
 class Domain(NamedTuple):
-    """The calls that the kit may make of a vectorized function.
+    """The calls that the kit may make of an operator that is compiled for each size of item.
 
     fixed_axes:    for each input, the axes that are compiled in, counted from the end.
     data:          for a call, the data of those inputs that the usual data does not suit.
@@ -155,7 +155,7 @@ class OpDef:
     definition: Any = None
     owner: "Authored | None" = None
     is_stale: Callable[[], bool] | None = None
-    make_domain: Callable[[], Domain] | None = None  # only a vectorized function has one
+    make_domain: Callable[[], Domain] | None = None  # if it is compiled for each size of item
     runs_as_vectorized: bool = False  # whether it is built in, with `items.py` as its only source
     registered: dict[str, Any] = field(init=False, default_factory=dict)
     # PyTorch 2.6 cannot take an OpDef as a constant while it compiles, but it can take this string.
@@ -194,7 +194,7 @@ class OpDef:
     @property
     def is_vectorized(self) -> bool:
         """Whether it is a function under `dynops.vectorize`, or a derivative of one."""
-        return self.make_domain is not None
+        return self.make_domain is not None and not self.runs_as_vectorized
 
     @cached_property
     def domain(self) -> Domain | None:

@@ -69,7 +69,8 @@ CALLS = {
     ),
     "matmul": ({"a": A, "b": A, "bias": A[0]}, {}),
     "convert_layout": ({"x": tensor(1, 2, 3, 4)}, {"source": "NCHW", "target": "NHWC"}),
-    **{name: ({"a": A, "b": A}, {}) for name in ("solve", "solve_triangular")},
+    **{name: ({"a": A, "b": A}, {}) for name in ("solve", "solve_triangular", "lstsq")},
+    **{name: ({"a": A}, {}) for name in ("eigh", "eigvalsh", "svd", "svdvals", "qr", "expm")},
     **{name: ({"a": A}, {}) for name in ("det", "logdet", "slogdet", "inv", "cholesky")},
 }
 CALLS["solve_triangular"][1]["upper"] = True

@@ -6,6 +6,7 @@ Such an operator has its own prototype and checks. Each call then runs as a vect
 from __future__ import annotations
 
 import functools
+import math
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from typing import Any
 from dynops.bindings import items
 from dynops.compiler.items.tracing import ItemFunction, trace_built_in
 from dynops.core.errors import Error, LinAlgError
-from dynops.core.operator import InFolder, OpDef
+from dynops.core.operator import Domain, InFolder, OpDef
 from dynops.core.prototype import Call, Operand, Prototype
 from dynops.core.spec import Spec
 from dynops.kit.vectorize.jobs import Work
@@ -23,6 +24,7 @@ from dynops.kit.vectorize.operator import ItemOperator, Shape
 from dynops.kit.vectorize.signature import parse
 
 MOST_KEPT = 64  # item operators, of which there is one for each set of attributes
+MOST_VERIFIED = 300  # matrices in a case of `verify`, whose reference takes them one by one
 
 
 def in_pytorch(name: str) -> str:
@@ -76,10 +78,20 @@ class BuiltIn:
             Prototype.of(function, *outputs),
             implementations=InFolder(__package__, lambda module: module.implementation(self.work)),
             bindings=ChainMap(rules, InFolder(__package__, binding)),
+            make_domain=self._domain,
             runs_as_vectorized=True,
             **parts,
         )
         return self.record
+
+    def _domain(self) -> Domain:
+        """Each input holds matrices, whose sides are compiled in."""
+
+        def is_affordable(call: Call) -> bool:
+            return all(math.prod(x.shape[:-2]) <= MOST_VERIFIED for x in call.inputs.values())
+
+        fixed = {operand.name: (-2, -1) for operand in self.record.prototype.inputs}
+        return Domain(fixed, lambda _: {}, is_affordable)
 
     def operator(self, call: Call) -> ItemOperator:
         """The item operator of a call."""

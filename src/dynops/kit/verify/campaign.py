@@ -36,7 +36,7 @@ def _patterned(operator: OpDef, case: Case, name: str) -> list[Case]:
     call, ranges = call_of(operator, case), data_ranges(operator, case)
     # A built-in operator gets patterns in its first input only: the rest are windows, lengths, etc.
     names = [*call.inputs] if operator.owner else {*[*call.inputs][:1]} - {*operator.generators}
-    if PATTERNS[name] in FOR_MATRICES:
+    if PATTERNS[name] in FOR_MATRICES and not operator.runs_as_vectorized:  # those take any matrix
         names = [each for each in square_inputs(operator, case) if each in names]
     takers = [
         each

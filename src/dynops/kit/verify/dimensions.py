@@ -49,7 +49,7 @@ def axes_of(case: Case) -> dict[Axis, int]:
 
 
 def _fixed_axes(operator: OpDef, case: Case) -> set[Axis]:
-    """A vectorized function's item axes. Each new length of one would compile a kernel."""
+    """The axes of an item. Each new length of one would compile a kernel."""
     fixed = operator.domain.fixed_axes if operator.domain else {}
     inputs = enumerate(zip(operator.prototype.inputs, case.inputs, strict=False))
     return {
@@ -57,6 +57,7 @@ def _fixed_axes(operator: OpDef, case: Case) -> set[Axis]:
         for index, (operand, spec) in inputs
         if isinstance(spec, Spec)
         for axis in fixed.get(operand.name, ())
+        if -axis <= spec.ndim  # a vector may stand for a matrix
     }
 
 

@@ -157,7 +157,9 @@ class Judge:
 
         On hard data that defeats the baseline too, both are given as 0, so that the run passes.
         """
-        found = outcomes(self._operator, self._call, *run)
+        # NumPy decomposes in double precision whatever the dtype, so it has no other baseline.
+        is_lapack = self._operator.runs_as_vectorized
+        found = outcomes(self._operator, self._call, *run, strictest=is_lapack)
         results, exacts, baselines, _ = ([*map(in_double, x)] for x in zip(*found, strict=True))
         inputs = {name: in_double(x) for name, x in run[0].items()}
         measure = self._operator.own_measure

@@ -41,7 +41,10 @@ def infer(call: Call) -> tuple[Spec, ...]:
 
 
 def reference(_: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
-    """Sum the plain series of a scaled matrix, and square it."""
+    """Sum the plain series of a scaled matrix, and square it.
+
+    A matrix whose squares overflow is all NaN, since not even the signs of its entries are known.
+    """
     a = inputs["a"].astype(result_dtype(inputs["a"].dtype))
     identity = np.eye(a.shape[-1], dtype=a.dtype)
     norms = abs(a).sum(-2, keepdims=True).max(-1, keepdims=True, initial=0)
@@ -51,7 +54,7 @@ def reference(_: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
         total = identity + x @ total / k
     for turn in range(squarings.max(initial=0)):
         total = np.where(turn < squarings, total @ total, total)
-    return (total,)
+    return (np.where(np.isfinite(total).all((-2, -1), keepdims=True), total, np.nan),)
 
 
 def samples() -> Samples:

@@ -98,12 +98,15 @@ def rearranged(own: BuiltIn, call: Call, outputs: Sequence[Spec]) -> Work | None
     return work._replace(jobs=[*before.jobs, *work.jobs])
 
 
+def _cutoff(call: Call) -> float:
+    """The call's `rcond`. It follows the call's precision, whatever the reference computes in."""
+    eps, rcond = float(np.finfo(infer(call)[0].dtype).eps), call.attributes["rcond"]
+    return eps * max(call.inputs["a"].shape[-2:]) if rcond is None else eps if rcond < 0 else rcond
+
+
 def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
     a, b, specs = inputs["a"], inputs["b"], infer(call)
-    batch, dtype = specs[2].shape, np.result_type(a, b, np.float32)
-    # The default follows from the call's precision, also where the inputs are given in float64.
-    eps, rcond = float(np.finfo(specs[0].dtype).eps), call.attributes["rcond"]
-    rcond = eps * max(a.shape[-2:]) if rcond is None else eps if rcond < 0 else rcond
+    batch, dtype, rcond = specs[2].shape, np.result_type(a, b, np.float32), _cutoff(call)
     a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
     dtypes = dtype, real_dtype(dtype), np.int64, real_dtype(dtype)
     results = [np.empty(spec.shape, own) for spec, own in zip(specs, dtypes, strict=True)]
@@ -118,28 +121,34 @@ def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
 
 
 def error(
-    _: Call, inputs: Mapping[str, Array], results: Sequence[Array], exact: Sequence[Array]
+    call: Call, inputs: Mapping[str, Array], results: Sequence[Array], exact: Sequence[Array]
 ) -> float:
-    """Judge each result against what a rounding of the inputs could do to it."""
+    """Judge each result against what a rounding of the inputs could do to it.
+
+    Rounding may decide a rank, but only by a singular value that lies next to the cutoff.
+    """
     (x, residuals, rank, values), (right, squares, right_rank, right_values) = results, exact
     b = inputs["b"]
     x, right, b = (each[..., None] if inputs["b"].ndim == 1 else each for each in (x, right, b))
-    if not right_values.size:
-        return float(x.any())
-    with np.errstate(all="ignore"):
-        last = np.maximum(right_rank.astype(int) - 1, 0)[..., None]
-        top, least = right_values[..., :1], np.take_along_axis(right_values, last, -1)
-        size, misses = np.linalg.norm(right, axis=-2), np.sqrt(squares)
-        fitted = top * size + np.linalg.norm(b, axis=-2)
-        of_x = np.linalg.norm(x - right, axis=-2) / (fitted / least + misses * top / least**2)
-        of_residuals = abs(np.sqrt(residuals) - misses) / fitted
-    is_judged = np.broadcast_to(
-        (rank == right_rank)[..., None] & (fitted > 0) & (least > 0), size.shape
-    )
-    if 2 * (rank != right_rank).sum() > rank.size:  # rounding decides a rank only now and then
+    if not ((rank >= 0) & (rank <= values.shape[-1])).all():
         return math.inf
-    others = (rms(each[is_judged]) for each in (of_x, of_residuals))
-    return float(np.max([values_misfit(values, right_values), *others]))
+    places, top = np.arange(values.shape[-1]), right_values.max(-1, keepdims=True, initial=0)
+    is_kept = places < right_rank[..., None]
+    least = right_values.min(-1, keepdims=True, initial=math.inf, where=is_kept)
+    size, misses = np.linalg.norm(right, axis=-2), np.sqrt(squares)
+    fitted = top * size + np.linalg.norm(b, axis=-2)
+    is_judged = (rank == right_rank)[..., None]
+
+    def relative(errors: Array, scale: Array, where: Array) -> float:
+        return rms(np.where(where & (errors != 0), errors / scale, 0))
+
+    with np.errstate(all="ignore"):
+        sensitivity = (fitted + misses * (top / least)) / least
+        of_x = relative(np.linalg.norm(x - right, axis=-2), sensitivity, is_judged)
+        of_residuals = relative(abs(np.sqrt(residuals) - misses), fitted, is_judged)
+        is_disputed = is_kept != (places < rank[..., None])
+        of_rank = np.where(is_disputed, abs(right_values / top - _cutoff(call)), 0).max(initial=0)
+    return float(np.max([values_misfit(values, right_values), of_x, of_residuals, of_rank]))
 
 
 def samples() -> Samples:
