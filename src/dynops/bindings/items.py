@@ -1,6 +1,6 @@
 """An operator's call inside a vectorized function, on the traced arrays of one item."""
 
-from dynops.compiler.items.traced import Traced, as_traced, refuse_function
+from dynops.compiler.items.traced import Traced, as_traced, refuse_function, running_trace
 from dynops.core.operator import OpDef
 from dynops.core.spec import Spec
 from dynops.runtime.calls import Values
@@ -17,5 +17,6 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
     specs = [None if x is None else Spec(x.ids.shape, x.dtype) for x in arrays]
     checked = prototype.check(prototype.bind(specs, prototype.named(attributes)))
     dtypes = [spec.dtype for spec in operator.infer(checked)]
+    running_trace().operators.add(operator.name)
     found: Traced | tuple[Traced, ...] = rule(dtypes[0], *arrays, **checked.attributes)
     return found

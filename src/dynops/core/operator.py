@@ -72,11 +72,13 @@ class Domain(NamedTuple):
     fixed_axes:    for each input, the axes that are compiled in, counted from the end.
     data:          for a call, the data of those inputs that the usual data does not suit.
     is_affordable: whether the reference, a loop in Python, is quick enough on a call.
+    ambiguous:     for a call and its inputs, each output's elements that have several right values.
     """
 
     fixed_axes: Mapping[str, Sequence[int]]
     data: Callable[[Call], Mapping[str, Data]]
     is_affordable: Callable[[Call], bool]
+    ambiguous: Callable[[Call, Mapping[str, Array]], Sequence[Array]] | None = None
 
 
 class Implementation(NamedTuple):

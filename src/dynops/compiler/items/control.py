@@ -99,7 +99,7 @@ def scan(step: Step[C], init: C, xs: Tree) -> tuple[C, Tree]:
     carry, ys = init, []
     for own in zip(*sequences, strict=True):
         carry, y = step(carry, rebuilt(xs, iter(own)))
-        ys.append([np.array(each) for each in leaves(y)])
+        ys.append([np.copy(each) for each in leaves(y)])
     return carry, rebuilt(y, map(np.stack, zip(*ys, strict=True)))
 
 

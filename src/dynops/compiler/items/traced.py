@@ -66,6 +66,7 @@ class Trace:
         # The first refusal is kept, since NumPy and users may catch it.
         self.refusal: tuple[Misuse, SourceLine | None] | None = None
         self.nonempty: set[str] = set()  # the dynamic axes that must have a step
+        self.operators: set[str] = set()  # the built-in ones that are called
         self.loops = 0
         self.arrays: list[weakref.ref[Array]] = []  # the ids of every traced array, oldest first
         # The ids of each view at a traced index, with the array and the key that gave it.

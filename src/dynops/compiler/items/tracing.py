@@ -69,6 +69,7 @@ class ItemFunction(NamedTuple):
     outputs: tuple[Item, ...]
     failures: tuple[Failure, ...] = ()
     nonempty: frozenset[str] = frozenset()  # the dynamic axes that must have a step
+    operators: frozenset[str] = frozenset()  # the built-in ones that it calls
 
 
 def _argument(item: Item, parameter: Node) -> Traced:
@@ -106,7 +107,8 @@ def _record(
     # The first run lets this pass, so that the second can name the loop that has the side effect.
     if trace.is_strict and {x for x in traced.nodes if x.op == "parameter"} - {*parameters}:
         raise Misuse("an array from a loop's step is used outside it. Return it as the step's y.")
-    return ItemFunction(traced, (*items,), outputs, (*trace.failures,), frozenset(trace.nonempty))
+    noted = frozenset(trace.nonempty), frozenset(trace.operators)
+    return ItemFunction(traced, (*items,), outputs, (*trace.failures,), *noted)
 
 
 def _checked(name: str, record: Callable[[Trace], ItemFunction], trace: Trace) -> ItemFunction:

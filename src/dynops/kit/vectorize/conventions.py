@@ -67,6 +67,8 @@ def qr(a: Array, mode: str = "reduced") -> Array | tuple[Array, Array]:
 
 def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, ...]:
     """NumPy's for one matrix, with residuals at any rank."""
+    if not (np.isfinite(a).all() and np.isfinite(b).all()):  # LAPACK would print its complaint
+        raise np.linalg.LinAlgError("LAPACK takes only finite numbers.")
     x, _, rank, values = np.linalg.lstsq(a, b, rcond)
     return x, (abs(b - a @ x) ** 2).sum(0).reshape(-1), np.asarray(rank, np.int64), values
 

@@ -1,81 +1,56 @@
 """A vectorized function's reference: the function itself in NumPy, on one item at a time."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dynops.compiler.items.control import leaves, rebuilt
-from dynops.compiler.items.traced import LINALG
 from dynops.compiler.places import describe, located, raising_place
 from dynops.core.dtypes import Array
 from dynops.core.errors import BeyondReferenceError
+from dynops.core.measures import differences, in_double, rms
 from dynops.core.prototype import Call
 from dynops.core.spec import spec_of
 from dynops.kit.vectorize.conventions import WITH_OUR_CONVENTIONS
 from dynops.kit.vectorize.operator import ItemOperator
+from dynops.kit.vectorize.reference_arrays import (
+    AtOwnPrecision,
+    WithOtherChoices,
+    WithOurConventions,
+)
 
-ELIMINATION_ULPS = 2  # how far an elimination's rounding moves its matrix, roughly
-
-
-class _WithOurConventions(np.ndarray[Any, Any]):
-    """An array on which `np.linalg` chooses the signs that dynops does."""
-
-    def __array_function__(
-        self,
-        func: Callable[..., object],
-        types: Iterable[type],
-        args: Iterable[Any],
-        kwargs: Mapping[str, object],
-    ) -> object:
-        if own := WITH_OUR_CONVENTIONS.get(func.__name__):
-            found = own(
-                *(np.asarray(x) if isinstance(x, np.ndarray) else x for x in args), **kwargs
-            )
-        else:
-            found = super().__array_function__(func, types, args, kwargs)
-        return rebuilt(
-            found, (x.view(type(self)) if type(x) is np.ndarray else x for x in leaves(found))
-        )
-
-
-class _AtOwnPrecision(_WithOurConventions):
-    """An array on which `np.linalg` errs as it would in single precision.
-
-    NumPy eliminates in double precision whatever the dtype, which would set too high a bar.
-    """
-
-    def __array_function__(
-        self,
-        func: Callable[..., object],
-        types: Iterable[type],
-        args: Iterable[Any],
-        kwargs: Mapping[str, object],
-    ) -> object:
-        if func.__name__ in (*LINALG, "svd") and args:
-            matrix, *others = args
-            noise = np.random.default_rng(0).uniform(-1, 1, np.shape(matrix))
-            ulp = np.finfo(dtype := np.result_type(matrix, np.float32)).eps
-            args = (matrix * (1 + ELIMINATION_ULPS * float(ulp) * noise)).astype(dtype), *others
-        return super().__array_function__(func, types, args, kwargs)
+LEAST_CHANGE = 2.0**-40  # of a result, as a share of the usual size; rounding explains less
 
 
 def baseline(operator: ItemOperator, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
     """Compute a call in NumPy, with the error that is to be expected in its precision."""
-    return looped(operator, inputs, _AtOwnPrecision)
+    return looped(operator, inputs, AtOwnPrecision)
+
+
+def ambiguous(operator: ItemOperator, call: Call, inputs: Mapping[str, Array]) -> Sequence[Array]:
+    """For each output, the elements that depend on a decomposition's choice of signs or bases."""
+    own = operator.resolve(call)
+    if own.function.operators.isdisjoint(WITH_OUR_CONVENTIONS):
+        return [np.zeros(spec.shape, bool) for spec in own.outputs]
+    inputs = {name: in_double(x) for name, x in inputs.items()}
+    with np.errstate(all="ignore"):
+        pairs = map(
+            differences, looped(operator, inputs, WithOtherChoices), looped(operator, inputs)
+        )
+        return [change > LEAST_CHANGE * np.maximum(size, rms(size)) for change, size in pairs]
 
 
 def looped(
-    operator: ItemOperator, inputs: Mapping[str, Array], kind: type[Array] = _WithOurConventions
+    operator: ItemOperator, inputs: Mapping[str, Array], kind: type[Array] | None = None
 ) -> tuple[Array, ...]:
-    """Compute a call in NumPy. The function gets its arrays as this `kind`."""
+    """Compute a call in NumPy. The function gets its arrays as this `kind`, if one is given."""
     assert operator.source, "a derivative has no reference"
     arrays = [np.asarray(inputs[name]) for name in operator.names]
     specs = dict(zip(operator.names, map(spec_of, arrays), strict=True))
     own = operator.unsummed().resolve(Call(operator.name, specs, {}))
     pairs = zip(arrays, operator.signature.inputs, strict=True)
     arrays = [np.broadcast_to(x, own.batch + x.shape[x.ndim - len(core) :]) for x, core in pairs]
-    arrays = [x.view(kind) for x in arrays]
+    if kind or not own.function.operators.isdisjoint(WITH_OUR_CONVENTIONS):
+        arrays = [x.view(kind or WithOurConventions) for x in arrays]
     results = [spec.empty() for spec in own.outputs]
     for index in np.ndindex(own.batch):
         weighed = zip(arrays, operator.are_weak, strict=True)

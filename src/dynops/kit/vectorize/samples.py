@@ -17,7 +17,7 @@ from dynops.core.operator import Case, Data, Domain, Samples
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.kit.vectorize.operator import ItemOperator, Shape
-from dynops.kit.vectorize.reference import looped
+from dynops.kit.vectorize.reference import ambiguous, looped
 from dynops.kit.verify.accuracy import DOUBLES
 from dynops.kit.verify.calls import call_of, drawn
 
@@ -32,6 +32,7 @@ MOST_ITEMS, MOST_ITEM_STEPS, TIMED_ITEM_STEPS, TIMED_STEPS = 300, 1500, 1 << 14,
 TRIAL_ITEMS = 64  # each of which is run alone, to judge a choice of data
 # Code that uses none of these is taken to be for real numbers: its `a.T` is then no adjoint.
 COMPLEX_NAMES = {"conj", "conjugate", "vdot", "vecdot", "real", "imag", "angle"}
+HERMITIAN = {"eigh", "eigvalsh"}
 OTHER_BATCHES: tuple[list[Shape], ...] = [()], [(BATCH,), ()], [(3, 1), (7,)]
 
 
@@ -179,7 +180,10 @@ def _best_data(operator: ItemOperator, specs: tuple[Spec, ...]) -> tuple[float, 
     for n, own in [*enumerate(options)] * 2:
         best = fittest((*best[:n], option, *best[n + 1 :]) for option in own)
     # A function that needs a positive diagonal probably needs symmetry too, as Cholesky does.
-    if merit(tuple(NEGATED if data is DOMINANT else data for data in best)) < merit(best):
+    # The gradient of `eigh` holds only for a symmetric matrix.
+    call = Call(operator.name, dict(zip(operator.names, specs, strict=True)), {})
+    negated = tuple(NEGATED if data is DOMINANT else data for data in best)
+    if HERMITIAN & operator.resolve(call).function.operators or merit(negated) < merit(best):
         best = tuple(DEFINITE if data is DOMINANT else data for data in best)
     pairs = zip(operator.names, best, strict=True)
     return merit(best), {name: data for name, data in pairs if data}
@@ -211,4 +215,5 @@ def domain(operator: ItemOperator) -> Domain:
         fixed,
         lambda call: _best_data(operator, _one_item(operator, call))[1],
         functools.partial(_is_affordable, operator),
+        functools.partial(ambiguous, operator),
     )

@@ -54,6 +54,13 @@ def exact_results(operator: OpDef, call: Call, inputs: Arrays) -> tuple[Array, .
         return operator.reference(call, {name: in_double(x) for name, x in inputs.items()})
 
 
+def ambiguous(operator: OpDef, call: Call, inputs: Arrays) -> Sequence[Array]:
+    """For each output, the elements that have several right values, as an eigenvector's may."""
+    if operator.domain and operator.domain.ambiguous:
+        return operator.domain.ambiguous(call, inputs)
+    return [np.zeros(spec.shape, bool) for spec in operator.infer(call)]
+
+
 def baseline_inputs(inputs: Arrays) -> Arrays:
     """Widen halves to float32, in which PyTorch computes them too."""
     return {n: x.astype(np.float32) if name_of(x.dtype) in HALVES else x for n, x in inputs.items()}

@@ -11,7 +11,7 @@ from dynops.core.forking import import_whole
 from dynops.core.measures import in_double, rms
 from dynops.core.operator import Case, OpDef
 from dynops.core.spec import Spec
-from dynops.kit.verify.accuracy import DOUBLES, epsilon, exact_results
+from dynops.kit.verify.accuracy import DOUBLES, ambiguous, epsilon, exact_results
 from dynops.kit.verify.calls import Arrays, arguments_of, checked, is_accepted, random_inputs
 
 STEP = 2.0**-22  # relative to each element, so that signs and zeros stay as they are
@@ -71,9 +71,10 @@ def _faults(operator: OpDef, case: Case, inputs: Arrays, rng: np.random.Generato
     slopes = {name: slope(name) for name, x in inputs.items() if x.dtype.kind not in "biu"}
     # Random weights reduce the outputs to one number, whose derivative is checked. They are what
     # `backward` gets as the outputs' gradients, and are 0 where there is no derivative.
-    weights = []
+    weights, are_ambiguous = [], ambiguous(operator, call, inputs)
     for index, (y, spec) in enumerate(zip(exacts, specs, strict=True)):
         is_used = np.isfinite(y.astype(spec.dtype)) & (spec.dtype.kind not in "biu")
+        is_used &= ~are_ambiguous[index]
         for each in slopes.values():
             is_used &= each.are_smooth[index]
         weights.append(np.where(is_used, _normal(y, rng), 0).astype(spec.dtype))

@@ -30,6 +30,7 @@ from dynops.kit.verify.accuracy import (
     BASELINE_FACTOR,
     FLOOR_ULPS,
     Outcome,
+    ambiguous,
     complaint,
     epsilon,
     finfo,
@@ -112,11 +113,13 @@ class Judge:
     def _fairest(self, index: int, inputs: Arrays, outcome: Outcome) -> Outcome:
         """Excuse every error of an output that hard data or ill conditioning explains.
 
-        For a vectorized function, that includes each element of which NumPy loses half the digits.
+        For a vectorized function, that includes each element of which NumPy loses half the digits,
+        or that depends on a choice of signs or bases.
         """
         fair = _on_hard_data(outcome) if self._case.patterns else outcome
         if self._operator.is_vectorized:  # its formula is the user's, and may be unstable
             lost = scaled_errors(fair.baseline, fair.exact) > epsilon(outcome.result.dtype) ** 0.5
+            lost |= ambiguous(self._operator, self._call, inputs)[index]
             fair = fair._replace(result=np.where(lost, fair.exact, fair.result))
         if self._complaint(index, fair):
             near = Neighbourhood(self._operator, self._call, inputs, self._orders)

@@ -111,11 +111,8 @@ def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
     dtypes = dtype, real_dtype(dtype), np.int64, real_dtype(dtype)
     results = [np.empty(spec.shape, own) for spec, own in zip(specs, dtypes, strict=True)]
     for index in np.ndindex(batch):
-        if not (np.isfinite(a[index]).all() and np.isfinite(b[index]).all()):
-            raise np.linalg.LinAlgError("LAPACK takes only finite numbers.")
-        for result, found in zip(
-            results, conventions.lstsq(a[index], b[index], rcond), strict=True
-        ):
+        own = conventions.lstsq(a[index], b[index], rcond)
+        for result, found in zip(results, own, strict=True):
             result[index] = found
     return tuple(results)
 
