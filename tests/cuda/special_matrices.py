@@ -55,7 +55,17 @@ def rows(n, dtype):
             yield Row(operator, f"{n} {dtype} checked, {case}", [case], inputs, attributes, MATRIX)
 
 
+def decompositions(n, dtype):
+    cases = matrices(n, dtype)
+    a, b = np.stack([*cases.values()]), random((n, 1), dtype, 1)
+    calls = [(name, (a,), {"check": False}) for name in ("eigh", "eigvalsh", "svd", "svdvals")]
+    for name, inputs, attributes in (*calls, ("qr", (a,), {}), ("expm", (a,), {})):
+        yield Row(name, f"{n} {dtype}", [*cases], inputs, attributes, (-1,))
+    yield Row("lstsq", f"{n} {dtype}", [*cases], (a, b), {})
+
+
 ROWS = [
+    *decompositions(3, "float32"),
     *rows(5, "float32"),
     *rows(5, "complex128"),
     *rows(70, "float32"),

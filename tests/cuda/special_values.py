@@ -60,6 +60,8 @@ def _kinds(values):
 
 def disagreement(row, case, found, expected):
     """Describe how the GPU's result for one case differs from the CPU's, or return ""."""
+    if expected.dtype.kind == "i":
+        return "" if np.array_equal(found, expected) else f"{case}: {found}, and not {expected}"
     limits = finfo(expected.dtype)
     found, expected = (
         np.asarray(x).astype(complex).astype(np.clongdouble) for x in (found, expected)

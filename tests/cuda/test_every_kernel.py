@@ -178,7 +178,8 @@ def kernels_in_the_source():
 @needs_emulator
 @pytest.mark.parametrize("backend", BACKENDS, ids=lambda backend: backend.name)
 def test_no_kernel_is_left_out(backend):
-    assert {*CALLS} == {*OPERATORS}
+    # `test_decompositions.py` has the others, which share the kernels of vectorized functions.
+    assert {*CALLS} == {name for name, own in OPERATORS.items() if not own.runs_as_vectorized}
     launched = {
         step.kernel.__name__
         for _, operator, _, case, own in all_calls()

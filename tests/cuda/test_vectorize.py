@@ -142,7 +142,14 @@ def test_gradients(name, request):
     assert {*launches} >= {"run_items", "add_threads"}
 
 
+def test_an_item_that_is_too_large_for_local_memory():
+    cube = dynops.vectorize(lambda a: a @ a @ a, signature="(n,n)->(n,n)")
+    a = normal((3, 64, 64), "float32")
+    assert dynops.plan(cube, spec_of(a), device="cuda").workspace_size > len(a) * (16 << 10)
+    check(cube, a)
+
+
 def test_an_item_past_the_limit_is_refused():
     square = dynops.vectorize(lambda a: a @ a @ a, signature="(n,n)->(n,n)")
-    with pytest.raises(ValueError, match=r"but a GPU thread has 16\.0 KiB"):
-        dynops.plan(square, Spec((5, 64, 64), "float32"), device="cuda")
+    with pytest.raises(ValueError, match=r"but a GPU thread has 64\.0 KiB. Make a long axis"):
+        dynops.plan(square, Spec((5, 96, 96), "float64"), device="cuda")

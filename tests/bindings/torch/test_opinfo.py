@@ -1,9 +1,12 @@
 """The samples that the installed PyTorch tests its own operators on, beside those operators."""
 
+from functools import partial
+
 import pytest
 import torch
 
 import dynops
+from tests.support import THOROUGH
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 DTYPES = ["float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
@@ -59,6 +62,14 @@ def with_gradients(function, sample):
     return *results, *torch.autograd.grad(loss, leaves, materialize_grads=True)
 
 
+def assert_all_close(ours, theirs, tolerance):
+    for found, expected in zip(ours, theirs, strict=True):
+        scale = expected.abs().nan_to_num(0, 0).max().item() if expected.numel() else 0
+        torch.testing.assert_close(
+            found, expected, rtol=0, atol=tolerance * max(scale, 1), equal_nan=True
+        )
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 @pytest.mark.slow
 def test_every_sample(database, name):
@@ -76,10 +87,67 @@ def test_every_sample(database, name):
                 if is_a_stated_difference(name, sample):
                     continue
                 ours, theirs = (with_gradients(f, sample) for f in (FUNCTIONS[name], info.op))
-                for found, expected in zip(ours, theirs, strict=True):
-                    scale = expected.abs().nan_to_num(0, 0).max().item() if expected.numel() else 0
-                    torch.testing.assert_close(
-                        found, expected, rtol=0, atol=tolerance * max(scale, 1), equal_nan=True
-                    )
+                assert_all_close(ours, theirs, tolerance)
                 checked += 1
+    assert checked
+
+
+def projectors(vectors):
+    """The projector onto each column, which does not depend on the column's sign or phase."""
+    return vectors[..., :, None, :] * vectors[..., None, :, :].conj()
+
+
+def eigh(linalg, a, **options):
+    values, vectors = linalg.eigh(a, **options)
+    return values, projectors(vectors)
+
+
+def svd(linalg, a, full_matrices):
+    u, s, vh = linalg.svd(a, full_matrices=full_matrices)
+    k = s.shape[-1]
+    terms = u[..., :, None, :k] * vh.mT[..., None, :, :k]
+    return s, terms, *((basis.mH @ basis).detach() for basis in (u, vh.mH))
+
+
+def qr(linalg, a):
+    q, r = linalg.qr(a)
+    return q[..., :, None, :] * r.mT[..., None, :, :], projectors(q)
+
+
+def lstsq(linalg, a, b, driver):
+    """PyTorch gives residuals, rank and singular values only for some shapes and drivers."""
+    if linalg is dynops:
+        return dynops.lstsq(a, b)
+    x = linalg.lstsq(a, b, driver=driver).solution
+    return x, (b - a @ x).abs().square().sum(-2), linalg.matrix_rank(a), linalg.svdvals(a)
+
+
+# Each gives, in either library, results that do not depend on the choice of signs and bases.
+DECOMPOSITIONS = {
+    "linalg.eigh": eigh,
+    "linalg.eigvalsh": lambda linalg, a, **options: linalg.eigvalsh(a, **options),
+    "linalg.svd": svd,
+    "linalg.svdvals": lambda linalg, a: linalg.svdvals(a),
+    "linalg.qr": qr,
+    "linalg.lstsq": lstsq,
+    "matrix_exp": lambda linalg, a: (dynops.expm if linalg is dynops else linalg.matrix_exp)(a),
+}
+
+
+@pytest.mark.parametrize("name", DECOMPOSITIONS)
+@pytest.mark.parametrize("dtype", DTYPES[2:] if THOROUGH else ["float64"])
+@pytest.mark.slow
+def test_every_sample_of_a_decomposition(database, name, dtype):
+    """Each size of matrix is compiled, so only THOROUGH=1 has every dtype and every gradient."""
+    torch.manual_seed(0)
+    dtype, checked = getattr(torch, dtype), 0
+    is_double = dtype.to_real() == torch.float64
+    for info in (i for i in database if i.name == name):
+        for sample in info.sample_inputs("cpu", dtype, requires_grad=is_double and THOROUGH):
+            ours, theirs = (
+                with_gradients(partial(DECOMPOSITIONS[name], linalg), sample)
+                for linalg in (dynops, torch.linalg)
+            )
+            assert_all_close(ours, theirs, 1e-9 if is_double else 1e-4)
+            checked += 1
     assert checked

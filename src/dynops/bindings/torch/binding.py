@@ -81,23 +81,16 @@ class Binding:
         self._apply = vars(torch._C._FunctionBase)["apply"].__get__(None, self.function)
         if not operator.is_vectorized:  # a saved program looks for it by name
             self.registered()
+        if operator.runs_as_vectorized:  # a cached graph looks for its gradient by name, too
+            operator.binding("torch")
 
     def registered(self) -> str:
         """The operator's name in `torch.ops.dynops`. The first call registers it, for good."""
         with LOADING:
             if not self._registered:
-                self._register(name := _free_name(self.operator, self.operator.is_vectorized))
+                self._register(name := _free_name(self.operator))
                 self._registered = name
         return self._registered
-
-    @cached_property
-    def name_for_dynamo(self) -> str:
-        """The name in a compiled graph. If its derivatives last only for a process, so must it."""
-        if not self.operator.runs_as_vectorized:
-            return self.registered()
-        with LOADING:
-            self._register(name := _free_name(self.operator, is_passing=True))
-        return name
 
     @cached_property
     def op(self) -> Any:
@@ -277,10 +270,10 @@ def _conformed(grad: Tensor, x: Tensor) -> Tensor:
     return (grad.real if grad.is_complex() and not x.is_complex() else grad).to(x.dtype)
 
 
-def _free_name(operator: OpDef, is_passing: bool) -> str:
-    """Take a name for an operator in the library. A passing one is for this process alone."""
+def _free_name(operator: OpDef) -> str:
+    """Take a name for an operator in the library."""
     stem = "user_" * bool(operator.owner) + re.sub("[^A-Za-z0-9]+", "_", operator.name)
-    if is_passing:
+    if operator.is_vectorized:
         # PyTorch's caches outlast a process, and know an operator only by its name. In the next
         # process, a vectorized function may have other results and its derivatives other names.
         stem += f"_{uuid.uuid4().hex[:12]}"
@@ -300,7 +293,7 @@ def bound(operator: OpDef) -> Binding:
 
 
 @torch.compiler.assume_constant_result
-def _layout(key: str, is_dynamo: bool) -> tuple[str, tuple[int, ...], tuple[int, ...], Aliases]:
+def _layout(key: str) -> tuple[str, tuple[int, ...], tuple[int, ...], Aliases]:
     """Register an operator, and return the constants that a compiled call needs.
 
     They are its name, the positions of the inputs with presets and of the attributes that the
@@ -310,8 +303,7 @@ def _layout(key: str, is_dynamo: bool) -> tuple[str, tuple[int, ...], tuple[int,
     attributes = [*enumerate(operator.prototype.attributes)]
     texts = (n for n, each in attributes if each.type in (np.dtype, NUMBER_OR_NAME))
     aliases = ((n, *alias) for n, each in attributes for alias in each.aliases)
-    name = binding.name_for_dynamo if is_dynamo else binding.registered()
-    return name, binding.presets, tuple(texts), tuple(aliases)
+    return binding.registered(), binding.presets, tuple(texts), tuple(aliases)
 
 
 def _for_schema(attributes: Values, texts: tuple[int, ...], aliases: Aliases) -> list[object]:
@@ -372,7 +364,7 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
         return bound(operator).record(inputs, attributes)
     if torch.compiler.is_dynamo_compiling() and forward_ad._current_level >= 0:
         return _call_uncompiled(operator, inputs, attributes, out)
-    name, named, texts, aliases = _layout(operator.key, torch.compiler.is_dynamo_compiling())
+    name, named, texts, aliases = _layout(operator.key)
     tensors, presets = _as_arguments(operator.prototype.name, named, inputs)
     if torch.compiler.is_compiling() or any(map(is_proxy, tensors)):
         settings = _for_schema(attributes, texts, aliases)

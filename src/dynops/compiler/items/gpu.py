@@ -25,6 +25,9 @@ from dynops.core.target import Target
 GPU = Target("nvptx64-nvidia-cuda", "", ("+fma",))
 MOST_UNROLLED, BUDGET = 600, 8000  # instructions in one node, and in all
 CHUNK = 4  # steps
+# A GPU sets a kernel's local memory aside for every thread that it can hold. A larger scratch lies
+# in the workspace, before the thread's tapes.
+MOST_LOCAL_BYTES = 16 << 10
 GLOBAL = ir.PointerType(addrspace=1)
 
 
@@ -33,9 +36,11 @@ def _pointer(word: Value) -> Bytes:
     return Pointer(emit().addrspacecast(emit().inttoptr(word.ir, GLOBAL), ADDRESS), BYTE)
 
 
-def _emit_thread(stage: Stage, rank: int, memory: Bytes, words: Iterator[Value]) -> Notes:
+def _emit_thread(
+    stage: Stage, rank: int, local: Bytes, words: Iterator[Value], spilled: int
+) -> Notes:
     """Emit one thread's work. `kit/vectorize/cuda.py` gives the words, in the order taken here."""
-    own, scratch = stage.graph, Scratch(memory, 1)
+    own = stage.graph
     moved = [(node, node.axis) for node in own.parameters[: len(stage.operands)]]
     outputs = [n for n in range(len(stage.axes)) if n not in stage.summed]
     moved += [(own.results[n], stage.axes[n]) for n in outputs]
@@ -53,8 +58,9 @@ def _emit_thread(stage: Stage, rank: int, memory: Bytes, words: Iterator[Value])
         return Memory(shape, node.dtype, start, taken(len(shape)), 1)
 
     arrays = [operand(start, *each) for start, each in zip(starts, moved, strict=True)]
+    own_tapes = Tapes(tapes + thread * tape_bytes, 1, lengths, [(1, spilled)] * bool(spilled))
+    scratch = Scratch(own_tapes.start if spilled else local, 1)
     operations = Operations(scratch, unrolling_limit(own, MOST_UNROLLED, BUDGET))
-    own_tapes = Tapes(tapes + thread * tape_bytes, 1, lengths)
     code = BundleCode(stage, operations, own_tapes, CHUNK)
     with only_if(thread >= threads):
         emit().ret_void()
@@ -90,19 +96,27 @@ def _for_amd(text: str) -> str:
     return text.replace("= private constant", "= private addrspace(4) constant")
 
 
-def trace_stage(stage: Stage, symbol: str, rank: int, word_count: int, is_amd: bool) -> Trace:
-    """The function's LLVM IR, for a batch of `rank` axes, with what its tiling must know."""
+def trace_stage(
+    stage: Stage, symbol: str, rank: int, word_count: int, is_amd: bool, spilled: int = 0
+) -> Trace:
+    """The function's LLVM IR, for a batch of `rank` axes, with what its tiling must know.
+
+    `spilled` is the size of the scratch, once that is known to be too large for local memory.
+    """
     module, words = ir.Module(symbol), [WORD_TYPE] * word_count
     work = ir.Function(module, ir.FunctionType(ir.VoidType(), [ADDRESS, *words]), "work")
     work.linkage = "internal"
     work.attributes.add("alwaysinline")
     with emitting_to(work, GPU):
         memory, *given = work.args
-        notes = _emit_thread(stage, rank, Pointer(memory, BYTE), (Value(x, INT64) for x in given))
+        values = (Value(x, INT64) for x in given)
+        notes = _emit_thread(stage, rank, Pointer(memory, BYTE), values, spilled)
         emit().ret_void()
+    if (local_bytes := notes.scratch_bytes - spilled) > MOST_LOCAL_BYTES:
+        return trace_stage(stage, symbol, rank, word_count, is_amd, notes.scratch_bytes)
     entry = ir.Function(module, ir.FunctionType(WORD_TYPE, words), symbol)
     with emitting_to(entry, GPU):  # only now is the size of the scratch known
-        memory = emit().alloca(ir.ArrayType(WORD_TYPE, notes.scratch_bytes // WORD))
+        memory = emit().alloca(ir.ArrayType(WORD_TYPE, local_bytes // WORD))
         memory.type = ADDRESS
         emit().call(work, [memory, *entry.args])
         emit().ret(lift(0, INT64).ir)

@@ -16,6 +16,7 @@ from typing import Any
 from dynops.bindings import items
 from dynops.compiler.items.tracing import ItemFunction, trace_built_in
 from dynops.core.errors import Error, LinAlgError
+from dynops.core.forking import import_whole
 from dynops.core.operator import Domain, InFolder, OpDef
 from dynops.core.prototype import Call, Operand, Prototype
 from dynops.core.spec import Spec
@@ -28,8 +29,8 @@ MOST_VERIFIED = 300  # matrices in a case of `verify`, whose reference takes the
 
 
 def in_pytorch(name: str) -> str:
-    """The function of PyTorch that does the same as one of these operators."""
-    return f"torch.linalg.{name.removesuffix('_backward').replace('expm', 'matrix_exp')}"
+    """The function of PyTorch that does the same as one of these operators, or its derivative."""
+    return f"torch.linalg.{name.partition('_')[0].replace('expm', 'matrix_exp')}"
 
 
 @dataclass(eq=False)
@@ -72,7 +73,9 @@ class BuiltIn:
         rules = InFolder(folder, lambda module: vars(module)[function.__name__.upper()])
 
         def binding(module: ModuleType) -> object:
-            return module.built_in_binding(self)
+            is_torch = module.__name__.endswith(".torch")
+            home = import_whole(f"{__package__}.built_in_torch") if is_torch else module
+            return home.built_in_binding(self)
 
         self.record = OpDef(
             Prototype.of(function, *outputs),

@@ -39,7 +39,7 @@ from dynops.runtime.cuda.sizes import opaque
 THREADS = 128  # in a program
 MOST_THREADS, MOST_SUMMING_THREADS = 1 << 20, 1 << 15
 SUM_BYTES, TAPE_BYTES = 64 << 20, 1 << 30  # fewer threads run if they would need more
-MOST_LOCAL_BYTES = 16 << 10  # a GPU sets this much aside for every thread that it can hold
+MOST_SCRATCH_BYTES = 64 << 10  # an item with more is too much work for one thread
 FIXED_WORDS, MOST_WORDS = 8, 480  # among a function's arguments; a kernel's have 4 KiB
 BATCH_AXES, SUM_BLOCK = 3, 1024
 INT64, DOUBLE, BYTE = map(np.dtype, (np.int64, np.float64, np.uint8))
@@ -66,11 +66,11 @@ def _library(
             LIBRARIES[symbol] = cache.get_file(file)
             first_line = Path(LIBRARIES[symbol]).read_text().partition("\n")[0]
             _NOTES[symbol] = Notes(*json.loads(first_line.removeprefix(";")))
-    if (nbytes := _NOTES[symbol].scratch_bytes) > MOST_LOCAL_BYTES:
+    if (nbytes := _NOTES[symbol].scratch_bytes) > MOST_SCRATCH_BYTES:
         way_out = "Make a long axis dynamic" if record.owner else f"Use {in_pytorch(name)}"
         raise DeviceLimitError(
             f"{name}: one item's arrays take {show_bytes(nbytes)} at a time, but a GPU thread has "
-            f"{show_bytes(MOST_LOCAL_BYTES)}. {way_out}, or run it on the CPU."
+            f"{show_bytes(MOST_SCRATCH_BYTES)}. {way_out}, or run it on the CPU."
         )
     return symbol, _NOTES[symbol]
 

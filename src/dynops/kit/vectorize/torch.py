@@ -14,11 +14,9 @@ from dynops.bindings.torch.tangents import Forward, Tangents
 from dynops.core.operator import Derivative
 from dynops.kit.vectorize import derivatives
 from dynops.kit.vectorize.arguments import Form, as_tensor, form_of
-from dynops.kit.vectorize.built_in import BuiltIn
 from dynops.kit.vectorize.function import FUNCTIONS, Vectorized
 from dynops.kit.vectorize.operator import ItemOperator
 from dynops.runtime.arrays import unwrap
-from dynops.runtime.calls import Values
 
 
 def _run(operator: ItemOperator, *inputs: Tensor) -> Sequence[Tensor]:
@@ -26,7 +24,7 @@ def _run(operator: ItemOperator, *inputs: Tensor) -> Sequence[Tensor]:
     return found if isinstance(found, tuple) else [found]
 
 
-def _floats_among(tensors: Sequence[Tensor | None]) -> dict[int, Tensor]:
+def floats_among(tensors: Sequence[Tensor | None]) -> dict[int, Tensor]:
     """The tensors that can have a derivative, by their places."""
     return {
         place: x
@@ -42,7 +40,7 @@ def _batch_ranks(operator: ItemOperator, inputs: Sequence[Tensor]) -> list[int]:
 def backward(operator: ItemOperator, given: Backward) -> Gradients:
     """Run one kernel, from the outputs that the loss uses to the inputs that need a gradient."""
     gradients: list[Tensor | None] = [None] * len(given.inputs)
-    if not (grads := _floats_among(given.grads)):
+    if not (grads := floats_among(given.grads)):
         return gradients
     ranks = _batch_ranks(operator, given.inputs)
     needed = [n for n in range(len(ranks)) if given.needs[n]]
@@ -57,7 +55,7 @@ def backward(operator: ItemOperator, given: Backward) -> Gradients:
 
 def forward(operator: ItemOperator, given: Forward) -> Tangents:
     """Run one kernel, from the inputs that have a tangent to all the float outputs."""
-    tangents, outputs = _floats_among(given.tangents), _floats_among(given.outputs)
+    tangents, outputs = floats_among(given.tangents), floats_among(given.outputs)
     found = {}
     if tangents and outputs:
         pushed = operator.relative(derivatives.forward, (*tangents,), (*outputs,))
@@ -93,29 +91,6 @@ def binding(operator: ItemOperator) -> Derivative:
         partial(backward, operator),
         batched=partial(batched, operator),
         forward=partial(forward, operator),
-        skips_unused=True,
-    )
-
-
-def built_in_binding(own: BuiltIn) -> Derivative:
-    """The rules of a built-in operator, which are those of each call's item operator."""
-
-    def on_items(
-        _: object, inputs: Sequence[Tensor], mapped: Sequence[bool], settings: Values
-    ) -> object:
-        items = [
-            x.new_empty(x.shape[is_mapped:], device="meta")
-            for x, is_mapped in zip(inputs, mapped, strict=True)
-        ]
-        operator = own.operator(bound(own.record).checked((*items, *settings)))
-        return batched(
-            operator, lambda *arrays: unwrap(_run(operator, *arrays)), inputs, mapped, ()
-        )
-
-    return Derivative(
-        lambda given: backward(own.operator(given.call), given),
-        batched=on_items,
-        forward=lambda given: forward(own.operator(given.call), given),
         skips_unused=True,
     )
 

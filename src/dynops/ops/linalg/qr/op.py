@@ -37,7 +37,7 @@ def _with_r_alone(both: F) -> F:
         if not (isinstance(mode, str) and mode == "r"):
             return both(a, mode, out=out, **unknown)
         given = (out[..., :0, :0], out) if out is not None and getattr(out, "ndim", 0) > 1 else out
-        return cast(QRResult[Array], both(a, mode, out=given, **unknown)).R
+        return cast("QRResult[Array]", both(a, mode, out=given, **unknown)).R
 
     return cast(F, function)
 
