@@ -122,6 +122,12 @@ def lstsq(linalg, a, b, driver):
     return x, (b - a @ x).abs().square().sum(-2), linalg.matrix_rank(a), linalg.svdvals(a)
 
 
+def expm(linalg, a):
+    """Entries reach 1e7, where a sine keeps few of their digits. So the loss takes them scaled."""
+    found = (dynops.expm if linalg is dynops else linalg.matrix_exp)(a)
+    return found.detach(), found / found.detach().abs().max()
+
+
 # Each gives, in either library, results that do not depend on the choice of signs and bases.
 DECOMPOSITIONS = {
     "linalg.eigh": eigh,
@@ -130,7 +136,7 @@ DECOMPOSITIONS = {
     "linalg.svdvals": lambda linalg, a: linalg.svdvals(a),
     "linalg.qr": qr,
     "linalg.lstsq": lstsq,
-    "matrix_exp": lambda linalg, a: (dynops.expm if linalg is dynops else linalg.matrix_exp)(a),
+    "matrix_exp": expm,
 }
 
 

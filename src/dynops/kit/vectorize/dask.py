@@ -17,6 +17,7 @@ from dynops.kit.vectorize.operator import ItemOperator, Shape
 from dynops.kit.vectorize.signature import Signature
 from dynops.runtime.arrays import unwrap
 from dynops.runtime.calls import Values, dispatcher_of
+from dynops.runtime.registry import find_operator
 
 
 def _run_block(record: OpDef, digest: str, *arrays: Array) -> object:
@@ -30,6 +31,11 @@ def _run_block(record: OpDef, digest: str, *arrays: Array) -> object:
             "since its code or a value that it captures differs. Pass such a value as an argument."
         )
     return _run_in_batch(record, (), *arrays)
+
+
+def _run_built_in(name: str, attributes: Values, *arrays: Array) -> object:
+    """Run one block of a built-in operator. Given its record, Dask would hash every field."""
+    return _run_in_batch(find_operator(name), attributes, *arrays)
 
 
 def _run_in_batch(record: OpDef, attributes: Values, *arrays: Array) -> object:
@@ -109,7 +115,7 @@ def binding(operator: ItemOperator) -> Callable[..., object]:
 def built_in_binding(own: BuiltIn) -> Callable[..., object]:
     def rule(record: OpDef, call: Call, inputs: Inputs, outputs: Sequence[Spec]) -> object:
         attributes = tuple(call.given.get(each.name) for each in record.prototype.attributes)
-        run = partial(_run_in_batch, record, attributes)
+        run = partial(_run_built_in, record.name, attributes)
         return unwrap(_by_blocks(run, own.operator(call).signature, inputs, outputs))
 
     return rule

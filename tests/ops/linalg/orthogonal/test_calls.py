@@ -1,5 +1,7 @@
 """The decompositions' shapes, limits and conventions, and what they mean inside `vectorize`."""
 
+import pickle
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -55,6 +57,37 @@ def test_out_and_plans():
     assert_same_bits(plan.run(a)[1], r)
 
 
+@pytest.mark.parametrize(
+    ("out", "words"),
+    [
+        ((np.empty((4, 3, 3)),) * 2, "out is a tuple, but for mode='r' it must be one array"),
+        (np.empty((3, 3)), r"out has shape \(3, 3\), but must have the batch axes of a"),
+        (np.empty((4, 3, 2)), r"out has shape \(4, 3, 2\), but the result has \(4, 3, 3\)"),
+    ],
+)
+def test_a_wrong_out_for_r_alone_is_described_as_it_was_given(out, words):
+    with pytest.raises(dynops.Error, match=words):
+        dynops.qr(np.ones((4, 3, 3)), "r", out=out)
+
+
+def test_other_dtypes_and_byte_orders():
+    a, b = random((2, 4, 3), "float64"), random((2, 4, 1))
+    for given in (a > 0, (9 * a).astype("int8"), a.astype(">f8")):
+        assert_same_bits(dynops.qr(given, "r"), dynops.qr(given.astype("float64"), "r"))
+    specs = dynops.plan("lstsq", a[..., :1], b.astype("complex64")).outputs
+    assert [x.dtype for x in specs] == ["complex128", "float64", "int64", "float64"]
+
+
+@pytest.mark.parametrize(("rcond", "rank"), [(-1, 2), (np.float32(0.01), 1), (1, 0), (1e30, 0)])
+@slow
+def test_rcond(rcond, rank):
+    a, b = np.diag([1, 1e-3, 1e-17]), np.ones(3)
+    plan = pickle.loads(pickle.dumps(dynops.plan("lstsq", a, b, rcond=rcond)))
+    x, residuals, found, _ = plan.run(a, b)
+    np.testing.assert_allclose(x, np.where(np.arange(3) < rank, 1 / a.diagonal(), 0))
+    np.testing.assert_allclose([found, *residuals], [rank, 3 - rank])
+
+
 def test_a_column_has_the_same_solution_in_any_company():
     a, b = random((2, 6, 3)), random((2, 6, 50), seed=1)
     a[1, :, 2] = a[1, :, 0]
@@ -105,6 +138,7 @@ def test_dask():
     for function in (dynops.eigh, dynops.svd, dynops.qr, lambda a: dynops.lstsq(a, b)):
         for found, expected in zip(function(lazy), function(a), strict=True):
             assert_same_bits(found.compute(), expected)
+    assert dynops.qr(lazy).R.name == dynops.qr(lazy).R.name != dynops.qr(lazy, "complete").R.name
     a[3, 5] = np.nan
     with pytest.raises(np.linalg.LinAlgError, match=r"eigh: a\[3, 5\] is not finite"):
         dynops.eigh(da.from_array(a, chunks=(3, 2, 3, 3))).eigenvalues.compute()

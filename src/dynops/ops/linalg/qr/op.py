@@ -10,6 +10,7 @@ import numpy as np
 
 from dynops.bindings.functions import one_call
 from dynops.core.dtypes import Array
+from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.operator import Samples
 from dynops.core.prototype import Attribute, Call, Operand
 from dynops.core.spec import Spec
@@ -27,6 +28,18 @@ from dynops.runtime.arrays import ArrayLike, ArrayT
 F = TypeVar("F", bound=Callable[..., object])
 
 
+def _with_empty_q(a: object, out: Array) -> tuple[Array, Array]:
+    """The operator's `out` for mode="r", given the caller's."""
+    if (shape := getattr(out, "shape", None)) is None:
+        kind = type(out).__name__
+        raise InvalidTypeError(f"qr: out is a {kind}, but for mode='r' it must be one array.")
+    if len(shape) < 2 or shape[:-2] != getattr(a, "shape", shape)[:-2]:
+        raise InvalidValueError(
+            f"qr: out has shape {(*shape,)}, but must have the batch axes of a, and then R's two."
+        )
+    return out[..., :0, :0], out
+
+
 def _with_r_alone(both: F) -> F:
     """For mode="r", leave out the empty Q that the operator has, as NumPy does."""
 
@@ -36,7 +49,7 @@ def _with_r_alone(both: F) -> F:
     ) -> object:
         if not (isinstance(mode, str) and mode == "r"):
             return both(a, mode, out=out, **unknown)
-        given = (out[..., :0, :0], out) if out is not None and getattr(out, "ndim", 0) > 1 else out
+        given = None if out is None else _with_empty_q(a, out)
         return cast("QRResult[Array]", both(a, mode, out=given, **unknown)).R
 
     return cast(F, function)
