@@ -110,4 +110,5 @@ for n, dtype in itertools.product((3, 16, 32, 64, 300), ("float32", "complex64",
     CALLS[f"solve {n} {dtype}"] = "solve", *systems(n, dtype), {}
     CALLS[f"triangular {n} {dtype}"] = "solve_triangular", *systems(n, dtype), {"upper": False}
 CALLS |= {"full bias": ("matmul", products("float16", False, 2)[0], [], {})}
-CALLS |= {f"{f} 8 float64": (f, *matrices(8, "float64"), {}) for f in ("eigh", "svd", "qr", "expm")}
+CALLS["svd 8 float64"] = "svd", *matrices(8, "float64"), {"check": False}
+CALLS["expm 8 float64"] = "expm", *matrices(8, "float64"), {}

@@ -82,6 +82,8 @@ def growing(operator: OpDef, case: Case) -> tuple[str, dict[int, Case]]:
         lengths = dict.fromkeys(map(chosen[-1].clip, LENGTHS))
         name, series = chosen[-1].name, {n: resized(case, {chosen[-1]: n}) for n in lengths}
     limits = 8 * MAX_ELEMENTS, 2 * MAX_FLOPS
+    if operator.runs_as_vectorized and (domain := operator.domain):  # only its batch can grow
+        series = {n: x for n, x in series.items() if domain.is_affordable(call_of(operator, x))}
     return name, {n: each for n, each in series.items() if is_within(operator, each, *limits)}
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, TypeVar, cast
+from typing import Annotated, Literal, Protocol, cast, overload
 
 import numpy as np
 
@@ -25,7 +25,28 @@ from dynops.ops.linalg.orthogonal.operands import Matrices, adjoint, misfit, ske
 from dynops.ops.linalg.orthogonal.results import QRResult
 from dynops.runtime.arrays import ArrayLike, ArrayT
 
-F = TypeVar("F", bound=Callable[..., object])
+
+class _Qr(Protocol):
+    """The type of `qr`, whose result depends on the mode."""
+
+    @overload
+    def __call__(
+        self, a: Matrices[ArrayT], mode: Literal["r"], *, out: ArrayLike | None = None
+    ) -> ArrayT: ...
+
+    @overload
+    def __call__(
+        self,
+        a: Matrices[ArrayT],
+        mode: Literal["reduced", "complete"] = "reduced",
+        *,
+        out: tuple[ArrayLike, ArrayLike] | None = None,
+    ) -> QRResult[ArrayT]: ...
+
+    @overload
+    def __call__(
+        self, a: Matrices[ArrayT], mode: str, *, out: object = None
+    ) -> QRResult[ArrayT] | ArrayT: ...
 
 
 def _with_empty_q(a: object, out: Array) -> tuple[Array, Array]:
@@ -40,7 +61,7 @@ def _with_empty_q(a: object, out: Array) -> tuple[Array, Array]:
     return out[..., :0, :0], out
 
 
-def _with_r_alone(both: F) -> F:
+def _with_r_alone(both: Callable[..., object]) -> _Qr:
     """For mode="r", leave out the empty Q that the operator has, as NumPy does."""
 
     @functools.wraps(both)
@@ -52,7 +73,7 @@ def _with_r_alone(both: F) -> F:
         given = None if out is None else _with_empty_q(a, out)
         return cast("QRResult[Array]", both(a, mode, out=given, **unknown)).R
 
-    return cast(F, function)
+    return cast("_Qr", function)
 
 
 @_with_r_alone
