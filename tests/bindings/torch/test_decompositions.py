@@ -59,6 +59,18 @@ def test_lazy_conjugates():
     assert_close(lazy, plain, rtol=0, atol=0)
 
 
+@slow
+def test_compiled_forward_mode_as_the_first_call():
+    done = python("""
+        import torch, dynops
+        def tangent(a):
+            return torch.func.jvp(dynops.svdvals, (a,), (a,))[1]
+        found = torch.compile(tangent, backend="aot_eager")(torch.tensor([[3.0], [4]]))
+        print(found.round().item())
+    """)
+    assert done.stdout == "5.0\n"
+
+
 TRAINING = """
     import torch, dynops.nn
 

@@ -360,10 +360,17 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
             f"{operator.name}: out= cannot be used on a tensor that requires a gradient, or one "
             "that PyTorch traces, compiles or batches. Leave it out."
         )
-    if not torch.compiler.is_compiling() and _is_eager(inputs, attributes):
-        return bound(operator).record(inputs, attributes)
+    if not torch.compiler.is_compiling():
+        if _is_eager(inputs, attributes):
+            return bound(operator).record(inputs, attributes)
+        return _dispatch_uncompiled(operator, inputs, attributes)
     if torch.compiler.is_dynamo_compiling() and forward_ad._current_level >= 0:
-        return _call_uncompiled(operator, inputs, attributes, out)
+        return _dispatch_uncompiled(operator, inputs, attributes)
+    return _dispatch(operator, inputs, attributes)
+
+
+def _dispatch(operator: OpDef, inputs: Values, attributes: Values) -> object:
+    """Make a call through the registered operator, or through its `autograd.Function`."""
     name, named, texts, aliases = _layout(operator.key)
     tensors, presets = _as_arguments(operator.prototype.name, named, inputs)
     if torch.compiler.is_compiling() or any(map(is_proxy, tensors)):
@@ -381,5 +388,7 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
     return (binding.op if is_recorded else binding.function.apply)(*arguments)
 
 
-# A registered operator cannot be given a forward mode, and would drop the tangents.
-_call_uncompiled = torch._disable_dynamo(call)
+# A registered operator cannot be given a forward mode, and would drop the tangents. Also, where
+# `torch.compile` gives up on a function it still compiles those that it calls, and must not reach
+# the runtime, whose addresses it would free.
+_dispatch_uncompiled = torch._disable_dynamo(_dispatch)

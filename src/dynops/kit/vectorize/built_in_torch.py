@@ -6,6 +6,7 @@ holds only the built-in operator, and for its gradient `torch.ops.dynops.items_b
 
 import json
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -18,8 +19,6 @@ from dynops.kit.vectorize.built_in import BuiltIn
 from dynops.kit.vectorize.torch import backward, floats_among, forward
 from dynops.runtime.calls import Values
 from dynops.runtime.registry import find_operator
-
-Results = Tensor | tuple[Tensor, ...]
 
 
 def _run_backward(
@@ -38,7 +37,7 @@ def _run_backward(
     needs = [n in needed for n in range(len(inputs))]
     with torch.no_grad():
         found = binding.derivative.backward(Backward(call, inputs, (), all_grads, needs))
-    return [found[n].contiguous() for n in needed]
+    return [cast(Tensor, found[n]).contiguous() for n in needed]
 
 
 def _fake_backward(
@@ -72,11 +71,11 @@ def built_in_binding(own: BuiltIn) -> Derivative:
         return [*map(dict(zip(needed, found, strict=True)).get, range(len(given.inputs)))]
 
     def mapped(
-        op: Callable[..., Results],
+        op: Callable[..., Sequence[Tensor]],
         inputs: Sequence[Tensor],
         are_mapped: Sequence[bool],
         settings: Values,
-    ) -> Results:
+    ) -> Sequence[Tensor]:
         *matrices, last = inputs
         if are_mapped[-1] and last.ndim == 2:  # a batch of vectors is one of single columns
             solution, *others = mapped(op, [*matrices, last[..., None]], are_mapped, settings)

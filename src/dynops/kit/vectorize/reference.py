@@ -42,14 +42,15 @@ def ambiguous(operator: ItemOperator, call: Call, inputs: Mapping[str, Array]) -
 def looped(
     operator: ItemOperator, inputs: Mapping[str, Array], kind: type[Array] | None = None
 ) -> tuple[Array, ...]:
-    """Compute a call in NumPy. The function gets its arrays as this `kind`, if one is given."""
+    """Compute a call in NumPy. A function that uses `np.linalg` gets its arrays as this `kind`."""
     assert operator.source, "a derivative has no reference"
     arrays = [np.asarray(inputs[name]) for name in operator.names]
     specs = dict(zip(operator.names, map(spec_of, arrays), strict=True))
     own = operator.unsummed().resolve(Call(operator.name, specs, {}))
     pairs = zip(arrays, operator.signature.inputs, strict=True)
     arrays = [np.broadcast_to(x, own.batch + x.shape[x.ndim - len(core) :]) for x, core in pairs]
-    if kind or not own.function.operators.isdisjoint(WITH_OUR_CONVENTIONS):
+    called = own.function.operators
+    if (kind and called) or not called.isdisjoint(WITH_OUR_CONVENTIONS):
         arrays = [x.view(kind or WithOurConventions) for x in arrays]
     results = [spec.empty() for spec in own.outputs]
     for index in np.ndindex(own.batch):

@@ -1,6 +1,6 @@
 """The arrays that a vectorized function gets from its reference. They change `np.linalg`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -27,6 +27,10 @@ class WithOurConventions(np.ndarray[Any, Any]):
         is_plain = type(x) is np.ndarray or isinstance(x, np.number | np.bool_)
         return np.asarray(x).view(type(self)) if is_plain else x
 
+    def _arguments(self, name: str, args: Sequence[Any]) -> Sequence[Any]:
+        """What the NumPy function of this name gets in the place of its arguments."""
+        return args
+
     def __getitem__(self, key: Any) -> Any:
         return self._adopted(super().__getitem__(key))
 
@@ -37,6 +41,7 @@ class WithOurConventions(np.ndarray[Any, Any]):
         args: Iterable[Any],
         kwargs: Mapping[str, object],
     ) -> object:
+        args = self._arguments(func.__name__, (*args,))
         if own := self.replacements.get(func.__name__):
             found = own(*map(_plain, args), **{name: _plain(x) for name, x in kwargs.items()})
         else:
@@ -63,19 +68,13 @@ class AtOwnPrecision(WithOurConventions):
     NumPy eliminates in double precision whatever the dtype, which would set too high a bar.
     """
 
-    def __array_function__(
-        self,
-        func: Callable[..., object],
-        types: Iterable[type],
-        args: Iterable[Any],
-        kwargs: Mapping[str, object],
-    ) -> object:
-        if func.__name__ in (*LINALG, "svd") and args:
-            matrix, *others = args
-            noise = np.random.default_rng(0).uniform(-1, 1, np.shape(matrix))
-            ulp = np.finfo(dtype := np.result_type(matrix, np.float32)).eps
-            args = (matrix * (1 + ELIMINATION_ULPS * float(ulp) * noise)).astype(dtype), *others
-        return super().__array_function__(func, types, args, kwargs)
+    def _arguments(self, name: str, args: Sequence[Any]) -> Sequence[Any]:
+        if not (name in (*LINALG, "svd") and args):
+            return args
+        matrix, *others = args
+        noise = np.random.default_rng(0).uniform(-1, 1, np.shape(matrix))
+        ulp = np.finfo(dtype := np.result_type(matrix, np.float32)).eps
+        return (matrix * (1 + ELIMINATION_ULPS * float(ulp) * noise)).astype(dtype), *others
 
 
 def _are_repeated(values: Array) -> Array:
@@ -96,15 +95,20 @@ def _disturbed(basis: Array, are_free: Array) -> Array:
     rng, count = np.random.default_rng(0), are_free.shape[-1]
     first, rest = basis[..., :count], basis[..., count:]
     first = first + are_free[..., None, :] * rng.uniform(1, 2, first.shape)
-    rest = rest + are_free.any(-1)[..., None, None] * rng.uniform(1, 2, rest.shape)
+    rest = rest + are_free[..., None, :].any(-1, keepdims=True) * rng.uniform(1, 2, rest.shape)
     normal = rng.uniform(1, 2, rest.shape[-1])
     rest = rest - 2 * (rest @ normal)[..., None] * normal / (normal @ normal)
     return np.concatenate([first, rest], -1).astype(basis.dtype)
 
 
+def _like(found: tuple[Array, ...], *results: Array) -> object:
+    """Put other results in the same named tuple."""
+    return rebuilt(found, iter(results))
+
+
 def _other_eigh(a: Array, UPLO: Literal["L", "U"] = "L") -> object:
     values, vectors = found = conventions.eigh(a, UPLO)
-    return type(found)(values, _disturbed(vectors, _are_repeated(values) | _are_tied(vectors)))
+    return _like(found, values, _disturbed(vectors, _are_repeated(values) | _are_tied(vectors)))
 
 
 def _other_svd(a: Array, *options: Any, **named: Any) -> object:
@@ -114,7 +118,7 @@ def _other_svd(a: Array, *options: Any, **named: Any) -> object:
     with_zero = np.concatenate([s, np.zeros((*s.shape[:-1], 1))], -1)
     are_free = _are_repeated(with_zero)[..., :-1] | _are_tied(u[..., : s.shape[-1]])
     v = _disturbed(vh.swapaxes(-1, -2), are_free)
-    return type(found)(_disturbed(u, are_free), s, v.swapaxes(-1, -2))
+    return _like(found, _disturbed(u, are_free), s, v.swapaxes(-1, -2))
 
 
 def _other_qr(a: Array, mode: str = "reduced") -> object:
@@ -126,7 +130,7 @@ def _other_qr(a: Array, mode: str = "reduced") -> object:
     are_free = np.logical_or.accumulate(diagonal <= NEARLY_EQUAL * lengths, -1)
     top = abs(a).max((-2, -1), keepdims=True, initial=0)
     r = r + top * np.triu(_disturbed(np.zeros_like(r).swapaxes(-1, -2), are_free).swapaxes(-1, -2))
-    return type(found)(_disturbed(found[0], are_free), r) if isinstance(found, tuple) else r
+    return _like(found, _disturbed(found[0], are_free), r) if isinstance(found, tuple) else r
 
 
 class WithOtherChoices(WithOurConventions):

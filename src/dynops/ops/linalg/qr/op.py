@@ -43,11 +43,6 @@ class _Qr(Protocol):
         out: tuple[ArrayLike, ArrayLike] | None = None,
     ) -> QRResult[ArrayT]: ...
 
-    @overload
-    def __call__(
-        self, a: Matrices[ArrayT], mode: str, *, out: object = None
-    ) -> QRResult[ArrayT] | ArrayT: ...
-
 
 def _with_empty_q(a: object, out: Array) -> tuple[Array, Array]:
     """The operator's `out` for mode="r", given the caller's."""
