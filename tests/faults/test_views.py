@@ -19,6 +19,7 @@ KINDS = ("dense", "spread", "reversed", "broadcast", "overlapping")
 DRAWS = 60 if THOROUGH else 6  # of random layouts, beside those in which one axis is broadcast
 
 BY_ITEM = [name for name in BUILT_IN if find_operator(name).runs_as_vectorized]
+NAMES = [pytest.param(name, marks=[pytest.mark.slow] * (name in BY_ITEM)) for name in BUILT_IN]
 LU = {"lanes", "resident", "blocked"}
 FFT = {"fft, bundle", "fft, fold", "fft, rader", "fft, bluestein", "dft"}
 STRATEGIES = {
@@ -112,7 +113,7 @@ def strategies_of(plan):
     return {whole, *whole.split(", ")}
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_view_has_the_bits_of_its_copy(name):
     rng, reached = np.random.default_rng(0), set()
     for inputs, attributes in calls_of(name):
@@ -150,9 +151,7 @@ def results_of(name, arrays, attributes):
     return [y for y in outputs if y.requires_grad], leaves
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in BY_ITEM)) for name in BUILT_IN]
-)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_views_gradient_has_the_bits_of_its_copys(name):
     """The outputs' gradients are views too, as autograd's are. PyTorch has no reversed axes."""
     import torch

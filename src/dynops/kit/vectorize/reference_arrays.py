@@ -96,7 +96,7 @@ def _disturbed(basis: Array, are_free: Array) -> Array:
     first, rest = basis[..., :count], basis[..., count:]
     first = first + are_free[..., None, :] * rng.uniform(1, 2, first.shape)
     rest = rest + are_free[..., None, :].any(-1, keepdims=True) * rng.uniform(1, 2, rest.shape)
-    normal = rng.uniform(1, 2, rest.shape[-1])
+    normal = rng.uniform(1, 2, rest.shape[-1:])
     rest = rest - 2 * (rest @ normal)[..., None] * normal / (normal @ normal)
     return np.concatenate([first, rest], -1).astype(basis.dtype)
 
