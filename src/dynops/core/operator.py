@@ -67,16 +67,18 @@ class Data(NamedTuple):
 
 
 class Domain(NamedTuple):
-    """The calls that the kit may make of a vectorized function.
+    """The calls that the kit may make of an operator that is compiled for each size of item.
 
     fixed_axes:    for each input, the axes that are compiled in, counted from the end.
     data:          for a call, the data of those inputs that the usual data does not suit.
     is_affordable: whether the reference, a loop in Python, is quick enough on a call.
+    ambiguous:     for a call and its inputs, each output's elements that have several right values.
     """
 
     fixed_axes: Mapping[str, Sequence[int]]
     data: Callable[[Call], Mapping[str, Data]]
     is_affordable: Callable[[Call], bool]
+    ambiguous: Callable[[Call, Mapping[str, Array]], Sequence[Array]] | None = None
 
 
 class Implementation(NamedTuple):
@@ -155,7 +157,7 @@ class OpDef:
     definition: Any = None
     owner: "Authored | None" = None
     is_stale: Callable[[], bool] | None = None
-    make_domain: Callable[[], Domain] | None = None  # only a vectorized function has one
+    make_domain: Callable[[], Domain] | None = None  # if it is compiled for each size of item
     runs_as_vectorized: bool = False  # whether it is built in, with `items.py` as its only source
     registered: dict[str, Any] = field(init=False, default_factory=dict)
     # PyTorch 2.6 cannot take an OpDef as a constant while it compiles, but it can take this string.
@@ -194,7 +196,7 @@ class OpDef:
     @property
     def is_vectorized(self) -> bool:
         """Whether it is a function under `dynops.vectorize`, or a derivative of one."""
-        return self.make_domain is not None
+        return self.make_domain is not None and not self.runs_as_vectorized
 
     @cached_property
     def domain(self) -> Domain | None:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, TypeVar, cast
+from typing import Annotated, Literal, Protocol, cast, overload
 
 import numpy as np
 
 from dynops.bindings.functions import one_call
 from dynops.core.dtypes import Array
+from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.operator import Samples
 from dynops.core.prototype import Attribute, Call, Operand
 from dynops.core.spec import Spec
@@ -24,10 +25,38 @@ from dynops.ops.linalg.orthogonal.operands import Matrices, adjoint, misfit, ske
 from dynops.ops.linalg.orthogonal.results import QRResult
 from dynops.runtime.arrays import ArrayLike, ArrayT
 
-F = TypeVar("F", bound=Callable[..., object])
+
+class _Qr(Protocol):
+    """The type of `qr`, whose result depends on the mode."""
+
+    @overload
+    def __call__(
+        self, a: Matrices[ArrayT], mode: Literal["r"], *, out: ArrayLike | None = None
+    ) -> ArrayT: ...
+
+    @overload
+    def __call__(
+        self,
+        a: Matrices[ArrayT],
+        mode: Literal["reduced", "complete"] = "reduced",
+        *,
+        out: tuple[ArrayLike, ArrayLike] | None = None,
+    ) -> QRResult[ArrayT]: ...
 
 
-def _with_r_alone(both: F) -> F:
+def _with_empty_q(a: object, out: Array) -> tuple[Array, Array]:
+    """The operator's `out` for mode="r", given the caller's."""
+    if (shape := getattr(out, "shape", None)) is None:
+        kind = type(out).__name__
+        raise InvalidTypeError(f"qr: out is a {kind}, but for mode='r' it must be one array.")
+    if len(shape) < 2 or shape[:-2] != getattr(a, "shape", shape)[:-2]:
+        raise InvalidValueError(
+            f"qr: out has shape {(*shape,)}, but must have the batch axes of a, and then R's two."
+        )
+    return out[..., :0, :0], out
+
+
+def _with_r_alone(both: Callable[..., object]) -> _Qr:
     """For mode="r", leave out the empty Q that the operator has, as NumPy does."""
 
     @functools.wraps(both)
@@ -36,10 +65,10 @@ def _with_r_alone(both: F) -> F:
     ) -> object:
         if not (isinstance(mode, str) and mode == "r"):
             return both(a, mode, out=out, **unknown)
-        given = (out[..., :0, :0], out) if out is not None and getattr(out, "ndim", 0) > 1 else out
-        return cast(QRResult[Array], both(a, mode, out=given, **unknown)).R
+        given = None if out is None else _with_empty_q(a, out)
+        return cast("QRResult[Array]", both(a, mode, out=given, **unknown)).R
 
-    return cast(F, function)
+    return cast("_Qr", function)
 
 
 @_with_r_alone
