@@ -168,3 +168,9 @@ def test_what_follows_from_the_svd_inside_vectorize():
     found = dynops.vectorize(each, signature=signature)(a)
     for ours, theirs in zip(found, zip(*map(each, a), strict=True), strict=True):
         np.testing.assert_allclose(ours, theirs, 1e-12, 1e-14)
+
+
+def test_the_ends_of_rcond():
+    a, b = np.ones((2, 2)), np.ones(2)
+    np.testing.assert_allclose(dynops.lstsq(a, b, 0).solution, [0.5, 0.5])
+    assert dynops.lstsq(a.astype("float32"), b.astype("float32"), 1e300).rank == 0

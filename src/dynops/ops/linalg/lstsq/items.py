@@ -11,6 +11,7 @@ import numpy as np
 from dynops.compiler.items.routines import detached, with_derivative
 from dynops.core.dtypes import Array, DType
 from dynops.ops.linalg.batch.items import adjoint, by_columns, normaliser, only_if_any, sizes_of
+from dynops.ops.linalg.lstsq.settings import cutoff_ratio
 from dynops.ops.linalg.qr.op import qr
 from dynops.ops.linalg.solve_triangular.op import solve_triangular
 from dynops.ops.linalg.svd.op import svd, svdvals
@@ -80,9 +81,7 @@ singular_values = with_derivative(_values, _values_backward)
 
 def lstsq(dtype: DType, a: Array, b: Array, *, rcond: float | None) -> tuple[Array, ...]:
     a, b, (m, n) = a.astype(dtype, copy=False), b.astype(dtype, copy=False), a.shape[-2:]
-    eps = np.finfo(dtype).eps
-    ratio = eps * max(m, n) if rcond is None else eps if rcond <= 0 else min(rcond, 1)
-    cutoff = np.full((1, 1), ratio, eps.dtype)
+    cutoff = np.full((1, 1), cutoff_ratio(dtype, m, n, rcond), a.real.dtype)
     if m and n:
         x = by_columns(lambda a, columns: solution(a, columns, cutoff), a, b)
         values = singular_values(a)[..., 0, :]

@@ -21,6 +21,7 @@ from dynops.kit.vectorize.built_in import BuiltIn
 from dynops.kit.vectorize.jobs import Work, work_on
 from dynops.ops.linalg.batch.operands import FLOATS, RESULTS
 from dynops.ops.linalg.batch.settings import real_dtype
+from dynops.ops.linalg.lstsq.settings import cutoff_ratio
 from dynops.ops.linalg.orthogonal import operands
 from dynops.ops.linalg.orthogonal.operands import Columns, Matrices, values_misfit
 from dynops.ops.linalg.orthogonal.results import LstsqResult
@@ -46,7 +47,7 @@ def lstsq(
         b: Shape (..., m, k), or (m,). The batch axes broadcast. For a batch of vectors, pass
             `b[..., None]`.
         rcond: A singular value counts as 0 if it is at most this share of the largest. The default
-            is the dtype's epsilon times max(m, n), and a negative number means the epsilon.
+            is the dtype's epsilon times max(m, n), and 0 or less means the epsilon.
         out: A tuple of four arrays to write the results to.
 
     Returns:
@@ -100,8 +101,8 @@ def rearranged(own: BuiltIn, call: Call, outputs: Sequence[Spec]) -> Work | None
 
 def _cutoff(call: Call) -> float:
     """The call's `rcond`. It follows the call's precision, whatever the reference computes in."""
-    eps, rcond = float(np.finfo(infer(call)[0].dtype).eps), call.attributes["rcond"]
-    return eps * max(call.inputs["a"].shape[-2:]) if rcond is None else eps if rcond < 0 else rcond
+    m, n = call.inputs["a"].shape[-2:]
+    return cutoff_ratio(infer(call)[0].dtype, m, n, call.attributes["rcond"])
 
 
 def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
