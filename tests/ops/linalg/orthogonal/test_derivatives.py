@@ -6,7 +6,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 import dynops
-from tests.support import random
+from tests.support import random, thorough
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
 slow = pytest.mark.slow
@@ -62,7 +62,9 @@ QUICK = "eigh", "tall svd", "tall qr", "tall lstsq", "expm"
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [
-        pytest.param(name, dtype, marks=() if name in QUICK and dtype == "d" else slow)
+        thorough(name, dtype)
+        if dtype == "D" and name in ("many columns", "lstsq of short rank", "shared wide lstsq")
+        else pytest.param(name, dtype, marks=() if name in QUICK and dtype == "d" else slow)
         for name in CASES
         for dtype in "dD"
     ],
