@@ -110,6 +110,15 @@ def test_lstsq(m, n, dtype):
     assert_alone_the_same(lambda a: dynops.lstsq(a, b[0], rcond), a, dynops.lstsq(a, b[0], rcond))
 
 
+@pytest.mark.parametrize("dtype", "fd")
+def test_matrices_of_small_integers_converge(dtype):
+    """Many have equal singular values, between which rounding kept an entry from vanishing."""
+    a = np.random.default_rng(0).integers(-1, 2, (200_000, 4, 4)).astype(dtype)
+    a[0] = [[-1, 0, 0, -1], [1, 1, -1, 0], [1, 0, 0, 1], [1, 1, 1, 0]]
+    squares = (dynops.svdvals(a).astype(float) ** 2).sum(-1)
+    np.testing.assert_allclose(squares, (a != 0).sum((1, 2)), 32 * np.finfo(dtype).eps)
+
+
 def test_small_values_beside_large_ones_keep_their_digits():
     a = np.array([[1, 0, 0], [0, 1e-9, 1e-9], [0, 1e-9, 1e-9]], "float32")
     np.testing.assert_allclose(dynops.eigvalsh(a), [0, 2e-9, 1], rtol=1e-6, atol=1e-15)

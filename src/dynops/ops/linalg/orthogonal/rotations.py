@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynops.compiler import Value, maths
+from dynops.compiler import Value, maths, simd
 from dynops.compiler.arithmetic import invert
 from dynops.compiler.flow import Index, Variable, any_lane, repeating
 from dynops.compiler.items.code import Code, Matrix
@@ -20,7 +20,8 @@ from dynops.core.dtypes import DType
 # The limit for one value is so many sweeps, and more for each row. Two or three in all are usual.
 MOST_SWEEPS, MORE_FOR_A_ROW = 40, 4
 # For so many sweeps an entry must become negligible beside its neighbours, which keeps the digits
-# of small values. After that it is enough to be negligible beside the whole matrix.
+# of small values. After that it is enough to be negligible beside the whole matrix, and by an ever
+# wider margin: between equal values, each sweep's own rounding may put back what it has removed.
 STRICT_SWEEPS = 12
 # A longer band takes so many rotations that errors in their lengths would add up. It mends them.
 MOST_PLAIN_ROWS = 24
@@ -100,19 +101,19 @@ def diagonalise(code: Code, band: Band, bases: Sequence[Matrix], sweep: Sweep) -
     # Each sweep adds its own rounding, so a long band gains nothing from a closer tolerance.
     u = roundoff(d.dtype) * max(1, n**0.5 / 2)
 
-    def is_joined(i: Index, floor: Value) -> Value:
-        found: Value = e[i].size() > (d[i - 1].size() + d[i].size()) * u + floor
+    def is_joined(i: Index, tolerance: Value, floor: Value) -> Value:
+        found: Value = e[i].size() > (d[i - 1].size() + d[i].size()) * tolerance + floor
         return found
 
     for last in code.range(n - 1, 0, -1):
         sweeps = Variable(lift(0, INT64))
         with repeating() as go_on_if:
-            is_strict = code.number(sweeps.value < STRICT_SWEEPS, np.dtype(bool))
-            floor = select(is_strict, negligible(d.dtype), code.number(u, d.dtype))
-            is_active = is_joined(last, floor)
+            slack = simd.maximum(sweeps.value - STRICT_SWEEPS, 0).astype(d.dtype) * u
+            bounds = [code.number(slack + least, d.dtype) for least in (u, negligible(d.dtype))]
+            is_active = is_joined(last, *bounds)
             go_on_if(any_lane(is_active) & (sweeps.value < most))
             for i in code.range(1, last):
-                e[i] = where(is_joined(i, floor) | invert(is_active), e[i], e[i].like(0))
+                e[i] = where(is_joined(i, *bounds) | invert(is_active), e[i], e[i].like(0))
             sweep(code, band, bases, last, is_active)
             sweeps.value += 1
         has_failed.value |= is_active
