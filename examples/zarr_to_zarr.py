@@ -5,6 +5,7 @@ It needs `dask[array,distributed]` of 2026 or later, `zarr`, and about 2 GB in t
 
 import tempfile
 
+import dask
 import dask.array as da
 import numpy as np
 import zarr
@@ -13,7 +14,7 @@ from distributed import Client, LocalCluster
 import dynops
 
 WORKERS, WORKER_BYTES = 2, 400_000_000
-SHAPE, CHUNKS = (4, 60_000_000), (1, 2_000_000)  # an hour on each channel, at 16 kHz
+SHAPE, CHUNKS = (4, 60_000_000), (1, 1_500_000)  # an hour on each channel, at 16 kHz
 OPTIONS = {"n_fft": 512, "hop_length": 384, "window": "hann"}
 
 
@@ -36,6 +37,8 @@ def main(folder: str) -> None:
 if __name__ == "__main__":
     limits = {"n_workers": WORKERS, "threads_per_worker": 1, "memory_limit": WORKER_BYTES}
     with (
+        # Dask would pause a worker near its limit, and for ever if it then has nothing to spill.
+        dask.config.set({"distributed.worker.memory.pause": False}),
         LocalCluster(**limits, host="127.0.0.1", dashboard_address=None) as cluster,
         Client(cluster),
         tempfile.TemporaryDirectory() as scratch,
