@@ -16,6 +16,7 @@ ON_EVERY_TARGET = (
     "tests/ops/test_records.py",
     "tests/ops/audio/stft/test_edges.py",
     "tests/ops/matmul/test_same_bits.py::test_the_defined_order_at_every_edge",
+    "tests/ops/matmul/test_complex.py::test_each_chunk_is_four_real_products",
     "tests/ops/convert_layout/test_layouts.py::test_every_bit_reaches_its_place",
     *VECTORIZED,
 )

@@ -30,10 +30,8 @@ STRATEGIES = {
     "fbank": FFT - {"fft, rader"},  # its frames are even
     **dict.fromkeys(BY_ITEM, frozenset({"lanes"})),
     "convert_layout": {"copy", "transpose"},
-    "matmul": {
-        *("lanes", "small", "narrow", "blocked", "split-K", "complex, small"),
-        *("stream rows", "stream columns", "stream panels", "complex in place"),
-    },
+    # The cost model chooses by the CPU. `matmul/cpu/test_ways.py` forces each of the others.
+    "matmul": {"direct", "blocked", "stream panels"},
 }
 N_FFTS = (20, 2048, 401, 2 * 1009)  # for a bundle, a fold, Rader's method and Bluestein's
 

@@ -5,6 +5,8 @@ Without F16C, LLVM converts float16 by calling helpers that may not exist, so th
 A half is a 16-bit float of either kind: float16 or bfloat16.
 """
 
+import math
+
 import numpy as np
 
 from dynops.compiler.values import TARGET, Value, lift, select
@@ -27,15 +29,22 @@ def decode(bits: Value, stored: DType) -> Value:
     return bits.view(stored.name)
 
 
-def encode(value: Value, stored: DType) -> Value:
-    """Round a float to a dtype, once, to nearest even. A half may come back as its 16 bits."""
+def encode(value: Value, stored: DType, one_nan: bool = False) -> Value:
+    """Round a float to a dtype, once, to nearest even. A half may come back as its 16 bits.
+
+    With `one_nan`, every NaN becomes the same one.
+    """
+    if one_nan:
+        value = select(value != value, math.nan, value)
     if stored.itemsize > 2:
         return value.astype(stored)
     single = value if value.dtype == np.float32 else _round_to_odd(value)
     if stored.name == "bfloat16":
         bits = single.view(np.uint32)
-        is_nan, nan = single != single, (bits >> 16) | BFLOAT16_QUIET
-        return select(is_nan, nan, _shift_rounding(bits, 16)).astype("u2")
+        halves = _shift_rounding(bits, 16)
+        if not one_nan:  # rounding could turn another NaN into an infinity or a zero
+            halves = select(single != single, (bits >> 16) | BFLOAT16_QUIET, halves)
+        return halves.astype("u2")
     return single.astype(stored) if TARGET.get().converts_float16 else _narrow_float16(single)
 
 

@@ -10,6 +10,9 @@ panel of B is a chunk's rows, each `columns` wide, back to back.
 A `tile` here is a `Microkernel`: the block of C whose sums are in registers. It is not a step's
 unit of work. Pitches and strides are in bytes, and `depth` counts steps along K.
 
+Where B is complex, so is A, and each of its rows makes two lines of sums, one for each part.
+`ops/matmul/cpu/complexes.py` combines them. Rows and columns always count whole entries.
+
 bfloat16 may be packed in pairs: two neighbours along K in one 32-bit lane, so that a step covers
 both. One instruction multiplies and adds pairs, but it flushes subnormals: it treats them as zero.
 """
@@ -26,7 +29,7 @@ from dynops.compiler import Bytes, Packed, Value, inline, kernel, pack_list, sim
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.core.device import Device
-from dynops.core.dtypes import DType
+from dynops.core.dtypes import DType, part_dtype, parts
 
 # The estimated time of one vector FMA. It chooses among tilings, and never changes a result.
 FMA_NANOSECONDS = 0.17
@@ -40,6 +43,11 @@ PREFETCH_STEPS = 16  # how many rows ahead a packed panel is prefetched
 PAIRS = np.dtype(np.uint32)  # two bfloat16 along K. The earlier is in the top half, and goes first
 
 Sums = tuple[Value, ...]  # a tile's accumulators, row by row
+
+
+def chunk_for(dtype: DType) -> int:
+    """The entries along K in a chunk. Each part of a complex result, too, gets `CHUNK` products."""
+    return CHUNK // parts(dtype)
 
 
 def earlier_of(pairs: Value) -> Value:
@@ -59,7 +67,7 @@ class Microkernel:
     vector: VectorType
     vectors: int  # how many vectors a row of sums has
     stored: DType  # the dtype of B in memory
-    rows: int = ROWS  # how many rows of sums there are
+    rows: int = ROWS  # of A
     paired: bool = False  # whether A and B both hold pairs of bfloat16
     interleaved: int = 1  # how many rows of A share a vector; B's columns repeat as often
     flushes: bool = True  # whether pairs may go to the instruction that flushes subnormals
@@ -69,8 +77,27 @@ class Microkernel:
         return f"{sides} of {'pairs' if self.paired else self.stored}"
 
     @property
+    def parts(self) -> int:
+        """How many real numbers an entry has."""
+        return parts(self.stored)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one entry of the sums."""
+        return self.parts * self.vector.itemsize
+
+    @property
+    def chunk(self) -> int:
+        return chunk_for(self.stored)
+
+    @property
+    def lines(self) -> int:
+        """How many lines of sums there are, each of `vectors`."""
+        return self.parts * self.rows
+
+    @property
     def columns(self) -> int:
-        return self.vectors * self.vector.lanes
+        return self.vectors * self.vector.lanes // self.parts
 
     @property
     def reach(self) -> int:
@@ -80,7 +107,7 @@ class Microkernel:
     @property
     def row_pitch(self) -> int:
         """The bytes between packed rows of A. An extra line keeps them in different cache sets."""
-        return CHUNK * self.vector.itemsize + CACHE_LINE
+        return self.chunk * self.itemsize + CACHE_LINE
 
     @property
     def panel_row_bytes(self) -> int:
@@ -98,7 +125,7 @@ class Microkernel:
     @property
     def a_step(self) -> int:
         """The bytes that one step along K takes from a packed row of A."""
-        return self.vector.itemsize * (2 if self.splits_pairs else self.interleaved)
+        return self.itemsize * (2 if self.splits_pairs else self.interleaved)
 
     def broadcast(self, a: Bytes) -> Value:
         if self.interleaved == 1:
@@ -116,10 +143,11 @@ class Microkernel:
 
 
 @functools.cache
-def microkernel(real: DType, device: Device) -> Microkernel:
+def microkernel(dtype: DType, device: Device) -> Microkernel:
     """The usual tile for a device. Its sums fill 3/4 of the registers; the rest hold A and B."""
+    real = part_dtype(dtype)
     vector = VectorType(real, device.lanes(real.itemsize))
-    return Microkernel(vector, device.vector_registers // 8, real)
+    return Microkernel(vector, device.vector_registers // 8, dtype, ROWS // parts(dtype))
 
 
 class Strides(NamedTuple):
@@ -156,14 +184,15 @@ def start_sums(tile: Microkernel, panels: int, c: Bytes, c_pitch: int) -> Sums:
     for row in range(tile.rows):
         for line in range(0, panels * tile.sums_row_bytes, CACHE_LINE):
             prefetch(c + row * c_pitch + line, True)  # for writing
-    return zeros(tile.vector, tile.rows * panels * tile.vectors)
+    return zeros(tile.vector, tile.lines * panels * tile.vectors)
 
 
 def add_outer_product(
     tile: Microkernel, sums: Sums, a: Bytes, rights: Sequence[Value], a_pitch: int
 ) -> Sums:
     """Add one step: a column of A, which starts at `a`, times the row of B in `rights`."""
-    lefts = (tile.broadcast(a + row * a_pitch) for row in range(tile.rows))
+    lines = product(range(tile.rows), range(0, tile.itemsize, tile.vector.itemsize))
+    lefts = (tile.broadcast(a + (row * a_pitch + part)) for row, part in lines)
     pairs = ((left, right) for left in lefts for right in rights)
     return tuple(tile.add(*pair, total) for pair, total in zip(pairs, sums, strict=True))
 
@@ -173,9 +202,10 @@ def add_products(
 ) -> Sums:
     """Add `steps` unrolled steps along K, over as many adjacent panels as `sums` has room for."""
     a_row, a_step, b_step, b_panel, ahead = strides
-    vector, width = tile.vector, tile.vector.lanes * tile.stored.itemsize
-    stored = vector.dtype if tile.stored == PAIRS else tile.stored  # pairs are not converted
-    panels = range(len(sums) // (tile.rows * tile.vectors))
+    vector, width = tile.vector, tile.panel_row_bytes // tile.vectors
+    # Pairs are not converted.
+    stored = vector.dtype if tile.stored == PAIRS else part_dtype(tile.stored)
+    panels = range(len(sums) // (tile.lines * tile.vectors))
     offsets = [panel * b_panel + v * width for panel in panels for v in range(tile.vectors)]
     if isinstance(b_step, int):  # B is packed. Prefetches between the steps would spill sums
         for panel, line in product(panels, range(0, steps * b_step, CACHE_LINE)):

@@ -17,6 +17,8 @@ from dynops.core.errors import InvalidTypeError, InvalidValueError, OutOfMemoryE
 from dynops.core.replay import Symbol
 
 STRIDED = "ND"
+CONJUGATE = "conjugate"  # strided too, but the values are the conjugates of what memory holds
+MAYBE_CONJUGATE = STRIDED, CONJUGATE  # for an input whose lazy conjugate the CPU reads in place
 SURE_TO_FIT = 1 << 20  # bytes; a smaller allocation is not checked against the memory
 ALIGNMENT = 64  # workspace regions are aligned to a cache line, which is also the widest vector
 
@@ -96,7 +98,7 @@ def _view_of_new_bytes(spec: Spec) -> Array:
 
 
 def in_format(spec: Spec, format: str) -> Spec:
-    """A copy of a spec, labelled with a format other than the ordinary strided one."""
+    """A copy of a spec, labelled with a format."""
     labelled = Spec(spec.shape, spec.dtype, spec.strides)
     vars(labelled)["format"] = format
     return labelled
@@ -130,6 +132,10 @@ class Formatted:
         raise NotImplementedError
 
 
+class Conjugated(np.ndarray):
+    """A view of memory that stands for its complex conjugate, as a lazy tensor's does."""
+
+
 def check_fits(who_needs: str, nbytes: int) -> None:
     """Refuse a request that is larger than memory. `who_needs` opens the message.
 
@@ -154,7 +160,8 @@ def allocate(nbytes: int) -> Array:
 def spec_of(array: Array | Formatted) -> Spec:
     if isinstance(array, Formatted):
         return array._spec
-    return Spec(array.shape, array.dtype, array.strides)
+    spec = Spec(array.shape, array.dtype, array.strides)
+    return in_format(spec, CONJUGATE) if type(array) is Conjugated else spec
 
 
 def data_of(array: Formatted) -> Array:

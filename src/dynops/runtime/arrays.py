@@ -89,6 +89,11 @@ def is_tensor(value: object) -> TypeGuard[Tensor]:
     return bool(torch and isinstance(value, torch.Tensor))
 
 
+def is_conjugate(value: object) -> TypeGuard[Tensor]:
+    """Whether a value is a lazy conjugate. Such a view of a parameter is a plain tensor too."""
+    return is_tensor(value) and type(value) is sys.modules["torch"].Tensor and value.is_conj()
+
+
 def is_compiling() -> bool:
     """Whether `torch.compile` or `torch.export` is tracing."""
     torch = sys.modules.get("torch")

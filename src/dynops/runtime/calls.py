@@ -10,17 +10,17 @@ from dynops.core.errors import Error, InvalidTypeError, InvalidValueError, OutOf
 from dynops.core.operator import OpDef
 from dynops.core.prototype import Call, Prototype
 from dynops.core.replay import Numbers, Replayer
-from dynops.core.spec import Formatted, Spec, spec_of
+from dynops.core.spec import CONJUGATE, Conjugated, Formatted, Spec, in_format, spec_of
 from dynops.core.tables import Dependents
 from dynops.core.target import CHECKS_BOUNDS
-from dynops.runtime.arrays import is_tensor
+from dynops.runtime.arrays import is_conjugate, is_tensor
 from dynops.runtime.backend import ADDRESSABLE, Backend, Program
 from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.call_key import split_key
 from dynops.runtime.cpu.program import tensors
 from dynops.runtime.cpu.threads import get_num_threads
 from dynops.runtime.devices import backend_of
-from dynops.runtime.operands import Operands
+from dynops.runtime.operands import Operands, stays_lazy
 from dynops.runtime.queues import GpuQueue, Work
 
 log = logging.getLogger("dynops.plan")
@@ -29,7 +29,7 @@ MOST_KEYS = 256  # programs that are kept, for each operator or plan
 
 Values = tuple[object, ...]  # one for each of a prototype's inputs, or of its attributes
 Specs = Sequence[Spec | str | None]
-ArrayForm = tuple[DType, int] | Spec | str | None  # an ordinary array's is its dtype and rank
+ArrayForm = tuple[DType, int, bool] | Spec | str | None  # a dtype, a rank, and whether conjugated
 Planner = Callable[[Numbers], Program]
 
 
@@ -50,9 +50,10 @@ class Form(NamedTuple):
         """Put the numbers back, and return the input specs, the output specs and the attributes."""
         rest = iter(numbers)
 
-        def spec(dtype: DType, rank: int) -> Spec:
+        def spec(dtype: DType, rank: int, is_conjugate: bool) -> Spec:
             shape, strides = ([next(rest) for _ in range(rank)] for _ in range(2))
-            return Spec(shape, dtype, strides)
+            plain = Spec(shape, dtype, strides)
+            return in_format(plain, CONJUGATE) if is_conjugate else plain
 
         attributes = [next(rest) if n in self.lengths else x for n, x in enumerate(self.attributes)]
         specs = [spec(*array) if isinstance(array, tuple) else array for array in self.arrays]
@@ -94,10 +95,24 @@ class Dispatcher:
                 return None
             form, numbers = split_key(key)
             if not (planner := self._planners.get(form)):
-                return self._run_checked(key, inputs, attributes, out, workspace)
+                return self._run_unplanned(key, inputs, attributes, out, workspace)
             program = self.programs.find(key, planner, numbers)
         out = program.run(inputs, out, workspace)
         return out[0] if type(out) is tuple and len(out) == 1 else out
+
+    def _run_unplanned(
+        self, key: bytes, inputs: Values, attributes: Values, out: object, workspace: object
+    ) -> object:
+        """Run a call whose key has no planner.
+
+        If a lazy conjugate must be copied, the key never gets one: its program would read the
+        memory as it is.
+        """
+        for place, (operand, x) in enumerate(zip(self._prototype.inputs, inputs, strict=True)):
+            if is_conjugate(x) and not stays_lazy(self._backend or backend_of(inputs), operand):
+                readable = *inputs[:place], x.resolve_conj(), *inputs[place + 1 :]
+                return self.run(readable, attributes, out, workspace)
+        return self._run_checked(key, inputs, attributes, out, workspace)
 
     def _run_checked(
         self, key: bytes, inputs: Values, attributes: Values, out: object, workspace: object
@@ -142,7 +157,7 @@ class Dispatcher:
             if isinstance(x, Formatted | str | None):
                 arrays.append(spec_of(x) if isinstance(x, Formatted) else x)
             else:
-                arrays.append((x.dtype, x.ndim))
+                arrays.append((x.dtype, x.ndim, type(x) is Conjugated))
                 numbers += x.shape + x.strides
         typed = entry.describe(0, attributes) or repr(attributes)
         form = Form(backend, tuple(arrays), attributes, typed, (*lengths,), get_num_threads())

@@ -7,13 +7,24 @@ import numpy as np
 from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Operand, Prototype
-from dynops.core.spec import Formatted, data_of
-from dynops.runtime.arrays import as_outs, is_tensor, mark_written, unwrap
+from dynops.core.spec import CONJUGATE, Conjugated, Formatted, data_of
+from dynops.runtime.arrays import as_outs, is_conjugate, is_tensor, mark_written, unwrap
 from dynops.runtime.backend import Backend, Program
 from dynops.runtime.cpu.program import CPU
 from dynops.runtime.queues import Check, GpuQueue, Work
 
 OVERLAP_EFFORT = 100_000  # for NumPy's exact test, which is exponential at worst
+
+
+def stays_lazy(backend: Backend, operand: Operand) -> bool:
+    """Whether an operator's kernels read a lazy conjugate as it is. Otherwise it is copied."""
+    return backend is CPU and CONJUGATE in operand.formats
+
+
+def wrap_input(backend: Backend, operator: str, operand: Operand, x: object) -> Array:
+    if is_conjugate(x) and stays_lazy(backend, operand):
+        return backend.wrap(x.conj(), operator, operand.name).view(Conjugated)
+    return backend.wrap(x, operator, operand.name)
 
 
 class Operands:
@@ -33,7 +44,7 @@ class Operands:
         if operand.needs_no_array(x) or isinstance(x, Formatted):
             return x
         backend = CPU if operand.may_be_on_host and CPU.holds(x) else self.backend
-        return backend.wrap(x, self._prototype.name, operand.name)
+        return wrap_input(backend, self._prototype.name, operand, x)
 
     def _wrap_outs(self, results: Sequence[object]) -> tuple[Array, ...]:
         name, wrap = self._prototype.name, self.backend.wrap
@@ -52,7 +63,7 @@ class Operands:
         Returns the work and its result. The work keeps its operands alive, and can be done any
         number of times. `is_later` says that a stream will do it.
         """
-        inputs = tuple(data_of(x) if isinstance(x, Formatted) else x for x in self.inputs)
+        inputs = tuple(map(_memory_of, self.inputs))
         scratch = None if workspace is None else self._workspace(workspace, program.workspace_size)
         if self.outs or scratch is not None:
             self._check_writable(inputs, scratch)
@@ -105,6 +116,13 @@ class Operands:
                     f"{culprit} overlaps {other} in memory. Give each its own array."
                 )
             earlier.append((name, array))
+
+
+def _memory_of(x: Array | Formatted | str | None) -> Array | str | None:
+    """A wrapped input as the plain array that a program takes."""
+    if isinstance(x, Formatted):
+        return data_of(x)
+    return x.view(np.ndarray) if type(x) is Conjugated else x
 
 
 def _share_memory(a: Array, b: Array) -> bool:

@@ -1,18 +1,18 @@
 """`Plan`: a checked and compiled call, ready to run any number of times from any thread."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.operator import Authored, OpDef
-from dynops.core.prototype import Call, Prototype
+from dynops.core.prototype import Call, Operand, Prototype
 from dynops.core.replay import Numbers
-from dynops.core.spec import Formatted, Spec, spec_of
+from dynops.core.spec import MAYBE_CONJUGATE, Formatted, Spec, in_format, spec_of
 from dynops.runtime.arrays import as_outs
-from dynops.runtime.backend import Program
+from dynops.runtime.backend import Explanation, Program
 from dynops.runtime.calls import (
     Dispatcher,
     Form,
@@ -24,6 +24,7 @@ from dynops.runtime.calls import (
 from dynops.runtime.cpu.program import CPU
 from dynops.runtime.cpu.threads import checked_count, get_num_threads
 from dynops.runtime.devices import backend_named, backend_of
+from dynops.runtime.operands import wrap_input
 from dynops.runtime.queues import GpuQueue, Work
 from dynops.runtime.registry import Source, find_operator
 from dynops.runtime.streams import Event, Stream, gpu_queue_of, submit
@@ -53,14 +54,13 @@ class Plan:
         self._prototype, self._call, layouts = operator.prototype, call, [outputs]
         if also_c_order and not outs:  # what `numpy.empty(shape)` gives, so many will pass it
             layouts.append(tuple(Spec(spec.shape, spec.dtype) for spec in outputs))
-        built = [
-            backend.build(operator, call, layout, threads) for layout in dict.fromkeys(layouts)
-        ]
+        build = partial(backend.build, operator, threads=threads)
+        built = [build(call, layout) for layout in dict.fromkeys(layouts)]
         size, self._explanation = max(p.workspace_size for p, _ in built), built[0][1]
         self._programs = [replace(program, workspace_size=size) for program, _ in built]
         arrays_alone = replace(self._prototype, attributes=())
         self._count = len(arrays_alone.inputs)
-        fitting = partial(_fitting, arrays_alone, call, self._programs)
+        fitting = partial(_fitting, arrays_alone, call, self._programs, build)
         self._dispatcher = Dispatcher(arrays_alone, lambda form: partial(fitting, form), backend)
         log.debug("planned %r", self)
 
@@ -127,12 +127,23 @@ class Plan:
 
 
 def _fitting(
-    prototype: Prototype, call: Call, programs: Sequence[Program], form: Form, numbers: Numbers
+    prototype: Prototype,
+    call: Call,
+    programs: Sequence[Program],
+    build: Callable[[Call, tuple[Spec, ...]], tuple[Program, Explanation]],
+    form: Form,
+    numbers: Numbers,
 ) -> Program:
-    """Check that all the arrays are as planned, and return the program for the layout of `out`."""
+    """Check that all the arrays are as planned, and return the program for the layout of `out`.
+
+    A run may have other lazy conjugates than were planned. It then gets a program of its own.
+    """
     (specs, given, _), name = form.filled(numbers, len(prototype.inputs)), prototype.name
+    others = {}
     for operand, spec in zip(prototype.inputs, specs, strict=False):
         if planned := call.inputs.get(operand.name):
+            if isinstance(spec, Spec) and {spec.format, planned.format} == {*MAYBE_CONJUGATE}:
+                others[operand.name], spec = spec, in_format(spec, planned.format)
             _check_as_planned(name, operand.name, spec, planned)
         elif spec not in (None, preset := call.attributes.get(operand.name)):
             raise InvalidValueError(
@@ -143,6 +154,11 @@ def _fitting(
     program = next((each for each in programs if each.outputs == outs), programs[0])
     for out, planned in zip(outs, program.outputs, strict=False):
         _check_as_planned(name, "out", out, planned)
+    if others:
+        own, _ = build(replace(call, inputs={**call.inputs, **others}), program.outputs)
+        if own.workspace_size > program.workspace_size:
+            raise InvalidValueError(f"{name}: its tuning has changed since the plan. Plan again.")
+        return replace(own, workspace_size=program.workspace_size)
     return program
 
 
@@ -180,19 +196,23 @@ def plan(
     outs = as_outs(prototype, out)
     backend = backend_of([*arguments.values(), *outs]) if device is None else backend_named(device)
 
-    def described(x: object, own: str, *, written: bool = False) -> Spec:
-        """The spec of an argument, which may be an array on any device."""
+    def described(x: object, operand: Operand | None) -> Spec:
+        """The spec of an input, or with no operand of an `out`. It may be on any device."""
         if isinstance(x, Spec):
             return x
-        if isinstance(x, Formatted) and not written:
+        if isinstance(x, Formatted) and operand:
             return spec_of(x)
         holder = CPU if CPU.holds(x) else backend_of([x])
-        return spec_of(holder.wrap(x, name, own, written=written))
+        if not operand:
+            return spec_of(holder.wrap(x, name, "out", written=True))
+        if holder is not backend:
+            return spec_of(holder.wrap(x, name, operand.name))
+        return spec_of(wrap_input(backend, name, operand, x))
 
     for operand in prototype.inputs:
         arguments[operand.name] = x = prototype.spelled(operand, arguments[operand.name], arguments)
         if not operand.needs_no_array(x):
-            arguments[operand.name] = described(x, operand.name)
-    specs = [described(x, "out", written=True) for x in outs]
+            arguments[operand.name] = described(x, operand)
+    specs = [described(x, None) for x in outs]
     threads = get_num_threads() if threads is None else checked_count(f"{name}: threads", threads)
     return Plan(record, arguments, specs, threads, True, backend.name)

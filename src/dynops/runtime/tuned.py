@@ -16,7 +16,7 @@ from dynops.core.forking import import_whole
 from dynops.core.operator import Choices, OpDef
 from dynops.core.prototype import Call
 from dynops.core.replay import Symbol
-from dynops.core.spec import STRIDED, Spec, c_strides
+from dynops.core.spec import MAYBE_CONJUGATE, Spec, c_strides
 
 
 class Key(NamedTuple):
@@ -61,7 +61,9 @@ def _bucket(call: Call, outputs: Sequence[Spec]) -> str:
 
     def layout(spec: Spec) -> str:
         is_dense = spec.strides == c_strides(spec.shape, spec.dtype.itemsize)
-        return f":{spec.format}" if spec.format != STRIDED else "" if is_dense else ":strided"
+        if spec.format not in MAYBE_CONJUGATE:
+            return f":{spec.format}"
+        return "" if is_dense else ":strided"
 
     arrays = [
         f"{name}={spec.dtype}[{','.join(str(bucket_top(n)) for n in spec.shape)}]{layout(spec)}"

@@ -8,8 +8,11 @@ from hypothesis import strategies as st
 import dynops
 from dynops.compiler import backend
 from dynops.compiler.microkernel import CHUNK, ROWS
+from dynops.core.device import host_device
 from dynops.core.dtypes import as_dtype
 from dynops.core.spec import spec_of
+from dynops.ops.matmul.cpu import tile_as_measured
+from dynops.ops.matmul.op import MATMUL
 from tests.support import assert_same_bits, guarded, random, spread_out
 
 DTYPES = ["float16", "bfloat16", "float32", "float64"]
@@ -138,7 +141,14 @@ def test_a_batch_with_k_split(packed):
 def test_no_m_compiles_once_each_strategy_has_run(monkeypatch, k, n):
     a, b = random((300, k), "float16"), random((k, n), "float16")
     dynops.set_num_threads(2)
-    for m in (1, 300):
+    firsts = {}
+    for m in range(1, 301):
+        call = MATMUL.prototype.check(MATMUL.prototype.bind([spec_of(a[:m]), spec_of(b)], {}))
+        tiling = tile_as_measured(call, MATMUL.infer(call), host_device(2))
+        buffers = [name for name, size in tiling.tiles.buffers.items() if size]
+        firsts.setdefault((tiling.strategy, tiling.tiles.family, tiling.tiles.heights, *buffers), m)
+    assert len(firsts) < 12
+    for m in firsts.values():
         dynops.matmul(a[:m], b)
     monkeypatch.setattr(backend, "load", lambda code: pytest.fail("a kernel was loaded"))
     for m in range(1, 301):

@@ -12,7 +12,7 @@ from dynops.core.dtypes import COMPLEXES, REALS, Array, parts
 from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.operator import Case, OpDef, Refusal, Samples
 from dynops.core.prototype import Attribute, Call, Operand
-from dynops.core.spec import STRIDED, Formatted, Spec
+from dynops.core.spec import MAYBE_CONJUGATE, Formatted, Spec
 from dynops.ops.matmul.settings import PACKED, resolve, result_spec
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
@@ -22,8 +22,10 @@ Shape = tuple[int, ...]
 
 @one_call
 def matmul(
-    a: Annotated[ArrayT | NumpyLike, Operand(DTYPES, min_rank=1)],
-    b: Annotated[ArrayLike | Formatted, Operand(DTYPES, min_rank=1, formats=(STRIDED, PACKED))],
+    a: Annotated[ArrayT | NumpyLike, Operand(DTYPES, min_rank=1, formats=MAYBE_CONJUGATE)],
+    b: Annotated[
+        ArrayLike | Formatted, Operand(DTYPES, min_rank=1, formats=(*MAYBE_CONJUGATE, PACKED))
+    ],
     *,
     bias: Annotated[ArrayLike | None, Operand(DTYPES)] = None,
     transpose_a: bool = False,
@@ -80,20 +82,20 @@ def _case(
 
 
 def samples() -> Samples:
-    cases = (
-        _case((131, 300), (300, 277)),  # blocked
+    cases = (  # large, few rows, one column, tiny items, a long K, and complex
+        _case((131, 300), (300, 277)),
         _case((300, 131), (277, 300), "float16", transpose_a=True, transpose_b=True),
         _case((40, 301), (301, 150), "bfloat16"),  # paired, where the CPU can
         _case((2, 1, 50, 70), (3, 70, 150), "float64"),
-        _case((3, 601), (601, 333), "float16", bias=(333,)),  # streamed
+        _case((3, 601), (601, 333), "float16", bias=(333,)),
         _case((3, 2500), (333, 2500), "float32", "float16", transpose_b=True),
         _case((500, 301), (301,)),
-        _case((7, 601), (333, 601), "float16", transpose_b=True),  # narrow
-        _case((100, 7, 5), (100, 5, 11)),  # small
+        _case((7, 601), (333, 601), "float16", transpose_b=True),
+        _case((100, 7, 5), (100, 5, 11)),
         _case((100, 9, 33), (100, 6, 33), "float16", transpose_b=True, out_dtype="float32"),
         _case((5, 7, 5), (5, 11), bias=(5, 1, 11)),
-        _case((21, 30_000), (30_000, 19)),  # split K
-        _case((9000,), (9000,), "float64"),  # lanes
+        _case((21, 30_000), (30_000, 19)),
+        _case((9000,), (9000,), "float64"),
         _case((2, 0), (0, 3)),
         _case((3, 37, 21), (37, 45), "complex64", bias=(45,), transpose_a=True),
         _case((50, 4, 5), (50, 5, 3), "float32", "complex128", out_dtype="complex64"),

@@ -3,11 +3,12 @@
 import math
 from typing import NamedTuple
 
+from dynops.compiler.microkernel import chunk_for
 from dynops.core.batches import BatchAxis, broadcast_shape, broadcast_strides, merge_axes
 from dynops.core.dtypes import DType, as_dtype, complex_dtype, compute_dtype, name_of
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec
+from dynops.core.spec import CONJUGATE, Spec
 
 PACKED = "packed"
 OPERANDS = "a", "b", "bias", "out"
@@ -21,10 +22,12 @@ class Matrix(NamedTuple):
     dtype: DType
     row_stride: int
     column_stride: int
+    is_conjugate: bool = False  # whether its values are the conjugates of what memory holds
 
     @property
     def transposed(self) -> "Matrix":
-        return Matrix(self.operand, self.dtype, self.column_stride, self.row_stride)
+        strides = self.column_stride, self.row_stride
+        return Matrix(self.operand, self.dtype, *strides, self.is_conjugate)
 
     @property
     def has_dense_rows(self) -> bool:
@@ -42,12 +45,17 @@ class MatmulSettings(NamedTuple):
     c: Matrix
     bias: Matrix | None
     axes: tuple[BatchAxis, ...]  # with strides in a, b, c and the bias
-    real: DType  # of the sums
+    dtype: DType  # of the sums
     packed: bool  # whether b is in panels; its strides then mean nothing
 
     @property
     def batch(self) -> int:
         return math.prod(axis.length for axis in self.axes)
+
+    @property
+    def chunk(self) -> int:
+        """How much of K a CPU sums from zero."""
+        return chunk_for(self.dtype)
 
     @property
     def transposed(self) -> "MatmulSettings":
@@ -185,8 +193,8 @@ def resolve(call: Call, out: Spec) -> MatmulSettings:
 
     def matrix(index: int, spec: Spec, *sides: tuple[int, int]) -> Matrix:
         """Describe an operand from its (length, stride) pairs. A length of 1 counts as dense."""
-        strides = (step if size > 1 else spec.dtype.itemsize for size, step in sides)
-        return Matrix(index, spec.dtype, *strides)
+        row, column = (step if size > 1 else spec.dtype.itemsize for size, step in sides)
+        return Matrix(index, spec.dtype, row, column, spec.format == CONJUGATE)
 
     return MatmulSettings(
         m,
@@ -197,6 +205,6 @@ def resolve(call: Call, out: Spec) -> MatmulSettings:
         matrix(OUT, out, (m, c_row), (n, c_column)),
         matrix(BIAS, bias, (m, bias_row), (n, bias_column)) if bias else None,
         axes,
-        sum_dtype(call),
+        complex_dtype(sum_dtype(call)) if is_complex(call) else sum_dtype(call),
         right.format == PACKED,
     )

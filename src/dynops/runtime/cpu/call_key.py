@@ -38,6 +38,7 @@ from dynops.runtime.cpu.objects import (
 
 NPY_VOID, NPY_WRITEABLE = 20, 0x400
 COMPLEX = 5  # DLPack's type code
+LAZY_CONJUGATE = -1  # in a key, where a rank would otherwise follow
 LARGEST_STORAGE = 1 << 44  # bytes; a larger address cannot be a mere offset
 # Together these take less than a page of stack. For more, Windows would need a stack probe.
 MAX_KEY_WORDS, MAX_NUMBERS, MAX_SPANS = 288, 128, 32
@@ -136,6 +137,10 @@ def describe_tensor(py: Python, key: CallKey, item: int, is_written: bool) -> No
     if view and is_as_it_seems(py, item, tensor):
         append(key, tensor.device)
         append(key, tensor.rank >> 32)  # the dtype
+        if (tensor.rank >> 32) & 0xFF == COMPLEX and ask(py, torch.is_conj, item):
+            append(key, LAZY_CONJUGATE)
+            if is_written or type_of(item) != torch.tensor:
+                refuse(key)
         size = item_size(tensor)
         describe_layout(key, tensor, tensor.data + tensor.offset, size, size, is_written)
     else:
@@ -150,13 +155,11 @@ def item_size(tensor: DLTensor) -> int:
 
 @inline
 def is_as_it_seems(py: Python, item: int, tensor: DLTensor) -> bool:
-    """Whether a tensor's DLPack view shows its real values.
+    """Whether a tensor's DLPack view shows its real memory.
 
-    It does not for a lazy conjugate, or if the storage was freed. The address is then just the
-    tensor's offset.
+    It does not if the storage was freed. The address is then just the tensor's offset.
     """
-    is_complex = (tensor.rank >> 32) & 0xFF == COMPLEX
-    if not tensor.strides or (is_complex and ask(py, py.torch.is_conj, item)):
+    if not tensor.strides:
         return False
     data = tensor.data + tensor.offset
     if data > LARGEST_STORAGE or (tensor.rank & LOW_HALF and not read(tensor.shape)):

@@ -4,8 +4,10 @@ from hypothesis import strategies as st
 from dynops import Spec
 from dynops.core.device import Device
 from dynops.core.spec import ceil_div
-from dynops.ops.matmul.cpu.strategies import row_unit, tile_budget
-from dynops.ops.matmul.cpu.tiling import MAX_SPLIT_K_BYTES, tile
+from dynops.ops.matmul.cpu.choice import MAX_SPLIT_K_BYTES
+from dynops.ops.matmul.cpu.shapes import row_unit
+from dynops.ops.matmul.cpu.strategies import tile_budget
+from dynops.ops.matmul.cpu.tiling import tile
 from dynops.ops.matmul.op import MATMUL
 
 SIDES = st.integers(1, 65536) | st.integers(1, 300) | st.sampled_from([1, 4, 64, 4096, 65536])
@@ -44,9 +46,7 @@ def test_live_tiles_fit_the_caches_after_alignment(arguments, device):
         assert own.rows * own.row_pitch <= device.l1_bytes
         assert sizes["b buffer"] <= 0.6 * device.l2_bytes
         assert sizes["a buffer"] + sizes["sums"] <= tile_budget(device)
-    elif tiles.strategy == "small":
-        assert sum(sizes.values()) <= 1.25 * device.l1_bytes
-    elif tiles.strategy in ("narrow", "lanes"):
+    elif tiles.strategy in ("direct", "narrow", "lanes"):
         assert sum(sizes.values()) <= 1.1 * device.l2_bytes
     else:
         assert sizes["b buffer"] <= 0.6 * device.l2_bytes
@@ -67,3 +67,9 @@ def test_the_cores_get_equal_shares_of_any_large_product(arguments, device):
         panel = tiles.registers.columns if tiles.heights else 1
         total = batch * p.m * ceil_div(p.n, panel) * panel * k  # a ragged panel costs a whole one
         assert busiest <= 1.5 * total / device.cores
+
+
+@given(st.sampled_from([1, 2, 4]), st.sampled_from([1, 3]), DTYPES, DEVICES)
+def test_no_tile_of_a_very_long_dot_product_keeps_ctrl_c_waiting(side, batch, dtype, device):
+    step = tiling_of((batch, side, side, 10**10, dtype, True), device).steps[0]
+    assert step.tile_nanoseconds < 1e9

@@ -9,15 +9,15 @@ from dynops.core.dtypes import COMPLEXES, INTEGERS, REALS, Array, parts
 from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.operator import Case, Refusal
 from dynops.core.prototype import Call, Operand
-from dynops.core.spec import Spec
+from dynops.core.spec import MAYBE_CONJUGATE, Spec
 from dynops.ops.linalg.batch.settings import result_dtype
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
 FLOATS = ("float32", "float64")
 RESULTS = (*FLOATS, *COMPLEXES)
 ENTRIES = (*REALS, *COMPLEXES, *INTEGERS, "bool")
-Matrices = Annotated[ArrayT | NumpyLike, Operand(ENTRIES, min_rank=2)]
-Columns = Annotated[ArrayLike, Operand(ENTRIES, min_rank=1)]
+Matrices = Annotated[ArrayT | NumpyLike, Operand(ENTRIES, min_rank=2, formats=MAYBE_CONJUGATE)]
+Columns = Annotated[ArrayLike, Operand(ENTRIES, min_rank=1, formats=MAYBE_CONJUGATE)]
 
 
 def near_identity(uniform: Array) -> Array:

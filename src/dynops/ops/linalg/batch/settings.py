@@ -9,7 +9,7 @@ from dynops.core.batches import BatchAxis
 from dynops.core.dtypes import DType, complex_dtype, compute_dtype, part_dtype, parts
 from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec
+from dynops.core.spec import CONJUGATE, Spec
 from dynops.ops.linalg.batch.failure import Failure
 
 
@@ -18,14 +18,16 @@ class Stored(NamedTuple):
 
     dtype: DType  # of each part
     parts: int
+    is_conjugate: bool = False  # whether the entries are the conjugates of what memory holds
 
     @classmethod
-    def of(cls, dtype: DType) -> "Stored":
+    def of(cls, spec: Spec) -> "Stored":
+        dtype = spec.dtype
         part = np.dtype(np.uint8) if dtype.kind == "b" else part_dtype(dtype)
-        return cls(part, parts(dtype))
+        return cls(part, parts(dtype), spec.format == CONJUGATE)
 
     def __repr__(self) -> str:
-        return f"{'complex ' * (self.parts - 1)}{self.dtype}"
+        return f"{'conjugate ' * self.is_conjugate}{'complex ' * (self.parts - 1)}{self.dtype}"
 
     @property
     def nbytes(self) -> int:
@@ -98,8 +100,9 @@ def square_batch(
         a.strides[-2],
         a.strides[-1],
         axes,
-        Stored.of(a.dtype),
-        *Stored.of(dtype),
+        Stored.of(a),
+        part_dtype(dtype),
+        parts(dtype),
         len(call.inputs) + len(outputs),
         failure,
     )

@@ -73,8 +73,8 @@ def _inverses(call: Call, out: Spec) -> Systems:
     failure = None if is_gradient else failure_of(call, a.shape[:-2])
     matrices = square_batch(call, (out,), axes, failure)
     if is_gradient:
-        return Systems(matrices, SCALED_IDENTITY, Stored.of(b.dtype), columns, rows)
-    return Systems(matrices, IDENTITY, Stored.of(b.dtype), rows, columns)
+        return Systems(matrices, SCALED_IDENTITY, Stored.of(b), columns, rows)
+    return Systems(matrices, IDENTITY, Stored.of(b), rows, columns)
 
 
 def _solutions(call: Call, out: Spec) -> Systems:
@@ -97,7 +97,7 @@ def _solutions(call: Call, out: Spec) -> Systems:
     columns = others.pop(longest)
     matrices = square_batch(call, (out,), axes, failure_of(call, tuple(own[rank + 2 - a.ndim :])))
     repeats = tuple(axis for axis in others if axis.length > 1)
-    systems = Systems(matrices, GIVEN, Stored.of(b.dtype), rows, columns, repeats)
+    systems = Systems(matrices, GIVEN, Stored.of(b), rows, columns, repeats)
     if call.operator == "solve":
         return systems
     is_upper, is_unit = call.attributes["upper"], call.attributes["unitriangular"]

@@ -6,7 +6,7 @@ panels or read in place. Groups of rows of `a` pass over each slab, while the ne
 prefetched. The strategies differ only in their sizes. Threads share nothing, so they never wait for
 each other.
 
-A chunk is `CHUNK` numbers along K, whose products are summed from zero. The argument `tile` is the
+A chunk is the entries along K whose products are summed from zero. The argument `tile` is the
 microkernel's shape, and `t` is the tile of `c`. A pair is two bfloat16 along K (`pairs.py`). The
 instruction that multiplies pairs flushes subnormals to zero, so the operands' least exponents
 decide whether it is safe (`subnormals.py`).
@@ -28,7 +28,7 @@ from dynops.compiler import (
 )
 from dynops.compiler.microkernel import CHUNK, PAIRS, Microkernel
 from dynops.compiler.panels import panel_bytes
-from dynops.compiler.pointers import address_of, as_int64, local_record, null
+from dynops.compiler.pointers import address_of, as_int64, local_record
 from dynops.compiler.system import call
 from dynops.core.spec import ceil_div, round_up
 from dynops.ops.matmul.cpu.epilogue import results_at, write_results
@@ -36,8 +36,8 @@ from dynops.ops.matmul.cpu.grid import Grid, TileOperands, find_tile, pack_grid
 from dynops.ops.matmul.cpu.packing import Copier, to_panels, to_rows
 from dynops.ops.matmul.cpu.pairs import to_pairs
 from dynops.ops.matmul.cpu.readahead import start_readahead
+from dynops.ops.matmul.cpu.shapes import row_unit
 from dynops.ops.matmul.cpu.slabs import Slab, slab_routines
-from dynops.ops.matmul.cpu.strategies import row_unit
 from dynops.ops.matmul.cpu.subnormals import NO_EXPONENT, may_flush
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
 from dynops.runtime.cpu.steps import Launch
@@ -67,10 +67,10 @@ class BlockedProduct(Grid):
     a_buffer: Offset
     a_step: int  # bytes between the buffer's rows; 0 if every group reuses the same few
     a_chunk: int  # bytes from chunk to chunk of a span
-    a_size: int  # bytes of a number in the buffer
+    a_size: int  # bytes of an entry in the buffer
     copy_b: Copier  # null if `b` is read in place
     b_buffer: Offset
-    b_size: int  # bytes of a number of `b`
+    b_size: int  # bytes of an entry of `b`
     b_is_packed: int  # whether `b` comes from `dynops.pack`
     b_exponent: int  # bytes from the start of a `b` that is packed in pairs to its least exponent
     panel_pitch: int  # bytes between panels; unused if `b` is packed, where it varies by chunk
@@ -171,10 +171,13 @@ def multiply_slab(
 
     The last slab along K also writes the results.
     """
-    width, size = tile.columns, tile.vector.itemsize
-    in_chunk, stop = slab.start % CHUNK, slab.start + slab.depth
-    ends_chunk = stop == t.k or stop % CHUNK == 0
-    accumulate, row = ends_chunk and slab.start >= CHUNK, 0
+    width, size, row = tile.columns, tile.itemsize, 0
+    in_chunk, stop = slab.start % tile.chunk, slab.start + slab.depth
+    s.resumes, s.suspends, s.accumulates = (
+        in_chunk,
+        stop % tile.chunk * (stop < t.k),
+        slab.start // tile.chunk,
+    )
     # In place, a ragged last panel overlaps the one before it. Its sums follow the others.
     ragged = 0 if g.b_is_packed or address_of(g.copy_b) else slab.columns % width
     whole = slab.columns - ragged
@@ -182,16 +185,15 @@ def multiply_slab(
         rows, left = next_group(tile, family, t.m - row), a_buffer + row * g.a_step
         if g.a_by_rows and slab.column == 0 and in_chunk == 0:
             source = t.a + (slab.start * g.a_column + row * g.a_row)
-            copy_a(g, tile, left, source, rows, min(CHUNK, t.k - slab.start))
+            copy_a(g, tile, left, source, rows, min(tile.chunk, t.k - slab.start))
         left += in_chunk * g.a_size
-        at = scratch + (row * g.sums_step + slab.column * size)
-        partial = at + g.partial if in_chunk else null()
-        sums, multiply = at + (g.sums if ends_chunk else g.partial), family.routines[rows - 1]
-        call(multiply, s, left, right, ceil_div(whole, width), partial, sums, accumulate)
+        at, multiply = row * g.sums_step + slab.column * size, family.routines[rows - 1]
+        partial, sums = scratch + (g.partial + tile.parts * at), scratch + (g.sums + at)
+        call(multiply, s, left, right, ceil_div(whole, width), partial, sums)
         if ragged:
             last = right + (slab.columns - width) * g.b_column
-            partial += whole * size if in_chunk else 0
-            call(multiply, s, left, last, 1, partial, sums + whole * size, accumulate)
+            partial += tile.parts * whole * size
+            call(multiply, s, left, last, 1, partial, sums + whole * size)
         if stop == t.k:
             results = results_at(g.epilogue, t.c, row, slab.column)
             write_results(g.epilogue, sums, results, rows, whole)
@@ -215,7 +217,7 @@ def blocked(
 ) -> None:
     s, width = local_record(Slab), tile.columns
     s.b_stride, s.near, s.sums_pitch = g.b_stride, g.near, g.epilogue.store.row_pitch
-    s.panel_pitch = g.panel_pitch
+    s.panel_pitch, s.signs = g.panel_pitch, g.signs
     for number in range(first, stop):
         t = find_tile(g, operands, number)
         family, least_a, least_b = g.family, NO_EXPONENT, NO_EXPONENT
@@ -229,9 +231,9 @@ def blocked(
                 read_ahead_of(g, width, s, t, Block(top, bottom - top, column, columns))
                 for start in range(top, max(bottom, 1), g.slab):
                     slab = Block(start, min(g.slab, t.k - start), column, columns)
-                    a_buffer = scratch + (g.a_buffer + (start - top) // CHUNK * g.a_chunk)
-                    if not g.a_by_rows and column == 0 and start % CHUNK == 0:
-                        source, depth = t.a + start * g.a_column, min(CHUNK, t.k - start)
+                    a_buffer = scratch + (g.a_buffer + (start - top) // tile.chunk * g.a_chunk)
+                    if not g.a_by_rows and column == 0 and start % tile.chunk == 0:
+                        source, depth = t.a + start * g.a_column, min(tile.chunk, t.k - start)
                         least_a = min(least_a, copy_a(g, tile, a_buffer, source, t.m, depth))
                     right = find_in_b(g, t, start, column)
                     if address_of(g.copy_b):
@@ -281,7 +283,7 @@ def launch(tiling: MatmulTiling) -> Launch:
         a_by_rows=p.a.has_dense_rows and not tile.paired,
         a_step=tiles.a_pitch,
         a_chunk=tiles.tile_m * tile.row_pitch,
-        a_size=2 if tile.paired else tile.vector.itemsize,
+        a_size=2 if tile.paired else tile.itemsize,
         copy_b=copy_b,
         b_size=b.dtype.itemsize,
         b_is_packed=p.packed,
@@ -292,5 +294,5 @@ def launch(tiling: MatmulTiling) -> Launch:
         near=NEAR_STEPS * (b_stride if p.packed or copy_b else panel_pitch),
         sums_step=tiles.sums_pitch if tiling.depth > tiles.slab else 0,
     )
-    routine = blocked.compile(tile=Microkernel(tile.vector, tile.vectors, p.real, tile.rows))
+    routine = blocked.compile(tile=Microkernel(tile.vector, tile.vectors, p.dtype, tile.rows))
     return Launch(routine, arguments)

@@ -6,7 +6,7 @@ Strips of both operands are transposed in registers and go straight into the sum
 from dynops.compiler import Bytes, Packed, Record, kernel, pack_record, simd
 from dynops.compiler.microkernel import CHUNK
 from dynops.compiler.simd import VectorType
-from dynops.compiler.strided_loads import gather, load_transposed, transposed_steps
+from dynops.compiler.strided_loads import Entries
 from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.core.dtypes import DType
 from dynops.ops.matmul.settings import MatmulSettings
@@ -27,7 +27,7 @@ class Dots(Record):
 
 def prefetch_next(vector: VectorType, stored: DType, lines: Bytes, stride: int, step: int) -> None:
     """Prefetch as much of the next items as a strip holds of these, in rising streams."""
-    items, steps = max(1, vector.lanes // STREAMS), transposed_steps(vector, stored)
+    items, steps = max(1, vector.lanes // STREAMS), Entries(vector, stored).steps
     for first in range(vector.lanes, 2 * vector.lanes, items):
         start = lines + (first * stride + items * step * stored.itemsize)
         for line in range(0, items * steps * stored.itemsize, CACHE_LINE):
@@ -46,7 +46,8 @@ def dots(
     vector: VectorType,
     stored: DType,
 ) -> None:
-    steps, size = transposed_steps(vector, stored), stored.itemsize
+    entries = Entries(vector, stored)
+    steps, size = entries.steps, stored.itemsize
     for next_item in range(0, items, vector.lanes):
         item = min(next_item, items - vector.lanes)  # a ragged end overlaps the items before it
         # The total starts at -0, because adding to that changes no bit.
@@ -56,22 +57,22 @@ def dots(
             for step in range(start, stop - steps + 1, steps):
                 prefetch_next(vector, stored, left, g.a_item, step)
                 prefetch_next(vector, stored, right, g.b_item, step)
-                lefts = load_transposed(vector, stored, left + step * size, g.a_item)
-                rights = load_transposed(vector, stored, right + step * size, g.b_item)
+                lefts = entries.transposed(left + step * size, g.a_item)
+                rights = entries.transposed(right + step * size, g.b_item)
                 for factors in zip(lefts, rights, strict=True):
                     partial = simd.fma(*factors, partial)
             for step in range(stop - stop % steps, stop):
-                x = gather(vector, stored, left + step * size, g.a_item)
-                y = gather(vector, stored, right + step * size, g.b_item)
+                x = entries.gather(left + step * size, g.a_item)
+                y = entries.gather(right + step * size, g.b_item)
                 partial = simd.fma(x, y, partial)
             total += partial
         simd.store(sums + item * vector.itemsize, total)
 
 
 def dots_for(p: MatmulSettings, vector: VectorType) -> Packed | None:
-    """The kernel's record, or None unless the products are dot products of dense vectors."""
+    """The kernel's record, or None unless the products are dot products of dense, real vectors."""
     is_dense = p.a.column_stride == p.b.row_stride == p.a.dtype.itemsize
-    if not (p.m == p.n == 1 and p.a.dtype == p.b.dtype and is_dense):
+    if not (p.m == p.n == 1 and p.a.dtype == p.b.dtype and is_dense and p.dtype.kind != "c"):
         return None
     a_item, b_item, *_ = p.axes[-1].strides
     routine = dots.compile(vector=vector, stored=p.a.dtype)

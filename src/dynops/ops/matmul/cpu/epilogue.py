@@ -3,18 +3,18 @@
 The sums arrive in a buffer of plain rows. The result and the bias have any strides.
 """
 
-import math
 from typing import NamedTuple
 
 from dynops.compiler import Bytes, Packed, Record, Value, inline, kernel, pack_record, simd
+from dynops.compiler.floats import encode
+from dynops.compiler.kernel import Kernel
+from dynops.compiler.microkernel import Microkernel
 from dynops.compiler.pointers import address_of
-from dynops.compiler.simd import VectorType
+from dynops.compiler.strided_loads import SQUARE_SIDE, Entries
 from dynops.compiler.system import call, prefetch
-from dynops.core.dtypes import DType
+from dynops.core.dtypes import DType, part_dtype
 from dynops.ops.matmul.cpu.packing import Copier, new_copier
 from dynops.ops.matmul.settings import Matrix
-
-SQUARE_SIDE = 8  # of a transpose. A few columns would not fill a larger square
 
 
 class Results(NamedTuple):
@@ -47,86 +47,94 @@ def write_results(e: Epilogue, sums: Bytes, results: Results, rows: int, columns
 
 @kernel
 def add_bias(
-    copier: Copier,
-    buffer: Bytes,
-    bias: Bytes,
-    rows: int,
-    columns: int,
-    *,
-    vector: VectorType,
-    stored: DType,
+    copier: Copier, buffer: Bytes, bias: Bytes, rows: int, columns: int, *, entries: Entries
 ) -> None:
-    single, stride = vector.with_lanes(1), copier.column_stride
-    whole = columns - columns % vector.lanes if stride == 0 or stride == stored.itemsize else 0
+    single, stride = entries.with_count(1), copier.column_stride
+    is_vector = stride == 0 or stride == entries.stored.itemsize
+    whole = columns - columns % entries.count if is_vector else 0
     for row in range(rows):
         sums, source = buffer + row * copier.row_pitch, bias + row * copier.row_stride
-        for column in range(0, whole, vector.lanes):
-            at = sums + column * vector.itemsize
-            if stride:
-                more = vector.load_from(source + column * stored.itemsize, stored)
-            else:
-                more = vector.broadcast_from(source, stored)
-            simd.store(at, vector.load(at) + more)
+        for column in range(0, whole, entries.count):
+            at = sums + column * entries.itemsize
+            more = entries.load(source + column * stride) if stride else entries.broadcast(source)
+            simd.store(at, entries.vector.load(at) + more)
         for column in range(whole, columns):
-            at = sums + column * vector.itemsize
-            simd.store(at, single.load(at) + single.load_from(source + column * stride, stored))
+            at = sums + column * entries.itemsize
+            simd.store(at, single.vector.load(at) + single.load(source + column * stride))
 
 
-def canonical_nan(sums: Value) -> Value:
-    """Make every NaN the same one, since which of two survives depends on the operands' order."""
-    return simd.select(sums != sums, math.nan, sums)
+def rounded(sums: Value, stored: DType) -> Value:
+    """Round sums to the result's dtype.
+
+    Every NaN becomes the same one, since which of two survives depends on the operands' order.
+    """
+    return encode(sums, part_dtype(stored), one_nan=True)
 
 
-def store_result(address: Bytes, sums: Value, stored: DType) -> None:
-    simd.store_as(address, canonical_nan(sums), stored)
+def store_square(copier: Copier, square: Entries, at: Bytes, source: Bytes) -> None:
+    rows = [square.vector.load(source + row * copier.row_pitch) for row in range(square.count)]
+    for index, column in enumerate(simd.transpose(rows, square.parts)):
+        simd.store(at + index * copier.column_stride, rounded(column, square.stored))
 
 
-def store_transposed(
-    copier: Copier, vector: VectorType, stored: DType, at: Bytes, source: Bytes
+@inline
+def store_by_squares(
+    copier: Copier, square: Entries, buffer: Bytes, matrix: Bytes, rows: int, columns: int
 ) -> None:
-    rows = [vector.load(source + row * copier.row_pitch) for row in range(vector.lanes)]
-    for index, column in enumerate(simd.transpose(rows)):
-        store_result(at + index * copier.column_stride, column, stored)
+    """Store into dense columns."""
+    for next_column in range(0, columns, square.count):
+        column = min(next_column, columns - square.count)  # a ragged end overlaps
+        for next_row in range(0, rows, square.count):
+            row = min(next_row, rows - square.count)
+            source = buffer + (row * copier.row_pitch + column * square.itemsize)
+            target = matrix + (row * copier.row_stride + column * copier.column_stride)
+            store_square(copier, square, target, source)
+
+
+@inline
+def store_by_rows(
+    copier: Copier, entries: Entries, buffer: Bytes, matrix: Bytes, rows: int, columns: int
+) -> None:
+    """Store into dense rows that fill a vector."""
+    for row in range(rows):
+        source, target = buffer + row * copier.row_pitch, matrix + row * copier.row_stride
+        for next_column in range(0, columns, entries.count):
+            column = min(next_column, columns - entries.count)  # a ragged end overlaps
+            at = target + column * entries.stored.itemsize
+            prefetch(at + rows * copier.row_stride, True)  # the next call usually takes those rows
+            sums = entries.vector.load(source + column * entries.itemsize)
+            simd.store(at, rounded(sums, entries.stored))
 
 
 @kernel
 def copy_out(
-    copier: Copier,
-    buffer: Bytes,
-    matrix: Bytes,
-    rows: int,
-    columns: int,
-    *,
-    vector: VectorType,
-    stored: DType,
+    copier: Copier, buffer: Bytes, matrix: Bytes, rows: int, columns: int, *, entries: Entries
 ) -> None:
-    """Round a buffer's rows into the result: by squares if its columns are dense, else by rows."""
-    single, stride = vector.with_lanes(1), copier.column_stride
-    square, size = vector.with_lanes(min(vector.lanes, SQUARE_SIDE)), stored.itemsize
-    if copier.row_stride == size != stride and min(rows, columns) >= square.lanes:
-        for next_column in range(0, columns, square.lanes):
-            column = min(next_column, columns - square.lanes)  # a ragged end overlaps
-            for next_row in range(0, rows, square.lanes):
-                row = min(next_row, rows - square.lanes)
-                source = buffer + (row * copier.row_pitch + column * vector.itemsize)
-                target = matrix + (row * size + column * stride)
-                store_transposed(copier, square, stored, target, source)
-        return
-    whole = columns - columns % vector.lanes if stride == stored.itemsize else 0
+    """Round a buffer's rows into the result, with the widest vectors that fit it."""
+    size, widths = entries.stored.itemsize, [entries, *entries.halvings][:-1]
+    for each in widths:
+        if copier.column_stride == size and columns >= each.count:
+            store_by_rows(copier, each, buffer, matrix, rows, columns)
+            return
+    for each in [square for square in widths if square.count <= SQUARE_SIDE]:
+        if copier.row_stride == size and min(rows, columns) >= each.count:
+            store_by_squares(copier, each, buffer, matrix, rows, columns)
+            return
+    single = entries.with_count(1)
     for row in range(rows):
         source, target = buffer + row * copier.row_pitch, matrix + row * copier.row_stride
-        for column in range(0, whole, vector.lanes):
-            at = target + column * stored.itemsize
-            prefetch(at + rows * copier.row_stride, True)  # the next call usually takes those rows
-            store_result(at, vector.load(source + column * vector.itemsize), stored)
-        for column in range(whole, columns):
-            value = single.load(source + column * vector.itemsize)
-            store_result(target + column * stride, value, stored)
+        for column in range(columns):
+            sums = single.vector.load(source + column * single.itemsize)
+            simd.store(target + column * copier.column_stride, rounded(sums, single.stored))
 
 
-def epilogue(c: Matrix, bias: Matrix | None, vector: VectorType, pitch: int) -> Packed:
+def epilogue(c: Matrix, bias: Matrix | None, tile: Microkernel, pitch: int) -> Packed:
     """The epilogue's record, for sums in plain rows that are `pitch` bytes apart."""
-    store = new_copier(copy_out.compile(vector=vector, stored=c.dtype), c, pitch, 0)
-    # Both copiers get a panel pitch of 0, which they never read.
-    add = bias and new_copier(add_bias.compile(vector=vector, stored=bias.dtype), bias, pitch, 0)
-    return pack_record(Epilogue, store=store, add_bias=add)
+
+    def copier(function: Kernel, matrix: Matrix) -> Packed:
+        routine = function.compile(entries=Entries(tile.vector, matrix.dtype, tile.parts))
+        return new_copier(routine, matrix, pitch, 0)  # it never reads a panel pitch
+
+    return pack_record(
+        Epilogue, store=copier(copy_out, c), add_bias=bias and copier(add_bias, bias)
+    )

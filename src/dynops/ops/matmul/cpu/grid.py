@@ -1,4 +1,4 @@
-"""The grid of tiles over each item of the batch, which all the real strategies share.
+"""The grid of tiles over each item of the batch, which all the strategies share.
 
 A tile is a rectangle of the result `c`, and is a thread's unit of work.
 """
@@ -6,18 +6,18 @@ A tile is a rectangle of the result `c`, and is a thread's unit of work.
 from typing import NamedTuple
 
 from dynops.compiler import Bytes, Packed, Pointer, Record, inline
-from dynops.compiler.microkernel import CHUNK
 from dynops.compiler.pointers import address_of
 from dynops.core.batches import BatchAxis
 from dynops.core.spec import ceil_div
+from dynops.ops.matmul.cpu.complexes import sign_table
 from dynops.ops.matmul.cpu.epilogue import Epilogue, Results, epilogue, results_at
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
-from dynops.ops.matmul.settings import BIAS, MatmulSettings
+from dynops.ops.matmul.settings import BIAS
 from dynops.runtime.cpu.batches import Axis, locate, pack_axes
 
 
-class Product(Record):
-    """The batch axes, lengths and strides of a product."""
+class Grid(Record):
+    """A product cut into tiles. Each strategy extends this with its own arguments."""
 
     axes: Pointer[Axis]
     m: int
@@ -27,13 +27,10 @@ class Product(Record):
     a_column: int
     b_row: int
     b_column: int
-
-
-class Grid(Product):
-    """A product cut into tiles. Each strategy extends this with its own arguments."""
-
+    signs: Bytes  # for `combined`, in a complex product
     bias_axes: Pointer[Axis]  # null if there is no bias
     epilogue: Epilogue
+    chunk: int  # the entries along K that are summed from zero
     chunks: int  # above 1, the innermost batch axis runs over K's chunks, whose sums go to `c`
     tile_m: int  # a tile's rows
     tile_n: int  # a tile's columns
@@ -63,7 +60,7 @@ def find_tile(g: Grid, operands: Pointer[Bytes], number: int) -> TileOperands:
         item, within = divmod(number, g.tiles_per_item)
         row, column = within // g.tiles_n * g.tile_m, within % g.tiles_n * g.tile_n
     if g.chunks > 1:
-        depth = min(CHUNK, g.k - item % g.chunks * CHUNK)
+        depth = min(g.chunk, g.k - item % g.chunks * g.chunk)
     in_a, in_b, in_c = locate(g.axes, item)
     a = operands[g.a_operand] + (in_a + row * g.a_row)
     b = operands[g.b_operand] + (in_b + column * g.b_column)
@@ -75,28 +72,24 @@ def find_tile(g: Grid, operands: Pointer[Bytes], number: int) -> TileOperands:
     return TileOperands(a, b, c, column, m, n, depth)
 
 
-def product_fields(p: MatmulSettings) -> dict[str, object]:
-    return {
-        "axes": pack_axes(p.axes),
-        "m": p.m,
-        "n": p.n,
-        "k": p.k,
-        "a_row": p.a.row_stride,
-        "a_column": p.a.column_stride,
-        "b_row": p.b.row_stride,
-        "b_column": p.b.column_stride,
-    }
-
-
 def pack_grid(tiling: MatmulTiling, record: type[Grid], **values: object) -> Packed:
     """Fill a strategy's record: the grid, the offsets of its buffers, and its own `values`."""
     p, tiles = tiling.settings, tiling.tiles
     tiles_n = ceil_div(p.n, tiles.tile_n)
     return tiling.pack(
         record,
-        **product_fields(p),
+        axes=pack_axes(p.axes),
+        m=p.m,
+        n=p.n,
+        k=p.k,
+        a_row=p.a.row_stride,
+        a_column=p.a.column_stride,
+        b_row=p.b.row_stride,
+        b_column=p.b.column_stride,
+        signs=sign_table(tiling.microkernel.vector, p.a.is_conjugate, p.b.is_conjugate),
         bias_axes=p.bias and pack_axes([BatchAxis(n, strides[3:]) for n, strides in p.axes]),
-        epilogue=epilogue(p.c, p.bias, tiling.microkernel.vector, tiles.sums_pitch),
+        epilogue=epilogue(p.c, p.bias, tiling.microkernel, tiles.sums_pitch),
+        chunk=p.chunk,
         chunks=tiling.chunks,
         tile_m=tiles.tile_m,
         tile_n=tiles.tile_n,

@@ -6,6 +6,8 @@ each number of `a`, `b` and the sums becomes a row of vectors. The product is th
 loops.
 """
 
+from dataclasses import replace
+
 from dynops.compiler import (
     Bytes,
     Offset,
@@ -17,9 +19,17 @@ from dynops.compiler import (
     pack_record,
     simd,
 )
-from dynops.compiler.microkernel import CHUNK, Microkernel, Sums, load_vectors, store_vectors
+from dynops.compiler.microkernel import (
+    Microkernel,
+    Sums,
+    end_sums,
+    load_vectors,
+    store_vectors,
+    zeros,
+)
 from dynops.compiler.pointers import address_of
 from dynops.compiler.system import call
+from dynops.ops.matmul.cpu.complexes import combined
 from dynops.ops.matmul.cpu.dots import Dots, dots_for
 from dynops.ops.matmul.cpu.epilogue import Epilogue, epilogue, results_at, write_results
 from dynops.ops.matmul.cpu.grid import Grid, find_tile, pack_grid
@@ -34,11 +44,12 @@ class Lines(Record):
     """The rows of `a` or the columns of `b`. They are copied as runs, with an item in each lane."""
 
     copier: Copier
-    runs: int  # one for each line, or one for all if they are interleaved
+    runs: int  # one for each line, or one for all if they are adjacent or interleaved
     run_stride: int  # bytes between runs, in the operand
-    per_step: int  # a run's numbers for each step along K
+    per_run: int  # how many lines a run holds
     buffer: int  # the offset of the copies in the scratch
     line_pitch: int  # bytes between lines, in that buffer
+    step_pitch: int  # bytes between a line's steps along K, there
 
 
 class LanesProduct(Grid):
@@ -49,7 +60,8 @@ class LanesProduct(Grid):
     left: Lines  # the rows of `a`
     right: Lines  # the columns of `b`
     dots: Dots  # null unless the lines can be read in place
-    by_items: Epilogue  # writes one row of the results of many items
+    by_items: Epilogue  # writes one run of the results of many items
+    result_runs: int  # one for each row of the result, or one for all if they are adjacent
     partial: Offset  # the sums of the current chunk, in the scratch
     sums: Offset  # the sums of the earlier chunks, in the scratch
 
@@ -59,28 +71,41 @@ def copy_lines(lines: Lines, scratch: Bytes, source: Bytes, depth: int, items: i
     for run in range(lines.runs):
         target = scratch + (lines.buffer + run * lines.line_pitch)
         start = source + run * lines.run_stride
-        call(lines.copier.routine, lines.copier, target, start, depth * lines.per_step, items)
+        call(lines.copier.routine, lines.copier, target, start, depth * lines.per_run, items)
 
 
-def load_bundle(tile: Microkernel, at: Bytes) -> Sums:
-    return load_vectors(tile.vector, at, tile.vectors)
+def add_step(tile: Microkernel, sums: Sums, a: Bytes, b: Bytes) -> Sums:
+    """Add each item's entry at `a` times its entry at `b`."""
+    lefts, rights = (load_vectors(tile.vector, at, tile.vectors) for at in (a, b))
+    if tile.parts == 2:
+        lefts = tuple(simd.pick_in_pairs(left, part, part) for part in (0, 1) for left in lefts)
+    return tuple(map(simd.fma, lefts, rights * tile.parts, sums))
 
 
 @inline
-def multiply_lines(g: LanesProduct, tile: Microkernel, scratch: Bytes, depth: int) -> None:
-    """Add `depth` steps of each copied row times each copied column to the chunk's sums."""
-    size, at = tile.panel_row_bytes, scratch + g.partial
+def multiply_lines(
+    g: LanesProduct, tile: Microkernel, scratch: Bytes, start: int, depth: int, k: int
+) -> None:
+    """Add `depth` steps, from `start` on, of each copied row times each copied column."""
+    vector, count, size = tile.vector, tile.parts * tile.vectors, tile.sums_row_bytes
+    partial, finished = scratch + g.partial, scratch + g.sums
+    suspends = start + depth < k and (start + depth) % tile.chunk != 0
     for row in range(g.m):
         for column in range(g.n):
             a = scratch + (g.left.buffer + row * g.left.line_pitch)
             b = scratch + (g.right.buffer + column * g.right.line_pitch)
-            sums = load_bundle(tile, at)
+            sums = (
+                load_vectors(vector, partial, count) if start % tile.chunk else zeros(vector, count)
+            )
             for _ in range(depth):
-                sums = tuple(map(simd.fma, load_bundle(tile, a), load_bundle(tile, b), sums))
-                a += g.left.per_step * size
-                b += g.right.per_step * size
-            store_vectors(tile.vector, at, sums)
-            at += size
+                sums = add_step(tile, sums, a, b)
+                a, b = a + g.left.step_pitch, b + g.right.step_pitch
+            if suspends:
+                store_vectors(vector, partial, sums)
+            else:
+                results = combined(vector, sums, 1, g.signs if tile.parts > 1 else None)
+                end_sums(replace(tile, rows=1), results, finished, 0, start >= tile.chunk)
+            partial, finished = partial + tile.parts * size, finished + size
 
 
 @inline
@@ -88,19 +113,11 @@ def copy_and_multiply(
     g: LanesProduct, tile: Microkernel, scratch: Bytes, a: Bytes, b: Bytes, items: int, k: int
 ) -> None:
     """Compute a bundle's products in the scratch, a span of K at a time."""
-    vector, partial, sums = tile.vector, scratch + g.partial, scratch + g.sums
-    nbytes = g.m * g.n * tile.panel_row_bytes
-    simd.fill(vector, partial, nbytes, 0.0)
-    simd.fill(vector, sums, nbytes, -0.0)  # adding to it changes no bit
     for start in range(0, k, g.span):
         depth = min(g.span, k - start)
         copy_lines(g.left, scratch, a + start * g.a_column, depth, items)
         copy_lines(g.right, scratch, b + start * g.b_row, depth, items)
-        multiply_lines(g, tile, scratch, depth)
-        if start + depth == k or (start + depth) % CHUNK == 0:
-            for at in range(0, nbytes, vector.nbytes):
-                simd.store(sums + at, vector.load(sums + at) + vector.load(partial + at))
-                simd.store(partial + at, vector.splat(0))
+        multiply_lines(g, tile, scratch, start, depth, k)
 
 
 @kernel
@@ -113,49 +130,52 @@ def lanes(
     *,
     tile: Microkernel,
 ) -> None:
-    sums, pitch = scratch + g.sums, g.n * tile.panel_row_bytes
+    sums, run = scratch + g.sums, g.m * g.n // g.result_runs
     for number in range(first, stop):
         outer, bundle = divmod(number, g.bundles)
         item = min(bundle * tile.columns, g.whole_items)
         items = max(1, min(tile.columns, g.whole_items - item))
-        a, b, c, _, m, n, k = find_tile(g, operands, outer * g.items + item)
+        a, b, c, _, _, _, k = find_tile(g, operands, outer * g.items + item)
         if address_of(g.dots) and items >= tile.vector.lanes:
             call(g.dots.routine, g.dots, sums, a, b, items, k)
         else:
             copy_and_multiply(g, tile, scratch, a, b, items, k)
-        for row in range(m):
-            # `by_items` takes the result's columns as its rows, and the items as its columns.
-            write_results(
-                g.by_items, sums + row * pitch, results_at(g.epilogue, c, row, 0), n, items
-            )
+        for row in range(g.result_runs):
+            # `by_items` takes a run's entries as its rows, and the items as its columns.
+            source = sums + row * run * tile.sums_row_bytes
+            write_results(g.by_items, source, results_at(g.epilogue, c, row, 0), run, items)
 
 
 def _lines(
     tiling: MatmulTiling, region: str, matrix: Matrix, count: int, item_stride: int
 ) -> Packed:
     """The record that copies the first `count` rows of `matrix`, for each item, into `region`."""
-    tile, size = tiling.microkernel, matrix.dtype.itemsize
-    is_interleaved = (matrix.row_stride, matrix.column_stride) == (size, count * size)
+    tile, size, span = tiling.microkernel, matrix.dtype.itemsize, tiling.tiles.span
+    strides, k = (matrix.row_stride, matrix.column_stride), tiling.settings.k
+    is_interleaved = strides == (size, count * size)
+    is_one_run = is_interleaved or (k == span and strides == (k * size, size))
     run = matrix._replace(
-        row_stride=size if is_interleaved else matrix.column_stride, column_stride=item_stride
+        row_stride=size if is_one_run else matrix.column_stride, column_stride=item_stride
     )
     return pack_record(
         Lines,
         copier=to_panels(run, tile, 0),  # a bundle is one panel, so it needs no panel pitch
-        runs=1 if is_interleaved else count,
+        runs=1 if is_one_run else count,
         run_stride=matrix.row_stride,
-        per_step=count if is_interleaved else 1,
+        per_run=count if is_one_run else 1,
         buffer=tiling.offset(region),
-        line_pitch=tile.panel_row_bytes * (1 if is_interleaved else tiling.tiles.span),
+        line_pitch=tile.panel_row_bytes * (1 if is_interleaved else span),
+        step_pitch=tile.panel_row_bytes * (count if is_interleaved else 1),
     )
 
 
 def launch(tiling: MatmulTiling) -> Launch:
     p, tile = tiling.settings, tiling.microkernel
     items, (in_a, in_b, in_c, in_bias) = p.axes[-1]
-    whole_items, count = bundles(p, tiling.depth, tile)
+    whole_items, count = bundles(p, tiling.chunks, tile)
     results = p.c._replace(row_stride=p.c.column_stride, column_stride=in_c)
     bias = p.bias and p.bias._replace(row_stride=p.bias.column_stride, column_stride=in_bias)
+    is_one_run = all(x.row_stride == p.n * x.column_stride for x in (p.c, p.bias) if x)
     arguments = pack_grid(
         tiling,
         LanesProduct,
@@ -166,6 +186,7 @@ def launch(tiling: MatmulTiling) -> Launch:
         left=_lines(tiling, "a buffer", p.a, p.m, in_a),
         right=_lines(tiling, "b buffer", p.b.transposed, p.n, in_b),
         dots=dots_for(p, tile.vector),
-        by_items=epilogue(results, bias, tile.vector, tile.panel_row_bytes),
+        by_items=epilogue(results, bias, tile, tile.panel_row_bytes),
+        result_runs=1 if is_one_run else p.m,
     )
     return Launch(lanes.compile(tile=tile), arguments)

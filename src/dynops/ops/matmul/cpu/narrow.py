@@ -40,7 +40,7 @@ from dynops.ops.matmul.cpu.epilogue import results_at, write_results
 from dynops.ops.matmul.cpu.grid import Grid, find_tile, pack_grid
 from dynops.ops.matmul.cpu.packing import Copier, to_panels
 from dynops.ops.matmul.cpu.pairs import HALF, load_pairs, numbers_per_step, to_pairs
-from dynops.ops.matmul.cpu.strategies import narrow_tiles
+from dynops.ops.matmul.cpu.shapes import narrow_tiles
 from dynops.ops.matmul.cpu.subnormals import (
     NO_EXPONENT,
     initial_least,

@@ -9,7 +9,8 @@ import numpy as np
 from dynops.compiler import Bytes, Packed, Value, inline, kernel, pack_record, simd
 from dynops.compiler.microkernel import PAIRS, Microkernel, store_vectors
 from dynops.compiler.simd import VectorType
-from dynops.ops.matmul.cpu.packing import Copier, in_buffer, pad_last_panel, store_rows
+from dynops.compiler.strided_loads import Entries
+from dynops.ops.matmul.cpu.packing import Copier, Panel, pad_last_panel, store_rows
 from dynops.ops.matmul.cpu.subnormals import initial_least, least_exponent, lower_least
 from dynops.ops.matmul.settings import Matrix
 
@@ -26,6 +27,10 @@ class PairCopier(Copier):
 
 def numbers_per_step(tile: Microkernel) -> int:
     return 1 + tile.paired
+
+
+def panel_of(tile: Microkernel) -> Panel:
+    return Panel(Entries(tile.vector, PAIRS), tile.vectors)
 
 
 def load_earlier(vector: VectorType, source: Bytes) -> Value:
@@ -71,12 +76,12 @@ def _copy_odd_end(
     """
     least, is_down = initial_least(tile.vector), copier.k_runs_down
     if is_down:
-        pad_last_panel(copier, tile, buffer + rows // 2 * copier.row_pitch, 1, columns)
+        pad_last_panel(copier, panel_of(tile), buffer + rows // 2 * copier.row_pitch, 1, columns)
     for index in range(columns if is_down else rows):
         row, column = (rows // 2, index) if is_down else (index, columns // 2)
         source = matrix + (row * copier.row_stride + column * copier.column_stride)
         word = load_earlier(tile.vector.with_lanes(1), source)
-        simd.store(in_buffer(copier, tile, buffer, row, column), word)
+        simd.store(panel_of(tile).find(copier, buffer, row, column), word)
         least = lower_least(least, [simd.take(word, 0, tile.vector.lanes)])
     return least
 
@@ -100,7 +105,7 @@ def copy_pairs(
     vector, lanes, dense = tile.vector, tile.vector.lanes, PAIR_BYTES if adjacent else HALF_BYTES
     across, down, gap = copier.column_stride, copier.row_stride, copier.gap
     rows, columns = (height // 2, width) if copier.k_runs_down else (height, width // 2)
-    pad_last_panel(copier, tile, buffer, rows, columns)
+    pad_last_panel(copier, panel_of(tile), buffer, rows, columns)
     done, least = 0, initial_least(vector)
     if (height if copier.k_runs_down else width) % 2:
         least = _copy_odd_end(copier, tile, buffer, matrix, height, width)
@@ -125,13 +130,15 @@ def copy_pairs(
             for number in range((rows + lanes - 1) // lanes):
                 row = min(number * lanes, rows - lanes)
                 square = load_square(vector, adjacent, source + row * dense, across, gap)
-                store_rows(in_buffer(copier, tile, buffer, row, column), copier.row_pitch, square)
+                store_rows(
+                    panel_of(tile).find(copier, buffer, row, column), copier.row_pitch, square
+                )
                 least = lower_least(least, square)
     for column in range(done, columns):
         for row in range(rows):
             source = matrix + (row * down + column * across)
             word = load_pairs(vector.with_lanes(1), False, source, gap)
-            simd.store(in_buffer(copier, tile, buffer, row, column), word)
+            simd.store(panel_of(tile).find(copier, buffer, row, column), word)
             least = lower_least(least, [simd.take(word, 0, lanes)])
     return least_exponent(least)
 

@@ -12,7 +12,6 @@ from dataclasses import replace
 
 from dynops.compiler import Bytes, Packed, inline, kernel, pack_list
 from dynops.compiler.microkernel import (
-    ROWS,
     UNROLL,
     Microkernel,
     Strides,
@@ -24,11 +23,13 @@ from dynops.compiler.microkernel import (
     load_vectors,
     prefetch_next_rows,
     start_sums,
+    store_sums,
 )
-from dynops.compiler.pointers import address_of
-from dynops.compiler.strided_loads import gather, load_transposed, transposed_steps
+from dynops.compiler.strided_loads import Entries
 from dynops.compiler.system import CACHE_LINE
+from dynops.ops.matmul.cpu.complexes import combined
 from dynops.ops.matmul.cpu.readahead import STREAMS, Readahead, advance
+from dynops.ops.matmul.cpu.shapes import reach
 
 LINES_OF_A = 2  # prefetched from each of the next rows, for each panel
 FEW_ROWS = 4  # a group with no more than these prefetches no rows
@@ -42,18 +43,15 @@ class Slab(Readahead):
     near: int  # bytes from what is being read to what is prefetched into L1
     steps: int  # the depth along K, in numbers or in bfloat16 pairs
     sums_pitch: int  # bytes between rows of sums
-
-
-def reach(tile: Microkernel) -> int:
-    """How many panels to take at once. More hide more latency, of both FMAs and memory."""
-    has_32_registers = tile.vector.nbytes == CACHE_LINE or tile.vectors > 2
-    most_sums = ROWS * (4 if has_32_registers else 2)
-    return 1 << (most_sums // (tile.rows * tile.vectors)).bit_length() - 1
+    resumes: int  # whether the sums start from `partial`, since the slab does not start a chunk
+    suspends: int  # whether they go there, since it does not end one
+    accumulates: int  # whether a chunk's sums are added to those of earlier chunks
+    signs: Bytes  # for `combined`
 
 
 def _load_sums(tile: Microkernel, panels: int, at: Bytes, pitch: int) -> Sums:
     rows = (
-        load_vectors(tile.vector, at + row * pitch, panels * tile.vectors)
+        load_vectors(tile.vector, at + row * pitch, panels * tile.vectors * tile.parts)
         for row in range(tile.rows)
     )
     return sum(rows, ())
@@ -82,12 +80,12 @@ def _add_columns(
     tile: Microkernel, is_strip: bool, sums: Sums, a: Bytes, b: Bytes, stride: int
 ) -> Sums:
     """Add the steps of one transposed strip of `b`'s columns, or else one gathered step."""
-    vector, columns = tile.vector, []
+    entries, columns = Entries(tile.vector, tile.stored, tile.parts), []
     for v in range(tile.vectors):
-        source = vector, tile.stored, b + v * vector.lanes * stride, stride
-        columns.append(load_transposed(*source) if is_strip else [gather(*source)])
+        source = b + v * entries.count * stride, stride
+        columns.append(entries.transposed(*source) if is_strip else [entries.gather(*source)])
     for step, rights in enumerate(zip(*columns, strict=True)):
-        sums = add_outer_product(tile, sums, a + step * vector.itemsize, rights, tile.row_pitch)
+        sums = add_outer_product(tile, sums, a + step * tile.a_step, rights, tile.row_pitch)
     return sums
 
 
@@ -96,7 +94,7 @@ def _walk_columns(
     tile: Microkernel, sums: Sums, s: Slab, wait: int, a: Bytes, b: Bytes
 ) -> tuple[Sums, int]:
     """Add a slab's steps, from dense columns of `b`. Return the sums and the readahead's wait."""
-    strip, size = transposed_steps(tile.vector, tile.stored), tile.stored.itemsize
+    strip, size = Entries(tile.vector, tile.stored, tile.parts).steps, tile.stored.itemsize
     whole = s.steps - s.steps % strip
     for step in range(0, whole, strip):
         wait = advance(s, wait, strip * tile.panel_row_bytes)
@@ -114,29 +112,35 @@ def multiply_group(
     panels: int,
     partial: Bytes,
     c: Bytes,
-    accumulate: int,
     *,
     tile: Microkernel,
     by_columns: bool,
 ) -> None:
     """Multiply one group of rows by a slab, and store the sums in `c` or add them to it.
 
-    The sums start from `partial`, unless that is null.
+    Between a chunk's slabs the sums wait in `partial`, where complex ones take twice the room.
     """
-    wait, panel = s.wait, 0
+    wait, panel, pitch = s.wait, 0, tile.parts * s.sums_pitch
     # Take as many panels at once as the registers allow, and then the rest singly.
-    for count in sorted({1 if by_columns else reach(tile), 1}, reverse=True):
+    for count in sorted({1 if by_columns else reach(tile, tile.rows), 1}, reverse=True):
         while panel + count <= panels:
-            prefetch_next_rows(tile, a, panel, LINES_OF_A if tile.rows > FEW_ROWS else 0)
+            prefetch_next_rows(tile, a, panel, LINES_OF_A if tile.lines > FEW_ROWS else 0)
             right, at = b + panel * s.panel_pitch, panel * tile.sums_row_bytes
-            sums = start_sums(tile, count, c + at, s.sums_pitch)
-            if address_of(partial):
-                sums = _load_sums(tile, count, partial + at, s.sums_pitch)
+            if s.resumes:
+                sums = _load_sums(tile, count, partial + tile.parts * at, pitch)
+            else:
+                sums = start_sums(tile, count, c + at, s.sums_pitch)
             if by_columns:
                 sums, wait = _walk_columns(tile, sums, s, wait, a, right)
             else:
                 sums, wait = _walk_rows(tile, count, sums, s, wait, a, right)
-            end_sums(tile, sums, c + at, s.sums_pitch, accumulate)
+            if s.suspends:
+                store_sums(tile, False, sums, partial + tile.parts * at, pitch)
+            else:
+                results = combined(
+                    tile.vector, sums, tile.rows, s.signs if tile.parts > 1 else None
+                )
+                end_sums(tile, results, c + at, s.sums_pitch, s.accumulates)
             panel += count
     s.wait = wait
 

@@ -20,7 +20,7 @@ def add_chunks(
 ) -> None:
     """Finish rows of the result, one for each tile. A row is summed in its first chunk's place."""
     pitch, single = g.epilogue.store.row_pitch, vector.with_lanes(1)
-    whole = (g.n - g.n % vector.lanes) * vector.itemsize
+    whole = pitch - pitch % vector.nbytes
     for number in range(first, stop):
         item, row = divmod(number, g.m)
         sums = operands[WORKSPACE] + (item * g.chunks * g.m + row) * pitch

@@ -1,6 +1,7 @@
-"""Choosing a product's strategy, and sizing its tiles and buffers to the caches.
+"""The strategies of a product: when each can run, and how it sizes its tiles and buffers.
 
-Each strategy's function returns None if it does not suit the product. The first that does is taken.
+Each strategy's function returns None if it cannot compute the product, or would be hopeless at it.
+Among the others, `choice.py` takes the one that should be fastest.
 
 `Tiles` are the threads' units of work, whereas an argument `tile` or `full` is a microkernel's
 shape.
@@ -8,33 +9,40 @@ shape.
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from dynops.compiler.microkernel import CHUNK, FMA_NANOSECONDS, PAIRS, ROWS, Microkernel
+from dynops.compiler.microkernel import FMA_NANOSECONDS, MIN_SUMS, PAIRS, ROWS, Microkernel
 from dynops.compiler.system import CACHE_LINE
 from dynops.core.device import Device
-from dynops.core.dtypes import name_of
+from dynops.core.dtypes import DType, name_of, parts
 from dynops.core.replay import opaque
 from dynops.core.spec import ceil_div, odd_lines, round_up
+from dynops.ops.matmul.cpu.shapes import (
+    DIRECT_LINES,
+    direct_tiles,
+    narrow_tiles,
+    reads_in_place,
+    row_unit,
+    tall_microkernel,
+)
 from dynops.ops.matmul.settings import MatmulSettings
 
-SMALL_ROWS = 4  # of the small strategy's microkernel
-UNPACKED_ROWS = 128  # up to this M, packing would cost more than reading `b` from L2
-SHALLOW = 16  # up to this K, a `b` of any width is read in place
-SHALLOW_PANELS = 32  # the width of a tile in that case
 LEAST_LANES_SPAN = 32
+MOST_LANES_RESULTS = 64  # entries in one item's result
 STREAM_ROWS = 32  # above this M, `b` is packed a large block at a time
-IN_PLACE_ROWS = 12  # the same limit, for a `b` with dense rows
-TRANSPOSING_ROWS = 4  # up to this M, `b`'s columns go straight from a transpose into the sums
+TRANSPOSING_LINES = 4  # for so many lines of sums, `b`'s columns can go straight into them
 STREAM_PANELS = 8  # in a block
 SLAB_ROWS, LEAST_SLAB_ROWS = 32, 8  # of a `b` in place: more save stores, fewer suit memory
-TRANSPOSED_SLAB_BYTES = 16 << 10
+SLAB_BYTES = 16 << 10  # of one that is transposed, or that has short rows
 L2_SHARES = 4  # a packed block of `b` takes one, and the next, on its way in, another
 NARROW_ROWS, NARROW_COLUMNS = 4 * ROWS, 64  # the least M, and the greatest N
-NARROW_FILL = 0.7  # the least share of its lanes that a transposed product must use
 LONG_DEPTH = 64  # two cache lines of 16-bit numbers
 PAIRED_ROWS = 5  # from this M, putting bfloat16 in pairs pays
+SHALLOW = 4  # with so many times as many rows as K, writing the result is most of the work
+DIRECT_SIDE = 128  # with a larger result and a long K, packing always pays
+DIRECT_ROWS = 24  # the least in a tile, where a buffer limits it
 
 COPY_FMAS = 8  # copying a vector of `a` or `b` takes as long as this many FMAs
 TILE_NANOSECONDS = 10
@@ -57,33 +65,22 @@ class Tiles(NamedTuple):
     a_pitch: int = 0
     b_pitch: int = 0
     sums_pitch: int = 0
-    span: int = CHUNK  # how much of K is copied at once
-    slab: int = CHUNK  # how much of K a microkernel takes at once
+    span: int = 0  # how much of K is copied at once
+    slab: int = 0  # how much of K a microkernel takes at once
     heights: tuple[int, ...] = ()  # the numbers of rows that have a microkernel
+    family: int = 0  # which of `DIRECT_LINES` a direct tile belongs to
 
 
-def choose_tiles(
-    p: MatmulSettings, k: int, tile: Microkernel, device: Device, threads: int
-) -> Tiles:
-    return (
-        _lanes(p, k, tile, device)
-        or _small(p, k, tile, device, threads)
-        or _narrow(p, k, tile, device, threads)
-        or _stream(p, k, tall_microkernel(tile), device, threads)
-        or _blocked(p, k, tall_microkernel(tile), device, threads)
-    )
-
-
-def _share(count: int, parts: int, unit: int) -> int:
+def _share(count: int, pieces: int, unit: int) -> int:
     """The size, in whole units, of each of that many nearly equal parts."""
-    return round_up(ceil_div(count, parts), unit)
+    return round_up(ceil_div(count, pieces), unit)
 
 
 def estimate(m: int, n: int, k: int, registers: Microkernel) -> float:
     """The estimated nanoseconds of an m x n x k tile."""
-    lanes = registers.vector.lanes
+    lanes = registers.vector.lanes // registers.parts
     vectors = ceil_div(n, lanes)
-    fmas = m * vectors * k + COPY_FMAS * (k * (m / lanes + vectors) + m * vectors)
+    fmas = registers.parts * m * vectors * k + COPY_FMAS * (k * (m / lanes + vectors) + m * vectors)
     return TILE_NANOSECONDS + FMA_NANOSECONDS * fmas
 
 
@@ -103,101 +100,122 @@ def is_paired(p: MatmulSettings, device: Device) -> bool:
     return device.dots_bfloat16 and both and (p.packed or p.m >= PAIRED_ROWS) and p.k > 0
 
 
-def is_tiny(p: MatmulSettings, tile: Microkernel) -> bool:
-    """Whether one result is so small that the lanes strategy would pay."""
-    lanes = tile.vector.lanes
-    # Otherwise the small strategy, which copies nothing, is as fast.
-    pays = p.m * p.n <= SMALL_ROWS or (p.k >= LONG_DEPTH and not p.b.has_dense_rows)
-    return not p.packed and p.m < NARROW_ROWS and p.n < lanes <= p.k and pays
-
-
-def bundles(p: MatmulSettings, depth: int, tile: Microkernel) -> tuple[int, int]:
+def bundles(p: MatmulSettings, chunks: int, tile: Microkernel) -> tuple[int, int]:
     """Along the innermost batch axis, the number of items of full depth and of all the bundles."""
-    is_ragged = p.k % depth != 0
+    is_ragged = chunks > 1 and p.k % p.chunk != 0
     whole = p.axes[-1].length - is_ragged
     return whole, ceil_div(whole, tile.columns) + is_ragged
 
 
-def _lanes(p: MatmulSettings, k: int, tile: Microkernel, device: Device) -> Tiles | None:
-    if not (is_tiny(p, tile) and p.axes and p.axes[-1].length >= tile.vector.lanes):
+def count_tiles(p: MatmulSettings, chunks: int, tiles: Tiles) -> int:
+    """How many units of work a product has."""
+    if tiles.strategy == "lanes":
+        return p.batch // p.axes[-1].length * bundles(p, chunks, tiles.registers)[1]
+    return p.batch * ceil_div(p.m, tiles.tile_m) * ceil_div(p.n, tiles.tile_n)
+
+
+def _lanes(
+    p: MatmulSettings, k: int, tile: Microkernel, device: Device, threads: int
+) -> Tiles | None:
+    if p.packed or not (p.axes and k) or p.m * p.n > MOST_LANES_RESULTS:
         return None
-    size, span = tile.panel_row_bytes, CHUNK
+    size, span = tile.sums_row_bytes, p.chunk
     while span > LEAST_LANES_SPAN and (p.m + p.n) * span * size > device.l2_bytes // 2:
         span //= 2
+    span = min(span, k)
     buffers = {"a buffer": p.m * span * size, "b buffer": p.n * span * size}
-    buffers |= dict.fromkeys(("partial", "sums"), p.m * p.n * size)
+    buffers |= {"partial": tile.parts * p.m * p.n * size, "sums": p.m * p.n * size}
     why = "one result would not fill the vectors"
     return Tiles("lanes", why, tile, p.m, p.n, buffers, span=span)
 
 
-def _small(
-    p: MatmulSettings, k: int, tile: Microkernel, device: Device, threads: int
+@opaque
+@functools.lru_cache(1024)
+def _direct_tile(m: int, n: int, lines: int, full: Microkernel, a: DType) -> int:
+    """The index of the register tile that covers an m x n result in the fewest cycles."""
+
+    def cycles(tile: Microkernel) -> float:
+        registers = ceil_div(tile.sums_row_bytes, full.vector.nbytes)
+        loads = tile.vectors + tile.lines * (1 + (a != full.stored and registers == 1))
+        step = max(MIN_SUMS, tile.lines * registers, loads) + loads / 2
+        return ceil_div(m, tile.rows) * ceil_div(n, tile.columns) * step
+
+    tiles = direct_tiles(full, lines)
+    fitting = (tile for tile in tiles if tile.columns // tile.vectors <= n)
+    return tiles.index(min(fitting, key=cycles))
+
+
+def _direct(
+    p: MatmulSettings, k: int, full: Microkernel, device: Device, threads: int
 ) -> Tiles | None:
-    b_pitch = round_up(p.n, tile.columns if _is_narrow(p) else tile.vector.lanes) * p.real.itemsize
-    fits_l1 = max(k, 1) * b_pitch <= device.l1_bytes // 2
-    needs_no_copy = p.b.has_dense_rows and p.a.dtype == p.b.dtype == p.real
-    has_few_rows = (
-        needs_no_copy and p.m <= UNPACKED_ROWS and k * b_pitch <= device.l2_bytes // L2_SHARES
-    )
-    fits = k <= CHUNK and (fits_l1 or (has_few_rows and p.m > IN_PLACE_ROWS))
-    is_shallow = k <= SHALLOW and p.b.has_dense_rows and (needs_no_copy or p.m <= 2 * SMALL_ROWS)
-    if p.packed or not (fits or is_shallow) or not p.c.has_dense_rows:
+    if p.packed or (k > p.chunk and min(p.m, p.n) > DIRECT_SIDE):
         return None
-    tile_n = p.n if fits else SHALLOW_PANELS * tile.columns
-    parts = max(_parts_wanted(p, threads), _parts_for_ctrl_c(p.m, p.n, k, tile))
-    a_pitch, converts_a = round_up(max(k, 1), tile.columns) * p.real.itemsize, p.a.dtype != p.real
-    if converts_a:
-        parts = max(parts, ceil_div(p.m * a_pitch, device.l1_bytes // 2))
-    sums_pitch = tile_n * p.real.itemsize * bool(p.bias)
-    parts = max(parts, ceil_div(p.m * sums_pitch, device.l1_bytes // 2))
-    tile_m = min(_share(p.m, parts, 2 * SMALL_ROWS), p.m)
-    b_bytes = k * b_pitch + tile.panel_row_bytes  # padding is that wide
-    buffers = {
-        "a buffer": converts_a * tile_m * a_pitch,
-        "b buffer": 0 if p.b.has_dense_rows else b_bytes,
-    }
-    buffers["sums"] = tile_m * sums_pitch
-    why = (
-        "b stays in L1" if fits_l1 or not fits else "b stays in L2, and is too little used to pack"
+    lines = next((each for each in DIRECT_LINES if p.m * full.parts <= each), DIRECT_LINES[-1])
+    tile = direct_tiles(full, lines)[_direct_tile(p.m, p.n, lines, full, p.a.dtype)]
+    size, depth, nbytes = full.itemsize, min(max(k, 1), p.chunk), full.vector.nbytes
+    copies_a = not reads_in_place(tile, full, p.a.dtype)
+    copies_b = not p.b.has_dense_rows or parts(p.b.dtype) != full.parts
+    is_buffered = k > p.chunk or bool(p.bias) or not p.c.has_dense_rows
+    # A buffer that is used once should stay in L1. One that is used again and again may fill L2.
+    near, far = device.l1_bytes // 2, device.l2_bytes // L2_SHARES
+    for_b, for_rows = (
+        near if copies_b and p.m <= STREAM_ROWS else far,
+        far // 2 if k > p.chunk else near,
     )
-    return Tiles("small", why, tile, tile_m, tile_n, buffers, 0, a_pitch, b_pitch, sums_pitch)
-
-
-def tall_microkernel(full: Microkernel) -> Microkernel:
-    """The tile of the blocked and streaming strategies.
-
-    With 512 bits it has twelve rows, which fetch and convert half as much of `b` as six would.
-    """
-    return replace(full, vectors=2, rows=2 * ROWS) if full.vector.nbytes == CACHE_LINE else full
-
-
-def row_unit(tile: Microkernel) -> int:
-    """The number of which every group of rows but the last is a multiple."""
-    return tile.rows // 3
+    widest = for_b // (depth * size)
+    if is_buffered:
+        widest = min(widest, for_rows // (min(p.m, DIRECT_ROWS) * size))
+    wanted = max(_parts_wanted(p, threads), _parts_for_ctrl_c(p.m, p.n, k, full))
+    # Threads share out the larger operand, unless the result is far larger and should stay in rows.
+    by_columns = p.m < min(p.n, SHALLOW * max(k, tile.rows))
+    across = max(ceil_div(p.n, max(widest, tile.columns)), wanted if by_columns else 1)
+    tile_n = min(_share(p.n, across, tile.columns), p.n)
+    a_pitch, b_pitch = round_up(depth * size, nbytes), round_up(tile_n * size, nbytes)
+    b_pitch = odd_lines(b_pitch) if b_pitch > 2 * CACHE_LINE else b_pitch
+    row_bytes = max(copies_a * a_pitch, is_buffered * b_pitch)
+    tallest = max(for_rows // row_bytes, tile.rows) if row_bytes else p.m
+    if k > p.chunk and p.a.has_dense_rows and not copies_b and k * b_pitch <= far:
+        tallest = tile.rows  # `b` stays in the cache, so the rows of `a` are read from end to end
+    if copies_b:  # each run of tiles copies it anew
+        wanted = max(ceil_div(threads, p.batch), _parts_for_ctrl_c(p.m, p.n, k, full))
+    down = max(ceil_div(p.m, tallest), ceil_div(wanted, ceil_div(p.n, tile_n)))
+    tile_m = min(_share(p.m, down, tile.rows), p.m)
+    buffers = {
+        "a buffer": copies_a * tile_m * a_pitch,
+        "b buffer": copies_b * depth * b_pitch,
+        "partial": (k > p.chunk) * tile_m * b_pitch,
+        "sums": is_buffered * tile_m * b_pitch,
+    }
+    tiles = Tiles("direct", "packing would not pay", tile, tile_m, tile_n, buffers, family=lines)
+    return tiles._replace(a_pitch=a_pitch, b_pitch=b_pitch, sums_pitch=b_pitch)
 
 
 def _microkernel_for(
     p: MatmulSettings, tile: Microkernel, device: Device, in_place: bool
 ) -> Microkernel:
     """The microkernel for the numbers as they are in a slab."""
-    if is_paired(p, device):
+    if is_paired(p, device) and not in_place:
         return replace(tile, stored=PAIRS, paired=True)
     if p.packed and name_of(p.b.dtype) == "bfloat16":
         return replace(tile, stored=PAIRS)
-    return replace(tile, stored=p.b.dtype if in_place or p.packed else p.real)
+    return replace(tile, stored=p.b.dtype if in_place or p.packed else p.dtype)
 
 
 def _stream(
-    p: MatmulSettings, k: int, tile: Microkernel, device: Device, threads: int
+    p: MatmulSettings, k: int, full: Microkernel, device: Device, threads: int, *, in_place: bool
 ) -> Tiles | None:
-    by_rows, by_columns = p.b.has_dense_rows, p.b.transposed.has_dense_rows
-    most_rows = STREAM_ROWS if p.packed else IN_PLACE_ROWS if by_rows else by_columns * STREAM_ROWS
-    if p.m > most_rows:
+    tile, by_rows, by_columns = (
+        tall_microkernel(full),
+        *(x.has_dense_rows for x in (p.b, p.b.transposed)),
+    )
+    if p.m > STREAM_ROWS or not (p.packed or by_rows or by_columns):
         return None
-    width, rows, size = tile.columns, round_up(p.m, row_unit(tile)), p.real.itemsize
-    heights = (*range(1, ROWS), *range(ROWS, tile.rows + 1, 2))
-    in_place = not p.packed and not is_paired(p, device) and p.n >= width
-    in_place = in_place and (by_rows or p.m <= TRANSPOSING_ROWS)
+    width, rows, size = tile.columns, round_up(p.m, row_unit(tile)), tile.itemsize
+    transposing = TRANSPOSING_LINES // tile.parts
+    is_readable = not p.packed and p.n >= width and parts(p.b.dtype) == tile.parts
+    if in_place and not (is_readable and (by_rows or p.m <= transposing)):
+        return None
+    heights = (*range(1, full.rows), *range(full.rows, tile.rows + 1, 2 // tile.parts))
     registers = _microkernel_for(p, tile, device, in_place)
     step_bytes = registers.panel_row_bytes // (1 + (registers.stored == PAIRS))
 
@@ -205,24 +223,27 @@ def _stream(
     least = max(ceil_div(p.n, widest), _parts_for_ctrl_c(p.m, p.n, k, tile))
     tile_n = _share(p.n, round_up(least, threads // math.gcd(threads, p.batch)), width)
     if p.packed:
-        strategy, span, slab = "stream panels", CHUNK, CHUNK
+        strategy, span, slab = "stream panels", p.chunk, p.chunk
         block_n = STREAM_PANELS * width
     elif by_rows:
         strategy = "stream rows"
-        span = slab = CHUNK if not in_place else SLAB_ROWS if p.m > 2 else LEAST_SLAB_ROWS
-        panels = min(STREAM_PANELS, max(1, device.l2_bytes // 2 // (CHUNK * step_bytes)))
+        slab = p.chunk if not in_place else SLAB_ROWS if p.m > 2 else LEAST_SLAB_ROWS
+        while slab < p.chunk and 2 * slab * tile_n * p.b.dtype.itemsize <= SLAB_BYTES:
+            slab *= 2
+        span = slab
+        panels = min(STREAM_PANELS, max(1, device.l2_bytes // 2 // (p.chunk * step_bytes)))
         block_n = tile_n if in_place else panels * width
     else:
         strategy, block_n = "stream columns", width
-        heights = heights[:TRANSPOSING_ROWS] if in_place else heights
-        slab = CHUNK if in_place else min(CHUNK, TRANSPOSED_SLAB_BYTES // step_bytes)
+        heights = heights[:transposing] if in_place else heights
+        slab = p.chunk if in_place else min(p.chunk, SLAB_BYTES // step_bytes)
         chunks_of_a = max(1, tile_budget(device) // 2 // (rows * tile.row_pitch))
-        span = min(round_up(max(k, 1), CHUNK), chunks_of_a * CHUNK)
+        span = min(round_up(max(k, 1), p.chunk), chunks_of_a * p.chunk)
     sums_pitch, b_pitch = odd_lines(tile_n * size), odd_lines(slab * step_bytes)
     buffers = {
-        "a buffer": ceil_div(span, CHUNK) * rows * tile.row_pitch,
+        "a buffer": ceil_div(span, p.chunk) * rows * tile.row_pitch,
         "b buffer": 0 if p.packed or in_place else block_n // width * b_pitch,
-        "partial": rows * sums_pitch * (slab < CHUNK),
+        "partial": tile.parts * rows * sums_pitch * (slab < p.chunk),
         "sums": rows * sums_pitch,
     }
     why = f"with {p.m} x {k} on the left, b is read once, in its own order"
@@ -232,37 +253,18 @@ def _stream(
     )
 
 
-def _is_narrow(p: MatmulSettings) -> bool:
-    """Whether a product suits the narrow strategy, whose ragged ends need its least M and K."""
-    is_tall = p.m > max(p.n, NARROW_ROWS - 1)
-    return is_tall and p.n <= NARROW_COLUMNS and p.k >= LONG_DEPTH and p.a.has_dense_rows
-
-
-def narrow_tiles(full: Microkernel) -> list[Microkernel]:
-    """The narrow strategy's tiles, widest last. Narrower ones have more rows, for enough sums."""
-    sums, widths = ROWS * full.vectors, range(1, full.vectors + 1)
-    tiles = [replace(full, vectors=v, rows=min(2 * ROWS, sums // v)) for v in widths]
-    return [replace(tiles[0], interleaved=2), *tiles]
-
-
-def _narrow_tile(n: int, full: Microkernel) -> Microkernel:
-    return next((each for each in narrow_tiles(full) if each.interleaved * n <= each.columns), full)
-
-
-def narrow_pays(p: MatmulSettings, full: Microkernel) -> bool:
-    """Whether the narrow strategy would fill enough lanes to be worth transposing a product for."""
-    tile = _narrow_tile(p.n, full)
-    return _is_narrow(p) and p.n >= NARROW_FILL * round_up(p.n, tile.columns // tile.interleaved)
-
-
 def _narrow(
     p: MatmulSettings, k: int, full: Microkernel, device: Device, threads: int
 ) -> Tiles | None:
-    if p.packed or not _is_narrow(p):
+    # Its ragged ends need the least M and K.
+    is_narrow = p.m >= NARROW_ROWS and p.n <= NARROW_COLUMNS and p.k >= LONG_DEPTH
+    if p.packed or full.parts > 1 or not (is_narrow and p.a.has_dense_rows):
         return None
-    tile = _narrow_tile(p.n, full)
-    row_bytes = round_up(p.n, tile.columns) * p.real.itemsize
-    span = min(max(1, device.l2_bytes // 2 // (CHUNK * row_bytes)) * CHUNK, round_up(k, CHUNK))
+    tile = next((x for x in narrow_tiles(full) if x.interleaved * p.n <= x.columns), full)
+    row_bytes = round_up(p.n, tile.columns) * p.dtype.itemsize
+    span = min(
+        max(1, device.l2_bytes // 2 // (p.chunk * row_bytes)) * p.chunk, round_up(k, p.chunk)
+    )
     tallest = device.l2_bytes // 4 // row_bytes
     least = max(ceil_div(p.m, tallest), _parts_for_ctrl_c(p.m, p.n, k, tile))
     tile_m = _share(p.m, round_up(least, threads // math.gcd(threads, p.batch)), NARROW_ROWS)
@@ -286,14 +288,19 @@ def _narrow(
     )
 
 
-def _blocked(p: MatmulSettings, k: int, tile: Microkernel, device: Device, threads: int) -> Tiles:
-    itemsize, depth, unit = p.real.itemsize, min(max(k, 1), CHUNK), row_unit(tile)
+def _blocked(
+    p: MatmulSettings, k: int, full: Microkernel, device: Device, threads: int
+) -> Tiles | None:
+    if p.packed and p.m <= STREAM_ROWS:  # streaming is then the same loops, sized for few rows
+        return None
+    tile = tall_microkernel(full)
+    itemsize, depth, unit = p.dtype.itemsize, min(max(k, 1), p.chunk), row_unit(tile)
     rows, budget = round_up(p.m, unit), tile_budget(device)
     tile_m, tile_n = _blocked_sides(p.batch, rows, p.n, k, tile, budget, threads)
     registers = _microkernel_for(p, tile, device, False)
     in_a_step = 1 + (registers.stored == PAIRS)
     panel_pitch = odd_lines(ceil_div(depth, in_a_step) * registers.panel_row_bytes)
-    panel_bytes = CHUNK // in_a_step * registers.panel_row_bytes
+    panel_bytes = p.chunk // in_a_step * registers.panel_row_bytes
     widest = max(1, device.l2_bytes // L2_SHARES // panel_bytes) * tile.columns
     block_n = _share(tile_n, ceil_div(tile_n, widest), tile.columns)
     sums_pitch = odd_lines(tile_n * itemsize)
@@ -302,13 +309,23 @@ def _blocked(p: MatmulSettings, k: int, tile: Microkernel, device: Device, threa
         "a buffer": (tile_m if keeps_a else tile.rows) * tile.row_pitch,
         "b buffer": 0 if p.packed else block_n // tile.columns * panel_pitch,
         "partial": 0,
-        "sums": (tile_m if k > CHUNK else tile.rows) * sums_pitch,
+        "sums": (tile_m if k > p.chunk else tile.rows) * sums_pitch,
     }
     why = "b is packed already" if p.packed else "b is used often enough to be worth packing"
     pitches = keeps_a * tile.row_pitch, 0 if p.packed else panel_pitch, sums_pitch
     heights = unit, 2 * unit, tile.rows
     return Tiles(
-        "blocked", why, registers, tile_m, tile_n, buffers, block_n, *pitches, heights=heights
+        "blocked",
+        why,
+        registers,
+        tile_m,
+        tile_n,
+        buffers,
+        block_n,
+        *pitches,
+        p.chunk,
+        p.chunk,
+        heights,
     )
 
 
@@ -328,7 +345,7 @@ def _blocked_sides(
     options = []
     least, most = ceil_div(m, tallest), ceil_div(m, tile.rows)
     row_parts = {*range(least, least + threads + 2), *(least << shift for shift in range(5))}
-    for parts_m in {min(parts, most) for parts in row_parts}:
+    for parts_m in {min(each, most) for each in row_parts}:
         tile_m = _share(m, parts_m, row_unit(tile))
         widest = (budget // tile_m - row_of_a) // tile.sums_row_bytes * tile.columns
         down = batch * ceil_div(m, tile_m)
@@ -339,3 +356,15 @@ def _blocked_sides(
             turns = ceil_div(down * ceil_div(n, tile_n), threads) + STRAGGLER * (threads > 1)
             options.append((turns * estimate(tile_m, tile_n, k, tile), tile_m, tile_n))
     return min(options)[1:]
+
+
+Strategy = Callable[[MatmulSettings, int, Microkernel, Device, int], Tiles | None]
+
+STRATEGIES: tuple[Strategy, ...] = (
+    _direct,
+    _lanes,
+    _narrow,
+    functools.partial(_stream, in_place=True),
+    functools.partial(_stream, in_place=False),
+    _blocked,
+)

@@ -9,7 +9,7 @@ import triton.language as tl
 
 from dynops.core.dtypes import complex_dtype, parts
 from dynops.core.spec import ceil_div
-from dynops.ops.matmul.complexes import Staging
+from dynops.ops.matmul.cuda.complexes import Staging
 from dynops.runtime.cuda.launch import Address, Argument, Descriptor, GpuTiling, GridLaunch, Scratch
 from dynops.runtime.cuda.sizes import opaque, revealed, within_rank
 from dynops.runtime.cuda.tuples import converted, load_number, negated, store_number

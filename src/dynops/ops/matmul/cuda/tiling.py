@@ -11,8 +11,8 @@ from dynops.core.dtypes import DType
 from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
-from dynops.ops.matmul.complexes import as_real
 from dynops.ops.matmul.cuda.blocked import matmul_blocked, matmul_described
+from dynops.ops.matmul.cuda.complexes import as_real
 from dynops.ops.matmul.cuda.staging import with_staging
 from dynops.ops.matmul.settings import MatmulSettings, Matrix, is_complex, resolve
 from dynops.runtime.cuda.launch import (
@@ -254,7 +254,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, *, tile_rank
     )
     dtypes, launches = (s.a.dtype, s.b.dtype, s.c.dtype), list[GridLaunch]()
     bias_has_rows = bool(s.bias and s.m > 1 and s.bias.row_stride)
-    v = Variant(dtypes, s.bias.dtype if s.bias else None, bias_has_rows, along_k, s.real, gpu)
+    v = Variant(dtypes, s.bias.dtype if s.bias else None, bias_has_rows, along_k, s.dtype, gpu)
     for axes, offsets in within_rank(s.axes, BATCH_AXES, len(IN_AXES)):
         sides = [
             Side.of("a", s.a, axes, offsets, s.m, s.k),

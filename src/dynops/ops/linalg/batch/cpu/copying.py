@@ -23,7 +23,7 @@ from dynops.compiler import (
 )
 from dynops.compiler.pointers import address_of, local_bytes, local_pointers
 from dynops.compiler.system import call
-from dynops.ops.linalg.batch.cpu.field import Field, Number, Numbers, conjugate
+from dynops.ops.linalg.batch.cpu.field import Field, Number, Numbers, as_meant, conjugate
 from dynops.ops.linalg.batch.settings import Stored
 
 Side = tuple[int, int, int]  # a length, its stride in the caller's array, its pitch in the buffer
@@ -102,9 +102,8 @@ class Copier:
             narrow = self.field.vector.with_lanes(granule)
             loaded = [narrow.load_from(lanes[lane] + offset, self.stored.dtype) for lane in each]
             flat = simd.transpose([simd.concatenate(loaded[k::granule]) for k in range(granule)])
-            return self.incoming(
-                slot, pitch, *(flat[k : k + parts] for k in range(0, granule, parts))
-            )
+            read = (as_meant(flat[k : k + parts], self.stored) for k in range(0, granule, parts))
+            return self.incoming(slot, pitch, *read)
         numbers = self.outgoing(slot, pitch, granule // parts)
         flat = simd.transpose([part for number in numbers for part in number])
         for lane in reversed(each):

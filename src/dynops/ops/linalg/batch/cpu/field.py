@@ -119,7 +119,9 @@ class Field:
     def read(self, address: Bytes, stored: Stored) -> Number:
         """Load adjacent entries of a caller's array, converting them from their stored type."""
         flat = self.vector.with_lanes(stored.parts * self.lanes).load_from(address, stored.dtype)
-        return simd.deinterleave(flat) if stored.parts == 2 else self.widened(flat)
+        return (
+            as_meant(simd.deinterleave(flat), stored) if stored.parts == 2 else self.widened(flat)
+        )
 
     def widened(self, real: Value) -> Number:
         """Turn a real vector into a number of this field."""
@@ -200,6 +202,11 @@ def negated(x: Number) -> Number:
 
 def conjugate(x: Number) -> Number:
     return x[0], *(-part for part in x[1:])
+
+
+def as_meant(x: Number, stored: Stored) -> Number:
+    """The number that some parts in a caller's array stand for."""
+    return conjugate(x) if stored.is_conjugate else x
 
 
 def dot(x: Number, y: Number) -> Value:

@@ -7,7 +7,7 @@ from dynops.core.operator import Implementation
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.ops.linalg.batch.cpu.tiling import lanes_field, parts_step, regions_of
-from dynops.ops.linalg.solve_triangular.cpu.few_columns import few_columns
+from dynops.ops.linalg.solve_triangular.cpu.few_columns import buffer_bytes, few_columns
 from dynops.ops.linalg.solve_triangular.cpu.panels import Triangles, solve_triangles
 from dynops.ops.linalg.substitution.cpu.launches import launch_bundles, pack_sides
 from dynops.ops.linalg.substitution.cpu.sides import Sides
@@ -38,6 +38,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> SolveTiling:
         panel = widest_panel(a, device, a.stored, a.stored.dtype.itemsize)
         strategy, why, field = "panels", f"n is above {LANES_UP_TO}", panel.field
         split, own = split_for_panels(s, panel, device), {"tables": 2 * a.n * WORD}
+        own["sums"] = buffer_bytes(a, field)
     then, reading = follow_up(s, field, split, not panel), FMA_NANOSECONDS * COPY_FMAS * a.n**2
     step = parts_step("substitute", a, 1 if panel else field.lanes, reading / 4, then, device)
     regions = FIRST_FAILURE, *regions_of({**own, **then.scratch})
@@ -53,7 +54,7 @@ def kernels(t: SolveTiling) -> list[Launch]:
         Triangles,
         sides=pack_sides(t, Sides, t.field, t.split.pitch, t.split.panel),
         sweeps=each_width(sweep, t.panel),
-        substitute_few=few_columns(t.a, t.systems.columns.length, t.field.vector),
+        substitute_few=few_columns(t.a, t.systems.columns.length, t.field),
         is_upper=int(t.systems.is_upper),
         is_unit=int(t.systems.is_unit),
     )

@@ -1,153 +1,293 @@
 """Substitution for too few columns to fill a vector: the triangle's rows go across the lanes.
 
-The unknowns are found a chunk of rows at a time, by the `sweep` of `substitution/cpu/sweep.py`. The
-later rows then get the sums that it would have given them, in the same order, so the bits are the
-same.
+Every row gets the sums that the `sweep` of `substitution/cpu/sweep.py` would give it, in the same
+order, so the bits are the same. The unknowns are found a chunk of rows at a time, and within it a
+band at a time. Only a band's own small triangle is solved without vectors of rows. A block is the
+rows that are in the lanes at once.
+
+Reading the triangle is most of the work, so it is read in the order of memory. With dense rows, a
+chunk gathers its sums just before it is solved. With dense columns, it hands them out just after.
+
+Rows are counted in the order of solving, which for an upper triangle is from the bottom.
 """
 
+import operator
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
 
-from dynops.compiler import Bytes, Pointer, Routine, Value, inline, kernel, simd
-from dynops.compiler.microkernel import store_vectors, zeros
-from dynops.compiler.pointers import local_bytes
-from dynops.compiler.simd import VectorType
-from dynops.compiler.strided_loads import load_transposed, transposed_steps
-from dynops.compiler.system import CACHE_LINE, call, prefetch
-from dynops.core.dtypes import DType
+from dynops.compiler import Bytes, Routine, Value, inline, kernel, simd
+from dynops.compiler.microkernel import ROWS
+from dynops.compiler.strided_loads import Entries
+from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.core.spec import ceil_div
+from dynops.ops.linalg.batch.cpu.field import Field, Number, Numbers, as_meant
 from dynops.ops.linalg.batch.cpu.items import Batch
-from dynops.ops.linalg.batch.settings import SquareBatch
-from dynops.ops.linalg.substitution.cpu.sweep import CHUNK
+from dynops.ops.linalg.batch.settings import SquareBatch, Stored
+from dynops.ops.linalg.substitution.cpu.sweep import CHUNK, Panel, tile_rows
 
-VECTORS = 2  # of rows, worked on at once
-LANES_PER_COLUMN = 4  # with more columns than that allows, `sweep` alone is as fast
-
-
-def minus_products(
-    vector: VectorType, sums: Sequence[Value], entries: Sequence[Value], known: Bytes
-) -> tuple[Value, ...]:
-    """Subtract from the sums a column's entries, times one known number of the solution."""
-    right = -vector.broadcast(known)
-    return tuple(simd.fma(each, right, total) for each, total in zip(entries, sums, strict=True))
+WIDTHS = 1, 2, 4  # the numbers of columns that have a kernel
+BAND = 4 * ROWS  # whole tiles of the sweep, and whole strips
+SLAB = 8  # dense columns that are read side by side
+AHEAD_BYTES = 256  # how far a row or a column is prefetched
 
 
-def minus_columns(
-    g: Batch,
-    vector: VectorType,
-    stored: DType,
-    sums: Sequence[Value],
-    entries: Bytes,
-    x: Bytes,
-    pitch: int,
-    order: int,
-) -> Sequence[Value]:
-    """Subtract the products of a few adjacent columns, which are transposed from dense rows.
+@dataclass(frozen=True)
+class Block:
+    """The shape of a block's sums: for each vector of rows, a number for each column."""
 
-    They are taken from the left if `order` is 1, and from the right if it is -1.
+    field: Field
+    stored: Stored
+    columns: int
+
+    @property
+    def vectors(self) -> int:
+        """Two hide the latency of the FMAs, unless there are enough columns to do that."""
+        return 2 if self.columns * self.field.parts < 4 else 1
+
+    @property
+    def rows(self) -> int:
+        return self.vectors * self.field.lanes
+
+    @property
+    def count(self) -> int:
+        return self.vectors * self.columns
+
+    @property
+    def transposing(self) -> Entries:
+        """The triangle's rows as real numbers, in strips that divide a band."""
+        return Entries(self.field.vector, self.stored.dtype, widens_last=False)
+
+    @property
+    def strip(self) -> int:
+        """How many of the triangle's columns are transposed at once."""
+        return self.transposing.steps // self.field.parts
+
+    @property
+    def panel(self) -> Panel:
+        """The panel with just these columns in its vector."""
+        narrow = replace(self.field, vector=self.field.vector.with_lanes(self.columns))
+        return Panel(narrow, 1, self.stored, self.stored.dtype.itemsize)
+
+    def zeros(self) -> Numbers:
+        return (self.field.constant(0),) * self.count
+
+    def minus_column(self, sums: Numbers, entries: Sequence[Number], known: Bytes) -> Numbers:
+        """Subtract from the sums a column's entries, times one known row of the solution."""
+        field = self.field
+        rights = [field.broadcast(field.at(known, column)) for column in range(self.columns)]
+        pairs = ((left, right) for left in entries for right in rights)
+        return tuple(field.minus_product(x, *pair) for x, pair in zip(sums, pairs, strict=True))
+
+
+class System(NamedTuple):
+    """A triangle and its panel, in the order of solving."""
+
+    g: Batch
+    origin: Bytes  # the first diagonal entry
+    x: Bytes  # the first row of the panel
+    pitch: int  # from a row of the panel to the next that is solved
+    step: int  # 1 for a lower triangle, and -1 for an upper one
+    sums: Bytes  # a buffer, for the sums of blocks
+
+    def entry(self, row: int, column: int) -> Bytes:
+        return self.origin + self.step * (row * self.g.row_stride + column * self.g.column_stride)
+
+    def known(self, row: int) -> Bytes:
+        return self.x + row * self.pitch
+
+    def block_at(self, block: Block, row: int) -> tuple[int, int]:
+        """The row that a block has in lane 0, if it starts at `row` or else ends at the last one.
+
+        Also returns the lane of `row`.
+        """
+        start = simd.minimum(row, self.g.n - block.rows)
+        top = start + (1 - self.step >> 1) * (block.rows - 1)  # the last, in an upper triangle
+        return top, (row - top) * self.step
+
+
+def minus_strip(
+    s: System, block: Block, sums: Numbers, top: int, first: int, order: int
+) -> Numbers:
+    """Subtract the products of a few columns from `first` on, which are transposed from dense rows.
+
+    `order` is the system's step. Transposing also separates the parts of complex entries.
     """
-    rows = (entries + v * vector.lanes * g.row_stride for v in range(VECTORS))
-    squares = [load_transposed(vector, stored, each, g.row_stride) for each in rows]
-    for column, each in [*enumerate(zip(*squares, strict=True))][::order]:
-        sums = minus_products(vector, sums, each, x + column * pitch)
+    field, stride, size = block.field, s.g.row_stride, block.stored.nbytes
+    entries = s.entry(top, 0) + size * (first if order > 0 else 1 - block.strip - first)
+    for index in range(count := ceil_div(block.rows * block.strip * size, CACHE_LINE)):
+        row = (first // block.strip * count + index) & block.rows - 1
+        prefetch(entries + (row * stride + order * AHEAD_BYTES))
+    reals = block.transposing
+    starts = (entries + v * field.lanes * stride for v in range(block.vectors))
+    squares = [tuple(reals.transposed(start, stride)) for start in starts]
+    for turn, column in enumerate(range(block.strip)[::order]):
+        own = [
+            as_meant(each[column * field.parts :][: field.parts], block.stored) for each in squares
+        ]
+        sums = block.minus_column(sums, own, s.known(first + turn))
+    return sums
+
+
+def minus_slab(s: System, block: Block, sums: Numbers, top: int, first: int) -> Numbers:
+    """Subtract the products of a few dense columns, from `first` on."""
+    field, size, entries = block.field, block.stored.nbytes, s.entry(top, first)
+    for turn in range(SLAB):
+        at = entries + turn * (s.step * s.g.column_stride)
+        for line in range(0, block.rows * size, CACHE_LINE):
+            prefetch(at + (s.step * AHEAD_BYTES + line))
+        own = [field.read(at + v * field.lanes * size, block.stored) for v in range(block.vectors)]
+        sums = block.minus_column(sums, own, s.known(first + turn))
     return sums
 
 
 @inline
-def chunk_sums(
-    g: Batch,
-    vector: VectorType,
-    stored: DType,
-    entries: Bytes,
-    x: Bytes,
-    pitch: int,
-    is_upper: int,
-) -> Sequence[Value]:
-    """Return minus the product of a block of the triangle and one chunk of the solution.
+def sum_block(s: System, block: Block, top: int, first: int, stop: int) -> None:
+    """Store minus the product of a block and the solution's rows from `first` to `stop`."""
+    sums = block.zeros()
+    if s.g.column_stride != block.stored.nbytes:
+        for column in range(first, stop, SLAB):
+            sums = minus_slab(s, block, sums, top, column)
+    elif s.step > 0:
+        for column in range(first, stop, block.strip):
+            sums = minus_strip(s, block, sums, top, column, 1)
+    else:
+        for column in range(first, stop, block.strip):
+            sums = minus_strip(s, block, sums, top, column, -1)
+    block.field.store_spaced(s.sums, block.field.nbytes, sums)
 
-    `entries` is the block's top left entry. An upper triangle's columns are taken from the right.
+
+def pass_on(block: Block, target: Bytes, sums: Bytes, lane: int, adds: bool) -> None:
+    """Copy or add the sums in one of a block's lanes to a row like the panel's."""
+    field, scalar = block.field, block.field.single
+    vector = lane >> field.lanes.bit_length() - 1
+    own = field.at(sums + vector * block.columns * field.nbytes, lane & field.lanes - 1)
+    for column in range(block.columns):
+        at, found = field.at(target, column), scalar.load(own + column * field.nbytes)
+        scalar.store(at, tuple(map(operator.add, scalar.load(at), found)) if adds else found)
+
+
+@inline
+def gather_sums(s: System, block: Block, low: int, high: int, first: int, band: Bytes) -> None:
+    """Take the products of the rows from `low` to `high` with the solution from `first` to `low`.
+
+    A whole chunk's sums are added to the panel. Those of a part of one go to `band` instead.
     """
-    sums: Sequence[Value] = zeros(vector, VECTORS)
-    rows, steps = VECTORS * vector.lanes, transposed_steps(vector, stored)
-    ahead = entries + rows * g.row_stride
-    if g.row_stride == stored.itemsize:
-        for turn in range(CHUNK):
-            column = CHUNK - 1 - turn if is_upper else turn
-            for line in range(0, rows * stored.itemsize, CACHE_LINE):
-                prefetch(ahead + (column * g.column_stride + line), to_l1=False)
-            own = load_rows(vector, stored, entries + column * g.column_stride)
-            sums = minus_products(vector, sums, own, x + column * pitch)
-        return sums
-    for turn in range(CHUNK // steps):
-        prefetch_rows(g, vector, stored, ahead, turn)
-        if is_upper:
-            column = CHUNK - (turn + 1) * steps
-            at, known = entries + column * stored.itemsize, x + column * pitch
-            sums = minus_columns(g, vector, stored, sums, at, known, pitch, -1)
+    for row in range(low, high, block.rows):
+        (top, lane), rows = s.block_at(block, row), min(block.rows, high - row)
+        for column in range(first, low, CHUNK):
+            sum_block(s, block, top, column, min(column + CHUNK, low))
+            for n in range(rows):
+                if low % CHUNK:
+                    target = band + (row + n - low) * block.field.nbytes
+                    pass_on(block, target, s.sums, lane + n * s.step, adds=False)
+                else:
+                    pass_on(block, s.known(row + n), s.sums, lane + n * s.step, adds=True)
+
+
+@inline
+def hand_out_sums(s: System, block: Block, low: int) -> None:
+    """Add to the rows from `low` on their products with the chunk before, a slab at a time."""
+    field, n, nbytes = block.field, s.g.n, block.count * block.field.nbytes
+    simd.fill(field.vector, s.sums, ceil_div(n - low, block.rows) * nbytes, 0.0)
+    for column in range(low - CHUNK, low, SLAB):
+        at = s.sums
+        for row in range(low, n, block.rows):
+            sums = field.load_spaced(at, field.nbytes, block.count)
+            sums = minus_slab(s, block, sums, s.block_at(block, row)[0], column)
+            field.store_spaced(at, field.nbytes, sums)
+            at += nbytes
+    for row in range(low, n, block.rows):
+        lane, at = s.block_at(block, row)[1], s.sums + (row - low) // block.rows * nbytes
+        for index in range(min(block.rows, n - row)):
+            pass_on(block, s.known(row + index), at, lane + index * s.step, adds=True)
+
+
+def minus_known(s: System, panel: Panel, sums: Numbers, rows: list[Bytes], column: int) -> Numbers:
+    """Subtract from each row's sum its entry in one column, times that row of the solution."""
+    right, offset = panel.field.load(s.known(column)), column * s.step * s.g.column_stride
+    pairs = zip(sums, rows, strict=True)
+    return tuple(panel.field.minus_product(x, panel.entry(row + offset), right) for x, row in pairs)
+
+
+def solve_tile(
+    s: System, panel: Panel, sums: Numbers, rows: list[int], is_unit: bool, adds: Value
+) -> None:
+    """Solve a few rows in registers. Spare ones repeat the last row, so they are stored first."""
+    field, solved = panel.field, list[Number]()
+    for row, own in zip(rows, sums, strict=True):
+        total = field.load(s.known(row))
+        total = field.select(adds, tuple(map(operator.add, total, own)), total)
+        for column, known in zip(rows, solved, strict=False):
+            total = field.minus_product(total, panel.entry(s.entry(row, column)), known)
+        solved.append(total if is_unit else field.quotient(total, panel.entry(s.entry(row, row))))
+    for row, number in [*zip(rows, solved, strict=True)][::-1]:
+        field.store(s.known(row), number)
+
+
+@inline
+def solve_band(s: System, block: Block, band: Bytes, first: int, is_unit: int) -> None:
+    """Solve a band's rows, given their sums over the earlier bands of the chunk."""
+    panel, n, size = block.panel, s.g.n, block.field.nbytes
+    for top in range(first, min(first + BAND, n), ROWS):
+        rows = tile_rows(top, n)
+        sums = (panel.field.constant(0),) * ROWS
+        if first % CHUNK:
+            sums = panel.field.load_spaced(band + (top - first) * size, size, ROWS)
+        starts = row_starts(s, rows)
+        for column in range(first, top):
+            sums = minus_known(s, panel, sums, starts, column)
+        # `sweep` adds nothing to a chunk's first rows, not even a zero.
+        adds = cast(Value, top % CHUNK != 0)
+        if is_unit:
+            solve_tile(s, panel, sums, rows, True, adds)
         else:
-            at, known = entries + turn * steps * stored.itemsize, x + turn * steps * pitch
-            sums = minus_columns(g, vector, stored, sums, at, known, pitch, 1)
-    return sums
+            solve_tile(s, panel, sums, rows, False, adds)
 
 
-def load_rows(vector: VectorType, stored: DType, at: Bytes) -> list[Value]:
-    """Load the block's rows in one dense column."""
-    return [
-        vector.load_from(at + v * vector.lanes * stored.itemsize, stored) for v in range(VECTORS)
-    ]
-
-
-def prefetch_rows(g: Batch, vector: VectorType, stored: DType, block: Bytes, turn: int) -> None:
-    """Prefetch this turn's share of a block's dense rows."""
-    count = ceil_div(VECTORS * vector.lanes * transposed_steps(vector, stored), CHUNK)
-    for row in range(count):
-        for line in range(0, CHUNK * stored.itemsize + 1, CACHE_LINE):
-            prefetch(block + ((turn * count + row) * g.row_stride + line), to_l1=False)
+def row_starts(s: System, rows: list[int]) -> list[Bytes]:
+    return [s.entry(row, 0) for row in rows]
 
 
 @kernel
 def substitute_few(
     g: Batch,
-    sweep: int,
     entries: Bytes,
-    tables: Pointer[int],
     is_upper: int,
     is_unit: int,
     x: Bytes,
     pitch: int,
-    columns: int,
+    buffer: Bytes,
     *,
-    vector: VectorType,
-    stored: DType,
+    block: Block,
 ) -> None:
     """Solve for the first few columns of the panel `x`, in place."""
-    n, rows, scalar, size = g.n, VECTORS * vector.lanes, vector.with_lanes(1), vector.itemsize
+    n, by_rows = g.n, g.column_stride == block.stored.nbytes
     start, step = (n - 1, -1) if is_upper else (0, 1)
-    buffer = local_bytes(VECTORS * vector.nbytes)
-    for first in range(0, n, CHUNK):
-        stop = min(first + CHUNK, n)
-        offsets = tables + start, tables + (n + start)
-        # Giving `stop` as the triangle's order keeps the sweep within this chunk.
-        call(sweep, entries, *offsets, step, stop, is_unit, x + start * pitch, step * pitch, first)
-        left, low, high = (n - stop, 0, n - stop) if is_upper else (first, stop, n)
-        for next_row in range(low, high, rows):
-            # `few_columns` guarantees that n exceeds a chunk, so `top` is never negative.
-            top = min(next_row, n - rows)  # a ragged end overlaps other rows, which are left out
-            block = entries + (top * g.row_stride + left * g.column_stride)
-            for column in range(0, columns * size, size):
-                known = x + (left * pitch + column)
-                sums = chunk_sums(g, vector, stored, block, known, pitch, is_upper)
-                store_vectors(vector, buffer, sums)
-                for row in range(next_row, min(next_row + rows, high)):
-                    at = x + (row * pitch + column)
-                    simd.store(at, scalar.load(at) + scalar.load(buffer + (row - top) * size))
+    origin, sums = (
+        entries + start * (g.row_stride + g.column_stride),
+        buffer + BAND * block.field.nbytes,
+    )
+    s = System(g, origin, x + start * pitch, step * pitch, step, sums)
+    for first in range(0, n, BAND):
+        if first % CHUNK or by_rows:
+            # A band needs the earlier bands of its chunk, and a new chunk all the earlier chunks.
+            rows, start = (BAND, first - first % CHUNK) if first % CHUNK else (CHUNK, 0)
+            gather_sums(s, block, first, min(first + rows, n), start, buffer)
+        elif first:
+            hand_out_sums(s, block, first)
+        solve_band(s, block, buffer, first, is_unit)
 
 
-def few_columns(a: SquareBatch, columns: int, vector: VectorType) -> Routine | None:
-    """Return the routine if it suits the matrices and pays for so few columns, and else None.
+def buffer_bytes(a: SquareBatch, field: Field) -> int:
+    """The size of the buffer for the sums of a band, and of every block."""
+    return (BAND + (ceil_div(a.n, field.lanes) + 1) * WIDTHS[-1]) * field.nbytes
 
-    It is compiled for any count of columns, so that no other count needs a new kernel.
-    """
-    if a.parts == 2 or a.n <= CHUNK or a.stored.nbytes not in (a.row_stride, a.column_stride):
+
+def few_columns(a: SquareBatch, columns: int, field: Field) -> Routine | None:
+    """The routine for so few columns, or None unless it suits the matrices and pays."""
+    widths = [width for width in WIDTHS if columns <= width <= field.lanes]
+    is_dense = a.stored.nbytes in (a.row_stride, a.column_stride)
+    if not (widths and is_dense and a.parts == a.stored.parts):
         return None
-    routine = substitute_few.compile(vector=vector, stored=a.stored.dtype)
-    return routine if columns <= max(1, vector.lanes // LANES_PER_COLUMN) else None
+    return substitute_few.compile(block=Block(field, a.stored, widths[0]))

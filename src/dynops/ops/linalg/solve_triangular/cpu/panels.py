@@ -18,6 +18,7 @@ class Triangles(Batch):
     sides: Sides
     sweeps: Pointer[int]  # a `sweep` for each width of panel
     substitute_few: int  # the routine of few_columns.py, or null unless that pays
+    sums: Offset  # its buffer
     tables: Offset  # in the scratch: the offsets of the caller's rows, then those of its columns
     is_upper: int
     is_unit: int  # whether the diagonal is taken to be ones
@@ -63,7 +64,7 @@ def solve_triangles(
                 copy_columns(s.b, b + in_b, start, count, panel)
                 sweep, options = g.sweeps[vectors - 1], (g.is_upper, g.is_unit, panel, s.pitch)
                 if g.substitute_few:
-                    call(g.substitute_few, g, sweep, a, rows, *options, count)
+                    call(g.substitute_few, g, a, *options, scratch + g.sums)
                 else:
                     # The final 0 says that no leading rows are known to be zero.
                     substitute(sweep, Triangle(a, rows, rows + g.n, 1, g.n), *options, 0)

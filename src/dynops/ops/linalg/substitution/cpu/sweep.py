@@ -15,7 +15,7 @@ from dynops.compiler import Bytes, Packed, Pointer, inline, kernel, pack_list, s
 from dynops.compiler.kernel import Kernel
 from dynops.compiler.microkernel import ROWS
 from dynops.compiler.system import call, prefetch
-from dynops.ops.linalg.batch.cpu.field import Field, Number, Numbers
+from dynops.ops.linalg.batch.cpu.field import Field, Number, Numbers, as_meant
 from dynops.ops.linalg.batch.settings import Stored
 
 # The rows in a chunk. This is not the matrix product's `CHUNK`.
@@ -46,7 +46,7 @@ class Panel:
         load = functools.partial(self.field.vector.broadcast_from, stored=self.stored.dtype)
         if self.stored.parts == 1:
             return self.field.widened(load(address))
-        return load(address), load(address + self.gap)
+        return as_meant((load(address), load(address + self.gap)), self.stored)
 
     def minus_products(self, totals: Numbers, entry: Bytes, rights: Numbers) -> Numbers:
         return self.field.minus_products(totals, self.entry(entry), rights, self.conjugates)
@@ -93,9 +93,9 @@ def add_sums(panel: Panel, sums: tuple[Numbers, ...], targets: list[Bytes]) -> N
         panel.store(at, own)
 
 
-def tile_rows(t: Triangle, top: int) -> list[int]:
+def tile_rows(top: int, n: int) -> list[int]:
     """The rows of a register tile. Those beyond the triangle repeat its last row."""
-    return [simd.minimum(top + row, t.n - 1) for row in range(ROWS)]
+    return [simd.minimum(top + row, n - 1) for row in range(ROWS)]
 
 
 def prefetch_diagonal(t: Triangle, rows: list[Bytes], column: int) -> None:
@@ -109,7 +109,7 @@ def subtract_known(
     panel: Panel, t: Triangle, x: Bytes, pitch: int, top: int, first: int, stop: int
 ) -> None:
     """Subtract from a tile of rows their products with the solution's rows `first` to `stop`."""
-    own, ahead = tile_rows(t, top), [*map(t.row, tile_rows(t, top + ROWS_AHEAD))]
+    own, ahead = tile_rows(top, t.n), [*map(t.row, tile_rows(top + ROWS_AHEAD, t.n))]
     rows, targets = [*map(t.row, own)], [x + row * pitch for row in own]
     for start in range(first, stop, panel.depth):
         sums = ((panel.field.constant(0),) * panel.vectors,) * ROWS
