@@ -15,7 +15,7 @@ OPERATORS = "stft", "audio", "logdet", "linalg", "decomposition", "jax", "matmul
 MODULES = (
     *JOBS,
     *(f"{name}_speed" for name in OPERATORS),
-    *("cliffs", "small_calls", "steps_calls", "c_speed", "start_up"),
+    *("sweep", "sweep_choices", "small_calls", "steps_calls", "c_speed", "start_up"),
     *(f"{name}_accuracy" for name in ("stft", "logdet", "matmul")),
     *("matmul_steadiness", "stft_process", "scaling"),
 )

@@ -16,7 +16,7 @@ class Figure(NamedTuple):
     table: str  # of the page
     row: str  # which sums up all its cases
     case: str = ""
-    text: str = ""  # for one that is no race
+    text: str = ""  # for one that is no race; in the sweep, the strategy
     seconds: float = 0
     peer: str = ""  # the fastest
     lead: float = 0  # its time over ours
@@ -24,10 +24,12 @@ class Figure(NamedTuple):
     target: str = ""  # for the lead or the text
 
 
-def _keep(figure: Figure) -> None:
+def keep(*figures: Figure, anew: bool = False) -> None:
+    """Add figures to the file. With `anew`, they replace all the cases of their row."""
     FILE.parent.mkdir(exist_ok=True)
-    with FILE.open("a") as file:
-        print(json.dumps(figure), file=file)
+    FILE.touch()
+    others = [x for x in latest() if not (anew and x[:2] == figures[0][:2])]
+    FILE.write_text("".join(f"{json.dumps(figure)}\n" for figure in (*others, *figures)))
 
 
 def latest() -> list[Figure]:
@@ -42,7 +44,7 @@ def _beside(target: str) -> str:
 
 def state(table: str, row: str, text: str, target: str = "") -> None:
     print(f"{row}: {text}{_beside(target)}", flush=True)
-    _keep(Figure(table, row, text=text, target=target))
+    keep(Figure(table, row, text=text, target=target))
 
 
 def rank(
@@ -52,7 +54,7 @@ def rank(
     lead = seconds[peer] / seconds[OURS]
     times = ", ".join(f"{name} {1e3 * time:.3g}" for name, time in seconds.items())
     print(f"{lead:6.2f}  {row}: {case}  (ms: {times}){_beside(target)}", flush=True)
-    _keep(
+    keep(
         Figure(table, row, str(case), "", seconds[OURS], peer, lead, seconds.get(FLOOR, 0), target)
     )
 

@@ -1,4 +1,4 @@
-"""Writes the latest figures into the manual's tables, and the README's picture."""
+"""Writes the latest figures into the manual's tables, and its pictures."""
 
 import statistics
 from collections import Counter
@@ -9,13 +9,12 @@ from pathlib import Path
 import matplotlib.figure
 
 import dynops
-from benchmarks import manual
+from benchmarks import manual, sweep_page
 from benchmarks.figures import Figure, latest
 from benchmarks.manual import shown
 from dynops.core.device import host_device
 
 PEERS = "numpy", "torch", "librosa", "scipy", "jax", "numba"
-LOSS = 1 / 1.2  # an awkward call is listed if it is this much slower
 AHEAD, BEHIND = "#2a6f97", "#c8553d"
 
 
@@ -79,14 +78,8 @@ def written(table: str) -> str:
             f"{name} {version(name).partition('+')[0]}" for name in filter(find_spec, PEERS)
         )
         return f"Measured on {machine()}, with {versions}.\n"
-    if table == "losses":
-        awkward = [case for cases in rows_of("awkward").values() for case in cases]
-        lines = [
-            f"| {case.case} | {1e3 * case.seconds:.2g} | {shown(case.lead)} |\n"
-            for case in awkward
-            if case.lead < LOSS
-        ]
-        return "".join(["| Call | ms | Lead |\n|---|--:|--:|\n", *lines]) if awkward else ""
+    if table in ("sweep", "losses") and (rows := rows_of("sweep")):
+        return (sweep_page.distribution if table == "sweep" else sweep_page.worst)(rows)
     if not (rows := rows_of(table)):
         return ""
     if table == "lone_matrix":
@@ -127,6 +120,8 @@ def main() -> None:
     manual.fill("performance.md", written)
     if jobs := rows_of("steps") | rows_of("jobs"):
         draw(jobs, manual.WRITTEN_DOCS / "overview.png")
+    if sweep := rows_of("sweep"):
+        sweep_page.draw(sweep, machine(), manual.WRITTEN_DOCS / "sweep.png")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ PAUSE_SECONDS = sized(0.12, 0)  # idle BLAS and OpenMP threads keep spinning for
 WARM_SECONDS = sized(0.01, 0)
 ROUND_SECONDS = sized(0.03, 0)
 LEAST_CALLS = sized(3, 1)
+SPRINTS, SPRINT_SECONDS = 3, sized(0.003, 0)
 LONG_SECONDS = 0.1  # such a call is its own warm-up
 
 Contender = Callable[[], object]
@@ -26,6 +27,16 @@ def race(contenders: Mapping[str, Contender], rounds: int = ROUNDS) -> dict[str,
             if seconds[0] < LONG_SECONDS:
                 seconds = burst(call, ROUND_SECONDS, LEAST_CALLS)
             results[name].append(statistics.median(seconds))
+    return {name: statistics.median(seconds) for name, seconds in results.items()}
+
+
+def sprint(contenders: Mapping[str, Contender]) -> dict[str, float]:
+    """A quick race with no pauses, for contenders that use the same pool of threads."""
+    results: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(sized(SPRINTS, 1)):
+        for name, call in contenders.items():
+            if not results[name] or results[name][0] < LONG_SECONDS:
+                results[name].append(statistics.median_low(burst(call, SPRINT_SECONDS, 2)))
     return {name: statistics.median(seconds) for name, seconds in results.items()}
 
 

@@ -8,6 +8,8 @@ import sys
 import pytest
 
 from benchmarks.decomposition_speed import check, task_of
+from benchmarks.sweep_calls import FAMILIES, cases
+from dynops.runtime.registry import BUILT_IN
 from tests.support import ROOT, python
 
 pytestmark = [
@@ -19,7 +21,10 @@ SOURCES = {path.stem: path.read_text() for path in (ROOT / "benchmarks").glob("[
 PROGRAMS = sorted(name for name, text in SOURCES.items() if '__name__ == "__main__"' in text)
 
 
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if name not in ("page", "gpu_speed")])
+RUN_ELSEWHERE = "page", "gpu_speed", "sweep", "decomposition_speed"
+
+
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name not in RUN_ELSEWHERE])
 def test_a_benchmark_runs(name, tmp_path):
     if name == "c_speed" and not shutil.which("cc"):
         pytest.skip("it needs a C compiler")
@@ -44,6 +49,20 @@ def test_the_runner_writes_the_decompositions_into_the_page(tmp_path):
     page = (tmp_path / "performance.md").read_text()
     assert re.search(r"^\| `svd`: 40 of 3 x 3, float32 \|.*\| 12 \|$", page, re.MULTILINE)
     assert re.search(r"^\| `eigh` \| [\d.]+ \([\d.]+\) \|$", page, re.MULTILINE)
+
+
+def test_the_runner_writes_the_sweep_into_the_page(tmp_path):
+    python("-m", "benchmarks", "sweep", BENCH_TRIAL=tmp_path)
+    page = (tmp_path / "performance.md").read_text()
+    assert re.search(r"^\| Determinants \| 3 \|", page, re.MULTILINE)
+    assert (tmp_path / "sweep.png").stat().st_size
+
+
+def test_the_sweep_covers_every_operator_and_follows_its_seed():
+    drawn = {family: [*cases(family, 3, 20)] for family in FAMILIES}
+    assert {case.operator for each in drawn.values() for case in each} == {*BUILT_IN}
+    titles = [[case.title for case in cases("Products", seed, 20)] for seed in (3, 4)]
+    assert [case.title for case in drawn["Products"]] == titles[0] != titles[1]
 
 
 @pytest.mark.parametrize("name", ["eigh", "svd", "qr", "lstsq", "expm"])
