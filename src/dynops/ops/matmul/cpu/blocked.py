@@ -179,7 +179,8 @@ def multiply_slab(
         slab.start // tile.chunk,
     )
     # In place, a ragged last panel overlaps the one before it. Its sums follow the others.
-    ragged = 0 if g.b_is_packed or address_of(g.copy_b) else slab.columns % width
+    is_padded = tile.vectors == 1 or g.b_is_packed or address_of(g.copy_b)
+    ragged, s.last_column = 0 if is_padded else slab.columns % width, slab.columns - 1
     whole = slab.columns - ragged
     while row < t.m:
         rows, left = next_group(tile, family, t.m - row), a_buffer + row * g.a_step

@@ -46,6 +46,7 @@ class Slab(Readahead):
     resumes: int  # whether the sums start from `partial`, since the slab does not start a chunk
     suspends: int  # whether they go there, since it does not end one
     accumulates: int  # whether a chunk's sums are added to those of earlier chunks
+    last_column: int  # of the slab, which a tile of one vector repeats in its spare lanes
     signs: Bytes  # for `combined`
 
 
@@ -77,12 +78,13 @@ def _walk_rows(
 
 
 def _add_columns(
-    tile: Microkernel, is_strip: bool, sums: Sums, a: Bytes, b: Bytes, stride: int
+    tile: Microkernel, is_strip: bool, sums: Sums, a: Bytes, b: Bytes, s: Slab
 ) -> Sums:
     """Add the steps of one transposed strip of `b`'s columns, or else one gathered step."""
     entries, columns = Entries(tile.vector, tile.stored, tile.parts), []
+    last = s.last_column if tile.vectors == 1 else None
     for v in range(tile.vectors):
-        source = b + v * entries.count * stride, stride
+        source = b + v * entries.count * s.b_stride, s.b_stride, last
         columns.append(entries.transposed(*source) if is_strip else [entries.gather(*source)])
     for step, rights in enumerate(zip(*columns, strict=True)):
         sums = add_outer_product(tile, sums, a + step * tile.a_step, rights, tile.row_pitch)
@@ -98,9 +100,9 @@ def _walk_columns(
     whole = s.steps - s.steps % strip
     for step in range(0, whole, strip):
         wait = advance(s, wait, strip * tile.panel_row_bytes)
-        sums = _add_columns(tile, True, sums, a + step * tile.a_step, b + step * size, s.b_stride)
+        sums = _add_columns(tile, True, sums, a + step * tile.a_step, b + step * size, s)
     for step in range(whole, s.steps):
-        sums = _add_columns(tile, False, sums, a + step * tile.a_step, b + step * size, s.b_stride)
+        sums = _add_columns(tile, False, sums, a + step * tile.a_step, b + step * size, s)
     return sums, wait
 
 

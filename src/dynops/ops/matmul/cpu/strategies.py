@@ -210,9 +210,11 @@ def _stream(
     )
     if p.m > STREAM_ROWS or not (p.packed or by_rows or by_columns):
         return None
+    if in_place and not by_rows and p.n < tile.columns:  # it cannot step back, so columns repeat
+        tile = replace(tile, vectors=1)
     width, rows, size = tile.columns, round_up(p.m, row_unit(tile)), tile.itemsize
     transposing = TRANSPOSING_LINES // tile.parts
-    is_readable = not p.packed and p.n >= width and parts(p.b.dtype) == tile.parts
+    is_readable = not p.packed and (p.n >= width or not by_rows) and parts(p.b.dtype) == tile.parts
     if in_place and not (is_readable and (by_rows or p.m <= transposing)):
         return None
     heights = (*range(1, full.rows), *range(full.rows, tile.rows + 1, 2 // tile.parts))
