@@ -52,9 +52,9 @@ def draw(rows: Rows, machine: str, path: Path) -> None:
     panel = figure.subplots()
     for family, figures in parted(rows).items():
         panel.ecdf([x.lead for x in figures], label=family)
-    panel.axvspan(0.4, 1, color="black", alpha=0.07, linewidth=0)
-    panel.set(xscale="log", xlim=(0.4, 100), ylim=(0, 1), ylabel="Share of calls with a lower lead")
-    panel.set_xticks(ticks := [0.5, 0.8, 1, 2, 5, 10, 20, 50, 100], map(str, ticks))
+    panel.axvspan(0.1, 1, color="black", alpha=0.07, linewidth=0)
+    panel.set(xscale="log", xlim=(0.1, 100), ylim=(0, 1), ylabel="Share of calls with a lower lead")
+    panel.set_xticks(ticks := [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100], map(str, ticks))
     panel.minorticks_off()
     panel.set_xlabel(f"Times as fast as PyTorch, on {machine}")
     panel.legend(frameon=False, loc="lower right")
