@@ -145,6 +145,57 @@ def _direct_tile(m: int, n: int, lines: int, full: Microkernel, a: DType) -> int
     return tiles.index(min(fitting, key=cycles))
 
 
+class _Copies(NamedTuple):
+    """Which matrices the direct strategy takes through a buffer."""
+
+    a: bool
+    b: bool
+    c: bool
+
+
+def _direct_pitch(entries: int, full: Microkernel) -> int:
+    """The bytes between rows of a buffer for `b` or the sums. Short ones stay close together."""
+    nbytes = round_up(entries * full.itemsize, full.vector.nbytes)
+    return odd_lines(nbytes) if nbytes > 2 * CACHE_LINE else nbytes
+
+
+def _direct_sides(
+    p: MatmulSettings,
+    k: int,
+    tiles: tuple[Microkernel, Microkernel],
+    copies: _Copies,
+    device: Device,
+    threads: int,
+) -> tuple[int, int]:
+    """The rows and columns of a unit of work. `tiles` are the register tile and the usual one."""
+    tile, full = tiles
+    size, depth, is_deep = full.itemsize, min(max(k, 1), p.chunk), k > p.chunk
+    # A buffer that is used once should stay in L1. One that is used again and again may fill L2.
+    near, far = device.l1_bytes // 2, device.l2_bytes // L2_SHARES
+    for_b = near if copies.b and p.m <= STREAM_ROWS else far
+    for_rows = far // 2 if is_deep else near
+    for_ctrl_c = _parts_for_ctrl_c(p.m, p.n, k, full)
+    wanted = max(_parts_wanted(p, threads), for_ctrl_c)
+
+    widest = for_b // (depth * size)
+    if copies.c:
+        widest = min(widest, for_rows // (min(p.m, DIRECT_ROWS) * size))
+    # Threads share out the larger operand, unless the result is far larger and should stay in rows.
+    by_columns = p.m < min(p.n, SHALLOW * max(k, tile.rows))
+    across = max(ceil_div(p.n, max(widest, tile.columns)), wanted if by_columns else 1)
+    tile_n = min(_share(p.n, across, tile.columns), p.n)
+
+    pitch = _direct_pitch(tile_n, full)
+    row_bytes = max(copies.a * round_up(depth * size, full.vector.nbytes), copies.c * pitch)
+    tallest = max(for_rows // row_bytes, tile.rows) if row_bytes else p.m
+    if is_deep and p.a.has_dense_rows and not copies.b and k * pitch <= far:
+        tallest = tile.rows  # `b` stays in the cache, so the rows of `a` are read from end to end
+    if copies.b:  # each run of tiles copies it anew
+        wanted = max(ceil_div(threads, p.batch), for_ctrl_c)
+    down = max(ceil_div(p.m, tallest), ceil_div(wanted, ceil_div(p.n, tile_n)))
+    return min(_share(p.m, down, tile.rows), p.m), tile_n
+
+
 def _direct(
     p: MatmulSettings, k: int, full: Microkernel, device: Device, threads: int
 ) -> Tiles | None:
@@ -152,42 +203,22 @@ def _direct(
         return None
     lines = next((each for each in DIRECT_LINES if p.m * full.parts <= each), DIRECT_LINES[-1])
     tile = direct_tiles(full, lines)[_direct_tile(p.m, p.n, lines, full, p.a.dtype)]
-    size, depth, nbytes = full.itemsize, min(max(k, 1), p.chunk), full.vector.nbytes
-    copies_a = not reads_in_place(tile, full, p.a.dtype)
-    copies_b = not p.b.has_dense_rows or parts(p.b.dtype) != full.parts
-    is_buffered = k > p.chunk or bool(p.bias) or not p.c.has_dense_rows
-    # A buffer that is used once should stay in L1. One that is used again and again may fill L2.
-    near, far = device.l1_bytes // 2, device.l2_bytes // L2_SHARES
-    for_b, for_rows = (
-        near if copies_b and p.m <= STREAM_ROWS else far,
-        far // 2 if k > p.chunk else near,
+    copies = _Copies(
+        a=not reads_in_place(tile, full, p.a.dtype),
+        b=not p.b.has_dense_rows or parts(p.b.dtype) != full.parts,
+        c=k > p.chunk or bool(p.bias) or not p.c.has_dense_rows,
     )
-    widest = for_b // (depth * size)
-    if is_buffered:
-        widest = min(widest, for_rows // (min(p.m, DIRECT_ROWS) * size))
-    wanted = max(_parts_wanted(p, threads), _parts_for_ctrl_c(p.m, p.n, k, full))
-    # Threads share out the larger operand, unless the result is far larger and should stay in rows.
-    by_columns = p.m < min(p.n, SHALLOW * max(k, tile.rows))
-    across = max(ceil_div(p.n, max(widest, tile.columns)), wanted if by_columns else 1)
-    tile_n = min(_share(p.n, across, tile.columns), p.n)
-    a_pitch, b_pitch = round_up(depth * size, nbytes), round_up(tile_n * size, nbytes)
-    b_pitch = odd_lines(b_pitch) if b_pitch > 2 * CACHE_LINE else b_pitch
-    row_bytes = max(copies_a * a_pitch, is_buffered * b_pitch)
-    tallest = max(for_rows // row_bytes, tile.rows) if row_bytes else p.m
-    if k > p.chunk and p.a.has_dense_rows and not copies_b and k * b_pitch <= far:
-        tallest = tile.rows  # `b` stays in the cache, so the rows of `a` are read from end to end
-    if copies_b:  # each run of tiles copies it anew
-        wanted = max(ceil_div(threads, p.batch), _parts_for_ctrl_c(p.m, p.n, k, full))
-    down = max(ceil_div(p.m, tallest), ceil_div(wanted, ceil_div(p.n, tile_n)))
-    tile_m = min(_share(p.m, down, tile.rows), p.m)
+    tile_m, tile_n = _direct_sides(p, k, (tile, full), copies, device, threads)
+    depth, pitch = min(max(k, 1), p.chunk), _direct_pitch(tile_n, full)
+    a_pitch = round_up(depth * full.itemsize, full.vector.nbytes)
     buffers = {
-        "a buffer": copies_a * tile_m * a_pitch,
-        "b buffer": copies_b * depth * b_pitch,
-        "partial": (k > p.chunk) * tile_m * b_pitch,
-        "sums": is_buffered * tile_m * b_pitch,
+        "a buffer": copies.a * tile_m * a_pitch,
+        "b buffer": copies.b * depth * pitch,
+        "partial": (k > p.chunk) * tile_m * pitch,
+        "sums": copies.c * tile_m * pitch,
     }
     tiles = Tiles("direct", "packing would not pay", tile, tile_m, tile_n, buffers, family=lines)
-    return tiles._replace(a_pitch=a_pitch, b_pitch=b_pitch, sums_pitch=b_pitch)
+    return tiles._replace(a_pitch=a_pitch, b_pitch=pitch, sums_pitch=pitch)
 
 
 def _microkernel_for(
@@ -204,10 +235,8 @@ def _microkernel_for(
 def _stream(
     p: MatmulSettings, k: int, full: Microkernel, device: Device, threads: int, *, in_place: bool
 ) -> Tiles | None:
-    tile, by_rows, by_columns = (
-        tall_microkernel(full),
-        *(x.has_dense_rows for x in (p.b, p.b.transposed)),
-    )
+    tile = tall_microkernel(full)
+    by_rows, by_columns = p.b.has_dense_rows, p.b.transposed.has_dense_rows
     if p.m > STREAM_ROWS or not (p.packed or by_rows or by_columns):
         return None
     if in_place and not by_rows and p.n < tile.columns:  # it cannot step back, so columns repeat
