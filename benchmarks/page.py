@@ -9,9 +9,10 @@ from pathlib import Path
 import matplotlib.figure
 
 import dynops
-from benchmarks import manual, sweep_page
+from benchmarks import manual
 from benchmarks.figures import Figure, latest
 from benchmarks.manual import shown
+from benchmarks.sweep_page import distribution, draw_sweep, worst
 from dynops.core.device import host_device
 
 PEERS = "numpy", "torch", "librosa", "scipy", "jax", "numba"
@@ -79,7 +80,7 @@ def written(table: str) -> str:
         )
         return f"Measured on {machine()}, with {versions}.\n"
     if table in ("sweep", "losses") and (rows := rows_of("sweep")):
-        return (sweep_page.distribution if table == "sweep" else sweep_page.worst)(rows)
+        return (distribution if table == "sweep" else worst)(rows)
     if not (rows := rows_of(table)):
         return ""
     if table == "lone_matrix":
@@ -121,7 +122,7 @@ def main() -> None:
     if jobs := rows_of("steps") | rows_of("jobs"):
         draw(jobs, manual.WRITTEN_DOCS / "overview.png")
     if sweep := rows_of("sweep"):
-        sweep_page.draw(sweep, machine(), manual.WRITTEN_DOCS / "sweep.png")
+        draw_sweep(sweep, machine(), manual.WRITTEN_DOCS / "sweep.png")
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def worst(rows: Rows) -> str:
     return "".join(["| Call | Strategy | us | Lead |\n|---|---|--:|--:|\n", *lines])
 
 
-def draw(rows: Rows, machine: str, path: Path) -> None:
+def draw_sweep(rows: Rows, machine: str, path: Path) -> None:
     figure = matplotlib.figure.Figure(figsize=(8.5, 4), layout="constrained")
     panel = figure.subplots()
     for family, figures in parted(rows).items():
