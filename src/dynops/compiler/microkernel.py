@@ -96,8 +96,13 @@ class Microkernel:
         return self.parts * self.rows
 
     @property
+    def per_vector(self) -> int:
+        """How many entries a vector holds."""
+        return self.vector.lanes // self.parts
+
+    @property
     def columns(self) -> int:
-        return self.vectors * self.vector.lanes // self.parts
+        return self.vectors * self.per_vector
 
     @property
     def reach(self) -> int:

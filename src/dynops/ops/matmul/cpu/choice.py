@@ -76,9 +76,8 @@ def _may_split(p: MatmulSettings, threads: int) -> bool:
     """Whether the results may be too few to keep the lanes or the threads busy."""
     squares = ceil_div(p.m, SPLIT_K_SIDE) * ceil_div(p.n, SPLIT_K_SIDE)
     nbytes = p.batch * p.m * p.n * ceil_div(p.k, p.chunk) * p.dtype.itemsize
-    is_tiny = (
-        p.m * p.n <= TINY_RESULT and p.batch < TINY_BATCH
-    )  # its sums are few, beside its operands
+    # A tiny result's sums are few, beside its operands.
+    is_tiny = p.m * p.n <= TINY_RESULT and p.batch < TINY_BATCH
     fits = is_tiny or nbytes <= threads * MAX_SPLIT_K_BYTES
     return p.k > p.chunk and squares <= threads and fits
 

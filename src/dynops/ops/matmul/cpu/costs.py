@@ -16,16 +16,15 @@ from dynops.core.device import Device
 from dynops.core.dtypes import name_of
 from dynops.core.spec import ceil_div
 from dynops.ops.matmul.cpu.events import NANOSECONDS
-from dynops.ops.matmul.cpu.shapes import reach
+from dynops.ops.matmul.cpu.shapes import reach, registers_in_line
 from dynops.ops.matmul.cpu.strategies import Tiles, count_tiles
 from dynops.ops.matmul.settings import MatmulSettings, Matrix
 
 PAGE_BYTES = 4096  # the processor's own prefetch needs runs of about this length
 NEAR_PAGES = 64  # that the first level of address translation holds
 WORD_BYTES = 4
-PAIRS_SHARE = (
-    0.6  # of the work of a copy, if it makes bfloat16 pairs: half the vectors, and more to do
-)
+# What is left of a copy's work if it makes bfloat16 pairs: half the vectors, each slower.
+PAIRS_SHARE = 0.6
 COLD = 0.2  # the chance that other work has pushed a matrix out of L3, as in a model's layers
 LAG = 0.1  # how much of a tile's time the last thread is expected to be late
 
@@ -37,11 +36,7 @@ class Cost(NamedTuple):
     items: int
     tiles: int  # of all the items
     share: float  # of the work, that the busiest thread does
-
-    @property
-    def work(self) -> float:
-        """The nanoseconds on one thread."""
-        return self.items * sum(NANOSECONDS[name] * times for name, times in self.events.items())
+    work: float  # the nanoseconds on one thread
 
     @property
     def elapsed(self) -> float:
@@ -67,7 +62,7 @@ class Tally:
         k, self.units = ceil_div(p.k, split), count_tiles(p, split, tiles)
         self.p, self.k, self.tiles, self.full, self.device = p, max(k, 1), tiles, full, device
         self.events = defaultdict[str, float](float)
-        self.count = full.columns // full.vectors  # the entries in a vector
+        self.count = full.per_vector
         # The tiles down and across an item, and the sides of an average one.
         self.down, self.across = ceil_div(p.m, tiles.tile_m), ceil_div(p.n, tiles.tile_n)
         self.m, self.n = ceil_div(p.m, self.down), ceil_div(p.n, self.across)
@@ -138,10 +133,7 @@ class Tally:
 
     def direct(self) -> None:
         p, tile, buffers, events = self.p, self.tiles.registers, self.tiles.buffers, self.events
-        tiles, registers = (
-            self.down * self.across,
-            ceil_div(tile.sums_row_bytes, self.full.vector.nbytes),
-        )
+        tiles, registers = self.down * self.across, registers_in_line(tile, self.full)
         blocks, is_deep = tiles * self.chunks, self.chunks > 1
         visits = blocks * ceil_div(self.m, tile.rows) * ceil_div(self.n, tile.columns)
         conversions = tile.vectors * (not buffers["b buffer"] and p.b.dtype != p.dtype)
@@ -271,4 +263,5 @@ def cost_of(
     turns = ceil_div(count, threads) + LAG * (threads > 1)
     if count <= threads:  # then the largest tile decides
         turns *= min(tiles.tile_m, p.m) * min(tiles.tile_n, p.n) / (tally.m * tally.n)
-    return Cost(tally.events, p.batch, count, turns / count)
+    work = p.batch * sum(NANOSECONDS[name] * times for name, times in tally.events.items())
+    return Cost(tally.events, p.batch, count, turns / count, work)

@@ -17,7 +17,7 @@ from dynops.compiler.microkernel import Microkernel, Sums, zeros
 from dynops.compiler.pointers import address_of, local_record, null
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import CACHE_LINE, call, prefetch
-from dynops.core.dtypes import DType, part_dtype, parts
+from dynops.core.dtypes import DType, part_dtype
 from dynops.ops.matmul.cpu.complexes import combined
 from dynops.ops.matmul.cpu.epilogue import results_at, rounded, write_results
 from dynops.ops.matmul.cpu.grid import Grid, TileOperands, find_tile, pack_grid
@@ -102,10 +102,8 @@ def clamped(count: int, step: int, last: int, stride: int) -> Offsets:
 def store_tile(
     s: Block, tile: DirectTile, sums: Sums, c: Bytes, rows: Offsets, columns: Offsets
 ) -> None:
-    places, lanes = (
-        (c + row + column for row in rows for column in columns),
-        tile.shape.vector.lanes,
-    )
+    places = (c + row + column for row in rows for column in columns)
+    lanes = tile.shape.vector.lanes
     sums = combined(tile.full, sums, len(rows), s.signs if tile.shape.parts > 1 else None)
     results = [rounded(total, tile.c) for total in sums]
     pieces = (simd.take(each, n * lanes, lanes) for each in results for n in range(tile.joined))
@@ -145,7 +143,7 @@ def multiply_tile(
 @kernel
 def multiply_block(s: Block, a: Bytes, b: Bytes, c: Bytes, *, tile: DirectTile) -> None:
     shape, m, n, a_row, c_row = tile.shape, s.m, s.n, s.a_row, s.c_row
-    count, b_size = shape.columns // shape.vectors, shape.stored.itemsize
+    count, b_size = shape.per_vector, shape.stored.itemsize
     last_row, last_column = max(0, m - shape.rows), max(0, n - shape.columns)
     a_rows, c_rows = clamped(shape.rows, 1, m - 1, a_row), clamped(shape.rows, 1, m - 1, c_row)
     b_columns = clamped(shape.vectors, count, n - count, b_size)
@@ -280,7 +278,7 @@ def launch(tiling: MatmulTiling) -> Launch:
         tiling,
         Direct,
         multiply=family[shape],
-        least_n=shape.vector.lanes // parts(p.dtype),
+        least_n=shape.per_vector,
         copy_a=copy_a if buffers["a buffer"] else None,
         copy_b=copy_b if buffers["b buffer"] else None,
         is_buffered=buffers["sums"] > 0,

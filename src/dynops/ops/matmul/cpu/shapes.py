@@ -6,6 +6,7 @@ from dataclasses import replace
 from dynops.compiler.microkernel import ROWS, Microkernel
 from dynops.compiler.system import CACHE_LINE
 from dynops.core.dtypes import DType, parts
+from dynops.core.spec import ceil_div
 
 DIRECT_LINES = 2, 4, 8  # of sums, at most, in the direct strategy's families of tiles
 DIRECT_VECTORS = 1, 2, 3, 4, 6
@@ -49,7 +50,7 @@ def direct_tiles(full: Microkernel, lines: int) -> list[Microkernel]:
     Two vectors that are shorter than a register share one, and overlap as far as N asks.
     """
     sums, lanes = ROWS * full.vectors, full.vector.lanes
-    shorter = [lanes >> n for n in range((lanes // full.parts).bit_length() - 1, 0, -1)]
+    shorter = [lanes >> n for n in range(full.per_vector.bit_length() - 1, 0, -1)]
     pairs = [(each, 2) for each in shorter if each > full.parts]
     tiles = [
         Microkernel(full.vector.with_lanes(each), vectors, full.stored, lines // full.parts)
@@ -63,10 +64,14 @@ def direct_tiles(full: Microkernel, lines: int) -> list[Microkernel]:
     return tiles
 
 
+def registers_in_line(tile: Microkernel, full: Microkernel) -> int:
+    """How many registers one line of a direct tile's sums takes."""
+    return ceil_div(tile.sums_row_bytes, full.vector.nbytes)
+
+
 def reads_in_place(tile: Microkernel, full: Microkernel, a: DType) -> bool:
     """Whether a direct tile broadcasts `a` from where it lies, and not from a converted copy.
 
     With one register in a line, converting on the way is no more work.
     """
-    is_one_register = tile.columns * tile.itemsize <= full.vector.nbytes
-    return a == full.stored or (is_one_register and parts(a) == full.parts)
+    return a == full.stored or (registers_in_line(tile, full) == 1 and parts(a) == full.parts)

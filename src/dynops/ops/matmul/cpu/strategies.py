@@ -24,6 +24,7 @@ from dynops.ops.matmul.cpu.shapes import (
     direct_tiles,
     narrow_tiles,
     reads_in_place,
+    registers_in_line,
     row_unit,
     tall_microkernel,
 )
@@ -78,7 +79,7 @@ def _share(count: int, pieces: int, unit: int) -> int:
 
 def estimate(m: int, n: int, k: int, registers: Microkernel) -> float:
     """The estimated nanoseconds of an m x n x k tile."""
-    lanes = registers.vector.lanes // registers.parts
+    lanes = registers.per_vector
     vectors = ceil_div(n, lanes)
     fmas = registers.parts * m * vectors * k + COPY_FMAS * (k * (m / lanes + vectors) + m * vectors)
     return TILE_NANOSECONDS + FMA_NANOSECONDS * fmas
@@ -135,13 +136,13 @@ def _direct_tile(m: int, n: int, lines: int, full: Microkernel, a: DType) -> int
     """The index of the register tile that covers an m x n result in the fewest cycles."""
 
     def cycles(tile: Microkernel) -> float:
-        registers = ceil_div(tile.sums_row_bytes, full.vector.nbytes)
+        registers = registers_in_line(tile, full)
         loads = tile.vectors + tile.lines * (1 + (a != full.stored and registers == 1))
         step = max(MIN_SUMS, tile.lines * registers, loads) + loads / 2
         return ceil_div(m, tile.rows) * ceil_div(n, tile.columns) * step
 
     tiles = direct_tiles(full, lines)
-    fitting = (tile for tile in tiles if tile.columns // tile.vectors <= n)
+    fitting = (tile for tile in tiles if tile.per_vector <= n)
     return tiles.index(min(fitting, key=cycles))
 
 
