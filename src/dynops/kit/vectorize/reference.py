@@ -27,7 +27,7 @@ def baseline(operator: ItemOperator, inputs: Mapping[str, Array]) -> tuple[Array
 
 
 def ambiguous(operator: ItemOperator, call: Call, inputs: Mapping[str, Array]) -> Sequence[Array]:
-    """For each output, the elements that depend on a decomposition's choice of signs or bases."""
+    """Mark each output's elements that depend on a decomposition's choice of signs or bases."""
     own = operator.resolve(call)
     if own.function.operators.isdisjoint(WITH_OUR_CONVENTIONS):
         return [np.zeros(spec.shape, bool) for spec in own.outputs]

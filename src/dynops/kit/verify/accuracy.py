@@ -55,7 +55,7 @@ def exact_results(operator: OpDef, call: Call, inputs: Arrays) -> tuple[Array, .
 
 
 def ambiguous(operator: OpDef, call: Call, inputs: Arrays) -> Sequence[Array]:
-    """For each output, the elements that have several right values, as an eigenvector's may."""
+    """Mark each output's elements that have several right values, as an eigenvector's may."""
     if operator.domain and operator.domain.ambiguous:
         return operator.domain.ambiguous(call, inputs)
     return [np.zeros(spec.shape, bool) for spec in operator.infer(call)]

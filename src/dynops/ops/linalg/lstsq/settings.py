@@ -6,7 +6,7 @@ from dynops.core.dtypes import DType
 
 
 def cutoff_ratio(dtype: DType, m: int, n: int, rcond: float | None) -> float:
-    """That threshold as a share of the largest value, given a call's precision and its `rcond`."""
+    """The share of the largest singular value below which another counts as zero."""
     eps = float(np.finfo(dtype).eps)
     if rcond is None:
         return eps * max(m, n)
