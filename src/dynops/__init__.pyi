@@ -12,6 +12,7 @@ from dynops.core.tables import set_table_budget as set_table_budget
 from dynops.kit.define.operator import Operator as Operator
 from dynops.kit.vectorize.function import vectorize as vectorize
 from dynops.ops.audio.clips import Clips as Clips
+from dynops.ops.audio.convolve.op import convolve as convolve
 from dynops.ops.audio.fbank.op import fbank as fbank
 from dynops.ops.audio.fbank.streaming import StreamingFbank as StreamingFbank
 from dynops.ops.audio.features.filters import mel_filters as mel_filters
@@ -20,6 +21,7 @@ from dynops.ops.audio.istft.streaming import StreamingIstft as StreamingIstft
 from dynops.ops.audio.log_mel.op import log_mel as log_mel
 from dynops.ops.audio.log_mel.streaming import StreamingLogMel as StreamingLogMel
 from dynops.ops.audio.mfcc.op import mfcc as mfcc
+from dynops.ops.audio.resample.op import resample as resample
 from dynops.ops.audio.spectrogram.op import spectrogram as spectrogram
 from dynops.ops.audio.stft.counting import frame_count as frame_count
 from dynops.ops.audio.stft.op import stft as stft

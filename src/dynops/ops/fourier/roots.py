@@ -37,6 +37,12 @@ def real_twiddles(n: int, real: DType) -> Array:
     return unit_roots(np.arange(n // 4 + 1), n).astype(complex_dtype(real))
 
 
+@table
+def twist(n: int, real: DType) -> Array:
+    """The right-angle transform's weights exp(pi i j / 2n), which turn from 1 towards i."""
+    return unit_roots(-np.arange(n), 4 * n).astype(complex_dtype(real))
+
+
 def _chirp(n: int) -> Array:
     return unit_roots(np.arange(n, dtype=np.int64) ** 2, 2 * n)
 

@@ -80,7 +80,7 @@ def _cooley_tukey(inner: int, outer: int, x: Inputs[Z]) -> Outputs[Z]:
     n = inner * outer
     columns = [_column(inner, x, n, start=j, step=outer) for j in range(outer)]
     for low in range(inner):
-        row = [_rotate(column[low], j * low, n) for j, column in enumerate(columns)]
+        row = [rotate(column[low], j * low, n) for j, column in enumerate(columns)]
         for high, value in dft(outer, row.__getitem__):
             yield low + inner * high, value
 
@@ -90,7 +90,7 @@ def _column(length: int, x: Inputs[Z], n: int, start: int, step: int) -> dict[in
     return dict(dft(length, lambda j: x((start + j * step) % n)))
 
 
-def _rotate(z: Z, k: int, n: int) -> Z:
+def rotate(z: Z, k: int, n: int) -> Z:
     """Multiply by a constant root of unity: free quarter turns, then at most an eighth either way.
 
     That rest is cos * (1 - i tan), whose outer factor fuses into the additions that follow.

@@ -39,21 +39,21 @@ def lane_order(vector: VectorType) -> list[int]:
     return [*map(int, np.arange(vector.lanes).reshape(shape).swapaxes(0, 1).ravel())]
 
 
-def _as_points(roots: Array, vector: VectorType) -> Array:
+def as_points(roots: Array, vector: VectorType) -> Array:
     return np.stack([roots.real, roots.imag], axis=1).astype(vector.dtype)
 
 
 @table
 def folding_twiddles(points: int, vector: VectorType) -> Array:
     exponents = np.outer(np.arange(points), lane_order(vector))
-    return _as_points(unit_roots(exponents, points * vector.lanes), vector)
+    return as_points(unit_roots(exponents, points * vector.lanes), vector)
 
 
 @table
 def real_twiddles(points: int, vector: VectorType) -> Array:
     """The twiddles of the real FFT's post-processing, as points in `lane_order`."""
     bins = np.add.outer(np.arange((points + 1) // 2) * vector.lanes, lane_order(vector))
-    return _as_points(unit_roots(bins, 2 * points * vector.lanes), vector)
+    return as_points(unit_roots(bins, 2 * points * vector.lanes), vector)
 
 
 class Fold(Weighed):

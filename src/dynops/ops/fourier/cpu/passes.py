@@ -3,6 +3,9 @@
 The buffer holds points in digit-reversed order before the passes, and in natural order after them.
 Every lane holds an independent transform, so there are no shuffles and a twiddle is one number. A
 leg is one of the shorter transforms that a pass joins.
+
+The DFT's matrix is symmetric, so the *transposed* passes compute it too: they run last to first,
+twiddle after each butterfly, and take natural order to digit-reversed order.
 """
 
 import math
@@ -33,33 +36,39 @@ class Pass(Stage):
 
 
 def butterfly(
-    vector: VectorType, radix: int, at: Bytes, stride: int, twiddles: Bytes | None
+    vector: VectorType, radix: int, at: Bytes, stride: int, twiddles: Bytes, twiddling: str
 ) -> None:
-    """Twiddle `radix` points that are `stride` bytes apart, and replace them by their DFT."""
+    """Replace `radix` points that are `stride` bytes apart by their DFT."""
+
+    def twiddled(index: int, z: Complex, when: str) -> Complex:
+        is_due = index and when == twiddling
+        return z * broadcast_entry(vector, twiddles, index - 1) if is_due else z
 
     def leg(index: int) -> Complex:
-        z = load_point(vector, at + index * stride)
-        if twiddles is None or index == 0:
-            return z
-        return z * broadcast_entry(vector, twiddles, index - 1)
+        return twiddled(index, load_point(vector, at + index * stride), "before")
 
     for index, z in dft(radix, leg):
-        store_point(vector, at + index * stride, z)
+        store_point(vector, at + index * stride, twiddled(index, z, "after"))
 
 
 @kernel
 def radix_pass(
-    stage: Pass, tile: FrameTile, *, vector: VectorType, radix: int, is_first: bool
+    stage: Pass, tile: FrameTile, *, vector: VectorType, radix: int, twiddling: str
 ) -> None:
-    """Run one pass over the tile's buffers. The first joins adjacent points, with no twiddles."""
-    stride, span = (2 * vector.nbytes, 1) if is_first else (stage.leg_stride, stage.span)
+    """Run one pass over the tile's buffers, twiddling "before" its butterflies or "after" them.
+
+    The first pass joins adjacent points, and twiddles "never".
+    """
+    stride, span = (
+        (2 * vector.nbytes, 1) if twiddling == "never" else (stage.leg_stride, stage.span)
+    )
     ahead, step = tile.next_write, tile.write_step
     frame, start = 0, tile.scratch + stage.buffer
     while frame < tile.frames:
         for block in range(stage.blocks):
             at, twiddles = start + block * radix * stride, stage.twiddles
             for _ in range(span):
-                butterfly(vector, radix, at, stride, None if is_first else twiddles)
+                butterfly(vector, radix, at, stride, twiddles, twiddling)
                 ahead = look_ahead(vector, radix, ahead, step, True)  # for writing
                 at += 2 * vector.nbytes
                 twiddles += (radix - 1) * 2 * vector.itemsize
@@ -68,7 +77,9 @@ def radix_pass(
     tile.next_write = ahead
 
 
-def pass_stages(passes: Passes, buffer: int, frames_per_buffer: int) -> list[Packed]:
+def pass_stages(
+    passes: Passes, buffer: int, frames_per_buffer: int, is_transposed: bool = False
+) -> list[Packed]:
     """The stages of all the passes. Padded legs are finished one by one, each while it is in L1."""
 
     def one_pass(index: int, start: int, points: int) -> Packed:
@@ -87,18 +98,19 @@ def pass_stages(passes: Passes, buffer: int, frames_per_buffer: int) -> list[Pac
             twiddles=roots.twiddles(span, radix, passes.vector.dtype, 1) if index else None,
             vector=passes.vector,
             radix=radix,
-            is_first=index == 0,
+            twiddling=("after" if is_transposed else "before") if index else "never",
         )
 
+    order = -1 if is_transposed else 1
     if not passes.padded:
-        return [one_pass(index, buffer, passes.length) for index in range(len(passes.radices))]
+        return [one_pass(n, buffer, passes.length) for n in range(len(passes.radices))][::order]
     last = len(passes.radices) - 1
     inner = [
         one_pass(index, buffer + leg * passes.leg_stride, passes.leg_points)
         for leg in range(passes.legs)
         for index in range(last)
     ]
-    return [*inner, one_pass(last, buffer, passes.length)]
+    return [*inner, one_pass(last, buffer, passes.length)][::order]
 
 
 def _offsets(passes: Passes, positions: Array) -> Array:

@@ -1,0 +1,1 @@
+"""The convolution of signals with kernels."""

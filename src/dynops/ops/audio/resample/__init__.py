@@ -1,0 +1,1 @@
+"""The conversion of signals to another sample rate."""
