@@ -27,6 +27,10 @@ from dynops.ops.audio.stft.counting import frame_count as frame_count
 from dynops.ops.audio.stft.op import stft as stft
 from dynops.ops.audio.stft.streaming import StreamingStft as StreamingStft
 from dynops.ops.convert_layout.op import convert_layout as convert_layout
+from dynops.ops.fourier.fft.op import fft as fft
+from dynops.ops.fourier.fft.op import ifft as ifft
+from dynops.ops.fourier.fft.op import irfft as irfft
+from dynops.ops.fourier.fft.op import rfft as rfft
 from dynops.ops.linalg.cholesky.op import cholesky as cholesky
 from dynops.ops.linalg.det.op import det as det
 from dynops.ops.linalg.det.op import logdet as logdet

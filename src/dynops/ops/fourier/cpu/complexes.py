@@ -8,6 +8,7 @@ shared with the LU's `Field` or with users' kernels, which round in other places
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -45,11 +46,25 @@ class Complex(NamedTuple):
     def scaled(self, factor: float) -> Complex:
         return Complex(Product(self.re, factor), Product(self.im, factor))
 
+    def rescaled(self, real_scale: float, imag_scale: float) -> Complex:
+        """Multiply each part by its own factor. Adding zero keeps a conjugated zero positive."""
+        return Complex(fma(self.re, real_scale, 0), fma(self.im, imag_scale, 0))
+
     def reversed(self) -> Complex:
         return Complex(simd.reverse(self.re), simd.reverse(self.im))
 
     def interleaved(self) -> Value:
         return simd.interleave(self.re, self.im)
+
+
+class Scale(NamedTuple):
+    """What the two parts of complex results are multiplied by. Opposite signs conjugate."""
+
+    real_scale: float = 1.0
+    imag_scale: float = 1.0
+
+
+UNSCALED = Scale()
 
 
 class Pairs(NamedTuple):
@@ -79,20 +94,22 @@ class Pairs(NamedTuple):
         re, im = self.factors
         return Pairs(self.vector, self.unscaled, (re * factor, im * factor))
 
-    def weighed(self, weighting: Weighting, weights: Pairs) -> Pairs:
-        """Multiply by weights, such as a window or a chirp."""
+    def weighed(self, weighting: Weighting, load: Callable[[], Value]) -> Pairs:
+        """Multiply by weights, such as a window or a chirp, which `load` gives if there are any."""
+        if weighting.factors:
+            return Pairs(self.vector, self.value, weighting.factors)
+        weights = load()
         if weighting is Weighting.PARTS:
-            return Pairs(self.vector, Product(self.value, weights.value))
-        straight = self.value * pick_in_pairs(weights.value, 0, 0)
-        crossed = pick_in_pairs(self.value, 1, 0) * pick_in_pairs(weights.value, 1, 1)
+            return Pairs(self.vector, Product(self.value, weights))
+        straight = self.value * pick_in_pairs(weights, 0, 0)
+        crossed = pick_in_pairs(self.value, 1, 0) * pick_in_pairs(weights, 1, 1)
         if weighting is Weighting.CONJUGATE:
             return Pairs(self.vector, fma(straight, self.vector.repeating(1, -1), crossed))
         return Pairs(self.vector, fma(crossed, self.vector.repeating(-1, 1), straight))
 
 
 def load_weighed(vector: VectorType, weighting: Weighting, source: Bytes, weights: Bytes) -> Pairs:
-    entries = Pairs(vector, vector.load(source))
-    return entries.weighed(weighting, Pairs(vector, vector.load(weights)))
+    return Pairs(vector, vector.load(source)).weighed(weighting, lambda: vector.load(weights))
 
 
 def load_point(vector: VectorType, address: Bytes) -> Complex:
@@ -146,9 +163,18 @@ class Weighting(enum.Enum):
     PARTS = enum.auto()  # part by part: a real window
     COMPLEX = enum.auto()
     CONJUGATE = enum.auto()  # the point is conjugated first: a forward FFT then acts as an inverse
+    # These read no weights.
+    NONE = enum.auto()
+    HALVED = enum.auto()
+    CONJUGATED = enum.auto()
 
     def __str__(self) -> str:
         return self.name.lower()
+
+    @property
+    def factors(self) -> tuple[float, float] | None:
+        """The constants by which the two parts are multiplied, if no weights are read."""
+        return {"NONE": (1, 1), "HALVED": (0.5, 0.5), "CONJUGATED": (1, -1)}.get(self.name)
 
     def least(self, vector: VectorType) -> VectorType:
         """The shortest vector that can be weighed."""

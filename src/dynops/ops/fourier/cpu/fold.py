@@ -18,8 +18,10 @@ from dynops.core.dtypes import Array
 from dynops.core.tables import table
 from dynops.ops.fourier.cpu.butterflies import dft
 from dynops.ops.fourier.cpu.complexes import (
+    UNSCALED,
     Complex,
     Pairs,
+    Scale,
     Weighting,
     load_point,
     load_weighed,
@@ -112,6 +114,8 @@ class Unfold(Stage):
     points: int  # points in a buffer: the FFT's length over the number of lanes
     twiddles: Bytes  # the table from `real_twiddles`; null for a complex transform
     target: int  # offset in the scratch of the row to write, or OF_THE_TILE
+    real_scale: float  # these two are a `Scale`, for a complex transform
+    imag_scale: float
 
 
 def store_bins(vector: VectorType, at: Bytes, z: Complex, bins: list[int]) -> None:
@@ -149,6 +153,7 @@ def store_folded(stage: Unfold, tile: FrameTile, *, vector: VectorType) -> None:
         buffer = tile.scratch + (stage.buffer + frame * stage.buffer_pitch)
         for index in range(stage.points):
             z = load_point(vector, buffer + stage.places[index])
+            z = z.rescaled(stage.real_scale, stage.imag_scale)
             store_bins(vector, target + index * (2 * vector.nbytes), z, lane_order(vector))
             ahead = look_ahead(vector, 1, ahead, step, False)
     tile.next_read = ahead
@@ -179,7 +184,11 @@ def store_real_bins(stage: Unfold, tile: FrameTile, *, vector: VectorType) -> No
 
 
 def fold_stages(
-    schedule: FftSchedule, offset: Offsets, source: Source, target: int = OF_THE_TILE
+    schedule: FftSchedule,
+    offset: Offsets,
+    source: Source,
+    target: int = OF_THE_TILE,
+    scale: Scale = UNSCALED,
 ) -> list[Packed]:
     """The stages of a weighed row's FFT, into a row of the scratch or else the frame's spectrum."""
     passes, vector, buffer = schedule.passes, schedule.vector, offset("points")
@@ -202,6 +211,7 @@ def fold_stages(
         places=output_places(passes, points),
         twiddles=real_twiddles(points, vector) if packed else None,
         target=target,
+        **scale._asdict(),
         **common,
     )
     return [load, *pass_stages(passes, buffer, 1), store]

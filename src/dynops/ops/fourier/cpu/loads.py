@@ -5,6 +5,8 @@ The points go to the buffer in digit-reversed order, ready for the radix passes.
 A row is one frame's samples. `vector.pairs` is how many complex numbers fit in a 128-bit granule.
 """
 
+import functools
+
 from dynops.compiler import Bytes, Int32, Pointer, Value, kernel, simd
 from dynops.compiler.simd import VectorType
 from dynops.ops.fourier.cpu.complexes import Complex, Pairs, Weighting, store_point
@@ -44,7 +46,7 @@ def transpose_in(
 ) -> None:
     """Weigh `count` points, a granule at most, from each lane's row, and put them in the buffer."""
     offset, narrow = first * (2 * vector.itemsize), vector.with_lanes(2 * count)
-    window = Pairs(vector, simd.take(narrow.load(weights + offset), 0, vector.lanes))
+    window = functools.cache(lambda: simd.take(narrow.load(weights + offset), 0, vector.lanes))
     stacked = stack_rows(vector, 2 * count, rows, offset)
     parts = simd.transpose([Pairs(vector, z).weighed(weighting, window).value for z in stacked])
     for index in range(count):

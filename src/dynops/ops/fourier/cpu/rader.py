@@ -13,7 +13,14 @@ from dynops.compiler import Bytes, Int32, Packed, Pointer, kernel, simd
 from dynops.compiler.simd import VectorType
 from dynops.core.dtypes import Array, DType, complex_dtype
 from dynops.core.tables import table
-from dynops.ops.fourier.cpu.complexes import Weighting, broadcast_entry, load_point, store_point
+from dynops.ops.fourier.cpu.complexes import (
+    UNSCALED,
+    Scale,
+    Weighting,
+    broadcast_entry,
+    load_point,
+    store_point,
+)
 from dynops.ops.fourier.cpu.loads import lane_pointers, stack_rows
 from dynops.ops.fourier.cpu.passes import input_places, output_places, pass_stages
 from dynops.ops.fourier.cpu.schedule import Passes, RaderSchedule
@@ -162,7 +169,11 @@ def recombine(r: Rader, tile: FrameTile, *, vector: VectorType) -> None:
 
 
 def rader_stages(
-    schedule: RaderSchedule, offset: Offsets, weighting: Weighting, layout: BinLayout
+    schedule: RaderSchedule,
+    offset: Offsets,
+    weighting: Weighting,
+    layout: BinLayout,
+    scale: Scale = UNSCALED,
 ) -> list[Packed]:
     n, passes, vector = schedule.n, schedule.passes, schedule.vector
     first, second = offset("points"), offset("convolution")
@@ -185,5 +196,5 @@ def rader_stages(
         stage(convolve, Rader, **fields),
         *pass_stages(passes, second, vector.lanes),
         stage(recombine, Rader, **fields),
-        store_stage(schedule, first, natural_places(schedule.bins, vector), layout),
+        store_stage(schedule, first, natural_places(schedule.bins, vector), layout, scale),
     ]

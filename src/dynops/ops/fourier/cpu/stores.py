@@ -19,6 +19,7 @@ from dynops.ops.fourier.cpu.complexes import (
     Complex,
     InLanes,
     Level,
+    Scale,
     broadcast_entry,
     load_point,
     postprocess,
@@ -41,6 +42,8 @@ class Store(Stage):
     count: int
     points: int  # points that the buffer holds for a spectrum
     twiddles: Bytes  # the table for post-processing; null unless packed
+    real_scale: float  # these two are a `Scale`, which is not used if packed
+    imag_scale: float
 
 
 def finish_bins(
@@ -53,7 +56,7 @@ def finish_bins(
 
     bins = [first + index for index in range(count)]
     if not packed:
-        return [(first, [point(k) for k in bins])]
+        return [(first, [point(k).rescaled(stage.real_scale, stage.imag_scale) for k in bins])]
     # Bin 0's partner is point `points`, for which the table of places wraps round to point 0.
     pairs = [
         postprocess(point(k), point(stage.points - k), broadcast_entry(vector, stage.twiddles, k))
@@ -168,7 +171,7 @@ def store_levels(
 
 
 def store_stage(
-    schedule: Schedule, buffer: int, places: Array, layout: BinLayout | InLanes
+    schedule: Schedule, buffer: int, places: Array, layout: BinLayout | InLanes, scale: Scale
 ) -> Packed:
     """The last stage that suits a layout."""
     vector, packed = schedule.vector, schedule.packed
@@ -181,6 +184,7 @@ def store_stage(
         "twiddles": roots.real_twiddles(2 * points, vector.dtype) if packed else None,
         "vector": vector,
         "packed": packed,
+        **scale._asdict(),
     }
     if isinstance(layout, InLanes):
         return stage(

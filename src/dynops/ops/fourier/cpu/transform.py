@@ -4,7 +4,7 @@ from dynops.compiler import Packed, kernel, simd
 from dynops.compiler.simd import VectorType
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.cpu.columns import for_layout
-from dynops.ops.fourier.cpu.complexes import Weighting
+from dynops.ops.fourier.cpu.complexes import UNSCALED, Scale, Weighting
 from dynops.ops.fourier.cpu.fold import fold_stages
 from dynops.ops.fourier.cpu.loads import Load, load_rows
 from dynops.ops.fourier.cpu.passes import input_places, output_places, pass_stages
@@ -15,13 +15,23 @@ from dynops.ops.fourier.cpu.stores import store_stage
 
 
 def fft_stages(
-    schedule: FftSchedule, offset: Offsets, weighting: Weighting, layout: BinLayout
+    schedule: FftSchedule,
+    offset: Offsets,
+    weighting: Weighting,
+    layout: BinLayout,
+    scale: Scale = UNSCALED,
 ) -> list[Packed]:
-    """The stages from a tile's samples and window to `schedule.bins` bins of each frame."""
+    """The stages from a tile's samples and window to `schedule.bins` bins of each frame.
+
+    A packed transform and Bluestein's take no `scale`.
+    """
     if not schedule.folded:
-        return bundle_stages(schedule, offset, weighting, layout)
+        return bundle_stages(schedule, offset, weighting, layout, scale)
     frame = Source(OF_THE_TILE, None, weighting)
-    stages = (_bluestein if schedule.bluestein else fold_stages)(schedule, offset, frame)
+    if schedule.bluestein:
+        stages = _bluestein(schedule, offset, frame)
+    else:
+        stages = fold_stages(schedule, offset, frame, scale=scale)
     return for_layout(schedule, offset, stages, schedule.group, layout)
 
 
@@ -43,7 +53,7 @@ def _bluestein(schedule: FftSchedule, offset: Offsets, frame: Source) -> list[Pa
 
 
 def bundle_stages(
-    schedule: FftSchedule, offset: Offsets, weighting: Weighting, layout: BinLayout
+    schedule: FftSchedule, offset: Offsets, weighting: Weighting, layout: BinLayout, scale: Scale
 ) -> list[Packed]:
     passes, vector, buffer = schedule.passes, schedule.vector, offset("points")
     load = stage(
@@ -58,7 +68,7 @@ def bundle_stages(
     return [
         load,
         *pass_stages(passes, buffer, vector.lanes),
-        store_stage(schedule, buffer, output_places(passes, schedule.kept), layout),
+        store_stage(schedule, buffer, output_places(passes, schedule.kept), layout, scale),
     ]
 
 

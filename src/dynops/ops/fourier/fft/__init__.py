@@ -1,0 +1,1 @@
+"""The discrete Fourier transforms, as in `numpy.fft`."""
