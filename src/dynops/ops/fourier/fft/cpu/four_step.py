@@ -18,6 +18,7 @@ import numpy as np
 from dynops.compiler import Bytes, Int32, Packed, Pointer, inline, kernel, simd
 from dynops.compiler.pointers import local_record
 from dynops.compiler.simd import VectorType
+from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.core.device import Device
 from dynops.core.dtypes import Array, complex_dtype
 from dynops.core.spec import ceil_div
@@ -43,6 +44,7 @@ from dynops.ops.fourier.fft.cpu.signals import Signals, share
 from dynops.ops.fourier.roots import unit_roots
 
 MOST_AT_ONCE = 4  # bundles, so that each visit to a row of memory takes a few cache lines
+ROWS_AHEAD = 4
 BEYOND_L1, BEYOND_L2 = 1.3, 2.0  # how much longer the passes take on a buffer that large
 
 
@@ -85,10 +87,22 @@ class FourStepSchedule(Schedule):
         lanes = self.vector.lanes
         return ceil_div(self.width, lanes), ceil_div(self.rows, lanes) * (1 + self.packed)
 
+    @property
+    def is_near(self) -> bool:
+        """Whether a signal stays in L2, with its middle, its spectrum and the next signal."""
+        return self.points * self.entry_bytes <= self.device.l2_bytes // 4
+
+    @property
+    def prefetch_turns(self) -> tuple[float, float]:
+        first, second = (
+            passes.length * bundles * len(passes.radices) if self.is_near else math.inf
+            for passes, bundles in zip(self.passes, self.bundles, strict=True)
+        )
+        return first, second
+
     def at_once(self, passes: Passes) -> int:
         """How many bundles pass through their stages together."""
-        is_near = self.points * self.entry_bytes <= self.device.l2_bytes // 4
-        room = self.device.l1_bytes // 2 if is_near else self.device.l2_bytes // 2
+        room = self.device.l1_bytes // 2 if self.is_near else self.device.l2_bytes // 2
         return min(max(room // passes.nbytes, 1), MOST_AT_ONCE)
 
     @property
@@ -193,10 +207,12 @@ class FirstColumns(Columns):
 
 
 @inline
-def run_passes(s: Columns, buffers: Bytes, count: int) -> None:
+def run_passes(s: Columns, buffers: Bytes, count: int, ahead: Bytes, step: int) -> Bytes:
+    """Transform some buffers, while prefetching from `ahead` on. Returns where that ended."""
     inner = local_record(FrameTile)
-    inner.frames, inner.scratch, inner.next_write, inner.write_step = count, buffers, buffers, 0
+    inner.frames, inner.scratch, inner.next_write, inner.write_step = count, buffers, ahead, step
     run_stages(s.passes, inner)
+    return inner.next_write
 
 
 def first_column(vector: VectorType, s: Columns, bundle: int) -> int:
@@ -215,13 +231,21 @@ def both_ends(vector: VectorType, s: Columns, start: Bytes, bundle: int, row: in
     return [start + each * (2 * vector.itemsize) for each in (index, mirrored)]
 
 
+def prefetch_below(vector: VectorType, s: Columns, at: Bytes, rows: int, for_writing: bool) -> None:
+    """Prefetch the point that is some rows further down. Hardware does not follow such strides."""
+    for line in range(0, 2 * vector.nbytes, CACHE_LINE):
+        prefetch(at + (rows * 2 * vector.itemsize * s.width + line), for_writing)
+
+
 def load_entries(
     vector: VectorType, weighting: Weighting | None, s: Columns, x: Bytes, bundle: int, row: int
 ) -> Complex:
     """Load a bundle's point. With no weighting, `x` holds a real signal's bins to pre-process."""
     low, high = both_ends(vector, s, x, bundle, row)
     z = load_scrambled(vector, low)
+    prefetch_below(vector, s, low, ROWS_AHEAD, False)
     if weighting is None:
+        prefetch_below(vector, s, high, -ROWS_AHEAD, False)
         partners = load_scrambled(vector, high).reversed().conjugate()
         return postprocess(z.conjugate(), partners, real_twiddle(vector, s, bundle, row))[0]
     return Complex(*(part * factor for part, factor in zip(z, weighting.factors, strict=True)))
@@ -264,7 +288,7 @@ def transform_first(
                 )
                 simd.store(buffers, zeroth + last)
                 simd.store(buffers + vector.nbytes, last - zeroth)
-        run_passes(s, buffers, count)
+        tile.next_write = run_passes(s, buffers, count, tile.next_write, tile.write_step)
         for own in range(count):
             middle = tile.slots + s.middle
             for row in range(0, s.rows, vector.lanes):
@@ -273,6 +297,7 @@ def transform_first(
 
 
 class SecondColumns(Columns):
+    step: int
     real_scale: float
     imag_scale: float
 
@@ -282,8 +307,10 @@ def store_entries(
 ) -> None:
     """Store a bundle's bins of one row, from its buffer `at`, with their mirror images if packed."""
     (low, high), z = both_ends(vector, s, out, bundle, row), load_point(vector, at + s.places[row])
+    prefetch_below(vector, s, low, ROWS_AHEAD, True)
     if not packed:
         return store_scrambled(vector, low, z.rescaled(s.real_scale, s.imag_scale))
+    prefetch_below(vector, s, high, -ROWS_AHEAD, True)
     partners = load_point(vector, at + (s.pitch + s.places[s.height - 1 - row]))
     rising, falling = postprocess(z, partners, real_twiddle(vector, s, bundle, row))
     store_scrambled(vector, low, rising)
@@ -299,7 +326,10 @@ def transform_second(s: SecondColumns, tile: Signals, *, vector: VectorType, pac
             min(s.at_once, high - first),
             tile.slots + (s.middle + first * each * s.pitch),
         )
-        run_passes(s, buffers, each * count)
+        if tile.read_step:
+            tile.next_read = run_passes(s, buffers, each * count, tile.next_read, tile.read_step)
+        else:
+            run_passes(s, buffers, each * count, buffers + each * count * s.pitch, s.step)
         for row in range(s.height):
             for own in range(count):
                 at = buffers + own * each * s.pitch
@@ -320,7 +350,6 @@ def four_step_stages(
 
     def matrix(passes: Passes, columns: int, is_real: bool) -> dict[str, object]:
         return {
-            "passes": pass_stages(passes, 0, 1),
             "pitch": passes.nbytes,
             "height": passes.length,
             "width": f.points // passes.length,
@@ -338,13 +367,14 @@ def four_step_stages(
     first = stage(
         transform_first,
         FirstColumns,
+        passes=pass_stages(down, 0, 1),
         places=input_places(down),
         buffer=buffer,
         row_places=_row_places(f),
         rows=f.bundles[1] * vector.lanes,
         lane_twiddles=_lane_twiddles(f),
         bundle_twiddles=_bundle_twiddles(f),
-        middle_places=input_places(across),
+        middle_places=output_places(across, across.length),
         middle_pitch=across.nbytes,
         weighting=weighting,
         **matrix(down, f.width, weighting is None),
@@ -352,9 +382,11 @@ def four_step_stages(
     second = stage(
         transform_second,
         SecondColumns,
-        places=output_places(across, across.length),
+        passes=pass_stages(across, 0, 1, is_transposed=True),
+        places=input_places(across),
         **scale._asdict(),
         packed=f.packed,
+        step=min(across.point_bytes // max(len(across.radices), 1), vector.nbytes),
         **matrix(across, f.rows, f.packed),
     )
     return [first, second]
