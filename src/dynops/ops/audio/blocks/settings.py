@@ -16,7 +16,7 @@ from dynops.ops.audio.blocks import lowpass
 from dynops.ops.audio.framing.settings import LEAST_SAMPLES, MOST_CHANNELS
 from dynops.ops.fourier.radices import MAX_LENGTH, prime_factors
 
-MOST_DIRECT_TAPS = 40
+MOST_DIRECT_TAPS = 20
 DIRECT_HOP = 2048
 MOST_TAPS = MAX_LENGTH // 2
 MOST_RATIO = 1 << 14  # of two rates. It keeps a block within the longest FFT

@@ -1,13 +1,19 @@
 """The stages that filter a block: direct sums, two products of spectra, and interpolation."""
 
-from operator import add
+import functools
+import itertools
+
+import numpy as np
 
 from dynops.compiler import Bytes, Int32, Pointer, Value, inline, kernel, simd
 from dynops.compiler.simd import VectorType
 from dynops.ops.audio.blocks.cpu.blocks import Block
+from dynops.ops.audio.blocks.lowpass import DEGREE, TAPS
 from dynops.ops.fourier.cpu.complexes import Complex, load_point, store_point
+from dynops.ops.fourier.cpu.loads import stack_rows
 from dynops.ops.fourier.cpu.stages import Stage, look_ahead
 
+FRACTION_BITS = 24  # a vector of results spans under 128 samples, so positions fit 32 bits
 SUMS = 8  # vectors that are summed side by side, to hide the latency of each sum
 
 
@@ -127,31 +133,66 @@ class Interpolation(Stage):
     start: int  # the position of the block's first result, at a phase of 0
     per_phase: int  # what each step of the phase adds to that
     step: int  # from one result to the next
-    two_over_unit: float
+    per_unit: float  # 1 / unit
 
 
-def weights_at(taps: VectorType, degree: int, table: Bytes, place: Value) -> Value:
-    """Evaluate all taps' polynomials at once, by Horner's rule."""
-    weights = taps.load(table)
-    for power in range(1, degree + 1):
-        weights = simd.fma(weights, place, taps.load(table + power * taps.nbytes))
-    return weights
+def interpolate_lanes(
+    vector: VectorType, parts: int, s: Interpolation, row: Bytes, results: Bytes, rest: int
+) -> None:
+    """Compute a result in each lane. The first one's time is `rest` past the sample at `row`."""
+    taps, degree, size = TAPS[vector.itemsize], DEGREE[vector.itemsize], vector.itemsize
+    integers, doubles = (VectorType(np.dtype(name), vector.lanes) for name in ("i4", "f8"))
+
+    # Each lane's sample is found in fixed point, which is cheap both in integers and in lanes. Its
+    # distance from that sample is then exact, even if it is a hair over 1.
+    start, advance = (
+        simd.first_integer(doubles.splat(n) * s.per_unit * 2.0**FRACTION_BITS)
+        for n in (rest, s.step)
+    )
+    samples = (
+        integers.counting() * integers.splat(advance) + integers.splat(start)
+    ) >> FRACTION_BITS
+    positions = doubles.counting() * doubles.splat(s.step) + doubles.splat(rest)
+    rests = positions - samples.astype(np.float64) * doubles.splat(s.unit)
+    place = (rests * (2 * s.per_unit) - 1).astype(vector.dtype)
+    firsts = (
+        ((start + lane * advance) >> FRACTION_BITS) + 1 - taps // 2 for lane in range(vector.lanes)
+    )
+    rows = tuple(row + first * size for first in firsts)
+
+    # A tap and its mirror image have the same polynomial, but for the sign of its odd part.
+    weights = dict[int, Value]()
+    for tap in range(taps // 2):
+        terms = [vector.broadcast(s.weights + (n * taps + tap) * size) for n in range(degree + 1)]
+        even, odd = (
+            functools.reduce(
+                lambda a, b: simd.fma(a, place * place, b), terms[(degree - n) % 2 :: 2]
+            )
+            for n in (0, 1)
+        )
+        weights[tap], weights[taps - 1 - tap] = (
+            simd.fma(odd, place, even),
+            simd.fma(-odd, place, even),
+        )
+
+    sums = [vector.splat(0)] * parts
+    for part, first in itertools.product(range(parts), range(0, taps, vector.granule)):
+        stacked = stack_rows(vector, vector.granule, rows, part * s.row_pitch + first * size)
+        for tap, x in enumerate(simd.transpose(stacked), first):
+            sums[part] = simd.fma(x, weights[tap], sums[part])
+    for part, total in enumerate(sums):
+        simd.store(results + part * s.part_pitch, total)
 
 
 @kernel
-def interpolate(
-    s: Interpolation, tile: Block, *, taps: VectorType, degree: int, parts: int
-) -> None:
-    """Compute each result from the few samples of the row around its time."""
-    size, results = taps.itemsize, tile.scratch + s.results
-    sample, rest = divmod(s.start + tile.phase * s.per_phase + tile.low * s.step, s.unit)
-    whole, fraction = divmod(s.step, s.unit)
-    first_tap = tile.targets[0] + (1 - taps.lanes // 2) * size
-    for index in range(tile.low, tile.high):
-        weights = weights_at(taps, degree, s.weights, taps.splat(rest * s.two_over_unit - 1))
-        for part in range(parts):
-            products = taps.load(first_tap + (sample * size + part * s.row_pitch)) * weights
-            simd.store(results + (index * size + part * s.part_pitch), simd.fold(products, add))
+def interpolate(s: Interpolation, tile: Block, *, vector: VectorType, parts: int) -> None:
+    """Compute each result from the few samples of the row around its time, in whole vectors."""
+    size, low = vector.itemsize, tile.low - tile.low % vector.lanes
+    sample, rest = divmod(s.start + tile.phase * s.per_phase + low * s.step, s.unit)
+    whole, fraction = divmod(vector.lanes * s.step, s.unit)
+    for index in range(low, tile.high, vector.lanes):
+        row, results = tile.targets[0] + sample * size, tile.scratch + (s.results + index * size)
+        interpolate_lanes(vector, parts, s, row, results, rest)
         is_carried = rest + fraction >= s.unit
         sample += whole + (1 if is_carried else 0)
         rest += fraction - (s.unit if is_carried else 0)

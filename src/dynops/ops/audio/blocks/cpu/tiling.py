@@ -12,7 +12,7 @@ from dynops.core.device import Device
 from dynops.core.dtypes import Array
 from dynops.core.operator import Implementation
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec
+from dynops.core.spec import Spec, aligned
 from dynops.core.tables import Dependents, table
 from dynops.core.workspace import Region
 from dynops.ops.audio.blocks import lowpass
@@ -28,7 +28,7 @@ from dynops.runtime.cpu.batches import pack_axes
 from dynops.runtime.cpu.steps import Launch
 from dynops.runtime.cpu.tiling import CpuTiling, Step
 
-PRODUCT_NANOSECONDS, INTERPOLATION_NANOSECONDS = 0.25, 2.5  # for a vector, and for a result
+PRODUCT_NANOSECONDS, INTERPOLATION_NANOSECONDS = 0.25, 1.5  # for a vector, and for a result
 STAGE_LISTS = Dependents[Packed](64)  # they do not depend on the lengths, so new ones reuse them
 
 
@@ -62,7 +62,7 @@ def block_tiling(f: Filtering, output: Spec, device: Device) -> BlockTiling:
         if not f.kernel:
             sizes["new spectrum"] = back.nbytes
     if b.method == "interpolate":
-        sizes["results"] = f.parts * b.hop * size
+        sizes["results"] = f.parts * aligned(b.hop * size)
         words.append(f"interpolate each result from {lowpass.TAPS[size]} samples")
         nanoseconds += INTERPOLATION_NANOSECONDS * b.hop
     regions = [Region(name, nbytes, per_thread=True) for name, nbytes in sizes.items()]
@@ -134,14 +134,13 @@ def _spectral_stages(tiling: BlockTiling) -> Packed:
             weights=lowpass.interpolation_weights(f.real),
             row_pitch=b.new_width * size,
             results=tiling.offset("results"),
-            part_pitch=b.hop * size,
+            part_pitch=aligned(b.hop * size),
             unit=b.up * b.width,
             start=b.lead * b.up * b.new_width,
             per_phase=b.new_width,
             step=b.down * b.new_width,
-            two_over_unit=2 / (b.up * b.width),
-            taps=vector.with_lanes(lowpass.TAPS[size]),
-            degree=lowpass.DEGREE[size],
+            per_unit=1 / (b.up * b.width),
+            vector=vector,
             parts=f.parts,
         )
         stages.append(interpolation)
@@ -186,7 +185,7 @@ def kernels(tiling: BlockTiling) -> list[Launch]:
     f, b, vector = tiling.call, tiling.call.blocks, tiling.vector
     advance, slip = divmod(b.hop * b.down, b.up)
     if b.method == "interpolate":
-        results, part_pitch = tiling.offset("results"), b.hop * vector.itemsize
+        results, part_pitch = tiling.offset("results"), aligned(b.hop * vector.itemsize)
     else:
         dropped = b.lead * b.up // b.down if tiling.passes else 0
         results = tiling.offset("row") + dropped * vector.itemsize
@@ -219,7 +218,7 @@ def kernels(tiling: BlockTiling) -> list[Launch]:
     )
     variant = {"vector": vector, "kernel_dtype": f.kernel and f.kernel.dtype, "row_parts": f.parts}
     launches = [Launch(filter_blocks.compile(dtype=f.signal.dtype, **variant), arguments)]
-    if f.kernel:  # compiled even if unused: the next batch may have one kernel
+    if f.kernel:  # it is compiled even if unused: the next batch may have one kernel
         launches[:0] = [Launch(prepare_kernel.compile(**variant), arguments)] * f.has_one_kernel
     return launches
 

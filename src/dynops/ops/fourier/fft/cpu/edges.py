@@ -1,6 +1,6 @@
 """The stages before and after the FFT: gathering, pre-processing, scaling and scattering."""
 
-from dynops.compiler import Bytes, Int32, Pointer, inline, kernel, simd
+from dynops.compiler import Bytes, Int32, Pointer, kernel, simd
 from dynops.compiler.simd import VectorType
 from dynops.compiler.strided_loads import Entries
 from dynops.ops.audio.istft.cpu.preprocessing import mirror, preprocess
@@ -105,29 +105,26 @@ class Scattering(Stage):
     step: int  # bytes from one to the next in the row
     stride: int  # and in the output
     scales: Bytes  # a vector: the factors of a real and an imaginary part, in turn
+    zero: float  # added to them: 0 keeps a conjugated zero positive, and -0 changes nothing
 
 
-@inline
-def store_scaled(numbers: VectorType, target: Bytes, source: Bytes, scales: Bytes) -> None:
-    """Scale some numbers. Adding zero keeps a conjugated zero positive."""
-    simd.store(target, simd.fma(numbers.load(source), numbers.load(scales), 0))
+def store_scaled(numbers: VectorType, s: Scattering, out: Bytes, row: Bytes, index: int) -> None:
+    """Scale entries from `index` on. Real samples that came in pairs take the factors in turn."""
+    scales = numbers.load(s.scales + index * s.step % (2 * numbers.itemsize))
+    scaled = simd.fma(numbers.load(row + index * s.step), scales, s.zero)
+    simd.store(out + index * s.stride, scaled)
 
 
 @kernel
 def scatter(s: Scattering, tile: Signals, *, vector: VectorType, parts: int) -> None:
     """Scale each target into its output, which may be the same memory."""
-    (low, high), entry, size = share(s.count, tile), vector.with_lanes(parts), vector.itemsize
-
-    # Real samples that came in pairs alternate between the two factors.
-    phase = size if s.step == size else 0
+    (low, high), entry = share(s.count, tile), vector.with_lanes(parts)
     whole = low
     if s.stride == entry.nbytes and s.step == entry.nbytes:
         whole = high - (high - low) % (vector.lanes // parts)
         for frame in range(tile.frames):
-            out, row = tile.outputs[frame], tile.targets[frame]
-            for at in range(low * entry.nbytes, whole * entry.nbytes, vector.nbytes):
-                store_scaled(vector, out + at, row + at, s.scales + low % 2 * phase)
+            for index in range(low, whole, vector.lanes // parts):
+                store_scaled(vector, s, tile.outputs[frame], tile.targets[frame], index)
     for index in range(whole, high):
         for frame in range(tile.frames):
-            out, row = tile.outputs[frame] + index * s.stride, tile.targets[frame] + index * s.step
-            store_scaled(entry, out, row, s.scales + index % 2 * phase)
+            store_scaled(entry, s, tile.outputs[frame], tile.targets[frame], index)

@@ -11,7 +11,7 @@ from dynops.core.dtypes import Array, DType, parts
 from dynops.core.tables import Dependents, table
 from dynops.ops.audio.framing.cpu.launches import prefetch_steps
 from dynops.ops.fourier import roots
-from dynops.ops.fourier.cpu.complexes import Scale, Weighting
+from dynops.ops.fourier.cpu.complexes import UNSCALED, Scale, Weighting
 from dynops.ops.fourier.cpu.loads import Load, load_rows
 from dynops.ops.fourier.cpu.passes import input_places
 from dynops.ops.fourier.cpu.rader import rader_stages
@@ -113,6 +113,7 @@ def _stages_after(tiling: TransformTiling, vector: VectorType, scale: Scale) -> 
         step=vector.itemsize * (1 if is_packed_inverse(t) else 2),
         stride=out.strides[t.axis],
         scales=_repeated(*scale, vector.lanes + 1, t.real),
+        zero=-0.0 if scale == UNSCALED else 0.0,
         vector=vector,
         parts=parts(out.dtype),
     )
@@ -122,7 +123,7 @@ def _stages_after(tiling: TransformTiling, vector: VectorType, scale: Scale) -> 
 def kernels(tiling: TransformTiling) -> list[Launch]:
     t, schedule, rows = tiling.transform, tiling.schedule, tiling.rows
     scale = Scale(t.scale, -t.scale if t.is_inverse else t.scale)
-    early, late = (scale, Scale()) if scales_as_it_stores(schedule) else (Scale(), scale)
+    early, late = (scale, UNSCALED) if scales_as_it_stores(schedule) else (UNSCALED, scale)
     key = t.operator, t.n, schedule, early, rows.get("middle")
     stages = STAGE_LISTS.find(key, _fft_stages, tiling, early)
     before = _stages_before(tiling, schedule.vector)
