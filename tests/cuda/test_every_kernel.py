@@ -44,6 +44,19 @@ def spectra(n_fft):
     return lambda dtype: Case((Spec(shape, dtype), "hamming"), options)
 
 
+def lines(n, **attributes):
+    return lambda dtype: Case((Spec((3, n - 3) if n < 100 else n, dtype),), {"n": n, **attributes})
+
+
+def convolutions(taps):
+    return lambda dtype: Case((Spec((2, 700), dtype), Spec((2, taps), dtype)), {"mode": "same"})
+
+
+def rates(sample_rate, new_rate, **attributes):
+    options = {"sample_rate": sample_rate, "new_rate": new_rate, **attributes}
+    return lambda dtype: Case((Spec((2, 700), dtype),), options)
+
+
 def matrices(n, **attributes):
     return lambda dtype: Case((Spec((5 if n < 10 else 2, n, n), dtype),), attributes)
 
@@ -101,6 +114,13 @@ CALLS = {
         ("fused", kaldi(8, preset="kaldi", n_mfcc=5)),
         ("passes", signals(LONG_FRAME, **MELS, n_mfcc=5)),
     ],
+    **{
+        name: [("fused", lines(32)), ("fused", lines(37)), ("passes", lines(LONG_FRAME))]
+        for name in ("fft", "ifft", "rfft", "irfft")
+    },
+    "convolve": [("direct", convolutions(5)), ("overlap-save", convolutions(50))],
+    "resample": [("resize", rates(1, 2)), ("interpolate", rates(17, 19))],
+    "resample_stretch": [("copy", rates(1, 1, origin=9, first=5, count=800))],
     **{
         name: [("resident", matrices(5)), ("blocked", matrices(70))]
         for name in ("det", "logdet", "slogdet", "inv", "cholesky")

@@ -65,3 +65,25 @@ def within_rank(
     for index in itertools.product(*(range(axes[n].length) for n in looped)):
         steps = [*zip(index, looped, strict=True)]
         yield walked, [sum(i * axes[n].strides[own] for i, n in steps) for own in range(arrays)]
+
+
+def two_axes(
+    axes: Sequence[BatchAxis], sizes: Sequence[int]
+) -> Iterator[tuple[int, list[tuple[int, ...]]]]:
+    """Split a batch into launches that find their items by `item_at`.
+
+    `sizes` are the arrays' item sizes. Each launch gets its count, and a walk for each array.
+    """
+    for (outer, inner), offsets in within_rank(axes, 2, len(sizes)):
+        places = zip(offsets, outer.strides, inner.strides, sizes, strict=True)
+        walks = [opaque((inner.length, *(n // size for n in own))) for *own, size in places]
+        yield outer.length * inner.length, walks
+
+
+@triton.jit
+def item_at(
+    array: tl.tensor, walk: "tuple[tl.tensor, ...]", index: tl.tensor, PARTS: tl.constexpr
+) -> tl.tensor:
+    """The address of an item of the batch, in an array whose entries have `PARTS` numbers."""
+    inner, offset, outer_stride, inner_stride = revealed(walk)
+    return array + (offset + index // inner * outer_stride + index % inner * inner_stride) * PARTS

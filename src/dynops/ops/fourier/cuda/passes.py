@@ -150,6 +150,7 @@ class StagedPasses(NamedTuple):
     frames: int
     is_packed: bool  # a real frame goes in as a complex one of half the length
     by_matrix: bool
+    name: str = "frames"  # of its buffers
 
     @classmethod
     def of(
@@ -187,7 +188,7 @@ class StagedPasses(NamedTuple):
     @property
     def _buffers(self) -> tuple[Scratch, Scratch]:
         size = 2 * self._chunk * self.length
-        return Scratch("frames", self.real, size), Scratch("other frames", self.real, size)
+        return Scratch(self.name, self.real, size), Scratch(f"other {self.name}", self.real, size)
 
     def launches(self, count: int, gpu: GpuProperties) -> tuple[list[GridLaunch], Scratch]:
         """The passes over a chunk of `count` frames, and the buffer that the last one writes."""

@@ -305,7 +305,7 @@ class SecondColumns(Columns):
 def store_entries(
     vector: VectorType, packed: bool, s: SecondColumns, out: Bytes, at: Bytes, bundle: int, row: int
 ) -> None:
-    """Store a bundle's bins of one row, from its buffer `at`, with their mirror images if packed."""
+    """Store a bundle's bins of one row, from its buffer `at`, and if packed their mirrors."""
     (low, high), z = both_ends(vector, s, out, bundle, row), load_point(vector, at + s.places[row])
     prefetch_below(vector, s, low, ROWS_AHEAD, True)
     if not packed:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dynops.compiler import Packed, pack_list
+from dynops.compiler import Packed
 from dynops.compiler.simd import VectorType
 from dynops.compiler.strided_loads import Entries
 from dynops.core.dtypes import Array, DType, parts
@@ -153,5 +153,6 @@ def kernels(tiling: TransformTiling) -> list[Launch]:
     lists = {"before": before, "stages": stages, "after": after}
     steps = [lists]
     if tiling.parts > 1:
-        steps = [dict.fromkeys(lists, []) | {k: [each]} for k, own in lists.items() for each in own]
+        empty = {name: list[Packed]() for name in lists}
+        steps = [empty | {name: [each]} for name, own in lists.items() for each in own]
     return [Launch(transform_signals.compile(), tiling.pack(Walk, **fields, **s)) for s in steps]
