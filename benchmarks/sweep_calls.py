@@ -13,11 +13,13 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
+import scipy.fft
 import torch
 from torch import Tensor
 
 import dynops
 from benchmarks.trial import sized
+from dynops.ops.audio.blocks import lowpass
 
 LONGEST_SIDE = 4096
 LEAST_SECONDS, MOST_SECONDS = sized((20e-6, 20e-3), (1e-6, 20e-6))
@@ -199,6 +201,52 @@ def transform(draw: Draw, operator: str) -> Case:
     return Case(operator, title, dtype, *work, lambda: [x.noise()], peer, options)
 
 
+def fourier(draw: Draw, operator: str) -> Case:
+    """A transform of the rows of a matrix."""
+    dtypes = {"rfft": HALVES + FULL[:2], "irfft": FULL[2:]}.get(operator, HALVES + FULL)
+    x = draw.operand(draw.choice(dtypes), draw.side(), draw.side(2))
+    work = 5 * x.size * math.log2(x.shape[-1]), 2 * x.size
+    peer = through_float32(getattr(torch.fft, operator))
+    return Case(operator, str(x), x.dtype, *work, lambda: [x.noise()], peer)
+
+
+def convolution(draw: Draw, operator: str) -> Case:
+    """A convolution, whose signal's length is the product of two sides. PyTorch's is by FFTs."""
+    dtype, length, taps = draw.choice(HALVES + FULL[:2]), draw.side(8) * draw.side(8), draw.side()
+    x, kernel = draw.operand(dtype, *draw.batch(), length), draw.operand(dtype, taps)
+    n = scipy.fft.next_fast_len(count := length + taps - 1, real=True)
+
+    def peer(x: Tensor, kernel: Tensor) -> Tensor:
+        return torch.fft.irfft(torch.fft.rfft(x, n) * torch.fft.rfft(kernel, n), n)[..., :count]
+
+    work, title = (100 * (x.size + taps), 2 * x.size), f"{x} by {taps} taps"
+    operands = lambda: (x.noise(), kernel.noise())  # noqa: E731
+    return Case(operator, title, dtype, *work, operands, through_float32(peer))
+
+
+def rate_change(draw: Draw, operator: str) -> Case:
+    """A change of rate by a ratio of numbers up to 16. PyTorch's is a polyphase convolution."""
+    dtype, length = draw.choice(HALVES + FULL[:2]), draw.side(8) * draw.side(8)
+    (down, up), real = draw.sample(range(1, 17), 2), widened(dtype)
+    x, count = draw.operand(dtype, *draw.batch(), length), math.ceil(length * up / down)
+    reach = math.ceil(lowpass.REACH[real.itemsize] * max(1, down / up))
+    times = np.subtract.outer(np.arange(up) * down, np.arange(-reach, reach + down) * up)
+    taps = torch.tensor(
+        lowpass.impulse_response(times, max(down, up)) * min(1, up / down), dtype=real
+    )
+
+    def peer(x: Tensor) -> Tensor:
+        padded = torch.nn.functional.pad(x.to(real).reshape(-1, 1, length), (reach, reach + down))
+        phases = torch.conv1d(padded, taps[:, None], stride=down)
+        return phases.mT.reshape(*x.shape[:-1], -1)[..., :count]
+
+    work, rates = (
+        (100 * x.size * (1 + up / down), 2 * x.size),
+        {"sample_rate": down, "new_rate": up},
+    )
+    return Case(operator, f"{x}, {down} to {up}", dtype, *work, lambda: [x.noise()], peer, rates)
+
+
 def kaldi(draw: Draw, operator: str) -> Case:
     """Kaldi's features, whose frames are 25 ms long and 10 ms apart."""
     dtype, batch, frames = draw.choice(HALVES + FULL[:2]), draw.batch(), draw.side()
@@ -255,6 +303,11 @@ FAMILIES = {
         180,
         dict.fromkeys(["stft", "istft", "spectrogram", "log_mel"], transform)
         | dict.fromkeys(["fbank", "mfcc"], kaldi),
+    ),
+    "Signals": Family(
+        180,
+        dict.fromkeys(["fft", "ifft", "rfft", "irfft"], fourier)
+        | {"convolve": convolution, "resample": rate_change},
     ),
     "Layouts": Family(50, {"convert_layout": layout}),
     "Decompositions": Family(

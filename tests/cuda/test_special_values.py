@@ -78,6 +78,15 @@ def spectra(operator, n_fft, dtype="complex64"):
     return Row(operator, f"{n_fft} {dtype}", cases, inputs, attributes, (-1,), 8, OVERFLOWING)
 
 
+def lines(operator, *others, dtype="float32", length=32, **attributes):
+    cases, x = stacked(with_each_number(random(length, dtype), 5))
+    comparison = {
+        "unordered": OVERFLOWING,
+        "least_size": float(np.finfo(dtype).smallest_normal) * 40,
+    }
+    return Row(operator, dtype, cases, (x, *others), attributes, (-1,), **comparison)
+
+
 def images(dtype):
     cases, x = stacked(with_each_number(random((3, 4, 5), dtype), (1, 2, 3)))
     return Row("convert_layout", dtype, cases, (x,), {"source": "NCHW", "target": "NHWC"}, ulps=0)
@@ -105,6 +114,10 @@ ROWS = [
     spectra("istft", 32),
     spectra("istft", 15),
     spectra("stft_adjoint", 32),
+    *map(lines, ("fft", "ifft", "rfft", "irfft")),
+    lines("convolve", random(5) / 50),
+    lines("resample", sample_rate=1, new_rate=2),
+    lines("resample_stretch", sample_rate=1, new_rate=1, origin=0, first=2, count=40),
     *map(images, ("float16", "float32")),
     *special_matrices.ROWS,
 ]

@@ -82,6 +82,30 @@ def inverses(draw):
 
 
 @st.composite
+def lines(draw, dtypes):
+    n, batch = draw(one_of(32, 37, 1024, 3600, more=[*range(1, 70), 2018, 3375])), draw(BATCHES)
+    axis, length = draw(st.integers(0, len(batch))), draw(st.just(n) | st.integers(0, n + 9))
+    x = random((*batch[:axis], length, *batch[axis:]), draw(dtypes))
+    return [x], {"n": n, "axis": axis, "norm": draw(st.sampled_from([None, "ortho", "forward"]))}
+
+
+@st.composite
+def convolutions(draw):
+    batch, taps = draw(BATCHES), draw(st.integers(1, 64) | one_of(300, more=[99, 2100]))
+    x = random((*batch, draw(st.integers(1, 5000))), draw(ANY_SIGNAL))
+    kernel = random((*batch[draw(st.integers(0, 2)) :], taps), draw(ANY_SIGNAL), 1)
+    return [x, kernel], {"mode": draw(st.sampled_from(["full", "same", "valid"]))}
+
+
+@st.composite
+def rate_changes(draw):
+    usual = st.sampled_from([(3, 1), (1, 2), (16_000, 15_731), (5, 5)])
+    rates = draw(usual | st.tuples(st.integers(1, 40), st.integers(1, 40)) if THOROUGH else usual)
+    x = random((*draw(BATCHES)[:1], draw(st.integers(0, 7000))), draw(ANY_SIGNAL))
+    return [x], dict(zip(("sample_rate", "new_rate"), rates, strict=True))
+
+
+@st.composite
 def matrices(draw):
     n = draw(st.integers(0, 20) | st.integers(20, 70) | st.integers(150, 200))
     dtype = draw(one_of("float32", "float64", more=[*FLOATS, *COMPLEXES, "int16"]))
@@ -163,6 +187,10 @@ CALLS = {
         dynamic_range=maybe(st.just(3)),
     ),
     "istft": inverses(),
+    **{name: lines(ANY_SIGNAL) for name in ("fft", "ifft", "irfft")},
+    "rfft": lines(one_of("float32", more=[*FLOATS, "int16", "bool"])),
+    "convolve": convolutions(),
+    "resample": rate_changes(),
     "logdet": matrices(),
     "slogdet": matrices(),
     "det": systems(),

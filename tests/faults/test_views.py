@@ -29,6 +29,10 @@ STRATEGIES = {
     "istft": FFT - {"fft, rader"},
     "fbank": FFT - {"fft, rader"},  # its frames are even
     **dict.fromkeys(BY_ITEM, frozenset({"lanes"})),
+    **dict.fromkeys(("fft", "ifft", "irfft"), FFT - {"fft, rader", "dft"} | {"fft, four-step"}),
+    "rfft": FFT - {"fft, bluestein", "dft"} | {"fft, four-step"},
+    "convolve": {"direct", "overlap-save"},
+    "resample": {"resize", "interpolate", "copy"},
     "convert_layout": {"copy", "transpose"},
     # The cost model chooses by the CPU. `matmul/cpu/test_ways.py` forces each of the others.
     "matmul": {"direct", "blocked", "stream panels"},

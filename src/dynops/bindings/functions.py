@@ -21,6 +21,8 @@ from dynops.runtime.arrays import (
     scalar_if_0d,
 )
 from dynops.runtime.calls import Values, dispatcher_of
+from dynops.runtime.devices import backend_of
+from dynops.runtime.operands import copied_if_overlapped
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -67,6 +69,8 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
         return binding.call(operator, inputs, attributes, out)
     if any(map(is_lazy, inputs)):
         return _binding("dask").call(operator, inputs, attributes, out)
+    if out is not None and operator.prototype.inputs[0].may_be_out:
+        inputs = (copied_if_overlapped(backend_of(inputs), operator.prototype, *inputs, out),)
     return dispatcher_of(operator).run(inputs, attributes, out)
 
 

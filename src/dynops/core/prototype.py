@@ -54,6 +54,7 @@ class Operand:
     lengths: tuple[tuple[int, int | None], ...] = ()  # the least and the most, for each axis
     for_none: NoneRule | None = None
     may_be_on_host: bool = False  # even in a call on a GPU, since the host checks its values
+    may_be_out: bool = False  # a one-call function copies it if `out` overlaps it, as NumPy does
     known_as: tuple[str, ...] = ()  # its names in other libraries
     # For presets with parameters: turns a name, a tuple or a callable into a preset's name or an
     # array, given the call's arguments. It raises a ValueError for a name that it does not know.

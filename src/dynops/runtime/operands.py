@@ -118,6 +118,15 @@ class Operands:
             earlier.append((name, array))
 
 
+def copied_if_overlapped(backend: Backend, prototype: Prototype, x: object, out: object) -> object:
+    """A call's only input, or a copy of it if `out` would overwrite it."""
+    wrapped = Operands(backend, prototype, [x], out)
+    (array,) = wrapped.inputs
+    if not (isinstance(array, np.ndarray) and _share_memory(array, *wrapped.outs)):
+        return x
+    return x.clone() if is_tensor(x) else array.copy()
+
+
 def _memory_of(x: Array | Formatted | str | None) -> Array | str | None:
     """A wrapped input as the plain array that a program takes."""
     if isinstance(x, Formatted):

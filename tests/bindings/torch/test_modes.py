@@ -24,6 +24,11 @@ OPERATORS = {
         lambda b, n: (b, n + 30),
         "f4",
     ),
+    "signals": (
+        lambda x: dynops.rfft(dynops.convolve(dynops.resample(x, 2, 3), WEIGHT[:, 0]), 16),
+        lambda b, n: (b, n + 20),
+        "f4",
+    ),
     "logdet": (dynops.logdet, lambda b, n: (b, 3, 3), "c8"),
     "slogdet": (lambda a: dynops.slogdet(a).logabsdet, lambda b, n: (b, 4, 4), "f4"),
     "matmul": (lambda a: dynops.matmul(a, WEIGHT), lambda b, n: (b, n, 11), "f4"),

@@ -26,6 +26,10 @@ def solve_triangular(a, b, *, upper, left=True, unitriangular=False):
     return dynops.solve_triangular(a.mT, b.mT, upper=not upper, unitriangular=unitriangular).mT
 
 
+def transform(name, x, n=None, dim=-1, norm=None):
+    return getattr(dynops, name)(x, n, dim, norm)
+
+
 def is_a_stated_difference(name, sample):
     """Under a complex window, PyTorch's istft is not the least-squares inverse."""
     return name == "istft" and sample.kwargs.get("window", torch.ones(())).is_complex()
@@ -42,6 +46,7 @@ FUNCTIONS = {
     "matmul": dynops.matmul,
     "stft": dynops.stft,
     "istft": dynops.istft,
+    **{f"fft.{name}": partial(transform, name) for name in ("fft", "ifft", "rfft", "irfft")},
 }
 
 

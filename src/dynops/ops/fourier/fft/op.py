@@ -22,6 +22,7 @@ from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 REAL = Operand(
     (*REALS, *INTEGERS, "bool"),
     min_rank=1,
+    may_be_out=True,
     dtype_hint="For complex signals, use fft.",
     known_as=("a", "input"),
 )
@@ -49,7 +50,7 @@ def fft(
         axis: The axis to transform. In the result, its entries are adjacent in memory.
         norm: Which direction is divided by n: "backward", the default, or "forward". With "ortho",
             both are divided by its root.
-        out: An array to write the result to, with any strides.
+        out: An array to write the result to, with any strides. It may be `x` itself.
     """
 
 
