@@ -14,7 +14,7 @@ JOBS = "speech_speed", "torch_speed", "steps_speed", "decomposition_jobs", "mode
 OPERATORS = "stft", "audio", "logdet", "linalg", "decomposition", "jax", "matmul", "layout", "kit"
 MODULES = (
     *JOBS,
-    *(f"{name}_speed" for name in OPERATORS),
+    *(f"{name}_speed" for name in (*OPERATORS, "fft", "filter")),
     *("sweep", "sweep_choices", "small_calls", "steps_calls", "c_speed", "start_up"),
     *(f"{name}_accuracy" for name in ("stft", "logdet", "matmul")),
     *("matmul_steadiness", "stft_process", "scaling"),

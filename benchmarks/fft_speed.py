@@ -16,7 +16,6 @@ from benchmarks.timing import Contender
 from benchmarks.trial import sized
 
 ducc0, pyfftw = optional("ducc0"), optional("pyfftw")
-TARGET = 1.5
 BATCH_SAMPLES = sized(1 << 18, 1 << 10)
 BATCHED = sized((16, 64, 256, 400, 1000, 1009, 1024, 4096, 16384), (64,))
 LONG = sized((44_100, 1 << 16, 160_000, 176_543, 1 << 20, 3_000_000), (3000,))
@@ -105,7 +104,9 @@ def measure(name: str, shape: tuple[int, ...], axis: int, real: str, words: set[
 
 def row(name: str, kind: str, shape: tuple[int, ...], axis: int = -1, real: str = "float32") -> Row:
     case = f"{' x '.join(map(str, shape))}, {real}"
-    return Row("fft", f"`{name}`, {kind}", case, TARGET, partial(measure, name, shape, axis, real))
+    return Row(
+        "signals", f"`{name}`, {kind}", case, None, partial(measure, name, shape, axis, real)
+    )
 
 
 NAMES = "fft", "ifft", "rfft", "irfft"

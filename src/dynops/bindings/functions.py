@@ -70,7 +70,7 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
     if any(map(is_lazy, inputs)):
         return _binding("dask").call(operator, inputs, attributes, out)
     if out is not None and operator.prototype.inputs[0].may_be_out:
-        inputs = (copied_if_overlapped(backend_of(inputs), operator.prototype, *inputs, out),)
+        inputs = (copied_if_overlapped(backend_of(inputs), operator.prototype, inputs[0], out),)
     return dispatcher_of(operator).run(inputs, attributes, out)
 
 

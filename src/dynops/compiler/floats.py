@@ -23,7 +23,7 @@ BFLOAT16_QUIET = 0x40  # keeps a NaN a NaN when the low half of its bits is drop
 def decode(bits: Value, stored: DType) -> Value:
     """The number that some stored bits stand for. A half may come back as a float32."""
     if stored.kind == "b":
-        return bits != 0
+        return select(bits != 0, 1, bits)
     if stored.name == "bfloat16":  # the top half of a float32
         return (bits.astype(np.uint32) << 16).view(np.float32)
     if stored.name == "float16" and not TARGET.get().converts_float16:

@@ -14,7 +14,8 @@ from dynops.ops.audio.convolve.op import convolve, resolve
 
 
 def _stretch(x: Array, kernel: Array, origin: int, first: int, count: int) -> Array:
-    return convolve(x, kernel)[..., first - origin :][..., :count]
+    full: Array = convolve(x, kernel)
+    return full[..., first - origin :][..., :count]
 
 
 def chunked(operator: OpDef, call: Call, inputs: Inputs, results: Sequence[Spec]) -> da.Array:

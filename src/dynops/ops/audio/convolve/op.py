@@ -75,10 +75,10 @@ def resolve(call: Call) -> Filtering:
 def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
     f, x = resolve(call), inputs["x"]
     dtype = np.result_type(x, np.complex64 if f.parts == 2 else np.float32)
-    pair = [np.broadcast_to(each, (*f.batch, each.shape[-1])) for each in (x, inputs["kernel"])]
+    x, kernel = (np.broadcast_to(a, (*f.batch, a.shape[-1])) for a in (x, inputs["kernel"]))
     result = np.empty(f.result.shape, dtype)
     for index in np.ndindex(f.batch):
-        full = np.convolve(*(each[index].astype(dtype) for each in pair))
+        full = np.convolve(x[index].astype(dtype), kernel[index].astype(dtype))
         result[index] = full[f.first : f.first + f.count]
     return (result,)
 

@@ -112,13 +112,14 @@ def samples() -> Samples:
         case_of((2, 2500), dtype="complex64", sample_rate=1, new_rate=2),
         case_of((2, 2500), sample_rate=8000, new_rate=8000),
     )
-    rates = {"sample_rate": 48_000, "new_rate": 16_000}
     refusals = (
-        Refusal(case_of(dtype="int16", **rates), InvalidTypeError, "x has dtype int16"),
+        Refusal(
+            case_of(dtype="int16", sample_rate=3, new_rate=1), InvalidTypeError, "x has dtype int16"
+        ),
         Refusal(case_of(sample_rate=0, new_rate=1), InvalidValueError, "at least 1"),
         Refusal(case_of(sample_rate=1.1, new_rate=1), InvalidTypeError, "must be an integer"),
         Refusal(case_of(sample_rate=48_000, new_rate=1), InvalidValueError, "a rate between"),
-        Refusal(case_of((16000, 2), **rates), InvalidValueError, "pass x.T"),
+        Refusal(case_of((16000, 2), sample_rate=3, new_rate=1), InvalidValueError, "pass x.T"),
     )
     return Samples(cases, refusals, (case_of((16, 441_000), sample_rate=44_100, new_rate=16_000),))
 

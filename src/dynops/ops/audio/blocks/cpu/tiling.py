@@ -153,13 +153,14 @@ def _stages(tiling: BlockTiling) -> dict[str, object]:
     if not tiling.passes:
         sizes = {"taps": b.lead + 1, "width": b.width, "vector": vector, "parts": f.parts}
         sums = [stage(filters.direct_sums, filters.Sums, **sizes)] if f.kernel else []
-        steps = {"write_step": 0, "read_step": 0}
         return {
             "stages": sums,
             "kernel_stages": None,
             "kernel_width": b.lead + 1,
             "scale": 1.0,
-        } | steps
+            "write_step": 0,
+            "read_step": 0,
+        }
     there, back = tiling.passes
     key = tiling.passes, f.parts, b.width if f.kernel else b
     for_kernel = f.kernel and STAGE_LISTS.find(
@@ -224,4 +225,6 @@ def kernels(tiling: BlockTiling) -> list[Launch]:
 
 
 def on_cpu(resolve: Callable[[Call], Filtering]) -> Implementation:
-    return Implementation(lambda call, outs, cpu: block_tiling(resolve(call), *outs, cpu), kernels)
+    return Implementation(
+        lambda call, outs, cpu: block_tiling(resolve(call), outs[0], cpu), kernels
+    )

@@ -128,4 +128,4 @@ def block_tiling(f: Filtering, out: Spec, gpu: GpuProperties) -> GpuTiling:
 
 
 def on_gpu(resolve: Callable[[Call], Filtering]) -> Implementation:
-    return Implementation(lambda call, outputs, gpu: block_tiling(resolve(call), *outputs, gpu))
+    return Implementation(lambda call, outputs, gpu: block_tiling(resolve(call), outputs[0], gpu))

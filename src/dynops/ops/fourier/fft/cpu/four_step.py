@@ -25,6 +25,7 @@ from dynops.core.spec import ceil_div
 from dynops.core.tables import table
 from dynops.ops.fourier import radices
 from dynops.ops.fourier.cpu.complexes import (
+    UNSCALED,
     Complex,
     Scale,
     Weighting,
@@ -44,7 +45,7 @@ from dynops.ops.fourier.fft.cpu.signals import Signals, share
 from dynops.ops.fourier.roots import unit_roots
 
 MOST_AT_ONCE = 4  # bundles, so that each visit to a row of memory takes a few cache lines
-ROWS_AHEAD = 4
+ROWS_AHEAD = 4  # how far down the columns memory is prefetched
 BEYOND_L1, BEYOND_L2 = 1.3, 2.0  # how much longer the passes take on a buffer that large
 
 
@@ -149,7 +150,7 @@ def _lanes(count: int, vector: VectorType) -> Array:
 def _row_numbers(f: FourStepSchedule) -> Array:
     """The row in each lane of each bundle of the second transform, in one list."""
     rows = _lanes(f.rows, f.vector)
-    return (np.stack([rows, f.height - rows], 1) if f.packed else rows).ravel()
+    return np.ravel(np.stack([rows, f.height - rows], 1) if f.packed else rows)
 
 
 @table
@@ -248,7 +249,8 @@ def load_entries(
         prefetch_below(vector, s, high, -ROWS_AHEAD, False)
         partners = load_scrambled(vector, high).reversed().conjugate()
         return postprocess(z.conjugate(), partners, real_twiddle(vector, s, bundle, row))[0]
-    return Complex(*(part * factor for part, factor in zip(z, weighting.factors, strict=True)))
+    real_factor, imag_factor = weighting.factors or UNSCALED
+    return Complex(z.re * real_factor, z.im * imag_factor)
 
 
 def transpose_square(
@@ -297,8 +299,8 @@ def transform_first(
 
 
 class SecondColumns(Columns):
-    step: int
-    real_scale: float
+    step: int  # bytes of the next buffers to prefetch, for each point of each pass
+    real_scale: float  # these two are a `Scale`, which is not used if packed
     imag_scale: float
 
 
@@ -326,7 +328,7 @@ def transform_second(s: SecondColumns, tile: Signals, *, vector: VectorType, pac
             min(s.at_once, high - first),
             tile.slots + (s.middle + first * each * s.pitch),
         )
-        if tile.read_step:
+        if tile.read_step:  # the middle is in L2, so the next signal is prefetched instead
             tile.next_read = run_passes(s, buffers, each * count, tile.next_read, tile.read_step)
         else:
             run_passes(s, buffers, each * count, buffers + each * count * s.pitch, s.step)
