@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dynops.ops.fourier.roots import unit_roots
+from dynops.ops.fourier.roots import chirp, unit_roots
 
 
 @given(st.integers(1, 1 << 25), st.integers(0, 1 << 48))
@@ -21,3 +21,9 @@ def test_symmetries_are_exact(n):
     assert list(roots[:: n // 4]) == [1, -1j, -1, 1j]
     np.testing.assert_array_equal(unit_roots(-k, n), roots.conj())
     np.testing.assert_array_equal(unit_roots(k + n // 4, n), -1j * roots)
+
+
+@pytest.mark.parametrize("n", [1, 2, 37, 74, 10_007, 200_006])
+def test_a_chirp_is_as_accurate_as_its_roots(n):
+    exact = unit_roots(np.arange(n, dtype=np.int64) ** 2, 2 * n)
+    assert abs(chirp(n, n, np.dtype(float)) - exact).max() < 1.5 * np.finfo(float).eps

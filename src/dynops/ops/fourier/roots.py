@@ -1,10 +1,15 @@
 """Roots of unity and the tables made from them. All are computed in float64 and rounded once."""
 
+import math
+
 import numpy as np
 
+import dynops
 from dynops.core.dtypes import Array, DType, complex_dtype
 from dynops.core.tables import table
 from dynops.ops.fourier.radices import prime_factors
+
+LEAST_COMPILED = 1 << 13
 
 
 def unit_roots(k: Array, n: int) -> Array:
@@ -44,7 +49,12 @@ def twist(n: int, real: DType) -> Array:
 
 
 def _chirp(n: int) -> Array:
-    return unit_roots(np.arange(n, dtype=np.int64) ** 2, 2 * n)
+    """The chirp in float64. Each root is a coarse one turned by a small angle, which is quick."""
+    step = math.isqrt(n) // 8 + 1
+    coarse, fine = np.divmod(np.arange(n // 2 + 1, dtype=np.int64) ** 2 % (2 * n), step)
+    roots = unit_roots(np.arange(0, 2 * n, step), 2 * n)[coarse]
+    roots += roots * np.expm1(-1j * np.pi / n * np.arange(step))[fine]
+    return np.concatenate([roots, (-1) ** n * roots[(n - 1) // 2 : 0 : -1]])
 
 
 @table
@@ -58,11 +68,14 @@ def chirp_spectrum(n: int, kept: int, length: int, real: DType) -> Array:
     """The conjugated, scaled spectrum of conj(c), laid out for lags -(n - 1) to kept - 1."""
     taps, c = np.zeros(length, np.complex128), _chirp(n).conj()
     taps[:kept], taps[length - n + 1 :] = c[:kept], c[:0:-1]
-    return np.asarray(plain_fft(taps).conj() / length, complex_dtype(real))
+    return np.conj(plain_fft(taps) * (1 / length), dtype=complex_dtype(real))
 
 
 def plain_fft(x: Array) -> Array:
-    """A plain Stockham FFT, so that a float32 plan can build this table in float64."""
+    """The FFT of a table in float64, of a smooth length. A short one is not worth a compile."""
+    if x.size >= LEAST_COMPILED:
+        spectrum: Array = dynops.plan("fft", x, device="cpu").run(x)
+        return spectrum
     done = x.reshape(1, -1)  # each column is the spectrum of one decimated sequence
     for radix in prime_factors(x.size):
         rows, legs = len(done), np.arange(radix)
