@@ -20,6 +20,7 @@ from dynops.ops.audio.istft.streaming import StreamingIstft as StreamingIstft
 from dynops.ops.audio.log_mel.op import log_mel as log_mel
 from dynops.ops.audio.log_mel.streaming import StreamingLogMel as StreamingLogMel
 from dynops.ops.audio.mfcc.op import mfcc as mfcc
+from dynops.ops.audio.reading import read_audio as read_audio
 from dynops.ops.audio.spectrogram.op import spectrogram as spectrogram
 from dynops.ops.audio.stft.counting import frame_count as frame_count
 from dynops.ops.audio.stft.op import stft as stft

@@ -6,6 +6,7 @@ one block of memory, which the linker knows by name.
 
 import ctypes
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from llvmlite import ir
@@ -28,6 +29,11 @@ def _site() -> ir.Value:
         string = ir.GlobalVariable(module, ir.ArrayType(ir.IntType(8), len(text)), name + " ")
         string.initializer, string.linkage = ir.Constant(string.value_type, text), "internal"
     return emit().ptrtoint(string, WORD_TYPE)
+
+
+def leave_unchecked() -> None:
+    """Check nothing in the rest of this kernel, which runs outside any operator's ranges."""
+    TARGET.set(replace(TARGET.get(), checks_bounds=False))
 
 
 def guarded(address: ir.Value, type_: ir.Type, *, is_write: bool) -> ir.Value:

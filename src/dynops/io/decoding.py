@@ -3,14 +3,13 @@
 libsndfile reads more lossless formats, notices damage, and keeps Opus at its recorded rate. But it
 stops where a header says, which loses the rest of a joined or unfinished file, and for MP3 it may
 only guess that place. FFmpeg follows the packets, and also reads M4A, WebM and video.
-It is slow to import, so that waits until a file needs it.
 """
 
 import contextlib
 import itertools
 import os
 import re
-import sys
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -21,10 +20,11 @@ import soundfile
 
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError, warn
-from dynops.core.spec import ceil_div
-from dynops.io import ogg
+from dynops.core.forking import hold_across_fork
+from dynops.io import ffmpeg, ogg
+from dynops.io.files import Contents
 from dynops.io.losses import Timeline, warn_of_gaps, warn_of_truncation
-from dynops.io.recording import BLOCK_SAMPLES, Recording, as_floats, changed_midway
+from dynops.io.recording import BLOCK_SAMPLES, Recording, as_floats, changed_midway, cut
 from dynops.io.speakers import VORBIS_ORDERS, in_wav_order
 
 # What only libsndfile's log tells: a size that does not match the file; RF64's size of the data and
@@ -40,7 +40,8 @@ UNKNOWN_SIZE = 0x7FFF_0000  # a program that writes to a pipe puts this or more 
 UNKNOWN_FRAMES = 2**63 - 1  # the length that libsndfile gives when it knows none
 NAMES_SPEAKERS = ("AIFF", "CAF")  # formats whose header may give the channels in any order
 READ_AS = {"DOUBLE": "float64", "PCM_16": "int16"}  # NumPy converts faster than libsndfile
-SHORT_FLAC_BYTES = 4 << 20
+STATELESS = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")  # codecs in which a seek changes no sample
+PACKED = ("FLAC", "PAF", "SDS")  # formats that keep such samples in blocks, where a seek may miss
 LEAST_WAV_BYTES = 44  # a header that states less is one that libsndfile knows to ignore
 TAG_BYTES = 4096  # so many may follow the stated end of a WAV or AIFF file without a warning
 
@@ -53,22 +54,26 @@ class _Unseeking(soundfile.SoundFile):  # type: ignore[misc]
     soundfile otherwise seeks after each read, and a seek restarts a decoder without its state.
     """
 
+    # soundfile's own lock around opening could stay held in a forked child.
+    _sf_error_lock = hold_across_fork(threading.RLock())
+
     def seekable(self) -> bool:
         return False
 
 
-def decode(path: Path, file: IO[bytes], stack: contextlib.ExitStack) -> Recording:
-    """Open the audio of an unbuffered file, with its channels in WAV's order.
+def decode(path: Path, contents: Contents, stack: contextlib.ExitStack) -> Recording:
+    """Open a file's audio, with its channels in WAV's order.
 
     `path` is only for messages. `stack` keeps the decoder open.
     """
-    bounds = ogg.link_bounds(file)
-    return _chain(path, file, bounds) if len(bounds) > 1 else _stream(path, file, stack, 0)
+    bounds = ogg.link_bounds(contents)
+    if len(bounds) > 1:
+        return _chain(path, contents, bounds)
+    return _stream(path, contents.on_disk(*bounds[0], stack), stack, 0)
 
 
-def _chain(path: Path, file: IO[bytes], bounds: list[tuple[int, int]]) -> Recording:
+def _chain(path: Path, contents: Contents, bounds: list[tuple[int, int]]) -> Recording:
     """Join the links of a chained Ogg file, each decoded as it would be alone."""
-    from dynops.io import ffmpeg
 
     def survey(decoder: Decoder) -> tuple[dict[tuple[int, int], Recording], list[float]]:
         """Try every link. Returns those that open, and the start times of those that do not."""
@@ -76,7 +81,7 @@ def _chain(path: Path, file: IO[bytes], bounds: list[tuple[int, int]]) -> Record
         for link in bounds:
             try:
                 with contextlib.ExitStack() as stack:
-                    parts[link] = decoder(path, ogg.copy(file, link, stack), stack, seconds)
+                    parts[link] = decoder(path, contents.on_disk(*link, stack), stack, seconds)
                 seconds += _seconds(parts[link])
             except FileError:
                 damaged.append(seconds)
@@ -96,16 +101,20 @@ def _chain(path: Path, file: IO[bytes], bounds: list[tuple[int, int]]) -> Record
         if own != usual:
             raise changed_midway(path, usual, own, start)
 
-    def blocks() -> Iterator[Array]:
+    def blocks(left: int) -> Iterator[Array]:
         for link, start in zip(parts, starts, strict=False):
-            with contextlib.ExitStack() as stack:
-                yield from decoder(path, ogg.copy(file, link, stack), stack, start).blocks
+            if left:
+                with contextlib.ExitStack() as stack:
+                    part = decoder(path, contents.on_disk(*link, stack), stack, start)
+                    for block in part.read(0, left):
+                        left -= block.shape[-1]
+                        yield block
         if damaged:
             streams = f"{len(damaged)} of its {len(bounds)} streams"
             warn(f"{path} is damaged at {damaged[0]:.2f} s. Left out: {streams}.")
 
     claimed = sum(part.claimed for part in parts.values())
-    return replace(first, claimed=claimed, blocks=blocks())
+    return replace(first, claimed=claimed, read=lambda start, stop: cut(blocks(stop), start, stop))
 
 
 def _seconds(recording: Recording) -> float:
@@ -124,8 +133,6 @@ def _stream(path: Path, file: IO[bytes], stack: contextlib.ExitStack, start: flo
     else:
         recording, stated = _by_libsndfile(path, file, sound, start), sound.frames
     if recording is None:
-        from dynops.io import ffmpeg
-
         recording = ffmpeg.decode(path, file, stack, start)
     if unread > 0 and (not stated or size - unread < LEAST_WAV_BYTES):
         warn(
@@ -150,41 +157,9 @@ def _stated_size(file: IO[bytes]) -> int | None:
     return len(head) + int.from_bytes(head[4:], "little" if head[:4] == b"RIFF" else "big")
 
 
-def _ends_as_stated(file: IO[bytes], stated: int) -> bool:
-    """Whether a FLAC file is one stream, in which no frame follows the last that its header counts.
-
-    That spares a short file FFmpeg's pass, which takes longer than decoding it.
-    """
-    file.seek(0)
-    data = file.read()
-    least, most = data[8:10], data[10:12]  # STREAMINFO's bounds on the samples in a frame
-    if not data.startswith(b"fLaC") or data.find(b"fLaC", 1) > 0:
-        return False
-    if least != most or not stated or not any(most):
-        return False
-    frames = ceil_div(stated, int.from_bytes(most, "big"))
-    if frames > sys.maxunicode:
-        return False
-    tail = data[-int.from_bytes(data[15:18], "big") :]  # STREAMINFO's largest frame size
-
-    def has_frame(number: int) -> bool:
-        coded = re.escape(chr(number).encode(errors="surrogatepass"))  # FLAC uses UTF-8
-        return bool(re.search(rb"\xff\xf8.." + coded, tail, re.DOTALL))
-
-    return has_frame(frames - 1) and not has_frame(frames)
-
-
 def _open_libsndfile(file: IO[bytes]) -> _Unseeking:
     file.seek(0)
     return _Unseeking(os.dup(file.fileno()))  # it closes even a borrowed descriptor when it fails
-
-
-def _is_doubtful(file: IO[bytes], sound: _Unseeking) -> bool:
-    """Whether the file's packets may hold other audio than its header says."""
-    if sound.format == "FLAC":
-        is_short = os.fstat(file.fileno()).st_size <= SHORT_FLAC_BYTES
-        return not (is_short and _ends_as_stated(file, sound.frames))
-    return sound.format == "OGG" or sound.subtype.startswith("MPEG") or not sound.frames
 
 
 def _speakers(file: IO[bytes], sound: _Unseeking) -> list[str]:
@@ -193,8 +168,6 @@ def _speakers(file: IO[bytes], sound: _Unseeking) -> list[str]:
         return VORBIS_ORDERS.get(sound.channels, "").split()
     # ALAC's decoder has sorted its channels already.
     if sound.format in NAMES_SPEAKERS and sound.channels > 2 and "ALAC" not in sound.subtype:
-        from dynops.io import ffmpeg
-
         speakers = ffmpeg.named_speakers(file)
         return speakers if len(speakers) == sound.channels else []
     return []
@@ -223,31 +196,37 @@ def _by_libsndfile(
 ) -> Recording | None:
     """Decode a file with libsndfile, or return None if FFmpeg would get more of its audio."""
     position, rate, packets = file.tell(), sound.samplerate, Timeline()
-    if _is_doubtful(file, sound):
-        from dynops.io import ffmpeg
-
+    is_guessed = sound.subtype.startswith("MPEG") or not sound.frames
+    if is_guessed and ffmpeg.packet_timeline(file, enough=1).seconds:
+        return None
+    if sound.format in ("FLAC", "OGG"):  # their packets may hold more than their header says
         packets = ffmpeg.packet_timeline(file)
         most = sound.frames + ffmpeg.CODEC_PADDING * (sound.format == "OGG") + 0.5
-        is_guessed = sound.subtype.startswith("MPEG") or not sound.frames
-        if packets.seconds and (is_guessed or packets.seconds * rate > most):
+        if packets.seconds * rate > most:
             return None
     order, stated = in_wav_order(_speakers(file, sound)), _stated_frames(file, sound)
     file.seek(position)  # libsndfile shares the file's position
 
-    def blocks() -> Iterator[Array]:
+    def read(first: int, stop: int) -> Iterator[Array]:
         dtype, total = READ_AS.get(sound.subtype, "float32"), 0
+        most = max(1, BLOCK_SAMPLES // sound.channels)
         try:
-            while len(block := sound.read(max(1, BLOCK_SAMPLES // sound.channels), dtype)):
+            if first and sound.subtype.startswith(STATELESS) and sound.format not in PACKED:
+                total = sound.seek(min(first, sound.frames))
+            while total < stop and len(block := sound.read(min(most, stop - total), dtype)):
                 total += len(block)
-                yield (as_floats(block) if dtype == "int16" else block).T[order]
+                yield from cut([as_floats(block.T[order])], first, stop, total - len(block))
         except soundfile.LibsndfileError as error:
             raise FileError(
                 f"{path} is damaged or truncated, after {start + total / rate:.2f} s or more: "
                 f"{error.error_string}"
             ) from None
-        if not total:
+        if total == stop:
+            if packets.gaps and packets.gaps[0].place * rate < stop:
+                warn_of_gaps(path, packets, start)
+        elif not total:
             raise FileError(f"{path} holds no samples, or its header was never finished.")
-        if total < stated and packets.gaps:
+        elif total < stated and packets.gaps:
             warn_of_gaps(path, packets, start)
         elif total < stated < UNKNOWN_FRAMES or _lacks_bytes(sound):
             warn_of_truncation(path, start + total / rate)
@@ -259,6 +238,4 @@ def _by_libsndfile(
 
     claimed = sound.frames if sound.frames < UNKNOWN_FRAMES else round(packets.seconds * rate)
     floats = np.dtype(np.float64 if sound.subtype == "DOUBLE" else np.float32)
-    return Recording(
-        rate, sound.channels if sound.channels > 1 else None, claimed, blocks(), floats
-    )
+    return Recording(rate, sound.channels if sound.channels > 1 else None, claimed, read, floats)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +17,7 @@ from av.container import InputContainer
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError, warn
 from dynops.io.losses import Timeline, warn_of_gaps, warn_of_truncation
-from dynops.io.recording import BLOCK_SAMPLES, Recording, as_floats, changed_midway
+from dynops.io.recording import BLOCK_SAMPLES, Recording, as_floats, changed_midway, cut
 from dynops.io.speakers import in_wav_order
 
 MP4, MATROSKA = "mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm"
@@ -49,8 +50,11 @@ def _seconds(ticks: int | None, stream: av.stream.Stream) -> float:
     return (ticks or 0) * float(stream.time_base or 0)
 
 
-def packet_timeline(file: IO[bytes]) -> Timeline:
-    """The length and gaps of the first track, without decoding. Empty if FFmpeg cannot read it."""
+def packet_timeline(file: IO[bytes], enough: float = math.inf) -> Timeline:
+    """The length and gaps of the first track, without decoding. Empty if FFmpeg cannot read it.
+
+    It stops after `enough` seconds.
+    """
     timeline = Timeline()
     with contextlib.suppress(av.FFmpegError, OSError), _open(file) as container:
         for stream in container.streams.audio[:1]:
@@ -59,6 +63,8 @@ def packet_timeline(file: IO[bytes]) -> Timeline:
                 timestamp = None if packet.pts is None else packet.pts * tick
                 # Where Ogg's padding outlasts the last packet, its negative duration wraps round.
                 timeline.add(timestamp, ctypes.c_int32(packet.duration or 0).value * tick)
+                if timeline.seconds >= enough:
+                    break
         return timeline
     return Timeline()
 
@@ -97,11 +103,15 @@ def decode(path: Path, file: IO[bytes], stack: contextlib.ExitStack, start: floa
     rate, channels = first.sample_rate, first.layout.nb_channels
     order = in_wav_order([channel.name for channel in first.layout.channels])
 
-    def blocks() -> Iterator[Array]:
-        held, count = list[Array](), 0
+    def blocks(stop: int) -> Iterator[Array]:
+        held, count, left = list[Array](), 0, stop + CODEC_PADDING
         for frame in itertools.chain([first], frames):
             held.append(as_floats(_samples(frame)))
-            count += frame.samples
+            count, left = count + frame.samples, left - frame.samples
+            if left <= 0:
+                track.warn_of_damage()
+                yield np.concatenate(held, -1)
+                return
             if (count - CODEC_PADDING) * channels >= BLOCK_SAMPLES:
                 block = np.concatenate(held, -1)  # its end is held back: it may be padding
                 yield block[:, :-CODEC_PADDING]
@@ -109,11 +119,12 @@ def decode(path: Path, file: IO[bytes], stack: contextlib.ExitStack, start: floa
         yield np.concatenate(held, -1)[:, : max(0, count - track.padding(rate))]
 
     seconds = _seconds(tracks[0].duration, tracks[0]) or (container.duration or 0) / av.time_base
-    ordered = (block[order] if channels > 1 else block[0] for block in blocks())
     dtype = as_floats(_samples(first)).dtype
-    return Recording(
-        rate, channels if channels > 1 else None, round(seconds * rate), ordered, dtype
-    )
+
+    def read(start: int, stop: int) -> Iterator[Array]:
+        return (each[order] if channels > 1 else each[0] for each in cut(blocks(stop), start, stop))
+
+    return Recording(rate, channels if channels > 1 else None, round(seconds * rate), read, dtype)
 
 
 def _samples(frame: av.AudioFrame) -> Array:
@@ -166,7 +177,9 @@ class _Track:
             ) from None
         if not usual:
             raise FileError(f"{self._path} holds no samples.")
-        self._warn_of_losses(rate=usual[1])
+        self.warn_of_damage()
+        if not self._damaged and self._shortfall() > max(CODEC_PADDING / usual[1], LEAST_LOSS):
+            warn_of_truncation(self._path, self._now)
 
     def _decoded(self) -> Iterator[av.AudioFrame]:
         """Yield the track's frames, noting where the packets end and which are damaged."""
@@ -198,17 +211,15 @@ class _Track:
             return (self._container.duration or 0) / av.time_base - self._file_end - slack
         return 0
 
-    def _warn_of_losses(self, rate: int) -> None:
+    def warn_of_damage(self) -> None:
+        """Warn of the packets that were damaged or missing so far."""
         if self._damaged:
             warn(
                 f"{self._path} is damaged at {self._damaged[0]:.2f} s. "
                 f"Left out: {len(self._damaged)} of its packets."
             )
-            return
-        if self._timeline.gaps:
+        elif self._timeline.gaps:
             warn_of_gaps(self._path, self._timeline, self._start)
-        if self._shortfall() > max(CODEC_PADDING / rate, LEAST_LOSS):
-            warn_of_truncation(self._path, self._now)
 
     def padding(self, rate: int) -> int:
         """How many of the last samples only fill up a lossy codec's frame, as the file says."""

@@ -1,8 +1,7 @@
-"""Reading a recording block by block: a sound file, a `.npy` file, or either on standard input."""
+"""Reading a recording block by block: a sound file or a `.npy` file, by its path or open."""
 
 import contextlib
 import itertools
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -13,43 +12,46 @@ import numpy as np
 from dynops.core.dtypes import Array, compute_dtype
 from dynops.core.errors import FileError
 from dynops.core.files import file_errors
-from dynops.io import npy
-from dynops.io.files import temporary_file
-from dynops.io.recording import BLOCK_SAMPLES, Recording, as_floats
-
-STANDARD_INPUT = Path("-")
-PIPE_BYTES = 1 << 16  # read at a time
-MAX_CHANNELS = 1024  # the same limit as libsndfile's
+from dynops.core.forking import LOADING
+from dynops.io import npy, wav
+from dynops.io.files import Contents
+from dynops.io.recording import BLOCK_SAMPLES, END, MAX_CHANNELS, Recording, as_floats, cut
 
 
 @contextlib.contextmanager
-def open_recording(path: Path) -> Iterator[Recording]:
-    """Open a sound file or a `.npy` file. The contents decide the format, never the name."""
+def open_recording(path: Path, file: IO[bytes] | None = None) -> Iterator[Recording]:
+    """Open a sound file or a `.npy` file. The contents decide the format, never the name.
+
+    With a file object, `path` is only for messages.
+    """
     with contextlib.ExitStack() as stack:
         with file_errors("read", path, ValueError):
-            file = _open_seekable(path, stack)
-            is_array = file.read(len(npy.NPY_MAGIC)) == npy.NPY_MAGIC
-            file.seek(0)
-            if is_array:
-                recording = _open_array(file)
-            else:
-                from dynops.io.decoding import decode  # its libraries are slow to import
+            opened = stack.enter_context(path.open("rb", 0)) if file is None else file
+            recording = _open(path, Contents(opened, stack, is_ours=file is None), stack)
 
-                recording = decode(path, file, stack)
-        yield recording
+        def read(start: int, stop: int) -> Iterator[Array]:
+            with file_errors("read", path):
+                yield from recording.read(start, stop)
+
+        yield replace(recording, read=read)
 
 
-def _open_seekable(path: Path, stack: contextlib.ExitStack) -> IO[bytes]:
-    """Open a file unbuffered. A pipe is copied to a temporary file, since most formats seek."""
-    if path != STANDARD_INPUT:
-        source: IO[bytes] = stack.enter_context(path.open("rb", 0))
-        if source.seekable():
-            return source
-    elif sys.stdin.isatty():
-        raise FileError("'-' reads standard input, but nothing is piped to it.")
-    else:
-        source = sys.stdin.buffer
-    return temporary_file(iter(lambda: source.read(PIPE_BYTES), b""), stack)
+def _open(path: Path, contents: Contents, stack: contextlib.ExitStack) -> Recording:
+    """Choose the reader. Its libraries are slow to import, so that waits until they are needed."""
+
+    def general() -> Recording:
+        with LOADING:
+            from dynops.io.decoding import decode
+        return decode(path, contents, stack)
+
+    head = contents.read(0, len(npy.NPY_MAGIC))
+    if head == npy.NPY_MAGIC:
+        return _open_array(contents.on_disk(0, contents.size, stack))
+    if head.startswith(b"fLaC"):
+        with LOADING:
+            from dynops.io import flac
+        return flac.open_regular(contents, general) or general()
+    return wav.open_regular(contents) or general()
 
 
 def _open_array(file: IO[bytes]) -> Recording:
@@ -70,15 +72,24 @@ def _open_array(file: IO[bytes]) -> Recording:
         raise ValueError(f"it has shape {shape}, but must hold samples, or a few channels of them")
     channels = shape[0] if len(shape) == 2 else None
     size = max(1, BLOCK_SAMPLES // (channels or 1))
-    blocks = (as_floats(mapped()[..., start : start + size]) for start in range(0, shape[-1], size))
-    return Recording(None, channels, shape[-1], blocks, as_floats(whole[..., :0]).dtype)
+
+    def read(start: int, stop: int) -> Iterator[Array]:
+        for place in range(start, min(stop, shape[-1]), size):
+            yield as_floats(mapped()[..., place : min(place + size, stop)])
+
+    return Recording(None, channels, shape[-1], read, as_floats(whole[..., :0]).dtype)
 
 
 def mixed_down(recording: Recording) -> Recording:
     """The recording with its channels averaged into one."""
     if recording.channels is None:
         return recording
-    return replace(recording, channels=None, blocks=(block.mean(0) for block in recording.blocks))
+
+    def read(start: int, stop: int) -> Iterator[Array]:
+        for block in recording.read(start, stop):  # `mean` adds in an order that the shape decides
+            yield sum(block[1:], block[0]) / len(block)
+
+    return replace(recording, channels=None, read=read)
 
 
 def resampled(recording: Recording, rate: int) -> Recording:
@@ -86,17 +97,21 @@ def resampled(recording: Recording, rate: int) -> Recording:
     import soxr
 
     def blocks() -> Iterator[Array]:
-        first = next(recording.blocks)
+        source = recording.read(0, END)
+        first = next(source)
         if first.dtype.kind == "c":
             raise FileError("complex samples cannot be resampled.")
         stream = soxr.ResampleStream(
             recording.rate, rate, recording.channels or 1, compute_dtype(first.dtype)
         )
-        for block in itertools.chain([first], recording.blocks):
+        for block in itertools.chain([first], source):
             yield stream.resample_chunk(np.ascontiguousarray(block.T)).T
         yield stream.resample_chunk(np.ascontiguousarray(first[..., :0].T), last=True).T
 
     assert recording.rate
     return replace(
-        recording, rate=rate, claimed=recording.claimed * rate // recording.rate, blocks=blocks()
+        recording,
+        rate=rate,
+        claimed=recording.claimed * rate // recording.rate,
+        read=lambda start, stop: cut(blocks(), start, stop),
     )

@@ -4,12 +4,14 @@ import copyreg
 import os
 import pickle
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import dynops
 from dynops.core.errors import InvalidValueError, MissingArgumentError
 from dynops.core.forking import import_whole
 from dynops.core.operator import Authored, OpDef
+from dynops.io.suffixes import RECORDING_SUFFIXES
 
 BUILT_IN = {name: home for name, home in dynops._HOMES.items() if home.endswith(".op")}
 
@@ -54,9 +56,13 @@ def load(source: Source) -> Any:
         raise InvalidValueError(f"load: {source} is built in. Call dynops.{source}.")
     if found is None:
         names = ", ".join([*BUILT_IN, *loading.installed()])
-        raise InvalidValueError(
-            f"there is no operator {source!r}. Use one of {names}, or the path of your own."
-        )
+        message = f"there is no operator {source!r}. Use one of {names}, or the path of your own."
+        is_path = isinstance(source, str | os.PathLike)
+        if hasattr(source, "read") or (
+            is_path and Path(source).suffix.lower() in RECORDING_SUFFIXES
+        ):
+            message = f"load: {source!r} is no operator. To read sound, call dynops.read_audio."
+        raise InvalidValueError(message)
     return found
 
 

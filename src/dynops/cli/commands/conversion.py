@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ import numpy as np
 from dynops.cli.commands.analysis import Analysis, Recipe
 from dynops.cli.io import plot
 from dynops.cli.io.corpus import Conversion
+from dynops.cli.io.naming import STANDARD_INPUT
 from dynops.cli.io.outputs import FramesFile
 from dynops.cli.io.targets import Contents, Output, Rules, Source
 from dynops.cli.io.terminal import Advance
@@ -96,7 +98,10 @@ class Converter:
     @contextlib.contextmanager
     def _open(self, source: Path) -> Iterator[tuple[Recording, int | None]]:
         """Open a recording, mixed down and resampled as asked. Gives it with its original rate."""
-        with open_recording(source) as recording:
+        pipe = sys.stdin.buffer if source == STANDARD_INPUT else None
+        if pipe and pipe.isatty():
+            raise FileError("'-' reads standard input, but nothing is piped to it.")
+        with open_recording(source, pipe) as recording:
             own, stated = recording.rate or self.sample_rate, self.sample_rate
             if stated not in (None, own):
                 raise FileError(
@@ -126,7 +131,7 @@ class Converter:
             length = max(framing.covered, framing.shortest, 1)
             shape = (recording.channels, length) if recording.channels else (length,)
             # A little silence gives frames of the same rows and dtype.
-            silence = replace(recording, blocks=iter([np.zeros(shape, recording.dtype)]))
+            silence = replace(recording, read=lambda *_: iter([np.zeros(shape, recording.dtype)]))
             frames = next(Analysis(self.recipe, silence).blocks())
 
             def adopt(output: Output, count: int) -> bool:

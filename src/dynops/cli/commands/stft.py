@@ -16,11 +16,11 @@ from dynops.cli.commands.options import DEFAULT_N_FFT, Feature
 from dynops.cli.commands.workers import in_order
 from dynops.cli.io import plot
 from dynops.cli.io.corpus import Corpus, Destination
+from dynops.cli.io.naming import STANDARD_INPUT
 from dynops.cli.io.outputs import JsonOption
 from dynops.cli.io.record import Superseded
 from dynops.cli.io.terminal import progress
 from dynops.core.errors import InvalidValueError, show_count
-from dynops.io.sound import STANDARD_INPUT
 
 if TYPE_CHECKING:
     from dynops.cli.commands.analysis import Recipe

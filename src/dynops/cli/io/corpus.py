@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from dynops.cli.io.naming import Named, named_recordings
+from dynops.cli.io.naming import STANDARD_INPUT, Named, named_recordings
 from dynops.cli.io.outputs import check_output, make_folder
 from dynops.cli.io.record import Appender, Options, Record
 from dynops.cli.io.targets import Rules, Target
 from dynops.cli.io.walk import Walk
 from dynops.core.errors import FileError
-from dynops.io.sound import STANDARD_INPUT
 
 
 class Conversion(NamedTuple):

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from dynops.cli.io.walk import Walk
 from dynops.core.errors import FileError
-from dynops.io.sound import STANDARD_INPUT
+
+STANDARD_INPUT = Path("-")
 
 
 class Named(NamedTuple):

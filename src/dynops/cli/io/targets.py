@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from dynops.cli.io import plot
+from dynops.cli.io.naming import STANDARD_INPUT
 from dynops.cli.io.outputs import make_folder, writing
 from dynops.cli.io.record import Appender, Entry
 from dynops.core.errors import FileError
 from dynops.io import npy
-from dynops.io.sound import STANDARD_INPUT
 
 CHUNK_BYTES = 1 << 16
 HEADER_BYTES = 128  # in the `.npy` files that we write

@@ -8,14 +8,7 @@ from pathlib import Path
 
 from dynops.cli.io import record
 from dynops.core.errors import FileError
-
-# FFmpeg's own list of suffixes lacks .wav, .ts and .mpg, and has .txt and .gif.
-SOUND = """wav wave w64 rf64 bwf flac ogg oga opus spx mp3 mp2 mp1 mpa mpga m4a m4b m4r aac adts
-    ac3 eac3 ec3 dts thd mlp wma aif aiff aifc au snd caf sph nist amr awb 3ga wv ape tta tak shn
-    mpc dsf dff ra voc ircam paf oma qoa mka weba f4a npy"""
-VIDEO = """mp4 m4v mov qt mkv webm avi ts mts m2ts m2t mpg mpeg mpe vob flv f4v 3gp 3gpp 3g2 wmv asf
-    ogv ogx mxf rm rmvb dv wtv"""
-SUFFIXES = {f".{name}" for name in (*SOUND.split(), *VIDEO.split())}  # of a folder's recordings
+from dynops.io.suffixes import RECORDING_SUFFIXES
 
 # Whether a folder's record lists a file, given the file's path in the walk.
 Listing = Callable[[str], bool]
@@ -88,7 +81,7 @@ def _other_kind(
 ) -> str | None:
     """What a file is counted as, or None if it is a recording."""
     suffix = os.path.splitext(entry.name)[1].lower()
-    if suffix not in SUFFIXES:
+    if suffix not in RECORDING_SUFFIXES:
         return suffix or "with no suffix"
     if suffix == ".npy" and (is_output or any(lists(name) for lists in listings)):
         return ".npy in an output folder"
