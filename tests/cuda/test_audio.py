@@ -108,6 +108,12 @@ def test_spectrogram(power):
 
 
 @slow
+def test_epsilon_stays_out_of_the_frames_past_a_clip():
+    options = {"n_fft": 64, "power": 1.0, "epsilon": 9.0, "padding": 5}
+    check("spectrogram", random((2, 300)), "hann", np.array([300, 99]), **options)
+
+
+@slow
 @pytest.mark.parametrize("scale", [1e-30, 1e30])
 def test_magnitudes_whose_squares_do_not_fit(scale):
     check("spectrogram", random(300) * np.float32(scale), "hann", n_fft=64, power=1.0)
@@ -148,6 +154,7 @@ def test_own_filters(n_fft, dtype):
         {"hop_length": 17, "center": False, "normalized": True},
         {"win_length": 40, "hop_length": 20, "length": 99},
         {"return_complex": True},
+        {"hop_length": 16, "padding": 24},
     ],
 )
 def test_istft_options(options):
@@ -239,6 +246,7 @@ UNEQUAL = np.array([1000, 0, 450])
         ("log_mel", {"preset": "hifigan", "n_fft": 64, "hop_length": 40, "norm_vars": True}),
         ("log_mel", {"preset": "hifigan", "n_fft": 64, "hop_length": 40, "center": True}),
         ("log_mel", {"preset": "torchaudio", "n_fft": 64, "normalized": True}),
+        ("log_mel", {"preset": "nemo", "n_fft": 64, "win_length": 50, "hop_length": 40, "ddof": 0}),
         ("mfcc", {"n_fft": 64, "hop_length": 40, "n_mfcc": 5, "dynamic_range": 2}),
         ("fbank", {"frame_shift": 20, "snip_edges": False, "use_energy": True}),
         ("mfcc", {"frame_shift": 20, "preset": "kaldi", "n_mfcc": 5, "raw_energy": False}),
@@ -249,7 +257,7 @@ def test_features_of_unequal_clips(name, options, pad_value):
     x, options = random((3, 1000), "float64"), MELS | options | {"pad_value": pad_value}
     found = run(name, x, *[None] * (name != "fbank"), UNEQUAL, **options)
     expected = getattr(dynops, name)(x, lengths=UNEQUAL, **options)
-    live = slice(None, None, 2 if "norm_vars" in options else 1)  # silence alone has no variance
+    live = slice(None, None, 2 if options.keys() & {"norm_vars", "ddof"} else 1)  # no silent clip
     np.testing.assert_allclose(found[live], expected[live], atol=1e-11)
 
 

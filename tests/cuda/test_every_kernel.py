@@ -85,7 +85,7 @@ CALLS = {
     "stft_adjoint": [("fused", spectra(32)), ("passes", spectra(LONG_FRAME))],
     "spectrogram": [("fused", signals(32)), ("passes", signals(LONG_FRAME))],
     "log_mel": [
-        ("fused", signals(32, **MELS, dynamic_range=3)),
+        ("fused", signals(32, **MELS, dynamic_range=3, preemphasis=0.5)),
         (
             "fused",
             lambda dtype: Case(

@@ -24,6 +24,8 @@ FEATURES = {
     ),
     "hifigan": functools.partial(dynops.log_mel, **RATE, preset="hifigan", n_fft=512, n_mels=20),
     "circular": functools.partial(dynops.log_mel, **RATE, pad_mode="circular", norm_vars=True),
+    "nemo": functools.partial(dynops.log_mel, **RATE, preset="nemo", pad_mode="reflect"),
+    "emphasis": functools.partial(dynops.log_mel, **RATE, preemphasis=0.9),
     "edge": functools.partial(dynops.log_mel, **RATE, pad_mode="edge", hop_length=500),
     "fbank": functools.partial(dynops.fbank, **RATE, snip_edges=False, use_energy=True),
     "cmvn": functools.partial(dynops.fbank, **RATE, norm_vars=True),
@@ -172,6 +174,7 @@ SHORT = SMALL | {"n_fft": 32, "hop_length": 10}
         (dynops.mfcc, SHORT | {"n_mfcc": 3, "dynamic_range": 1.5, "norm_vars": True, "ddof": 1}),
         (dynops.log_mel, SHORT | {"preset": "hifigan", "center": True}),
         (dynops.log_mel, SHORT | {"preset": "torchaudio", "normalized": True}),
+        (dynops.log_mel, SHORT | {"preset": "nemo", "win_length": 20}),
         (dynops.log_mel, SHORT | {"preset": "hifigan", "norm_vars": True, "norm_means": False}),
     ],
 )

@@ -11,12 +11,14 @@ from transformers import WhisperFeatureExtractor
 from transformers.audio_utils import mel_filter_bank
 
 import dynops
+from tests.ops.audio.features import vocos_results
 from tests.ops.audio.features.hifigan import by_hifigan
 from tests.ops.audio.features.kaldi import by_kaldi
 from tests.ops.audio.features.librosa_results import RATE, SIGNAL, from_librosa
 from tests.support import ROOT, random
 
 x, sr = SIGNAL, RATE
+v, V = vocos_results.SIGNAL, vocos_results.SPECTRA[1024, 256]
 w = np.hamming(512).astype("float32")
 S = from_librosa("librosa.stft")
 B = random((3, 4, 4)) / 10
@@ -67,6 +69,11 @@ PEERS = {
     "HiFi": lambda: by_hifigan(x, sr),
     "compute": lambda: by_kaldi(32768 * x, sr),
     "Kaldi": lambda: by_kaldi(32768 * x, sr, is_mfcc=True),
+    "ParakeetFeatureExtractor": lambda: extracted("Parakeet")[0, :-1],
+    "NemotronAsrStreamingFeatureExtractor": lambda: extracted("NemotronAsrStreaming")[0, :-1],
+    "Gemma3nAudioFeatureExtractor": lambda: extracted("Gemma3nAudio")[0],
+    "Vocos": lambda: vocos_results.stored("log_mel"),
+    "ISTFT": lambda: vocos_results.stored("istft 1024"),
     "SeamlessM4TFeatureExtractor": lambda: extracted("SeamlessM4T")[0],
     "ASTFeatureExtractor": lambda: extracted("AST", max_length=98)[0],
     "Speech2TextFeatureExtractor": lambda: extracted("Speech2Text")[0],

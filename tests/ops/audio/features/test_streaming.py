@@ -29,6 +29,8 @@ FBANK, LOG_MEL = (dynops.StreamingFbank, dynops.fbank), (dynops.StreamingLogMel,
         ),
         (LOG_MEL, {"preset": "torchaudio", "n_fft": 180, "n_mels": 20, "normalized": True}),
         (LOG_MEL, {"preset": "librosa", "dynamic_range": math.inf}),
+        (LOG_MEL, {"preset": "nemo", "norm_vars": False, "hop_length": 300}),
+        (LOG_MEL, {"preemphasis": 0.9, "center": False, "align_to_window": True, "win_length": 99}),
     ],
 )
 @settings(max_examples=20)
@@ -52,6 +54,7 @@ def test_a_frame_comes_after_the_stated_delay(options):
     [
         ({"preset": "whisper"}, "dynamic_range of preset='whisper' needs the whole clip"),
         ({"preset": "librosa"}, "Pass dynamic_range=math.inf"),
+        ({"preset": "nemo"}, "Pass norm_vars=False"),
         ({"dynamic_range": 8}, "dynamic_range needs the whole clip"),
         ({"norm_vars": True}, "norm_vars needs the whole clip"),
         ({"pad_mode": "circular"}, "circular"),
@@ -78,6 +81,12 @@ def test_no_push_loads_a_kernel():
         print([each.flush().shape for each in (forward, inverse, *features)])
     """
     assert python(code).stdout == "[(2, 201, 1), (2, 40), (2, 80, 2), (2, 0, 23)]\n"
+
+
+def test_halves_are_emphasised_in_single_precision():
+    x, options = X.astype("float16"), {"sample_rate": 16_000, "preemphasis": 0.97}
+    found = in_chunks(dynops.StreamingLogMel(**options), x, [100, 100, 999], -1)
+    assert_same_bits(found, dynops.log_mel(x, **options))
 
 
 def test_an_empty_list_gives_the_dtype_of_the_stream():

@@ -9,7 +9,7 @@ import numpy as np
 from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import NOT_NEGATIVE, POSITIVE, Attribute, Call, Rule
 from dynops.ops.audio.features.filters import MelDesign
-from dynops.ops.audio.features.parameters import AMOUNT
+from dynops.ops.audio.features.parameters import AMOUNT, FRACTION
 from dynops.ops.audio.features.pipeline import Features
 from dynops.ops.audio.framing import settings as stft
 from dynops.ops.audio.framing.preparation import SEEDS, Energy, Preparation
@@ -26,7 +26,6 @@ OPTIONS = {
     *("high_freq", "use_energy", "raw_energy", "energy_floor", "htk_compat", "cepstral_lifter"),
 }
 FINITE = Rule(math.isfinite, "finite")
-FRACTION = Rule(lambda value: 0 <= value <= 1, "from 0 to 1")
 
 FrameLength = Annotated[
     float | None, Attribute(default=25.0, rule=POSITIVE, known_as=("frame_length_ms",))
@@ -36,8 +35,9 @@ FrameShift = Annotated[
 ]
 SEED = Attribute(default=0, minimum=0, maximum=SEEDS - 1, is_length=True)
 Seed = Annotated[int | None, replace(SEED, is_used=lambda given: bool(given["dither"]))]
+PREEMPHASIS = Attribute(default=0.97, rule=FRACTION, known_as=("preemph_coeff",))
 Preemphasis = Annotated[
-    float | None, Attribute(default=0.97, rule=FRACTION, known_as=("preemph_coeff", "preemphasis"))
+    float | None, replace(PREEMPHASIS, known_as=(*PREEMPHASIS.known_as, "preemphasis"))
 ]
 WindowType = Annotated[str | None, Attribute(default="povey", choices=(*WINDOWS,))]
 BlackmanCoeff = Annotated[

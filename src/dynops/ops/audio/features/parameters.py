@@ -14,7 +14,6 @@ from dynops.ops.audio.features.presets import PRESETS, unless_preset
 from dynops.ops.audio.framing import windows
 from dynops.ops.audio.framing.parameters import N_FFT, PAD_MODE, SIGNAL, WINDOW, Window
 from dynops.ops.audio.framing.settings import SILENCE
-from dynops.ops.fourier.radices import MAX_LENGTH
 from dynops.runtime.arrays import ArrayLike, is_compiling
 
 PCM = replace(SIGNAL, dtypes=(*REALS, "int16"), dtype_hint="")
@@ -22,6 +21,8 @@ AMOUNT = Attribute(default=0.0, rule=NOT_NEGATIVE)
 Amount = Annotated[float | None, AMOUNT]
 On = Annotated[bool | None, Attribute(default=True)]
 Off = Annotated[bool | None, Attribute(default=False)]
+FRACTION = Rule(lambda value: 0 <= value <= 1, "from 0 to 1")
+Preemphasis = Annotated[float | None, Attribute(default=0.0, rule=FRACTION, known_as=("preemph",))]
 
 NO_WINDOW = unless_preset("For no window, pass window='boxcar'.")
 NO_POWER = unless_preset("For magnitudes, pass power=1; for complex spectra, call stft.")
@@ -45,10 +46,13 @@ _cached_n_fft = functools.lru_cache(64, typed=True)(default_n_fft)
 
 def _spelled(window: object, arguments: Mapping[str, object]) -> object:
     """Spell a window as `stft` does, but give a callable the default `n_fft` if it needs one."""
-    if not callable(window) or arguments["win_length"] or arguments["n_fft"]:
+    preset = PRESETS["log_mel"].get(str(arguments.get("preset")), {})
+    if callable(window) and (length := arguments["win_length"] or preset.get("win_length")):
+        return windows.spelled(window, {"win_length": length})
+    if not callable(window) or arguments["n_fft"]:
         return windows.spelled(window, arguments)
     if arguments["preset"] or arguments["filters"] is not None:
-        n_fft = PRESETS["log_mel"].get(str(arguments["preset"]), {}).get("n_fft", DEFAULT_N_FFT)
+        n_fft = preset.get("n_fft", DEFAULT_N_FFT)
     else:
         band = arguments["f_min"], arguments["f_max"], arguments["mel_scale"]
         design = arguments["sample_rate"], arguments["n_mels"], *band
@@ -66,6 +70,10 @@ def _has_log(attributes: Mapping[str, object]) -> bool:
     return attributes["log"] != "none"
 
 
+def _may_scale(attributes: Mapping[str, object]) -> bool:
+    return bool(attributes["norm_vars"]) or attributes.get("preset") == "nemo"
+
+
 # The signatures leave each default as None, so that a preset can tell what the caller has set.
 MelFft = Annotated[int | None, replace(N_FFT, default=DEFAULT_N_FFT)]
 MelWindow = Annotated[Window, replace(WINDOW, dtypes=REALS, for_none=NO_WINDOW, spelling=_spelled)]
@@ -79,13 +87,9 @@ Floor = Annotated[
 ]
 LogOffset = Annotated[float | None, replace(AMOUNT, is_used=_has_log)]
 RANGE = Attribute(rule=Rule(lambda value: value >= 0, "0 or more"), known_as=("top_db",))
-Padding = Annotated[int | None, Attribute(minimum=0, maximum=MAX_LENGTH)]
 NormMeans = Annotated[bool | None, Attribute(known_as=("subtract_mean", "normalize_means"))]
 NormVars = Annotated[bool | None, Attribute(default=False, known_as=("normalize_vars",))]
-Ddof = Annotated[
-    int | None,
-    Attribute(default=0, minimum=0, maximum=1, is_used=lambda given: bool(given["norm_vars"])),
-]
+Ddof = Annotated[int | None, Attribute(default=0, minimum=0, maximum=1, is_used=_may_scale)]
 PadValue = Annotated[
     float | str | None,
     Attribute(type=NUMBER_OR_NAME, default=0.0, choices=(SILENCE,), known_as=("padding_value",)),

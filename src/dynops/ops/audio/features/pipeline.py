@@ -19,6 +19,12 @@ class Normalisation(NamedTuple):
     centres: bool
     scales: bool
     ddof: int
+    guard: float = 0.0  # added to the standard deviation
+
+    @property
+    def arguments(self) -> dict[str, float]:
+        """The fields as the kernels take them."""
+        return self._asdict() | {"centres": int(self.centres), "scales": int(self.scales)}
 
 
 @dataclass(frozen=True)

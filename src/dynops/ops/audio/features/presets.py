@@ -19,6 +19,7 @@ WHISPER: Settings = {
     **{"log": "log10", "floor": 1e-10, "offset": 0.0, "dynamic_range": WHISPER_RANGE},
 }
 WHISPER_IMPLIES: Settings = {"win_length": 400, "padding": 200, "f_max": 8000.0, "epsilon": 0.0}
+WHISPER_IMPLIES |= {"preemphasis": 0.0, "align_to_window": False}
 WHISPER_RATE, WHISPER_MELS = 16_000, (80, 128)
 WHISPER_RESCALING = (4.0, 0.25)
 WHISPER_ALLOWS = "preset", "sample_rate", "n_mels", "pad_value", "norm_means", "norm_vars", "ddof"
@@ -29,6 +30,10 @@ TORCHAUDIO: Settings = {"n_mels": 128, "mel_scale": "htk", "mel_norm": False, "l
 HIFIGAN: Settings = {"n_fft": 1024, "hop_length": 256, "center": False, "power": 1.0}
 HIFIGAN |= {"floor": 1e-5}
 HIFIGAN_F_MAX, HIFIGAN_EPSILON = 8000.0, 1e-9
+NEMO: Settings = {"n_fft": 512, "hop_length": 160, "win_length": 400, "window": "hann_symmetric"}
+NEMO |= {"pad_mode": "constant", "preemphasis": 0.97, "offset": 2.0**-24}
+NEMO |= {"norm_vars": True, "ddof": 1}
+NEMO_GUARD = 1e-5  # added to each standard deviation
 
 PRESETS: dict[str, dict[str, Settings]] = {
     "log_mel": {
@@ -36,6 +41,7 @@ PRESETS: dict[str, dict[str, Settings]] = {
         "librosa": LIBROSA,
         "torchaudio": TORCHAUDIO,
         "hifigan": HIFIGAN,
+        "nemo": NEMO,
     },
     "mfcc": {
         "librosa": LIBROSA,
@@ -121,6 +127,7 @@ def with_preset(call: Call) -> Call:
     if own["log"] == "none" and "dynamic_range" not in call.given:
         own["dynamic_range"] = None
     own |= _dependent_defaults(preset, own) | {**call.given}
+    own["align_to_window"] = own["align_to_window"] or None  # `stft` refuses False with `center`
     if preset == "hifigan" and own["padding"] is None:
         own |= _hifigan_padding(replace(call, attributes=own))
     return replace(call, attributes=own)

@@ -49,7 +49,8 @@ def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
             centred = rows - rows.mean(-1, keepdims=True)
             variance = (centred**2).sum(-1, keepdims=True) / max(s.frames - n.ddof, 1)
             rows = centred if n.centres else rows
-            rows = rows / np.sqrt(np.maximum(variance, LEAST_VARIANCE)) if n.scales else rows
+            deviation = np.sqrt(np.maximum(variance, LEAST_VARIANCE))
+            rows = rows / (deviation + n.guard) if n.scales else rows
         return rows
 
     result = clip_by_clip(f.stft, inputs, compute, f.pad_value)

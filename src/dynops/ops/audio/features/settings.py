@@ -9,7 +9,7 @@ from dynops.core.spec import Spec, check_fits
 from dynops.ops.audio.features import kaldi
 from dynops.ops.audio.features.filters import BYTES_WHILE_BUILT, Cepstra, MelDesign, fitting_n_fft
 from dynops.ops.audio.features.pipeline import Features, Normalisation
-from dynops.ops.audio.features.presets import FIX_N_FFT, WHISPER_RESCALING, with_preset
+from dynops.ops.audio.features.presets import FIX_N_FFT, NEMO_GUARD, WHISPER_RESCALING, with_preset
 from dynops.ops.audio.framing import settings as stft
 from dynops.ops.audio.framing.parameters import PCM_HINT
 
@@ -64,32 +64,38 @@ def _filters(call: Call, bins: int) -> MelDesign | Spec:
     return own
 
 
+def _epsilon(call: Call) -> float:
+    """The number under the root of each magnitude, checked against the power."""
+    epsilon: float = call.attributes.get("epsilon", 0)
+    if epsilon and (power := call.attributes["power"]) != 1:
+        raise InvalidValueError(
+            f"{call.operator}: epsilon={epsilon:g} goes under the root of a magnitude, so it needs "
+            f"power=1, and not {power:g}. Pass power=1, or epsilon=0."
+        )
+    return epsilon
+
+
 def _log_mel(call: Call) -> Features:
     """The pipeline as far as the clamp, for `log_mel` and for `mfcc` without Kaldi's preset."""
     call = _with_fitting_n_fft(call)
     given, s = call.attributes, stft.resolve(call)
     if given["preset"] == "torchaudio" and s.normalized:  # by the window's energy, and not by n_fft
         s = replace(s, normalized=False, has_unit_window=True)
-    if (epsilon := given.get("epsilon", 0)) and given["power"] != 1:
-        raise InvalidValueError(
-            f"{call.operator}: epsilon goes under the root of a magnitude, so it needs power=1. "
-            "Pass epsilon=0."
-        )
-    features = Features(
+    is_centred = given["center"] and given["padding"] is None
+    if given["preset"] == "whisper" or (given["preset"] == "nemo" and is_centred):
+        # Both drop the last frame.
+        s = replace(s, covered=s.covered + s.hop, frames=max(0, s.frames - 1))
+    return Features(
         s,
         given["power"],
-        epsilon,
+        _epsilon(call),
         _filters(call, s.bins),
         given["log"],
         given["floor"],
         given["offset"],
         dynamic_range=None if given["dynamic_range"] == math.inf else given["dynamic_range"],
+        rescaling=WHISPER_RESCALING if given["preset"] == "whisper" else (0, 1),
     )
-    if given["preset"] != "whisper":
-        return features
-    # Whisper drops the last frame.
-    fewer = replace(s, covered=s.covered + s.hop, frames=max(0, s.frames - 1))
-    return replace(features, stft=fewer, rescaling=WHISPER_RESCALING)
 
 
 def _mfcc(call: Call) -> Features:
@@ -98,7 +104,8 @@ def _mfcc(call: Call) -> Features:
     for name in (*call.given, *call.inputs.keys() & {"window", "filters"}):
         if name not in FOR_ANY_PRESET and (name in kaldi.OPTIONS) != is_kaldi:
             rule = "has no meaning with" if is_kaldi else "is Kaldi's, and needs"
-            raise InvalidValueError(f"mfcc: {name} {rule} preset='kaldi'.")
+            way_out = " Kaldi's is called preemphasis_coefficient." * (name == "preemphasis")
+            raise InvalidValueError(f"mfcc: {name} {rule} preset='kaldi'.{way_out}")
     f = kaldi.features(call) if is_kaldi else _log_mel(call)
     if given["n_mfcc"] > f.mels:
         raise InvalidValueError(
@@ -113,7 +120,7 @@ def _mfcc(call: Call) -> Features:
 def resolve(call: Call) -> Features:
     """Resolve and check a call of a feature operator. One of `stft` has only its framing."""
     if call.operator in ("stft", "spectrogram"):
-        return Features(stft.resolve(call), call.attributes.get("power", 1))
+        return Features(stft.resolve(call), call.attributes.get("power", 1), _epsilon(call))
     if call.operator == "fbank":
         f = kaldi.features(call)
     else:
@@ -124,5 +131,7 @@ def resolve(call: Call) -> Features:
     given = call.attributes
     centres = given["norm_vars"] if given["norm_means"] is None else given["norm_means"]
     if centres or given["norm_vars"]:
-        f = replace(f, normalisation=Normalisation(centres, given["norm_vars"], given["ddof"]))
+        guard = NEMO_GUARD * (given.get("preset") == "nemo")
+        how = Normalisation(centres, given["norm_vars"], given["ddof"], guard)
+        f = replace(f, normalisation=how)
     return f if given["pad_value"] == stft.SILENCE else replace(f, pad_value=given["pad_value"])

@@ -10,6 +10,7 @@ from dynops.ops.audio.framing.streaming import FrameStream
 WAYS_OUT = {
     "whisper": "Pass hop_length=160 and log='log10' in its place, and clamp the frames yourself.",
     "librosa": "Pass dynamic_range=math.inf.",
+    "nemo": "Pass norm_vars=False, as NeMo's streaming models do.",
 }
 
 

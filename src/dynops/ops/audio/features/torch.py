@@ -20,7 +20,15 @@ from dynops.ops.audio.features.parameters import default_n_fft
 from dynops.ops.audio.features.pipeline import LEAST_VARIANCE, LOG_FACTORS, Features, Normalisation
 from dynops.ops.audio.features.settings import resolve
 from dynops.ops.audio.framing.settings import StftSettings
-from dynops.ops.audio.framing.torch import Options, as_constant, live_frames, padded, through_stft
+from dynops.ops.audio.framing.torch import (
+    Options,
+    as_constant,
+    emphasised,
+    live_frames,
+    padded,
+    through_emphasis,
+    through_stft,
+)
 from dynops.ops.audio.framing.windows import named_window
 from dynops.ops.audio.stft.op import stft
 from dynops.ops.matmul.op import matmul
@@ -104,8 +112,9 @@ def _through_normalisation(n: Normalisation, values: Tensor, live: Tensor, grad:
     variance = distances.square().sum(-1, keepdim=True) / divisor
     scaled = distances if n.centres else torch.where(live, values, 0)
     along = (grad * scaled).sum(-1, keepdim=True)
-    by_variance = along / divisor / torch.where(variance > LEAST_VARIANCE, variance, torch.inf)
-    return (result - distances * by_variance) * variance.clamp(min=LEAST_VARIANCE).rsqrt()
+    deviation = variance.clamp(min=LEAST_VARIANCE).sqrt()
+    by_variance = along * (variance > LEAST_VARIANCE) / (divisor * deviation)
+    return (result - distances * (by_variance / (deviation + n.guard))) / (deviation + n.guard)
 
 
 def _through_clip(f: Features, rows: Tensor, live: Tensor, grad: Tensor) -> Tensor:
@@ -141,6 +150,7 @@ def backward(given: Backward) -> Gradients:
         norm = torch.linalg.vector_norm(window := window.to(grad.dtype))
         s, window = replace(s, has_unit_window=False), window / norm
     # Run the pipeline forwards again, as far as the filters.
+    own_lengths, (s, x, lengths) = lengths, emphasised(s, x, lengths)
     frames = Frames.of(s, x.to(grad.dtype), lengths) if s.preparation else None
     spectra = frames.spectra() if frames else recomputed_spectra(s, x, window, lengths)
     if f.power == 2 or f.epsilon:
@@ -179,6 +189,7 @@ def backward(given: Backward) -> Gradients:
     by_x, by_window = through_stft(s, (x, window, lengths), by_spectra, needs)
     if norm is not None and by_window is not None:  # the window's own scale changes nothing
         by_window = (by_window - window * (window * by_window).sum()) / norm
+    by_x = None if by_x is None else through_emphasis(f.stft, by_x, own_lengths)
     return [by_x, by_window, None, by_filters]
 
 

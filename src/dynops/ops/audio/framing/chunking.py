@@ -40,7 +40,7 @@ def check_call(
 
 
 class Chunker:
-    """Pads a signal that comes in chunks, and regroups it into stretches of whole frames.
+    """Emphasises and pads a signal in chunks, and regroups it into stretches of whole frames.
 
     Transformed with no padding, the stretches give the frames of the whole signal.
     """
@@ -55,17 +55,28 @@ class Chunker:
         self._before, self._after = max(s.pad, 0), max(s.pad_after, 0)
         self._kept = max(self._before, self._after) + 1  # the end's padding needs so many samples
         self._lead = max(s.shortest, self._kept - 1 if s.pad_mode == SYMMETRIC else 0, 1)
+        self._reach = s.width - min(s.pad_after, 0)  # a frame counts once so many samples are in
         self.held: Array | None = None
+        self.last: Array | None = None  # with a pre-emphasis, the last sample as it was pushed
         self._has_begun = False  # whether the start has its padding
         self._next = max(-s.pad, 0)  # where in what is held the next frame starts; maybe beyond it
 
     def push(self, chunk: Array) -> Array:
         """Take a chunk, and return the samples of the frames that it completes, if any."""
-        held = np.concatenate((chunk,) if self.held is None else (self.held, chunk), -1)
+        own = chunk
+        if self._settings.preemphasis:
+            earlier = chunk[..., :0] if self.last is None else self.last
+            chunk = np.concatenate((earlier, chunk), -1)
+            own = self._settings.emphasised(chunk)[..., earlier.shape[-1] :]
+            self.last = chunk[..., -1:].copy()
+        return self._cut(np.concatenate((own,) if self.held is None else (self.held, own), -1))
+
+    def _cut(self, held: Array) -> Array:
+        """Return the samples of the whole frames in `held`, and keep what later ones need."""
         if not self._has_begun and held.shape[-1] >= self._lead:
             held, self._has_begun = self._settings.padded(held, self._before, 0), True
         length, start = held.shape[-1], self._next
-        frames = (length - start - self._width) // self._hop + 1
+        frames = (length - start - self._reach) // self._hop + 1
         if frames <= 0 or not self._has_begun:
             stretch = held[..., :0]
         else:
@@ -89,6 +100,6 @@ class Chunker:
                     f"needs at least {s.shortest}. "
                     "With center=True and pad_mode='constant', any length will do."
                 )
-        self.held = s.padded(held, 0 if self._has_begun else self._before, self._after)
+        held = s.padded(held, 0 if self._has_begun else self._before, self._after)
         self._has_begun = True
-        return self.push(held[..., :0])
+        return self._cut(held)

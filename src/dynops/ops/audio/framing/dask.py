@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import dask.array as da
+import numpy as np
 
 from dynops.bindings.dask import Inputs, blockwise
 from dynops.core.operator import OpDef
@@ -14,6 +15,15 @@ from dynops.ops.audio.framing.settings import (
     StftSettings,
     unpadded_attributes,
 )
+
+
+def _emphasised(x: da.Array, s: StftSettings) -> da.Array:
+    """The signal after any pre-emphasis, with the roundings of `StftSettings.emphasised`."""
+    if not s.preemphasis:
+        return x
+    x = x.astype(s.real)
+    earlier = x[..., :-1].map_blocks(np.multiply, s.real.type(s.preemphasis), meta=x._meta)
+    return da.concatenate([x[..., :1], x[..., 1:] - earlier], -1)
 
 
 def _padded(x: da.Array, s: StftSettings) -> da.Array:
@@ -72,7 +82,7 @@ def chunked_by_frames(
         counts = [min(each, frames - start) for start in range(0, frames, each)]
         sizes = [count * s.hop for count in counts]
         sizes[-1] += s.width - s.hop
-        x = _padded(x, s)[..., : sum(sizes)].rechunk({-1: tuple(sizes)})
+        x = _padded(_emphasised(x, s), s)[..., : sum(sizes)].rechunk({-1: tuple(sizes)})
         if overlap and len(sizes) > 1:
             x = da.overlap.overlap(x, {x.ndim - 1: (0, overlap)}, "none", allow_rechunk=False)
         attributes = {**attributes, **unpadded_attributes(s)}

@@ -34,4 +34,5 @@ Window = Annotated[WindowLike, WINDOW]
 # A list is read as float64.
 Lengths = Annotated[ArrayLike | None, Operand((*INTEGERS, "float64"), may_be_on_host=True)]
 Hop = Annotated[int | None, Attribute(minimum=1, known_as=("hop", "hop_size", "frame_step"))]
+Padding = Annotated[int | None, Attribute(minimum=0, maximum=MAX_LENGTH)]
 WinLength = Annotated[int | None, Attribute(minimum=1, known_as=("win_size", "nperseg"))]

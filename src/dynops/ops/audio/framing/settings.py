@@ -44,6 +44,7 @@ class StftSettings:
     return_complex: bool = True
     # Kaldi's steps before the window. A frame is then as long as the window, and zeros follow it.
     preparation: Preparation | None = None
+    preemphasis: float = 0  # each sample loses this share of the one before it, before any padding
     has_unit_window: bool = False  # whether the window is divided by the root of its energy
     is_silenced: bool = False  # whether each clip goes on as zeros, up to the signal's length
     # Set for `Clips`: the frames of all clips, which lie one after another in the result. `signal`
@@ -112,6 +113,14 @@ class StftSettings:
         *batch, frame, row = c_strides((*self.batch, self.result_frames, rows), dtype.itemsize)
         return Spec((*self.batch, rows, self.result_frames), dtype, (*batch, row, frame))
 
+    def emphasised(self, samples: Array) -> Array:
+        """Apply any pre-emphasis, with the roundings of the CPU's kernel."""
+        if not self.preemphasis:
+            return samples
+        x = samples.astype(compute_dtype(samples.dtype))
+        x[..., 1:] -= x.dtype.type(self.preemphasis) * x[..., :-1]
+        return x
+
     def padded(self, samples: Array, before: int, after: int) -> Array:
         """Pad samples in this call's mode. Each end gets all of its padding, or none."""
         mode, widths = NUMPY_PAD_MODES.get(self.pad_mode, self.pad_mode), [(before, after)]
@@ -137,17 +146,22 @@ def resolve(call: Call) -> StftSettings:
     n_fft, length = given["n_fft"], signal.shape[-1]
     window, win_length, hop = resolve_window(call)
 
-    pad_mode = given["pad_mode"]
+    pad_mode, is_aligned = given["pad_mode"], given.get("align_to_window")
     if (padding := given.get("padding")) is not None:
+        if is_aligned:
+            raise InvalidValueError(
+                f"{operator}: align_to_window=True starts the first window at sample 0, so it "
+                f"cannot go with padding={padding}. Leave one of them out, or pad x yourself."
+            )
         pad, covered = padding, n_fft - 2 * padding
     elif given["center"]:
-        if given.get("align_to_window") is not None:
+        if is_aligned is not None:
             raise InvalidValueError(
                 f"{operator}: align_to_window can only be set with center=False."
             )
         pad = n_fft // 2
         covered = n_fft - 2 * pad  # the samples of the signal itself that one frame needs
-    elif given.get("align_to_window"):
+    elif is_aligned:
         pad, covered = (n_fft - win_length) // 2, win_length
         pad_mode = "constant"  # this padding meets only the zeros around the window
     else:
@@ -187,6 +201,7 @@ def resolve(call: Call) -> StftSettings:
         onesided=is_real if onesided is None else onesided,
         normalized=given["normalized"],
         return_complex=given.get("return_complex", True),
+        preemphasis=given.get("preemphasis", 0),
     )
     check_time_is_last(s, "x", signal.shape)
     return s
@@ -204,10 +219,10 @@ def lengths_of(call: Call) -> Spec | None:
 
 
 def unpadded_attributes(s: StftSettings) -> dict[str, object]:
-    """The attributes that make an operator take its signal as already padded."""
+    """The attributes that make an operator take its signal as already emphasised and padded."""
     if s.preparation:
         return {"snip_edges": True}
-    return {"center": False, "align_to_window": None, "padding": 0}
+    return {"center": False, "align_to_window": None, "padding": 0, "preemphasis": 0.0}
 
 
 class LengthRule(NamedTuple):

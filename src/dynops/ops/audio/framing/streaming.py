@@ -37,7 +37,9 @@ class FrameStream:
         self._seed_index = is_dithered and [each.name for each in attributes].index("seed")
         self._start_again()
         for frames in (2, 1):  # Compile now, so that no push has to.
-            self._run(np.zeros(s.width + (frames - 1) * min(s.hop, s.width), self._dtype))
+            stretch = np.zeros(s.width + (frames - 1) * min(s.hop, s.width), self._dtype)
+            self._run(stretch)
+            self._run(s.emphasised(stretch))  # which widens halves
         self._start_again()
 
     @property
@@ -46,7 +48,7 @@ class FrameStream:
 
         The first frame also waits for the samples that its padding mirrors.
         """
-        return self._settings.width - self._settings.pad
+        return max(self._settings.width - self._settings.pad, self._settings.covered)
 
     def __getstate__(self) -> dict[str, object]:
         """The state for a copy or a pickle, which goes on by itself from the same point."""
@@ -94,6 +96,7 @@ class FrameStream:
                 samples = samples.astype(self._dtype)
             self._begin(chunk, samples)
             return samples
+        held = held if self._chunker.last is None else self._chunker.last  # in the chunks' dtype
         if samples.ndim and not samples.shape[-1]:
             return held[..., :0]
         is_alike = samples.dtype == held.dtype or samples.dtype.name == held.dtype.name

@@ -1,6 +1,7 @@
 """The gradients of framing under PyTorch: the STFT's adjoint, and padding as a linear map."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -77,6 +78,32 @@ def unpadded(s: StftSettings, grad: Tensor, lengths: Tensor | None) -> Tensor:
         ends = torch.cat([whole[..., : s.pad], whole[..., s.pad + s.length :]], -1)
         return inner.scatter_add(-1, mirrors, ends)
     return inner
+
+
+def _known(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """The signals with zeros past their lengths."""
+    if lengths is None:
+        return x
+    times = torch.arange(x.shape[-1], device=x.device)
+    return torch.where(times < lengths_on(lengths, x.device)[..., None], x, 0)
+
+
+def emphasised(
+    s: StftSettings, x: Tensor, lengths: Tensor | None
+) -> tuple[StftSettings, Tensor, Tensor | None]:
+    """Apply any pre-emphasis. Returns the framing, signal and lengths that then remain."""
+    if not s.preemphasis:
+        return s, x, lengths
+    x = _known(x, lengths).to(torch.promote_types(x.dtype, torch.float32))
+    x = x - s.preemphasis * pad(x, (1, 0))[..., :-1]
+    return replace(s, preemphasis=0, is_silenced=False), x, None if s.is_silenced else lengths
+
+
+def through_emphasis(s: StftSettings, grad: Tensor, lengths: Tensor | None) -> Tensor:
+    """The adjoint of `emphasised`."""
+    if not s.preemphasis:
+        return grad
+    return _known(grad - s.preemphasis * pad(grad, (0, 1))[..., 1:], lengths)
 
 
 def as_constant(array: Array, like: Tensor) -> Tensor:

@@ -55,7 +55,7 @@ def check(o: Overlap, window: str | Array) -> None:
     if is_periodic:
         way_out = f"The windows overlap too little: use a hop_length below {o.hop}"
     elif lost + o.start < o.n_fft // 2:
-        way_out = "Use center=True in both directions"
+        way_out = "Use more padding" if o.start else "Use center=True in both directions"
     else:
         way_out = f"Pass length={lost}, or pad the signal before its STFT"
     raise InvalidValueError(

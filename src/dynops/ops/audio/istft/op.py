@@ -16,7 +16,15 @@ from dynops.core.errors import InvalidTypeError, InvalidValueError
 from dynops.core.operator import OpDef, Refusal, Samples
 from dynops.core.prototype import Attribute, Call, Operand
 from dynops.core.spec import Spec, check_fits, is_symbolic, spec_of
-from dynops.ops.audio.framing.parameters import N_FFT, RESULT, Hop, Lengths, Window, WinLength
+from dynops.ops.audio.framing.parameters import (
+    N_FFT,
+    RESULT,
+    Hop,
+    Lengths,
+    Padding,
+    Window,
+    WinLength,
+)
 from dynops.ops.audio.framing.reference import case_of, fft_flops
 from dynops.ops.audio.framing.settings import is_complex
 from dynops.ops.audio.framing.windows import named_window
@@ -58,6 +66,7 @@ def istft(
     return_complex: bool = False,
     *,
     lengths: Lengths = None,
+    padding: Padding = None,
     out: ArrayLike | None = None,
 ) -> ArrayT:
     """The inverse of `stft`, with the results of `torch.istft`.
@@ -71,6 +80,8 @@ def istft(
         return_complex: Give a complex signal. It needs all `n_fft` bins.
         lengths: For a batch of unequal clips, how many samples each has. A clip is made from its
             own frames alone, and zeros follow it. `length` then defaults to the greatest.
+        padding: Drop so many samples at each end, whatever `center` says: up to `n_fft // 2`.
+            Vocos's "same" is `(n_fft - hop_length) // 2`, which gives a hop for each frame.
         out: An array to write the result to, with any strides.
 
     Returns:
@@ -174,6 +185,7 @@ def samples() -> Samples:
         Refusal(_case((3, 4, 2), dtype="float32", n_fft=4), InvalidTypeError, "last axis of 2"),
         Refusal(_case((9, 3), n_fft=4), InvalidValueError, "swapaxes"),
         Refusal(_case((3, 0), n_fft=4), InvalidValueError, "needs a frame"),
+        Refusal(_case((3, 4), n_fft=4, padding=3), InvalidValueError, "at most n_fft // 2"),
         Refusal(_case((3, 4), n_fft=4, return_complex=True), InvalidValueError, "all 4 bins"),
         Refusal(_case((3, 4), n_fft=4, hop_length=5), InvalidValueError, "leaves gaps"),
         Refusal(

@@ -117,7 +117,12 @@ def resolve(call: Call) -> IstftSettings:
             f"istft: hop_length={hop} leaves gaps between windows of win_length={win_length}. "
             "Use a hop that is no longer than the window."
         )
-    start = n_fft // 2 * given["center"]
+    start = n_fft // 2 * given["center"] if given["padding"] is None else given["padding"]
+    if start > n_fft // 2:
+        raise InvalidValueError(
+            f"istft: padding={start} must be at most n_fft // 2, which is {n_fft // 2}. "
+            "To drop more, slice the result."
+        )
     natural = n_fft + hop * (frames - 1) - 2 * start if frames else max(0, n_fft - hop - 2 * start)
     overlap = Overlap(n_fft, hop, win_length, frames, start, given["length"] or natural)
     if (lengths := call.inputs.get("lengths")) and lengths.shape != spectra.shape[:-2]:

@@ -39,6 +39,7 @@ class StreamingIstft:
         onesided: bool | None = None,
         return_complex: bool = False,
         *,
+        padding: int | None = None,
         dtype: object = "float32",
     ) -> None:
         keywords = {

@@ -27,14 +27,14 @@ from dynops.ops.audio.features.parameters import (
     NormVars,
     Off,
     On,
-    Padding,
     PadMode,
     PadValue,
     Power,
+    Preemphasis,
 )
 from dynops.ops.audio.features.presets import PRESETS, no_dynamic_range
 from dynops.ops.audio.features.record import mel_case, record_of
-from dynops.ops.audio.framing.parameters import SIGNAL, Hop, Lengths, WinLength
+from dynops.ops.audio.framing.parameters import SIGNAL, Hop, Lengths, Padding, WinLength
 from dynops.ops.audio.framing.reference import case_of
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
@@ -72,6 +72,8 @@ def log_mel(
     norm_vars: NormVars = None,
     ddof: Ddof = None,
     pad_value: PadValue = None,
+    preemphasis: Preemphasis = None,
+    align_to_window: Off = None,
     out: ArrayLike | None = None,
 ) -> ArrayT:
     """`log(max(filters @ spectrogram(x) + offset, floor))`, in one pass over the signal.
@@ -83,6 +85,8 @@ def log_mel(
             `samples // 160` frames, clamped and rescaled for each clip. It fixes the rest.
             "librosa", "torchaudio" and "hifigan" give that library's defaults, and its meaning
             to each argument that it shares: torchaudio's `normalized` is by the window's energy.
+            "nemo" gives the features of Parakeet and its relatives: `samples // 160` frames, with
+            each row normalised.
         n_fft, hop_length, win_length, window, center, pad_mode, normalized, power, lengths: As
             for `spectrogram`, except that `window` defaults to "hann" and `n_fft` to 400. If that
             would leave a filter empty, it is the first power of two that does not, unless there
@@ -101,6 +105,8 @@ def log_mel(
             the divisor `frames - ddof`. `norm_vars` implies `norm_means`, unless that is False.
         pad_value: What fills the frames past one of the `lengths`. Default 0. With "silence", zeros
             follow each clip up to the length of `x`, and the features are those of that signal.
+        preemphasis: Before any padding, take this share of each sample from the next. Default 0.
+        align_to_window: With `center=False`, start the first window, not the first frame, at 0.
         out: An array to write the result to, with any strides.
 
     Returns:
@@ -112,6 +118,7 @@ def samples() -> Samples:
     cases = (
         mel_case((3, 7000), preset="whisper"),
         mel_case((2, 12_000), n_fft=2048, n_mels=50, mel_scale="htk", log="db", dynamic_range=20),
+        mel_case((2, 5000), preset="nemo", log="none", norm_means=False),
         mel_case((2, 5000), preset="hifigan", log="none", norm_vars=True, norm_means=False),
         mel_case(
             (2, 900), None, None, Spec((7, 38), "float32"), dtype="float64", n_fft=74, log="none"

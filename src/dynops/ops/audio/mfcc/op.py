@@ -15,7 +15,7 @@ from dynops.ops.audio.features.filters import MAX_MELS, RATE, FMax, FMin, MelNor
 from dynops.ops.audio.features.parameters import PCM, Amount, Off, On
 from dynops.ops.audio.features.presets import PRESETS, no_dynamic_range
 from dynops.ops.audio.features.record import mel_case, record_of
-from dynops.ops.audio.framing.parameters import Hop, Lengths, WinLength
+from dynops.ops.audio.framing.parameters import Hop, Lengths, Padding, WinLength
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
 N_MFCC = Attribute(default=20, minimum=1, maximum=MAX_MELS, known_as=("num_ceps",))
@@ -43,7 +43,7 @@ def mfcc(
     window: mel.MelWindow = None,
     lengths: Lengths = None,
     center: On = None,
-    padding: mel.Padding = None,
+    padding: Padding = None,
     pad_mode: mel.PadMode = None,
     normalized: Off = None,
     power: mel.Power = None,
@@ -56,13 +56,15 @@ def mfcc(
     floor: mel.Floor = None,
     offset: mel.LogOffset = None,
     dynamic_range: DynamicRange = None,
+    preemphasis: mel.Preemphasis = None,
+    align_to_window: Off = None,
     frame_length: kaldi.FrameLength = None,
     frame_shift: kaldi.FrameShift = None,
     snip_edges: On = None,
     dither: Amount = None,
     seed: kaldi.Seed = None,
     remove_dc_offset: On = None,
-    preemphasis_coefficient: kaldi.Preemphasis = None,
+    preemphasis_coefficient: Annotated[float | None, kaldi.PREEMPHASIS] = None,
     window_type: kaldi.WindowType = None,
     blackman_coeff: kaldi.BlackmanCoeff = None,
     round_to_power_of_two: On = None,

@@ -25,22 +25,23 @@ class LevelsByRows(Stage):
     spectra: Offset  # a group's complex spectra, `spectrum_pitch` apart
     spectrum_pitch: int
     bins: int
-    power: float
+    power: float  # or with no `level`, the epsilon under the root
     levels_by_frame: Offset  # the rows, `row_pitch` apart; ABSENT if they go straight to the output
     row_pitch: int
 
 
 def store_levels(
-    vector: VectorType, level: Level, power: float, row: Bytes, spectrum: Bytes, k: int
+    vector: VectorType, level: Level | None, power: float, row: Bytes, spectrum: Bytes, k: int
 ) -> None:
     """Store the levels of a vector of bins, from bin `k` on."""
     z = load_interleaved(vector, spectrum + k * (2 * vector.itemsize))
-    simd.store(row + k * vector.itemsize, level.of(z, power))
+    value = level.of(z, power) if level else maths.sqrt(Level.POWER.of(z, 2) + power)
+    simd.store(row + k * vector.itemsize, value)
 
 
 @kernel
 def levels_by_rows(
-    stage: LevelsByRows, tile: FrameTile, *, vector: VectorType, level: Level
+    stage: LevelsByRows, tile: FrameTile, *, vector: VectorType, level: Level | None
 ) -> None:
     """Transform a tile's frames a group at a time, and store each one's levels as a row."""
     part, spectra = local_record(FrameTile), local_pointers(MAX_FRAMES)

@@ -8,7 +8,7 @@ from dynops.ops.audio.features.cpu import clamping, epilogue, normalising
 from dynops.ops.audio.features.cpu.filterbank import OwnFilters, designed_bank, make_bank
 from dynops.ops.audio.features.cpu.preparing import preparing_stages
 from dynops.ops.audio.features.cpu.tiling import FeatureTiling
-from dynops.ops.audio.features.pipeline import LOG_FACTORS, Normalisation
+from dynops.ops.audio.features.pipeline import LOG_FACTORS, Features, Normalisation
 from dynops.ops.audio.framing.cpu.launches import (
     STAGE_LISTS,
     STAGES_OF,
@@ -52,23 +52,33 @@ def _shared_stages(tiling: FeatureTiling) -> Sequence[object]:
     return stages.referents[:-1]  # without the null that ends the list
 
 
+def level_of(f: Features) -> Level | None:
+    """How a bin becomes its level. None stands for the magnitude with `epsilon` under its root."""
+    return None if f.epsilon else Level.for_power(f.power)
+
+
 def _levels(tiling: FeatureTiling) -> list[Packed]:
     """The stages from samples to levels."""
     s, schedule, route, offset = tiling.settings, tiling.schedule, tiling.route, tiling.offset
     vector, weighting = schedule.vector, tiling.weighting
-    power = 2.0 if tiling.features.epsilon else tiling.features.power  # the roots come later
+    epsilon = tiling.features.epsilon
+    power = 2.0 if epsilon else tiling.features.power  # the roots come later
     if route.from_lanes:
         in_lanes = InLanes(offset("levels"), power)
-        return STAGES_OF[type(schedule)](schedule, offset, weighting, in_lanes)
+        stages = STAGES_OF[type(schedule)](schedule, offset, weighting, in_lanes)
+        if not epsilon:
+            return stages
+        roots = epilogue.take_roots.compile(vector=vector)
+        return [*stages, tiling.pack(epilogue.Roots, routine=roots, bins=s.bins, epsilon=epsilon)]
     dense = BinLayout(schedule.entry_bytes, vector.itemsize)
     rows = {"row_pitch": route.row_pitch, "bins": s.bins}
     by_rows = tiling.pack(
         epilogue.LevelsByRows,
-        routine=epilogue.levels_by_rows.compile(vector=vector, level=Level.for_power(power)),
+        routine=epilogue.levels_by_rows.compile(vector=vector, level=level_of(tiling.features)),
         stages=spectrum_stages(schedule, offset, weighting, dense, s.onesided),
         group=route.group,
         spectrum_pitch=route.spectrum_pitch,
-        power=power,
+        power=epsilon or power,
         **rows,
     )
     if not route.by_columns:
@@ -96,10 +106,7 @@ def _filters(tiling: FeatureTiling) -> list[Packed]:
         log_factor=factor,
         floor_result=f.floor_result,
     )
-    if not f.epsilon:
-        return [apply]
-    roots = epilogue.take_roots.compile(vector=vector)
-    return [tiling.pack(epilogue.Roots, routine=roots, bins=f.stft.bins, epsilon=f.epsilon), apply]
+    return [apply]
 
 
 def _cepstra(tiling: FeatureTiling) -> list[Packed]:
@@ -163,7 +170,7 @@ def _second_pass(tiling: FeatureTiling, waiting: Results, stages: list[Packed]) 
 
 
 def _normalise(tiling: FeatureTiling, how: Normalisation) -> Launch:
-    vector, options = tiling.schedule.vector, {name: int(x) for name, x in how._asdict().items()}
+    vector, options = tiling.schedule.vector, how.arguments
     arguments = tiling.pack(
         normalising.Normalise, batch=pack_batch(tiling, tiling.results), **options
     )

@@ -23,6 +23,7 @@ class Normalise(Record):
     centres: int  # whether the mean is subtracted
     scales: int  # whether to divide by the standard deviation
     ddof: int  # the variance's divisor is the number of frames less this
+    guard: float  # added to the standard deviation
 
 
 @inline
@@ -40,7 +41,7 @@ def normalise_lanes(n: Normalise, vector: VectorType, start: Bytes, frames: int)
     shift, factor = sums / wide.splat(frames), wide.splat(1)
     if n.scales:
         variance = (squares - sums * shift) / wide.splat(max(frames - n.ddof, 1))
-        factor /= maths.sqrt(simd.select(variance < LEAST_VARIANCE, LEAST_VARIANCE, variance))
+        factor /= maths.sqrt(simd.maximum(LEAST_VARIANCE, variance)) + n.guard
     mean = origin + shift if n.centres else wide.splat(0)
     for frame in range(frames):
         at = start + frame * stride

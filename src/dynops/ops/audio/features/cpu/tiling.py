@@ -66,7 +66,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> FeatureTiling
     waits = bool(f.cepstra) and f.dynamic_range is not None
     epilogue += [f"take {f.rows} cepstra"] * (bool(f.cepstra) and not waits)
     buffers = [Region(name, nbytes, per_thread=True) for name, nbytes in sizes.items() if nbytes]
-    is_linear = f.power == 1 and not f.filters
+    is_linear = f.power == 1 and not (f.filters or f.epsilon)
     base = frame_tiling(
         s, schedule, output, layout, per_tile, epilogue, buffers, is_linear=is_linear
     )

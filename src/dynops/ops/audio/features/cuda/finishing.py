@@ -32,6 +32,7 @@ def finish_clips(
     centres: tl.int32,
     scales: tl.int32,
     ddof: tl.int32,
+    guard: tl.float64,
     pad_value: tl.float64,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -55,7 +56,8 @@ def finish_clips(
     shift = tl.sum(sums) / tl.maximum(live, 1)
     variance = (tl.sum(squares) - tl.sum(sums) * shift) / tl.maximum(live - ddof, 1)
     least = constant(LEAST_VARIANCE, shift)
-    factor = tl.where(scales != 0, 1 / tl.sqrt(tl.where(variance < least, least, variance)), 1)
+    deviation = tl.sqrt(tl.where(variance < least, least, variance)) + constant(guard, shift)
+    factor = tl.where(scales != 0, 1 / deviation, 1)
     mean = tl.where(centres != 0, origin + shift, 0)
     tl.debug_barrier()  # all have read the first frame
     for start in range(0, frames, BLOCK):

@@ -1,7 +1,8 @@
 """Kaldi's preparation of frames: dither, DC removal, pre-emphasis, window and log energy.
 
 The frames are left side by side in the workspace, each with zeros up to `n_fft`. The usual kernels
-then transform that as a signal with a hop of `n_fft`.
+then transform that as a signal with a hop of `n_fft`. The pre-emphasis of `log_mel` is of the whole
+signal, and also goes through the workspace.
 
 `framing/preparation.py` defines the dither and the options, and `framing/cuda/frames.py` explains a
 clip's arguments. A frame takes `width` samples from the signal.
@@ -44,6 +45,28 @@ def _samples(
     noise = (pairs + (pairs >> 16) & 0xFFFF).to(noise_scale.dtype) - NOISE_MEAN
     values = tl.load(clip.samples + index * clip.stride, is_sample != 0, 0).to(noise_scale.dtype)
     return tl.where(j < clip.n_fft, values + noise * noise_scale, 0)
+
+
+@triton.jit(do_not_specialize=("x", "lengths", *SIZES))
+def emphasise_signal(
+    x: tl.tensor,
+    lengths: "tl.tensor | None",
+    emphasised: tl.tensor,
+    clip_stride: tl.int64,
+    time_stride: tl.int64,
+    length: tl.int64,
+    preemphasis: tl.float64,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Pre-emphasise whole signals, which are zeros from their lengths on. A program has a block."""
+    blocks = tl.cdiv(length, BLOCK)
+    clip, time = tl.program_id(0) // blocks, tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
+    known = length if lengths is None else tl.load(lengths + clip)
+    at, real = x + clip * clip_stride + time * time_stride, emphasised.dtype.element_ty
+    own = tl.load(at, time < known, 0).to(real)
+    earlier = tl.load(at - time_stride, (time > 0) & (time <= known), 0).to(real)
+    result = tl.fma(earlier, constant(-preemphasis, own), own)
+    tl.store(emphasised + clip * length + time, result, time < length)
 
 
 ENERGY_STRIDES = ("energy_clip_stride", "energy_frame_stride")

@@ -18,7 +18,7 @@ from dynops.ops.audio.features.cuda.fused import (
     power_of,
     softened_magnitude_of,
 )
-from dynops.ops.audio.features.cuda.preparing import prepare_frames
+from dynops.ops.audio.features.cuda.preparing import emphasise_signal, prepare_frames
 from dynops.ops.audio.features.filters import Cepstra, MelDesign, bands
 from dynops.ops.audio.features.pipeline import LOG_FACTORS, Features, Normalisation
 from dynops.ops.audio.features.settings import resolve
@@ -121,6 +121,21 @@ def _side_by_side(s: StftSettings) -> StftSettings:
     return replace(plain, preparation=None, is_silenced=False, **dict.fromkeys(sizes, s.n_fft))  # type: ignore[arg-type]
 
 
+def emphasising(s: StftSettings) -> tuple[GridLaunch, Scratch, StftSettings]:
+    """The launch that pre-emphasises the signal, its result, and the framing that reads that."""
+    signal = Scratch("emphasised signal", s.real, s.clips * s.length)
+    arguments = signal_arguments(s) | {"emphasised": signal, "preemphasis": float(s.preemphasis)}
+    programs = s.clips * ceil_div(s.length, BLOCK)
+    dense, lengths = Spec((s.clips, s.length), s.real), None if s.is_silenced else s.lengths
+    framing = replace(s, signal=dense, lengths=lengths, preemphasis=0, is_silenced=False)
+    return GridLaunch(emphasise_signal, programs, arguments | {"BLOCK": BLOCK}), signal, framing
+
+
+def _reading(signal: Scratch, launches: list[GridLaunch]) -> list[GridLaunch]:
+    """The launches, with a signal in the workspace in the place of `x`."""
+    return [each._replace(arguments={**each.arguments, "x": signal}) for each in launches]
+
+
 def _filtering(
     f: Features, s: StftSettings, mels: Results, gpu: GpuProperties, registers: int
 ) -> list[GridLaunch]:
@@ -166,7 +181,7 @@ def _cepstra(f: Features, cepstra: Cepstra, mels: Results, out: Results) -> Grid
 def _finishing(f: Features, out: Results) -> GridLaunch:
     """The launch that normalises the result, and fills the frames past each clip."""
     how = f.normalisation or Normalisation(False, False, 0)
-    arguments = clip_arguments(f.stft) | {name: int(x) for name, x in how._asdict().items()}
+    arguments = clip_arguments(f.stft) | how.arguments
     arguments |= out._asdict() | {"mels": f.rows, "pad_value": float(f.pad_value), "BLOCK": BLOCK}
     return GridLaunch(finish_clips, f.stft.clips * f.rows, arguments)
 
@@ -176,7 +191,9 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, *, registers
     s = f.stft
     out = filtered = Results.of(f.by_rows(outputs[0]))
     if not f.filters:
-        return spectra_tiling(s, out._asdict() | _epilogue(f), gpu, registers)
+        tiling = spectra_tiling(s, out._asdict() | _epilogue(f), gpu, registers)
+        filling = [_finishing(f, out)] if s.lengths and f.epsilon else []
+        return tiling._replace(steps=[*tiling.steps, *filling])
 
     if f.cepstra:
         size = s.frames * f.filtered_rows
@@ -185,8 +202,10 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, *, registers
         prepared = Scratch("prepared frames", s.real, s.clips * s.frames * s.n_fft)
         steps = [_preparing(f, filtered.from_row(f.energy_row), prepared)]
         mels = filtered.from_row(int(f.is_energy_first))
-        for launch in _filtering(f, _side_by_side(s), mels, gpu, registers):
-            steps.append(launch._replace(arguments={**launch.arguments, "x": prepared}))
+        steps += _reading(prepared, _filtering(f, _side_by_side(s), mels, gpu, registers))
+    elif s.preemphasis:
+        first, signal, framing = emphasising(s)
+        steps = [first, *_reading(signal, _filtering(f, framing, filtered, gpu, registers))]
     else:
         steps = _filtering(f, s, filtered, gpu, registers)
     steps += [_cepstra(f, f.cepstra, filtered, out)] if f.cepstra else []

@@ -111,8 +111,9 @@ def _live_frames(s: StftSettings, lengths: Array) -> Array:
     if not s.is_silenced:
         return s.count_frames(lengths)
     # A silenced clip needs the frames that start within it, and one silent frame to repeat. It
-    # needs all its frames if the padding at the signal's end copies any of its samples.
-    reaches_end = (lengths + s.pad_after >= s.length) | (s.pad_mode == "circular")
+    # needs all its frames if the padding at the signal's end copies any of its samples, or the next
+    # one, which a pre-emphasis fills.
+    reaches_end = (lengths + 1 + s.pad_after >= s.length) | (s.pad_mode == "circular")
     return np.where(reaches_end, s.frames, ((lengths + s.pad) // s.hop + 2).clip(1, s.frames))
 
 

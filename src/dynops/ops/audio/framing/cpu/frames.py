@@ -3,7 +3,8 @@
 `prepare_window` leaves a frame's worth of weights in the workspace. `transform_frames` then takes
 the batch's frames a tile at a time. It lists where each frame's samples and results lie, and runs a
 list of stages on them: the FFT, and whatever follows it. Frames are read where they lie in the
-signal, unless they need padding, gathering or a cast. Those are first copied to the scratch.
+signal, unless they need padding, gathering, a cast or a pre-emphasis. Those are first copied to the
+scratch.
 
 A tile is the group of frames that the stages take at once, and `lane` is a frame's place in it.
 `batch.py` says which frames are live.
@@ -95,6 +96,7 @@ class Framing(Record):
     hop: int  # in samples
     pad: int  # samples of padding before the signal. If negative, so many samples are skipped
     pad_mode: int  # REFLECT, CONSTANT or another of the constants above
+    preemphasis: float
     window: Offset  # in the workspace, as `prepare_window` left it
     boosted_window: Offset  # likewise; ABSENT if no frame is boosted
     tiny: float  # a frame with no sample above this needs the boosted window
@@ -164,6 +166,26 @@ def stage_samples(
 
 
 @inline
+def emphasise_staged(
+    f: Framing, samples: SampleFormat, target: Bytes, clip: Clip, start: int, stop: int
+) -> None:
+    """Subtract from each staged sample its share of the one that precedes it in the signal."""
+    last = min(clip.known, clip.length - 1)  # samples 1 to `last` have such a neighbour
+    while start < stop:
+        source, step, end = find_run(f, clip.length, start, stop)
+        if 0 < source <= last:
+            end = min(end, start + (source if step < 0 else last + 1 - source)) if step else end
+            run = clip.signal + (source - 1) * f.stride
+            copy_samples(samples, target, run, step * f.stride, end - start, -f.preemphasis, True)
+        elif step < 0 and source:
+            end = min(end, start + source - last)
+        elif step and not source:
+            end = start + 1
+        target += (end - start) * samples.nbytes
+        start = end
+
+
+@inline
 def is_tiny(f: Framing, samples: SampleFormat, frame: Bytes) -> bool:
     """Whether a frame is so faint that a normalised window would make it subnormal.
 
@@ -223,6 +245,7 @@ def transform_frames(
     scratch: Bytes,
     *,
     samples: SampleFormat,
+    emphasises: bool,
 ) -> None:
     """Find the frames of tiles `first` to `stop`, and run the stages on each tile."""
     b, tile, lanes = f.batch, local_record(FrameTile), f.frames_per_tile
@@ -237,7 +260,7 @@ def transform_frames(
     tile.sources, tile.targets, tile.numbers = sources, targets, numbers
     tile.weights, tile.scratch = workspace + f.window, scratch
     tile.write_step, tile.read_step = f.write_step, f.read_step
-    readable = samples.unchanged and f.stride == samples.nbytes
+    readable = samples.unchanged and not emphasises and f.stride == samples.nbytes
 
     row, frame = find_frame(b, operands, first * lanes)
     # `row` is a clip's number. An empty clip stands before the first, so the loop finds that one.
@@ -258,6 +281,8 @@ def transform_frames(
             else:
                 source = scratch + (f.staging + lane * f.width * samples.nbytes)
                 stage_samples(f, samples, source, clip, start, end)
+                if emphasises:
+                    emphasise_staged(f, samples, source, clip, start, end)
             for index in range(count):
                 sources[lane + index] = source + index * f.hop * samples.nbytes
                 targets[lane + index] = clip.results + (frame + index) * b.frame_stride

@@ -125,6 +125,7 @@ def framing_launches(tiling: FrameTiling, stages: Packed, results: Results) -> l
         hop=s.hop,
         pad=s.pad,
         pad_mode=(*PAD_MODES, SYMMETRIC, REFLECT_TWICE).index(s.pad_mode),
+        preemphasis=s.preemphasis,
         tiny=float(np.finfo(s.real).smallest_normal) * BOOST,
         stages=stages,
         frames_per_tile=tiling.frames_per_tile,
@@ -132,7 +133,8 @@ def framing_launches(tiling: FrameTiling, stages: Packed, results: Results) -> l
     )
     widening = Widening.ZERO if widens and not is_complex(s.signal) else Widening.NONE
     samples = SampleFormat(s.signal.dtype, schedule.vector, widening)
-    return [window, Launch(transform_frames.compile(samples=samples), arguments)]
+    routine = transform_frames.compile(samples=samples, emphasises=bool(s.preemphasis))
+    return [window, Launch(routine, arguments)]
 
 
 def filling_launches(tiling: FrameTiling, value: float) -> list[Launch]:

@@ -7,6 +7,8 @@ from dynops.compiler import Bytes, Value, inline, simd
 from dynops.compiler.simd import VectorType
 from dynops.core.dtypes import DType, part_dtype, parts
 
+Scale = Value | float | None
+
 
 class Widening(enum.Enum):
     """How a real number fills a complex entry."""
@@ -45,9 +47,9 @@ class SampleFormat:
 
 
 def convert(
-    samples: SampleFormat, count: int, target: Bytes, source: Bytes, scale: Value | float | None
+    samples: SampleFormat, count: int, target: Bytes, source: Bytes, scale: Scale, adds: bool
 ) -> None:
-    """Convert a constant number of adjacent samples."""
+    """Convert a constant number of adjacent samples, and store them or add them to the target."""
     numbers = samples.vector.with_lanes(count * parts(samples.stored))
     value = numbers.load_from(source, part_dtype(samples.stored))
     if scale is not None:
@@ -55,7 +57,8 @@ def convert(
     if samples.widening is not Widening.NONE:
         both = samples.widening is Widening.BOTH
         value = simd.interleave(value, value if both else numbers.splat(0))
-    simd.store(target, value)
+    there = samples.vector.with_lanes(count * samples.nbytes // numbers.itemsize)
+    simd.store(target, there.load(target) + value if adds else value)
 
 
 @inline
@@ -65,17 +68,18 @@ def copy_samples(
     source: Bytes,
     stride: int,
     count: int,
-    scale: Value | float | None,
+    scale: Scale,
+    adds: bool = False,
 ) -> None:
     """Convert `count` samples that lie `stride` bytes apart into adjacent ones, times any scale."""
     done = 0
     if stride == samples.stored.itemsize:
         while done + samples.per_vector <= count:
-            at = target + done * samples.nbytes
-            convert(samples, samples.per_vector, at, source + done * samples.stored.itemsize, scale)
+            at, run = target + done * samples.nbytes, source + done * samples.stored.itemsize
+            convert(samples, samples.per_vector, at, run, scale, adds)
             done += samples.per_vector
     for index in range(done, count):
-        convert(samples, 1, target + index * samples.nbytes, source + index * stride, scale)
+        convert(samples, 1, target + index * samples.nbytes, source + index * stride, scale, adds)
 
 
 @inline
