@@ -1,7 +1,6 @@
 """Reading a recording block by block: a sound file or a `.npy` file, by its path or open."""
 
 import contextlib
-import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,13 +8,12 @@ from typing import IO
 
 import numpy as np
 
-from dynops.core.dtypes import Array, compute_dtype
-from dynops.core.errors import FileError
+from dynops.core.dtypes import Array
 from dynops.core.files import file_errors
 from dynops.core.forking import LOADING
 from dynops.io import npy, wav
 from dynops.io.files import Contents
-from dynops.io.recording import BLOCK_SAMPLES, END, MAX_CHANNELS, Recording, as_floats, cut
+from dynops.io.recording import BLOCK_SAMPLES, MAX_CHANNELS, Recording, as_floats, cut
 
 
 @contextlib.contextmanager
@@ -92,26 +90,17 @@ def mixed_down(recording: Recording) -> Recording:
     return replace(recording, channels=None, read=read)
 
 
-def resampled(recording: Recording, rate: int) -> Recording:
-    """The recording converted to another rate, block by block, with soxr."""
-    import soxr
+def padded(recording: Recording, length: int) -> Recording:
+    """The recording with silence after it, if it has fewer samples than `length`."""
+    channels = (recording.channels,) if recording.channels else ()
 
     def blocks() -> Iterator[Array]:
-        source = recording.read(0, END)
-        first = next(source)
-        if first.dtype.kind == "c":
-            raise FileError("complex samples cannot be resampled.")
-        stream = soxr.ResampleStream(
-            recording.rate, rate, recording.channels or 1, compute_dtype(first.dtype)
-        )
-        for block in itertools.chain([first], source):
-            yield stream.resample_chunk(np.ascontiguousarray(block.T)).T
-        yield stream.resample_chunk(np.ascontiguousarray(first[..., :0].T), last=True).T
+        count, most = 0, BLOCK_SAMPLES // (recording.channels or 1)
+        for block in recording.blocks:
+            count += block.shape[-1]
+            yield block
+        for start in range(count, length, most):
+            yield np.zeros((*channels, min(most, length - start)), recording.dtype)
 
-    assert recording.rate
-    return replace(
-        recording,
-        rate=rate,
-        claimed=recording.claimed * rate // recording.rate,
-        read=lambda start, stop: cut(blocks(), start, stop),
-    )
+    claimed = max(recording.claimed, length)
+    return replace(recording, claimed=claimed, read=lambda start, stop: cut(blocks(), start, stop))

@@ -13,6 +13,7 @@ import soundfile
 from scipy.io import wavfile
 
 import dynops
+from dynops.ops.audio.resample import streaming
 from tests.io.test_containers import muxed, tones
 from tests.kit_support import command
 from tests.support import HANG_SECONDS, ROOT, assert_same_bits, needs_posix, random
@@ -112,7 +113,14 @@ def test_a_user_s_array_of_the_right_shape_is_adopted_but_never_replaced():
 
 @pytest.mark.parametrize(
     "other",
-    ["--n-mels 80", "--f-min 100", "--mono", "--resample 8000", "--preset kaldi --kind mfcc"],
+    [
+        "--n-mels 80",
+        "--f-min 100",
+        "--mono",
+        "--resample 8000",
+        "--pad-to 1",
+        "--preset kaldi --kind mfcc",
+    ],
 )
 def test_other_options_are_refused_unless_they_replace_everything(other):
     run("c", "-o", "o")
@@ -243,7 +251,7 @@ def test_an_unlisted_output_that_does_not_fit_is_made_again(spoil):
 
 @pytest.mark.parametrize(
     "options",
-    ["--preset whisper", "--resample 11025", "--no-center", "--kind fbank --no-snip-edges"],
+    ["--preset whisper", "--pad-to 0.5", "--no-center", "--kind fbank --no-snip-edges"],
 )
 def test_adoption_knows_the_shapes_of_arrays_and_pictures(options):
     soundfile.write("c/b.wav", random((3000, 2)) / 10, 16_000, "DOUBLE")
@@ -252,6 +260,25 @@ def test_adoption_knows_the_shapes_of_arrays_and_pictures(options):
     os.remove(f"o/{RECORD}")
     assert "0 files, and skipped 2" in command(*arguments)[1]
     assert Path("o", RECORD).read_text().count('"adopted":true') == 4
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_an_output_of_another_resampler_is_made_again(is_listed):
+    sound("c/b.wav", rate=48_000)
+    options = "c", "-o", "o", "--resample", 16_000, "--skip-existing"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(streaming, "resample_stretch", lambda x, *rest: x[..., : rest[-1]])
+        run(*options, "--jobs", 1)
+    record = Path("o", RECORD)
+    lines = [*map(json.loads, record.read_text().splitlines())]
+    assert [line.pop("resampler", 0) for line in lines] == [0, None, 1]
+    record.write_text("".join(f"{json.dumps(line)}\n" for line in lines) * is_listed)
+    assert "1 file, and skipped 1" in run(*options)
+    x, rate = dynops.read_audio("c/b.wav", sample_rate=16_000, mono=True)
+    assert_same_bits(np.load("o/b.npy"), dynops.fbank(x * 32768, rate))
+    assert "0 files, and skipped 2" in run(*options)
+    record.unlink()
+    assert "0 files, and skipped 2" in run(*options)  # the same bytes show that it is ours
 
 
 def test_outputs_among_the_inputs_with_no_record_can_be_made_again():

@@ -9,7 +9,6 @@ import sys
 import numpy as np
 import pytest
 import soundfile
-import soxr
 
 import dynops
 from dynops.cli.commands import analysis
@@ -70,9 +69,26 @@ def test_a_preset_resamples_and_says_so():
     assert "Pass --sample-rate" in command("stft", "in.npy", "--preset", "whisper")[1]
     with pytest.warns(UserWarning, match="resampled from 44100 to 16000 Hz"):
         command("stft", "in.npy", "--preset", "whisper", "--sample-rate", 44_100, "-o", "o.npy")
-    expected = dynops.log_mel(soxr.resample(X[0], 44_100, 16_000), 16_000, preset="whisper")
-    np.testing.assert_allclose(np.load("o.npy"), expected, atol=1e-4)
+    expected = dynops.log_mel(dynops.resample(X[0], 44_100, 16_000), 16_000, preset="whisper")
+    assert_same_bits(np.load("o.npy"), expected)
     assert "fixes n_fft" in command("stft", "in.wav", "--preset", "whisper", "--n-fft", 99)[1]
+
+
+@pytest.mark.parametrize("seconds", [0.01, 30])
+def test_padding_follows_resampling_and_never_cuts(seconds):
+    soundfile.write("in.wav", X.T, 44_100, "FLOAT")
+    options = "--preset", "whisper", "--resample", 16_000, "--pad-to", seconds
+    assert command("stft", "in.wav", *options, "-o", "o.npy")[0] == 0
+    x = dynops.resample(X, 44_100, 16_000)
+    x = np.pad(x, [(0, 0), (0, max(0, round(seconds * 16_000) - x.shape[1]))])
+    assert_same_bits(np.load("o.npy"), dynops.log_mel(x, 16_000, preset="whisper"))
+
+
+def test_mistakes_in_padding():
+    np.save("in.npy", X[0])
+    assert "Pass --sample-rate" in command("stft", "in.npy", "--pad-to", 1)[1]
+    for wrong in ("nan", "0", "-1", "480000"):
+        assert "must be in seconds" in command("stft", "in.npy", "--pad-to", wrong)[1]
 
 
 def test_many_files_with_bad_ones_among_them():

@@ -101,10 +101,12 @@ def test_a_stretch_of_joined_files(container, seconds):
 
 
 @pytest.mark.parametrize("container", ["WAV", "FLAC", "MP3"])
-@pytest.mark.parametrize("rate", [8000, 22_050])
-def test_a_stretch_at_another_rate(container, rate):
+@pytest.mark.parametrize(("rate", "mono"), [(8000, True), (22_051, False)])
+def test_a_stretch_at_another_rate(container, rate, mono):
     contents = encoded(container, channels=2)
-    assert_stretches_are_slices(contents, sample_rate=rate, mono=rate == 8000)
+    expected = dynops.resample(read(contents, mono=mono), RATE, rate)
+    assert_same_bits(read(contents, sample_rate=rate, mono=mono), expected)
+    assert_stretches_are_slices(contents, sample_rate=rate, mono=mono)
 
 
 @pytest.mark.parametrize("container", ["WAV", "FLAC"])
@@ -120,6 +122,9 @@ def test_a_stretch_reads_a_small_part_of_the_file(container):
     assert_same_bits(
         read_audio(file, offset=150, duration=1)[0][0], whole(contents)[150 * RATE : 151 * RATE]
     )
+    assert file.total < len(contents) / 8
+    file.total = 0
+    assert read_audio(file, offset=150, duration=1, sample_rate=8000)[0].shape == (1, 8000)
     assert file.total < len(contents) / 8
 
 
@@ -204,6 +209,7 @@ def test_a_stream_that_fails_gives_no_shorter_result(container):
         ("x.wav", {"offset": -1}, "offset=-1 must be a number of seconds"),
         ("x.wav", {"duration": np.nan}, "duration=nan must be"),
         ("x.wav", {"sample_rate": 0.5}, "sample_rate=0.5 must be a whole number"),
+        ("x.wav", {"offset": 4, "sample_rate": 8000}, "offset=4 is past the end of x.wav"),
         ("x.wav", {"mono": "no"}, "mono='no' must be True or False"),
     ],
 )

@@ -21,10 +21,11 @@ from dynops.cli.io.terminal import Advance
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError, warn
 from dynops.io.recording import Recording
-from dynops.io.sound import mixed_down, open_recording, resampled
+from dynops.io.sound import mixed_down, open_recording, padded
 from dynops.ops.audio.features.filters import MelDesign, corners
 from dynops.ops.audio.features.pipeline import LOG_FACTORS, Features
 from dynops.ops.audio.features.presets import WHISPER_RATE
+from dynops.ops.audio.resample.streaming import resampled
 
 
 def _power(features: Features, frames: Array) -> Array:
@@ -77,6 +78,7 @@ class Converter:
     sample_rate: int | None  # for a file that states none
     resample: int | None
     mono: bool
+    pad_to: float | None  # in seconds
     explains: bool
 
     def convert(self, job: Conversion, advance: Advance) -> Report | None:
@@ -97,7 +99,7 @@ class Converter:
 
     @contextlib.contextmanager
     def _open(self, source: Path) -> Iterator[tuple[Recording, int | None]]:
-        """Open a recording, mixed down and resampled as asked. Gives it with its original rate."""
+        """Open a recording, mixed down, resampled and padded. Gives it with its original rate."""
         pipe = sys.stdin.buffer if source == STANDARD_INPUT else None
         if pipe and pipe.isatty():
             raise FileError("'-' reads standard input, but nothing is piped to it.")
@@ -109,23 +111,28 @@ class Converter:
                 )
             recording = replace(mixed_down(recording) if self.mono else recording, rate=own)
             rate = WHISPER_RATE if self.recipe.is_whisper else self.resample
+            if (rate or self.pad_to) and not own:
+                raise FileError(f"{source} does not say what its rate is. Pass --sample-rate.")
             if rate and rate != own:
-                if not own:
-                    raise FileError(f"{source} does not say what its rate is. Pass --sample-rate.")
                 if self.resample is None:
                     warn(f"{source} is resampled from {own} to {rate} Hz, for the preset.")
                 recording = resampled(recording, rate)
+            if self.pad_to and recording.rate:
+                recording = padded(recording, round(self.pad_to * recording.rate))
             yield recording, own
 
     def _adopt(self, source: Path, outputs: list[Output]) -> list[Output]:
         """Adopt and return the outputs that have the right shape and dtype.
 
-        The recording is decoded only if the length in its header does not fit them.
+        The recording is decoded only if the length in its header does not fit them. No shape shows
+        which resampler made an output, so one that needs it is left to be compared with a new one.
         """
         with (
             warnings.catch_warnings(action="ignore"),  # a conversion would repeat them
             self._open(source) as (recording, source_rate),
         ):
+            if recording.rate != source_rate:
+                return []
             analysis = Analysis(self.recipe, recording)
             framing = analysis.features.stft
             length = max(framing.covered, framing.shortest, 1)

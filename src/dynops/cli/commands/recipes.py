@@ -17,6 +17,8 @@ DEFAULTS |= {"normalized": False, "snip_edges": True}
 FRAMING = "n_fft", "hop_length", "win_length", "window", "center", "pad_mode", "normalized"
 MELS = *FRAMING, "power", "n_mels", "mel_scale", "f_min", "f_max", "log", "floor"
 KALDI = "n_mels", "f_min", "f_max", "frame_length", "frame_shift", "snip_edges"
+READING = "resample", "mono", "pad_to"  # they change the samples, and not the operator
+MOST_PADDED_SECONDS = 86_400
 KALDI_NAMES = {"f_min": "low_freq", "f_max": "high_freq"}
 KALDI_MFCC = "mfcc --preset kaldi"
 
@@ -57,7 +59,11 @@ def recipe_for(every: Mapping[str, object]) -> Recipe:
     """Make the recipe, and check its options, so that a wrong one is reported before any file."""
     options = {name: x for name, x in every.items() if x is not None and x != DEFAULTS.get(name)}
     given, preset = (str(options.pop(key, "")) for key in ("kind", "preset"))
-    resample, _ = (options.pop(key, None) for key in ("resample", "mono"))
+    resample, _, pad_to = (options.pop(key, None) for key in READING)
+    if isinstance(pad_to, float) and not 0 < pad_to <= MOST_PADDED_SECONDS:
+        raise InvalidValueError(
+            f"--pad-to {pad_to:g} must be in seconds: above 0, and at most {MOST_PADDED_SECONDS}."
+        )
     name, _ = KINDS[kind := _kind(given, preset, options)]
     if preset == "whisper":  # the operator knows what contradicts it
         no_clips, rate = dynops.Spec((0, WHISPER_RATE), "float32"), resample or WHISPER_RATE

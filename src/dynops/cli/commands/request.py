@@ -6,12 +6,12 @@ import shlex
 import warnings
 from typing import NamedTuple
 
-from dynops.cli.commands.recipes import DEFAULTS, MELS, flag_for, recipe_for
+from dynops.cli.commands.recipes import DEFAULTS, MELS, READING, flag_for, recipe_for
 from dynops.cli.io.record import Options, Record
 from dynops.core.errors import Error
 
 KALDI_FRAMING = "snip_edges", "frame_length", "frame_shift"
-DECIDING = "kind", "preset", *MELS, "n_mfcc", *KALDI_FRAMING, "resample", "mono"
+DECIDING = "kind", "preset", *MELS, "n_mfcc", *KALDI_FRAMING, *READING
 PROBE_RATES = (16_000, 48_000)  # two, since some defaults follow the rate
 
 
@@ -23,7 +23,7 @@ def _meaning(options: Options) -> object:
             features = [*map(recipe.features, PROBE_RATES)]
     except (Error, KeyError, TypeError, ValueError):  # a record may hold anything
         return options
-    return recipe.name, recipe.is_whisper, features, options.get("resample"), options.get("mono")
+    return recipe.name, recipe.is_whisper, features, [*map(options.get, READING)]
 
 
 def _as_flags(options: Options) -> str:

@@ -65,6 +65,9 @@ def stft(
         int | None, Option(min=1, max=1 << 20, help="Convert to this rate.")
     ] = None,
     mono: Annotated[bool, Option("--mono", help="Average the channels.")] = False,
+    pad_to: Annotated[
+        float | None, Option(metavar="SECONDS", help="Add silence to a shorter recording.")
+    ] = None,
     output: Annotated[
         str | None, Option("--output", "-o", metavar="PATH", help="Save as .npy, or in a folder.")
     ] = None,
@@ -96,7 +99,7 @@ def stft(
     is_corpus = any(map(os.path.isdir, files))  # a line for each file would bury the errors
     with contextlib.ExitStack() as records:
         corpus = Corpus(files, to, request, skip_existing, records)
-        converter = Converter(recipe, corpus.rules, sample_rate, resample, mono, explain)
+        converter = Converter(recipe, corpus.rules, sample_rate, resample, mono, pad_to, explain)
         wanted = corpus.wanted
         workers = min(jobs or dynops.get_num_threads(), len(wanted))
         has_pipe = any(os.path.exists(path) and not _is_stored(path) for path in files)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from dynops.cli.io.naming import STANDARD_INPUT, Named, named_recordings
 from dynops.cli.io.outputs import check_output, make_folder
-from dynops.cli.io.record import Appender, Options, Record
+from dynops.cli.io.record import RESAMPLER, Appender, Options, Record
 from dynops.cli.io.targets import Rules, Target
 from dynops.cli.io.walk import Walk
 from dynops.core.errors import FileError
@@ -111,7 +111,8 @@ class OutputFolder:
         if entry is None:
             return Target(self.text, name, source, None, self._has_no_other_options)
         is_rate_kept = self._request.sample_rate in (None, entry.source_rate)
-        has_options = entry.options_id == self.options_id and is_rate_kept
+        is_filter_kept = entry.rate == entry.source_rate or entry.resampler == RESAMPLER
+        has_options = entry.options_id == self.options_id and is_rate_kept and is_filter_kept
         return Target(self.text, name, source, entry, has_options)
 
     def refuse_a_mix(self, jobs: Sequence[Conversion], resumes: bool) -> None:

@@ -20,6 +20,7 @@ from dynops.core.errors import FileError
 from dynops.core.files import file_errors
 
 NAME, VERSION = ".dynops.jsonl", 1
+RESAMPLER = 1  # counts the designs of `resample`'s filter, each of which gives other features
 VERSION_KEY = "format_version"  # only a line of options has it, and has it first
 OPENING = f'{{"{VERSION_KEY}":'.encode()
 # An entry as we write it, as far as its kind: the name is a JSON string in ASCII.
@@ -57,6 +58,7 @@ class Entry(NamedTuple):
     source_mtime: int | None
     source_crc32: int | None
     source_rate: int | None
+    resampler: int | None = None  # a line may leave it out
 
 
 class Superseded(FileError):
@@ -134,6 +136,7 @@ class Record:
         """
         if not line:
             return None
+        line = Entry._field_defaults | line
         with contextlib.suppress(KeyError):
             if all(map(isinstance, values := _fields(line), _TYPES)):
                 return Entry._make(values)

@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 from dynops.cli.io import plot
 from dynops.cli.io.naming import STANDARD_INPUT
 from dynops.cli.io.outputs import make_folder, writing
-from dynops.cli.io.record import Appender, Entry
+from dynops.cli.io.record import RESAMPLER, Appender, Entry
 from dynops.core.errors import FileError
 from dynops.io import npy
 
@@ -219,6 +219,7 @@ class Output:
                 fits = _shape_and_dtype(file) == (self.contents.shape, self.contents.dtype)
             else:
                 fits = plot.is_drawing(file.read(), self.contents.channels)
+            fits &= self.contents.rate == self.contents.source_rate  # or a resampler has a part
             if fits and self._appender:
                 self._appender.check_turn()
                 self._note(_checksum(file), adopted=True)
@@ -297,5 +298,6 @@ class Output:
             source_mtime=source.mtime,
             source_crc32=source.crc32,
             source_rate=contents.source_rate,
+            resampler=None if contents.rate == contents.source_rate else RESAMPLER,
         )
         self._appender.append(entry)

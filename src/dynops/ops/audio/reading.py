@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError, InvalidTypeError, InvalidValueError
 from dynops.io.recording import END
-from dynops.io.sound import mixed_down, open_recording, resampled
+from dynops.io.sound import mixed_down, open_recording
+from dynops.ops.audio.resample.streaming import resampled
 
 MAX_RATE = 1 << 20
 MAX_SECONDS = 1e9
