@@ -58,6 +58,8 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
     if not is_dynamo and (rule := _inside_vectorize(operator, inputs)):
         return rule(operator, inputs, attributes, out)
     if isinstance(inputs[0], Ragged):
+        if not is_dynamo and "torch.onnx" in sys.modules:  # it would keep the example's lengths
+            _binding("torch.onnx").refuse_if_exporting("Clips", "Pad them, and pass lengths.")
         return inputs[0]._call(operator, inputs, attributes, out)
     if any(map(is_traced, inputs)):
         if not is_dynamo:

@@ -8,7 +8,7 @@ from torch._C._functorch import is_legacy_batchedtensor
 from torch.autograd.function import FunctionCtx
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from dynops.bindings.torch import binding
+from dynops.bindings.torch import binding, onnx
 from dynops.core.errors import Error, warn
 from dynops.core.forking import import_whole
 from dynops.core.spec import Formatted
@@ -133,6 +133,7 @@ def _frozen(x: Tensor, weight: Frozen, bias: Tensor | None, transpose: bool) -> 
 
 def _frozen_operator(x: Tensor, weight: Frozen, bias: Tensor | None, transpose: bool) -> Tensor:
     """A frozen layer's result, by an operator that PyTorch can trace and transform."""
+    onnx.refuse_if_exporting("A frozen layer", "Export the model before you freeze it.")
     tensors = [x] if bias is None else [x, bias]
     is_ours = weight.is_cpu and weight.dtype in FLOATS and all(map(_is_ours, tensors))
     if not is_ours or torch.autograd.forward_ad._current_level >= 0:

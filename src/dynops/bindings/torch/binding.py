@@ -6,6 +6,7 @@ Its arguments are the inputs, the attributes, and last the name of each input th
 import itertools
 import re
 import uuid
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.autograd.function import FunctionCtx
 
-from dynops.bindings.torch import batching
+from dynops.bindings.torch import batching, onnx
 from dynops.bindings.torch.tangents import Forward, transposed
 from dynops.core.dtypes import as_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError
@@ -193,6 +194,9 @@ class Binding:
             strides = [stride // spec.dtype.itemsize for stride in spec.strides]
             return example.new_empty_strided(spec.shape, strides, dtype=torch_dtype(spec.dtype))
 
+        onnx.refuse_if_exporting(
+            f"{self.name}, in a captured program,", "Export the module itself."
+        )
         example = self.result_example(arguments)
         return unwrap([*map(empty, self.operator.infer(self.checked(arguments)))])
 
@@ -325,7 +329,7 @@ def tensor_input(value: object, operator: str) -> Tensor | None:
     if value is None or isinstance(value, Tensor) or is_proxy(value):
         return value
     if torch.compiler.is_compiling():
-        return torch.as_tensor(value)
+        return torch.as_tensor(value._unpacked() if isinstance(value, Formatted) else value)
     array = as_input(value, operator, "an input")
     array = array._unpacked() if isinstance(array, Formatted) else array
     return like(torch.empty(0, device="cpu"), np.array(array, array.dtype.type))
@@ -371,6 +375,11 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
 
 def _dispatch(operator: OpDef, inputs: Values, attributes: Values) -> object:
     """Make a call through the registered operator, or through its `autograd.Function`."""
+    if onnx.is_exporting():
+        # The older exporter warns of each table and each shape that is read, which are meant.
+        with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):
+            given = (x if isinstance(x, str) else tensor_input(x, operator.name) for x in inputs)
+            return onnx.exported(operator, (*given,), attributes)
     name, named, texts, aliases = _layout(operator.key)
     tensors, presets = _as_arguments(operator.prototype.name, named, inputs)
     if torch.compiler.is_compiling() or any(map(is_proxy, tensors)):
