@@ -1,42 +1,44 @@
-"""Speech to text with Whisper, on dynops' features: `python examples/transcribe.py [SOUND]`.
+"""Speech to text with Whisper: `python examples/transcribe.py [SOUND_OR_VIDEO] [MODEL]`.
 
-It needs `transformers` and `torch`, and downloads openai/whisper-tiny (150 MB).
+It needs `transformers` and `torch`, and by default downloads openai/whisper-tiny (150 MB).
 """
 
 import sys
 from pathlib import Path
 
 import numpy as np
-import soundfile
-import soxr
 import torch
-from transformers import WhisperForConditionalGeneration, WhisperProcessor
+from transformers import WhisperForConditionalGeneration, WhisperTokenizer, logging
 
 import dynops
 
-MODEL, RATE = "openai/whisper-tiny", 16_000
-SAMPLES = 30 * RATE  # the model always hears 30 seconds
-
-try:
-    processor = WhisperProcessor.from_pretrained(MODEL)
-    model = WhisperForConditionalGeneration.from_pretrained(MODEL)
-except OSError as error:
-    sys.exit(f"{MODEL} cannot be downloaded: {error}")
+SPEECH = Path(__file__).with_name("speech.wav")
+RATE = 16_000
+WINDOW = 30 * RATE  # the model always hears 30 seconds at a time
 
 
-def transcribe(features: torch.Tensor) -> str:
-    tokens = model.generate(features, language="en", task="transcribe")
-    return processor.decode(tokens[0], skip_special_tokens=True).strip()
+def transcribe(speech, model, tokenizer):
+    padded = torch.from_numpy(np.pad(speech, (0, max(0, WINDOW - len(speech)))))
+    n_mels = model.config.num_mel_bins
+    features = dynops.log_mel(padded[None], RATE, preset="whisper", n_mels=n_mels)
+    # In a longer recording, the timestamps tell the model where to begin its next 30 seconds.
+    tokens = model.generate(features.to(model.dtype), return_timestamps=len(speech) > WINDOW)
+    return tokenizer.decode(tokens[0], skip_special_tokens=True).strip()
 
 
-path = sys.argv[1] if sys.argv[1:] else Path(__file__).with_name("speech.wav")
-sound, rate = soundfile.read(path, dtype="float32", always_2d=True)
-speech = soxr.resample(sound.mean(1), rate, RATE)[:SAMPLES]
+def main(path=SPEECH, name="openai/whisper-tiny"):
+    try:
+        speech, _ = dynops.read_audio(path, sample_rate=RATE, mono=True)
+    except dynops.Error as error:
+        sys.exit(str(error))
+    logging.set_verbosity_error()
+    try:
+        tokenizer = WhisperTokenizer.from_pretrained(name)
+        model = WhisperForConditionalGeneration.from_pretrained(name)
+    except OSError as error:
+        sys.exit(f"{name} cannot be downloaded: {error}")
+    print(transcribe(speech, dynops.nn.swap_linears(model), tokenizer))
 
-padded = torch.from_numpy(np.pad(speech, (0, SAMPLES - len(speech))))
-ours = dynops.log_mel(padded[None], RATE, preset="whisper")
-theirs = processor(speech, sampling_rate=RATE, return_tensors="pt").input_features
 
-print(f"dynops:       {transcribe(ours)}")
-print(f"transformers: {transcribe(theirs)}")
-print(f"The features differ by at most {(ours - theirs).abs().max():.1e}")
+if __name__ == "__main__":
+    main(*sys.argv[1:])

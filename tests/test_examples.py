@@ -52,14 +52,25 @@ def test_the_diffusion_tensors_find_the_phantoms_fibres(tmp_path):
 
 
 @pytest.mark.slow
-def test_whisper_hears_the_same_in_our_features():
-    done = python(EXAMPLES / "transcribe.py", EXAMPLES / "speech.wav", check=False)
+@pytest.mark.parametrize("times", [1, 6])
+def test_whisper_hears_all_of_a_stereo_mp3_as_with_its_own_features(tmp_path, times):
+    speech, rate = dynops.read_audio(EXAMPLES / "speech.wav", sample_rate=44_100)
+    take = np.tile(np.pad(speech, [(0, 0), (0, 2 * rate)]), (2, times))  # 6.4 s each time
+    soundfile.write(tmp_path / "take.mp3", take.T, rate)
+    done = python(EXAMPLES / "transcribe.py", tmp_path / "take.mp3", check=False)
     if "cannot be downloaded" in done.stderr:
         pytest.skip("the model cannot be downloaded")
-    ours, theirs, difference = done.stdout.splitlines()
-    assert ours.split()[1:] == theirs.split()[1:]
-    assert len(ours.split()) > 5
-    assert float(difference.split()[-1]) < 1e-4
+    assert done.stdout.lower().count("of a voice") == times, done.stderr
+
+    import transformers
+
+    processor = transformers.WhisperProcessor.from_pretrained(name := "openai/whisper-tiny")
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+    speech, rate = dynops.read_audio(tmp_path / "take.mp3", sample_rate=16_000, mono=True)
+    whole = {"truncation": False, "padding": "longest"} if times > 1 else {}
+    features = processor(speech, sampling_rate=rate, return_tensors="pt", **whole).input_features
+    tokens = model.generate(features, return_timestamps=times > 1)
+    assert done.stdout.split() == processor.decode(tokens[0], skip_special_tokens=True).split()
 
 
 @pytest.mark.slow

@@ -33,10 +33,16 @@ class Model(torch.nn.Module):
         return self.function(*inputs)
 
 
+def skip_old_pytorch():
+    if torch.__version__ < "2.9":
+        pytest.skip("the newer exporter is not yet the default")
+
+
 def exported(function, example, dynamo):
     """Export a function with every axis dynamic. Returns one that runs it in ONNX Runtime."""
     model, names = Model(function).eval(), [f"x{n}" for n in range(len(example))]
     if dynamo:
+        skip_old_pytorch()
         shapes = tuple(dict.fromkeys(range(x.ndim), torch.export.Dim.AUTO) for x in example)
         program = torch.onnx.export(
             model, example, input_names=names, dynamic_shapes=(shapes,), dynamo=True, verbose=False
@@ -190,6 +196,7 @@ def test_what_cannot_be_exported_says_so(function, words, dynamo):
 
 
 def test_a_captured_program_points_to_its_module():
+    skip_old_pytorch()
     program = torch.export.export(Model(banks), (signal(2, 500),))
     with pytest.raises(torch.onnx.OnnxExporterError, match="Export the module itself"):
         torch.onnx.export(program, dynamo=True, verbose=False)
