@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from dynops.compiler import Packed, pack_list
+from dynops.compiler import Packed
 from dynops.compiler.simd import VectorType
 from dynops.compiler.strided_loads import Entries
 from dynops.core.dtypes import Array, DType, parts
 from dynops.core.tables import Dependents, table
 from dynops.ops.audio.framing.cpu.launches import prefetch_steps
 from dynops.ops.fourier import roots
-from dynops.ops.fourier.cpu.complexes import Scale, Weighting
+from dynops.ops.fourier.cpu.complexes import UNSCALED, Scale, Weighting
 from dynops.ops.fourier.cpu.loads import Load, load_rows
 from dynops.ops.fourier.cpu.passes import input_places
 from dynops.ops.fourier.cpu.rader import rader_stages
@@ -113,6 +113,7 @@ def _stages_after(tiling: TransformTiling, vector: VectorType, scale: Scale) -> 
         step=vector.itemsize * (1 if is_packed_inverse(t) else 2),
         stride=out.strides[t.axis],
         scales=_repeated(*scale, vector.lanes + 1, t.real),
+        zero=-0.0 if scale == UNSCALED else 0.0,
         vector=vector,
         parts=parts(out.dtype),
     )
@@ -122,7 +123,7 @@ def _stages_after(tiling: TransformTiling, vector: VectorType, scale: Scale) -> 
 def kernels(tiling: TransformTiling) -> list[Launch]:
     t, schedule, rows = tiling.transform, tiling.schedule, tiling.rows
     scale = Scale(t.scale, -t.scale if t.is_inverse else t.scale)
-    early, late = (scale, Scale()) if scales_as_it_stores(schedule) else (Scale(), scale)
+    early, late = (scale, UNSCALED) if scales_as_it_stores(schedule) else (UNSCALED, scale)
     key = t.operator, t.n, schedule, early, rows.get("middle")
     stages = STAGE_LISTS.find(key, _fft_stages, tiling, early)
     before = _stages_before(tiling, schedule.vector)
@@ -152,5 +153,6 @@ def kernels(tiling: TransformTiling) -> list[Launch]:
     lists = {"before": before, "stages": stages, "after": after}
     steps = [lists]
     if tiling.parts > 1:
-        steps = [dict.fromkeys(lists, []) | {k: [each]} for k, own in lists.items() for each in own]
+        empty = {name: list[Packed]() for name in lists}
+        steps = [empty | {name: [each]} for name, own in lists.items() for each in own]
     return [Launch(transform_signals.compile(), tiling.pack(Walk, **fields, **s)) for s in steps]
