@@ -54,6 +54,10 @@ def warm(
 
             arguments = calls.arguments_of(operator, case)
             run_backward(operator, arguments | calls.random_inputs(operator, case, 0))
+    if not operators:
+        from dynops.io.flac_frames import decode_frames
+
+        decode_frames.compile()
     if cache.has_failed():
         raise FileError(f"the kernels could not be stored in {cache.folder()}.")
     seconds = time.perf_counter() - start
