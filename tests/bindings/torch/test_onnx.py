@@ -1,5 +1,6 @@
 """Both of PyTorch's exporters give standard ONNX, which agrees with dynops at other lengths."""
 
+import contextlib
 import io
 import re
 from functools import partial
@@ -86,7 +87,9 @@ USUAL = [
     partial(spectrogram, n_fft=1024, window="hann", power=1, epsilon=1e-9, padding=384),
 ]
 OTHERS = [
-    *(partial(mels, preset=name) for name in ("whisper", "hifigan", "librosa")),
+    partial(mels, preset="whisper"),
+    partial(stft, n_fft=400, window="hann"),
+    *(partial(mels, preset=name) for name in ("hifigan", "librosa")),
     partial(mels, preset="hifigan", center=True),
     partial(mels, preset="torchaudio", normalized=True, n_mels=40),
     partial(mels, n_fft=512, win_length=320, center=False, align_to_window=True, preemphasis=0.97),
@@ -102,28 +105,36 @@ OTHERS = [
     partial(stft, n_fft=1155, win_length=99, pad_mode="replicate", onesided=False),
     partial(stft, n_fft=2 * 521, pad_mode="constant"),
 ]
-SOME_FUNCTIONS = pytest.mark.parametrize(
-    ("functions", "dynamo"), [(USUAL + OTHERS, False), (USUAL, True), thorough(OTHERS, True)]
+
+
+@pytest.mark.parametrize(
+    ("functions", "dynamo"),
+    [
+        ([*USUAL, *OTHERS[:2]], False),
+        (USUAL[:2], True),
+        thorough(OTHERS, False),
+        thorough(USUAL + OTHERS, True),
+    ],
 )
-
-
-@SOME_FUNCTIONS
 def test_audio_at_any_length_and_batch(functions, dynamo):
     others = [(signal(3, 9001),), (signal(1, 1600),), (signal(2, 1759),)]
     assert_exports(functions, (signal(2, 4000),), others, dynamo)
 
 
-@mostly_older
-def test_audio_with_lengths(dynamo):
+@pytest.mark.parametrize(
+    ("functions", "dynamo"),
+    [([*USUAL, *OTHERS[:2]], False), thorough(OTHERS, False), thorough(USUAL + OTHERS, True)],
+)
+def test_audio_with_lengths(functions, dynamo):
     example = signal(2, 4000), torch.tensor([4000, 3000])
     others = [(signal(4, 6001), torch.tensor([1600, 0, 6001, 3333]))]
-    assert_exports([*map(with_lengths, USUAL + OTHERS)], example, others, dynamo)
+    assert_exports([*map(with_lengths, functions)], example, others, dynamo)
 
 
 @pytest.mark.parametrize(
     ("dynamo", "dtype", "tolerance"),
     [
-        (False, "float64", 1e-12),
+        thorough(False, "float64", 1e-12),
         thorough(False, "float16", 1e-5),
         thorough(True, "float16", 1e-5),
         thorough(True, "float64", 1e-6),  # that exporter rounds Python's numbers to float32
@@ -155,20 +166,30 @@ def test_layers(dynamo):
 @mostly_older
 def test_products(dynamo):
     half, packed = signal(8, 4).half(), dynops.pack(random((8, 4)))
-    functions = [
-        lambda x: matmul(x, x, transpose_a=True, bias=x[0, 0]),
-        lambda x: matmul(x, half, out_dtype="float64").float(),
-        lambda x: matmul(x.bfloat16(), x[0, 0].bfloat16(), transpose_b=True, out_dtype="float32"),
-        lambda x: matmul(x, packed),
-    ]
-    assert_exports(functions, (signal(2, 5, 8),), [(signal(3, 7, 8),)], dynamo, 1e-6)
+
+    def products(x):
+        rough = x.bfloat16()
+        return [
+            matmul(x, x, transpose_a=True, bias=x[0, 0]),
+            matmul(x, half, out_dtype="float64"),
+            matmul(rough, rough[0, 0], transpose_b=True, out_dtype="float32"),
+            matmul(x, packed),
+        ]
+
+    found = exported(products, (signal(2, 5, 8),), dynamo)(x := signal(3, 7, 8))
+    rough, weights = x.bfloat16().float(), torch.from_numpy(random((8, 4)))
+    expected = x.mT @ x + x[0, 0], (x @ half.float()).double(), rough @ rough[0, 0], x @ weights
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ours.dtype == theirs.numpy().dtype
+        assert relative_error(ours, theirs) < 1e-6
 
 
-def test_a_complex_result_is_for_the_newer_exporter():
-    functions = [lambda x: dynops.stft(x, 16).abs()]
-    assert_exports(functions, (signal(2, 99),), [(signal(3, 50),)], dynamo=True)
-    with pytest.raises(dynops.Error, match="Pass return_complex=False"):
-        exported(functions[0], (signal(2, 99),), dynamo=False)
+@mostly_older
+def test_a_complex_result_is_for_the_newer_exporter(dynamo):
+    refusal = pytest.raises(dynops.Error, match="Pass return_complex=False")
+    with contextlib.nullcontext() if dynamo else refusal:
+        functions = [lambda x: dynops.stft(x, 16).abs()]
+        assert_exports(functions, (signal(2, 99),), [(signal(3, 50),)], dynamo)
 
 
 def frozen():
@@ -181,7 +202,7 @@ def frozen():
     [
         (lambda x: dynops.resample(x, 2, 1), "resample cannot be exported to ONNX. Only nn.Linear"),
         thorough(lambda x: banks(x, dither=1), "fbank: dither=1 cannot be exported"),
-        (lambda x: banks(dynops.Clips([x[0]])), "Clips cannot be exported"),
+        thorough(lambda x: banks(dynops.Clips([x[0]])), "Clips cannot be exported"),
         (frozen, "A frozen layer cannot be exported"),
         thorough(lambda x: dynops.rfft(x).abs(), "rfft cannot be exported"),
         thorough(lambda x: dynops.convolve(x, x), "convolve cannot be exported"),
