@@ -131,7 +131,7 @@ class OpDef:
     reference:  plain NumPy, from the call and its input arrays by name. It keeps their precision:
                 float64 gives the exact result, and float32 a baseline for the error.
     flops:      the nominal arithmetic of a call.
-    bindings:   a `Derivative` for "torch", a chunk rule for "dask", a C entry for "acl".
+    bindings:   a `Derivative` for "torch", rules for "dask" and "onnx", a C entry for "acl".
     measure:    the relative error of a result, given the reference's.
     baseline:   stands in for the reference in float32, where that would compute in float64.
     own_measure: judges all the results together, as by a residual, in the place of `measure`. It
@@ -218,7 +218,7 @@ class OpDef:
         return replace(self, implementations={device: own})
 
     def binding(self, name: str) -> Any:
-        """The operator's part for "torch", "dask" or "acl", or None if it has none."""
+        """The operator's part for "torch", "dask", "onnx" or "acl", or None if it has none."""
         try:
             return self.bindings[name]
         except KeyError:

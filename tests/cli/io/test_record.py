@@ -47,7 +47,7 @@ def load(tmp_path):
 def test_what_is_read(load, contents):
     record = load(contents)
     assert record.options == {"x": {"kind": "fbank"}}
-    assert record.get("a.npy")._asdict() == json.loads(ENTRY)
+    assert record.get("a.npy")._asdict() == json.loads(ENTRY) | {"resampler": None}
 
 
 @pytest.mark.parametrize(
