@@ -31,15 +31,20 @@ RATES = {
     "speeds of 0.9 and 1.1": sized([(14_400, RATE), (17_600, RATE)], []),
     "awkward ratios": sized([(RATE, 17_778), (RATE, 14_545), (44_100, 16_001)], []),
 }
+PASSBAND_MELS = 70  # above them, the two resamplers' filters fall off differently
 MOST_DIRECT_TAPS = 256  # beyond them, SciPy's direct sums are far behind its FFTs
 soxr, kaldi = optional("soxr"), optional("torchaudio.compliance.kaldi")
 Way = Callable[..., np.ndarray]
 
 
 def race_if_alike(row: str, case: str, calls: Mapping[str, Contender], tolerance: float) -> None:
-    expected = np.asarray(calls[OURS]())
+    def result(call: Contender) -> np.ndarray:
+        found = np.asarray(call())
+        return found if found.ndim == 1 else found[:, :PASSBAND_MELS]
+
+    expected = result(calls[OURS])
     for name, call in calls.items():
-        found = np.asarray(call())[: len(expected)]  # soxr rounds the length to the nearest
+        found = result(call)[: len(expected)]  # soxr rounds the length to the nearest
         if not np.linalg.norm(found - expected[: len(found)]) < tolerance * np.linalg.norm(
             expected
         ):
@@ -136,7 +141,7 @@ def loader() -> None:
             ways = {OURS: ours, "The best for each step": theirs}
             calls = {name: partial(item, path, speed, response, *way) for name, way in ways.items()}
             row = "A loader's item: FLAC, speed, reverb and `fbank`"
-            race_if_alike(row, f"a speed of {speed}", calls, 1e-2)
+            race_if_alike(row, f"a speed of {speed}", calls, 1e-3)
 
 
 PARTS = {part.__name__: part for part in (convolve, resample, loader)}

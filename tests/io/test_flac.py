@@ -95,10 +95,11 @@ def test_escaped_parts_which_neither_encoder_writes():
 
 @pytest.mark.usefixtures("_alone")
 @pytest.mark.parametrize("lengths", [(48_000, 16_000), (50_000, 3000), (8192, 8192, 5)])
-def test_joined_files_lose_nothing(lengths):
+@pytest.mark.parametrize("tag", [b"", b"ID3\4\0\0\0\0\1\2".ljust(140, b"\0")], ids=["bare", "ID3"])
+def test_joined_files_lose_nothing(lengths, tag):
     takes = [encoded("FLAC", seconds=length / 16_000) for length in lengths]
     expected = np.concatenate([*map(whole, takes)])
-    contents = b"TAG".ljust(128).join(takes)
+    contents = b"TAG".ljust(128).join(tag + take for take in takes)
     assert_same_bits(read(contents)[0], expected)
     assert_same_bits(read(contents, offset=0.5)[0], expected[8000:])
 

@@ -92,6 +92,12 @@ class Contents:
         self._file.seek(self._origin + place)
         return kept + _read(self._file, end - place)
 
+    def past_id3(self, place: int) -> int:
+        """The place after an ID3v2 tag, if one starts here. Its size has 7 bits in each byte."""
+        if not (header := self.read(place, 10)).startswith(b"ID3"):
+            return place
+        return place + len(header) + sum(byte << 7 * n for n, byte in enumerate(header[:5:-1]))
+
     def on_disk(self, start: int, end: int, stack: contextlib.ExitStack) -> IO[bytes]:
         """These bytes as a whole unbuffered file, which is a copy unless we have one already.
 

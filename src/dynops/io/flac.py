@@ -65,6 +65,7 @@ class _Stream:
     """A FLAC stream's frames, by their numbers and their places in bytes."""
 
     def __init__(self, contents: Contents, place: int) -> None:
+        place = contents.past_id3(place)
         self._contents, info = contents, contents.read(place + 8, 34)  # STREAMINFO
         least, self.frame_length = (int.from_bytes(info[at : at + 2]) for at in (0, 2))
         fields = int.from_bytes(info[10:18])

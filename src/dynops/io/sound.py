@@ -45,7 +45,7 @@ def _open(path: Path, contents: Contents, stack: contextlib.ExitStack) -> Record
     head = contents.read(0, len(npy.NPY_MAGIC))
     if head == npy.NPY_MAGIC:
         return _open_array(contents.on_disk(0, contents.size, stack))
-    if head.startswith(b"fLaC"):
+    if contents.read(contents.past_id3(0), 4) == b"fLaC":
         with LOADING:
             from dynops.io import flac
         return flac.open_regular(contents, general) or general()
