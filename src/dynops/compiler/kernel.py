@@ -35,6 +35,18 @@ class Trace(NamedTuple):
     notes: object = None  # stored beside the code, as JSON
 
 
+def machine_code(text: str) -> bytes:
+    """Compile LLVM IR for the host."""
+    target = host_target()
+    return bytes(backend.target_machine(target).emit_object(backend.optimised(text, target)))
+
+
+def linked(code: bytes, parameters: int) -> Routine:
+    """Load object code whose entry point takes so many arguments."""
+    address = backend.load(code)
+    return Routine(address, ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * parameters)(address))
+
+
 def load_routine(
     function: Traced, variant: str, inputs: object, parameters: int, trace: Callable[[], Trace]
 ) -> tuple[Routine, typing.Any]:
@@ -52,13 +64,11 @@ def load_routine(
     if (stored := cache.read(key := f"{name[:64]}-{digest[:32]}")) is None:
         log.info("compiling %s(%s)", name, variant)
         start, (text, notes) = time.perf_counter(), trace()
-        code = backend.target_machine(target).emit_object(backend.optimised(text, target))
+        code = machine_code(text)
         log.debug("compiled %s(%s) in %.2f s", name, variant, time.perf_counter() - start)
         cache.write(key, stored := json.dumps(notes).encode() + b"\n" + code)
     header, code = stored.split(b"\n", 1)
-    address = backend.load(code)
-    call = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * parameters)(address)
-    return Routine(address, call), json.loads(header)
+    return linked(code, parameters), json.loads(header)
 
 
 class Kernel(Traced):

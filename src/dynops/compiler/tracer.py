@@ -15,7 +15,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from llvmlite import ir
 
@@ -47,6 +47,9 @@ SIMPLE = (
     *(ast.FunctionDef, ast.Import, ast.ImportFrom),
 )
 Thunk = Callable[[], object]
+# A statement; a side of a run-time branch; the point before a run-time loop, and each of its turns.
+Event = Literal["line", "true", "false", "loop", "turn"]
+SIDES: tuple[Event, Event] = "true", "false"
 
 
 class Tracer:
@@ -101,6 +104,13 @@ class Tracer:
         self.place = place
         return result
 
+    def syntax_of(self, function: FunctionType) -> ast.FunctionDef:
+        """The syntax tree that is traced for a function."""
+        return definition(function)
+
+    def mark(self, event: Event, place: SourceLine) -> None:
+        """Let a tracer that measures a kernel emit its own code here."""
+
     def wrap(self, value: Value | complex) -> object:
         """Give a value the class that it has in the kernel's language."""
         return value
@@ -145,9 +155,11 @@ class Tracer:
         if not isinstance(condition, self.scalar):
             return if_true() if condition else if_false()
         frame, predecessors = self.frames[-1], []
-        before = frame.here()
-        for block, side in zip(branch(condition), (if_true, if_false), strict=True):
+        before, place = frame.here(), self.place
+        assert place
+        for block, side, event in zip(branch(condition), (if_true, if_false), SIDES, strict=True):
             frame.resume(before._replace(block=block))
+            self.mark(event, place)
             item = side()
             predecessors.append(self.predecessor(frame.variables() | {ITEM: item}))
         if ITEM not in (joined := self.join(predecessors)):
@@ -226,7 +238,7 @@ class _Frame:
     """
 
     def __init__(self, tracer: Tracer, function: FunctionType) -> None:
-        self.tracer, self.code, self.node = tracer, function.__code__, definition(function)
+        self.tracer, self.code, self.node = tracer, function.__code__, tracer.syntax_of(function)
         self.names = set[str]().union(*map(assigned_in, self.node.body))
         # One namespace, so that lambdas and comprehensions see the variables too.
         cells = zip(self.code.co_freevars, function.__closure__ or (), strict=True)
@@ -284,9 +296,12 @@ class _Frame:
             self.restore(self.tracer.join(predecessors))
         return bool(predecessors)
 
+    def place_of(self, node: ast.expr | ast.stmt) -> SourceLine:
+        return SourceLine(self.code.co_filename, node.lineno)
+
     def execute(self, node: ast.expr | ast.stmt) -> Any:
         """Let Python run a simple statement, or evaluate an expression."""
-        self.tracer.place = SourceLine(self.code.co_filename, node.lineno)
+        self.tracer.place = self.place_of(node)
         try:
             return eval(hooked(node, self.code, self.tracer.watches_objects), self.scope)
         except NameError as error:
@@ -302,7 +317,8 @@ class _Frame:
         return all(map(self.statement, statements))
 
     def statement(self, node: ast.stmt) -> bool:
-        self.tracer.place = SourceLine(self.code.co_filename, node.lineno)
+        self.tracer.place = place = self.place_of(node)
+        self.tracer.mark("line", place)
         match node:
             case ast.If():
                 return self.if_statement(self.execute(node.test), node)
@@ -344,8 +360,11 @@ class _Frame:
         if not isinstance(condition, self.tracer.scalar):
             return self.block(node.body if condition else node.orelse)
         before, predecessors = self.here(), []
-        for block, body in zip(branch(condition), (node.body, node.orelse), strict=True):
+        for block, body, event in zip(
+            branch(condition), (node.body, node.orelse), SIDES, strict=True
+        ):
             self.resume(before._replace(block=block))
+            self.tracer.mark(event, self.place_of(node))
             if self.block(body):
                 predecessors.append(self.here())
         return self.meet(predecessors)
@@ -408,6 +427,7 @@ class _Frame:
         heads: list[tuple[LoopHead, Snapshot, set[int]]] = []
         changed, watched = {*assigned_in(node), *hidden}, [each.item for each in tracer.objects()]
         changed |= {*tracer.cells.values()}
+        tracer.mark("loop", self.place_of(node))
         # While iterations change Python objects, each is traced anew, until a state repeats.
         while True:
             unsettled = {id(item) for item in watched} & watcher.unsettled.keys()
@@ -428,6 +448,7 @@ class _Frame:
                 here, (inside, outside) = self.here(), branch(condition)
                 exits.append(here._replace(block=outside))
                 emit().position_at_end(inside)
+            tracer.mark("turn", self.place_of(node))
             hidden = begin(hidden)
             if not self.iteration(node.body, exits):
                 return self.meet(exits)

@@ -66,6 +66,13 @@ class Data(NamedTuple):
     generator: Callable[[Array], Array] | None = None
 
 
+class Noise(NamedTuple):
+    """Rounding errors to imitate: their relative size, and a seed."""
+
+    size: float
+    seed: int
+
+
 class Domain(NamedTuple):
     """The calls that the kit may make of an operator that is compiled for each size of item.
 
@@ -134,6 +141,8 @@ class OpDef:
     bindings:   a `Derivative` for "torch", rules for "dask" and "onnx", a C entry for "acl".
     measure:    the relative error of a result, given the reference's.
     baseline:   stands in for the reference in float32, where that would compute in float64.
+    noisy_reference: the reference with some `Noise` inside, where any kernel must round in a way
+                that no change of the inputs explains.
     own_measure: judges all the results together, as by a residual, in the place of `measure`. It
                 takes the call, its inputs, the results and the exact ones.
     generators: for an input whose test data must have some structure: such data, from random data.
@@ -152,6 +161,7 @@ class OpDef:
     make_samples: Callable[[], Samples] = Samples
     measure: Callable[[Array, Array], float] = rms_error
     baseline: Reference | None = None
+    noisy_reference: Callable[[Call, Mapping[str, Array], Noise], tuple[Array, ...]] | None = None
     generators: Mapping[str, Callable[[Array], Array]] = field(default_factory=dict)
     own_measure: Callable[..., float] | None = None
     definition: Any = None

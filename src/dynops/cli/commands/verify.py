@@ -31,13 +31,17 @@ def verify(
     precision: Annotated[
         bool, Option("--precision", help="Report the errors, and how they grow.")
     ] = False,
+    mutate: Annotated[
+        bool, Option("--mutate", help="Plant small bugs in the kernel, and list those not caught.")
+    ] = False,
     seed: Annotated[int, Option(min=0, help="Of the random shapes and data.")] = 0,
     budget: Annotated[
         int | None, Option(min=1, help="Seconds, after which it starts no more cases.")
     ] = None,
 ) -> None:
     """Check an operator against its reference, at the edges of its ranges and tiles."""
-    from dynops.cli.commands.verify_reports import Session
+    from dynops.cli.commands.verify_mutants import show_mutants
+    from dynops.cli.commands.verify_reports import FAILED, Session
     from dynops.cli.io.case_tables import read_cases
     from dynops.kit.define.devices import HOST, find_profile, gpu_profile
     from dynops.kit.verify.guards import gpu_of
@@ -55,6 +59,10 @@ def verify(
             f"{operator.name} has vector kernels, and only tile kernels can be simulated. "
             "For its bounds-checked build, set DYNOPS_CHECK_BOUNDS=1."
         )
+    if mutate and (simulate or backend is not CPU or not operator.definition):
+        raise InvalidValueError(
+            "--mutate is for an Operator's own tile kernels, compiled for the CPU."
+        )
     gpu = gpu_of(backend)
     profile = (
         gpu_profile(gpu.properties) if gpu else find_profile(device or HOST, operator.prototype)
@@ -62,7 +70,7 @@ def verify(
     cases = given_cases(operator, case)
     rows = read_cases(table, operator.prototype) if table else []
     verifier = Verifier(operator, seed, profile if simulate else None, backend)
-    session = Session(verifier, source, device, budget)
+    session = Session(verifier, source, device, profile, budget)
     if verifier.device:
         typer.echo(f"Simulating on {profile}")
     if not verifier.device and threading.current_thread() is threading.main_thread():
@@ -76,6 +84,8 @@ def verify(
     if cases or rows:
         session.check_each(cases)
     else:
-        session.check_generated(profile)
-    if not session.conclude():
-        raise typer.Exit(1)
+        session.check_generated()
+    if (code := session.conclude()) != FAILED and mutate:
+        show_mutants(verifier, session.report, session.deadline)
+    if code:
+        raise typer.Exit(code)

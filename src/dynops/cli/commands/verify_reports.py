@@ -9,6 +9,7 @@ from importlib.util import find_spec
 
 import typer
 
+from dynops.cli.commands.verify_coverage import CoverageReport
 from dynops.cli.io.case_tables import TableCase
 from dynops.cli.io.terminal import progress, show_table
 from dynops.core.errors import (
@@ -24,14 +25,17 @@ from dynops.kit.define.devices import Profile
 from dynops.kit.define.notation import show_case
 from dynops.kit.verify import precision, samples, shrinking
 from dynops.kit.verify.calls import checked
-from dynops.kit.verify.campaign import cases_to_verify
+from dynops.kit.verify.campaign import Campaign
 from dynops.kit.verify.edges import EdgeFinder
 from dynops.kit.verify.guards import gpu_of
+from dynops.kit.verify.patterns import NOT_FINITE, PATTERNS
 from dynops.kit.verify.simulation import Simulation
 from dynops.kit.verify.verifier import Failure, Verifier
 from dynops.runtime.cpu.program import CPU
 
 SHOWN_CORES = 16
+CHECKED_IN_FULL = 8  # after the seed cases, one in so many; the others get the brief check
+PASSED, FAILED, INCOMPLETE = 0, 1, 3  # exit codes. 2 is for a mistake in the command
 NOTHING_FINITE = (
     "FAILED: the reference gave nothing but NaN and infinity. Give the operator ranges=."
 )
@@ -45,7 +49,12 @@ class Session:
     """One run of `dynops verify`: it checks cases, prints failures, and counts what passed."""
 
     def __init__(
-        self, verifier: Verifier, source: str, device: str | None, budget: int | None
+        self,
+        verifier: Verifier,
+        source: str,
+        device: str | None,
+        profile: Profile,
+        budget: int | None,
     ) -> None:
         self.verifier, self.operator = verifier, verifier.operator
         self._command = ["dynops", "verify", source]
@@ -53,17 +62,25 @@ class Session:
         self._command += ["--device", device] if device else []
         self._command += ["--seed", str(verifier.seed)] * bool(verifier.seed)
         self._counts, self._start = Counter[str](), time.monotonic()
-        self._deadline, self._share = self._start + (budget or math.inf), 1.0
+        self.deadline, self._share = self._start + (budget or math.inf), 1.0
         self._warnings, self._first_skip = set[str](), ""
         self._simulations: list[tuple[Case, Simulation]] = []
+        self._disagreements = list[str]()
+        self._campaign: Campaign | None = None
+        gpu = gpu_of(verifier.backend)
+        is_slow = bool(verifier.device or (gpu and gpu.is_interpreted))
+        self._finder = EdgeFinder(self.operator, profile, is_slow, gpu.properties if gpu else None)
+        self.report = CoverageReport(self._finder, verifier)
 
     def _shown(self, case: Case) -> str:
         return show_case(self.operator.prototype, case)
 
-    def _check(self, case: Case, name: str = "", *, shrink: bool = True) -> bool:
+    def _check(
+        self, case: Case, name: str = "", *, shrink: bool = True, is_brief: bool = False
+    ) -> bool:
         """Check one case and report any failure. Returns whether it passed or was skipped."""
         try:
-            failure = self.verifier.check(case)
+            failure = self.verifier.check(case, is_brief=is_brief)
         except DeviceLimitError as error:
             typer.echo(f"skipped: {error}")
             return True
@@ -79,6 +96,10 @@ class Session:
             self._fail(failure, name, shrink=shrink)
             return False
         self._counts["cases"] += 1
+        if (judge := self.verifier.judge) and judge.has_compared:
+            self.report.compared.append(case)
+        if judge and judge.disagreement:
+            self._disagreements.append(f"{self._shown(case)}: {judge.disagreement}")
         if simulation := self.verifier.simulation:
             self._simulations.append((case, simulation._replace(outputs=())))
         return True
@@ -87,10 +108,15 @@ class Session:
         """Print a failure, shrunk if asked, with the command that repeats it."""
         self._counts["failures"] += 1
         typer.secho(f"FAILED ({failure.check}): {name}{self._shown(failure.case)}", fg="red")
-        smallest = shrinking.shrink(self.verifier, failure, self._deadline) if shrink else failure
+        smallest = shrinking.shrink(self.verifier, failure, self.deadline) if shrink else failure
         if smallest is not failure:
             typer.echo(f"It shrinks to {self._shown(smallest.case)}")
         typer.echo(smallest.message)
+        if self._campaign and self._campaign.is_exploring(smallest.case):
+            typer.echo("If these attributes make no sense, refuse them in infer.")
+        for name, pattern in smallest.case.patterns.items():
+            if self.operator.definition and PATTERNS.get(pattern) in NOT_FINITE:
+                typer.echo(f"If {name} is always finite, give it a range in ranges=.")
         if failure.check not in ("refusal", "table"):
             command = shlex.join([*self._command, "--case", self._shown(smallest.case)])
             typer.echo(f"To repeat it:\n  {command}")
@@ -115,15 +141,15 @@ class Session:
             elif self._check(case, f"{name}: "):
                 typer.echo(f"ok  {name}: {self._shown(case)}")
 
-    def check_generated(self, device: Profile) -> None:
+    def check_generated(self) -> None:
         """Check generated cases, and then the calls that must be refused.
 
         It stops at the first case that fails, since the others mostly have the same cause.
         """
-        gpu = gpu_of(self.verifier.backend)
-        is_slow = bool(self.verifier.device or (gpu and gpu.is_interpreted))
-        finder = EdgeFinder(self.operator, device, is_slow, gpu.properties if gpu else None)
-        if not self._pass_all(cases_to_verify(finder, self.verifier.seed)):
+        campaign = self._campaign = Campaign(self._finder, self.verifier)
+        if not self._pass_all(campaign):
+            return
+        if self._share == 1 and not all(map(self._check, self.report.further(campaign))):
             return
         if not (self.verifier.has_compared or self.operator.is_vectorized):  # see `conclude`
             self._counts["failures"] += 1
@@ -133,15 +159,16 @@ class Session:
                 self._fail(failure)
             self._counts["refusals"] += 1
 
-    def _pass_all(self, cases: Iterable[tuple[Case, float]]) -> bool:
+    def _pass_all(self, campaign: Campaign) -> bool:
         """Check cases until one fails or the time is up. Returns whether none failed."""
         done = 0.0
         with progress("Verifying", 1, is_logged=True) as advance:
-            for case, share in cases:
-                if self.verifier.has_compared and time.monotonic() > self._deadline:
+            for number, (case, share) in enumerate(campaign):
+                if self.verifier.has_compared and time.monotonic() > self.deadline:
                     self._share = done
                     break
-                if not self._check(case):
+                is_brief = number > len(campaign.starts) and number % CHECKED_IN_FULL > 0
+                if not self._check(case, is_brief=is_brief):
                     return False
                 advance(share)
                 done += share
@@ -192,17 +219,31 @@ class Session:
             rows.append((core, load["tiles"], *traffic, load["operations"]))
         show_table(["core", "tiles", "read", "written", "operations"], rows)
 
-    def conclude(self) -> bool:
-        """Print the summary if every check passed, and return whether it did."""
+    def _show_notes(self) -> None:
+        """Print what was seen but is no failure."""
+        if found := self._disagreements:
+            typer.echo(
+                f"In {show_count(len(found), 'case')}, results differ where the reference's are not "
+                f"finite. The first is {found[0]}."
+            )
+        if self._campaign and (left_out := self._campaign.beyond_reference):
+            typer.echo(
+                f"Left out {show_count(len(left_out), 'case')} that infer accepts, but on which the "
+                f"reference raises. The first is {self._shown(left_out[0])}."
+            )
+
+    def conclude(self) -> int:
+        """Print the coverage and the verdict, unless a check has failed. Returns the exit code."""
         counts = self._counts
         if counts["failures"]:
-            return False
+            return FAILED
+        self._show_notes()
         if counts["skipped"]:
             skipped = show_count(counts["skipped"], "case")
             typer.echo(f"Skipped {skipped}, on whose data it raises. The first: {self._first_skip}")
         if self.operator.is_vectorized and not self.verifier.has_compared:
             typer.secho(NOTHING_COMPARED, fg="red")
-            return False
+            return FAILED
         if self._simulations:
             self._show_load()
         sharing = "threads" if self.verifier.backend is CPU else "grids"
@@ -212,13 +253,18 @@ class Session:
             checks = f"backward, {checks}"
         elif self.verifier.has_backward:
             typer.echo("backward is not checked, since PyTorch is not installed.")
+        gaps = self.report.show(self._campaign if self._share == 1 else None)
         if self._share < 1:
             typer.echo(f"The budget ran out after about {self._share:.0%} of the cases.")
         cases = show_count(counts["cases"], "case")
         seconds = time.monotonic() - self._start
         refusals = f", and {counts['refusals']} calls are refused" * bool(counts["refusals"])
-        typer.secho(
-            f"{self.operator.name} passed: {cases} for {checks}{refusals} ({seconds:.1f} s).",
-            fg="green",
-        )
-        return True
+        summary = f"{cases} for {checks}{refusals} ({seconds:.1f} s)."
+        if gaps:
+            typer.secho(
+                f"{self.operator.name} is incomplete: {gaps}. Nothing failed in {summary}",
+                fg="yellow",
+            )
+            return INCOMPLETE
+        typer.secho(f"{self.operator.name} passed: {summary}", fg="green")
+        return PASSED

@@ -27,7 +27,6 @@ from dynops.compiler.tracer import MAX_STATES
 from dynops.compiler.values import INT64, WORD_TYPE, Value
 from dynops.core.device import Device
 from dynops.core.dtypes import DType
-from dynops.core.target import host_target
 
 # The first words of the arguments: the workspace's index among the operands, the offset in bytes of
 # `tl.gemm`'s buffers in the scratch, and the address of a list of its routines for each dtype. Then
@@ -135,9 +134,9 @@ class Compiler:
         return Vector(values.shuffle(a.value, b.value, picks))
 
 
-def trace_kernel(function: Callable[..., object], signature: Signature, device: Device) -> Trace:
+def trace_kernel(tracer: TileTracer, signature: Signature, device: Device) -> Trace:
     """Trace a user's kernel. The notes are the sites of its checks, and the dtypes of its gemms."""
-    tracer = TileTracer(function, host_target())
+    function = tracer.kernel
 
     def trace() -> Trace:
         compilers: list[Compiler] = []

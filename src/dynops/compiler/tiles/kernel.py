@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import replace
 from types import FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from dynops.compiler.traced import Traced
 from dynops.core.device import Device
 from dynops.core.errors import InvalidTypeError, KernelError
 from dynops.core.forking import LOADING
+from dynops.core.target import host_target
 
 
 class Compiled(NamedTuple):
@@ -25,6 +26,13 @@ class Compiled(NamedTuple):
     routine: Routine
     faults: Faults
     packings: list[Packing]  # one for each dtype that it multiplies matrices in
+
+
+def compiled_from(routine: Routine, notes: Any, host: Device) -> Compiled:
+    """Join a routine with the notes of its trace, which may have been through JSON."""
+    sites, gemm_dtypes = notes
+    faults = Faults([(message, place and SourceLine(*place)) for message, place in sites])
+    return Compiled(routine, faults, [packing_for(np.dtype(real), host) for real in gemm_dtypes])
 
 
 class TileKernel(Traced):
@@ -58,15 +66,13 @@ class TileKernel(Traced):
     def _load(self, signature: Signature, host: Device) -> Compiled:
         def trace() -> Trace:
             from dynops.compiler.tiles.compiler import trace_kernel
+            from dynops.compiler.tiles.tracing import TileTracer
 
-            return trace_kernel(self.function, signature, host)
+            return trace_kernel(TileTracer(self.function, host_target()), signature, host)
 
         dtypes = ", ".join(str(form.memory.dtype) for form in signature.operands if form)
         inputs = signature, replace(host, cores=0, memory_bytes=0)  # these change no code
-        routine, (sites, gemm_dtypes) = load_routine(self, dtypes, inputs, PARAMETERS, trace)
-        faults = Faults([(message, place and SourceLine(*place)) for message, place in sites])
-        packings = [packing_for(np.dtype(real), host) for real in gemm_dtypes]
-        return Compiled(routine, faults, packings)
+        return compiled_from(*load_routine(self, dtypes, inputs, PARAMETERS, trace), host)
 
 
 def kernel(function: Callable[..., None]) -> TileKernel:

@@ -127,7 +127,7 @@ class Definition:
         takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
         return offered if takes_all else [p.name for p in parameters if p.name in offered]
 
-    def _run(self, role: str, inputs: Mapping[str, object], call: Call, **more: object) -> Any:
+    def run(self, role: str, inputs: Mapping[str, object], call: Call, **more: object) -> Any:
         """Call one of the author's functions, and report its failure with the line at fault."""
         function, wanted = self._functions[role]
         offered = {**inputs, **call.attributes, **more}
@@ -161,7 +161,7 @@ class Definition:
             except TypeError as error:
                 raise InvalidValueError(f"{self.name}: {error}.") from None
         # Byte order and strides are our business: `return x` then gives a plain result.
-        specs = self._one_each("infer", self._run("infer", _plain(call.inputs), call))
+        specs = self._one_each("infer", self.run("infer", _plain(call.inputs), call))
         if not all(isinstance(spec, Spec) and not may_overlap_itself(spec) for spec in specs):
             raise KernelError(f"{self.name}: infer must return a dynops.Spec for each output.")
         self.prototype.check_results(specs)
@@ -173,16 +173,20 @@ class Definition:
         """Run the author's tiling function for a call, with defaults for the choices not given."""
         specs = _plain({**call.inputs, **self.named(outputs)})
         defaults = {name: values[0] for name, values in self.choices.items()}
-        declared = self._run("tiling", specs, call, device=device, **defaults | choices)
+        declared = self.run("tiling", specs, call, device=device, **defaults | choices)
         return chain_of(self.prototype, declared, specs, self._kernel)
 
     def reference(self, call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
-        results = self._one_each("reference", self._run("reference", inputs, call))
+        results = self._one_each("reference", self.run("reference", inputs, call))
         return tuple(map(np.asarray, results))
 
     def backward_needs_outputs(self, _: object) -> bool:
         """Whether the author's `backward` asks for any output, which must then be saved."""
         return not {*self._functions.get("backward", (None, ()))[1]}.isdisjoint(self._outputs)
+
+    def function(self, role: str) -> object:
+        """One of the author's functions, such as "infer" or "kernel", or None."""
+        return self._kernel if role == "kernel" else self._functions.get(role, [None])[0]
 
     def has(self, role: str) -> bool:
         return role in self._functions
@@ -193,7 +197,7 @@ class Definition:
         names = [*self._inputs, *self._outputs]
         tensors = dict(zip(names, [*given.inputs, *given.outputs], strict=False))
         grads = zip(self._outputs, given.grads, strict=True)
-        result = self._run(
+        result = self.run(
             "backward", tensors | {f"grad_{n}": grad for n, grad in grads}, given.call
         )
         gradients = tuple(result) if isinstance(result, tuple | list) else (result,)
@@ -205,14 +209,14 @@ class Definition:
         found = {}
         for name in self.ranges.keys() & call.inputs.keys():
             try:
-                found[name] = checked_range(self._run(f"ranges[{name!r}]", call.inputs, call))
+                found[name] = checked_range(self.run(f"ranges[{name!r}]", call.inputs, call))
             except ValueError as error:
                 raise InvalidValueError(f"{self.name}: ranges[{name!r}]: {error}.") from None
         return found
 
     def generate(self, call: Call, drawn: Mapping[str, Array], rng: object) -> dict[str, Array]:
         """Let the author's `generate`, if there is one, turn random inputs into test data."""
-        found = self._run("generate", drawn, call, rng=rng) if self.has("generate") else {}
+        found = self.run("generate", drawn, call, rng=rng) if self.has("generate") else {}
         if not isinstance(found, Mapping) or not {*found} <= {*self._inputs}:
             raise KernelError(f"{self.name}: generate must return a dict of inputs, by name.")
         inputs = {**drawn}
@@ -234,7 +238,7 @@ class Definition:
     ) -> float:
         arrays = {**inputs, **dict(zip(self._outputs, results, strict=True))}
         arrays |= {f"exact_{n}": x for n, x in zip(self._outputs, exacts, strict=True)}
-        if np.ndim(error := self._run("measure", arrays, call)) or error is None:
+        if np.ndim(error := self.run("measure", arrays, call)) or error is None:
             raise KernelError(f"{self.name}: measure must return one number, not {error!r}.")
         return float(error)
 
@@ -242,7 +246,7 @@ class Definition:
         specs = {**call.inputs, **self.named(self.infer(call))}
         flops = max(spec.size for spec in specs.values())
         if self.has("flops"):
-            flops = self._run("flops", _plain(specs), call)
+            flops = self.run("flops", _plain(specs), call)
         if not isinstance(flops, int | float | np.number):
             raise KernelError(f"{self.name}: flops must return a number, not {flops!r}.")
         return int(flops)

@@ -175,6 +175,13 @@ def tile(
 ) -> TileTiling:
     """Plan a user's operator on the CPU, and compile its kernels."""
     chain = definition.chain(call, outputs, host_profile(device), **choices)
+    return lowered(definition, chain, call, outputs, device)
+
+
+def lowered(
+    definition: Definition, chain: Chain, call: Call, outputs: tuple[Spec, ...], device: Device
+) -> TileTiling:
+    """Turn a call's chain of tilings into steps and regions."""
     names = [o.name for o in (*definition.prototype.inputs, *definition.prototype.outputs)]
     placements = _Placements(names, {**call.inputs, **definition.named(outputs)}, call, chain)
     flops, nbytes = cost_of(definition.flops(call), call, outputs)

@@ -38,8 +38,9 @@ def checked_range(pair: object) -> tuple[float, float]:
     raise ValueError(f"{pair!r} is not a range: two finite numbers, the lesser first")
 
 
-def _checked_pattern(name: str, spec: Spec) -> str:
+def _checked_pattern(prototype: Prototype, name: str, spec: Spec) -> str:
     suitable = [each for each in PATTERNS if can_hold(each, spec.dtype, spec.ndim)]
+    suitable += [a.name for a in prototype.attributes if a.type is int and spec.dtype.kind in "iu"]
     if name not in suitable:
         raise ValueError(f"@{name} must be a range, or here one of {', '.join(suitable)}")
     return name
@@ -63,7 +64,7 @@ def parse_case(prototype: Prototype, text: str) -> Case:
                 if array[3]:
                     ranges[name] = checked_range([*map(parse_literal, array.groups()[2:4])])
                 if array[5]:
-                    patterns[name] = _checked_pattern(array[5], given[name])
+                    patterns[name] = _checked_pattern(prototype, array[5], given[name])
             elif value.lower() in WORDS:
                 given[name] = WORDS[value.lower()]
             else:

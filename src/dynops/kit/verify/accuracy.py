@@ -13,7 +13,7 @@ from dynops.compiler.tiles.functions import convert_array
 from dynops.core.dtypes import HALVES, Array, DType, name_of
 from dynops.core.errors import KernelError
 from dynops.core.measures import differences, in_double, rms
-from dynops.core.operator import OpDef
+from dynops.core.operator import Noise, OpDef
 from dynops.core.prototype import Call
 from dynops.kit.verify.calls import Arrays
 
@@ -48,10 +48,23 @@ def epsilon(dtype: DType) -> float:
     return 0 if dtype.kind in "biu" else float(finfo(dtype).eps)
 
 
-def exact_results(operator: OpDef, call: Call, inputs: Arrays) -> tuple[Array, ...]:
-    """Run the reference in float64."""
+def exact_results(
+    operator: OpDef, call: Call, inputs: Arrays, noise: Noise | None = None
+) -> tuple[Array, ...]:
+    """Run the reference in float64, with some noise if the operator has a place for it."""
+    doubles = {name: in_double(x) for name, x in inputs.items()}
     with np.errstate(all="ignore"):
-        return operator.reference(call, {name: in_double(x) for name, x in inputs.items()})
+        if noise and operator.noisy_reference:
+            return operator.noisy_reference(call, doubles, noise)
+        return operator.reference(call, doubles)
+
+
+def clean_results(operator: OpDef, call: Call, inputs: Arrays, *kinds: str) -> tuple[Array, ...]:
+    """The exact results, or none if the reference meets one of these kinds of floating-point error."""
+    met = list[str]()
+    with np.errstate(all="call", call=lambda kind, _: met.append(kind)):
+        found = operator.reference(call, {name: in_double(x) for name, x in inputs.items()})
+    return () if any(kind.startswith(kinds) for kind in met) else found
 
 
 def ambiguous(operator: OpDef, call: Call, inputs: Arrays) -> Sequence[Array]:
@@ -127,7 +140,9 @@ def scaled_errors(result: Array, exact: Array) -> Array:
     return np.asarray(error / np.maximum(size, rms(size) or 1))
 
 
-def complaint(operator: OpDef, name: str, outcome: Outcome, dtype: DType) -> str:
+def complaint(
+    operator: OpDef, name: str, outcome: Outcome, dtype: DType, factor: int = BASELINE_FACTOR
+) -> str:
     """Describe how a result misses the reference, or return "" if it is good enough for `dtype`."""
     result, exact, baseline, _ = outcome
     if not result.size:
@@ -137,7 +152,7 @@ def complaint(operator: OpDef, name: str, outcome: Outcome, dtype: DType) -> str
     if error <= FLOOR_ULPS * eps and errors.max() <= eps**0.5:
         return ""
     expected = operator.measure(baseline, exact)
-    allowed = max(BASELINE_FACTOR * expected, FLOOR_ULPS * eps)
+    allowed = max(factor * expected, FLOOR_ULPS * eps)
     worst = np.unravel_index(errors.argmax(), errors.shape)
     index = ", ".join(map(str, worst))
     element = f"{name}[{index}] is {result[worst]!s}, but should be {exact[worst]!s}."

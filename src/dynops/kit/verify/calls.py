@@ -14,13 +14,14 @@ from dynops.core.operator import Case, Data, OpDef
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, spec_of
 from dynops.kit.verify.guards import Guarded
-from dynops.kit.verify.patterns import with_pattern
+from dynops.kit.verify.patterns import PATTERNS, with_pattern
 from dynops.runtime.backend import Backend
 from dynops.runtime.cpu.program import CPU
 from dynops.runtime.cpu.threads import get_num_threads
 from dynops.runtime.plan import Plan
 
 FLOAT_RANGE, INTEGER_RANGE = (-2, 2), (-100, 100)
+MARKED_SHARE = 0.3  # of an input whose pattern is an attribute's name: they get its value
 BYTES_PER_ELEMENT = 128  # the memory per element of all the copies that checking makes
 
 Arrays = Mapping[str, Array]
@@ -97,12 +98,17 @@ def random_inputs(operator: OpDef, case: Case, *seed: int) -> dict[str, Array]:
     for name, spec in call.inputs.items():
         rng = np.random.default_rng([*seed, zlib.crc32(name.encode())])
         inputs[name] = drawn(spec, data.get(name), rng)
-        if name in case.patterns:
+        if case.patterns.get(name) in PATTERNS:
             inputs[name] = with_pattern(case.patterns[name], inputs[name], rng)
         if name in operator.generators:
             inputs[name] = operator.generators[name](inputs[name]).astype(spec.dtype)
     if operator.definition:
         inputs = operator.definition.generate(call, inputs, np.random.default_rng(seed))
+    for name, attribute in case.patterns.items():
+        if attribute not in PATTERNS and name in inputs:
+            is_marked = np.random.default_rng(seed).random(inputs[name].shape) < MARKED_SHARE
+            marker = np.array(call.attributes[attribute]).astype(inputs[name].dtype)
+            inputs[name] = np.where(is_marked, marker, inputs[name])
     return inputs
 
 

@@ -72,7 +72,7 @@ def dimensions(operator: OpDef, case: Case) -> list[Dimension]:
         for group in _groups(left):
             trials = (with_lengths(case, dict.fromkeys(group, other)) for other in others)
             if {*group} <= {*left} and any(is_accepted(operator, trial) for trial in trials):
-                found.append(_dimension(operator, group))
+                found.append(dimension_of(operator, group))
                 left[:] = [axis for axis in left if axis not in group]
     return sorted(found, key=lambda dimension: dimension.axes)
 
@@ -85,7 +85,7 @@ def _groups(left: list[Axis]) -> Iterator[tuple[Axis, ...]]:
         yield tuple(left)
 
 
-def _dimension(operator: OpDef, axes: tuple[Axis, ...]) -> Dimension:
+def dimension_of(operator: OpDef, axes: tuple[Axis, ...]) -> Dimension:
     inputs = operator.prototype.inputs
     ranges = [inputs[index].lengths[axis] for index, axis in axes if inputs[index].lengths]
     return Dimension(

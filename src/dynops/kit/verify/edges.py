@@ -3,15 +3,19 @@
 import bisect
 import contextlib
 import itertools
-import random
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dynops.core.device import host_device
 from dynops.core.errors import KernelError
+from dynops.core.forking import cached_property
 from dynops.core.operator import Case, OpDef
 from dynops.kit.define.devices import Profile
+from dynops.kit.verify.attributes import near
 from dynops.kit.verify.calls import checked, is_within
-from dynops.kit.verify.dimensions import Dimension, dimensions, resized
+from dynops.kit.verify.dimensions import Dimension
+from dynops.kit.verify.literals import literals
+from dynops.kit.verify.relations import Relations
 from dynops.runtime.cuda.launch import GpuProperties
 from dynops.runtime.tuned import default_choices
 
@@ -19,103 +23,121 @@ VECTOR_EDGES = (16, 64)  # lengths at which a loop over vectors is likely to cha
 MAX_ELEMENTS, MAX_FLOPS, MAX_LENGTH = 1 << 20, 1 << 31, 1 << 18
 MAX_SIMULATED_ELEMENTS, MAX_SIMULATED_TILES = 1 << 16, 40
 EDGES_BY_DIMENSION = 3  # how many changes of the tiling are tried along one dimension
-MIXED_BY_SEED = 4  # for each seed case, how many cases have every dimension at some edge
-SAMPLED_BY_SEED = 10  # how many cases with one edge are kept; the first seed case keeps all
+LEAST_SIDE, MOST_LITERALS = 4, 6  # of the integers in an author's code that may be a tile's side
+SEVERAL = 4  # tiles along an axis
 
 
-def _is_constant(datum: object) -> bool:
-    """Whether a tiling's datum is compiled into the kernel, as the name of a strategy is."""
-    return isinstance(datum, bool | str)
+class Cut(NamedTuple):
+    """How a case is cut into tiles."""
+
+    constants: object  # the strategy, or the kernels with what is compiled into them
+    tiles: list[int]  # in each step
+    sides: list[int]  # of the local buffers, which are the edges of the kernel's inner loops
+
+
+class Landmarks(NamedTuple):
+    """The lengths of a dimension at which something changes, and the longest that is affordable."""
+
+    edges: list[int]
+    longest: int
+
+    @property
+    def several(self) -> int:
+        """A length that takes several of the largest tiles, and a ragged one."""
+        return min(
+            SEVERAL * max(n for n in (1, *self.edges) if n < max(self.longest - 1, 2)) + 3,
+            self.longest,
+        )
 
 
 @dataclass
 class EdgeFinder:
-    """Finds the lengths at which an operator's tiling changes, and makes cases around them."""
+    """Finds the lengths at which an operator's tiling changes."""
 
     operator: OpDef
     device: Profile
     is_slow: bool  # whether cases run in the simulator, or in Triton's interpreter
     gpu: GpuProperties | None
 
-    def is_affordable(self, case: Case) -> bool:
+    @cached_property
+    def relations(self) -> Relations:
+        return Relations(self.operator)
+
+    @cached_property
+    def numbers(self) -> list[int | float]:
+        """The numbers in an author's kernels and tiling."""
+        definition = self.operator.definition
+        functions = [*map(definition.function, ("kernel", "tiling"))] if definition else []
+        return [each for each in literals(functions) if not isinstance(each, str)]
+
+    def is_affordable(self, case: Case | None, allowance: int = 1) -> bool:
         """Whether the operator takes the case, and it is small enough to verify."""
         most = MAX_SIMULATED_ELEMENTS if self.is_slow else MAX_ELEMENTS
-        if not is_within(self.operator, case, most, MAX_FLOPS):
+        if not (case and is_within(self.operator, case, allowance * most, allowance * MAX_FLOPS)):
             return False
         if domain := self.operator.domain:
             return domain.is_affordable(checked(self.operator, case)[0])
-        if self.is_slow and (definition := self.operator.definition):
-            with contextlib.suppress(KernelError):
-                stages = definition.chain(*checked(self.operator, case), self.device).stages
-                return all(stage.tiling.tiles <= MAX_SIMULATED_TILES for stage in stages)
+        if self.is_slow and self.operator.definition:
+            return max(self.cut(case).tiles, default=0) <= allowance * MAX_SIMULATED_TILES
         return True
 
-    def cut(self, case: Case) -> tuple[object, list[int]]:
-        """Describe how a case is cut into tiles, or give None if it is too large or empty.
-
-        The first result changes at a tile's edge. The second lists the sides of the local buffers,
-        which are the edges of the kernel's inner loops.
-        """
-        if not self.is_affordable(case):
-            return None, []
+    def cut(self, case: Case) -> Cut:
         call, outputs = checked(self.operator, case)
         if not all(spec.size for spec in outputs):
-            return None, []
+            return Cut(None, [], [])
         if not (definition := self.operator.definition) and self.gpu:
             tile = self.operator.implementation(self.gpu.kind).tiling
             cut = tile(call, outputs, self.gpu, **default_choices(self.operator, self.gpu.kind))
-            return (cut.why, [getattr(step, "programs", 0) for step in cut.steps]), []
+            return Cut(cut.why, [getattr(step, "programs", 0) for step in cut.steps], [])
         if not definition:
             tiling = self.operator.implementations["cpu"].tiling(call, outputs, host_device(1))
-            return (tiling.strategy, [step.tiles for step in tiling.steps]), []
-        try:
+            return Cut(tiling.strategy, [step.tiles for step in tiling.steps], [])
+        with contextlib.suppress(KernelError):
             stages = definition.chain(call, outputs, self.device).stages
-        except KernelError:  # a case that is worth running
-            return "fails", []
-        buffers = [buffer for stage in stages for buffer in stage.tiling.local.values()]
-        cuts = [
-            (s.kernel, s.tiling.tiles, *filter(_is_constant, s.tiling.data.values()))
-            for s in stages
-        ]
-        return cuts, [side for buffer in buffers for side in buffer.shape]
+            data = [[*stage.tiling.data.values()] for stage in stages]
+            constants = [
+                (stage.kernel, *(x for x in own if isinstance(x, bool | str)))
+                for stage, own in zip(stages, data, strict=True)
+            ]
+            sides = [n for s in stages for buffer in s.tiling.local.values() for n in buffer.shape]
+            sides += [x for own in data for x in own if type(x) is int]
+            return Cut(constants, [stage.tiling.tiles for stage in stages], sides)
+        return Cut("fails", [], [])  # a case that is worth running
 
-    def lengths(self, case: Case, dimension: Dimension) -> list[int]:
-        """The lengths to try for a dimension: its ends, and both sides of tile and vector edges."""
-
-        def cut(length: int) -> tuple[object, list[int]]:
-            return self.cut(resized(case, {dimension: length}))
+    def landmarks(self, case: Case, dimension: Dimension) -> Landmarks:
+        def cut(length: int) -> Cut:
+            moved = self.relations.moved(case, dimension, length)
+            return self.cut(moved) if moved and self.is_affordable(moved) else Cut(None, [], [])
 
         powers = {dimension.clip(1 << power) for power in range(MAX_LENGTH.bit_length())}
-        cuts = {n: found for n in sorted(powers) if (found := cut(n))[0] is not None}
+        cuts = {n: found for n in sorted(powers) if (found := cut(n)).constants is not None}
 
         def last_alike(low: int, high: int) -> int:
             # The key is False while the cut is that of `low`, so this counts such lengths.
             changes = bisect.bisect(
-                range(low, high), False, key=lambda n: cut(n)[0] != cuts[low][0]
+                range(low, high), False, key=lambda n: cut(n)[:2] != cuts[low][:2]
             )
             return low + changes - 1
 
-        spans = ((a, b) for a, b in itertools.pairwise(cuts) if cuts[a][0] != cuts[b][0])
-        edges = [last_alike(*span) for span in spans][:EDGES_BY_DIMENSION]
-        longest = max(cuts, default=dimension.length(case))
-        edges += {*VECTOR_EDGES, *(cuts[longest][1] if cuts else ())}
-        around = {edge + offset for edge in edges for offset in (-1, 0, 1)}
-        # The length just short of the longest is left out where cases run slowly.
-        ends = {dimension.least, dimension.least + 1, longest - (not self.is_slow), longest}
-        return sorted({dimension.clip(n) for n in around | ends if 0 <= n <= longest})
-
-    def around(self, case: Case, rng: random.Random, *, thorough: bool) -> list[Case]:
-        """Make cases with one dimension at an edge, and some with all of them at edges."""
-        options = {each: self.lengths(case, each) for each in dimensions(self.operator, case)}
-        single = [resized(case, {each: n}) for each, lengths in options.items() for n in lengths]
-        if not thorough:
-            single = rng.sample(single, min(len(single), SAMPLED_BY_SEED))
-        mixed = (
-            resized(case, {each: rng.choice(lengths) for each, lengths in options.items()})
-            for _ in range(16 * MIXED_BY_SEED)
-        )
-        count = MIXED_BY_SEED * (1 + 3 * thorough)
-        return [
-            *filter(self.is_affordable, single),
-            *itertools.islice(filter(self.is_affordable, mixed), count),
+        spans = [(a, b) for a, b in itertools.pairwise(cuts) if cuts[a][:2] != cuts[b][:2]]
+        strategies = [(a, b) for a, b in spans if cuts[a].constants != cuts[b].constants]
+        edges = [
+            last_alike(*span)
+            for span in {*spans[:EDGES_BY_DIMENSION], *strategies[:EDGES_BY_DIMENSION]}
         ]
+        longest = max(cuts, default=dimension.length(case))
+        written = [n for n in self.numbers if type(n) is int and LEAST_SIDE <= n < longest]
+        edges += [*VECTOR_EDGES, *written[:MOST_LITERALS], *(cuts[longest].sides if cuts else ())]
+        return Landmarks(sorted({int(n) for n in edges if 0 < n <= longest}), longest)
+
+    def lengths(self, dimension: Dimension, marks: Landmarks) -> list[int]:
+        """The lengths to try for a dimension: its ends, and both sides of each edge."""
+        # The length just short of the longest is left out where cases run slowly.
+        ends = (
+            dimension.least,
+            dimension.least + 1,
+            marks.longest - (not self.is_slow),
+            marks.longest,
+        )
+        tried = *near(marks.edges), *ends, marks.several
+        return sorted({dimension.clip(n) for n in tried if 0 <= n <= marks.longest})

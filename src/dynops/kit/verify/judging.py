@@ -5,10 +5,10 @@ precision, and the kernel's error may be `BASELINE_FACTOR` times as large as the
 output passes at the first of these stages that accepts it:
 
 1. Compare it with the exact result alone, allowing a few ulp. This is quick, and usually enough.
-2. Allow for the baseline's error. On hard data, which has one of the patterns in `patterns.py`,
+2. Allow for the baseline's error, and excuse what is not finite in an author's reference. On hard data, which has one of the patterns in `patterns.py`,
    also excuse rounding and underflow.
 3. Excuse as much of each error as moving the inputs by a few ulp explains (`conditioning.py`).
-4. If the output is small, judge it together with runs on other draws of random data.
+4. Unless the error is gross, judge it together with runs on other draws of random data.
 
 To excuse an element is to replace it with its exact value. The fairest outcome is the most lenient.
 
@@ -31,6 +31,7 @@ from dynops.kit.verify.accuracy import (
     FLOOR_ULPS,
     Outcome,
     ambiguous,
+    clean_results,
     complaint,
     epsilon,
     finfo,
@@ -40,30 +41,34 @@ from dynops.kit.verify.accuracy import (
 from dynops.kit.verify.calls import Arrays, checked
 from dynops.kit.verify.conditioning import Neighbourhood
 from dynops.kit.verify.dimensions import square_inputs
+from dynops.kit.verify.patterns import BEYOND_FORMULAS, NOT_FINITE, PATTERNS, level, ties
 
-# A few numbers say little about an error's size, so more are drawn before a small case is failed:
-# up to ENOUGH_ELEMENTS in all, in at most MAX_DRAWS runs. A gross error fails after FEW_DRAWS.
-ENOUGH_ELEMENTS, FEW_DRAWS, MAX_DRAWS = 256, 4, 64
+# One run says little about an error's size, since a single rounding, as of a mean, may decide it. So
+# more are drawn before a case is failed: from LEAST_DRAWS to MAX_DRAWS, for ENOUGH_ELEMENTS in all.
+# A gross error fails sooner: after FEW_DRAWS, or at once if it has that many elements.
+ENOUGH_ELEMENTS, FEW_DRAWS, LEAST_DRAWS, MAX_DRAWS = 256, 4, 8, 64
 
 # On hard data rounding errors add up, since a sum of equal terms rounds the same way every time.
-# Such data is there to find the loss of many digits, so the loss of 6 bits is excused.
-HARD_DATA_ULPS = 64
+# Such data is there to find the loss of many digits, so the loss of 6 bits is excused, or of 3
+# more than the baseline loses.
+HARD_DATA_ULPS, HARD_DATA_FACTOR = 64, 8
 
 Run = tuple[Arrays, Sequence[Array]]  # inputs, and their results
 
 
-def _on_hard_data(outcome: Outcome) -> Outcome:
+def _on_hard_data(outcome: Outcome, is_beyond_formulas: bool) -> Outcome:
     """Return a copy of the outcome in which excused elements have their exact values.
 
-    Errors of rounding and underflow are excused, and so are elements where the reference fails too.
+    Errors of rounding and underflow are excused, and on data that is beyond formulas, so are the
+    elements where the baseline fails too.
     """
     result, exact = outcome.result, outcome.exact
     if result.dtype.kind in "biu":
         return outcome._replace(result=np.where(outcome.baseline_fails, exact, result))
     error, size = differences(result, exact)
-    rounding = HARD_DATA_ULPS * epsilon(widened(result.dtype)) * size
+    rounding = HARD_DATA_ULPS * epsilon(widened(result.dtype)) * np.maximum(size, rms(size))
     is_small = error <= np.maximum(rounding, float(finfo(result.dtype).smallest_normal))
-    is_excused = is_small | outcome.baseline_fails | np.isnan(exact)
+    is_excused = is_small | (outcome.baseline_fails & is_beyond_formulas) | np.isnan(exact)
     return outcome._replace(result=np.where(is_excused, exact, in_double(result)))
 
 
@@ -73,9 +78,11 @@ class Judge:
     def __init__(self, operator: OpDef, case: Case, again: Callable[[int], Run]) -> None:
         self._operator, self._case, self._again = operator, case, again
         self._call, self._specs = checked(operator, case)
+        self._factor = HARD_DATA_FACTOR if case.patterns else BASELINE_FACTOR
         # Whether any exact result so far had a finite number in it. If none does in a whole
         # campaign, passing proves nothing, and `dynops verify` reports a failure.
         self.has_compared = False
+        self.disagreement = ""  # an element that differs where the reference's is not finite
 
     @cached_property
     def _orders(self) -> dict[str, int]:
@@ -108,7 +115,31 @@ class Judge:
     def _complaint(self, index: int, outcome: Outcome) -> str:
         """Describe how the output with this index misses the reference, or return ""."""
         name = self._operator.prototype.outputs[index].name
-        return complaint(self._operator, name, outcome, self._specs[index].dtype)
+        return complaint(self._operator, name, outcome, self._specs[index].dtype, self._factor)
+
+    def _where_finite(self, index: int, inputs: Arrays, outcome: Outcome) -> Outcome:
+        """Excuse the elements whose exact value is not finite, and note one that differs.
+
+        An infinity that the reference gives on purpose, as a mask does, must still be matched.
+        """
+        result, exact, arguments = (
+            outcome.result,
+            outcome.exact,
+            (self._operator, self._call, inputs),
+        )
+        if result.dtype.kind in "biu":  # NumPy makes any integer of a NaN or an infinity
+            is_excused = np.full(exact.shape, not clean_results(*arguments, "invalid"))
+            is_excused &= any(PATTERNS.get(x) in NOT_FINITE for x in self._case.patterns.values())
+        elif (is_excused := ~np.isfinite(exact)).any() and not self._case.patterns:
+            for own in clean_results(*arguments, "overflow", "divide", "invalid")[index:][:1]:
+                is_excused &= ~np.isinf(own)
+        for place in np.argwhere(is_excused & (differences(result, exact)[0] != 0))[:1]:
+            name, where = self._operator.prototype.outputs[index].name, ", ".join(map(str, place))
+            found = (
+                f"{name}[{where}] is {result[*place]!s}, where the reference has {exact[*place]!s}"
+            )
+            self.disagreement = self.disagreement or found
+        return outcome._replace(result=np.where(is_excused, exact, in_double(result)))
 
     def _fairest(self, index: int, inputs: Arrays, outcome: Outcome) -> Outcome:
         """Excuse every error of an output that hard data or ill conditioning explains.
@@ -116,16 +147,22 @@ class Judge:
         For a vectorized function, that includes each element of which NumPy loses half the digits,
         or that depends on a choice of signs or bases.
         """
-        fair = _on_hard_data(outcome) if self._case.patterns else outcome
+        patterns = [*map(PATTERNS.get, self._case.patterns.values())]
+        is_beyond = self._operator.is_vectorized or any(x in BEYOND_FORMULAS for x in patterns)
+        fair = self._where_finite(index, inputs, outcome) if self._operator.owner else outcome
+        fair = _on_hard_data(fair, is_beyond) if patterns else fair
         if self._operator.is_vectorized:  # its formula is the user's, and may be unstable
             lost = scaled_errors(fair.baseline, fair.exact) > epsilon(outcome.result.dtype) ** 0.5
             lost |= ambiguous(self._operator, self._call, inputs)[index]
             fair = fair._replace(result=np.where(lost, fair.exact, fair.result))
         if self._complaint(index, fair):
             near = Neighbourhood(self._operator, self._call, inputs, self._orders)
+            if level in patterns and near.has_no_digit(index, outcome):
+                return outcome._replace(result=outcome.exact)
             is_excused = differences(fair.result, fair.exact)[0] == 0
+            ulps = HARD_DATA_ULPS if ties in patterns else FLOOR_ULPS
             # Each outcome has its result moved nearer to the exact one than the last had.
-            for nearer in near.nearest(index, outcome):
+            for nearer in near.nearest(index, outcome, ulps, bool(patterns)):
                 fair = nearer._replace(result=np.where(is_excused, outcome.exact, nearer.result))
                 if not self._complaint(index, fair):
                     break
@@ -133,7 +170,8 @@ class Judge:
 
     def _more_runs(self, size: int) -> Iterator[Run]:
         """Run the case on further draws, as many as an output of `size` elements needs."""
-        return map(self._again, range(1, min(MAX_DRAWS, ENOUGH_ELEMENTS // max(size, 1))))
+        draws = min(max(ENOUGH_ELEMENTS // max(size, 1), LEAST_DRAWS), MAX_DRAWS)
+        return map(self._again, range(1, draws))
 
     def _is_confirmed(self, index: int, first: Outcome) -> bool:
         """Whether an output still fails once it is pooled with runs on other data."""
@@ -143,22 +181,26 @@ class Judge:
             fields = zip(*drawn, strict=True)
             return Outcome(*(np.stack([*map(in_double, each)]) for each in fields))
 
+        def is_gross() -> bool:
+            """Whether the error would fail even if all the remaining draws were exact."""
+            result, exact, baseline, _ = pooled()
+            usual = max(measure(baseline, exact), epsilon(self._specs[index].dtype))
+            return measure(result, exact) > MAX_DRAWS * self._factor / BASELINE_FACTOR * usual
+
+        if first.result.size >= ENOUGH_ELEMENTS and is_gross():
+            return True
         for run in self._more_runs(first.result.size):
             outcome = outcomes(self._operator, self._call, *run)[index]
             drawn.append(self._fairest(index, run[0], outcome))
-            if len(drawn) == FEW_DRAWS:
-                result, exact, baseline, _ = pooled()
-                usual = max(measure(baseline, exact), epsilon(self._specs[index].dtype))
-                # MAX_DRAWS is a ratio here. An error that is so many times the usual one would fail
-                # even if all the remaining draws were exact.
-                if measure(result, exact) > MAX_DRAWS * usual:
-                    break
+            if len(drawn) == FEW_DRAWS and is_gross():
+                break
         return bool(self._complaint(index, pooled()))
 
     def _measured(self, run: Run) -> tuple[float, float]:
         """The errors of the result and of the baseline, by the operator's own measure.
 
-        On hard data that defeats the baseline too, both are given as 0, so that the run passes.
+        On hard data that defeats the baseline too, both are given as 0, so that the run passes. So
+        they are if an author's measure makes nothing of the exact results.
         """
         # NumPy decomposes in double precision whatever the dtype, so it has no other baseline.
         is_lapack = self._operator.runs_as_vectorized
@@ -168,8 +210,16 @@ class Judge:
         measure = self._operator.own_measure
         assert measure
         own, baseline = (measure(self._call, inputs, x, exacts) for x in (results, baselines))
-        is_hopeless = np.isnan(baseline) or any(each.baseline_fails.any() for each in found)
-        return (0, 0) if is_hopeless and self._case.patterns else (own, np.nan_to_num(baseline))
+        is_hopeless = not np.isfinite(baseline) or any(each.baseline_fails.any() for each in found)
+        if is_hopeless and self._case.patterns:
+            return 0, 0
+        if (
+            is_hopeless
+            and self._operator.owner
+            and np.isnan(measure(self._call, inputs, exacts, exacts))
+        ):
+            return 0, 0
+        return own, baseline if np.isfinite(baseline) else 0
 
     def _by_own_measure(self, run: Run) -> str:
         """Judge a run by the operator's own measure, with more draws if it fails alone."""
@@ -181,7 +231,7 @@ class Judge:
 
         def allowed(baseline: float) -> float:
             floor = FLOOR_ULPS + max(self._orders.values(), default=0)
-            return max(BASELINE_FACTOR * baseline, floor * eps)
+            return max(self._factor * baseline, floor * eps)
 
         error, baseline = self._measured(run)
         if error <= FLOOR_ULPS * eps or error <= allowed(baseline):

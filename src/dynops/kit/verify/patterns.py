@@ -10,6 +10,7 @@ from dynops.core.measures import in_double
 Pattern = Callable[[Array, DType, np.random.Generator], Array]
 
 TIED_VALUES = 4
+STRETCHES = (0, 0.3), (0, 0), (0, 0.5), (0.2, 0.8), (0, 0.95), (0.5, 1)  # as shares of a line
 
 
 def _by_precision(dtype: DType, half: float, single: float, double: float) -> float:
@@ -53,6 +54,40 @@ def huge(x: Array, dtype: DType, rng: np.random.Generator) -> Array:
     return x * 2.0 ** (9 if dtype == np.float16 else _by_precision(dtype, 70, 70, 200))
 
 
+def far_below(x: Array, dtype: DType, _: np.random.Generator) -> Array:
+    """Move the elements so far below zero that their exponentials underflow."""
+    return x - _by_precision(dtype, 150, 150, 1000)
+
+
+def far_above(x: Array, dtype: DType, _: np.random.Generator) -> Array:
+    """Add a constant so large that the elements differ only in their last few bits."""
+    return x + _by_precision(dtype, 2**8, 2**17, 2**40)
+
+
+def level(x: Array, dtype: DType, _: np.random.Generator) -> Array:
+    """Give every element one large negative value. Ties are exact, so nothing excuses a loss."""
+    return np.full_like(x, -_by_precision(dtype, 2**11, 2**17, 2**40))
+
+
+def _with_stretches(x: Array, filler: float) -> Array:
+    """Fill a stretch of most lines along the longest axis. The lines differ in where it is."""
+    axis = max(reversed(range(x.ndim)), key=x.shape.__getitem__)
+    lines = np.moveaxis(x, axis, -1)
+    starts, stops = np.resize(STRETCHES, (*lines.shape[:-1], 1, 2)).transpose(-1, *range(x.ndim))
+    places = (np.arange(x.shape[axis]) + 1) / x.shape[axis]
+    return np.moveaxis(np.where((starts < places) & (places <= stops), filler, lines), -1, axis)
+
+
+def masked(x: Array, _: DType, __: np.random.Generator) -> Array:
+    """Fill stretches with -inf, as a mask does to logits."""
+    return _with_stretches(x, -np.inf)
+
+
+def nans(x: Array, _: DType, __: np.random.Generator) -> Array:
+    """Fill stretches with NaN, which must not reach the results that do not depend on them."""
+    return _with_stretches(x, np.nan)
+
+
 def singular(x: Array, _: DType, __: np.random.Generator) -> Array:
     """Zero one column, so that every algorithm meets an exact zero."""
     return np.where(np.arange(x.shape[-1]) == x.shape[-1] // 2, 0, x)
@@ -66,9 +101,11 @@ def ill_conditioned(x: Array, dtype: DType, _: np.random.Generator) -> Array:
 
 
 FOR_MATRICES = singular, ill_conditioned
-PATTERNS: dict[str, Pattern] = {
-    each.__name__: each for each in (offset, negative, ties, zeros, tiny, huge, *FOR_MATRICES)
-}
+NOT_FINITE = masked, nans
+ACROSS_TILES = ties, far_below, level, *NOT_FINITE  # they test what one tile hands to the next
+BEYOND_FORMULAS = tiny, huge, *FOR_MATRICES  # on these, what defeats the baseline is excused
+_ALL = offset, negative, ties, zeros, *BEYOND_FORMULAS, far_below, far_above, level, *NOT_FINITE
+PATTERNS: dict[str, Pattern] = {each.__name__: each for each in _ALL}
 
 
 def can_hold(name: str, dtype: DType, rank: int) -> bool:
@@ -77,6 +114,8 @@ def can_hold(name: str, dtype: DType, rank: int) -> bool:
     if dtype.kind in "biu":
         is_short = dtype.kind != "b" and dtype.itemsize <= 2
         return pattern in (ties, zeros) or (pattern is huge and is_short)
+    if pattern in NOT_FINITE:
+        return rank >= 1 and dtype.kind != "c"
     return rank >= 2 or pattern not in FOR_MATRICES
 
 

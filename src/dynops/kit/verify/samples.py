@@ -2,16 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from dynops.core.dtypes import COMPLEXES, INTEGERS, REALS, DType, complex_dtype, compute_dtype
 from dynops.core.errors import Error, InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.operator import Case, OpDef, Refusal
 from dynops.core.prototype import Operand
 from dynops.core.spec import Spec
+from dynops.kit.verify.attributes import with_attribute, with_words
 from dynops.kit.verify.calls import is_accepted, is_within
 from dynops.kit.verify.dimensions import dimensions, resized, with_lengths
+from dynops.kit.verify.relations import Relations
 
 LENGTHS, RANKS = (5, 8, 64, 1), (2, 1, 3, 0, 4)  # in the order tried
 MAX_TRIALS, MAX_SHAPES, MAX_FLAGS = 500, 4, 4
@@ -51,12 +54,20 @@ def _first_shapes(operator: OpDef) -> list[Case]:
         for a in operator.prototype.attributes
         if a.required
     }
+    relations = Relations(operator)
+
+    def worded(case: Case) -> Iterator[Case]:
+        return with_words(relations, case) if "" in attributes.values() else iter(())
+
     alike = [[rank if rank in _ranks(o) else _ranks(o)[0] for o in inputs] for rank in RANKS]
     mixed = itertools.islice(itertools.product(*map(_ranks, inputs)), MAX_TRIALS)
     for ranks in dict.fromkeys(map(tuple, itertools.chain(alike, mixed))):
         pairs = [*zip(inputs, ranks, strict=True)]
-        trials = (Case(tuple(_spec(*pair, n) for pair in pairs), attributes) for n in LENGTHS)
-        found += itertools.islice((case for case in trials if is_accepted(operator, case)), 1)
+        *usual, last = (Case(tuple(_spec(*pair, n) for pair in pairs), attributes) for n in LENGTHS)
+        # Lengths that depend on each other are solved for, before lengths of 1 are resorted to.
+        solved = filter(None, map(relations.repaired, [*usual, *worded(usual[1])]))
+        accepted = partial(filter, partial(is_accepted, operator))
+        found += itertools.islice(itertools.chain(accepted(usual), solved, accepted([last])), 1)
         if len(found) == MAX_SHAPES:
             break
     return found
@@ -79,10 +90,6 @@ def with_dtype(operator: OpDef, case: Case, dtype: DType) -> Case | None:
     return _retyped(operator, case, [dtype.name, *complex_form])
 
 
-def _with_attributes(case: Case, changes: Mapping[str, object]) -> Case:
-    return replace(case, attributes={**case.attributes, **changes})
-
-
 def _variants(operator: OpDef, case: Case) -> Iterator[Case]:
     """Vary a case's dtypes, attributes and data, and leave out each optional input in turn."""
     inputs, attributes = operator.prototype.inputs, operator.prototype.attributes
@@ -96,14 +103,17 @@ def _variants(operator: OpDef, case: Case) -> Iterator[Case]:
     for attribute in attributes:
         if attribute.type in NUDGES:
             value = case.attributes.get(attribute.name, attribute.default) or 0
-            yield _with_attributes(case, {attribute.name: value + NUDGES[attribute.type]})
+            yield with_attribute(case, attribute.name, value + NUDGES[attribute.type])
     floats = [o.name for o, s in pairs if isinstance(s, Spec) and s.dtype.name in REALS]
     free = [name for name in floats if name not in operator.definition.ranges]
     yield replace(case, ranges={**dict.fromkeys(free, WIDE_RANGE), **case.ranges})
     flags = [a for a in attributes if a.type is bool][:MAX_FLAGS]
     for count in range(1, len(flags) + 1):
         for flipped in itertools.combinations(flags, count):
-            yield _with_attributes(case, {a.name: not a.default for a in flipped})
+            yield replace(
+                case, attributes={**case.attributes, **{a.name: not a.default for a in flipped}}
+            )
+    yield from with_words(Relations(operator), case)
     for absent in (operand for operand in inputs if not operand.required):
         yield replace(case, inputs=tuple(None if o is absent else spec for o, spec in pairs))
 
@@ -118,9 +128,8 @@ def seeds(operator: OpDef) -> list[Case]:
                 f"{operator.name}: infer refuses every call that the prototype suggests. Give the "
                 "operator a valid one, as in cases=['x=float32[3,70] axis=1']."
             )
-        variants = [case for case in _variants(operator, found[0]) if is_accepted(operator, case)]
-        for case in variants:
-            if case not in found:
+        for case in map(Relations(operator).repaired, [*_variants(operator, found[0])]):
+            if case and case not in found:
                 found.append(case)
     return found
 
@@ -146,7 +155,7 @@ def refusals(operator: OpDef) -> list[Refusal]:
     for index, operand in enumerate(operator.prototype.inputs[: len(case.inputs)]):
         found += _breaches(case, index, operand)
     for attribute in operator.prototype.attributes:
-        wrong = _with_attributes(case, {attribute.name: 1j})  # no attribute is complex
+        wrong = with_attribute(case, attribute.name, 1j)  # no attribute is complex
         found.append(Refusal(wrong, InvalidTypeError, attribute.name))
     return found
 

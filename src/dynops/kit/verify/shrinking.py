@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from dynops.core.errors import BeyondReferenceError, Error
 from dynops.core.operator import Case
-from dynops.kit.verify.calls import is_accepted
-from dynops.kit.verify.dimensions import dimensions, resized
+from dynops.kit.verify.dimensions import axes_of
+from dynops.kit.verify.relations import Relations
 from dynops.kit.verify.verifier import Failure, Verifier
 
 MAX_RUNS = 150
@@ -17,24 +17,34 @@ def shrink(verifier: Verifier, failure: Failure, deadline: float) -> Failure:
     """Drop a failing case's patterns and shorten its dimensions, as long as it still fails."""
     if failure.check in ("refusal", "compiling"):
         return failure
+    relations = Relations(verifier.operator)
     try:
-        free = dimensions(verifier.operator, failure.case)
+        free = relations.dimensions(failure.case)
     except Error:  # `infer` itself is at fault
         return failure
     runs, smallest, before = itertools.count(1), failure, None
+    is_beyond = verifier.is_beyond_reference(failure.case)
 
-    def fails(case: Case) -> bool:
+    def fails(case: Case | None) -> bool:
         """Whether a case fails the same check. If so, it becomes the smallest."""
         nonlocal smallest
-        if next(runs) > MAX_RUNS or time.monotonic() > deadline:
+        if not case or next(runs) > MAX_RUNS or time.monotonic() > deadline:
             return False
         try:
-            found = verifier.check(case) if is_accepted(verifier.operator, case) else None
+            found = verifier.check(case)
         except BeyondReferenceError:
             return False
-        if found and found.check == failure.check:
+        # A case on which the reference raises too fails for another reason.
+        if (
+            found
+            and found.check == failure.check
+            and (is_beyond or not verifier.is_beyond_reference(case))
+        ):
             smallest = found
         return found is smallest
+
+    def is_smaller(case: Case) -> bool:
+        return sum(axes_of(case).values()) < sum(axes_of(smallest.case).values())
 
     for name in failure.case.patterns:
         others = {n: p for n, p in smallest.case.patterns.items() if n != name}
@@ -45,6 +55,7 @@ def shrink(verifier: Verifier, failure: Failure, deadline: float) -> Failure:
             passing = max(dimension.least, 1) - 1  # bisect between that and the failing length
             while (length := dimension.length(smallest.case)) - passing > 1:
                 trial = min(2 * passing + 1, (passing + length) // 2)  # try short lengths first
-                if not fails(resized(smallest.case, {dimension: trial})):
+                shorter = relations.moved(smallest.case, dimension, trial)
+                if not (shorter and is_smaller(shorter) and fails(shorter)):
                     passing = trial
     return smallest

@@ -22,6 +22,7 @@ from dynops.kit.verify.calls import (
     checked,
     random_inputs,
     run_over,
+    same_bits,
     spread_out,
 )
 from dynops.kit.verify.gradients import gradient_complaint
@@ -86,14 +87,15 @@ class Verifier:
     backend: Backend = CPU
     simulation: Simulation | None = None  # the latest that was run
     has_compared: bool = False  # whether any exact result on ordinary data had a finite number
+    judge: Judge | None = None  # of the latest case, if it had results
 
-    def check(self, case: Case) -> Failure | None:
-        """Return a case's first failure, if it has one.
+    def check(self, case: Case, *, is_brief: bool = False) -> Failure | None:
+        """Return a case's first failure, if it has one. A brief check tries no broadcast axes.
 
         Raises if the operator refuses the case, and `BeyondReferenceError` if nothing can judge it.
         """
         try:
-            return next((Failure(*fault, case) for fault in self._faults(case)), None)
+            return next((Failure(*fault, case) for fault in self._faults(case, is_brief)), None)
         except CompileError as error:
             return Failure("compiling", str(error), case)
         except KernelError as error:
@@ -105,15 +107,18 @@ class Verifier:
                 raise BeyondReferenceError(str(error)) from error
             return Failure("running", f"{error}\nIn NumPy, the function raises nothing.", case)
 
-    def _faults(self, case: Case) -> Iterator[tuple[str, str]]:
+    def _faults(self, case: Case, is_brief: bool) -> Iterator[tuple[str, str]]:
         """Run the checks in order, and yield the name and the message of each that fails."""
+        self.judge = None
         if case.patterns and self.is_beyond_reference(case):
             return
         own, inputs = self.operator, random_inputs(self.operator, case, self.seed)
         results = self.results(case, inputs)
         if not any(result.size for result in results):
             return
-        if not (self.device or case.patterns):
+        if not (
+            self.device or case.patterns or (is_brief and self.is_steady(case, inputs, results))
+        ):
             hint = (
                 " --simulate may name the line." if own.definition and self.backend is CPU else ""
             )
@@ -148,6 +153,16 @@ class Verifier:
         call = call_of(self.operator, case)
         self.simulation = simulate(self.operator.definition, call, inputs, self.device)
         return self.simulation.outputs
+
+    def is_steady(self, case: Case, inputs: Arrays, results: Results) -> bool:
+        """Whether the bits stay when the old contents, the strides and the threads all change."""
+        if self.backend is not CPU:
+            return False
+        spread = {name: spread_out(x) for name, x in inputs.items()}
+        changes = {"old_outputs": POISON, "old_workspace": POISON}
+        threaded = _always_threaded(self.operator)
+        found = run_over(threaded, case, spread, THREAD_COUNTS[0], **changes, strided_outputs=True)
+        return same_bits(results, found)
 
     def _repeats(
         self, case: Case, inputs: Arrays, results: Results
@@ -187,7 +202,7 @@ class Verifier:
             others = random_inputs(self.operator, case, self.seed, draw)
             return others, self.results(case, others)
 
-        judge = Judge(self.operator, case, again)
+        judge = self.judge = Judge(self.operator, case, again)
         message = judge.complaint((inputs, results or self.results(case, inputs)))
         self.has_compared |= judge.has_compared and not case.patterns
         unread = self.simulation.unread.items() if message and self.simulation else ()

@@ -90,15 +90,16 @@ def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
     (down, up), x = f.rates, x.astype(np.result_type(x, np.float32))
     reach = ceil_div(lowpass.REACH[8] * down, min(down, up)) * (down != up)
     nearest, rest = np.divmod((f.first + np.arange(f.count)) * down, up)
-    padded = np.concatenate([x, np.zeros((*f.batch, 1), x.dtype)], -1)
-    result, lags = np.empty(f.result.shape, x.dtype), np.arange(-reach, reach + 1)
-    for start in range(0, f.count, step := 1 + (1 << 18) // len(lags)):
-        own = slice(start, start + step)
+    lags, starts = np.arange(-reach, reach + 1), nearest - f.origin + reach + 1
+    padded = np.pad(x, [(0, 0)] * len(f.batch) + [(len(lags), len(lags))])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, len(lags), -1)
+    result, by_phase = np.empty(f.result.shape, x.dtype), np.argsort(rest, kind="stable")
+    for own in np.array_split(by_phase, 1 + (result.size * len(lags) >> 18)):
         phases, which = np.unique(rest[own], return_inverse=True)
         weights = lowpass.impulse_response(phases[:, None] - lags * up, max(down, up))
         weights = weights * min(1, up / down) if reach else np.ones((1, 1))
-        places = (nearest[own, None] + lags - f.origin).clip(-1, x.shape[-1])
-        result[..., own] = (padded[..., places] * weights.astype(x.real.dtype)[which]).sum(-1)
+        samples = windows[..., starts[own].clip(0, windows.shape[-2] - 1), :]
+        result[..., own] = (samples * weights.astype(x.real.dtype)[which]).sum(-1)
     return (result,)
 
 
