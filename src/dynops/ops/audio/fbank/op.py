@@ -10,6 +10,7 @@ from dynops.core.operator import Refusal, Samples
 from dynops.ops.audio.features import kaldi
 from dynops.ops.audio.features import parameters as mel
 from dynops.ops.audio.features.filters import N_MELS, RATE
+from dynops.ops.audio.features.gradient.record import gradient_of
 from dynops.ops.audio.features.parameters import PCM, Amount, Off, On
 from dynops.ops.audio.features.record import mel_case, record_of
 from dynops.ops.audio.framing.parameters import Lengths
@@ -94,3 +95,4 @@ def samples() -> Samples:
 
 
 FBANK = record_of(fbank, samples)
+FBANK_GRADIENT = gradient_of(FBANK)

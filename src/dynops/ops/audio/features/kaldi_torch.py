@@ -1,4 +1,4 @@
-"""Kaldi's preparation of frames under PyTorch, forwards and backwards."""
+"""Kaldi's preparation of frames under PyTorch."""
 
 from typing import NamedTuple
 
@@ -8,20 +8,18 @@ from torch.nn.functional import pad
 
 from dynops.ops.audio.framing import preparation
 from dynops.ops.audio.framing.settings import StftSettings
-from dynops.ops.audio.framing.torch import as_constant, padded, unpadded
+from dynops.ops.audio.framing.torch import as_constant, padded
 from dynops.ops.audio.framing.windows import named_window
-from dynops.ops.audio.istft.op import stft_adjoint
 from dynops.ops.audio.stft.op import stft
 
 
 class Frames(NamedTuple):
-    """A signal's prepared frames, each tensor of shape (..., frames, samples), and their window."""
+    """A signal's prepared frames, each tensor of shape (..., frames, samples)."""
 
     s: StftSettings
     p: preparation.Preparation
     raw: Tensor  # before the pre-emphasis
     windowed: Tensor
-    window: Tensor
 
     @classmethod
     def of(cls, s: StftSettings, x: Tensor, lengths: Tensor | None) -> "Frames":
@@ -36,7 +34,7 @@ class Frames(NamedTuple):
         raw = raw - raw.mean(-1, keepdim=True) if p.removes_dc else raw
         window = as_constant(named_window(str(s.window), s.width), x)
         emphasised = raw - p.preemphasis * torch.cat([raw[..., :1], raw[..., :-1]], -1)
-        return cls(s, p, raw, emphasised * window, window)
+        return cls(s, p, raw, emphasised * window)
 
     def spectra(self) -> Tensor:
         n_fft = self.s.n_fft
@@ -47,24 +45,6 @@ class Frames(NamedTuple):
         """The sum of squares of each frame, of shape (..., 1, frames)."""
         assert self.p.energy
         return (self.raw if self.p.energy.is_raw else self.windowed).square().sum(-1)[..., None, :]
-
-    def backward(
-        self, by_spectra: Tensor, by_energy: Tensor | None, lengths: Tensor | None
-    ) -> Tensor:
-        """Turn gradients for the spectra and the energies into one for the signal."""
-        s, p = self.s, self.p
-        grad = stft_adjoint(by_spectra, n_fft=s.n_fft, hop_length=s.n_fft)
-        grad = grad.unflatten(-1, (s.frames, s.n_fft))[..., : s.width]
-        if p.energy and by_energy is not None and not p.energy.is_raw:
-            grad = grad + 2 * by_energy.mT * self.windowed
-        grad = grad * self.window
-        later = pad(grad[..., 1:], (0, 1)) + pad(grad[..., :1], (0, s.width - 1))
-        grad = grad - p.preemphasis * later
-        if p.energy and by_energy is not None and p.energy.is_raw:
-            grad = grad + 2 * by_energy.mT * self.raw
-        grad = grad - grad.mean(-1, keepdim=True) if p.removes_dc else grad
-        signal, indices = grad.new_zeros((*grad.shape[:-2], s.span)), _sample_indices(s, grad)
-        return unpadded(s, signal.index_add(-1, indices.flatten(), grad.flatten(-2)), lengths)
 
 
 def _sample_indices(s: StftSettings, like: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """`Features`: what is made of each frame's spectrum, and then of each clip's features."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from dynops.core.spec import Spec
@@ -87,6 +87,11 @@ class Features:
         if self.normalisation:
             return "norm_vars" if self.normalisation.scales else "norm_means"
         return None if self.dynamic_range is None else "dynamic_range"
+
+    @property
+    def up_to_rows(self) -> "Features":
+        """The pipeline as far as the filtered rows, in which each frame stands by itself."""
+        return replace(self, dynamic_range=None, rescaling=(0, 1), cepstra=None, normalisation=None)
 
     def by_rows(self, result: Spec) -> Spec:
         """A view of the result with the shape (..., rows, frames)."""

@@ -20,7 +20,7 @@ def infer(call: Call) -> tuple[Spec, ...]:
     """
     f = resolve(call)
     s = f.stft
-    if isinstance(f.filters, MelDesign):
+    if isinstance(f.filters, MelDesign) and call.operator == s.operator:
         warn_of_empty_filters(s.operator, f.filters)
     if f.is_by_frame:
         return (Spec((*s.batch, s.result_frames, f.rows), s.real),)

@@ -14,6 +14,8 @@ from dynops.ops.audio.framing import settings as stft
 from dynops.ops.audio.framing.parameters import PCM_HINT
 
 MEL_DESIGN = ("n_mels", "f_min", "f_max", "mel_scale", "mel_norm")
+# The endings of the operators that serve a gradient. They take their feature operator's arguments.
+PARTS = "rows", "gradient"
 # The arguments that `mfcc` takes with any preset.
 FOR_ANY_PRESET = {
     *("sample_rate", "n_mfcc", "preset", "n_mels", "pad_value"),
@@ -119,6 +121,9 @@ def _mfcc(call: Call) -> Features:
 
 def resolve(call: Call) -> Features:
     """Resolve and check a call of a feature operator. One of `stft` has only its framing."""
+    name, _, part = call.operator.rpartition("_")
+    if part in PARTS:
+        return resolve(replace(call, operator=name)).up_to_rows
     if call.operator in ("stft", "spectrogram"):
         return Features(stft.resolve(call), call.attributes.get("power", 1), _epsilon(call))
     if call.operator == "fbank":

@@ -55,14 +55,18 @@ def cut_frames(s: StftSettings, x: Array) -> Array:
     return np.asarray(windows[..., :: s.hop, :][..., : s.frames, :])
 
 
-def spectra_of(s: StftSettings, inputs: Mapping[str, Array], frames: Array | None = None) -> Array:
-    """Window and transform the signal's frames, or the given ones, into (..., bins, frames)."""
-    frames = cut_frames(s, inputs["x"]) if frames is None else frames
+def weights_of(s: StftSettings, inputs: Mapping[str, Array], frames: Array) -> Array:
+    """The window, as complex numbers with the length and the precision of these frames."""
     window = named_window(s.window, s.win_length) if isinstance(s.window, str) else inputs["window"]
     weights = np.zeros(s.width, np.result_type(frames, np.complex64))
     weights[s.window_start : s.window_start + s.win_length] = window
-    if s.has_unit_window:
-        weights /= np.linalg.norm(weights)
+    return weights / np.linalg.norm(weights) if s.has_unit_window else weights
+
+
+def spectra_of(s: StftSettings, inputs: Mapping[str, Array], frames: Array | None = None) -> Array:
+    """Window and transform the signal's frames, or the given ones, into (..., bins, frames)."""
+    frames = cut_frames(s, inputs["x"]) if frames is None else frames
+    weights = weights_of(s, inputs, frames)
     if s.preparation:
         # Pre-emphasis leaves faint bins that show an FFT's rounding. NumPy computes an unscaled
         # FFT in float64, so ask for a scaled one, which keeps the frames' precision.

@@ -19,6 +19,11 @@ from dynops.runtime.devices import gpu_backend, is_on_gpu
 Options = dict[str, Any]  # keywords that several calls share
 
 
+def alive(saved: Tensor) -> Tensor:
+    """A saved tensor without the wrapper of a `torch.func.vjp` that has already returned."""
+    return torch._C._functorch.unwrap_if_dead(saved)
+
+
 def lengths_on(lengths: Tensor, device: torch.device) -> Tensor:
     """The lengths as int64 on a device. The caller's may be on the host."""
     return lengths.long().to(device, non_blocking=True)
@@ -97,13 +102,6 @@ def emphasised(
     x = _known(x, lengths).to(torch.promote_types(x.dtype, torch.float32))
     x = x - s.preemphasis * pad(x, (1, 0))[..., :-1]
     return replace(s, preemphasis=0, is_silenced=False), x, None if s.is_silenced else lengths
-
-
-def through_emphasis(s: StftSettings, grad: Tensor, lengths: Tensor | None) -> Tensor:
-    """The adjoint of `emphasised`."""
-    if not s.preemphasis:
-        return grad
-    return _known(grad - s.preemphasis * pad(grad, (0, 1))[..., 1:], lengths)
 
 
 def as_constant(array: Array, like: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from dynops.core.operator import Refusal, Samples
 from dynops.core.prototype import Attribute
 from dynops.core.spec import Spec
 from dynops.ops.audio.features.filters import RATE, FMax, FMin, MelNorm, MelScale
+from dynops.ops.audio.features.gradient.record import gradient_of
 from dynops.ops.audio.features.parameters import (
     RANGE,
     Amount,
@@ -151,3 +152,4 @@ def samples() -> Samples:
 
 
 LOG_MEL = record_of(log_mel, samples)
+LOG_MEL_GRADIENT = gradient_of(LOG_MEL)

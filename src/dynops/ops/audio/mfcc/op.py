@@ -12,6 +12,7 @@ from dynops.core.prototype import NOT_NEGATIVE, Attribute
 from dynops.ops.audio.features import kaldi
 from dynops.ops.audio.features import parameters as mel
 from dynops.ops.audio.features.filters import MAX_MELS, RATE, FMax, FMin, MelNorm, MelScale
+from dynops.ops.audio.features.gradient.record import gradient_of
 from dynops.ops.audio.features.parameters import PCM, Amount, Off, On
 from dynops.ops.audio.features.presets import PRESETS, no_dynamic_range
 from dynops.ops.audio.features.record import mel_case, record_of
@@ -110,3 +111,4 @@ def samples() -> Samples:
 
 
 MFCC = record_of(mfcc, samples)
+MFCC_GRADIENT = gradient_of(MFCC)

@@ -8,6 +8,7 @@ from dynops.bindings.functions import one_call
 from dynops.core.errors import InvalidValueError
 from dynops.core.operator import Refusal, Samples
 from dynops.core.prototype import POSITIVE, Attribute
+from dynops.ops.audio.features.gradient.record import gradient_of
 from dynops.ops.audio.features.parameters import AMOUNT, NO_POWER
 from dynops.ops.audio.features.record import record_of
 from dynops.ops.audio.framing.parameters import (
@@ -71,3 +72,4 @@ def samples() -> Samples:
 
 
 SPECTROGRAM = record_of(spectrogram, samples)
+SPECTROGRAM_GRADIENT = gradient_of(SPECTROGRAM)

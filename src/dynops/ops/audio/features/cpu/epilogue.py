@@ -24,6 +24,7 @@ class LevelsByRows(Stage):
     group: int  # how many frames those stages take at once
     spectra: Offset  # a group's complex spectra, `spectrum_pitch` apart
     spectrum_pitch: int
+    keeps_spectra: int  # 1 if a group's spectra follow the last group's, 0 if they replace them
     bins: int
     power: float  # or with no `level`, the epsilon under the root
     levels_by_frame: Offset  # the rows, `row_pitch` apart; ABSENT if they go straight to the output
@@ -46,14 +47,15 @@ def levels_by_rows(
     """Transform a tile's frames a group at a time, and store each one's levels as a row."""
     part, spectra = local_record(FrameTile), local_pointers(MAX_FRAMES)
     single = vector.with_lanes(1)
-    for frame in range(stage.group):
-        spectra[frame] = tile.scratch + (stage.spectra + frame * stage.spectrum_pitch)
     part.weights, part.scratch, part.targets = tile.weights, tile.scratch, spectra
     part.next_write, part.write_step = tile.next_write, tile.write_step
     part.next_read, part.read_step = tile.next_read, tile.read_step
     bins, power = stage.bins, stage.power
     for first in range(0, tile.frames, stage.group):
         part.frames, part.sources = min(stage.group, tile.frames - first), tile.sources + first
+        for frame in range(stage.group):
+            place = first * stage.keeps_spectra + frame
+            spectra[frame] = tile.scratch + (stage.spectra + place * stage.spectrum_pitch)
         run_stages(stage.stages, part)
         for frame in range(part.frames):
             row = tile.scratch + (stage.levels_by_frame + (first + frame) * stage.row_pitch)

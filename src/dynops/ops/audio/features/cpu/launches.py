@@ -6,7 +6,7 @@ from dynops.compiler import Packed, pack_list
 from dynops.core.spec import Spec
 from dynops.ops.audio.features.cpu import clamping, epilogue, normalising
 from dynops.ops.audio.features.cpu.filterbank import OwnFilters, designed_bank, make_bank
-from dynops.ops.audio.features.cpu.preparing import preparing_stages
+from dynops.ops.audio.features.cpu.preparing import preparing_stage
 from dynops.ops.audio.features.cpu.tiling import FeatureTiling
 from dynops.ops.audio.features.pipeline import LOG_FACTORS, Features, Normalisation
 from dynops.ops.audio.framing.cpu.launches import (
@@ -31,10 +31,11 @@ def kernels(tiling: FeatureTiling) -> list[Launch]:
         layout = BinLayout(tiling.waiting.dtype.itemsize, 0, parts=1)
         results = Results(tiling.waiting, layout, output.operand + 1, tiling.offset("log-mels"))
         stages = _emit(tiling, results, "filtered")
-    all_stages = pack_list([*preparing_stages(tiling), *_shared_stages(tiling), *stages])
+    preparing = [preparing_stage(tiling, p, "prepared")] if (p := f.stft.preparation) else []
+    all_stages = pack_list([*preparing, *_shared_stages(tiling), *stages])
     launches = framing_launches(tiling, all_stages, results)
     if isinstance(f.filters, Spec):
-        launches.insert(1, _own_filters(tiling, f.filters))
+        launches.insert(1, own_filters(tiling, f.filters))
     launches += [] if f.dynamic_range is None else _clamp(tiling, results)
     launches += [_second_pass(tiling, results, last_stages)] if tiling.waiting else []
     launches += filling_launches(tiling, f.pad_value)
@@ -48,7 +49,7 @@ def _shared_stages(tiling: FeatureTiling) -> Sequence[object]:
     recipe = f.power, f.epsilon, f.filters, f.log, f.floor, f.offset, f.is_energy_first
     used = (r.name for r in tiling.regions if r.per_thread or r.name == "filter bank")
     key = transform, recipe, *map(int, map(tiling.workspace.offset, used))
-    stages = STAGE_LISTS.find(key, lambda: pack_list(_levels(tiling) + _filters(tiling)))
+    stages = STAGE_LISTS.find(key, lambda: pack_list(level_stages(tiling) + filter_stages(tiling)))
     return stages.referents[:-1]  # without the null that ends the list
 
 
@@ -57,56 +58,64 @@ def level_of(f: Features) -> Level | None:
     return None if f.epsilon else Level.for_power(f.power)
 
 
-def _levels(tiling: FeatureTiling) -> list[Packed]:
-    """The stages from samples to levels."""
+def level_stages(tiling: FeatureTiling, keeps_spectra: bool = False) -> list[Packed]:
+    """The stages from samples to levels.
+
+    A gradient keeps the spectra of a whole tile, and has a use for levels only if it filters them.
+    """
     s, schedule, route, offset = tiling.settings, tiling.schedule, tiling.route, tiling.offset
     vector, weighting = schedule.vector, tiling.weighting
     epsilon = tiling.features.epsilon
     power = 2.0 if epsilon else tiling.features.power  # the roots come later
+    has_levels = bool(tiling.features.filters) or not keeps_spectra
     if route.from_lanes:
         in_lanes = InLanes(offset("levels"), power)
         stages = STAGES_OF[type(schedule)](schedule, offset, weighting, in_lanes)
-        if not epsilon:
-            return stages
+        if not (has_levels and epsilon):
+            return stages if has_levels else stages[:-1]
         roots = epilogue.take_roots.compile(vector=vector)
         return [*stages, tiling.pack(epilogue.Roots, routine=roots, bins=s.bins, epsilon=epsilon)]
     dense = BinLayout(schedule.entry_bytes, vector.itemsize)
-    rows = {"row_pitch": route.row_pitch, "bins": s.bins}
+    rows = {"row_pitch": route.row_pitch, "bins": s.bins * has_levels}
     by_rows = tiling.pack(
         epilogue.LevelsByRows,
         routine=epilogue.levels_by_rows.compile(vector=vector, level=level_of(tiling.features)),
         stages=spectrum_stages(schedule, offset, weighting, dense, s.onesided),
         group=route.group,
         spectrum_pitch=route.spectrum_pitch,
+        keeps_spectra=int(keeps_spectra),
         power=epsilon or power,
         **rows,
     )
-    if not route.by_columns:
+    if not (route.by_columns and has_levels):
         return [by_rows]
     transpose = epilogue.rows_to_columns.compile(vector=vector)
     return [by_rows, tiling.pack(epilogue.Transpose, routine=transpose, **rows)]
 
 
-def _filters(tiling: FeatureTiling) -> list[Packed]:
-    """The stages from levels to filtered rows, if there are filters."""
+def filter_fields(tiling: FeatureTiling) -> dict[str, object]:
+    """The fields of a `Filter` that takes levels to filtered rows, but for its routine."""
     f, vector, offset = tiling.features, tiling.schedule.vector, tiling.offset
-    if not f.filters:
+    is_own = isinstance(f.filters, Spec)
+    return {
+        "bank": None if is_own else designed_bank(f.filters, vector.dtype),
+        "own_bank": offset("filter bank") - offset("window") if is_own else 0,
+        "filters": f.mels,
+        "columns": offset("levels"),
+        "results": offset("filtered") + f.is_energy_first * vector.nbytes,
+        "offset": f.offset,
+        "floor": f.floor,
+        "log_factor": LOG_FACTORS[f.log],
+        "floor_result": f.floor_result,
+    }
+
+
+def filter_stages(tiling: FeatureTiling, **changes: float) -> list[Packed]:
+    """The stages from levels to filtered rows, if there are filters."""
+    if not tiling.features.filters:
         return []
-    factor = LOG_FACTORS[f.log]
-    apply = tiling.pack(
-        epilogue.Filter,
-        routine=epilogue.apply_filters.compile(vector=vector),
-        bank=None if isinstance(f.filters, Spec) else designed_bank(f.filters, vector.dtype),
-        own_bank=offset("filter bank") - offset("window") if isinstance(f.filters, Spec) else 0,
-        filters=f.mels,
-        columns=offset("levels"),
-        results=offset("filtered") + f.is_energy_first * vector.nbytes,
-        offset=f.offset,
-        floor=f.floor,
-        log_factor=factor,
-        floor_result=f.floor_result,
-    )
-    return [apply]
+    apply = epilogue.apply_filters.compile(vector=tiling.schedule.vector)
+    return [tiling.pack(epilogue.Filter, routine=apply, **filter_fields(tiling) | changes)]
 
 
 def _cepstra(tiling: FeatureTiling) -> list[Packed]:
@@ -135,7 +144,7 @@ def _emit(tiling: FeatureTiling, results: Results, region: str = "") -> list[Pac
     return [tiling.pack(epilogue.Emit, routine=emit, columns=tiling.offset(region), **rows)]
 
 
-def _own_filters(tiling: FeatureTiling, filters: Spec) -> Launch:
+def own_filters(tiling: FeatureTiling, filters: Spec) -> Launch:
     arguments = tiling.pack(
         OwnFilters,
         rows=filters.shape[0],

@@ -126,27 +126,29 @@ def prepare_frames(p: Prepare, tile: FrameTile, *, vector: VectorType) -> None:
         simd.store(tile.scratch + p.energy, maths.log(floored))
 
 
-def preparing_stages(tiling: FeatureTiling) -> list[Packed]:
-    """The stage that prepares frames, if the call has Kaldi's options."""
+def preparing_fields(tiling: FeatureTiling, p: preparation.Preparation) -> dict[str, object]:
+    """The fields of a `Prepare`, but for its routine."""
     s, schedule = tiling.settings, tiling.schedule
-    if not (p := s.preparation):
-        return []
     is_raw = bool(p.energy and p.energy.is_raw)
     energy = tiling.offset("filtered") + tiling.features.energy_row * schedule.vector.nbytes
-    prepare = tiling.pack(
-        Prepare,
-        routine=prepare_frames.compile(vector=schedule.vector),
-        width=s.width,
-        n_fft=s.n_fft,
-        pitch=tiling.route.prepared_pitch,
-        noise_scale=p.dither / preparation.NOISE_DEVIATION,
-        counter=preparation.first_counter(p.seed),
-        removes_dc=int(p.removes_dc),
-        preemphasis=p.preemphasis,
-        energy=energy if p.energy else ABSENT,
-        is_raw=int(is_raw),
+    return {
+        "width": s.width,
+        "n_fft": s.n_fft,
+        "pitch": tiling.route.prepared_pitch,
+        "noise_scale": p.dither / preparation.NOISE_DEVIATION,
+        "counter": preparation.first_counter(p.seed),
+        "removes_dc": int(p.removes_dc),
+        "preemphasis": p.preemphasis,
+        "energy": energy if p.energy else ABSENT,
+        "is_raw": int(is_raw),
         # A packed transform has its window halved, which quarters the windowed energy.
-        energy_scale=4.0 if schedule.packed and not is_raw else 1.0,
-        energy_floor=p.energy.floor if p.energy else 0.0,
-    )
-    return [prepare]
+        "energy_scale": 4.0 if schedule.packed and not is_raw else 1.0,
+        "energy_floor": p.energy.floor if p.energy else 0.0,
+    }
+
+
+def preparing_stage(tiling: FeatureTiling, p: preparation.Preparation, region: str) -> Packed:
+    """The stage that prepares frames with Kaldi's options, into rows of `region`."""
+    routine = prepare_frames.compile(vector=tiling.schedule.vector)
+    fields = preparing_fields(tiling, p)
+    return tiling.pack(Prepare, routine=routine, prepared=tiling.offset(region), **fields)

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 from dynops.core.device import Device
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec, ceil_div, odd_lines
+from dynops.core.spec import Spec, ceil_div, odd_lines, round_up
 from dynops.core.workspace import Region
 from dynops.ops.audio.features.cpu.filterbank import BAND_BYTES
 from dynops.ops.audio.features.pipeline import Features
 from dynops.ops.audio.features.settings import resolve
 from dynops.ops.audio.framing.cpu.strategies import choose_schedule
 from dynops.ops.audio.framing.cpu.tiling import FrameTiling, filling_steps, frame_tiling
+from dynops.ops.audio.framing.settings import StftSettings
 from dynops.ops.fourier.cpu.stages import BinLayout
 from dynops.runtime.cpu.tiling import Step
 
@@ -39,6 +40,37 @@ class FeatureTiling(FrameTiling):
     shares: int  # the tiles of the second pass in each clip
 
 
+def pitches_of(s: StftSettings, lanes: int) -> list[int]:
+    """The pitches of a `Route`."""
+    counts = 2 * s.bins, round_up(s.bins, lanes), s.n_fft + lanes
+    return [odd_lines(count * s.real.itemsize) for count in counts]
+
+
+def buffer_sizes(f: Features, route: Route, lanes: int) -> dict[str, int]:
+    """The bytes of scratch that the stages around the FFT need, by name."""
+    s, column = f.stft, lanes * f.stft.real.itemsize
+    return {
+        "prepared": bool(s.preparation) * (lanes + 1) * route.prepared_pitch,
+        "spectra": (not route.from_lanes) * route.group * route.spectrum_pitch,
+        "levels by frame": (route.by_columns and not route.from_lanes) * lanes * route.row_pitch,
+        "levels": route.by_columns * round_up(s.bins, lanes) * column,
+        "filtered": bool(f.filters) * (f.filtered_rows + lanes) * column,
+        "cepstra": bool(f.cepstra) * f.rows * column,
+    }
+
+
+def per_thread(sizes: dict[str, int]) -> list[Region]:
+    """A region of each thread's scratch for each size that is not 0."""
+    return [Region(name, nbytes, per_thread=True) for name, nbytes in sizes.items() if nbytes]
+
+
+def own_bank(filters: Spec, itemsize: int) -> tuple[Step, Region]:
+    """The step that packs the caller's own filters into a bank, and the region for that."""
+    rows = filters.shape[0]
+    bank = Region("filter bank", rows * BAND_BYTES + filters.size * itemsize)
+    return Step("filters", f"{rows} filters", 1, filters.size), bank
+
+
 def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> FeatureTiling:
     f = resolve(call)
     s, output = f.stft, f.by_rows(outputs[0])
@@ -49,23 +81,13 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> FeatureTiling
     from_lanes = schedule.is_bundle and s.bins == schedule.bins
     by_columns = from_lanes or bool(f.filters) or layout.stride != size
     per_tile = lanes if by_columns else schedule.frames_per_tile
-    padded = ceil_div(s.bins, lanes) * lanes
     group = min(per_tile, schedule.frames_per_tile)
-    pitches = (odd_lines(count * size) for count in (2 * s.bins, padded, s.n_fft + lanes))
-    route = Route(from_lanes, by_columns, group, *pitches)
-    sizes = {
-        "prepared": bool(s.preparation) * (lanes + 1) * route.prepared_pitch,
-        "spectra": (not from_lanes) * group * route.spectrum_pitch,
-        "levels by frame": (by_columns and not from_lanes) * lanes * route.row_pitch,
-        "levels": by_columns * padded * lanes * size,
-        "filtered": bool(f.filters) * (f.filtered_rows + lanes) * lanes * size,
-        "cepstra": bool(f.cepstra) * f.rows * lanes * size,
-    }
+    route = Route(from_lanes, by_columns, group, *pitches_of(s, lanes))
     epilogue = [f"take the magnitude of {s.bins} bins, to the power {f.power:g}"]
     epilogue += [f"apply {f.mels} filters; log: {f.log}"] * bool(f.filters)
     waits = bool(f.cepstra) and f.dynamic_range is not None
     epilogue += [f"take {f.rows} cepstra"] * (bool(f.cepstra) and not waits)
-    buffers = [Region(name, nbytes, per_thread=True) for name, nbytes in sizes.items() if nbytes]
+    buffers = per_thread(buffer_sizes(f, route, lanes))
     is_linear = f.power == 1 and not (f.filters or f.epsilon)
     base = frame_tiling(
         s, schedule, output, layout, per_tile, epilogue, buffers, is_linear=is_linear
@@ -76,8 +98,9 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> FeatureTiling
     waiting, shares, rows = None, ceil_div(s.frames, SHARE_FRAMES), f.filtered_rows
     frames = math.prod(s.batch) * s.result_frames / s.clips  # in the average clip
     if isinstance(f.filters, Spec):
-        steps.insert(1, Step("filters", f"{rows} filters", 1, f.filters.size))
-        shared.append(Region("filter bank", rows * BAND_BYTES + f.filters.size * size))
+        packing, bank = own_bank(f.filters, size)
+        steps.insert(1, packing)
+        shared.append(bank)
     if f.dynamic_range is not None:
         nanoseconds = frames / FRAMES_PER_NANOSECOND
         for name in ("peaks", "clamp"):

@@ -236,6 +236,75 @@ def boost_tiny_frames(f: Framing, samples: SampleFormat, tile: FrameTile, booste
             simd.store(at + b.imag_offset, imaginary * (1 / BOOST))
 
 
+@inline
+def list_frames(
+    f: Framing,
+    samples: SampleFormat,
+    emphasises: bool,
+    operands: Pointer[Bytes],
+    tile: FrameTile,
+    clip: Clip,
+    row: int,
+    frame: int,
+) -> tuple[Clip, int, int]:
+    """Point a tile at its live frames, from `frame` of `clip` on, whose number is `row`.
+
+    Returns those three for the next tile.
+    """
+    b, lane, scratch = f.batch, 0, tile.scratch
+    sources, targets, numbers = tile.sources, tile.targets, tile.numbers
+    readable = samples.unchanged and not emphasises and f.stride == samples.nbytes
+    while lane < tile.frames:
+        while frame >= clip.live:
+            row, frame = row + 1, frame - clip.live
+            clip = find_clip(b, operands, row)
+
+        # Overlapping frames of one signal are taken together: their samples are staged once.
+        count = min(tile.frames - lane, clip.live - frame) if f.hop <= f.width else 1
+        start = frame * f.hop - f.pad
+        end = start + (count - 1) * f.hop + f.width
+        if readable and start >= 0 and end <= clip.known:
+            source = clip.signal + start * samples.nbytes
+        else:
+            source = scratch + (f.staging + lane * f.width * samples.nbytes)
+            stage_samples(f, samples, source, clip, start, end)
+            if emphasises:
+                emphasise_staged(f, samples, source, clip, start, end)
+        for index in range(count):
+            sources[lane + index] = source + index * f.hop * samples.nbytes
+            targets[lane + index] = clip.results + (frame + index) * b.frame_stride
+            numbers[lane + index] = frame + index
+        lane, frame = lane + count, frame + count
+
+    for spare in range(lane, f.frames_per_tile):  # They repeat a frame, and store its bits again.
+        sources[spare], targets[spare] = sources[0], targets[0]
+    tile.next_write = targets[0]
+    tile.next_read = clip.signal + ((frame - 1) * f.hop - f.pad + f.width) * f.stride
+    return clip, row, frame
+
+
+def new_tile(f: Framing, operands: Pointer[Bytes], scratch: Bytes) -> FrameTile:
+    """A tile on the kernel's stack, for `list_frames` to fill."""
+    tile = local_record(FrameTile)
+    tile.sources, tile.targets = local_pointers(MAX_FRAMES), local_pointers(MAX_FRAMES)
+    tile.numbers = as_int64(local_pointers(MAX_FRAMES))
+    tile.weights, tile.scratch = operands[f.batch.workspace] + f.window, scratch
+    tile.write_step, tile.read_step = f.write_step, f.read_step
+    return tile
+
+
+@inline
+def share_of_frames(
+    f: Framing, operands: Pointer[Bytes], first: int, stop: int, per_tile: int
+) -> tuple[int, int]:
+    """The range of the batch's live frames that falls to tiles `first` to `stop`."""
+    total = count_live(f.batch, operands)
+    tiles = (total + per_tile - 1) // per_tile
+    if tiles < f.tiles:  # Some frames are not live. Each thread keeps its share of the rest.
+        first, stop = first * tiles // f.tiles, stop * tiles // f.tiles
+    return first * per_tile, min(stop * per_tile, total)
+
+
 @kernel
 def transform_frames(
     f: Framing,
@@ -248,51 +317,15 @@ def transform_frames(
     emphasises: bool,
 ) -> None:
     """Find the frames of tiles `first` to `stop`, and run the stages on each tile."""
-    b, tile, lanes = f.batch, local_record(FrameTile), f.frames_per_tile
-    total, workspace = count_live(b, operands), operands[b.workspace]
-    tiles = (total + lanes - 1) // lanes
-    if tiles < f.tiles:  # Some frames are not live. Each thread keeps its share of the rest.
-        first, stop = first * tiles // f.tiles, stop * tiles // f.tiles
-    if first == stop:
+    begin, end = share_of_frames(f, operands, first, stop, f.frames_per_tile)
+    if begin >= end:
         return
-    sources, targets = local_pointers(MAX_FRAMES), local_pointers(MAX_FRAMES)
-    numbers = as_int64(local_pointers(MAX_FRAMES))
-    tile.sources, tile.targets, tile.numbers = sources, targets, numbers
-    tile.weights, tile.scratch = workspace + f.window, scratch
-    tile.write_step, tile.read_step = f.write_step, f.read_step
-    readable = samples.unchanged and not emphasises and f.stride == samples.nbytes
-
-    row, frame = find_frame(b, operands, first * lanes)
-    # `row` is a clip's number. An empty clip stands before the first, so the loop finds that one.
-    clip, row = Clip(scratch, scratch, 0, 0, 0, 0), row - 1
-    for number in range(first, stop):
-        lane, tile.frames = 0, min(lanes, total - number * lanes)
-        while lane < tile.frames:
-            while frame >= clip.live:
-                row, frame = row + 1, frame - clip.live
-                clip = find_clip(b, operands, row)
-
-            # Overlapping frames of one signal are taken together: their samples are staged once.
-            count = min(tile.frames - lane, clip.live - frame) if f.hop <= f.width else 1
-            start = frame * f.hop - f.pad
-            end = start + (count - 1) * f.hop + f.width
-            if readable and start >= 0 and end <= clip.known:
-                source = clip.signal + start * samples.nbytes
-            else:
-                source = scratch + (f.staging + lane * f.width * samples.nbytes)
-                stage_samples(f, samples, source, clip, start, end)
-                if emphasises:
-                    emphasise_staged(f, samples, source, clip, start, end)
-            for index in range(count):
-                sources[lane + index] = source + index * f.hop * samples.nbytes
-                targets[lane + index] = clip.results + (frame + index) * b.frame_stride
-                numbers[lane + index] = frame + index
-            lane, frame = lane + count, frame + count
-
-        for spare in range(lane, lanes):  # Spare lanes repeat a frame, and store its bits again.
-            sources[spare], targets[spare] = sources[0], targets[0]
-        tile.next_write = targets[0]
-        tile.next_read = clip.signal + ((frame - 1) * f.hop - f.pad + f.width) * f.stride
+    tile = new_tile(f, operands, scratch)
+    row, frame = find_frame(f.batch, operands, begin)
+    clip = find_clip(f.batch, operands, row)
+    for number in range(begin, end, f.frames_per_tile):
+        tile.frames = min(f.frames_per_tile, end - number)
+        clip, row, frame = list_frames(f, samples, emphasises, operands, tile, clip, row, frame)
         run_stages(f.stages, tile)
         if f.boosted_window != ABSENT:
-            boost_tiny_frames(f, samples, tile, workspace + f.boosted_window)
+            boost_tiny_frames(f, samples, tile, operands[f.batch.workspace] + f.boosted_window)

@@ -8,8 +8,9 @@ import numpy as np
 
 from dynops.compiler import Packed, pack_list
 from dynops.core.batches import merge_axes
+from dynops.core.dtypes import Array, DType
 from dynops.core.spec import Spec, spec_of
-from dynops.core.tables import Dependents
+from dynops.core.tables import Dependents, table
 from dynops.ops.audio.framing.cpu.batch import Batch, Filling, fill_frames, filling_table
 from dynops.ops.audio.framing.cpu.dft import dft_stages
 from dynops.ops.audio.framing.cpu.frames import (
@@ -40,6 +41,12 @@ STAGES_OF: dict[type, Callable[..., list[Packed]]] = {
 
 # Lists of stages do not depend on the signal's shape, so a new length reuses them.
 STAGE_LISTS = Dependents[Packed](64)
+
+
+@table
+def ones(points: int, real: DType) -> Array:
+    """Weights that change nothing, for the FFT's stages, which always apply some."""
+    return np.ones(2 * points, real)
 
 
 def spectrum_stages(
@@ -101,22 +108,27 @@ def pack_batch(tiling: FrameTiling, results: Results) -> Packed:
     )
 
 
-def framing_launches(tiling: FrameTiling, stages: Packed, results: Results) -> list[Launch]:
-    """The launches that prepare the window, and then run `stages` on each tile of frames."""
-    s, schedule, rank = tiling.settings, tiling.schedule, len(tiling.settings.batch)
+def first_launch(tiling: FrameTiling) -> Launch:
+    """The launch that prepares the window for frames, once any `lengths` have been checked."""
+    s, schedule = tiling.settings, tiling.schedule
     scale = 0.5 if schedule.packed else 1.0  # the real FFT's post-processing doubles the bins
     scale = scale / math.sqrt(s.n_fft) if s.normalized else scale
     fields = {"start": s.window_start, "n_fft": s.n_fft, "scale": scale}
     widens = not schedule.takes_reals
     window = window_launch(tiling, s.window, s.win_length, widens, s.has_unit_window, **fields)
-    if s.lengths:
-        monitor = partial(filling_table, s, tiling.lengths_operand, tiling.offset("clips"))
-        window = window._replace(monitor=monitor)
+    if not s.lengths:
+        return window
+    monitor = partial(filling_table, s, tiling.lengths_operand, tiling.offset("clips"))
+    return window._replace(monitor=monitor)
+
+
+def pack_framing(tiling: FrameTiling, stages: Packed, results: Results) -> Packed:
+    s, schedule, rank = tiling.settings, tiling.schedule, len(tiling.settings.batch)
     # The results are prefetched only where a tile's are one stretch of memory.
     spec, layout, size = results.spec, results.layout, schedule.vector.itemsize
     frame_stride, row_bytes = spec.strides[rank + 1], layout.parts * size
     is_dense = layout.stride == row_bytes and frame_stride == spec.shape[rank] * row_bytes
-    arguments = tiling.pack(
+    return tiling.pack(
         Framing,
         batch=pack_batch(tiling, results),
         tiles=next(step.tiles for step in tiling.steps if step.name == "transform"),
@@ -131,10 +143,20 @@ def framing_launches(tiling: FrameTiling, stages: Packed, results: Results) -> l
         frames_per_tile=tiling.frames_per_tile,
         **prefetch_steps(schedule, frame_stride * is_dense, s.hop * s.signal.strides[-1]),
     )
-    widening = Widening.ZERO if widens and not is_complex(s.signal) else Widening.NONE
-    samples = SampleFormat(s.signal.dtype, schedule.vector, widening)
-    routine = transform_frames.compile(samples=samples, emphasises=bool(s.preemphasis))
-    return [window, Launch(routine, arguments)]
+
+
+def sample_format(tiling: FrameTiling) -> SampleFormat:
+    """How the signal's samples become those that the stages read."""
+    signal, schedule = tiling.settings.signal, tiling.schedule
+    widens = not (schedule.takes_reals or is_complex(signal))
+    return SampleFormat(signal.dtype, schedule.vector, Widening.ZERO if widens else Widening.NONE)
+
+
+def framing_launches(tiling: FrameTiling, stages: Packed, results: Results) -> list[Launch]:
+    """The launches that prepare the window, and then run `stages` on each tile of frames."""
+    emphasises = bool(tiling.settings.preemphasis)
+    routine = transform_frames.compile(samples=sample_format(tiling), emphasises=emphasises)
+    return [first_launch(tiling), Launch(routine, pack_framing(tiling, stages, results))]
 
 
 def filling_launches(tiling: FrameTiling, value: float) -> list[Launch]:

@@ -8,12 +8,11 @@ import numpy as np
 
 from dynops.compiler.records import array_at
 from dynops.core.batches import merge_axes
-from dynops.core.dtypes import Array, DType
 from dynops.core.spec import Spec
-from dynops.core.tables import table
 from dynops.ops.audio.framing.cpu.batch import ABSENT
 from dynops.ops.audio.framing.cpu.frames import WINDOW
 from dynops.ops.audio.framing.cpu.launches import (
+    ones,
     prefetch_steps,
     shared_spectrum_stages,
     window_launch,
@@ -21,20 +20,14 @@ from dynops.ops.audio.framing.cpu.launches import (
 from dynops.ops.audio.framing.cpu.samples import SampleFormat, Widening
 from dynops.ops.audio.istft import envelope
 from dynops.ops.audio.istft.cpu.overlap_add import Synthesis, overlap_add
-from dynops.ops.audio.istft.cpu.preprocessing import SpectrumForm
 from dynops.ops.audio.istft.cpu.tiling import LENGTHS, IstftTiling
 from dynops.ops.audio.istft.settings import IstftSettings
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.cpu.complexes import Weighting
+from dynops.ops.fourier.cpu.preprocessing import SpectrumForm
 from dynops.ops.fourier.cpu.stages import BinLayout
 from dynops.runtime.cpu.batches import pack_axes
 from dynops.runtime.cpu.steps import Launch, operand_address
-
-
-@table
-def _ones(points: int, real: DType) -> Array:
-    """Weights that change nothing, for the FFT's stages, which always apply some."""
-    return np.ones(2 * points, real)
 
 
 def kernels(tiling: IstftTiling) -> list[Launch]:
@@ -68,7 +61,7 @@ def _synthesis(tiling: IstftTiling) -> Launch:
         frame_stride=frame_stride,
         points=schedule.n,
         twiddles=roots.real_twiddles(o.n_fft, s.real) if is_packed else None,
-        ones=_ones(schedule.n, s.real),
+        ones=ones(schedule.n, s.real),
         stages=shared_spectrum_stages(tiling, Weighting.PARTS, dense, onesided=False),
         group=schedule.frames_per_tile,
         width=parts * o.n_fft,

@@ -27,8 +27,8 @@ from dynops.compiler.pointers import as_int64, local_pointers, local_record
 from dynops.compiler.simd import VectorType
 from dynops.ops.audio.framing.cpu.batch import ABSENT
 from dynops.ops.audio.framing.cpu.samples import SampleFormat, copy_samples
-from dynops.ops.audio.istft.cpu.preprocessing import SpectrumForm, conjugate, mirror, preprocess
 from dynops.ops.fourier.cpu.complexes import load_interleaved
+from dynops.ops.fourier.cpu.preprocessing import SpectrumForm, conjugate, mirror, preprocess
 from dynops.ops.fourier.cpu.stages import MAX_FRAMES, FrameTile, Stage, run_stages
 from dynops.runtime.cpu.batches import Axis, locate
 

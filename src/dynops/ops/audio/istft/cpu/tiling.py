@@ -10,8 +10,8 @@ from dynops.core.workspace import Region
 from dynops.ops.audio.framing.cpu.strategies import choose_schedule
 from dynops.ops.audio.framing.cpu.tiling import WindowedTiling, affordable_threads, window_step
 from dynops.ops.audio.framing.settings import is_complex
-from dynops.ops.audio.istft.cpu.preprocessing import SpectrumForm
 from dynops.ops.audio.istft.settings import IstftSettings, resolve
+from dynops.ops.fourier.cpu.preprocessing import SpectrumForm
 from dynops.runtime.cpu.tiling import Step
 
 HALOS_IN_A_TILE = 4  # a thread that takes a single tile repeats at most this share of the work

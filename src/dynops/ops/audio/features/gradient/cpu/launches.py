@@ -1,0 +1,146 @@
+"""The launches of the backward pass, and its two lists of stages."""
+
+import math
+
+from dynops.compiler import Packed, pack_list
+from dynops.core.spec import Spec
+from dynops.ops.audio.features.cpu import epilogue
+from dynops.ops.audio.features.cpu.launches import (
+    filter_fields,
+    filter_stages,
+    level_stages,
+    own_filters,
+)
+from dynops.ops.audio.features.cpu.preparing import Prepare, preparing_fields, preparing_stage
+from dynops.ops.audio.features.gradient.cpu import columns, frames, spectra
+from dynops.ops.audio.features.gradient.cpu.tiling import INVERSE, GradientTiling
+from dynops.ops.audio.features.gradient.cpu.unpreparing import unprepare_frames
+from dynops.ops.audio.framing.cpu.launches import (
+    first_launch,
+    ones,
+    pack_framing,
+    prefetch_steps,
+    sample_format,
+    spectrum_stages,
+)
+from dynops.ops.audio.framing.cpu.tiling import Results
+from dynops.ops.audio.framing.preparation import Preparation
+from dynops.ops.fourier import roots
+from dynops.ops.fourier.cpu.complexes import Level, Weighting
+from dynops.ops.fourier.cpu.passes import input_places, output_places
+from dynops.ops.fourier.cpu.preprocessing import SpectrumForm
+from dynops.ops.fourier.cpu.schedule import FftSchedule
+from dynops.ops.fourier.cpu.stages import BinLayout
+from dynops.runtime.cpu.steps import Launch
+
+
+def kernels(tiling: GradientTiling) -> list[Launch]:
+    f, s, vector = tiling.features, tiling.settings, tiling.schedule.vector
+    form = SpectrumForm.MIRRORED if s.n_fft % 2 else SpectrumForm.PACKED
+    first, second = _to_levels(tiling), _to_samples(tiling, form)
+    if p := s.preparation:
+        first, second = [*_preparing(tiling, p), *first], [*second, _unpreparing(tiling, p)]
+    grad = Results(tiling.output, tiling.layout, tiling.output_operand - 1)
+    arguments = tiling.pack(
+        frames.Backward,
+        framing=pack_framing(tiling, pack_list(first), grad),
+        tile_frames=tiling.tile_frames,
+        stages=second,
+        group=tiling.group,
+        ones=ones(tiling.inverse.n, s.real),
+        read_step=prefetch_steps(tiling.inverse, 0, tiling.hop * vector.itemsize)["read_step"],
+        start=tiling.start,
+        support=tiling.support,
+        hop=tiling.hop,
+        halo=tiling.halo,
+        output=tiling.output_operand,
+        before=max(s.pad, 0),
+        after=max(s.pad_after, 0),
+        pitch=tiling.pitch,
+    )
+    pull_back = frames.pull_back_frames.compile(
+        samples=sample_format(tiling), emphasises=bool(s.preemphasis), form=None if p else form
+    )
+    return [
+        first_launch(tiling),
+        *([own_filters(tiling, f.filters)] if isinstance(f.filters, Spec) else []),
+        Launch(pull_back, arguments),
+        Launch(frames.finish_clips.compile(vector=vector), arguments),
+    ]
+
+
+def _to_levels(tiling: GradientTiling) -> list[Packed]:
+    """The stages that transform a tile again, and leave the gradient for its levels."""
+    f, route, vector, offset = tiling.features, tiling.route, tiling.schedule.vector, tiling.offset
+    stages, bins = level_stages(tiling, keeps_spectra=True), f.stft.bins
+    if not route.by_columns:
+        return stages
+    load = tiling.pack(
+        epilogue.Emit,
+        routine=columns.load_columns.compile(vector=vector),
+        columns=offset("by filtered" if f.filters else "levels"),
+        count=f.rows,
+        stride=tiling.layout.stride,
+    )
+    stages += [*filter_stages(tiling, log_factor=0), load]
+    if f.filters:
+        spread = columns.spread_filters.compile(vector=vector)
+        by_results = offset("by filtered") + f.is_energy_first * vector.nbytes
+        fields = filter_fields(tiling) | {"by_results": by_results, "bins": bins}
+        stages.append(tiling.pack(columns.Spread, routine=spread, **fields))
+    if not route.from_lanes:
+        transpose = columns.columns_to_rows.compile(vector=vector)
+        fields = {"row_pitch": route.row_pitch, "bins": bins}
+        stages.append(tiling.pack(epilogue.Transpose, routine=transpose, **fields))
+    return stages
+
+
+def _to_samples(tiling: GradientTiling, form: SpectrumForm) -> list[Packed]:
+    """The stages that pull a group's spectra back, and invert them."""
+    f, s, schedule, inverse = tiling.features, tiling.settings, tiling.schedule, tiling.inverse
+    vector, level = schedule.vector, Level.for_power(f.power)
+    dense = BinLayout(inverse.entry_bytes, vector.itemsize)
+    transform = spectrum_stages(
+        inverse, lambda name: tiling.offset(INVERSE + name), Weighting.PARTS, dense, onesided=False
+    )
+    fields = {
+        "points": inverse.n,
+        "twiddles": None if s.n_fft % 2 else roots.real_twiddles(s.n_fft, s.real),
+        "power": f.power,
+        # The inverse counts each bin twice. A packed transform's window is halved already.
+        "slope": f.power * (1 if schedule.packed else 0.5),
+        "softening": math.sqrt(f.epsilon),
+    }
+    if not tiling.route.from_lanes:
+        routine = spectra.pull_rows.compile(vector=vector, level=level, form=form)
+        fields |= {"spectrum_pitch": tiling.route.spectrum_pitch, "bins": s.bins}
+        return [tiling.pack(spectra.PullRows, routine=routine, **fields), *transform]
+    assert isinstance(schedule, FftSchedule)
+    pull = tiling.pack(
+        spectra.PullLanes,
+        routine=spectra.pull_lanes.compile(vector=vector, level=level),
+        buffer=tiling.offset("points"),
+        places=output_places(schedule.passes, schedule.kept),
+        count=inverse.n // 2 + 1,
+        inverse_places=input_places(schedule.passes),
+        **fields,
+    )
+    return [pull, *transform[1:]]  # in the place of the stage that would transpose rows into lanes
+
+
+def _preparing(tiling: GradientTiling, p: Preparation) -> list[Packed]:
+    """The stages that prepare frames again. A raw energy needs them before their pre-emphasis."""
+    whole = p._replace(energy=None)
+    if not (p.energy and p.energy.is_raw):
+        return [preparing_stage(tiling, whole, "prepared")]
+    raw, rest = whole._replace(preemphasis=0.0), whole._replace(dither=0.0, removes_dc=False)
+    return [preparing_stage(tiling, raw, "raw"), preparing_stage(tiling, rest, "prepared")]
+
+
+def _unpreparing(tiling: GradientTiling, p: Preparation) -> Packed:
+    vector, offset, fields = tiling.schedule.vector, tiling.offset, preparing_fields(tiling, p)
+    if p.energy:
+        fields["energy"] = offset("by filtered") + tiling.features.energy_row * vector.nbytes
+    counted = offset("raw" if fields["is_raw"] else "prepared")
+    routine = unprepare_frames.compile(vector=vector)
+    return tiling.pack(Prepare, routine=routine, prepared=counted, **fields)
