@@ -70,6 +70,22 @@ def _greatest(values: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def filtered(bank: Filterbank, rows: tl.tensor, mel: tl.tensor) -> tl.tensor:
+    """The outputs of the filters `mel`, on the levels that start at `rows`."""
+    levels = rows + load_number(bank.bands, mel, 1, mel < bank.mels)[0]
+    width = load_number(bank.bands + bank.mels, mel, 1, mel < bank.mels)[0]
+    weights, total = bank.taps + mel, tl.zeros(mel.shape, bank.taps.dtype.element_ty)
+    for done in range(0, tl.max(width), UNROLLED_TAPS):
+        for tap in tl.static_range(UNROLLED_TAPS):
+            is_tap = done + tap < width
+            weight = load_number(weights, 0, 1, is_tap)[0]
+            total = tl.fma(weight, load_number(levels, 0, 1, is_tap)[0], total)
+            weights += bank.mels
+            levels += 1
+    return total
+
+
+@triton.jit
 def store_features(
     bank: Filterbank,
     spectra: tl.tensor,
@@ -93,16 +109,7 @@ def store_features(
         # `0 * frame` broadcasts the filters' numbers over the frames.
         mel = start + tl.arange(0, MELS)[None, :] + 0 * frame
         is_mel = mel < bank.mels
-        levels = rows + load_number(bank.bands, mel, 1, is_mel)[0]
-        width = load_number(bank.bands + bank.mels, mel, 1, is_mel)[0]
-        weights, total = bank.taps + mel, tl.zeros_like(peaks)
-        for done in range(0, tl.max(width), UNROLLED_TAPS):
-            for tap in tl.static_range(UNROLLED_TAPS):
-                is_tap = done + tap < width
-                weight = load_number(weights, 0, 1, is_tap)[0]
-                total = tl.fma(weight, load_number(levels, 0, 1, is_tap)[0], total)
-                weights += bank.mels
-                levels += 1
+        total = filtered(bank, rows, mel)
         if bank.log_factor != 0:
             total += constant(bank.offset, total)
             total = tl.where(

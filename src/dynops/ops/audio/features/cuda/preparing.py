@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 from dynops.ops.audio.framing import preparation
-from dynops.ops.audio.framing.cuda.frames import SIZES, Clip, length_and_frames
+from dynops.ops.audio.framing.cuda.frames import SIZES, Clip, length_and_frames, mirrored_index
 from dynops.runtime.cuda.tuples import constant
 
 (SHIFT_1, FACTOR_1), (SHIFT_2, FACTOR_2) = (map(tl.constexpr, each) for each in preparation.MIXERS)
@@ -20,7 +20,7 @@ NOISE_MEAN = tl.constexpr(preparation.NOISE_MEAN)
 
 
 @triton.jit
-def _hashed(number: tl.tensor) -> tl.tensor:
+def hashed(number: tl.tensor) -> tl.tensor:
     """`preparation.hashed`, in Triton."""
     number = (number ^ number >> SHIFT_1) * tl.full((), FACTOR_1, tl.uint32)
     number = (number ^ number >> SHIFT_2) * tl.full((), FACTOR_2, tl.uint32)
@@ -28,18 +28,13 @@ def _hashed(number: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _samples(
+def dithered(
     clip: Clip, frame: tl.tensor, j: tl.tensor, key: tl.tensor, noise_scale: tl.tensor
 ) -> tl.tensor:
-    """Read samples `j` of a frame and add their dither.
-
-    The signal is mirrored as often as needed.
-    """
-    period = 2 * tl.maximum(clip.length, 1)
-    index = ((frame * clip.hop - clip.pad + j) % period + period) % period
-    index = tl.minimum(index, period - 1 - index)
+    """Read samples `j` of a frame and add their dither."""
+    index = mirrored_index(clip, frame * clip.hop - clip.pad + j)
     is_sample = (j < clip.n_fft) & (index < clip.known) & (frame < clip.frames)
-    bits = _hashed(key + j.to(tl.uint32))
+    bits = hashed(key + j.to(tl.uint32))
     # The sum of the hash's four bytes is nearly Gaussian.
     pairs = (bits & 0x00FF_00FF) + (bits >> 8 & 0x00FF_00FF)
     noise = (pairs + (pairs >> 16) & 0xFFFF).to(noise_scale.dtype) - NOISE_MEAN
@@ -62,7 +57,8 @@ def emphasise_signal(
     blocks = tl.cdiv(length, BLOCK)
     clip, time = tl.program_id(0) // blocks, tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
     known = length if lengths is None else tl.load(lengths + clip)
-    at, real = x + clip * clip_stride + time * time_stride, emphasised.dtype.element_ty
+    real: tl.constexpr = emphasised.dtype.element_ty
+    at = x + clip * clip_stride + time * time_stride
     own = tl.load(at, time < known, 0).to(real)
     earlier = tl.load(at - time_stride, (time > 0) & (time <= known), 0).to(real)
     result = tl.fma(earlier, constant(-preemphasis, own), own)
@@ -108,19 +104,19 @@ def prepare_frames(
     number = tl.program_id(0).to(tl.int64)
     index, frame = number // frames, number % frames
     own_length, known, live = length_and_frames(lengths, index, length, frames, hop, covered)
-    # The second `pad` only fills the field for the mode, which `_samples` does not read.
+    # The second `pad` only fills the field for the mode, which `dithered` does not read.
     clip = Clip(x + index * clip_stride, time_stride, own_length, known, live, width, hop, pad, pad)
     zeros = tl.zeros((BLOCK,), prepared.dtype.element_ty)
-    key, scale = _hashed((counter + frame).to(tl.uint32)), constant(noise_scale, zeros)
+    key, scale = hashed((counter + frame).to(tl.uint32)), constant(noise_scale, zeros)
     sums, squares = zeros, zeros
     # `removes_dc` is 0 or 1. Without it the range is empty, and the mean is 0.
     for start in range(0, width * removes_dc, BLOCK):
-        sums += _samples(clip, frame, start + tl.arange(0, BLOCK), key, scale)
+        sums += dithered(clip, frame, start + tl.arange(0, BLOCK), key, scale)
     mean = (tl.sum(sums).to(tl.float64) / width).to(zeros.dtype)
     for start in range(0, n_fft, BLOCK):
         j = start + tl.arange(0, BLOCK)
-        raw = tl.where(j < width, _samples(clip, frame, j, key, scale) - mean, 0)
-        earlier = _samples(clip, frame, tl.maximum(j - 1, 0), key, scale) - mean
+        raw = tl.where(j < width, dithered(clip, frame, j, key, scale) - mean, 0)
+        earlier = dithered(clip, frame, tl.maximum(j - 1, 0), key, scale) - mean
         emphasised = tl.fma(earlier, constant(-preemphasis, zeros), raw)
         windowed = tl.where(j < width, emphasised * tl.load(window + j, j < width, 0), 0)
         tl.store(prepared + number * n_fft + j, windowed, j < n_fft)

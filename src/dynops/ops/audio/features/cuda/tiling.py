@@ -67,7 +67,7 @@ def _taps(design: MelDesign | Cepstra, real: DType) -> Array:
     return taps
 
 
-def _filterbank(
+def filterbank(
     filters: MelDesign | Cepstra | Spec, real: DType
 ) -> tuple[list[GridLaunch], Arguments]:
     """The launches that pack a bank of filters, if any, and the arguments that then find it."""
@@ -83,7 +83,7 @@ def _filterbank(
     return [GridLaunch(pack_filters, mels, arguments)], bank
 
 
-def _epilogue(f: Features) -> Arguments:
+def epilogue_of(f: Features) -> Arguments:
     """The arguments that make a kernel turn each bin into its level."""
     if f.epsilon:
         return {"EPILOGUE": softened_magnitude_of, "power": float(f.epsilon), "OUT_PARTS": 1}
@@ -91,10 +91,11 @@ def _epilogue(f: Features) -> Arguments:
     return {"EPILOGUE": function, "power": float(f.power), "OUT_PARTS": 1}
 
 
-def _preparing(f: Features, energy: Results, prepared: Scratch) -> GridLaunch:
-    """The launch that prepares frames as Kaldi does, and stores any energies."""
+def preparing(f: Features, energy: Results) -> tuple[GridLaunch, Scratch, StftSettings]:
+    """The launch that prepares frames and stores any energies, its frames, and their framing."""
     s, p = f.stft, f.stft.preparation
     assert p
+    prepared = Scratch("prepared frames", s.real, s.clips * s.frames * s.n_fft)
     arguments = signal_arguments(s) | {
         "window": frame_window(s.window, s.width, s.width, prepared.dtype)[1],
         "prepared": prepared,
@@ -111,7 +112,7 @@ def _preparing(f: Features, energy: Results, prepared: Scratch) -> GridLaunch:
         "energy_floor": p.energy.floor if p.energy else 0.0,
         "BLOCK": BLOCK,
     }
-    return GridLaunch(prepare_frames, s.clips * s.frames, arguments)
+    return GridLaunch(prepare_frames, s.clips * s.frames, arguments), prepared, _side_by_side(s)
 
 
 def _side_by_side(s: StftSettings) -> StftSettings:
@@ -131,7 +132,7 @@ def emphasising(s: StftSettings) -> tuple[GridLaunch, Scratch, StftSettings]:
     return GridLaunch(emphasise_signal, programs, arguments | {"BLOCK": BLOCK}), signal, framing
 
 
-def _reading(signal: Scratch, launches: list[GridLaunch]) -> list[GridLaunch]:
+def reading(signal: Scratch, launches: list[GridLaunch]) -> list[GridLaunch]:
     """The launches, with a signal in the workspace in the place of `x`."""
     return [each._replace(arguments={**each.arguments, "x": signal}) for each in launches]
 
@@ -147,17 +148,17 @@ def _filtering(
     tiles = ceil_div(s.frames, frames)
     peaks = None if f.dynamic_range is None else Scratch("peaks", real, s.clips * tiles)
     shared = clip_arguments(s) | mels._asdict() | {"mels": f.mels, "peaks": peaks}
-    steps, bank = _filterbank(f.filters, real)
+    steps, bank = filterbank(f.filters, real)
     filtering = shared | bank | {"bins": s.bins, "FRAMES": frames, "MELS": MELS}
     filtering |= {"offset": float(f.offset), "floor": float(f.floor)}
-    filtering |= {"log_factor": LOG_FACTORS[f.log], "floor_result": f.floor_result} | _epilogue(f)
+    filtering |= {"log_factor": LOG_FACTORS[f.log], "floor_result": f.floor_result} | epilogue_of(f)
     if schedule and grid:
         filtering["spectra"] = Scratch("spectra", real, grid.programs * frames * s.bins)
         steps += fused_launches(log_mel_fused, s, schedule, grid, filtering)
     else:
         filtering["spectra"] = spectra = Scratch("spectra", real, s.clips * s.frames * s.bins)
         stored = Results(spectra, s.frames * s.bins, 1, s.bins)
-        steps += staged_launches(s, stored._asdict() | _epilogue(f), gpu)
+        steps += staged_launches(s, stored._asdict() | epilogue_of(f), gpu)
         steps.append(GridLaunch(filter_spectra, s.clips * tiles, filtering))
     if f.dynamic_range is not None:
         shares = min(ceil_div(s.frames, BLOCK) * ceil_div(f.mels, LIMIT_MELS), MOST_SHARES)
@@ -171,7 +172,7 @@ def _filtering(
 def _cepstra(f: Features, cepstra: Cepstra, mels: Results, out: Results) -> GridLaunch:
     """The launch of the cosine transform, which is one more bank of filters with no logarithm."""
     s = f.stft
-    arguments = clip_arguments(s) | out._asdict() | _filterbank(cepstra, s.real)[1]
+    arguments = clip_arguments(s) | out._asdict() | filterbank(cepstra, s.real)[1]
     arguments |= {"spectra": mels.out, "bins": f.filtered_rows, "mels": f.rows, "peaks": None}
     arguments |= dict.fromkeys(("offset", "floor", "log_factor", "floor_result"), 0.0)
     arguments |= {"FRAMES": STAGED_FRAMES, "MELS": MELS}
@@ -191,7 +192,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, *, registers
     s = f.stft
     out = filtered = Results.of(f.by_rows(outputs[0]))
     if not f.filters:
-        tiling = spectra_tiling(s, out._asdict() | _epilogue(f), gpu, registers)
+        tiling = spectra_tiling(s, out._asdict() | epilogue_of(f), gpu, registers)
         filling = [_finishing(f, out)] if s.lengths and f.epsilon else []
         return tiling._replace(steps=[*tiling.steps, *filling])
 
@@ -199,13 +200,12 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, *, registers
         size = s.frames * f.filtered_rows
         filtered = Results(Scratch("log-mels", s.real, s.clips * size), size, 1, f.filtered_rows)
     if s.preparation:
-        prepared = Scratch("prepared frames", s.real, s.clips * s.frames * s.n_fft)
-        steps = [_preparing(f, filtered.from_row(f.energy_row), prepared)]
+        first, signal, framing = preparing(f, filtered.from_row(f.energy_row))
         mels = filtered.from_row(int(f.is_energy_first))
-        steps += _reading(prepared, _filtering(f, _side_by_side(s), mels, gpu, registers))
+        steps = [first, *reading(signal, _filtering(f, framing, mels, gpu, registers))]
     elif s.preemphasis:
         first, signal, framing = emphasising(s)
-        steps = [first, *_reading(signal, _filtering(f, framing, filtered, gpu, registers))]
+        steps = [first, *reading(signal, _filtering(f, framing, filtered, gpu, registers))]
     else:
         steps = _filtering(f, s, filtered, gpu, registers)
     steps += [_cepstra(f, f.cepstra, filtered, out)] if f.cepstra else []

@@ -23,12 +23,15 @@ from dynops.ops.matmul.op import matmul
 
 
 def _through_clamp(rows: Tensor, live: Tensor | None, dynamic_range: float, grad: Tensor) -> Tensor:
-    """The gradient before the clamp. That of the values which were raised goes to the peak."""
+    """The gradient before the clamp. That of the values which were raised goes to the peak.
+
+    It uses no masks, since PyTorch is several times slower on booleans than on floats.
+    """
     rows = steps.only(live, rows.detach(), -torch.inf)
-    peaks = rows.amax((-2, -1), keepdim=True)
-    is_peak, lost = (rows == peaks).to(grad.dtype), grad * (rows < peaks - dynamic_range)
-    share = lost.sum((-2, -1), keepdim=True) / is_peak.sum((-2, -1), keepdim=True).clamp(min=1)
-    return torch.addcmul(grad - lost, is_peak, share)
+    below = rows - rows.amax((-2, -1), keepdim=True)
+    kept = torch.ops.aten.threshold_backward(grad, below, -dynamic_range)  # 0 where not above it
+    lost, is_peak = (grad - kept).sum((-2, -1), keepdim=True), below.sign_().add_(1)
+    return torch.addcmul(kept, is_peak, lost / is_peak.sum((-2, -1), keepdim=True))
 
 
 def _through_normalisation(

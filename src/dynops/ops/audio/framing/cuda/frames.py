@@ -14,7 +14,7 @@ from dynops.runtime.cuda.tuples import Number, load_number, store_number, times,
 
 # Beyond either end, a sample's index moves by this much for each step. Zeros have no index.
 REFLECT, REPLICATE, CIRCULAR, CONSTANT = map(tl.constexpr, (-1, 0, 1, 2))
-REFLECT_TWICE = tl.constexpr(3)  # `read_padded` undoes the outer reflection, and then reflects
+REFLECT_TWICE = tl.constexpr(3)  # `padded_index` undoes the outer reflection, and then reflects
 SILENCED = tl.constexpr(-(1 << 30))  # in place of `covered`: zeros follow each of the lengths
 PADDINGS = {"reflect": REFLECT, "replicate": REPLICATE, "circular": CIRCULAR, "constant": CONSTANT}
 PADDINGS[settings.REFLECT_TWICE] = REFLECT_TWICE
@@ -63,9 +63,8 @@ def length_and_frames(
 
 
 @triton.jit
-def read_padded(clip: Clip, frame: tl.tensor, j: tl.tensor, PARTS: tl.constexpr) -> "Number":
-    """Read sample `j` of each frame. It is 0 past the frame's end, and past the last frame."""
-    time = frame * clip.hop - clip.pad + j
+def padded_index(clip: Clip, time: tl.tensor) -> "tuple[tl.tensor, tl.tensor]":
+    """The sample that lies at a time of the padded signal, and whether any does."""
     if clip.padding == REFLECT_TWICE:  # from the outer padding to the inner
         inner = clip.pad - clip.n_fft // 2
         last = clip.length - 1 + 2 * inner
@@ -75,7 +74,21 @@ def read_padded(clip: Clip, frame: tl.tensor, j: tl.tensor, PARTS: tl.constexpr)
     before = step * time + wrap
     after = step * time + ((clip.length - 1) * (1 - step) - wrap)
     index = tl.where(time < 0, before, tl.where(time < clip.length, time, after))
-    is_sample = (clip.padding != CONSTANT) | ((time >= 0) & (time < clip.length))
+    return index, (clip.padding != CONSTANT) | ((time >= 0) & (time < clip.length))
+
+
+@triton.jit
+def mirrored_index(clip: Clip, time: tl.tensor) -> tl.tensor:
+    """The sample that Kaldi's padding has at a time. The signal is mirrored as often as needed."""
+    period = 2 * tl.maximum(clip.length, 1)
+    index = (time % period + period) % period
+    return tl.minimum(index, period - 1 - index)
+
+
+@triton.jit
+def read_padded(clip: Clip, frame: tl.tensor, j: tl.tensor, PARTS: tl.constexpr) -> "Number":
+    """Read sample `j` of each frame. It is 0 past the frame's end, and past the last frame."""
+    index, is_sample = padded_index(clip, frame * clip.hop - clip.pad + j)
     is_sample &= (frame < clip.frames) & (j < clip.n_fft) & (index < clip.known)
     return load_number(clip.samples, index * clip.stride, PARTS, is_sample)
 

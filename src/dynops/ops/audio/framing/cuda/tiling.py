@@ -55,11 +55,11 @@ class Results(NamedTuple):
     out_frame_stride: int
 
     @classmethod
-    def of(cls, out: Spec) -> "Results":
-        """The results in an output of shape (..., rows, frames)."""
+    def of(cls, out: Spec, name: str = "out") -> "Results":
+        """The results in an operand of shape (..., rows, frames)."""
         *_, row_stride, frame_stride = element_strides(out)
         row_stride = row_stride if out.shape[-2] > 1 else 1
-        return cls(address("out", out), batch_stride("out", out, 2), row_stride, frame_stride)
+        return cls(address(name, out), batch_stride(name, out, 2), row_stride, frame_stride)
 
     def from_row(self, row: int) -> "Results":
         """The part of these results that starts at `row`."""

@@ -1,28 +1,15 @@
 """The inverse STFT in one kernel, by weighted overlap-add, for frames that fit in registers.
 
-A program walks along a segment of a clip. It inverts a tile of frames in registers, and leaves them
-windowed in its own ring of rows, which stays in cache. It then adds up the samples that the tile
-completes. It begins with the few earlier frames that reach into its segment.
-
-`overlap_add.py` explains the conjugates and the units. In `p.row`, a row is an offset within a
-frame, as in `fourier/cuda/registers.py`.
+`framing/cuda/inverting.py` explains how a program walks along its segment of a clip.
 """
 
 import triton
 import triton.language as tl
 
-from dynops.ops.audio.istft.cuda.overlap_add import (
-    Signal,
-    conjugated_bins,
-    end_of_clip,
-    overlap_add,
-    preprocessed_bins,
-    weighted,
-)
-from dynops.ops.fourier.cuda.registers import input_lanes, input_rows, look_up
+from dynops.ops.audio.framing.cuda.inverting import invert_tile
+from dynops.ops.audio.framing.cuda.overlap_add import Signal, end_of_clip
+from dynops.ops.fourier.cuda.registers import input_lanes
 from dynops.ops.fourier.cuda.schedule import Tables
-from dynops.ops.fourier.cuda.transform import complex_dft
-from dynops.runtime.cuda.tuples import conjugate, constant, load_number, scaled, store_number
 
 SIZES = (
     *("clip_stride", "frame_stride", "bin_stride", "out", "out_clip_stride", "out_time_stride"),
@@ -77,53 +64,7 @@ def istft_fused(
             # A frame outside the clip repeats the nearest one, and `overlap_add` leaves it out.
             frame = tl.minimum(tl.maximum(first + lanes.frame, 0), frames - 1)
             spectrum = spec + 2 * (clip * clip_stride + frame * frame_stride)
-            if tables.real_twiddles is not None:  # a real frame, by an FFT of half its length
-                z = preprocessed_bins(
-                    spectrum,
-                    stride,
-                    lanes.column,
-                    input_rows(RADICES),
-                    n_fft // 2,
-                    tables.real_twiddles,
-                    IS_ADJOINT,
-                )
-            else:
-                k = lanes.column + input_rows(RADICES)
-                # The parts add up to 2 only if samples and window are both real.
-                z = conjugated_bins(
-                    spectrum, stride, k, n_fft, k < n_fft, PARTS + WINDOW_PARTS == 2, IS_ADJOINT
-                )
-            p = complex_dft(z, tables, RADICES, FRAMES)
-            points = scaled(conjugate(p.value), constant(scale, z[0]))
-            row = rows + ((tl.cast(first, tl.int32) + p.frame) & (ring - 1)) * n_fft * PARTS
-            if tables.real_twiddles is not None:
-                even, odd = look_up(window, p.column, p.row)
-                store_number(
-                    row + 2 * p.column, p.row, (points[0] * even, points[1] * odd), p.is_used
-                )
-            else:
-                is_used = p.is_used & (p.row < n_fft - p.column)
-                weights = load_number(
-                    window + WINDOW_PARTS * p.column, p.row, WINDOW_PARTS, is_used
-                )
-                store_number(
-                    row + PARTS * p.column, p.row, weighted(points, weights, PARTS), is_used
-                )
-            tl.debug_barrier()  # threads now read what others stored in the ring
-            low = (tl.maximum(begin - first, 0) * hop).to(tl.int32)
-            high = (tl.minimum(end - first, FRAMES) * hop).to(tl.int32)
-            for block in range(low, high, BLOCK):
-                offset = block + tl.arange(0, BLOCK)
-                overlap_add(
-                    signal,
-                    rows,
-                    ring - 1,
-                    window,
-                    first,
-                    offset,
-                    offset < high,
-                    PARTS,
-                    WINDOW_PARTS,
-                    IS_ADJOINT,
-                )
-            tl.debug_barrier()  # the next tile overwrites rows of the ring
+            invert_tile(
+                signal, spectrum, stride, window, tables, scale, rows, ring, first, begin, end,
+                RADICES, FRAMES, PARTS, WINDOW_PARTS, IS_ADJOINT, BLOCK,
+            )  # fmt: skip

@@ -4,15 +4,13 @@
 apart, and the passes transform them there. `window_frames` keeps each windowed frame as a row of
 samples. Once all are there, `add_frames` does the weighted overlap-add.
 
-`overlap_add.py` explains the conjugates and the units. A chirp is that of Bluestein's algorithm.
+`framing/cuda/overlap_add.py` explains the conjugates and the units. A chirp is Bluestein's.
 """
 
 import triton
 import triton.language as tl
 
-from dynops.ops.audio.framing.cuda.staged import block_of_frame, transformed
-from dynops.ops.audio.istft.cuda.fused import SIZES
-from dynops.ops.audio.istft.cuda.overlap_add import (
+from dynops.ops.audio.framing.cuda.overlap_add import (
     Signal,
     conjugated_bins,
     end_of_clip,
@@ -20,6 +18,8 @@ from dynops.ops.audio.istft.cuda.overlap_add import (
     preprocessed_bins,
     weighted,
 )
+from dynops.ops.audio.framing.cuda.staged import block_of_frame, transformed
+from dynops.ops.audio.istft.cuda.fused import SIZES
 from dynops.runtime.cuda.tuples import conjugate, constant, load_number, scaled, store_number, times
 
 

@@ -7,6 +7,7 @@ from dynops.core.dtypes import parts
 from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
+from dynops.ops.audio.framing.cuda.inverting import BLOCK, LONGEST_HOP, in_segments
 from dynops.ops.audio.framing.cuda.tiling import INT64, Arguments, around_passes, gpu_tiling
 from dynops.ops.audio.framing.cuda.windows import frame_window
 from dynops.ops.audio.framing.settings import is_complex
@@ -33,43 +34,20 @@ from dynops.runtime.cuda.launch import (
     address,
     batch_stride,
     element_strides,
-    power_of_two,
 )
 
-BLOCK = 1024
 REGISTERS = CHOICES["registers"][0]  # for the adjoint, which is not tuned
-LONGEST_HOP = 1 << 23  # offsets within a tile have 32 bits
-RING_BYTES = 64 << 20  # of all programs; a hop far below the frame's length leaves room for fewer
 
 
 def _fused(
     s: IstftSettings, schedule: RegisterSchedule, given: Arguments, grid: ThreadGrid
 ) -> list[GridLaunch]:
     """The launch for frames that fit in registers, with each clip cut into segments."""
-    o, clips = s.overlap, s.clips
-    frames = grid.frames
-    ring, earlier = power_of_two(frames + o.depth - 1), o.depth - 1
-    ring_size = ring * o.n_fft * (1 + s.return_complex)
-    room = max(1, RING_BYTES // (ring_size * s.real.itemsize))
-    grid = grid.at_most(room)
-
-    # One segment for each program, in whole tiles, and no shorter than what it has to repeat.
-    hops = ceil_div(o.start + o.length, o.hop)
-    least = max(ceil_div(hops, max(1, grid.programs // clips)), earlier, 1)
-    segment_hops = ceil_div(least + earlier, frames) * frames - earlier
-    segments = ceil_div(hops, segment_hops)
-    grid = grid.at_most(clips * segments)
-    arguments = given | {
-        "tables": tables_for(schedule, o.n_fft, s.real),
-        "rings": Scratch("rings", s.real, grid.programs * ring_size),
-        "bin_stride": None if given["bin_stride"] == 1 else given["bin_stride"],
-        "clips": clips,
-        "segments": segments,
-        "segment_hops": segment_hops,
-        "ring": ring,
-        "RADICES": schedule.radices,
-        "FRAMES": frames,
-    }
+    o, end = s.overlap, s.overlap.start + s.overlap.length
+    grid, segments = in_segments(grid, s.clips, end, o.n_fft, o.hop, s.real, 1 + s.return_complex)
+    arguments = given | segments | {"RADICES": schedule.radices}
+    arguments["tables"] = tables_for(schedule, o.n_fft, s.real)
+    arguments["bin_stride"] = None if given["bin_stride"] == 1 else given["bin_stride"]
     return [grid.launch(istft_fused, arguments)]
 
 
