@@ -54,6 +54,19 @@ def products(dtype, turned, bias_rank=0):
     return first, others, {"transpose_b": turned}
 
 
+def gradients(absent, hop, rows=None, bins=None):
+    """Signals of whole hops, each with a gradient for its `rows` of Kaldi's or its `bins`."""
+    first, *others = (
+        (
+            Spec((clips, hop * n), "float32"),
+            *[None] * absent,
+            Spec((clips, n, rows) if rows else (clips, bins, n + 1), "float32"),
+        )
+        for clips, n in ((3, 7), (1, 16), (16, 2))
+    )
+    return first, others
+
+
 IMAGES = [(Spec(shape, "float16"),) for shape in ((2, 64, 8, 8), (1, 3, 1, 99), (16, 1, 5, 1))]
 MELS = {"sample_rate": 16_000}
 
@@ -65,13 +78,29 @@ CALLS = {
     "unit window": (
         "log_mel",
         *signals("float32", Spec(400, "float32")),
-        {**MELS, "preset": "torchaudio", "n_mels": 40, "normalized": True},
+        {**MELS, "preset": "torchaudio", "n_mels": 40, "normalized": True, "preemphasis": 0.5},
     ),
     "kaldi": ("mfcc", *signals("float32", None, "lengths"), {**MELS, "preset": "kaldi"}),
     "long frames": (
         "log_mel",
         *signals("float32", None, None, Spec((4, 16385), "float32"), least=20_000),
         {**MELS, "n_fft": 32768, "hop_length": 16384},
+    ),
+    "kaldi's gradient": (
+        "fbank_gradient",
+        *gradients(1, 4, rows=1),
+        {
+            "sample_rate": 1000,
+            "n_mels": 1,
+            "frame_length": 8,
+            "frame_shift": 4,
+            "snip_edges": False,
+        },
+    ),
+    "long gradient": (
+        "spectrogram_gradient",
+        *gradients(2, 16384, bins=16385),
+        {"n_fft": 32768, "hop_length": 16384},
     ),
     "istft": ("istft", *spectra(129, "hann"), {"n_fft": 256}),
     "long istft": ("istft", *spectra(16385, "hann"), {"n_fft": 32768}),
@@ -95,6 +124,14 @@ CALLS |= {
     for dtype in ("float32", "float64", "complex64")
 }
 CALLS |= {f"istft {n}": ("istft", *spectra(n // 2 + 1, "hann"), {"n_fft": n}) for n in (400, 2048)}
+CALLS |= {
+    f"log-mel's gradient {n}": (
+        "log_mel_gradient",
+        *gradients(3, n, bins=80),
+        {**MELS, "n_fft": n, "hop_length": n, "power": 1 + (n < 1024)},
+    )
+    for n in (400, 1024, 2048)
+}
 CALLS |= {"adjoint": ("stft_adjoint", *spectra(257, None), {"n_fft": 512, "hop_length": 128})}
 CALLS |= {
     f"{name} {n} {dtype}": (name, *matrices(n, dtype, name != "slogdet"), {})

@@ -236,6 +236,7 @@ def test_any_strides_give_the_same_bits(name, shape, dtype, options):
 
 
 MELS = {"sample_rate": 8000, "n_mels": 10}
+LIKE_GEMMA = {"center": False, "align_to_window": True, "preemphasis": 0.97}
 UNEQUAL = np.array([1000, 0, 450])
 
 
@@ -247,6 +248,7 @@ UNEQUAL = np.array([1000, 0, 450])
         ("log_mel", {"preset": "hifigan", "n_fft": 64, "hop_length": 40, "center": True}),
         ("log_mel", {"preset": "torchaudio", "n_fft": 64, "normalized": True}),
         ("log_mel", {"preset": "nemo", "n_fft": 64, "win_length": 50, "hop_length": 40, "ddof": 0}),
+        ("log_mel", {"n_fft": 64, "win_length": 32, "hop_length": 40, **LIKE_GEMMA}),
         ("mfcc", {"n_fft": 64, "hop_length": 40, "n_mfcc": 5, "dynamic_range": 2}),
         ("fbank", {"frame_shift": 20, "snip_edges": False, "use_energy": True}),
         ("mfcc", {"frame_shift": 20, "preset": "kaldi", "n_mfcc": 5, "raw_energy": False}),
@@ -302,3 +304,28 @@ def test_clips():
     for found, clip in zip(dynops.fbank(dynops.Clips(clips), **MELS), clips, strict=True):
         assert found.device == clip.device
         assert torch.equal(found, dynops.fbank(clip, **MELS))
+
+
+@slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"pad_mode": "reflect", "preemphasis": 0.9, "pad_value": "silence"},
+        {"pad_mode": "replicate", "padding": 200},
+        {"pad_mode": "circular", "hop_length": 19},
+        {"preset": "hifigan", "center": True, "power": 2.0},
+        {"win_length": 9, **LIKE_GEMMA},
+    ],
+)
+def test_gradients_through_the_padding(options):
+    options = {"sample_rate": 100, "n_mels": 3, "n_fft": 16, "hop_length": 5} | options
+    x, lengths = random((3, 1000), "float64"), UNEQUAL
+    grad = random(dynops.log_mel(x, **options).shape, "float64", 1)
+    check("log_mel_gradient", x, None, lengths, None, grad, **options)
+
+
+@slow
+def test_the_gradient_of_frames_that_go_through_the_workspace():
+    x, grad = random(9020, "float64"), random((4501, 3), "float64", 1)
+    options = {"n_fft": 9000, "hop_length": 9, "center": False, "normalized": True}
+    check("spectrogram_gradient", x, "hamming", None, grad, **options)

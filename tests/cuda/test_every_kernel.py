@@ -72,6 +72,18 @@ def images(source, target):
     return lambda dtype: Case((Spec((2, 19, 5, 7), dtype),), {"source": source, "target": target})
 
 
+def backward(name, make):
+    """The gradient of the calls that `make` gives, whose results have as many rows as filters."""
+
+    def with_grad(dtype):
+        case, operator = make(dtype), OPERATORS[name]
+        absent = [None] * (len(operator.prototype.inputs) - len(case.inputs))
+        result = checked(operator, case)[1][0]
+        return Case((*case.inputs, *absent, Spec(result.shape, result.dtype)), case.attributes)
+
+    return with_grad
+
+
 OWN_FILTERS = {"sample_rate": 8000, "n_fft": 32, "hop_length": 7}
 # For each operator: a strategy, and what makes a case that reaches it in any dtype.
 CALLS = {
@@ -101,6 +113,16 @@ CALLS = {
         ("fused", kaldi(8, preset="kaldi", n_mfcc=5)),
         ("passes", signals(LONG_FRAME, **MELS, n_mfcc=5)),
     ],
+    "spectrogram_gradient": [
+        ("fused", backward("spectrogram", signals(37, power=1.0))),
+        ("passes", backward("spectrogram", signals(LONG_FRAME))),
+    ],
+    "log_mel_gradient": [
+        ("fused", backward("log_mel", signals(32, **MELS, preemphasis=0.5))),
+        ("passes", backward("log_mel", signals(LONG_FRAME, **MELS))),
+    ],
+    "fbank_gradient": [("fused", backward("fbank", kaldi(4, use_energy=True, snip_edges=False)))],
+    "mfcc_gradient": [("fused", backward("mfcc", signals(32, **MELS, n_mfcc=10)))],
     **{
         name: [("resident", matrices(5)), ("blocked", matrices(70))]
         for name in ("det", "logdet", "slogdet", "inv", "cholesky")
@@ -117,6 +139,9 @@ CALLS = {
 }
 QUICK = {"stft-0-float32", "slogdet-0-float32", "matmul-0-float16"}
 DEALT_AMONG = 4
+# The features' gradients share their kernels, which compile slowly. Only these run by default.
+GRADIENTS = {f"{name}_gradient" for name in ("spectrogram", "log_mel", "fbank", "mfcc")}
+USUAL_GRADIENTS = {"log_mel_gradient-0-float32", "fbank_gradient-0-float32"}
 
 
 def all_calls():
@@ -128,6 +153,8 @@ def all_calls():
             enumerate(calls), enumerate(dtypes)
         ):
             title = f"{name}-{number}-{dtype}"
+            if name in GRADIENTS and dtype.kind != "f":  # no kernel takes complex signals
+                continue
             if not is_accepted(operator, make(dtype)):  # only Kaldi's presets take int16
                 assert (name, dtype) == ("mfcc", "int16")
                 continue
@@ -156,6 +183,9 @@ def tiling_of(operator, case, backend):
             marks=[pytest.mark.slow] * (title not in QUICK),
         )
         for title, *call in all_calls()
+        if THOROUGH
+        or call[0].name not in GRADIENTS
+        or (title in USUAL_GRADIENTS and call[-1] is BACKENDS[0])
     ],
 )
 def test_a_call(operator, strategy, case, backend):

@@ -69,6 +69,14 @@ def signals(
     return Row(operator, f"{title} {dtype}", cases, inputs, attributes, pooled, **comparison)
 
 
+def gradients(operator, ones, **attributes):
+    """The special numbers are in the signal, under a gradient of ones of this shape."""
+    row = signals(f"{operator}_gradient", "of ones", pooled=(-1,), **attributes)
+    absent = [None] * (len(OPERATORS[row.operator].prototype.inputs) - len(row.inputs) - 1)
+    grad = np.ones((len(row.cases), *ones), "float32")
+    return row._replace(inputs=(*row.inputs, *absent, grad))
+
+
 def spectra(operator, n_fft, dtype="complex64"):
     spec = random((n_fft // 2 + 1, 9), dtype)
     ignored = {"NaN as bin 0's imaginary part": with_entry(spec, (0, 4), complex(1, np.nan))}
@@ -102,6 +110,10 @@ ROWS = [
     ),
     # The pre-emphasis takes the bins to twice the largest number, within the transform.
     signals("fbank", "energy", **KALDI, pooled=(-1,), unordered=OVERFLOWING, use_energy=True),
+    gradients("spectrogram", (17, 13), **FRAMES, power=1.0),
+    gradients("log_mel", (6, 13), **FRAMES, **MELS),
+    gradients("mfcc", (6, 13), **FRAMES, **MELS, n_mfcc=4),
+    gradients("fbank", (11, 7), **KALDI, use_energy=True),
     spectra("istft", 32),
     spectra("istft", 15),
     spectra("stft_adjoint", 32),

@@ -26,6 +26,9 @@ FEATURES = {
     "circular": functools.partial(dynops.log_mel, **RATE, pad_mode="circular", norm_vars=True),
     "nemo": functools.partial(dynops.log_mel, **RATE, preset="nemo", pad_mode="reflect"),
     "emphasis": functools.partial(dynops.log_mel, **RATE, preemphasis=0.9),
+    "aligned": functools.partial(
+        dynops.log_mel, **RATE, preemphasis=0.9, win_length=199, center=False, align_to_window=True
+    ),
     "edge": functools.partial(dynops.log_mel, **RATE, pad_mode="edge", hop_length=500),
     "fbank": functools.partial(dynops.fbank, **RATE, snip_edges=False, use_energy=True),
     "cmvn": functools.partial(dynops.fbank, **RATE, norm_vars=True),
@@ -39,6 +42,7 @@ EVERY = FEATURES | {
     "stft": functools.partial(dynops.stft, n_fft=400, hop_length=160, window="hann"),
     "parts": functools.partial(dynops.stft, n_fft=64, window=random(64), return_complex=False),
     "power": functools.partial(dynops.spectrogram, n_fft=512, power=1),
+    "softened": functools.partial(dynops.spectrogram, n_fft=512, power=1, epsilon=9, padding=99),
     "dither": functools.partial(dynops.fbank, **RATE, dither=1, seed=5),
 }
 X = random((7, 6000)) * np.linspace(1, 0, 6000, dtype="float32") ** 4

@@ -37,7 +37,7 @@ class Clips(Ragged):
     """A list of signals, each of shape (..., time), with one dtype and any lengths.
 
     As the `x` of `stft`, `spectrogram`, `log_mel`, `fbank` or `mfcc`, it gives a list of results.
-    Each has the bits that its clip would get alone, and all are views of one array.
+    Each has the bits that its clip would get alone.
     """
 
     def _call(
@@ -69,6 +69,19 @@ class Clips(Ragged):
 def _needs_pytorch(tensor: Tensor) -> bool:
     """Whether PyTorch follows the tensor or it is on a GPU, so that the clips must be padded."""
     return is_traced(tensor) or is_on_gpu(tensor)
+
+
+def _batches(lengths: list[int], channels: list[int]) -> list[list[int]]:
+    """Group the clips' numbers, longest first, into few batches that padding at most doubles."""
+    batches, width, spare = list[list[int]](), 0, 0
+    for n in sorted(range(len(lengths)), key=lambda n: -lengths[n]):
+        # Each sample pays for one of padding. `spare` is what the batch has not spent.
+        spare += channels[n] * (2 * lengths[n] - width)
+        if spare < 0 or not batches:
+            width, spare = lengths[n], channels[n] * lengths[n]
+            batches.append([])
+        batches[-1].append(n)
+    return batches
 
 
 @functools.cache
@@ -173,23 +186,24 @@ class _ClipsCall:
         return results
 
     def padded(self, given: Sequence[object]) -> list[object]:
-        """Run on the clips as one padded batch with `lengths`, as gradients and GPUs need."""
+        """Run on the clips as padded batches with `lengths`, as gradients and GPUs need."""
         torch = sys.modules["torch"]
         clips = [x if is_tensor(x) else torch.as_tensor(x) for x in given]
         check_joinable(self._operator.name, {f"clip {n}": clip for n, clip in enumerate(clips)})
         lengths, frames, is_by_frame, shortest = self._count_frames(clips)
-        channels = [clip.shape[:-1].numel() for clip in clips]
-        width = max(int(lengths.max()), shortest)
-        rows = [
-            torch.nn.functional.pad(clip, (0, width - clip.shape[-1])).reshape(count, width)
-            for clip, count in zip(clips, channels, strict=True)
-        ]
-        inputs = {"x": torch.cat(rows), "lengths": torch.from_numpy(lengths.repeat(channels))}
-        found: Tensor = call(
-            self._operator, (*(self._inputs | inputs).values(),), self._attributes, None
-        )
-        parts = zip(found.split(channels), frames.tolist(), strict=True)
-        cut = (part.narrow(1 if is_by_frame else 2, 0, count) for part, count in parts)
-        return [
-            x.reshape(*clip.shape[:-1], *x.shape[1:]) for x, clip in zip(cut, clips, strict=True)
-        ]
+        channels = np.array([clip.shape[:-1].numel() for clip in clips], np.int64)
+        results = dict[int, object]()
+        for batch in _batches(lengths.tolist(), channels.tolist()):
+            width, counts = max(int(lengths[batch[0]]), shortest), channels[batch].tolist()
+            rows = [
+                torch.nn.functional.pad(clips[n], (0, width - lengths[n])).reshape(count, width)
+                for n, count in zip(batch, counts, strict=True)
+            ]
+            own = {"x": torch.cat(rows), "lengths": torch.from_numpy(lengths[batch].repeat(counts))}
+            found: Tensor = call(
+                self._operator, (*(self._inputs | own).values(),), self._attributes, None
+            )
+            for n, part in zip(batch, found.split(counts), strict=True):
+                cut = part.narrow(1 if is_by_frame else 2, 0, int(frames[n]))
+                results[n] = cut.reshape(*clips[n].shape[:-1], *cut.shape[1:])
+        return [results[n] for n in range(len(clips))]

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import dask.array as da
 import numpy as np
 import pytest
 import torch
@@ -10,7 +11,7 @@ import transformers
 import dynops
 from tests.ops.audio.chunks import in_chunks
 from tests.ops.audio.features import vocos_results as vocos
-from tests.support import assert_same_bits, random, spread_out
+from tests.support import assert_same_bits, random, relative_error, spread_out
 
 RATE, LENGTHS = 16_000, [4000, 3200, 3199, 513]
 X = random((4, 4000)) / 10 * np.linspace(1, 0.01, 4000, dtype="float32") ** 2
@@ -52,6 +53,23 @@ def test_nemo_adds_a_guard_to_each_deviation():
     assert_close(nemo(), (logs - logs.mean(-1, keepdims=True)) / (deviation + 1e-5), atol=1e-8)
 
 
+def test_scaling_the_faint_rows_errs_at_most_twice_as_much_as_pytorch():
+    """The pre-emphasis leaves the lowest filters few digits, so neither is within 4 ulp."""
+
+    def by_pytorch(x):
+        x = torch.cat([x[:, :1], x[:, 1:] - 0.97 * x[:, :-1]], 1)
+        window = torch.hann_window(400, periodic=False, dtype=x.dtype)
+        spectra = torch.stft(x, 512, 160, 400, window, pad_mode="constant", return_complex=True)
+        filters = torch.from_numpy(dynops.mel_filters(RATE, 512, 80, dtype=x.dtype))
+        mels = filters @ spectra[..., :-1].abs() ** 2
+        return mels / (mels.std(-1, keepdim=True) + 1e-5)
+
+    x = torch.from_numpy(random((2, 5000)))
+    found = dynops.log_mel(x, RATE, preset="nemo", log="none", norm_means=False)
+    exact = by_pytorch(x.double())
+    assert relative_error(found, exact) <= 2 * relative_error(by_pytorch(x), exact)
+
+
 def test_nemos_defaults_give_way():
     nemo = partial(dynops.log_mel, X, RATE, preset="nemo")
     assert_same_bits(nemo(ddof=1, align_to_window=False), nemo())
@@ -82,6 +100,15 @@ def test_vocos_inverse(n_fft, hop):
     assert_same_bits(dynops.istft(spectra, n_fft, hop, **options, lengths=lengths), short)
 
 
+def test_vocos_padding_under_dask_and_autograd():
+    inverse = partial(dynops.istft, n_fft=30, hop_length=7, window="hann", padding=11)
+    spectra = vocos.SPECTRA[30, 7]
+    assert_same_bits(inverse(da.from_array(spectra, (1, 9, 4))).compute(), inverse(spectra))
+    leaf = torch.from_numpy(spectra.astype("complex128")).requires_grad_()
+    for lengths in (None, [64, 29]):
+        assert torch.autograd.gradcheck(partial(inverse, lengths=lengths), leaf, fast_mode=True)
+
+
 def test_vocos_features():
     options = {"n_fft": 1024, "hop_length": 256, "n_mels": 100, "power": 1, "padding": 384}
     options |= {"preset": "torchaudio", "log": "ln", "floor": 1e-7}
@@ -104,6 +131,8 @@ def test_a_spectrogram_with_padding_and_epsilon(n_fft):
     found = dynops.spectrogram(X[:2], n_fft, power=1, padding=20, epsilon=0.1, lengths=[4000, 0])
     assert_close(found[0], (spectra.abs() ** 2 + 0.1).sqrt(), atol=2e-5)
     assert not found[1].any()
+    compute = partial(dynops.spectrogram, n_fft=n_fft, power=1, padding=20, epsilon=0.1)
+    assert_same_bits(compute(da.from_array(X, (2, 700))).compute(), compute(X))
 
 
 @pytest.mark.parametrize(

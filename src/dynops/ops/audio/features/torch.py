@@ -92,9 +92,10 @@ def filtered_rows(f: Features, inputs: Inputs) -> Tensor:
         window = window.to(x.dtype) / torch.linalg.vector_norm(window.to(x.dtype))
     frames = Frames.of(s, x, own_lengths) if s.preparation else None
     rows = _levels(f, frames.spectra() if frames else recomputed_spectra(s, x, window, own_lengths))
-    if f.filters:
-        is_ours = isinstance(f.filters, MelDesign)
-        rows = matmul(matrix(f.filters, x) if is_ours else inputs["filters"].to(x.dtype), rows)
+    if isinstance(f.filters, MelDesign):
+        rows = matmul(matrix(f.filters, x), rows)
+    elif f.filters:
+        rows = matmul(inputs["filters"].to(x.dtype), rows)
     if f.log != "none":
         rows = _logs(rows + f.offset, f.floor, LOG_FACTORS[f.log])
     if frames and f.energy:

@@ -19,11 +19,6 @@ from dynops.runtime.devices import gpu_backend, is_on_gpu
 Options = dict[str, Any]  # keywords that several calls share
 
 
-def alive(saved: Tensor) -> Tensor:
-    """A saved tensor without the wrapper of a `torch.func.vjp` that has already returned."""
-    return torch._C._functorch.unwrap_if_dead(saved)
-
-
 def lengths_on(lengths: Tensor, device: torch.device) -> Tensor:
     """The lengths as int64 on a device. The caller's may be on the host."""
     return lengths.long().to(device, non_blocking=True)

@@ -5,13 +5,7 @@ from torch.nn.functional import pad
 
 from dynops.bindings.torch.binding import Backward, Gradients
 from dynops.core.operator import Derivative
-from dynops.ops.audio.framing.torch import (
-    Options,
-    alive,
-    frame_weights,
-    lengths_on,
-    window_gradient,
-)
+from dynops.ops.audio.framing.torch import Options, frame_weights, lengths_on, window_gradient
 from dynops.ops.audio.istft.op import stft_adjoint
 from dynops.ops.audio.istft.settings import resolve
 from dynops.ops.audio.stft.op import stft
@@ -20,8 +14,7 @@ from dynops.ops.audio.stft.op import stft
 def adjoint_backward(given: Backward) -> Gradients:
     """The gradients of the adjoint. That for its spectra is an STFT."""
     s, (spectra, window), (grad,) = resolve(given.call), given.inputs, given.grads
-    n_fft, hop, window = s.overlap.n_fft, s.overlap.hop, None if window is None else alive(window)
-    spectra = alive(spectra)
+    n_fft, hop = s.overlap.n_fft, s.overlap.hop
     by_spectra = stft(grad, n_fft, hop, window=window, center=False, normalized=s.normalized)
     if not given.needs[1]:
         return [by_spectra]

@@ -119,7 +119,7 @@ def samples() -> Samples:
     cases = (
         mel_case((3, 7000), preset="whisper"),
         mel_case((2, 12_000), n_fft=2048, n_mels=50, mel_scale="htk", log="db", dynamic_range=20),
-        mel_case((2, 5000), preset="nemo", log="none", norm_means=False),
+        mel_case((2, 5000), preset="nemo", log="none", norm_vars=False),
         mel_case((2, 5000), preset="hifigan", log="none", norm_vars=True, norm_means=False),
         mel_case(
             (2, 900), None, None, Spec((7, 38), "float32"), dtype="float64", n_fft=74, log="none"

@@ -8,6 +8,7 @@ from dynops.ops.audio.features.cpu import clamping, epilogue, normalising
 from dynops.ops.audio.features.cpu.filterbank import OwnFilters, designed_bank, make_bank
 from dynops.ops.audio.features.cpu.preparing import preparing_stage
 from dynops.ops.audio.features.cpu.tiling import FeatureTiling
+from dynops.ops.audio.features.filters import MelDesign
 from dynops.ops.audio.features.pipeline import LOG_FACTORS, Features, Normalisation
 from dynops.ops.audio.framing.cpu.launches import (
     STAGE_LISTS,
@@ -96,10 +97,10 @@ def level_stages(tiling: FeatureTiling, keeps_spectra: bool = False) -> list[Pac
 def filter_fields(tiling: FeatureTiling) -> dict[str, object]:
     """The fields of a `Filter` that takes levels to filtered rows, but for its routine."""
     f, vector, offset = tiling.features, tiling.schedule.vector, tiling.offset
-    is_own = isinstance(f.filters, Spec)
+    bank = designed_bank(f.filters, vector.dtype) if isinstance(f.filters, MelDesign) else None
     return {
-        "bank": None if is_own else designed_bank(f.filters, vector.dtype),
-        "own_bank": offset("filter bank") - offset("window") if is_own else 0,
+        "bank": bank,
+        "own_bank": offset("filter bank") - offset("window") if bank is None else 0,
         "filters": f.mels,
         "columns": offset("levels"),
         "results": offset("filtered") + f.is_energy_first * vector.nbytes,

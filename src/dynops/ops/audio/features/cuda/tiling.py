@@ -125,11 +125,12 @@ def _side_by_side(s: StftSettings) -> StftSettings:
 def emphasising(s: StftSettings) -> tuple[GridLaunch, Scratch, StftSettings]:
     """The launch that pre-emphasises the signal, its result, and the framing that reads that."""
     signal = Scratch("emphasised signal", s.real, s.clips * s.length)
-    arguments = signal_arguments(s) | {"emphasised": signal, "preemphasis": float(s.preemphasis)}
+    arguments = signal_arguments(s) | Arguments(emphasised=signal, BLOCK=BLOCK)
+    arguments["preemphasis"] = float(s.preemphasis)
     programs = s.clips * ceil_div(s.length, BLOCK)
     dense, lengths = Spec((s.clips, s.length), s.real), None if s.is_silenced else s.lengths
     framing = replace(s, signal=dense, lengths=lengths, preemphasis=0, is_silenced=False)
-    return GridLaunch(emphasise_signal, programs, arguments | {"BLOCK": BLOCK}), signal, framing
+    return GridLaunch(emphasise_signal, programs, arguments), signal, framing
 
 
 def reading(signal: Scratch, launches: list[GridLaunch]) -> list[GridLaunch]:

@@ -18,7 +18,7 @@ from dynops.ops.audio.features import torch as steps
 from dynops.ops.audio.features.gradient.record import has_kernel
 from dynops.ops.audio.features.pipeline import LEAST_VARIANCE, Features, Normalisation
 from dynops.ops.audio.features.settings import resolve
-from dynops.ops.audio.framing.torch import alive, live_frames
+from dynops.ops.audio.framing.torch import live_frames
 from dynops.ops.matmul.op import matmul
 
 
@@ -30,7 +30,7 @@ def _through_clamp(rows: Tensor, live: Tensor | None, dynamic_range: float, grad
     rows = steps.only(live, rows.detach(), -torch.inf)
     below = rows - rows.amax((-2, -1), keepdim=True)
     kept = torch.ops.aten.threshold_backward(grad, below, -dynamic_range)  # 0 where not above it
-    lost, is_peak = (grad - kept).sum((-2, -1), keepdim=True), below.sign_().add_(1)
+    lost, is_peak = (grad - kept).sum((-2, -1), keepdim=True), below.sign().add_(1)
     return torch.addcmul(kept, is_peak, lost / is_peak.sum((-2, -1), keepdim=True))
 
 
@@ -81,18 +81,29 @@ def _pull_back(
     wanted: list[str],
     grad: Tensor,
 ) -> Mapping[str, Tensor]:
-    """The gradients for a function's `wanted` inputs, by autograd."""
-    own = {name: inputs[name] for name in wanted}
-    _, pull_back = torch.func.vjp(lambda own: function({**inputs, **own}), own)
-    found: Mapping[str, Tensor] = pull_back(grad)[0]
-    return found
+    """The gradients for a function's `wanted` inputs, by autograd.
+
+    Only `torch.func` works inside its own transforms, and it does not work under a tracer.
+    """
+    if torch._C._are_functorch_transforms_active():
+        own = {name: inputs[name] for name in wanted}
+        return dict(torch.func.vjp(lambda own: function({**inputs, **own}), own)[1](grad)[0])
+    is_recorded = torch.is_grad_enabled() and any(x.requires_grad for x in (grad, *inputs.values()))
+    with torch.enable_grad():
+        # A view of each keeps the paths between the inputs themselves out of their gradients.
+        own = {name: inputs[name].view_as(inputs[name]).requires_grad_() for name in wanted}
+        result = function({**inputs, **own})
+    found = torch.autograd.grad(result, [*own.values()], grad, create_graph=is_recorded)
+    return dict(zip(own, found, strict=True))
 
 
 def _named(given: Backward) -> tuple[steps.Inputs, list[str]]:
     """A call's tensors by name, and the names of those that need a gradient."""
     present = [pair for pair in zip(given.inputs, given.needs, strict=False) if pair[0] is not None]
     named = [*zip(given.call.inputs, present, strict=True)]
-    return {name: alive(x) for name, (x, _) in named}, [name for name, (_, need) in named if need]
+    # A `torch.func.vjp` that has already returned leaves its wrappers on what was saved.
+    inputs = {name: torch._C._functorch.unwrap_if_dead(x) for name, (x, _) in named}
+    return inputs, [name for name, (_, need) in named if need]
 
 
 def _in_order(given: Backward, gradients: Mapping[str, Tensor]) -> Gradients:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from dynops.core.device import Device
+from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div, odd_lines
 from dynops.core.workspace import Region
@@ -43,6 +44,8 @@ class GradientTiling(FeatureTiling):
 def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> GradientTiling:
     f = resolve(call)
     s, grad = f.stft, f.by_rows(call.inputs["grad"])
+    if outputs[0] != Spec(s.signal.shape, s.real):
+        raise InvalidValueError(f"{call.operator}: out must be in C order.")
     points = s.n_fft if s.n_fft % 2 else s.n_fft // 2
     schedule = choose_schedule("auto", s.n_fft, True, s.real, device, True)
     inverse = choose_schedule("auto", points, False, s.real, device, True)
