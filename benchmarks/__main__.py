@@ -10,7 +10,8 @@ from benchmarks import figures
 # default settings the peers pay more of them than dynops, which would flatter it.
 NO_PAGE_FAULTS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 WITH_THE_DEFAULT_ALLOCATOR = "model_speed", "start_up", "steps_calls", "stft_process"
-JOBS = "speech_speed", "torch_speed", "steps_speed", "decomposition_jobs", "model_speed"
+JOBS = "speech_speed", "torch_speed", "gradient_speed", "steps_speed", "decomposition_jobs"
+JOBS += ("model_speed",)
 OPERATORS = "stft", "audio", "logdet", "linalg", "decomposition", "jax", "matmul", "layout", "kit"
 MODULES = (
     *JOBS,
