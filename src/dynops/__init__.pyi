@@ -12,6 +12,7 @@ from dynops.core.tables import set_table_budget as set_table_budget
 from dynops.kit.define.operator import Operator as Operator
 from dynops.kit.vectorize.function import vectorize as vectorize
 from dynops.ops.audio.clips import Clips as Clips
+from dynops.ops.audio.convolve.op import convolve as convolve
 from dynops.ops.audio.fbank.op import fbank as fbank
 from dynops.ops.audio.fbank.streaming import StreamingFbank as StreamingFbank
 from dynops.ops.audio.features.filters import mel_filters as mel_filters
@@ -20,11 +21,17 @@ from dynops.ops.audio.istft.streaming import StreamingIstft as StreamingIstft
 from dynops.ops.audio.log_mel.op import log_mel as log_mel
 from dynops.ops.audio.log_mel.streaming import StreamingLogMel as StreamingLogMel
 from dynops.ops.audio.mfcc.op import mfcc as mfcc
+from dynops.ops.audio.reading import read_audio as read_audio
+from dynops.ops.audio.resample.op import resample as resample
 from dynops.ops.audio.spectrogram.op import spectrogram as spectrogram
 from dynops.ops.audio.stft.counting import frame_count as frame_count
 from dynops.ops.audio.stft.op import stft as stft
 from dynops.ops.audio.stft.streaming import StreamingStft as StreamingStft
 from dynops.ops.convert_layout.op import convert_layout as convert_layout
+from dynops.ops.fourier.fft.op import fft as fft
+from dynops.ops.fourier.fft.op import ifft as ifft
+from dynops.ops.fourier.fft.op import irfft as irfft
+from dynops.ops.fourier.fft.op import rfft as rfft
 from dynops.ops.linalg.cholesky.op import cholesky as cholesky
 from dynops.ops.linalg.det.op import det as det
 from dynops.ops.linalg.det.op import logdet as logdet
