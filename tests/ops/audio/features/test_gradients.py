@@ -12,7 +12,8 @@ import dynops
 from dynops import Spec
 from dynops.core.spec import spec_of
 from dynops.ops.audio.features.settings import resolve
-from dynops.ops.audio.features.torch import composed
+from dynops.ops.audio.features.torch import filtered_rows, finished
+from dynops.ops.audio.framing.torch import live_frames
 from dynops.runtime.registry import all_built_in
 from tests.support import (
     assert_same_bits,
@@ -103,7 +104,8 @@ def test_the_composition_has_the_same_values_and_gradients(name, options, length
     ours = partial(getattr(dynops, name), **inputs, **options)
 
     def theirs(x):
-        return composed(f, inputs | {"x": x})
+        rows = filtered_rows(f, inputs | {"x": x})
+        return finished(f, rows, lengths and live_frames(f.stft, inputs["lengths"], rows))
 
     for of in (lambda function, x: function(x), gradient):
         # The second clip may be silent, and so have no variance to divide by.

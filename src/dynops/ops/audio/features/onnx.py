@@ -7,8 +7,9 @@ from torch import Tensor
 from dynops.bindings.torch.onnx import Inputs, refuse
 from dynops.core.prototype import Call
 from dynops.ops.audio.features.filters import MelDesign, matrix_of
-from dynops.ops.audio.features.pipeline import LEAST_VARIANCE, LOG_FACTORS, Features
+from dynops.ops.audio.features.pipeline import LOG_FACTORS, Features
 from dynops.ops.audio.features.settings import resolve
+from dynops.ops.audio.features.torch import finished
 from dynops.ops.audio.framing.onnx import (
     cut_frames,
     endless,
@@ -55,22 +56,4 @@ def features(call: Call, inputs: Inputs) -> Tensor:
     f = resolve(endless(call))
     s = traced(f.stft, inputs["x"])
     rows = _filtered(f, s, inputs).transpose(-1, -2)
-    mask = live(s, inputs, rows)
-
-    def within_clips(x: Tensor, otherwise: float) -> Tensor:
-        return x if mask is None else torch.where(mask, x, otherwise)
-
-    if f.dynamic_range is not None:
-        peaks = within_clips(rows, -torch.inf).amax((-2, -1), keepdim=True)
-        rows = torch.maximum(rows, peaks - f.dynamic_range)
-    rows = rows if f.rescaling == (0, 1) else (rows + f.rescaling[0]) * f.rescaling[1]
-    rows = table(matrix_of(f.cepstra), rows) @ rows if f.cepstra else rows
-    if n := f.normalisation:
-        count = within_clips(torch.ones_like(rows[..., :1, :]), 0).sum(-1, keepdim=True)
-        centred = rows - within_clips(rows, 0).sum(-1, keepdim=True) / count
-        squares = within_clips(centred * centred, 0).sum(-1, keepdim=True)
-        deviation = (squares / (count - n.ddof).clamp(min=1)).clamp(min=LEAST_VARIANCE).sqrt()
-        rows = centred if n.centres else rows
-        rows = rows / (deviation + n.guard) if n.scales else rows
-    rows = within_clips(rows, f.pad_value)
-    return rows.transpose(-1, -2) if f.is_by_frame else rows
+    return finished(f, rows, live(s, inputs, rows))

@@ -135,10 +135,8 @@ def variance_of(n: Normalisation, distances: Tensor, live: Tensor | None) -> tup
     return distances.square().sum(-1, keepdim=True) / divisor, divisor
 
 
-def composed(f: Features, inputs: Inputs) -> Tensor:
-    """The result of `spectrogram`, `log_mel`, `fbank` or `mfcc`, up to rounding."""
-    rows, lengths = filtered_rows(f, inputs), inputs.get("lengths")
-    live = None if lengths is None else live_frames(f.stft, lengths, rows)
+def finished(f: Features, rows: Tensor, live: Tensor | None) -> Tensor:
+    """Take filtered rows through the rest of the pipeline, to the operator's result."""
     rows = unnormalised(f, rows, live)
     if n := f.normalisation:
         distances = centred(rows, live)
@@ -146,4 +144,4 @@ def composed(f: Features, inputs: Inputs) -> Tensor:
         deviation = variance_of(n, distances, live)[0].clamp(min=LEAST_VARIANCE).sqrt()
         rows = rows / (deviation + n.guard) if n.scales else rows
     rows = only(live, rows, f.pad_value)
-    return rows.mT if f.is_by_frame else rows
+    return rows.transpose(-1, -2) if f.is_by_frame else rows  # ONNX has no `mT`

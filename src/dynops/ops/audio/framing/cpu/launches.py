@@ -8,9 +8,8 @@ import numpy as np
 
 from dynops.compiler import Packed, pack_list
 from dynops.core.batches import merge_axes
-from dynops.core.dtypes import Array, DType
 from dynops.core.spec import Spec, spec_of
-from dynops.core.tables import Dependents, table
+from dynops.core.tables import Dependents
 from dynops.ops.audio.framing.cpu.batch import Batch, Filling, fill_frames, filling_table
 from dynops.ops.audio.framing.cpu.dft import dft_stages
 from dynops.ops.audio.framing.cpu.frames import (
@@ -41,12 +40,6 @@ STAGES_OF: dict[type, Callable[..., list[Packed]]] = {
 
 # Lists of stages do not depend on the signal's shape, so a new length reuses them.
 STAGE_LISTS = Dependents[Packed](64)
-
-
-@table
-def ones(points: int, real: DType) -> Array:
-    """Weights that change nothing, for the FFT's stages, which always apply some."""
-    return np.ones(2 * points, real)
 
 
 def spectrum_stages(

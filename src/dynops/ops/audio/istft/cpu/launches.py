@@ -12,7 +12,6 @@ from dynops.core.spec import Spec
 from dynops.ops.audio.framing.cpu.batch import ABSENT
 from dynops.ops.audio.framing.cpu.frames import WINDOW
 from dynops.ops.audio.framing.cpu.launches import (
-    ones,
     prefetch_steps,
     shared_spectrum_stages,
     window_launch,
@@ -61,8 +60,7 @@ def _synthesis(tiling: IstftTiling) -> Launch:
         frame_stride=frame_stride,
         points=schedule.n,
         twiddles=roots.real_twiddles(o.n_fft, s.real) if is_packed else None,
-        ones=ones(schedule.n, s.real),
-        stages=shared_spectrum_stages(tiling, Weighting.PARTS, dense, onesided=False),
+        stages=shared_spectrum_stages(tiling, Weighting.NONE, dense, onesided=False),
         group=schedule.frames_per_tile,
         width=parts * o.n_fft,
         hop=parts * o.hop,

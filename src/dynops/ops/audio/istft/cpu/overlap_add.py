@@ -50,7 +50,6 @@ class Synthesis(Record):
     frame_stride: int
     points: int  # complex points in one FFT
     twiddles: Bytes  # the table for `preprocess`; null unless the form is PACKED
-    ones: Bytes  # weights of 1, since the FFT's stages always multiply their input by some
     stages: Pointer[Stage]  # the forward FFT
     group: int  # how many frames the stages take at once
     write_step: int  # bytes of the next spectra to prefetch for each point that a stage handles
@@ -209,7 +208,7 @@ def overlap_add(
     vector, window = samples.vector, operands[g.output + 1] + g.window
     tile, sources = local_record(FrameTile), local_pointers(MAX_FRAMES)
     targets = local_pointers(MAX_FRAMES)
-    tile.sources, tile.targets, tile.weights, tile.scratch = sources, targets, g.ones, scratch
+    tile.sources, tile.targets, tile.weights, tile.scratch = sources, targets, window, scratch
     tile.write_step, tile.read_step = g.write_step, g.read_step
     for lane in range(g.group):
         targets[lane] = scratch + (g.points_out + lane * g.pitch)

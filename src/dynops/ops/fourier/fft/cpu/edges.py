@@ -3,7 +3,6 @@
 from dynops.compiler import Bytes, Int32, Pointer, kernel, simd
 from dynops.compiler.simd import VectorType
 from dynops.compiler.strided_loads import Entries
-from dynops.ops.audio.istft.cpu.preprocessing import mirror, preprocess
 from dynops.ops.fourier.cpu.complexes import (
     Complex,
     broadcast_entry,
@@ -11,6 +10,7 @@ from dynops.ops.fourier.cpu.complexes import (
     postprocess,
     store_point,
 )
+from dynops.ops.fourier.cpu.preprocessing import mirror, preprocess
 from dynops.ops.fourier.cpu.rows import OF_THE_TILE
 from dynops.ops.fourier.cpu.stages import FrameTile, Stage
 from dynops.ops.fourier.cpu.stores import are_adjacent

@@ -34,7 +34,6 @@ class Backward(Record):
     tile_frames: int  # the least run of frames that a thread can take
     stages: Pointer[Stage]  # the second stages
     group: int  # how many frames they take at once
-    ones: Bytes  # weights of 1, since the FFT's stages always multiply their input by some
     read_step: int  # bytes of the output to prefetch for each point that the last stage handles
     start: int  # the sample of a frame at which its support starts
     support: int
@@ -87,17 +86,11 @@ def add_frame(
     g: Backward, samples: SampleFormat, form: SpectrumForm | None, group: Group, lane: int
 ) -> None:
     """Move the accumulator on by one hop, and add a frame's windowed support to it."""
-    vector, sums, row, window = (
-        samples.vector,
-        group.scratch + g.overlap,
-        group.targets[lane],
-        group.window,
-    )
-    older, start = sums + g.hop * vector.itemsize, g.start * vector.itemsize
+    vector, sums, row = samples.vector, group.scratch + g.overlap, group.targets[lane]
+    older, start, window = sums + g.hop * vector.itemsize, g.start * vector.itemsize, group.weights
     for at in range(0, g.support * vector.itemsize, vector.nbytes):
-        simd.store(
-            sums + at, term(samples, form, row, window, start + at) + vector.load(older + at)
-        )
+        windowed = term(samples, form, row, window, start + at)
+        simd.store(sums + at, windowed + vector.load(older + at))
     simd.store(sums + g.support * vector.itemsize, vector.splat(0))  # the last vector ran over
 
 
@@ -120,7 +113,7 @@ def pull_back_frames(
         return
     tile, group, sums = new_tile(f, operands, scratch), local_record(Group), scratch + g.overlap
     group.sources, group.targets = local_pointers(MAX_FRAMES), local_pointers(MAX_FRAMES)
-    group.weights, group.window, group.scratch = g.ones, tile.weights, scratch
+    group.weights, group.scratch = tile.weights, scratch
     group.next_write, group.write_step, group.read_step = scratch, 0, g.read_step
     for lane in range(g.group):
         group.targets[lane] = scratch + (g.points_out + lane * g.pitch)

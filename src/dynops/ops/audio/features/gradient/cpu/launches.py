@@ -17,7 +17,6 @@ from dynops.ops.audio.features.gradient.cpu.tiling import INVERSE, GradientTilin
 from dynops.ops.audio.features.gradient.cpu.unpreparing import unprepare_frames
 from dynops.ops.audio.framing.cpu.launches import (
     first_launch,
-    ones,
     pack_framing,
     prefetch_steps,
     sample_format,
@@ -26,7 +25,7 @@ from dynops.ops.audio.framing.cpu.launches import (
 from dynops.ops.audio.framing.cpu.tiling import Results
 from dynops.ops.audio.framing.preparation import Preparation
 from dynops.ops.fourier import roots
-from dynops.ops.fourier.cpu.complexes import Level, Weighting
+from dynops.ops.fourier.cpu.complexes import UNSCALED, Level, Weighting
 from dynops.ops.fourier.cpu.passes import input_places, output_places
 from dynops.ops.fourier.cpu.preprocessing import SpectrumForm
 from dynops.ops.fourier.cpu.schedule import FftSchedule
@@ -47,7 +46,6 @@ def kernels(tiling: GradientTiling) -> list[Launch]:
         tile_frames=tiling.tile_frames,
         stages=second,
         group=tiling.group,
-        ones=ones(tiling.inverse.n, s.real),
         read_step=prefetch_steps(tiling.inverse, 0, tiling.hop * vector.itemsize)["read_step"],
         start=tiling.start,
         support=tiling.support,
@@ -101,7 +99,7 @@ def _to_samples(tiling: GradientTiling, form: SpectrumForm) -> list[Packed]:
     vector, level = schedule.vector, Level.for_power(f.power)
     dense = BinLayout(inverse.entry_bytes, vector.itemsize)
     transform = spectrum_stages(
-        inverse, lambda name: tiling.offset(INVERSE + name), Weighting.PARTS, dense, onesided=False
+        inverse, lambda name: tiling.offset(INVERSE + name), Weighting.NONE, dense, onesided=False
     )
     fields = {
         "points": inverse.n,
@@ -123,7 +121,7 @@ def _to_samples(tiling: GradientTiling, form: SpectrumForm) -> list[Packed]:
         places=output_places(schedule.passes, schedule.kept),
         count=inverse.n // 2 + 1,
         inverse_places=input_places(schedule.passes),
-        **fields,
+        **fields | UNSCALED._asdict(),
     )
     return [pull, *transform[1:]]  # in the place of the stage that would transpose rows into lanes
 

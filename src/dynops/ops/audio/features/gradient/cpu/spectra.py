@@ -29,7 +29,6 @@ class Group(FrameTile):
 
     first: int  # the lane, in the whole tile, of its first frame
     by_levels: Pointer[Bytes]  # the gradient for each frame's levels, if that is in rows
-    window: Bytes  # the forward pass's. The group's own weights are ones
 
 
 def inverse_root(x: Value) -> Value:

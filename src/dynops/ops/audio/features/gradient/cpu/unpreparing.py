@@ -17,7 +17,7 @@ def energy_slope(p: Prepare, vector: VectorType, group: Group, lane: int) -> Val
     if p.is_raw:
         energy = single.splat(total(p, vector, row, single.splat(0)[0], None))
     else:
-        energy = single.splat(total(p, vector, row, None, group.window))
+        energy = single.splat(total(p, vector, row, None, group.weights))
     slope = 2 * single.load(group.scratch + (p.energy + lane * vector.itemsize)) / energy
     return vector.splat(simd.select(energy * p.energy_scale <= p.energy_floor, 0, slope)[0])
 
@@ -28,7 +28,7 @@ def unprepare_frames(p: Prepare, group: Group, *, vector: VectorType) -> None:
 
     `p.energy` is here the gradient for the log energies, and `p.prepared` the rows that they count.
     """
-    single, size, window = vector.with_lanes(1), vector.itemsize, group.window
+    single, size, window = vector.with_lanes(1), vector.itemsize, group.weights
     end, factor = p.width * size, single.splat(-p.preemphasis)[0]
     for frame in range(group.frames):
         row, lane = group.targets[frame], group.first + frame
