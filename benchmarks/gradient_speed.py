@@ -4,6 +4,7 @@ Each contender computes a loss from a signal, and then the signal's gradient. Py
 are written in two ways, since the faster one depends on the power.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -16,10 +17,10 @@ from benchmarks import rows
 from benchmarks.figures import OURS
 from benchmarks.rows import Arrays, Row, Seconds, Task
 from benchmarks.timing import Contender
+from benchmarks.torch_speed import RESOLUTIONS
 from benchmarks.trial import sized
 
 RATE, MELS = 16_000, 80
-RESOLUTIONS = [(512, 50, 240), (1024, 120, 600), (2048, 240, 1200)]  # n_fft, hop, window
 GUARD = 1e-3  # under the loss's logarithms
 # A sign or a clamp turns where two float32 numbers nearly tie, which moves a few gradients.
 TOLERANCE = 1e-2
@@ -42,7 +43,7 @@ PEERS = {"PyTorch, abs": by_modulus, "PyTorch, parts": by_parts}
 
 def log_mel_loss(levels: Levels | None, n_fft: int, hop: int, power: int, clamps: bool) -> Loss:
     """A weighted sum of log-mels, which stands for a model. With no `levels`, they are ours."""
-    window, limit = torch.hann_window(n_fft), 8 * np.log(10) if clamps else None
+    window, limit = torch.hann_window(n_fft), 8 * math.log(10) if clamps else None
     filters = torch.from_numpy(dynops.mel_filters(RATE, n_fft, MELS))
 
     def features(x: Tensor) -> Tensor:

@@ -157,6 +157,19 @@ def test_the_gradient_of_magnitudes_does_not_depend_on_their_size(n_fft):
     assert not gradient(partial(dynops.log_mel, **MELS, n_fft=n_fft, floor=0), 0 * x).any()
 
 
+def test_equal_peaks_share_the_gradient_of_what_the_clamp_raised():
+    x = torch.from_numpy(np.tile(random(160), 9))  # every frame is the same
+    compute = partial(dynops.log_mel, **SHORT, center=False)
+
+    def clamped(x):
+        return (logs := compute(x)).clamp(min=logs.amax() - 0.5)
+
+    ours, expected = partial(compute, dynamic_range=0.5), gradient(clamped, x)
+    y, pull_back = torch.func.vjp(ours, x)
+    batched = torch.vmap(pull_back)(torch.from_numpy(random((1, *y.shape))))[0][0]
+    assert_close((gradient(ours, x), batched), (expected, expected))
+
+
 class Results(TorchDispatchMode):
     """Notes each tensor that an operation makes."""
 

@@ -15,19 +15,23 @@ from dynops.bindings.torch.binding import Backward, Gradients, bound
 from dynops.core.operator import Derivative, OpDef
 from dynops.core.prototype import Call
 from dynops.ops.audio.features import torch as steps
+from dynops.ops.audio.features.gradient.cpu.clamping import THROUGH_CLAMP
 from dynops.ops.audio.features.gradient.record import has_kernel
 from dynops.ops.audio.features.pipeline import LEAST_VARIANCE, Features, Normalisation
 from dynops.ops.audio.features.settings import resolve
 from dynops.ops.audio.framing.torch import live_frames
 from dynops.ops.matmul.op import matmul
+from dynops.runtime.arrays import is_traced
+from dynops.runtime.devices import is_on_gpu
 
 
 def _through_clamp(rows: Tensor, live: Tensor | None, dynamic_range: float, grad: Tensor) -> Tensor:
-    """The gradient before the clamp. That of the values which were raised goes to the peak.
-
-    It uses no masks, since PyTorch is several times slower on booleans than on floats.
-    """
+    """The gradient before the clamp. That of the values which were raised goes to the peak."""
     rows = steps.only(live, rows.detach(), -torch.inf)
+    if not (is_traced(rows) or is_traced(grad) or is_on_gpu(grad)):
+        flat = (each.reshape(-1, rows.shape[-2] * rows.shape[-1]) for each in (rows, grad))
+        return THROUGH_CLAMP(*flat, dynamic_range=dynamic_range).view(grad.shape)
+    # There are no masks here, since PyTorch is several times slower on booleans than on floats.
     below = rows - rows.amax((-2, -1), keepdim=True)
     kept = torch.ops.aten.threshold_backward(grad, below, -dynamic_range)  # 0 where not above it
     lost, is_peak = (grad - kept).sum((-2, -1), keepdim=True), below.sign().add_(1)

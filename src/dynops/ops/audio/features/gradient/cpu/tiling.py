@@ -94,7 +94,9 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> GradientTilin
         packing, bank = own_bank(f.filters, size)
         steps.insert(1, packing)
         shared.append(bank)
-    regions, output = (*base.regions, *shared), base.output_operand + 1  # `grad` comes before it
+    weights, *others = base.regions  # The overlap-add reads whole vectors of them, or pairs.
+    regions = replace(weights, nbytes=weights.nbytes + 2 * vector.nbytes), *others, *shared
+    output = base.output_operand + 1  # `grad` comes before it
     base = replace(base, steps=tuple(steps), regions=regions, output_operand=output)
     return GradientTiling(
         **vars(base),
