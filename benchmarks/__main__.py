@@ -10,12 +10,11 @@ from benchmarks import figures
 # default settings the peers pay more of them than dynops, which would flatter it.
 NO_PAGE_FAULTS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 WITH_THE_DEFAULT_ALLOCATOR = "model_speed", "start_up", "steps_calls", "stft_process"
-JOBS = "speech_speed", "torch_speed", "gradient_speed", "steps_speed", "decomposition_jobs"
-JOBS += ("model_speed",)
+JOBS = "speech_speed", "torch_speed", "steps_speed", "decomposition_jobs", "model_speed"
 OPERATORS = "stft", "audio", "logdet", "linalg", "decomposition", "jax", "matmul", "layout", "kit"
 MODULES = (
     *JOBS,
-    *(f"{name}_speed" for name in (*OPERATORS, "fft", "filter")),
+    *(f"{name}_speed" for name in (*OPERATORS, "fft", "filter", "gradient")),
     *("sweep", "sweep_choices", "small_calls", "steps_calls", "c_speed", "start_up"),
     *(f"{name}_accuracy" for name in ("stft", "logdet", "matmul")),
     *("matmul_steadiness", "stft_process", "scaling"),

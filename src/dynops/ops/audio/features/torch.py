@@ -40,9 +40,7 @@ def constant_n_fft(*values: object) -> int:
     return int(_default_n_fft(*[_constant(value) for value in values]))
 
 
-def recomputed_spectra(
-    s: StftSettings, x: Tensor, window: Tensor | None, lengths: Tensor | None
-) -> Tensor:
+def _spectra(s: StftSettings, x: Tensor, window: Tensor | None, lengths: Tensor | None) -> Tensor:
     """The complex spectra of a framing that has no pre-emphasis and no preparation."""
     options: Options = {"normalized": s.normalized, "onesided": s.onesided}
     options |= {"win_length": s.win_length, "window": s.window if window is None else window}
@@ -91,7 +89,7 @@ def filtered_rows(f: Features, inputs: Inputs) -> Tensor:
             window = as_constant(named_window(str(s.window), s.win_length), x)
         window = window.to(x.dtype) / torch.linalg.vector_norm(window.to(x.dtype))
     frames = Frames.of(s, x, own_lengths) if s.preparation else None
-    rows = _levels(f, frames.spectra() if frames else recomputed_spectra(s, x, window, own_lengths))
+    rows = _levels(f, frames.spectra() if frames else _spectra(s, x, window, own_lengths))
     if isinstance(f.filters, MelDesign):
         rows = matmul(matrix(f.filters, x), rows)
     elif f.filters:

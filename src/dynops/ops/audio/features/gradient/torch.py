@@ -156,10 +156,9 @@ def second_backward(given: Backward) -> Gradients:
     f, (inputs, wanted) = resolve(given.call), _named(given)
 
     def first(own: steps.Inputs) -> Tensor:
-        wide = {**own, "x": own["x"].to(own["grad"].dtype)}
-        return _pull_back(partial(steps.filtered_rows, f), wide, ["x"], _turned(f, own["grad"]))[
-            "x"
-        ]
+        grad = _turned(f, own["grad"])
+        wide = {**own, "x": own["x"].to(grad.dtype)}  # as the kernels widen halves
+        return _pull_back(partial(steps.filtered_rows, f), wide, ["x"], grad)["x"]
 
     return _in_order(given, _pull_back(first, inputs, wanted, given.grads[0]))
 
