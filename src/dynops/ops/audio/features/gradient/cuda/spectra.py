@@ -21,7 +21,8 @@ from dynops.runtime.cuda.tuples import (
     store_number,
 )
 
-WIDTH = tl.constexpr(32)  # bins or filters of each frame at a time
+# Bins or filters of a whole tile that are taken at a time. `span` is each frame's share.
+AT_ONCE = tl.constexpr(256)
 
 
 class Given(NamedTuple):
@@ -57,9 +58,10 @@ def _through_logs(
     bank: Filterbank, given: Given, levels: tl.tensor, by_mels: tl.tensor, FRAMES: tl.constexpr
 ) -> None:
     """Filter the levels again, and store the gradient for the filters' outputs."""
+    span: tl.constexpr = AT_ONCE // FRAMES
     frame = tl.arange(0, FRAMES)[:, None]
-    for start in range(0, bank.mels, WIDTH):
-        mel = start + tl.arange(0, WIDTH)[None, :] + 0 * frame
+    for start in range(0, bank.mels, span):
+        mel = start + tl.arange(0, span)[None, :] + 0 * frame
         index = mel * given.row_stride + frame * given.frame_stride
         grad = load_number(given.start, index, 1, (mel < bank.mels) & (frame < given.count))[0]
         if bank.log_factor != 0:
@@ -74,17 +76,18 @@ def _through_filters(
     bank: Filterbank, by_mels: tl.tensor, start: tl.tensor, FRAMES: tl.constexpr
 ) -> tl.tensor:
     """The gradient for the levels from bin `start` on, from the filters that reach into those."""
+    span: tl.constexpr = AT_ONCE // FRAMES
     low, high = bank.mels, 0
-    for lead in range(0, bank.mels, WIDTH):
-        mels = lead + tl.arange(0, WIDTH)
+    for lead in range(0, bank.mels, AT_ONCE):
+        mels = lead + tl.arange(0, AT_ONCE)
         firsts = tl.load(bank.bands + mels, mels < bank.mels, 0)
         ends = firsts + tl.load(bank.bands + bank.mels + mels, mels < bank.mels, 0)
-        reaches = (firsts < start + WIDTH) & (ends > start)
+        reaches = (firsts < start + span) & (ends > start)
         low = tl.minimum(low, tl.min(tl.where(reaches, mels, bank.mels)))
         high = tl.maximum(high, tl.max(tl.where(reaches, mels + 1, 0)))
-    total = tl.zeros((FRAMES, WIDTH), bank.taps.dtype.element_ty)
+    total = tl.zeros((FRAMES, span), bank.taps.dtype.element_ty)
     for mel in range(low, high):
-        tap = start + tl.arange(0, WIDTH)[None, :] - tl.load(bank.bands + mel)
+        tap = start + tl.arange(0, span)[None, :] - tl.load(bank.bands + mel)
         is_tap = (tap >= 0) & (tap < tl.load(bank.bands + bank.mels + mel))
         weight = tl.load(bank.taps + mel + tap.to(tl.int64) * bank.mels, is_tap, 0)
         total = tl.where(is_tap, tl.fma(weight, tl.load(by_mels + mel), total), total)
@@ -108,19 +111,20 @@ def pull_back_tile(
 
     With filters, `room` holds each frame's levels, and then the gradient for its filters' outputs.
     """
+    span: tl.constexpr = AT_ONCE // FRAMES
     frame = tl.arange(0, FRAMES)[:, None]
     rows = spectra + 2 * frame * bins
     if bank.bands is not None:
         levels = room + frame * (bins + bank.mels)
-        for start in range(0, bins, WIDTH):
-            k = start + tl.arange(0, WIDTH)[None, :]
+        for start in range(0, bins, span):
+            k = start + tl.arange(0, span)[None, :]
             z = load_number(rows, k, 2, (k < bins) & (frame < stored))
             store_number(levels, k, LEVEL(z, power), k < bins)
         tl.debug_barrier()  # threads now read levels that others stored
         _through_logs(bank, given, levels, levels + bins, FRAMES)
         tl.debug_barrier()
-    for start in range(0, bins, WIDTH):
-        k = start + tl.arange(0, WIDTH)[None, :]
+    for start in range(0, bins, span):
+        k = start + tl.arange(0, span)[None, :]
         if bank.bands is not None:
             by_level = _through_filters(bank, levels + bins, start, FRAMES)
         else:
