@@ -99,13 +99,6 @@ def emphasised(
     return replace(s, preemphasis=0, is_silenced=False), x, None if s.is_silenced else lengths
 
 
-def through_emphasis(s: StftSettings, grad: Tensor, lengths: Tensor | None) -> Tensor:
-    """The adjoint of `emphasised`."""
-    if not s.preemphasis:
-        return grad
-    return _known(grad - s.preemphasis * pad(grad, (0, 1))[..., 1:], lengths)
-
-
 def as_constant(array: Array, like: Tensor) -> Tensor:
     """A real table as a tensor, in the precision and on the device of `like`."""
     if not (torch.compiler.is_compiling() or needs_dispatcher(like)) and is_on_gpu(like):

@@ -27,8 +27,8 @@ from dynops.compiler.pointers import as_int64, local_pointers, local_record
 from dynops.compiler.simd import VectorType
 from dynops.ops.audio.framing.cpu.batch import ABSENT
 from dynops.ops.audio.framing.cpu.samples import SampleFormat, copy_samples
-from dynops.ops.audio.istft.cpu.preprocessing import SpectrumForm, conjugate, mirror, preprocess
 from dynops.ops.fourier.cpu.complexes import load_interleaved
+from dynops.ops.fourier.cpu.preprocessing import SpectrumForm, conjugate, mirror, preprocess
 from dynops.ops.fourier.cpu.stages import MAX_FRAMES, FrameTile, Stage, run_stages
 from dynops.runtime.cpu.batches import Axis, locate
 
@@ -50,7 +50,6 @@ class Synthesis(Record):
     frame_stride: int
     points: int  # complex points in one FFT
     twiddles: Bytes  # the table for `preprocess`; null unless the form is PACKED
-    ones: Bytes  # weights of 1, since the FFT's stages always multiply their input by some
     stages: Pointer[Stage]  # the forward FFT
     group: int  # how many frames the stages take at once
     write_step: int  # bytes of the next spectra to prefetch for each point that a stage handles
@@ -209,7 +208,7 @@ def overlap_add(
     vector, window = samples.vector, operands[g.output + 1] + g.window
     tile, sources = local_record(FrameTile), local_pointers(MAX_FRAMES)
     targets = local_pointers(MAX_FRAMES)
-    tile.sources, tile.targets, tile.weights, tile.scratch = sources, targets, g.ones, scratch
+    tile.sources, tile.targets, tile.weights, tile.scratch = sources, targets, window, scratch
     tile.write_step, tile.read_step = g.write_step, g.read_step
     for lane in range(g.group):
         targets[lane] = scratch + (g.points_out + lane * g.pitch)
