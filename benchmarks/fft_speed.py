@@ -16,9 +16,10 @@ from benchmarks.timing import Contender
 from benchmarks.trial import sized
 
 ducc0, pyfftw = optional("ducc0"), optional("pyfftw")
+PLANNING_SECONDS = 2
 BATCH_SAMPLES = sized(1 << 18, 1 << 10)
-BATCHED = sized((16, 64, 256, 400, 1000, 1009, 1024, 4096, 16384), (64,))
-LONG = sized((44_100, 1 << 16, 160_000, 176_543, 1 << 20, 3_000_000), (3000,))
+BATCHED = sized((16, 64, 256, 1000, 1009, 1024, 16384), (64,))
+LONG = sized((44_100, 160_000, 176_543, 1 << 20), (3000,))
 
 
 class Dfti(enum.IntEnum):
@@ -84,7 +85,8 @@ def with_fftw(task: Task) -> Contender:
     aligned, (result,) = pyfftw.empty_aligned(x.shape, x.dtype), task.expected
     new_result = partial(pyfftw.empty_aligned, result.shape, result.dtype)
     direction = "FFTW_BACKWARD" if task.name.startswith("i") else "FFTW_FORWARD"
-    plan = pyfftw.FFTW(aligned, new_result(), task.sizes[1:], direction, threads=threads)
+    options = {"threads": threads, "planning_timelimit": PLANNING_SECONDS}
+    plan = pyfftw.FFTW(aligned, new_result(), task.sizes[1:], direction, **options)
     aligned[...] = x
     return lambda: plan(output_array=new_result())
 
@@ -109,7 +111,7 @@ def row(name: str, kind: str, shape: tuple[int, ...], axis: int = -1, real: str 
     )
 
 
-NAMES = "fft", "ifft", "rfft", "irfft"
+NAMES = "fft", "rfft", "irfft"  # `ifft` runs the stages of `fft`
 ROWS = [
     *(row(name, "batches", (BATCH_SAMPLES // n, n)) for name in NAMES for n in BATCHED),
     *(row(name, "one long signal", (n,)) for name in NAMES for n in LONG),

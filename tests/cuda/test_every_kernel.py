@@ -1,7 +1,7 @@
 """Every operator in every strategy and dtype, under all the checks of `dynops verify`.
 
-The slow tests run each strategy in each dtype that it computes in, on one architecture. Dtypes that
-are only converted while loading are dealt out among the operators. THOROUGH=1 runs them all.
+The slow tests run each strategy in float32 and the first in one more dtype, each on one of the
+architectures in turn. THOROUGH=1 runs them all.
 """
 
 import itertools
@@ -136,10 +136,9 @@ CALLS = {
     ],
     "fbank_gradient": [("fused", backward("fbank", kaldi(4, use_energy=True, snip_edges=False)))],
     "mfcc_gradient": [("fused", backward("mfcc", signals(32, **MELS, n_mfcc=10)))],
-    **{
-        name: [("fused", lines(32)), ("fused", lines(37)), ("passes", lines(LONG_FRAME))]
-        for name in ("fft", "ifft", "rfft", "irfft")
-    },
+    "fft": [("fused", lines(32))],
+    "ifft": [("fused", lines(32)), ("fused", lines(37))],
+    **{name: [("fused", lines(32)), ("passes", lines(LONG_FRAME))] for name in ("rfft", "irfft")},
     "convolve": [("direct", convolutions(5)), ("overlap-save", convolutions(50))],
     "resample": [("resize", rates(1, 2)), ("interpolate", rates(17, 19))],
     "resample_stretch": [("copy", rates(1, 1, origin=9, first=5, count=800))],
@@ -158,13 +157,12 @@ CALLS = {
     "convert_layout": [("copy", images("NCHW", "NHWC")), ("copy", images("NCHW", "NC1HWC0"))],
 }
 QUICK = {"stft-0-float32", "slogdet-0-float32", "matmul-0-float16"}
-DEALT_AMONG = 4
 # The features' gradients share their kernels, which compile slowly. Only these run by default.
 GRADIENTS = {f"{name}_gradient" for name in ("spectrogram", "log_mel", "fbank", "mfcc")}
 USUAL_GRADIENTS = {"log_mel_gradient-0-float32", "fbank_gradient-0-float32"}
 
 
-def all_calls():
+def all_calls(is_thorough=THOROUGH):
     """Yield a title, the operator, the strategy, the case and the back end of each test."""
     for place, (name, calls) in enumerate(CALLS.items()):
         operator = OPERATORS[name]
@@ -178,12 +176,12 @@ def all_calls():
             if not is_accepted(operator, make(dtype)):  # only Kaldi's presets take int16
                 assert (name, dtype) == ("mfcc", "int16")
                 continue
-            is_own = name == "matmul" or dtype.char in "fdFD"
-            is_dealt = number == 0 and (turn + place) % DEALT_AMONG == 0
-            if THOROUGH or dtype == "float32" or (name, dtype) == ("matmul", "float16"):
+            is_dealt = number == 0 and turn == place % len(dtypes)
+            is_single = dtype == ("float32" if "float32" in dtypes else "complex64")
+            if is_thorough or (name, dtype) in (("matmul", "float16"), ("matmul", "float32")):
                 backends = BACKENDS
-            elif is_own or is_dealt:
-                backends = [BACKENDS[turn % len(BACKENDS)]]
+            elif is_single or is_dealt or name == "matmul":
+                backends = [BACKENDS[(turn + number + place) % len(BACKENDS)]]
             else:
                 continue
             yield from ((title, operator, strategy, make(dtype), own) for own in backends)
@@ -235,7 +233,7 @@ def test_no_kernel_is_left_out(backend):
     assert {*CALLS} == {name for name, own in OPERATORS.items() if not own.runs_as_vectorized}
     launched = {
         step.kernel.__name__
-        for _, operator, _, case, own in all_calls()
+        for _, operator, _, case, own in all_calls(is_thorough=True)
         for step in tiling_of(operator, case, own).steps
         if own is backend and isinstance(step, GridLaunch)
     }

@@ -47,7 +47,7 @@ class Ragged(list["Array | Tensor"]):
     The function passes the whole call to `_call`, which a subclass implements.
     """
 
-    _operators = "stft", "spectrogram", "log_mel", "fbank", "mfcc"  # those that take it
+    _operators = "stft", "spectrogram", "log_mel", "fbank", "mfcc", "resample"  # those that take it
 
     def __getitem__(self, index: SupportsIndex | slice) -> object:  # type: ignore[override]
         found = super().__getitem__(index)

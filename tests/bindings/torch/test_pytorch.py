@@ -156,6 +156,12 @@ def test_every_nesting_of_the_two_modes_gives_the_same_hessian(name):
         torch.testing.assert_close(found, expected)
 
 
+def test_the_function_that_vjp_returns_can_be_called_later():
+    a = leaf(3, 3).detach() + 2 * torch.eye(3)
+    (found,) = torch.func.vjp(dynops.logdet, a)[1](torch.ones((), dtype=a.dtype))
+    torch.testing.assert_close(found, a.inverse().mT)
+
+
 def test_the_derivatives_of_a_singular_determinant():
     a = torch.tensor([[[1.0, 2], [2, 4]], [[0, 0], [0, 0]], [[0, 0], [3, 5]]], dtype=torch.float64)
     cofactors = a.flip(1, 2) * torch.tensor([[1, -1], [-1, 1]])

@@ -19,6 +19,8 @@ from tests.support import HANG_SECONDS, ROOT, assert_same_bits, needs_posix, pyt
 
 SPEECH = ROOT / "examples" / "speech.wav"
 X = random((2, 9000)) * np.float32([[0.1], [1e-6]]) * np.linspace(0, 1, 9000, dtype="f4") ** 9
+LIKE_GEMMA = {"n_fft": 1024, "win_length": 512, "center": False, "align_to_window": True}
+LIKE_GEMMA |= {"preemphasis": 0.97, "mel_norm": False, "offset": 1e-3}
 
 
 @pytest.fixture(autouse=True)
@@ -177,6 +179,11 @@ def test_json_from_the_matrix_commands():
         (
             "--preset kaldi --n-mfcc 7",
             lambda: dynops.mfcc(32768 * X, 16_000, preset="kaldi", n_mfcc=7),
+        ),
+        (
+            "--kind log-mel --n-fft 1024 --win-length 512 --no-center --align-to-window "
+            "--preemphasis 0.97 --no-mel-norm --offset 1e-3",
+            lambda: dynops.log_mel(X, 16_000, **LIKE_GEMMA),
         ),
         (
             "--kind fbank --no-snip-edges --frame-shift 8 --f-max -400",

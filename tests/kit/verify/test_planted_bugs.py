@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from tests.kit_support import EXAMPLES, command, edited_example, verified
+from tests.support import THOROUGH
 
 ON_THE_MODEL = "--device", "ascend910b"
 SWIGLU = "tl.copy_out(y[span], g * u / (1 + tl.exp(-t.beta * g)))"
@@ -203,7 +204,11 @@ FORMULAS = {
 }
 
 
-@pytest.mark.parametrize("options", [(), ON_THE_MODEL], ids=["host", "model"])
+@pytest.mark.parametrize(
+    "options",
+    [(), (*ON_THE_MODEL, *("--budget", 5) * (not THOROUGH))],
+    ids=["host", "model"],
+)
 @pytest.mark.parametrize(
     "name", [*sorted(p.parent.name for p in EXAMPLES.glob("*/op.py")), "layer_norm/backward.py"]
 )

@@ -213,8 +213,9 @@ class Binding:
             ctx.set_materialize_grads(False)
 
     def backward(self, ctx: FunctionCtx, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        saved, count = ctx.saved_tensors, self.count
-        whole = [*grads]
+        # A `torch.func.vjp` that has already returned leaves its wrappers on what was saved.
+        saved = torch._functorch.utils.unwrap_dead_wrappers(ctx.saved_tensors)
+        whole, count = [*grads], self.count
         for n, grad in enumerate(grads):
             if grad is None and not self.derivative.skips_unused:
                 whole[n] = torch.zeros_like(saved[count + n])

@@ -13,9 +13,10 @@ from dynops.ops.audio.stft.op import STFT
 from dynops.runtime.registry import find_operator
 
 DEFAULTS = {"window": "hann", "center": True, "pad_mode": "reflect"}
-DEFAULTS |= {"normalized": False, "snip_edges": True}
+DEFAULTS |= {"normalized": False, "snip_edges": True, "mel_norm": True, "align_to_window": False}
 FRAMING = "n_fft", "hop_length", "win_length", "window", "center", "pad_mode", "normalized"
-MELS = *FRAMING, "power", "n_mels", "mel_scale", "f_min", "f_max", "log", "floor"
+MELS: tuple[str, ...] = *FRAMING, "power", "n_mels", "mel_scale", "f_min", "f_max", "log", "floor"
+MELS += "offset", "mel_norm", "preemphasis", "align_to_window"
 KALDI = "n_mels", "f_min", "f_max", "frame_length", "frame_shift", "snip_edges"
 READING = "resample", "mono", "pad_to"  # they change the samples, and not the operator
 MOST_PADDED_SECONDS = 86_400

@@ -56,6 +56,12 @@ def stft(
     floor: Annotated[
         float | None, Option(help="Under the logarithm.", show_default="1e-10")
     ] = None,
+    offset: Annotated[float | None, Option(help="Added before the logarithm.")] = None,
+    mel_norm: Annotated[bool, Option(help="Give the filters equal areas, not heights.")] = True,
+    preemphasis: Annotated[float | None, Option(help="For log-mels, such as 0.97.")] = None,
+    align_to_window: Annotated[
+        bool, Option("--align-to-window", help="With --no-center: start the first window at 0.")
+    ] = False,
     n_mfcc: Annotated[int | None, _count("Cepstral coefficients.", "20; Kaldi's 13")] = None,
     frame_length: Annotated[float | None, Option(help="Kaldi's, in ms.", show_default="25")] = None,
     frame_shift: Annotated[float | None, Option(help="Kaldi's, in ms.", show_default="10")] = None,

@@ -13,7 +13,7 @@ from dynops.kit.define.notation import show_case
 from dynops.kit.verify.campaign import Campaign
 from dynops.kit.verify.coverage import Coverage, Site, statements_of
 from dynops.kit.verify.edges import EdgeFinder
-from dynops.kit.verify.reaching import further_cases, other_strategies
+from dynops.kit.verify.reaching import further_cases
 from dynops.kit.verify.tried import axis_name, show_values, values_tried
 from dynops.kit.verify.verifier import Verifier
 from dynops.runtime.cpu.program import CPU
@@ -64,13 +64,12 @@ class CoverageReport:
         self._measure()
         if not (coverage := self.coverage):
             return
-        strategies = [*other_strategies(campaign)]
-        for case in strategies:
+        for case in campaign.strategies:
             with contextlib.suppress(KernelError):  # if the case is affordable, it will fail below
                 known, sites = {*coverage.sites}, coverage.sites_of(case)
                 if not self._finder.is_affordable(case, ALLOWANCE):
                     self._too_large |= dict.fromkeys(sites - known, case)
-        for case in further_cases(campaign, coverage, strategies):
+        for case in further_cases(campaign, coverage):
             try:
                 gain = coverage.gain(case)
             except OutOfMemoryError:
@@ -122,7 +121,7 @@ class CoverageReport:
         if campaign and any(site not in self._too_large for site in lines):
             typer.echo(
                 "Add a case with the lengths, attributes or range of data that reach them, in the "
-                f"form of {self._entry(campaign.starts[0])}. For data with a structure, use generate=."
+                f"form of {self._entry(campaign.starts[0])}. Data with a structure needs generate=."
             )
         return len(lines)
 
@@ -137,8 +136,8 @@ class CoverageReport:
         for name, start in still.items():
             typer.echo(
                 f"{name} never moved, since no other length was found that could be checked. Add a "
-                f"case that has one, in the form of {self._entry(start)}. If it is fixed, say so in "
-                "dim_range."
+                f"case that has one, in the form of {self._entry(start)}. If it is fixed, say "
+                "so in dim_range."
             )
         return len(still)
 

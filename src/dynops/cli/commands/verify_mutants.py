@@ -8,12 +8,12 @@ import typer
 from dynops.cli.commands.verify_coverage import CoverageReport
 from dynops.cli.io.terminal import progress
 from dynops.core.errors import show_count
-from dynops.kit.verify.mutants import Hunt, mutants_of
+from dynops.kit.verify.mutants import Fate, Hunt, mutants_of
 from dynops.kit.verify.verifier import Verifier
 
 TITLES = {
-    "tolerated": "These survived, though they change a result. The change is within the tolerance:",
-    "unseen": "These survived, and changed no result. Each is harmless, or needs a case of its own:",
+    "tolerated": "These survived, though they change a result. It stays within the tolerance:",
+    "unseen": "These survived, and changed no result. Each is harmless, or needs its own case:",
 }
 
 
@@ -25,7 +25,7 @@ def show_mutants(verifier: Verifier, report: CoverageReport, deadline: float) ->
         mutants_of(report.coverage.functions, lines),
         Hunt(verifier, report.coverage, report.compared),
     )
-    fates = []
+    fates = list[Fate]()
     with progress("Mutating", len(mutants), is_logged=True) as advance:
         for mutant in mutants:
             if time.monotonic() > deadline:

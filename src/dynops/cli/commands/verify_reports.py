@@ -223,13 +223,13 @@ class Session:
         """Print what was seen but is no failure."""
         if found := self._disagreements:
             typer.echo(
-                f"In {show_count(len(found), 'case')}, results differ where the reference's are not "
-                f"finite. The first is {found[0]}."
+                f"In {show_count(len(found), 'case')}, results differ where the reference's are "
+                f"not finite. The first is {found[0]}."
             )
         if self._campaign and (left_out := self._campaign.beyond_reference):
             typer.echo(
-                f"Left out {show_count(len(left_out), 'case')} that infer accepts, but on which the "
-                f"reference raises. The first is {self._shown(left_out[0])}."
+                f"Left out {show_count(len(left_out), 'case')} that infer accepts, but on which "
+                f"the reference raises. The first is {self._shown(left_out[0])}."
             )
 
     def conclude(self) -> int:

@@ -60,7 +60,7 @@ def exact_results(
 
 
 def clean_results(operator: OpDef, call: Call, inputs: Arrays, *kinds: str) -> tuple[Array, ...]:
-    """The exact results, or none if the reference meets one of these kinds of floating-point error."""
+    """The exact results, or none if the reference meets such a floating-point error."""
     met = list[str]()
     with np.errstate(all="call", call=lambda kind, _: met.append(kind)):
         found = operator.reference(call, {name: in_double(x) for name, x in inputs.items()})

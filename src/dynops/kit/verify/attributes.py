@@ -9,6 +9,7 @@ from dynops.core.errors import Error
 from dynops.core.operator import Case, OpDef
 from dynops.kit.verify.accuracy import exact_results
 from dynops.kit.verify.calls import call_of, data_ranges, random_inputs, same_bits
+from dynops.kit.verify.dimensions import axes_of
 from dynops.kit.verify.literals import literals
 from dynops.kit.verify.relations import Relations
 
@@ -43,6 +44,13 @@ def with_floats(relations: Relations, case: Case, numbers: Iterable[float]) -> I
                 values = [(*old[:n], number, *old[n + 1 :]) for n in range(len(old))]
             trials = (with_attribute(case, each.name, value) for value in values)
             yield from filter(None, map(relations.repaired, trials))
+
+
+def with_other_values(relations: Relations, case: Case, sides: Iterable[int] = ()) -> list[Case]:
+    """Give each numeric attribute the usual values, and those near a length or a tile's side."""
+    lengths = [*axes_of(case).values()]
+    integers = dict.fromkeys([*INTEGERS, *near([*lengths, *sides]), *(-n for n in lengths)])
+    return [*with_integers(relations, case, integers), *with_floats(relations, case, FLOATS)]
 
 
 def _reference(operator: OpDef, case: Case, data: Case) -> tuple[np.ndarray, ...] | None:

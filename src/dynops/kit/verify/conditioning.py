@@ -44,11 +44,13 @@ class Neighbourhood:
     ) -> Iterator[Array]:
         """Yield one exact output for each of several sets of nudged inputs."""
         floats = {n: x for n, x in baseline_inputs(self._inputs).items() if x.dtype.kind in "fc"}
-        for draw in range(1, 1 + draws if floats else 0):  # integer inputs cannot be nudged
+        size = ulps * epsilon(self._operator.infer(self._call)[index].dtype)
+        can_move = floats or self._operator.noisy_reference  # integer inputs cannot be nudged
+        for draw in range(1, 1 + draws if can_move else 0):
             near = {
                 n: _nudged(x, draw, ulps, is_untied or n in self._orders) for n, x in floats.items()
             }
-            noise = Noise(ulps * min(map(epsilon, (x.dtype for x in floats.values()))), draw)
+            noise = Noise(size, draw)
             try:
                 yield exact_results(self._operator, self._call, self._inputs | near, noise)[index]
             except Error:  # such as a matrix that is no longer positive definite

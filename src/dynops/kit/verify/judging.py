@@ -5,8 +5,8 @@ precision, and the kernel's error may be `BASELINE_FACTOR` times as large as the
 output passes at the first of these stages that accepts it:
 
 1. Compare it with the exact result alone, allowing a few ulp. This is quick, and usually enough.
-2. Allow for the baseline's error, and excuse what is not finite in an author's reference. On hard data, which has one of the patterns in `patterns.py`,
-   also excuse rounding and underflow.
+2. Allow for the baseline's error, and excuse what is not finite in an author's reference. On
+   hard data, which has one of the patterns in `patterns.py`, also excuse rounding and underflow.
 3. Excuse as much of each error as moving the inputs by a few ulp explains (`conditioning.py`).
 4. Unless the error is gross, judge it together with runs on other draws of random data.
 
@@ -43,8 +43,8 @@ from dynops.kit.verify.conditioning import Neighbourhood
 from dynops.kit.verify.dimensions import square_inputs
 from dynops.kit.verify.patterns import BEYOND_FORMULAS, NOT_FINITE, PATTERNS, level, ties
 
-# One run says little about an error's size, since a single rounding, as of a mean, may decide it. So
-# more are drawn before a case is failed: from LEAST_DRAWS to MAX_DRAWS, for ENOUGH_ELEMENTS in all.
+# One run says little about an error's size, since a single rounding, as of a mean, may decide it.
+# So more are drawn before a case is failed: LEAST_DRAWS to MAX_DRAWS, for ENOUGH_ELEMENTS in all.
 # A gross error fails sooner: after FEW_DRAWS, or at once if it has that many elements.
 ENOUGH_ELEMENTS, FEW_DRAWS, LEAST_DRAWS, MAX_DRAWS = 256, 4, 8, 64
 

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from types import FunctionType
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 from dynops.compiler.places import SourceLine
 from dynops.compiler.source import definition
@@ -193,7 +193,8 @@ class Hunt:
 
     def fate_of(self, mutant: Mutant) -> Fate:
         """Run a mutant until a case fails. Only a case whose bits have changed is judged."""
-        real, fate = self._verifier.operator, cast(Fate, "unseen")
+        fate: Fate = "unseen"
+        real = self._verifier.operator
         verifier = replace(self._verifier, operator=with_mutant(real, mutant))
         for number, case in enumerate(self._cases):
             if mutant.place not in self._lines[number]:

@@ -40,8 +40,8 @@ class Relations:
         found: dict[Variable, int] = {axis: n for axis, n in axes_of(case).items()}  # noqa: C416
         given = self.attributes(case)
         for name in (a.name for a in self.operator.prototype.attributes if a.type in INTEGRAL):
-            items = given[name] if isinstance(given[name], tuple | list) else [given[name]]
-            found |= {(name, n): x for n, x in enumerate(items) if type(x) is int}  # type: ignore[arg-type]
+            items = own if isinstance(own := given[name], tuple | list) else [own]
+            found |= {(name, n): x for n, x in enumerate(items) if type(x) is int}
         return found
 
     def _with_values(self, case: Case, changes: Values) -> Case:
@@ -95,7 +95,7 @@ class Relations:
                 wanted = [blamed.negated(), *needed]
                 # Lengths are changed before attributes, and later inputs before earlier ones.
                 free = [key for key in values if key in blamed.variables and key not in kept]
-                for key in sorted(reversed(free), key=lambda key: isinstance(key[0], str)):
+                for key in sorted(free, key=lambda key: isinstance(key[0], int))[::-1]:
                     fitting = (
                         n
                         for n in blamed.candidates(values, key)

@@ -90,6 +90,14 @@ def with_dtype(operator: OpDef, case: Case, dtype: DType) -> Case | None:
     return _retyped(operator, case, [dtype.name, *complex_form])
 
 
+def with_wide_range(operator: OpDef, case: Case) -> Case:
+    """Give `WIDE_RANGE` to each input of floats that has no range of its own."""
+    pairs = zip(operator.prototype.inputs, case.inputs, strict=True)
+    floats = [o.name for o, s in pairs if isinstance(s, Spec) and s.dtype.name in REALS]
+    free = [name for name in floats if name not in operator.definition.ranges]
+    return replace(case, ranges={**dict.fromkeys(free, WIDE_RANGE), **case.ranges})
+
+
 def _variants(operator: OpDef, case: Case) -> Iterator[Case]:
     """Vary a case's dtypes, attributes and data, and leave out each optional input in turn."""
     inputs, attributes = operator.prototype.inputs, operator.prototype.attributes
@@ -104,9 +112,7 @@ def _variants(operator: OpDef, case: Case) -> Iterator[Case]:
         if attribute.type in NUDGES:
             value = case.attributes.get(attribute.name, attribute.default) or 0
             yield with_attribute(case, attribute.name, value + NUDGES[attribute.type])
-    floats = [o.name for o, s in pairs if isinstance(s, Spec) and s.dtype.name in REALS]
-    free = [name for name in floats if name not in operator.definition.ranges]
-    yield replace(case, ranges={**dict.fromkeys(free, WIDE_RANGE), **case.ranges})
+    yield with_wide_range(operator, case)
     flags = [a for a in attributes if a.type is bool][:MAX_FLAGS]
     for count in range(1, len(flags) + 1):
         for flipped in itertools.combinations(flags, count):

@@ -159,10 +159,10 @@ class Verifier:
         if self.backend is not CPU:
             return False
         spread = {name: spread_out(x) for name, x in inputs.items()}
-        changes = {"old_outputs": POISON, "old_workspace": POISON}
-        threaded = _always_threaded(self.operator)
-        found = run_over(threaded, case, spread, THREAD_COUNTS[0], **changes, strided_outputs=True)
-        return same_bits(results, found)
+        run = partial(run_over, old_outputs=POISON, old_workspace=POISON, strided_outputs=True)
+        return same_bits(
+            results, run(_always_threaded(self.operator), case, spread, THREAD_COUNTS[0])
+        )
 
     def _repeats(
         self, case: Case, inputs: Arrays, results: Results

@@ -36,8 +36,8 @@ from dynops.runtime.devices import is_on_gpu
 class Clips(Ragged):
     """A list of signals, each of shape (..., time), with one dtype and any lengths.
 
-    As the `x` of `stft`, `spectrogram`, `log_mel`, `fbank` or `mfcc`, it gives a list of results.
-    Each has the bits that its clip would get alone.
+    As the `x` of `stft`, `spectrogram`, `log_mel`, `fbank` or `mfcc`, it gives a list of results,
+    and `resample` gives `Clips`. Each has the bits that its clip would get alone.
     """
 
     def _call(
@@ -48,6 +48,10 @@ class Clips(Ragged):
             raise InvalidTypeError(
                 f"{name} takes no Clips. These do: {', '.join(self._operators)}."
             )
+        if out is not None:
+            raise InvalidValueError(f"{name}: out= cannot be used with Clips.")
+        if name == "resample":
+            return type(self)(call(operator, (x,), (*attributes,), None) for x in self)
         given = dict(zip(names, inputs, strict=True))
         pad_value = operator.prototype.named(attributes).get("pad_value")
         for other, value in {"lengths": given["lengths"], "pad_value": pad_value}.items():
@@ -55,8 +59,6 @@ class Clips(Ragged):
                 raise InvalidValueError(
                     f"{name}: {other} is for a padded batch, and not for Clips."
                 )
-        if out is not None:
-            raise InvalidValueError(f"{name}: out= cannot be used with Clips.")
         if not self:
             return []
         if any(map(is_lazy, self)):

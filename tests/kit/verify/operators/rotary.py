@@ -1,4 +1,4 @@
-"""A rotary embedding. Its tables have half a head's width, and at least `offset + positions` rows."""
+"""A rotary embedding. Its tables are half a head wide, with at least `offset + positions` rows."""
 
 import numpy as np
 

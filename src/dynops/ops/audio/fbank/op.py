@@ -78,6 +78,7 @@ def fbank(
 def samples() -> Samples:
     cases = (
         mel_case((3, 7000)),
+        mel_case((2, 4000), n_mels=80),
         mel_case((2, 5000), use_log_fbank=False, use_power=False, norm_vars=True, norm_means=False),
         mel_case((2, 3000), dtype="int16", snip_edges=False, use_energy=True, dither=1),
         mel_case(5000, dtype="float64", sample_rate=22_050, use_energy=True, raw_energy=False),

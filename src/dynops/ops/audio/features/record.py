@@ -40,6 +40,7 @@ def record_of(function: Callable[..., object], make_samples: Callable[[], Sample
         infer=infer,
         reference=reference,
         baseline=baseline,
+        noisy_reference=reference,
         flops=lambda call: flops(resolve(call).stft),
         make_samples=make_samples,
     )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from dynops.core.dtypes import Array
+from dynops.core.operator import Noise
 from dynops.core.prototype import Call
 from dynops.ops.audio.features.filters import MelDesign, matrix_of
 from dynops.ops.audio.features.pipeline import LEAST_VARIANCE, LOG_FACTORS, Features
@@ -15,12 +16,19 @@ from dynops.ops.audio.framing.settings import StftSettings
 from dynops.ops.audio.framing.windows import named_window
 
 
-def _filtered(f: Features, s: StftSettings, inputs: Mapping[str, Array]) -> Array:
+def _filtered(
+    f: Features, s: StftSettings, inputs: Mapping[str, Array], noise: Noise | None
+) -> Array:
     """The rows before any step on the whole clip: the filters' logarithms, and any energy."""
     x = inputs["x"]
     frames = cut_frames(s, x.astype(np.float64) if x.dtype.kind == "i" else x)
     raw, frames = prepared(s.preparation, frames) if s.preparation else (frames, frames)
     sizes: Array = np.abs(spectra_of(s, inputs, frames))
+    if noise and sizes.size:
+        # An FFT's error is relative to its whole frame. A logarithm magnifies that in a faint bin.
+        usual = np.sqrt((sizes**2).mean(-2, keepdims=True))
+        errors = np.random.default_rng(noise.seed).uniform(-noise.size, noise.size, sizes.shape)
+        sizes = abs(sizes + usual * errors)
     levels = np.sqrt(sizes**2 + f.epsilon) if f.epsilon else sizes**f.power
     if f.filters:
         matrix = matrix_of(f.filters) if isinstance(f.filters, MelDesign) else inputs["filters"]
@@ -35,11 +43,13 @@ def _filtered(f: Features, s: StftSettings, inputs: Mapping[str, Array]) -> Arra
     return np.concatenate([energy, levels] if f.is_energy_first else [levels, energy], -2)
 
 
-def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
+def reference(
+    call: Call, inputs: Mapping[str, Array], noise: Noise | None = None
+) -> tuple[Array, ...]:
     f = resolve(call)
 
     def compute(s: StftSettings, own: Mapping[str, Array]) -> Array:
-        rows = _filtered(f, s, own)
+        rows = _filtered(f, s, own, noise)
         if f.dynamic_range is not None:
             peaks = rows.max((-2, -1), keepdims=True, initial=-np.inf)
             rows = np.maximum(rows, peaks - f.dynamic_range)

@@ -308,6 +308,20 @@ class RaderSchedule(Schedule):
         return [f"Rader's convolution by {fft}"]
 
 
+def prefetch_steps(schedule: Schedule, early_bytes: int, late_bytes: int) -> dict[str, int]:
+    """How many bytes the stages prefetch for each point that they handle.
+
+    A frame's `early_bytes` are spread over all stages but the last, and its `late_bytes` over the
+    last. In an STFT they are its results, and its new samples.
+    """
+    most = schedule.vector.nbytes  # as much as a stage prefetches for a point
+    write_turns, read_turns = schedule.prefetch_turns
+    return {
+        "write_step": min(math.ceil(early_bytes / write_turns), most),
+        "read_step": max(0, min(math.ceil(late_bytes / read_turns), most)),
+    }
+
+
 def _power_of_two_frames(limit: int) -> int:
     return 1 << (min(max(limit, 1), MAX_FOLDED_FRAMES).bit_length() - 1)
 

@@ -30,13 +30,40 @@ from dynops.ops.fourier.cuda.schedule import (
     tables_for,
 )
 from dynops.ops.fourier.cuda.transform import complex_dft
-from dynops.runtime.cuda.launch import Argument, GpuProperties, GridLaunch, Scratch, power_of_two
+from dynops.runtime.cuda.launch import (
+    Argument,
+    GpuProperties,
+    GridLaunch,
+    JitFunction,
+    Scratch,
+    power_of_two,
+)
 from dynops.runtime.cuda.tuples import Number, conjugate, dot, load_number, store_number, times
 
 RADIX_BYTES = 2048  # of one part of a pass's longest butterfly
 MATRIX_SIDE, MATRIX_COLUMNS = 32, 32  # of a DFT matrix, and the butterflies of one program
 LEAST_COLUMNS = 8  # of one program: its accesses are runs of so many points
 CHUNK_BYTES = 16 << 20  # of the frames in the workspace, so that both buffers stay in L2
+
+
+@triton.jit
+def block_of_frame(points: tl.tensor, BLOCK: tl.constexpr) -> "tuple[tl.tensor, tl.tensor]":
+    """Find this program's frame in the workspace, and its block of the frame's first `points`."""
+    blocks = tl.cdiv(points, BLOCK).to(tl.int32)
+    index = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
+    return (tl.program_id(0) // blocks).to(tl.int64), index.to(tl.int64)
+
+
+@triton.jit
+def transformed(
+    frame: tl.tensor, chirp: "tl.tensor | None", k: tl.tensor, mask: tl.tensor
+) -> "Number":
+    """Bin `k` of a frame that the passes have left in the workspace."""
+    z = load_number(frame, k, 2, mask)
+    if chirp is not None:
+        # The convolution's second FFT stood in for an inverse, so it left the conjugate.
+        z = times(conjugate(z), load_number(chirp, k, 2, mask))
+    return z
 
 
 @triton.jit
@@ -234,3 +261,28 @@ class StagedPasses(NamedTuple):
             "COLUMNS": columns,
         }
         return GridLaunch(fft_pass, ceil_div(butterflies, columns), given, threads // gpu.warp_size)
+
+
+def around_passes(
+    passes: StagedPasses,
+    before: JitFunction,
+    after: JitFunction,
+    outputs: int,
+    block: int,
+    given: dict[str, Argument],
+    gpu: GpuProperties,
+) -> list[GridLaunch]:
+    """The FFT's passes on each chunk of frames, between the kernels `before` and `after`.
+
+    Those two take `block` points for each program, and `after` handles `outputs` of each frame.
+    """
+    launches, given = [], given | passes.arguments | {"BLOCK": block}
+    for first, count in passes.chunks():
+        middle, result = passes.launches(count, gpu)
+        own: dict[str, Argument] = given | {"first": first, "source": result}
+        launches += [
+            GridLaunch(before, count * ceil_div(passes.length, block), own),
+            *middle,
+            GridLaunch(after, count * ceil_div(outputs, block), own),
+        ]
+    return launches

@@ -9,7 +9,7 @@ of `Blocks` and `Filtering`.
 import triton
 import triton.language as tl
 
-from dynops.ops.audio.framing.cuda.staged import block_of_frame
+from dynops.ops.fourier.cuda.passes import block_of_frame
 from dynops.runtime.cuda.sizes import item_at
 from dynops.runtime.cuda.tuples import (
     Number,

@@ -105,8 +105,7 @@ def _named(given: Backward) -> tuple[steps.Inputs, list[str]]:
     """A call's tensors by name, and the names of those that need a gradient."""
     present = [pair for pair in zip(given.inputs, given.needs, strict=False) if pair[0] is not None]
     named = [*zip(given.call.inputs, present, strict=True)]
-    # A `torch.func.vjp` that has already returned leaves its wrappers on what was saved.
-    inputs = {name: torch._C._functorch.unwrap_if_dead(x) for name, (x, _) in named}
+    inputs = {name: x for name, (x, _) in named}
     return inputs, [name for name, (_, need) in named if need]
 
 

@@ -26,7 +26,7 @@ from dynops.ops.audio.framing.settings import PAD_MODES, REFLECT_TWICE, SYMMETRI
 from dynops.ops.audio.framing.windows import named_window
 from dynops.ops.fourier.cpu.complexes import Weighting
 from dynops.ops.fourier.cpu.rader import rader_stages
-from dynops.ops.fourier.cpu.schedule import FftSchedule, RaderSchedule, Schedule
+from dynops.ops.fourier.cpu.schedule import FftSchedule, RaderSchedule, Schedule, prefetch_steps
 from dynops.ops.fourier.cpu.stages import BinLayout, Offsets
 from dynops.ops.fourier.cpu.transform import fft_stages, symmetry_stages
 from dynops.runtime.cpu.batches import pack_axes
@@ -158,17 +158,3 @@ def filling_launches(tiling: FrameTiling, value: float) -> list[Launch]:
         return []
     arguments = tiling.pack(Filling, batch=pack_batch(tiling, tiling.results), value=value)
     return [Launch(fill_frames.compile(vector=tiling.schedule.vector), arguments)]
-
-
-def prefetch_steps(schedule: Schedule, early_bytes: int, late_bytes: int) -> dict[str, int]:
-    """How many bytes the stages prefetch for each point that they handle.
-
-    A frame's `early_bytes` are spread over all stages but the last, and its `late_bytes` over the
-    last. In an STFT they are its results, and its new samples.
-    """
-    most = schedule.vector.nbytes  # as much as a stage prefetches for a point
-    write_turns, read_turns = schedule.prefetch_turns
-    return {
-        "write_step": min(math.ceil(early_bytes / write_turns), most),
-        "read_step": max(0, min(math.ceil(late_bytes / read_turns), most)),
-    }

@@ -19,9 +19,9 @@ from dynops.ops.audio.framing.cuda.frames import (
     windowed,
 )
 from dynops.ops.audio.framing.cuda.fused import OUT_STRIDES
+from dynops.ops.fourier.cuda.passes import block_of_frame, transformed
 from dynops.ops.fourier.cuda.transform import postprocessed
 from dynops.runtime.cuda.tuples import (
-    Number,
     conjugate,
     constant,
     load_number,
@@ -31,26 +31,6 @@ from dynops.runtime.cuda.tuples import (
     times,
     widened,
 )
-
-
-@triton.jit
-def block_of_frame(points: tl.tensor, BLOCK: tl.constexpr) -> "tuple[tl.tensor, tl.tensor]":
-    """Find this program's frame in the workspace, and its block of the frame's first `points`."""
-    blocks = tl.cdiv(points, BLOCK).to(tl.int32)
-    index = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
-    return (tl.program_id(0) // blocks).to(tl.int64), index.to(tl.int64)
-
-
-@triton.jit
-def transformed(
-    frame: tl.tensor, chirp: "tl.tensor | None", k: tl.tensor, mask: tl.tensor
-) -> "Number":
-    """Bin `k` of a frame that the passes have left in the workspace."""
-    z = load_number(frame, k, 2, mask)
-    if chirp is not None:
-        # The convolution's second FFT stood in for an inverse, so it left the conjugate.
-        z = times(conjugate(z), load_number(chirp, k, 2, mask))
-    return z
 
 
 @triton.jit(do_not_specialize=(*UNSPECIALIZED, "first", "pitch", "points"))

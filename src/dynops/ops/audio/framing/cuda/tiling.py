@@ -14,7 +14,7 @@ from dynops.ops.audio.framing.cuda.fused import stft_fused
 from dynops.ops.audio.framing.cuda.staged import gather_frames, scatter_bins
 from dynops.ops.audio.framing.cuda.windows import frame_window
 from dynops.ops.audio.framing.settings import StftSettings, check_lengths, is_complex, length_rule
-from dynops.ops.fourier.cuda.passes import StagedPasses
+from dynops.ops.fourier.cuda.passes import StagedPasses, around_passes
 from dynops.ops.fourier.cuda.schedule import (
     RegisterSchedule,
     ThreadGrid,
@@ -152,31 +152,6 @@ def fused_launches(
         "IS_MIRRORED": schedule.is_packed and not s.onesided,
     }
     return [*launches, grid.launch(kernel, arguments | own)]
-
-
-def around_passes(
-    passes: StagedPasses,
-    before: JitFunction,
-    after: JitFunction,
-    outputs: int,
-    block: int,
-    given: Arguments,
-    gpu: GpuProperties,
-) -> list[GridLaunch]:
-    """The FFT's passes on each chunk of frames, between the kernels `before` and `after`.
-
-    Those two take `block` points for each program, and `after` handles `outputs` of each frame.
-    """
-    launches, given = [], given | passes.arguments | {"BLOCK": block}
-    for first, count in passes.chunks():
-        middle, result = passes.launches(count, gpu)
-        own: Arguments = given | {"first": first, "source": result}
-        launches += [
-            GridLaunch(before, count * ceil_div(passes.length, block), own),
-            *middle,
-            GridLaunch(after, count * ceil_div(outputs, block), own),
-        ]
-    return launches
 
 
 def staged_launches(

@@ -12,7 +12,6 @@ from dynops.core.spec import Spec
 from dynops.ops.audio.framing.cpu.batch import ABSENT
 from dynops.ops.audio.framing.cpu.frames import WINDOW
 from dynops.ops.audio.framing.cpu.launches import (
-    prefetch_steps,
     shared_spectrum_stages,
     window_launch,
 )
@@ -24,6 +23,7 @@ from dynops.ops.audio.istft.settings import IstftSettings
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.cpu.complexes import Weighting
 from dynops.ops.fourier.cpu.preprocessing import SpectrumForm
+from dynops.ops.fourier.cpu.schedule import prefetch_steps
 from dynops.ops.fourier.cpu.stages import BinLayout
 from dynops.runtime.cpu.batches import pack_axes
 from dynops.runtime.cpu.steps import Launch, operand_address

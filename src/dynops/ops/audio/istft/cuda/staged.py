@@ -18,8 +18,8 @@ from dynops.ops.audio.framing.cuda.overlap_add import (
     preprocessed_bins,
     weighted,
 )
-from dynops.ops.audio.framing.cuda.staged import block_of_frame, transformed
 from dynops.ops.audio.istft.cuda.fused import SIZES
+from dynops.ops.fourier.cuda.passes import block_of_frame, transformed
 from dynops.runtime.cuda.tuples import conjugate, constant, load_number, scaled, store_number, times
 
 

@@ -8,14 +8,14 @@ from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
 from dynops.ops.audio.framing.cuda.inverting import BLOCK, LONGEST_HOP, in_segments
-from dynops.ops.audio.framing.cuda.tiling import INT64, Arguments, around_passes, gpu_tiling
+from dynops.ops.audio.framing.cuda.tiling import INT64, Arguments, gpu_tiling
 from dynops.ops.audio.framing.cuda.windows import frame_window
 from dynops.ops.audio.framing.settings import is_complex
 from dynops.ops.audio.istft import envelope
 from dynops.ops.audio.istft.cuda.fused import istft_fused
 from dynops.ops.audio.istft.cuda.staged import add_frames, gather_bins, window_frames
 from dynops.ops.audio.istft.settings import IstftSettings, resolve
-from dynops.ops.fourier.cuda.passes import StagedPasses
+from dynops.ops.fourier.cuda.passes import StagedPasses, around_passes
 from dynops.ops.fourier.cuda.schedule import (
     CHOICES,
     RegisterSchedule,

@@ -150,8 +150,7 @@ def _lanes(count: int, vector: VectorType) -> Array:
 def _row_numbers(f: FourStepSchedule) -> Array:
     """The row in each lane of each bundle of the second transform, in one list."""
     rows = _lanes(f.rows, f.vector)
-    numbers: Array = np.stack([rows, f.height - rows], 1) if f.packed else rows
-    return numbers.ravel()
+    return np.asarray(np.hstack([rows, f.height - rows] if f.packed else [rows]).ravel())
 
 
 @table

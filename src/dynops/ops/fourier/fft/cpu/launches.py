@@ -9,14 +9,13 @@ from dynops.compiler.simd import VectorType
 from dynops.compiler.strided_loads import Entries
 from dynops.core.dtypes import Array, DType, parts
 from dynops.core.tables import Dependents, table
-from dynops.ops.audio.framing.cpu.launches import prefetch_steps
 from dynops.ops.fourier import roots
 from dynops.ops.fourier.cpu.complexes import UNSCALED, Scale, Weighting
 from dynops.ops.fourier.cpu.loads import Load, load_rows
 from dynops.ops.fourier.cpu.passes import input_places
 from dynops.ops.fourier.cpu.rader import rader_stages
 from dynops.ops.fourier.cpu.rows import OF_THE_TILE
-from dynops.ops.fourier.cpu.schedule import FftSchedule, Passes, RaderSchedule
+from dynops.ops.fourier.cpu.schedule import FftSchedule, Passes, RaderSchedule, prefetch_steps
 from dynops.ops.fourier.cpu.stages import BinLayout, stage
 from dynops.ops.fourier.cpu.transform import fft_stages, symmetry_stages
 from dynops.ops.fourier.fft.cpu import edges

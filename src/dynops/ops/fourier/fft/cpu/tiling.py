@@ -16,10 +16,10 @@ from dynops.ops.fourier.fft.cpu.four_step import FourStepSchedule, four_step_sch
 from dynops.ops.fourier.fft.settings import Transform, resolve
 from dynops.runtime.cpu.tiling import CpuTiling, Step, threads_worth
 
-LEAST_FOUR_STEP = 1 << 15  # points, from which it replaces a fold, so that threads can share it
+LEAST_FOUR_STEP = 1 << 17  # points, from which it replaces a fold, so that threads can share it
 COLUMNS_AT_ONCE = 16  # signals that are not dense: enough to use whole cache lines
 PARTS_FOR_A_THREAD = 4
-LEAST_SHARED_NANOSECONDS = 50_000  # of a signal that threads share
+LEAST_SHARED_NANOSECONDS = 120_000  # of a signal that threads share
 
 
 @dataclass(frozen=True)

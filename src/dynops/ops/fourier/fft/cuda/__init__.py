@@ -6,8 +6,7 @@ from dynops.core.dtypes import parts
 from dynops.core.operator import Implementation
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
-from dynops.ops.audio.framing.cuda.tiling import around_passes
-from dynops.ops.fourier.cuda.passes import StagedPasses
+from dynops.ops.fourier.cuda.passes import StagedPasses, around_passes
 from dynops.ops.fourier.cuda.schedule import CHOICES, choose_schedule, tables_for
 from dynops.ops.fourier.fft.cuda.kernels import gather_signals, scatter_results, transform_fused
 from dynops.ops.fourier.fft.settings import resolve

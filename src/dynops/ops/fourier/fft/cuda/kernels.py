@@ -7,7 +7,7 @@ signal is packed. `PARTS` is 1 if `x` is real, and 2 if it is complex. Strides c
 import triton
 import triton.language as tl
 
-from dynops.ops.audio.framing.cuda.staged import block_of_frame, transformed
+from dynops.ops.fourier.cuda.passes import block_of_frame, transformed
 from dynops.ops.fourier.cuda.registers import input_lanes, input_rows
 from dynops.ops.fourier.cuda.schedule import Tables
 from dynops.ops.fourier.cuda.transform import Points, complex_dft, postprocessed, real_dft

@@ -18,7 +18,6 @@ from dynops.ops.audio.features.gradient.cpu.unpreparing import unprepare_frames
 from dynops.ops.audio.framing.cpu.launches import (
     first_launch,
     pack_framing,
-    prefetch_steps,
     sample_format,
     spectrum_stages,
 )
@@ -28,7 +27,7 @@ from dynops.ops.fourier import roots
 from dynops.ops.fourier.cpu.complexes import UNSCALED, Level, Weighting
 from dynops.ops.fourier.cpu.passes import input_places, output_places
 from dynops.ops.fourier.cpu.preprocessing import SpectrumForm
-from dynops.ops.fourier.cpu.schedule import FftSchedule
+from dynops.ops.fourier.cpu.schedule import FftSchedule, prefetch_steps
 from dynops.ops.fourier.cpu.stages import BinLayout
 from dynops.runtime.cpu.steps import Launch
 
