@@ -180,7 +180,7 @@ def all_calls(is_thorough=THOROUGH):
             is_single = dtype == ("float32" if "float32" in dtypes else "complex64")
             if is_thorough or (name, dtype) in (("matmul", "float16"), ("matmul", "float32")):
                 backends = BACKENDS
-            elif is_single or is_dealt or name == "matmul":
+            elif is_single or is_dealt or name == "matmul" or (HAS_GPU and dtype.char in "fdFD"):
                 backends = [BACKENDS[(turn + number + place) % len(BACKENDS)]]
             else:
                 continue
@@ -201,9 +201,7 @@ def tiling_of(operator, case, backend):
             marks=[pytest.mark.slow] * (title not in QUICK),
         )
         for title, *call in all_calls()
-        if THOROUGH
-        or call[0].name not in GRADIENTS
-        or (title in USUAL_GRADIENTS and call[-1] is BACKENDS[0])
+        if THOROUGH or call[0].name not in GRADIENTS or title in USUAL_GRADIENTS
     ],
 )
 def test_a_call(operator, strategy, case, backend):
