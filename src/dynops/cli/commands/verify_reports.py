@@ -112,8 +112,12 @@ class Session:
         if smallest is not failure:
             typer.echo(f"It shrinks to {self._shown(smallest.case)}")
         typer.echo(smallest.message)
-        if self._campaign and self._campaign.is_exploring(smallest.case):
-            typer.echo("If these attributes make no sense, refuse them in infer.")
+        is_odd = any(
+            isinstance(x, int | float) and x < 0 for x in smallest.case.attributes.values()
+        )
+        is_guess = self._campaign and self._campaign.is_exploring(smallest.case)
+        if is_guess and (is_odd or failure.check == "running"):
+            typer.echo("If the operator is not meant for these attributes, refuse them in infer.")
         for name, pattern in smallest.case.patterns.items():
             if self.operator.definition and PATTERNS.get(pattern) in NOT_FINITE:
                 typer.echo(f"If {name} is always finite, give it a range in ranges=.")

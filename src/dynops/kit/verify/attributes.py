@@ -1,5 +1,6 @@
 """The values to try for an author's attributes, and the integer data that holds them."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -13,7 +14,8 @@ from dynops.kit.verify.dimensions import axes_of
 from dynops.kit.verify.literals import literals
 from dynops.kit.verify.relations import Relations
 
-INTEGERS = (0, 1, 2, 3, -1, -2, 1000, 40_000)
+SMALL = (0, 1, 2, 3, -1)
+INTEGERS, PAIRS = (*SMALL, -2, 1000, 40_000), ((2, 3), (3, 1), (0, 2), (2, 0))
 FLOATS = (0.0, 1.0, 0.5, -1.0, -2.5, 3.0, 2.0**-10, 100.0)  # each is exact in float16 too
 NO_WORD = "no_such_word"
 FAR_OUT = -7777  # no index, and no random integer
@@ -34,6 +36,14 @@ def with_integers(relations: Relations, case: Case, numbers: Iterable[int]) -> I
     return filter(None, tried)
 
 
+def with_pairs(relations: Relations, case: Case) -> Iterator[Case]:
+    """Give each pair of integer attributes small values together."""
+    variables = [key for key in relations.values(case) if isinstance(key[0], str)]
+    for (first, second), (a, b) in itertools.product(itertools.combinations(variables, 2), PAIRS):
+        if half := relations.with_attribute(case, first, a):
+            yield from filter(None, [relations.with_attribute(half, second, b)])
+
+
 def with_floats(relations: Relations, case: Case, numbers: Iterable[float]) -> Iterator[Case]:
     """Likewise for the floats. A list gets the value in one place at a time."""
     given = relations.attributes(case)
@@ -47,9 +57,13 @@ def with_floats(relations: Relations, case: Case, numbers: Iterable[float]) -> I
 
 
 def with_other_values(relations: Relations, case: Case, sides: Iterable[int] = ()) -> list[Case]:
-    """Give each numeric attribute the usual values, and those near a length or a tile's side."""
+    """Give each numeric attribute the usual values, and those near a length, side or limit."""
     lengths = [*axes_of(case).values()]
-    integers = dict.fromkeys([*INTEGERS, *near([*lengths, *sides]), *(-n for n in lengths)])
+    written = literals([relations.operator.definition.function("infer")])
+    limits = [n for n in written if type(n) is int and abs(n) <= max(INTEGERS)]
+    integers = dict.fromkeys(
+        [*INTEGERS, *near([*lengths, *sides]), *limits, *(-n for n in lengths)]
+    )
     return [*with_integers(relations, case, integers), *with_floats(relations, case, FLOATS)]
 
 
@@ -77,6 +91,14 @@ def with_words(relations: Relations, case: Case) -> Iterator[Case]:
                 yield found
 
 
+def _is_generated(operator: OpDef, case: Case, name: str) -> bool:
+    """Whether the author's `generate` gives an input a structure, which other values may break."""
+    if not operator.definition.has("generate"):
+        return False
+    inputs, rng = random_inputs(operator, case, 0), np.random.default_rng(0)
+    return name in operator.definition.run("generate", inputs, call_of(operator, case), rng=rng)
+
+
 def _is_marker(operator: OpDef, case: Case, name: str, holder: str) -> bool:
     """Whether an attribute matters only where an input has its value, as an ignored index does."""
     own, other = (with_attribute(case, name, FAR_OUT - n) for n in (0, 1))
@@ -92,13 +114,13 @@ def _is_marker(operator: OpDef, case: Case, name: str, holder: str) -> bool:
 def marked_data(relations: Relations, case: Case) -> Iterator[Case]:
     """Put each integer attribute's value into each integer input that may hold it."""
     operator, given = relations.operator, relations.attributes(case)
-    ranges, has_structure = data_ranges(operator, case), operator.definition.has("generate")
-    for holder, spec in call_of(operator, case).inputs.items():
+    ranges, call = data_ranges(operator, case), call_of(operator, case)
+    for holder, spec in call.inputs.items():
         for name in (each.name for each in operator.prototype.attributes if each.type is int):
             if spec.dtype.kind not in "iu" or not isinstance(value := given[name], int):
                 continue
             least, most = ranges.get(holder, (value, value))
-            is_ordinary = least <= value <= most and not has_structure
+            is_ordinary = least <= value <= most and not _is_generated(operator, case, holder)
             fits = np.iinfo(spec.dtype).min <= value <= np.iinfo(spec.dtype).max
             if fits and (is_ordinary or _is_marker(operator, case, name, holder)):
                 yield replace(case, patterns={**case.patterns, holder: name})

@@ -12,12 +12,18 @@ from typing import TypeVar
 from dynops.core.forking import cached_property
 from dynops.core.operator import Case
 from dynops.kit.verify import sizing
-from dynops.kit.verify.attributes import marked_data, with_integers, with_other_values
+from dynops.kit.verify.attributes import (
+    SMALL,
+    marked_data,
+    with_integers,
+    with_other_values,
+    with_pairs,
+)
 from dynops.kit.verify.calls import elements, is_within
 from dynops.kit.verify.dimensions import Dimension
 from dynops.kit.verify.edges import EdgeFinder, Landmarks
 from dynops.kit.verify.hard_data import patterned, with_hard_data
-from dynops.kit.verify.patterns import ACROSS_TILES, PATTERNS, ties
+from dynops.kit.verify.patterns import ACROSS_TILES, PATTERNS, far_below, ties
 from dynops.kit.verify.samples import seeds
 from dynops.kit.verify.sizing import LARGE_ELEMENTS, MEDIUM_ELEMENTS, MEDIUM_LENGTHS
 from dynops.kit.verify.verifier import Verifier
@@ -29,6 +35,7 @@ MIXED_BY_SEED = 4  # for each seed case, how many cases have every dimension at 
 SAMPLED_BY_SEED = 10  # how many cases with one edge are kept; the first seed case keeps all
 HARD_BY_SEED = 3  # likewise, how many of them get hard data
 SAMPLED_ATTRIBUTES = 12  # of the attributes' values, for each case with a long axis
+MOST_PAIRS = 40  # of values for two attributes at once
 RANDOM_CASES = 60  # in which everything is drawn at once
 
 
@@ -74,6 +81,20 @@ class Campaign:
             yield from varied
             for each in (case, *self._sample(varied, SAMPLED_ATTRIBUTES)):
                 yield from marked_data(self.relations, each)
+            yield from self._combinations(case)
+
+    def _combinations(self, case: Case) -> Iterator[Case]:
+        """Pairs of integers, and each setting of flags and words with integers and hard data."""
+        relations = self.relations
+        yield from self._sample([*with_pairs(relations, case)], MOST_PAIRS)
+        for start in self.starts:
+            settings = {k: x for k, x in start.attributes.items() if isinstance(x, bool | str)}
+            changed = replace(case, attributes={**case.attributes, **settings})
+            if changed != case and (own := relations.repaired(changed)):
+                yield from with_hard_data(self.operator, own, [ties, far_below])
+                for each in (own, *with_integers(relations, own, SMALL)):
+                    if self.finder.is_affordable(each):
+                        yield from (each, *marked_data(relations, each))
 
     def _larger(self) -> Iterator[Case]:
         """The shapes of an author's workloads, and each other strategy with every kind of data."""

@@ -130,11 +130,12 @@ class Relations:
         rounded = {length, (math.isqrt(length) + 1) ** 2, 1 << length.bit_length()}
         rounded |= {round_up(length, factor) for factor in factors}
         lengths = [n for n in sorted(rounded) if n == dimension.clip(n) and not length < old <= n]
-        for kept in [attributes, []][: 1 + bool(attributes)] if self.operator.definition else ():
-            for n in lengths:
-                trial = with_lengths(case, dict.fromkeys(dimension.axes, n))
-                if found := self.repaired(trial, [*dimension.axes, *kept]):
-                    return found
+        ways = [(n, kept) for kept in [attributes, []][: 1 + bool(attributes)] for n in lengths]
+        ways[1:1] = [(length, [])] * (length <= 1)  # the shortest length is worth any attribute
+        for n, kept in ways if self.operator.definition else ():
+            trial = with_lengths(case, dict.fromkeys(dimension.axes, n))
+            if found := self.repaired(trial, [*dimension.axes, *kept]):
+                return found
         return next(filter(self._accepts, self._guesses(case, dimension, length)), None)
 
     def _guesses(self, case: Case, dimension: Dimension, length: int) -> Iterator[Case]:

@@ -14,7 +14,7 @@ MAX_RUNS = 150
 
 
 def shrink(verifier: Verifier, failure: Failure, deadline: float) -> Failure:
-    """Drop a failing case's patterns and shorten its dimensions, as long as it still fails."""
+    """Drop a failing case's patterns, and lessen its attributes and lengths, while it fails."""
     if failure.check in ("refusal", "compiling"):
         return failure
     relations = Relations(verifier.operator)
@@ -51,6 +51,13 @@ def shrink(verifier: Verifier, failure: Failure, deadline: float) -> Failure:
         fails(replace(smallest.case, patterns=others))
     while before is not smallest:
         before = smallest
+        for name in smallest.case.attributes if verifier.operator.definition else ():
+            others = {n: x for n, x in smallest.case.attributes.items() if n != name}
+            fails(relations.repaired(replace(smallest.case, attributes=others)))
+        for key, value in relations.values(smallest.case).items():
+            if key[0] in smallest.case.attributes and verifier.operator.definition:
+                lesser = (n for n in dict.fromkeys([1, 2, value // 2]) if 0 < n < value)
+                any(fails(relations.with_attribute(smallest.case, key, n)) for n in lesser)
         for dimension in free:
             passing = max(dimension.least, 1) - 1  # bisect between that and the failing length
             while (length := dimension.length(smallest.case)) - passing > 1:

@@ -144,7 +144,7 @@ def four_step_schedule(
 def _lanes(count: int, vector: VectorType) -> Array:
     """Which of `count` columns each lane holds, with a row for each bundle."""
     starts = np.arange(0, count, vector.lanes).clip(max=count - vector.lanes)
-    return np.add.outer(starts, lane_order(vector))
+    return np.asarray(np.add.outer(starts, lane_order(vector)))
 
 
 def _row_numbers(f: FourStepSchedule) -> Array:
