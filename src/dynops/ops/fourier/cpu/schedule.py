@@ -162,8 +162,8 @@ class Schedule(abc.ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class FftSchedule(Schedule):
-    """A mixed-radix FFT: as a bundle, a fold, or Bluestein's convolution by two folds."""
+class PackingSchedule(Schedule):
+    """A complex FFT, which takes a real frame of even length packed."""
 
     @property
     def packed(self) -> bool:
@@ -177,6 +177,11 @@ class FftSchedule(Schedule):
     def points(self) -> int:
         """The length of the complex transform."""
         return self.n // 2 if self.packed else self.n
+
+
+@dataclass(frozen=True, eq=False)
+class FftSchedule(PackingSchedule):
+    """A mixed-radix FFT: as a bundle, a fold, or Bluestein's convolution by two folds."""
 
     @property
     def kept(self) -> int:

@@ -39,7 +39,7 @@ from dynops.ops.fourier.cpu.complexes import (
 from dynops.ops.fourier.cpu.fold import as_points, lane_order
 from dynops.ops.fourier.cpu.passes import input_places, output_places, pass_stages
 from dynops.ops.fourier.cpu.right_angle import transposed
-from dynops.ops.fourier.cpu.schedule import Passes, Schedule
+from dynops.ops.fourier.cpu.schedule import PackingSchedule, Passes
 from dynops.ops.fourier.cpu.stages import FrameTile, Stage, run_stages, stage
 from dynops.ops.fourier.fft.cpu.signals import Signals, share
 from dynops.ops.fourier.roots import unit_roots
@@ -50,24 +50,12 @@ BEYOND_L1, BEYOND_L2 = 1.3, 2.0  # how much longer the passes take on a buffer t
 
 
 @dataclass(frozen=True, eq=False)
-class FourStepSchedule(Schedule):
+class FourStepSchedule(PackingSchedule):
     height: int
 
     strategy = "fft, four-step"
     why = "a signal fills the lanes best as a matrix"
     frames_per_tile = 1
-
-    @property
-    def packed(self) -> bool:
-        return self.is_real and self.n % 2 == 0
-
-    @property
-    def takes_reals(self) -> bool:
-        return self.packed
-
-    @property
-    def points(self) -> int:
-        return self.n // 2 if self.packed else self.n
 
     @property
     def width(self) -> int:
