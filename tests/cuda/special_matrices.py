@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.cuda.special_values import Row, special_numbers, with_entry
-from tests.support import random
+from tests.support import THOROUGH, random
 
 MATRIX = (-2, -1)
 
@@ -69,5 +69,5 @@ ROWS = [
     *rows(5, "float32"),
     *rows(5, "complex128"),
     *rows(70, "float32"),
-    *rows(33, "complex128"),
+    *(rows(33, "complex128") if THOROUGH else ()),
 ]

@@ -6,7 +6,7 @@ from dynops.core.tables import forget_dependents
 from dynops.ops.linalg.batch.cuda import tiling
 from tests.cuda.support import check, on_gpu, run
 from tests.ops.linalg.support import adjoint, by_lu, conditioned, residual, wilkinson
-from tests.support import assert_same_bits, random, relative_error
+from tests.support import THOROUGH, assert_same_bits, random, relative_error
 
 
 def slow(*values):
@@ -22,7 +22,7 @@ each_strategy = pytest.mark.parametrize("n", [4, slow(70)])
         (1, "float32"),
         slow(5, "complex64"),
         slow(17, "float64"),
-        slow(64, "float32"),
+        (slow if THOROUGH else on_gpu)(64, "float32"),
         slow(135, "float32"),
         slow(66, "complex128"),
         *(on_gpu(n, dtype) for n in (4, 16, 33, 64) for dtype in ("float64", "complex128")),

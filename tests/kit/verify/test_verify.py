@@ -17,6 +17,7 @@ from dynops.kit.verify.dimensions import dimensions
 from dynops.kit.verify.verifier import Verifier
 from dynops.runtime.registry import BUILT_IN, find_operator
 from tests.kit_support import EXAMPLES, command, edited_example, verified
+from tests.support import THOROUGH
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -24,9 +25,10 @@ from tests.kit_support import EXAMPLES, command, edited_example, verified
 def test_the_built_in_operators_pass(name):
     if name == "istft" and np.__version__.startswith("1."):
         pytest.skip("NumPy 1 has no float32 FFT, whose error would be the yardstick")
-    code, printed = command("verify", name)
+    is_cut = name in ("matmul", "resample") and not THOROUGH  # their references are slow
+    code, printed = command("verify", name, *("--budget", 10) * is_cut)
     assert code == 0, printed
-    assert int(re.search(r"passed: (\d+) cases", printed)[1]) > 50
+    assert int(re.search(r"passed: (\d+) cases", printed)[1]) > (10 if is_cut else 50)
 
 
 def test_a_call_that_must_be_refused_but_is_not(tmp_path):

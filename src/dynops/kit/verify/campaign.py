@@ -19,7 +19,7 @@ from dynops.kit.verify.attributes import (
     with_other_values,
     with_pairs,
 )
-from dynops.kit.verify.calls import elements, is_within
+from dynops.kit.verify.calls import elements, is_accepted, is_within
 from dynops.kit.verify.dimensions import Dimension
 from dynops.kit.verify.edges import EdgeFinder, Landmarks
 from dynops.kit.verify.hard_data import patterned, with_hard_data
@@ -98,7 +98,8 @@ class Campaign:
 
     def _larger(self) -> Iterator[Case]:
         """The shapes of an author's workloads, and each other strategy with every kind of data."""
-        yield from (sizing.shortened(self.finder, case) for case in self.operator.samples.workloads)
+        workloads = (x for x in self.operator.samples.workloads if is_accepted(self.operator, x))
+        yield from (sizing.shortened(self.finder, case) for case in workloads)
         for case in filter(self.finder.is_affordable, self.strategies):
             # A second row lets the data differ from row to row.
             twos = {x: 2 for x in self.relations.dimensions(case) if x.length(case) < 2}

@@ -128,7 +128,7 @@ def _by_padded(clip: Clip, time: tl.tensor, IS_BY_FRAME: tl.constexpr) -> tl.ten
             frame, j = frame - 1, j + clip.hop
     else:
         covers = (at >= 0) & (at < (clip.frames - 1) * clip.hop + clip.n_fft) & (clip.frames > 0)
-        total = tl.load(clip.samples + at, covers, 0)
+        total = tl.load(clip.samples + at, covers != 0, 0)  # for the interpreter: see `_mask_for`
     return total
 
 
