@@ -1,6 +1,7 @@
 """What cannot be traced is refused, with the user's own line and what to write instead."""
 
 import cProfile
+import gc
 import importlib
 import itertools
 import random
@@ -12,6 +13,8 @@ import numpy as np
 import pytest
 
 import dynops
+from dynops.compiler.items.purity import reporting_impure_calls
+from dynops.compiler.items.watching import Watch
 from tests.kit.vectorize.support import assert_close, normal
 from tests.support import python
 
@@ -247,6 +250,16 @@ def test_threads_trace_at_once_while_others_draw_random_numbers():
             [*pool.map(run, np.linspace(0.6, 0.9, 24).tolist())]
     finally:
         sys.setswitchinterval(interval)
+
+
+def test_no_finaliser_can_run_until_the_last_of_two_overlapping_traces_ends():
+    first, second = (reporting_impure_calls(lambda _: None, Watch(abs)) for _ in "12")
+    with ThreadPoolExecutor(1) as other:
+        other.submit(first.__enter__).result()
+        with second:
+            other.submit(first.__exit__, None, None, None).result()
+            assert not gc.isenabled()
+    assert gc.isenabled()
 
 
 def test_a_function_may_import_and_fill_caches():

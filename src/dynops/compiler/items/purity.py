@@ -3,12 +3,14 @@
 import contextlib
 import gc
 import sys
+import threading
 import traceback
 import types
 from collections.abc import Callable, Iterator
 
 from dynops.compiler.items.watching import Watch, is_users
 from dynops.compiler.places import SourceLine
+from dynops.core.forking import hold_across_fork
 
 # The modules whose functions only compute, and from their arguments alone; and the debugger.
 PURE_MODULES = """abc bisect builtins cmath collections contextlib copy dataclasses decimal dynops
@@ -16,6 +18,9 @@ PURE_MODULES = """abc bisect builtins cmath collections contextlib copy dataclas
     scipy statistics string struct types typing weakref"""
 IMPURE_PARTS = {"random", "npyio", "_npyio_impl", "memmap", "io"}  # of NumPy and SciPy
 IMPURE_NAMES = {"print", "input", "open", "id", "exec", "eval", "globals", "fromfile", "tofile"}
+
+_PAUSING = hold_across_fork(threading.RLock())
+_pauses: list[bool] = []  # for each pause in force, whether the collector was running before it
 
 
 def _is_written_by_user(frame: types.FrameType) -> bool:
@@ -48,6 +53,20 @@ def _is_pure(module: str, name: str) -> bool:
 
 
 @contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Pause the garbage collector, which all threads share, until the last of them is done."""
+    with _PAUSING:
+        _pauses.append(gc.isenabled())
+        gc.disable()
+    try:
+        yield
+    finally:
+        with _PAUSING:
+            if _pauses.pop():  # only the first pause can have found it running
+                gc.enable()
+
+
+@contextlib.contextmanager
 def reporting_impure_calls(report: Callable[[str], object], watch: Watch) -> Iterator[None]:
     """Report by name each call from the user's code to a library's function that is not pure."""
 
@@ -64,15 +83,13 @@ def reporting_impure_calls(report: Callable[[str], object], watch: Watch) -> Ite
         if not _is_pure(module, name) or (name == "next" and not watch.is_complete):
             report(f"{module.lstrip('_')}.{name}".removeprefix("builtins."))
 
-    earlier, was_collecting = sys.getprofile(), gc.isenabled()
-    gc.disable()  # a collection would run other objects' finalisers
-    sys.setprofile(check)
-    try:
-        yield
-    finally:
-        getattr(earlier, "enable", lambda: sys.setprofile(earlier))()  # cProfile is no function
-        if was_collecting:
-            gc.enable()
+    earlier = sys.getprofile()
+    with _no_collection():  # a collection would run other objects' finalisers
+        sys.setprofile(check)
+        try:
+            yield
+        finally:
+            getattr(earlier, "enable", lambda: sys.setprofile(earlier))()  # cProfile is no function
 
 
 def watch_with_generator(function: object) -> Watch:
