@@ -11,6 +11,9 @@ from hypothesis import strategies as st
 
 import dynops
 from dynops import Clips
+from dynops.core.spec import spec_of
+from dynops.kit.verify.accuracy import exact_results
+from dynops.runtime.registry import find_operator
 from tests.support import assert_same_bits, random, spread_out
 
 RATE = {"sample_rate": 16_000}
@@ -88,6 +91,13 @@ def test_gradients_reach_each_clip():
     found = torch.autograd.grad(sum(y.sum() for y in FEATURES["fbank"](Clips(clips))), clips)
     for grad, clip in zip(found, clips, strict=True):
         torch.testing.assert_close(grad, *torch.autograd.grad(FEATURES["fbank"](clip).sum(), clip))
+
+
+def test_the_reference_takes_a_batch_of_no_signals_with_no_samples():
+    x, operator = np.zeros((0, 0), "float32"), find_operator("stft")
+    call = operator.prototype.check(operator.prototype.bind([spec_of(x)], {"n_fft": 8}))
+    (exact,) = exact_results(operator, call, {"x": x})
+    assert exact.shape == dynops.stft(x, 8).shape == (0, 5, 1)
 
 
 def test_empty_clips():

@@ -48,8 +48,8 @@ def clip_by_clip(
 
 def cut_frames(s: StftSettings, x: Array) -> Array:
     """Emphasise and pad a signal, and cut it into frames, of shape (..., frames, samples)."""
-    if not s.frames:
-        return np.zeros((*s.batch, 0, s.width), x.dtype)
+    if not s.frames or 0 in s.batch:
+        return np.zeros((*s.batch, s.frames, s.width), x.dtype)
     signal = s.padded(s.emphasised(x), max(s.pad, 0), max(s.pad_after, 0))
     windows = sliding_window_view(signal[..., max(-s.pad, 0) :], s.width, axis=-1)
     return np.asarray(windows[..., :: s.hop, :][..., : s.frames, :])
