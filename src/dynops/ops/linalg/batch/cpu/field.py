@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -136,6 +137,16 @@ class Field:
         sizes = (abs(part).view(self.layout.integer) for part in number)
         return functools.reduce(simd.maximum, sizes)
 
+    def rough_modulus(self, number: Number) -> Value:
+        """The bits of the modulus, at most 12% too large. They order like those of `magnitude`."""
+        larger: Value = self.magnitude(number)
+        if self.parts == 1:
+            return larger
+        smaller = simd.minimum(*(self.magnitude((part,)) for part in number))
+        half, real = self.vector.splat(0.5), self.vector.dtype
+        size: Value = self.magnitude((fma(smaller.view(real), half, larger.view(real)),))
+        return size
+
     def exponent(self, magnitude: Any) -> Any:
         """The binary exponent of a magnitude, limited so that 2^e and 2^-e are both normal."""
         _, fraction_bits, bias = self.layout
@@ -198,6 +209,10 @@ class Field:
 
 def negated(x: Number) -> Number:
     return tuple(-part for part in x)
+
+
+def plus_all(xs: Numbers, ys: Numbers) -> Numbers:
+    return tuple(tuple(map(operator.add, *pair)) for pair in zip(xs, ys, strict=True))
 
 
 def conjugate(x: Number) -> Number:

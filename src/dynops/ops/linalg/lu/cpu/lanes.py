@@ -45,7 +45,7 @@ def find_lower(field: Field, bundle: Bytes, n: int) -> Value:
 
 def candidate_size(field: Field, number: Number, weights: Bytes | None, row: int) -> Value:
     """The magnitude by which a candidate for the pivot is compared."""
-    size: Value = field.magnitude(number)
+    size = field.rough_modulus(number)
     if weights is None:
         return size
     return weighted(field, size, field.vector.load(weights + row * field.vector.nbytes))

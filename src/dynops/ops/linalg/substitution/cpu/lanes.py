@@ -12,7 +12,15 @@ from dynops.compiler.system import call
 from dynops.ops.linalg.batch.cpu.bundles import bundle_addresses, group, group_size, read_bundle
 from dynops.ops.linalg.batch.cpu.copying import Runs, copy
 from dynops.ops.linalg.batch.cpu.failures import note_failure
-from dynops.ops.linalg.batch.cpu.field import Field, Lines, Number, Numbers, conjugate
+from dynops.ops.linalg.batch.cpu.field import (
+    Field,
+    Lines,
+    Number,
+    Numbers,
+    conjugate,
+    negated,
+    plus_all,
+)
 from dynops.ops.linalg.batch.cpu.items import find_item
 from dynops.ops.linalg.lu.cpu.lanes import LuBundles, factor_bundle, reduce_lines
 from dynops.ops.linalg.substitution.cpu.factors import Solver, solve_part
@@ -56,10 +64,12 @@ def substitute_small(
     if is_upper:
         corner, top, step, pitch = corner + (n * n - 1) * step, (n - 1) * pitch, -step, -pitch
     for k in range(n):
-        totals, row = field.load_all(columns, top + k * pitch), corner + k * n * step
+        # The right-hand side comes last: in the running sum, it would enlarge every rounding.
+        totals, row = (negated(field.constant(0)),) * len(columns), corner + k * n * step
         for j in range(k):
             known = field.load_all(columns, top + j * pitch)
             totals = field.minus_products(totals, f.load(field, row + j * step), known)
+        totals = plus_all(totals, field.load_all(columns, top + k * pitch))
         if not is_unit:
             totals = field.quotients(totals, f.load(field, row + k * step))
         field.store_all(columns, top + k * pitch, totals)
