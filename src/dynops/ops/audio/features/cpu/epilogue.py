@@ -8,7 +8,7 @@ A tile is the group of frames that the stages take at once. Pitches, strides and
 bytes, and an `Offset` is into the thread's scratch.
 """
 
-from dynops.compiler import Bytes, Offset, Pointer, Record, Value, kernel, maths, simd
+from dynops.compiler import Bytes, Offset, Pointer, Record, Value, inline, kernel, maths, simd
 from dynops.compiler.pointers import address_of, as_int64, local_pointers, local_record
 from dynops.compiler.simd import VectorType
 from dynops.compiler.system import CACHE_LINE, prefetch
@@ -110,6 +110,11 @@ def take_roots(stage: Roots, tile: FrameTile, *, vector: VectorType) -> None:
         simd.store(at, maths.sqrt(vector.load(at) + stage.epsilon))
 
 
+# A long filter is summed in runs of so many terms. One sum of equal terms, as the cosine transform
+# of silence is, would round the same way at every step.
+SUM_RUN = 16
+
+
 class Filter(Stage):
     bank: Bytes  # null for the caller's own filters, whose bank is in the workspace
     own_bank: int  # the bytes from the window, which is also in the workspace, to that bank
@@ -130,6 +135,16 @@ def compressed(stage: Filter, total: Value) -> Value:
     )
 
 
+@inline
+def weighted_sum(vector: VectorType, column: Bytes, weights: Bytes, count: int) -> Value:
+    total = vector.splat(0)
+    for _ in range(count):
+        total = simd.fma(vector.load(column), vector.broadcast(weights), total)
+        column += vector.nbytes
+        weights += vector.itemsize
+    return total
+
+
 @kernel
 def apply_filters(stage: Filter, tile: FrameTile, *, vector: VectorType) -> None:
     """Multiply columns by a bank of filters, and take any logarithm."""
@@ -137,12 +152,13 @@ def apply_filters(stage: Filter, tile: FrameTile, *, vector: VectorType) -> None
     extents, weights = as_int64(bank), bank + stage.filters * BAND_BYTES
     columns, results = tile.scratch + stage.columns, tile.scratch + stage.results
     for row in range(stage.filters):
-        total, column = vector.splat(0), columns + extents[2 * row] * vector.nbytes
-        for _ in range(extents[2 * row + 1]):
-            total = simd.fma(vector.load(column), vector.broadcast(weights), total)
-            column += vector.nbytes
-            weights += vector.itemsize
+        column, count = columns + extents[2 * row] * vector.nbytes, extents[2 * row + 1]
+        total = weighted_sum(vector, column, weights, count % SUM_RUN)
+        for k in range(count % SUM_RUN, count, SUM_RUN):
+            run = column + k * vector.nbytes, weights + k * vector.itemsize
+            total += weighted_sum(vector, *run, SUM_RUN)
         simd.store(results + row * vector.nbytes, total)
+        weights += count * vector.itemsize
     # A loop of its own, so that the logarithms overlap. Its range is empty if there are none.
     for row in range(stage.filters if stage.log_factor else 0):
         at = results + row * vector.nbytes
