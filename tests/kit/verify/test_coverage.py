@@ -10,7 +10,7 @@ from dynops.kit.verify.dimensions import axes_of
 from dynops.kit.verify.relations import Relations
 from dynops.kit.verify.samples import seeds
 from dynops.runtime.registry import find_operator
-from tests.kit_support import command, edit
+from tests.kit_support import EXAMPLES, command, edit
 
 OPERATORS = Path(__file__).with_name("operators")
 LOSS = "tl.log(total) + (peak - logits[tile, target[tile]])"
@@ -202,3 +202,15 @@ def test_mutants_are_caught_or_listed(tmp_path):
     assert "0 * t.k  ->  0" in unseen
     assert "n += 1" not in tolerated + unseen  # without it, the loop would never end
     assert int(re.search(r"Caught (\d+) of", printed)[1]) >= 12
+
+
+def test_an_offset_that_cancels_in_float64_is_no_false_alarm():
+    case = "spec=complex128[1,20,1]@far_above window=complex128[20] n_fft=20 length=200"
+    code, printed = command("verify", "istft", "--seed", 6, "--case", case)
+    assert code == 0, printed
+
+
+@pytest.mark.slow
+def test_an_axis_that_other_cases_lack_has_moved():
+    code, printed = command("verify", f"{EXAMPLES}/beamformer.py:beamform", "--seed", 2)
+    assert code == 0, printed

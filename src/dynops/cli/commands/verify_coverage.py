@@ -127,6 +127,9 @@ class CoverageReport:
 
     def _show_still_axes(self, campaign: Campaign, tried: dict[str, set[object]]) -> int:
         """Print the axes that could have moved but never did. Returns how many there are."""
+        # A case of a lower rank lacks some leading axes, which is as if their lengths were 1.
+        each = [values_tried(self._operator, [case]) for case in self.compared]
+        tried = {n: x if all(n in own for own in each) else x | {1} for n, x in tried.items()}
         still = {
             name: start
             for start in campaign.starts
