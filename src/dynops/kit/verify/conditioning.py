@@ -17,7 +17,7 @@ DRAWS, INTEGER_DRAWS = 8, 32  # how many nudged sets of inputs to try, for float
 # On hard data a result may jump a little further off, as a softmax of huge scores does. A move is a
 # jump if it is so many times what the small nudges foretell.
 JUMP_DRAWS, JUMP_ULPS, JUMP_FACTOR = 16, 32, 4
-HASH_TURNS = 1e17  # so many radians that neighbouring doubles get unrelated nudges
+HASH_RADIANS = 1e17  # so many that neighbouring doubles get unrelated nudges
 
 
 def _nudged(x: Array, draw: int, ulps: int, is_untied: bool) -> Array:
@@ -30,7 +30,9 @@ def _nudged(x: Array, draw: int, ulps: int, is_untied: bool) -> Array:
     angles = np.random.default_rng(draw).random(parts.shape) if is_untied else np.frexp(parts)[0]
     angles[~np.isfinite(angles)] = 0
     # The sine serves as a hash: a number from -1 to 1 that the draw and the angle decide.
-    parts *= 1 + ulps * epsilon(x.dtype) * np.sin(draw * HASH_TURNS * angles)
+    # The square keeps an angle near 0 from giving small moves in every draw.
+    angles = HASH_RADIANS * angles % (2 * np.pi)
+    parts *= 1 + ulps * epsilon(x.dtype) * np.sin(draw**2 + draw * angles)
     return parts.view(complex if x.dtype.kind == "c" else float).reshape(x.shape)
 
 

@@ -19,4 +19,4 @@ def test_mfcc_is_the_cosine_transform_of_log_mel(options):
 
 def test_the_many_equal_terms_of_silence_add_up_accurately():
     first = dynops.mfcc(np.zeros(100, "float32"), RATE, preset="librosa")[0, 0]
-    assert first == pytest.approx(-100 * 128**0.5, rel=2 * np.finfo("float32").eps)
+    assert first == pytest.approx(-100 * 128**0.5, rel=2 * 2.0**-23)
