@@ -99,7 +99,7 @@ class Contents:
         return place + len(header) + sum(byte << 7 * n for n, byte in enumerate(header[:5:-1]))
 
     def on_disk(self, start: int, end: int, stack: contextlib.ExitStack) -> IO[bytes]:
-        """These bytes as a whole unbuffered file, which is a copy unless we have one already.
+        """Return an unbuffered file of just these bytes: the original, or a temporary copy.
 
         A decoder that called back into Python for its bytes would swallow errors, and Ctrl-C.
         """

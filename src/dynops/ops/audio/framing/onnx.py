@@ -100,7 +100,7 @@ def transform(s: StftSettings, frames: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def live(s: StftSettings, inputs: Inputs, rows: Tensor) -> Tensor | None:
-    """With `lengths`, a mask of the frames within each clip, for rows of shape (..., frames)."""
+    """Mark the frames of (..., frames) rows that lie within each clip. None means all do."""
     return live_frames(s, inputs["lengths"], rows) if s.lengths and not s.is_silenced else None
 
 

@@ -137,6 +137,7 @@ def compressed(stage: Filter, total: Value) -> Value:
 
 @inline
 def weighted_sum(vector: VectorType, column: Bytes, weights: Bytes, count: int) -> Value:
+    """Sum `count` adjacent columns, each times its weight."""
     total = vector.splat(0)
     for _ in range(count):
         total = simd.fma(vector.load(column), vector.broadcast(weights), total)
