@@ -42,8 +42,11 @@ def squared(spectra):
     return spectra.real**2 + spectra.imag**2
 
 
-def whisper(batch: int) -> dict[str, Contender]:
+def whisper(batch: int, sounding: int | None = None) -> dict[str, Contender]:
+    """Whisper's features of 30 s, of which all but the first `sounding` samples are silence."""
     x, filters = signal((batch, sized(30, 1) * RATE)), dynops.mel_filters(RATE, 400, 80)
+    padding = {"lengths": [sounding] * batch, "pad_value": "silence"} if sounding else {}
+    x[:, sounding or x.shape[1] :] = 0
     window, weights = torch.hann_window(400), torch.from_numpy(filters)
 
     def with_torch() -> torch.Tensor:
@@ -56,7 +59,7 @@ def whisper(batch: int) -> dict[str, Contender]:
         logs = np.log10(np.maximum(filters @ squared(spectra[..., :-1]), 1e-10))
         return (np.maximum(logs, logs.max((-2, -1), keepdims=True) - 8) + 4) / 4
 
-    ours = partial(dynops.log_mel, x, RATE, preset="whisper")
+    ours = partial(dynops.log_mel, x, RATE, preset="whisper", **padding)
     return {"dynops": ours, "PyTorch": with_torch, "librosa": with_librosa}
 
 
@@ -107,6 +110,8 @@ def peak_megabytes(folder: Path, minutes: int) -> float:
 def main() -> None:
     for batch in (1, 16):
         compare("Whisper's `log_mel`", f"[{batch}, 480000]", whisper(batch))
+    title = "Whisper's `log_mel`, 5 s padded with silence to 30"
+    compare(title, "8 clips", whisper(8, sized(5 * RATE, 4000)))
     for title, inverse in {"`spectrogram`": False, "`istft`": True}.items():
         for case in (case._replace(return_complex=True) for case in GROUPS["usual"]):
             compare(title, case, transforms(case, inverse))

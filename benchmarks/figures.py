@@ -42,9 +42,10 @@ def _beside(target: str) -> str:
     return f"; target {target}" if target else ""
 
 
-def state(table: str, row: str, text: str, target: str = "") -> None:
-    print(f"{row}: {text}{_beside(target)}", flush=True)
-    keep(Figure(table, row, text=text, target=target))
+def state(table: str, row: str, text: str, target: str = "", case: str = "") -> None:
+    """Print and keep a figure that is no race."""
+    print(f"{row}{case and ', '}{case}: {text}{_beside(target)}", flush=True)
+    keep(Figure(table, row, case, text, target=target))
 
 
 def rank(

@@ -138,7 +138,7 @@ def run(words: Sequence[str], workers: Sequence[Worker], deadline: float) -> boo
             outcomes[title] = outcome
             print(line(group, title, outcome), flush=True)
             if trial.FOLDER or not words:  # a few rows must not replace the whole table
-                manual.fill("gpu.md", {"gpu": table(machine, outcomes)}.get)
+                manual.fill(manual.DOCS / "gpu.md", {"gpu": table(machine, outcomes)}.get)
     if not words:
         print(f"\n{table(machine, outcomes)}", end="")
     failed = [title for title, outcome in outcomes.items() if isinstance(outcome, Failure)]

@@ -10,6 +10,7 @@ from benchmarks.figures import state
 from benchmarks.trial import sized
 
 SIZES = ((3, 400), (8, 400), (24, 200), (60, 60), (150, 24), (260, 12))  # n, and the batch
+DTYPES = "float32", "float64", "complex64", "complex128"
 
 
 def uniform(rng: np.random.Generator, n: int, batch: int, dtype: np.dtype) -> np.ndarray:
@@ -66,14 +67,18 @@ def errors(kind: str, n: int, batch: int, dtype: str) -> tuple[np.ndarray, np.nd
     return abs(dynops.slogdet(a).logabsdet - exact) / ulp, abs(theirs - exact) / ulp
 
 
+def worst_medians(kind: str, dtype: str) -> str:
+    """Our median error and PyTorch's, each at its worst size."""
+    sizes = sized(SIZES, [(3, 20)])
+    medians = [np.median(errors(kind, n, batch, dtype), axis=1) for n, batch in sizes]
+    ours, theirs = np.max(medians, axis=0)
+    return f"{ours:.3g} ({theirs:.3g})"
+
+
 def main() -> None:
     for kind in KINDS:
-        medians = [
-            np.median(errors(kind, n, batch, "float32"), axis=1)
-            for n, batch in sized(SIZES, [(3, 20)])
-        ]
-        ours, theirs = np.max(medians, axis=0)
-        state("accuracy", f"`slogdet`, {kind}", f"{ours:.2f} ({theirs:.2f})")
+        for dtype in DTYPES:
+            state("logdet_accuracy", kind.capitalize(), worst_medians(kind, dtype), case=dtype)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Writes the latest figures into the manual's tables, and its pictures."""
+"""Writes the latest figures into the tables of the manual and the README, and their pictures."""
 
 import statistics
 from collections import Counter
@@ -17,6 +17,28 @@ from dynops.core.device import host_device
 
 PEERS = "numpy", "torch", "librosa", "scipy", "jax", "numba"
 AHEAD, BEHIND = "#2a6f97", "#c8553d"
+WITH_CASES_AS_COLUMNS = {"lone_matrix": "Call", "logdet_accuracy": "Matrices"}  # and their titles
+CPU_NAMES = {"znver": "AMD Zen ", "icelake-server": "an Intel Ice Lake Xeon"}  # from LLVM's
+
+# The README's rows: what it calls the work, and the table and row that measure it.
+HEADLINES = {
+    "A step of 10,000 Kalman filters, by `vectorize`": ("steps", "Kalman step"),
+    "An EM step of Gaussian mixtures, by `vectorize`": ("steps", "EM step"),
+    "`inv`, `solve` and `cholesky`, batches up to 8 x 8": (
+        "operators",
+        "Inverses, factors and solutions, n ≤ 8",
+    ),
+    "`svd`, batches from 3 x 3 to 64 x 64": ("decompositions", "`svd`"),
+    "`svd`, one lone matrix": ("lone_matrix", "`svd`"),
+    "Whisper's log-mel features": ("operators", "Whisper's `log_mel`"),
+    "A data loader's item, from FLAC through reverb to `fbank`": (
+        "signals",
+        "A loader's item: FLAC, speed, reverb and `fbank`",
+    ),
+    "`fft`, batches of complex signals": ("signals", "`fft`, batches"),
+    "A language model's token, in float32": ("jobs", "Transformers in float32, a token"),
+    "`matmul`, large, in float32": ("operators", "`matmul`, large, float32"),
+}
 
 
 def rows_of(table: str) -> dict[str, list[Figure]]:
@@ -38,8 +60,16 @@ def usual_peer(cases: list[Figure]) -> str:
 def summary(cases: list[Figure]) -> str:
     if cases[0].text:
         return cases[0].text
-    least = f" ({shown(min(case.lead for case in cases))})" * (len(cases) > 1)
-    return f"{usual_peer(cases)} | {shown(mean_lead(cases))}{least}"
+    least = min(case.lead for case in cases)
+    return f"{usual_peer(cases)} | {shown(mean_lead(cases))} | {shown(least)}"
+
+
+def by_row(rows: dict[str, list[Figure]]) -> str:
+    """Write a table that has a line for each row, which sums up its cases."""
+    is_race = not next(iter(rows.values()))[0].text
+    races = "| Work | Compared with | Speed-up | Worst case |\n|---|---|--:|--:|\n"
+    header = races if is_race else "| Measure | Result |\n|---|--:|\n"
+    return header + "".join(f"| {row} | {summary(cases)} |\n" for row, cases in rows.items())
 
 
 def with_targets(figures: list[Figure]) -> str:
@@ -47,7 +77,9 @@ def with_targets(figures: list[Figure]) -> str:
     if figures[0].text:
         header = "| Measure | Result | Target |\n|---|--:|--:|\n"
         return header + "".join(f"| {x.row} | {x.text} | {x.target} |\n" for x in figures)
-    header = "| Work | ms | Copy, ms | Peer | Lead | Target |\n|---|--:|--:|---|--:|--:|\n"
+    header = (
+        "| Work | ms | Copy, ms | Compared with | Speed-up | Target |\n|---|--:|--:|---|--:|--:|\n"
+    )
     return header + "".join(
         f"| {x.row}: {x.case} | {1e3 * x.seconds:.3g} | {1e3 * x.floor:.2g} "
         f"| {x.peer} | {shown(x.lead)} | {x.target} |\n"
@@ -55,25 +87,40 @@ def with_targets(figures: list[Figure]) -> str:
     )
 
 
-def by_size(rows: dict[str, list[Figure]]) -> str:
-    """Write a table of microseconds with a column for each case. The peer's are in brackets."""
+def by_case(title: str, rows: dict[str, list[Figure]]) -> str:
+    """Write a table with a column for each case. A race gives our microseconds, and the peer's."""
     cases = [*dict.fromkeys(x.case for figures in rows.values() for x in figures)]
-    lines = [["Call", *(case.removeprefix("lone ") for case in cases)]]
+    lines = [[title, *(case.removeprefix("lone ") for case in cases)]]
     lines.append(["---", *["--:"] * len(cases)])
     for row, figures in rows.items():
         cells = {
-            x.case: f"{shown(1e6 * x.seconds)} ({shown(1e6 * x.seconds * x.lead)})" for x in figures
+            x.case: x.text or f"{shown(1e6 * x.seconds)} ({shown(1e6 * x.seconds * x.lead)})"
+            for x in figures
         }
         lines.append([row, *(cells.get(case, "") for case in cases)])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
+def headlines() -> str:
+    """Write the README's table, with the wins first. Empty unless all of it has been measured."""
+    works = {work: rows_of(table).get(row, []) for work, (table, row) in HEADLINES.items()}
+    if not all(works.values()):
+        return ""
+    ranked = dict(sorted(works.items(), key=lambda pair: -mean_lead(pair[1])))
+    return f"{by_row(ranked)}\nMeasured on {machine()}.\n"
+
+
 def machine() -> str:
-    return f"{dynops.get_num_threads()} cores of {host_device().name.replace('znver', 'AMD Zen ')}"
+    name = host_device().name
+    for old, new in CPU_NAMES.items():
+        name = name.replace(old, new)
+    return f"{dynops.get_num_threads()} cores of {name}"
 
 
 def written(table: str) -> str:
-    """Empty if it has not been measured."""
+    """The text of a table, which is empty if it has not been measured."""
+    if table == "headlines":
+        return headlines()
     if table == "machine":
         versions = ", ".join(
             f"{name} {version(name).partition('+')[0]}" for name in filter(find_spec, PEERS)
@@ -83,17 +130,11 @@ def written(table: str) -> str:
         return (distribution if table == "sweep" else worst)(rows)
     if not (rows := rows_of(table)):
         return ""
-    if table == "lone_matrix":
-        return by_size(rows)
+    if table in WITH_CASES_AS_COLUMNS:
+        return by_case(WITH_CASES_AS_COLUMNS[table], rows)
     if (figures := [case for cases in rows.values() for case in cases])[0].target:
         return with_targets(figures)
-    is_race = not next(iter(rows.values()))[0].text
-    header = (
-        "| Work | Peer | Lead |\n|---|---|--:|" if is_race else "| Measure | Result |\n|---|--:|"
-    )
-    return "\n".join(
-        [header, *(f"| {row} | {summary(cases)} |" for row, cases in rows.items()), ""]
-    )
+    return by_row(rows)
 
 
 def draw(rows: dict[str, list[Figure]], path: Path) -> None:
@@ -118,7 +159,8 @@ def draw(rows: dict[str, list[Figure]], path: Path) -> None:
 
 
 def main() -> None:
-    manual.fill("performance.md", written)
+    for page in (manual.DOCS / "performance.md", manual.DOCS.parent / "README.md"):
+        manual.fill(page, written)
     if jobs := rows_of("steps") | rows_of("jobs"):
         draw(jobs, manual.WRITTEN_DOCS / "overview.png")
     if sweep := rows_of("sweep"):

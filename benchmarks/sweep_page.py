@@ -25,7 +25,7 @@ def parted(rows: Rows) -> Rows:
 
 def distribution(rows: Rows) -> str:
     lines = [
-        "| Family | Calls | Mean lead | Least | Under 0.8 | Under 0.6 |",
+        "| Family | Calls | Mean speed-up | Worst case | Under 0.8 | Under 0.6 |",
         "|---" + "|--:" * 5 + "|",
     ]
     for family, figures in parted(rows).items():
@@ -44,7 +44,7 @@ def worst(rows: Rows) -> str:
         for x in figures
         if x.lead < 1
     ]
-    return "".join(["| Call | Strategy | us | Lead |\n|---|---|--:|--:|\n", *lines])
+    return "".join(["| Call | Strategy | us | Speed-up |\n|---|---|--:|--:|\n", *lines])
 
 
 def draw_sweep(rows: Rows, machine: str, path: Path) -> None:
@@ -53,7 +53,7 @@ def draw_sweep(rows: Rows, machine: str, path: Path) -> None:
     for family, figures in parted(rows).items():
         panel.ecdf([x.lead for x in figures], label=family)
     panel.axvspan(0.1, 1, color="black", alpha=0.07, linewidth=0)
-    panel.set(xscale="log", xlim=(0.1, 100), ylim=(0, 1), ylabel="Share of calls with a lower lead")
+    panel.set(xscale="log", xlim=(0.1, 100), ylim=(0, 1), ylabel="Share of calls below it")
     panel.set_xticks(ticks := [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100], map(str, ticks))
     panel.minorticks_off()
     panel.set_xlabel(f"Times as fast as PyTorch, on {machine}")
