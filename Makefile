@@ -4,12 +4,14 @@ PYTHON ?= python3
 # pip is told to compile nothing, so Python must keep the bytecode of what it does import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint bench test-floors test-pythons test-windows test-gpu bench-gpu
+.PHONY: demo test test-slow lint bench test-floors test-pythons test-windows test-arm test-gpu bench-gpu
 
+# A recording becomes Whisper's features, and a vectorized function maps the fibres of a brain scan.
 demo: .venv-demo/ready
 	mkdir -p build
-	.venv-demo/bin/dynops stft examples/speech.wav --n-fft 400 --hop-length 160 \
+	.venv-demo/bin/dynops stft examples/speech.wav --preset whisper \
 		-o build/speech.npy --plot build/speech.png
+	.venv-demo/bin/python examples/diffusion_tensors.py build/fibres.png
 
 test: lint
 	.venv-dev/bin/pytest -n auto --dist worksteal -m "not slow"
@@ -101,6 +103,28 @@ test-windows: .venv-windows/ready
 		scipy fsspec jinja2 networkx sympy
 	$(WINDOWS_PIP) --no-deps torch==2.13.0
 	$(WINE) winecfg -v win10
+	touch $@
+
+# It needs qemu-aarch64-static and micromamba. This PyTorch's build for Arm has no GPU libraries.
+ARM = $(CURDIR)/.venv-arm
+ARM_PIP = $(PYTHON) -m pip install --quiet --no-compile --only-binary :all: --python-version 3.11 \
+	$(foreach glibc,2_28 2_27 2_26 2_24 2_17,--platform manylinux_$(glibc)_aarch64) \
+	--platform manylinux2014_aarch64 --target $(ARM)/lib/python3.11/site-packages
+ARM_TESTS ?= tests/ops tests/kit/vectorize -m "not slow"
+
+test-arm: .venv-arm/ready
+	PYTHONPATH=$(CURDIR)/src $(ARM)/bin/emulated -m pytest -n auto --dist worksteal $(ARM_TESTS)
+
+# Python takes the script for its own executable, so the processes that it starts are emulated too.
+.venv-arm/ready: pyproject.toml
+	rm -rf .venv-arm
+	CONDA_OVERRIDE_GLIBC=2.28 micromamba create --yes --quiet --prefix $(ARM) \
+		--platform linux-aarch64 --channel conda-forge python=3.11 sysroot_linux-aarch64=2.28 libstdcxx
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir .venv-arm .
+	$(ARM_PIP) "$$(echo $(ARM)/dynops-*.whl)[test]" torch==2.9.1
+	printf '#!/bin/sh\nexec qemu-aarch64-static -cpu neoverse-n1 -L %s -0 "$$0" %s "$$@"\n' \
+		$(ARM)/aarch64-conda-linux-gnu/sysroot $(ARM)/bin/python3.11 > $(ARM)/bin/emulated
+	chmod +x $(ARM)/bin/emulated
 	touch $@
 
 PINS_floors = numpy==1.26.0 llvmlite==0.45.0 torch==2.6.0
