@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 
 import dynops
-from dynops import Spec
+from dynops import Spec, tl
 from dynops.core.spec import spec_of
 from dynops.kit.define.lowering import strides_as
-from tests.kit_support import EXAMPLES, edited_example
+from dynops.runtime.registry import find_operator
+from tests.kit_support import EXAMPLES, edited_example, operands
 from tests.support import assert_same_bits, python, random, spread_out
 
 
@@ -101,3 +102,36 @@ def test_an_operand_is_reshaped_in_place_just_where_numpy_can(shape, data):
     strides = strides_as(spec_of(x), expected.shape)
     assert (strides is not None) == np.shares_memory(x, expected)
     assert strides is None or (as_strided(x, expected.shape, strides) == expected).all()
+
+
+@dynops.kernel
+def copy(tile, t, x, y, local):
+    y[...] = x
+
+
+def copier(attributes=(), tiling=lambda: tl.Tiling(1), **more):
+    prototype = {
+        "op_name": "copier",
+        "input_desc": operands("x"),
+        "output_desc": operands("y"),
+        "attr_desc": [{"name": name, "data_type": "int", "value": 2} for name in attributes],
+    }
+    return dynops.Operator(
+        prototype, infer=lambda x: x, tiling=tiling, kernel=copy, reference=lambda x: x, **more
+    )
+
+
+@pytest.mark.parametrize("name", ["call", "definition", "inputs", "outputs", "role", "self"])
+def test_a_choice_may_have_any_name(name):
+    def tiling(**offered):
+        assert offered[name] == 3
+        return tl.Tiling(1)
+
+    x = random(5)
+    assert_same_bits(copier(tiling=tiling, choices={name: [3, 4]})(x), x)
+
+
+def test_a_constant_range_ignores_the_attributes():
+    record = find_operator(copier(["span"], ranges={"x": (0, 1)}))
+    call = record.prototype.check({"x": Spec(3, "f4"), "span": None})
+    assert record.definition.data_ranges(call) == {"x": (0, 1)}

@@ -25,6 +25,7 @@ def tile(
     call: Call,
     outputs: tuple[Spec, ...],
     gpu: GpuProperties,
+    /,
     **choices: Choice,
 ) -> GpuTiling:
     """Plan a user's operator on a GPU. The kernel gets by name whatever it declares."""

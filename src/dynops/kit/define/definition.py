@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -26,6 +26,13 @@ if TYPE_CHECKING:
     from dynops.bindings.torch.binding import Backward
 
 REFUSALS = (ValueError, TypeError, AssertionError)  # what `infer` raises on purpose
+
+
+class _Function(NamedTuple):
+    """One of the author's functions, and the names of the arguments that it asks for."""
+
+    call: Callable[..., object]
+    wanted: list[str]
 
 
 class Definition:
@@ -57,8 +64,8 @@ class Definition:
             "measure": [*known, *self._outputs, *(f"exact_{name}" for name in self._outputs)],
             "tiling": [*known, *self._outputs, "device", *choices],
         }
-        self._functions: dict[str, tuple[Any, list[str]]] = {
-            role: (function, self._wanted(role, function, offered[role]))
+        self._functions = {
+            role: self._checked_function(role, function, offered[role])
             for role, function in functions.items()
             if function is not None or role in ("infer", "tiling", "reference")
         }
@@ -67,14 +74,13 @@ class Definition:
         for name, span in ranges.items():
             if name not in self._inputs:
                 raise InvalidValueError(f"{self.name}: ranges names {name!r}, which is no input.")
-            role = f"ranges[{name!r}]"
-            function = span if callable(span) else lambda span=span: span
-            self._functions[role] = function, self._wanted(role, function, known)
-        self._tiling_function = functions["tiling"]
+            if callable(span):
+                role = f"ranges[{name!r}]"
+                self._functions[role] = self._checked_function(role, span, known)
         self._cpu_digest = self._digest_with(kernel and kernel.function)
 
     def _digest_with(self, kernel: object) -> str:
-        codes = [getattr(f, "__code__", None) for f in (kernel, self._tiling_function)]
+        codes = [getattr(f, "__code__", None) for f in (kernel, self.function("tiling"))]
         return digest_of([Path(code.co_filename) for code in codes if code])
 
     def digest(self, kind: str) -> str:
@@ -90,8 +96,7 @@ class Definition:
                 with LOADING:
                     found = found()
             except Exception as error:
-                message = f"{self.name}: cuda failed: {describe(error)}"
-                raise KernelError(located(message, raising_place(error))) from error
+                raise self._failure("cuda", error) from error
         if not hasattr(found, "arg_names") or not inspect.isfunction(getattr(found, "fn", None)):
             raise InvalidTypeError(
                 f"{self.name}: cuda must be a function under @triton.jit alone, or one with no "
@@ -112,8 +117,8 @@ class Definition:
                 raise InvalidValueError(f"{self.name}: the choice {name!r} has an argument's name.")
         return {name: tuple(dict.fromkeys(values)) for name, values in choices.items()}
 
-    def _wanted(self, role: str, function: object, offered: list[str]) -> list[str]:
-        """The names, among those offered, that one of the author's functions asks for."""
+    def _checked_function(self, role: str, function: object, offered: list[str]) -> _Function:
+        """Check that one of the author's functions asks only for arguments that are offered."""
         if not callable(function):
             raise InvalidTypeError(f"{self.name}: {role}={function!r} must be a function.")
         parameters = inspect.signature(function).parameters.values()
@@ -124,10 +129,11 @@ class Definition:
                     f"{self.name}: {role} asks for {p.name!r}, but it can be given only these, "
                     f"by name: {', '.join(offered)}."
                 )
-        takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        return offered if takes_all else [p.name for p in parameters if p.name in offered]
+        if any(p.kind is p.VAR_KEYWORD for p in parameters):
+            return _Function(function, offered)
+        return _Function(function, [p.name for p in parameters if p.name in offered])
 
-    def run(self, role: str, inputs: Mapping[str, object], call: Call, **more: object) -> Any:
+    def run(self, role: str, inputs: Mapping[str, object], call: Call, /, **more: object) -> Any:
         """Call one of the author's functions, and report its failure with the line at fault."""
         function, wanted = self._functions[role]
         offered = {**inputs, **call.attributes, **more}
@@ -138,8 +144,11 @@ class Definition:
                 kind = InvalidTypeError if isinstance(error, TypeError) else InvalidValueError
                 reason = str(error) or located("infer refuses the call.", raising_place(error))
                 raise kind(f"{self.name}: {reason}") from error
-            message = f"{self.name}: {role} failed: {describe(error)}"
-            raise KernelError(located(message, raising_place(error))) from error
+            raise self._failure(role, error) from error
+
+    def _failure(self, role: str, error: Exception) -> KernelError:
+        message = f"{self.name}: {role} failed: {describe(error)}"
+        return KernelError(located(message, raising_place(error)))
 
     def _one_each(self, role: str, result: object) -> tuple[Any, ...]:
         """Check that a function returned one result for each output, and make a tuple of them."""
@@ -152,6 +161,7 @@ class Definition:
         return results
 
     def named(self, outputs: Iterable[Spec]) -> dict[str, Spec]:
+        """Give names to the outputs' specs, which come in the prototype's order."""
         return dict(zip(self._outputs, outputs, strict=True))
 
     def infer(self, call: Call) -> tuple[Spec, ...]:
@@ -168,7 +178,7 @@ class Definition:
         return specs
 
     def chain(
-        self, call: Call, outputs: Sequence[Spec], device: Profile, **choices: Choice
+        self, call: Call, outputs: Sequence[Spec], device: Profile, /, **choices: Choice
     ) -> Chain:
         """Run the author's tiling function for a call, with defaults for the choices not given."""
         specs = _plain({**call.inputs, **self.named(outputs)})
@@ -182,13 +192,17 @@ class Definition:
 
     def backward_needs_outputs(self, _: object) -> bool:
         """Whether the author's `backward` asks for any output, which must then be saved."""
-        return not {*self._functions.get("backward", (None, ()))[1]}.isdisjoint(self._outputs)
+        wanted = self._functions["backward"].wanted if self.has("backward") else []
+        return any(name in wanted for name in self._outputs)
 
     def function(self, role: str) -> object:
         """One of the author's functions, such as "infer" or "kernel", or None."""
-        return self._kernel if role == "kernel" else self._functions.get(role, [None])[0]
+        if role == "kernel":
+            return self._kernel
+        return self._functions[role].call if self.has(role) else None
 
     def has(self, role: str) -> bool:
+        """Whether the author gave an optional function, such as "backward"."""
         return role in self._functions
 
     def backward(self, given: "Backward") -> tuple[object, ...]:
@@ -196,22 +210,24 @@ class Definition:
             raise KernelError(f"{self.name} has no gradient. Give its Operator a backward=.")
         names = [*self._inputs, *self._outputs]
         tensors = dict(zip(names, [*given.inputs, *given.outputs], strict=False))
-        grads = zip(self._outputs, given.grads, strict=True)
-        result = self.run(
-            "backward", tensors | {f"grad_{n}": grad for n, grad in grads}, given.call
-        )
+        tensors |= {f"grad_{n}": grad for n, grad in zip(self._outputs, given.grads, strict=True)}
+        result = self.run("backward", tensors, given.call)
         gradients = tuple(result) if isinstance(result, tuple | list) else (result,)
         if len(gradients) != len(self._inputs):
             raise KernelError(f"{self.name}: backward must return one for each of {self._inputs}.")
         return gradients
 
     def data_ranges(self, call: Call) -> dict[str, tuple[float, float]]:
+        """The range of random test data for each of a call's inputs that the author gave one."""
         found = {}
         for name in self.ranges.keys() & call.inputs.keys():
+            role, span = f"ranges[{name!r}]", self.ranges[name]
             try:
-                found[name] = checked_range(self.run(f"ranges[{name!r}]", call.inputs, call))
+                found[name] = checked_range(
+                    self.run(role, call.inputs, call) if callable(span) else span
+                )
             except ValueError as error:
-                raise InvalidValueError(f"{self.name}: ranges[{name!r}]: {error}.") from None
+                raise InvalidValueError(f"{self.name}: {role}: {error}.") from None
         return found
 
     def generate(self, call: Call, drawn: Mapping[str, Array], rng: object) -> dict[str, Array]:

@@ -171,7 +171,12 @@ def _step(stage: Stage, nanoseconds: float, device: Device) -> Step:
 
 
 def tile(
-    definition: Definition, call: Call, outputs: tuple[Spec, ...], device: Device, **choices: Choice
+    definition: Definition,
+    call: Call,
+    outputs: tuple[Spec, ...],
+    device: Device,
+    /,
+    **choices: Choice,
 ) -> TileTiling:
     """Plan a user's operator on the CPU, and compile its kernels."""
     chain = definition.chain(call, outputs, host_profile(device), **choices)
