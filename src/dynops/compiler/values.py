@@ -313,10 +313,10 @@ class LoopRange:
         flip = self.step >> 63  # -1 for a negative step; flipping all bits reverses the order
         return position ^ flip < self.stop ^ flip
 
-    def enumerated(self, first: int = 0) -> LoopRange:
+    def enumerated(self, start: int = 0) -> LoopRange:
         """Pair each item with its number, as `enumerate` does."""
 
         def item(position: int) -> tuple[int, object]:
-            return first + (position - self.start) // self.step, self.item(position)
+            return start + (position - self.start) // self.step, self.item(position)
 
         return LoopRange(self.start, self.stop, self.step, item)

@@ -74,6 +74,10 @@ def powers(a, b):
     )
 
 
+def extremes(a, b):
+    return max(n * a for n in range(3)) + min(map(abs, (a, b)))
+
+
 def reused_name(a, b):
     item = "first"
     for i in range(abs(a)):
@@ -83,7 +87,8 @@ def reused_name(a, b):
 
 
 @pytest.mark.parametrize(
-    "function", [loops, whiles, widening, logic, functions, comparisons, powers, reused_name]
+    "function",
+    [loops, whiles, widening, logic, functions, comparisons, powers, extremes, reused_name],
 )
 def test_as_in_python(function):
     @dynops.kernel
@@ -152,6 +157,18 @@ def branches_on_a_tile(x, y, local):
     y[:] = 1 if x > 0 else 0
 
 
+def rounds_to_places(x, y, local):
+    y[0] = round(x[0], 2)
+
+
+def picks_by_key(x, y, local):
+    y[0] = max(x[0], x[1], key=abs)
+
+
+def numbers_a_tuple(x, y, local):
+    y[0] = dict(enumerate((1, 2), x.shape[0]))[3]
+
+
 def catches(x, y, local):
     try:
         y[:] = x
@@ -170,6 +187,9 @@ def catches(x, y, local):
         (changes_a_list, "a list cannot change", "counts[0] += 1"),
         (indexes_a_tuple, "known only at run time", "y[0] = (1, 2)"),
         (branches_on_a_tile, "tl.where", "y[:] = 1 if"),
+        (rounds_to_places, "round takes no optional argument", "y[0] = round("),
+        (picks_by_key, "max takes no optional argument", "y[0] = max("),
+        (numbers_a_tuple, "known only at run time", "y[0] = dict("),
         (catches, "not part of the tile language", "try:"),
     ],
 )

@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, NoReturn
 
@@ -52,9 +52,12 @@ class TileTracer(Tracer):
             return self.trace(function, *arguments, **keywords)
         if (function is map or function is filter) and callable(arguments[0]):
             arguments = functools.partial(self.call, arguments[0]), *arguments[1:]
+        is_extreme = function is min or function is max
+        if is_extreme and len(arguments) == 1 and isinstance(arguments[0], Iterator):
+            arguments = ([*arguments[0]],)  # to see whether it gives run-time numbers
         if callable(key := keywords.get("key")):
             keywords["key"] = functools.partial(self.call, key)
-        return guarded(_stand_in(function, arguments)(*arguments, **keywords))
+        return guarded(_stand_in(function, arguments, keywords)(*arguments, **keywords))
 
     def text(self, item: object) -> object:
         return guarded(item)
@@ -127,7 +130,7 @@ def _of_a_float(function: Callable[[Number], Number]) -> Callable[[Number], Numb
 
 _FOR_RUN_TIME: dict[Any, Callable[..., Any]] = {
     range: _range,
-    enumerate: lambda steps, start=0: steps.enumerated(start),
+    enumerate: LoopRange.enumerated,
     min: _of_several(lesser),
     max: _of_several(greater),
     bool: lambda x: x != 0,
@@ -150,14 +153,23 @@ _FOR_RUN_TIME: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _stand_in(function: Any, arguments: tuple[Any, ...]) -> Any:
+def _stand_in(function: Any, arguments: tuple[Any, ...], keywords: dict[str, object]) -> Any:
     """What to call in place of one of Python's functions, given these arguments."""
     if function is print or function is breakpoint:  # these act only in the simulator
         return lambda *_, **__: None
-    if (function is min or function is max) and isinstance(arguments[0], tuple | list):
-        arguments = tuple(arguments[0])
     if function is len and isinstance(arguments[0], Tile):
         raise Misuse("a tile has no len. Use its shape.")
-    if any(isinstance(argument, Number | LoopRange) for argument in arguments):
-        return next((ours for own, ours in _FOR_RUN_TIME.items() if own is function), function)
-    return function
+    deciding = arguments[:1] if function is enumerate else arguments
+    if (function is min or function is max) and isinstance(arguments[0], tuple | list):
+        deciding = tuple(arguments[0])
+    ours = next((ours for own, ours in _FOR_RUN_TIME.items() if own is function), None)
+    if ours is None or not any(isinstance(item, Number | LoopRange) for item in deciding):
+        return function
+    try:
+        inspect.signature(ours).bind(*arguments, **keywords)
+    except TypeError:
+        raise Misuse(
+            f"{function.__name__} takes no optional argument beside a number that is known only at "
+            "run time. Write that part out, with arithmetic or an if."
+        ) from None
+    return ours
