@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -83,5 +83,7 @@ class cached_property(Generic[T]):
         self.__doc__ = compute.__doc__
 
     def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:  # looked up on the class, as `inspect` and `mock` do
+            return cast(T, self)
         value: T = vars(instance).setdefault(self.func.__name__, self.func(instance))
         return value
