@@ -76,19 +76,19 @@ def _kernel_seconds(plan: Plan, inputs: Sequence[object], backend: Backend) -> d
 
 
 def _step_seconds(plan: Plan, inputs: Sequence[object], backend: Backend) -> dict[str, float]:
-    """Time each step of a plan, by its name."""
+    """Time each step of a plan, by its name. Steps that share a name are added up."""
     if backend is not CPU:
         return _kernel_seconds(plan, inputs, backend)
     program, explanation = cast(CpuProgram, plan._programs[0]), plan._explanation
     names = [step.name for step in cast(CpuExplanation, explanation).tiling.steps]
     outs, workspace = program.new_results(), np.empty(plan.workspace_size, np.uint8)
     operands = entry.locate(plan._padded(tuple(inputs)), outs, workspace)
-    times: dict[str, list[float]] = {name: [] for name in names}
-    for _ in range(ROUNDS):
+    times: dict[str, list[float]] = {name: [0] * ROUNDS for name in names}
+    for turn in range(ROUNDS):
         for name, runner in zip(names, program.runners, strict=True):
             start = time.perf_counter()
             runner.run(operands)
-            times[name].append(time.perf_counter() - start)
+            times[name][turn] += time.perf_counter() - start
     return {name: statistics.median(each) for name, each in times.items()}
 
 
