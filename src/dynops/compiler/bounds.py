@@ -15,7 +15,7 @@ from dynops.compiler.values import INT64, TARGET, WORD_TYPE, emit, lift
 
 SYMBOL = "dynops_bounds"
 BLOCK = (ctypes.c_int64 * 16)()  # a `checking.Bounds`; its first word is the routine's address
-PLUMBING = ("bounds", "pointers", "simd", "tracer")  # modules that a report never blames
+PLUMBING = ("bounds", "frames", "pointers", "simd", "tracer")  # modules that a report never blames
 
 
 def _site() -> ir.Value:

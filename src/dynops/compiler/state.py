@@ -25,6 +25,7 @@ from dynops.compiler.places import Misuse, SourceLine
 from dynops.compiler.reach import Walk, globals_of, home_of, is_authors, names_in
 from dynops.compiler.values import Composite
 
+MAX_STATES = 16  # how many states Python objects may pass through in a run-time loop
 IMMUTABLE = (type(None), int, float, complex, str, bytes, range, np.generic, np.dtype)
 SEQUENCES = (tuple, list, set, frozenset, collections.deque)
 INSTALLED = sysconfig.get_path("purelib"), sysconfig.get_path("platlib")

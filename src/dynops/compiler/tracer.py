@@ -1,11 +1,8 @@
 """The front end: a function is compiled by running it once, with placeholders for run-time values.
 
-Simple statements are executed by Python itself, and what they do to values emits code. An `if` or
-`while` that depends on a run-time value becomes a branch or a loop, and so does a `for` over a
-range. Any other is decided or unrolled on the spot.
+This file has the state of a whole trace, and the expressions that Python cannot overload, such as
+`and` and `in`. `frames.py` traces the statements.
 """
-
-from __future__ import annotations
 
 import ast
 import contextlib
@@ -21,35 +18,19 @@ from llvmlite import ir
 
 from dynops.compiler import backend, simd
 from dynops.compiler.cells import Cells
-from dynops.compiler.joins import CarriedTypes, LoopHead, Predecessor, Retrace, Variables, join
+from dynops.compiler.frames import ITEM, Frame
+from dynops.compiler.joins import CarriedTypes, Predecessor, Retrace, Variables, join
 from dynops.compiler.places import Misuse, SourceLine, describe, located
-from dynops.compiler.reach import HOOKS, names_in
-from dynops.compiler.source import FRAME, assigned_in, definition, hooked
-from dynops.compiler.state import Changing, Snapshot, Watcher, named
+from dynops.compiler.source import definition
+from dynops.compiler.state import Changing, Snapshot, Watcher
 from dynops.compiler.traced import Traced
-from dynops.compiler.values import (
-    INT64,
-    WORD_TYPE,
-    LoopRange,
-    Value,
-    branch,
-    emit,
-    emitting_to,
-    lift,
-)
+from dynops.compiler.values import INT64, WORD_TYPE, LoopRange, Value, emit, emitting_to, lift
 from dynops.core.errors import CompileError
 from dynops.core.target import Target
 
-MAX_STATES = 16  # how many states Python objects may pass through in a run-time loop
-ITEM = "<item>"  # a hidden variable: a result, or the position in a loop
-SIMPLE = (
-    *(ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Pass),
-    *(ast.FunctionDef, ast.Import, ast.ImportFrom),
-)
 Thunk = Callable[[], object]
 # A statement; a side of a run-time branch; the point before a run-time loop, and each of its turns.
 Event = Literal["line", "true", "false", "loop", "turn"]
-SIDES: tuple[Event, Event] = "true", "false"
 
 
 class Tracer:
@@ -76,7 +57,7 @@ class Tracer:
         It starts again each time that a loop turns out to need other types for its variables.
         """
         while True:
-            self.loops, self.frames, self.watcher = 0, list[_Frame](), Watcher(self.kernel)
+            self.loops, self.frames, self.watcher = 0, list[Frame](), Watcher(self.kernel)
             self.cells = Cells()
             entry = backend.new_entry(parameters, WORD_TYPE if has_result else ir.VoidType())
             with self.blaming(), contextlib.suppress(Retrace), emitting_to(entry, self.target):
@@ -98,7 +79,7 @@ class Tracer:
         """Trace a call of a function in line, and return its result."""
         bound = inspect.signature(function).bind(*arguments, **keywords)
         bound.apply_defaults()
-        self.frames.append(_Frame(self, function))
+        self.frames.append(Frame(self, function))
         place, result = self.place, self.frames[-1].run(bound.arguments)
         self.frames.pop()
         self.place = place
@@ -155,12 +136,9 @@ class Tracer:
         if not isinstance(condition, self.scalar):
             return if_true() if condition else if_false()
         frame, predecessors = self.frames[-1], []
-        before, place = frame.here(), self.place
-        assert place
-        for block, side, event in zip(branch(condition), (if_true, if_false), SIDES, strict=True):
-            frame.resume(before._replace(block=block))
-            self.mark(event, place)
-            item = side()
+        assert self.place
+        for is_true in frame.sides(condition, self.place):
+            item = if_true() if is_true else if_false()
             predecessors.append(self.predecessor(frame.variables() | {ITEM: item}))
         if ITEM not in (joined := self.join(predecessors)):
             raise Misuse("the two sides of a run-time choice must be the same kind of thing.")
@@ -168,7 +146,7 @@ class Tracer:
         frame.restore(joined)
         return item
 
-    def assign(self, frame: _Frame, name: str, item: object) -> object:
+    def assign(self, frame: Frame, name: str, item: object) -> object:
         """Trace `name := item`, in the function that the frame runs."""
         if frame is not self.frames[-1]:
             self.refuse_assignment()
@@ -229,231 +207,3 @@ class Tracer:
     def same(self, a: object, b: object) -> object:
         """Trace `a is b`."""
         return a is b
-
-
-class _Frame:
-    """One call of a traced function, with its variables.
-
-    The methods that trace statements return whether the code after them can be reached.
-    """
-
-    def __init__(self, tracer: Tracer, function: FunctionType) -> None:
-        self.tracer, self.code, self.node = tracer, function.__code__, tracer.syntax_of(function)
-        self.names = set[str]().union(*map(assigned_in, self.node.body))
-        # One namespace, so that lambdas and comprehensions see the variables too.
-        cells = zip(self.code.co_freevars, function.__closure__ or (), strict=True)
-        closure = {name: cell.cell_contents for name, cell in cells}
-        self.scope = {**function.__globals__, **closure, HOOKS: tracer, FRAME: self}
-        self.shared = tracer.cells.enter(function, self.node, self.scope)  # names; see `cells.py`
-        self.mentioned = [*names_in(self.code), *closure]
-        self.iterators: list[object] = []  # those that unrolled loops are running through
-        self.returns: list[Predecessor] = []
-        self.jumps: dict[type, list[Predecessor]] = {}  # the innermost loop's breaks and continues
-
-    def run(self, arguments: Variables) -> Any:
-        """Trace the function's body, and return its result, merged over all its returns."""
-        self.names |= {*arguments}
-        self.restore(self.tracer.cells.values() | arguments)
-        if self.block(self.node.body):
-            self.returns.append(self.tracer.predecessor({ITEM: None}))
-        if not self.returns:  # every path raises
-            emit().position_at_end(emit().append_basic_block())
-            self.returns.append(self.tracer.predecessor({ITEM: None}))
-        self.tracer.cells.leave(joined := self.tracer.join(self.returns))
-        if ITEM not in joined:
-            raise Misuse(f"{self.node.name} must return the same kind of thing on every path.")
-        return joined[ITEM]
-
-    def variables(self) -> Variables:
-        own = sorted((self.names - self.shared) & {*self.scope})
-        return {name: self.scope[name] for name in own} | self.tracer.cells.values()
-
-    def reachable(self) -> Iterator[object]:
-        """The objects that the function's variables and globals refer to."""
-        own = (self.scope[name] for name in (*self.names, *self.mentioned) if name in self.scope)
-        return named(self.mentioned, [*own, *self.iterators])
-
-    def here(self) -> Predecessor:
-        """The state of the current path, with all the variables."""
-        return self.tracer.predecessor(self.variables())
-
-    def restore(self, variables: Variables) -> None:
-        """Replace all the variables."""
-        for name in self.names:
-            self.scope.pop(name, None)
-        self.tracer.cells.restore(variables)
-        self.scope.update(variables)
-
-    def resume(self, predecessor: Predecessor) -> None:
-        """Go back to a saved point, to trace another path from there."""
-        emit().position_at_end(predecessor.block)
-        self.restore(predecessor.variables)
-        self.tracer.watcher.rewind_to(predecessor.objects)
-
-    def meet(self, predecessors: Sequence[Predecessor]) -> bool:
-        """Go on from where some paths meet, if there are any."""
-        if predecessors:
-            self.restore(self.tracer.join(predecessors))
-        return bool(predecessors)
-
-    def place_of(self, node: ast.expr | ast.stmt) -> SourceLine:
-        return SourceLine(self.code.co_filename, node.lineno)
-
-    def execute(self, node: ast.expr | ast.stmt) -> Any:
-        """Let Python run a simple statement, or evaluate an expression."""
-        self.tracer.place = self.place_of(node)
-        try:
-            return eval(hooked(node, self.code, self.tracer.watches_objects), self.scope)
-        except NameError as error:
-            if error.name not in self.names:
-                raise
-            raise Misuse(
-                f"{error.name} has no one value here. It must be set on every path to this line, "
-                "before any loop too, and always to the same kind of thing."
-            ) from None
-
-    def block(self, statements: Iterable[ast.stmt]) -> bool:
-        """Trace statements in order, and stop after one that no path gets past."""
-        return all(map(self.statement, statements))
-
-    def statement(self, node: ast.stmt) -> bool:
-        self.tracer.place = place = self.place_of(node)
-        self.tracer.mark("line", place)
-        match node:
-            case ast.If():
-                return self.if_statement(self.execute(node.test), node)
-            case ast.For(orelse=[]):
-                return self.for_loop(node, self.execute(node.iter))
-            case ast.While(orelse=[]):
-                return self.loop(node, {}, lambda _: self.execute(node.test), lambda _: {})
-            case ast.Break() | ast.Continue():
-                self.jumps[type(node)].append(self.here())
-                return False
-            case ast.Return():
-                result = node.value and self.execute(node.value)
-                self.returns.append(self.tracer.predecessor({ITEM: result}))
-                return False
-            case ast.Nonlocal():
-                self.tracer.cells.check_shared(node.names)
-            case ast.Assert():
-                holds = self.execute(node.test)
-                self.stop_unless(holds, "AssertionError", node.msg and self.execute(node.msg))
-            case ast.Raise(exc=ast.expr() as raised):
-                error = self.execute(raised)
-                self.stop_unless(False, type(error).__name__, error)
-                emit().unreachable()
-                return False
-            case _ if isinstance(node, SIMPLE):
-                if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-                    self.tracer.using(self.scope.get(node.target.id))
-                self.execute(node)
-            case _:
-                is_loop = isinstance(node, ast.For | ast.While)
-                word = "a loop's else" if is_loop else "this statement"
-                raise Misuse(f"{word} is not part of the tile language.")
-        return True
-
-    def stop_unless(self, holds: object, kind: str, detail: object) -> None:
-        self.tracer.require(holds, f"{kind}: {'' if detail is None else detail}")
-
-    def if_statement(self, condition: object, node: ast.If) -> bool:
-        if not isinstance(condition, self.tracer.scalar):
-            return self.block(node.body if condition else node.orelse)
-        before, predecessors = self.here(), []
-        for block, body, event in zip(
-            branch(condition), (node.body, node.orelse), SIDES, strict=True
-        ):
-            self.resume(before._replace(block=block))
-            self.tracer.mark(event, self.place_of(node))
-            if self.block(body):
-                predecessors.append(self.here())
-        return self.meet(predecessors)
-
-    def set_target(self, node: ast.For, item: object) -> None:
-        """Assign an item to a `for` loop's target, which may unpack it."""
-        self.scope[ITEM] = item
-        self.execute(_target_assignment(node))
-
-    def iteration(self, body: Iterable[ast.stmt], breaks: list[Predecessor]) -> bool:
-        """Trace one pass through a loop's body. Returns whether another can follow."""
-        outer, self.jumps = self.jumps, {ast.Break: breaks, ast.Continue: []}
-        if self.block(body):
-            self.jumps[ast.Continue].append(self.here())
-        predecessors, self.jumps = self.jumps[ast.Continue], outer
-        return self.meet(predecessors)
-
-    def unrolled(self, node: ast.For, iterator: Iterator[object]) -> bool:
-        """Trace a `for` loop's body once for each item."""
-        exits: list[Predecessor] = []
-        self.iterators.append(iterator)
-        for item in iterator:
-            self.set_target(node, item)
-            if not self.iteration(node.body, exits):
-                break
-            self.tracer.using(iterator)
-        else:
-            exits.append(self.here())
-        self.iterators.pop()
-        return self.meet(exits)
-
-    def for_loop(self, node: ast.For, items: Any) -> bool:
-        if isinstance(items, range) and len(items) > self.tracer.most_unrolled:
-            items = LoopRange(items.start, items.stop, items.step)
-        if not isinstance(items, LoopRange):
-            return self.unrolled(node, iter(items))
-
-        def begin(hidden: dict[str, Any]) -> Variables:
-            self.set_target(node, items.item(hidden[ITEM]))
-            return {ITEM: hidden[ITEM] + items.step}
-
-        return self.loop(
-            node, {ITEM: items.start}, lambda hidden: items.continues(hidden[ITEM]), begin
-        )
-
-    def loop(
-        self,
-        node: ast.For | ast.While,
-        hidden: Variables,
-        continues: Callable[[dict[str, Any]], object],
-        begin: Callable[[Variables], Variables],
-    ) -> bool:
-        """Trace a loop that runs at run time.
-
-        `hidden` holds the loop's own state, such as its position. `continues` tests that state.
-        `begin` starts an iteration, and returns the state for the next one.
-        """
-        tracer, watcher, exits = self.tracer, self.tracer.watcher, list[Predecessor]()
-        # Each head so far, with the objects' state there and the ids of those that were unsettled.
-        heads: list[tuple[LoopHead, Snapshot, set[int]]] = []
-        changed, watched = {*assigned_in(node), *hidden}, [each.item for each in tracer.objects()]
-        changed |= {*tracer.cells.values()}
-        tracer.mark("loop", self.place_of(node))
-        # While iterations change Python objects, each is traced anew, until a state repeats.
-        while True:
-            unsettled = {id(item) for item in watched} & watcher.unsettled.keys()
-            for head, objects, unsettled_then in heads:
-                if unsettled == unsettled_then and not watcher.changed_since(objects):
-                    head.go_back(self.variables() | hidden)
-                    return self.meet(exits)
-            if len(heads) == MAX_STATES:
-                raise watcher.refusal(watcher.changed_since(heads[-1][1]), tracer.place)
-            tracer.loops += 1
-            types = tracer.carried[tracer.loops]
-            head = LoopHead(self.variables() | hidden, changed, types, tracer.wrap)
-            heads.append((head, watcher.snapshot(watched), unsettled))
-            hidden = {name: head.variables.pop(name) for name in hidden}
-            self.restore(head.variables)
-            condition = continues(hidden)
-            if isinstance(condition, tracer.scalar) or not condition:
-                here, (inside, outside) = self.here(), branch(condition)
-                exits.append(here._replace(block=outside))
-                emit().position_at_end(inside)
-            tracer.mark("turn", self.place_of(node))
-            hidden = begin(hidden)
-            if not self.iteration(node.body, exits):
-                return self.meet(exits)
-
-
-@functools.lru_cache(1024)
-def _target_assignment(loop: ast.For) -> ast.stmt:
-    return ast.copy_location(ast.Assign([loop.target], ast.Name(ITEM, ast.Load())), loop)

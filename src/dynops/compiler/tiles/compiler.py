@@ -10,7 +10,7 @@ from dynops.compiler import simd, values
 from dynops.compiler.kernel import Trace
 from dynops.compiler.places import Misuse
 from dynops.compiler.pointers import WORD, as_int64, mark_invariant
-from dynops.compiler.state import reachable_from
+from dynops.compiler.state import MAX_STATES, reachable_from
 from dynops.compiler.tiles import assigning, multiplying, reduction_codegen
 from dynops.compiler.tiles.arguments import PARAMETERS, Signature, members, rebuild, with_own_sums
 from dynops.compiler.tiles.arithmetic import gemm_dtype
@@ -23,7 +23,6 @@ from dynops.compiler.tiles.operands import Number, Tile, Vector, argument_dtypes
 from dynops.compiler.tiles.tracing import TileTracer
 from dynops.compiler.tiles.vector_loop import Prefetcher, element, single_vector, to_bits
 from dynops.compiler.tiles.views import Memory, View
-from dynops.compiler.tracer import MAX_STATES
 from dynops.compiler.values import INT64, WORD_TYPE, Value
 from dynops.core.device import Device
 from dynops.core.dtypes import DType
