@@ -11,7 +11,7 @@ from typing import TypeAlias, cast
 
 from llvmlite import ir
 
-from dynops.compiler.values import BOOL, INT64, WORD_TYPE, Value, branch, emit, lift
+from dynops.compiler.values import BOOL, INT64, WORD_TYPE, Value, Wrapper, branch, emit, lift
 
 Index: TypeAlias = int | Value  # a constant, or a run-time integer that all lanes share
 
@@ -60,7 +60,7 @@ def repeating() -> Iterator[Callable[[Value], None]]:
 
 
 @contextlib.contextmanager
-def only_if(condition: Value, *, is_rare: bool = False) -> Iterator[None]:
+def only_if(condition: Value | Wrapper | bool, *, is_rare: bool = False) -> Iterator[None]:
     """Emit code that runs only if a condition holds. Rare code is kept out of the usual path."""
     test = emit().block
     inside, after = branch(condition)

@@ -162,9 +162,7 @@ class Strides(NamedTuple):
     a_step: int
     b_step: int  # a constant if B is packed, else a run-time value
     b_panel: int  # from one panel of B to the next
-    ahead: int | None = (
-        None  # how far past each row of B to prefetch, where `b_step` is not constant
-    )
+    ahead: int | None = None  # how far past each row of B to prefetch, if B is not packed
 
 
 def packed_strides(tile: Microkernel, panel_pitch: int = 0) -> Strides:

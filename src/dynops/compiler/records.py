@@ -14,7 +14,7 @@ import numpy as np
 from dynops.compiler.pointers import RecordClass, fields
 from dynops.core.dtypes import Array
 from dynops.core.replay import opaque
-from dynops.core.spec import Spec
+from dynops.core.spec import Spec, extent
 
 
 class Packed(NamedTuple):
@@ -91,6 +91,6 @@ def address(array: Array) -> int:
 
 def array_at(start: int, spec: Spec) -> Array:
     """A NumPy view of the operand at an address. The caller keeps the memory alive."""
-    low, high = spec._extent
+    low, high = extent(spec)
     memory: Any = (ctypes.c_char * (high - low)).from_address(start + low)
     return np.ndarray(spec.shape, spec.dtype, memory, -low, spec.strides)

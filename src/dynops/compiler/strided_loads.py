@@ -71,6 +71,7 @@ class Entries:
         return simd.concatenate([*map(self.with_count(1).load, self._lines(at, stride, last))])
 
     def _lines(self, at: Bytes, stride: int, last: int | None) -> list[Bytes]:
+        """The address in each entry's line."""
         numbers = (n if last is None else simd.minimum(n, last) for n in range(1, self.count))
         return [at, *(at + n * stride for n in numbers)]
 
@@ -94,30 +95,12 @@ class Entries:
         transposed before they are widened, which takes half the shuffles.
         """
         starts, lanes = self._lines(at, stride, last), self.vector.lanes
-
-        def transposed(strip: Entries) -> Sequence[Value]:
-            """Transpose the strips. The loads place them, leaving small squares.
-
-            A strip that fills a register is loaded in halves, or no load could place it.
-            """
-            halves = strip.count == self.count > 1 and self.vector.nbytes > simd.GRANULE_BYTES
-            size, piece, found = (
-                strip.stored.itemsize,
-                strip.with_count(strip.count >> halves),
-                list[Value](),
-            )
-            for offset in range(0, strip.count * size, piece.count * size):
-                loaded = [piece.load(start + offset) for start in starts]
-                squares = [simd.concatenate(loaded[n :: piece.count]) for n in range(piece.count)]
-                found += simd.transpose(squares, self.parts)
-            return found
-
         if not self._is_plain_half:
-            return transposed(self.with_count(self.steps))
+            return self._transpose_strips(self.with_count(self.steps), starts)
         # In memory the first of two bfloat16 is a pair's low half, whereas the microkernel packs it
         # in the top half. That is why `later_of` comes before `earlier_of` here.
         if self.stored.name == "bfloat16":
-            pairs = transposed(Entries(VectorType(PAIRS, 8), PAIRS))
+            pairs = self._transpose_strips(Entries(VectorType(PAIRS, 8), PAIRS), starts)
             return [half(pair) for pair in pairs for half in (later_of, earlier_of)]
         # Vector i holds positions i and i + 8 of the strips, in alternate groups of 8 lanes.
         strips = [*map(VectorType(np.dtype(np.uint16), 16).load, starts)]
@@ -125,3 +108,17 @@ class Entries:
         picks = ([16 * (n // 8) + 8 * side + n % 8 for n in range(lanes)] for side in (0, 1))
         halves = (shuffle(each, each, own) for own in picks for each in mixed)
         return [decode(half, self.stored).astype(self.vector.dtype) for half in halves]
+
+    def _transpose_strips(self, strip: Entries, starts: list[Bytes]) -> list[Value]:
+        """Transpose the strips at some addresses. The loads place them, leaving small squares.
+
+        A strip that fills a register is loaded in halves, or no load could place it.
+        """
+        is_halved = strip.count == self.count > 1 and self.vector.nbytes > simd.GRANULE_BYTES
+        piece = strip.with_count(strip.count // 2) if is_halved else strip
+        size, found = strip.stored.itemsize, list[Value]()
+        for offset in range(0, strip.count * size, piece.count * size):
+            loaded = [piece.load(start + offset) for start in starts]
+            squares = [simd.concatenate(loaded[n :: piece.count]) for n in range(piece.count)]
+            found += simd.transpose(squares, self.parts)
+        return found

@@ -45,12 +45,15 @@ class Constant:
 
 
 class ArrayForm(NamedTuple):
-    """What the kernel's code depends on about one array."""
+    """What the kernel's code depends on about one array.
+
+    It repeats the name and `is_double`, which `Memory` leaves out of its comparisons.
+    """
 
     name: str
     memory: Memory
     rank: int
-    is_double: bool  # whether it is a double buffer; see `Memory`
+    is_double: bool
 
 
 class Signature(NamedTuple):

@@ -11,16 +11,8 @@ from dynops.compiler.tiles import functions as f
 from dynops.compiler.tiles.complexes import Parts
 from dynops.compiler.tiles.functions import widened
 from dynops.compiler.tiles.machine import machine
-from dynops.compiler.tiles.operands import (
-    Elements,
-    Tile,
-    apply,
-    complex_of,
-    greater,
-    parts_of,
-    shape_template,
-)
-from dynops.compiler.tiles.selections import integer
+from dynops.compiler.tiles.operands import Elements, Tile, apply, complex_of, greater, parts_of
+from dynops.compiler.tiles.selections import integer, shape_template
 from dynops.compiler.tiles.views import Memory, View, as_view, check_target
 from dynops.compiler.values import INT32, INT64
 from dynops.core.dtypes import COMPLEXES, INTEGERS, REALS, DType, as_dtype, name_of, part_dtype

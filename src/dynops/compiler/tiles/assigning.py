@@ -12,14 +12,8 @@ from dynops.compiler import simd
 from dynops.compiler.tiles.complexes import Parts
 from dynops.compiler.tiles.flow import either, loop, nest
 from dynops.compiler.tiles.operands import Number, lesser, where
-from dynops.compiler.tiles.vector_loop import (
-    Prefetcher,
-    VectorSlice,
-    element,
-    is_dense,
-    vector_loop,
-    views_in,
-)
+from dynops.compiler.tiles.prefetching import Prefetcher
+from dynops.compiler.tiles.vector_loop import VectorSlice, element, is_dense, vector_loop, views_in
 from dynops.compiler.tiles.views import View
 from dynops.compiler.values import Value
 from dynops.core.dtypes import part_dtype

@@ -16,12 +16,13 @@ from dynops.compiler.tiles.arguments import PARAMETERS, Signature, members, rebu
 from dynops.compiler.tiles.arithmetic import gemm_dtype
 from dynops.compiler.tiles.faults import Faults
 from dynops.compiler.tiles.flow import Variable, as_number, loop, pointer, value_of
-from dynops.compiler.tiles.functions import FLOAT32, Function, widened
+from dynops.compiler.tiles.functions import FLOAT32, Function, to_bits, widened
 from dynops.compiler.tiles.machine import Reduction, running_on
 from dynops.compiler.tiles.multiplying import packing_for
 from dynops.compiler.tiles.operands import Number, Tile, Vector, argument_dtypes
+from dynops.compiler.tiles.prefetching import Prefetcher
 from dynops.compiler.tiles.tracing import TileTracer
-from dynops.compiler.tiles.vector_loop import Prefetcher, element, single_vector, to_bits
+from dynops.compiler.tiles.vector_loop import element, single_vector
 from dynops.compiler.tiles.views import Memory, View
 from dynops.compiler.values import INT64, WORD_TYPE, Value
 from dynops.core.device import Device
@@ -55,10 +56,9 @@ class Compiler:
         """Emit the routine's body: unpack the arguments, and loop over a range of tiles."""
 
         def base(memory: Memory, operand: Number) -> Number | int:
-            if memory.role in ("local", "table"):
-                # A table's offset is absolute.
-                return self._scratch if memory.role == "local" else 0
-            return _word(self._operands, operand)
+            if memory.role == "table":
+                return 0  # its offset is absolute
+            return self._scratch if memory.role == "local" else _word(self._operands, operand)
 
         stream = (_word(self._arguments, index) for index in itertools.count(HEADER_WORDS))
         parameters = rebuild(signature, stream, lambda w: Number(w.value.view("f8")), base)
@@ -133,25 +133,26 @@ class Compiler:
         return Vector(values.shuffle(a.value, b.value, picks))
 
 
+def _trace_once(tracer: TileTracer, signature: Signature, device: Device) -> Trace:
+    compiler: Compiler  # the last one, if the tracer starts again
+
+    def body(words: list[ir.Value]) -> None:
+        nonlocal compiler
+        compiler = Compiler(tracer, device, [Number(Value(word, INT64)) for word in words])
+        with running_on(compiler):
+            compiler.run(tracer.kernel, signature)
+
+    text = tracer.module([WORD_TYPE] * PARAMETERS, body, has_result=False)
+    return Trace(text, (compiler.faults.sites, compiler.gemm_dtypes))
+
+
 def trace_kernel(tracer: TileTracer, signature: Signature, device: Device) -> Trace:
     """Trace a user's kernel. The notes are the sites of its checks, and the dtypes of its gemms."""
-    function = tracer.kernel
-
-    def trace() -> Trace:
-        compilers: list[Compiler] = []
-
-        def body(words: list[ir.Value]) -> None:
-            compilers.append(Compiler(tracer, device, [Number(Value(w, INT64)) for w in words]))
-            with running_on(compilers[-1]):
-                compilers[-1].run(function, signature)
-
-        text = tracer.module([WORD_TYPE] * PARAMETERS, body, has_result=False)
-        return Trace(text, (compilers[-1].faults.sites, compilers[-1].gemm_dtypes))
-
     first, changed = None, list[object]()
     # What outlives a tile may change, as a cache does, only if the next tiles' code does not.
     for _ in range(MAX_STATES):
-        before, latest = tracer.watcher.snapshot(reachable_from(function)), trace()
+        before = tracer.watcher.snapshot(reachable_from(tracer.kernel))
+        latest = _trace_once(tracer, signature, device)
         if first and latest.text != first.text:
             with tracer.blaming():
                 raise tracer.watcher.refusal(changed, tracer.place)

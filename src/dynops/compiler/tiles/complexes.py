@@ -35,7 +35,7 @@ def _negate(_: Apply, a: Parts) -> Parts:
     return Parts(-a.real, None if a.imag is None else -a.imag)
 
 
-def _subtract(apply: Apply, a: Parts, b: Parts) -> Parts:
+def _subtract(_: Apply, a: Parts, b: Parts) -> Parts:
     return Parts(a.real - b.real, a.imag if b.imag is None else a.imag_or_zero - b.imag)
 
 

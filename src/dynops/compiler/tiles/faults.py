@@ -5,14 +5,16 @@ holds the number of the check, the number of the tile, and the numbers for the c
 The host reads it after the run, and raises.
 """
 
+import contextlib
 import ctypes
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from dynops.compiler.flow import only_if
 from dynops.compiler.places import SourceLine, located
 from dynops.compiler.pointers import WORD, Mutable, as_int64, record_at
 from dynops.compiler.system import compare_and_swap
-from dynops.compiler.tiles.flow import pointer, value_of, when
+from dynops.compiler.tiles.flow import Integer, pointer, value_of
 from dynops.compiler.tiles.operands import Number
 from dynops.compiler.values import INT64, branch, emit
 from dynops.core.errors import KernelError
@@ -35,7 +37,7 @@ class Faults(NamedTuple):
     sites: list[Site]
 
     def emit_check(
-        self, holds: object, site: Site, workspace: Number, numbers: Sequence[Any]
+        self, holds: object, site: Site, workspace: Number, numbers: Sequence[Integer]
     ) -> None:
         """Emit code that writes the note and leaves the kernel unless the condition holds."""
         self.sites.append(site)
@@ -43,20 +45,20 @@ class Faults(NamedTuple):
         before.terminator.set_weights(RARELY_FAILS)
         emit().position_at_end(broken)
         note = record_at(Note, workspace.value)  # type: ignore[arg-type]
-        with when(Number(compare_and_swap(note, "site", 0, len(self.sites)))):  # type: ignore[arg-type]
+        with only_if(compare_and_swap(note, "site", 0, len(self.sites))):
             for index, number in enumerate(numbers[:MAX_NUMBERS], 1):
                 as_int64(pointer(workspace))[index] = value_of(number, INT64)  # type: ignore[assignment]
         emit().ret_void()
         emit().position_at_end(fine)
 
-    def clear(self, workspace: int) -> None:
-        """Erase the note, before a run."""
-        ctypes.c_int64.from_address(workspace).value = 0
-
-    def check(self, workspace: int, operator: str) -> None:
-        """Raise the fault that a run has noted, if there is one."""
-        if site := ctypes.c_int64.from_address(workspace).value:
-            message, place = self.sites[site - 1]
+    @contextlib.contextmanager
+    def monitor(self, operator: str, _: bytes, workspace: int) -> Iterator[None]:
+        """Erase the note before a step runs, and raise the fault that it holds afterwards."""
+        site = ctypes.c_int64.from_address(workspace)
+        site.value = 0
+        yield
+        if site.value:
+            message, place = self.sites[site.value - 1]
             tile, *numbers = (ctypes.c_int64 * MAX_NUMBERS).from_address(workspace + WORD)
             message = f"{operator}: tile {tile}: {message.format(*numbers)}"
             raise KernelError(located(message, place))

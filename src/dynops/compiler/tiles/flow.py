@@ -1,14 +1,13 @@
-"""Loops, branches and variables in the code being generated.
+"""Loops, branches and variables for the tile compiler, over the tile language's `Number`s.
 
 A loop is a Python generator that yields once: whatever the `for` body emits is the loop's body.
 A branch is a generator too: `either` yields once for each side.
 """
 
-import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from dynops.compiler.pointers import ADDRESS, Bytes, Pointer
 from dynops.compiler.tiles.functions import convert
@@ -56,7 +55,7 @@ class Variable:
         emit().position_at_end(block)
         self.set(first)
 
-    def _at(self, index: Integer) -> Any:
+    def _at(self, index: Integer) -> ir.Value:
         return emit().gep(self.ir, [value_of(index, INT64).ir], source_etype=self._type)
 
     def get(self, index: Integer = 0) -> Value:
@@ -69,17 +68,6 @@ class Variable:
 def counter(first: Integer) -> Variable:
     """A new integer variable."""
     return Variable(value_of(first, INT64))
-
-
-@contextlib.contextmanager
-def when(condition: object) -> Iterator[None]:
-    """Emit the body of a `with` block so that it runs only if the condition holds."""
-    inside, after = branch(condition)
-    emit().position_at_end(inside)
-    yield
-    if not emit().block.is_terminated:
-        emit().branch(after)
-    emit().position_at_end(after)
 
 
 def either(condition: object) -> Iterator[bool]:
@@ -100,13 +88,14 @@ def either(condition: object) -> Iterator[bool]:
 
 def while_below(position: Variable, stop: Integer) -> Iterator[Number]:
     """Emit a loop that runs while a position is below `stop`. The body must advance it."""
-    head = emit().append_basic_block()
-    emit().branch(head)
+    emit().branch(head := emit().append_basic_block())
     emit().position_at_end(head)
     current = Number(position.get())
-    with when(current < stop):
-        yield current
-        emit().branch(head)
+    body, after = branch(current < stop)
+    emit().position_at_end(body)
+    yield current
+    emit().branch(head)
+    emit().position_at_end(after)
 
 
 def loop(start: Integer, stop: Integer, step: Integer = 1) -> Iterator[Number]:

@@ -1,4 +1,4 @@
-"""The elementwise functions: each in NumPy, for the simulator, and as vector code."""
+"""Elementwise functions and conversions: in NumPy, for the simulator, and as vector code."""
 
 import functools
 import math
@@ -58,13 +58,31 @@ class Function:
 def convert(value: Value, stored: DType) -> Value:
     """Round to a dtype, and widen again. Floats become integers by truncating and saturating."""
     if name_of(stored) in HALVES:
-        return decode(to_half(value, stored), stored).astype(FLOAT32)
+        return decode(to_bits(value, stored), stored).astype(FLOAT32)
     return arithmetic.cast(value, stored)
 
 
-def to_half(value: Value, stored: DType) -> Value:
-    """Round a value to float16 or bfloat16, and return its 16 bits."""
-    return encode(value if value.dtype.kind == "f" else value.astype(FLOAT64), stored).view("u2")
+def bits_dtype(stored: DType) -> DType:
+    """The unsigned integer dtype of the same size."""
+    return np.dtype(f"u{stored.itemsize}")
+
+
+def from_bits(bits: Value, stored: DType) -> Value:
+    """Convert elements' stored bits to the values that a kernel computes with."""
+    if not stored.isnative:
+        bits = bits.call("llvm.bswap")
+    if name_of(stored) in HALVES:
+        return decode(bits, stored).astype(FLOAT32)
+    return bits != 0 if stored == BOOL else bits.view(widened(stored))
+
+
+def to_bits(value: Value, stored: DType) -> Value:
+    """Round values to a dtype, and return the bits to store."""
+    if name_of(stored) in HALVES:
+        number = value if value.dtype.kind == "f" else value.astype(FLOAT64)
+        return encode(number, stored).view(np.uint16)
+    converted = arithmetic.cast(value, stored)
+    return converted.astype(np.uint8) if stored == BOOL else converted.view(bits_dtype(stored))
 
 
 def convert_array(array: object, stored: DType) -> Array:

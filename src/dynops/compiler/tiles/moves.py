@@ -8,8 +8,8 @@ from typing import Any, TypeVar, cast
 
 from dynops.compiler.places import Misuse
 from dynops.compiler.tiles.machine import machine
-from dynops.compiler.tiles.operands import Tile, lesser, shape_template
-from dynops.compiler.tiles.selections import Axis, Selection, integer
+from dynops.compiler.tiles.operands import Tile, lesser
+from dynops.compiler.tiles.selections import Axis, Selection, integer, shape_template
 from dynops.compiler.tiles.views import View, as_view, assign_together
 from dynops.compiler.values import LoopRange
 

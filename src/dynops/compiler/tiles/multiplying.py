@@ -5,20 +5,28 @@ and panels. Each block is multiplied by the rows of `a`, a few at a time. An ope
 buffer of the right dtype is used in place; any other is packed. Pitches are in bytes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from dynops.compiler.microkernel import CHUNK, ROWS, Microkernel, microkernel
 from dynops.compiler.pointers import as_int64
 from dynops.compiler.system import call
 from dynops.compiler.tiles.arithmetic import cast
-from dynops.compiler.tiles.flow import counter, either, loop, pointer, value_of, while_below
+from dynops.compiler.tiles.flow import (
+    Variable,
+    counter,
+    either,
+    loop,
+    pointer,
+    value_of,
+    while_below,
+)
 from dynops.compiler.tiles.functions import widened
 from dynops.compiler.tiles.moves import copy_in
 from dynops.compiler.tiles.operands import Number, Tile, lesser, where
 from dynops.compiler.tiles.vector_loop import is_dense
 from dynops.compiler.tiles.views import Memory, View
-from dynops.compiler.values import INT64, lift
+from dynops.compiler.values import INT64
 from dynops.core.device import Device
 from dynops.core.dtypes import DType
 from dynops.core.spec import odd_lines
@@ -94,80 +102,76 @@ def gemm(
         is_local = isinstance(matrix, View) and matrix.memory.role == "local"
         return is_local and matrix.dtype == sums.dtype
 
-    def packed_b(block: Tile, count: int) -> tuple[int, int, int]:
-        """Pack a block into `count` panels. Return their start, row pitch and panel pitch."""
-        for panel in loop(0, count):
-            columns = slice(panel * width, lesser((panel + 1) * width, block.shape[1]))
-            copy_in(panels[panel, : block.shape[0]], block[:, columns])
-        return panels.start, panels.strides[1], panels.strides[0]
-
     # Whether the microkernel can use each matrix in place. The answer may be a run-time one.
     takes_a, takes_b = is_ready(a), is_ready(b) and _has_dense_rows(b)
     takes_total = total.dtype == sums.dtype and _has_dense_rows(total)
+
+    def next_columns(remaining: Number) -> Number:
+        """How many columns fit the panels. Beside a ready `a`, a ragged panel goes on its own."""
+        length: Number = lesser(remaining, packing.panels * width)
+        return where(length > width, length - length % width, length) if takes_a else length
+
     for start in loop(0, k, CHUNK):
         depth, adds = lesser(CHUNK, k - start), accumulate or start > 0
         chunk = slice(start, start + depth)
-        for columns in _column_groups(n, packing, takes_a):
+        for columns in _groups(n, next_columns):
             block, length = b[chunk, columns], columns.stop - columns.start
             count, is_whole = (length + width - 1) // width, length % width == 0
-            right = [counter(0) for _ in range(3)]  # the block's start, row pitch and panel pitch
-            for in_place in either(takes_b is not False and takes_b & is_whole):
-                own = (
-                    (block.start, block.strides[0], packing.tile.panel_row_bytes)
-                    if in_place
-                    else packed_b(block, count)
-                )
-                for variable, number in zip(right, own, strict=True):
-                    variable.set(number)
-
-            for rows in _row_groups(m):
+            right = _as_panels(block, panels, count, takes_b is not False and takes_b & is_whole)
+            for rows in _groups(m, _next_rows):
                 group = a[rows, chunk] if takes_a else copy_in(left, a[rows, chunk], pad=None)
                 own, height = total[rows, columns], rows.stop - rows.start
-                multiply = Number(lift(as_int64(pointer(routines))[(height - 1).value], INT64))
-                operands = (
-                    multiply,
-                    group.start,
-                    *group.strides,
-                    *(Number(x.get()) for x in right),
-                    count,
-                    depth,
-                )
+                multiply = as_int64(pointer(routines))[(height - 1).value]
+                factors = group.start, *group.strides, *(x.get() for x in right), count, depth
                 for in_place in either(takes_total is not False and takes_total & is_whole):
                     to = own if in_place else sums
-                    _call(*operands, to.start, to.strides[0], adds if in_place else 0)
+                    numbers = *factors, to.start, to.strides[0], adds if in_place else 0
+                    call(multiply, *(value_of(number, INT64) for number in numbers))
                     if not in_place:
                         found = cast(sums[:height, :length], _sum_dtype(total, sums))
                         for is_added in either(adds):
                             own[...] = own + found if is_added else found
 
 
+def _as_panels(block: Tile, panels: View, count: int, is_in_place: bool | Number) -> list[Variable]:
+    """Pack a block of `b` into `count` panels, unless it is used in place.
+
+    Returns where the microkernel finds it: the start, the row pitch and the panel pitch.
+    """
+    found, width = [counter(0) for _ in range(3)], panels.shape[-1]
+    for in_place in either(is_in_place):
+        if in_place:
+            assert isinstance(block, View)
+            own = block.start, block.strides[0], panels.strides[1]
+        else:
+            for panel in loop(0, count):
+                columns = slice(panel * width, lesser((panel + 1) * width, block.shape[1]))
+                copy_in(panels[panel, : block.shape[0]], block[:, columns])
+            own = panels.start, panels.strides[1], panels.strides[0]
+        for variable, number in zip(found, own, strict=True):
+            variable.set(number)
+    return found
+
+
 def _has_dense_rows(matrix: Tile) -> bool | Number:
     return isinstance(matrix, View) and matrix.memory.part is None and is_dense(matrix)
 
 
-def _column_groups(n: int, packing: Packing, splits_off_ragged: bool) -> Iterator[slice]:
-    """Loop over blocks of columns that fit the panels. A ragged last panel may go on its own."""
-    position, width = counter(0), packing.tile.columns
-    for first in while_below(position, n):
-        length = lesser(n - first, packing.panels * width)
-        if splits_off_ragged:
-            length = where(length > width, length - length % width, length)
-        yield slice(first, first + length)
-        position.set(first + length)
-
-
 def _sum_dtype(total: View, sums: View) -> DType:
+    """The dtype in which a chunk's sums are added to the total: integers stay exact."""
     return widened(total.dtype) if total.dtype.kind == "i" else sums.dtype
 
 
-def _call(*numbers: int | Number) -> None:
-    call(*(value_of(number, INT64) for number in numbers))  # type: ignore[arg-type]
-
-
-def _row_groups(m: int) -> Iterator[slice]:
-    """Loop over groups of rows, of the heights that `next_rows` gives the built-in kernels."""
+def _groups(length: int, next_size: Callable[[Number], Number]) -> Iterator[slice]:
+    """Loop over slices that cover a length. `next_size` gives each one's size from what remains."""
     position = counter(0)
-    for row in while_below(position, m):
-        height = where((m - row > ROWS) & (m - row <= 8), 4, lesser(m - row, ROWS))
-        yield slice(row, row + height)
-        position.set(row + height)
+    for first in while_below(position, length):
+        stop = first + next_size(length - first)
+        yield slice(first, stop)
+        position.set(stop)
+
+
+def _next_rows(remaining: Number) -> Number:
+    """How many rows to take next, as `microkernel.next_rows` does for the built-in kernels."""
+    height: Number = where((remaining > ROWS) & (remaining <= 8), 4, lesser(remaining, ROWS))
+    return height

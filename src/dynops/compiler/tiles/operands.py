@@ -6,11 +6,11 @@ with None, and broadcasts to any length.
 
 from __future__ import annotations
 
+import functools
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from typing import Any, NoReturn, Self, TypeAlias, cast
 
 import numpy as np
@@ -20,7 +20,15 @@ from dynops.compiler.tiles import functions as f
 from dynops.compiler.tiles.complexes import Parts, rule_for
 from dynops.compiler.tiles.functions import Function, widened
 from dynops.compiler.tiles.machine import machine
-from dynops.compiler.tiles.selections import Selection, Sides, as_tuple, indexed, transposed
+from dynops.compiler.tiles.selections import (
+    Selection,
+    Sides,
+    as_tuple,
+    indexed,
+    joint_sides,
+    shape_of,
+    transposed,
+)
 from dynops.compiler.tiles.text import UNKNOWN, RunTimeText
 from dynops.compiler.values import CONSTANTS, INT64, Composite, Value, Wrapper, weak
 from dynops.core.dtypes import DType, complex_dtype, name_of
@@ -137,6 +145,16 @@ def compares_floats(condition: Number) -> bool:
     return False
 
 
+def _keeping_truth(operation: Callable[[int, int], int]) -> Method:
+    """A bitwise operator for `Truth`, which gives a `Truth` again if both sides are conditions."""
+
+    def method(self: Truth, other: int) -> int:
+        result = operation(self, other)
+        return Truth(result) if isinstance(other, Truth | bool) else result
+
+    return method
+
+
 class Truth(int):
     """The simulator's comparison of floats. It counts as a bool does, and `~` negates it."""
 
@@ -146,17 +164,9 @@ class Truth(int):
     def __invert__(self) -> Truth:
         return Truth(not self)
 
-    def _logical(operation: Callable[[int, int], int]) -> Method:  # type: ignore[misc]
-        def method(self: Truth, other: object) -> object:
-            if isinstance(other, Truth | bool):
-                return Truth(operation(self, other))
-            return operation(self, other)  # type: ignore[arg-type]
-
-        return method
-
-    __and__ = __rand__ = _logical(int.__and__)
-    __or__ = __ror__ = _logical(int.__or__)
-    __xor__ = __rxor__ = _logical(int.__xor__)
+    __and__ = __rand__ = _keeping_truth(int.__and__)
+    __or__ = __ror__ = _keeping_truth(int.__or__)
+    __xor__ = __rxor__ = _keeping_truth(int.__xor__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,7 +200,7 @@ class Tile(Arithmetic, Composite):
 
     @cached_property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(1 if side is None else side for side in self.sides)
+        return shape_of(self.sides)
 
     @property
     def ndim(self) -> int:
@@ -286,7 +296,7 @@ Real: TypeAlias = float | Number | Vector | Tile
 Elements: TypeAlias = Real | complex | Complex
 
 
-def is_number(item: object) -> bool:
+def _is_number(item: object) -> bool:
     return isinstance(item, (Number, *CONSTANTS))
 
 
@@ -307,7 +317,8 @@ def complex_of(real: Elements, imag: Elements) -> Elements:
     if _form_of(a) != _form_of(b):  # each takes on the other's axes and dtype
         a, b = apply(f.WHERE, True, a, b), apply(f.WHERE, True, b, a)
     if isinstance(a, Tile) and isinstance(b, Tile):
-        return Expression(f.COMPLEX, (a, b), complex_dtype(widened(a.dtype)), joint_sides(a, b))
+        sides = joint_sides(a.sides, b.sides)
+        return Expression(f.COMPLEX, (a, b), complex_dtype(widened(a.dtype)), sides)
     return Complex(Parts(cast(float, a), cast(float, b)))
 
 
@@ -327,44 +338,25 @@ def dtype_or_sample(item: object) -> Any:
     """
     if isinstance(item, Tile | Vector):
         return widened(item.dtype)
-    if not is_number(item):
+    if not _is_number(item):
         raise Misuse(f"a {type(item).__name__} is not a number, a tile or a vector.")
     return False if isinstance(item, Truth) else weak(item)
 
 
 def argument_dtypes(function: Function, arguments: Sequence[object]) -> list[DType]:
+    """The dtype that a function converts each of its arguments to."""
     return function.argument_dtypes(*map(dtype_or_sample, arguments))
-
-
-def shape_template(shape: Sequence[int]) -> str:
-    """A shape with braces for its lengths, such as "({}, {})", for `Machine.require`."""
-    return f"({', '.join(['{}'] * len(shape))}{',' * (len(shape) == 1)})"
-
-
-def joint_sides(first: Tile, second: Tile) -> Sides:
-    """The sides of two tiles broadcast together. It checks that they agree.
-
-    A length of 1 never stretches by itself, because a kernel must mean the same for every shape.
-    """
-    pairs = [*zip_longest(first.sides[::-1], second.sides[::-1])][::-1]
-    agree: Any = True
-    for a, b in pairs:
-        if a is not None and b is not None and a is not b:
-            agree &= a == b
-    shapes = f"{shape_template(first.shape)} and {shape_template(second.shape)}"
-    machine().require(agree, f"tiles of shape {shapes} do not match.", *first.shape, *second.shape)
-    return tuple(b if a is None else a for a, b in pairs)
 
 
 def _check_numbers(function: Function, arguments: Sequence[Any], dtypes: Sequence[DType]) -> None:
     """Stop the kernel where Python or NumPy would raise, as on a division by zero."""
     last, is_integer = arguments[-1], dtypes[-1].kind in "iu"
-    if function in (f.FLOOR_DIVIDE, f.MODULO) and is_integer and all(map(is_number, arguments)):
+    if function in (f.FLOOR_DIVIDE, f.MODULO) and is_integer and all(map(_is_number, arguments)):
         machine().require(last != 0, "division by zero.")
-    if function is f.POWER and is_integer and is_number(last):
+    if function is f.POWER and is_integer and _is_number(last):
         machine().require(last >= 0, "an integer has no power of {}. Make it a float.", last)
     for item, dtype in zip(arguments, dtypes, strict=True):
-        if dtype.kind in "iu" and dtype != INT64 and is_number(item):
+        if dtype.kind in "iu" and dtype != INT64 and _is_number(item):
             limits = np.iinfo(dtype)
             fits = (item >= limits.min) & (item <= min(limits.max, np.iinfo(np.int64).max))
             machine().require(fits, f"{{}} does not fit {dtype}. Use tl.cast on the tile.", item)
@@ -382,15 +374,13 @@ def apply(function: Function, *arguments: Any) -> Any:
         return machine().compute(function, arguments)
     if any(isinstance(argument, Vector) for argument in arguments):
         raise Misuse("a tile and a vector cannot be combined. Read the tile with simd.load.")
-    result = Expression(function, arguments, dtype, tiles[0].sides)
-    for tile in tiles[1:]:
-        result = Expression(function, arguments, dtype, joint_sides(result, tile))
-    return result
+    sides = functools.reduce(joint_sides, (tile.sides for tile in tiles))
+    return Expression(function, arguments, dtype, sides)
 
 
 def where(condition: object, if_true: Elements, if_false: Elements) -> Any:
     """Choose element by element. Both sides are computed."""
-    if isinstance(condition, CONSTANTS) and is_number(if_true) and is_number(if_false):
+    if isinstance(condition, CONSTANTS) and _is_number(if_true) and _is_number(if_false):
         return if_true if condition else if_false
     return apply(f.WHERE, condition, if_true, if_false)
 

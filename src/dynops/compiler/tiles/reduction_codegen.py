@@ -9,22 +9,16 @@ A row runs along the last axis. A line is the elements along the reduced axis th
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from dynops.compiler import simd
+from dynops.compiler.flow import any_lane
 from dynops.compiler.tiles.flow import Integer, Variable, as_number, counter, loop, nest
-from dynops.compiler.tiles.functions import convert, widened
+from dynops.compiler.tiles.functions import convert, to_bits, widened
 from dynops.compiler.tiles.machine import Reduction
 from dynops.compiler.tiles.operands import Number, Tile
+from dynops.compiler.tiles.prefetching import Prefetcher
 from dynops.compiler.tiles.reductions import identity
-from dynops.compiler.tiles.vector_loop import (
-    Prefetcher,
-    VectorSlice,
-    element,
-    to_bits,
-    vector_loop,
-    views_in,
-)
+from dynops.compiler.tiles.vector_loop import VectorSlice, element, vector_loop, views_in
 from dynops.compiler.tiles.views import View
 from dynops.compiler.values import BOOL, Value, lift, select
 from dynops.core.dtypes import DType
@@ -74,14 +68,14 @@ class Extreme(Accumulator):
         self.partial.set(self.pick(value, self.partial.get()))
         self.is_nan.set(self.is_nan.get() | (value != value))
 
-    def _nan_where(self, condition: Any, value: Value) -> Value:
+    def _nan_where(self, condition: Value, value: Value) -> Value:
         return select(condition, math.nan, value) if value.dtype.kind == "f" else value
 
     def by_lane(self) -> Value:
         return self._nan_where(self.is_nan.get(), self.partial.get())
 
     def result(self) -> Value:
-        has_nan = simd.lane_bits(self.is_nan.get()) != 0
+        has_nan = any_lane(self.is_nan.get())
         return self._nan_where(has_nan, simd.fold(self.partial.get(), self.pick))
 
 
@@ -143,13 +137,14 @@ ACCUMULATORS = {
 }
 
 
-def _start(how: Reduction, lanes: int) -> Accumulator:
+def _start(how: Reduction, lanes: int = PARTIALS) -> Accumulator:
     return ACCUMULATORS[how.method](how, lanes)
 
 
 def _add_row(
     total: Accumulator, source: Tile, row: tuple[Number, ...], prefetcher: Prefetcher
 ) -> None:
+    """Accumulate one row. The lanes past its end get the reduction's identity."""
     lanes = total.lanes
     for part in vector_loop(row, source.shape[-1] if source.ndim else 1, views_in(source), lanes):
         prefetcher.keep_pace(None, source, lanes)
@@ -164,7 +159,7 @@ def reduce_vector(how: Reduction, vector: Value) -> Number:
 
 
 def reduce_tile(how: Reduction, source: Tile, prefetcher: Prefetcher) -> Number:
-    total = _start(how, PARTIALS)
+    total = _start(how)
     for row in nest(source.shape[:-1]):
         _add_row(total, source, row, prefetcher)
     return as_number(total.result())
@@ -175,12 +170,12 @@ def reduce_along(
 ) -> None:
     if axis == source.ndim - 1:
         for row in nest(out.shape):
-            total = _start(how, PARTIALS)
+            total = _start(how)
             _add_row(total, source, row, prefetcher)
             element(row).store_bits(out, to_bits(total.result(), out.dtype))
         return
     for lines in _lines(source.shape, axis, views_in(source, out)):
-        total = _start(how, PARTIALS)
+        total = _start(how)
         for term in _along(lines, axis, source.shape[axis]):
             total.add(total.rounded(term.evaluate(source)))
         lines.store_bits(out, to_bits(total.by_lane(), out.dtype))

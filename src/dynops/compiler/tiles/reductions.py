@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from dynops.compiler.places import Misuse
-from dynops.compiler.tiles import functions as f
 from dynops.compiler.tiles.arithmetic import arange, cast, element_type
 from dynops.compiler.tiles.flow import nest
 from dynops.compiler.tiles.functions import widened
 from dynops.compiler.tiles.machine import Reduction, machine
-from dynops.compiler.tiles.operands import Elements, Expression, Tile, Vector, complex_of, where
+from dynops.compiler.tiles.operands import Elements, Tile, Vector, complex_of, where
+from dynops.compiler.tiles.selections import joint_sides
 from dynops.compiler.tiles.views import View, as_view, assign_together, check_target
 from dynops.core.dtypes import DType, part_dtype
 
@@ -84,7 +84,8 @@ def max(x: Elements, axis: int | None = None, *, out: View | None = None) -> Any
 
     A NaN comes through. No elements give the least value of the dtype.
     """
-    return _reduce(Reduction("max", widened(_reducible(x).dtype)), _reducible(x), axis, out)
+    x = _reducible(x)
+    return _reduce(Reduction("max", widened(x.dtype)), x, axis, out)
 
 
 def min(x: Elements, axis: int | None = None, *, out: View | None = None) -> Any:
@@ -92,7 +93,8 @@ def min(x: Elements, axis: int | None = None, *, out: View | None = None) -> Any
 
     A NaN comes through. No elements give the greatest value of the dtype.
     """
-    return _reduce(Reduction("min", widened(_reducible(x).dtype)), _reducible(x), axis, out)
+    x = _reducible(x)
+    return _reduce(Reduction("min", widened(x.dtype)), x, axis, out)
 
 
 def argmax(x: Tile, axis: int | None = None, *, out: View | None = None) -> int | None:
@@ -152,11 +154,11 @@ def _checked_along(x: Tile | Vector, axis: int, out: View | None) -> tuple[int, 
     axis, shape = _checked_axis(x, axis), typing.cast(Tile, x).shape
     if out is None:
         raise Misuse("a reduction along an axis needs a place for its result. Pass out=.")
-    # This expression is never computed. It only carries the result's shape to `check_target`.
-    rest = Expression(f.ADD, (), f.FLOAT32, (*shape[:axis], *shape[axis + 1 :]))
-    if _real(out).ndim != rest.ndim:
-        raise Misuse(f"out has {out.ndim} axes, but the result has {rest.ndim}.")
-    check_target(out, rest)
+    rest = (*shape[:axis], *shape[axis + 1 :])
+    if _real(out).ndim != len(rest):
+        raise Misuse(f"out has {out.ndim} axes, but the result has {len(rest)}.")
+    check_target(out)
+    joint_sides(out.shape, rest)
     return axis, out
 
 

@@ -1,6 +1,10 @@
-"""`Selection`: what indexing or transposing picks from a tile. Every index is checked."""
+"""The axes of a tile: how they broadcast, and what indexing or transposing picks from them.
+
+Every index is checked.
+"""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple, cast
 
 from dynops.compiler.places import Misuse
@@ -8,6 +12,29 @@ from dynops.compiler.tiles.machine import machine
 from dynops.compiler.values import CONSTANTS, Value, Wrapper, unwrapped, weak
 
 Sides = tuple[int | None, ...]  # a shape, with None for an axis that stretches to any length
+
+
+def shape_of(sides: Sides) -> tuple[int, ...]:
+    return tuple(1 if side is None else side for side in sides)
+
+
+def shape_template(shape: Sequence[object]) -> str:
+    """A shape with braces for its lengths, such as "({}, {})", for `Machine.require`."""
+    return f"({', '.join(['{}'] * len(shape))}{',' * (len(shape) == 1)})"
+
+
+def joint_sides(first: Sides, second: Sides) -> Sides:
+    """The sides of two tiles broadcast together. It checks that they agree.
+
+    A length of 1 never stretches by itself, because a kernel must mean the same for every shape.
+    """
+    pairs, agree = [*zip_longest(first[::-1], second[::-1])][::-1], True
+    for a, b in pairs:
+        if a is not None and b is not None and a is not b:
+            agree &= a == b
+    message = f"tiles of shape {shape_template(first)} and {shape_template(second)} do not match."
+    machine().require(agree, message, *shape_of(first), *shape_of(second))
+    return tuple(b if a is None else a for a, b in pairs)
 
 
 class Axis(NamedTuple):

@@ -1,19 +1,17 @@
-"""The vector loop: walking tiles along their last axis, one vector at a time, with prefetch."""
+"""The vector loop: walking tiles along their last axis, one vector at a time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
-import numpy as np
 from llvmlite import ir
 
 from dynops.compiler import pointers, simd
-from dynops.compiler.floats import decode
+from dynops.compiler.flow import only_if
 from dynops.compiler.pointers import ADDRESS, Bytes, Pointer
-from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.compiler.tiles.complexes import Parts
-from dynops.compiler.tiles.flow import Variable, counter, either, loop, pointer, value_of, when
-from dynops.compiler.tiles.functions import GATHER, convert, to_half, widened
+from dynops.compiler.tiles.flow import Variable, either, loop, pointer, value_of
+from dynops.compiler.tiles.functions import GATHER, bits_dtype, from_bits, to_bits
 from dynops.compiler.tiles.operands import Expression, Number, Tile, argument_dtypes, lesser
 from dynops.compiler.tiles.views import View
 from dynops.compiler.values import (
@@ -28,29 +26,9 @@ from dynops.compiler.values import (
     select,
     type_suffix,
 )
-from dynops.core.dtypes import HALVES, DType, name_of
+from dynops.core.dtypes import DType
 
-
-def bits_dtype(stored: DType) -> DType:
-    """The unsigned integer dtype of the same size."""
-    return np.dtype(f"u{stored.itemsize}")
-
-
-def from_bits(bits: Value, stored: DType) -> Value:
-    """Convert elements' stored bits to the values that a kernel computes with."""
-    if not stored.isnative:
-        bits = bits.call("llvm.bswap")
-    if name_of(stored) in HALVES:
-        return decode(bits, stored).astype(np.float32)
-    return bits != 0 if stored == BOOL else bits.view(widened(stored))
-
-
-def to_bits(value: Value, stored: DType) -> Value:
-    """Round values to a dtype, and return the bits to store."""
-    if name_of(stored) in HALVES:
-        return to_half(value, stored)
-    converted = convert(value, stored)
-    return converted.astype(np.uint8) if stored == BOOL else converted.view(bits_dtype(stored))
+Access = Literal["whole", "masked", "strided"]
 
 
 def views_in(*items: object) -> list[View]:
@@ -81,7 +59,7 @@ class VectorSlice:
     index: tuple[Any, ...]  # the index of the first element
     lanes: int
     count: Any  # how many lanes hold elements
-    access: Literal["whole", "masked", "strided"]
+    access: Access
 
     @property
     def mask(self) -> Value:
@@ -122,7 +100,7 @@ class VectorSlice:
         """Whether a view is one part of dense complex elements, best reached with the other."""
         return view.memory.part is not None and self.access != "strided" and self.lanes > 1
 
-    def _one_by_one(self, view: View, spill: Variable) -> Iterator[tuple[Any, Any]]:
+    def _one_by_one(self, view: View, spill: Variable) -> Iterator[tuple[ir.Value, ir.Value]]:
         """Loop over the elements. Yields the address of each, and that of its lane in `spill`."""
         lanes: Pointer[int] = Pointer(spill.ir, bits_dtype(view.dtype))
         first = self._address(view)
@@ -248,7 +226,7 @@ def vector_loop(
             start, whole = whole, length & -width
             for column in loop(start, whole, width):
                 yield VectorSlice((*row, column), width, width, "whole")
-        with when(whole < length):
+        with only_if(whole < length):
             yield VectorSlice((*row, whole), lanes, length - whole, "masked")
 
 
@@ -261,58 +239,5 @@ def single_vector(view: View, lanes: int) -> Iterator[VectorSlice]:
     """The slice of a view that fits one vector, in a branch for each way to access it."""
     for dense in either(is_dense(view)):
         for whole in either(dense and view.shape[0] == lanes):
-            access: Any = "whole" if whole else "masked" if dense else "strided"
+            access: Access = "whole" if whole else "masked" if dense else "strided"
             yield VectorSlice((0,), lanes, view.shape[0], access)
-
-
-class _Cursor:
-    """The next address to prefetch in one array."""
-
-    def __init__(self, start: int, itemsize: int, *, for_writing: bool) -> None:
-        self._address, self._itemsize, self._for_writing = counter(start), itemsize, for_writing
-
-    def move_past(self, view: View) -> None:
-        """Point just after a view's elements, where the next tile probably goes on."""
-        self._itemsize = view.dtype.itemsize
-        self._address.set(view.start + view.size * self._itemsize)
-
-    def fetch(self, elements: int) -> None:
-        """Prefetch some elements, and move past them."""
-        address, nbytes = Number(self._address.get()), elements * self._itemsize
-        for line in range(0, nbytes, CACHE_LINE):
-            prefetch(pointer(address + line), self._for_writing)
-        self._address.set(address + nbytes)
-
-
-class Prefetcher:
-    """Prefetches the next tile's input and output while a kernel computes from a double buffer.
-
-    A double buffer is a local buffer that was declared with `double=True`. No second copy of it is
-    made: the input that will fill it next is only brought into the cache.
-    """
-
-    def __init__(self, outputs: list[View], double_buffers: list[View]) -> None:
-        self._outputs = {
-            v.memory.name: _Cursor(v.start, v.dtype.itemsize, for_writing=True) for v in outputs
-        }
-        # An item size of 0 keeps a cursor still until its buffer is first filled.
-        self._fills = {
-            v.memory.name: _Cursor(v.start, 0, for_writing=False) for v in double_buffers
-        }
-
-    def note(self, target: View, source: object) -> None:
-        """Note an assignment. If it fills a double buffer or writes an output, move its cursor."""
-        name = target.memory.name
-        if name in self._outputs:
-            self._outputs[name].move_past(target)
-        elif name in self._fills and isinstance(source, View) and source.memory.role == "input":
-            self._fills[name].move_past(source)
-
-    def keep_pace(self, target: View | None, source: object, lanes: int) -> None:
-        """Prefetch as many elements as one iteration of an assignment or a reduction uses."""
-        names = [view.memory.name for view in views_in(source) if isinstance(source, Expression)]
-        cursors = [cursor for name, cursor in self._fills.items() if name in names]
-        if cursors and target is not None and target.memory.role == "local":
-            cursors += self._outputs.values()
-        for cursor in cursors:
-            cursor.fetch(lanes)

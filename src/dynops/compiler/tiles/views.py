@@ -20,10 +20,16 @@ from dynops.compiler.tiles.operands import (
     apply,
     complex_of,
     dtype_or_sample,
-    joint_sides,
     parts_of,
 )
-from dynops.compiler.tiles.selections import Selection, Sides, as_tuple, check_index, spelled_out
+from dynops.compiler.tiles.selections import (
+    Selection,
+    Sides,
+    as_tuple,
+    check_index,
+    joint_sides,
+    spelled_out,
+)
 from dynops.compiler.values import INT64
 from dynops.core.dtypes import DType, part_dtype
 
@@ -43,7 +49,7 @@ class Memory:
     name: str = field(compare=False)
     dtype: DType
     role: Role
-    # Whether it is a double buffer, whose next contents `vector_loop.Prefetcher` fetches early.
+    # Whether it is a double buffer, whose next contents `prefetching.Prefetcher` fetches early.
     is_double: bool = field(default=False, compare=False, kw_only=True)
     # For a view of one part of complex elements: 0 for the real part, 1 for the imaginary.
     part: int | None = field(default=None, kw_only=True)
@@ -184,7 +190,8 @@ def _gather(base: View, offsets: Tile) -> Tile:
     if base.dtype.kind == "c":
         parts = (_gather(as_view(part, "a part"), offsets) for part in base.parts)
         return cast(Tile, complex_of(*parts))
-    return Expression(f.GATHER, (base, offsets), f.widened(base.dtype), joint_sides(base, offsets))
+    sides = joint_sides(base.sides, offsets.sides)
+    return Expression(f.GATHER, (base, offsets), f.widened(base.dtype), sides)
 
 
 def as_view(item: object, purpose: str) -> View:
@@ -208,7 +215,7 @@ def check_target(target: View, source: object = 0) -> None:
     if isinstance(source, Tile):
         if source.ndim > target.ndim:
             raise Misuse(f"the source has {source.ndim} axes, but {name} has {target.ndim} here.")
-        joint_sides(replace(target, sides=target.shape), source)
+        joint_sides(target.shape, source.sides)
 
 
 def assign_together(*pairs: tuple[View, object]) -> None:

@@ -4,9 +4,8 @@ Operands are used in place, at any strides. Where a tiling asks for a shape that
 give, a step before the kernels gathers the input, or one after them scatters the output.
 """
 
-import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -31,6 +30,9 @@ from dynops.runtime.cpu.steps import Launch
 from dynops.runtime.cpu.tiling import CpuTiling, Step, host_layout
 
 COPY_TILE_BYTES = 64 << 10
+# Estimates. They decide how many threads are used, and never change a result.
+BYTES_PER_NANOSECOND, FLOPS_PER_NANOSECOND, TILE_NANOSECONDS = 10, 30, 20
+LEAST_PADDED_ROW = 512  # bytes; longer rows of a buffer are padded so as not to share cache sets
 
 
 def strides_as(spec: Spec, shape: Sequence[int]) -> tuple[int, ...] | None:
@@ -38,7 +40,8 @@ def strides_as(spec: Spec, shape: Sequence[int]) -> tuple[int, ...] | None:
     if not spec.size:
         return Spec(shape, spec.dtype).strides
     axes = [axis for axis in zip(spec.shape, spec.strides, strict=True) if axis[0] > 1]
-    strides, left, stride = list[int](), 1, spec.dtype.itemsize  # of an evenly spaced run
+    # The axes taken so far make an evenly spaced run, of which `left` elements are not yet used.
+    strides, left, stride = list[int](), 1, spec.dtype.itemsize
     for length in reversed(shape):
         while left % length:
             outer_length, outer_stride = axes.pop()
@@ -52,19 +55,15 @@ def strides_as(spec: Spec, shape: Sequence[int]) -> tuple[int, ...] | None:
 
 @kernel
 def copy_tile(tile: int, t: Namespace, source: View, target: View, local: Namespace) -> None:
+    """Copy one tile of an operand, to or from its dense buffer."""
     part = block(tile, target.shape, t.sides)
     target[part] = source[part]
-
-
-# Estimates. They decide how many threads are used, and never change a result.
-BYTES_PER_NANOSECOND, FLOPS_PER_NANOSECOND, TILE_NANOSECONDS = 10, 30, 20
-LEAST_PADDED_ROW = 512  # bytes; longer rows of a buffer are padded so as not to share cache sets
 
 
 _Copy = tuple[str, Placement, Placement]  # a title, the source and the target
 
 
-class _Stage(NamedTuple):
+class _CompiledStep(NamedTuple):
     """A step with its compiled kernel, and the numbers and tables that the kernel is passed."""
 
     step: Step
@@ -77,16 +76,16 @@ class TileTiling(CpuTiling):
     """The CPU's plan for a user's operator."""
 
     operator: str
-    stages: tuple[_Stage, ...]
+    stages: tuple[_CompiledStep, ...]
     workspace_operand: int
 
 
-def _stage(step: Step, kernel: TileKernel, arguments: Arguments, device: Device) -> _Stage:
+def _compile(step: Step, kernel: TileKernel, arguments: Arguments, device: Device) -> _CompiledStep:
     signature, words = split(arguments)
-    return _Stage(step, kernel.compile(signature, device), words)
+    return _CompiledStep(step, kernel.compile(signature, device), words)
 
 
-def _copy(title: str, source: Placement, target: Placement, device: Device) -> _Stage:
+def _copy(title: str, source: Placement, target: Placement, device: Device) -> _CompiledStep:
     """Make the step that copies an array from one placement to another."""
     sides = sides_within(target.shape, COPY_TILE_BYTES // target.memory.dtype.itemsize)
     nanoseconds = 2 * COPY_TILE_BYTES / BYTES_PER_NANOSECOND
@@ -96,7 +95,7 @@ def _copy(title: str, source: Placement, target: Placement, device: Device) -> _
         source._replace(memory=Memory("source", source.memory.dtype, "input")),
         target._replace(memory=Memory("target", target.memory.dtype, "output")),
     )
-    return _stage(step, copy_tile, Arguments({"sides": sides}, operands, ()), device)
+    return _compile(step, copy_tile, Arguments({"sides": sides}, operands, ()), device)
 
 
 def _place_buffer(
@@ -159,6 +158,7 @@ class _Placements:
 
 
 def _step(stage: Stage, nanoseconds: float, device: Device) -> Step:
+    """Describe a stage for the scheduler and for `plan.explain`."""
     declared = stage.tiling
     return Step(
         stage.kernel.function.__name__,
@@ -198,7 +198,7 @@ def lowered(
         local = tuple(_place_buffer(f"local.{n}", b, scratch, "local") for n, b in buffers)
         local_bytes = max(local_bytes, scratch.shared_bytes)
         arguments = Arguments(kernel_data(call, stage.tiling), arrays, local)
-        stages.append(_stage(_step(stage, work, device), stage.kernel, arguments, device))
+        stages.append(_compile(_step(stage, work, device), stage.kernel, arguments, device))
     stages += [_copy(*copy, device) for copy in placements.scatters]
     packings = [packing.nbytes for stage in stages for packing in stage.compiled.packings]
     scratch_bytes = {"local buffers": local_bytes, "gemm": max(packings, default=0)}
@@ -210,19 +210,12 @@ def lowered(
     )
 
 
-@contextlib.contextmanager
-def _monitor(compiled: Compiled, operator: str, _: bytes, workspace: int) -> Iterator[None]:
-    """Clear the workspace's fault note before a step, and raise what it holds afterwards."""
-    compiled.faults.clear(workspace)
-    yield
-    compiled.faults.check(workspace, operator)
-
-
 def kernels(tiling: TileTiling) -> list[Launch]:
+    """Each step's routine with its words, after the header that `tiles/compiler.py` describes."""
     launches = []
     for _, compiled, words in tiling.stages:
         routines = [row_routines(packing.tile, is_strided=True) for packing in compiled.packings]
         header = [tiling.workspace_operand, tiling.offset("gemm") if routines else 0, routines]
-        monitor = functools.partial(_monitor, compiled, tiling.operator)
+        monitor = functools.partial(compiled.faults.monitor, tiling.operator)
         launches.append(Launch(compiled.routine, pack_list([*header, *words]), monitor))
     return launches
