@@ -4,9 +4,9 @@ import json
 import keyword
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -14,6 +14,9 @@ from dynops.compiler.tiles.arithmetic import DTYPES
 from dynops.core.documents import Document, Keys, Model
 from dynops.core.errors import Error, InvalidTypeError, InvalidValueError
 from dynops.core.prototype import Attribute, Operand, Prototype
+
+T = TypeVar("T")
+N = TypeVar("N", bound="_Named")
 
 FORMAT_VERSION = 1
 MAX_RANK = 32
@@ -151,20 +154,25 @@ def pick_prototype(document: Document, name: str | None) -> tuple[Prototype, obj
 def _build(document: Document, keys: Keys) -> Prototype:
     """Check the prototype at these keys of a document, and make a `Prototype` of it."""
     parsed = document.parse(_Prototype, FORMAT_VERSION, keys)
-    parts: dict[str, list[Any]] = {"input_desc": [], "output_desc": [], "attr_desc": []}
     taken = set[str]()
-    for section, built in parts.items():
-        for index, item in enumerate(getattr(parsed, section)):
+
+    def checked(section: str, items: list[N], make: Callable[[Document, Keys, N], T]) -> list[T]:
+        """Check the names in one list of arguments, and make an operand or attribute of each."""
+        made = []
+        for index, item in enumerate(items):
             at = (*keys, section, index)
             if item.name in taken:
                 document.fail((*at, "name"), f"another argument is called {item.name!r} too")
             if item.name in RESERVED and (section, item.name) != ("output_desc", "out"):
                 document.fail((*at, "name"), f"{item.name!r} is a name that dynops uses itself")
             taken.add(item.name)
-            make: Any = _attribute if section == "attr_desc" else _operand
-            built.append(make(document, at, item))
+            made.append(make(document, at, item))
+        return made
 
-    for index, operand in enumerate(parts["input_desc"]):
+    inputs = tuple(checked("input_desc", parsed.input_desc, _operand))
+    outputs = tuple(checked("output_desc", parsed.output_desc, _operand))
+    attributes = tuple(checked("attr_desc", parsed.attr_desc, _attribute))
+    for index, operand in enumerate(inputs):
         has_lengths = operand.max_rank == len(operand.lengths)
         is_fixed = has_lengths and all(least == most for least, most in operand.lengths)
         if not (parsed.dynamic_shape or is_fixed):
@@ -172,9 +180,8 @@ def _build(document: Document, keys: Keys) -> Prototype:
                 (*keys, "input_desc", index, "dim_range"),
                 "dynamic_shape is false, so this must give one length for each axis",
             )
-    if not any(operand.required for operand in parts["input_desc"]):
+    if not any(operand.required for operand in inputs):
         document.fail((*keys, "input_desc"), "at least one input must be required")
-    inputs, outputs, attributes = map(tuple, parts.values())
     return Prototype(parsed.op_name, inputs, outputs, attributes, tuple(parsed.support_device))
 
 

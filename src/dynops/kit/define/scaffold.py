@@ -1,5 +1,6 @@
 """A new operator's folder, from a template and a prototype."""
 
+import contextlib
 import json
 import re
 import tempfile
@@ -9,6 +10,7 @@ from string import Template
 
 from dynops.core.documents import VERSION_KEY
 from dynops.core.errors import Error, FileError, InvalidValueError
+from dynops.core.files import file_errors
 from dynops.core.prototype import Operand, Prototype
 from dynops.kit.define.loading import MAIN_FILE, load
 from dynops.kit.define.prototypes import FORMAT_VERSION, load_prototype
@@ -200,20 +202,15 @@ def generate(content: object, template: str | None) -> tuple[str, dict[str, str]
 
 def write_folder(folder: Path, files: Mapping[str, str]) -> None:
     """Write all of the files or none, and never over another file."""
-    made: list[Callable[[], None]] = []
-    try:
-        if not folder.is_dir():
-            folder.mkdir(parents=True)
-            made.append(folder.rmdir)
-        for name, text in files.items():
-            with open(folder / name, "x", encoding="utf-8") as file:
-                made.append((folder / name).unlink)
-                file.write(text)
-    except BaseException as error:
-        for undo in reversed(made):
-            undo()
-        if isinstance(error, FileExistsError):
+    with file_errors("write in", folder), contextlib.ExitStack() as undo:
+        try:
+            if not folder.is_dir():
+                folder.mkdir(parents=True)
+                undo.callback(folder.rmdir)
+            for name, text in files.items():
+                with open(folder / name, "x", encoding="utf-8") as file:
+                    undo.callback((folder / name).unlink)
+                    file.write(text)
+        except FileExistsError as error:
             raise FileError(f"{error.filename} exists already. Choose another name.") from None
-        if isinstance(error, OSError):
-            raise FileError(f"cannot write in {folder}: {error.strerror}.") from None
-        raise
+        undo.pop_all()
