@@ -20,7 +20,7 @@ from benchmarks.peers import Skipped
 from benchmarks.timing import PAUSE_SECONDS, ROUNDS, Contender, burst, race
 from benchmarks.trial import sized
 from dynops.core.dtypes import as_dtype
-from dynops.kit.perf.timing import fma_peak
+from dynops.kit.perf.peaks import fma_peak
 
 HALVES = ("float16", "bfloat16")
 HOPELESS = 4  # a peer this many times slower than the best, on a sample of the work, is not raced

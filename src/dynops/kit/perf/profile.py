@@ -12,7 +12,7 @@ import numpy as np
 
 from dynops.core.operator import Case, OpDef
 from dynops.kit.define.notation import show_case
-from dynops.kit.perf import timing
+from dynops.kit.perf import peaks, timing
 from dynops.kit.verify.calls import call_of, is_accepted, placed, plan_for, random_inputs
 from dynops.kit.verify.dimensions import dimensions, resized
 from dynops.runtime.backend import Backend
@@ -64,10 +64,8 @@ def sweep(operator: OpDef, workload: Case, count: int) -> list[Case]:
 
 def _kernel_seconds(plan: Plan, inputs: Sequence[object], backend: Backend) -> dict[str, float]:
     """Time each GPU kernel's launches alone, on the workspace that a whole run has left."""
-    program, (outs, workspace) = (
-        cast("CudaProgram", plan._programs[0]),
-        timing.buffers_for(plan, backend),
-    )
+    program = cast("CudaProgram", plan._programs[0])
+    outs, workspace = timing.buffers_for(plan, backend)
     program.run(inputs, outs, workspace)
     return {
         name: timing.burst(timing.on_device(partial(part.run, inputs, outs, workspace), backend))
@@ -101,9 +99,9 @@ def profile(
     for case in cases:
         inputs = random_inputs(operator, case, 0)
         flops, nbytes = operator.cost(call_of(operator, case))
-        compute = flops / 1e9 / timing.arithmetic_peak([x.dtype for x in inputs.values()], backend)
+        compute = flops / 1e9 / peaks.arithmetic_peak([x.dtype for x in inputs.values()], backend)
         run = timing.ready_to_run(operator, case, inputs, backend)
-        contenders = run, yardstick, timing.copying(nbytes, backend)
+        contenders = run, yardstick, peaks.copying(nbytes, backend)
         own, fixed, copies = timing.take_turns(contenders, ROUNDS)
         seconds, memory = statistics.median(own), statistics.median(copies)
         plan = plan_for(operator, case, inputs, backend=backend)

@@ -5,10 +5,11 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import chain
 
 from dynops.core.errors import Error
 from dynops.core.operator import Case, Choice, Choices, OpDef
-from dynops.kit.perf.timing import Contender, median_ratio, ready_to_run, take_turns
+from dynops.kit.perf.timing import median_ratio, ready_to_run, take_turns
 from dynops.kit.verify import calls
 from dynops.kit.verify.calls import checked, random_inputs
 from dynops.kit.verify.dimensions import axes_of, with_lengths
@@ -43,10 +44,30 @@ def bucket_of(operator: OpDef, case: Case, backend: Backend = CPU) -> Key:
     return key_for(operator, *checked(operator, case), backend.processor(get_num_threads()))
 
 
-def _with_choices(operator: OpDef, choices: Choices, kind: str) -> OpDef:
-    return operator.retiled(
-        kind, functools.partial(operator.implementation(kind).tiling, **choices)
-    )
+class _Search:
+    """A hill climb: whatever differs from the fastest choices so far in one value is tried next."""
+
+    def __init__(self, operator: OpDef, kind: str, stored: list[Choices]) -> None:
+        self.defaults = default_choices(operator, kind)
+        self._offered = operator.implementation(kind).choices
+        self._stored = [choices for choices in stored if choices.keys() == self.defaults.keys()]
+        self.speedups: list[tuple[Choices, float]] = [(self.defaults, 1)]
+        self._barred: set[tuple[str, Choice]] = set()  # values that got a candidate rejected
+
+    def upcoming(self) -> Choices | None:
+        """The next untried choices: stored ones first, then neighbours of the fastest so far."""
+        tried = [choices for choices, _ in sorted(self.speedups, key=lambda pair: -pair[1])]
+        changes = [(name, value) for name, values in self._offered.items() for value in values]
+        near = (
+            {**start, n: v} for start in tried for n, v in changes if (n, v) not in self._barred
+        )
+        return next((each for each in chain(self._stored, near) if each not in tried), None)
+
+    def reject(self, choices: Choices) -> None:
+        """Rule out some choices, with each of their values that no sound candidate has had."""
+        sound = {item for each, speedup in self.speedups if speedup > 0 for item in each.items()}
+        self._barred |= choices.items() - sound
+        self.speedups.append((choices, -math.inf))
 
 
 class _Gate:
@@ -84,57 +105,39 @@ def tune(
     advance: Callable[[float], None],
     backend: Backend = CPU,
 ) -> Result:
-    """Hill-climb from the default choices, and store a winner that beats the noise.
-
-    Whatever differs from the best so far in one choice is tried next.
+    """Search from the default choices, and store a winner that beats the noise.
 
     `advance` is told each further share of the time that is used.
     """
+
+    def with_choices(choices: Choices) -> OpDef:
+        tiling = operator.implementation(backend.kind).tiling
+        return operator.retiled(backend.kind, functools.partial(tiling, **choices))
+
+    def race(candidate: OpDef, rounds: int) -> list[list[float]]:
+        """Time the default and a candidate in turns."""
+        return take_turns([standard, ready_to_run(candidate, *gate.trials[0], backend)], rounds)
+
     before_trial = time.monotonic()
     deadline = before_trial + SEARCH_SHARE * seconds
-    result, key = Result(), bucket_of(operator, case, backend)
-    defaults, file = default_choices(operator, backend.kind), file_for(operator.name)
-    stored = [e.choices for e in tuning_file.read(file) if e.key == key]
-    default = _with_choices(operator, defaults, backend.kind)
-    gate = _Gate(default, case, backend)
-    standard: Contender = ready_to_run(default, *gate.trials[0], backend)
-    speedups: list[tuple[Choices, float]] = [(defaults, 1)]
-
-    barred: set[tuple[str, Choice]] = set()  # values that got a candidate rejected
-
-    def upcoming() -> Choices | None:
-        """The next untried choices: stored ones first, then neighbours of the fastest so far."""
-        seen = [choices for choices, _ in speedups]
-        for start, _ in sorted(speedups, key=lambda pair: -pair[1]):
-            near = [
-                {**start, n: v}
-                for n, values in operator.implementation(backend.kind).choices.items()
-                for v in values
-                if (n, v) not in barred
-            ]
-            for choices in [c for c in stored if c.keys() == defaults.keys()] + near:
-                if choices not in seen:
-                    return choices
-        return None
-
-    while (choices := upcoming()) and (not result.tried or time.monotonic() < deadline):
-        candidate, speedup = _with_choices(operator, choices, backend.kind), -math.inf
-        if objection := gate.objection(candidate):
+    result, key, file = Result(), bucket_of(operator, case, backend), file_for(operator.name)
+    stored: list[Choices] = [e.choices for e in tuning_file.read(file) if e.key == key]
+    search = _Search(operator, backend.kind, stored)
+    gate = _Gate(default := with_choices(search.defaults), case, backend)
+    standard = ready_to_run(default, *gate.trials[0], backend)
+    while (choices := search.upcoming()) and (not result.tried or time.monotonic() < deadline):
+        if objection := gate.objection(candidate := with_choices(choices)):
             result.rejected.append((choices, objection))
-            sound = {item for each, found in speedups if found > 0 for item in each.items()}
-            barred |= choices.items() - sound
+            search.reject(choices)
         else:
-            contender = ready_to_run(candidate, *gate.trials[0], backend)
-            speedup = median_ratio(*take_turns([standard, contender], SEARCH_ROUNDS))
-        speedups.append((choices, speedup))
+            search.speedups.append((choices, median_ratio(*race(candidate, SEARCH_ROUNDS))))
         result.tried += 1
         advance((time.monotonic() - before_trial) / max(seconds, 1))
         before_trial = time.monotonic()
 
-    best = max(speedups, key=lambda pair: pair[1])[0]
-    if best is not defaults:
-        winner = ready_to_run(_with_choices(operator, best, backend.kind), *gate.trials[0], backend)
-        before, after = take_turns([standard, winner], FINAL_ROUNDS)
+    best = max(search.speedups, key=lambda pair: pair[1])[0]
+    if best is not search.defaults:
+        before, after = race(with_choices(best), FINAL_ROUNDS)
         result.best, result.speedup = best, median_ratio(before, after)
         result.is_kept = beats_the_noise(before, after)
     if result.is_kept:
