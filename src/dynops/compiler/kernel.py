@@ -113,6 +113,7 @@ class Kernel(Traced):
         return [parse_kind(hints[name]) for name in self._parameters]
 
     def _trace(self, constants: dict[str, Hashable], target: Target) -> str:
+        """Trace the kernel to unoptimised LLVM IR."""
         from dynops.compiler.tracer import Tracer
 
         tracer, kinds = Tracer(self.function, target), self._kinds

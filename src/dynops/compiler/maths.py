@@ -257,6 +257,7 @@ def _scaled_erfc(inverse: float) -> float:
 
 
 def erf(x: Value) -> Value:
+    """The error function: a polynomial below 1, and above it one for the scaled complement."""
     near_degree, far_degree = ERF_DEGREES[x.dtype.itemsize]
     size = minimum(ERF_IS_ONE, abs(x))
     square = size * size

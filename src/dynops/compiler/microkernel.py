@@ -166,6 +166,7 @@ class Strides(NamedTuple):
 
 
 def packed_strides(tile: Microkernel, panel_pitch: int = 0) -> Strides:
+    """The strides of packed operands, which are constants apart from the panels' pitch."""
     return Strides(tile.row_pitch, tile.a_step, tile.panel_row_bytes, panel_pitch)
 
 

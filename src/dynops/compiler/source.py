@@ -75,6 +75,7 @@ class _AddHooks(ast.NodeTransformer):
         return ast.Tuple([ast.Lambda(parameters, compare), _thunk(right)], ast.Load())  # type: ignore[arg-type]
 
     def _rewrite(self, node: ast.AST) -> ast.AST:
+        """Replace one node with a call to its hook, if it has one. Its children are done."""
         match node:
             case ast.Attribute(attr="__class__", ctx=ast.Load()) if self.watches_objects:
                 return _hook("class_of", node.value)

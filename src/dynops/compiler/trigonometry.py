@@ -188,6 +188,7 @@ def arccos(x: Value) -> Value:
 
 
 def arctan(x: Value) -> Value:
+    """The inverse tangent. Infinities are clipped first, since `atan2` takes finite numbers."""
     most = float(np.finfo(x.dtype).max)
     return copysign(maths.atan2(clip(x, -most, most), lift(1, x.dtype, x.lanes)), x)
 

@@ -39,6 +39,7 @@ _TAPE: ContextVar[_Tape | None] = ContextVar("tape", default=None)
 
 
 def is_recording() -> bool:
+    """Whether a planner is being recorded, so that its lengths may be symbols."""
     return _TAPE.get() is not None
 
 

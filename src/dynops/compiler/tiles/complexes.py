@@ -7,7 +7,7 @@ other bits, so they keep their own.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from dynops.compiler.places import Misuse
 from dynops.compiler.tiles import functions as f
@@ -88,11 +88,17 @@ def _comparison(function: f.Function, join: f.Function) -> Callable[..., Parts]:
     return compare
 
 
-*_, _EQUAL, _DIFFERENT = f.COMPARISONS
-_RULES: dict[f.Function, object] = {
-    **{f.ADD: _add, f.SUBTRACT: _subtract, f.MULTIPLY: _multiply, f.DIVIDE: _divide},
-    **{f.NEGATE: _negate, f.ABSOLUTE: _absolute, f.EXP: _exp, f.WHERE: _where},
-    **{_EQUAL: _comparison(_EQUAL, f.AND), _DIFFERENT: _comparison(_DIFFERENT, f.OR)},
+_RULES: dict[f.Function, Callable[..., Parts]] = {
+    f.ADD: _add,
+    f.SUBTRACT: _subtract,
+    f.MULTIPLY: _multiply,
+    f.DIVIDE: _divide,
+    f.NEGATE: _negate,
+    f.ABSOLUTE: _absolute,
+    f.EXP: _exp,
+    f.WHERE: _where,
+    f.EQUAL: _comparison(f.EQUAL, f.AND),
+    f.NOT_EQUAL: _comparison(f.NOT_EQUAL, f.OR),
     f.FMA: lambda apply, a, b, c: _add(apply, _multiply(apply, a, b), c),
 }
 
@@ -101,4 +107,4 @@ def rule_for(function: f.Function) -> Callable[..., Parts]:
     """The complex version of a function, called as `rule(apply, *parts)`."""
     if function not in _RULES:
         raise Misuse(f"{function.name} takes no complex values. Use their .real, .imag or abs.")
-    return cast(Callable[..., Parts], _RULES[function])
+    return _RULES[function]

@@ -142,6 +142,7 @@ INVERT = Function("~", operator.invert, arithmetic.invert, "bits")
 SHIFT_LEFT = Function("<<", operator.lshift, arithmetic.left_shift, "integers")
 SHIFT_RIGHT = Function(">>", operator.rshift, arithmetic.right_shift, "integers")
 COMPARISONS = [_operator(name, name, "any", BOOL) for name in ("lt", "le", "gt", "ge", "eq", "ne")]
+EQUAL, NOT_EQUAL = COMPARISONS[-2:]
 
 WHERE = Function("where", np.where, select, "any")
 ABSOLUTE = Function("abs", np.abs, abs)

@@ -84,6 +84,7 @@ def machine() -> AnyMachine:
 
 @contextlib.contextmanager
 def running_on(chosen: AnyMachine) -> Iterator[None]:
+    """Make a machine the one that `machine()` gives, for the length of a `with` block."""
     token = _MACHINE.set(chosen)
     try:
         yield

@@ -71,6 +71,7 @@ class Packing:
 
 
 def packing_for(real: DType, device: Device) -> Packing:
+    """The scratch for products in a dtype, with as many panels as fit their share of L2."""
     tile = microkernel(real, device)
     return Packing(tile, max(1, device.l2_bytes // L2_SHARE // (CHUNK * tile.panel_row_bytes)))
 

@@ -110,6 +110,7 @@ def argmin(x: Tile, axis: int | None = None, *, out: View | None = None) -> int 
 def _first_extreme(
     extreme: Callable[[Tile], float], x: Tile, axis: int | None, out: View | None
 ) -> int | None:
+    """Find the extreme, and then the least position at which it or a NaN occurs."""
     if not isinstance(x, Tile):
         raise Misuse(f"arg{extreme.__name__} takes a tile.")
     if axis is not None:

@@ -165,6 +165,7 @@ class Definition:
         return dict(zip(self._outputs, outputs, strict=True))
 
     def infer(self, call: Call) -> tuple[Spec, ...]:
+        """The outputs' specs from the author's `infer`, checked against the prototype."""
         for name, value in call.attributes.items():
             try:
                 plain_data(name, value)
@@ -259,6 +260,7 @@ class Definition:
         return float(error)
 
     def flops(self, call: Call) -> int:
+        """The author's count of operations, or else one for each element of the largest operand."""
         specs = {**call.inputs, **self.named(self.infer(call))}
         flops = max(spec.size for spec in specs.values())
         if self.has("flops"):
