@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from dynops.compiler import Bytes, Pointer, kernel, pack_list, simd
+from dynops.compiler.bounds import leave_unchecked
 from dynops.compiler.records import address
 from dynops.compiler.simd import VectorType
 from dynops.core.device import host_device
@@ -28,6 +29,7 @@ COPY_TILE_BYTES, COPY_TILE_NANOSECONDS = 4096, 400
 @kernel
 def spin(memory: Bytes, steps: int, *, vector: VectorType) -> None:
     """Run independent chains of fused multiply-adds in registers, to keep the FMA units full."""
+    leave_unchecked()
     factor, sums = vector.load(memory), tuple(map(vector.splat, range(CHAINS)))
     for _ in range(steps):
         sums = tuple(simd.fma(factor, factor, total) for total in sums)
@@ -58,6 +60,7 @@ def copy(
     _: Bytes, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, vector: VectorType
 ) -> None:
     """Copy tiles from the first operand to the second."""
+    leave_unchecked()
     source, target = operands[0], operands[1]
     for offset in range(first * COPY_TILE_BYTES, stop * COPY_TILE_BYTES, vector.nbytes):
         simd.store(target + offset, vector.load(source + offset))
