@@ -3,11 +3,14 @@
 An item is what one call of the user's function sees. The kernel gives each item a lane of a vector,
 or a thread of a GPU, so an item's arithmetic is scalar and its bits depend on no other item.
 
-    tracing      `tracing.py` runs the function on the stand-ins for arrays of `traced.py`.
-                 `purity.py` finds its side effects, and `watching.py` changes in what it captures
-    its library  `ufuncs.py`, `complexes.py`, `moves.py`, `indexing.py`, `products.py`,
-                 `reductions.py` and `control.py` hold what it may call
-    the graph    `graph.py` has operations on whole, real arrays, and `derivatives.py` their rules
+    tracing      `tracing.py` runs the function on the arrays of `traced.py`, and `recording.py`
+                 keeps the run's nodes. `purity.py` finds its side effects, and `watching.py`
+                 changes in what it captures
+    its library  `stand_ins.py` lists what it may call, which is in `ufuncs.py`, `complexes.py`,
+                 `moves.py`, `indexing.py`, `products.py`, `reductions.py` and `linalg.py`.
+                 `control.py` has its loops, and `inlining.py` its calls of other such functions
+    the graph    `graph.py` has operations on whole, real arrays, and `loops.py` loops of them.
+                 `derivatives.py` differentiates them, by the rules of `partials.py`
     routines     `routines.py` makes a node of an algorithm such as the LU, which is written in the
                  loops of `code.py` and the numbers of `scalars.py`
     stages       `stages.py` takes out what all items share, and the constants

@@ -5,7 +5,8 @@ Where a rule has two operands, one of them may be real.
 
 import math
 
-from dynops.compiler.items.traced import Rule, Traced, xp
+from dynops.compiler.items.stand_ins import Rule, xp
+from dynops.compiler.items.traced import Traced
 from dynops.compiler.items.ufuncs import COMPLEX, REAL, constant_of, joined, where, whole_power
 from dynops.core.dtypes import complex_dtype, part_dtype
 

@@ -1,75 +1,27 @@
 """`scan` and `while_loop`: loops that stay loops in a vectorized function."""
 
-import copy
-import dataclasses
-import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
 from dynops.compiler.items import graph
-from dynops.compiler.items.graph import Axis, Carry, Node
-from dynops.compiler.items.traced import (
-    Dynamic,
-    Trace,
-    Traced,
-    as_traced,
-    current_trace,
-    refuse,
-    result_type,
-    running_trace,
-    xp,
-)
+from dynops.compiler.items.graph import Axis, Node
+from dynops.compiler.items.loops import Carry, loop_results
+from dynops.compiler.items.promotion import result_type
+from dynops.compiler.items.recording import Trace, current_trace, refuse, running_trace
+from dynops.compiler.items.traced import Dynamic, Traced, as_traced
+from dynops.compiler.items.trees import Tree, leaves, rebuilt, structure
 from dynops.compiler.items.ufuncs import where
 from dynops.compiler.items.watching import Watch
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 
 C = TypeVar("C")
-Tree = Any  # arrays and numbers, in any nest of tuples, lists, dicts and dataclasses
 Step = Callable[[C, Tree], tuple[C, Tree]]
 
 MOST_STEPS = 1 << 24
-
-
-def _branches(tree: Tree) -> dict[int | str, Tree] | None:
-    """A tree's parts by their keys, or None if it is a leaf."""
-    if isinstance(tree, dict):
-        return dict(sorted(tree.items(), key=operator.itemgetter(0)))
-    if isinstance(tree, tuple | list):
-        return dict(enumerate(tree))
-    if dataclasses.is_dataclass(tree):
-        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
-    return {} if tree is None else None
-
-
-def leaves(tree: Tree) -> list[Tree]:
-    """The arrays and numbers in a tree. None holds none."""
-    branches = _branches(tree)
-    return [tree] if branches is None else [x for each in branches.values() for x in leaves(each)]
-
-
-def _structure(tree: Tree) -> object:
-    """The keys of a tree, at all depths."""
-    return (own := _branches(tree)) and {key: _structure(each) for key, each in own.items()}
-
-
-def rebuilt(tree: Tree, new: Iterator[object]) -> Tree:
-    """A tree of the same structure, with other leaves."""
-    if (branches := _branches(tree)) is None:
-        return next(new)
-    parts = {key: rebuilt(each, new) for key, each in branches.items()}
-    if isinstance(tree, tuple | list):
-        return getattr(tree, "_make", type(tree))(parts.values())
-    found = copy.copy(tree)
-    for key, part in parts.items():
-        if isinstance(found, dict):
-            found[key] = part
-        else:
-            object.__setattr__(found, str(key), part)  # a frozen dataclass takes this too
-    return found
 
 
 def scan(step: Step[C], init: C, xs: Tree) -> tuple[C, Tree]:
@@ -192,7 +144,7 @@ def _traced_scan(trace: Trace, step: Step[C], init: C, xs: Tree) -> tuple[C, Tre
 
 def _like_carry(init: C, following: C) -> C:
     """The next carry, which must have the structure of the first."""
-    if _structure(following) != _structure(init):
+    if structure(following) != structure(init):
         refuse(f"a step turns the carry {init!r} into {following!r}. Keep its structure.")
     return following
 
@@ -211,7 +163,7 @@ def _watched(step: Step[C], *functions: object) -> Step[C]:
 
 def _like(example: Traced, nodes: Iterator[Node], dynamic: Dynamic | None = None) -> Traced:
     """An array with an example's dtype, made of the next one or two nodes."""
-    found = Traced.of(next(nodes), next(nodes) if example.is_complex else None, dynamic)
+    found = Traced.of_next(nodes, example.dtype, dynamic)
     found.is_weak = example.is_weak and not found.ndim
     return found
 
@@ -258,7 +210,7 @@ def _loop(
     if can_fail := trace.failed is not failed:
         links.append(Carry(failed, failed_before, trace.failed))
     mask = parameters[0] if axis.loop else None
-    results = iter(graph.loop(axis, links, sequences, _nodes(ys), mask=mask))
+    results = iter(loop_results(axis, links, sequences, _nodes(ys), mask=mask))
     last = rebuilt(carry, iter([_like(first, results) for first in firsts]))
     trace.failed = next(results) if can_fail else failed_before
     if axis.name:
@@ -267,48 +219,3 @@ def _loop(
         wholes = (graph.stacked(node, axis) for node in results)
     dynamic = Dynamic(axis, 0) if axis.name else None
     return last, rebuilt(y, iter([_like(each, wholes, dynamic) for each in ys]))
-
-
-def apply_to_items(
-    function: Callable[..., object],
-    inputs: Sequence[object],
-    ranks: Sequence[int],
-    summed: Sequence[int],
-    check: bool = True,
-) -> Traced | tuple[Traced, ...]:
-    """Trace a vectorized function inside another. Its items have so many axes each."""
-    trace, arrays = running_trace(), [as_traced(x).read_only() for x in inputs]
-    batch_rank, failed = max(x.ndim - n for x, n in zip(arrays, ranks, strict=True)), trace.failed
-    results = _over_batch(function, arrays, ranks, batch_rank)
-    if not check:
-        trace.failed = failed
-    for index in {index % len(results) for index in summed}:
-        results[index] = results[index].sum(tuple(range(batch_rank)))
-    return tuple(results) if len(results) > 1 else results[0]
-
-
-def _over_batch(
-    function: Callable[..., object], arrays: list[Traced], ranks: Sequence[int], batch_rank: int
-) -> list[Traced]:
-    """Apply a function of items along the first of so many batch axes, and then along the rest."""
-    if not batch_rank:
-        found = function(*arrays)
-        return [as_traced(x).copy() for x in (found if isinstance(found, tuple) else [found])]
-    own = {n: x for n, x in enumerate(arrays) if x.ndim - ranks[n] == batch_rank}
-    varying = {n: x for n, x in own.items() if x.lengths[0] != 1} or own
-    arrays = [x[0] if n in own and n not in varying else x for n, x in enumerate(arrays)]
-
-    @functools.wraps(function, ())  # so that its side effects are seen
-    def step(_: None, parts: dict[int, Traced]) -> tuple[None, list[Traced]]:
-        given = [parts.get(n, x) for n, x in enumerate(arrays)]
-        return None, _over_batch(function, given, ranks, batch_rank - 1)
-
-    # A scan's results can have no dynamic axis but its own, so beside another it is unrolled.
-    if all(
-        not x.dynamic or (n in varying and not x.dynamic.position) for n, x in enumerate(arrays)
-    ):
-        return [*scan(step, None, varying)[1]]
-    turns = (
-        dict(zip(varying, parts, strict=True)) for parts in zip(*varying.values(), strict=True)
-    )
-    return [*map(xp.stack, zip(*(step(None, parts)[1] for parts in turns), strict=True))]

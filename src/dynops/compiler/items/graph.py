@@ -63,12 +63,12 @@ class Numbers:
 class Node:
     """An operation on other nodes. The function of the same name as its `op` describes it.
 
-    A loop and a routine have several results, which are read through `part` nodes.
+    A loop (`loops.py`) and a routine (`routines.py`) have several results, which `part` nodes read.
     """
 
     op: str
     args: tuple[Node, ...]
-    detail: Any
+    detail: Any  # the operation's settings, whose type depends on `op`
     shape: Shape
     dtype: DType
     axis: Axis | None
@@ -184,6 +184,7 @@ def moved(node: Node, move: Callable[[Array], Array]) -> Node:
 
 
 def broadcast(node: Node, shape: Shape) -> Node:
+    """Repeat a node's elements to fill a shape."""
     return node if node.shape == shape else moved(node, lambda own: np.broadcast_to(own, shape))
 
 
@@ -201,12 +202,28 @@ def apply(function: str, *operands: Node | float) -> Node:
 
 
 def cast(node: Node, dtype: DType) -> Node:
+    """Convert each element. A constant is converted now."""
     if node.dtype == dtype:
         return node
     if (value := value_of(node)) is not None:
         with np.errstate(all="ignore"):
             return constant(value.astype(dtype))
     return make("apply", (node,), "cast", node.type._replace(dtype=dtype))
+
+
+class Within(NamedTuple):
+    """The detail of a `reduce` node."""
+
+    function: str
+    axes: tuple[int, ...]
+
+
+class Along(NamedTuple):
+    """The detail of a `total` node."""
+
+    function: str
+    axis: Axis
+    is_reversed: bool
 
 
 def reduce(function: str, args: Sequence[Node], axes: Iterable[int]) -> Node:
@@ -221,13 +238,13 @@ def reduce(function: str, args: Sequence[Node], axes: Iterable[int]) -> Node:
         return args[0] if len(args) == 1 else apply("multiply", *args)
     if 0 in shape:
         return filled(type_, 0)
-    return make("reduce", args, (function, axes), type_._replace(axis=axis_of(args)))
+    return make("reduce", args, Within(function, axes), type_._replace(axis=axis_of(args)))
 
 
 def total(function: str, args: Sequence[Node], axis: Axis, is_reversed: bool = False) -> Node:
     """Combine the steps of a sequence, as `reduce` combines elements."""
     type_ = Type(np.broadcast_shapes(*(arg.shape for arg in args)), args[0].dtype)
-    return make("total", args, (function, axis, is_reversed), type_)
+    return make("total", args, Along(function, axis, is_reversed), type_)
 
 
 def length(axis: Axis) -> Node:
@@ -250,25 +267,6 @@ def parts(op: str, args: Sequence[Node], detail: Hashable, types: Sequence[Type]
     """The results of an operation that has several."""
     whole = make(op, args, detail, Type((), BOOL, None if op == "loop" else axis_of(args)))
     return [make("part", (whole,), index, type_) for index, type_ in enumerate(types)]
-
-
-def by_chunks(node: Node, args: Sequence[Node], steps: int) -> Node:
-    """A sequence's node for several steps at once, which lie along a new first axis.
-
-    The arguments have that axis too, with a length of 1 in those that are no sequences.
-    """
-    detail, type_ = node.detail, Type((steps, *node.shape), node.dtype)
-    if node.op == "take":
-        starts = np.cumsum([0, *(arg.size for arg in args)])
-        pairs = zip(starts, args, strict=False)
-        rows = (start + positions(x.shape).reshape(x.shape[0], -1) for start, x in pairs)
-        numbers = np.hstack([np.broadcast_to(own, (steps, own.shape[1])) for own in rows])
-        return take(args, numbers[:, detail.array])
-    if node.op == "reduce":
-        detail = detail[0], tuple(axis + 1 for axis in detail[1])
-    elif node.op == "routine":
-        detail, type_ = detail._replace(batch=(steps, *detail.batch)), node.type._replace(axis=None)
-    return make(node.op, args, detail, type_)
 
 
 def ordered(roots: Iterable[Node], stops: Callable[[Node], bool] = lambda _: False) -> list[Node]:
@@ -330,75 +328,3 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph {self.digest}>"
-
-
-class Loop(NamedTuple):
-    """The detail of a loop's node.
-
-    The node's arguments, like the body's parameters, are the carries, the sequences, and then what
-    the body captures. The body gives the next carries, and then its outputs. The node's results are
-    the last carries, the sequences of outputs, and the sequences of carries before each step.
-    """
-
-    body: Graph
-    carries: int
-    sequences: int
-    axis: Axis
-    is_reversed: bool
-    # The parameter that says whether an item takes a step. If not, its carries stay and its outputs
-    # are 0. If this is a carry, the loop ends when no item goes on.
-    mask: int | None
-
-    @property
-    def outputs(self) -> int:
-        return len(self.body.results) - self.carries
-
-    @property
-    def result_types(self) -> list[Type]:
-        carries = self.body.parameters[: self.carries]
-        sequences = (*self.body.results[self.carries :], *carries)
-        return [x.type for x in carries] + [x.type._replace(axis=self.axis) for x in sequences]
-
-    @property
-    def stops_early(self) -> bool:
-        return self.mask is not None and self.mask < self.carries
-
-
-class Carry(NamedTuple):
-    """What a loop hands from step to step."""
-
-    parameter: Node
-    first: Node
-    following: Node
-
-
-def loop(
-    axis: Axis,
-    carries: Sequence[Carry],
-    sequences: Mapping[Node, Node],
-    outputs: Sequence[Node],
-    *,
-    mask: Node | None = None,
-    is_reversed: bool = False,
-) -> list[Node]:
-    """The results of a loop, given the sequence for each parameter that stands for a step of one.
-
-    Whatever does not depend on the parameters is computed before the loop.
-    """
-    results = [*(carry.following for carry in carries), *outputs]
-    nodes = ordered([*results, mask] if mask else results)
-    sequences = {step: whole for step, whole in sequences.items() if step in {*nodes}}
-    own = [*(carry.parameter for carry in carries), *sequences]
-    inside = depending_on(own, nodes)
-
-    def is_captured(node: Node) -> bool:
-        # A sequence is computed again inside, since it would have to be stored otherwise.
-        is_stored_once = node.axis is None and node.op not in ("loop", "routine", "take")
-        return node not in inside and (is_stored_once or node.op == "parameter")
-
-    captured = {x: parameter(x.type) for x in ordered(results, is_captured) if is_captured(x)}
-    body = Graph((*own, *captured.values()), (*substituted(results, captured),))
-    place = own.index(mask) if mask else None
-    detail = Loop(body, len(carries), len(sequences), axis, is_reversed, place)
-    args = [*(carry.first for carry in carries), *sequences.values(), *captured]
-    return parts("loop", args, detail, detail.result_types)

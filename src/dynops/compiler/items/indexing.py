@@ -12,16 +12,10 @@ from typing import Any
 import numpy as np
 
 from dynops.compiler.items.moves import moved, refuse_dynamic
-from dynops.compiler.items.traced import (
-    MAKE_IT_TRACED,
-    Traced,
-    aligned,
-    as_traced,
-    implements,
-    is_traced,
-    refuse,
-    running_trace,
-)
+from dynops.compiler.items.promotion import aligned
+from dynops.compiler.items.recording import refuse, running_trace
+from dynops.compiler.items.stand_ins import implements
+from dynops.compiler.items.traced import MAKE_IT_TRACED, Traced, as_traced, is_traced
 from dynops.compiler.items.ufuncs import converted, fail_if, where
 
 Key = tuple[Any, ...]  # whatever NumPy takes as an index, and traced arrays

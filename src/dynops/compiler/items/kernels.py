@@ -12,10 +12,10 @@ from dynops.compiler.flow import Index, any_lane, loop, only_if
 from dynops.compiler.items.graph import Axis, Node, Type
 from dynops.compiler.items.lowering import Evaluation, Machine, Steps, Tape
 from dynops.compiler.items.operations import Operations
+from dynops.compiler.items.recording import NO_FAILURE
 from dynops.compiler.items.stages import FAILURE_BITS, Stage
 from dynops.compiler.items.storage import Elements, Formula, Memory, Scratch, shared_array
 from dynops.compiler.items.sums import DOUBLE
-from dynops.compiler.items.traced import NO_FAILURE
 from dynops.compiler.values import INT64, emit, select
 from dynops.core.dtypes import DType
 from dynops.core.spec import c_strides, round_up

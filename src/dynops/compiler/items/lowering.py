@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeAlias, cast
 
+import numpy as np
+
 from dynops.compiler import Value, simd
 from dynops.compiler.flow import Index, Variable, any_lane, loop, repeating
 from dynops.compiler.items import graph
 from dynops.compiler.items.code import emit_call
-from dynops.compiler.items.graph import Axis, Loop, Node, Type
+from dynops.compiler.items.graph import Axis, Node, Type
+from dynops.compiler.items.loops import Loop
 from dynops.compiler.items.operations import Operations, cost_of
 from dynops.compiler.items.schedule import Pass, Schedule, stepped_args, walk_of
 from dynops.compiler.items.states import State, Total
@@ -221,7 +224,7 @@ class Evaluation:
             return lifted[node]
 
         for node in (node for node in nodes if not walk_of(node)):
-            lifted[node] = graph.by_chunks(node, [*map(chunk_of, node.args)], length)
+            lifted[node] = _by_chunks(node, [*map(chunk_of, node.args)], length)
         wanted = [*(x for total in totals for x in total.args), *(node for node, _ in targets)]
         chunks = [*map(chunk_of, wanted)]
         results = Evaluation(self._machine, arguments.items(), chunks).run()
@@ -261,6 +264,24 @@ class Evaluation:
 def _has_products(nodes: Iterable[Node]) -> bool:
     products = (x for x in nodes if x.op in ("reduce", "total") and len(x.args) == 2)
     return any(cost_of(node) >= LEAST_BY_CHUNKS for node in products)
+
+
+def _by_chunks(node: Node, args: Sequence[Node], steps: int) -> Node:
+    """A sequence's node for several steps at once, which lie along a new first axis.
+
+    The arguments have that axis too, with a length of 1 in those that are no sequences.
+    """
+    detail, type_ = node.detail, Type((steps, *node.shape), node.dtype)
+    if node.op == "take":
+        pairs = zip(np.cumsum([0, *(arg.size for arg in args)]), args, strict=False)
+        rows = (start + graph.positions(x.shape).reshape(x.shape[0], -1) for start, x in pairs)
+        numbers = np.hstack([np.broadcast_to(own, (steps, own.shape[1])) for own in rows])
+        return graph.take(args, numbers[:, detail.array])
+    if node.op == "reduce":
+        detail = detail._replace(axes=tuple(axis + 1 for axis in detail.axes))
+    elif node.op == "routine":
+        detail, type_ = detail._replace(batch=(steps, *detail.batch)), node.type._replace(axis=None)
+    return graph.make(node.op, args, detail, type_)
 
 
 class Carries:

@@ -11,22 +11,10 @@ from typing import Literal, NoReturn, SupportsIndex, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dynops.compiler.items.traced import (
-    FUNCTIONS,
-    Dynamic,
-    Length,
-    Traced,
-    aligned,
-    as_traced,
-    check_size,
-    checked_dtype,
-    implements,
-    is_traced,
-    refuse,
-    refuse_function,
-    result_type,
-    xp,
-)
+from dynops.compiler.items.promotion import aligned, result_type
+from dynops.compiler.items.recording import check_size, checked_dtype, refuse, refuse_function
+from dynops.compiler.items.stand_ins import STAND_INS, implements, xp
+from dynops.compiler.items.traced import Dynamic, Length, Traced, as_traced, is_traced
 from dynops.core.dtypes import Array
 
 Move = Callable[..., Array]
@@ -230,7 +218,7 @@ def _result_type(*given: object) -> object:
     return result_type(*(zeros((), x) if isinstance(x, dtypes) else as_traced(x) for x in given))
 
 
-FUNCTIONS.update({x: functools.partial(_constant, x) for x in (np.eye, np.identity)})
+STAND_INS.update({x: functools.partial(_constant, x) for x in (np.eye, np.identity)})
 implements(np.array)(lambda object, dtype=None: asarray(object, dtype).copy())
 implements(np.ones_like)(lambda a, dtype=None, *, shape=None: full_like(a, 1, dtype, shape=shape))
 implements(np.zeros_like, np.empty_like)(

@@ -9,7 +9,10 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from dynops.compiler.items import graph
-from dynops.compiler.items.traced import Traced, aligned, as_traced, implements, refuse, xp
+from dynops.compiler.items.promotion import aligned
+from dynops.compiler.items.recording import refuse
+from dynops.compiler.items.stand_ins import implements, xp
+from dynops.compiler.items.traced import Traced, as_traced
 from dynops.compiler.items.ufuncs import joined
 from dynops.core.dtypes import DType, part_dtype
 

@@ -1,4 +1,4 @@
-"""NumPy's reductions, running totals, sorting and norms, on traced arrays."""
+"""NumPy's reductions, running totals and sorting, on traced arrays."""
 
 import functools
 import itertools
@@ -11,17 +11,9 @@ from numpy.typing import DTypeLike
 from dynops.compiler.items import graph
 from dynops.compiler.items.control import scan
 from dynops.compiler.items.products import contracted
-from dynops.compiler.items.traced import (
-    FUNCTIONS,
-    Dynamic,
-    Length,
-    Traced,
-    as_traced,
-    implements,
-    refuse,
-    running_trace,
-    xp,
-)
+from dynops.compiler.items.recording import refuse, running_trace
+from dynops.compiler.items.stand_ins import STAND_INS, implements, xp
+from dynops.compiler.items.traced import Dynamic, Length, Traced, as_traced
 from dynops.compiler.items.ufuncs import inexact, joined, where
 
 Axes = int | tuple[int, ...] | None
@@ -29,7 +21,7 @@ Axes = int | tuple[int, ...] | None
 MOST_UNROLLED = 8  # a running total over more elements is a scan
 
 
-def _axes(a: Traced, axis: Axes) -> tuple[int, ...]:
+def named_axes(a: Traced, axis: Axes) -> tuple[int, ...]:
     """The axes that an `axis=` names, counted from 0."""
     given = range(a.ndim) if axis is None else np.atleast_1d(axis).tolist()
     if not all(-a.ndim <= each < a.ndim for each in given):
@@ -43,7 +35,7 @@ def _reduced(function: str, a: Traced, axis: Axes, keepdims: bool) -> Traced:
         if function != "add":
             refuse("complex numbers have no order here. Use their abs() or .real.")
         return joined(*(_reduced(function, part, axis, keepdims) for part in (a.real, a.imag)))
-    axes, dynamic = _axes(a, axis), a.dynamic
+    axes, dynamic = named_axes(a, axis), a.dynamic
     if function != "add" and any(a.ids.shape[each] == 0 for each in axes):
         raise ValueError(f"{a!r} is empty, so it has no {function}.")
     node = graph.reduce(function, [a.node()], axes)
@@ -118,7 +110,7 @@ def allclose(a: object, b: object, rtol: float = 1e-5, atol: float = 1e-8) -> Tr
 
 def _count(a: Traced, axis: Axes) -> int:
     """How many elements a reduction combines. Over a dynamic axis, that is traced."""
-    return math.prod(a.shape[each] for each in _axes(a, axis))
+    return math.prod(a.shape[each] for each in named_axes(a, axis))
 
 
 @implements(np.mean)
@@ -140,33 +132,33 @@ def average(
     if w.lengths != x.lengths:
         if not isinstance(axis, int) or w.lengths != (x.lengths[axis],):
             raise ValueError(f"the weights {w!r} match neither {x!r} nor its axis {axis}.")
-        w = xp.expand_dims(w, [n for n in range(x.ndim) if n not in _axes(x, axis)])
+        w = xp.expand_dims(w, [n for n in range(x.ndim) if n not in named_axes(x, axis)])
     return total(x * w, axis, keepdims=keepdims) / total(w, axis, keepdims=keepdims)
 
 
-def _sum_of_squares(a: Traced, axis: Axes, keepdims: bool) -> Traced:
+def sum_of_squares(a: Traced, axis: Axes, keepdims: bool) -> Traced:
     """Sum the squared moduli as a product, which fuses its multiplications."""
     if a.is_complex:
-        return _sum_of_squares(a.real, axis, keepdims) + _sum_of_squares(a.imag, axis, keepdims)
-    labels, axes = range(a.ndim), _axes(a, axis)
+        return sum_of_squares(a.real, axis, keepdims) + sum_of_squares(a.imag, axis, keepdims)
+    labels, axes = range(a.ndim), named_axes(a, axis)
     found = contracted(a, labels, a, labels, [n for n in labels if n not in axes])
     return xp.expand_dims(found, axes) if keepdims else found
 
 
-def _root(x: Traced, degree: float = 2) -> Traced:
+def root(x: Traced, degree: float = 2) -> Traced:
     """A root whose derivative at 0 is 0, as a norm's is in PyTorch."""
     return where(x == 0, 0, where(x == 0, 1, x) ** (1 / degree))
 
 
 @implements(np.var)
 def variance(a: Traced, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Traced:
-    squares = _sum_of_squares(a - mean(a, axis, keepdims=True), axis, keepdims)
+    squares = sum_of_squares(a - mean(a, axis, keepdims=True), axis, keepdims)
     return squares / xp.maximum(_count(a, axis) - ddof, 0).astype(squares.dtype)
 
 
 @implements(np.std)
 def deviation(a: Traced, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Traced:
-    return _root(variance(a, axis, ddof=ddof, keepdims=keepdims))
+    return root(variance(a, axis, ddof=ddof, keepdims=keepdims))
 
 
 @implements(np.cov)
@@ -176,29 +168,6 @@ def covariance(
     rows = xp.atleast_2d(m if rowvar else m.T).astype(np.result_type(m.dtype, float))
     centred, ddof = rows - mean(rows, 1, keepdims=True), 1 - bias if ddof is None else ddof
     return (centred @ centred.T.conj() / xp.maximum(rows.shape[1] - ddof, 0)).squeeze()
-
-
-@implements(np.linalg.norm)
-def norm(
-    x: Traced, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False
-) -> Traced:
-    x, axes = inexact(x), _axes(x, axis)
-    if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
-        return _root(_sum_of_squares(x, axes, keepdims))
-    if len(axes) == 2 and ord in (2, -2, "nuc"):
-        values = FUNCTIONS[np.linalg.svd](xp.moveaxis(x, axes, (-2, -1)), compute_uv=False)
-        found = total(values, -1) if ord == "nuc" else values[..., 0 if ord == 2 else -1][()]
-        return xp.expand_dims(found, axes) if keepdims else found
-    is_of_matrix = len(axes) == 2 and ord in (1, -1, math.inf, -math.inf)
-    if isinstance(ord, str) or not (len(axes) == 1 or is_of_matrix):
-        refuse(f"np.linalg.norm has no ord={ord!r} for {x!r} .")
-    if is_of_matrix or math.isinf(ord):
-        sizes = total(abs(x), axes[abs(ord) != 1], keepdims=True) if is_of_matrix else abs(x)
-        return _reduced("maximum" if ord > 0 else "minimum", sizes, axes, keepdims)
-    if ord == 0:
-        return total(x != 0, axes, x.real.dtype, keepdims=keepdims)
-    sums = total(abs(x) ** float(ord), axes, keepdims=keepdims)
-    return _root(sums, float(ord)) if ord > 1 else sums ** (1 / float(ord))
 
 
 def _needs_scan(steps: Traced) -> bool:
@@ -212,7 +181,7 @@ def _running(
     """The running total, product or extreme along an axis."""
     a = _for_sums(a, dtype) if ufunc in (np.add, np.multiply) or dtype else a
     a, axis = (a.ravel(), 0) if axis is None else (a, axis)
-    steps, combine = xp.moveaxis(a, axis, 0), FUNCTIONS[ufunc]
+    steps, combine = xp.moveaxis(a, axis, 0), STAND_INS[ufunc]
     if not a.ids.size:
         return a.copy()
     if not _needs_scan(steps):
@@ -231,7 +200,7 @@ def _running(
 def product(
     a: Traced, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Traced:
-    a, axes = _for_sums(a, dtype).copy(), _axes(a, axis)
+    a, axes = _for_sums(a, dtype).copy(), named_axes(a, axis)
     for own in axes:
         steps = xp.moveaxis(a, own, 0)
         ones = xp.ones(steps.shape[1:], a.dtype)
@@ -253,9 +222,9 @@ for _ufunc, _name in {
     np.logical_and: "all",
     np.logical_or: "any",
 }.items():
-    FUNCTIONS[_ufunc, "reduce"] = functools.partial(getattr(xp, _name), axis=0)
+    STAND_INS[_ufunc, "reduce"] = functools.partial(getattr(xp, _name), axis=0)
 for _ufunc in np.add, np.multiply, np.minimum, np.maximum:
-    FUNCTIONS[_ufunc, "accumulate"] = functools.partial(_running, _ufunc, axis=0)
+    STAND_INS[_ufunc, "accumulate"] = functools.partial(_running, _ufunc, axis=0)
 
 
 @implements((np.logaddexp, "reduce"))
@@ -264,7 +233,7 @@ def log_of_sum(a: Traced, axis: Axes = 0, *, keepdims: bool = False) -> Traced:
     peak = greatest(a := inexact(a), axis, keepdims=True)
     peak = where(xp.isfinite(peak), peak, 0)
     found = peak + xp.log(total(xp.exp(a - peak), axis, keepdims=True))
-    return found if keepdims else _squeezed(found, _axes(a, axis))
+    return found if keepdims else _squeezed(found, named_axes(a, axis))
 
 
 def _position(

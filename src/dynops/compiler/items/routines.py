@@ -16,7 +16,9 @@ from dynops.compiler.fingerprint import fingerprint
 from dynops.compiler.items import graph
 from dynops.compiler.items.graph import Node, Shape, Type
 from dynops.compiler.items.moves import zeros
-from dynops.compiler.items.traced import Dynamic, Trace, Traced, aligned, as_traced, refuse
+from dynops.compiler.items.promotion import aligned
+from dynops.compiler.items.recording import Trace, refuse
+from dynops.compiler.items.traced import Dynamic, Traced, as_traced
 from dynops.core.dtypes import Array, DType, part_dtype, parts
 from dynops.core.forking import cached_property
 
@@ -97,7 +99,7 @@ def _grouped(
 ) -> list[Traced]:
     """Make arrays of nodes, with two nodes for a complex one."""
     rest = iter(nodes)
-    return [Traced.of(next(rest), next(rest) if t.kind == "c" else None, dynamic) for _, t in forms]
+    return [Traced.of_next(rest, dtype, dynamic) for _, dtype in forms]
 
 
 class RoutineCall(NamedTuple):

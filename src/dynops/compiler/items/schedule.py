@@ -28,10 +28,8 @@ class Pass:
 
 def walk_of(node: Node) -> tuple[Axis, bool] | None:
     """The axis along which a node needs a pass, and whether that is reversed."""
-    if node.op == "loop":
+    if node.op in ("loop", "total"):
         return node.detail.axis, node.detail.is_reversed
-    if node.op == "total":
-        return node.detail[1], node.detail[2]
     return (node.detail, False) if node.op == "stacked" else None
 
 

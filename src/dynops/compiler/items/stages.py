@@ -118,7 +118,7 @@ def operations_in(own: Graph, lengths: Mapping[str, int], while_steps: float = m
         elif node.op == "reduce":
             work = len(node.args) * math.prod(np.broadcast_shapes(*(x.shape for x in node.args)))
         elif node.op == "total":
-            axis = node.detail[1]
+            axis = node.detail.axis
         if axis:
             steps = axis.length if axis.length is not None else lengths[axis.name]
             work *= min(steps, while_steps) if axis.loop else steps
@@ -128,9 +128,8 @@ def operations_in(own: Graph, lengths: Mapping[str, int], while_steps: float = m
 
 def _axes_in(own: Graph) -> set[Axis | None]:
     found = {node.detail if node.op == "length" else node.axis for node in own.nodes}
-    found |= {node.detail[1] for node in own.nodes if node.op == "total"}
-    loops = [node.detail for node in own.nodes if node.op == "loop"]
-    return found.union(*({loop.axis, *_axes_in(loop.body)} for loop in loops))
+    found |= {node.detail.axis for node in own.nodes if node.op in ("loop", "total")}
+    return found.union(*(_axes_in(node.detail.body) for node in own.nodes if node.op == "loop"))
 
 
 def _is_in_table(node: Node) -> bool:

@@ -49,7 +49,7 @@ class Total:
     """The state of a `total` node. A sum of floats goes by chunks, as a long `reduce` does."""
 
     def __init__(self, operations: Operations, node: Node, takes_chunks: bool) -> None:
-        self._scratch, self._node, self._function = operations.scratch, node, node.detail[0]
+        self._scratch, self._node, self._function = operations.scratch, node, node.detail.function
         # A sum starts at 0 and not -0, so that the zeros of a finished item change no bit.
         self._identity = operations.splat(identity_of(self._function, node.dtype) + 0, node.dtype)
         first = single(self._identity, len(node.shape))

@@ -1,221 +1,53 @@
-"""`Traced`: what a vectorized function gets in place of an array, and the `Trace` that it is in.
+"""`Traced`: what a vectorized function gets in place of an array.
 
-Every element that a trace has computed has an id. A traced array is a NumPy array of such ids, so
-NumPy itself carries out indexing, reshaping and assignment, with its own rules for what is a view.
-The ids are floats, and a complex element has a complex id, so that even `.real` is a view. The id 0
-stands for the number 0. A dynamic axis has a length of 1 among the ids.
+A traced array is a NumPy array of the ids that `recording.py` gives to elements, so NumPy itself
+carries out indexing, reshaping and assignment, with its own rules for what is a view. The ids are
+floats, and a complex element has a complex id, so that even `.real` is a view. A dynamic axis has a
+length of 1 among the ids.
 """
 
 from __future__ import annotations
 
-import bisect
-import contextlib
 import inspect
 import math
 import operator
-import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
-from typing import NamedTuple, NoReturn, TypeVar, cast
+from typing import NamedTuple, NoReturn, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from dynops.compiler.items import graph
 from dynops.compiler.items.graph import Axis, Node, Shape
-from dynops.compiler.items.purity import users_line
-from dynops.compiler.places import Misuse, SourceLine
+from dynops.compiler.items.recording import (
+    ANOTHER_CALL,
+    check_size,
+    checked_dtype,
+    current_trace,
+    refuse,
+)
+from dynops.compiler.items.recording import refuse_function as refuse_function
+from dynops.compiler.items.recording import running_trace as running_trace
+from dynops.compiler.items.stand_ins import STAND_INS, Rule, xp
 from dynops.core.dtypes import Array, DType, complex_dtype, part_dtype
-from dynops.core.errors import Error
 
-F = TypeVar("F", bound=Callable[..., object])
-Rule = Callable[..., "Traced"]
-
-MOST_ELEMENTS = 1 << 19  # in one array, counting both parts of a complex number
-MOST_OPERATIONS = 5000
-NO_FAILURE = 1 << 15  # above the number of any check
-CODE = np.dtype(np.int32)
 WEAK_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
-
-# These functions of `numpy.linalg` mean our operators of the same names.
-LINALG = "solve", "inv", "det", "slogdet", "cholesky", "eigh", "eigvalsh", "svdvals", "qr", "lstsq"
-# The stand-ins for NumPy's functions. The modules that define them fill this in.
-FUNCTIONS: dict[object, Rule] = {}
-_TRACE: ContextVar[Trace] = ContextVar("trace")
-
-ANOTHER_CALL = "this array is left over from another call. Return it, or pass it as an argument."
 MAKE_IT_TRACED = "Make an array to fill with np.zeros_like(x), which also takes shape=."
-
-
-class Failure(NamedTuple):
-    """A way in which an item can fail while the kernel runs."""
-
-    error: type[Error]
-    words: str
-    place: SourceLine | None
-
-
-class Trace:
-    """One run of a function on traced arrays."""
-
-    def __init__(self, is_strict: bool = False) -> None:
-        self.is_strict = is_strict  # whether a loop's step is checked for side effects
-        self.failures: list[Failure] = []
-        self.failed = graph.constant(np.array(NO_FAILURE, CODE))  # the first failure's number
-        # The first refusal is kept, since NumPy and users may catch it.
-        self.refusal: tuple[Misuse, SourceLine | None] | None = None
-        self.nonempty: set[str] = set()  # the dynamic axes that must have a step
-        self.operators: set[str] = set()  # the built-in ones that are called
-        self.loops = 0
-        self.arrays: list[weakref.ref[Array]] = []  # the ids of every traced array, oldest first
-        # The ids of each view at a traced index, with the array and the key that gave it.
-        self.views: list[tuple[weakref.ref[Array], Traced, tuple[object, ...]]] = []
-        self._nodes: list[Node] = []
-        self._starts = [1]  # the first id of each node, and then the next id
-        self._by_ids: dict[tuple[bytes, Shape, DType], Node] = {}
-
-    @contextlib.contextmanager
-    def running(self) -> Iterator[Trace]:
-        """Make this the thread's current trace."""
-        token = _TRACE.set(self)
-        try:
-            yield self
-        finally:
-            _TRACE.reset(token)
-
-    @contextlib.contextmanager
-    def in_loop(self) -> Iterator[None]:
-        """Make all arrays read-only while a loop's step is traced, since it is traced only once."""
-        alive = (reference() for reference in self.arrays)
-        writable = [ids for ids in alive if ids is not None and ids.flags.writeable]
-        for ids in writable:
-            ids.flags.writeable = False
-        yield
-        for ids in writable:
-            ids.flags.writeable = True
-
-    def ids(self, node: Node) -> Array:
-        """Give ids to a node's elements."""
-        check_size(node.shape)
-        if len(self._nodes) == MOST_OPERATIONS:
-            refuse(
-                f"the function has more than {MOST_OPERATIONS} operations. A Python loop is "
-                "unrolled: write a long one with dynops.scan."
-            )
-        start = self._starts[-1]
-        ids = np.arange(start, start + node.size, dtype=np.float64).reshape(node.shape)
-        if node.size:
-            self._nodes.append(node)
-            self._starts.append(start + node.size)
-            self._by_ids[ids.tobytes(), node.shape, node.dtype] = node
-        return ids
-
-    def node(self, ids: Array, dtype: DType) -> Node:
-        """The node that holds the elements with these real ids."""
-        check_size(ids.shape)
-        if (key := (ids.tobytes(), ids.shape, dtype)) not in self._by_ids:
-            self._by_ids[key] = self._gather(np.asarray(ids).astype(np.int64), dtype)
-        return self._by_ids[key]
-
-    def _gather(self, table: Array, dtype: DType) -> Node:
-        """A node that takes elements from those that have ids."""
-        if not table.size:
-            return graph.constant(np.zeros(table.shape, dtype))
-        owner = bisect.bisect(self._starts, table.min()) - 1
-        if owner >= 0 and table.max() < self._starts[owner + 1]:  # the usual case, and quicker
-            return graph.take([self._nodes[owner]], table - self._starts[owner])
-        sources = [graph.constant(np.zeros((), dtype)), *self._nodes]
-        return graph.take(*graph.used_sources(sources, np.array([0, *self._starts[:-1]]), table))
-
-    def fail_if(self, mask: Traced, error: type[Error], words: str) -> None:
-        """Make an item fail if any element of a mask is set."""
-        self.failures.append(Failure(error, words, users_line()))
-        codes = (graph.constant(np.array(n, CODE)) for n in (len(self.failures) - 1, NO_FAILURE))
-        code = graph.apply("where", mask.any().node(), *codes)
-        self.failed = graph.apply("minimum", self.failed, code)
-
-
-def current_trace() -> Trace | None:
-    """The trace that this thread is in, if any."""
-    return _TRACE.get(None)
-
-
-def running_trace() -> Trace:
-    """The trace that this thread must be in, since it has a traced array."""
-    return _TRACE.get(None) or refuse(ANOTHER_CALL)
-
-
-def refuse(message: str) -> NoReturn:
-    """Refuse what the function has just done. The message says what to write instead."""
-    error = Misuse(message)
-    if (trace := current_trace()) and not trace.refusal:
-        trace.refusal = error, users_line()
-    raise error
-
-
-def refuse_function(name: str) -> NoReturn:
-    """Refuse a function that has no stand-in."""
-    refuse(
-        f"{name} cannot be applied to an item's values. Write it with the NumPy functions that the "
-        "manual lists, or apply it outside the function."
-    )
-
-
-def check_size(shape: Shape) -> None:
-    """Refuse an array that is too large for one item."""
-    if (size := math.prod(shape)) > MOST_ELEMENTS:
-        refuse(
-            f"an array of one item has {size} numbers, but the limit is {MOST_ELEMENTS}. Make "
-            "a long axis dynamic, or use dynops.matmul and its like for large matrices."
-        )
-
-
-def checked_dtype(dtype: DTypeLike | None) -> DType:
-    """A dtype in native byte order, if items can have it."""
-    found: DType = np.dtype(dtype)
-    if found.kind in "OSU":
-        refuse("this needs arrays or numbers, but gets other objects. Pass their numbers instead.")
-    if found.kind not in "biu" and found.char not in "fdFD":
-        refuse(f"this gives {found} numbers. Convert with .astype(np.float32) or np.float64 first.")
-    return found if found.isnative else found.newbyteorder("=")
-
-
-def implements(*functions: object) -> Callable[[F], F]:
-    """Register the stand-in for some of NumPy's functions. A None among them is skipped."""
-
-    def register(stand_in: F) -> F:
-        FUNCTIONS.update(dict.fromkeys(filter(None, functions), cast(Rule, stand_in)))
-        return stand_in
-
-    return register
-
-
-class _StandIns:
-    """The stand-ins by name: `xp.sqrt` is `np.sqrt`, but gives a traced array for any operand."""
-
-    def __getattr__(self, name: str) -> Rule:
-        return FUNCTIONS[getattr(np, name)]
-
-
-xp = _StandIns()
 
 
 def _call(
     function: object, name: str, arguments: Sequence[object], keywords: dict[str, object]
 ) -> Traced:
     """Run the stand-in for one of NumPy's functions, and see to its `out=`."""
-    stand_in, target = FUNCTIONS.get(function) or refuse_function(name), keywords.pop("out", None)
+    stand_in, target = STAND_INS.get(function) or refuse_function(name), keywords.pop("out", None)
     if not isinstance(target, Traced | None):
         refuse(
             "an item's values are written to an ordinary array, which all items would share. "
             f"{MAKE_IT_TRACED} Or write a = a + b in place of a += b."
         )
-    mask = (
-        keywords.pop("where", None)
-        if isinstance(function, np.ufunc) and target is not None
-        else None
-    )
+    takes_mask = isinstance(function, np.ufunc) and target is not None
+    mask = keywords.pop("where", None) if takes_mask else None
     if mask is not None:  # what is left out must neither fail nor put NaNs in a gradient
         arguments = [x if is_weak(x) else xp.where(mask, x, True) for x in arguments]
     try:
@@ -246,7 +78,7 @@ def _operator(ufunc: np.ufunc) -> tuple[Rule, Rule, Rule]:
             operands = tuple(
                 x.astype(int) if x.dtype == bool else x for x in map(as_traced, operands)
             )
-        result = FUNCTIONS[ufunc](*operands)
+        result = STAND_INS[ufunc](*operands)
         result.is_weak = are_weak
         return result
 
@@ -269,6 +101,7 @@ def _methods(names: str) -> list[Rule]:
 
 
 def _refusing(message: str) -> Callable[..., NoReturn]:
+    """A method that refuses every call, with this message."""
     return lambda *_, **__: refuse(message)
 
 
@@ -302,10 +135,15 @@ class Traced:
             ids, dtype = np.asarray(ids + 1j * trace.ids(imag)), complex_dtype(dtype)
         return Traced(ids[()], dtype, dynamic)
 
+    @staticmethod
+    def of_next(nodes: Iterator[Node], dtype: DType, dynamic: Dynamic | None = None) -> Traced:
+        """The array that holds the next node, or the next two if the dtype is complex."""
+        return Traced.of(next(nodes), next(nodes) if dtype.kind == "c" else None, dynamic)
+
     @property
     def ids(self) -> Array:
         """The id of each element. They mean nothing in another trace."""
-        return self._ids if self._trace is _TRACE.get(None) else refuse(ANOTHER_CALL)
+        return self._ids if self._trace is current_trace() else refuse(ANOTHER_CALL)
 
     def nodes(self) -> list[Node]:
         """The node of the real part, and that of the imaginary part if there is one."""
@@ -428,10 +266,10 @@ class Traced:
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, key: object) -> Traced:
-        return FUNCTIONS[operator.getitem](self, key)
+        return STAND_INS[operator.getitem](self, key)
 
     def __setitem__(self, key: object, value: object) -> None:
-        FUNCTIONS[operator.setitem](self, key, value)
+        STAND_INS[operator.setitem](self, key, value)
 
     def __pow__(self, other: object) -> Traced:
         is_square = self.ndim and type(other) is int and other == 2  # which keeps booleans in int8
@@ -467,8 +305,6 @@ class Traced:
     ) -> object:
         module, name = function.__module__, function.__name__
         keywords = {key: x for key, x in keywords.items() if key != "device"}  # like= adds it
-        if function not in FUNCTIONS and module == "numpy.linalg" and name in LINALG:
-            return getattr(sys.modules["dynops"], name)(*arguments, **keywords)
         return _call(function, f"{module}.{name}".replace("numpy.", "np."), arguments, keywords)
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -495,9 +331,8 @@ class Traced:
     __eq__, __ne__ = _operator(np.equal)[0], _operator(np.not_equal)[0]  # type: ignore[assignment]
     __neg__, __pos__ = _operator(np.negative)[0], _operator(np.positive)[0]
     __abs__, __invert__ = _operator(np.absolute)[0], _operator(np.invert)[0]
-    all, any, sum, prod, min, max, mean, var, std = _methods(
-        "all any sum prod min max mean var std"
-    )
+    all, any, sum, prod, min, max = _methods("all any sum prod min max")
+    mean, var, std = _methods("mean var std")
     cumsum, cumprod, argmin, argmax, argsort = _methods("cumsum cumprod argmin argmax argsort")
     clip, round, dot, trace, repeat, take = _methods("clip round dot trace repeat take")
     ravel, squeeze, swapaxes, diagonal = _methods("ravel squeeze swapaxes diagonal")
@@ -578,34 +413,3 @@ def as_traced(value: object) -> Traced:
         found = Traced.of(graph.constant(array))
     found.is_weak = is_weak(value)
     return found
-
-
-def result_type(*arrays: Traced) -> DType:
-    """The dtype in which arrays meet. Python's numbers are weak, as in NumPy 2."""
-    dtype = np.result_type(bool, *(x.dtype for x in arrays if not x.is_weak))
-    kinds = [bool, int, float, complex]
-    weak = max(
-        (WEAK_TYPES[x.dtype.kind] for x in arrays if x.is_weak), key=kinds.index, default=bool
-    )
-    if kinds.index(weak) > kinds.index(WEAK_TYPES[dtype.kind]):
-        return np.dtype(np.complex64 if dtype == np.float32 else weak)
-    return dtype
-
-
-def aligned(arrays: Sequence[Traced]) -> tuple[list[Traced], Dynamic | None]:
-    """Give arrays one rank, as broadcasting does, and find the result's dynamic axis."""
-    rank, lifted = max(array.ndim for array in arrays), []
-    for array in arrays:
-        extra, dynamic = rank - array.ndim, array.dynamic
-        dynamic = dynamic and dynamic._replace(position=dynamic.position + extra)
-        lifted.append(Traced(array.ids[(None,) * extra], array.dtype, dynamic) if extra else array)
-    if not (found := {array.dynamic for array in lifted if array.dynamic}):
-        return lifted, None
-    dynamic = found.pop()
-    if found or any(array.ids.shape[dynamic.position] != 1 for array in lifted):
-        shapes = " and ".join(map(repr, arrays))
-        refuse(
-            f"{shapes} do not broadcast. A dynamic axis must meet itself or a length of 1, and an "
-            "array can have only one. Leave an axis out of dynamic=."
-        )
-    return lifted, dynamic

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 # Importing these registers their stand-ins.
-from dynops.compiler.items import complexes, graph, indexing, reductions, spectra  # noqa: F401
-from dynops.compiler.items.control import apply_to_items as apply_to_items
+from dynops.compiler.items import complexes, graph, indexing, linalg, reductions  # noqa: F401
 from dynops.compiler.items.graph import Axis, Graph, Node, Shape, Type
 from dynops.compiler.items.purity import (
     line_that_changes,
@@ -16,16 +15,9 @@ from dynops.compiler.items.purity import (
     users_line,
     watch_with_generator,
 )
-from dynops.compiler.items.traced import (
-    Dynamic,
-    Failure,
-    Trace,
-    Traced,
-    as_traced,
-    checked_dtype,
-    refuse,
-    xp,
-)
+from dynops.compiler.items.recording import Failure, Trace, checked_dtype, refuse
+from dynops.compiler.items.stand_ins import xp
+from dynops.compiler.items.traced import Dynamic, Traced, as_traced
 from dynops.compiler.places import Misuse, describe, located
 from dynops.core.dtypes import DType, part_dtype
 from dynops.core.errors import InvalidTypeError, InvalidValueError

@@ -13,20 +13,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dynops.compiler.items import graph
-from dynops.compiler.items.traced import (
-    FUNCTIONS,
-    WEAK_TYPES,
-    Rule,
-    Traced,
-    aligned,
-    as_traced,
-    checked_dtype,
-    implements,
-    refuse,
-    result_type,
-    running_trace,
-    xp,
-)
+from dynops.compiler.items.promotion import aligned, result_type
+from dynops.compiler.items.recording import checked_dtype, refuse, running_trace
+from dynops.compiler.items.stand_ins import STAND_INS, Rule, implements, xp
+from dynops.compiler.items.traced import WEAK_TYPES, Traced, as_traced
 from dynops.core.dtypes import DType, complex_dtype, part_dtype
 from dynops.core.errors import InvalidValueError
 
@@ -200,8 +190,8 @@ def _outer(ufunc: np.ufunc, a: object, b: object) -> Traced:
 
 
 for _ufunc in (getattr(np, name) for name in (*PRIMITIVES.split(), *REAL)):
-    FUNCTIONS[_ufunc] = functools.partial(_apply, _ufunc)
-    FUNCTIONS[_ufunc, "outer"] = functools.partial(_outer, _ufunc)
+    STAND_INS[_ufunc] = functools.partial(_apply, _ufunc)
+    STAND_INS[_ufunc, "outer"] = functools.partial(_outer, _ufunc)
 
 
 def where(condition: object, x: object, y: object) -> Traced:

@@ -15,7 +15,7 @@ from typing import Any, cast, overload
 import numpy as np
 
 from dynops.bindings.functions import call
-from dynops.compiler.items.control import apply_to_items
+from dynops.compiler.items.inlining import apply_to_items
 from dynops.compiler.items.traced import as_traced, is_traced
 from dynops.compiler.items.tracing import Item, ItemFunction, trace_function
 from dynops.compiler.items.watching import Watch

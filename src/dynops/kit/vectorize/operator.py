@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from dynops.compiler.items import stages
+from dynops.compiler.items.recording import MOST_ELEMENTS
 from dynops.compiler.items.stages import FAILURE_BITS, WHILE_STEPS, Stage, operations_in
-from dynops.compiler.items.traced import MOST_ELEMENTS
 from dynops.compiler.items.tracing import Item, ItemFunction
 from dynops.compiler.places import located
 from dynops.core.batches import broadcast_shape

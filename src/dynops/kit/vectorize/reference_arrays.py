@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from dynops.compiler.items.control import leaves, rebuilt
-from dynops.compiler.items.traced import LINALG
+from dynops.compiler.items.linalg import LINALG
+from dynops.compiler.items.trees import leaves, rebuilt
 from dynops.core.dtypes import Array
 from dynops.kit.vectorize import conventions
 

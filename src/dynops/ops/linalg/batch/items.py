@@ -7,7 +7,8 @@ from typing import TypeVar, cast
 import numpy as np
 
 from dynops.compiler.items.control import repeat
-from dynops.compiler.items.traced import as_traced, current_trace, running_trace
+from dynops.compiler.items.recording import current_trace, running_trace
+from dynops.compiler.items.traced import as_traced
 from dynops.compiler.items.ufuncs import primitive
 from dynops.core.dtypes import Array
 from dynops.core.errors import LinAlgError

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from dynops.compiler.items.control import repeat
-from dynops.compiler.items.traced import running_trace
+from dynops.compiler.items.recording import running_trace
 from dynops.core.dtypes import Array, DType
 from dynops.ops.linalg.batch.items import normaliser, sizes_of
 

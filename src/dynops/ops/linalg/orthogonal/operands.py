@@ -5,7 +5,7 @@ from typing import Annotated
 
 import numpy as np
 
-from dynops.compiler.items.traced import MOST_ELEMENTS
+from dynops.compiler.items.recording import MOST_ELEMENTS
 from dynops.core.dtypes import Array, parts
 from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
 from dynops.core.measures import rms
