@@ -22,7 +22,7 @@ from dynops.compiler.items.graph import Node, Shape
 from dynops.compiler.items.operations import Operations, cost_of
 from dynops.compiler.items.routines import Form, RoutineCall
 from dynops.compiler.items.scalars import Scalar, where
-from dynops.compiler.items.storage import BYTE, Elements, Memory, Place, Registers, Scratch, loops
+from dynops.compiler.items.storage import BYTE, Elements, Indices, Memory, Registers, Scratch, loops
 from dynops.compiler.pointers import ADDRESS
 from dynops.compiler.values import BOOL, TARGET, emit, emitting_to, lift
 from dynops.core.dtypes import DType, complex_dtype, part_dtype, parts
@@ -41,10 +41,10 @@ class Variables(Elements):
     def __init__(self, shape: Shape, dtype: DType) -> None:
         self.shape, self.dtype, self._cells = shape, dtype, dict[tuple[Index, ...], Variable]()
 
-    def at(self, place: Place, shift: Sequence[int]) -> Value:
+    def at(self, place: Indices, shift: Sequence[int]) -> Value:
         return self._cells[tuple(a + b for a, b in zip(place, shift, strict=True))].value
 
-    def put(self, place: Place, shift: Sequence[int], value: Value) -> None:
+    def put(self, place: Indices, shift: Sequence[int], value: Value) -> None:
         if (key := tuple(a + b for a, b in zip(place, shift, strict=True))) in self._cells:
             self._cells[key].value = value
         else:
@@ -58,7 +58,9 @@ class Matrix:
         self,
         parts: Sequence[Elements],
         shape: Shape | None = None,
-        place: Callable[..., Place] = lambda *index: index,  # in the parts, given a view's indices
+        place: Callable[..., Indices] = lambda *index: (
+            index
+        ),  # in the parts, given a view's indices
     ) -> None:
         self.parts, self._place = parts, place
         self.shape = parts[0].shape if shape is None else shape
@@ -74,7 +76,7 @@ class Matrix:
     def column(self, j: Index) -> Matrix:
         return self.T.row(j)
 
-    def _located(self, index: Index | tuple[Index, ...]) -> tuple[Place, Sequence[int]]:
+    def _located(self, index: Index | tuple[Index, ...]) -> tuple[Indices, Sequence[int]]:
         place = self._place(*index) if isinstance(index, tuple) else self._place(index)
         return place, (0,) * len(place)
 
@@ -102,6 +104,7 @@ class Code:
     is_unrolled: bool
 
     def range(self, start: Index, stop: Index | None = None, step: int = 1) -> Iterable[Index]:
+        """Python's `range` in unrolled code, and else a loop in the kernel."""
         start, stop = (0, start) if stop is None else (start, stop)
         if self.is_unrolled:
             return range(cast(int, start), cast(int, stop), step)
@@ -230,7 +233,7 @@ class Code:
         top = vector[k]
         vector[k] = self.fold(top, k + 1, vector.shape[0] if stop is None else stop, step)
 
-    def spoil(self, mask: Value, *matrices: Matrix) -> None:
+    def fill_with_nan(self, mask: Value, *matrices: Matrix) -> None:
         """Fill matrices with NaN, in the lanes of a mask."""
         with only_if(any_lane(mask), is_rare=True):
             for matrix in matrices:
@@ -278,6 +281,7 @@ class Subroutine(NamedTuple):
 def _subroutine(
     operations: Operations, emit_code: Emit, forms: Sequence[Form], settings: Mapping[str, Hashable]
 ) -> Subroutine:
+    """Emit rolled code as a function, for operands of given shapes and dtypes."""
     module, kind = emit().module, ir.FunctionType(ir.VoidType(), [ADDRESS])
     function = ir.Function(module, kind, module.get_unique_name("routine"))
     function.linkage = "internal"
@@ -309,7 +313,7 @@ def emit_call(operations: Operations, node: Node, args: Sequence[Elements]) -> l
     if not call.batch:
         return emit_one(args)
     stacks: list[Memory] = [*map(scratch.stored, args)]
-    results = [scratch.new(x.shape, x.dtype) for x in call.results_of(node)]
+    results = [scratch.new(x.shape, x.dtype) for x in call.results_of(node.args)]
     for index in loops(call.batch):
         for result, found in zip(results, emit_one([x.part(*index) for x in stacks]), strict=True):
             result.part(*index).assign(found)

@@ -116,6 +116,7 @@ def repeat(
 
 
 def _traced_scan(trace: Trace, step: Step[C], init: C, xs: Tree) -> tuple[C, Tree]:
+    """Trace a scan. Its step gets a parameter in the place of each array of `xs`."""
     arrays = [*map(as_traced, leaves(xs))]
     if any(not x.ndim or (x.dynamic and x.dynamic.position) for x in arrays):
         refuse("scan runs along the first axis of each array in xs, and no other may be dynamic.")

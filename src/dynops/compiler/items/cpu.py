@@ -33,12 +33,13 @@ MOST_PREFETCHED = 128 << 10  # bytes in a bundle; more would not stay in L2
 
 
 def _power_of_two_within(nbytes: int, each: int, least: int, most: int) -> int:
+    """The greatest power of two of things that fit in so many bytes, within limits."""
     return max(least, min(most, 1 << (nbytes // max(each, 1)).bit_length() >> 1))
 
 
 @dataclass
 class Operand:
-    """An input or output of the kernel, and the items that it is at."""
+    """An input or output of the kernel, at its current items. It is `Steps` for the lowering."""
 
     transfer: Transfer
     start: Bytes
@@ -54,6 +55,7 @@ class Operand:
         return self.node.size * self.node.dtype.itemsize * self.scratch.lanes
 
     def copy(self, layout: Bytes, start: Bytes, buffer: Memory) -> None:
+        """Transpose the current items to or from a buffer."""
         call(self.transfer.routine, layout, start, self.first_item, self.items, buffer.start)
 
     def _copy_steps(self, buffer: Memory, first: Index, count: Index) -> None:
@@ -79,9 +81,11 @@ class Prefetcher:
         self._work = sum(cost_of(node) for node in own.nodes if not node.axis)
         self._spans = [(x.start + first_item * x.transfer.item_stride, x.nbytes) for x in operands]
         self._lines = sum(ceil_div(nbytes, CACHE_LINE) for _, nbytes in self._spans)
-        self._lines *= self._lines * CACHE_LINE <= MOST_PREFETCHED
+        if self._lines * CACHE_LINE > MOST_PREFETCHED:
+            self._lines = 0
 
     def before(self, node: Node) -> None:
+        """Prefetch the share of the remaining lines that a node has of the remaining work."""
         if not (self._lines and (cost := cost_of(node))):
             return
         lines = min(self._lines, ceil_div(self._lines * cost, self._work))
@@ -105,6 +109,21 @@ def _store_sums(code: BundleCode, target: Bytes) -> None:
         target += length * WORD
 
 
+def _group_and_chunk(stage: Stage, lanes: int) -> tuple[int, int]:
+    """How many bundles are copied together, and how many steps, so that the copies stay in L1."""
+
+    def bundle_bytes(node: Node) -> int:
+        return lanes * node.size * node.dtype.itemsize
+
+    whole = sum(bundle_bytes(node) for node, axis in stage.moved if not axis)
+    step = sum(bundle_bytes(node) for node, axis in stage.moved if axis)
+    step = max([step, *(bundle_bytes(node) for node in stage.graph.nodes if node.axis)])
+    return (
+        _power_of_two_within(GROUP_BYTES, whole, 1, MOST_BUNDLES),
+        _power_of_two_within(CHUNK_BYTES, step, LEAST_STEPS, SUM_CHUNK),
+    )
+
+
 def _emit_kernel(
     stage: Stage,
     lanes: int,
@@ -114,18 +133,10 @@ def _emit_kernel(
     stop: int,
     memory: Bytes,
 ) -> Notes:
+    """Emit the work on the tiles from `first` to `stop`. `memory` is the thread's own."""
     scratch, workspace, own = Scratch(memory + g.arrays, lanes), operands[g.workspace], stage.graph
-    inputs = [(node, node.axis) for node in own.parameters[: len(stage.operands)]]
-    outputs = {n: (own.results[n], x) for n, x in enumerate(stage.axes) if n not in stage.summed}
-    moved = [*inputs, *outputs.values()]
-
-    def bundle_bytes(has_axis: bool) -> int:
-        return sum(lanes * x.size * x.dtype.itemsize for x, axis in moved if bool(axis) == has_axis)
-
-    bundles = _power_of_two_within(GROUP_BYTES, bundle_bytes(False), 1, MOST_BUNDLES)
-    largest = max((lanes * x.size * x.dtype.itemsize for x in own.nodes if x.axis), default=0)
-    step_bytes = max(largest, bundle_bytes(True))
-    steps = _power_of_two_within(CHUNK_BYTES, step_bytes, LEAST_STEPS, SUM_CHUNK)
+    moved, inputs = stage.moved, len(stage.operands)
+    bundles, steps = _group_and_chunk(stage, lanes)
     lengths = {Axis(name): g.lengths[n] for n, name in enumerate(stage.dynamic_axes)}
     tapes = Tapes(memory + g.tapes, lanes, lengths)
     operations = Operations(scratch, unrolling_limit(own, MOST_UNROLLED, BUDGET))
@@ -135,11 +146,12 @@ def _emit_kernel(
         Operand(transfer, operands[transfer.operand] + transfer.offset, node, scratch, steps)
         for transfer, (node, _) in zip(transfers, moved, strict=True)
     ]
+    # An operand with a dynamic axis has no buffer, since each pass copies its own chunks of it.
     buffers = [None if axis else scratch.new((bundles, *x.shape), x.dtype) for x, axis in moved]
     shared = [workspace + g.shared[n] for n in range(stage.shared)]
 
-    def copy_group(places: range, first_item: Index, items: Index) -> None:
-        for array, buffer in ((arrays[n], buffers[n]) for n in places):
+    def copy_group(numbers: range, first_item: Index, items: Index) -> None:
+        for array, buffer in ((arrays[n], buffers[n]) for n in numbers):
             if buffer and array.node.size:
                 array.first_item, array.items = first_item, items
                 array.copy(array.transfer.layout, array.start, buffer)
@@ -149,7 +161,7 @@ def _emit_kernel(
         tile_stop = simd.minimum((tile + 1) * g.tile_items, g.count)
         for group in loop(tile * g.tile_items, tile_stop, bundles * lanes):
             items = simd.minimum(tile_stop - group, bundles * lanes)
-            copy_group(range(len(inputs)), group, items)
+            copy_group(range(inputs), group, items)
             for bundle in loop(0, (items + lanes - 1) // lanes if bundles > 1 else 1):
                 start, count = group + bundle * lanes, simd.minimum(items - bundle * lanes, lanes)
                 for array in arrays:
@@ -159,14 +171,15 @@ def _emit_kernel(
                     for array, buffer in zip(arrays, buffers, strict=True)
                 ]
                 is_item = simd.VectorType(INT32, lanes).counting() < count.astype(INT32)
-                targets = dict(zip(outputs, views[len(inputs) :], strict=True))
+                targets = dict(zip(stage.unsummed, views[inputs:], strict=True))
                 whole = [x for x, buffer in zip(arrays, buffers, strict=True) if buffer]
                 ahead = Prefetcher(own, whole, start + bundles * lanes)
-                given = views[: len(inputs)]
-                codes = code.emit(given, shared, g.constants, targets, is_item, ahead.before)
+                codes = code.emit(
+                    views[:inputs], shared, g.constants, targets, is_item, ahead.before
+                )
                 if codes is not None:
                     note_failure(workspace + g.failure, start, codes)
-            copy_group(range(len(inputs), len(moved)), group, items)
+            copy_group(range(inputs, len(moved)), group, items)
         _store_sums(code, workspace + (g.sums + tile * g.sums_pitch))
     return Notes(bundles, steps, scratch.nbytes, tapes.sizes)
 

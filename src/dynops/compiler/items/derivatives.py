@@ -36,14 +36,15 @@ def _weights_of_extremes(node: Node) -> Node:
     return apply("divide", is_extreme, _reduced_like(node, [is_extreme]))
 
 
-def _is_real(node: Node) -> bool:
+def _can_change(node: Node) -> bool:
+    """Whether a node can have a derivative: it holds floats, or some of its parts may."""
     return node.dtype.kind == "f" or node.op in ("loop", "routine")
 
 
 # Reverse mode.
 
 
-def _conformed(factors: Sequence[Node], arg: Node, along: Axis | None) -> Node:
+def summed_like(factors: Sequence[Node], arg: Node, along: Axis | None) -> Node:
     """Sum a product over all that an argument was broadcast along, to give its cotangent."""
     shape = np.broadcast_shapes(*(factor.shape for factor in factors))
     axes = [axis for axis, length in enumerate(arg.shape) if length == 1 != shape[axis]]
@@ -51,11 +52,6 @@ def _conformed(factors: Sequence[Node], arg: Node, along: Axis | None) -> Node:
         factors = [graph.reduce("add", factors, axes)]
     summed = graph.total("add", factors, along) if along and not arg.axis else factors[0]
     return graph.broadcast(summed, arg.shape)
-
-
-def summed_like(cotangent: Node, result: Node, axis: Axis | None) -> Node:
-    """The cotangent of a node that is repeated along an output's axis, unless it is a sequence."""
-    return _conformed([cotangent], result, axis)
 
 
 def _scattered(node: Node, index: int, cotangent: Node) -> Node:
@@ -92,13 +88,13 @@ def _pulled(node: Node, index: int, cotangent: Node) -> Node | None:
         is_sum = node.detail.function == "add"
         factors = [cotangent, *(others if is_sum else [_weights_of_extremes(node)])]
         along = node.detail.axis if node.op == "total" else along
-    return _conformed(factors, arg, along)
+    return summed_like(factors, arg, along)
 
 
 def pull_back(results: Sequence[Node], cotangents: Changes, inputs: Sequence[Node]) -> Changes:
     """The cotangents of some inputs, given those of the results."""
     nodes = graph.ordered(results, {*inputs}.__contains__)
-    active = graph.depending_on(inputs, filter(_is_real, nodes))
+    active = graph.depending_on(inputs, filter(_can_change, nodes))
     found: dict[Node, Node | None] = {}
     by_part: dict[Node, dict[int, Node]] = {}
     for result, cotangent in zip(results, cotangents, strict=True):
@@ -123,15 +119,12 @@ def pull_back(results: Sequence[Node], cotangents: Changes, inputs: Sequence[Nod
 
 
 def _pull_back_routine(node: Node, given: Mapping[int, Node], needs: Sequence[bool]) -> Changes:
+    """The cotangents of a routine's arguments, given those of some of its results."""
     changes = node.detail.pull_back(node, given)
     return [
-        _conformed([change], arg, node.axis) if change and is_needed else None
+        summed_like([change], arg, node.axis) if change and is_needed else None
         for change, arg, is_needed in zip(changes, node.args, needs, strict=True)
     ]
-
-
-def _loop_parts(node: Node) -> list[Node]:
-    return graph.parts("loop", node.args, node.detail, node.detail.result_types)
 
 
 def _pull_back_loop(node: Node, given: Mapping[int, Node], needs: Sequence[bool]) -> Changes:
@@ -139,7 +132,7 @@ def _pull_back_loop(node: Node, given: Mapping[int, Node], needs: Sequence[bool]
     loop: Loop = node.detail
     parameters, carries = loop.body.parameters, loop.carries
     captured = carries + loop.sequences  # the place of the first parameter that is captured
-    histories = _loop_parts(node)[carries + loop.outputs :]
+    histories = graph.parts("loop", node.args, loop, loop.result_types)[carries + loop.outputs :]
     sequences = dict(zip(parameters, (*histories, *node.args[carries:captured]), strict=False))
     stepping = {
         n: graph.parameter(x.type._replace(axis=None)) for n, x in given.items() if n >= carries
@@ -147,7 +140,7 @@ def _pull_back_loop(node: Node, given: Mapping[int, Node], needs: Sequence[bool]
     sequences |= {step: given[n] for n, step in stepping.items()}
     of_outputs = [stepping.get(carries + n) for n in range(loop.outputs)]
     of_histories = [stepping.get(carries + loop.outputs + n) for n in range(carries)]
-    wanted = [n for n, x in enumerate(parameters) if (_is_real(x) if n < carries else needs[n])]
+    wanted = [n for n, x in enumerate(parameters) if (_can_change(x) if n < carries else needs[n])]
 
     # A carry has a cotangent if it reaches a result that has one, however many steps later.
     moving = {n for n in range(carries) if n in given}
@@ -167,6 +160,8 @@ def _pull_back_loop(node: Node, given: Mapping[int, Node], needs: Sequence[bool]
             "a loop's step uses the whole of an array with a dynamic axis, and there is no reverse "
             "derivative for that array. Detach it, or leave the axis out of dynamic=."
         )
+
+    # The new loop carries the carries' cotangents, and gives the others' as its outputs.
     inner = [_zeros_if_none(found[n], parameters[n]) for n in (*carried, *others)]
     inner = graph.substituted(
         inner, dict(zip(parameters[captured:], node.args[captured:], strict=True))
@@ -220,7 +215,7 @@ def push_forward(results: Sequence[Node], given: Mapping[Node, Node]) -> tuple[l
             continue
         node = values[old] = old if old in given else old.with_args([values[x] for x in old.args])
         changes = [tangents.get(arg) for arg in old.args]
-        if old in given or not (any(changes) and _is_real(node)):
+        if old in given or not (any(changes) and _can_change(node)):
             continue
         if node.op in ("loop", "routine"):
             by_part[old] = (_push_loop if node.op == "loop" else _push_routine)(node, changes)
@@ -231,8 +226,8 @@ def push_forward(results: Sequence[Node], given: Mapping[Node, Node]) -> tuple[l
 
 def _push_routine(node: Node, tangents: Changes) -> tuple[list[Node], Changes]:
     """Transpose a routine's reverse rule, which is linear in the cotangents."""
-    results = node.detail.results_of(node)
-    probes = {n: graph.parameter(x.type) for n, x in enumerate(results) if _is_real(x)}
+    results = node.detail.results_of(node.args)
+    probes = {n: graph.parameter(x.type) for n, x in enumerate(results) if _can_change(x)}
     pulled = _pull_back_routine(node, probes, [*map(bool, tangents)])
     pairs = [(change, tangent) for change, tangent in zip(pulled, tangents, strict=True) if change]
     pushed = pull_back([x for x, _ in pairs], [x for _, x in pairs], [*probes.values()])
@@ -246,6 +241,8 @@ def _push_loop(node: Node, tangents: Changes) -> tuple[list[Node], Changes]:
     loop: Loop = node.detail
     parameters, carries = loop.body.parameters, loop.carries
     captured = carries + loop.sequences  # the place of the first parameter that is captured
+
+    # A carry has a tangent if anything that has one reaches it, however many steps later.
     moving = {n for n, tangent in enumerate(tangents) if tangent}
     while True:
         own = {n: graph.parameter(parameters[n].type) for n in sorted(moving)}
@@ -254,6 +251,7 @@ def _push_loop(node: Node, tangents: Changes) -> tuple[list[Node], Changes]:
             break
         moving |= reached
 
+    # Each parameter with its argument. A tangent's has the place of the value that it belongs to.
     pairs = [*zip(parameters, node.args, strict=True)]
     pairs += [(own[n], _zeros_if_none(tangents[n], own[n])) for n in own]
     places = [*range(len(parameters)), *own]
@@ -272,6 +270,8 @@ def _push_loop(node: Node, tangents: Changes) -> tuple[list[Node], Changes]:
     results = iter(
         loop_results(loop.axis, links, sequences, outputs, mask=mask, is_reversed=loop.is_reversed)
     )
+
+    # Among the last carries, the outputs and the histories, the tangents follow the values.
     found, pushed = list[Node](), dict[int, Node]()
     histories = [n + len(values) for n in carried]
     for count, numbers in (carries, carried), (loop.outputs, changing), (carries, histories):

@@ -40,10 +40,7 @@ def _emit_thread(
     stage: Stage, rank: int, local: Bytes, words: Iterator[Value], spilled: int
 ) -> Notes:
     """Emit one thread's work. `kit/vectorize/cuda.py` gives the words, in the order taken here."""
-    own = stage.graph
-    moved = [(node, node.axis) for node in own.parameters[: len(stage.operands)]]
-    outputs = [n for n in range(len(stage.axes)) if n not in stage.summed]
-    moved += [(own.results[n], stage.axes[n]) for n in outputs]
+    moved = stage.moved
 
     def taken(count: int) -> list[Value]:
         return [next(words) for _ in range(count)]
@@ -60,9 +57,9 @@ def _emit_thread(
     arrays = [operand(start, *each) for start, each in zip(starts, moved, strict=True)]
     own_tapes = Tapes(tapes + thread * tape_bytes, 1, lengths, [(1, spilled)] * bool(spilled))
     scratch = Scratch(own_tapes.start if spilled else local, 1)
-    operations = Operations(scratch, unrolling_limit(own, MOST_UNROLLED, BUDGET))
+    operations = Operations(scratch, unrolling_limit(stage.graph, MOST_UNROLLED, BUDGET))
     code = BundleCode(stage, operations, own_tapes, CHUNK)
-    with only_if(thread >= threads):
+    with only_if(thread >= threads):  # the last program may have threads to spare
         emit().ret_void()
         emit().position_at_end(emit().append_basic_block())
     code.clear_sums()
@@ -73,7 +70,7 @@ def _emit_thread(
             index.insert(0, position)
         parts = (array.part(rest, *index) for array in arrays)
         views = [Tape(x) if axis else x for x, (_, axis) in zip(parts, moved, strict=True)]
-        targets = dict(zip(outputs, views[len(stage.operands) :], strict=True))
+        targets = dict(zip(stage.unsummed, views[len(stage.operands) :], strict=True))
         codes = code.emit(views[: len(stage.operands)], shared, constants, targets, None)
         if codes is not None:
             note_failure(failure, item, codes)

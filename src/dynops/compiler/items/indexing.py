@@ -86,6 +86,7 @@ def _check_indices(a: Traced, key: Key) -> None:
 
 
 def _picked(a: Traced, key: Key) -> Traced:
+    """What a key picks. With a traced index, that is a choice among all that it could pick."""
     if not is_traced(key):
         return moved(lambda _, ids: ids[key], [a])
     found = as_traced(np.array(np.nan if a.dtype.kind in "fc" else 0, a.dtype))  # if out of bounds
@@ -113,6 +114,7 @@ def getitem(a: Traced, given: object) -> Traced:
 
 
 def _assign(a: Traced, key: Key, new: Traced) -> None:
+    """Assign by a key. With a traced index, each place that it could name gets a `where`."""
     if is_traced(key):
         if any(isinstance(part, Traced) and part.ndim for part in key):
             refuse("an assignment takes one traced index at a time. Use np.where, or a loop.")

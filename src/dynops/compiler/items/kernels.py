@@ -13,19 +13,13 @@ from dynops.compiler.items.graph import Axis, Node, Type
 from dynops.compiler.items.lowering import Evaluation, Machine, Steps, Tape
 from dynops.compiler.items.operations import Operations
 from dynops.compiler.items.recording import NO_FAILURE
-from dynops.compiler.items.stages import FAILURE_BITS, Stage
+from dynops.compiler.items.stages import FAILURE_BITS, Stage, sum_dtype
 from dynops.compiler.items.storage import Elements, Formula, Memory, Scratch, shared_array
-from dynops.compiler.items.sums import DOUBLE
 from dynops.compiler.values import INT64, emit, select
 from dynops.core.dtypes import DType
 from dynops.core.spec import c_strides, round_up
 
 MANY = 3  # stands for a length that is known only at run time. It is that of no chunk
-
-
-def sum_dtype(dtype: DType) -> DType:
-    """The dtype in which an output is summed over the batch."""
-    return DOUBLE if dtype.kind == "f" else dtype
 
 
 def note_failure(counter: Bytes, first_item: Index, codes: Value) -> None:
@@ -47,6 +41,7 @@ class Tapes:
     sizes: list[tuple[str | int, int]] = field(default_factory=list)  # an axis, and a step's bytes
 
     def new(self, axis: Axis, type_: Type) -> Tape:
+        """Set aside room for every step of a sequence, after the earlier tapes."""
         shape, size = (MANY, *type_.shape), self.lanes * type_.dtype.itemsize
         pitch, start = round_up(math.prod(type_.shape) * size, 8), self.start
         for earlier, nbytes in self.sizes:
@@ -98,6 +93,7 @@ class BundleCode:
         return found
 
     def clear_sums(self) -> None:
+        """Set the sums over the batch to 0."""
         for flat, length in self.flat_sums():
             for index in loop(0, length):
                 flat.put([index], [0], self._machine.operations.splat(0, flat.dtype))

@@ -64,6 +64,7 @@ class Machine:
     new_tape: Callable[[Axis, Type], Tape]
 
     def length(self, axis: Axis) -> Index:
+        """An axis's steps. For a while loop that has not yet ended, that is its limit."""
         return self.lengths.get(axis, axis.length or 0)
 
 
@@ -94,6 +95,7 @@ class Evaluation:
         return self._arrays(self._wanted, {})
 
     def _arrays(self, nodes: Iterable[Node], step: Mapping[Node, Lowered]) -> list[Elements]:
+        """What stands for some nodes: their values in this step, or else their whole ones."""
         return [cast(Elements, step[x] if x in step else self._values[x]) for x in nodes]
 
     def _compute(
@@ -116,6 +118,7 @@ class Evaluation:
                     del values[arg]
 
     def _emit(self, node: Node, args: Sequence[Elements]) -> Lowered:
+        """Emit a node that needs no pass."""
         operations = self._machine.operations
         if node.op == "part":
             return cast(Mapping[int, Elements], args[0])[node.detail]
@@ -139,6 +142,7 @@ class Evaluation:
         return self._scratch.copy(found)
 
     def _run_pass(self, own: Pass) -> None:
+        """Emit one loop along an axis, with all the totals, loops and outputs that it serves."""
         machine, scratch, values = self._machine, self._scratch, self._values
         for arg in dict.fromkeys(arg for node in own.nodes for arg in node.args):
             if isinstance(value := values.get(arg), Registers) and arg.size > MOST_HELD:
@@ -182,6 +186,7 @@ class Evaluation:
         totals: Mapping[Node, Total],
         carries: Mapping[Node, Carries],
     ) -> None:
+        """Emit one step of a pass. `step` has its inputs, and gains what is computed."""
         plain: list[Node] = []
         for node in nodes:
             if not walk_of(node):
@@ -250,18 +255,19 @@ class Evaluation:
             machine.lengths[own.axis] = taken.value
             return
 
-        def pieces(first: Index, count: Index, size: int) -> Iterator[tuple[Index, Index]]:
+        def spans(first: Index, count: Index, size: int) -> Iterator[tuple[Index, Index]]:
             last = (count - 1) // size * size
             for start in loop(last, -1, -size) if own.is_reversed else loop(0, count, size):
                 yield first + start, simd.minimum(count - start, size)
 
-        for block in pieces(0, machine.length(own.axis), SUM_CHUNK):
-            yield from pieces(*block, machine.chunk) if own.axis.name else [block]
+        for block in spans(0, machine.length(own.axis), SUM_CHUNK):
+            yield from spans(*block, machine.chunk) if own.axis.name else [block]
             for total in totals:
                 total.end_chunk()
 
 
 def _has_products(nodes: Iterable[Node]) -> bool:
+    """Whether some nodes hold a product that gains from going a chunk of steps at a time."""
     products = (x for x in nodes if x.op in ("reduce", "total") and len(x.args) == 2)
     return any(cost_of(node) >= LEAST_BY_CHUNKS for node in products)
 
@@ -321,6 +327,7 @@ class Carries:
         return dict(outputs) | dict(enumerate(before, len(own.body.results)))
 
     def _masked(self, output: Elements) -> Elements:
+        """A step's output, with 0 in the lanes that do not take the step."""
         if (mask := self._mask) is None:
             return output
         masked = Formula(output.shape, output.dtype, lambda x: select(mask, x, 0), [output], 2)

@@ -50,15 +50,15 @@ def cost_of(node: Node) -> int:
     return node.size * ELEMENT_COST if node.op == "total" else 0
 
 
-def all_nodes(own: Graph) -> Iterator[Node]:
+def _all_nodes(own: Graph) -> Iterator[Node]:
     """A graph's nodes, with those of its loops."""
     for node in own.nodes:
-        yield from all_nodes(node.detail.body) if node.op == "loop" else [node]
+        yield from _all_nodes(node.detail.body) if node.op == "loop" else [node]
 
 
 def unrolling_limit(own: Graph, largest: int, budget: int) -> int:
     """The cost up to which nodes are unrolled, such that the whole kernel stays within a budget."""
-    nodes = [*all_nodes(own)]
+    nodes = [*_all_nodes(own)]
     costs = np.array([cost_of(node) for node in nodes])
     sizes = costs * [ROUTINE_BONUS if node.op == "routine" else 1 for node in nodes]
     while largest > LEAST_LIMIT and np.where(costs <= largest, sizes, LOOP_COST).sum() > budget:
@@ -82,16 +82,18 @@ def _offsets(array: Memory) -> Array | None:
 
 @dataclass
 class Operations:
-    """Emits nodes that have one result and no state."""
+    """Emits nodes that have one result and no state. Each has the method that its `op` names."""
 
     scratch: Scratch
     most_unrolled: int  # the cost above which a node becomes loops
     subroutines: dict[Hashable, object] = field(default_factory=dict)  # see `code.py`
 
     def splat(self, number: float, dtype: DType) -> Value:
+        """A number in every lane."""
         return lift(number, dtype, self.scratch.lanes)
 
     def is_small(self, size: int) -> bool:
+        """Whether an array of so many elements is kept in registers."""
         return size * ELEMENT_COST <= self.most_unrolled
 
     def constant(self, node: Node) -> Elements:
@@ -110,6 +112,7 @@ class Operations:
         return Formula(node.shape, node.dtype, function, indexable, cost)
 
     def take(self, node: Node, *sources: Elements) -> Elements:
+        """Pick elements: as a strided view if there is one, and else in registers or by a table."""
         table, first = node.detail.array, sources[0]
         if len(sources) == 1 and not self.is_small(node.size):
             first = self.scratch.stored(first)
@@ -132,6 +135,7 @@ class Operations:
         return target
 
     def _copy_by_table(self, source: Elements, picks: Array, target: Memory, places: Array) -> None:
+        """Copy the elements with the numbers `picks` to those with the numbers `places`."""
         written = places * self.scratch.lanes * target.dtype.itemsize
         if self.is_small(len(picks)) and isinstance(source, Registers):
             for pick, offset in zip(picks.tolist(), written.tolist(), strict=True):
@@ -176,6 +180,7 @@ class Operations:
 
 
 def _element(array: Elements, number: int) -> Value:
+    """An array's element, by its number in C order."""
     if isinstance(array, Registers):
         return array.values[number]
     return array.at((0,) * len(array.shape), [*map(int, np.unravel_index(number, array.shape))])

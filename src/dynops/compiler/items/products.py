@@ -72,6 +72,7 @@ def contracted(a: Traced, left: Labels, b: Traced, right: Labels, out: Labels) -
 
 
 def _check_meets(a: Traced, left: int, b: Traced, right: int) -> None:
+    """Refuse a product whose summed axes, `left` of `a` and `right` of `b`, differ in length."""
     if not (a.ndim and b.ndim) or a.lengths[left] != b.lengths[right]:
         raise ValueError(f"{a!r} and {b!r} cannot be multiplied: the summed axes differ in length.")
 

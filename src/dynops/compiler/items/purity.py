@@ -46,6 +46,7 @@ def users_line(error: BaseException | None = None) -> SourceLine | None:
 
 
 def _is_pure(module: str, name: str) -> bool:
+    """Whether a function, given by its module and name, only computes."""
     package, *parts = module.lstrip("_").split(".")
     if package in ("builtins", "numpy", "scipy"):
         return name not in IMPURE_NAMES and IMPURE_PARTS.isdisjoint(parts)

@@ -63,15 +63,17 @@ class Routine:
         arrays = [x[(*[None] * (len(batch) + 2 - x.ndim), ...)] for x in operands]
         forms = tuple((x.ids.shape[len(batch) :], x.dtype) for x in arrays)
         call = RoutineCall(self, batch, forms, tuple(results), tuple(settings.items()))
-        nodes = call.results_for([node for array in arrays for node in array.nodes()])
+        nodes = call.results_of([node for array in arrays for node in array.nodes()])
         return cast(list[Array], _grouped(nodes, call.results, dynamic))
 
 
 def _first(_: Code, *operands: Matrix) -> Sequence[Matrix]:
+    """A routine that gives its first operand as it is."""
     return operands[:1]
 
 
 def _through(routine: Routine, first: Array, *others: Array) -> Array:
+    """Pass an array through such a routine, which changes only its derivative."""
     return routine([first, *others], [(first.shape[-2:], first.dtype)])[0]
 
 
@@ -111,14 +113,11 @@ class RoutineCall(NamedTuple):
     results: tuple[Form, ...]
     settings: tuple[tuple[str, Hashable], ...]
 
-    def results_for(self, args: Sequence[Node]) -> list[Node]:
+    def results_of(self, args: Sequence[Node]) -> list[Node]:
         """The nodes of the results' parts, given those of the operands'."""
         forms = [(shape, part_dtype(t)) for shape, t in self.results for _ in range(parts(t))]
         types = [Type(self.batch + shape, dtype, graph.axis_of(args)) for shape, dtype in forms]
         return graph.parts("routine", args, self, types)
-
-    def results_of(self, node: Node) -> list[Node]:
-        return self.results_for(node.args)
 
     @property
     def cost(self) -> float:
@@ -128,7 +127,7 @@ class RoutineCall(NamedTuple):
 
     def pull_back(self, node: Node, given: Mapping[int, Node]) -> list[Node | None]:
         """The cotangents of a node's arguments, with all the batch's axes."""
-        nodes, start = self.results_of(node), 0
+        nodes, start = self.results_of(node.args), 0
         with Trace().running():  # a derivative raises for nothing
             filled = [given.get(n) or graph.filled(x, 0) for n, x in enumerate(nodes)]
             cotangents: list[Traced | None] = [*_grouped(filled, self.results)]

@@ -107,12 +107,14 @@ class Product(Scalar):
         return Product(-self._left, self._right)
 
     def added_to(self, other: Scalar) -> Scalar:
+        """The sum of this product and another number, by fused multiply-adds."""
         factor, right = self._left.real, self._right.parts
         totals = other.widened(max(len(other.parts), len(right)))
         sums = (simd.fma(factor, x, total) for x, total in zip(right, totals, strict=False))
         return self._with_imaginary_terms(Scalar(*sums, *totals[len(right) :]))
 
     def _with_imaginary_terms(self, so_far: Scalar) -> Scalar:
+        """Add what the left factor's imaginary part contributes, if it has one."""
         if len(self._left.parts) == 1:
             return so_far
         imag, (c, d), (x, y) = self._left.parts[1], self._right.parts, so_far.parts

@@ -89,9 +89,10 @@ class Schedule:
         """Find the level from which a node is known."""
         level = max((self._levels[arg] for arg in node.args), default=0)
         if walk := walk_of(node):
-            level += (level + walk[1]) % 2
-            self._pass_at(level, walk[0]).roots.append(node)
-            level += node.op != "loop"
+            axis, is_reversed = walk
+            level += (level + is_reversed) % 2  # up to a level that runs in its direction
+            self._pass_at(level, axis).roots.append(node)
+            level += node.op != "loop"  # the rest of a pass can use a loop's steps as they come
         elif node.op == "part" and node.args[0].op == "loop":
             level += node.axis is None or node.args[0].detail.stops_early
         self._levels[node] = level
@@ -109,5 +110,6 @@ class Schedule:
                 pending += stepped_args(node)
             elif node not in (earlier := first_pass[maker]).taped:
                 earlier.taped.append(node)
-                earlier.nodes += [node] * (node not in earlier.nodes)
+                if node not in earlier.nodes:
+                    earlier.nodes.append(node)
         own.nodes = [node for node in self.nodes if node in done]

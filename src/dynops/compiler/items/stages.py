@@ -13,13 +13,13 @@ import numpy as np
 from dynops.compiler import Bytes, Offset, Pointer, Record
 from dynops.compiler.items import graph
 from dynops.compiler.items.graph import Axis, Graph, Node
-from dynops.core.dtypes import Array
+from dynops.compiler.pointers import WORD
+from dynops.core.dtypes import Array, DType
 from dynops.core.forking import cached_property
 from dynops.core.target import Target
 
 IMMEDIATE = 0.0, 1.0, -1.0, 0.5, 2.0, np.inf, -np.inf  # with NaN, these stay in the code
 FAILURE_BITS = 16  # a failure is its item's number, and in so many lower bits its check's
-WORD = 8  # each constant starts at a multiple of it
 WHILE_STEPS = 16  # a guess at the steps that a while loop usually takes
 # Two vectors of lanes go together, each working while the other waits, if serial routines that cost
 # at most so much are at least this share of the work. Larger ones have enough to do meanwhile.
@@ -40,6 +40,7 @@ class Stage:
     is_single: bool  # whether any of the function's floats are float32, which doubles the lanes
 
     def lanes(self, target: Target) -> int:
+        """How many items a CPU computes together, as one bundle."""
         return self.vectors * target.vector_bits // (32 if self.is_single else 64)
 
     @cached_property
@@ -49,6 +50,17 @@ class Stage:
         serial = [x for x in calls if x.routine.is_serial and x.cost <= MOST_SERIAL_COST]
         whole = operations_in(self.graph, dict.fromkeys(self.dynamic_axes, 1), 0)
         return 2 if sum(x.cost * math.prod(x.batch) for x in serial) > SERIAL_SHARE * whole else 1
+
+    @property
+    def unsummed(self) -> list[int]:
+        """The outputs that each item has for itself."""
+        return [n for n in range(len(self.axes)) if n not in self.summed]
+
+    @property
+    def moved(self) -> list[tuple[Node, Axis | None]]:
+        """What is copied for each item, with its dynamic axis: operands, then unsummed outputs."""
+        inputs = [(node, node.axis) for node in self.graph.parameters[: len(self.operands)]]
+        return inputs + [(self.graph.results[n], self.axes[n]) for n in self.unsummed]
 
     @cached_property
     def key(self) -> str:
@@ -103,6 +115,11 @@ class Notes(NamedTuple):
         return sum((lengths[x] if isinstance(x, str) else x) * nbytes for x, nbytes in self.tapes)
 
 
+def sum_dtype(dtype: DType) -> DType:
+    """The dtype in which an output is summed over the batch."""
+    return np.dtype(np.float64) if dtype.kind == "f" else dtype
+
+
 def operations_in(own: Graph, lengths: Mapping[str, int], while_steps: float = math.inf) -> float:
     """Roughly how much arithmetic a graph does for one item.
 
@@ -127,33 +144,42 @@ def operations_in(own: Graph, lengths: Mapping[str, int], while_steps: float = m
 
 
 def _axes_in(own: Graph) -> set[Axis | None]:
+    """Every axis that a graph or one of its loops steps along."""
     found = {node.detail if node.op == "length" else node.axis for node in own.nodes}
     found |= {node.detail.axis for node in own.nodes if node.op in ("loop", "total")}
     return found.union(*(_axes_in(node.detail.body) for node in own.nodes if node.op == "loop"))
 
 
 def _is_in_table(node: Node) -> bool:
+    """Whether a node is a constant that the kernel loads, and does not have in its code."""
     if node.op != "constant" or node.dtype.kind != "f":
         return False
     return not (np.isin(node.detail.array, IMMEDIATE) | np.isnan(node.detail.array)).all()
 
 
 def _stage(
-    inputs: Sequence[Node], shared: Sequence[Node], results: Sequence[Node], **fields: object
+    whole: Graph,
+    shared: Sequence[Node],
+    results: Sequence[Node],
+    axes: Sequence[Axis | None],
+    summed: Sequence[int] = (),
 ) -> tuple[Stage, Array]:
     """Make a stage and its table of constants. It reads only the inputs that it needs."""
-    nodes = graph.ordered(results, {*shared}.__contains__)
+    inputs, nodes = whole.parameters, graph.ordered(results, {*shared}.__contains__)
     operands = tuple(n for n, each in enumerate(inputs) if each in {*nodes} - {*shared})
     constants, table, offsets = [*filter(_is_in_table, nodes)], b"", []
     for node in constants:
         offsets.append(len(table))
         table += node.detail.array.tobytes()
-        table += bytes(-len(table) % WORD)
+        table += bytes(-len(table) % WORD)  # so that each starts at a whole word
     new = {node: graph.parameter(node.type) for node in (*shared, *constants)}
-    own = Graph(
-        (*(inputs[n] for n in operands), *new.values()), (*graph.substituted(results, new),)
+    parameters = (*(inputs[n] for n in operands), *new.values())
+    own = Graph(parameters, tuple(graph.substituted(results, new)))
+    is_checked = len(results) > len(axes)
+    is_single = any(node.dtype == np.float32 for node in whole.nodes)
+    stage = Stage(
+        own, operands, len(shared), (*offsets,), (*axes,), (*summed,), is_checked, is_single
     )
-    stage = Stage(own, operands, len(shared), (*offsets,), **fields)  # type: ignore[arg-type]
     return stage, np.frombuffer(table + bytes(WORD), np.uint8)
 
 
@@ -178,10 +204,5 @@ def split(
     # With no shared argument, the little that depends on constants alone needs no kernel.
     stops = is_handed_over if any(are_shared) else lambda _: False
     shared = [node for node in graph.ordered(results, stops) if stops(node)]
-    is_single = any(node.dtype == np.float32 for node in whole.nodes)
-    once = {"axes": tuple(node.axis for node in shared), "summed": (), "is_checked": False}
-    each = {"axes": (*axes,), "summed": (*summed,), "is_checked": len(results) > len(axes)}
-    return [
-        *([_stage(whole.parameters, (), shared, is_single=is_single, **once)] if shared else []),
-        _stage(whole.parameters, shared, results, is_single=is_single, **each),
-    ]
+    once = [_stage(whole, (), shared, [node.axis for node in shared])] if shared else []
+    return [*once, _stage(whole, shared, results, axes, summed)]

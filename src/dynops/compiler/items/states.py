@@ -30,6 +30,7 @@ class State:
         return Formula(self._shape, self._dtype, function, operands, len(operands))
 
     def get(self) -> Elements:
+        """The array as it is now."""
         if self.memory:
             return self.memory
         return Registers(self._shape, self._dtype, [each.value for each in self._variables])
@@ -72,6 +73,7 @@ class Total:
         Reduction(self._function, target, operands, {0: count}).emit(goes_on=True)
 
     def end_chunk(self) -> None:
+        """Move the sum of the last chunk into the float64 total."""
         if earlier := self._earlier:
             operands = [earlier, self._scratch.indexable(self._recent.get())]
             added = Formula(earlier.shape, DOUBLE, lambda a, b: a + b.astype(DOUBLE), operands, 4)
@@ -79,6 +81,7 @@ class Total:
             self._recent.update(lambda _: self._identity)
 
     def result(self) -> Elements:
+        """The total after the last step, in the node's dtype."""
         if not (earlier := self._earlier):
             return self._recent.get()
         dtype = self._node.dtype

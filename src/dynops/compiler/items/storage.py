@@ -15,10 +15,11 @@ from dynops.compiler.flow import Index, loop
 from dynops.compiler.items.graph import Shape
 from dynops.compiler.values import BOOL, emit, lift, llvm_type
 from dynops.core.dtypes import DType
-from dynops.core.spec import c_strides
+from dynops.core.spec import c_strides, round_up
 
-Place = Sequence[Index]  # an index for each axis
+Indices = Sequence[Index]  # one for each axis
 BYTE = np.dtype(np.uint8)
+MOST_IN_A_TURN = 48  # instructions, in a loop that is unrolled for short axes
 
 
 class Elements:
@@ -28,7 +29,7 @@ class Elements:
     dtype: DType
     cost = 1  # in instructions, for one element
 
-    def at(self, place: Place, shift: Sequence[int]) -> Value:
+    def at(self, place: Indices, shift: Sequence[int]) -> Value:
         """The element at `place + shift`. Neighbours share their `place`, and so an address."""
         raise NotImplementedError
 
@@ -45,7 +46,7 @@ class Registers(Elements):
     dtype: DType
     values: list[Value]
 
-    def at(self, place: Place, shift: Sequence[int]) -> Value:
+    def at(self, place: Indices, shift: Sequence[int]) -> Value:
         number = 0
         for length, index, more in zip(self.shape, place, shift, strict=True):
             number = number if length == 1 else number * length + cast(int, index) + more
@@ -70,7 +71,7 @@ class Formula(Elements):
     operands: Sequence[Elements]
     cost: int = 1
 
-    def at(self, place: Place, shift: Sequence[int]) -> Value:
+    def at(self, place: Indices, shift: Sequence[int]) -> Value:
         return self.function(*(operand.at(place, shift) for operand in self.operands))
 
 
@@ -88,16 +89,20 @@ class Memory(Elements):
     # The last address that was computed, after its key. It also holds what the key has ids of.
     _latest: tuple[object, Bytes, object] | None = field(default=None, init=False)
 
-    def address(self, place: Place, shift: Sequence[int]) -> Bytes:
+    def address(self, place: Indices, shift: Sequence[int]) -> Bytes:
         """The address of an element: a part that is computed at run time, and a constant."""
         moving, offset = list[tuple[Index, Index]](), 0
         for length, stride, index, more in zip(self.shape, self.strides, place, shift, strict=True):
             if length == 1 or (type(stride) is int and not stride):
                 continue
-            moving += [(index, stride)] if isinstance(index, Value) else []
-            more += 0 if isinstance(index, Value) else index
-            moving += [(more, stride)] if more and isinstance(stride, Value) else []
-            offset += 0 if isinstance(stride, Value) else more * stride
+            if isinstance(index, Value):
+                moving.append((index, stride))
+            else:
+                more += index
+            if not isinstance(stride, Value):
+                offset += more * stride
+            elif more:
+                moving.append((more, stride))
         key = emit().block, [(id(i) if isinstance(i, Value) else i, id(s)) for i, s in moving]
         if not self._latest or self._latest[0] != key:
             base = self.start
@@ -119,10 +124,10 @@ class Memory(Elements):
             value = simd.for_plain_store(value)
         pointers.store(address.ir, value.ir, align=value.dtype.itemsize)
 
-    def at(self, place: Place, shift: Sequence[int]) -> Value:
+    def at(self, place: Indices, shift: Sequence[int]) -> Value:
         return self.load(self.address(place, shift))
 
-    def put(self, place: Place, shift: Sequence[int], value: Value) -> None:
+    def put(self, place: Indices, shift: Sequence[int], value: Value) -> None:
         self.store(self.address(place, shift), value)
 
     def part(self, *leading: Index) -> Memory:
@@ -138,10 +143,9 @@ class Memory(Elements):
             self.put(place, shift, source.at(place, shift))
 
 
-MOST_IN_A_TURN = 48  # instructions, in a loop that is unrolled for short axes
-
-
-def places(shape: Shape, is_unrolled: bool, cost: int = 1) -> Iterator[tuple[Place, Sequence[int]]]:
+def places(
+    shape: Shape, is_unrolled: bool, cost: int = 1
+) -> Iterator[tuple[Indices, Sequence[int]]]:
     """Go through a shape in C order: by loops, but for short last axes if an element is cheap."""
     rolled = 0 if is_unrolled else len(shape)
     while rolled and math.prod(shape[rolled - 1 :]) * cost <= MOST_IN_A_TURN:
@@ -166,6 +170,7 @@ class Block:
     """A stretch of the scratch, which is given back when this object goes."""
 
     def __init__(self, taken: dict[int, int], nbytes: int) -> None:
+        """Take the first gap that is large enough. `taken` has each stretch's end by its start."""
         start = 0
         for first, stop in sorted(taken.items()):
             if start + nbytes <= first:
@@ -187,8 +192,7 @@ class Scratch:
     def new(self, shape: Shape, dtype: DType) -> Memory:
         """An uninitialised array."""
         size, unit = self.lanes * dtype.itemsize, min(64, 8 * self.lanes)
-        nbytes = max(1, math.prod(shape)) * size
-        block = Block(self._taken, nbytes + -nbytes % unit)
+        block = Block(self._taken, round_up(max(1, math.prod(shape)) * size, unit))
         self.nbytes = max(self.nbytes, *self._taken.values())
         strides = c_strides(shape, size)
         return Memory(shape, dtype, self.start + block.start, strides, self.lanes, block=block)

@@ -12,7 +12,7 @@ from dynops.compiler import Value, simd
 from dynops.compiler.flow import Index, Variable, loop
 from dynops.compiler.items.functions import FUNCTIONS
 from dynops.compiler.items.graph import Shape
-from dynops.compiler.items.storage import Elements, Memory, Place, Scratch, loops, single
+from dynops.compiler.items.storage import Elements, Indices, Memory, Scratch, loops, single
 from dynops.compiler.values import TARGET, lift
 from dynops.core.dtypes import DType
 from dynops.core.spec import ceil_div
@@ -92,13 +92,15 @@ class Reduction:
             corner = [simd.minimum(t * s, n - s) if n % s else t * s for t, s, n in places]
             yield corner, shifts
 
-    def _add_terms(self, place: Place, sums: Mapping[tuple[int, ...], Variable]) -> None:
+    def _add_terms(self, place: Indices, sums: Mapping[tuple[int, ...], Variable]) -> None:
+        """Add one term to each sum of a tile. An element that several use is loaded once."""
         factor = functools.cache(lambda index, shift: self.operands[index].at(place, shift))
         for shift, so_far in sums.items():
             factors = (factor(n, _within(shift, x)) for n, x in enumerate(self.operands))
             so_far.value = combined(self.function, so_far.value, *factors)
 
-    def _places(self, corner: Place, axes: Sequence[int]) -> Iterator[list[Index]]:
+    def _places(self, corner: Indices, axes: Sequence[int]) -> Iterator[list[Index]]:
+        """Emit the loops over some reduced axes. Yields the indices of a corner's term."""
         for indices in loops([self.lengths[axis] for axis in axes]):
             along = dict(zip(axes, indices, strict=True))
             yield [along.get(axis, index) for axis, index in enumerate(corner)]

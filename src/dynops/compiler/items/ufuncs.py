@@ -99,6 +99,7 @@ def _apply(ufunc: np.ufunc, *operands: object, dtype: DTypeLike | None = None) -
 
 
 def _real_rule(name: str) -> Rule:
+    """A ufunc's rule for real operands: the one written here, or else the graph's function."""
     return REAL.get(name) or functools.partial(primitive, name)
 
 
@@ -118,6 +119,7 @@ def _compare_integers(name: str, a: Traced, b: Traced) -> Traced:
 
 
 def _power(x: Traced, y: Traced) -> Traced:
+    """A real power. A small constant exponent takes a root, a quotient or products."""
     exponent = constant_of(y)
     if x.dtype.kind == "i" and (exponent is None or exponent < 0):
         fail_if(y < 0, "raises an integer to a negative power")
@@ -185,6 +187,7 @@ COMPLEX: dict[str, Rule] = {}  # `complexes.py` fills this in
 
 
 def _outer(ufunc: np.ufunc, a: object, b: object) -> Traced:
+    """A ufunc's `outer` method."""
     left, right = (x.astype(x.dtype) for x in map(as_traced, (a, b)))  # neither stays weak
     return _apply(ufunc, left[(..., *[None] * right.ndim)], right)
 

@@ -24,6 +24,7 @@ from dynops.core.operator import Authored
 
 ABSENT = object()
 MOST_OBJECTS = 2000
+HEAP_TYPE = 1 << 9  # the flag of a class that is made at run time
 # Code that uses one of these may read any attribute.
 BY_ANY_NAME = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "MATCH_CLASS"}
 PROCESS_STATE = {"environ", "argv"}  # libraries hold these, and so they go unwatched
@@ -201,10 +202,9 @@ def _slots_of(kind: type) -> set[str]:
 
 def _has_only_attributes(kind: type) -> bool:
     """Whether all the state of a class's instances is in their attributes."""
-    is_python = 1 << 9  # the flag of a class that is made at run time
     return kind is types.SimpleNamespace or all(
         (is_users(base.__module__) or base.__module__ in ATTRIBUTES_ONLY)
-        and base.__flags__ & is_python
+        and base.__flags__ & HEAP_TYPE
         and not isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
         for base in kind.__mro__[:-1]
     )

@@ -14,14 +14,15 @@ from types import ModuleType
 from typing import Any
 
 from dynops.bindings import items
-from dynops.compiler.items.tracing import ItemFunction, trace_built_in
+from dynops.compiler.items.recording import Failure
+from dynops.compiler.items.tracing import trace_built_in
 from dynops.core.errors import Error, LinAlgError
 from dynops.core.forking import import_whole
 from dynops.core.operator import Domain, InFolder, OpDef
 from dynops.core.prototype import Call, Operand, Prototype
 from dynops.core.spec import Spec
 from dynops.kit.vectorize.jobs import Work
-from dynops.kit.vectorize.operator import ItemOperator, Shape
+from dynops.kit.vectorize.operator import ItemOperator
 from dynops.kit.vectorize.signature import parse
 
 MOST_KEPT = 64  # item operators, of which there is one for each set of attributes
@@ -43,21 +44,18 @@ class _ForBuiltIn(ItemOperator):
     def caller(self) -> OpDef:
         return self.built_in or self.record
 
-    def error_at(self, function: ItemFunction, index: Shape, number: int) -> Error:
-        fault = function.failures[number].words.removeprefix("has a matrix that ")
-        culprit = f"a[{', '.join(map(str, index))}]" if index else "a"
-        error = LinAlgError(
-            f"{self.name}: {culprit} {fault}. With check=False, such a matrix gives NaN instead."
+    def _error_at(self, failure: Failure, subscript: str) -> Error:
+        fault = failure.words.removeprefix("has a matrix that ")
+        return LinAlgError(
+            f"{self.name}: a{subscript} {fault}. With check=False, such a matrix gives NaN instead."
         )
-        vars(error).update(index=index, check=number)
-        return error
 
 
 @dataclass(eq=False)
 class BuiltIn:
-    """What makes an operator of an item's rule.
+    """The maker of a built-in operator's record, kernels and bindings, from its rule for an item.
 
-    signature: for a call, the items' axes. Those named in `DYNAMIC` compile nothing.
+    signature: for a call, the items' axes. One that is named `DYNAMIC` compiles nothing.
     rearranged: for a call that some other arrangement of its operands suits better, that work.
     """
 
@@ -121,8 +119,10 @@ class BuiltIn:
         )
 
     def work(self, call: Call, outputs: Sequence[Spec]) -> Work:
+        """The jobs of a call."""
         return self.rearranged(self, call, outputs) or self.operator(call).work(call, outputs)
 
 
 def _whole(rule: Callable[..., object], *inputs: object) -> object:
+    """The variant of a rule that changes nothing."""
     return rule(*inputs)

@@ -61,6 +61,8 @@ def _is_compiled(given: Backward) -> bool:
 
 
 def built_in_binding(own: BuiltIn) -> Derivative:
+    """A built-in operator's derivatives, and its rule for `vmap`."""
+
     def reverse(given: Backward) -> Gradients:
         if not (_is_compiled(given) and (grads := floats_among(given.grads))):
             return backward(own.operator(given.call), given)

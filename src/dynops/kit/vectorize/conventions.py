@@ -43,6 +43,7 @@ def with_singular_signs(u: Array, s: Array, vh: Array) -> tuple[Array, Array, Ar
 
 
 def eigh(a: Array, UPLO: Literal["L", "U"] = "L") -> tuple[Array, Array]:
+    """NumPy's `eigh`, with each eigenvector's largest entry real and positive."""
     found = np.linalg.eigh(a, UPLO)
     return found._replace(eigenvectors=with_signs(found.eigenvectors))
 
@@ -50,6 +51,7 @@ def eigh(a: Array, UPLO: Literal["L", "U"] = "L") -> tuple[Array, Array]:
 def svd(
     a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Array | tuple[Array, Array, Array]:
+    """NumPy's `svd`, with the largest entry in each column of U real and positive."""
     if not compute_uv:
         return np.linalg.svd(a, compute_uv=False)
     found = np.linalg.svd(a, full_matrices)
@@ -57,7 +59,7 @@ def svd(
 
 
 def qr(a: Array, mode: str = "reduced") -> Array | tuple[Array, Array]:
-    """NumPy's, with no negative entry on the diagonal of R."""
+    """NumPy's `qr`, with no negative entry on the diagonal of R."""
     found = np.linalg.qr(a, "complete" if mode == "complete" else "reduced")
     signs = np.ones_like(found.R, shape=found.R.shape[:-1])
     signs[..., : min(a.shape[-2:])] = np.where(found.R.diagonal(0, -2, -1).real < 0, -1, 1)
@@ -66,7 +68,7 @@ def qr(a: Array, mode: str = "reduced") -> Array | tuple[Array, Array]:
 
 
 def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, ...]:
-    """NumPy's for one matrix, with residuals at any rank."""
+    """NumPy's `lstsq` for one matrix, with residuals at any rank."""
     if not (np.isfinite(a).all() and np.isfinite(b).all()):  # LAPACK would print its complaint
         raise np.linalg.LinAlgError("LAPACK takes only finite numbers.")
     x, _, rank, values = np.linalg.lstsq(a, b, rcond)

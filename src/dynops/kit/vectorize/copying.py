@@ -105,12 +105,14 @@ class Copier:
 
 @inline
 def copy_packed(c: Copier, m: Layout, items: Bytes, bundles: int, buffer: Bytes, size: int) -> None:
+    """Copy whole bundles of items that lie side by side, each of `size` elements."""
     for bundle in range(bundles):
         c.packed(items + bundle * size * c.vector.nbytes, buffer + bundle * m.bundle_bytes, size)
 
 
 @inline
 def copy_bundle(c: Copier, m: Layout, lanes: Pointer[Bytes], bundle: Bytes) -> None:
+    """Copy one bundle, given the address of each lane's item."""
     items = [lanes[lane] for lane in range(c.vector.lanes)]
     if c.granule > 1:
         for word in range(0, m.granule_words, 1 + c.granule):

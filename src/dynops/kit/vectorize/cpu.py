@@ -4,10 +4,8 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from dynops.compiler import Bytes, Packed, Pointer, Record, Routine, kernel, pack_record, simd
-from dynops.compiler.items.stages import Arguments, Notes, Stage, Transfer, operations_in
+from dynops.compiler.items.stages import Arguments, Notes, Stage, Transfer, operations_in, sum_dtype
 from dynops.compiler.kernel import Trace, load_routine
 from dynops.compiler.pointers import WORD
 from dynops.compiler.simd import VectorType
@@ -68,7 +66,7 @@ def add_tiles(
     g: Sums, operands: Pointer[Bytes], first: int, stop: int, _: Bytes, *, dtype: DType
 ) -> None:
     """Add up the tiles' sums of some elements, in the tiles' order."""
-    word = VectorType(np.dtype("f8" if dtype.kind == "f" else dtype), 1)
+    word = VectorType(sum_dtype(dtype), 1)
     for element in range(first * SUM_ELEMENTS, min(stop * SUM_ELEMENTS, g.size)):
         total, sums = word.splat(0), operands[g.workspace] + (g.start + element * WORD)
         for tile in range(g.tiles):
@@ -98,11 +96,13 @@ def _tile_items(job: Job, notes: Notes) -> int:
 
 
 def _bundle_nanoseconds(job: Job, own: Resolved) -> float:
+    """Roughly how long a bundle takes to copy and compute."""
     computing = NANOSECONDS_PER_OPERATION * operations_in(job.stage.graph, own.lengths)
     return computing + NANOSECONDS_PER_NUMBER * sum(x.size for x in (*job.inputs, *job.outputs))
 
 
 def tile(planner: Planner, call: Call, specs: tuple[Spec, ...], device: Device) -> ItemTiling:
+    """Plan the steps: what all items share, the items, and the total of each summed output."""
     operator, own, jobs = planner(call, specs)
     *before, last = jobs
     notes = [compiled(operator.name, job.stage)[1] for job in jobs]
@@ -126,6 +126,7 @@ def tile(planner: Planner, call: Call, specs: tuple[Spec, ...], device: Device) 
 
 
 def _transfer(t: ItemTiling, job: Job, array: Strided, chunk: int, writes: bool) -> Packed:
+    """Describe how an operand is copied, in chunks of so many steps if it has a dynamic axis."""
     copier = Copier.of(array.dtype, job.stage.lanes(host_target()), writes)
     axes, nbytes = merge_axes(job.batch, array.batch_strides), array.size * array.dtype.itemsize
 
@@ -146,6 +147,7 @@ def _transfer(t: ItemTiling, job: Job, array: Strided, chunk: int, writes: bool)
 
 
 def _launch(t: ItemTiling, job: Job) -> Launch:
+    """A stage's kernel with its arguments, and a monitor if its items can fail."""
     routine, notes = compiled(t.operator.name, job.stage)
     transfers = [_transfer(t, job, array, notes.steps, False) for array in job.inputs]
     transfers += [_transfer(t, job, array, notes.steps, True) for array in job.outputs]
@@ -170,6 +172,7 @@ def _launch(t: ItemTiling, job: Job) -> Launch:
 
 
 def kernels(t: ItemTiling) -> list[Launch]:
+    """A launch for each of the tiling's steps."""
     launches, last, start = [_launch(t, job) for job in t.jobs], t.jobs[-1], 0
     for output in last.summed:
         arguments = pack_record(

@@ -9,7 +9,7 @@ import numpy as np
 from triton.runtime.cache import get_cache_manager
 
 from dynops.compiler.fingerprint import fingerprint
-from dynops.compiler.items.stages import Notes, Stage
+from dynops.compiler.items.stages import Notes, Stage, sum_dtype
 from dynops.compiler.pointers import WORD
 from dynops.core.batches import BatchAxis, merge_axes
 from dynops.core.dtypes import Array
@@ -42,7 +42,7 @@ SUM_BYTES, TAPE_BYTES = 64 << 20, 1 << 30  # fewer threads run if they would nee
 MOST_SCRATCH_BYTES = 64 << 10  # an item with more is too much work for one thread
 FIXED_WORDS, MOST_WORDS = 8, 480  # among a function's arguments; a kernel's have 4 KiB
 BATCH_AXES, SUM_BLOCK = 3, 1024
-INT64, DOUBLE, BYTE = map(np.dtype, (np.int64, np.float64, np.uint8))
+INT64, BYTE = np.dtype(np.int64), np.dtype(np.uint8)
 FAILURE = Scratch("first failure", INT64, 1)
 
 _NOTES: dict[str, Notes] = {}
@@ -114,7 +114,7 @@ def _launches(record: OpDef, own: Resolved, job: Job, gpu: GpuProperties) -> lis
     launches: list[Step] = [GridLaunch(run_items, programs, arguments, warps, library=library)]
     for output in job.summed:
         arguments = {
-            "sums": replace(sums, dtype=DOUBLE if output.dtype.kind == "f" else output.dtype),
+            "sums": replace(sums, dtype=sum_dtype(output.dtype)),
             "out": address(output),
             "threads": threads,
             "shape": opaque([1, *output.shape][::-1]),
@@ -127,11 +127,13 @@ def _launches(record: OpDef, own: Resolved, job: Job, gpu: GpuProperties) -> lis
 
 
 def _raise_first(operator: ItemOperator, own: Resolved, failures: Array) -> None:
+    """Raise the error of the first item that has failed, if one has."""
     if failures[0] != NO_FAILURE:
         raise operator.error(own.function, own.batch, int(failures[0]))
 
 
 def tile(planner: Planner, call: Call, specs: tuple[Spec, ...], gpu: GpuProperties) -> GpuTiling:
+    """Plan each stage's launches, and a report of the first failure if items can fail."""
     operator, own, jobs = planner(call, specs)
     steps = [step for job in jobs for step in _launches(operator.caller, own, job, gpu)]
     if jobs[-1].stage.is_checked:

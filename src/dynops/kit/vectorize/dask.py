@@ -7,13 +7,14 @@ import dask.array as da
 import numpy as np
 
 from dynops.bindings.dask import Inputs
+from dynops.compiler.items.graph import Shape
 from dynops.core.dtypes import Array
 from dynops.core.errors import Error, InvalidValueError
 from dynops.core.operator import OpDef
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, spec_of
 from dynops.kit.vectorize.built_in import BuiltIn
-from dynops.kit.vectorize.operator import ItemOperator, Shape
+from dynops.kit.vectorize.operator import ItemOperator
 from dynops.kit.vectorize.signature import Signature
 from dynops.runtime.arrays import unwrap
 from dynops.runtime.calls import Values, dispatcher_of
@@ -113,6 +114,8 @@ def binding(operator: ItemOperator) -> Callable[..., object]:
 
 
 def built_in_binding(own: BuiltIn) -> Callable[..., object]:
+    """A built-in operator's rule for Dask arrays."""
+
     def rule(record: OpDef, call: Call, inputs: Inputs, outputs: Sequence[Spec]) -> object:
         attributes = tuple(call.given.get(each.name) for each in record.prototype.attributes)
         run = partial(_run_built_in, record.name, attributes)

@@ -58,8 +58,9 @@ def reverse(base: ItemOperator, outputs: Indices, inputs: Indices, summed: Indic
 
     def rule(function: ItemFunction, cotangents: Sequence[Node]) -> tuple[Changes, Sequence[Item]]:
         results = [function.graph.results[n] for n in outputs]
+        # A result that is no sequence may still be repeated along its output's dynamic axis.
         axes = [function.outputs[n].type.axis for n in outputs]
-        given: Changes = [*map(summed_like, cotangents, results, axes)]
+        given: Changes = [*map(summed_like, ([x] for x in cotangents), results, axes)]
         found = pull_back(results, given, [function.graph.parameters[n] for n in inputs])
         return found, [function.inputs[n]._replace(is_weak=False) for n in inputs]
 

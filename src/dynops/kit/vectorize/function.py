@@ -256,7 +256,7 @@ def _name_of(function: Callable[..., object]) -> str:
 
 
 def _dtype_of(example: object) -> DType:
-    """A dtype with which to trace an argument. The call itself refuses one that has none."""
+    """A dtype with which to trace an argument: its own, or float32 if the call will refuse it."""
     with contextlib.suppress(Error):
         if (dtype := as_dtype(getattr(example, "dtype", type(example)))).name in DTYPES:
             return dtype.newbyteorder("=")
@@ -264,6 +264,7 @@ def _dtype_of(example: object) -> DType:
 
 
 def _record_again(function: Vectorized, form: Form, outputs: int, is_summed: bool) -> OpDef:
+    """Find a pickled record again, among those of its function."""
     operator = function._operator(form, outputs)
     return (operator if is_summed else operator.unsummed()).record
 

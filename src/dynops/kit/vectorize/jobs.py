@@ -1,8 +1,10 @@
 """A call of an item operator as a job for each of its stages, on any device."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dynops.compiler.items.graph import Node, Shape
 from dynops.compiler.items.stages import Stage
@@ -11,7 +13,9 @@ from dynops.core.batches import broadcast_strides
 from dynops.core.dtypes import Array, DType, part_dtype
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, c_strides
-from dynops.kit.vectorize.operator import ItemOperator, Resolved
+
+if TYPE_CHECKING:
+    from dynops.kit.vectorize.operator import ItemOperator, Resolved
 
 
 class Strided(NamedTuple):
@@ -25,7 +29,8 @@ class Strided(NamedTuple):
     strides: Shape
 
     @classmethod
-    def of(cls, place: int, spec: Spec, item: Item, batch: Shape) -> "Strided":
+    def of(cls, place: int, spec: Spec, item: Item, batch: Shape) -> Strided:
+        """An operand, whose last axes are an item's."""
         rank, real = spec.ndim - len(item.shape), part_dtype(spec.dtype)
         shape, strides = [*item.type.shape], [*spec.strides[rank:]]
         strides += [real.itemsize] * (spec.dtype.kind == "c")
@@ -36,7 +41,8 @@ class Strided(NamedTuple):
         return cls(place, real, of_batch, bool(item.dynamic), (*shape,), (*strides,))
 
     @classmethod
-    def shared(cls, number: int, node: Node, own: Resolved) -> "Strided":
+    def shared(cls, number: int, node: Node, own: Resolved) -> Strided:
+        """A value that the first stage leaves in the workspace for the second."""
         shape = (own.lengths[node.axis.name], *node.shape) if node.axis else node.shape
         strides = c_strides(shape, node.dtype.itemsize)
         return cls(f"shared {number}", node.dtype, (), bool(node.axis), shape, strides)
@@ -94,7 +100,7 @@ def work_on(operator: ItemOperator, operands: Sequence[tuple[int, Spec]]) -> Wor
         inputs = [arrays[n]._replace(batch_strides=()) for n in stage.operands]
         jobs.append(Job(stage, table, (), inputs, (), shared, ()))
     inputs, results = [arrays[n] for n in last.operands], arrays[len(operator.names) :]
-    outputs = [each for n, each in enumerate(results) if n not in last.summed]
+    outputs = [results[n] for n in last.unsummed]
     summed = [results[n] for n in last.summed]
     jobs.append(Job(last, constants, own.batch, inputs, shared, outputs, summed))
     return Work(operator, own, jobs)

@@ -8,12 +8,13 @@ import operator
 import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
 from dynops.compiler.items import stages
-from dynops.compiler.items.recording import MOST_ELEMENTS
+from dynops.compiler.items.graph import Shape
+from dynops.compiler.items.recording import MOST_ELEMENTS, Failure
 from dynops.compiler.items.stages import FAILURE_BITS, WHILE_STEPS, Stage, operations_in
 from dynops.compiler.items.tracing import Item, ItemFunction
 from dynops.compiler.places import located
@@ -25,17 +26,13 @@ from dynops.core.measures import trimmed_error
 from dynops.core.operator import Authored, InFolder, OpDef
 from dynops.core.prototype import Call, Operand, Prototype
 from dynops.core.spec import Spec
+from dynops.kit.vectorize.jobs import Work, work_on
 from dynops.kit.vectorize.signature import Core, Shaped, Signature, bind_lengths
-
-if TYPE_CHECKING:
-    from dynops.kit.vectorize.jobs import Work
 
 DTYPES = ("float32", "float64", *COMPLEXES, *INTEGERS, "bool")
 DTYPE_HINT = "Convert half precision to float32."
 SHAPE_HINT = "An item's axes come last, and only the axes before them broadcast."
 RESULT_HINT = "Give the result its own axes there. A new name takes any length."
-
-Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -51,6 +48,10 @@ class Resolved:
     @property
     def count(self) -> int:
         return math.prod(self.batch)
+
+
+def _without_sums(base: ItemOperator) -> ItemOperator:
+    return replace(base, summed=())
 
 
 def _for_kit(module: str) -> types.ModuleType:
@@ -111,7 +112,7 @@ class ItemOperator:
     def work(self, call: Call, outputs: Sequence[Spec]) -> Work:
         """The work of a call whose operands are this operator's own."""
         operands = [*enumerate((*(call.inputs[name] for name in self.names), *outputs))]
-        return cast("Work", import_whole(f"{__package__}.jobs").work_on(self, operands))
+        return work_on(self, operands)
 
     def relative(self, make: Callable[..., ItemOperator], *settings: Hashable) -> ItemOperator:
         """An operator that follows from this one, such as a derivative. It is made once."""
@@ -120,10 +121,7 @@ class ItemOperator:
 
     def unsummed(self) -> ItemOperator:
         """The same operator, with a result for each item where this one has a sum."""
-        return self.relative(ItemOperator._without_sums) if self.summed else self
-
-    def _without_sums(self) -> ItemOperator:
-        return replace(self, summed=())
+        return self.relative(_without_sums) if self.summed else self
 
     def function(self, items: tuple[Item, ...]) -> ItemFunction:
         """The function, traced for items of these shapes and dtypes."""
@@ -207,13 +205,13 @@ class ItemOperator:
     def error(self, function: ItemFunction, batch: Sequence[int], failure: int) -> Error:
         """The error for a failure that a kernel has noted."""
         item, number = divmod(failure, 1 << FAILURE_BITS)
-        return self.error_at(function, tuple(map(int, np.unravel_index(item, batch))), number)
-
-    def error_at(self, function: ItemFunction, index: Shape, number: int) -> Error:
-        """The error of the item at a batch index, which has failed the check with this number."""
-        kind, words, place = function.failures[number]
-        culprit = f"item [{', '.join(map(str, index))}]" if index else "the item"
-        message = f"{self.name}: {culprit} {words}. With check=False, it raises nothing."
-        error = kind(located(message, place))
+        index = tuple(map(int, np.unravel_index(item, batch)))
+        error = self._error_at(function.failures[number], str([*index]) if index else "")
         vars(error).update(index=index, check=number)
         return error
+
+    def _error_at(self, failure: Failure, subscript: str) -> Error:
+        """The error of the item at a subscript such as "[2, 0]", which is empty with no batch."""
+        culprit = f"item {subscript}" if subscript else "the item"
+        message = f"{self.name}: {culprit} {failure.words}. With check=False, it raises nothing."
+        return failure.error(located(message, failure.place))

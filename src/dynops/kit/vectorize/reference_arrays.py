@@ -107,11 +107,13 @@ def _like(found: tuple[Array, ...], *results: Array) -> object:
 
 
 def _other_eigh(a: Array, UPLO: Literal["L", "U"] = "L") -> object:
+    """`eigh`, with other vectors wherever values repeat or a sign is a matter of rounding."""
     values, vectors = found = conventions.eigh(a, UPLO)
     return _like(found, values, _disturbed(vectors, _are_repeated(values) | _are_tied(vectors)))
 
 
 def _other_svd(a: Array, *options: Any, **named: Any) -> object:
+    """`svd`, with other vectors wherever values repeat or vanish, or a sign is in doubt."""
     if not isinstance(found := conventions.svd(a, *options, **named), tuple):
         return found
     u, s, vh = found
@@ -122,7 +124,7 @@ def _other_svd(a: Array, *options: Any, **named: Any) -> object:
 
 
 def _other_qr(a: Array, mode: str = "reduced") -> object:
-    """Nothing is unique after a column that depends on those before it."""
+    """`qr`, with other factors from the first column that depends on those before it."""
     found = conventions.qr(a, mode)
     r = found[1] if isinstance(found, tuple) else found
     diagonal = abs(r.diagonal(0, -2, -1))

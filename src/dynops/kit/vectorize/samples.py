@@ -10,13 +10,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from dynops.compiler.items.graph import Shape
 from dynops.compiler.items.watching import Watch
 from dynops.core.dtypes import Array
 from dynops.core.errors import Error
 from dynops.core.operator import Case, Data, Domain, Samples
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
-from dynops.kit.vectorize.operator import ItemOperator, Shape
+from dynops.kit.vectorize.operator import ItemOperator
 from dynops.kit.vectorize.reference import ambiguous, looped
 from dynops.kit.verify.accuracy import DOUBLES
 from dynops.kit.verify.calls import call_of, drawn
@@ -42,6 +43,7 @@ def _dominant(x: Array) -> Array:
 
 
 def _definite(x: Array) -> Array:
+    """Well-conditioned positive definite matrices, from elements within ±1."""
     return np.asarray((_dominant(x) + _dominant(x).swapaxes(-1, -2).conj()) / 2)
 
 
@@ -190,6 +192,7 @@ def _best_data(operator: ItemOperator, specs: tuple[Spec, ...]) -> tuple[float, 
 
 
 def _is_affordable(operator: ItemOperator, call: Call) -> bool:
+    """Whether a call is small enough for the reference, which runs Python for each step."""
     own = operator.resolve(call)
     steps = max(own.lengths.values(), default=1)
     return own.count <= MOST_ITEMS and max(1, own.count) * steps <= MOST_ITEM_STEPS
@@ -205,6 +208,7 @@ def samples(operator: ItemOperator) -> Samples:
 
 
 def domain(operator: ItemOperator) -> Domain:
+    """What `verify` may vary in a call, which data suits it, and what cannot be compared."""
     fixed = {
         name: [
             n for n, axis in enumerate(core, -len(core)) if axis not in operator.signature.dynamic

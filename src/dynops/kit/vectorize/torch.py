@@ -96,6 +96,7 @@ def binding(operator: ItemOperator) -> Derivative:
 
 
 def _refresh(key: str) -> None:
+    """Start a new edition of a function, if a value that it captures has changed."""
     FUNCTIONS[key]._current()
 
 

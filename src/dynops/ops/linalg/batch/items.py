@@ -1,6 +1,6 @@
 """What the family's operators share inside a vectorized function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
 from typing import TypeVar, cast
 
@@ -8,12 +8,15 @@ import numpy as np
 
 from dynops.compiler.items.control import repeat
 from dynops.compiler.items.recording import current_trace, running_trace
+from dynops.compiler.items.routines import Routine
 from dynops.compiler.items.traced import as_traced
 from dynops.compiler.items.ufuncs import primitive
-from dynops.core.dtypes import Array
+from dynops.core.dtypes import Array, DType
 from dynops.core.errors import LinAlgError
 
 T = TypeVar("T")
+Arrays = Sequence[Array]
+Cotangents = Sequence[Array | None]  # with None for a cotangent that is zero
 
 FLAG = (), np.dtype(bool)  # the form of a routine's result that says whether it failed
 
@@ -60,3 +63,19 @@ def by_columns(solve: Callable[[Array, Array], Array], a: Array, b: Array) -> Ar
     if isinstance(as_traced(b).lengths[-1], str):
         return solve(a[..., None, :, :], b.swapaxes(-1, -2)[..., None])[..., 0].swapaxes(-1, -2)
     return solve(a, b)
+
+
+def solved(
+    routine: Routine, dtype: DType, a: Array, b: Array, check: bool, **settings: Hashable
+) -> Array:
+    """Solve a x = b by a routine that gives x, and whether `a` is singular."""
+
+    def for_columns(a: Array, columns: Array) -> Array:
+        if 0 in columns.shape[-2:]:
+            return (a @ columns).astype(dtype)
+        operands = [x.astype(dtype, copy=False) for x in (a, columns)]
+        x, is_singular = routine(operands, [(columns.shape[-2:], dtype), FLAG], **settings)
+        fail_if(is_singular, "has a singular matrix", check)
+        return x
+
+    return by_columns(for_columns, a, b)

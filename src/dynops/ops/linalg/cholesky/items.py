@@ -10,7 +10,7 @@ from dynops.compiler.flow import Variable
 from dynops.compiler.items.code import Code, Matrix
 from dynops.compiler.items.routines import Routine
 from dynops.core.dtypes import Array, DType
-from dynops.ops.linalg.batch.items import FLAG, adjoint, fail_if
+from dynops.ops.linalg.batch.items import FLAG, Arrays, adjoint, fail_if
 from dynops.ops.linalg.solve_triangular.op import solve_triangular
 
 
@@ -26,13 +26,11 @@ def factor(code: Code, a: Matrix) -> Sequence[Matrix]:
         for i in code.range(k + 1, n):
             for j in code.range(k + 1, i + 1):
                 lower[i, j] -= lower[i, k] * lower[j, k].conj()
-    code.spoil(has_failed := invert(is_definite.value), lower)
+    code.fill_with_nan(has_failed := invert(is_definite.value), lower)
     return lower, code.cell(has_failed)
 
 
-def backward(
-    _: Sequence[Array], results: Sequence[Array], cotangents: Sequence[Array]
-) -> Sequence[Array]:
+def backward(_: Arrays, results: Arrays, cotangents: Arrays) -> Arrays:
     upper = adjoint(results[0])
 
     def upper_solve(b: Array) -> Array:

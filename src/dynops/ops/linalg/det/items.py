@@ -1,13 +1,12 @@
 """Determinants inside a vectorized function."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from dynops.compiler.items.routines import Routine
 from dynops.core.dtypes import Array, DType, part_dtype
-from dynops.ops.linalg.batch.items import adjoint, normaliser, only_if_any
+from dynops.ops.linalg.batch.items import Arrays, Cotangents, adjoint, normaliser, only_if_any
 from dynops.ops.linalg.det.routine import determinant
 from dynops.ops.linalg.inv.op import inv
 from dynops.ops.linalg.lu import items as lu
@@ -48,9 +47,7 @@ def adjugate(a: Array, sign: Array) -> Array:
     return np.where(is_singular[..., None, None], mean, usual)
 
 
-def backward(
-    operands: Sequence[Array], results: Sequence[Array], cotangents: Sequence[Array | None]
-) -> Sequence[Array | None]:
+def backward(operands: Arrays, results: Arrays, cotangents: Cotangents) -> Cotangents:
     (a,), (sign, _, _), (of_sign, of_log, of_value) = operands, results, cotangents
     scales, total = [] if of_log is None else [of_log], []
     if of_sign is not None and np.iscomplexobj(a):
@@ -69,7 +66,7 @@ def backward(
 ROUTINE = Routine(determinant, lu.cost, backward)
 
 
-def _outcome(dtype: DType, a: Array) -> Sequence[Array]:
+def _outcome(dtype: DType, a: Array) -> Arrays:
     """The sign, the logarithm of the modulus, and the value."""
     forms = [((), dtype), ((), part_dtype(dtype)), ((), dtype)]
     if 0 in a.shape[-2:]:
@@ -88,11 +85,9 @@ def slogdet(dtype: DType, a: Array) -> tuple[Array, ...]:
 
 def logdet(dtype: DType, a: Array) -> Array:
     sign, log = slogdet(dtype, a)
-    return (
-        log + 1j * np.angle(sign)
-        if np.iscomplexobj(sign)
-        else log + np.where(sign < 0, math.nan, 0 * sign)
-    )
+    if np.iscomplexobj(sign):
+        return log + 1j * np.angle(sign)
+    return log + np.where(sign < 0, math.nan, 0 * sign)
 
 
 DET, LOGDET, SLOGDET = det, logdet, slogdet

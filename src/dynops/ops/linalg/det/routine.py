@@ -1,4 +1,4 @@
-"""The determinant of one item's matrix, from its LU. It keeps an exponent apart, and two words."""
+"""The determinant of one item's matrix, from its LU, as a two-part mantissa and an exponent."""
 
 import math
 from collections.abc import Sequence
@@ -45,6 +45,7 @@ def _outcome(sign: Scalar, high: Value, low: Value, exponent: Value) -> list[Sca
 
 
 def _determinant_carefully(code: Code, a: Matrix) -> Sequence[Matrix]:
+    """The fallback of `determinant`, for pivots that are out of range, zero or not finite."""
     n, (eliminated, rows, columns, _) = a.shape[0], eliminate_carefully(code, a)
     sign, high, low, exponent = _product_of_pivots(code, eliminated)
     exponent = code.fold(exponent, 0, n, lambda total, i: total + rows[i].real + columns[i].real)

@@ -1,25 +1,19 @@
 """`eigh` inside a vectorized function. The input moves as a Hermitian matrix."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from dynops.compiler.items.routines import Routine
 from dynops.core.dtypes import Array, DType
 from dynops.kit.vectorize.conventions import with_signs
-from dynops.ops.linalg.batch.items import FLAG, adjoint
+from dynops.ops.linalg.batch.items import FLAG, Arrays, Cotangents, adjoint
 from dynops.ops.linalg.batch.settings import result_dtype
 from dynops.ops.linalg.eigh.routine import decompose
 from dynops.ops.linalg.orthogonal.items import are_used, checked, over_gaps, skew
 
 
 def backward(
-    operands: Sequence[Array],
-    results: Sequence[Array],
-    cotangents: Sequence[Array | None],
-    *,
-    has_vectors: bool,
-) -> Sequence[Array]:
+    operands: Arrays, results: Arrays, cotangents: Cotangents, *, has_vectors: bool
+) -> Arrays:
     values, vectors = (results if has_vectors else _decomposed(operands[0], True))[2:]
     of_values, of_vectors = cotangents[2], cotangents[3] if has_vectors else None
     terms = [] if of_values is None else [vectors * of_values[..., None, :]]
@@ -34,12 +28,14 @@ def backward(
 ROUTINE = Routine(decompose, lambda a: a[0] ** 2 * (8 * a[0] + 25), backward, is_serial=True)
 
 
-def _decomposed(a: Array, has_vectors: bool) -> Sequence[Array]:
+def _decomposed(a: Array, has_vectors: bool) -> Arrays:
+    """The routine's two flags, the values, and the vectors if they are asked for."""
     forms = [FLAG, FLAG, (a.shape[-1:], a.real.dtype), *[(a.shape[-2:], a.dtype)] * has_vectors]
     return ROUTINE([a], forms, has_vectors=has_vectors)
 
 
-def _results(a: Array, has_vectors: bool, triangle: str, check: bool) -> Sequence[Array]:
+def _results(a: Array, has_vectors: bool, triangle: str, check: bool) -> Arrays:
+    """The values and perhaps the vectors, from either triangle of a matrix of any size."""
     a = a.astype(result_dtype(a.dtype), copy=False)
     if not a.shape[-1]:
         return a.real.sum(-1), a

@@ -10,16 +10,16 @@ import numpy as np
 
 from dynops.bindings.functions import one_call
 from dynops.core.dtypes import Array
-from dynops.core.errors import InvalidValueError
-from dynops.core.operator import Refusal, Samples
 from dynops.core.prototype import Attribute, Call, Operand
 from dynops.core.spec import Spec
 from dynops.kit.vectorize import conventions
 from dynops.kit.vectorize.built_in import BuiltIn
-from dynops.ops.linalg.batch.operands import FLOATS, RESULTS, matrix_case
+from dynops.ops.linalg.batch.items import adjoint
+from dynops.ops.linalg.batch.operands import FLOATS, RESULTS
 from dynops.ops.linalg.batch.settings import real_dtype, square_result
 from dynops.ops.linalg.orthogonal import operands
-from dynops.ops.linalg.orthogonal.operands import Matrices, adjoint, misfit, skewness, values_misfit
+from dynops.ops.linalg.orthogonal.measures import misfit, skewness, values_misfit
+from dynops.ops.linalg.orthogonal.operands import Matrices
 from dynops.ops.linalg.orthogonal.results import EighResult
 from dynops.runtime.arrays import ArrayLike, ArrayT
 
@@ -79,16 +79,7 @@ def error(_: Call, __: object, results: Sequence[Array], exact: Sequence[Array])
     )
 
 
-def samples() -> Samples:
-    cases = (
-        matrix_case(3, 70, 3, 3),  # unrolled
-        matrix_case(37, 11, 11, dtype="complex128", UPLO="U"),  # in loops
-        matrix_case(5, 0, 0),
-    )
-    not_square = Refusal(matrix_case(2, 3), InvalidValueError, "must be equally long")
-    return Samples(cases, (*operands.refusals(), not_square), (matrix_case(100_000, 3, 3),))
-
-
+samples = partial(operands.square_samples, 3, UPLO="U")
 _parts = {"infer": infer, "reference": reference, "own_measure": error, "make_samples": samples}
 EIGH = BuiltIn(lambda _: "(n,n)->(n),(n,n)").define(
     eigh,

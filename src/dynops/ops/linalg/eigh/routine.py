@@ -60,5 +60,5 @@ def decompose(code: Code, a: Matrix, *, has_vectors: bool) -> Sequence[Matrix]:
 
     values = code.filled((n,), band.d.dtype, lambda i: Scalar((band.d[i].real + 0) * scale.back))
     results = [values, *(reflections.applied_to(basis, n) for basis in bases)]
-    code.spoil(scale.is_not_finite | has_diverged, *results)
+    code.fill_with_nan(scale.is_not_finite | has_diverged, *results)
     return [code.cell(scale.is_not_finite), code.cell(has_diverged), *results]

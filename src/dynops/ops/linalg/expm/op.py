@@ -9,12 +9,10 @@ import numpy as np
 
 from dynops.bindings.functions import one_call
 from dynops.core.dtypes import Array
-from dynops.core.errors import InvalidValueError
-from dynops.core.operator import Refusal, Samples
 from dynops.core.prototype import Call, Operand
 from dynops.core.spec import Spec
 from dynops.kit.vectorize.built_in import BuiltIn
-from dynops.ops.linalg.batch.operands import RESULTS, matrix_case
+from dynops.ops.linalg.batch.operands import RESULTS
 from dynops.ops.linalg.batch.settings import result_dtype, square_result
 from dynops.ops.linalg.orthogonal import operands
 from dynops.ops.linalg.orthogonal.operands import Matrices
@@ -57,21 +55,11 @@ def reference(_: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
     return (np.where(np.isfinite(total).all((-2, -1), keepdims=True), total, np.nan),)
 
 
-def samples() -> Samples:
-    cases = (
-        matrix_case(3, 70, 3, 3),  # unrolled
-        matrix_case(37, 11, 11, dtype="complex128"),  # in loops
-        matrix_case(5, 0, 0),
-    )
-    not_square = Refusal(matrix_case(2, 3), InvalidValueError, "must be equally long")
-    return Samples(cases, (*operands.refusals(), not_square), (matrix_case(100_000, 4, 4),))
-
-
 EXPM = BuiltIn(lambda _: "(n,n)->(n,n)").define(
     expm,
     Operand(RESULTS),
     infer=infer,
     reference=reference,
     flops=partial(operands.flops, 16),
-    make_samples=samples,
+    make_samples=partial(operands.square_samples, 4),
 )

@@ -4,13 +4,19 @@ The matrix is factored by QR. If the triangle is surely of full rank, it is solv
 and else by its SVD. None of that depends on b, so a matrix that all items share is factored once.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from dynops.compiler.items.routines import detached, with_derivative
 from dynops.core.dtypes import Array, DType
-from dynops.ops.linalg.batch.items import adjoint, by_columns, normaliser, only_if_any, sizes_of
+from dynops.ops.linalg.batch.items import (
+    Arrays,
+    Cotangents,
+    adjoint,
+    by_columns,
+    normaliser,
+    only_if_any,
+    sizes_of,
+)
 from dynops.ops.linalg.lstsq.settings import cutoff_ratio
 from dynops.ops.linalg.qr.op import qr
 from dynops.ops.linalg.solve_triangular.op import solve_triangular
@@ -39,6 +45,7 @@ def _inverse_factors(r: Array, rcond: Array) -> tuple[Array, Array]:
 
 
 def _solved(a: Array, b: Array, rcond: Array) -> Array:
+    """The solution of least norm. Only a triangle that may lack full rank pays for an SVD."""
     scale, q, r = _factored(a)
     inverse = _substituted(r, np.eye(r.shape[-1], dtype=r.dtype))
     # This bounds the square of the condition number.
@@ -52,7 +59,7 @@ def _solved(a: Array, b: Array, rcond: Array) -> Array:
     return q @ np.where(is_doubtful, adjoint(right) @ (adjoint(left) @ (b * scale)), usual)
 
 
-def _solution_backward(operands: Sequence[Array], x: Array, of_x: Array) -> Sequence[Array | None]:
+def _solution_backward(operands: Arrays, x: Array, of_x: Array) -> Cotangents:
     """The derivative of the pseudo-inverse, for changes that keep the rank."""
     a, b, rcond = operands
     of_b = solution(adjoint(a), of_x, rcond)
@@ -67,10 +74,11 @@ def _scaled_values(a: Array) -> Array:
 
 
 def _values(a: Array) -> Array:
+    """The singular values, as a matrix of one row."""
     return _scaled_values(a)[..., None, :] / _factored(a)[0]
 
 
-def _values_backward(operands: Sequence[Array], _: Array, of_values: Array) -> Sequence[Array]:
+def _values_backward(operands: Arrays, _: Array, of_values: Array) -> Arrays:
     u, _, vh = svd(operands[0], full_matrices=False, check=False)
     return [u * of_values @ vh]
 

@@ -23,7 +23,8 @@ from dynops.ops.linalg.batch.operands import FLOATS, RESULTS
 from dynops.ops.linalg.batch.settings import real_dtype
 from dynops.ops.linalg.lstsq.settings import cutoff_ratio
 from dynops.ops.linalg.orthogonal import operands
-from dynops.ops.linalg.orthogonal.operands import Columns, Matrices, values_misfit
+from dynops.ops.linalg.orthogonal.measures import values_misfit
+from dynops.ops.linalg.orthogonal.operands import Columns, Matrices
 from dynops.ops.linalg.orthogonal.results import LstsqResult
 from dynops.ops.linalg.substitution.settings import solution_specs
 from dynops.runtime.arrays import ArrayLike, ArrayT
@@ -65,6 +66,7 @@ def infer(call: Call) -> tuple[Spec, ...]:
 
 
 def signature(call: Call) -> str:
+    """The items' axes. Few columns of b are compiled in, and more are a dynamic axis."""
     if (b := call.inputs["b"]).ndim == 1:
         return "(m,n),(m)->(n),(k),(),(s)"
     is_fixed = (
@@ -74,11 +76,13 @@ def signature(call: Call) -> str:
 
 
 def _of_column(rule: Callable[..., Sequence[Array]], a: Array, column: Array) -> object:
+    """The results that belong to one column of b."""
     x, residuals, *_ = rule(a, column)
     return x, residuals[0]
 
 
 def _of_matrix(rule: Callable[..., Sequence[Array]], a: Array, column: Array) -> object:
+    """The results that belong to the matrix alone: its rank and singular values."""
     return tuple(rule(a, column)[2:])
 
 

@@ -1,8 +1,8 @@
 """The LU inside a vectorized function, for solutions and determinants.
 
 It is the elimination of the lanes strategy, with the same weights (see `cpu/weights.py`). An item
-whose pivots leave the safe range, or grow, is done again: scaled, in float64, and with complete
-pivoting. The factors are not kept, since the right-hand sides are eliminated with the matrix.
+whose pivots leave the safe range, or grow, needs the fallback: scaled, in float64, and with
+complete pivoting. No factors are kept, since the right-hand sides are eliminated with the matrix.
 """
 
 import functools
@@ -60,11 +60,13 @@ def _row_weights(code: Code, a: Matrix) -> tuple[Matrix, Value]:
 
 
 def _exchange_rows(code: Code, w: Matrix, k: Index, chosen: Value) -> None:
+    """Exchange row k with the one that each lane chose, from column k on."""
     for j in code.range(k, w.shape[1]):
         code.exchange(w.column(j), k, chosen)
 
 
 def _eliminate_below(code: Code, w: Matrix, k: Index) -> None:
+    """Subtract multiples of row k from the rows below it."""
     for i in code.range(k + 1, w.shape[0]):
         multiplier = w[i, k] / w[k, k]
         for j in code.range(k + 1, w.shape[1]):
@@ -83,6 +85,7 @@ def _substitute_back(code: Code, w: Matrix) -> None:
 
 
 def _side_by_side(code: Code, matrices: Sequence[Matrix], dtype: DType) -> Matrix:
+    """Copy a square matrix, and its right-hand sides if it has any, into one matrix."""
     n = matrices[0].shape[0]
     w = code.matrix((n, sum(x.shape[1] for x in matrices)), dtype)
     for offset, source in zip((0, n), matrices, strict=False):
@@ -204,6 +207,7 @@ def eliminate_carefully(code: Code, a: Matrix, *sides: Matrix) -> Careful:
 
 
 def _solve_carefully(code: Code, a: Matrix, b: Matrix) -> Sequence[Matrix]:
+    """The fallback of `solve`. It alone can find that a matrix is singular."""
     n, ((w, _), _, columns, exchanges) = a.shape[0], eliminate_carefully(code, a, b)
     is_singular = special(w[n - 1, n - 1]) == 0
     _substitute_back(code, w)
@@ -212,7 +216,7 @@ def _solve_carefully(code: Code, a: Matrix, b: Matrix) -> Sequence[Matrix]:
             code.exchange(w.column(j), k, exchanges[k].real)
     for i, j in code.each(b.shape):
         b[i, j] = shifted(w[i, j + n], columns[j + n].real - columns[i].real).astype(b.dtype)
-    code.spoil(is_singular, b)
+    code.fill_with_nan(is_singular, b)
     return b, code.cell(is_singular)
 
 

@@ -1,14 +1,12 @@
 """What the decompositions share inside a vectorized function."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from dynops.core.dtypes import Array
-from dynops.ops.linalg.batch.items import adjoint, fail_if
+from dynops.ops.linalg.batch.items import Arrays, adjoint, fail_if
 
 
-def checked(results: Sequence[Array], check: bool) -> Sequence[Array]:
+def checked(results: Arrays, check: bool) -> Arrays:
     """Make an item fail by the two flags that come first among some results. Returns the others."""
     is_not_finite, has_diverged, *others = results
     fail_if(is_not_finite, "has a matrix that is not finite", check)
@@ -17,6 +15,7 @@ def checked(results: Sequence[Array], check: bool) -> Sequence[Array]:
 
 
 def skew(x: Array) -> Array:
+    """The skew-Hermitian part of a matrix."""
     return (x - adjoint(x)) / 2
 
 

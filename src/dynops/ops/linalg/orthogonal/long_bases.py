@@ -1,16 +1,27 @@
 """Square bases that are too large for an item. They are written along a dynamic axis."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dynops.compiler.items.control import scan
 from dynops.core.dtypes import Array
 from dynops.core.spec import Spec
+from dynops.kit.vectorize.jobs import Work, work_on
+from dynops.kit.vectorize.operator import ItemOperator
 from dynops.ops.linalg.batch.items import adjoint
+from dynops.ops.linalg.orthogonal.operands import MOST_ENTRIES
 
 
-def steps_for(a: Spec) -> tuple[int, Spec]:
-    """An operand that is never read. It gives the dynamic axis the length of a's long side."""
-    return 0, Spec([max(a.shape[-2:])], a.dtype, [0])
+def is_long(side: int) -> bool:
+    """Whether a square matrix with this side is too large for an item to hold."""
+    return side * side > MOST_ENTRIES
+
+
+def long_work(operator: ItemOperator, a: Spec, outputs: Sequence[Spec]) -> Work:
+    """The work of an operator whose second input, never read, has the length of a's long side."""
+    steps = Spec([max(a.shape[-2:])], a.dtype, [0])
+    return work_on(operator, [(0, a), (0, steps), *enumerate(outputs, 1)])
 
 
 def completed(thin: Array, steps: Array) -> Array:

@@ -1,20 +1,15 @@
-"""The matrices that the decompositions accept, and how `verify` judges their results."""
+"""The matrices that the decompositions accept, and sample calls on them."""
 
-import math
 from typing import Annotated
 
-import numpy as np
-
 from dynops.compiler.items.recording import MOST_ELEMENTS
-from dynops.core.dtypes import Array, parts
+from dynops.core.dtypes import parts
 from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
-from dynops.core.measures import rms
-from dynops.core.operator import Case, Refusal
+from dynops.core.operator import Case, Refusal, Samples
 from dynops.core.prototype import Call, Operand
 from dynops.core.spec import Spec
 from dynops.kit.vectorize.built_in import in_pytorch
 from dynops.kit.vectorize.operator import DTYPE_HINT, DTYPES
-from dynops.ops.linalg.batch.items import adjoint as adjoint
 from dynops.ops.linalg.batch.operands import matrix_case
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
@@ -38,11 +33,6 @@ def small_input(call: Call) -> Spec:
     return a
 
 
-def is_long(side: int) -> bool:
-    """Whether a square matrix with this side is too large for an item to hold."""
-    return side * side > MOST_ENTRIES
-
-
 def flops(factor: int, call: Call) -> int:
     """The cost of an algorithm that takes a multiple of m n^2 operations, for n <= m."""
     a = call.inputs["a"]
@@ -59,26 +49,13 @@ def refusals() -> tuple[Refusal, ...]:
     )
 
 
-def misfit(found: Array, expected: Array) -> float:
-    """The RMS over a batch of each matrix's relative error, divided by the root of its side.
-
-    Rounding errors grow about so with the side, in LAPACK too.
-    """
-    if not np.isfinite(expected).all():
-        return math.nan
-    with np.errstate(all="ignore"):
-        top = abs(expected).max((-2, -1), keepdims=True, initial=np.finfo(np.float64).tiny)
-        error, size = (np.linalg.norm(x / top, axis=(-2, -1)) for x in (found - expected, expected))
-        errors = np.nan_to_num(error / np.maximum(size, 1), nan=math.inf)
-    return rms(errors) / math.sqrt(max(1, min(expected.shape[-2:])))
-
-
-def values_misfit(found: Array, expected: Array) -> float:
-    """The `misfit` of the diagonal matrices that hold some values."""
-    return misfit(*(x[..., None] * np.eye(x.shape[-1]) for x in (found, expected)))
-
-
-def skewness(basis: Array) -> float:
-    """How far some columns are from orthonormal, as a `misfit`."""
-    gram = adjoint(basis) @ basis
-    return misfit(gram, np.broadcast_to(np.eye(gram.shape[-1]), gram.shape))
+def square_samples(timed_side: int, **attributes: str) -> Samples:
+    """The samples of an operator on square matrices. One case has the attributes."""
+    cases = (
+        matrix_case(3, 70, 3, 3),  # unrolled
+        matrix_case(37, 11, 11, dtype="complex128", **attributes),  # in loops
+        matrix_case(5, 0, 0),
+    )
+    not_square = Refusal(matrix_case(2, 3), InvalidValueError, "must be equally long")
+    timed = matrix_case(100_000, timed_side, timed_side)
+    return Samples(cases, (*refusals(), not_square), (timed,))

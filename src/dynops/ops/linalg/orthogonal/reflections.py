@@ -1,6 +1,6 @@
 """Householder reflections, H = I - tau v v'. As in LAPACK, H' x is real and v[0] is 1."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from dynops.compiler import maths, simd
 from dynops.compiler.flow import Index
@@ -51,10 +51,13 @@ class Reflections:
         x[top] = select(is_clear, x[top].real, beta * maths.power_of_two(exponent))
 
     def _reflect(
-        self, k: Index, tau: Scalar, v: Callable[[Index], Scalar], target: Matrix, first: Index
+        self, k: Index, tau: Scalar, target: Matrix, first: Index, is_conjugated: bool = False
     ) -> None:
-        """Multiply a matrix's columns, from `first` on, by I - tau v v'."""
+        """Multiply a matrix's columns, from `first` on, by I - tau v v', for the vector k."""
         code, top = self._code, k + self._offset
+
+        def v(i: Index) -> Scalar:
+            return self._matrix[i, k].conj() if is_conjugated else self._matrix[i, k]
 
         def reflect(columns: Sequence[Matrix]) -> None:
             def with_terms(dots: Sequence[Scalar], i: Index) -> list[Scalar]:
@@ -75,21 +78,16 @@ class Reflections:
 
     def apply_adjoint(self, k: Index, target: Matrix, first: Index) -> None:
         """Multiply a matrix's columns, from `first` on, by the adjoint of reflection k."""
-        self._reflect(k, self._taus[k].conj(), lambda i: self._matrix[i, k], target, first)
+        self._reflect(k, self._taus[k].conj(), target, first)
 
     def apply_on_right(self, k: Index, target: Matrix, first: Index) -> None:
         """Multiply a matrix's rows, from `first` on, by reflection k."""
-        self._reflect(k, self._taus[k], lambda i: self._matrix[i, k].conj(), target.T, first)
+        self._reflect(k, self._taus[k], target.T, first, is_conjugated=True)
 
     def apply_all(self, target: Matrix, *, is_diagonal: bool = False) -> None:
         """Multiply a matrix by the product of the reflections. A diagonal one takes less work."""
-
-        def apply(k: Index) -> None:
-            first = k if is_diagonal else 0
-            self._reflect(k, self._taus[k], lambda i: self._matrix[i, k], target, first)
-
         for k in self._code.range(self.count - 1, -1, -1):
-            apply(k)
+            self._reflect(k, self._taus[k], target, k if is_diagonal else 0)
 
     def applied_to(self, basis: Matrix, columns: int) -> Matrix:
         """The product of the reflections and a real basis, which an identity's columns extend."""

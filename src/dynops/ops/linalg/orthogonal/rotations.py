@@ -28,6 +28,7 @@ MOST_PLAIN_ROWS = 24
 
 
 def roundoff(dtype: DType) -> float:
+    """The unit roundoff: the largest relative error of one rounding."""
     return float(np.finfo(dtype).eps) / 2
 
 

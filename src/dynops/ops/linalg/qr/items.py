@@ -1,24 +1,16 @@
 """`qr` inside a vectorized function."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from dynops.compiler.items.routines import Routine
 from dynops.core.dtypes import Array, DType
-from dynops.ops.linalg.batch.items import adjoint
+from dynops.ops.linalg.batch.items import Arrays, Cotangents, adjoint
 from dynops.ops.linalg.orthogonal.items import through_complement
 from dynops.ops.linalg.qr.routine import decompose
 from dynops.ops.linalg.solve_triangular.op import solve_triangular
 
 
-def backward(
-    operands: Sequence[Array],
-    results: Sequence[Array],
-    cotangents: Sequence[Array | None],
-    *,
-    columns: int,
-) -> Sequence[Array]:
+def backward(operands: Arrays, results: Arrays, cotangents: Cotangents, *, columns: int) -> Arrays:
     a, k = operands[0], min(operands[0].shape[-2:])
     r, whole = results if columns else _decomposed(a, k)
     of_r, of_whole = cotangents[0], cotangents[1] if columns else None
@@ -28,9 +20,8 @@ def backward(
     of_q = of_q + a[..., k:] @ adjoint(of_r[..., k:])
     square, of_square = r[..., :k], of_r[..., :k]
     inner = square @ adjoint(of_square) - adjoint(of_q) @ q
-    hermitian = (
-        np.tril(inner, -1) + adjoint(np.tril(inner, -1)) + inner.real * np.eye(k, dtype=bool)
-    )
+    below = np.tril(inner, -1)
+    hermitian = below + adjoint(below) + inner.real * np.eye(k, dtype=bool)
     sides = adjoint(of_q + q @ hermitian)
     first: Array = solve_triangular(square, sides, upper=True, check=False)
     return [np.concatenate([adjoint(first), q @ of_r[..., k:]], -1)]
@@ -39,7 +30,8 @@ def backward(
 ROUTINE = Routine(decompose, lambda a: a[0] * a[1] * (3 * min(a) + 12), backward)
 
 
-def _decomposed(a: Array, columns: int) -> Sequence[Array]:
+def _decomposed(a: Array, columns: int) -> Arrays:
+    """R, and so many columns of Q unless that is 0."""
     m, n = a.shape[-2:]
     forms = [((min(m, n), n), a.dtype), *[((m, columns), a.dtype)] * bool(columns)]
     return ROUTINE([a], forms, columns=columns)

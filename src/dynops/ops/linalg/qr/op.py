@@ -16,12 +16,14 @@ from dynops.core.prototype import Attribute, Call, Operand
 from dynops.core.spec import Spec
 from dynops.kit.vectorize import conventions
 from dynops.kit.vectorize.built_in import BuiltIn
-from dynops.kit.vectorize.jobs import Work, work_on
+from dynops.kit.vectorize.jobs import Work
+from dynops.ops.linalg.batch.items import adjoint
 from dynops.ops.linalg.batch.operands import RESULTS, matrix_case
 from dynops.ops.linalg.batch.settings import result_dtype
 from dynops.ops.linalg.orthogonal import operands
-from dynops.ops.linalg.orthogonal.long_bases import completed, steps_for
-from dynops.ops.linalg.orthogonal.operands import Matrices, adjoint, misfit, skewness
+from dynops.ops.linalg.orthogonal.long_bases import completed, is_long, long_work
+from dynops.ops.linalg.orthogonal.measures import misfit, skewness
+from dynops.ops.linalg.orthogonal.operands import Matrices
 from dynops.ops.linalg.orthogonal.results import QRResult
 from dynops.runtime.arrays import ArrayLike, ArrayT
 
@@ -98,6 +100,7 @@ def infer(call: Call) -> tuple[Spec, ...]:
 
 
 def _with_long_basis(rule: Callable[..., Sequence[Array]], a: Array, steps: Array) -> object:
+    """Decompose with a thin basis, and complete that along the dynamic axis of `steps`."""
     q, r = rule(a, mode="reduced")
     return completed(q, steps), np.concatenate([r, np.zeros_like(q[len(r) :])])
 
@@ -105,10 +108,10 @@ def _with_long_basis(rule: Callable[..., Sequence[Array]], a: Array, steps: Arra
 def rearranged(own: BuiltIn, call: Call, outputs: Sequence[Spec]) -> Work | None:
     """A Q that is too large for an item is written a column at a time."""
     a = call.inputs["a"]
-    if not (call.attributes["mode"] == "complete" and operands.is_long(a.shape[-2])):
+    if not (call.attributes["mode"] == "complete" and is_long(a.shape[-2])):
         return None
     operator = own.variant(_with_long_basis, "(m,n),(t)->(m,t),(m,n)", *call.attributes.items())
-    return work_on(operator, [(0, a), steps_for(a), *enumerate(outputs, 1)])
+    return long_work(operator, a, outputs)
 
 
 def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:

@@ -38,5 +38,5 @@ def decompose(code: Code, a: Matrix, *, columns: int) -> Sequence[Matrix]:
             q[i, i] = sign
     if columns:
         reflections.apply_all(q, is_diagonal=True)
-    code.spoil(is_not_finite.value, r, q)
+    code.fill_with_nan(is_not_finite.value, r, q)
     return [r, q] if columns else [r]

@@ -8,7 +8,7 @@ from dynops.compiler.flow import Variable
 from dynops.compiler.items.code import Code, Matrix
 from dynops.compiler.items.routines import Routine
 from dynops.core.dtypes import Array, DType
-from dynops.ops.linalg.batch.items import FLAG, adjoint, by_columns, fail_if
+from dynops.ops.linalg.batch.items import Arrays, adjoint, solved
 
 
 def substitute(
@@ -25,18 +25,13 @@ def substitute(
         for i in code.range(k) if upper else code.range(k + 1, n):
             for j in code.range(columns):
                 x[i, j] -= a[i, k] * x[k, j]
-    code.spoil(is_singular.value, x)
+    code.fill_with_nan(is_singular.value, x)
     return x, code.cell(is_singular.value)
 
 
 def backward(
-    operands: Sequence[Array],
-    results: Sequence[Array],
-    cotangents: Sequence[Array],
-    *,
-    upper: bool,
-    unitriangular: bool,
-) -> Sequence[Array]:
+    operands: Arrays, results: Arrays, cotangents: Arrays, *, upper: bool, unitriangular: bool
+) -> Arrays:
     a, settings = operands[0], {"unitriangular": unitriangular, "check": False}
     of_b = solve_triangular(a.dtype, adjoint(a), cotangents[0], upper=not upper, **settings)
     of_a = -of_b @ adjoint(results[0])
@@ -49,16 +44,7 @@ ROUTINE = Routine(substitute, lambda a, b: a[0] * (a[0] / 2 + 4) * b[1] + a[0] *
 def solve_triangular(
     dtype: DType, a: Array, b: Array, *, upper: bool, unitriangular: bool, check: bool
 ) -> Array:
-    def for_columns(a: Array, columns: Array) -> Array:
-        if 0 in columns.shape[-2:]:
-            return (a @ columns).astype(dtype)
-        operands = [x.astype(dtype, copy=False) for x in (a, columns)]
-        results = [(columns.shape[-2:], dtype), FLAG]
-        x, is_singular = ROUTINE(operands, results, upper=upper, unitriangular=unitriangular)
-        fail_if(is_singular, "has a singular matrix", check)
-        return x
-
-    return by_columns(for_columns, a, b)
+    return solved(ROUTINE, dtype, a, b, check, upper=upper, unitriangular=unitriangular)
 
 
 SOLVE_TRIANGULAR = solve_triangular

@@ -7,7 +7,7 @@ import numpy as np
 from dynops.compiler.items.routines import Routine
 from dynops.core.dtypes import Array, DType
 from dynops.kit.vectorize.conventions import with_singular_signs
-from dynops.ops.linalg.batch.items import FLAG, adjoint
+from dynops.ops.linalg.batch.items import FLAG, Arrays, Cotangents, adjoint
 from dynops.ops.linalg.batch.settings import result_dtype
 from dynops.ops.linalg.orthogonal.items import (
     are_used,
@@ -40,13 +40,7 @@ def _through_bases(u: Array, s: Array, v: Array, of_u: Array | None, of_v: Array
     return found + over_gaps(of_thin - thin @ inside, across, is_needed[..., None, :])
 
 
-def backward(
-    operands: Sequence[Array],
-    results: Sequence[Array],
-    cotangents: Sequence[Array | None],
-    *,
-    columns: int,
-) -> Sequence[Array]:
+def backward(operands: Arrays, results: Arrays, cotangents: Cotangents, *, columns: int) -> Arrays:
     a, n = operands[0], operands[0].shape[-1]
     s, u, conjugate = (results if columns else _decomposed(a, n))[2:]
     of_s, of_u, of_conjugate = cotangents[2:] if columns else (cotangents[2], None, None)
@@ -58,29 +52,27 @@ def backward(
 
 
 def cost(a: Sequence[int]) -> int:
+    """The instructions of an unrolled SVD, given the matrix's shape."""
     return a[1] ** 2 * (6 * a[0] + 8 * a[1] + 40)
 
 
 ROUTINE = Routine(decompose, cost, backward, is_serial=True)
 
 
-def _decomposed(a: Array, columns: int) -> Sequence[Array]:
+def _decomposed(a: Array, columns: int) -> Arrays:
+    """The routine's two flags, the values, and the bases unless `columns` is 0."""
     m, n = a.shape[-2:]
     bases = [((m, columns), a.dtype), ((n, n), a.dtype)] if columns else []
     return ROUTINE([a], [FLAG, FLAG, ((n,), a.real.dtype), *bases], columns=columns)
 
 
-def _results(a: Array, columns: int, check: bool) -> Sequence[Array]:
+def _results(a: Array, columns: int, check: bool) -> Arrays:
     """The values, and the bases of the longer side and of the shorter one."""
     a = a.astype(result_dtype(a.dtype), copy=False)
     tall = a if a.shape[-2] >= a.shape[-1] else a.swapaxes(-1, -2)
     if not tall.shape[-1]:
-        zeros = tall.sum(-1, keepdims=True)
-        return (
-            tall.real.sum(-2),
-            zeros + np.eye(tall.shape[-2], columns, dtype=a.dtype),
-            tall[..., :0, :],
-        )
+        identity = tall.sum(-1, keepdims=True) + np.eye(tall.shape[-2], columns, dtype=a.dtype)
+        return tall.real.sum(-2), identity, tall[..., :0, :]
     return checked(_decomposed(tall, columns), check)
 
 

@@ -14,12 +14,14 @@ from dynops.core.prototype import Call, Operand
 from dynops.core.spec import Spec
 from dynops.kit.vectorize import conventions
 from dynops.kit.vectorize.built_in import BuiltIn
-from dynops.kit.vectorize.jobs import Work, work_on
+from dynops.kit.vectorize.jobs import Work
+from dynops.ops.linalg.batch.items import adjoint
 from dynops.ops.linalg.batch.operands import FLOATS, RESULTS, matrix_case
 from dynops.ops.linalg.batch.settings import real_dtype, result_dtype
 from dynops.ops.linalg.orthogonal import operands
-from dynops.ops.linalg.orthogonal.long_bases import completed, steps_for
-from dynops.ops.linalg.orthogonal.operands import Matrices, adjoint, misfit, skewness, values_misfit
+from dynops.ops.linalg.orthogonal.long_bases import completed, is_long, long_work
+from dynops.ops.linalg.orthogonal.measures import misfit, skewness, values_misfit
+from dynops.ops.linalg.orthogonal.operands import Matrices
 from dynops.ops.linalg.orthogonal.results import SVDResult
 from dynops.runtime.arrays import ArrayLike, ArrayT
 
@@ -62,6 +64,7 @@ def infer(call: Call) -> tuple[Spec, ...]:
 
 
 def _with_long_basis(rule: Callable[..., Sequence[Array]], a: Array, steps: Array) -> object:
+    """Decompose with a thin basis, and complete that along the dynamic axis of `steps`."""
     u, s, vh = rule(a, full_matrices=False)
     if a.shape[0] > a.shape[1]:
         return completed(u, steps), s, vh
@@ -71,11 +74,11 @@ def _with_long_basis(rule: Callable[..., Sequence[Array]], a: Array, steps: Arra
 def rearranged(own: BuiltIn, call: Call, outputs: Sequence[Spec]) -> Work | None:
     """A basis that is too large for an item is written a vector at a time."""
     m, n = (a := call.inputs["a"]).shape[-2:]
-    if not (call.attributes["full_matrices"] and operands.is_long(max(m, n))):
+    if not (call.attributes["full_matrices"] and is_long(max(m, n))):
         return None
     signature = "(m,n),(t)->" + ("(m,t),(n),(n,n)" if m > n else "(m,m),(m),(t,n)")
     operator = own.variant(_with_long_basis, signature, *call.attributes.items())
-    return work_on(operator, [(0, a), steps_for(a), *enumerate(outputs, 1)])
+    return long_work(operator, a, outputs)
 
 
 def reference(call: Call, inputs: Mapping[str, Array]) -> tuple[Array, ...]:

@@ -8,13 +8,7 @@ from dynops.compiler.items.code import Code, Matrix
 from dynops.compiler.items.scalars import where
 from dynops.compiler.values import select
 from dynops.ops.linalg.orthogonal.reflections import Reflections
-from dynops.ops.linalg.orthogonal.rotations import (
-    Band,
-    diagonalise,
-    negligible,
-    roundoff,
-    sort,
-)
+from dynops.ops.linalg.orthogonal.rotations import Band, diagonalise, negligible, roundoff, sort
 from dynops.ops.linalg.orthogonal.scaling import scale_of
 
 
@@ -46,10 +40,8 @@ def _sweep(code: Code, band: Band, bases: Sequence[Matrix], last: Index, is_acti
         # A block starts from the first column of B'B - shift^2, which is divided by d[i] here.
         starts_block = band.starts_block(code, i, bulge[()])
         ratio = where(d[i].size() <= negligible(d.dtype), 0, d[i].like(shift) / d[i])
-        f, g = (
-            where(starts_block, d[i] - ratio * shift, e[i]),
-            where(starts_block, e[i + 1], bulge[()]),
-        )
+        f = where(starts_block, d[i] - ratio * shift, e[i])
+        g = where(starts_block, e[i + 1], bulge[()])
         right, r = band.rotation(f, g, is_active)
         e[i] = where(starts_block, e[i], r)
         f, off = right.apply(d[i], e[i + 1])
@@ -91,5 +83,5 @@ def decompose(code: Code, a: Matrix, *, columns: int) -> Sequence[Matrix]:
     results = [code.filled((n,), band.d.dtype, lambda i: band.d[i].scaled(scale.back))]
     if bases:
         results += [left.applied_to(bases[0], columns), right.applied_to(bases[1], n)]
-    code.spoil(scale.is_not_finite | has_diverged, *results)
+    code.fill_with_nan(scale.is_not_finite | has_diverged, *results)
     return [code.cell(scale.is_not_finite), code.cell(has_diverged), *results]
