@@ -1,5 +1,6 @@
 """Code as people write it, and the corners in which a trace could silently differ from NumPy."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -233,3 +234,42 @@ def test_gradients_at_ties_and_zeros_are_pytorchs():
         torch.autograd.functional.jacobian(lambda x: torch.stack(terms(torch, x)), own) for own in x
     ]
     np.testing.assert_allclose(found, torch.stack(expected, 1), atol=1e-14)
+
+
+def test_rarer_spellings_of_arguments():
+    def function(x):
+        copied = np.zeros_like(x, np.uint8)
+        np.copyto(copied, 7)
+        np.copyto(copied[0], x[0] > 0)
+        np.copyto(copied[1], abs(x[1]), casting="unsafe")
+        return (
+            *(np.take(x, [True, False, True], 0), np.take(x, x[0, 0] > 0, 1), copied),
+            *(np.median(x, (0, -1)), np.median(x, (0, 1, 2)), *divmod(5.0, x)),
+            *(np.tensordot(x, x.T, np.int64(1)), np.average(x, np.int64(0), [1, 2, 3])),
+        )
+
+    check(function, normal((5, 3, 2, 4)))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: np.copyto(np.zeros_like(x, int), x), "does not fit .* casting='same_kind'"),
+        (lambda x: np.copyto(np.zeros_like(x, int), 0.5), "does not fit .* casting='same_kind'"),
+        (lambda x: np.diff(x, -1), "n=-1, but it must be at least 0"),
+    ],
+)
+def test_what_numpy_refuses_is_refused(function, message):
+    with pytest.raises(dynops.Error, match=message):
+        dynops.vectorize(function, signature="(n)->(m)")(normal((2, 3)))
+
+
+def test_a_function_goes_on_after_it_catches_an_error_in_a_step():
+    def function(x):
+        y = x.copy()
+        with contextlib.suppress(KeyError):
+            dynops.scan(lambda carry, _: {}["missing"], 0.0, x)
+        y[x.argmax()] = 0
+        return y
+
+    check(function, normal((5, 3)))

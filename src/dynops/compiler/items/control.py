@@ -199,8 +199,12 @@ def _loop(
         remaining = iter(parameters)
         carries = [_like(first, remaining).read_only() for first in firsts]
         trace.failed = failed = graph.parameter(failed_before.type)
-        with trace.in_loop():  # the step gets new containers, which it may change
-            carry, y = step(rebuilt(init, iter(carries)), rebuilt(x, iter(leaves(x))))
+        try:
+            with trace.in_loop():  # the step gets new containers, which it may change
+                carry, y = step(rebuilt(init, iter(carries)), rebuilt(x, iter(leaves(x))))
+        except Exception:
+            trace.failed = failed_before  # the function may catch the error, and go on
+            raise
         following, ys = ([*map(as_traced, leaves(tree))] for tree in (carry, y))
         earlier, firsts = firsts, [*map(_promoted, firsts, following)]
         if all(map(operator.is_, earlier, firsts)):

@@ -7,18 +7,19 @@ tries every value that it can have, and chooses among the outcomes with `where`.
 import operator
 import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from dynops.compiler.items.moves import moved, refuse_dynamic
-from dynops.compiler.items.promotion import aligned
+from dynops.compiler.items.promotion import aligned, result_type
 from dynops.compiler.items.recording import refuse, running_trace
 from dynops.compiler.items.stand_ins import implements
 from dynops.compiler.items.traced import MAKE_IT_TRACED, Traced, as_traced, is_traced
 from dynops.compiler.items.ufuncs import converted, fail_if, where
 
 Key = tuple[Any, ...]  # whatever NumPy takes as an index, and traced arrays
+Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 
 def _read_key(given: object) -> Key:
@@ -170,11 +171,15 @@ def setitem(a: Traced, given: object, value: object) -> None:
 
 
 @implements(np.copyto)
-def copyto(dst: object, src: object, casting: str = "same_kind") -> None:
+def copyto(dst: object, src: object, casting: Casting = "same_kind") -> None:
     """Assign to a whole array. A plain `np.full` of a traced value comes here."""
     if not isinstance(dst, Traced):
         refuse(f"an item's values are written to an ordinary array. {MAKE_IT_TRACED}")
-    dst[...] = src
+    source = as_traced(src)
+    dtype = result_type(dst, source) if source.is_weak else source.dtype
+    if not np.can_cast(dtype, dst.dtype, casting):
+        raise TypeError(f"{source!r} does not fit in {dst!r} with {casting=}. Use .astype first.")
+    dst[...] = source
 
 
 @implements(np.fill_diagonal)
@@ -187,11 +192,16 @@ def fill_diagonal(a: object, val: object) -> None:
 @implements(np.take)
 def take(a: Traced, indices: object, axis: int | None = None) -> Traced:
     a, axis = (a.ravel(), 0) if axis is None else (a, range(a.ndim)[axis])
+    given = as_traced(indices) if is_traced(indices) else np.asarray(indices)
+    if given.dtype == bool:  # here they are 0 and 1, and no mask
+        indices = given.astype(np.intp)
     return a[(*[slice(None)] * axis, indices)].copy()
 
 
 @implements(np.diff)
 def diff(a: Traced, n: int = 1, axis: int = -1) -> Traced:
+    if n < 0:
+        raise ValueError(f"np.diff has the order {n=}, but it must be at least 0.")
     before = (slice(None),) * range(a.ndim)[axis]
     for _ in range(n):
         later, earlier = a[(*before, slice(1, None))], a[(*before, slice(-1))]

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import string
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -90,9 +90,10 @@ def matmul(x1: object, x2: object) -> Traced:
 @implements(np.tensordot)
 def tensordot(a: object, b: object, axes: int | Sequence[int | Sequence[int]] = 2) -> Traced:
     a, b = as_traced(a), as_traced(b)
-    pairs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else map(np.atleast_1d, axes)
+    if not isinstance(axes, Iterable):
+        axes = range(-axes, 0), range(axes)
     left, right = [*range(a.ndim)], [*range(a.ndim, a.ndim + b.ndim)]
-    for first, second in zip(*pairs, strict=True):
+    for first, second in zip(*map(np.atleast_1d, axes), strict=True):
         _check_meets(a, first, b, second)
         right[second] = left[first]
     return contracted(a, left, b, right, [x for x in left + right if (x in left) != (x in right)])

@@ -79,9 +79,11 @@ class Trace:
         writable = [ids for ids in alive if ids is not None and ids.flags.writeable]
         for ids in writable:
             ids.flags.writeable = False
-        yield
-        for ids in writable:
-            ids.flags.writeable = True
+        try:
+            yield
+        finally:
+            for ids in writable:
+                ids.flags.writeable = True
 
     def ids(self, node: Node) -> Array:
         """Give ids to a node's elements."""

@@ -130,7 +130,7 @@ def average(
     dtype = np.result_type(inexact(a).dtype, as_traced(weights).dtype)
     x, w = as_traced(a).astype(dtype), as_traced(weights).astype(dtype)
     if w.lengths != x.lengths:
-        if not isinstance(axis, int) or w.lengths != (x.lengths[axis],):
+        if not isinstance(axis, int | np.integer) or w.lengths != (x.lengths[axis],):
             raise ValueError(f"the weights {w!r} match neither {x!r} nor its axis {axis}.")
         w = xp.expand_dims(w, [n for n in range(x.ndim) if n not in named_axes(x, axis)])
     return total(x * w, axis, keepdims=keepdims) / total(w, axis, keepdims=keepdims)
@@ -280,7 +280,10 @@ implements(np.argsort)(functools.partial(_sorted, True))
 
 
 @implements(np.median)
-def median(a: Traced, axis: int | None = None) -> Traced:
+def median(a: Traced, axis: Axes = None) -> Traced:
+    if isinstance(axis, tuple | list):
+        a = xp.moveaxis(a, axis, range(len(axis)))
+        a, axis = a.reshape(math.prod(a.shape[: len(axis)]), *a.shape[len(axis) :]), 0
     row = xp.moveaxis(xp.sort(a, axis), axis or 0, 0)
     middle = mean(row[(len(row) - 1) // 2 : len(row) // 2 + 1], 0)
     return where(row[-1] != row[-1], math.nan, middle)

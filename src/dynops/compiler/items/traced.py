@@ -278,6 +278,9 @@ class Traced:
     def __divmod__(self, other: object) -> tuple[Traced, Traced]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: object) -> tuple[Traced, Traced]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
     def __round__(self, digits: int | None = None) -> Traced:
         found = self.round().astype(np.int64) if digits is None else self.round(digits)
         found.is_weak = self.is_weak or digits is None
