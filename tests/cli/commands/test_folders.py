@@ -251,7 +251,13 @@ def test_an_unlisted_output_that_does_not_fit_is_made_again(spoil):
 
 @pytest.mark.parametrize(
     "options",
-    ["--preset whisper", "--pad-to 0.5", "--no-center", "--kind fbank --no-snip-edges"],
+    [
+        "--preset whisper",
+        "--preset nemo",
+        "--pad-to 0.5",
+        "--no-center",
+        "--kind fbank --no-snip-edges",
+    ],
 )
 def test_adoption_knows_the_shapes_of_arrays_and_pictures(options):
     soundfile.write("c/b.wav", random((3000, 2)) / 10, 16_000, "DOUBLE")

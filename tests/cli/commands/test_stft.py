@@ -66,6 +66,62 @@ def test_the_default_frame_grows_until_no_filter_is_empty(rate, n_fft, kind):
     assert_same_bits(np.load("o.npy"), function(X, rate, n_fft=n_fft, n_mels=128))
 
 
+@pytest.mark.parametrize(
+    ("options", "arguments"),
+    [
+        ("", {}),
+        ("--n-mels 128 --plot o.png", {"n_mels": 128}),
+        ("--window hann --pad-mode reflect", {"window": "hann", "pad_mode": "reflect"}),
+        ("--no-center --preemphasis 0", {"center": False, "preemphasis": 0}),
+        ("--hop-length 900", {"hop_length": 900}),
+        ("--pad-mode circular", {"pad_mode": "circular"}),
+        ("--pad-mode circular --hop-length 900", {"pad_mode": "circular", "hop_length": 900}),
+    ],
+)
+@pytest.mark.parametrize("is_one_block", [False, True])
+def test_nemos_preset_gives_the_bits_of_the_function(options, arguments, is_one_block, monkeypatch):
+    monkeypatch.setattr(analysis, "MAX_BLOCK_BINS", 1 << 20 if is_one_block else 2000)
+    code, printed = command("stft", "in.wav", "--preset", "nemo", *options.split(), "-o", "o.npy")
+    assert code == 0, printed
+    assert_same_bits(np.load("o.npy"), dynops.log_mel(X, 16_000, preset="nemo", **arguments))
+
+
+@pytest.mark.parametrize("preset", ["whisper", "nemo"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("length", [201, 320, 1599, 1600, 9000])
+def test_a_preset_drops_the_last_frame(preset, dtype, length):
+    np.save("in.npy", x := X[0, -length:].astype(dtype))
+    options = "--preset", preset, "--sample-rate", 16_000
+    assert command("stft", "in.npy", *options, "-o", "o.npy")[0] == 0
+    assert_same_bits(np.load("o.npy"), dynops.log_mel(x, 16_000, preset=preset))
+
+
+def test_nemos_preset_resamples_unless_a_rate_is_chosen():
+    soundfile.write("in.wav", X[0], 8000, "FLOAT")
+    with pytest.warns(UserWarning, match="resampled from 8000 to 16000 Hz"):
+        command("stft", "in.wav", "--preset", "nemo", "-o", "o.npy")
+    expected = dynops.log_mel(dynops.resample(X[0], 8000, 16_000), 16_000, preset="nemo")
+    assert_same_bits(np.load("o.npy"), expected)
+    command("stft", "in.wav", "--preset", "nemo", "--resample", 8000, "-o", "o.npy")
+    assert_same_bits(np.load("o.npy"), dynops.log_mel(X[0], 8000, preset="nemo"))
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("", "at least 257. Use a shorter --n-fft, or --pad-mode constant"),
+        ("--no-center", "at least 512. --pad-to"),
+        ("--kind fbank", "at least 400. --pad-to"),
+        ("--preset whisper", "at least 201. --pad-to"),
+        ("--preset nemo", "at least 160. --pad-to"),
+    ],
+)
+def test_a_recording_that_is_too_short_gets_advice_that_works(options, words):
+    soundfile.write("in.wav", X[0, :99], 16_000)
+    code, printed = command("stft", "in.wav", *options.split())
+    assert (code, words in printed) == (1, True), printed
+
+
 def test_a_preset_resamples_and_says_so():
     np.save("in.npy", X[0])
     assert "Pass --sample-rate" in command("stft", "in.npy", "--preset", "whisper")[1]
@@ -186,6 +242,10 @@ def test_json_from_the_matrix_commands():
             lambda: dynops.log_mel(X, 16_000, **LIKE_GEMMA),
         ),
         (
+            "--kind log-mel --pad-mode circular --preemphasis 0.97",
+            lambda: dynops.log_mel(X, 16_000, n_fft=512, pad_mode="circular", preemphasis=0.97),
+        ),
+        (
             "--kind fbank --no-snip-edges --frame-shift 8 --f-max -400",
             lambda: dynops.fbank(
                 32768 * X, 16_000, snip_edges=False, frame_shift=8, high_freq=-400
@@ -209,6 +269,7 @@ def test_more_features(options, compute, is_one_block, monkeypatch):
         ("--kind log-mel --floor -1", "floor=-1.0 must be"),
         ("--kind mfcc --plot o.png", "cannot draw cepstra"),
         ("--skip-existing", "needs -o"),
+        ("--preset nemo --kind mfcc", "--preset nemo needs --kind log-mel, and not mfcc"),
     ],
 )
 def test_options_that_do_not_go_together(options, words):

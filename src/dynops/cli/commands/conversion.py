@@ -1,6 +1,7 @@
 """Converting one recording into its outputs, in memory that does not grow with its length."""
 
 import contextlib
+import itertools
 import math
 import sys
 import warnings
@@ -11,9 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynops.cli.commands.analysis import Analysis, Recipe
+from dynops.cli.commands.analysis import Analysis
+from dynops.cli.commands.corpus import Conversion
+from dynops.cli.commands.recipes import Recipe
+from dynops.cli.commands.whole_clip import last_step
 from dynops.cli.io import plot
-from dynops.cli.io.corpus import Conversion
 from dynops.cli.io.naming import STANDARD_INPUT
 from dynops.cli.io.outputs import FramesFile
 from dynops.cli.io.targets import Contents, Output, Rules, Source
@@ -24,7 +27,6 @@ from dynops.io.recording import Recording
 from dynops.io.sound import mixed_down, open_recording, padded
 from dynops.ops.audio.features.filters import MelDesign, corners
 from dynops.ops.audio.features.pipeline import LOG_FACTORS, Features
-from dynops.ops.audio.features.presets import WHISPER_RATE
 from dynops.ops.audio.resample.streaming import resampled
 
 
@@ -110,7 +112,7 @@ class Converter:
                     f"{source} has {own} Hz, not --sample-rate {stated}. Use --resample."
                 )
             recording = replace(mixed_down(recording) if self.mono else recording, rate=own)
-            rate = WHISPER_RATE if self.recipe.is_whisper else self.resample
+            rate = self.resample or self.recipe.rate
             if (rate or self.pad_to) and not own:
                 raise FileError(f"{source} does not say what its rate is. Pass --sample-rate.")
             if rate and rate != own:
@@ -145,7 +147,7 @@ class Converter:
                 output.contents = _contents(analysis, frames, count, recording.rate, source_rate)
                 return output.adopt()
 
-            count = int(framing.count_frames(np.array(recording.claimed))) - self.recipe.is_whisper
+            count = int(framing.count_frames(np.array(recording.claimed)))
             if rest := [each for each in outputs if not adopt(each, count)]:
                 count = sum(block.shape[-1] for block in analysis.blocks())
                 rest = [each for each in rest if not adopt(each, count)]
@@ -158,31 +160,35 @@ class Converter:
         outputs = [each for each in (array, picture) if each]
         with self._open(source) as (recording, source_rate), contextlib.ExitStack() as pending:
             analysis = Analysis(self.recipe, recording, explains=self.explains)
-            overview, saved, count, shown = plot.Overview(), None, 0, 0.0
-            for frames in analysis.blocks():
+            features, blocks = analysis.features, analysis.blocks()
+            first = next(blocks)
+            overview, saved, step, count, shown = plot.Overview(), None, None, 0, 0.0
+            if array:
+                saved = FramesFile(pending.enter_context(array.open()), first, features.is_by_frame)
+                step = last_step(features, first)
+            for frames in itertools.chain([first], blocks):
                 count += frames.shape[-1]
-                if array and not saved:
-                    file = pending.enter_context(array.open())
-                    saved = FramesFile(file, frames, analysis.features.is_by_frame)
                 if saved:
                     saved.append(frames)
+                if step:
+                    step.add(frames)
                 if picture:
                     with np.errstate(all="ignore"):
-                        overview.add(_power(analysis.features, frames))
+                        overview.add(_power(features, frames))
                 share = min(1, analysis.samples / max(recording.claimed, 1))
                 advance(share - shown)
                 shown = share
             if saved:
-                if self.recipe.is_whisper:
-                    saved.rewrite(analysis.clamped)
+                if step:
+                    saved.rewrite(step.apply)
                 saved.close()
             if picture:
-                file, stft = pending.enter_context(picture.open()), analysis.features.stft
+                file, stft = pending.enter_context(picture.open()), features.stft
                 title = f"{source.name}: n_fft {stft.n_fft}, hop {stft.hop}, {stft.window} window"
-                scale = _scale(analysis, recording.rate, frames.shape[-2])
+                scale = _scale(analysis, recording.rate, first.shape[-2])
                 plot.draw(overview, scale, title, file, picture.path.suffix)
                 file.flush()
-            contents = _contents(analysis, frames, count, recording.rate, source_rate)
+            contents = _contents(analysis, first, count, recording.rate, source_rate)
             for output in outputs:
                 output.contents = contents
         return Report(

@@ -1,7 +1,7 @@
 """The arguments that commands share. `--help` must not import an operator."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option, echo
 
@@ -10,6 +10,8 @@ from dynops.runtime.backend import Backend
 from dynops.runtime.cpu.program import CPU
 from dynops.runtime.devices import backend_named
 from dynops.runtime.registry import find_operator
+
+DEFAULT_N_FFT = 512
 
 OperatorArgument = Annotated[
     str,
@@ -51,9 +53,3 @@ def timing_setup(
     operator = find_operator(source)
     backend = chosen_device(operator, device)
     return operator, backend, given_cases(operator, texts) or workloads(operator)
-
-
-DEFAULT_N_FFT = 512
-
-
-Feature = Literal["complex", "magnitude", "power", "log-mel", "fbank", "mfcc"]  # for `--kind`

@@ -6,12 +6,14 @@ import shlex
 import warnings
 from typing import NamedTuple
 
-from dynops.cli.commands.recipes import DEFAULTS, MELS, READING, flag_for, recipe_for
+from dynops.cli.commands.recipes import KALDI, MELS, READING, flag_for, recipe_for
 from dynops.cli.io.record import Options, Record
 from dynops.core.errors import Error
+from dynops.ops.audio.features.presets import NEMO
 
-KALDI_FRAMING = "snip_edges", "frame_length", "frame_shift"
-DECIDING = "kind", "preset", *MELS, "n_mfcc", *KALDI_FRAMING, *READING
+DECIDING = "kind", "preset", *MELS, "n_mfcc", *KALDI, *READING
+DEFAULTS = {"window": "hann", "center": True, "pad_mode": "reflect"}
+DEFAULTS |= {"snip_edges": True, "mel_norm": True}
 PROBE_RATES = (16_000, 48_000)  # two, since some defaults follow the rate
 
 
@@ -20,10 +22,10 @@ def _meaning(options: Options) -> object:
     try:
         with warnings.catch_warnings(action="ignore"):
             recipe = recipe_for(options)
-            features = [*map(recipe.features, PROBE_RATES)]
+            features = [recipe.features(recipe.rate or rate) for rate in PROBE_RATES]
     except (Error, KeyError, TypeError, ValueError):  # a record may hold anything
         return options
-    return recipe.name, recipe.is_whisper, features, [*map(options.get, READING)]
+    return recipe.name, features, [*map(options.get, READING)]
 
 
 def _as_flags(options: Options) -> str:
@@ -41,10 +43,10 @@ class Request(NamedTuple):
     sample_rate: int | None  # it describes a file, so it may differ within a folder
 
     @classmethod
-    def of(cls, every: Options, sample_rate: int | None) -> "Request":
-        """Pick, from all of the command's parameters, those that decide the features."""
-        usual = {**DEFAULTS, "mono": False}
-        given = {n: every[n] for n in DECIDING if every[n] not in (None, usual.get(n))}
+    def of(cls, typed: Options, sample_rate: int | None) -> "Request":
+        """Pick, from the parameters that the user typed, those that decide the features."""
+        usual = DEFAULTS | NEMO if typed.get("preset") == "nemo" else DEFAULTS
+        given = {n: typed[n] for n in DECIDING if n in typed and typed[n] != usual.get(n)}
         return cls(given, sample_rate)
 
     def identify(self, record: Record) -> tuple[str, Options]:

@@ -2,32 +2,24 @@
 
 import contextlib
 import itertools
-import json
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
 import dynops
-from dynops.cli.commands import summary
-from dynops.cli.commands.options import DEFAULT_N_FFT, Feature
-from dynops.cli.commands.workers import in_order
+from dynops.cli.commands.options import DEFAULT_N_FFT
 from dynops.cli.io import plot
-from dynops.cli.io.corpus import Corpus, Destination
 from dynops.cli.io.naming import STANDARD_INPUT
 from dynops.cli.io.outputs import JsonOption
 from dynops.cli.io.record import Superseded
 from dynops.cli.io.terminal import progress
 from dynops.core.errors import InvalidValueError, show_count
 
-if TYPE_CHECKING:
-    from dynops.cli.commands.analysis import Recipe
-    from dynops.cli.commands.conversion import Report
-
-
-Preset = Literal["whisper", "kaldi"]
+Feature = Literal["complex", "magnitude", "power", "log-mel", "fbank", "mfcc"]
+Preset = Literal["whisper", "nemo", "kaldi"]
 
 
 def _count(text: str, default: str | bool = False) -> Any:
@@ -39,7 +31,7 @@ def stft(
     context: typer.Context,
     files: Annotated[list[Path], Argument(help="Sound, video, .npy or folders; '-' is a pipe.")],
     kind: Annotated[Feature | None, Option(help="What to compute.", show_default="complex")] = None,
-    preset: Annotated[Preset | None, Option(help="Whisper's log-mels; Kaldi's MFCCs.")] = None,
+    preset: Annotated[Preset | None, Option(help="A model's log-mels; Kaldi's MFCCs.")] = None,
     n_fft: Annotated[int | None, _count("Samples in a frame.", str(DEFAULT_N_FFT))] = None,
     hop_length: Annotated[int | None, _count("Samples between frames.", "n-fft / 4")] = None,
     win_length: Annotated[int | None, _count("Samples in the window.", "n-fft")] = None,
@@ -91,11 +83,14 @@ def stft(
     as_json: JsonOption = False,
 ) -> None:
     """The short-time Fourier transform of recordings, their spectrograms, or their features."""
+    from dynops.cli.commands import summary
     from dynops.cli.commands.conversion import Converter
+    from dynops.cli.commands.corpus import Corpus, Destination
     from dynops.cli.commands.recipes import recipe_for
     from dynops.cli.commands.request import Request
+    from dynops.cli.commands.workers import in_order
 
-    request = Request.of(context.params, sample_rate)  # it reads the options of the features
+    request = Request.of(_typed(context), sample_rate)  # it reads the options of the features
     recipe = recipe_for(request.options)
     if picture is not None and recipe.name == "mfcc":
         raise InvalidValueError("--plot cannot draw cepstra. Draw --kind log-mel or fbank.")
@@ -108,9 +103,9 @@ def stft(
         converter = Converter(recipe, corpus.rules, sample_rate, resample, mono, pad_to, explain)
         wanted = corpus.wanted
         workers = min(jobs or dynops.get_num_threads(), len(wanted))
-        has_pipe = any(os.path.exists(path) and not _is_stored(path) for path in files)
-        if has_pipe or STANDARD_INPUT in files or (len(files) == 1 and not is_corpus):
-            workers = 0  # a pipe is open in this process alone
+        # A pipe is open in this process alone.
+        if any(map(_is_pipe, files)) or (len(files) == 1 and not is_corpus):
+            workers = 0
         done, skipped, failures = 0, corpus.skipped, 0
         with (
             progress("Transforming", len(wanted)) as advance,
@@ -122,7 +117,7 @@ def stft(
                     raise outcome
                 if isinstance(outcome, Exception):
                     failures += 1
-                    _report_error(source, outcome, as_json)
+                    summary.show_error(source, outcome, as_json)
                 elif outcome is None:
                     skipped += 1
                 else:
@@ -130,13 +125,12 @@ def stft(
                     if explain:
                         typer.echo(outcome.explanation, err=as_json)
                     if as_json:
-                        typer.echo(json.dumps(dict([*outcome._asdict().items()][:-1])))
+                        typer.echo(summary.in_json(outcome))
                     elif not is_corpus:
-                        typer.echo(_in_words(outcome, recipe))
+                        typer.echo(summary.in_words(outcome, recipe))
         if skipped or is_corpus:
-            typer.echo(
-                f"Transformed {show_count(done, 'file')}, and skipped {skipped}.", err=as_json
-            )
+            transformed = show_count(done, "file")
+            typer.echo(f"Transformed {transformed}, and skipped {skipped}.", err=as_json)
         mixes = summary.mixes(corpus.arrays) if corpus.arrays else ()
         for line in (*summary.left_out(corpus.left_out), *mixes):
             typer.echo(typer.format_filename(line), err=as_json)
@@ -148,28 +142,13 @@ def stft(
         typer.echo("Nothing was saved: pass -o FILE.npy or --plot FILE.png.", err=True)
 
 
-def _is_stored(path: Path) -> bool:
-    """Whether a path is a regular file or a folder, and so no pipe."""
-    return os.path.isfile(path) or os.path.isdir(path)
+def _typed(context: typer.Context) -> dict[str, object]:
+    """The parameters that the command line has. Only those go before a preset's values."""
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    return {n: context.params[n] for n, x in sources.items() if x and x.name == "COMMANDLINE"}
 
 
-def _report_error(source: str, error: Exception, as_json: bool) -> None:
-    message = str(error) if source in str(error) else f"{source}: {error}"
-    typer.echo(f"error: {typer.format_filename(message)}", err=True)
-    if as_json:
-        typer.echo(json.dumps({"file": source, "error": str(error)}))
-
-
-def _in_words(report: "Report", recipe: "Recipe") -> str:
-    """Describe one conversion for a person."""
-    rate, samples, (rows, frames) = report.sample_rate, report.samples, report.shape[-2:]
-    length = f"{samples / rate:.2f} s, {rate} Hz" if rate else f"{samples} samples"
-    channels = "mono" if report.channels == 1 else f"{report.channels} channels"
-    noun = "cepstra" if recipe.name == "mfcc" else "mels" if recipe.has_filters else "bins"
-    nouns = ("frames", noun) if recipe.features(rate).is_by_frame else (noun, "frames")
-    lines = [
-        f"{report.file}: {length}, {channels}",
-        f"{rows} {nouns[0]} x {frames} {nouns[1]}, {report.dtype}, in {report.milliseconds:.2f} ms",
-        *(f"wrote {path}" for path in report.wrote),
-    ]
-    return typer.format_filename("\n".join(lines))
+def _is_pipe(path: Path) -> bool:
+    """Whether a path is standard input, or exists and is neither a regular file nor a folder."""
+    is_stored = os.path.isfile(path) or os.path.isdir(path)
+    return path == STANDARD_INPUT or (os.path.exists(path) and not is_stored)

@@ -1,13 +1,45 @@
-"""The last lines of `dynops stft`: what a walk left out, and what a folder now mixes."""
+"""What `dynops stft` prints: each file's outcome, what was left out, and what a folder mixes."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from dynops.cli.io.corpus import OutputFolder
+import typer
+
+from dynops.cli.commands.conversion import Report
+from dynops.cli.commands.corpus import OutputFolder
+from dynops.cli.commands.recipes import Recipe
 from dynops.cli.io.record import Kind
 from dynops.core.errors import show_count
 
 MOST_KINDS = 20  # only so many are named, since numbered files can have a suffix each
+
+
+def show_error(source: str, error: Exception, as_json: bool) -> None:
+    message = str(error) if source in str(error) else f"{source}: {error}"
+    typer.echo(f"error: {typer.format_filename(message)}", err=True)
+    if as_json:
+        typer.echo(json.dumps({"file": source, "error": str(error)}))
+
+
+def in_json(report: Report) -> str:
+    """Describe one conversion for a script."""
+    return json.dumps({key: x for key, x in report._asdict().items() if key != "explanation"})
+
+
+def in_words(report: Report, recipe: Recipe) -> str:
+    """Describe one conversion for a person."""
+    rate, samples, (rows, frames) = report.sample_rate, report.samples, report.shape[-2:]
+    length = f"{samples / rate:.2f} s, {rate} Hz" if rate else f"{samples} samples"
+    channels = "mono" if report.channels == 1 else f"{report.channels} channels"
+    noun = "cepstra" if recipe.name == "mfcc" else "mels" if recipe.has_filters else "bins"
+    nouns = ("frames", noun) if recipe.features(rate).is_by_frame else (noun, "frames")
+    lines = [
+        f"{report.file}: {length}, {channels}",
+        f"{rows} {nouns[0]} x {frames} {nouns[1]}, {report.dtype}, in {report.milliseconds:.2f} ms",
+        *(f"wrote {path}" for path in report.wrote),
+    ]
+    return typer.format_filename("\n".join(lines))
 
 
 def left_out(counts: Counter[str]) -> Iterator[str]:
@@ -18,6 +50,14 @@ def left_out(counts: Counter[str]) -> Iterator[str]:
         if rest := counts.total() - sum(count for _, count in named):
             words.append(f"{rest} of other kinds")
         yield f"Left out: {', '.join(words)}."
+
+
+def _show_rate(kind: Kind) -> str | None:
+    return f"{kind.rate} Hz" if kind.rate else None
+
+
+def _show_channels(kind: Kind) -> str:
+    return {1: "mono", 2: "stereo"}.get(kind.channels) or show_count(kind.channels, "channel")
 
 
 def mixes(folder: OutputFolder) -> Iterator[str]:
@@ -36,18 +76,8 @@ def mixes(folder: OutputFolder) -> Iterator[str]:
             listed = ", ".join(f"{words} ({sorts[words]})" for words in in_order)
             yield f"{folder.text} mixes {what}: {listed}. {way_out}"
 
-    yield from line(
-        "sample rates",
-        lambda kind: f"{kind.rate} Hz" if kind.rate else None,
-        "--resample HZ gives them one rate.",
-    )
-    yield from line(
-        "channel counts",
-        lambda kind: (
-            {1: "mono", 2: "stereo"}.get(kind.channels) or show_count(kind.channels, "channel")
-        ),
-        "--mono gives them one channel.",
-    )
+    yield from line("sample rates", _show_rate, "--resample HZ gives them one rate.")
+    yield from line("channel counts", _show_channels, "--mono gives them one channel.")
     yield from line("dtypes", lambda kind: kind.dtype, "Each follows the samples of its file.")
     yield from line(
         "options",

@@ -6,11 +6,12 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+from dynops.cli.commands.request import Request
 from dynops.cli.io.naming import STANDARD_INPUT, Named, named_recordings
 from dynops.cli.io.outputs import check_output, make_folder
-from dynops.cli.io.record import RESAMPLER, Appender, Options, Record
+from dynops.cli.io.record import RESAMPLER, Appender, Record
 from dynops.cli.io.targets import Rules, Target
 from dynops.cli.io.walk import Walk
 from dynops.core.errors import FileError
@@ -30,20 +31,6 @@ class Destination(NamedTuple):
     option: str
     text: str | None  # as it was typed, since a path would lose a last slash
     suffixes: Sequence[str]
-
-
-class Request(Protocol):
-    """The features that a run makes."""
-
-    @property
-    def sample_rate(self) -> int | None:
-        """The rate that the user gave for files that state none."""
-
-    def identify(self, record: Record) -> tuple[str, Options]:
-        """The id and the options under which the record lists such features, or will."""
-
-    def contrast(self, other: Options | None) -> str:
-        """Describe how other options differ from this run's, for an error message."""
 
 
 def _is_folder(to: Destination, given: Sequence[Path]) -> bool:
