@@ -6,9 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from dynops import Spec
+from dynops.core.operator import Case
 from dynops.kit.verify.dimensions import axes_of
 from dynops.kit.verify.relations import Relations
 from dynops.kit.verify.samples import seeds
+from dynops.kit.verify.tried import has_moved
 from dynops.runtime.registry import find_operator
 from tests.kit_support import EXAMPLES, command, edit
 
@@ -177,6 +180,22 @@ def test_an_axis_that_never_moved_makes_a_run_incomplete(tmp_path):
     code, printed = command("verify", written(tmp_path, "str(w.size) in ('5', '7919')"))
     assert code == 3
     assert re.search(r"(?s)w.shape\[0\] never moved.*incomplete: 1 axis never moved", printed)
+
+
+def test_a_lower_rank_moves_an_axis_but_an_absent_input_does_not():
+    def case(*shapes):
+        return Case(tuple(shape and Spec(shape, "float32") for shape in shapes))
+
+    start = case((2, 3), (5,))
+    cases = [start, case((3,), None), case((3,))]
+    assert [has_moved(start, axis, cases) for axis in axes_of(start)] == [True, False, False]
+
+
+def test_mutating_a_loop_whose_bounds_are_keywords(tmp_path):
+    body = "for own in tl.spans(length=x.size, size=8):\n        y[own] = x[own]"
+    case = "x=float32[20] w=float32[1]"
+    code, printed = command("verify", written(tmp_path, body=body), "--mutate", "--case", case)
+    assert (code, "Caught " in printed) == (0, True), printed
 
 
 def test_only_an_infinity_that_is_meant_must_be_matched(tmp_path_factory):

@@ -1,6 +1,7 @@
 """`dynops verify`."""
 
 import functools
+import math
 import signal
 import threading
 from pathlib import Path
@@ -44,6 +45,7 @@ def verify(
     from dynops.cli.commands.verify_reports import FAILED, Session
     from dynops.cli.io.case_tables import read_cases
     from dynops.kit.define.devices import HOST, find_profile, gpu_profile
+    from dynops.kit.verify.edges import EdgeFinder
     from dynops.kit.verify.guards import gpu_of
     from dynops.kit.verify.verifier import Verifier
 
@@ -63,17 +65,21 @@ def verify(
         raise InvalidValueError(
             "--mutate is for an Operator's own tile kernels, compiled for the CPU."
         )
-    gpu = gpu_of(backend)
-    profile = (
-        gpu_profile(gpu.properties) if gpu else find_profile(device or HOST, operator.prototype)
-    )
+    if gpu := gpu_of(backend):
+        profile = gpu_profile(gpu.properties)
+        finder = EdgeFinder(operator, profile, gpu.is_interpreted, gpu.properties)
+    else:
+        profile = find_profile(device or HOST, operator.prototype)
+        finder = EdgeFinder(operator, profile, simulate, None)
     cases = given_cases(operator, case)
     rows = read_cases(table, operator.prototype) if table else []
     verifier = Verifier(operator, seed, profile if simulate else None, backend)
-    session = Session(verifier, source, device, profile, budget)
-    if verifier.device:
+    words = [source, *["--simulate"] * simulate, *(["--device", device] if device else [])]
+    words += ["--seed", str(seed)] if seed else []
+    session = Session(verifier, finder, words, budget or math.inf)
+    if simulate:
         typer.echo(f"Simulating on {profile}")
-    if not verifier.device and threading.current_thread() is threading.main_thread():
+    elif threading.current_thread() is threading.main_thread():
         # Python would never get to see Ctrl-C while a faulty kernel loops for ever.
         for number in (signal.SIGINT, signal.SIGTERM):
             handler = signal.signal(number, signal.SIG_DFL)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import typer
 
+from dynops.cli.io.terminal import show_facts
 from dynops.core.errors import CompileError, KernelError, OutOfMemoryError, show_count
 from dynops.core.operator import Case
 from dynops.core.spec import Spec
@@ -14,7 +15,7 @@ from dynops.kit.verify.campaign import Campaign
 from dynops.kit.verify.coverage import Coverage, Site, statements_of
 from dynops.kit.verify.edges import EdgeFinder
 from dynops.kit.verify.reaching import further_cases
-from dynops.kit.verify.tried import axis_name, show_values, values_tried
+from dynops.kit.verify.tried import axis_name, has_moved, show_values, values_tried
 from dynops.kit.verify.verifier import Verifier
 from dynops.runtime.cpu.program import CPU
 
@@ -39,10 +40,9 @@ class CoverageReport:
         self._finder, self._operator = finder, verifier.operator
         self.compared, self._measured = list[Case](), 0
         self._too_large = dict[Site, Case]()  # cases that reach a site, but were not verified
-        has_lines = self._operator.definition and verifier.backend is CPU
-        self.coverage = (
-            Coverage(self._operator, verifier.device, verifier.seed) if has_lines else None
-        )
+        self.coverage: Coverage | None = None
+        if self._operator.definition and verifier.backend is CPU:
+            self.coverage = Coverage(self._operator, verifier.profile, verifier.seed)
 
     def _measure(self) -> None:
         """Add what the latest cases reach. Those of the first dtypes go first, to compile least."""
@@ -85,9 +85,11 @@ class CoverageReport:
                 self._too_large = dict.fromkeys(gain, case) | self._too_large
 
     def _entry(self, case: Case) -> str:
+        """A case as the author would add it to the operator."""
         return f"cases=[{show_case(self._operator.prototype, case)!r}]"
 
     def _show_sites(self, coverage: Coverage, tiles: str) -> None:
+        """Print the counts, the branches and loops that were missed, and the lines ruled out."""
         counts = [
             f"{sum(x.event in own for x in coverage.reached)} of "
             f"{sum(x.event in own for x in coverage.sites)} {title}"
@@ -95,28 +97,23 @@ class CoverageReport:
         ]
         typer.echo(f"Covered: {', '.join(counts)}, and {tiles}.")
         ran = {site.place for site in coverage.reached}
-        for site in sorted(x for x in coverage.missing if x.event != "line" and x.place in ran)[
-            :MOST_SHOWN
-        ]:
+        missed = sorted(x for x in coverage.missing if x.event != "line" and x.place in ran)
+        for site in missed[:MOST_SHOWN]:
             typer.echo(f"{MISSED[site.event]}\n{site.place}")
         if unseen := sorted(statements_of(coverage.functions) - coverage.traced):
             listed = ", ".join(f"{Path(file).name}:{line}" for file, line in unseen[:MOST_SHOWN])
-            typer.echo(
-                f"Constants ruled out {show_count(len(unseen), 'line')} in every case: {listed}."
-            )
+            lines = show_count(len(unseen), "line")
+            typer.echo(f"Constants ruled out {lines} in every case: {listed}.")
 
     def _show_lines(self, campaign: Campaign | None) -> int:
         """Print the lines that never ran, with a way to reach them. Returns how many there are."""
-        lines = sorted(
-            x for x in (self.coverage.missing if self.coverage else ()) if x.event == "line"
-        )
+        missing = self.coverage.missing if self.coverage else ()
+        lines = sorted(site for site in missing if site.event == "line")
         if lines:
             typer.echo("These lines never ran:")
             typer.echo("\n".join(str(site.place) for site in lines[:MOST_SHOWN]))
-        known = dict.fromkeys(
-            self._entry(self._too_large[x]) for x in lines if x in self._too_large
-        )
-        for entry in known:
+        reaching = (self._too_large[site] for site in lines if site in self._too_large)
+        for entry in dict.fromkeys(map(self._entry, reaching)):
             typer.echo(f"A case that is too large to try unasked reaches them. Add {entry}.")
         if campaign and any(site not in self._too_large for site in lines):
             typer.echo(
@@ -125,16 +122,13 @@ class CoverageReport:
             )
         return len(lines)
 
-    def _show_still_axes(self, campaign: Campaign, tried: dict[str, set[object]]) -> int:
+    def _show_still_axes(self, campaign: Campaign) -> int:
         """Print the axes that could have moved but never did. Returns how many there are."""
-        # A case of a lower rank lacks some leading axes, which is as if their lengths were 1.
-        each = [values_tried(self._operator, [case]) for case in self.compared]
-        tried = {n: x if all(n in own for own in each) else x | {1} for n, x in tried.items()}
         still = {
-            name: start
+            axis_name(self._operator, start, dimension.axes[0]): start
             for start in campaign.starts
             for dimension in campaign.relations.dimensions(start)
-            if len(tried.get(name := axis_name(self._operator, start, dimension.axes[0]), ())) < 2
+            if not has_moved(start, dimension.axes[0], self.compared)
         }
         for name, start in still.items():
             typer.echo(
@@ -147,13 +141,9 @@ class CoverageReport:
     def show(self, campaign: Campaign | None) -> str:
         """Print the coverage. After a whole campaign, return what makes it incomplete, or ""."""
         self._measure()
-        tried = values_tried(self._operator, self.compared)
-        if tried:
-            width = max(map(len, tried))
+        if tried := values_tried(self._operator, self.compared):
             typer.echo("Tried:")
-            typer.echo(
-                "\n".join(f"  {name:{width}}  {show_values(x)}" for name, x in tried.items())
-            )
+            show_facts({f"  {name}": show_values(values) for name, values in tried.items()})
         most = max((n for case in self.compared for n in self._finder.cut(case).tiles), default=0)
         tiles = f"up to {most:,} tiles in a step" if most > 1 else "never more than one tile"
         if self.coverage:
@@ -163,7 +153,7 @@ class CoverageReport:
         lines = self._show_lines(campaign)
         if not campaign:
             return ""
-        axes = self._show_still_axes(campaign, tried)
+        axes = self._show_still_axes(campaign)
         gaps = [f"{show_count(lines, 'line')} never ran"] * bool(lines)
         gaps += [f"{axes} {'axes' if axes > 1 else 'axis'} never moved"] * bool(axes)
         return " and ".join(gaps)

@@ -21,11 +21,8 @@ def show_mutants(verifier: Verifier, report: CoverageReport, deadline: float) ->
     """Try each mutant on the cases that were compared, and list those that survive."""
     assert report.coverage
     lines = {site.place for site in report.coverage.sites}
-    mutants, hunt = (
-        mutants_of(report.coverage.functions, lines),
-        Hunt(verifier, report.coverage, report.compared),
-    )
-    fates = list[Fate]()
+    mutants = mutants_of(report.coverage.functions, lines)
+    hunt, fates = Hunt(verifier, report.coverage, report.compared), list[Fate]()
     with progress("Mutating", len(mutants), is_logged=True) as advance:
         for mutant in mutants:
             if time.monotonic() > deadline:

@@ -1,6 +1,5 @@
-"""Running the checks of `dynops verify`, and what it prints."""
+"""Running the checks of `dynops verify`, and printing its failures and its verdict."""
 
-import math
 import shlex
 import time
 from collections import Counter
@@ -10,30 +9,27 @@ from importlib.util import find_spec
 import typer
 
 from dynops.cli.commands.verify_coverage import CoverageReport
+from dynops.cli.commands.verify_tables import show_errors, show_load
 from dynops.cli.io.case_tables import TableCase
-from dynops.cli.io.terminal import progress, show_table
+from dynops.cli.io.terminal import progress
 from dynops.core.errors import (
     BeyondReferenceError,
     DeviceLimitError,
     Error,
     KernelError,
-    show_bytes,
     show_count,
 )
 from dynops.core.operator import Case
-from dynops.kit.define.devices import Profile
 from dynops.kit.define.notation import show_case
-from dynops.kit.verify import precision, samples, shrinking
+from dynops.kit.verify import samples, shrinking
 from dynops.kit.verify.calls import checked
 from dynops.kit.verify.campaign import Campaign
 from dynops.kit.verify.edges import EdgeFinder
-from dynops.kit.verify.guards import gpu_of
 from dynops.kit.verify.patterns import NOT_FINITE, PATTERNS
 from dynops.kit.verify.simulation import Simulation
 from dynops.kit.verify.verifier import Failure, Verifier
 from dynops.runtime.cpu.program import CPU
 
-SHOWN_CORES = 16
 CHECKED_IN_FULL = 8  # after the seed cases, one in so many; the others get the brief check
 PASSED, FAILED, INCOMPLETE = 0, 1, 3  # exit codes. 2 is for a mistake in the command
 NOTHING_FINITE = (
@@ -48,35 +44,22 @@ NOTHING_COMPARED = (
 class Session:
     """One run of `dynops verify`: it checks cases, prints failures, and counts what passed."""
 
-    def __init__(
-        self,
-        verifier: Verifier,
-        source: str,
-        device: str | None,
-        profile: Profile,
-        budget: int | None,
-    ) -> None:
-        self.verifier, self.operator = verifier, verifier.operator
-        self._command = ["dynops", "verify", source]
-        self._command += ["--simulate"] if verifier.device else []
-        self._command += ["--device", device] if device else []
-        self._command += ["--seed", str(verifier.seed)] * bool(verifier.seed)
+    def __init__(self, verifier: Verifier, finder: EdgeFinder, words: list[str], seconds: float):
+        """`words` are the arguments that repeat the run, and `seconds` are its budget."""
+        self.verifier, self.operator, self._finder = verifier, verifier.operator, finder
+        self.report, self._command = CoverageReport(finder, verifier), ["dynops", "verify", *words]
         self._counts, self._start = Counter[str](), time.monotonic()
-        self.deadline, self._share = self._start + (budget or math.inf), 1.0
+        self.deadline = self._start + seconds
+        self._share = 1.0  # of the campaign's cases, that were checked before the deadline
         self._warnings, self._first_skip = set[str](), ""
-        self._simulations: list[tuple[Case, Simulation]] = []
-        self._disagreements = list[str]()
+        self._simulations, self._disagreements = list[tuple[str, Simulation]](), list[str]()
         self._campaign: Campaign | None = None
-        gpu = gpu_of(verifier.backend)
-        is_slow = bool(verifier.device or (gpu and gpu.is_interpreted))
-        self._finder = EdgeFinder(self.operator, profile, is_slow, gpu.properties if gpu else None)
-        self.report = CoverageReport(self._finder, verifier)
 
     def _shown(self, case: Case) -> str:
         return show_case(self.operator.prototype, case)
 
     def _check(
-        self, case: Case, name: str = "", *, shrink: bool = True, is_brief: bool = False
+        self, case: Case, label: str = "", *, shrink: bool = True, is_brief: bool = False
     ) -> bool:
         """Check one case and report any failure. Returns whether it passed or was skipped."""
         try:
@@ -93,7 +76,7 @@ class Session:
                 self._warnings.add(warning)
                 typer.secho(f"WARNING: {warning}", fg="yellow")
         if failure:
-            self._fail(failure, name, shrink=shrink)
+            self._fail(failure, label, shrink=shrink)
             return False
         self._counts["cases"] += 1
         if (judge := self.verifier.judge) and judge.has_compared:
@@ -101,28 +84,27 @@ class Session:
         if judge and judge.disagreement:
             self._disagreements.append(f"{self._shown(case)}: {judge.disagreement}")
         if simulation := self.verifier.simulation:
-            self._simulations.append((case, simulation._replace(outputs=())))
+            self._simulations.append((self._shown(case), simulation._replace(outputs=())))
         return True
 
-    def _fail(self, failure: Failure, name: str = "", *, shrink: bool = False) -> None:
+    def _fail(self, failure: Failure, label: str = "", *, shrink: bool = False) -> None:
         """Print a failure, shrunk if asked, with the command that repeats it."""
         self._counts["failures"] += 1
-        typer.secho(f"FAILED ({failure.check}): {name}{self._shown(failure.case)}", fg="red")
+        typer.secho(f"FAILED ({failure.check}): {label}{self._shown(failure.case)}", fg="red")
         smallest = shrinking.shrink(self.verifier, failure, self.deadline) if shrink else failure
         if smallest is not failure:
             typer.echo(f"It shrinks to {self._shown(smallest.case)}")
         typer.echo(smallest.message)
-        is_odd = any(
-            isinstance(x, int | float) and x < 0 for x in smallest.case.attributes.values()
-        )
-        is_guess = self._campaign and self._campaign.is_exploring(smallest.case)
-        if is_guess and (is_odd or failure.check == "running"):
+        case = smallest.case
+        has_negative = any(isinstance(x, int | float) and x < 0 for x in case.attributes.values())
+        is_guess = self._campaign and self._campaign.is_exploring(case)
+        if is_guess and (has_negative or failure.check == "running"):
             typer.echo("If the operator is not meant for these attributes, refuse them in infer.")
-        for name, pattern in smallest.case.patterns.items():
+        for name, pattern in case.patterns.items():
             if self.operator.definition and PATTERNS.get(pattern) in NOT_FINITE:
                 typer.echo(f"If {name} is always finite, give it a range in ranges=.")
         if failure.check not in ("refusal", "table"):
-            command = shlex.join([*self._command, "--case", self._shown(smallest.case)])
+            command = shlex.join([*self._command, "--case", self._shown(case)])
             typer.echo(f"To repeat it:\n  {command}")
 
     def check_each(self, cases: Iterable[Case]) -> None:
@@ -181,47 +163,10 @@ class Session:
     def show_precision(self, cases: Sequence[Case]) -> None:
         """Print the errors of these cases, and how they grow with the reduced length."""
         try:
-            self._show_precision(cases)
+            show_errors(self.verifier, cases)
         except KernelError as error:  # the checks that follow will shrink it
             typer.echo(f"The errors cannot be measured: {str(error).splitlines()[0]}")
             self._counts["failures"] += 1
-
-    def _show_precision(self, given: Sequence[Case]) -> None:
-        cases = given or samples.seeds(self.operator)
-        typer.echo("The greatest error of any element; then the overall one, in epsilons:")
-        columns = ["output", "absolute", "relative", "ulp", "worst at", "overall", "baseline"]
-        found = [
-            (self._shown(c), *row) for c in cases for row in precision.measure(self.verifier, c)
-        ]
-        show_table(["case", *columns], found)
-        for case in given or cases[:1]:
-            name, series = precision.growing(self.operator, case)
-            errors = {n: precision.measure(self.verifier, each) for n, each in series.items()}
-            if rows := [(n, *row) for n, each in errors.items() for row in each]:
-                typer.echo(f"\nAs {name} grows, from {self._shown(case)}:")
-                show_table([name, *columns], rows)
-            overall = {n: max(row.overall for row in each) for n, each in errors.items() if each}
-            if (power := precision.growth_exponent(overall)) is not None:
-                typer.echo(f"The overall error grows about as length^{power:.2f}.")
-        typer.echo()
-
-    def _show_load(self) -> None:
-        """Print each buffer's peak in the simulator, and each core's load in the largest case."""
-        assert self.verifier.device
-        for name, capacity, _ in self.verifier.device._loads({}):
-            peak = max(simulation.buffer_bytes[name] for _, simulation in self._simulations)
-            typer.echo(f"Buffer peak: {show_bytes(peak)} of {show_bytes(capacity)} ({name}).")
-        totals = [(sum(s.by_core, Counter[str]()), case, s) for case, s in self._simulations]
-        total, case, simulation = max(totals, key=lambda each: (each[0]["tiles"], each[0]["read"]))
-        typer.echo(
-            f"With {self._shown(case)}, the tiles read {show_bytes(total['read'])} and write "
-            f"{show_bytes(total['written'])}. Dealt to the cores in turn:"
-        )
-        rows = []
-        for core, load in enumerate(simulation.by_core[:SHOWN_CORES]):
-            traffic = show_bytes(load["read"]), show_bytes(load["written"])
-            rows.append((core, load["tiles"], *traffic, load["operations"]))
-        show_table(["core", "tiles", "read", "written", "operations"], rows)
 
     def _show_notes(self) -> None:
         """Print what was seen but is no failure."""
@@ -235,6 +180,9 @@ class Session:
                 f"Left out {show_count(len(left_out), 'case')} that infer accepts, but on which "
                 f"the reference raises. The first is {self._shown(left_out[0])}."
             )
+        if count := self._counts["skipped"]:
+            skipped = show_count(count, "case")
+            typer.echo(f"Skipped {skipped}, on whose data it raises. The first: {self._first_skip}")
 
     def conclude(self) -> int:
         """Print the coverage and the verdict, unless a check has failed. Returns the exit code."""
@@ -242,17 +190,14 @@ class Session:
         if counts["failures"]:
             return FAILED
         self._show_notes()
-        if counts["skipped"]:
-            skipped = show_count(counts["skipped"], "case")
-            typer.echo(f"Skipped {skipped}, on whose data it raises. The first: {self._first_skip}")
         if self.operator.is_vectorized and not self.verifier.has_compared:
             typer.secho(NOTHING_COMPARED, fg="red")
             return FAILED
-        if self._simulations:
-            self._show_load()
+        if self.verifier.profile and self._simulations:
+            show_load(self.verifier.profile, self._simulations)
         sharing = "threads" if self.verifier.backend is CPU else "grids"
         compiled_checks = f"accuracy, workspace, strides and {sharing}"
-        checks = "memory and accuracy" if self.verifier.device else compiled_checks
+        checks = "memory and accuracy" if self.verifier.profile else compiled_checks
         if self.verifier.has_backward and find_spec("torch"):
             checks = f"backward, {checks}"
         elif self.verifier.has_backward:
@@ -265,10 +210,8 @@ class Session:
         refusals = f", and {counts['refusals']} calls are refused" * bool(counts["refusals"])
         summary = f"{cases} for {checks}{refusals} ({seconds:.1f} s)."
         if gaps:
-            typer.secho(
-                f"{self.operator.name} is incomplete: {gaps}. Nothing failed in {summary}",
-                fg="yellow",
-            )
+            verdict = f"{self.operator.name} is incomplete: {gaps}. Nothing failed in {summary}"
+            typer.secho(verdict, fg="yellow")
             return INCOMPLETE
         typer.secho(f"{self.operator.name} passed: {summary}", fg="green")
         return PASSED

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dynops.core.dtypes import Array
 from dynops.core.errors import Error
 from dynops.core.operator import Case, OpDef
 from dynops.kit.verify.accuracy import exact_results
@@ -26,26 +27,28 @@ def with_attribute(case: Case, name: str, value: object) -> Case:
 
 
 def near(numbers: Iterable[int]) -> list[int]:
+    """Each number with its two neighbours, in order."""
     return sorted({number + offset for number in numbers for offset in (-1, 0, 1)})
 
 
 def with_integers(relations: Relations, case: Case, numbers: Iterable[int]) -> Iterator[Case]:
     """Give each integer attribute each of these values in turn, with lengths that suit it."""
-    variables = [key for key in relations.values(case) if isinstance(key[0], str)]
+    variables = relations.integer_attributes(case)
     tried = (relations.with_attribute(case, key, n) for n in numbers for key in variables)
     return filter(None, tried)
 
 
 def with_pairs(relations: Relations, case: Case) -> Iterator[Case]:
     """Give each pair of integer attributes small values together."""
-    variables = [key for key in relations.values(case) if isinstance(key[0], str)]
-    for (first, second), (a, b) in itertools.product(itertools.combinations(variables, 2), PAIRS):
-        if half := relations.with_attribute(case, first, a):
-            yield from filter(None, [relations.with_attribute(half, second, b)])
+    pairs = itertools.combinations(relations.integer_attributes(case), 2)
+    for (first, second), (a, b) in itertools.product(pairs, PAIRS):
+        half = relations.with_attribute(case, first, a)
+        if half and (whole := relations.with_attribute(half, second, b)):
+            yield whole
 
 
 def with_floats(relations: Relations, case: Case, numbers: Iterable[float]) -> Iterator[Case]:
-    """Likewise for the floats. A list gets the value in one place at a time."""
+    """Give each float attribute each of these values. A list gets one in each place in turn."""
     given = relations.attributes(case)
     for number in map(float, numbers):
         for each in relations.operator.prototype.attributes:
@@ -61,13 +64,12 @@ def with_other_values(relations: Relations, case: Case, sides: Iterable[int] = (
     lengths = [*axes_of(case).values()]
     written = literals([relations.operator.definition.function("infer")])
     limits = [n for n in written if type(n) is int and abs(n) <= max(INTEGERS)]
-    integers = dict.fromkeys(
-        [*INTEGERS, *near([*lengths, *sides]), *limits, *(-n for n in lengths)]
-    )
-    return [*with_integers(relations, case, integers), *with_floats(relations, case, FLOATS)]
+    integers = [*INTEGERS, *near([*lengths, *sides]), *limits, *(-n for n in lengths)]
+    cases = with_integers(relations, case, dict.fromkeys(integers))
+    return [*cases, *with_floats(relations, case, FLOATS)]
 
 
-def _reference(operator: OpDef, case: Case, data: Case) -> tuple[np.ndarray, ...] | None:
+def _reference(operator: OpDef, case: Case, data: Case) -> tuple[Array, ...] | None:
     """The exact results of a case on another's data, or None if they cannot be computed."""
     try:
         return exact_results(operator, call_of(operator, case), random_inputs(operator, data, 0))
@@ -83,7 +85,8 @@ def with_words(relations: Relations, case: Case) -> Iterator[Case]:
     operator, function = relations.operator, relations.operator.definition.function
     for name in (each.name for each in operator.prototype.attributes if each.type is str):
         words = literals([function("reference"), function("infer")])
-        if _reference(operator, *[with_attribute(case, name, NO_WORD)] * 2) is not None:
+        nonsense = with_attribute(case, name, NO_WORD)
+        if _reference(operator, nonsense, nonsense) is not None:
             for_kernel = literals([function("tiling"), function("kernel")])
             words = [word for word in words if word in for_kernel]
         for word in (word for word in words if isinstance(word, str) and " " not in word):

@@ -3,7 +3,6 @@
 import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -113,12 +112,12 @@ def random_inputs(operator: OpDef, case: Case, *seed: int) -> dict[str, Array]:
 
 
 def _random(spec: Spec, span: tuple[float, float] | None, rng: np.random.Generator) -> Array:
+    """A uniform array. A range of integers is cut to what the dtype can hold."""
     if spec.dtype.kind in "biu":
-        low, high = span or INTEGER_RANGE
-        limits: Any = np.iinfo(spec.dtype) if spec.dtype.kind != "b" else None
+        limits = None if spec.dtype.kind == "b" else np.iinfo(spec.dtype.name)
         least, most = (limits.min, limits.max) if limits else (0, 1)
-        low, high = (min(max(int(end), least), most) for end in (low, high))
-        return np.asarray(rng.integers(low, high, spec.shape, spec.dtype.name, endpoint=True))
+        first, last = (min(max(int(end), least), most) for end in span or INTEGER_RANGE)
+        return np.asarray(rng.integers(first, last, spec.shape, spec.dtype.name, endpoint=True))
     low, high = span or FLOAT_RANGE
     values = np.asarray(rng.uniform(low, high, spec.shape))
     if spec.dtype.kind == "c":
@@ -142,9 +141,7 @@ def plan_for(
     backend: Backend = CPU,
 ) -> Plan:
     """Plan a case for the layout of these arrays. With 0 threads it takes the current number."""
-    arguments = arguments_of(operator, case) | {
-        name: spec_of(array) for name, array in arrays.items()
-    }
+    arguments = arguments_of(operator, case) | {name: spec_of(x) for name, x in arrays.items()}
     threads = threads or get_num_threads()
     return Plan(operator, arguments, [*map(spec_of, outs)], threads, False, backend.name)
 

@@ -31,7 +31,7 @@ from dynops.kit.verify.verifier import Verifier
 T = TypeVar("T")
 Lengths = Mapping[Dimension, list[int]]  # those that are worth trying
 
-MIXED_BY_SEED = 4  # for each seed case, how many cases have every dimension at some edge
+MIXED_BY_SEED, MIXED_FOR_FIRST = 4, 16  # for a seed case, how many have every dimension at an edge
 SAMPLED_BY_SEED = 10  # how many cases with one edge are kept; the first seed case keeps all
 HARD_BY_SEED = 3  # likewise, how many of them get hard data
 SAMPLED_ATTRIBUTES = 12  # of the attributes' values, for each case with a long axis
@@ -51,6 +51,7 @@ class Campaign:
 
     @cached_property
     def strategies(self) -> list[Case]:
+        """A case for each choice of kernels, other than that of the first seed case."""
         return [*sizing.other_strategies(self.finder, self.starts[0])]
 
     def is_exploring(self, case: Case) -> bool:
@@ -115,16 +116,15 @@ class Campaign:
         moves = [(each, n) for each in free for n in lengths[each]]
         moves = moves if is_thorough else self._sample(moves, SAMPLED_BY_SEED)
         cases = [case for move in moves if (case := self.relations.moved(start, *move))]
-        for _ in range(MIXED_BY_SEED * (1 + 3 * is_thorough)):
+        for _ in range(MIXED_FOR_FIRST if is_thorough else MIXED_BY_SEED):
             cases.append(self._mixed(start, lengths, LARGE_ELEMENTS))
         yield from cases
         modest = [case for case in cases if elements(self.operator, case) <= MEDIUM_ELEMENTS]
-        options = (
-            patterned(self.operator, rng.choice(modest), x) for x in PATTERNS.values() if modest
-        )
+        patterns = PATTERNS.values() if modest else ()
+        options = (patterned(self.operator, rng.choice(modest), x) for x in patterns)
         hard = [rng.choice(each) for each in options if each]
         yield from hard if is_thorough else self._sample(hard, HARD_BY_SEED)
-        for dimension in free * is_thorough:
+        for dimension in free if is_thorough else ():
             yield from self._spanning(start, dimension, marks[dimension])
 
     def _spanning(self, start: Case, dimension: Dimension, marks: Landmarks) -> Iterator[Case]:
@@ -149,11 +149,8 @@ class Campaign:
 
     def random_case(self, most: int = MEDIUM_ELEMENTS) -> Case:
         """Draw everything at once: a seed case, its lengths, its attributes and its data."""
-        rng, relations, (start, lengths) = (
-            self._rng,
-            self.relations,
-            self._rng.choice(self._lengths),
-        )
+        rng, relations = self._rng, self.relations
+        start, lengths = rng.choice(self._lengths)
         case = self._mixed(start, lengths, most)
         flagged = relations.repaired(replace(case, attributes=rng.choice(self.starts).attributes))
         case = flagged if flagged and self.finder.is_affordable(flagged) else case

@@ -49,10 +49,9 @@ class Neighbourhood:
         floats = {n: x for n, x in baseline_inputs(self._inputs).items() if x.dtype.kind in "fc"}
         size = ulps * epsilon(self._operator.infer(self._call)[index].dtype)
         can_move = floats or self._operator.noisy_reference  # integer inputs cannot be nudged
+        untied = floats if is_untied else self._orders
         for draw in range(1, 1 + draws if can_move else 0):
-            near = {
-                n: _nudged(x, draw, ulps, is_untied or n in self._orders) for n, x in floats.items()
-            }
+            near = {n: _nudged(x, draw, ulps, n in untied) for n, x in floats.items()}
             noise = Noise(size, draw)
             try:
                 yield exact_results(self._operator, self._call, self._inputs | near, noise)[index]

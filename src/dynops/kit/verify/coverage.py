@@ -59,6 +59,7 @@ class _Flagging(TileTracer):
         return super().syntax_of(function)
 
     def _settle(self) -> None:
+        """Count the sites since the last branch, now that no `raise` can cancel them."""
         self.sites.update(self._straight)
         self._straight.clear()
 
@@ -111,6 +112,7 @@ class Coverage:
         return self.sites - self.reached
 
     def _only_trace(self, function: FunctionType, signature: Signature, host: Device) -> Compiled:
+        """Stand in for the compiler: trace a kernel once, and note its sites."""
         if (key := (function, signature, host)) not in self._builds:
             tracer = _Flagging(function, self._flags)
             self._builds[key] = _Build(tracer.sites, traced(tracer, signature, host))

@@ -24,6 +24,10 @@ class Dimension:
     def length(self, case: Case) -> int:
         return axes_of(case)[self.axes[0]]
 
+    def set_to(self, case: Case, length: int) -> Case:
+        """The case with this length on these axes, whether or not the operator takes it."""
+        return resized(case, {self: length})
+
     def clip(self, length: int) -> int:
         return max(self.least, length if self.most is None else min(length, self.most))
 
@@ -86,6 +90,7 @@ def _groups(left: list[Axis]) -> Iterator[tuple[Axis, ...]]:
 
 
 def dimension_of(operator: OpDef, axes: tuple[Axis, ...]) -> Dimension:
+    """A group of axes, named after the first, with the limits that the prototype gives them."""
     inputs = operator.prototype.inputs
     ranges = [inputs[index].lengths[axis] for index, axis in axes if inputs[index].lengths]
     return Dimension(
@@ -98,7 +103,7 @@ def dimension_of(operator: OpDef, axes: tuple[Axis, ...]) -> Dimension:
 
 def is_reduced(operator: OpDef, case: Case, dimension: Dimension) -> bool:
     """Whether the outputs' shapes do not depend on a dimension."""
-    other = resized(case, {dimension: dimension.clip(2 * dimension.length(case))})
+    other = dimension.set_to(case, dimension.clip(2 * dimension.length(case)))
     if other == case or not is_accepted(operator, other):
         return False
     shapes = [[spec.shape for spec in checked(operator, each)[1]] for each in (case, other)]

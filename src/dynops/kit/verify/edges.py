@@ -12,7 +12,7 @@ from dynops.core.forking import cached_property
 from dynops.core.operator import Case, OpDef
 from dynops.kit.define.devices import Profile
 from dynops.kit.verify.attributes import near
-from dynops.kit.verify.calls import checked, is_within
+from dynops.kit.verify.calls import call_of, checked, is_within
 from dynops.kit.verify.dimensions import Dimension
 from dynops.kit.verify.literals import literals
 from dynops.kit.verify.relations import Relations
@@ -24,7 +24,7 @@ MAX_ELEMENTS, MAX_FLOPS, MAX_LENGTH = 1 << 20, 1 << 31, 1 << 18
 MAX_SIMULATED_ELEMENTS, MAX_SIMULATED_TILES = 1 << 16, 40
 EDGES_BY_DIMENSION = 3  # how many changes of the tiling are tried along one dimension
 LEAST_SIDE, MOST_LITERALS = 4, 6  # of the integers in an author's code that may be a tile's side
-SEVERAL = 4  # tiles along an axis
+SEVERAL, RAGGED = 4, 3  # whole tiles along an axis, and the elements that follow them
 
 
 class Cut(NamedTuple):
@@ -33,6 +33,10 @@ class Cut(NamedTuple):
     constants: object  # the strategy, or the kernels with what is compiled into them
     tiles: list[int]  # in each step
     sides: list[int]  # of the local buffers, which are the edges of the kernel's inner loops
+
+    def is_like(self, other: "Cut") -> bool:
+        """Whether two cases have the same kernels and numbers of tiles."""
+        return (self.constants, self.tiles) == (other.constants, other.tiles)
 
 
 class Landmarks(NamedTuple):
@@ -44,10 +48,8 @@ class Landmarks(NamedTuple):
     @property
     def several(self) -> int:
         """A length that takes several of the largest tiles, and a ragged one."""
-        return min(
-            SEVERAL * max(n for n in (1, *self.edges) if n < max(self.longest - 1, 2)) + 3,
-            self.longest,
-        )
+        side = max(n for n in (1, *self.edges) if n < max(self.longest - 1, 2))
+        return min(SEVERAL * side + RAGGED, self.longest)
 
 
 @dataclass
@@ -76,12 +78,13 @@ class EdgeFinder:
         if not (case and is_within(self.operator, case, allowance * most, allowance * MAX_FLOPS)):
             return False
         if domain := self.operator.domain:
-            return domain.is_affordable(checked(self.operator, case)[0])
+            return domain.is_affordable(call_of(self.operator, case))
         if self.is_slow and self.operator.definition:
             return max(self.cut(case).tiles, default=0) <= allowance * MAX_SIMULATED_TILES
         return True
 
     def cut(self, case: Case) -> Cut:
+        """Tile a case, without compiling or running it."""
         call, outputs = checked(self.operator, case)
         if not all(spec.size for spec in outputs):
             return Cut(None, [], [])
@@ -105,6 +108,8 @@ class EdgeFinder:
         return Cut("fails", [], [])  # a case that is worth running
 
     def landmarks(self, case: Case, dimension: Dimension) -> Landmarks:
+        """Tile a case with a dimension at each power of 2, and bisect where the tiling changes."""
+
         def cut(length: int) -> Cut:
             moved = self.relations.moved(case, dimension, length)
             return self.cut(moved) if moved and self.is_affordable(moved) else Cut(None, [], [])
@@ -113,18 +118,14 @@ class EdgeFinder:
         cuts = {n: found for n in sorted(powers) if (found := cut(n)).constants is not None}
 
         def last_alike(low: int, high: int) -> int:
-            # The key is False while the cut is that of `low`, so this counts such lengths.
-            changes = bisect.bisect(
-                range(low, high), False, key=lambda n: cut(n)[:2] != cuts[low][:2]
-            )
-            return low + changes - 1
+            """The greatest length below `high` that is cut as `low` is."""
+            first, lengths = cuts[low], range(low, high)
+            return low - 1 + bisect.bisect(lengths, False, key=lambda n: not cut(n).is_like(first))
 
-        spans = [(a, b) for a, b in itertools.pairwise(cuts) if cuts[a][:2] != cuts[b][:2]]
+        spans = [(a, b) for a, b in itertools.pairwise(cuts) if not cuts[a].is_like(cuts[b])]
         strategies = [(a, b) for a, b in spans if cuts[a].constants != cuts[b].constants]
-        edges = [
-            last_alike(*span)
-            for span in {*spans[:EDGES_BY_DIMENSION], *strategies[:EDGES_BY_DIMENSION]}
-        ]
+        searched = {*spans[:EDGES_BY_DIMENSION], *strategies[:EDGES_BY_DIMENSION]}
+        edges = [last_alike(*span) for span in searched]
         longest = max(cuts, default=dimension.length(case))
         written = [n for n in self.numbers if type(n) is int and LEAST_SIDE <= n < longest]
         edges += [*VECTOR_EDGES, *written[:MOST_LITERALS], *(cuts[longest].sides if cuts else ())]
@@ -132,12 +133,7 @@ class EdgeFinder:
 
     def lengths(self, dimension: Dimension, marks: Landmarks) -> list[int]:
         """The lengths to try for a dimension: its ends, and both sides of each edge."""
-        # The length just short of the longest is left out where cases run slowly.
-        ends = (
-            dimension.least,
-            dimension.least + 1,
-            marks.longest - (not self.is_slow),
-            marks.longest,
-        )
+        ends = [dimension.least, dimension.least + 1, marks.longest]
+        ends += [] if self.is_slow else [marks.longest - 1]
         tried = *near(marks.edges), *ends, marks.several
         return sorted({dimension.clip(n) for n in tried if 0 <= n <= marks.longest})

@@ -56,25 +56,25 @@ def _faults(operator: OpDef, case: Case, inputs: Arrays, rng: np.random.Generato
         return [y * 1.0 for y in exact_results(operator, call, {**inputs, **changed})]  # as floats
 
     def slope(name: str) -> Slope:
+        """Take a step to each side of one input."""
         direction = _direction(x := in_double(inputs[name]), rng)
         after, before = (results(**{name: x + step * direction}) for step in (STEP, -STEP))
-        sides = [
-            ((a - y) / STEP, (y - b) / STEP) for a, y, b in zip(after, exacts, before, strict=True)
-        ]
-        noises = [NOISE * abs(y) for y in exacts]
-        smooth = [
-            abs(a - b) <= KINK * abs(a + b) + n for (a, b), n in zip(sides, noises, strict=True)
-        ]
-        return Slope(direction, [(a + b) / 2 for a, b in sides], [a - b for a, b in sides], smooth)
+        found = Slope(direction, [], [], [])
+        for above, y, below in zip(after, exacts, before, strict=True):
+            right, left = (above - y) / STEP, (y - below) / STEP
+            found.changes.append((right + left) / 2)
+            found.doubts.append(right - left)
+            found.are_smooth.append(abs(right - left) <= KINK * abs(right + left) + NOISE * abs(y))
+        return found
 
     exacts = results()
     slopes = {name: slope(name) for name, x in inputs.items() if x.dtype.kind not in "biu"}
+    are_finite = [np.isfinite(y.astype(spec.dtype)) for y, spec in zip(exacts, specs, strict=True)]
     # Random weights reduce the outputs to one number, whose derivative is checked. They are what
     # `backward` gets as the outputs' gradients, and are 0 where there is no derivative.
     weights, are_ambiguous = [], ambiguous(operator, call, inputs)
     for index, (y, spec) in enumerate(zip(exacts, specs, strict=True)):
-        is_used = np.isfinite(y.astype(spec.dtype)) & (spec.dtype.kind not in "biu")
-        is_used &= ~are_ambiguous[index]
+        is_used = are_finite[index] & ~are_ambiguous[index] & (spec.dtype.kind not in "biu")
         for each in slopes.values():
             is_used &= each.are_smooth[index]
         weights.append(np.where(is_used, _normal(y, rng), 0).astype(spec.dtype))
@@ -87,16 +87,13 @@ def _faults(operator: OpDef, case: Case, inputs: Arrays, rng: np.random.Generato
     pull_back = import_whole("dynops.bindings.torch.driving").pull_back
     gradients = pull_back(operator, {**arguments_of(operator, case), **inputs}, weights)
     eps = max(epsilon(x.dtype) for x in (*inputs.values(), *weights))
-    is_finite = all(
-        np.isfinite(y.astype(s.dtype)).all() for y, s in zip(exacts, specs, strict=True)
-    )
     for name, (direction, changes, doubts, are_smooth) in slopes.items():
         # A gradient that is left out, or passed straight through a step, is so on purpose.
         if (gradient := gradients.get(name)) is None or not (terms := weighed(changes)).any():
             continue
-        is_wrong = ~np.isfinite(gradient := in_double(gradient))
-        if is_wrong.any() and not (is_finite and all(each.all() for each in are_smooth)):
-            continue
+        is_regular = all(each.all() for each in (*are_finite, *are_smooth))
+        if not (np.isfinite(gradient := in_double(gradient)).all() or is_regular):
+            continue  # a kink or an overflow may leave no finite gradient
         # The conjugate in `vdot` is PyTorch's convention for complex gradients.
         found, expected = float(np.vdot(gradient, direction).real), float(terms.sum())
         rounding = max(2 * eps**0.5, LEAST_TOLERANCE) * _norm(terms)
@@ -121,11 +118,8 @@ def gradient_complaint(operator: OpDef, case: Case, seed: int) -> str:
         first = first or fault
     # A vectorized function's gradient is the same graph in any precision. If it is right in double
     # precision, then the function is too ill-conditioned for single.
-    if (
-        operator.is_vectorized
-        and (wide := _in_double(case)) != case
-        and is_accepted(operator, wide)
-    ):
+    wide = _in_double(case)
+    if operator.is_vectorized and wide != case and is_accepted(operator, wide):
         return gradient_complaint(operator, wide, seed) and first
     return first
 

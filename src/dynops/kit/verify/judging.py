@@ -18,6 +18,7 @@ there is one, `_by_own_measure` replaces the stages.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -122,23 +123,20 @@ class Judge:
 
         An infinity that the reference gives on purpose, as a mask does, must still be matched.
         """
-        result, exact, arguments = (
-            outcome.result,
-            outcome.exact,
-            (self._operator, self._call, inputs),
-        )
+        result, exact = outcome.result, outcome.exact
+        results_without = partial(clean_results, self._operator, self._call, inputs)
         if result.dtype.kind in "biu":  # NumPy makes any integer of a NaN or an infinity
-            is_excused = np.full(exact.shape, not clean_results(*arguments, "invalid"))
-            is_excused &= any(PATTERNS.get(x) in NOT_FINITE for x in self._case.patterns.values())
-        elif (is_excused := ~np.isfinite(exact)).any() and not self._case.patterns:
-            for own in clean_results(*arguments, "overflow", "divide", "invalid")[index:][:1]:
-                is_excused &= ~np.isinf(own)
+            has_nans = any(PATTERNS.get(x) in NOT_FINITE for x in self._case.patterns.values())
+            is_excused = np.full(exact.shape, has_nans and not results_without("invalid"))
+        else:
+            is_excused = ~np.isfinite(exact)
+            may_be_meant = is_excused.any() and not self._case.patterns
+            if may_be_meant and (meant := results_without("overflow", "divide", "invalid")):
+                is_excused &= ~np.isinf(meant[index])
         for place in np.argwhere(is_excused & (differences(result, exact)[0] != 0))[:1]:
             name, where = self._operator.prototype.outputs[index].name, ", ".join(map(str, place))
-            found = (
-                f"{name}[{where}] is {result[*place]!s}, where the reference has {exact[*place]!s}"
-            )
-            self.disagreement = self.disagreement or found
+            found = f"is {result[*place]!s}, where the reference has {exact[*place]!s}"
+            self.disagreement = self.disagreement or f"{name}[{where}] {found}"
         return outcome._replace(result=np.where(is_excused, exact, in_double(result)))
 
     def _fairest(self, index: int, inputs: Arrays, outcome: Outcome) -> Outcome:
@@ -207,27 +205,21 @@ class Judge:
         found = outcomes(self._operator, self._call, *run, strictest=is_lapack)
         results, exacts, baselines, _ = ([*map(in_double, x)] for x in zip(*found, strict=True))
         inputs = {name: in_double(x) for name, x in run[0].items()}
-        measure = self._operator.own_measure
-        assert measure
-        own, baseline = (measure(self._call, inputs, x, exacts) for x in (results, baselines))
+        assert self._operator.own_measure
+        measure = partial(self._operator.own_measure, self._call, inputs)
+        own, baseline = measure(results, exacts), measure(baselines, exacts)
         is_hopeless = not np.isfinite(baseline) or any(each.baseline_fails.any() for each in found)
         if is_hopeless and self._case.patterns:
             return 0, 0
-        if (
-            is_hopeless
-            and self._operator.owner
-            and np.isnan(measure(self._call, inputs, exacts, exacts))
-        ):
+        if is_hopeless and self._operator.owner and np.isnan(measure(exacts, exacts)):
             return 0, 0
         return own, baseline if np.isfinite(baseline) else 0
 
     def _by_own_measure(self, run: Run) -> str:
         """Judge a run by the operator's own measure, with more draws if it fails alone."""
-        # Take the coarsest output's epsilon. Integers have none, so if all the outputs are
-        # integers, take the coarsest input's.
-        eps = max(epsilon(spec.dtype) for spec in self._specs) or max(
-            (epsilon(x.dtype) for x in run[0].values()), default=0
-        )
+        # The coarsest output's epsilon counts. Integers have none, and then the inputs' does.
+        eps = max(epsilon(spec.dtype) for spec in self._specs)
+        eps = eps or max((epsilon(x.dtype) for x in run[0].values()), default=0)
 
         def allowed(baseline: float) -> float:
             floor = FLOOR_ULPS + max(self._orders.values(), default=0)

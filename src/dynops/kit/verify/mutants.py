@@ -96,15 +96,17 @@ def _replacements(node: ast.AST) -> Iterator[ast.AST]:
             yield ast.Constant(number + 1)
         case ast.Subscript(slice=ast.Name() | ast.BinOp() as index):
             yield _changed(node, slice=_off_by_one(index, ast.Add))
-        case ast.Slice():
-            yield from [_changed(node, lower=_off_by_one(x, ast.Add)) for x in [node.lower] if x]
-            yield from [_changed(node, upper=_off_by_one(x, ast.Sub)) for x in [node.upper] if x]
+        case ast.Slice(lower=lower, upper=upper):
+            if lower:
+                yield _changed(node, lower=_off_by_one(lower, ast.Add))
+            if upper:
+                yield _changed(node, upper=_off_by_one(upper, ast.Sub))
         case ast.Call(func=ast.Name(id="abs"), args=[argument]):
             yield argument
-        case ast.Call(func=ast.Name(id="range") | ast.Attribute(attr="spans"), args=[*bounds]):
-            stop = len(bounds) > 1 and isinstance(node.func, ast.Name)
-            bounds[stop] = _off_by_one(bounds[stop], ast.Sub)
-            yield _changed(node, args=bounds)
+        case ast.Call(func=ast.Name(id="range"), args=[start, stop, *rest]):
+            yield _changed(node, args=[start, _off_by_one(stop, ast.Sub), *rest])
+        case ast.Call(func=ast.Name(id="range") | ast.Attribute(attr="spans"), args=[stop, *rest]):
+            yield _changed(node, args=[_off_by_one(stop, ast.Sub), *rest])
         case ast.Call(func=ast.Name(id=name)) if name in OTHER_FUNCTIONS:
             yield _changed(node, func=_changed(node.func, id=OTHER_FUNCTIONS[name]))
         case ast.Call(func=ast.Attribute(attr=name)) if name in OTHER_FUNCTIONS:
@@ -168,7 +170,7 @@ class _Mutating(TileTracer):
             self.require(Number(turns) < MOST_TURNS, "this loop does not end.")
 
 
-def with_mutant(operator: OpDef, mutant: Mutant) -> OpDef:
+def _with_mutant(operator: OpDef, mutant: Mutant) -> OpDef:
     """A copy of an operator whose kernels have this bug."""
 
     @functools.cache
@@ -187,6 +189,7 @@ class Hunt:
         self._digests = dict[int, int]()  # of the real kernel's results, by the case's number
 
     def _digest(self, operator: OpDef, case: Case) -> int:
+        """A hash of the bits of a case's results."""
         inputs = random_inputs(operator, case, self._verifier.seed)
         results = run_over(operator, case, inputs, 1, old_workspace=POISON, old_outputs=POISON)
         return hash(tuple(result.tobytes() for result in results))
@@ -195,7 +198,7 @@ class Hunt:
         """Run a mutant until a case fails. Only a case whose bits have changed is judged."""
         fate: Fate = "unseen"
         real = self._verifier.operator
-        verifier = replace(self._verifier, operator=with_mutant(real, mutant))
+        verifier = replace(self._verifier, operator=_with_mutant(real, mutant))
         for number, case in enumerate(self._cases):
             if mutant.place not in self._lines[number]:
                 continue

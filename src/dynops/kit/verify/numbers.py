@@ -1,7 +1,6 @@
 """The simulator's floats, which act as those of a compiled kernel do."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -40,6 +39,7 @@ for _name in (*ARITHMETIC, *REFLECTED, "neg", "abs", *(c.name for c in COMPARISO
     setattr(Float, f"__{_name}__", _keeping_the_kind(f"__{_name}__"))
 
 
-def as_number(array: object) -> Any:
+def as_number(array: object) -> object:
+    """An array's only element, as the number that a kernel would see."""
     item = np.asarray(array).item()
     return Float(item) if isinstance(item, float) else item

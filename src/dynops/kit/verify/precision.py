@@ -10,12 +10,8 @@ from dynops.core.dtypes import Array, DType
 from dynops.core.measures import differences
 from dynops.core.operator import Case, OpDef
 from dynops.kit.verify.accuracy import Outcome, epsilon, finfo, outcomes
-from dynops.kit.verify.calls import (
-    call_of,
-    is_within,
-    random_inputs,
-)
-from dynops.kit.verify.dimensions import dimensions, is_reduced, resized
+from dynops.kit.verify.calls import call_of, is_within, random_inputs
+from dynops.kit.verify.dimensions import dimensions, is_reduced
 from dynops.kit.verify.edges import MAX_ELEMENTS, MAX_FLOPS
 from dynops.kit.verify.verifier import Verifier
 
@@ -80,7 +76,7 @@ def growing(operator: OpDef, case: Case) -> tuple[str, dict[int, Case]]:
         if not chosen:
             return "length", {}
         lengths = dict.fromkeys(map(chosen[-1].clip, LENGTHS))
-        name, series = chosen[-1].name, {n: resized(case, {chosen[-1]: n}) for n in lengths}
+        name, series = chosen[-1].name, {n: chosen[-1].set_to(case, n) for n in lengths}
     limits = 8 * MAX_ELEMENTS, 2 * MAX_FLOPS
     if operator.runs_as_vectorized and (domain := operator.domain):  # only its batch can grow
         series = {n: x for n, x in series.items() if domain.is_affordable(call_of(operator, x))}

@@ -21,20 +21,19 @@ def _by_literals(campaign: Campaign) -> Iterator[Case]:
     operator, relations = campaign.operator, campaign.relations
     numbers = [x for x in campaign.finder.numbers if math.isfinite(x)]
     whole = attributes.near(x for x in numbers if type(x) is int)
-    medium, least = (
-        each(campaign.finder, campaign.starts[0]) for each in (sizing.medium, sizing.least)
-    )
+    medium = sizing.medium(campaign.finder, campaign.starts[0])
+    least = sizing.least(campaign.finder, campaign.starts[0])
+    scaled = [x * factor for x in numbers for factor in (1, 2, 0.5)]
     yield from attributes.with_integers(relations, medium, whole)
-    yield from attributes.with_floats(
-        relations, medium, [x * n for x in numbers for n in (1, 2, 0.5)]
-    )
+    yield from attributes.with_floats(relations, medium, scaled)
     free = call_of(operator, medium).inputs.keys() - data_ranges(operator, medium).keys()
     for name in sorted(free):
         for span in (own for x in numbers for own in ((x, x), (-2 * abs(x), 2 * abs(x)))):
             yield replace(medium, ranges={**medium.ranges, name: span})
     for length in (n for n in whole if 0 <= n <= HUGE_ELEMENTS):
         for dimension in relations.dimensions(least):
-            yield from filter(None, [relations.moved(least, dimension, dimension.clip(length))])
+            if moved := relations.moved(least, dimension, dimension.clip(length)):
+                yield moved
 
 
 def further_cases(campaign: Campaign, coverage: Coverage) -> Iterator[Case]:

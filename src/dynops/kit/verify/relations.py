@@ -36,13 +36,17 @@ class Relations:
         defaults = {each.name: each.default for each in self.operator.prototype.attributes}
         return defaults | {**case.attributes}
 
-    def values(self, case: Case) -> dict[Variable, int]:
-        found: dict[Variable, int] = {axis: n for axis, n in axes_of(case).items()}  # noqa: C416
-        given = self.attributes(case)
+    def integer_attributes(self, case: Case) -> dict[Variable, int]:
+        """The value of each integer attribute, and of each item in a list of integers."""
+        found, given = dict[Variable, int](), self.attributes(case)
         for name in (a.name for a in self.operator.prototype.attributes if a.type in INTEGRAL):
             items = own if isinstance(own := given[name], tuple | list) else [own]
             found |= {(name, n): x for n, x in enumerate(items) if type(x) is int}
         return found
+
+    def values(self, case: Case) -> dict[Variable, int]:
+        """The value of every variable: the lengths, and then the integer attributes."""
+        return dict([*axes_of(case).items(), *self.integer_attributes(case).items()])
 
     def _with_values(self, case: Case, changes: Values) -> Case:
         given, attributes = self.attributes(case), {**case.attributes}
@@ -96,13 +100,15 @@ class Relations:
                 # Lengths are changed before attributes, and later inputs before earlier ones.
                 free = [key for key in values if key in blamed.variables and key not in kept]
                 for key in sorted(free, key=lambda key: isinstance(key[0], int))[::-1]:
+                    if next(tries) >= MOST_REPAIRS:
+                        return None
                     fitting = (
                         n
                         for n in blamed.candidates(values, key)
                         if all(each.holds(values | {key: n}) for each in wanted)
                         and self._allows(case, key, n)
                     )
-                    for value in itertools.islice(fitting, next(tries) < MOST_REPAIRS):
+                    for value in itertools.islice(fitting, 1):
                         if found := search(self._with_values(case, {key: value}), wanted):
                             return found
             return None
@@ -120,28 +126,29 @@ class Relations:
 
         Attributes change only if the lengths alone cannot make up for it.
         """
-        if is_accepted(
-            self.operator, plain := with_lengths(case, dict.fromkeys(dimension.axes, length))
-        ):
+        if is_accepted(self.operator, plain := dimension.set_to(case, length)):
             return plain
-        values, old = self.values(case), dimension.length(case)
-        attributes = [key for key in values if isinstance(key[0], str)]
-        factors = {*USUAL_FACTORS, *(n for n in values.values() if n > 0)}
+        if not self.operator.definition:  # a built-in `infer` logs no comparisons
+            return None
+        factors = {*USUAL_FACTORS, *(n for n in self.values(case).values() if n > 0)}
         rounded = {length, (math.isqrt(length) + 1) ** 2, 1 << length.bit_length()}
         rounded |= {round_up(length, factor) for factor in factors}
+        old = dimension.length(case)  # a dimension that is to shrink must end up shorter than this
         lengths = [n for n in sorted(rounded) if n == dimension.clip(n) and not length < old <= n]
-        ways = [(n, kept) for kept in [attributes, []][: 1 + bool(attributes)] for n in lengths]
-        ways[1:1] = [(length, [])] * (length <= 1)  # the shortest length is worth any attribute
-        for n, kept in ways if self.operator.definition else ():
-            trial = with_lengths(case, dict.fromkeys(dimension.axes, n))
-            if found := self.repaired(trial, [*dimension.axes, *kept]):
+        attributes = [*self.integer_attributes(case)]
+        ways = [(n, attributes) for n in lengths]  # a length, and the attributes that must stay
+        ways += [(n, []) for n in lengths if attributes]
+        if length <= 1:  # the shortest length is worth any attribute
+            ways.insert(1, (length, []))
+        for n, kept in ways:
+            if found := self.repaired(dimension.set_to(case, n), [*dimension.axes, *kept]):
                 return found
         return next(filter(self._accepts, self._guesses(case, dimension, length)), None)
 
     def _guesses(self, case: Case, dimension: Dimension, length: int) -> Iterator[Case]:
         """Move other axes by the same offset or factor, for rules that log no comparison."""
         axes, old = axes_of(case), dimension.length(case)
-        others = [axis for axis in axes if axis not in dimension.axes and self.operator.definition]
+        others = [axis for axis in axes if axis not in dimension.axes]
         for group in itertools.chain(*(itertools.combinations(others, n) for n in (1, 2))):
             offset = {axis: max(axes[axis] + length - old, 0) for axis in group}
             for changes in (offset, {axis: axes[axis] * length // max(old, 1) for axis in group}):
@@ -155,7 +162,7 @@ class Relations:
             for each in self._comparisons(case)
             if (each.test, each.outcome) in ((operator.eq, True), (operator.ne, False))
         ]
-        for each in equalities * len(equalities):
+        for each in equalities * len(equalities):  # each round may pin what the next one needs
             if len(left := each.variables - pinned) == 1:
                 (key,) = left
                 others = (n for n in each.candidates(values, key) if n != values[key])
@@ -176,9 +183,6 @@ class Relations:
                 found.append(own)
                 longer = axes_of(self.moved(case, own, own.clip(2 * length + 1)) or case)
                 # An axis of the same length that follows this one is not a dimension of its own.
-                taken |= {
-                    other
-                    for other, n in axes_of(case).items()
-                    if n == length != longer[other] == longer[axis]
-                }
+                alike = (other for other, n in axes_of(case).items() if n == length)
+                taken |= {other for other in alike if length != longer[other] == longer[axis]}
         return sorted(found, key=lambda dimension: dimension.axes)

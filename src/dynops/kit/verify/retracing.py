@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import replace
 
-from dynops.compiler.kernel import Trace, linked, machine_code
+from dynops.compiler.kernel import linked, machine_code
 from dynops.compiler.reach import is_authors
 from dynops.compiler.tiles.arguments import PARAMETERS, Signature
 from dynops.compiler.tiles.compiler import trace_kernel
@@ -47,7 +47,7 @@ def retraced(operator: OpDef, make: Callable[..., Compiled], profile: Profile | 
 
 def traced(tracer: TileTracer, signature: Signature, host: Device) -> Callable[[], Compiled]:
     """Trace a kernel now, and return a function that compiles it when it is first needed."""
-    trace: Trace = trace_kernel(tracer, signature, host)
+    trace = trace_kernel(tracer, signature, host)
 
     @functools.cache
     def compiled() -> Compiled:

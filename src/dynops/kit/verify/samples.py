@@ -19,14 +19,8 @@ from dynops.kit.verify.relations import Relations
 LENGTHS, RANKS = (5, 8, 64, 1), (2, 1, 3, 0, 4)  # in the order tried
 MAX_TRIALS, MAX_SHAPES, MAX_FLAGS = 500, 4, 4
 # The values that required attributes get, and how much a numeric one is raised by in a variant.
-STAND_INS: dict[object, object] = {
-    int: 1,
-    float: 1.0,
-    bool: False,
-    str: "",
-    list[int]: (1,),
-    list[float]: (1.0,),
-}
+STAND_INS: dict[object, object] = {int: 1, float: 1.0, bool: False, str: ""}
+STAND_INS |= {list[int]: (1,), list[float]: (1.0,)}
 NUDGES: dict[object, float] = {int: 1, float: 0.25}
 MAX_MIXED = 4  # how many inputs are given another dtype, one input at a time
 WIDE_RANGE = (-100, 100)  # where a careless exp overflows
@@ -54,20 +48,17 @@ def _first_shapes(operator: OpDef) -> list[Case]:
         for a in operator.prototype.attributes
         if a.required
     }
-    relations = Relations(operator)
-
-    def worded(case: Case) -> Iterator[Case]:
-        return with_words(relations, case) if "" in attributes.values() else iter(())
-
+    relations, is_taken = Relations(operator), partial(is_accepted, operator)
     alike = [[rank if rank in _ranks(o) else _ranks(o)[0] for o in inputs] for rank in RANKS]
     mixed = itertools.islice(itertools.product(*map(_ranks, inputs)), MAX_TRIALS)
     for ranks in dict.fromkeys(map(tuple, itertools.chain(alike, mixed))):
         pairs = [*zip(inputs, ranks, strict=True)]
         *usual, last = (Case(tuple(_spec(*pair, n) for pair in pairs), attributes) for n in LENGTHS)
+        worded = with_words(relations, usual[1]) if "" in attributes.values() else ()
         # Lengths that depend on each other are solved for, before lengths of 1 are resorted to.
-        solved = filter(None, map(relations.repaired, [*usual, *worded(usual[1])]))
-        accepted = partial(filter, partial(is_accepted, operator))
-        found += itertools.islice(itertools.chain(accepted(usual), solved, accepted([last])), 1)
+        solved = filter(None, map(relations.repaired, [*usual, *worded]))
+        accepted = itertools.chain(filter(is_taken, usual), solved, filter(is_taken, [last]))
+        found += itertools.islice(accepted, 1)
         if len(found) == MAX_SHAPES:
             break
     return found
@@ -116,9 +107,8 @@ def _variants(operator: OpDef, case: Case) -> Iterator[Case]:
     flags = [a for a in attributes if a.type is bool][:MAX_FLAGS]
     for count in range(1, len(flags) + 1):
         for flipped in itertools.combinations(flags, count):
-            yield replace(
-                case, attributes={**case.attributes, **{a.name: not a.default for a in flipped}}
-            )
+            changes = {flag.name: not flag.default for flag in flipped}
+            yield replace(case, attributes={**case.attributes, **changes})
     yield from with_words(Relations(operator), case)
     for absent in (operand for operand in inputs if not operand.required):
         yield replace(case, inputs=tuple(None if o is absent else spec for o, spec in pairs))

@@ -34,12 +34,9 @@ def shrink(verifier: Verifier, failure: Failure, deadline: float) -> Failure:
             found = verifier.check(case)
         except BeyondReferenceError:
             return False
+        is_alike = found and found.check == failure.check
         # A case on which the reference raises too fails for another reason.
-        if (
-            found
-            and found.check == failure.check
-            and (is_beyond or not verifier.is_beyond_reference(case))
-        ):
+        if found and is_alike and (is_beyond or not verifier.is_beyond_reference(case)):
             smallest = found
         return found is smallest
 
@@ -54,7 +51,7 @@ def shrink(verifier: Verifier, failure: Failure, deadline: float) -> Failure:
         for name in smallest.case.attributes if verifier.operator.definition else ():
             others = {n: x for n, x in smallest.case.attributes.items() if n != name}
             fails(relations.repaired(replace(smallest.case, attributes=others)))
-        for key, value in relations.values(smallest.case).items():
+        for key, value in relations.integer_attributes(smallest.case).items():
             if key[0] in smallest.case.attributes and verifier.operator.definition:
                 lesser = (n for n in dict.fromkeys([1, 2, value // 2]) if 0 < n < value)
                 any(fails(relations.with_attribute(smallest.case, key, n)) for n in lesser)

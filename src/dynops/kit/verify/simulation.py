@@ -53,8 +53,7 @@ def simulate(
     memories |= {n: _watch_buffer(n, b, "workspace") for n, b in chain.workspace.items()}
     simulator = Simulator(device)
     for stage in chain.stages:
-        is_alone = len(chain.stages) == 1
-        title = definition.name + f": {stage.kernel.function.__name__}" * (not is_alone)
+        title = definition.name + f": {stage.kernel.function.__name__}" * (len(chain.stages) > 1)
         _check_buffers(title, stage.tiling.local, device)
         peaks |= Counter({load.name: load.nbytes for load in device._loads(stage.tiling.local)})
         with running_on(simulator), np.errstate(all="ignore"):
@@ -94,9 +93,8 @@ def _run_stage(
         for own in stage.arrays
     ]
     local = {n: _view(_watch_buffer(f"local.{n}", b, "local")) for n, b in tiling.local.items()}
-    data = {
-        n: np.float64(v) if type(v) is float else v for n, v in kernel_data(call, tiling).items()
-    }
+    data = kernel_data(call, tiling)
+    data = {name: np.float64(x) if type(x) is float else x for name, x in data.items()}
     traffic.start_step()
     for tile in _shuffled(tiling.tiles):
         traffic.start_tile(tile)

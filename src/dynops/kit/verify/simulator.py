@@ -1,7 +1,7 @@
 """The machine that runs a tile kernel as plain Python."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -120,11 +120,11 @@ class Simulator:
         self.traffic.counts["operations"] += result.size
         return result
 
-    def compute(self, function: Function, arguments: Sequence[object]) -> Any:
+    def compute(self, function: Function, arguments: Sequence[object]) -> object:
         result = self.apply(function, arguments, [*map(_Pass(self).evaluate, arguments)])
         return Vector(result) if result.ndim else as_number(result)
 
-    def read(self, element: Tile) -> Any:
+    def read(self, element: Tile) -> object:
         return as_number(_Pass(self).evaluate(element))
 
     def assign(self, *pairs: tuple[View, object]) -> None:
@@ -137,7 +137,7 @@ class Simulator:
         for target, values in [(target, own.evaluate(source)) for target, source in real]:
             own.write(target, values, may_coincide=True)
 
-    def reduce(self, how: Reduction, source: Tile | Vector) -> Any:
+    def reduce(self, how: Reduction, source: Tile | Vector) -> object:
         values = _Pass(self).whole(source).reshape(-1)
         return as_number(self._reduce(how, values, PARTIALS))
 
@@ -161,7 +161,7 @@ class Simulator:
             by_lane = _compensated_sum(terms.astype(np.float64)).astype(how.dtype)
         else:
             by_lane = np.add.accumulate(terms, dtype=how.dtype)[-1]
-        return np.asarray(_tree_sum(by_lane)).astype(widened(how.dtype))
+        return _tree_sum(by_lane).astype(widened(how.dtype))
 
     def scan(self, dtype: DType, source: Tile, axis: int, out: View) -> None:
         terms = np.broadcast_to((own := _Pass(self)).evaluate(source), out.shape)
@@ -173,9 +173,8 @@ class Simulator:
         for matrix in (a, b, total):
             self._check_for_gemm(matrix)
         own, is_exact = _Pass(self), total.dtype.kind == "i"
-        left, right = (
-            own.whole(x).astype(float if is_exact else gemm_dtype(a, b, total)) for x in (a, b)
-        )
+        dtype = np.dtype(float) if is_exact else gemm_dtype(a, b, total)
+        left, right = own.whole(a).astype(dtype), own.whole(b).astype(dtype)
         self.traffic.counts["operations"] += 2 * total.size * a.shape[1]
         product = (left @ right).astype(np.int64) if is_exact else left @ right
         before = _Pass(self).evaluate(total) if accumulate else 0
@@ -224,9 +223,9 @@ def _compensated_sum(terms: Array) -> Array:
     return np.asarray(running[-1] + np.where(np.isfinite(lost), lost, 0))
 
 
-def _tree_sum(terms: Array) -> Any:
+def _tree_sum(terms: Array) -> Array:
     """Sum the first axis pairwise."""
     while len(terms) > 1:
         pairs = _in_groups(terms, 2)
         terms = pairs[:, 0] + pairs[:, 1]
-    return terms[0]
+    return np.asarray(terms[0])

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 from dynops.core.operator import Case, OpDef
 from dynops.core.spec import Spec
@@ -20,9 +19,20 @@ def axis_name(operator: OpDef, case: Case, axis: Axis) -> str:
     return f"{operand.name}.shape[{number - spec.ndim * (operand.min_rank != operand.max_rank)}]"
 
 
-def values_tried(operator: OpDef, cases: Iterable[Case]) -> dict[str, set[Any]]:
+def has_moved(start: Case, axis: Axis, cases: Iterable[Case]) -> bool:
+    """Whether an axis of `start` has several lengths, in those cases that have its input.
+
+    An input of a lower rank lacks some leading axes, which is as if their lengths were 1.
+    """
+    index, number = axis
+    from_end = number - sum(own == index for own, _ in axes_of(start))
+    specs = (x for case in cases for x in case.inputs[index : index + 1] if isinstance(x, Spec))
+    return len({x.shape[from_end] if x.ndim >= -from_end else 1 for x in specs}) > 1
+
+
+def values_tried(operator: OpDef, cases: Iterable[Case]) -> dict[str, set[object]]:
     """The values of each axis, and then of each attribute, by name."""
-    axes, attributes = defaultdict[str, set[Any]](set), defaultdict[str, set[Any]](set)
+    axes, attributes = defaultdict[str, set[object]](set), defaultdict[str, set[object]](set)
     for case in cases:
         for axis, length in axes_of(case).items():
             axes[axis_name(operator, case, axis)].add(length)
@@ -38,8 +48,10 @@ def values_tried(operator: OpDef, cases: Iterable[Case]) -> dict[str, set[Any]]:
     return {name: axes[name] for name in sorted(axes, key=place)} | attributes
 
 
-def show_values(values: set[Any]) -> str:
-    if len(values) > 2 and all(type(value) in (int, float) for value in values):
-        return f"{min(values):,} to {max(values):,} ({len(values)} values)"
+def show_values(values: set[object]) -> str:
+    """Give the range of several numbers, or else list the values."""
+    numbers = [x for x in values if isinstance(x, int | float) and not isinstance(x, bool)]
+    if len(numbers) == len(values) > 2:
+        return f"{min(numbers):,} to {max(numbers):,} ({len(numbers)} values)"
     shown = sorted(map(repr, values))
     return ", ".join(shown[:MOST_LISTED]) + ", ..." * (len(shown) > MOST_LISTED)

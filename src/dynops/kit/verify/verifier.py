@@ -83,7 +83,7 @@ class Verifier:
 
     operator: OpDef
     seed: int = 0
-    device: Profile | None = None  # the profile to simulate on, or None to run compiled code
+    profile: Profile | None = None  # the device to simulate, or None to run compiled code
     backend: Backend = CPU
     simulation: Simulation | None = None  # the latest that was run
     has_compared: bool = False  # whether any exact result on ordinary data had a finite number
@@ -101,7 +101,7 @@ class Verifier:
         except KernelError as error:
             return Failure("running", str(error) + ADVICE * self.is_beyond_reference(case), case)
         except Error as error:
-            if "check" not in vars(error):  # the one that an item of a vectorized function failed
+            if "check" not in vars(error):  # only a vectorized function's failed check has that
                 raise
             if case.patterns or self.is_beyond_reference(case):  # on hard data, rounding decides
                 raise BeyondReferenceError(str(error)) from error
@@ -116,12 +116,10 @@ class Verifier:
         results = self.results(case, inputs)
         if not any(result.size for result in results):
             return
-        if not (
-            self.device or case.patterns or (is_brief and self.is_steady(case, inputs, results))
-        ):
-            hint = (
-                " --simulate may name the line." if own.definition and self.backend is CPU else ""
-            )
+        is_repeated = not (self.profile or case.patterns)
+        if is_repeated and not (is_brief and self._is_steady(case, inputs, results)):
+            can_simulate = bool(own.definition) and self.backend is CPU
+            hint = " --simulate may name the line." * can_simulate
             for check, cause, *runs in self._repeats(case, inputs, results):
                 for operand, first, again in zip(own.prototype.outputs, *runs, strict=True):
                     if first.tobytes() != again.tobytes():
@@ -148,21 +146,20 @@ class Verifier:
 
     def results(self, case: Case, inputs: Arrays) -> Results:
         """Run a case: in the simulator if there is a profile, and else compiled, on one thread."""
-        if not self.device:
+        if not self.profile:
             return run_over(self.operator, case, inputs, 1, backend=self.backend)
         call = call_of(self.operator, case)
-        self.simulation = simulate(self.operator.definition, call, inputs, self.device)
+        self.simulation = simulate(self.operator.definition, call, inputs, self.profile)
         return self.simulation.outputs
 
-    def is_steady(self, case: Case, inputs: Arrays, results: Results) -> bool:
+    def _is_steady(self, case: Case, inputs: Arrays, results: Results) -> bool:
         """Whether the bits stay when the old contents, the strides and the threads all change."""
         if self.backend is not CPU:
             return False
         spread = {name: spread_out(x) for name, x in inputs.items()}
         run = partial(run_over, old_outputs=POISON, old_workspace=POISON, strided_outputs=True)
-        return same_bits(
-            results, run(_always_threaded(self.operator), case, spread, THREAD_COUNTS[0])
-        )
+        threaded = _always_threaded(self.operator)
+        return same_bits(results, run(threaded, case, spread, THREAD_COUNTS[0]))
 
     def _repeats(
         self, case: Case, inputs: Arrays, results: Results
@@ -206,14 +203,13 @@ class Verifier:
         message = judge.complaint((inputs, results or self.results(case, inputs)))
         self.has_compared |= judge.has_compared and not case.patterns
         unread = self.simulation.unread.items() if message and self.simulation else ()
-        return message + "".join(
-            f"\nNo tile read {n} of the elements of {x}." for x, n in unread if n
-        )
+        hints = (f"No tile read {n} of the elements of {name}." for name, n in unread if n)
+        return "\n".join([message, *hints])
 
     @property
     def has_backward(self) -> bool:
         """Whether the operator has a `backward` that this run checks, if PyTorch is installed."""
-        definition, is_native = self.operator.definition, not self.device and self.backend is CPU
+        definition, is_native = self.operator.definition, not self.profile and self.backend is CPU
         has_one = self.operator.is_vectorized or (definition and definition.has("backward"))
         return bool(is_native and has_one)
 

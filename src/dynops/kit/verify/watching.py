@@ -42,6 +42,7 @@ class Watched(Memory):
 
 
 def watch(name: str, array: Array, role: Role) -> Watched:
+    """Begin to watch an array, of which nothing has been written or read."""
     written, read = np.full((2, array.size * parts(array.dtype)), NEVER)
     return Watched(name, array.dtype, role, array, written, read)
 
@@ -89,6 +90,7 @@ class Access(NamedTuple):
 
     @property
     def numbers(self) -> Array:
+        """All the real numbers in the memory, flat."""
         return self.memory.data.reshape(-1).view(self.view.dtype)
 
     def overlaps(self, other: "Access") -> bool:
