@@ -1,1 +1,1 @@
-"""Reading recordings, from sound files and from `.npy` files. Nothing here is public yet."""
+"""Reading recordings, from sound files and from `.npy` files. `sound.py` chooses the reader."""

@@ -135,9 +135,8 @@ def _stream(path: Path, file: IO[bytes], stack: contextlib.ExitStack, start: flo
     if recording is None:
         recording = ffmpeg.decode(path, file, stack, start)
     if unread > 0 and (not stated or size - unread < LEAST_WAV_BYTES):
-        warn(
-            f"{path} was not finished: its header gives no length. Reading to the end of the file."
-        )
+        fault = "its header gives no length"
+        warn(f"{path} was not finished: {fault}. Reading to the end of the file.")
     elif unread > TAG_BYTES:
         warn(
             f"{path} goes on for {unread} bytes after the end that its header gives. They are not "

@@ -19,6 +19,7 @@ from dynops.io.flac_frames import LANES, LEFT_SIDE, MID_SIDE, PADDING, SYNC, Fra
 from dynops.io.recording import BLOCK_SAMPLES, Recording, cut
 
 MAGIC = b"fLaC"
+# A frame's number, which is written as a character is in UTF-8.
 NUMBER = rb"([\0-\x7f]|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3})"
 STEP = 512  # bytes between the places that a search tries
 TAG_BYTES = 128  # in an ID3v1 tag, which may follow the last frame
@@ -37,6 +38,7 @@ def open_regular(contents: Contents, general: Callable[[], Recording]) -> Record
         return None
 
     def blocks(place: int, number: int, stop: int) -> Iterator[Array]:
+        """Decode from a frame of the first stream, and on through any streams that follow it."""
         stream = first
         while True:
             place = yield from stream.blocks(place, number, stop)
@@ -67,6 +69,8 @@ class _Stream:
     def __init__(self, contents: Contents, place: int) -> None:
         place = contents.past_id3(place)
         self._contents, info = contents, contents.read(place + 8, 34)  # STREAMINFO
+        # It has the least and the greatest samples in a frame, and then the same of its bytes. Bits
+        # follow: 20 of the rate, 3 of the channels, 5 of the depth (both less 1), 36 of the length.
         least, self.frame_length = (int.from_bytes(info[at : at + 2]) for at in (0, 2))
         fields = int.from_bytes(info[10:18])
         self.rate, self.channels, self.length = fields >> 44, (fields >> 41) % 8 + 1, fields % 2**36
@@ -89,6 +93,7 @@ class _Stream:
         """The place and number of a frame at this sample, or before. Decoding checks it."""
         if sample < self.frame_length:
             return self.start, 0
+        # Headers begin like the first, but for the half byte that says how a pair is stored.
         modes = [1, *range(LEFT_SIDE, MID_SIDE + 1)] if self.channels == 2 else [self.channels - 1]
         fourth = re.escape(bytes(16 * mode + self._head[3] % 16 for mode in modes))
         header = re.compile(b"%b[%b]%b" % (re.escape(self._head[:3]), fourth, NUMBER))
@@ -148,7 +153,7 @@ class _Stream:
 
 
 def _number(coded: bytes) -> int:
-    """A frame's number, which is written as a character is in UTF-8. An invalid one gives 0."""
+    """Decode a frame's number. An invalid one gives 0."""
     try:
         return ord(coded.decode(errors="surrogatepass"))
     except UnicodeError:

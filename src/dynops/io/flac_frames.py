@@ -23,7 +23,7 @@ LANES = 8  # a frame has at most so many channels
 MOST_TAPS, USUAL_TAPS = 32, 12
 ORDER, GAIN = MOST_TAPS, MOST_TAPS + 1  # the rows that follow the taps, in the table of predictors
 PEEK_BITS = 57  # a word from any place has at least so many bits of the data
-# So many Rice codes mostly fit in those bits, if their parameter is in this range.
+# How many Rice codes mostly fit in those bits, and the least and greatest parameter for that.
 GROUPS = (6, 0, 6), (4, 7, 10), (3, 11, 15), (2, 16, 31)
 PADDING = b"\xff" * 8  # must follow the data; its ones end any run of zeros
 FAULT = 1 << 48
@@ -62,8 +62,14 @@ def _top(word: int, count: int) -> int:
     return as_integer((lift(word, INT64).view(np.uint64) >> lift(64 - count, np.dtype("u8"))).ir)
 
 
+def _unsigned(f: Frames, at: int, count: int) -> int:
+    """The unsigned number of `count` bits at a place."""
+    return _top(_peek(f, at), count)
+
+
 def _signed(f: Frames, at: int, count: int) -> int:
-    return _peek(f, at) >> 64 - count
+    """The two's complement number of `count` bits at a place."""
+    return _peek(f, at) >> (64 - count)
 
 
 def _zeros(word: int) -> int:
@@ -79,7 +85,7 @@ def _length(f: Frames, index: int) -> int:
 
 def _folded(number: int) -> int:
     """A signed number as Rice codes hold it: 0, -1, 1 and -2 become 0, 1, 2 and 3."""
-    return number << 1 ^ number >> 63
+    return (number << 1) ^ (number >> 63)
 
 
 @inline
@@ -101,21 +107,24 @@ def _plain(f: Frames, at: int, width: int, row: Pointer[Int32], start: int, stop
 
 @inline
 def _rice(f: Frames, at: int, k: int, row: Pointer[Int32], t: int, stop: int) -> int:
-    """Read Rice codes into a row. Each has its high part in unary, and then `k` low bits."""
+    """Read Rice codes into a row. Each has its high part in unary, and then `k` low bits.
+
+    The one that ends the unary part is read with the low bits, and `high - 1` makes up for it.
+    """
     while t < stop:
         for group, least, most in GROUPS:
             while least <= k <= most and t + group <= stop:
                 word, used = _peek(f, at), 0
                 for n in (*range(group),):
                     high = _zeros(word)
-                    row[t + n] = Int32((high - 1 << k) + _top(word << (high & 63), k + 1))
-                    word, used = word << k + 1 << (high & 63), used + high
+                    row[t + n] = Int32(((high - 1) << k) + _top(word << (high & 63), k + 1))
+                    word, used = word << (k + 1) << (high & 63), used + high
                 if (used := used + group * (k + 1)) > PEEK_BITS:
-                    break
+                    break  # the group did not fit, so its first code is read again alone
                 at, t = at + used, t + group
         if t < stop:
             high = _unary(f, at)
-            row[t] = Int32((high - 1 << k) + _top(_peek(f, at + high), k + 1))
+            row[t] = Int32(((high - 1) << k) + _unsigned(f, at + high, k + 1))
             at, t = at + high + k + 1, t + 1
     return at
 
@@ -123,14 +132,14 @@ def _rice(f: Frames, at: int, k: int, row: Pointer[Int32], t: int, stop: int) ->
 @inline
 def _errors(f: Frames, at: int, order: int, row: Pointer[Int32], length: int) -> int:
     """Read a predictor's errors. They come in equal parts, each with its own kind of code."""
-    width, parts = 4 + _top(_peek(f, at), 2), 1 << _top(_peek(f, at + 2), 4)
+    width, parts = 4 + _unsigned(f, at, 2), 1 << _unsigned(f, at + 2, 4)
     step, at = length // parts, at + 6
     if width > 5 or step * parts != length or step < order:
         return FAULT
     for first in range(0, length, step):
-        k, at, start = _top(_peek(f, at), width), at + width, max(first, order)
-        if k == (1 << width) - 1:
-            at = _plain(f, at + 5, _top(_peek(f, at), 5), row, start, first + step)
+        k, at, start = _unsigned(f, at, width), at + width, max(first, order)
+        if k == (1 << width) - 1:  # an escape: plain numbers follow, after 5 bits of their width
+            at = _plain(f, at + 5, _unsigned(f, at, 5), row, start, first + step)
         else:
             at = _rice(f, at, k, row, start, first + step)
     return at
@@ -141,7 +150,7 @@ def _subframe(f: Frames, at: int, depth: int, length: int, lane: int, table: Byt
     """Read a subframe into a lane: its row of the scratch, and its column of the table."""
     row: Pointer[Int32] = Pointer((f.scratch + lane * f.scratch_pitch).ir, INT32)
     column: Pointer[float] = Pointer((table + lane * DOUBLES.itemsize).ir, DOUBLES.dtype)
-    kind, has_waste = divmod(_top(_peek(f, at), 8), 2)
+    kind, has_waste = divmod(_unsigned(f, at, 8), 2)
     wasted = 1 + _unary(f, at + 8) if has_waste else 0  # low bits that are zero in every sample
     order = kind - LPC + 1 if kind >= LPC else kind - FIXED if kind >= FIXED else 1
     is_known = kind <= VERBATIM or FIXED <= kind <= FIXED + 4 or LPC <= kind < 2 * LPC
@@ -151,12 +160,12 @@ def _subframe(f: Frames, at: int, depth: int, length: int, lane: int, table: Byt
     at = _plain(f, at + 8 + wasted, depth - wasted, row, 0, length if kind == VERBATIM else order)
     if kind == VERBATIM:
         return at
-    if kind == CONSTANT:
+    if kind == CONSTANT:  # each sample is the one before it, with no error
         column[0] = 1
         _plain(f, at, 0, row, 1, length)
         return at
-    if kind >= LPC:
-        width, shift = _top(_peek(f, at), 4) + 1, _signed(f, at + 4, 5)
+    if kind >= LPC:  # 4 bits of the taps' width, 5 of their shift, and then the taps
+        width, shift = _unsigned(f, at, 4) + 1, _signed(f, at + 4, 5)
         if width > 15 or shift < 0:
             return FAULT
         for k in range(order):
@@ -178,25 +187,26 @@ def _has_checksum(f: Frames, start: int, stop: int) -> bool:
     rest = ones = 0
     for at in range(start, stop, 56):
         word = _top(_peek(f, at), min(56, stop - at)) << max(0, at + 56 - stop)
-        rest, ones = (rest & 15) << 56 ^ word ^ rest >> 4 ^ rest & -16, ones ^ word
+        rest, ones = ((rest & 15) << 56) ^ word ^ (rest >> 4) ^ (rest & -16), ones ^ word
     while high := rest >> 15:
-        rest = rest & 0x7FFF ^ high ^ high << 1
+        rest = (rest & 0x7FFF) ^ high ^ (high << 1)
+    # x + 1 divides it if it has an even number of ones.
     return not (rest or as_integer(lift(ones, INT64).call("llvm.ctpop").ir) & 1)
 
 
 @inline
 def _frame(f: Frames, start: int, index: int, lane: int, table: Bytes) -> int:
     """Read a frame into the lanes from `lane` on. Its header must be the one that is due."""
-    head, at = _top(_peek(f, start), 32), start + 40
+    head, at = _unsigned(f, start, 32), start + 40
     number, length = f.number + index, _length(f, index)
-    size_code, rate_code, mode = head >> 12 & 15, head >> 8 & 15, head >> 4 & 15
+    size_code, rate_code, mode = (head >> 12) & 15, (head >> 8) & 15, (head >> 4) & 15
     first = _peek(f, start + 32)  # the number is written as in UTF-8
     ones = min(_zeros(first ^ -1), 7)
     found = _top(first << ones, 8 - ones)
     for _ in range(1, ones):
-        found, at = found << 6 | _top(_peek(f, at + 2), 6), at + 8
+        found, at = (found << 6) | _unsigned(f, at + 2, 6), at + 8
     size = 192 if size_code == 1 else 144 << size_code if size_code < 6 else 1 << size_code
-    if size_code in (6, 7):
+    if size_code in (6, 7):  # the size follows, in one byte or two
         size, at = _top(_peek(f, at), 8 * (size_code - 5)) + 1, at + 8 * (size_code - 5)
     at += 16 if rate_code == 12 else 24 if rate_code > 12 else 8  # any rate, and a short checksum
     channels = 2 if LEFT_SIDE <= mode <= MID_SIDE else mode + 1
@@ -206,7 +216,7 @@ def _frame(f: Frames, start: int, index: int, lane: int, table: Bytes) -> int:
     for channel in range(f.channels):
         depth = f.depth + 1 if channel == side else f.depth
         at = _subframe(f, at, depth, length, lane + channel, table)
-    stop = (at + 7 & -8) + 16
+    stop = ((at + 7) & -8) + 16  # the frame is padded to a byte, and its CRC follows
     return stop if stop <= 8 * f.size and _has_checksum(f, start, stop) else FAULT
 
 
@@ -220,7 +230,7 @@ def _predict(f: Frames, table: Bytes, length: int, count: int) -> None:
         rows = [f.scratch + lane * f.scratch_pitch + t * INTS.itemsize for lane in range(LANES)]
         samples, left = list[Value](), order - t  # so many of the first samples are stored whole
         for n, folded in enumerate(simd.transpose([*map(INTS.load, rows)])):
-            total = error = (folded >> 1 & 0x7FFF_FFFF ^ -(folded & 1)).astype(DOUBLES.dtype)
+            total = error = (((folded >> 1) & 0x7FFF_FFFF) ^ -(folded & 1)).astype(DOUBLES.dtype)
             for tap, sample in zip(taps[::-1], past[::-1], strict=True):
                 total = simd.fma(tap, sample, total)
             past = select(left > n, error, maths.floor(total)), *past[:-1]
@@ -238,7 +248,7 @@ def _write(f: Frames, index: int, lane: int, mode: int) -> None:
         right = a - b if mode == LEFT_SIDE else a - (b >> 1) if mode == MID_SIDE else b
         simd.store(rows + at, right + (a if mode == SIDE_RIGHT else b))
         simd.store(rows + f.scratch_pitch + at, right)
-    scale = 1 / lift(1 << f.depth - 1, np.dtype(np.float32))
+    scale = 1 / lift(1 << (f.depth - 1), np.dtype(np.float32))
     for channel in range(f.channels):
         out = f.out + channel * f.out_pitch + index * f.frame_length * INTS.itemsize
         for at in range(0, nbytes, INTS.nbytes):
@@ -255,7 +265,7 @@ def decode_frames(f: Frames) -> None:
     for first in range(0, count, batch):
         simd.fill(DOUBLES, table, (GAIN + 1) * DOUBLES.nbytes, 0)
         for n in range(min(batch, count - first)):
-            modes[n] = _top(_peek(f, at + 24), 4)
+            modes[n] = _unsigned(f, at + 24, 4)
             if (at := _frame(f, at, first + n, n * f.channels, table)) == FAULT:
                 return
         if simd.greatest(DOUBLES.load(table + ORDER * DOUBLES.nbytes)) <= USUAL_TAPS:

@@ -44,7 +44,8 @@ def cc(
             raise InvalidValueError(
                 f"--cflags and --libs only print, so they take no {arguments[0]}."
             )
-        flags = building.compile_flags(entries) * cflags + (building.link_flags() if libs else [])
+        flags = building.compile_flags(entries) if cflags else []
+        flags += building.link_flags() if libs else []
         typer.echo(shlex.join(flags))
         return
     if not arguments:

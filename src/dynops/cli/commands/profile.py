@@ -58,9 +58,9 @@ def profile(
         typer.echo(json.dumps(facts | {"rows": [*map(dataclasses.asdict, rows)]}, indent=2))
     else:
         _show(rows)
-        where, peak = f"{get_num_threads()} threads", "FMA"
-        if backend.kind != "cpu":
-            where, peak = backend.name, "arithmetic"
+        is_cpu = backend.kind == "cpu"
+        where = f"{get_num_threads()} threads" if is_cpu else backend.name
+        peak = "FMA" if is_cpu else "arithmetic"
         typer.echo(
             f"{steady} of {len(rows)} shapes are within {STEADY_WITHIN:.0%} of the median rate, on "
             f"{where}.\nThe roofline is the slower of the {peak} peak and a copy "

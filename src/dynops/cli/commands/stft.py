@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -22,7 +22,7 @@ Feature = Literal["complex", "magnitude", "power", "log-mel", "fbank", "mfcc"]
 Preset = Literal["whisper", "nemo", "kaldi"]
 
 
-def _count(text: str, default: str | bool = False) -> Any:
+def _count(text: str, default: str | bool = False) -> object:
     """An option that takes a positive integer."""
     return Option(min=1, help=text, show_default=default)
 

@@ -68,9 +68,7 @@ def _serve(
     on_termination(unwind)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     dynops.set_num_threads(threads)
-    logging.getLogger("dynops.compile").setLevel(
-        logging.WARNING
-    )  # or each worker repeats its notices
+    logging.getLogger("dynops.compile").setLevel(logging.WARNING)  # or each repeats the notices
 
     def advance(amount: float) -> None:
         if shared.is_stopped:
@@ -85,6 +83,7 @@ def _serve(
 
 
 def _end_with_parent() -> None:
+    """End this worker as soon as the command has ended, even if that was killed."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from dynops.cli.io.cells import decode, split_rows
 from dynops.core.errors import Error, FileError, warn
+from dynops.core.files import file_errors
 from dynops.core.operator import Case
 from dynops.core.prototype import Prototype
 from dynops.core.spec import Spec
@@ -30,26 +31,23 @@ class TableCase(NamedTuple):
 
 def read_cases(path: Path, prototype: Prototype) -> list[TableCase]:
     """Read a table's cases for one operator. Other rows are skipped with a warning."""
-    line, found, others = 0, list[TableCase](), set[str]()
-    try:
-        with open(path, "rb") as file:
-            if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-                raise ValueError("it is too large for a table of cases")
-        for line, cells in _rows(decode(data)):
-            if _is_for(prototype, api := cells.get(API, "")):
-                found.append(_case(prototype, cells, line))
-            else:
-                others.add(api)
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror}.") from None
-    except (ValueError, Error) as error:
-        place = f", line {line}" if line and not str(error).startswith("line ") else ""
-        raise FileError(f"cannot read {path}{place}: {str(error).rstrip('.')}.") from None
+    with file_errors("read", path, ValueError), open(path, "rb") as file:
+        if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+            raise ValueError("it is too large for a table of cases")
+        rows = [*_rows(decode(data))]
+    found, others = list[TableCase](), set[str]()
+    for line, cells in rows:
+        if not _is_for(prototype, api := cells.get(API, "")):
+            others.add(api)
+            continue
+        try:
+            found.append(_case(prototype, cells, line))
+        except (ValueError, Error) as error:
+            raise FileError(f"cannot read {path}, line {line}: {str(error).rstrip('.')}.") from None
     listed = ", ".join(repr(api[:40]) for api in sorted(others)[:5])
     if not found:
-        raise FileError(
-            f"{path} has no case for {prototype.name}{listed and f', only for {listed}'}."
-        )
+        instead = f", only for {listed}" if others else ""
+        raise FileError(f"{path} has no case for {prototype.name}{instead}.")
     if others:
         warn(f"the rows for {listed} were skipped.")
     return found
@@ -68,11 +66,13 @@ def _depth(text: str) -> int:
 
 def _records(text: str) -> Iterator[tuple[int, list[str]]]:
     """Yield each line's number and cells. A cell that was cut inside brackets is joined again."""
+    # The separator is the commonest one outside the tuples, which have commas of their own.
     outside = re.sub(r"(?m)^([^(\n]*)\(.*\)", r"\1", text)
     for line, fragments in split_rows(text, guess=max(",;\t|", key=outside.count))[0]:
         cells, depth = list[list[str]](), 0
         for fragment in fragments:
-            cells += [[]] * (depth <= 0)
+            if depth <= 0:
+                cells.append([])
             cells[-1].append(fragment)
             depth = max(depth, 0) + _depth(fragment)
         if not fragments[0].startswith("#"):
@@ -104,7 +104,7 @@ def _rows(text: str) -> Iterator[tuple[int, dict[str, str]]]:
                 yield line, dict(zip(COLUMNS, row, strict=False))
 
 
-def _literal(cells: dict[str, str], column: str, default: Any = None) -> Any:
+def _literal(cells: dict[str, str], column: str, default: object = None) -> object:
     """Parse a cell as a Python literal. A column with no default is required."""
     if not (text := cells.get(column)):
         if default is None:
@@ -142,7 +142,7 @@ def _case(prototype: Prototype, cells: dict[str, str], line: int) -> TableCase:
     if not (isinstance(attributes, dict) and all(isinstance(name, str) for name in attributes)):
         raise ValueError(f"{ATTRIBUTES} must be like {{'name': 1}}")
     spans = _tuples(_literal(cells, RANGES, ()))
-    spans *= len(inputs) if len(spans) == 1 else 1
+    spans *= len(inputs) if len(spans) == 1 else 1  # a lone range is for every input
     pairs = zip(prototype.inputs, spans, strict=False)
     ranges = {operand.name: checked_range(span) for operand, span in pairs if span is not None}
     name = "".join(c if c.isprintable() else " " for c in cells.get(NAME) or f"line {line}")

@@ -2,12 +2,15 @@
 
 import struct
 import warnings
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 
 from dynops.core.dtypes import Array
 from dynops.core.errors import warn
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 RANGE_DB = 80
@@ -57,9 +60,8 @@ class Overview:
             self._sums[..., :half] = self._sums[..., ::2] + self._sums[..., 1::2]
             self._sums[..., half:] = 0
             self._width *= 2
-        columns, starts = np.unique(
-            (self.frames + np.arange(count)) // self._width, return_index=True
-        )
+        column_of_frame = (self.frames + np.arange(count)) // self._width
+        columns, starts = np.unique(column_of_frame, return_index=True)
         self._sums[..., columns] += np.add.reduceat(power, starts, -1, np.float64)
         self.frames += count
 
@@ -117,7 +119,7 @@ def draw(overview: Overview, scale: Scale, title: str, file: BinaryIO, suffix: s
         figure.savefig(file, format=suffix.lower().removeprefix("."))
 
 
-def _frequency_axis(panel: Any, scale: Scale) -> tuple[float, float]:
+def _frequency_axis(panel: "Axes", scale: Scale) -> tuple[float, float]:
     """Return the image's lower and upper edge. Mels are drawn evenly, and labelled here in Hz."""
     centres = scale.cycles * (scale.rate or 1)
     if not scale.is_mel:

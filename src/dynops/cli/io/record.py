@@ -95,9 +95,7 @@ class Record:
         self._file: BinaryIO | None = None
         self._slots: dict[str, int] = {}  # each output's index in `_offsets` and `_kinds`
         self._offsets, self._kinds = array.array("q"), list[Kind]()
-        self._kinds_by_text: dict[
-            bytes, Kind
-        ] = {}  # the kinds seen so far, by their text in a line
+        self._kinds_by_text = dict[bytes, Kind]()  # those seen so far, by their text in a line
         self.catch_up()
 
     def catch_up(self) -> None:

@@ -21,10 +21,8 @@ def show_facts(facts: dict[str, object]) -> None:
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a table whose first column is text. Nothing is wrapped, so a case can be copied out."""
-    cells = [
-        header,
-        *([f"{c:.3g}" if isinstance(c, float) else str(c) for c in row] for row in rows),
-    ]
+    body = ([f"{c:.3g}" if isinstance(c, float) else str(c) for c in row] for row in rows)
+    cells = [header, *body]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for first, *rest in cells:
         typer.echo("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip())

@@ -72,6 +72,7 @@ class Walk:
         return real
 
     def _fail(self, path: str, error: OSError) -> None:
+        """Note that a path cannot be read. The walk goes on."""
         unread = FileError(f"cannot read {path}: {error.strerror}.")
         self.failures.append((path, error if isinstance(error, FileError) else unread))
 
