@@ -140,10 +140,11 @@ def scaled_errors(result: Array, exact: Array) -> Array:
     return np.asarray(error / np.maximum(size, rms(size) or 1))
 
 
-def complaint(
-    operator: OpDef, name: str, outcome: Outcome, dtype: DType, factor: int = BASELINE_FACTOR
-) -> str:
-    """Describe how a result misses the reference, or return "" if it is good enough for `dtype`."""
+def complaint(operator: OpDef, name: str, outcome: Outcome, dtype: DType, factor: int) -> str:
+    """Describe how a result misses the reference, or return "" if it is good enough for `dtype`.
+
+    It may have `factor` times the baseline's error.
+    """
     result, exact, baseline, _ = outcome
     if not result.size:
         return ""

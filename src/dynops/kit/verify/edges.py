@@ -72,10 +72,10 @@ class EdgeFinder:
         functions = [*map(definition.function, ("kernel", "tiling"))] if definition else []
         return [each for each in literals(functions) if not isinstance(each, str)]
 
-    def is_affordable(self, case: Case | None, allowance: int = 1) -> bool:
+    def is_affordable(self, case: Case, allowance: int = 1) -> bool:
         """Whether the operator takes the case, and it is small enough to verify."""
         most = MAX_SIMULATED_ELEMENTS if self.is_slow else MAX_ELEMENTS
-        if not (case and is_within(self.operator, case, allowance * most, allowance * MAX_FLOPS)):
+        if not is_within(self.operator, case, allowance * most, allowance * MAX_FLOPS):
             return False
         if domain := self.operator.domain:
             return domain.is_affordable(call_of(self.operator, case))
