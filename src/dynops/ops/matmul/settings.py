@@ -11,8 +11,7 @@ from dynops.core.prototype import Call
 from dynops.core.spec import CONJUGATE, Spec
 
 PACKED = "packed"
-OPERANDS = "a", "b", "bias", "out"
-A, B, BIAS, OUT, WORKSPACE = range(5)  # their places among a kernel's operands
+A, B, BIAS, OUT, WORKSPACE = range(5)  # places among a kernel's operands
 
 
 class Matrix(NamedTuple):
@@ -107,7 +106,9 @@ def _result_dtype(call: Call) -> DType:
     a, b, asked = call.inputs["a"], call.inputs["b"], call.attributes["out_dtype"]
     if asked and asked.startswith("complex") != is_complex(call):
         kind = "complex" if is_complex(call) else "real"
-        raise InvalidValueError(f"matmul: out_dtype={asked!r}, but this product is {kind}.")
+        raise InvalidValueError(
+            f"matmul: out_dtype={asked!r}, but this product is {kind}. Pass a {kind} dtype."
+        )
     if is_complex(call):
         return as_dtype(asked or complex_dtype(sum_dtype(call)))
     is_common = name_of(a.dtype) == name_of(b.dtype)

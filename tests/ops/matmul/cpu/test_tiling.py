@@ -5,8 +5,8 @@ from dynops import Spec
 from dynops.core.device import Device
 from dynops.core.spec import ceil_div
 from dynops.ops.matmul.cpu.choice import MAX_SPLIT_K_BYTES
-from dynops.ops.matmul.cpu.shapes import row_unit
-from dynops.ops.matmul.cpu.strategies import tile_budget
+from dynops.ops.matmul.cpu.sizing.blocked import row_unit, tile_budget
+from dynops.ops.matmul.cpu.sizing.lanes import result_runs
 from dynops.ops.matmul.cpu.tiling import tile
 from dynops.ops.matmul.op import MATMUL
 
@@ -58,9 +58,9 @@ def test_live_tiles_fit_the_caches_after_alignment(arguments, device):
 def test_the_cores_get_equal_shares_of_any_large_product(arguments, device):
     batch, m, n, k, *_ = arguments
     tiling = tiling_of(arguments, device)
-    step, tiles, p = tiling.steps[0], tiling.tiles, tiling.settings
-    tile_work = min(tiles.tile_m, p.m) * min(tiles.tile_n, p.n) * tiling.depth
-    tile_work *= tiling.microkernel.columns if tiles.strategy == "lanes" else 1
+    step, tiles, p = tiling.steps[0], tiling.tiles, tiling.job.settings
+    tile_work = min(tiles.tile_m, p.m) * min(tiles.tile_n, p.n) * tiling.job.depth
+    tile_work *= tiling.job.full.columns if tiles.strategy == "lanes" else 1
     assert step.tiles * tile_work >= batch * m * n * k  # the tiles cover the product
     if batch * m * n * k >= 1e7 * device.cores:
         busiest = ceil_div(step.tiles, step.threads) * tile_work
@@ -73,3 +73,12 @@ def test_the_cores_get_equal_shares_of_any_large_product(arguments, device):
 def test_no_tile_of_a_very_long_dot_product_keeps_ctrl_c_waiting(side, batch, dtype, device):
     step = tiling_of((batch, side, side, 10**10, dtype, True), device).steps[0]
     assert step.tile_nanoseconds < 1e9
+
+
+def test_a_batch_of_columns_with_a_bias_is_turned_so_that_each_is_written_in_one_run():
+    device = Device("", 1, 256, 16, 32 << 10, 256 << 10, 8 << 20, 1 << 40)
+    inputs = Spec((200, 62, 2), "float32"), Spec((200, 2, 1), "float32")
+    call = MATMUL.prototype.check(MATMUL.prototype.bind(inputs, {"bias": Spec(1, "float32")}))
+    tiling = tile(call, MATMUL.infer(call), device)
+    assert tiling.strategy == "lanes"
+    assert result_runs(tiling.job.settings) == 1

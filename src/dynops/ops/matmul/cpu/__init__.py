@@ -31,7 +31,7 @@ def tile_as_measured(
 
 def kernels(tiling: MatmulTiling) -> list[Launch]:
     multiply = LAUNCHES.get(tiling.tiles.strategy, blocked.launch)(tiling)
-    return [multiply, split_k.launch(tiling)] if tiling.chunks > 1 else [multiply]
+    return [multiply, split_k.launch(tiling)] if tiling.job.chunks > 1 else [multiply]
 
 
 MATMUL = Implementation(tile_as_measured, kernels, CHOICES)

@@ -36,7 +36,7 @@ from dynops.ops.matmul.cpu.grid import Grid, TileOperands, find_tile, pack_grid
 from dynops.ops.matmul.cpu.packing import Copier, to_panels, to_rows
 from dynops.ops.matmul.cpu.pairs import to_pairs
 from dynops.ops.matmul.cpu.readahead import start_readahead
-from dynops.ops.matmul.cpu.shapes import row_unit
+from dynops.ops.matmul.cpu.sizing.blocked import row_unit
 from dynops.ops.matmul.cpu.slabs import Slab, slab_routines
 from dynops.ops.matmul.cpu.subnormals import NO_EXPONENT, may_flush
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
@@ -173,11 +173,8 @@ def multiply_slab(
     """
     width, size, row = tile.columns, tile.itemsize, 0
     in_chunk, stop = slab.start % tile.chunk, slab.start + slab.depth
-    s.resumes, s.suspends, s.accumulates = (
-        in_chunk,
-        stop % tile.chunk * (stop < t.k),
-        slab.start // tile.chunk,
-    )
+    suspends = stop % tile.chunk * (stop < t.k)
+    s.resumes, s.suspends, s.accumulates = in_chunk, suspends, slab.start // tile.chunk
     # In place, a ragged last panel overlaps the one before it. Its sums follow the others.
     is_padded = tile.vectors == 1 or g.b_is_packed or address_of(g.copy_b)
     ragged, s.last_column = 0 if is_padded else slab.columns % width, slab.columns - 1
@@ -200,9 +197,8 @@ def multiply_slab(
             write_results(g.epilogue, sums, results, rows, whole)
             if ragged:
                 sums += (whole + width - ragged) * size
-                write_results(
-                    g.epilogue, sums, results_at(g.epilogue, results, 0, whole), rows, ragged
-                )
+                last_results = results_at(g.epilogue, results, 0, whole)
+                write_results(g.epilogue, sums, last_results, rows, ragged)
         row += rows
 
 
@@ -255,7 +251,7 @@ def _family(tile: Microkernel, heights: tuple[int, ...], by_columns: bool = Fals
 
 def launch(tiling: MatmulTiling) -> Launch:
     """Choose how `a` and `b` are copied, and fill the kernel's record."""
-    p, tiles, tile = tiling.settings, tiling.tiles, tiling.tiles.registers
+    p, tiles, tile = tiling.job.settings, tiling.tiles, tiling.tiles.registers
     b, width = p.b, tile.columns
     copy_b, panel_pitch, b_stride, unflushed = None, tiles.b_pitch, tile.panel_row_bytes, None
     if tile.paired:
@@ -266,7 +262,7 @@ def launch(tiling: MatmulTiling) -> Launch:
     if tiles.buffers["b buffer"] and tile.paired:
         copy_b = to_pairs(b, tile, tile.panel_row_bytes, panel_pitch, k_runs_down=True)
     elif tiles.buffers["b buffer"]:
-        copy_b = to_panels(b, tile, panel_pitch)
+        copy_b = to_panels(b, tile, tile.sums_row_bytes, panel_pitch)
     elif not p.packed:
         panel_pitch = width * b.column_stride
         b_stride = b.row_stride if b.has_dense_rows else b.column_stride
@@ -293,7 +289,7 @@ def launch(tiling: MatmulTiling) -> Launch:
         step_bytes=tile.panel_row_bytes,
         b_stride=b_stride,
         near=NEAR_STEPS * (b_stride if p.packed or copy_b else panel_pitch),
-        sums_step=tiles.sums_pitch if tiling.depth > tiles.slab else 0,
+        sums_step=tiles.sums_pitch if tiling.job.depth > tiles.slab else 0,
     )
     routine = blocked.compile(tile=Microkernel(tile.vector, tile.vectors, p.dtype, tile.rows))
     return Launch(routine, arguments)

@@ -6,7 +6,7 @@ A way is a strategy, whether the product is transposed, and whether K is split i
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from dynops.compiler.microkernel import microkernel
@@ -15,8 +15,11 @@ from dynops.core.device import Device
 from dynops.core.replay import opaque
 from dynops.core.spec import ceil_div, round_up
 from dynops.ops.matmul.cpu.costs import Cost, cost_of
-from dynops.ops.matmul.cpu.shapes import tall_microkernel
-from dynops.ops.matmul.cpu.strategies import MAX_TILE_NANOSECONDS, STRATEGIES, Tiles, estimate
+from dynops.ops.matmul.cpu.sizing.blocked import size_blocked, size_stream, tall_microkernel
+from dynops.ops.matmul.cpu.sizing.direct import size_direct
+from dynops.ops.matmul.cpu.sizing.lanes import size_lanes
+from dynops.ops.matmul.cpu.sizing.narrow import size_narrow
+from dynops.ops.matmul.cpu.sizing.tiles import MAX_TILE_NANOSECONDS, Job, Tiles, rough_nanoseconds
 from dynops.ops.matmul.settings import WORKSPACE, MatmulSettings, Matrix
 from dynops.runtime.cpu.tiling import threads_worth
 
@@ -26,6 +29,15 @@ TINY_RESULT, TINY_BATCH = 16, 16  # only K can be cut, so it may be split past t
 EXACT_LENGTH, EXACT_STRIDE = 64, 512  # larger ones are rounded up for the choice
 ROUNDED_BITS = 4
 
+STRATEGIES: tuple[Callable[[Job], Tiles | None], ...] = (
+    size_direct,
+    size_lanes,
+    size_narrow,
+    functools.partial(size_stream, in_place=True),
+    functools.partial(size_stream, in_place=False),
+    size_blocked,
+)
+
 
 class Way(NamedTuple):
     strategy: int  # its index in `STRATEGIES`
@@ -33,32 +45,21 @@ class Way(NamedTuple):
     is_split: bool
 
 
-class Arrangement(NamedTuple):
-    """A product as one way computes it."""
-
-    whole: MatmulSettings  # transposed, if the way says so
-    settings: MatmulSettings  # what the first step computes: the same, unless K is split
-    chunks: int  # into how many K is split, or 1
-    depth: int  # K, for one item of `settings`
-    tiles: Tiles | None  # None if the strategy cannot do it
-
-
 def threads_for(p: MatmulSettings, device: Device) -> int:
-    work = p.batch * estimate(p.m, p.n, p.k, microkernel(p.dtype, device))
+    work = p.batch * rough_nanoseconds(p.m, p.n, p.k, microkernel(p.dtype, device))
     return int(min(device.cores, threads_worth(work)))
 
 
-def arrange(way: Way, p: MatmulSettings, device: Device, threads: int) -> Arrangement:
+def arrange(way: Way, p: MatmulSettings, device: Device, threads: int) -> Job:
+    """Transpose a product and split its K, as far as a way says so."""
     whole, full = p.transposed if way.is_transposed else p, microkernel(p.dtype, device)
     if p.packed:  # a row of it is all its panels, and its columns are found by panel
         row_stride = round_up(p.n, tall_microkernel(full).columns) * p.b.dtype.itemsize
         whole = p._replace(b=p.b._replace(row_stride=row_stride, column_stride=0))
-    p, chunks, depth = whole, 1, p.k
-    if way.is_split:
-        chunks, depth = ceil_div(p.k, p.chunk), p.chunk
-        p = _by_chunk(whole, chunks)
-    tiles = STRATEGIES[way.strategy](p, depth, full, device, threads)
-    return Arrangement(whole, p, chunks, depth, tiles)
+    if not way.is_split:
+        return Job(whole, whole, 1, p.k, full, device, threads)
+    chunks = ceil_div(p.k, p.chunk)
+    return Job(whole, _by_chunk(whole, chunks), chunks, p.chunk, full, device, threads)
 
 
 def _by_chunk(p: MatmulSettings, chunks: int) -> MatmulSettings:
@@ -84,12 +85,13 @@ def _may_split(p: MatmulSettings, threads: int) -> bool:
 
 def ways(p: MatmulSettings, device: Device) -> Iterator[tuple[Way, Cost]]:
     """Every way that can compute a product, with its estimated time."""
-    threads, full = threads_for(p, device), microkernel(p.dtype, device)
-    turns, splits = (False, True)[: 2 - p.packed], (False, True)[: 1 + _may_split(p, threads)]
+    threads = threads_for(p, device)
+    turns = (False,) if p.packed else (False, True)
+    splits = (False, True) if _may_split(p, threads) else (False,)
     for way in itertools.starmap(Way, itertools.product(range(len(STRATEGIES)), turns, splits)):
-        _, own, chunks, _, tiles = arrange(way, p, device, threads)
-        if tiles:
-            yield way, cost_of(own, chunks, tiles, full, device, threads)
+        job = arrange(way, p, device, threads)
+        if tiles := STRATEGIES[way.strategy](job):
+            yield way, cost_of(job, tiles)
 
 
 def _rounded_up(number: int) -> int:
@@ -119,7 +121,7 @@ def _fastest(p: MatmulSettings, device: Device) -> tuple[int, bool, bool, float]
     return *way, cost.work
 
 
-def coarsened(p: MatmulSettings, device: Device) -> MatmulSettings:
+def _coarsened(p: MatmulSettings, device: Device) -> MatmulSettings:
     """The product that stands for all those like this one.
 
     Lengths are only rounded up, and never past a power of two, so a strategy that can compute the
@@ -135,4 +137,4 @@ def coarsened(p: MatmulSettings, device: Device) -> MatmulSettings:
 @opaque
 def fastest(p: MatmulSettings, device: Device) -> tuple[int, bool, bool, float]:
     """The fields of the fastest `Way`, and then its nanoseconds on one thread."""
-    return _fastest(coarsened(p, device), device)
+    return _fastest(_coarsened(p, device), device)

@@ -11,7 +11,7 @@ import functools
 import numpy as np
 
 from dynops.compiler import Bytes, simd
-from dynops.compiler.microkernel import Sums
+from dynops.compiler.microkernel import Microkernel, Sums
 from dynops.compiler.simd import VectorType
 from dynops.core.dtypes import Array
 
@@ -23,15 +23,16 @@ def sign_table(vector: VectorType, conjugates_a: bool, conjugates_b: bool) -> Ar
     return np.tile(np.array([[1, b], [-a * b, a]], vector.dtype), vector.lanes // 2)
 
 
-def combined(vector: VectorType, sums: Sums, rows: int, signs: Bytes | None) -> Sums:
-    """Turn each row's two lines of sums into complex numbers. Real sums have no signs, and stay.
+def combined(tile: Microkernel, full: VectorType, sums: Sums, signs: Bytes) -> Sums:
+    """Turn each row's two lines of sums into complex numbers. Real sums stay as they are.
 
-    A zero always comes out positive, so that a lazy conjugate gives the bits of a stored one.
+    `signs` is the `sign_table` for vectors of type `full`. A zero always comes out positive, so
+    that a lazy conjugate gives the bits of a stored one.
     """
-    if signs is None:
+    if tile.parts == 1:
         return sums
-    own = vector.with_lanes(sums[0].lanes or 1)
-    plain, crossed, width = own.load(signs), own.load(signs + vector.nbytes), len(sums) // rows // 2
+    own, width = full.with_lanes(sums[0].lanes or 1), len(sums) // tile.lines
+    plain, crossed = own.load(signs), own.load(signs + full.nbytes)
     return tuple(
         simd.fma(simd.pick_in_pairs(sums[n + width], 1, 0), crossed, simd.fma(sums[n], plain, 0))
         for start in range(0, len(sums), 2 * width)

@@ -9,16 +9,17 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from dynops.compiler.microkernel import MIN_SUMS, Microkernel
+from dynops.compiler.microkernel import MIN_SUMS
 from dynops.compiler.strided_loads import SQUARE_SIDE, Entries
 from dynops.compiler.system import CACHE_LINE
-from dynops.core.device import Device
 from dynops.core.dtypes import name_of
 from dynops.core.spec import ceil_div
 from dynops.ops.matmul.cpu.events import NANOSECONDS
-from dynops.ops.matmul.cpu.shapes import reach, registers_in_line
-from dynops.ops.matmul.cpu.strategies import Tiles, count_tiles
-from dynops.ops.matmul.settings import MatmulSettings, Matrix
+from dynops.ops.matmul.cpu.sizing.blocked import reach
+from dynops.ops.matmul.cpu.sizing.direct import registers_in_line
+from dynops.ops.matmul.cpu.sizing.lanes import are_dense_dots, are_interleaved, bundles, result_runs
+from dynops.ops.matmul.cpu.sizing.tiles import Job, Tiles
+from dynops.ops.matmul.settings import Matrix
 
 PAGE_BYTES = 4096  # the processor's own prefetch needs runs of about this length
 NEAR_PAGES = 64  # that the first level of address translation holds
@@ -43,6 +44,14 @@ class Cost(NamedTuple):
         return self.share * self.work
 
 
+def count_tiles(job: Job, tiles: Tiles) -> int:
+    """How many units of work a product has."""
+    p = job.settings
+    if tiles.strategy == "lanes":
+        return p.batch // p.axes[-1].length * bundles(job)[1]
+    return p.batch * ceil_div(p.m, tiles.tile_m) * ceil_div(p.n, tiles.tile_n)
+
+
 def _power_of_two_below(number: int) -> int:
     return 1 << number.bit_length() - 1
 
@@ -55,14 +64,11 @@ def _words(x: Matrix) -> float:
 class Tally:
     """The events of one item of a product, by their names in `NANOSECONDS`."""
 
-    def __init__(
-        self, p: MatmulSettings, split: int, tiles: Tiles, full: Microkernel, device: Device
-    ) -> None:
-        """Start counting. `split` is into how many items K has been cut."""
-        k, self.units = ceil_div(p.k, split), count_tiles(p, split, tiles)
-        self.p, self.k, self.tiles, self.full, self.device = p, max(k, 1), tiles, full, device
+    def __init__(self, job: Job, tiles: Tiles) -> None:
+        p, k, device = job.settings, ceil_div(job.settings.k, job.chunks), job.device
+        self.p, self.k, self.tiles, self.full, self.device = p, max(k, 1), tiles, job.full, device
         self.events = defaultdict[str, float](float)
-        self.count = full.per_vector
+        self.units, self.per_vector = count_tiles(job, tiles), job.full.per_vector
         # The tiles down and across an item, and the sides of an average one.
         self.down, self.across = ceil_div(p.m, tiles.tile_m), ceil_div(p.n, tiles.tile_n)
         self.m, self.n = ceil_div(p.m, self.down), ceil_div(p.n, self.across)
@@ -97,7 +103,7 @@ class Tally:
 
     def copy(self, times: float, x: Matrix, rows: int, columns: int, kind: str = "copied") -> None:
         """Count copies of a block of an operand to a buffer."""
-        events, vectors = self.events, ceil_div(columns, self.count)
+        events, vectors = self.events, ceil_div(columns, self.per_vector)
         events["copy"] += times
         self.traffic(kind, x, times * rows * columns, columns if x.has_dense_rows else rows)
         times *= PAIRS_SHARE if self.tiles.registers.paired else 1
@@ -109,9 +115,10 @@ class Tally:
         elif columns > 1 and x.transposed.has_dense_rows and rows >= (strip := self.strip(x)):
             moved = times * ceil_div(rows, strip) * strip * vectors
             events["transposed vector"] += moved
-            events["transposed word"] += moved * self.count * _words(x)
+            events["transposed word"] += moved * self.per_vector * _words(x)
         else:
-            events["gathered entry"] += times * rows * (vectors * self.count if columns > 1 else 1)
+            gathered = vectors * self.per_vector if columns > 1 else 1
+            events["gathered entry"] += times * rows * gathered
 
     def round(self, c: Matrix, vectors: float) -> None:
         self.events["rounding"] += vectors * (name_of(c.dtype) == "bfloat16")
@@ -119,13 +126,12 @@ class Tally:
     def write(self, times: float, c: Matrix, rows: int, columns: int) -> None:
         """Count calls of the epilogue."""
         if c.has_dense_rows and columns > 1:
-            vectors = (
-                times * rows * ceil_div(columns, _power_of_two_below(min(columns, self.count)))
-            )
+            width = _power_of_two_below(min(columns, self.per_vector))
+            vectors = times * rows * ceil_div(columns, width)
             self.events["written vector"] += vectors
         else:
-            side = min(rows, columns, self.count, SQUARE_SIDE) if c.transposed.has_dense_rows else 1
-            side = _power_of_two_below(side)
+            most = min(rows, columns, self.per_vector, SQUARE_SIDE)
+            side = _power_of_two_below(most) if c.transposed.has_dense_rows else 1
             vectors = times * ceil_div(rows, side) * ceil_div(columns, side) * side
             self.events["turned vector"] += vectors * (1 + math.log2(side) / 4)
         self.round(c, vectors)
@@ -149,9 +155,8 @@ class Tally:
         if buffers["a buffer"]:
             self.copy(blocks if is_deep else self.down, p.a, self.m, self.depth)
         elif abs(p.a.row_stride) < abs(p.a.column_stride):
-            self.traffic(
-                "scattered", p.a, self.across * p.m * self.k, min(p.m, CACHE_LINE / tile.itemsize)
-            )
+            run = min(p.m, CACHE_LINE / tile.itemsize)
+            self.traffic("scattered", p.a, self.across * p.m * self.k, run)
             self.far_steps(steps, p.a.column_stride)
         else:
             self.traffic("prefetched", p.a, self.across * p.m * self.k, self.k)
@@ -164,7 +169,7 @@ class Tally:
             self.traffic("strided", p.b, passes * self.k * p.n, min(self.n, tile.columns))
             self.far_steps(steps, p.b.row_stride)
         if buffers["sums"]:
-            events["added vector"] += (blocks - tiles) * self.m * ceil_div(self.n, self.count)
+            events["added vector"] += (blocks - tiles) * self.m * ceil_div(self.n, self.per_vector)
             self.write(tiles, p.c, self.m, self.n)
         else:
             self.round(p.c, visits * tile.rows * registers)
@@ -180,8 +185,7 @@ class Tally:
         share = self.units / p.batch  # of a bundle, for each item
         items = min(p.axes[-1].length, tile.columns)
         self.events["bundle"] += share
-        is_dense = p.a.has_dense_rows and p.b.transposed.has_dense_rows
-        if p.m == p.n == tile.parts == 1 and is_dense and items >= self.count:
+        if are_dense_dots(p) and items >= self.per_vector:
             self.events["streamed vector"] += share * 2 * self.k * tile.vectors
             self.events["streamed word"] += 2 * self.k * _words(p.a)
             self.traffic("prefetched", p.a, 2 * self.k, self.k)
@@ -189,15 +193,14 @@ class Tally:
             self.events["lanes fma"] += share * p.m * p.n * self.k * tile.parts * tile.vectors
             for x, lines in (p.a, p.m), (p.b.transposed, p.n):
                 size, depth = x.dtype.itemsize, ceil_div(self.k, spans)
-                is_interleaved = (x.row_stride, x.column_stride) == (size, lines * size)
+                is_interleaved = are_interleaved(x, lines)
+                # Dense rows are taken to adjoin, since rounded lengths no longer match strides.
                 runs = 1 if is_interleaved or (spans == 1 and x.has_dense_rows) else lines
                 step = size if is_interleaved else x.column_stride
                 run = Matrix(x.operand, x.dtype, step, lines * self.k * size)
                 self.copy(share * spans * runs, run, depth * lines // runs, items, "scattered")
-        runs = 1 if p.c.has_dense_rows and p.c.row_stride == p.n * p.c.column_stride else p.m
-        results = p.c._replace(
-            row_stride=p.c.column_stride, column_stride=p.m * p.n * p.c.dtype.itemsize
-        )
+        runs, item_bytes = result_runs(p), p.m * p.n * p.c.dtype.itemsize
+        results = p.c._replace(row_stride=p.c.column_stride, column_stride=item_bytes)
         self.write(share * runs, results, p.m * p.n // runs, items)
 
     def narrow(self) -> None:
@@ -205,7 +208,7 @@ class Tally:
         rows = tile.interleaved * tile.rows
         visits = self.down * ceil_div(self.m, rows) * ceil_div(p.n, tile.columns)
         self.steps(visits * self.k / (1 + tile.paired), tile.rows, tile.vectors)
-        self.events["narrow vector"] += visits * self.k * rows / self.count  # pairs save none
+        self.events["narrow vector"] += visits * self.k * rows / self.per_vector  # pairs save none
         self.events["copied row"] += self.down * self.k * (tile.interleaved > 1)
         self.traffic("prefetched", p.a, p.m * self.k, self.k)
         self.copy(self.down * spans, p.b, ceil_div(self.k, spans), p.n)
@@ -234,7 +237,7 @@ class Tally:
         events["group"] += count * blocks * slabs * (groups + 1)
         if by_columns:
             entries = count * panels * tile.columns
-            events["streamed vector"] += entries * self.k / self.count
+            events["streamed vector"] += entries * self.k / self.per_vector
             events["streamed word"] += entries * self.k * _words(p.b)
             events["gathered entry"] += entries * (self.k % self.strip(p.b))
             self.traffic("prefetched", p.b, self.k * p.n, self.k)
@@ -249,16 +252,14 @@ class Tally:
         self.write(count * blocks * groups, p.c, ceil_div(self.m, groups), ceil_div(self.n, blocks))
 
 
-def cost_of(
-    p: MatmulSettings, chunks: int, tiles: Tiles, full: Microkernel, device: Device, threads: int
-) -> Cost:
-    """Estimate a product. Where K is split into several chunks, they are items of `p`."""
-    tally = Tally(p, chunks, tiles, full, device)
+def cost_of(job: Job, tiles: Tiles) -> Cost:
+    """Estimate what a product takes with a strategy's tiles."""
+    p, chunks, threads, tally = job.settings, job.chunks, job.threads, Tally(job, tiles)
     counters = {"direct": tally.direct, "lanes": tally.lanes, "narrow": tally.narrow}
     counters.get(tiles.strategy, tally.blocked)()
     if chunks > 1:
         tally.events["chunk row"] += p.m * (1 + 2 / chunks)
-        tally.events["added vector"] += p.m * (p.n // tally.count)
+        tally.events["added vector"] += p.m * (p.n // tally.per_vector)
     count = tally.units
     turns = ceil_div(count, threads) + LAG * (threads > 1)
     if count <= threads:  # then the largest tile decides

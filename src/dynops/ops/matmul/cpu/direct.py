@@ -10,7 +10,7 @@ The argument `tile` is the shape of the sums in registers. The tiles of `grid.py
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dynops.compiler import Bytes, Mutable, Offset, Pointer, Routine, inline, kernel, simd
 from dynops.compiler.microkernel import Microkernel, Sums, zeros
@@ -22,7 +22,7 @@ from dynops.ops.matmul.cpu.complexes import combined
 from dynops.ops.matmul.cpu.epilogue import results_at, rounded, write_results
 from dynops.ops.matmul.cpu.grid import Grid, TileOperands, find_tile, pack_grid
 from dynops.ops.matmul.cpu.packing import Copier, to_rows
-from dynops.ops.matmul.cpu.shapes import direct_tiles, reads_in_place
+from dynops.ops.matmul.cpu.sizing.direct import direct_tiles, reads_in_place
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
 from dynops.runtime.cpu.steps import Launch
 
@@ -104,7 +104,7 @@ def store_tile(
 ) -> None:
     places = (c + row + column for row in rows for column in columns)
     lanes = tile.shape.vector.lanes
-    sums = combined(tile.full, sums, len(rows), s.signs if tile.shape.parts > 1 else None)
+    sums = combined(tile.shape, tile.full, sums, s.signs)
     results = [rounded(total, tile.c) for total in sums]
     pieces = (simd.take(each, n * lanes, lanes) for each in results for n in range(tile.joined))
     for at, piece in zip(places, pieces, strict=True):
@@ -150,9 +150,8 @@ def multiply_block(s: Block, a: Bytes, b: Bytes, c: Bytes, *, tile: DirectTile) 
     c_columns = clamped(shape.vectors, count, n - count, tile.c.itemsize)
     if last_row == 0 and last_column == 0:
         for _ in range(s.items):
-            store_tile(
-                s, tile, multiply_tile(s, tile, a, a_rows, b, b_columns), c, c_rows, c_columns
-            )
+            sums = multiply_tile(s, tile, a, a_rows, b, b_columns)
+            store_tile(s, tile, sums, c, c_rows, c_columns)
             a, b, c = a + s.in_a, b + s.in_b, c + s.in_c
         return
     # Where a row of `a` serves several tiles, each prefetches a later row.
@@ -165,9 +164,8 @@ def multiply_block(s: Block, a: Bytes, b: Bytes, c: Bytes, *, tile: DirectTile) 
                 for line in range(0, row_bytes, CACHE_LINE):
                     prefetch(ahead + line, to_l1=False)
                 row, column = min(next_row, last_row), min(next_column, last_column)
-                sums = multiply_tile(
-                    s, tile, a + row * a_row, a_rows, b + column * b_size, b_columns
-                )
+                left, right = a + row * a_row, b + column * b_size
+                sums = multiply_tile(s, tile, left, a_rows, right, b_columns)
                 at = c + (row * c_row + column * tile.c.itemsize)
                 store_tile(s, tile, sums, at, c_rows, c_columns)
                 ahead += a_row
@@ -181,11 +179,8 @@ def readable(
     """Where to read a part of an operand: in place, or in its buffer, which may hold it already."""
     if not address_of(copier):
         return source
-    if (
-        address_of(source) != address_of(held.source)
-        or rows != held.rows
-        or columns != held.columns
-    ):
+    is_elsewhere = address_of(source) != address_of(held.source)
+    if is_elsewhere or rows != held.rows or columns != held.columns:
         call(copier.routine, copier, buffer, source, rows, columns)
         held.source, held.rows, held.columns = source, rows, columns
     return buffer
@@ -260,20 +255,18 @@ def _family(
     found = {}
     for shape in direct_tiles(full, lines):
         left = a if reads_in_place(shape, full, a) else full.stored
-        tile = DirectTile(
-            Microkernel(shape.vector, shape.vectors, b, shape.rows), full.vector, left, c
-        )
+        tile = DirectTile(replace(shape, stored=b), full.vector, left, c)
         found[shape] = multiply_block.compile(tile=tile)
     return found
 
 
 def launch(tiling: MatmulTiling) -> Launch:
-    p, full, tiles = tiling.settings, tiling.microkernel, tiling.tiles
+    p, full, tiles = tiling.job.settings, tiling.job.full, tiling.tiles
     shape, buffers = tiles.registers, tiles.buffers
     b, c = (p.dtype if buffers[name] else x.dtype for name, x in (("b buffer", p.b), ("sums", p.c)))
     family = _family(full, tiles.family, p.a.dtype, b, c)
     copy_a, copy_b = to_rows(p.a, full, tiles.a_pitch), to_rows(p.b, full, tiles.b_pitch)
-    is_run = p.axes and tiling.chunks == 1 and tiles.tile_m >= p.m and tiles.tile_n >= p.n
+    is_run = p.axes and tiling.job.chunks == 1 and tiles.tile_m >= p.m and tiles.tile_n >= p.n
     arguments = pack_grid(
         tiling,
         Direct,

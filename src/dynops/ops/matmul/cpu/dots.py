@@ -8,7 +8,7 @@ from dynops.compiler.microkernel import CHUNK
 from dynops.compiler.simd import VectorType
 from dynops.compiler.strided_loads import Entries
 from dynops.compiler.system import CACHE_LINE, prefetch
-from dynops.core.dtypes import DType
+from dynops.ops.matmul.cpu.sizing.lanes import are_dense_dots
 from dynops.ops.matmul.settings import MatmulSettings
 
 STREAMS = 2  # of prefetches, for each operand
@@ -25,29 +25,18 @@ class Dots(Record):
     b_item: int
 
 
-def prefetch_next(vector: VectorType, stored: DType, lines: Bytes, stride: int, step: int) -> None:
+def prefetch_next(entries: Entries, lines: Bytes, stride: int, step: int) -> None:
     """Prefetch as much of the next items as a strip holds of these, in rising streams."""
-    items, steps = max(1, vector.lanes // STREAMS), Entries(vector, stored).steps
-    for first in range(vector.lanes, 2 * vector.lanes, items):
-        start = lines + (first * stride + items * step * stored.itemsize)
-        for line in range(0, items * steps * stored.itemsize, CACHE_LINE):
+    items, size = max(1, entries.count // STREAMS), entries.stored.itemsize
+    for first in range(entries.count, 2 * entries.count, items):
+        start = lines + (first * stride + items * step * size)
+        for line in range(0, items * entries.steps * size, CACHE_LINE):
             prefetch(start + line, to_l1=False)
 
 
 @kernel
-def dots(
-    g: Dots,
-    sums: Bytes,
-    a: Bytes,
-    b: Bytes,
-    items: int,
-    k: int,
-    *,
-    vector: VectorType,
-    stored: DType,
-) -> None:
-    entries = Entries(vector, stored)
-    steps, size = entries.steps, stored.itemsize
+def dots(g: Dots, sums: Bytes, a: Bytes, b: Bytes, items: int, k: int, *, entries: Entries) -> None:
+    vector, steps, size = entries.vector, entries.steps, entries.stored.itemsize
     for next_item in range(0, items, vector.lanes):
         item = min(next_item, items - vector.lanes)  # a ragged end overlaps the items before it
         # The total starts at -0, because adding to that changes no bit.
@@ -55,8 +44,8 @@ def dots(
         for start in range(0, k, CHUNK):
             stop, partial = min(start + CHUNK, k), vector.splat(0)
             for step in range(start, stop - steps + 1, steps):
-                prefetch_next(vector, stored, left, g.a_item, step)
-                prefetch_next(vector, stored, right, g.b_item, step)
+                prefetch_next(entries, left, g.a_item, step)
+                prefetch_next(entries, right, g.b_item, step)
                 lefts = entries.transposed(left + step * size, g.a_item)
                 rights = entries.transposed(right + step * size, g.b_item)
                 for factors in zip(lefts, rights, strict=True):
@@ -71,9 +60,8 @@ def dots(
 
 def dots_for(p: MatmulSettings, vector: VectorType) -> Packed | None:
     """The kernel's record, or None unless the products are dot products of dense, real vectors."""
-    is_dense = p.a.column_stride == p.b.row_stride == p.a.dtype.itemsize
-    if not (p.m == p.n == 1 and p.a.dtype == p.b.dtype and is_dense and p.dtype.kind != "c"):
+    if not are_dense_dots(p):
         return None
     a_item, b_item, *_ = p.axes[-1].strides
-    routine = dots.compile(vector=vector, stored=p.a.dtype)
+    routine = dots.compile(entries=Entries(vector, p.a.dtype))
     return pack_record(Dots, routine=routine, a_item=a_item, b_item=b_item)

@@ -135,6 +135,5 @@ def epilogue(c: Matrix, bias: Matrix | None, tile: Microkernel, pitch: int) -> P
         routine = function.compile(entries=Entries(tile.vector, matrix.dtype, tile.parts))
         return new_copier(routine, matrix, pitch, 0)  # it never reads a panel pitch
 
-    return pack_record(
-        Epilogue, store=copier(copy_out, c), add_bias=bias and copier(add_bias, bias)
-    )
+    adder = bias and copier(add_bias, bias)
+    return pack_record(Epilogue, store=copier(copy_out, c), add_bias=adder)

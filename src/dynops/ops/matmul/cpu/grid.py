@@ -74,7 +74,7 @@ def find_tile(g: Grid, operands: Pointer[Bytes], number: int) -> TileOperands:
 
 def pack_grid(tiling: MatmulTiling, record: type[Grid], **values: object) -> Packed:
     """Fill a strategy's record: the grid, the offsets of its buffers, and its own `values`."""
-    p, tiles = tiling.settings, tiling.tiles
+    p, full, tiles = tiling.job.settings, tiling.job.full, tiling.tiles
     tiles_n = ceil_div(p.n, tiles.tile_n)
     return tiling.pack(
         record,
@@ -86,11 +86,11 @@ def pack_grid(tiling: MatmulTiling, record: type[Grid], **values: object) -> Pac
         a_column=p.a.column_stride,
         b_row=p.b.row_stride,
         b_column=p.b.column_stride,
-        signs=sign_table(tiling.microkernel.vector, p.a.is_conjugate, p.b.is_conjugate),
+        signs=sign_table(full.vector, p.a.is_conjugate, p.b.is_conjugate),
         bias_axes=p.bias and pack_axes([BatchAxis(n, strides[3:]) for n, strides in p.axes]),
-        epilogue=epilogue(p.c, p.bias, tiling.microkernel, tiles.sums_pitch),
+        epilogue=epilogue(p.c, p.bias, full, tiles.sums_pitch),
         chunk=p.chunk,
-        chunks=tiling.chunks,
+        chunks=tiling.job.chunks,
         tile_m=tiles.tile_m,
         tile_n=tiles.tile_n,
         tiles_n=tiles_n,

@@ -34,7 +34,7 @@ from dynops.ops.matmul.cpu.dots import Dots, dots_for
 from dynops.ops.matmul.cpu.epilogue import Epilogue, epilogue, results_at, write_results
 from dynops.ops.matmul.cpu.grid import Grid, find_tile, pack_grid
 from dynops.ops.matmul.cpu.packing import Copier, to_panels
-from dynops.ops.matmul.cpu.strategies import bundles
+from dynops.ops.matmul.cpu.sizing.lanes import are_interleaved, bundles, result_runs
 from dynops.ops.matmul.cpu.tiling import MatmulTiling
 from dynops.ops.matmul.settings import Matrix
 from dynops.runtime.cpu.steps import Launch
@@ -88,23 +88,22 @@ def multiply_lines(
 ) -> None:
     """Add `depth` steps, from `start` on, of each copied row times each copied column."""
     vector, count, size = tile.vector, tile.parts * tile.vectors, tile.sums_row_bytes
-    partial, finished = scratch + g.partial, scratch + g.sums
+    partial, finished, one_row = scratch + g.partial, scratch + g.sums, replace(tile, rows=1)
     suspends = start + depth < k and (start + depth) % tile.chunk != 0
     for row in range(g.m):
         for column in range(g.n):
             a = scratch + (g.left.buffer + row * g.left.line_pitch)
             b = scratch + (g.right.buffer + column * g.right.line_pitch)
-            sums = (
-                load_vectors(vector, partial, count) if start % tile.chunk else zeros(vector, count)
-            )
+            resumes = start % tile.chunk
+            sums = load_vectors(vector, partial, count) if resumes else zeros(vector, count)
             for _ in range(depth):
                 sums = add_step(tile, sums, a, b)
                 a, b = a + g.left.step_pitch, b + g.right.step_pitch
             if suspends:
                 store_vectors(vector, partial, sums)
             else:
-                results = combined(vector, sums, 1, g.signs if tile.parts > 1 else None)
-                end_sums(replace(tile, rows=1), results, finished, 0, start >= tile.chunk)
+                results = combined(one_row, vector, sums, g.signs)
+                end_sums(one_row, results, finished, 0, start >= tile.chunk)
             partial, finished = partial + tile.parts * size, finished + size
 
 
@@ -150,16 +149,15 @@ def _lines(
     tiling: MatmulTiling, region: str, matrix: Matrix, count: int, item_stride: int
 ) -> Packed:
     """The record that copies the first `count` rows of `matrix`, for each item, into `region`."""
-    tile, size, span = tiling.microkernel, matrix.dtype.itemsize, tiling.tiles.span
-    strides, k = (matrix.row_stride, matrix.column_stride), tiling.settings.k
-    is_interleaved = strides == (size, count * size)
+    tile, size, span = tiling.job.full, matrix.dtype.itemsize, tiling.tiles.span
+    strides, k = (matrix.row_stride, matrix.column_stride), tiling.job.settings.k
+    is_interleaved = are_interleaved(matrix, count)
     is_one_run = is_interleaved or (k == span and strides == (k * size, size))
-    run = matrix._replace(
-        row_stride=size if is_one_run else matrix.column_stride, column_stride=item_stride
-    )
+    step = size if is_one_run else matrix.column_stride
+    run = matrix._replace(row_stride=step, column_stride=item_stride)
     return pack_record(
         Lines,
-        copier=to_panels(run, tile, 0),  # a bundle is one panel, so it needs no panel pitch
+        copier=to_panels(run, tile, tile.sums_row_bytes, panel_pitch=0),  # a bundle is one panel
         runs=1 if is_one_run else count,
         run_stride=matrix.row_stride,
         per_run=count if is_one_run else 1,
@@ -170,12 +168,11 @@ def _lines(
 
 
 def launch(tiling: MatmulTiling) -> Launch:
-    p, tile = tiling.settings, tiling.microkernel
+    p, tile = tiling.job.settings, tiling.job.full
     items, (in_a, in_b, in_c, in_bias) = p.axes[-1]
-    whole_items, count = bundles(p, tiling.chunks, tile)
+    whole_items, count = bundles(tiling.job)
     results = p.c._replace(row_stride=p.c.column_stride, column_stride=in_c)
     bias = p.bias and p.bias._replace(row_stride=p.bias.column_stride, column_stride=in_bias)
-    is_one_run = all(x.row_stride == p.n * x.column_stride for x in (p.c, p.bias) if x)
     arguments = pack_grid(
         tiling,
         LanesProduct,
@@ -187,6 +184,6 @@ def launch(tiling: MatmulTiling) -> Launch:
         right=_lines(tiling, "b buffer", p.b.transposed, p.n, in_b),
         dots=dots_for(p, tile.vector),
         by_items=epilogue(results, bias, tile, tile.panel_row_bytes),
-        result_runs=1 if is_one_run else p.m,
+        result_runs=result_runs(p),
     )
     return Launch(lanes.compile(tile=tile), arguments)

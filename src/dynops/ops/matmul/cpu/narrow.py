@@ -16,9 +16,9 @@ A pair is two bfloat16 along K, which one dot instruction multiplies (`pairs.py`
 flushes subnormals to zero, so the kernel tracks the least exponents of both operands. If they are
 too low, it computes the tile of the result again without pairs (`subnormals.py`).
 
-Ragged ends are read by stepping back over earlier rows or numbers. `strategies.py` makes that safe:
-it chooses this strategy only if M is at least a group and K at least a line. It uses pairs only if
-K is even.
+Ragged ends are read by stepping back over earlier rows or numbers. `sizing/narrow.py` makes that
+safe: it takes this strategy only if M is at least a group and K at least a line. It uses pairs only
+if K is even.
 """
 
 from dataclasses import replace
@@ -39,8 +39,8 @@ from dynops.core.spec import ceil_div
 from dynops.ops.matmul.cpu.epilogue import results_at, write_results
 from dynops.ops.matmul.cpu.grid import Grid, find_tile, pack_grid
 from dynops.ops.matmul.cpu.packing import Copier, to_panels
-from dynops.ops.matmul.cpu.pairs import HALF, load_pairs, numbers_per_step, to_pairs
-from dynops.ops.matmul.cpu.shapes import narrow_tiles
+from dynops.ops.matmul.cpu.pairs import HALF, load_adjacent, numbers_per_step, to_pairs
+from dynops.ops.matmul.cpu.sizing.narrow import narrow_tiles
 from dynops.ops.matmul.cpu.subnormals import (
     NO_EXPONENT,
     initial_least,
@@ -90,8 +90,7 @@ def convert_lines(
     vector, step_bytes = tile.vector, stored.itemsize * numbers_per_step(tile)
 
     def load(at: Bytes) -> Value:
-        # True says that a pair's numbers are adjacent, so the gap of 0 is unused.
-        return load_pairs(vector, True, at, 0) if tile.paired else vector.load_from(at, stored)
+        return load_adjacent(vector, at) if tile.paired else vector.load_from(at, stored)
 
     staged = list[Value]()
     for row in range(tile.rows):
@@ -194,9 +193,8 @@ def narrow(
                 for panel in range(panels):
                     right = block + panel * panel_pitch
                     at = sums + (row * pitch + panel * tile.panel_row_bytes)
-                    multiply_span(
-                        g, tile, stored, left, right, steps, at, start == 0, buffer, least_a
-                    )
+                    product = left, right, steps, at
+                    multiply_span(g, tile, stored, *product, start == 0, buffer, least_a)
                 if tile.interleaved > 1 and start + g.span >= k:
                     deinterleave_rows(tile, sums + row * pitch)
         if tile.paired and may_flush(least_exponent(tile.vector.load(least_a).view(HALF)), least_b):
@@ -210,21 +208,20 @@ def narrow(
 
 
 def launch(tiling: MatmulTiling) -> Launch:
-    p, tiles = tiling.settings, tiling.tiles
+    p, full, tiles = tiling.job.settings, tiling.job.full, tiling.tiles
 
     def variant(tile: Microkernel, **own: object) -> Launch:
         # All widths are compiled together, so that no shape needs another kernel.
-        shapes = [replace(each, paired=tile.paired) for each in narrow_tiles(tiling.microkernel)]
+        shapes = [replace(each, paired=tile.paired) for each in narrow_tiles(full)]
         routines = {each: narrow.compile(tile=each, stored=p.a.dtype) for each in shapes}
         return Launch(routines[tile], pack_grid(tiling, Narrow, span=tiles.span, **own))
 
     tile = tiles.registers
-    full, pitch = tiling.microkernel, tile.panel_row_bytes
-    copy_b = to_panels(p.b, full, tiles.b_pitch, pitch)
+    pitches = tile.panel_row_bytes, tiles.b_pitch
+    copy_b = to_panels(p.b, full, *pitches)
     plain = variant(replace(tile, paired=False), copy_b=copy_b, fallback=None)
     if not tile.paired:
         return plain
-    # `to_pairs` takes the row pitch first, whereas `to_panels` takes the panel pitch first.
-    copy_b = to_pairs(p.b, replace(full, paired=True), pitch, tiles.b_pitch, k_runs_down=True)
+    copy_b = to_pairs(p.b, full, *pitches, k_runs_down=True)
     fallback = pack_record(Fallback, routine=plain.routine, arguments=plain.arguments)
     return variant(tile, copy_b=copy_b, fallback=fallback)

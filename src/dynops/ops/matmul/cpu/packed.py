@@ -24,7 +24,7 @@ from dynops.core.device import host_device
 from dynops.core.dtypes import REALS, Array, DType, compute_dtype
 from dynops.core.prototype import Operand, Prototype
 from dynops.core.spec import Formatted, data_of, spec_of
-from dynops.ops.matmul.cpu.shapes import tall_microkernel
+from dynops.ops.matmul.cpu.sizing.blocked import tall_microkernel
 from dynops.ops.matmul.cpu.subnormals import least_exponent_in
 from dynops.ops.matmul.settings import PACKED
 from dynops.runtime.arrays import ArrayLike

@@ -47,9 +47,8 @@ class Panel:
     def find(self, copier: Copier, buffer: Bytes, row: int, column: int) -> Bytes:
         """The address of one entry in the buffer's panels."""
         in_row = column % self.columns * self.entries.itemsize
-        return buffer + (
-            row * copier.row_pitch + column // self.columns * copier.panel_pitch + in_row
-        )
+        offset = row * copier.row_pitch + column // self.columns * copier.panel_pitch + in_row
+        return buffer + offset
 
 
 @inline
@@ -154,15 +153,12 @@ def new_copier(routine: object, matrix: Matrix, row_pitch: int, panel_pitch: int
     )
 
 
-def to_panels(
-    matrix: Matrix, tile: Microkernel, panel_pitch: int, row_pitch: int | None = None
-) -> Packed:
-    """A copier into panels, whose rows are adjacent unless `row_pitch` says otherwise."""
-    row_pitch = tile.sums_row_bytes if row_pitch is None else row_pitch
+def to_panels(matrix: Matrix, tile: Microkernel, row_pitch: int, panel_pitch: int) -> Packed:
+    """A copier into panels as wide as `tile`."""
     panel = Panel(Entries(tile.vector, matrix.dtype, tile.parts), tile.vectors)
     return new_copier(copy_in.compile(panel=panel), matrix, row_pitch, panel_pitch)
 
 
 def to_rows(matrix: Matrix, tile: Microkernel, row_pitch: int) -> Packed:
     """A copier into plain rows, each of which must have room for whole vectors."""
-    return to_panels(matrix, tile, tile.sums_row_bytes, row_pitch)
+    return to_panels(matrix, tile, row_pitch, panel_pitch=tile.sums_row_bytes)

@@ -38,20 +38,27 @@ def load_earlier(vector: VectorType, source: Bytes) -> Value:
     return VectorType(HALF, vector.lanes).load(source).astype(PAIRS) << 16
 
 
+def load_adjacent(vector: VectorType, source: Bytes) -> Value:
+    """Load a vector of pairs from one run of numbers."""
+    words = VectorType(PAIRS, vector.lanes).load(source)
+    return words << 16 | words >> 16  # the earlier number goes to the top half
+
+
 def load_pairs(vector: VectorType, adjacent: bool, source: Bytes, gap: int) -> Value:
     """Load a vector of pairs: from one run of numbers, or from two that are `gap` bytes apart."""
     if adjacent:
-        words = VectorType(PAIRS, vector.lanes).load(source)
-        return words << 16 | words >> 16  # the earlier number goes to the top half
+        return load_adjacent(vector, source)
     earlier = load_earlier(vector, source)
     return earlier | VectorType(HALF, vector.lanes).load(source + gap).astype(PAIRS)
 
 
-def load_two_runs(tile: Microkernel, source: Bytes, gap: int) -> list[Value]:
-    """Load a row of a panel, from the run of its earlier numbers and that of its later ones."""
-    lanes, found = tile.vector.lanes, []
+def load_panel_row(tile: Microkernel, adjacent: bool, source: Bytes, gap: int) -> list[Value]:
+    """Load a whole row of a panel, as `load_pairs` would. Two runs are loaded in whole vectors."""
+    vector, lanes, found = tile.vector, tile.vector.lanes, []
+    if adjacent:
+        return [load_adjacent(vector, source + v * vector.nbytes) for v in range(tile.vectors)]
     halves = VectorType(HALF, 2 * lanes)
-    for offset in range(0, tile.columns * HALF_BYTES, tile.vector.nbytes):
+    for offset in range(0, tile.columns * HALF_BYTES, vector.nbytes):
         earlier, later = halves.load(source + offset), halves.load(source + offset + gap)
         words = simd.interleave(later, earlier).view(PAIRS)
         found += [simd.take(words, start, lanes) for start in (0, lanes)]
@@ -114,7 +121,7 @@ def copy_pairs(
         for row in range(rows):
             source, target = matrix + row * down, buffer + row * copier.row_pitch
             for _ in range(columns // tile.columns):
-                words = _load_panel_row(tile, adjacent, source, gap)
+                words = load_panel_row(tile, adjacent, source, gap)
                 store_vectors(vector, target, words)
                 least = lower_least(least, words)
                 source += tile.columns * dense
@@ -130,9 +137,8 @@ def copy_pairs(
             for number in range((rows + lanes - 1) // lanes):
                 row = min(number * lanes, rows - lanes)
                 square = load_square(vector, adjacent, source + row * dense, across, gap)
-                store_rows(
-                    panel_of(tile).find(copier, buffer, row, column), copier.row_pitch, square
-                )
+                target = panel_of(tile).find(copier, buffer, row, column)
+                store_rows(target, copier.row_pitch, square)
                 least = lower_least(least, square)
     for column in range(done, columns):
         for row in range(rows):
@@ -141,13 +147,6 @@ def copy_pairs(
             simd.store(panel_of(tile).find(copier, buffer, row, column), word)
             least = lower_least(least, [simd.take(word, 0, lanes)])
     return least_exponent(least)
-
-
-def _load_panel_row(tile: Microkernel, adjacent: bool, source: Bytes, gap: int) -> list[Value]:
-    if not adjacent:
-        return load_two_runs(tile, source, gap)
-    starts = (source + v * tile.vector.nbytes for v in range(tile.vectors))
-    return [load_pairs(tile.vector, True, start, gap) for start in starts]
 
 
 def to_pairs(

@@ -29,7 +29,7 @@ from dynops.compiler.strided_loads import Entries
 from dynops.compiler.system import CACHE_LINE
 from dynops.ops.matmul.cpu.complexes import combined
 from dynops.ops.matmul.cpu.readahead import STREAMS, Readahead, advance
-from dynops.ops.matmul.cpu.shapes import reach
+from dynops.ops.matmul.cpu.sizing.blocked import reach
 
 LINES_OF_A = 2  # prefetched from each of the next rows, for each panel
 FEW_ROWS = 4  # a group with no more than these prefetches no rows
@@ -139,9 +139,7 @@ def multiply_group(
             if s.suspends:
                 store_sums(tile, False, sums, partial + tile.parts * at, pitch)
             else:
-                results = combined(
-                    tile.vector, sums, tile.rows, s.signs if tile.parts > 1 else None
-                )
+                results = combined(tile, tile.vector, sums, s.signs)
                 end_sums(tile, results, c + at, s.sums_pitch, s.accumulates)
             panel += count
     s.wait = wait

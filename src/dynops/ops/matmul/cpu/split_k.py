@@ -34,7 +34,7 @@ def add_chunks(
 
 
 def launch(tiling: MatmulTiling) -> Launch:
-    p, pitch = tiling.whole, tiling.settings.c.row_stride
+    p, pitch = tiling.job.whole, tiling.job.settings.c.row_stride
     rows = tiling.tiles._replace(tile_m=1, tile_n=p.n, sums_pitch=pitch)
-    arguments = pack_grid(replace(tiling, settings=p, tiles=rows), Grid)
-    return Launch(add_chunks.compile(vector=tiling.microkernel.vector), arguments)
+    arguments = pack_grid(replace(tiling, job=tiling.job._replace(settings=p), tiles=rows), Grid)
+    return Launch(add_chunks.compile(vector=tiling.job.full.vector), arguments)

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from dynops.compiler.microkernel import Microkernel, microkernel
 from dynops.core.device import Device, with_scaled_caches
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
 from dynops.core.workspace import Region
-from dynops.ops.matmul.cpu.choice import Way, arrange, fastest, threads_for
-from dynops.ops.matmul.cpu.strategies import Tiles, count_tiles
+from dynops.ops.matmul.cpu.choice import STRATEGIES, Way, arrange, fastest, threads_for
+from dynops.ops.matmul.cpu.costs import count_tiles
+from dynops.ops.matmul.cpu.sizing.tiles import Job, Tiles
 from dynops.ops.matmul.settings import B, MatmulSettings, resolve
 from dynops.runtime.cpu.tiling import CpuTiling, Step
 
@@ -17,11 +17,7 @@ CHOICES = {"l2_scale": (1, 0.125, 0.25, 0.5, 1.5), "l3_scale": (1, 0.125, 0.25)}
 
 @dataclass(frozen=True)
 class MatmulTiling(CpuTiling):
-    whole: MatmulSettings  # the whole product, transposed if that pays
-    settings: MatmulSettings  # what the first step computes: the same, unless K is split
-    chunks: int  # into how many K is split, or 1
-    depth: int  # K, for one item of `settings`
-    microkernel: Microkernel
+    job: Job
     tiles: Tiles
 
 
@@ -36,10 +32,11 @@ def tile(
 
 def tile_by(way: Way, given: MatmulSettings, device: Device, nanoseconds: float) -> MatmulTiling:
     """Tile a product in a way that can compute it, and that takes about so long on one thread."""
-    full, threads = microkernel(given.dtype, device), threads_for(given, device)
-    whole, p, chunks, depth, tiles = arrange(way, given, device, threads)
+    job = arrange(way, given, device, threads_for(given, device))
+    whole, p, chunks, depth, full, _, threads = job
+    tiles = STRATEGIES[way.strategy](job)
     assert tiles
-    sides, count = f"{tiles.tile_m} x {tiles.tile_n} x {depth}", count_tiles(p, chunks, tiles)
+    sides, count = f"{tiles.tile_m} x {tiles.tile_n} x {depth}", count_tiles(job, tiles)
     if tiles.strategy == "lanes":
         sides = f"{full.columns} of {sides}"
     stages = [f"{p.dtype} sums, over K in chunks of {p.chunk}"]
@@ -53,6 +50,4 @@ def tile_by(way: Way, given: MatmulSettings, device: Device, nanoseconds: float)
         steps.append(Step("add chunks", "1 row", whole.batch * p.m, row_time, threads))
         regions.insert(0, Region("chunk sums", p.batch * p.m * p.c.row_stride))
         strategy, why = f"split-K, {strategy}", f"the result is small beside K, and {why}"
-    return MatmulTiling(
-        strategy, why, tuple(steps), tuple(regions), whole, p, chunks, depth, full, tiles
-    )
+    return MatmulTiling(strategy, why, tuple(steps), tuple(regions), job, tiles)

@@ -8,7 +8,7 @@ import triton
 
 from dynops.core.batches import BatchAxis
 from dynops.core.dtypes import DType
-from dynops.core.errors import InvalidValueError
+from dynops.core.errors import DeviceLimitError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
 from dynops.ops.matmul.cuda.blocked import matmul_blocked, matmul_described
@@ -118,9 +118,8 @@ def _tiles(v: Variant, is_aligned: bool) -> tuple[BlockShape, ...]:
             depth //= 2
         sum_bytes = 2 * rows * columns * v.real.itemsize  # this chunk's, and the earlier ones'
         warps = min(8, max(4, sum_bytes * (2 - is_aligned) // SUM_BYTES_PER_WARP))
-        return BlockShape(
-            rows, columns, depth, warps, max(1, min(STAGES - (v.size > 2), room // depth))
-        )
+        stages = max(1, min(STAGES - (v.size > 2), room // depth))
+        return BlockShape(rows, columns, depth, warps, stages)
 
     tiles = (TILES if is_aligned else UNALIGNED_TILES)[v.size]
     return tuple(fitted(*t) for t in tiles if not v.bias_has_rows or t[0] * t[1] <= MOST_BIASES)
@@ -152,15 +151,11 @@ class Side(NamedTuple):
         cls, name: str, matrix: Matrix, axes: Sequence[BatchAxis], offsets: list[int], *sides: int
     ) -> "Side":
         place = IN_AXES.index(name)
-        start = Address(name, matrix.dtype, offsets[place])
+        start, size = Address(name, matrix.dtype, offsets[place]), matrix.dtype.itemsize
         shape = *(axis.length for axis in axes), *sides
         steps = *(axis.strides[place] for axis in axes), matrix.row_stride, matrix.column_stride
-        pairs = zip(shape, steps, strict=True)
-        return cls(
-            start,
-            shape,
-            tuple([0 if n == 1 else step // start.dtype.itemsize for n, step in pairs]),
-        )
+        strides = [0 if n == 1 else step // size for n, step in zip(shape, steps, strict=True)]
+        return cls(start, shape, tuple(strides))
 
     def stored(self, along_k: bool) -> "Side":
         """The operand as it is stored, with the denser of its last two axes last."""
@@ -214,9 +209,8 @@ def _launch(v: Variant, sides: Sequence[Side], tile: BlockShape, is_aligned: boo
         arguments[f"{name.upper()}_ALONG_K"] = along_k
         if is_described:
             block = (length, tile.depth) if along_k else (tile.depth, length)
-            arguments[name], arguments[f"{name}_moves"] = side.stored(along_k).described(
-                block, v.unit
-            )
+            descriptor, moves = side.stored(along_k).described(block, v.unit)
+            arguments[name], arguments[f"{name}_moves"] = descriptor, moves
         else:
             arguments[name], arguments[f"{name}_strides"] = side.start, opaque(side.strides)
     kernel = matmul_described if is_described else matmul_blocked
@@ -246,7 +240,10 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, *, tile_rank
         return with_staging(tile(real.call, (real.out,), gpu, tile_rank=tile_rank), real.stagings)
     s = resolve(call, outputs[0])
     if max(s.m, s.n, s.k) > LARGEST_SIDE:
-        raise InvalidValueError(f"matmul: a GPU takes no side above {LARGEST_SIDE}.")
+        raise DeviceLimitError(
+            f"matmul: M, N and K are {s.m}, {s.n} and {s.k}, "
+            f"but a GPU takes no side above {LARGEST_SIDE}. The CPU takes any."
+        )
     right, given = s.b.transposed, call.attributes
     along_k = (
         _runs_along_k(s.a, s.k, not given["transpose_a"]),
@@ -263,15 +260,11 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, *, tile_rank
         ]
         sides += [Side.of("bias", s.bias, axes, offsets, s.m, s.n)] if s.bias else []
         launch = _launch(v, sides, choose_tile(s, v, False, tile_rank), False)
-        if s.k and all(
-            side.stored(own).is_aligned(v) for side, own in zip(sides, along_k, strict=False)
-        ):
+        if s.k and all(side.is_aligned(v) for side in map(Side.stored, sides, along_k)):
             aligned = _launch(v, sides, choose_tile(s, v, True, tile_rank), True)
             launch = aligned._replace(unaligned=launch)
         launches.append(launch)
-    why = (
-        "the operands' lines are aligned" if launches[0].unaligned else "some lines are not aligned"
-    )
-    return GpuTiling(
-        "wide loads" if launches[0].unaligned else "narrow loads", why, launches, (_family(v),)
-    )
+    strategy, why = "narrow loads", "some lines are not aligned"
+    if launches[0].unaligned:
+        strategy, why = "wide loads", "the operands' lines are aligned"
+    return GpuTiling(strategy, why, launches, (_family(v),))
