@@ -67,7 +67,7 @@ def test_a_program_may_touch_only_its_operands_and_write_no_input(monkeypatch):
             "target": Address(target, np.dtype("f")),
         }
         steps = [GridLaunch(copy, 1, {**addresses, "read": read, "written": 0, "step": 0})]
-        monkeypatch.setattr("dynops.ops.convert_layout.cuda.tiling.copy_launches", lambda *_: steps)
+        monkeypatch.setattr("dynops.ops.convert_layout.cuda.copy_launches", lambda *_: steps)
         forget_dependents()
         return dynops.plan("convert_layout", x, source="NCHW", target="NCHW", device="cuda")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -74,24 +75,21 @@ def samples() -> Samples:
         _case((2, 21, 23, 35), "float64", "NHWC", "NC1HWC0", c0=8),
         _case((2, 3, 21, 23, 16), "float32", "NC1HWC0", "NCHW", channels=41),
     )
+    plain = partial(_case, (1,) * 4, "int8", "NCHW")
+
+    def blocked(blocks: int, width: int, **more: object) -> Case:
+        return _case((1, blocks, 1, 1, width), "int8", BLOCKED, "NCHW", **more)
+
     refusals = (
         Refusal(Case((Spec((1,) * 4, "float32"),)), MissingArgumentError, "source is required"),
         Refusal(_case((1,) * 4, "U1", "NCHW", "NHWC"), InvalidTypeError, "x has dtype <U1"),
         Refusal(_case((1,) * 5, "int8", "NCHW", "NHWC"), InvalidValueError, "has 4 axes"),
-        Refusal(_case((1,) * 4, "int8", "NCHW", "nhwc"), InvalidValueError, "'NHWC'"),
-        Refusal(_case((1,) * 4, "int8", "NCHW", "NC1HWC0", c0=0), InvalidValueError, "at least 1"),
-        Refusal(_case((1,) * 4, "int8", "NCHW", "NHWC", channels=3), InvalidValueError, "x has 1"),
-        Refusal(
-            _case((1, 1, 1, 1, 16), "int8", "NC1HWC0", "NCHW"), MissingArgumentError, "channels"
-        ),
-        Refusal(
-            _case((1, 1, 1, 1, 8), "int8", "NC1HWC0", "NCHW", channels=8), InvalidValueError, "c0=8"
-        ),
-        Refusal(
-            _case((1, 2, 1, 1, 16), "int8", "NC1HWC0", "NCHW", channels=16),
-            InvalidValueError,
-            "x has 2",
-        ),
+        Refusal(plain("nhwc"), InvalidValueError, "'NHWC'"),
+        Refusal(plain("NC1HWC0", c0=0), InvalidValueError, "at least 1"),
+        Refusal(plain("NHWC", channels=3), InvalidValueError, "x has 1"),
+        Refusal(blocked(1, 16), MissingArgumentError, "channels"),
+        Refusal(blocked(1, 8, channels=8), InvalidValueError, "c0=8"),
+        Refusal(blocked(2, 16, channels=16), InvalidValueError, "x has 2"),
     )
     workloads = (
         _case((8, 64, 56, 56), "float32", "NCHW", "NHWC"),

@@ -32,7 +32,7 @@ def lengths(call: Call) -> dict[str, int]:
     if x.ndim != len(AXES[source]):
         raise InvalidValueError(
             f"convert_layout: x has shape {x.shape}, but source={source!r} "
-            f"has {len(AXES[source])} axes."
+            f"has {len(AXES[source])} axes: {', '.join(AXES[source])}."
         )
     found = dict(zip(AXES[source], x.shape, strict=True))
     if source != BLOCKED:
@@ -56,7 +56,7 @@ def lengths(call: Call) -> dict[str, int]:
     elif ceil_div(channels, c0) != found["C1"]:
         raise InvalidValueError(
             f"convert_layout: channels={channels} makes {ceil_div(channels, c0)} blocks of {c0}, "
-            f"but x has {found['C1']} (shape {x.shape})."
+            f"but x has {found['C1']} (shape {x.shape}). Pass the original number of channels."
         )
     channels = found.get("C", channels)
     return found | {"C": channels, "C0": c0, "C1": ceil_div(channels, c0)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dynops.core.batches import merge_axes
 from dynops.core.device import Device, with_scaled_caches
 from dynops.core.prototype import Call
-from dynops.core.spec import Spec, ceil_div
+from dynops.core.spec import Spec, ceil_div, round_up
 from dynops.ops.convert_layout.settings import Copy, copies
 from dynops.runtime.cpu.planes import NO_AXIS, Planes
 from dynops.runtime.cpu.tiling import CpuTiling
@@ -32,10 +32,8 @@ def tile(
     itemsize, boxes = outputs[0].dtype.itemsize, copies(call, outputs[0])
     planes, steps = [_planes(box, itemsize, device) for box in boxes], []
     for box, p in zip(boxes, planes, strict=True):
-        nbytes = p.tile_rows * p.tile_columns * itemsize
-        steps.append(
-            p.step(box.name, TILE_NANOSECONDS + nbytes / BYTES_PER_NANOSECOND, device.cores)
-        )
+        copying = p.tile_rows * p.tile_columns * itemsize / BYTES_PER_NANOSECOND
+        steps.append(p.step(box.name, TILE_NANOSECONDS + copying, device.cores))
     is_transposed = planes[0].columns.strides[0] != itemsize == planes[0].rows.strides[0]
     strategy, why = "copy", "no other axis of x is denser than the result's innermost"
     if is_transposed:
@@ -66,4 +64,4 @@ def _planes(copy: Copy, itemsize: int, device: Device) -> Planes:
 def _side(length: int, most: int) -> int:
     """A tile's side, of about `most`, chosen so that the last tile is not a sliver."""
     even = ceil_div(length, ceil_div(length, max(most, 1)))
-    return min(length, ceil_div(even, SIDE_UNIT) * SIDE_UNIT if even > SIDE_UNIT else even)
+    return min(length, round_up(even, SIDE_UNIT) if even > SIDE_UNIT else even)

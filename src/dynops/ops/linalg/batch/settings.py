@@ -12,6 +12,9 @@ from dynops.core.prototype import Call
 from dynops.core.spec import CONJUGATE, Spec
 from dynops.ops.linalg.batch.failure import Failure
 
+# The operands whose strides a batch axis has. Without right-hand sides, the second is an output.
+IN_A, IN_B, IN_OUT = range(3)
+
 
 class Stored(NamedTuple):
     """The type of an array's entries: one real number, or two for a complex one."""
@@ -41,7 +44,7 @@ class SquareBatch(NamedTuple):
     n: int
     row_stride: int
     column_stride: int
-    axes: tuple[BatchAxis, ...]  # with strides in the matrices and in up to two more operands
+    axes: tuple[BatchAxis, ...]  # with strides in the matrices, and in up to two more operands
     stored: Stored
     real: DType  # of each part of an entry, as it is computed
     parts: int  # 2 if entries are computed as complex numbers, and else 1

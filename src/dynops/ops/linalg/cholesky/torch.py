@@ -36,4 +36,4 @@ def forward(given: Forward) -> Tangents:
     return [change.mH if is_upper else change]
 
 
-CHOLESKY = Derivative(backward, lambda attributes: True, ("a",), forward)
+CHOLESKY = Derivative(backward, saves_outputs=lambda _: True, batched=("a",), forward=forward)

@@ -27,10 +27,8 @@ def _directional_derivative(gradient: Tensor, given: Forward) -> Tensor:
 
 def forward(given: Forward) -> Tangents:
     """The tangents of `logdet` and `slogdet`. A real sign has none."""
-    first = given.outputs[0]
-    change = _directional_derivative(
-        logdet_gradient(given.inputs[0], torch.ones_like(first)), given
-    )
+    (a,), first = given.inputs, given.outputs[0]
+    change = _directional_derivative(logdet_gradient(a, torch.ones_like(first)), given)
     if given.call.operator == "logdet":
         return [change]
     return 1j * change.imag * first if first.is_complex() else None, change
@@ -46,7 +44,7 @@ def det_forward(given: Forward) -> Tangents:
 
 
 LOGDET = Derivative(backward, batched=("a",), forward=forward)
-SLOGDET = LOGDET._replace(saves_outputs=lambda attributes: True)
+SLOGDET = LOGDET._replace(saves_outputs=lambda _: True)
 DET = SLOGDET._replace(backward=det_backward, forward=det_forward)
 
 

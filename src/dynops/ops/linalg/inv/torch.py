@@ -14,4 +14,4 @@ def forward(given: Forward) -> Tangents:
     return [inverse_change(given.outputs[0], given.tangents[0])]
 
 
-INV = Derivative(backward, lambda attributes: True, ("a",), forward)
+INV = Derivative(backward, saves_outputs=lambda _: True, batched=("a",), forward=forward)

@@ -73,4 +73,5 @@ def batched(
     return x[..., 0] if b.ndim == 2 else x
 
 
-SOLVE = SOLVE_TRIANGULAR = Derivative(backward, lambda attributes: True, batched, forward)
+SOLVE = Derivative(backward, saves_outputs=lambda _: True, batched=batched, forward=forward)
+SOLVE_TRIANGULAR = SOLVE

@@ -7,9 +7,9 @@ and so handle all its matrices at once. In a ragged last bundle, spare lanes rep
 from dynops.compiler import Bytes, Offset, Packed, Pointer, inline
 from dynops.ops.linalg.batch.cpu.copying import Copier, Runs, Side, copy, lane_addresses, pack_runs
 from dynops.ops.linalg.batch.cpu.field import Field, Lines
-from dynops.ops.linalg.batch.cpu.items import Batch, find_item
+from dynops.ops.linalg.batch.cpu.matrices import Batch, find_item
 from dynops.ops.linalg.batch.cpu.tiling import BatchTiling
-from dynops.ops.linalg.batch.settings import SquareBatch
+from dynops.ops.linalg.batch.settings import IN_A, SquareBatch
 
 GROUP = 4  # lines that share a pass, where a number takes one register
 
@@ -32,18 +32,19 @@ def group(field: Field, first: Bytes, pitch: int) -> Lines:
 
 
 @inline
-def bundle_addresses(
+def copy_items(
     g: Batch,
     field: Field,
     r: Runs,
     operands: Pointer[Bytes],
     operand: int,
     start: int,
+    buffer: Bytes,
     offset: int = 0,
-) -> Pointer[Bytes]:
-    """Find each lane's item in one of `find_item`'s operands, from item `start` on.
+) -> None:
+    """Copy between a buffer and an operand's items from `start` on, with one in each lane.
 
-    `operand` is 0 for `a`, 1 for the second operand and 2 for the last.
+    `operand` is IN_A, IN_B or IN_OUT, and the copy begins `offset` bytes into each item.
     """
     count = min(field.lanes, g.count - start)
     first = find_item(g, operands, start)[operand] + offset
@@ -53,28 +54,20 @@ def bundle_addresses(
             addresses[lane] = find_item(g, operands, start + lane)[operand] + offset
         for lane in range(count, field.lanes):
             addresses[lane] = addresses[count - 1]
-    return addresses
+    copy(r, field, addresses, buffer)
 
 
-def lane_stride(a: SquareBatch, operand: int) -> int | None:
-    """The stride from one item of an operand to the next, or None if it varies."""
-    return a.axes[0].strides[operand] if len(a.axes) == 1 else None
+def pack_items(a: SquareBatch, c: Copier, operand: int, rows: Side, columns: Side) -> Packed:
+    """Describe a copy for `copy_items`."""
+    return pack_runs(c, rows, columns, a.axes[0].strides[operand] if len(a.axes) == 1 else None)
 
 
-def bundle_sides(field: Field, n: int, row_stride: int, column_stride: int) -> tuple[Side, Side]:
-    """The rows and the columns of a bundle, as the two sides of a copy."""
-    return (n, row_stride, n * field.nbytes), (n, column_stride, field.nbytes)
-
-
-@inline
-def read_bundle(
-    g: Bundles, field: Field, operands: Pointer[Bytes], start: int, bundle: Bytes
-) -> None:
-    """Copy the matrices from item `start` on into the bundle."""
-    copy(g.reader, field, bundle_addresses(g, field, g.reader, operands, 0, start), bundle)
+def pack_bundle(a: SquareBatch, c: Copier, operand: int, row: int, column: int) -> Packed:
+    """Describe a copy of a whole bundle, given the strides of the operand's rows and columns."""
+    nbytes = c.field.nbytes
+    return pack_items(a, c, operand, (a.n, row, a.n * nbytes), (a.n, column, nbytes))
 
 
 def bundle_reader(t: BatchTiling) -> Packed:
-    """Describe the copy that `read_bundle` runs."""
-    sides = bundle_sides(t.field, t.a.n, t.a.row_stride, t.a.column_stride)
-    return pack_runs(Copier(t.field, t.a.stored), *sides, lane_stride(t.a, 0))
+    """Describe the copy of the caller's matrices into the bundle."""
+    return pack_bundle(t.a, Copier(t.field, t.a.stored), IN_A, t.a.row_stride, t.a.column_stride)

@@ -120,9 +120,8 @@ def copy_runs(
     field, size, pitch = c.field, c.stored.nbytes, r.pitch
     per_granule, largest = field.vector.granule // field.parts, field.integers.splat(0)
     span = address_of(lanes[field.lanes - 1]) - address_of(lanes[0])
-    are_adjacent = (
-        r.is_evenly_spaced != 0 and r.lane_stride == size and span == (field.lanes - 1) * size
-    )
+    whole = (field.lanes - 1) * size  # the span of adjacent lanes, none of them spare
+    are_adjacent = r.is_evenly_spaced != 0 and r.lane_stride == size and span == whole
     for run in range(r.runs):
         start, slots = run * r.run_stride, buffer + run * r.run_pitch
         if c.stored.parts == field.parts and r.stride == size and length >= per_granule:
@@ -133,9 +132,8 @@ def copy_runs(
         else:
             for index in range(length):
                 if are_adjacent:
-                    numbers = c.adjacent(
-                        lanes[0] + (start + index * r.stride), slots + index * pitch
-                    )
+                    entries = lanes[0] + (start + index * r.stride)
+                    numbers = c.adjacent(entries, slots + index * pitch)
                 else:
                     numbers = c.scattered(lanes, start + index * r.stride, slots + index * pitch)
                 largest = functools.reduce(simd.maximum, map(field.magnitude, numbers), largest)
@@ -160,12 +158,8 @@ def copy_panel(r: Runs, matrix: Bytes, first: int, count: int, buffer: Bytes, *,
     else:
         for v in range(whole):
             start = matrix + v * field.lanes * r.lane_stride
-            copy(
-                r,
-                field,
-                lane_addresses(field, start, r.lane_stride, field.lanes),
-                buffer + v * field.nbytes,
-            )
+            lanes = lane_addresses(field, start, r.lane_stride, field.lanes)
+            copy(r, field, lanes, buffer + v * field.nbytes)
     # When reading, zero a ragged last vector first. Otherwise the range is empty.
     for row in range(r.length if not c.writes and count % field.lanes else 0):
         field.store(buffer + (row * r.pitch + whole * field.nbytes), field.constant(0))
@@ -217,6 +211,6 @@ def pack_runs(
         length=length,
         stride=stride,
         pitch=pitch,
-        is_evenly_spaced=int(lane_stride is not None),
+        is_evenly_spaced=lane_stride is not None,
         lane_stride=lane_stride,
     )

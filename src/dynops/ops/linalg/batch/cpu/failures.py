@@ -3,7 +3,7 @@
 from dynops.compiler import Bytes, Pointer, inline
 from dynops.compiler.pointers import address_of, record_at
 from dynops.compiler.system import atomic_load, compare_and_swap
-from dynops.ops.linalg.batch.cpu.items import Batch
+from dynops.ops.linalg.batch.cpu.matrices import Batch
 from dynops.runtime.cpu.dispatch import Counter
 
 UNCHECKED = -1  # in place of the region's offset

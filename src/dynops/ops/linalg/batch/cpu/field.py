@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar, cast
 
-from dynops.compiler import Bytes, Value, simd
+from dynops.compiler import Bytes, Value, inline, simd
 from dynops.compiler.maths import FloatLayout, layout_of, power_of_two
 from dynops.compiler.simd import VectorType, fma
 from dynops.core.dtypes import DType
@@ -17,6 +18,7 @@ from dynops.ops.linalg.batch.settings import Stored
 Number = tuple[Value, ...]  # the real part, then the imaginary part if there is one
 Numbers = tuple[Number, ...]
 Lines = tuple[Bytes, ...]  # the addresses of rows or columns that are worked on together
+Integers = TypeVar("Integers", int, Value)  # one run-time integer, or a vector of them
 
 
 @dataclass(frozen=True)
@@ -120,9 +122,9 @@ class Field:
     def read(self, address: Bytes, stored: Stored) -> Number:
         """Load adjacent entries of a caller's array, converting them from their stored type."""
         flat = self.vector.with_lanes(stored.parts * self.lanes).load_from(address, stored.dtype)
-        return (
-            as_meant(simd.deinterleave(flat), stored) if stored.parts == 2 else self.widened(flat)
-        )
+        if stored.parts == 1:
+            return self.widened(flat)
+        return as_meant(simd.deinterleave(flat), stored)
 
     def widened(self, real: Value) -> Number:
         """Turn a real vector into a number of this field."""
@@ -132,28 +134,32 @@ class Field:
         """Store a vector as adjacent entries of a caller's array."""
         simd.store_as(address, simd.interleave(*number) if self.parts == 2 else number[0], stored)
 
-    def magnitude(self, number: Number) -> Any:
+    def magnitude(self, number: Number) -> Value:
         """The bits of the largest part. As integers they order like sizes, with NaN on top."""
         sizes = (abs(part).view(self.layout.integer) for part in number)
         return functools.reduce(simd.maximum, sizes)
 
+    def size(self, single: Number) -> int:
+        """The `magnitude` of a single number, as an ordinary integer."""
+        return cast(int, self.magnitude(single)[0])
+
     def rough_modulus(self, number: Number) -> Value:
         """The bits of the modulus, at most 12% too large. They order like those of `magnitude`."""
-        larger: Value = self.magnitude(number)
+        larger = self.magnitude(number)
         if self.parts == 1:
             return larger
         smaller = simd.minimum(*(self.magnitude((part,)) for part in number))
         half, real = self.vector.splat(0.5), self.vector.dtype
-        size: Value = self.magnitude((fma(smaller.view(real), half, larger.view(real)),))
-        return size
+        return self.magnitude((fma(smaller.view(real), half, larger.view(real)),))
 
-    def exponent(self, magnitude: Any) -> Any:
+    def exponent(self, magnitude: Integers) -> Integers:
         """The binary exponent of a magnitude, limited so that 2^e and 2^-e are both normal."""
         _, fraction_bits, bias = self.layout
-        return simd.clip((magnitude >> fraction_bits) - bias, 1 - bias, bias - 1)
+        return cast(Integers, simd.clip((magnitude >> fraction_bits) - bias, 1 - bias, bias - 1))
 
-    def power(self, exponent: Any) -> Value:
-        return power_of_two(exponent)
+    def power(self, exponent: int | Value) -> Value:
+        """2^exponent, which must be a normal number."""
+        return power_of_two(cast(Value, exponent))
 
     def shifted(self, number: Number, exponent: Value) -> Number:
         """Multiply by 2^exponent, in two steps because that power may be out of range."""
@@ -167,9 +173,6 @@ class Field:
 
     def select(self, mask: Value, if_true: Number, if_false: Number) -> Number:
         return tuple(simd.select(mask, *pair) for pair in zip(if_true, if_false, strict=True))
-
-    def amend(self, mask: Value, new: Number, old: Number) -> Number:
-        return tuple(simd.amend(mask, *pair) for pair in zip(new, old, strict=True))
 
     def quotient(self, x: Number, y: Number) -> Number:
         """Divide x by y. Equal numbers give exactly 1, which a product with 1/y would not."""
@@ -200,8 +203,16 @@ class Field:
     def minus_products(
         self, totals: Numbers, left: Number, rights: Numbers, conjugates_left: bool = False
     ) -> Numbers:
+        """Subtract from each total `left` times its own one of `rights`."""
         pairs = zip(totals, rights, strict=True)
         return tuple(self.minus_product(x, left, right, conjugates_left) for x, right in pairs)
+
+    def minus_outer(
+        self, totals: Numbers, lefts: Iterable[Number], rights: Sequence[Number]
+    ) -> Numbers:
+        """Subtract an outer product from a tile of totals, which has a row for each of `lefts`."""
+        pairs = ((left, right) for left in lefts for right in rights)
+        return tuple(self.minus_product(x, *pair) for x, pair in zip(totals, pairs, strict=True))
 
     def quotients(self, numbers: Numbers, divisor: Number) -> Numbers:
         return tuple(self.quotient(number, divisor) for number in numbers)
@@ -211,8 +222,8 @@ def negated(x: Number) -> Number:
     return tuple(-part for part in x)
 
 
-def plus_all(xs: Numbers, ys: Numbers) -> Numbers:
-    return tuple(tuple(map(operator.add, *pair)) for pair in zip(xs, ys, strict=True))
+def plus(x: Number, y: Number) -> Number:
+    return tuple(map(operator.add, x, y))
 
 
 def conjugate(x: Number) -> Number:
@@ -227,3 +238,12 @@ def as_meant(x: Number, stored: Stored) -> Number:
 def dot(x: Number, y: Number) -> Value:
     """The real part of x times the conjugate of y."""
     return fma(x[0], y[0], x[1] * y[1])
+
+
+@inline
+def swap(field: Field, a: Bytes, b: Bytes, count: int, step: int) -> None:
+    """Exchange `count` vectors, which lie `step` bytes apart, between two addresses."""
+    for index in range(count):
+        first, second = field.load(a + index * step), field.load(b + index * step)
+        field.store(a + index * step, second)
+        field.store(b + index * step, first)

@@ -6,7 +6,7 @@ needs, so there is no barrier. A step of its own first resets the counters.
 
 from dynops.compiler import Bytes, Offset, Pointer, kernel
 from dynops.core.spec import ceil_div
-from dynops.ops.linalg.batch.cpu.items import Batch
+from dynops.ops.linalg.batch.cpu.matrices import Batch
 from dynops.runtime.cpu.dispatch import Backoff, announce
 from dynops.runtime.cpu.steps import Launch
 from dynops.runtime.cpu.tiling import Step

@@ -11,7 +11,7 @@ from dynops.core.spec import ceil_div
 from dynops.core.workspace import Region
 from dynops.ops.linalg.batch.cpu.failures import UNCHECKED
 from dynops.ops.linalg.batch.cpu.field import Field
-from dynops.ops.linalg.batch.cpu.items import Batch
+from dynops.ops.linalg.batch.cpu.matrices import Batch
 from dynops.ops.linalg.batch.failure import Failure
 from dynops.ops.linalg.batch.settings import SquareBatch
 from dynops.runtime.cpu.batches import pack_axes
@@ -49,7 +49,7 @@ class BatchTiling(CpuTiling):
             row_stride=a.row_stride,
             column_stride=a.column_stride,
             workspace=a.workspace,
-            is_watched=int(self.is_watched),
+            is_watched=self.is_watched,
             failure=failure,
             **values,
         )

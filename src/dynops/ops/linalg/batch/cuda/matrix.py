@@ -31,18 +31,18 @@ def zero_of(pointer: tl.tensor, PARTS: tl.constexpr) -> "Number":
 
 
 @triton.jit
-def row_offsets(m: Matrix, i: tl.tensor) -> tl.tensor:
-    """The offsets at which the rows i start."""
+def stored_rows(m: Matrix, i: tl.tensor) -> tl.tensor:
+    """Where the rows i are in memory, which is also where the caller had them."""
     if m.order is not None:
         i = load_number(m.order, i, 1, i < m.n)[0]
-    return i * m.row_stride
+    return i
 
 
 @triton.jit
 def _places(m: Matrix, i: tl.tensor, j: tl.tensor) -> "tuple[tl.tensor, tl.tensor]":
     """The offsets of entries, and a mask of those that exist. A single entry counts as 1 x 1."""
     rows = i + tl.zeros((1, 1), tl.int32)
-    return row_offsets(m, rows) + j * m.column_stride, (rows < m.n) & (j < m.n)
+    return stored_rows(m, rows) * m.row_stride + j * m.column_stride, (rows < m.n) & (j < m.n)
 
 
 @triton.jit

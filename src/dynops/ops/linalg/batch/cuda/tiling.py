@@ -12,7 +12,7 @@ from dynops.core.errors import DeviceLimitError
 from dynops.core.prototype import Call
 from dynops.ops.linalg.batch.cuda.matrix import LARGEST_N
 from dynops.ops.linalg.batch.failure import Failure
-from dynops.ops.linalg.batch.settings import SquareBatch
+from dynops.ops.linalg.batch.settings import IN_A, SquareBatch
 from dynops.runtime.cuda.launch import Address, Argument, NeedsDense, Report, Scratch
 
 Arguments = dict[str, Argument]
@@ -26,7 +26,7 @@ def input_address(call: Call, name: str) -> Address:
     return Address(name, np.dtype(np.uint8) if dtype.kind == "b" else dtype)
 
 
-def matrix_stride(a: SquareBatch, name: str = "a", position: int = 0) -> int:
+def matrix_stride(a: SquareBatch, name: str = "a", position: int = IN_A) -> int:
     """The bytes from one matrix of an operand to the next, whose strides are at `position`.
 
     The kernels walk one batch axis, so this raises `NeedsDense` if the axes do not merge.

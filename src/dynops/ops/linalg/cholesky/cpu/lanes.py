@@ -9,17 +9,16 @@ import math
 from dynops.compiler import Bytes, Pointer, Value, inline, kernel, maths, simd
 from dynops.ops.linalg.batch.cpu.bundles import (
     Bundles,
-    bundle_addresses,
     bundle_reader,
-    bundle_sides,
+    copy_items,
     group,
     group_size,
-    lane_stride,
-    read_bundle,
+    pack_bundle,
 )
-from dynops.ops.linalg.batch.cpu.copying import Copier, Runs, copy, pack_runs
+from dynops.ops.linalg.batch.cpu.copying import Copier, Runs
 from dynops.ops.linalg.batch.cpu.failures import note_failure
 from dynops.ops.linalg.batch.cpu.field import Field, Lines, Numbers
+from dynops.ops.linalg.batch.settings import IN_A, IN_OUT
 from dynops.ops.linalg.cholesky.cpu.tiling import CholeskyTiling
 from dynops.runtime.cpu.steps import Launch
 
@@ -94,7 +93,7 @@ def factor_bundles(
     """Compute the factors, or NaNs for a matrix that fails. A tile is one bundle."""
     bundle = scratch + g.bundle
     for start in range(first * field.lanes, stop * field.lanes, field.lanes):
-        read_bundle(g, field, operands, start, bundle)
+        copy_items(g, field, g.reader, operands, IN_A, start, bundle)
         root = factor(field, bundle, g.n)
         failed = simd.lane_bits(root != root)
         # Both ranges are empty unless some lane failed.
@@ -104,11 +103,10 @@ def factor_bundles(
         for lane in range(min(field.lanes, g.count - start) if failed else 0):
             if failed >> lane & 1:
                 note_failure(g, operands, start + lane)
-        copy(g.writer, field, bundle_addresses(g, field, g.writer, operands, 2, start), bundle)
+        copy_items(g, field, g.writer, operands, IN_OUT, start, bundle)
 
 
 def launch(t: CholeskyTiling) -> Launch:
-    sides = bundle_sides(t.field, t.a.n, *t.out_strides)
-    writer = pack_runs(Copier(t.field, t.a.computed, writes=True), *sides, lane_stride(t.a, 2))
+    writer = pack_bundle(t.a, Copier(t.field, t.a.computed, writes=True), IN_OUT, *t.out_strides)
     routine = factor_bundles.compile(field=t.field)
     return t.launch(routine, CholeskyBundles, reader=bundle_reader(t), writer=writer)

@@ -20,7 +20,7 @@ from dynops.ops.linalg.batch.cpu.copying import (
 )
 from dynops.ops.linalg.batch.cpu.failures import note_failure
 from dynops.ops.linalg.batch.cpu.field import Field, Number, Numbers
-from dynops.ops.linalg.batch.cpu.items import find_item
+from dynops.ops.linalg.batch.cpu.matrices import find_item
 from dynops.ops.linalg.batch.cpu.sharing import SharedBatch, after_reset
 from dynops.ops.linalg.cholesky.cpu.lanes import over_root, root_of
 from dynops.ops.linalg.cholesky.cpu.tiling import CholeskyTiling
@@ -50,15 +50,13 @@ class CholeskyPanels(SharedBatch):
 
 def triangular(field: Field, numbers: Numbers, root: Value, diagonal: int) -> Numbers:
     """Put the root in the diagonal's lane of a column, and zeros in the lanes before it."""
-    lanes = (field.integers.counting() + v * field.lanes for v in range(len(numbers)))
-    return tuple(
-        field.select(
-            lane > diagonal,
-            number,
-            field.select(lane == diagonal, field.widened(root), field.constant(0)),
-        )
-        for lane, number in zip(lanes, numbers, strict=True)
-    )
+    column = []
+    for v, number in enumerate(numbers):
+        lane = field.integers.counting() + v * field.lanes
+        is_below, is_diagonal = lane > diagonal, lane == diagonal
+        others = field.select(is_diagonal, field.widened(root), field.constant(0))
+        column.append(field.select(is_below, number, others))
+    return tuple(column)
 
 
 @inline
@@ -104,13 +102,8 @@ def fill_rows(
     field.store(source, number)
     for row in range(top, stop, field.lanes):
         first = out + (row * g.out_row + column * g.out_column)
-        copy(
-            g.filler,
-            field,
-            lane_addresses(field, first, g.out_row, stop - row),
-            source,
-            g.n - column,
-        )
+        targets = lane_addresses(field, first, g.out_row, stop - row)
+        copy(g.filler, field, targets, source, g.n - column)
 
 
 @inline

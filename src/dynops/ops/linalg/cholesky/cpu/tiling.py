@@ -46,20 +46,16 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> CholeskyTilin
         nanoseconds = field.registers * work + STEP_NANOSECONDS * a.n
         step = parts_step("factor", a, field.lanes, nanoseconds, FollowUp(), device)
         regions = FIRST_FAILURE, *regions_of({"bundle": a.n**2 * field.nbytes})
-        return CholeskyTiling(
-            "lanes", f"n is at most {LANES_UP_TO}", (step,), regions, a, field, strides
-        )
+        why = f"n is at most {LANES_UP_TO}"
+        return CholeskyTiling("lanes", why, (step,), regions, a, field, strides)
 
-    gap = device.vector_bits // 8
-    panel = widest_panel(a, device, a.computed, gap)
+    panel = widest_panel(a, device, a.computed, gap=device.vector_bits // 8)
     panel = replace(panel, conjugates=a.parts == 2, depth=DEPTH)
     count, pitch = ceil_div(a.n, panel.columns), odd_lines(panel.vectors * panel.field.nbytes)
     nanoseconds = work / panel.field.lanes + STEP_NANOSECONDS * a.n
     why = f"n is above {LANES_UP_TO}"
     steps: tuple[Step, ...] = (Step("factor", "1 matrix", a.batch, nanoseconds, device.cores),)
-    threads = min(
-        device.cores, ceil_div(a.n, 2 * CHUNK)
-    )  # each thread follows a chunk behind another
+    threads = min(device.cores, ceil_div(a.n, 2 * CHUNK))  # each follows a chunk behind another
     if threads_share := sharing_pays(a.batch, threads, nanoseconds, device.cores):
         why += "; the threads share each matrix"
         rows, each = f"{panel.columns} rows", 2 * nanoseconds / count

@@ -8,6 +8,7 @@ from dynops.ops.linalg.batch.cuda.tiling import (
     failure_report,
     matrix_stride,
 )
+from dynops.ops.linalg.batch.settings import IN_OUT
 from dynops.ops.linalg.cholesky.cuda.kernels import cholesky_panel, cholesky_resident, store_factors
 from dynops.ops.linalg.cholesky.settings import resolve
 from dynops.ops.linalg.lu.cuda import tiling as lu
@@ -27,7 +28,7 @@ ENTRIES_PER_THREAD, LEAST_THREADS, MOST_THREADS = 8, 128, 256
 def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties) -> GpuTiling:
     (a, out_strides), (out,) = resolve(call, outputs), outputs
     given = batch_arguments(call, a) | {"out": address("out", out)}
-    strides = matrix_stride(a, "out", 2), *out_strides
+    strides = matrix_stride(a, "out", IN_OUT), *out_strides
     given["out_strides"] = opaque(stride // out.dtype.itemsize for stride in strides)
     if a.n > LARGEST_RESIDENT:
         steps = list[GridLaunch]()

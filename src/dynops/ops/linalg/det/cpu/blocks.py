@@ -3,7 +3,7 @@
 from dynops.compiler import Bytes, Pointer, kernel
 from dynops.compiler.system import call
 from dynops.ops.linalg.batch.cpu.field import Field
-from dynops.ops.linalg.batch.cpu.items import find_item
+from dynops.ops.linalg.batch.cpu.matrices import find_item
 from dynops.ops.linalg.det.cpu.results import outcome_of, write_results
 from dynops.ops.linalg.lu.cpu.pivot_product import negated_if
 from dynops.ops.linalg.lu.cpu.resident import BlockLu, determinant_of, needs_fallback, retry_of

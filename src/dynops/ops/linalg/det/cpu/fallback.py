@@ -8,7 +8,7 @@ import math
 from dynops.compiler import Bytes, Pointer, kernel, simd
 from dynops.core.dtypes import DType
 from dynops.ops.linalg.batch.cpu.field import Field
-from dynops.ops.linalg.batch.cpu.items import Batch, Matrix, find_item
+from dynops.ops.linalg.batch.cpu.matrices import Batch, Matrix, find_item, is_triangle
 from dynops.ops.linalg.batch.settings import Stored
 from dynops.ops.linalg.det.cpu.results import Outcome, outcome_of, write_results
 from dynops.ops.linalg.lu.cpu.pivot_product import Determinant, from_constant, from_pivot, product
@@ -18,7 +18,6 @@ from dynops.ops.linalg.lu.cpu.rook_pivoting import (
     copy_scaled,
     eliminate,
     is_abandoned,
-    is_triangle,
     normalise,
     prefer_columns,
     rook_at,
@@ -75,7 +74,7 @@ def rook_fallback(
     else:
         prefer_columns(a, r)
         copy_scaled(a, field, r)
-        det = eliminate(field, r, n, False, abandon)  # False: search for pivots
+        det = eliminate(field, r, n, abandon, keeps_order=False)
         if is_abandoned(abandon):
             return
         for index in range(2 * n):

@@ -3,11 +3,14 @@
 from dynops.compiler import Bytes, Pointer, inline, kernel, simd
 from dynops.compiler.pointers import local_bytes
 from dynops.compiler.system import call
-from dynops.ops.linalg.batch.cpu.bundles import read_bundle
+from dynops.ops.linalg.batch.cpu.bundles import copy_items
 from dynops.ops.linalg.batch.cpu.field import Field
-from dynops.ops.linalg.batch.cpu.items import find_item
+from dynops.ops.linalg.batch.cpu.matrices import find_item
+from dynops.ops.linalg.batch.settings import IN_A
 from dynops.ops.linalg.det.cpu.results import SLOGDET, outcome_of, write_results
 from dynops.ops.linalg.lu.cpu.lanes import LuBundles, factor_bundle
+
+FLAGGED = 1  # the fallback's argument `is_flagged`
 
 
 class BundleDeterminants(LuBundles):
@@ -44,8 +47,8 @@ def bundle_determinants(
         start = number * field.lanes
         count = min(field.lanes, g.count - start)
         matrix, signs, logs = find_item(g, operands, start)
-        read_bundle(g, field, operands, start, bundle)
-        whole, rook_lanes = factor_bundle(g, field, scratch, matrix + g.bundle_stride, None)
+        copy_items(g, field, g.reader, operands, IN_A, start, bundle)
+        whole, rook_lanes = factor_bundle(g, field, scratch, matrix + g.bundle_stride, swaps=None)
 
         is_direct = g.results_are_dense and count == field.lanes
         if not is_direct:
@@ -54,8 +57,7 @@ def bundle_determinants(
         # The range is empty if all results are in place and no lane needs the fallback.
         for lane in range(0 if is_direct and not rook_lanes else count):
             if rook_lanes >> lane & 1:
-                # The final 1 says that the matrix is flagged for the fallback.
-                call(g.rook_fallback, g, operands, start + lane, g.operator, bundle, 1)
+                call(g.rook_fallback, g, operands, start + lane, g.operator, bundle, FLAGGED)
             elif not is_direct:
                 _, sign_target, log_target = find_item(g, operands, start + lane)
                 copy_result(field, field.parts, signs, lane, sign_target)

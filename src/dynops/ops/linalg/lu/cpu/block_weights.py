@@ -7,9 +7,8 @@ added back to compare the columns. A binade is a factor of two.
 from dynops.compiler import Bytes, Value, inline, kernel, simd
 from dynops.ops.linalg.batch.cpu.field import Field
 from dynops.ops.linalg.lu.cpu.resident import BlockLu, clear_weights, data_of, retry_of, start_of
-from dynops.ops.linalg.lu.cpu.rook_pivoting import NO_ENTRY
 from dynops.ops.linalg.lu.cpu.weights import clipped, weigh_line
-from dynops.ops.linalg.lu.thresholds import LOG_BITS, SLACK_BINADES
+from dynops.ops.linalg.lu.thresholds import LOG_BITS, NO_ENTRY, SLACK_BINADES
 
 
 @inline
@@ -92,7 +91,7 @@ def weigh_columns(g: BlockLu, state: Bytes, is_retry: int, *, field: Field) -> N
     for block in range(g.blocks):
         for top in range(start_of(g, block), start_of(g, block + 1), field.lanes):
             panel = panel_at(g, field, state, block, top)
-            sizes, losses = weigh_line(field, panel, pitch, g.n, weights, True)  # one matrix
+            sizes, losses = weigh_line(field, panel, pitch, g.n, weights, is_one_matrix=True)
             sizes = simd.select(are_real(g, field, top), sizes, field.infinity)
             simd.store(scalar.at(state + g.row_sizes, top), sizes)
             gain -= simd.first_integer(scalar.integers.splat(simd.fold(losses, Value.__add__)))

@@ -22,15 +22,15 @@ from dynops.compiler import Bytes, Pointer, inline, kernel, simd
 from dynops.compiler.microkernel import Microkernel, next_rows
 from dynops.compiler.pointers import WORD, address_of, as_int64
 from dynops.compiler.system import CACHE_LINE, call, prefetch
-from dynops.ops.linalg.batch.cpu.field import Field, Numbers
-from dynops.ops.linalg.batch.cpu.items import find_item
+from dynops.ops.linalg.batch.cpu.field import Field, Numbers, negated, swap
+from dynops.ops.linalg.batch.cpu.matrices import find_item
 from dynops.ops.linalg.lu.cpu.panel import later_multipliers
 from dynops.ops.linalg.lu.cpu.resident import BlockLu, data_of, read_block, retry_of, start_of
-from dynops.ops.linalg.lu.cpu.rook_pivoting import swap
 from dynops.ops.linalg.lu.cpu.tiling import ATTEMPTS, LOWER_COPIES
 from dynops.runtime.cpu.dispatch import announce, count_up, wait_for
 
 ROWS_AHEAD = 6  # how far ahead the rows to exchange are prefetched
+ACCUMULATE = 1  # makes the microkernel add to its target
 
 
 @inline
@@ -45,20 +45,19 @@ def store_negated(
     """Pack a square of multipliers, negated, as the microkernel's right operand.
 
     The square is vector `v` of `field.lanes` pivot rows. A complex product becomes a real one twice
-    as deep, in which a multiplier m fills two rows. The row with `block` 0 holds -m, and meets the
-    left operand's real parts. The row with `block` 1 holds -i m, and meets its imaginary parts.
-    Here `block` is not a block of the matrix.
+    as deep, in which a multiplier m fills a row in each of two halves. The first holds -m, and
+    meets the left operand's real parts. The second holds -i m, and meets its imaginary parts.
     """
     per_panel = tile.columns // field.lanes  # vectors, and a power of two
     panel_bits = per_panel.bit_length() - 1
     for k, number in enumerate(square):
-        negated = tuple(-part for part in number)
-        rows = [negated, (number[-1], negated[0])][: field.parts]
-        for block, row in enumerate(rows):
+        minus = negated(number)
+        rows = [minus, (number[-1], minus[0])][: field.parts]
+        for half, row in enumerate(rows):
             for index, part in enumerate(row):
                 column = v * field.parts + index
                 panel, within = column >> panel_bits, column & (per_panel - 1)
-                start = upper + (block * field.lanes + k) * tile.panel_row_bytes
+                start = upper + (half * field.lanes + k) * tile.panel_row_bytes
                 simd.store(start + panel * pitch + within * field.vector.nbytes, part)
 
 
@@ -78,8 +77,8 @@ def subtract_products(
     while row < rows:
         height, left = next_rows(rows - row), lower + row * tile.row_pitch
         multiply, at = g.multiply[height - 1], target + row * pitch
-        # The final 1 makes the microkernel add to the target, instead of overwriting it.
-        call(multiply, left, upper, g.upper_pitch, panels, depth * field.parts, at, pitch, 1)
+        steps = depth * field.parts
+        call(multiply, left, upper, g.upper_pitch, panels, steps, at, pitch, ACCUMULATE)
         row += height
 
 
@@ -105,7 +104,7 @@ def update(
     for k in range(depth):
         later = min(k + ROWS_AHEAD, depth - 1)
         for offset in range(0, vectors * field.nbytes, CACHE_LINE):
-            prefetch(rows + ((later + swaps[later]) * pitch + offset), True)  # for writing
+            prefetch(rows + ((later + swaps[later]) * pitch + offset), for_writing=True)
         swap(field, rows + k * pitch, rows + (k + swaps[k]) * pitch, vectors, field.nbytes)
 
     upper = scratch + g.upper

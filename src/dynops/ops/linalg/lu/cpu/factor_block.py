@@ -59,9 +59,8 @@ def rows_at(block: Bytes, pitch: int, order: Pointer[int]) -> Lines:
 
 def tile_addresses(strip: Strip, rows: Lines, offset: int) -> Lines:
     """The address of each vector of a tile, row by row."""
-    return tuple(
-        row + offset + v * strip.field.nbytes for row in rows for v in range(strip.vectors)
-    )
+    nbytes = strip.field.nbytes
+    return tuple(row + offset + v * nbytes for row in rows for v in range(strip.vectors))
 
 
 def subtract_step(strip: Strip, tile: Numbers, rows: Lines, multipliers: Bytes, k: int) -> Numbers:
@@ -69,8 +68,7 @@ def subtract_step(strip: Strip, tile: Numbers, rows: Lines, multipliers: Bytes, 
     field, start = strip.field, multipliers + k * strip.field.nbytes
     rights = [field.load(start + v * field.lanes * field.nbytes) for v in range(strip.vectors)]
     lefts = (field.broadcast(row + k * field.vector.itemsize) for row in rows)
-    pairs = ((left, right) for left in lefts for right in rights)
-    return tuple(field.minus_product(x, *pair) for x, pair in zip(tile, pairs, strict=True))
+    return field.minus_outer(tile, lefts, rights)
 
 
 @inline
@@ -102,14 +100,13 @@ def update_rows(strip: Strip, rows: Lines, vectors: int, multipliers: Bytes, fir
 
 @inline
 def bring_to_top(
+    field: Field,
     order: Pointer[int],
     position_of: Pointer[int],
     chosen: Pointer[int],
     top: int,
     first: int,
-    stop: int,
     swaps: Pointer[int],
-    scalar: Field,
     weights: Bytes,
 ) -> None:
     """Reorder the rows and their weights so that a panel's pivot rows come next, from `top`.
@@ -117,10 +114,11 @@ def bring_to_top(
     It is done as a sequence of exchanges. `swaps` gets how far below each position its pivot row
     was.
     """
-    for k in range(stop):
+    scalar = field.real.single
+    for k in range(field.lanes):
         # Turn the pivots' positions into rows. Those before `first` are padding, and stay put.
         chosen[k] = order[top + (k if k < first else chosen[k])]
-    for k in range(stop):
+    for k in range(field.lanes):
         position, displaced = position_of[chosen[k]], order[top + k]
         order[position], position_of[displaced] = displaced, position
         order[top + k], position_of[chosen[k]] = chosen[k], top + k
@@ -167,9 +165,7 @@ def factor_block(
         for v in range(height):
             square = transposed(field.load_spaced(lines + v * field.nbytes, f.line_pitch, lanes))
             store_rows(field, column, pitch, order + (top + v * lanes), square)
-        bring_to_top(
-            order, position_of, chosen, top, first, lanes, swaps, field.real.single, weights
-        )
+        bring_to_top(field, order, position_of, chosen, top, first, swaps, weights)
 
         field.store_spaced(lines, field.nbytes, load_rows(field, column, pitch, order + top))
         keep_multipliers(field, column, pitch, order + top, multipliers)
@@ -185,8 +181,9 @@ def factor_block(
 
 def factoring(tiling: LuTiling) -> Packed:
     """Compile `factor_block` with the widest tile that the registers hold, and pack its record."""
-    field = tiling.field
-    sums = tiling.register_bytes * 3 // 4  # the other registers hold the products' operands
+    field, device = tiling.field, tiling.device
+    # The sums take three quarters of the registers, and the products' operands the others.
+    sums = device.vector_registers * device.vector_bits // 8 * 3 // 4
     vectors = max(1, min(MOST_VECTORS, sums // (TILE_ROWS * field.nbytes)))
     return tiling.pack(
         BlockBuffers,

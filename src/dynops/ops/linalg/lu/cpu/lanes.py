@@ -69,10 +69,8 @@ def find_pivot(
     Lanes in the mask `stays` keep the corner as their pivot.
     """
     pivot, index, at = field.load(corner), field.integers.splat(0), corner
-    best, where = (
-        simd.select(stays, field.infinity, candidate_size(field, pivot, weights, 0)),
-        index,
-    )
+    best = simd.select(stays, field.infinity, candidate_size(field, pivot, weights, 0))
+    where = index
     for row in range(1, count):
         at, index = at + pitch, index + 1
         number = field.load(at)
@@ -98,15 +96,6 @@ def make_multipliers(
 
 def select_all(field: Field, mask: Value, if_true: Numbers, if_false: Numbers) -> Numbers:
     return tuple(field.select(mask, *pair) for pair in zip(if_true, if_false, strict=True))
-
-
-def keep_pivot(
-    field: Field, swaps: Bytes | None, k: int, corner: Bytes, pivot: Number, where: Value
-) -> None:
-    """Store a step's pivot and its exchange, if the factors are wanted."""
-    if swaps is not None:
-        field.store(corner, pivot)
-        simd.store(swaps + k * field.vector.nbytes, where)
 
 
 @inline
@@ -165,12 +154,13 @@ def factor_bundle(
         else:
             pivot, where, size = find_pivot(field, corner, pitch, count, is_lower, None)
         make_multipliers(field, corner, pitch, count, pivot, where)
-        keep_pivot(field, swaps, k, corner, pivot, where)
+        if swaps is not None:
+            field.store(corner, pivot)
+            simd.store(swaps + k * field.vector.nbytes, where)
         greatest = simd.maximum(size, greatest)
         whole = product(field, whole, negated_if(field, where != 0, from_pivot(field, pivot, 0)))
         column = 1
-        # Take whole groups of columns, then single ones. The slice drops the 1 if a group is 1.
-        for together in (group_size(field), 1)[: group_size(field)]:
+        for together in sorted({group_size(field), 1}, reverse=True):  # then single columns
             while column + together <= count:
                 lines = group(field, corner + column * field.nbytes, field.nbytes)[:together]
                 step = corner, pitch, count, where, swaps is not None

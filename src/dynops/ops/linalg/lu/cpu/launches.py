@@ -1,6 +1,6 @@
 """The launches of the resident and blocked strategies, for any operator."""
 
-from dynops.compiler.microkernel import row_routines
+from dynops.compiler.microkernel import microkernel, row_routines
 from dynops.ops.linalg.batch.cpu.copying import ONE_RUN, Copier, pack_runs
 from dynops.ops.linalg.batch.cpu.sharing import after_reset
 from dynops.ops.linalg.lu.cpu.block_weights import weigh_columns
@@ -35,12 +35,13 @@ def block_launches(t: LuTiling, record: type[BlockLu], **own: object) -> list[La
     if blocks.count == 1:
         own |= dict.fromkeys(FOR_SEVERAL_BLOCKS)
         return [t.launch(resident.compile(field=field), record, **own)]
+    tile = microkernel(a.real, t.device)
     launch = t.launch(
-        blocked.compile(field=field, tile=t.microkernel),
+        blocked.compile(field=field, tile=tile),
         record,
         prepare_retry=prepare_retry.compile(field=field, stored=a.stored),
         shuffled_reader=pack_runs(*lines, None),
-        multiply=row_routines(t.microkernel),
+        multiply=row_routines(tile),
         **own,
     )
     return after_reset(launch, t.threads_share)

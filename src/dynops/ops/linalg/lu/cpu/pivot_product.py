@@ -4,7 +4,7 @@ The product is kept as a mantissa and an exponent, so that it cannot overflow an
 logarithm at the end.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from dynops.compiler import Value, maths, simd
 from dynops.compiler.simd import fma, select
@@ -47,12 +47,13 @@ def product(field: Field, a: Determinant, b: Determinant) -> Determinant:
     high = a.high * b.high
     low = fma(a.low, b.high, fma(a.high, b.low, fma(a.high, b.high, -high)))
     carry: Value = high >= 2
-    # This zero has as many lanes as `a`, which may have fewer than `field`.
-    zero = tuple(part - part for part in a.phase)
+    if field.parts == 1:
+        phase: Number = (a.phase[0] * b.phase[0],)
+    else:
+        zero = tuple(part - part for part in a.phase)  # `a` may have fewer lanes than `field`
+        phase = field.minus_product(zero, negated(a.phase), b.phase)
     return Determinant(
-        (a.phase[0] * b.phase[0],)
-        if field.parts == 1
-        else field.minus_product(zero, negated(a.phase), b.phase),
+        phase,
         select(carry, high * 0.5, high),
         select(carry, low * 0.5, low),
         a.exponent + b.exponent + carry.astype(a.exponent.dtype),
@@ -74,8 +75,8 @@ def across_lanes(field: Field, det: Determinant) -> Determinant:
     return det
 
 
-def negated_if(field: Field, mask: Any, det: Determinant) -> Determinant:
-    return det._replace(phase=field.select(mask, negated(det.phase), det.phase))
+def negated_if(field: Field, mask: Value | bool, det: Determinant) -> Determinant:
+    return det._replace(phase=field.select(cast(Value, mask), negated(det.phase), det.phase))
 
 
 def has_tiny_pivot(field: Field, det: Determinant) -> Value:

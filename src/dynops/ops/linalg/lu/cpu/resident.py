@@ -14,7 +14,7 @@ from dynops.compiler.pointers import address_of, as_int64, fields, local_pointer
 from dynops.compiler.system import call
 from dynops.ops.linalg.batch.cpu.copying import Runs, copy
 from dynops.ops.linalg.batch.cpu.field import Field
-from dynops.ops.linalg.batch.cpu.items import find_item
+from dynops.ops.linalg.batch.cpu.matrices import find_item
 from dynops.ops.linalg.batch.cpu.sharing import SharedBatch
 from dynops.ops.linalg.lu.cpu.factor_block import BlockBuffers
 from dynops.ops.linalg.lu.cpu.pivot_product import (
@@ -171,12 +171,12 @@ def resident(
     """
     f, block, size, parts = g.factoring, scratch + g.matrix, g.size, max(g.parts, 1)
     tables = scratch + g.swaps, scratch + g.pivots, scratch + g.weights
-    retry_of(g, scratch)[0].is_on = 0
+    retry_of(g, scratch)[0].is_on = is_retry = 0  # only the blocked strategy has second attempts
     for number in range(first, stop):
         item, part = divmod(number, parts)
         if number == first or part == 0:
-            read_block(g, field, find_item(g, operands, item)[0], 0, scratch, False)
-            call(g.weigh, g, scratch, 0)  # 0: this is not a second attempt
+            read_block(g, field, find_item(g, operands, item)[0], 0, scratch, is_retry)
+            call(g.weigh, g, scratch, is_retry)
             ahead = find_item(g, operands, min(item + 1, g.count - 1))[0]
             call(f.routine, f, block, size, size, size - g.n, *tables, scratch, ahead)
             call(g.conclude, g, operands, item, scratch)

@@ -8,11 +8,11 @@ exponential growth needs them in a very particular order.
 from dynops.compiler import Bytes, Pointer, inline, kernel, simd
 from dynops.ops.linalg.batch.cpu.copying import copy, lane_addresses
 from dynops.ops.linalg.batch.cpu.field import Field
-from dynops.ops.linalg.batch.cpu.items import Matrix, find_item
+from dynops.ops.linalg.batch.cpu.matrices import Matrix, find_item, is_triangular
 from dynops.ops.linalg.batch.settings import Stored
 from dynops.ops.linalg.lu.cpu.pivot_product import has_tiny_pivot
 from dynops.ops.linalg.lu.cpu.resident import BlockLu, determinant_of, needs_fallback, retry_of
-from dynops.ops.linalg.lu.cpu.rook_pivoting import HASH_FACTOR, NO_ENTRY, is_triangular
+from dynops.ops.linalg.lu.thresholds import HASH_FACTOR, NO_ENTRY
 
 
 @inline

@@ -5,7 +5,7 @@ which takes care of the range. Each pivot is the largest of both its row and its
 bounds growth.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from dynops.compiler import Bytes, Pointer, inline, simd
 from dynops.compiler.maths import layout_of
 from dynops.compiler.pointers import WORD, address_of, as_int64
 from dynops.core.spec import ceil_div
-from dynops.ops.linalg.batch.cpu.field import Field, Number
-from dynops.ops.linalg.batch.cpu.items import Batch, Matrix
+from dynops.ops.linalg.batch.cpu.field import Field, Number, swap
+from dynops.ops.linalg.batch.cpu.matrices import Batch, Matrix
 from dynops.ops.linalg.batch.settings import SquareBatch
 from dynops.ops.linalg.lu.cpu.pivot_product import (
     Determinant,
@@ -23,18 +23,13 @@ from dynops.ops.linalg.lu.cpu.pivot_product import (
     negated_if,
     product,
 )
-from dynops.ops.linalg.lu.thresholds import SLACK_BINADES
+from dynops.ops.linalg.lu.thresholds import HASH_FACTOR, NO_ENTRY, SLACK_BINADES, WIDEST_SPREAD
 from dynops.runtime.cpu.dispatch import is_announced
 
 DOUBLE = np.dtype(np.float64)
 LANES = 4  # short rows are the usual case, and long ones wait for memory
 INFINITY = layout_of(DOUBLE).infinity
-NO_ENTRY = -(1 << 20)  # the exponent of a column of zeros
 LARGEST_SHIFT = layout_of(DOUBLE).bias - 1
-# The most that the columns' exponents may differ by if the columns are scaled first, since the
-# unknowns of a system must share one scale.
-WIDEST_SPREAD = layout_of(DOUBLE).bias // 2
-HASH_FACTOR = 0x2545_F491_4F6C_DD1D
 
 
 def buffer_bytes(a: SquareBatch) -> int:
@@ -69,20 +64,6 @@ def is_abandoned(counter: int) -> bool:
 
 
 @inline
-def is_triangle(a: Matrix, upper: bool) -> bool:
-    for row in range(1, a.g.n):
-        for column in range(row):
-            if a.size(row, column) if upper else a.size(column, row):
-                return False
-    return True
-
-
-@inline
-def is_triangular(a: Matrix) -> bool:
-    return is_triangle(a, upper=True) or is_triangle(a, upper=False)
-
-
-@inline
 def are_equal(a: Matrix, first: int, second: int) -> bool:
     """Whether two rows of the caller's matrix are equal."""
     for column in range(a.g.n):
@@ -113,7 +94,7 @@ def survey(a: Matrix, r: Rook) -> tuple[bool, bool]:
             entry = a.entry(row, column)
             bits = simd.first_integer(entry[0].view(np.int64) + 2 * entry[-1].view(np.int64))
             hashed += (bits ^ bits >> 32) * (2 * column + HASH_FACTOR)
-            size = scalar.magnitude(entry)[0]
+            size = scalar.size(entry)
             if size:
                 exponents[n + column] = max(exponents[n + column], scalar.exponent(size) - exponent)
         hashes[row] = hashed
@@ -130,8 +111,7 @@ def survey(a: Matrix, r: Rook) -> tuple[bool, bool]:
 def exponent_of(a: Matrix, row: int, column: int) -> int:
     """The exponent of an entry, or NO_ENTRY for a zero."""
     size = a.size(row, column)
-    exponent: int = a.scalar.exponent(size) if size else NO_ENTRY
-    return exponent
+    return a.scalar.exponent(size) if size else NO_ENTRY
 
 
 @inline
@@ -155,13 +135,12 @@ def prefer_columns(a: Matrix, r: Rook) -> None:
     for row in range(n):
         largest = NO_ENTRY
         for column in range(n):
-            own = exponent_of(a, row, column) - columns[column]
-            largest = max(largest, own)
+            largest = max(largest, exponent_of(a, row, column) - columns[column])
         rows[row] = largest
         gain += r.exponents[row] + r.exponents[n + row] - largest - columns[row]
-    # The range is empty unless the new exponents are to replace those of `survey`.
-    for index in range(2 * n if gain >= 0 and top - bottom <= WIDEST_SPREAD else 0):
-        r.exponents[index] = r.order[index]
+    if gain >= 0 and top - bottom <= WIDEST_SPREAD:
+        for index in range(2 * n):
+            r.exponents[index] = r.order[index]
 
 
 @inline
@@ -185,12 +164,12 @@ def find_pivot(scalar: Field, w: Bytes, pitch: int, k: int, n: int) -> tuple[int
     row, column, best = k, k, 0
     while True:
         for other in range(k, n):
-            size = scalar.magnitude(scalar.load(scalar.at(w + row * pitch, other)))[0]
+            size = scalar.size(scalar.load(scalar.at(w + row * pitch, other)))
             if size > best:
                 column, best = other, size
         searched = row
         for other in range(k, n if best else k):  # a row of zeros ends the search
-            size = scalar.magnitude(scalar.load(scalar.at(w + other * pitch, column)))[0]
+            size = scalar.size(scalar.load(scalar.at(w + other * pitch, column)))
             if size > best:
                 row, best = other, size
         if row == searched:
@@ -198,23 +177,14 @@ def find_pivot(scalar: Field, w: Bytes, pitch: int, k: int, n: int) -> tuple[int
 
 
 @inline
-def swap(field: Field, a: Bytes, b: Bytes, count: int, step: int) -> None:
-    """Exchange `count` vectors, which lie `step` bytes apart, between two addresses."""
-    for index in range(count):
-        first, second = field.load(a + index * step), field.load(b + index * step)
-        field.store(a + index * step, second)
-        field.store(b + index * step, first)
-
-
-@inline
-def normalise(scalar: Field, pivot: Number) -> tuple[Number, Any]:
+def normalise(scalar: Field, pivot: Number) -> tuple[Number, int]:
     """Split off a pivot's exponent, so that even a subnormal pivot can then be squared."""
-    exponent = scalar.exponent(scalar.magnitude(pivot)[0])
+    exponent = scalar.exponent(scalar.size(pivot))
     return scalar.scaled(pivot, scalar.power(-exponent)), exponent
 
 
 @inline
-def eliminate(field: Field, r: Rook, n: int, keeps_order: bool, abandon: int) -> Determinant:
+def eliminate(field: Field, r: Rook, n: int, abandon: int, keeps_order: bool) -> Determinant:
     """Factor the scaled matrix in place, and return its determinant. A zero pivot ends it early.
 
     With `keeps_order`, the pivots are taken from the diagonal.
@@ -231,13 +201,13 @@ def eliminate(field: Field, r: Rook, n: int, keeps_order: bool, abandon: int) ->
         pivot, exponent = normalise(scalar, scalar.load(scalar.at(line, k)))
         det = product(scalar, det, from_pivot(scalar, pivot, exponent))
         det = negated_if(scalar, (row != k) != (column != k), det)
-        if scalar.magnitude(pivot)[0] == 0 or is_abandoned(abandon):
+        if scalar.size(pivot) == 0 or is_abandoned(abandon):
             break
         is_right = field.integers.counting() > k % field.lanes  # the lanes that are not L's
         for below in range(k + 1, n):
             target = w + below * pitch
             entry = scalar.load(scalar.at(target, k))
-            if scalar.magnitude(entry)[0]:
+            if scalar.size(entry):
                 ratio = scalar.quotient(scalar.scaled(entry, scalar.power(-exponent)), pivot)
                 multiplier, head = field.spread(ratio), field.load(target + start)
                 for at in range(start + field.nbytes, pitch, field.nbytes):
@@ -251,7 +221,6 @@ def eliminate(field: Field, r: Rook, n: int, keeps_order: bool, abandon: int) ->
 
 def abandon_counter(g: Batch, operands: Pointer[Bytes]) -> int:
     """The address of the counter that Ctrl-C sets, or 0 if the call is not watched."""
-    # `is_watched` is 0 or 1.
     return g.is_watched * address_of(operands[g.workspace])
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from dynops.compiler.microkernel import Microkernel, microkernel
 from dynops.compiler.pointers import WORD
 from dynops.core.device import Device
-from dynops.core.spec import ceil_div, odd_lines
+from dynops.core.spec import ceil_div, odd_lines, round_up
 from dynops.core.workspace import Region
 from dynops.ops.linalg.batch.cpu.field import Field
 from dynops.ops.linalg.batch.cpu.sharing import RESET, sharing_pays
@@ -55,11 +55,10 @@ class ColumnBlocks:
 
 @dataclass(frozen=True)
 class LuTiling(BatchTiling):
-    microkernel: Microkernel
-    register_bytes: int  # of all the vector registers together
+    device: Device
+    parts: int  # how many parts the operator's `FollowUp` has, for each matrix
     blocks: ColumnBlocks
     threads_share: bool  # whether several threads work on each matrix
-    parts: int  # how many parts the operator's `FollowUp` has, for each matrix
 
 
 def lu_field(a: SquareBatch, device: Device) -> tuple[Field, bool]:
@@ -72,9 +71,7 @@ def lu_field(a: SquareBatch, device: Device) -> tuple[Field, bool]:
 
 def tile_lu(a: SquareBatch, device: Device, then: FollowUp, *shared: Region) -> LuTiling:
     """Tile the LU and its follow-up. `shared` are more regions that the operator needs."""
-    (field, is_lanewise), tile = lu_field(a, device), microkernel(a.real, device)
-    lanes, blocks, threads_share = device.lanes(a.real.itemsize), ColumnBlocks(), False
-    nanoseconds = FMA_NANOSECONDS * a.parts**2 * a.n**3 / (3 * lanes) + STEP_NANOSECONDS * a.n
+    (field, is_lanewise), blocks, threads_share = lu_field(a, device), ColumnBlocks(), False
     steps: tuple[Step, ...]
     if is_lanewise:
         strategy, why = "lanes", f"n is at most {_lanes_up_to(a, device)}"
@@ -85,7 +82,9 @@ def tile_lu(a: SquareBatch, device: Device, then: FollowUp, *shared: Region) -> 
         own = {"bundle": bundle_bytes, "weights": a.n * field.vector.nbytes}
         regions = regions_of({**own, **then.state, **then.scratch})
     else:
-        medium = RESIDENT_UP_TO[a.real.itemsize]
+        fmas = a.parts**2 * a.n**3 / (3 * device.lanes(a.real.itemsize))
+        nanoseconds = FMA_NANOSECONDS * fmas + STEP_NANOSECONDS * a.n
+        medium, tile = RESIDENT_UP_TO[a.real.itemsize], microkernel(a.real, device)
         blocks = _blocks(a, field, tile, is_whole=a.n <= medium)
         strategy, why = "resident", f"n is at most {medium}"
         steps = (parts_step("factor", a, 1, nanoseconds, then, device),)
@@ -98,20 +97,9 @@ def tile_lu(a: SquareBatch, device: Device, then: FollowUp, *shared: Region) -> 
                 why += "; the threads share each matrix"
                 steps = _shared_steps(a, blocks, nanoseconds, then, threads)
         regions = _block_regions(a, field, blocks, tile, then, threads_share)
-    return LuTiling(
-        strategy,
-        why,
-        steps,
-        (ABANDON, *shared, *regions),
-        a,
-        field,
-        tile,
-        device.vector_registers * device.vector_bits // 8,
-        blocks,
-        threads_share,
-        then.parts,
-        is_watched=a.batch * rook_pivoting.nanoseconds(a) > MAX_FALLBACK_NANOSECONDS,
-    )
+    common = strategy, why, steps, (ABANDON, *shared, *regions), a, field
+    is_watched = a.batch * rook_pivoting.nanoseconds(a) > MAX_FALLBACK_NANOSECONDS
+    return LuTiling(*common, device, then.parts, blocks, threads_share, is_watched=is_watched)
 
 
 def _lanes_up_to(a: SquareBatch, device: Device) -> int:
@@ -123,7 +111,7 @@ def _lanes_up_to(a: SquareBatch, device: Device) -> int:
 
 
 def _blocks(a: SquareBatch, field: Field, tile: Microkernel, *, is_whole: bool) -> ColumnBlocks:
-    size = width = ceil_div(a.n, field.lanes) * field.lanes
+    size = width = round_up(a.n, field.lanes)
     if not is_whole:
         width = next((d for most, d in BLOCK_DEPTHS if a.n <= most), DEEPEST_BLOCK) // a.parts
     return ColumnBlocks(

@@ -89,7 +89,7 @@ def weigh_bundle(field: Field, bundle: Bytes, n: int, weights: Bytes) -> tuple[V
         gain += lift << LOG_BITS
     for column in range(n):
         line = bundle + column * field.nbytes
-        gain -= weigh_line(field, line, n * field.nbytes, n, weights, False)[1]
+        gain -= weigh_line(field, line, n * field.nbytes, n, weights, is_one_matrix=False)[1]
     for at in offsets:
         simd.store(weights + at, simd.amend(gain < 0, 1, field.vector.load(weights + at)))
     return largest, True

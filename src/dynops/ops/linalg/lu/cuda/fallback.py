@@ -26,7 +26,7 @@ from dynops.ops.linalg.lu.cuda.survey import copy_rows, has_equal_rows, largest_
 TABLES = tl.constexpr(8)  # of n integers: 2 for a survey, 4 for exponents, 2 for the columns' order
 SCAN = tl.constexpr(256)  # flags that are read at once
 SLACK_BINADES = tl.constexpr(thresholds.SLACK_BINADES)
-WIDEST_SPREAD = tl.constexpr(BIAS.value // 2)  # of columns' exponents: unknowns share one scale
+WIDEST_SPREAD = tl.constexpr(thresholds.WIDEST_SPREAD)
 
 
 class Scaling(NamedTuple):

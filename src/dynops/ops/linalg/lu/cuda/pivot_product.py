@@ -5,11 +5,12 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from dynops.ops.linalg.lu import thresholds
 from dynops.runtime.cuda.tuples import Number, absolute, negated, quotient, scaled, times
 
 MANTISSA_BITS, BIAS = tl.constexpr(52), tl.constexpr(1023)
 SQRT_HALF_BITS = tl.constexpr(0x3FE6A09E667F3BCD)
-NO_ENTRY = tl.constexpr(-(1 << 20))  # the exponent of a zero
+NO_ENTRY = tl.constexpr(thresholds.NO_ENTRY)
 
 
 class PivotProduct(NamedTuple):

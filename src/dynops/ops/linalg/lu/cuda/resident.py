@@ -93,9 +93,8 @@ def _eliminate(
     width: tl.constexpr = len(rows[0])
     for r in tl.static_range(len(rows)):
         own, entry = lane + r * GROUP, rows[r][0]
-        candidate = pivot_key(
-            leading_bits(size_of(entry) if len(entry) == 2 else entry[0]), own, ROWS
-        )
+        bits = leading_bits(size_of(entry) if len(entry) == 2 else entry[0])
+        candidate = pivot_key(bits, own, ROWS)
         if used is not None:
             candidate = tl.where(used >> own.to(used.dtype) & 1 == 0, candidate, -1)
         if r == 0:

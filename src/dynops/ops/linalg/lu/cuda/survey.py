@@ -8,10 +8,11 @@ import triton
 import triton.language as tl
 
 from dynops.ops.linalg.batch.cuda.matrix import Matrix, like, load_entries, store_entries
+from dynops.ops.linalg.lu import thresholds
 from dynops.ops.linalg.lu.cuda.pivoting import size_bits, size_of
 from dynops.runtime.cuda.tuples import Number, minus
 
-HASH_FACTOR = tl.constexpr(0x2545_F491_4F6C_DD1D)
+HASH_FACTOR = tl.constexpr(thresholds.HASH_FACTOR)
 
 
 @triton.jit

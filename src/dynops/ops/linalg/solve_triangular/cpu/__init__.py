@@ -55,8 +55,8 @@ def kernels(t: SolveTiling) -> list[Launch]:
         sides=pack_sides(t, Sides, t.field, t.split.pitch, t.split.panel),
         sweeps=each_width(sweep, t.panel),
         substitute_few=few_columns(t.a, t.systems.columns.length, t.field),
-        is_upper=int(t.systems.is_upper),
-        is_unit=int(t.systems.is_unit),
+        is_upper=t.systems.is_upper,
+        is_unit=t.systems.is_unit,
     )
     return [launch]
 

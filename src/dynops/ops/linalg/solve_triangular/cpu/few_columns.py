@@ -11,7 +11,6 @@ chunk gathers its sums just before it is solved. With dense columns, it hands th
 Rows are counted in the order of solving, which for an upper triangle is from the bottom.
 """
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
@@ -21,8 +20,8 @@ from dynops.compiler.microkernel import ROWS
 from dynops.compiler.strided_loads import Entries
 from dynops.compiler.system import CACHE_LINE, prefetch
 from dynops.core.spec import ceil_div
-from dynops.ops.linalg.batch.cpu.field import Field, Number, Numbers, as_meant
-from dynops.ops.linalg.batch.cpu.items import Batch
+from dynops.ops.linalg.batch.cpu.field import Field, Number, Numbers, as_meant, plus
+from dynops.ops.linalg.batch.cpu.matrices import Batch
 from dynops.ops.linalg.batch.settings import SquareBatch, Stored
 from dynops.ops.linalg.substitution.cpu.sweep import CHUNK, Panel, tile_rows
 
@@ -76,8 +75,7 @@ class Block:
         """Subtract from the sums a column's entries, times one known row of the solution."""
         field = self.field
         rights = [field.broadcast(field.at(known, column)) for column in range(self.columns)]
-        pairs = ((left, right) for left in entries for right in rights)
-        return tuple(field.minus_product(x, *pair) for x, pair in zip(sums, pairs, strict=True))
+        return field.minus_outer(sums, entries, rights)
 
 
 class System(NamedTuple):
@@ -122,9 +120,8 @@ def minus_strip(
     starts = (entries + v * field.lanes * stride for v in range(block.vectors))
     squares = [tuple(reals.transposed(start, stride)) for start in starts]
     for turn, column in enumerate(range(block.strip)[::order]):
-        own = [
-            as_meant(each[column * field.parts :][: field.parts], block.stored) for each in squares
-        ]
+        parts = slice(column * field.parts, (column + 1) * field.parts)
+        own = [as_meant(square[parts], block.stored) for square in squares]
         sums = block.minus_column(sums, own, s.known(first + turn))
     return sums
 
@@ -164,7 +161,7 @@ def pass_on(block: Block, target: Bytes, sums: Bytes, lane: int, adds: bool) -> 
     own = field.at(sums + vector * block.columns * field.nbytes, lane & field.lanes - 1)
     for column in range(block.columns):
         at, found = field.at(target, column), scalar.load(own + column * field.nbytes)
-        scalar.store(at, tuple(map(operator.add, scalar.load(at), found)) if adds else found)
+        scalar.store(at, plus(scalar.load(at), found) if adds else found)
 
 
 @inline
@@ -206,18 +203,17 @@ def hand_out_sums(s: System, block: Block, low: int) -> None:
 def minus_known(s: System, panel: Panel, sums: Numbers, rows: list[Bytes], column: int) -> Numbers:
     """Subtract from each row's sum its entry in one column, times that row of the solution."""
     right, offset = panel.field.load(s.known(column)), column * s.step * s.g.column_stride
-    pairs = zip(sums, rows, strict=True)
-    return tuple(panel.field.minus_product(x, panel.entry(row + offset), right) for x, row in pairs)
+    return panel.field.minus_outer(sums, (panel.entry(row + offset) for row in rows), [right])
 
 
 def solve_tile(
-    s: System, panel: Panel, sums: Numbers, rows: list[int], is_unit: bool, adds: Value
+    s: System, panel: Panel, sums: Numbers, rows: list[int], adds: Value, is_unit: bool
 ) -> None:
     """Solve a few rows in registers. Spare ones repeat the last row, so they are stored first."""
     field, solved = panel.field, list[Number]()
     for row, own in zip(rows, sums, strict=True):
         total = field.load(s.known(row))
-        total = field.select(adds, tuple(map(operator.add, total, own)), total)
+        total = field.select(adds, plus(total, own), total)
         for column, known in zip(rows, solved, strict=False):
             total = field.minus_product(total, panel.entry(s.entry(row, column)), known)
         solved.append(total if is_unit else field.quotient(total, panel.entry(s.entry(row, row))))
@@ -234,19 +230,15 @@ def solve_band(s: System, block: Block, band: Bytes, first: int, is_unit: int) -
         sums = (panel.field.constant(0),) * ROWS
         if first % CHUNK:
             sums = panel.field.load_spaced(band + (top - first) * size, size, ROWS)
-        starts = row_starts(s, rows)
+        starts = [s.entry(row, 0) for row in rows]
         for column in range(first, top):
             sums = minus_known(s, panel, sums, starts, column)
         # `sweep` adds nothing to a chunk's first rows, not even a zero.
         adds = cast(Value, top % CHUNK != 0)
         if is_unit:
-            solve_tile(s, panel, sums, rows, True, adds)
+            solve_tile(s, panel, sums, rows, adds, is_unit=True)
         else:
-            solve_tile(s, panel, sums, rows, False, adds)
-
-
-def row_starts(s: System, rows: list[int]) -> list[Bytes]:
-    return [s.entry(row, 0) for row in rows]
+            solve_tile(s, panel, sums, rows, adds, is_unit=False)
 
 
 @kernel
@@ -264,10 +256,8 @@ def substitute_few(
     """Solve for the first few columns of the panel `x`, in place."""
     n, by_rows = g.n, g.column_stride == block.stored.nbytes
     start, step = (n - 1, -1) if is_upper else (0, 1)
-    origin, sums = (
-        entries + start * (g.row_stride + g.column_stride),
-        buffer + BAND * block.field.nbytes,
-    )
+    origin = entries + start * (g.row_stride + g.column_stride)
+    sums = buffer + BAND * block.field.nbytes
     s = System(g, origin, x + start * pitch, step * pitch, step, sums)
     for first in range(0, n, BAND):
         if first % CHUNK or by_rows:

@@ -8,7 +8,7 @@ from dynops.compiler.pointers import as_int64
 from dynops.compiler.system import call
 from dynops.ops.linalg.batch.cpu.failures import note_failure
 from dynops.ops.linalg.batch.cpu.field import Field
-from dynops.ops.linalg.batch.cpu.items import Batch, Matrix, find_item
+from dynops.ops.linalg.batch.cpu.matrices import Batch, Matrix, find_item
 from dynops.ops.linalg.batch.settings import Stored
 from dynops.ops.linalg.substitution.cpu.sides import Sides, copy_columns, fill, find_part
 from dynops.ops.linalg.substitution.cpu.sweep import Triangle, substitute
@@ -62,10 +62,11 @@ def solve_triangles(
                 fill(field, s, panel, vectors, field.not_a_number())
             else:
                 copy_columns(s.b, b + in_b, start, count, panel)
-                sweep, options = g.sweeps[vectors - 1], (g.is_upper, g.is_unit, panel, s.pitch)
+                sweep, is_upper, is_unit = g.sweeps[vectors - 1], g.is_upper, g.is_unit
+                pitch = s.pitch
                 if g.substitute_few:
-                    call(g.substitute_few, g, a, *options, scratch + g.sums)
+                    call(g.substitute_few, g, a, is_upper, is_unit, panel, pitch, scratch + g.sums)
                 else:
-                    # The final 0 says that no leading rows are known to be zero.
-                    substitute(sweep, Triangle(a, rows, rows + g.n, 1, g.n), *options, 0)
+                    t = Triangle(a, rows, rows + g.n, 1, g.n)
+                    substitute(sweep, t, panel, pitch, zeros=0, is_upper=is_upper, is_unit=is_unit)
             copy_columns(s.x, x + in_x, start, count, panel)

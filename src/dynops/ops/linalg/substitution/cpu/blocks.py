@@ -6,8 +6,8 @@ That LU exchanges columns, so `a P = L U` with a unit L, and `x = P inverse(U) i
 from dynops.compiler import Bytes, Offset, Pointer, inline, kernel, simd
 from dynops.compiler.pointers import as_int64
 from dynops.compiler.system import call
-from dynops.ops.linalg.batch.cpu.field import Field
-from dynops.ops.linalg.batch.cpu.items import Matrix, find_item
+from dynops.ops.linalg.batch.cpu.field import Field, swap
+from dynops.ops.linalg.batch.cpu.matrices import Matrix, find_item, is_triangle
 from dynops.ops.linalg.batch.settings import Stored
 from dynops.ops.linalg.lu.cpu.resident import (
     BlockLu,
@@ -19,7 +19,6 @@ from dynops.ops.linalg.lu.cpu.resident import (
     retry_of,
     start_of,
 )
-from dynops.ops.linalg.lu.cpu.rook_pivoting import is_triangle, swap
 from dynops.ops.linalg.substitution.cpu.factors import (
     PLAIN,
     ROOK,
@@ -43,7 +42,7 @@ def take_as_factored(g: BlockLu, field: Field, matrix: Bytes, state: Bytes) -> N
     scalar, padding = field.single, g.size - g.n
     clear_weights(g, field, state)
     for block in range(g.blocks):
-        read_block(g, field, matrix, block, state, False)  # not a second attempt
+        read_block(g, field, matrix, block, state, is_retry=False)
         start, data = start_of(g, block), data_of(g, state, block)
         for line in range(max(start, padding), start_of(g, block + 1)):
             pivot = scalar.load(scalar.at(data + line * g.factoring.pitch, line - start))

@@ -12,10 +12,10 @@ from dynops.compiler.pointers import WORD, address_of, as_int64, fields, record_
 from dynops.compiler.system import call
 from dynops.ops.linalg.batch.cpu.failures import note_failure
 from dynops.ops.linalg.batch.cpu.field import Field
-from dynops.ops.linalg.batch.cpu.items import Batch, Matrix, find_item
+from dynops.ops.linalg.batch.cpu.matrices import Batch, Matrix, find_item, is_triangular
 from dynops.ops.linalg.batch.settings import Stored
 from dynops.ops.linalg.lu.cpu import rook_pivoting as rook
-from dynops.ops.linalg.lu.thresholds import ROOM_ABOVE, ROOM_BELOW
+from dynops.ops.linalg.lu.thresholds import NO_ENTRY, ROOM_ABOVE, ROOM_BELOW
 from dynops.ops.linalg.substitution.cpu.sides import (
     Sides,
     copy_columns,
@@ -73,7 +73,7 @@ class Solver(Sides):
 @inline
 def column_shifts(field: Field, f: Factors, s: Sides, staged: Bytes) -> Value:
     """The exponent that each column of a panel is scaled down by, after its rows are scaled."""
-    largest, least = field.integers.splat(rook.NO_ENTRY), field.integers.splat(-rook.NO_ENTRY)
+    largest, least = field.integers.splat(NO_ENTRY), field.integers.splat(-NO_ENTRY)
     for row in range(s.n):
         size = field.magnitude(field.load(staged + f.sources[row] * s.pitch))
         own = field.exponent(size) - f.row_exponents[row]
@@ -88,8 +88,7 @@ def column_shifts(field: Field, f: Factors, s: Sides, staged: Bytes) -> Value:
 def scale_sides(field: Field, f: Factors, s: Sides, staged: Bytes, x: Bytes, vectors: int) -> None:
     """Copy the staged right-hand sides to `x`, with their rows ordered and scaled as the factors'.
 
-    Unless the factors are plain, each column gets a scale too, which is kept in one more row of
-    `x`.
+    Unless the factors are plain, each column gets a scale too, kept in one more row of `x`.
     """
     if f.header.kind == PLAIN:
         for row in range(s.n):
@@ -148,7 +147,7 @@ def solve_panels(
         vectors = (count + field.lanes - 1) // field.lanes
         if rook.is_abandoned(abandon):
             return
-        if scalar.magnitude(diagonal_of(s.kind, scalar, stored, b))[0] == 0:
+        if scalar.size(diagonal_of(s.kind, scalar, stored, b)) == 0:
             fill(field, s, staged, vectors, field.constant(0))
         elif kind == UNSOLVABLE:
             fill(field, s, staged, vectors, field.not_a_number())
@@ -157,9 +156,8 @@ def solve_panels(
             scale_sides(field, f, s, staged, panel, vectors)
             # An identity's columns from `start` on begin with that many rows of zeros.
             zeros = start if s.kind != GIVEN and kind == PLAIN else 0
-            # The flags are `is_upper` and `is_unit`: first the unit L, and then U.
-            substitute(s.sweeps[vectors - 1], t, False, True, panel, s.pitch, zeros)
-            substitute(s.sweeps[vectors - 1], t, True, False, panel, s.pitch, 0)
+            substitute(s.sweeps[vectors - 1], t, panel, s.pitch, zeros, is_upper=0, is_unit=1)
+            substitute(s.sweeps[vectors - 1], t, panel, s.pitch, zeros=0, is_upper=1, is_unit=0)
             unscale_solutions(field, f, s, panel, staged, vectors)
         copy_columns(s.x, x, start, count, staged)
 
@@ -187,11 +185,11 @@ def rook_factors(
         return
     has_nan, is_singular = rook.survey(a, r)
     if not (has_nan or is_singular):
-        is_triangular = rook.is_triangular(a)
-        if not is_triangular:
+        keeps_order = is_triangular(a)
+        if not keeps_order:
             rook.prefer_columns(a, r)
         rook.copy_scaled(a, field, r)
-        det = rook.eliminate(field, r, n, is_triangular, abandon)
+        det = rook.eliminate(field, r, n, abandon, keeps_order)
         is_singular, has_nan = det.least[0] == 0, det.greatest[0] > rook.INFINITY
     if is_singular and not has_nan:
         note_failure(g, operands, item)

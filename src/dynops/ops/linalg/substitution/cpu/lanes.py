@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from dynops.compiler import Bytes, Offset, Pointer, inline, kernel, simd
 from dynops.compiler.system import call
-from dynops.ops.linalg.batch.cpu.bundles import bundle_addresses, group, group_size, read_bundle
-from dynops.ops.linalg.batch.cpu.copying import Runs, copy
+from dynops.ops.linalg.batch.cpu.bundles import copy_items, group, group_size
+from dynops.ops.linalg.batch.cpu.copying import Runs
 from dynops.ops.linalg.batch.cpu.failures import note_failure
 from dynops.ops.linalg.batch.cpu.field import (
     Field,
@@ -19,9 +19,10 @@ from dynops.ops.linalg.batch.cpu.field import (
     Numbers,
     conjugate,
     negated,
-    plus_all,
+    plus,
 )
-from dynops.ops.linalg.batch.cpu.items import find_item
+from dynops.ops.linalg.batch.cpu.matrices import find_item
+from dynops.ops.linalg.batch.settings import IN_A, IN_B, IN_OUT
 from dynops.ops.linalg.lu.cpu.lanes import LuBundles, factor_bundle, reduce_lines
 from dynops.ops.linalg.substitution.cpu.factors import Solver, solve_part
 from dynops.ops.linalg.substitution.cpu.sides import Sides, copy_columns, fill, find_part
@@ -69,7 +70,7 @@ def substitute_small(
         for j in range(k):
             known = field.load_all(columns, top + j * pitch)
             totals = field.minus_products(totals, f.load(field, row + j * step), known)
-        totals = plus_all(totals, field.load_all(columns, top + k * pitch))
+        totals = tuple(map(plus, totals, field.load_all(columns, top + k * pitch)))
         if not is_unit:
             totals = field.quotients(totals, f.load(field, row + k * step))
         field.store_all(columns, top + k * pitch, totals)
@@ -132,7 +133,7 @@ def solve_vectors(g: BundleSystems, field: Field, f: Factored, panel: Bytes, vec
                 substitute_small(g, field, f, columns, g.is_upper, g.is_unit)
             else:
                 eliminate(g, field, f, f.swaps, columns)
-                substitute_small(g, field, f, columns, True, False)  # upper, and not unit
+                substitute_small(g, field, f, columns, is_upper=True, is_unit=False)
             v += len(lines)
 
 
@@ -149,8 +150,7 @@ def solve_in_lanes(
     """Solve one part for the whole bundle, with each matrix's columns in its own lane."""
     s, (in_b, in_x, _, count) = g.sides, find_part(g.sides, part)
     if s.kind != IDENTITY:
-        sources = bundle_addresses(g, field, g.b_reader, operands, 1, start, in_b)
-        copy(g.b_reader, field, sources, panel)
+        copy_items(g, field, g.b_reader, operands, IN_B, start, panel, in_b)
     if s.kind != GIVEN:
         diagonal = field.constant(1)
         if s.kind == SCALED_IDENTITY:
@@ -159,7 +159,7 @@ def solve_in_lanes(
         for k in range(g.n):
             field.store(panel + k * (s.pitch + field.nbytes), diagonal)
     solve_vectors(g, field, f, panel, count)
-    copy(g.x_writer, field, bundle_addresses(g, field, g.x_writer, operands, 2, start, in_x), panel)
+    copy_items(g, field, g.x_writer, operands, IN_OUT, start, panel, in_x)
 
 
 @inline
@@ -228,7 +228,7 @@ def solve_bundles(
         start = index * field.lanes
         count = min(field.lanes, g.count - start)
         if number == first or part == 0:
-            read_bundle(g, field, operands, start, bundle)
+            copy_items(g, field, g.reader, operands, IN_A, start, bundle)
             if is_triangular:
                 rook_lanes = mark_singular(g, field, bundle)
             else:

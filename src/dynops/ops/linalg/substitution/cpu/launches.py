@@ -2,9 +2,10 @@
 
 from dynops.compiler import Packed
 from dynops.core.spec import ceil_div
-from dynops.ops.linalg.batch.cpu.bundles import lane_stride
+from dynops.ops.linalg.batch.cpu.bundles import pack_items
 from dynops.ops.linalg.batch.cpu.copying import ONE_RUN, Copier, copy_panel, pack_runs
 from dynops.ops.linalg.batch.cpu.field import Field
+from dynops.ops.linalg.batch.settings import IN_B, IN_OUT
 from dynops.ops.linalg.lu.cpu.lanes import lu_bundle_fields
 from dynops.ops.linalg.lu.cpu.launches import block_launches
 from dynops.ops.linalg.substitution.cpu.blocks import BlockSystems, conclude, finish
@@ -31,11 +32,10 @@ def pack_sides(
     s = t.systems
     reader, writer = _copiers(s, field)
     (n, (b_row, x_row)), (columns, (b_column, x_column)) = s.rows, s.columns
-    read = (
-        copy_panel.compile(c=reader)
-        if s.kind == GIVEN
-        else identity_panel.compile(c=reader, kind=s.kind)
-    )
+    if s.kind == GIVEN:
+        read = copy_panel.compile(c=reader)
+    else:
+        read = identity_panel.compile(c=reader, kind=s.kind)
     parts_per_repeat = ceil_div(columns, t.split.part)
     return t.pack(
         record,
@@ -56,9 +56,8 @@ def pack_sides(
 
 def _solver(t: SolveTiling, panel: Panel, pitch: int, width: int) -> Packed:
     routine = solve_panels.compile(field=panel.field, stored=t.systems.stored)
-    return pack_sides(
-        t, Solver, panel.field, pitch, width, routine=routine, sweeps=each_width(sweep, panel)
-    )
+    sweeps = each_width(sweep, panel)
+    return pack_sides(t, Solver, panel.field, pitch, width, routine=routine, sweeps=sweeps)
 
 
 def _fallback_fields(t: SolveTiling) -> dict[str, object]:
@@ -83,11 +82,11 @@ def launch_bundles(t: SolveTiling, **own: object) -> Launch:
         solve_bundles.compile(field=field, is_triangular=s.is_triangular),
         BundleSystems,
         sides=pack_sides(t, Sides, field, pitch, t.split.panel),
-        is_across=int(t.split.is_across),
-        b_reader=pack_runs(reader, *b, lane_stride(t.a, 1)),
-        x_writer=pack_runs(writer, *x, lane_stride(t.a, 2)),
-        is_upper=int(s.is_upper),
-        is_unit=int(s.is_unit),
+        is_across=t.split.is_across,
+        b_reader=pack_items(t.a, reader, IN_B, *b),
+        x_writer=pack_items(t.a, writer, IN_OUT, *x),
+        is_upper=s.is_upper,
+        is_unit=s.is_unit,
         **lu_bundle_fields(t),
         **own,
     )

@@ -6,7 +6,6 @@ triangle is read through tables of offsets, so it can have any layout.
 """
 
 import functools
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from dynops.compiler import Bytes, Packed, Pointer, inline, kernel, pack_list, s
 from dynops.compiler.kernel import Kernel
 from dynops.compiler.microkernel import ROWS
 from dynops.compiler.system import call, prefetch
-from dynops.ops.linalg.batch.cpu.field import Field, Number, Numbers, as_meant
+from dynops.ops.linalg.batch.cpu.field import Field, Number, Numbers, as_meant, plus
 from dynops.ops.linalg.batch.settings import Stored
 
 # The rows in a chunk. This is not the matrix product's `CHUNK`.
@@ -85,10 +84,7 @@ def reduced(
 
 def add_sums(panel: Panel, sums: tuple[Numbers, ...], targets: list[Bytes]) -> None:
     """Add the sums to rows of the panel. All are loaded first, as spare rows repeat the last."""
-    totals = [
-        tuple(tuple(map(operator.add, *pair)) for pair in zip(panel.load(at), own, strict=True))
-        for at, own in zip(targets, sums, strict=True)
-    ]
+    totals = [tuple(map(plus, panel.load(at), own)) for at, own in zip(targets, sums, strict=True)]
     for at, own in zip(targets, totals, strict=True):
         panel.store(at, own)
 
@@ -175,7 +171,7 @@ def sweep(
 
 @inline
 def substitute(
-    routine: int, t: Triangle, is_upper: int, is_unit: int, x: Bytes, pitch: int, zeros: int
+    routine: int, t: Triangle, x: Bytes, pitch: int, zeros: int, is_upper: int, is_unit: int
 ) -> None:
     """Call a `sweep` for either triangle, given the tables and the panel from the top.
 
@@ -190,6 +186,5 @@ def substitute(
 @functools.cache
 def each_width(function: Kernel, panel: Panel) -> Packed:
     """Compile a kernel for 1 vector, 2 vectors and so on, so that no column count needs another."""
-    return pack_list(
-        [function.compile(panel=replace(panel, vectors=v + 1)) for v in range(panel.vectors)]
-    )
+    panels = (replace(panel, vectors=v + 1) for v in range(panel.vectors))
+    return pack_list([function.compile(panel=each) for each in panels])

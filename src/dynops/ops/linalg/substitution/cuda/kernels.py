@@ -7,7 +7,7 @@ those with a zero on the diagonal are flagged. Triangle 0 is the lower, and tria
 import triton
 import triton.language as tl
 
-from dynops.ops.linalg.batch.cuda.matrix import BATCH, Matrix, zero_of
+from dynops.ops.linalg.batch.cuda.matrix import BATCH, Matrix, stored_rows, zero_of
 from dynops.ops.linalg.lu import thresholds
 from dynops.ops.linalg.lu.cuda.blocked import in_workspace
 from dynops.ops.linalg.lu.cuda.fallback import factor_carefully, next_flagged
@@ -21,18 +21,10 @@ from dynops.ops.linalg.substitution.cuda.sides import (
     store_solutions,
 )
 from dynops.ops.linalg.substitution.cuda.sweep import load_strip, solve_block, store_strip, sweep
-from dynops.runtime.cuda.tuples import Number, load_number
+from dynops.runtime.cuda.tuples import Number
 
 TRIANGLES = ("flags", "first", "first_triangle", "last_triangle", "unit_triangle")
 ROOM_BELOW, ROOM_ABOVE = tl.constexpr(thresholds.ROOM_BELOW), tl.constexpr(thresholds.ROOM_ABOVE)
-
-
-@triton.jit
-def _given_rows(m: Matrix, i: tl.tensor) -> tl.tensor:
-    """The caller's row for each row i of a matrix."""
-    if m.order is not None:
-        i = load_number(m.order, i, 1, i < m.n)[0]
-    return i
 
 
 @triton.jit(do_not_specialize=(*BATCH, *SIDES, *TRIANGLES))
@@ -69,7 +61,7 @@ def solve_small(
     entries = a + matrix * matrix_stride * A_PARTS
     m = Matrix(entries, row_stride, column_stride, n, order, zero_of(out, A_PARTS))
     s = sides_at(b, out, kind, axes, row_strides, first * columns + index, columns, B_PARTS, PARTS)
-    x = load_sides(s, _given_rows(m, i), i < n, zero_of(out, PARTS), B_PARTS)
+    x = load_sides(s, stored_rows(m, i), i < n, zero_of(out, PARTS), B_PARTS)
     is_singular = lane < 0
     for triangle in range(first_triangle, last_triangle + 1):
         x, is_singular = solve_block(m, x, 0, triangle == 1, triangle == unit_triangle)
@@ -116,7 +108,7 @@ def solve_strips(
         s = sides_at(b, out, kind, axes, row_strides, index, columns, B_PARTS, PARTS)
         for top in range(0, n, TILE):
             i = top + line[:, None]
-            given = load_sides(s, _given_rows(m, i), i < n, zero_of(out, PARTS), B_PARTS)
+            given = load_sides(s, stored_rows(m, i), i < n, zero_of(out, PARTS), B_PARTS)
             store_strip(strip, i, n, given)
         is_singular = column < 0
         for triangle in range(first_triangle, last_triangle + 1):
@@ -135,7 +127,7 @@ def _sides_and_exponents(
     m: Matrix, s: Sides, exponents: tl.tensor, i: tl.tensor, B_PARTS: tl.constexpr
 ) -> "tuple[Number, tl.tensor]":
     """Load the right-hand sides of the factors' rows i, and the exponents that scaled those."""
-    rows = _given_rows(m, i)
+    rows = stored_rows(m, i)
     return load_sides(s, rows, i < m.n, m.zero, B_PARTS), tl.load(exponents + rows).to(tl.int32)
 
 

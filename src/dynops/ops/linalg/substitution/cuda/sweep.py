@@ -7,7 +7,7 @@ strip is `TILE` such lanes for all n unknowns, stored row by row in the workspac
 import triton
 import triton.language as tl
 
-from dynops.ops.linalg.batch.cuda.matrix import Matrix, like, load_entries, picked, row_offsets
+from dynops.ops.linalg.batch.cuda.matrix import Matrix, like, load_entries, picked, stored_rows
 from dynops.ops.linalg.lu.cuda.pivoting import divided, minus_product, size_of
 from dynops.runtime.cuda.tuples import Number, dot, load_number, minus, select, store_number
 
@@ -23,7 +23,7 @@ def solve_block(
     """
     side: tl.constexpr = x[0].shape[0]
     line, count = tl.arange(0, side)[:, None], tl.minimum(m.n - top, side)
-    rows = m.entries + row_offsets(m, tl.minimum(top + line, m.n - 1)) * len(m.zero)
+    rows = m.entries + stored_rows(m, tl.minimum(top + line, m.n - 1)) * m.row_stride * len(m.zero)
     bits, is_singular = 1 << line, tl.zeros((1, x[0].shape[1]), tl.int1)
     for step in tl.range(count, loop_unroll_factor=1):
         k = tl.where(is_upper, count - 1 - step, step)

@@ -1,5 +1,6 @@
-"""The launches of a layout conversion."""
+"""Layout conversion on a GPU, by the runtime's strided copy."""
 
+from dynops.core.operator import Implementation
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec
 from dynops.ops.convert_layout.settings import copies
@@ -12,7 +13,9 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties) -> GpuTiling
     for copy in copies(call, out):
         source = None if copy.source_offset is None else address("x", out, copy.source_offset)
         target = address("out", out, copy.target_offset)
-        launches += copy_launches(
-            source, target, copy.shape, copy.source_strides, copy.target_strides
-        )
+        strides = copy.source_strides, copy.target_strides
+        launches += copy_launches(source, target, copy.shape, *strides)
     return GpuTiling("copy", "it is the only one", launches, (copy_family(out.dtype),))
+
+
+CONVERT_LAYOUT = Implementation(tile)

@@ -23,9 +23,9 @@ class Batch(Record):
 
 @inline
 def find_item(g: Batch, operands: Pointer[Bytes], item: int) -> tuple[Bytes, Bytes, Bytes]:
-    """Return the addresses of an item in `a`, in the second operand and in the last one."""
-    in_a, in_first, in_second = locate(g.axes, item)
-    return operands[0] + in_a, operands[1] + in_first, operands[g.workspace - 1] + in_second
+    """Return an item's addresses in `a`, in the second operand and in the last output."""
+    in_a, in_b, in_out = locate(g.axes, item)
+    return operands[0] + in_a, operands[1] + in_b, operands[g.workspace - 1] + in_out
 
 
 class Matrix(NamedTuple):
@@ -42,5 +42,19 @@ class Matrix(NamedTuple):
 
     def size(self, row: int, column: int) -> int:
         """The magnitude of an entry, which is 0 only for a zero."""
-        size: int = self.scalar.magnitude(self.entry(row, column))[0]
-        return size
+        return self.scalar.size(self.entry(row, column))
+
+
+@inline
+def is_triangle(a: Matrix, upper: bool) -> bool:
+    """Whether a matrix is upper triangular, or with `upper=False` lower triangular."""
+    for row in range(1, a.g.n):
+        for column in range(row):
+            if a.size(row, column) if upper else a.size(column, row):
+                return False
+    return True
+
+
+@inline
+def is_triangular(a: Matrix) -> bool:
+    return is_triangle(a, upper=True) or is_triangle(a, upper=False)
