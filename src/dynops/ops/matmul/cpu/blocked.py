@@ -13,6 +13,7 @@ decide whether it is safe (`subnormals.py`).
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from dynops.compiler import (
@@ -212,6 +213,7 @@ def blocked(
     *,
     tile: Microkernel,
 ) -> None:
+    """Compute tiles of the result: span by span, block by block, and slab by slab."""
     s, width = local_record(Slab), tile.columns
     s.b_stride, s.near, s.sums_pitch = g.b_stride, g.near, g.epilogue.store.row_pitch
     s.panel_pitch, s.signs = g.panel_pitch, g.signs
@@ -254,26 +256,25 @@ def launch(tiling: MatmulTiling) -> Launch:
     p, tiles, tile = tiling.job.settings, tiling.tiles, tiling.tiles.registers
     b, width = p.b, tile.columns
     copy_b, panel_pitch, b_stride, unflushed = None, tiles.b_pitch, tile.panel_row_bytes, None
+    in_place = not (p.packed or tiles.buffers["b buffer"])
     if tile.paired:
         copy_a = to_pairs(p.a, tile, tile.row_pitch, tile.panel_row_bytes, k_runs_down=False)
         unflushed = _family(replace(tile, flushes=False), (UNFLUSHED_ROWS,))
     else:
         copy_a = to_rows(p.a, tile, tile.row_pitch)
-    if tiles.buffers["b buffer"] and tile.paired:
-        copy_b = to_pairs(b, tile, tile.panel_row_bytes, panel_pitch, k_runs_down=True)
-    elif tiles.buffers["b buffer"]:
-        copy_b = to_panels(b, tile, tile.sums_row_bytes, panel_pitch)
-    elif not p.packed:
+    if in_place:
         panel_pitch = width * b.column_stride
         b_stride = b.row_stride if b.has_dense_rows else b.column_stride
-    by_columns = not (p.packed or copy_b or b.has_dense_rows)
+    elif not p.packed:
+        copier = partial(to_pairs, k_runs_down=True) if tile.paired else to_panels
+        copy_b = copier(b, tile, tile.panel_row_bytes, panel_pitch)
     arguments = pack_grid(
         tiling,
         BlockedProduct,
         span=tiles.span,
         block_n=tiles.block_n,
         slab=tiles.slab,
-        family=_family(tile, tiles.heights, by_columns),
+        family=_family(tile, tiles.heights, by_columns=in_place and not b.has_dense_rows),
         unflushed=unflushed,
         pair_shift=tile.stored == PAIRS,
         copy_a=copy_a,
@@ -288,7 +289,7 @@ def launch(tiling: MatmulTiling) -> Launch:
         panel_pitch=panel_pitch,
         step_bytes=tile.panel_row_bytes,
         b_stride=b_stride,
-        near=NEAR_STEPS * (b_stride if p.packed or copy_b else panel_pitch),
+        near=NEAR_STEPS * (panel_pitch if in_place else b_stride),
         sums_step=tiles.sums_pitch if tiling.job.depth > tiles.slab else 0,
     )
     routine = blocked.compile(tile=Microkernel(tile.vector, tile.vectors, p.dtype, tile.rows))

@@ -138,6 +138,7 @@ class Tally:
         self.traffic("written", c, times * rows * columns, columns if c.has_dense_rows else rows)
 
     def direct(self) -> None:
+        """Count the direct strategy. A visit is one register tile's pass over one chunk of K."""
         p, tile, buffers, events = self.p, self.tiles.registers, self.tiles.buffers, self.events
         tiles, registers = self.down * self.across, registers_in_line(tile, self.full)
         blocks, is_deep = tiles * self.chunks, self.chunks > 1
@@ -181,8 +182,9 @@ class Tally:
         self.events["far step"] += steps * min(1, pages / NEAR_PAGES)
 
     def lanes(self) -> None:
+        """Count the lanes strategy, where an item has only its share of a bundle's work."""
         p, tile, spans = self.p, self.tiles.registers, ceil_div(self.k, self.tiles.span)
-        share = self.units / p.batch  # of a bundle, for each item
+        share = self.units / p.batch
         items = min(p.axes[-1].length, tile.columns)
         self.events["bundle"] += share
         if are_dense_dots(p) and items >= self.per_vector:
@@ -204,6 +206,7 @@ class Tally:
         self.write(share * runs, results, p.m * p.n // runs, items)
 
     def narrow(self) -> None:
+        """Count the narrow strategy. A visit is one group of rows times one panel."""
         p, tile, spans = self.p, self.tiles.registers, ceil_div(self.k, self.tiles.span)
         rows = tile.interleaved * tile.rows
         visits = self.down * ceil_div(self.m, rows) * ceil_div(p.n, tile.columns)

@@ -36,6 +36,7 @@ def prefetch_next(entries: Entries, lines: Bytes, stride: int, step: int) -> Non
 
 @kernel
 def dots(g: Dots, sums: Bytes, a: Bytes, b: Bytes, items: int, k: int, *, entries: Entries) -> None:
+    """Store the dot products of so many items side by side in `sums`."""
     vector, steps, size = entries.vector, entries.steps, entries.stored.itemsize
     for next_item in range(0, items, vector.lanes):
         item = min(next_item, items - vector.lanes)  # a ragged end overlaps the items before it

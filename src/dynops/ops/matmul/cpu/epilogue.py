@@ -13,7 +13,7 @@ from dynops.compiler.pointers import address_of
 from dynops.compiler.strided_loads import SQUARE_SIDE, Entries
 from dynops.compiler.system import call, prefetch
 from dynops.core.dtypes import DType, part_dtype
-from dynops.ops.matmul.cpu.packing import Copier, new_copier
+from dynops.ops.matmul.cpu.packing import Copier, pack_copier
 from dynops.ops.matmul.settings import Matrix
 
 
@@ -40,6 +40,7 @@ def results_at(e: Epilogue, results: Results, row: int, column: int) -> Results:
 
 @inline
 def write_results(e: Epilogue, sums: Bytes, results: Results, rows: int, columns: int) -> None:
+    """Finish a block of sums, which the bias is added to in place."""
     if address_of(e.add_bias):
         call(e.add_bias.routine, e.add_bias, sums, results.bias, rows, columns)
     call(e.store.routine, e.store, sums, results.c, rows, columns)
@@ -49,6 +50,7 @@ def write_results(e: Epilogue, sums: Bytes, results: Results, rows: int, columns
 def add_bias(
     copier: Copier, buffer: Bytes, bias: Bytes, rows: int, columns: int, *, entries: Entries
 ) -> None:
+    """Add the bias to a buffer's rows, by vectors if its own rows are dense or constant."""
     single, stride = entries.with_count(1), copier.column_stride
     is_vector = stride == 0 or stride == entries.stored.itemsize
     whole = columns - columns % entries.count if is_vector else 0
@@ -101,7 +103,7 @@ def store_by_rows(
         for next_column in range(0, columns, entries.count):
             column = min(next_column, columns - entries.count)  # a ragged end overlaps
             at = target + column * entries.stored.itemsize
-            prefetch(at + rows * copier.row_stride, True)  # the next call usually takes those rows
+            prefetch(at + rows * copier.row_stride, for_writing=True)  # the next call's rows
             sums = entries.vector.load(source + column * entries.itemsize)
             simd.store(at, rounded(sums, entries.stored))
 
@@ -133,7 +135,7 @@ def epilogue(c: Matrix, bias: Matrix | None, tile: Microkernel, pitch: int) -> P
 
     def copier(function: Kernel, matrix: Matrix) -> Packed:
         routine = function.compile(entries=Entries(tile.vector, matrix.dtype, tile.parts))
-        return new_copier(routine, matrix, pitch, 0)  # it never reads a panel pitch
+        return pack_copier(routine, matrix, pitch, panel_pitch=0)
 
     adder = bias and copier(add_bias, bias)
     return pack_record(Epilogue, store=copier(copy_out, c), add_bias=adder)

@@ -55,6 +55,7 @@ class TileOperands(NamedTuple):
 
 @inline
 def find_tile(g: Grid, operands: Pointer[Bytes], number: int) -> TileOperands:
+    """Find a tile by its number, which counts across an item, then down it, then the batch."""
     item, row, column, depth = number, 0, 0, g.k
     if g.tiles_per_item > 1:
         item, within = divmod(number, g.tiles_per_item)

@@ -53,6 +53,8 @@ class Lines(Record):
 
 
 class LanesProduct(Grid):
+    """The kernel's arguments. Its grid has one tile for each item."""
+
     items: int  # how many lie along the innermost batch axis
     whole_items: int  # those items without a last, shorter chunk, which gets a bundle of its own
     bundles: int  # how many those items make
@@ -129,6 +131,7 @@ def lanes(
     *,
     tile: Microkernel,
 ) -> None:
+    """Compute products. A unit of work is one bundle."""
     sums, run = scratch + g.sums, g.m * g.n // g.result_runs
     for number in range(first, stop):
         outer, bundle = divmod(number, g.bundles)

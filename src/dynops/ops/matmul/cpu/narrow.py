@@ -171,6 +171,7 @@ def narrow(
     tile: Microkernel,
     stored: DType,
 ) -> None:
+    """Compute tiles of the result. `stored` is the dtype of `a`."""
     block, buffer, pitch = scratch + g.b_buffer, scratch + g.a_buffer, g.epilogue.store.row_pitch
     panels, panel_pitch = ceil_div(g.n, tile.columns), g.copy_b.panel_pitch
     sums, group = scratch + g.sums, tile.interleaved * tile.rows
@@ -185,8 +186,9 @@ def narrow(
             # The routine returns the span's least exponent, which means something only for pairs.
             found = call(g.copy_b.routine, g.copy_b, block, b + start * g.b_row, depth, n)
             steps, least_b = depth // numbers_per_step(tile), min(least_b, found)
-            for step in range(steps if tile.interleaved > 1 else 0):  # empty unless interleaved
-                repeat_columns(tile, block + step * tile.panel_row_bytes)
+            if tile.interleaved > 1:
+                for step in range(steps):
+                    repeat_columns(tile, block + step * tile.panel_row_bytes)
             for row in range(0, rows, group):
                 height = min(group, rows - row)  # a ragged group starts in the one before it
                 left = a + ((row + height - group) * g.a_row + start * stored.itemsize)

@@ -6,7 +6,7 @@ Dense rows are copied by vectors, dense columns are transposed in strips, and ot
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dynops.compiler import Bytes, Packed, Record, Value, inline, kernel, pack_record, simd
+from dynops.compiler import Bytes, Packed, Record, Routine, Value, inline, kernel, pack_record, simd
 from dynops.compiler.microkernel import Microkernel, store_vectors, zeros
 from dynops.compiler.strided_loads import STRIP_BYTES, Entries
 from dynops.compiler.system import CACHE_LINE, prefetch
@@ -125,6 +125,7 @@ def copy_columns(
 def copy_in(
     copier: Copier, buffer: Bytes, matrix: Bytes, rows: int, columns: int, *, panel: Panel
 ) -> None:
+    """Copy a block of the matrix into the buffer's panels, in the way that suits its strides."""
     entries, row_stride, column_stride = panel.entries, copier.row_stride, copier.column_stride
     if copier.panel_pitch != panel.nbytes:  # nothing reads past the end of a plain row
         pad_last_panel(copier, panel, buffer, rows, columns)
@@ -142,7 +143,7 @@ def copy_in(
             copy_columns(copier, entries, target, source, depth, min(last, entries.count - 1))
 
 
-def new_copier(routine: object, matrix: Matrix, row_pitch: int, panel_pitch: int) -> Packed:
+def pack_copier(routine: Routine, matrix: Matrix, row_pitch: int, panel_pitch: int) -> Packed:
     return pack_record(
         Copier,
         routine=routine,
@@ -156,7 +157,7 @@ def new_copier(routine: object, matrix: Matrix, row_pitch: int, panel_pitch: int
 def to_panels(matrix: Matrix, tile: Microkernel, row_pitch: int, panel_pitch: int) -> Packed:
     """A copier into panels as wide as `tile`."""
     panel = Panel(Entries(tile.vector, matrix.dtype, tile.parts), tile.vectors)
-    return new_copier(copy_in.compile(panel=panel), matrix, row_pitch, panel_pitch)
+    return pack_copier(copy_in.compile(panel=panel), matrix, row_pitch, panel_pitch)
 
 
 def to_rows(matrix: Matrix, tile: Microkernel, row_pitch: int) -> Packed:

@@ -160,9 +160,9 @@ def copy_panel(r: Runs, matrix: Bytes, first: int, count: int, buffer: Bytes, *,
             start = matrix + v * field.lanes * r.lane_stride
             lanes = lane_addresses(field, start, r.lane_stride, field.lanes)
             copy(r, field, lanes, buffer + v * field.nbytes)
-    # When reading, zero a ragged last vector first. Otherwise the range is empty.
-    for row in range(r.length if not c.writes and count % field.lanes else 0):
-        field.store(buffer + (row * r.pitch + whole * field.nbytes), field.constant(0))
+    if not c.writes and count % field.lanes:  # zero the ragged last vector first
+        for row in range(r.length):
+            field.store(buffer + (row * r.pitch + whole * field.nbytes), field.constant(0))
     for column in range(whole * field.lanes, count):
         for row in range(r.length):
             entry = matrix + (row * r.stride + column * r.lane_stride)

@@ -24,7 +24,7 @@ from dynops.runtime.cpu.tiling import CpuTiling, Step
 DOUBLED_UP_TO = 16
 
 # Estimates. They choose the number of threads and the slices, and never change a result.
-FMA_NANOSECONDS = 0.35  # for a vector
+FMA_NANOSECONDS = 0.35  # for a vector, in a factorisation: twice the time in a matrix product
 STEP_NANOSECONDS = 25  # the overhead of one step of an elimination
 
 

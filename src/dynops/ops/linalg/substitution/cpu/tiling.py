@@ -12,7 +12,7 @@ from dynops.ops.linalg.batch.cpu.field import Field
 from dynops.ops.linalg.batch.cpu.tiling import BatchTiling, FollowUp
 from dynops.ops.linalg.batch.settings import SquareBatch, Stored
 from dynops.ops.linalg.lu.cpu import rook_pivoting
-from dynops.ops.linalg.lu.cpu.tiling import LuTiling, lu_field, tile_lu
+from dynops.ops.linalg.lu.cpu.tiling import LANES_FMAS, LuTiling, lu_field, tile_lu
 from dynops.ops.linalg.substitution.cpu.factors import factors_bytes
 from dynops.ops.linalg.substitution.cpu.sweep import Panel
 from dynops.ops.linalg.substitution.settings import Systems, resolve
@@ -21,7 +21,7 @@ from dynops.runtime.cpu.failures import FIRST_FAILURE
 ACROSS_BONUS = 1.1  # for columns that need no transposing, once there are enough to hide latency
 PART_FMAS = 1 << 14  # the least work in a part: enough to outweigh finding it
 UNPADDED_UP_TO = 8  # columns, in their matrices' own lanes
-LANES_FMAS, COPY_FMAS = 3, 8  # estimates: for a lane-wise step, and for a vector read and written
+COPY_FMAS = 8  # an estimate, for a vector that is read and written
 
 
 class ColumnSplit(NamedTuple):
@@ -105,5 +105,5 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> SolveTiling:
         panel = widest_panel(s.a, device, s.a.computed, field.gap)
         field, split = panel.field, split_for_panels(s, panel, device)
     lu = tile_lu(s.a, device, follow_up(s, field, split, is_lanewise), FIRST_FAILURE)
-    own = s.a, field, s, split, panel, lu
-    return SolveTiling(lu.strategy, lu.why, lu.steps, lu.regions, *own, is_watched=lu.is_watched)
+    common = lu.strategy, lu.why, lu.steps, lu.regions, s.a, field
+    return SolveTiling(*common, s, split, panel, lu, is_watched=lu.is_watched)
