@@ -10,9 +10,8 @@ from dynops.core.operator import Refusal, Samples
 from dynops.ops.audio.features import kaldi
 from dynops.ops.audio.features import parameters as mel
 from dynops.ops.audio.features.filters import N_MELS, RATE
-from dynops.ops.audio.features.gradient.record import gradient_of
 from dynops.ops.audio.features.parameters import PCM, Amount, Off, On
-from dynops.ops.audio.features.record import mel_case, record_of
+from dynops.ops.audio.features.record import mel_case, records_of
 from dynops.ops.audio.framing.parameters import Lengths
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
@@ -95,5 +94,4 @@ def samples() -> Samples:
     return Samples(cases, refusals, (mel_case((16, 160_000), n_mels=80),))
 
 
-FBANK = record_of(fbank, samples)
-FBANK_GRADIENT = gradient_of(FBANK)
+FBANK, FBANK_GRADIENT = records_of(fbank, samples)

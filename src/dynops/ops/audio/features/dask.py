@@ -37,3 +37,6 @@ def chunked(operator: OpDef, call: Call, inputs: Inputs, results: Sequence[Spec]
 def _clamped(logs: Array, peaks: Array, dynamic_range: float, shift: float, scale: float) -> Array:
     """Clamp and rescale a block in NumPy, since Dask may promote on a Python number."""
     return np.asarray((np.maximum(logs, peaks - dynamic_range) + shift) * scale)
+
+
+FEATURES = chunked

@@ -57,3 +57,6 @@ def features(call: Call, inputs: Inputs) -> Tensor:
     s = traced(f.stft, inputs["x"])
     rows = _filtered(f, s, inputs).transpose(-1, -2)
     return finished(f, rows, live(s, inputs, rows))
+
+
+FEATURES = features

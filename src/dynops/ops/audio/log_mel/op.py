@@ -11,35 +11,16 @@ from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgum
 from dynops.core.operator import Refusal, Samples
 from dynops.core.prototype import Attribute
 from dynops.core.spec import Spec
+from dynops.ops.audio.features import parameters as mel
 from dynops.ops.audio.features.filters import RATE, FMax, FMin, MelNorm, MelScale
-from dynops.ops.audio.features.gradient.record import gradient_of
-from dynops.ops.audio.features.parameters import (
-    RANGE,
-    Amount,
-    Ddof,
-    Filters,
-    Floor,
-    Log,
-    LogOffset,
-    MelFft,
-    MelWindow,
-    NMels,
-    NormMeans,
-    NormVars,
-    Off,
-    On,
-    PadMode,
-    PadValue,
-    Power,
-    Preemphasis,
-)
+from dynops.ops.audio.features.parameters import Amount, Off, On
 from dynops.ops.audio.features.presets import PRESETS, no_dynamic_range
-from dynops.ops.audio.features.record import mel_case, record_of
+from dynops.ops.audio.features.record import mel_case, records_of
 from dynops.ops.audio.framing.parameters import SIGNAL, Hop, Lengths, Padding, WinLength
 from dynops.ops.audio.framing.reference import case_of
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
-DynamicRange = Annotated[float | None, replace(RANGE, for_none=no_dynamic_range("log_mel"))]
+DynamicRange = Annotated[float | None, replace(mel.RANGE, for_none=no_dynamic_range("log_mel"))]
 
 
 @one_call
@@ -48,32 +29,32 @@ def log_mel(
     sample_rate: Annotated[float, RATE],
     *,
     preset: Annotated[str | None, Attribute(choices=(*PRESETS["log_mel"],))] = None,
-    n_fft: MelFft = None,
+    n_fft: mel.MelFft = None,
     hop_length: Hop = None,
     win_length: WinLength = None,
-    window: MelWindow = None,
+    window: mel.MelWindow = None,
     lengths: Lengths = None,
     center: On = None,
-    pad_mode: PadMode = None,
+    pad_mode: mel.PadMode = None,
     normalized: Off = None,
-    power: Power = None,
-    n_mels: NMels = None,
+    power: mel.Power = None,
+    n_mels: mel.NMels = None,
     f_min: FMin = None,
     f_max: FMax = None,
     mel_scale: MelScale = None,
     mel_norm: MelNorm = None,
-    filters: Filters = None,
-    log: Log = None,
-    floor: Floor = None,
-    offset: LogOffset = None,
+    filters: mel.Filters = None,
+    log: mel.Log = None,
+    floor: mel.Floor = None,
+    offset: mel.LogOffset = None,
     dynamic_range: DynamicRange = None,
     padding: Padding = None,
     epsilon: Amount = None,
-    norm_means: NormMeans = None,
-    norm_vars: NormVars = None,
-    ddof: Ddof = None,
-    pad_value: PadValue = None,
-    preemphasis: Preemphasis = None,
+    norm_means: mel.NormMeans = None,
+    norm_vars: mel.NormVars = None,
+    ddof: mel.Ddof = None,
+    pad_value: mel.PadValue = None,
+    preemphasis: mel.Preemphasis = None,
     align_to_window: Off = None,
     out: ArrayLike | None = None,
 ) -> ArrayT:
@@ -151,5 +132,4 @@ def samples() -> Samples:
     return Samples(cases, refusals, workloads)
 
 
-LOG_MEL = record_of(log_mel, samples)
-LOG_MEL_GRADIENT = gradient_of(LOG_MEL)
+LOG_MEL, LOG_MEL_GRADIENT = records_of(log_mel, samples)

@@ -12,10 +12,9 @@ from dynops.core.prototype import NOT_NEGATIVE, Attribute
 from dynops.ops.audio.features import kaldi
 from dynops.ops.audio.features import parameters as mel
 from dynops.ops.audio.features.filters import MAX_MELS, RATE, FMax, FMin, MelNorm, MelScale
-from dynops.ops.audio.features.gradient.record import gradient_of
 from dynops.ops.audio.features.parameters import PCM, Amount, Off, On
 from dynops.ops.audio.features.presets import PRESETS, no_dynamic_range
-from dynops.ops.audio.features.record import mel_case, record_of
+from dynops.ops.audio.features.record import mel_case, records_of
 from dynops.ops.audio.framing.parameters import Hop, Lengths, Padding, WinLength
 from dynops.runtime.arrays import ArrayLike, ArrayT, NumpyLike
 
@@ -110,5 +109,4 @@ def samples() -> Samples:
     return Samples(cases, refusals, (mel_case((16, 160_000), preset="kaldi"),))
 
 
-MFCC = record_of(mfcc, samples)
-MFCC_GRADIENT = gradient_of(MFCC)
+MFCC, MFCC_GRADIENT = records_of(mfcc, samples)

@@ -8,9 +8,8 @@ from dynops.bindings.functions import one_call
 from dynops.core.errors import InvalidValueError
 from dynops.core.operator import Refusal, Samples
 from dynops.core.prototype import POSITIVE, Attribute
-from dynops.ops.audio.features.gradient.record import gradient_of
 from dynops.ops.audio.features.parameters import AMOUNT, NO_POWER
-from dynops.ops.audio.features.record import record_of
+from dynops.ops.audio.features.record import records_of
 from dynops.ops.audio.framing.parameters import (
     N_FFT,
     PAD_MODE,
@@ -71,5 +70,4 @@ def samples() -> Samples:
     return Samples(cases, refusals, workloads)
 
 
-SPECTROGRAM = record_of(spectrogram, samples)
-SPECTROGRAM_GRADIENT = gradient_of(SPECTROGRAM)
+SPECTROGRAM, SPECTROGRAM_GRADIENT = records_of(spectrogram, samples)

@@ -94,12 +94,11 @@ def gradient_of(operator: OpDef) -> OpDef:
     `grad` is for the filtered rows, which come before any clamp, cosine transform or normalisation.
     """
     own, grad = operator.prototype, Operand(("float32", "float64"), min_rank=2, name="grad")
-    folder = __name__.rpartition(".")[0]
     return OpDef(
         replace(own, name=f"{own.name}_gradient", inputs=(*own.inputs, grad)),
         infer,
         reference,
         flops=lambda call: 2 * operator.flops(call),
-        implementations=InFolder(folder, lambda module: vars(module)["GRADIENT"]),
-        bindings=InFolder(folder, lambda module: vars(module)["GRADIENT"]),
+        implementations=InFolder(__package__, lambda module: module.GRADIENT),
+        bindings=InFolder(__package__, lambda module: module.GRADIENT),
     )

@@ -5,7 +5,7 @@ Each `through` function takes a gradient for one step's output, and returns that
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -141,6 +141,7 @@ def backward(rows: OpDef, gradient: OpDef, given: Backward) -> Gradients:
     return _in_order(given, _pull_back(partial(steps.filtered_rows, f), inputs, wanted, grad))
 
 
+@cache  # so that the operator for its rows is registered once
 def derivative_of(operator: OpDef, gradient: OpDef) -> Derivative:
     """A feature operator's rules, given the operator of its backward pass."""
     name = f"{operator.name}_rows"  # the same operator, as far as its filtered rows

@@ -1,3 +1,0 @@
-"""`fbank` on a CPU, as for the other feature operators."""
-
-from dynops.ops.audio.features.cpu import FEATURES as FBANK  # noqa: F401

@@ -1,3 +1,0 @@
-"""`fbank` on a GPU, as for the other feature operators."""
-
-from dynops.ops.audio.features.cuda import FEATURES as FBANK  # noqa: F401

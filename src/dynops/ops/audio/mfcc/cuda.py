@@ -1,3 +1,0 @@
-"""`mfcc` on a GPU, as for the other feature operators."""
-
-from dynops.ops.audio.features.cuda import FEATURES as MFCC  # noqa: F401

@@ -1,3 +1,0 @@
-"""`mfcc` of a Dask array, as for the other feature operators."""
-
-from dynops.ops.audio.features.dask import chunked as MFCC  # noqa: F401

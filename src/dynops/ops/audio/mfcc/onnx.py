@@ -1,3 +1,0 @@
-"""`mfcc` in ONNX, as for the other feature operators."""
-
-from dynops.ops.audio.features.onnx import features as MFCC  # noqa: F401

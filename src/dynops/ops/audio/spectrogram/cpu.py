@@ -1,3 +1,0 @@
-"""`spectrogram` on a CPU, as for the other feature operators."""
-
-from dynops.ops.audio.features.cpu import FEATURES as SPECTROGRAM  # noqa: F401

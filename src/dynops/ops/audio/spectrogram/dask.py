@@ -1,3 +1,0 @@
-"""`spectrogram` of a Dask array, as for the other feature operators."""
-
-from dynops.ops.audio.features.dask import chunked as SPECTROGRAM  # noqa: F401

@@ -1,3 +1,0 @@
-"""`spectrogram` in ONNX, as for the other feature operators."""
-
-from dynops.ops.audio.features.onnx import features as SPECTROGRAM  # noqa: F401
