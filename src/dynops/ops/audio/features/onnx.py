@@ -20,6 +20,7 @@ from dynops.ops.audio.framing.onnx import (
     windowed,
 )
 from dynops.ops.audio.framing.settings import StftSettings
+from dynops.ops.audio.framing.torch import prepared
 
 
 def _plus(x: Tensor, number: float, count: int) -> Tensor:
@@ -33,8 +34,7 @@ def _filtered(f: Features, s: StftSettings, inputs: Inputs) -> Tensor:
     if p := s.preparation:
         if p.dither:
             refuse(f"{s.operator}: dither={p.dither:g}", "Pass dither=0, as for inference.")
-        raw = frames - frames.mean(-1, keepdim=True) if p.removes_dc else frames
-        frames = raw - p.preemphasis * torch.cat([raw[..., :1], raw[..., :-1]], -1)
+        raw, frames = prepared(p, frames)
     real, imag = transform(s, frames := windowed(s, frames, inputs))
     rows = _plus(real * real + imag * imag, f.epsilon, s.bins)
     rows = rows if f.power == 2 else rows.sqrt() if f.power == 1 else rows ** (f.power / 2)

@@ -10,6 +10,8 @@ from dynops.ops.audio.framing.preparation import Energy
 from dynops.ops.audio.framing.settings import StftSettings
 
 LOG_FACTORS = {"ln": 1.0, "log10": 1 / math.log(10), "db": 10 / math.log(10), "none": 0.0}
+# In place of `Features.log_arguments`, for a bank of filters with no logarithm.
+NO_LOG_ARGUMENTS = {"offset": 0.0, "floor": 0.0, "log_factor": 0.0, "floor_result": 0.0}
 LEAST_VARIANCE = 1e-20  # as in Kaldi
 
 
@@ -51,9 +53,15 @@ class Features:
     is_by_frame: bool = False  # whether the result's shape is (..., frames, rows)
 
     @property
-    def floor_result(self) -> float:
-        """The result at the floor. A kernel's own logarithm would start from a rounded floor."""
-        return LOG_FACTORS[self.log] * math.log(self.floor) if self.floor else -math.inf
+    def log_arguments(self) -> dict[str, float]:
+        """The logarithm as the kernels take it, with its exact result at the floor."""
+        factor = LOG_FACTORS[self.log]
+        return {
+            "offset": float(self.offset),
+            "floor": float(self.floor),
+            "log_factor": factor,
+            "floor_result": factor * math.log(self.floor) if self.floor else -math.inf,
+        }
 
     @property
     def energy(self) -> Energy | None:

@@ -10,14 +10,22 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from dynops.core.tables import table
 from dynops.ops.audio.features.filters import Cepstra, MelDesign, matrix_of
-from dynops.ops.audio.features.kaldi_torch import Frames
 from dynops.ops.audio.features.parameters import default_n_fft
 from dynops.ops.audio.features.pipeline import LEAST_VARIANCE, LOG_FACTORS, Features, Normalisation
+from dynops.ops.audio.framing.preparation import Preparation
 from dynops.ops.audio.framing.settings import StftSettings
-from dynops.ops.audio.framing.torch import Options, as_constant, emphasised, live_frames, padded
+from dynops.ops.audio.framing.torch import (
+    Options,
+    as_constant,
+    emphasised,
+    live_frames,
+    padded,
+    prepared,
+)
 from dynops.ops.audio.framing.windows import named_window
 from dynops.ops.audio.stft.op import stft
 from dynops.ops.matmul.op import matmul
@@ -53,6 +61,17 @@ def _spectra(s: StftSettings, x: Tensor, window: Tensor | None, lengths: Tensor 
     return stft(x, s.n_fft, s.hop, center=False, **options)
 
 
+def _kaldi_spectra(
+    s: StftSettings, p: Preparation, x: Tensor, lengths: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The complex spectra of Kaldi's frames, and the samples that each one's energy counts."""
+    frames, samples = (torch.arange(n, device=x.device) for n in (s.frames, s.width))
+    raw, ready = prepared(p, padded(s, x, lengths)[..., frames[:, None] * s.hop + samples])
+    windowed = ready * as_constant(named_window(str(s.window), s.width), x)
+    side_by_side = pad(windowed, (0, s.n_fft - s.width)).flatten(-2)
+    return stft(side_by_side, s.n_fft, s.n_fft, center=False), raw if p.has_raw_energy else windowed
+
+
 def matrix(design: MelDesign | Cepstra, like: Tensor) -> Tensor:
     """The filters or the cosine transform, in the precision and on the device of `like`."""
     return as_constant(_matrix_of(design), like)
@@ -81,36 +100,34 @@ def _logs(values: Tensor, floor: float, factor: float) -> Tensor:
 def filtered_rows(f: Features, inputs: Inputs) -> Tensor:
     """The pipeline up to its filtered rows: (..., rows, frames), with zeros past each clip."""
     x, window, lengths = inputs["x"], inputs.get("window"), inputs.get("lengths")
-    s, x, own_lengths = emphasised(
-        f.stft, x.to(torch.promote_types(x.dtype, torch.float32)), lengths
-    )
+    x = x.to(torch.promote_types(x.dtype, torch.float32))
+    s, x, own_lengths = emphasised(f.stft, x, lengths)
     if s.has_unit_window:
         if window is None:
             window = as_constant(named_window(str(s.window), s.win_length), x)
         window = window.to(x.dtype) / torch.linalg.vector_norm(window.to(x.dtype))
-    frames = Frames.of(s, x, own_lengths) if s.preparation else None
-    rows = _levels(f, frames.spectra() if frames else _spectra(s, x, window, own_lengths))
+    if s.preparation:
+        spectra, counted = _kaldi_spectra(s, s.preparation, x, own_lengths)
+    else:
+        spectra = _spectra(s, x, window, own_lengths)
+    rows = _levels(f, spectra)
     if isinstance(f.filters, MelDesign):
         rows = matmul(matrix(f.filters, x), rows)
     elif f.filters:
         rows = matmul(inputs["filters"].to(x.dtype), rows)
     if f.log != "none":
         rows = _logs(rows + f.offset, f.floor, LOG_FACTORS[f.log])
-    if frames and f.energy:
-        energies = _logs(frames.energies(), f.energy.floor, 1)
+    if f.energy:
+        energies = _logs(counted.square().sum(-1)[..., None, :], f.energy.floor, 1)
         rows = torch.cat([energies, rows] if f.is_energy_first else [rows, energies], -2)
     return rows if lengths is None else only(live_frames(f.stft, lengths, rows), rows)
-
-
-def peaks_of(rows: Tensor, live: Tensor | None) -> Tensor:
-    """The greatest value in each clip's live frames."""
-    return only(live, rows, -math.inf).amax((-2, -1), keepdim=True)
 
 
 def unnormalised(f: Features, rows: Tensor, live: Tensor | None) -> Tensor:
     """Take filtered rows through any clamp, rescaling and cosine transform."""
     if f.dynamic_range is not None:
-        rows = rows.clamp(min=peaks_of(rows, live) - f.dynamic_range)
+        peaks = only(live, rows, -math.inf).amax((-2, -1), keepdim=True)
+        rows = rows.clamp(min=peaks - f.dynamic_range)
     rows = rows if f.rescaling == (0, 1) else (rows + f.rescaling[0]) * f.rescaling[1]
     return matmul(matrix(f.cepstra, rows), rows) if f.cepstra else rows
 

@@ -34,6 +34,22 @@ class Preparation(NamedTuple):
     preemphasis: float
     energy: Energy | None
 
+    @property
+    def arguments(self) -> dict[str, float]:
+        """The options as the kernels of both devices take them."""
+        return {
+            "noise_scale": self.dither / NOISE_DEVIATION,
+            "counter": first_counter(self.seed),
+            "removes_dc": int(self.removes_dc),
+            "preemphasis": float(self.preemphasis),
+            "is_raw": int(self.has_raw_energy),
+            "energy_floor": self.energy.floor if self.energy else 0.0,
+        }
+
+    @property
+    def has_raw_energy(self) -> bool:
+        return bool(self.energy and self.energy.is_raw)
+
 
 class Integers(Protocol):
     """An array, tensor or vector of integers, with the operators that the hash needs."""

@@ -1,4 +1,4 @@
-"""The gradients of framing under PyTorch: the STFT's adjoint, and padding as a linear map."""
+"""Framing in PyTorch's operations, with the adjoints of the padding and of the STFT."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from dynops.core.dtypes import Array
 from dynops.core.spec import Spec
+from dynops.ops.audio.framing import preparation
 from dynops.ops.audio.framing.settings import REFLECT_TWICE, SYMMETRIC, StftSettings
 from dynops.ops.audio.framing.windows import named_window
 from dynops.ops.audio.istft.op import stft_adjoint
@@ -97,6 +98,17 @@ def emphasised(
     x = _known(x, lengths).to(torch.promote_types(x.dtype, torch.float32))
     x = x - s.preemphasis * pad(x, (1, 0))[..., :-1]
     return replace(s, preemphasis=0, is_silenced=False), x, None if s.is_silenced else lengths
+
+
+def prepared(p: preparation.Preparation, frames: Tensor) -> tuple[Tensor, Tensor]:
+    """Kaldi's preparation of (..., frames, samples): before the pre-emphasis, and after it."""
+    if p.dither:
+        numbers, samples = (torch.arange(n, device=frames.device) for n in frames.shape[-2:])
+        keys = preparation.hashed(numbers + preparation.first_counter(p.seed))[:, None]
+        noise = preparation.noise_sums(keys, samples).to(frames.dtype) - preparation.NOISE_MEAN
+        frames = frames + noise * (p.dither / preparation.NOISE_DEVIATION)
+    raw = frames - frames.mean(-1, keepdim=True) if p.removes_dc else frames
+    return raw, raw - p.preemphasis * torch.cat([raw[..., :1], raw[..., :-1]], -1)
 
 
 def as_constant(array: Array, like: Tensor) -> Tensor:

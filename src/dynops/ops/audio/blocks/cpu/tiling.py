@@ -41,6 +41,7 @@ class BlockTiling(CpuTiling):
 
 
 def block_tiling(f: Filtering, output: Spec, device: Device) -> BlockTiling:
+    """The steps and regions for a call's blocks, by the method that its `Blocks` name."""
     b, size = f.blocks, f.real.itemsize
     vector = VectorType(f.real, device.lanes(size))
     taps = f.kernel.shape[-1] if f.kernel else 0
@@ -82,6 +83,7 @@ def _passband(blocks: Blocks, there: Passes) -> Array:
 
 @table
 def _sources(blocks: Blocks, there: Passes) -> Array:
+    """The `sources` of a `Resizing` stage. The next two give its `targets` and `gains`."""
     return np.asarray(output_places(there, there.length)[_passband(blocks, there) % there.length])
 
 
@@ -218,13 +220,16 @@ def kernels(tiling: BlockTiling) -> list[Launch]:
         **_stages(tiling),
     )
     variant = {"vector": vector, "kernel_dtype": f.kernel and f.kernel.dtype, "row_parts": f.parts}
-    launches = [Launch(filter_blocks.compile(dtype=f.signal.dtype, **variant), arguments)]
-    if f.kernel:  # it is compiled even if unused: the next batch may have one kernel
-        launches[:0] = [Launch(prepare_kernel.compile(**variant), arguments)] * f.has_one_kernel
-    return launches
+    filtering = Launch(filter_blocks.compile(dtype=f.signal.dtype, **variant), arguments)
+    if not f.kernel:
+        return [filtering]
+    # It is compiled even if it is unused, since the next batch may have one kernel.
+    preparing = Launch(prepare_kernel.compile(**variant), arguments)
+    return [preparing, filtering] if f.has_one_kernel else [filtering]
 
 
 def on_cpu(resolve: Callable[[Call], Filtering]) -> Implementation:
+    """The implementation of an operator whose calls `resolve` turns into a `Filtering`."""
     return Implementation(
         lambda call, outs, cpu: block_tiling(resolve(call), outs[0], cpu), kernels
     )

@@ -33,6 +33,7 @@ BLOCK = 512  # points or results for one program
 
 @table
 def _gains(blocks: Blocks, points: int, real: DType) -> Array:
+    """The resampler's gains for the bins that it lets through, from the most negative on."""
     highest = highest_bin(blocks, points)
     return response(blocks, np.arange(-highest, highest + 1), points, real)
 
@@ -43,9 +44,8 @@ def _through_passes(
     """Transform, filter and invert each chunk of blocks, after the kernels that it needs."""
     b, blocks, size, launches = f.blocks, f.blocks_each, f.real.itemsize, list[GridLaunch]()
     points, new_points = f.points(b.width), f.points(b.new_width)
-    chunk = min(
-        math.prod(f.batch) * blocks, ceil_div(CHUNK_BYTES, 2 * size * (points + new_points))
-    )
+    block_bytes = 2 * size * (points + new_points)
+    chunk = min(math.prod(f.batch) * blocks, ceil_div(CHUNK_BYTES, block_bytes))
     there = StagedPasses(points, points, f.real, chunk, False, False, "blocks")
     back = there._replace(points=new_points, length=new_points, name="filtered blocks")
     for_kernels = there._replace(frames=1 if f.has_one_kernel else chunk, name="kernels")
@@ -78,14 +78,11 @@ def _through_passes(
         count = min(chunk, signals * blocks - first_row)
         if f.kernel and not (f.has_one_kernel and first_row):
             low, last = first_row // blocks, (first_row + count - 1) // blocks
+            # `gather_blocks` takes each kernel as a signal of one block.
             as_signal = {"x": given["kernel"], "length": given["taps"], "first_row": low}
-            as_signal |= {f"x_{key}": given[f"kernel_{key}"] for key in ("walk", "stride")}
-            as_signal |= {
-                "X_PARTS": given["KERNEL_PARTS"],
-                "blocks": 1,
-                "first_block": 0,
-                "lead": 0,
-            }
+            as_signal |= {"x_walk": given["kernel_walk"], "x_stride": given["kernel_stride"]}
+            as_signal |= {"X_PARTS": given["KERNEL_PARTS"]}
+            as_signal |= {"blocks": 1, "first_block": 0, "lead": 0}
             needed = min(last - low + 1, for_kernels.frames)
             given["weights"] = transform(
                 for_kernels, needed, kernels.gather_blocks, given | as_signal
@@ -99,10 +96,9 @@ def _through_passes(
 
 
 def block_tiling(f: Filtering, out: Spec, gpu: GpuProperties) -> GpuTiling:
-    arrays, launches = (
-        {"x": f.signal, "out": out, "kernel": f.kernel or f.signal},
-        list[GridLaunch](),
-    )
+    """The launches for a call's blocks: direct sums, or transforms by way of the workspace."""
+    arrays = {"x": f.signal, "out": out, "kernel": f.kernel or f.signal}
+    launches = list[GridLaunch]()
     for signals, walks in two_axes(f.axes(out), [x.dtype.itemsize for x in arrays.values()]):
         given: Arguments = {
             **{name: address(name, x) for name, x in arrays.items()},
@@ -128,4 +124,5 @@ def block_tiling(f: Filtering, out: Spec, gpu: GpuProperties) -> GpuTiling:
 
 
 def on_gpu(resolve: Callable[[Call], Filtering]) -> Implementation:
+    """The implementation of an operator whose calls `resolve` turns into a `Filtering`."""
     return Implementation(lambda call, outputs, gpu: block_tiling(resolve(call), outputs[0], gpu))

@@ -48,6 +48,7 @@ def higher(a: Value, b: Value) -> Value:
 def find_peaks(
     c: Clamp, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, vector: VectorType
 ) -> None:
+    """Store the greatest value of each row, or a NaN if it has one."""
     single = vector.with_lanes(1)
     for tile in range(first, stop):
         row, stride, frames, whole = find_row(c, vector, operands, tile)
@@ -72,6 +73,7 @@ def limit(c: Clamp, vector: VectorType, at: Bytes, peak: Value) -> None:
 def clamp(
     c: Clamp, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes, *, vector: VectorType
 ) -> None:
+    """Raise each row to within the dynamic range of its clip's peak, and rescale it."""
     single, rows = vector.with_lanes(1), c.batch.rows
     peak, peaks = single.splat(0), operands[c.batch.workspace] + c.peaks
     for tile in range(first, stop):

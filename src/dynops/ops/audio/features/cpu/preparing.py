@@ -80,6 +80,7 @@ def emphasise(
 
 @kernel
 def prepare_frames(p: Prepare, tile: FrameTile, *, vector: VectorType) -> None:
+    """Dither, centre and emphasise each of a tile's frames, and take any log energy."""
     single, lanes, width = vector.with_lanes(1), vector.lanes, p.width
     factor, rows = single.splat(-p.preemphasis)[0], tile.scratch + p.prepared
     for lane in range(tile.frames):
@@ -129,26 +130,19 @@ def prepare_frames(p: Prepare, tile: FrameTile, *, vector: VectorType) -> None:
 def preparing_fields(tiling: FeatureTiling, p: preparation.Preparation) -> dict[str, object]:
     """The fields of a `Prepare`, but for its routine."""
     s, schedule = tiling.settings, tiling.schedule
-    is_raw = bool(p.energy and p.energy.is_raw)
     energy = tiling.offset("filtered") + tiling.features.energy_row * schedule.vector.nbytes
     return {
         "width": s.width,
         "n_fft": s.n_fft,
         "pitch": tiling.route.prepared_pitch,
-        "noise_scale": p.dither / preparation.NOISE_DEVIATION,
-        "counter": preparation.first_counter(p.seed),
-        "removes_dc": int(p.removes_dc),
-        "preemphasis": p.preemphasis,
         "energy": energy if p.energy else ABSENT,
-        "is_raw": int(is_raw),
         # A packed transform has its window halved, which quarters the windowed energy.
-        "energy_scale": 4.0 if schedule.packed and not is_raw else 1.0,
-        "energy_floor": p.energy.floor if p.energy else 0.0,
+        "energy_scale": 4.0 if schedule.packed and not p.has_raw_energy else 1.0,
+        **p.arguments,
     }
 
 
 def preparing_stage(tiling: FeatureTiling, p: preparation.Preparation, region: str) -> Packed:
     """The stage that prepares frames with Kaldi's options, into rows of `region`."""
-    routine = prepare_frames.compile(vector=tiling.schedule.vector)
     fields = preparing_fields(tiling, p)
-    return tiling.pack(Prepare, routine=routine, prepared=tiling.offset(region), **fields)
+    return tiling.stage(prepare_frames, Prepare, prepared=tiling.offset(region), **fields)

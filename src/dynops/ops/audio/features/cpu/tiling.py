@@ -27,17 +27,19 @@ class Route:
     from_lanes: bool  # whether the FFT has a frame in each lane, and so leaves columns itself
     by_columns: bool  # whether the levels become columns on their way to the output
     group: int  # frames that are transformed at once
-    spectrum_pitch: int
-    row_pitch: int
-    prepared_pitch: int
+    spectrum_pitch: int  # bytes from one frame's spectrum to the next
+    row_pitch: int  # likewise for its levels
+    prepared_pitch: int  # and for its samples after Kaldi's preparation
 
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureTiling(FrameTiling):
+    """The framing's tiling, with the pipeline that follows each transform."""
+
     features: Features
     route: Route
-    waiting: Spec | None  # log-mels in the workspace, if they must be clamped before their DCT
-    shares: int  # the tiles of the second pass in each clip
+    waiting: Spec | None = None  # log-mels in the workspace, if a clamp comes before their DCT
+    shares: int = 0  # the tiles of the second pass in each clip
 
 
 def pitches_of(s: StftSettings, lanes: int) -> list[int]:
@@ -64,11 +66,12 @@ def per_thread(sizes: dict[str, int]) -> list[Region]:
     return [Region(name, nbytes, per_thread=True) for name, nbytes in sizes.items() if nbytes]
 
 
-def own_bank(filters: Spec, itemsize: int) -> tuple[Step, Region]:
-    """The step that packs the caller's own filters into a bank, and the region for that."""
-    rows = filters.shape[0]
-    bank = Region("filter bank", rows * BAND_BYTES + filters.size * itemsize)
-    return Step("filters", f"{rows} filters", 1, filters.size), bank
+def own_bank(f: Features) -> tuple[list[Step], list[Region]]:
+    """The step that packs any filters of the caller's into a bank, and the region for that."""
+    if not isinstance(f.filters, Spec):
+        return [], []
+    bank = Region("filter bank", f.mels * BAND_BYTES + f.filters.size * f.stft.real.itemsize)
+    return [Step("filters", f"{f.mels} filters", 1, f.filters.size)], [bank]
 
 
 def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> FeatureTiling:
@@ -93,14 +96,10 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> FeatureTiling
         s, schedule, output, layout, per_tile, epilogue, buffers, is_linear=is_linear
     )
 
-    window, transform = base.steps
-    steps, shared, threads = [window, transform], [], transform.threads
+    (window, transform), (packing, shared) = base.steps, own_bank(f)
+    steps, threads = [window, *packing, transform], transform.threads
     waiting, shares, rows = None, ceil_div(s.frames, SHARE_FRAMES), f.filtered_rows
     frames = math.prod(s.batch) * s.result_frames / s.clips  # in the average clip
-    if isinstance(f.filters, Spec):
-        packing, bank = own_bank(f.filters, size)
-        steps.insert(1, packing)
-        shared.append(bank)
     if f.dynamic_range is not None:
         nanoseconds = frames / FRAMES_PER_NANOSECOND
         for name in ("peaks", "clamp"):

@@ -65,21 +65,19 @@ def emphasise_signal(
     tl.store(emphasised + clip * length + time, result, time < length)
 
 
-ENERGY_STRIDES = ("energy_clip_stride", "energy_frame_stride")
-
-
-@triton.jit(
-    do_not_specialize=(
-        *("x", "lengths", "energy", "width", "counter", "removes_dc", "is_raw"),
-        *SIZES,
-        *ENERGY_STRIDES,
-    )
+UNSPECIALIZED = (
+    *("x", "lengths", "energy", "energy_clip_stride", "energy_frame_stride"),
+    *("width", "counter", "removes_dc", "is_raw", *SIZES),
 )
+
+
+@triton.jit(do_not_specialize=UNSPECIALIZED)
 def prepare_frames(
     x: tl.tensor,
     lengths: "tl.tensor | None",
     window: tl.tensor,
     prepared: tl.tensor,
+    raw_frames: "tl.tensor | None",
     energy: "tl.tensor | None",
     clip_stride: tl.int64,
     time_stride: tl.int64,
@@ -100,7 +98,10 @@ def prepare_frames(
     energy_floor: tl.float64,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Prepare one frame in each program."""
+    """Prepare one frame in each program.
+
+    The gradient of a raw energy needs `raw_frames`: the frames before their pre-emphasis.
+    """
     number = tl.program_id(0).to(tl.int64)
     index, frame = number // frames, number % frames
     own_length, known, live = length_and_frames(lengths, index, length, frames, hop, covered)
@@ -120,6 +121,8 @@ def prepare_frames(
         emphasised = tl.fma(earlier, constant(-preemphasis, zeros), raw)
         windowed = tl.where(j < width, emphasised * tl.load(window + j, j < width, 0), 0)
         tl.store(prepared + number * n_fft + j, windowed, j < n_fft)
+        if raw_frames is not None:
+            tl.store(raw_frames + number * width + j, raw, j < width)
         counted = tl.where(is_raw != 0, raw, windowed)
         squares += counted * counted
     if energy is not None:

@@ -1,6 +1,7 @@
 """The launches of spectrograms and of all the features that are made from them."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,9 +21,8 @@ from dynops.ops.audio.features.cuda.fused import (
 )
 from dynops.ops.audio.features.cuda.preparing import emphasise_signal, prepare_frames
 from dynops.ops.audio.features.filters import Cepstra, MelDesign, bands
-from dynops.ops.audio.features.pipeline import LOG_FACTORS, Features, Normalisation
+from dynops.ops.audio.features.pipeline import NO_LOG_ARGUMENTS, Features, Normalisation
 from dynops.ops.audio.features.settings import resolve
-from dynops.ops.audio.framing import preparation
 from dynops.ops.audio.framing.cuda.tiling import (
     Arguments,
     Results,
@@ -37,6 +37,7 @@ from dynops.ops.audio.framing.cuda.tiling import (
     staged_launches,
 )
 from dynops.ops.audio.framing.cuda.windows import frame_window
+from dynops.ops.audio.framing.preparation import Preparation
 from dynops.ops.audio.framing.settings import StftSettings
 from dynops.runtime.cuda.launch import (
     GpuProperties,
@@ -49,7 +50,9 @@ from dynops.runtime.cuda.launch import (
 
 MELS = 32  # filters at a time
 STAGED_FRAMES = 4  # of a tile, when the spectra are in the workspace
-BLOCK, LIMIT_MELS, MOST_SHARES = 256, 8, 1024
+BLOCK = 256  # samples, bins or frames at a time
+LIMIT_MELS = 8  # rows that the clamp takes at a time
+MOST_SHARES = 1024  # programs that clamp one clip
 
 
 @table
@@ -91,58 +94,61 @@ def epilogue_of(f: Features) -> Arguments:
     return {"EPILOGUE": function, "power": float(f.power), "OUT_PARTS": 1}
 
 
-def preparing(f: Features, energy: Results) -> tuple[GridLaunch, Scratch, StftSettings]:
-    """The launch that prepares frames and stores any energies, its frames, and their framing."""
-    s, p = f.stft, f.stft.preparation
-    assert p
+class Source(NamedTuple):
+    """What the FFT's kernels read: the signal itself, or a copy that is prepared or emphasised."""
+
+    framing: StftSettings
+    arguments: Arguments  # `x`, if it is a copy in the workspace
+    launches: list[GridLaunch]  # which make that copy
+
+
+def source_of(f: Features, rows: Results) -> Source:
+    """A call's source. Kaldi's preparation also stores any energies, in their row of `rows`."""
+    if p := f.stft.preparation:
+        return _prepared(f.stft, p, rows.from_row(f.energy_row))
+    return _emphasised(f.stft) if f.stft.preemphasis else Source(f.stft, {}, [])
+
+
+def _prepared(s: StftSettings, p: Preparation, energy: Results) -> Source:
+    """Kaldi's frames, which lie side by side and are windowed already."""
     prepared = Scratch("prepared frames", s.real, s.clips * s.frames * s.n_fft)
-    arguments = signal_arguments(s) | {
-        "window": frame_window(s.window, s.width, s.width, prepared.dtype)[1],
+    arguments = signal_arguments(s) | p.arguments
+    arguments |= {
+        "window": frame_window(s.window, s.width, s.width, s.real)[1],
         "prepared": prepared,
+        "raw_frames": None,
         "energy": energy.out if p.energy else None,
         "energy_clip_stride": energy.out_clip_stride,
         "energy_frame_stride": energy.out_frame_stride,
         "width": s.width,
         "n_fft": s.n_fft,
-        "counter": preparation.first_counter(p.seed),
-        "removes_dc": int(p.removes_dc),
-        "is_raw": int(bool(p.energy and p.energy.is_raw)),
-        "noise_scale": p.dither / preparation.NOISE_DEVIATION,
-        "preemphasis": float(p.preemphasis),
-        "energy_floor": p.energy.floor if p.energy else 0.0,
         "BLOCK": BLOCK,
     }
-    return GridLaunch(prepare_frames, s.clips * s.frames, arguments), prepared, _side_by_side(s)
+    signal = Spec((s.clips, s.frames * s.n_fft), s.real)
+    plain = replace(s, signal=signal, lengths=None, is_silenced=False, preparation=None)
+    unpadded = replace(plain, pad=0, pad_mode="constant", covered=s.n_fft)
+    framing = replace(unpadded, window="boxcar", win_length=s.n_fft, hop=s.n_fft)
+    launch = GridLaunch(prepare_frames, s.clips * s.frames, arguments)
+    return Source(framing, {"x": prepared}, [launch])
 
 
-def _side_by_side(s: StftSettings) -> StftSettings:
-    """The framing that reads prepared frames, which lie side by side and are windowed already."""
-    signal, sizes = Spec((s.clips, s.frames * s.n_fft), s.real), ("hop", "win_length", "covered")
-    plain = replace(s, signal=signal, window="boxcar", lengths=None, pad=0, pad_mode="constant")
-    return replace(plain, preparation=None, is_silenced=False, **dict.fromkeys(sizes, s.n_fft))  # type: ignore[arg-type]
-
-
-def emphasising(s: StftSettings) -> tuple[GridLaunch, Scratch, StftSettings]:
-    """The launch that pre-emphasises the signal, its result, and the framing that reads that."""
+def _emphasised(s: StftSettings) -> Source:
+    """The whole signal after its pre-emphasis, with zeros past each clip."""
     signal = Scratch("emphasised signal", s.real, s.clips * s.length)
-    arguments = signal_arguments(s) | Arguments(emphasised=signal, BLOCK=BLOCK)
-    arguments["preemphasis"] = float(s.preemphasis)
-    programs = s.clips * ceil_div(s.length, BLOCK)
+    arguments = signal_arguments(s)
+    arguments |= {"emphasised": signal, "preemphasis": float(s.preemphasis), "BLOCK": BLOCK}
     dense, lengths = Spec((s.clips, s.length), s.real), None if s.is_silenced else s.lengths
     framing = replace(s, signal=dense, lengths=lengths, preemphasis=0, is_silenced=False)
-    return GridLaunch(emphasise_signal, programs, arguments), signal, framing
-
-
-def reading(signal: Scratch, launches: list[GridLaunch]) -> list[GridLaunch]:
-    """The launches, with a signal in the workspace in the place of `x`."""
-    return [each._replace(arguments={**each.arguments, "x": signal}) for each in launches]
+    launch = GridLaunch(emphasise_signal, s.clips * ceil_div(s.length, BLOCK), arguments)
+    return Source(framing, {"x": signal}, [launch])
 
 
 def _filtering(
-    f: Features, s: StftSettings, mels: Results, gpu: GpuProperties, registers: int
+    f: Features, source: Source, mels: Results, gpu: GpuProperties, registers: int
 ) -> list[GridLaunch]:
-    """The launches from a signal that is framed by `s` to the clamped log-mels."""
+    """The launches from a source to the clamped log-mels."""
     assert f.filters
+    s = source.framing
     schedule, real = schedule_of(s), s.real
     grid = grid_of(s, schedule, gpu, registers) if schedule else None
     frames = grid.frames if grid else STAGED_FRAMES
@@ -151,15 +157,15 @@ def _filtering(
     shared = clip_arguments(s) | mels._asdict() | {"mels": f.mels, "peaks": peaks}
     steps, bank = filterbank(f.filters, real)
     filtering = shared | bank | {"bins": s.bins, "FRAMES": frames, "MELS": MELS}
-    filtering |= {"offset": float(f.offset), "floor": float(f.floor)}
-    filtering |= {"log_factor": LOG_FACTORS[f.log], "floor_result": f.floor_result} | epilogue_of(f)
+    filtering |= f.log_arguments
+    transforming = source.arguments | epilogue_of(f)
     if schedule and grid:
         filtering["spectra"] = Scratch("spectra", real, grid.programs * frames * s.bins)
-        steps += fused_launches(log_mel_fused, s, schedule, grid, filtering)
+        steps += fused_launches(log_mel_fused, s, schedule, grid, filtering | transforming)
     else:
         filtering["spectra"] = spectra = Scratch("spectra", real, s.clips * s.frames * s.bins)
         stored = Results(spectra, s.frames * s.bins, 1, s.bins)
-        steps += staged_launches(s, stored._asdict() | epilogue_of(f), gpu)
+        steps += staged_launches(s, stored._asdict() | transforming, gpu)
         steps.append(GridLaunch(filter_spectra, s.clips * tiles, filtering))
     if f.dynamic_range is not None:
         shares = min(ceil_div(s.frames, BLOCK) * ceil_div(f.mels, LIMIT_MELS), MOST_SHARES)
@@ -175,14 +181,13 @@ def _cepstra(f: Features, cepstra: Cepstra, mels: Results, out: Results) -> Grid
     s = f.stft
     arguments = clip_arguments(s) | out._asdict() | filterbank(cepstra, s.real)[1]
     arguments |= {"spectra": mels.out, "bins": f.filtered_rows, "mels": f.rows, "peaks": None}
-    arguments |= dict.fromkeys(("offset", "floor", "log_factor", "floor_result"), 0.0)
-    arguments |= {"FRAMES": STAGED_FRAMES, "MELS": MELS}
+    arguments |= NO_LOG_ARGUMENTS | {"FRAMES": STAGED_FRAMES, "MELS": MELS}
     return GridLaunch(filter_spectra, s.clips * ceil_div(s.frames, STAGED_FRAMES), arguments)
 
 
 def _finishing(f: Features, out: Results) -> GridLaunch:
     """The launch that normalises the result, and fills the frames past each clip."""
-    how = f.normalisation or Normalisation(False, False, 0)
+    how = f.normalisation or Normalisation(centres=False, scales=False, ddof=0)
     arguments = clip_arguments(f.stft) | how.arguments
     arguments |= out._asdict() | {"mels": f.rows, "pad_value": float(f.pad_value), "BLOCK": BLOCK}
     return GridLaunch(finish_clips, f.stft.clips * f.rows, arguments)
@@ -200,15 +205,8 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, *, registers
     if f.cepstra:
         size = s.frames * f.filtered_rows
         filtered = Results(Scratch("log-mels", s.real, s.clips * size), size, 1, f.filtered_rows)
-    if s.preparation:
-        first, signal, framing = preparing(f, filtered.from_row(f.energy_row))
-        mels = filtered.from_row(int(f.is_energy_first))
-        steps = [first, *reading(signal, _filtering(f, framing, mels, gpu, registers))]
-    elif s.preemphasis:
-        first, signal, framing = emphasising(s)
-        steps = [first, *reading(signal, _filtering(f, framing, filtered, gpu, registers))]
-    else:
-        steps = _filtering(f, s, filtered, gpu, registers)
+    source, mels = source_of(f, filtered), filtered.from_row(int(f.is_energy_first))
+    steps = source.launches + _filtering(f, source, mels, gpu, registers)
     steps += [_cepstra(f, f.cepstra, filtered, out)] if f.cepstra else []
     needs_filling = s.lengths and not s.is_silenced and (f.pad_value or s.preparation)
     steps += [_finishing(f, out)] if f.normalisation or needs_filling else []

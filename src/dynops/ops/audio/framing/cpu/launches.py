@@ -63,24 +63,27 @@ def window_launch(
     tiling: WindowedTiling,
     window: Spec | str,
     length: int,
+    *,
     widens: bool,
     is_unit: bool = False,
     **fields: float,
 ) -> Launch:
-    """The launch that prepares the window. `fields` are its start, `n_fft` and scale.
+    """The launch that prepares the window. `fields` are its `start`, `n_fft` and `scale`.
 
     With `widens`, a real weight is stored twice, for both parts of a complex sample.
     """
-    table = None if isinstance(window, Spec) else named_window(window, length)
-    spec = window if isinstance(window, Spec) else spec_of(table)  # type: ignore[arg-type]
+    table = None
+    if isinstance(window, str):
+        window = spec_of(table := named_window(window, length))
     widening = Widening.BOTH if widens and not is_complex(window) else Widening.NONE
-    samples = SampleFormat(spec.dtype, tiling.schedule.vector, widening)
-    fields |= {"stride": spec.strides[0], "length": length, "workspace": tiling.output_operand + 1}
+    samples = SampleFormat(window.dtype, tiling.schedule.vector, widening)
+    fields |= {"stride": window.strides[0], "length": length, "workspace": tiling.workspace_operand}
     arguments = tiling.pack(Window, table=table, **fields)
     return Launch(prepare_window.compile(samples=samples, is_unit=is_unit), arguments)
 
 
 def pack_batch(tiling: FrameTiling, results: Results) -> Packed:
+    """The `Batch` of a call's signals and these results."""
     s, strides, rank = tiling.settings, results.spec.strides, len(tiling.settings.batch)
     return tiling.pack(
         Batch,
@@ -95,7 +98,7 @@ def pack_batch(tiling: FrameTiling, results: Results) -> Packed:
         row_stride=results.layout.stride,
         imag_offset=results.layout.imag_offset,
         parts=results.layout.parts,
-        workspace=tiling.output_operand + 1,
+        workspace=tiling.workspace_operand,
         is_ragged=int(s.is_ragged),
         is_silenced=int(s.is_silenced),
     )
@@ -107,8 +110,8 @@ def first_launch(tiling: FrameTiling) -> Launch:
     scale = 0.5 if schedule.packed else 1.0  # the real FFT's post-processing doubles the bins
     scale = scale / math.sqrt(s.n_fft) if s.normalized else scale
     fields = {"start": s.window_start, "n_fft": s.n_fft, "scale": scale}
-    widens = not schedule.takes_reals
-    window = window_launch(tiling, s.window, s.win_length, widens, s.has_unit_window, **fields)
+    widens, is_unit = not schedule.takes_reals, s.has_unit_window
+    window = window_launch(tiling, s.window, s.win_length, widens=widens, is_unit=is_unit, **fields)
     if not s.lengths:
         return window
     monitor = partial(filling_table, s, tiling.lengths_operand, tiling.offset("clips"))
@@ -116,6 +119,7 @@ def first_launch(tiling: FrameTiling) -> Launch:
 
 
 def pack_framing(tiling: FrameTiling, stages: Packed, results: Results) -> Packed:
+    """The `Framing` that runs `stages` on each tile, with these results as its targets."""
     s, schedule, rank = tiling.settings, tiling.schedule, len(tiling.settings.batch)
     # The results are prefetched only where a tile's are one stretch of memory.
     spec, layout, size = results.spec, results.layout, schedule.vector.itemsize

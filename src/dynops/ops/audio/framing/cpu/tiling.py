@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dynops.compiler import Packed
-from dynops.compiler.pointers import RecordClass, offset_fields
+from dynops.compiler.kernel import Kernel
+from dynops.compiler.pointers import RecordClass, fields, offset_fields
 from dynops.core.device import Device
 from dynops.core.spec import Spec, aligned, ceil_div
 from dynops.core.workspace import Region
@@ -14,7 +15,7 @@ from dynops.ops.audio.framing.cpu.batch import ABSENT, ENTRY_BYTES
 from dynops.ops.audio.framing.settings import StftSettings, is_complex
 from dynops.ops.fourier.cpu.complexes import Weighting
 from dynops.ops.fourier.cpu.schedule import Schedule
-from dynops.ops.fourier.cpu.stages import BinLayout
+from dynops.ops.fourier.cpu.stages import BinLayout, Stage
 from dynops.runtime.cpu.tiling import CpuTiling, Step
 
 # All threads' scratch together stays within this, or in proportion for longer frames. It binds
@@ -22,6 +23,7 @@ from dynops.runtime.cpu.tiling import CpuTiling, Step
 SCRATCH_BUDGET, SCRATCH_BUDGET_N_FFT = 12 << 20, 8192
 TILE_OVERHEAD_NANOSECONDS = 30
 FILLED_BYTES_PER_NANOSECOND = 20
+HALOS_IN_A_TILE = 4  # a thread that takes a single tile repeats at most this share of the work
 OPTIONAL_FIELDS = {"boosted_window", "clips", "lengths", "levels_by_frame"}  # of type `Offset`
 # The indices of the output and of `lengths` among each operator's operands.
 OPERANDS = {
@@ -48,7 +50,11 @@ class WindowedTiling(CpuTiling):
 
     schedule: Schedule
     output: Spec
-    output_operand: int  # the output's index among the operands. The workspace follows it
+    output_operand: int  # the output's index among the operands
+
+    @property
+    def workspace_operand(self) -> int:
+        return self.output_operand + 1
 
     def pack(self, record: RecordClass, /, **values: object) -> Packed:
         """Fill a kernel's record. An optional region that this call lacks has the offset ABSENT."""
@@ -56,6 +62,15 @@ class WindowedTiling(CpuTiling):
             if field.replace("_", " ") not in [region.name for region in self.regions]:
                 values[field] = ABSENT
         return super().pack(record, **values)
+
+    def stage(self, kernel: Kernel, record: type[Stage], /, **arguments: object) -> Packed:
+        """Compile a stage for this tiling's vectors, and fill its record as `pack` does.
+
+        The arguments that are not fields of the record are the kernel's other constants.
+        """
+        values = {name: arguments.pop(name) for name in fields(record) if name in arguments}
+        routine = kernel.compile(vector=self.schedule.vector, **arguments)
+        return self.pack(record, routine=routine, **values)
 
 
 @dataclass(frozen=True)
@@ -74,6 +89,11 @@ class FrameTiling(WindowedTiling):
     @property
     def weighting(self) -> Weighting:
         return Weighting.COMPLEX if is_complex(self.settings.window) else Weighting.PARTS
+
+
+def overlapping_tile(group: int, halo: int) -> int:
+    """The frames in a tile of an overlap-add, in whole groups. It repeats `halo` earlier ones."""
+    return group * max(1, ceil_div(HALOS_IN_A_TILE * halo, group))
 
 
 def window_step(n_fft: int) -> Step:

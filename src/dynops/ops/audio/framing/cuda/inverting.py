@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 
 from dynops.core.dtypes import DType
+from dynops.core.errors import InvalidValueError
 from dynops.core.spec import ceil_div
 from dynops.ops.audio.framing.cuda.overlap_add import (
     Signal,
@@ -88,6 +89,15 @@ def invert_tile(
             PARTS, WINDOW_PARTS, IS_ADJOINT,
         )  # fmt: skip
     tl.debug_barrier()  # the next tile overwrites rows of the ring
+
+
+def check_hop(operator: str, hop: int) -> None:
+    """Refuse a gradient whose hop is too long. Only a gradient's can be longer than its frames."""
+    if hop > LONGEST_HOP:
+        raise InvalidValueError(
+            f"{operator}: on a GPU, a gradient needs a hop_length of at most {LONGEST_HOP}, but it "
+            f"is {hop}. Use a shorter one, or run this call on the CPU."
+        )
 
 
 def in_segments(

@@ -11,10 +11,7 @@ from dynops.core.batches import merge_axes
 from dynops.core.spec import Spec
 from dynops.ops.audio.framing.cpu.batch import ABSENT
 from dynops.ops.audio.framing.cpu.frames import WINDOW
-from dynops.ops.audio.framing.cpu.launches import (
-    shared_spectrum_stages,
-    window_launch,
-)
+from dynops.ops.audio.framing.cpu.launches import shared_spectrum_stages, window_launch
 from dynops.ops.audio.framing.cpu.samples import SampleFormat, Widening
 from dynops.ops.audio.istft import envelope
 from dynops.ops.audio.istft.cpu.overlap_add import Synthesis, overlap_add
@@ -32,8 +29,7 @@ from dynops.runtime.cpu.steps import Launch, operand_address
 def kernels(tiling: IstftTiling) -> list[Launch]:
     s, o = tiling.settings, tiling.settings.overlap
     fields = {"start": o.window_start, "n_fft": tiling.window_length, "scale": 1.0}
-    # `False` is `is_unit`: the window is not divided by its norm.
-    window = window_launch(tiling, s.window, o.win_length, s.is_complex, False, **fields)
+    window = window_launch(tiling, s.window, o.win_length, widens=s.is_complex, **fields)
     if s.lengths or (isinstance(s.window, Spec) and not s.is_adjoint):
         copy = tiling.offset("lengths") if s.lengths else ABSENT
         window = window._replace(monitor=partial(_checking, s, copy))

@@ -8,13 +8,17 @@ from dynops.core.prototype import Call
 from dynops.core.spec import Spec, aligned, ceil_div, odd_lines
 from dynops.core.workspace import Region
 from dynops.ops.audio.framing.cpu.strategies import choose_schedule
-from dynops.ops.audio.framing.cpu.tiling import WindowedTiling, affordable_threads, window_step
+from dynops.ops.audio.framing.cpu.tiling import (
+    WindowedTiling,
+    affordable_threads,
+    overlapping_tile,
+    window_step,
+)
 from dynops.ops.audio.framing.settings import is_complex
 from dynops.ops.audio.istft.settings import IstftSettings, resolve
 from dynops.ops.fourier.cpu.preprocessing import SpectrumForm
 from dynops.runtime.cpu.tiling import Step
 
-HALOS_IN_A_TILE = 4  # a thread that takes a single tile repeats at most this share of the work
 WORK_PER_FFT = 1.5  # the time of a whole frame, in that of its FFT
 LENGTHS = 2  # their index among the operands. The adjoint has none, and has its output there
 
@@ -23,7 +27,7 @@ LENGTHS = 2  # their index among the operands. The adjoint has none, and has its
 class IstftTiling(WindowedTiling):
     settings: IstftSettings
     form: SpectrumForm
-    tile_frames: int
+    tile_frames: int  # this and the next are as in `overlap_add.Synthesis`
     pitch: int
     window_length: int  # with its zeros, in samples
 
@@ -38,7 +42,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> IstftTiling:
     points = o.n_fft // 2 if form is SpectrumForm.PACKED else o.n_fft
     schedule = choose_schedule("auto", points, False, s.real, device, True)
     group, vector = schedule.frames_per_tile, schedule.vector
-    tile_frames = group * max(1, ceil_div(HALOS_IN_A_TILE * (o.depth - 1), group))
+    tile_frames = overlapping_tile(group, o.depth - 1)
 
     pitch = odd_lines(2 * points * size + 2 * vector.nbytes)
     accumulator = aligned(parts * (o.n_fft + o.hop) * size) + vector.nbytes

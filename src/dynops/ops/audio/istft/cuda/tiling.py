@@ -4,10 +4,9 @@ from dataclasses import replace
 from functools import partial
 
 from dynops.core.dtypes import parts
-from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
-from dynops.ops.audio.framing.cuda.inverting import BLOCK, LONGEST_HOP, in_segments
+from dynops.ops.audio.framing.cuda.inverting import BLOCK, check_hop, in_segments
 from dynops.ops.audio.framing.cuda.tiling import INT64, Arguments, gpu_tiling
 from dynops.ops.audio.framing.cuda.windows import frame_window
 from dynops.ops.audio.framing.settings import is_complex
@@ -67,10 +66,8 @@ def tile(
     s, (out,) = resolve(call), outputs
     if s.is_adjoint and s.overlap.frames == 1:  # One frame has no use for its hop, however long.
         s = replace(s, overlap=replace(s.overlap, hop=s.overlap.n_fft))
-    elif s.is_adjoint and s.overlap.hop > LONGEST_HOP:
-        raise InvalidValueError(
-            f"stft: on a GPU, a gradient needs a hop_length of at most {LONGEST_HOP}."
-        )
+    elif s.is_adjoint:
+        check_hop("stft", s.overlap.hop)
     o, operator = s.overlap, "stft" if s.is_adjoint else "istft"
     check_limits(operator, o.n_fft, s.clips * max(o.frames, o.length // o.hop))
     steps, lengths = list[Step](), None

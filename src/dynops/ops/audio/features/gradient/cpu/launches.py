@@ -3,7 +3,6 @@
 import math
 
 from dynops.compiler import Packed, pack_list
-from dynops.core.spec import Spec
 from dynops.ops.audio.features.cpu import epilogue
 from dynops.ops.audio.features.cpu.launches import (
     filter_fields,
@@ -33,7 +32,8 @@ from dynops.runtime.cpu.steps import Launch
 
 
 def kernels(tiling: GradientTiling) -> list[Launch]:
-    f, s, vector = tiling.features, tiling.settings, tiling.schedule.vector
+    """A launch for each of the tiling's steps."""
+    s, vector = tiling.settings, tiling.schedule.vector
     form = SpectrumForm.MIRRORED if s.n_fft % 2 else SpectrumForm.PACKED
     first, second = _to_levels(tiling), _to_samples(tiling, form)
     if p := s.preparation:
@@ -60,7 +60,7 @@ def kernels(tiling: GradientTiling) -> list[Launch]:
     )
     return [
         first_launch(tiling),
-        *([own_filters(tiling, f.filters)] if isinstance(f.filters, Spec) else []),
+        *own_filters(tiling),
         Launch(pull_back, arguments),
         Launch(frames.finish_clips.compile(vector=vector), arguments),
     ]
@@ -72,35 +72,29 @@ def _to_levels(tiling: GradientTiling) -> list[Packed]:
     stages, bins = level_stages(tiling, keeps_spectra=True), f.stft.bins
     if not route.by_columns:
         return stages
-    load = tiling.pack(
-        epilogue.Emit,
-        routine=columns.load_columns.compile(vector=vector),
-        columns=offset("by filtered" if f.filters else "levels"),
-        count=f.rows,
-        stride=tiling.layout.stride,
-    )
-    stages += [*filter_stages(tiling, log_factor=0), load]
+    target = offset("by filtered" if f.filters else "levels")
+    rows = {"columns": target, "count": f.rows, "stride": tiling.layout.stride}
+    stages += filter_stages(tiling, log_factor=0)
+    stages.append(tiling.stage(columns.load_columns, epilogue.Emit, **rows))
     if f.filters:
-        spread = columns.spread_filters.compile(vector=vector)
         by_results = offset("by filtered") + f.is_energy_first * vector.nbytes
         fields = filter_fields(tiling) | {"by_results": by_results, "bins": bins}
-        stages.append(tiling.pack(columns.Spread, routine=spread, **fields))
+        stages.append(tiling.stage(columns.spread_filters, columns.Spread, **fields))
     if not route.from_lanes:
-        transpose = columns.columns_to_rows.compile(vector=vector)
         fields = {"row_pitch": route.row_pitch, "bins": bins}
-        stages.append(tiling.pack(epilogue.Transpose, routine=transpose, **fields))
+        stages.append(tiling.stage(columns.columns_to_rows, epilogue.Transpose, **fields))
     return stages
 
 
 def _to_samples(tiling: GradientTiling, form: SpectrumForm) -> list[Packed]:
     """The stages that pull a group's spectra back, and invert them."""
     f, s, schedule, inverse = tiling.features, tiling.settings, tiling.schedule, tiling.inverse
-    vector, level = schedule.vector, Level.for_power(f.power)
-    dense = BinLayout(inverse.entry_bytes, vector.itemsize)
+    dense = BinLayout(inverse.entry_bytes, s.real.itemsize)
     transform = spectrum_stages(
         inverse, lambda name: tiling.offset(INVERSE + name), Weighting.NONE, dense, onesided=False
     )
     fields = {
+        "level": Level.for_power(f.power),
         "points": inverse.n,
         "twiddles": None if s.n_fft % 2 else roots.real_twiddles(s.n_fft, s.real),
         "power": f.power,
@@ -109,13 +103,12 @@ def _to_samples(tiling: GradientTiling, form: SpectrumForm) -> list[Packed]:
         "softening": math.sqrt(f.epsilon),
     }
     if not tiling.route.from_lanes:
-        routine = spectra.pull_rows.compile(vector=vector, level=level, form=form)
         fields |= {"spectrum_pitch": tiling.route.spectrum_pitch, "bins": s.bins}
-        return [tiling.pack(spectra.PullRows, routine=routine, **fields), *transform]
+        return [tiling.stage(spectra.pull_rows, spectra.PullRows, form=form, **fields), *transform]
     assert isinstance(schedule, FftSchedule)
-    pull = tiling.pack(
+    pull = tiling.stage(
+        spectra.pull_lanes,
         spectra.PullLanes,
-        routine=spectra.pull_lanes.compile(vector=vector, level=level),
         buffer=tiling.offset("points"),
         places=output_places(schedule.passes, schedule.kept),
         count=inverse.n // 2 + 1,
@@ -128,16 +121,16 @@ def _to_samples(tiling: GradientTiling, form: SpectrumForm) -> list[Packed]:
 def _preparing(tiling: GradientTiling, p: Preparation) -> list[Packed]:
     """The stages that prepare frames again. A raw energy needs them before their pre-emphasis."""
     whole = p._replace(energy=None)
-    if not (p.energy and p.energy.is_raw):
+    if not p.has_raw_energy:
         return [preparing_stage(tiling, whole, "prepared")]
     raw, rest = whole._replace(preemphasis=0.0), whole._replace(dither=0.0, removes_dc=False)
     return [preparing_stage(tiling, raw, "raw"), preparing_stage(tiling, rest, "prepared")]
 
 
 def _unpreparing(tiling: GradientTiling, p: Preparation) -> Packed:
+    """The stage that goes back through the window and the preparation."""
     vector, offset, fields = tiling.schedule.vector, tiling.offset, preparing_fields(tiling, p)
     if p.energy:
         fields["energy"] = offset("by filtered") + tiling.features.energy_row * vector.nbytes
-    counted = offset("raw" if fields["is_raw"] else "prepared")
-    routine = unprepare_frames.compile(vector=vector)
-    return tiling.pack(Prepare, routine=routine, prepared=counted, **fields)
+    counted = offset("raw" if p.has_raw_energy else "prepared")
+    return tiling.stage(unprepare_frames, Prepare, prepared=counted, **fields)

@@ -17,12 +17,11 @@ from dynops.ops.audio.features.cpu.tiling import (
 )
 from dynops.ops.audio.features.settings import resolve
 from dynops.ops.audio.framing.cpu.strategies import choose_schedule
-from dynops.ops.audio.framing.cpu.tiling import frame_tiling
+from dynops.ops.audio.framing.cpu.tiling import frame_tiling, overlapping_tile
 from dynops.ops.fourier.cpu.schedule import Schedule
 from dynops.ops.fourier.cpu.stages import BinLayout
 from dynops.runtime.cpu.tiling import Step
 
-HALOS_IN_A_TILE = 4  # a thread that takes a single tile repeats at most this share of the work
 WORK_PER_FFT = 3  # the time of a whole frame, in that of its forward FFT
 INVERSE = "inverse "  # before the names of the inverse FFT's own buffers
 
@@ -33,9 +32,9 @@ class GradientTiling(FeatureTiling):
 
     inverse: Schedule
     group: int  # frames that are inverted at once
-    pitch: int
+    pitch: int  # this and the rest are as in `frames.Backward`
     tile_frames: int
-    start: int  # this and the next three are as in `frames.Backward`
+    start: int
     support: int
     hop: int
     halo: int
@@ -79,7 +78,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> GradientTilin
     )
 
     window, transform = base.steps
-    tile_frames = per_tile * max(1, ceil_div(HALOS_IN_A_TILE * halo, per_tile))
+    tile_frames = overlapping_tile(per_tile, halo)
     transform = replace(
         transform,
         tile=f"{tile_frames} frames",
@@ -89,21 +88,16 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> GradientTilin
     padding = max(s.pad, 0) + max(s.pad_after, 0)
     touched = s.length if s.lengths or s.preemphasis else 0
     finish = Step("finish", "1 clip", s.clips, padding + touched / lanes, transform.threads)
-    steps, shared = [window, transform, finish], [Region("ends", s.clips * padding * size)]
-    if isinstance(f.filters, Spec):
-        packing, bank = own_bank(f.filters, size)
-        steps.insert(1, packing)
-        shared.append(bank)
+    packing, bank = own_bank(f)
+    steps, ends = (window, *packing, transform, finish), Region("ends", s.clips * padding * size)
     weights, *others = base.regions  # The overlap-add reads whole vectors of them, or pairs.
-    regions = replace(weights, nbytes=weights.nbytes + 2 * vector.nbytes), *others, *shared
+    regions = replace(weights, nbytes=weights.nbytes + 2 * vector.nbytes), *others, ends, *bank
     output = base.output_operand + 1  # `grad` comes before it
-    base = replace(base, steps=tuple(steps), regions=regions, output_operand=output)
+    base = replace(base, steps=steps, regions=regions, output_operand=output)
     return GradientTiling(
         **vars(base),
         features=f,
         route=route,
-        waiting=None,
-        shares=0,
         inverse=inverse,
         group=group,
         pitch=pitch,

@@ -8,9 +8,8 @@ arguments. The padding before a signal has negative times.
 import triton
 import triton.language as tl
 
-from dynops.ops.audio.features.cuda.preparing import ENERGY_STRIDES, dithered, hashed
+from dynops.ops.audio.features.cuda import preparing
 from dynops.ops.audio.framing.cuda.frames import (
-    SIZES,
     UNSPECIALIZED,
     Clip,
     length_and_frames,
@@ -38,63 +37,40 @@ def _by_emphasised(
     return grad * tl.load(window + j, j < width, 0)
 
 
-@triton.jit(
-    do_not_specialize=(
-        *("x", "lengths", "energy", "width", "counter", "removes_dc", "is_raw"),
-        *SIZES,
-        *ENERGY_STRIDES,
-    )
-)
+@triton.jit(do_not_specialize=preparing.UNSPECIALIZED)
 def unprepare_frames(
-    x: tl.tensor,
-    lengths: "tl.tensor | None",
     window: tl.tensor,
     prepared: tl.tensor,
     energy: "tl.tensor | None",
     by_prepared: tl.tensor,
     by_frames: tl.tensor,
-    clip_stride: tl.int64,
-    time_stride: tl.int64,
-    length: tl.int64,
     frames: tl.int64,
     width: tl.int64,
     n_fft: tl.int64,
-    hop: tl.int64,
-    pad: tl.int64,
-    covered: tl.int64,
-    counter: tl.int64,
     removes_dc: tl.int32,
     is_raw: tl.int32,
     energy_clip_stride: tl.int64,
     energy_frame_stride: tl.int64,
-    noise_scale: tl.float64,
     preemphasis: tl.float64,
     energy_floor: tl.float64,
     BLOCK: tl.constexpr,
 ) -> None:
     """Store the gradient for one frame's samples in each program.
 
-    `energy` is here the gradient for the log energies.
+    `energy` is here the gradient for the log energies. If those are raw, `by_frames` holds the
+    samples that they counted, until their gradient takes their place.
     """
     number = tl.program_id(0).to(tl.int64)
-    index, frame = number // frames, number % frames
-    own_length, known, live = length_and_frames(lengths, index, length, frames, hop, covered)
-    clip = Clip(x + index * clip_stride, time_stride, own_length, known, live, width, hop, pad, pad)
     windowed, by_windowed = prepared + number * n_fft, by_prepared + number * n_fft
     zeros, row = tl.zeros((BLOCK,), prepared.dtype.element_ty), by_frames + number * width
-    key, scale = hashed((counter + frame).to(tl.uint32)), constant(noise_scale, zeros)
-    mean, slope, factor = constant(0, zeros), constant(0, zeros), constant(-preemphasis, zeros)
+    slope, factor = constant(0, zeros), constant(-preemphasis, zeros)
     if energy is not None:
-        sums, squares = zeros, zeros
-        for start in range(0, width * removes_dc * is_raw, BLOCK):
-            sums += dithered(clip, frame, start + tl.arange(0, BLOCK), key, scale)
-        mean = (tl.sum(sums).to(tl.float64) / width).to(zeros.dtype)
+        counted, squares = row if is_raw else windowed, zeros
         for start in range(0, width, BLOCK):
             j = start + tl.arange(0, BLOCK)
-            raw = tl.where(j < width, dithered(clip, frame, j, key, scale) - mean, 0)
-            counted = tl.where(is_raw != 0, raw, tl.load(windowed + j, j < width, 0))
-            squares += counted * counted
-        total = tl.sum(squares)
+            samples = tl.load(counted + j, j < width, 0)
+            squares += samples * samples
+        total, index, frame = tl.sum(squares), number // frames, number % frames
         by_log = tl.load(energy + index * energy_clip_stride + frame * energy_frame_stride)
         slope = tl.where(total <= constant(energy_floor, zeros), 0, quotient(2 * by_log, total))
     sums, windowed_slope = zeros, tl.where(is_raw != 0, 0, slope)
@@ -105,7 +81,7 @@ def unprepare_frames(
         # Sample 0 also stood in for the one before it.
         grad = tl.fma(tl.where(j == 0, later + own, later), factor, own)
         if is_raw:
-            grad = tl.fma(dithered(clip, frame, j, key, scale) - mean, slope, grad)
+            grad = tl.fma(tl.load(row + j, j < width, 0), slope, grad)
         tl.store(row + j, grad, j < width)
         sums += tl.where(j < width, grad, 0)
     by_mean = (tl.sum(sums).to(tl.float64) / width).to(zeros.dtype)
@@ -158,16 +134,10 @@ def _by_unpadded(
     return tl.where(time < clip.length, total, 0)
 
 
-@triton.jit(
-    do_not_specialize=(
-        *UNSPECIALIZED,
-        "width",
-        "pitch",
-        "out",
-        "out_clip_stride",
-        "out_time_stride",
-    )
-)
+OUT = "out", "out_clip_stride", "out_time_stride"
+
+
+@triton.jit(do_not_specialize=(*UNSPECIALIZED, *OUT, "width", "pitch"))
 def fold_padding(
     by_padded: tl.tensor,
     lengths: "tl.tensor | None",

@@ -3,18 +3,17 @@
 from dataclasses import replace
 
 from dynops.core.dtypes import complex_dtype
-from dynops.core.errors import InvalidValueError
 from dynops.core.prototype import Call
 from dynops.core.spec import Spec, ceil_div
 from dynops.ops.audio.features.cuda import tiling as forward
 from dynops.ops.audio.features.gradient.cuda import spectra
 from dynops.ops.audio.features.gradient.cuda.frames import pull_back_fused, pull_back_spectra
 from dynops.ops.audio.features.gradient.cuda.samples import fold_padding, unprepare_frames
-from dynops.ops.audio.features.pipeline import LOG_FACTORS, Features
+from dynops.ops.audio.features.pipeline import Features
 from dynops.ops.audio.features.settings import resolve
 from dynops.ops.audio.framing.cuda.frames import PADDINGS
 from dynops.ops.audio.framing.cuda.fused import as_complex
-from dynops.ops.audio.framing.cuda.inverting import LONGEST_HOP, in_segments
+from dynops.ops.audio.framing.cuda.inverting import LONGEST_HOP, check_hop, in_segments
 from dynops.ops.audio.framing.cuda.tiling import (
     Arguments,
     Results,
@@ -55,9 +54,7 @@ def _pulling(f: Features, grad: Results, frames: int) -> tuple[list[GridLaunch],
         "bins": s.bins,
         "mels": f.mels,
         "power": level["power"],
-        "offset": float(f.offset),
-        "floor": float(f.floor),
-        "log_factor": LOG_FACTORS[f.log],
+        **f.log_arguments,
         "LEVEL": level["EPILOGUE"],
         "THROUGH": through or spectra.through_any,
     }
@@ -75,21 +72,22 @@ def _adjoint(s: StftSettings, given: Arguments, gpu: GpuProperties) -> list[Grid
 
 
 def _to_padded(
-    f: Features, s: StftSettings, grad: Results, by_padded: Scratch, gpu: GpuProperties
+    f: Features, source: forward.Source, grad: Results, by_padded: Scratch, gpu: GpuProperties
 ) -> list[GridLaunch]:
-    """The launches that give the gradient for a padded signal, which is framed by `s`."""
+    """The launches that give the gradient for a source, with its padding."""
+    s = source.framing
     if schedule := schedule_of(s):
         grid = schedule.grid(gpu, REGISTERS)
         grid, segments = in_segments(grid, s.clips, s.span, s.n_fft, s.hop, s.real, 1)
         steps, own = _pulling(f, grad, grid.programs * grid.frames)
-        own |= segments | {"by_padded": by_padded}
+        own |= source.arguments | segments | {"by_padded": by_padded}
         return steps + fused_launches(pull_back_fused, s, schedule, grid, own)
     frames = forward.STAGED_FRAMES
     tiles = s.clips * ceil_div(s.frames, frames)
     steps, own = _pulling(f, grad, tiles * frames)
     stored = own["spectra"]
     assert isinstance(stored, Scratch)
-    target = Results(stored, s.frames * s.bins, 1, s.bins)._asdict()
+    target = Results(stored, s.frames * s.bins, 1, s.bins)._asdict() | source.arguments
     steps += staged_launches(s, target | {"EPILOGUE": as_complex, "power": 1.0}, gpu)
     window = steps[-1].arguments["window"]
     steps.append(GridLaunch(pull_back_spectra, tiles, clip_arguments(s) | own | {"FRAMES": frames}))
@@ -101,24 +99,18 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties) -> GpuTiling
     s = f.stft
     if s.hop > LONGEST_HOP and s.length - s.covered < LONGEST_HOP:  # which leaves one frame
         s = replace(s, hop=LONGEST_HOP)
-    elif s.hop > LONGEST_HOP:
-        raise InvalidValueError(
-            f"{s.operator}: on a GPU, a gradient needs a hop_length of at most {LONGEST_HOP}."
-        )
-    grad, steps = Results.of(f.by_rows(call.inputs["grad"]), "grad"), list[GridLaunch]()
-    mels, framing, signal = grad.from_row(int(f.is_energy_first)), s, None
-    if s.preparation:
-        preparing, signal, framing = forward.preparing(f, grad.from_row(f.energy_row))
-        steps.append(preparing._replace(arguments={**preparing.arguments, "energy": None}))
-    elif s.preemphasis:
-        emphasising, signal, framing = forward.emphasising(s)
-        steps.append(emphasising)
-    by_padded = Scratch("padded gradient", s.real, s.clips * framing.span)
-    launches, pitch = _to_padded(f, framing, mels, by_padded, gpu), framing.span
-    steps += forward.reading(signal, launches) if signal else launches
-    if s.preparation:
-        pitch = s.frames * s.width
+    check_hop(s.operator, s.hop)
+    grad = Results.of(f.by_rows(call.inputs["grad"]), "grad")
+    source, mels = forward.source_of(f, grad), grad.from_row(int(f.is_energy_first))
+    before, pitch = source.launches, source.framing.span
+    by_padded = Scratch("padded gradient", s.real, s.clips * pitch)
+    steps = _to_padded(f, source, mels, by_padded, gpu)
+    if p := s.preparation:
+        (preparing,), pitch = before, s.frames * s.width
         by_prepared, by_padded = by_padded, Scratch("frames' gradient", s.real, s.clips * pitch)
+        # The frames are prepared again, but the place of their energies now holds a gradient.
+        again = {"energy": None, "raw_frames": by_padded if p.has_raw_energy else None}
+        before = [preparing._replace(arguments={**preparing.arguments, **again})]
         both = {**preparing.arguments, "by_prepared": by_prepared, "by_frames": by_padded}
         steps.append(GridLaunch(unprepare_frames, s.clips * s.frames, both))
     folding = clip_arguments(s) | {
@@ -135,4 +127,4 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties) -> GpuTiling
         "BLOCK": BLOCK,
     }
     steps.append(GridLaunch(fold_padding, s.clips * ceil_div(s.length, BLOCK), folding))
-    return gpu_tiling(schedule_of(s), [*length_checks(s), *steps])
+    return gpu_tiling(schedule_of(s), [*length_checks(s), *before, *steps])
