@@ -18,6 +18,7 @@ from dynops.core.spec import Spec, check_fits
 from dynops.core.target import CHECKS_BOUNDS
 from dynops.ops.audio.features.settings import resolve
 from dynops.ops.audio.framing import settings as stft
+from dynops.ops.audio.framing.chunking import ENDLESS
 from dynops.runtime.arrays import (
     Ragged,
     Tensor,
@@ -122,7 +123,7 @@ class _ClipsCall:
                     f"needs a last axis of time, and the dtype of the first, {dtype}."
                 )
         lengths = np.array([clip.shape[-1] for clip in clips], np.int64)
-        inputs = self._inputs | {"x": Spec(1 << 60, dtype)}
+        inputs = self._inputs | {"x": Spec(ENDLESS.shape, dtype)}
         for key, x in inputs.items():
             if is_tensor(x):
                 check_dense(x, f"{name}: {key}")
@@ -134,7 +135,8 @@ class _ClipsCall:
         s = f.stft
         for index in np.flatnonzero(lengths < s.width).tolist():
             stft.check_time_is_last(s, f"clip {index}", tuple(clips[index].shape))
-        for index in np.flatnonzero((lengths < s.shortest) & (lengths > 0)).tolist():
+        if (is_short := (lengths < s.shortest) & (lengths > 0)).any():
+            index = int(is_short.argmax())
             raise InvalidValueError(
                 f"{name}: clip {index} has {lengths[index]} samples (its shape is "
                 f"{tuple(clips[index].shape)}, time last), but needs at least {s.shortest}. "
@@ -168,6 +170,7 @@ class _ClipsCall:
             longest = np.concatenate([*signals, longest])
             signals = np.split(longest, np.cumsum([*map(len, signals)], dtype=int))[:-1]
 
+        # The native entry reads many arrays' addresses far faster than NumPy gives them.
         entry.load()
         *addresses, origin, _ = memoryview(entry.locate((*signals, longest, None))).cast("q")
         table = np.stack([lengths.repeat(channels), np.array(addresses, np.int64) - origin], -1)
@@ -182,9 +185,8 @@ class _ClipsCall:
             given, clips, frames.tolist(), [0, *ends], ends, strict=False
         ):
             part = by_frame[start:end].reshape(*clip.shape[:-1], count, *by_frame.shape[1:])
-            results.append(
-                like(own, part if is_by_frame else part.swapaxes(clip.ndim - 1, clip.ndim))
-            )
+            part = part if is_by_frame else part.swapaxes(clip.ndim - 1, clip.ndim)
+            results.append(like(own, part))
         return results
 
     def padded(self, given: Sequence[object]) -> list[object]:
@@ -202,9 +204,8 @@ class _ClipsCall:
                 for n, count in zip(batch, counts, strict=True)
             ]
             own = {"x": torch.cat(rows), "lengths": torch.from_numpy(lengths[batch].repeat(counts))}
-            found: Tensor = call(
-                self._operator, (*(self._inputs | own).values(),), self._attributes, None
-            )
+            inputs = (*(self._inputs | own).values(),)
+            found: Tensor = call(self._operator, inputs, self._attributes, None)
             for n, part in zip(batch, found.split(counts), strict=True):
                 cut = part.narrow(1 if is_by_frame else 2, 0, int(frames[n]))
                 results[n] = cut.reshape(*clips[n].shape[:-1], *cut.shape[1:])

@@ -29,6 +29,7 @@ def chunked_by_blocks(f: Filtering, stretch: Stretch, x: object, *kernels: objec
         return da.zeros(result.shape, dtype=result.dtype, chunks=-1)
     signal = da.broadcast_to(da.asarray(x), (*f.batch, f.signal.shape[-1]))
     advance = max(b.hop * b.down // b.up, 1)
+    # In blocks: how far back a block's samples begin, how far they reach, and a run's length.
     back, reach = ceil_div(b.lead, advance), ceil_div(b.width, advance)
     each = max(ceil_div(max(signal.chunks[-1]), advance), 2 * back + reach)
     runs = range(f.first_block, f.first_block + f.blocks_each, each)
@@ -42,12 +43,10 @@ def chunked_by_blocks(f: Filtering, stretch: Stretch, x: object, *kernels: objec
         signal = da.concatenate([signal, zeros], -1)
     signal = signal[..., origins[0] : end].rechunk({-1: (*np.diff([*origins, end]).tolist(),)})
     ends = (b.start(block - 1) + b.width for block in runs[1:])
-    if overlap := max(
-        (own - later for own, later in zip(ends, origins[1:], strict=True)), default=0
-    ):
-        signal = da.overlap.overlap(
-            signal, {len(f.batch): (0, overlap)}, "none", allow_rechunk=False
-        )
+    overlaps = (own - later for own, later in zip(ends, origins[1:], strict=True))
+    if overlap := max(overlaps, default=0):
+        depths = {len(f.batch): (0, overlap)}
+        signal = da.overlap.overlap(signal, depths, "none", allow_rechunk=False)
     taps = [
         da.broadcast_to(kernel, (*f.batch, kernel.shape[-1])).rechunk((*batch_chunks, -1))
         for kernel in map(da.asarray, kernels)

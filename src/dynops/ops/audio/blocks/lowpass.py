@@ -29,6 +29,7 @@ TAPS, DEGREE = {4: 8, 8: 16}, {4: 8, 8: 15}  # by the dtype's size
 
 
 def impulse_response(times: Array, unit: int) -> Array:
+    """The filter's weights at these times."""
     sine = np.sin(np.pi * (CUTOFF * abs(times) % (2 * unit) / unit))
     angles = np.pi * abs(times) / unit
     sinc = np.divide(sine, angles, out=np.full(times.shape, CUTOFF), where=times != 0)
@@ -36,6 +37,7 @@ def impulse_response(times: Array, unit: int) -> Array:
 
 
 def gains(frequencies: Array, unit: int) -> Array:
+    """The filter's response at these frequencies."""
     distances = (abs(frequencies) - CUTOFF * unit) / (SMOOTHING * unit)
     found, is_sloping = np.ones(distances.shape), distances > -6
     found[is_sloping] = [math.erfc(distance) / 2 for distance in distances[is_sloping].tolist()]

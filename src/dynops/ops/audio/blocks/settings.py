@@ -13,14 +13,14 @@ from dynops.core.errors import InvalidValueError, show_count
 from dynops.core.forking import cached_property
 from dynops.core.spec import Spec, ceil_div, is_symbolic
 from dynops.ops.audio.blocks import lowpass
-from dynops.ops.audio.framing.settings import LEAST_SAMPLES, MOST_CHANNELS
+from dynops.ops.audio.framing.settings import LEAST_SAMPLES, MOST_CHANNELS, swapped_axes
 from dynops.ops.fourier.radices import MAX_LENGTH, prime_factors
 
-MOST_DIRECT_TAPS = 20
-DIRECT_HOP = 2048
+MOST_DIRECT_TAPS = 20  # of a kernel whose products are summed directly, with no FFT
+DIRECT_HOP = 2048  # results of a block that is summed directly, or copied
 MOST_TAPS = MAX_LENGTH // 2
 MOST_RATIO = 1 << 14  # of two rates. It keeps a block within the longest FFT
-WIDTHS = sorted(odd << bits for odd in (2, 3) for bits in range(8, 24))
+WIDTHS = sorted(odd << bits for odd in (2, 3) for bits in range(8, 24))  # that suit the FFT
 WIDTH_UNIT = 32  # real samples in one point of the widest vector
 LARGEST_PRIME = 13  # every device has a butterfly for it
 MOST_WIDENING = 16  # a ratio that needs blocks so much wider is interpolated instead
@@ -49,6 +49,7 @@ class Blocks(NamedTuple):
 
 
 def _width(least: float) -> int:
+    """The first of `WIDTHS` from `least` up, or else the widest."""
     return next((width for width in WIDTHS if width >= least), WIDTHS[-1])
 
 
@@ -61,6 +62,7 @@ def transform_width(taps: int) -> int:
 
 
 def convolution_blocks(taps: int) -> Blocks:
+    """The blocks for a kernel of this length: direct sums if it is short, else overlap-save."""
     if taps <= MOST_DIRECT_TAPS:
         width = DIRECT_HOP + taps - 1
         return Blocks("direct", "the kernel is short", width, width, taps - 1, DIRECT_HOP)
@@ -70,6 +72,11 @@ def convolution_blocks(taps: int) -> Blocks:
 
 @functools.lru_cache(256)
 def resampling_blocks(sample_rate: int, new_rate: int, real: DType) -> Blocks:
+    """The blocks for a change of rate.
+
+    If the ratio's primes are small, the inverse FFT's length sets the new rate. Otherwise it only
+    oversamples, and the results are interpolated.
+    """
     common = math.gcd(sample_rate, new_rate)
     down, up = sample_rate // common, new_rate // common
     if down == up:
@@ -111,11 +118,10 @@ def check_time_is_last(operator: str, x: Spec) -> None:
     if x.ndim < 2 or any(map(is_symbolic, x.shape)):
         return
     if 0 < x.shape[-1] <= MOST_CHANNELS and x.shape[-2] >= LEAST_SAMPLES:
-        swapped = "x.T" if x.ndim == 2 else "x.swapaxes(-1, -2)"
         raise InvalidValueError(
             f"{operator}: time is the last axis, so x of shape {x.shape} would be {x.shape[-2]} "
             f"channels of {show_count(x.shape[-1], 'sample')}. If channels are last, pass "
-            f"{swapped}. If they are not, pass x[..., None, :]."
+            f"x{swapped_axes(x.shape)}. If they are not, pass x[..., None, :]."
         )
 
 

@@ -93,8 +93,8 @@ class Cepstra(NamedTuple):
     n_mels: int
     lifter: float
     first_phase: int  # of the lifter's sine: Kaldi counts from 0, and librosa from 1
-    has_energy: bool = False  # whether the energy replaces coefficient 0
-    is_htk: bool = False  # whether coefficient 0 comes last
+    has_energy: bool  # whether the energy replaces coefficient 0
+    is_htk: bool  # whether coefficient 0 comes last
 
 
 def _to_mels(hertz: float, scale: str) -> float:
@@ -124,6 +124,7 @@ def _warped(design: MelDesign, hertz: Array) -> Array:
 
 
 def _mel_matrix(design: MelDesign) -> Array:
+    """The filters as a dense matrix, of shape (n_mels, bins)."""
     spacing = 1 / (design.n_fft * (1 / design.sample_rate))  # rounded as `numpy.fft.rfftfreq` does
     hertz, edges = np.arange(design.n_fft // 2 + 1) * spacing, corners(design)
     bins, knots = _warped(design, hertz), _warped(design, edges)
@@ -132,6 +133,7 @@ def _mel_matrix(design: MelDesign) -> Array:
 
 
 def _cepstral_matrix(c: Cepstra) -> Array:
+    """The liftered cosine transform, with a last column for any energy."""
     order, matrix = np.arange(c.n_mfcc)[:, None], np.zeros((c.n_mfcc, c.n_mels + c.has_energy))
     cosines = np.cos(np.pi / c.n_mels * order * (np.arange(c.n_mels) + 0.5))
     is_doubled = (order > 0) | c.is_htk  # HTK scales row 0 as it does the others

@@ -84,24 +84,24 @@ def _framing(call: Call) -> stft.StftSettings:
         window = f"general_cosine_symmetric {first!r} 0.5 {0.5 - first!r}"
     energy = Energy(given["raw_energy"], max(FLOOR, given["energy_floor"]))
     return stft.StftSettings(
-        call.operator,
-        signal,
-        window,
-        stft.lengths_of(call),
-        n_fft,
-        hop,
-        width,
-        pad,
-        stft.SYMMETRIC,
-        covered,
+        operator=call.operator,
+        signal=signal,
+        window=window,
+        lengths=stft.lengths_of(call),
+        n_fft=n_fft,
+        hop=hop,
+        win_length=width,
+        pad=pad,
+        pad_mode=stft.SYMMETRIC,
+        covered=covered,
         shortest=0,  # too short a clip has no frames
         frames=max(0, (signal.shape[-1] - covered) // hop + 1),
         preparation=Preparation(
-            given["dither"],
-            given["seed"],
-            given["remove_dc_offset"],
-            given["preemphasis_coefficient"],
-            energy if given["use_energy"] else None,
+            dither=given["dither"],
+            seed=given["seed"],
+            removes_dc=given["remove_dc_offset"],
+            preemphasis=given["preemphasis_coefficient"],
+            energy=energy if given["use_energy"] else None,
         ),
         is_silenced=given["pad_value"] == stft.SILENCE and "lengths" in call.inputs,
         ragged_frames=given.get("ragged_frames"),
@@ -121,14 +121,14 @@ def features(call: Call) -> Features:
     band = given["low_freq"], high if high > 0 else rate / 2 + high
     design = rate, s.n_fft, given["n_mels"], *band, "kaldi", False
     filters = MelDesign.checked(call.operator, *design, names=("low_freq", "high_freq"))
+    # `mfcc` leaves its energy last, where the cosine transform takes it from.
+    leads = call.operator == "fbank" and not given["htk_compat"]
     return Features(
         s,
         power=2.0 if given.get("use_power", True) else 1.0,
         filters=filters,
         log="ln" if given.get("use_log_fbank", True) else "none",
         floor=FLOOR,
-        is_energy_first=call.operator == "fbank"
-        and given["use_energy"]
-        and not given["htk_compat"],
+        is_energy_first=leads and given["use_energy"],
         is_by_frame=True,
     )

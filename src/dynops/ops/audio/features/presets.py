@@ -83,8 +83,10 @@ def _check_whisper(call: Call) -> None:
     fixed = (name for name in call.given if name not in (*WHISPER_ALLOWS, "ragged_frames"))
     whispers = WHISPER | WHISPER_IMPLIES
     conflicts = [name for name in fixed if call.given[name] != whispers.get(name)]
-    for name in [*conflicts, *sorted(call.inputs.keys() & {"window", "filters"})]:
-        raise InvalidValueError(f"log_mel: preset='whisper' fixes {name}. Leave one of them out.")
+    if conflicts := conflicts + sorted(call.inputs.keys() & {"window", "filters"}):
+        raise InvalidValueError(
+            f"log_mel: preset='whisper' fixes {conflicts[0]}. Leave one of them out."
+        )
 
 
 def _hifigan_padding(call: Call) -> Settings:
@@ -118,12 +120,8 @@ def with_preset(call: Call) -> Call:
     """The call with its preset's value for each attribute that the caller did not set."""
     if (preset := call.attributes["preset"]) == "whisper":
         _check_whisper(call)
-    own = {
-        "window": "hann",
-        **call.attributes,
-        **PRESETS[call.operator].get(preset, {}),
-        **call.given,
-    }
+    defaults = PRESETS[call.operator].get(preset, {})
+    own = {"window": "hann", **call.attributes, **defaults, **call.given}
     if own["log"] == "none" and "dynamic_range" not in call.given:
         own["dynamic_range"] = None
     own |= _dependent_defaults(preset, own) | {**call.given}

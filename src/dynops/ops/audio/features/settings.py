@@ -54,9 +54,10 @@ def _filters(call: Call, bins: int) -> MelDesign | Spec:
     given = call.attributes
     if not (own := call.inputs.get("filters")):
         return _design(call)
-    for name in (name for name in MEL_DESIGN if name in call.given):
+    if conflicts := [name for name in MEL_DESIGN if name in call.given]:
         raise InvalidValueError(
-            f"{call.operator}: {name} designs filters, so it cannot go with your own."
+            f"{call.operator}: {conflicts[0]} designs filters, so it cannot go with your own. "
+            "Leave it out."
         )
     if own.shape[1] != bins:
         raise InvalidValueError(
@@ -89,12 +90,12 @@ def _log_mel(call: Call) -> Features:
         s = replace(s, covered=s.covered + s.hop, frames=max(0, s.frames - 1))
     return Features(
         s,
-        given["power"],
-        _epsilon(call),
-        _filters(call, s.bins),
-        given["log"],
-        given["floor"],
-        given["offset"],
+        power=given["power"],
+        epsilon=_epsilon(call),
+        filters=_filters(call, s.bins),
+        log=given["log"],
+        floor=given["floor"],
+        offset=given["offset"],
         dynamic_range=None if given["dynamic_range"] == math.inf else given["dynamic_range"],
         rescaling=WHISPER_RESCALING if given["preset"] == "whisper" else (0, 1),
     )
@@ -111,12 +112,14 @@ def _mfcc(call: Call) -> Features:
     f = kaldi.features(call) if is_kaldi else _log_mel(call)
     if given["n_mfcc"] > f.mels:
         raise InvalidValueError(
-            f"mfcc: n_mfcc={given['n_mfcc']} must be at most the number of filters, {f.mels}."
+            f"mfcc: n_mfcc={given['n_mfcc']} must be at most the number of filters, {f.mels}. "
+            "Use fewer n_mfcc, or more n_mels."
         )
     check_fits("mfcc: the cosine transform needs", BYTES_WHILE_BUILT * given["n_mfcc"] * f.mels)
-    lifter = given["cepstral_lifter" if is_kaldi else "lifter"]
-    cepstra = given["n_mfcc"], f.mels, lifter, int(not is_kaldi)
-    return replace(f, cepstra=Cepstra(*cepstra, bool(f.energy), given["htk_compat"]))
+    lifter, first_phase = (given["cepstral_lifter"], 0) if is_kaldi else (given["lifter"], 1)
+    has_energy, is_htk = bool(f.energy), given["htk_compat"]
+    cepstra = Cepstra(given["n_mfcc"], f.mels, lifter, first_phase, has_energy, is_htk)
+    return replace(f, cepstra=cepstra)
 
 
 def resolve(call: Call) -> Features:

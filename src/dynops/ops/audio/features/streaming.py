@@ -21,11 +21,13 @@ class FeatureStream(FrameStream):
         self, sample_rate: float | None = None, *, dtype: object = "float32", **options: object
     ) -> None:
         name = type(self).__name__
-        for other in (key for key in ("lengths", "pad_value") if options.get(key) is not None):
-            raise InvalidValueError(f"{name}: {other} is for a batch of whole clips. Leave it out.")
-        call, inputs = check_call(
-            self._operator, name, ENDLESS, {"sample_rate": sample_rate, **options}
-        )
+        for key in ("lengths", "pad_value"):
+            if options.get(key) is not None:
+                raise InvalidValueError(
+                    f"{name}: {key} is for a batch of whole clips. Leave it out."
+                )
+        keywords = {"sample_rate": sample_rate, **options}
+        call, inputs = check_call(self._operator, name, ENDLESS, keywords)
         f, preset = resolve(call), options.get("preset")
         if option := f.whole_clip_option:
             way_out = "Leave it out."

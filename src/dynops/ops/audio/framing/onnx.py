@@ -60,6 +60,7 @@ def cut_frames(s: StftSettings, inputs: Inputs) -> Tensor:
 
 
 def windowed(s: StftSettings, frames: Tensor, inputs: Inputs) -> Tensor:
+    """Multiply (..., frames, samples) by the window, with zeros around a short one."""
     if isinstance(s.window, str):
         window = table(named_window(s.window, s.win_length), frames)
     else:

@@ -137,7 +137,36 @@ class StftSettings:
 
 
 def is_complex(operand: Spec | str | None) -> bool:
+    """Whether an operand is an array of complex numbers. A named window is real."""
     return isinstance(operand, Spec) and operand.dtype.kind == "c"
+
+
+def _padding(call: Call, win_length: int) -> tuple[int, str, int]:
+    """A call's `pad`, `pad_mode` and `covered`, as `StftSettings` holds them."""
+    given, n_fft = call.attributes, call.attributes["n_fft"]
+    padding, is_aligned = given.get("padding"), given.get("align_to_window")
+    if padding is not None and is_aligned:
+        raise InvalidValueError(
+            f"{call.operator}: align_to_window=True starts the first window at sample 0, so it "
+            f"cannot go with padding={padding}. Leave one of them out, or pad x yourself."
+        )
+    if padding is None and given["center"] and is_aligned is not None:
+        raise InvalidValueError(
+            f"{call.operator}: align_to_window={is_aligned} can only be set with center=False. "
+            "Leave it out, or pass center=False."
+        )
+    if is_aligned:  # This padding meets only the zeros around the window.
+        return (n_fft - win_length) // 2, "constant", win_length
+    pad = n_fft // 2 * given["center"] if padding is None else padding
+    return pad, given["pad_mode"], n_fft - 2 * pad
+
+
+def _shortest_to_pad(pad: int, pad_mode: str, n_fft: int) -> int:
+    """The length of the shortest signal that can be padded. As in PyTorch, it wraps only once."""
+    if pad_mode == REFLECT_TWICE:
+        inner = pad - n_fft // 2
+        return max(inner, n_fft // 2 - inner) + 1
+    return {"reflect": pad + 1, "circular": pad, "replicate": 1}.get(pad_mode, 0)
 
 
 def resolve(call: Call) -> StftSettings:
@@ -145,32 +174,8 @@ def resolve(call: Call) -> StftSettings:
     operator, given, signal = call.operator, call.attributes, call.inputs["x"]
     n_fft, length = given["n_fft"], signal.shape[-1]
     window, win_length, hop = resolve_window(call)
-
-    pad_mode, is_aligned = given["pad_mode"], given.get("align_to_window")
-    if (padding := given.get("padding")) is not None:
-        if is_aligned:
-            raise InvalidValueError(
-                f"{operator}: align_to_window=True starts the first window at sample 0, so it "
-                f"cannot go with padding={padding}. Leave one of them out, or pad x yourself."
-            )
-        pad, covered = padding, n_fft - 2 * padding
-    elif given["center"]:
-        if is_aligned is not None:
-            raise InvalidValueError(
-                f"{operator}: align_to_window can only be set with center=False."
-            )
-        pad = n_fft // 2
-        covered = n_fft - 2 * pad  # the samples of the signal itself that one frame needs
-    elif is_aligned:
-        pad, covered = (n_fft - win_length) // 2, win_length
-        pad_mode = "constant"  # this padding meets only the zeros around the window
-    else:
-        pad, covered = 0, n_fft
-    # Padding may not wrap round more than once, as in PyTorch.
-    for_padding = {"reflect": pad + 1, "circular": pad, "replicate": 1}.get(pad_mode, 0)
-    if pad_mode == REFLECT_TWICE:
-        for_padding = max(inner := pad - n_fft // 2, n_fft // 2 - inner) + 1
-    shortest = max(covered, for_padding if pad else 0, 0)
+    pad, pad_mode, covered = _padding(call, win_length)
+    shortest = max(covered, _shortest_to_pad(pad, pad_mode, n_fft) if pad else 0)
     is_empty_batch = 0 in signal.shape[:-1]  # it has no signal that could be too short
     if length < shortest and not is_empty_batch:
         _refuse_length(operator, signal, n_fft, covered, shortest, pad_mode)
@@ -235,6 +240,7 @@ class LengthRule(NamedTuple):
 
 
 def length_rule(s: StftSettings) -> LengthRule:
+    """The rule for a call's `lengths`: each clip must be long enough to be padded and framed."""
     least = 0 if s.is_silenced else s.shortest
     way_out = "With center=True and pad_mode='constant', a clip may be any shorter." * (least > 1)
     return LengthRule(s.operator, least, s.length, way_out)
@@ -254,7 +260,7 @@ def check_lengths(rule: LengthRule, given: Array) -> None:
         )
 
 
-def _transposed(shape: tuple[int, ...]) -> str:
+def swapped_axes(shape: tuple[int, ...]) -> str:
     """The code that swaps the last two axes of an array, for an error message."""
     return ".T" if len(shape) == 2 else ".swapaxes(-1, -2)"
 
@@ -277,7 +283,7 @@ def check_time_is_last(
         raise InvalidValueError(
             f"{s.operator}: time is the last axis, so {name} of shape {shape} would be {channels} "
             f"channels of {show_count(samples, 'sample')}, and a frame has {s.width}. If channels "
-            f"are last, pass {x}{_transposed(shape)}. If they are not, {otherwise}."
+            f"are last, pass {x}{swapped_axes(shape)}. If they are not, {otherwise}."
         )
 
 
@@ -288,7 +294,8 @@ def resolve_window(call: Call) -> tuple[Spec | str, int, int]:
     win_length = given["win_length"] or n_fft
     if win_length > n_fft:
         raise InvalidValueError(
-            f"{operator}: win_length={win_length} must be at most n_fft={n_fft}."
+            f"{operator}: win_length={win_length} must be at most n_fft={n_fft}. "
+            "Use a longer n_fft, or a shorter window."
         )
     if isinstance(window, Spec) and window.size != win_length:
         origin = "" if given["win_length"] else " (n_fft, by default)"
@@ -316,7 +323,7 @@ def _refuse_length(
         if signal.shape[-1] == 0:
             way_out = "Pass a signal that is not empty."
     if signal.ndim > 1 and signal.shape[-2] >= shortest:
-        way_out = f"If channels are last, pass x{_transposed(signal.shape)}."
+        way_out = f"If channels are last, pass x{swapped_axes(signal.shape)}."
     raise InvalidValueError(
         f"{operator}: {fault}: its length must be at least {shortest}. {way_out}"
     )

@@ -18,6 +18,7 @@ def _first_gap(window: Array, o: Overlap) -> tuple[int, bool] | None:
     """Find the first sample with no weight, if any, and whether every hop has such a sample."""
     squares = np.zeros((o.depth + 1) * o.hop)
     squares[o.hop + o.window_start :][: o.win_length] = abs(window.astype(np.complex128)) ** 2
+    # With a row for each hop, the envelope is a moving sum down the columns.
     running, hops = squares.reshape(-1, o.hop).cumsum(0), np.arange(o.frames - 1 + o.depth)
     weights = running[np.minimum(hops + 1, o.depth)] - running[np.maximum(hops + 1 - o.frames, 0)]
     lost = np.flatnonzero(weights.ravel()[o.start : o.span] < LEAST_WEIGHT)

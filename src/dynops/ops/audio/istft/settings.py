@@ -98,6 +98,7 @@ def resolve(call: Call) -> IstftSettings:
     given, spectra = call.attributes, call.inputs["spec"]
     n_fft, (bins, frames) = given["n_fft"], spectra.shape[-2:]
     window, win_length, hop = resolve_window(call)
+    normalized, return_complex = given["normalized"], given["return_complex"]
 
     onesided = bins != n_fft if given["onesided"] is None else given["onesided"]
     if bins != (wanted := n_fft // 2 + 1 if onesided else n_fft):
@@ -106,10 +107,12 @@ def resolve(call: Call) -> IstftSettings:
             f"istft: spec has shape {spectra.shape}, but n_fft={n_fft} and onesided={onesided} "
             f"need {wanted} bins on its second last axis.{way_out}"
         )
-    if onesided and given["return_complex"]:
-        raise InvalidValueError(f"istft: return_complex=True needs all {n_fft} bins, not one side.")
-    if onesided and is_complex(window):
-        raise InvalidValueError(f"istft: a complex window needs all {n_fft} bins, not one side.")
+    if onesided and (return_complex or is_complex(window)):
+        cause = "return_complex=True" if return_complex else "a complex window"
+        raise InvalidValueError(
+            f"istft: {cause} needs all {n_fft} bins, not one side. "
+            "Pass spectra from stft with onesided=False."
+        )
     if not frames and 0 not in spectra.shape[:-2]:
         raise InvalidValueError(f"istft: spec has shape {spectra.shape}, but needs a frame.")
     if hop > win_length:
@@ -130,8 +133,7 @@ def resolve(call: Call) -> IstftSettings:
             f"istft: lengths has shape {lengths.shape}, but needs one entry for each signal: "
             f"spec has shape {spectra.shape}, with bins and frames last."
         )
-    options = given["normalized"], given["return_complex"]
-    return IstftSettings(spectra, window, overlap, *options, lengths=lengths)
+    return IstftSettings(spectra, window, overlap, normalized, return_complex, lengths=lengths)
 
 
 def _resolve_adjoint(call: Call) -> IstftSettings:
@@ -141,5 +143,5 @@ def _resolve_adjoint(call: Call) -> IstftSettings:
     overlap = Overlap(n_fft, hop, n_fft, frames, 0, n_fft + hop * (frames - 1))
     window = call.inputs.get("window", "boxcar")
     return IstftSettings(
-        spectra, window, overlap, given["normalized"], given["return_complex"], True
+        spectra, window, overlap, given["normalized"], given["return_complex"], is_adjoint=True
     )

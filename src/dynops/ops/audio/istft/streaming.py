@@ -48,7 +48,7 @@ class StreamingIstft:
         self._dtype = complex_dtype(compute_dtype(as_dtype(dtype)))
         call, self._inputs = check_call(ISTFT, NAME, Spec((1, 1), self._dtype), keywords)
         values = tuple(call.given.get(each.name) for each in ISTFT.prototype.attributes)
-        self._before, self._after = values[:LENGTH], values[LENGTH + 1 :]
+        self._before, self._after = values[:LENGTH], values[LENGTH + 1 :]  # around `length`
         is_two_sided = onesided is False or return_complex or is_complex(call.inputs.get("window"))
         self._bins = n_fft if is_two_sided else n_fft // 2 + 1
         spectra = Spec((self._bins, 1), self._dtype)
@@ -98,10 +98,8 @@ class StreamingIstft:
         if held is None or not held.shape[-2]:
             self._first = like(chunk, np.empty(0)) if is_tensor(chunk) else None
             return frames.copy()
-        if (
-            frames.dtype != held.dtype
-            or frames.shape[:-2] + frames.shape[-1:] != held.shape[:-2] + held.shape[-1:]
-        ):
+        is_alike = frames.shape[:-2] == held.shape[:-2] and frames.shape[-1] == held.shape[-1]
+        if frames.dtype != held.dtype or not is_alike:
             raise InvalidValueError(
                 f"{NAME}: this chunk is {spectra.dtype} of shape {spectra.shape}, but the spectra "
                 f"are {held.dtype}, with {held.shape[-1]} bins and a batch of {held.shape[:-2]}. "

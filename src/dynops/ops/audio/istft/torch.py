@@ -32,11 +32,10 @@ def backward(given: Backward) -> Gradients:
     weights = frame_weights(window, s.window, o.win_length, o.n_fft, spectra)
     framing: Options = {"n_fft": o.n_fft, "hop_length": o.hop}
     bins = torch.arange(s.bins, device=grad.device)[:, None]
+    gain = o.n_fft**0.5 if s.normalized else o.n_fft
     # `share` is each bin's factor in the inverse FFT: twice as much if it stands for its mirror.
     has_mirror = (bins > 0) & (2 * bins != o.n_fft) & (not s.is_complex)
-    share = (1 + has_mirror.to(spectra.dtype.to_real())) / (
-        o.n_fft**0.5 if s.normalized else o.n_fft
-    )
+    share = (1 + has_mirror.to(spectra.dtype.to_real())) / gain
 
     # The envelope is the overlap-add of frames of ones, which are spectra with only a DC bin.
     constant = (bins[: o.n_fft // 2 + 1] == 0).to(spectra.dtype).expand(-1, o.frames)
@@ -53,7 +52,7 @@ def backward(given: Backward) -> Gradients:
 
     by_spectra = share * stft(scaled, window=weights, center=False, **framing)
     by_spectra, by_window = pad(by_spectra, (0, 0, 0, spectra.shape[-2] - s.bins)), None
-    if given.needs[1]:
+    if given.needs[1]:  # The window acts twice: on each frame, and through the envelope.
         shared, kind = share * spectra[..., : s.bins, :], Options(return_complex=s.is_complex)
         signal = stft_adjoint(shared, weights, **framing, **kind) / envelope
         by_frame = (scaled.conj() * signal).real.unfold(-1, o.n_fft, o.hop)

@@ -31,10 +31,8 @@ def frame_count(
     gpu = lengths.device if is_tensor(lengths) and lengths.is_cuda else None
     given = as_array(cast(Tensor, lengths).cpu() if gpu else lengths, "frame_count", "lengths")
     check_fits("frame_count: the counts need", given.size * np.dtype(np.int64).itemsize)
-    if (
-        given.dtype.kind not in "iuf"
-        or not ((given >= 0) & (given < 2**62) & (np.floor(given) == given)).all()
-    ):
+    is_real = given.dtype.kind in "iuf"
+    if not (is_real and ((given >= 0) & (given < 2**62) & (np.floor(given) == given)).all()):
         raise InvalidValueError("frame_count: lengths must be whole numbers, from 0.")
     counts = like(lengths, s.count_frames(given.astype(np.int64)))
     return counts.to(gpu) if gpu else scalar_if_0d(counts)

@@ -18,7 +18,7 @@ SUMS = 8  # vectors that are summed side by side, to hide the latency of each su
 
 
 class Sums(Stage):
-    taps: int
+    taps: int  # the kernel's length
     width: int  # samples in a row
 
 
@@ -100,6 +100,7 @@ class Resizing(Stage):
 
 
 def filtered(vector: VectorType, s: Resizing, spectrum: Bytes, index: int) -> Complex:
+    """One point of the passband, times its gains."""
     gain = vector.load(s.gains + index * vector.nbytes)
     return Complex(*(part * gain for part in load_point(vector, spectrum + s.sources[index])))
 
@@ -123,7 +124,7 @@ def resize(s: Resizing, tile: Block, *, vector: VectorType) -> None:
 
 
 class Interpolation(Stage):
-    """Positions in the row count `unit`-ths of a sample, so they are exact."""
+    """The arguments of `interpolate`. Positions count `unit`-ths of a sample, to be exact."""
 
     weights: Bytes  # the table from `interpolation_weights`
     row_pitch: int  # bytes from the row's real parts to its imaginary parts

@@ -24,6 +24,7 @@ def has_kernel(s: StftSettings) -> bool:
 
 
 def infer(call: Call) -> tuple[Spec, ...]:
+    """The result has the shape of the signal, and the dtype of the features."""
     f, grad = resolve(call), call.inputs["grad"]
     s = f.stft
     fits = f.by_rows(grad).shape == (*s.batch, f.rows, s.frames) and grad.dtype == s.real

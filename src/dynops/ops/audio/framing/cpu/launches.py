@@ -32,6 +32,7 @@ from dynops.ops.fourier.cpu.transform import fft_stages, symmetry_stages
 from dynops.runtime.cpu.batches import pack_axes
 from dynops.runtime.cpu.steps import Launch
 
+# For each kind of schedule, the function that lists its stages.
 STAGES_OF: dict[type, Callable[..., list[Packed]]] = {
     FftSchedule: fft_stages,
     RaderSchedule: rader_stages,
@@ -65,7 +66,7 @@ def window_launch(
     length: int,
     *,
     widens: bool,
-    is_unit: bool = False,
+    is_unit: bool,
     **fields: float,
 ) -> Launch:
     """The launch that prepares the window. `fields` are its `start`, `n_fft` and `scale`.

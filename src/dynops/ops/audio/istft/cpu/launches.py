@@ -29,7 +29,8 @@ from dynops.runtime.cpu.steps import Launch, operand_address
 def kernels(tiling: IstftTiling) -> list[Launch]:
     s, o = tiling.settings, tiling.settings.overlap
     fields = {"start": o.window_start, "n_fft": tiling.window_length, "scale": 1.0}
-    window = window_launch(tiling, s.window, o.win_length, widens=s.is_complex, **fields)
+    widens = s.is_complex
+    window = window_launch(tiling, s.window, o.win_length, widens=widens, is_unit=False, **fields)
     if s.lengths or (isinstance(s.window, Spec) and not s.is_adjoint):
         copy = tiling.offset("lengths") if s.lengths else ABSENT
         window = window._replace(monitor=partial(_checking, s, copy))

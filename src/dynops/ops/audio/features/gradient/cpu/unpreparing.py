@@ -36,11 +36,10 @@ def unprepare_frames(p: Prepare, group: Group, *, vector: VectorType) -> None:
         if p.energy != ABSENT:
             slope = energy_slope(p, vector, group, lane)
 
+        # Back through the window, then the pre-emphasis, and then the removal of the mean.
         for at in range(0, end, vector.nbytes):
-            weights, grad = (
-                vector.load(window + at),
-                vector.load(row + at) * vector.repeating(1, -1),
-            )
+            weights = vector.load(window + at)
+            grad = vector.load(row + at) * vector.repeating(1, -1)
             if p.energy != ABSENT and not p.is_raw:
                 grad = simd.fma(vector.load(counted + at) * weights, slope, grad)
             simd.store(row + at, grad * weights)

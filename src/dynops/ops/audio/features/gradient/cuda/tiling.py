@@ -98,7 +98,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties) -> GpuTiling
     f, (out,) = resolve(call), outputs
     s = f.stft
     if s.hop > LONGEST_HOP and s.length - s.covered < LONGEST_HOP:  # which leaves one frame
-        s = replace(s, hop=LONGEST_HOP)
+        f = replace(f, stft=(s := replace(s, hop=LONGEST_HOP)))
     check_hop(s.operator, s.hop)
     grad = Results.of(f.by_rows(call.inputs["grad"]), "grad")
     source, mels = forward.source_of(f, grad), grad.from_row(int(f.is_energy_first))
