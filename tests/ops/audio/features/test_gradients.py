@@ -139,6 +139,21 @@ def test_the_same_bits_for_any_threads_strides_and_workspace(name, options):
         assert_same_bits(run(arrange, threads, at_end=True), expected)
 
 
+def test_kaldis_second_derivative_has_the_same_bits_for_any_threads():
+    def second_derivative(threads):
+        torch.set_num_threads(threads)
+        x = torch.from_numpy(random(20_000)).requires_grad_()
+        (first,) = torch.autograd.grad(dynops.fbank(x, **KALDI).sum(), x, create_graph=True)
+        return torch.autograd.grad(first, x, torch.from_numpy(random(x.shape, seed=1)))[0]
+
+    usual = torch.get_num_threads()
+    try:
+        alone = second_derivative(1)
+        assert all(torch.equal(second_derivative(threads), alone) for threads in (2, 3, 5, 7) * 3)
+    finally:
+        torch.set_num_threads(usual)
+
+
 @pytest.mark.parametrize("n_fft", [400, 2048])
 def test_a_clip_has_the_same_bits_in_any_batch_and_for_a_sum(n_fft):
     x, compute = random((5, 9000)), partial(dynops.log_mel, **MELS, n_fft=n_fft)

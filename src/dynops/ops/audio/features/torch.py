@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from dynops.core.spec import ceil_div
 from dynops.core.tables import table
 from dynops.ops.audio.features.filters import Cepstra, MelDesign, matrix_of
 from dynops.ops.audio.features.parameters import default_n_fft
@@ -61,12 +62,21 @@ def _spectra(s: StftSettings, x: Tensor, window: Tensor | None, lengths: Tensor 
     return stft(x, s.n_fft, s.hop, center=False, **options)
 
 
+def _cut_frames(s: StftSettings, signal: Tensor) -> Tensor:
+    """Cut a padded signal into the shape (..., frames, samples), by slices of whole hops.
+
+    The gradient of indexing would be summed in no fixed order, and that of `unfold` has no `vmap`.
+    """
+    depth = ceil_div(s.width, s.hop)
+    hops = pad(signal, (0, depth * s.hop - s.width)).unflatten(-1, (-1, s.hop))
+    return torch.cat([hops.narrow(-2, n, s.frames) for n in range(depth)], -1)[..., : s.width]
+
+
 def _kaldi_spectra(
     s: StftSettings, p: Preparation, x: Tensor, lengths: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """The complex spectra of Kaldi's frames, and the samples that each one's energy counts."""
-    frames, samples = (torch.arange(n, device=x.device) for n in (s.frames, s.width))
-    raw, ready = prepared(p, padded(s, x, lengths)[..., frames[:, None] * s.hop + samples])
+    raw, ready = prepared(p, _cut_frames(s, padded(s, x, lengths)))
     windowed = ready * as_constant(named_window(str(s.window), s.width), x)
     side_by_side = pad(windowed, (0, s.n_fft - s.width)).flatten(-2)
     return stft(side_by_side, s.n_fft, s.n_fft, center=False), raw if p.has_raw_energy else windowed
