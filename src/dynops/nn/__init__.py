@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import torch
 
+from dynops.nn import shortcuts  # noqa: F401, since importing registers them
 from dynops.nn.frozen import freeze
 from dynops.nn.product import linear
 

@@ -20,6 +20,12 @@ from dynops.runtime.arrays import view_of_memory
 
 _CHANGING = hold_across_fork(threading.RLock())  # held while any weight changes its form
 
+WeakTensor = Callable[[], Tensor | None]
+
+
+def _no_tensor() -> None:
+    """Stand for a weak reference whose tensor has gone."""
+
 
 def is_packable(values: Tensor) -> bool:
     """Whether a tensor is a dense matrix of floats on the CPU, as packing needs."""
@@ -110,11 +116,9 @@ class Contents:
     def __init__(self, values: Tensor, transpose: bool) -> None:
         self.transpose = transpose
         self.packed: PackedMatrix | None = None
-        self.last_entry: Callable[[], Tensor | None] = lambda: (
-            None
-        )  # the last one put in a state dict
+        self.last_entry: WeakTensor = _no_tensor  # the last one put in a state dict
         self._loan: _Loan | None = None
-        self._copy: Callable[[], Tensor | None] = lambda: None  # the last unpacked copy, if held
+        self._copy: WeakTensor = _no_tensor  # the last unpacked copy, if held
         self._fixed: FixedContents  # the panels if there are any, and else the plain numbers
         if is_packable(values):
             self._pack(values.detach())
@@ -129,10 +133,12 @@ class Contents:
         return contents
 
     def _adopt(self, fixed: FixedContents) -> None:
-        self._fixed, self._copy = fixed, lambda: None
+        """Take a tensor as the numbers, and forget any unpacked copy of the old ones."""
+        self._fixed, self._copy = fixed, _no_tensor
         self.packed = matrix_over(fixed.stored, *fixed.panels) if fixed.panels else None
 
     def _pack(self, values: Tensor) -> None:
+        """Pack new numbers. Panels that other processes see are overwritten in place."""
         with _unobserved():
             packed = pack(values.detach(), transpose=self.transpose)
             if self.is_shared():

@@ -124,6 +124,7 @@ def _save_product(ctx: FunctionCtx, inputs: tuple[Tensor, ...], output: Tensor) 
 
 
 def _product_backward(ctx: FunctionCtx, grad: Tensor) -> tuple[Tensor | None, ...]:
+    """Pass a gradient through a frozen layer, to its input and its bias."""
     needs_panels, _, _, _, needs_x, needs_bias, _ = ctx.needs_input_grad
     if needs_panels:
         refuse_training()

@@ -12,17 +12,18 @@ from torch._subclasses.fake_tensor import UnsupportedOperatorException
 from torch.nn import Parameter
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from dynops.bindings.torch.binding import bound
 from dynops.core.dtypes import Array
 from dynops.core.errors import InvalidValueError
 from dynops.nn.contents import Contents, FixedContents, Panels, is_packable
-from dynops.nn.packed_ops import FLOATS, look_up, refuse_training
+from dynops.nn.packed_ops import refuse_training
 from dynops.nn.storage import HiddenStorage, new_wrapper, refuse_memory
-from dynops.ops.matmul.op import MATMUL
 from dynops.runtime.arrays import has_own_dispatch
 
 aten = torch.ops.aten
 Recipe = tuple[Callable[..., Tensor], tuple[object, ...]]  # how a pickle rebuilds a tensor
+
+# The operations that need not unpack a weight. `shortcuts.py` adds them.
+SHORTCUTS: dict[torch._ops.OpOverload, Callable[..., Tensor | None]] = {}
 
 
 def _refuse_write(action: object) -> NoReturn:
@@ -147,9 +148,9 @@ class Frozen(Tensor):
     def untyped_storage(self) -> object:
         with torch._C.DisableTorchFunctionSubclass():
             storage = super().untyped_storage()
-        return (
-            storage if self._is_traced() else HiddenStorage(storage, self.device, self._snapshot())
-        )
+        if self._is_traced():
+            return storage
+        return HiddenStorage(storage, self.device, self._snapshot())
 
     def _typed_storage(self) -> object:
         return self.untyped_storage()
@@ -222,7 +223,7 @@ class Frozen(Tensor):
     ) -> object:
         """Take a shortcut on the packed numbers, refuse a write, or else run on plain numbers."""
         kwargs = kwargs or {}
-        if (shortcut := _SHORTCUTS.get(op)) and (found := shortcut(*args, **kwargs)) is not None:
+        if (shortcut := SHORTCUTS.get(op)) and (found := shortcut(*args, **kwargs)) is not None:
             return found
         for place, name in _written_arguments(op):
             given = args[place] if place < len(args) else kwargs.get(name)
@@ -242,9 +243,8 @@ class FrozenWeight(Frozen):
 
     def __tensor_flatten__(self) -> tuple[list[str], _Form]:
         _, panels, transpose = self.contents.fixed()
-        return ["stored"], _Form(
-            panels, transpose, self.is_whole, self.storage_offset(), self.dtype
-        )
+        form = _Form(panels, transpose, self.is_whole, self.storage_offset(), self.dtype)
+        return ["stored"], form
 
     def _stable_hash_for_caching(self) -> str:
         """What tells two of these apart in the key of the compiler's cache on disk."""
@@ -263,6 +263,7 @@ class FrozenWeight(Frozen):
         return made
 
 
+# The methods that `Frozen` replaces, by the originals, as in `Tensor.numpy(weight)`.
 _OVERRIDDEN = {
     getattr(Tensor, name): method
     for name, method in vars(Frozen).items()
@@ -335,69 +336,6 @@ def _on_plain_numbers(
 
     plain, named = tree_map_only(Frozen, read, (args, kwargs))
     return tree_map_only(Tensor, guarded, op(*plain, **named))
-
-
-def _detach(weight: Frozen) -> Frozen:
-    alias = type(weight)._like(weight, weight, weight.is_whole)
-    alias.plain = weight.plain
-    return alias
-
-
-def _overwrite(weight: Tensor, values: Tensor, non_blocking: bool = False) -> Tensor | None:
-    """Run `copy_` into a whole weight, as `load_state_dict` does. Returns None for any other."""
-    if not (isinstance(weight, Frozen) and weight.is_whole):
-        return None
-    if not isinstance(weight.contents, Contents):
-        return None
-    values = values._copied() if isinstance(values, Frozen) else values
-    if not isinstance(values, Tensor):
-        values = torch.tensor(values, dtype=weight.dtype, device=weight.device)
-    weight.contents.store(values.to(weight.device, weight.dtype).expand(weight.shape))
-    return weight
-
-
-def _embedding(weight: Tensor, indices: Tensor, *_: object) -> Tensor | None:
-    """Look up an embedding's rows in the packed weight, or return None if that cannot be done."""
-    if not (isinstance(weight, Frozen) and weight.is_whole and weight.contents.transpose):
-        return None
-    if indices.is_nested or indices.layout is not torch.strided:
-        return None
-    is_plain = type(indices) is Tensor and indices.is_cpu
-    if is_plain and (packed := weight.contents.current()):
-        return look_up(packed, indices)
-    fixed = weight.contents.fixed()
-    return fixed.panels and torch.ops.dynops.packed_embedding(fixed.stored, *fixed.panels, indices)
-
-
-def _matmul(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    transpose_x: bool | None,
-    transpose: bool | None,
-    dtype: str | None,
-) -> Tensor | None:
-    """Multiply by the packed weight, or return None if that cannot be done."""
-    if not (isinstance(weight, Frozen) and weight.is_whole) or transpose_x:
-        return None
-    stored, panels, is_transposed = weight.contents.fixed()
-    if panels and bool(transpose) == is_transposed and _can_multiply(x, stored):
-        return torch.ops.dynops.packed_matmul(stored, *panels, x, bias, dtype)
-    return None
-
-
-def _can_multiply(x: Tensor, weight: Tensor) -> bool:
-    """Whether the sums have the dtype that the weight was packed for."""
-    return x.dtype in FLOATS and (x.dtype is not torch.float64 or weight.dtype is x.dtype)
-
-
-# Each gives the result without unpacking, or None if it cannot.
-_SHORTCUTS: dict[torch._ops.OpOverload, Callable[..., Tensor | None]] = {
-    aten.detach.default: _detach,
-    aten.copy_.default: _overwrite,
-    aten.embedding.default: _embedding,
-    bound(MATMUL).op: _matmul,
-}
 
 
 def _can_take_data(target: Tensor, source: Tensor) -> bool:
