@@ -5,6 +5,7 @@ import inspect
 import sys
 import typing
 from collections.abc import Callable
+from types import ModuleType
 from typing import ParamSpec, TypeVar
 
 import numpy as np
@@ -12,20 +13,16 @@ import numpy as np
 from dynops.core.forking import import_whole
 from dynops.core.operator import OpDef
 from dynops.core.prototype import Prototype
-from dynops.runtime.arrays import (
-    NO_TENSOR,
-    Ragged,
-    is_lazy,
-    is_tensor,
-    is_traced,
-    scalar_if_0d,
-)
+from dynops.runtime.arrays import Ragged, is_lazy, is_tensor, is_traced, scalar_if_0d
 from dynops.runtime.calls import Values, dispatcher_of
 from dynops.runtime.devices import backend_of
+from dynops.runtime.dynamo import DYNAMO, is_under_dynamo, outside_the_graph
 from dynops.runtime.operands import copied_if_overlapped
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+ITEMS_MODULE = "dynops.compiler.items.traced"  # of the arrays inside a vectorized function
 
 BINDER = """
 def enclosing(call, finish, refuse, spell, infer):
@@ -48,27 +45,18 @@ INFERRING = """
 
 def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> object:
     """Run a call now, or hand it to `Clips`, PyTorch or Dask if one of them must see it."""
-    is_dynamo: object = False
-    for value in inputs:
-        if type(value) not in NO_TENSOR:
-            is_dynamo = (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling()
-            break
-    if not is_dynamo:
-        result = dispatcher_of(operator).run_plain(inputs, attributes, out, None)
-        if result is not None:
-            return result
-    if not is_dynamo and (rule := _inside_vectorize(operator, inputs)):
-        return rule(operator, inputs, attributes, out)
+    if DYNAMO in sys.modules and is_under_dynamo():
+        return _call_under_dynamo(operator, inputs, attributes, out)
+    if (result := dispatcher_of(operator).run_plain(inputs, attributes, out, None)) is not None:
+        return result
+    if any(type(x).__module__ == ITEMS_MODULE for x in inputs):
+        return _binding("items").call(operator, inputs, attributes, out)
     if isinstance(inputs[0], Ragged):
-        if not is_dynamo and "torch.onnx" in sys.modules:  # it would keep the example's lengths
+        if "torch.onnx" in sys.modules:  # it would keep the example's lengths
             _binding("torch.onnx").refuse_if_exporting("Clips", "Pad them, and pass lengths.")
         return inputs[0]._call(operator, inputs, attributes, out)
     if any(map(is_traced, inputs)):
-        if not is_dynamo:
-            return _binding("torch.binding").call(operator, inputs, attributes, out)
-        from dynops.bindings.torch import binding  # the only import that torch.compile can follow
-
-        return binding.call(operator, inputs, attributes, out)
+        return _binding("torch.calls").call(operator, inputs, attributes, out)
     if any(map(is_lazy, inputs)):
         return _binding("dask").call(operator, inputs, attributes, out)
     if out is not None and operator.prototype.inputs[0].may_be_out:
@@ -76,16 +64,24 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
     return dispatcher_of(operator).run(inputs, attributes, out)
 
 
-def _inside_vectorize(operator: OpDef, inputs: Values) -> Callable[..., object] | None:
-    """The function that traces a call, if an input is an item of a vectorized function."""
-    if any(type(x).__module__ == "dynops.compiler.items.traced" for x in inputs):
-        return typing.cast(Callable[..., object], _binding("items").call)
-    return None
+def _call_under_dynamo(operator: OpDef, inputs: Values, attributes: Values, out: object) -> object:
+    """Put a call on tensors in the graph of `torch.compile`, and run any other outside it."""
+    if out is None and sys.modules["torch"].compiler.is_dynamo_compiling():
+        if isinstance(inputs[0], Ragged):
+            if any(map(is_tensor, inputs[0])):
+                return inputs[0]._call(operator, inputs, attributes, out)
+        elif any(map(is_tensor, inputs)):
+            from dynops.bindings.torch import calls  # the only import that Dynamo can follow
+
+            return calls.call(operator, inputs, attributes, out)
+    return outside_the_graph(call, operator, inputs, attributes, out)
 
 
 @functools.cache
-def _binding(name: str) -> typing.Any:
-    return import_whole(f"dynops.bindings.{name}")
+def _binding(name: str) -> ModuleType:
+    """Import a module of `bindings` on first use, since it imports its framework."""
+    module: ModuleType = import_whole(f"dynops.bindings.{name}")
+    return module
 
 
 def _lenient(signature: inspect.Signature) -> inspect.Signature:

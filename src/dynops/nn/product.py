@@ -20,6 +20,7 @@ from dynops.ops.matmul.op import MATMUL, matmul
 from dynops.runtime.arrays import has_own_dispatch, result_example
 from dynops.runtime.calls import dispatcher_of
 from dynops.runtime.devices import gpu_backend
+from dynops.runtime.dynamo import is_under_dynamo
 from dynops.runtime.registry import all_built_in
 
 
@@ -144,7 +145,7 @@ def _frozen_operator(x: Tensor, weight: Frozen, bias: Tensor | None, transpose: 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, transpose: bool = True) -> Tensor:
     """Compute a linear layer. The weight has shape (out, in), or (in, out) if not `transpose`."""
-    is_compiling = torch.compiler.is_dynamo_compiling()
+    is_compiling = is_under_dynamo()
     if x.is_nested:
         return _nested(x, weight, bias, transpose)
     if isinstance(weight, Frozen):

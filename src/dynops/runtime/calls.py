@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, cast
 
@@ -20,6 +21,7 @@ from dynops.runtime.cpu.call_key import split_key
 from dynops.runtime.cpu.program import tensors
 from dynops.runtime.cpu.threads import get_num_threads
 from dynops.runtime.devices import backend_of
+from dynops.runtime.dynamo import DYNAMO, is_under_dynamo, outside_the_graph
 from dynops.runtime.operands import Operands, stays_lazy
 from dynops.runtime.queues import GpuQueue, Work
 
@@ -81,6 +83,8 @@ class Dispatcher:
         self, inputs: Values, attributes: Values, out: object = None, workspace: object = None
     ) -> object:
         """Run a call. `inputs` and `attributes` have a value for each of the prototype's."""
+        if DYNAMO in sys.modules and is_under_dynamo():
+            return outside_the_graph(self.run, inputs, attributes, out, workspace)
         if (result := self.run_plain(inputs, attributes, out, workspace)) is None:
             return self._run_checked(b"", inputs, attributes, out, workspace)
         return result
@@ -88,7 +92,10 @@ class Dispatcher:
     def run_plain(
         self, inputs: Values, attributes: Values, out: object, workspace: object
     ) -> object:
-        """Run a call by its native key. If it has none, do nothing and return None."""
+        """Run a call by its native key. If it has none, do nothing and return None.
+
+        The caller must have seen that it is not under Dynamo.
+        """
         key = entry.describe(self.lengths, attributes, inputs, out, workspace)
         if (program := self.programs.get(key)) is None:
             if not key:

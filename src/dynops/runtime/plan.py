@@ -1,6 +1,7 @@
 """`Plan`: a checked and compiled call, ready to run any number of times from any thread."""
 
 import logging
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,6 +25,7 @@ from dynops.runtime.calls import (
 from dynops.runtime.cpu.program import CPU
 from dynops.runtime.cpu.threads import checked_count, get_num_threads
 from dynops.runtime.devices import backend_named, backend_of
+from dynops.runtime.dynamo import DYNAMO, is_under_dynamo, never_compiled, outside_the_graph
 from dynops.runtime.operands import wrap_input
 from dynops.runtime.queues import GpuQueue, Work
 from dynops.runtime.registry import Source, find_operator
@@ -93,12 +95,15 @@ class Plan:
         Arrays must have the planned shape, dtype and strides. The result is `out`, or else a new
         array of the first input's kind. Runs that overlap in time need a workspace each.
         """
+        if DYNAMO in sys.modules and is_under_dynamo():
+            return outside_the_graph(self.run, *inputs, out=out, workspace=workspace)
         if len(inputs) != self._count or self._operator.is_stale:
             inputs = self._padded(inputs)
         # `Dispatcher.run` would try this too, but asking here saves the usual run a call.
         result = self._dispatcher.run_plain(inputs, (), out, workspace)
         return self._dispatcher.run(inputs, (), out, workspace) if result is None else result
 
+    @never_compiled
     def launch(
         self, *inputs: object, out: object = None, workspace: object = None, stream: Stream
     ) -> Event:
@@ -173,6 +178,7 @@ def _check_as_planned(operator: str, name: str, spec: Spec | str | None, planned
         )
 
 
+@never_compiled
 def plan(
     operator: Source | OpDef | Authored,
     /,

@@ -23,6 +23,7 @@ from typing import Any, NoReturn, Self
 from dynops.core.errors import InvalidTypeError, InvalidValueError, StreamError
 from dynops.core.forking import in_forked_child
 from dynops.runtime.backend import Backend
+from dynops.runtime.dynamo import never_compiled
 from dynops.runtime.queues import Check, GpuQueue, Marker, Work
 
 IDLE_SECONDS = 2  # a stream's thread then ends; the next launch starts another
@@ -127,10 +128,12 @@ class Stream(_Handle):
     Leaving a `with` block synchronises; leaving it by an exception cancels what is pending.
     """
 
+    # `__del__` reads these even in a stream that Dynamo made without `__init__`.
+    _failure: BaseException | None = None
+    _reported: BaseException | None = None  # the last failure that an event has raised
+
     def __init__(self) -> None:
         self._jobs: deque[tuple[Event, Work | None]] = deque()  # the first may be running
-        self._failure: BaseException | None = None
-        self._reported: BaseException | None = None
         self._reset_threading()
         _STREAMS.add(self)
 
@@ -228,6 +231,7 @@ class Stream(_Handle):
         self._drain()  # a GPU cannot take back what it was given
         self._failure = None
 
+    @never_compiled
     def _run_until(self, last: Event | None) -> None:
         """Run jobs up to an event, or all of them. The caller must hold the turn."""
         while self._jobs and not (last and last._is_issued()):

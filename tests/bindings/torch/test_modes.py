@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import dynops
 from tests.kit_support import EXAMPLES
-from tests.support import random
+from tests.support import assert_same_bits, random
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -102,6 +102,13 @@ def compile_dynamic(function, x, other):
             assert_close(gradient(compiled, each), gradient(function, each))
 
 
+def compiled_func_grad(function, x, other):
+    slopes = torch.func.grad(loss_of(function))
+    assert_close(
+        torch.compile(slopes, fullgraph=True, backend="aot_eager")(x), gradient(function, x)
+    )
+
+
 def vectorised_derivatives(function, x, other):
     def real(parts):
         y = function(torch.complex(parts, parts.cos()) if x.is_complex() else parts)
@@ -142,7 +149,7 @@ def resizing_afterwards(function, x, other):
 
 
 MODES = [
-    *(autocast, compiled_autocast, jit_trace, fx, export, compile_dynamic),
+    *(autocast, compiled_autocast, jit_trace, fx, export, compile_dynamic, compiled_func_grad),
     *(vectorised_derivatives, meta, meta_as_the_default_device, nested, resizing_afterwards),
 ]
 
@@ -202,3 +209,68 @@ def test_autograd_notices_a_saved_tensor_that_served_as_the_workspace():
         plan.run(a, out=out, workspace=saved)
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             loss.backward()
+
+
+SIGNALS = random((4, 16))
+
+
+def into_a_tensor(x):
+    out = torch.empty(4, 9, dtype=torch.complex64)
+    dynops.rfft(torch.from_numpy(x) + 1, out=out)
+    return 2 * out.numpy()
+
+
+def on_a_stream(x):
+    with dynops.Stream() as stream:
+        return 2 * dynops.plan("rfft", x).launch(x + 1, stream=stream).result()
+
+
+OUTSIDE_THE_GRAPH = {
+    "NumPy": lambda x: 2 * dynops.rfft(x + 1),
+    "a list": lambda x: x * float(dynops.det([[1.0, 2], [3, 4]])),
+    "Clips": lambda x: dynops.stft(dynops.Clips([x[0], x[1, :12]]), 8)[1],
+    "out": into_a_tensor,
+    "a plan": lambda x: 2 * dynops.plan("rfft", x).run(x + 1),
+    "a stream": on_a_stream,
+}
+
+
+@pytest.mark.filterwarnings("error:Dynamo")  # it warns if it traces the run path
+@pytest.mark.parametrize("name", OUTSIDE_THE_GRAPH)
+def test_what_a_graph_cannot_hold_breaks_it(name):
+    function = OUTSIDE_THE_GRAPH[name]
+    compiled = torch.compile(function, backend="aot_eager")
+    for x in (SIGNALS, SIGNALS + 1):
+        assert_same_bits(compiled(x), function(x))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="a graph break takes no reason")
+@pytest.mark.parametrize("name", ["NumPy", "out", "a plan"])
+def test_a_whole_graph_says_what_it_cannot_hold(name):
+    with pytest.raises(torch._dynamo.exc.Unsupported, match="Pass tensors to a one-call function"):
+        torch.compile(OUTSIDE_THE_GRAPH[name], fullgraph=True, backend="aot_eager")(SIGNALS)
+
+
+@pytest.mark.filterwarnings("error:Dynamo", "ignore:The PyTorch API of nested tensors")
+def test_a_layer_runs_where_the_compiler_gives_up():
+    layer, x = dynops.nn.Linear(16, 3), torch.tensor(SIGNALS)
+    found = torch.compile(layer, backend="aot_eager")(torch.nested.nested_tensor([x, x[1:]]))
+    assert torch.equal(found.unbind()[1], layer(x[1:]))
+
+
+@pytest.mark.parametrize(
+    "function", [dynops.rfft, dynops.svdvals, dynops.vectorize(lambda x: x * x)]
+)
+def test_torch_func_is_compiled_whole(function):
+    slopes, x = torch.func.grad(loss_of(function)), torch.tensor(random((2, 3, 4)))
+    for transformed in (torch.vmap(slopes), torch.func.grad(loss_of(slopes))):
+        compiled = torch.compile(transformed, fullgraph=True, backend="aot_eager")
+        assert_close(compiled(x), transformed(x))
+
+
+def test_an_exported_program_takes_each_transform():
+    x = torch.tensor(SIGNALS)
+    exported = torch.export.export(Calling(dynops.rfft), (x,), strict=False).module()
+    for transform in (torch.func.grad, torch.func.jacfwd, torch.func.functionalize):
+        expected = transform(loss_of(torch.fft.rfft))(x)
+        assert_close(transform(loss_of(exported))(x), expected, rtol=1e-4, atol=1e-4)

@@ -1,16 +1,21 @@
 """`torch.vmap`: one more batch axis where an operator has them, and otherwise a loop."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
+from torch import Tensor
+from torch._functorch.autograd_function import VmapInfo
 
 from dynops.core.errors import InvalidValueError
 from dynops.core.operator import OpDef
 
 
 def batched(
-    operator: OpDef, op: Callable[..., Any], info: Any, axes: Sequence[int | None], *arguments: Any
+    operator: OpDef,
+    op: Callable[..., Tensor],
+    info: VmapInfo,
+    axes: Sequence[int | None],
+    *arguments: Tensor,
 ) -> object:
     """Apply an operator's vmap rule. Returns the results, and the axis that each is mapped over."""
     prototype, rule = operator.prototype, operator.bindings["torch"].batched
@@ -43,12 +48,12 @@ def batched(
     return results, (0,) * len(results) if isinstance(results, tuple) else 0
 
 
-def with_rank(x: torch.Tensor, rank: int) -> torch.Tensor:
+def with_rank(x: Tensor, rank: int) -> Tensor:
     """Raise a tensor's rank by inserting axes of length 1 after the mapped one."""
     return x[(slice(None), *[None] * (rank - x.ndim))]
 
 
-def is_batched_by_old_vmap(tensors: Sequence[torch.Tensor | None]) -> bool:
+def is_batched_by_old_vmap(tensors: Sequence[Tensor | None]) -> bool:
     """Whether PyTorch's older vmap has batched any of the tensors.
 
     `vectorize=True` and `is_grads_batched` still use that one, which lacks rules for most views.
@@ -57,15 +62,15 @@ def is_batched_by_old_vmap(tensors: Sequence[torch.Tensor | None]) -> bool:
 
 
 def through_vmap(
-    derivative: Callable[..., object], tensors: Sequence[torch.Tensor | None]
-) -> tuple[torch.Tensor | None, ...]:
+    derivative: Callable[..., object], tensors: Sequence[Tensor | None]
+) -> tuple[Tensor | None, ...]:
     """Run a derivative under `torch.vmap`, on tensors that the older vmap has batched."""
     level = torch._C._vmapmode_increment_nesting() - 1
     torch._C._vmapmode_decrement_nesting()
     plain = [torch._remove_batch_dim(x, level, 1, 0) for x in tensors if x is not None]
     present: list[bool] = []
 
-    def tensors_alone(*own: torch.Tensor) -> list[torch.Tensor]:
+    def tensors_alone(*own: Tensor) -> list[Tensor]:
         given = iter(own)
         found = derivative(*(x if x is None else next(given) for x in tensors))
         results = found if isinstance(found, tuple) else (found,)

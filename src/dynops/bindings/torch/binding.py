@@ -6,30 +6,32 @@ Its arguments are the inputs, the attributes, and last the name of each input th
 import itertools
 import re
 import uuid
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+from torch._functorch import pyfunctorch
+from torch._functorch.autograd_function import VmapInfo
+from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
+from torch.autograd import Function, forward_ad
 from torch.autograd.function import FunctionCtx
 
 from dynops.bindings.torch import batching, onnx
 from dynops.bindings.torch.tangents import Forward, transposed
 from dynops.core.dtypes import as_dtype
-from dynops.core.errors import InvalidTypeError, InvalidValueError
+from dynops.core.errors import InvalidTypeError
 from dynops.core.forking import LOADING, cached_property
-from dynops.core.operator import BY_KEY, Derivative, OpDef
+from dynops.core.operator import Derivative, OpDef
 from dynops.core.prototype import NUMBER_OR_NAME, Call
-from dynops.core.spec import Formatted, Spec
+from dynops.core.spec import Spec
 from dynops.core.tables import Dependents
-from dynops.runtime.arrays import check_dense, is_proxy, needs_dispatcher, result_example, unwrap
+from dynops.runtime.arrays import needs_dispatcher, result_example, unwrap
 from dynops.runtime.calls import MOST_KEYS, Values, dispatcher_of
 from dynops.runtime.cpu import entry
-from dynops.runtime.cpu.arrays import as_input, like
+from dynops.runtime.cpu.arrays import like
 from dynops.runtime.tensors import PLAIN
 
 SCHEMA_TYPES: dict[object, str] = {
@@ -40,7 +42,6 @@ SCHEMA_TYPES: dict[object, str] = {
 LIBRARY = torch.library.Library("dynops", "FRAGMENT")
 _NAMES: set[str] = set()  # that are taken in the library
 
-Aliases = tuple[tuple[int, str, object], ...]  # an attribute's place, a word, and its value
 Gradients = Sequence[Tensor | None]  # one for each input; those at the end may be left out
 
 
@@ -77,9 +78,11 @@ class Binding:
         self.operator, self.name, prototype = operator, operator.name, operator.prototype
         self.count, self._calls = len(prototype.inputs), Dependents[Call](MOST_KEYS)
         self.presets = tuple(n for n, operand in enumerate(prototype.inputs) if operand.presets)
-        self.function, self._registered = self._as_function(), ""
-        # Without the part in Python, which is for torch.func and takes ten times a small call.
-        self._apply = vars(torch._C._FunctionBase)["apply"].__get__(None, self.function)
+        self.function, self._registered = self._as_function(self._run_or_dispatch), ""
+        # Runs a call on plain tensors, and records it for autograd. It leaves out `apply`'s part in
+        # Python, which is for torch.func and takes ten times a small call.
+        eager = self._as_function(self.run)
+        self.record = vars(torch._C._FunctionBase)["apply"].__get__(None, eager)
         if not operator.is_vectorized:  # a saved program looks for it by name
             self.registered()
         if operator.runs_as_vectorized:  # a cached graph looks for its gradient by name, too
@@ -94,7 +97,7 @@ class Binding:
         return self._registered
 
     @cached_property
-    def op(self) -> Any:
+    def op(self) -> torch._ops.OpOverload:
         return getattr(torch.ops.dynops, self.registered()).default
 
     def _register(self, name: str) -> None:
@@ -109,9 +112,9 @@ class Binding:
         results = ", ".join(["Tensor"] * len(prototype.outputs))
         LIBRARY.define(f"{name}({', '.join(parameters)}) -> ({results})")
         LIBRARY.impl(name, torch.no_grad()(self._run_if_fresh), "CompositeExplicitAutograd")
+        LIBRARY.impl(name, self._run_transformed, "FuncTorchDynamicLayerFrontMode")
         op = getattr(torch.ops.dynops, name).default
         torch.library.register_fake(op, self.fake, lib=LIBRARY)
-        torch.library.register_vmap(op, partial(batching.batched, self.operator, op), lib=LIBRARY)
         torch.library.register_autograd(op, self.backward, setup_context=self.save, lib=LIBRARY)
 
     @cached_property
@@ -119,32 +122,39 @@ class Binding:
         found: Derivative = self.operator.bindings["torch"]
         return found
 
-    def _as_function(binding: "Binding") -> Any:
+    def _as_function(self, forward: Callable[..., object]) -> type[Function]:
         """Wrap the rules in an `autograd.Function`, which `torch.func` needs and is cheaper."""
+        rules = {
+            "forward": forward,
+            "setup_context": self.save,
+            "backward": self.backward,
+            "jvp": self.jvp,
+            "vmap": self.vmap,
+        }
+        methods = {name: staticmethod(rule) for name, rule in rules.items()}
+        return type(f"dynops_{self.name}", (Function,), methods)
 
-        class Function(torch.autograd.Function):
-            setup_context, backward = staticmethod(binding.save), staticmethod(binding.backward)
-            jvp = staticmethod(binding.jvp)
+    def _run_or_dispatch(self, *arguments: object) -> object:
+        """Run a call below the transforms: through the operator, if PyTorch must still see it."""
+        tensors = (x for x in arguments if isinstance(x, Tensor))
+        is_seen = forward_ad._current_level >= 0 or any(map(needs_dispatcher, tensors))
+        return (self.op if is_seen else self.run)(*arguments)
 
-            @staticmethod
-            def vmap(info: object, axes: Sequence[int | None], *arguments: object) -> object:
-                return batching.batched(binding.operator, Function.apply, info, axes, *arguments)
+    def _run_transformed(self, *arguments: object) -> object:
+        """Run the registered operator under `torch.func`, as a compiled or exported graph does.
 
-            @staticmethod
-            def forward(*arguments: object) -> object:
-                is_plain = forward_ad._current_level < 0
-                is_plain = is_plain and not torch._C._are_functorch_transforms_active()
-                return (binding.run if is_plain else binding.op)(*arguments)
+        Only an `autograd.Function` can be differentiated there, but it cannot be functionalized.
+        """
+        transform = pyfunctorch.retrieve_current_functorch_interpreter()
+        if not isinstance(transform, pyfunctorch.FunctionalizeInterpreter):
+            return self.function.apply(*arguments)
+        functional = FunctorchFunctionalizeAPI(transform)
+        unwrapped = functional.unwrap_tensors(arguments)
+        with functional.redispatch_to_next():
+            return functional.wrap_tensors(self.op(*unwrapped))
 
-        Function.__name__ = f"dynops_{binding.name}"
-        return Function
-
-    def record(self, inputs: Values, attributes: Values) -> object:
-        """Run a call in eager mode and record it for autograd, bypassing PyTorch's dispatcher."""
-        if self.presets or str in map(type, inputs):
-            inputs, presets = _as_arguments(self.name, self.presets, inputs)
-            attributes += presets
-        return self._apply(*inputs, *attributes)
+    def vmap(self, info: VmapInfo, axes: Sequence[int | None], *arguments: object) -> object:
+        return batching.batched(self.operator, self.function.apply, info, axes, *arguments)
 
     def split(self, arguments: Values) -> tuple[Values, Values]:
         """Split the schema's arguments into inputs, with presets in place, and attributes."""
@@ -166,6 +176,7 @@ class Binding:
         return self.checked((*inputs, *settings))
 
     def checked(self, arguments: Values) -> Call:
+        """Check the schema's arguments against the prototype."""
         prototype, (inputs, attributes) = self.operator.prototype, self.split(arguments)
         specs = [_spec(each) if isinstance(each, Tensor) else each for each in inputs]
         return prototype.check(prototype.bind(specs, prototype.named(attributes)))
@@ -176,6 +187,7 @@ class Binding:
         return self.run(*arguments)
 
     def run(self, *arguments: object) -> object:
+        """Run a call on real tensors. The results are tensors even if the first input is absent."""
         found = dispatcher_of(self.operator).run(*self.split(arguments))
         if arguments[0] is not None:
             return found
@@ -213,6 +225,7 @@ class Binding:
             ctx.set_materialize_grads(False)
 
     def backward(self, ctx: FunctionCtx, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        """Compute a gradient, or None, for each of the schema's arguments."""
         # A `torch.func.vjp` that has already returned leaves its wrappers on what was saved.
         saved = torch._functorch.utils.unwrap_dead_wrappers(ctx.saved_tensors)
         whole, count = [*grads], self.count
@@ -228,6 +241,7 @@ class Binding:
     def _gradients(
         self, call: Call, saved: Sequence[Tensor], needs: Sequence[bool], *grads: Tensor
     ) -> Gradients:
+        """Apply the backward rule, and convert each wanted gradient to its input's dtype."""
         inputs = saved[: self.count]
         with torch._C._DisableAutocast():
             given = Backward(call, inputs, saved[self.count :], grads, needs)
@@ -295,110 +309,3 @@ def bound(operator: OpDef) -> Binding:
                 operator.registered["torch"] = Binding(operator)
     found: Binding = operator.registered["torch"]
     return found
-
-
-@torch.compiler.assume_constant_result
-def _layout(key: str) -> tuple[str, tuple[int, ...], tuple[int, ...], Aliases]:
-    """Register an operator, and return the constants that a compiled call needs.
-
-    They are its name, the positions of the inputs with presets and of the attributes that the
-    schema takes as text, and its aliases.
-    """
-    binding = bound(operator := BY_KEY[key])
-    attributes = [*enumerate(operator.prototype.attributes)]
-    texts = (n for n, each in attributes if each.type in (np.dtype, NUMBER_OR_NAME))
-    aliases = ((n, *alias) for n, each in attributes for alias in each.aliases)
-    return binding.registered(), binding.presets, tuple(texts), tuple(aliases)
-
-
-def _for_schema(attributes: Values, texts: tuple[int, ...], aliases: Aliases) -> list[object]:
-    """Convert attributes to the types of the PyTorch schema, and resolve their aliases."""
-    settings = [*attributes]
-    for index in texts:
-        if settings[index] is not None:
-            settings[index] = str(settings[index]).removeprefix("torch.")
-    for index, word, value in aliases:
-        if isinstance(settings[index], str) and settings[index] == word:
-            settings[index] = value
-    return settings
-
-
-def tensor_input(value: object, operator: str) -> Tensor | None:
-    """Copy an input that is some other kind of array to a tensor. None stays None."""
-    if isinstance(value, Tensor):
-        check_dense(value, f"{operator}: an input")
-    if value is None or isinstance(value, Tensor) or is_proxy(value):
-        return value
-    if torch.compiler.is_compiling():
-        return torch.as_tensor(value._unpacked() if isinstance(value, Formatted) else value)
-    array = as_input(value, operator, "an input")
-    array = array._unpacked() if isinstance(array, Formatted) else array
-    return like(torch.empty(0, device="cpu"), np.array(array, array.dtype.type))
-
-
-def _as_arguments(name: str, named: tuple[int, ...], inputs: Values) -> tuple[Values, Values]:
-    """Split inputs into tensors and the names of presets, as the schema takes them."""
-    presets = [inputs[index] if isinstance(inputs[index], str) else None for index in named]
-    tensors = [
-        None if index in named and isinstance(value, str) else tensor_input(value, name)
-        for index, value in enumerate(inputs)
-    ]
-    return tuple(tensors), tuple(presets)
-
-
-def _is_eager(inputs: Sequence[Tensor], attributes: Values) -> bool:
-    """Whether only autograd must see the call, and it can keep the arguments as they are."""
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        return False
-    if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
-        return False
-    for x in inputs:
-        if not (x is None or type(x) is str or (type(x) in PLAIN and not x.is_meta)):
-            return False
-    return bool(entry.describe(0, attributes))
-
-
-def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> object:
-    """Make a call that PyTorch must see: for autograd, a transform, a trace or compilation."""
-    if out is not None:
-        raise InvalidValueError(
-            f"{operator.name}: out= cannot be used on a tensor that requires a gradient, or one "
-            "that PyTorch traces, compiles or batches. Leave it out."
-        )
-    if not torch.compiler.is_compiling():
-        if _is_eager(inputs, attributes):
-            return bound(operator).record(inputs, attributes)
-        return _dispatch_uncompiled(operator, inputs, attributes)
-    if torch.compiler.is_dynamo_compiling() and forward_ad._current_level >= 0:
-        return _dispatch_uncompiled(operator, inputs, attributes)
-    return _dispatch(operator, inputs, attributes)
-
-
-def _dispatch(operator: OpDef, inputs: Values, attributes: Values) -> object:
-    """Make a call through the registered operator, or through its `autograd.Function`."""
-    if onnx.is_exporting():
-        # The older exporter warns of each table and each shape that is read, which are meant.
-        with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):
-            given = (x if isinstance(x, str) else tensor_input(x, operator.name) for x in inputs)
-            return onnx.exported(operator, (*given,), attributes)
-    name, named, texts, aliases = _layout(operator.key)
-    tensors, presets = _as_arguments(operator.prototype.name, named, inputs)
-    if torch.compiler.is_compiling() or any(map(is_proxy, tensors)):
-        settings = _for_schema(attributes, texts, aliases)
-        return getattr(torch.ops.dynops, name)(*tensors, *settings, *presets)
-
-    # PyTorch's own checks of the arguments would come first, and say less.
-    prototype, binding = operator.prototype, bound(operator)
-    prototype.bind(inputs, prototype.named(attributes))
-    binding.result_example(tensors)
-    is_recorded = any(needs_dispatcher(each) for each in tensors if each is not None)
-    is_recorded &= forward_ad._current_level < 0
-    settings = _for_schema(prototype.checked_values(attributes), texts, aliases)
-    arguments = *tensors, *settings, *presets
-    return (binding.op if is_recorded else binding.function.apply)(*arguments)
-
-
-# A registered operator cannot be given a forward mode, and would drop the tangents. Also, where
-# `torch.compile` gives up on a function it still compiles those that it calls, and must not reach
-# the runtime, whose addresses it would free.
-_dispatch_uncompiled = torch._disable_dynamo(_dispatch)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dynops.bindings.torch.binding import call, tensor_input
+from dynops.bindings.torch.calls import call, tensor_input
 from dynops.core.dtypes import Array
 from dynops.core.errors import Error, KernelError
 from dynops.core.operator import OpDef
