@@ -35,6 +35,7 @@ def is_smooth(n: int) -> bool:
 
 
 def cycles_per_point(radices: tuple[int, ...]) -> float:
+    """The estimated cycles that one point takes through passes of these radices, in order."""
     cycles, span = 0.0, 1
     for radix in radices:
         thrashes = radix > L1_WAYS and span % CONFLICT_SPAN == 0

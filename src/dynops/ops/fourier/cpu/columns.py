@@ -47,6 +47,7 @@ def transpose_block(
 def via_rows(
     stage: ViaRows, tile: FrameTile, *, vector: VectorType, doubles: VectorType, width: int
 ) -> None:
+    """Run the inner stages into the rows, and then copy the rows to the tile's targets."""
     part, targets, frames = local_record(FrameTile), local_pointers(MAX_FRAMES), tile.frames
     rows, single, entry = tile.scratch + stage.rows, vector.with_lanes(1), 2 * vector.itemsize
     for frame in range(frames):
@@ -60,6 +61,7 @@ def via_rows(
         part.sources, part.targets = tile.sources + first, targets + first
         run_stages(stage.stages, part)
 
+    # Frames that are adjacent columns go out in whole blocks, and all the rest number by number.
     done = 0
     as_columns = stage.imag_offset == vector.itemsize and are_adjacent(tile.targets, frames, entry)
     if as_columns and frames % width == 0:

@@ -109,6 +109,7 @@ class Pairs(NamedTuple):
 
 
 def load_weighed(vector: VectorType, weighting: Weighting, source: Bytes, weights: Bytes) -> Pairs:
+    """Load interleaved complex numbers, and multiply them by their weights."""
     return Pairs(vector, vector.load(source)).weighed(weighting, lambda: vector.load(weights))
 
 
@@ -214,6 +215,7 @@ class Level(enum.Enum):
         return self.name.lower()
 
     def of(self, z: Complex, power: float) -> Value:
+        """The level of each bin in `z`."""
         if self is Level.POWER:
             return _squared(z)
         size = _magnitude(z)

@@ -42,11 +42,13 @@ def lane_order(vector: VectorType) -> list[int]:
 
 
 def as_points(roots: Array, vector: VectorType) -> Array:
+    """Turn rows of complex numbers, one for each lane, into a table of points."""
     return np.stack([roots.real, roots.imag], axis=1).astype(vector.dtype)
 
 
 @table
 def folding_twiddles(points: int, vector: VectorType) -> Array:
+    """The twiddles that follow the fold's butterfly, as points in `lane_order`."""
     exponents = np.outer(np.arange(points), lane_order(vector))
     return as_points(unit_roots(exponents, points * vector.lanes), vector)
 

@@ -59,9 +59,8 @@ def radix_pass(
 
     The first pass joins adjacent points, and twiddles "never".
     """
-    stride, span = (
-        (2 * vector.nbytes, 1) if twiddling == "never" else (stage.leg_stride, stage.span)
-    )
+    is_first = twiddling == "never"
+    stride, span = (2 * vector.nbytes, 1) if is_first else (stage.leg_stride, stage.span)
     ahead, step = tile.next_write, tile.write_step
     frame, start = 0, tile.scratch + stage.buffer
     while frame < tile.frames:
@@ -114,6 +113,7 @@ def pass_stages(
 
 
 def _offsets(passes: Passes, positions: Array) -> Array:
+    """The byte offsets of positions in the buffer, past any padding between its legs."""
     leg, point = np.divmod(positions, passes.leg_points)
     return np.asarray(leg * passes.leg_stride + point * passes.point_bytes, np.int32)
 

@@ -9,7 +9,7 @@ import enum
 
 from dynops.compiler import Bytes, inline, simd
 from dynops.compiler.simd import VectorType
-from dynops.ops.fourier.cpu.complexes import load_scrambled, postprocess, store_scrambled
+from dynops.ops.fourier.cpu.complexes import Complex, load_scrambled, postprocess, store_scrambled
 
 
 class SpectrumForm(enum.Enum):
@@ -24,22 +24,33 @@ class SpectrumForm(enum.Enum):
         return "complex" if self is SpectrumForm.COMPLEX_WINDOW else self.name.lower()
 
 
-def preprocess_entries(
-    vector: VectorType, row: Bytes, bins: Bytes, twiddles: Bytes, points: int, k: int
+def process_mirrored(
+    vector: VectorType,
+    target: Bytes,
+    source: Bytes,
+    twiddles: Bytes,
+    points: int,
+    k: int,
+    is_inverse: bool,
 ) -> None:
-    """Pre-process a vector of bins from `k` up, with their mirror images from `points - k` down.
+    """Post-process a vector of entries from `k` up, and their mirrors from `points - k` down.
 
-    On conjugated bins, the real FFT's post-processing is its own inverse, so it serves here too.
+    On conjugated bins, post-processing is its own inverse, which makes it the pre-processing.
     """
+
+    def prepared(z: Complex) -> Complex:
+        return z.conjugate() if is_inverse else z
+
     entry = 2 * vector.itemsize
     low, high = k * entry, (points - k - (vector.lanes - 1)) * entry
+    # The mirrors of rising entries fall, so their lanes are reversed on the way in and out.
     rising, falling = postprocess(
-        load_scrambled(vector, bins + low).conjugate(),
-        load_scrambled(vector, bins + high).reversed().conjugate(),
+        prepared(load_scrambled(vector, source + low)),
+        prepared(load_scrambled(vector, source + high).reversed()),
         load_scrambled(vector, twiddles + low),
     )
-    store_scrambled(vector, row + low, rising)
-    store_scrambled(vector, row + high, falling.reversed())
+    store_scrambled(vector, target + low, rising)
+    store_scrambled(vector, target + high, falling.reversed())
 
 
 @inline
@@ -53,14 +64,12 @@ def preprocess(
     # A pair is bin k and its mirror image, bin `points - k`.
     single, pairs = vector.with_lanes(1), points // 2 + 1
     if pairs > vector.lanes:
-        # A ragged end overlaps the vector before it.
         for start in range(1, pairs, vector.lanes):
-            preprocess_entries(
-                vector, row, bins, twiddles, points, min(start, pairs - vector.lanes)
-            )
+            k = min(start, pairs - vector.lanes)  # a ragged end overlaps the vector before
+            process_mirrored(vector, row, bins, twiddles, points, k, is_inverse=True)
     else:
         for k in range(1, pairs):
-            preprocess_entries(single, row, bins, twiddles, points, k)
+            process_mirrored(single, row, bins, twiddles, points, k, is_inverse=True)
     # The first and the last bin of a real frame are real, whatever is stored.
     first, last = single.load(bins), single.load(bins + points * 2 * vector.itemsize)
     simd.store(row, (first + last) * ends)

@@ -87,6 +87,7 @@ def kernel_spectrum(n: int, points: int, real: DType) -> Array:
 
 @table
 def natural_places(count: int, vector: VectorType) -> Array:
+    """The byte offsets of points that lie in order, with no padding."""
     return np.arange(count, dtype=np.int32) * (2 * vector.nbytes)
 
 
@@ -175,6 +176,7 @@ def rader_stages(
     layout: BinLayout,
     scale: Scale = UNSCALED,
 ) -> list[Packed]:
+    """The stages of Rader's method. It takes the arguments of `fft_stages`, but always a window."""
     n, passes, vector = schedule.n, schedule.passes, schedule.vector
     first, second = offset("points"), offset("convolution")
     fields = {

@@ -32,6 +32,7 @@ class TwistedFold(Stage):
 
 @table
 def twisted_twiddles(points: int, vector: VectorType) -> Array:
+    """The fold's twiddles times the twist within a segment, as points."""
     exponents = np.outer(np.arange(points), 4 * np.arange(vector.lanes) - 1)
     return as_points(unit_roots(exponents, 4 * points * vector.lanes), vector)
 
@@ -42,6 +43,7 @@ def twisted(vector: VectorType, z: Complex, segment: int) -> Complex:
 
 
 def transposed(points: list[Complex]) -> list[Complex]:
+    """Transpose a square of points and lanes."""
     return [*map(Complex, *map(simd.transpose, zip(*points, strict=True)))]
 
 

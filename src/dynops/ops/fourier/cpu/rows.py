@@ -13,13 +13,8 @@ from dynops.compiler.pointers import address_of
 from dynops.compiler.simd import VectorType
 from dynops.core.dtypes import Array
 from dynops.ops.fourier import roots
-from dynops.ops.fourier.cpu.complexes import (
-    Weighting,
-    load_scrambled,
-    load_weighed,
-    postprocess,
-    store_scrambled,
-)
+from dynops.ops.fourier.cpu.complexes import Weighting, load_weighed
+from dynops.ops.fourier.cpu.preprocessing import process_mirrored
 from dynops.ops.fourier.cpu.schedule import FftSchedule
 from dynops.ops.fourier.cpu.stages import FrameTile, Stage, stage
 
@@ -50,6 +45,7 @@ def source_row(stage: Weighed, tile: FrameTile, frame: int) -> tuple[Bytes, Byte
 
 @inline
 def target_row(target: int, tile: FrameTile, frame: int) -> Bytes:
+    """The address of the row that a stage writes for one frame."""
     return tile.targets[frame] if target == OF_THE_TILE else tile.scratch + target
 
 
@@ -88,6 +84,7 @@ def weigh_run(
 def weigh_row(
     stage: WeighRow, tile: FrameTile, *, vector: VectorType, weighting: Weighting
 ) -> None:
+    """Multiply a row by its weights, into another row that is then padded with zeros."""
     source, weights = source_row(stage, tile, 0)
     target, single = target_row(stage.target, tile, 0), vector.with_lanes(2)
     end = stage.count * single.nbytes
@@ -121,24 +118,14 @@ class PostprocessRow(Stage):
 
 @kernel
 def postprocess_row(stage: PostprocessRow, tile: FrameTile, *, vector: VectorType) -> None:
+    """Make a real frame's bins from the row that holds its half-length FFT."""
     row, target, single = tile.scratch + stage.source, tile.targets[0], vector.with_lanes(2)
     simd.store(row + stage.points * single.nbytes, single.load(row))  # entry 0 is its own partner
     # A pair is bin k and bin `points - k`. A frame that needs a convolution has a vector of them.
     pairs = stage.points // 2 + 1
     for start in range(0, pairs, vector.lanes):
         first = min(start, pairs - vector.lanes)  # a ragged end overlaps the vector before
-        low, high = (
-            first * single.nbytes,
-            (stage.points - first - (vector.lanes - 1)) * single.nbytes,
-        )
-        # The partners of rising bins fall, so their lanes are reversed on the way in and out.
-        rising, falling = postprocess(
-            load_scrambled(vector, row + low),
-            load_scrambled(vector, row + high).reversed(),
-            load_scrambled(vector, stage.twiddles + low),
-        )
-        store_scrambled(vector, target + low, rising)
-        store_scrambled(vector, target + high, falling.reversed())
+        process_mirrored(vector, target, row, stage.twiddles, stage.points, first, is_inverse=False)
 
 
 def postprocess_stage(schedule: FftSchedule, source: int) -> Packed:

@@ -101,10 +101,12 @@ class Schedule(abc.ABC):
         """The bytes that each thread needs, by name."""
 
     @abc.abstractmethod
-    def frame_nanoseconds(self) -> float: ...
+    def frame_nanoseconds(self) -> float:
+        """The estimated time for one frame."""
 
     @abc.abstractmethod
-    def describe(self) -> list[str]: ...
+    def describe(self) -> list[str]:
+        """The stages in words, as `plan.explain` shows them."""
 
     @property
     def bins(self) -> int:
@@ -155,9 +157,8 @@ class Schedule(abc.ABC):
 
     @cached_property
     def regions(self) -> tuple[Region, ...]:
-        sizes = self.buffers() | (
-            {"rows": self.frames_per_tile * self.row_pitch} if self.via_rows else {}
-        )
+        rows = {"rows": self.frames_per_tile * self.row_pitch} if self.via_rows else {}
+        sizes = self.buffers() | rows
         return tuple(Region(name, nbytes, per_thread=True) for name, nbytes in sizes.items())
 
 
@@ -177,6 +178,11 @@ class PackingSchedule(Schedule):
     def points(self) -> int:
         """The length of the complex transform."""
         return self.n // 2 if self.packed else self.n
+
+    def described_as(self, fft: str) -> list[str]:
+        """The lines of `describe`, given the words for the complex transform."""
+        lines = [f"complex FFT of length {self.points} on {self.vector}: {fft}"]
+        return lines + [f"post-process it into a real FFT of length {self.n}"] * self.packed
 
 
 @dataclass(frozen=True, eq=False)
@@ -273,8 +279,7 @@ class FftSchedule(PackingSchedule):
             fft = f"fold by {self.vector.lanes}, then {fft}"
         if self.bluestein:
             fft = f"Bluestein's convolution by two FFTs of {self.length}, each a {fft}"
-        lines = [f"complex FFT of length {self.points} on {self.vector}: {fft}"]
-        return lines + [f"post-process it into a real FFT of length {self.n}"] * self.packed
+        return self.described_as(fft)
 
 
 @dataclass(frozen=True, eq=False)
@@ -328,12 +333,14 @@ def prefetch_steps(schedule: Schedule, early_bytes: int, late_bytes: int) -> dic
 
 
 def _power_of_two_frames(limit: int) -> int:
+    """The most frames within a limit that are a power of two, and at least one."""
     return 1 << (min(max(limit, 1), MAX_FOLDED_FRAMES).bit_length() - 1)
 
 
 def fft_schedule(
     n: int, is_real: bool, vector: VectorType, device: Device, dense: bool
 ) -> Schedule:
+    """Rader's schedule for real frames of prime length, if it fits, and otherwise the usual one."""
     if is_real and n >= LEAST_RADER and all(n % factor for factor in range(2, math.isqrt(n) + 1)):
         rader = RaderSchedule(n, is_real, vector, device, dense)
         if 2 * rader.passes.nbytes <= MAX_BUNDLE_BYTES:

@@ -55,6 +55,7 @@ def _bluestein(schedule: FftSchedule, offset: Offsets, frame: Source) -> list[Pa
 def bundle_stages(
     schedule: FftSchedule, offset: Offsets, weighting: Weighting, layout: BinLayout, scale: Scale
 ) -> list[Packed]:
+    """The stages of a bundle: transpose the frames in, run the passes, and store the bins."""
     passes, vector, buffer = schedule.passes, schedule.vector, offset("points")
     load = stage(
         load_rows,

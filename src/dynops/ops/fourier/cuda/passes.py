@@ -183,6 +183,7 @@ class StagedPasses(NamedTuple):
     def of(
         cls, n: int, real: DType, frames: int, is_real: bool, by_matrix: bool = False
     ) -> "StagedPasses":
+        """Choose the passes for frames of `n` samples: Bluestein's, if `n` has no radices."""
         is_packed = is_real and n % 2 == 0
         points = n // 2 if is_packed else n
         is_direct = _pass_radices(points, real, by_matrix) is not None
@@ -247,6 +248,7 @@ class StagedPasses(NamedTuple):
         given: dict[str, Argument],
         gpu: GpuProperties,
     ) -> GridLaunch:
+        """The launch of one pass, which has this many butterflies in all."""
         # A butterfly is a plain complex FFT: neither packed nor Bluestein's.
         radix, schedule = math.prod(radices), RegisterSchedule(radices, False, False)
         if self.by_matrix:

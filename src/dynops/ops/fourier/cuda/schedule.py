@@ -85,6 +85,7 @@ class Tables(NamedTuple):
 
 
 def check_limits(operator: str, n_fft: int, frames: int) -> None:
+    """Refuse frames that are too long, or too many, for the kernels' 32-bit indices."""
     if n_fft > LONGEST_FRAME:
         raise InvalidValueError(
             f"{operator}: n_fft={n_fft} must be at most {LONGEST_FRAME} on a GPU."
@@ -151,6 +152,7 @@ def _twiddles(radices: tuple[int, ...], real: DType) -> tuple[Array, ...]:
 
 
 def tables_for(schedule: RegisterSchedule, n: int, real: DType) -> Tables:
+    """The tables that a schedule needs for frames of `n` samples."""
     twiddles, length = _twiddles(schedule.radices, real), math.prod(schedule.radices)
     if not schedule.is_bluestein:
         return Tables(twiddles, real_twiddles(n, real) if schedule.is_packed else None)

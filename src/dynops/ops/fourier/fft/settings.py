@@ -56,6 +56,7 @@ class Transform:
 
     @property
     def scale(self) -> float:
+        """The factor that the norm puts on each result."""
         if self.norm == "ortho":
             return 1 / math.sqrt(self.n)
         return 1 / self.n if (self.norm == "backward") == self.is_inverse else 1.0
@@ -85,6 +86,7 @@ class Transform:
 
 
 def resolve(call: Call) -> Transform:
+    """Check a call's axis and length, and fill in its defaults."""
     name, x, given = call.operator, call.inputs["x"], call.attributes
     axis, n = given["axis"], given["n"]
     if not -x.ndim <= axis < x.ndim:

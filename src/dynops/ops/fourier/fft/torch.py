@@ -11,9 +11,10 @@ from dynops.bindings.torch.tangents import multilinear
 from dynops.core.errors import InvalidValueError
 from dynops.core.operator import Derivative
 from dynops.ops.fourier.fft.op import fft, ifft, irfft, rfft
-from dynops.ops.fourier.fft.settings import NORMS, resolve
+from dynops.ops.fourier.fft.settings import resolve
 
 OPPOSITES = {"fft": ifft, "ifft": fft, "rfft": irfft, "irfft": rfft}
+OPPOSITE_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
 def _mirrored_times(bins: Tensor, n: int, factor: float) -> Tensor:
@@ -23,10 +24,11 @@ def _mirrored_times(bins: Tensor, n: int, factor: float) -> Tensor:
 
 
 def backward(given: Backward) -> Gradients:
+    """Run the opposite transform on the gradient, and cut or pad that to the length of `x`."""
     t, (x,), (grad,) = resolve(given.call), given.inputs, given.grads
     grad = grad.movedim(t.axis, -1)
     grad = _mirrored_times(grad, t.n, 0.5) if t.operator == "rfft" else grad
-    found = OPPOSITES[t.operator](grad, t.n, -1, NORMS[::-1][NORMS.index(t.norm)])
+    found = OPPOSITES[t.operator](grad, t.n, -1, OPPOSITE_NORMS[t.norm])
     found = _mirrored_times(found, t.n, 2) if t.operator == "irfft" else found
     if missing := x.shape[t.axis] - t.taken:
         found = pad(found, (0, missing))

@@ -19,12 +19,13 @@ from dynops.ops.fourier.fft.cpu.signals import Signals, share
 
 class Gathering(Stage):
     row: int  # offset in a slot
-    stride: int  # of a signal's entries
-    present: int  # how many it has
-    count: int  # with the zeros that follow them
+    stride: int  # bytes between a signal's entries
+    present: int  # how many entries it has
+    count: int  # entries in the row, with the zeros that follow those
 
 
 def transpose_lines(entries: Entries, s: Gathering, rows: Bytes, pitch: int, lines: Bytes) -> None:
+    """Copy a block of adjacent signals, which are an array's columns, into their rows."""
     for frame, run in enumerate(entries.transposed(lines, s.stride)):
         simd.store(rows + frame * pitch, run)
 
@@ -41,6 +42,7 @@ def gather(s: Gathering, tile: Signals, *, entries: Entries) -> None:
             for frame in range(0, transposed, entries.steps):
                 at, lines = frame * tile.pitch + index * size, tile.inputs[frame] + index * s.stride
                 transpose_lines(entries, s, rows + at, tile.pitch, lines)
+    # Then, for each signal: the whole vectors that are left, the ragged end, and the zeros.
     first_zero, last_zero = share(s.count - s.present, tile)
     for frame in range(tile.frames):
         row, signal = rows + frame * tile.pitch, tile.inputs[frame]
@@ -67,7 +69,7 @@ def preprocess_rows(
     s: Preprocessing, tile: Signals, *, vector: VectorType, is_packed: bool
 ) -> None:
     """Turn each real signal's bins into the row whose FFT is the conjugate of its samples."""
-    for frame in range(tile.frames if tile.part == 0 else 0):
+    for frame in range(tile.frames if tile.part == 0 else 0):  # threads do not share this stage
         slot = tile.slots + frame * tile.pitch
         bins = tile.inputs[frame] if s.bins == OF_THE_TILE else slot + s.bins
         if is_packed:
@@ -125,6 +127,6 @@ def scatter(s: Scattering, tile: Signals, *, vector: VectorType, parts: int) -> 
         for frame in range(tile.frames):
             for index in range(low, whole, vector.lanes // parts):
                 store_scaled(vector, s, tile.outputs[frame], tile.targets[frame], index)
-    for index in range(whole, high):
+    for index in range(whole, high):  # signals go innermost, since they may be adjacent columns
         for frame in range(tile.frames):
             store_scaled(entry, s, tile.outputs[frame], tile.targets[frame], index)

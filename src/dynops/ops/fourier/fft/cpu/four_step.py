@@ -51,6 +51,8 @@ BEYOND_L1, BEYOND_L2 = 1.3, 2.0  # how much longer the passes take on a buffer t
 
 @dataclass(frozen=True, eq=False)
 class FourStepSchedule(PackingSchedule):
+    """A signal as a matrix of `height` rows, whose two axes are transformed in turn."""
+
     height: int
 
     strategy = "fft, four-step"
@@ -68,11 +70,13 @@ class FourStepSchedule(PackingSchedule):
 
     @property
     def passes(self) -> tuple[Passes, ...]:
+        """The passes of the first transform, down the columns, and of the second."""
         lengths = self.height, self.width
         return tuple(Passes(self.vector, radices.choose_radices(n)) for n in lengths)
 
     @property
     def bundles(self) -> tuple[int, int]:
+        """How many bundles the first transform has, and the second with its mirrors."""
         lanes = self.vector.lanes
         return ceil_div(self.width, lanes), ceil_div(self.rows, lanes) * (1 + self.packed)
 
@@ -112,8 +116,7 @@ class FourStepSchedule(PackingSchedule):
     def describe(self) -> list[str]:
         first, second = self.passes
         fft = f"{self.height} rows of {self.width}, radix {first} down and radix {second} across"
-        lines = [f"complex FFT of length {self.points} on {self.vector}: {fft}"]
-        return lines + [f"post-process it into a real FFT of length {self.n}"] * self.packed
+        return self.described_as(fft)
 
 
 @functools.lru_cache(256)
@@ -143,9 +146,12 @@ def _row_numbers(f: FourStepSchedule) -> Array:
 
 @table
 def _row_places(f: FourStepSchedule) -> Array:
+    """Where the first transform leaves each row of `_row_numbers`."""
     return np.asarray(output_places(f.passes[0], f.height)[_row_numbers(f)])
 
 
+# One table of twiddles would be as large as the signal. So each is the product of two factors: one
+# for the bundle's first column, and one for the lane's distance from it.
 @table
 def _lane_twiddles(f: FourStepSchedule) -> Array:
     exponents = np.outer(_row_numbers(f), lane_order(f.vector))
@@ -205,10 +211,12 @@ def run_passes(s: Columns, buffers: Bytes, count: int, ahead: Bytes, step: int) 
 
 
 def first_column(vector: VectorType, s: Columns, bundle: int) -> int:
+    """The first column of a bundle. A ragged last bundle overlaps the one before it."""
     return simd.minimum(bundle * vector.lanes, s.columns - vector.lanes)  # type: ignore[no-any-return]
 
 
 def real_twiddle(vector: VectorType, s: Columns, bundle: int, row: int) -> Complex:
+    """The twiddles of the real FFT's pre- or post-processing, for a bundle's point in a row."""
     lanes = load_point(vector, s.real_lane_twiddles + bundle * (2 * vector.nbytes))
     return lanes * broadcast_entry(vector, s.real_row_twiddles, row)
 
@@ -272,10 +280,8 @@ def transform_first(
         if weighting is None:  # noqa: SIM102, since this test is made while compiling
             if first == 0:  # the first and the last bin are real, whatever is stored
                 single = vector.with_lanes(1)
-                zeroth, last = (
-                    single.load(x),
-                    single.load(x + s.height * s.width * 2 * single.nbytes),
-                )
+                zeroth = single.load(x)
+                last = single.load(x + s.height * s.width * 2 * single.nbytes)
                 simd.store(buffers, zeroth + last)
                 simd.store(buffers + vector.nbytes, last - zeroth)
         tile.next_write = run_passes(s, buffers, count, tile.next_write, tile.write_step)
@@ -312,10 +318,8 @@ def transform_second(s: SecondColumns, tile: Signals, *, vector: VectorType, pac
     """Transform the middle's buffers where they lie, and store them as the spectrum's columns."""
     (low, high), out, each = share(s.bundles, tile), tile.targets[0], 2 if packed else 1
     for first in range(low, high, s.at_once):
-        count, buffers = (
-            min(s.at_once, high - first),
-            tile.slots + (s.middle + first * each * s.pitch),
-        )
+        count = min(s.at_once, high - first)
+        buffers = tile.slots + (s.middle + first * each * s.pitch)
         if tile.read_step:  # the middle is in L2, so the next signal is prefetched instead
             tile.next_read = run_passes(s, buffers, each * count, tile.next_read, tile.read_step)
         else:
@@ -339,6 +343,8 @@ def four_step_stages(
     vector, (down, across) = f.vector, f.passes
 
     def matrix(passes: Passes, columns: int, is_real: bool) -> dict[str, object]:
+        """The fields that both kinds of `Columns` have."""
+        lane_twiddles = _real_lane_twiddles(columns, f.points, vector) if is_real else None
         return {
             "pitch": passes.nbytes,
             "height": passes.length,
@@ -347,9 +353,7 @@ def four_step_stages(
             "bundles": ceil_div(columns, vector.lanes),
             "at_once": f.at_once(passes),
             "middle": middle,
-            "real_lane_twiddles": _real_lane_twiddles(columns, f.points, vector)
-            if is_real
-            else None,
+            "real_lane_twiddles": lane_twiddles,
             "real_row_twiddles": _real_row_twiddles(passes.length, vector) if is_real else None,
             "vector": vector,
         }

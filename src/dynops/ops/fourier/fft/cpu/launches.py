@@ -29,18 +29,19 @@ from dynops.ops.fourier.fft.cpu.tiling import (
 from dynops.runtime.cpu.batches import pack_axes
 from dynops.runtime.cpu.steps import Launch
 
-STAGE_LISTS = Dependents[list[Packed]](
-    64
-)  # they do not depend on the batch, so new ones reuse them
+# The FFT's stages do not depend on the batch, so a new batch reuses them.
+STAGE_LISTS = Dependents[list[Packed]](64)
 
 
 @table
 def _repeated(first: float, second: float, count: int, real: DType) -> Array:
+    """A table in which two numbers alternate."""
     return np.resize(np.array([first, second], real), count)
 
 
 @table
 def _bin_places(passes: Passes, last: int) -> Array:
+    """The places of a real signal's bins: those of the points, and `last` for the one more."""
     return np.append(input_places(passes), np.int32(last))
 
 
@@ -63,6 +64,7 @@ def _preprocessing_loads(tiling: TransformTiling, passes: Passes) -> list[Packed
 
 
 def _fft_stages(tiling: TransformTiling, scale: Scale) -> list[Packed]:
+    """The stages of the FFT itself, from a dense row to a dense row."""
     t, schedule, offset = tiling.transform, tiling.schedule, tiling.offset
     weighting = Weighting.CONJUGATED if t.operator == "ifft" else Weighting.NONE
     weighting = Weighting.HALVED if schedule.packed else weighting  # post-processing doubles
@@ -80,6 +82,7 @@ def _fft_stages(tiling: TransformTiling, scale: Scale) -> list[Packed]:
 
 
 def _stages_before(tiling: TransformTiling, vector: VectorType) -> list[Packed]:
+    """The stages, if any, that make the dense rows which the FFT reads."""
     t, rows, stages = tiling.transform, tiling.rows, list[Packed]()
     entries = Entries(vector, t.x.dtype, 1 if tiling.schedule.takes_reals else 2, widens_last=False)
     edges.gather.compile(entries=entries)  # even if unused: the next length may need zeros
@@ -104,6 +107,7 @@ def _stages_before(tiling: TransformTiling, vector: VectorType) -> list[Packed]:
 
 
 def _stages_after(tiling: TransformTiling, vector: VectorType, scale: Scale) -> list[Packed]:
+    """The stage, if any, that scales the FFT's rows and moves them to the output."""
     t, out = tiling.transform, tiling.output
     scattering = stage(  # even if unused: with one signal any layout is dense, but not with two
         edges.scatter,
@@ -120,6 +124,7 @@ def _stages_after(tiling: TransformTiling, vector: VectorType, scale: Scale) -> 
 
 
 def kernels(tiling: TransformTiling) -> list[Launch]:
+    """One launch for all the stages, or one for each stage if threads share the signals."""
     t, schedule, rows = tiling.transform, tiling.schedule, tiling.rows
     scale = Scale(t.scale, -t.scale if t.is_inverse else t.scale)
     early, late = (scale, UNSCALED) if scales_as_it_stores(schedule) else (UNSCALED, scale)
@@ -130,8 +135,9 @@ def kernels(tiling: TransformTiling) -> list[Launch]:
 
     axes = t.axes(tiling.output)
     inner, (input_step, output_step) = axes[-1] if axes else (1, (0, 0))
-    is_adjacent = output_step == t.count * tiling.output.dtype.itemsize
-    is_read = input_step == t.x.shape[t.axis] * t.x.dtype.itemsize
+    # Only signals that follow one another in memory are prefetched.
+    written = output_step if output_step == t.count * tiling.output.dtype.itemsize else 0
+    read = input_step if input_step == t.x.shape[t.axis] * t.x.dtype.itemsize else 0
     fields = {
         "axes": pack_axes(axes),
         "count": math.prod(t.batch),
@@ -147,7 +153,7 @@ def kernels(tiling: TransformTiling) -> list[Launch]:
         "source": rows.get("preprocessed", rows.get("gathered", OF_THE_TILE)),
         "target": rows.get("results", OF_THE_TILE),
         "weights": _repeated(1, 1, t.n, t.real) if isinstance(schedule, RaderSchedule) else None,
-        **prefetch_steps(schedule, output_step * is_adjacent, input_step * is_read),
+        **prefetch_steps(schedule, written, read),
     }
     lists = {"before": before, "stages": stages, "after": after}
     steps = [lists]

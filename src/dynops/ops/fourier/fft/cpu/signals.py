@@ -33,6 +33,8 @@ def share(count: int, tile: Signals) -> tuple[int, int]:
 
 
 class Walk(Record):
+    """The record of `transform_signals`: where the signals are, and the stages that they pass."""
+
     axes: Pointer[Axis]  # the batch's, with their strides in the input and the output
     count: int  # signals in the batch
     inner: int  # the length of the innermost axis
@@ -46,11 +48,11 @@ class Walk(Record):
     pitch: int
     source: int  # the offset in a slot of the row that `stages` read, or OF_THE_TILE
     target: int  # likewise, of the row that they write
-    weights: Bytes
+    weights: Bytes  # a window of ones for Rader's stages, which always take one; else null
     before: Pointer[Stage]
     stages: Pointer[Stage]
     after: Pointer[Stage]
-    write_step: int
+    write_step: int  # this and the next are as in `FrameTile`
     read_step: int
 
 
@@ -71,6 +73,7 @@ def find_signals(g: Walk, operands: Pointer[Bytes], tile: Signals, start: int) -
 
 @inline
 def list_rows(g: Walk, rows: Pointer[Bytes], slots: Bytes, offset: int, frames: int) -> None:
+    """Point `rows` at one row of each slot. With OF_THE_TILE they are the signals themselves."""
     if offset != OF_THE_TILE:
         for frame in range(g.per_tile):
             rows[frame] = slots + (min(frame, frames - 1) * g.pitch + offset)
@@ -80,6 +83,7 @@ def list_rows(g: Walk, rows: Pointer[Bytes], slots: Bytes, offset: int, frames: 
 def transform_signals(
     g: Walk, operands: Pointer[Bytes], first: int, stop: int, scratch: Bytes
 ) -> None:
+    """Run the three lists of stages on each tile, or part of one, from `first` to `stop`."""
     tile = local_record(Signals)
     inputs, outputs = local_pointers(MAX_FRAMES), local_pointers(MAX_FRAMES)
     sources = inputs if g.source == OF_THE_TILE else local_pointers(MAX_FRAMES)

@@ -24,14 +24,16 @@ LEAST_SHARED_NANOSECONDS = 120_000  # of a signal that threads share
 
 @dataclass(frozen=True)
 class TransformTiling(CpuTiling):
+    """How a call's signals pass through the stages. `signals.py` explains slots and parts."""
+
     transform: Transform
     output: Spec
     schedule: Schedule
-    per_tile: int  # signals
+    per_tile: int  # signals in a tile
     parts: int  # of each signal; if there are several, each stage is a step
-    rows: dict[str, int]  # the offset of each in a slot
-    pitch: int
-    is_scattered: bool
+    rows: dict[str, int]  # each row's offset in a slot
+    pitch: int  # bytes from slot to slot
+    is_scattered: bool  # whether a last stage scales the results, or moves them to the output
 
 
 @functools.lru_cache(256)
@@ -51,55 +53,81 @@ def is_packed_inverse(t: Transform) -> bool:
 
 
 def scales_as_it_stores(schedule: Schedule) -> bool:
+    """Whether the FFT's own last stage can apply the norm's factor."""
     return not (schedule.packed or schedule.bluestein)
 
 
-def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> TransformTiling:
-    t, (out,) = resolve(call), outputs
-    length = operator.index(t.n // 2 if is_packed_inverse(t) else t.n)
-    schedule = choose_schedule(length, t.operator == "rfft", t.real, device)
-    is_four_step, entry = isinstance(schedule, FourStepSchedule), complex_dtype(t.real)
-    read = t.real if schedule.takes_reals else entry
-    is_dense = [x.strides[t.axis] == x.dtype.itemsize or t.n == 1 for x in (t.x, out)]
+def _is_dense(t: Transform, array: Spec) -> bool:
+    """Whether the entries of each signal are adjacent in an array."""
+    return array.strides[t.axis] == array.dtype.itemsize or t.n == 1
 
-    sizes, words = dict[str, int](), schedule.describe()
-    if t.x.dtype != read or t.present < t.taken or not is_dense[0]:
+
+def _row_sizes(t: Transform, out: Spec, schedule: Schedule) -> dict[str, int]:
+    """The bytes of each row that a signal needs on its way from `x` to the output."""
+    sizes, entry_bytes = dict[str, int](), schedule.entry_bytes
+    is_four_step = isinstance(schedule, FourStepSchedule)
+    read = t.real if schedule.takes_reals else complex_dtype(t.real)
+    if t.x.dtype != read or t.present < t.taken or not _is_dense(t, t.x):
         sizes["gathered"] = t.taken * read.itemsize + schedule.vector.nbytes
-    if t.operator == "irfft" and not (
-        is_packed_inverse(t) and (schedule.is_bundle or is_four_step)
-    ):
-        sizes["preprocessed"] = (length + 1) * entry.itemsize
+    preprocesses_as_it_loads = is_packed_inverse(t) and (schedule.is_bundle or is_four_step)
+    if t.operator == "irfft" and not preprocesses_as_it_loads:
+        sizes["preprocessed"] = (schedule.n + 1) * entry_bytes
     if isinstance(schedule, FourStepSchedule):
         sizes["middle"] = schedule.middle_bytes
-    written = (length if is_four_step and not schedule.packed else schedule.bins) * entry.itemsize
-    if written != t.count * out.dtype.itemsize or not is_dense[1]:
+    # Unless it is packed, the four-step FFT writes a real signal's upper bins too.
+    written = (schedule.n if is_four_step and not schedule.packed else schedule.bins) * entry_bytes
+    if written != t.count * out.dtype.itemsize or not _is_dense(t, out):
         sizes["results"] = written
-    is_scaled = (t.scale != 1 or t.is_inverse) and not scales_as_it_stores(schedule)
-    is_scattered = is_scaled or "results" in sizes
+    return sizes
+
+
+def _lay_out_slot(sizes: dict[str, int]) -> tuple[dict[str, int], int]:
+    """Each row's offset in a slot, and the pitch of the slots."""
     rows, end = dict[str, int](), 0
     for name, nbytes in sizes.items():
         rows[name], end = end, end + aligned(nbytes)
-    pitch = odd_lines(end) if end else 0
+    return rows, odd_lines(end) if end else 0
 
-    signals, nanoseconds, per_tile = math.prod(t.batch), schedule.frame_nanoseconds(), 1
-    if not all(is_dense) and 2 * pitch <= device.l2_bytes:
-        per_tile = min(COLUMNS_AT_ONCE, 1 << (2 * device.l2_bytes // pitch).bit_length() - 1)
-    per_tile = max(per_tile, schedule.frames_per_tile)
+
+def _signals_per_tile(t: Transform, out: Spec, schedule: Schedule, pitch: int) -> int:
+    """As many signals as the FFT takes at once, or more if they are an array's columns."""
+    columns, l2_bytes = 1, schedule.device.l2_bytes
+    if not (_is_dense(t, t.x) and _is_dense(t, out)) and 2 * pitch <= l2_bytes:
+        fitting = 2 * l2_bytes // pitch
+        columns = min(COLUMNS_AT_ONCE, 1 << (fitting.bit_length() - 1))
+    return max(columns, schedule.frames_per_tile)
+
+
+def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> TransformTiling:
+    """Give each thread whole signals, or share out parts of them if they are few and long."""
+    t, (out,) = resolve(call), outputs
+    length = operator.index(t.n // 2 if is_packed_inverse(t) else t.n)
+    schedule = choose_schedule(length, t.operator == "rfft", t.real, device)
+    rows, pitch = _lay_out_slot(_row_sizes(t, out, schedule))
+    is_scaled = (t.scale != 1 or t.is_inverse) and not scales_as_it_stores(schedule)
+    is_scattered = is_scaled or "results" in rows
     before = ["gather"] * ("gathered" in rows) + ["mirror"] * ("preprocessed" in rows)
+
+    signals, nanoseconds = math.prod(t.batch), schedule.frame_nanoseconds()
     threads = min(device.cores, threads_worth(nanoseconds))
-    if is_four_step and signals < threads and nanoseconds >= LEAST_SHARED_NANOSECONDS:
-        names = [*before, "columns", "rows", *["scatter"] * is_scattered]
+    can_share = isinstance(schedule, FourStepSchedule) and nanoseconds >= LEAST_SHARED_NANOSECONDS
+    if can_share and signals < threads:
         per_tile, parts = 1, PARTS_FOR_A_THREAD * threads
         sharing = f"1 / {parts} of a signal", signals * parts, nanoseconds / parts / 2, threads
-        steps = [Step(name, *sharing, (*words,) * (name == "columns")) for name in names]
+        steps = [
+            Step(name, *sharing, stages=tuple(schedule.describe()) if name == "columns" else ())
+            for name in [*before, "columns", "rows", *["scatter"] * is_scattered]
+        ]
         slots = Region("slots", signals * pitch)
     else:
-        tiles, parts = ceil_div(signals, per_tile), 1
-        words = [*before, *words, *["scale and scatter"] * is_scattered]
-        each = f"{per_tile} signal{'s' * (per_tile > 1)}", tiles, per_tile * nanoseconds
-        steps = [Step("transform", *each, device.cores, (*words,))]
+        per_tile, parts = _signals_per_tile(t, out, schedule, pitch), 1
+        stages = *before, *schedule.describe(), *["scale and scatter"] * is_scattered
+        each, tiles = f"{per_tile} signal{'s' * (per_tile > 1)}", ceil_div(signals, per_tile)
+        steps = [Step("transform", each, tiles, per_tile * nanoseconds, device.cores, stages)]
         slots = Region("slots", min(per_tile, signals) * pitch, per_thread=True)
-    spare = Region("last bin", 2 * schedule.vector.nbytes, per_thread=True)
-    regions = *schedule.regions, *[spare] * (is_packed_inverse(t) and schedule.is_bundle), slots
-    plan = schedule, per_tile, parts, rows, pitch, is_scattered
-    return TransformTiling(schedule.strategy, schedule.why, (*steps,), regions, t, out, *plan)
+
+    regions = [*schedule.regions]
+    if is_packed_inverse(t) and schedule.is_bundle:  # it loads one bin more than it has points
+        regions.append(Region("last bin", 2 * schedule.vector.nbytes, per_thread=True))
+    common = schedule.strategy, schedule.why, (*steps,), (*regions, slots)
+    return TransformTiling(*common, t, out, schedule, per_tile, parts, rows, pitch, is_scattered)

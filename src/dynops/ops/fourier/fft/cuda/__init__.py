@@ -24,6 +24,7 @@ BLOCK = 512  # points of a signal for one program, on their way to or from the w
 
 
 def tile(call: Call, outputs: tuple[Spec, ...], gpu: GpuProperties, *, registers: int) -> GpuTiling:
+    """One fused launch, or else the passes, for each part of the batch that two axes can walk."""
     t, (out,) = resolve(call), outputs
     n, launches = operator.index(t.n), list[GridLaunch]()
     schedule = choose_schedule(n, t.real, t.is_real)
