@@ -21,3 +21,12 @@ def test_a_ragged_list_is_pointed_to_clips_only_where_they_are_taken(call, takes
     with pytest.raises(dynops.Error, match="cannot be read as an array") as caught:
         call()
     assert ("dynops.Clips" in str(caught.value)) == takes_clips
+
+
+def test_a_failure_with_no_message_is_named_by_its_type():
+    class Unreadable:
+        def __array__(self, dtype=None, copy=None):
+            raise BufferError
+
+    with pytest.raises(dynops.Error, match="cannot be read as an array: BufferError"):
+        dynops.fft(Unreadable())

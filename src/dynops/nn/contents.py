@@ -14,9 +14,10 @@ from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
 from dynops.core.forking import hold_across_fork
-from dynops.nn.packed_ops import FLOATS, as_tensor, matrix_over, panels_of
+from dynops.nn.packed_ops import FLOATS, matrix_over, panels_of
 from dynops.ops.matmul.cpu.packed import PackedMatrix, pack, panel_width
 from dynops.runtime.arrays import view_of_memory
+from dynops.runtime.cpu.arrays import as_tensor
 
 _CHANGING = hold_across_fork(threading.RLock())  # held while any weight changes its form
 

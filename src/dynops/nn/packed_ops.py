@@ -22,7 +22,7 @@ from dynops.ops.matmul.op import MATMUL, matmul
 from dynops.ops.matmul.settings import PACKED
 from dynops.runtime.arrays import result_example
 from dynops.runtime.calls import dispatcher_of
-from dynops.runtime.cpu.arrays import as_array, like
+from dynops.runtime.cpu.arrays import as_array, as_tensor
 
 FLOATS = {getattr(torch, name): name for name in REALS}
 
@@ -42,10 +42,6 @@ def panels_of(packed: PackedMatrix) -> Tensor:
     data = data_of(packed).view()
     data.flags.writeable = True  # PyTorch has no read-only tensors
     return as_tensor(data)
-
-
-def as_tensor(array: Array) -> Tensor:
-    return like(torch.empty(0, device="cpu"), array)
 
 
 def matrix_over(panels: Tensor, k: int, n: int, width: int) -> PackedMatrix:
@@ -77,7 +73,7 @@ def look_up(packed: PackedMatrix, indices: Tensor) -> Tensor:
     (width, count), wanted = packed.shape, as_array(indices, "Embedding", "the input").reshape(-1)
     if wanted.size and not 0 <= wanted.min() <= wanted.max() < count:
         raise IndexError(f"An index is outside the embedding's {count} rows.")
-    return like(indices, packed._columns(wanted)).view(*indices.shape, width)
+    return as_tensor(packed._columns(wanted)).view(*indices.shape, width)
 
 
 def refuse_training(*_: object) -> None:

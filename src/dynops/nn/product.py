@@ -13,12 +13,13 @@ from dynops.core.errors import Error, warn
 from dynops.core.forking import import_whole
 from dynops.core.spec import Formatted
 from dynops.nn.contents import Contents
-from dynops.nn.packed_ops import FLOATS, as_tensor
+from dynops.nn.packed_ops import FLOATS
 from dynops.nn.tensor import Frozen
 from dynops.ops.matmul.cpu.packed import PackedMatrix
 from dynops.ops.matmul.op import MATMUL, matmul
 from dynops.runtime.arrays import has_own_dispatch, result_example
 from dynops.runtime.calls import dispatcher_of
+from dynops.runtime.cpu.arrays import as_tensor
 from dynops.runtime.devices import gpu_backend
 from dynops.runtime.dynamo import is_under_dynamo
 from dynops.runtime.registry import all_built_in
@@ -72,6 +73,7 @@ def _as_rows(x: Tensor) -> Tensor:
 
 
 def _autocast(x: Tensor) -> Tensor:
+    """Convert a tensor as autocast would for PyTorch's own layer."""
     if x.dtype is torch.float64 or not torch.is_autocast_enabled(x.device.type):
         return x
     return x.to(torch.get_autocast_dtype(x.device.type))

@@ -181,6 +181,7 @@ def check_dense(tensor: Tensor, culprit: str) -> None:
 
 
 def refuse_no_data(culprit: str, kind: str = "on device meta") -> NoReturn:
+    """Refuse a tensor that has no data. `culprit` opens the message."""
     raise InvalidValueError(
         f"{culprit} is {kind}, so it has no data, but this call computes real numbers. "
         "Pass a tensor that holds its values."
@@ -239,7 +240,7 @@ def conversion_errors(value: object, culprit: str, written: bool) -> Iterator[No
         raise
     except FAILED_CONVERSIONS as error:
         use = "written in place" if written else "read as an array"
-        reason = str(error).splitlines()[0]
+        reason = str(error).partition("\n")[0] or type(error).__name__
         if "inhomogeneous" in reason and culprit.removesuffix(": x") in Ragged._operators:
             reason = "its items differ in shape. For signals of any lengths, pass dynops.Clips(x)."
         raise InvalidTypeError(

@@ -234,4 +234,5 @@ def _planner(operator: OpDef, form: Form) -> Planner:
 
 @functools.lru_cache(256)
 def dispatcher_of(operator: OpDef) -> Dispatcher:
+    """The dispatcher that an operator's one-call function uses, on any device."""
     return Dispatcher(operator.prototype, functools.partial(_planner, operator))

@@ -22,6 +22,7 @@ def stays_lazy(backend: Backend, operand: Operand) -> bool:
 
 
 def wrap_input(backend: Backend, operator: str, operand: Operand, x: object) -> Array:
+    """Wrap an input. A lazy conjugate that stays lazy is viewed as it lies in memory."""
     if is_conjugate(x) and stays_lazy(backend, operand):
         return backend.wrap(x.conj(), operator, operand.name).view(Conjugated)
     return backend.wrap(x, operator, operand.name)
@@ -111,10 +112,11 @@ class Operands:
             culprit = f"{self._prototype.name}: {name}"
             if not array.flags.writeable:
                 raise InvalidValueError(f"{culprit} is read-only. Pass a writable array.")
-            for other in (other for other, x in earlier if _share_memory(array, x)):
-                raise InvalidValueError(
-                    f"{culprit} overlaps {other} in memory. Give each its own array."
-                )
+            for other, x in earlier:
+                if _share_memory(array, x):
+                    raise InvalidValueError(
+                        f"{culprit} overlaps {other} in memory. Give each its own array."
+                    )
             earlier.append((name, array))
 
 

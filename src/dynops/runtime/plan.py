@@ -168,6 +168,7 @@ def _fitting(
 
 
 def _check_as_planned(operator: str, name: str, spec: Spec | str | None, planned: Spec) -> None:
+    """Refuse an array that is missing, or has another spec than was planned."""
     if spec is None:
         raise MissingArgumentError(f"{operator}: the plan needs {name}.")
     if spec != planned:

@@ -12,7 +12,7 @@ from dynops.compiler import pack_record
 from dynops.core.dtypes import name_of
 from dynops.core.spec import SURE_TO_FIT, Spec, extent
 from dynops.runtime.cpu import objects
-from dynops.runtime.cpu.arrays import capsule_contents, like
+from dynops.runtime.cpu.arrays import as_tensor, capsule_contents
 from dynops.runtime.cpu.pool import c_function
 
 PLAIN = (Tensor, torch.nn.Parameter)
@@ -28,8 +28,10 @@ def _to_dlpack(tensor: Tensor) -> object:
     return torch._C._to_dlpack(tensor)
 
 
+# The objects that `objects.Torch` has the addresses of, by the names of its fields.
 _FOR_THE_ENTRY = {
-    **dict(zip(("tensor", "parameter"), PLAIN, strict=True)),
+    "tensor": Tensor,
+    "parameter": torch.nn.Parameter,
     **{name: getattr(Tensor, name) for name in ("is_neg", "is_conj", "storage_offset", "data_ptr")},
     "requires_grad": operator.attrgetter("requires_grad"),
     "is_grad_enabled": torch.is_grad_enabled,
@@ -56,6 +58,6 @@ def allocator(spec: Spec) -> Callable[[], Tensor]:
     """
     size, (low, high) = spec.dtype.itemsize, extent(spec)
     if low or high > SURE_TO_FIT or any(s % size for s in spec.strides) or not spec.dtype.isnative:
-        return lambda: like(torch.empty(0, device="cpu"), spec.empty())
+        return lambda: as_tensor(spec.empty())
     strides = tuple([stride // size for stride in spec.strides])
     return partial(_empty_strided, spec.shape, strides, getattr(torch, name_of(spec.dtype)))

@@ -39,6 +39,7 @@ def _file_in(root: Path, operator: str) -> Path:
 
 
 def default_choices(operator: OpDef, kind: str) -> Choices:
+    """The first value of each of an operator's choices, on a kind of device."""
     return {name: values[0] for name, values in operator.implementation(kind).choices.items()}
 
 
@@ -93,6 +94,7 @@ def digest_of(sources: Sequence[Path]) -> str:
 
 
 def key_for(operator: OpDef, call: Call, outputs: Sequence[Spec], device: Processor) -> Key:
+    """The key under which a call's tuning is stored."""
     digest = _kernel_digest(operator, device.kind)
     return Key(device.label, digest, device.cores, _bucket(call, outputs))
 

@@ -274,3 +274,14 @@ def test_an_exported_program_takes_each_transform():
     for transform in (torch.func.grad, torch.func.jacfwd, torch.func.functionalize):
         expected = transform(loss_of(torch.fft.rfft))(x)
         assert_close(transform(loss_of(exported))(x), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_call_can_be_functionalized():
+    x = torch.tensor(SIGNALS)
+    assert torch.equal(torch.func.functionalize(dynops.rfft)(x), dynops.rfft(x))
+
+
+def test_vmap_refuses_to_loop_over_an_empty_axis():
+    x = torch.tensor(SIGNALS)
+    with pytest.raises(dynops.Error, match="stft: vmap loops over window"):
+        torch.vmap(lambda window: dynops.stft(x, 8, window=window))(torch.ones(0, 8))

@@ -146,9 +146,11 @@ def library() -> Path:
 
 
 def compile_flags(operators: Sequence[Entry] = ()) -> list[str]:
+    """The compiler's flags for a program that calls the library, and these users' operators."""
     return [f"-I{folder}" for folder in include_folders(operators)]
 
 
 def link_flags() -> list[str]:
+    """The linker's flags for such a program. This builds the library if need be."""
     folder = library().parent
     return [f"-L{folder}", f"-Wl,-rpath,{folder}", f"-l{LIBRARY}", "-pthread"]

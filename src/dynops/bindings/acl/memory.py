@@ -67,9 +67,11 @@ class Block:
         self.uses: dict[Queue, Use] = {}  # the latest on each queue
 
     def view(self, spec: Spec, offset: int) -> Array | Tensor:
+        """View the bytes from `offset` on as an array of the block's device."""
         raise NotImplementedError
 
     def give_back(self) -> None:
+        """Return the memory to the system."""
         raise NotImplementedError
 
     def pending(self) -> dict[Queue, Use]:
@@ -158,10 +160,9 @@ class DeviceMemory:
                 f"{show_bytes(nbytes)} cannot be allocated: {show_bytes(self._live_bytes)} of "
                 f"{show_bytes(self._limit)} are in use."
             ) from None
-        for freed in (
-            [each for each in self._freed if each.overlaps(block)] if block.is_on_gpu else ()
-        ):
-            self._forget(freed)  # a GPU hands the same addresses out again
+        if block.is_on_gpu:  # a GPU hands the same addresses out again
+            for freed in [each for each in self._freed if each.overlaps(block)]:
+                self._forget(freed)
         bisect.insort(self._starts, block.start)
         self._blocks[block.start] = block
         self._live_bytes += nbytes

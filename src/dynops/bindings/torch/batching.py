@@ -1,6 +1,7 @@
 """`torch.vmap`: one more batch axis where an operator has them, and otherwise a loop."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -29,13 +30,19 @@ def batched(
                 f"{prototype.name}: {operand.name} has too few axes inside vmap."
             )
 
+    names = [operand.name for operand in prototype.inputs]
     if callable(rule):
         results = rule(op, inputs, mapped, settings)
-    elif all(o.name in rule or not m for o, m in zip(prototype.inputs, mapped, strict=True)):
+    elif not (looped := [name for name in compress(names, mapped) if name not in rule]):
         for index, x in enumerate(inputs):
-            if prototype.inputs[index].name in rule and x is not None and not mapped[index]:
+            if names[index] in rule and x is not None and not mapped[index]:
                 inputs[index] = x.expand(info.batch_size, *x.shape)
         results = op(*inputs, *settings)
+    elif not info.batch_size:
+        raise InvalidValueError(
+            f"{prototype.name}: vmap loops over {looped[0]}, so its mapped axis cannot be empty. "
+            "Skip the call when the batch has no items."
+        )
     else:
         each = [
             op(*(x[n] if m else x for x, m in zip(inputs, mapped, strict=True)), *settings)

@@ -31,7 +31,7 @@ from dynops.core.tables import Dependents
 from dynops.runtime.arrays import needs_dispatcher, result_example, unwrap
 from dynops.runtime.calls import MOST_KEYS, Values, dispatcher_of
 from dynops.runtime.cpu import entry
-from dynops.runtime.cpu.arrays import like
+from dynops.runtime.cpu.arrays import as_tensor
 from dynops.runtime.tensors import PLAIN
 
 SCHEMA_TYPES: dict[object, str] = {
@@ -101,6 +101,7 @@ class Binding:
         return getattr(torch.ops.dynops, self.registered()).default
 
     def _register(self, name: str) -> None:
+        """Define the operator's schema, and register its kernel and its rules."""
         prototype = self.operator.prototype
         inputs = enumerate(prototype.inputs)  # by their places, since a schema takes only ASCII
         parameters = [f"Tensor{'?' * (not o.required)} input{n}" for n, o in inputs]
@@ -141,9 +142,9 @@ class Binding:
         return (self.op if is_seen else self.run)(*arguments)
 
     def _run_transformed(self, *arguments: object) -> object:
-        """Run the registered operator under `torch.func`, as a compiled or exported graph does.
+        """Run the registered operator under a transform of `torch.func`.
 
-        Only an `autograd.Function` can be differentiated there, but it cannot be functionalized.
+        All but `functionalize` need the `autograd.Function`, and that one cannot take it.
         """
         transform = pyfunctorch.retrieve_current_functorch_interpreter()
         if not isinstance(transform, pyfunctorch.FunctionalizeInterpreter):
@@ -191,9 +192,8 @@ class Binding:
         found = dispatcher_of(self.operator).run(*self.split(arguments))
         if arguments[0] is not None:
             return found
-        example = next(each for each in arguments if isinstance(each, Tensor))
         results = found if type(found) is tuple else (found,)
-        return unwrap([x if isinstance(x, Tensor) else like(example, x) for x in results])
+        return unwrap([x if isinstance(x, Tensor) else as_tensor(x) for x in results])
 
     def result_example(self, arguments: Values) -> Tensor:
         names = (operand.name for operand in self.operator.prototype.inputs)

@@ -1,7 +1,7 @@
 """A one-call function's way into PyTorch: its arguments as the schema takes them, and the route.
 
-In eager mode autograd records the call directly. A tracer gets the registered operator, and a
-transform of `torch.func` its `autograd.Function`.
+In eager mode autograd records the call directly. Tracers and the transforms of `torch.func` get the
+registered operator, and dual tensors its `autograd.Function`.
 """
 
 import warnings
@@ -21,7 +21,7 @@ from dynops.core.spec import Formatted
 from dynops.runtime.arrays import check_dense, is_proxy, needs_dispatcher
 from dynops.runtime.calls import Values
 from dynops.runtime.cpu import entry
-from dynops.runtime.cpu.arrays import as_input, like
+from dynops.runtime.cpu.arrays import as_input, as_tensor
 from dynops.runtime.tensors import PLAIN
 
 Aliases = tuple[tuple[int, str, object], ...]  # an attribute's place, a word, and its value
@@ -63,7 +63,7 @@ def tensor_input(value: object, operator: str) -> Tensor | None:
         return torch.as_tensor(value._unpacked() if isinstance(value, Formatted) else value)
     array = as_input(value, operator, "an input")
     array = array._unpacked() if isinstance(array, Formatted) else array
-    return like(torch.empty(0, device="cpu"), np.array(array, array.dtype.type))
+    return as_tensor(np.array(array, array.dtype.type))
 
 
 def _as_arguments(name: str, named: tuple[int, ...], inputs: Values) -> tuple[Values, Values]:
@@ -123,12 +123,13 @@ def _dispatch(operator: OpDef, inputs: Values, attributes: Values) -> object:
     prototype, binding = operator.prototype, bound(operator)
     prototype.bind(inputs, prototype.named(attributes))
     binding.result_example(tensors)
-    is_recorded = any(needs_dispatcher(each) for each in tensors if each is not None)
-    is_recorded &= forward_ad._current_level < 0
+    is_dispatched = torch._C._are_functorch_transforms_active() or (
+        forward_ad._current_level < 0 and any(needs_dispatcher(x) for x in tensors if x is not None)
+    )
     settings = _for_schema(prototype.checked_values(attributes), texts, aliases)
     arguments = *tensors, *settings, *presets
-    return (binding.op if is_recorded else binding.function.apply)(*arguments)
+    return (binding.op if is_dispatched else binding.function.apply)(*arguments)
 
 
-# A registered operator cannot be given a forward mode, and would drop the tangents.
+# A graph would hold the registered operator, which drops a dual tensor's tangent.
 _dispatch_uncompiled = torch._disable_dynamo(_dispatch)

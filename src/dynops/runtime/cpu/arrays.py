@@ -40,8 +40,11 @@ def as_input(value: object, operator: str, name: str) -> Array | Formatted:
 
 def like(example: object, array: Array) -> Any:
     """View an array as a tensor if `example` is a tensor, and otherwise return it as it is."""
-    if not is_tensor(example):
-        return array
+    return as_tensor(array) if is_tensor(example) else array
+
+
+def as_tensor(array: Array) -> Tensor:
+    """A tensor over a NumPy array's memory. PyTorch must have been imported."""
     torch = sys.modules["torch"]
     if array.dtype.kind == "V":  # bfloat16, which NumPy and PyTorch cannot exchange
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)

@@ -80,6 +80,7 @@ def append_number(key: CallKey, value: int) -> None:
 
 @inline
 def describe_ndarray(key: CallKey, array: NumpyArray, is_written: bool) -> None:
+    """Add a NumPy array to the key. Refuse a void dtype, which its code does not identify."""
     dtype = read(array.dtype + DTYPE_CODES)
     itemsize = read(array.dtype + DTYPE_ITEMSIZE)
     if dtype >> 32 == NPY_VOID or (is_written and not array.flags & NPY_WRITEABLE):

@@ -70,6 +70,7 @@ class CpuProgram(Program):
     ) -> object:
         outs = out
         if out is None:
+            # The first two branches are short cuts to `allocate`, for the usual small calls.
             if type(inputs[0]) is np.ndarray and self.is_small:
                 outs = out = self.new_results()
             elif len(self.new_tensors) == 1 and self.is_small and type(inputs[0]) not in NO_TENSOR:
@@ -183,6 +184,8 @@ def _runners(
 
 
 class CpuBackend:
+    """The `Backend` for the CPU."""
+
     name = kind = Device.kind
     wrap, processor, build = staticmethod(as_array), staticmethod(host_device), staticmethod(build)
 

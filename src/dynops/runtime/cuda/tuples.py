@@ -42,6 +42,7 @@ def stack(values: "tuple[tl.tensor, ...]") -> tl.tensor:
 def _join_all(
     values: "tuple[tl.tensor, ...]", FIRST: tl.constexpr, STEP: tl.constexpr
 ) -> tl.tensor:
+    """Join every `STEP`-th value from `FIRST` on, along new last axes of length 2."""
     if len(values) == STEP:
         joined = values[FIRST]
     else:
@@ -139,6 +140,7 @@ def load_number(
 
 @triton.jit
 def store_number(base: tl.tensor, index: tl.tensor, number: "Number", mask: tl.tensor) -> None:
+    """Store real or complex numbers at `index`, where `mask` is set."""
     parts: tl.constexpr = len(number)
     pointers = base + parts * index
     flat = [tl.reshape(part, (pointers.numel,)) for part in number]
