@@ -22,6 +22,7 @@ from dynops.runtime.arrays import check_dense, is_proxy, needs_dispatcher
 from dynops.runtime.calls import Values
 from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.arrays import as_input, as_tensor
+from dynops.runtime.dynamo import is_under_dynamo
 from dynops.runtime.tensors import PLAIN
 
 Aliases = tuple[tuple[int, str, object], ...]  # an attribute's place, a word, and its value
@@ -101,7 +102,7 @@ def call(operator: OpDef, inputs: Values, attributes: Values, out: object) -> ob
             inputs, presets = _as_arguments(binding.name, binding.presets, inputs)
             attributes += presets
         return binding.record(*inputs, *attributes)
-    if torch.compiler.is_dynamo_compiling() and forward_ad._current_level >= 0:
+    if is_under_dynamo() and forward_ad._current_level >= 0:
         return _dispatch_uncompiled(operator, inputs, attributes)
     return _dispatch(operator, inputs, attributes)
 
