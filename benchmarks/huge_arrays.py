@@ -46,6 +46,11 @@ def resynthesised(spectra: np.ndarray) -> np.ndarray:
     return dynops.istft(wide, 512, 512, center=False).reshape(-1, 512)
 
 
+@dynops.vectorize(signature="(t)->(t)", dynamic="t")
+def running_total(xs: np.ndarray) -> np.ndarray:
+    return dynops.scan(lambda total, x: (total + x,) * 2, 0, xs)[1]
+
+
 def main() -> None:
     print("| Call | Elements in | Elements out | Seconds |\n|---|--:|--:|--:|")
     check("stft", as_one_signal(dynops.stft, n_fft=400), 1000, dtype="float16")
@@ -60,6 +65,12 @@ def main() -> None:
     check("matmul, tall", lambda a: dynops.matmul(a, b), 300, dtype="float16")
     check("matmul, wide", lambda a: dynops.matmul(b[:2], a.T).T, 300, dtype="float16")
     check("convert_layout", lambda x: dynops.convert_layout(x, "NCHW", "NHWC"), 3, 9, 9, dtype="u1")
+    check("vectorize", dynops.vectorize(lambda x: x + x), dtype="u1")
+    check("scan", running_total, 1000, dtype="u1")
+    check("resample", lambda x: dynops.resample(x, 8, 1), 20_000, dtype="float16")
+    check("rfft", lambda x: dynops.rfft(x, 64), 1000, dtype="float16")
+    check("convolve", lambda x: dynops.convolve(x, np.ones(900), "valid"), 1000, dtype="float16")
+    check("svdvals", dynops.svdvals, 64, 2, dtype="u1")
 
     a = np.zeros(ELEMENTS, "float16")
     a[[0, EDGE - 1, EDGE, -1]] = 1, 2, 4, 8

@@ -1,11 +1,14 @@
 """Larger sizes, very many shapes, and Ctrl-C: `python -m benchmarks.scaling`. Linux only."""
 
 import gc
+import io
 import resource
 import signal
 import time
 import tracemalloc
-from functools import partial
+import wave
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +28,39 @@ MEMORY_CAP = 1 << 30  # of address space, beyond what the process has
 def streamed(x: np.ndarray) -> list[np.ndarray]:
     stream = dynops.StreamingLogMel(16_000)
     return [stream.push(x[start : start + 1600]) for start in range(0, len(x), 1600)]
+
+
+@dynops.vectorize(signature="(t),()->(t)", dynamic="t")
+def smoothed(samples: np.ndarray, rate: np.ndarray) -> np.ndarray:
+    return dynops.scan(lambda level, x: (level + rate * (x - level),) * 2, 0.0, samples)[1]
+
+
+@dynops.vectorize
+def halved(x: np.ndarray) -> np.ndarray:
+    return dynops.while_loop(lambda x: abs(x) > 0.01, lambda x: x / 2, x)
+
+
+@dynops.vectorize(signature="(n,n)->(n,n)", summed=0)
+def scatter(a: np.ndarray) -> np.ndarray:
+    return a.T @ a
+
+
+def of_matrices(name: str, side: int, operands: int = 1) -> tuple[Callable, tuple[int], str]:
+    """A row of `CALLS` for a decomposition."""
+    function = getattr(dynops, name)
+    return lambda x: function(*[x.reshape(-1, side, side)] * operands), (640_000,), "float32"
+
+
+@cache
+def wav_file(frames: int) -> bytes:
+    with wave.open(file := io.BytesIO(), "wb") as sound:
+        sound.setparams((2, 2, 44_100, frames, "NONE", ""))
+        sound.writeframes(np.random.default_rng(0).bytes(4 * frames))
+    return file.getvalue()
+
+
+def recording(x: np.ndarray) -> np.ndarray:
+    return dynops.read_audio(io.BytesIO(wav_file(len(x))), sample_rate=16_000)[0]
 
 
 CALLS = {  # a call, the usual shape of its input with the axis that grows last, and its dtype
@@ -53,6 +89,16 @@ CALLS = {  # a call, the usual shape of its input with the axis that grows last,
         (32 * 64 * 56 * 56,),
         "float32",
     ),
+    "scan": (lambda x: smoothed(x, 0.5), (16, 160_000), "float32"),
+    "while_loop": (halved, (2_560_000,), "float32"),
+    "summed": (lambda x: scatter(x.reshape(-1, 4, 4)), (2_560_000,), "float32"),
+    **{name: of_matrices(name, 4) for name in ("eigh", "eigvalsh", "svd", "svdvals", "qr", "expm")},
+    "lstsq": of_matrices("lstsq", 4, operands=2),
+    "fft": (lambda x: dynops.fft(x.reshape(-1, 1024)), (1 << 20,), "c8"),
+    "rfft of one signal": (dynops.rfft, (1 << 20,), "float32"),
+    "convolve": (lambda x: dynops.convolve(x, x[0, :8000]), (16, 160_000), "float32"),
+    "resample": (lambda x: dynops.resample(x, 44_100, 16_000), (16, 160_000), "float32"),
+    "read_audio": (recording, (2_646_000,), "float32"),
 }
 
 
@@ -71,7 +117,8 @@ def growth() -> None:
         usual, large = race({n: partial(call, x) for n, x in inputs.items()}).values()
         tracemalloc.start()
         result = call(inputs[GROWTH])
-        nbytes = sum(each.nbytes for each in (result if isinstance(result, list) else [result]))
+        parts = result if isinstance(result, list | tuple) else [result]
+        nbytes = sum(each.nbytes for each in parts)
         growths[name], extras[name] = (
             large / usual,
             (tracemalloc.get_traced_memory()[1] - nbytes) / 1e6,
@@ -131,6 +178,9 @@ def interrupts() -> None:
             [np.broadcast_to(singular, (999, 600, 600))],
             {},
         ),
+        "convolve, 10^5 taps": ("convolve", [ones(10**6, 1, 9), ones(10**5)], {"mode": "same"}),
+        "resample": ("resample", [ones(10**11)], {"sample_rate": 1000, "new_rate": 1}),
+        "svdvals, n of 64": ("svdvals", [np.broadcast_to(noise[:64, :64], (10**6, 64, 64))], {}),
     }
     longest = 0
     signal.signal(signal.SIGALRM, signal.default_int_handler)

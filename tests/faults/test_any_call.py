@@ -221,6 +221,20 @@ def as_tuple(results):
     return results if isinstance(results, tuple) else (results,)
 
 
+def assert_same_between_guards(draw, operator, inputs, attributes, plain):
+    for index, x in enumerate(inputs):
+        if isinstance(x, np.ndarray):
+            inputs[index] = any_place(draw, x.shape, x.dtype)
+            inputs[index][...] = x
+    out = tuple(any_place(draw, result.shape, result.dtype) for result in plain)
+    plan = dynops.plan(operator, *inputs, **attributes, out=out, threads=draw(st.integers(1, 5)))
+    workspace = guarded(Spec(plan.workspace_size, "uint8"), at_end=draw(st.booleans()))
+    workspace[...] = 0xFF
+    plan.run(*inputs, out=out, workspace=workspace)
+    for pair in zip(out, plain, strict=True):
+        assert_same_bits(*pair)
+
+
 @pytest.mark.filterwarnings("ignore:(log_mel|mfcc). .* empty")
 @pytest.mark.parametrize("name", BUILT_IN)
 @settings(max_examples=1500 if THOROUGH else 60)
@@ -248,17 +262,31 @@ def test_any_call(name, data):
         elif result.size:
             assert operator.measure(result, exact) <= rounding
 
-    for index, x in enumerate(inputs):
-        if isinstance(x, np.ndarray):
-            inputs[index] = any_place(data.draw, x.shape, x.dtype)
-            inputs[index][...] = x
-    out = tuple(any_place(data.draw, result.shape, result.dtype) for result in plain)
-    plan = dynops.plan(name, *inputs, **attributes, out=out, threads=data.draw(st.integers(1, 5)))
-    workspace = guarded(Spec(plan.workspace_size, "uint8"), at_end=data.draw(st.booleans()))
-    workspace[...] = 0xFF
-    plan.run(*inputs, out=out, workspace=workspace)
-    for pair in zip(out, plain, strict=True):
-        assert_same_bits(*pair)
+    assert_same_between_guards(data.draw, name, inputs, attributes, plain)
+
+
+@dynops.vectorize(signature="(t,n),(n),(2)->(t),(n),(n,n)", dynamic="t", summed=2, check=False)
+def unchecked(xs, table, places):
+    """It reads and writes at any index, in a loop that may not end, and none of that raises."""
+
+    def step(total, x):
+        total = total.copy()
+        total[places[1]] += dynops.while_loop(lambda y: y > 1, np.sqrt, x[places[0]], max_steps=4)
+        return total, total @ table
+
+    total, ys = dynops.scan(step, table, xs)
+    return ys, total, xs.T @ xs
+
+
+@settings(max_examples=1500 if THOROUGH else 40)
+@given(data=st.data(), batch=BATCHES, steps=st.integers(0, 9) | st.integers(9, 300))
+def test_any_call_of_a_vectorized_function(data, batch, steps):
+    shared = data.draw(st.sampled_from([batch, batch[1:], ()]) if THOROUGH else st.just(batch))
+    indices = [0, 1, 2, -1, -3, 3, -4, 2**31, -(2**31), 2**63 - 1, -(2**63)]
+    places = np.random.default_rng(steps).choice(np.array(indices), (*batch, 2))
+    inputs = [random((*batch, steps, 3)), random((*shared, 3), seed=1), places]
+    plain = [*map(np.asarray, unchecked(*inputs))]
+    assert_same_between_guards(data.draw, unchecked, inputs, {}, plain)
 
 
 @pytest.mark.parametrize("name", ["stft", "log_mel", "fbank"])

@@ -1,18 +1,24 @@
 import gc
+import io
 import itertools
 import random as chance
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
+import soundfile
 
 import dynops
 from dynops import Spec
 from dynops.runtime.registry import BUILT_IN, find_operator
-from tests.support import THOROUGH, inputs_of, python, random
+from tests.faults.children import in_new_process, outcome
+from tests.support import THOROUGH, inputs_of, needs_posix, python, random
 
 MIXING_SECONDS = 60 if THOROUGH else 2
+MATRIX = random((64, 64))
 
 
 def bits(results):
@@ -57,6 +63,8 @@ def test_new_shapes_leave_no_objects_behind():
             dynops.log_mel(x[:size], 16_000, preset="whisper")
             dynops.matmul(x[:size], x[:size])
             dynops.slogdet(eye[:size])
+            dynops.resample(dynops.convolve(x[:size], x[: 1 + size % 97]), 3, 1)
+            dynops.eigvalsh(eye[:size]), dynops.rfft(x[:size], 32), long_scan(x[:size])
             dynops.convert_layout(x[:size].reshape(1, -1, 1, 1), "NCHW", "NC1HWC0")
         gc.collect()
         return len(gc.get_objects())
@@ -144,3 +152,76 @@ def test_ctrl_c_stops_the_rook_pivoting_of_logdet():
             print(out.tobytes() == rough, dynops.logdet(np.eye(2500, dtype="float32")))
     """)
     assert done.stdout == "True 0.0\n"
+
+
+@dynops.vectorize(signature="(t)->()", dynamic="t")
+def long_scan(xs):
+    return dynops.scan(lambda level, x: (level / 2 + x, None), 0.0, xs)[0]
+
+
+@dynops.vectorize(signature="(t)->()", dynamic="t")
+def long_sum(xs):
+    return xs.sum()
+
+
+@dynops.vectorize(signature="(n,n),()->(n,n)")
+def long_loop(a, steps):
+    def step(carry):
+        return carry[0] + 1, carry[1] @ a / len(a)
+
+    return dynops.while_loop(lambda carry: carry[0] < steps, step, (0, a), max_steps=2**24)[1]
+
+
+@dynops.vectorize(signature="(),(t)->()", dynamic="t")
+def shifted(x, shared):
+    return x + shared.sum()
+
+
+def ones(*shape):
+    return np.broadcast_to(np.float32(1), shape)
+
+
+def many_channels(count):
+    soundfile.write(file := io.BytesIO(), np.ones((9, count), "i2"), 2000, format="WAV")
+    return dynops.read_audio(file, sample_rate=1)[0]
+
+
+# Each call with a small size, and one at which it takes far longer than a child may run.
+LONG_CALLS = {
+    "one item's scan": (lambda size: long_scan(ones(size)), 10**13),
+    "one item's sum": (lambda size: long_sum(ones(size)), 10**13),
+    "one item's while_loop": (lambda size: long_loop(ones(32, 32), size), 2**24),
+    "many items' scans": (lambda size: long_scan(ones(size, 10**5)), 10**7),
+    "what items share": (lambda size: shifted(ones(2), ones(size)), 10**13),
+    "eigvalsh": (lambda size: dynops.eigvalsh(np.broadcast_to(MATRIX, (size, 64, 64))), 10**6),
+    "lstsq's columns": (lambda size: dynops.lstsq(ones(4096, 2), ones(4096, 4 + size))[0], 10**7),
+    "convolve": (lambda size: dynops.convolve(ones(size, 1, 9), ones(10**5), "same"), 10**6),
+    "resample": (lambda size: dynops.resample(ones(size * 10**6), 1000, 1), 10**5),
+    "read_audio": (many_channels, 1024),
+}
+
+
+def interrupted_calls():
+    def interrupted(call, size):
+        expected = bits(call(2))
+        signal.signal(signal.SIGPROF, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_PROF, 0.2)  # of CPU time, so the machine's load is no matter
+        with pytest.raises(KeyboardInterrupt):
+            call(size)
+        return bits(call(2)) == expected
+
+    for call, _ in LONG_CALLS.values():
+        outcome(partial(call, 2))  # to compile it
+    return {name: outcome(partial(interrupted, *each), 5) for name, each in LONG_CALLS.items()}
+
+
+@pytest.fixture(scope="module")
+def interrupted():
+    return in_new_process(interrupted_calls, DYNOPS_NUM_THREADS=2)
+
+
+@needs_posix
+@pytest.mark.slow
+@pytest.mark.parametrize("name", LONG_CALLS)
+def test_ctrl_c_stops_a_long_call(interrupted, name):
+    assert interrupted[name] == "returned True"

@@ -1,5 +1,7 @@
 """Jobs that take more than one plain call, from many threads, after a fork and under Ctrl-C."""
 
+import hashlib
+import io
 import os
 import signal
 import threading
@@ -10,11 +12,16 @@ import pytest
 import torch
 
 import dynops
+from tests.faults.children import in_new_process
+from tests.io.test_decoding import encoded
+from tests.kit.vectorize.steps import arguments, smoothed, solved
 from tests.support import ROOT, THOROUGH, needs_posix, python, random
 
 TURNS = 200 if THOROUGH else 8
 X, A = random((4, 40_000)), random((3000, 8, 8))
 DFT_STFT = dynops.load(ROOT / "examples/dft_stft")
+FILES = [encoded(container, seconds=0.5) for container in ("WAV", "FLAC", "MP3", "OGG")]
+SYSTEMS, SEQUENCES = arguments(solved, (3000,)), arguments(smoothed, (3000,))
 
 
 def clips():
@@ -45,7 +52,49 @@ def failure():
     return [dynops.inv(singular, check=False)]
 
 
-JOBS = clips, there_and_back, several_steps, gradient, failure
+def halved(x):
+    return dynops.while_loop(lambda x: abs(x) > 1, lambda x: x / 2, x, max_steps=9)
+
+
+def loops():
+    """One of the functions is new, so it is traced each time."""
+    return [*smoothed(*SEQUENCES), dynops.vectorize(halved)(X)]
+
+
+def failing_item():
+    a, *others = SYSTEMS
+    with pytest.raises(np.linalg.LinAlgError, match="2345"):
+        solved(a * (np.arange(len(a)) != 2345)[:, None, None], *others)
+    return solved(*SYSTEMS)
+
+
+def decompositions():
+    a = A[:, :3, :3]
+    return [*dynops.eigh(a), *dynops.svd(a), *dynops.qr(a), *dynops.lstsq(a, a[0]), dynops.expm(a)]
+
+
+def signals():
+    """With no budget for tables, each call makes its own, and Bluestein's takes another call."""
+    dynops.set_table_budget(0)
+    slower = dynops.resample(dynops.Clips([X[0], X[1, :9000]]), 16_000, 15_731)
+    return [*slower, dynops.irfft(dynops.rfft(X)), dynops.fft(X, 20_011), dynops.convolve(X, X[0])]
+
+
+def recordings():
+    stretch = {"sample_rate": 8000, "offset": 0.3, "duration": 0.1}
+    return [dynops.read_audio(io.BytesIO(contents), **stretch)[0] for contents in FILES]
+
+
+def fused_gradients():
+    x, xs, rate = (torch.from_numpy(each).requires_grad_() for each in (X, *SEQUENCES))
+    features = dynops.log_mel(dynops.resample(x, 2, 1), 16_000), dynops.fbank(x, 16_000)
+    loss = sum(each.sum() for each in (*features, *smoothed(xs, rate)))
+    return [each.numpy() for each in torch.autograd.grad(loss, (x, xs, rate))]
+
+
+GRADIENTS = gradient, fused_gradients
+JOBS = clips, there_and_back, several_steps, failure, *GRADIENTS
+JOBS += loops, failing_item, decompositions, signals, recordings
 
 
 def bits(job):
@@ -64,8 +113,8 @@ def test_eight_threads():
 
 
 def fork_during_jobs():
-    """PyTorch's own autograd refuses to run in a child, so the gradient stays in the parent."""
-    jobs = [job for job in JOBS if job is not gradient]
+    """PyTorch's own autograd refuses to run in a child, so the gradients stay in the parent."""
+    jobs = [job for job in JOBS if job not in GRADIENTS]
     expected, is_over = [*map(bits, jobs)], threading.Event()
     inverses = dynops.inv(torch.from_numpy(A)).numpy()
 
@@ -107,3 +156,13 @@ def interrupt_jobs():
 @needs_posix
 def test_fork_and_ctrl_c():
     python("import tests.faults.test_whole_jobs as t; t.fork_during_jobs(); t.interrupt_jobs()")
+
+
+def digests():
+    return [hashlib.sha256(b"".join(bits(job))).hexdigest() for job in JOBS]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not THOROUGH, reason="THOROUGH is not set")
+def test_the_jobs_stay_within_bounds():
+    assert in_new_process(digests, DYNOPS_CHECK_BOUNDS=1) == digests()
