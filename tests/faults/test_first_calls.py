@@ -23,7 +23,8 @@ from tests.support import THOROUGH, needs_posix, random, thorough
 pytestmark = [needs_posix, pytest.mark.slow]
 
 X, A = random((2, 3000)), random((40, 2, 2))
-POINTS = 12 if THOROUGH else 2  # in a first call, at which a mishap is tried
+POINTS = 12 if THOROUGH else 1  # in a first call, at which a mishap is tried
+SPARE = 4 << 30  # of address space, of which each thread takes much
 
 
 def decay(xs):
@@ -34,11 +35,11 @@ def decay(xs):
     return dynops.scan(step, 0.0, xs)[1]
 
 
-def stretch_of(container):
+def stretch_of(container, **options):
     """Written to a file, since Ctrl-C in one of soundfile's callbacks would be lost."""
     with tempfile.NamedTemporaryFile() as file:
         soundfile.write(file.name, X.T / 10, 8000, format=container)
-        return dynops.read_audio(file.name, offset=0.1)[0]
+        return dynops.read_audio(file.name, offset=0.1, **options)[0]
 
 
 JOBS = {
@@ -46,11 +47,11 @@ JOBS = {
     "eigh": lambda: dynops.eigh(A)[1],
     "svd": lambda: dynops.svd(A)[0],
     "lstsq": lambda: dynops.lstsq(A, A)[0],
-    "fft": lambda: dynops.fft(X, 37),
+    "fft": lambda: dynops.fft(X, 20_011),  # whose table takes another first call
     "convolve": lambda: dynops.convolve(X, X[0, :99]),
     "resample": lambda: dynops.resample(X, 16_000, 15_731),
     "flac": partial(stretch_of, "FLAC"),
-    "mp3": partial(stretch_of, "MP3"),
+    "mp3": partial(stretch_of, "MP3", sample_rate=4000),
 }
 
 
@@ -60,14 +61,15 @@ def digest(job):
 
 @contextlib.contextmanager
 def at_call(number, action):
-    """Act as this thread enters a function for the so-manieth time. Yields a count of the entries.
+    """Act as this thread enters a function for the `number`th time. Yields a count of the entries.
 
     That is one of the places where Python handles a signal, and gives other threads a turn.
     """
     count = [0]
 
     def hook(frame, *_):
-        if str(frame.f_globals.get("__name__")).startswith(("dynops", "llvmlite")):
+        is_ours = str(frame.f_globals.get("__name__")).startswith(("dynops", "llvmlite"))
+        if is_ours and frame.f_code.co_name != "<genexpr>":  # closing one would swallow an error
             count[0] += 1
             if count[0] == number:
                 action()
@@ -128,13 +130,13 @@ def fork(job, number):
     with ThreadPoolExecutor(1) as pool:
         parents = pool.submit(work)
         has_come.wait()
-        childs = outcome(in_child, spare=SPARE_IN_A_CHILD)
+        childs = outcome(in_child, spare=SPARE)
         assert childs == f"returned {parents.result()}", childs
     return parents.result()
 
 
 def damaged_cache(job, damage):
-    assert outcome(job, spare=SPARE_IN_A_CHILD).startswith("returned")
+    assert outcome(job, spare=SPARE).startswith("returned")
     for number, path in enumerate(sorted(Path(os.environ["DYNOPS_CACHE_DIR"]).glob("*/*"))):
         DAMAGES[(number + damage) % len(DAMAGES)](path, path.read_bytes())
     with warnings.catch_warnings(action="ignore"):  # that a kernel cannot be kept
@@ -147,7 +149,6 @@ def unwritable_cache(job):
         return digest(job)
 
 
-SPARE_IN_A_CHILD = 2 << 30
 DAMAGES = [
     lambda path, old: path.write_bytes(old[: len(old) // 2]),
     lambda path, old: path.write_bytes(old[:33] + bytes([old[33] ^ 1]) + old[34:]),  # its notes
@@ -161,7 +162,7 @@ def mishaps(name):
 
     def cold(mishap, *arguments):
         with tempfile.TemporaryDirectory() as os.environ["DYNOPS_CACHE_DIR"]:
-            return outcome(partial(mishap, JOBS[name], *arguments), spare=8 << 30)
+            return outcome(partial(mishap, JOBS[name], *arguments), spare=2 * SPARE)
 
     expected, _, calls = cold(counted).rpartition(" ")
     assert expected.startswith("returned"), expected

@@ -16,7 +16,7 @@ pytestmark = needs_posix
 
 ITEM = 1 << 19  # the most numbers in one array of an item
 PRIME = 2**24 - 3
-RUNAWAY_SECONDS = 15  # of CPU time. A refusal takes a hundredth of that
+RUNAWAY_SECONDS = 10  # of CPU time. Most refusals take a hundredth of that
 
 
 def ones(shape, dtype="float32"):
@@ -69,6 +69,7 @@ PAST_A_LIMIT = {
         lambda: on_item(lambda x: repeated(np.sin, x, 10**9), ITEM),
         "operations|the limit is",
     ),
+    "sort": (lambda: on_item(np.sort, 725), f"724|{TOO_LARGE}"),
     "max_steps": (lambda: on_item(lambda x: counted_up(x, 2**24 + 1)), "from 1 to 16777216"),
     "fixed steps": (
         lambda: on_item(lambda x: dynops.scan(lambda c, _: (c, None), x, np.arange(ITEM + 1))[0]),
@@ -93,7 +94,10 @@ PAST_A_LIMIT = {
         }.items()
     },
     "a matrix in an item": (lambda: on_item(np.linalg.eigvalsh, 65, 65), NOT_SMALL),
-    "a full basis in an item": (lambda: on_item(lambda a: np.linalg.svd(a)[0], 725, 2), "512|524288"),
+    "a full basis in an item": (
+        lambda: on_item(lambda a: np.linalg.svd(a)[0], 725, 2),
+        "512|524288",
+    ),
     **{
         f"{name}'s side": (lambda name=name: getattr(dynops, name)(ones((65, 65))), NOT_SMALL)
         for name in ("eigh", "eigvalsh", "svd", "svdvals", "qr", "expm")
@@ -133,6 +137,7 @@ PAST_A_LIMIT = {
 AT_A_LIMIT = {
     "item": (lambda: on_item(lambda x: x + 1, ITEM), 2.0 * ITEM),
     "arguments": (lambda: dynops.vectorize(lambda *x: sum(x))(*[1.0] * 64), 64.0),
+    "sort": (lambda: on_item(np.sort, 724), 724.0),
     "max_steps": (lambda: on_item(lambda x: counted_up(x, 2**24)), 2.0**24),
     "dynamic axis": (lambda: on_item(lambda x: x, 2**24, dynamic="n"), 2.0**24),
     "duration": (lambda: read(99, 8000, duration=1e9).shape, (1, 99)),
@@ -144,6 +149,7 @@ AT_A_LIMIT = {
 if THOROUGH:
     AT_A_LIMIT |= {
         "operations": (lambda: on_item(lambda x: repeated(lambda y: y + x, x, 4990)), 4991.0),
+        "sines": (lambda: 0 < on_item(lambda x: repeated(np.sin, x, 4990)) < 1, True),
         "loops in loops": (lambda: on_item(lambda x: nested_loops(x, 8)), 5.0),
         "side": (lambda: round(dynops.eigvalsh(ones((64, 64)))[-1]), 64),
         "entries": (lambda: round(dynops.svdvals(ones((4096, 64)))[0]), 512),
@@ -151,7 +157,10 @@ if THOROUGH:
         "largest prime n": (lambda: round(dynops.ifft(ones(8), PRIME, norm="forward")[0].real), 8),
         "prime n of rfft": (lambda: round(dynops.rfft(ones(8), PRIME)[0].real), 8),
         "prime n of irfft": (lambda: round(dynops.irfft(ones(1), PRIME, norm="forward")[0]), 1),
-        "prime n_fft": (lambda: dynops.stft(ones(PRIME), PRIME, center=False).shape, (2**23 - 1, 1)),
+        "prime n_fft": (
+            lambda: dynops.stft(ones(PRIME), PRIME, center=False).shape,
+            (2**23 - 1, 1),
+        ),
         "taps": (lambda: round(dynops.convolve(ones(9), ones(2**23))[99]), 9),
         "ratio down": (lambda: dynops.resample(ones(99, "c16"), 16_383, 1).shape, (1,)),
     }

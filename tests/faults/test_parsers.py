@@ -33,7 +33,7 @@ from tests.io.test_containers import muxed, tones
 from tests.io.test_flac import by_ffmpeg, varied
 from tests.kit.vectorize.support import assert_close, normal, signature_for
 from tests.kit_support import command
-from tests.support import ROOT, THOROUGH, assert_same_bits, guarded, python
+from tests.support import ROOT, THOROUGH, assert_same_bits, guarded, python, thorough
 
 MEMORY_CAP, CPU_SECONDS_CAP = 2 << 30, 3000 if THOROUGH else 120
 FLOOD = 1_000_000 if THOROUGH else 100_000  # repeats of one token
@@ -225,7 +225,10 @@ def test_a_case_has_a_limit():
         parse_case(STFT, "x=float32[70] n_fft=8".ljust(100_001))
 
 
-@pytest.mark.parametrize("name", READERS)
+FOR_A_RELEASE = "container", "resume", "signature", "member"
+
+
+@pytest.mark.parametrize("name", [thorough(x) if x in FOR_A_RELEASE else x for x in READERS])
 @pytest.mark.slow
 def test_only_our_errors(name, tmp_path):
     code = f"from tests.faults.test_parsers import fuzz; fuzz({name!r}, {str(tmp_path)!r})"

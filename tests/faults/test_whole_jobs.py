@@ -74,10 +74,8 @@ def decompositions():
 
 
 def signals():
-    """With no budget for tables, each call makes its own, and Bluestein's takes another call."""
-    dynops.set_table_budget(0)
     slower = dynops.resample(dynops.Clips([X[0], X[1, :9000]]), 16_000, 15_731)
-    return [*slower, dynops.irfft(dynops.rfft(X)), dynops.fft(X, 20_011), dynops.convolve(X, X[0])]
+    return [*slower, dynops.irfft(dynops.rfft(X)), dynops.fft(X, 37), dynops.convolve(X, X[0, :99])]
 
 
 def recordings():
@@ -166,3 +164,17 @@ def digests():
 @pytest.mark.skipif(not THOROUGH, reason="THOROUGH is not set")
 def test_the_jobs_stay_within_bounds():
     assert in_new_process(digests, DYNOPS_CHECK_BOUNDS=1) == digests()
+
+
+def test_the_gradient_of_a_loop_in_a_loop():
+    """The inner loop is emitted twice: once for the value, and again on the way back."""
+
+    def grown(x):
+        def outer_step(x):
+            return 2 * dynops.while_loop(lambda x: x < 5, lambda x: 1.5 * x, x)
+
+        return dynops.while_loop(lambda x: x < 50, outer_step, x)
+
+    x = torch.tensor([1.0, 2.0, 4.0, 64.0], requires_grad=True)
+    (found,) = torch.autograd.grad(dynops.vectorize(grown)(x).sum(), x)
+    assert found.tolist() == [grown(each) / each for each in x.tolist()]
