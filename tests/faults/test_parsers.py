@@ -257,6 +257,14 @@ def test_a_changed_header_is_reported_or_read_as_libsndfile_reads_it(contents):
     assert compared > 10
 
 
+def test_a_damaged_size_prints_no_traceback(capsys):
+    """FFmpeg seeks to a place that no file has."""
+    contents = sound("CAF")
+    with pytest.raises(dynops.Error, match="cannot read"):
+        dynops.read_audio(io.BytesIO(contents[:4052] + 999 * b"a" + contents[4052 + 999 :]))
+    assert "Traceback" not in capsys.readouterr().err
+
+
 NUMBERS = "0", "-1", "nan", "inf", "-inf", "1e308", "1e-320", "9" * 30, "9" * 400, "", "²"
 FLAGS = {
     "log-mel": "n-fft hop-length win-length n-mels f-min f-max power floor offset preemphasis",
