@@ -119,6 +119,14 @@ def test_matrices_of_small_integers_converge(dtype):
     np.testing.assert_allclose(squares, (a != 0).sum((1, 2)), 32 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("dtype", "fd")
+def test_every_small_matrix_converges(dtype):
+    """In some, such as [[-1, 2, -1], [1, 2, 1], [0, 0, 2]], the shift is midway between values."""
+    a = (np.indices((5,) * 9, "int8").reshape(3, 3, -1).transpose(2, 0, 1) - 2).astype(dtype)
+    squares = (dynops.svdvals(a).astype(float) ** 2).sum(-1)
+    np.testing.assert_allclose(squares, (a * a).sum((1, 2)), 32 * np.finfo(dtype).eps)
+
+
 def test_small_values_beside_large_ones_keep_their_digits():
     a = np.array([[1, 0, 0], [0, 1e-9, 1e-9], [0, 1e-9, 1e-9]], "float32")
     np.testing.assert_allclose(dynops.eigvalsh(a), [0, 2e-9, 1], rtol=1e-6, atol=1e-15)

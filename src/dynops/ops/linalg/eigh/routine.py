@@ -20,7 +20,9 @@ def _wilkinson_shift(band: Band, last: Index) -> Value:
     return corner - off * off / (half_gap + select(half_gap < 0, -radius, radius))
 
 
-def _sweep(code: Code, band: Band, bases: Sequence[Matrix], last: Index, is_active: Value) -> None:
+def _sweep(
+    code: Code, band: Band, bases: Sequence[Matrix], last: Index, is_active: Value, _: Value
+) -> None:
     """Take one implicit QR step, by chasing a bulge down each block of the band."""
     (d, e), shift = band, _wilkinson_shift(band, last)
     bulge = code.cell(code.number(0, d.dtype))

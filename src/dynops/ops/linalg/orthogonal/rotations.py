@@ -23,8 +23,6 @@ MOST_SWEEPS, MORE_FOR_A_ROW = 40, 4
 # of small values. After that it is enough to be negligible beside the whole matrix, and by an ever
 # wider margin: between equal values, each sweep's own rounding may put back what it has removed.
 STRICT_SWEEPS = 12
-# A longer band takes so many rotations that errors in their lengths would add up. It mends them.
-MOST_PLAIN_ROWS = 24
 
 
 def roundoff(dtype: DType) -> float:
@@ -73,13 +71,15 @@ class Band(NamedTuple):
 
     def rotation(self, f: Scalar, g: Scalar, is_active: Value) -> tuple[Rotation, Scalar]:
         """The rotation that takes (f, g) to (r, 0), and r. An inactive lane gets the identity."""
-        square = (f * f + g * g).real
-        length, is_negative = maths.sqrt(square), f.real < 0
-        turns = is_active & (square > negligible(square.dtype) ** 2 / 16)
-        c, s = Scalar(f.size()) / length, where(is_negative, -g, g) / length
-        if self.d.shape[0] > MOST_PLAIN_ROWS:
-            shortfall = (f.like(1) - c * c - s * s).real * 0.5
-            c, s = c + c * shortfall, s + s * shortfall
+        square, is_negative = (f * f + g * g).real, f.real < 0
+        turns = is_active & (square > negligible(square.dtype) ** 2 / 16) & (g.real != 0)
+        along, across = Scalar(f.size()), where(is_negative, -g, g)
+        reciprocal = maths.rough_reciprocal_sqrt(square)
+        c, s = along.scaled(reciprocal), across.scaled(reciprocal)
+        # A Newton step on the rotation's length, so that no error in that can add up over sweeps.
+        shortfall = (f.like(1) - c * c - s * s).real * 0.5
+        c, s = c + c * shortfall, s + s * shortfall
+        length = (s * across + c * along).real
         rotation = Rotation(where(turns, c, f.like(1)), where(turns, s, f.like(0)))
         return rotation, where(turns, select(is_negative, -length, length), f)
 
@@ -92,7 +92,8 @@ class Band(NamedTuple):
 
 
 # Takes one QR step on a band's rows up to an index, in the lanes of a mask, and rotates some bases.
-Sweep = Callable[[Code, Band, Sequence[Matrix], Index, Value], None]
+# Its last argument counts the earlier steps on those rows.
+Sweep = Callable[[Code, Band, Sequence[Matrix], Index, Value, Value], None]
 
 
 def diagonalise(code: Code, band: Band, bases: Sequence[Matrix], sweep: Sweep) -> Value:
@@ -115,7 +116,7 @@ def diagonalise(code: Code, band: Band, bases: Sequence[Matrix], sweep: Sweep) -
             go_on_if(any_lane(is_active) & (sweeps.value < most))
             for i in code.range(1, last):
                 e[i] = where(is_joined(i, *bounds) | invert(is_active), e[i], e[i].like(0))
-            sweep(code, band, bases, last, is_active)
+            sweep(code, band, bases, last, is_active, sweeps.value)
             sweeps.value += 1
         has_failed.value |= is_active
     return has_failed.value

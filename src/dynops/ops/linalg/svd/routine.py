@@ -11,6 +11,10 @@ from dynops.ops.linalg.orthogonal.reflections import Reflections
 from dynops.ops.linalg.orthogonal.rotations import Band, diagonalise, negligible, roundoff, sort
 from dynops.ops.linalg.orthogonal.scaling import scale_of
 
+# A shift that lies midway between two singular values makes no progress, and may come back at every
+# sweep. So one sweep in so many, which is a power of two, takes another.
+EXCEPTIONAL_PERIOD, EXCEPTIONAL_FACTOR = 8, 0.75
+
 
 def _shift(code: Code, band: Band, last: Index) -> Value:
     """The smaller singular value of the last 2 x 2 block.
@@ -32,9 +36,13 @@ def _shift(code: Code, band: Band, last: Index) -> Value:
     return select(code.fold(code.mask(False), 0, last, is_singular), 0, smaller)
 
 
-def _sweep(code: Code, band: Band, bases: Sequence[Matrix], last: Index, is_active: Value) -> None:
+def _sweep(
+    code: Code, band: Band, bases: Sequence[Matrix], last: Index, is_active: Value, sweeps: Value
+) -> None:
     """Take one implicit QR step, by chasing a bulge down each block of the band."""
     (d, e), shift = band, _shift(code, band, last)
+    is_exceptional = (sweeps + 1) & (EXCEPTIONAL_PERIOD - 1) == 0
+    shift = select(is_exceptional, shift * EXCEPTIONAL_FACTOR, shift)
     bulge = code.cell(code.number(0, d.dtype))
     for i in code.range(last):
         # A block starts from the first column of B'B - shift^2, which is divided by d[i] here.
