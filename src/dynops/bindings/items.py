@@ -1,6 +1,7 @@
 """An operator's call inside a vectorized function, on the traced arrays of one item."""
 
-from dynops.compiler.items.traced import Traced, as_traced, refuse_function, running_trace
+from dynops.compiler.items.recording import refuse_function, running_trace
+from dynops.compiler.items.traced import Traced, as_traced
 from dynops.core.operator import OpDef
 from dynops.core.spec import Spec
 from dynops.runtime.calls import Values

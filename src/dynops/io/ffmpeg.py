@@ -35,11 +35,24 @@ MOST_PLANES = 7  # PyAV 14 crashes on a frame with more
 def _open(file: IO[bytes]) -> InputContainer:
     """Open the file, and nothing else, whatever a playlist in it names.
 
-    On Windows FFmpeg cannot use our descriptor. It gets the file's own methods, in which no Python
+    On Windows FFmpeg cannot use our descriptor. It gets the file's own `read`, in which no Python
     runs that Ctrl-C could interrupt unseen, and no name to guess a format from.
     """
+    has_failed = False
+
+    def seek(offset: int, whence: int) -> int:
+        """Raise only the first failure, since PyAV prints each one that a later one replaces."""
+        nonlocal has_failed
+        try:
+            return file.seek(offset, whence)
+        except (OSError, ValueError):
+            if has_failed:
+                return -1
+            has_failed = True
+            raise
+
     file.seek(0)
-    methods = cast(IO[bytes], SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell))
+    methods = cast(IO[bytes], SimpleNamespace(read=file.read, seek=seek, tell=file.tell))
     options = {"protocol_whitelist": "none"}
     # A tag need not be UTF-8. From version 19, PyAV allows for that without being told.
     lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}

@@ -32,7 +32,9 @@ def open_regular(contents: Contents) -> Recording | None:
     fields = contents.read(format_at, min(format_size, FORMAT.size)).ljust(FORMAT.size, b"\0")
     tag, channels, rate, step, bits, real_tag = FORMAT.unpack(fields)
     dtype = DTYPES.get((real_tag if tag == EXTENSIBLE else tag, bits))
-    is_plain = 0 < channels <= MAX_CHANNELS and 0 < rate < 2**31 and 8 * step == channels * bits
+    if dtype and channels > MAX_CHANNELS:
+        raise OSError(f"it has {channels} channels, but the limit is {MAX_CHANNELS}")
+    is_plain = channels > 0 and 0 < rate < 2**31 and 8 * step == channels * bits
     if not (dtype and is_plain and step <= size <= contents.size - first < 2**32):
         return None
     length, most = size // step, BLOCK_SAMPLES // channels

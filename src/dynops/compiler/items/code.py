@@ -19,7 +19,7 @@ from llvmlite import ir
 from dynops.compiler import Pointer, Value, simd
 from dynops.compiler.flow import Index, Variable, any_lane, loop, only_if
 from dynops.compiler.items.graph import Node, Shape
-from dynops.compiler.items.operations import Operations, cost_of
+from dynops.compiler.items.operations import Operations, cost_of, new_subroutine
 from dynops.compiler.items.routines import Form, RoutineCall
 from dynops.compiler.items.scalars import Scalar, where
 from dynops.compiler.items.storage import BYTE, Elements, Indices, Memory, Registers, Scratch, loops
@@ -282,10 +282,7 @@ def _subroutine(
     operations: Operations, emit_code: Emit, forms: Sequence[Form], settings: Mapping[str, Hashable]
 ) -> Subroutine:
     """Emit rolled code as a function, for operands of given shapes and dtypes."""
-    module, kind = emit().module, ir.FunctionType(ir.VoidType(), [ADDRESS])
-    function = ir.Function(module, kind, module.get_unique_name("routine"))
-    function.linkage = "internal"
-    function.attributes.add("noinline")
+    function = new_subroutine(emit().module, ir.FunctionType(ir.VoidType(), [ADDRESS]))
     with emitting_to(function, TARGET.get()):
         scratch = Scratch(Pointer(function.args[0], BYTE), operations.scratch.lanes)
         code = Code(replace(operations, scratch=scratch), False)

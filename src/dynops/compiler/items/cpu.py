@@ -7,16 +7,17 @@ that transpose are compiled apart from it, so an operand's strides need no other
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from llvmlite import ir
 
 from dynops.compiler import Bytes, Pointer, Value, backend, simd
-from dynops.compiler.flow import Index, loop
+from dynops.compiler.flow import Index, loop, only_if
 from dynops.compiler.items.graph import Axis, Graph, Node
 from dynops.compiler.items.kernels import BundleCode, Tapes, note_failure
 from dynops.compiler.items.lowering import Steps
 from dynops.compiler.items.operations import Operations, cost_of, unrolling_limit
-from dynops.compiler.items.stages import Arguments, Notes, Stage, Transfer
+from dynops.compiler.items.stages import NOT_WATCHED, Arguments, Notes, Stage, Transfer
 from dynops.compiler.items.storage import Memory, Scratch, places
 from dynops.compiler.items.sums import SUM_CHUNK
 from dynops.compiler.kernel import Trace
@@ -109,6 +110,14 @@ def _store_sums(code: BundleCode, target: Bytes) -> None:
         target += length * WORD
 
 
+def _return_if_abandoned(workspace: Bytes, offset: int) -> None:
+    """Leave the kernel if its call is watched, and the caller has been interrupted."""
+    with only_if(offset != NOT_WATCHED, is_rare=True):
+        counter = emit().load_atomic((workspace + offset).ir, "monotonic", WORD, typ=WORD_TYPE)
+        with emit().if_then((Value(counter, INT64) != 0).ir):
+            emit().ret_void()
+
+
 def _group_and_chunk(stage: Stage, lanes: int) -> tuple[int, int]:
     """How many bundles are copied together, and how many steps, so that the copies stay in L1."""
 
@@ -140,7 +149,8 @@ def _emit_kernel(
     lengths = {Axis(name): g.lengths[n] for n, name in enumerate(stage.dynamic_axes)}
     tapes = Tapes(memory + g.tapes, lanes, lengths)
     operations = Operations(scratch, unrolling_limit(own, MOST_UNROLLED, BUDGET))
-    code = BundleCode(stage, operations, tapes, steps)
+    poll = partial(_return_if_abandoned, workspace, g.abandon)
+    code = BundleCode(stage, operations, tapes, steps, poll)
     transfers = [g.transfers[n] for n in range(len(moved))]
     arrays = [
         Operand(transfer, operands[transfer.operand] + transfer.offset, node, scratch, steps)
@@ -160,6 +170,7 @@ def _emit_kernel(
         code.clear_sums()
         tile_stop = simd.minimum((tile + 1) * g.tile_items, g.count)
         for group in loop(tile * g.tile_items, tile_stop, bundles * lanes):
+            poll()
             items = simd.minimum(tile_stop - group, bundles * lanes)
             copy_group(range(inputs), group, items)
             for bundle in loop(0, (items + lanes - 1) // lanes if bundles > 1 else 1):

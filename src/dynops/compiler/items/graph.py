@@ -23,6 +23,8 @@ from dynops.compiler.places import Misuse
 from dynops.core.dtypes import Array, DType
 from dynops.core.forking import cached_property, hold_across_fork
 
+MOST_OPERANDS = 64  # of a function: its arguments, or its results
+
 Shape = tuple[int, ...]
 
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)

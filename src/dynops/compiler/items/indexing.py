@@ -13,7 +13,7 @@ import numpy as np
 
 from dynops.compiler.items.moves import moved, refuse_dynamic
 from dynops.compiler.items.promotion import aligned, result_type
-from dynops.compiler.items.recording import refuse, running_trace
+from dynops.compiler.items.recording import check_size, refuse, running_trace
 from dynops.compiler.items.stand_ins import implements
 from dynops.compiler.items.traced import MAKE_IT_TRACED, Traced, as_traced, is_traced
 from dynops.compiler.items.ufuncs import converted, fail_if, where
@@ -86,9 +86,21 @@ def _check_indices(a: Traced, key: Key) -> None:
             fail_if((part < -length) | (part >= length), "has an index out of bounds")
 
 
+def _check_picked_size(a: Traced, key: Key) -> None:
+    """Refuse arrays of indices that would pick too much, before NumPy fills the memory with it."""
+    tables = {n: np.asarray(x) for n, x in enumerate(key) if isinstance(x, np.ndarray | list)}
+    tables = {n: x for n, x in tables.items() if x.dtype.kind in "iu"}
+    if tables and a.ids.size:
+        one_pick = a.ids[tuple(0 if n in tables else x for n, x in enumerate(key))]
+        has_mask = any(getattr(x, "dtype", None) == np.dtype(bool) for x in key)
+        if not has_mask:  # a mask's picks broadcast with the others'
+            check_size((one_pick.size, *np.broadcast_shapes(*(x.shape for x in tables.values()))))
+
+
 def _picked(a: Traced, key: Key) -> Traced:
     """What a key picks. With a traced index, that is a choice among all that it could pick."""
     if not is_traced(key):
+        _check_picked_size(a, key)
         return moved(lambda _, ids: ids[key], [a])
     found = as_traced(np.array(np.nan if a.dtype.kind in "fc" else 0, a.dtype))  # if out of bounds
     for mask, chosen in _choices(a, key):
@@ -203,7 +215,7 @@ def diff(a: Traced, n: int = 1, axis: int = -1) -> Traced:
     if n < 0:
         raise ValueError(f"np.diff has the order {n=}, but it must be at least 0.")
     before = (slice(None),) * range(a.ndim)[axis]
-    for _ in range(n):
+    for _ in range(min(n, a.ids.shape[axis])):
         later, earlier = a[(*before, slice(1, None))], a[(*before, slice(-1))]
         a = later != earlier if a.dtype == bool else later - earlier
     return a

@@ -73,9 +73,16 @@ class SummedSteps:
 class BundleCode:
     """Emits a stage's graph for one bundle. It holds the sums of the summed outputs."""
 
-    def __init__(self, stage: Stage, operations: Operations, tapes: Tapes, chunk: int) -> None:
+    def __init__(
+        self,
+        stage: Stage,
+        operations: Operations,
+        tapes: Tapes,
+        chunk: int,
+        poll: Callable[[], None] = lambda: None,
+    ) -> None:
         self._stage, self._scratch, self._tapes = stage, operations.scratch, tapes
-        self._machine = Machine(operations, dict(tapes.lengths), chunk, tapes.new)
+        self._machine = Machine(operations, dict(tapes.lengths), chunk, tapes.new, poll)
         self.sums: dict[int, Memory] = {}  # by output. A dynamic axis comes first
         for index in stage.summed:
             result, axis = stage.graph.results[index], stage.axes[index]

@@ -62,6 +62,7 @@ class Machine:
     lengths: dict[Axis, Index]  # of the dynamic axes, and of the while loops that have ended
     chunk: int  # steps that are read or written together; it divides `SUM_CHUNK`
     new_tape: Callable[[Axis, Type], Tape]
+    poll: Callable[[], None]  # emits what lets Ctrl-C end a loop of any length
 
     def length(self, axis: Axis) -> Index:
         """An axis's steps. For a while loop that has not yet ended, that is its limit."""
@@ -249,7 +250,8 @@ class Evaluation:
         if leader := next((each for each in carries if each.loop.stops_early), None):
             taken = Variable(lift(0, INT64))
             with repeating() as go_on_if:
-                go_on_if((taken.value < machine.length(own.axis)) & any_lane(leader.mask()))
+                go_on_if((taken.value < (own.axis.length or 0)) & any_lane(leader.mask()))
+                machine.poll()
                 yield taken.value, 1
                 taken.value += 1
             machine.lengths[own.axis] = taken.value
@@ -261,6 +263,7 @@ class Evaluation:
                 yield first + start, simd.minimum(count - start, size)
 
         for block in spans(0, machine.length(own.axis), SUM_CHUNK):
+            machine.poll()
             yield from spans(*block, machine.chunk) if own.axis.name else [block]
             for total in totals:
                 total.end_chunk()

@@ -4,6 +4,7 @@ NumPy does the moving itself, on the elements' ids.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NoReturn, SupportsIndex, cast
@@ -11,6 +12,7 @@ from typing import Literal, NoReturn, SupportsIndex, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dynops.compiler.items.graph import Shape
 from dynops.compiler.items.promotion import aligned, result_type
 from dynops.compiler.items.recording import check_size, checked_dtype, refuse, refuse_function
 from dynops.compiler.items.stand_ins import STAND_INS, implements, xp
@@ -28,6 +30,38 @@ OF_ELEMENTS = """diag diagflat tril triu flip fliplr flipud roll rot90 tile repe
 JOINS = "stack concatenate vstack hstack dstack column_stack block"
 OF_SHAPES = "diag_indices_from tril_indices_from triu_indices_from ndim iscomplexobj isrealobj"
 PROBE = 0.5  # added to the ids of a second step, which no element has
+
+
+def _diagonal_shape(v: Array, k: int = 0) -> Shape:
+    return (v.size + abs(k),) * 2
+
+
+def _repeated_shape(a: Array, repeats: Array, axis: int | None = None) -> Shape:
+    return (math.ceil(a.size * np.mean(repeats, dtype=float)) if np.size(repeats) else 0,)
+
+
+def _padded_shape(array: Array, pad_width: Array, mode: str) -> Shape:
+    return (*map(int, array.shape + np.broadcast_to(pad_width, (array.ndim, 2)).sum(1, float)),)
+
+
+def _split_shape(ary: Array, indices_or_sections: Array, axis: int = 0) -> Shape:
+    return () if np.ndim(indices_or_sections) else (int(indices_or_sections),)
+
+
+# The functions whose result can be any size, each with a shape of that size from its arguments.
+# The size is checked first, since NumPy would fill the memory with ids.
+GROWING: dict[object, Callable[..., Shape]] = {
+    np.tile: lambda A, reps: (A.size, *map(int, np.ravel(reps))),
+    np.repeat: _repeated_shape,
+    np.pad: _padded_shape,
+    np.diag: lambda v, k=0: _diagonal_shape(v, k) if v.ndim == 1 else (),
+    np.diagflat: _diagonal_shape,
+    np.tril: lambda m, k=0: m.shape * (2 if m.ndim == 1 else 1),
+    np.triu: lambda m, k=0: m.shape * (2 if m.ndim == 1 else 1),
+    np.array_split: _split_shape,
+    np.eye: lambda N, M=None, *_, **__: (N, N if M is None else M),
+    np.identity: lambda n, *_, **__: (n, n),
+}
 
 
 def refuse_dynamic(name: str) -> NoReturn:
@@ -65,6 +99,8 @@ def _moving(function: Move, a: Traced, /, *arguments: object, **keywords: object
     if is_traced([*arguments, *keywords.values()]):
         refuse(f"only the first argument of np.{function.__name__} may depend on the item.")
     if not a.dynamic:
+        if function in GROWING:
+            check_size(GROWING[function](a.ids, *arguments, **keywords))
         found = function(a.ids, *arguments, **keywords)
         return [*map(a.with_ids, found)] if isinstance(found, list | tuple) else a.with_ids(found)
     if function.__name__ not in OF_AXES.split():
@@ -92,6 +128,7 @@ def _joining(
 
     nested = given if function is np.block else [*map(as_traced, given)]
     arrays = [*map(as_traced, leaves(nested))]
+    check_size((sum(x.ids.size for x in arrays),))
     dtype = np.result_type(*(x.dtype for x in arrays)) if dtype is None else dtype
     return moved(
         lambda _, *ids: function(rebuilt(nested, iter(ids)), *arguments, **keywords),
@@ -206,10 +243,15 @@ def arange(*limits: object, dtype: DTypeLike | None = None) -> Traced:
         return asarray(ones(limits[0], int).cumsum() - 1, dtype)
     if is_traced(limits):
         refuse("this np.arange gives each item another length. Write start + step * np.arange(n).")
+    start, stop, step = cast(
+        Sequence[float], (0, *limits, 1) if len(limits) == 1 else (*limits, 1)
+    )[:3]
+    check_size((math.ceil((stop - start) / step),))
     return asarray(cast(Move, np.arange)(*limits), dtype)
 
 
 def _constant(function: Move, *arguments: object, **keywords: object) -> Traced:
+    check_size(GROWING[function](*arguments, **keywords))
     return as_traced(function(*arguments, **keywords))
 
 

@@ -4,11 +4,13 @@ Both ways do the same arithmetic in the same order, so the choice changes no bit
 """
 
 import functools
+import itertools
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from llvmlite import ir
 
 from dynops.compiler import Value, pointers
 from dynops.compiler.flow import Index, loop
@@ -25,11 +27,12 @@ from dynops.compiler.items.storage import (
 )
 from dynops.compiler.items.sums import SUM_CHUNK, Reduction, combined
 from dynops.compiler.pointers import constant_table
-from dynops.compiler.values import INT32, INT64, lift, llvm_type
+from dynops.compiler.values import INT32, INT64, TARGET, emit, emitting_to, lift, llvm_type
 from dynops.core.dtypes import Array, DType
 
 LOOP_COST = 60  # what a loop costs to compile, in instructions
 LEAST_LIMIT = 40  # a node of this cost is smaller unrolled
+MOST_INLINED = 48  # nodes of elementary functions. Each takes up to 40 ms to compile
 ELEMENT_COST = 4  # an element of an unrolled array is often loaded and stored too
 ROUTINE_BONUS = 11  # a routine gains more from being unrolled than a product does, having no tiles
 # Roughly how many instructions a function emits. Any other emits one.
@@ -80,13 +83,22 @@ def _offsets(array: Memory) -> Array | None:
     return np.ravel(graph.offsets_of(array.shape, known)) if is_known else None
 
 
+def new_subroutine(module: ir.Module, kind: ir.FunctionType) -> ir.Function:
+    """A function for the kernel's own use, which is compiled once however often it is called."""
+    function = ir.Function(module, kind, module.get_unique_name("routine"))
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    return function
+
+
 @dataclass
 class Operations:
     """Emits nodes that have one result and no state. Each has the method that its `op` names."""
 
     scratch: Scratch
     most_unrolled: int  # the cost above which a node becomes loops
-    subroutines: dict[Hashable, object] = field(default_factory=dict)  # see `code.py`
+    subroutines: dict[Hashable, object] = field(default_factory=dict)  # see also `code.py`
+    elementary_calls: Iterator[int] = field(default_factory=itertools.count)  # counts those so far
 
     def splat(self, number: float, dtype: DType) -> Value:
         """A number in every lane."""
@@ -105,11 +117,23 @@ class Operations:
     def apply(self, node: Node, *operands: Elements) -> Elements:
         function = FUNCTIONS.get(node.detail) or functools.partial(cast, dtype=node.dtype)
         if cost_of(node) <= self.most_unrolled or node.size == 1:
+            if node.detail in COSTS and next(self.elementary_calls) >= MOST_INLINED:
+                function = functools.partial(self._call_shared, function)
             columns = [_spread(operand, node.shape) for operand in operands]
             return Registers(node.shape, node.dtype, [*map(function, *columns)])
         cost = COSTS.get(node.detail, 1) + sum(each.cost for each in operands)
         indexable = [*map(self.scratch.indexable, operands)]
         return Formula(node.shape, node.dtype, function, indexable, cost)
+
+    def _call_shared(self, function: Callable[..., Value], *arguments: Value) -> Value:
+        """Call the one copy of an elementary function, whose result has its arguments' type."""
+        first, module = arguments[0], emit().module
+        if (key := (function, first.dtype)) not in self.subroutines:
+            kind = ir.FunctionType(first.ir.type, [x.ir.type for x in arguments])
+            self.subroutines[key] = made = new_subroutine(module, kind)
+            with emitting_to(made, TARGET.get()):
+                emit().ret(function(*(Value(x, first.dtype) for x in made.args)).ir)
+        return Value(emit().call(self.subroutines[key], [x.ir for x in arguments]), first.dtype)
 
     def take(self, node: Node, *sources: Elements) -> Elements:
         """Pick elements: as a strided view if there is one, and else in registers or by a table."""

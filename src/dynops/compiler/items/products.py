@@ -16,6 +16,8 @@ from dynops.compiler.items.traced import Traced, as_traced
 from dynops.compiler.items.ufuncs import joined
 from dynops.core.dtypes import DType, part_dtype
 
+MOST_FACTORS = 64  # in an einsum, as in NumPy
+
 Labels = Sequence[Hashable]  # one for each axis
 
 
@@ -178,6 +180,8 @@ def _labels(term: str, rank: int) -> list[Hashable]:
 def einsum(subscripts: str, *operands: object, optimize: object = False) -> Traced:
     if not isinstance(subscripts, str):
         refuse("np.einsum takes its subscripts as text here, such as 'ij,j->i'.")
+    if len(operands) > MOST_FACTORS:
+        refuse(f"np.einsum has {len(operands)} operands, but takes at most {MOST_FACTORS}.")
     terms, arrow, result = subscripts.replace(" ", "").partition("->")
     arrays = [*map(as_traced, operands)]
     dtype = np.result_type(*(x.dtype for x in arrays))

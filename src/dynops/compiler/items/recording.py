@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 MOST_ELEMENTS = 1 << 19  # in one array, counting both parts of a complex number
 MOST_OPERATIONS = 5000
+MOST_COMPUTED = 1 << 28  # numbers, in the results of all of them
+MOST_REMEMBERED = 1 << 12  # the node of a larger array is found anew, which holds no memory
 NO_FAILURE = 1 << 15  # above the number of any check
 CODE = np.dtype(np.int32)
 ANOTHER_CALL = "this array is left over from another call. Return it, or pass it as an argument."
@@ -88,22 +90,26 @@ class Trace:
     def ids(self, node: Node) -> Array:
         """Give ids to a node's elements."""
         check_size(node.shape)
-        if len(self._nodes) == MOST_OPERATIONS:
-            refuse(
-                f"the function has more than {MOST_OPERATIONS} operations. A Python loop is "
-                "unrolled: write a long one with dynops.scan."
-            )
         start = self._starts[-1]
+        if len(self._nodes) == MOST_OPERATIONS or start > MOST_COMPUTED:
+            refuse(
+                f"the function has more than {MOST_OPERATIONS} operations, or they give more than "
+                f"{MOST_COMPUTED} numbers. A Python loop is unrolled: write a long one with "
+                "dynops.scan."
+            )
         ids = np.arange(start, start + node.size, dtype=np.float64).reshape(node.shape)
         if node.size:
             self._nodes.append(node)
             self._starts.append(start + node.size)
-            self._by_ids[ids.tobytes(), node.shape, node.dtype] = node
+            if node.size <= MOST_REMEMBERED:
+                self._by_ids[ids.tobytes(), node.shape, node.dtype] = node
         return ids
 
     def node(self, ids: Array, dtype: DType) -> Node:
         """The node that holds the elements with these real ids."""
         check_size(ids.shape)
+        if ids.size > MOST_REMEMBERED:
+            return self._gather(ids.astype(np.int64), dtype)
         if (key := (ids.tobytes(), ids.shape, dtype)) not in self._by_ids:
             self._by_ids[key] = self._gather(np.asarray(ids).astype(np.int64), dtype)
         return self._by_ids[key]

@@ -20,6 +20,7 @@ from dynops.core.target import Target
 
 IMMEDIATE = 0.0, 1.0, -1.0, 0.5, 2.0, np.inf, -np.inf  # with NaN, these stay in the code
 FAILURE_BITS = 16  # a failure is its item's number, and in so many lower bits its check's
+NOT_WATCHED = -1
 WHILE_STEPS = 16  # a guess at the steps that a while loop usually takes
 # Two vectors of lanes go together, each working while the other waits, if serial routines that cost
 # at most so much are at least this share of the work. Larger ones have enough to do meanwhile.
@@ -98,6 +99,7 @@ class Arguments(Record):
     sums: int  # the offset of each tile's sums in the workspace, which are 64-bit words
     sums_pitch: int
     failure: int  # the offset of the first failure in the workspace
+    abandon: int  # that of the counter which Ctrl-C sets, or `NOT_WATCHED`
     arrays: Offset
     tapes: Offset
 

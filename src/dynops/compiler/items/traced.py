@@ -26,9 +26,9 @@ from dynops.compiler.items.recording import (
     checked_dtype,
     current_trace,
     refuse,
+    refuse_function,
+    running_trace,
 )
-from dynops.compiler.items.recording import refuse_function as refuse_function
-from dynops.compiler.items.recording import running_trace as running_trace
 from dynops.compiler.items.stand_ins import STAND_INS, Rule, xp
 from dynops.core.dtypes import Array, DType, complex_dtype, part_dtype
 

@@ -8,7 +8,7 @@ import numpy as np
 
 # Importing these registers their stand-ins.
 from dynops.compiler.items import complexes, graph, indexing, linalg, reductions  # noqa: F401
-from dynops.compiler.items.graph import Axis, Graph, Node, Shape, Type
+from dynops.compiler.items.graph import MOST_OPERANDS, Axis, Graph, Node, Shape, Type
 from dynops.compiler.items.purity import (
     line_that_changes,
     reporting_impure_calls,
@@ -93,6 +93,11 @@ def _record(
         arrays = found if isinstance(found, tuple) else (found,)
         if not arrays or any(x is None or isinstance(x, dict) for x in arrays):
             refuse(f"the function returns {found!r}. Return an array, or a tuple of arrays.")
+        if len(arrays) > MOST_OPERANDS:
+            refuse(
+                f"the function returns {len(arrays)} arrays, but may return at most "
+                f"{MOST_OPERANDS}. Join them with np.stack."
+            )
         are_summed = [n in summed or n - len(arrays) in summed for n in range(len(arrays))]
         outputs, results = zip(*map(_result, map(as_traced, arrays), are_summed), strict=True)
     traced = Graph(tuple(parameters), (*results, trace.failed) if trace.failures else results)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dynops.compiler.items.graph import MOST_OPERANDS
 from dynops.core.errors import InvalidTypeError, InvalidValueError, MissingArgumentError
-from dynops.kit.vectorize.signature import MOST_OPERANDS, Signature
+from dynops.kit.vectorize.signature import Signature
 from dynops.runtime.arrays import Tensor, conversion_errors, is_tensor
 
 Form = tuple[bool, ...]  # for each argument of a call, whether it is a Python number

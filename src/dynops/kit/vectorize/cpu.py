@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dynops.compiler import Bytes, Packed, Pointer, Record, Routine, kernel, pack_record, simd
-from dynops.compiler.items.stages import Arguments, Notes, Stage, Transfer, operations_in, sum_dtype
+from dynops.compiler.items.stages import (
+    NOT_WATCHED,
+    Arguments,
+    Notes,
+    Stage,
+    Transfer,
+    operations_in,
+    sum_dtype,
+)
 from dynops.compiler.kernel import Trace, load_routine
 from dynops.compiler.pointers import WORD
 from dynops.compiler.simd import VectorType
@@ -24,12 +32,13 @@ from dynops.kit.vectorize.jobs import Job, Planner, Strided
 from dynops.kit.vectorize.operator import ItemOperator, Resolved
 from dynops.runtime.cpu.batches import Axis, locate, pack_axes
 from dynops.runtime.cpu.failures import FIRST_FAILURE, FailureMonitor
-from dynops.runtime.cpu.steps import Launch
+from dynops.runtime.cpu.steps import ABANDON, Launch
 from dynops.runtime.cpu.tiling import CpuTiling, Step
 
 NANOSECONDS_PER_OPERATION = 0.25  # for a whole bundle
 NANOSECONDS_PER_NUMBER = 1.0  # to copy it in or out
 LEAST_SUM_TILES, MOST_SUM_TILES, SUM_BYTES = 16, 1024, 4 << 20
+MOST_UNWATCHED_NANOSECONDS = 5e8  # a tile that may take longer looks for Ctrl-C as it goes
 SUM_ELEMENTS = 64  # in a tile of the step that adds up the tiles' sums
 
 _COMPILED: dict[str, tuple[Routine, Notes]] = {}
@@ -114,7 +123,9 @@ def tile(planner: Planner, call: Call, specs: tuple[Spec, ...], device: Device) 
     for output in last.summed:
         count, each = ceil_div(output.size, SUM_ELEMENTS), SUM_ELEMENTS * tiles
         steps.append(Step("sum", f"{SUM_ELEMENTS} numbers", count, each, device.cores))
+    is_watched = any(step.tile_nanoseconds > MOST_UNWATCHED_NANOSECONDS for step in steps)
     regions = (
+        *[ABANDON] * is_watched,
         *[FIRST_FAILURE] * last.stage.is_checked,
         *(Region(str(x.place), x.size * x.dtype.itemsize) for x in last.shared),
         *[Region("sums", tiles * last.sum_size * WORD)] * bool(last.summed),
@@ -122,7 +133,8 @@ def tile(planner: Planner, call: Call, specs: tuple[Spec, ...], device: Device) 
         Region("tapes", max(each.tape_bytes(own.lengths) for each in notes), per_thread=True),
     )
     why, place = f"each of a vector's {lanes} lanes computes an item", len(call.inputs) + len(specs)
-    return ItemTiling("lanes", why, (*steps,), regions, operator, own, jobs, tile_items, place)
+    common = "lanes", why, (*steps,), regions
+    return ItemTiling(*common, operator, own, jobs, tile_items, place, is_watched=is_watched)
 
 
 def _transfer(t: ItemTiling, job: Job, array: Strided, chunk: int, writes: bool) -> Packed:
@@ -164,6 +176,7 @@ def _launch(t: ItemTiling, job: Job) -> Launch:
         sums=t.offset("sums") if job.summed else 0,
         sums_pitch=job.sum_size * WORD,
         failure=failure,
+        abandon=t.offset(ABANDON.name) if t.is_watched else NOT_WATCHED,
     )
     if not job.stage.is_checked:
         return Launch(routine, arguments)

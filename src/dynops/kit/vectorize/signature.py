@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, NoReturn
 
+from dynops.compiler.items.graph import MOST_OPERANDS
 from dynops.core.errors import InvalidTypeError, InvalidValueError
 
 Core = tuple[str | int, ...]  # an operand's item axes: a name, or a fixed length
 
-MOST_CHARACTERS, MOST_OPERANDS, MOST_AXES = 2000, 64, 16
+MOST_CHARACTERS, MOST_AXES = 2000, 16
 AXIS = r"(?:[^\W\d]\w*|[0-9]{1,9})"
 CORE = rf"\((?:{AXIS}(?:,{AXIS})*,?)?\)"
 SIGNATURE = re.compile(rf"{CORE}(?:,{CORE})*->{CORE}(?:,{CORE})*")

@@ -32,6 +32,7 @@ from dynops.runtime.calls import dispatcher_of
 from dynops.runtime.cpu import entry
 from dynops.runtime.cpu.arrays import as_array, like
 from dynops.runtime.devices import is_on_gpu
+from dynops.runtime.dynamo import never_compiled
 
 
 class Clips(Ragged):
@@ -144,6 +145,7 @@ class _ClipsCall:
             )
         return _Counts(lengths, s.count_frames(lengths), f.is_by_frame, s.shortest)
 
+    @never_compiled
     def in_place(self, given: Sequence[object]) -> list[object]:
         """Run on the clips where they lie, and cut the one result into a view for each.
 

@@ -12,15 +12,19 @@ from numpy.typing import NDArray
 
 from dynops.core.dtypes import Array
 from dynops.core.errors import FileError, InvalidTypeError, InvalidValueError
+from dynops.core.spec import allocate, check_fits
 from dynops.io.recording import END
 from dynops.io.sound import mixed_down, open_recording
 from dynops.ops.audio.resample.streaming import resampled
+from dynops.runtime.dynamo import never_compiled
 
 MAX_RATE = 1 << 20
 MAX_SECONDS = 1e9
-TRUSTED_SAMPLES = 1 << 29  # the most that are allocated on a header's word alone
+TRUSTED_SAMPLES = 1 << 24  # the most that are allocated on a header's word alone
+GROWTH = 2  # of the room, for a recording that is longer than its header says
 
 
+@never_compiled
 def read_audio(
     source: str | os.PathLike[str] | IO[bytes],
     *,
@@ -52,7 +56,7 @@ def read_audio(
         stop = END if duration is None else start + round(float(duration) * rate)
         expected = max(0, min(stop, recording.claimed) - start)
         blocks = recording.read(start, stop) if stop > start else ()
-        samples = _joined(blocks, recording.channels or 1, expected)
+        samples = _joined(path, blocks, recording.channels or 1, expected)
     if not samples.size and stop > start > recording.claimed:
         raise InvalidValueError(
             f"read_audio: offset={offset} is past the end of {path}, which lasts "
@@ -92,16 +96,24 @@ def _path_and_file(source: str | os.PathLike[str] | IO[bytes]) -> tuple[Path, IO
     return Path(name if name and isinstance(name, str) else f"<{type(source).__name__}>"), source
 
 
-def _joined(blocks: Iterable[Array], channels: int, expected: int) -> NDArray[np.float32]:
-    """Join blocks along time. If they have the expected length, they are never all held twice."""
-    samples = np.empty((channels, min(expected, TRUSTED_SAMPLES // channels)), np.float32)
-    filled, more = 0, []
+def _joined(
+    path: Path, blocks: Iterable[Array], channels: int, expected: int
+) -> NDArray[np.float32]:
+    """Join blocks along time. If they have the expected length, they are never all held twice.
+
+    A damaged header may expect any length, so it is believed only once the first room is full.
+    """
+
+    def room(length: int) -> NDArray[np.float32]:
+        nbytes = channels * length * np.float32().itemsize
+        check_fits(f"read_audio: pass offset= and duration=, since {path} needs", nbytes)
+        return allocate(nbytes).view(np.float32).reshape(channels, length)
+
+    samples, filled = room(min(expected, TRUSTED_SAMPLES // channels)), 0
     for block in blocks:
-        count = min(block.shape[-1], samples.shape[-1] - filled)
-        samples[:, filled : filled + count] = block[..., :count]
-        filled += count
-        if count < block.shape[-1]:
-            more.append(np.atleast_2d(block)[:, count:])
-    if more or filled < samples.shape[-1]:
-        return np.concatenate([samples[:, :filled], *more], -1, dtype=np.float32)
-    return samples
+        if (end := filled + block.shape[-1]) > samples.shape[-1]:
+            earlier, samples = samples, room(expected if end <= expected else GROWTH * end)
+            samples[:, :filled] = earlier[:, :filled]
+            del earlier
+        samples[:, filled:end], filled = block, end
+    return samples if filled == samples.shape[-1] else samples[:, :filled].copy()

@@ -7,7 +7,7 @@ import numpy as np
 import dynops
 from dynops.core.dtypes import Array, DType, complex_dtype
 from dynops.core.tables import table
-from dynops.ops.fourier.radices import prime_factors
+from dynops.ops.fourier.radices import MAX_LENGTH, prime_factors
 
 LEAST_COMPILED = 1 << 13
 
@@ -73,11 +73,14 @@ def chirp_spectrum(n: int, kept: int, length: int, real: DType) -> Array:
 
 def plain_fft(x: Array) -> Array:
     """The FFT of a table in float64, of a smooth length. A short one is not worth a compile."""
-    if x.size >= LEAST_COMPILED:
-        spectrum: Array = dynops.plan("fft", x, device="cpu").run(x)
-        return spectrum
+    in_numpy = [*prime_factors(x.size)]  # the radices of the passes that are left to do
     done = x.reshape(1, -1)  # each column is the spectrum of one decimated sequence
-    for radix in prime_factors(x.size):
+    if x.size >= LEAST_COMPILED:
+        # Bluestein's table may be twice as long as the longest transform.
+        in_numpy = in_numpy[: (x.size - 1) // MAX_LENGTH]
+        rows_of_samples = x.reshape(-1, math.prod(in_numpy)).T
+        done = dynops.plan("fft", rows_of_samples, device="cpu").run(rows_of_samples).T
+    for radix in in_numpy:
         rows, legs = len(done), np.arange(radix)
         rotation = unit_roots(np.outer(np.arange(rows), legs), rows * radix)
         rotated = done.reshape(rows, radix, -1) * rotation[..., None]

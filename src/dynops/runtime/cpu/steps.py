@@ -1,9 +1,9 @@
 """A step of a program, and the slower way to run it: in slices, with Python in between.
 
 A slice is as many of the step's tiles as take about `SLICE_NANOSECONDS`, and Python handles Ctrl-C
-between slices. Some data makes logdet's tiles so slow that slices do not bound the wait. Such a
-step is watched: another thread runs it, and an interrupted caller sets a counter in the workspace,
-which the kernel's slow path polls.
+between slices. That does not bound the wait where one tile may be slow: in logdet on some data, and
+in a vectorized function's long loop. Such a step is watched: another thread runs it, and an
+interrupted caller sets a counter in the workspace, which the kernel polls.
 """
 
 import contextlib

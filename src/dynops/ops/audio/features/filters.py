@@ -18,6 +18,7 @@ from dynops.ops.audio.framing.parameters import N_FFT
 from dynops.ops.fourier.radices import MAX_LENGTH
 from dynops.runtime.arrays import ArrayLike
 from dynops.runtime.cpu.arrays import as_array
+from dynops.runtime.dynamo import never_compiled
 
 # Slaney's scale is linear up to a knee, and logarithmic above it.
 KNEE_HERTZ, KNEE_MELS, LOG_STEP = 1000, 15, math.log(6.4) / 27
@@ -197,6 +198,7 @@ def warn_of_empty_filters(operator: str, design: MelDesign) -> None:
         )
 
 
+@never_compiled
 def mel_filters(
     sample_rate: Annotated[float | None, RATE] = None,
     n_fft: Annotated[int | None, N_FFT] = None,

@@ -23,7 +23,8 @@ def small_input(call: Call) -> Spec:
     """Return the input `a`, after checking that its matrices are within the limits."""
     name, a = call.operator, call.inputs["a"]
     m, n = a.shape[-2:]
-    if (m > LONGEST_SHORT_SIDE and n > LONGEST_SHORT_SIDE) or m * n > MOST_ENTRIES:
+    is_too_long = m * n > MOST_ENTRIES or m > MOST_ENTRIES or n > MOST_ENTRIES  # even if empty
+    if (m > LONGEST_SHORT_SIDE and n > LONGEST_SHORT_SIDE) or is_too_long:
         library = "scipy" if name == "expm" else "numpy"
         raise InvalidValueError(
             f"{name}: a has shape {a.shape}, but a matrix may have a shorter side of "

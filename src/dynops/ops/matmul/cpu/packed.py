@@ -29,6 +29,7 @@ from dynops.ops.matmul.cpu.subnormals import least_exponent_in
 from dynops.ops.matmul.settings import PACKED
 from dynops.runtime.arrays import ArrayLike
 from dynops.runtime.cpu.arrays import as_input
+from dynops.runtime.dynamo import never_compiled
 
 
 class PackedMatrix(Formatted):
@@ -69,6 +70,7 @@ def panel_width(dtype: DType) -> int:
     return tall_microkernel(microkernel(compute_dtype(dtype), host_device())).columns
 
 
+@never_compiled
 def pack(
     b: Annotated[ArrayLike, Operand(REALS, min_rank=2, max_rank=2)], *, transpose: bool = False
 ) -> PackedMatrix:
