@@ -22,7 +22,8 @@ def exact(name, x, *arguments):
 
 
 # Bundles, Rader's and Bluestein's methods, folds, and four steps with and without ragged bundles.
-LENGTHS = [1, 2, 3, 4, 15, 32, 37, 74, 1024, 2018, 3375, 3600, 1 << 16]
+# The last two are Bluestein's by four steps.
+LENGTHS = [1, 2, 3, 4, 15, 32, 37, 74, 1024, 2018, 3375, 3600, 1 << 16, 88_339, 2 * 65_539]
 LENGTHS += [*range(5, 70), 401, 1009, 4410, 44_100, 160_000, 176_543, 1 << 20] * THOROUGH
 
 
@@ -48,7 +49,10 @@ def test_any_axis_is_cut_or_padded(name, axis, n):
 
 
 @each_name
-@pytest.mark.parametrize(("length", "n"), [(1 << 18, 1 << 18), (50_001, 1 << 18), (9, 9 * 5**6)])
+@pytest.mark.parametrize(
+    ("length", "n"),
+    [(1 << 18, 1 << 18), (50_001, 1 << 18), (9, 9 * 5**6), (88_339, 88_339), (99, 2 * 65_539)],
+)
 def test_threads_that_share_one_signal_give_its_bits(name, length, n):
     x = signals(name, (2, length))
     shared = dynops.plan(name, x, n=n, norm="ortho", threads=3)
@@ -56,7 +60,7 @@ def test_threads_that_share_one_signal_give_its_bits(name, length, n):
     assert_same_bits(shared.run(x), dynops.plan(name, x, n=n, norm="ortho", threads=1).run(x))
 
 
-@pytest.mark.parametrize("n", [2, 15, 32, 37, 74, 1024, 2018, 3375, 3600])
+@pytest.mark.parametrize("n", [2, 15, 32, 37, 74, 1024, 2018, 3375, 3600, 88_339, 2 * 65_539])
 def test_the_bins_that_have_no_mirror_are_real(n):
     ends = [0, n // 2][: 2 - n % 2]
     bins = dynops.rfft(random((2, n)))

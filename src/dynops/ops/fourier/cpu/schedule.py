@@ -142,6 +142,16 @@ class Schedule(abc.ABC):
         return False
 
     @property
+    def shared_steps(self) -> tuple[str, ...]:
+        """A name for each stage, if threads can share the stages of one signal."""
+        return ()
+
+    @property
+    def slot_rows(self) -> dict[str, int]:
+        """The bytes that such a signal needs between its stages, by name."""
+        return {}
+
+    @property
     def via_rows(self) -> bool:
         """Whether spectra wait in the scratch, until enough frames are done to fill cache lines."""
         return False
@@ -179,6 +189,11 @@ class PackingSchedule(Schedule):
         """The length of the complex transform."""
         return self.n // 2 if self.packed else self.n
 
+    @property
+    def kept(self) -> int:
+        """How many outputs of the complex transform are needed."""
+        return min(self.points, self.bins)
+
     def described_as(self, fft: str) -> list[str]:
         """The lines of `describe`, given the words for the complex transform."""
         lines = [f"complex FFT of length {self.points} on {self.vector}: {fft}"]
@@ -188,11 +203,6 @@ class PackingSchedule(Schedule):
 @dataclass(frozen=True, eq=False)
 class FftSchedule(PackingSchedule):
     """A mixed-radix FFT: as a bundle, a fold, or Bluestein's convolution by two folds."""
-
-    @property
-    def kept(self) -> int:
-        """How many outputs of the complex transform are needed."""
-        return min(self.points, self.bins)
 
     @property
     def strategy(self) -> str:

@@ -39,6 +39,7 @@ from dynops.ops.fourier.cpu.complexes import (
 from dynops.ops.fourier.cpu.fold import as_points, lane_order
 from dynops.ops.fourier.cpu.passes import input_places, output_places, pass_stages
 from dynops.ops.fourier.cpu.right_angle import transposed
+from dynops.ops.fourier.cpu.rows import OF_THE_TILE
 from dynops.ops.fourier.cpu.schedule import PackingSchedule, Passes
 from dynops.ops.fourier.cpu.stages import FrameTile, Stage, run_stages, stage
 from dynops.ops.fourier.fft.cpu.signals import Signals, share
@@ -58,6 +59,7 @@ class FourStepSchedule(PackingSchedule):
     strategy = "fft, four-step"
     why = "a signal fills the lanes best as a matrix"
     frames_per_tile = 1
+    shared_steps = "columns", "rows"
 
     @property
     def width(self) -> int:
@@ -99,8 +101,8 @@ class FourStepSchedule(PackingSchedule):
         return min(max(room // passes.nbytes, 1), MOST_AT_ONCE)
 
     @property
-    def middle_bytes(self) -> int:
-        return self.bundles[1] * self.passes[1].nbytes
+    def slot_rows(self) -> dict[str, int]:
+        return {"middle": self.bundles[1] * self.passes[1].nbytes}
 
     def buffers(self) -> dict[str, int]:
         return {"points": self.at_once(self.passes[0]) * self.passes[0].nbytes}
@@ -186,6 +188,8 @@ class Columns(Stage):
     bundles: int
     at_once: int
     middle: int  # offset in the slot
+    row: int  # that of the matrix, or OF_THE_TILE
+    weights: Bytes  # laid out like the matrix, if the first transform multiplies by any
     # A real FFT's twiddle is the product of a point for the bundle and a number for the row.
     real_lane_twiddles: Bytes
     real_row_twiddles: Bytes
@@ -245,6 +249,10 @@ def load_entries(
         prefetch_below(vector, s, high, -ROWS_AHEAD, False)
         partners = load_scrambled(vector, high).reversed().conjugate()
         return postprocess(z.conjugate(), partners, real_twiddle(vector, s, bundle, row))[0]
+    if weighting is Weighting.CONJUGATE:
+        weights = both_ends(vector, s, s.weights, bundle, row)[0]
+        prefetch_below(vector, s, weights, ROWS_AHEAD, False)
+        return z.conjugate() * load_scrambled(vector, weights)
     real_factor, imag_factor = weighting.factors or UNSCALED
     return Complex(z.re * real_factor, z.im * imag_factor)
 
@@ -270,7 +278,8 @@ def transform_first(
     s: FirstColumns, tile: Signals, *, vector: VectorType, weighting: Weighting | None
 ) -> None:
     """Transform the signal's columns, and leave them twiddled and transposed in the middle."""
-    (low, high), x, buffers = share(s.bundles, tile), tile.sources[0], tile.scratch + s.buffer
+    (low, high), buffers = share(s.bundles, tile), tile.scratch + s.buffer
+    x = tile.sources[0] if s.row == OF_THE_TILE else tile.slots + s.row
     for first in range(low, high, s.at_once):
         count = min(s.at_once, high - first)
         for row in range(s.height):
@@ -316,7 +325,8 @@ def store_entries(
 @kernel
 def transform_second(s: SecondColumns, tile: Signals, *, vector: VectorType, packed: bool) -> None:
     """Transform the middle's buffers where they lie, and store them as the spectrum's columns."""
-    (low, high), out, each = share(s.bundles, tile), tile.targets[0], 2 if packed else 1
+    (low, high), each = share(s.bundles, tile), 2 if packed else 1
+    out = tile.targets[0] if s.row == OF_THE_TILE else tile.slots + s.row
     for first in range(low, high, s.at_once):
         count = min(s.at_once, high - first)
         buffers = tile.slots + (s.middle + first * each * s.pitch)
@@ -337,7 +347,13 @@ def transform_second(s: SecondColumns, tile: Signals, *, vector: VectorType, pac
 
 
 def four_step_stages(
-    f: FourStepSchedule, buffer: int, middle: int, weighting: Weighting | None, scale: Scale
+    f: FourStepSchedule,
+    buffer: int,
+    middle: int,
+    row: int,
+    weighting: Weighting | None,
+    scale: Scale,
+    weights: Array | None = None,
 ) -> list[Packed]:
     """The two stages. With no weighting, the first pre-processes a real signal's bins."""
     vector, (down, across) = f.vector, f.passes
@@ -353,6 +369,8 @@ def four_step_stages(
             "bundles": ceil_div(columns, vector.lanes),
             "at_once": f.at_once(passes),
             "middle": middle,
+            "row": row,
+            "weights": weights,
             "real_lane_twiddles": lane_twiddles,
             "real_row_twiddles": _real_row_twiddles(passes.length, vector) if is_real else None,
             "vector": vector,

@@ -19,6 +19,7 @@ from dynops.ops.fourier.cpu.schedule import FftSchedule, Passes, RaderSchedule, 
 from dynops.ops.fourier.cpu.stages import BinLayout, stage
 from dynops.ops.fourier.cpu.transform import fft_stages, symmetry_stages
 from dynops.ops.fourier.fft.cpu import edges
+from dynops.ops.fourier.fft.cpu.bluestein import LongBluesteinSchedule, long_bluestein_stages
 from dynops.ops.fourier.fft.cpu.four_step import FourStepSchedule, four_step_stages
 from dynops.ops.fourier.fft.cpu.signals import Walk, transform_signals
 from dynops.ops.fourier.fft.cpu.tiling import (
@@ -71,7 +72,10 @@ def _fft_stages(tiling: TransformTiling, scale: Scale) -> list[Packed]:
     layout = BinLayout(schedule.entry_bytes, schedule.vector.itemsize)
     if isinstance(schedule, FourStepSchedule):
         loading = None if is_packed_inverse(t) else weighting
-        return four_step_stages(schedule, offset("points"), tiling.rows["middle"], loading, scale)
+        places = offset("points"), tiling.rows["middle"], OF_THE_TILE
+        return four_step_stages(schedule, *places, loading, scale)
+    if isinstance(schedule, LongBluesteinSchedule):
+        return long_bluestein_stages(schedule, offset("points"), tiling.rows, t.operator == "ifft")
     if isinstance(schedule, RaderSchedule):
         return rader_stages(schedule, offset, weighting, layout, scale)
     assert isinstance(schedule, FftSchedule)
@@ -128,7 +132,7 @@ def kernels(tiling: TransformTiling) -> list[Launch]:
     t, schedule, rows = tiling.transform, tiling.schedule, tiling.rows
     scale = Scale(t.scale, -t.scale if t.is_inverse else t.scale)
     early, late = (scale, UNSCALED) if scales_as_it_stores(schedule) else (UNSCALED, scale)
-    key = t.operator, t.n, schedule, early, rows.get("middle")
+    key = t.operator, t.n, schedule, early, *map(rows.get, schedule.slot_rows)
     stages = STAGE_LISTS.find(key, _fft_stages, tiling, early)
     before = _stages_before(tiling, schedule.vector)
     after = _stages_after(tiling, schedule.vector, late)

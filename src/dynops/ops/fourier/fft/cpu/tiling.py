@@ -12,6 +12,7 @@ from dynops.core.prototype import Call
 from dynops.core.spec import Spec, aligned, ceil_div, odd_lines
 from dynops.core.workspace import Region
 from dynops.ops.fourier.cpu.schedule import FftSchedule, Schedule, fft_schedule
+from dynops.ops.fourier.fft.cpu.bluestein import LongBluesteinSchedule
 from dynops.ops.fourier.fft.cpu.four_step import FourStepSchedule, four_step_schedule
 from dynops.ops.fourier.fft.settings import Transform, resolve
 from dynops.runtime.cpu.tiling import CpuTiling, Step, threads_worth
@@ -44,7 +45,10 @@ def choose_schedule(n: int, is_real: bool, real: DType, device: Device) -> Sched
     is_folded = plain.method.name == "fold" and plain.points < LEAST_FOUR_STEP
     if is_folded or plain.points * 2 * vector.nbytes <= 2 * device.l1_bytes:
         return fft_schedule(n, is_real, vector, device, True)
-    return four_step_schedule(n, is_real, vector, device) or plain
+    if found := four_step_schedule(n, is_real, vector, device):
+        return found
+    is_long = plain.bluestein and plain.length >= LEAST_FOUR_STEP
+    return LongBluesteinSchedule(n, is_real, vector, device, True) if is_long else plain
 
 
 def is_packed_inverse(t: Transform) -> bool:
@@ -72,8 +76,7 @@ def _row_sizes(t: Transform, out: Spec, schedule: Schedule) -> dict[str, int]:
     preprocesses_as_it_loads = is_packed_inverse(t) and (schedule.is_bundle or is_four_step)
     if t.operator == "irfft" and not preprocesses_as_it_loads:
         sizes["preprocessed"] = (schedule.n + 1) * entry_bytes
-    if isinstance(schedule, FourStepSchedule):
-        sizes["middle"] = schedule.middle_bytes
+    sizes |= schedule.slot_rows
     # Unless it is packed, the four-step FFT writes a real signal's upper bins too.
     written = (schedule.n if is_four_step and not schedule.packed else schedule.bins) * entry_bytes
     if written != t.count * out.dtype.itemsize or not _is_dense(t, out):
@@ -110,13 +113,15 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> TransformTili
 
     signals, nanoseconds = math.prod(t.batch), schedule.frame_nanoseconds()
     threads = min(device.cores, threads_worth(nanoseconds))
-    can_share = isinstance(schedule, FourStepSchedule) and nanoseconds >= LEAST_SHARED_NANOSECONDS
+    can_share = bool(schedule.shared_steps) and nanoseconds >= LEAST_SHARED_NANOSECONDS
     if can_share and signals < threads:
         per_tile, parts = 1, PARTS_FOR_A_THREAD * threads
-        sharing = f"1 / {parts} of a signal", signals * parts, nanoseconds / parts / 2, threads
+        each_step = nanoseconds / parts / len(schedule.shared_steps)
+        sharing = f"1 / {parts} of a signal", signals * parts, each_step, threads
+        names = [*before, *schedule.shared_steps, *["scatter"] * is_scattered]
         steps = [
-            Step(name, *sharing, stages=tuple(schedule.describe()) if name == "columns" else ())
-            for name in [*before, "columns", "rows", *["scatter"] * is_scattered]
+            Step(name, *sharing, stages=tuple(schedule.describe()) if n == len(before) else ())
+            for n, name in enumerate(names)
         ]
         slots = Region("slots", signals * pitch)
     else:
