@@ -28,7 +28,7 @@ def main() -> None:
                     [seconds(code, DYNOPS_CACHE_DIR=cache) for code in (whole, whole, peer)]
                 )
         cold, warm, other = map(statistics.median, zip(*rows, strict=True))
-        text = f"{warm:.2f} s; {cold:.1f} if it compiles (PyTorch: {other:.1f})"
+        text = f"{warm:.2f} s; {cold:.2f} if it compiles (PyTorch: {other:.2f})"
         state("calls", f"Import and first `{name}`", text)
 
 

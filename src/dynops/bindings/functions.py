@@ -25,12 +25,13 @@ R = TypeVar("R")
 ITEMS_MODULE = "dynops.compiler.items.traced"  # of the arrays inside a vectorized function
 
 BINDER = """
-def enclosing(call, finish, refuse, spell, infer):
+def enclosing(call, finish, refuse, spell, infer, ndarray):
     def {name}{signature}:
         if unknown:
             refuse(unknown)
 {preamble}
-        return finish(call({record}, ({inputs}), ({attributes}), out), out)
+        result = call({record}, ({inputs}), ({attributes}), out)
+        return result if type(result) is ndarray and result.ndim else finish(result, out)
     return {name}
 """
 SPELLING = """
@@ -144,7 +145,7 @@ def one_call(declared: Callable[P, R]) -> Callable[P, R]:
     made: dict[str, Callable[..., Callable[P, R]]] = {}
     rules = {name: rule for name, (_, rule) in inferred.items()}
     exec(compile(source, f"<dynops.{prototype.name}>", "exec"), declared.__globals__, made)
-    function = made["enclosing"](call, each if several else one, refuse, spell, rules)
+    function = made["enclosing"](call, each if several else one, refuse, spell, rules, np.ndarray)
 
     ambiguous = tuple(each.name for each in prototype.parameters if each.for_none)
 

@@ -27,6 +27,7 @@ The tracer is imported only when the code cache misses.
 
 from dynops.compiler.kernel import Routine as Routine
 from dynops.compiler.kernel import kernel as kernel
+from dynops.compiler.kernel import steering_kernel as steering_kernel
 from dynops.compiler.pointers import Bytes as Bytes
 from dynops.compiler.pointers import Int32 as Int32
 from dynops.compiler.pointers import Mutable as Mutable

@@ -40,7 +40,7 @@ def new_entry(parameters: Iterable[ir.Type], result: ir.Type) -> ir.Function:
     return entry
 
 
-def optimised(text: str, target: Target) -> llvm.ModuleRef:
+def optimised(text: str, target: Target, is_hot: bool = True) -> llvm.ModuleRef:
     """Parse and optimise LLVM IR. Loops stay as written: none is unrolled or vectorised."""
     module, machine = llvm.parse_assembly(text), target_machine(target)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
@@ -49,7 +49,14 @@ def optimised(text: str, target: Target) -> llvm.ModuleRef:
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
     builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    if is_hot:
+        passes = builder.getModulePassManager()
+    else:  # these take a seventh of the time
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
+    passes.run(module, builder)
     return module
 
 

@@ -33,12 +33,14 @@ class Trace(NamedTuple):
 
     text: str  # unoptimised LLVM IR
     notes: object = None  # stored beside the code, as JSON
+    is_hot: bool = True  # whether its loops are worth all of LLVM's passes
 
 
-def machine_code(text: str) -> bytes:
+def machine_code(trace: Trace) -> bytes:
     """Compile LLVM IR for the host."""
     target = host_target()
-    return bytes(backend.target_machine(target).emit_object(backend.optimised(text, target)))
+    module = backend.optimised(trace.text, target, trace.is_hot)
+    return bytes(backend.target_machine(target).emit_object(module))
 
 
 def linked(code: bytes, parameters: int) -> Routine:
@@ -63,10 +65,9 @@ def load_routine(
         digest = fingerprint(*trace(), target)
     if (stored := cache.read(key := f"{name[:64]}-{digest[:32]}")) is None:
         log.info("compiling %s(%s)", name, variant)
-        start, (text, notes) = time.perf_counter(), trace()
-        code = machine_code(text)
+        start, code = time.perf_counter(), machine_code(trace())
         log.debug("compiled %s(%s) in %.2f s", name, variant, time.perf_counter() - start)
-        cache.write(key, stored := json.dumps(notes).encode() + b"\n" + code)
+        cache.write(key, stored := json.dumps(trace().notes).encode() + b"\n" + code)
     header, code = stored.split(b"\n", 1)
     return linked(code, parameters), json.loads(header)
 
@@ -74,8 +75,9 @@ def load_routine(
 class Kernel(Traced):
     """A function under `@kernel`, with the routines that have been compiled from it."""
 
-    def __init__(self, function: Callable[..., int | None]) -> None:
+    def __init__(self, function: Callable[..., int | None], is_hot: bool = True) -> None:
         super().__init__(function)
+        self._is_hot = is_hot
         code = function.__code__
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         self._parameters, self._constants = names[: code.co_argcount], names[code.co_argcount :]
@@ -93,9 +95,9 @@ class Kernel(Traced):
                 self._routines[values], _ = load_routine(
                     self,
                     ", ".join(map(str, values)),
-                    (self._kinds, values),
+                    (self._kinds, values, self._is_hot),
                     len(self._parameters),
-                    lambda: Trace(self._trace(constants, host_target())),
+                    lambda: Trace(self._trace(constants, host_target()), None, self._is_hot),
                 )
             return self._routines[values]
 
@@ -103,7 +105,7 @@ class Kernel(Traced):
         """The machine code as text, to read while tuning."""
         target = target or host_target()
         with LOADING:
-            module = backend.optimised(self._trace(constants, target), target)
+            module = backend.optimised(self._trace(constants, target), target, self._is_hot)
             return str(backend.target_machine(target).emit_assembly(module))
 
     @cached_property
@@ -131,3 +133,8 @@ def kernel(function: Callable[..., int | None]) -> Kernel:
     compile-time constants.
     """
     return Kernel(function)
+
+
+def steering_kernel(function: Callable[..., int | None]) -> Kernel:
+    """Mark a kernel whose time goes to the functions that it calls, so that it compiles quickly."""
+    return Kernel(function, is_hot=False)

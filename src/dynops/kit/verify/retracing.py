@@ -51,6 +51,6 @@ def traced(tracer: TileTracer, signature: Signature, host: Device) -> Callable[[
 
     @functools.cache
     def compiled() -> Compiled:
-        return compiled_from(linked(machine_code(trace.text), PARAMETERS), trace.notes, host)
+        return compiled_from(linked(machine_code(trace), PARAMETERS), trace.notes, host)
 
     return compiled

@@ -9,7 +9,7 @@ the attributes whose bits are set in `lengths`, then each array's lengths and st
 form starts with the count of the numbers, and has all the rest, such as types and ranks.
 """
 
-from dynops.compiler import Mutable, inline, kernel
+from dynops.compiler import Mutable, inline, steering_kernel
 from dynops.compiler.pointers import WORD, address_of, local_pointers, local_record, record_at
 from dynops.compiler.system import call
 from dynops.runtime.cpu.objects import (
@@ -203,7 +203,7 @@ def add_span(key: CallKey, low: int, high: int, is_written: bool) -> None:
     key.arrays += 1
 
 
-@kernel
+@steering_kernel
 def describe_call(self: int, arguments: int, count: int) -> int:
     """The built-in function `describe`. It returns the key as a new bytes object."""
     py = record_at(Python, self + BYTES_DATA)

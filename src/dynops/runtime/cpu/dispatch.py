@@ -8,7 +8,7 @@ waits for a worker to wake, callers never wait for each other, and nobody needs 
                                        `--caller withdraws--> IDLE --nothing comes--> ASLEEP
 """
 
-from dynops.compiler import Bytes, Mutable, Record, inline, kernel
+from dynops.compiler import Bytes, Mutable, Record, inline, steering_kernel
 from dynops.compiler.pointers import address_of, local_record, record_at
 from dynops.compiler.system import (
     CACHE_LINE,
@@ -165,13 +165,13 @@ def run_task(task: Task, operands: int, workspace: int, first: int, stop: int, p
     withdraw(job, mailboxes)
 
 
-@kernel
+@steering_kernel
 def join(job: Job) -> None:
     """Help with a job. This is what each of the OpenMP pool's threads runs."""
     work(job)
 
 
-@kernel
+@steering_kernel
 def serve(box: Mailbox) -> None:
     """A worker thread's main loop: take each job that is offered, and sleep when none comes."""
     spins = 0

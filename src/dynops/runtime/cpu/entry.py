@@ -18,7 +18,7 @@ from types import NoneType
 
 import numpy as np
 
-from dynops.compiler import kernel, pack_record
+from dynops.compiler import pack_record, steering_kernel
 from dynops.compiler.kernel import Kernel
 from dynops.compiler.pointers import WORD, fields, local_record, record_at
 from dynops.compiler.system import call
@@ -51,7 +51,7 @@ METH_FASTCALL = 0x80
 CAPSULE_NAME = np.frombuffer(b"dltensor\0", np.uint8)
 
 
-@kernel
+@steering_kernel
 def locate_operands(self: int, arguments: int, count: int) -> int:
     """The built-in function `locate`. It returns the operands' addresses as a bytes object.
 
@@ -88,7 +88,7 @@ def locate_operands(self: int, arguments: int, count: int) -> int:
     return result
 
 
-@kernel
+@steering_kernel
 def execute_tasks(self: int, arguments: int, count: int) -> int:
     """The built-in function `execute`. It runs a range of each task's tiles, without the GIL."""
     py, overflow = record_at(Python, self + BYTES_DATA), local_record(Word)

@@ -23,9 +23,9 @@ from dynops.compiler import (
     Pointer,
     Record,
     inline,
-    kernel,
     pack_record,
     simd,
+    steering_kernel,
 )
 from dynops.compiler.microkernel import CHUNK, PAIRS, Microkernel
 from dynops.compiler.panels import panel_bytes
@@ -203,7 +203,7 @@ def multiply_slab(
         row += rows
 
 
-@kernel
+@steering_kernel
 def blocked(
     g: BlockedProduct,
     operands: Pointer[Bytes],
