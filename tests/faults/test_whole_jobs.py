@@ -178,3 +178,19 @@ def test_the_gradient_of_a_loop_in_a_loop():
     x = torch.tensor([1.0, 2.0, 4.0, 64.0], requires_grad=True)
     (found,) = torch.autograd.grad(dynops.vectorize(grown)(x).sum(), x)
     assert found.tolist() == [grown(each) / each for each in x.tolist()]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_elementary_functions_keep_their_bits_when_there_are_too_many_to_inline(dtype):
+    def step(x):
+        return np.arctan2(np.sin(x), np.exp(x)) + x
+
+    def steps(x):
+        for _ in range(20):
+            x = step(x)
+        return x
+
+    expected = x = random(37, dtype)
+    for _ in range(20):
+        expected = dynops.vectorize(step)(expected)
+    assert dynops.vectorize(steps)(x).tobytes() == expected.tobytes()

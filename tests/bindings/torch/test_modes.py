@@ -232,6 +232,9 @@ OUTSIDE_THE_GRAPH = {
     "out": into_a_tensor,
     "a plan": lambda x: 2 * dynops.plan("rfft", x).run(x + 1),
     "a stream": on_a_stream,
+    "read_audio": lambda x: x * dynops.read_audio(EXAMPLES / "speech.wav")[0][0, 9000],
+    "mel_filters": lambda x: dynops.matmul(x, dynops.mel_filters(8000, 30, 3), transpose_b=True),
+    "pack": lambda x: dynops.matmul(x, dynops.pack(x, transpose=True)),
 }
 
 
