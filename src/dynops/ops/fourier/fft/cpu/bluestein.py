@@ -7,7 +7,7 @@ first's result by the chirp's spectrum as it loads, and so acts as the inverse.
 
 from dataclasses import dataclass
 
-from dynops.compiler import Bytes, Packed, kernel, simd
+from dynops.compiler import Packed, kernel, simd
 from dynops.compiler.simd import VectorType
 from dynops.core.forking import cached_property
 from dynops.ops.fourier import radices, roots
