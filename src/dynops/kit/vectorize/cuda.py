@@ -61,7 +61,9 @@ def _library(
             cache, file = get_cache_manager(key), f"{symbol}.ll"
             if not cache.has_file(file):
                 lowering = import_whole("dynops.compiler.items.gpu")
-                text, notes = lowering.trace_stage(stage, symbol, rank, words, gpu.backend == "hip")
+                text, notes, _ = lowering.trace_stage(
+                    stage, symbol, rank, words, gpu.backend == "hip"
+                )
                 cache.put(f"; {json.dumps(notes)}\n{text}", file)
             LIBRARIES[symbol] = cache.get_file(file)
             first_line = Path(LIBRARIES[symbol]).read_text().partition("\n")[0]
