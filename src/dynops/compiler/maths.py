@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynops.compiler.simd import clip, concatenate, fma, maximum, minimum, take
-from dynops.compiler.values import TARGET, Real, Value, intrinsic, lift, select, unify
+from dynops.compiler.simd import clip, fma, maximum, minimum
+from dynops.compiler.values import TARGET, Real, Value, lift, select, unify
 from dynops.core.dtypes import DType
 
 LN2_HIGH = 0.693145751953125  # short, so that its product with an exponent is exact
@@ -50,24 +50,6 @@ def layout_of(dtype: DType) -> FloatLayout:
 
 def sqrt(x: Value) -> Value:
     return x.call("llvm.sqrt")
-
-
-def rough_reciprocal_sqrt(x: Value) -> Value:
-    """1 / sqrt(x) for a normal number, to at least half the digits. One Newton step gives the rest.
-
-    AVX-512's estimate leaves the divider free, which is slow on such wide vectors.
-    """
-    width = 64 // x.dtype.itemsize
-    if not TARGET.get().has("avx512f") or (x.lanes or 1) % width:
-        return 1 / sqrt(x)
-    name = f"llvm.x86.avx512.rsqrt14.p{'s' if width == 16 else 'd'}.512"
-    every_lane = lift(-1, np.dtype(f"i{width // 8}")).ir
-    vectors = (take(x, first, width).ir for first in range(0, x.lanes or 1, width))
-    found = [Value(intrinsic(name, own.type, own, own, every_lane), x.dtype) for own in vectors]
-    estimate = concatenate(found)
-    if x.dtype.itemsize == 4:
-        return estimate
-    return fma(fma(x * estimate, -estimate, 1), estimate * 0.5, estimate)
 
 
 def floor(x: Value) -> Value:

@@ -23,6 +23,8 @@ MOST_SWEEPS, MORE_FOR_A_ROW = 40, 4
 # of small values. After that it is enough to be negligible beside the whole matrix, and by an ever
 # wider margin: between equal values, each sweep's own rounding may put back what it has removed.
 STRICT_SWEEPS = 12
+# A longer band takes so many rotations that errors in their lengths would add up. It mends them.
+MOST_PLAIN_ROWS = 24
 
 
 def roundoff(dtype: DType) -> float:
@@ -71,15 +73,13 @@ class Band(NamedTuple):
 
     def rotation(self, f: Scalar, g: Scalar, is_active: Value) -> tuple[Rotation, Scalar]:
         """The rotation that takes (f, g) to (r, 0), and r. An inactive lane gets the identity."""
-        square, is_negative = (f * f + g * g).real, f.real < 0
-        turns = is_active & (square > negligible(square.dtype) ** 2 / 16) & (g.real != 0)
-        along, across = Scalar(f.size()), where(is_negative, -g, g)
-        reciprocal = maths.rough_reciprocal_sqrt(square)
-        c, s = along.scaled(reciprocal), across.scaled(reciprocal)
-        # A Newton step on the rotation's length, so that no error in that can add up over sweeps.
-        shortfall = (f.like(1) - c * c - s * s).real * 0.5
-        c, s = c + c * shortfall, s + s * shortfall
-        length = (s * across + c * along).real
+        square = (f * f + g * g).real
+        length, is_negative = maths.sqrt(square), f.real < 0
+        turns = is_active & (square > negligible(square.dtype) ** 2 / 16)
+        c, s = Scalar(f.size()) / length, where(is_negative, -g, g) / length
+        if self.d.shape[0] > MOST_PLAIN_ROWS:
+            shortfall = (f.like(1) - c * c - s * s).real * 0.5
+            c, s = c + c * shortfall, s + s * shortfall
         rotation = Rotation(where(turns, c, f.like(1)), where(turns, s, f.like(0)))
         return rotation, where(turns, select(is_negative, -length, length), f)
 
