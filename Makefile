@@ -86,7 +86,8 @@ WINE = WINEPREFIX=$(CURDIR)/.venv-windows/wine WINEDEBUG=-all KMP_AFFINITY=disab
 WINDOWS_PIP = $(PYTHON) -m pip install --quiet --no-compile --only-binary :all: \
 	--platform win_amd64 --python-version 3.11 --target .venv-windows/Lib/site-packages
 # Under Wine, transformers and ruff do not load, and PyTorch corrupts its own heap on random STFTs.
-WINDOWS_TESTS ?= tests/ops tests/io tests/cli --ignore-glob "*/test_conventions.py" \
+NEED_TRANSFORMERS = $(shell grep -rlE "^(from|import) transformers" --include "test_*.py" tests/ops)
+WINDOWS_TESTS ?= tests/ops tests/io tests/cli $(NEED_TRANSFORMERS:%=--ignore %) \
 	-k "not same_refusals and not refusing_what_it_refuses and not is_tidy"
 
 test-windows: SHELL = bash -o pipefail
@@ -100,7 +101,7 @@ test-windows: .venv-windows/ready
 		--channel conda-forge python=3.11
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir .venv-windows .
 	$(WINDOWS_PIP) .venv-windows/dynops-*.whl pydantic==2.7.0 colorama hypothesis pytest pytest-xdist \
-		scipy fsspec jinja2 networkx sympy
+		scipy dask kaldi-native-fbank fsspec jinja2 networkx sympy
 	$(WINDOWS_PIP) --no-deps torch==2.13.0
 	$(WINE) winecfg -v win10
 	touch $@

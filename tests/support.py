@@ -51,6 +51,12 @@ def wider(dtype):
     return np.longdouble if part_dtype(as_dtype(dtype)) == np.float64 else np.float64
 
 
+def skip_unless_wider(dtype):
+    """Skip a check that has no margin for a reference in the result's own precision."""
+    if np.finfo(wider(dtype)).eps == np.finfo(dtype).eps:
+        pytest.skip("long double is only float64 here")
+
+
 def four_ulp(dtype):
     dtype = as_dtype(dtype)
     if dtype.kind in "iu":

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,6 @@ import soundfile
 from scipy.io import wavfile
 
 import dynops
-from dynops.ops.audio.resample import streaming
 from tests.io.test_containers import muxed, tones
 from tests.kit_support import command
 from tests.support import HANG_SECONDS, ROOT, assert_same_bits, needs_posix, random
@@ -272,12 +272,13 @@ def test_adoption_knows_the_shapes_of_arrays_and_pictures(options):
 def test_an_output_of_another_resampler_is_made_again(is_listed):
     sound("c/b.wav", rate=48_000)
     options = "c", "-o", "o", "--resample", 16_000, "--skip-existing"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(streaming, "resample_stretch", lambda x, *rest: x[..., : rest[-1]])
-        run(*options, "--jobs", 1)
+    run(*options, "--jobs", 1)
+    np.save("o/b.npy", np.load("o/b.npy") + np.float32(0.01))  # as another filter would leave it
     record = Path("o", RECORD)
     lines = [*map(json.loads, record.read_text().splitlines())]
     assert [line.pop("resampler", 0) for line in lines] == [0, None, 1]
+    made = Path("o/b.npy")
+    lines[-1] |= {"size": made.stat().st_size, "crc32": zlib.crc32(made.read_bytes())}
     record.write_text("".join(f"{json.dumps(line)}\n" for line in lines) * is_listed)
     assert "1 file, and skipped 1" in run(*options)
     x, rate = dynops.read_audio("c/b.wav", sample_rate=16_000, mono=True)

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import triton
+from triton import AsyncCompileMode
 from triton.backends.driver import DriverBase
 from triton.runtime import build
 
@@ -19,7 +20,7 @@ from dynops.runtime.cuda.launch import JitFunction
 Variant = tuple[JitFunction, Sequence[object], Mapping[str, object]]
 
 
-class _MissingKernels(triton.AsyncCompileMode):
+class _MissingKernels(AsyncCompileMode):
     """A mode in which Triton only lists the kernels that it would compile.
 
     Triton's own mode does not survive an error or Ctrl-C: 3.6 stays in it, and 3.9 leaves the

@@ -7,7 +7,15 @@ import scipy.fft
 
 import dynops
 from dynops.core.dtypes import complex_dtype
-from tests.support import THOROUGH, assert_same_bits, four_ulp, random, relative_error, wider
+from tests.support import (
+    THOROUGH,
+    assert_same_bits,
+    four_ulp,
+    random,
+    relative_error,
+    skip_unless_wider,
+    wider,
+)
 
 NAMES = "fft", "ifft", "rfft", "irfft"
 each_name = pytest.mark.parametrize("name", NAMES)
@@ -31,6 +39,8 @@ LENGTHS += [*range(5, 70), 401, 1009, 4410, 44_100, 160_000, 176_543, 1 << 20] *
 @pytest.mark.parametrize("n", LENGTHS)
 @pytest.mark.parametrize("real", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
 def test_any_length(name, n, real):
+    if n > 1 << 16:  # SciPy's own Bluestein errs by more than the bound
+        skip_unless_wider(real)
     x = signals(name, (17 if n < 100 else 2, n), real)
     for norm in (None, "ortho", "forward"):
         found = getattr(dynops, name)(x, n, -1, norm)

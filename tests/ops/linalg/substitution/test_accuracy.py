@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import dynops
 from tests.ops.linalg.support import DTYPES, SIZES, adjoint, by_lu, conditioned, residual
-from tests.support import assert_same_bits, random, relative_error, spread_out
+from tests.support import assert_same_bits, random, relative_error, skip_unless_wider, spread_out
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
 
@@ -40,6 +40,7 @@ def test_residuals_up_to_a_condition_of_one_over_eps(n, dtype, digits_lost):
     ours = dynops.solve_triangular(triangle, b, upper=True)
     assert_as_good(residual(triangle, ours, b), residual(triangle, theirs, b))
 
+    skip_unless_wider(dtype)  # these residuals are as small as the rounding of their own product
     a = conditioned(count, n, dtype, max(1, condition / 16), definite=True)  # still so once rounded
     factors = dynops.cholesky(a), np.stack([scipy.linalg.cholesky(m, lower=True) for m in a])
     assert_as_good(*(residual(f, adjoint(f)[some], a[some]) for f in factors))

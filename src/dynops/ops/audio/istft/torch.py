@@ -47,7 +47,7 @@ def backward(given: Backward) -> Gradients:
         constant, share, spectra = constant * live, share * live, torch.where(live, spectra, 0)
     envelope = stft_adjoint(constant, (weights.conj() * weights).real, **framing)
     envelope = torch.where(envelope > 0, envelope, 1)
-    kept = grad[..., : o.span - o.start]
+    kept = grad[..., : o.span - o.start].contiguous()  # PyTorch's quotients depend on the strides
     scaled = pad(kept, (o.start, o.span - o.start - kept.shape[-1])) / envelope
 
     by_spectra = share * stft(scaled, window=weights, center=False, **framing)

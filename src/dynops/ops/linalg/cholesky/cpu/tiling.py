@@ -24,8 +24,8 @@ from dynops.runtime.cpu.failures import FIRST_FAILURE
 from dynops.runtime.cpu.tiling import Step
 
 LANES_UP_TO = 48  # measured
-# How many products are summed from zero. What is left of an ill-conditioned matrix shrinks fast,
-# and the rounding error of a longer sum would be large beside it.
+# How many real products are summed from zero. What is left of an ill-conditioned matrix shrinks
+# fast, and the rounding error of a longer sum would be large beside it.
 DEPTH = CHUNK // 4
 COPY_FMAS = 4  # an estimate, for a vector that is read and written
 
@@ -50,7 +50,7 @@ def tile(call: Call, outputs: tuple[Spec, ...], device: Device) -> CholeskyTilin
         return CholeskyTiling("lanes", why, (step,), regions, a, field, strides)
 
     panel = widest_panel(a, device, a.computed, gap=device.vector_bits // 8)
-    panel = replace(panel, conjugates=a.parts == 2, depth=DEPTH)
+    panel = replace(panel, conjugates=a.parts == 2, depth=DEPTH // a.parts)
     count, pitch = ceil_div(a.n, panel.columns), odd_lines(panel.vectors * panel.field.nbytes)
     nanoseconds = work / panel.field.lanes + STEP_NANOSECONDS * a.n
     why = f"n is above {LANES_UP_TO}"
