@@ -24,10 +24,13 @@ def is_under_dynamo() -> bool:
     if DYNAMO not in sys.modules:
         return False
     torch = sys.modules["torch"]
-    return bool(
-        torch.compiler.is_dynamo_compiling()
-        or torch._C._dynamo.eval_frame.get_eval_frame_callback()
-    )
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    # Only the setter can be asked. In PyTorch 2.6 the getter frees the callback that it returns.
+    set_callback = torch._C._dynamo.eval_frame.set_eval_frame
+    if (callback := set_callback(None)) is not None:
+        set_callback(callback)
+    return bool(callback)
 
 
 def outside_the_graph(function: Callable[P, R], *arguments: P.args, **keywords: P.kwargs) -> R:

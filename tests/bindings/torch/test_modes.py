@@ -1,5 +1,7 @@
 """Every operator in each of PyTorch's modes, against the same call in plain eager mode."""
 
+import sys
+
 import pytest
 import torch
 from torch.export import Dim
@@ -245,6 +247,15 @@ def test_what_a_graph_cannot_hold_breaks_it(name):
     compiled = torch.compile(function, backend="aot_eager")
     for x in (SIGNALS, SIGNALS + 1):
         assert_same_bits(compiled(x), function(x))
+
+
+def test_asking_for_dynamo_gives_away_no_reference():
+    """PyTorch 2.6's getter gave one away at each call, until Python freed None."""
+    dynops.rfft(SIGNALS)
+    before = sys.getrefcount(None)
+    for _ in range(2000):
+        dynops.rfft(SIGNALS)
+    assert sys.getrefcount(None) > before - 1000
 
 
 @pytest.mark.skipif(torch.__version__ < "2.8", reason="a graph break takes no reason")
