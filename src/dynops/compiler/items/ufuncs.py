@@ -186,9 +186,16 @@ BY_KIND: dict[tuple[str, str], Rule] = {
 COMPLEX: dict[str, Rule] = {}  # `complexes.py` fills this in
 
 
+# Whether a Python number stays weak in a ufunc's `outer`, as it does in NumPy 2.6 and not in 2.4.
+OUTER_KEEPS_WEAK = np.multiply.outer(np.float32(1), 1.0).dtype == np.float32
+
+
 def _outer(ufunc: np.ufunc, a: object, b: object) -> Traced:
     """A ufunc's `outer` method."""
-    left, right = (x.astype(x.dtype) for x in map(as_traced, (a, b)))  # neither stays weak
+    left, right = as_traced(a), as_traced(b)
+    if OUTER_KEEPS_WEAK and (left.is_weak or right.is_weak):
+        return _apply(ufunc, left, right)
+    left, right = left.astype(left.dtype), right.astype(right.dtype)  # which are never weak
     return _apply(ufunc, left[(..., *[None] * right.ndim)], right)
 
 
