@@ -90,11 +90,10 @@ def _check_picked_size(a: Traced, key: Key) -> None:
     """Refuse arrays of indices that would pick too much, before NumPy fills the memory with it."""
     tables = {n: np.asarray(x) for n, x in enumerate(key) if isinstance(x, np.ndarray | list)}
     tables = {n: x for n, x in tables.items() if x.dtype.kind in "iu"}
-    if tables and a.ids.size:
+    has_mask = any(getattr(x, "dtype", None) == np.dtype(bool) for x in key)
+    if tables and a.ids.size and not has_mask:  # a mask's picks broadcast with the others'
         one_pick = a.ids[tuple(0 if n in tables else x for n, x in enumerate(key))]
-        has_mask = any(getattr(x, "dtype", None) == np.dtype(bool) for x in key)
-        if not has_mask:  # a mask's picks broadcast with the others'
-            check_size((one_pick.size, *np.broadcast_shapes(*(x.shape for x in tables.values()))))
+        check_size((one_pick.size, *np.broadcast_shapes(*(x.shape for x in tables.values()))))
 
 
 def _picked(a: Traced, key: Key) -> Traced:

@@ -80,7 +80,7 @@ class Parameters:
 
 
 def form_of(inputs: Sequence[object]) -> Form:
-    """For each argument, whether it is a Python number."""
+    """Find a call's form, which says for each argument whether it is a Python number."""
     return tuple([type(x) in (int, float, complex) for x in inputs])
 
 

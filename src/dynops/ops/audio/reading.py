@@ -99,7 +99,7 @@ def _path_and_file(source: str | os.PathLike[str] | IO[bytes]) -> tuple[Path, IO
 def _joined(
     path: Path, blocks: Iterable[Array], channels: int, expected: int
 ) -> NDArray[np.float32]:
-    """Join blocks along time. If they have the expected length, they are never all held twice.
+    """Join blocks along time, in an array of the expected length where that proves right.
 
     A damaged header may expect any length, so it is believed only once the first room is full.
     """

@@ -116,16 +116,24 @@ class PostprocessRow(Stage):
     twiddles: Bytes
 
 
+@inline
+def postprocess_pairs(
+    vector: VectorType, stage: PostprocessRow, target: Bytes, row: Bytes, low: int, high: int
+) -> None:
+    """Make the bins k and `points - k`, for k from `low` to `high`, which is a vector or more."""
+    single = vector.with_lanes(2)
+    if low == 0:  # entry 0 is its own partner
+        simd.store(row + stage.points * single.nbytes, single.load(row))
+    for start in range(low, high, vector.lanes):
+        first = min(start, high - vector.lanes)  # a ragged end overlaps the vector before
+        process_mirrored(vector, target, row, stage.twiddles, stage.points, first, is_inverse=False)
+
+
 @kernel
 def postprocess_row(stage: PostprocessRow, tile: FrameTile, *, vector: VectorType) -> None:
     """Make a real frame's bins from the row that holds its half-length FFT."""
-    row, target, single = tile.scratch + stage.source, tile.targets[0], vector.with_lanes(2)
-    simd.store(row + stage.points * single.nbytes, single.load(row))  # entry 0 is its own partner
-    # A pair is bin k and bin `points - k`. A frame that needs a convolution has a vector of them.
-    pairs = stage.points // 2 + 1
-    for start in range(0, pairs, vector.lanes):
-        first = min(start, pairs - vector.lanes)  # a ragged end overlaps the vector before
-        process_mirrored(vector, target, row, stage.twiddles, stage.points, first, is_inverse=False)
+    row = tile.scratch + stage.source
+    postprocess_pairs(vector, stage, tile.targets[0], row, 0, stage.points // 2 + 1)
 
 
 def postprocess_stage(schedule: FftSchedule, source: int) -> Packed:

@@ -12,8 +12,13 @@ from dynops.compiler.simd import VectorType
 from dynops.core.forking import cached_property
 from dynops.ops.fourier import radices, roots
 from dynops.ops.fourier.cpu.complexes import UNSCALED, Scale, Weighting
-from dynops.ops.fourier.cpu.preprocessing import process_mirrored
-from dynops.ops.fourier.cpu.rows import OF_THE_TILE, PostprocessRow, WeighRow, weigh_run
+from dynops.ops.fourier.cpu.rows import (
+    OF_THE_TILE,
+    PostprocessRow,
+    WeighRow,
+    postprocess_pairs,
+    weigh_run,
+)
 from dynops.ops.fourier.cpu.schedule import PackingSchedule
 from dynops.ops.fourier.cpu.stages import stage
 from dynops.ops.fourier.fft.cpu.four_step import (
@@ -86,15 +91,8 @@ def apply_chirp(s: Chirping, tile: Signals, *, vector: VectorType, weighting: We
 @kernel
 def postprocess_share(s: PostprocessRow, tile: Signals, *, vector: VectorType) -> None:
     """Make a share of a real signal's bins, from the row that holds its half-length FFT."""
-    row, single, pairs = tile.slots + s.source, vector.with_lanes(2), s.points // 2 + 1
-    low, high = share(pairs, tile)
-    if low == 0:  # entry 0 is its own partner
-        simd.store(row + s.points * single.nbytes, single.load(row))
-    for start in range(low, high, vector.lanes):
-        first = min(start, high - vector.lanes)  # a ragged end overlaps the vector before
-        process_mirrored(
-            vector, tile.targets[0], row, s.twiddles, s.points, first, is_inverse=False
-        )
+    low, high = share(s.points // 2 + 1, tile)
+    postprocess_pairs(vector, s, tile.targets[0], tile.slots + s.source, low, high)
 
 
 def long_bluestein_stages(

@@ -93,7 +93,7 @@ def _lay_out_slot(sizes: dict[str, int]) -> tuple[dict[str, int], int]:
 
 
 def _signals_per_tile(t: Transform, out: Spec, schedule: Schedule, pitch: int) -> int:
-    """As many signals as the FFT takes at once, or more if they are an array's columns."""
+    """Count a tile's signals: those that the FFT takes at once, or more if they are columns."""
     columns, l2_bytes = 1, schedule.device.l2_bytes
     if not (_is_dense(t, t.x) and _is_dense(t, out)) and 2 * pitch <= l2_bytes:
         fitting = 2 * l2_bytes // pitch

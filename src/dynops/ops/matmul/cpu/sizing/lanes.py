@@ -28,7 +28,7 @@ def are_interleaved(x: Matrix, rows: int) -> bool:
 
 
 def result_runs(p: MatmulSettings) -> int:
-    """In how many runs an item's result is written: one for each row, or one if they adjoin."""
+    """Count the runs in which a result is written: one for each row, or one if rows adjoin."""
     return 1 if all(x.row_stride == p.n * x.column_stride for x in (p.c, p.bias) if x) else p.m
 
 
