@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from benchmarks.eigen import on_eigen
+from benchmarks.eigen import UNROLLING_LIMIT, on_eigen
 from benchmarks.peers import jax_for_peers, optional
 from benchmarks.rows import Arrays, Peers, Task
 from benchmarks.timing import Contender
@@ -29,7 +29,7 @@ def eigen(method: str, task: Task) -> Contender:
     scalar = SCALARS[task.inputs[0].dtype.char]
     macros = {"METHOD": method, "SCALAR": scalar, "ROWS": rows, "COLUMNS": columns}
     if max(task.sizes) <= LONGEST_INLINED_SIDE:
-        macros |= {"INLINED": 1, "EIGEN_UNROLLING_LIMIT": 1000}
+        macros |= {"INLINED": 1, "EIGEN_UNROLLING_LIMIT": UNROLLING_LIMIT}
     if method == "lstsq_orthogonal":
         task = task._replace(expected=[*task.expected[:3], np.empty(0)])
     flags = EXACT_MATH if is_divided else ()

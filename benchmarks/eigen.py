@@ -10,8 +10,11 @@ import dynops
 from benchmarks.peers import C_PEERS, Skipped, cached_driver
 from benchmarks.rows import Task
 from benchmarks.timing import Contender
+from dynops.core.device import host_device
 
 FOLDERS = C_PEERS / "include/eigen3", Path("/usr/include/eigen3")
+# Eigen multiplies this by a vector's lanes. Past 10,000 it would unroll a dynamic size, and hang.
+UNROLLING_LIMIT = min(1000, 9999 // (host_device().vector_bits // 32))
 
 
 def on_eigen(

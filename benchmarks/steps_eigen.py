@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.eigen import on_eigen
+from benchmarks.eigen import UNROLLING_LIMIT, on_eigen
 from benchmarks.rows import Task
 from benchmarks.timing import Contender
 from examples.gaussian_mixture import LEAST_EXPONENT, RIDGE
@@ -14,6 +14,6 @@ def contender(task: Task) -> Contender:
         "STEP": f"{task.name}<{real},{','.join(map(str, task.sizes))}>",
         "RIDGE": RIDGE,
         "LEAST_EXPONENT": LEAST_EXPONENT,
-        "EIGEN_UNROLLING_LIMIT": 1000,
+        "EIGEN_UNROLLING_LIMIT": UNROLLING_LIMIT,
     }
     return on_eigen("steps_eigen.cpp", macros, task)
