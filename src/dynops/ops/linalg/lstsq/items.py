@@ -4,23 +4,20 @@ The matrix is factored by QR. If the triangle is surely of full rank, it is solv
 and else by its SVD. None of that depends on b, so a matrix that all items share is factored once.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from dynops.compiler.items.routines import detached, with_derivative
+from dynops.compiler.items.routines import Routine, detached, with_derivative
 from dynops.core.dtypes import Array, DType
-from dynops.ops.linalg.batch.items import (
-    Arrays,
-    Cotangents,
-    adjoint,
-    by_columns,
-    normaliser,
-    only_if_any,
-    sizes_of,
-)
+from dynops.ops.linalg.batch.items import Arrays, Cotangents, adjoint, by_columns, only_if_any
+from dynops.ops.linalg.lstsq.routine import factor
 from dynops.ops.linalg.lstsq.settings import cutoff_ratio
-from dynops.ops.linalg.qr.op import qr
 from dynops.ops.linalg.solve_triangular.op import solve_triangular
 from dynops.ops.linalg.svd.op import svd, svdvals
+
+# It needs no derivative, since the solution and the singular values have their own.
+ROUTINE = Routine(factor, lambda a: a[0] * a[1] * (2 * a[1] + 8), lambda *_: [None])
 
 
 def _sum_of_squares(x: Array, axes: int | tuple[int, ...]) -> Array:
@@ -31,10 +28,43 @@ def _substituted(triangle: Array, b: Array, *, upper: bool = True) -> Array:
     return solve_triangular(triangle, b, upper=upper, check=False)
 
 
-def _factored(a: Array) -> tuple[Array, Array, Array]:
-    """A scale, and Q and R of the scaled matrix, or of its adjoint if it is wide."""
-    scale = normaliser(sizes_of(a).max(-2, keepdims=True).max(-1, keepdims=True))
-    return scale, *qr(a * scale if a.shape[-2] >= a.shape[-1] else adjoint(a * scale))
+class Factors(NamedTuple):
+    """The QR of a scaled matrix, or of its adjoint if it is wide. Q is never formed.
+
+    The reflections are applied all at once, in the compact WY form: each one's weight follows from
+    those before it, by a triangular system in their vectors' inner products.
+    """
+
+    scale: Array
+    r: Array
+    vectors: Array
+    taus: Array
+
+    @classmethod
+    def of(cls, a: Array) -> "Factors":
+        tall = a if a.shape[-2] >= a.shape[-1] else adjoint(a)
+        m, n = tall.shape[-2:]
+        forms = [((1, 1), a.real.dtype), *((shape, a.dtype) for shape in [(n, n), (m, n), (n, 1)])]
+        return cls(*ROUTINE([tall], forms))
+
+    def _weights(self, taus: Array, products: Array, *, upper: bool) -> Array:
+        coupling = taus * (adjoint(self.vectors) @ self.vectors)
+        return solve_triangular(
+            coupling, taus * products, upper=upper, unitriangular=True, check=False
+        )
+
+    def projected(self, b: Array) -> Array:
+        """Q' b, for the reduced Q."""
+        n = self.r.shape[-1]
+        weights = self._weights(self.taus.conj(), adjoint(self.vectors) @ b, upper=False)
+        return b[..., :n, :] - self.vectors[..., :n, :] @ weights
+
+    def extended(self, x: Array) -> Array:
+        """Q x, for the reduced Q."""
+        n = self.r.shape[-1]
+        products = adjoint(self.vectors[..., :n, :]) @ x
+        change = self.vectors @ self._weights(self.taus, products, upper=True)
+        return np.concatenate([x - change[..., :n, :], -change[..., n:, :]], -2)
 
 
 def _inverse_factors(r: Array, rcond: Array) -> tuple[Array, Array]:
@@ -46,17 +76,18 @@ def _inverse_factors(r: Array, rcond: Array) -> tuple[Array, Array]:
 
 def _solved(a: Array, b: Array, rcond: Array) -> Array:
     """The solution of least norm. Only a triangle that may lack full rank pays for an SVD."""
-    scale, q, r = _factored(a)
+    factors = Factors.of(a)
+    r, b = factors.r, b * factors.scale
     inverse = _substituted(r, np.eye(r.shape[-1], dtype=r.dtype))
     # This bounds the square of the condition number.
     bound = (_sum_of_squares(r, (-2, -1)) * _sum_of_squares(inverse, (-2, -1)))[..., None, None]
     is_doubtful = ~(bound * np.maximum(rcond, np.finfo(r.dtype).eps) ** 2 < 0.25)
     left, right = only_if_any(is_doubtful, lambda r: _inverse_factors(r, rcond), r, (r, r))
     if a.shape[-2] >= a.shape[-1]:
-        c = adjoint(q) @ (b * scale)
+        c = factors.projected(b)
         return np.where(is_doubtful, left @ (right @ c), _substituted(r, c))
-    usual = _substituted(adjoint(r), b * scale, upper=False)
-    return q @ np.where(is_doubtful, adjoint(right) @ (adjoint(left) @ (b * scale)), usual)
+    usual = _substituted(adjoint(r), b, upper=False)
+    return factors.extended(np.where(is_doubtful, adjoint(right) @ (adjoint(left) @ b), usual))
 
 
 def _solution_backward(operands: Arrays, x: Array, of_x: Array) -> Cotangents:
@@ -70,12 +101,12 @@ def _solution_backward(operands: Arrays, x: Array, of_x: Array) -> Cotangents:
 
 def _scaled_values(a: Array) -> Array:
     """The singular values of the scaled matrix, which cannot overflow."""
-    return svdvals(_factored(a)[2], check=False)
+    return svdvals(Factors.of(a).r, check=False)
 
 
 def _values(a: Array) -> Array:
     """The singular values, as a matrix of one row."""
-    return _scaled_values(a)[..., None, :] / _factored(a)[0]
+    return _scaled_values(a)[..., None, :] / Factors.of(a).scale
 
 
 def _values_backward(operands: Arrays, _: Array, of_values: Array) -> Arrays:

@@ -22,7 +22,7 @@ class Reflections:
         self._length, columns = matrix.shape
         # A last entry has none below it, but if it is complex it must still be made real.
         self.count = max(0, min(columns, self._length - offset - 2 + parts(matrix.dtype)))
-        self._taus = code.matrix((self.count,), matrix.dtype)
+        self.taus = code.matrix((self.count,), matrix.dtype)
 
     def clear(self, k: Index) -> None:
         """Make reflection k, and apply it to column k alone."""
@@ -47,7 +47,7 @@ class Reflections:
         reciprocal = where(is_clear, 0, reciprocal)
         for i in code.range(top + 1, self._length):
             x[i] = x[i].scaled(scale) * reciprocal
-        self._taus[k] = where(is_clear, 0, -pivot / beta)
+        self.taus[k] = where(is_clear, 0, -pivot / beta)
         x[top] = select(is_clear, x[top].real, beta * maths.power_of_two(exponent))
 
     def _reflect(
@@ -78,16 +78,16 @@ class Reflections:
 
     def apply_adjoint(self, k: Index, target: Matrix, first: Index) -> None:
         """Multiply a matrix's columns, from `first` on, by the adjoint of reflection k."""
-        self._reflect(k, self._taus[k].conj(), target, first)
+        self._reflect(k, self.taus[k].conj(), target, first)
 
     def apply_on_right(self, k: Index, target: Matrix, first: Index) -> None:
         """Multiply a matrix's rows, from `first` on, by reflection k."""
-        self._reflect(k, self._taus[k], target.T, first, is_conjugated=True)
+        self._reflect(k, self.taus[k], target.T, first, is_conjugated=True)
 
     def apply_all(self, target: Matrix, *, is_diagonal: bool = False) -> None:
         """Multiply a matrix by the product of the reflections. A diagonal one takes less work."""
         for k in self._code.range(self.count - 1, -1, -1):
-            self._reflect(k, self._taus[k], target, k if is_diagonal else 0)
+            self._reflect(k, self.taus[k], target, k if is_diagonal else 0)
 
     def applied_to(self, basis: Matrix, columns: int) -> Matrix:
         """The product of the reflections and a real basis, which an identity's columns extend."""
