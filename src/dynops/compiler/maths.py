@@ -240,7 +240,7 @@ def _fit(function: Callable[[float], float], low: float, degree: int) -> list[fl
     return [float(term) for term in np.polynomial.chebyshev.cheb2poly(series)]
 
 
-def _approximate(function: Callable[[float], float], x: Value, low: float, degree: int) -> Value:
+def approximate(function: Callable[[float], float], x: Value, low: float, degree: int) -> Value:
     """Evaluate `_fit`'s polynomial at an x in [low, 1]."""
     mapped = fma(x, 2 / (1 - low), -(1 + low) / (1 - low))
     return polynomial(mapped, _fit(function, low, degree))
@@ -261,6 +261,6 @@ def erf(x: Value) -> Value:
     near_degree, far_degree = ERF_DEGREES[x.dtype.itemsize]
     size = minimum(ERF_IS_ONE, abs(x))
     square = size * size
-    near = fma(size, _approximate(_erf_excess, square, 0, near_degree), size)
-    far = 1 - exp(-square) * _approximate(_scaled_erfc, 1 / size, 1 / ERF_IS_ONE, far_degree)
+    near = fma(size, approximate(_erf_excess, square, 0, near_degree), size)
+    far = 1 - exp(-square) * approximate(_scaled_erfc, 1 / size, 1 / ERF_IS_ONE, far_degree)
     return copysign(select(size < 1, near, far), x)

@@ -24,10 +24,12 @@ def sizes(quick, slow):
     return [*quick, *(pytest.param(*case, marks=pytest.mark.slow) for case in slow)]
 
 
-SQUARES = sizes([(3, "f"), (9, "D")], [(1, "F"), (2, "d"), (4, "F"), (21, "f"), (64, "d")])
+SQUARES = sizes(
+    [(3, "f"), (9, "D")], [(1, "F"), (2, "d"), (3, "d"), (4, "f"), (4, "F"), (21, "f"), (64, "d")]
+)
 SHAPES = sizes(
     [(3, 3, "f"), (7, 12, "D")],
-    [(1, 1, "F"), (2, 2, "d"), (1, 5, "d"), (4, 2, "F"), (40, 9, "f"), (64, 64, "f")],
+    [(1, 1, "F"), (2, 2, "d"), (3, 3, "d"), (1, 5, "d"), (4, 2, "F"), (40, 9, "f"), (64, 64, "f")],
 )
 
 
@@ -120,22 +122,49 @@ def test_matrices_of_small_integers_converge(dtype):
 
 
 @pytest.mark.parametrize("dtype", "fd")
-def test_every_small_matrix_converges(dtype):
+@pytest.mark.parametrize("zero_rows", [0, 1])  # with one, the matrix goes by sweeps
+def test_every_small_matrix_converges(dtype, zero_rows):
     """In some, such as [[-1, 2, -1], [1, 2, 1], [0, 0, 2]], the shift is midway between values."""
-    a = (np.indices((5,) * 9, "int8").reshape(3, 3, -1).transpose(2, 0, 1) - 2).astype(dtype)
+    a = np.indices((5,) * 9, "int8").reshape(3, 3, -1).transpose(2, 0, 1) - 2
+    a = np.pad(a, [(0, 0), (0, zero_rows), (0, 0)]).astype(dtype)
     squares = (dynops.svdvals(a).astype(float) ** 2).sum(-1)
     np.testing.assert_allclose(squares, (a * a).sum((1, 2)), 32 * np.finfo(dtype).eps)
 
 
-def test_small_values_beside_large_ones_keep_their_digits():
-    a = np.array([[1, 0, 0], [0, 1e-9, 1e-9], [0, 1e-9, 1e-9]], "float32")
+@pytest.mark.parametrize("dtype", "fd")
+@pytest.mark.parametrize("n", [2, 3])
+def test_closed_forms_lose_no_digits_at_any_gap(n, dtype):
+    rng, eps, count = np.random.default_rng(0), np.finfo(dtype).eps, 4000
+    sizes = eps ** rng.random((count, 1, n)) * rng.choice([-1, 1], (count, 1, n))
+    spectra = sizes + rng.integers(-1, 2, (count, 1, n))  # so they meet at -1, 0 or 1
+    left, right = np.linalg.qr(rng.standard_normal((2, count, n, n))).Q
+    a, half = (left * spectra @ right).astype(dtype), (left * spectra @ adjoint(left)) / 2
+    symmetric = (half + adjoint(half)).astype(dtype)
+    (w, v), (u, s, vh) = dynops.eigh(symmetric), dynops.svd(a)
+    assert misfit(wide(v) * w[:, None] @ adjoint(v), symmetric).max() < 4 * eps
+    assert misfit(wide(u) * s[:, None] @ vh, a).max() < 4 * eps
+    assert max(skewness(basis).max() for basis in (v, u, vh)) < 2 * eps
+
+
+@pytest.mark.parametrize("dtype", "fF")  # a complex matrix goes by sweeps
+def test_a_diagonal_matrix_gives_its_own_entries(dtype):
+    entries = random((50, 3)) * 10 ** (-20 * np.random.default_rng(1).random((50, 3), "float32"))
+    a = (entries[..., None] * np.eye(3)).astype(dtype)
+    assert_same_bits(dynops.eigvalsh(a), np.sort(entries))
+    assert_same_bits(dynops.svdvals(a), -np.sort(-abs(entries)))
+
+
+@pytest.mark.parametrize("dtype", "fF")
+def test_small_values_beside_large_ones_keep_their_digits(dtype):
+    a = np.array([[1, 0, 0], [0, 1e-9, 1e-9], [0, 1e-9, 1e-9]], dtype)
     np.testing.assert_allclose(dynops.eigvalsh(a), [0, 2e-9, 1], rtol=1e-6, atol=1e-15)
     np.testing.assert_allclose(dynops.svdvals(a), [1, 2e-9, 0], rtol=1e-6, atol=1e-15)
 
 
 @pytest.mark.parametrize("size", [2.0**-145, 2.0**125])
-def test_the_very_ends_of_the_range(size):
-    a = np.array([[2, 1, 0], [1, 2, 0], [0, 0, 5]], "float32")
+@pytest.mark.parametrize("n", [3, 4])
+def test_the_very_ends_of_the_range(size, n):
+    a = np.array([[2, 1, 0, 0], [1, 2, 0, 0], [0, 0, 5, 0], [0, 0, 0, 4]], "float32")[:n, :n]
     scaled, close = a * np.float32(size), {"rtol": 1e-6, "atol": 1e-6}
     for function, places in (dynops.eigh, [0]), (dynops.svd, [1]), (dynops.qr, []):
         for place, (found, usual) in enumerate(zip(function(scaled), function(a), strict=True)):
@@ -144,12 +173,13 @@ def test_the_very_ends_of_the_range(size):
             elif not (function is dynops.qr and place):
                 np.testing.assert_array_equal(found, usual)
     x = dynops.lstsq(scaled, scaled[:, :2]).solution
-    np.testing.assert_allclose(x, np.eye(3, 2), **close)
+    np.testing.assert_allclose(x, np.eye(n, 2), **close)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
-def test_a_matrix_that_is_not_finite_affects_no_other(bad):
-    clean = random((20, 3, 3))
+@pytest.mark.parametrize("n", [3, 4])
+def test_a_matrix_that_is_not_finite_affects_no_other(bad, n):
+    clean = random((20, n, n))
     a = clean.copy()
     a[13, 2, 0] = bad
     unchecked = [dynops.eigh, dynops.svd, lambda a, check: [dynops.svdvals(a, check=check)]]
@@ -161,4 +191,4 @@ def test_a_matrix_that_is_not_finite_affects_no_other(bad):
             assert np.isnan(found[13]).all() if found.dtype.kind == "f" else not found[13]
     for name in ("eigh", "eigvalsh", "svd", "svdvals"):
         with pytest.raises(np.linalg.LinAlgError, match=rf"{name}: a\[2, 3\] is not finite"):
-            getattr(dynops, name)(a.reshape(4, 5, 3, 3))
+            getattr(dynops, name)(a.reshape(4, 5, n, n))

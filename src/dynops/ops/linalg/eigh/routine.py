@@ -1,4 +1,7 @@
-"""The symmetric QR algorithm: a tridiagonal form, and then sweeps with Wilkinson's shift."""
+"""The symmetric QR algorithm: a tridiagonal form, and then sweeps with Wilkinson's shift.
+
+The smallest real matrices go by `deflation.py` instead.
+"""
 
 from collections.abc import Sequence
 
@@ -7,6 +10,7 @@ from dynops.compiler.flow import Index
 from dynops.compiler.items.code import Code, Matrix
 from dynops.compiler.items.scalars import Scalar, where
 from dynops.compiler.values import select
+from dynops.ops.linalg.orthogonal import deflation
 from dynops.ops.linalg.orthogonal.reflections import Reflections
 from dynops.ops.linalg.orthogonal.rotations import Band, diagonalise, sort
 from dynops.ops.linalg.orthogonal.scaling import scale_of
@@ -38,6 +42,21 @@ def _sweep(
         rotation.apply_to_columns(code, bases, i)
 
 
+def _by_sweeps(code: Code, w: Matrix, has_vectors: bool) -> tuple[Matrix, list[Matrix], Value]:
+    """A scaled matrix's sorted values, perhaps its vectors, and the lanes that did not converge."""
+    reflections = Reflections(code, w, offset=1)
+    for k in code.range(reflections.count):
+        reflections.clear(k)
+        reflections.apply_adjoint(k, w, k + 1)
+        reflections.apply_on_right(k, w, k + 1)
+
+    band = Band.of(code, w.T)
+    bases = [code.identity(w.shape, band.d.dtype) for _ in range(has_vectors)]
+    has_diverged = diagonalise(code, band, bases, _sweep)
+    bases = sort(code, band.d, bases, is_descending=False)
+    return band.d, [reflections.applied_to(basis, w.shape[0]) for basis in bases], has_diverged
+
+
 def decompose(code: Code, a: Matrix, *, has_vectors: bool) -> Sequence[Matrix]:
     """Decompose a lower triangle. Two flags come first: it is not finite; it did not converge."""
     n, w = a.shape[0], code.by_columns(a.shape, a.dtype)
@@ -49,18 +68,11 @@ def decompose(code: Code, a: Matrix, *, has_vectors: bool) -> Sequence[Matrix]:
     for j, i in code.each(w.shape):
         w[i, j] = w[i, j].scaled(scale.there)
 
-    reflections = Reflections(code, w, offset=1)
-    for k in code.range(reflections.count):
-        reflections.clear(k)
-        reflections.apply_adjoint(k, w, k + 1)
-        reflections.apply_on_right(k, w, k + 1)
-
-    band = Band.of(code, w.T)
-    bases = [code.identity(a.shape, band.d.dtype) for _ in range(has_vectors)]
-    has_diverged = diagonalise(code, band, bases, _sweep)
-    bases = sort(code, band.d, bases, is_descending=False)
-
-    values = code.filled((n,), band.d.dtype, lambda i: Scalar((band.d[i].real + 0) * scale.back))
-    results = [values, *(reflections.applied_to(basis, n) for basis in bases)]
+    if deflation.is_direct(w):
+        d, bases = deflation.eigenvalues(code, deflation.columns_of(w)).stored(code, has_vectors)
+        bases, has_diverged = sort(code, d, bases, is_descending=False), code.mask(False)
+    else:
+        d, bases, has_diverged = _by_sweeps(code, w, has_vectors)
+    results = [code.filled((n,), d.dtype, lambda i: Scalar((d[i].real + 0) * scale.back)), *bases]
     code.fill_with_nan(scale.is_not_finite | has_diverged, *results)
     return [code.cell(scale.is_not_finite), code.cell(has_diverged), *results]

@@ -1,4 +1,7 @@
-"""Golub and Kahan's SVD: a bidiagonal form by reflections, and then implicit QR sweeps on it."""
+"""Golub and Kahan's SVD: a bidiagonal form by reflections, and then implicit QR sweeps on it.
+
+The smallest real matrices go by `deflation.py` instead.
+"""
 
 from collections.abc import Sequence
 
@@ -7,6 +10,7 @@ from dynops.compiler.flow import Index
 from dynops.compiler.items.code import Code, Matrix
 from dynops.compiler.items.scalars import where
 from dynops.compiler.values import select
+from dynops.ops.linalg.orthogonal import deflation
 from dynops.ops.linalg.orthogonal.reflections import Reflections
 from dynops.ops.linalg.orthogonal.rotations import Band, diagonalise, negligible, roundoff, sort
 from dynops.ops.linalg.orthogonal.scaling import scale_of
@@ -60,15 +64,18 @@ def _sweep(
         right.apply_to_columns(code, bases[1:], i)
 
 
-def decompose(code: Code, a: Matrix, *, columns: int) -> Sequence[Matrix]:
-    """Decompose a matrix that is not wide. Two flags, as for `eigh`, precede the values.
+def _in_order(code: Code, d: Matrix, bases: Sequence[Matrix]) -> list[Matrix]:
+    """Move the values' signs to the left basis, and sort. Returns the sorted bases."""
+    for j in code.range(n := d.shape[0]):
+        is_negative, d[j] = d[j].real < 0, d[j].size()
+        for basis in bases[:1]:
+            for i in code.range(n):
+                basis[i, j] = where(is_negative, -basis[i, j], basis[i, j])
+    return sort(code, d, bases, is_descending=True)
 
-    Unless `columns` is 0, so many columns of U follow, and then the conjugate of V.
-    """
-    n = a.shape[1]
-    scale = scale_of(code, a.dtype, (a[index] for index in code.each(a.shape)))
-    w = code.by_columns(a.shape, a.dtype, lambda i, j: a[i, j].scaled(scale.there))
 
+def _by_sweeps(code: Code, w: Matrix, columns: int) -> tuple[Matrix, list[Matrix], Value]:
+    """A scaled matrix's sorted values, perhaps its bases, and the lanes that did not converge."""
     left, right = Reflections(code, w), Reflections(code, w.T, offset=1)
     for first, stop in (0, right.count), (right.count, left.count):
         for k in code.range(first, stop):
@@ -78,18 +85,28 @@ def decompose(code: Code, a: Matrix, *, columns: int) -> Sequence[Matrix]:
                 right.clear(k)
                 right.apply_adjoint(k, w.T, k + 1)
 
-    band = Band.of(code, w)
+    n, band = w.shape[1], Band.of(code, w)
     bases = [code.identity((n, n), band.d.dtype) for _ in range(2 if columns else 0)]
     has_diverged = diagonalise(code, band, bases, _sweep)
-    for j in code.range(n):
-        is_negative, band.d[j] = band.d[j].real < 0, band.d[j].size()
-        for basis in bases[:1]:
-            for i in code.range(n):
-                basis[i, j] = where(is_negative, -basis[i, j], basis[i, j])
-    bases = sort(code, band.d, bases, is_descending=True)
+    if bases := _in_order(code, band.d, bases):
+        bases = [left.applied_to(bases[0], columns), right.applied_to(bases[1], n)]
+    return band.d, bases, has_diverged
 
-    results = [code.filled((n,), band.d.dtype, lambda i: band.d[i].scaled(scale.back))]
-    if bases:
-        results += [left.applied_to(bases[0], columns), right.applied_to(bases[1], n)]
+
+def decompose(code: Code, a: Matrix, *, columns: int) -> Sequence[Matrix]:
+    """Decompose a matrix that is not wide. Two flags, as for `eigh`, precede the values.
+
+    Unless `columns` is 0, so many columns of U follow, and then the conjugate of V.
+    """
+    scale = scale_of(code, a.dtype, (a[index] for index in code.each(a.shape)))
+    w = code.by_columns(a.shape, a.dtype, lambda i, j: a[i, j].scaled(scale.there))
+    if deflation.is_direct(w):
+        d, bases = deflation.singular_values(code, deflation.columns_of(w)).stored(
+            code, columns > 0
+        )
+        bases, has_diverged = _in_order(code, d, bases), code.mask(False)
+    else:
+        d, bases, has_diverged = _by_sweeps(code, w, columns)
+    results = [code.filled(d.shape, d.dtype, lambda i: d[i].scaled(scale.back)), *bases]
     code.fill_with_nan(scale.is_not_finite | has_diverged, *results)
     return [code.cell(scale.is_not_finite), code.cell(has_diverged), *results]
