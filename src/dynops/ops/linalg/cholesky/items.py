@@ -32,9 +32,12 @@ def factor(code: Code, a: Matrix) -> Sequence[Matrix]:
 
 def backward(_: Arrays, results: Arrays, cotangents: Arrays) -> Arrays:
     upper = adjoint(results[0])
+    # With the diagonal taken out, two solves take n divisions and not 2 n^2.
+    reciprocals = 1 / upper.diagonal(0, -2, -1).real[..., None, :]
 
     def upper_solve(b: Array) -> Array:
-        return solve_triangular(upper, b, upper=True, check=False)
+        x = solve_triangular(upper * reciprocals, b, upper=True, unitriangular=True, check=False)
+        return x * reciprocals.swapaxes(-1, -2)
 
     inner = np.tril(upper @ cotangents[0])
     hermitian = (inner + adjoint(np.tril(inner, -1))) / 2
