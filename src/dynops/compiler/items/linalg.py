@@ -27,10 +27,19 @@ for _name in LINALG:  # `svdvals` is new in NumPy 2
     implements(vars(np.linalg).get(_name))(functools.partial(_operator, _name))
 
 
+def _whole(a: Traced, hermitian: bool) -> Traced:
+    """A matrix as NumPy reads it: if it is said to be Hermitian, only from its lower triangle."""
+    if not hermitian:
+        return a
+    below = xp.tril(a, -1)
+    return below + below.conj().mT + xp.where(np.eye(a.shape[-1], dtype=bool), a.real, 0)
+
+
 @implements(np.linalg.svd)
 def svd(
     a: Traced, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Traced:
+    a = _whole(a, hermitian)
     return _operator("svd", a, full_matrices) if compute_uv else _operator("svdvals", a)
 
 
@@ -39,12 +48,12 @@ def pinv(a: Traced, rcond: float | None = None, hermitian: bool = False) -> Trac
     identity = np.eye(a.shape[-2], dtype=a.dtype)
     if rcond is None and a.real.dtype != np.float32:  # whose rounding NumPy's default is far below
         rcond = PINV_RCOND
-    return _operator("lstsq", a, identity, rcond)[0]
+    return _operator("lstsq", _whole(a, hermitian), identity, rcond)[0]
 
 
 @implements(np.linalg.matrix_rank)
 def matrix_rank(A: Traced, tol: object = None, hermitian: bool = False) -> Traced:
-    values = _operator("svdvals", A)
+    values = _operator("svdvals", _whole(A, hermitian))
     usual = values[..., :1] * float(max(A.shape[-2:]) * np.finfo(values.dtype).eps)
     return (values > (usual if tol is None else xp.expand_dims(tol, -1))).sum(-1)
 

@@ -53,8 +53,8 @@ def svd(
 ) -> Array | tuple[Array, Array, Array]:
     """NumPy's `svd`, with the largest entry in each column of U real and positive."""
     if not compute_uv:
-        return np.linalg.svd(a, compute_uv=False)
-    found = np.linalg.svd(a, full_matrices)
+        return np.linalg.svd(a, compute_uv=False, hermitian=hermitian)
+    found = np.linalg.svd(a, full_matrices, hermitian=hermitian)
     return type(found)(*with_singular_signs(*found))
 
 

@@ -170,6 +170,18 @@ def test_what_follows_from_the_svd_inside_vectorize():
         np.testing.assert_allclose(ours, theirs, 1e-12, 1e-14)
 
 
+def test_a_matrix_called_hermitian_is_read_from_its_lower_triangle():
+    def each(a):
+        values = np.linalg.svd(a, compute_uv=False, hermitian=True)
+        rank = np.linalg.matrix_rank(np.triu(a, 1), hermitian=True)
+        return values, np.linalg.pinv(a, hermitian=True), rank
+
+    a = random((5, 2, 2), "complex128")
+    found = dynops.vectorize(each, signature="(n,n)->(n),(n,n),()")(a)
+    for ours, theirs in zip(found, each(a), strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-12, 1e-14)
+
+
 def test_the_ends_of_rcond():
     a, b = np.ones((2, 2)), np.ones(2)
     np.testing.assert_allclose(dynops.lstsq(a, b, 0).solution, [0.5, 0.5])
