@@ -173,8 +173,8 @@ class Dispatcher:
 
 
 def describe_call(prototype: Prototype, call: Call) -> str:
-    """A call as text, with specs for its arrays."""
-    arguments = {**call.inputs, **call.attributes}
+    """A call as text, with specs for its arrays. It omits defaults, which a preset may change."""
+    arguments = {**call.inputs, **call.given}
     shown = [f"{name}={value!r}" for name, value in arguments.items() if value is not None]
     return f"{prototype.name}({', '.join(shown)})"
 
