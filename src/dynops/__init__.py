@@ -7,7 +7,7 @@ import re as _re
 
 from dynops.core.forking import import_whole as _import_whole
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Not lazy_loader: it cannot read a stub from a zip, and `fork` would not wait for its imports.
 _STUB = __spec__.loader.get_data(f"{__path__[0]}/__init__.pyi").decode()

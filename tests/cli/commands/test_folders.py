@@ -215,16 +215,28 @@ def test_earlier_outputs_are_not_taken_for_recordings():
     assert arrays("o") == ["a.npy", "b.npy", "own.npy"]
 
 
-def copy_of_0_2_0():
+def copy_of(release):
     """Its recordings in `sounds`, and the features that it wrote in `features`."""
     for name in ("sounds", "features"):
-        source = ROOT / "tests/release/0.2.0/corpus" / name
+        source = ROOT / "tests/release" / release / "corpus" / name
         shutil.copytree(source, name, copy_function=shutil.copyfile)
     return files("features")
 
 
+def test_a_folder_of_0_3_0_is_resumed_by_its_record():
+    before, arguments = copy_of("0.3.0"), ("sounds", "-o", "features", "--resample", 16_000)
+    assert "skipped 2" in run(*arguments, "--n-mels", 20, "--skip-existing")
+    after = files("features")
+    assert after.pop(record := Path("features", RECORD)).startswith(before.pop(record))
+    assert after == before
+    # Only the record can tell of other options, or of an edit, that keep the shape.
+    assert "mixed" in run(*arguments, "--n-mels", 20, "--f-min", 99, "--skip-existing", code=1)
+    np.save("features/a.npy", np.load("features/a.npy") + 1)
+    assert "a.npy" in run(*arguments, "--n-mels", 20, "--skip-existing", code=1)
+
+
 def test_a_folder_of_0_2_0_is_adopted():
-    before = copy_of_0_2_0()
+    before = copy_of("0.2.0")
     sound("sounds/new.wav")
     assert "1 file, and skipped 2" in run("sounds", "-o", "features", "--skip-existing")
     assert before.items() <= files("features").items()
@@ -243,7 +255,7 @@ def test_a_folder_of_0_2_0_is_adopted():
     ids=["empty", "cut", "frames", "rows", "dtype"],
 )
 def test_an_unlisted_output_that_does_not_fit_is_made_again(spoil):
-    copy_of_0_2_0()
+    copy_of("0.2.0")
     spoil("features/a.npy")
     assert "1 file, and skipped 1" in run("sounds", "-o", "features", "--skip-existing")
     assert_same_bits(np.load("features/a.npy"), fbank("sounds/a.wav"))
