@@ -13,7 +13,9 @@ from benchmarks.stft_peers import peers
 from benchmarks.timing import Contender
 from benchmarks.trial import sized
 
-AGREEMENT = {4: 1e-6, 8: 1e-14}  # relative RMS difference, by the size of a real part
+# The relative RMS errors that are allowed, by the size of a real part.
+TOLERANCES = {4: 1e-6, 8: 1e-14}
+PEERS_ALLOWANCE = 10  # times that. MKL errs by 4e-6 on the longest frames in float32
 
 
 class Case(NamedTuple):
@@ -56,7 +58,7 @@ GROUPS = sized(GROUPS, {"usual": [Case((2, 4000), 400, 160)]})
 
 
 def contenders(case: Case, threads: int) -> dict[str, Contender]:
-    """Ours, the peers and the floor. Every peer's result is checked against ours."""
+    """Ours, the peers and the floor. Their results are checked in double precision."""
     parts = np.random.default_rng(0).uniform(-10, 10, (2, *case.shape))
     x = (parts[0] + 1j * parts[1] if "complex" in case.dtype else parts[0]).astype(case.dtype)
     window = scipy.signal.get_window("hann", case.n_fft).astype(x.real.dtype)
@@ -67,10 +69,13 @@ def contenders(case: Case, threads: int) -> dict[str, Contender]:
         )
 
     result, others = ours(), peers(x, window, case.hop, case.return_complex, threads)
-    for name, peer in others.items():
-        difference = np.linalg.norm(np.asarray(peer()) - result) / np.linalg.norm(result)
-        if not difference < AGREEMENT[window.itemsize]:
-            raise SystemExit(f"{case}: dynops and {name} differ by {difference:.1e}")
+    wide, weights = (torch.from_numpy(each * np.ones(1)) for each in (x, window))
+    spectra = torch.stft(wide, case.n_fft, case.hop, window=weights, return_complex=True)
+    exact = (spectra if case.return_complex else torch.view_as_real(spectra)).numpy()
+    for name, call in {"dynops": ours, **others}.items():
+        error = np.linalg.norm(np.asarray(call()) - exact) / np.linalg.norm(exact)
+        if not error < TOLERANCES[window.itemsize] * (1 if call is ours else PEERS_ALLOWANCE):
+            raise SystemExit(f"{case}: {name} errs by {error:.1e}")
 
     # A copy that moves as many bytes as the signal and the result hold together.
     source = torch.ones((x.nbytes + result.nbytes) // 8)
