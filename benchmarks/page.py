@@ -139,7 +139,7 @@ def written(table: str) -> str:
 
 def draw(rows: dict[str, list[Figure]], path: Path) -> None:
     leads = [*map(mean_lead, rows.values())]
-    figure = matplotlib.figure.Figure(figsize=(8.5, 0.8 + len(rows) / 5), layout="constrained")
+    figure = matplotlib.figure.Figure(figsize=(8.5, 1 + len(rows) / 5), layout="constrained")
     panel, titles = figure.subplots(), [row.replace("`", "") for row in rows]
     colours = [AHEAD if lead >= 1 else BEHIND for lead in leads]
     bars = panel.barh(titles, [lead - 1 for lead in leads], left=1, color=colours)
@@ -150,7 +150,7 @@ def draw(rows: dict[str, list[Figure]], path: Path) -> None:
     panel.set(xscale="log", xlim=(min(0.5, 0.9 * min(leads)), 3.5 * max(leads)))
     panel.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20], map(str, ticks))
     panel.minorticks_off()
-    panel.set_xlabel(f"Times as fast as the fastest peer, on {machine()}. Red: worst case")
+    panel.set_xlabel(f"Speed-up on {machine()}.\nA red mark is the worst case.")
     panel.axvline(1, color="black", linewidth=0.8)
     panel.margins(y=0.02)
     panel.invert_yaxis()
