@@ -141,6 +141,21 @@ def test_no_writable_folder_means_one_warning(run, tmp_path):
     assert done.stderr.count("cannot keep compiled kernels") == 1
 
 
+def test_losing_a_race_to_store_a_kernel_is_no_cause_for_a_warning(tmp_path):
+    racing = """
+        import os
+        from dynops.compiler import cache
+        cache.write("kernel", b"theirs")
+        def refuse(*_):
+            raise PermissionError(13, "Access denied")
+        os.replace = refuse
+        cache.write("kernel", b"ours")
+        print(cache.read("kernel"))
+    """
+    done = python(racing, DYNOPS_CACHE_DIR=tmp_path / "cache")
+    assert (done.stdout, done.stderr) == ("b'theirs'\n", "")
+
+
 def test_no_home_folder_means_one_warning(run, tmp_path):
     homeless = """
         import os, pwd, runpy

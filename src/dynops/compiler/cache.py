@@ -68,7 +68,8 @@ def write(name: str, code: bytes) -> None:
         with replacing(place / f"{name}{SUFFIX}", mode=0o644) as file:
             file.write(_checksum(name, code) + code)
     except OSError as error:
-        if place not in _warned:
+        # Another process may have just stored it, and Windows will not replace a file that is open.
+        if place not in _warned and read(name) is None:
             _warned.add(place)
             warnings.warn(
                 f"dynops cannot keep compiled kernels in {place} ({error.strerror}), so each "
