@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import scipy.fft
 import torch
 
 import dynops
@@ -99,7 +100,7 @@ def measure(name: str, shape: tuple[int, ...], axis: int, real: str, words: set[
     parts = np.random.default_rng(0).standard_normal((2, *shape)).astype(real)
     x = parts[0] if "r" in name else parts[0] + 1j * parts[1]
     x = np.ascontiguousarray(dynops.rfft(x, axis=axis)) if name == "irfft" else x
-    expected = getattr(np.fft, name)(x, shape[axis], axis)
+    expected = getattr(scipy.fft, name)(x, shape[axis], axis)
     peers = {peer: way for peer, way in PEERS.items() if way and peer.lower() in words}
     return race_on(Task(name, (shape[axis], axis), [x], [expected]), {OURS: ours} | peers)
 

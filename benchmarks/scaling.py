@@ -65,7 +65,11 @@ def recording(x: np.ndarray) -> np.ndarray:
 
 CALLS = {  # a call, the usual shape of its input with the axis that grows last, and its dtype
     "stft": (partial(dynops.stft, **FRAMES), (16, 160_000), "float32"),
-    "istft": (lambda x: dynops.istft(x.reshape(16, -1, 201).mT, **FRAMES), (16, 201_000), "c8"),
+    "istft": (
+        lambda x: dynops.istft(x.reshape(16, -1, 201).swapaxes(1, 2), **FRAMES),
+        (16, 201_000),
+        "c8",
+    ),
     "log_mel": (lambda x: dynops.log_mel(x, 16_000, preset="whisper"), (4, 480_000), "float32"),
     "slogdet": (lambda x: dynops.slogdet(x.reshape(-1, 32, 32))[1], (4_096_000,), "float32"),
     "fbank": (partial(dynops.fbank, sample_rate=16_000), (16, 160_000), "float32"),

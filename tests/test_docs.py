@@ -39,6 +39,8 @@ def assert_reads(printed, expected):
 def run_python(code, folder):
     for module in re.findall(r"^import (jax|torch)", code, re.MULTILINE):
         pytest.importorskip(module)
+    if "torch.onnx" in code:
+        pytest.importorskip("torch", minversion="2.9")
     (folder / "example.py").write_text(code, encoding="utf-8")
     printed = python("-W", "error::UserWarning", "example.py", cwd=folder).stdout
     comments = (beside + re.sub(r"(?m)^ *#", "", below) for beside, below in PRINT.findall(code))

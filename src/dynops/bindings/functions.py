@@ -23,6 +23,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 ITEMS_MODULE = "dynops.compiler.items.traced"  # of the arrays inside a vectorized function
+NAMED_TUPLES: list[type] = []  # that the functions made so far return
 
 BINDER = """
 def enclosing(call, finish, refuse, spell, infer, ndarray):
@@ -118,6 +119,8 @@ def one_call(declared: Callable[P, R]) -> Callable[P, R]:
         attributes="".join(f"{each.name}, " for each in prototype.attributes),
     )
     several = typing.get_origin(typing.get_type_hints(declared)["return"])
+    if hasattr(several, "_fields"):
+        NAMED_TUPLES.append(several)
 
     def one(result: object, out: object) -> object:
         if type(result) is np.ndarray and not result.ndim and out is None:

@@ -84,12 +84,19 @@ TRAINING = """
 
 @slow
 @pytest.mark.parametrize("strict", [False, True])
-def test_an_exported_program_holds_the_operator(strict):
+def test_an_exported_program_holds_the_operator(strict, tmp_path):
     program = torch.export.export(Calling(dynops.svd), (matrices(2),), strict=strict)
     assert torch.ops.dynops.svd.default in {node.target for node in program.graph.nodes}
+    torch.export.save(program, tmp_path / "program.pt2")
+    loading = """
+        import torch, dynops.nn
+        print(torch.export.load("program.pt2").module()(torch.eye(3).repeat(2, 1, 1)).S.sum())
+    """
+    assert python(loading, cwd=tmp_path).stdout == "tensor(6.)\n"
 
 
 @slow
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="it compiles no exported module under vmap")
 def test_two_processes_share_a_program_and_pytorchs_cache(tmp_path):
     program = torch.export.export(Calling(dynops.svdvals), (matrices(2),), strict=False)
     torch.export.save(program, tmp_path / "program.pt2")

@@ -18,7 +18,9 @@ from torch._functorch.autograd_function import VmapInfo
 from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
 from torch.autograd import Function, forward_ad
 from torch.autograd.function import FunctionCtx
+from torch.utils import _pytree
 
+from dynops.bindings.functions import NAMED_TUPLES
 from dynops.bindings.torch import batching, onnx
 from dynops.bindings.torch.tangents import Forward, transposed
 from dynops.core.dtypes import as_dtype
@@ -117,6 +119,9 @@ class Binding:
         op = getattr(torch.ops.dynops, name).default
         torch.library.register_fake(op, self.fake, lib=LIBRARY)
         torch.library.register_autograd(op, self.backward, setup_context=self.save, lib=LIBRARY)
+        for kind in NAMED_TUPLES:  # or else no program that returns one could be saved
+            if kind not in _pytree.SUPPORTED_NODES:
+                _pytree._register_namedtuple(kind, serialized_type_name=f"dynops.{kind.__name__}")
 
     @cached_property
     def derivative(self) -> Derivative:

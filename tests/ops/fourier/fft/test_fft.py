@@ -26,7 +26,7 @@ def signals(name, shape, real="float32"):
 
 
 def exact(name, x, *arguments):
-    return getattr(scipy.fft, name)(x * wider(x.dtype)(1), *arguments)
+    return getattr(scipy.fft, name)(x.astype(np.promote_types(x.dtype, wider(x.dtype))), *arguments)
 
 
 # Bundles, Rader's and Bluestein's methods, folds, and four steps with and without ragged bundles.

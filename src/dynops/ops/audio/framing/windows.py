@@ -118,7 +118,8 @@ def spelled(window: object, attributes: Mapping[str, object]) -> object:
     """Turn a tuple into a window's name and a callable into its array, and check any name."""
     if callable(window):
         length = attributes.get("win_length") or attributes.get("n_fft")
-        return window(length) if isinstance(length, int | np.integer) and length > 0 else None
+        # PyTorch 2.6 cannot compile a union of these types.
+        return window(length) if isinstance(length, (int, np.integer)) and length > 0 else None
     if isinstance(window, tuple) and window and isinstance(window[0], str):
         numbers = window[1] if len(window) == 2 and isinstance(window[1], list) else window[1:]
         if not all(isinstance(each, Real) for each in numbers):
