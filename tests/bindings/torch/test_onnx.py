@@ -154,6 +154,15 @@ def test_silence_and_too_few_samples_for_a_frame(dynamo):
     assert_exports(functions, (signal(2, 800),), others, dynamo)
 
 
+@mostly_older
+def test_normalised_silence_is_zero(dynamo):
+    few = partial(mels, n_mels=3, floor=1e-5)  # whose rows end between a runtime's vectors
+    functions = [partial(f, norm_vars=True) for f in (few, banks, cepstra, USUAL[0])]
+    run = exported(lambda x: [f(x) for f in functions], (signal(2, 4000),), dynamo)
+    for length in (560, 4000, 160_000):
+        assert [np.abs(found).max() for found in run(torch.zeros(1, length))] == [0, 0, 0, 0]
+
+
 @either_exporter
 def test_layers(dynamo):
     torch.manual_seed(0)

@@ -9,7 +9,7 @@ from dynops.core.prototype import Call
 from dynops.ops.audio.features.filters import MelDesign, matrix_of
 from dynops.ops.audio.features.pipeline import LOG_FACTORS, Features
 from dynops.ops.audio.features.settings import resolve
-from dynops.ops.audio.features.torch import finished
+from dynops.ops.audio.features.torch import finished, floored_logs
 from dynops.ops.audio.framing.onnx import (
     cut_frames,
     endless,
@@ -43,11 +43,13 @@ def _filtered(f: Features, s: StftSettings, inputs: Inputs) -> Tensor:
     elif f.filters:
         rows = rows @ inputs["filters"].to(rows.dtype).t()
     if f.log != "none":
-        rows = LOG_FACTORS[f.log] * _plus(rows, f.offset, f.mels).clamp(min=f.floor).log()
+        # Silence must not meet the runtime's logarithm, whose last bit may vary along a row.
+        floor = max(f.floor, f.offset) if isinstance(f.filters, MelDesign) else f.floor
+        rows = floored_logs(_plus(rows, f.offset, f.mels), floor, LOG_FACTORS[f.log])
     if not f.energy:
         return rows
     samples = raw if f.energy.is_raw else frames
-    energy = (samples * samples).sum(-1, keepdim=True).clamp(min=f.energy.floor).log()
+    energy = floored_logs((samples * samples).sum(-1, keepdim=True), f.energy.floor, 1)
     return torch.cat([energy, rows] if f.is_energy_first else [rows, energy], -1)
 
 

@@ -56,7 +56,8 @@ def reference(
         rows = (rows + f.rescaling[0]) * f.rescaling[1]
         rows = matrix_of(f.cepstra).astype(rows.dtype) @ rows if f.cepstra else rows
         if (n := f.normalisation) and s.frames:
-            centred = rows - rows.mean(-1, keepdims=True)
+            shifted = rows - rows[..., :1]  # so that a constant row leaves no rounding to magnify
+            centred = shifted - shifted.mean(-1, keepdims=True)
             variance = (centred**2).sum(-1, keepdims=True) / max(s.frames - n.ddof, 1)
             rows = centred if n.centres else rows
             deviation = np.sqrt(np.maximum(variance, LEAST_VARIANCE))

@@ -101,7 +101,7 @@ def _levels(f: Features, spectra: Tensor) -> Tensor:
     return torch.where(is_zero, 0, torch.where(is_zero, 1, spectra).abs() ** f.power)
 
 
-def _logs(values: Tensor, floor: float, factor: float) -> Tensor:
+def floored_logs(values: Tensor, floor: float, factor: float) -> Tensor:
     """The scaled logarithm above a floor. A value at the floor passes no gradient on."""
     is_low, least = values <= floor, factor * math.log(floor) if floor else -math.inf
     return torch.where(is_low, least, factor * torch.where(is_low, 1, values).log())
@@ -126,9 +126,9 @@ def filtered_rows(f: Features, inputs: Inputs) -> Tensor:
     elif f.filters:
         rows = matmul(inputs["filters"].to(x.dtype), rows)
     if f.log != "none":
-        rows = _logs(rows + f.offset, f.floor, LOG_FACTORS[f.log])
+        rows = floored_logs(rows + f.offset, f.floor, LOG_FACTORS[f.log])
     if f.energy:
-        energies = _logs(counted.square().sum(-1)[..., None, :], f.energy.floor, 1)
+        energies = floored_logs(counted.square().sum(-1)[..., None, :], f.energy.floor, 1)
         rows = torch.cat([energies, rows] if f.is_energy_first else [rows, energies], -2)
     return rows if lengths is None else only(live_frames(f.stft, lengths, rows), rows)
 
@@ -154,6 +154,12 @@ def centred(rows: Tensor, live: Tensor | None) -> Tensor:
     return only(live, rows - only(live, rows).sum(-1, keepdim=True) / count_live(rows, live))
 
 
+def distances_from_mean(rows: Tensor, live: Tensor | None) -> Tensor:
+    """`centred`, but exactly 0 for a constant row, whose rounding a scaling would magnify to 1."""
+    first = rows[..., :1].sum(-1, keepdim=True)  # an exporter cannot tell that the slice has one
+    return centred(rows - first.detach(), live)
+
+
 def variance_of(n: Normalisation, distances: Tensor, live: Tensor | None) -> tuple[Tensor, Tensor]:
     """The variance of each centred row, and its divisor."""
     divisor = (count_live(distances, live) - n.ddof).clamp(min=1)
@@ -164,7 +170,7 @@ def finished(f: Features, rows: Tensor, live: Tensor | None) -> Tensor:
     """Take filtered rows through the rest of the pipeline, to the operator's result."""
     rows = unnormalised(f, rows, live)
     if n := f.normalisation:
-        distances = centred(rows, live)
+        distances = distances_from_mean(rows, live)
         rows = distances if n.centres else rows
         deviation = variance_of(n, distances, live)[0].clamp(min=LEAST_VARIANCE).sqrt()
         rows = rows / (deviation + n.guard) if n.scales else rows

@@ -45,7 +45,7 @@ def _through_normalisation(
     result = steps.centred(grad, live) if n.centres else grad
     if values is None:
         return result
-    distances = steps.centred(values, live)
+    distances = steps.distances_from_mean(values, live)
     variance, divisor = steps.variance_of(n, distances, live)
     along = (grad * (distances if n.centres else steps.only(live, values))).sum(-1, keepdim=True)
     deviation = variance.clamp(min=LEAST_VARIANCE).sqrt()
