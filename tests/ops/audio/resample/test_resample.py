@@ -1,5 +1,6 @@
 """The resampler's quality, measured with tones and sweeps that are known at every time."""
 
+import itertools
 import math
 
 import dask.array as da
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import dynops
+from dynops.ops.audio.blocks import lowpass
 from tests.support import assert_same_bits, random, thorough
 
 RATES = [(48_000, 16_000), (44_100, 16_000), (8000, 16_000), (9, 10), (16_000, 15_731)]
@@ -119,3 +121,17 @@ def test_derivatives(rate, new_rate):
     x = torch.from_numpy(random((2, 11), "float64")).requires_grad_()
     assert torch.autograd.gradcheck(ours, x, check_forward_ad=True, check_batched_grad=True)
     assert torch.autograd.gradgradcheck(ours, x, fast_mode=True)
+
+
+def test_a_taps_fit_may_end_in_an_exact_zero(monkeypatch):
+    """In float64 the last coefficients are mere rounding, which depends on NumPy's LAPACK."""
+    build, fit = lowpass.interpolation_weights.__wrapped__, lowpass.Chebyshev.fit
+    expected, taps = build(np.dtype("float64")), itertools.count()
+
+    def rounded_fit(*arguments):
+        series = fit(*arguments)
+        series.coef[-1] *= next(taps) > 0
+        return series
+
+    monkeypatch.setattr(lowpass.Chebyshev, "fit", rounded_fit)
+    np.testing.assert_allclose(build(np.dtype("float64")), expected, rtol=0, atol=1e-15)

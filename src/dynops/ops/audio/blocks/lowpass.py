@@ -78,4 +78,6 @@ def interpolation_weights(real: DType) -> Array:
         for tap in range(taps)
     ]
     fits = (Chebyshev.fit(places, each, degree, (-1, 1)) for each in weights)
-    return np.stack([fit.convert(kind=Polynomial).coef[::-1] for fit in fits], 1).astype(real)
+    # NumPy drops a highest coefficient that happens to round to 0.
+    powers = (fit.convert(kind=Polynomial).coef[::-1] for fit in fits)
+    return np.stack([np.pad(x, (degree + 1 - len(x), 0)) for x in powers], 1).astype(real)
