@@ -13,7 +13,8 @@ def test_every_size_across_the_strategies_edges(dtype):
     for n in [*range(1, 100), 159, 160, 161, 191, 192, 193, 257]:
         a = np.linalg.qr(random((3, n, n), dtype, n)).Q * 3  # its pivots move, but it is benign
         sign, log = dynops.slogdet(a)
-        exact = np.linalg.slogdet(a.astype("complex128"))
+        with np.errstate(all="ignore"):  # on Arm, NumPy warns of a division even for [[3 + 0j]]
+            exact = np.linalg.slogdet(a.astype("complex128"))
         np.testing.assert_allclose(sign, exact.sign, atol=n * four_ulp(dtype))
         np.testing.assert_allclose(log, exact.logabsdet, rtol=four_ulp(dtype))
 
