@@ -6,6 +6,7 @@ import importlib
 import itertools
 import random
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,9 @@ import numpy as np
 import pytest
 
 import dynops
-from dynops.compiler.items.purity import reporting_impure_calls
+from dynops.compiler.items.purity import run_purely
+from dynops.compiler.items.recording import current_trace
+from dynops.compiler.items.tracing import Item, trace_function
 from dynops.compiler.items.watching import Watch
 from tests.kit.vectorize.support import assert_close, normal
 from tests.support import python
@@ -253,12 +256,19 @@ def test_threads_trace_at_once_while_others_draw_random_numbers():
 
 
 def test_no_finaliser_can_run_until_the_last_of_two_overlapping_traces_ends():
-    first, second = (reporting_impure_calls(lambda _: None, Watch(abs)) for _ in "12")
+    def traced(run):
+        return run_purely(run, lambda _: None, Watch(abs))
+
+    def second():
+        meeting.wait()
+        first.result()
+        return gc.isenabled()
+
+    meeting = threading.Barrier(2, timeout=60)
     with ThreadPoolExecutor(1) as other:
-        other.submit(first.__enter__).result()
-        with second:
-            other.submit(first.__exit__, None, None, None).result()
-            assert not gc.isenabled()
+        first = other.submit(traced, lambda: (meeting.wait(), meeting.wait()))
+        meeting.wait()
+        assert not traced(second)
     assert gc.isenabled()
 
 
@@ -272,3 +282,26 @@ def test_a_function_may_import_and_fill_caches():
             return np.linalg.inv(a + table()) * fmean([1, 3])
         assert dynops.vectorize(function, signature="(n,n)->(n,n)")(np.eye(2)).trace() == 2"""
     python("-c", script)
+
+
+def test_ctrl_c_while_tracing_leaves_nothing_behind():
+    """It comes at each start and end of a context manager or of a run, with its traceback kept."""
+
+    def interrupt(frame, event, _):
+        if frame.f_code.co_name not in ("__enter__", "__exit__", "_record", "run", "checked"):
+            return None
+        if event in ("call", "return") and next(countdown) == 0:
+            raise KeyboardInterrupt
+        return interrupt
+
+    for chosen in itertools.count():
+        countdown, earlier = itertools.count(chosen, -1), sys.gettrace()
+        try:
+            sys.settrace(interrupt)
+            trace_function("f", lambda x: x + 1, [Item((), np.dtype("float32"))], ())
+            break
+        except KeyboardInterrupt:
+            assert (sys.getprofile(), current_trace(), gc.isenabled()) == (None, None, True)
+        finally:
+            sys.settrace(earlier)
+    assert chosen

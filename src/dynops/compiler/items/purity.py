@@ -6,11 +6,14 @@ import sys
 import threading
 import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import TypeVar
 
 from dynops.compiler.items.watching import Watch, is_users
 from dynops.compiler.places import SourceLine
 from dynops.core.forking import hold_across_fork
+
+T = TypeVar("T")
 
 # The modules whose functions only compute, and from their arguments alone; and the debugger.
 PURE_MODULES = """abc bisect builtins cmath collections contextlib copy dataclasses decimal dynops
@@ -53,23 +56,24 @@ def _is_pure(module: str, name: str) -> bool:
     return package in PURE_MODULES.split() or is_users(module)
 
 
-@contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """Pause the garbage collector, which all threads share, until the last of them is done."""
+def _without_collection(run: Callable[[], T]) -> T:
+    """Run a function while the garbage collector, which all threads share, is paused."""
     with _PAUSING:
         _pauses.append(gc.isenabled())
         gc.disable()
     try:
-        yield
+        return run()
     finally:
         with _PAUSING:
             if _pauses.pop():  # only the first pause can have found it running
                 gc.enable()
 
 
-@contextlib.contextmanager
-def reporting_impure_calls(report: Callable[[str], object], watch: Watch) -> Iterator[None]:
-    """Report by name each call from the user's code to a library's function that is not pure."""
+def run_purely(run: Callable[[], T], report: Callable[[str], object], watch: Watch) -> T:
+    """Run a function, and report each call from the user's code to a library's that is not pure.
+
+    It is no context manager, because Ctrl-C can skip the exit of one and leave the hook in place.
+    """
 
     def check(frame: types.FrameType, event: str, called: types.BuiltinFunctionType) -> None:
         caller = frame.f_back if event == "call" else frame if event == "c_call" else None
@@ -84,13 +88,16 @@ def reporting_impure_calls(report: Callable[[str], object], watch: Watch) -> Ite
         if not _is_pure(module, name) or (name == "next" and not watch.is_complete):
             report(f"{module.lstrip('_')}.{name}".removeprefix("builtins."))
 
-    earlier = sys.getprofile()
-    with _no_collection():  # a collection would run other objects' finalisers
-        sys.setprofile(check)
+    def checked() -> T:
+        earlier = sys.getprofile()
         try:
-            yield
+            sys.setprofile(check)
+            return run()
         finally:
+            sys.setprofile(None)
             getattr(earlier, "enable", lambda: sys.setprofile(earlier))()  # cProfile is no function
+
+    return _without_collection(checked)  # a collection would run other objects' finalisers
 
 
 def watch_with_generator(function: object) -> Watch:
@@ -117,8 +124,8 @@ def line_that_changes(watch: Watch, run: Callable[[], object]) -> SourceLine | N
         return follow
 
     earlier = sys.gettrace()
-    sys.settrace(follow)  # type: ignore[arg-type]
     try:
+        sys.settrace(follow)  # type: ignore[arg-type]
         with contextlib.suppress(Exception):
             run()
     finally:

@@ -10,9 +10,9 @@ import bisect
 import contextlib
 import math
 import weakref
-from collections.abc import Iterator
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar, copy_context
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -34,6 +34,8 @@ MOST_REMEMBERED = 1 << 12  # the node of a larger array is found anew, which hol
 NO_FAILURE = 1 << 15  # above the number of any check
 CODE = np.dtype(np.int32)
 ANOTHER_CALL = "this array is left over from another call. Return it, or pass it as an argument."
+
+T = TypeVar("T")
 
 _TRACE: ContextVar[Trace] = ContextVar("trace")
 
@@ -65,14 +67,11 @@ class Trace:
         self._starts = [1]  # the first id of each node, and then the next id
         self._by_ids: dict[tuple[bytes, Shape, DType], Node] = {}
 
-    @contextlib.contextmanager
-    def running(self) -> Iterator[Trace]:
-        """Make this the thread's current trace."""
-        token = _TRACE.set(self)
-        try:
-            yield self
-        finally:
-            _TRACE.reset(token)
+    def run(self, record: Callable[[Trace], T]) -> T:
+        """Call a function with this as the current trace, which not even Ctrl-C can leave set."""
+        context = copy_context()
+        context.run(_TRACE.set, self)
+        return context.run(record, self)
 
     @contextlib.contextmanager
     def in_loop(self) -> Iterator[None]:

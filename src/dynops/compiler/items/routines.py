@@ -127,17 +127,20 @@ class RoutineCall(NamedTuple):
 
     def pull_back(self, node: Node, given: Mapping[int, Node]) -> list[Node | None]:
         """The cotangents of a node's arguments, with all the batch's axes."""
+        # The trace is thrown away, since a derivative raises for nothing.
+        return Trace().run(lambda _: self._traced_backward(node, given))
+
+    def _traced_backward(self, node: Node, given: Mapping[int, Node]) -> list[Node | None]:
         nodes, start = self.results_of(node.args), 0
-        with Trace().running():  # a derivative raises for nothing
-            filled = [given.get(n) or graph.filled(x, 0) for n, x in enumerate(nodes)]
-            cotangents: list[Traced | None] = [*_grouped(filled, self.results)]
-            for index, (_, dtype) in enumerate(self.results):
-                if not given.keys() & range(start, start := start + parts(dtype)):
-                    cotangents[index] = None
-            operands, results = _grouped(node.args, self.operands), _grouped(nodes, self.results)
-            found = self.routine.backward(operands, results, cotangents, **dict(self.settings))
-            return [
-                None if change is None else as_traced(change).astype(dtype).nodes()[part]
-                for change, (_, dtype) in zip(found, self.operands, strict=True)
-                for part in range(parts(dtype))
-            ]
+        filled = [given.get(n) or graph.filled(x, 0) for n, x in enumerate(nodes)]
+        cotangents: list[Traced | None] = [*_grouped(filled, self.results)]
+        for index, (_, dtype) in enumerate(self.results):
+            if not given.keys() & range(start, start := start + parts(dtype)):
+                cotangents[index] = None
+        operands, results = _grouped(node.args, self.operands), _grouped(nodes, self.results)
+        found = self.routine.backward(operands, results, cotangents, **dict(self.settings))
+        return [
+            None if change is None else as_traced(change).astype(dtype).nodes()[part]
+            for change, (_, dtype) in zip(found, self.operands, strict=True)
+            for part in range(parts(dtype))
+        ]

@@ -11,7 +11,7 @@ from dynops.compiler.items import complexes, graph, indexing, linalg, reductions
 from dynops.compiler.items.graph import MOST_OPERANDS, Axis, Graph, Node, Shape, Type
 from dynops.compiler.items.purity import (
     line_that_changes,
-    reporting_impure_calls,
+    run_purely,
     users_line,
     watch_with_generator,
 )
@@ -86,20 +86,19 @@ def _result(array: Traced, is_summed: bool) -> tuple[Item, Node]:
 def _record(
     function: Callable[..., object], items: Sequence[Item], summed: Sequence[int], trace: Trace
 ) -> ItemFunction:
-    """Run the function once, in a new trace."""
-    with trace.running():
-        parameters = [graph.parameter(item.type) for item in items]
-        found = function(*map(_argument, items, parameters))
-        arrays = found if isinstance(found, tuple) else (found,)
-        if not arrays or any(x is None or isinstance(x, dict) for x in arrays):
-            refuse(f"the function returns {found!r}. Return an array, or a tuple of arrays.")
-        if len(arrays) > MOST_OPERANDS:
-            refuse(
-                f"the function returns {len(arrays)} arrays, but may return at most "
-                f"{MOST_OPERANDS}. Join them with np.stack."
-            )
-        are_summed = [n in summed or n - len(arrays) in summed for n in range(len(arrays))]
-        outputs, results = zip(*map(_result, map(as_traced, arrays), are_summed), strict=True)
+    """Run the function once, in the current trace, which is new."""
+    parameters = [graph.parameter(item.type) for item in items]
+    found = function(*map(_argument, items, parameters))
+    arrays = found if isinstance(found, tuple) else (found,)
+    if not arrays or any(x is None or isinstance(x, dict) for x in arrays):
+        refuse(f"the function returns {found!r}. Return an array, or a tuple of arrays.")
+    if len(arrays) > MOST_OPERANDS:
+        refuse(
+            f"the function returns {len(arrays)} arrays, but may return at most "
+            f"{MOST_OPERANDS}. Join them with np.stack."
+        )
+    are_summed = [n in summed or n - len(arrays) in summed for n in range(len(arrays))]
+    outputs, results = zip(*map(_result, map(as_traced, arrays), are_summed), strict=True)
     traced = Graph(tuple(parameters), (*results, trace.failed) if trace.failures else results)
     # The first run lets this pass, so that the second can name the loop that has the side effect.
     if trace.is_strict and {x for x in traced.nodes if x.op == "parameter"} - {*parameters}:
@@ -111,7 +110,7 @@ def _record(
 def _checked(name: str, record: Callable[[Trace], ItemFunction], trace: Trace) -> ItemFunction:
     """Record a trace. Raise its first refusal, even one that was caught, or any other error."""
     try:
-        found = record(trace)
+        found = trace.run(record)
         if trace.refusal:
             raise trace.refusal[0]
     except Exception as raised:
@@ -141,12 +140,12 @@ def trace_function(
     watch = watch_with_generator(function)
 
     def record_purely(trace: Trace) -> ItemFunction:
-        with reporting_impure_calls(lambda x: refuse(IMPURE.format(f"the call of {x}")), watch):
-            return record(trace)
+        run = functools.partial(record, trace)
+        return run_purely(run, lambda x: refuse(IMPURE.format(f"the call of {x}")), watch)
 
     again = _checked(name, record_purely, Trace(is_strict=True))
     if watch.has_changed() or again.graph.digest != found.graph.digest:
         message = IMPURE.format("a draw of random numbers, or another change outside the function,")
-        place = line_that_changes(watch_with_generator(function), lambda: record(Trace()))
+        place = line_that_changes(watch_with_generator(function), lambda: Trace().run(record))
         raise InvalidTypeError(located(f"{name}: {message}", place))
     return found
