@@ -58,15 +58,19 @@ def _is_pure(module: str, name: str) -> bool:
 
 def _without_collection(run: Callable[[], T]) -> T:
     """Run a function while the garbage collector, which all threads share, is paused."""
-    with _PAUSING:
-        _pauses.append(gc.isenabled())
-        gc.disable()
-    try:
+    is_paused = False
+    try:  # Ctrl-C may follow any call, so none lies between the pause and this block's edges
+        with _PAUSING:
+            _pauses.append(gc.isenabled())
+            is_paused = True
+            gc.disable()
         return run()
     finally:
-        with _PAUSING:
-            if _pauses.pop():  # only the first pause can have found it running
-                gc.enable()
+        if is_paused:
+            with _PAUSING:
+                if _pauses[-1]:  # only the first pause can have found it running
+                    gc.enable()
+                del _pauses[-1]
 
 
 def run_purely(run: Callable[[], T], report: Callable[[str], object], watch: Watch) -> T:
