@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -138,6 +139,8 @@ def fork_during_jobs():
 def interrupt_jobs():
     """At any point of a job: whatever it leaves behind, the next must be right."""
     signal.signal(signal.SIGALRM, signal.default_int_handler)
+    swallowed = []
+    sys.unraisablehook = lambda error: swallowed.append(str(error.object))
     delays = np.random.default_rng(0).uniform(1e-4, 5e-3, (len(JOBS), 5 * TURNS))
     for job, own in zip(JOBS, delays, strict=True):
         expected = bits(job)
@@ -149,6 +152,7 @@ def interrupt_jobs():
             except KeyboardInterrupt:
                 signal.setitimer(signal.ITIMER_REAL, 0)
             assert bits(job) == expected
+    assert not [place for place in swallowed if place.startswith("av.")]  # FFmpeg's callbacks
 
 
 @needs_posix

@@ -2,9 +2,11 @@
 
 import contextlib
 import ctypes
+import functools
 import itertools
 import math
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
@@ -30,27 +32,19 @@ LAST_PICTURE = 2.0  # seconds for which a video may hold its last picture, beyon
 ROUNDING = 0.002  # seconds; MP4's edit lists and Matroska may count in 600ths or 1000ths
 ITUNES_LENGTH = re.compile(r"\s*(?:\w{8} ){3}([0-9A-Fa-f]{16})")  # after the delay and padding
 MOST_PLANES = 7  # PyAV 14 crashes on a frame with more
+# C's seek fails by returning -1. Python's raises, and PyAV prints that for a damaged file.
+LSEEK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, ctypes.c_int64, ctypes.c_int)(
+    ("_lseeki64", ctypes.cdll.ucrtbase) if sys.platform == "win32" else ("lseek", ctypes.CDLL(None))
+)
 
 
 def _open(file: IO[bytes]) -> InputContainer:
     """Open the file, and nothing else, whatever a playlist in it names.
 
-    On Windows FFmpeg cannot use our descriptor. It gets the file's own `read`, in which no Python
-    runs that Ctrl-C could interrupt unseen, and no name to guess a format from.
+    On Windows FFmpeg cannot use our descriptor. It gets callbacks in which no Python runs that
+    Ctrl-C could interrupt unseen, and no name to guess a format from.
     """
-    has_failed = False
-
-    def seek(offset: int, whence: int) -> int:
-        """Raise only the first failure, since PyAV prints each one that a later one replaces."""
-        nonlocal has_failed
-        try:
-            return file.seek(offset, whence)
-        except (OSError, ValueError):
-            if has_failed:
-                return -1
-            has_failed = True
-            raise
-
+    seek = functools.partial(LSEEK, file.fileno())
     file.seek(0)
     methods = cast(IO[bytes], SimpleNamespace(read=file.read, seek=seek, tell=file.tell))
     options = {"protocol_whitelist": "none"}
