@@ -58,8 +58,9 @@ def _is_pure(module: str, name: str) -> bool:
 
 def _without_collection(run: Callable[[], T]) -> T:
     """Run a function while the garbage collector, which all threads share, is paused."""
+    # Ctrl-C is raised after calls, so the pause starts inside `try`, and its end calls `gc` first.
     is_paused = False
-    try:  # Ctrl-C may follow any call, so none lies between the pause and this block's edges
+    try:
         with _PAUSING:
             _pauses.append(gc.isenabled())
             is_paused = True
@@ -98,7 +99,7 @@ def run_purely(run: Callable[[], T], report: Callable[[str], object], watch: Wat
             sys.setprofile(check)
             return run()
         finally:
-            sys.setprofile(None)
+            sys.setprofile(None)  # at once, since Ctrl-C could cut the next line short
             getattr(earlier, "enable", lambda: sys.setprofile(earlier))()  # cProfile is no function
 
     return _without_collection(checked)  # a collection would run other objects' finalisers

@@ -155,8 +155,9 @@ def centred(rows: Tensor, live: Tensor | None) -> Tensor:
 
 
 def distances_from_mean(rows: Tensor, live: Tensor | None) -> Tensor:
-    """`centred`, but exactly 0 for a constant row, whose rounding a scaling would magnify to 1."""
-    first = rows[..., :1].sum(-1, keepdim=True)  # an exporter cannot tell that the slice has one
+    """Each row less its mean, and exactly 0 if it is constant: scaling would magnify rounding."""
+    # The sum gives the axis a fixed length of 1. To an exporter, the slice might be empty.
+    first = rows[..., :1].sum(-1, keepdim=True)
     return centred(rows - first.detach(), live)
 
 
